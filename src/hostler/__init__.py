@@ -1,0 +1,1 @@
+"""One autoscaler for self-hosted CI runners."""

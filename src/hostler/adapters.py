@@ -1,0 +1,36 @@
+"""What forge and provider adapters have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hostler.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    """Who we are. Every machine id and runner name begins with `prefix` and a hyphen."""
+
+    name: str  # from the config; "hostler" by default
+    id: str  # random, and kept in the state
+    data_dir: Path  # private to this installation; may not exist yet
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.name}-{self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class PoolView:
+    """A pool's settings, as far as they concern one adapter."""
+
+    name: str
+    labels: tuple[str, ...] = ()  # as the user wrote them
+    image: str | None = None
+    size: str | None = None
+    max_runners: int = 10
+    # The adapter's `PoolOptions`, from [pools.NAME.forge.X] or [pools.NAME.provider.X].
+    options: Settings = field(default_factory=Settings)
+
+
+Pools = Mapping[str, PoolView]

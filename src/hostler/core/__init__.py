@@ -1,0 +1,1 @@
+"""Every scaling decision. No I/O, no clock, no randomness."""

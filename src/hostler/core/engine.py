@@ -1,0 +1,46 @@
+"""The core's one door: absorb events, then plan."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hostler.core.actions import Action
+from hostler.core.events import Event
+from hostler.core.model import Decision, Record
+from hostler.core.spec import Spec
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Commit `records`, `decisions` and `now` in one transaction, then carry out `actions`.
+
+    The records are the core's own objects: copy them before the next event is absorbed.
+    """
+
+    now: float
+    records: list[Record]
+    decisions: list[Decision]
+    actions: list[Action]
+    wake_at: float  # plan again by then, even with no event; may be infinite
+
+
+class Core:
+    def __init__(
+        self,
+        spec: Spec,
+        prefix: str,
+        now: float,
+        records: Iterable[Record] = (),
+        stopped_at: float | None = None,
+    ) -> None:
+        """`prefix` is "<name>-<installation id>", and begins the id of all that we make.
+
+        `records` are the live ones from the store, and `stopped_at` the `now` of its last commit.
+        `now` never goes back, not even across a restart. Raises `ConfigError` like `Reconfigured`.
+        """
+        raise NotImplementedError
+
+    def absorb(self, event: Event, now: float) -> None:
+        raise NotImplementedError
+
+    def plan(self, now: float) -> Step:
+        raise NotImplementedError

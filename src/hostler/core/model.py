@@ -1,0 +1,276 @@
+"""The records. Fields made with `volatile` are forgotten at a restart; all others are stored.
+
+A record's `live` turns false when the core drops it. The store then keeps it as history only.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from math import inf
+from typing import Any, TypeVar
+
+from hostler.core.reports import JobReport, JobState, MachineRef, Power, Presence, RunnerRef
+from hostler.core.spec import Labels
+
+T = TypeVar("T")
+NEVER = -inf
+
+
+def volatile(default: T) -> T:
+    return field(default=default, repr=False, metadata={"volatile": True})
+
+
+class MachineState(StrEnum):
+    CREATING = "creating"
+    BOOTING = "booting"
+    READY = "ready"
+    SUSPENDING = "suspending"
+    SUSPENDED = "suspended"
+    RESUMING = "resuming"
+    DRAINING = "draining"
+    DELETING = "deleting"
+    GONE = "gone"
+
+
+class LeaseState(StrEnum):
+    RESERVED = "reserved"
+    WAITING = "waiting"
+    HELD = "held"
+    SUSPENDED = "suspended"
+    RELEASING = "releasing"
+    ENDED = "ended"
+
+
+class RunnerState(StrEnum):
+    REGISTERING = "registering"
+    STARTING = "starting"
+    LISTENING = "listening"
+    RETIRING = "retiring"
+    WORKING = "working"
+    FINISHED = "finished"
+
+
+class Cleanup(StrEnum):
+    """What is left to do at the forge for a finished runner, in order."""
+
+    VERIFY = "verify"  # it ended badly: learn whether a job was left behind
+    FAIL_JOB = "fail_job"
+    DEREGISTER = "deregister"
+    RERUN = "rerun"
+    DONE = "done"
+
+
+class Ending(StrEnum):
+    """Why a caller's lease ended."""
+
+    RELEASED = "released"
+    TIMED_OUT = "timed_out"
+    EXPIRED = "expired"
+    LOST = "lost"  # its machine or pool went away
+
+
+@dataclass(slots=True, eq=False)
+class Machine:
+    id: str
+    pool: str  # empty for a leak that is being swept
+    provider: str
+    state: MachineState
+    since: float
+    reason: str
+    created_at: float
+    slots: int = 1
+    max_uses: int = 1
+    calls_home: bool = True
+    template: str = ""
+    price: float = 0.0
+    ref: str = ""
+    sent_at: float | None = None  # when its create was sent
+    landed_at: float | None = None  # when we first knew that it exists
+    ready_at: float | None = None
+    idle_since: float = 0.0
+    uses: int = 0
+    health_failures: int = 0
+    key_digest: str = ""
+    delete_accepted_at: float | None = None
+
+    calling: bool = volatile(False)  # one provider call at a time
+    call_failures: int = volatile(0)
+    next_call_at: float = volatile(NEVER)
+    suspect: bool = volatile(False)  # worth reading by id
+    sighted: bool = volatile(False)  # a read has shown it, so its absence is no lag
+    power: Power | None = volatile(None)
+    missing: bool = volatile(False)  # its create has an unknown outcome
+    commanded: bool = volatile(False)  # this state's suspend or resume has been accepted
+    heard: bool = volatile(False)  # its guest is in touch
+    unheard_since: float = volatile(NEVER)
+    silent: bool = volatile(False)  # out of touch for too long to count on
+    tally: Any = volatile(None)  # what it adds to the counts; see `capacity`
+
+    @property
+    def live(self) -> bool:
+        return self.state is not MachineState.GONE
+
+    def as_ref(self) -> MachineRef:
+        return MachineRef(self.id, self.pool, self.ref)
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    id: str
+    pool: str
+    state: LeaseState
+    since: float
+    reason: str
+    created_at: float
+    place: int  # in line; lower goes first
+    forge: str = ""  # set when it is for a runner
+    key: str = ""  # set while a caller owns it
+    admitted: bool = True  # false: a caller still waits for the pool to have headroom
+    machine: str = ""
+    slot: int = 0
+    avoid: str = ""  # the machine that `replace` gave up
+    ttl: float = 0.0
+    timeout: float = 0.0
+    confirmed: bool = True  # false: held, but the machine has yet to answer
+    ending: Ending | None = None
+
+    renewed_at: float = volatile(NEVER)
+    commanded: bool = volatile(False)
+    filed: Any = volatile(None)  # where the indexes have it
+
+    @property
+    def live(self) -> bool:
+        return self.state is not LeaseState.ENDED
+
+    @property
+    def granted(self) -> bool:
+        """Whether its caller may use the slot."""
+        return self.state is LeaseState.HELD and self.confirmed
+
+
+@dataclass(slots=True, eq=False)
+class Runner:
+    id: str  # also its name at the forge
+    forge: str
+    pool: str
+    state: RunnerState
+    since: float
+    reason: str
+    created_at: float
+    lease: str = ""
+    machine: str = ""
+    offer: Labels = frozenset()
+    # Kept here so that they outlive the pool's entry in the config.
+    max_job_time: float = 0.0
+    blind_confirmation: float = 0.0
+    ref: str = ""
+    credentials: dict[str, str] = field(default_factory=dict, repr=False)
+    pin: str = ""  # the one job that it can take
+    handle: str = ""
+    job: str = ""
+    working_at: float | None = None
+    uncounted: float = 0.0  # time across restarts, when the clock cannot be trusted
+    door_closed_at: float | None = None
+    spent_at: float | None = None  # when we learned that the forge has ended its job
+    stop_sent_at: float | None = None
+    cleanup: Cleanup | None = None
+    lost: bool = False  # its machine died under its job
+    suspected: bool = False  # it ended with no sign of a job, which may be a failure
+    exit_code: int | None = None
+
+    calling: bool = volatile(False)  # one forge call at a time
+    call_failures: int = volatile(0)
+    next_call_at: float = volatile(NEVER)
+    commanded: bool = volatile(False)  # this state's guest command has been sent
+    suspect: bool = volatile(False)  # worth reading by id
+    presence: Presence | None = volatile(None)
+    presence_at: float = volatile(NEVER)  # when the read behind `presence` began
+    read_at: float = volatile(NEVER)  # the same, for the last read by id
+    disturbed_at: float = volatile(NEVER)  # the last busy reading
+    spare_since: float | None = volatile(None)  # no job or warm target wants it
+    idle_since: float | None = volatile(None)  # the start of its unbroken not-busy readings
+    filed: Any = volatile(None)
+
+    @property
+    def live(self) -> bool:
+        return self.cleanup is not Cleanup.DONE
+
+    def as_ref(self) -> RunnerRef:
+        return RunnerRef(self.id, self.pool, self.ref, self.credentials, self.handle)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    id: str  # "<forge>/<the forge's id>"
+    forge: str
+    ref: str
+    state: JobState
+    since: float
+    created_at: float  # when we first saw it
+    labels: Labels = frozenset()
+    place: int = 0
+    queued_at: float | None = None
+    started_at: float | None = None
+    runner: str = ""
+    handle: str = ""
+    attempt: int = 0
+    repo: str = ""
+    run: str = ""
+    workflow: str = ""
+    name: str = ""
+    url: str = ""
+    conclusion: str = ""
+    counted: bool = False  # its demand arrives as a count
+    anonymous: bool = False  # it stands for one of such a count
+    strikes: int = 0  # runners that listened for it in vain
+    held_until: float | None = None  # not demand until then
+    live: bool = True
+
+    seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
+    checked_at: float = volatile(NEVER)
+    filed: Any = volatile(None)
+
+    def as_report(self) -> JobReport:
+        return JobReport(
+            self.ref, self.state, self.labels, self.runner, self.handle, self.attempt,
+            self.repo, self.run, self.workflow, self.name, self.url, self.conclusion, self.counted,
+        )  # fmt: skip
+
+
+@dataclass(slots=True, eq=False)
+class Problem:
+    """Something that an operator should know. One that has failures is also a backoff."""
+
+    id: str  # "<kind>/<names>", such as "create/small/box"
+    message: str
+    since: float
+    failures: int = 0
+    failed_at: float = 0.0
+    until: float = 0.0
+    live: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Memo:
+    """A small named value that must survive restarts. `value` is plain JSON data."""
+
+    id: str
+    value: Any
+    live: bool = True
+
+
+Record = Machine | Lease | Runner | Job | Problem | Memo
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """Something that was decided or learned, with its reason and the records that it concerns."""
+
+    at: float
+    kind: str  # a few stable words, such as "machine.creating"
+    message: str
+    pool: str = ""
+    machine: str = ""
+    lease: str = ""
+    runner: str = ""
+    job: str = ""
+    warning: bool = False

@@ -1,0 +1,128 @@
+"""The values that cross the ports: what adapters are asked about, and what they answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from hostler.core.spec import Labels
+
+
+class JobState(StrEnum):
+    BLOCKED = "blocked"  # on `needs`, an approval or the like: not demand
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+
+
+@dataclass(frozen=True, slots=True)
+class JobReport:
+    """What a forge says about one job."""
+
+    id: str
+    state: JobState
+    # What a runner must offer, as the forge compares it. Any other rule of the forge's becomes a
+    # label in brackets, such as "(untagged)", which `Forge.offer` gives to the pools that meet it.
+    labels: Labels = frozenset()
+    runner: str = ""  # the name of the runner that has or had it
+    handle: str = ""  # where the forge can tie a runner to this job alone
+    attempt: int = 0  # only where it rises before a re-run under the same id is queued
+    repo: str = ""
+    run: str = ""
+    workflow: str = ""
+    name: str = ""
+    url: str = ""
+    conclusion: str = ""
+    counted: bool = False  # its demand arrives as a count, so this report is only history
+
+
+class Presence(StrEnum):
+    OFFLINE = "offline"
+    IDLE = "idle"  # as far as the forge's flags go, which proves nothing
+    BUSY = "busy"
+    GONE = "gone"  # no longer registered, but a job that it holds can still finish
+    SPENT = "spent"  # the forge has ended any job that it held, and will give it no other
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerReport:
+    """What a forge says about one registration."""
+
+    name: str
+    presence: Presence
+    ref: str = ""  # the forge's id for it
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """One read of a forge's jobs. A job missing from an incomplete part is left as it was."""
+
+    jobs: tuple[JobReport, ...] = ()
+    queued_complete: bool = False  # every queued job in the scope is here
+    running_complete: bool = False  # and every running one
+    runners: tuple[RunnerReport, ...] = ()  # for forges whose jobs do not name their runner
+    problem: str = ""  # why a part failed, if one did
+
+
+@dataclass(frozen=True, slots=True)
+class Registration:
+    ref: str
+    # Good for this one runner, and erased with it.
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerRef:
+    """One of our runners, as its forge's adapter needs it."""
+
+    name: str
+    pool: str = ""  # empty for a leak; may name a pool that has left the config
+    ref: str = ""  # empty until registered, and for good when that reply was lost
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    handle: str = ""
+
+
+class Power(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    SUSPENDED = "suspended"  # where the provider cannot tell it from STOPPED, it says STOPPED
+    STOPPED = "stopped"
+    DELETING = "deleting"
+    NO_CAPACITY = "no_capacity"  # accepted, but there is nowhere to run it
+    BROKEN = "broken"  # it will never run
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """What a provider says about one machine."""
+
+    id: str
+    power: Power
+    ref: str = ""  # the provider's id for it
+    detail: str = ""  # an exit code, or the cause of a failure
+    doomed: bool = False  # the provider has given notice that it will take the machine back
+
+
+@dataclass(frozen=True, slots=True)
+class MachineRef:
+    """One of our machines, as its provider's adapter needs it."""
+
+    id: str
+    pool: str = ""
+    ref: str = ""  # empty when the create's reply was lost: find it by `id`
+
+
+class FaultKind(StrEnum):
+    NO_CAPACITY = "no_capacity"
+    THROTTLED = "throttled"
+    MISCONFIGURED = "misconfigured"
+    UNAVAILABLE = "unavailable"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """An adapter's error, as data."""
+
+    kind: FaultKind
+    message: str
+    retry_after: float = 0.0

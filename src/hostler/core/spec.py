@@ -1,0 +1,119 @@
+"""The config as the core sees it: plain values, times in seconds, nothing about any one adapter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import inf
+from typing import Literal, Protocol
+
+Labels = frozenset[str]
+
+# Longer than the stalest busy flag seen in the field (12 min 15 s).
+BLIND_CONFIRMATION = 900.0
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """A token bucket."""
+
+    per_second: float
+    burst: int
+
+
+@dataclass(frozen=True, slots=True)
+class WarmRule:
+    """How much spare capacity to keep, in slots."""
+
+    min_idle: int = 0
+    idle_time: float = 300.0
+    scale_factor: float = 0.0
+    scale_factor_limit: int = 0  # 0: none
+    remove_first: Literal["oldest", "newest"] = "oldest"
+    name: str = "min_idle"  # how a reason refers to it
+
+
+class Timetable(Protocol):
+    """Rules that replace a pool's own at certain times."""
+
+    def rule_at(self, wall: float) -> tuple[WarmRule | None, float]:
+        """The rule in force at this Unix time, if any, and a later time at which to ask again."""
+
+
+@dataclass(frozen=True, slots=True)
+class WarmSpec:
+    rule: WarmRule = WarmRule()
+    timetable: Timetable | None = None
+    listening: bool = False  # keep spare slots as listening runners
+    min_suspended: int = 0  # in machines
+
+
+@dataclass(frozen=True, slots=True)
+class ForgeSpec:
+    """One scope on one forge."""
+
+    name: str
+    poll: float = 5.0
+    settle: float = 10.0  # the longest that an assignment can be in flight
+    sweep_interval: float = 60.0  # between lists of runners
+    recheck_after: float = 60.0  # a job that no read has mentioned for so long is read by id
+    max_runners: int | None = None
+    reruns: int = 0  # how often a job whose machine died is run again
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderSpec:
+    name: str
+    max_machines: int | None = None
+    horizon: float = 300.0  # by then a create has landed and can be read, or never will
+    list_interval: float = 30.0
+    can_suspend: bool = False
+    billing_period: float = 0.0  # a started period is paid in full
+    create_rate: Rate | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A provider as one pool uses it."""
+
+    provider: str
+    weight: int = 1
+    price: float = 0.0  # of one machine for an hour
+    template: str = ""  # a digest of what goes into a machine; a change replaces idle ones
+
+
+@dataclass(frozen=True, slots=True)
+class PoolSpec:
+    name: str
+    sources: tuple[Source, ...] = ()
+    # By forge, the labels that its runners have. A job fits when its labels are among them.
+    offers: Mapping[str, Labels] = field(default_factory=dict)
+    max_machines: int = 10
+    slots: int = 1
+    max_uses: int = 1  # 0: no limit
+    calls_home: bool = True
+    strategy: Literal["ordered", "spread"] = "ordered"
+    warm: WarmSpec = WarmSpec()
+    grace: float = 300.0
+    idle_confirmation: float = 30.0
+    blind_confirmation: float = BLIND_CONFIRMATION  # its stand-in where no guest reports
+    max_job_time: float = 21600.0
+    boot_timeout: float = 600.0
+    max_age: float = inf
+    daily_budget: float = inf
+    create_rate: Rate | None = None
+    acquire_timeout: float = 900.0
+    failure_threshold: int = 3
+    heartbeat: bool = False
+    reservation_throttling: bool = False
+    delete_on_shutdown: bool = False
+
+    @property
+    def slots_per_machine(self) -> int:
+        """How many leases a new machine can hold at once."""
+        return min(self.slots, self.max_uses or self.slots)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    forges: Mapping[str, ForgeSpec]
+    providers: Mapping[str, ProviderSpec]
+    pools: Mapping[str, PoolSpec]

@@ -1,0 +1,1 @@
+"""The forge port and its adapters. Adapters translate and decide nothing."""

@@ -1,0 +1,136 @@
+"""What hostler needs from a forge. One adapter serves one scope.
+
+Calls raise only the five kinds of `AdapterError`, and neither retry nor sleep: the core decides
+when to try again. A name that a person must mend goes in the message; a secret never does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import Field
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.events import DemandCounted, JobsHinted
+from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
+from hostler.core.spec import Labels
+from hostler.guest.launch import Launch
+from hostler.settings import Duration, Secret, Settings, Url
+
+
+class ForgeConfig(Settings):
+    """The keys that every [forges.NAME] table has."""
+
+    kind: str
+    url: Url
+    scope: str
+    webhook_secret: Secret | None = None
+    poll: Duration = Field(default=5.0, gt=0)
+    runner: str | None = None  # the runner program on the machine; fetched and verified if unset
+    runner_url: Url | None = None  # how machines reach the forge, if not by `url`
+    max_runners: int | None = Field(default=None, ge=0)
+    reruns: int = Field(default=0, ge=0, le=5)
+    settle: Duration | None = None  # replaces the adapter's own settle time
+
+
+@dataclass(frozen=True, slots=True)
+class ForgeTraits:
+    settle: float = 10.0  # the longest that an assignment can be in flight
+    sweep_interval: float = 60.0
+    recheck_after: float = 60.0
+    concurrency: int = 8  # calls at once
+    timeout: float = 60.0  # of one call, all its pages included
+    single_repo: bool = False  # the scope is one repository
+
+
+C = TypeVar("C", bound=ForgeConfig)
+
+# Returns once the news is committed, so it may then be acknowledged.
+Emit = Callable[[JobsHinted | DemandCounted], Awaitable[None]]
+
+
+class Forge(ABC, Generic[C]):
+    """Making one does no I/O, and needs no event loop."""
+
+    Config: ClassVar[type[ForgeConfig]]
+    PoolOptions: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, name: str, config: C, installation: Installation, pools: Pools) -> None:
+        self.name = name
+        self.config = config
+        self.installation = installation
+        self.pools = pools  # those that serve this forge
+
+    @property
+    def traits(self) -> ForgeTraits:
+        return ForgeTraits()
+
+    @abstractmethod
+    def offer(self, pool: PoolView) -> Labels:
+        """The pool's labels as `JobReport.labels` spells them. `ValueError` if it is unusable."""
+
+    @abstractmethod
+    async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
+        """Queued and running jobs, and those of `recheck` whatever their state, if it can."""
+
+    @abstractmethod
+    async def job(self, job: JobReport) -> JobReport | None:
+        """Read a job by id. One that no longer exists is DONE; None if we may not read it."""
+
+    @abstractmethod
+    async def runners(self) -> Sequence[RunnerReport]:
+        """The scope's registrations. A missing one proves nothing."""
+
+    @abstractmethod
+    async def runner(
+        self, runner: RunnerRef, job: JobReport | None = None
+    ) -> tuple[Presence, JobReport | None]:
+        """The best fresh evidence on one runner, and on the job that it has or was thought to."""
+
+    @abstractmethod
+    async def register(self, runner: RunnerRef) -> Registration:
+        """Register a one-job runner under `runner.name`, with its pool's labels and no others."""
+
+    @abstractmethod
+    async def close_door(self, runner: RunnerRef) -> bool:
+        """Keep new jobs from it, in a way that cannot hurt one. False if refused as busy."""
+
+    @abstractmethod
+    async def deregister(self, runner: RunnerRef) -> bool:
+        """Remove it, by name if `ref` is empty. True if it was there and had never had a job."""
+
+    @abstractmethod
+    async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
+        """End a job whose machine died, if it still runs there. False: not yet, ask again."""
+
+    async def rerun(self, jobs: Sequence[JobReport]) -> bool:
+        """Run these lost jobs of one run again. False: not yet, ask again."""
+        return True
+
+    @abstractmethod
+    def launch(self, runner: RunnerRef) -> Launch:
+        """How a guest starts this runner, and tells whether it has a job."""
+
+    @abstractmethod
+    def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
+        """Verify and parse a delivery. None: of no interest. Empty: worth a read now.
+
+        Header names are in lower case. Raises `BadSignature`, also when no secret is set, or
+        `BadPayload`.
+        """
+
+    async def watch(self, emit: Emit) -> None:
+        """Push news until cancelled, where the forge can. Called again after an error."""
+        return None
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Prove that this is the right kind of server and that the token can do the work."""
+
+    async def close(self) -> None:
+        """Let go of connections."""
+        return None
+
+
+AnyForge = Forge[Any]

@@ -1,0 +1,1 @@
+"""The provider port and its adapters. Adapters translate and decide nothing."""

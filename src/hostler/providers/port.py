@@ -1,0 +1,137 @@
+"""What hostler needs from a provider.
+
+Calls raise only the five kinds of `AdapterError`, and never repeat a create: the core decides
+when to try again. A name that a person must mend goes in the message; a secret never does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from hostler.adapters import Installation, Pools
+from hostler.core.reports import MachineRef, Sighting
+from hostler.core.spec import Rate
+from hostler.errors import Misconfigured
+from hostler.settings import Duration, Settings, Url
+
+
+class ProviderConfig(Settings):
+    """The keys that every [providers.NAME] table has."""
+
+    kind: str
+    max_machines: int | None = Field(default=None, ge=0)
+    # How its machines reach hostler, if not by the server's `url`. False: they cannot.
+    url: Url | Literal[False] | None = None
+    poll: Duration | None = Field(default=None, gt=0)  # replaces the adapter's list interval
+    price: float = Field(default=0.0, ge=0)  # of one machine for an hour
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderTraits:
+    # Run by the guest when it is done. Only a provider of whole virtual machines may set it.
+    halt_command: str = ""
+    horizon: float = 300.0  # by then a create has landed and can be read, or never will
+    list_interval: float = 30.0
+    can_suspend: bool = False
+    billing_period: float = 0.0  # a started period is paid in full
+    create_rate: Rate | None = None
+    concurrency: int = 16  # calls at once
+    timeout: float = 120.0  # of one call
+
+
+@dataclass(frozen=True, slots=True)
+class MachineRequest:
+    id: str  # a lower-case DNS label of at most 48 characters
+    pool: str
+    # A POSIX shell script that holds a secret. The machine runs it with `sh`, and is done when
+    # it exits. It keeps its files in $HOSTLER_DIR, or else in a directory of its own choice.
+    boot_script: str = field(repr=False)
+    steady: bool = False  # not on capacity that can be taken back
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectInfo:
+    """How a caller can reach a machine itself."""
+
+    protocol: str  # "local", "docker", "kubernetes" or "ssh"
+    address: str  # a directory, a container, a pod or a host
+    port: int | None = None
+    username: str | None = None
+    private_key: str | None = field(default=None, repr=False)
+    host_key: str | None = None
+
+
+C = TypeVar("C", bound=ProviderConfig)
+
+
+class Provider(ABC, Generic[C]):
+    """Making one does no I/O, and needs no event loop."""
+
+    Config: ClassVar[type[ProviderConfig]]
+    PoolOptions: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, name: str, config: C, installation: Installation, pools: Pools) -> None:
+        self.name = name
+        self.config = config
+        self.installation = installation
+        self.pools = pools  # those that draw on this provider
+
+    @property
+    def traits(self) -> ProviderTraits:
+        return ProviderTraits()
+
+    def validate(self, request: MachineRequest) -> None:
+        """Raise `Misconfigured` if such a request could never succeed. Does no I/O."""
+        return None
+
+    @abstractmethod
+    async def create(self, request: MachineRequest) -> str:
+        """Make and start a machine, marked with its id, and return the provider's id for it."""
+
+    @abstractmethod
+    async def list(self) -> Sequence[Sighting]:
+        """Machines marked with our installation's name and this provider's name.
+
+        That includes other installations' of the same name, which the core reports and leaves.
+        """
+
+    @abstractmethod
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        """None only when the provider says that there is no such machine."""
+
+    @abstractmethod
+    async def delete(self, machine: MachineRef) -> bool:
+        """Safe to repeat. True if it is gone, False if it is on its way out."""
+
+    async def suspend(self, machine: MachineRef) -> None:
+        """Safe to repeat."""
+        raise Misconfigured(f"provider {self.name} cannot suspend machines")
+
+    async def resume(self, machine: MachineRef) -> None:
+        """Safe to repeat."""
+        raise Misconfigured(f"provider {self.name} cannot resume machines")
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
+        return None
+
+    async def console(self, machine: MachineRef) -> str:
+        """The machine's last output."""
+        return ""
+
+    async def watch(self, changed: Callable[[str], None]) -> None:
+        """Name each machine that stops or fails, until cancelled. Called again after an error."""
+        return None
+
+    async def check(self) -> None:
+        """Prove that the credentials work and that each pool's image exists."""
+        await self.list()
+
+    async def close(self) -> None:
+        """Let go of connections."""
+        return None
+
+
+AnyProvider = Provider[Any]
