@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-fast lint bench services
+
+demo: .venv/base
+	@$(BIN)/hostler demo
+
+test: .venv/dev services
+	$(BIN)/pytest -n auto --dist loadfile
+
+test-fast: .venv/dev
+	$(BIN)/pytest -n auto -m "not slow"
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+bench: .venv/dev services
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Each script gets one service without root if it can. The tests name those that are missing.
+services: .venv/dev
+	@for script in scripts/services/*.sh; do sh "$$script" || echo "could not get: $$script"; done
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hostler needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/base

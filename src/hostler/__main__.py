@@ -1,0 +1,3 @@
+from hostler.cli import main
+
+main(prog_name="hostler")

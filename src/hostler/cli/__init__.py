@@ -1,0 +1,57 @@
+"""The `hostler` command. A subcommand's module is imported only when it runs, so help is quick."""
+
+import importlib
+
+import click
+
+from hostler.errors import ConfigError, HostlerError
+
+# Each name is a module of this package that defines `command`.
+COMMANDS = {
+    "run": "Watch the forges and scale the pools.",
+    "check": "Report every problem in the config.",
+    "status": "Show pools, machines and problems.",
+    "demo": "Run a burst of jobs against a built-in forge.",
+    "simulate": "Run the core in seeded worlds full of faults.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"hostler.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except HostlerError as error:
+            click.echo(str(error), err=True)
+            ctx.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _remember_config(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
+    if path is not None:
+        ctx.meta["config"] = path
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-c",
+    "--config",
+    metavar="FILE",
+    expose_value=False,
+    callback=_remember_config,
+    help="The config file. Default: hostler.toml.",
+)
+@click.version_option(package_name="hostler")
+def main() -> None:
+    """One autoscaler for self-hosted CI runners."""

@@ -1,0 +1,21 @@
+import os
+import pkgutil
+
+from hypothesis import HealthCheck, settings
+
+from tests import services
+from tests.support import TOOLS
+
+pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(services.__path__)]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=100,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+os.environ["PATH"] += f"{os.pathsep}{TOOLS / 'bin'}"

@@ -1,0 +1,1 @@
+"""Fixtures that start real services on loopback. Each module here is a pytest plugin."""
