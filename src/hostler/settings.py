@@ -1,15 +1,216 @@
-"""The base class and value types of every config model, ours and plugins' alike."""
+"""The base class and value types of every config model, ours and plugins' alike.
 
-from typing import Annotated
+Relative paths start from the config file's directory, which the loader passes as the validation
+context's `base_dir`. A model that is built directly takes them from the working directory.
+"""
 
-from pydantic import BaseModel, ConfigDict, SecretStr
+import codecs
+import os
+import re
+from datetime import timedelta
+from enum import Enum
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
+
+MAX_SECRET_BYTES = 64 * 1024
+MAX_DURATION = 100 * 365 * 86400.0
+MAX_SIZE = 2**60
+
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        1e-9: "ns",
+        1e-6: "us µs",
+        1e-3: "ms msec millisecond milliseconds",
+        1.0: "s sec secs second seconds",
+        60.0: "m min mins minute minutes",
+        3600.0: "h hr hrs hour hours",
+        86400.0: "d day days",
+        604800.0: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
+_DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-zµ]+)(?:[\s,]+(?:and\s+)?(?=\d))?")
+_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?")
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The types that an annotation allows, without None and without annotations of their own."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in alternatives(member)]
+    return [] if annotation is NoneType else [annotation]
+
+
+def choices(kind: Any) -> list[str]:
+    """The words that a `Literal` or an enum allows."""
+    if get_origin(kind) is Literal:
+        return [word for word in get_args(kind) if isinstance(word, str)]
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return [member.value for member in kind if isinstance(member.value, str)]
+    return []
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    """Refuses unknown keys. Reads a choice in any letter case, and one value as a list of one."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_people_write_it(cls, value: Any, info: ValidationInfo) -> Any:
+        kinds = alternatives(cls.model_fields[info.field_name or ""].annotation)
+        if isinstance(value, bool) and all(kind in (int, float) for kind in kinds):
+            raise ValueError("must be a number")
+        if isinstance(value, str) and str not in kinds:
+            for word in (word for kind in kinds for word in choices(kind)):
+                if word.casefold() == value.strip().casefold():
+                    return word
+        if isinstance(value, str | dict) and all(get_origin(k) in _COLLECTIONS for k in kinds):
+            return [value]
+        return value
 
 
-Duration = Annotated[float, "seconds, written like 90s or 1h30m"]
-Size = Annotated[int, "bytes, written like 512MiB or 2g"]
-Url = Annotated[str, "http or https, with no trailing slash"]
-Secret = Annotated[SecretStr, "env:NAME, file:PATH or the value"]
+def decode_text(data: bytes) -> str:
+    """Text as editors and shells save it: UTF-8 or UTF-16, with any BOM and any line ends."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _amount(value: object, example: str) -> float | str:
+    """A number as it is, or text in lower case. Neither is negative."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str) or value != value:
+        raise ValueError(f"must be {example}")
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if not text.startswith("-"):
+            return float(text) if re.fullmatch(_NUMBER, text) else text
+    elif value >= 0:
+        return value
+    raise ValueError("must not be negative")
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from "90s", "1h30m", "1.5h", "5 min" or a bare number of seconds."""
+    example = 'a duration, such as "90s", "5m" or "1h30m"'
+    amount = _amount(value.total_seconds() if isinstance(value, timedelta) else value, example)
+    if isinstance(amount, str):
+        parts = _DURATION_PART.findall(amount)
+        if not parts or _DURATION_PART.sub("", amount) or any(u not in _SECONDS for _, u in parts):
+            raise ValueError(f"must be {example}")
+        amount = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if amount > MAX_DURATION:
+        raise ValueError("must be under 100 years")
+    return float(amount)
+
+
+def parse_size(value: object) -> int:
+    """Bytes, from "512MiB", "2g" or a bare number. As in Docker, every unit is a power of 1024."""
+    example = 'a size, such as "512MiB" or "2g"'
+    amount = _amount(value, example)
+    if isinstance(amount, str):
+        if not (match := _SIZE.fullmatch(amount)):
+            raise ValueError(f"must be {example}")
+        amount = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")
+    if amount > MAX_SIZE:
+        raise ValueError("is too large")
+    return int(amount)
+
+
+def parse_url(value: object) -> str:
+    text = value.strip() if isinstance(value, str) else ""
+    if not re.fullmatch(r"(?i:https?)://[^\s\x00-\x1f\x7f\"'`<>\\]+", text):
+        raise ValueError('must be a URL that begins with "https://" or "http://"')
+    try:
+        parts = urlsplit(text)
+        sound = parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound:
+        raise ValueError("must be a URL with a valid host and port")
+    if "@" in parts.netloc:
+        raise ValueError("must not hold a user name or password")
+    if "?" in text or "#" in text:
+        raise ValueError('must end before any "?" or "#"')
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def resolve_path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("must be a path")
+    base = Path((info.context or {}).get("base_dir", "."))
+    try:
+        return (base / Path(value).expanduser()).absolute()
+    except RuntimeError:
+        raise ValueError('begins with a "~" that names no home directory') from None
+
+
+def _read_secret(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SECRET_BYTES + 1)
+        if len(data) > MAX_SECRET_BYTES:
+            raise ValueError(
+                f"{path} is over {MAX_SECRET_BYTES // 1024} KiB, too much for a secret"
+            )
+        return decode_text(data)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 or UTF-16 text") from None
+
+
+def _resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
+    if isinstance(value, SecretStr):
+        return value
+    if not isinstance(value, str):
+        raise ValueError('must be "env:NAME", "file:PATH" or the secret itself, in quotes')
+    scheme, colon, rest = (part.strip() for part in value.partition(":"))
+    if colon and scheme.lower() == "env":
+        # What follows may be the secret itself, pasted by mistake, so only a usual name is shown.
+        shown = rest if re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", rest) else "that it names"
+        origin = f"the environment variable {shown} "
+        if rest not in os.environ:
+            raise ValueError(f"{origin}is not set")
+        value = os.environ[rest]
+    elif colon and scheme.lower() == "file":
+        path = resolve_path(rest, info)
+        origin, value = f"{path} ", _read_secret(path)
+    else:
+        origin = ""
+    if not (secret := value.lstrip("\ufeff").strip()):
+        raise ValueError(f"{origin}is empty")
+    return SecretStr(secret)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]  # in seconds
+Size = Annotated[int, BeforeValidator(parse_size)]  # in bytes
+Url = Annotated[str, BeforeValidator(parse_url)]  # http or https, with no trailing slash
+Secret = Annotated[SecretStr, BeforeValidator(_resolve_secret)]  # env:NAME, file:PATH or the value
+FilePath = Annotated[Path, BeforeValidator(resolve_path)]  # absolute; it need not exist

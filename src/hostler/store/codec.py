@@ -1,0 +1,83 @@
+"""Records as plain JSON data and back, driven by their dataclass fields.
+
+A field that the data lacks takes its default, and a key that the record lacks is dropped, so
+adding or removing a field with a default needs no migration.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from enum import Enum
+from operator import attrgetter
+from typing import Any, get_args, get_origin, get_type_hints
+
+from hostler.core.model import Record
+
+Convert = Callable[[Any], Any]
+
+RECORD_TYPES: dict[str, type[Record]] = {cls.__name__.lower(): cls for cls in get_args(Record)}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_copy(item) for item in value]
+    return value
+
+
+def _converters(hint: Any) -> tuple[Convert, Convert] | None:
+    """To JSON data and back, or None for a value that is both as it stands."""
+    if type(None) in get_args(hint):
+        (hint,) = (member for member in get_args(hint) if member is not type(None))
+    origin = get_origin(hint) or hint
+    if origin in (str, int, float, bool):
+        return None
+    if origin in (frozenset, set):
+        return sorted, origin
+    if origin is tuple:
+        return list, tuple
+    if origin in (Any, dict, list):
+        return _copy, _copy
+    if issubclass(origin, Enum):
+        return attrgetter("_value_"), {member.value: member for member in origin}.__getitem__
+    raise TypeError(f"a record cannot store a {hint}")
+
+
+class _Layout:
+    def __init__(self, kind: str, cls: type[Record]) -> None:
+        self.kind = kind
+        self.cls: Callable[..., Record] = cls
+        self.names = tuple(f.name for f in fields(cls) if not f.metadata.get("volatile"))
+        self.known = frozenset(self.names)
+        self.values = attrgetter(*self.names)
+        hints = get_type_hints(cls)
+        self.converted = [(n, *pair) for n in self.names if (pair := _converters(hints[n]))]
+
+
+_BY_KIND = {kind: _Layout(kind, cls) for kind, cls in RECORD_TYPES.items()}
+_BY_TYPE = {cls: _BY_KIND[kind] for kind, cls in RECORD_TYPES.items()}
+
+
+def kind_of(record: Record) -> str:
+    return _BY_TYPE[type(record)].kind
+
+
+def encode(record: Record) -> dict[str, Any]:
+    """The durable fields. The result shares nothing that can change with the record."""
+    layout = _BY_TYPE[type(record)]
+    data = dict(zip(layout.names, layout.values(record), strict=True))
+    for name, to_data, _ in layout.converted:
+        if (value := data[name]) is not None:
+            data[name] = to_data(value)
+    return data
+
+
+def decode(kind: str, data: Mapping[str, Any]) -> Record:
+    layout = _BY_KIND[kind]
+    values = dict(data)
+    for name in values.keys() - layout.known:
+        del values[name]
+    for name, _, from_data in layout.converted:
+        if (value := values.get(name)) is not None:
+            values[name] = from_data(value)
+    return layout.cls(**values)
