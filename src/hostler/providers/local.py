@@ -1,0 +1,181 @@
+"""Machines as processes on this host, each in a directory of its own. It isolates nothing.
+
+This is also the example to read before writing a provider. Note that it remembers nothing:
+hostler may be killed at any line, so every answer comes from the machines themselves.
+"""
+
+import asyncio
+import errno
+import fcntl
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import Field
+
+from hostler.adapters import Installation, Pools
+from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.errors import Misconfigured, NoCapacity, Unavailable
+from hostler.providers import local_host
+from hostler.providers.port import (
+    ConnectInfo,
+    MachineRequest,
+    Provider,
+    ProviderConfig,
+    ProviderTraits,
+)
+from hostler.settings import Duration, FilePath
+
+T = TypeVar("T")
+
+# The machine's first process. Its standard input is the locked file `alive`, which it keeps
+# from its children: the lock is held exactly as long as it lives, whatever becomes of its pid.
+FIRST_PROCESS = """
+exec 3<&0 </dev/null
+[ "$1" = 0 ] || sleep "$1" 3<&-
+sh ../boot.sh 3<&-
+echo $? > ../exit
+"""
+WATCH_INTERVAL = 0.5
+OUT_OF_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE}
+NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR}
+
+
+class LocalConfig(ProviderConfig):
+    """The keys of [providers.NAME]. `hostler check` reports what this model refuses."""
+
+    directory: FilePath | None = None
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    boot_delay: Duration = Field(default=0.0, ge=0)
+
+
+class Local(Provider[LocalConfig]):
+    Config = LocalConfig
+
+    def __init__(
+        self, name: str, config: LocalConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        # A machine's place is its mark: whatever lies here is this provider's.
+        base = config.directory or installation.data_dir / "machines"
+        self._root = base.absolute() / installation.name / name
+        self._starting = threading.Lock()  # a half-made machine must not be read as stopped
+
+    @property
+    def traits(self) -> ProviderTraits:
+        # No halt command: a machine that is done just exits.
+        return ProviderTraits(horizon=10.0, list_interval=5.0, can_suspend=True, concurrency=4)
+
+    async def create(self, request: MachineRequest) -> str:
+        await self._call(self._start, self._place(request.id), request.boot_script)
+        return request.id
+
+    async def list(self) -> Sequence[Sighting]:
+        def read_all() -> Sequence[Sighting]:
+            places = sorted(self._root.iterdir()) if self._root.exists() else []
+            ours = (p for p in places if p.name.startswith(f"{self.installation.name}-"))
+            return [seen for seen in map(self._read, ours) if seen]
+
+        return await self._call(read_all)
+
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        return await self._call(self._read, self._place(machine.id))
+
+    async def delete(self, machine: MachineRef) -> bool:
+        place = self._place(machine.id)
+        # The directory goes last, so that the machine stays listed until nothing else is left.
+        if not await self._call(local_host.kill, place):
+            return False
+        await self._call(local_host.remove_tree, place)
+        return True
+
+    async def suspend(self, machine: MachineRef) -> None:
+        place = self._place(machine.id)
+        await self._call((place / "suspended").touch)
+        await self._call(local_host.freeze, place)
+
+    async def resume(self, machine: MachineRef) -> None:
+        place = self._place(machine.id)
+        await self._call(local_host.thaw, place)
+        await self._call((place / "suspended").unlink, True)
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo:
+        return ConnectInfo("local", str(self._place(machine.id) / "home"))
+
+    async def console(self, machine: MachineRef) -> str:
+        return await self._call(local_host.tail, self._place(machine.id) / "console.log")
+
+    async def watch(self, changed: Callable[[str], None]) -> None:
+        named: set[str] = set()
+        while True:
+            stopped = {seen.id for seen in await self.list() if seen.power is Power.STOPPED}
+            for machine_id in sorted(stopped - named):
+                changed(machine_id)
+            named = stopped
+            await asyncio.sleep(WATCH_INTERVAL)
+
+    async def check(self) -> None:
+        nearest = next(p for p in (self._root, *self._root.parents) if os.access(p, os.F_OK))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise Misconfigured(f"cannot make machines in {nearest}: set `directory` to another")
+
+    def _place(self, machine_id: str) -> Path:
+        if "/" in machine_id or machine_id in ("", ".", ".."):
+            raise Misconfigured(f"{machine_id!r} is not a machine's id")
+        return self._root / machine_id
+
+    def _start(self, place: Path, boot_script: str) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
+        with self._starting:
+            place.mkdir(mode=0o700)
+            try:
+                process = self._boot(place, boot_script)
+            except OSError:
+                local_host.remove_tree(place)  # the error that we raise says: nothing was made
+                raise
+        threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
+
+    def _boot(self, place: Path, boot_script: str) -> subprocess.Popen[bytes]:
+        own = {"HOME": place / "home", "TMPDIR": place / "tmp", "HOSTLER_DIR": place / "guest"}
+        for directory in own.values():
+            directory.mkdir()
+        # The script holds a secret, so it goes in a file and not in arguments or variables.
+        (place / "boot.sh").write_text(boot_script, encoding="utf-8")
+        env: dict[str, str | Path] = {"PATH": local_host.search_path(), **self.config.env, **own}
+        with (place / "alive").open("wb") as alive, (place / "console.log").open("ab") as console:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            return subprocess.Popen(
+                ["/bin/sh", "-c", FIRST_PROCESS, place.name, f"{self.config.boot_delay:g}"],
+                cwd=own["HOME"],
+                env=env | {local_host.MARK: place.resolve()},
+                stdin=alive,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,  # neither our exit nor a Ctrl-C reaches it
+            )
+
+    def _read(self, place: Path) -> Sighting | None:
+        with self._starting:
+            if local_host.is_locked(place / "alive"):
+                power = Power.SUSPENDED if (place / "suspended").exists() else Power.RUNNING
+                return Sighting(place.name, power, place.name)
+            if not place.is_dir():
+                return None
+        code = local_host.tail(place / "exit").strip()
+        detail = f"exit code {code}" if code.isdigit() else "killed"
+        return Sighting(place.name, Power.STOPPED, place.name, detail)
+
+    async def _call(self, work: Callable[..., T], *args: object) -> T:
+        """Keep blocking work off the loop, and turn its failures into the port's errors."""
+        try:
+            return await asyncio.to_thread(work, *args)
+        except OSError as error:
+            message = f"{error.filename or self._root}: {error.strerror or error}"
+            if error.errno in OUT_OF_ROOM:
+                raise NoCapacity(message) from error
+            if error.errno in NOT_ALLOWED:
+                raise Misconfigured(message) from error
+            raise Unavailable(message) from error

@@ -1,0 +1,132 @@
+"""The processes and files of a local machine. Everything here blocks."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MARK = "HOSTLER_LOCAL_MACHINE"  # in the environment of a machine's processes: its directory
+TAIL_BYTES = 64 * 1024
+KILL_PATIENCE = 5.0
+FREEZE_ROUNDS = 50
+OUT_OF_REACH = (psutil.Error, ProcessLookupError, PermissionError)
+
+
+def search_path() -> str:
+    """Our PATH, less its relative entries, and with the system's directories for certain."""
+    entries = [*os.get_exec_path(), "/usr/local/bin", "/usr/bin", "/bin"]
+    return os.pathsep.join(dict.fromkeys(e for e in entries if e.startswith("/")))
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+def tail(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return file.read(TAIL_BYTES).decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+
+
+def remove_tree(place: Path) -> None:
+    """Remove a directory, read-only parts too (Go's module cache is one), following no link."""
+    shutil.rmtree(place, ignore_errors=True)
+    if not place.exists():
+        return
+    pending = [place]
+    while pending:
+        directory = pending.pop()
+        directory.chmod(0o700)
+        pending += [p for p in directory.iterdir() if not p.is_symlink() and p.is_dir()]
+    shutil.rmtree(place)
+
+
+def processes(place: Path) -> set[psutil.Process]:
+    """Those that carry the machine's mark, and all that descend from them or share a session.
+
+    A job may leave its process group, its session and its parent, or clear its environment. No
+    pid is ever stored, so none is mistaken after reuse.
+    """
+    mark = str(place.resolve())
+    pending: list[psutil.Process] = []
+    children: dict[int, list[psutil.Process]] = defaultdict(list)
+    sessions: dict[int, list[psutil.Process]] = defaultdict(list)
+    session_of: dict[int, int] = {}
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with suppress(*OUT_OF_REACH):
+            process = psutil.Process(pid)
+            session_of[pid] = os.getsid(pid)
+            sessions[session_of[pid]].append(process)
+            children[process.ppid()].append(process)
+            if process.environ().get(MARK) == mark:
+                pending.append(process)
+    # Session 0 stands for any that began outside our pid namespace.
+    for foreign in (0, os.getsid(0)):
+        sessions.pop(foreign, None)
+    found: set[psutil.Process] = set()
+    while pending:
+        process = pending.pop()
+        if process not in found:
+            found.add(process)
+            pending += children[process.pid]
+            session = session_of[process.pid]
+            # A session whose living leader is not the machine's is someone else's.
+            if session == process.pid or not _is_alive(session):
+                pending += sessions.pop(session, [])
+    return {process for process in found if _is_alive(process.pid)}
+
+
+def freeze(place: Path) -> set[psutil.Process]:
+    """Stop every process, and look again until none has forked meanwhile."""
+    frozen: set[psutil.Process] = set()
+    for _ in range(FREEZE_ROUNDS):
+        fresh = processes(place) - frozen
+        if not fresh:
+            break
+        for process in fresh:
+            with suppress(*OUT_OF_REACH):
+                process.suspend()
+        frozen |= fresh
+    return frozen
+
+
+def thaw(place: Path) -> None:
+    for process in processes(place):
+        with suppress(*OUT_OF_REACH):
+            process.resume()
+
+
+def kill(place: Path) -> bool:
+    """True once no process is left. They are frozen first, so that none is orphaned unseen."""
+    doomed = freeze(place)
+    for process in doomed:
+        with suppress(*OUT_OF_REACH):
+            process.kill()
+    deadline = time.monotonic() + KILL_PATIENCE
+    while any(process.is_running() and _is_alive(process.pid) for process in doomed):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False

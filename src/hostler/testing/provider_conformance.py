@@ -1,0 +1,323 @@
+"""The tests that every provider passes. Needs pytest, and pytest-asyncio.
+
+    class TestMine(ProviderConformance):
+        @pytest.fixture
+        def harness(self, tmp_path):
+            return Harness(Mine, {"kind": "mine"}, tmp_path)
+
+Where the service under test boots nothing, subclass `Harness` and play the machine.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+import pytest_asyncio
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
+from hostler.providers.port import AnyProvider, MachineRequest, Provider
+
+__all__ = ["Harness", "ProviderConformance"]
+
+T = TypeVar("T")
+
+SECRET = "boot-secret-5f1c9e"
+# What a careless quote, template or encoding would change.
+AWKWARD = """{{ .Name }} $(HOME) $$ `id` "a" \\n %s é"""
+GREETING = f"# {SECRET}\ncat <<'END'\n{AWKWARD}\nEND\n"
+STAYS = GREETING + "exec sleep 600\n"
+EXITS = GREETING + "exit 0\n"
+
+
+class Harness:
+    """Makes the provider under test, and does what its service cannot do by itself."""
+
+    patience = 90.0  # seconds for any one change to show
+    runs_scripts = True  # False where no boot script really runs, so there is no output
+    tells_exit = True  # False where a machine whose script has ended stays RUNNING
+
+    def __init__(
+        self,
+        adapter: type[AnyProvider],
+        config: Mapping[str, Any],
+        data_dir: Path,
+        pool: PoolView | None = None,
+    ) -> None:
+        self.adapter = adapter
+        self.config = config
+        self.pool = pool or PoolView("small", options=adapter.PoolOptions())
+        # A name of its own, so that tests can share one service.
+        self.installation = Installation(f"t{secrets.token_hex(3)}", "aaaaaa", data_dir)
+        self._providers: list[AnyProvider] = []
+        self._machines: list[tuple[AnyProvider, MachineRef]] = []
+
+    def make(self, name: str, installation: Installation, pools: Pools) -> AnyProvider:
+        """A new provider object on the same service, as after a restart."""
+        config = self.adapter.Config.model_validate(self.config)
+        return self.adapter(name, config, installation, pools)
+
+    def unreachable(self) -> Mapping[str, Any] | None:
+        """Config keys that point the provider at a service that is down, if there can be one."""
+        return None
+
+    async def boot(self, request: MachineRequest, ref: str) -> None:
+        """Called after each create: bring the machine to RUNNING, if the service does not."""
+
+    async def halt(self, request: MachineRequest, ref: str) -> None:
+        """Called after `boot` for a script that exits: do what the machine's halt would."""
+
+    async def tick(self) -> None:
+        """Called between looks while a test waits: finish deletions and the like."""
+
+    def provider(self, name: str = "box", installation: Installation | None = None) -> AnyProvider:
+        made = self.make(name, installation or self.installation, {self.pool.name: self.pool})
+        self._providers.append(made)
+        return made
+
+    def request(self, provider: AnyProvider, script: str = STAYS, id: str = "") -> MachineRequest:
+        """A request whose machine is deleted after the test."""
+        machine_id = id or f"{provider.installation.prefix}-{secrets.token_hex(4)}"
+        self._machines.append((provider, MachineRef(machine_id, self.pool.name)))
+        return MachineRequest(machine_id, self.pool.name, script)
+
+    async def create(self, provider: AnyProvider, script: str = STAYS, id: str = "") -> MachineRef:
+        request = self.request(provider, script, id)
+        provider.validate(request)
+        ref = await provider.create(request)
+        await self.boot(request, ref)
+        if script == EXITS:
+            await self.halt(request, ref)
+        return MachineRef(request.id, request.pool, ref)
+
+    async def running(self, provider: AnyProvider, id: str = "") -> MachineRef:
+        machine = await self.create(provider, id=id)
+        await self.reaches(provider, machine, Power.RUNNING)
+        return machine
+
+    async def until(self, look: Callable[[], Awaitable[T | None]], what: str) -> T:
+        deadline = time.monotonic() + self.patience
+        while not (value := await look()):
+            assert time.monotonic() < deadline, f"gave up waiting for {what}"
+            await self.tick()
+            await asyncio.sleep(0.05)
+        return value
+
+    async def reaches(self, provider: AnyProvider, machine: MachineRef, *powers: Power) -> Sighting:
+        async def look() -> Sighting | None:
+            seen = await provider.get(machine)
+            return seen if seen and seen.power in powers else None
+
+        return await self.until(look, f"{machine.id} to be {' or '.join(powers)}")
+
+    async def lists(self, provider: AnyProvider, *machines: MachineRef) -> dict[str, Sighting]:
+        """Wait until exactly these are listed, each once. Any other must be on its way out."""
+        listed: dict[str, Sighting] = {}
+
+        async def look() -> bool:
+            live = [seen for seen in await provider.list() if seen.power is not Power.DELETING]
+            listed.clear()
+            listed.update({seen.id: seen for seen in live})
+            return sorted(seen.id for seen in live) == sorted(m.id for m in machines)
+
+        await self.until(look, f"a list of just {[m.id for m in machines]}")
+        return listed
+
+    async def remove(self, provider: AnyProvider, machine: MachineRef) -> None:
+        async def look() -> bool:
+            return await provider.delete(machine) or await provider.get(machine) is None
+
+        await self.until(look, f"{machine.id} to go")
+
+    async def close(self) -> None:
+        try:
+            await asyncio.gather(*(self.remove(*made) for made in self._machines))
+        finally:
+            for provider in self._providers:
+                await provider.close()
+
+
+@pytest.mark.asyncio
+class ProviderConformance:
+    """Subclass it under a name that begins with Test, and give it a `harness` fixture."""
+
+    @pytest_asyncio.fixture
+    async def provider(self, harness: Harness) -> AsyncIterator[AnyProvider]:
+        yield harness.provider()
+        await harness.close()
+
+    async def test_a_new_provider_passes_its_check_and_lists_nothing(
+        self, provider: AnyProvider
+    ) -> None:
+        await provider.check()
+        assert not await provider.list()
+        traits = provider.traits
+        assert min(traits.horizon, traits.list_interval, traits.timeout, traits.concurrency) > 0
+
+    async def test_making_a_provider_needs_no_event_loop(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        made = await asyncio.to_thread(harness.provider)
+        assert not await made.list()
+
+    async def test_a_machine_is_listed_from_its_create_to_its_delete(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        longest_id = f"{provider.installation.prefix}-".ljust(48, "x")
+        machine = await harness.running(provider, longest_id)
+        assert machine.ref
+        seen = (await harness.lists(provider, machine))[machine.id]
+        assert (seen.ref, seen.doomed) == (machine.ref, False)
+        info = await provider.connect_info(machine)
+        assert info is None or info.address
+        assert SECRET not in repr((seen, info))
+        await harness.remove(provider, machine)
+        assert await provider.get(machine) is None
+        await harness.lists(provider)
+        assert await provider.delete(machine), "a delete may be repeated"
+
+    async def test_a_machine_that_was_never_made_is_gone(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        machine = MachineRef(harness.request(provider).id, harness.pool.name)
+        assert await provider.get(machine) is None
+        assert await provider.delete(machine)
+
+    async def test_after_a_restart_a_machine_is_found_and_deleted_by_its_id_alone(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        first = harness.provider()
+        machine = await harness.running(first)
+        await first.close()
+        reply_lost = MachineRef(machine.id, machine.pool)
+        assert (await harness.reaches(provider, reply_lost, Power.RUNNING)).ref == machine.ref
+        await harness.remove(provider, reply_lost)
+        assert await provider.get(machine) is None
+
+    async def test_a_leak_is_deleted_by_what_the_list_says_of_it(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        machine = await harness.create(harness.provider())
+        seen = (await harness.lists(provider, machine))[machine.id]
+        await harness.remove(provider, MachineRef(seen.id, ref=seen.ref))
+        await harness.lists(provider)
+
+    async def test_machines_made_at_once_are_told_apart_even_by_ids_that_begin_alike(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        ids = [f"{provider.installation.prefix}-{end}" for end in ("1", "10", "1-1")]
+        short, *others = await asyncio.gather(*(harness.running(provider, id) for id in ids))
+        assert len({machine.ref for machine in (short, *others)}) == 3
+        await harness.remove(provider, MachineRef(short.id, short.pool))
+        assert await provider.get(MachineRef(short.id, short.pool)) is None
+        await harness.lists(provider, *others)
+        for machine in others:
+            await harness.reaches(provider, machine, Power.RUNNING)
+
+    async def test_other_providers_and_installations_machines_are_not_listed(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        ours = harness.installation
+        stranger = Installation(f"{ours.name}-x", "bbbbbb", ours.data_dir)
+        neighbours = [harness.provider("box2"), harness.provider(installation=stranger)]
+        for neighbour in neighbours:
+            await harness.lists(neighbour, await harness.create(neighbour))
+        assert not await provider.list()
+
+    async def test_machines_of_a_lost_state_are_listed(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        ours = harness.installation
+        earlier = harness.provider(installation=Installation(ours.name, "cccccc", ours.data_dir))
+        await harness.lists(provider, await harness.create(earlier))
+
+    async def test_the_boot_script_runs_unchanged(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        if not harness.runs_scripts or type(provider).console is Provider.console:
+            pytest.skip("this provider shows no output here")
+        machine = await harness.running(provider)
+
+        async def greeted() -> bool:
+            return AWKWARD in await provider.console(machine)
+
+        await harness.until(greeted, "the script's output on the console")
+        assert SECRET not in await provider.console(machine)
+
+    async def test_a_machine_whose_script_ends_stops_and_is_not_started_again(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        if not harness.tells_exit:
+            pytest.skip("this provider cannot tell that a script has ended")
+        machine = await harness.create(provider, EXITS)
+
+        async def ended() -> bool:  # some services remove a machine when it halts
+            seen = await provider.get(machine)
+            return seen is None or seen.power in (Power.STOPPED, Power.DELETING)
+
+        await harness.until(ended, "the machine to stop")
+        assert await ended()
+        await harness.remove(provider, machine)
+        await harness.lists(provider)
+
+    async def test_watch_names_a_machine_that_stops(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        if type(provider).watch is Provider.watch:
+            pytest.skip("this provider has no watch")
+        named: list[str] = []
+        watching = asyncio.create_task(provider.watch(named.append))
+        try:
+            await provider.list()
+            machine = await harness.create(provider, EXITS)
+
+            async def heard() -> bool:
+                assert not watching.done(), f"watch ended: {watching.exception()!r}"
+                return machine.id in named
+
+            await harness.until(heard, "watch to name the machine")
+        finally:
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
+
+    async def test_suspend_and_resume_may_be_repeated_or_are_refused(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        machine = await harness.running(provider)
+        if not provider.traits.can_suspend:
+            with pytest.raises(Misconfigured):
+                await provider.suspend(machine)
+            return
+        asleep = (Power.SUSPENDED, Power.STOPPED)
+        for change, powers in ((provider.suspend, asleep), (provider.resume, (Power.RUNNING,))):
+            for _ in range(2):
+                await change(machine)
+                await harness.reaches(provider, machine, *powers)
+        await provider.suspend(machine)
+        await harness.reaches(provider, machine, *asleep)
+        await harness.lists(provider, machine)
+        await harness.remove(provider, machine)
+        assert await provider.get(machine) is None
+
+    async def test_a_service_that_is_down_is_an_error_and_never_an_absence(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        keys = harness.unreachable()
+        if keys is None:
+            pytest.skip("this provider has no service that could be down")
+        harness.config = {**harness.config, **keys}
+        cut_off = harness.provider()
+        request = harness.request(provider)
+        machine = MachineRef(request.id, request.pool)
+        for read in (cut_off.list, lambda: cut_off.get(machine)):
+            with pytest.raises(Unavailable):
+                await read()
+        for write in (lambda: cut_off.create(request), lambda: cut_off.delete(machine)):
+            with pytest.raises((Unavailable, OutcomeUnknown)) as raised:
+                await write()
+            assert SECRET not in str(raised.value)
