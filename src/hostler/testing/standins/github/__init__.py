@@ -1,0 +1,76 @@
+"""A stand-in for GitHub and its runner, on loopback. To a client it is an Enterprise Server.
+
+It follows GitHub's OpenAPI schemas and the source of actions/scaleset and actions/runner.
+
+    async with GitHubStandin() as github:
+        job = github.world.queue(["linux"], "make test")
+        github.switches.busy_lag = 60
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Self
+
+from aiohttp import web
+
+from hostler.testing.standins.github.broker import VERSION, Broker, install_runner, runner_archive
+from hostler.testing.standins.github.gate import Gate
+from hostler.testing.standins.github.hooks import Hooks, signed
+from hostler.testing.standins.github.rest import Rest
+from hostler.testing.standins.github.scale_sets import ScaleSets
+from hostler.testing.standins.github.service import Service
+from hostler.testing.standins.github.shapes import Shapes
+from hostler.testing.standins.github.switches import Switches
+from hostler.testing.standins.github.world import World
+
+__all__ = ["GitHubStandin", "Switches", "install_runner", "signed"]
+
+
+class GitHubStandin:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self.switches = Switches()
+        self.world = World(clock, self.switches)
+        self.gate = Gate(self.world)
+        self.shapes = Shapes(self.world)
+        self.rest = Rest(self.gate, self.shapes)
+        self.hooks = Hooks(self.rest)
+        self.scale_sets = ScaleSets(self.world)
+        self.service = Service(self.rest, self.scale_sets)
+        self.world.add_repo("acme/app")
+
+    @property
+    def url(self) -> str:
+        return self.shapes.web
+
+    @property
+    def token(self) -> str:
+        return self.gate.token
+
+    def release_runner(self, version: str = VERSION) -> bytes:
+        """Publish a version of the runner for download, as the current one."""
+        self.rest.releases[version] = runner_archive(version)
+        return self.rest.releases[version]
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(middlewares=[self.gate.middleware])
+        for part in (self.rest, self.hooks, self.service, Broker(self.world)):
+            app.add_routes(part.routes())
+        self._server = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+        )
+        await self._server.setup()
+        await web.TCPSite(self._server, "127.0.0.1", 0).start()
+        self.shapes.web = f"http://127.0.0.1:{self._server.addresses[0][1]}"
+        self._ticking = asyncio.create_task(self._tick())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._ticking.cancel()
+        await self.hooks.drain()
+        await self._server.cleanup()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(0.1)
+            self.world.tick()

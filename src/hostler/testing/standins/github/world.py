@@ -1,0 +1,271 @@
+"""Runs, jobs and runners, and the rules by which GitHub brings them together."""
+
+import asyncio
+import itertools
+import random
+import secrets
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from hostler.testing.standins.github.switches import Switches
+
+
+@dataclass(eq=False)
+class Run:
+    id: int
+    repo: str
+    workflow: str
+    created_at: float
+    attempt: int = 1
+    jobs: list["Job"] = field(default_factory=list)  # of every attempt
+    abandoned: bool = False  # it has ended, though a job of its still reads queued
+
+    @property
+    def latest(self) -> list["Job"]:
+        return [job for job in self.jobs if job.attempt == self.attempt]
+
+    @property
+    def status(self) -> str:
+        states = set() if self.abandoned else {job.status for job in self.latest}
+        return next((s for s in ("waiting", "in_progress", "queued") if s in states), "completed")
+
+
+@dataclass(eq=False)
+class Job:
+    id: int
+    run: Run = field(repr=False)
+    attempt: int
+    name: str
+    labels: tuple[str, ...]
+    script: str
+    created_at: float
+    status: str = "queued"
+    conclusion: str | None = None
+    runner: "Runner | None" = None
+    started_at: float | None = None
+    completed_at: float | None = None
+    cancelled_at: float | None = None
+    astray_until: float = 0.0
+    guid: str = field(default_factory=lambda: str(uuid.uuid4()))  # its id for scale sets
+    scale_set: int = 0  # the one that it is assigned to
+    assigned_at: float = 0.0
+
+
+@dataclass(eq=False)
+class Runner:
+    id: int
+    name: str
+    scope: str  # as in a path: "orgs/acme"
+    labels: tuple[str, ...]
+    group: int = 1
+    scale_set: int = 0
+    secret: str = field(default_factory=secrets.token_hex, repr=False)
+    online: bool = False
+    offline_since: float = 0.0
+    heard_at: float | None = None  # None: a test plays its part, so it never falls silent
+    job: Job | None = field(default=None, repr=False)
+
+
+@dataclass
+class Group:
+    id: int
+    name: str
+    refuses: set[str] = field(default_factory=set)  # repositories
+
+
+class World:
+    def __init__(self, clock: Callable[[], float], switches: Switches) -> None:
+        self.clock = clock
+        self.switches = switches
+        self.enterprise = "megacorp"  # owns every organization
+        self.repos: dict[str, int] = {}
+        self.groups = {1: Group(1, "Default")}
+        self.runs: dict[int, Run] = {}
+        self.jobs: dict[int, Job] = {}
+        self.live: dict[int, Job] = {}
+        self.runners: dict[int, Runner] = {}  # registered now
+        self.by_secret: dict[str, Runner] = {}  # ever registered
+        self.observers: list[Callable[[str, Job], None]] = []  # told each webhook action
+        self.ids = itertools.count(1001)
+        self.random = random.Random(0)
+        self._news = asyncio.Event()
+
+    def add_repo(self, name: str) -> None:
+        if name not in self.repos:
+            self.repos[name] = next(self.ids)
+
+    def add_group(self, name: str, refuses: Iterable[str] = ()) -> Group:
+        group = Group(next(self.ids), name, set(refuses))
+        self.groups[group.id] = group
+        return group
+
+    def covers(self, scope: str, repo: str) -> bool:
+        repo = repo.lower()
+        owner = repo.partition("/")[0]
+        return scope.lower() in (f"repos/{repo}", f"orgs/{owner}", f"enterprises/{self.enterprise}")
+
+    def serves(self, scope: str, group: int, labels: Iterable[str], job: Job) -> bool:
+        return (
+            self.covers(scope, job.run.repo)
+            and job.run.repo not in self.groups[group].refuses
+            and bool(job.labels)
+            and {label.lower() for label in job.labels} <= {label.lower() for label in labels}
+        )
+
+    # Jobs.
+
+    def queue(
+        self,
+        labels: Iterable[str],
+        script: str = "true",
+        *,
+        repo: str = "acme/app",
+        run: Run | None = None,
+        name: str = "build",
+        gated: bool = False,
+    ) -> Job:
+        if run is None:
+            self.add_repo(repo)
+            run = Run(next(self.ids), repo, "CI", self.clock())
+            self.runs[run.id] = run
+        job = self._add_job(run, name, tuple(labels), script)
+        job.status = "waiting" if gated else "queued"
+        self.announce("queued", job)
+        if gated:
+            self.announce("waiting", job)
+        return job
+
+    def approve(self, job: Job) -> None:
+        job.status = "queued"
+        self.announce("queued", job)
+
+    def finish(self, job: Job, conclusion: str = "success") -> None:
+        if self.live.pop(job.id, None) is None:
+            return
+        job.status, job.conclusion, job.completed_at = "completed", conclusion, self.clock()
+        if job.runner and not self.switches.linger:
+            self.remove(job.runner)
+        self.announce("completed", job)
+
+    def cancel(self, run: Run) -> None:
+        """A running job ends when its runner says so, or else after a time."""
+        for job in run.latest:
+            job.cancelled_at = self.clock()
+            runner = job.runner
+            if runner is None or (runner.online and runner.heard_at is None):
+                self.finish(job, "cancelled")
+
+    def rerun(self, run: Run, again: Iterable[Job]) -> None:
+        """Every job gets a new id. Those carried over are announced as completed, and only so."""
+        previous, again = run.latest, set(again)
+        run.attempt += 1
+        for old in previous:
+            job = self._add_job(run, old.name, old.labels, old.script)
+            if old in again:
+                self.announce("queued", job)
+            else:
+                job.runner = old.runner
+                self.finish(job, old.conclusion or "success")
+
+    def _add_job(self, run: Run, name: str, labels: tuple[str, ...], script: str) -> Job:
+        job = Job(next(self.ids), run, run.attempt, name, labels, script, self.clock())
+        self.jobs[job.id] = self.live[job.id] = job
+        run.jobs.append(job)
+        return job
+
+    # Runners.
+
+    def register(
+        self, scope: str, name: str, labels: Iterable[str], group: int = 1, scale_set: int = 0
+    ) -> Runner:
+        runner = Runner(next(self.ids), name, scope.lower(), tuple(labels), group, scale_set)
+        self.runners[runner.id] = self.by_secret[runner.secret] = runner
+        return runner
+
+    def runners_in(self, scope: str, name: str | None = None) -> list[Runner]:
+        listed = self.runners.values()
+        return [r for r in listed if r.scope == scope.lower() and name in (None, r.name)]
+
+    def named(self, name: str) -> Runner:
+        return next(r for r in reversed(self.by_secret.values()) if r.name == name)
+
+    def remove(self, runner: Runner) -> None:
+        """A job that it has runs on."""
+        self.runners.pop(runner.id, None)
+        self.wake()
+
+    def take(self, runner: Runner) -> Job | None:
+        """The runner asks for work, and gets any one job that fits."""
+        runner.online = True
+        if runner.job or runner.id not in self.runners:
+            return None
+        now = self.clock()
+        fitting = [
+            job
+            for job in self.live.values()
+            if job.status == "queued"
+            and not job.run.abandoned
+            and job.astray_until <= now
+            and job.scale_set == runner.scale_set
+            and self.serves(runner.scope, runner.group, runner.labels, job)
+        ]
+        if not fitting:
+            return None
+        job = self.random.choice(fitting)
+        if self.switches.use("lose_assignments"):
+            job.astray_until = now + self.switches.requeue_after
+            return None
+        runner.job, job.runner, job.status, job.started_at = job, runner, "in_progress", now
+        self.announce("in_progress", job)
+        return job
+
+    def disconnect(self, runner: Runner) -> None:
+        runner.online, runner.offline_since = False, self.clock()
+
+    def looks_busy(self, runner: Runner) -> bool:
+        job = runner.job
+        if job is None or job.started_at is None or job.status != "in_progress":
+            return False
+        young = self.clock() - job.started_at < self.switches.busy_lag
+        return not young and self.random.random() >= self.switches.busy_flicker
+
+    # Time and news.
+
+    def tick(self) -> None:
+        """Do whatever has fallen due."""
+        now, switches = self.clock(), self.switches
+        for listed in self.runners.values():
+            self._notice_silence(listed, now)
+        for job in list(self.live.values()):
+            if job.runner is None:
+                if job.status == "queued" and now - job.created_at >= switches.queue_expiry:
+                    self.finish(job, "cancelled")
+                continue
+            self._notice_silence(job.runner, now)
+            if job.runner.online:
+                continue
+            if job.cancelled_at is not None and now - job.cancelled_at >= switches.cancel_timeout:
+                self.finish(job, "cancelled")
+            elif now - job.runner.offline_since >= switches.lost_after:
+                self.finish(job, "failure")
+
+    def _notice_silence(self, runner: Runner, now: float) -> None:
+        heard_at = now if runner.heard_at is None else runner.heard_at
+        if runner.online and now - heard_at > self.switches.offline_after:
+            self.disconnect(runner)
+
+    def announce(self, action: str, job: Job) -> None:
+        for observer in self.observers:
+            observer(action, job)
+        self.wake()
+
+    def wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def news(self, within: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                await self._news.wait()
