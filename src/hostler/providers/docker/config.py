@@ -1,0 +1,96 @@
+"""The Docker provider's keys."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from hostler.providers.port import ProviderConfig
+from hostler.settings import Secret, Settings, Size, resolve_path
+
+# A bare label runs the job on the machine itself, which takes bash, git, curl and Node.
+DEFAULT_IMAGE = "docker.io/library/node:24-bookworm"
+LEAST_MEMORY = 6 * 1024**2  # Docker's own floor
+HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")
+
+
+def _volume(text: str, info: ValidationInfo) -> str:
+    source, *rest = text.strip().split(":")
+    target = rest[0] if rest else source
+    if not source or not target.startswith("/") or len(rest) > 2:
+        raise ValueError('must be like "/host/path:/path", "name:/path:ro" or "/path"')
+    if rest and source.startswith((".", "~")):
+        source = str(resolve_path(source, info).resolve())
+    return ":".join([source, *rest])
+
+
+def _extra_host(text: str) -> str:
+    if not (match := re.fullmatch(r"([\w.-]+)\s*[:=]\s*(\S+)", text.strip())):
+        raise ValueError('must be like "git.example.org:10.0.0.5"')
+    return f"{match[1]}:{match[2]}"
+
+
+class ContainerOptions(Settings):
+    """What the provider sets for all its containers, and a pool may set for its own."""
+
+    pull: Literal["missing", "always", "never"] = "missing"
+    cpus: float | None = Field(default=None, ge=0.01, le=4096)
+    memory: Size | None = None
+    pids_limit: int | None = Field(default=None, gt=0)
+    network: str | None = Field(default=None, min_length=1)
+    volumes: tuple[Annotated[str, AfterValidator(_volume)], ...] = ()
+    extra_hosts: tuple[Annotated[str, AfterValidator(_extra_host)], ...] = ()
+    user: str | None = None
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    init: bool = True
+    create_options: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("memory")
+    @classmethod
+    def _enough_memory(cls, memory: int | None) -> int | None:
+        if memory is not None and memory < LEAST_MEMORY:
+            raise ValueError('must be at least 6MiB; write a unit, as in "4g"')
+        return memory
+
+    @field_validator("create_options")
+    @classmethod
+    def _leaves_ours_alone(cls, options: dict[str, Any]) -> dict[str, Any]:
+        # The engine reads keys in any letter case, but merging with ours needs one spelling.
+        options = {_MERGED.get(key.lower(), key): value for key, value in options.items()}
+        for key, kind in (("HostConfig", dict), ("Labels", dict), ("Env", list)):
+            if not isinstance(options.get(key, kind()), kind):
+                raise ValueError(f"{key} must be {'a table' if kind is dict else 'a list'}")
+        for key in (*options, *options.get("HostConfig", ())):
+            if reason := _RESERVED.get(key.lower()):
+                raise ValueError(f"cannot set {key}: {reason}")
+        return options
+
+
+_MERGED = {key.lower(): key for key in ("HostConfig", "Labels", "Env", "Volumes", "Entrypoint")}
+_RESERVED = {
+    "cmd": "it starts the guest; an Entrypoint may wrap it",
+    "image": "use `image`",
+    "restartpolicy": "a machine boots only once",
+    "autoremove": "hostler removes a container after reading why it stopped",
+}
+
+
+class Login(Settings):
+    username: str
+    password: Secret
+
+
+class DockerConfig(ProviderConfig, ContainerOptions):
+    host: str | None = None
+    image: str = DEFAULT_IMAGE
+    registries: dict[str, Login] = Field(default_factory=dict)
+
+    @field_validator("host")
+    @classmethod
+    def _host(cls, host: str | None, info: ValidationInfo) -> str | None:
+        if host is None or (host := host.strip()).startswith(HOST_SCHEMES):
+            return host
+        if "://" in host or not (Path(host).suffix == ".sock" or "/" in host):
+            raise ValueError('must be like "unix:///var/run/docker.sock" or "tcp://10.0.0.5:2376"')
+        return f"unix://{resolve_path(host, info)}"

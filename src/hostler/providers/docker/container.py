@@ -1,0 +1,114 @@
+"""What the engine is asked to make, and what its answers mean. No I/O."""
+
+import io
+import tarfile
+from collections.abc import Mapping
+from typing import Any
+
+from hostler.core.reports import Power, Sighting
+from hostler.providers.docker.config import ContainerOptions
+
+HOST_ALIAS = "host.docker.internal"
+# Podman gives the host a name of its own, and only its later releases add Docker's.
+START = f"""\
+grep -qsF {HOST_ALIAS} /etc/hosts || {{
+  alias_line=$(sed -n 's/host.containers.internal/{HOST_ALIAS}/p' /etc/hosts)
+  echo "$alias_line" >>/etc/hosts
+}} 2>/dev/null
+mkdir -p "$HOSTLER_DIR" && exec sh /hostler/boot.sh"""
+
+POWER = {
+    "created": Power.STARTING,
+    "configured": Power.STARTING,
+    "initialized": Power.STARTING,
+    "paused": Power.SUSPENDED,
+    "exited": Power.STOPPED,
+    "stopped": Power.STOPPED,
+    "removing": Power.DELETING,
+    "dead": Power.BROKEN,
+}
+KILLED = 137
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables are merged and lists are joined. Any other value of `over` replaces the base's."""
+    result = dict(base)
+    for key, value in over.items():
+        old = result.get(key)
+        if isinstance(old, dict) and isinstance(value, dict):
+            value = merged(old, value)
+        elif isinstance(old, list) and isinstance(value, list) and key != "Entrypoint":
+            value = old + value
+        result[key] = value
+    return result
+
+
+def for_pool(provider: ContainerOptions, pool: ContainerOptions) -> ContainerOptions:
+    """Each key that the pool sets replaces the provider's, but tables are merged."""
+    changes = {key: getattr(pool, key) for key in pool.model_fields_set}
+    changes["env"] = provider.env | pool.env
+    changes["create_options"] = merged(provider.create_options, pool.create_options)
+    return provider.model_copy(update=changes)
+
+
+def description(
+    image: str, options: ContainerOptions, labels: Mapping[str, str], podman: bool
+) -> dict[str, Any]:
+    """The body of a create. It holds no secret: anyone who may inspect a container sees it."""
+    host_config = {
+        "Init": options.init,
+        "NanoCpus": options.cpus and round(options.cpus * 1e9),
+        "Memory": options.memory,
+        "PidsLimit": options.pids_limit,
+        "NetworkMode": options.network,
+        "Binds": [volume for volume in options.volumes if ":" in volume],
+    }
+    body: dict[str, Any] = {
+        "Image": image,
+        "Entrypoint": [""],  # clears the image's
+        "Cmd": ["/bin/sh", "-c", START],
+        "User": options.user or "",
+        "Env": [f"{k}={v}" for k, v in ({"HOSTLER_DIR": "/hostler/guest"} | options.env).items()],
+        "Volumes": {volume: {} for volume in options.volumes if ":" not in volume},
+        "HostConfig": {key: value for key, value in host_config.items() if value is not None},
+    }
+    body = merged(body, options.create_options)
+    hosts = _hosts(options, body["HostConfig"].get("NetworkMode", ""), podman)
+    return merged(body, {"Labels": dict(labels), "HostConfig": {"ExtraHosts": hosts}})
+
+
+def _hosts(options: ContainerOptions, network: str, podman: bool) -> list[str]:
+    hosts = list(options.extra_hosts)
+    if any(host.startswith(f"{HOST_ALIAS}:") for host in hosts):
+        return hosts
+    if network == "host":
+        return [*hosts, f"{HOST_ALIAS}:127.0.0.1"]
+    if podman or network == "none" or network.startswith("container:"):
+        return hosts
+    return [*hosts, f"{HOST_ALIAS}:host-gateway"]
+
+
+def boot_archive(boot_script: str) -> bytes:
+    """To unpack at the root. The modes are open because the image's user may be anyone."""
+    script = boot_script.encode()
+    directory, file = tarfile.TarInfo("hostler"), tarfile.TarInfo("hostler/boot.sh")
+    directory.type, directory.mode = tarfile.DIRTYPE, 0o1777
+    file.size, file.mode = len(script), 0o444
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(directory)
+        archive.addfile(file, io.BytesIO(script))
+    return buffer.getvalue()
+
+
+def sighting(machine_id: str, inspected: Mapping[str, Any]) -> Sighting:
+    state = inspected["State"]
+    power = POWER.get(state["Status"], Power.RUNNING)
+    detail = state.get("Error") or ""
+    if power is Power.STOPPED:
+        detail = f"exit code {state['ExitCode']}"
+        if state.get("OOMKilled"):
+            detail += ": out of memory"
+        elif state["ExitCode"] == KILLED and inspected["HostConfig"].get("Memory"):
+            detail += ": killed, perhaps out of memory"  # Podman does not always say
+    return Sighting(machine_id, power, inspected["Id"], detail)

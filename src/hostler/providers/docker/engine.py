@@ -1,0 +1,143 @@
+"""The connection to an engine, and its failures as the port's errors."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hostler.errors import (
+    AdapterError,
+    Misconfigured,
+    NoCapacity,
+    OutcomeUnknown,
+    Throttled,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    import aiodocker
+
+NO_ANSWER = 900  # aiodocker's status for a failed connection
+# Podman answers 500 to nearly everything, and a pull reports errors after its 200.
+OUT_OF_ROOM = re.compile(
+    r"no space left|disk quota|cannot allocate memory|too many open files|exceeded num_locks"
+    r"|no available (ipv4 |ip )?address|no ip addresses available|exchange full"
+)
+RATE_LIMITED = re.compile(r"toomanyrequests|too many requests|rate limit")
+MENDABLE = re.compile(
+    r"not found|no such (image|file|network)|not known|unknown|invalid|denied|unauthorized"
+    r"|unable to find|no matching|does not exist|short-name|read-only|authentication required"
+    r"|no basic auth|x509|host-gateway"
+)
+
+
+def usual_sockets(env: Mapping[str, str]) -> list[Path]:
+    runtime = Path(env.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
+    home = Path(env.get("HOME") or "/")
+    return [
+        Path("/var/run/docker.sock"),
+        runtime / "docker.sock",
+        home / ".docker/run/docker.sock",
+        home / ".colima/default/docker.sock",
+        runtime / "podman/podman.sock",
+        Path("/run/podman/podman.sock"),
+    ]
+
+
+def find_host(env: Mapping[str, str], sockets: Sequence[Path]) -> str:
+    if host := env.get("DOCKER_HOST"):
+        return host
+    for socket in sockets:
+        if os.access(socket, os.F_OK) and socket.is_socket():
+            return f"unix://{socket}"
+    raise Unavailable(
+        "no Docker or Podman engine found: start one, or set `host` or DOCKER_HOST"
+        f" (looked for {', '.join(map(str, sockets))})"
+    )
+
+
+class Engine:
+    """Connects when first used, and stays with the engine that it found."""
+
+    def __init__(self, host: str | None) -> None:
+        self.host = host
+        self._client: aiodocker.Docker | None = None
+        self._podman: bool | None = None
+
+    @property
+    def client(self) -> "aiodocker.Docker":
+        if self._client is None:
+            import aiodocker
+
+            self.host = self.host or find_host(os.environ, usual_sockets(os.environ))
+            try:
+                self._client = aiodocker.Docker(self.host)
+            except (ValueError, OSError, ImportError) as error:
+                raise Misconfigured(f"cannot use the engine at {self.host}: {error}") from error
+        return self._client
+
+    async def is_podman(self) -> bool:
+        if self._podman is None:
+            with self.errors("read the engine's version"):
+                parts = (await self.client.version()).get("Components") or ()
+                self._podman = any("podman" in part["Name"].lower() for part in parts)
+        return self._podman
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            await client.close()
+
+    @contextmanager
+    def errors(self, doing: str, write: bool = False) -> Iterator[None]:
+        from aiodocker import DockerError
+        from aiohttp import ClientConnectorError, ClientError
+
+        unanswered = OutcomeUnknown if write else Unavailable
+        try:
+            yield
+        except DockerError as error:
+            if error.status != NO_ANSWER:
+                raise _refusal(f"cannot {doing}", error.status, error.message) from error
+            cause = error.__context__
+            if not isinstance(cause, ClientConnectorError):
+                raise unanswered(f"cannot {doing}: {self.host} hung up") from error
+            if isinstance(cause.os_error, PermissionError):
+                hint = "run hostler as a user who may open it, such as one in the docker group"
+                raise Misconfigured(f"no permission for {self.host}: {hint}") from error
+            reason = cause.os_error.strerror or cause
+            raise Unavailable(f"cannot reach the engine at {self.host}: {reason}") from error
+        except (ClientError, OSError, ValueError, KeyError, TypeError) as error:
+            problem = f"{self.host} did not answer as an engine does ({type(error).__name__})"
+            raise unanswered(f"cannot {doing}: {problem}") from error
+
+
+@contextmanager
+def unless_missing() -> Iterator[None]:
+    """Carry on after the block if the engine says that there is no such container or image."""
+    from aiodocker import DockerError
+
+    try:
+        yield
+    except DockerError as error:
+        # A 404 from something else, such as a proxy, proves nothing.
+        if error.status != 404 or not re.search("no such|not known", error.message.lower()):
+            raise
+
+
+def _refusal(what: str, status: int, reason: str) -> AdapterError:
+    reason = " ".join(reason.split())[:500]
+    message, words = f"{what}: {reason}", reason.lower()
+    if "already in use" in words and "name" in words:
+        return OutcomeUnknown(message)
+    if OUT_OF_ROOM.search(words):
+        return NoCapacity(message)
+    if status == 429 or RATE_LIMITED.search(words):
+        return Throttled(message, retry_after=60.0)
+    if "container-init" in words or "catatonit" in words:
+        return Misconfigured(f"{message}; install catatonit, or set `init = false`")
+    if status in (400, 401, 403, 404) or MENDABLE.search(words):
+        return Misconfigured(message)
+    return Unavailable(message)
