@@ -1,0 +1,136 @@
+"""A caller's command on a machine: its input, its output and its end."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Literal, Self
+
+from hostler.errors import BadPayload, HostlerError
+from hostler.guest import protocol
+from hostler.guest.protocol import MAX_PIECE, Piece
+
+Stream = Literal["stdout", "stderr"]
+MAX_UNREAD = 4  # pieces of output that may wait for the caller
+
+
+class MachineLost(HostlerError):
+    """The guest went out of touch during a command, whose outcome is therefore unknown."""
+
+
+class Execution:
+    """Use it in `async with`, which cancels a command that has not ended.
+
+    As with a pipe, the command waits while its output is not read, and one that reads its input
+    waits until that is written or closed.
+    """
+
+    def __init__(self, task: str, directory: str, order: Callable[..., object]) -> None:
+        self.task = task
+        self.directory = directory
+        self._order = order
+        self._changed = asyncio.Event()
+        self._unread: deque[tuple[Stream, bytes]] = deque()
+        self._expected: dict[Stream, int] = {"stdout": 0, "stderr": 0}
+        self._input = b""  # one piece, kept until the guest asks for the next
+        self._input_number = 0
+        self._input_closed = False
+        self._abandoned = False
+        self._outcome: int | MachineLost | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.abandon()
+
+    async def write(self, data: bytes) -> None:
+        """Send input. What is written after the command's end or `close_input` is dropped."""
+        for start in range(0, len(data), MAX_PIECE):
+            await self._until(lambda: not self._input or self._input_closed)
+            if self._input_closed or self._outcome is not None:
+                return
+            self._input = data[start : start + MAX_PIECE]
+            self._changed.set()
+
+    def close_input(self) -> None:
+        self._input_closed = True
+        self._changed.set()
+
+    async def output(self) -> AsyncIterator[tuple[Stream, bytes]]:
+        """Each stream's bytes in order, until the command ends. Raises `MachineLost`."""
+        while True:
+            await self._until(lambda: bool(self._unread))
+            if not self._unread:
+                await self.wait()
+                return
+            piece = self._unread.popleft()
+            self._changed.set()
+            yield piece
+
+    async def wait(self) -> int:
+        """The exit code (128 + N after signal N), once all that it started has ended."""
+        await self._until(lambda: False)
+        if isinstance(self._outcome, int):
+            return self._outcome
+        raise MachineLost(str(self._outcome))
+
+    def signal(self, name: str) -> None:
+        """Signal its process group."""
+        name = protocol.signal_name(name)
+        if self._outcome is None:
+            self._order("signal", self.task, name)
+
+    def cancel(self) -> None:
+        """Send TERM, and KILL if that is not enough. The output and the exit code still come."""
+        if self._outcome is None:
+            self._order("stop", self.task, "now")
+
+    def abandon(self) -> None:
+        """Cancel it and discard its further output, so that it ends with nobody reading."""
+        if not self._abandoned:
+            self._abandoned = True
+            self.cancel()
+            self.close_input()
+
+    # The rest is for the hub.
+
+    def end(self, outcome: int | MachineLost) -> None:
+        if self._outcome is None:
+            self._outcome = outcome
+            self._changed.set()
+
+    async def take_output(self, stream: Stream, piece: Piece, hold: float) -> bytes:
+        await self._hold(lambda: len(self._unread) < MAX_UNREAD or self._abandoned, hold)
+        if self._abandoned or self._outcome is not None:
+            return protocol.END
+        if piece.number > self._expected[stream]:
+            raise BadPayload(f"a piece of {stream} is missing")
+        if piece.number == self._expected[stream]:  # else a repeat, whose reply was lost
+            if len(self._unread) >= MAX_UNREAD:
+                return protocol.AGAIN
+            self._expected[stream] += 1
+            self._unread.append((stream, piece.data))
+            self._changed.set()
+        return protocol.OK
+
+    async def give_input(self, number: int, hold: float) -> bytes:
+        if number == self._input_number + 1 and self._input:
+            self._input, self._input_number = b"", number
+            self._changed.set()
+        await self._hold(lambda: bool(self._input) or self._input_closed, hold)
+        if number != self._input_number:
+            raise BadPayload("that piece of stdin is not the next one")
+        if self._input:
+            return protocol.OK + self._input
+        return protocol.END if self._input_closed or self._outcome is not None else protocol.AGAIN
+
+    async def _hold(self, condition: Callable[[], bool], seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._until(condition)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while self._outcome is None and not condition():
+            self._changed.clear()
+            await self._changed.wait()

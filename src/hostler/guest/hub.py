@@ -1,0 +1,156 @@
+"""hostler's end of every guest: it turns the core's commands into orders, and reports to events."""
+
+import asyncio
+import hashlib
+import hmac
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+
+from hostler.core.actions import ClearSlot, PingGuest, StartRunner, StopRunner
+from hostler.core.events import GuestEnrolled
+from hostler.core.model import Machine, MachineState
+from hostler.errors import BadPayload, MachineNotFound, Refused, Unavailable
+from hostler.guest import protocol, scripts
+from hostler.guest.execution import Execution, MachineLost, Stream
+from hostler.guest.launch import Launch
+from hostler.guest.link import Timing
+from hostler.guest.protocol import COMMAND, LEASE, RUNNER, Identity, wire_id
+from hostler.guest.session import Home, Session
+
+__all__ = ["Execution", "GuestHub", "Home", "MachineLost", "Timing"]
+
+# For each slot of a machine. Real use stays far below them.
+POLLS_A_SECOND = 30
+PIECES_A_SECOND = 1000
+MAX_COMMANDS = 16  # at once
+MAX_TASKS = 64  # in one report
+
+
+class GuestHub:
+    """Use it only on the event loop. The methods for the core's actions never wait."""
+
+    def __init__(self, home: Home, secret: bytes, timing: Timing = Timing()) -> None:  # noqa: B008
+        self._home = home
+        self._secret = secret
+        self._timing = timing
+        self._sessions: dict[str, Session] = {}
+        self._next_look: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def boot_token(self, machine_id: str) -> str:
+        return hmac.new(self._secret, f"boot token {machine_id}".encode(), "sha256").hexdigest()
+
+    def start_runner(self, action: StartRunner, launch: Launch) -> None:
+        task = scripts.runner_task(wire_id(RUNNER, action.runner.name), launch, action.slot)
+        if session := self._session(action.machine):
+            session.link.order_once("start", *task)
+
+    def stop_runner(self, action: StopRunner, launch: Launch | None = None) -> None:
+        """The guest stops it as the launch that started it said, so `launch` is not needed."""
+        if session := self._session(action.machine):
+            session.stop_runner(wire_id(RUNNER, action.runner), action.only_if_idle)
+
+    def clear_slot(self, action: ClearSlot) -> None:
+        if session := self._session(action.machine):
+            session.clear(wire_id(LEASE, action.lease))
+
+    def ping(self, action: PingGuest) -> None:
+        if session := self._session(action.machine):
+            session.ping()
+
+    def execute(
+        self,
+        machine_id: str,
+        slot: int,
+        lease: str,
+        command: str | Sequence[str],
+        env: Mapping[str, str] | None = None,
+    ) -> Execution:
+        """Start a shell script or an argument list in the directory of the lease with that id."""
+        task = wire_id(COMMAND, secrets.token_hex(8))
+        words = scripts.command_task(task, wire_id(LEASE, lease), slot, command, env or {})
+        session = self._session(machine_id)
+        if session is None:
+            raise MachineNotFound(f"machine {machine_id} is gone, or has no guest that calls home")
+        if sum(e.directory == words[1] for e in session.executions.values()) >= MAX_COMMANDS:
+            raise Refused(f"a lease is limited to {MAX_COMMANDS} commands at once")
+        return session.execute(words)
+
+    def forget(self, machine_id: str) -> None:
+        if session := self._sessions.pop(machine_id, None):
+            session.close("it is being removed")
+
+    def close(self) -> None:
+        """Answer every held call. Jobs go on, and the guests call until hostler is back."""
+        self._closed = True
+        if self._next_look is not None:
+            self._next_look.cancel()
+        while self._sessions:
+            self._sessions.popitem()[1].close("hostler is stopping")
+
+    # Guests' calls. They raise `BadPayload`, `Throttled` or `Unavailable`.
+
+    async def poll(self, body: bytes, connected: Callable[[], bool]) -> bytes:
+        identity, rest = protocol.split_call(body)
+        if (caller := await self._authenticate(identity)) is None:
+            return protocol.UNKNOWN
+        machine, session = caller
+        session.polls.spend(POLLS_A_SECOND * machine.slots)
+        report = protocol.parse_report(rest)
+        if len(report.tasks) > MAX_TASKS * machine.slots:
+            raise BadPayload(f"a report is limited to {MAX_TASKS} tasks for each slot")
+        if self._next_look is None:
+            self._look_at_connections()
+        return await session.poll(machine, report, connected)
+
+    async def stream(self, stream: Stream | None, body: bytes) -> bytes:
+        """Take a piece of a command's output or, with no stream, give a piece of its input."""
+        identity, rest = protocol.split_call(body)
+        if (caller := await self._authenticate(identity)) is None:
+            return protocol.UNKNOWN
+        machine, session = caller
+        session.pieces.spend(PIECES_A_SECOND * machine.slots)
+        piece = protocol.parse_piece(rest)
+        if (execution := session.executions.get(piece.task)) is None:
+            return protocol.END
+        if stream is None:
+            return await execution.give_input(piece.number, self._timing.hold)
+        return await execution.take_output(stream, piece, self._timing.hold)
+
+    async def _authenticate(self, identity: Identity) -> tuple[Machine, Session] | None:
+        machine = self._machine(identity.machine)
+        digest = hashlib.sha256(identity.key.encode()).hexdigest()
+        if machine is not None and not machine.key_digest:
+            if not hmac.compare_digest(identity.boot_token, self.boot_token(machine.id)):
+                return None
+            try:
+                await self._home.submit(GuestEnrolled(machine.id, digest))
+            except Refused as refusal:  # the next try learns whether another key won
+                raise Unavailable(str(refusal)) from None
+            machine = self._machine(identity.machine)
+        if self._closed:
+            raise Unavailable("hostler is stopping")
+        if machine is None or not hmac.compare_digest(machine.key_digest, digest):
+            return None
+        session = self._session(machine.id)
+        return (machine, session) if session else None
+
+    def _machine(self, machine_id: str) -> Machine | None:
+        machine = self._home.machine(machine_id)
+        if machine is None or machine.state in (MachineState.DELETING, MachineState.GONE):
+            return None
+        return machine if machine.calls_home else None
+
+    def _session(self, machine_id: str) -> Session | None:
+        if machine_id not in self._sessions and not self._closed and self._machine(machine_id):
+            self._sessions[machine_id] = Session(machine_id, self._home, self._timing)
+        return self._sessions.get(machine_id)
+
+    def _look_at_connections(self) -> None:
+        # aiohttp tells a handler that its client has gone only if the whole server is set to.
+        self._next_look = None
+        if self._sessions:
+            for session in self._sessions.values():
+                session.link.look_at_connection()
+            loop = asyncio.get_running_loop()
+            self._next_look = loop.call_later(self._timing.look, self._look_at_connections)

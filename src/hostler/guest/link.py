@@ -1,0 +1,122 @@
+"""The line to one guest: its numbered orders, its held poll, and whether it is in touch."""
+
+import asyncio
+import random
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hostler.errors import Throttled
+from hostler.guest import protocol
+from hostler.guest.protocol import Report
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """In seconds."""
+
+    hold: float = 50.0  # the longest that a call is held: under the 60 s of common proxies
+    overdue: float = 15.0  # from a reply to the next poll
+    dropped: float = 2.5  # from noticing a closed connection to the next poll
+    look: float = 1.0  # between looks for closed connections
+    ping: float = 5.0
+
+
+class Allowance:
+    """A rate of calls, of which ten seconds' worth may come at once."""
+
+    __slots__ = ("_spent_until",)
+
+    def __init__(self) -> None:
+        self._spent_until = 0.0
+
+    def spend(self, per_second: float) -> None:
+        now = time.monotonic()
+        if self._spent_until > now + 10:
+            raise Throttled(f"a guest is limited to {per_second:g} such calls a second", 1)
+        self._spent_until = max(now, self._spent_until) + 1 / per_second
+
+
+class Link:
+    def __init__(self, timing: Timing, on_silence: Callable[[], None]) -> None:
+        self._timing = timing
+        self._on_silence = on_silence
+        # Numbers start again with each link, so the guest counts within a series.
+        self._series = secrets.token_hex(8)
+        self._issued = 0
+        self._orders: dict[int, tuple[str, ...]] = {}
+        self._held: asyncio.Future[None] | None = None
+        self._connected: Callable[[], bool] = bool
+        self._timer: asyncio.TimerHandle | None = None
+        self.obeyed = 0
+
+    def order(self, *words: str) -> int:
+        """Queue an order until the guest says that it has obeyed, and return its number."""
+        self._issued += 1
+        self._orders[self._issued] = words
+        self.release()
+        if self._timer is None:
+            self.expect_call(self._timing.overdue)
+        return self._issued
+
+    def order_once(self, *words: str) -> None:
+        if words not in self._orders.values():
+            self.order(*words)
+
+    def withdraw(self, task: str) -> None:
+        self._orders = {n: words for n, words in self._orders.items() if words[1:2] != (task,)}
+
+    def acknowledge(self, report: Report) -> bool:
+        """False if the guest has obeyed nothing since it or this link began."""
+        if report.series != self._series:
+            return False
+        self.obeyed = max(self.obeyed, min(report.obeyed, self._issued))
+        self._orders = {n: words for n, words in self._orders.items() if n > self.obeyed}
+        return True
+
+    async def reply(self, connected: Callable[[], bool]) -> bytes:
+        """Hold the poll until there is an order. A newer poll takes an older one's place."""
+        self.release()
+        if self._orders:
+            self.expect_call(self._timing.overdue)
+        else:
+            held = self._held = asyncio.get_running_loop().create_future()
+            self._connected = connected
+            # Guests that came back together after a restart drift apart.
+            self._set_timer(self._timing.hold * random.uniform(0.8, 1), self.release)
+            try:
+                await held
+            finally:
+                if self._held is held:  # the server cancelled the handler
+                    self.release(self._timing.dropped)
+        return protocol.render_orders(self._series, self._orders.items())
+
+    def release(self, next_call_within: float | None = None) -> None:
+        held, self._held, self._connected = self._held, None, bool
+        if held is not None:
+            if not held.done():
+                held.set_result(None)
+            self.expect_call(next_call_within or self._timing.overdue)
+
+    def look_at_connection(self) -> None:
+        if self._held is not None and not self._connected():
+            self.release(self._timing.dropped)
+
+    def expect_call(self, within: float) -> None:
+        self._set_timer(within, self._silent)
+
+    def close(self) -> None:
+        self._orders.clear()
+        self.release()
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _silent(self) -> None:
+        self._timer = None
+        self._on_silence()
+
+    def _set_timer(self, delay: float, callback: Callable[[], None]) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(delay, callback)

@@ -1,0 +1,150 @@
+"""Version 1 of what a guest and hostler say to each other; docs/guest.md describes it.
+
+Guests outlive upgrades, so nothing here may change its meaning. A change is a new version, served
+beside this one. Everything that a guest sends is hostile until it has passed through this module.
+"""
+
+import base64
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hostler.errors import BadPayload, Refused
+
+PREFIX = "/guest/v1"
+MAX_BODY = 256 * 1024
+MAX_LINES = 4096
+MAX_OUTPUT = 4096  # bytes of a task's last output
+MAX_PIECE = 64 * 1024  # bytes of a command's input or output in one call
+
+# How the ids of tasks and directories begin.
+PREPARATION = "p"
+RUNNER = "r."
+COMMAND = "c."
+LEASE = "l."
+
+# First lines of replies. They come with status 200, since wget shows no other reply's body.
+OK = b"#hostler ok\n"
+AGAIN = b"#hostler again\n"
+END = b"#hostler end\n"
+UNKNOWN = b"#hostler unknown\n"
+
+SIGNALS = frozenset({"HUP", "INT", "QUIT", "KILL", "TERM", "USR1", "USR2", "WINCH"})
+
+_NAME = r"[A-Za-z0-9_.-]{1,128}"
+_IDENTITY = re.compile(rf"({_NAME}) ([0-9a-f]{{64}}) ([!-~]{{1,128}})")
+_DONE = re.compile(r"done (-|[0-9a-f]{1,32}) ([0-9]{1,15})")
+_TASK = re.compile(rf"task (p|[rc]\.{_NAME}) ([01]) (-|[0-9]{{1,3}}) ?([A-Za-z0-9+/=]*)")
+_LEASE = re.compile(r"lease (.*)")
+_PIECE = re.compile(rf"(c\.{_NAME}) ([0-9]{{1,15}})")
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_UNPRINTABLE = frozenset({"Cc", "Cf", "Zl", "Zp"})
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    machine: str
+    key: str = field(repr=False)
+    boot_token: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskReport:
+    id: str
+    had_job: bool
+    exit_code: int | None
+    output: bytes = field(repr=False)
+
+    @property
+    def detail(self) -> str:
+        """Its last output, as text that is safe to print."""
+        text = _ESCAPE.sub("", self.output.decode(errors="replace"))
+        kept = (c for c in text if c in "\n\t" or unicodedata.category(c) not in _UNPRINTABLE)
+        return "".join(kept).strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """All that a guest has to say. Each poll carries one, so a lost call loses nothing."""
+
+    series: str  # with `obeyed`, the last order that it carried out
+    obeyed: int
+    tasks: dict[str, TaskReport]
+    leases: frozenset[str]  # the directories that callers' commands have used
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    task: str
+    number: int
+    data: bytes = field(repr=False)
+
+
+def split_call(body: bytes) -> tuple[Identity, bytes]:
+    """Who calls, and the rest, which is not worth parsing until the key has been checked."""
+    if len(body) > MAX_BODY:
+        raise BadPayload(f"a guest's call is limited to {MAX_BODY} bytes")
+    first, _, rest = body.partition(b"\n")
+    return Identity(*_fields(_IDENTITY, first, "the first line")), rest
+
+
+def parse_report(body: bytes) -> Report:
+    first, *lines = body.removesuffix(b"\n").split(b"\n", MAX_LINES)
+    if len(lines) >= MAX_LINES:
+        raise BadPayload(f"a report is limited to {MAX_LINES} lines")
+    series, obeyed = _fields(_DONE, first, "the second line")
+    tasks = {}
+    leases = set()
+    for line in lines:
+        if line.startswith(b"lease "):
+            leases.add(_fields(_LEASE, line, "a lease's line")[0])
+            continue
+        task, job, code, output = _fields(_TASK, line, "a task's line")
+        exit_code = None if code == "-" else int(code)
+        tasks[task] = TaskReport(task, job == "1", exit_code, _decode(output, MAX_OUTPUT))
+    return Report(series, int(obeyed), tasks, frozenset(leases))
+
+
+def parse_piece(body: bytes) -> Piece:
+    first, _, data = body.partition(b"\n")
+    task, number = _fields(_PIECE, first, "the second line")
+    return Piece(task, int(number), _decode(data.replace(b"\n", b""), MAX_PIECE))
+
+
+def render_orders(series: str, orders: Iterable[tuple[int, tuple[str, ...]]]) -> bytes:
+    """A poll's reply: shell that calls the guest's `order`, with every word quoted."""
+    text = "".join(f"order {series} {number} {shlex.join(words)}\n" for number, words in orders)
+    return OK + text.encode(errors="surrogateescape") + b"#end\n"
+
+
+def wire_id(kind: str, name: str) -> str:
+    """The id of a task or directory, which the guest uses as a file's name."""
+    if not re.fullmatch(_NAME, name):
+        raise Refused(f"{name[:80]!r} is not a name that a guest can be given")
+    return kind + name
+
+
+def signal_name(name: str) -> str:
+    short = name.upper().removeprefix("SIG")
+    if short not in SIGNALS:
+        raise Refused(f"{name[:80]!r} is not one of the signals {', '.join(sorted(SIGNALS))}")
+    return short
+
+
+def _fields(pattern: re.Pattern[str], line: bytes, what: str) -> tuple[str, ...]:
+    match = pattern.fullmatch(line.decode("latin-1"))
+    if match is None:
+        raise BadPayload(f"{what} of the call is malformed")
+    return match.groups()
+
+
+def _decode(text: str | bytes, limit: int) -> bytes:
+    try:
+        data = base64.b64decode(text, validate=True)
+    except ValueError:
+        raise BadPayload("output in the call is not base64") from None
+    if len(data) > limit:
+        raise BadPayload(f"output in the call is limited to {limit} bytes")
+    return data

@@ -1,0 +1,64 @@
+"""Shell text: the guest, joined from its parts in sh/, and the tasks that it runs."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+
+from hostler.errors import Refused
+from hostler.guest.launch import Launch
+from hostler.guest.protocol import PREPARATION, signal_name
+
+MAX_COMMAND = 4 * 1024 * 1024  # characters of a caller's script, arguments and environment
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@cache
+def part(name: str) -> str:
+    """One file of sh/, without its indentation, blank lines and lines of comment."""
+    text = (files("hostler.guest") / "sh" / f"{name}.sh").read_text(encoding="utf-8")
+    lines = (line.strip() for line in text.splitlines())
+    return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
+
+
+@cache
+def guest(*, calls_home: bool) -> str:
+    """The whole guest. The stub knows by its last line that a download is complete."""
+    return part("tasks") + part("guest" if calls_home else "one_job") + '"$@" #hostler\n'
+
+
+def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
+    """The arguments of the guest's `start`, as are the results of the next two functions."""
+    # The guest strikes line by line. The longest go first, since one may hold another.
+    lines = {line.strip() for secret in launch.secrets for line in secret.splitlines()} - {""}
+    secrets = "".join(f"{line}\n" for line in sorted(lines, key=lambda s: (-len(s), s)))
+    script = f"export HOSTLER_SLOT={slot}\n{_with_fetch(launch.script)}"
+    drains = str(int(launch.stop_drains))
+    return task, task, signal_name(launch.stop_signal), drains, script, launch.probe, secrets
+
+
+def preparation_task(script: str) -> tuple[str, ...]:
+    return PREPARATION, PREPARATION, "TERM", "0", _with_fetch(script), "", ""
+
+
+def command_task(
+    task: str, directory: str, slot: int, command: str | Sequence[str], env: Mapping[str, str]
+) -> tuple[str, ...]:
+    if not isinstance(command, str) and not command:
+        raise Refused("the command is empty")
+    script = ""
+    for name, value in {"HOSTLER_SLOT": str(slot), **env}.items():
+        if not _VARIABLE.fullmatch(name):
+            raise Refused(f"{name[:80]!r} cannot be the name of an environment variable")
+        script += f"export {name}={shlex.quote(value)}\n"
+    script += command if isinstance(command, str) else f"exec {shlex.join(command)}\n"
+    if len(script) > MAX_COMMAND:
+        raise Refused(f"the command and its environment are over {MAX_COMMAND} characters long")
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", script):
+        raise Refused("a command and its environment cannot hold a NUL or broken Unicode")
+    return task, directory, "TERM", "0", script, "", ""
+
+
+def _with_fetch(script: str) -> str:
+    return part("fetch") + script if "hostler_fetch" in script else script

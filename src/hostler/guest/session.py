@@ -1,0 +1,207 @@
+"""What hostler knows of one guest. None of it is stored: the guest's next report restores it."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from hostler.core.events import (
+    Event,
+    GuestFailed,
+    GuestLost,
+    GuestSeen,
+    RunnerReported,
+    SlotCleared,
+)
+from hostler.core.model import Machine
+from hostler.errors import Refused
+from hostler.guest import protocol, scripts
+from hostler.guest.execution import Execution, MachineLost
+from hostler.guest.link import Allowance, Link, Timing
+from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Report, TaskReport
+
+
+class Home(Protocol):
+    """The runtime, as the hub sees it."""
+
+    def post(self, event: Event) -> None: ...
+
+    async def submit(self, event: Event) -> None:
+        """Return once the event is committed. Raises `Refused`."""
+
+    def machine(self, machine_id: str, /) -> Machine | None:
+        """The live record."""
+
+    def preparation(self, machine: Machine, /) -> str:
+        """Shell that must succeed before the machine is ready; empty for none."""
+
+
+class Session:
+    def __init__(self, machine_id: str, home: Home, timing: Timing) -> None:
+        self.link = Link(timing, self._lose)
+        self.polls = Allowance()
+        self.pieces = Allowance()
+        self.executions: dict[str, Execution] = {}
+        self._machine = machine_id
+        self._home = home
+        self._timing = timing
+        self._closed = False
+        self._in_touch: bool | None = None  # what the core was last told
+        self._failed = False
+        self._ping: tuple[int, asyncio.TimerHandle] | None = None  # its order and its deadline
+        self._runners: dict[str, bool] = {}  # the running ones, and whether each has had a job
+        self._on_record: set[str] = set()  # runners whose end is committed but still reported
+        self._used: set[str] | None = None  # directories of leases; None until the guest has said
+        self._clearing: dict[str, int] = {}  # directory, and the order that clears it
+        self._orphans: set[str] = set()  # commands with no caller, already told to stop
+
+    def stop_runner(self, task: str, only_if_idle: bool) -> None:
+        self._on_record.discard(task)  # so that an end is told again
+        if only_if_idle and self._runners.get(task):
+            self._home.post(RunnerReported(self._machine, task.removeprefix(RUNNER), True))
+            return
+        self.link.withdraw(task)
+        self.link.order("stop", task, "idle" if only_if_idle else "now")
+
+    def execute(self, task: tuple[str, ...]) -> Execution:
+        execution = Execution(task[0], task[1], self.link.order)
+        if execution.directory in self._clearing:
+            raise Refused("the lease has been released")
+        self.executions[execution.task] = execution
+        if self._used is not None:
+            self._used.add(execution.directory)
+        self.link.order("start", *task)
+        return execution
+
+    def clear(self, directory: str) -> None:
+        active = [e for e in self.executions.values() if e.directory == directory]
+        if self._used is not None and directory not in self._used and not active:
+            self._cleared(directory)
+            return
+        for execution in active:
+            execution.abandon()
+        self._clearing[directory] = self.link.order("clear", directory)
+
+    def ping(self) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = self._ping[1] if self._ping else loop.call_later(self._timing.ping, self._miss)
+        self._ping = self.link.order("ping"), deadline
+
+    async def poll(self, machine: Machine, report: Report, connected: Callable[[], bool]) -> bytes:
+        self.link.release()
+        self.link.expect_call(self._timing.overdue)
+        continuous = self.link.acknowledge(report)
+        await self._absorb_runners(report)
+        if self._closed:
+            self.link.close()
+            return protocol.AGAIN
+        self._absorb_commands(report)
+        self._absorb_leases(report, continuous)
+        if self._prepared(machine, report.tasks.get(PREPARATION)):
+            self._greet()
+        return await self.link.reply(connected)
+
+    def close(self, why: str) -> None:
+        self._closed = True
+        self._end_ping()
+        self._fail_executions(why)
+        self.link.close()
+
+    async def _absorb_runners(self, report: Report) -> None:
+        known, self._runners = self._runners, {}
+        self._on_record &= report.tasks.keys()
+        ended = []
+        for task in report.tasks.values():
+            if not task.id.startswith(RUNNER):
+                continue
+            if task.exit_code is not None:
+                ended.append(task)
+                continue
+            had_job = self._runners[task.id] = task.had_job or known.get(task.id, False)
+            if known.get(task.id) != had_job:
+                self._home.post(RunnerReported(self._machine, task.id[len(RUNNER) :], had_job))
+        if ended:
+            await asyncio.gather(*map(self._record_end, ended))
+
+    async def _record_end(self, task: TaskReport) -> None:
+        """The guest repeats an end until it is committed, so no crash of ours can lose one."""
+        if task.id not in self._on_record:
+            name = task.id.removeprefix(RUNNER)
+            with suppress(Refused):
+                await self._home.submit(
+                    RunnerReported(self._machine, name, task.had_job, task.exit_code, task.detail)
+                )
+            self._on_record.add(task.id)
+        self.link.order_once("drop", task.id)
+
+    def _absorb_commands(self, report: Report) -> None:
+        for task in report.tasks.values():
+            if not task.id.startswith(COMMAND):
+                continue
+            if task.exit_code is not None:
+                if execution := self.executions.pop(task.id, None):
+                    execution.end(task.exit_code)
+                self.link.order_once("drop", task.id)
+            elif task.id not in self.executions and task.id not in self._orphans:
+                self.link.order("stop", task.id, "now")  # its caller went with a restart or a loss
+        self._orphans = report.tasks.keys() - self.executions.keys()
+
+    def _absorb_leases(self, report: Report, continuous: bool) -> None:
+        self._used = {*report.leases, *(e.directory for e in self.executions.values())}
+        for directory, number in list(self._clearing.items()):
+            if number > self.link.obeyed:
+                continue
+            if directory not in self._used:
+                del self._clearing[directory]
+                self._cleared(directory)
+            elif not continuous:  # the guest was restarted half-way through
+                self._clearing[directory] = self.link.order("clear", directory)
+
+    def _cleared(self, directory: str) -> None:
+        self._home.post(SlotCleared(self._machine, directory.removeprefix(LEASE)))
+
+    def _prepared(self, machine: Machine, task: TaskReport | None) -> bool:
+        if task is None:
+            # A machine that was once ready is not prepared under its jobs by a newer config.
+            was_ready = machine.ready_at is not None or self._in_touch
+            script = "" if was_ready else self._home.preparation(machine)
+            if script:
+                self.link.order_once("start", *scripts.preparation_task(script))
+            return not script
+        if task.exit_code and not self._failed:
+            self._failed = True
+            detail = f"its preparation exited with code {task.exit_code}\n{task.detail}"
+            self._home.post(GuestFailed(self._machine, detail.strip()))
+        return task.exit_code == 0
+
+    def _greet(self) -> None:
+        if self._ping:
+            if self._ping[0] > self.link.obeyed:  # this call may be older than the ping
+                return
+            self._end_ping()
+        elif self._in_touch:
+            return
+        self._in_touch = True
+        self._home.post(GuestSeen(self._machine))
+
+    def _end_ping(self) -> None:
+        if self._ping:
+            self._ping[1].cancel()
+            self._ping = None
+
+    def _miss(self) -> None:
+        self._ping = self._in_touch = None
+        self._lose()
+
+    def _lose(self) -> None:
+        self._fail_executions("its guest stopped calling")
+        if self._in_touch is not False:
+            self._in_touch = False
+            self._runners = {}
+            self._home.post(GuestLost(self._machine))
+
+    def _fail_executions(self, why: str) -> None:
+        for task, execution in self.executions.items():
+            self.link.withdraw(task)
+            execution.end(MachineLost(f"machine {self._machine} was lost in mid-command: {why}"))
+        self.executions.clear()

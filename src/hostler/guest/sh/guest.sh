@@ -1,0 +1,207 @@
+#!/bin/sh
+# The guest that calls home: version 1 of the protocol in docs/guest.md. It follows tasks.sh.
+# shellcheck disable=SC2154,SC2034 # variables are shared with tasks.sh
+
+# send ROUTE FILE: become the client that posts FILE and leaves the answer in FILE.reply. The key is
+# in the body because wget takes headers only as arguments, which every process can read.
+send() {
+  rm -f "$2.reply"
+  if command -v curl >/dev/null; then
+    exec curl -qfsS --connect-timeout 5 -m 70 -H Expect: --data-binary "@$2" "$url/$1" >"$2.reply"
+  fi
+  exec timeout 70 wget -q -O - --post-file "$2" "$url/$1" >"$2.reply"
+} 2>"$2.error"
+
+# Sets $answer from a reply's first line, unless a proxy or a portal wrote that.
+answered() { read -r sender answer <"$1.reply" && [ "$sender" = '#hostler' ]; }
+
+# stream ROUTE FILE NUMBER: one step of a command's input or output, repeated until it is settled.
+stream() {
+  { cat "$state/identity"; echo "$id $3"; base64 <"$2"; } >"$2.call"
+  while alive "$t/keeper"; do
+    if (send "$1" "$2.call") && answered "$2.call"; then
+      [ "$answer" = again ] || { [ "$answer" = ok ]; return; }
+    else
+      sleep 1
+    fi
+  done
+  return 1
+}
+
+feed() {
+  number=0
+  true >"$t/in"
+  while stream stdin "$t/in" "$number" && { read -r _ && cat; } <"$t/in.call.reply"; do
+    number=$((number + 1))
+  done
+}
+
+# Nothing more is read until hostler has taken the last piece, so a slow caller slows the command.
+drain() {
+  number=0
+  while dd bs=65536 count=1 of="$t/$1" && [ -s "$t/$1" ]; do
+    stream "$1" "$t/$1" "$number" || exec cat >/dev/null
+    number=$((number + 1))
+  done
+}
+
+connect_streams() {
+  mkfifo "$t/0" "$t/1" "$t/2"
+  feed >"$t/0" &
+  drain stdout <"$t/1" &
+  drains_of_output=$!
+  drain stderr <"$t/2" &
+  drains_of_output="$drains_of_output $!"
+}
+
+# Sets $pid, unless the task has ended.
+main_process() {
+  until [ -s "$t/pid" ]; do
+    alive "$t/keeper" || return
+    nap 0.05
+  done
+  alive "$t/pid"
+}
+
+end_task() {
+  main_process || return
+  if [ "$1" = now ]; then
+    kill -TERM "-$pid"
+  elif has_job; then
+    notify
+    return
+  else
+    kill -s "$signal" "$pid"
+    [ "$drains" = 0 ] || return
+  fi
+  waited=0
+  while [ "$((waited += 1))" -le "$grace" ]; do
+    sleep 1
+    alive "$t/pid" || return
+  done
+  # A job that slipped in between the probe and the signal is left to finish.
+  [ "$1" != now ] && has_job && return
+  alive "$t/pid" && kill -9 "-$pid"
+} >/dev/null 2>&1
+
+# The commands. Each may be repeated, and none keeps the guest from its next call.
+
+recall() { [ ! -d "$state/ended/$1" ] || mv "$state/ended/$1" "$state/tasks/"; }
+
+do_start() {
+  recall "$1"
+  start "$@"
+}
+
+# stop ID idle|now. A task that was never started ends here, and so never will be.
+do_stop() {
+  recall "$1"
+  load "$1"
+  if mkdir "$t" 2>/dev/null; then echo 143 >"$t/exit"; else end_task "$2" & fi
+}
+
+do_signal() {
+  load "$1" && { main_process && kill "-$2" "-$pid"; } >/dev/null 2>&1 &
+}
+
+# Its end is on record. Only a runner's name can come again, so only that is remembered.
+do_drop() {
+  case $1 in
+  r.*) [ ! -d "$state/tasks/$1" ] || mv "$state/tasks/$1" "$state/ended/" ;;
+  c.*) rm -rf "$state/tasks/$1" ;;
+  esac
+}
+
+do_clear() {
+  {
+    for task in "$state"/tasks/c.*; do
+      load "${task##*/}" || continue
+      [ "$cwd" = "$work/$1" ] || continue
+      end_task now &
+      while [ -d "$t" ] && [ ! -s "$t/exit" ]; do nap 0.05; done
+    done
+    remove "$work/$1"
+    notify
+  } >/dev/null 2>&1 &
+}
+
+do_ping() { :; }
+
+# order SERIES NUMBER COMMAND ARGUMENT...: each line of a poll's reply.
+order() {
+  [ "$1" != "$series" ] || [ "$2" -gt "$obeyed" ] || return 0
+  series=$1 obeyed=$2 verb=$3
+  shift 3
+  "do_$verb" "$@"
+}
+
+report() {
+  cat "$state/identity"
+  echo "done $series $obeyed"
+  ends=0
+  for task in "$state"/tasks/*; do
+    [ -d "$task" ] || continue
+    load "${task##*/}"
+    code=- output='' job=0
+    # Ends beyond 16 wait for the next call, which keeps a report small.
+    if ! running && [ "$ends" -lt 16 ] && read -r code <"$t/exit"; then
+      ends=$((ends + 1))
+      if [ -s "$t/output" ] && [ "$id$code" != p0 ]; then
+        output=$(base64 <"$t/output" | tr -d '\n')
+      fi
+    fi
+    [ ! -e "$t/job" ] || job=1
+    echo "task $id $job ${code:--} $output"
+  done
+  for lease in "$work"/l.*; do
+    [ ! -e "$lease" ] || echo "lease ${lease##*/}"
+  done
+}
+
+# Nobody wants this machine. Stop what has no job, and halt once nothing runs.
+wind_down() {
+  busy=
+  for task in "$state"/tasks/*; do
+    load "${task##*/}" || continue
+    running || continue
+    busy=1
+    [ -e "$t/job" ] || end_task idle &
+  done
+  [ -n "$busy" ] || { say "halting: $1"; halt_machine 0; }
+}
+
+serve() {
+  take_charge
+  if [ ! -s "$state/identity" ]; then
+    read -r machine token <"$state/token"
+    echo "$machine $(random)$(random) $token" >"$state/identity"
+    sync "$state/identity" "$state" 2>/dev/null
+  fi
+  series=- obeyed=0 failures=0 silence=0 poll=$state/poll
+  while :; do
+    news=
+    report >"$poll"
+    began=$(date +%s)
+    if interruptibly send poll "$poll" && answered "$poll"; then
+      if [ "$answer" != ok ]; then
+        wind_down "hostler does not know this machine"
+        interruptibly sleep 4
+        continue
+      elif [ "$(tail -n 1 "$poll.reply")" = '#end' ]; then
+        failures=0 silence=0
+        # shellcheck source=/dev/null
+        . "$poll.reply"
+        rm -f "$poll.reply"
+        continue
+      fi
+    fi
+    [ -z "$news" ] || continue
+    [ "$failures" != 1 ] || say "cannot reach $url: $(cat "$poll.error")"
+    interruptibly sleep "$((failures < 4 ? failures : 4))"
+    failures=$((failures + 1))
+    # One call counts for no more than it can take, so time spent frozen is not silence.
+    took=$(($(date +%s) - began))
+    silence=$((silence + (took < 0 || took > 80 ? 5 : took)))
+    [ "$silence" -lt "$patience" ] || wind_down "no answer from $url for $silence s"
+  done
+}

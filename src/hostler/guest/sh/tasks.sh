@@ -1,0 +1,229 @@
+#!/bin/sh
+# Starts, watches and ends tasks. Both modes begin with this part; `scripts.py` joins the parts.
+#
+# A task is a directory, $state/tasks/ID, and $t names the one in hand. Its id says what it is:
+# `p` the preparation, `r.NAME` a runner, `c.NAME` a caller's command. Its files:
+#   script probe secrets   what was sent
+#   settings               cwd, signal, drains and marker
+#   keeper pid             stamps of the process that waits for it, and of its main process
+#   job                    the probe has succeeded
+#   exit output            it has ended, with all that it started
+# shellcheck disable=SC2154 # these come from the settings files
+
+self=$0
+state=${self%/*}
+work=${state%/*}/work
+# shellcheck source=/dev/null
+. "$state/settings"
+
+say() { printf 'hostler: %s\n' "$*"; }
+nap() { sleep "$1" 2>/dev/null || sleep 1; }
+random() { od -An -v -N16 -tx1 /dev/urandom | tr -d ' \n'; }
+remove() { rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }; }
+
+load() {
+  id=$1 t=$state/tasks/$1 marker=
+  # shellcheck source=/dev/null
+  [ -s "$t/settings" ] && . "$t/settings"
+}
+
+# A pid alone may be another process's by now. With its start time and the boot's id it cannot.
+stamp() {
+  read -r boot </proc/sys/kernel/random/boot_id
+  read -r stat <"/proc/$1/stat" || return
+  # shellcheck disable=SC2086
+  set -- "$1" ${stat##*) }
+  [ "$2" != Z ] && echo "$1 ${21} $boot"
+} 2>/dev/null
+
+# Whether the process stamped in file $1 still runs. Sets $pid.
+alive() {
+  read -r pid rest <"$1" && [ "$(stamp "$pid")" = "$pid $rest" ]
+} 2>/dev/null
+
+notify() { alive "$state/guest" && kill -USR1 "$pid"; }
+
+# Wait for a command, unless `notify` cuts it short.
+interruptibly() {
+  "$@" &
+  child=$!
+  [ -z "$news" ] || kill -9 "$child"
+  wait "$child"
+  status=$?
+  [ -z "$news" ] || wait "$child" # the signal ended the first wait, not the command
+  child=
+  return "$status"
+} 2>/dev/null
+
+# The task's processes: its session $1, the children of $2, and those that left the session but
+# still carry its marker or write to its output.
+members() {
+  {
+    grep -lsE "\) [^ZX] (($2) |[0-9]+ [0-9]+ $1 )[^)]*$" /proc/[0-9]*/stat
+    # Some greps stop at a NUL unless given -z; the others do not know -z.
+    grep -lsz "^$marker=" /proc/[0-9]*/environ || grep -ls "$marker=" /proc/[0-9]*/environ
+    for fd in /proc/[0-9]*/fd/[12]; do
+      # shellcheck disable=SC3013 # every shell that we run on has -ef
+      if [ "$fd" -ef "$t/1" ] || [ "$fd" -ef "$t/2" ]; then echo "$fd"; fi
+    done
+  } 2>/dev/null | cut -d/ -f3 | sort -u
+}
+
+# End them all. They are frozen first, so that none forks or is orphaned out of sight.
+# shellcheck disable=SC2086
+sweep() {
+  [ -n "$marker" ] || return 0
+  rounds=0
+  while found=$(members "${1:-x}" x) && [ -n "$found" ]; do
+    for _ in 1 2 3 4 5 6 7 8; do
+      kill -STOP $found
+      frozen=$found
+      found=$(members "${1:-x}" "$(printf '%s|' $found)x")
+      [ "$found" != "$frozen" ] || break
+    done
+    kill -9 $frozen $found
+    # One that cannot be killed keeps its slot taken, but must not keep the machine from halting.
+    rounds=$((rounds + 1))
+    [ "$rounds" -lt 5 ] || { [ -z "$leaving" ] && sleep 1; } || break
+  done
+} 2>/dev/null
+
+has_job() {
+  [ ! -e "$t/job" ] || return 0
+  [ -s "$t/probe" ] && read -r pid rest <"$t/pid" &&
+    (cd "$cwd" && HOSTLER_LOG=$t/1 HOSTLER_PID=$pid sh "$t/probe") </dev/null >/dev/null &&
+    true >"$t/job"
+} 2>/dev/null
+
+watch_for_job() {
+  looks=0
+  until has_job; do
+    looks=$((looks + 1))
+    if [ "$looks" -lt 100 ]; then nap 0.2; else sleep 1; fi
+    alive "$t/keeper" || return
+  done
+  notify
+}
+
+last_output() {
+  # A line that the cut runs through is left out, since it may hold the end of a secret.
+  first=1
+  [ "$(wc -c <"$t/1")" -le 16384 ] || first=2
+  tail -c 16384 "$t/1" | LC_ALL=C sed "s/$(printf '\033')\[[0-9;?]*[A-Za-z]//g;s/$(printf '\r')$//" |
+    tr '\r' '\n' | tr -d '\000-\010\013-\037\177' | tail -n "+$first" |
+    while IFS= read -r line || [ -n "$line" ]; do
+      while IFS= read -r secret; do
+        clean=
+        while [ -n "$secret" ]; do
+          case $line in *"$secret"*) ;; *) break ;; esac
+          clean="$clean${line%%"$secret"*}***" line=${line#*"$secret"}
+        done
+        line=$clean$line
+      done <"$t/secrets"
+      printf '%s\n' "$line"
+    done | tail -c 4096
+}
+
+# Its main process has ended with code $1. Its session, if that is still its own, is $2.
+finish() {
+  # The preparation may leave services running, and a lease keeps its files until it is cleared.
+  case $id in
+  r.*) sweep "$2"; has_job; remove "$work/$id" ;;
+  c.*) sweep "$2" ;;
+  esac
+  # shellcheck disable=SC2086
+  [ -z "$drains_of_output" ] || wait $drains_of_output
+  if [ -f "$t/1" ]; then last_output >"$t/output"; fi
+  echo "$1" >"$t/exit"
+  rm -f "$t/script" "$t/secrets"
+  [ "$id" = p ] || rm -f "$t/1"
+}
+
+become() {
+  load "$1"
+  case $id in
+  c.*) exec <"$t/0" >"$t/1" 2>"$t/2" ;;
+  *) exec >>"$t/1" 2>&1; export HOSTLER_LOG="$t/1" ;;
+  esac
+  stamp $$ >"$t/pid"
+  cd "$cwd" || exit 126
+  export "$marker=1"
+  # The guest itself may have been started with signals ignored, which only GNU env can undo.
+  env --default-signal true 2>/dev/null && exec env --default-signal sh "$t/script"
+  exec sh "$t/script"
+}
+
+# The keeper runs the task, or with `adopt` takes over from a keeper that was killed.
+keep() {
+  load "$1"
+  stamp $$ >"$t/keeper"
+  exec >/dev/null
+  if [ -s "$t/probe" ]; then watch_for_job & fi
+  if [ "$2" = adopt ]; then
+    while alive "$t/pid"; do sleep 1; done
+    code=137
+  else
+    case $id in c.*) connect_streams ;; esac
+    setsid sh "$self" become "$id"
+    code=$?
+  fi
+  read -r session rest <"$t/pid"
+  finish "$code" "$session"
+  notify
+  kill -9 "-$$"
+}
+
+# `&` would leave INT and QUIT ignored for good. The second setsid leads a group, so it forks
+# instead. The substitution returns once the keeper has stamped itself and closed its output.
+detach() { : "$(setsid setsid sh "$self" keep "$id" "$1" </dev/null 2>/dev/null)"; }
+
+# start ID DIRECTORY SIGNAL DRAINS SCRIPT PROBE SECRETS. Making its directory is the one chance.
+start() {
+  id=$1 t=$state/tasks/$1
+  mkdir "$t" 2>/dev/null || return 0
+  [ -d "$work/$2" ] || mkdir -m 700 "$work/$2"
+  printf %s "$5" >"$t/script" && printf %s "$6" >"$t/probe" && printf %s "$7" >"$t/secrets" &&
+    echo "cwd=\$work/$2 signal=$3 drains=$4 marker=HOSTLER_TASK_$(random)" >"$t/settings" &&
+    detach run
+}
+
+# Whether the task in hand has yet to end. One that died with the machine ends here.
+running() {
+  [ ! -s "$t/exit" ] || return 1
+  alive "$t/keeper" && return
+  [ ! -s "$t/exit" ] || return 1
+  alive "$t/pid" && detach adopt && return
+  finish 137 >/dev/null 2>&1
+  return 1
+}
+
+end_tasks() {
+  leaving=1
+  [ -z "$child" ] || kill -9 "$child"
+  for task in "$state"/tasks/*; do
+    load "${task##*/}" || continue
+    if alive "$t/keeper"; then kill -9 "-$pid"; fi
+    alive "$t/pid" || pid=
+    sweep "$pid"
+  done
+} 2>/dev/null
+
+halt_machine() {
+  end_tasks
+  eval "$halt"
+  exit "$1"
+}
+
+take_charge() {
+  if alive "$state/guest"; then say "a guest already runs in ${state%/*}"; exit 1; fi
+  trap 'news=1; [ -z "$child" ] || kill -9 "$child" 2>/dev/null' USR1
+  trap 'end_tasks; exit 143' TERM INT
+  trap : HUP
+  stamp $$ >"$state/guest"
+  mkdir -p "$state/tasks" "$state/ended" "$work"
+  for tool in setsid base64 cut dd grep mkfifo od sed sort tail tr wc; do
+    command -v "$tool" >/dev/null || { say "this machine lacks $tool"; halt_machine 1; }
+  done
+}
+
+news='' child='' leaving='' drains_of_output=''
