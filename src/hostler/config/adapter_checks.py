@@ -1,0 +1,104 @@
+"""Checks that ask the adapters themselves, still with no I/O."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hostler.adapters import Installation
+from hostler.config.assembly import make_forge, make_provider
+from hostler.config.models import Config, PoolConfig
+from hostler.config.problems import Place, Problems
+from hostler.core.reports import RunnerRef
+from hostler.errors import HostlerError
+from hostler.forges.port import AnyForge
+from hostler.guest import boot
+from hostler.guest.launch import Launch
+from hostler.providers.port import AnyProvider, MachineRequest
+
+_TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
+
+
+def trial_installation(config: Config) -> Installation:
+    """For adapters that are only asked questions, where there may be no state yet."""
+    return Installation(config.server.name, "000000", config.server.data_dir)
+
+
+@contextmanager
+def _reporting(
+    problems: Problems, at: Place, prefix: str = "", sound: bool = True
+) -> Iterator[None]:
+    """What an adapter says of a table that was patched up for checking is not reported."""
+    try:
+        yield
+    except (HostlerError, ValueError) as error:
+        if sound:
+            problems.error(at, f"{prefix}{error}")
+
+
+def check_adapters(config: Config, problems: Problems) -> None:
+    installation = trial_installation(config)
+    launches: dict[str, list[Launch]] = defaultdict(list)
+    for name in (name for name in config.forges if name in config.forge_types):
+        at = ("forges", name)
+        with _reporting(problems, at, sound=problems.sound(at)):
+            forge = make_forge(config, name, installation)
+            _check_forge(config, forge, problems)
+            for pool in forge.pools:
+                launches[pool].append(_trial_launch(forge, pool))
+    for name in (name for name in config.providers if name in config.provider_types):
+        at = ("providers", name)
+        with _reporting(problems, at, sound=problems.sound(at)):
+            _check_provider(config, make_provider(config, name, installation), launches, problems)
+
+
+def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
+    for name, view in forge.pools.items():
+        at, pool = ("pools", name), config.pools[name]
+        sound = problems.sound(at, "labels") and problems.sound((*at, "forge"), forge.name)
+        with _reporting(problems, (*at, "labels"), f'forge "{forge.name}": ', sound):
+            forge.offer(view)
+        if pool.uses != 1 and not pool.share_machines and not forge.traits.single_repo:
+            problems.warn(
+                at,
+                f'jobs of different repositories in "{forge.name}" will share a machine; '
+                "set share_machines = true if they trust each other",
+            )
+
+
+def _check_provider(
+    config: Config, provider: AnyProvider, launches: dict[str, list[Launch]], problems: Problems
+) -> None:
+    if not problems.sound(("providers", provider.name)):
+        return
+    machine_id = _machine_id(provider.installation)
+    for name in provider.pools:
+        at, pool = ("pools", name), config.pools[name]
+        if pool.warm.min_suspended and not provider.traits.can_suspend:
+            message = f'provider "{provider.name}" cannot suspend machines'
+            problems.error((*at, "warm", "min_suspended"), message)
+        if problems.sound(at, "image", "size") and problems.sound((*at, "provider"), provider.name):
+            with _reporting(problems, at, f'provider "{provider.name}": '):
+                for script in _boot_scripts(config, pool, provider, launches[name]):
+                    provider.validate(MachineRequest(machine_id, name, script))
+
+
+def _boot_scripts(
+    config: Config, pool: PoolConfig, provider: AnyProvider, launches: list[Launch]
+) -> list[str]:
+    halt = provider.traits.halt_command
+    if url := config.home_url(provider.name):
+        return [boot.calling_home(_machine_id(provider.installation), url, _TOKEN, halt)]
+    return [boot.one_job(launch, halt, pool.ready_command) for launch in launches]
+
+
+def _machine_id(installation: Installation) -> str:
+    return f"{installation.prefix}-{'0' * 10}"
+
+
+def _trial_launch(forge: AnyForge, pool: str) -> Launch:
+    credentials: defaultdict[str, str] = defaultdict(lambda: _TOKEN)
+    try:
+        return forge.launch(RunnerRef(_machine_id(forge.installation), pool, "1", credentials))
+    except Exception:  # it may need real credentials, and then the guest alone is measured
+        return Launch("", "")

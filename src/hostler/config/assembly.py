@@ -1,0 +1,173 @@
+"""Make the adapters that a config names, and the spec that the core sees. Does no I/O."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from pydantic import SecretStr
+
+from hostler.adapters import Installation, PoolView
+from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
+from hostler.config.values import zone_named
+from hostler.core.spec import (
+    BLIND_CONFIRMATION,
+    ForgeSpec,
+    PoolSpec,
+    ProviderSpec,
+    Rate,
+    Source,
+    Spec,
+    WarmRule,
+    WarmSpec,
+)
+from hostler.core.timetable import CronTimetable, Period, Schedule
+from hostler.forges.port import AnyForge
+from hostler.providers.port import AnyProvider, ProviderConfig
+from hostler.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    config: Config
+    spec: Spec
+    forges: dict[str, AnyForge]
+    providers: dict[str, AnyProvider]
+    home_urls: dict[str, str | None]  # by provider; None where its machines cannot call home
+
+
+def assemble(config: Config, installation: Installation) -> Setup:
+    forges = {name: make_forge(config, name, installation) for name in config.forges}
+    providers = {name: make_provider(config, name, installation) for name in config.providers}
+    spec = Spec(
+        forges={name: _forge_spec(forge) for name, forge in forges.items()},
+        providers={name: _provider_spec(provider) for name, provider in providers.items()},
+        pools={name: _pool_spec(config, name, forges) for name in config.pools},
+    )
+    return Setup(config, spec, forges, providers, {n: config.home_url(n) for n in providers})
+
+
+def make_forge(config: Config, name: str, installation: Installation) -> AnyForge:
+    pools = {n: _view(n, p, p.forge[name]) for n, p in config.pools.items() if name in p.forge}
+    return config.forge_types[name](name, config.forges[name], installation, pools)
+
+
+def make_provider(config: Config, name: str, installation: Installation) -> AnyProvider:
+    pools = {
+        n: _view(n, p, p.provider[name]) for n, p in config.pools.items() if name in p.provider
+    }
+    return config.provider_types[name](name, config.providers[name], installation, pools)
+
+
+def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
+    max_runners = pool.max_machines * pool.slots_per_machine
+    return PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
+
+
+def _forge_spec(forge: AnyForge) -> ForgeSpec:
+    config, traits = forge.config, forge.traits
+    return ForgeSpec(
+        name=forge.name,
+        poll=config.poll,
+        settle=traits.settle if config.settle is None else config.settle,
+        sweep_interval=traits.sweep_interval,
+        recheck_after=traits.recheck_after,
+        max_runners=config.max_runners,
+        reruns=config.reruns,
+    )
+
+
+def _provider_spec(provider: AnyProvider) -> ProviderSpec:
+    config, traits = provider.config, provider.traits
+    return ProviderSpec(
+        name=provider.name,
+        max_machines=config.max_machines,
+        horizon=traits.horizon,
+        list_interval=config.poll or traits.list_interval,
+        can_suspend=traits.can_suspend,
+        billing_period=traits.billing_period,
+        create_rate=traits.create_rate,
+    )
+
+
+def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge]) -> PoolSpec:
+    pool = config.pools[name]
+    calls_home = config.home_url(pool.provider_names[0]) is not None
+    confirmation = pool.idle_confirmation
+    if confirmation is None:
+        confirmation = PoolSpec(name).idle_confirmation if calls_home else BLIND_CONFIRMATION
+    burst = pool.create_burst or max(pool.max_machines, 1)
+    return PoolSpec(
+        name=name,
+        sources=tuple(
+            Source(
+                provider=source.provider,
+                weight=source.weight,
+                price=config.providers[source.provider].price,
+                template=_template(config, pool, source.provider),
+            )
+            for source in pool.providers
+        ),
+        offers={forge: forges[forge].offer(forges[forge].pools[name]) for forge in pool.forges},
+        max_machines=pool.max_machines,
+        slots=pool.slots,
+        max_uses=pool.uses,
+        calls_home=calls_home,
+        strategy=pool.strategy,
+        warm=_warm_spec(pool.warm),
+        grace=pool.grace,
+        idle_confirmation=confirmation,
+        blind_confirmation=max(confirmation, BLIND_CONFIRMATION) if calls_home else confirmation,
+        max_job_time=pool.max_job_time,
+        boot_timeout=pool.boot_timeout,
+        max_age=pool.max_age or inf,
+        daily_budget=inf if pool.daily_budget is None else pool.daily_budget,
+        create_rate=Rate(pool.create_rate, burst) if pool.create_rate else None,
+        acquire_timeout=pool.acquire_timeout,
+        failure_threshold=pool.failure_threshold,
+        heartbeat=pool.heartbeat,
+        reservation_throttling=pool.reservation_throttling,
+        delete_on_shutdown=pool.delete_on_shutdown,
+    )
+
+
+def _rule(rule: RuleConfig, name: str = WarmRule().name) -> WarmRule:
+    return WarmRule(name=name, **{key: getattr(rule, key) for key in RuleConfig.model_fields})
+
+
+def _warm_spec(warm: WarmConfig) -> WarmSpec:
+    schedules = [
+        Schedule(
+            periods=tuple(map(Period.parse, entry.periods)),
+            zone=zone_named(entry.timezone),
+            rule=_rule(entry, name=f"schedule {number}"),
+        )
+        for number, entry in enumerate(warm.schedule, start=1)
+    ]
+    timetable = CronTimetable(schedules) if schedules else None
+    return WarmSpec(_rule(warm), timetable, warm.listening, warm.min_suspended)
+
+
+def _template(config: Config, pool: PoolConfig, provider: str) -> str:
+    """Defaults are left out, so a release that adds a key does not replace every idle machine."""
+    not_shaping = set(ProviderConfig.model_fields) - {"kind"}
+    shape = [
+        pool.image,
+        pool.size,
+        config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
+        pool.provider[provider].model_dump(exclude_defaults=True),
+    ]
+    text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(k): _without_secrets(v) for k, v in value.items() if type(v) is not SecretStr}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        return [_without_secrets(item) for item in value if type(item) is not SecretStr]
+    return value

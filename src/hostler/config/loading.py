@@ -1,0 +1,162 @@
+"""Turn a config's tables into models, going on past each error to find the rest."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hostler.config.adapter_checks import check_adapters
+from hostler.config.checks import check_config, check_units
+from hostler.config.models import Config, PoolConfig, ServerConfig, SourceConfig
+from hostler.config.plugins import Kinds
+from hostler.config.problems import Problems, closest, quoted, suggestion
+from hostler.config.reading import TOO_DEEP, read_toml, too_deep
+from hostler.config.validation import plain, validate
+from hostler.errors import ConfigError
+from hostler.forges.port import Forge, ForgeConfig
+from hostler.providers.port import Provider, ProviderConfig
+from hostler.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+SECTIONS = ("server", "forges", "providers", "pools")
+MAX_TABLES = 1000  # in each section
+_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+
+
+def load(path: Path) -> Config:
+    """Raises `ConfigError` with every problem. Does no network I/O and writes nothing."""
+    path = Path(path)
+    return parse(read_toml(path), path.absolute().parent, str(path))
+
+
+def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Config:
+    """Like `load`. Relative paths start from `base_dir`, and messages begin with `source`."""
+    if too_deep(data):
+        raise ConfigError(f"{source}: {TOO_DEEP}")
+    data, problems = plain(data), Problems(source)
+    config = _Loader(data, base_dir, problems).config()
+    check_units(data, problems)
+    check_config(config, problems)
+    check_adapters(config, problems)
+    problems.raise_errors()
+    return replace(config, warnings=tuple(problems.warnings))
+
+
+class _Loader:
+    """Its `Config` lacks whatever was too broken to read, and so is only good for checking."""
+
+    def __init__(self, data: dict[str, Any], base_dir: Path, problems: Problems) -> None:
+        self.data = data
+        self.base_dir = base_dir
+        self.problems = problems
+        self.tables: dict[str, dict[str, Any]] = {}
+        self.types: dict[str, dict[str, Any]] = {"forge": {}, "provider": {}}
+
+    def config(self) -> Config:
+        for key in (key for key in self.data if key not in SECTIONS):
+            misplaced = key in ServerConfig.model_fields
+            hint = '; it belongs in the "server" table' if misplaced else suggestion(key, SECTIONS)
+            self.problems.error((key,), f"unknown key{hint}")
+            self.problems.doubt(("server", key) if misplaced else (closest(key, SECTIONS) or key,))
+        server = self._validate(ServerConfig, self.data.get("server", {}), "server")
+        forges = self._adapters(Kinds("forge", Forge), ForgeConfig)
+        providers = self._adapters(Kinds("provider", Provider), ProviderConfig)
+        pools = {name: self._pool(name, table) for name, table in self._section("pools").items()}
+        if not pools and self.problems.sound(("pools",)):
+            self.problems.error(("pools",), "there is none; add a [pools.NAME] table")
+        return Config(
+            source=self.problems.source,
+            server=server or ServerConfig(),
+            forges=forges,
+            providers=providers,
+            pools={name: pool for name, pool in pools.items() if pool},
+            forge_types=self.types["forge"],
+            provider_types=self.types["provider"],
+        )
+
+    def _validate(self, model: type[S], table: Any, *place: str) -> S | None:
+        return validate(model, table, place, self.base_dir, self.problems)
+
+    def _section(self, section: str) -> dict[str, Any]:
+        tables = self.data.get(section, {})
+        if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+            self.problems.unreadable((section,), f"each needs a table of its own: [{section}.NAME]")
+            tables = tables if isinstance(tables, dict) else {}
+        if len(tables) > MAX_TABLES:
+            raise ConfigError(f"{self.problems.source}: {section}: more than {MAX_TABLES} tables")
+        self.tables[section] = {name: t for name, t in tables.items() if isinstance(t, dict)}
+        for name in self.tables[section]:
+            if not _NAME.fullmatch(name):
+                self.problems.error(
+                    (section, name),
+                    'a name is at most 63 letters and digits, with "-", "_" or "." between them',
+                )
+        return self.tables[section]
+
+    def _adapters(self, kinds: Kinds, common: type[S]) -> dict[str, S]:
+        section, models = f"{kinds.noun}s", {}
+        for name, table in self._section(section).items():
+            if isinstance(table.get("kind"), str):
+                table["kind"] = table["kind"].strip().lower()
+            try:
+                self.types[kinds.noun][name] = adapter = kinds.load(table.get("kind"))
+                model = adapter.Config
+            except ValueError as error:
+                self.problems.unreadable((section, name, "kind"), str(error))
+                # Which keys it needs is unknown, but those that all kinds have can be checked.
+                shared = {key: value for key, value in table.items() if key in common.model_fields}
+                model, table = common, {**shared, "kind": ""}
+                if any(f.is_required() and k not in table for k, f in common.model_fields.items()):
+                    continue
+            if valid := self._validate(model, table, section, name):
+                models[name] = valid
+        return models
+
+    def _pool(self, name: str, table: Any) -> PoolConfig | None:
+        if not (pool := self._validate(PoolConfig, table, "pools", name)):
+            return None
+        at, known = ("pools", name), list(self.tables["providers"])
+        if not pool.providers and self.problems.sound(at, "providers"):
+            if len(known) == 1 and "providers" not in table:
+                pool = pool.model_copy(update={"providers": (SourceConfig(provider=known[0]),)})
+            elif known or not self._section_is_broken("providers"):
+                hint = suggestion("", known) or "; add a [providers.NAME] table"
+                self.problems.unreadable((*at, "providers"), f"name at least one{hint}")
+        if len(set(pool.provider_names)) < len(pool.providers):
+            self.problems.unreadable((*at, "providers"), "lists a provider twice")
+        options = {
+            "forge": self._options(name, "forge", pool.forges, pool.forge),
+            "provider": self._options(name, "provider", pool.provider_names, pool.provider),
+        }
+        return pool.model_copy(update=options)
+
+    def _section_is_broken(self, section: str) -> bool:
+        return not self.tables[section] and not self.problems.sound((section,))
+
+    def _options(
+        self, pool: str, noun: str, used: tuple[str, ...], tables: dict[str, Any]
+    ) -> dict[str, Settings]:
+        """Follow a pool's references to one kind of adapter, and read its options for each."""
+        at, section, options = ("pools", pool), f"{noun}s", {}
+        known = self.tables[section]
+        for name in tables:
+            if name in used:
+                continue
+            if name in known and not self.problems.sound(at, section):
+                continue
+            hint = suggestion(name, used) or f"; add it to the pool's {section}"
+            message = f"the pool uses no {noun} {quoted(name)}{hint}"
+            self.problems.unreadable((*at, noun, name), message)
+        for name in used:
+            if name not in known:
+                self.problems.doubt((*at, section))
+                if not self._section_is_broken(section):
+                    hint = suggestion(name, known) or f"; add a [{section}.NAME] table"
+                    self.problems.error((*at, section), f"no {noun} {quoted(name)}{hint}")
+            elif adapter := self.types[noun].get(name):
+                valid = self._validate(adapter.PoolOptions, tables.get(name, {}), *at, noun, name)
+                if valid is not None:
+                    options[name] = valid
+        return options

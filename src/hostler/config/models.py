@@ -1,0 +1,181 @@
+"""The tables of the config file, and the whole of it once it is valid."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
+
+from hostler.config.values import (
+    DEFAULT_PORT,
+    Count,
+    CronPeriod,
+    InstallationName,
+    Listen,
+    PerSecond,
+    PositiveCount,
+    Words,
+    ZoneName,
+    split_commas,
+    split_listen,
+)
+from hostler.core.spec import PoolSpec, WarmRule
+from hostler.forges.port import AnyForge, ForgeConfig
+from hostler.providers.port import AnyProvider, ProviderConfig
+from hostler.settings import Duration, Secret, Settings, Url, resolve_path
+from hostler.store.files import StateFiles, refusal
+
+_POOL = PoolSpec("")  # the core's defaults are the config's
+_RULE = WarmRule()
+
+
+class ServerConfig(Settings):
+    listen: Listen = f"127.0.0.1:{DEFAULT_PORT}"
+    url: Url | None = None
+    state: str = Field(default="hostler.db", validate_default=True)
+    token: Secret | None = None
+    name: InstallationName = "hostler"
+    history: Duration = Field(default=30 * 86400.0, gt=0)
+
+    @field_validator("state")
+    @classmethod
+    def _absolute(cls, location: str, info: ValidationInfo) -> str:
+        if reason := refusal(location):
+            raise ValueError(reason)
+        return str(resolve_path(location, info))
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token and not all("!" <= c <= "~" for c in token.get_secret_value()):
+            raise ValueError("must be ASCII with no spaces, since it is sent in a header")
+        return token
+
+    @property
+    def host(self) -> str:
+        return split_listen(self.listen)[0]
+
+    @property
+    def port(self) -> int:
+        return split_listen(self.listen)[1]
+
+    @property
+    def data_dir(self) -> Path:
+        return StateFiles.at(self.state).data_dir
+
+
+class RuleConfig(Settings):
+    min_idle: Count = _RULE.min_idle
+    idle_time: Duration = _RULE.idle_time
+    scale_factor: float = Field(default=_RULE.scale_factor, ge=0, le=100)
+    scale_factor_limit: Count = _RULE.scale_factor_limit
+    remove_first: Literal["oldest", "newest"] = _RULE.remove_first
+
+
+class ScheduleConfig(RuleConfig):
+    periods: tuple[CronPeriod, ...] = Field(default=("* * * * *",), max_length=100)
+    timezone: ZoneName = Field(default="local", validate_default=True)
+
+    @field_validator("periods")
+    @classmethod
+    def _not_empty(cls, periods: tuple[str, ...]) -> tuple[str, ...]:
+        if not periods:
+            raise ValueError('is empty; give a period, such as "* 8-17 * * mon-fri"')
+        return periods
+
+
+class WarmConfig(RuleConfig):
+    listening: bool = False
+    min_suspended: Count = 0
+    schedule: tuple[ScheduleConfig, ...] = Field(default=(), max_length=100)
+
+
+class SourceConfig(Settings):
+    provider: str
+    weight: PositiveCount = 1
+
+
+def _sources(value: Any) -> Any:
+    items = split_commas(value)
+    if not isinstance(items, list):
+        return items
+    return [{"provider": item} if isinstance(item, str) else item for item in items]
+
+
+class PoolConfig(Settings):
+    labels: Words = ()
+    forges: Words = ()
+    providers: Annotated[tuple[SourceConfig, ...], BeforeValidator(_sources)] = ()
+    strategy: Literal["ordered", "spread"] = _POOL.strategy
+    image: str | None = Field(default=None, min_length=1)
+    size: str | None = Field(default=None, min_length=1)
+    max_machines: Count = _POOL.max_machines
+    slots: int = Field(default=_POOL.slots, ge=1, le=1000)
+    max_uses: Count | None = None  # None: as many as `slots`
+    share_machines: bool = False
+    max_job_time: Duration = Field(default=_POOL.max_job_time, gt=0)
+    grace: Duration = _POOL.grace
+    idle_confirmation: Duration | None = None  # None: by whether its machines call home
+    boot_timeout: Duration = Field(default=_POOL.boot_timeout, gt=0)
+    max_age: Duration | None = Field(default=None, gt=0)
+    daily_budget: float | None = Field(default=None, ge=0)
+    create_rate: PerSecond | None = None
+    create_burst: PositiveCount | None = None
+    acquire_timeout: Duration = Field(default=_POOL.acquire_timeout, gt=0)
+    failure_threshold: PositiveCount = _POOL.failure_threshold
+    heartbeat: bool = _POOL.heartbeat
+    ready_command: str = Field(default="", max_length=16 * 1024)
+    reservation_throttling: bool = _POOL.reservation_throttling
+    delete_on_shutdown: bool = _POOL.delete_on_shutdown
+    warm: WarmConfig = Field(default_factory=WarmConfig)
+    # By adapter name; the loader replaces each table by that adapter's `PoolOptions`.
+    forge: dict[str, Any] = Field(default_factory=dict)
+    provider: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def provider_names(self) -> tuple[str, ...]:
+        return tuple(source.provider for source in self.providers)
+
+    @property
+    def uses(self) -> int:
+        """How many leases one machine may serve; 0 is no limit."""
+        return self.slots if self.max_uses is None else self.max_uses
+
+    @property
+    def slots_per_machine(self) -> int:
+        return PoolSpec("", slots=self.slots, max_uses=self.uses).slots_per_machine
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    source: str  # how messages name the file
+    server: ServerConfig
+    forges: Mapping[str, ForgeConfig]
+    providers: Mapping[str, ProviderConfig]
+    pools: Mapping[str, PoolConfig]
+    forge_types: Mapping[str, type[AnyForge]] = field(repr=False)
+    provider_types: Mapping[str, type[AnyProvider]] = field(repr=False)
+    warnings: tuple[str, ...] = ()
+
+    def home_url(self, provider: str) -> str | None:
+        """Where this provider's machines call home, if they can."""
+        own = self.providers[provider].url
+        return self.server.url if own is None else own or None
+
+    def secrets(self) -> tuple[str, ...]:
+        """Every secret value, the longest first, so that striking one leaves no part of another."""
+        found = set(_secrets([self.server, self.forges, self.providers, self.pools]))
+        return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _secrets(item)

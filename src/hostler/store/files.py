@@ -1,0 +1,70 @@
+"""The files of one SQLite state, all private to their owner."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from hostler.errors import StateError
+
+
+def refusal(location: str) -> str | None:
+    """Why this location cannot be used. It may hold a password, so it is not repeated."""
+    if location.lower().startswith("postgres") and "://" in location:
+        return "PostgreSQL is not supported yet; give the path of an SQLite file"
+    if "://" in location or location.strip() in ("", ":memory:"):
+        return 'must be the path of an SQLite file, such as "hostler.db"'
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class StateFiles:
+    database: Path
+
+    @classmethod
+    def at(cls, location: str | Path) -> "StateFiles":
+        if reason := refusal(str(location)):
+            raise StateError(f"state: {reason}")
+        # Through links, so that every name of one database leads to the same lock and key.
+        return cls(Path(os.path.realpath(location)))
+
+    def beside(self, suffix: str) -> Path:
+        return Path(f"{self.database}{suffix}")
+
+    @property
+    def key(self) -> Path:
+        return self.beside("-key")
+
+    @property
+    def lock(self) -> Path:
+        return self.beside("-lock")
+
+    @property
+    def data_dir(self) -> Path:
+        return self.beside("-data")
+
+    def make_private(self) -> None:
+        """SQLite gives the side files that it makes later the database's own mode."""
+        self.data_dir.mkdir(mode=0o700, exist_ok=True)
+        if not self.database.exists():
+            self.database.touch(mode=0o600)
+        journals = map(self.beside, ("-wal", "-shm", "-journal"))
+        for path in (self.database, self.key, self.lock, self.data_dir, *journals):
+            if path.exists() and (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+                path.chmod(mode & 0o700)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Whole or not at all, and on the disk when this returns."""
+    draft = Path(f"{path}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)

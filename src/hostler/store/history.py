@@ -1,0 +1,80 @@
+"""Questions about the past, and forgetting it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, false, select, tuple_
+
+from hostler.core.model import Decision, Record
+from hostler.store import schema, sqlite
+from hostler.store.rows import decision_from, record_from, storable
+
+Transaction = Callable[[], AbstractContextManager[Connection]]
+
+
+def _matching(table: Table, wanted: dict[str, str]) -> list[ColumnElement[bool]]:
+    return [table.c[name] == storable(value) for name, value in wanted.items() if value]
+
+
+class History:
+    """Every call blocks. Reads may come from any thread, and hold up no commit."""
+
+    def __init__(self, path: Path, transaction: Transaction) -> None:
+        self._path = path
+        self._reader = sqlite.reader(path)
+        self._transaction = transaction
+
+    def _read(self, query: Select[Any]) -> list[RowMapping]:
+        with sqlite.failures(self._path, "read"), self._reader.connect() as connection:
+            return list(connection.execute(query).mappings())
+
+    def decisions(self, *, since: float = -inf, limit: int = 200, **about: str) -> list[Decision]:
+        """The last `limit`, oldest first, about a pool, machine, lease, runner or job, or all."""
+        table = schema.decisions
+        query = select(table).where(*_matching(table, about))
+        if since > -inf:
+            query = query.where(table.c.at >= since)
+        rows = self._read(query.order_by(table.c.number.desc()).limit(limit))
+        return [decision_from(row) for row in reversed(rows)]
+
+    def record(self, kind: str, record_id: str) -> Record | None:
+        """As last committed, live or not. Of a job that ran again, its last life."""
+        table = schema.RECORD_TABLES[kind]
+        query = select(table).where(table.c.id == storable(record_id))
+        rows = self._read(query.order_by(*(key.desc() for key in table.primary_key)).limit(1))
+        return record_from(kind, rows[0], self._path) if rows else None
+
+    def ended(
+        self,
+        kind: str,
+        *,
+        since: float = -inf,
+        before: float = inf,
+        limit: int = 200,
+        **having: str,
+    ) -> list[Record]:
+        """The last `limit` to end, oldest first; by id, pool, forge or run if the kind has it."""
+        table = schema.RECORD_TABLES[kind]
+        at = table.c.updated_at
+        query = select(table).where(table.c.live == false(), at >= since, at < before)
+        rows = self._read(query.where(*_matching(table, having)).order_by(at.desc()).limit(limit))
+        return [record_from(kind, row, self._path) for row in reversed(rows)]
+
+    def prune(self, before: float, limit: int = 1000) -> int:
+        """Forget up to `limit` old decisions and ended records, and say how many.
+
+        Call it again until it returns 0. Commits can go in between.
+        """
+        old = {schema.decisions: schema.decisions.c.at < before}
+        for table in schema.RECORD_TABLES.values():
+            old[table] = (table.c.live == false()) & (table.c.updated_at < before)
+        removed = 0
+        with self._transaction() as connection:
+            for table, condition in old.items():
+                batch = select(*table.primary_key).where(condition).limit(limit - removed)
+                chosen = tuple_(*table.primary_key).in_(batch.correlate(None))
+                removed += connection.execute(table.delete().where(chosen)).rowcount
+        return removed

@@ -1,0 +1,23 @@
+"""Bring an older state up to date. Only this package imports Alembic."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection
+
+HERE = Path(__file__).parent
+
+
+def upgrade(connection: Connection, versions: Sequence[Path] = (HERE / "versions",)) -> None:
+    """Runs in the caller's transaction, so a migration that fails changes nothing."""
+    config = Config(attributes={"connection": connection})
+    for option, value in {
+        "script_location": str(HERE),
+        "version_locations": ":".join(map(str, versions)),
+        "path_separator": ":",
+        "version_path_separator": ":",
+    }.items():
+        config.set_main_option(option, value.replace("%", "%%"))
+    command.upgrade(config, "head")

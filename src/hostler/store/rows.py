@@ -1,0 +1,64 @@
+"""Records and decisions as table rows and back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import RowMapping
+
+from hostler.core.model import Decision, Job, Record
+from hostler.store.codec import decode
+from hostler.store.keys import Key
+from hostler.store.schema import RECORD_TABLES, SUBJECTS
+from hostler.store.sqlite import damaged
+
+MAX_MESSAGE = 8000
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_REPEATED = {
+    kind: set(table.c.keys()) - {"live", "updated_at", "data", "sealed"}
+    for kind, table in RECORD_TABLES.items()
+}
+
+
+def storable(value: Any) -> Any:
+    """JSON from a forge can spell half a character or a NUL, which a text column cannot hold."""
+    if not isinstance(value, str) or value.isprintable():
+        return value
+    return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def record_row(kind: str, live: bool, data: dict[str, Any], now: float, key: Key) -> dict[str, Any]:
+    row = {name: storable(data[name]) for name in _REPEATED[kind]}
+    if kind == "runner":
+        data = dict(data)
+        credentials = data.pop("credentials")
+        row["sealed"] = key.seal(credentials, row["id"]) if credentials and live else None
+    row.update(live=live, updated_at=now, data=_to_json(data))
+    return row
+
+
+def record_from(kind: str, row: RowMapping, path: Path) -> Record:
+    """A runner comes without its credentials."""
+    try:
+        record = decode(kind, json.loads(row["data"]))
+    except (ValueError, TypeError, KeyError):
+        raise damaged(path, f"{kind} {row['id']!r} cannot be read") from None
+    if isinstance(record, Job):
+        record.live = row["live"]  # a later life may have ended this one
+    return record
+
+
+def decision_row(decision: Decision) -> dict[str, Any]:
+    return {
+        "at": decision.at,
+        "kind": decision.kind,
+        "message": storable(decision.message[:MAX_MESSAGE]),
+        "warning": decision.warning,
+        **{subject: storable(getattr(decision, subject)) or None for subject in SUBJECTS},
+    }
+
+
+def decision_from(row: RowMapping) -> Decision:
+    subjects = {subject: row[subject] or "" for subject in SUBJECTS}
+    return Decision(row["at"], row["kind"], row["message"], warning=row["warning"], **subjects)

@@ -1,0 +1,80 @@
+"""The tables as they are now. A change here needs a migration and a new `VERSION`."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.schema import SchemaItem
+
+VERSION = 1
+SUBJECTS = ("pool", "machine", "lease", "runner", "job")
+
+metadata = MetaData()
+
+installation = Table(
+    "installation",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("committed_at", Double),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("warning", Boolean, nullable=False),
+    *(Column(subject, Text) for subject in SUBJECTS),
+    *(
+        Index(
+            f"ix_decisions_{subject}",
+            subject,
+            sqlite_where=text(f"{subject} IS NOT NULL"),
+            postgresql_where=text(f"{subject} IS NOT NULL"),
+        )
+        for subject in SUBJECTS
+    ),
+)
+
+
+def _records(name: str, *extras: SchemaItem) -> Table:
+    """`data` has the record. Any extra column but `sealed` repeats a field, for queries."""
+    return Table(
+        name,
+        metadata,
+        Column("id", Text, primary_key=True),
+        Column("live", Boolean, nullable=False),
+        Column("updated_at", Double, nullable=False),
+        Column("data", Text, nullable=False),
+        *extras,
+        Index(f"ix_{name}_age", "live", "updated_at"),
+    )
+
+
+RECORD_TABLES = {
+    "machine": _records("machines", Column("pool", Text)),
+    "lease": _records("leases", Column("pool", Text)),
+    "runner": _records(
+        "runners", Column("pool", Text), Column("forge", Text), Column("sealed", LargeBinary)
+    ),
+    # A re-run may reuse a job's id. Each life has its own row.
+    "job": _records(
+        "jobs",
+        Column("created_at", Double, primary_key=True),
+        Column("forge", Text),
+        Column("run", Text, index=True),
+    ),
+    "problem": _records("problems"),
+    "memo": _records("memos"),
+}
