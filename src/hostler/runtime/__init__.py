@@ -1,0 +1,1 @@
+"""Runs the core against the real world. The core decides; everything here obeys."""

@@ -1,0 +1,136 @@
+"""Carries out committed actions. It has no choices, and answers each call exactly once."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from hostler.config import Setup
+from hostler.core import actions as do
+from hostler.core.events import Event, Failed, MachineCreated
+from hostler.core.reports import Fault, FaultKind
+from hostler.errors import Misconfigured
+from hostler.forges.port import AnyForge, Forge
+from hostler.providers.port import AnyProvider, MachineRequest
+from hostler.runtime.calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
+from hostler.runtime.clock import Clock
+from hostler.runtime.journal import Journal, describe
+from hostler.runtime.meters import Meters
+from hostler.runtime.scrub import Scrubber
+
+Adapter = AnyForge | AnyProvider
+LONGEST_MESSAGE = 1000
+
+
+def title(adapter: Adapter) -> str:
+    """Its place in the config, since a forge and a provider may share a name."""
+    return f"{'forges' if isinstance(adapter, Forge) else 'providers'}.{adapter.name}"
+
+
+class Executor:
+    def __init__(
+        self,
+        clock: Clock,
+        post: Callable[[Event], None],
+        boot_script: Callable[[do.CreateMachine, Setup], str],
+        journal: Journal,
+        meters: Meters,
+    ) -> None:
+        self._clock = clock
+        self._post = post
+        self._boot_script = boot_script
+        self._journal = journal
+        self._meters = meters
+        self._lanes: dict[tuple[str, Lane, int], asyncio.Semaphore] = {}
+        self._flying: dict[asyncio.Task[None], tuple[Adapter, Lane]] = {}
+
+    @property
+    def only_polling(self) -> bool:
+        """Whether stopping now would lose nothing."""
+        return all(lane is Lane.POLL for _, lane in self._flying.values())
+
+    def start(self, call: Call, setup: Setup) -> None:
+        adapter: Adapter | None
+        if isinstance(call, do.ForgeCall):
+            name, adapter = call.forge, setup.forges.get(call.forge)
+        else:
+            name, adapter = call.provider, setup.providers.get(call.provider)
+        if adapter is None:
+            self._post(Failed(call, Fault(FaultKind.MISCONFIGURED, f"{name} has left the config")))
+            return
+        task = asyncio.create_task(self._answer(call, adapter, setup))
+        self._flying[task] = adapter, CALLS[type(call)][1]
+        task.add_done_callback(self._flying.pop)
+
+    async def finished_with(self, adapter: Adapter) -> None:
+        if tasks := [task for task, (used, _) in self._flying.items() if used is adapter]:
+            await asyncio.wait(tasks)
+
+    async def close(self) -> None:
+        for task in self._flying:
+            task.cancel()
+        if self._flying:
+            await asyncio.wait(list(self._flying), timeout=2)
+
+    async def _answer(self, call: Call, adapter: Adapter, setup: Setup) -> None:
+        method, lane = CALLS[type(call)]
+        traits, name = adapter.traits, title(adapter)
+        key = name, lane, traits.concurrency
+        if key not in self._lanes:
+            self._lanes[key] = asyncio.Semaphore(traits.concurrency)
+        async with self._lanes[key]:
+            began, outcome = self._clock.now(), "ok"
+            try:
+                async with asyncio.timeout(traits.timeout) as limit:
+                    answer = await self._ask(call, setup, began)
+            except (Exception, asyncio.CancelledError) as error:
+                if stopping():
+                    raise
+                if limit.expired():
+                    fault = _unsure(lane, f"{name}: {method} got no answer in {traits.timeout:g}s")
+                else:
+                    fault = fault_of(error) or self._bug(call, name, error)
+                answer, outcome = Failed(call, self._scrubbed(fault, call)), fault.kind.value
+        self._post(answer)
+        self._meters.calls.labels(name, method, outcome).inc()
+        self._meters.call_time.labels(name, method).observe(self._clock.now() - began)
+
+    async def _ask(self, call: Call, setup: Setup, began: float) -> Event:
+        if isinstance(call, do.ForgeCall):
+            return await ask_forge(setup.forges[call.forge], call, began)
+        provider = setup.providers[call.provider]
+        if not isinstance(call, do.CreateMachine):
+            return await ask_provider(provider, call, began)
+        machine = call.machine
+        try:
+            script = self._boot_script(call, setup)
+        except Exception as error:  # nothing was sent, so the outcome is not in doubt
+            cause = str(error) if fault_of(error) else describe(error)
+            raise Misconfigured(f"no boot script for pool {machine.pool}: {cause}") from error
+        request = MachineRequest(machine.id, machine.pool, script, call.steady)
+        provider.validate(request)
+        ref = await provider.create(request)
+        self._meters.created.labels(machine.pool, call.provider).inc()
+        return MachineCreated(machine.id, ref)
+
+    def _bug(self, call: Call, name: str, error: BaseException) -> Fault:
+        method, lane = CALLS[type(call)]
+        fault = _unsure(lane, f"{name}: {method} raised {describe(error)}")
+        message = self._scrubbed(fault, call).message
+        self._journal.complain((name, method, type(error)), "adapter.bug", message, error)
+        return fault
+
+    def _scrubbed(self, fault: Fault, call: Call) -> Fault:
+        """The core stores this message and shows it, so it is not left to the adapter's care."""
+        runner = getattr(call, "runner", None)
+        own = Scrubber(runner.credentials.values() if runner else ())
+        return replace(fault, message=own(self._journal.scrub(fault.message))[:LONGEST_MESSAGE])
+
+
+def stopping() -> bool:
+    """Whether we cancelled this task, as against an adapter letting a cancellation escape."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _unsure(lane: Lane, message: str) -> Fault:
+    return Fault(FaultKind.OUTCOME_UNKNOWN if lane.writes else FaultKind.UNAVAILABLE, message)

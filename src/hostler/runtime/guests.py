@@ -1,0 +1,94 @@
+"""The runtime's side of the guests: boot scripts, and commands for the hub."""
+
+from collections.abc import Awaitable, Callable
+
+from hostler.config import Setup
+from hostler.core import actions as do
+from hostler.core.engine import Core
+from hostler.core.events import Event, RunnerReported
+from hostler.core.model import Machine, MachineState
+from hostler.core.reports import RunnerRef
+from hostler.errors import Misconfigured
+from hostler.guest import boot
+from hostler.guest.hub import GuestHub
+from hostler.guest.launch import Launch
+from hostler.runtime.journal import Journal, describe
+
+CANNOT_EXECUTE = 126
+
+
+class Guests:
+    """Also the hub's `Home`."""
+
+    def __init__(
+        self,
+        core: Core,
+        setup: Callable[[], Setup],
+        post: Callable[[Event], None],
+        submit: Callable[[Event], Awaitable[None]],
+        secret: bytes,
+        journal: Journal,
+    ) -> None:
+        self._core = core
+        self._setup = setup
+        self._post = post
+        self._submit = submit
+        self._journal = journal
+        self.hub = GuestHub(self, secret)
+
+    def post(self, event: Event) -> None:
+        self._post(event)
+
+    async def submit(self, event: Event) -> None:
+        await self._submit(event)
+
+    def machine(self, machine_id: str) -> Machine | None:
+        return self._core.state.machines.get(machine_id)
+
+    def preparation(self, machine: Machine) -> str:
+        return _preparation(self._setup(), machine.pool)
+
+    def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
+        machine = create.machine
+        halt = setup.providers[create.provider].traits.halt_command
+        if create.runner is not None:
+            launch = setup.forges[create.forge].launch(create.runner)
+            return boot.one_job(launch, halt, _preparation(setup, machine.pool))
+        url = setup.home_urls[create.provider]
+        if url is None:
+            raise Misconfigured(f"machines of {create.provider} have no url to call")
+        return boot.calling_home(machine.id, url, self.hub.boot_token(machine.id), halt)
+
+    def command(self, command: do.GuestCommand) -> None:
+        match command:
+            case do.StartRunner(runner=runner):
+                if launch := self._launch(command.forge, runner):
+                    self.hub.start_runner(command, launch)
+                else:
+                    detail = f"forge {command.forge} gave no script to start it"
+                    self.post(
+                        RunnerReported(command.machine, runner.name, False, CANNOT_EXECUTE, detail)
+                    )
+            case do.StopRunner():
+                self.hub.stop_runner(command)
+            case do.ClearSlot():
+                self.hub.clear_slot(command)
+            case do.PingGuest():
+                self.hub.ping(command)
+
+    def changed(self, machine: Machine) -> None:
+        if machine.state in (MachineState.DELETING, MachineState.GONE):
+            self.hub.forget(machine.id)
+
+    def _launch(self, forge: str, runner: RunnerRef) -> Launch | None:
+        try:
+            return self._setup().forges[forge].launch(runner)
+        except Exception as error:
+            message = f"forges.{forge}: launch raised {describe(error)}"
+            self._journal.complain((forge, "launch", type(error)), "adapter.bug", message, error)
+            return None
+
+
+def _preparation(setup: Setup, pool: str) -> str:
+    settings = setup.config.pools.get(pool)
+    return settings.ready_command if settings else ""

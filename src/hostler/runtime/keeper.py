@@ -1,0 +1,136 @@
+"""Looks after the adapters: checks each once, keeps its watch going, and closes it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from hostler.config import Setup
+from hostler.core.events import MachineChanged
+from hostler.forges.port import Forge
+from hostler.runtime.calls import fault_of
+from hostler.runtime.executor import Adapter, Executor, stopping, title
+from hostler.runtime.journal import Journal, describe
+from hostler.runtime.writer import Writer
+
+A = TypeVar("A", bound=Adapter)
+
+FIRST_RETRY, LAST_RETRY = 1.0, 60.0
+STEADY = 60.0  # a watch that lasted so long was working
+CLOSE_TIMEOUT = 2.0
+
+
+def adapters(setup: Setup) -> list[Adapter]:
+    return [*setup.forges.values(), *setup.providers.values()]
+
+
+def reusing(old: Setup, new: Setup) -> Setup:
+    """The new setup with those old adapters that did not change, which keep their sessions."""
+
+    def pick(was: A | None, now: A) -> A:
+        same = was is not None and (was.config, was.pools) == (now.config, now.pools)
+        return was if was is not None and same else now
+
+    return replace(
+        new,
+        forges={name: pick(old.forges.get(name), it) for name, it in new.forges.items()},
+        providers={name: pick(old.providers.get(name), it) for name, it in new.providers.items()},
+    )
+
+
+class Keeper:
+    def __init__(self, writer: Writer, executor: Executor, journal: Journal) -> None:
+        self._writer = writer
+        self._executor = executor
+        self._journal = journal
+        self._tending: dict[Adapter, list[asyncio.Task[None]]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._open: set[Adapter] = set()
+
+    def keep(self, setup: Setup) -> None:
+        """Tend exactly these adapters. Others are closed once their calls have been answered."""
+        wanted = adapters(setup)
+        for adapter in [adapter for adapter in self._tending if adapter not in wanted]:
+            self._spawn(self._dismiss(adapter, self._tending.pop(adapter)))
+        for adapter in wanted:
+            if adapter not in self._tending:
+                self._open.add(adapter)
+                duties = self._check(adapter), self._watch(adapter)
+                self._tending[adapter] = [self._spawn(duty) for duty in duties]
+
+    async def close(self) -> None:
+        await _cancel(list(self._tasks))
+        await asyncio.gather(*map(self._close, list(self._open)))
+
+    def _spawn(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(duty)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _dismiss(self, adapter: Adapter, duties: list[asyncio.Task[None]]) -> None:
+        await _cancel(duties)
+        await self._executor.finished_with(adapter)
+        await self._close(adapter)
+
+    async def _close(self, adapter: Adapter) -> None:
+        await self._attempt(adapter, "close", adapter.close, CLOSE_TIMEOUT)
+        self._open.discard(adapter)
+
+    async def _check(self, adapter: Adapter) -> None:
+        self._journal.mended((title(adapter), "check"))
+        await self._attempt(adapter, "check", adapter.check, adapter.traits.timeout)
+
+    async def _watch(self, adapter: Adapter) -> None:
+        async def watch() -> None:
+            if isinstance(adapter, Forge):
+                await adapter.watch(self._writer.submit)
+            else:
+                await adapter.watch(lambda machine: self._writer.post(MachineChanged(machine)))
+
+        loop, delay = asyncio.get_running_loop(), FIRST_RETRY
+        topic = title(adapter), "watch"
+        while True:
+            steady = loop.call_later(STEADY, self._journal.mended, topic)
+            try:
+                error = await self._attempt(adapter, "watch", watch, None)
+            finally:
+                steady.cancel()
+            if error is None:
+                return  # it has nothing to watch
+            if loop.time() >= steady.when():
+                delay = FIRST_RETRY
+            await asyncio.sleep(max(delay, getattr(error, "retry_after", 0.0)))
+            delay = min(2 * delay, LAST_RETRY)
+
+    async def _attempt(
+        self,
+        adapter: Adapter,
+        duty: str,
+        call: Callable[[], Awaitable[None]],
+        timeout: float | None,
+    ) -> BaseException | None:
+        """The error that ended the call, which has then been reported."""
+        name = title(adapter)
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                await call()
+        except (Exception, asyncio.CancelledError) as error:
+            if stopping():
+                raise
+            if limit.expired():
+                cause, bug = f"no answer in {timeout:g}s", None
+            elif fault_of(error):
+                cause, bug = str(error), None
+            else:
+                cause, bug = describe(error), error
+            self._journal.complain((name, duty), f"{duty}.failed", f"{name}: {duty}: {cause}", bug)
+            return error
+        return None
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=CLOSE_TIMEOUT)

@@ -1,0 +1,62 @@
+"""Log output for the `hostler` command. A program that embeds hostler sets up its own."""
+
+import logging
+from collections.abc import Callable
+from typing import TextIO
+
+import structlog
+from aiohttp.http import HttpProcessingError
+from structlog.typing import EventDict, WrappedLogger
+
+from hostler.runtime.scrub import Scrubber, printable
+
+_COLOURS = {"warning": "\x1b[33m", "error": "\x1b[31m", "critical": "\x1b[31m"}
+_DIM, _RESET = "\x1b[2m", "\x1b[0m"
+
+
+def log_to(stream: TextIO, scrub: Scrubber, *, as_json: bool, colour: bool = False) -> None:
+    """Every logger's lines, other libraries' too, pass through `scrub`."""
+
+    def clean(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+        entry["message"] = entry.pop("event")
+        head = {key: entry.pop(key) for key in ("time", "level", "kind", "message") if key in entry}
+        return {key: printable(scrub(str(value))) for key, value in (head | dict(entry)).items()}
+
+    handler = logging.StreamHandler(stream)
+    handler.addFilter(_worth_saying)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[structlog.stdlib.ExtraAdder(), structlog.stdlib.add_log_level],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                structlog.processors.TimeStamper(
+                    "iso" if as_json else "%Y-%m-%d %H:%M:%S", as_json, "time"
+                ),
+                structlog.processors.format_exc_info,
+                clean,
+                structlog.processors.JSONRenderer() if as_json else _readable(colour),
+            ],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("hostler").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+def _worth_saying(record: logging.LogRecord) -> bool:
+    """Anyone who reaches the port can send broken HTTP, and must not be able to fill the log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+def _readable(colour: bool) -> Callable[[WrappedLogger, str, EventDict], str]:
+    def paint(code: str, text: str) -> str:
+        return f"{code}{text}{_RESET}" if colour and code and text else text
+
+    def render(_: WrappedLogger, __: str, entry: EventDict) -> str:
+        at, level, message = entry.pop("time"), entry.pop("level"), entry.pop("message")
+        entry.pop("kind", None)
+        rest = " ".join(f"{key}={value}" for key, value in entry.items() if value not in message)
+        line = paint(_COLOURS.get(level, ""), f"{level:<7} {message}")
+        return f"{paint(_DIM, at)} {line}  {paint(_DIM, rest)}".rstrip()
+
+    return render

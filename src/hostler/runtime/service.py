@@ -1,0 +1,201 @@
+"""One running installation: its state, its core and its adapters."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from hostler.adapters import Installation
+from hostler.config import Config, assemble
+from hostler.core.actions import ForgeCall, GuestCommand, ProviderCall
+from hostler.core.engine import Core, Step
+from hostler.core.events import Event, Reconfigured, ShuttingDown
+from hostler.core.model import Machine, Record
+from hostler.errors import StateError
+from hostler.runtime.clock import Clock
+from hostler.runtime.executor import Executor
+from hostler.runtime.guests import Guests
+from hostler.runtime.journal import Journal, describe
+from hostler.runtime.keeper import Keeper, reusing
+from hostler.runtime.meters import Meters
+from hostler.runtime.scrub import Scrubber
+from hostler.runtime.writer import Writer
+from hostler.store import Batch, Store
+
+T = TypeVar("T")
+
+GRACE = 5.0  # at shutdown, for calls in flight
+FIRST_PRUNE, PRUNE_INTERVAL = 300.0, 3600.0
+FIXED_AT_START = ("listen", "state", "name")
+
+
+class Runtime:
+    """Use it as `async with Runtime.open(config) as runtime, runtime.running():`.
+
+    Between the two it holds the lock and does nothing, which is the time to bind a port. It
+    installs no signal handler and leaves logging as it finds it.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        thread: ThreadPoolExecutor,
+        records: list[Record],
+        stopped_at: float | None,
+    ) -> None:
+        server = config.server
+        self.store = store
+        self.installation = Installation(server.name, store.installation_id, server.data_dir)
+        self.setup = assemble(config, self.installation)
+        self.clock = Clock(stopped_at)
+        self.core = Core(
+            self.setup.spec, self.installation.prefix, self.clock.now(), records, stopped_at
+        )
+        self.meters = Meters()
+        self.journal = Journal(Scrubber(config.secrets()))
+        self._server = server
+        self._thread = thread
+        self._subscribers: list[Callable[[Step], None]] = []
+        self._writer = Writer(self.core, self.clock, self._commit, self._act, self.journal)
+        self._guests = Guests(
+            self.core, lambda: self.setup, self.post, self.submit, store.secret, self.journal
+        )
+        self.hub = self._guests.hub
+        self._executor = Executor(
+            self.clock, self.post, self._guests.boot_script, self.journal, self.meters
+        )
+        self._keeper = Keeper(self._writer, self._executor, self.journal)
+        self._reloading = asyncio.Lock()
+        self.broken = asyncio.Event()  # the core raised; leaving `running` raises the same
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, config: Config) -> AsyncIterator["Runtime"]:
+        """Take the state's lock and load it. Raises `StateError` or `ConfigError`."""
+        run = asyncio.get_running_loop().run_in_executor
+        thread = ThreadPoolExecutor(1, "hostler-store")
+        async with AsyncExitStack() as stack:
+            stack.callback(thread.shutdown, wait=False)
+            store = await run(thread, Store.open, config.server.state)
+            stack.push_async_callback(run, thread, store.close)
+            records, stopped_at = await run(thread, store.load)
+            runtime = cls(config, store, thread, records, stopped_at)
+            del records  # or they would outlive the core's use of them
+            stack.callback(runtime._writer.close)
+            yield runtime
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Decide and act. Leaving it leaves jobs running, for the next start to pick up."""
+        self._warn(self.setup.config)
+        writing = asyncio.create_task(self._writer.run())
+        writing.add_done_callback(lambda task: task.cancelled() or self.broken.set())
+        pruning = asyncio.create_task(self._prune())
+        self._keeper.keep(self.setup)
+        try:
+            yield
+        finally:
+            pruning.cancel()
+            try:
+                with suppress(TimeoutError, StateError):
+                    await asyncio.wait_for(self._wind_down(), GRACE)
+            finally:
+                writing.cancel()
+                await asyncio.wait([writing, pruning])
+                self.hub.close()
+                await self._executor.close()
+                await self._keeper.close()
+            if not writing.cancelled():
+                writing.result()
+
+    @property
+    def stalled(self) -> str:
+        """Why the state cannot be written, while that lasts."""
+        return self._writer.stalled
+
+    def post(self, event: Event) -> None:
+        self._writer.post(event)
+
+    async def submit(self, event: Event) -> None:
+        """Return once the event is committed, or raise what the core refused it with.
+
+        Events take effect in the order of the calls, even if the caller is then cancelled.
+        """
+        await self._writer.submit(event)
+
+    @contextmanager
+    def subscribe(self, subscriber: Callable[[Step], None]) -> Iterator[None]:
+        """Call it with each committed step, before any `submit` of that step returns.
+
+        Only during that call is `core.state` sure to be what was committed. It may not block.
+        """
+        self._subscribers.append(subscriber)
+        try:
+            yield
+        finally:
+            self._subscribers.remove(subscriber)
+
+    async def reload(self, config: Config) -> None:
+        """Raises `ConfigError`, and the old config then stays in force."""
+        async with self._reloading:
+            self.journal.scrub.learn(config.secrets())
+            setup = reusing(self.setup, assemble(config, self.installation))
+
+            def switch() -> None:
+                self.setup = setup
+                self._keeper.keep(setup)
+
+            await self._writer.submit(Reconfigured(setup.spec), switch)
+        self._warn(config)
+
+    def _warn(self, config: Config) -> None:
+        fixed = [k for k in FIXED_AT_START if getattr(config.server, k) != getattr(self._server, k)]
+        for warning in (*config.warnings, *(f"server.{key} needs a restart" for key in fixed)):
+            self.journal.warn("config.warning", warning)
+
+    async def _commit(self, batch: Batch) -> None:
+        await self._in_store(partial(self.store.commit, batch))
+
+    async def _in_store(self, work: Callable[[], T]) -> T:
+        """The store has a thread of its own, since adapters may fill the shared ones."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def _act(self, step: Step, reaction: float | None) -> None:
+        for action in step.actions:
+            if isinstance(action, ForgeCall | ProviderCall):
+                self._executor.start(action, self.setup)
+            elif isinstance(action, GuestCommand):
+                self._guests.command(action)
+        for record in step.records:
+            if isinstance(record, Machine):
+                self._guests.changed(record)
+        self.meters.step(step, reaction)
+        for subscriber in tuple(self._subscribers):
+            try:
+                subscriber(step)
+            except Exception as error:
+                message = f"a subscriber raised {describe(error)}"
+                self.journal.complain(("subscriber", type(error)), "bug", message, error)
+        if step.decisions:  # after the calls have gone out
+            asyncio.get_running_loop().call_soon(self.journal.decided, step.decisions)
+
+    async def _wind_down(self) -> None:
+        await self.submit(ShuttingDown())
+        while not (self.broken.is_set() or (self._writer.idle and self._executor.only_polling)):
+            await asyncio.sleep(0.01)
+
+    async def _prune(self) -> None:
+        await asyncio.sleep(FIRST_PRUNE)
+        while True:
+            before = self.clock.now() - self.setup.config.server.history
+            try:
+                while await self._in_store(partial(self.store.history.prune, before)):
+                    pass  # in pieces, so that commits go in between
+            except Exception as error:
+                self.journal.complain("prune", "state.prune", f"history was not pruned: {error}")
+            else:
+                self.journal.mended("prune")
+            await asyncio.sleep(PRUNE_INTERVAL)

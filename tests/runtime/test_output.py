@@ -1,0 +1,84 @@
+import io
+import json
+import logging
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostler.core.model import Decision
+from hostler.runtime.journal import Journal
+from hostler.runtime.output import log_to
+from hostler.runtime.scrub import Scrubber, printable
+
+SECRET = 'hunter2"\\secret'
+HOSTILE = f"\x1b]0;owned\x07\x9b2J\u202egnp\nerror forged {SECRET}"
+
+
+@pytest.fixture
+def output():
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    root.handlers.clear()
+
+    def start(as_json):
+        log_to(stream := io.StringIO(), Scrubber([SECRET]), as_json=as_json)
+        return stream
+
+    yield start
+    root.handlers[:], root.level = handlers, level
+    logging.getLogger("hostler").setLevel(logging.NOTSET)
+    logging.captureWarnings(False)
+
+
+def test_a_decision_is_one_json_object_with_its_subjects(output):
+    stream = output(as_json=True)
+    Journal(Scrubber()).decided([Decision(1, "machine.creating", "create 1", "small", "m-1")])
+    entry = json.loads(stream.getvalue())
+    assert entry.pop("time").endswith("Z")
+    assert entry == {
+        "level": "info",
+        "kind": "machine.creating",
+        "message": "create 1",
+        "pool": "small",
+        "machine": "m-1",
+    }
+
+
+def test_a_readable_line_names_only_the_subjects_that_its_message_does_not(output):
+    stream = output(as_json=False)
+    Journal(Scrubber()).decided(
+        [Decision(1, "x", "create 1 in small", "small", "m-1", warning=True)]
+    )
+    assert stream.getvalue().endswith(" warning create 1 in small  machine=m-1\n")
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_no_secret_or_escape_reaches_the_log_even_from_another_library(output, as_json):
+    stream = output(as_json)
+    Journal(Scrubber()).decided([Decision(1, "job.queued", "job \x1b[2J", job="\x1b[2J")])
+    logging.getLogger("plugin").warning("got %s", HOSTILE, exc_info=ValueError(HOSTILE))
+    lines = stream.getvalue().splitlines()
+    assert len(lines) == 2
+    assert "[secret]" in lines[1]
+    for line in lines:
+        texts = json.loads(line).values() if as_json else [line]
+        assert all(text.isprintable() and "hunter2" not in text for text in texts)
+
+
+def test_an_embedding_programs_own_log_gets_no_secret_either(caplog):
+    Journal(Scrubber([SECRET])).warn("x", HOSTILE)
+    assert caplog.messages[0].isprintable()
+    assert "hunter2" not in caplog.messages[0]
+
+
+def test_a_secret_that_contains_another_is_struck_out_whole():
+    assert Scrubber(["abcdef", "abcdef-and-more"])("x abcdef-and-more") == "x [secret]"
+
+
+@given(st.text(st.characters()))
+def test_printable_text_is_one_line_that_can_be_encoded(text):
+    shown = printable(text)
+    assert len(shown.splitlines()) <= 1
+    assert b"\x1b" not in shown.encode()
+    assert printable(shown) == shown
