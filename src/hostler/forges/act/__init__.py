@@ -1,0 +1,1 @@
+"""What Gitea and Forgejo have in common: scopes, labels, the runner protocol and its program."""

@@ -1,0 +1,48 @@
+"""Names that a job list leaves out. They are worth one short wait, and never a failed read."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
+
+from hostler.errors import AdapterError
+
+PATIENCE = 1.0
+AT_ONCE = 8
+REMEMBERED = 20_000
+
+
+class Details:
+    """Each key is asked for once, whatever the answer."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, str] = {}
+
+    def __getitem__(self, key: int) -> str:
+        return self._known.get(key, "")
+
+    async def learn_together(
+        self, keys: Iterable[int], read: Callable[[], Awaitable[Mapping[int, str]]]
+    ) -> None:
+        if not (new := self._new(keys)):
+            return
+        self._known.update(dict.fromkeys(new, ""))
+        with suppress(AdapterError, TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                self._known.update(await read())
+        for key in list(islice(self._known, max(len(self._known) - REMEMBERED, 0))):
+            del self._known[key]
+
+    async def learn_each(self, keys: Iterable[int], read: Callable[[int], Awaitable[str]]) -> None:
+        """Look up a few keys. The rest wait for the next call."""
+
+        async def look_up(key: int) -> None:
+            async def one() -> dict[int, str]:
+                return {key: await read(key)}
+
+            await self.learn_together([key], one)
+
+        await asyncio.gather(*map(look_up, self._new(keys)[:AT_ONCE]))
+
+    def _new(self, keys: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(key for key in keys if key and key not in self._known))

@@ -1,0 +1,204 @@
+"""The half of the port that is the same on Gitea and Forgejo."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import Presence, RunnerRef, RunnerReport
+from hostler.core.spec import Labels
+from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, version_of
+from hostler.forges.act.labels import parse_labels
+from hostler.forges.act.paging import Listing
+from hostler.forges.act.program import runner_config
+from hostler.forges.act.rpc import RunnerService
+from hostler.forges.http import Http, Reply, printable
+from hostler.forges.port import Forge, ForgeTraits
+
+C = TypeVar("C", bound=ActConfig)
+
+
+class Listed(Protocol):
+    """A runner as the forge lists it."""
+
+    id: int
+    name: str
+
+    @property
+    def presence(self) -> Presence: ...
+
+
+class _Version(BaseModel):
+    version: str
+
+
+class _User(BaseModel):
+    login: str
+
+
+class ActForge(Forge[C]):
+    PoolOptions = ActPoolOptions
+
+    product: ClassVar[str]
+    oldest: ClassVar[tuple[int, ...]]
+    schemes: ClassVar[tuple[str, ...]]  # what a label may name, besides the host
+
+    def __init__(self, name: str, config: C, installation: Installation, pools: Pools) -> None:
+        super().__init__(name, config, installation, pools)
+        self._scope = Scope.parse(config.scope)
+        ca_file = str(config.ca_file) if config.ca_file else None
+        self._api = Http(
+            config.url,
+            headers={"Authorization": f"token {config.token.get_secret_value()}"},
+            ca_file=ca_file,
+            classify=self._refusal,
+            timeout=20,
+        )
+        self._rpc = RunnerService(config.url, ca_file)
+        self._runners_route = f"{self._scope.route}/actions/runners"
+
+    @property
+    def traits(self) -> ForgeTraits:
+        return ForgeTraits(single_repo=self._scope.kind == "repo")
+
+    def offer(self, pool: PoolView) -> Labels:
+        return frozenset(parse_labels(pool.labels, self.schemes))
+
+    async def runners(self) -> Sequence[RunnerReport]:
+        listing = await self._list_runners()
+        return [RunnerReport(r.name, r.presence, str(r.id)) for r in listing.items]
+
+    async def close_door(self, runner: RunnerRef) -> bool:
+        # Without credentials it was never started.
+        if runner.credentials:
+            await self._rpc.close_door(runner.name, runner.credentials)
+        return True
+
+    async def deregister(self, runner: RunnerRef) -> bool:
+        # The server deletes a one-job runner when its job ends, so one that is there ended none.
+        if not (found := await self._find_runner(runner)):
+            return False
+        had_job = await self._release(runner, found)
+        reply = await self._api.call("DELETE", f"{self._runners_route}/{found.id}", allow=[404])
+        return not self._is_missing(reply) and not had_job
+
+    async def check(self) -> None:
+        await self._check_server()
+        await self._list_runners()
+        await self._check_permissions()
+        if self._scope.kind == "user" and self._scope.name:
+            login = await self._login()
+            if login.lower() != self._scope.name.lower():
+                raise Misconfigured(
+                    f"the token is {printable(login)}'s, and cannot serve {self._scope};"
+                    f" use a token of {self._scope.name}"
+                )
+
+    async def close(self) -> None:
+        await self._api.close()
+        await self._rpc.close()
+
+    @abstractmethod
+    async def _list_runners(self) -> Listing[Listed]: ...
+
+    @abstractmethod
+    def _parse_runner(self, reply: Reply) -> Listed: ...
+
+    @abstractmethod
+    async def _release(self, runner: RunnerRef, found: Listed) -> bool:
+        """Fail a job that it holds, which would hang once it is deleted. True if there was one."""
+
+    @abstractmethod
+    async def _check_permissions(self) -> None:
+        """Prove that the token can read jobs and make runners."""
+
+    async def _find_runner(self, runner: RunnerRef) -> Listed | None:
+        if runner.ref:
+            reply = await self._api.call("GET", f"{self._runners_route}/{runner.ref}", allow=[404])
+            found = None if self._is_missing(reply) else self._parse_runner(reply)
+            # A forge restored from a backup gives our ids to others.
+            return found if found and found.name == runner.name else None
+        listing = await self._list_runners()
+        found = next((r for r in listing.items if r.name == runner.name), None)
+        if not found and not listing.complete:
+            raise Unavailable(listing.problem or "the list of runners changed while it was read")
+        return found
+
+    def _is_missing(self, reply: Reply) -> bool:
+        """A proxy's 404, or one for a scope that is hidden from us, says nothing of the runner."""
+        if reply.status != 404:
+            return False
+        words = reply.message.lower()
+        if "runner" in words and ("not found" in words or "does not exist" in words):
+            return True
+        raise self._not_found(reply)
+
+    async def _get(self, path: str, params: Sequence[tuple[str, str | int]] = ()) -> Reply:
+        """Read a route of the scope, which every supported server has."""
+        reply = await self._api.call("GET", path, params=params, allow=[404])
+        if reply.status == 404:
+            await self._check_server()
+            raise self._not_found(reply)
+        return reply
+
+    def _not_found(self, reply: Reply) -> AdapterError:
+        return Misconfigured(
+            f"{reply.summary}; check that {self._scope} exists, that the token can see it,"
+            " and that Actions are enabled there"
+        )
+
+    def _refusal(self, reply: Reply) -> AdapterError | None:
+        if reply.status == 401:
+            return Misconfigured(
+                f"{self.config.url} does not accept the token; set `token` to"
+                f" {self._scope.permission}"
+            )
+        if reply.status == 403 and f"{self._scope.route}/actions/" in reply.request:
+            return Misconfigured(f"{reply.summary}; {self._scope} needs {self._scope.permission}")
+        return None
+
+    async def _check_server(self) -> tuple[int, ...]:
+        url = self.config.url
+        reply = await self._api.call("GET", "/api/v1/version", allow=[404])
+        try:
+            version = printable(reply.parse(_Version).version, 40)
+        except Unavailable:
+            raise Misconfigured(
+                f"{url} is not a {self.product}: it has no /api/v1/version;"
+                " set `url` to the address of the forge's front page"
+            ) from None
+        own_route = await self._api.call("GET", "/api/forgejo/v1/version", allow=[403, 404])
+        product = "Forgejo" if own_route.status == 200 or "+gitea-" in version else "Gitea"
+        if product != self.product:
+            raise Misconfigured(
+                f'{url} is {product} {version}, not {self.product}; set kind = "{product.lower()}"'
+            )
+        if () < version_of(version) < self.oldest:
+            oldest = ".".join(map(str, self.oldest))
+            raise Misconfigured(f"{url} is {product} {version}; upgrade it to {oldest} or later")
+        return version_of(version)
+
+    async def _login(self) -> str:
+        return (await self._api.call("GET", "/api/v1/user")).parse(_User).login
+
+    def _pool(self, runner: RunnerRef) -> PoolView:
+        if runner.pool not in self.pools:
+            raise Misconfigured(f"the pool {runner.pool} no longer serves the forge {self.name}")
+        return self.pools[runner.pool]
+
+    def _labels(self, runner: RunnerRef) -> list[str]:
+        """As the runner program takes them."""
+        places = parse_labels(self._pool(runner).labels, self.schemes)
+        return [f"{name}:{place}" for name, place in places.items()]
+
+    def _runner_config(self, runner: RunnerRef, ours: Mapping[str, Any]) -> dict[str, Any]:
+        options = self._pool(runner).options
+        of_pool = options.runner_config if isinstance(options, ActPoolOptions) else {}
+        return runner_config(self.config.runner_config, of_pool, ours)
+
+
+def page_params(page: int, size: int) -> list[tuple[str, str | int]]:
+    return [("page", page), ("limit", size)] if page else [("limit", size)]

@@ -1,0 +1,22 @@
+"""A label is `name`, `name:host` or `name:docker://image`. Only the name reaches the forge."""
+
+import re
+from collections.abc import Sequence
+
+
+def parse_labels(labels: Sequence[str], schemes: Sequence[str]) -> dict[str, str]:
+    """By name, where a job runs. That is always spelled out: the runners' defaults differ."""
+    if not labels:
+        raise ValueError("the pool needs at least one label")
+    places: dict[str, str] = {}
+    for label in labels:
+        name, colon, place = label.strip().partition(":")
+        place = place if colon else "host"
+        if not name or name != name.strip() or not name.isprintable() or re.search(r"[,?()]", name):
+            raise ValueError(f"the label {label!r} needs a name without any of , ? ( )")
+        if not re.fullmatch(rf"host|({'|'.join(schemes)})://[!-~]+", place):
+            forms = ", ".join(f'"{name}:{scheme}://IMAGE"' for scheme in schemes)
+            raise ValueError(f'the label {label!r} must be one of "{name}", "{name}:host", {forms}')
+        if places.setdefault(name, place) != place:
+            raise ValueError(f"the label {name!r} is given twice, with different meanings")
+    return places

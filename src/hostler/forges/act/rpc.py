@@ -1,0 +1,82 @@
+"""The runner protocol, Connect RPC as plain JSON, as far as a controller speaks it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from hostler.errors import AdapterError, Misconfigured
+from hostler.forges.http import Http, Reply
+
+Credentials = Mapping[str, str]  # a runner's `uuid` and `token`
+
+LAST_WORDS = "::error::hostler: the machine that ran this job was lost."
+
+
+class Unregistered(Exception):
+    """The forge has deleted this runner."""
+
+
+class RunnerService:
+    def __init__(self, url: str, ca_file: str | None) -> None:
+        self._http = Http(f"{url}/api/actions/runner.v1.RunnerService", ca_file=ca_file, timeout=20)
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def call(
+        self, method: str, body: Mapping[str, Any], credentials: Credentials | None = None
+    ) -> Reply:
+        """The reply, whatever error of the protocol's own it holds."""
+        headers = {f"x-runner-{key}": value for key, value in (credentials or {}).items()}
+        # Gitea sends every error as a 500, so only the words tell them apart.
+        reply = await self._http.call(
+            "POST", f"/{method}", json=body, headers=headers, allow=(401, 404, 500)
+        )
+        if reply.status == 404:
+            raise Misconfigured(f"{reply.summary}; are Actions enabled on this server?")
+        if reply.status != 200 and "unregistered runner" in reply.message:
+            raise Unregistered
+        return reply
+
+    async def close_door(self, name: str, credentials: Credentials) -> None:
+        """Replace its labels with one that no job asks for. A job that it has is not touched."""
+        labels = {"version": "retiring", "labels": [f"closed-{name}"]}
+        with suppress(Unregistered):
+            _expect(await self.call("Declare", labels, credentials))
+
+    async def fail_task(self, task: int, credentials: Credentials) -> bool:
+        """False if the task is another runner's, which the forge itself refuses to change."""
+        state = {"id": str(task)}
+        if _is_foreign(await self.call("UpdateTask", {"state": state}, credentials)):
+            return False
+        stopped = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        with suppress(AdapterError):
+            await self._end_log(task, stopped, credentials)
+        state |= {"result": "RESULT_FAILURE", "stoppedAt": stopped}
+        _expect(await self.call("UpdateTask", {"state": state}, credentials))
+        return True
+
+    async def _end_log(self, task: int, time: str, credentials: Credentials) -> None:
+        # With no rows, the answer says where the log ends.
+        end = _expect(await self.call("UpdateLog", {"taskId": str(task)}, credentials)).json()
+        last = {
+            "taskId": str(task),
+            "index": end.get("ackIndex", "0") if isinstance(end, dict) else "0",
+            "rows": [{"time": time, "content": LAST_WORDS}],
+            "noMore": True,
+        }
+        await self.call("UpdateLog", last, credentials)
+
+
+def _expect(reply: Reply) -> Reply:
+    if reply.status != 200:
+        raise reply.error()
+    return reply
+
+
+def _is_foreign(reply: Reply) -> bool:
+    if any(words in reply.message for words in ("invalid runner for task", "does not exist")):
+        return True
+    _expect(reply)
+    return False

@@ -1,0 +1,239 @@
+"""The Gitea adapter."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from hostler.adapters import Installation, Pools
+from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
+from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.forges import webhooks
+from hostler.forges.act.config import ActConfig
+from hostler.forges.act.details import Details
+from hostler.forges.act.forge import ActForge, Listed, page_params
+from hostler.forges.act.paging import Listing, read_all
+from hostler.forges.act.rpc import Unregistered
+from hostler.forges.gitea import launch, wire
+from hostler.forges.http import Reply
+from hostler.guest.launch import Launch
+from hostler.settings import Url
+
+MAX_RECHECKS = 8  # in one read of demand
+MAX_TASK_PAGES = 40
+
+
+class GiteaConfig(ActConfig):
+    runner_version: str = "3.3.0"
+    runner_mirror: Url = "https://dl.gitea.com"
+
+
+class Gitea(ActForge[GiteaConfig]):
+    Config = GiteaConfig
+    product = "Gitea"
+    oldest = (1, 25)
+    schemes = ("docker",)
+
+    def __init__(
+        self, name: str, config: GiteaConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._workflows = Details()
+        self._owner = self._scope.name  # for the scope "user", learned with the first read
+        self._registration_token = ""
+        self._token_lock = asyncio.Lock()
+
+    async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
+        if self._scope.kind == "user" and not self._owner:
+            self._owner = await self._login()
+        try:
+            # One list for both, so that a job which starts meanwhile is not missed.
+            listing = await self._list_jobs("queued", "in_progress")
+            problem = listing.problem
+        except Unavailable as error:
+            problem = str(error)
+        if problem:
+            listing = await self._list_jobs("queued")
+        await self._learn_workflows(listing.items)
+        jobs = {str(job.id): self._report(job) for job in listing.items}
+        unlisted = [job for job in recheck if job.id not in jobs][:MAX_RECHECKS]
+        return Demand(
+            (*jobs.values(), *filter(None, await asyncio.gather(*map(self._recheck, unlisted)))),
+            queued_complete=listing.complete,
+            running_complete=listing.complete and not problem,
+            problem=problem,
+        )
+
+    async def job(self, job: JobReport) -> JobReport | None:
+        if not job.repo:
+            return None
+        path = f"/api/v1/repos/{job.repo}/actions/jobs/{job.id}"
+        reply = await self._get_if_allowed(path)
+        if not reply:
+            return None
+        if reply.status == 404:
+            # Only this answer is about the job. Others may mean that we cannot see its repository.
+            gone = b"does not exist" in reply.body or await self._is_absent(job)
+            return replace(job, state=JobState.DONE) if gone else None
+        return self._report(reply.parse(wire.Job))
+
+    async def runner(
+        self, runner: RunnerRef, job: JobReport | None = None
+    ) -> tuple[Presence, JobReport | None]:
+        fresh = await self.job(job) if job else None
+        if not (found := await self._find_runner(runner)):
+            return Presence.SPENT, fresh
+        if fresh and fresh.state is JobState.RUNNING and fresh.runner == runner.name:
+            return Presence.BUSY, fresh
+        # The busy flag is false just after a job is taken, and whenever the runner is slow.
+        if held := await self._held_by(found):
+            return Presence.BUSY, held
+        return found.presence, fresh
+
+    async def register(self, runner: RunnerRef) -> Registration:
+        request = {
+            "name": runner.name,
+            "labels": sorted(self.offer(self._pool(runner))),
+            "ephemeral": True,
+            "token": await self._get_registration_token(),
+        }
+        reply = await self._rpc.call("Register", request)
+        if reply.status == 200:
+            made = reply.parse(wire.Registered).runner
+            return Registration(str(made.id), {"uuid": made.uuid, "token": made.token})
+        if "registration token" in reply.message:
+            self._registration_token = ""
+            raise Unavailable(f"{reply.summary}; the next try uses the new token")
+        raise reply.error()
+
+    async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
+        if runner.credentials and job.repo:
+            with suppress(Unregistered):
+                async for task in self._running_tasks(job):
+                    if await self._rpc.fail_task(task, runner.credentials):
+                        break
+        return True
+
+    async def rerun(self, jobs: Sequence[JobReport]) -> bool:
+        if not jobs:
+            return True
+        # A re-run makes the run live again, so several jobs must go in one request.
+        what = f"jobs/{jobs[0].id}/rerun" if len(jobs) == 1 else "rerun-failed-jobs"
+        path = f"/api/v1/repos/{jobs[0].repo}/actions/runs/{jobs[0].run}/{what}"
+        reply = await self._api.call("POST", path, allow=[400, 403, 404, 405, 409])
+        if reply.status == 403:
+            raise Misconfigured(f"{reply.summary}; `reruns` needs a token with write:repository")
+        return "is not done" not in reply.message
+
+    def launch(self, runner: RunnerRef) -> Launch:
+        settings = self._runner_config(runner, launch.DRAINING)
+        return launch.launch(self.config, runner, self._labels(runner), settings)
+
+    def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
+        content_type = headers.get("content-type", "")
+        # A form's signature covers its payload, not the encoded body.
+        payload = webhooks.json_body(body, content_type) if body.startswith(b"payload=") else body
+        webhooks.verify_hmac(self.config.webhook_secret, payload, headers.get("x-gitea-signature"))
+        if headers.get("x-gitea-event") != "workflow_job":
+            return None
+        event = webhooks.parse_model(wire.JobEvent, payload)
+        if self._scope.kind != "instance":
+            if not self._owner:
+                return ()
+            repo = event.repository.full_name.lower()
+            if self._owner.lower() not in (repo, repo.partition("/")[0]):
+                return None
+        return [self._report(event.workflow_job)]
+
+    def _report(self, job: wire.Job) -> JobReport:
+        return job.report(self._workflows[job.run_id])
+
+    async def _list_jobs(self, *statuses: str) -> Listing[wire.Job]:
+        async def read(page: int, size: int) -> tuple[Sequence[wire.Job], int]:
+            params = [*(("status", status) for status in statuses), *page_params(page, size)]
+            found = (await self._get(f"{self._scope.route}/actions/jobs", params)).parse(wire.Jobs)
+            return found.jobs or (), found.total_count
+
+        return await read_all(read)
+
+    async def _list_runners(self) -> Listing[Listed]:
+        async def read(page: int, size: int) -> tuple[Sequence[Listed], int]:
+            reply = await self._get(self._runners_route, page_params(page, size))
+            found = reply.parse(wire.Runners)
+            return found.runners or (), found.total_count
+
+        return await read_all(read)
+
+    def _parse_runner(self, reply: Reply) -> Listed:
+        return reply.parse(wire.Runner)
+
+    async def _recheck(self, job: JobReport) -> JobReport | None:
+        with suppress(AdapterError, TimeoutError):
+            async with asyncio.timeout(5):
+                return await self.job(job)
+        return None
+
+    async def _is_absent(self, job: JobReport) -> bool:
+        listing = await self._list_jobs("waiting", "queued", "in_progress")
+        return listing.complete and all(str(other.id) != job.id for other in listing.items)
+
+    async def _held_by(self, runner: Listed) -> JobReport | None:
+        listing = await self._list_jobs("in_progress")
+        for job in listing.items:
+            if job.runner_id == runner.id:
+                return self._report(job)
+        if not listing.complete and runner.presence is not Presence.BUSY:
+            raise Unavailable(listing.problem or "the running jobs changed while they were read")
+        return None
+
+    async def _release(self, runner: RunnerRef, found: Listed) -> bool:
+        if held := await self._held_by(found):
+            await self.fail_job(runner, held)
+        return held is not None or found.presence is Presence.BUSY
+
+    async def _running_tasks(self, job: JobReport) -> AsyncIterator[int]:
+        """The tasks that may be this job's, newest first. Gitea does not say which one is."""
+        for page in range(1, MAX_TASK_PAGES + 1):
+            path = f"/api/v1/repos/{job.repo}/actions/tasks?page={page}&limit=50"
+            reply = await self._get_if_allowed(path)
+            tasks = reply.parse(wire.Tasks).workflow_runs if reply and reply.status == 200 else ()
+            if not tasks:
+                return
+            for task in tasks:
+                if task.status in ("running", "cancelling") and job.name in ("", task.name):
+                    yield task.id
+
+    async def _get_if_allowed(self, path: str) -> Reply | None:
+        """Read a repository's route, for which an organisation's or admin's token is not enough."""
+        reply = await self._api.call("GET", path, allow=[403, 404])
+        return None if reply.status == 403 else reply
+
+    async def _learn_workflows(self, jobs: Sequence[wire.Job]) -> None:
+        async def live_runs() -> dict[int, str]:
+            statuses = [("status", status) for status in ("queued", "in_progress", "waiting")]
+            path, params = f"{self._scope.route}/actions/runs", [*statuses, *page_params(1, 50)]
+            runs = (await self._api.call("GET", path, params=params)).parse(wire.Runs)
+            return {run.id: run.path.partition("@")[0] for run in runs.workflow_runs or ()}
+
+        await self._workflows.learn_together((job.run_id for job in jobs), live_runs)
+
+    async def _get_registration_token(self) -> str:
+        # The first request for a scope makes its token, and two at once would make two.
+        async with self._token_lock:
+            if not self._registration_token:
+                path = f"{self._runners_route}/registration-token"
+                reply = await self._api.call("POST", path, write=False)
+                self._registration_token = reply.parse(wire.RegistrationToken).token
+            return self._registration_token
+
+    async def _check_permissions(self) -> None:
+        await self._get(
+            f"{self._scope.route}/actions/jobs", [("status", "queued"), *page_params(1, 1)]
+        )
+        self._registration_token = ""
+        await self._get_registration_token()
+        if self.config.reruns and () < await self._check_server() < (1, 26):
+            raise Misconfigured(
+                f"{self.config.url} cannot re-run a job by API; upgrade it to Gitea 1.26 or later,"
+                " or remove `reruns`"
+            )

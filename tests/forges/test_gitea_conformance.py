@@ -1,0 +1,27 @@
+import pytest
+from aiohttp import web
+
+from hostler.testing.forge_conformance import ForgeConformance
+from hostler.testing.standins.gitea import GiteaStandin
+from tests.forges.act import SECRET, GiteaStandinHarness, RealGiteaHarness
+
+
+class TestStandinGitea(ForgeConformance):
+    @pytest.fixture
+    async def harness(self, tmp_path):
+        async with GiteaStandin() as server:
+            yield GiteaStandinHarness(server, "org:acme", tmp_path)
+
+
+@pytest.mark.slow
+class TestRealGitea(ForgeConformance):
+    @pytest.fixture
+    async def harness(self, gitea, serve, tmp_path):
+        async def keep(request):
+            headers = {name.lower(): value for name, value in request.headers.items()}
+            harness.received.append((headers, await request.read()))
+            return web.Response()
+
+        harness = RealGiteaHarness(gitea, gitea.new_repo(), tmp_path)
+        gitea.add_webhook(harness.settings["scope"], await serve(keep), SECRET)
+        return harness
