@@ -44,10 +44,6 @@ def runner_archive(version: str = VERSION) -> bytes:
     return packed.getvalue()
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")]
-
-
 class Broker:
     def __init__(self, world: World) -> None:
         self.world = world
@@ -63,7 +59,7 @@ class Broker:
         if call == "hello":
             answer = {"gone": runner.id not in world.runners, "conflict": runner.online}
         elif call == "listen":
-            if _numbers(said["version"]) < _numbers(world.switches.oldest_version):
+            if world.expired(said["version"]):
                 answer = {"deprecated": True}
             elif job := job or world.take(runner):
                 answer = {"id": job.id, "name": job.name, "script": job.script}

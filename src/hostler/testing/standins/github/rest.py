@@ -32,6 +32,7 @@ class Rest:
             web.get(f"{SCOPE}/actions/runner-groups", self.groups),
             web.get(runners, self.runners),
             web.get(f"{runners}/downloads", self.downloads),
+            web.get(runners + "/deprecations/{version}", self.deprecation),
             web.post(f"{runners}/registration-token", self.registration_token),
             web.post(f"{runners}/generate-jitconfig", self.generate),
             web.get(runners + r"/{id:\d+}", self.runner),
@@ -106,6 +107,13 @@ class Rest:
             for arch in ("x64", "arm64")
         ]
         return web.json_response(offered)
+
+    async def deprecation(self, request: web.Request) -> web.Response:
+        self._runner_scope(request)
+        version = request.match_info["version"]
+        end = stamp(self.world.clock() - 86400) if self.world.expired(version) else None
+        ends = dict.fromkeys(("registration_deprecates_at", "runtime_deprecates_at"), end)
+        return web.json_response({"runner_version": version, **ends})
 
     async def release(self, request: web.Request) -> web.Response:
         archive = self.releases.get(request.match_info["version"])

@@ -224,6 +224,10 @@ class World:
     def disconnect(self, runner: Runner) -> None:
         runner.online, runner.offline_since = False, self.clock()
 
+    def expired(self, version: str) -> bool:
+        given, oldest = ([*map(int, v.split("."))] for v in (version, self.switches.oldest_version))
+        return given < oldest
+
     def looks_busy(self, runner: Runner) -> bool:
         job = runner.job
         if job is None or job.started_at is None or job.status != "in_progress":

@@ -1,0 +1,147 @@
+"""GitHub's rate limits, and the shares of them that background reads may use.
+
+Registration and the reads that protect a job have no share: they may use all that is left.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+
+from hostler.errors import Throttled
+from hostler.forges.http import MAX_RETRY_AFTER, Reply
+
+Clock = Callable[[], float]  # Unix time
+
+HOUR = 3600.0
+USUAL_LIMIT = 5000  # also assumed of an Enterprise Server that has none
+READS_A_MINUTE = 300  # a third of the secondary limit, which counts a 304 too
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """Fractions of the hourly limit."""
+
+    hourly: float
+    burst: float
+    floor: float  # it stops when no more than this is left, whoever used the rest
+    refunded: bool = False  # a 304 costs it nothing
+
+
+POLLING = Share(0.30, 0.05, floor=0.5, refunded=True)  # every repository, on every poll
+# The rest come to under a quarter of the limit, even in an hour that uses every burst.
+ROTATION = Share(0.08, 0.005, floor=0.5)  # a few repositories at a time
+REPAIR = Share(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that wait for our runners
+UPKEEP = Share(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
+
+
+class Bucket:
+    """It starts full, and can go into debt so that a read of many pages is finished."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._at = clock()
+        self.spent = 0.0
+
+    def has_room(self, per_second: float, burst: float) -> bool:
+        then, self._at = self._at, self._clock()
+        self.spent = max(0.0, self.spent - max(0.0, self._at - then) * per_second)
+        return self.spent + 1 <= max(burst, 1)
+
+
+class RateLimit:
+    """What GitHub last said about one credential's limits."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.limit = USUAL_LIMIT
+        self.minute = Bucket(clock)
+        self._remaining = inf
+        self._reset_at = 0.0
+        self._held_until = self._quiet_until = 0.0
+        self._why = ""
+        self._strikes = 0
+
+    def above(self, floor: float) -> bool:
+        now = self.clock()
+        plenty = now >= self._reset_at or self._remaining > floor * self.limit
+        return plenty and now >= self._quiet_until
+
+    def admit(self) -> None:
+        """Calling on while limited risks a ban."""
+        if (wait := self._held_until - self.clock()) > 0:
+            raise Throttled(self._why, wait)
+
+    def observe(self, reply: Reply) -> Throttled | None:
+        now = self.clock()
+        limit, remaining, reset_at = (_number(reply, n) for n in ("limit", "remaining", "reset"))
+        if limit and remaining is not None and reset_at is not None:
+            self.limit, self._remaining, self._reset_at = (
+                limit,
+                remaining,
+                min(reset_at, now + HOUR),
+            )
+        limited = remaining == 0 or reply.retry_after or "rate limit" in _complaint(reply)
+        if not (reply.status == 429 or (reply.status == 403 and limited)):
+            if now >= self._held_until:
+                self._strikes = 0
+            return None
+        if remaining == 0:
+            wait = reply.retry_after or max(self._reset_at - now, 0) + 1
+            until = time.strftime("%H:%M UTC", time.gmtime(self._reset_at))
+            self._why = (
+                f"GitHub's rate limit of {self.limit} requests an hour is used up until {until}; "
+                "give hostler an App of its own, or use scale sets, which need almost none"
+            )
+        else:
+            self._strikes += now >= self._held_until  # calls in flight together count once
+            wait = reply.retry_after or min(30.0 * 2 ** min(self._strikes, 7), MAX_RETRY_AFTER)
+            self._why = (
+                "GitHub's secondary rate limit was hit, by too many requests in a minute; "
+                "if it recurs, give hostler an App of its own, or use scale sets"
+            )
+        self._held_until = now + wait
+        self._quiet_until = self._held_until + 60  # registration goes first
+        return Throttled(self._why, wait)
+
+
+class Allowance:
+    def __init__(self, limit: RateLimit, share: Share) -> None:
+        self._limit, self._share = limit, share
+        self._bucket = Bucket(limit.clock)
+
+    @property
+    def above_floor(self) -> bool:
+        return self._limit.above(self._share.floor)
+
+    @property
+    def open(self) -> bool:
+        """Whether another read may begin."""
+        share, limit = self._share, self._limit.limit
+        return (
+            self._bucket.has_room(share.hourly * limit / HOUR, share.burst * limit)
+            and self._limit.minute.has_room(READS_A_MINUTE / 60, READS_A_MINUTE)
+            and self.above_floor
+        )
+
+    def charge(self) -> None:
+        if not self.above_floor:
+            raise Reserved
+        self._bucket.spent += 1
+        self._limit.minute.spent += 1
+
+    def unchanged(self) -> None:
+        self._bucket.spent -= self._share.refunded
+
+
+class Reserved(Exception):
+    """What is left of the limit is for registration."""
+
+
+def _number(reply: Reply, name: str) -> int | None:
+    value = reply.headers.get(f"x-ratelimit-{name}", "")
+    return int(value) if value.isdecimal() and len(value) < 16 else None
+
+
+def _complaint(reply: Reply) -> str:
+    return reply.message.lower() if reply.status == 403 else ""

@@ -1,0 +1,128 @@
+"""Requests to the REST API under one credential: limits, conditional reads and pages."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic
+from urllib.parse import parse_qsl
+
+from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.forges.github.budget import Allowance, Clock, RateLimit
+from hostler.forges.github.config import GitHubConfig
+from hostler.forges.http import Http, M, Reply
+
+HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+MAX_PAGES = 200
+MAX_REMEMBERED = 4096
+
+Query = Mapping[str, str | int]
+
+_NEXT = re.compile(r'<[^<>?]*\?([^<>]*)>;\s*rel="next"')
+
+
+class Denied(Misconfigured):
+    """GitHub answers 404 both for what is absent and for what a token may not see."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[M]):
+    content: M
+    following: Query | None
+    etag: str
+
+
+class Client(ABC):
+    def __init__(self, config: GitHubConfig, clock: Clock) -> None:
+        self.config, self.scope, self.clock = config, config.where, clock
+        self.limit = RateLimit(clock)
+        self.http = Http(
+            config.api_url,
+            headers=HEADERS,
+            ca_file=str(config.ca_file or ""),
+            classify=self.limit.observe,
+        )
+        self._pages: OrderedDict[tuple[object, ...], Page[Any]] = OrderedDict()
+
+    @abstractmethod
+    async def token(self) -> str: ...
+
+    @abstractmethod
+    def explain(self, path: str, reply: Reply) -> AdapterError:
+        """The error for a 401, 403 or 404, with its remedy."""
+
+    def discard(self, token: str) -> bool:
+        """GitHub has refused this token. True if another can be had."""
+        return False
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        allow: Collection[int] = (),
+        headers: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Reply:
+        refusals = (401, 403, 404)
+        for _ in range(2):
+            self.limit.admit()
+            token = await self.token()
+            signed = {**(headers or {}), "Authorization": f"Bearer {token}"}
+            reply = await self.http.call(
+                method, path, headers=signed, allow=(*allow, *refusals), **options
+            )
+            if reply.status != 401 or not self.discard(token):
+                break
+        if reply.status in refusals and reply.status not in allow:
+            raise self.explain(path, reply)
+        return reply
+
+    async def page(
+        self, path: str, model: type[M], query: Query, allowance: Allowance | None = None
+    ) -> Page[M]:
+        key = (path, *query.items())
+        known = self._pages.get(key)
+        if allowance:
+            allowance.charge()
+        condition = {"If-None-Match": known.etag} if known else {}
+        reply = await self.call("GET", path, params=query, headers=condition, allow=(304,))
+        if known and reply.status == 304:
+            page = known
+            if allowance:
+                allowance.unchanged()
+        else:
+            # Only the link's query is used, so that the token goes nowhere else.
+            link = _NEXT.search(reply.headers.get("Link", ""))
+            following = dict(parse_qsl(link[1])) if link else None
+            page = Page(reply.parse(model), following, reply.headers.get("ETag", ""))
+        self._pages.pop(key, None)
+        if page.etag:
+            self._pages[key] = page
+            if len(self._pages) > MAX_REMEMBERED:
+                self._pages.popitem(last=False)
+        return page
+
+    async def get(self, path: str, model: type[M], allowance: Allowance | None = None) -> M:
+        return (await self.page(path, model, {}, allowance)).content
+
+    async def pages(
+        self, path: str, model: type[M], allowance: Allowance | None = None, **filters: str
+    ) -> list[M]:
+        query: Query | None = {**filters, "per_page": 100}
+        contents: list[M] = []
+        while query is not None:
+            if len(contents) == MAX_PAGES:
+                raise Unavailable(f"GET {path}: the list is over {MAX_PAGES} pages long")
+            page = await self.page(path, model, query, allowance)
+            contents.append(page.content)
+            query = page.following
+        return contents
+
+    async def close(self) -> None:
+        await self.http.close()

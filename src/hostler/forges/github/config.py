@@ -1,0 +1,141 @@
+"""The keys of a GitHub forge, and the addresses that follow from them."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from hostler.forges.port import ForgeConfig
+from hostler.settings import FilePath, Secret, Settings, Url
+
+Platform = Literal["linux-x64", "linux-arm64", "linux-arm", "osx-x64", "osx-arm64"]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+
+_OWNER = r"[A-Za-z0-9][\w-]{0,99}"
+REPO = re.compile(rf"{_OWNER}/(?!\.\.?$)[\w.-]{{1,100}}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    kind: str  # repo, org or enterprise
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        kind, _, name = (part.strip() for part in text.partition(":"))
+        kind = kind.lower()
+        if kind == "repo" and REPO.fullmatch(name):
+            return cls(kind, name)
+        if kind in ("org", "enterprise") and re.fullmatch(_OWNER, name, re.ASCII):
+            return cls(kind, name)
+        raise ValueError('must be "repo:OWNER/NAME", "org:NAME" or "enterprise:SLUG"')
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.name}"
+
+    @property
+    def path(self) -> str:
+        return f"/{self.kind}s/{self.name}"
+
+    @property
+    def page(self) -> str:
+        """Its path on the web site."""
+        return self.path if self.kind == "enterprise" else f"/{self.name}"
+
+    def holds(self, repo: str, enterprise: str) -> bool:
+        whose = {"repo": repo, "org": repo.partition("/")[0], "enterprise": enterprise}
+        return whose[self.kind].lower() == self.name.lower()
+
+
+class GitHubPool(Settings):
+    runner_group: Name | None = None
+    scale_set: Name | None = None
+
+
+class GitHubConfig(ForgeConfig):
+    url: Url = "https://github.com"
+    token: Secret | None = None
+    app_id: int | Name | None = None  # or the App's client id
+    private_key: Secret | None = None
+    installation_id: int | None = Field(default=None, gt=0)
+    mode: Literal["scale_set", "webhook"] | None = None
+    runner_group: Name | None = None
+    runner_version: str | None = Field(default=None, pattern=r"^v?\d{1,4}\.\d{1,5}\.\d{1,4}$")
+    runner_mirror: Url | None = None
+    runner_sha256: dict[Platform, Digest] = Field(default_factory=dict)
+    ca_file: FilePath | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _web_address(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.path not in ("", "/api/v3"):
+            raise ValueError("must be the server alone; the organization or repository is `scope`")
+        host = re.sub(r"^(api|www)\.(?=github\.com$|.+\.ghe\.com$)", "", parts.netloc)
+        return f"{parts.scheme}://{host}"
+
+    @field_validator("scope")
+    @classmethod
+    def _known_scope(cls, scope: str) -> str:
+        return str(Scope.parse(scope))
+
+    @field_validator("private_key")
+    @classmethod
+    def _usable_key(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is not None:
+            signing_key(key)
+        return key
+
+    @field_validator("runner_sha256", mode="before")
+    @classmethod
+    def _one_digest(cls, value: object) -> object:
+        return {"linux-x64": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        app = (self.app_id, self.private_key, self.installation_id)
+        if self.token is not None and any(key is not None for key in app):
+            raise ValueError("set `token`, or an App's `app_id` and `private_key`, but not both")
+        if self.token is None and (self.app_id is None or self.private_key is None):
+            raise ValueError("set `token`, or an App's `app_id` and `private_key`")
+        if self.runner_group and self.where.kind == "repo":
+            raise ValueError("a repository has no runner groups; remove `runner_group`")
+        if not self.scale_sets and not self.webhook_secret and self.where.kind == "enterprise":
+            raise ValueError("an enterprise cannot be polled; set `webhook_secret`, or drop `mode`")
+        if bool(self.runner_version) != bool(self.runner_sha256):
+            raise ValueError("`runner_version` and `runner_sha256` go together")
+        if self.runner_url:
+            raise ValueError("GitHub tells each runner its own address; remove `runner_url`")
+        return self
+
+    @property
+    def where(self) -> Scope:
+        return Scope.parse(self.scope)
+
+    @property
+    def scale_sets(self) -> bool:
+        return self.mode == "scale_set" if self.mode else self.webhook_secret is None
+
+    @property
+    def api_url(self) -> str:
+        scheme, _, host = self.url.partition("://")
+        hosted = host == "github.com" or host.endswith(".ghe.com")
+        return f"{scheme}://api.{host}" if hosted else f"{self.url}/api/v3"
+
+
+def signing_key(key: SecretStr) -> RSAPrivateKey:
+    # An environment variable often has its line breaks spelled out.
+    pem = key.get_secret_value().replace("\\n", "\n").encode()
+    try:
+        loaded = load_pem_private_key(pem, password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        loaded = None
+    if not isinstance(loaded, RSAPrivateKey):
+        raise ValueError('must be the RSA key that GitHub made for the App, as in "file:app.pem"')
+    return loaded

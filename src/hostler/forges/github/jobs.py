@@ -1,0 +1,159 @@
+"""Reading jobs and runs, and what can be done for a job whose machine died."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hostler.core.reports import JobReport, JobState
+from hostler.errors import Misconfigured
+from hostler.forges.github import payloads
+from hostler.forges.github.auth import Api
+from hostler.forges.github.budget import Allowance
+from hostler.forges.github.client import Denied
+
+# A job can read as queued for ever in a run that has ended. After so long, we ask about the run.
+DOUBT_AFTER = 600.0
+MAX_LOST = 4096
+
+
+def ended(job: JobReport) -> JobReport:
+    return replace(job, state=JobState.DONE)
+
+
+def _run_path(repo: str, run: str) -> str:
+    return f"/repos/{repo}/actions/runs/{run}"
+
+
+class Jobs:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._lost: OrderedDict[str, None] = OrderedDict()  # names of runners that died at work
+
+    async def of_run(
+        self, repo: str, run: str, allowance: Allowance | None = None, attempts: str = "latest"
+    ) -> list[payloads.Job]:
+        path = f"{_run_path(repo, run)}/jobs"
+        pages = await self._api.pages(path, payloads.Jobs, allowance, filter=attempts)
+        return [job for page in pages for job in page.jobs]
+
+    async def run_ended(self, repo: str, run: str, allowance: Allowance | None = None) -> bool:
+        found = await self._api.get(_run_path(repo, run), payloads.Run, allowance)
+        return found.status == "completed"
+
+    async def refresh(
+        self, known: Sequence[JobReport], allowance: Allowance | None = None
+    ) -> list[JobReport]:
+        """These jobs of one run as they are now, less those that we may not read."""
+        repo, run = known[0].repo, known[0].run
+        if not (repo and run):
+            return []
+        try:
+            return await self._refresh(known, allowance)
+        except Denied as denied:
+            deleted = denied.reply.status == 404 and await self._readable(repo, allowance)
+            return [ended(job) for job in known] if deleted else []
+
+    async def _refresh(
+        self, known: Sequence[JobReport], allowance: Allowance | None
+    ) -> list[JobReport]:
+        repo, run = known[0].repo, known[0].run
+        if len(known) == 1 and not known[0].counted:
+            path = f"/repos/{repo}/actions/jobs/{known[0].id}"
+            listed = [await self._api.get(path, payloads.Job, allowance)]
+        else:
+            listed = await self.of_run(repo, run, allowance, "all")
+        fresh, doubt = [], False
+        for job in known:
+            if (found := _among(listed, job)) is None:
+                fresh.append(job)
+                doubt = True
+                continue
+            now = found.report(repo)
+            fresh.append(
+                replace(now, id=job.id, labels=job.labels, counted=True) if job.counted else now
+            )
+            age = self._api.clock() - (found.created_at.timestamp() if found.created_at else 0)
+            doubt |= now.state in (JobState.QUEUED, JobState.BLOCKED) and age >= DOUBT_AFTER
+        if doubt and await self.run_ended(repo, run, allowance):
+            return [ended(job) for job in fresh]
+        return [job for job in fresh if _among(listed, job)]
+
+    async def _readable(self, repo: str, allowance: Allowance | None) -> bool:
+        try:
+            path = f"/repos/{repo}/actions/runs"
+            await self._api.page(path, payloads.Runs, {"per_page": 1}, allowance)
+        except Denied:
+            return False
+        return True
+
+    async def check(self, write: bool) -> None:
+        """Only an App's token says what it may do. Any other is tried on one repository."""
+        api, level = self._api, "write" if write else "read"
+        if api.granted and api.granted.permissions is not None:
+            if api.granted.permissions.get("actions") not in (level, "write"):
+                raise Misconfigured(
+                    f"the App cannot {'re-run' if write else 'read'} jobs; give it the "
+                    f'permission "Actions: {level}" and accept it on {api.scope}'
+                )
+            return
+        repos = [api.scope.name] if api.scope.kind == "repo" else []
+        if api.scope.kind == "org":
+            page = await api.page(f"{api.scope.path}/repos", payloads.Repos, {"per_page": 1})
+            repos = [repo.full_name for repo in page.content.root]
+        for repo in repos:
+            await api.page(f"/repos/{repo}/actions/runs", payloads.Runs, {"per_page": 1})
+
+    async def fail(self, runner: str, job: JobReport) -> bool:
+        """GitHub cannot cancel one job, so cancel its run once only lost jobs are left in it."""
+        self._lost[runner] = None
+        if len(self._lost) > MAX_LOST:
+            self._lost.popitem(last=False)
+        try:
+            listed = await self.of_run(job.repo, job.run) if job.repo and job.run else []
+        except Denied:
+            return True  # GitHub fails it unasked, after ten minutes or so
+        live = [other for other in listed if other.status != "completed"]
+        if not any(other.runner_name == runner for other in live):
+            return True
+        if any(other.runner_name not in self._lost for other in live):
+            return False
+        await self._api.call("POST", f"{_run_path(job.repo, job.run)}/cancel", allow=(409,))
+        return True
+
+    async def rerun(self, lost: Sequence[JobReport]) -> bool:
+        if not (lost and lost[0].repo and lost[0].run):
+            return True
+        repo, run = lost[0].repo, lost[0].run
+        try:
+            over = await self.run_ended(repo, run)
+            listed = await self.of_run(repo, run)
+        except Denied as denied:
+            if denied.reply.status == 404 and await self._readable(repo, None):
+                return True
+            raise
+        # A job missing from the latest attempt has been re-run, perhaps by a call that we repeat.
+        found = (_among(listed, job) for job in lost)
+        again = [job for job in found if job and job.conclusion != "success"]
+        if not again:
+            return True
+        if not over:
+            return False
+        # Re-running one job begins an attempt, which shuts out the others.
+        if len(again) == 1:
+            path = f"/repos/{repo}/actions/jobs/{again[0].id}/rerun"
+        else:
+            path = f"{_run_path(repo, run)}/rerun-failed-jobs"
+        try:
+            await self._api.call("POST", path)
+        except Denied as denied:
+            if "already running" in denied.reply.message.lower():
+                return False
+            raise
+        return True
+
+
+def _among(listed: Sequence[payloads.Job], job: JobReport) -> payloads.Job | None:
+    """A scale set's id for a job means nothing to the REST API, but its runner's name does."""
+    if job.counted:
+        return next((j for j in listed if job.runner and j.runner_name == job.runner), None)
+    return next((j for j in listed if str(j.id) == job.id), None)

@@ -1,0 +1,148 @@
+"""The parts of GitHub's JSON that we use, and what they mean."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, RootModel
+
+from hostler.core.reports import JobReport, JobState, Presence, RunnerReport
+from hostler.core.spec import Labels
+from hostler.forges.github.config import REPO
+
+# A job that names only a runner group has no labels, and so would fit every pool.
+NO_LABELS = "(no labels)"
+
+# Any other status is a wait for something else than a runner.
+STATES = {"queued": JobState.QUEUED, "in_progress": JobState.RUNNING, "completed": JobState.DONE}
+
+
+def _repo_name(name: str) -> str:
+    if not REPO.fullmatch(name):
+        raise ValueError("not a repository's name")
+    return name
+
+
+Text = Annotated[str, AfterValidator(lambda text: text[:256])]
+LabelList = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=256)]
+RepoName = Annotated[str, AfterValidator(_repo_name)]  # it goes into paths
+
+
+def folded(labels: Iterable[str]) -> Labels:
+    return frozenset(label.casefold() for label in labels)
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Job(Part):
+    id: int
+    run_id: int
+    status: str
+    labels: LabelList
+    name: Text = ""
+    workflow_name: Text | None = None
+    html_url: Text | None = None
+    conclusion: Text | None = None
+    runner_name: Text | None = None
+    created_at: AwareDatetime | None = None
+
+    def report(self, repo: str, action: str = "") -> JobReport:
+        state = STATES.get(self.status, JobState.BLOCKED)
+        # The status may lag behind the action, or run ahead of it. The later stage is true.
+        if action == "completed":
+            state = JobState.DONE
+        elif action == "in_progress" and state is not JobState.DONE:
+            state = JobState.RUNNING
+        elif action == "waiting" and state is JobState.QUEUED:
+            state = JobState.BLOCKED
+        started = state in (JobState.RUNNING, JobState.DONE)
+        return JobReport(
+            id=str(self.id),
+            state=state,
+            labels=folded(self.labels or [NO_LABELS]),
+            runner=(self.runner_name or "") if started else "",
+            repo=repo,
+            run=str(self.run_id),
+            workflow=self.workflow_name or "",
+            name=self.name,
+            url=self.html_url or "",
+            conclusion=self.conclusion or "",
+        )
+
+
+class Jobs(Part):
+    jobs: list[Job]
+
+
+class Run(Part):
+    id: int
+    status: str | None
+
+
+class Runs(Part):
+    total_count: int
+    workflow_runs: list[Run]
+
+
+class Repo(Part):
+    full_name: RepoName
+    archived: bool = False
+    disabled: bool = False
+
+
+class Repos(RootModel[list[Repo]]):
+    pass
+
+
+class Enterprise(Part):
+    slug: str
+
+
+class JobEvent(Part):
+    action: str
+    workflow_job: Job
+    repository: Repo
+    enterprise: Enterprise | None = None
+
+    def report(self) -> JobReport:
+        return self.workflow_job.report(self.repository.full_name, self.action)
+
+
+class Runner(Part):
+    id: int
+    name: str
+    status: str
+    busy: bool
+
+    def report(self) -> RunnerReport:
+        resting = Presence.IDLE if self.status == "online" else Presence.OFFLINE
+        return RunnerReport(self.name, Presence.BUSY if self.busy else resting, str(self.id))
+
+
+class Runners(Part):
+    runners: list[Runner]
+
+
+class Numbered(Part):
+    id: int
+
+
+class JitConfig(Part):
+    runner: Numbered
+    encoded_jit_config: str = Field(min_length=1, repr=False)
+
+
+class Group(Part):
+    id: int
+    name: str
+
+
+class Groups(Part):
+    runner_groups: list[Group]
+
+
+class Token(Part):
+    token: str = Field(min_length=1, repr=False)
+    expires_at: AwareDatetime
+    permissions: dict[str, Any] | None = None

@@ -1,0 +1,112 @@
+"""Registering and removing runners through the REST API."""
+
+from abc import ABC, abstractmethod
+from enum import Enum, auto
+
+from hostler.adapters import PoolView
+from hostler.core.reports import Presence, RunnerReport
+from hostler.errors import Misconfigured, NoCapacity, Unavailable
+from hostler.forges.github import payloads
+from hostler.forges.github.auth import Api
+from hostler.forges.github.client import Denied
+from hostler.forges.github.config import GitHubConfig, GitHubPool
+
+DEFAULT_GROUP = 1
+WORK_FOLDER = "_work"
+
+
+class Removal(Enum):
+    REMOVED = auto()
+    ABSENT = auto()
+    BUSY = auto()
+
+
+def pool_options(pool: PoolView) -> GitHubPool:
+    return pool.options if isinstance(pool.options, GitHubPool) else GitHubPool()
+
+
+def group_name(config: GitHubConfig, pool: PoolView) -> str | None:
+    return pool_options(pool).runner_group or config.runner_group
+
+
+def no_such_group(api: Api, name: str) -> Misconfigured:
+    return Misconfigured(
+        f'{api.scope} has no runner group "{name}"; create it, or correct `runner_group`'
+    )
+
+
+class Registry(ABC):
+    """Runners are read in one way, but made and removed in a way for each mode."""
+
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.path = f"{api.scope.path}/actions/runners"
+
+    async def listed(self, **filters: str) -> list[RunnerReport]:
+        pages = await self.api.pages(self.path, payloads.Runners, None, **filters)
+        reports = {runner.id: runner.report() for page in pages for runner in page.runners}
+        return list(reports.values())
+
+    async def find(self, name: str) -> str:
+        """The id of the runner with this name, if there is one."""
+        return next((r.ref for r in await self.listed(name=name) if r.name == name), "")
+
+    async def presence(self, ref: str) -> Presence:
+        try:
+            return (await self.api.get(f"{self.path}/{ref}", payloads.Runner)).report().presence
+        except Denied as denied:
+            if denied.reply.status != 404:
+                raise
+        return Presence.GONE
+
+    @abstractmethod
+    async def register(self, name: str, pool: PoolView) -> payloads.JitConfig: ...
+
+    @abstractmethod
+    async def remove(self, ref: str) -> Removal: ...
+
+    @abstractmethod
+    async def check(self, pool: PoolView) -> None: ...
+
+
+class RestRegistry(Registry):
+    def __init__(self, api: Api) -> None:
+        super().__init__(api)
+        self._groups: dict[str, int] = {}
+
+    async def register(self, name: str, pool: PoolView) -> payloads.JitConfig:
+        asked = {
+            "name": name,
+            "runner_group_id": await self._group(pool),
+            "labels": list(pool.labels),
+            "work_folder": WORK_FOLDER,
+        }
+        try:
+            path = f"{self.path}/generate-jitconfig"
+            reply = await self.api.call("POST", path, json=asked, allow=(409, 422))
+        except Denied:
+            self._groups.clear()  # one may have been deleted and made again
+            raise
+        if reply.status == 409:
+            raise Unavailable(reply.summary)
+        if reply.status == 422:
+            raise (NoCapacity if "limit" in reply.message else Misconfigured)(reply.summary)
+        return reply.parse(payloads.JitConfig)
+
+    async def remove(self, ref: str) -> Removal:
+        reply = await self.api.call("DELETE", f"{self.path}/{ref}", allow=(404, 422))
+        return {404: Removal.ABSENT, 422: Removal.BUSY}.get(reply.status, Removal.REMOVED)
+
+    async def check(self, pool: PoolView) -> None:
+        await self._group(pool)
+
+    async def _group(self, pool: PoolView) -> int:
+        if (name := group_name(self.api.config, pool)) is None:
+            return DEFAULT_GROUP
+        if name.casefold() not in self._groups:
+            path = f"{self.api.scope.path}/actions/runner-groups"
+            pages = await self.api.pages(path, payloads.Groups)
+            self._groups = {g.name.casefold(): g.id for page in pages for g in page.runner_groups}
+        if name.casefold() not in self._groups:
+            raise no_such_group(self.api, name)
+        return self._groups[name.casefold()]
