@@ -1,0 +1,53 @@
+import sqlite3
+from contextlib import closing
+
+from hostler.core import model
+from hostler.core.engine import Step
+from hostler.core.reports import JobState
+from hostler.store import Batch
+from hostler.store.codec import encode, kind_of
+
+CREDENTIALS = {"token": "one-job-credential"}
+
+
+def machine(name="m1", state=model.MachineState.READY, pool="small"):
+    return model.Machine(name, pool, "box", state, 1.0, "1 queued", 1.0)
+
+
+def runner(**more):
+    state, offer = model.RunnerState.WORKING, frozenset({"linux", "x64"})
+    more = {"offer": offer, "credentials": dict(CREDENTIALS)} | more
+    return model.Runner("r1", "main", "small", state, 2.0, "took a job", 1.0, **more)
+
+
+def job(created_at=1.0, state=JobState.QUEUED, **more):
+    return model.Job("main/7", "main", "7", state, created_at, created_at, **more)
+
+
+def one_of_each():
+    return [
+        machine(),
+        model.Lease("l1", "small", model.LeaseState.HELD, 1.0, "placed", 1.0, 3, machine="m1"),
+        runner(cleanup=model.Cleanup.VERIFY),
+        job(labels=frozenset({"linux"}), run="12"),
+        model.Problem("create/small/box", "no capacity", 1.0, until=float("inf")),
+        model.Memo("counter", {"next": [1, 2]}),
+    ]
+
+
+def durable(records):
+    return [(kind_of(record), encode(record)) for record in records]
+
+
+def batch(now, *records, decisions=()):
+    return Batch.of(Step(now, list(records), list(decisions), [], now))
+
+
+def sql(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+def query(path, statement):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute(statement).fetchall()
