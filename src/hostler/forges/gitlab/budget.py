@@ -1,0 +1,69 @@
+"""How many requests polling may spend, so that registration is never left without."""
+
+import math
+import time
+from collections.abc import Mapping
+
+SPARED = 0.2  # of a limit that GitLab announces, polling leaves this share alone
+RECOVERY = 600.0  # seconds in which the rate climbs back after a refusal
+SLOWEST = 1 / 16
+
+
+class Budget:
+    """A token bucket. Every request is charged, but only polling asks first, so it can owe."""
+
+    def __init__(self, per_minute: float, poll: float) -> None:
+        self._rate = per_minute / 60
+        self.burst = max(4.0, self._rate * min(max(poll, 10.0), 30.0))
+        self._level = self.burst
+        self._at = self.clock()
+        self._share = 1.0  # of the rate; each refusal halves it
+        self._resting_until = -math.inf
+        self._pace = math.inf  # what GitLab's headers leave us, a second
+        self._paced_until = -math.inf
+
+    @staticmethod
+    def clock() -> float:
+        return time.monotonic()
+
+    @property
+    def level(self) -> float:
+        self._fill()
+        return self._level
+
+    @property
+    def resting_for(self) -> float:
+        return max(0.0, self._resting_until - self.clock())
+
+    def spend(self) -> None:
+        # A burst of registrations must not blind polling for minutes.
+        self._level = max(self.level - 1, -self.burst)
+
+    def refused(self, retry_after: float) -> None:
+        if not self.resting_for:
+            self._level = min(self.level, 1.0)
+            self._share = max(self._share / 2, SLOWEST)
+            self._resting_until = self.clock() + retry_after
+
+    def observe(self, headers: Mapping[str, str]) -> None:
+        """Spread what is left of an announced limit over the time until it is reset."""
+        try:
+            limit, remaining, reset = (
+                int(headers[f"RateLimit-{name}"][:12]) for name in ("Limit", "Remaining", "Reset")
+            )
+        except (KeyError, ValueError):
+            return
+        usable = max(0.0, remaining - SPARED * limit)
+        window = min(max(reset - time.time(), 1.0), 3600.0)
+        self._level = min(self.level, usable)
+        self._pace = (usable - max(self._level, 0.0)) / window
+        self._paced_until = self.clock() + window
+
+    def _fill(self) -> None:
+        now = self.clock()
+        start, self._at = min(now, max(self._at, self._resting_until)), now
+        paced = max(0.0, min(now, self._paced_until) - start)
+        rate = self._rate * self._share
+        gain = paced * min(rate, self._pace) + (now - start - paced) * rate
+        self._level = min(self.burst, self._level + gain)
+        self._share = min(1.0, self._share + (now - start) / RECOVERY)

@@ -1,0 +1,118 @@
+"""The keys of [forges.NAME] and [pools.NAME.forge.NAME] for GitLab."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from hostler.forges.http import first_problem
+from hostler.forges.port import ForgeConfig
+from hostler.settings import FilePath, Secret, Settings, Url
+
+Digest = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\s*[0-9a-fA-F]{64}\s*$")
+]
+
+_PATH = re.compile(r"\w[\w.-]{0,254}(/[\w.][\w.-]{0,254}){0,21}", re.ASCII)
+_SECRET_KEYS = ("accesskey", "secretkey", "sessiontoken", "privatekey", "accountkey")
+_MAX_DEPTH = 4
+
+
+class GitLabConfig(ForgeConfig):
+    token: Secret
+    ca_file: FilePath | None = None
+    # Half of what GitLab allows one user for job lists.
+    requests_per_minute: float = Field(default=300, ge=1)
+    runner_version: str = "19.3.0"
+    runner_mirror: Url = "https://gitlab-runner-downloads.s3.amazonaws.com"
+    runner_sha256: dict[str, Digest] = Field(default_factory=dict)
+
+    @field_validator("scope")
+    @classmethod
+    def _known_scope(cls, text: str) -> str:
+        kind, _, path = text.partition(":")
+        kind, path = kind.strip().lower(), path.strip().strip("/")
+        if kind == "instance" and not path:
+            return kind
+        if kind == "org":
+            raise ValueError('GitLab has groups: write "group:PATH"')
+        if kind in ("project", "repo"):
+            kind, path = "project", path.removesuffix(".git")
+        sound = _PATH.fullmatch(path) and not {".", ".."} & set(path.split("/"))
+        if sound and (kind == "group" or (kind == "project" and ("/" in path or path.isdigit()))):
+            return f"{kind}:{path}"
+        raise ValueError('must be "project:GROUP/NAME", "group:PATH" or "instance"')
+
+    @field_validator("runner_version")
+    @classmethod
+    def _exact_version(cls, text: str) -> str:
+        if not (match := re.fullmatch(r"[vV]?(\d+\.\d+\.\d+)", text.strip())):
+            raise ValueError('must be a whole version, such as "19.3.0"')
+        return match[1]
+
+    @field_validator("runner_sha256", mode="before")
+    @classmethod
+    def _by_platform(cls, value: object) -> object:
+        if not isinstance(value, dict) or not all(
+            re.fullmatch(r"[a-z]+-[a-z0-9]+", str(key)) for key in value
+        ):
+            raise ValueError('must be a table by platform, such as { linux-amd64 = "..." }')
+        return value
+
+    @property
+    def scope_kind(self) -> str:
+        return self.scope.partition(":")[0]
+
+    @property
+    def scope_path(self) -> str:
+        return self.scope.partition(":")[2]
+
+
+class GitLabPoolOptions(Settings):
+    run_untagged: bool = False
+    protected: bool = False  # only jobs of protected branches and tags
+    executor: Literal["shell", "docker"] = "shell"
+    image: str | None = None  # for jobs that name none
+    docker: dict[str, Any] = Field(default_factory=dict)  # as in [runners.docker]
+    cache: dict[str, Any] = Field(default_factory=dict)  # as in [runners.cache]
+
+    @field_validator("docker", "cache")
+    @classmethod
+    def _passable(cls, table: dict[str, Any], info: ValidationInfo) -> object:
+        return _passed_on(table, (), info)
+
+    @model_validator(mode="after")
+    def _fits_executor(self) -> Self:
+        if self.executor != "docker" and (self.image or self.docker):
+            raise ValueError('`image` and `docker` need executor = "docker"')
+        if self.executor == "docker" and not (self.image or self.docker.get("image")):
+            raise ValueError('executor = "docker" needs an `image`, for jobs that name none')
+        return self
+
+
+def _passed_on(value: object, keys: tuple[str, ...], info: ValidationInfo) -> object:
+    """A value for gitlab-runner's own config, with the secrets in it resolved."""
+    place = ".".join(keys)
+    if len(keys) > _MAX_DEPTH:
+        raise ValueError(f"{place} is nested too deeply")
+    if keys and keys[-1].lower() in _SECRET_KEYS:
+        try:
+            return TypeAdapter(Secret).validate_python(value, context=info.context)
+        except ValidationError as error:
+            why = first_problem(error).removeprefix("Value error, ")
+            raise ValueError(f"{place}: {why}") from None
+    if isinstance(value, dict):
+        return {str(k): _passed_on(v, (*keys, str(k)), info) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_passed_on(item, (*keys, str(n)), info) for n, item in enumerate(value)]
+    if not isinstance(value, str | int):
+        raise ValueError(f"{place} must be text, a whole number, true, false, a list or a table")
+    return value

@@ -1,0 +1,91 @@
+"""The forge port, for one project, group or instance of GitLab."""
+
+from collections.abc import Mapping, Sequence
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
+from hostler.core.spec import Labels
+from hostler.errors import Misconfigured
+from hostler.forges import webhooks
+from hostler.forges.gitlab import labels, wire
+from hostler.forges.gitlab.api import Api
+from hostler.forges.gitlab.check import check
+from hostler.forges.gitlab.config import GitLabConfig, GitLabPoolOptions
+from hostler.forges.gitlab.jobs import Jobs
+from hostler.forges.gitlab.launch import launch
+from hostler.forges.gitlab.poller import Poller
+from hostler.forges.gitlab.registrations import Registrations
+from hostler.forges.port import Forge, ForgeTraits
+from hostler.guest.launch import Launch
+
+
+class GitLab(Forge[GitLabConfig]):
+    Config = GitLabConfig
+    PoolOptions = GitLabPoolOptions
+
+    def __init__(
+        self, name: str, config: GitLabConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._api = Api(config)
+        self._jobs = Jobs(self._api, labels.Labeller(self._api, pools), installation.prefix)
+        self._poller = Poller(self._api, self._jobs)
+        self._registrations = Registrations(self._api, self._jobs)
+
+    @property
+    def traits(self) -> ForgeTraits:
+        return ForgeTraits(single_repo=self.config.scope_kind == "project")
+
+    def offer(self, pool: PoolView) -> Labels:
+        return labels.offer(pool)
+
+    async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
+        return await self._poller.read(recheck)
+
+    async def job(self, job: JobReport) -> JobReport | None:
+        return await self._jobs.read(job)
+
+    async def runners(self) -> Sequence[RunnerReport]:
+        return await self._registrations.list_all(self._poller.busy_runners())
+
+    async def runner(
+        self, runner: RunnerRef, job: JobReport | None = None
+    ) -> tuple[Presence, JobReport | None]:
+        return await self._registrations.read(runner, job)
+
+    async def register(self, runner: RunnerRef) -> Registration:
+        if runner.pool not in self.pools:
+            raise Misconfigured(f"the pool {runner.pool} does not serve the forge {self.name}")
+        return await self._registrations.create(runner.name, self.pools[runner.pool])
+
+    async def close_door(self, runner: RunnerRef) -> bool:
+        await self._registrations.pause(runner)
+        return True
+
+    async def deregister(self, runner: RunnerRef) -> bool:
+        return await self._registrations.delete(runner)
+
+    async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
+        return await self._jobs.cancel(runner.name, job)
+
+    async def rerun(self, jobs: Sequence[JobReport]) -> bool:
+        return await self._jobs.retry(jobs)
+
+    def launch(self, runner: RunnerRef) -> Launch:
+        return launch(self.config, runner, self.pools.get(runner.pool))
+
+    def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
+        webhooks.verify_token(self.config.webhook_secret, headers.get("x-gitlab-token"))
+        if webhooks.parse_model(wire.HookKind, body).object_kind != "build":
+            return None
+        # It does not carry the job's tags, so all that it can do is prompt a read.
+        hook = webhooks.parse_model(wire.JobHook, body)
+        if hook.build_status != "created" and self._poller.projects.wake(hook.project_id):
+            return ()
+        return None
+
+    async def check(self) -> None:
+        await check(self._api, self._registrations)
+
+    async def close(self) -> None:
+        await self._api.close()

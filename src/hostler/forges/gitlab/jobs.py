@@ -1,0 +1,151 @@
+"""Listing, reading, cancelling and retrying the jobs of one project."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from hostler.core.reports import JobReport, JobState
+from hostler.errors import AdapterError, Misconfigured
+from hostler.forges.gitlab import wire
+from hostler.forges.gitlab.api import Api, Page, segment
+from hostler.forges.gitlab.labels import Labeller
+from hostler.forges.http import Reply
+
+PAUSES_PER_READ = 10
+_KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))
+
+
+class Jobs:
+    """Projects are addressed by id where we know it, since their paths can change."""
+
+    def __init__(self, api: Api, labeller: Labeller, prefix: str) -> None:
+        self._api = api
+        self._prefix = f"{prefix}-"
+        self._labeller = labeller
+        self._live: Sequence[str] = wire.LIVE
+        self.project_ids: dict[str, int] = {}  # by present and former path
+
+    async def live(self, repo: str) -> tuple[list[JobReport], bool] | None:
+        """Its queued and running jobs, and whether that is all. None if we may not see them."""
+        path, statuses = self._route(repo), self._live
+        query = [*(("scope[]", status) for status in statuses), *_KEYSET]
+        refusals = (400, 403, 404) if "canceling" in statuses else (403, 404)
+        reply = await self._api.first_page(path, query, allow=refusals)
+        if reply.status == 400:  # a server from before `canceling`
+            self._live = ("pending", "running")
+            return await self.live(repo)
+        if reply.status in refusals:
+            return None
+        jobs, whole = await self._api.all_pages(path, reply, wire.Job)
+        await self._spend_tokens(jobs)
+        by_id = {job.id: job for job in jobs}
+        return [await self._report(repo, by_id[number]) for number in sorted(by_id)], whole
+
+    async def lately_finished(self, repo: str) -> list[JobReport]:
+        query = [("scope[]", status) for status in ("success", "failed", "canceled")]
+        page = Page.of(await self._api.first_page(self._route(repo), query), wire.Job)
+        return [await self._report(repo, job) for job in page.items]
+
+    async def read(self, job: JobReport) -> JobReport | None:
+        if not (job.repo and job.id.isdecimal()):
+            return None
+        reply = await self._get(job)
+        if reply.status == 200:
+            fresh = await self._report(job.repo, reply.parse(wire.Job))
+            return (
+                fresh if fresh.runner or not _started(fresh) else replace(fresh, runner=job.runner)
+            )
+        # A project that we may no longer see looks deleted, while its jobs run on.
+        hidden = reply.status == 403 or ("Project" in reply.message and _started(job))
+        return None if hidden else replace(job, state=JobState.DONE)
+
+    async def cancel(self, runner: str, job: JobReport) -> bool:
+        """True once the job no longer runs on that runner."""
+        reply = await self._get(job)
+        if reply.status == 404:
+            return True
+        now = self._allowed(reply, "read", job).parse(wire.Job)
+        holder = now.runner.name if now.runner else job.runner  # a deleted one is not named
+        if now.state is not JobState.RUNNING or holder not in (runner, ""):
+            return True
+        if now.status != "canceling":
+            now = await self._cancel(job, force=False)
+        if now.status == "canceling":  # it waits for a runner that will never answer
+            now = await self._cancel(job, force=True)
+        return now.state is JobState.DONE
+
+    async def retry(self, jobs: Sequence[JobReport]) -> bool:
+        """Retry those that have no successor yet, so that asking twice runs each once."""
+        settled = True
+        for repo, run in dict.fromkeys((job.repo, job.run) for job in jobs):
+            path = f"/projects/{self._project(repo)}/pipelines/{segment(run)}/jobs"
+            reply = await self._api.first_page(path, [("include_retried", "true")], allow=(404,))
+            if reply.status == 404:
+                continue
+            siblings, _ = await self._api.all_pages(path, reply, wire.Job)
+            newest = {job.name: job for job in sorted(siblings, key=lambda job: job.id)}
+            lost = {job.id: job for job in jobs if (job.repo, job.run) == (repo, run)}
+            for job in (job for job in newest.values() if str(job.id) in lost):
+                if job.status in ("failed", "canceled"):
+                    await self._retry(lost[str(job.id)])
+                settled = settled and job.state is JobState.DONE
+        return settled
+
+    async def _spend_tokens(self, jobs: Sequence[wire.Job]) -> None:
+        """Pause our runners that have a job: it may read a token that would be good for more."""
+        holders = (job.runner for job in jobs if job.runner and job.status == "running")
+        ours = {one.id for one in holders if one.name.startswith(self._prefix) and not one.paused}
+        with suppress(AdapterError):  # the next read tries again
+            for number in sorted(ours)[:PAUSES_PER_READ]:
+                await self._api.call(
+                    "PUT", f"/runners/{number}", json={"paused": True}, allow=(404,)
+                )
+
+    async def _retry(self, job: JobReport) -> None:
+        reply = await self._api.call("POST", f"{self._job_route(job)}/retry", allow=(403,))
+        if "not retryable" not in reply.message:
+            self._allowed(reply, "retry", job)
+
+    async def _cancel(self, job: JobReport, force: bool) -> wire.Job:
+        path, body = f"{self._job_route(job)}/cancel", {"force": True} if force else None
+        reply = await self._api.call("POST", path, json=body, allow=(403,))
+        return self._allowed(reply, "cancel", job).parse(wire.Job)
+
+    async def _get(self, job: JobReport) -> Reply:
+        return await self._api.call("GET", self._job_route(job), allow=(403, 404))
+
+    @staticmethod
+    def _allowed(reply: Reply, verb: str, job: JobReport) -> Reply:
+        if reply.status == 403:
+            raise Misconfigured(
+                f"the token may not {verb} jobs of {job.repo}; its user needs the Maintainer role "
+                "there and, on a protected branch, the right to merge"
+            )
+        return reply
+
+    def _project(self, repo: str) -> str:
+        return segment(self.project_ids.get(repo, repo))
+
+    def _route(self, repo: str) -> str:
+        return f"/projects/{self._project(repo)}/jobs"
+
+    def _job_route(self, job: JobReport) -> str:
+        return f"{self._route(job.repo)}/{segment(job.id)}"
+
+    async def _report(self, repo: str, job: wire.Job) -> JobReport:
+        return JobReport(
+            id=str(job.id),
+            state=job.state,
+            labels=await self._labeller.labels(self._project(repo), job),
+            runner=job.runner.name if job.runner else "",
+            repo=repo,
+            run=str(job.pipeline.id),
+            workflow=job.pipeline.source or "",
+            name=job.name,
+            url=job.web_url,
+            conclusion=job.status if job.state is JobState.DONE else "",
+        )
+
+
+def _started(job: JobReport) -> bool:
+    return job.state in (JobState.RUNNING, JobState.DONE)

@@ -1,0 +1,92 @@
+"""GitLab's matching rules as labels. Tags compare exactly, letter case included."""
+
+import re
+from collections.abc import Iterable
+from typing import cast
+
+from hostler.adapters import Pools, PoolView
+from hostler.core.reports import JobState
+from hostler.core.spec import Labels
+from hostler.forges.gitlab import wire
+from hostler.forges.gitlab.api import Api, segment
+from hostler.forges.gitlab.config import GitLabPoolOptions
+
+UNTAGGED = "(untagged)"
+UNPROTECTED = "(unprotected)"
+MAX_TAGS = 50
+PROTECTION_TTL = 120.0
+MAX_REFS = 10_000
+
+_MERGE_REQUEST = re.compile(r"refs/merge-requests/(\d+)/\w+")
+
+
+def options_of(pool: PoolView) -> GitLabPoolOptions:
+    known = isinstance(pool.options, GitLabPoolOptions)
+    return cast(GitLabPoolOptions, pool.options) if known else GitLabPoolOptions()
+
+
+def tags_of(pool: PoolView) -> list[str]:
+    tags = sorted({label.strip() for label in pool.labels})
+    for tag in tags:
+        if not tag or "," in tag or len(tag) > 255:
+            raise ValueError(f"{tag!r} cannot be a GitLab tag: use 1 to 255 characters, no comma")
+    if len(tags) > MAX_TAGS:
+        raise ValueError(f"a GitLab runner has at most {MAX_TAGS} tags, and this has {len(tags)}")
+    if not tags and not options_of(pool).run_untagged:
+        raise ValueError("it would get no GitLab job: give it labels, or set run_untagged = true")
+    return tags
+
+
+def offer(pool: PoolView) -> Labels:
+    options = options_of(pool)
+    rules = {UNTAGGED: options.run_untagged, UNPROTECTED: not options.protected}
+    return _as_labels(tags_of(pool)) | {label for label, met in rules.items() if met}
+
+
+def _as_labels(tags: Iterable[str]) -> Labels:
+    """A tag that begins with a bracket gains a pair, so that it cannot pass for a rule."""
+    return frozenset(f"({tag})" if tag.startswith("(") else tag for tag in tags)
+
+
+class Labeller:
+    """Jobs do not say whether they are protected, so their refs are read where it matters."""
+
+    def __init__(self, api: Api, pools: Pools) -> None:
+        self._api = api
+        self._pools = pools
+        self._known: dict[tuple[str, str, bool], tuple[float, bool]] = {}
+
+    async def labels(self, project: str, job: wire.Job) -> Labels:
+        labels = _as_labels(job.tag_list) or frozenset({UNTAGGED})
+        guarded = (pool for pool in self._pools.values() if options_of(pool).protected)
+        if not any(labels <= offer(pool) for pool in guarded):
+            return labels
+        key = (project, job.ref or "", bool(job.tag))
+        if job.state is JobState.QUEUED:
+            protected = await self._protected(*key)
+        else:
+            protected = key not in self._known or self._known[key][1]
+        return labels if protected else labels | {UNPROTECTED}
+
+    async def _protected(self, project: str, ref: str, is_tag: bool) -> bool:
+        key, now = (project, ref, is_tag), self._api.budget.clock()
+        if key not in self._known or now - self._known[key][0] > PROTECTION_TTL:
+            protected = await self._read(project, ref, is_tag)
+            if len(self._known) >= MAX_REFS:
+                self._known.clear()
+            self._known[key] = (now, protected)
+        return self._known[key][1]
+
+    async def _read(self, project: str, ref: str, is_tag: bool) -> bool:
+        if match := _MERGE_REQUEST.fullmatch(ref):
+            path = f"/projects/{project}/merge_requests/{match[1]}"
+            request = await self._api.find(path, wire.MergeRequest, absent=(403, 404))
+            return (
+                request is not None
+                and request.source_project_id == request.target_project_id
+                and await self._protected(project, request.source_branch, False)
+                and await self._protected(project, request.target_branch, False)
+            )
+        path = f"/projects/{project}/repository/{'tags' if is_tag else 'branches'}/{segment(ref)}"
+        found = await self._api.find(path, wire.Ref, absent=(403, 404)) if ref else None
+        return found is not None and found.protected

@@ -1,0 +1,104 @@
+"""The script that starts `gitlab-runner run-single` on a machine, and its probe."""
+
+import json
+from collections.abc import Iterator
+from shlex import quote
+
+from pydantic import SecretStr
+
+from hostler.adapters import PoolView
+from hostler.core.reports import RunnerRef
+from hostler.forges.gitlab.config import GitLabConfig
+from hostler.forges.gitlab.labels import options_of
+from hostler.guest.launch import Launch
+
+PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
+
+# Without a pinned digest the release's own list gives it, and only curl checks who sent that.
+_FETCH = r"""runner=$(command -v gitlab-runner) || {
+  case $(uname -m) in
+  x86_64) cpu=amd64 ;; aarch64) cpu=arm64 ;; armv*) cpu=arm ;; i?86) cpu=386 ;;
+  *) cpu=$(uname -m) ;;
+  esac
+  platform=$(uname -s | tr A-Z a-z)-$cpu
+  file=binaries/gitlab-runner-$platform
+  case $platform in
+%s
+  esac
+  [ -n "$digest" ] || {
+    echo "hostler: no digest for gitlab-runner on $platform; set runner_sha256 or runner" >&2
+    exit 1
+  }
+  runner=$PWD/gitlab-runner
+  hostler_fetch "$release/$file" "$digest" "$runner" && chmod +x "$runner" || exit 1
+}
+"""
+_PUBLISHED_DIGEST = r"""curl -qfsSL -m 60 --retry 2 "$release/release.sha256" |
+    sed -n "s|^\([0-9a-f]\{64\}\)[[:space:]*./]*$file\$|\1|p" """
+
+# --max-builds does not count a job that was cancelled as it arrived, and a deleted runner asks
+# for ever. QUIT ends both, and lets any job finish.
+_RUN = r"""unset LOG_LEVEL RUNNER_DEBUG
+until grep -qE 'Checking for jobs\.\.\. (received|forbidden)' "$HOSTLER_LOG"; do
+  sleep 1
+  kill -0 $$ || exit
+done 2>/dev/null && kill -QUIT $$ 2>/dev/null &
+exec "$runner" run-single -c "$PWD/config.toml" -r %s --max-builds 1
+"""
+
+
+def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> Launch:
+    if pool is None:  # guessing its executor could run a job outside the container it was meant for
+        script = "echo 'hostler: the pool of this runner has left the config' >&2\nexit 1\n"
+        return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True)
+    entry = _entry(config, runner, pool)
+    # A file, because the shell executor hands its whole environment to the job.
+    script = "(umask 077 && cat >config.toml) <<'END' || exit 1\n[[runners]]\n"
+    script += "".join(f"{key} = {_toml(value)}\n" for key, value in entry.items()) + "END\n"
+    if entry["executor"] == "shell":
+        script += """command -v bash >/dev/null || echo 'shell = "sh"' >>config.toml\n"""
+    script += _program(config) + _RUN % quote(runner.name)
+    secrets = tuple(_secrets(entry))
+    return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True, secrets=secrets)
+
+
+def _entry(config: GitLabConfig, runner: RunnerRef, pool: PoolView) -> dict[str, object]:
+    options = options_of(pool)
+    entry = {
+        "name": runner.name,
+        "url": (config.runner_url or config.url).removesuffix("/api/v4"),
+        "clone_url": config.runner_url,
+        "token": SecretStr(runner.credentials.get("token", "")),
+        "executor": options.executor,
+        "docker": options.docker | ({"image": options.image} if options.image else {}),
+        "cache": options.cache,
+    }
+    return {key: value for key, value in entry.items() if value}
+
+
+def _program(config: GitLabConfig) -> str:
+    if config.runner:
+        return f"runner={quote(config.runner)}\n"
+    cases = [f"  {name}) digest={digest} ;;" for name, digest in config.runner_sha256.items()]
+    cases.append("  *) digest= ;;" if cases else f"  *) digest=$({_PUBLISHED_DIGEST}) ;;")
+    release = quote(f"{config.runner_mirror}/v{config.runner_version}")
+    return f"release={release}\n" + _FETCH % "\n".join(cases)
+
+
+def _toml(value: object) -> str:
+    """Always one line, so that no value can end the here-document."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    if isinstance(value, SecretStr):
+        value = value.get_secret_value()
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _secrets(item)

@@ -1,0 +1,152 @@
+"""Runners as GitLab records them. Ours carry their name as their description."""
+
+from collections.abc import Collection
+
+from hostler.adapters import PoolView
+from hostler.core.reports import (
+    JobReport,
+    JobState,
+    Presence,
+    Registration,
+    RunnerRef,
+    RunnerReport,
+)
+from hostler.errors import Misconfigured, NoCapacity
+from hostler.forges.gitlab import wire
+from hostler.forges.gitlab.api import Api, Page, Scope, segment
+from hostler.forges.gitlab.jobs import Jobs
+from hostler.forges.gitlab.labels import options_of, tags_of
+from hostler.forges.http import Reply
+
+
+def may_not_manage_runners(scope: Scope) -> Misconfigured:
+    remedy = {
+        "project": f"its user needs the Maintainer role in {scope.path}",
+        "group": f"its user needs the Owner role in {scope.path}",
+        "instance": "it must be an administrator's, with the scope `admin_mode` if that is on",
+    }
+    return Misconfigured(f"the token may not manage {scope.kind} runners; {remedy[scope.kind]}")
+
+
+class Registrations:
+    def __init__(self, api: Api, jobs: Jobs) -> None:
+        self._api = api
+        self._jobs = jobs
+        self._in_scope: dict[int, bool] = {}  # of the runners that a subgroup lists
+
+    async def create(self, name: str, pool: PoolView) -> Registration:
+        scope, options = await self._api.scope(), options_of(pool)
+        body: dict[str, object] = {
+            "runner_type": f"{scope.kind}_type",
+            "description": name,
+            "tag_list": tags_of(pool),
+            "run_untagged": options.run_untagged,  # GitLab's default is true
+            "access_level": "ref_protected" if options.protected else "not_protected",
+            "locked": scope.kind == "project",  # one shared with another project cannot be deleted
+        }
+        if scope.id:
+            body[f"{scope.kind}_id"] = scope.id
+        reply = await self._call("POST", "/user/runners", body, allow=(400,))
+        if reply.status == 400:
+            if "Maximum number of" not in reply.message:
+                raise reply.error()
+            raise NoCapacity(
+                f"GitLab allows no more runners in {scope.path} ({reply.message}); delete unused "
+                "ones, or set `max_runners` below the limit"
+            )
+        runner = reply.parse(wire.NewRunner)
+        if scope.nested:
+            self._in_scope[runner.id] = True
+        return Registration(str(runner.id), {"token": runner.token})
+
+    async def list_all(self, busy: Collection[str] = ()) -> list[RunnerReport]:
+        """`busy` names those that the job lists show at work, which older servers do not flag."""
+        scope = await self._api.scope()
+        path = f"{scope.route}/runners" if scope.id else "/runners/all"
+        first = await self._api.first_page(path, [("type", f"{scope.kind}_type")], allow=(403, 404))
+        if first.status != 200:
+            raise (
+                may_not_manage_runners(scope) if first.status == 403 else self._api.missing_scope()
+            )
+        listed, _ = await self._api.all_pages(path, first, wire.Runner)
+        runners = {runner.id: runner for runner in listed}
+        if scope.nested:  # the list has its ancestors' runners too, which may be another forge's
+            for number in runners.keys() - self._in_scope.keys():
+                details = await self._api.find(f"/runners/{number}", wire.Runner, (403, 404))
+                self._in_scope[number] = bool(
+                    details and scope.id in (g.id for g in details.groups)
+                )
+            runners, self._in_scope = (
+                {number: one for number, one in runners.items() if self._in_scope.get(number)},
+                {number: ours for number, ours in self._in_scope.items() if number in runners},
+            )
+        return [
+            RunnerReport(
+                one.name, Presence.BUSY if one.name in busy else _presence(one), str(one.id)
+            )
+            for one in runners.values()
+        ]
+
+    async def read(
+        self, runner: RunnerRef, job: JobReport | None
+    ) -> tuple[Presence, JobReport | None]:
+        """Never SPENT: its token can always ask for another job, and its job survives deletion."""
+        presence = Presence.GONE
+        for route in (await self._routes(runner))[:1]:
+            taken = await self._taken(route)
+            if taken is None:
+                break
+            live = [one for one in taken if one.status in wire.LIVE]
+            for one in (live or taken)[:1]:
+                repo = one.project.path_with_namespace
+                self._jobs.project_ids[repo] = one.project.id
+                job = JobReport(str(one.id), JobState.RUNNING, runner=runner.name, repo=repo)
+            if live:
+                presence = Presence.BUSY
+            elif (reply := await self._call("GET", route)).status != 404:
+                presence = _presence(reply.parse(wire.Runner))
+        return presence, await self._jobs.read(job) if job else None
+
+    async def pause(self, runner: RunnerRef) -> None:
+        for route in await self._routes(runner):
+            await self._call("PUT", route, {"paused": True})
+
+    async def delete(self, runner: RunnerRef) -> bool:
+        """True if it was there and had never had a job."""
+        unused = []
+        for route in await self._routes(runner):
+            taken = await self._taken(route)
+            if taken == []:  # shut out any job that would slip in before the delete, and look again
+                await self._call("PUT", route, {"paused": True})
+                taken = await self._taken(route)
+            if taken is not None:
+                await self._call("DELETE", route)
+                unused.append(not taken)
+        return bool(unused) and all(unused)
+
+    async def _routes(self, runner: RunnerRef) -> list[str]:
+        """Descriptions are not unique, so a name can stand for several."""
+        refs = [runner.ref]
+        if not runner.ref:
+            refs = [one.ref for one in await self.list_all() if one.name == runner.name]
+        return [f"/runners/{segment(ref)}" for ref in refs]
+
+    async def _taken(self, route: str) -> list[wire.RunnersJob] | None:
+        """The latest jobs that it has taken, newest first. None if it is not registered."""
+        reply = await self._call("GET", f"{route}/jobs?order_by=id&sort=desc")
+        return None if reply.status == 404 else Page.of(reply, wire.RunnersJob).items
+
+    async def _call(
+        self, method: str, path: str, body: object = None, allow: Collection[int] = (404,)
+    ) -> Reply:
+        reply = await self._api.call(method, path, json=body, allow=(403, *allow))
+        if reply.status == 403:
+            raise may_not_manage_runners(await self._api.scope())
+        return reply
+
+
+def _presence(runner: wire.Runner) -> Presence:
+    if runner.job_execution_status == "active":
+        return Presence.BUSY
+    # "online" means only that it has called in the last two hours.
+    return Presence.IDLE if runner.status in ("online", "paused") else Presence.OFFLINE
