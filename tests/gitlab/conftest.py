@@ -23,3 +23,22 @@ async def forge(gitlab):
     yield make
     for one in made:
         await one.close()
+
+
+class Clock:
+    def __init__(self):
+        self.now = 1_800_000_000.0
+
+    def time(self):
+        return self.now
+
+    monotonic = time
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time that adapters see. It moves only when a test moves it."""
+    clock = Clock()
+    for module in ("budget", "projects"):
+        monkeypatch.setattr(f"hostler.forges.gitlab.{module}.time", clock)
+    return clock

@@ -1,11 +1,10 @@
 """The keys of [forges.NAME] and [pools.NAME.forge.NAME] for GitLab."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
-    StringConstraints,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -16,10 +15,6 @@ from pydantic import (
 from hostler.forges.http import first_problem
 from hostler.forges.port import ForgeConfig
 from hostler.settings import FilePath, Secret, Settings, Url
-
-Digest = Annotated[
-    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\s*[0-9a-fA-F]{64}\s*$")
-]
 
 _PATH = re.compile(r"\w[\w.-]{0,254}(/[\w.][\w.-]{0,254}){0,21}", re.ASCII)
 _SECRET_KEYS = ("accesskey", "secretkey", "sessiontoken", "privatekey", "accountkey")
@@ -33,7 +28,7 @@ class GitLabConfig(ForgeConfig):
     requests_per_minute: float = Field(default=300, ge=1)
     runner_version: str = "19.3.0"
     runner_mirror: Url = "https://gitlab-runner-downloads.s3.amazonaws.com"
-    runner_sha256: dict[str, Digest] = Field(default_factory=dict)
+    runner_sha256: dict[str, str] = Field(default_factory=dict)
 
     @field_validator("scope")
     @classmethod
@@ -65,7 +60,11 @@ class GitLabConfig(ForgeConfig):
             re.fullmatch(r"[a-z]+-[a-z0-9]+", str(key)) for key in value
         ):
             raise ValueError('must be a table by platform, such as { linux-amd64 = "..." }')
-        return value
+        digests = {platform: str(digest).strip().lower() for platform, digest in value.items()}
+        for platform, digest in digests.items():
+            if not re.fullmatch(r"[0-9a-f]{64}", digest):
+                raise ValueError(f"{platform} must be a SHA-256 digest, of 64 hex digits")
+        return digests
 
     @property
     def scope_kind(self) -> str:
