@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from hostler.forges.forgejo import Forgejo
 from hostler.forges.gitea import Gitea
 from hostler.testing.forge_conformance import POOL, ForgeHarness
 from hostler.testing.standins.act_runner import RpcError, rpc, runner_program
@@ -74,6 +75,11 @@ class GiteaStandinHarness(StandinHarness):
 
     async def deliveries(self):
         return self.server.deliveries
+
+
+class ForgejoHarness(StandinHarness):
+    adapter = Forgejo
+    names_runners = False
 
 
 class RealGiteaHarness(ActHarness):

@@ -10,6 +10,7 @@ from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Presence, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.forges import webhooks
 from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, version_of
 from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.paging import Listing
@@ -180,6 +181,14 @@ class ActForge(Forge[C]):
             oldest = ".".join(map(str, self.oldest))
             raise Misconfigured(f"{url} is {product} {version}; upgrade it to {oldest} or later")
         return version_of(version)
+
+    def _verified(self, headers: Mapping[str, str], body: bytes) -> bytes:
+        """A delivery's JSON. A form's signature covers that, and not the encoded body."""
+        if body.startswith(b"payload="):
+            body = webhooks.json_body(body, headers.get("content-type", ""))
+        signature = headers.get(f"x-{self.product.lower()}-signature")
+        webhooks.verify_hmac(self.config.webhook_secret, body, signature)
+        return body
 
     async def _login(self) -> str:
         return (await self._api.call("GET", "/api/v1/user")).parse(_User).login

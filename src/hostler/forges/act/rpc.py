@@ -5,6 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import BaseModel
+
+from hostler.core.reports import Registration
 from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.http import Http, Reply
 
@@ -15,6 +18,15 @@ LAST_WORDS = "::error::hostler: the machine that ran this job was lost."
 
 class Unregistered(Exception):
     """The forge has deleted this runner."""
+
+
+class NewRunner(BaseModel):
+    id: int
+    uuid: str
+    token: str
+
+    def registration(self) -> Registration:
+        return Registration(str(self.id), {"uuid": self.uuid, "token": self.token})
 
 
 class RunnerService:

@@ -99,8 +99,7 @@ class Gitea(ActForge[GiteaConfig]):
         }
         reply = await self._rpc.call("Register", request)
         if reply.status == 200:
-            made = reply.parse(wire.Registered).runner
-            return Registration(str(made.id), {"uuid": made.uuid, "token": made.token})
+            return reply.parse(wire.Registered).runner.registration()
         if "registration token" in reply.message:
             self._registration_token = ""
             raise Unavailable(f"{reply.summary}; the next try uses the new token")
@@ -130,10 +129,7 @@ class Gitea(ActForge[GiteaConfig]):
         return launch.launch(self.config, runner, self._labels(runner), settings)
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
-        content_type = headers.get("content-type", "")
-        # A form's signature covers its payload, not the encoded body.
-        payload = webhooks.json_body(body, content_type) if body.startswith(b"payload=") else body
-        webhooks.verify_hmac(self.config.webhook_secret, payload, headers.get("x-gitea-signature"))
+        payload = self._verified(headers, body)
         if headers.get("x-gitea-event") != "workflow_job":
             return None
         event = webhooks.parse_model(wire.JobEvent, payload)

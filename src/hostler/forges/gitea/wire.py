@@ -5,6 +5,7 @@ import re
 from pydantic import BaseModel, Field
 
 from hostler.core.reports import JobReport, JobState, Presence
+from hostler.forges.act.rpc import NewRunner
 
 # Gitea's "waiting" is a job that is blocked, as is any status that it may add.
 _STATES = {"queued": JobState.QUEUED, "in_progress": JobState.RUNNING, "completed": JobState.DONE}
@@ -93,12 +94,6 @@ class Tasks(BaseModel):
 
 class RegistrationToken(BaseModel):
     token: str = Field(min_length=1)
-
-
-class NewRunner(BaseModel):
-    id: int
-    uuid: str
-    token: str
 
 
 class Registered(BaseModel):

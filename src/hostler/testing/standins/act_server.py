@@ -117,10 +117,9 @@ class ActServer:
         self._runner_ids, self._task_ids, self._run_ids = (itertools.count(1) for _ in range(3))
         self._tasks: dict[int, Job] = {}
         self._tasks_version = 1
-        self.app.router.add_get("/api/v1/version", self._get_version)
+        self.app.router.add_get("/api/v1/version", self.get_version)
         self.route("user", "GET", "/api/v1/{scope:user}", lambda _: {"id": 1, "login": USER})
         self.rpc("Declare", self._declare)
-        self.rpc("FetchTask", self.fetch_task)
         self.rpc("UpdateTask", self._update_task)
         self.rpc("UpdateLog", self._update_log)
 
@@ -189,6 +188,9 @@ class ActServer:
     def rpc_error(self, error: RpcError) -> web.Response:
         raise NotImplementedError
 
+    def no_such_runner(self, runner_id: str) -> web.HTTPException:
+        raise NotImplementedError
+
     def unknown_scope(self) -> web.HTTPException:
         return refusal(web.HTTPNotFound, "not found", errors=[])
 
@@ -238,6 +240,25 @@ class ActServer:
             return items
         page, size = max(page, 1), min(limit or 30, self.habits.page_size)
         return items[(page - 1) * size : page * size]
+
+    def runners_in(self, request: web.Request) -> list[Runner]:
+        scope = request.match_info["scope"].lower()
+        return [runner for runner in self.runners.values() if scope in ("admin", runner.scope)]
+
+    def runners_page(self, request: web.Request, runners: list[Runner]) -> tuple[list[Runner], int]:
+        latest_first = sorted(runners, key=lambda runner: -int(runner.online_at))
+        return self.page_of(request, latest_first, self.habits.forced_paging), len(runners)
+
+    def runner_of(self, request: web.Request) -> Runner:
+        for runner in self.runners_in(request):
+            if str(runner.id) == request.match_info["id"]:
+                return runner
+        raise self.no_such_runner(request.match_info["id"])
+
+    def delete_runner(self, request: web.Request) -> web.Response:
+        # Even one that holds a job, which then runs for ever.
+        del self.runners[self.runner_of(request).id]
+        return web.Response(status=204)
 
     def activity(self, runner: Runner) -> str:
         if time.time() - runner.online_at > 60:
@@ -317,7 +338,7 @@ class ActServer:
                 return runner
         raise RpcError("unauthenticated", "unregistered runner")
 
-    async def _get_version(self, _: web.Request) -> web.Response:
+    async def get_version(self, _: web.Request) -> web.Response:
         return web.json_response({"version": self.version})
 
     def _declare(self, runner: Runner, body: Json) -> Json:

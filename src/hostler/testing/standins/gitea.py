@@ -59,7 +59,8 @@ class GiteaStandin(ActServer):
         self.route("runners", "GET", runners, self._list_runners)
         self.route("registration_token", "POST", f"{runners}/registration-token", self._get_token)
         self.route("runner", "GET", f"{runners}/{{id}}", self._get_runner)
-        self.route("delete_runner", "DELETE", f"{runners}/{{id}}", self._delete_runner)
+        self.route("delete_runner", "DELETE", f"{runners}/{{id}}", self.delete_runner)
+        self.rpc("FetchTask", self.fetch_task)
         self.serve_rpc("Register", self._register)
         if int(version.split(".")[1]) >= 26:
             self.habits.forced_paging = True
@@ -107,6 +108,9 @@ class GiteaStandin(ActServer):
     def rpc_error(self, error: RpcError) -> web.Response:
         message = f"rpc error: code = {error.code.title()} desc = {error}"
         return web.json_response({"code": "unknown", "message": message}, status=500)
+
+    def no_such_runner(self, runner_id: str) -> web.HTTPException:
+        return refusal(web.HTTPNotFound, "Runner not found", errors=None)
 
     def _delays(self, job: Job) -> list[float]:
         late = {"blocked": 3.0, "waiting": 2.0, "running": 1.0}.get(job.status, 0.0)
@@ -183,10 +187,6 @@ class GiteaStandin(ActServer):
                 self.rerun(job)
         return web.Response(status=201)
 
-    def _runners_in(self, request: web.Request) -> list[Runner]:
-        scope = request.match_info["scope"].lower()
-        return [runner for runner in self.runners.values() if scope in ("admin", runner.scope)]
-
     def _show_runner(self, runner: Runner) -> Json:
         activity = self.activity(runner)
         labels = [{"id": n, "name": name, "type": "custom"} for n, name in enumerate(runner.labels)]
@@ -200,23 +200,11 @@ class GiteaStandin(ActServer):
         }
 
     def _list_runners(self, request: web.Request) -> Json:
-        runners = sorted(self._runners_in(request), key=lambda runner: -int(runner.online_at))
-        page = self.page_of(request, runners, self.habits.forced_paging)
-        return {"runners": [self._show_runner(r) for r in page], "total_count": len(runners)}
-
-    def _runner_of(self, request: web.Request) -> Runner:
-        for runner in self._runners_in(request):
-            if str(runner.id) == request.match_info["id"]:
-                return runner
-        raise refusal(web.HTTPNotFound, "Runner not found", errors=None)
+        page, total = self.runners_page(request, self.runners_in(request))
+        return {"runners": [self._show_runner(r) for r in page], "total_count": total}
 
     def _get_runner(self, request: web.Request) -> Json:
-        return self._show_runner(self._runner_of(request))
-
-    def _delete_runner(self, request: web.Request) -> web.Response:
-        # Even one that holds a job, which then runs for ever.
-        del self.runners[self._runner_of(request).id]
-        return web.Response(status=204)
+        return self._show_runner(self.runner_of(request))
 
     def _get_token(self, request: web.Request) -> Json:
         scope = request.match_info["scope"].lower()

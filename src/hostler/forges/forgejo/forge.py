@@ -1,0 +1,193 @@
+"""The Forgejo adapter."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import field_validator
+
+from hostler.adapters import Installation, Pools
+from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
+from hostler.errors import Unavailable
+from hostler.forges.act.config import ActConfig
+from hostler.forges.act.details import Details
+from hostler.forges.act.forge import ActForge, Listed, page_params
+from hostler.forges.act.paging import Listing, read_all
+from hostler.forges.act.rpc import NewRunner, Unregistered
+from hostler.forges.forgejo import launch, wire
+from hostler.forges.http import Reply
+from hostler.forges.port import ForgeTraits
+from hostler.guest.launch import Launch
+from hostler.settings import Url
+
+MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead runner holds
+
+
+class ForgejoConfig(ActConfig):
+    runner_version: str = "12.13.1"
+    runner_mirror: Url = "https://code.forgejo.org/forgejo/runner/releases/download"
+
+    @field_validator("reruns")
+    @classmethod
+    def _no_reruns(cls, reruns: int) -> int:
+        if reruns:
+            raise ValueError("must be 0: Forgejo has no API to re-run a job")
+        return reruns
+
+
+class Forgejo(ActForge[ForgejoConfig]):
+    Config = ForgejoConfig
+    product = "Forgejo"
+    oldest = (15, 0)
+    schemes = ("docker", "lxc")
+
+    def __init__(
+        self, name: str, config: ForgejoConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._repos = Details()
+        self._workflows = Details()
+
+    @property
+    def traits(self) -> ForgeTraits:
+        # Its runner waits 30 s for the answer to a fetch.
+        return replace(super().traits, settle=35.0)
+
+    async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
+        # The list is never partial, so it already says what became of `recheck`.
+        jobs = await self._list_jobs()
+        await self._learn_names(jobs)
+        demand = Demand(tuple(map(self._report, jobs)), True, True)
+        try:
+            return replace(demand, runners=tuple(await self.runners()))
+        except Unavailable as error:
+            return replace(demand, problem=str(error))
+
+    async def job(self, job: JobReport) -> JobReport | None:
+        return self._fate(job, await self._list_jobs())
+
+    async def runner(
+        self, runner: RunnerRef, job: JobReport | None = None
+    ) -> tuple[Presence, JobReport | None]:
+        jobs = await self._list_jobs() if job or runner.handle else []
+        found = await self._find_runner(runner)
+        presence = found.presence if found else Presence.SPENT
+        if runner.handle and presence is Presence.BUSY:
+            # Another runner may take its job, but one that is at work can have no other.
+            for own in jobs:
+                if own.handle == runner.handle and own.state is JobState.RUNNING:
+                    return presence, replace(self._report(own), runner=runner.name)
+        return presence, job and self._fate(job, jobs)
+
+    async def register(self, runner: RunnerRef) -> Registration:
+        # It takes no labels: the runner declares them as it starts.
+        description = f"For one job, by hostler, in the pool {self._pool(runner).name}"
+        request = {"name": runner.name, "description": description, "ephemeral": True}
+        reply = await self._api.call("POST", self._runners_route, json=request, allow=[404, 405])
+        if reply.status >= 400:
+            await self._check_server()
+            raise self._not_found(reply)
+        return reply.parse(NewRunner).registration()
+
+    async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
+        attempt = job.id, job.handle, JobState.RUNNING
+        listed = (j for j in await self._list_jobs() if (str(j.id), j.handle, j.state) == attempt)
+        if not (running := next(listed, None)) or not runner.credentials:
+            return True
+        try:
+            await self._rpc.fail_task(running.task_id, runner.credentials)
+        except Unregistered:
+            if job.runner == runner.name or runner.handle == job.handle != "":
+                return await self._cancel_run(running)
+        return True
+
+    def launch(self, runner: RunnerRef) -> Launch:
+        settings = self._runner_config(runner, {})
+        return launch.launch(self.config, runner, self._labels(runner), settings)
+
+    def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
+        # Forgejo sends nothing about jobs, but a push or a finished run often brings some.
+        self._verified(headers, body)
+        return ()
+
+    def _report(self, job: wire.Job) -> JobReport:
+        return job.report(self._repo_of(job), self._workflows[job.run_id])
+
+    def _repo_of(self, job: wire.Job) -> str:
+        return self._scope.name if self._scope.kind == "repo" else self._repos[job.repo_id]
+
+    def _fate(self, job: JobReport, jobs: Sequence[wire.Job]) -> JobReport:
+        listed = next((other for other in jobs if str(other.id) == job.id), None)
+        return self._report(listed) if listed else replace(job, state=JobState.DONE)
+
+    async def _list_jobs(self) -> list[wire.Job]:
+        return (await self._get(f"{self._runners_route}/jobs")).parse(wire.Jobs).root or []
+
+    async def _list_runners(self) -> Listing[Listed]:
+        async def read(page: int, size: int) -> tuple[Sequence[Listed], int]:
+            reply = await self._get(self._runners_route, page_params(page, size))
+            total = reply.headers.get("X-Total-Count", "")
+            if not total.isdecimal() or len(total) > 9:
+                await self._check_server()
+                raise reply.garbled("it has no X-Total-Count header")
+            return reply.parse(wire.Runners).root, int(total)
+
+        return await read_all(read)
+
+    def _parse_runner(self, reply: Reply) -> Listed:
+        return reply.parse(wire.Runner)
+
+    async def _release(self, runner: RunnerRef, found: Listed) -> bool:
+        if not runner.credentials:
+            return found.presence is Presence.BUSY
+        if isinstance(found, wire.Runner) and not found.labels:
+            return False
+        # No job names its runner, but the forge refuses a runner every task but its own.
+        pool = self.pools.get(runner.pool)
+        candidates = [
+            job
+            for job in await self._list_jobs()
+            if job.state is JobState.RUNNING
+            and runner.handle in ("", job.handle)
+            and (not pool or set(job.runs_on or ()) <= self.offer(pool))
+        ]
+        with suppress(Unregistered):
+            for job in sorted(candidates, key=lambda job: -job.task_id)[:MAX_CANDIDATES]:
+                if await self._rpc.fail_task(job.task_id, runner.credentials):
+                    return True
+        return False
+
+    async def _cancel_run(self, lost: wire.Job) -> bool:
+        """The last resort, for a job whose runner someone deleted. False while others live."""
+        if not (lost.run_id and (repo := self._repo_of(lost))):
+            return True
+        run = f"/api/v1/repos/{repo}/actions/runs/{lost.run_id}"
+        reply = await self._api.call("GET", f"{run}/jobs", allow=[403, 404])
+        if reply.status != 200:
+            return True
+        jobs = reply.parse(wire.Jobs).root or []
+        if any(job.id != lost.id and job.status in ("waiting", "running") for job in jobs):
+            return False
+        await self._api.call("POST", f"{run}/cancel", allow=[403, 404, 405])
+        return True
+
+    async def _learn_names(self, jobs: Sequence[wire.Job]) -> None:
+        async def repo_name(repo_id: int) -> str:
+            reply = await self._api.call("GET", f"/api/v1/repositories/{repo_id}")
+            return reply.parse(wire.Repository).full_name
+
+        async def workflow_name(run_id: int) -> str:
+            reply = await self._api.call(
+                "GET", f"/api/v1/repos/{repos[run_id]}/actions/runs/{run_id}"
+            )
+            return reply.parse(wire.Run).workflow_id
+
+        if self._scope.kind != "repo":
+            await self._repos.learn_each((job.repo_id for job in jobs), repo_name)
+        repos = {job.run_id: repo for job in jobs if (repo := self._repo_of(job))}
+        await self._workflows.learn_each(repos, workflow_name)
+
+    async def _check_permissions(self) -> None:
+        await self._list_jobs()
+        # No runner has this id, so it proves the right to write and changes nothing.
+        self._is_missing(await self._api.call("DELETE", f"{self._runners_route}/0", allow=[404]))

@@ -1,0 +1,69 @@
+"""The parts of Forgejo's answers that we read."""
+
+from pydantic import BaseModel, RootModel
+
+from hostler.core.reports import JobReport, JobState, Presence
+
+# Forgejo gives a job without `runs-on` to nobody, so it asks for a label that no pool has.
+NO_RUNS_ON = "(no runs-on)"
+
+_STATES = {"waiting": JobState.QUEUED, "running": JobState.RUNNING}
+_PRESENCES = {"offline": Presence.OFFLINE, "idle": Presence.IDLE}
+
+
+class Job(BaseModel):
+    id: int
+    status: str
+    runs_on: list[str] | None = None
+    attempt: int = 0
+    handle: str = ""
+    repo_id: int = 0
+    name: str = ""
+    task_id: int = 0
+    run_id: int = 0  # this and the URL only on the newest servers
+    html_url: str = ""
+
+    @property
+    def state(self) -> JobState:
+        return _STATES.get(self.status, JobState.BLOCKED)
+
+    def report(self, repo: str, workflow: str) -> JobReport:
+        return JobReport(
+            id=str(self.id),
+            state=self.state,
+            labels=frozenset(self.runs_on or [NO_RUNS_ON]),
+            handle=self.handle,
+            attempt=self.attempt,
+            repo=repo or f"#{self.repo_id}",
+            run=str(self.run_id or ""),
+            workflow=workflow,
+            name=self.name,
+            url=self.html_url,
+        )
+
+
+class Jobs(RootModel[list[Job] | None]):
+    """The server sends null for none, whatever its spec says."""
+
+
+class Runner(BaseModel):
+    id: int
+    name: str
+    status: str
+    labels: list[str] | None = None  # none until it first connects
+
+    @property
+    def presence(self) -> Presence:
+        return _PRESENCES.get(self.status, Presence.BUSY)
+
+
+class Runners(RootModel[list[Runner]]):
+    pass
+
+
+class Repository(BaseModel):
+    full_name: str
+
+
+class Run(BaseModel):
+    workflow_id: str = ""

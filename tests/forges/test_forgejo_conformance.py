@@ -1,0 +1,12 @@
+import pytest
+
+from hostler.testing.forge_conformance import ForgeConformance
+from hostler.testing.standins.forgejo import ForgejoStandin
+from tests.forges.act import ForgejoHarness
+
+
+class TestStandinForgejo(ForgeConformance):
+    @pytest.fixture(params=["handles", "counting"])
+    async def harness(self, request, tmp_path):
+        async with ForgejoStandin(handles=request.param == "handles") as server:
+            yield ForgejoHarness(server, "org:acme", tmp_path)
