@@ -1,6 +1,7 @@
 import pytest
 
 from hostler.errors import ConfigError
+from tests.config.plugin import Barn
 from tests.config.support import BLIND, OTHER_FORGE, config, errors
 
 P = "pools.small."
@@ -185,3 +186,10 @@ def test_a_flood_of_errors_is_cut_short():
     found = errors("".join(f"{P}key{n} = 1\n" for n in range(300)))
     assert len(found) == 201
     assert found[-1] == "stopped after 200 problems"
+
+
+def test_githubs_large_credentials_count_towards_the_boot_script(monkeypatch):
+    scripts = []
+    monkeypatch.setattr(Barn, "validate", lambda _, request: scripts.append(request.boot_script))
+    config(BLIND + 'forges.main = {kind = "github", url = "https://github.com"}')
+    assert max(map(len, scripts[0].split())) > 4000

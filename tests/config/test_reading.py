@@ -45,6 +45,7 @@ BROKEN = {
     "line 2, column 10: .*go in quotes": "[pools.a]\ngrace = 5m\n",
     "line 1, .*straight quotes": "a = \u201cb\u201d",
     "line 1, .*lower case": "a = True",
+    "line 1, .*Markdown fence": "```toml\n",
     "line 2: this key is set twice": "a = 1\na = 2\n",
     "line 1: .*at the end of the file": "a = [1,\n",
     "line 2: not UTF-8": b"a = 1\n# caf\xe9\n",

@@ -1,5 +1,6 @@
 """Checks that ask the adapters themselves, still with no I/O."""
 
+import base64
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from hostler.guest.launch import Launch
 from hostler.providers.port import AnyProvider, MachineRequest
 
 _TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
+# The one credential that is much longer is GitHub's, which holds an RSA key. This is an estimate.
+_CREDENTIALS = {
+    "token": _TOKEN,
+    "jit_config": base64.b64encode(hashlib.shake_128().digest(3300)).decode(),
+}
 
 
 def trial_installation(config: Config) -> Installation:
@@ -97,7 +103,7 @@ def _machine_id(installation: Installation) -> str:
 
 
 def _trial_launch(forge: AnyForge, pool: str) -> Launch:
-    credentials: defaultdict[str, str] = defaultdict(lambda: _TOKEN)
+    credentials = defaultdict(lambda: _TOKEN, _CREDENTIALS)
     try:
         return forge.launch(RunnerRef(_machine_id(forge.installation), pool, "1", credentials))
     except Exception:  # it may need real credentials, and then the guest alone is measured

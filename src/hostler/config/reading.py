@@ -22,6 +22,7 @@ _HINTS = (
     (re.compile("[\u00a0\u200b\u202f\ufeff]"), "the line has an invisible character; type it anew"),
     (re.compile(r"=\s*(True|False|TRUE|FALSE)\b"), "write true and false in lower case"),
     (re.compile(r"=\s*\[?\s*[\w/.~]"), 'text and durations go in quotes, as in "5m"'),
+    (re.compile("^\\s*```"), "remove the Markdown fence"),
     (re.compile(r"^\s*[\w-]+:(\s|$)"), "this is TOML: write key = value"),
 )
 

@@ -23,7 +23,7 @@ _MESSAGES = {
     "less_than_equal": "must be at most {le:.15g}",
     "too_short": "needs at least {min_length}",
     "too_long": "may have at most {max_length} entries",
-    "string_too_short": "is too short",
+    "string_too_short": "needs at least {min_length} character(s)",
     "string_type": "must be text, in quotes",
     "value_error": "{error}",
     "assertion_error": "{error}",
