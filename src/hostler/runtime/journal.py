@@ -2,12 +2,14 @@
 
 import logging
 import traceback
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import structlog
 
 from hostler.core.model import Decision
 from hostler.runtime.scrub import Scrubber, printable
+
+Topic = str | tuple[object, ...]
 
 _SUBJECTS = ("pool", "machine", "lease", "runner", "job")
 
@@ -19,7 +21,7 @@ class Journal:
         self._log = structlog.stdlib.BoundLogger(
             self._logger, [structlog.stdlib.render_to_log_kwargs], {}
         )
-        self._standing: set[Hashable] = set()
+        self._standing: set[Topic] = set()
 
     def say(self, kind: str, message: str, level: int = logging.INFO, **fields: str) -> None:
         if self._logger.isEnabledFor(level):
@@ -36,7 +38,7 @@ class Journal:
             self.say(decision.kind, decision.message, level, **subjects)
 
     def complain(
-        self, topic: Hashable, kind: str, message: str, bug: BaseException | None = None
+        self, topic: Topic, kind: str, message: str, bug: BaseException | None = None
     ) -> None:
         """Say it once, and not again until the topic is `mended`."""
         if topic in self._standing:
@@ -50,7 +52,7 @@ class Journal:
             stack = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
             self.say(kind, message, logging.ERROR, stack=stack)
 
-    def mended(self, topic: Hashable) -> bool:
+    def mended(self, topic: Topic) -> bool:
         """Whether there was a complaint to take back."""
         standing = topic in self._standing
         self._standing.discard(topic)

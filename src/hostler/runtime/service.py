@@ -92,7 +92,7 @@ class Runtime:
         """Decide and act. Leaving it leaves jobs running, for the next start to pick up."""
         self._warn(self.setup.config)
         writing = asyncio.create_task(self._writer.run())
-        writing.add_done_callback(lambda task: task.cancelled() or self.broken.set())
+        writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
         pruning = asyncio.create_task(self._prune())
         self._keeper.keep(self.setup)
         try:

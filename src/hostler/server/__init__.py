@@ -1,0 +1,1 @@
+"""The HTTP side: webhooks, guests, the API and metrics."""
