@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Literal, Self
 
-from hostler.errors import BadPayload, HostlerError
+from hostler.errors import BadPayload, HostlerError, Throttled
 from hostler.guest import protocol
 from hostler.guest.protocol import MAX_PIECE, Piece
 
 Stream = Literal["stdout", "stderr"]
 MAX_UNREAD = 4  # pieces of output that may wait for the caller
+MAX_HELD = 12  # calls for its three streams, among them those that the guest has given up
 
 
 class MachineLost(HostlerError):
@@ -36,6 +37,7 @@ class Execution:
         self._input_number = 0
         self._input_closed = False
         self._abandoned = False
+        self._held = 0
         self._outcome: int | MachineLost | None = None
 
     async def __aenter__(self) -> Self:
@@ -126,9 +128,15 @@ class Execution:
         return protocol.END if self._input_closed or self._outcome is not None else protocol.AGAIN
 
     async def _hold(self, condition: Callable[[], bool], seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._until(condition)
+        if self._held >= MAX_HELD:
+            raise Throttled(f"a command is limited to {MAX_HELD} calls at once", 1)
+        self._held += 1
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._until(condition)
+        finally:
+            self._held -= 1
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while self._outcome is None and not condition():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from hostler.core.actions import ClearSlot, PingGuest, StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled
 from hostler.core.model import Machine, MachineState
-from hostler.errors import BadPayload, MachineNotFound, Refused, Unavailable
+from hostler.errors import MachineNotFound, Refused, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution, MachineLost, Stream
 from hostler.guest.launch import Launch
@@ -20,10 +20,9 @@ from hostler.guest.session import Home, Session
 __all__ = ["Execution", "GuestHub", "Home", "MachineLost", "Timing"]
 
 # For each slot of a machine. Real use stays far below them.
-POLLS_A_SECOND = 30
 PIECES_A_SECOND = 1000
 MAX_COMMANDS = 16  # at once
-MAX_TASKS = 64  # in one report
+MAX_LINES = 64  # of a report
 
 
 class GuestHub:
@@ -45,8 +44,8 @@ class GuestHub:
         if session := self._session(action.machine):
             session.link.order_once("start", *task)
 
-    def stop_runner(self, action: StopRunner, launch: Launch | None = None) -> None:
-        """The guest stops it as the launch that started it said, so `launch` is not needed."""
+    def stop_runner(self, action: StopRunner) -> None:
+        """The guest remembers how the runner's launch said to stop it."""
         if session := self._session(action.machine):
             session.stop_runner(wire_id(RUNNER, action.runner), action.only_if_idle)
 
@@ -95,10 +94,8 @@ class GuestHub:
         if (caller := await self._authenticate(identity)) is None:
             return protocol.UNKNOWN
         machine, session = caller
-        session.polls.spend(POLLS_A_SECOND * machine.slots)
-        report = protocol.parse_report(rest)
-        if len(report.tasks) > MAX_TASKS * machine.slots:
-            raise BadPayload(f"a report is limited to {MAX_TASKS} tasks for each slot")
+        session.admit_poll(machine)
+        report = protocol.parse_report(rest, MAX_LINES * machine.slots)
         if self._next_look is None:
             self._look_at_connections()
         return await session.poll(machine, report, connected)

@@ -21,6 +21,7 @@ class Timing:
     dropped: float = 2.5  # from noticing a closed connection to the next poll
     look: float = 1.0  # between looks for closed connections
     ping: float = 5.0
+    blip: float = 30.0  # how long a running command outlasts the loss of its guest
 
 
 class Allowance:
@@ -32,10 +33,12 @@ class Allowance:
         self._spent_until = 0.0
 
     def spend(self, per_second: float) -> None:
-        now = time.monotonic()
-        if self._spent_until > now + 10:
+        if self._spent_until > time.monotonic() + 10:
             raise Throttled(f"a guest is limited to {per_second:g} such calls a second", 1)
-        self._spent_until = max(now, self._spent_until) + 1 / per_second
+        self.charge(per_second, 1)
+
+    def charge(self, per_second: float, calls: int) -> None:
+        self._spent_until = max(time.monotonic(), self._spent_until) + calls / per_second
 
 
 class Link:
@@ -64,14 +67,18 @@ class Link:
         if words not in self._orders.values():
             self.order(*words)
 
-    def withdraw(self, task: str) -> None:
-        self._orders = {n: words for n, words in self._orders.items() if words[1:2] != (task,)}
+    def withdraw(self, unwanted: Callable[[tuple[str, ...]], bool]) -> None:
+        self._orders = {n: words for n, words in self._orders.items() if not unwanted(words)}
+
+    def is_overtaken(self, report: Report) -> bool:
+        """Whether it was sent before one that we have had already."""
+        return report.series == self._series and report.obeyed < self.obeyed
 
     def acknowledge(self, report: Report) -> bool:
         """False if the guest has obeyed nothing since it or this link began."""
         if report.series != self._series:
             return False
-        self.obeyed = max(self.obeyed, min(report.obeyed, self._issued))
+        self.obeyed = min(report.obeyed, self._issued)
         self._orders = {n: words for n, words in self._orders.items() if n > self.obeyed}
         return True
 

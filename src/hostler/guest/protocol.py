@@ -15,7 +15,6 @@ from hostler.errors import BadPayload, Refused
 
 PREFIX = "/guest/v1"
 MAX_BODY = 256 * 1024
-MAX_LINES = 4096
 MAX_OUTPUT = 4096  # bytes of a task's last output
 MAX_PIECE = 64 * 1024  # bytes of a command's input or output in one call
 
@@ -90,10 +89,10 @@ def split_call(body: bytes) -> tuple[Identity, bytes]:
     return Identity(*_fields(_IDENTITY, first, "the first line")), rest
 
 
-def parse_report(body: bytes) -> Report:
-    first, *lines = body.removesuffix(b"\n").split(b"\n", MAX_LINES)
-    if len(lines) >= MAX_LINES:
-        raise BadPayload(f"a report is limited to {MAX_LINES} lines")
+def parse_report(body: bytes, max_lines: int) -> Report:
+    first, *lines = body.removesuffix(b"\n").split(b"\n", max_lines + 1)
+    if len(lines) > max_lines:
+        raise BadPayload(f"a report is limited to {max_lines} tasks and leases")
     series, obeyed = _fields(_DONE, first, "the second line")
     tasks = {}
     leases = set()

@@ -1,7 +1,7 @@
 """What hostler knows of one guest. None of it is stored: the guest's next report restores it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Protocol
 
@@ -14,11 +14,13 @@ from hostler.core.events import (
     SlotCleared,
 )
 from hostler.core.model import Machine
-from hostler.errors import Refused
+from hostler.errors import Refused, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution, MachineLost
 from hostler.guest.link import Allowance, Link, Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Report, TaskReport
+
+POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more
 
 
 class Home(Protocol):
@@ -39,12 +41,12 @@ class Home(Protocol):
 class Session:
     def __init__(self, machine_id: str, home: Home, timing: Timing) -> None:
         self.link = Link(timing, self._lose)
-        self.polls = Allowance()
         self.pieces = Allowance()
         self.executions: dict[str, Execution] = {}
         self._machine = machine_id
         self._home = home
         self._timing = timing
+        self._polls = Allowance()
         self._closed = False
         self._in_touch: bool | None = None  # what the core was last told
         self._failed = False
@@ -53,15 +55,17 @@ class Session:
         self._on_record: set[str] = set()  # runners whose end is committed but still reported
         self._used: set[str] | None = None  # directories of leases; None until the guest has said
         self._clearing: dict[str, int] = {}  # directory, and the order that clears it
-        self._orphans: set[str] = set()  # commands with no caller, already told to stop
+        self._commands: set[str] = set()  # those in the last report
+        self._orphans: set[str] = set()  # those with no caller, already told to stop
+        self._blip: asyncio.TimerHandle | None = None
 
     def stop_runner(self, task: str, only_if_idle: bool) -> None:
         self._on_record.discard(task)  # so that an end is told again
         if only_if_idle and self._runners.get(task):
             self._home.post(RunnerReported(self._machine, task.removeprefix(RUNNER), True))
             return
-        self.link.withdraw(task)
-        self.link.order("stop", task, "idle" if only_if_idle else "now")
+        self.link.withdraw(lambda words: words[:2] == ("start", task))
+        self.link.order_once("stop", task, "idle" if only_if_idle else "now")
 
     def execute(self, task: tuple[str, ...]) -> Execution:
         execution = Execution(task[0], task[1], self.link.order)
@@ -85,18 +89,28 @@ class Session:
     def ping(self) -> None:
         loop = asyncio.get_running_loop()
         deadline = self._ping[1] if self._ping else loop.call_later(self._timing.ping, self._miss)
+        self.link.withdraw(lambda words: words == ("ping",))
         self._ping = self.link.order("ping"), deadline
 
+    def admit_poll(self, machine: Machine) -> None:
+        self._polls.spend(POLLS_A_SECOND * machine.slots)
+
     async def poll(self, machine: Machine, report: Report, connected: Callable[[], bool]) -> bytes:
+        self._polls.charge(POLLS_A_SECOND * machine.slots, self._news_in(report))
+        if self.link.is_overtaken(report):
+            return protocol.AGAIN
         self.link.release()
         self.link.expect_call(self._timing.overdue)
+        self._end_blip()
         continuous = self.link.acknowledge(report)
+        # A guest that never obeys must not make its orders pile up.
+        self.link.withdraw(lambda words: self._is_moot(words, report))
+        self._absorb_commands(report)
+        self._absorb_leases(report, continuous)
         await self._absorb_runners(report)
         if self._closed:
             self.link.close()
-            return protocol.AGAIN
-        self._absorb_commands(report)
-        self._absorb_leases(report, continuous)
+            raise Unavailable("the guest's session has ended")
         if self._prepared(machine, report.tasks.get(PREPARATION)):
             self._greet()
         return await self.link.reply(connected)
@@ -104,8 +118,20 @@ class Session:
     def close(self, why: str) -> None:
         self._closed = True
         self._end_ping()
+        self._end_blip()
         self._fail_executions(why)
         self.link.close()
+
+    def _news_in(self, report: Report) -> int:
+        return sum(
+            task.exit_code is not None or self._runners.get(task.id) != task.had_job
+            for task in report.tasks.values()
+            if task.id.startswith(RUNNER)
+        )
+
+    def _is_moot(self, words: tuple[str, ...], report: Report) -> bool:
+        tidies = words[0] == "drop" or (words[0] == "stop" and words[1] in self._orphans)
+        return tidies and words[1] not in report.tasks
 
     async def _absorb_runners(self, report: Report) -> None:
         known, self._runners = self._runners, {}
@@ -116,6 +142,8 @@ class Session:
                 continue
             if task.exit_code is not None:
                 ended.append(task)
+                continue
+            if task.id in self._on_record:  # this report is older than its end
                 continue
             had_job = self._runners[task.id] = task.had_job or known.get(task.id, False)
             if known.get(task.id) != had_job:
@@ -144,7 +172,8 @@ class Session:
                 self.link.order_once("drop", task.id)
             elif task.id not in self.executions and task.id not in self._orphans:
                 self.link.order("stop", task.id, "now")  # its caller went with a restart or a loss
-        self._orphans = report.tasks.keys() - self.executions.keys()
+        self._commands = {task for task in report.tasks if task.startswith(COMMAND)}
+        self._orphans = self._commands - self.executions.keys()
 
     def _absorb_leases(self, report: Report, continuous: bool) -> None:
         self._used = {*report.leases, *(e.directory for e in self.executions.values())}
@@ -194,14 +223,24 @@ class Session:
         self._lose()
 
     def _lose(self) -> None:
-        self._fail_executions("its guest stopped calling")
+        # A command that is under way may be a job, which a short fault must not end.
+        why = "its guest stopped calling"
+        self._fail_executions(why, spared=self._commands)
+        if self.executions and self._blip is None:
+            loop = asyncio.get_running_loop()
+            self._blip = loop.call_later(self._timing.blip, self._fail_executions, why)
         if self._in_touch is not False:
             self._in_touch = False
             self._runners = {}
             self._home.post(GuestLost(self._machine))
 
-    def _fail_executions(self, why: str) -> None:
-        for task, execution in self.executions.items():
-            self.link.withdraw(task)
-            execution.end(MachineLost(f"machine {self._machine} was lost in mid-command: {why}"))
-        self.executions.clear()
+    def _end_blip(self) -> None:
+        if self._blip is not None:
+            self._blip.cancel()
+            self._blip = None
+
+    def _fail_executions(self, why: str, spared: Set[str] = frozenset()) -> None:
+        failed = [task for task in self.executions if task not in spared]
+        self.link.withdraw(lambda words: len(words) > 1 and words[1] in failed)
+        for task in failed:
+            self.executions.pop(task).end(MachineLost(f"machine {self._machine} was lost: {why}"))

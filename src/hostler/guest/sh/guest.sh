@@ -37,7 +37,7 @@ feed() {
 }
 
 # Nothing more is read until hostler has taken the last piece, so a slow caller slows the command.
-drain() {
+forward() {
   number=0
   while dd bs=65536 count=1 of="$t/$1" && [ -s "$t/$1" ]; do
     stream "$1" "$t/$1" "$number" || exec cat >/dev/null
@@ -48,10 +48,10 @@ drain() {
 connect_streams() {
   mkfifo "$t/0" "$t/1" "$t/2"
   feed >"$t/0" &
-  drain stdout <"$t/1" &
-  drains_of_output=$!
-  drain stderr <"$t/2" &
-  drains_of_output="$drains_of_output $!"
+  forward stdout <"$t/1" &
+  senders=$!
+  forward stderr <"$t/2" &
+  senders="$senders $!"
 }
 
 # Sets $pid, unless the task has ended.
@@ -173,6 +173,7 @@ wind_down() {
 serve() {
   take_charge
   if [ ! -s "$state/identity" ]; then
+    unset token # in case the environment exports that name
     read -r machine token <"$state/token"
     echo "$machine $(random)$(random) $token" >"$state/identity"
     sync "$state/identity" "$state" 2>/dev/null
@@ -183,7 +184,7 @@ serve() {
     report >"$poll"
     began=$(date +%s)
     if interruptibly send poll "$poll" && answered "$poll"; then
-      if [ "$answer" != ok ]; then
+      if [ "$answer" = unknown ]; then
         wind_down "hostler does not know this machine"
         interruptibly sleep 4
         continue

@@ -28,17 +28,19 @@ load() {
 }
 
 # A pid alone may be another process's by now. With its start time and the boot's id it cannot.
-stamp() {
+identify() {
   read -r boot </proc/sys/kernel/random/boot_id
   read -r stat <"/proc/$1/stat" || return
   # shellcheck disable=SC2086
   set -- "$1" ${stat##*) }
-  [ "$2" != Z ] && echo "$1 ${21} $boot"
+  [ "$2" != Z ] && stamped="$1 ${21} $boot"
 } 2>/dev/null
+
+stamp() { identify $$ && echo "$stamped" >"$1"; }
 
 # Whether the process stamped in file $1 still runs. Sets $pid.
 alive() {
-  read -r pid rest <"$1" && [ "$(stamp "$pid")" = "$pid $rest" ]
+  read -r pid rest <"$1" && identify "$pid" && [ "$stamped" = "$pid $rest" ]
 } 2>/dev/null
 
 notify() { alive "$state/guest" && kill -USR1 "$pid"; }
@@ -105,24 +107,27 @@ watch_for_job() {
   notify
 }
 
-last_output() {
-  # A line that the cut runs through is left out, since it may hold the end of a secret.
+# awk strikes the secrets, since the shell's patterns take minutes over a long one. Without awk
+# no output is kept. A line that the cut runs through is left out: it may hold a secret's end.
+last_output() (
+  export LC_ALL=C
   first=1
-  [ "$(wc -c <"$t/1")" -le 16384 ] || first=2
-  tail -c 16384 "$t/1" | LC_ALL=C sed "s/$(printf '\033')\[[0-9;?]*[A-Za-z]//g;s/$(printf '\r')$//" |
-    tr '\r' '\n' | tr -d '\000-\010\013-\037\177' | tail -n "+$first" |
-    while IFS= read -r line || [ -n "$line" ]; do
-      while IFS= read -r secret; do
-        clean=
-        while [ -n "$secret" ]; do
-          case $line in *"$secret"*) ;; *) break ;; esac
-          clean="$clean${line%%"$secret"*}***" line=${line#*"$secret"}
-        done
-        line=$clean$line
-      done <"$t/secrets"
-      printf '%s\n' "$line"
-    done | tail -c 4096
-}
+  [ "$(wc -c <"$t/1")" -le 65536 ] || first=2
+  tail -c 65536 "$t/1" | tr -d '\000' | tail -n "+$first" | SECRETS=$t/secrets awk '
+    BEGIN { while ((getline secret <ENVIRON["SECRETS"]) > 0) secrets[++count] = secret }
+    {
+      gsub(/\033\[[0-9;?]*[A-Za-z]|\r$/, "")
+      gsub(/\r/, "\n")
+      gsub(/[\001-\010\013-\037\177]/, "")
+      line = $0
+      for (n = 1; n <= count; n++) {
+        for (clean = ""; (at = index(line, secrets[n])); line = substr(line, at + length(secrets[n])))
+          clean = clean substr(line, 1, at - 1) "***"
+        line = clean line
+      }
+      print line
+    }' | tail -c 4096
+)
 
 # Its main process has ended with code $1. Its session, if that is still its own, is $2.
 finish() {
@@ -132,11 +137,11 @@ finish() {
   c.*) sweep "$2" ;;
   esac
   # shellcheck disable=SC2086
-  [ -z "$drains_of_output" ] || wait $drains_of_output
-  if [ -f "$t/1" ]; then last_output >"$t/output"; fi
-  echo "$1" >"$t/exit"
+  [ -z "$senders" ] || wait $senders
+  if [ -f "$t/1" ] && [ -f "$t/secrets" ]; then last_output >"$t/output"; fi
+  [ "$id$1" = p0 ] || rm -f "$t/1"
   rm -f "$t/script" "$t/secrets"
-  [ "$id" = p ] || rm -f "$t/1"
+  echo "$1" >"$t/exit"
 }
 
 become() {
@@ -145,7 +150,7 @@ become() {
   c.*) exec <"$t/0" >"$t/1" 2>"$t/2" ;;
   *) exec >>"$t/1" 2>&1; export HOSTLER_LOG="$t/1" ;;
   esac
-  stamp $$ >"$t/pid"
+  stamp "$t/pid"
   cd "$cwd" || exit 126
   export "$marker=1"
   # The guest itself may have been started with signals ignored, which only GNU env can undo.
@@ -156,7 +161,7 @@ become() {
 # The keeper runs the task, or with `adopt` takes over from a keeper that was killed.
 keep() {
   load "$1"
-  stamp $$ >"$t/keeper"
+  stamp "$t/keeper"
   exec >/dev/null
   if [ -s "$t/probe" ]; then watch_for_job & fi
   if [ "$2" = adopt ]; then
@@ -219,11 +224,11 @@ take_charge() {
   trap 'news=1; [ -z "$child" ] || kill -9 "$child" 2>/dev/null' USR1
   trap 'end_tasks; exit 143' TERM INT
   trap : HUP
-  stamp $$ >"$state/guest"
+  stamp "$state/guest"
   mkdir -p "$state/tasks" "$state/ended" "$work"
   for tool in setsid base64 cut dd grep mkfifo od sed sort tail tr wc; do
     command -v "$tool" >/dev/null || { say "this machine lacks $tool"; halt_machine 1; }
   done
 }
 
-news='' child='' leaving='' drains_of_output=''
+news='' child='' leaving='' senders=''

@@ -1,0 +1,84 @@
+"""The boot scripts, and the guest that boots with its one job."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from hostler.guest import boot, scripts
+from hostler.guest.launch import Launch
+from tests.guest.world import runs
+from tests.support import need
+
+HALT = 'echo halted >>"$OUT/halted"'
+STUB = boot.calling_home("m" * 48, "https://hostler.example.org:8470/", "f" * 64, "poweroff -f")
+
+
+def test_the_stub_is_small():
+    assert len(STUB.encode()) < 2500
+
+
+def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
+    secret = "s" * 2800
+    launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
+    assert len(boot.one_job(launch, "poweroff -f").encode()) < 14_000
+
+
+def test_no_boot_script_looks_like_a_template():
+    assert "{{" not in STUB + boot.one_job(Launch("hostler_fetch", ""), "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("calls_home", [True, False])
+def test_the_joined_guest_uses_no_variable_that_it_does_not_set(calls_home):
+    need(shutil.which("shellcheck"), "shellcheck")
+    settings = "url= halt= patience= grace= cwd= signal= drains=\n"
+    checked = subprocess.run(
+        ["shellcheck", "-s", "sh", "-i", "SC2154", "-"],
+        input=settings + scripts.guest(calls_home=calls_home), capture_output=True, text=True,
+    )  # fmt: skip
+    assert (checked.returncode, checked.stdout) == (0, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("box", ["dash", "bash", "busybox"], indirect=True)
+async def test_one_job_prepares_runs_prints_and_halts(box):
+    script = 'sleep 300 & echo $! >"$OUT/left"; cat "$OUT/prepared"; echo \'hush é\u0101\'; exit 5'
+    launch = Launch(script, "false", secrets=("hush",))
+    box.boot(boot.one_job(launch, HALT, 'echo prepared >"$OUT/prepared"'))
+    assert await box.exits() == 5
+    expected = "prepared\n*** é\u0101\nhostler: the runner exited with code 5\n"
+    assert box.console.read_text() == expected
+    assert await box.file("halted") == "halted\n"
+    assert not runs(await box.file("left"))
+    assert not [f for f in box.dir.rglob("*") if f.is_file() and b"hush" in f.read_bytes()]
+
+
+@pytest.mark.slow
+async def test_one_job_starts_no_runner_after_a_failed_preparation(box):
+    box.boot(boot.one_job(Launch('touch "$OUT/ran"', ""), "", "echo no disk; exit 3"))
+    assert await box.exits() == 3
+    assert box.console.read_text() == "no disk\nhostler: the preparation exited with code 3\n"
+    assert not (box.out / "ran").exists()
+
+
+@pytest.mark.slow
+async def test_a_reboot_halts_and_does_not_start_the_runner_again(box):
+    launch = Launch('echo working; echo ran >>"$OUT/ran"; echo >"$OUT/up"; sleep 300', "")
+    script = boot.one_job(launch, HALT, 'echo prepared >>"$OUT/ran"')
+    box.boot(script)
+    await box.file("up")
+    await box.power_off()
+    box.boot(script)
+    assert await box.exits() == 137
+    assert await box.file("ran") == "prepared\nran\n"
+    assert await box.file("halted") == "halted\n"
+    assert box.console.read_text().startswith("working\n")
+
+
+@pytest.mark.slow
+async def test_a_directory_that_cannot_be_made_is_named(box):
+    box.dir.touch()
+    box.boot(boot.one_job(Launch("true", ""), HALT))
+    assert await box.exits() == 1
+    assert box.console.read_text() == f"hostler: cannot write to {box.dir}\n"

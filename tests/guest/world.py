@@ -1,0 +1,208 @@
+"""A real hub on loopback, a home that records events, and real guests in directories."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from collections import Counter
+
+import psutil
+from aiohttp import web
+
+from hostler.core.actions import StartRunner, StopRunner
+from hostler.core.events import GuestEnrolled, GuestSeen, RunnerReported
+from hostler.core.model import Machine, MachineState
+from hostler.core.reports import RunnerRef
+from hostler.errors import Refused
+from hostler.guest import boot
+from hostler.guest.hub import GuestHub, Timing
+from hostler.guest.launch import Launch
+from hostler.server.guests import add_routes
+from tests.support import free_port, need, until
+
+SECRET = b"the installation's secret"
+# Slow enough for a loaded machine. A test of a deadline shortens that one.
+PATIENT = Timing(overdue=120, dropped=120, look=0.1, ping=120)
+
+
+class Home:
+    def __init__(self):
+        self.events = []
+        self.machines = {}
+        self.script = ""
+
+    def add(self, name, **fields):
+        self.machines[name] = Machine(name, "p", "box", MachineState.BOOTING, 0, "", 0, **fields)
+
+    def post(self, event):
+        self.events.append(event)
+
+    async def submit(self, event):
+        if isinstance(event, GuestEnrolled):
+            machine = self.machines[event.machine]
+            if machine.key_digest not in ("", event.key_digest):
+                raise Refused("it has a key")
+            machine.key_digest = event.key_digest
+        self.post(event)
+
+    def machine(self, machine_id):
+        return self.machines.get(machine_id)
+
+    def preparation(self, machine):
+        return self.script
+
+    def all(self, kind, **fields):
+        return [
+            event
+            for event in self.events
+            if isinstance(event, kind) and all(getattr(event, k) == v for k, v in fields.items())
+        ]
+
+    async def hears(self, kind, **fields):
+        return (await until(lambda: self.all(kind, **fields), f"{kind.__name__} {fields}", 60))[-1]
+
+    async def hears_exit(self, runner="r1"):
+        def exits():
+            return [e for e in self.all(RunnerReported, runner=runner) if e.exit_code is not None]
+
+        return (await until(exits, f"the exit of {runner}", 60))[-1]
+
+
+class Server:
+    """The hub of machine m1."""
+
+    def __init__(self):
+        self.home = Home()
+        self.home.add("m1", slots=2)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.runner = None
+        self.replies = Counter()  # by route and first line
+        self.polls_held = 0
+
+    async def start(self, timing=PATIENT, **options):
+        """Each start has a new hub that remembers nothing, and a clean list of events."""
+        await self.stop()
+        self.home.events.clear()
+        self.hub = GuestHub(self.home, SECRET, timing)
+        app = web.Application(middlewares=[self._count])
+        add_routes(app, self.hub)
+        app.router.add_get("/file", self._file)
+        self.runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, **options)
+        await self.runner.setup()
+        await web.TCPSite(self.runner, "127.0.0.1", self.port).start()
+
+    async def stop(self):
+        if self.runner:
+            await self.runner.cleanup()
+            self.runner = None
+
+    @web.middleware
+    async def _count(self, request, handler):
+        route = request.path.rpartition("/")[2]
+        self.polls_held += route == "poll"
+        try:
+            response = await handler(request)
+        finally:
+            self.polls_held -= route == "poll"
+        self.replies[route, b"".join(response.body.partition(b"\n")[:2])] += 1
+        return response
+
+    async def _file(self, _):
+        return web.Response(body=b"a runner")
+
+    def start_runner(self, script, name="r1", probe="test -e job", slot=0, **launch):
+        action = StartRunner("", "m1", slot, "forge", RunnerRef(name, "p"))
+        self.hub.start_runner(action, Launch(script, probe, **launch))
+
+    def stop_runner(self, name="r1", only_if_idle=True):
+        self.hub.stop_runner(StopRunner("", "m1", 0, name, only_if_idle))
+
+
+class Box:
+    """A machine. With busybox it has no other program, so no curl. $OUT is for the test's files."""
+
+    def __init__(self, root, shell):
+        program = shutil.which(shell)
+        need(program, shell)
+        self.out, self.dir, tools = root / "out", root / "the guest's", root / "bin"
+        self.out.mkdir(parents=True)
+        tools.mkdir()
+        self.console = root / "console"
+        self.sh = tools / "sh"
+        if shell == "busybox":
+            for applet in subprocess.check_output([program, "--list"], text=True).split():
+                if applet not in ("halt", "poweroff", "reboot"):
+                    (tools / applet).symlink_to(program)
+            path = str(tools)
+        else:
+            self.sh.symlink_to(program)
+            path = f"{tools}:{os.defpath}"
+        self.env = {"PATH": path, "HOSTLER_DIR": str(self.dir), "OUT": str(self.out)}
+        self.started = []
+
+    def boot(self, script):
+        file = self.console.with_name("boot.sh")
+        file.write_text(script)
+        with self.console.open("ab") as console:
+            self.process = subprocess.Popen(
+                [self.sh, file], env=self.env, stdin=subprocess.DEVNULL, stdout=console,
+                stderr=console, start_new_session=True,
+            )  # fmt: skip
+        self.started.append(self.process)
+
+    def call_home(self, server, **options):
+        token = server.hub.boot_token("m1")
+        halt = 'echo halted >>"$OUT/halted"'
+        self.boot(boot.calling_home("m1", server.url, token, halt, **{"grace": 1, **options}))
+
+    async def ready(self, server, **options):
+        self.call_home(server, **options)
+        await server.home.hears(GuestSeen)
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("OUT") == str(self.out):
+                    found.append(process)
+        return found
+
+    def signal_all(self, number):
+        found = self.processes()
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+        return found
+
+    async def power_off(self):
+        while self.signal_all(signal.SIGSTOP):
+            self.signal_all(signal.SIGKILL)
+            await asyncio.sleep(0.01)
+        for process in self.started:
+            process.kill()
+            process.wait()
+
+    async def exits(self):
+        await until(lambda: self.process.poll() is not None, "the guest's exit", 60)
+        return self.process.returncode
+
+    async def file(self, name):
+        path = self.out / name
+        return await until(lambda: path.exists() and path.read_text(), f"the file {name}", 60)
+
+    def touch(self, name):
+        (self.out / name).touch()
+
+
+def waits_for(name):
+    return f'until [ -e "$OUT/{name}" ]; do sleep 0.05; done'
+
+
+def runs(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
