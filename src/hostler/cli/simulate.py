@@ -1,0 +1,106 @@
+"""`hostler simulate`"""
+
+import json
+import os
+import sys
+import time
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from hostler.cli.options import json_option
+from hostler.sim.campaign import TIMELINE, Summary, outcomes, summarize
+
+YEAR = 365.25 * 86400
+SEED = click.IntRange(0, 2**53)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@click.command("simulate")
+@click.option("--seed", type=SEED, default=0, metavar="FIRST", help="The first seed. Default: 0.")
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 10**9),
+    default=1,
+    metavar="COUNT",
+    help="How many seeds to run. Default: 1.",
+)
+@click.option("--no-faults", is_flag=True, help="Let nothing go wrong.")
+@click.option(
+    "-j",
+    "--workers",
+    type=click.IntRange(1, 1024),
+    default=_cores,
+    metavar="COUNT",
+    help="Processes to use. Default: one for each core.",
+)
+@click.option(
+    "--timeline",
+    type=click.IntRange(1, 10**6),
+    default=TIMELINE,
+    metavar="LINES",
+    help=f"How much to show of what led to a violation. Default: {TIMELINE}.",
+)
+@json_option
+def command(
+    seed: int, seeds: int, no_faults: bool, workers: int, timeline: int, as_json: bool
+) -> None:
+    """Run the core in seeded worlds full of faults. Stops and exits 1 at the first violation."""
+    began = time.perf_counter()
+    results = outcomes(range(seed, seed + seeds), not no_faults, workers, timeline)
+    hidden = seeds == 1 or not sys.stderr.isatty()
+    with click.progressbar(results, seeds, file=sys.stderr, hidden=hidden) as progress:
+        summary = summarize(iter(progress))
+    report = _report(summary, seed, no_faults, time.perf_counter() - began)
+    click.echo(json.dumps(report, indent=2) if as_json else _text(report))
+    if summary.failure:
+        raise SystemExit(1)
+
+
+def _report(summary: Summary, seed: int, no_faults: bool, took: float) -> dict[str, Any]:
+    violation = None
+    if failure := summary.failure:
+        repeat = f"hostler simulate --seed {failure.seed} --seeds 1{' --no-faults' * no_faults}"
+        violation = asdict(failure) | {"command": repeat}
+    return {
+        "seed": seed,
+        "seeds": summary.seeds,
+        "jobs": summary.jobs,
+        "callers": summary.callers,
+        "machines": summary.machines,
+        "steps": summary.steps,
+        "simulated_s": round(summary.simulated_s),
+        "elapsed_s": round(took, 3),
+        "faults": dict(sorted(summary.faults.items())),
+        "digest": summary.digest,
+        "violation": violation,
+    }
+
+
+def _text(report: dict[str, Any]) -> str:
+    if broken := report["violation"]:
+        return "\n".join((
+            *broken["setting"],
+            "",
+            *broken["timeline"],
+            "",
+            f"Seed {broken['seed']} breaks invariant {broken['invariant']}: {broken['rule']}.",
+            broken["message"],
+            f"Digest: {report['digest']}",
+            f"Repeat it with: {broken['command']}",
+        ))  # fmt: skip
+    seconds, faults = report["simulated_s"], report["faults"]
+    covered = f"{seconds / YEAR:,.2f} years" if seconds >= YEAR else f"{seconds / 3600:,.1f} hours"
+    return "\n".join((
+        *(f"{count:12,}  {fault.replace('_', ' ')}" for fault, count in faults.items()),
+        f"No violation. Seeds: {report['seeds']:,}, from {report['seed']}.",
+        f"{report['jobs']:,} jobs, {report['callers']:,} callers, {report['machines']:,} machines "
+        f"and {sum(faults.values()):,} faults in {covered}; it took {report['elapsed_s']:.1f} s.",
+        f"Digest: {report['digest']}",
+    ))  # fmt: skip

@@ -1,0 +1,139 @@
+"""Runs seeds, on several cores if asked, and sums them up."""
+
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from hashlib import blake2b
+
+from hostler.sim.faults import Dice
+from hostler.sim.invariants import INVARIANTS, Violation
+from hostler.sim.scenario import Scenario, draw
+from hostler.sim.world import World
+
+TIMELINE = 40
+SEEDS_AT_A_TIME = 20
+BATCH = 2000  # seeds handed to the workers at once, which bounds memory
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    seed: int
+    invariant: int
+    rule: str
+    message: str
+    setting: list[str]
+    timeline: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    digest: str
+    jobs: int
+    callers: int
+    machines: int
+    steps: int
+    seconds: float
+    faults: Counter[str]
+    failure: Failure | None
+
+
+@dataclass(slots=True)
+class Summary:
+    seeds: int = 0
+    jobs: int = 0
+    callers: int = 0
+    machines: int = 0
+    steps: int = 0
+    simulated_s: float = 0.0
+    faults: Counter[str] = field(default_factory=Counter)
+    digest: str = ""
+    failure: Failure | None = None
+
+    def add(self, outcome: Outcome) -> None:
+        self.seeds += 1
+        self.jobs += outcome.jobs
+        self.callers += outcome.callers
+        self.machines += outcome.machines
+        self.steps += outcome.steps
+        self.simulated_s += outcome.seconds
+        self.faults.update(outcome.faults)
+        self.digest = blake2b(f"{self.digest}{outcome.digest}".encode(), digest_size=16).hexdigest()
+        self.failure = outcome.failure
+
+
+def run_seed(seed: int, faults: bool = True, timeline: int = TIMELINE) -> Outcome:
+    dice = Dice(seed)
+    world = World(draw(dice, faults), dice)
+    failure = None
+    try:
+        world.run()
+    except Exception as error:
+        broken = error if isinstance(error, Violation) else Violation(0, traceback.format_exc())
+        lines = world.trail.timeline(timeline, broken.about)
+        rule, setting = INVARIANTS[broken.invariant], _describe(world.scenario)
+        failure = Failure(seed, broken.invariant, rule, str(broken), setting, lines)
+    return Outcome(
+        world.trail.digest(),
+        sum(len(forge.jobs) for forge in world.forges.values()),
+        len(world.scenario.callers),
+        sum(machine.sent for machine in world.machines.values()),
+        world.controller.steps,
+        world.clock.now - world.began_at,
+        dice.struck,
+        failure,
+    )
+
+
+def outcomes(
+    seeds: range, faults: bool = True, workers: int = 1, timeline: int = TIMELINE
+) -> Iterator[Outcome]:
+    """In the order of the seeds, however many workers there are."""
+    run = partial(run_seed, faults=faults, timeline=timeline)
+    workers = min(workers, len(seeds) // SEEDS_AT_A_TIME)
+    if workers <= 1:
+        yield from map(run, seeds)
+        return
+    pool = ProcessPoolExecutor(workers)
+    try:
+        for first in range(0, len(seeds), BATCH):
+            yield from pool.map(run, seeds[first : first + BATCH], chunksize=SEEDS_AT_A_TIME)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def summarize(results: Iterator[Outcome]) -> Summary:
+    """Stops at the first violation."""
+    summary = Summary()
+    for outcome in results:
+        summary.add(outcome)
+        if outcome.failure:
+            break
+    return summary
+
+
+def _describe(scenario: Scenario) -> list[str]:
+    spec = scenario.spec
+    return [
+        *(
+            f"forge {f.name}: like {scenario.manners[f.name].name}, poll {f.poll} s, "
+            f"settle {f.settle} s, max_runners {f.max_runners}"
+            for f in spec.forges.values()
+        ),
+        *(
+            f"provider {p.name}: cap {p.max_machines}, horizon {p.horizon} s"
+            for p in spec.providers.values()
+        ),
+        *(
+            f"pool {p.name}: on {'+'.join(s.provider for s in p.sources)} for "
+            f"{' '.join(f + '=' + '+'.join(sorted(labels)) for f, labels in p.offers.items())}, "
+            f"cap {p.max_machines}, {p.slots} slots, {p.max_uses} uses, "
+            f"{'calls' if p.calls_home else 'cannot call'} home, min_idle {p.warm.rule.min_idle}"
+            f"{' listening' * p.warm.listening}{' with shifts' * bool(p.warm.timetable)}, "
+            f"grace {p.grace} s, confirmation {p.idle_confirmation} s or {p.blind_confirmation} s"
+            for p in spec.pools.values()
+        ),
+        f"faults: {', '.join(scenario.faults) or 'none'}",
+    ]

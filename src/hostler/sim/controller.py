@@ -1,0 +1,223 @@
+"""The shell around the real core: it commits, acts, crashes, and starts again from the records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil, inf
+from typing import TYPE_CHECKING, Any
+
+from hostler.core import actions as a
+from hostler.core.engine import Core, Step
+from hostler.core.events import ClockStepped, Event, Failed, Reconfigured
+from hostler.core.model import Record
+from hostler.core.reports import Fault
+from hostler.core.spec import Spec
+from hostler.errors import HostlerError, NoCapacity, Refused
+from hostler.sim.forge_api import TIMED_OUT
+from hostler.sim.invariants import Violation
+from hostler.store.codec import decode, encode, kind_of
+
+if TYPE_CHECKING:
+    from hostler.sim.world import World
+
+PREFIX = "hostler-abc123"
+MOST_STEPS_AT_ONCE = 500
+REPLAN_EVERY = 11  # steps, between checks that planning again does nothing
+OUTLIVE_A_CRASH = (a.CreateMachine, a.DeleteMachine, a.RegisterRunner)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    done: Callable[[], object] | None
+    refused: Callable[[HostlerError], object] | None
+    lost: Callable[[], object] | None
+
+
+class Controller:
+    core: Core
+
+    def __init__(self, world: World) -> None:
+        self.world, self.clock, self.dice = world, world.clock, world.dice
+        self.spec = self.config = world.scenario.spec  # in force, and as it is on disk
+        self.up = False
+        self.started_at = inf
+        self.wake_at = inf
+        self.inbox: list[tuple[Event, Reply | None]] = []
+        self.steps = 0
+        self.skew = 0.0  # the core's clock less the world's
+        self.skewed = False  # a restart has moved it forward
+        self.stored: dict[tuple[type[Record], str], tuple[Record, dict[str, Any]]] = {}
+        self._stopped_at: float | None = None
+        self._wall_error = 0.0
+        self._life = 0
+        self._instant = (0.0, 0)  # when it began, and at which step
+        self._punctual = self.dice.chance(0.2)  # or else it wakes on the next whole second
+        self._latency = self.dice.pick((0, 1, 1))
+
+    @property
+    def wall(self) -> float:
+        return self.clock.now + self._wall_error
+
+    def start(self) -> None:
+        wall = self.wall
+        now = max(wall, self._stopped_at or wall)
+        self.skewed |= now - self.clock.now > self.skew
+        self.skew, self.spec, self.up = now - self.clock.now, self.config, True
+        self.started_at = self.wake_at = self.clock.now
+        self.world.trail.note(self.clock.now, f"hostler starts, its clock {self.skew:+.0f} s out")
+        self.stored = {
+            key: (decode(kind_of(record), data), data)
+            for key, (record, data) in self.stored.items()
+        }
+        records = [record for record, _ in self.stored.values()]
+        self.core = Core(self.spec, PREFIX, now, records, self._stopped_at)
+        self.post(ClockStepped(wall - now))
+        self.world.hostler_started()
+
+    def crash(self) -> None:
+        if not self.up:
+            return
+        self.world.trail.note(self.clock.now, "hostler crashes")
+        self.up, self.wake_at = False, inf
+        self._life += 1
+        unanswered, self.inbox = self.inbox, []
+        for _, reply in unanswered:
+            if reply and reply.lost:
+                reply.lost()
+        self.world.guests.hub_stopped()
+        self.clock.after(self.dice.pick((1, 1, 5, 30, 100)) * self.world.pace, self.start)
+
+    def step_wall_clock(self, by: float) -> None:
+        self._wall_error += by
+        self.post(ClockStepped(self._wall_error - self.skew))
+
+    def reconfigure(self, spec: Spec) -> None:
+        self.config = spec
+        self.post(Reconfigured(spec))
+
+    def post(self, event: Event) -> None:
+        if self.up:
+            self.inbox.append((event, None))
+
+    def submit(
+        self,
+        event: Event,
+        done: Callable[[], object] | None = None,
+        refused: Callable[[HostlerError], object] | None = None,
+        lost: Callable[[], object] | None = None,
+    ) -> None:
+        """Post an event whose sender learns whether it was committed."""
+        if self.up:
+            self.inbox.append((event, Reply(done, refused, lost)))
+        elif lost:
+            lost()
+
+    def step(self) -> None:
+        world, dice, now = self.world, self.dice, self.clock.now
+        self._count_step(now)
+        refusals: dict[int, HostlerError] = {}
+        absorb, log, its_now = self.core.absorb, world.trail.entries.append, now + self.skew
+        for event, reply in self.inbox:
+            log((now, event))
+            try:
+                absorb(event, its_now)
+            except (Refused, NoCapacity) as refusal:
+                if not (reply and reply.refused):
+                    raise
+                refusals[id(event)] = refusal
+                world.trail.note(now, f"refused: {refusal}")
+        step = self.core.plan(its_now)
+        if dice.strikes("crash_before_commit"):
+            self.crash()
+            return
+        self._commit(step)
+        self._answer(refusals)
+        world.witness.committed(step.records)
+        for action in step.actions:
+            log((now, action))
+            world.witness.decided(action)
+        if self.steps % REPLAN_EVERY == 0:
+            self._plan_again(its_now)
+        wake_at = step.wake_at - self.skew
+        self.wake_at = wake_at if self._punctual or wake_at == inf else float(ceil(wake_at))
+        if dice.strikes("crash_after_commit"):
+            self.crash()
+            return
+        for action in step.actions:
+            self._send(action, its_now)
+            if dice.strikes("crash_after_action"):
+                self.crash()
+                return
+
+    def _count_step(self, now: float) -> None:
+        self.steps += 1
+        if now - self._instant[0] >= 1:
+            self._instant = (now, self.steps)
+        elif self.steps - self._instant[1] > MOST_STEPS_AT_ONCE:
+            raise Violation(10, f"the core took {MOST_STEPS_AT_ONCE} steps within a second")
+
+    def _commit(self, step: Step) -> None:
+        self._stopped_at = step.now
+        self.world.trail.decisions.append((self.clock.now, step.decisions))
+        for record in step.records:
+            if record.live:
+                self.stored[type(record), record.id] = (record, encode(record))
+            else:
+                self.stored.pop((type(record), record.id), None)
+
+    def _answer(self, refusals: dict[int, HostlerError]) -> None:
+        absorbed, self.inbox = self.inbox, []
+        told = self.world.witness.told
+        for event, reply in absorbed:
+            if isinstance(event, Reconfigured):
+                self.spec = event.spec
+            if refusals and id(event) in refusals:
+                assert reply and reply.refused
+                reply.refused(refusals[id(event)])
+                continue
+            told(event)
+            if reply and reply.done:
+                reply.done()
+
+    def _plan_again(self, now: float) -> None:
+        again = self.core.plan(now)
+        if done := [*again.actions, *again.records, *again.decisions]:
+            raise Violation(12, f"planning again gave {done[0]}")
+        if self.stored:
+            record, data = self.dice.pick(list(self.stored.values()))
+            if (current := encode(record)) != data:
+                changed = ", ".join(name for name in data if data[name] != current[name])
+                raise Violation(8, f"{changed} of {record.id} changed with no commit", record.id)
+
+    def _send(self, action: a.Action, began: float) -> None:
+        if isinstance(action, a.GuestCommand):
+            self.world.guests.command(action)
+            return
+        assert isinstance(action, a.ForgeCall | a.ProviderCall)
+        if self.dice.strikes("slow_call"):
+            there, back = (self.dice.between(0, most * self.world.pace) for most in (5, 25))
+            self.clock.after(there, self._arrive, action, began, self._life, back)
+        else:
+            self._arrive(action, began, self._life, self._latency)
+
+    def _arrive(
+        self, call: a.ForgeCall | a.ProviderCall, began: float, life: int, back: float
+    ) -> None:
+        if life != self._life and not isinstance(call, OUTLIVE_A_CRASH):
+            return
+        if isinstance(call, a.ForgeCall):
+            answer = self.world.forge_apis[call.forge].answer(call, began)
+        else:
+            answer = self.world.providers[call.provider].answer(call, began)
+            if isinstance(call, a.CreateMachine) and self.dice.strikes("create_hangs"):
+                answer, back = self.dice.pick((answer, TIMED_OUT)), 40 * self.world.pace
+        event = Failed(call, answer) if isinstance(answer, Fault) else answer
+        if back:
+            self.clock.after(back, self._return, event, life)
+        else:
+            self._return(event, life)
+
+    def _return(self, event: Event, life: int) -> None:
+        if life == self._life:
+            self.inbox.append((event, None))

@@ -1,0 +1,103 @@
+"""Every kind of fault, and the one source of chance."""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# The usual chance of each fault, at each occasion for it. A seed picks some, and scales them.
+FAULTS = {
+    # At each webhook.
+    "hook_lost": 0.2,
+    "hook_late": 0.2,
+    "hook_doubled": 0.1,
+    # At each call.
+    "slow_call": 0.04,
+    "forge_read_fails": 0.1,
+    "forge_write_fails": 0.06,
+    "forge_reply_lost": 0.06,
+    "forge_throttled": 0.02,
+    "provider_read_fails": 0.1,
+    "provider_throttled": 0.02,
+    "partial_list": 0.15,
+    "lagging_list": 0.15,
+    "no_capacity": 0.04,
+    "create_fails": 0.04,
+    "create_hangs": 0.03,
+    "create_lands_late": 0.04,
+    "create_never_lands": 0.03,
+    "slow_delete": 0.2,
+    "delete_fails": 0.1,
+    "suspend_fails": 0.2,
+    # At each job.
+    "job_cancelled": 0.15,
+    "job_gated": 0.1,
+    "job_rerun": 0.05,
+    "job_hangs": 0.015,
+    "job_never_given": 0.015,
+    "rival_runner": 0.12,
+    "slow_assignment": 0.3,
+    "stale_busy_flag": 0.3,
+    # At each runner.
+    "runner_fails": 0.04,
+    "runner_crashes": 0.03,
+    "runner_lingers": 0.3,
+    "registration_vanishes": 0.05,
+    # At each machine.
+    "never_boots": 0.03,
+    "slow_boot": 0.04,
+    "boot_fails": 0.03,
+    "machine_dies": 0.06,
+    "machine_preempted": 0.04,
+    "network_lost": 0.08,
+    # At each caller.
+    "caller_vanishes": 0.1,
+    "bad_health": 0.3,
+    # At each step.
+    "crash_before_commit": 0.003,
+    "crash_after_commit": 0.003,
+    "crash_after_action": 0.003,
+    # Every so often.
+    "crash_at_rest": 0.05,
+    "clock_steps": 0.15,
+    "config_changes": 0.25,
+    "operator_removes": 0.15,
+    "outage": 0.08,
+}
+
+# In an outage, one of these strikes at every occasion.
+OUTAGES = (
+    "hook_lost", "forge_read_fails", "forge_write_fails", "provider_read_fails", "no_capacity",
+    "create_fails", "delete_fails", "boot_fails", "never_boots", "runner_fails",
+)  # fmt: skip
+
+
+class Dice:
+    """Uses `random()` alone, the one method whose sequence Python promises to keep."""
+
+    def __init__(self, seed: int) -> None:
+        self.roll = Random(seed).random
+        self.rates: dict[str, float] = {}
+        self.struck: Counter[str] = Counter()
+
+    def strikes(self, fault: str) -> bool:
+        if fault in self.rates and self.roll() < self.rates[fault]:
+            self.struck[fault] += 1
+            return True
+        return False
+
+    def chance(self, share: float) -> bool:
+        return self.roll() < share
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[int(self.roll() * len(choices))]
+
+    def between(self, low: float, high: float) -> int:
+        """Whole seconds, so that much happens at the same instant."""
+        return int(low + self.roll() * (high - low + 1))
+
+    def up_to(self, edge: float) -> float:
+        """A time that is often the very limit."""
+        return edge if self.roll() < 0.4 else self.between(0, edge)

@@ -1,0 +1,27 @@
+"""How the forges differ, each as seen through its adapter."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Manners:
+    name: str
+    hooks: Literal["jobs", "wake", "counts", "none"]
+    door: Literal["label", "deregister", "pause"]
+    lists: bool = True  # its queue can be polled
+    handles: bool = False  # a runner can be tied to a job, and no job names its runner
+    stale_flags: bool = False  # a busy runner can read as idle
+    ephemeral: bool = True  # the end of its job removes a registration
+    oldest_first: bool = True
+    reuses_ids: bool = False  # for a job that is run again
+
+
+GITEA = Manners("gitea", "jobs", "label", reuses_ids=True)
+FORGEJO = Manners("forgejo", "none", "label", handles=True, stale_flags=True)
+GITHUB = Manners("github", "jobs", "deregister", stale_flags=True, oldest_first=False)
+GITHUB_HOOKS = replace(GITHUB, name="github, webhooks only", lists=False)
+SCALE_SET = replace(GITHUB, name="github, scale sets", hooks="counts", lists=False)
+GITLAB = Manners("gitlab", "wake", "pause", ephemeral=False)
+
+MANNERS = (GITEA, GITEA, FORGEJO, GITHUB, GITHUB_HOOKS, SCALE_SET, GITLAB)

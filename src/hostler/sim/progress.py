@@ -1,0 +1,201 @@
+"""The judge of invariants 9 to 11, and of waste: jobs are served, and at no needless cost."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core.model import Lease, Machine, Runner
+from hostler.core.reports import JobState
+from hostler.core.spec import PoolSpec
+from hostler.sim.invariants import Violation
+from hostler.sim.removals import keeps_runners_warm, room
+from hostler.sim.truth import TrueJob, TrueMachine
+
+if TYPE_CHECKING:
+    from hostler.sim.world import World
+
+FREE_TRIES = 8  # rounds of creates that may fail before they must slow down
+SLOWED = 30.0  # and the least time between rounds from then on
+
+
+class Progress:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self.polled_at: dict[str, float] = {}
+        self._created: dict[str, list[TrueMachine]] = defaultdict(list)
+        self._short_since: dict[tuple[str, ...], float] = {}
+
+    def fitting(self, job: TrueJob) -> tuple[str, ...]:
+        return tuple(
+            pool.name
+            for pool in self.world.controller.spec.pools.values()
+            if job.forge in pool.offers and job.labels <= pool.offers[job.forge]
+        )
+
+    def creating(self, machine: TrueMachine) -> None:
+        created = self._created[machine.pool.name]
+        created.append(machine)
+        most = self.world.scenario.spec.pools[machine.pool.name].max_machines
+        for failures, earlier in enumerate(reversed(created), 1):
+            if earlier.uses or (earlier.sent and earlier.shown and not earlier.blemished):
+                break
+            allowed = FREE_TRIES + (self.clock.now - earlier.ordered_at) / SLOWED
+            if failures > allowed * max(most, machine.pool.max_machines) * len(
+                machine.pool.sources
+            ):
+                message = f"{failures} machines in a row failed in {machine.pool.name}, unslowed"
+                raise Violation(10, message, machine.id)
+
+    def audit(self) -> None:
+        world, now = self.world, self.clock.now
+        waiting: dict[tuple[str, ...], list[TrueJob]] = defaultdict(list)
+        for name, forge in world.forges.items():
+            self._check_polls(name)
+            fits: dict[frozenset[str], tuple[str, ...]] = {}
+            for job in forge.queue:
+                if job.labels not in fits:
+                    fits[job.labels] = self.fitting(job)
+                if job.withheld:
+                    self._check_courting(job, fits[job.labels])
+                elif job.told_at < now and fits[job.labels] and not job.misreported:
+                    waiting[fits[job.labels]].append(job)
+        short = {pools: jobs for pools, jobs in waiting.items() if self._short(pools, jobs)}
+        self._short_since = {pools: self._short_since.get(pools, now) for pools in short}
+        for pools, jobs in short.items():
+            since = max(self._short_since[pools], world.controller.started_at)
+            if now - since > world.forges[jobs[0].forge].spec.poll + 10 * world.pace:
+                message = (
+                    f"{len(jobs)} jobs, such as {jobs[-1].id}, have waited {now - since:.0f} s "
+                    f"beside headroom in {' or '.join(pools)}, with too little on the way"
+                )
+                raise Violation(9, message, *pools)
+
+    def _check_polls(self, name: str) -> None:
+        forge = self.world.forges[name]
+        last = max(self.polled_at.get(name, -inf), self.world.controller.started_at)
+        late = self.clock.now - last > 2 * forge.spec.poll + 40 * self.world.pace
+        if late and forge.manners.lists and not self._backed_off({name}):
+            raise Violation(
+                9, f"{name} has not been polled for {self.clock.now - last:.0f} s", name
+            )
+
+    def _backed_off(self, names: set[str], slack: float = 0.0) -> bool:
+        now = self.clock.now + self.world.controller.skew - slack
+        return any(
+            problem.live and now <= problem.until < inf and not names.isdisjoint(id.split("/"))
+            for id, problem in self.world.witness.backoffs.items()
+        )
+
+    def _short(self, names: tuple[str, ...], jobs: list[TrueJob]) -> bool:
+        world, spec, now = self.world, self.world.controller.spec, self.clock.now
+        machines = [m for m in world.witness.counted.values() if m.written_off_at > now]
+        coming = sum(_on_the_way(m) for m in machines if m.pool.name in names and not m.dismissed)
+        if coming >= len(jobs):
+            return False
+        forges = {job.forge for job in jobs}
+        records = world.controller.core.state.jobs.values()
+        held = sum(job.forge in forges and job.held_until is not None for job in records)
+        if coming + held >= len(jobs) or any(self._at_runner_cap(forge) for forge in forges):
+            return False
+        # Once a backoff has run out, one machine at a time may try again.
+        slack = inf if coming else 0.0
+        return any(
+            self._has_headroom(pool, machines)
+            and not self._backed_off({name, *forges, *(s.provider for s in pool.sources)}, slack)
+            for name in names
+            if (pool := spec.pools[name])
+        )
+
+    def _at_runner_cap(self, forge: str) -> bool:
+        cap = self.world.forges[forge].spec.max_runners
+        if cap is None:
+            return False
+        stored = self.world.controller.stored.values()
+        return cap <= sum(isinstance(r, Runner | Lease) and r.forge == forge for r, _ in stored)
+
+    def _has_headroom(self, pool: PoolSpec, machines: list[TrueMachine]) -> bool:
+        promised = sum(caller.pool == pool.name for caller in self.world.callers.values())
+        if promised + sum(m.pool.name == pool.name for m in machines) >= pool.max_machines:
+            return False
+        for source in pool.sources:
+            provider = self.world.controller.spec.providers[source.provider]
+            there = [m for m in machines if m.provider == source.provider]
+            if provider.max_machines is not None and len(there) >= provider.max_machines:
+                continue
+            rates = [rate.per_second for rate in (pool.create_rate, provider.create_rate) if rate]
+            latest = max((m.ordered_at for m in machines), default=-inf)
+            if not rates or self.clock.now - latest > 1 / min(rates) + 1:
+                return True
+        return False
+
+    def _check_courting(self, job: TrueJob, names: tuple[str, ...]) -> None:
+        """Runners must not wait for ever for a job that they are never given."""
+        world, now = self.world, self.clock.now
+        pools = [world.controller.spec.pools[name] for name in names]
+        forge = world.forges[job.forge]
+        courted = any(runner.pool.name in names for runner in forge.listening.values())
+        alone = sum(other.withheld for other in forge.jobs.values()) == 1
+        warm = any(
+            keeps_runners_warm(p) and (p.warm.timetable or p.warm.rule.min_idle) for p in pools
+        )
+        if warm or not (courted and alone) or now < world.began_at + world.scenario.calm_at:
+            job.courted_since = inf
+            return
+        job.courted_since = min(job.courted_since, now)
+        one_try = max(pool.grace + 3 * pool.blind_confirmation for pool in pools)
+        if now - job.courted_since > 3 * one_try:
+            message = f"runners have waited {now - job.courted_since:.0f} s on end for {job.id}"
+            raise Violation(10, message, job.id)
+
+    def unserved(self) -> list[str]:
+        jobs = (job for forge in self.world.forges.values() for job in forge.jobs.values())
+        return [
+            *(
+                f"job {j.id} ({j.state})"
+                for j in jobs
+                if j.state is not JobState.DONE and self.fitting(j)
+            ),
+            *(f"caller {key}" for key in self.world.callers),
+        ]
+
+    def leftovers(self) -> list[str]:
+        world = self.world
+        return [
+            *(f"machine {m.id}" for m in world.witness.counted.values()),
+            *(
+                f"registration {name}"
+                for forge in world.forges.values()
+                for name in forge.registered
+            ),
+            *(
+                f"record {id}"
+                for kind, id in world.controller.stored
+                if kind in (Machine, Lease, Runner)
+            ),
+        ]
+
+    def check_waste(self) -> None:
+        """With no faults, a pool that keeps nothing warm makes at most a machine for each job."""
+        world = self.world
+        fits = Counter(self.fitting(job) for f in world.forges.values() for job in f.jobs.values())
+        for name, pool in world.scenario.spec.pools.items():
+            warm = pool.warm
+            shares = any(name in names and len(names) > 1 for names in fits)
+            called = any(pool_name == name for _, pool_name in world.scenario.callers)
+            if warm.timetable or warm.min_suspended or warm.rule.min_idle or warm.rule.scale_factor:
+                continue
+            made, jobs = len(self._created[name]), fits[name,]
+            if made > jobs and not (shares or called):
+                raise Violation(10, f"{name} made {made} machines for {jobs} jobs", name)
+
+
+def _on_the_way(machine: TrueMachine) -> int:
+    """The most jobs that the core could still expect it to take, from what it has been told."""
+    busy = [runner for runner in machine.runners.values() if runner.known_used]
+    if machine.boot_runner:
+        return 0 if machine.boot_runner.known_used else 1
+    untold = sum(bool(r.job and not r.known_used) for r in machine.runners.values())
+    free = machine.pool.slots - sum(runner.alive for runner in busy)
+    return min(free, room(machine, machine.uses - untold))

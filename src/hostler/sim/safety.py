@@ -1,0 +1,151 @@
+"""The judge of invariants 1 to 5, each at the moment when it could break."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core import actions as a
+from hostler.core.model import Lease
+from hostler.sim.invariants import Violation
+from hostler.sim.truth import TrueMachine, TrueRunner
+
+if TYPE_CHECKING:
+    from hostler.sim.callers import Caller
+    from hostler.sim.world import World
+
+
+def _name(cause: a.Action | str) -> str:
+    return cause if isinstance(cause, str) else f"{type(cause).__name__} ({cause.reason})"
+
+
+class Safety:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self._tickets: dict[str, int] = {}
+
+    def ending(self, runner: TrueRunner, cause: a.Action) -> None:
+        """Something of our doing ends the runner now, along with any job that it has."""
+        job, machine = runner.running_job, runner.machine
+        if job is None or machine is None or machine.forced:
+            return
+        if (ran := self.clock.now - job.since) < runner.pool.max_job_time:
+            message = f"{_name(cause)} ended {job.id}, {ran:.0f} s after {runner.name} got it"
+            raise Violation(1, message, runner.name, machine.id)
+
+    def evicting(self, machine: TrueMachine, cause: a.Action | str) -> None:
+        if machine.running and not machine.forced:
+            for slot in machine.tenants:
+                self._spare_caller(machine, slot, cause)
+
+    def clearing(self, machine: TrueMachine, command: a.ClearSlot) -> None:
+        if not machine.forced:
+            self._spare_caller(machine, command.slot, command)
+        machine.tenants.pop(command.slot, None)
+        if runner := machine.runners.get(command.slot):
+            self.world.programs.kill(runner, command)
+
+    def _spare_caller(self, machine: TrueMachine, slot: int, cause: a.Action | str) -> None:
+        caller = self.world.callers.get(machine.tenants.get(slot, ""))
+        if caller and caller.working and caller.place == (machine, slot):
+            message = f"{_name(cause)} ended the work of {caller.key} on {machine.id}"
+            raise Violation(1, message, caller.key, machine.id)
+
+    def occupying(self, machine: TrueMachine, slot: int, newcomer: str) -> None:
+        runner = machine.runners.get(slot)
+        there = runner.name if runner and runner.alive else machine.tenants.get(slot)
+        if not 0 <= slot < machine.pool.slots:
+            raise Violation(2, f"{newcomer} got slot {slot}, which {machine.id} lacks", machine.id)
+        if there:
+            message = f"{newcomer} got slot {slot} of {machine.id}, with {there} still in it"
+            raise Violation(2, message, machine.id, newcomer, there)
+
+    def job_given(self, runner: TrueRunner) -> None:
+        assert runner.machine
+        self._used(runner.machine)
+
+    def granted(self, caller: Caller, machine: TrueMachine, slot: int) -> None:
+        if caller.place == (machine, slot):
+            return  # it has resumed
+        self.occupying(machine, slot, caller.key)
+        machine.tenants[slot] = caller.key
+        self._used(machine)
+
+    def _used(self, machine: TrueMachine) -> None:
+        machine.uses += 1
+        if 0 < machine.pool.max_uses < machine.uses:
+            message = f"{machine.id} has served {machine.uses}, of at most {machine.pool.max_uses}"
+            raise Violation(2, message, machine.id)
+
+    def creating(self, machine: TrueMachine, create: a.CreateMachine) -> None:
+        world, now, spec = self.world, self.clock.now, self.world.controller.spec
+        if machine.sent:
+            raise Violation(8, f"{machine.id} was created twice", machine.id)
+        machine.sent, machine.ordered_at = True, now
+        machine.uncertain_until = now + world.providers[machine.provider].horizon
+        # Whatever exists or may yet land is here, since to drop one breaks invariant 7.
+        paid_for = [
+            m for m in world.witness.counted.values() if m.exists or m.uncertain_until > now
+        ]
+        pool = spec.pools.get(machine.pool.name)
+        for name, cap, count in (
+            (
+                machine.pool.name,
+                pool.max_machines if pool else 0,
+                sum(m.pool.name == machine.pool.name for m in paid_for),
+            ),
+            (
+                machine.provider,
+                spec.providers[machine.provider].max_machines,
+                sum(m.provider == machine.provider for m in paid_for),
+            ),
+        ):
+            if cap is not None and count > cap:
+                message = f"{machine.id} makes {count} machines in {name}, whose cap is {cap}"
+                raise Violation(3, message, *(m.id for m in paid_for))
+        if create.runner:
+            machine.boot_runner = world.runners[create.runner.name]
+            self.launching(machine.boot_runner, machine)
+
+    def registering(self, call: a.RegisterRunner) -> None:
+        world, ref = self.world, call.runner
+        if ref.name in world.runners:
+            raise Violation(8, f"{ref.name} was registered twice", ref.name)
+        pool = world.controller.spec.pools.get(ref.pool)
+        labels = pool.offers.get(call.forge) if pool else None
+        job = world.forges[call.forge].jobs.get(ref.handle)
+        if pool is None or labels is None or (job and not job.labels <= labels):
+            raise Violation(4, f"{ref.name} is in pool {ref.pool}, which does not fit it", ref.name)
+        world.runners[ref.name] = TrueRunner(ref.name, call.forge, pool, labels, ref.handle)
+
+    def launching(self, runner: TrueRunner, machine: TrueMachine) -> None:
+        runner.launched_at = min(runner.launched_at, self.clock.now)
+        if runner.pool.name != machine.pool.name:
+            message = f"{runner.name} of pool {runner.pool.name} is started on {machine.id}"
+            raise Violation(4, message, runner.name, machine.id)
+
+    def landed(self, lease: Lease, machine: TrueMachine, caller: Caller | None) -> None:
+        who = caller.key if caller else lease.id
+        machine.landings += 1
+        if list(machine.leases.values()).count(lease.slot) > 1:
+            raise Violation(2, f"slot {lease.slot} of {machine.id} has two leases", machine.id)
+        if machine.pool.name != (caller.pool if caller else lease.pool):
+            raise Violation(4, f"{who} landed in pool {machine.pool.name}", who, machine.id)
+        if trouble := self._trouble(machine):
+            raise Violation(4, f"{who} landed on {machine.id}, which is {trouble}", who, machine.id)
+        ticket = min(caller.ticket, self.world.controller.steps) if caller else inf
+        for other in self.world.callers.values() if caller else ():
+            ahead = other.waits and other.ticket < ticket and other.pool == machine.pool.name
+            if ahead and other.avoids is not machine:
+                message = f"{who} landed on {machine.id} ahead of {other.key}, admitted earlier"
+                raise Violation(5, message, who, other.key)
+
+    @staticmethod
+    def _trouble(machine: TrueMachine) -> str:
+        if machine.dismissed:
+            return "being deleted"
+        if machine.known_lost:
+            return "out of touch"
+        if machine.health_failures >= machine.pool.failure_threshold:
+            return "at its failure threshold"
+        return machine.known_bad

@@ -1,0 +1,112 @@
+"""Every event and action of a run. They are turned into text only when someone asks."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import cache
+from hashlib import blake2b
+from operator import attrgetter
+from typing import Any
+
+from hostler.core.actions import Action
+from hostler.core.events import Reconfigured
+from hostler.core.model import Decision
+from hostler.core.reports import JobReport, MachineRef, RunnerRef, RunnerReport, Sighting
+from hostler.sim.controller import PREFIX
+
+LONGEST_LINE = 220
+
+
+class Trail:
+    def __init__(self, began_at: float) -> None:
+        self.began_at = began_at
+        self.entries: list[tuple[float, object]] = []
+        self.decisions: list[tuple[float, list[Decision]]] = []
+
+    def note(self, now: float, text: str) -> None:
+        self.entries.append((now, text))
+
+    def digest(self) -> str:
+        words: list[str] = []
+        _spell([entry for pair in self.entries for entry in pair], words, {})
+        return blake2b("\0".join(words).encode(), digest_size=16).hexdigest()
+
+    def timeline(self, last: int, about: tuple[str, ...] = ()) -> list[str]:
+        """The last lines, after the earlier ones that name something in `about`."""
+        said = [(at, d) for at, decisions in self.decisions for d in decisions]
+        entries = sorted([*self.entries, *said], key=lambda entry: entry[0])
+        lines = [f"{at - self.began_at:9.1f} {self._line(entry)}" for at, entry in entries]
+        named = re.compile("|".join(rf"\b{re.escape(_short(name))}\b" for name in about) or "$^")
+        story = [line for line in lines[:-last] if named.search(line)][-last:]
+        gap = ["..."] if len(lines) > last else []
+        return [line[:LONGEST_LINE] for line in (*story, *gap, *lines[-last:])]
+
+    def _line(self, entry: object) -> str:
+        if isinstance(entry, str):
+            return _short(f"world  {entry}")
+        if isinstance(entry, Decision):
+            subjects = " ".join(filter(None, (entry.machine, entry.lease, entry.runner, entry.job)))
+            return _short(f"core   {entry.kind} {subjects}: {entry.message}")
+        return _short(f"{'action' if isinstance(entry, Action) else 'event '} {self._text(entry)}")
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, JobReport):
+            return ":".join(filter(None, (value.id, value.state, value.runner)))
+        if isinstance(value, RunnerReport):
+            return f"{value.name}:{value.presence}"
+        if isinstance(value, Sighting):
+            return f"{value.id}:{value.power}{':doomed' * value.doomed}"
+        if isinstance(value, MachineRef | RunnerRef):
+            return value.id if isinstance(value, MachineRef) else value.name
+        if isinstance(value, Reconfigured):
+            pools = value.spec.pools.values()
+            return "Reconfigured " + ", ".join(
+                f"{p.name}(cap={p.max_machines} min_idle={p.warm.rule.min_idle})" for p in pools
+            )
+        if is_dataclass(value):
+            pairs = ((f.name, getattr(value, f.name)) for f in fields(value))
+            shown = (f"{name}={self._text(v)}" for name, v in pairs if v not in ("", (), None))
+            return f"{type(value).__name__}({' '.join(shown)})"
+        if isinstance(value, Mapping):
+            return " ".join(f"{self._text(key)}={item}" for key, item in value.items())
+        if isinstance(value, tuple | frozenset):
+            items = sorted(value) if isinstance(value, frozenset) else value
+            return f"[{' '.join(map(self._text, items))}]"
+        if isinstance(value, float):
+            return f"{value - self.began_at if value > self.began_at / 2 else value:.1f}"
+        return str(value)
+
+
+def _short(text: str) -> str:
+    return text.replace(f"{PREFIX}-", "")
+
+
+@cache
+def _values_of(cls: Any) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter("__class__.__name__", *(field.name for field in fields(cls)))
+
+
+def _spell(values: Any, words: list[str], known: dict[int, str]) -> None:
+    """Add every field of every value, in a form that no hash seed changes."""
+    for value in values:
+        cls = value.__class__
+        if cls is str:
+            words.append(value)
+        elif cls is JobReport or cls is Sighting:  # the same one comes with poll after poll
+            if id(value) not in known:
+                parts: list[str] = []
+                _spell(_values_of(cls)(value), parts, known)
+                known[id(value)] = "\0".join(parts)
+            words.append(known[id(value)])
+        elif cls is float:
+            words.append(value.hex())
+        elif cls is tuple:
+            _spell(value, words, known)
+        elif cls is frozenset:
+            words += sorted(value)
+        elif hasattr(cls, "__dataclass_fields__"):
+            _spell(_values_of(cls)(value), words, known)
+        elif cls is dict:
+            _spell(value.items(), words, known)
+        else:
+            words.append(str(value))
