@@ -1,10 +1,14 @@
+import re
+
 import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
+from hostler.config import load
 from hostler.errors import Misconfigured
 from hostler.testing.standins.gitlab.world import DEVELOPER, MAINTAINER, OWNER
 from tests.gitlab.support import build, pool, registered
+from tests.support import ROOT
 
 SOUND = {"url": "http://127.0.0.1:1", "token": "t", "scope": "instance"}
 
@@ -90,8 +94,8 @@ def test_a_scope_is_read_as_people_write_it(written, meant):
         ({"scope": "group:a?b"}, "group:PATH"),
         ({"scope": "instance:x"}, "instance"),
         ({"runner_version": "latest"}, "whole version"),
-        ({"runner_sha256": "0" * 64}, "table by platform"),
-        ({"runner_sha256": {"linux-amd64": "abc"}}, "64 hex"),
+        ({"runner_sha256": {"mips": "0" * 64}}, "x64"),
+        ({"runner_sha256": {"x64": "abc"}}, "64 hex"),
     ],
 )
 def test_a_bad_key_is_refused_with_the_remedy(change, cause):
@@ -112,3 +116,13 @@ def test_a_bad_key_is_refused_with_the_remedy(change, cause):
 def test_bad_pool_options_are_refused_with_the_remedy(options, cause):
     with pytest.raises(ValidationError, match=cause):
         pool("linux", **options)
+
+
+def test_the_manuals_example_loads_and_its_secrets_are_known_to_the_log(tmp_path, monkeypatch):
+    secrets = {"GITLAB_TOKEN": "glpat-one", "CACHE_ID": "cache-two", "CACHE_KEY": "cache-three"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/gitlab.md").read_text(), re.DOTALL)
+    path = tmp_path / "hostler.toml"
+    path.write_text("".join(blocks) + '[providers.box]\nkind = "local"\n')
+    assert set(secrets.values()) <= set(load(path).secrets())

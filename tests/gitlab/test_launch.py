@@ -18,8 +18,9 @@ from tests.support import until
 
 pytestmark = pytest.mark.slow
 
-PLATFORM = "linux-" + {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), "")
-BINARY = f"binaries/gitlab-runner-{PLATFORM}"
+ON_ARM = platform.machine() == "aarch64"
+CPU, OTHER_CPU = ("arm64", "x64") if ON_ARM else ("x64", "arm64")
+BINARY = f"binaries/gitlab-runner-linux-{'arm64' if ON_ARM else 'amd64'}"
 
 
 @pytest.fixture
@@ -124,7 +125,7 @@ async def test_the_runner_comes_from_the_image_or_the_mirror(gitlab, forge, star
     adapter = forge(
         runner_mirror=f"{gitlab.url}/downloads",
         runner_version="v1.2.3",
-        runner_sha256={PLATFORM: digest.upper()} if source == "pinned" else {},
+        runner_sha256={CPU: digest.upper()} if source == "pinned" else {},
     )
     job = gitlab.add_job("acme/app", ["linux"])
     path = f"{program.parent}:{os.defpath}" if source == "image" else os.defpath
@@ -135,8 +136,8 @@ async def test_the_runner_comes_from_the_image_or_the_mirror(gitlab, forge, star
 @pytest.mark.parametrize(
     ("digests", "cause"),
     [
-        ({PLATFORM: "0" * 64}, "has the SHA-256"),
-        ({"darwin-arm64": "0" * 64}, "set runner_sha256"),
+        ("0" * 64, "has the SHA-256"),
+        ({OTHER_CPU: "0" * 64}, "set runner_sha256"),
         ({}, "set runner_sha256"),
     ],
 )

@@ -14,7 +14,7 @@ from pydantic import (
 
 from hostler.forges.http import first_problem
 from hostler.forges.port import ForgeConfig
-from hostler.settings import FilePath, Secret, Settings, Url
+from hostler.settings import Secret, Settings, Url
 
 _PATH = re.compile(r"\w[\w.-]{0,254}(/[\w.][\w.-]{0,254}){0,21}", re.ASCII)
 _SECRET_KEYS = ("accesskey", "secretkey", "sessiontoken", "privatekey", "accountkey")
@@ -23,12 +23,11 @@ _MAX_DEPTH = 4
 
 class GitLabConfig(ForgeConfig):
     token: Secret
-    ca_file: FilePath | None = None
     # Half of what GitLab allows one user for job lists.
     requests_per_minute: float = Field(default=300, ge=1)
     runner_version: str = "19.3.0"
     runner_mirror: Url = "https://gitlab-runner-downloads.s3.amazonaws.com"
-    runner_sha256: dict[str, str] = Field(default_factory=dict)
+    runner_sha256: dict[Literal["x64", "arm64"], str] = Field(default_factory=dict)
 
     @field_validator("scope")
     @classmethod
@@ -55,15 +54,11 @@ class GitLabConfig(ForgeConfig):
 
     @field_validator("runner_sha256", mode="before")
     @classmethod
-    def _by_platform(cls, value: object) -> object:
-        if not isinstance(value, dict) or not all(
-            re.fullmatch(r"[a-z]+-[a-z0-9]+", str(key)) for key in value
-        ):
-            raise ValueError('must be a table by platform, such as { linux-amd64 = "..." }')
-        digests = {platform: str(digest).strip().lower() for platform, digest in value.items()}
-        for platform, digest in digests.items():
-            if not re.fullmatch(r"[0-9a-f]{64}", digest):
-                raise ValueError(f"{platform} must be a SHA-256 digest, of 64 hex digits")
+    def _digests(cls, value: object) -> object:
+        given = value if isinstance(value, dict) else dict.fromkeys(("x64", "arm64"), value)
+        digests = {cpu: str(v).strip().lower().removeprefix("sha256:") for cpu, v in given.items()}
+        if not all(re.fullmatch(r"[0-9a-f]{64}", digest) for digest in digests.values()):
+            raise ValueError("must be a SHA-256 digest of 64 hex digits, or a table of them")
         return digests
 
     @property

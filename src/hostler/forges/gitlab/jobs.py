@@ -98,7 +98,7 @@ class Jobs:
         with suppress(AdapterError):  # the next read tries again
             for number in sorted(ours)[:PAUSES_PER_READ]:
                 await self._api.call(
-                    "PUT", f"/runners/{number}", json={"paused": True}, allow=(404,)
+                    "PUT", f"/runners/{number}", json={"paused": True}, allow=(403, 404)
                 )
 
     async def _retry(self, job: JobReport) -> None:

@@ -14,27 +14,26 @@ from hostler.guest.launch import Launch
 
 PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
 
-# Without a pinned digest the release's own list gives it, and only curl checks who sent that.
 _FETCH = r"""runner=$(command -v gitlab-runner) || {
-  case $(uname -m) in
-  x86_64) cpu=amd64 ;; aarch64) cpu=arm64 ;; armv*) cpu=arm ;; i?86) cpu=386 ;;
-  *) cpu=$(uname -m) ;;
-  esac
-  platform=$(uname -s | tr A-Z a-z)-$cpu
-  file=binaries/gitlab-runner-$platform
-  case $platform in
-%s
+  case $(uname -sm) in
+  'Linux x86_64') file=binaries/gitlab-runner-linux-amd64 digest=%(x64)s ;;
+  'Linux aarch64') file=binaries/gitlab-runner-linux-arm64 digest=%(arm64)s ;;
+  *) digest= ;;
   esac
   [ -n "$digest" ] || {
-    echo "hostler: no digest for gitlab-runner on $platform; set runner_sha256 or runner" >&2
+    echo "hostler: no digest for gitlab-runner on $(uname -sm); set runner_sha256 or runner" >&2
     exit 1
   }
   runner=$PWD/gitlab-runner
   hostler_fetch "$release/$file" "$digest" "$runner" && chmod +x "$runner" || exit 1
 }
 """
-_PUBLISHED_DIGEST = r"""curl -qfsSL -m 60 --retry 2 "$release/release.sha256" |
-    sed -n "s|^\([0-9a-f]\{64\}\)[[:space:]*./]*$file\$|\1|p" """
+# Not wget, which may check no certificate.
+_PUBLISHED_DIGEST = r"""published() {
+  curl -qfsSL -m 60 --retry 2 "$release/release.sha256" |
+    sed -n "s|^\([0-9a-f]\{64\}\)[[:space:]*./]*$file\$|\1|p"
+}
+"""
 
 # --max-builds does not count a job that was cancelled as it arrived, and a deleted runner asks
 # for ever. QUIT ends both, and lets any job finish.
@@ -79,10 +78,10 @@ def _entry(config: GitLabConfig, runner: RunnerRef, pool: PoolView) -> dict[str,
 def _program(config: GitLabConfig) -> str:
     if config.runner:
         return f"runner={quote(config.runner)}\n"
-    cases = [f"  {name}) digest={digest} ;;" for name, digest in config.runner_sha256.items()]
-    cases.append("  *) digest= ;;" if cases else f"  *) digest=$({_PUBLISHED_DIGEST}) ;;")
-    release = quote(f"{config.runner_mirror}/v{config.runner_version}")
-    return f"release={release}\n" + _FETCH % "\n".join(cases)
+    script = f"release={quote(f'{config.runner_mirror}/v{config.runner_version}')}\n"
+    if config.runner_sha256:
+        return script + _FETCH % {"x64": "", "arm64": "", **config.runner_sha256}
+    return script + _PUBLISHED_DIGEST + _FETCH % dict.fromkeys(("x64", "arm64"), "$(published)")
 
 
 def _toml(value: object) -> str:

@@ -42,6 +42,8 @@ class Poller:
         if wait := self._budget.resting_for:
             raise Throttled(f"the rate limit of GitLab at {self._api.url} is used up", wait)
         if self._budget.level < 1:
+            for job in recheck:
+                self._expect(job)
             return Demand()
         read = _Read()
         try:
