@@ -18,6 +18,7 @@ import sys
 from contextlib import asynccontextmanager
 
 import aiohttp
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from hostler.adapters import Installation
@@ -37,6 +38,12 @@ def toml(value):
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(toml, value))}]"
     return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def processes_in(directory):
+    """Those whose working directory is under it, or was until it was removed."""
+    everyone = psutil.process_iter(["cwd"])
+    return [each for each in everyone if (each.info["cwd"] or "").startswith(f"{directory}/")]
 
 
 class Hostler:
@@ -72,7 +79,8 @@ class Hostler:
 
     async def __aexit__(self, kind, error, trace):
         if error:
-            print(self.log_text[-30000:])
+            for line in self.log_text.splitlines()[-300:]:
+                print(*json.loads(line).values() if line.startswith("{") else [line], sep=" | ")
         try:
             if self.process:
                 await self.kill()

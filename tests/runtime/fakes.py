@@ -112,7 +112,7 @@ class FakeForge(Scripted, Forge):
         """A body is "SCOPE ID", and its signature is the secret itself."""
         if headers.get("x-signature") != self.config.webhook_secret.get_secret_value():
             raise BadSignature("the signature does not match")
-        if body.count(b" ") != 1:
+        if not body.isascii() or body.count(b" ") != 1:
             raise BadPayload("it is not two words")
         scope, job = body.decode().split(" ")
         if scope != self.config.scope:

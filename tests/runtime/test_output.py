@@ -45,12 +45,12 @@ def test_a_decision_is_one_json_object_with_its_subjects(output):
     }
 
 
-def test_a_readable_line_names_only_the_subjects_that_its_message_does_not(output):
+def test_a_readable_line_says_what_happened_to_what_and_repeats_nothing(output):
     stream = output(as_json=False)
-    Journal(Scrubber()).decided(
-        [Decision(1, "x", "create 1 in small", "small", "m-1", warning=True)]
-    )
-    assert stream.getvalue().endswith(" warning create 1 in small  machine=m-1\n")
+    decision = Decision(1, "machine.creating", "create 1 in small", "small", "m-1", job="main/7")
+    Journal(Scrubber()).decided([decision])
+    line = " info    machine.creating    m-1: create 1 in small  job=main/7\n"
+    assert stream.getvalue().endswith(line)
 
 
 @pytest.mark.parametrize("as_json", [True, False])

@@ -54,9 +54,12 @@ def _readable(colour: bool) -> Callable[[WrappedLogger, str, EventDict], str]:
 
     def render(_: WrappedLogger, __: str, entry: EventDict) -> str:
         at, level, message = entry.pop("time"), entry.pop("level"), entry.pop("message")
-        entry.pop("kind", None)
+        kind = entry.pop("kind", "")
+        if subject := entry.pop(kind.partition(".")[0], ""):
+            message = f"{subject}: {message}"
+        entry.pop("lease", None)  # of little use beside a machine or a runner
         rest = " ".join(f"{key}={value}" for key, value in entry.items() if value not in message)
-        line = paint(_COLOURS.get(level, ""), f"{level:<7} {message}")
+        line = paint(_COLOURS.get(level, ""), f"{level:<7} {kind:<19} {message}")
         return f"{paint(_DIM, at)} {line}  {paint(_DIM, rest)}".rstrip()
 
     return render

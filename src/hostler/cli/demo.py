@@ -1,0 +1,137 @@
+"""`hostler demo`: the real hostler, guests and local machines, against a built-in Gitea."""
+
+import asyncio
+import json
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hostler.adapters import Installation
+from hostler.cli.demo_view import View
+from hostler.cli.options import json_option
+from hostler.config import Config, assemble, parse
+from hostler.core.reports import MachineRef
+from hostler.errors import HostlerError
+from hostler.server.app import serve
+from hostler.testing.standins.act_runner import runner_program
+from hostler.testing.standins.gitea import GiteaStandin
+
+CAP, WARM, BOOT_SECONDS = 6, 2, 2
+JOBS = [f"sleep {seconds}" for seconds in (2, 3, 1, 2, 4, 1, 2, 3, 1, 2, 1, 2)]
+PATIENCE = 50.0
+INTERRUPTED = 130
+
+
+@click.command("demo")
+@json_option
+def command(as_json: bool) -> None:
+    """Run a burst of jobs against a built-in forge.
+
+    It needs no account and no config, and leaves nothing behind.
+    """
+    view = View(quiet=as_json)
+    try:
+        summary = asyncio.run(_demo(view))
+    except asyncio.CancelledError:
+        click.echo("Stopped. Nothing is left behind.", err=True)
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    view.conclude(summary)
+    if failed := len(JOBS) - summary["passed"]:
+        raise HostlerError(f"{failed} of {len(JOBS)} jobs did not pass")
+    if summary["machines_left"] or summary["registrations_left"]:
+        raise HostlerError(f"hostler had not cleaned up after {PATIENCE:g} s")
+
+
+async def _demo(view: View) -> dict[str, Any]:
+    # A signal cancels only the play, so that a second one cannot cut the cleaning short.
+    interrupted = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
+    with tempfile.TemporaryDirectory(prefix="hostler-demo-") as place:
+        directory = Path(place)
+        async with GiteaStandin() as forge:
+            settings = _settings(forge, directory)
+            try:
+                await _play(view, forge, settings, directory, interrupted)
+            finally:
+                left = await _delete_machines(parse(settings, directory, "demo"))
+    return view.summary(forge) | {"machines_left": left, "registrations_left": len(forge.runners)}
+
+
+async def _play(
+    view: View,
+    forge: GiteaStandin,
+    settings: dict[str, Any],
+    directory: Path,
+    interrupted: asyncio.Event,
+) -> None:
+    async def until(condition: Callable[[], object]) -> None:
+        while not condition():
+            if interrupted.is_set() or runtime.broken.is_set():
+                raise asyncio.CancelledError
+            view.refresh()
+            await asyncio.sleep(0.1)
+
+    async with serve(parse(settings, directory, "demo")) as server:
+        runtime, state = server.runtime, server.runtime.core.state
+        forge.add_webhook(f"{server.url}/hooks/demo", settings["forges"]["demo"]["webhook_secret"])
+        with view.watching(runtime, forge), suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                view.announce(
+                    f"One pool of at most {CAP} machines, {WARM} of them kept warm. "
+                    f"A machine takes {BOOT_SECONDS} s to boot."
+                )
+                await until(lambda: view.pool.idle == WARM)
+                view.announce(f"{len(JOBS)} jobs arrive at once. Each gets a machine of its own.")
+                forge.queue(run=JOBS)
+                await until(lambda: all(job.done for job in forge.jobs))
+                view.announce("The jobs are done, and the warm target is lowered to 0.")
+                settings["pools"]["small"]["warm"]["min_idle"] = 0
+                await runtime.reload(parse(settings, directory, "demo"))
+                await until(lambda: not (state.machines or state.runners))
+
+
+def _settings(forge: GiteaStandin, directory: Path) -> dict[str, Any]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    return {
+        "server": {"listen": address, "url": f"http://{address}"},
+        "forges": {
+            "demo": {
+                "kind": "gitea",
+                "url": forge.url,
+                "scope": "org:acme",
+                "token": forge.token,
+                "webhook_secret": secrets.token_hex(16),
+                "runner": str(runner_program(directory)),
+            }
+        },
+        "providers": {"local": {"kind": "local", "boot_delay": f"{BOOT_SECONDS}s"}},
+        "pools": {
+            "small": {
+                "labels": ["linux"],
+                "forges": ["demo"],
+                "providers": ["local"],
+                "max_machines": CAP,
+                "warm": {"min_idle": WARM, "idle_time": "1s"},
+            }
+        },
+    }
+
+
+async def _delete_machines(config: Config) -> int:
+    """How many there were. Local machines outlive hostler, and the demo's must not."""
+    installation = Installation(config.server.name, "", config.server.data_dir)
+    provider = assemble(config, installation).providers["local"]
+    left = await provider.list()
+    await asyncio.gather(*(provider.delete(MachineRef(seen.id)) for seen in left))
+    return len(left)
