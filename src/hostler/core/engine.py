@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hostler.core import restore
+from hostler.core.absorb import HANDLERS
 from hostler.core.actions import Action
 from hostler.core.events import Event
 from hostler.core.model import Decision, Record
+from hostler.core.plan import plan
 from hostler.core.spec import Spec
 
 
@@ -37,10 +40,17 @@ class Core:
         `records` are the live ones from the store, and `stopped_at` the `now` of its last commit.
         `now` never goes back, not even across a restart. Raises `ConfigError` like `Reconfigured`.
         """
-        raise NotImplementedError
+        self.state = restore.restore(spec, prefix, now, records, stopped_at)
 
     def absorb(self, event: Event, now: float) -> None:
-        raise NotImplementedError
+        self.state.now = now
+        HANDLERS[type(event)](self.state, event)
 
     def plan(self, now: float) -> Step:
-        raise NotImplementedError
+        state = self.state
+        state.now = now
+        settled = plan(state)
+        wake_at = state.timers.next() if settled else now
+        step = Step(now, list(state.changed), state.decisions, state.actions, wake_at)
+        state.changed, state.decisions, state.actions = {}, [], []
+        return step

@@ -64,7 +64,7 @@ class Ending(StrEnum):
 
     RELEASED = "released"
     TIMED_OUT = "timed_out"
-    EXPIRED = "expired"
+    EXPIRED = "expired"  # not renewed, or held past `max_job_time`
     LOST = "lost"  # its machine or pool went away
 
 
@@ -86,6 +86,7 @@ class Machine:
     sent_at: float | None = None  # when its create was sent
     landed_at: float | None = None  # when we first knew that it exists
     ready_at: float | None = None
+    resumed_at: float | None = None
     idle_since: float = 0.0
     uses: int = 0
     health_failures: int = 0
@@ -99,7 +100,8 @@ class Machine:
     sighted: bool = volatile(False)  # a read has shown it, so its absence is no lag
     power: Power | None = volatile(None)
     missing: bool = volatile(False)  # its create has an unknown outcome
-    commanded: bool = volatile(False)  # this state's suspend or resume has been accepted
+    unsure_since: float = volatile(NEVER)
+    commanded: bool = volatile(False)  # its resume has been accepted
     heard: bool = volatile(False)  # its guest is in touch
     unheard_since: float = volatile(NEVER)
     silent: bool = volatile(False)  # out of touch for too long to count on
@@ -129,9 +131,12 @@ class Lease:
     slot: int = 0
     avoid: str = ""  # the machine that `replace` gave up
     ttl: float = 0.0
+    asked_at: float = 0.0  # when its caller began to wait
     timeout: float = 0.0
     confirmed: bool = True  # false: held, but the machine has yet to answer
-    ending: Ending | None = None
+    waking: bool = False  # suspended, and its caller wants it back
+    outcome: Ending = Ending.RELEASED  # how it will end, while its slot is being cleared
+    ending: Ending | None = None  # LOST may be set while it lives, and keeps its place
 
     renewed_at: float = volatile(NEVER)
     commanded: bool = volatile(False)
@@ -144,7 +149,7 @@ class Lease:
     @property
     def granted(self) -> bool:
         """Whether its caller may use the slot."""
-        return self.state is LeaseState.HELD and self.confirmed
+        return self.state is LeaseState.HELD and self.confirmed and self.ending is None
 
 
 @dataclass(slots=True, eq=False)
@@ -159,6 +164,7 @@ class Runner:
     lease: str = ""
     machine: str = ""
     offer: Labels = frozenset()
+    calls_home: bool = True
     # Kept here so that they outlive the pool's entry in the config.
     max_job_time: float = 0.0
     blind_confirmation: float = 0.0
@@ -170,6 +176,7 @@ class Runner:
     working_at: float | None = None
     uncounted: float = 0.0  # time across restarts, when the clock cannot be trusted
     door_closed_at: float | None = None
+    was_busy: bool = False  # the forge has said so, though nothing names a job
     spent_at: float | None = None  # when we learned that the forge has ended its job
     stop_sent_at: float | None = None
     cleanup: Cleanup | None = None
@@ -185,7 +192,7 @@ class Runner:
     presence: Presence | None = volatile(None)
     presence_at: float = volatile(NEVER)  # when the read behind `presence` began
     read_at: float = volatile(NEVER)  # the same, for the last read by id
-    disturbed_at: float = volatile(NEVER)  # the last busy reading
+    disturbed_at: float = volatile(NEVER)  # the last busy reading or failed read
     spare_since: float | None = volatile(None)  # no job or warm target wants it
     idle_since: float | None = volatile(None)  # the start of its unbroken not-busy readings
     filed: Any = volatile(None)
@@ -226,7 +233,9 @@ class Job:
     live: bool = True
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
-    checked_at: float = volatile(NEVER)
+    checked_at: float = volatile(NEVER)  # when we last asked for it by id
+    provisional: bool = volatile(False)  # only a hint says so
+    doubted: bool = volatile(False)  # hints disagree
     filed: Any = volatile(None)
 
     def as_report(self) -> JobReport:

@@ -16,7 +16,7 @@ from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.guest.launch import Launch
-from hostler.settings import Duration, Secret, Settings, Url
+from hostler.settings import Duration, FilePath, Secret, Settings, Url
 
 
 class ForgeConfig(Settings):
@@ -27,6 +27,7 @@ class ForgeConfig(Settings):
     scope: str
     webhook_secret: Secret | None = None
     poll: Duration = Field(default=5.0, gt=0)
+    ca_file: FilePath | None = None  # a private CA's certificate
     runner: str | None = None  # the runner program on the machine; fetched and verified if unset
     runner_url: Url | None = None  # how machines reach the forge, if not by `url`
     max_runners: int | None = Field(default=None, ge=0)

@@ -1,0 +1,130 @@
+"""Problems, and the backoff that keeps a failing thing from being tried in a loop."""
+
+from math import inf
+
+from hostler.core.model import Decision, Machine, Problem, Runner
+from hostler.core.reports import Fault, FaultKind
+from hostler.core.state import State
+
+LONGEST = 300.0
+FORGOTTEN_AFTER = 900.0
+FIRST_DELAY = {
+    FaultKind.NO_CAPACITY: 15.0,
+    FaultKind.THROTTLED: 2.0,
+    FaultKind.MISCONFIGURED: 5.0,
+    FaultKind.UNAVAILABLE: 1.0,
+    FaultKind.OUTCOME_UNKNOWN: 1.0,
+}
+
+
+def delay(failures: int, first: float, longest: float = LONGEST) -> float:
+    return min(longest, first * 2.0 ** min(failures - 1, 20))
+
+
+def report(state: State, key: str, message: str, pool: str = "", warning: bool = True) -> Problem:
+    """Record a problem. It is announced when it is new, or says something new."""
+    problem = state.problems.get(key)
+    if problem is None:
+        problem = state.problems[key] = Problem(key, "", state.now)
+    if problem.message != message:
+        problem.message = message
+        state.save(problem)
+        state.decisions.append(Decision(state.now, "problem", message, pool, warning=warning))
+    return problem
+
+
+def clear(state: State, key: str) -> None:
+    problem = state.problems.pop(key, None)
+    if problem is not None:
+        problem.live = False
+        state.save(problem)
+        state.timers.cancel(("problem", key))
+        state.decisions.append(Decision(state.now, "problem.over", f"over: {problem.message}"))
+        _replan(state)
+
+
+def fail(
+    state: State, key: str, message: str, began: float, fault: Fault | None = None, pool: str = ""
+) -> None:
+    """Count a failed attempt. Those already under way at the last failure count as one with it.
+
+    With no `fault` the first failure is retried at once: one bad machine is only bad luck.
+    """
+    problem = report(state, key, message, pool)
+    if not problem.failures or began >= problem.failed_at:
+        problem.failures += 1
+        problem.failed_at = state.now
+    if fault is not None:
+        wait = max(delay(problem.failures, FIRST_DELAY[fault.kind]), fault.retry_after)
+    else:
+        wait = delay(problem.failures, 1.0) if problem.failures > 1 else 0.0
+    pause(state, problem, state.now + wait)
+    _replan(state)
+
+
+def pause(state: State, problem: Problem, until: float) -> None:
+    if until > problem.until:
+        problem.until = until
+        state.save(problem)
+    if not state.wait_until(problem.until, "problem", problem.id):
+        state.wait_until(problem.until + FORGOTTEN_AFTER, "problem", problem.id)
+
+
+def allowance(state: State, keys: tuple[str, ...]) -> float:
+    """How many attempts may begin now. After two failures in a row, one probe a period."""
+    allowed = inf
+    for key in keys:
+        problem = state.problems.get(key)
+        if problem is not None:
+            if problem.until > state.now:
+                return 0
+            if problem.failures > 1:
+                allowed = 1
+    return allowed
+
+
+def spend(state: State, keys: tuple[str, ...]) -> None:
+    """An attempt begins. If it is a probe, the next waits for its outcome or another period."""
+    for key in keys:
+        problem = state.problems.get(key)
+        if problem is not None and problem.failures > 1:
+            pause(state, problem, state.now + delay(problem.failures, 10.0))
+
+
+def blocking(state: State, keys: tuple[str, ...]) -> Problem | None:
+    found = (state.problems.get(key) for key in keys)
+    return next((problem for problem in found if problem and problem.until > state.now), None)
+
+
+def review(state: State, problem: Problem) -> None:
+    """A backoff has run out, or has been left alone for long enough to be forgotten."""
+    if not problem.until or state.wait_until(problem.until, "problem", problem.id):
+        return
+    if problem.failures and state.wait_until(
+        problem.until + FORGOTTEN_AFTER, "problem", problem.id
+    ):
+        _replan(state)
+    else:
+        clear(state, problem.id)
+
+
+def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
+    """Space out the failing calls about one record."""
+    record.call_failures += 1
+    wait = delay(record.call_failures, FIRST_DELAY[fault.kind], longest=120.0)
+    record.next_call_at = state.now + max(wait, fault.retry_after)
+
+
+def machine_gates(pool: str, provider: str) -> tuple[str, ...]:
+    """The backoffs that can hold up a pool's creates on one provider."""
+    where = f"{pool}/{provider}"
+    return f"throttle/{provider}", f"create/{where}", f"boot/{where}", f"lost/{where}"
+
+
+def runner_gates(forge: str, pool: str) -> tuple[str, ...]:
+    """The backoffs that can hold up a forge's runners in one pool."""
+    return f"register/{forge}", f"start/{forge}/{pool}"
+
+
+def _replan(state: State) -> None:
+    state.due_pools.update(dict.fromkeys(state.pools.values()))

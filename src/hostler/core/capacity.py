@@ -1,0 +1,230 @@
+"""The one module that counts capacity.
+
+existing   everything that may cost money, deleting and uncertain machines too; caps apply to it
+supply     free slots on healthy machines that are ready or on their way
+removable  ready, no lease, past its idle time, not already being removed
+"""
+
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+from hostler.core import backoff, budget
+from hostler.core.model import Machine, MachineState
+from hostler.core.reports import Power
+from hostler.core.state import PoolState, ProviderState, State
+
+ON_THE_WAY = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
+PARKED = (MachineState.SUSPENDING, MachineState.SUSPENDED)
+ALIVE = (None, Power.STARTING, Power.RUNNING)
+
+
+class Tally(NamedTuple):
+    """What one machine adds to the counts."""
+
+    supply: int = 0
+    rank: int = -1  # how many slots are taken, if a lease could land on it now
+    idle: bool = False
+    parked: bool = False
+    resumable: int = 0
+    leaving: bool = False
+    cost: float = 0.0
+
+
+NOTHING = Tally()
+
+
+def free_slots(state: State, machine: Machine) -> int:
+    free = machine.slots - len(state.tenants[machine.id])
+    return min(free, machine.max_uses - machine.uses) if machine.max_uses else free
+
+
+def is_healthy(state: State, machine: Machine) -> bool:
+    return (
+        not machine.missing
+        and not machine.silent
+        and machine.power in ALIVE
+        and machine.health_failures < state.pools[machine.pool].spec.failure_threshold
+    )
+
+
+def tally(state: State, machine: Machine) -> Tally:
+    stage, cost = machine.state, machine.price
+    if stage is MachineState.READY:
+        taken = len(state.tenants[machine.id])
+        free = free_slots(state, machine) if is_healthy(state, machine) else 0
+        rank = taken if free and machine.heard else -1
+        return Tally(free, rank, not taken, False, 0, False, cost)
+    if stage in ON_THE_WAY:
+        free = free_slots(state, machine) if is_healthy(state, machine) else 0
+        awaits_runner = free and not machine.calls_home and machine.sent_at is None
+        return Tally(free, 0 if awaits_runner else -1, False, False, 0, False, cost)
+    if stage is MachineState.GONE:
+        return NOTHING
+    if stage in PARKED:
+        parked = not state.tenants[machine.id]
+        asleep = stage is MachineState.SUSPENDED
+        billed = not asleep or state.providers[machine.provider].spec.billing_period
+        resumable = free_slots(state, machine) if parked and asleep else 0
+        return Tally(parked=parked, resumable=resumable, cost=cost if billed else 0.0)
+    leaving = stage is MachineState.DELETING and not machine.call_failures
+    return Tally(0, -1, False, False, 0, leaving, cost)
+
+
+def enter(state: State, machine: Machine) -> None:
+    """Count a machine that existed before these indexes did, and whose cost is already booked."""
+    pool, provider = state.pool(machine.pool), state.providers[machine.provider]
+    pool.machines[machine.id] = provider.machines[machine.id] = machine
+    machine.tally = Tally(cost=tally(state, machine).cost)
+    pool.hourly_cost += machine.tally.cost
+    recount(state, machine)
+
+
+def recount(state: State, machine: Machine) -> None:
+    """Bring the counts up to date with one machine."""
+    old: Tally | None = machine.tally
+    new = tally(state, machine)
+    live = machine.state is not MachineState.GONE
+    if new == old and live:
+        return
+    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
+    key = machine.id
+    shared = old is None or not live
+    if old is None:
+        old = NOTHING
+        pool.machines[key] = provider.machines[key] = machine
+    if not live:
+        del pool.machines[key], provider.machines[key]
+    machine.tally = new
+    pool.supply += new.supply - old.supply
+    pool.resumable += new.resumable - old.resumable
+    if new.leaving != old.leaving:
+        shared = True
+        pool.leaving += new.leaving - old.leaving
+        provider.leaving += new.leaving - old.leaving
+    if new.rank != old.rank:
+        if old.rank >= 0:
+            del pool.open[old.rank][key]
+            if not pool.open[old.rank]:
+                del pool.open[old.rank]
+        if new.rank >= 0:
+            pool.open.setdefault(new.rank, {})[key] = machine
+    if new.idle != old.idle:
+        _include(pool.idle, machine, new.idle)
+    if new.parked != old.parked:
+        _include(pool.parked, machine, new.parked)
+    if new.cost != old.cost:
+        budget.accrue(state, pool)
+        pool.hourly_cost = pool.hourly_cost + new.cost - old.cost if pool.machines else 0.0
+    state.due_pools[pool] = None
+    if shared and provider.spec.max_machines is not None:
+        state.due_pools.update(dict.fromkeys(provider.pools))
+
+
+def _include(members: dict[str, Machine], machine: Machine, included: bool) -> None:
+    if included:
+        members[machine.id] = machine
+    else:
+        del members[machine.id]
+
+
+def existing(owner: PoolState | ProviderState) -> int:
+    return len(owner.machines)
+
+
+def pool_room(pool: PoolState) -> int:
+    return max(0, pool.spec.max_machines - existing(pool))
+
+
+def provider_room(provider: ProviderState, pool: PoolState) -> float:
+    """Machines under the provider's cap that are not promised to another pool."""
+    cap = provider.spec.max_machines
+    if cap is None:
+        return inf
+    promised = provider.promised - pool.promises.get(provider.spec.name, 0)
+    return max(0, cap - existing(provider) - promised)
+
+
+def source_allowance(state: State, pool: PoolState, provider: str) -> float:
+    if not state.problems:
+        return inf
+    return backoff.allowance(state, backoff.machine_gates(pool.spec.name, provider))
+
+
+def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
+    """Machines that the pool may add: `at_once`, or when backoffs and budgets allow."""
+    room = pool_room(pool)
+    if not room or state.stopping or (at_once and budget.exceeds(state, pool)):
+        return 0
+    available = 0.0
+    for source in pool.spec.sources:
+        free = provider_room(state.providers[source.provider], pool)
+        available += min(free, source_allowance(state, pool, source.provider)) if at_once else free
+    return int(min(room, available))
+
+
+def spare(pool: PoolState) -> int:
+    """Supply that no admitted lease will need. Negative when machines must be added."""
+    return pool.supply - len(pool.waiting) - pool.reserved
+
+
+def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
+    """How many more leases the pool can admit. Negative when it has admitted too many."""
+    added = growth(state, pool, at_once=at_once) * pool.spec.slots_per_machine
+    return spare(pool) + pool.resumable + added
+
+
+def machines_for(pool: PoolState, slots: int) -> int:
+    return max(0, -(-slots // pool.spec.slots_per_machine))
+
+
+def promise(state: State, pool: PoolState) -> None:
+    """Set aside, under shared caps, the machines that the pool's admitted leases will need."""
+    owed = -spare(pool) - pool.resumable
+    if owed <= 0 and not pool.promises:
+        return
+    before, pool.promises = pool.promises, {}
+    for name, count in before.items():
+        state.providers[name].promised -= count
+    owed = min(machines_for(pool, owed), pool_room(pool))
+    names = [source.provider for source in pool.spec.sources]
+    for name in sorted(names, key=lambda name: not source_allowance(state, pool, name)):
+        provider = state.providers[name]
+        share = int(min(owed, provider_room(provider, pool)))
+        owed -= share
+        if share and provider.spec.max_machines is not None:
+            pool.promises[name] = share
+            provider.promised += share
+    for name, count in before.items():
+        if pool.promises.get(name, 0) < count:
+            state.due_pools.update(dict.fromkeys(state.providers[name].pools))
+
+
+def removable(state: State, pool: PoolState) -> Iterator[Machine]:
+    """Idle machines past their idle time. The pool is woken when the next one gets there."""
+    for machine in pool.idle.values():
+        if state.wait_until(machine.idle_since + pool.level.idle_time, "pool", pool.spec.name):
+            return
+        yield machine
+
+
+def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
+    """Other pools' unneeded machines under a shared cap."""
+    for pool in provider.pools:
+        if pool is asking or not (pool.idle or pool.parked):
+            continue
+        unneeded = spare(pool) + pool.resumable
+        for machine in (*pool.parked.values(), *pool.idle.values()):
+            slots = machine.tally.supply + machine.tally.resumable
+            settled = machine.state is not MachineState.SUSPENDING
+            if machine.provider == provider.spec.name and slots <= unneeded and settled:
+                unneeded -= slots
+                yield machine
+
+
+def numbers(pool: PoolState) -> str:
+    """The counts behind a decision."""
+    return (
+        f"{len(pool.waiting)} waiting, {pool.supply} free, {pool.in_use} busy, "
+        f"{existing(pool)} of {pool.spec.max_machines} machines"
+    )

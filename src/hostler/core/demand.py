@@ -1,0 +1,102 @@
+"""Absorbing reads, counts and hints of a forge's jobs."""
+
+from hostler.core import events as e
+from hostler.core import jobs, polls, runner_news, strikes
+from hostler.core.ids import spell
+from hostler.core.model import NEVER, Job, RunnerState
+from hostler.core.reports import Fault, JobState
+from hostler.core.spec import Labels
+from hostler.core.state import ForgeState, State
+
+CLAIM_LIMIT = 300.0  # where no complete read ever comes
+FORGOTTEN_AFTER = 86400.0  # with no word of a job
+MOST_COUNTED = 100_000
+
+
+def hinted(state: State, event: e.JobsHinted) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is not None:
+        agreed = [jobs.hint(state, forge, report) for report in event.jobs]
+        if not agreed or not all(agreed):
+            polls.read_soon(state, forge)
+
+
+def read(state: State, event: e.DemandRead) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is None:
+        return
+    demand, began = event.demand, event.began
+    shown = {jobs.learn(state, forge, report, began) for report in demand.jobs}
+    if len(forge.jobs) > sum(job.live for job in shown):
+        unshown = [job for job in forge.jobs.values() if job not in shown and job.seen_at < began]
+        for job in unshown:
+            _unshown(state, forge, job, demand.queued_complete, demand.running_complete)
+    runner_news.glimpse(state, demand.runners, began)
+    forge.complete = demand.queued_complete
+    _drop_claims(state, forge, began if demand.queued_complete else state.now - CLAIM_LIMIT)
+    _freshen(state, forge)
+    strikes.judge(state, forge)
+    problem = demand.problem and f"forge {event.forge} was read only in part: {demand.problem}"
+    polls.succeeded(state, forge.reading, "read", event.forge, forge.spec.poll, problem)
+
+
+def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
+    """What we believed stands."""
+    name = forge.spec.name
+    _drop_claims(state, forge, state.now - CLAIM_LIMIT)
+    _freshen(state, forge)
+    what = f"forge {name} cannot be read"
+    polls.failed(state, forge.reading, "read", name, forge.spec.poll, fault, what)
+
+
+def _freshen(state: State, forge: ForgeState) -> None:
+    if forge.stale_until != NEVER:
+        forge.stale_until = NEVER
+        state.due_forges[forge] = None
+
+
+def _unshown(
+    state: State, forge: ForgeState, job: Job, all_queued: bool, all_running: bool
+) -> None:
+    if job.anonymous:
+        return
+    if job.state is JobState.QUEUED and all_queued and not job.counted:
+        jobs.move(state, forge, job, JobState.DONE if all_running else JobState.RUNNING)
+    elif (job.state is JobState.RUNNING and all_running and not job.counted) or (
+        max(job.seen_at, job.since) < state.now - FORGOTTEN_AFTER
+    ):
+        jobs.move(state, forge, job, JobState.DONE)
+
+
+def _drop_claims(state: State, forge: ForgeState, made_before: float) -> None:
+    for name in [name for name, (_, at) in forge.claims.items() if at < made_before]:
+        del forge.claims[name]
+        state.due_forges[forge] = None
+        runner = state.runners.get(name)
+        if runner is not None and runner.state is RunnerState.WORKING and not runner.job:
+            runner.suspect = True  # its job may have been cancelled before we ever saw it run
+            state.due_runners[runner] = None
+
+
+def counted(state: State, event: e.DemandCounted) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is None:
+        return
+    for report in event.jobs:
+        jobs.hint(state, forge, report)
+    for labels, count in event.waiting.items():
+        _resize(state, forge, labels, max(0, min(count, MOST_COUNTED)))
+    _drop_claims(state, forge, state.now - forge.spec.settle)
+
+
+def _resize(state: State, forge: ForgeState, labels: Labels, count: int) -> None:
+    """Keep one nameless job for each of a count. The oldest stay, with any strikes against them."""
+    stand_ins = forge.anonymous.setdefault(labels, [])
+    while len(stand_ins) > count:
+        jobs.move(state, forge, stand_ins.pop(), JobState.DONE)
+    name, now = forge.spec.name, state.now
+    while len(stand_ins) < count:
+        job = Job(f"{name}/~{spell(state.ids.serial())}", name, "", JobState.QUEUED, now, now)
+        job.labels, job.anonymous = labels, True
+        jobs.move(state, forge, job, JobState.QUEUED)
+        stand_ins.append(job)

@@ -1,0 +1,103 @@
+"""Absorbing what guests say. A guest can speak only of its own machine."""
+
+from hostler.core import backoff, machines, moves, provider_news, removal, runners
+from hostler.core import events as e
+from hostler.core.model import Cleanup, LeaseState, Machine, MachineState, Runner, RunnerState
+from hostler.core.state import State
+from hostler.errors import MachineNotFound, Refused
+
+AWAITING_GUEST = (MachineState.CREATING, MachineState.BOOTING)
+
+
+def enrolled(state: State, event: e.GuestEnrolled) -> None:
+    machine = state.machines.get(event.machine)
+    if machine is None or not machine.calls_home or machine.state is MachineState.DELETING:
+        raise MachineNotFound(f"no machine {event.machine} is expected to call")
+    if machine.key_digest not in ("", event.key_digest):
+        raise Refused(f"the boot token of {machine.id} has already been used")
+    machine.key_digest = event.key_digest
+    state.save(machine)
+    provider_news.land(state, machine)
+
+
+def seen(state: State, event: e.GuestSeen) -> None:
+    machine = state.machines.get(event.machine)
+    if machine is None:
+        return
+    resuming = machine.state is MachineState.RESUMING
+    if machine.state in removal.ASLEEP and not (resuming and machine.commanded):
+        return
+    machine.heard, machine.silent = True, False
+    provider_news.land(state, machine)
+    if resuming or machine.state in AWAITING_GUEST:
+        machine.power = None
+        runners.mark_ready(state, machine, "its guest has called")
+    for lease in state.tenants[machine.id].values():
+        if not lease.confirmed and lease.commanded:
+            lease.confirmed, machine.health_failures = True, 0
+            state.save(lease)
+            state.save(machine)
+    moves.touch_machine(state, machine)
+
+
+def lost(state: State, event: e.GuestLost) -> None:
+    machine = state.machines.get(event.machine)
+    if machine is None or machine.state is MachineState.DELETING:
+        return
+    if machine.state in removal.ASLEEP:
+        return
+    if machine.ready_at is not None:
+        if machine.heard:
+            machine.unheard_since = state.now
+        machine.heard, machine.silent = False, True
+    machine.suspect = True
+    moves.touch_machine(state, machine)
+
+
+def failed(state: State, event: e.GuestFailed) -> None:
+    if machine := state.machines.get(event.machine):
+        provider_news.land(state, machine)
+        machines.fail(state, machine, f"it could not be made ready: {event.detail}")
+
+
+def slot_cleared(state: State, event: e.SlotCleared) -> None:
+    lease = state.leases.get(event.lease)
+    if lease is not None and lease.machine == event.machine and lease.state is LeaseState.RELEASING:
+        moves.end_lease(state, lease, "its slot is clear", lease.outcome)
+
+
+def runner_reported(state: State, event: e.RunnerReported) -> None:
+    runner = state.runners.get(event.runner)
+    if runner is None or runner.machine != event.machine:
+        return
+    if runner.state is RunnerState.FINISHED or runner.state is RunnerState.REGISTERING:
+        return
+    if event.had_job:
+        runners.mark_working(state, runner, "its guest reports a job")
+    if event.exit_code is not None:
+        _exited(state, state.machines[runner.machine], runner, event.exit_code, event.detail)
+    elif runner.state is RunnerState.STARTING:
+        moves.move_runner(state, runner, RunnerState.LISTENING, "its guest has started it")
+
+
+def _exited(state: State, machine: Machine, runner: Runner, code: int, output: str) -> None:
+    runner.exit_code = code
+    stopped = runner.stop_sent_at is not None
+    if runner.state is RunnerState.WORKING or runner.was_busy:
+        if code == 0 or runner.spent_at is not None:
+            moves.finish_runner(state, runner, "its job has ended", Cleanup.DEREGISTER)
+            return
+        runner.lost = True
+        reason = f"it exited with {code} during its job: {output}"
+        moves.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=True)
+    elif stopped or (runner.state is RunnerState.RETIRING and code == 0):
+        # Only a stop that we asked for, after a fresh read, proves that the slot is still clean.
+        moves.finish_runner(state, runner, "retired", Cleanup.DEREGISTER, used=not stopped)
+    else:
+        reason = f"it exited with {code} before any job: {output}"
+        message = f"runners of pool {runner.pool} for {runner.forge} fail: {reason}"
+        key = f"start/{runner.forge}/{runner.pool}"
+        backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
+        runner.lost = True
+        moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
+        removal.drain(state, machine, "its runner failed")

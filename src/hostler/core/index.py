@@ -1,0 +1,161 @@
+"""Where leases, runners and jobs are filed. Each record remembers its place in `filed`."""
+
+from enum import Enum, auto
+
+from hostler.core import capacity
+from hostler.core.model import Job, Lease, LeaseState, Runner, RunnerState
+from hostler.core.reports import JobState
+from hostler.core.spec import Labels
+from hostler.core.state import Cover, ForgeState, PoolState, Queue, State
+
+CAN_TAKE_A_JOB = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
+
+
+class Shelf(Enum):
+    KNOCKING = auto()
+    RESERVED = auto()
+    WAITING = auto()
+    ON_MACHINE = auto()
+    WANTED = auto()
+    SPARE = auto()
+    PINNED = auto()
+    WORKING = auto()
+
+
+def cover(forge: ForgeState, pool: PoolState) -> Cover:
+    found = forge.covers.get(pool.spec.name)
+    if found is None:
+        found = forge.covers[pool.spec.name] = Cover(pool)
+    return found
+
+
+def fitting(forge: ForgeState, labels: Labels) -> tuple[PoolState, ...]:
+    name = forge.spec.name
+    return tuple(pool for pool in forge.pools if labels <= pool.spec.offers[name])
+
+
+def _lease_shelf(lease: Lease) -> Shelf | None:
+    if lease.state is LeaseState.WAITING:
+        return Shelf.WAITING if lease.admitted else Shelf.KNOCKING
+    if lease.state is LeaseState.ENDED:
+        return None
+    # A caller whose machine was lost keeps its place, for `replace`.
+    holds_no_slot = lease.state is LeaseState.RESERVED or lease.ending is not None
+    return Shelf.RESERVED if holds_no_slot else Shelf.ON_MACHINE
+
+
+def file_lease(state: State, lease: Lease) -> None:
+    old, new = lease.filed, _lease_shelf(lease)
+    if old is new:
+        return
+    lease.filed = new
+    pool = state.pools[lease.pool]
+    if lease.forge and (old is None or new is None):
+        state.forges[lease.forge].leases += 1 if old is None else -1
+        state.due_forges[state.forges[lease.forge]] = None
+    for shelf, adding in ((old, False), (new, True)):
+        if shelf is Shelf.ON_MACHINE:
+            _occupy(state, pool, lease, adding)
+        elif shelf is Shelf.WAITING:
+            _queue_up(state, pool, lease, adding)
+        elif shelf is Shelf.RESERVED:
+            pool.reserved += 1 if adding else -1
+        elif shelf is Shelf.KNOCKING and adding:
+            if not pool.knocking:
+                pool.turn = state.ids.serial()
+            pool.knocking.add(lease)
+        elif shelf is Shelf.KNOCKING:
+            pool.knocking.remove(lease)
+    state.due_pools[pool] = None
+
+
+def _occupy(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
+    machine, tenants = state.machines[lease.machine], state.tenants[lease.machine]
+    if adding:
+        tenants[lease.slot] = lease
+    else:
+        del tenants[lease.slot]
+    if not lease.forge:
+        pool.in_use += 1 if adding else -1
+    capacity.recount(state, machine)
+    state.due_machines[machine] = None
+
+
+def _queue_up(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
+    lines = [pool.waiting]
+    if lease.forge:
+        lines.append(cover(state.forges[lease.forge], pool).waiting)
+    for line in lines:
+        (line.add if adding else line.remove)(lease)
+    if adding and lease.avoid:
+        pool.avoiding[lease.id] = lease
+    else:
+        pool.avoiding.pop(lease.id, None)
+
+
+def _runner_shelf(runner: Runner) -> Shelf | None:
+    if runner.state is RunnerState.WORKING:
+        return Shelf.WORKING
+    # A one-job runner that was ever busy is no longer capacity, whatever its flag says now.
+    if runner.state not in CAN_TAKE_A_JOB or runner.was_busy:
+        return None
+    if runner.pin:
+        return Shelf.PINNED
+    return Shelf.WANTED if runner.spare_since is None else Shelf.SPARE
+
+
+def file_runner(state: State, runner: Runner) -> None:
+    old, new = runner.filed, _runner_shelf(runner)
+    if old is new:
+        return
+    runner.filed = new
+    forge, pool = state.forges[runner.forge], state.pools[runner.pool]
+    if old is Shelf.WANTED:
+        del cover(forge, pool).wanted[runner.id]
+    elif old is Shelf.SPARE:
+        del cover(forge, pool).spare[runner.id]
+    elif old is Shelf.PINNED:
+        del state.pins[runner.pin]
+    if new is Shelf.WANTED:
+        cover(forge, pool).wanted[runner.id] = runner
+    elif new is Shelf.SPARE:
+        cover(forge, pool).spare[runner.id] = runner
+    elif new is Shelf.PINNED:
+        state.pins[runner.pin] = runner
+    if Shelf.WORKING in (old, new):
+        pool.in_use += 1 if new is Shelf.WORKING else -1
+        state.due_pools[pool] = None
+    if runner.pin in state.jobs:
+        file_job(state, state.jobs[runner.pin])
+    state.due_forges[forge] = None
+
+
+def unfile_job(state: State, job: Job) -> None:
+    queue: Queue | None = job.filed
+    if queue is not None:
+        job.filed = None
+        forge = state.forges[job.forge]
+        queue.jobs.remove(job)
+        if not queue.jobs:
+            del forge.queues[queue.labels]
+        state.due_forges[forge] = None
+
+
+def file_job(state: State, job: Job) -> None:
+    """A job is demand while it is queued, not held back, and has no runner of its very own."""
+    if (
+        job.state is not JobState.QUEUED
+        or job.counted
+        or job.held_until is not None
+        or job.id in state.pins
+    ):
+        unfile_job(state, job)
+    elif job.filed is None:
+        forge = state.forges[job.forge]
+        queue = forge.queues.get(job.labels)
+        if queue is None:
+            queue = Queue(job.labels, fitting(forge, job.labels), state.ids.serial())
+            forge.queues[job.labels] = queue
+        queue.jobs.add(job)
+        job.filed = queue
+        state.due_forges[forge] = None

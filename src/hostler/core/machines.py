@@ -1,0 +1,201 @@
+"""A machine's next step: its calls to the provider, and the deadline of each stage."""
+
+from hostler.core import backoff, moves, removal
+from hostler.core.actions import (
+    CreateMachine,
+    DeleteMachine,
+    MachineCall,
+    ReadMachine,
+    ResumeMachine,
+    SuspendMachine,
+)
+from hostler.core.model import LeaseState, Machine, MachineState, RunnerState
+from hostler.core.state import State
+
+PATIENCE = 15.0  # for a guest's first call after our restart
+SILENCE_LIMIT = 60.0
+DELETE_TIMEOUT = 600.0  # then an accepted delete is sent again
+
+
+def review(state: State, machine: Machine) -> None:
+    stage = machine.state
+    if stage is MachineState.GONE:
+        return
+    if machine.sent_at is None:
+        _unsent(state, machine)
+        return
+    if machine.landed_at is None and not machine.calling and not machine.suspect:
+        horizon = state.providers[machine.provider].spec.horizon
+        machine.suspect = not _before(state, machine, machine.unsure_since + horizon)
+    if machine.suspect and _may_call(state, machine):
+        _call(state, machine, ReadMachine("confirm by id", machine.provider, machine.as_ref()))
+    if machine.calls_home and not machine.heard and machine.ready_at is not None:
+        _unheard(state, machine)
+    STAGES[machine.state](state, machine)
+
+
+def fail(state: State, machine: Machine, reason: str) -> None:
+    """Drain a machine that let us down, and back off if it never did any work."""
+    if machine.state in removal.LEAVING:
+        return
+    if machine.ready_at is None or not machine.uses:
+        kind = "boot" if machine.ready_at is None else "lost"
+        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
+        key = f"{kind}/{machine.pool}/{machine.provider}"
+        backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
+    removal.drain(state, machine, reason, warning=True)
+
+
+def _unsent(state: State, machine: Machine) -> None:
+    forge, runner_ref = "", None
+    tenants = state.tenants[machine.id]
+    if not tenants and (machine.state is MachineState.DRAINING or not machine.calls_home):
+        moves.move_machine(state, machine, MachineState.GONE, "not needed after all")
+        return
+    if not machine.calls_home:
+        runner = state.runner_of[tenants[0].id]
+        if runner.state is not RunnerState.STARTING:
+            return
+        forge, runner_ref = runner.forge, runner.as_ref()
+    machine.sent_at = state.now
+    state.save(machine)
+    moves.touch_machine(state, machine)
+    steady = state.pools[machine.pool].steady_until > state.now
+    ref = machine.as_ref()
+    _call(
+        state,
+        machine,
+        CreateMachine(machine.reason, machine.provider, ref, forge, runner_ref, steady),
+    )
+
+
+def _booting(state: State, machine: Machine) -> None:
+    # Where no guest reports, the runner's deadline is the machine's.
+    if machine.calls_home and _overdue(state, machine):
+        timeout = state.pools[machine.pool].spec.boot_timeout
+        fail(state, machine, f"it did not call home within {timeout:g} s")
+
+
+def _unheard(state: State, machine: Machine) -> None:
+    if machine.state is not MachineState.READY and machine.state is not MachineState.DRAINING:
+        return
+    if not machine.silent and not _before(state, machine, machine.unheard_since + PATIENCE):
+        machine.silent = machine.suspect = True
+        moves.touch_machine(state, machine)
+    if machine.silent and not _before(state, machine, machine.unheard_since + SILENCE_LIMIT):
+        fail(state, machine, f"its guest has been silent for {SILENCE_LIMIT:g} s")
+
+
+def _ready(state: State, machine: Machine) -> None:
+    tenants = state.tenants[machine.id]
+    if not tenants and machine.max_uses and machine.uses >= machine.max_uses:
+        removal.drain(state, machine, f"used {machine.uses} of {machine.max_uses} times")
+    elif not tenants and (
+        machine.health_failures >= state.pools[machine.pool].spec.failure_threshold
+    ):
+        fail(state, machine, f"{machine.health_failures} health failures in a row")
+    elif reason := _outdated(state, machine):
+        removal.drain(state, machine, reason)
+    elif tenants and _can_sleep(state, machine):
+        moves.move_machine(state, machine, MachineState.SUSPENDING, "all its leases are suspended")
+
+
+def _can_sleep(state: State, machine: Machine) -> bool:
+    return state.providers[machine.provider].spec.can_suspend and all(
+        lease.state is LeaseState.SUSPENDED and not lease.waking
+        for lease in state.tenants[machine.id].values()
+    )
+
+
+def _outdated(state: State, machine: Machine) -> str:
+    pool = state.pools[machine.pool]
+    spec = pool.spec
+    if not pool.configured:
+        return "its pool has left the config"
+    if state.stopping and spec.delete_on_shutdown:
+        return "hostler is shutting down"
+    for source in spec.sources:
+        if source.provider == machine.provider and source.template == machine.template:
+            break
+    else:
+        return "its pool's image or provider settings have changed"
+    if (spec.slots, spec.max_uses, spec.calls_home) != (
+        machine.slots, machine.max_uses, machine.calls_home,
+    ):  # fmt: skip
+        return "its pool's slots, uses or way home have changed"
+    if not _before(state, machine, machine.created_at + spec.max_age):
+        return f"it is older than {spec.max_age:g} s"
+    return ""
+
+
+def _suspending(state: State, machine: Machine) -> None:
+    if _overdue(state, machine) or machine.call_failures >= 3:
+        message = f"{machine.provider} fails to suspend machines of pool {machine.pool}"
+        backoff.fail(state, f"suspend/{machine.pool}", message, machine.created_at)
+        removal.drain(state, machine, "it could not be suspended", warning=True)
+    elif _may_call(state, machine):
+        _call(state, machine, SuspendMachine(machine.reason, machine.provider, machine.as_ref()))
+
+
+def _suspended(state: State, machine: Machine) -> None:
+    if not state.tenants[machine.id]:
+        if reason := _outdated(state, machine):
+            removal.drain(state, machine, reason)
+    elif not _can_sleep(state, machine):
+        resume(state, machine, "a lease on it is wanted again")
+
+
+def resume(state: State, machine: Machine, reason: str) -> None:
+    machine.power, machine.heard, machine.silent = None, False, False
+    moves.move_machine(state, machine, MachineState.RESUMING, reason)
+
+
+def _resuming(state: State, machine: Machine) -> None:
+    if _overdue(state, machine) or machine.call_failures >= 3:
+        removal.drain(state, machine, "it could not be resumed", warning=True)
+    elif not machine.commanded and _may_call(state, machine):
+        _call(state, machine, ResumeMachine(machine.reason, machine.provider, machine.as_ref()))
+
+
+def _draining(state: State, machine: Machine) -> None:
+    # A delete that overtook an unsettled create would leave a machine behind.
+    if not state.tenants[machine.id] and machine.landed_at is not None:
+        moves.move_machine(state, machine, MachineState.DELETING, machine.reason)
+
+
+def _deleting(state: State, machine: Machine) -> None:
+    accepted = machine.delete_accepted_at
+    if accepted is not None and _before(state, machine, state.deadline(accepted, DELETE_TIMEOUT)):
+        return
+    if _may_call(state, machine):
+        _call(state, machine, DeleteMachine(machine.reason, machine.provider, machine.as_ref()))
+
+
+STAGES = {
+    MachineState.CREATING: _booting,
+    MachineState.BOOTING: _booting,
+    MachineState.READY: _ready,
+    MachineState.SUSPENDING: _suspending,
+    MachineState.SUSPENDED: _suspended,
+    MachineState.RESUMING: _resuming,
+    MachineState.DRAINING: _draining,
+    MachineState.DELETING: _deleting,
+}
+
+
+def _before(state: State, machine: Machine, at: float) -> bool:
+    return state.wait_until(at, "machine", machine.id)
+
+
+def _overdue(state: State, machine: Machine) -> bool:
+    timeout = state.pools[machine.pool].spec.boot_timeout
+    return not _before(state, machine, state.deadline(machine.since, timeout))
+
+
+def _may_call(state: State, machine: Machine) -> bool:
+    return not machine.calling and not _before(state, machine, machine.next_call_at)
+
+
+def _call(state: State, machine: Machine, call: MachineCall) -> None:
+    machine.calling = True
+    state.act(call)

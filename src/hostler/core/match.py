@@ -1,0 +1,208 @@
+"""The first pass: demand against the runners that can still take a job.
+
+The shortfall opens leases, in turn and within each pool's headroom. The surplus is withdrawn or
+marked spare.
+"""
+
+from heapq import heapify, heappop, heappush
+from itertools import islice
+
+from hostler.core import backoff, capacity, index, moves, retire, warm
+from hostler.core.matching import Matching
+from hostler.core.model import LeaseState, RunnerState
+from hostler.core.state import Cover, ForgeState, PoolState, Queue, State
+
+
+def match(state: State, forges: list[ForgeState], pools: list[PoolState]) -> None:
+    matchings = {
+        forge: _match_existing(state, forge)
+        for forge in forges
+        if not state.wait_until(forge.stale_until, "forge", forge.spec.name)
+    }
+    # What was just withdrawn is headroom for the others.
+    for forge, matching in matchings.items():
+        _trim(state, forge, matching)
+    _open_in_turn(state, matchings, [pool for pool in pools if pool.knocking])
+    for forge, matching in matchings.items():
+        _record_backlog(state, forge, matching)
+    for forge, matching in matchings.items():
+        _open_standby(state, forge, matching)
+
+
+def withdraw_stuck(state: State, pool: PoolState) -> None:
+    """Runner leases never wait on a full or failing pool: another may be able to serve the job."""
+    if capacity.spare(pool) >= 0:
+        return
+    excess = -capacity.headroom(state, pool)
+    if excess > 0:
+        youngest = (pool.waiting.at(-1 - i) for i in range(len(pool.waiting)))
+        for lease in list(islice((lease for lease in youngest if lease.forge), excess)):
+            moves.end_lease(state, lease, "withdrawn: the pool has no room for it now")
+        capacity.promise(state, pool)
+
+
+def _claims(state: State, forge: ForgeState) -> dict[PoolState, int]:
+    claims: dict[PoolState, int] = {}
+    for name, _ in forge.claims.values():
+        pool = state.pools[name]
+        claims[pool] = claims.get(pool, 0) + 1
+    return claims
+
+
+def _match_existing(state: State, forge: ForgeState) -> Matching:
+    """Runners are matched before waiting leases, so that any surplus falls on the leases."""
+    matching = Matching(forge.queues.values())
+    if not matching.unmatched:
+        return matching
+    limits = _claims(state, forge)
+    for cover in forge.covers.values():
+        if cover.wanted or cover.spare:
+            limits[cover.pool] = limits.get(cover.pool, 0) + len(cover.wanted) + len(cover.spare)
+    if limits:
+        matching.fill(limits)
+    waiting = [cover for cover in forge.covers.values() if cover.waiting]
+    if waiting and matching.unmatched:
+        for cover in waiting:
+            limits[cover.pool] = limits.get(cover.pool, 0) + len(cover.waiting)
+        matching.fill(limits)
+    return matching
+
+
+def _needed(forge: ForgeState, matching: Matching, pool: PoolState) -> int:
+    """The jobs matched to the pool that no runner has already taken."""
+    load = matching.load.get(pool, 0)
+    if load and forge.claims:
+        load -= sum(name == pool.spec.name for name, _ in forge.claims.values())
+    return max(0, load)
+
+
+def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
+    for name, cover in list(forge.covers.items()):
+        runners = len(cover.wanted) + len(cover.spare)
+        if not runners and not cover.waiting:
+            del forge.covers[name]
+            continue
+        pool = cover.pool
+        needed = _needed(forge, matching, pool)
+        create, keep = warm.standby(state, pool, forge)
+        surplus = min(len(cover.waiting), runners + len(cover.waiting) - needed - create)
+        if state.stopping:
+            surplus = len(cover.waiting)
+        if surplus > 0:
+            for _ in range(surplus):
+                moves.end_lease(state, cover.waiting.at(-1), "withdrawn: no job needs it now")
+            capacity.promise(state, pool)
+        if len(cover.wanted) != min(runners, needed + keep):
+            _mark_spares(state, cover, needed + keep)
+
+
+def _mark_spares(state: State, cover: Cover, wanted: int) -> None:
+    """Those least far along are the first to be spare, and the last to be wanted again."""
+    excess = len(cover.wanted) - wanted
+    runners = list((cover.wanted if excess > 0 else cover.spare).values())
+    runners.sort(key=lambda runner: (runner.state is RunnerState.LISTENING, -runner.since))
+    for runner in runners[:excess] if excess > 0 else runners[excess:]:
+        retire.mark_spare(state, runner, excess > 0)
+        index.file_runner(state, runner)
+
+
+def _room(state: State, forge: ForgeState, pool: PoolState) -> int:
+    cap = forge.spec.max_runners
+    if state.stopping or (cap is not None and forge.leases >= cap):
+        return 0
+    if state.problems and not backoff.allowance(
+        state, backoff.runner_gates(forge.spec.name, pool.spec.name)
+    ):
+        return 0
+    return capacity.headroom(state, pool)
+
+
+def _open(state: State, forge: ForgeState, pool: PoolState, reason: str) -> None:
+    name = forge.spec.name
+    moves.open_lease(state, pool, LeaseState.WAITING, reason, forge=name)
+    capacity.promise(state, pool)
+    if state.problems:
+        backoff.spend(state, backoff.runner_gates(name, pool.spec.name))
+
+
+def _open_in_turn(
+    state: State, matchings: dict[ForgeState, Matching], knocked_on: list[PoolState]
+) -> None:
+    """Each queue of each forge, and each pool's callers, get one lease a turn."""
+    line: list[tuple[int, ForgeState | PoolState, Queue | None]] = [
+        (queue.turn, forge, queue)
+        for forge, matching in matchings.items()
+        for queue in matching.unmatched
+    ]
+    line += [(pool.turn, pool, None) for pool in knocked_on]
+    heapify(line)  # turns are unique, so nothing else is ever compared
+    while line:
+        _, asker, queue = heappop(line)
+        if isinstance(asker, PoolState):
+            if _admit_caller(state, asker) and asker.knocking:
+                heappush(line, (asker.turn, asker, None))
+        elif queue is not None:
+            matching = matchings[asker]
+            if _open_for(state, asker, matching, queue) and queue in matching.unmatched:
+                heappush(line, (queue.turn, asker, queue))
+
+
+def _admit_caller(state: State, pool: PoolState) -> bool:
+    if capacity.headroom(state, pool, at_once=False) <= 0:
+        return False
+    lease = pool.knocking.at(0)
+    lease.admitted, pool.turn = True, state.ids.serial()
+    state.save(lease)
+    index.file_lease(state, lease)
+    capacity.promise(state, pool)
+    return True
+
+
+def _open_for(state: State, forge: ForgeState, matching: Matching, queue: Queue) -> bool:
+    name = forge.spec.name
+
+    def preference(pool: PoolState) -> tuple[float, ...]:
+        # Capacity that would only go to waste; then the plainest pool; then the least loaded.
+        spare = capacity.spare(pool)
+        load = (capacity.existing(pool) - spare) / max(1, pool.spec.max_machines)
+        return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, load
+
+    pool = matching.push(queue, lambda pool: _room(state, forge, pool), 1, preference)
+    if pool is None:
+        return False
+    queue.turn = state.ids.serial()
+    labels = ", ".join(sorted(queue.labels))
+    _open(state, forge, pool, f"{len(queue.jobs)} queued on {name} for [{labels}]")
+    return True
+
+
+def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
+    for pool in forge.pools:
+        if not pool.level.create:
+            continue
+        create, _ = warm.standby(state, pool, forge)
+        cover = forge.covers.get(pool.spec.name)
+        have = len(cover.wanted) + len(cover.spare) + len(cover.waiting) if cover else 0
+        for _ in range(min(create, _needed(forge, matching, pool) + create - have)):
+            if _room(state, forge, pool) <= 0:
+                break
+            _open(state, forge, pool, f"standby: {pool.level.reason}")
+
+
+def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None:
+    """Tell each pool how many jobs wait for its headroom, and say why they do."""
+    if not matching.unmatched and not forge.backlogged:
+        return
+    name = forge.spec.name
+    backlog: dict[PoolState, int] = dict.fromkeys(forge.backlogged, 0)
+    for queue, count in matching.unmatched.items():
+        for pool in queue.fits:
+            backlog[pool] = backlog.get(pool, 0) + count
+    forge.backlogged = [pool for pool, count in backlog.items() if count]
+    for pool, count in backlog.items():
+        if pool.backlog.get(name, 0) != count:
+            state.due_pools[pool] = None
+            if count:
+                pool.backlog[name] = count
+            else:
+                del pool.backlog[name]

@@ -1,0 +1,97 @@
+"""The state in summary, for status, metrics and the dashboard."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hostler.core import capacity
+from hostler.core.model import MachineState, Problem, RunnerState
+from hostler.core.obstacles import obstacle
+from hostler.core.reports import JobState
+from hostler.core.state import ForgeState, PoolState, State
+
+
+@dataclass(frozen=True, slots=True)
+class PoolOverview:
+    name: str
+    max_machines: int
+    existing: int  # machines
+    machines: dict[str, int]  # by state
+    queued: int  # jobs that fit it and have not started; one may fit several pools
+    waiting: int  # leases with no slot yet
+    reserved: int
+    busy: int  # slots with a job or a caller
+    listening: int  # runners
+    supply: int  # free slots, ready or on their way
+    idle: int  # ready machines with no lease
+    headroom: int  # leases that it could open now
+    warm_target: int
+    warm_reason: str
+    obstacle: str  # why someone waits with no machine on the way, if so
+
+
+@dataclass(frozen=True, slots=True)
+class ForgeOverview:
+    name: str
+    queued: int
+    unfit: int  # queued jobs that no pool fits
+    held: int  # queued jobs that our runners were not given
+    running: int
+    runners: int
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    pools: list[PoolOverview]
+    forges: list[ForgeOverview]
+    problems: list[Problem]
+
+
+def overview(state: State) -> Overview:
+    listening = Counter(r.pool for r in state.runners.values() if r.state is RunnerState.LISTENING)
+    queued = Counter(runner.pool for runner in state.pins.values())
+    for forge in state.forges.values():
+        for queue in forge.queues.values():
+            for pool in queue.fits:
+                queued[pool.spec.name] += len(queue.jobs)
+    return Overview(
+        [
+            _pool(state, pool, queued[name], listening[name])
+            for name, pool in state.pools.items()
+            if pool.configured or (name and pool.machines)
+        ],
+        [_forge(forge) for forge in state.forges.values()],
+        list(state.problems.values()),
+    )
+
+
+def _pool(state: State, pool: PoolState, queued: int, listening: int) -> PoolOverview:
+    states = Counter(machine.state for machine in pool.machines.values())
+    return PoolOverview(
+        name=pool.spec.name,
+        max_machines=pool.spec.max_machines,
+        existing=capacity.existing(pool),
+        machines={s.value: states[s] for s in MachineState if s is not MachineState.GONE},
+        queued=queued,
+        waiting=len(pool.waiting) + len(pool.knocking),
+        reserved=pool.reserved,
+        busy=pool.in_use,
+        listening=listening,
+        supply=pool.supply,
+        idle=len(pool.idle),
+        headroom=max(0, capacity.headroom(state, pool)),
+        warm_target=pool.level.create,
+        warm_reason=pool.level.reason,
+        obstacle=obstacle(state, pool)[1],
+    )
+
+
+def _forge(forge: ForgeState) -> ForgeOverview:
+    jobs = forge.jobs.values()
+    return ForgeOverview(
+        name=forge.spec.name,
+        queued=sum(job.state is JobState.QUEUED and not job.counted for job in jobs),
+        unfit=sum(len(queue.jobs) for queue in forge.queues.values() if not queue.fits),
+        held=sum(job.held_until is not None for job in forge.struck.values()),
+        running=sum(job.state is JobState.RUNNING for job in jobs),
+        runners=len(forge.runners),
+    )

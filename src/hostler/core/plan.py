@@ -1,0 +1,109 @@
+"""Planning: review what changed, then match, place and scale, until nothing more follows."""
+
+from hostler.core import (
+    backoff,
+    capacity,
+    leases,
+    machines,
+    match,
+    obstacles,
+    place,
+    polls,
+    runners,
+    scale,
+    strikes,
+    warm,
+)
+from hostler.core.state import PoolState, ProviderState, State
+
+MOST_ROUNDS = 50  # far more than any chain of consequences needs
+
+
+def plan(state: State) -> bool:
+    """False if work is left, which the next step takes up."""
+    touched: dict[PoolState, None] = {}
+    for _ in range(MOST_ROUNDS):
+        while state.timers.next() <= state.now:
+            _wake(state, *state.timers.pop())
+        _review(state)
+        if state.due_pools or state.due_forges:
+            touched.update(_passes(state))
+        elif state.expiring:
+            expiring, state.expiring = state.expiring, {}
+            for lease in expiring:
+                leases.expire_wait(state, lease)
+        elif state.timers.next() > state.now:
+            for pool in touched:
+                if pool.obstacle or pool.backlog or pool.knocking or pool.waiting:
+                    obstacles.explain(state, pool)
+            return True
+    return False
+
+
+def _review(state: State) -> None:
+    while state.due_runners or state.due_machines or state.due_leases:
+        due_runners, state.due_runners = state.due_runners, {}
+        for runner in due_runners:
+            runners.review(state, runner)
+        due_leases, state.due_leases = state.due_leases, {}
+        for lease in due_leases:
+            leases.review(state, lease)
+        due_machines, state.due_machines = state.due_machines, {}
+        for machine in due_machines:
+            machines.review(state, machine)
+
+
+def _passes(state: State) -> dict[PoolState, None]:
+    pools, state.due_pools = state.due_pools, {}
+    forges, state.due_forges = state.due_forges, {}
+    for pool in sorted(pools, key=_oldest_wait) if len(pools) > 1 else pools:
+        warm.refresh(state, pool)
+        capacity.promise(state, pool)
+        match.withdraw_stuck(state, pool)
+        for name in pool.spec.offers:
+            forges[state.forges[name]] = None
+    match.match(state, list(forges), list(pools))
+    pools.update(state.due_pools)
+    capped: dict[ProviderState, None] = {}
+    for pool in sorted(pools, key=_oldest_wait) if len(pools) > 1 else pools:
+        place.place(state, pool)
+        scale.scale(state, pool)
+        if not pool.spec.calls_home:
+            place.place(state, pool)  # such a machine is made for a lease, before its create
+        for source in pool.spec.sources:
+            provider = state.providers[source.provider]
+            if provider.spec.max_machines is not None:
+                capped[provider] = None
+    for provider in capped:
+        scale.yield_cap(state, provider)
+    return pools
+
+
+def _oldest_wait(pool: PoolState) -> tuple[bool, int]:
+    return not pool.waiting, pool.waiting.places[0] if pool.waiting else 0
+
+
+def _wake(state: State, kind: str, name: str) -> None:
+    if kind == "runner":
+        state.due_runners[state.runners[name]] = None
+    elif kind == "machine":
+        state.due_machines[state.machines[name]] = None
+    elif kind == "lease":
+        state.due_leases[state.leases[name]] = None
+    elif kind == "pool":
+        state.due_pools[state.pool(name)] = None
+    elif kind == "problem":
+        backoff.review(state, state.problems[name])
+    elif kind == "job":
+        if job := state.jobs.get(name):
+            strikes.review(state, job)
+    elif kind == "machines":
+        if provider := state.providers.get(name):
+            polls.list_machines(state, provider)
+    elif forge := state.forges.get(name):
+        if kind == "read":
+            polls.read_demand(state, forge)
+        elif kind == "runners":
+            polls.list_runners(state, forge)
+        else:
+            state.due_forges[forge] = None

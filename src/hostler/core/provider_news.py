@@ -1,0 +1,254 @@
+"""Absorbing what providers say. A list only raises suspicion; a read by id settles it."""
+
+from hostler.core import backoff, machines, moves, polls, removal, sweep
+from hostler.core import events as e
+from hostler.core.actions import (
+    CreateMachine,
+    DeleteMachine,
+    MachineCall,
+    PingGuest,
+    ReadMachine,
+    ResumeMachine,
+)
+from hostler.core.model import NEVER, Cleanup, Decision, Machine, MachineState
+from hostler.core.reports import Fault, FaultKind, Power, Sighting
+from hostler.core.state import State
+
+DEAD = (Power.STOPPED, Power.DELETING, Power.NO_CAPACITY, Power.BROKEN)
+
+
+def created(state: State, event: e.MachineCreated) -> None:
+    if machine := _answered(state, event.machine):
+        backoff.clear(state, f"create/{machine.pool}/{machine.provider}")
+        backoff.clear(state, f"throttle/{machine.provider}")
+        land(state, machine, event.ref)
+
+
+def land(state: State, machine: Machine, ref: str = "") -> None:
+    """We now know that it exists."""
+    if machine.landed_at is None or (ref and not machine.ref):
+        machine.ref = machine.ref or ref
+        if machine.landed_at is None:
+            machine.landed_at, machine.missing = state.now, False
+        state.save(machine)
+        if machine.state is MachineState.CREATING:
+            moves.move_machine(state, machine, MachineState.BOOTING, "the provider has made it")
+        else:
+            moves.touch_machine(state, machine)
+
+
+def listed(state: State, event: e.MachinesListed) -> None:
+    provider = state.providers.get(event.provider)
+    if provider is None:
+        return
+    sightings = {sighting.id: sighting for sighting in event.sightings}
+    awaited = False
+    for machine in provider.machines.values():
+        sighting = sightings.pop(machine.id, None)
+        if machine.sent_at is None or machine.calling:
+            continue
+        awaited = awaited or machine.delete_accepted_at is not None or machine.landed_at is None
+        if sighting is not None:
+            _glimpsed(state, machine, sighting, event.began)
+        elif machine.landed_at is not None and machine.landed_at < event.began:
+            _suspect(state, machine)
+    sweep.machines(state, provider, sightings, event.began)
+    spec = provider.spec
+    polls.succeeded(state, provider.listing, "machines", spec.name, spec.list_interval)
+    if awaited:
+        polls.list_soon(state, provider)
+
+
+def _glimpsed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
+    machine.sighted = True
+    land(state, machine, sighting.ref)
+    if sighting.doomed:
+        removal.drain(state, machine, "the provider is taking it back", warning=True)
+    if machine.state is MachineState.DELETING or began < machine.since:
+        return
+    if machine.state in removal.ASLEEP:
+        if sighting.power in DEAD and sighting.power is not Power.STOPPED:
+            _suspect(state, machine)
+    elif sighting.power is not machine.power or sighting.power in DEAD:
+        machine.power = sighting.power
+        machine.suspect = machine.suspect or sighting.power in DEAD
+        moves.touch_machine(state, machine)
+
+
+def changed(state: State, event: e.MachineChanged) -> None:
+    machine = state.machines.get(event.machine)
+    if machine is not None and machine.state is not MachineState.DELETING:
+        _suspect(state, machine)
+
+
+def _suspect(state: State, machine: Machine) -> None:
+    machine.suspect = True
+    state.due_machines[machine] = None
+
+
+def read(state: State, event: e.MachineRead) -> None:
+    machine = state.machines.get(event.machine)
+    if machine is None:
+        return
+    machine.calling = machine.suspect = False
+    state.due_machines[machine] = None
+    sighting = event.sighting
+    if sighting is None:
+        _absent(state, machine, event.began)
+        return
+    machine.sighted = True
+    land(state, machine, sighting.ref)
+    if machine.state is MachineState.DELETING:
+        if sighting.power is Power.DELETING and machine.delete_accepted_at is None:
+            _accept_delete(state, machine)
+    elif sighting.power in DEAD and not _may_be_asleep(state, machine, sighting, event.began):
+        _died(state, machine, sighting)
+    elif machine.state not in removal.ASLEEP:
+        machine.power = None if sighting.power is Power.STOPPED else sighting.power
+        moves.touch_machine(state, machine)
+        if sighting.doomed:
+            removal.drain(state, machine, "the provider is taking it back", warning=True)
+
+
+def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: float) -> bool:
+    """Whether "stopped" may describe a suspension, present or not long past."""
+    if sighting.power is not Power.STOPPED:
+        return False
+    if machine.state in removal.ASLEEP:
+        return True
+    horizon = state.providers[machine.provider].spec.horizon
+    return machine.resumed_at is not None and began < state.deadline(machine.resumed_at, horizon)
+
+
+def _absent(state: State, machine: Machine, began: float) -> None:
+    horizon = state.providers[machine.provider].spec.horizon
+    if machine.landed_at is None:
+        if began >= machine.unsure_since + horizon:
+            _gone(state, machine, "its create never landed")
+        else:
+            machine.missing = True
+            moves.touch_machine(state, machine)
+    elif began >= machine.landed_at + horizon or (
+        machine.state is MachineState.DELETING and machine.sighted
+    ):
+        if machine.state not in removal.LEAVING and machine.calls_home:
+            machines.fail(state, machine, "it has vanished")
+        _gone(state, machine, "the provider no longer has it")
+    else:  # reads may lag behind a create
+        machine.suspect = True
+        machine.next_call_at = min(machine.landed_at + horizon, state.now + horizon / 4)
+
+
+def _died(state: State, machine: Machine, sighting: Sighting) -> None:
+    what = {
+        Power.STOPPED: "it has stopped",
+        Power.DELETING: "it is being deleted from outside",
+        Power.NO_CAPACITY: "the provider has nowhere to run it",
+        Power.BROKEN: "the provider cannot run it",
+    }[sighting.power]
+    reason = f"{what}: {sighting.detail}" if sighting.detail else what
+    if sighting.power is Power.NO_CAPACITY or sighting.power is Power.BROKEN:
+        kind = FaultKind.MISCONFIGURED if sighting.power is Power.BROKEN else FaultKind.NO_CAPACITY
+        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
+        key = f"boot/{machine.pool}/{machine.provider}"
+        backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine.pool)
+        removal.drain(state, machine, reason, warning=True)
+    elif machine.calls_home:
+        machines.fail(state, machine, reason)
+    else:
+        removal.drain(state, machine, reason)
+    removal.evict(state, machine, reason)
+    if sighting.power is Power.DELETING:
+        _accept_delete(state, machine)
+
+
+def _gone(state: State, machine: Machine, reason: str) -> None:
+    removal.evict(state, machine, reason)
+    if machine.landed_at is not None:
+        state.providers[machine.provider].deleted[machine.id] = state.now
+    backoff.clear(state, f"delete/{machine.id}")
+    moves.move_machine(state, machine, MachineState.GONE, reason)
+
+
+def delete_accepted(state: State, event: e.DeleteAccepted) -> None:
+    if machine := _answered(state, event.machine):
+        if event.gone:
+            _gone(state, machine, "deleted")
+        else:
+            _accept_delete(state, machine)
+
+
+def _accept_delete(state: State, machine: Machine) -> None:
+    machine.delete_accepted_at = state.now
+    state.save(machine)
+    polls.list_soon(state, state.providers[machine.provider])
+
+
+def suspended(state: State, event: e.MachineSuspended) -> None:
+    machine = _answered(state, event.machine)
+    if machine is not None and machine.state is MachineState.SUSPENDING:
+        backoff.clear(state, f"suspend/{machine.pool}")
+        machine.heard = False
+        moves.move_machine(state, machine, MachineState.SUSPENDED, machine.reason)
+
+
+def resumed(state: State, event: e.MachineResumed) -> None:
+    machine = _answered(state, event.machine)
+    if machine is not None and machine.state is MachineState.RESUMING:
+        machine.commanded, machine.resumed_at = True, state.now
+        state.save(machine)
+        state.act(PingGuest("resumed", machine.id))
+
+
+def _answered(state: State, machine_id: str) -> Machine | None:
+    machine = state.machines.get(machine_id)
+    if machine is not None:
+        recovered = machine.call_failures
+        machine.calling, machine.call_failures, machine.next_call_at = False, 0, NEVER
+        state.due_machines[machine] = None
+        if recovered:
+            moves.touch_machine(state, machine)
+    return machine
+
+
+def call_failed(state: State, call: MachineCall, fault: Fault) -> None:
+    machine = state.machines.get(call.machine.id)
+    if machine is None:
+        return
+    machine.calling = False
+    if isinstance(call, CreateMachine):
+        _create_failed(state, machine, fault)
+        return
+    backoff.retry_later(state, machine, fault)
+    moves.touch_machine(state, machine)
+    if isinstance(call, ReadMachine) and machine.state is MachineState.DELETING:
+        machine.suspect = False  # deleting again is safe, so the read need not hold it up
+    elif isinstance(call, DeleteMachine) and machine.call_failures > 1:
+        backoff.report(
+            state, f"delete/{machine.id}", f"cannot delete {machine.id}: {fault.message}"
+        )
+    elif isinstance(call, ResumeMachine) and fault.kind is FaultKind.NO_CAPACITY:
+        removal.drain(state, machine, f"it could not be resumed: {fault.message}", warning=True)
+
+
+def _create_failed(state: State, machine: Machine, fault: Fault) -> None:
+    if machine.landed_at is not None:  # its guest has called, so only the reply was lost
+        state.due_machines[machine] = None
+        return
+    pool, provider = machine.pool, machine.provider
+    throttled = fault.kind is FaultKind.THROTTLED
+    key = f"throttle/{provider}" if throttled else f"create/{pool}/{provider}"
+    message = f"provider {provider} cannot create machines for pool {pool}: {fault.message}"
+    backoff.fail(state, key, message, machine.sent_at or state.now, fault, pool)
+    if fault.kind is FaultKind.OUTCOME_UNKNOWN:
+        machine.missing = machine.suspect = True
+        machine.unsure_since = state.now
+        moves.touch_machine(state, machine)
+        polls.list_soon(state, state.providers[provider])
+        note = "its create may or may not land; it counts against the caps until we know"
+        state.decisions.append(Decision(state.now, "machine.uncertain", note, pool, machine.id))
+        return
+    reason = f"its create was refused ({fault.kind.replace('_', ' ')})"
+    for lease in list(state.tenants[machine.id].values()):
+        moves.finish_runner(state, state.runner_of[lease.id], reason, Cleanup.DEREGISTER)
+    moves.move_machine(state, machine, MachineState.GONE, reason)

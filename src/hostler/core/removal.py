@@ -1,0 +1,83 @@
+"""How a machine leaves service: drained of its leases, or lost with them."""
+
+from hostler.core import backoff, index, moves, polls
+from hostler.core.model import (
+    Cleanup,
+    Decision,
+    Ending,
+    Lease,
+    LeaseState,
+    Machine,
+    MachineState,
+    Runner,
+    RunnerState,
+)
+from hostler.core.state import State
+
+ASLEEP = (MachineState.SUSPENDING, MachineState.SUSPENDED, MachineState.RESUMING)
+LEAVING = (MachineState.DRAINING, MachineState.DELETING, MachineState.GONE)
+
+
+def drain(state: State, machine: Machine, reason: str, warning: bool = False) -> None:
+    """Give it no more leases. It is deleted when it has none."""
+    if machine.state in LEAVING:
+        return
+    if machine.state in ASLEEP:
+        evict(state, machine, reason)  # nothing runs there, and it will not be woken
+    moves.move_machine(state, machine, MachineState.DRAINING, reason, warning)
+
+
+def evict(state: State, machine: Machine, reason: str, *, died: bool = True) -> None:
+    """End every lease's hold on a machine that is dead or must go now."""
+    for lease in list(state.tenants[machine.id].values()):
+        runner = state.runner_of.get(lease.id)
+        if runner is not None:
+            _evict_runner(state, machine, runner, reason, died)
+        elif lease.state is LeaseState.RELEASING:
+            moves.end_lease(state, lease, reason)
+        elif not lease.confirmed:
+            requeue(state, lease, reason)
+        else:
+            lease.ending, lease.reason = Ending.LOST, reason
+            state.save(lease)
+            index.file_lease(state, lease)
+            state.decisions.append(
+                Decision(state.now, "lease.lost", reason, lease.pool, machine.id, lease.id)
+            )
+
+
+def requeue(state: State, lease: Lease, reason: str) -> None:
+    """Send a lease that its caller was never given back to its place in line."""
+    moves.vacate(state, lease, used=False)
+    lease.confirmed, lease.avoid = True, lease.machine
+    moves.move_lease(state, lease, LeaseState.WAITING, reason)
+    lease.machine = ""
+
+
+def was_started(machine: Machine, runner: Runner) -> bool:
+    """Whether the runner's credentials may have left us."""
+    return runner.state is not RunnerState.REGISTERING and machine.sent_at is not None
+
+
+def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, died: bool) -> None:
+    if not was_started(machine, runner):
+        moves.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
+        return
+    runner.lost = died
+    if died and runner.state in index.CAN_TAKE_A_JOB and not runner.was_busy:
+        if machine.calls_home:
+            message = f"machines of pool {runner.pool} die under their runners: {reason}"
+            key = f"start/{runner.forge}/{runner.pool}"
+            backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
+        else:
+            # Halting is also how a whole job, run between two reads, looks from here.
+            runner.suspected = True
+            claim(state, runner)
+            polls.read_soon(state, state.forges[runner.forge])
+    moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
+
+
+def claim(state: State, runner: Runner) -> None:
+    """The runner has taken a job, which the forge may still list as queued."""
+    if not runner.job and not runner.pin:
+        state.forges[runner.forge].claims.setdefault(runner.id, (runner.pool, state.now))

@@ -1,0 +1,192 @@
+"""Building the indexes, from stored records at a start or from live ones for a new config."""
+
+from collections.abc import Iterable
+
+from hostler.core import capacity, index, moves
+from hostler.core.containers import Bucket
+from hostler.core.ids import Ids
+from hostler.core.model import (
+    Cleanup,
+    Job,
+    Lease,
+    LeaseState,
+    Machine,
+    MachineState,
+    Memo,
+    Problem,
+    Record,
+    Runner,
+    RunnerState,
+)
+from hostler.core.reports import JobState
+from hostler.core.spec import Spec
+from hostler.core.state import ForgeState, PoolState, ProviderState, State
+from hostler.errors import ConfigError
+
+FIRST_READ_PATIENCE = 10.0
+
+
+def restore(
+    spec: Spec, prefix: str, now: float, records: Iterable[Record], stopped_at: float | None
+) -> State:
+    stored = sorted(records, key=lambda record: record.id)
+    memos = {record.id: record for record in stored if isinstance(record, Memo)}
+    highest = max((r.place for r in stored if isinstance(r, Lease | Job)), default=0)
+    state = State(spec, Ids(prefix, now, memos.pop("issued", None), highest), now)
+    state.memos = memos
+    for record in stored:
+        if isinstance(record, Machine):
+            state.machines[record.id] = record
+            _doubt_machine(record, now)
+        elif isinstance(record, Lease):
+            state.leases[record.id] = record
+        elif isinstance(record, Runner):
+            state.runners[record.id] = record
+            if record.working_at is not None and stopped_at is not None:
+                record.uncounted += now - stopped_at
+                state.save(record)
+        elif isinstance(record, Job):
+            state.jobs[record.id] = record
+        elif isinstance(record, Problem):
+            state.problems[record.id] = record
+    configure(state, spec)
+    for runner in list(state.runners.values()):
+        if runner.state is RunnerState.REGISTERING and not runner.ref:
+            reason = "hostler stopped while it was being registered"
+            moves.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
+        elif runner.state is RunnerState.WORKING and not runner.job:
+            state.forges[runner.forge].claims[runner.id] = (runner.pool, now)
+    for forge in state.forges.values():
+        if forge.queues:
+            forge.stale_until = now + FIRST_READ_PATIENCE
+    return state
+
+
+def _doubt_machine(machine: Machine, now: float) -> None:
+    """Whatever call was under way has an unknown outcome, and its guest has yet to be heard."""
+    machine.unheard_since = machine.unsure_since = now
+    unconfirmed = machine.state is MachineState.DELETING and machine.delete_accepted_at is None
+    machine.suspect = unconfirmed or (machine.sent_at is not None and machine.landed_at is None)
+
+
+def configure(state: State, spec: Spec) -> None:
+    _check_nothing_is_orphaned(state, spec)
+    state.spec = spec
+    old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
+    state.providers = {
+        name: _provider(ProviderState(entry, Bucket(entry.create_rate)), old_providers.get(name))
+        for name, entry in spec.providers.items()
+    }
+    state.forges = {
+        name: _forge(ForgeState(entry), old_forges.get(name)) for name, entry in spec.forges.items()
+    }
+    state.pools = {}
+    for name, entry in spec.pools.items():
+        pool = state.pools[name] = PoolState(entry, Bucket(entry.create_rate))
+        if old := old_pools.get(name):
+            pool.bucket.full_at, pool.level = old.bucket.full_at, old.level
+        for source in entry.sources:
+            state.providers[source.provider].pools.append(pool)
+        for forge in entry.offers:
+            state.forges[forge].pools.append(pool)
+    state.due_pools, state.due_forges = {}, {}
+    _file_everything(state)
+    state.due_pools = dict.fromkeys(state.pools.values())
+    state.due_forges = dict.fromkeys(state.forges.values())
+    for name in state.forges:
+        state.timers.set(("read", name), state.now)
+        state.timers.set(("runners", name), state.now)
+    for name in state.providers:
+        state.timers.set(("machines", name), state.now)
+    for problem in state.problems.values():
+        if not problem.until and problem.id.split("/")[0] not in ("delete", "deregister"):
+            problem.until = state.now  # it is reported again if it still holds
+        state.timers.set(("problem", problem.id), state.now)
+
+
+def _provider(new: ProviderState, old: ProviderState | None) -> ProviderState:
+    if old is not None:
+        new.listing, new.leaks, new.deleted = old.listing, old.leaks, old.deleted
+        new.bucket.full_at = old.bucket.full_at
+    return new
+
+
+def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
+    if old is not None:
+        new.reading, new.listing, new.leaks = old.reading, old.listing, old.leaks
+        new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
+        new.stale_until = old.stale_until
+    return new
+
+
+def _check_nothing_is_orphaned(state: State, spec: Spec) -> None:
+    problems = [
+        f"{table}.{name}: the state still has {what} there; keep the entry until they are gone "
+        "(remove it from every pool, and they drain)"
+        for table, what, used, known in (
+            (
+                "providers",
+                "machines",
+                {m.provider for m in state.machines.values()},
+                spec.providers,
+            ),
+            ("forges", "runners", {r.forge for r in state.runners.values()}, spec.forges),
+        )
+        for name in sorted(used - set(known))
+    ]
+    if problems:
+        raise ConfigError(*problems)
+
+
+def _file_everything(state: State) -> None:
+    state.tenants = {key: {} for key in state.machines}
+    state.pins = {}
+    for machine in sorted(state.machines.values(), key=lambda machine: machine.idle_since):
+        capacity.enter(state, machine)
+        state.due_machines[machine] = None
+    for lease in list(state.leases.values()):
+        _file_lease(state, lease)
+    for job in list(state.jobs.values()):
+        _file_job(state, job)
+    for runner in state.runners.values():
+        state.pool(runner.pool)
+        runner.filed = None
+        state.forges[runner.forge].runners[runner.id] = runner
+        if runner.state is not RunnerState.FINISHED:
+            state.runner_of[runner.lease] = runner
+        index.file_runner(state, runner)
+        state.due_runners[runner] = None
+    for forge in state.forges.values():
+        for name, _ in forge.claims.values():
+            state.pool(name)
+
+
+def _file_lease(state: State, lease: Lease) -> None:
+    pool = state.pool(lease.pool)
+    lease.filed = None
+    if lease.forge and not lease.machine and lease.forge not in pool.spec.offers:
+        moves.end_lease(state, lease, "withdrawn: its pool no longer serves the forge")
+        return
+    index.file_lease(state, lease)
+    if not lease.forge:
+        state.due_leases[lease] = None
+        if lease.key and lease.state is not LeaseState.RELEASING:
+            pool.keys[lease.key] = lease
+
+
+def _file_job(state: State, job: Job) -> None:
+    job.filed = None
+    forge = state.forges.get(job.forge)
+    if forge is None:
+        job.state, job.live = JobState.DONE, False
+        del state.jobs[job.id]
+        if not job.anonymous:
+            state.save(job)
+        return
+    forge.jobs[job.id] = job
+    forge.has_handles = forge.has_handles or bool(job.handle)
+    if job.strikes and job.state is JobState.QUEUED:
+        forge.struck[job.id] = job
+    if job.held_until is not None:
+        state.timers.set(("job", job.id), job.held_until)
+    index.file_job(state, job)

@@ -1,0 +1,128 @@
+"""Retiring a runner that got no job. A forge's "not busy" is only ever a hint.
+
+1. It has listened for `grace`, and every reading across `idle_confirmation` said not busy.
+2. The door is closed, and any assignment in flight is waited out.
+3. After a fresh read, its guest stops it unless it has a job. Where no guest reports, a second
+   unbroken window of readings, longer than the forge can be stale, takes the guest's place.
+"""
+
+from math import inf
+
+from hostler.core import moves, removal, warm
+from hostler.core.actions import CloseDoor, StopRunner
+from hostler.core.calls import call, may_call, read_every
+from hostler.core.model import Cleanup, Machine, Runner, RunnerState
+from hostler.core.reports import Presence
+from hostler.core.state import State
+
+
+def mark_spare(state: State, runner: Runner, spare: bool) -> None:
+    """No job or warm target wants it, or one does again. Either way its window starts afresh."""
+    runner.spare_since, runner.idle_since = (state.now if spare else None), None
+    state.due_runners[runner] = None
+
+
+def disturb(state: State, runner: Runner) -> None:
+    """A busy reading or a failed read breaks the window."""
+    runner.disturbed_at, runner.idle_since = state.now, None
+
+
+def quiet_reading(runner: Runner, began: float, earliest: float) -> None:
+    if runner.idle_since is None and began >= max(earliest, runner.disturbed_at):
+        runner.idle_since = began
+
+
+def window_opens(state: State, runner: Runner) -> float:
+    """The time from which a not-busy reading counts."""
+    if runner.state is RunnerState.RETIRING:
+        if runner.door_closed_at is None:
+            return inf
+        return state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
+    if runner.was_busy:
+        return state.started_at
+    return inf if runner.spare_since is None else runner.spare_since
+
+
+def grace_ends(state: State, runner: Runner) -> float:
+    pool = state.pools[runner.pool]
+    if warm.keeps_runners(pool.spec):
+        return runner.since + max(pool.spec.grace, pool.level.idle_time)
+    return runner.since + pool.spec.grace
+
+
+def quiet_for(runner: Runner) -> float:
+    """How long its unbroken not-busy readings span; negative if there are none."""
+    return -1.0 if runner.idle_since is None else runner.read_at - runner.idle_since
+
+
+def listening(state: State, machine: Machine, runner: Runner) -> None:
+    opens = window_opens(state, runner)
+    if opens == inf:
+        read_every(state, runner, inf, "is it still registered?")
+        return
+    window = state.pools[runner.pool].spec.idle_confirmation
+    grace_end = grace_ends(state, runner)
+    if quiet_for(runner) >= window and runner.read_at >= grace_end:
+        reason = f"no job for {state.now - runner.since:.0f} s; not busy across {window:g} s"
+        moves.move_runner(state, runner, RunnerState.RETIRING, reason)
+    else:
+        _keep_reading(state, runner, max(opens, grace_end - window), window, grace_end)
+
+
+def retiring(state: State, machine: Machine, runner: Runner) -> None:
+    if runner.door_closed_at is None:
+        if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
+            runner.door_closed_at = state.now
+            state.save(runner)
+        else:
+            if may_call(state, runner):
+                call(state, runner, CloseDoor(runner.reason, runner.forge, runner.as_ref()))
+            return
+    quiet = quiet_for(runner)
+    blind = 0.0 if runner.spent_at is not None else runner.blind_confirmation
+    witnessed = machine.calls_home and not machine.silent
+    if witnessed and not runner.commanded:
+        if quiet >= 0 and runner.read_at >= machine.unheard_since:
+            runner.commanded, runner.stop_sent_at = True, state.now
+            state.save(runner)
+            slot = state.leases[runner.lease].slot
+            state.act(StopRunner(runner.reason, machine.id, slot, runner.id, True))
+    elif witnessed:
+        # A guest that neither stops it nor shows a job is no witness after all.
+        if quiet >= max(runner.blind_confirmation, 60.0):
+            abandon(state, machine, runner, "its guest did not stop it")
+            return
+    elif quiet >= blind:
+        reason = f"retired: not busy across {quiet:.0f} s after its door was closed"
+        abandon(state, machine, runner, reason, warning=False)
+        return
+    window = max(runner.blind_confirmation, 60.0) if witnessed else blind
+    _keep_reading(state, runner, window_opens(state, runner), window)
+
+
+def _keep_reading(
+    state: State, runner: Runner, first: float, window: float, last: float = -inf
+) -> None:
+    recheck_after = state.forges[runner.forge].spec.recheck_after
+    interval = max(0.25, min(window / 4, recheck_after))
+    due = max(first, runner.read_at + (recheck_after if runner.was_busy else interval))
+    if runner.idle_since is not None:
+        closes = max(runner.idle_since + window, last) + 1e-3
+        due = runner.read_at + interval
+        due = min(due, closes) if runner.read_at < closes else due
+    elif runner.read_at < first:
+        due = first
+    read_every(state, runner, due, "is it idle?")
+
+
+def abandon(
+    state: State, machine: Machine, runner: Runner, reason: str, warning: bool = True
+) -> None:
+    """End a runner by removing its machine, whatever the guest says or fails to say."""
+    if machine.calls_home:
+        slot = state.leases[runner.lease].slot
+        state.act(StopRunner(reason, machine.id, slot, runner.id, False))
+    removal.drain(state, machine, reason)
+    cut_short = runner.working_at is not None and runner.spent_at is None
+    left = Cleanup.VERIFY if cut_short else Cleanup.DEREGISTER
+    moves.finish_runner(state, runner, reason, left, warning=warning)

@@ -1,0 +1,165 @@
+"""Absorbing what forges say about runners."""
+
+from hostler.core import (
+    backoff,
+    cleanup,
+    index,
+    jobs,
+    moves,
+    polls,
+    removal,
+    retire,
+    runners,
+    sweep,
+)
+from hostler.core import events as e
+from hostler.core.actions import DeregisterRunner, ReadRunner, RegisterRunner, RunnerCall
+from hostler.core.model import NEVER, Cleanup, Runner, RunnerState
+from hostler.core.reports import Fault, FaultKind, JobState, Presence, RunnerReport
+from hostler.core.state import ForgeState, State
+
+
+def answered(state: State, event: e.RunnerEvent) -> None:
+    runner = state.runners.get(event.runner)
+    if runner is None:
+        return
+    runner.calling, runner.call_failures, runner.next_call_at = False, 0, NEVER
+    state.due_runners[runner] = None
+    if isinstance(event, e.RunnerRegistered):
+        runner.ref, runner.credentials = (
+            event.registration.ref,
+            dict(event.registration.credentials),
+        )
+        state.save(runner)
+        if state.problems:
+            backoff.clear(state, f"register/{runner.forge}")
+    elif isinstance(event, e.RunnerDeregistered):
+        cleanup.deregistered(state, runner, event)
+    elif isinstance(event, e.RunnerRead):
+        _read(state, runner, event)
+    elif isinstance(event, e.LossHandled):
+        cleanup.loss_handled(state, runner, event)
+    elif isinstance(event, e.DoorAnswered):
+        _door_answered(state, runner, event.closed)
+
+
+def _door_answered(state: State, runner: Runner, closed: bool) -> None:
+    if closed:
+        runner.door_closed_at = state.now
+        state.save(runner)
+        moves.note_runner(state, runner, "runner.door_closed", "it can be given no new job")
+    else:
+        observe(state, runner, Presence.BUSY, state.now)
+        runner.next_call_at = state.now + state.forges[runner.forge].spec.recheck_after
+
+
+def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
+    report, presence = event.job, event.presence
+    if report is not None:
+        job = jobs.learn(state, state.forges[runner.forge], report, event.began)
+        ours = job.id == runner.job and report.runner in ("", runner.id)
+        if ours and report.state is JobState.DONE:
+            presence = Presence.SPENT
+    runner.read_at, runner.suspect = event.began, False
+    if presence is Presence.SPENT and runner.spent_at is None:
+        runner.spent_at = state.now
+        state.save(runner)
+    observe(state, runner, presence, event.began)
+    if presence is not Presence.BUSY:
+        retire.quiet_reading(runner, event.began, retire.window_opens(state, runner))
+
+
+def observe(state: State, runner: Runner, presence: Presence, began: float) -> None:
+    """Take in one reading of a runner, from a list or by id."""
+    news = presence is not runner.presence
+    if began >= runner.presence_at:
+        runner.presence, runner.presence_at = presence, began
+    if runner.state is RunnerState.FINISHED or runner.state is RunnerState.WORKING:
+        return
+    if not removal.was_started(state.machines[runner.machine], runner):
+        return
+    if presence is Presence.BUSY or presence is Presence.IDLE:
+        runners.mark_online(state, runner)
+        if runner.state is RunnerState.STARTING:
+            moves.move_runner(state, runner, RunnerState.LISTENING, "the forge has heard from it")
+    if presence is Presence.BUSY:
+        _busy(state, runner)
+    elif runner.working_at is not None:  # only an unbroken busy spell counts as job time
+        runner.working_at, runner.uncounted = None, 0.0
+        state.save(runner)
+    if news:
+        state.due_runners[runner] = None
+
+
+def _busy(state: State, runner: Runner) -> None:
+    pinned = state.jobs.get(runner.pin)
+    if pinned is not None and pinned.state is JobState.RUNNING:
+        runners.mark_working(state, runner, "it is busy, and its one job is running")
+        return
+    retire.disturb(state, runner)
+    if runner.working_at is None:
+        if not runner.was_busy:
+            removal.claim(state, runner)
+            moves.note_runner(state, runner, "runner.busy", "the forge says that it is busy")
+            backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
+        runner.was_busy, runner.working_at = True, state.now
+        state.save(runner)
+        index.file_runner(state, runner)
+        state.due_runners[runner] = None
+
+
+def glimpse(state: State, reports: tuple[RunnerReport, ...], began: float) -> None:
+    """Readings from a list, which can never prove that a runner is gone."""
+    for report in reports:
+        runner = state.runners.get(report.name)
+        if runner is not None and report.presence not in (Presence.GONE, Presence.SPENT):
+            observe(state, runner, report.presence, began)
+
+
+def listed(state: State, event: e.RunnersListed) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is None:
+        return
+    glimpse(state, event.runners, event.began)
+    reports = {report.name: report for report in event.runners}
+    _suspect_missing(state, forge, reports, event.began)
+    sweep.runners(state, forge, reports, event.began)
+    polls.succeeded(state, forge.listing, "runners", event.forge, forge.spec.sweep_interval)
+
+
+def _suspect_missing(
+    state: State, forge: ForgeState, reports: dict[str, RunnerReport], began: float
+) -> None:
+    for runner in forge.runners.values():
+        listening = runner.state is RunnerState.LISTENING or runner.state is RunnerState.STARTING
+        if listening and runner.since < began and runner.id not in reports:
+            runner.suspect = True
+            state.due_runners[runner] = None
+
+
+def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
+    runner = state.runners.get(call.runner.name)
+    if runner is None:
+        return
+    runner.calling = False
+    state.due_runners[runner] = None
+    if isinstance(call, RegisterRunner):
+        _register_failed(state, runner, fault)
+        return
+    backoff.retry_later(state, runner, fault)
+    if isinstance(call, ReadRunner):
+        retire.disturb(state, runner)
+    elif isinstance(call, DeregisterRunner) and runner.call_failures == 8:
+        message = f"cannot deregister {runner.id} from {runner.forge}: {fault.message}"
+        backoff.report(state, f"deregister/{runner.id}", message)
+
+
+def _register_failed(state: State, runner: Runner, fault: Fault) -> None:
+    message = f"forge {runner.forge} cannot register runners: {fault.message}"
+    backoff.fail(state, f"register/{runner.forge}", message, runner.created_at, fault)
+    if runner.state is RunnerState.REGISTERING:
+        # Its name is never used again, since the registration may yet have been made.
+        unknown = fault.kind is FaultKind.OUTCOME_UNKNOWN
+        reason = f"its registration failed ({fault.kind.replace('_', ' ')})"
+        left = Cleanup.DEREGISTER if unknown else Cleanup.DONE
+        moves.finish_runner(state, runner, reason, left, used=False)

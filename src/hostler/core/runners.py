@@ -1,0 +1,162 @@
+"""A runner's next step from registration to the end of its job."""
+
+from hostler.core import backoff, cleanup, index, moves, removal, retire
+from hostler.core.actions import ReadRunner, RegisterRunner, StartRunner, StopRunner
+from hostler.core.calls import before, call, may_call, read_every
+from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
+from hostler.core.reports import JobState, Presence
+from hostler.core.state import State
+
+START_TIMEOUT = 120.0  # for a guest to say that it has started the runner
+STOP_TIMEOUT = 120.0
+
+
+def review(state: State, runner: Runner) -> None:
+    stage = runner.state
+    if stage is RunnerState.FINISHED:
+        cleanup.review(state, runner)
+        return
+    machine = state.machines[runner.machine]
+    if runner.working_at is not None and _past_time_limit(state, runner, runner.working_at):
+        reason = f"its job passed max_job_time ({runner.max_job_time:g} s)"
+        retire.abandon(state, machine, runner, reason)
+    elif stage is RunnerState.WORKING:
+        _working(state, machine, runner)
+    elif stage is RunnerState.RETIRING:
+        retire.retiring(state, machine, runner)
+    elif not removal.was_started(machine, runner):
+        _unstarted(state, machine, runner)
+    elif reason := _useless(state, machine, runner):
+        moves.move_runner(state, runner, RunnerState.RETIRING, reason)
+    elif stage is RunnerState.STARTING:
+        _starting(state, machine, runner)
+    else:
+        retire.listening(state, machine, runner)
+
+
+def mark_ready(state: State, machine: Machine, reason: str) -> None:
+    if machine.ready_at is None:
+        machine.ready_at = state.now
+    machine.idle_since = state.now
+    moves.move_machine(state, machine, MachineState.READY, reason)
+    if state.problems:
+        backoff.clear(state, f"boot/{machine.pool}/{machine.provider}")
+
+
+def mark_online(state: State, runner: Runner) -> None:
+    """Where no guest reports, a runner that the forge has heard from is how we know of a boot."""
+    machine = state.machines[runner.machine]
+    if machine.calls_home:
+        return
+    if machine.landed_at is None:
+        machine.landed_at, machine.missing = state.now, False
+        state.save(machine)
+        moves.touch_machine(state, machine)
+    if machine.state is MachineState.CREATING or machine.state is MachineState.BOOTING:
+        mark_ready(state, machine, "the forge has heard from its runner")
+
+
+def mark_working(state: State, runner: Runner, reason: str) -> None:
+    if runner.state is RunnerState.WORKING or runner.state is RunnerState.FINISHED:
+        return
+    if not removal.was_started(state.machines[runner.machine], runner):
+        return
+    if not runner.was_busy:
+        removal.claim(state, runner)
+    runner.job = runner.job or runner.pin
+    runner.working_at, runner.uncounted = state.now, 0.0
+    runner.stop_sent_at = runner.spare_since = None
+    pinned = state.jobs.get(runner.pin)
+    if pinned is not None and pinned.state is JobState.QUEUED:
+        pinned.state, pinned.runner = JobState.RUNNING, runner.id
+        pinned.since = pinned.seen_at = pinned.started_at = state.now
+        state.save(pinned)
+    moves.move_runner(state, runner, RunnerState.WORKING, reason)
+    mark_online(state, runner)
+    if state.problems:
+        backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
+
+
+def _past_time_limit(state: State, runner: Runner, since: float) -> bool:
+    return not before(state, runner, since + runner.uncounted + runner.max_job_time)
+
+
+def _useless(state: State, machine: Machine, runner: Runner) -> str:
+    """Why the runner can no longer be counted on to take a job, if that is so."""
+    if machine.state is MachineState.DRAINING:
+        return "its machine is draining"
+    if machine.silent or machine.missing:
+        return "its machine is out of touch"
+    if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
+        return "the forge no longer has it"
+    if state.pools[runner.pool].spec.offers.get(runner.forge) != runner.offer:
+        return "its pool's labels or forges have changed"
+    if runner.pin:
+        job = state.jobs.get(runner.pin)
+        if job is None or job.state is not JobState.QUEUED or job.handle != runner.handle:
+            return "the one job that it could take is no longer queued"
+    return ""
+
+
+def _unstarted(state: State, machine: Machine, runner: Runner) -> None:
+    """Its credentials are still with us, so it can be dropped with no ceremony."""
+    if runner.calling:
+        return
+    reason = _useless(state, machine, runner) or ("shutting down" if state.stopping else "")
+    if runner.filed is index.Shelf.SPARE:
+        reason = "no job needs it any more"
+    if reason:
+        left = Cleanup.DEREGISTER if runner.ref else Cleanup.DONE
+        moves.finish_runner(state, runner, reason, left, used=False)
+    elif runner.state is RunnerState.STARTING:
+        state.due_machines[machine] = None
+    elif runner.ref:
+        moves.move_runner(state, runner, RunnerState.STARTING, "registered")
+    else:
+        call(state, runner, RegisterRunner(runner.reason, runner.forge, runner.as_ref()))
+
+
+def _starting(state: State, machine: Machine, runner: Runner) -> None:
+    if machine.calls_home:
+        if not runner.commanded:
+            runner.commanded = True
+            slot = state.leases[runner.lease].slot
+            state.act(StartRunner("registered", machine.id, slot, runner.forge, runner.as_ref()))
+        if not before(state, runner, state.deadline(runner.since, START_TIMEOUT)):
+            removal.drain(state, machine, "its guest did not start a runner", warning=True)
+        return
+    timeout = state.pools[runner.pool].spec.boot_timeout
+    deadline = state.deadline(runner.since, timeout)
+    if runner.read_at >= deadline:
+        reason = f"its runner did not come online within {timeout:g} s"
+        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
+        key = f"boot/{machine.pool}/{machine.provider}"
+        backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
+        removal.drain(state, machine, reason, warning=True)
+    elif (runner.suspect or not before(state, runner, deadline)) and may_call(state, runner):
+        call(state, runner, ReadRunner("is it online?", runner.forge, runner.as_ref()))
+
+
+def _working(state: State, machine: Machine, runner: Runner) -> None:
+    forge = state.forges[runner.forge].spec
+    if runner.spent_at is None:
+        job = state.jobs.get(runner.job)
+        if runner.suspect or job is None or job.state is not JobState.RUNNING:
+            last = max(runner.since, runner.read_at, state.started_at)
+            if runner.presence is Presence.BUSY:
+                last = max(last, runner.presence_at)
+            read_every(state, runner, last + forge.recheck_after, "has its job ended?")
+        return
+    # The forge has ended its job. Most runners now exit by themselves; some run on for ever.
+    if before(state, runner, runner.spent_at + forge.settle):
+        return
+    if not machine.calls_home or machine.silent:
+        retire.abandon(state, machine, runner, "the forge has ended its job", warning=False)
+        return
+    if not runner.commanded:
+        runner.commanded, runner.stop_sent_at = True, state.now
+        state.save(runner)
+        slot = state.leases[runner.lease].slot
+        state.act(StopRunner("the forge has ended its job", machine.id, slot, runner.id, False))
+    if not before(state, runner, (runner.stop_sent_at or state.now) + STOP_TIMEOUT):
+        retire.abandon(state, machine, runner, "it did not stop after its job had ended")

@@ -1,0 +1,175 @@
+"""The third pass: waiting leases plus the warm target, against supply."""
+
+from collections import Counter
+from itertools import islice
+
+from hostler.core import backoff, budget, capacity, machines, moves, warm
+from hostler.core.model import Machine, MachineState
+from hostler.core.spec import Source
+from hostler.core.state import PoolState, ProviderState, State
+
+LONGEST_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid period
+
+
+def scale(state: State, pool: PoolState) -> None:
+    bare = not warm.listens(pool.spec)
+    short = shortfall(state, pool, pool.level.create if bare else 0)
+    if short > 0 and pool.resumable and not state.stopping:
+        short = _resume(state, pool, short)
+    to_park = warm.suspended_target(state, pool) - len(pool.parked)
+    count = capacity.machines_for(pool, short + max(0, to_park) * pool.spec.slots_per_machine)
+    if count:
+        _create(state, pool, count)
+    if pool.idle or pool.parked:
+        _shrink(state, pool, pool.level.keep if bare else 0, to_park)
+
+
+def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
+    """Slots to add. A lease that was replaced cannot use the machine that it gave up."""
+    short = len(pool.waiting) + warm_slots - pool.supply
+    if pool.avoiding:
+        for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
+            unusable = state.machines[avoided].tally.supply if avoided in state.machines else 0
+            short = max(short, count - (pool.supply - unusable))
+    return short
+
+
+def _resume(state: State, pool: PoolState, short: int) -> int:
+    for machine in list(pool.parked.values()):
+        if short > 0 and machine.tally.resumable:
+            short -= machine.tally.resumable
+            machines.resume(state, machine, f"resume: {capacity.numbers(pool)}")
+    return short
+
+
+def _create(state: State, pool: PoolState, count: int) -> None:
+    spec = pool.spec
+    count = min(count, capacity.growth(state, pool))
+    if not count:
+        return
+    target = f", warm target {pool.level.create} ({pool.level.reason})" if pool.level.create else ""
+    reason = f"create {count} in {spec.name}: {capacity.numbers(pool)}{target}"
+    for _ in range(count):
+        source = _choose_source(state, pool)
+        if source is None or _throttled(state, pool, state.providers[source.provider]):
+            break
+        pool.spread[source.provider] = _share(pool, source)
+        backoff.spend(state, backoff.machine_gates(spec.name, source.provider))
+        machine = Machine(
+            state.name("m"), spec.name, source.provider, MachineState.CREATING, state.now, reason,
+            state.now, spec.slots, spec.max_uses, spec.calls_home, source.template, source.price,
+        )  # fmt: skip
+        moves.add_machine(state, machine)
+        capacity.promise(state, pool)
+
+
+def _choose_source(state: State, pool: PoolState) -> Source | None:
+    usable = [
+        source
+        for source in pool.spec.sources
+        if capacity.provider_room(state.providers[source.provider], pool)
+        and capacity.source_allowance(state, pool, source.provider)
+    ]
+    if len(usable) < 2 or pool.spec.strategy == "ordered":
+        return min(usable, key=lambda source: source.price, default=None)
+    # One that has been out of use rejoins the round; it does not get all that it missed.
+    latest = max(pool.spread.values(), default=0.0)
+    for source in usable:
+        pool.spread[source.provider] = max(pool.spread.get(source.provider, 0.0), latest - 1)
+    return min(usable, key=lambda source: _share(pool, source))
+
+
+def _share(pool: PoolState, source: Source) -> float:
+    return pool.spread.get(source.provider, 0.0) + 1 / source.weight
+
+
+def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
+    name = pool.spec.name
+    ready_at = max(pool.bucket.ready_at(), provider.bucket.ready_at())
+    if state.wait_until(ready_at, "pool", name):
+        message = f"pool {name} is creating machines as fast as its rate limits allow"
+        problem = backoff.report(state, f"rate/{name}", message, name, warning=False)
+        backoff.pause(state, problem, ready_at + 1.0)
+        return True
+    pool.bucket.take(state.now)
+    provider.bucket.take(state.now)
+    return False
+
+
+def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
+    over_cap = capacity.existing(pool) - pool.leaving - pool.spec.max_machines
+    if over_cap > 0:
+        for machine in list(islice(_unneeded(pool), over_cap)):
+            _delete(state, machine, f"over the cap: {capacity.numbers(pool)}")
+    for machine in list(islice(pool.parked.values(), max(0, -to_park))):
+        if machine.state is MachineState.SUSPENDED:
+            _delete(state, machine, "the suspended tier has more than it needs")
+    surplus = pool.supply - len(pool.waiting) - max(keep, pool.reserved)
+    if surplus <= 0:
+        return
+    for machine in list(pool.idle.values()) if to_park > 0 else ():
+        fresh = not machine.uses or not machine.max_uses
+        can_suspend = state.providers[machine.provider].spec.can_suspend
+        if to_park > 0 and 0 < machine.tally.supply <= surplus and fresh and can_suspend:
+            to_park, surplus = to_park - 1, surplus - machine.tally.supply
+            moves.move_machine(state, machine, MachineState.SUSPENDING, "for the suspended tier")
+    expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
+    for machine in reversed(expired) if pool.level.newest_first else expired:
+        if 0 < machine.tally.supply <= surplus and not _paid_for(state, pool, machine):
+            surplus -= machine.tally.supply
+            idle = f"idle for {state.now - machine.idle_since:.0f} s"
+            _delete(state, machine, f"{idle}: {capacity.numbers(pool)}, warm target {keep}")
+
+
+def _unneeded(pool: PoolState) -> list[Machine]:
+    asleep = [m for m in pool.parked.values() if m.state is MachineState.SUSPENDED]
+    return asleep + ([] if pool.reserved else list(pool.idle.values()))
+
+
+def _paid_for(state: State, pool: PoolState, machine: Machine) -> bool:
+    """Whether deleting it now would save nothing."""
+    period = state.providers[machine.provider].spec.billing_period
+    if not period:
+        return False
+    started = machine.sent_at or machine.created_at
+    period_ends = started + ((state.now - started) // period + 1) * period
+    margin = min(LONGEST_BILLING_MARGIN, period / 10)
+    return state.wait_until(period_ends - margin, "pool", pool.spec.name)
+
+
+def _delete(state: State, machine: Machine, reason: str) -> None:
+    moves.move_machine(state, machine, MachineState.DELETING, reason)
+
+
+def yield_cap(state: State, provider: ProviderState) -> None:
+    """Idle machines give up a shared cap to another pool's waiting leases."""
+    name, cap = provider.spec.name, provider.spec.max_machines
+    coming = provider.leaving - max(0, capacity.existing(provider) - (cap or 0))
+    contested = False
+    for pool in provider.pools:
+        wanted = _starved(state, pool, provider)
+        contested = contested or wanted > 0
+        wanted, coming = max(0, wanted - coming) if wanted else 0, coming - min(wanted, coming)
+        for machine in list(islice(capacity.yieldable(state, provider, pool), wanted)):
+            _delete(state, machine, f"gives way to pool {pool.spec.name} at the cap of {name}")
+    if contested != provider.contested:
+        provider.contested = contested
+        state.due_pools.update(dict.fromkeys(provider.pools))
+
+
+def _starved(state: State, pool: PoolState, provider: ProviderState) -> int:
+    """Machines that the pool would make now, but for this provider's cap."""
+    if not (pool.backlog or pool.knocking or pool.waiting) or state.stopping:
+        return 0
+    if capacity.growth(state, pool) or budget.exceeds(state, pool):
+        return 0
+    name = pool.spec.name
+    slots = len(pool.knocking) + shortfall(state, pool, 0) - pool.resumable
+    for forge_name, jobs in pool.backlog.items():
+        forge = state.forges[forge_name]
+        allowed = min(jobs, backoff.allowance(state, backoff.runner_gates(forge_name, name)))
+        if forge.spec.max_runners is not None:
+            allowed = min(allowed, max(0, forge.spec.max_runners - forge.leases))
+        slots += int(allowed)
+    allowed = capacity.source_allowance(state, pool, provider.spec.name)
+    return int(min(capacity.machines_for(pool, slots), capacity.pool_room(pool), allowed))

@@ -1,0 +1,184 @@
+"""All that the core believes: the records, their indexes, and what the current step has changed."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from math import inf
+
+from hostler.core.actions import Action
+from hostler.core.containers import Bucket, Line, Timers
+from hostler.core.ids import Ids
+from hostler.core.model import NEVER, Decision, Job, Lease, Machine, Memo, Problem, Record, Runner
+from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A warm policy's answer, in slots."""
+
+    create: int = 0  # make spare capacity up to this
+    keep: int = 0  # and remove none at or below this
+    idle_time: float = 0.0
+    newest_first: bool = False
+    wake_at: float = inf
+    reason: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Poll:
+    due: float = NEVER
+    began: float = NEVER
+    in_flight: bool = False
+    failures: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class ProviderState:
+    spec: ProviderSpec
+    bucket: Bucket
+    pools: list["PoolState"] = field(default_factory=list)
+    machines: dict[str, Machine] = field(default_factory=dict)
+    leaving: int = 0  # machines whose removal is under way and going well
+    promised: int = 0  # machines that admitted leases will need
+    contested: bool = False  # a pool waits for room under its cap
+    listing: Poll = field(default_factory=Poll)
+    leaks: dict[str, float] = field(default_factory=dict)  # by id, when first seen
+    deleted: dict[str, float] = field(default_factory=dict)  # lists may still show these
+
+
+@dataclass(slots=True, eq=False)
+class PoolState:
+    spec: PoolSpec
+    bucket: Bucket
+    configured: bool = True  # false: it has left the config, and drains
+    level: Level = Level()
+    machines: dict[str, Machine] = field(default_factory=dict)
+    supply: int = 0
+    leaving: int = 0
+    in_use: int = 0  # slots with a job or a caller
+    open: dict[int, dict[str, Machine]] = field(default_factory=dict)  # by slots taken
+    idle: dict[str, Machine] = field(default_factory=dict)  # longest idle first
+    parked: dict[str, Machine] = field(default_factory=dict)  # the suspended tier
+    resumable: int = 0  # its slots
+    hourly_cost: float = 0.0
+    waiting: Line[Lease] = field(default_factory=Line)
+    knocking: Line[Lease] = field(default_factory=Line)  # callers not yet admitted
+    reserved: int = 0
+    avoiding: dict[str, Lease] = field(default_factory=dict)
+    keys: dict[str, Lease] = field(default_factory=dict)
+    promises: dict[str, int] = field(default_factory=dict)  # machines, by provider
+    backlog: dict[str, int] = field(default_factory=dict)  # by forge, jobs with no lease
+    turn: int = 0  # of its callers
+    spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
+    steady_until: float = NEVER
+    obstacle: str = ""  # the kind of reason last given for waiting
+
+
+@dataclass(slots=True, eq=False)
+class Queue:
+    """A forge's queued jobs with one set of labels."""
+
+    labels: Labels
+    fits: tuple[PoolState, ...]
+    turn: int
+    jobs: Line[Job] = field(default_factory=Line)
+
+
+@dataclass(slots=True, eq=False)
+class Cover:
+    """What one pool has that can still take a job from one forge."""
+
+    pool: PoolState
+    waiting: Line[Lease] = field(default_factory=Line)
+    wanted: dict[str, Runner] = field(default_factory=dict)
+    spare: dict[str, Runner] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class ForgeState:
+    spec: ForgeSpec
+    pools: list[PoolState] = field(default_factory=list)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
+    queues: dict[Labels, Queue] = field(default_factory=dict)
+    covers: dict[str, Cover] = field(default_factory=dict)
+    runners: dict[str, Runner] = field(default_factory=dict)
+    leases: int = 0
+    # By runner, its pool and when it took a job that may still be listed as queued.
+    claims: dict[str, tuple[str, float]] = field(default_factory=dict)
+    struck: dict[str, Job] = field(default_factory=dict)
+    anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
+    backlogged: list[PoolState] = field(default_factory=list)
+    has_handles: bool = False
+    complete: bool = False  # its last read showed every queued job
+    stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
+    reading: Poll = field(default_factory=Poll)
+    listing: Poll = field(default_factory=Poll)
+    leaks: dict[str, float] = field(default_factory=dict)
+
+
+class State:
+    def __init__(self, spec: Spec, ids: Ids, now: float) -> None:
+        self.spec = spec
+        self.ids = ids
+        self.now = now
+        self.started_at = now  # no deadline counts time from before this process
+        self.wall_offset = 0.0
+        self.stopping = False
+
+        self.machines: dict[str, Machine] = {}
+        self.leases: dict[str, Lease] = {}
+        self.runners: dict[str, Runner] = {}
+        self.jobs: dict[str, Job] = {}
+        self.problems: dict[str, Problem] = {}
+        self.memos: dict[str, Memo] = {}
+
+        self.pools: dict[str, PoolState] = {}
+        self.providers: dict[str, ProviderState] = {}
+        self.forges: dict[str, ForgeState] = {}
+        self.tenants: dict[str, dict[int, Lease]] = {}  # by machine, then slot
+        self.runner_of: dict[str, Runner] = {}  # by lease
+        self.pins: dict[str, Runner] = {}  # by job
+        self.timers = Timers()
+
+        # Dicts serve as ordered sets throughout, so that nothing depends on hash order.
+        self.due_machines: dict[Machine, None] = {}
+        self.due_leases: dict[Lease, None] = {}
+        self.due_runners: dict[Runner, None] = {}
+        self.due_pools: dict[PoolState, None] = {}
+        self.due_forges: dict[ForgeState, None] = {}
+        self.expiring: dict[Lease, None] = {}  # waits whose time is up, unless placed this step
+
+        self.changed: dict[Record, None] = {}
+        self.decisions: list[Decision] = []
+        self.actions: list[Action] = []
+
+    def save(self, record: Record) -> None:
+        self.changed[record] = None
+
+    def act(self, action: Action) -> None:
+        self.actions.append(action)
+
+    def name(self, kind: str) -> str:
+        self.changed[self.ids.memo] = None
+        return self.ids.issue(kind)
+
+    def deadline(self, since: float, limit: float) -> float:
+        return (since if since > self.started_at else self.started_at) + limit
+
+    def wait_until(self, at: float, kind: str, name: str) -> bool:
+        """Whether `at` is still ahead; if so, the named thing is looked at again then."""
+        if at > self.now:
+            self.timers.set((kind, name), at)
+            return True
+        return False
+
+    def pool(self, name: str) -> PoolState:
+        """A pool by name. One that is not in the config has no room and offers nothing."""
+        pool = self.pools.get(name)
+        if pool is None:
+            spec = PoolSpec(name, max_machines=0)
+            pool = self.pools[name] = PoolState(spec, Bucket(None), configured=False)
+        return pool
+
+    def memo(self, name: str, default: object) -> Memo:
+        return self.memos.get(name) or self.memos.setdefault(name, Memo(name, default))

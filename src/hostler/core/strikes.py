@@ -1,0 +1,67 @@
+"""Demand that its runners never get.
+
+The job may be held by something that the forge does not show, or the runner may be deaf. So the
+runner is retired, and that one job stops being demand for a while, longer each time.
+"""
+
+from hostler.core import backoff, index, moves
+from hostler.core.model import Decision, Job, Runner, RunnerState
+from hostler.core.state import ForgeState, State
+
+HOLDS = (10.0, 60.0, 300.0, 900.0)
+
+
+def judge(state: State, forge: ForgeState) -> None:
+    """Called after a read, since only fresh evidence shows that a job is still waiting."""
+    for queue in list(forge.queues.values()):
+        for pool in queue.fits:
+            cover = forge.covers.get(pool.spec.name)
+            for runner in list(cover.wanted.values()) if cover else ():
+                if queue.jobs and _snubbed(state, forge, runner, queue.jobs.at(0)):
+                    _strike(state, forge, runner, queue.jobs.at(0))
+    for job_id, runner in list(state.pins.items()):
+        job = forge.jobs.get(job_id)
+        if job is not None and _snubbed(state, forge, runner, job):
+            _strike(state, forge, runner, job)
+
+
+def _snubbed(state: State, forge: ForgeState, runner: Runner, job: Job) -> bool:
+    if runner.state is not RunnerState.LISTENING:
+        return False
+    patience = max(state.pools[runner.pool].spec.grace, 3 * forge.spec.settle)
+    waiting_at = state.now if job.anonymous else job.seen_at
+    return waiting_at >= state.deadline(max(runner.since, job.since), patience)
+
+
+def _strike(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:
+    job.strikes += 1
+    hold = HOLDS[min(job.strikes, len(HOLDS)) - 1]
+    job.held_until = state.now + hold
+    forge.struck[job.id] = job
+    index.file_job(state, job)
+    state.timers.set(("job", job.id), job.held_until)
+    listened = f"{state.now - runner.since:.0f} s"
+    moves.move_runner(
+        state, runner, RunnerState.RETIRING, f"a queued job passed it by for {listened}"
+    )
+    message = f"a runner listened for {listened} and was not given it; trying again in {hold:g} s"
+    state.decisions.append(
+        Decision(state.now, "job.held", message, runner.pool, runner=runner.id, job=job.id)
+    )
+    if not job.anonymous:
+        state.save(job)
+    if job.strikes > 1:
+        backoff.report(
+            state,
+            f"unserved/{job.forge}",
+            f"forge {job.forge} lists jobs that it does not give to our runners; look for a "
+            "concurrency group, a runner group or a scope that shuts them out",
+        )
+
+
+def review(state: State, job: Job) -> None:
+    if job.held_until is not None and not state.wait_until(job.held_until, "job", job.id):
+        job.held_until, job.since = None, state.now
+        index.file_job(state, job)
+        if not job.anonymous:
+            state.save(job)

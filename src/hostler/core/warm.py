@@ -1,0 +1,82 @@
+"""The warm target: how much capacity to keep ahead of demand, and in what form."""
+
+from math import ceil, inf
+
+from hostler.core import backoff, budget
+from hostler.core.model import Decision
+from hostler.core.spec import PoolSpec, WarmRule
+from hostler.core.state import ForgeState, Level, PoolState, State
+
+
+def refresh(state: State, pool: PoolState) -> None:
+    old, new = pool.level, level(state, pool)
+    pool.level = new
+    if new.wake_at < inf:
+        state.wait_until(new.wake_at, "pool", pool.spec.name)
+    if new.create != old.create:
+        message = f"warm target {new.create}: {new.reason}"
+        state.decisions.append(Decision(state.now, "pool.warm", message, pool.spec.name))
+    if new.idle_time != old.idle_time:
+        for name in pool.spec.offers:
+            cover = state.forges[name].covers.get(pool.spec.name)
+            state.due_runners.update(dict.fromkeys(cover.spare.values() if cover else ()))
+
+
+def level(state: State, pool: PoolState) -> Level:
+    warm = pool.spec.warm
+    rule, wake_at = warm.rule, inf
+    if warm.timetable is not None:
+        scheduled, ask_again = warm.timetable.rule_at(state.now + state.wall_offset)
+        rule, wake_at = scheduled or rule, max(ask_again - state.wall_offset, state.now + 1e-3)
+    slots, reason = _by_rule(rule, pool.in_use)
+    if pool.spec.daily_budget < inf:
+        budget.review(state, pool)
+        if budget.exceeds(state, pool, budget.WARM_SHARE):
+            return Level(wake_at=wake_at, reason="the daily budget is nearly spent")
+    return Level(slots, slots, rule.idle_time, rule.remove_first == "newest", wake_at, reason)
+
+
+def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
+    scaled = ceil(rule.scale_factor * in_use - 1e-9)
+    scaled = min(scaled, rule.scale_factor_limit or scaled)
+    if scaled > rule.min_idle:
+        return scaled, f"{rule.scale_factor:g} of the {in_use} slots in use"
+    return rule.min_idle, rule.name
+
+
+def listens(spec: PoolSpec) -> bool:
+    """Whether its spare slots are listening runners rather than bare machines."""
+    return bool(spec.offers) and (spec.warm.listening or not spec.calls_home)
+
+
+def keeps_runners(spec: PoolSpec) -> bool:
+    """Whether it ever asks for listening spares, so that `idle_time` applies to its runners."""
+    rule = spec.warm.rule
+    return listens(spec) and bool(rule.min_idle or rule.scale_factor or spec.warm.timetable)
+
+
+def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:
+    """This forge's share of the pool's listening spares: how many to make, and to keep."""
+    if not pool.level.keep or not listens(pool.spec) or forge.spec.name not in pool.spec.offers:
+        return 0, 0
+    # A listening runner serves one forge only, so it gives way to anyone who waits for its place.
+    if pool.knocking or any(name != forge.spec.name for name in pool.backlog):
+        return 0, 0
+    if any(state.providers[source.provider].contested for source in pool.spec.sources):
+        return 0, 0
+    names = list(pool.spec.offers)
+    position = names.index(forge.spec.name)
+
+    def share(total: int) -> int:
+        return total // len(names) + (position < total % len(names))
+
+    return share(pool.level.create), share(pool.level.keep)
+
+
+def suspended_target(state: State, pool: PoolState) -> int:
+    wanted = pool.spec.warm.min_suspended
+    if not wanted or state.stopping or budget.exceeds(state, pool, budget.WARM_SHARE):
+        return min(wanted, len(pool.parked))
+    if not backoff.allowance(state, (f"suspend/{pool.spec.name}",)):
+        return min(wanted, len(pool.parked))
+    return wanted

@@ -1,0 +1,114 @@
+from collections import Counter
+
+import pytest
+
+from hostler.core import actions as a
+from hostler.core import events as e
+from hostler.core.reports import JobState, Power, Sighting
+from hostler.core.spec import ProviderSpec, Rate, Source
+from tests.core.world import World, fault, pool
+
+
+def used(world):
+    return [create.provider for create in world.did(a.CreateMachine)]
+
+
+def test_spread_follows_the_weights():
+    world = World(pool(providers=(Source("a", 3), Source("b")), strategy="spread"))
+    world.queue(8)
+    assert Counter(used(world)) == {"a": 6, "b": 2}
+
+
+def test_ordered_fills_the_cheapest_first_then_overflows():
+    sources = (Source("dear", price=2), Source("cheap", price=1))
+    world = World(pool(providers=sources), providers=[ProviderSpec("cheap", max_machines=2)])
+    world.queue(3)
+    assert used(world) == ["cheap", "cheap", "dear"]
+
+
+def test_no_capacity_moves_the_demand_at_once_and_the_provider_is_probed_later():
+    world = World(pool(providers=("a", "b")))
+    world.faults[a.CreateMachine] = lambda create: create.provider == "a" and fault("no_capacity")
+    world.queue()
+    world.queue()
+    assert used(world) == ["a", "b", "b"]
+    world.faults.clear()
+    world.wait(60)
+    world.queue()
+    assert used(world)[-1] == "a"
+
+
+def test_creation_keeps_to_its_rate():
+    world = World(pool(max_machines=200, create_rate=Rate(1, 60)))
+    world.queue(70)
+    assert len(world.created) == 60
+    world.wait(5)
+    assert len(world.created) == 65
+    world.wait(65)
+    world.queue(70)
+    assert len(world.created) == 130
+
+
+def test_a_machine_that_is_paid_for_is_kept_until_just_before_its_hour_ends():
+    world = World(
+        pool(max_uses=0, idle_time=60), providers=[ProviderSpec("box", billing_period=3600)]
+    )
+    world.finish(*world.running())
+    world.wait(3400)
+    assert world.machines
+    world.wait(100)
+    assert not world.machines
+
+
+def test_the_suspended_tier_is_booted_once_resumed_on_demand_and_refilled():
+    world = World(pool(min_suspended=2), providers=[ProviderSpec("box", can_suspend=True)])
+    world.wait(3600)
+    assert [machine.power for machine in world.machines.values()] == [Power.SUSPENDED] * 2
+    (job,) = world.queue()
+    assert job.state is JobState.RUNNING
+    world.wait(60)
+    assert Counter(m.power for m in world.machines.values()) == {"suspended": 2, "running": 1}
+
+
+@pytest.mark.parametrize("change", ["template", "age"])
+def test_outdated_idle_machines_are_replaced_and_busy_ones_left(change):
+    def small(template):
+        return pool(providers=(Source("box", template=template),), min_idle=1, max_age=600)
+
+    world = World(small("old"))
+    (job,) = world.running()
+    (idle,) = set(world.machines) - {world.machine_of(job)}
+    if change == "template":
+        world.reconfigure(small("new"))
+    else:
+        world.wait(600)
+    assert (world.deleted, len(world.machines), job.killed) == ([idle], 2, False)
+
+
+def test_a_budget_stops_warm_capacity_first_then_new_machines_until_tomorrow():
+    world = World(pool(providers=(Source("box", price=1),), min_idle=1, daily_budget=5))
+    world.wait(4 * 3600 + 1)
+    assert not world.machines
+    (job,) = world.running()
+    world.wait(3600)
+    world.restart()
+    (late,) = world.queue()
+    world.wait(600)
+    assert late.state is JobState.QUEUED and not job.killed
+    world.finish(job)
+    world.wait(86400 - world.now % 86400 + 30)
+    assert late.state is JobState.RUNNING
+
+
+def test_a_notice_from_the_provider_drains_the_machine():
+    world = World(pool(min_idle=1))
+    world.wait(30)
+    notice = Sighting(world.created[0], Power.RUNNING, doomed=True)
+    world.tell(e.MachinesListed("box", world.now, (notice,)))
+    assert (world.deleted, len(world.created)) == (world.created[:1], 2)
+
+
+def test_watching_a_fleet_reads_no_machine_by_id():
+    world = World(pool(min_idle=50, max_machines=50))
+    world.wait(3600)
+    assert not world.did(a.ReadMachine)
