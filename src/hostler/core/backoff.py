@@ -54,6 +54,7 @@ def fail(
     if not problem.failures or began >= problem.failed_at:
         problem.failures += 1
         problem.failed_at = state.now
+        state.save(problem)
     if fault is not None:
         wait = max(delay(problem.failures, FIRST_DELAY[fault.kind]), fault.retry_after)
     else:

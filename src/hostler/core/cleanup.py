@@ -4,8 +4,8 @@ from hostler.core import backoff, moves
 from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
 from hostler.core.calls import call, may_call, read_every
-from hostler.core.model import Cleanup, Job, Runner
-from hostler.core.reports import JobState, Presence
+from hostler.core.model import Cleanup, Runner
+from hostler.core.reports import JobReport, JobState, Presence
 from hostler.core.state import State
 
 VERIFY_TIMEOUT = 600.0
@@ -13,6 +13,7 @@ LOSS_TIMEOUT = 6 * 3600.0  # for a run to end, so that it can be cancelled or ru
 LOSS_INTERVAL = 30.0
 STEADY_FOR = 900.0  # after a re-run, its pool avoids capacity that can be taken back
 RERUNS_KEPT = 1000
+JOB_FACTS = ("id", "handle", "attempt", "repo", "run", "workflow", "name", "url", "counted")
 
 
 def review(state: State, runner: Runner) -> None:
@@ -24,21 +25,21 @@ def review(state: State, runner: Runner) -> None:
             call(state, runner, DeregisterRunner(runner.reason, runner.forge, runner.as_ref()))
     elif step is Cleanup.VERIFY:
         _verify(state, runner)
-    elif (job := _job(state, runner)) is None or _too_late(state, runner, LOSS_TIMEOUT):
+    elif _too_late(state, runner, LOSS_TIMEOUT):
         runner.lost = False
         moves.set_cleanup(
             state, runner, Cleanup.DONE if step is Cleanup.RERUN else Cleanup.DEREGISTER
         )
     elif step is Cleanup.FAIL_JOB:
         if may_call(state, runner):
-            action = FailJob(runner.reason, runner.forge, runner.as_ref(), job.as_report())
+            action = FailJob(runner.reason, runner.forge, runner.as_ref(), _lost_job(runner))
             call(state, runner, action)
     else:
-        _rerun(state, runner, job)
+        _rerun(state, runner)
 
 
-def _job(state: State, runner: Runner) -> Job | None:
-    return state.jobs.get(runner.job) or state.forges[runner.forge].done.get(runner.job)
+def _lost_job(runner: Runner) -> JobReport:
+    return JobReport(state=JobState.RUNNING, runner=runner.id, **runner.lost_job)
 
 
 def _too_late(state: State, runner: Runner, limit: float) -> bool:
@@ -74,57 +75,56 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
         else:
             backoff.clear(state, key)
     moves.note_runner(state, runner, "runner.deregistered", "its registration is gone")
-    job = _job(state, runner)
-    again = runner.lost and job is not None and _may_rerun(state, job)
+    again = runner.lost and runner.lost_job and _may_rerun(state, runner)
     moves.set_cleanup(state, runner, Cleanup.RERUN if again else Cleanup.DONE)
 
 
-def _may_rerun(state: State, job: Job) -> bool:
-    allowed = state.forges[job.forge].spec.reruns
-    return allowed > 0 and state.memo("reruns", []).value.count(_rerun_key(job)) < allowed
+def _may_rerun(state: State, runner: Runner) -> bool:
+    allowed = state.forges[runner.forge].spec.reruns
+    return allowed > 0 and state.memo("reruns", []).value.count(_rerun_key(runner)) < allowed
 
 
-def _rerun_key(job: Job) -> str:
-    return f"{job.forge}/{job.repo}/{job.run}/{job.name}"  # a re-run may have a new id
+def _rerun_key(runner: Runner) -> str:
+    job = _lost_job(runner)
+    return f"{runner.forge}/{job.repo}/{job.run}/{job.name}"  # a re-run may have a new id
 
 
-def _lost_with(state: State, job: Job) -> list[tuple[Runner, Job]]:
+def _run_of(state: State, runner: Runner) -> tuple[str, str]:
+    job = _lost_job(runner) if runner.lost_job else state.jobs.get(runner.job)
+    return (job.repo, job.run) if job and job.run else ("", runner.id)
+
+
+def _lost_with(state: State, runner: Runner) -> list[Runner]:
     """The runners that lost a job of the same run. Forges re-run those in one attempt."""
-    lost = (runner for runner in state.forges[job.forge].runners.values() if runner.lost)
-    pairs = ((runner, _job(state, runner)) for runner in lost)
-    return [
-        (runner, other)
-        for runner, other in pairs
-        if other is job or (other and job.run and (other.repo, other.run) == (job.repo, job.run))
-    ]
+    run, others = _run_of(state, runner), state.forges[runner.forge].runners.values()
+    return [other for other in others if other.lost and _run_of(state, other) == run]
 
 
-def _rerun(state: State, runner: Runner, job: Job) -> None:
+def _rerun(state: State, runner: Runner) -> None:
     if not may_call(state, runner):
         return
-    group = _lost_with(state, job)
-    if group[0][0] is not runner or any(other.cleanup is not Cleanup.RERUN for other, _ in group):
+    group = _lost_with(state, runner)
+    if group[0] is not runner or any(other.cleanup is not Cleanup.RERUN for other in group):
         runner.next_call_at = state.now + LOSS_INTERVAL
         state.due_runners[runner] = None
         return
-    for other, _ in group:
+    for other in group:
         other.commanded = True
         state.pools[other.pool].steady_until = state.now + STEADY_FOR
-    jobs = tuple(other.as_report() for _, other in group)
+    jobs = tuple(map(_lost_job, group))
     call(state, runner, RerunJobs("their machines died", runner.forge, runner.as_ref(), jobs))
 
 
 def loss_handled(state: State, runner: Runner, event: e.LossHandled) -> None:
-    job = _job(state, runner)
     if not event.done:
         runner.next_call_at = state.now + LOSS_INTERVAL
     elif runner.cleanup is Cleanup.FAIL_JOB:
         moves.set_cleanup(state, runner, Cleanup.DEREGISTER)
-    elif job is not None:
+    else:
         memo = state.memo("reruns", [])
-        for other, lost in _lost_with(state, job):
+        for other in _lost_with(state, runner):
             if other.commanded and other.cleanup is Cleanup.RERUN:
-                memo.value = [*memo.value[-RERUNS_KEPT:], _rerun_key(lost)]
+                memo.value = [*memo.value[-RERUNS_KEPT:], _rerun_key(other)]
                 moves.note_runner(state, other, "job.rerun", "its lost job is run again")
                 moves.set_cleanup(state, other, Cleanup.DONE)
         state.save(memo)

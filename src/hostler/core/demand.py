@@ -63,7 +63,7 @@ def _unshown(
     if job.state is JobState.QUEUED and all_queued and not job.counted:
         jobs.move(state, forge, job, JobState.DONE if all_running else JobState.RUNNING)
     elif (job.state is JobState.RUNNING and all_running and not job.counted) or (
-        max(job.seen_at, job.since) < state.now - FORGOTTEN_AFTER
+        state.deadline(max(job.seen_at, job.since), FORGOTTEN_AFTER) < state.now
     ):
         jobs.move(state, forge, job, JobState.DONE)
 

@@ -34,9 +34,7 @@ def seen(state: State, event: e.GuestSeen) -> None:
         runners.mark_ready(state, machine, "its guest has called")
     for lease in state.tenants[machine.id].values():
         if not lease.confirmed and lease.commanded:
-            lease.confirmed, machine.health_failures = True, 0
-            state.save(lease)
-            state.save(machine)
+            lease.answered = True
     moves.touch_machine(state, machine)
 
 

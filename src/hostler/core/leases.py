@@ -1,6 +1,6 @@
 """A caller's lease: its deadlines, its heartbeat, and clearing its slot."""
 
-from hostler.core import moves, removal
+from hostler.core import capacity, moves, removal
 from hostler.core.actions import ClearSlot, PingGuest
 from hostler.core.ids import spell
 from hostler.core.model import Ending, Lease, LeaseState, Machine, MachineState
@@ -50,11 +50,19 @@ def _on_machine(state: State, lease: Lease, machine: Machine) -> None:
             lease.waking = False
             moves.move_lease(state, lease, LeaseState.HELD, "resumed")
     elif not lease.confirmed:
-        if machine.silent or _overdue(state, lease, lease.since, PING_TIMEOUT):
+        if machine.silent or (
+            not lease.answered and _overdue(state, lease, lease.since, PING_TIMEOUT)
+        ):
             machine.heard, machine.silent = False, True
             machine.unheard_since = max(machine.unheard_since, lease.since)
             removal.requeue(state, lease, f"{machine.id} did not answer its heartbeat")
             moves.touch_machine(state, machine)
+        elif machine.state is not MachineState.READY or not capacity.is_healthy(state, machine):
+            removal.requeue(state, lease, f"{machine.id} became unfit during its heartbeat")
+        elif lease.answered:
+            lease.confirmed, machine.health_failures = True, 0
+            state.save(lease)
+            state.save(machine)
         elif not lease.commanded:
             lease.commanded = True
             state.act(PingGuest("heartbeat", machine.id))

@@ -139,6 +139,7 @@ class Lease:
     ending: Ending | None = None  # LOST may be set while it lives, and keeps its place
 
     renewed_at: float = volatile(NEVER)
+    answered: bool = volatile(False)  # its heartbeat
     commanded: bool = volatile(False)
     filed: Any = volatile(None)  # where the indexes have it
 
@@ -181,6 +182,7 @@ class Runner:
     stop_sent_at: float | None = None
     cleanup: Cleanup | None = None
     lost: bool = False  # its machine died under its job
+    lost_job: dict[str, Any] = field(default_factory=dict)  # outlives that job's own record
     suspected: bool = False  # it ended with no sign of a job, which may be a failure
     exit_code: int | None = None
 

@@ -91,6 +91,7 @@ def move_lease(state: State, lease: Lease, to: LeaseState, reason: str) -> None:
     if to not in transitions.LEASE[lease.state]:
         raise IllegalMove(lease.id, lease.state, to)
     lease.state, lease.since, lease.reason, lease.commanded = to, state.now, reason, False
+    lease.answered = False
     if to is LeaseState.RELEASING or to is LeaseState.ENDED:
         keys = state.pools[lease.pool].keys
         if keys.get(lease.key) is lease:

@@ -64,6 +64,7 @@ def failed(
     if what:
         problem = backoff.report(state, f"{kind}/{name}", f"{what}: {fault.message}")
         problem.failures = poll.failures
+        state.save(problem)
         backoff.pause(state, problem, poll.due)
 
 

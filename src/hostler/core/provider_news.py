@@ -128,15 +128,16 @@ def _absent(state: State, machine: Machine, began: float) -> None:
         else:
             machine.missing = True
             moves.touch_machine(state, machine)
-    elif began >= machine.landed_at + horizon or (
-        machine.state is MachineState.DELETING and machine.sighted
+    elif began >= state.deadline(machine.landed_at, horizon) or (
+        machine.delete_accepted_at is not None and machine.sighted
     ):
         if machine.state not in removal.LEAVING and machine.calls_home:
             machines.fail(state, machine, "it has vanished")
         _gone(state, machine, "the provider no longer has it")
-    else:  # reads may lag behind a create
-        machine.suspect = True
-        machine.next_call_at = min(machine.landed_at + horizon, state.now + horizon / 4)
+    elif machine.state is not MachineState.DELETING or machine.delete_accepted_at is not None:
+        machine.suspect = True  # reads may lag behind a create
+        sure_at = state.deadline(machine.landed_at, horizon)
+        machine.next_call_at = min(sure_at, state.now + horizon / 4)
 
 
 def _died(state: State, machine: Machine, sighting: Sighting) -> None:

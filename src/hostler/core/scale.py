@@ -12,7 +12,7 @@ LONGEST_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid perio
 
 
 def scale(state: State, pool: PoolState) -> None:
-    bare = not warm.listens(pool.spec)
+    bare = pool.spec.calls_home and not warm.listens(pool.spec)
     short = shortfall(state, pool, pool.level.create if bare else 0)
     if short > 0 and pool.resumable and not state.stopping:
         short = _resume(state, pool, short)
