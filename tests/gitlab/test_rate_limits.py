@@ -88,13 +88,17 @@ async def test_a_refusal_without_headers_stops_polling_for_a_minute(gitlab, forg
     assert (await adapter.demand()).queued_complete
 
 
-async def test_polling_slows_to_a_limit_that_is_not_announced(gitlab, forge, clock, projects):
-    gitlab.job_list_limit = RateLimit(30, clock=clock.time)
-    adapter = forge(requests_per_minute=72)
-    await poll(adapter, clock, 36)
-    gitlab.requests.clear()
+async def test_polling_resumes_at_half_the_rate_and_then_recovers(gitlab, forge, clock, projects):
+    adapter = forge(requests_per_minute=60)
+    gitlab.job_list_limit = RateLimit(0, clock=clock.time)
     await poll(adapter, clock, 12)
-    assert 0 < len(gitlab.requests) <= 40
+    gitlab.job_list_limit.requests = 600
+    minutes = []
+    for _ in range(7):
+        gitlab.requests.clear()
+        await poll(adapter, clock, 12)
+        minutes.append(len(gitlab.requests))
+    assert 25 <= minutes[0] <= 40 and minutes[-1] == 60
 
 
 async def test_a_refusal_with_headers_gives_its_wait(gitlab, forge):

@@ -16,8 +16,8 @@ PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
 
 _FETCH = r"""runner=$(command -v gitlab-runner) || {
   case $(uname -sm) in
-  'Linux x86_64') file=binaries/gitlab-runner-linux-amd64 digest=%(x64)s ;;
-  'Linux aarch64') file=binaries/gitlab-runner-linux-arm64 digest=%(arm64)s ;;
+  'Linux x86_64') file=binaries/gitlab-runner-linux-amd64; digest=%(x64)s ;;
+  'Linux aarch64') file=binaries/gitlab-runner-linux-arm64; digest=%(arm64)s ;;
   *) digest= ;;
   esac
   [ -n "$digest" ] || {
