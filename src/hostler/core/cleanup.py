@@ -55,6 +55,8 @@ def _verify(state: State, runner: Runner) -> None:
     running = job is not None and job.state is JobState.RUNNING and job.runner in ("", runner.id)
     if verified and running and runner.presence is not Presence.SPENT:
         moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
+        report = job.as_report()
+        runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
         moves.set_cleanup(state, runner, Cleanup.FAIL_JOB)
     elif verified or (runner.job and job is None) or _too_late(state, runner, VERIFY_TIMEOUT):
         runner.lost = False
