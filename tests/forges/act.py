@@ -29,11 +29,11 @@ class ActHarness(ForgeHarness):
         headers = {f"x-runner-{key}": value for key, value in runner.credentials.items()}
         return await asyncio.to_thread(rpc, self.server.url, method, body, headers)
 
-    async def take(self, runner, report=True):
+    async def take(self, runner, report=True, labels=POOL.labels):
         try:
             if runner.name not in self.tasks:
                 self.tasks[runner.name] = None
-                await self.rpc(runner, "Declare", {"labels": POOL.labels})
+                await self.rpc(runner, "Declare", {"labels": labels})
             if runner.handle:
                 reply = await self.rpc(runner, "FetchSingleTask", {"handle": runner.handle})
             else:

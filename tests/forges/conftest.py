@@ -1,20 +1,63 @@
+import os
+from contextlib import AsyncExitStack
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from hostler.testing.forge_conformance import Scene
+from hostler.testing.standins.forgejo import ForgejoStandin
+from hostler.testing.standins.gitea import GiteaStandin
+from tests.forges.act import ForgejoHarness, GiteaStandinHarness
+
+# Forgejo's spec is not ours to ship.
+collect_ignore = [] if os.environ.get("FORGEJO_SPEC") else ["test_forgejo_spec.py"]
+
 
 @pytest.fixture
-async def serve():
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def serve(stack):
     """Start a loopback server that gives every request to one handler, and return its URL."""
-    servers = []
 
     async def start(handler, **options):
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", handler)
-        servers.append(TestServer(app))
-        await servers[-1].start_server(**options)
-        return str(servers[-1].make_url("")).rstrip("/")
+        server = TestServer(app)
+        await server.start_server(**options)
+        stack.push_async_callback(server.close)
+        return str(server.make_url("")).rstrip("/")
 
-    yield start
-    for server in servers:
-        await server.close()
+    return start
+
+
+@pytest.fixture
+def scene_of(stack):
+    """Build an adapter over a harness, with changes to its config."""
+
+    def build(harness, **changes):
+        forge = harness.build(**changes)
+        stack.push_async_callback(forge.close)
+        return Scene(harness, forge)
+
+    return build
+
+
+@pytest.fixture
+def standin(stack, scene_of, tmp_path):
+    """Start a stand-in of either kind. Returns it, and a scene over it."""
+    kinds = {
+        "gitea": (GiteaStandin, GiteaStandinHarness),
+        "forgejo": (ForgejoStandin, ForgejoHarness),
+    }
+
+    async def start(kind, *version, **changes):
+        server_type, harness_type = kinds[kind]
+        server = await stack.enter_async_context(server_type(*version))
+        return server, scene_of(harness_type(server, "org:acme", tmp_path), **changes)
+
+    return start

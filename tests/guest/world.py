@@ -92,7 +92,7 @@ class Server:
         app.router.add_get("/file", self._file)
         self.runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, **options)
         await self.runner.setup()
-        await web.TCPSite(self.runner, "127.0.0.1", self.port).start()
+        await web.TCPSite(self.runner, "127.0.0.1", self.port, backlog=4096).start()
 
     async def stop(self):
         if self.runner:

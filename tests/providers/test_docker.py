@@ -1,7 +1,19 @@
+"""Against real dockerd and real Podman."""
+
+import asyncio
+import json
+
 import pytest
 
-from hostler.providers.docker import Docker
-from hostler.testing.provider_conformance import Harness, ProviderConformance
+from hostler.adapters import PoolView
+from hostler.core.reports import MachineRef, Power
+from hostler.errors import Misconfigured, OutcomeUnknown, Throttled
+from hostler.guest import boot
+from hostler.guest.launch import Launch
+from hostler.providers.docker import Docker, images
+from hostler.testing.provider_conformance import SECRET, Harness, ProviderConformance
+from tests.providers.registry import Registry
+from tests.providers.support import output_of
 
 pytestmark = pytest.mark.slow
 
@@ -10,11 +22,135 @@ class DockerHarness(Harness):
     def unreachable(self):
         return {"host": f"unix://{self.installation.data_dir}/none.sock"}
 
+    def having(self, **keys):
+        self.config = {**self.config, **keys}
+        return self.provider()
+
 
 @pytest.fixture
-def harness(container_engine, tmp_path):
-    return DockerHarness(Docker, container_engine.provider_config(), tmp_path)
+async def harness(container_engine, tmp_path):
+    harness = DockerHarness(Docker, container_engine.provider_config(), tmp_path)
+    yield harness
+    await harness.close()
+
+
+@pytest.fixture
+async def registry():
+    async with Registry() as registry:
+        yield registry
 
 
 class TestConformance(ProviderConformance):
     pass
+
+
+async def test_the_real_guest_reaches_the_host_by_name_as_any_user(harness, witness):
+    provider = harness.having(user="1000:1000")
+    launch = Launch(f"exec curl -s host.docker.internal:{witness.port}/$(id -u)", "true")
+    machine = await harness.create(provider, boot.one_job(launch, provider.traits.halt_command))
+    stopped = await harness.reaches(provider, machine, Power.STOPPED)
+    assert (witness.paths, stopped.detail) == (["/1000"], "exit code 0")
+
+
+async def test_a_pools_settings_reach_the_container_and_its_secret_is_not_shown(
+    harness, container_engine, tmp_path
+):
+    (tmp_path / "file").write_text("mounted\n")
+    own = Docker.PoolOptions(
+        memory="64m",
+        volumes=[f"{tmp_path}:/data:ro", "/scratch"],
+        env={"POOL": "big"},
+        create_options={"hostconfig": {"CpuShares": 512}, "Labels": {"team": "ci"}},
+    )
+    harness.pool = PoolView("big", image=container_engine.image, options=own)
+    provider = harness.having(
+        image="unused", memory="1g", cpus=0.5, pids_limit=99, extra_hosts="forge=192.0.2.1"
+    )
+    script = f"# {SECRET}\ncat /data/file; echo $POOL $PPID; grep -o 192.0.2.1 /etc/hosts"
+    machine, output = await output_of(harness, provider, script)
+    assert output.split() == ["mounted", "big", "1", "192.0.2.1"]  # its parent is the init
+    inspected = container_engine.call("GET", f"/containers/{machine.ref}/json")
+    limits = {"Memory": 64 * 2**20, "NanoCpus": 500_000_000, "PidsLimit": 99, "CpuShares": 512}
+    assert {key: inspected["HostConfig"][key] for key in limits} == limits
+    assert inspected["Config"]["Labels"]["team"] == "ci"
+    assert SECRET not in json.dumps(inspected)
+    assert container_engine.call("GET", "/volumes")["Volumes"]
+    assert await provider.delete(machine)
+    assert not container_engine.call("GET", "/volumes")["Volumes"]
+
+
+async def test_the_list_says_when_a_container_ran_out_of_memory(harness):
+    no_swap = {"HostConfig": {"MemorySwap": 32 * 2**20}}
+    provider = harness.having(memory="32m", create_options=no_swap)
+    machine = await harness.create(provider, "exec dd if=/dev/zero of=/dev/null bs=200M count=1")
+    await harness.reaches(provider, machine, Power.STOPPED)
+    assert "out of memory" in (await provider.list())[0].detail
+
+
+@pytest.mark.parametrize("keys", [{"user": "nobody-here"}, {"network": "no-such-net"}])
+async def test_a_container_that_cannot_start_is_named_and_removed(harness, keys):
+    provider = harness.having(**keys, extra_hosts=["host.docker.internal:192.0.2.1"])
+    with pytest.raises(Misconfigured, match=next(iter(keys.values()))):
+        await harness.create(provider)
+    assert not await provider.list()
+
+
+async def test_a_container_whose_create_was_cut_short_is_broken(harness, monkeypatch):
+    provider, reached = harness.provider(), asyncio.Event()
+
+    async def never(*_):
+        reached.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr("aiodocker.containers.DockerContainer.start", never)
+    creating = asyncio.create_task(harness.create(provider))
+    await reached.wait()
+    assert [seen.power for seen in await provider.list()] == [Power.STARTING]
+    creating.cancel()
+    await asyncio.gather(creating, return_exceptions=True)
+    assert [seen.power for seen in await provider.list()] == [Power.BROKEN]
+
+
+async def test_someone_elses_container_of_the_same_name_is_left_alone(harness, container_engine):
+    provider = harness.provider()
+    request = harness.request(provider)
+    theirs = {"Image": container_engine.image, "Cmd": ["true"]}
+    container_engine.call("POST", f"/containers/create?name={request.id}", theirs)
+    with pytest.raises(OutcomeUnknown, match="in use"):
+        await provider.create(request)
+    assert await provider.delete(MachineRef(request.id))
+    container_engine.call("DELETE", f"/containers/{request.id}")  # fails if it is gone
+
+
+@pytest.mark.parametrize("pull", ["never", "missing"])
+async def test_a_missing_image_is_named(harness, registry, pull):
+    image = f"{registry.host}/absent:1"
+    provider = harness.having(image=image, pull=pull)
+    for call in (provider.check, lambda: harness.create(provider)):
+        with pytest.raises(Misconfigured, match=image):
+            await call()
+    assert bool(registry.requests) == (pull == "missing")
+
+
+async def test_creates_share_a_slow_private_pull_that_outlasts_them(harness, registry, monkeypatch):
+    provider = harness.having(image=registry.image, pull="missing", registries=registry.logins)
+    registry.flowing.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(images, "PATIENCE", 0.01)
+        with pytest.raises(Throttled, match="still pulling"):
+            await harness.create(provider)
+    creates = asyncio.gather(*(harness.running(provider) for _ in range(2)))
+    await registry.asked_for_layer.wait()
+    registry.flowing.set()
+    await creates
+    assert registry.requests.count("GET manifests") == 1
+    registry.requests.clear()
+    await harness.create(harness.having(pull="always"))
+    assert registry.requests
+
+
+async def test_a_wrong_registry_password_is_misconfigured(harness, registry):
+    logins = {registry.host: {"username": "ci", "password": "mistyped"}}
+    with pytest.raises(Misconfigured, match=registry.image) as raised:
+        await harness.having(image=registry.image, pull="missing", registries=logins).check()
+    assert "mistyped" not in str(raised.value)

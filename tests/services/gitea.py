@@ -130,8 +130,8 @@ class RealGitea:
         """Cancel a workflow's run by a newer push, whose one job asks for the label "nobody"."""
         self.push_jobs(repo, labels=["nobody"], file=file)
 
-    def add_webhook(self, scope, url, secret):
-        config = {"url": url, "content_type": "json", "secret": secret}
+    def add_webhook(self, scope, url, secret, content_type="json"):
+        config = {"url": url, "content_type": content_type, "secret": secret}
         if scope == "instance":
             config["is_system_webhook"] = "true"
         hook = {"type": "gitea", "active": True, "events": ["workflow_job"], "config": config}

@@ -87,8 +87,7 @@ async def _play(
         with view.watching(runtime, forge), suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE):
                 view.announce(
-                    f"One pool of at most {CAP} machines, {WARM} of them kept warm. "
-                    f"A machine takes {BOOT_SECONDS} s to boot."
+                    f"A pool of at most {CAP} machines, {WARM} kept warm. Each boots in {BOOT_SECONDS} s."
                 )
                 await until(lambda: view.pool.idle == WARM)
                 view.announce(f"{len(JOBS)} jobs arrive at once. Each gets a machine of its own.")

@@ -37,6 +37,7 @@ class View:
         self._homes: dict[str, str] = {}  # machine ids, by runner name
         self._told: dict[int, str] = {}  # the last status shown, by job id
         self._peak = 0
+        self._reason = ""  # for the last create
 
     @contextmanager
     def watching(self, runtime: Runtime, forge: GiteaStandin) -> Iterator[None]:
@@ -112,7 +113,9 @@ class View:
         self._peak = max(self._peak, self.pool.existing)
         creates = (d.message for d in step.decisions if d.kind == "machine.creating")
         for reason in dict.fromkeys(creates):
-            self._say(reason, "dim")
+            self._reason = reason
+            if not self._live:
+                self._say(reason)
 
     def _say(self, line: str, style: str = "") -> None:
         stamp = f"{time.monotonic() - self._began:5.1f} s  "
@@ -138,7 +141,7 @@ class View:
             else:
                 doing = machine.state.value, "dim"
             lines.append(Text.assemble(f"{name:<12}", doing))
-        return Group(*lines)
+        return Group(*lines, Text(), Text(self._reason, "dim", no_wrap=True, overflow="ellipsis"))
 
 
 def _look(job: Job) -> tuple[str, str]:

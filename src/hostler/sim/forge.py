@@ -28,9 +28,10 @@ class Forge:
         self.listening: dict[str, TrueRunner] = {}
         self.hooks = Hooks(world, self)
 
-    def submit(self, labels: Labels, duration: float) -> None:
+    def submit(self, labels: Labels, duration: float, name: str = "") -> None:
         world, dice, pace = self.world, self.dice, self.world.pace
-        job = TrueJob(f"j{len(self.jobs) + 1}", self.spec.name, labels, duration)
+        id = f"j{len(self.jobs) + 1}"
+        job = TrueJob(id, name or id, self.spec.name, labels, duration)
         self.jobs[job.id] = job
         if dice.strikes("job_hangs"):
             job.duration = 700 * pace
@@ -51,7 +52,7 @@ class Forge:
 
     def run_again(self, job: TrueJob) -> None:
         if not self.manners.reuses_ids:
-            self.submit(job.labels, min(job.duration, 60 * self.world.pace))
+            self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.name)
         elif job.state is JobState.DONE:
             job.runner, job.conclusion, job.misreported = None, "", True
             self._enqueue(job)
@@ -194,7 +195,7 @@ class Forge:
         elif state is JobState.RUNNING:
             runner = "rival"
         return JobReport(
-            job.id, state, job.labels, runner, handle, repo="acme/app", run=job.id[:2],
+            job.id, state, job.labels, runner, handle, repo="acme/app", run=job.id[:2], name=job.name,
             conclusion=job.conclusion, counted=self.manners.hooks == "counts",
         )  # fmt: skip
 

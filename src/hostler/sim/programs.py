@@ -62,9 +62,10 @@ class Programs:
             self.exit(runner, self.dice.pick((0, 137)))
 
     def job_cancelled(self, runner: TrueRunner) -> None:
-        if self.dice.strikes("runner_lingers"):
+        lingers = self.dice.strikes("runner_lingers")
+        if lingers or not runner.had_job:
             self._blemish(runner)
-        else:
+        if not lingers:
             self.clock.after(1, self.exit, runner, 0)
 
     def stop(self, runner: TrueRunner, command: StopRunner) -> None:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from math import inf
 from typing import TYPE_CHECKING
 
+from hostler.core.actions import FailJob, RerunJobs
 from hostler.core.model import Lease, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec
@@ -25,6 +26,7 @@ class Progress:
         self.world, self.clock = world, world.clock
         self.polled_at: dict[str, float] = {}
         self._created: dict[str, list[TrueMachine]] = defaultdict(list)
+        self._rerun: dict[tuple[str, str], bool] = {}
         self._short_since: dict[tuple[str, ...], float] = {}
 
     def fitting(self, job: TrueJob) -> tuple[str, ...]:
@@ -47,6 +49,15 @@ class Progress:
             ):
                 message = f"{failures} machines in a row failed in {machine.pool.name}, unslowed"
                 raise Violation(10, message, machine.id)
+
+    def handling_loss(self, call: FailJob | RerunJobs) -> None:
+        """A job that its machine took with it is owed one more run, where the config says so."""
+        if isinstance(call, RerunJobs):
+            self._rerun.update({(call.forge, job.name): True for job in call.jobs})
+            return
+        record, _ = self.world.controller.stored[Runner, call.runner.name]
+        if isinstance(record, Runner) and record.lost and self.world.forges[call.forge].spec.reruns:
+            self._rerun.setdefault((call.forge, call.job.name), False)
 
     def audit(self) -> None:
         world, now = self.world, self.clock.now
@@ -157,6 +168,7 @@ class Progress:
                 for j in jobs
                 if j.state is not JobState.DONE and self.fitting(j)
             ),
+            *(f"re-run {name}" for (_, name), done in self._rerun.items() if not done),
             *(f"caller {key}" for key in self.world.callers),
         ]
 

@@ -148,7 +148,7 @@ class Provider:
         if not machine.exists or (self.clock.now < machine.readable_at and not call.machine.ref):
             return TIMED_OUT if fails else e.DeleteAccepted(machine.id, True)
         if not machine.deleting:
-            machine.deleting, machine.suspended = True, False
+            machine.deleting, machine.suspended, machine.readable_at = True, False, self.clock.now
             self.world.guests.power_off(machine, call)
             if dice.strikes("slow_delete"):
                 delay = dice.between(5, 120 * self.world.pace)

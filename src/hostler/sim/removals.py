@@ -42,8 +42,10 @@ class Removals:
         spec = self.world.controller.spec
         return (
             pool.max_age < inf
-            or (self.world.witness.reconfigured_at > self.world.began_at
-            and len(self._kept(pool)) > pool.max_machines)
+            or (
+                self.world.witness.reconfigured_at > self.world.began_at
+                and len(self._kept(pool)) > pool.max_machines
+            )
             or any(spec.providers[s.provider].max_machines is not None for s in pool.sources)
         )
 

@@ -22,7 +22,6 @@ def _name(cause: a.Action | str) -> str:
 class Safety:
     def __init__(self, world: World) -> None:
         self.world, self.clock = world, world.clock
-        self._tickets: dict[str, int] = {}
 
     def ending(self, runner: TrueRunner, cause: a.Action) -> None:
         """Something of our doing ends the runner now, along with any job that it has."""
@@ -67,6 +66,9 @@ class Safety:
     def granted(self, caller: Caller, machine: TrueMachine, slot: int) -> None:
         if caller.place == (machine, slot):
             return  # it has resumed
+        self._check_health(machine, caller.key)
+        if machine.pool.heartbeat:
+            machine.health_failures = 0  # an answered heartbeat is a success
         self.occupying(machine, slot, caller.key)
         machine.tenants[slot] = caller.key
         self._used(machine)
@@ -131,8 +133,7 @@ class Safety:
             raise Violation(2, f"slot {lease.slot} of {machine.id} has two leases", machine.id)
         if machine.pool.name != (caller.pool if caller else lease.pool):
             raise Violation(4, f"{who} landed in pool {machine.pool.name}", who, machine.id)
-        if trouble := self._trouble(machine):
-            raise Violation(4, f"{who} landed on {machine.id}, which is {trouble}", who, machine.id)
+        self._check_health(machine, who)
         ticket = min(caller.ticket, self.world.controller.steps) if caller else inf
         for other in self.world.callers.values() if caller else ():
             ahead = other.waits and other.ticket < ticket and other.pool == machine.pool.name
@@ -141,11 +142,13 @@ class Safety:
                 raise Violation(5, message, who, other.key)
 
     @staticmethod
-    def _trouble(machine: TrueMachine) -> str:
+    def _check_health(machine: TrueMachine, who: str) -> None:
+        trouble = machine.known_bad
         if machine.dismissed:
-            return "being deleted"
-        if machine.known_lost:
-            return "out of touch"
-        if machine.health_failures >= machine.pool.failure_threshold:
-            return "at its failure threshold"
-        return machine.known_bad
+            trouble = "being deleted"
+        elif machine.known_lost:
+            trouble = "out of touch"
+        elif machine.health_failures >= machine.pool.failure_threshold:
+            trouble = "at its failure threshold"
+        if trouble:
+            raise Violation(4, f"{who} landed on {machine.id}, which is {trouble}", who, machine.id)

@@ -10,6 +10,7 @@ from hostler.core.spec import Labels, PoolSpec
 @dataclass(slots=True, eq=False)
 class TrueJob:
     id: str
+    name: str  # the same when it is run again
     forge: str
     labels: Labels
     duration: float

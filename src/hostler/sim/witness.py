@@ -211,7 +211,12 @@ class Witness:
         elif lease.ending is None:
             self._owners.pop(lease.id, None)
         was = self._landed.get(lease.id)
-        if was and was.id == lease.machine and not lease.ending and was.leases[lease.id] == lease.slot:
+        if (
+            was
+            and was.id == lease.machine
+            and not lease.ending
+            and was.leases[lease.id] == lease.slot
+        ):
             caller = self._owners.get(lease.id)
             return bool(caller and caller.waits and lease.state is LeaseState.HELD)
         if was:
@@ -241,6 +246,8 @@ class Witness:
             if isinstance(action, a.CloseDoor) and not runner.dismissed:
                 world.removals.closing(runner)
                 runner.dismissed = True
+            elif isinstance(action, a.FailJob | a.RerunJobs):
+                world.progress.handling_loss(action)
         elif isinstance(action, a.StartRunner):
             runner = self._ours(Runner, action.runner.name, world.runners, action)
             world.safety.launching(runner, world.machines[action.machine])

@@ -138,8 +138,9 @@ class Harness:
         try:
             await asyncio.gather(*(self.remove(*made) for made in self._machines))
         finally:
-            for provider in self._providers:
-                await provider.close()
+            self._machines.clear()
+            while self._providers:
+                await self._providers.pop().close()
 
 
 @pytest.mark.asyncio

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator
 
@@ -71,21 +71,16 @@ def _digest(value: Any) -> str:
     return text
 
 
+Platform = Literal["linux-amd64", "linux-arm64"]  # as in a release's file names
 RunnerConfig = Annotated[dict[str, JsonValue], AfterValidator(_checked_runner_config)]
 Digest = Annotated[str, BeforeValidator(_digest)]
 
 
-class Digests(Settings):
-    x64: Digest | None = None
-    arm64: Digest | None = None
-
-
 class ActConfig(ForgeConfig):
     token: Secret
-    ca_file: str | None = None
     runner_version: str
     runner_mirror: Url
-    runner_sha256: Digests | None = None
+    runner_sha256: dict[Platform, Digest] = Field(default_factory=dict)
     runner_config: RunnerConfig = Field(default_factory=dict, repr=False)
 
     @field_validator("scope")
@@ -104,11 +99,6 @@ class ActConfig(ForgeConfig):
         if not (match := re.fullmatch(r"[vV]?([0-9]{1,4}(\.[0-9]{1,4}){2})", text.strip())):
             raise ValueError('must be a release number of three parts, such as "3.3.0"')
         return match[1]
-
-    @field_validator("runner_sha256", mode="before")
-    @classmethod
-    def _one_digest(cls, value: Any) -> Any:
-        return dict.fromkeys(("x64", "arm64"), _digest(value)) if isinstance(value, str) else value
 
 
 class ActPoolOptions(Settings):

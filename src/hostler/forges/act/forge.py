@@ -1,5 +1,6 @@
 """The half of the port that is the same on Gitea and Forgejo."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -20,6 +21,11 @@ from hostler.forges.http import Http, Reply, printable
 from hostler.forges.port import Forge, ForgeTraits
 
 C = TypeVar("C", bound=ActConfig)
+
+# The wording differs by forge and version.
+_NO_SUCH_RUNNER = re.compile(
+    rb"(?i)runner not found|runner with id \d+|permission to \w+ this runner"
+)
 
 
 class Listed(Protocol):
@@ -90,6 +96,7 @@ class ActForge(Forge[C]):
         await self._check_server()
         await self._list_runners()
         await self._check_permissions()
+        await self._rpc.ping()
         if self._scope.kind == "user" and self._scope.name:
             login = await self._login()
             if login.lower() != self._scope.name.lower():
@@ -128,12 +135,16 @@ class ActForge(Forge[C]):
             raise Unavailable(listing.problem or "the list of runners changed while it was read")
         return found
 
+    async def _absence(self, runner: RunnerRef) -> Presence:
+        """A runner is also absent once `scope` has changed, and its job then lives on."""
+        alive = runner.credentials and await self._rpc.knows(runner.credentials)
+        return Presence.GONE if alive else Presence.SPENT
+
     def _is_missing(self, reply: Reply) -> bool:
         """A proxy's 404, or one for a scope that is hidden from us, says nothing of the runner."""
         if reply.status != 404:
             return False
-        words = reply.message.lower()
-        if "runner" in words and ("not found" in words or "does not exist" in words):
+        if _NO_SUCH_RUNNER.search(reply.body[:1000]):
             return True
         raise self._not_found(reply)
 

@@ -31,14 +31,14 @@ class Listing(Generic[T]):
     problem: str = ""
 
 
-async def read_all(read: ReadPage[T]) -> Listing[T]:
+async def read_all(read: ReadPage[T], *, at_once: bool = True) -> Listing[T]:
     """Raises only if nothing could be read. A list that moved is read once more."""
     deadline = time.monotonic() + MAX_SECONDS
     items: dict[int, T] = {}
     for _ in range(2):
         fresh: dict[int, T] = {}
         try:
-            if await _read_once(read, fresh, deadline):
+            if await _read_once(read, 0 if at_once else 1, fresh, deadline):
                 return Listing(tuple(fresh.values()), True)
         except Unavailable as error:
             if not (items := items | fresh):
@@ -48,8 +48,8 @@ async def read_all(read: ReadPage[T]) -> Listing[T]:
     return Listing(tuple(items.values()), False)
 
 
-async def _read_once(read: ReadPage[T], items: dict[int, T], deadline: float) -> bool:
-    batch, total = await read(0, LARGEST_PAGE)
+async def _read_once(read: ReadPage[T], first: int, items: dict[int, T], deadline: float) -> bool:
+    batch, total = await read(first, LARGEST_PAGE)
     items.update((item.id, item) for item in batch)
     size, page, steady = len(batch), 1, True
     while batch and page * size < total:

@@ -21,7 +21,7 @@ _FETCH = """\
 runner={find}
 if [ -z "$runner" ]; then
     case $(uname -s)-$(uname -m) in
-    Linux-x86_64 | Linux-amd64) arch=amd64 sum={x64} ;;
+    Linux-x86_64 | Linux-amd64) arch=amd64 sum={amd64} ;;
     Linux-aarch64 | Linux-arm64) arch=arm64 sum={arm64} ;;
     *) echo "no {name} is fetched for $(uname -sm): install it and set \\`runner\\`" >&2; exit 1 ;;
     esac
@@ -41,7 +41,7 @@ _PUBLISHED_DIGEST = """\
     sum=${sum%%[!0-9a-f]*}
     [ ${#sum} = 64 ] || { echo "no digest at $url.sha256: check runner_version" >&2; exit 1; }"""
 _PINNED_DIGEST = """\
-    [ -n "$sum" ] || { echo "runner_sha256 has no digest for $(uname -m)" >&2; exit 1; }"""
+    [ -n "$sum" ] || { echo "runner_sha256 has no digest for linux-$arch" >&2; exit 1; }"""
 
 
 def find_runner(config: ActConfig, names: Sequence[str], stem: str) -> str:
@@ -53,8 +53,8 @@ def find_runner(config: ActConfig, names: Sequence[str], stem: str) -> str:
         find=f"$({' || '.join(f'command -v {name}' for name in names)} || true)",
         name=names[0],
         stem=quote(stem),
-        x64=quote((pinned and pinned.x64) or ""),
-        arm64=quote((pinned and pinned.arm64) or ""),
+        amd64=quote(pinned.get("linux-amd64", "")),
+        arm64=quote(pinned.get("linux-arm64", "")),
         digest=_PINNED_DIGEST if pinned else _PUBLISHED_DIGEST,
     )
 

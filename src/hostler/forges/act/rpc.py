@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from hostler.core.reports import Registration
-from hostler.errors import AdapterError, Misconfigured
+from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.forges.http import Http, Reply
 
 Credentials = Mapping[str, str]  # a runner's `uuid` and `token`
@@ -31,7 +31,7 @@ class NewRunner(BaseModel):
 
 class RunnerService:
     def __init__(self, url: str, ca_file: str | None) -> None:
-        self._http = Http(f"{url}/api/actions/runner.v1.RunnerService", ca_file=ca_file, timeout=20)
+        self._http = Http(f"{url}/api/actions", ca_file=ca_file, timeout=20)
 
     async def close(self) -> None:
         await self._http.close()
@@ -43,13 +43,33 @@ class RunnerService:
         headers = {f"x-runner-{key}": value for key, value in (credentials or {}).items()}
         # Gitea sends every error as a 500, so only the words tell them apart.
         reply = await self._http.call(
-            "POST", f"/{method}", json=body, headers=headers, allow=(401, 404, 500)
+            "POST",
+            f"/runner.v1.RunnerService/{method}",
+            json=body,
+            headers=headers,
+            allow=(401, 404, 500),
         )
         if reply.status == 404:
-            raise Misconfigured(f"{reply.summary}; are Actions enabled on this server?")
+            raise _no_service(reply)
         if reply.status != 200 and "unregistered runner" in reply.message:
             raise Unregistered
         return reply
+
+    async def ping(self) -> None:
+        path = "/ping.v1.PingService/Ping"
+        reply = await self._http.call("POST", path, json={}, allow=(401, 403, 404), write=False)
+        if reply.status != 200:
+            raise _no_service(reply)
+
+    async def knows(self, credentials: Credentials) -> bool:
+        """Whether the runner is still registered. Asking makes it read as busy for 10 s."""
+        try:
+            _is_foreign(await self.call("UpdateLog", {"taskId": "-1"}, credentials))
+        except Unregistered:
+            return False
+        except OutcomeUnknown as error:
+            raise Unavailable(str(error)) from None
+        return True
 
     async def close_door(self, name: str, credentials: Credentials) -> None:
         """Replace its labels with one that no job asks for. A job that it has is not touched."""
@@ -79,6 +99,12 @@ class RunnerService:
             "noMore": True,
         }
         await self.call("UpdateLog", last, credentials)
+
+
+def _no_service(reply: Reply) -> AdapterError:
+    return Misconfigured(
+        f"{reply.summary}; enable Actions on the server, and let /api/actions through any proxy"
+    )
 
 
 def _expect(reply: Reply) -> Reply:

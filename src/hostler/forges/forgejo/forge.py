@@ -71,7 +71,7 @@ class Forgejo(ActForge[ForgejoConfig]):
     ) -> tuple[Presence, JobReport | None]:
         jobs = await self._list_jobs() if job or runner.handle else []
         found = await self._find_runner(runner)
-        presence = found.presence if found else Presence.SPENT
+        presence = found.presence if found else await self._absence(runner)
         if runner.handle and presence is Presence.BUSY:
             # Another runner may take its job, but one that is at work can have no other.
             for own in jobs:

@@ -53,7 +53,8 @@ class Gitea(ActForge[GiteaConfig]):
         except Unavailable as error:
             problem = str(error)
         if problem:
-            listing = await self._list_jobs("queued")
+            # In pages, since a very long queue may be too much for one answer.
+            listing = await self._list_jobs("queued", at_once=False)
         await self._learn_workflows(listing.items)
         jobs = {str(job.id): self._report(job) for job in listing.items}
         unlisted = [job for job in recheck if job.id not in jobs][:MAX_RECHECKS]
@@ -82,7 +83,7 @@ class Gitea(ActForge[GiteaConfig]):
     ) -> tuple[Presence, JobReport | None]:
         fresh = await self.job(job) if job else None
         if not (found := await self._find_runner(runner)):
-            return Presence.SPENT, fresh
+            return await self._absence(runner), fresh
         if fresh and fresh.state is JobState.RUNNING and fresh.runner == runner.name:
             return Presence.BUSY, fresh
         # The busy flag is false just after a job is taken, and whenever the runner is slow.
@@ -144,13 +145,13 @@ class Gitea(ActForge[GiteaConfig]):
     def _report(self, job: wire.Job) -> JobReport:
         return job.report(self._workflows[job.run_id])
 
-    async def _list_jobs(self, *statuses: str) -> Listing[wire.Job]:
+    async def _list_jobs(self, *statuses: str, at_once: bool = True) -> Listing[wire.Job]:
         async def read(page: int, size: int) -> tuple[Sequence[wire.Job], int]:
             params = [*(("status", status) for status in statuses), *page_params(page, size)]
             found = (await self._get(f"{self._scope.route}/actions/jobs", params)).parse(wire.Jobs)
             return found.jobs or (), found.total_count
 
-        return await read_all(read)
+        return await read_all(read, at_once=at_once)
 
     async def _list_runners(self) -> Listing[Listed]:
         async def read(page: int, size: int) -> tuple[Sequence[Listed], int]:

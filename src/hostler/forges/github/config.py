@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from hostler.forges.act.config import Digest
 from hostler.forges.port import ForgeConfig
-from hostler.settings import FilePath, Secret, Settings, Url
+from hostler.settings import Secret, Settings, Url
 
 Platform = Literal["linux-x64", "linux-arm64", "linux-arm", "osx-x64", "osx-arm64"]
-Digest = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 _OWNER = r"[A-Za-z0-9][\w-]{0,99}"
@@ -66,10 +66,9 @@ class GitHubConfig(ForgeConfig):
     installation_id: int | None = Field(default=None, gt=0)
     mode: Literal["scale_set", "webhook"] | None = None
     runner_group: Name | None = None
-    runner_version: str | None = Field(default=None, pattern=r"^v?\d{1,4}\.\d{1,5}\.\d{1,4}$")
+    runner_version: str | None = None
     runner_mirror: Url | None = None
     runner_sha256: dict[Platform, Digest] = Field(default_factory=dict)
-    ca_file: FilePath | None = None
 
     @field_validator("url")
     @classmethod
@@ -91,6 +90,13 @@ class GitHubConfig(ForgeConfig):
         if key is not None:
             signing_key(key)
         return key
+
+    @field_validator("runner_version")
+    @classmethod
+    def _release(cls, version: str | None) -> str | None:
+        if version is not None and not re.fullmatch(r"[vV]?([0-9]{1,5}\.){2}[0-9]{1,5}", version):
+            raise ValueError('must be a release number, such as "2.336.0"')
+        return version and version.lstrip("vV")
 
     @field_validator("runner_sha256", mode="before")
     @classmethod

@@ -36,7 +36,7 @@ class Releases:
     def __init__(self, api: Api) -> None:
         self._api, self._config = api, api.config
         self._path = f"{api.scope.path}/actions/runners"
-        self._version = (api.config.runner_version or "").removeprefix("v")
+        self._version = api.config.runner_version
         self._current: str | None = None
         self._stale_at = 0.0
         self._reading = asyncio.Lock()

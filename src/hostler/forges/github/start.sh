@@ -50,13 +50,9 @@ export ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE=1
 export RUNNER_ALLOW_RUNASROOT=1
 export RUNNER_MANUALLY_TRAP_SIG=1 # or a signal would end run.sh and leave the listener
 
-# run.sh stops the listener with SIGINT, which a shell's background commands are born ignoring.
-set --
-if env --default-signal=INT true 2>/dev/null; then set -- env --default-signal=INT,QUIT; fi
-
 # run.sh is sourced, so that it is the main process and we still have the last word.
 # shellcheck disable=SC2016
-exec "$@" bash -c '
+exec bash -c '
 last_word() {
     if [ "$1" = 7 ] || grep -qs "is deprecated and cannot receive" "$HOSTLER_LOG"; then
         echo "hostler: this version of the runner has expired, so GitHub gives it no jobs;" \

@@ -226,7 +226,7 @@ take_charge() {
   trap : HUP
   stamp "$state/guest"
   mkdir -p "$state/tasks" "$state/ended" "$work"
-  for tool in setsid base64 cut dd grep mkfifo od sed sort tail tr wc; do
+  for tool in setsid base64 cut dd grep mkfifo od sort tail tr wc; do
     command -v "$tool" >/dev/null || { say "this machine lacks $tool"; halt_machine 1; }
   done
 }

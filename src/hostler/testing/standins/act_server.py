@@ -119,6 +119,7 @@ class ActServer:
         self._tasks_version = 1
         self.app.router.add_get("/api/v1/version", self.get_version)
         self.route("user", "GET", "/api/v1/{scope:user}", lambda _: {"id": 1, "login": USER})
+        self.app.router.add_post("/api/actions/ping.v1.PingService/Ping", self._ping)
         self.rpc("Declare", self._declare)
         self.rpc("UpdateTask", self._update_task)
         self.rpc("UpdateLog", self._update_log)
@@ -340,6 +341,9 @@ class ActServer:
 
     async def get_version(self, _: web.Request) -> web.Response:
         return web.json_response({"version": self.version})
+
+    async def _ping(self, _: web.Request) -> web.Response:
+        return web.json_response({"data": "Hello, !"})
 
     def _declare(self, runner: Runner, body: Json) -> Json:
         runner.labels, runner.version = body.get("labels", []), body.get("version", "")

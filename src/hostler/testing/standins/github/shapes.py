@@ -163,7 +163,8 @@ class Shapes:
             "app_slug": "runners",
             "target_id": 7,
             "target_type": "Organization",
-            "account": self.account(owner),
+            # The schema wants a user's fields and an enterprise's at once.
+            "account": self.account(owner) | self.dates() | {"name": owner, "slug": owner},
             "repository_selection": "all",
             "events": ["workflow_job"],
             "permissions": permissions,

@@ -1,0 +1,163 @@
+"""The provider port on GARM's external provider interface."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
+from hostler.providers.garm import wire
+from hostler.providers.garm.config import GarmConfig, InstanceOptions
+from hostler.providers.garm.program import READ_TIMEOUT, Program
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+
+# Machines are found by ids made from this, so it must never change.
+NAMESPACE = uuid.UUID("6f0c1d0e-5b0a-4c57-9d3e-8a41b7c2e915")
+MAX_PACKED_SCRIPT = 32 * 1024  # what fits OpenStack's user data once it is wrapped
+ALIVE = (Power.STARTING, Power.RUNNING)
+
+
+class Garm(Provider[GarmConfig]):
+    Config = GarmConfig
+    PoolOptions = InstanceOptions
+
+    def __init__(
+        self, name: str, config: GarmConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        # Executables list one pool at a time, and some ignore the controller's id. So all our
+        # pools are one to them, named after the installation too: a list is then a single call,
+        # and covers pools that have left the config.
+        controller_id = uuid.uuid5(NAMESPACE, installation.name)
+        self._pool_id = str(uuid.uuid5(controller_id, name))
+        self._program = Program(config, str(controller_id), self._pool_id)
+        self._creating: set[str] = set()
+        self._creating_during_list: set[str] = set()
+        self._listing = asyncio.Lock()
+        self._lists_begun = 0
+        self._last_list: tuple[int, Sequence[wire.Instance]] = (0, ())
+
+    @property
+    def traits(self) -> ProviderTraits:
+        longest = self.config.timeout + READ_TIMEOUT
+        return ProviderTraits(halt_command=wire.HALT, horizon=longest, timeout=longest)
+
+    def validate(self, request: MachineRequest) -> None:
+        size = len(self._bootstrap(request)["instance-token"])
+        if size > MAX_PACKED_SCRIPT:
+            raise Misconfigured(
+                f"the boot script takes {size} bytes when packed, and {MAX_PACKED_SCRIPT} fit"
+            )
+
+    async def create(self, request: MachineRequest) -> str:
+        bootstrap = self._bootstrap(request)
+        self._creating.add(request.id)
+        self._creating_during_list.add(request.id)
+        try:
+            made = await self._program.ask("CreateInstance", stdin=bootstrap)
+            if not made:
+                raise OutcomeUnknown("CreateInstance named no instance")
+            if (seen := made[0].sighting).power in (Power.BROKEN, Power.NO_CAPACITY):
+                kind = wire.cause_of(seen.detail) or OutcomeUnknown
+                raise kind(f"the instance failed: {seen.detail or 'no cause was given'}")
+            return seen.ref
+        except AdapterError as error:
+            self._creating.discard(request.id)
+            if await self._left_nothing(request.id, error) or isinstance(error, OutcomeUnknown):
+                raise
+            raise OutcomeUnknown(str(error)) from error
+        finally:
+            self._creating.discard(request.id)
+
+    async def list(self) -> Sequence[Sighting]:
+        return [instance.sighting for instance in await self._instances()]
+
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        # GetInstance cannot say that an instance is gone: most executables exit 1 for any error.
+        if listed := await self._named(machine.id):
+            same = (seen for seen in listed if seen.ref == machine.ref)
+            return next(same, listed[0])
+        if machine.ref:  # but it can say that a list was lagging
+            with suppress(AdapterError):
+                for instance in await self._program.ask("GetInstance", machine.ref):
+                    if instance.sighting.power is Power.RUNNING:
+                        return replace(instance.sighting, id=machine.id)
+        return None
+
+    async def delete(self, machine: MachineRef) -> bool:
+        # Some executables cannot delete by name. For others it is the only way to remove what a
+        # failed create left, and no list shows.
+        refs = [machine.ref] if machine.ref else [s.ref for s in await self._named(machine.id)]
+        try:
+            for ref in refs or [machine.id]:
+                await self._program.ask("DeleteInstance", ref)
+        except AdapterError:
+            if await self.get(machine):
+                raise
+        left = await self._named(machine.id)
+        for twin in (seen for seen in left if seen.ref not in refs):
+            await self._program.ask("DeleteInstance", twin.ref)
+        return not left
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
+        for instance in await self._instances():
+            if instance.sighting.id == machine.id and instance.address:
+                return ConnectInfo("ssh", instance.address, 22, "runner")
+        return None
+
+    async def check(self) -> None:
+        if not os.access(self.config.config_file, os.R_OK):
+            raise Misconfigured(f"cannot read the config_file {self.config.config_file}")
+        await self.list()
+
+    def _bootstrap(self, request: MachineRequest) -> dict[str, Any]:
+        pool = self.pools.get(request.pool) or PoolView(request.pool)
+        own = pool.options if isinstance(pool.options, InstanceOptions) else InstanceOptions()
+        changes = {key: getattr(own, key) for key in own.model_fields_set}
+        changes["extra_specs"] = self.config.extra_specs | own.extra_specs
+        options = self.config.model_copy(update=changes)
+        if not (image := pool.image or self.config.image):
+            raise Misconfigured("set `image` on the provider or on the pool")
+        if not (flavor := pool.size or self.config.flavor):
+            raise Misconfigured("set `flavor` on the provider or `size` on the pool")
+        return wire.bootstrap(
+            request.id, self._pool_id, image, flavor, options, request.boot_script
+        )
+
+    async def _left_nothing(self, machine_id: str, failure: AdapterError) -> bool:
+        """Clear up after a failed create. A machine that is alive may have a job, and stays."""
+        try:
+            if any(seen.power in ALIVE for seen in await self._named(machine_id)):
+                return False
+            return await self.delete(MachineRef(machine_id))
+        except AdapterError as error:
+            # A wrong path or key, or a rate limit, that refuses this refused the create too.
+            return type(error) is type(failure)
+
+    async def _named(self, machine_id: str) -> Sequence[Sighting]:
+        return [seen for seen in await self.list() if seen.id == machine_id]
+
+    async def _instances(self) -> Sequence[wire.Instance]:
+        """A list that began after this call did. Calls that wait together share one."""
+        wanted = self._lists_begun + 1
+        async with self._listing:
+            if self._last_list[0] < wanted:
+                self._lists_begun += 1
+                self._creating_during_list = set(self._creating)
+                listed = await self._program.ask("ListInstances")
+                prefix = f"{self.installation.name}-"
+                ours = [self._settled(i) for i in listed if i.sighting.id.startswith(prefix)]
+                self._last_list = (self._lists_begun, ours)
+            return self._last_list[1]
+
+    def _settled(self, instance: wire.Instance) -> wire.Instance:
+        """LXD and Incus list an instance as stopped between making it and starting it."""
+        seen = instance.sighting
+        if seen.power is Power.STOPPED and seen.id in self._creating_during_list:
+            return replace(instance, sighting=replace(seen, power=Power.STARTING))
+        return instance

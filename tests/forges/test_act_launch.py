@@ -1,0 +1,179 @@
+"""The scripts that start Gitea's and Forgejo's runners, run by a real shell."""
+
+import asyncio
+import hashlib
+import json
+import os
+import signal
+import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from aiohttp import web
+
+from hostler.core.reports import RunnerRef
+from hostler.guest.scripts import part
+from hostler.testing.forge_conformance import POOL
+from tests.support import until
+
+RUNNER = RunnerRef("r1", POOL.name, "7", {"uuid": "u-1", "token": "one0job"})
+PROGRAM = b'#!/bin/sh\nprintf "%s\\n" "$@"\n'
+DIGEST = hashlib.sha256(PROGRAM).hexdigest()
+
+both = pytest.mark.parametrize("kind", ["gitea", "forgejo"])
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run a launch script on a machine of this architecture, whose image has these programs."""
+    tools, home = tmp_path / "bin", tmp_path / "it's #1 100%"
+    tools.mkdir(), home.mkdir()
+
+    async def start(forge, runner=RUNNER, arch="x86_64", image=()):
+        uname = f'#!/bin/sh\n[ "$1" = -s ] && echo Linux || echo {arch}\n'.encode()
+        for name, text in {"uname": uname, **dict.fromkeys(image, PROGRAM)}.items():
+            (tools / name).write_bytes(text)
+            (tools / name).chmod(0o755)
+        script = (part("fetch") + forge.launch(runner).script).encode()
+        env = {"PATH": f"{tools}:{os.defpath}"}
+        return await asyncio.to_thread(
+            subprocess.run, ["sh"], input=script, cwd=home, env=env, capture_output=True
+        )
+
+    start.home = home
+    return start
+
+
+@pytest.fixture
+async def mirror(serve):
+    async def handle(request):
+        mirror.asked.append(request.path)
+        published = f"{mirror.digest}  {request.path.rpartition('/')[2]}".encode()
+        return web.Response(body=published if request.path.endswith(".sha256") else PROGRAM)
+
+    mirror = SimpleNamespace(url=await serve(handle), asked=[], digest=DIGEST)
+    return mirror
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "arch", "path"),
+    [
+        ("gitea", "3.3.0", "x86_64", "/gitea-runner/3.3.0/gitea-runner-3.3.0-linux-amd64"),
+        ("gitea", "0.2.13", "aarch64", "/act_runner/0.2.13/act_runner-0.2.13-linux-arm64"),
+        ("forgejo", "12.13.1", "aarch64", "/v12.13.1/forgejo-runner-12.13.1-linux-arm64"),
+    ],
+)
+async def test_a_missing_runner_is_fetched_by_its_published_digest(
+    standin, run, mirror, kind, version, arch, path
+):
+    _, scene = await standin(kind, runner=None, runner_mirror=mirror.url, runner_version=version)
+    assert b"--config" in (await run(scene.forge, arch=arch)).stdout
+    assert mirror.asked == [f"{path}.sha256", path]
+
+
+@pytest.mark.parametrize(
+    ("published", "pinned", "arch", "words"),
+    [
+        ("0" * 64, {}, "x86_64", f"has the SHA-256 {DIGEST}"),
+        ("<html>", {}, "x86_64", "no digest at"),
+        (DIGEST, {"linux-amd64": "0" * 64}, "x86_64", f"has the SHA-256 {DIGEST}"),
+        (DIGEST, {"linux-amd64": DIGEST}, "aarch64", "no digest for linux-arm64"),
+        (DIGEST, {}, "riscv64", "install it and set `runner`"),
+    ],
+)
+async def test_a_runner_that_cannot_be_verified_is_not_run(
+    standin, run, mirror, published, pinned, arch, words
+):
+    mirror.digest = published
+    _, scene = await standin("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
+    done = await run(scene.forge, arch=arch)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert words in done.stderr.decode()
+
+
+async def test_a_pinned_digest_replaces_the_published_one(standin, run, mirror):
+    mirror.digest, pinned = "0" * 64, {"linux-amd64": DIGEST.upper()}
+    _, scene = await standin("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
+    assert (await run(scene.forge)).stdout.startswith(b"daemon")
+
+
+async def test_gitea_gets_its_registration_in_a_private_file(standin, run, mirror):
+    changes = {"runner": None, "runner_mirror": mirror.url, "runner_url": "http://inside.invalid"}
+    _, scene = await standin("gitea", **changes)
+    scene.forge.pools = {POOL.name: replace(POOL, labels=("linux", "node:docker://node:22"))}
+    done = await run(scene.forge, image=["act_runner"])
+    assert done.stdout.split() == [b"daemon", b"--config", b"config.yaml", b"--once"]
+    assert mirror.asked == []
+    assert (run.home / ".runner").stat().st_mode & 0o777 == 0o600
+    assert json.loads((run.home / ".runner").read_text()) == {
+        "id": 7,
+        "name": "r1",
+        **RUNNER.credentials,
+        "address": "http://inside.invalid",
+        "labels": ["linux:host", "node:docker://node:22"],
+        "ephemeral": True,
+    }
+
+
+async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(standin, run):
+    _, scene = await standin("forgejo", runner="forgejo-runner")
+    done = await run(scene.forge, replace(RUNNER, handle="-h $(x)"), image=["forgejo-runner"])
+    flags = done.stdout.decode().splitlines()
+    assert {"one-job", "--wait", "--handle=-h $(x)", "--label=linux:host"} <= set(flags)
+    assert flags[-1].endswith("/it's%20%231%20100%25/token")
+    assert b"one0job" not in done.stdout and (run.home / "token").read_text() == "one0job"
+
+
+@both
+async def test_a_pools_runner_config_is_merged_into_the_forges(standin, run, kind):
+    odd = "it's $(not) `run` \U0001f600\nEOF"
+    of_forge = {"runner": {"envs": {"A": odd, "B": "forge"}}, "cache": {"secret": "shh"}}
+    _, scene = await standin(kind, runner="program", runner_config=of_forge)
+    options = scene.forge.PoolOptions(runner_config={"runner": {"envs": {"B": "on"}}})
+    scene.forge.pools = {POOL.name: replace(POOL, options=options)}
+    await run(scene.forge, image=["program"])
+    written = yaml.safe_load((run.home / "config.yaml").read_bytes())
+    assert written["runner"]["envs"] == {"A": odd, "B": "on"}
+    assert written["cache"] == {"secret": "shh", "dir": f"{run.home}/cache"}
+    assert written["host"]["workdir_parent"] == f"{run.home}/work"
+    assert set(scene.forge.launch(RUNNER).secrets) == {"one0job", "shh"}
+
+
+@pytest.mark.slow
+@both
+async def test_the_probe_sees_a_job_however_quiet_the_user_wants_the_runner(
+    standin, tmp_path, kind
+):
+    server, scene = await standin(kind, runner_config={"log": {"level": "error"}})
+    server.queue(run="sleep 300")
+    async with scene.started(await scene.registered(), tmp_path) as (_, probe):
+        await until(probe)
+        assert server.jobs[0].status == "running"
+
+
+@pytest.mark.slow
+async def test_the_stop_signal_lets_a_gitea_job_finish(standin, tmp_path):
+    server, scene = await standin(
+        "gitea", runner_config={"runner": {"state_report_interval": "20ms"}}
+    )
+    server.queue(run=f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
+    async with scene.started(await scene.registered(), tmp_path) as (process, probe):
+        await until(probe)
+        process.send_signal(signal.SIGTERM)
+        beats = server.calls["UpdateTask"]
+        await until(lambda: server.calls["UpdateTask"] > beats + 3 or server.jobs[0].done)
+        (tmp_path / "go").touch()
+        await asyncio.to_thread(process.wait, 90)
+    assert server.jobs[0].status == "success"
+
+
+@pytest.mark.slow
+async def test_a_forgejo_job_runs_once_though_the_answer_to_its_fetch_is_lost(standin, tmp_path):
+    server, scene = await standin("forgejo", runner_config={"runner": {"fetch_interval": "20ms"}})
+    (job,) = await scene.queued()
+    server.habits.lost_replies["FetchSingleTask"] = 1
+    async with scene.started(await scene.registered(job.handle), tmp_path) as (process, _):
+        await asyncio.to_thread(process.wait, 90)
+    assert (server.jobs[0].status, server.jobs[0].starts) == ("success", 1)

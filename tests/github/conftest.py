@@ -1,0 +1,26 @@
+import pytest
+
+from hostler.testing.standins.github import GitHubStandin
+from tests.github import schemas
+from tests.github.stage import Clock, Stage
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def github(clock):
+    """Whatever a test sends it, and whatever it answers, must match the official schemas."""
+    async with GitHubStandin(clock) as standin:
+        yield standin
+    if schemas.FILE.exists():
+        schemas.check_traffic(standin)
+
+
+@pytest.fixture
+async def stage(github, clock, tmp_path):
+    stage = Stage(github, clock, tmp_path)
+    yield stage
+    await stage.close()

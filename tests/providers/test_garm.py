@@ -1,0 +1,87 @@
+"""Against a stand-in executable whose instances are containers."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hostler.core.reports import Power
+from hostler.guest import boot
+from hostler.guest.launch import Launch
+from hostler.providers.garm import Garm
+from hostler.testing.provider_conformance import AWKWARD, Harness, ProviderConformance
+from tests.providers.support import from_docs, program
+from tests.support import need, until
+
+pytestmark = pytest.mark.slow
+
+STANDIN = Path(__file__).with_name("garm_standin.py")
+
+
+class GarmHarness(Harness):
+    def __init__(self, engine, directory, habits):
+        need(shutil.which("docker"), "docker")
+        self.engine, self.directory, self.habits = engine, directory, habits
+        executable = program(directory / "provider", f'exec "{sys.executable}" -IS "{STANDIN}"')
+        keys = {"executable": executable, "image": engine.image, "flavor": "default"}
+        super().__init__(Garm, {"kind": "garm", **keys, **self._file(engine.host)}, directory)
+
+    def _file(self, host):
+        pod = yaml.safe_load(from_docs("garm.md", "yaml")[0])["podTemplate"]["spec"]
+        settings = {
+            "host": host,
+            "habits": self.habits,
+            "volumes": self.engine.volumes,
+            "pod_command": pod["containers"][0]["command"],
+        }
+        file = self.directory / f"{Path(host).stem}.json"
+        file.write_text(json.dumps(settings))
+        return {"config_file": file}
+
+    def unreachable(self):
+        return self._file(f"unix://{self.directory}/none.sock")
+
+    def request(self, provider, *args, **keys):
+        """The script ends as the guest does: with the provider's halt command."""
+        request = super().request(provider, *args, **keys)
+        script = request.boot_script.replace("exit 0", provider.traits.halt_command)
+        return replace(request, boot_script=script)
+
+    def boot_log(self, machine):
+        command = ["docker", "-H", self.engine.host, "exec", machine.ref, "cat"]
+        done = subprocess.run([*command, "/tmp/.hostler/boot.log"], capture_output=True, text=True)
+        return done.stdout
+
+
+class TestConformance(ProviderConformance):
+    @pytest.fixture
+    def harness(self, docker_engine, tmp_path):
+        return GarmHarness(docker_engine, tmp_path, "aws")  # the least helpful
+
+
+@pytest.fixture
+async def harness(request, docker_engine, tmp_path):
+    harness = GarmHarness(docker_engine, tmp_path, request.param)
+    yield harness
+    await harness.close()
+
+
+@pytest.mark.parametrize("harness", ["lxd"], indirect=True)
+async def test_the_script_survives_the_go_template_and_runs_as_runner(harness):
+    script = f"cat <<'END'\n{AWKWARD}\nEND\nid -un\nexec sleep 600\n"
+    machine = await harness.create(harness.provider(), script)
+    await until(lambda: harness.boot_log(machine) == f"{AWKWARD}\nrunner\n", "the script's output")
+
+
+@pytest.mark.parametrize("harness", ["lxd", "k8s"], indirect=True)
+async def test_the_real_guest_runs_its_one_job_and_the_machine_stops(harness, witness):
+    provider = harness.provider()
+    launch = Launch(f"exec curl -s {witness.url}/the-job", "true")
+    machine = await harness.create(provider, boot.one_job(launch, provider.traits.halt_command))
+    await harness.reaches(provider, machine, Power.STOPPED)
+    assert witness.paths == ["/the-job"]

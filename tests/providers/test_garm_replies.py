@@ -1,0 +1,244 @@
+"""What the adapter sends to an executable, and makes of each kind of reply."""
+
+import asyncio
+import base64
+import json
+import os
+import subprocess
+
+import psutil
+import pytest
+from pydantic import ValidationError
+
+from hostler.adapters import PoolView
+from hostler.core.reports import MachineRef, Power
+from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled, Unavailable
+from hostler.providers.garm import Garm, wire
+from hostler.testing.provider_conformance import Harness
+from tests.providers.support import program
+from tests.support import until
+
+EXECUTABLE = """
+cd "$(dirname "$0")"
+echo "$GARM_COMMAND $GARM_INSTANCE_ID" >>calls
+[ "$GARM_COMMAND" != CreateInstance ] || { cat >stdin; env >env; }
+. "./$GARM_COMMAND"
+"""
+
+
+class Scripted(Harness):
+    """Each command of the executable is a line of shell."""
+
+    def __init__(self, directory, pool=None, **keys):
+        self.directory = directory
+        executable = program(directory / "provider", EXECUTABLE)
+        paths = {"executable": executable, "config_file": executable}
+        config = {"kind": "garm", "image": "debian", "flavor": "small", **paths, **keys}
+        super().__init__(Garm, config, directory, pool)
+        self.garm = self.provider()
+        self.order = self.request(self.garm)
+        self.machine = MachineRef(self.order.id, ref="i-1")
+        self.answers(CreateInstance=self.prints(self.row()), ListInstances="echo null")
+        self.answers(DeleteInstance=":", GetInstance="exit 1")
+
+    def answers(self, **lines):
+        for command, line in lines.items():
+            (self.directory / command).write_text(line)
+
+    def row(self, status="running", **more):
+        return {"provider_id": "i-1", "name": self.order.id, "status": status, **more}
+
+    def prints(self, data):
+        return f"echo '{json.dumps(data)}'"
+
+    def shows(self, *rows):
+        self.answers(ListInstances=self.prints(rows))
+
+    def file(self, name):
+        return (self.directory / name).read_text()
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Scripted(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("status", "power"),
+    [
+        ("running", Power.RUNNING),
+        ("stopped", Power.STOPPED),
+        ("error", Power.BROKEN),
+        ("pending_delete", Power.DELETING),
+        ("pending_create", Power.STARTING),
+        ("unknown", Power.STARTING),
+        (None, Power.STARTING),
+        ("deleted", None),
+    ],
+)
+async def test_any_status_is_accepted(box, status, power):
+    box.shows(box.row(status), {"provider_id": "x", "name": "garm-abc", "status": "running"})
+    assert [seen.power for seen in await box.garm.list()] == ([power] if power else [])
+
+
+@pytest.mark.parametrize("line", [":", "echo hello", "echo '[1]'", "echo '[{}]'", "kill -9 $$"])
+async def test_a_list_that_cannot_be_read_is_not_an_empty_one(box, line):
+    box.answers(ListInstances=line)
+    with pytest.raises(Unavailable, match="provider ListInstances"):
+        await box.garm.get(box.machine)
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "kind"),
+    [
+        (1, "api error InsufficientInstanceCapacity: none in this zone", NoCapacity),
+        (1, "Forbidden: Quota exceeded for instances", NoCapacity),
+        (1, "api error VcpuLimitExceeded", NoCapacity),
+        (1, "api error RequestLimitExceeded", Throttled),
+        (1, "api error InvalidAMIID.Malformed", Misconfigured),
+        (30, "looking for profile huge", Misconfigured),
+        (31, "instance found", OutcomeUnknown),
+        (1, "context deadline exceeded", OutcomeUnknown),
+        (2, "panic: runtime error", OutcomeUnknown),
+    ],
+)
+async def test_a_failed_create_is_read_for_its_cause_and_cleared_up(box, code, text, kind):
+    box.answers(CreateInstance=f"echo '{text}' >&2; exit {code}")
+    with pytest.raises(kind, match=text):
+        await box.garm.create(box.order)
+    assert f"DeleteInstance {box.order.id}" in box.file("calls")
+
+
+async def test_an_instance_that_failed_for_lack_of_room_is_deleted_by_its_own_id(box):
+    failed = box.row("error", provider_fault=base64.b64encode(b"No valid host was found").decode())
+    box.answers(CreateInstance=box.prints(failed), DeleteInstance="echo 'echo []' >ListInstances")
+    box.shows(failed)
+    assert (await box.garm.get(box.machine)).power is Power.NO_CAPACITY
+    with pytest.raises(NoCapacity, match="No valid host"):
+        await box.garm.create(box.order)
+    assert "DeleteInstance i-1" in box.file("calls")
+
+
+async def test_a_machine_that_runs_although_its_create_failed_is_left_to_its_job(box):
+    box.answers(CreateInstance="echo 'address not found' >&2; exit 1")
+    box.shows(box.row())
+    with pytest.raises(OutcomeUnknown):
+        await box.garm.create(box.order)
+    assert "DeleteInstance" not in box.file("calls")
+
+
+async def test_boot_data_that_an_error_echoes_is_struck_out(box):
+    box.answers(CreateInstance="sed 's/.*instance-token/Invalid input/' stdin >&2; exit 1")
+    with pytest.raises(Misconfigured, match="Invalid input") as raised:
+        await box.garm.create(box.order)
+    assert wire.pack(box.order.boot_script)[20:60] not in str(raised.value)
+
+
+async def test_an_instance_between_its_making_and_its_start_is_not_stopped(box):
+    os.mkfifo(box.directory / "gate")
+    box.answers(CreateInstance=f"cat gate; {box.prints(box.row())}")
+    box.shows(box.row("stopped"))
+    creating = asyncio.create_task(box.garm.create(box.order))
+    await until((box.directory / "env").exists)
+    during = await box.garm.get(box.machine)
+    await asyncio.to_thread((box.directory / "gate").write_text, "")
+    await creating
+    after = await box.garm.get(box.machine)
+    assert (during.power, after.power) == (Power.STARTING, Power.STOPPED)
+
+
+async def test_a_running_machine_that_a_list_misses_is_not_gone(box):
+    box.answers(GetInstance=box.prints(box.row()))
+    assert (await box.garm.get(box.machine)).power is Power.RUNNING
+
+
+async def test_delete_is_done_only_when_no_instance_of_that_name_is_listed(box):
+    box.shows(box.row(), box.row(provider_id="i-twin"))
+    assert not await box.garm.delete(box.machine)
+    assert "DeleteInstance i-twin" in box.file("calls")
+    box.answers(DeleteInstance="echo busy >&2; exit 1")
+    with pytest.raises(OutcomeUnknown, match="busy"):
+        await box.garm.delete(box.machine)
+    box.shows()
+    assert await box.garm.delete(box.machine)
+
+
+async def test_fifty_reads_at_once_share_their_lists(box):
+    box.shows(box.row())
+    assert all(await asyncio.gather(*(box.garm.get(box.machine) for _ in range(50))))
+    assert box.file("calls").count("ListInstances") == 2
+
+
+async def test_the_public_address_is_the_one_to_connect_to(box):
+    private = {"address": "10.0.0.2", "type": "private"}
+    box.shows(box.row(addresses=[private, {"address": "192.0.2.7", "type": "public"}]))
+    assert (await box.garm.connect_info(box.machine)).address == "192.0.2.7"
+
+
+async def test_a_cancelled_call_ends_the_executable(box):
+    box.answers(ListInstances="echo $$ >p; mv p pid; exec sleep 600")
+    listing = asyncio.create_task(box.garm.list())
+    await until((box.directory / "pid").exists)
+    process = psutil.Process(int(box.file("pid")))
+    listing.cancel()
+    await asyncio.gather(listing, return_exceptions=True)
+    assert not process.is_running()
+
+
+@pytest.mark.parametrize(
+    ("line", "timeout", "words"),
+    [("exec sleep 600", 0.05, "did not finish in 0.05 s"), ("exec yes", 600, "over 32 MiB")],
+)
+async def test_an_executable_that_never_ends_is_stopped(tmp_path, line, timeout, words):
+    box = Scripted(tmp_path, timeout=timeout)
+    box.answers(ListInstances=line)
+    with pytest.raises(Unavailable, match=words):
+        await box.garm.list()
+
+
+async def test_only_the_named_variables_reach_the_executable(tmp_path, monkeypatch):
+    for name in ("CLOUD_KEY", "GITEA_TOKEN", "GARM_POOL_EXTRASPECS"):
+        monkeypatch.setenv(name, "x")
+    box = Scripted(tmp_path, environment_variables=["CLOUD_", "GARM"])
+    await box.garm.create(box.order)
+    names = {line.split("=")[0] for line in box.file("env").splitlines()}
+    assert "CLOUD_KEY" in names
+    assert not names & {"GITEA_TOKEN", "GARM_POOL_EXTRASPECS", "HOME"}
+
+
+async def test_a_pool_overrides_the_provider(tmp_path):
+    options = Garm.PoolOptions(arch="AArch64", extra_specs={"disable_updates": False})
+    pool = PoolView("big", image="ubuntu", size="large", options=options)
+    box = Scripted(tmp_path, pool, extra_specs={"volume_size": 80})
+    await box.garm.create(box.order)
+    sent = json.loads(box.file("stdin"))
+    assert (sent["image"], sent["flavor"], sent["arch"]) == ("ubuntu", "large", "arm64")
+    assert sent["extra_specs"].items() >= {"volume_size": 80, "disable_updates": False}.items()
+    assert f"GARM_POOL_ID={sent['pool_id']}" in box.file("env")
+
+
+@pytest.mark.parametrize("key", ["executable", "config_file"])
+async def test_check_names_a_missing_file(tmp_path, key):
+    with pytest.raises(Misconfigured, match="nowhere"):
+        await Scripted(tmp_path, **{key: tmp_path / "nowhere"}).garm.check()
+
+
+def test_a_request_that_cannot_work_is_refused_beforehand(box, tmp_path):
+    with pytest.raises(Misconfigured, match="32768 fit"):
+        box.garm.validate(box.request(box.garm, os.urandom(40_000).hex()))
+    with pytest.raises(Misconfigured, match="`flavor`"):
+        Scripted(tmp_path, flavor=None).garm.validate(box.order)
+    with pytest.raises(ValidationError, match="pre_install_scripts"):
+        Garm.PoolOptions(extra_specs={"runner_install_template": "eA=="})
+
+
+async def test_a_script_that_cloud_init_did_not_start_may_not_halt_its_host(box, tmp_path):
+    harmless = box.garm.traits.halt_command.replace("sudo -n poweroff", "echo halted")
+    assert "poweroff" not in harmless
+    await box.garm.create(box.request(box.garm, f"{harmless}\necho over"))
+    loader = json.loads(box.file("stdin"))["extra_specs"]["runner_install_template"]
+    env = {"HOME": str(tmp_path), "PATH": os.defpath}
+    subprocess.run(["sh"], input=base64.b64decode(loader), env=env, check=True)
+    await until(lambda: (tmp_path / ".hostler/boot.log").exists())
+    await until(lambda: "over" in box.file(".hostler/boot.log"))
+    assert box.file(".hostler/boot.log") == "over\n"

@@ -1,0 +1,109 @@
+"""Bugs that other autoscalers have shipped."""
+
+from hostler.core import callers, capacity, demand, engine, index, retire, scale
+from tests.sim.mutation import Mutant
+
+CLASSIC = [
+    Mutant(
+        "busy counted as spare",
+        (9,),
+        scale.shortfall,
+        "warm_slots - pool.supply",
+        "warm_slots - pool.supply - pool.in_use",
+    ),
+    Mutant(
+        "a deleting machine counted again in scale-down",
+        (6,),
+        scale._shrink,
+        "surplus = pool.supply - ",
+        "surplus = pool.supply + pool.leaving - ",
+    ),
+    Mutant(
+        "a deleting machine counted towards the machines to remove",
+        (6,),
+        scale._shrink,
+        "surplus = pool.supply - ",
+        "surplus = pool.supply - pool.leaving - ",
+    ),
+    Mutant(
+        "one not-busy reading trusted",
+        (1, 7),
+        retire.quiet_for,
+        "runner.read_at - runner.idle_since",
+        "inf",
+    ),
+    Mutant(
+        "the idle mark kept on a warm runner",
+        (1, 7),
+        retire.mark_spare,
+        "if spare else None), None",
+        "if spare else None), runner.idle_since",
+    ),
+    Mutant(
+        "no grace",
+        (7,),
+        retire.listening,
+        "grace_ends(state, runner)",
+        "runner.since",
+    ),
+    Mutant(
+        "creation skipped when one runner is idle",
+        (9,),
+        scale.scale,
+        "    if count:",
+        "    if count and not any(\n"
+        "        cover.wanted or cover.spare\n"
+        "        for name in pool.spec.offers\n"
+        "        if (cover := state.forges[name].covers.get(pool.spec.name))\n"
+        "    ):",
+    ),
+    Mutant(
+        "always the first matching pool",
+        (9,),
+        index.fitting,
+        "pool.spec.offers[name])",
+        "pool.spec.offers[name])[:1]",
+    ),
+    Mutant(
+        "deleting machines left out of the cap",
+        (3,),
+        capacity.existing,
+        "len(owner.machines)",
+        "len(owner.machines) - owner.leaving",
+    ),
+    Mutant(
+        "a failed read taken as empty",
+        (7,),
+        demand.read_failed,
+        "    _freshen(state, forge)",
+        "    for job in list(forge.jobs.values()):\n"
+        "        _unshown(state, forge, job, True, True)\n"
+        "    _freshen(state, forge)",
+    ),
+    Mutant(
+        "acting before recording",
+        (8,),
+        engine.Core.plan,
+        "    return step",
+        "    if step.actions:\n"
+        "        state.changed = dict.fromkeys(step.records)\n"
+        "        return Step(now, [], step.decisions, step.actions, now)\n"
+        "    return step",
+    ),
+    Mutant(
+        "replace is release then acquire",
+        (5,),
+        callers.replace,
+        "    lease = _held(state, request)",
+        "    lease = _held(state, request)\n"
+        "    release(state, request)\n"
+        "    return acquire(state, e.Acquire(request.pool, request.key, lease.ttl))",
+    ),
+    Mutant(
+        "an unhealthy machine is handed out",
+        (4,),
+        capacity.is_healthy,
+        "machine.health_failures <",
+        "0 <",
+    ),
+]

@@ -1,0 +1,30 @@
+"""Puts a bug into the real core for the length of a test, by recompiling one of its functions."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Mutant:
+    name: str
+    breaks: tuple[int, ...]  # the invariants that may catch it
+    function: Callable
+    right: str
+    wrong: str
+    first_seed: int = 0  # of its 200; a rare bug starts near a seed that is known to find it
+
+    @contextmanager
+    def applied(self):
+        source = textwrap.dedent(inspect.getsource(self.function))
+        assert source.count(self.right) == 1, f"the core has changed: update '{self.name}'"
+        names = dict(self.function.__globals__)
+        exec(source.replace(self.right, self.wrong), names)
+        original = self.function.__code__
+        self.function.__code__ = names[self.function.__name__].__code__
+        try:
+            yield
+        finally:
+            self.function.__code__ = original
