@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -209,6 +210,23 @@ def _resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
     return SecretStr(secret)
 
 
+def split_commas(value: Any) -> Any:
+    """ "a, b" is the list of a and b: no label or name can hold a comma."""
+    items = [value] if isinstance(value, str | dict) else value
+    if not isinstance(items, list | tuple):
+        return value
+    split = (map(str.strip, item.split(",")) if isinstance(item, str) else [item] for item in items)
+    return [item for group in split for item in group if item != ""]
+
+
+def _words(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        if len(word) > 512 or not word.isprintable():
+            raise ValueError(f"{word[:60]!r} must be at most 512 printable characters")
+    return tuple(dict.fromkeys(words))
+
+
+Words = Annotated[tuple[str, ...], BeforeValidator(split_commas), AfterValidator(_words)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]  # in seconds
 Size = Annotated[int, BeforeValidator(parse_size)]  # in bytes
 Url = Annotated[str, BeforeValidator(parse_url)]  # http or https, with no trailing slash

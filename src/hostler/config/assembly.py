@@ -76,6 +76,10 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         recheck_after=traits.recheck_after,
         max_runners=config.max_runners,
         reruns=config.reruns,
+        allow=tuple(pattern.lower().strip("/") for pattern in config.allow),
+        deny=tuple(pattern.lower().strip("/") for pattern in config.deny),
+        max_per_owner=config.max_per_owner,
+        max_per_repo=config.max_per_repo,
     )
 
 
@@ -130,6 +134,8 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge]) -> Poo
         heartbeat=pool.heartbeat,
         reservation_throttling=pool.reservation_throttling,
         delete_on_shutdown=pool.delete_on_shutdown,
+        keep_failed=pool.keep_failed,
+        max_kept=pool.max_kept,
     )
 
 
@@ -147,7 +153,7 @@ def _warm_spec(warm: WarmConfig) -> WarmSpec:
         for number, entry in enumerate(warm.schedule, start=1)
     ]
     timetable = CronTimetable(schedules) if schedules else None
-    return WarmSpec(_rule(warm), timetable, warm.listening, warm.min_suspended)
+    return WarmSpec(_rule(warm), timetable, warm.listening, warm.min_suspended, warm.wait_cost)
 
 
 def _template(config: Config, pool: PoolConfig, provider: str) -> str:

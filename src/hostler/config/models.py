@@ -15,15 +15,13 @@ from hostler.config.values import (
     Listen,
     PerSecond,
     PositiveCount,
-    Words,
     ZoneName,
-    split_commas,
     split_listen,
 )
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
 from hostler.providers.port import AnyProvider, ProviderConfig
-from hostler.settings import Duration, Secret, Settings, Url, resolve_path
+from hostler.settings import Duration, Secret, Settings, Url, Words, resolve_path, split_commas
 from hostler.store.files import StateFiles, refusal
 
 _POOL = PoolSpec("")  # the core's defaults are the config's
@@ -88,6 +86,7 @@ class ScheduleConfig(RuleConfig):
 class WarmConfig(RuleConfig):
     listening: bool = False
     min_suspended: Count = 0
+    wait_cost: float = Field(default=0.0, ge=0, le=10_000)
     schedule: tuple[ScheduleConfig, ...] = Field(default=(), max_length=100)
 
 
@@ -128,6 +127,8 @@ class PoolConfig(Settings):
     ready_command: str = Field(default="", max_length=16 * 1024)
     reservation_throttling: bool = _POOL.reservation_throttling
     delete_on_shutdown: bool = _POOL.delete_on_shutdown
+    keep_failed: Duration = _POOL.keep_failed
+    max_kept: PositiveCount = _POOL.max_kept
     warm: WarmConfig = Field(default_factory=WarmConfig)
     # By adapter name; the loader replaces each table by that adapter's `PoolOptions`.
     forge: dict[str, Any] = Field(default_factory=dict)

@@ -53,22 +53,6 @@ def _installation_name(value: str) -> str:
     return name
 
 
-def split_commas(value: Any) -> Any:
-    """ "a, b" is the list of a and b: no label or name can hold a comma."""
-    items = [value] if isinstance(value, str | dict) else value
-    if not isinstance(items, list | tuple):
-        return value
-    split = (map(str.strip, item.split(",")) if isinstance(item, str) else [item] for item in items)
-    return [item for group in split for item in group if item != ""]
-
-
-def _words(words: tuple[str, ...]) -> tuple[str, ...]:
-    for word in words:
-        if len(word) > 512 or not word.isprintable():
-            raise ValueError(f"{quoted(word)} must be at most 512 printable characters")
-    return tuple(dict.fromkeys(words))
-
-
 def _per_second(value: Any) -> Any:
     if not isinstance(value, str) or "/" not in value:
         return value
@@ -123,7 +107,6 @@ Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 PositiveCount = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Listen = Annotated[str, BeforeValidator(_listen)]
 InstallationName = Annotated[str, AfterValidator(_installation_name)]
-Words = Annotated[tuple[str, ...], BeforeValidator(split_commas), AfterValidator(_words)]
 PerSecond = Annotated[float, Field(gt=0), BeforeValidator(_per_second)]
 CronPeriod = Annotated[str, Field(max_length=512), AfterValidator(_period)]
 ZoneName = Annotated[str, Field(max_length=100), AfterValidator(_zone_name)]

@@ -4,7 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from hostler.core import actions as a
-from hostler.core import callers, demand, guest_news, polls, provider_news, restore, runner_news
+from hostler.core import (
+    callers,
+    demand,
+    guest_news,
+    operators,
+    polls,
+    provider_news,
+    restore,
+    runner_news,
+)
 from hostler.core import events as e
 from hostler.core.state import State
 
@@ -81,7 +90,9 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.Suspend: callers.suspend,
     e.Resume: callers.resume,
     e.HealthReported: callers.health_reported,
-    e.RemoveMachine: callers.remove_machine,
+    e.RemoveMachine: operators.remove_machine,
+    e.SetPoolMode: operators.set_pool_mode,
+    e.Noted: operators.noted,
     e.Reconfigured: _reconfigured,
     e.ClockStepped: _clock_stepped,
     e.ShuttingDown: _shutting_down,

@@ -47,6 +47,8 @@ class ReadMachine(MachineCall):
 class DeleteMachine(MachineCall):
     """Answer: `DeleteAccepted`."""
 
+    failed: bool = False  # its console is worth keeping first
+
 
 @dataclass(frozen=True, slots=True)
 class SuspendMachine(MachineCall):

@@ -2,8 +2,9 @@
 
 from itertools import islice
 
-from hostler.core import capacity, leases, moves, removal
+from hostler.core import capacity, leases, moves
 from hostler.core import events as e
+from hostler.core.forecast import learning
 from hostler.core.model import Decision, Ending, Lease, LeaseState, Machine
 from hostler.core.state import PoolState, State
 from hostler.errors import (
@@ -36,7 +37,7 @@ def find_lease(state: State, pool: str, key: str) -> Lease:
 
 def places(state: State, pool: PoolState) -> int:
     """How many more reservations the pool would accept now."""
-    if pool.knocking or state.stopping or not pool.spec.calls_home:
+    if pool.knocking or pool.paused or state.stopping or not pool.spec.calls_home:
         return 0
     free = capacity.headroom(state, pool, at_once=False)
     unused_cap = capacity.pool_room(pool) - capacity.growth(state, pool, at_once=False)
@@ -91,6 +92,7 @@ def acquire(state: State, request: e.Acquire) -> None:
         )
     lease.ttl, lease.renewed_at = request.ttl, state.now
     _set_timeout(state, lease, request.timeout)
+    learning.caller_came(state, state.pools[lease.pool])
 
 
 def _set_timeout(state: State, lease: Lease, timeout: float | None) -> None:
@@ -150,7 +152,7 @@ def _check_not_lost(lease: Lease) -> None:
         raise LeaseNotFound(f'the machine of key "{lease.key}" is gone: {lease.reason}')
 
 
-def _find_machine(state: State, machine_id: str) -> Machine:
+def find_machine(state: State, machine_id: str) -> Machine:
     machine = state.machines.get(machine_id)
     if machine is None:
         raise MachineNotFound(f'no machine "{machine_id}"')
@@ -159,7 +161,7 @@ def _find_machine(state: State, machine_id: str) -> Machine:
 
 def health_reported(state: State, report: e.HealthReported) -> None:
     threshold = find_pool(state, report.pool).spec.failure_threshold
-    machine = _find_machine(state, report.machine)
+    machine = find_machine(state, report.machine)
     if machine.pool != report.pool:
         raise MachineNotFound(f'no machine "{machine.id}" in pool {report.pool}')
     machine.health_failures = 0 if report.healthy else machine.health_failures + 1
@@ -172,11 +174,3 @@ def health_reported(state: State, report: e.HealthReported) -> None:
                 state.now, "machine.unhealthy", message, machine.pool, machine.id, warning=True
             )
         )
-
-
-def remove_machine(state: State, request: e.RemoveMachine) -> None:
-    machine = _find_machine(state, request.machine)
-    reason = "removed by an operator" + (", by force" if request.force else "")
-    removal.drain(state, machine, reason)
-    if request.force:
-        removal.evict(state, machine, reason, died=False)

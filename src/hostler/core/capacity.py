@@ -29,6 +29,7 @@ class Tally(NamedTuple):
     resumable: int = 0
     leaving: bool = False
     cost: float = 0.0
+    kept: bool = False
 
 
 NOTHING = Tally()
@@ -68,7 +69,8 @@ def tally(state: State, machine: Machine) -> Tally:
         resumable = free_slots(state, machine) if parked and asleep else 0
         return Tally(parked=parked, resumable=resumable, cost=cost if billed else 0.0)
     leaving = stage is MachineState.DELETING and not machine.call_failures
-    return Tally(0, -1, False, False, 0, leaving, cost)
+    kept = stage is MachineState.DRAINING and bool(machine.kept_until)
+    return Tally(0, -1, False, False, 0, leaving, cost, kept)
 
 
 def enter(state: State, machine: Machine) -> None:
@@ -113,6 +115,9 @@ def recount(state: State, machine: Machine) -> None:
         _include(pool.idle, machine, new.idle)
     if new.parked != old.parked:
         _include(pool.parked, machine, new.parked)
+    if new.kept != old.kept:
+        shared = True
+        _include(pool.kept, machine, new.kept)
     if new.cost != old.cost:
         budget.accrue(state, pool)
         pool.hourly_cost = pool.hourly_cost + new.cost - old.cost if pool.machines else 0.0
@@ -152,9 +157,9 @@ def source_allowance(state: State, pool: PoolState, provider: str) -> float:
 
 
 def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
-    """Machines that the pool may add: `at_once`, or when backoffs and budgets allow."""
+    """Machines that the pool may add: `at_once`, or when pauses, backoffs and budgets allow."""
     room = pool_room(pool)
-    if not room or state.stopping or (at_once and budget.exceeds(state, pool)):
+    if not room or state.stopping or (at_once and (pool.paused or budget.exceeds(state, pool))):
         return 0
     available = 0.0
     for source in pool.spec.sources:
@@ -209,7 +214,9 @@ def removable(state: State, pool: PoolState) -> Iterator[Machine]:
 
 
 def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
-    """Other pools' unneeded machines under a shared cap."""
+    """Failed machines that are kept, then other pools' unneeded ones, under a shared cap."""
+    for pool in provider.pools:
+        yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
     for pool in provider.pools:
         if pool is asking or not (pool.idle or pool.parked):
             continue

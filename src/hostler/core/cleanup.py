@@ -53,7 +53,7 @@ def _verify(state: State, runner: Runner) -> None:
     due = runner.since + (state.forges[runner.forge].spec.settle if halted else 0.0)
     verified = runner.read_at >= due
     running = job is not None and job.state is JobState.RUNNING and job.runner in ("", runner.id)
-    if verified and running and runner.presence is not Presence.SPENT:
+    if job is not None and verified and running and runner.presence is not Presence.SPENT:
         moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
         report = job.as_report()
         runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}

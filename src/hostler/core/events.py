@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from hostler.core.actions import ForgeCall, ProviderCall
 from hostler.core.reports import (
@@ -248,7 +249,26 @@ class RemoveMachine(MachineEvent):
     force: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class SetPoolMode(Event):
+    pool: str
+    mode: Literal["active", "paused", "draining"]
+
+
 # From the runtime.
+
+
+@dataclass(frozen=True, slots=True)
+class Noted(Event):
+    """Something for the history, which changes nothing: evidence, or who asked for what."""
+
+    kind: str
+    message: str
+    pool: str = ""
+    machine: str = ""
+    lease: str = ""
+    runner: str = ""
+    job: str = ""
 
 
 @dataclass(frozen=True, slots=True)

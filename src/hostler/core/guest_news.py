@@ -88,6 +88,9 @@ def _exited(state: State, machine: Machine, runner: Runner, code: int, output: s
         runner.lost = True
         reason = f"it exited with {code} during its job: {output}"
         moves.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=True)
+        machine.failed = True
+        if state.pools[machine.pool].spec.keep_failed:
+            removal.drain(state, machine, "its runner failed during a job")
     elif stopped or (runner.state is RunnerState.RETIRING and code == 0):
         # Only a stop that we asked for, after a fresh read, proves that the slot is still clean.
         moves.finish_runner(state, runner, "retired", Cleanup.DEREGISTER, used=not stopped)
@@ -98,4 +101,5 @@ def _exited(state: State, machine: Machine, runner: Runner, code: int, output: s
         backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
         runner.lost = True
         moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
+        machine.failed = True
         removal.drain(state, machine, "its runner failed")

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from hostler.core import capacity
+from hostler.core import capacity, shares
 from hostler.core.model import Job, Lease, LeaseState, Runner, RunnerState
 from hostler.core.reports import JobState
 from hostler.core.spec import Labels
@@ -143,15 +143,18 @@ def unfile_job(state: State, job: Job) -> None:
 
 def file_job(state: State, job: Job) -> None:
     """A job is demand while it is queued, not held back, and has no runner of its very own."""
-    if (
-        job.state is not JobState.QUEUED
-        or job.counted
-        or job.held_until is not None
-        or job.id in state.pins
-    ):
+    forge = state.forges[job.forge]
+    wanted = (
+        job.state is JobState.QUEUED
+        and not job.counted
+        and job.held_until is None
+        and job.id not in state.pins
+    )
+    if job.repo and forge.spec.screens_jobs:
+        wanted = _screen(state, forge, job, wanted)
+    if not wanted:
         unfile_job(state, job)
     elif job.filed is None:
-        forge = state.forges[job.forge]
         queue = forge.queues.get(job.labels)
         if queue is None:
             queue = Queue(job.labels, fitting(forge, job.labels), state.ids.serial())
@@ -159,3 +162,12 @@ def file_job(state: State, job: Job) -> None:
         queue.jobs.add(job)
         job.filed = queue
         state.due_forges[forge] = None
+
+
+def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:
+    if wanted and fitting(forge, job.labels):
+        return shares.admit(state, forge, job)
+    for share in shares.follow(state, forge, job):
+        while share.deferred and len(share.taken) < share.cap:
+            file_job(state, share.deferred.at(0))
+    return wanted

@@ -1,6 +1,7 @@
 """What we believe about each job. Newer evidence wins, and hints only ever move a job forward."""
 
-from hostler.core import backoff, index, runners
+from hostler.core import backoff, index, runners, shares
+from hostler.core.forecast import learning
 from hostler.core.model import Decision, Job
 from hostler.core.model import RunnerState as R
 from hostler.core.reports import JobReport, JobState
@@ -117,9 +118,11 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     job.state, job.since, job.held_until, job.live = to, now, None, to is not JobState.DONE
     message = job.conclusion if to is JobState.DONE else ""
     if to is JobState.QUEUED:
+        shares.undefer(job)  # it is filed there by its old place
         job.place, job.queued_at = state.ids.serial(), now
-        index.file_job(state, job)
-        fits = job.counted or job.id in state.pins or job.filed.fits
+    index.file_job(state, job)
+    if to is JobState.QUEUED:
+        fits = job.filed is None or job.filed.fits
         message = f"labels {', '.join(sorted(job.labels)) or '(none)'}"
         message += "" if fits else "; no pool has them all"
     elif to is JobState.RUNNING and job.started_at is None:
@@ -134,6 +137,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
         if not forge.struck:
             backoff.clear(state, f"unserved/{job.forge}")
     _wake_pinned(state, job)
+    learning.job_moved(state, job)
     if not job.anonymous:
         state.save(job)
         state.decisions.append(Decision(now, "job." + to, message or to, job=job.id))
@@ -187,6 +191,7 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
     if job.runner != name and (not job.runner or runner is not None):
         job.runner = name
         state.save(job)
+        index.file_job(state, job)
     if runner is not None and runner.job != job.id:
         runner.job = job.id
         state.save(runner)

@@ -1,6 +1,6 @@
 """A machine's next step: its calls to the provider, and the deadline of each stage."""
 
-from hostler.core import backoff, moves, removal
+from hostler.core import backoff, capacity, moves, removal
 from hostler.core.actions import (
     CreateMachine,
     DeleteMachine,
@@ -9,8 +9,8 @@ from hostler.core.actions import (
     ResumeMachine,
     SuspendMachine,
 )
-from hostler.core.model import LeaseState, Machine, MachineState, RunnerState
-from hostler.core.state import State
+from hostler.core.model import Decision, LeaseState, Machine, MachineState, RunnerState
+from hostler.core.state import PoolMode, State
 
 PATIENCE = 15.0  # for a guest's first call after our restart
 SILENCE_LIMIT = 60.0
@@ -112,6 +112,8 @@ def _outdated(state: State, machine: Machine) -> str:
     spec = pool.spec
     if not pool.configured:
         return "its pool has left the config"
+    if pool.mode is PoolMode.DRAINING:
+        return "its pool is being drained"
     if state.stopping and spec.delete_on_shutdown:
         return "hostler is shutting down"
     for source in spec.sources:
@@ -159,8 +161,28 @@ def _resuming(state: State, machine: Machine) -> None:
 
 def _draining(state: State, machine: Machine) -> None:
     # A delete that overtook an unsettled create would leave a machine behind.
-    if not state.tenants[machine.id] and machine.landed_at is not None:
+    if state.tenants[machine.id] or machine.landed_at is None:
+        return
+    if not (machine.failed and _kept_for_a_look(state, machine)):
         moves.move_machine(state, machine, MachineState.DELETING, machine.reason)
+
+
+def _kept_for_a_look(state: State, machine: Machine) -> bool:
+    pool = state.pools[machine.pool]
+    spec = pool.spec
+    if not spec.keep_failed or pool.mode is PoolMode.DRAINING:
+        return False
+    if state.stopping and spec.delete_on_shutdown:
+        return False
+    if machine.kept_until is None:
+        if len(pool.kept) >= spec.max_kept:
+            return False
+        machine.kept_until = state.now + spec.keep_failed
+        state.save(machine)
+        capacity.recount(state, machine)
+        message = f"kept for a look, for up to {spec.keep_failed:g} s: {machine.reason}"
+        state.decisions.append(Decision(state.now, "machine.kept", message, spec.name, machine.id))
+    return _before(state, machine, machine.kept_until)
 
 
 def _deleting(state: State, machine: Machine) -> None:
@@ -168,7 +190,8 @@ def _deleting(state: State, machine: Machine) -> None:
     if accepted is not None and _before(state, machine, state.deadline(accepted, DELETE_TIMEOUT)):
         return
     if _may_call(state, machine):
-        _call(state, machine, DeleteMachine(machine.reason, machine.provider, machine.as_ref()))
+        call = DeleteMachine(machine.reason, machine.provider, machine.as_ref(), machine.failed)
+        _call(state, machine, call)
 
 
 STAGES = {

@@ -31,9 +31,9 @@ def match(state: State, forges: list[ForgeState], pools: list[PoolState]) -> Non
 
 def withdraw_stuck(state: State, pool: PoolState) -> None:
     """Runner leases never wait on a full or failing pool: another may be able to serve the job."""
-    if capacity.spare(pool) >= 0:
+    if capacity.spare(pool) >= 0 and not pool.paused:
         return
-    excess = -capacity.headroom(state, pool)
+    excess = len(pool.waiting) if pool.paused else -capacity.headroom(state, pool)
     if excess > 0:
         youngest = (pool.waiting.at(-1 - i) for i in range(len(pool.waiting)))
         for lease in list(islice((lease for lease in youngest if lease.forge), excess)):
@@ -108,7 +108,7 @@ def _mark_spares(state: State, cover: Cover, wanted: int) -> None:
 
 def _room(state: State, forge: ForgeState, pool: PoolState) -> int:
     cap = forge.spec.max_runners
-    if state.stopping or (cap is not None and forge.leases >= cap):
+    if state.stopping or pool.paused or (cap is not None and forge.leases >= cap):
         return 0
     if state.problems and not backoff.allowance(
         state, backoff.runner_gates(forge.spec.name, pool.spec.name)
@@ -148,7 +148,7 @@ def _open_in_turn(
 
 
 def _admit_caller(state: State, pool: PoolState) -> bool:
-    if capacity.headroom(state, pool, at_once=False) <= 0:
+    if pool.paused or capacity.headroom(state, pool, at_once=False) <= 0:
         return False
     lease = pool.knocking.at(0)
     lease.admitted, pool.turn = True, state.ids.serial()

@@ -92,6 +92,8 @@ class Machine:
     health_failures: int = 0
     key_digest: str = ""
     delete_accepted_at: float | None = None
+    failed: bool = False  # it, or a runner on it, came to a bad end
+    kept_until: float | None = None  # for a look; None until that is decided
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
@@ -238,6 +240,9 @@ class Job:
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
     provisional: bool = volatile(False)  # only a hint says so
     doubted: bool = volatile(False)  # hints disagree
+    barred: str = volatile("")  # why a list or a cap keeps it from being demand
+    shares: tuple[Any, ...] = volatile(())  # the caps that it has a place under
+    deferred: Any = volatile(None)  # the cap that it waits at
     filed: Any = volatile(None)
 
     def as_report(self) -> JobReport:

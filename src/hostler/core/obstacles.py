@@ -7,6 +7,8 @@ from hostler.core.state import PoolState, State
 
 def obstacle(state: State, pool: PoolState) -> tuple[str, str]:
     """A stable kind and a sentence; both empty when all who wait have a machine on the way."""
+    if pool.paused and (pool.backlog or pool.knocking or pool.waiting):
+        return "paused", f"pool {pool.spec.name} is {pool.mode}"
     if not pool.backlog and not pool.knocking and len(pool.waiting) <= pool.supply:
         return "", ""
     name = pool.spec.name
@@ -42,7 +44,7 @@ def explain(state: State, pool: PoolState) -> None:
         return
     pool.obstacle = kind
     # A backoff has announced itself already.
-    if kind.startswith("cap/"):
+    if kind.startswith(("cap/", "paused")):
         unserved = sum(pool.backlog.values()) + len(pool.knocking)
         message = f"{sentence}: {unserved} more in line, {capacity.numbers(pool)}"
         state.decisions.append(Decision(state.now, "pool.waiting", message, pool.spec.name))

@@ -13,6 +13,7 @@ from hostler.core.state import ForgeState, PoolState, State
 @dataclass(frozen=True, slots=True)
 class PoolOverview:
     name: str
+    mode: str
     max_machines: int
     existing: int  # machines
     machines: dict[str, int]  # by state
@@ -35,6 +36,7 @@ class ForgeOverview:
     queued: int
     unfit: int  # queued jobs that no pool fits
     held: int  # queued jobs that our runners were not given
+    barred: int  # queued jobs that a list, or an owner's or repository's cap, keeps back
     running: int
     runners: int
 
@@ -68,6 +70,7 @@ def _pool(state: State, pool: PoolState, queued: int, listening: int) -> PoolOve
     states = Counter(machine.state for machine in pool.machines.values())
     return PoolOverview(
         name=pool.spec.name,
+        mode=pool.mode.value,
         max_machines=pool.spec.max_machines,
         existing=capacity.existing(pool),
         machines={s.value: states[s] for s in MachineState if s is not MachineState.GONE},
@@ -78,7 +81,7 @@ def _pool(state: State, pool: PoolState, queued: int, listening: int) -> PoolOve
         listening=listening,
         supply=pool.supply,
         idle=len(pool.idle),
-        headroom=max(0, capacity.headroom(state, pool)),
+        headroom=0 if pool.paused else max(0, capacity.headroom(state, pool)),
         warm_target=pool.level.create,
         warm_reason=pool.level.reason,
         obstacle=obstacle(state, pool)[1],
@@ -92,6 +95,7 @@ def _forge(forge: ForgeState) -> ForgeOverview:
         queued=sum(job.state is JobState.QUEUED and not job.counted for job in jobs),
         unfit=sum(len(queue.jobs) for queue in forge.queues.values() if not queue.fits),
         held=sum(job.held_until is not None for job in forge.struck.values()),
+        barred=sum(bool(job.barred) for job in jobs),
         running=sum(job.state is JobState.RUNNING for job in jobs),
         runners=len(forge.runners),
     )

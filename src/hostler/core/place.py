@@ -7,7 +7,7 @@ from hostler.core.state import ForgeState, PoolState, State
 
 def place(state: State, pool: PoolState) -> None:
     position = 0
-    while pool.open and position < len(pool.waiting):
+    while pool.open and not pool.paused and position < len(pool.waiting):
         lease = pool.waiting.at(position)
         machine = _best_machine(pool, lease.avoid)
         if machine is None and _must_fall_back(state, pool, lease):

@@ -19,12 +19,20 @@ LEAVING = (MachineState.DRAINING, MachineState.DELETING, MachineState.GONE)
 
 
 def drain(state: State, machine: Machine, reason: str, warning: bool = False) -> None:
-    """Give it no more leases. It is deleted when it has none."""
+    """Give it no more leases. It is deleted when it has none. A warning marks it as failed."""
     if machine.state in LEAVING:
         return
+    machine.failed = machine.failed or warning
     if machine.state in ASLEEP:
         evict(state, machine, reason)  # nothing runs there, and it will not be woken
     moves.move_machine(state, machine, MachineState.DRAINING, reason, warning)
+
+
+def forbid_keeping(state: State, machine: Machine) -> None:
+    """It must really go, even if it has failed."""
+    machine.kept_until = 0.0
+    state.save(machine)
+    moves.touch_machine(state, machine)
 
 
 def evict(state: State, machine: Machine, reason: str, *, died: bool = True) -> None:

@@ -20,7 +20,7 @@ from hostler.core.model import (
 )
 from hostler.core.reports import JobState
 from hostler.core.spec import Spec
-from hostler.core.state import ForgeState, PoolState, ProviderState, State
+from hostler.core.state import ForgeState, PoolMode, PoolState, ProviderState, State
 from hostler.errors import ConfigError
 
 FIRST_READ_PATIENCE = 10.0
@@ -83,6 +83,8 @@ def configure(state: State, spec: Spec) -> None:
     state.pools = {}
     for name, entry in spec.pools.items():
         pool = state.pools[name] = PoolState(entry, Bucket(entry.create_rate))
+        if mode := state.memos.get(f"mode/{name}"):
+            pool.mode = PoolMode(mode.value)
         if old := old_pools.get(name):
             pool.bucket.full_at, pool.level = old.bucket.full_at, old.level
         for source in entry.sources:
@@ -146,7 +148,8 @@ def _file_everything(state: State) -> None:
         state.due_machines[machine] = None
     for lease in list(state.leases.values()):
         _file_lease(state, lease)
-    for job in list(state.jobs.values()):
+    # Running jobs take their places under the caps first, then the queued in their order.
+    for job in sorted(state.jobs.values(), key=lambda j: (j.state is JobState.QUEUED, j.place)):
         _file_job(state, job)
     for runner in state.runners.values():
         state.pool(runner.pool)
@@ -175,7 +178,7 @@ def _file_lease(state: State, lease: Lease) -> None:
 
 
 def _file_job(state: State, job: Job) -> None:
-    job.filed = None
+    job.filed, job.shares, job.deferred, job.barred = None, (), None, ""
     forge = state.forges.get(job.forge)
     if forge is None:
         job.state, job.live = JobState.DONE, False

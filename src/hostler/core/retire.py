@@ -122,6 +122,8 @@ def abandon(
     if machine.calls_home:
         slot = state.leases[runner.lease].slot
         state.act(StopRunner(reason, machine.id, slot, runner.id, False))
+    machine.failed = machine.failed or warning
+    removal.forbid_keeping(state, machine)  # only its deletion is sure to end the job
     removal.drain(state, machine, reason)
     cut_short = runner.working_at is not None and runner.spent_at is None
     left = Cleanup.VERIFY if cut_short else Cleanup.DEREGISTER

@@ -3,6 +3,7 @@
 from hostler.core import backoff, cleanup, index, moves, removal, retire
 from hostler.core.actions import ReadRunner, RegisterRunner, StartRunner, StopRunner
 from hostler.core.calls import before, call, may_call, read_every
+from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import JobState, Presence
 from hostler.core.state import State
@@ -35,6 +36,7 @@ def review(state: State, runner: Runner) -> None:
 
 
 def mark_ready(state: State, machine: Machine, reason: str) -> None:
+    learning.machine_ready(state, machine)
     if machine.ready_at is None:
         machine.ready_at = state.now
     machine.idle_since = state.now
@@ -71,6 +73,7 @@ def mark_working(state: State, runner: Runner, reason: str) -> None:
         pinned.state, pinned.runner = JobState.RUNNING, runner.id
         pinned.since = pinned.seen_at = pinned.started_at = state.now
         state.save(pinned)
+        learning.job_moved(state, pinned)
     moves.move_runner(state, runner, RunnerState.WORKING, reason)
     mark_online(state, runner)
     if state.problems:

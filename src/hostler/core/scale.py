@@ -14,12 +14,14 @@ LONGEST_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid perio
 def scale(state: State, pool: PoolState) -> None:
     bare = pool.spec.calls_home and not warm.listens(pool.spec)
     short = shortfall(state, pool, pool.level.create if bare else 0)
-    if short > 0 and pool.resumable and not state.stopping:
+    if short > 0 and pool.resumable and not state.stopping and not pool.paused:
         short = _resume(state, pool, short)
     to_park = warm.suspended_target(state, pool) - len(pool.parked)
     count = capacity.machines_for(pool, short + max(0, to_park) * pool.spec.slots_per_machine)
     if count:
         _create(state, pool, count)
+    if pool.kept and not pool.paused:
+        _make_room(state, pool)
     if pool.idle or pool.parked:
         _shrink(state, pool, pool.level.keep if bare else 0, to_park)
 
@@ -96,6 +98,14 @@ def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
     return False
 
 
+def _make_room(state: State, pool: PoolState) -> None:
+    """Failed machines that are kept for a look give up the cap to anyone who waits."""
+    slots = sum(pool.backlog.values()) + len(pool.knocking) + shortfall(state, pool, 0)
+    wanted = capacity.machines_for(pool, slots) - capacity.pool_room(pool) - pool.leaving
+    for machine in list(islice(pool.kept.values(), max(0, wanted))):
+        _delete(state, machine, f"its place under the cap is needed: {capacity.numbers(pool)}")
+
+
 def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
     over_cap = capacity.existing(pool) - pool.leaving - pool.spec.max_machines
     if over_cap > 0:
@@ -159,7 +169,7 @@ def yield_cap(state: State, provider: ProviderState) -> None:
 
 def _starved(state: State, pool: PoolState, provider: ProviderState) -> int:
     """Machines that the pool would make now, but for this provider's cap."""
-    if not (pool.backlog or pool.knocking or pool.waiting) or state.stopping:
+    if not (pool.backlog or pool.knocking or pool.waiting) or state.stopping or pool.paused:
         return 0
     if capacity.growth(state, pool) or budget.exceeds(state, pool):
         return 0

@@ -44,6 +44,7 @@ class WarmSpec:
     timetable: Timetable | None = None
     listening: bool = False  # keep spare slots as listening runners
     min_suspended: int = 0  # in machines
+    wait_cost: float = 0.0  # machine-seconds that a second of one job's waiting is worth
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,15 @@ class ForgeSpec:
     recheck_after: float = 60.0  # a job that no read has mentioned for so long is read by id
     max_runners: int | None = None
     reruns: int = 0  # how often a job whose machine died is run again
+    allow: tuple[str, ...] = ()  # owners or repositories, as patterns in lower case
+    deny: tuple[str, ...] = ()
+    max_per_owner: int | None = None  # jobs at once
+    max_per_repo: int | None = None
+
+    @property
+    def screens_jobs(self) -> bool:
+        caps = self.max_per_owner is not None or self.max_per_repo is not None
+        return caps or bool(self.allow or self.deny)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +115,8 @@ class PoolSpec:
     heartbeat: bool = False
     reservation_throttling: bool = False
     delete_on_shutdown: bool = False
+    keep_failed: float = 0.0  # how long a failed machine is kept for a look
+    max_kept: int = 3
 
     @property
     def slots_per_machine(self) -> int:

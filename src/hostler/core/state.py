@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from enum import StrEnum
 from math import inf
 
 from hostler.core.actions import Action
@@ -21,6 +22,12 @@ class Level:
     newest_first: bool = False
     wake_at: float = inf
     reason: str = ""
+
+
+class PoolMode(StrEnum):
+    ACTIVE = "active"
+    PAUSED = "paused"  # it starts nothing new
+    DRAINING = "draining"  # paused, and its machines go as their jobs end
 
 
 @dataclass(slots=True, eq=False)
@@ -50,6 +57,7 @@ class PoolState:
     spec: PoolSpec
     bucket: Bucket
     configured: bool = True  # false: it has left the config, and drains
+    mode: PoolMode = PoolMode.ACTIVE
     level: Level = Level()
     machines: dict[str, Machine] = field(default_factory=dict)
     supply: int = 0
@@ -59,6 +67,7 @@ class PoolState:
     idle: dict[str, Machine] = field(default_factory=dict)  # longest idle first
     parked: dict[str, Machine] = field(default_factory=dict)  # the suspended tier
     resumable: int = 0  # its slots
+    kept: dict[str, Machine] = field(default_factory=dict)  # failed, and held for a look
     hourly_cost: float = 0.0
     waiting: Line[Lease] = field(default_factory=Line)
     knocking: Line[Lease] = field(default_factory=Line)  # callers not yet admitted
@@ -71,6 +80,10 @@ class PoolState:
     spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
     steady_until: float = NEVER
     obstacle: str = ""  # the kind of reason last given for waiting
+
+    @property
+    def paused(self) -> bool:
+        return self.mode is not PoolMode.ACTIVE
 
 
 @dataclass(slots=True, eq=False)
@@ -94,12 +107,23 @@ class Cover:
 
 
 @dataclass(slots=True, eq=False)
+class Share:
+    """One owner's or one repository's cap on jobs."""
+
+    name: str
+    cap: int
+    taken: dict[str, None] = field(default_factory=dict)  # by job
+    deferred: Line[Job] = field(default_factory=Line)
+
+
+@dataclass(slots=True, eq=False)
 class ForgeState:
     spec: ForgeSpec
     pools: list[PoolState] = field(default_factory=list)
     jobs: dict[str, Job] = field(default_factory=dict)
     done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
     queues: dict[Labels, Queue] = field(default_factory=dict)
+    shares: dict[str, Share] = field(default_factory=dict)
     covers: dict[str, Cover] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
     leases: int = 0

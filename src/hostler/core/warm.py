@@ -29,6 +29,8 @@ def level(state: State, pool: PoolState) -> Level:
         scheduled, ask_again = warm.timetable.rule_at(state.now + state.wall_offset)
         rule, wake_at = scheduled or rule, max(ask_again - state.wall_offset, state.now + 1e-3)
     slots, reason = _by_rule(rule, pool.in_use)
+    if pool.paused:
+        return Level(idle_time=rule.idle_time, wake_at=wake_at, reason=f"the pool is {pool.mode}")
     if pool.spec.daily_budget < inf:
         budget.review(state, pool)
         if budget.exceeds(state, pool, budget.WARM_SHARE):
@@ -75,7 +77,9 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
 
 def suspended_target(state: State, pool: PoolState) -> int:
     wanted = pool.spec.warm.min_suspended
-    if not wanted or state.stopping or budget.exceeds(state, pool, budget.WARM_SHARE):
+    if not wanted or state.stopping or pool.paused:
+        return min(wanted, len(pool.parked))
+    if budget.exceeds(state, pool, budget.WARM_SHARE):
         return min(wanted, len(pool.parked))
     if not backoff.allowance(state, (f"suspend/{pool.spec.name}",)):
         return min(wanted, len(pool.parked))

@@ -16,7 +16,7 @@ from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.guest.launch import Launch
-from hostler.settings import Duration, FilePath, Secret, Settings, Url
+from hostler.settings import Duration, FilePath, Secret, Settings, Url, Words
 
 
 class ForgeConfig(Settings):
@@ -33,6 +33,10 @@ class ForgeConfig(Settings):
     max_runners: int | None = Field(default=None, ge=0)
     reruns: int = Field(default=0, ge=0, le=5)
     settle: Duration | None = None  # replaces the adapter's own settle time
+    allow: Words = ()  # owners or repositories, with * for any text
+    deny: Words = ()
+    max_per_owner: int | None = Field(default=None, ge=1)
+    max_per_repo: int | None = Field(default=None, ge=1)
 
 
 @dataclass(frozen=True, slots=True)

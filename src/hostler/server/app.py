@@ -12,7 +12,7 @@ from aiohttp import web
 from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.runtime.service import Runtime
-from hostler.server import api, guests, hooks, metrics
+from hostler.server import api, guests, hooks, leases, logs, metrics, operations
 from hostler.server.access import origin
 
 BACKLOG = 4096  # after a restart every guest calls at once
@@ -32,9 +32,8 @@ def build(runtime: Runtime) -> web.Application:
 
     app = web.Application(middlewares=[api.guard(runtime)])
     app.router.add_get("/healthz", healthz)
-    metrics.add_routes(app, runtime)
-    hooks.add_routes(app, runtime)
-    api.add_routes(app, runtime)
+    for routes in (metrics, hooks, api, leases, operations, logs):
+        routes.add_routes(app, runtime)
     guests.add_routes(app, runtime.hub)
     return app
 

@@ -1,0 +1,1 @@
+"""Seeing demand coming, from what has been seen before."""

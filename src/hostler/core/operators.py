@@ -1,0 +1,43 @@
+"""What operators ask for. Nothing here ends a job, unless it is forced."""
+
+from hostler.core import callers, removal
+from hostler.core import events as e
+from hostler.core.model import Decision
+from hostler.core.state import PoolMode, State
+
+ANNOUNCEMENTS = {
+    PoolMode.ACTIVE: "resumed by an operator",
+    PoolMode.PAUSED: "paused by an operator: it starts nothing new",
+    PoolMode.DRAINING: "drained by an operator: its machines go as their jobs end",
+}
+
+
+def set_pool_mode(state: State, request: e.SetPoolMode) -> None:
+    pool, mode = callers.find_pool(state, request.pool), PoolMode(request.mode)
+    if mode is pool.mode:
+        return
+    pool.mode = mode
+    memo = state.memo(f"mode/{request.pool}", None)
+    memo.value = mode.value
+    state.save(memo)
+    state.decisions.append(Decision(state.now, f"pool.{mode}", ANNOUNCEMENTS[mode], request.pool))
+    state.due_pools[pool] = None
+    state.due_machines.update(dict.fromkeys(pool.machines.values()))
+
+
+def remove_machine(state: State, request: e.RemoveMachine) -> None:
+    machine = callers.find_machine(state, request.machine)
+    reason = "removed by an operator" + (", by force" if request.force else "")
+    removal.forbid_keeping(state, machine)
+    removal.drain(state, machine, reason)
+    if request.force:
+        removal.evict(state, machine, reason, died=False)
+
+
+def noted(state: State, note: e.Noted) -> None:
+    state.decisions.append(
+        Decision(
+            state.now, note.kind, note.message, note.pool, note.machine, note.lease, note.runner,
+            note.job,
+        )
+    )  # fmt: skip
