@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hostler.guest.launch import CacheServer
+from hostler.guest.outfit import DockerMode, Network
 from hostler.settings import Settings
 
 
@@ -31,6 +33,15 @@ class PoolView:
     max_runners: int = 10
     # The adapter's `PoolOptions`, from [pools.NAME.forge.X] or [pools.NAME.provider.X].
     options: Settings = field(default_factory=Settings)
+    # None: the pool leaves it to the provider, which means "private" on whole virtual machines
+    # and "none" elsewhere. On those the guest installs and starts the engine. Any other provider
+    # must make one answer at $DOCKER_HOST or /var/run/docker.sock, and the guest waits for it.
+    docker: DockerMode | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # the guest sets it
+    # The guest applies it too, except to an engine that runs outside the machine.
+    network: Network = field(default_factory=Network)
+    # For a provider that can keep them running: those that the pool's runners would use.
+    cache_servers: tuple[CacheServer, ...] = field(default=(), repr=False)
 
 
 Pools = Mapping[str, PoolView]

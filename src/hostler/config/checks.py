@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hostler.config.models import Config, PoolConfig, RuleConfig
-from hostler.config.problems import Place, Problems
+from hostler.config.problems import Place, Problems, quoted, suggestion
+from hostler.config.values import NAME, NAME_RULE
 from hostler.core.spec import BLIND_CONFIRMATION
 
 # A bare number is seconds. Outside these ranges, another unit was surely meant.
@@ -52,6 +53,7 @@ def check_units(data: dict[str, Any], problems: Problems) -> None:
 
 def check_config(config: Config, problems: Problems) -> None:
     _check_home_urls(config, problems)
+    _check_tokens(config, problems)
     for name, pool in config.pools.items():
         at = ("pools", name)
         _check_mode(config, pool, at, problems)
@@ -69,6 +71,23 @@ def check_config(config: Config, problems: Problems) -> None:
         if (first := scopes.setdefault((forge.url, forge.scope.lower()), name)) != name:
             message = f'has the url and scope of "{first}", so a job may get two machines'
             problems.warn(("forges", name), message)
+
+
+def _check_tokens(config: Config, problems: Problems) -> None:
+    holders = {config.server.token: "server.token"}
+    for name, entry in config.server.tokens.items():
+        at = ("server", "tokens", name)
+        if name.lower() == "admin":
+            problems.error(at, 'the log calls server.token "admin", so choose another name')
+        elif not NAME.fullmatch(name):
+            problems.error(at, NAME_RULE)
+        own = f"server.tokens.{name}"
+        if problems.sound(at, "token") and (first := holders.setdefault(entry.token, own)) != own:
+            problems.error((*at, "token"), f"is the same as {first}")
+        for pool in entry.pools or ():
+            if pool not in config.pools and problems.sound(("pools", pool)):
+                hint = suggestion(pool, config.pools)
+                problems.error((*at, "pools"), f"no pool {quoted(pool)}{hint}")
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,6 +1,5 @@
 """Turn a config's tables into models, going on past each error to find the rest."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
 from hostler.config.reading import TOO_DEEP, read_toml, too_deep
 from hostler.config.validation import plain, validate
+from hostler.config.values import NAME, NAME_RULE
 from hostler.errors import ConfigError
 from hostler.forges.port import Forge, ForgeConfig
 from hostler.providers.port import Provider, ProviderConfig
@@ -22,7 +22,6 @@ S = TypeVar("S", bound=Settings)
 
 SECTIONS = ("server", "forges", "providers", "pools")
 MAX_TABLES = 1000  # in each section
-_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
 def load(path: Path) -> Config:
@@ -88,11 +87,8 @@ class _Loader:
             raise ConfigError(f"{self.problems.source}: {section}: more than {MAX_TABLES} tables")
         self.tables[section] = {name: t for name, t in tables.items() if isinstance(t, dict)}
         for name in self.tables[section]:
-            if not _NAME.fullmatch(name):
-                self.problems.error(
-                    (section, name),
-                    'a name is at most 63 letters and digits, with "-", "_" or "." between them',
-                )
+            if not NAME.fullmatch(name):
+                self.problems.error((section, name), NAME_RULE)
         return self.tables[section]
 
     def _adapters(self, kinds: Kinds, common: type[S]) -> dict[str, S]:

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 
 from hostler.config.values import (
     DEFAULT_PORT,
@@ -28,11 +36,34 @@ _POOL = PoolSpec("")  # the core's defaults are the config's
 _RULE = WarmRule()
 
 
+def _fits_a_header(token: SecretStr) -> SecretStr:
+    if not all("!" <= c <= "~" for c in token.get_secret_value()):
+        raise ValueError("must be ASCII with no spaces, since it is sent in a header")
+    return token
+
+
+ApiToken = Annotated[Secret, AfterValidator(_fits_a_header)]
+
+
+class TokenConfig(Settings):
+    token: ApiToken
+    read_only: bool = False
+    pools: Words | None = None  # None: every pool
+
+    @field_validator("pools")
+    @classmethod
+    def _not_empty(cls, pools: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if pools == ():
+            raise ValueError("is empty; leave it out to allow every pool")
+        return pools
+
+
 class ServerConfig(Settings):
     listen: Listen = f"127.0.0.1:{DEFAULT_PORT}"
     url: Url | None = None
     state: str = Field(default="hostler.db", validate_default=True)
-    token: Secret | None = None
+    token: ApiToken | None = None
+    tokens: dict[str, TokenConfig] = Field(default_factory=dict)
     name: InstallationName = "hostler"
     history: Duration = Field(default=30 * 86400.0, gt=0)
 
@@ -42,13 +73,6 @@ class ServerConfig(Settings):
         if reason := refusal(location):
             raise ValueError(reason)
         return str(resolve_path(location, info))
-
-    @field_validator("token")
-    @classmethod
-    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
-        if token and not all("!" <= c <= "~" for c in token.get_secret_value()):
-            raise ValueError("must be ASCII with no spaces, since it is sent in a header")
-        return token
 
     @property
     def host(self) -> str:

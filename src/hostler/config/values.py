@@ -18,6 +18,8 @@ from hostler.settings import parse_duration
 DEFAULT_PORT = 8470
 MAX_NAME = 30  # so that "<name>-<6>-<10>" is at most 48 characters
 MAX_COUNT = 1_000_000
+NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")  # of a table
+NAME_RULE = 'a name is at most 63 letters and digits, with "-", "_" or "." between them'
 
 
 def split_listen(value: object) -> tuple[str, int]:

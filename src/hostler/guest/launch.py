@@ -21,3 +21,28 @@ class Launch:
     # The signal lets a job finish, so it is never followed by a kill.
     stop_drains: bool = False
     secrets: tuple[str, ...] = field(default=(), repr=False)  # struck from any output we keep
+
+
+@dataclass(frozen=True, slots=True)
+class CacheServer:
+    """A server that outlasts machines, and holds what their jobs cache.
+
+    `script` becomes the server. It sees $CACHE_DIR, $CACHE_PORT and $CACHE_SECRET, and may call
+    `hostler_fetch`. A machine finds it in $HOSTLER_CACHE_<key>, as "URL SECRET".
+    """
+
+    key: str  # letters and digits; runners with the same key may share it
+    script: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What one forge's runners need of a pool's machines."""
+
+    tools: tuple[str, ...] = ()  # no runner starts without them
+    usual_tools: tuple[str, ...] = ()  # common jobs fail without them
+    docker: str = ""  # what in the pool needs an engine, if anything does
+    # Run ahead of any job, to get the runner into $HOSTLER_RUNNERS. It may call `hostler_fetch`
+    # and `hostler_warn TEXT`. If it fails, the runner's own script tries again.
+    script: str = field(default="", repr=False)
+    cache_server: CacheServer | None = None

@@ -1,0 +1,64 @@
+"""What a pool puts on its machines. Plain values: `preparation.py` turns them into shell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+DockerMode = Literal["none", "private", "host"]
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# Each program has its own name for the file of trusted certificates.
+CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+)
+# These describe the machine, and would be wrong in a job's container.
+_OF_THE_MACHINE = frozenset({"PATH", "HOME", "TMPDIR", "DOCKER_HOST", "RUNNER_TOOL_CACHE"})
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """How machines reach the world."""
+
+    proxy: str = field(default="", repr=False)  # a URL, perhaps with a password
+    no_proxy: tuple[str, ...] = ()
+    ca_bundle: str = field(default="", repr=False)  # PEM, trusted besides the system's own
+    registry_mirror: str = ""
+    logins: Mapping[str, tuple[str, str]] = field(default_factory=dict, repr=False)  # by registry
+
+    @property
+    def proxy_env(self) -> dict[str, str]:
+        """In both letter cases, since programs disagree on which counts."""
+        if not self.proxy:
+            return {}
+        direct = ",".join(dict.fromkeys((*LOOPBACK, *self.no_proxy)))
+        env = {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": direct}
+        return env | {name.upper(): value for name, value in env.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Outfit:
+    """A pool's keys, with the defaults for one provider filled in."""
+
+    user: str = ""  # empty: whoever runs the guest
+    sudo: bool = False
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    recipe: bool = False
+    setup: str = field(default="", repr=False)
+    ready_command: str = field(default="", repr=False)
+    tools: tuple[str, ...] = ()  # the machine fails without them
+    usual_tools: tuple[str, ...] = ()  # a warning names those that it lacks
+    docker: DockerMode = "none"
+    network: Network = field(default_factory=Network)
+    shares_host: bool = False  # the machine is a process, so nothing outside its home may change
+
+
+def container_env(env: Mapping[str, str], network: Network) -> dict[str, str]:
+    """For the containers that a runner makes for a job."""
+    own = {name: value for name, value in env.items() if name not in _OF_THE_MACHINE}
+    return network.proxy_env | own
