@@ -101,8 +101,9 @@ def large(stage):
 
 
 @pytest.mark.parametrize("hook", ["orgs/acme", "app"])
-@pytest.mark.parametrize("fault", [{"dropped": {"queued"}}, {"badly_signed": True}])
+@pytest.mark.parametrize("fault", [{"dropped": {"queued", "completed"}}, {"badly_signed": True}])
 async def test_a_delivery_that_failed_is_recovered_once(stage, large, hook, fault):
+    """None arrives, since that would bring the repository forward in the rotation."""
     forge = stage.forge(**stage.app("acme", "rival") if hook == "app" else {})
     stage.hook(forge, hook)
     await forge.demand()

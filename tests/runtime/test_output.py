@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hostler.core.model import Decision
 from hostler.runtime.journal import Journal
 from hostler.runtime.output import log_to
-from hostler.runtime.scrub import Scrubber, printable
+from hostler.runtime.scrub import Scrubber
+from hostler.text import printable
 
 SECRET = 'hunter2"\\secret'
 HOSTILE = f"\x1b]0;owned\x07\x9b2J\u202egnp\nerror forged {SECRET}"

@@ -34,18 +34,20 @@ CREATE TABLE jobs (
 	created_at DOUBLE NOT NULL,
 	forge TEXT,
 	run TEXT,
+	url TEXT, 
 	PRIMARY KEY (id, created_at)
 );
-INSERT INTO "jobs" VALUES('main/7',1,5.0,'{"id":"main/7","forge":"main","ref":"7","state":"queued","since":1.0,"created_at":1.0,"labels":["linux"],"place":0,"queued_at":null,"started_at":null,"runner":"","handle":"","attempt":0,"repo":"","run":"12","workflow":"","name":"","url":"","conclusion":"","counted":false,"anonymous":false,"strikes":0,"held_until":null,"live":true}',1.0,'main','12');
+INSERT INTO "jobs" VALUES('main/7',1,5.0,'{"id":"main/7","forge":"main","ref":"7","state":"queued","since":1.0,"created_at":1.0,"labels":["linux"],"place":0,"queued_at":null,"started_at":null,"runner":"","handle":"","attempt":0,"repo":"","run":"12","workflow":"","name":"","url":"","conclusion":"","counted":false,"anonymous":false,"strikes":0,"held_until":null,"live":true}',1.0,'main','12','');
 CREATE TABLE leases (
 	id TEXT NOT NULL,
 	live BOOLEAN NOT NULL,
 	updated_at DOUBLE NOT NULL,
 	data TEXT NOT NULL,
 	pool TEXT,
+	"key" TEXT, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "leases" VALUES('l1',1,5.0,'{"id":"l1","pool":"small","state":"held","since":1.0,"reason":"placed","created_at":1.0,"place":3,"forge":"","key":"","admitted":true,"machine":"m1","slot":0,"avoid":"","ttl":0.0,"timeout":0.0,"confirmed":true,"ending":null}','small');
+INSERT INTO "leases" VALUES('l1',1,5.0,'{"id":"l1","pool":"small","state":"held","since":1.0,"reason":"placed","created_at":1.0,"place":3,"forge":"","key":"","admitted":true,"machine":"m1","slot":0,"avoid":"","ttl":0.0,"timeout":0.0,"confirmed":true,"ending":null}','small','');
 CREATE TABLE machines (
 	id TEXT NOT NULL,
 	live BOOLEAN NOT NULL,
@@ -93,6 +95,8 @@ CREATE INDEX ix_leases_age ON leases (live, updated_at);
 CREATE INDEX ix_runners_age ON runners (live, updated_at);
 CREATE INDEX ix_jobs_age ON jobs (live, updated_at);
 CREATE INDEX ix_jobs_run ON jobs (run);
+CREATE INDEX ix_jobs_url ON jobs (url);
+CREATE INDEX ix_leases_key ON leases ("key");
 CREATE INDEX ix_problems_age ON problems (live, updated_at);
 CREATE INDEX ix_memos_age ON memos (live, updated_at);
 COMMIT;

@@ -87,7 +87,8 @@ async def _play(
         with view.watching(runtime, forge), suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE):
                 view.announce(
-                    f"A pool of at most {CAP} machines, {WARM} kept warm. Each boots in {BOOT_SECONDS} s."
+                    f"A pool of at most {CAP} machines, {WARM} kept warm."
+                    f" Each boots in {BOOT_SECONDS} s."
                 )
                 await until(lambda: view.pool.idle == WARM)
                 view.announce(f"{len(JOBS)} jobs arrive at once. Each gets a machine of its own.")

@@ -14,10 +14,10 @@ from hostler.cli.status import table
 from hostler.core.engine import Step
 from hostler.core.model import Machine, MachineState, Runner
 from hostler.core.overview import PoolOverview, overview
-from hostler.runtime.scrub import printable
 from hostler.runtime.service import Runtime
 from hostler.testing.standins.act_server import Job
 from hostler.testing.standins.gitea import GiteaStandin
+from hostler.text import printable
 
 # By the forge's word for it: ours, and how it looks.
 _JOBS = {

@@ -26,7 +26,7 @@ Params = Mapping[str, str | int] | Sequence[tuple[str, str | int]]
 M = TypeVar("M", bound=BaseModel)
 
 
-def printable(text: str, most: int = 200) -> str:
+def excerpt(text: str, most: int = 200) -> str:
     """A server's words on one short line, safe for a log or a terminal."""
     return " ".join("".join(c if c.isprintable() else " " for c in text[:most]).split())
 
@@ -35,7 +35,7 @@ def first_problem(error: ValidationError) -> str:
     """Where and why validation failed, without the value, which may be a secret."""
     problem = error.errors(include_url=False, include_input=False)[0]
     place = ".".join(map(str, problem["loc"]))
-    return printable(f"{place}: {problem['msg']}" if place else problem["msg"])
+    return excerpt(f"{place}: {problem['msg']}" if place else problem["msg"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +70,11 @@ class Reply:
             data = json.loads(self.body)
         except (ValueError, RecursionError):
             text = self.body[:200].decode(errors="replace")
-            return "" if "<" in text else printable(text)
+            return "" if "<" in text else excerpt(text)
         if not isinstance(data, dict):
             return ""
         keys = ("message", "error_description", "error")
-        return printable(next((str(data[key]) for key in keys if data.get(key)), ""))
+        return excerpt(next((str(data[key]) for key in keys if data.get(key)), ""))
 
     @property
     def summary(self) -> str:
@@ -242,7 +242,7 @@ def _redirected(reply: Reply, method: str, url: URL) -> URL:
         target = url.join(URL(reply.headers.get("Location", "")))
         if target.origin() == url.origin() and (method == "GET" or reply.status in (307, 308)):
             return target
-        place = printable(str(target.with_user(None).with_query(None)))
+        place = excerpt(str(target.with_user(None).with_query(None)))
     except ValueError:
         place = "an invalid address"
     raise Misconfigured(f"{reply.request} is redirected to {place}; correct `url` or `scope`")

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import structlog
 
 from hostler.core.model import Decision
-from hostler.runtime.scrub import Scrubber, printable
+from hostler.runtime.scrub import Scrubber
+from hostler.text import printable
 
 Topic = str | tuple[object, ...]
 

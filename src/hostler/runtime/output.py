@@ -8,7 +8,8 @@ import structlog
 from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, WrappedLogger
 
-from hostler.runtime.scrub import Scrubber, printable
+from hostler.runtime.scrub import Scrubber
+from hostler.text import printable
 
 _COLOURS = {"warning": "\x1b[33m", "error": "\x1b[31m", "critical": "\x1b[31m"}
 _DIM, _RESET = "\x1b[2m", "\x1b[0m"

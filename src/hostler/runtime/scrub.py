@@ -1,17 +1,13 @@
-"""Makes text from outside fit for a log or a terminal."""
+"""Keeps secrets out of what is logged, stored and shown."""
 
-import re
 from collections.abc import Iterable
 
-# Controls, line separators, lone surrogates, and the marks that reverse the order of text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from hostler.text import printable
+
+__all__ = ["Scrubber", "printable"]
+
 # Striking out something shorter would mangle ordinary words, and show the secret by its gaps.
 SHORTEST_SECRET = 6
-
-
-def printable(text: str) -> str:
-    """One line, with whatever a terminal would act on spelled out."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class Scrubber:

@@ -64,7 +64,7 @@ def _records(name: str, *extras: SchemaItem) -> Table:
 
 RECORD_TABLES = {
     "machine": _records("machines", Column("pool", Text)),
-    "lease": _records("leases", Column("pool", Text)),
+    "lease": _records("leases", Column("pool", Text), Column("key", Text, index=True)),
     "runner": _records(
         "runners", Column("pool", Text), Column("forge", Text), Column("sealed", LargeBinary)
     ),
@@ -74,6 +74,7 @@ RECORD_TABLES = {
         Column("created_at", Double, primary_key=True),
         Column("forge", Text),
         Column("run", Text, index=True),
+        Column("url", Text, index=True),
     ),
     "problem": _records("problems"),
     "memo": _records("memos"),

@@ -17,7 +17,7 @@ from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.program import runner_config
 from hostler.forges.act.rpc import RunnerService
-from hostler.forges.http import Http, Reply, printable
+from hostler.forges.http import Http, Reply, excerpt
 from hostler.forges.port import Forge, ForgeTraits
 
 C = TypeVar("C", bound=ActConfig)
@@ -101,7 +101,7 @@ class ActForge(Forge[C]):
             login = await self._login()
             if login.lower() != self._scope.name.lower():
                 raise Misconfigured(
-                    f"the token is {printable(login)}'s, and cannot serve {self._scope};"
+                    f"the token is {excerpt(login)}'s, and cannot serve {self._scope};"
                     f" use a token of {self._scope.name}"
                 )
 
@@ -176,7 +176,7 @@ class ActForge(Forge[C]):
         url = self.config.url
         reply = await self._api.call("GET", "/api/v1/version", allow=[404])
         try:
-            version = printable(reply.parse(_Version).version, 40)
+            version = excerpt(reply.parse(_Version).version, 40)
         except Unavailable:
             raise Misconfigured(
                 f"{url} is not a {self.product}: it has no /api/v1/version;"

@@ -32,7 +32,7 @@ def upgrade() -> None:
         )
     extras: dict[str, list[sa.Column[Any]]] = {
         "machines": [sa.Column("pool", sa.Text)],
-        "leases": [sa.Column("pool", sa.Text)],
+        "leases": [sa.Column("pool", sa.Text), sa.Column("key", sa.Text, index=True)],
         "runners": [
             sa.Column("pool", sa.Text),
             sa.Column("forge", sa.Text),
@@ -42,6 +42,7 @@ def upgrade() -> None:
             sa.Column("created_at", sa.Double, primary_key=True),
             sa.Column("forge", sa.Text),
             sa.Column("run", sa.Text, index=True),
+            sa.Column("url", sa.Text, index=True),
         ],
         "problems": [],
         "memos": [],
