@@ -40,6 +40,9 @@ class ProviderTraits:
     create_rate: Rate | None = None
     concurrency: int = 16  # calls at once
     timeout: float = 120.0  # of one call
+    # The values of a pool's `docker` that it offers besides "none". Whole virtual machines, which
+    # are those with a `halt_command`, always offer "private".
+    docker_modes: tuple[Literal["private", "host"], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
