@@ -22,7 +22,7 @@ from hostler.errors import (
     Unavailable,
 )
 from hostler.forges import webhooks
-from hostler.forges.http import Http, Reply
+from hostler.http_client import Http, Reply
 
 
 @pytest.fixture

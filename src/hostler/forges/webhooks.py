@@ -8,7 +8,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import from_json
 
 from hostler.errors import BadPayload, BadSignature
-from hostler.forges.http import first_problem
+from hostler.http_client import first_problem
 
 MAX_BODY = 4 * 1024 * 1024  # the JSON parser also refuses nesting beyond 200 levels
 

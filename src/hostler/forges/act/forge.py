@@ -17,8 +17,8 @@ from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.program import runner_config
 from hostler.forges.act.rpc import RunnerService
-from hostler.forges.http import Http, Reply, excerpt
 from hostler.forges.port import Forge, ForgeTraits
+from hostler.http_client import Http, Reply, excerpt
 
 C = TypeVar("C", bound=ActConfig)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from hostler.core.reports import Registration
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
-from hostler.forges.http import Http, Reply
+from hostler.http_client import Http, Reply
 
 Credentials = Mapping[str, str]  # a runner's `uuid` and `token`
 

@@ -15,9 +15,9 @@ from hostler.forges.act.forge import ActForge, Listed, page_params
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.forgejo import launch, wire
-from hostler.forges.http import Reply
 from hostler.forges.port import ForgeTraits
 from hostler.guest.launch import Launch
+from hostler.http_client import Reply
 from hostler.settings import Url
 
 MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead runner holds

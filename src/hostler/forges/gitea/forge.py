@@ -15,8 +15,8 @@ from hostler.forges.act.forge import ActForge, Listed, page_params
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.gitea import launch, wire
-from hostler.forges.http import Reply
 from hostler.guest.launch import Launch
+from hostler.http_client import Reply
 from hostler.settings import Url
 
 MAX_RECHECKS = 8  # in one read of demand

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from hostler.forges.http import first_problem
 from hostler.forges.port import ForgeConfig
+from hostler.http_client import first_problem
 from hostler.settings import Secret, Settings, Url
 
 _PATH = re.compile(r"\w[\w.-]{0,254}(/[\w.][\w.-]{0,254}){0,21}", re.ASCII)

@@ -9,7 +9,7 @@ from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, segment
 from hostler.forges.gitlab.labels import Labeller
-from hostler.forges.http import Reply
+from hostler.http_client import Reply
 
 PAUSES_PER_READ = 10
 _KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))

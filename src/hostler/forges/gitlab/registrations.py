@@ -16,7 +16,7 @@ from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, Scope, segment
 from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.labels import options_of, tags_of
-from hostler.forges.http import Reply
+from hostler.http_client import Reply
 
 
 def may_not_manage_runners(scope: Scope) -> Misconfigured:

@@ -1,4 +1,4 @@
-"""The HTTP client of every forge adapter. It turns each failure into one of the five errors."""
+"""The HTTP client of the adapters. It turns each failure into one of the five errors."""
 
 import json
 import math
