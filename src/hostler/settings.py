@@ -172,14 +172,12 @@ def resolve_path(value: object, info: ValidationInfo) -> Path:
         raise ValueError('begins with a "~" that names no home directory') from None
 
 
-def _read_secret(path: Path) -> str:
+def read_text(path: Path, limit: int, what: str) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_SECRET_BYTES + 1)
-        if len(data) > MAX_SECRET_BYTES:
-            raise ValueError(
-                f"{path} is over {MAX_SECRET_BYTES // 1024} KiB, too much for a secret"
-            )
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise ValueError(f"{path} is over {limit // 1024} KiB, too much for {what}")
         return decode_text(data)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
@@ -202,7 +200,7 @@ def _resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
         value = os.environ[rest]
     elif colon and scheme.lower() == "file":
         path = resolve_path(rest, info)
-        origin, value = f"{path} ", _read_secret(path)
+        origin, value = f"{path} ", read_text(path, MAX_SECRET_BYTES, "a secret")
     else:
         origin = ""
     if not (secret := value.lstrip("\ufeff").strip()):
@@ -226,9 +224,27 @@ def _words(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(words))
 
 
+def _environment(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"{name[:60]!r} cannot be the name of an environment variable")
+        if "\0" in value:
+            raise ValueError(f"{name} cannot hold a NUL")
+    return env
+
+
+Env = Annotated[dict[str, str], AfterValidator(_environment)]
 Words = Annotated[tuple[str, ...], BeforeValidator(split_commas), AfterValidator(_words)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]  # in seconds
 Size = Annotated[int, BeforeValidator(parse_size)]  # in bytes
 Url = Annotated[str, BeforeValidator(parse_url)]  # http or https, with no trailing slash
 Secret = Annotated[SecretStr, BeforeValidator(_resolve_secret)]  # env:NAME, file:PATH or the value
 FilePath = Annotated[Path, BeforeValidator(resolve_path)]  # absolute; it need not exist
+
+
+class Login(Settings):
+    username: str
+    password: Secret
+
+
+Logins = dict[str, Login]  # by registry

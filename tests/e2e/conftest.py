@@ -1,6 +1,12 @@
 import pytest
 
 from tests.e2e.project import MODES, Project
+from tests.e2e.stage import Stage
+
+
+@pytest.fixture
+def stage(tmp_path):
+    return Stage(tmp_path)
 
 
 @pytest.fixture

@@ -167,6 +167,10 @@ class Hostler:
             if (not kinds or entry.get("kind") in kinds) and level in (None, entry["level"])
         ]
 
+    def warnings(self):
+        """The messages of all but those about the config, which tests make hasty on purpose."""
+        return [w["message"] for w in self.logged(level="warning") if w["kind"] != "config.warning"]
+
     async def status(self):
         headers = {"Authorization": f"Bearer {self.config['server']['token']}"}
         async with self.http.get("/api/v1/status", headers=headers, raise_for_status=True) as reply:

@@ -10,6 +10,17 @@ HOOK_SECRET = "the-webhook-secret-of-the-tests"
 MODES = {"calling home": {}, "one job": {"url": None}}  # as [server] keys
 
 
+def in_both_modes(story):
+    """Make one test of `story(project, mode)`. The two run at once, since they mostly wait."""
+
+    async def test(gitea, tmp_path):
+        async with asyncio.TaskGroup() as stories:
+            for name, mode in MODES.items():
+                stories.create_task(story(Project(gitea, tmp_path / name.split()[0]), mode))
+
+    return test
+
+
 class Project:
     def __init__(self, gitea, directory, owner=None):
         self.gitea = gitea

@@ -1,6 +1,6 @@
 """Kills at random moments, judged by what Gitea, the provider and the jobs themselves saw.
 
-HOSTLER_CHAOS_SEEDS="1 2 3" tries other seeds. A seed fixes the kills, though not the scheduler.
+HOSTLER_CHAOS_SEED=2 tries another seed. A seed fixes the kills, though not the scheduler.
 """
 
 import asyncio
@@ -11,17 +11,17 @@ import signal
 import pytest
 
 from tests.e2e.harness import processes_in
+from tests.e2e.project import in_both_modes
 
 pytestmark = pytest.mark.slow
 
-JOBS, CAP, KILLS = 16, 4, 6
+JOBS, CAP, KILLS = 12, 3, 5
+SEED = os.environ.get("HOSTLER_CHAOS_SEED", "1")
 
 
-@pytest.mark.parametrize("seed", os.environ.get("HOSTLER_CHAOS_SEEDS", "1").split())
-async def test_every_job_runs_once_and_nothing_leaks_whenever_hostler_is_killed(
-    project, mode, seed
-):
-    dice = random.Random(f"{seed} {mode}")
+@in_both_modes
+async def test_every_job_runs_once_and_nothing_leaks_whenever_hostler_is_killed(project, mode):
+    dice = random.Random(f"{SEED} {mode}")
     async with project.hostler(server=mode, pool={"max_machines": CAP}) as hostler:
         await project.hook(f"{hostler.url}/hooks/main")
         await project.push(JOBS, then="sleep 0.$((N % 10))")

@@ -1,16 +1,18 @@
 """Jobs that do not end well."""
 
-import signal
-from contextlib import suppress
-
 import psutil
 import pytest
+
+from hostler.providers.local_host import MARK
+from tests.e2e.project import in_both_modes
+from tests.e2e.stage import pull_the_plug
 
 pytestmark = pytest.mark.slow
 
 
+@in_both_modes
 async def test_a_job_cancelled_while_queued_loses_its_machine(project, mode):
-    async with project.hostler(server=mode, provider={"boot_delay": "4s"}) as hostler:
+    async with project.hostler(server=mode, provider={"boot_delay": "3s"}) as hostler:
         await hostler.start()
         await project.push(held=True)
         await hostler.until(hostler.machines, "a machine")
@@ -19,6 +21,7 @@ async def test_a_job_cancelled_while_queued_loses_its_machine(project, mode):
         await project.cleaned(hostler)
 
 
+@in_both_modes
 async def test_a_job_cancelled_while_running_is_ended_with_its_machine(project, mode):
     async with project.hostler(server=mode) as hostler:
         await hostler.start()
@@ -31,18 +34,14 @@ async def test_a_job_cancelled_while_running_is_ended_with_its_machine(project, 
         assert not runner.is_running() or runner.status() == psutil.STATUS_ZOMBIE
 
 
+@in_both_modes
 async def test_a_job_whose_machine_dies_fails_long_before_giteas_ten_minutes(project, mode):
     async with project.hostler(server=mode) as hostler:
         await hostler.start()
         await project.push(held=True)
         await project.running(hostler, 1)
         runner = psutil.Process(int(project.ran()[0][2]))
-        (first,) = (p for p in runner.parents() if p.ppid() == hostler.process.pid)
-        machine = [first, *first.children(recursive=True)]
-        for number in (signal.SIGSTOP, signal.SIGKILL):  # frozen first, so that none can report
-            for process in machine:
-                with suppress(psutil.NoSuchProcess):
-                    process.send_signal(number)
+        pull_the_plug(runner.environ()[MARK])
         assert await project.conclusions(hostler, 1) == ["failure"]
         await project.cleaned(hostler)
-        assert hostler.logged(level="warning")
+        assert hostler.warnings()

@@ -10,23 +10,14 @@ from tests.support import free_port
 pytestmark = pytest.mark.slow
 
 
-def complaints(hostler, word):
-    """The warnings that name it, apart from that of the check at the start."""
-    warnings = hostler.logged(level="warning")
-    return [w for w in warnings if word in w["message"] and w["kind"] != "check.failed"]
-
-
-@pytest.mark.parametrize("fault", ["wrong token", "unreachable"])
-async def test_a_broken_forge_is_named_once_and_the_others_are_served(project, fault):
+async def test_a_wrong_token_and_an_unreachable_forge_are_each_named_once(project):
     address = f"127.0.0.1:{free_port()}"
-    keys, word = {
-        "wrong token": ({"token": "not-the-right-token"}, "token"),
-        "unreachable": ({"url": f"http://{address}"}, address),
-    }[fault]
-    async with project.hostler() as hostler:
-        hostler.config["forges"]["broken"] = project.forge(**keys, poll="200ms")
-        hostler.config["forges"]["main"]["poll"] = "200ms"
-        hostler.config["pools"]["small"]["forges"].append("broken")
+    async with project.hostler(forge={"poll": "200ms"}) as hostler:
+        hostler.config["forges"] |= {
+            "refusing": project.forge(token="not-the-right-token", poll="200ms"),
+            "absent": project.forge(url=f"http://{address}", poll="200ms"),
+        }
+        hostler.config["pools"]["small"]["forges"] += ["refusing", "absent"]
         await asyncio.gather(hostler.start(), project.push(2))
         await project.passed(hostler, 2)
 
@@ -34,13 +25,15 @@ async def test_a_broken_forge_is_named_once_and_the_others_are_served(project, f
             return hostler.metric("hostler_calls_total", adapter=f"forges.{forge}", call="demand")
 
         async def retried():
-            return await polls("broken") >= 2 and await polls("main") >= 2 * await polls("broken")
+            tries = [await polls("refusing"), await polls("absent")]
+            return min(tries) >= 4 and await polls("main") >= 2 * max(tries)
 
         await hostler.until(retried, "retries, at less than half the rate of polling")
-        (complaint,) = complaints(hostler, word)
-        assert "broken" in complaint["message"]
+        absent, refusing = sorted(hostler.warnings())
+        assert "absent" in absent and address in absent
+        assert "refusing" in refusing and "does not accept the token" in refusing
         assert "not-the-right-token" not in hostler.log_text
-        assert any(word in problem["message"] for problem in (await hostler.status())["problems"])
+        assert {p["message"] for p in (await hostler.status())["problems"]} == {absent, refusing}
 
 
 async def test_a_missing_image_is_named_once_and_other_pools_are_served(project, docker_engine):
@@ -60,7 +53,7 @@ async def test_a_missing_image_is_named_once_and_other_pools_are_served(project,
 
         await hostler.until(retried, "another try")
         assert await hostler.metric("hostler_calls_total", outcome="misconfigured") < 10
-        assert len(complaints(hostler, image)) == 1
+        assert sum(image in entry["message"] for entry in hostler.logged("problem")) == 1
 
         hostler.config["pools"]["big"]["image"] = docker_engine.image
         hostler.config["providers"]["engine"]["volumes"].append(f"{doomed.shared}:{doomed.shared}")

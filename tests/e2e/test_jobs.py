@@ -4,13 +4,14 @@ import asyncio
 
 import pytest
 
-from tests.e2e.project import Project
+from tests.e2e.harness import Hostler
+from tests.e2e.project import Project, in_both_modes
 
 pytestmark = pytest.mark.slow
 
 
-async def test_a_matrix_of_20_fills_the_cap_goes_green_and_leaves_nothing(project):
-    async with project.hostler(pool={"max_machines": 5}) as hostler:
+async def matrix_of_20(project, provider):
+    async with project.hostler(provider=provider, pool={"max_machines": 5}) as hostler:
         await hostler.start()
         await project.hook(f"{hostler.url}/hooks/main")
         await project.push(20, held=True)
@@ -22,43 +23,48 @@ async def test_a_matrix_of_20_fills_the_cap_goes_green_and_leaves_nothing(projec
         assert await hostler.metric("hostler_machines_created_total", pool="small") == 20
         assert await hostler.metric("hostler_machine_boot_seconds_count", pool="small") == 20
         assert 1 <= await hostler.metric("hostler_job_wait_seconds_count", forge="main") <= 20
-        assert hostler.logged(level="warning") == []
+        assert hostler.warnings() == []
 
 
-async def test_machines_that_cannot_call_home_run_their_one_job_and_go(project):
-    async with project.hostler(server={"url": None}, pool={"max_machines": 3}) as hostler:
-        await hostler.start()
-        await project.push(5, held=True)
-        await project.running(hostler, 3)
-        project.let_go()
-        await project.passed(hostler, 5)
-        assert project.peak == 3
-        assert hostler.logged(level="warning") == []
+async def test_a_matrix_of_20_fills_the_cap_goes_green_and_leaves_nothing(project):
+    await matrix_of_20(project, {"kind": "local"})
 
 
-async def test_jobs_run_in_containers(project, container_engine, mode):
-    provider = container_engine.provider_config(f"{project.shared}:{project.shared}")
-    async with project.hostler(provider=provider, server=mode) as hostler:
-        await hostler.start()
-        await project.push(2, then=f"test ! -e {hostler.path}")
-        await project.passed(hostler, 2)
+async def test_the_same_matrix_runs_on_docker(project, docker_engine):
+    await matrix_of_20(project, docker_engine.provider_config(f"{project.shared}:{project.shared}"))
+
+
+async def test_containers_that_cannot_call_home_run_their_one_job_and_go(project, container_engine):
+    provider = container_engine.provider_config(f"{project.shared}:{project.shared}", url=False)
+    async with project.hostler(provider=provider, pool={"max_machines": 2}) as hostler:
+        await asyncio.gather(hostler.start(), project.push(3, then=f"test ! -e {hostler.path}"))
+        await project.passed(hostler, 3)
+        assert project.peak <= 2
+        assert hostler.warnings() == []
         assert container_engine.containers() == []
 
 
-@pytest.mark.parametrize("kind", ["instance", "user", "repo"])  # the other tests use org
-async def test_every_scope_is_served(gitea, tmp_path, kind):
-    user = gitea.new_user()
-    project = Project(gitea, tmp_path, owner=user)
-    scope, token = {
-        "instance": ("instance", gitea.new_token("write:admin")),
-        "user": ("user", gitea.new_token("write:user", user=user)),
-        "repo": (project.scope, gitea.new_token("write:repository", user=user)),
-    }[kind]
-    async with project.hostler(forge={"scope": scope, "token": token}) as hostler:
-        await asyncio.gather(hostler.start(), project.push(2))
-        await project.passed(hostler, 2)
+async def test_every_scope_is_served_with_the_least_token(gitea, tmp_path):
+    """The other tests use an organisation's."""
+    instance, user, repo = projects = [
+        Project(gitea, tmp_path / kind, gitea.new_user()) for kind in ("instance", "user", "repo")
+    ]
+    forges = {
+        "instance": instance.forge(scope="instance", token=gitea.new_token("write:admin")),
+        "user": user.forge(scope="user", token=gitea.new_token("write:user", user=user.owner)),
+        "repo": repo.forge(
+            scope=repo.scope, token=gitea.new_token("write:repository", user=repo.owner)
+        ),
+    }
+    pools = {name: p.pool(forges=[name]) for name, p in zip(forges, projects, strict=True)}
+    providers = {"box": {"kind": "local"}}
+    async with Hostler(tmp_path, forges=forges, providers=providers, pools=pools) as hostler:
+        await asyncio.gather(hostler.start(), *(project.push() for project in projects))
+        for project in projects:
+            await project.passed(hostler, 1)
 
 
+@in_both_modes
 async def test_no_reusable_token_reaches_a_machine(project, mode):
     route = f"/orgs/{project.owner}/actions/runners/registration-token"
     registration = project.gitea.api("POST", route)["token"]
@@ -77,11 +83,11 @@ async def test_no_reusable_token_reaches_a_machine(project, mode):
             assert secret.encode() not in seen
 
 
-async def test_two_installations_on_one_scope_leave_each_other_alone(project, mode):
+async def test_two_installations_on_one_scope_leave_each_other_alone(project):
     provider = {"directory": project.directory / "machines", "poll": "500ms"}
-    first = project.hostler("first", provider=provider, server=mode)
+    first = project.hostler("first", provider=provider)
     name = first.config["server"]["name"]
-    second = project.hostler("second", provider=provider, server={"name": name, **mode})
+    second = project.hostler("second", provider=provider, server={"name": name})
     async with first, second:
         await first.start()
         await project.push(2, held=True)

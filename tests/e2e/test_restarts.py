@@ -4,9 +4,12 @@ import signal
 
 import pytest
 
+from tests.e2e.project import in_both_modes
+
 pytestmark = pytest.mark.slow
 
 
+@in_both_modes
 async def test_sigterm_leaves_jobs_running_and_the_next_start_picks_them_up(project, mode):
     async with project.hostler(server=mode, pool={"max_machines": 2}) as hostler:
         await hostler.start()
@@ -20,26 +23,21 @@ async def test_sigterm_leaves_jobs_running_and_the_next_start_picks_them_up(proj
         await project.passed(hostler, 3)
         assert project.peak == 2
         assert await hostler.metric("hostler_machines_created_total") == 1
-        assert hostler.logged(level="warning") == []
+        assert hostler.warnings() == []
 
 
-async def test_jobs_that_end_while_hostler_is_down_are_cleaned_up_afterwards(project, mode):
+@in_both_modes
+async def test_kill_9_in_the_middle_of_a_burst_loses_and_repeats_nothing(project, mode):
+    """The first kill is among the creates. After the second, the jobs end with hostler down."""
     async with project.hostler(server=mode) as hostler:
         await hostler.start()
-        await project.push(2, held=True)
-        await project.running(hostler, 2)
+        await project.push(4, held=True)
+        await hostler.until(lambda: hostler.logged("machine.creating"), "the burst", every=0.005)
+        await hostler.kill()
+        await hostler.start()
+        await project.running(hostler, 4)
         await hostler.kill()
         project.let_go()
-        await project.conclusions(hostler, 2)
+        await project.conclusions(hostler, 4)
         await hostler.start()
-        await project.passed(hostler, 2)
-
-
-async def test_kill_9_in_the_middle_of_a_burst_loses_and_repeats_nothing(project):
-    async with project.hostler(pool={"max_machines": 8}) as hostler:
-        await hostler.start()
-        await project.push(8)
-        await hostler.until(hostler.machines, "the first machine", every=0.005)
-        await hostler.kill()
-        await hostler.start()
-        await project.passed(hostler, 8)
+        await project.passed(hostler, 4)

@@ -1,34 +1,30 @@
-"""The real Gitea's own deliveries, mistreated. Most other tests lose them all."""
+"""The real Gitea's own deliveries, mistreated."""
 
 import pytest
 
+from hostler.server.hooks import LARGEST_BODY
 from tests.e2e.relay import relay
 
 pytestmark = pytest.mark.slow
 
 
-async def test_a_webhook_alone_starts_a_machine(project):
-    async with project.hostler(forge={"poll": "1h"}) as hostler:
+async def test_doubled_webhooks_alone_give_one_machine_a_job_and_bad_ones_are_refused(project):
+    hostler = project.hostler(forge={"poll": "1h"})
+    async with hostler, relay(f"{hostler.url}/hooks/main", copies=2) as between:
         await hostler.start()
         await hostler.until(lambda: hostler.metric("hostler_calls_total", call="demand"))
-        await project.hook(f"{hostler.url}/hooks/main")
-        await project.push()
-        await project.passed(hostler, 1)
-
-
-@pytest.mark.parametrize("copies", [0, 2], ids=["lost", "doubled"])
-async def test_lost_or_doubled_webhooks_give_one_machine_a_job(project, copies):
-    async with project.hostler() as hostler, relay(f"{hostler.url}/hooks/main", copies) as between:
-        await hostler.start()
         await project.hook(between.url)
         await project.push(3)
         await project.passed(hostler, 3)
-        assert len(between.deliveries) >= 3
-        assert set(between.answers) == ({202} if copies else set())
+        assert set(between.answers) == {202}
         assert await hostler.metric("hostler_machines_created_total") == 3
+        real = between.deliveries[0]
+        for body, status in ((real.body + b" ", 401), (b" " * (LARGEST_BODY + 1), 413)):
+            async with hostler.http.post("/hooks/main", data=body, headers=real.headers) as reply:
+                assert reply.status == status
 
 
-async def test_webhooks_that_come_late_and_backwards_make_no_machine(project):
+async def test_webhooks_that_are_lost_and_then_come_backwards_change_nothing(project):
     async with project.hostler() as hostler, relay(f"{hostler.url}/hooks/main", 0) as between:
         await hostler.start()
         await project.hook(between.url)

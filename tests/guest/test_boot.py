@@ -6,12 +6,12 @@ import subprocess
 import pytest
 
 from hostler.guest import boot, scripts
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Preparation
 from tests.guest.world import runs
 from tests.support import need
 
 HALT = 'echo halted >>"$OUT/halted"'
-STUB = boot.calling_home("m" * 48, "https://hostler.example.org:8470/", "f" * 64, "poweroff -f")
+STUB = boot.calling_home("m" * 48, "https://hostler.example.org:8470/", "f" * 64, "exit 0 # halt")
 
 
 def test_the_stub_is_small():
@@ -21,7 +21,7 @@ def test_the_stub_is_small():
 def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
     secret = "s" * 2800
     launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
-    assert len(boot.one_job(launch, "poweroff -f").encode()) < 14_000
+    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 14_000
 
 
 def test_no_boot_script_looks_like_a_template():
@@ -45,7 +45,7 @@ def test_the_joined_guest_uses_no_variable_that_it_does_not_set(calls_home):
 async def test_one_job_prepares_runs_prints_and_halts(box):
     script = 'sleep 300 & echo $! >"$OUT/left"; cat "$OUT/prepared"; echo \'hush é\u0101\'; exit 5'
     launch = Launch(script, "false", secrets=("hush",))
-    box.boot(boot.one_job(launch, HALT, 'echo prepared >"$OUT/prepared"'))
+    box.boot(boot.one_job(launch, HALT, Preparation('echo prepared >"$OUT/prepared"')))
     assert await box.exits() == 5
     expected = "prepared\n*** é\u0101\nhostler: the runner exited with code 5\n"
     assert box.console.read_text() == expected
@@ -56,7 +56,7 @@ async def test_one_job_prepares_runs_prints_and_halts(box):
 
 @pytest.mark.slow
 async def test_one_job_starts_no_runner_after_a_failed_preparation(box):
-    box.boot(boot.one_job(Launch('touch "$OUT/ran"', ""), "", "echo no disk; exit 3"))
+    box.boot(boot.one_job(Launch('touch "$OUT/ran"', ""), "", Preparation("echo no disk; exit 3")))
     assert await box.exits() == 3
     assert box.console.read_text() == "no disk\nhostler: the preparation exited with code 3\n"
     assert not (box.out / "ran").exists()
@@ -65,7 +65,7 @@ async def test_one_job_starts_no_runner_after_a_failed_preparation(box):
 @pytest.mark.slow
 async def test_a_reboot_halts_and_does_not_start_the_runner_again(box):
     launch = Launch('echo working; echo ran >>"$OUT/ran"; echo >"$OUT/up"; sleep 300', "")
-    script = boot.one_job(launch, HALT, 'echo prepared >>"$OUT/ran"')
+    script = boot.one_job(launch, HALT, Preparation('echo prepared >>"$OUT/ran"'))
     box.boot(script)
     await box.file("up")
     await box.power_off()

@@ -18,7 +18,7 @@ from hostler.core.reports import RunnerRef
 from hostler.errors import Refused
 from hostler.guest import boot
 from hostler.guest.hub import GuestHub, Timing
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Preparation
 from hostler.server.guests import add_routes
 from tests.support import free_port, need, until
 
@@ -51,7 +51,7 @@ class Home:
         return self.machines.get(machine_id)
 
     def preparation(self, machine):
-        return self.script
+        return Preparation(self.script)
 
     def all(self, kind, **fields):
         return [

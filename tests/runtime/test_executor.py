@@ -41,7 +41,8 @@ class Rig:
             self.clock, self.answers.append, lambda *a: self.boot_script(*a), journal, Meters()
         )
         writer = SimpleNamespace(post=self.answers.append, submit=None)
-        self.keeper = Keeper(writer, self.executor, journal)
+        self.unreadable = set()
+        self.keeper = Keeper(writer, self.executor, journal, self.unreadable.__contains__)
 
     def assemble(self, **tables):
         installation = Installation("hostler", "abc123", self.directory)
@@ -163,6 +164,15 @@ async def test_what_the_check_at_the_start_names_is_logged(rig, caplog):
         "forges.main: check: the token lacks write:organization",
         "providers.box: check: no answer in 30s",
     ]
+
+
+async def test_a_fault_that_the_next_read_reports_is_not_named_a_second_time(rig, caplog):
+    rig.forge.behave = dict.fromkeys(("check", "watch"), errors.Misconfigured("a wrong token"))
+    rig.keeper.keep(rig.setup)
+    await asyncio.sleep(rig.forge.config.poll)
+    rig.unreadable.add(rig.forge)
+    await asyncio.sleep(100)
+    assert caplog.messages == []
 
 
 async def test_a_reload_keeps_unchanged_adapters_and_lets_a_replaced_one_finish(rig):

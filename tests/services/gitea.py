@@ -34,6 +34,8 @@ SQLITE_TIMEOUT = 60000
 [security]
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2_v1
+[queue]
+TYPE = channel
 [webhook]
 ALLOWED_HOST_LIST = loopback
 [actions]
@@ -111,7 +113,7 @@ class RealGitea:
         return f"{owner}/{name}"
 
     def push(self, repo, text, file="ci.yml"):
-        """Commit a workflow. Its jobs show a second or two later, and cancel its earlier run.
+        """Commit a workflow. Its jobs show a moment later, and cancel its earlier run.
 
         Every other workflow of the repository runs again too.
         """

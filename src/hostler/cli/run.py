@@ -49,6 +49,7 @@ async def _run(config: Config, path: Path, scrub: Scrubber) -> None:
     async with serve(config) as server:
         runtime, state = server.runtime, server.runtime.core.state
         gc.freeze()  # the imports are most of the heap, and a full collection is a pause
+        gc.set_threshold(20_000)  # nearly all that a request makes is freed without it
         runtime.journal.say(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "

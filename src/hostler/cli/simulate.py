@@ -32,6 +32,7 @@ def _cores() -> int:
     help="How many seeds to run. Default: 1.",
 )
 @click.option("--no-faults", is_flag=True, help="Let nothing go wrong.")
+@click.option("--keep-going", is_flag=True, help="Go on after a violation, and list them all.")
 @click.option(
     "-j",
     "--workers",
@@ -49,14 +50,21 @@ def _cores() -> int:
 )
 @json_option
 def command(
-    seed: int, seeds: int, no_faults: bool, workers: int, timeline: int, as_json: bool
+    *,
+    seed: int,
+    seeds: int,
+    no_faults: bool,
+    keep_going: bool,
+    workers: int,
+    timeline: int,
+    as_json: bool,
 ) -> None:
-    """Run the core in seeded worlds full of faults. Stops and exits 1 at the first violation."""
+    """Run the core in seeded worlds full of faults. Exits 1 if an invariant breaks."""
     began = time.perf_counter()
     results = outcomes(range(seed, seed + seeds), not no_faults, workers, timeline)
     hidden = seeds == 1 or not sys.stderr.isatty()
     with click.progressbar(results, seeds, file=sys.stderr, hidden=hidden) as progress:
-        summary = summarize(iter(progress))
+        summary = summarize(iter(progress), keep_going)
     report = _report(summary, seed, no_faults, time.perf_counter() - began)
     click.echo(json.dumps(report, indent=2) if as_json else _text(report))
     if summary.failure:
@@ -76,10 +84,16 @@ def _report(summary: Summary, seed: int, no_faults: bool, took: float) -> dict[s
         "machines": summary.machines,
         "steps": summary.steps,
         "simulated_s": round(summary.simulated_s),
+        "simulated_years": round(summary.simulated_s / YEAR, 6),
         "elapsed_s": round(took, 3),
-        "faults": dict(sorted(summary.faults.items())),
+        "faults": summary.faults.total(),
+        "faults_by_kind": dict(sorted(summary.faults.items())),
         "digest": summary.digest,
         "violation": violation,
+        "failed": [
+            {"seed": failed, "invariant": invariant, "message": message}
+            for failed, invariant, message in summary.failed
+        ],
     }
 
 
@@ -94,13 +108,17 @@ def _text(report: dict[str, Any]) -> str:
             broken["message"],
             f"Digest: {report['digest']}",
             f"Repeat it with: {broken['command']}",
+            *(
+                f"Seed {other['seed']} breaks invariant {other['invariant']}: {other['message']}"
+                for other in report["failed"][1:]
+            ),
         ))  # fmt: skip
-    seconds, faults = report["simulated_s"], report["faults"]
+    seconds, faults = report["simulated_s"], report["faults_by_kind"]
     covered = f"{seconds / YEAR:,.2f} years" if seconds >= YEAR else f"{seconds / 3600:,.1f} hours"
     return "\n".join((
         *(f"{count:12,}  {fault.replace('_', ' ')}" for fault, count in faults.items()),
         f"No violation. Seeds: {report['seeds']:,}, from {report['seed']}.",
         f"{report['jobs']:,} jobs, {report['callers']:,} callers, {report['machines']:,} machines "
-        f"and {sum(faults.values()):,} faults in {covered}; it took {report['elapsed_s']:.1f} s.",
+        f"and {report['faults']:,} faults in {covered}; it took {report['elapsed_s']:.1f} s.",
         f"Digest: {report['digest']}",
     ))  # fmt: skip

@@ -14,7 +14,7 @@ from hostler.core.reports import RunnerRef
 from hostler.errors import HostlerError
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Preparation
 from hostler.providers.port import AnyProvider, MachineRequest
 
 _TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
@@ -95,7 +95,7 @@ def _boot_scripts(
     halt = provider.traits.halt_command
     if url := config.home_url(provider.name):
         return [boot.calling_home(_machine_id(provider.installation), url, _TOKEN, halt)]
-    return [boot.one_job(launch, halt, pool.ready_command) for launch in launches]
+    return [boot.one_job(launch, halt, Preparation(pool.ready_command)) for launch in launches]
 
 
 def _machine_id(installation: Installation) -> str:

@@ -51,6 +51,7 @@ def fail(
     With no `fault` the first failure is retried at once: one bad machine is only bad luck.
     """
     problem = report(state, key, message, pool)
+    blame(state, problem, fault)
     if not problem.failures or began >= problem.failed_at:
         problem.failures += 1
         problem.failed_at = state.now
@@ -61,6 +62,13 @@ def fail(
         wait = delay(problem.failures, 1.0) if problem.failures > 1 else 0.0
     pause(state, problem, state.now + wait)
     _replan(state)
+
+
+def blame(state: State, problem: Problem, fault: Fault | None) -> None:
+    kind = fault.kind.value if fault else ""
+    if problem.fault != kind:
+        problem.fault = kind
+        state.save(problem)
 
 
 def pause(state: State, problem: Problem, until: float) -> None:
@@ -80,7 +88,7 @@ def allowance(state: State, keys: tuple[str, ...]) -> float:
             if problem.until > state.now:
                 return 0
             if problem.failures > 1:
-                allowed = 1
+                allowed = 1.0
     return allowed
 
 

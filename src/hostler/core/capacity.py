@@ -137,6 +137,12 @@ def existing(owner: PoolState | ProviderState) -> int:
     return len(owner.machines)
 
 
+def over_cap(state: State, machine: Machine) -> bool:
+    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
+    cap = provider.spec.max_machines
+    return existing(pool) > pool.spec.max_machines or (cap is not None and existing(provider) > cap)
+
+
 def pool_room(pool: PoolState) -> int:
     return max(0, pool.spec.max_machines - existing(pool))
 

@@ -1,5 +1,7 @@
 """Absorbing reads, counts and hints of a forge's jobs."""
 
+from math import inf
+
 from hostler.core import events as e
 from hostler.core import jobs, polls, runner_news, strikes
 from hostler.core.ids import spell
@@ -33,7 +35,10 @@ def read(state: State, event: e.DemandRead) -> None:
             _unshown(state, forge, job, demand.queued_complete, demand.running_complete)
     runner_news.glimpse(state, demand.runners, began)
     forge.complete = demand.queued_complete
-    _drop_claims(state, forge, began if demand.queued_complete else state.now - CLAIM_LIMIT)
+    if forge.complete:
+        forge.complete_at = began
+    if forge.claims:
+        _drop_claims(state, forge, began if forge.complete else _all_read_at(state, forge))
     _freshen(state, forge)
     strikes.judge(state, forge)
     problem = demand.problem and f"forge {event.forge} was read only in part: {demand.problem}"
@@ -66,6 +71,12 @@ def _unshown(
         state.deadline(max(job.seen_at, job.since), FORGOTTEN_AFTER) < state.now
     ):
         jobs.move(state, forge, job, JobState.DONE)
+
+
+def _all_read_at(state: State, forge: ForgeState) -> float:
+    """Reading every queued job by id settles a claim as well as a complete list does."""
+    times = [job.read_at for queue in forge.queues.values() if queue.fits for job in queue.jobs]
+    return max(min(state.now - forge.spec.settle, *times, inf), state.now - CLAIM_LIMIT)
 
 
 def _drop_claims(state: State, forge: ForgeState, made_before: float) -> None:

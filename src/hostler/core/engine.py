@@ -12,7 +12,7 @@ from hostler.core.plan import plan
 from hostler.core.spec import Spec
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     """Commit `records`, `decisions` and `now` in one transaction, then carry out `actions`.
 

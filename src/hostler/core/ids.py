@@ -1,5 +1,7 @@
 """Names for what we make, and the proof that a name is one of ours."""
 
+from functools import lru_cache
+
 from hostler.core.model import Memo
 
 DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
@@ -45,8 +47,9 @@ class Ids:
 
 
 def spell(number: int) -> str:
-    text = ""
-    while number:
-        number, digit = divmod(number, 36)
-        text = DIGITS[digit] + text
-    return text or "0"
+    """In base 36."""
+    rest, digit = divmod(number, 36)
+    return _leading(rest) + DIGITS[digit] if rest else DIGITS[digit]
+
+
+_leading = lru_cache(maxsize=16)(spell)  # serials in a row differ in their last digit alone

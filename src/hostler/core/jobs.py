@@ -2,7 +2,7 @@
 
 from hostler.core import backoff, index, runners, shares
 from hostler.core.forecast import learning
-from hostler.core.model import Decision, Job
+from hostler.core.model import NEVER, Decision, Job
 from hostler.core.model import RunnerState as R
 from hostler.core.reports import JobReport, JobState
 from hostler.core.state import ForgeState, State
@@ -64,9 +64,18 @@ def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
     name, now = forge.spec.name, state.now
     job = Job(f"{name}/{report.id}", name, report.id, report.state, now, now)
     _describe(state, forge, job, report)
+    _date(state, forge, job, report)
     move(state, forge, job, report.state)
     _identify(state, forge, job, report.runner)
     return job
+
+
+def _date(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
+    """A job that is about to be filed as queued was not so at any of these times."""
+    if report.state is JobState.QUEUED:
+        created = NEVER if report.created_at is None else report.created_at - state.wall_offset
+        earliest = max(created, forge.complete_at, job.seen_at)
+        job.ready_at = None if earliest == NEVER else min(earliest, state.now)
 
 
 def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
@@ -75,6 +84,7 @@ def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> Non
         job.started_at = None
     described = _describe(state, forge, job, report)
     if report.state is not job.state:
+        _date(state, forge, job, report)
         move(state, forge, job, report.state)
     elif described:
         state.save(job)

@@ -57,6 +57,11 @@ def _unsent(state: State, machine: Machine) -> None:
         if runner.state is not RunnerState.STARTING:
             return
         forge, runner_ref = runner.forge, runner.as_ref()
+    if capacity.over_cap(state, machine):
+        reason = "a cap was lowered before it was made"
+        removal.evict(state, machine, reason)
+        moves.move_machine(state, machine, MachineState.GONE, reason)
+        return
     machine.sent_at = state.now
     state.save(machine)
     moves.touch_machine(state, machine)
@@ -220,5 +225,5 @@ def _may_call(state: State, machine: Machine) -> bool:
 
 
 def _call(state: State, machine: Machine, call: MachineCall) -> None:
-    machine.calling = True
+    machine.calling, machine.called_at = True, state.now
     state.act(call)

@@ -92,14 +92,15 @@ class Machine:
     health_failures: int = 0
     key_digest: str = ""
     delete_accepted_at: float | None = None
+    sighted: bool = False  # a read has shown it, so its absence after a delete is no lag
     failed: bool = False  # it, or a runner on it, came to a bad end
     kept_until: float | None = None  # for a look; None until that is decided
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
     next_call_at: float = volatile(NEVER)
+    called_at: float = volatile(NEVER)
     suspect: bool = volatile(False)  # worth reading by id
-    sighted: bool = volatile(False)  # a read has shown it, so its absence is no lag
     power: Power | None = volatile(None)
     missing: bool = volatile(False)  # its create has an unknown outcome
     unsure_since: float = volatile(NEVER)
@@ -235,6 +236,7 @@ class Job:
     strikes: int = 0  # runners that listened for it in vain
     held_until: float | None = None  # not demand until then
     live: bool = True
+    ready_at: float | None = None  # the earliest that it can have been queued
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
@@ -244,6 +246,11 @@ class Job:
     shares: tuple[Any, ...] = volatile(())  # the caps that it has a place under
     deferred: Any = volatile(None)  # the cap that it waits at
     filed: Any = volatile(None)
+
+    @property
+    def read_at(self) -> float:
+        """When a read last bore out its state."""
+        return NEVER if self.provisional else self.seen_at
 
     def as_report(self) -> JobReport:
         return JobReport(
@@ -263,6 +270,7 @@ class Problem:
     failed_at: float = 0.0
     until: float = 0.0
     live: bool = True
+    fault: str = ""  # the kind of its latest failure, where an adapter named one
 
 
 @dataclass(slots=True, eq=False)
@@ -277,7 +285,7 @@ class Memo:
 Record = Machine | Lease | Runner | Job | Problem | Memo
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the cost of making one
 class Decision:
     """Something that was decided or learned, with its reason and the records that it concerns."""
 

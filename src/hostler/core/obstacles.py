@@ -43,8 +43,10 @@ def explain(state: State, pool: PoolState) -> None:
     if kind == pool.obstacle:
         return
     pool.obstacle = kind
-    # A backoff has announced itself already.
-    if kind.startswith(("cap/", "paused")):
+    if kind:
         unserved = sum(pool.backlog.values()) + len(pool.knocking)
         message = f"{sentence}: {unserved} more in line, {capacity.numbers(pool)}"
         state.decisions.append(Decision(state.now, "pool.waiting", message, pool.spec.name))
+    else:
+        message = "nobody waits for room now"
+        state.decisions.append(Decision(state.now, "pool.served", message, pool.spec.name))

@@ -5,7 +5,7 @@ from math import inf
 
 from hostler.core import backoff, index
 from hostler.core.actions import ListMachines, ListRunners, ReadDemand
-from hostler.core.model import Job
+from hostler.core.model import NEVER, Job
 from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.state import ForgeState, Poll, ProviderState, State
 
@@ -35,8 +35,10 @@ def read_soon(state: State, forge: ForgeState) -> None:
     _hasten(state, forge.reading, "read", forge.spec.name, SOONEST_READ)
 
 
-def list_soon(state: State, provider: ProviderState) -> None:
-    _hasten(state, provider.listing, "machines", provider.spec.name, EXPECTING_INTERVAL)
+def list_soon(state: State, provider: ProviderState, awaited_for: float = 0.0) -> None:
+    """The longer that something has been awaited, the less likely it is to come this moment."""
+    gap = max(EXPECTING_INTERVAL, awaited_for / 2)
+    _hasten(state, provider.listing, "machines", provider.spec.name, gap)
 
 
 def succeeded(
@@ -63,7 +65,7 @@ def failed(
     state.timers.set((kind, name), poll.due)
     if what:
         problem = backoff.report(state, f"{kind}/{name}", f"{what}: {fault.message}")
-        problem.failures = poll.failures
+        problem.failures, problem.fault = poll.failures, fault.kind.value
         state.save(problem)
         backoff.pause(state, problem, poll.due)
 
@@ -85,6 +87,8 @@ def _hasten(state: State, poll: Poll, kind: str, name: str, gap: float) -> None:
 def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
     """The jobs that matter to us and that nothing has mentioned for too long."""
     quiet_since = state.now - forge.spec.recheck_after
+    if forge.claims:
+        _doubt_claimed(state, forge)
     overdue = [
         job
         for job in forge.jobs.values()
@@ -98,6 +102,15 @@ def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
     return tuple(job.as_report() for job in chosen)
 
 
+def _doubt_claimed(state: State, forge: ForgeState) -> None:
+    """No news has named the job that a runner took, so any queued one may be it."""
+    settled = state.now - forge.spec.settle
+    claimed_at = max((at for _, at in forge.claims.values() if at < settled), default=NEVER)
+    for queue in forge.queues.values() if claimed_at != NEVER and not forge.complete else ():
+        for job in queue.jobs:
+            job.doubted = job.doubted or job.read_at <= claimed_at
+
+
 def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
     if job.counted or job.anonymous:
         return False
@@ -107,7 +120,7 @@ def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
     if not job.doubted and max(job.seen_at, job.checked_at) > state.now - interval:
         return False
     if job.state is JobState.RUNNING:
-        return job.runner in state.runners
+        return job.runner in state.runners or bool(job.shares)
     if job.state is JobState.BLOCKED and forge.complete and not job.doubted:
         return False
     return bool(job.filed.fits if job.filed else index.fitting(forge, job.labels))

@@ -42,12 +42,15 @@ def listed(state: State, event: e.MachinesListed) -> None:
     if provider is None:
         return
     sightings = {sighting.id: sighting for sighting in event.sightings}
-    awaited = False
+    awaited_since, pressed = NEVER, any(pool.obstacle for pool in provider.pools)
     for machine in provider.machines.values():
         sighting = sightings.pop(machine.id, None)
         if machine.sent_at is None or machine.calling:
             continue
-        awaited = awaited or machine.delete_accepted_at is not None or machine.landed_at is None
+        if machine.delete_accepted_at is not None:
+            awaited_since = max(awaited_since, state.now if pressed else machine.delete_accepted_at)
+        elif machine.landed_at is None:
+            awaited_since = max(awaited_since, machine.unsure_since)
         if sighting is not None:
             _glimpsed(state, machine, sighting, event.began)
         elif machine.landed_at is not None and machine.landed_at < event.began:
@@ -55,13 +58,19 @@ def listed(state: State, event: e.MachinesListed) -> None:
     sweep.machines(state, provider, sightings, event.began)
     spec = provider.spec
     polls.succeeded(state, provider.listing, "machines", spec.name, spec.list_interval)
-    if awaited:
-        polls.list_soon(state, provider)
+    if awaited_since != NEVER:
+        polls.list_soon(state, provider, state.now - awaited_since)
+
+
+def _sighted(state: State, machine: Machine, sighting: Sighting) -> None:
+    if not machine.sighted:
+        machine.sighted = True
+        state.save(machine)
+    land(state, machine, sighting.ref)
 
 
 def _glimpsed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
-    machine.sighted = True
-    land(state, machine, sighting.ref)
+    _sighted(state, machine, sighting)
     if sighting.doomed:
         removal.drain(state, machine, "the provider is taking it back", warning=True)
     if machine.state is MachineState.DELETING or began < machine.since:
@@ -96,8 +105,7 @@ def read(state: State, event: e.MachineRead) -> None:
     if sighting is None:
         _absent(state, machine, event.began)
         return
-    machine.sighted = True
-    land(state, machine, sighting.ref)
+    _sighted(state, machine, sighting)
     if machine.state is MachineState.DELETING:
         if sighting.power is Power.DELETING and machine.delete_accepted_at is None:
             _accept_delete(state, machine)
@@ -128,16 +136,26 @@ def _absent(state: State, machine: Machine, began: float) -> None:
         else:
             machine.missing = True
             moves.touch_machine(state, machine)
-    elif began >= state.deadline(machine.landed_at, horizon) or (
+    elif began >= _readable_at(state, machine) or (
         machine.delete_accepted_at is not None and machine.sighted
     ):
         if machine.state not in removal.LEAVING and machine.calls_home:
             machines.fail(state, machine, "it has vanished")
         _gone(state, machine, "the provider no longer has it")
     elif machine.state is not MachineState.DELETING or machine.delete_accepted_at is not None:
-        machine.suspect = True  # reads may lag behind a create
-        sure_at = state.deadline(machine.landed_at, horizon)
-        machine.next_call_at = min(sure_at, state.now + horizon / 4)
+        machine.suspect = True
+        _ask_again(state, machine)
+
+
+def _readable_at(state: State, machine: Machine) -> float:
+    """Until then the provider may deny a machine that it has made, since reads lag."""
+    horizon = state.providers[machine.provider].spec.horizon
+    return state.deadline(machine.landed_at or machine.created_at, horizon)
+
+
+def _ask_again(state: State, machine: Machine) -> None:
+    horizon = state.providers[machine.provider].spec.horizon
+    machine.next_call_at = min(_readable_at(state, machine), state.now + horizon / 4)
 
 
 def _died(state: State, machine: Machine, sighting: Sighting) -> None:
@@ -173,10 +191,12 @@ def _gone(state: State, machine: Machine, reason: str) -> None:
 
 def delete_accepted(state: State, event: e.DeleteAccepted) -> None:
     if machine := _answered(state, event.machine):
-        if event.gone:
+        if not event.gone:
+            _accept_delete(state, machine)
+        elif machine.ref or machine.sighted or machine.called_at >= _readable_at(state, machine):
             _gone(state, machine, "deleted")
         else:
-            _accept_delete(state, machine)
+            _ask_again(state, machine)  # with no ref, the adapter had to search for it
 
 
 def _accept_delete(state: State, machine: Machine) -> None:

@@ -33,6 +33,7 @@ class JobReport:
     url: str = ""
     conclusion: str = ""
     counted: bool = False  # its demand arrives as a count, so this report is only history
+    created_at: float | None = None  # Unix time, by the forge: it was not queued before this
 
 
 class Presence(StrEnum):

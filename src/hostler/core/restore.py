@@ -117,7 +117,7 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
     if old is not None:
         new.reading, new.listing, new.leaks = old.reading, old.listing, old.leaks
         new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
-        new.stale_until = old.stale_until
+        new.stale_until, new.complete_at = old.stale_until, old.complete_at
     return new
 
 

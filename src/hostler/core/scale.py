@@ -19,7 +19,7 @@ def scale(state: State, pool: PoolState) -> None:
     to_park = warm.suspended_target(state, pool) - len(pool.parked)
     count = capacity.machines_for(pool, short + max(0, to_park) * pool.spec.slots_per_machine)
     if count:
-        _create(state, pool, count)
+        _create(state, pool, count, capacity.machines_for(pool, short))
     if pool.kept and not pool.paused:
         _make_room(state, pool)
     if pool.idle or pool.parked:
@@ -44,15 +44,16 @@ def _resume(state: State, pool: PoolState, short: int) -> int:
     return short
 
 
-def _create(state: State, pool: PoolState, count: int) -> None:
+def _create(state: State, pool: PoolState, count: int, awake: int) -> None:
+    """Those after the first `awake` are for the suspended tier."""
     spec = pool.spec
     count = min(count, capacity.growth(state, pool))
     if not count:
         return
     target = f", warm target {pool.level.create} ({pool.level.reason})" if pool.level.create else ""
     reason = f"create {count} in {spec.name}: {capacity.numbers(pool)}{target}"
-    for _ in range(count):
-        source = _choose_source(state, pool)
+    for made in range(count):
+        source = _choose_source(state, pool, to_suspend=made >= awake)
         if source is None or _throttled(state, pool, state.providers[source.provider]):
             break
         pool.spread[source.provider] = _share(pool, source)
@@ -65,12 +66,13 @@ def _create(state: State, pool: PoolState, count: int) -> None:
         capacity.promise(state, pool)
 
 
-def _choose_source(state: State, pool: PoolState) -> Source | None:
+def _choose_source(state: State, pool: PoolState, to_suspend: bool) -> Source | None:
     usable = [
         source
         for source in pool.spec.sources
         if capacity.provider_room(state.providers[source.provider], pool)
         and capacity.source_allowance(state, pool, source.provider)
+        and (not to_suspend or state.providers[source.provider].spec.can_suspend)
     ]
     if len(usable) < 2 or pool.spec.strategy == "ordered":
         return min(usable, key=lambda source: source.price, default=None)

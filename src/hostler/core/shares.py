@@ -54,7 +54,8 @@ def follow(state: State, forge: ForgeState, job: Job) -> list[Share]:
     Returns the shares that now have room.
     """
     ours = job.runner in state.runners or (not job.runner and bool(job.shares))
-    if (job.state is JobState.RUNNING and ours) or job.id in state.pins:
+    pinned = job.state is JobState.QUEUED and job.id in state.pins
+    if pinned or (job.state is JobState.RUNNING and ours):
         if not job.shares:
             _take(job, _shares(forge, job))  # the forge chose it, whatever we would have
         return []

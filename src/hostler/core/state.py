@@ -134,6 +134,7 @@ class ForgeState:
     backlogged: list[PoolState] = field(default_factory=list)
     has_handles: bool = False
     complete: bool = False  # its last read showed every queued job
+    complete_at: float = NEVER  # when the last such read began
     stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
     reading: Poll = field(default_factory=Poll)
     listing: Poll = field(default_factory=Poll)

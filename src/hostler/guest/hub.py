@@ -14,7 +14,7 @@ from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution, MachineLost, Stream
 from hostler.guest.launch import Launch
 from hostler.guest.link import Timing
-from hostler.guest.protocol import COMMAND, LEASE, RUNNER, Identity, wire_id
+from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Identity, wire_id
 from hostler.guest.session import Home, Session
 
 __all__ = ["Execution", "GuestHub", "Home", "MachineLost", "Timing"]
@@ -74,6 +74,14 @@ class GuestHub:
         if sum(e.directory == words[1] for e in session.executions.values()) >= MAX_COMMANDS:
             raise Refused(f"a lease is limited to {MAX_COMMANDS} commands at once")
         return session.execute(words)
+
+    def outputs(self, machine_id: str) -> dict[str, str]:
+        """What its running runners last printed, by name. The preparation's name is empty."""
+        session = self._sessions.get(machine_id)
+        return {
+            "" if task == PREPARATION else task.removeprefix(RUNNER): text
+            for task, text in (session.outputs if session else {}).items()
+        }
 
     def forget(self, machine_id: str) -> None:
         if session := self._sessions.pop(machine_id, None):

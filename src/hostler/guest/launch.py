@@ -24,6 +24,14 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
+class Preparation:
+    """Shell that must succeed before a machine is ready; empty for none."""
+
+    script: str = field(default="", repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # struck from any output we keep
+
+
+@dataclass(frozen=True, slots=True)
 class CacheServer:
     """A server that outlasts machines, and holds what their jobs cache.
 

@@ -1,8 +1,10 @@
 """What a pool puts on its machines. Plain values: `preparation.py` turns them into shell."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 DockerMode = Literal["none", "private", "host"]
 
@@ -17,6 +19,7 @@ CA_VARIABLES = (
     "PIP_CERT",
     "AWS_CA_BUNDLE",
 )
+CA_IN_CONTAINERS = "/etc/hostler/ca.pem"
 # These describe the machine, and would be wrong in a job's container.
 _OF_THE_MACHINE = frozenset({"PATH", "HOME", "TMPDIR", "DOCKER_HOST", "RUNNER_TOOL_CACHE"})
 
@@ -39,6 +42,15 @@ class Network:
         direct = ",".join(dict.fromkeys((*LOOPBACK, *self.no_proxy)))
         env = {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": direct}
         return env | {name.upper(): value for name, value in env.items()}
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The passwords, in each form that a program may print."""
+        of_proxy = urlsplit(self.proxy).password or ""
+        found = [of_proxy, unquote(of_proxy)]
+        for login in self.logins.values():
+            found += [login[1], base64.b64encode(":".join(login).encode()).decode()]
+        return tuple(dict.fromkeys(filter(None, found)))
 
 
 @dataclass(frozen=True, slots=True)

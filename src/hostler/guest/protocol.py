@@ -59,9 +59,7 @@ class TaskReport:
     @property
     def detail(self) -> str:
         """Its last output, as text that is safe to print."""
-        text = _ESCAPE.sub("", self.output.decode(errors="replace"))
-        kept = (c for c in text if c in "\n\t" or unicodedata.category(c) not in _UNPRINTABLE)
-        return "".join(kept).strip()
+        return plain(self.output.decode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +77,13 @@ class Piece:
     task: str
     number: int
     data: bytes = field(repr=False)
+
+
+def plain(output: str) -> str:
+    """A machine's output without what a terminal would act on or hide."""
+    text = _ESCAPE.sub("", output)
+    kept = (c for c in text if c in "\n\t" or unicodedata.category(c) not in _UNPRINTABLE)
+    return "".join(kept).strip()
 
 
 def split_call(body: bytes) -> tuple[Identity, bytes]:

@@ -1,25 +1,54 @@
 """Shell text: the guest, joined from its parts in sh/, and the tasks that it runs."""
 
+import hashlib
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
 from hostler.errors import Refused
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Preparation
 from hostler.guest.protocol import PREPARATION, signal_name
 
 MAX_COMMAND = 4 * 1024 * 1024  # characters of a caller's script, arguments and environment
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@cache
+def source(file: str) -> str:
+    """One file of sh/, without the lines that are there for the linter."""
+    text = (files("hostler.guest") / "sh" / file).read_text(encoding="utf-8")
+    return re.sub(r"(?m)^ *#(!| shellcheck ).*\n", "", text)
 
 
 @cache
 def part(name: str) -> str:
-    """One file of sh/, without its indentation, blank lines and lines of comment."""
-    text = (files("hostler.guest") / "sh" / f"{name}.sh").read_text(encoding="utf-8")
+    return compact(source(f"{name}.sh"))
+
+
+def compact(text: str) -> str:
+    """Shell without its indentation, blank lines and lines of comment."""
     lines = (line.strip() for line in text.splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
+
+
+def assign(**values: str) -> str:
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
+
+
+def exports(env: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+
+
+def write(file: str, text: str) -> str:
+    """Shell that writes whole lines to a file in $state."""
+    end = f"END_{digest(text)}"  # no text can hold its own digest
+    return f"cat >\"$state/{file}\" <<'{end}'\n{text}{end}\n"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @cache
@@ -30,16 +59,15 @@ def guest(*, calls_home: bool) -> str:
 
 def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
     """The arguments of the guest's `start`, as are the results of the next two functions."""
-    # The guest strikes line by line. The longest go first, since one may hold another.
-    lines = {line.strip() for secret in launch.secrets for line in secret.splitlines()} - {""}
-    secrets = "".join(f"{line}\n" for line in sorted(lines, key=lambda s: (-len(s), s)))
-    script = f"export HOSTLER_SLOT={slot}\n{_with_fetch(launch.script)}"
+    secrets = _to_strike(launch.secrets)
+    script = f"export HOSTLER_SLOT={slot}\n{with_fetch(launch.script)}"
     drains = str(int(launch.stop_drains))
     return task, task, signal_name(launch.stop_signal), drains, script, launch.probe, secrets
 
 
-def preparation_task(script: str) -> tuple[str, ...]:
-    return PREPARATION, PREPARATION, "TERM", "0", _with_fetch(script), "", ""
+def preparation_task(preparation: Preparation) -> tuple[str, ...]:
+    script, secrets = with_fetch(preparation.script), _to_strike(preparation.secrets)
+    return PREPARATION, PREPARATION, "TERM", "0", script, "", secrets
 
 
 def command_task(
@@ -49,7 +77,7 @@ def command_task(
         raise Refused("the command is empty")
     script = ""
     for name, value in {"HOSTLER_SLOT": str(slot), **env}.items():
-        if not _VARIABLE.fullmatch(name):
+        if not VARIABLE.fullmatch(name):
             raise Refused(f"{name[:80]!r} cannot be the name of an environment variable")
         script += f"export {name}={shlex.quote(value)}\n"
     script += command if isinstance(command, str) else f"exec {shlex.join(command)}\n"
@@ -60,5 +88,11 @@ def command_task(
     return task, directory, "TERM", "0", script, "", ""
 
 
-def _with_fetch(script: str) -> str:
+def _to_strike(secrets: Iterable[str]) -> str:
+    """The guest strikes line by line. The longest go first, since one may hold another."""
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()} - {""}
+    return "".join(f"{line}\n" for line in sorted(lines, key=lambda s: (-len(s), s)))
+
+
+def with_fetch(script: str) -> str:
     return part("fetch") + script if "hostler_fetch" in script else script

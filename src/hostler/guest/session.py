@@ -17,6 +17,7 @@ from hostler.core.model import Machine
 from hostler.errors import Refused, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution, MachineLost
+from hostler.guest.launch import Preparation
 from hostler.guest.link import Allowance, Link, Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Report, TaskReport
 
@@ -34,8 +35,10 @@ class Home(Protocol):
     def machine(self, machine_id: str, /) -> Machine | None:
         """The live record."""
 
-    def preparation(self, machine: Machine, /) -> str:
-        """Shell that must succeed before the machine is ready; empty for none."""
+    def preparation(self, machine: Machine, /) -> Preparation: ...
+
+    def warned(self, machine: Machine, text: str, /) -> None:
+        """Its preparation has succeeded, with these lines of warning."""
 
 
 class Session:
@@ -43,6 +46,7 @@ class Session:
         self.link = Link(timing, self._lose)
         self.pieces = Allowance()
         self.executions: dict[str, Execution] = {}
+        self.outputs: dict[str, str] = {}  # the latest of each runner or preparation that runs
         self._machine = machine_id
         self._home = home
         self._timing = timing
@@ -105,6 +109,11 @@ class Session:
         continuous = self.link.acknowledge(report)
         # A guest that never obeys must not make its orders pile up.
         self.link.withdraw(lambda words: self._is_moot(words, report))
+        self.outputs = {
+            task.id: task.detail
+            for task in report.tasks.values()
+            if task.output and task.exit_code is None
+        }
         self._absorb_commands(report)
         self._absorb_leases(report, continuous)
         await self._absorb_runners(report)
@@ -193,10 +202,13 @@ class Session:
         if task is None:
             # A machine that was once ready is not prepared under its jobs by a newer config.
             was_ready = machine.ready_at is not None or self._in_touch
-            script = "" if was_ready else self._home.preparation(machine)
-            if script:
-                self.link.order_once("start", *scripts.preparation_task(script))
-            return not script
+            preparation = Preparation() if was_ready else self._home.preparation(machine)
+            if preparation.script:
+                self.link.withdraw(lambda words: words[:2] == ("start", PREPARATION))
+                self.link.order("start", *scripts.preparation_task(preparation))
+            return not preparation.script
+        if task.exit_code == 0 and task.output and not self._in_touch:
+            self._home.warned(machine, task.detail)
         if task.exit_code and not self._failed:
             self._failed = True
             detail = f"its preparation exited with code {task.exit_code}\n{task.detail}"

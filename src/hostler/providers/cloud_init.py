@@ -163,28 +163,34 @@ def _check_yaml(body: bytes) -> None:
         raise ValueError("is a cloud-config that is not a mapping of keys")
 
 
+def as_text(data: bytes) -> str:
+    """User data as it may be stored, gzipped too. A `ValueError` says what is wrong with it."""
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_OWN_BYTES + 1)
+        if len(data) > MAX_OWN_BYTES:
+            raise ValueError("is over 1 MiB")
+        text = decode_text(data)
+    except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
+        raise ValueError("is neither text nor gzipped text") from None
+    _parts(text)
+    return text
+
+
 def _read(value: object, info: ValidationInfo) -> str:
     if not isinstance(value, str):
         raise ValueError('must be cloud-init data in quotes, or "file:PATH"')
     scheme, _, rest = value.partition(":")
-    if scheme.strip().lower() == "file":
-        path = resolve_path(rest.strip(), info)
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_OWN_BYTES + 1)
-            if data.startswith(b"\x1f\x8b"):
-                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_OWN_BYTES + 1)
-            if len(data) > MAX_OWN_BYTES:
-                raise ValueError(f"{path} is over 1 MiB")
-            value = decode_text(data)
-        except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
-            raise ValueError(f"{path} is neither text nor gzipped text") from None
-        except OSError as error:
-            raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    elif len(value) > MAX_OWN_BYTES:
-        raise ValueError("is over 1 MiB")
-    _parts(value)
-    return value
+    if scheme.strip().lower() != "file":
+        return as_text(value.encode())
+    path = resolve_path(rest.strip(), info)
+    try:
+        with path.open("rb") as file:
+            return as_text(file.read(MAX_OWN_BYTES + 1))
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"{path} {error}") from None
 
 
 UserData = Annotated[str, BeforeValidator(_read)]  # the data itself, or file:PATH

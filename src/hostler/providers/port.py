@@ -1,7 +1,8 @@
 """What hostler needs from a provider.
 
-Calls raise only the five kinds of `AdapterError`, and never repeat a create: the core decides
-when to try again. A name that a person must mend goes in the message; a secret never does.
+Calls raise only the five kinds of `AdapterError`, and never repeat a create that could make a
+second machine: the core decides when to try again. A name that a person must mend goes in the
+message; a secret never does.
 """
 
 from abc import ABC, abstractmethod

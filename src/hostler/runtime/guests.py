@@ -11,7 +11,7 @@ from hostler.core.reports import RunnerRef
 from hostler.errors import Misconfigured
 from hostler.guest import boot
 from hostler.guest.hub import GuestHub
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Preparation
 from hostler.runtime.journal import Journal, describe
 
 CANNOT_EXECUTE = 126
@@ -45,8 +45,11 @@ class Guests:
     def machine(self, machine_id: str) -> Machine | None:
         return self._core.state.machines.get(machine_id)
 
-    def preparation(self, machine: Machine) -> str:
+    def preparation(self, machine: Machine) -> Preparation:
         return _preparation(self._setup(), machine.pool)
+
+    def warned(self, machine: Machine, text: str) -> None:
+        self._journal.warn("pool.warning", f"pool {machine.pool}: {text}")
 
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
         machine = create.machine
@@ -89,6 +92,6 @@ class Guests:
             return None
 
 
-def _preparation(setup: Setup, pool: str) -> str:
+def _preparation(setup: Setup, pool: str) -> Preparation:
     settings = setup.config.pools.get(pool)
-    return settings.ready_command if settings else ""
+    return Preparation(settings.ready_command if settings else "")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from hostler.config import Setup
@@ -18,6 +19,7 @@ A = TypeVar("A", bound=Adapter)
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
 STEADY = 60.0  # a watch that lasted so long was working
 CLOSE_TIMEOUT = 2.0
+LONGEST_HUSH = 10.0
 
 
 def adapters(setup: Setup) -> list[Adapter]:
@@ -39,7 +41,16 @@ def reusing(old: Setup, new: Setup) -> Setup:
 
 
 class Keeper:
-    def __init__(self, writer: Writer, executor: Executor, journal: Journal) -> None:
+    """`unreadable` says whether the core already reports that an adapter's reads fail."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        executor: Executor,
+        journal: Journal,
+        unreadable: Callable[[Adapter], bool],
+    ) -> None:
+        self._unreadable = unreadable
         self._writer = writer
         self._executor = executor
         self._journal = journal
@@ -110,7 +121,7 @@ class Keeper:
         call: Callable[[], Awaitable[None]],
         timeout: float | None,
     ) -> BaseException | None:
-        """The error that ended the call, which has then been reported."""
+        """The error that ended the call, which is reported."""
         name = title(adapter)
         try:
             async with asyncio.timeout(timeout) as limit:
@@ -124,9 +135,21 @@ class Keeper:
                 cause, bug = str(error), None
             else:
                 cause, bug = describe(error), error
-            self._journal.complain((name, duty), f"{duty}.failed", f"{name}: {duty}: {cause}", bug)
+            message = f"{name}: {duty}: {cause}"
+            complain = partial(self._journal.complain, (name, duty), f"{duty}.failed", message, bug)
+            if bug or duty == "close":
+                complain()
+            else:
+                self._spawn(self._unless_reported(adapter, complain))
             return error
         return None
+
+    async def _unless_reported(self, adapter: Adapter, complain: Callable[[], None]) -> None:
+        """A wrong token fails the next read too, and one fault is worth one message."""
+        poll = adapter.config.poll if isinstance(adapter, Forge) else 0.0
+        await asyncio.sleep(min(poll + FIRST_RETRY, LONGEST_HUSH))
+        if adapter in self._tending and not self._unreadable(adapter):
+            complain()
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

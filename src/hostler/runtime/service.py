@@ -14,8 +14,9 @@ from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
 from hostler.core.model import Machine, Record
 from hostler.errors import StateError
+from hostler.forges.port import Forge
 from hostler.runtime.clock import Clock
-from hostler.runtime.executor import Executor
+from hostler.runtime.executor import Adapter, Executor
 from hostler.runtime.guests import Guests
 from hostler.runtime.journal import Journal, describe
 from hostler.runtime.keeper import Keeper, reusing
@@ -67,7 +68,7 @@ class Runtime:
         self._executor = Executor(
             self.clock, self.post, self._guests.boot_script, self.journal, self.meters
         )
-        self._keeper = Keeper(self._writer, self._executor, self.journal)
+        self._keeper = Keeper(self._writer, self._executor, self.journal, self._unreadable)
         self._reloading = asyncio.Lock()
         self.broken = asyncio.Event()  # the core raised; leaving `running` raises the same
 
@@ -155,6 +156,11 @@ class Runtime:
         fixed = [k for k in FIXED_AT_START if getattr(config.server, k) != getattr(self._server, k)]
         for warning in (*config.warnings, *(f"server.{key} needs a restart" for key in fixed)):
             self.journal.warn("config.warning", warning)
+
+    def _unreadable(self, adapter: Adapter) -> bool:
+        reads = "read" if isinstance(adapter, Forge) else "machines"
+        problem = self.core.state.problems.get(f"{reads}/{adapter.name}")
+        return problem is not None and problem.failures > 0
 
     async def _commit(self, batch: Batch) -> None:
         await self._in_store(partial(self.store.commit, batch))

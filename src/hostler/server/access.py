@@ -1,9 +1,37 @@
-"""How to reach the API. The commands use this too, so it imports nothing heavy."""
+"""How to reach the API, and what each token may do. The commands use this too, so it is light."""
 
 import hmac
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from hostler.config import Config
+from hostler.errors import Refused
+
+ADMIN = "admin"  # what the log calls the holder of `server.token`
+
+
+class Forbidden(Refused):
+    """The token is good, but not for this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """What one token allows."""
+
+    name: str
+    read_only: bool = False
+    pools: frozenset[str] | None = None  # None: every pool, and what belongs to none
+
+    def sees(self, pool: str) -> bool:
+        return self.pools is None or pool in self.pools
+
+    def check(self, pool: str) -> None:
+        if not self.sees(pool):
+            raise self.beyond_its_pools()
+
+    def beyond_its_pools(self) -> Forbidden:
+        pools = ", ".join(sorted(self.pools or ()))
+        return Forbidden(f"token {self.name} is limited to these pools: {pools}")
 
 
 def api_token(config: Config, state_secret: Callable[[], bytes]) -> str:
@@ -11,6 +39,19 @@ def api_token(config: Config, state_secret: Callable[[], bytes]) -> str:
     if config.server.token is not None:
         return config.server.token.get_secret_value()
     return hmac.digest(state_secret(), b"api token", "sha256").hex()
+
+
+def grant_for(offered: str, config: Config, state_secret: Callable[[], bytes]) -> Grant | None:
+    def matches(token: str) -> bool:
+        return hmac.compare_digest(offered.encode(errors="surrogateescape"), token.encode())
+
+    if matches(api_token(config, state_secret)):
+        return Grant(ADMIN)
+    for name, table in getattr(config.server, "tokens", {}).items():
+        if matches(table.token.get_secret_value()):
+            pools = None if table.pools is None else frozenset(table.pools)
+            return Grant(name, table.read_only, pools)
+    return None
 
 
 def origin(host: str, port: int) -> str:

@@ -1,20 +1,54 @@
-"""/api/v1: every route under it needs the token."""
+"""/api/v1: every route under it needs a token, and the guard checks what that token may do.
 
-import hmac
+A read-only token may only GET, and not from a handler marked `acts`. A token that is limited to
+pools may use a path whose `{pool}` is one of them, or a handler marked `checks_pools`. So a new
+route is closed to it until someone has thought about that.
+"""
+
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from hostler.errors import BadPayload, HostlerError, MachineNotFound, PoolNotFound, StateError
 from hostler.runtime.service import Runtime
-from hostler.server.access import api_token
+from hostler.server.access import Forbidden, Grant, grant_for
 from hostler.server.status import status
 
 PREFIX = "/api/v1"
+
+H = TypeVar("H", bound=Handler)
+
+_GRANT = "hostler.grant"
+_REFUSALS: dict[type[HostlerError], tuple[int, str]] = {
+    BadPayload: (400, "bad_request"),
+    Forbidden: (403, "forbidden"),
+    PoolNotFound: (404, "pool_not_found"),
+    MachineNotFound: (404, "machine_not_found"),
+    StateError: (503, "unavailable"),
+}
 
 
 def refusal(status: int, error: str, message: str) -> web.Response:
     """`error` is a stable word for programs; `message` is for people."""
     return web.json_response({"error": error, "message": message}, status=status)
+
+
+def grant(request: web.Request) -> Grant:
+    found: Grant = request[_GRANT]
+    return found
+
+
+def acts(handler: H) -> H:
+    """Mark a GET that changes something, or gives the means to."""
+    vars(handler)["acts"] = True
+    return handler
+
+
+def checks_pools(handler: H) -> H:
+    """Mark a handler that holds `grant(request)` to its pools by itself."""
+    vars(handler)["checks_pools"] = True
+    return handler
 
 
 def guard(runtime: Runtime) -> Middleware:
@@ -23,15 +57,44 @@ def guard(runtime: Runtime) -> Middleware:
         if not request.path.startswith(f"{PREFIX}/"):
             return await handler(request)
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        token = api_token(runtime.setup.config, lambda: runtime.store.secret)
-        offered = given.strip().encode(errors="surrogateescape")
-        if scheme.lower() == "bearer" and hmac.compare_digest(offered, token.encode()):
+        granted = grant_for(given.strip(), runtime.setup.config, lambda: runtime.store.secret)
+        if scheme.lower() != "bearer" or granted is None:
+            response = refusal(401, "unauthorized", "send an API token as Authorization: Bearer")
+            response.headers["WWW-Authenticate"] = "Bearer"
+            return response
+        if unrouted := request.match_info.http_exception:
+            return _unrouted(request, unrouted)
+        request[_GRANT] = granted
+        try:
+            _check_rights(request, granted)
             return await handler(request)
-        response = refusal(401, "unauthorized", "send the server's token as Authorization: Bearer")
-        response.headers["WWW-Authenticate"] = "Bearer"
-        return response
+        except HostlerError as error:
+            for kind, (code, word) in _REFUSALS.items():
+                if isinstance(error, kind):
+                    return refusal(code, word, str(error))
+            raise
 
     return check_token
+
+
+def _unrouted(request: web.Request, error: web.HTTPException) -> web.Response:
+    if not isinstance(error, web.HTTPMethodNotAllowed):
+        return refusal(404, "no_such_route", "the API has no such route")
+    allowed = ", ".join(sorted(error.allowed_methods))
+    response = refusal(405, "method_not_allowed", f"this route takes {allowed}")
+    response.headers["Allow"] = allowed
+    return response
+
+
+def _check_rights(request: web.Request, granted: Grant) -> None:
+    route = request.match_info
+    reads = request.method in ("GET", "HEAD") and not hasattr(route.handler, "acts")
+    if granted.read_only and not reads:
+        raise Forbidden(f"token {granted.name} is read-only")
+    if "pool" in route:
+        granted.check(route["pool"])
+    elif granted.pools is not None and not hasattr(route.handler, "checks_pools"):
+        raise granted.beyond_its_pools()
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:

@@ -47,7 +47,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 async def _receive(request: web.Request, runtime: Runtime, name: str) -> tuple[str, str]:
     forges = runtime.setup.forges
     try:
-        async with asyncio.timeout(BODY_TIMEOUT):
+        async with asyncio.timeout(None if request.content.is_eof() else BODY_TIMEOUT):
             body = await _read(request)
     except TimeoutError:
         return "too_slow", ""
@@ -71,7 +71,8 @@ async def _receive(request: web.Request, runtime: Runtime, name: str) -> tuple[s
         return "unavailable", ""
     try:
         async with asyncio.timeout(COMMIT_TIMEOUT):
-            await asyncio.gather(*map(runtime.submit, hints))
+            for hint in hints:
+                await runtime.submit(hint)
     except (TimeoutError, StateError):
         return "unavailable", ""
     return "accepted", ""

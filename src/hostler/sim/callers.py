@@ -21,7 +21,7 @@ class Caller:
         self.world, self.clock, self.dice = world, world.clock, world.dice
         self.pool, self.key = pool, key
         self.ttl = 90 * world.pace
-        self.ticket = inf  # the step at which it was admitted
+        self.ticket: float = inf  # the step at which it was admitted
         self.waiting_since = inf  # on the core's clock
         self.landed = False  # a slot has been chosen for this wait
         self.avoids: TrueMachine | None = None
@@ -87,7 +87,7 @@ class Caller:
             self.clock.after(self.dice.between(0, most * self.world.pace), then, *args)
 
     def _reserved(self) -> None:
-        self.ticket = self.world.controller.steps
+        self.ticket = float(self.world.controller.steps)
         if self.dice.chance(0.2):
             self._pause(20, self._ask, e.Unreserve(self.pool, self.key), self._finish)
         else:

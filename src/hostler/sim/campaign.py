@@ -1,12 +1,15 @@
 """Runs seeds, on several cores if asked, and sums them up."""
 
+import gc
 import traceback
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import blake2b
+from math import inf
 
 from hostler.sim.faults import Dice
 from hostler.sim.invariants import INVARIANTS, Violation
@@ -16,6 +19,10 @@ from hostler.sim.world import World
 TIMELINE = 40
 SEEDS_AT_A_TIME = 20
 BATCH = 2000  # seeds handed to the workers at once, which bounds memory
+FORGE_OPTIONS = ("max_runners", "reruns", "allow", "deny", "max_per_owner", "max_per_repo")
+PROVIDER_OPTIONS = ("can_suspend", "billing_period", "create_rate")
+WARM_OPTIONS = ("min_suspended", "wait_cost")
+POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_rate")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +57,8 @@ class Summary:
     simulated_s: float = 0.0
     faults: Counter[str] = field(default_factory=Counter)
     digest: str = ""
-    failure: Failure | None = None
+    failure: Failure | None = None  # the first
+    failed: list[tuple[int, int, str]] = field(default_factory=list)  # seed, invariant, message
 
     def add(self, outcome: Outcome) -> None:
         self.seeds += 1
@@ -61,9 +69,24 @@ class Summary:
         self.simulated_s += outcome.seconds
         self.faults.update(outcome.faults)
         self.digest = blake2b(f"{self.digest}{outcome.digest}".encode(), digest_size=16).hexdigest()
-        self.failure = outcome.failure
+        if failure := outcome.failure:
+            self.failure = self.failure or failure
+            self.failed.append((failure.seed, failure.invariant, failure.message.splitlines()[-1]))
 
 
+@contextmanager
+def _collecting_once() -> Iterator[None]:
+    """A world keeps nearly all that it makes, so looking for garbage sooner only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collecting_once()
 def run_seed(seed: int, faults: bool = True, timeline: int = TIMELINE) -> Outcome:
     dice = Dice(seed)
     world = World(draw(dice, faults), dice)
@@ -104,14 +127,18 @@ def outcomes(
         pool.shutdown(cancel_futures=True)
 
 
-def summarize(results: Iterator[Outcome]) -> Summary:
-    """Stops at the first violation."""
+def summarize(results: Iterator[Outcome], keep_going: bool = False) -> Summary:
     summary = Summary()
     for outcome in results:
         summary.add(outcome)
-        if outcome.failure:
+        if outcome.failure and not keep_going:
             break
     return summary
+
+
+def _unusual(spec: object, names: tuple[str, ...]) -> str:
+    values = ((name, getattr(spec, name)) for name in names)
+    return "".join(f", {name} {value}" for name, value in values if value and value != inf)
 
 
 def _describe(scenario: Scenario) -> list[str]:
@@ -119,11 +146,12 @@ def _describe(scenario: Scenario) -> list[str]:
     return [
         *(
             f"forge {f.name}: like {scenario.manners[f.name].name}, poll {f.poll} s, "
-            f"settle {f.settle} s, max_runners {f.max_runners}"
+            f"settle {f.settle} s{_unusual(f, FORGE_OPTIONS)}"
             for f in spec.forges.values()
         ),
         *(
             f"provider {p.name}: cap {p.max_machines}, horizon {p.horizon} s"
+            f"{_unusual(p, PROVIDER_OPTIONS)}"
             for p in spec.providers.values()
         ),
         *(
@@ -133,6 +161,7 @@ def _describe(scenario: Scenario) -> list[str]:
             f"{'calls' if p.calls_home else 'cannot call'} home, min_idle {p.warm.rule.min_idle}"
             f"{' listening' * p.warm.listening}{' with shifts' * bool(p.warm.timetable)}, "
             f"grace {p.grace} s, confirmation {p.idle_confirmation} s or {p.blind_confirmation} s"
+            f"{_unusual(p.warm, WARM_OPTIONS)}{_unusual(p, POOL_OPTIONS)}"
             for p in spec.pools.values()
         ),
         f"faults: {', '.join(scenario.faults) or 'none'}",

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil, inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core.engine import Core, Step
-from hostler.core.events import ClockStepped, Event, Failed, Reconfigured
-from hostler.core.model import Record
+from hostler.core.events import ClockStepped, Event, Failed, Reconfigured, ShuttingDown
 from hostler.core.reports import Fault
 from hostler.core.spec import Spec
 from hostler.errors import HostlerError, NoCapacity, Refused
+from hostler.sim.disk import Disk
 from hostler.sim.forge_api import TIMED_OUT
 from hostler.sim.invariants import Violation
-from hostler.store.codec import decode, encode, kind_of
 
 if TYPE_CHECKING:
     from hostler.sim.world import World
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 PREFIX = "hostler-abc123"
 MOST_STEPS_AT_ONCE = 500
 REPLAN_EVERY = 11  # steps, between checks that planning again does nothing
+CHECK_DISK_EVERY = 3 * REPLAN_EVERY
 OUTLIVE_A_CRASH = (a.CreateMachine, a.DeleteMachine, a.RegisterRunner)
 
 
@@ -41,13 +41,14 @@ class Controller:
         self.world, self.clock, self.dice = world, world.clock, world.dice
         self.spec = self.config = world.scenario.spec  # in force, and as it is on disk
         self.up = False
+        self.stopping = False
         self.started_at = inf
         self.wake_at = inf
         self.inbox: list[tuple[Event, Reply | None]] = []
         self.steps = 0
         self.skew = 0.0  # the core's clock less the world's
         self.skewed = False  # a restart has moved it forward
-        self.stored: dict[tuple[type[Record], str], tuple[Record, dict[str, Any]]] = {}
+        self.disk = Disk()
         self._stopped_at: float | None = None
         self._wall_error = 0.0
         self._life = 0
@@ -66,12 +67,7 @@ class Controller:
         self.skew, self.spec, self.up = now - self.clock.now, self.config, True
         self.started_at = self.wake_at = self.clock.now
         self.world.trail.note(self.clock.now, f"hostler starts, its clock {self.skew:+.0f} s out")
-        self.stored = {
-            key: (decode(kind_of(record), data), data)
-            for key, (record, data) in self.stored.items()
-        }
-        records = [record for record, _ in self.stored.values()]
-        self.core = Core(self.spec, PREFIX, now, records, self._stopped_at)
+        self.core = Core(self.spec, PREFIX, now, self.disk.load(), self._stopped_at)
         self.post(ClockStepped(wall - now))
         self.world.hostler_started()
 
@@ -79,7 +75,7 @@ class Controller:
         if not self.up:
             return
         self.world.trail.note(self.clock.now, "hostler crashes")
-        self.up, self.wake_at = False, inf
+        self.up, self.stopping, self.wake_at = False, False, inf
         self._life += 1
         unanswered, self.inbox = self.inbox, []
         for _, reply in unanswered:
@@ -87,6 +83,16 @@ class Controller:
                 reply.lost()
         self.world.guests.hub_stopped()
         self.clock.after(self.dice.pick((1, 1, 5, 30, 100)) * self.world.pace, self.start)
+
+    def shut_down(self) -> None:
+        if self.up and not self.stopping:
+            self.stopping = True
+            self.post(ShuttingDown())
+            self.clock.after(self.dice.between(1, 30), self._exit, self._life)
+
+    def _exit(self, life: int) -> None:
+        if life == self._life:
+            self.crash()
 
     def step_wall_clock(self, by: float) -> None:
         self._wall_error += by
@@ -133,7 +139,8 @@ class Controller:
             return
         self._commit(step)
         self._answer(refusals)
-        world.witness.committed(step.records)
+        if step.records:
+            world.witness.committed(step.records)
         for action in step.actions:
             log((now, action))
             world.witness.decided(action)
@@ -159,12 +166,9 @@ class Controller:
 
     def _commit(self, step: Step) -> None:
         self._stopped_at = step.now
-        self.world.trail.decisions.append((self.clock.now, step.decisions))
-        for record in step.records:
-            if record.live:
-                self.stored[type(record), record.id] = (record, encode(record))
-            else:
-                self.stored.pop((type(record), record.id), None)
+        if step.decisions:
+            self.world.trail.decisions.append((self.clock.now, step.decisions))
+        self.disk.commit(step.records)
 
     def _answer(self, refusals: dict[int, HostlerError]) -> None:
         absorbed, self.inbox = self.inbox, []
@@ -184,11 +188,9 @@ class Controller:
         again = self.core.plan(now)
         if done := [*again.actions, *again.records, *again.decisions]:
             raise Violation(12, f"planning again gave {done[0]}")
-        if self.stored:
-            record, data = self.dice.pick(list(self.stored.values()))
-            if (current := encode(record)) != data:
-                changed = ", ".join(name for name in data if data[name] != current[name])
-                raise Violation(8, f"{changed} of {record.id} changed with no commit", record.id)
+        if self.steps % CHECK_DISK_EVERY == 0 and (found := self.disk.uncommitted()):
+            id, names = found
+            raise Violation(8, f"{names} of {id} changed with no commit", id)
 
     def _send(self, action: a.Action, began: float) -> None:
         if isinstance(action, a.GuestCommand):
@@ -211,7 +213,7 @@ class Controller:
         else:
             answer = self.world.providers[call.provider].answer(call, began)
             if isinstance(call, a.CreateMachine) and self.dice.strikes("create_hangs"):
-                answer, back = self.dice.pick((answer, TIMED_OUT)), 40 * self.world.pace
+                answer, back = self.dice.pick((answer, TIMED_OUT)), 40.0 * self.world.pace
         event = Failed(call, answer) if isinstance(answer, Fault) else answer
         if back:
             self.clock.after(back, self._return, event, life)

@@ -61,6 +61,8 @@ FAULTS = {
     "crash_after_action": 0.003,
     # Every so often.
     "crash_at_rest": 0.05,
+    "shutdown": 0.04,
+    "operator_pauses": 0.1,
     "clock_steps": 0.15,
     "config_changes": 0.25,
     "operator_removes": 0.15,

@@ -28,13 +28,13 @@ class Forge:
         self.listening: dict[str, TrueRunner] = {}
         self.hooks = Hooks(world, self)
 
-    def submit(self, labels: Labels, duration: float, name: str = "") -> None:
+    def submit(self, labels: Labels, duration: float, repo: str, name: str = "") -> None:
         world, dice, pace = self.world, self.dice, self.world.pace
         id = f"j{len(self.jobs) + 1}"
-        job = TrueJob(id, name or id, self.spec.name, labels, duration)
+        job = TrueJob(id, name or id, self.spec.name, labels, duration, repo)
         self.jobs[job.id] = job
         if dice.strikes("job_hangs"):
-            job.duration = 700 * pace
+            job.duration = 700.0 * pace
         if dice.strikes("job_never_given"):
             job.withheld = True
             self.clock.after(dice.pick((60, 200, 200, 1500)) * pace, self._give_after_all, job)
@@ -52,7 +52,7 @@ class Forge:
 
     def run_again(self, job: TrueJob) -> None:
         if not self.manners.reuses_ids:
-            self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.name)
+            self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.repo, job.name)
         elif job.state is JobState.DONE:
             job.runner, job.conclusion, job.misreported = None, "", True
             self._enqueue(job)
@@ -195,8 +195,8 @@ class Forge:
         elif state is JobState.RUNNING:
             runner = "rival"
         return JobReport(
-            job.id, state, job.labels, runner, handle, repo="acme/app", run=job.id[:2], name=job.name,
-            conclusion=job.conclusion, counted=self.manners.hooks == "counts",
+            job.id, state, job.labels, runner, handle, repo=job.repo, run=job.id[:2],
+            name=job.name, conclusion=job.conclusion, counted=self.manners.hooks == "counts",
         )  # fmt: skip
 
 

@@ -166,6 +166,7 @@ class Guests:
             self.world.programs.kill(runner, cause)
         if cause and machine.running:
             self.world.safety.evicting(machine, cause)
+        self.world.spending.powered_off(machine)
         machine.running = False
         self._falls_silent(machine)
 
@@ -175,6 +176,7 @@ class Guests:
 
     def thaw(self, machine: TrueMachine) -> None:
         machine.suspended, machine.running = False, True
+        machine.powered_at = self.clock.now
         self.clock.after(2 * self.world.pace, self._call, machine)
 
     def hub_stopped(self) -> None:

@@ -46,6 +46,8 @@ class Programs:
         if runner.running_job is None:
             return
         runner.had_job = True
+        if job.duration >= runner.pool.max_job_time:
+            self._blemish(runner)
         self.world.guests.report(runner)
         self.clock.after(job.duration, self._finish, runner, job)
         if self.dice.strikes("runner_crashes"):

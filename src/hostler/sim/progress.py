@@ -7,11 +7,12 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from hostler.core.actions import FailJob, RerunJobs
-from hostler.core.model import Lease, Machine, Runner
+from hostler.core.model import Job, Lease, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec
 from hostler.sim.invariants import Violation
 from hostler.sim.removals import keeps_runners_warm, room
+from hostler.sim.scenario import shut_out
 from hostler.sim.truth import TrueJob, TrueMachine
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Progress:
         self._short_since: dict[tuple[str, ...], float] = {}
 
     def fitting(self, job: TrueJob) -> tuple[str, ...]:
+        if shut_out(self.world.forges[job.forge].spec, job.repo):
+            return ()
         return tuple(
             pool.name
             for pool in self.world.controller.spec.pools.values()
@@ -55,7 +58,7 @@ class Progress:
         if isinstance(call, RerunJobs):
             self._rerun.update({(call.forge, job.name): True for job in call.jobs})
             return
-        record, _ = self.world.controller.stored[Runner, call.runner.name]
+        record = self.world.controller.disk.records[Runner, call.runner.name]
         if isinstance(record, Runner) and record.lost and self.world.forges[call.forge].spec.reruns:
             self._rerun.setdefault((call.forge, call.job.name), False)
 
@@ -64,14 +67,15 @@ class Progress:
         waiting: dict[tuple[str, ...], list[TrueJob]] = defaultdict(list)
         for name, forge in world.forges.items():
             self._check_polls(name)
-            fits: dict[frozenset[str], tuple[str, ...]] = {}
+            fits: dict[tuple[frozenset[str], str], tuple[str, ...]] = {}
             for job in forge.queue:
-                if job.labels not in fits:
-                    fits[job.labels] = self.fitting(job)
+                names = fits.get((job.labels, job.repo))
+                if names is None:
+                    names = fits[job.labels, job.repo] = self.fitting(job)
                 if job.withheld:
-                    self._check_courting(job, fits[job.labels])
-                elif job.told_at < now and fits[job.labels] and not job.misreported:
-                    waiting[fits[job.labels]].append(job)
+                    self._check_courting(job, names)
+                elif job.told_at < now and names and not job.misreported:
+                    waiting[names].append(job)
         short = {pools: jobs for pools, jobs in waiting.items() if self._short(pools, jobs)}
         self._short_since = {pools: self._short_since.get(pools, now) for pools in short}
         for pools, jobs in short.items():
@@ -101,13 +105,14 @@ class Progress:
 
     def _short(self, names: tuple[str, ...], jobs: list[TrueJob]) -> bool:
         world, spec, now = self.world, self.world.controller.spec, self.clock.now
-        machines = [m for m in world.witness.counted.values() if m.written_off_at > now]
+        counted = world.witness.counted.values()
+        machines = [m for m in counted if m.written_off_at > now and not m.kept]
         coming = sum(_on_the_way(m) for m in machines if m.pool.name in names and not m.dismissed)
-        if coming >= len(jobs):
+        if coming >= len(jobs) or coming >= len(jobs := self._within_shares(jobs)):
             return False
         forges = {job.forge for job in jobs}
-        records = world.controller.core.state.jobs.values()
-        held = sum(job.forge in forges and job.held_until is not None for job in records)
+        records = world.controller.disk.records.values()
+        held = sum(type(r) is Job and r.forge in forges and bool(r.held_until) for r in records)
         if coming + held >= len(jobs) or any(self._at_runner_cap(forge) for forge in forges):
             return False
         # Once a backoff has run out, one machine at a time may try again.
@@ -116,15 +121,35 @@ class Progress:
             self._has_headroom(pool, machines)
             and not self._backed_off({name, *forges, *(s.provider for s in pool.sources)}, slack)
             for name in names
-            if (pool := spec.pools[name])
+            if (pool := spec.pools[name]) and name not in world.witness.paused
         )
+
+    def _within_shares(self, jobs: list[TrueJob]) -> list[TrueJob]:
+        """Those that fit under their caps, even if every other job on record is ahead of them."""
+        specs = self.world.controller.spec.forges
+        if not any(spec.max_per_repo or spec.max_per_owner for spec in specs.values()):
+            return jobs
+        asking = {(job.forge, job.id) for job in jobs}
+        taken: Counter[tuple[str, str]] = Counter()
+        for record in self.world.controller.disk.records.values():
+            if isinstance(record, Job) and (record.forge, record.ref) not in asking:
+                taken.update(_shares(record))
+        within = []
+        for job in jobs:
+            spec, (repo, owner) = specs[job.forge], _shares(job)
+            if taken[repo] < (spec.max_per_repo or inf) and taken[owner] < (
+                spec.max_per_owner or inf
+            ):
+                taken.update((repo, owner))
+                within.append(job)
+        return within
 
     def _at_runner_cap(self, forge: str) -> bool:
         cap = self.world.forges[forge].spec.max_runners
         if cap is None:
             return False
-        stored = self.world.controller.stored.values()
-        return cap <= sum(isinstance(r, Runner | Lease) and r.forge == forge for r, _ in stored)
+        stored = self.world.controller.disk.records.values()
+        return cap <= sum(isinstance(r, Runner | Lease) and r.forge == forge for r in stored)
 
     def _has_headroom(self, pool: PoolSpec, machines: list[TrueMachine]) -> bool:
         promised = sum(caller.pool == pool.name for caller in self.world.callers.values())
@@ -162,12 +187,11 @@ class Progress:
 
     def unserved(self) -> list[str]:
         jobs = (job for forge in self.world.forges.values() for job in forge.jobs.values())
+        unfinished = [job for job in jobs if job.state is not JobState.DONE]
+        kinds = {(job.forge, job.labels, job.repo): job for job in unfinished}
+        fit = {kind for kind, job in kinds.items() if self.fitting(job)}
         return [
-            *(
-                f"job {j.id} ({j.state})"
-                for j in jobs
-                if j.state is not JobState.DONE and self.fitting(j)
-            ),
+            *(f"job {j.id}" for j in unfinished if (j.forge, j.labels, j.repo) in fit),
             *(f"re-run {name}" for (_, name), done in self._rerun.items() if not done),
             *(f"caller {key}" for key in self.world.callers),
         ]
@@ -183,7 +207,7 @@ class Progress:
             ),
             *(
                 f"record {id}"
-                for kind, id in world.controller.stored
+                for kind, id in world.controller.disk.records
                 if kind in (Machine, Lease, Runner)
             ),
         ]
@@ -191,16 +215,25 @@ class Progress:
     def check_waste(self) -> None:
         """With no faults, a pool that keeps nothing warm makes at most a machine for each job."""
         world = self.world
-        fits = Counter(self.fitting(job) for f in world.forges.values() for job in f.jobs.values())
+        jobs = [job for forge in world.forges.values() for job in forge.jobs.values()]
+        fits = Counter(self.fitting(job) for job in jobs)
+        # A job that is shut out may still take a runner, if that was started for another.
+        fits.update((j.runner.pool.name,) for j in jobs if j.runner and not self.fitting(j))
         for name, pool in world.scenario.spec.pools.items():
             warm = pool.warm
             shares = any(name in names and len(names) > 1 for names in fits)
             called = any(pool_name == name for _, pool_name in world.scenario.callers)
             if warm.timetable or warm.min_suspended or warm.rule.min_idle or warm.rule.scale_factor:
                 continue
-            made, jobs = len(self._created[name]), fits[name,]
-            if made > jobs and not (shares or called):
-                raise Violation(10, f"{name} made {made} machines for {jobs} jobs", name)
+            if warm.wait_cost:
+                continue
+            made, needed = len(self._created[name]), fits[name,]
+            if made > needed and not (shares or called):
+                raise Violation(10, f"{name} made {made} machines for {needed} jobs", name)
+
+
+def _shares(job: Job | TrueJob) -> tuple[tuple[str, str], tuple[str, str]]:
+    return (job.forge, job.repo), (job.forge, job.repo.partition("/")[0])
 
 
 def _on_the_way(machine: TrueMachine) -> int:

@@ -92,7 +92,7 @@ class Provider:
             machine.blemished = True
             self._show(machine, Power.NO_CAPACITY)
             return
-        machine.running = True
+        machine.running, machine.powered_at = True, self.clock.now
         self._show(machine, Power.RUNNING)
         if dice.strikes("never_boots"):
             machine.blemished = True

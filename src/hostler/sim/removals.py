@@ -38,10 +38,12 @@ class Removals:
         return [m for m in machines if m.pool.name == pool.name and not m.dismissed]
 
     def _under_pressure(self, pool: PoolSpec) -> bool:
-        """Whether a cap may be a reason to give up an idle machine or runner."""
+        """Whether a cap, a budget or a pause may be why we give up an idle machine or runner."""
         spec = self.world.controller.spec
         return (
             pool.max_age < inf
+            or pool.daily_budget < inf
+            or pool.name in self.world.witness.paused
             or (
                 self.world.witness.reconfigured_at > self.world.began_at
                 and len(self._kept(pool)) > pool.max_machines
@@ -60,12 +62,12 @@ class Removals:
         rule, idle = self.rule(pool), self.clock.now - machine.idle_since
         others = [other for other in self._kept(pool) if other is not machine]
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
-        if spare < rule.min_idle:
+        if spare < rule.min_idle and not keeps_runners_warm(pool):
             message = (
                 f"deleting {machine.id} leaves {spare} slots, and {rule.min_idle} must be warm"
             )
             raise Violation(6, message, machine.id, *(other.id for other in others))
-        if idle < rule.idle_time and not self.world.controller.skewed:
+        if idle < rule.idle_time and not (self.world.controller.skewed or pool.warm.wait_cost):
             message = f"{machine.id} is deleted after {idle:.0f} s idle, of {rule.idle_time:.0f} s"
             raise Violation(7, message, machine.id)
 
@@ -105,6 +107,8 @@ class Removals:
 
     def audit(self, pool: PoolSpec) -> None:
         machines, rule = self._kept(pool), self.rule(pool)
+        if (kept := sum(machine.kept for machine in machines)) > pool.max_kept:
+            raise Violation(10, f"{pool.name} keeps {kept} failed machines, of {pool.max_kept}")
         if keeps_runners_warm(pool):
             self._note_wanted(pool, machines, rule)
         elif self._has_surplus(pool, machines, rule):
@@ -117,7 +121,8 @@ class Removals:
 
     def _note_wanted(self, pool: PoolSpec, machines: list[TrueMachine], rule: WarmRule) -> None:
         unused = sum(len(machine.leases) for machine in machines)
-        if unused <= rule.min_idle and len(pool.offers) == 1 and not self._under_pressure(pool):
+        shared = len(pool.offers) > 1 or any(n == pool.name for _, n in self.world.scenario.callers)
+        if unused <= rule.min_idle and not shared and not self._under_pressure(pool):
             for machine in machines:
                 for runner in machine.runners.values():
                     if not runner.handle:
@@ -132,9 +137,9 @@ class Removals:
         idle = [
             room(m, m.landings)
             for m in machines
-            if m.idle_since < before and m.reachable and not (m.leases or m.blemished)
+            if m.idle_since < before and m.reachable and not (m.leases or m.blemished or m.parked)
         ]
-        if not idle or billing or world.controller.started_at > before:
+        if not idle or billing or pool.warm.wait_cost or world.controller.started_at > before:
             return False
         busy = sum(len(machine.leases) for machine in machines)
         promised = sum(caller.pool == pool.name for caller in world.callers.values())

@@ -79,6 +79,10 @@ class Safety:
             message = f"{machine.id} has served {machine.uses}, of at most {machine.pool.max_uses}"
             raise Violation(2, message, machine.id)
 
+    def starting(self, pool: str, what: str) -> None:
+        if pool in self.world.witness.paused:
+            raise Violation(4, f"{what} is started in {pool}, which is paused", what)
+
     def creating(self, machine: TrueMachine, create: a.CreateMachine) -> None:
         world, now, spec = self.world, self.clock.now, self.world.controller.spec
         if machine.sent:
@@ -129,6 +133,7 @@ class Safety:
     def landed(self, lease: Lease, machine: TrueMachine, caller: Caller | None) -> None:
         who = caller.key if caller else lease.id
         machine.landings += 1
+        self.starting(machine.pool.name, who)
         if list(machine.leases.values()).count(lease.slot) > 1:
             raise Violation(2, f"slot {lease.slot} of {machine.id} has two leases", machine.id)
         if machine.pool.name != (caller.pool if caller else lease.pool):

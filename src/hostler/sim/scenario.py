@@ -20,6 +20,8 @@ from hostler.sim.manners import MANNERS, Manners
 LEAST_JOBS = 50
 OFFERS = (("linux",), ("linux",), ("linux", "big"), ("linux", "gpu"), ("arm",))
 FOREIGN_LABELS = frozenset({"hosted"})
+REPOS = ("acme/app", "acme/app", "acme/lib", "Beta/Site")
+SHUT_OUT = "mallory/miner"  # by every allow list and every deny list
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class Arrival:
     forge: str
     labels: Labels
     duration: float
+    repo: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +55,13 @@ class Scenario:
     calm_at: float = 0.0  # when the faults stop
     # Most worlds are quick, which keeps polls few. At a pace of 10, times are near the defaults.
     pace: int = 1
+    midnight_at: float = 43200.0  # when budgets start afresh
 
 
 def draw(dice: Dice, faults: bool) -> Scenario:
     pace = dice.pick((1, 1, 1, 3, 10))
     manners = {f"f{n}": dice.pick(MANNERS) for n in range(dice.pick((1, 1, 2)))}
-    forges = {name: _forge(dice, name, pace) for name in manners}
+    forges = {name: _forge(dice, name, manners[name], pace) for name in manners}
     providers = {f"p{n}": _provider(dice, f"p{n}", pace) for n in range(dice.pick((1, 1, 2)))}
     spec = Spec(forges, providers, {})
     names = ("red", "green", "blue")[: dice.pick((1, 1, 2, 2, 3))]
@@ -78,10 +82,14 @@ def draw(dice: Dice, faults: bool) -> Scenario:
     }
     jobs = _workload(dice, spec, manners, span, pace)
     calm_at = span + dice.pick((30, 100, 250)) * pace
-    return Scenario(spec, manners, jobs, callers, rates if faults else {}, calm_at, pace)
+    midnight_at = dice.between(1, 2 * calm_at)
+    return Scenario(
+        spec, manners, jobs, callers, rates if faults else {}, calm_at, pace, midnight_at
+    )
 
 
-def _forge(dice: Dice, name: str, pace: int) -> ForgeSpec:
+def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
+    screens = manners.hooks != "counts" and dice.chance(0.2)  # a count names no repository
     return ForgeSpec(
         name,
         poll=dice.pick((10, 20, 30)) * pace,
@@ -90,6 +98,10 @@ def _forge(dice: Dice, name: str, pace: int) -> ForgeSpec:
         recheck_after=dice.pick((30, 60)) * pace,
         max_runners=dice.between(4, 12) if dice.chance(0.1) else None,
         reruns=dice.pick((0, 0, 1)),
+        allow=("acme", "beta/*") if screens and dice.chance(0.3) else (),
+        deny=("mallory",) if screens and dice.chance(0.4) else (),
+        max_per_owner=dice.between(3, 8) if screens and dice.chance(0.5) else None,
+        max_per_repo=dice.between(2, 6) if screens and dice.chance(0.5) else None,
     )
 
 
@@ -138,6 +150,10 @@ def _pool(dice: Dice, name: str, spec: Spec, manners: dict[str, Manners], pace: 
         failure_threshold=dice.between(1, 3),
         heartbeat=dice.chance(0.3),
         reservation_throttling=dice.chance(0.3),
+        daily_budget=dice.pick((100, 500)) * pace / 3600 if dice.chance(0.1) else inf,
+        delete_on_shutdown=dice.chance(0.3),
+        keep_failed=dice.pick((30, 200)) * pace if dice.chance(0.2) else 0.0,
+        max_kept=dice.between(1, 3),
     )
 
 
@@ -155,6 +171,7 @@ def _warm(dice: Dice, calls_home: bool, pace: int) -> WarmSpec:
         Shifts(shift, dice.pick((40, 100)) * pace) if dice.chance(0.25) else None,
         listening=calls_home and dice.chance(0.25),
         min_suspended=dice.between(1, 2) if calls_home and dice.chance(0.15) else 0,
+        wait_cost=dice.pick((1.0, 20.0)) if dice.chance(0.06) else 0.0,
     )
 
 
@@ -172,15 +189,24 @@ def _workload(
     jobs: list[Arrival] = []
     while len(jobs) < LEAST_JOBS:
         at, (forge, labels) = dice.between(0, span), dice.pick(asks)
-        usual = dice.pick((2, 10, 30, 100 if dice.chance(0.4) else 20))
+        usual, repo = dice.pick((2, 10, 30, 100 if dice.chance(0.4) else 20)), dice.pick(REPOS)
         for _ in range(min(dice.between(1, largest), LEAST_JOBS - len(jobs))):
-            jobs.append(Arrival(at, forge, labels, usual * dice.pick((1, 1, 2)) * pace))
+            jobs.append(Arrival(at, forge, labels, usual * dice.pick((1, 1, 2)) * pace, repo))
     jobs += [
-        Arrival(dice.between(0, span), forge, FOREIGN_LABELS, pace)
+        Arrival(dice.between(0, span), forge, FOREIGN_LABELS, pace, REPOS[0])
         for forge in spec.forges
         if manners[forge].hooks != "counts" and dice.chance(0.3)
     ]
+    jobs += [
+        replace(job, at=dice.between(0, span), repo=SHUT_OUT)
+        for job in jobs[::12]
+        if shut_out(spec.forges[job.forge], SHUT_OUT)
+    ]
     return jobs
+
+
+def shut_out(forge: ForgeSpec, repo: str) -> bool:
+    return repo == SHUT_OUT and bool(forge.allow or forge.deny)
 
 
 def changed(dice: Dice, spec: Spec, first: Spec) -> Spec:
@@ -210,6 +236,12 @@ def changed(dice: Dice, spec: Spec, first: Spec) -> Spec:
         provider = providers[pool.sources[0].provider]
         providers[provider.name] = replace(provider, max_machines=dice.between(1, 12))
     return Spec(spec.forges, providers, pools)
+
+
+def funded(spec: Spec) -> Spec:
+    """The config with no budget, so that no job has to wait for tomorrow."""
+    pools = {name: replace(pool, daily_budget=inf) for name, pool in spec.pools.items()}
+    return replace(spec, pools=pools)
 
 
 def cooled(spec: Spec) -> Spec:

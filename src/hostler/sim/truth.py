@@ -14,6 +14,7 @@ class TrueJob:
     forge: str
     labels: Labels
     duration: float
+    repo: str
     state: JobState = JobState.BLOCKED
     since: float = 0.0
     conclusion: str = ""
@@ -71,6 +72,7 @@ class TrueMachine:
     provider: str
     pool: PoolSpec  # as it was when the machine was made
     ordered_at: float
+    price: float
     boot_runner: TrueRunner | None = None
     sent: bool = False
     uncertain_until: float = -inf  # its create may yet land, as far as we can know
@@ -81,6 +83,7 @@ class TrueMachine:
     suspended: bool = False
     deleting: bool = False
     doomed: bool = False
+    powered_at: float = inf  # since when it has run without a break
 
     key: str = ""
     ready: bool = False
@@ -93,6 +96,8 @@ class TrueMachine:
     blemished: bool = False  # a fault or an operator has given cause to be rid of it
     forced: bool = False
     dismissed: bool = False  # its delete was committed
+    parked: bool = False  # it was told to suspend, and not yet to resume
+    kept: bool = False  # failed, and held for a look
     written_off_at: float = inf  # from then on the core has no cause to count it
     known_bad: str = ""
     known_lost: bool = False

@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.model import Job, Lease, LeaseState, Machine, Problem, Record, Runner
+from hostler.core.model import (
+    Job,
+    Lease,
+    LeaseState,
+    Machine,
+    MachineState,
+    Problem,
+    Record,
+    Runner,
+)
 from hostler.core.reports import FaultKind, JobReport, JobState, Power, Presence, RunnerReport
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueMachine, TrueRunner
@@ -20,6 +29,8 @@ if TYPE_CHECKING:
     from hostler.sim.callers import Caller
     from hostler.sim.world import World
 
+LONGEST_RETRY = 120  # between failing calls about one machine
+
 
 class Witness:
     def __init__(self, world: World) -> None:
@@ -27,6 +38,7 @@ class Witness:
         self.counted: dict[str, TrueMachine] = {}  # not yet written off
         self.backoffs: dict[str, Problem] = {}
         self.dropped_pools: set[str] = set()
+        self.paused: set[str] = set()
         self.reconfigured_at = -inf
         self._unmatched: dict[TrueRunner, float] = {}  # has a job, but the core knows not which
         self._landed: dict[str, TrueMachine] = {}
@@ -48,6 +60,8 @@ class Witness:
             e.GuestFailed: self._guest,
             e.HealthReported: self._health,
             e.RemoveMachine: self._removal,
+            e.SetPoolMode: self._mode,
+            e.ShuttingDown: self._shutting_down,
             e.Reconfigured: lambda _: self.reconfigured(),
         }
 
@@ -75,6 +89,21 @@ class Witness:
         self.reconfigured()
         for runner in self.world.runners.values():
             runner.idle_readings.clear()
+        for machine in self.counted.values():
+            machine.written_off_at = inf  # its horizon starts afresh, as the clock may have jumped
+
+        for forge in self.world.forges.values():
+            for job in forge.queue if forge.manners.hooks == "counts" else ():
+                job.told_at = inf  # a count is not stored, and the next may be late
+
+    def _mode(self, event: e.SetPoolMode) -> None:
+        (self.paused.discard if event.mode == "active" else self.paused.add)(event.pool)
+        for machine in self.counted.values():
+            machine.blemished |= event.mode == "draining" and machine.pool.name == event.pool
+
+    def _shutting_down(self, _: e.ShuttingDown) -> None:
+        for machine in self.counted.values():
+            machine.blemished |= machine.pool.delete_on_shutdown
 
     def _jobs(self, forge: str, reports: Iterable[JobReport]) -> None:
         jobs, runners = self.world.forges[forge].jobs, self.world.runners
@@ -146,8 +175,9 @@ class Witness:
         machine = self.world.machines[id]
         horizon = self.world.providers[machine.provider].horizon
         if not machine.exists and machine.written_off_at == inf:
-            sure = machine.uncertain_until == -inf and machine.ordered_at + horizon < self.clock.now
-            machine.written_off_at = self.clock.now + (0 if sure else 2 * horizon)
+            since = max(machine.ordered_at, self.world.controller.started_at)
+            sure = machine.uncertain_until == -inf and since + 2 * horizon < self.clock.now
+            machine.written_off_at = self.clock.now + (0 if sure else 2 * horizon + LONGEST_RETRY)
 
     def _guest(self, event: e.MachineEvent) -> None:
         machine = self.world.machines[event.machine]
@@ -169,12 +199,14 @@ class Witness:
 
     def committed(self, records: list[Record]) -> None:
         """Records are the core's decisions as callers and operators see them."""
-        leases = []
+        leases, deletions = [], []
         for record in records:
             if type(record) is Lease:
                 leases.append(record)
             elif type(record) is Machine:
                 self._machine(record)
+                if record.state is MachineState.DELETING:
+                    deletions.append(self.world.machines[record.id])
             elif type(record) is Job:
                 self._job(record)
             elif type(record) is Problem:
@@ -188,14 +220,24 @@ class Witness:
         for lease in leases:
             if (caller := self._owners.get(lease.id)) and not caller.finished:
                 caller.sees(lease)
+        for machine in deletions:
+            if not machine.dismissed:
+                self.world.removals.deleting(machine)
+                machine.dismissed = True
 
     def _machine(self, record: Machine) -> None:
         world = self.world
         machine = world.machines.get(record.id)
+        if record.id in world.strangers:
+            raise Violation(8, f"{record.id} is adopted, and is not ours", record.id)
         if machine is None and record.pool:
             pool = world.controller.spec.pools[record.pool]
-            machine = TrueMachine(record.id, record.provider, pool, self.clock.now)
+            machine = TrueMachine(record.id, record.provider, pool, self.clock.now, record.price)
             world.machines[record.id] = self.counted[record.id] = machine
+            world.safety.starting(pool.name, machine.id)
+            world.spending.ordering(machine)
+        if machine and record.failed:
+            machine.kept = record.state is MachineState.DRAINING and bool(record.kept_until)
         if machine and not record.live:
             world.removals.forgotten(machine)
             self.counted.pop(machine.id, None)
@@ -236,8 +278,9 @@ class Witness:
                 world.safety.creating(machine, action)
                 world.progress.creating(machine)
             elif isinstance(action, a.DeleteMachine) and not machine.dismissed:
-                world.removals.deleting(machine)
-                machine.dismissed = True
+                raise Violation(8, f"the delete of {machine.id} is not recorded", machine.id)
+            elif isinstance(action, a.SuspendMachine | a.ResumeMachine):
+                machine.parked = isinstance(action, a.SuspendMachine)
         elif isinstance(action, a.RegisterRunner):
             self._recorded(Runner, action.runner.name, action)
             world.safety.registering(action)
@@ -261,5 +304,5 @@ class Witness:
         return known[id]
 
     def _recorded(self, kind: type[Record], id: str, action: a.Action) -> None:
-        if (kind, id) not in self.world.controller.stored:
+        if (kind, id) not in self.world.controller.disk.records:
             raise Violation(8, f"{type(action).__name__} for {id}, which is not recorded", id)

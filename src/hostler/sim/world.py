@@ -4,7 +4,6 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from hostler.core.events import RemoveMachine
 from hostler.sim.callers import Caller
 from hostler.sim.clock import Clock
 from hostler.sim.controller import Controller
@@ -13,17 +12,19 @@ from hostler.sim.forge import Forge
 from hostler.sim.forge_api import ForgeApi
 from hostler.sim.guests import Guests
 from hostler.sim.invariants import Violation
+from hostler.sim.operator import Operator
 from hostler.sim.programs import Programs
 from hostler.sim.progress import Progress
 from hostler.sim.provider import Provider
 from hostler.sim.removals import Removals
 from hostler.sim.safety import Safety
-from hostler.sim.scenario import Scenario, changed, cooled
+from hostler.sim.scenario import Scenario, cooled
+from hostler.sim.spending import Spending
 from hostler.sim.trail import Trail
 from hostler.sim.truth import TrueMachine, TrueRunner
 from hostler.sim.witness import Witness
 
-EPOCH = 1_800_000_000.0  # a real Unix time, so that floats round as they do in use
+MIDNIGHT = 1_800_057_600.0  # a real Unix time, so that floats round as they do in use
 # Another installation of the same name, and somebody's own.
 STRANGERS = ("hostler-zzz999-m1", "hostler-zzz999-r2", "build-box")
 AUDIT_EVERY = 10
@@ -36,9 +37,9 @@ LONGEST_BACKOFF = 4000.0
 class World:
     def __init__(self, scenario: Scenario, dice: Dice) -> None:
         self.scenario, self.dice, self.pace = scenario, dice, scenario.pace
-        self.began_at = EPOCH
-        self.clock = Clock(EPOCH)
-        self.trail = Trail(EPOCH)
+        self.began_at = MIDNIGHT - scenario.midnight_at
+        self.clock = Clock(self.began_at)
+        self.trail = Trail(self.began_at)
         self.machines: dict[str, TrueMachine] = {}
         self.runners: dict[str, TrueRunner] = {}
         self.callers: dict[str, Caller] = {}
@@ -46,7 +47,7 @@ class World:
         self.runner_start_time = dice.pick((0, 1, 1, 3))
         self._cooled = self._settled = False
         self._pending = 0
-        self._advanced = (inf, EPOCH)  # the least that was left to do, and since when
+        self._advanced = (inf, self.began_at)  # the least that was left to do, and since when
 
         self.controller = Controller(self)
         self.forges = {
@@ -61,17 +62,19 @@ class World:
         self.guests, self.programs = Guests(self), Programs(self)
         self.witness, self.safety = Witness(self), Safety(self)
         self.removals, self.progress = Removals(self), Progress(self)
+        self.operator, self.spending = Operator(self), Spending(self)
 
     def run(self) -> None:
         """Returns once everything is served and cleaned up. Raises `Violation`."""
         clock, controller, scenario = self.clock, self.controller, self.scenario
         self.dice.rates = dict(scenario.faults)
         for job in scenario.jobs:
-            self.pending(job.at, self.forges[job.forge].submit, job.labels, job.duration)
+            self.pending(job.at, self.forges[job.forge].submit, job.labels, job.duration, job.repo)
         for number, (at, pool) in enumerate(scenario.callers):
             self.pending(at, Caller(self, pool, f"key{number}").arrive)
         if scenario.faults:
             clock.after(INCIDENT_EVERY * self.pace, self._incidents)
+        if scenario.faults or any(p.daily_budget < inf for p in scenario.spec.pools.values()):
             self.pending(scenario.calm_at, self._calm_down)
         controller.start()
         audit_at = clock.now
@@ -79,7 +82,7 @@ class World:
             clock.advance(controller.wake_at)
             while controller.inbox or controller.wake_at <= clock.now:
                 controller.step()
-            if clock.now >= audit_at and controller.up:
+            if clock.now >= audit_at and controller.up and not controller.stopping:
                 audit_at = clock.now + AUDIT_EVERY * self.pace
                 clock.after(AUDIT_EVERY * self.pace, int)  # time moves even if the core sleeps
                 self._audit()
@@ -113,11 +116,7 @@ class World:
             controller.crash()
         if dice.strikes("clock_steps"):
             controller.step_wall_clock(dice.pick((-1, 1)) * dice.pick((7, 90, 3600, 86400)))
-        if dice.strikes("config_changes"):
-            controller.reconfigure(changed(dice, controller.config, self.scenario.spec))
-        if self.witness.counted and dice.strikes("operator_removes"):
-            machine = dice.pick(list(self.witness.counted))
-            controller.submit(RemoveMachine(machine, dice.chance(0.4)), refused=lambda _: None)
+        self.operator.meddle()
         if dice.strikes("outage"):
             fault = dice.pick(OUTAGES)
             self.trail.note(self.clock.now, f"an outage begins: {fault}")
@@ -132,8 +131,7 @@ class World:
     def _calm_down(self) -> None:
         self.trail.note(self.clock.now, "the faults stop")
         self.dice.rates = {}
-        if self.controller.config is not self.scenario.spec:
-            self.controller.reconfigure(self.scenario.spec)
+        self.operator.put_things_right()
 
     def _audit(self) -> None:
         self.progress.audit()

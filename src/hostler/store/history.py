@@ -1,18 +1,31 @@
 """Questions about the past, and forgetting it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from math import inf
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, false, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    RowMapping,
+    Select,
+    Table,
+    false,
+    func,
+    select,
+    tuple_,
+)
 
 from hostler.core.model import Decision, Record
 from hostler.store import schema, sqlite
 from hostler.store.rows import decision_from, record_from, storable
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
+Mark = tuple[float, str]  # a place in a list of records: a time, and an id to break ties
+
+MOST_SCANNED = 100_000  # decisions that one question may search with no index to help
 
 
 def _matching(table: Table, wanted: dict[str, str]) -> list[ColumnElement[bool]]:
@@ -39,6 +52,80 @@ class History:
             query = query.where(table.c.at >= since)
         rows = self._read(query.order_by(table.c.number.desc()).limit(limit))
         return [decision_from(row) for row in reversed(rows)]
+
+    def decisions_between(
+        self, start: float, end: float, kinds: Iterable[str], limit: int = 200, **about: str
+    ) -> list[Decision]:
+        """The last `limit` of these kinds in a span of time, oldest first."""
+        table = schema.decisions
+        at, number = table.c.at, table.c.number
+        # A span of numbers, unlike one of times, narrows the search in the subject's own index.
+        first = select(number).where(at >= start).order_by(at, number).limit(1)
+        last = select(number).where(at <= end).order_by(at.desc(), number.desc()).limit(1)
+        query = select(table).where(
+            number >= first.correlate(None).scalar_subquery(),
+            number <= last.correlate(None).scalar_subquery(),
+            table.c.kind.in_(list(kinds)),
+            *_matching(table, about),
+        )
+        rows = self._read(query.order_by(number.desc()).limit(limit))
+        return [decision_from(row) for row in reversed(rows)]
+
+    def decision_page(
+        self, before: int | None, limit: int, kind: str = "", **about: str
+    ) -> tuple[list[Decision], int | None]:
+        """Newest first, and the `before` of the next page. `kind` may be just its first word."""
+        table = schema.decisions
+        number = table.c.number
+        span = self._read(
+            select(
+                select(func.min(number)).scalar_subquery().label("oldest"),
+                select(func.max(number)).scalar_subquery().label("newest"),
+            )
+        )[0]
+        if span["newest"] is None:
+            return [], None
+        before = span["newest"] + 1 if before is None else min(before, span["newest"] + 1)
+        floor = before - MOST_SCANNED if kind and not any(about.values()) else 0
+        query = select(table).where(number < before, number >= floor, *_matching(table, about))
+        if kind:
+            kind = storable(kind)
+            family = table.c.kind.startswith(f"{kind}.", autoescape=True)
+            query = query.where((table.c.kind == kind) | family)
+        rows = self._read(query.order_by(number.desc()).limit(limit + 1))
+        page = [decision_from(row) for row in rows[:limit]]
+        if len(rows) > limit:
+            return page, rows[limit - 1]["number"]
+        return page, floor if floor > span["oldest"] else None
+
+    def records(self, kind: str, column: str, values: Iterable[str]) -> list[Record]:
+        """Those, live or not, that have one of these values. The last to change comes last."""
+        table = schema.RECORD_TABLES[kind]
+        return self._latest(kind, table.c[column].in_([storable(value) for value in values]))
+
+    def jobs_under(self, page: str) -> list[Record]:
+        """The jobs whose URL is this one or lies below it. The last to change comes last."""
+        url, page = schema.RECORD_TABLES["job"].c.url, storable(page)
+        return self._latest("job", (url == page) | ((url > f"{page}/") & (url < f"{page}0")))
+
+    def _latest(self, kind: str, condition: ColumnElement[bool], limit: int = 1000) -> list[Record]:
+        table = schema.RECORD_TABLES[kind]
+        query = select(table).where(condition).order_by(table.c.updated_at.desc()).limit(limit)
+        return [record_from(kind, row, self._path) for row in reversed(self._read(query))]
+
+    def ended_page(
+        self, kind: str, before: Mark | None, limit: int, **having: str
+    ) -> tuple[list[Record], Mark | None]:
+        """The last to end first, and the `before` of the next page."""
+        table = schema.RECORD_TABLES[kind]
+        at, name = table.c.updated_at, table.c.id
+        query = select(table).where(table.c.live == false(), *_matching(table, having))
+        if before is not None:
+            query = query.where(at <= before[0], (at < before[0]) | (name < storable(before[1])))
+        rows = self._read(query.order_by(at.desc(), name.desc()).limit(limit + 1))
+        page = [record_from(kind, row, self._path) for row in rows[:limit]]
+        more = len(rows) > limit
+        return page, (rows[limit - 1]["updated_at"], rows[limit - 1]["id"]) if more else None
 
     def record(self, kind: str, record_id: str) -> Record | None:
         """As last committed, live or not. Of a job that ran again, its last life."""

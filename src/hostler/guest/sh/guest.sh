@@ -138,7 +138,7 @@ order() {
 report() {
   cat "$state/identity"
   echo "done $series $obeyed"
-  ends=0
+  ends=0 tails=0
   for task in "$state"/tasks/*; do
     [ -d "$task" ] || continue
     load "${task##*/}"
@@ -146,9 +146,10 @@ report() {
     # Ends beyond 16 wait for the next call, which keeps a report small.
     if ! running && [ "$ends" -lt 16 ] && read -r code <"$t/exit"; then
       ends=$((ends + 1))
-      if [ -s "$t/output" ] && [ "$id$code" != p0 ]; then
-        output=$(base64 <"$t/output" | tr -d '\n')
-      fi
+      [ ! -s "$t/output" ] || output=$(base64 <"$t/output" | tr -d '\n')
+    elif [ -f "$t/1" ] && [ -s "$t/1" ] && [ "$((tails += 1))" -le 16 ]; then
+      # If the machine dies, this is all that hostler has.
+      output=$(last_output running 2>/dev/null | base64 | tr -d '\n')
     fi
     [ ! -e "$t/job" ] || job=1
     echo "task $id $job ${code:--} $output"

@@ -9,13 +9,22 @@ run() {
   start "$@"
   sync "$state/tasks" 2>/dev/null
   load "$1"
-  while news='' && running; do interruptibly sleep 5; done
+  shown=0
+  while news='' && running; do interruptibly sleep 5 && show_news 2>/dev/null; done
   read -r code <"$t/exit"
-  [ "$id$code" != p0 ] || return 0
   cat "$t/output" 2>/dev/null
+  [ "$id$code" != p0 ] || return 0
+  [ "$code" != 0 ] || [ -e "$t/job" ] || say "the runner had no job"
   say "the $what exited with code $code"
   rm -f "$state/job"
   halt_machine "${code:-1}"
+}
+
+# If the machine dies, the console is all that is left. A serial one is slow, so it gets little.
+show_news() {
+  lines=$(wc -l <"$t/1") && [ "$lines" -gt "$shown" ] || return 0
+  sed -n "$((shown + 1)),$((lines))p" "$t/1" | strike | tail -c 4096
+  shown=$lines
 }
 
 serve() {

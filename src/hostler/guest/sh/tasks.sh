@@ -7,6 +7,8 @@
 #   settings               cwd, signal, drains and marker
 #   keeper pid             stamps of the process that waits for it, and of its main process
 #   job                    the probe has succeeded
+#   after                  run once a runner has ended, if the pool has such a step
+#   warnings               what a preparation that succeeds has to say
 #   exit output            it has ended, with all that it started
 # shellcheck disable=SC2154 # these come from the settings files
 
@@ -108,13 +110,11 @@ watch_for_job() {
 }
 
 # awk strikes the secrets, since the shell's patterns take minutes over a long one. Without awk
-# no output is kept. A line that the cut runs through is left out: it may hold a secret's end.
-last_output() (
-  export LC_ALL=C
-  first=1
-  [ "$(wc -c <"$t/1")" -le 65536 ] || first=2
-  tail -c 65536 "$t/1" | tr -d '\000' | tail -n "+$first" | SECRETS=$t/secrets awk '
-    BEGIN { while ((getline secret <ENVIRON["SECRETS"]) > 0) secrets[++count] = secret }
+# no output is kept.
+strike() {
+  tr -d '\000' | LC_ALL=C SECRETS=$t/secrets awk '
+    BEGIN { while ((got = (getline secret <ENVIRON["SECRETS"])) > 0) secrets[++count] = secret }
+    got < 0 { exit }
     {
       gsub(/\033\[[0-9;?]*[A-Za-z]|\r$/, "")
       gsub(/\r/, "\n")
@@ -126,20 +126,58 @@ last_output() (
         line = clean line
       }
       print line
-    }' | tail -c 4096
+    }'
+}
+
+# A line that the cut runs through is left out: it may hold a secret's end. With an argument, so
+# is a last line that is still being written.
+last_output() (
+  export LC_ALL=C
+  first=1
+  [ "$(wc -c <"$t/1")" -le 65536 ] || first=2
+  {
+    { tail -c 65536 "$t/1"; [ -z "$1" ] || echo; } | tail -n "+$first" | sed "${1:+\$d}" | strike
+    [ -n "$1" ] || printf %s "$cause"
+  } | tail -c 4096
 )
+
+# How many processes the kernel has killed for want of memory, in our cgroup if it says.
+oom_kills() {
+  for file in sys/fs/cgroup/memory.events sys/fs/cgroup/memory/memory.oom_control proc/vmstat; do
+    grep -s '^oom_kill ' "/$file" && return
+  done
+}
+
+# Sets $cause, if the machine shows why a task failed. Its files are not removed yet.
+find_cause() {
+  if [ -n "$kills" ] && [ "$kills" != "$(oom_kills)" ]; then
+    cause=$(say "a process was killed: out of memory")$newline
+  fi
+  # shellcheck disable=SC2046
+  set -- $(df -Pk "$work" | tail -n 1)
+  [ "${4:-1024}" -ge 1024 ] || cause=$cause$(say "the disk is full")$newline
+}
 
 # Its main process has ended with code $1. Its session, if that is still its own, is $2.
 finish() {
+  cause=
+  [ "$1" = 0 ] || [ ! -f "$t/1" ] || find_cause
   # The preparation may leave services running, and a lease keeps its files until it is cleared.
   case $id in
-  r.*) sweep "$2"; has_job; remove "$work/$id" ;;
+  r.*) sweep "$2"; has_job; [ ! -s "$t/after" ] || timeout 60 sh "$t/after"; remove "$work/$id" ;;
   c.*) sweep "$2" ;;
   esac
+  [ ! -d "$work/$id.own" ] || rm -rf "$work/$id.own"
   # shellcheck disable=SC2086
   [ -z "$senders" ] || wait $senders
-  if [ -f "$t/1" ] && [ -f "$t/secrets" ]; then last_output >"$t/output"; fi
-  [ "$id$1" = p0 ] || rm -f "$t/1"
+  if [ -f "$t/1" ] && [ -f "$t/secrets" ]; then last_output '' >"$t/output"; fi
+  if [ "$id$1" != p0 ]; then
+    rm -f "$t/1"
+  elif [ -s "$t/warnings" ]; then
+    strike <"$t/warnings" | tail -c 4096 >"$t/output"
+  else
+    rm -f "$t/output"
+  fi
   rm -f "$t/script" "$t/secrets"
   echo "$1" >"$t/exit"
 }
@@ -153,9 +191,13 @@ become() {
   stamp "$t/pid"
   cd "$cwd" || exit 126
   export "$marker=1"
+  script=$t/script shell=sh
+  # shellcheck source=/dev/null
+  [ "$id" = p ] || [ ! -s "$state/enter" ] || . "$state/enter"
   # The guest itself may have been started with signals ignored, which only GNU env can undo.
-  env --default-signal true 2>/dev/null && exec env --default-signal sh "$t/script"
-  exec sh "$t/script"
+  ! env --default-signal true 2>/dev/null || shell="env --default-signal $shell"
+  # shellcheck disable=SC2086
+  exec $shell "$script"
 }
 
 # The keeper runs the task, or with `adopt` takes over from a keeper that was killed.
@@ -168,7 +210,7 @@ keep() {
     while alive "$t/pid"; do sleep 1; done
     code=137
   else
-    case $id in c.*) connect_streams ;; esac
+    case $id in c.*) connect_streams ;; *) kills=$(oom_kills) ;; esac
     setsid sh "$self" become "$id"
     code=$?
   fi
@@ -231,4 +273,5 @@ take_charge() {
   done
 }
 
-news='' child='' leaving='' senders=''
+news='' child='' leaving='' senders='' kills='' cause='' newline='
+'

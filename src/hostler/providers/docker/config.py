@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from hostler.providers.port import ProviderConfig
-from hostler.settings import Secret, Settings, Size, resolve_path
+from hostler.settings import Logins, Settings, Size, resolve_path
 
 # A bare label runs the job on the machine itself, which takes bash, git, curl and Node.
 DEFAULT_IMAGE = "docker.io/library/node:24-bookworm"
@@ -76,15 +76,10 @@ _RESERVED = {
 }
 
 
-class Login(Settings):
-    username: str
-    password: Secret
-
-
 class DockerConfig(ProviderConfig, ContainerOptions):
     host: str | None = None
     image: str = DEFAULT_IMAGE
-    registries: dict[str, Login] = Field(default_factory=dict)
+    registries: Logins = Field(default_factory=dict)
 
     @field_validator("host")
     @classmethod

@@ -1,0 +1,55 @@
+"""How a command asks the running hostler."""
+
+import json
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import urlencode
+
+from hostler.config import Config
+from hostler.errors import HostlerError
+from hostler.runtime.scrub import printable
+from hostler.server.access import api_token, origin
+from hostler.store import read_secret
+
+TIMEOUT = 10.0
+
+
+class Declined(HostlerError):
+    """hostler answered, with a refusal. `error` is its stable word."""
+
+    def __init__(self, error: str, message: str) -> None:
+        super().__init__(printable(message))
+        self.error = error
+
+
+def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
+    """The JSON answer. Raises a `HostlerError` that says what to do, whatever goes wrong."""
+    server = config.server
+    if not server.port:
+        raise HostlerError("server.listen has port 0, so there is no telling where hostler is")
+    url = origin(server.host, server.port)
+    target = f"{path}?{urlencode(query, errors='replace')}" if query else path
+    connection = HTTPConnection(url.removeprefix("http://"), timeout=TIMEOUT)
+    code, body = 0, None
+    try:
+        connection.connect()
+        token = api_token(config, lambda: read_secret(server.state))
+        connection.request(method, target, headers={"Authorization": f"Bearer {token}"})
+        reply = connection.getresponse()
+        code, body = reply.status, json.load(reply)
+    except ConnectionRefusedError:
+        message = f"hostler is not running: nothing listens on {url}; start it with `hostler run`"
+        raise HostlerError(message) from None
+    except OSError as error:
+        raise HostlerError(f"no answer from {url}: {error.strerror or error}") from None
+    except (HTTPException, ValueError):
+        pass
+    finally:
+        connection.close()
+    if code == 401:
+        raise HostlerError(f"{url} refused the token; was it started with {config.source}?")
+    if isinstance(body, dict) and 200 <= code < 300:
+        return body
+    if isinstance(body, dict) and {"error", "message"} <= body.keys():
+        raise Declined(str(body["error"]), str(body["message"]))
+    raise HostlerError(f"hostler is not running: something else answers on {url}")

@@ -1,0 +1,13 @@
+#!/bin/sh
+# For apt, and whatever else reads only the system's certificates. It follows trust.sh.
+# shellcheck disable=SC2154
+
+trust_everywhere() {
+  [ "$(id -u)" = 0 ] || return 0
+  if has update-ca-certificates; then
+    put /usr/local/share/ca-certificates/hostler.crt 644 <"$state/ca.pem" && update-ca-certificates
+  elif has update-ca-trust; then
+    put /etc/pki/ca-trust/source/anchors/hostler.crt 644 <"$state/ca.pem" && update-ca-trust
+  fi >/dev/null 2>&1
+  bundle_certificates "$HOSTLER_CA_BUNDLE"
+}
