@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from hostler.errors import Misconfigured, Throttled, Unavailable
-from hostler.providers.docker.config import Login
 from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.settings import Login
 
 PATIENCE = 20.0  # a create waits this long for a pull, which then goes on without it
 PULL_TIMEOUT = 3600.0
