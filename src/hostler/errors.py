@@ -75,3 +75,19 @@ class LeaseSuspended(Refused):
 
 class LeaseConflict(Refused):
     """The key is in use, or is not in a state that allows the request."""
+
+
+class Unauthorized(Refused):
+    """The API token is missing or wrong."""
+
+
+class Forbidden(Refused):
+    """The token is good, but not for this."""
+
+
+class AcquireTimeout(NoCapacity, TimeoutError):
+    """No slot came in time. The key holds nothing any more."""
+
+
+class MachineLost(HostlerError):
+    """The machine is gone or out of touch, so the outcome of a command on it is unknown."""

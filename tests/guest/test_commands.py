@@ -9,7 +9,7 @@ import pytest
 
 from hostler.core.actions import ClearSlot
 from hostler.core.events import GuestLost, GuestSeen, SlotCleared
-from hostler.guest.hub import MachineLost
+from hostler.errors import MachineLost
 from hostler.guest.protocol import AGAIN
 from tests.guest.world import PATIENT, runs
 from tests.support import until

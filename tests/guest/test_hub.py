@@ -11,8 +11,7 @@ import pytest
 from hostler.core.actions import ClearSlot, PingGuest
 from hostler.core.events import GuestEnrolled, GuestLost, GuestSeen, RunnerReported, SlotCleared
 from hostler.core.model import MachineState
-from hostler.errors import MachineNotFound, Refused, StateError
-from hostler.guest.hub import MachineLost
+from hostler.errors import MachineLost, MachineNotFound, Refused, StateError
 from tests.guest.world import PATIENT
 from tests.support import until
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,13 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from hostler.cli.asking import ask
 from hostler.cli.options import config_option, json_option
 from hostler.config import Config, load
 from hostler.errors import HostlerError
 from hostler.runtime.scrub import printable
-from hostler.server.access import api_token, origin
-from hostler.store import read_secret
 
 MOST_MACHINES = 40  # in the table; --json has them all
-TIMEOUT = 10.0
 
 
 @click.command("status")
@@ -41,30 +38,9 @@ def command(config_path: Path, as_json: bool) -> None:
 
 
 def fetch(config: Config) -> dict[str, Any]:
-    server = config.server
-    if not server.port:
-        raise HostlerError("server.listen has port 0, so there is no telling where hostler is")
-    url = origin(server.host, server.port)
-    connection = HTTPConnection(url.removeprefix("http://"), timeout=TIMEOUT)
-    try:
-        connection.connect()
-        token = api_token(config, lambda: read_secret(server.state))
-        connection.request("GET", "/api/v1/status", headers={"Authorization": f"Bearer {token}"})
-        reply = connection.getresponse()
-        if reply.status == 401:
-            raise HostlerError(f"{url} refused the token; was it started with {config.source}?")
-        report = json.load(reply) if reply.status == 200 else None
-    except ConnectionRefusedError:
-        message = f"hostler is not running: nothing listens on {url}; start it with `hostler run`"
-        raise HostlerError(message) from None
-    except OSError as error:
-        raise HostlerError(f"no answer from {url}: {error.strerror or error}") from None
-    except (HTTPException, ValueError):
-        report = None
-    finally:
-        connection.close()
-    if not (isinstance(report, dict) and "installation" in report):
-        raise HostlerError(f"hostler is not running: something else answers on {url}")
+    report = ask(config, "GET", "/api/v1/status")
+    if "installation" not in report:
+        raise HostlerError("hostler is not running: something else answers on its port")
     return report
 
 

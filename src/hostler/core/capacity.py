@@ -179,6 +179,12 @@ def spare(pool: PoolState) -> int:
     return pool.supply - len(pool.waiting) - pool.reserved
 
 
+def available(pool: PoolState) -> int:
+    """Slots that a new lease could land on at once."""
+    ready = sum(m.tally.supply for machines in pool.open.values() for m in machines.values())
+    return 0 if pool.paused else max(0, min(ready, spare(pool)))
+
+
 def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
     """How many more leases the pool can admit. Negative when it has admitted too many."""
     added = growth(state, pool, at_once=at_once) * pool.spec.slots_per_machine

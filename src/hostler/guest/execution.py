@@ -6,17 +6,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Literal, Self
 
-from hostler.errors import BadPayload, HostlerError, Throttled
+from hostler.errors import BadPayload, MachineLost, Throttled
 from hostler.guest import protocol
 from hostler.guest.protocol import MAX_PIECE, Piece
 
 Stream = Literal["stdout", "stderr"]
 MAX_UNREAD = 4  # pieces of output that may wait for the caller
 MAX_HELD = 12  # calls for its three streams, among them those that the guest has given up
-
-
-class MachineLost(HostlerError):
-    """The guest went out of touch during a command, whose outcome is therefore unknown."""
 
 
 class Execution:

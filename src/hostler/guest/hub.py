@@ -11,13 +11,13 @@ from hostler.core.events import GuestEnrolled
 from hostler.core.model import Machine, MachineState
 from hostler.errors import MachineNotFound, Refused, Unavailable
 from hostler.guest import protocol, scripts
-from hostler.guest.execution import Execution, MachineLost, Stream
+from hostler.guest.execution import Execution, Stream
 from hostler.guest.launch import Launch
 from hostler.guest.link import Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Identity, wire_id
 from hostler.guest.session import Home, Session
 
-__all__ = ["Execution", "GuestHub", "Home", "MachineLost", "Timing"]
+__all__ = ["Execution", "GuestHub", "Home", "Timing"]
 
 # For each slot of a machine. Real use stays far below them.
 PIECES_A_SECOND = 1000

@@ -14,9 +14,9 @@ from hostler.core.events import (
     SlotCleared,
 )
 from hostler.core.model import Machine
-from hostler.errors import Refused, Unavailable
+from hostler.errors import MachineLost, Refused, Unavailable
 from hostler.guest import protocol, scripts
-from hostler.guest.execution import Execution, MachineLost
+from hostler.guest.execution import Execution
 from hostler.guest.launch import Preparation
 from hostler.guest.link import Allowance, Link, Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Report, TaskReport

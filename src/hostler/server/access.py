@@ -5,13 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hostler.config import Config
-from hostler.errors import Refused
+from hostler.errors import Forbidden
 
 ADMIN = "admin"  # what the log calls the holder of `server.token`
-
-
-class Forbidden(Refused):
-    """The token is good, but not for this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +43,7 @@ def grant_for(offered: str, config: Config, state_secret: Callable[[], bytes]) -
 
     if matches(api_token(config, state_secret)):
         return Grant(ADMIN)
-    for name, table in getattr(config.server, "tokens", {}).items():
+    for name, table in config.server.tokens.items():
         if matches(table.token.get_secret_value()):
             pools = None if table.pools is None else frozenset(table.pools)
             return Grant(name, table.read_only, pools)

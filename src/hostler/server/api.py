@@ -10,23 +10,18 @@ from typing import TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from hostler.errors import BadPayload, HostlerError, MachineNotFound, PoolNotFound, StateError
+from hostler.errors import Forbidden, HostlerError
+from hostler.leasing.refusals import refusal_of
 from hostler.runtime.service import Runtime
-from hostler.server.access import Forbidden, Grant, grant_for
+from hostler.server import openapi
+from hostler.server.access import Grant, grant_for
 from hostler.server.status import status
 
 PREFIX = "/api/v1"
 
 H = TypeVar("H", bound=Handler)
 
-_GRANT = "hostler.grant"
-_REFUSALS: dict[type[HostlerError], tuple[int, str]] = {
-    BadPayload: (400, "bad_request"),
-    Forbidden: (403, "forbidden"),
-    PoolNotFound: (404, "pool_not_found"),
-    MachineNotFound: (404, "machine_not_found"),
-    StateError: (503, "unavailable"),
-}
+_GRANT = web.RequestKey("grant", Grant)
 
 
 def refusal(status: int, error: str, message: str) -> web.Response:
@@ -35,8 +30,7 @@ def refusal(status: int, error: str, message: str) -> web.Response:
 
 
 def grant(request: web.Request) -> Grant:
-    found: Grant = request[_GRANT]
-    return found
+    return request[_GRANT]
 
 
 def acts(handler: H) -> H:
@@ -69,10 +63,7 @@ def guard(runtime: Runtime) -> Middleware:
             _check_rights(request, granted)
             return await handler(request)
         except HostlerError as error:
-            for kind, (code, word) in _REFUSALS.items():
-                if isinstance(error, kind):
-                    return refusal(code, word, str(error))
-            raise
+            return refusal(*refusal_of(error), runtime.journal.scrub(str(error)))
 
     return check_token
 
@@ -101,4 +92,6 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     async def get_status(request: web.Request) -> web.Response:
         return web.json_response(status(runtime))
 
-    app.router.add_get(f"{PREFIX}/status", get_status)
+    summary = "Pools, machines, runners and problems."
+    openapi.route(app, "GET", f"{PREFIX}/status", get_status, summary, reply={"type": "object"})
+    openapi.serve_document(app)

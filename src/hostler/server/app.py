@@ -11,8 +11,9 @@ from aiohttp import web
 
 from hostler.config import Config
 from hostler.errors import HostlerError
+from hostler.runtime.desk import LeaseDesk
 from hostler.runtime.service import Runtime
-from hostler.server import api, guests, hooks, leases, logs, metrics, operations
+from hostler.server import api, guests, hooks, leases, metrics
 from hostler.server.access import origin
 
 BACKLOG = 4096  # after a restart every guest calls at once
@@ -21,10 +22,11 @@ BACKLOG = 4096  # after a restart every guest calls at once
 @dataclass(frozen=True, slots=True)
 class Server:
     runtime: Runtime
+    desk: LeaseDesk
     url: str  # as seen from this host, with the port that was really bound
 
 
-def build(runtime: Runtime) -> web.Application:
+def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
     async def healthz(request: web.Request) -> web.Response:
         if runtime.stalled:
             return web.Response(status=503, text="the state cannot be written\n")
@@ -32,8 +34,9 @@ def build(runtime: Runtime) -> web.Application:
 
     app = web.Application(middlewares=[api.guard(runtime)])
     app.router.add_get("/healthz", healthz)
-    for routes in (metrics, hooks, api, leases, operations, logs):
+    for routes in (metrics, hooks, api):
         routes.add_routes(app, runtime)
+    leases.add_routes(app, desk)
     guests.add_routes(app, runtime.hub)
     return app
 
@@ -43,8 +46,9 @@ async def serve(config: Config) -> AsyncIterator[Server]:
     """All of hostler. It takes the lock, then the port, and acts only once it has both."""
     host, port = config.server.host, config.server.port
     async with Runtime.open(config) as runtime:
+        desk = LeaseDesk(runtime)
         runner = web.AppRunner(
-            build(runtime),
+            build(runtime, desk),
             access_log=None,
             auto_decompress=False,  # so a limit on a body bounds the work too
             logger=logging.getLogger("hostler.http"),
@@ -57,8 +61,9 @@ async def serve(config: Config) -> AsyncIterator[Server]:
                 await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
             except OSError as error:
                 raise _cannot_listen(host, port, error) from None
-            async with runtime.running():
-                yield Server(runtime, origin(host, runner.addresses[0][1]))
+            with desk.open():
+                async with runtime.running():
+                    yield Server(runtime, desk, origin(host, runner.addresses[0][1]))
         finally:
             await runner.cleanup()
 

@@ -30,6 +30,7 @@ class Caller:
         self.vanished = False
         self.finished = False
         self._turns = 0
+        self._recorded = False
 
     @property
     def waits(self) -> bool:
@@ -44,7 +45,9 @@ class Caller:
         self.clock.after(self.ttl // 3, self._renew)
 
     def _ask(self, request: e.Event, then: Callable[[], object] | None = None) -> None:
-        if not (self.finished or self.vanished):
+        if self.vanished and not self._recorded:
+            self._finish()  # its one request was lost, so there is no lease to expire
+        elif not (self.finished or self.vanished):
             self.world.controller.submit(
                 request,
                 done=then,
@@ -138,6 +141,7 @@ class Caller:
 
     def sees(self, lease: Lease) -> None:
         """Its lease was committed, which is how a caller learns of a grant or an end."""
+        self._recorded = True
         if lease.ending is not None:
             self._ended(lease.ending, lease.live)
             return

@@ -89,6 +89,9 @@ class Removals:
             return
         if runner.handle or pool.max_age < inf:
             return  # its one job may have gone elsewhere, or its machine is too old
+        overdue = now - machine.ordered_at >= pool.boot_timeout
+        if overdue and not (machine.pool.calls_home or runner.shown_online):
+            return  # a missed deadline, not a retirement; invariant 1 still guards its job
         about = (runner.name, machine.id)
         listened = now - runner.launched_at
         if listened < pool.grace and not self.world.controller.skewed:

@@ -133,6 +133,7 @@ class Witness:
 
     def _reading(self, name: str, presence: Presence, began: float) -> None:
         if runner := self.world.runners.get(name):
+            runner.shown_online |= presence is Presence.BUSY or presence is Presence.IDLE
             if presence is Presence.BUSY:
                 runner.idle_readings.clear()
             else:

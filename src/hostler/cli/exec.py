@@ -1,0 +1,105 @@
+"""`hostler exec`"""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import click
+
+from hostler.cli import reaching, terminal
+from hostler.cli.options import DEFAULT_CONFIG, config_option
+from hostler.config import load
+from hostler.errors import ConfigError, HostlerError, PoolNotFound
+from hostler.leasing import ssh
+from hostler.leasing.pool import Pool
+from hostler.leasing.values import Command
+from hostler.settings import parse_duration
+
+FAILED = 125  # as with env and docker run: it was not the command that failed
+
+
+def _environment(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    env = {}
+    for name, given, value in (pair.partition("=") for pair in pairs):
+        if not (name.isascii() and name.isidentifier()):
+            raise click.BadParameter(f"{name!r} cannot be the name of a variable")
+        if not given and name not in os.environ:
+            raise click.BadParameter(f"{name} is not set here")
+        env[name] = value if given else os.environ[name]
+    return env
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@config_option
+@reaching.url_option
+@reaching.pool_option
+@click.option(
+    "-e",
+    "--env",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    callback=_environment,
+    help="Set a variable, or pass one of ours on.",
+)
+@click.option(
+    "--timeout",
+    type=parse_duration,
+    metavar="DURATION",
+    help="How long to wait for a machine. Default: the pool's acquire_timeout.",
+)
+@click.option("--ssh", "by_ssh", is_flag=True, help="Dial the machine, instead of using its guest.")
+@click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
+def command(
+    config_path: Path,
+    url: str | None,
+    pool: str | None,
+    env: dict[str, str],
+    timeout: float | None,
+    by_ssh: bool,
+    words: tuple[str, ...],
+) -> None:
+    """Run a command on a leased machine, and exit with its code; 125 if hostler failed.
+
+    With no config, the machine is a process on this host, which isolates nothing.
+    """
+
+    async def work() -> int:
+        stdin, stdout, stderr = terminal.standard_input(), terminal.writer(1), terminal.writer(2)
+        async with _pool(config_path, url, pool) as found, found.lease(timeout=timeout) as slot:
+            if by_ssh:
+                info = await found.connect_info(slot.key)
+                return await ssh.run(info, Command(words, env, stdin, stdout, stderr))
+            return await found.run(
+                slot.key, words, env=env, stdin=stdin, stdout=stdout, stderr=stderr
+            )
+
+    try:
+        raise SystemExit(terminal.until_signalled(work()))
+    except ConfigError:
+        raise
+    except HostlerError as error:
+        click.echo(f"hostler: {error}", err=True)
+        raise SystemExit(2 if isinstance(error, PoolNotFound) else FAILED) from None
+
+
+@asynccontextmanager
+async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIterator[Pool]:
+    if url:
+        name = reaching.pool_name(None, name)
+        async with reaching.client_of(url) as client:
+            yield client.pool(name)
+        return
+    unconfigured = config_path == DEFAULT_CONFIG and not config_path.exists()
+    if not unconfigured:
+        config = load(config_path)
+        name = reaching.pool_name(config, name)
+        if reaching.is_listening(config):
+            async with reaching.client_of(config) as client:
+                yield client.pool(name)
+            return
+    from hostler.cli import alone  # the whole runtime, which a client does without
+
+    name = name or "local"
+    async with alone.own_pool(alone.local_config(name) if unconfigured else config, name) as pool:
+        yield pool

@@ -1,0 +1,66 @@
+"""How a command that leases finds its pool."""
+
+import os
+import socket
+from pathlib import Path
+
+import click
+
+from hostler.config import Config, load
+from hostler.errors import PoolNotFound, Unauthorized
+from hostler.leasing.client import Client
+from hostler.leasing.values import DEFAULT_TTL
+from hostler.server.access import api_token, origin
+from hostler.store import read_secret
+
+pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
+url_option = click.option(
+    "--url",
+    envvar="HOSTLER_URL",
+    metavar="URL",
+    help="A running hostler, in place of a config. Its token is read from HOSTLER_TOKEN.",
+)
+
+
+def pool_name(config: Config | None, name: str | None) -> str:
+    if config is None:
+        if name is None:
+            raise click.UsageError("name a pool with --pool")
+        return name
+    known = ", ".join(config.pools)
+    if name is None and len(config.pools) > 1:
+        raise click.UsageError(f"name a pool with --pool; there are: {known}")
+    if name is not None and name not in config.pools:
+        raise PoolNotFound(f'{config.source}: no pool "{name}"; there are: {known}')
+    return name or known
+
+
+def client_of(
+    config: Config | str, ttl: float = DEFAULT_TTL, patience: float | None = None
+) -> Client:
+    """For a config or a URL."""
+    if isinstance(config, str):
+        if not (token := os.environ.get("HOSTLER_TOKEN", "")):
+            raise Unauthorized(f"set HOSTLER_TOKEN to an API token of {config}")
+        return Client(config, token, ttl=ttl, patience=patience)
+    server = config.server
+    token = api_token(config, lambda: read_secret(server.state))
+    return Client(origin(server.host, server.port), token, ttl=ttl, patience=patience)
+
+
+def reach(
+    config_path: Path, url: str | None, pool: str | None, ttl: float, patience: float
+) -> tuple[Client, str]:
+    if url:
+        return client_of(url, ttl, patience), pool_name(None, pool)
+    config = load(config_path)
+    return client_of(config, ttl, patience), pool_name(config, pool)
+
+
+def is_listening(config: Config) -> bool:
+    host, _, port = origin(config.server.host, config.server.port)[7:].rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,76 @@
+"""This process's streams and signals, for a command that runs on a machine."""
+
+import asyncio
+import os
+import select
+import signal
+import threading
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from hostler.leasing.streams import PIECE
+from hostler.leasing.values import Sink
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+async def standard_input() -> AsyncIterator[bytes]:
+    """Read by a thread, since a file cannot be polled. It never holds up the exit."""
+    loop = asyncio.get_running_loop()
+    pieces: asyncio.Queue[bytes] = asyncio.Queue(1)
+    room = threading.Semaphore()
+
+    def read() -> None:
+        # In the background of a terminal, a read then fails instead of stopping the process.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+        piece = b"."
+        while piece and room.acquire():
+            try:
+                select.select([0], [], [])
+                piece = os.read(0, PIECE)
+            except OSError:
+                piece = b""
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+    threading.Thread(target=read, daemon=True).start()
+    while piece := await pieces.get():
+        room.release()
+        yield piece
+
+
+def writer(descriptor: int) -> Sink:
+    """A reader that is behind holds up the command, but not the lease's renewal."""
+
+    async def write(data: bytes) -> None:
+        while data:
+            while not select.select([], [descriptor], [], 0)[1]:
+                await asyncio.sleep(0.005)
+            data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
+
+    return write
+
+
+def until_signalled(work: Coroutine[Any, Any, int]) -> int:
+    """The work's exit code, or 128 + N once signal N has cancelled it and it has cleaned up."""
+
+    async def main() -> int:
+        task, loop = asyncio.create_task(work), asyncio.get_running_loop()
+        caught: list[int] = []
+
+        def stop(number: int) -> None:
+            if not caught:  # an impatient second one would cut the cleaning short
+                task.cancel()
+            caught.append(number)
+
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, stop, number)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            return 128 + caught[0]
+        except BrokenPipeError:
+            return 128 + signal.SIGPIPE
+
+    return asyncio.run(main())

@@ -1,0 +1,41 @@
+"""`hostler.Client`."""
+
+from typing import Self
+
+from hostler.errors import Refused, Unauthorized
+from hostler.leasing.pool import Pools
+from hostler.leasing.remote import RemoteDesk
+from hostler.leasing.values import DEFAULT_TTL
+from hostler.settings import parse_url
+
+
+class Client(Pools):
+    """Leases from a running hostler. Use it in `async with`, or call `close`.
+
+    A lease ends `ttl` seconds after its caller has gone. Calls wait `patience` seconds for a
+    hostler that is restarting: by default `ttl`, once it has answered at all.
+    """
+
+    def __init__(
+        self, url: str, token: str, *, ttl: float = DEFAULT_TTL, patience: float | None = None
+    ) -> None:
+        try:
+            url = parse_url(url)
+        except ValueError as error:
+            raise Refused(f"hostler's url {error}") from None
+        token = (token or "").strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise Unauthorized("an API token is needed, such as the config's server.token")
+        self._remote = RemoteDesk(url, token, patience, ttl)
+        super().__init__(self._remote, ttl)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Stop renewing. Leases that are still held end after their time to live."""
+        await self._renewal.close()
+        await self._remote.close()

@@ -1,0 +1,99 @@
+"""One job of gitlab-runner's custom executor, on a leased slot. Each stage is a new process."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from hostler.errors import HostlerError, LeaseNotFound, MachineLost, MachineNotFound, Refused
+from hostler.leasing.pool import Pool
+from hostler.leasing.values import Sink
+
+TTL = 600.0  # nobody renews between stages, and the runner may pause 5 minutes there
+MOST_MACHINES = 3  # in one prepare; the runner itself prepares up to three times
+DIAL_TIMEOUT = 30.0
+UNLINK_TIMEOUT = 5.0
+
+# The runner wants its directories before there is a machine, so they are named through a link
+# to the lease's own, which the guest removes whatever becomes of us.
+_PREPARE = """\
+mkdir -p builds cache "${link%/*}" && rm -f "$link" && ln -s "$PWD" "$link" || exit
+command -v git >/dev/null || echo "hostler: this machine has no git" >&2
+command -v gitlab-runner >/dev/null ||
+  echo "hostler: this machine has no gitlab-runner, so artifacts and caches will be skipped" >&2
+"""
+_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
+
+
+@dataclass(frozen=True, slots=True)
+class GitLabJob:
+    key: str
+    link: PurePosixPath
+
+    @classmethod
+    def from_response(cls, path: Path, directory: str) -> "GitLabJob":
+        """Only this file can be trusted: a pipeline's author can set any CUSTOM_ENV variable."""
+        try:
+            job = json.loads(path.read_bytes())
+            # Ids repeat between servers, and another job must not be able to guess the link.
+            mark = hashlib.sha256(str(job["token"]).encode()).hexdigest()[:12]
+            key = f"gitlab-{int(job['id'])}-{mark}"
+        except OSError as error:
+            raise Refused(f"cannot read JOB_RESPONSE_FILE {path}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError):
+            raise Refused(f"JOB_RESPONSE_FILE {path} has no job with an id and a token") from None
+        return cls(key, PurePosixPath(directory, f"hostler-{key}"))
+
+    @property
+    def directories(self) -> dict[str, object]:
+        return {
+            "builds_dir": str(self.link / "builds"),
+            "cache_dir": str(self.link / "cache"),
+            "builds_dir_is_shared": False,
+        }
+
+    async def prepare(self, pool: Pool, say: Callable[[str], None], output: Sink) -> None:
+        with suppress(LeaseNotFound):
+            await pool.release(self.key)  # an attempt that was killed before its cleanup
+        say(f"waiting for a machine of pool {pool.name}")
+        slot = await pool.acquire(self.key)
+        for tried in range(1, MOST_MACHINES + 1):
+            failure = await self._dial(pool, output)
+            report = pool.health_failure if failure else pool.health_success
+            with suppress(MachineNotFound):
+                await report(slot.machine_id)
+            if not failure:
+                say(f"running on {slot.machine_id}")
+                return
+            if tried == MOST_MACHINES:
+                raise MachineLost(f"{tried} machines in a row were of no use; the last: {failure}")
+            say(f"{slot.machine_id} is of no use ({failure}); taking another")
+            slot = await pool.replace(self.key)
+
+    async def _dial(self, pool: Pool, output: Sink) -> str:
+        """What went wrong, if anything."""
+        env = {"link": str(self.link)}
+        try:
+            async with asyncio.timeout(DIAL_TIMEOUT):
+                code = await pool.run(self.key, _PREPARE, env=env, stderr=output)
+        except TimeoutError:
+            return f"no answer in {DIAL_TIMEOUT:g} s"
+        except MachineLost as error:
+            return str(error)
+        return f"it cannot make {self.link}" if code else ""
+
+    async def run(self, pool: Pool, script: bytes, stdout: Sink, stderr: Sink) -> int:
+        """The script holds the job's secrets, so it goes in on standard input."""
+        await pool.get(self.key)
+        return await pool.run(self.key, _SHELL, stdin=script, stdout=stdout, stderr=stderr)
+
+    async def cleanup(self, pool: Pool) -> None:
+        """It may come with nothing leased, and more than once."""
+        with suppress(HostlerError, TimeoutError):
+            async with asyncio.timeout(UNLINK_TIMEOUT):
+                await pool.run(self.key, ["rm", "-f", str(self.link)])
+        with suppress(LeaseNotFound):
+            await pool.release(self.key)

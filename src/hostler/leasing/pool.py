@@ -1,0 +1,183 @@
+"""A pool as a program uses it, the same in `Scaler` and `Client`."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from hostler.errors import HostlerError, LeaseNotFound, LeaseSuspended, MachineLost
+from hostler.leasing.port import Desk
+from hostler.leasing.renewal import Renewal
+from hostler.leasing.values import (
+    SHORTEST_TTL,
+    Capacity,
+    Command,
+    Lease,
+    Sink,
+    Slot,
+    checked_key,
+    checked_seconds,
+)
+from hostler.providers.port import ConnectInfo
+
+HOLD = 25.0  # of one request while waiting; under the idle limit of usual proxies
+
+
+class Pool:
+    """The caller picks each key. A call that is refused changes nothing."""
+
+    def __init__(self, name: str, desk: Desk, renewal: Renewal, ttl: float) -> None:
+        self.name = name
+        self._desk = desk
+        self._renewal = renewal
+        self._ttl = ttl
+
+    async def reserve(self, key: str) -> None:
+        """Hold a place, and start nothing. Raises `NoCapacity` rather than wait."""
+        await self._obtain(key, self._desk.reserve(self.name, checked_key(key), self._ttl))
+
+    async def unreserve(self, key: str) -> None:
+        await self._desk.unreserve(self.name, checked_key(key))
+        self._renewal.drop(self.name, key)
+
+    async def acquire(self, key: str, timeout: float | None = None) -> Slot:
+        """Wait for a slot, in the key's reserved place or else at the back of the line.
+
+        After `timeout`, by default the pool's `acquire_timeout`, it raises `AcquireTimeout`.
+        Then, or when it is cancelled, the key holds nothing.
+        """
+        request = self._desk.acquire(self.name, checked_key(key), self._ttl, _checked(timeout))
+        return _slot(await self._obtain(key, request))
+
+    async def replace(self, key: str, timeout: float | None = None) -> Slot:
+        """Give up the slot and wait, at the same place in line, for one on another machine."""
+        request = self._desk.replace(self.name, checked_key(key), _checked(timeout))
+        return _slot(await self._obtain(key, request))
+
+    async def get(self, key: str) -> Slot:
+        """The key's slot, whose lease is renewed from here on, whoever acquired it."""
+        lease = await self._desk.read(self.name, checked_key(key))
+        self._renewal.keep(lease)
+        return _slot(usable(lease))
+
+    async def release(self, key: str) -> None:
+        """Give up whatever the key has: a slot, a wait or a reservation."""
+        try:
+            await self._desk.release(self.name, checked_key(key))
+        finally:
+            self._renewal.drop(self.name, key)  # if the call failed, the lease expires
+
+    async def suspend(self, key: str) -> None:
+        """Keep the slot and its files. Its machine is suspended once nothing else runs there."""
+        await self._desk.suspend(self.name, checked_key(key))
+
+    async def resume(self, key: str) -> Slot:
+        lease = await self._desk.resume(self.name, checked_key(key))
+        self._renewal.keep(lease)
+        return _slot(usable(await self._settled(lease)))
+
+    async def capacity(self) -> Capacity:
+        return await self._desk.capacity(self.name)
+
+    async def health_failure(self, machine_id: str) -> None:
+        """At the pool's `failure_threshold` in a row, the machine is handed to nobody."""
+        await self._desk.report_health(self.name, machine_id, False)
+
+    async def health_success(self, machine_id: str) -> None:
+        await self._desk.report_health(self.name, machine_id, True)
+
+    async def connect_info(self, key: str) -> ConnectInfo:
+        """How to reach the key's machine without hostler."""
+        return await self._desk.connect_info(self.name, checked_key(key))
+
+    async def run(
+        self,
+        key: str,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | AsyncIterable[bytes] = b"",
+        stdout: Sink = len,
+        stderr: Sink = len,
+    ) -> int:
+        """Run a shell script or an argument list in the slot, and return its exit code.
+
+        `stdout` and `stderr` are called with each piece of output. Cancelling ends the command.
+        """
+        pieces = _once(stdin) if isinstance(stdin, bytes) else stdin
+        whole = Command(command, env or {}, pieces, stdout, stderr)
+        return await self._desk.run(self.name, checked_key(key), whole)
+
+    @asynccontextmanager
+    async def lease(
+        self, key: str | None = None, timeout: float | None = None
+    ) -> AsyncIterator[Slot]:
+        """Acquire a slot, and release it however the block ends."""
+        key = secrets.token_hex(8) if key is None else key
+        slot = await self.acquire(key, timeout)
+        try:
+            yield slot
+        finally:
+            with suppress(LeaseNotFound):
+                await asyncio.shield(self.release(key))
+
+    async def _obtain(self, key: str, request: Awaitable[Lease]) -> Lease:
+        asking = asyncio.ensure_future(request)
+        try:
+            lease = await asyncio.shield(asking)
+            self._renewal.keep(lease)
+            return await self._settled(lease)
+        except asyncio.CancelledError:
+            await asyncio.shield(self._abandon(key, asking))
+            raise
+        except HostlerError:
+            if asking.exception() is None:  # else the key may be somebody's, and stays
+                self._renewal.drop(self.name, key)
+            raise
+
+    async def _abandon(self, key: str, asking: Awaitable[Lease]) -> None:
+        with suppress(HostlerError):
+            await asking
+            await self.release(key)
+
+    async def _settled(self, lease: Lease) -> Lease:
+        while lease.pending:
+            lease = await self._desk.read(self.name, lease.key, HOLD)
+        return lease
+
+
+class Pools:
+    """What `Scaler` and `Client` share."""
+
+    def __init__(self, desk: Desk, ttl: float) -> None:
+        self._desk = desk
+        self._ttl = checked_seconds("ttl", ttl, SHORTEST_TTL)
+        self._renewal = Renewal(desk)
+
+    def pool(self, name: str) -> Pool:
+        """An unknown name raises `PoolNotFound` at the pool's first call."""
+        return Pool(name, self._desk, self._renewal, self._ttl)
+
+
+def usable(lease: Lease) -> Lease:
+    """The lease, if its caller may use its slot now."""
+    if lease.state == "lost":
+        raise MachineLost(f'the machine of key "{lease.key}" is gone: {lease.reason}')
+    if lease.state in ("suspended", "resuming"):
+        raise LeaseSuspended(f'the slot of key "{lease.key}" is suspended; resume it first')
+    if lease.state != "held":
+        raise LeaseNotFound(f'key "{lease.key}" holds no slot in pool {lease.pool} yet')
+    return lease
+
+
+def _slot(lease: Lease) -> Slot:
+    return Slot(lease.pool, lease.key, lease.machine_id, lease.slot)
+
+
+def _checked(timeout: float | None) -> float | None:
+    return None if timeout is None else checked_seconds("timeout", timeout)
+
+
+async def _once(data: bytes) -> AsyncIterator[bytes]:
+    if data:
+        yield data

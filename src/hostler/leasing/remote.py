@@ -1,0 +1,189 @@
+"""The lease calls over HTTP. They ride out a restart of hostler."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from hostler import errors
+from hostler.leasing import streams
+from hostler.leasing.refusals import error_of
+from hostler.leasing.values import LONGEST_HOLD, Capacity, Command, Lease
+from hostler.providers.port import ConnectInfo
+
+T = TypeVar("T", Capacity, ConnectInfo, Lease)
+
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=LONGEST_HOLD + 20)
+FIRST_RETRY, LAST_RETRY = 0.05, 1.0
+PROXY_FAULTS = (502, 503, 504)
+
+
+class _Interrupted(Exception):
+    """hostler gave no answer, and may or may not have had the request."""
+
+
+class RemoteDesk:
+    def __init__(self, url: str, token: str, patience: float | None, ttl: float) -> None:
+        self._url = url
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._patience = patience or 0.0
+        self._patience_once_reached = ttl if patience is None else patience
+        self._session: aiohttp.ClientSession | None = None
+
+    async def reserve(self, pool: str, key: str, ttl: float) -> Lease:
+        return await self._change(pool, key, "reserve", errors.LeaseConflict, ttl=ttl)
+
+    async def unreserve(self, pool: str, key: str) -> None:
+        await self._call("POST", (pool, "leases", key, "unreserve"), repeat=errors.LeaseNotFound)
+
+    async def acquire(self, pool: str, key: str, ttl: float, timeout: float | None) -> Lease:
+        conflict = errors.LeaseConflict
+        return await self._change(pool, key, "acquire", conflict, ttl=ttl, timeout=timeout)
+
+    async def replace(self, pool: str, key: str, timeout: float | None) -> Lease:
+        return await self._change(pool, key, "replace", errors.LeaseNotFound, timeout=timeout)
+
+    async def read(self, pool: str, key: str, wait: float = 0.0) -> Lease:
+        return _made(Lease, await self._call("GET", (pool, "leases", key), f"?wait={wait:g}"))
+
+    async def renew(self, pool: str, key: str) -> None:
+        await self._call("POST", (pool, "leases", key, "renew"))
+
+    async def release(self, pool: str, key: str) -> None:
+        await self._call("DELETE", (pool, "leases", key), repeat=errors.LeaseNotFound)
+
+    async def suspend(self, pool: str, key: str) -> Lease:
+        return await self._change(pool, key, "suspend", errors.LeaseSuspended)
+
+    async def resume(self, pool: str, key: str) -> Lease:
+        return await self._change(pool, key, "resume", errors.LeaseConflict)
+
+    async def capacity(self, pool: str) -> Capacity:
+        return _made(Capacity, await self._call("GET", (pool, "capacity")))
+
+    async def report_health(self, pool: str, machine_id: str, healthy: bool) -> None:
+        if not machine_id:
+            raise errors.MachineNotFound('no machine ""')
+        path = (pool, "machines", machine_id, "health")
+        await self._call("POST", path, body={"healthy": healthy})
+
+    async def connect_info(self, pool: str, key: str) -> ConnectInfo:
+        return _made(ConnectInfo, await self._call("POST", (pool, "leases", key, "connect")))
+
+    async def run(self, pool: str, key: str, command: Command) -> int:
+        await self.read(pool, key)  # waits out a restart, and a refused upgrade would say no more
+        url = self._address((pool, "leases", key, "run"))
+        words = command.words if isinstance(command.words, str) else list(command.words)
+        try:
+            async with self._http().ws_connect(url) as socket:
+                await socket.send_json({"command": words, "env": dict(command.env)})
+                return await streams.feeding(_feed(socket, command), _drain(socket, command))
+        except aiohttp.WSServerHandshakeError as error:
+            if error.status == 403:
+                raise errors.Forbidden("this token may not run commands") from None
+            message = f"{self._url} answered {error.status}; a proxy must pass WebSockets"
+            raise errors.Unavailable(message) from None
+        except aiohttp.ClientError as error:
+            raise errors.MachineLost(f"the connection to {self._url} broke: {error}") from None
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+            self._session = None
+
+    def _http(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            connector = aiohttp.TCPConnector(limit=0)  # each caller that waits holds a connection
+            self._session = aiohttp.ClientSession(
+                connector=connector, headers=self._headers, timeout=TIMEOUT
+            )
+        return self._session
+
+    def _address(self, path: tuple[str, ...], query: str = "") -> URL:
+        if not path[0]:
+            raise errors.PoolNotFound('no pool ""')
+        steps = "/".join(quote(step, safe="", errors="replace") for step in path)
+        return URL(f"{self._url}/api/v1/pools/{steps}{query}", encoded=True)
+
+    async def _change(
+        self, pool: str, key: str, verb: str, repeat: type[errors.Refused], **body: float | None
+    ) -> Lease:
+        reply = await self._call("POST", (pool, "leases", key, verb), body=body, repeat=repeat)
+        return await self.read(pool, key) if reply is None else _made(Lease, reply)
+
+    async def _call(
+        self,
+        method: str,
+        path: tuple[str, ...],
+        query: str = "",
+        body: object = None,
+        repeat: type[errors.Refused] | None = None,
+    ) -> Any:
+        """`repeat` is how hostler refuses this request when it has already carried it out."""
+        url, pause = self._address(path, query), FIRST_RETRY
+        give_up_at, may_have_landed = None, False
+        while True:
+            try:
+                return await self._send(method, url, body)
+            except errors.Refused as refusal:
+                if may_have_landed and repeat and isinstance(refusal, repeat):
+                    return None
+                raise
+            except (aiohttp.ClientError, _Interrupted) as error:
+                may_have_landed |= not isinstance(error, aiohttp.ClientConnectorError)
+                give_up_at = give_up_at or time.monotonic() + self._patience
+                if time.monotonic() >= give_up_at:
+                    raise errors.Unavailable(f"no answer from {self._url}: {error}") from None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LAST_RETRY)
+
+    async def _send(self, method: str, url: URL, body: object) -> Any:
+        async with self._http().request(method, url, json=body, allow_redirects=False) as reply:
+            status, data = reply.status, await reply.read()
+        answer = None
+        with suppress(ValueError):
+            answer = json.loads(data)
+        word = answer.get("error") if isinstance(answer, dict) else None
+        if status == 204 or (status == 200 and isinstance(answer, dict)):
+            self._patience = self._patience_once_reached
+            return answer
+        if answer and word and word != "stopping":
+            raise error_of(str(word), str(answer.get("message")))
+        if status in PROXY_FAULTS:
+            raise _Interrupted(f"status {status}")
+        raise errors.Unavailable(f"what answers on {self._url} is not hostler (status {status})")
+
+
+def _made(kind: type[T], answer: Any) -> T:
+    """Fields that a later hostler adds are ignored."""
+    try:
+        return kind(**{field.name: answer[field.name] for field in fields(kind)})
+    except (KeyError, TypeError):
+        raise errors.Unavailable("the answer is not one of hostler's") from None
+
+
+async def _feed(socket: aiohttp.ClientWebSocketResponse[Any], command: Command) -> None:
+    with suppress(aiohttp.ClientConnectionError):  # the output tells how it ended
+        async for data in command.stdin:
+            for start in range(0, len(data), streams.PIECE):
+                await socket.send_bytes(data[start : start + streams.PIECE])
+        await socket.send_bytes(b"")
+
+
+async def _drain(socket: aiohttp.ClientWebSocketResponse[Any], command: Command) -> int:
+    async for message in socket:
+        if message.type is aiohttp.WSMsgType.BINARY:
+            sink = command.stdout if message.data.startswith(streams.STDOUT) else command.stderr
+            await streams.deliver(sink, message.data[1:])
+        elif message.type is aiohttp.WSMsgType.TEXT:
+            end = message.json()
+            if "error" in end:
+                raise error_of(end["error"], end["message"])
+            return int(end["exit_code"])
+    raise errors.MachineLost("hostler closed the connection before the command ended")

@@ -1,0 +1,40 @@
+"""Renews a caller's leases for as long as it lives."""
+
+import asyncio
+
+from hostler.errors import HostlerError, Refused
+from hostler.leasing.port import Desk
+from hostler.leasing.values import Lease
+
+TRIES = 3  # within one time to live
+
+
+class Renewal:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
+
+    def keep(self, lease: Lease) -> None:
+        self.drop(lease.pool, lease.key)
+        self._tasks[lease.pool, lease.key] = asyncio.create_task(self._renew(lease))
+
+    def drop(self, pool: str, key: str) -> None:
+        if task := self._tasks.pop((pool, key), None):
+            task.cancel()
+
+    async def close(self) -> None:
+        tasks, self._tasks = list(self._tasks.values()), {}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _renew(self, lease: Lease) -> None:
+        while True:
+            await asyncio.sleep(lease.ttl / TRIES)
+            try:
+                await self._desk.renew(lease.pool, lease.key)
+            except Refused:
+                del self._tasks[lease.pool, lease.key]  # its next call tells the caller
+                return
+            except HostlerError:
+                pass  # a hostler that restarts gives every lease a whole time to live again

@@ -1,0 +1,36 @@
+"""A command's streams on a WebSocket, and what both ends of one do with them.
+
+The caller sends a JSON text with `command` and `env`, then its input as binary messages, and an
+empty one at the end. Each binary message back is output, after one byte that names the stream.
+The last message is a JSON text with `exit_code`, or with `error` and `message`.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Coroutine
+from typing import Any
+
+from hostler.leasing.values import Sink
+
+STDOUT, STDERR = b"\x01", b"\x02"
+PIECE = 64 * 1024
+LARGEST_MESSAGE = 8 * 1024 * 1024
+
+
+async def deliver(sink: Sink, data: bytes) -> None:
+    if inspect.isawaitable(result := sink(data)):
+        await result
+
+
+async def feeding(feed: Coroutine[Any, Any, None], drain: Coroutine[Any, Any, int]) -> int:
+    """The result of `drain`. The input need not end, but an error in it ends the command."""
+    feeder, drainer = asyncio.create_task(feed), asyncio.create_task(drain)
+    try:
+        await asyncio.wait([feeder, drainer], return_when=asyncio.FIRST_COMPLETED)
+        if not drainer.done():
+            feeder.result()
+        return await drainer
+    finally:
+        feeder.cancel()
+        drainer.cancel()
+        await asyncio.gather(feeder, drainer, return_exceptions=True)

@@ -1,0 +1,77 @@
+"""What the lease calls take and give."""
+
+from collections.abc import AsyncIterable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hostler.errors import Refused
+
+DEFAULT_TTL = 60.0
+SHORTEST_TTL = 1.0
+LONGEST_TIME = 30 * 86400.0  # for a time to live or a time-out
+LONGEST_KEY = 200
+LONGEST_HOLD = 50.0  # of one request that waits for a slot
+
+Sink = Callable[[bytes], object]  # if it returns an awaitable, the command waits for that
+Stage = Literal["reserved", "waiting", "held", "suspended", "resuming", "lost"]
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One place on a machine."""
+
+    pool: str
+    key: str
+    machine_id: str
+    number: int  # on its machine, from 0
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """A pool's slots."""
+
+    available: int  # on ready machines, and promised to nobody
+    potential: int  # how many more reservations would be accepted now
+    reserved: int
+    waiting: int
+    in_use: int
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """What a key holds. `machine_id` is empty until it has a slot."""
+
+    id: str
+    pool: str
+    key: str
+    state: Stage
+    machine_id: str
+    slot: int
+    ttl: float
+    reason: str
+
+    @property
+    def pending(self) -> bool:
+        return self.state in ("waiting", "resuming")
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    words: str | Sequence[str]  # a shell script, or a program and its arguments
+    env: Mapping[str, str] = field(repr=False)
+    stdin: AsyncIterable[bytes]
+    stdout: Sink
+    stderr: Sink
+
+
+def checked_key(key: object) -> str:
+    fit = isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()
+    if not fit or key in (".", ".."):
+        raise Refused(f'a key must be 1 to {LONGEST_KEY} printable characters, and not "." or ".."')
+    return str(key)
+
+
+def checked_seconds(name: str, value: object, least: float = 0.0) -> float:
+    if isinstance(value, int | float) and least <= value <= LONGEST_TIME:
+        return float(value)
+    raise Refused(f"{name} must be a number of seconds from {least:g} to {LONGEST_TIME:.0f}")

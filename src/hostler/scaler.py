@@ -1,0 +1,31 @@
+"""`hostler.Scaler`."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+from hostler.config import load
+from hostler.leasing.pool import Pools
+from hostler.leasing.values import DEFAULT_TTL
+from hostler.server.app import serve
+
+
+class Scaler(Pools):
+    """All of hostler, inside your program: it takes the state's lock and listens for guests."""
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, config_path: str | os.PathLike[str], *, ttl: float = DEFAULT_TTL
+    ) -> AsyncIterator[Self]:
+        """Leaving it keeps machines and leases for the next start, but see `delete_on_shutdown`."""
+        config = await asyncio.to_thread(load, Path(config_path))
+        async with serve(config) as server:
+            scaler = cls(server.desk, ttl)
+            try:
+                yield scaler
+            finally:
+                await scaler._renewal.close()

@@ -1,0 +1,41 @@
+"""JSON bodies of the API."""
+
+import asyncio
+from typing import TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hostler.errors import Refused
+
+LARGEST_BODY = 16 * 1024
+BODY_TIMEOUT = 10.0
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+B = TypeVar("B", bound=Body)
+
+
+async def read_body(request: web.Request, kind: type[B]) -> B:
+    """No body is an empty object."""
+    data = b""
+    try:
+        async with asyncio.timeout(None if request.content.is_eof() else BODY_TIMEOUT):
+            while piece := await request.content.readany():
+                if len(data := data + piece) > LARGEST_BODY:
+                    raise Refused(f"the body is limited to {LARGEST_BODY} bytes")
+    except TimeoutError:
+        raise Refused(f"the body did not arrive in {BODY_TIMEOUT:g} s") from None
+    return parse_body(data or b"{}", kind)
+
+
+def parse_body(data: bytes | str, kind: type[B]) -> B:
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = str(first["loc"][0])[:80] if first["loc"] else "the body"
+        raise Refused(f"{place}: {first['msg']}") from None
