@@ -92,10 +92,14 @@ class Hostler:
     def write(self):
         self.path.write_text("".join(f"{k} = {toml(v)}\n" for k, v in self.config.items()))
 
-    def spawn(self):
-        """Start it, and do not wait."""
+    def prepare(self):
+        """Write the config, and clean up after whatever runs on it."""
         self.write()
         self._valid = load(self.path)
+
+    def spawn(self):
+        """Start it, and do not wait."""
+        self.prepare()
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*self.program, "run", "-c", self.path, "--json"],
