@@ -126,10 +126,11 @@ def test_two_idle_machines_die_unseen_and_the_lease_lands_on_a_third():
     assert list(world.machines) == [world.lease("c").machine]
 
 
+@pytest.mark.parametrize("age", [1, 60], ids=["booting", "ready"])
 @pytest.mark.parametrize("delete", [False, True])
-def test_machines_are_deleted_at_shutdown_only_by_choice(delete):
+def test_machines_are_deleted_at_shutdown_only_by_choice(delete, age):
     world = fleet(min_idle=2, delete_on_shutdown=delete)
-    world.wait(world.boot + 1)
+    world.wait(age)
     world.tell(e.ShuttingDown())
     assert len(world.machines) == (0 if delete else 2)
 

@@ -20,7 +20,7 @@ from hostler.providers.local import Local
 from hostler.server.app import serve
 from tests.e2e.harness import TOKEN
 from tests.guest.world import runs
-from tests.leasing.support import finished, site, spawn
+from tests.leasing.support import finished, output, site, spawn
 from tests.support import free_port, need, until
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,8 @@ async def test_each_machine_has_its_own_key_and_must_show_its_own_host_key(serve
         await pool.acquire("a")
         await pool.acquire("b")
         a, b = await pool.connect_info("a"), await pool.connect_info("b")
-        assert a == await pool.connect_info("a")
+        await pool.connect_info("a")
+        assert await output(pool, "a", "grep -c ssh- ~/.ssh/authorized_keys") == "1\n"
     out = []
     command = Command("echo $SSH_CONNECTION", {}, _once(b""), out.append, len)
     assert await ssh.run(a, command) == 0 and b"".join(out).split()[-1] == b"%d" % a.port

@@ -76,7 +76,11 @@ def _unsent(state: State, machine: Machine) -> None:
 
 def _booting(state: State, machine: Machine) -> None:
     # Where no guest reports, the runner's deadline is the machine's.
-    if machine.calls_home and _overdue(state, machine):
+    if not machine.calls_home:
+        return
+    if reason := _unwanted(state, machine):
+        removal.drain(state, machine, reason)
+    elif _overdue(state, machine):
         timeout = state.pools[machine.pool].spec.boot_timeout
         fail(state, machine, f"it did not call home within {timeout:g} s")
 
@@ -112,15 +116,21 @@ def _can_sleep(state: State, machine: Machine) -> bool:
     )
 
 
-def _outdated(state: State, machine: Machine) -> str:
+def _unwanted(state: State, machine: Machine) -> str:
     pool = state.pools[machine.pool]
-    spec = pool.spec
     if not pool.configured:
         return "its pool has left the config"
     if pool.mode is PoolMode.DRAINING:
         return "its pool is being drained"
-    if state.stopping and spec.delete_on_shutdown:
+    if state.stopping and pool.spec.delete_on_shutdown:
         return "hostler is shutting down"
+    return ""
+
+
+def _outdated(state: State, machine: Machine) -> str:
+    if reason := _unwanted(state, machine):
+        return reason
+    spec = state.pools[machine.pool].spec
     for source in spec.sources:
         if source.provider == machine.provider and source.template == machine.template:
             break

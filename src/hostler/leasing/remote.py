@@ -18,6 +18,7 @@ from hostler.leasing.values import LONGEST_HOLD, Capacity, Command, Lease
 from hostler.providers.port import ConnectInfo
 
 T = TypeVar("T", Capacity, ConnectInfo, Lease)
+Socket = aiohttp.ClientWebSocketResponse[Any]
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=LONGEST_HOLD + 20)
 FIRST_RETRY, LAST_RETRY = 0.05, 1.0
@@ -83,7 +84,9 @@ class RemoteDesk:
         try:
             async with self._http().ws_connect(url) as socket:
                 await socket.send_json({"command": words, "env": dict(command.env)})
-                return await streams.feeding(_feed(socket, command), _drain(socket, command))
+                asked = asyncio.Semaphore(0)
+                feed, drain = _feed(socket, command, asked), _drain(socket, command, asked)
+                return await streams.feeding(feed, drain)
         except aiohttp.WSServerHandshakeError as error:
             if error.status == 403:
                 raise errors.Forbidden("this token may not run commands") from None
@@ -168,17 +171,21 @@ def _made(kind: type[T], answer: Any) -> T:
         raise errors.Unavailable("the answer is not one of hostler's") from None
 
 
-async def _feed(socket: aiohttp.ClientWebSocketResponse[Any], command: Command) -> None:
+async def _feed(socket: Socket, command: Command, asked: asyncio.Semaphore) -> None:
     with suppress(aiohttp.ClientConnectionError):  # the output tells how it ended
         async for data in command.stdin:
             for start in range(0, len(data), streams.PIECE):
+                await asked.acquire()
                 await socket.send_bytes(data[start : start + streams.PIECE])
+        await asked.acquire()
         await socket.send_bytes(b"")
 
 
-async def _drain(socket: aiohttp.ClientWebSocketResponse[Any], command: Command) -> int:
+async def _drain(socket: Socket, command: Command, asked: asyncio.Semaphore) -> int:
     async for message in socket:
-        if message.type is aiohttp.WSMsgType.BINARY:
+        if message.data == streams.MORE_INPUT:
+            asked.release()
+        elif message.type is aiohttp.WSMsgType.BINARY:
             sink = command.stdout if message.data.startswith(streams.STDOUT) else command.stderr
             await streams.deliver(sink, message.data[1:])
         elif message.type is aiohttp.WSMsgType.TEXT:

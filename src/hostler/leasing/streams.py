@@ -1,7 +1,8 @@
 """A command's streams on a WebSocket, and what both ends of one do with them.
 
 The caller sends a JSON text with `command` and `env`, then its input as binary messages, and an
-empty one at the end. Each binary message back is output, after one byte that names the stream.
+empty one at the end. A binary message back begins with one byte: it is output of that stream, or
+it asks for the next piece of input. So input never backs up, and a close always gets through.
 The last message is a JSON text with `exit_code`, or with `error` and `message`.
 """
 
@@ -12,7 +13,7 @@ from typing import Any
 
 from hostler.leasing.values import Sink
 
-STDOUT, STDERR = b"\x01", b"\x02"
+MORE_INPUT, STDOUT, STDERR = b"\x00", b"\x01", b"\x02"
 PIECE = 64 * 1024
 LARGEST_MESSAGE = 8 * 1024 * 1024
 

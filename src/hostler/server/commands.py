@@ -60,10 +60,15 @@ async def _serve(socket: web.WebSocketResponse, desk: Desk, pool: str, key: str)
                 continue
             if message.type is not WSMsgType.BINARY:
                 raise ConnectionResetError
-            await _put(socket, pieces, message.data)
+            if pieces.full():
+                raise Refused("input came before it was asked for")
+            pieces.put_nowait(message.data)
 
     async def stdin() -> AsyncIterator[bytes]:
-        while piece := await pieces.get():
+        while True:
+            await socket.send_bytes(streams.MORE_INPUT)
+            if not (piece := await pieces.get()):
+                return
             yield piece
 
     command = Command(
@@ -74,12 +79,3 @@ async def _serve(socket: web.WebSocketResponse, desk: Desk, pool: str, key: str)
         lambda data: socket.send_bytes(streams.STDERR + data),
     )
     return await streams.feeding(listen(), desk.run(pool, key, command))
-
-
-async def _put(socket: web.WebSocketResponse, pieces: asyncio.Queue[bytes], piece: bytes) -> None:
-    """While the command reads no input, only a write can show that its caller has gone."""
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                return await pieces.put(piece)
-        await socket.ping()

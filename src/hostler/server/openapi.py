@@ -70,7 +70,7 @@ def route(
     }
     if body is not None:
         operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
-    plain_path = re.sub(r"\{(\w+):[^/]*\}", r"{\1}", path)
+    plain_path = re.sub(r"\{(\w+):[^}]*\}", r"{\1}", path)
     app.setdefault(_OPERATIONS, []).append((plain_path, method.lower(), operation))
 
 
