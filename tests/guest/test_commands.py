@@ -99,7 +99,7 @@ async def test_a_lease_keeps_its_files_until_its_slot_is_cleared(guest, server, 
     assert await run(server, "touch other; ls", lease="l2") == (0, b"other\n", b"")
     async with server.hub.execute("m1", 1, "l1", "echo $$; exec sleep 300") as execution:
         pid = await first_line(execution)
-        server.hub.clear_slot(ClearSlot("", "m1", 1, "l1"))
+        server.hub.clear_slot(ClearSlot("", "m1", 1, "l1", "l1"))
         await home.hears(SlotCleared, lease="l1")
         assert not runs(pid)
     assert not Path(directory.decode().strip()).exists()
@@ -114,7 +114,7 @@ async def test_a_restart_fails_a_command_ends_it_and_still_clears_its_files(gues
         await execution.wait()
     await home.hears(GuestSeen)
     await until(lambda: not runs(pid), "the orphan's end")
-    server.hub.clear_slot(ClearSlot("", "m1", 0, "l1"))
+    server.hub.clear_slot(ClearSlot("", "m1", 0, "l1", "l1"))
     await home.hears(SlotCleared)
     assert not list((guest.dir / "work").iterdir())
 

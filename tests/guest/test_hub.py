@@ -131,7 +131,7 @@ async def test_a_machine_that_was_ready_is_not_prepared_again(caller, home):
 
 
 async def test_an_unused_slot_is_cleared_at_once_but_only_when_that_is_known(caller, server, home):
-    server.hub.clear_slot(ClearSlot("", "m1", 0, "l1"))
+    server.hub.clear_slot(ClearSlot("", "m1", 0, "l1", "l1"))
     assert not home.events
     assert await caller.poll("lease l.l1") == [["clear", "l.l1"]]
     assert await caller.poll("lease l.l1") == []
@@ -139,7 +139,7 @@ async def test_an_unused_slot_is_cleared_at_once_but_only_when_that_is_known(cal
     assert await caller.poll("lease l.l1") == [["clear", "l.l1"]]
     assert not home.all(SlotCleared)
     await caller.poll()
-    server.hub.clear_slot(ClearSlot("", "m1", 0, "l2"))
+    server.hub.clear_slot(ClearSlot("", "m1", 0, "l2", "l2"))
     assert home.all(SlotCleared) == [SlotCleared("m1", "l1"), SlotCleared("m1", "l2")]
 
 

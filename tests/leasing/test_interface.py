@@ -106,6 +106,15 @@ async def test_replace_moves_to_another_machine_and_ends_what_ran_on_the_old(con
     assert await running != 0 and not runs(pids[0].decode())
 
 
+async def test_a_replace_that_falls_back_on_the_same_machine_starts_clean(connect):
+    pool = (await connect(max_machines=1, slots=2)).pool("small")
+    old = await pool.acquire("a")
+    for _ in range(3):
+        await pool.run("a", "touch litter")
+        assert (await pool.replace("a")).machine_id == old.machine_id
+        assert await output(pool, "a", "ls") == ""
+
+
 @pytest.mark.parametrize("how", ["cancelled", "timed out"])
 async def test_a_wait_that_is_given_up_leaves_nothing(connect, how):
     pool = (await connect(max_machines=1, slots=2, failure_threshold=1)).pool("small")

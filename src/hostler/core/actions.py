@@ -147,6 +147,7 @@ class ClearSlot(GuestCommand):
 
     slot: int
     lease: str
+    directory: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,7 +99,8 @@ def keep_for_clearing(state: State, lease: Lease, machine: Machine, slot: int) -
     place, now = state.ids.serial(), state.now
     reason = f"the slot that {lease.id} gave up"
     holder = Lease("l" + spell(place), lease.pool, LeaseState.RELEASING, now, reason, now, place)
-    holder.machine, holder.slot = machine.id, slot
+    holder.machine, holder.slot, holder.tenancy = machine.id, slot, lease.directory
+    lease.tenancy = holder.id  # it may come back to this machine while that is being cleared
     moves.add_lease(state, holder)
 
 
@@ -111,4 +112,4 @@ def _releasing(state: State, lease: Lease, machine: Machine) -> None:
         moves.end_lease(state, lease, "its slot could not be cleared", lease.outcome)
     elif not lease.commanded:
         lease.commanded = True
-        state.act(ClearSlot(lease.reason, machine.id, lease.slot, lease.id))
+        state.act(ClearSlot(lease.reason, machine.id, lease.slot, lease.id, lease.directory))

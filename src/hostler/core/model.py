@@ -133,6 +133,7 @@ class Lease:
     machine: str = ""
     slot: int = 0
     avoid: str = ""  # the machine that `replace` gave up
+    tenancy: str = ""  # a new name for each slot after its first
     ttl: float = 0.0
     asked_at: float = 0.0  # when its caller began to wait
     timeout: float = 0.0
@@ -149,6 +150,11 @@ class Lease:
     @property
     def live(self) -> bool:
         return self.state is not LeaseState.ENDED
+
+    @property
+    def directory(self) -> str:
+        """What the guest knows its files and commands by."""
+        return self.tenancy or self.id
 
     @property
     def granted(self) -> bool:

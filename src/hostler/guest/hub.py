@@ -51,7 +51,7 @@ class GuestHub:
 
     def clear_slot(self, action: ClearSlot) -> None:
         if session := self._session(action.machine):
-            session.clear(wire_id(LEASE, action.lease))
+            session.clear(wire_id(LEASE, action.directory), action.lease)
 
     def ping(self, action: PingGuest) -> None:
         if session := self._session(action.machine):
@@ -61,13 +61,13 @@ class GuestHub:
         self,
         machine_id: str,
         slot: int,
-        lease: str,
+        directory: str,
         command: str | Sequence[str],
         env: Mapping[str, str] | None = None,
     ) -> Execution:
-        """Start a shell script or an argument list in the directory of the lease with that id."""
+        """Start a shell script or an argument list in a lease's directory."""
         task = wire_id(COMMAND, secrets.token_hex(8))
-        words = scripts.command_task(task, wire_id(LEASE, lease), slot, command, env or {})
+        words = scripts.command_task(task, wire_id(LEASE, directory), slot, command, env or {})
         session = self._session(machine_id)
         if session is None:
             raise MachineNotFound(f"machine {machine_id} is gone, or has no guest that calls home")

@@ -19,7 +19,7 @@ from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution
 from hostler.guest.launch import Preparation
 from hostler.guest.link import Allowance, Link, Timing
-from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Report, TaskReport
+from hostler.guest.protocol import COMMAND, PREPARATION, RUNNER, Report, TaskReport
 
 POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more
 
@@ -58,7 +58,7 @@ class Session:
         self._runners: dict[str, bool] = {}  # the running ones, and whether each has had a job
         self._on_record: set[str] = set()  # runners whose end is committed but still reported
         self._used: set[str] | None = None  # directories of leases; None until the guest has said
-        self._clearing: dict[str, int] = {}  # directory, and the order that clears it
+        self._clearing: dict[str, tuple[int, str]] = {}  # by directory: the order, and the lease
         self._commands: set[str] = set()  # those in the last report
         self._orphans: set[str] = set()  # those with no caller, already told to stop
         self._blip: asyncio.TimerHandle | None = None
@@ -81,14 +81,14 @@ class Session:
         self.link.order("start", *task)
         return execution
 
-    def clear(self, directory: str) -> None:
+    def clear(self, directory: str, lease: str) -> None:
         active = [e for e in self.executions.values() if e.directory == directory]
         if self._used is not None and directory not in self._used and not active:
-            self._cleared(directory)
+            self._home.post(SlotCleared(self._machine, lease))
             return
         for execution in active:
             execution.abandon()
-        self._clearing[directory] = self.link.order("clear", directory)
+        self._clearing[directory] = self.link.order("clear", directory), lease
 
     def ping(self) -> None:
         loop = asyncio.get_running_loop()
@@ -186,17 +186,14 @@ class Session:
 
     def _absorb_leases(self, report: Report, continuous: bool) -> None:
         self._used = {*report.leases, *(e.directory for e in self.executions.values())}
-        for directory, number in list(self._clearing.items()):
+        for directory, (number, lease) in list(self._clearing.items()):
             if number > self.link.obeyed:
                 continue
             if directory not in self._used:
                 del self._clearing[directory]
-                self._cleared(directory)
+                self._home.post(SlotCleared(self._machine, lease))
             elif not continuous:  # the guest was restarted half-way through
-                self._clearing[directory] = self.link.order("clear", directory)
-
-    def _cleared(self, directory: str) -> None:
-        self._home.post(SlotCleared(self._machine, directory.removeprefix(LEASE)))
+                self._clearing[directory] = self.link.order("clear", directory), lease
 
     def _prepared(self, machine: Machine, task: TaskReport | None) -> bool:
         if task is None:

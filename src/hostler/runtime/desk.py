@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from hostler.core import callers, capacity, model
 from hostler.core import events as e
@@ -35,12 +36,13 @@ class LeaseDesk:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._leases: dict[Name, Lease] = {}
+        self._directories: dict[Name, str] = {}
         self._endings: OrderedDict[Name, tuple[model.Ending, str]] = OrderedDict()
         self._changes: dict[Name, asyncio.Event] = {}
         self._closed = False
         for pool in runtime.core.state.pools.values():
             for lease in pool.keys.values():
-                self._leases[lease.pool, lease.key] = _view(lease)
+                self._show(lease)
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -106,20 +108,20 @@ class LeaseDesk:
                 if info.protocol != "ssh" or info.private_key:
                     return info
                 identity = ssh_access.key_of(machine.id, runtime.store.secret)
-                return await ssh_access.admit(info, identity, lambda s: self._start(lease, s))
+                return await ssh_access.admit(info, identity, partial(self._start, (pool, key)))
         except TimeoutError:
             raise MachineLost(f"{machine.id} gave no answer in {CONNECT_TIMEOUT:g} s") from None
 
     async def run(self, pool: str, key: str, command: Command) -> int:
-        lease = usable(self._find(pool, key))
-        async with self._start(lease, command.words, command.env) as execution:
+        async with self._start((pool, key), command.words, command.env) as execution:
             return await streams.feeding(_feed(execution, command), _drain(execution, command))
 
     def _start(
-        self, lease: Lease, words: str | Sequence[str], env: Mapping[str, str] | None = None
+        self, name: Name, words: str | Sequence[str], env: Mapping[str, str] | None = None
     ) -> Execution:
+        lease, directory = usable(self._find(*name)), self._directories[name]
         try:
-            return self._runtime.hub.execute(lease.machine_id, lease.slot, lease.id, words, env)
+            return self._runtime.hub.execute(lease.machine_id, lease.slot, directory, words, env)
         except MachineNotFound as error:
             raise MachineLost(str(error)) from None
 
@@ -151,16 +153,21 @@ class LeaseDesk:
             name = record.pool, record.key
             # The key may have a newer lease than this record by now.
             if current := pools[record.pool].keys.get(record.key):
-                self._leases[name] = _view(current)
-                self._endings.pop(name, None)
+                self._show(current)
             else:
                 self._ended(name, record)
             if change := self._changes.pop(name, None):
                 change.set()
 
+    def _show(self, lease: model.Lease) -> None:
+        name = lease.pool, lease.key
+        self._leases[name], self._directories[name] = _view(lease), lease.directory
+        self._endings.pop(name, None)
+
     def _ended(self, name: Name, lease: model.Lease) -> None:
         """A caller between two requests is still owed the cause."""
         self._leases.pop(name, None)
+        self._directories.pop(name, None)
         ending = lease.ending or lease.outcome
         if ending is not model.Ending.RELEASED:
             self._endings.setdefault(name, (ending, lease.reason))
