@@ -1,1 +1,0 @@
-"""Answers to "why?", from the state and the recorded decisions. It only reads."""
