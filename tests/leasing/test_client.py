@@ -1,6 +1,7 @@
 """What only HTTP has: tokens, bodies, restarts, lost answers and callers that vanish."""
 
 import asyncio
+import re
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from tests.e2e.harness import TOKEN
 from tests.leasing.support import output, site
 from tests.runtime import fakes
 from tests.server.test_routes import serving
-from tests.support import free_port, until
+from tests.support import ROOT, free_port, until
 
 LEASE = "/api/v1/pools/small/leases/a"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -140,6 +141,15 @@ async def test_an_answer_that_is_lost_does_not_fail_a_call_that_took_effect(api,
             await pool.reserve("a")
         await pool.release("a")
         assert runtime.core.state.leases == {}
+
+
+@pytest.mark.slow
+async def test_the_manuals_example_runs(tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/leases.md").read_text(), re.S)
+    async with site(tmp_path) as place:
+        place.prepare()
+        printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path)
+    assert printed == b"Linux\n"
 
 
 @pytest.mark.slow
