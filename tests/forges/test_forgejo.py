@@ -1,10 +1,12 @@
 import hmac
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
 
 from hostler.core.reports import JobState, Presence, RunnerReport
 from hostler.testing.forge_conformance import POOL
+from tests.core.world import World, pool
 from tests.forges.act import SECRET
 
 
@@ -91,3 +93,33 @@ async def test_any_signed_event_is_worth_a_read(standin):
 async def test_reruns_are_refused_since_no_api_has_them(standin):
     with pytest.raises(ValidationError, match="no API to re-run"):
         await standin("forgejo", reruns=1)
+
+
+class Unnamed(World):
+    """As on Forgejo, no job names its runner, and a runner that holds one can read as idle."""
+
+    def shown(self, job):
+        return replace(job.report(), runner="")
+
+    def presence(self, runner):
+        return Presence.IDLE if runner.registered else Presence.SPENT
+
+
+@pytest.mark.parametrize("fate", ["held", "finished", "taken by another"])
+def test_a_loss_that_only_deregistration_reveals_is_reported(fate):
+    world = Unnamed(pool(calls_home=False))
+    world.assigning = False
+    (job,) = world.queue(handles=True)
+    world.wait(world.boot + 1)
+    (runner,) = world.runners.values()
+    if fate == "taken by another":
+        job.state = JobState.RUNNING
+    else:
+        world.give(job, runner)
+    if fate == "finished":
+        world.finish(job)
+    world.power_off(runner.machine)
+    world.wait(1200)
+    assert world.state.runners == {}
+    losses = [(d.job, d.warning) for d in world.decisions if d.kind == "job.lost"]
+    assert losses == ([("main/1", True)] if fate == "held" else [])

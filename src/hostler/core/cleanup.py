@@ -76,9 +76,24 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
             state.forges[runner.forge].claims.pop(runner.id, None)
         else:
             backoff.clear(state, key)
+    if not event.unused and _held_a_job_unseen(state, runner):
+        runner.job = runner.pin
+        moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
     moves.note_runner(state, runner, "runner.deregistered", "its registration is gone")
     again = runner.lost and runner.lost_job and _may_rerun(state, runner)
     moves.set_cleanup(state, runner, Cleanup.RERUN if again else Cleanup.DONE)
+
+
+def _held_a_job_unseen(state: State, runner: Runner) -> bool:
+    """Whether a runner that turns out to have had a job must have left it unfinished.
+
+    A forge with handles never names a job's runner, but deletes the runner as its job ends.
+    """
+    outlived = runner.read_at >= runner.since and runner.presence not in (
+        Presence.GONE,
+        Presence.SPENT,
+    )
+    return state.forges[runner.forge].has_handles and outlived and not runner.job
 
 
 def _may_rerun(state: State, runner: Runner) -> bool:
