@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from hostler.core.reports import Presence, RunnerRef
-from hostler.errors import NoCapacity, OutcomeUnknown, Unavailable
+from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from tests.github.stage import pool
 
 
@@ -103,3 +103,13 @@ async def test_a_used_runner_is_left_to_github_unless_the_sweep_finds_it(stage):
     assert stage.requests(method="DELETE") == []
     await forge.deregister(replace(runner, pool=""))
     assert await forge.runners() == []
+
+
+async def test_a_runner_that_the_token_may_no_longer_see_is_not_taken_for_gone(stage):
+    forge = stage.forge(scope="repo:acme/app")
+    runner = await stage.register(forge)
+    stage.world.queue(["linux"])
+    stage.take(runner)
+    stage.github.gate.user.owner = "another"
+    with pytest.raises(Misconfigured, match="Administration: write"):
+        await forge.runner(runner)

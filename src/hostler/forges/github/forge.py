@@ -165,6 +165,8 @@ class GitHub(Forge[GitHubConfig]):
         presence = await self._registry.presence(ref) if ref else Presence.GONE
         known = self._taken.get(runner.name, job)
         fresh = await self.job(known) if known else None
+        if presence is Presence.GONE and not (fresh or self._sets):
+            await self._registry.prove_visible()
         at_work = fresh and fresh.runner == runner.name and fresh.state is JobState.RUNNING
         if at_work and presence is not Presence.GONE:
             presence = Presence.BUSY  # whatever its flag says
@@ -204,9 +206,8 @@ class GitHub(Forge[GitHubConfig]):
         return render(config, self.config.runner or "", downloads)
 
     async def check(self) -> None:
-        api = self._api
-        await api.page(self._registry.path, payloads.Runners, {"per_page": 1})
-        await api.registration_token()
+        await self._registry.prove_visible()
+        await self._api.registration_token()
         for pool in self.pools.values():
             await self._registry.check(pool)
         await self._releases.check()

@@ -51,6 +51,10 @@ class Registry(ABC):
         """The id of the runner with this name, if there is one."""
         return next((r.ref for r in await self.listed(name=name) if r.name == name), "")
 
+    async def prove_visible(self) -> None:
+        """A token that has lost the scope gets a 404 for every runner, and for this list too."""
+        await self.api.page(self.path, payloads.Runners, {"per_page": 1})
+
     async def presence(self, ref: str) -> Presence:
         try:
             return (await self.api.get(f"{self.path}/{ref}", payloads.Runner)).report().presence
