@@ -47,6 +47,10 @@ def test_scale_sets_are_the_default_unless_there_is_a_webhook_secret():
         ({"token": None, "app_id": 7, "private_key": "ghp_secret"}, "RSA key"),
         ({"scope": "repo:acme/app", "runner_group": "g"}, "no runner groups"),
         ({"scope": "enterprise:e", "mode": "webhook"}, "cannot be polled"),
+        ({"allow": ["acme/app"]}, "cannot apply `allow`"),
+        ({"deny": "acme/app", "mode": "scale_set", "webhook_secret": "s"}, "cannot apply `deny`"),
+        ({"max_per_owner": 1}, "cannot apply `max_per_owner`"),
+        ({"max_per_repo": 1}, "cannot apply `max_per_repo`"),
         ({"runner_version": "2.336.0"}, "go together"),
         ({"runner_version": "latest", "runner_sha256": "a" * 64}, "release number"),
         ({"runner_version": "2.336.0", "runner_sha256": "abc"}, "64 hex"),
@@ -57,6 +61,10 @@ def test_a_bad_table_is_refused_with_its_remedy(keys, complaint):
     with pytest.raises(ValidationError, match=complaint) as caught:
         config(**keys)
     assert "ghp_secret" not in str(caught.value)
+
+
+def test_webhooks_can_be_screened_by_repository():
+    assert config(mode="webhook", deny="acme/app", max_per_repo=1).deny == ("acme/app",)
 
 
 def test_a_key_with_its_line_breaks_spelled_out_is_read():

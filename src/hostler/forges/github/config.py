@@ -114,6 +114,12 @@ class GitHubConfig(ForgeConfig):
             raise ValueError("a repository has no runner groups; remove `runner_group`")
         if not self.scale_sets and not self.webhook_secret and self.where.kind == "enterprise":
             raise ValueError("an enterprise cannot be polled; set `webhook_secret`, or drop `mode`")
+        for key in ("allow", "deny", "max_per_owner", "max_per_repo"):
+            if self.scale_sets and getattr(self, key):
+                raise ValueError(
+                    f"a scale set's demand names no repository, so it cannot apply `{key}`; "
+                    'set mode = "webhook", or limit the runner group to some repositories'
+                )
         if bool(self.runner_version) != bool(self.runner_sha256):
             raise ValueError("`runner_version` and `runner_sha256` go together")
         if self.runner_url:
