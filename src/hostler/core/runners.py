@@ -1,8 +1,10 @@
 """A runner's next step from registration to the end of its job."""
 
+from math import inf
+
 from hostler.core import backoff, cleanup, index, moves, removal, retire
-from hostler.core.actions import ReadRunner, RegisterRunner, StartRunner, StopRunner
-from hostler.core.calls import before, call, may_call, read_every
+from hostler.core.actions import RegisterRunner, StartRunner, StopRunner
+from hostler.core.calls import before, call, read_every
 from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import JobState, Presence
@@ -136,8 +138,19 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
         key = f"boot/{machine.pool}/{machine.provider}"
         backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
         removal.drain(state, machine, reason, warning=True)
-    elif (runner.suspect or not before(state, runner, deadline)) and may_call(state, runner):
-        call(state, runner, ReadRunner("is it online?", runner.forge, runner.as_ref()))
+    else:
+        read_every(state, runner, min(deadline, _next_look(state, runner)), "is it online?")
+
+
+def _next_look(state: State, runner: Runner) -> float:
+    """No job will show that a spare runner is online, and its grace starts only once it is."""
+    if runner.spare_since is None:
+        return inf
+    last = max(runner.spare_since, runner.read_at)
+    window = state.pools[runner.pool].spec.idle_confirmation
+    gap = max(1.0, window / 4, (last - runner.since) / 4)
+    # Beyond that, the list of runners tells us as soon, for one request.
+    return last + gap if gap < state.forges[runner.forge].spec.sweep_interval else inf
 
 
 def _working(state: State, machine: Machine, runner: Runner) -> None:
