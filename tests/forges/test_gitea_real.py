@@ -70,6 +70,16 @@ async def test_of_two_jobs_with_one_name_only_the_lost_one_fails(gitea, harness,
     assert await scene.forge.rerun([job])  # 1.25 has no such route
 
 
+@pytest.mark.parametrize(("more", "fails"), [((), False), (("read:repository",), True)])
+async def test_a_lost_job_fails_only_if_the_token_reads_repositories(
+    gitea, harness, scene_of, more, fails
+):
+    scene = scene_of(harness, token=gitea.new_token("write:organization", *more))
+    runner, job = await scene.working()
+    assert await scene.forge.fail_job(runner, job)
+    assert bool(gitea.jobs(f"repo:{harness.repo}", "failure")) is fails
+
+
 async def test_a_runner_is_spent_once_a_newer_push_cancels_its_job(harness, scene_of):
     scene = scene_of(harness)
     runner, job = await scene.working()
