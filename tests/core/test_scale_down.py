@@ -174,3 +174,17 @@ def test_a_clock_that_jumps_across_a_restart_ends_no_job():
     world.restart(after=86400)
     world.wait(60)
     assert not job.killed
+
+
+def test_a_door_that_was_closed_before_its_runner_started_is_closed_again():
+    """A runner declares its labels as it starts, which undoes a door made of labels."""
+    world = World(pool(calls_home=False, boot_timeout=60), boot=200)
+    (job,) = world.queue()
+    world.wait(100)
+    world.cancel(job)
+    late = next(iter(world.runners.values()))
+    assert not late.door_open
+    world.wait(101)
+    late.door_open = True
+    world.wait(300)
+    assert late.alive and not late.door_open

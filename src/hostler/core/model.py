@@ -186,6 +186,7 @@ class Runner:
     working_at: float | None = None
     uncounted: float = 0.0  # time across restarts, when the clock cannot be trusted
     door_closed_at: float | None = None
+    closed_early: bool = False  # before it was online, so its start may open the door again
     was_busy: bool = False  # the forge has said so, though nothing names a job
     spent_at: float | None = None  # when we learned that the forge has ended its job
     stop_sent_at: float | None = None

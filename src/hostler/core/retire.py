@@ -70,17 +70,24 @@ def listening(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def retiring(state: State, machine: Machine, runner: Runner) -> None:
+    witnessed = machine.calls_home and not machine.silent
+    if runner.closed_early and runner.presence is Presence.IDLE and not witnessed:
+        if runner.calling:
+            return
+        runner.closed_early, runner.door_closed_at, runner.idle_since = False, None, None
+        state.save(runner)
     if runner.door_closed_at is None:
         if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
             runner.door_closed_at = state.now
             state.save(runner)
         else:
             if may_call(state, runner):
+                runner.closed_early = runner.presence not in (Presence.IDLE, Presence.BUSY)
+                state.save(runner)
                 call(state, runner, CloseDoor(runner.reason, runner.forge, runner.as_ref()))
             return
     quiet = quiet_for(runner)
     blind = 0.0 if runner.spent_at is not None else runner.blind_confirmation
-    witnessed = machine.calls_home and not machine.silent
     if witnessed and not runner.commanded:
         if quiet >= 0 and runner.read_at >= machine.unheard_since:
             runner.commanded, runner.stop_sent_at = True, state.now

@@ -151,7 +151,7 @@ class Caller:
             self.landed = False
         elif lease.granted and self.waiting_since < inf:
             machine = self.world.machines[lease.machine]
-            self.world.safety.granted(self, machine, lease.slot)
+            self.world.safety.granted(self, machine, lease.slot, lease.directory)
             self.place, self.waiting_since = (machine, lease.slot), inf
             self.working = not self.vanished
             self._pause(40, self._next_turn)

@@ -40,7 +40,8 @@ class Safety:
     def clearing(self, machine: TrueMachine, command: a.ClearSlot) -> None:
         if not machine.forced:
             self._spare_caller(machine, command.slot, command)
-        machine.tenants.pop(command.slot, None)
+        if machine.directories.get(command.slot) == command.directory:
+            machine.tenants.pop(command.slot, None)
         if runner := machine.runners.get(command.slot):
             self.world.programs.kill(runner, command)
 
@@ -63,14 +64,14 @@ class Safety:
         assert runner.machine
         self._used(runner.machine)
 
-    def granted(self, caller: Caller, machine: TrueMachine, slot: int) -> None:
+    def granted(self, caller: Caller, machine: TrueMachine, slot: int, directory: str) -> None:
         if caller.place == (machine, slot):
             return  # it has resumed
         self._check_health(machine, caller.key)
         if machine.pool.heartbeat:
             machine.health_failures = 0  # an answered heartbeat is a success
         self.occupying(machine, slot, caller.key)
-        machine.tenants[slot] = caller.key
+        machine.tenants[slot], machine.directories[slot] = caller.key, directory
         self._used(machine)
 
     def _used(self, machine: TrueMachine) -> None:

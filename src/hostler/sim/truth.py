@@ -91,6 +91,7 @@ class TrueMachine:
     cut_off: bool = False  # from hostler, though not from the forge
     runners: dict[int, TrueRunner] = field(default_factory=dict)  # the last in each slot
     tenants: dict[int, str] = field(default_factory=dict)  # callers' leases, until cleared
+    directories: dict[int, str] = field(default_factory=dict)  # where each of those works
     uses: int = 0
 
     # What the core has done or been told.

@@ -1,0 +1,49 @@
+import json
+import os
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from hostler.cli import main
+from hostler.sim.campaign import outcomes, summarize
+from hostler.sim.faults import FAULTS
+from tests.e2e.harness import HOSTLER
+from tests.sim.classic_mutants import CLASSIC
+
+
+@pytest.mark.slow
+def test_a_few_hundred_seeds_break_no_invariant_and_strike_every_fault():
+    results = list(outcomes(range(300)))
+    summary = summarize(iter(results), keep_going=True)
+    assert summary.failed == []
+    assert min(result.jobs for result in results) >= 50
+    assert set(FAULTS) <= set(summary.faults)
+
+
+def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():
+    summary = summarize(outcomes(range(20), faults=False))
+    assert (summary.seeds, summary.failed, summary.faults.total()) == (20, [], 0)
+
+
+@pytest.mark.slow
+def test_a_run_is_the_same_in_any_process_and_with_any_hash_seed():
+    def digest(hash_seed, *arguments):
+        command = [*HOSTLER, "simulate", "--json", *arguments]
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": hash_seed})
+        return json.loads(printed)["digest"]
+
+    assert digest("1", "--seeds", "40", "-j", "1") == digest("2", "--seeds", "40", "-j", "2")
+    assert digest("1", "--seed", "1") != digest("1", "--seed", "2")
+
+
+def test_a_failure_prints_its_invariant_a_timeline_and_a_command_that_repeats_it():
+    (mutant,) = (m for m in CLASSIC if m.name == "deleting machines left out of the cap")
+    with mutant.applied():
+        failed = CliRunner().invoke(main, ["simulate", "--seeds", "200", "-j", "1"])
+        *story, digest, repeat = failed.output.splitlines()
+        again = CliRunner().invoke(main, repeat.removeprefix("Repeat it with: hostler ").split())
+    assert (failed.exit_code, again.exit_code) == (1, 1) and digest.startswith("Digest: ")
+    assert "breaks invariant 3: No create takes what exists above a cap." in story[-2]
+    assert any("action CreateMachine" in line for line in story)
+    assert again.output.splitlines()[:-2] == story
