@@ -1,6 +1,6 @@
 """A small, obliging world around the real core. Tests make it misbehave by setting fields."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from hostler.core import actions as a
 from hostler.core import events as e
@@ -9,7 +9,6 @@ from hostler.core.reports import (
     Demand,
     Fault,
     FaultKind,
-    JobReport,
     JobState,
     Power,
     Presence,
@@ -19,6 +18,7 @@ from hostler.core.reports import (
 )
 from hostler.core.spec import ForgeSpec, PoolSpec, ProviderSpec, Source, Spec, WarmRule, WarmSpec
 from hostler.store import codec
+from tests.core.truth import Job, Machine, Runner
 
 START = 1_800_000_000.0
 
@@ -39,51 +39,6 @@ def pool(name="small", labels=("linux",), forges=("main",), providers=("box",), 
 
 def fault(kind, retry_after=0.0):
     return Fault(FaultKind(kind), f"it says {kind}", retry_after)
-
-
-@dataclass
-class Job:
-    id: str
-    labels: frozenset
-    forge: str
-    state: JobState = JobState.QUEUED
-    runner: str = ""
-    handle: str = ""
-    run: str = "1"
-    killed: bool = False
-    unobtainable: bool = False
-    stale_until: float = 0.0  # until then the forge shows no sign that it has started
-
-    def report(self, state=None):
-        state = state or self.state
-        named = state is JobState.RUNNING or state is JobState.DONE
-        runner = self.runner if named else ""
-        return JobReport(
-            self.id, state, self.labels, runner, self.handle, run=self.run, name=self.id
-        )
-
-
-@dataclass
-class Runner:
-    name: str
-    forge: str
-    labels: frozenset
-    handle: str = ""
-    machine: str = ""
-    registered: bool = True
-    alive: bool = False
-    door_open: bool = True
-    job: Job | None = None
-
-
-@dataclass
-class Machine:
-    id: str
-    provider: str
-    power: Power = Power.STARTING
-    calls_home: bool = True
-    reachable: bool = True
-    runners: list = field(default_factory=list)
 
 
 class World:

@@ -59,6 +59,9 @@ class GarmHarness(Harness):
 
 
 class TestConformance(ProviderConformance):
+    # GARM's interface has no console and no watch.
+    test_the_boot_script_runs_unchanged = test_watch_names_a_machine_that_stops = None
+
     @pytest.fixture
     def harness(self, docker_engine, tmp_path):
         return GarmHarness(docker_engine, tmp_path, "aws")  # the least helpful

@@ -48,7 +48,7 @@ async def harness(tmp_path):
 
 
 class TestConformance(ProviderConformance):
-    pass
+    test_a_service_that_is_down_is_an_error_and_never_an_absence = None  # it has no service
 
 
 def alive(pid):
