@@ -73,6 +73,8 @@ async def test_a_job_whose_machine_dies_is_failed_alone(forgejo, stage, hostler_
     async with hostler_for(mode) as hostler:
         await hostler.start()
         await stage.started(hostler, "sibling")
+        # A job that still reads as queued would get a second machine, which is slow to retire.
+        await hostler.until(lambda: len(hostler.logged("job.running")) == 2, "both to be seen")
         pull_the_plug(await stage.started(hostler, "doomed"))
         assert await ended(hostler, [doomed]) == ["failure"]
         assert "the machine that ran this job was lost" in doomed.log[-1]
@@ -80,4 +82,6 @@ async def test_a_job_whose_machine_dies_is_failed_alone(forgejo, stage, hostler_
         assert await ended(hostler, [sibling]) == ["success"]
         await hostler.drained()
         assert hostler.warnings()
+        if handles:
+            assert [loss["job"] for loss in hostler.logged("job.lost")] == [f"main/{doomed.id}"]
     assert forgejo.runners == {}
