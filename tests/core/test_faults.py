@@ -340,3 +340,14 @@ def test_a_config_that_drops_a_provider_with_machines_is_refused():
     world = World(pool(min_idle=1))
     with pytest.raises(ConfigError, match=r"providers\.box: the state still has machines"):
         world.tell(e.Reconfigured(world.spec_of([pool(providers=("cloud",))])))
+
+
+def test_a_pinned_job_that_ran_between_two_reads_gets_no_second_machine():
+    world = World(pool(calls_home=False), boot=21)
+    (job,) = world.queue(handles=True)
+    world.wait(21.5)
+    world.finish(job)
+    world.tell(e.MachineChanged(world.machine_of(job)))
+    world.wait(60)
+    assert len(world.created) == 1
+    world.assert_all_ran_and_nothing_is_left()
