@@ -347,7 +347,10 @@ def test_a_pinned_job_that_ran_between_two_reads_gets_no_second_machine():
     (job,) = world.queue(handles=True)
     world.wait(21.5)
     world.finish(job)
+    world.unanswered = (a.ReadDemand,)
     world.tell(e.MachineChanged(world.machine_of(job)))
+    world.wait(2)
+    world.release_pending()
     world.wait(60)
     assert len(world.created) == 1
     world.assert_all_ran_and_nothing_is_left()

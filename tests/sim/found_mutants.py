@@ -25,6 +25,7 @@ FOUND = [
         machines._unsent,
         "capacity.over_cap(state, machine)",
         "False",
+        first_seed=670,
     ),
     Mutant(
         "a delete that could not find a new machine is taken as done",
@@ -32,6 +33,7 @@ FOUND = [
         provider_news.delete_accepted,
         "machine.ref or ",
         "True or ",
+        first_seed=475,
     ),
     Mutant(
         "a job that has ended keeps its owner's place while its runner is pinned",
@@ -39,5 +41,6 @@ FOUND = [
         shares.follow,
         "job.state is JobState.QUEUED and job.id in state.pins",
         "job.id in state.pins",
+        first_seed=110,
     ),
 ]
