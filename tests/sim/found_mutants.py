@@ -1,9 +1,17 @@
 """Bugs that this core has had."""
 
-from hostler.core import leases, machines, provider_news, retire, shares
+from hostler.core import capacity, leases, machines, provider_news, retire, shares
 from tests.sim.mutation import Mutant
 
 FOUND = [
+    Mutant(
+        "a reservation uses up the one probe of a backoff",
+        (9,),
+        capacity.headroom,
+        "if room < 0 and ",
+        "if False and ",
+        first_seed=1185,
+    ),
     Mutant(
         "a door that was closed before its runner started is trusted",
         (1,),

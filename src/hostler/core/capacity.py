@@ -188,7 +188,12 @@ def available(pool: PoolState) -> int:
 def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
     """How many more leases the pool can admit. Negative when it has admitted too many."""
     added = growth(state, pool, at_once=at_once) * pool.spec.slots_per_machine
-    return spare(pool) + pool.resumable + added
+    room = spare(pool) + pool.resumable
+    if room < 0 and pool.reserved and added and at_once:
+        # A reservation starts nothing, so it may not use up the one create that a backoff allows.
+        later = headroom(state, pool, at_once=False)
+        return min(later, min(0, room + pool.reserved) + added)
+    return room + added
 
 
 def machines_for(pool: PoolState, slots: int) -> int:

@@ -30,11 +30,18 @@ def land(state: State, machine: Machine, ref: str = "") -> None:
         machine.ref = machine.ref or ref
         if machine.landed_at is None:
             machine.landed_at, machine.missing = state.now, False
+            _probe_landed(state, machine)
         state.save(machine)
         if machine.state is MachineState.CREATING:
             moves.move_machine(state, machine, MachineState.BOOTING, "the provider has made it")
         else:
             moves.touch_machine(state, machine)
+
+
+def _probe_landed(state: State, machine: Machine) -> None:
+    problem = state.problems.get(f"create/{machine.pool}/{machine.provider}")
+    if problem is not None and machine.created_at > problem.failed_at:
+        backoff.clear(state, problem.id)
 
 
 def listed(state: State, event: e.MachinesListed) -> None:

@@ -1,0 +1,33 @@
+"""After failures in a row, one create at a time may try the provider."""
+
+from hostler.core import actions as a
+from hostler.core import events as e
+from tests.core.world import World, fault, pool
+
+
+def sold_out_twice():
+    world = World(pool())
+    world.faults[a.CreateMachine] = fault("no_capacity")
+    world.queue(3)
+    world.wait(20)
+    assert world.state.problems["create/small/box"].failures == 2
+    world.faults.clear()
+    return world
+
+
+def test_a_reservation_does_not_use_up_the_one_probe():
+    world = sold_out_twice()
+    world.tell(e.Reserve("small", "a", 3600))
+    world.wait(90)
+    assert all(job.runner for job in world.jobs.values())
+
+
+def test_a_probe_that_lands_ends_the_backoff_even_if_its_answer_was_lost():
+    world = sold_out_twice()
+    world.unanswered = (a.CreateMachine,)
+    world.wait(26)
+    (probe,) = world.pending
+    world.unanswered = ()
+    world.carry_out(probe)
+    world.restart()
+    assert len(world.machines) == 3
