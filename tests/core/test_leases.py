@@ -273,3 +273,15 @@ def test_a_machine_is_suspended_with_its_last_active_slot_and_resumed_for_the_fi
     world.tell(e.Resume("small", "a"))
     world.tell(e.GuestSeen(machine))
     assert world.lease("a").granted and world.lease("a").machine == machine
+
+
+def test_a_suspended_key_whose_machine_is_gone_can_be_replaced():
+    world = fleet(max_machines=1)
+    (old,) = hold(world, "a")
+    world.tell(e.Suspend("small", "a"))
+    world.power_off(old)
+    world.wait(60)
+    assert world.lease("a").ending is Ending.LOST
+    world.tell(e.Replace("small", "a"))
+    world.wait(world.boot + 1)
+    assert world.lease("a").granted and world.lease("a").machine != old

@@ -111,6 +111,10 @@ def _held(state: State, request: e.LeaseRequest) -> Lease:
 
 def replace(state: State, request: e.Replace) -> None:
     """In one step: the old slot is given up, and the key waits again at its old place."""
+    lease = find_lease(state, request.pool, request.key)
+    if lease.state is LeaseState.SUSPENDED and lease.ending is not None:
+        lease.waking = False  # there is nothing left to resume
+        moves.move_lease(state, lease, LeaseState.HELD, lease.reason)
     lease = _held(state, request)
     machine, slot = state.machines.get(lease.machine), lease.slot
     holds_slot = lease.ending is None
