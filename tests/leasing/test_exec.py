@@ -69,12 +69,14 @@ async def test_it_uses_the_running_hostler_and_names_what_is_wrong(scratch, tmp_
         for arguments, env, code, cause in [
             (("--pool", "big", "true"), {}, 2, 'no pool "big"; there are: small'),
             (("--timeout", "soon", "true"), {}, 2, "must be a duration"),
+            (("--timeout", "99d", "true"), {}, 2, "timeout must be"),
             (remote, {}, 125, "set HOSTLER_TOKEN"),
             (remote, {"HOSTLER_TOKEN": TOKEN}, 125, "API token"),
             (("--ssh", "true"), {}, 125, "offers no SSH"),
         ]:
             result = await finished(execute(scratch, *arguments, env=env))
             assert result[0] == code and cause in result[2] and "Traceback" not in result[2]
+            assert "Warning" not in result[2]
 
 
 async def test_it_runs_in_a_container(scratch, tmp_path, container_engine):

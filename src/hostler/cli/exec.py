@@ -10,10 +10,10 @@ import click
 from hostler.cli import reaching, terminal
 from hostler.cli.options import DEFAULT_CONFIG, config_option
 from hostler.config import load
-from hostler.errors import ConfigError, HostlerError, PoolNotFound
+from hostler.errors import ConfigError, HostlerError, PoolNotFound, Refused
 from hostler.leasing import ssh
 from hostler.leasing.pool import Pool
-from hostler.leasing.values import Command
+from hostler.leasing.values import Command, checked_seconds
 from hostler.settings import parse_duration
 
 FAILED = 125  # as with env and docker run: it was not the command that failed
@@ -30,6 +30,13 @@ def _environment(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
     return env
 
 
+def _timeout(text: str) -> float:
+    try:
+        return checked_seconds("timeout", parse_duration(text))
+    except Refused as error:
+        raise ValueError(str(error)) from None
+
+
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @config_option
 @reaching.url_option
@@ -44,7 +51,7 @@ def _environment(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
 )
 @click.option(
     "--timeout",
-    type=parse_duration,
+    type=_timeout,
     metavar="DURATION",
     help="How long to wait for a machine. Default: the pool's acquire_timeout.",
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,9 @@ _GUARD = "cat >/dev/null; kill -s TERM -- -{0} || exit; sleep 10; kill -s KILL -
 
 async def run(info: ConnectInfo, command: Command) -> int:
     try:
-        import asyncssh
+        with warnings.catch_warnings():  # about its own ciphers, into the command's output
+            warnings.simplefilter("ignore")
+            import asyncssh
     except ImportError:
         raise HostlerError("SSH needs an extra: pip install 'hostler[ssh]'") from None
     if info.protocol != "ssh" or not (info.private_key and info.host_key):
