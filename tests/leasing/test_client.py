@@ -191,3 +191,37 @@ async def test_callers_keep_their_slot_and_their_place_through_a_restart(tmp_pat
         await pool.release("second")
         await waiting[1]
         assert server.logged(level="error") == []
+
+
+async def test_a_refused_get_does_not_keep_a_vanished_callers_reservation(api):
+    runtime, _, url = api
+    async with hostler.Client(url, TOKEN, ttl=1) as vanishing:
+        await vanishing.pool("small").reserve("a")
+    async with hostler.Client(url, TOKEN) as client:
+        with pytest.raises(hostler.LeaseNotFound):
+            await client.pool("small").get("a")
+        async with asyncio.timeout(8):
+            await until(lambda: not runtime.core.state.leases, "the reservation to expire")
+
+
+async def test_closing_a_client_ends_its_waits(api):
+    runtime, _, url = api
+    async with hostler.Client(url, TOKEN) as client:
+        waiting = asyncio.create_task(client.pool("small").acquire("a"))
+        await until(lambda: client._renewal._tasks)
+    with pytest.raises(hostler.Refused, match="closed"):
+        await asyncio.wait_for(waiting, 5)
+    with pytest.raises(hostler.Refused, match="closed"):
+        await client.pool("small").reserve("b")
+    assert "b" not in runtime.core.state.pools["small"].keys
+
+
+@pytest.mark.slow
+async def test_a_release_that_gets_no_answer_does_not_hide_how_the_block_ended(tmp_path):
+    async with site(tmp_path) as server:
+        await server.start()
+        async with hostler.Client(server.url, TOKEN, patience=0) as client:
+            with pytest.raises(ZeroDivisionError):
+                async with client.pool("small").lease():
+                    await server.stop()
+                    raise ZeroDivisionError

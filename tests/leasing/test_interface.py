@@ -202,4 +202,61 @@ async def test_a_machine_that_dies_is_named_and_its_key_can_be_replaced(connect)
     pull_the_plug(str(place.resolve()))
     with pytest.raises(hostler.MachineLost):
         await running
+
+    async def is_lost():
+        return (await pool._desk.read("small", "a")).state == "lost"
+
+    await until(is_lost)
+    for verb in (pool.get, pool.suspend, pool.resume):
+        with pytest.raises(hostler.MachineLost):
+            await verb("a")
     assert (await pool.replace("a")).machine_id != old.machine_id
+
+
+async def test_get_renews_at_once_so_that_brief_callers_can_hand_a_lease_on(tmp_path):
+    async with site(tmp_path) as place:
+        place.prepare()
+        async with serve(load(place.path)) as server:
+            async with hostler.Client(place.url, TOKEN) as first:
+                await first.pool("small").acquire("a")
+            lease = server.runtime.core.state.pools["small"].keys["a"]
+            before = lease.renewed_at
+            async with hostler.Client(place.url, TOKEN) as second:
+                await second.pool("small").get("a")
+            assert lease.renewed_at > before
+
+
+async def test_a_wait_does_not_take_over_the_next_lease_of_its_key(connect):
+    pool = (await connect(max_machines=1)).pool("small")
+    await pool.acquire("other")
+    read, late = pool._desk.read, asyncio.Event()
+
+    async def delayed(*arguments):
+        await late.wait()
+        return await read(*arguments)
+
+    pool._desk.read = delayed
+    first = asyncio.create_task(pool.acquire("a"))
+    await shows(pool, waiting=1)
+    await pool.release("a")
+    await pool.release("other")
+    await shows(pool, available=1)
+    await pool.reserve("a")
+    late.set()
+    with pytest.raises(hostler.LeaseNotFound, match="released"):
+        await first
+    assert (await pool.capacity()).reserved == 1
+
+
+async def test_a_bad_command_is_refused_before_it_starts(connect):
+    pool = (await connect()).pool("small")
+    await pool.acquire("a")
+    for command, options in [
+        *((words, {}) for words in (None, b"true", ["echo", 1], [Path("true")])),
+        *(("touch ran", {"env": env}) for env in ({"A": 1}, {1: "a"}, ["A=1"])),
+        *(("touch ran", {"stdin": stdin}) for stdin in ("text", None)),
+        ("touch ran; echo", {"stdout": None}),
+    ]:
+        with pytest.raises(hostler.Refused, match="must be"):
+            await pool.run("a", command, **options)
+    assert await output(pool, "a", "ls") == ""

@@ -36,6 +36,6 @@ class Client(Pools):
         await self.close()
 
     async def close(self) -> None:
-        """Stop renewing. Leases that are still held end after their time to live."""
+        """Stop renewing and waiting. Leases that are still held end after their time to live."""
         await self._renewal.close()
         await self._remote.close()

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from hostler.errors import HostlerError, LeaseNotFound, LeaseSuspended, MachineLost
+from hostler.errors import Forbidden, HostlerError, LeaseNotFound, LeaseSuspended, MachineLost
 from hostler.leasing.port import Desk
 from hostler.leasing.renewal import Renewal
 from hostler.leasing.values import (
@@ -15,6 +15,7 @@ from hostler.leasing.values import (
     Lease,
     Sink,
     Slot,
+    checked_command,
     checked_key,
     checked_seconds,
 )
@@ -57,7 +58,11 @@ class Pool:
     async def get(self, key: str) -> Slot:
         """The key's slot, whose lease is renewed from here on, whoever acquired it."""
         lease = await self._desk.read(self.name, checked_key(key))
-        self._renewal.keep(lease)
+        if lease.machine_id:
+            with suppress(Forbidden):  # a token that may only read
+                # At once: its last caller may be long gone, and this one may not stay either.
+                await self._desk.renew(self.name, key)
+                self._renewal.keep(lease)
         return _slot(usable(lease))
 
     async def release(self, key: str) -> None:
@@ -105,7 +110,7 @@ class Pool:
         `stdout` and `stderr` are called with each piece of output. Cancelling ends the command.
         """
         pieces = _once(stdin) if isinstance(stdin, bytes) else stdin
-        whole = Command(command, env or {}, pieces, stdout, stderr)
+        whole = checked_command(Command(command, env or {}, pieces, stdout, stderr))
         return await self._desk.run(self.name, checked_key(key), whole)
 
     @asynccontextmanager
@@ -118,7 +123,7 @@ class Pool:
         try:
             yield slot
         finally:
-            with suppress(LeaseNotFound):
+            with suppress(HostlerError):  # it expires then, and the block's own outcome stands
                 await asyncio.shield(self.release(key))
 
     async def _obtain(self, key: str, request: Awaitable[Lease]) -> Lease:
@@ -132,7 +137,7 @@ class Pool:
             raise
         except HostlerError:
             if asking.exception() is None:  # else the key may be somebody's, and stays
-                self._renewal.drop(self.name, key)
+                self._renewal.drop(self.name, key, asking.result().id)
             raise
 
     async def _abandon(self, key: str, asking: Awaitable[Lease]) -> None:
@@ -141,8 +146,11 @@ class Pool:
             await self.release(key)
 
     async def _settled(self, lease: Lease) -> Lease:
+        ours = lease.id
         while lease.pending:
             lease = await self._desk.read(self.name, lease.key, HOLD)
+            if lease.id != ours:
+                raise LeaseNotFound(f'key "{lease.key}" was released, and is in use again')
         return lease
 
 

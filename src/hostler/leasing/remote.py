@@ -36,6 +36,7 @@ class RemoteDesk:
         self._patience = patience or 0.0
         self._patience_once_reached = ttl if patience is None else patience
         self._session: aiohttp.ClientSession | None = None
+        self._closed = False
 
     async def reserve(self, pool: str, key: str, ttl: float) -> Lease:
         return await self._change(pool, key, "reserve", errors.LeaseConflict, ttl=ttl)
@@ -96,11 +97,14 @@ class RemoteDesk:
             raise errors.MachineLost(f"the connection to {self._url} broke: {error}") from None
 
     async def close(self) -> None:
+        self._closed = True
         if self._session is not None:
             await self._session.close()
             self._session = None
 
     def _http(self) -> aiohttp.ClientSession:
+        if self._closed:
+            raise errors.Refused("this client is closed")
         if self._session is None:
             connector = aiohttp.TCPConnector(limit=0)  # each caller that waits holds a connection
             self._session = aiohttp.ClientSession(

@@ -12,18 +12,20 @@ TRIES = 3  # within one time to live
 class Renewal:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._tasks: dict[tuple[str, str], tuple[str, asyncio.Task[None]]] = {}
 
     def keep(self, lease: Lease) -> None:
         self.drop(lease.pool, lease.key)
-        self._tasks[lease.pool, lease.key] = asyncio.create_task(self._renew(lease))
+        self._tasks[lease.pool, lease.key] = lease.id, asyncio.create_task(self._renew(lease))
 
-    def drop(self, pool: str, key: str) -> None:
-        if task := self._tasks.pop((pool, key), None):
-            task.cancel()
+    def drop(self, pool: str, key: str, only: str | None = None) -> None:
+        """With `only`, a lease's id, a later lease of the key is kept."""
+        if (kept := self._tasks.get((pool, key))) and only in (None, kept[0]):
+            del self._tasks[pool, key]
+            kept[1].cancel()
 
     async def close(self) -> None:
-        tasks, self._tasks = list(self._tasks.values()), {}
+        tasks, self._tasks = [task for _, task in self._tasks.values()], {}
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -75,3 +75,16 @@ def checked_seconds(name: str, value: object, least: float = 0.0) -> float:
     if isinstance(value, int | float) and least <= value <= LONGEST_TIME:
         return float(value)
     raise Refused(f"{name} must be a number of seconds from {least:g} to {LONGEST_TIME:.0f}")
+
+
+def checked_command(command: Command) -> Command:
+    words, env = command.words, command.env
+    if not (isinstance(words, Sequence) and all(isinstance(word, str) for word in words)):
+        raise Refused("a command must be a string or a list of strings")
+    if not (isinstance(env, Mapping) and all(isinstance(s, str) for s in (*env, *env.values()))):
+        raise Refused("env must be a mapping of strings to strings")
+    if not isinstance(command.stdin, AsyncIterable):
+        raise Refused("stdin must be bytes, or an asynchronous iterable of bytes")
+    if not (callable(command.stdout) and callable(command.stderr)):
+        raise Refused("stdout and stderr must be functions that take bytes")
+    return command
