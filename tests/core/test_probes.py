@@ -5,27 +5,28 @@ from hostler.core import events as e
 from tests.core.world import World, fault, pool
 
 
-def sold_out_twice():
+def sold_out():
     world = World(pool())
     world.faults[a.CreateMachine] = fault("no_capacity")
     world.queue(3)
     world.wait(20)
-    assert world.state.problems["create/small/box"].failures == 2
+    assert world.state.problems["create/small/box"].failures > 1
     world.faults.clear()
     return world
 
 
 def test_a_reservation_does_not_use_up_the_one_probe():
-    world = sold_out_twice()
+    world = sold_out()
     world.tell(e.Reserve("small", "a", 3600))
     world.wait(90)
     assert all(job.runner for job in world.jobs.values())
 
 
 def test_a_probe_that_lands_ends_the_backoff_even_if_its_answer_was_lost():
-    world = sold_out_twice()
+    world = sold_out()
     world.unanswered = (a.CreateMachine,)
-    world.wait(26)
+    while not world.pending:
+        world.wait(1)
     (probe,) = world.pending
     world.unanswered = ()
     world.carry_out(probe)

@@ -260,3 +260,10 @@ async def test_a_bad_command_is_refused_before_it_starts(connect):
         with pytest.raises(hostler.Refused, match="must be"):
             await pool.run("a", command, **options)
     assert await output(pool, "a", "ls") == ""
+
+
+async def test_a_machine_whose_ready_command_fails_is_not_handed_out(connect, tmp_path):
+    only_the_second = f"mkdir {tmp_path}/tried && exit 1; touch $HOME/ready"
+    pool = (await connect(ready_command=only_the_second)).pool("small")
+    async with pool.lease() as slot:
+        assert await pool.run(slot.key, "test -e $HOME/ready") == 0

@@ -16,6 +16,7 @@ from hostler.leasing.pool import Pool
 from hostler.leasing.values import Command, checked_seconds
 from hostler.settings import parse_duration
 
+PATIENCE = 10.0  # for a hostler that is restarting; Ctrl-C may have to wait this long
 FAILED = 125  # as with env and docker run: it was not the command that failed
 
 
@@ -94,7 +95,7 @@ def command(
 async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIterator[Pool]:
     if url:
         name = reaching.pool_name(None, name)
-        async with reaching.client_of(url) as client:
+        async with reaching.client_of(url, patience=PATIENCE) as client:
             yield client.pool(name)
         return
     unconfigured = config_path == DEFAULT_CONFIG and not config_path.exists()
@@ -102,7 +103,7 @@ async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIt
         config = load(config_path)
         name = reaching.pool_name(config, name)
         if reaching.is_listening(config):
-            async with reaching.client_of(config) as client:
+            async with reaching.client_of(config, patience=PATIENCE) as client:
                 yield client.pool(name)
             return
     from hostler.cli import alone  # the whole runtime, which a client does without
