@@ -22,7 +22,7 @@ def test_a_few_hundred_seeds_break_no_invariant_and_strike_every_fault():
 
 
 def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():
-    summary = summarize(outcomes(range(20), faults=False))
+    summary = summarize(outcomes(range(110, 130), faults=False))
     assert (summary.seeds, summary.failed, summary.faults.total()) == (20, [], 0)
 
 

@@ -80,12 +80,12 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
         else:
             # Halting is also how a whole job, run between two reads, looks from here.
             runner.suspected = True
-            claim(state, runner, pinned_too=True)  # its pin ends with it
+            claim(state, runner)
             polls.read_soon(state, state.forges[runner.forge])
     moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
 
 
-def claim(state: State, runner: Runner, pinned_too: bool = False) -> None:
+def claim(state: State, runner: Runner) -> None:
     """The runner has taken a job, which the forge may still list as queued."""
-    if not runner.job and (pinned_too or not runner.pin):
+    if not runner.job:
         state.forges[runner.forge].claims.setdefault(runner.id, (runner.pool, state.now))

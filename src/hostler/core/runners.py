@@ -65,7 +65,9 @@ def mark_working(state: State, runner: Runner, reason: str) -> None:
         return
     if not removal.was_started(state.machines[runner.machine], runner):
         return
-    if not runner.was_busy:
+    if runner.pin:
+        state.forges[runner.forge].claims.pop(runner.id, None)  # we know which job it has
+    elif not runner.was_busy:
         removal.claim(state, runner)
     runner.job = runner.job or runner.pin
     runner.working_at, runner.uncounted = state.now, 0.0
