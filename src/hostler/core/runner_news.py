@@ -99,7 +99,8 @@ def _busy(state: State, runner: Runner) -> None:
     retire.disturb(state, runner)
     if runner.working_at is None:
         if not runner.was_busy:
-            removal.claim(state, runner)
+            if not runner.pin:
+                removal.claim(state, runner)
             moves.note_runner(state, runner, "runner.busy", "the forge says that it is busy")
             backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
         runner.was_busy, runner.working_at = True, state.now

@@ -65,9 +65,7 @@ def mark_working(state: State, runner: Runner, reason: str) -> None:
         return
     if not removal.was_started(state.machines[runner.machine], runner):
         return
-    if runner.pin:
-        state.forges[runner.forge].claims.pop(runner.id, None)  # we know which job it has
-    elif not runner.was_busy:
+    if not runner.was_busy and not runner.pin:
         removal.claim(state, runner)
     runner.job = runner.job or runner.pin
     runner.working_at, runner.uncounted = state.now, 0.0
