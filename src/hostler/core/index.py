@@ -94,13 +94,13 @@ def _queue_up(state: State, pool: PoolState, lease: Lease, adding: bool) -> None
 
 
 def _runner_shelf(runner: Runner) -> Shelf | None:
-    if runner.pin and runner.state in CAN_TAKE_A_JOB:
-        return Shelf.PINNED  # also once it is seen busy, since it can have no other job
     if runner.state is RunnerState.WORKING:
         return Shelf.WORKING
     # A one-job runner that was ever busy is no longer capacity, whatever its flag says now.
     if runner.state not in CAN_TAKE_A_JOB or runner.was_busy:
         return None
+    if runner.pin:
+        return Shelf.PINNED
     return Shelf.WANTED if runner.spare_since is None else Shelf.SPARE
 
 

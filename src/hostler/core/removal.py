@@ -82,8 +82,6 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
             runner.suspected = True
             claim(state, runner)
             polls.read_soon(state, state.forges[runner.forge])
-    elif runner.filed is index.Shelf.PINNED and runner.was_busy:
-        claim(state, runner)
     moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
 
 

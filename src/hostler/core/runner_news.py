@@ -93,14 +93,13 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
 
 def _busy(state: State, runner: Runner) -> None:
     pinned = state.jobs.get(runner.pin)
-    if pinned is not None and pinned.state is JobState.RUNNING:
-        runners.mark_working(state, runner, "it is busy, and its one job is running")
+    if pinned is not None and pinned.handle == runner.handle:
+        runners.mark_working(state, runner, "it is busy, and can have only one job")
         return
     retire.disturb(state, runner)
     if runner.working_at is None:
         if not runner.was_busy:
-            if not runner.pin:
-                removal.claim(state, runner)
+            removal.claim(state, runner)
             moves.note_runner(state, runner, "runner.busy", "the forge says that it is busy")
             backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
         runner.was_busy, runner.working_at = True, state.now
