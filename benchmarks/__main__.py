@@ -18,8 +18,6 @@ def main():
     known = [module.name for module in modules if not module.name.startswith("_")]
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(known)}")
-    parser.add_argument("--traces", type=Path, help="a folder of job traces")
-    parser.add_argument("--garm", type=Path, help="a GARM binary to compare with")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(known)):
         parser.error(f"no benchmark {', '.join(unknown)}; there are: {', '.join(known)}")
