@@ -12,8 +12,10 @@ from hostler.core.model import (
     Runner,
     RunnerState,
 )
+from hostler.core.reports import JobState
 from hostler.core.state import State
 
+READ_ALLOWANCE = 10.0
 ASLEEP = (MachineState.SUSPENDING, MachineState.SUSPENDED, MachineState.RESUMING)
 LEAVING = (MachineState.DRAINING, MachineState.DELETING, MachineState.GONE)
 
@@ -81,11 +83,21 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
             # Halting is also how a whole job, run between two reads, looks from here.
             runner.suspected = True
             claim(state, runner)
+            _hold_pinned(state, runner)
             polls.read_soon(state, state.forges[runner.forge])
     moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
 
 
+def _hold_pinned(state: State, runner: Runner) -> None:
+    """Until a read says whether it ran, the runner's one job must not be pinned to another."""
+    job = state.jobs.get(runner.pin)
+    if job is not None and job.state is JobState.QUEUED:
+        job.held_until = state.now + READ_ALLOWANCE
+        state.timers.set(("job", job.id), job.held_until)
+        state.save(job)
+
+
 def claim(state: State, runner: Runner) -> None:
     """The runner has taken a job, which the forge may still list as queued."""
-    if not runner.job:
+    if not runner.job and not runner.pin:
         state.forges[runner.forge].claims.setdefault(runner.id, (runner.pool, state.now))
