@@ -83,18 +83,19 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
             # Halting is also how a whole job, run between two reads, looks from here.
             runner.suspected = True
             claim(state, runner)
-            _hold_pinned(state, runner)
+            hold_pinned(state, runner)
             polls.read_soon(state, state.forges[runner.forge])
     moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
 
 
-def _hold_pinned(state: State, runner: Runner) -> None:
+def hold_pinned(state: State, runner: Runner) -> None:
     """Until a read says whether it ran, the runner's one job must not be pinned to another."""
     job = state.jobs.get(runner.pin)
     if job is not None and job.state is JobState.QUEUED:
         job.held_until = state.now + READ_ALLOWANCE
         state.timers.set(("job", job.id), job.held_until)
         state.save(job)
+        polls.read_soon(state, state.forges[runner.forge])
 
 
 def claim(state: State, runner: Runner) -> None:

@@ -30,6 +30,8 @@ def review(state: State, runner: Runner) -> None:
     elif not removal.was_started(machine, runner):
         _unstarted(state, machine, runner)
     elif reason := _useless(state, machine, runner):
+        if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
+            removal.hold_pinned(state, runner)
         moves.move_runner(state, runner, RunnerState.RETIRING, reason)
     elif stage is RunnerState.STARTING:
         _starting(state, machine, runner)
