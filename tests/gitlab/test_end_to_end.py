@@ -1,20 +1,16 @@
 """The real hostler process and local machines, against the stand-ins for GitLab and its runner."""
 
-import signal
-from contextlib import suppress
-
-import psutil
 import pytest
 
 from hostler.providers.local_host import MARK
 from hostler.testing.standins.gitlab import install_runner
 from hostler.testing.standins.gitlab.world import FINISHED, OWNER
 from tests.e2e.harness import Hostler
+from tests.e2e.project import MODES
+from tests.e2e.stage import pull_the_plug
 from tests.gitlab.support import SECRET
 
 pytestmark = pytest.mark.slow
-
-MODES = {"calling home": {}, "one job": {"url": None}}
 
 
 @pytest.fixture
@@ -46,15 +42,6 @@ def hostler_for(gitlab, tmp_path):
         )
 
     return make
-
-
-def pull_the_plug(mark):
-    """Kill one local machine's processes. They are frozen first, so that none can report."""
-    for number in (signal.SIGSTOP, signal.SIGSTOP, signal.SIGKILL):
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get(MARK) == mark:
-                    process.send_signal(number)
 
 
 async def ended(hostler, jobs):

@@ -7,19 +7,11 @@ from urllib.parse import urlencode
 
 from hostler.config import Config
 from hostler.errors import HostlerError
-from hostler.runtime.scrub import printable
 from hostler.server.access import api_token, origin
 from hostler.store import read_secret
+from hostler.text import printable
 
 TIMEOUT = 10.0
-
-
-class Declined(HostlerError):
-    """hostler answered, with a refusal. `error` is its stable word."""
-
-    def __init__(self, error: str, message: str) -> None:
-        super().__init__(printable(message))
-        self.error = error
 
 
 def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
@@ -51,5 +43,5 @@ def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
     if isinstance(body, dict) and 200 <= code < 300:
         return body
     if isinstance(body, dict) and {"error", "message"} <= body.keys():
-        raise Declined(str(body["error"]), str(body["message"]))
+        raise HostlerError(printable(str(body["message"])))
     raise HostlerError(f"hostler is not running: something else answers on {url}")

@@ -14,7 +14,7 @@ from hostler.cli.asking import ask
 from hostler.cli.options import config_option, json_option
 from hostler.config import Config, load
 from hostler.errors import HostlerError
-from hostler.runtime.scrub import printable
+from hostler.text import printable
 
 MOST_MACHINES = 40  # in the table; --json has them all
 

@@ -5,15 +5,11 @@ import re
 from collections.abc import Iterable
 
 from hostler.errors import ConfigError
+from hostler.text import printable
 
 Place = tuple[str | int, ...]
 
 MAX_PROBLEMS = 200
-
-
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def quoted(word: object) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hostler.config.problems import printable
 from hostler.errors import ConfigError
 from hostler.settings import decode_text
+from hostler.text import printable
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32

@@ -5,7 +5,7 @@ from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
 from hostler.core.calls import call, may_call, read_every
 from hostler.core.model import Cleanup, Runner
-from hostler.core.reports import JobReport, JobState, Presence
+from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
 from hostler.core.state import State
 
 VERIFY_TIMEOUT = 600.0
@@ -89,10 +89,7 @@ def _held_a_job_unseen(state: State, runner: Runner) -> bool:
 
     A forge with handles never names a job's runner, but deletes the runner as its job ends.
     """
-    outlived = runner.read_at >= runner.since and runner.presence not in (
-        Presence.GONE,
-        Presence.SPENT,
-    )
+    outlived = runner.read_at >= runner.since and runner.presence not in UNREGISTERED
     return state.forges[runner.forge].has_handles and outlived and not runner.job
 
 

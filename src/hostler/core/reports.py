@@ -44,6 +44,9 @@ class Presence(StrEnum):
     SPENT = "spent"  # the forge has ended any job that it held, and will give it no other
 
 
+UNREGISTERED = (Presence.GONE, Presence.SPENT)
+
+
 @dataclass(frozen=True, slots=True)
 class RunnerReport:
     """What a forge says about one registration."""

@@ -12,7 +12,7 @@ from hostler.core import moves, removal, warm
 from hostler.core.actions import CloseDoor, StopRunner
 from hostler.core.calls import call, may_call, read_every
 from hostler.core.model import Cleanup, Machine, Runner, RunnerState
-from hostler.core.reports import Presence
+from hostler.core.reports import UNREGISTERED, Presence
 from hostler.core.state import State
 
 
@@ -77,7 +77,7 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
         runner.closed_early, runner.door_closed_at, runner.idle_since = False, None, None
         state.save(runner)
     if runner.door_closed_at is None:
-        if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
+        if runner.presence in UNREGISTERED:
             runner.door_closed_at = state.now
             state.save(runner)
         else:

@@ -15,7 +15,7 @@ from hostler.core import (
 from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, ReadRunner, RegisterRunner, RunnerCall
 from hostler.core.model import NEVER, Cleanup, Runner, RunnerState
-from hostler.core.reports import Fault, FaultKind, JobState, Presence, RunnerReport
+from hostler.core.reports import UNREGISTERED, Fault, FaultKind, JobState, Presence, RunnerReport
 from hostler.core.state import ForgeState, State
 
 
@@ -112,7 +112,7 @@ def glimpse(state: State, reports: tuple[RunnerReport, ...], began: float) -> No
     """Readings from a list, which can never prove that a runner is gone."""
     for report in reports:
         runner = state.runners.get(report.name)
-        if runner is not None and report.presence not in (Presence.GONE, Presence.SPENT):
+        if runner is not None and report.presence not in UNREGISTERED:
             observe(state, runner, report.presence, began)
 
 

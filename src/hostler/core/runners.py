@@ -7,7 +7,7 @@ from hostler.core.actions import RegisterRunner, StartRunner, StopRunner
 from hostler.core.calls import before, call, read_every
 from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
-from hostler.core.reports import JobState, Presence
+from hostler.core.reports import UNREGISTERED, JobState, Presence
 from hostler.core.state import State
 
 START_TIMEOUT = 120.0  # for a guest to say that it has started the runner
@@ -30,7 +30,7 @@ def review(state: State, runner: Runner) -> None:
     elif not removal.was_started(machine, runner):
         _unstarted(state, machine, runner)
     elif reason := _useless(state, machine, runner):
-        if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
+        if runner.presence in UNREGISTERED:
             removal.hold_pinned(state, runner)
         moves.move_runner(state, runner, RunnerState.RETIRING, reason)
     elif stage is RunnerState.STARTING:
@@ -94,7 +94,7 @@ def _useless(state: State, machine: Machine, runner: Runner) -> str:
         return "its machine is draining"
     if machine.silent or machine.missing:
         return "its machine is out of touch"
-    if runner.presence is Presence.GONE or runner.presence is Presence.SPENT:
+    if runner.presence in UNREGISTERED:
         return "the forge no longer has it"
     if state.pools[runner.pool].spec.offers.get(runner.forge) != runner.offer:
         return "its pool's labels or forges have changed"

@@ -41,12 +41,3 @@ RUNNER: Mapping[R, tuple[R, ...]] = {
 class IllegalMove(AssertionError):
     def __init__(self, record_id: str, old: StrEnum, new: StrEnum) -> None:
         super().__init__(f"{record_id} cannot go from {old} to {new}")
-
-
-def diagram() -> str:
-    """The three tables as text, for the manual."""
-    lines = []
-    for title, table in (("machine", MACHINE), ("lease", LEASE), ("runner", RUNNER)):
-        lines.append(title)
-        lines += [f"  {old:<11} -> {', '.join(new)}" for old, new in table.items() if new]
-    return "\n".join(lines)

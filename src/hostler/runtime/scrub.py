@@ -2,10 +2,6 @@
 
 from collections.abc import Iterable
 
-from hostler.text import printable
-
-__all__ = ["Scrubber", "printable"]
-
 # Striking out something shorter would mangle ordinary words, and show the secret by its gaps.
 SHORTEST_SECRET = 6
 

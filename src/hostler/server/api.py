@@ -1,8 +1,7 @@
 """/api/v1: every route under it needs a token, and the guard checks what that token may do.
 
 A read-only token may only GET, and not from a handler marked `acts`. A token that is limited to
-pools may use a path whose `{pool}` is one of them, or a handler marked `checks_pools`. So a new
-route is closed to it until someone has thought about that.
+pools may use only a path whose `{pool}` is one of them, so any other route is closed to it.
 """
 
 from typing import TypeVar
@@ -21,27 +20,15 @@ PREFIX = "/api/v1"
 
 H = TypeVar("H", bound=Handler)
 
-_GRANT = web.RequestKey("grant", Grant)
-
 
 def refusal(status: int, error: str, message: str) -> web.Response:
     """`error` is a stable word for programs; `message` is for people."""
     return web.json_response({"error": error, "message": message}, status=status)
 
 
-def grant(request: web.Request) -> Grant:
-    return request[_GRANT]
-
-
 def acts(handler: H) -> H:
     """Mark a GET that changes something, or gives the means to."""
     vars(handler)["acts"] = True
-    return handler
-
-
-def checks_pools(handler: H) -> H:
-    """Mark a handler that holds `grant(request)` to its pools by itself."""
-    vars(handler)["checks_pools"] = True
     return handler
 
 
@@ -58,7 +45,6 @@ def guard(runtime: Runtime) -> Middleware:
             return response
         if unrouted := request.match_info.http_exception:
             return _unrouted(request, unrouted)
-        request[_GRANT] = granted
         try:
             _check_rights(request, granted)
             return await handler(request)
@@ -84,7 +70,7 @@ def _check_rights(request: web.Request, granted: Grant) -> None:
         raise Forbidden(f"token {granted.name} is read-only")
     if "pool" in route:
         granted.check(route["pool"])
-    elif granted.pools is not None and not hasattr(route.handler, "checks_pools"):
+    elif granted.pools is not None:
         raise granted.beyond_its_pools()
 
 

@@ -1,4 +1,4 @@
-"""JSON bodies of the API."""
+"""Request bodies: bounded in size and time, and for the API parsed as JSON."""
 
 import asyncio
 from typing import TypeVar
@@ -19,16 +19,27 @@ class Body(BaseModel):
 B = TypeVar("B", bound=Body)
 
 
+async def read_up_to(request: web.Request, limit: int) -> bytes | None:
+    """None if it is larger. Raises `TimeoutError` if it is too slow."""
+    if (request.content_length or 0) > limit:
+        return None
+    body = bytearray()
+    async with asyncio.timeout(None if request.content.is_eof() else BODY_TIMEOUT):
+        async for chunk in request.content.iter_any():
+            body += chunk
+            if len(body) > limit:
+                return None
+    return bytes(body)
+
+
 async def read_body(request: web.Request, kind: type[B]) -> B:
     """No body is an empty object."""
-    data = b""
     try:
-        async with asyncio.timeout(None if request.content.is_eof() else BODY_TIMEOUT):
-            while piece := await request.content.readany():
-                if len(data := data + piece) > LARGEST_BODY:
-                    raise Refused(f"the body is limited to {LARGEST_BODY} bytes")
+        data = await read_up_to(request, LARGEST_BODY)
     except TimeoutError:
         raise Refused(f"the body did not arrive in {BODY_TIMEOUT:g} s") from None
+    if data is None:
+        raise Refused(f"the body is limited to {LARGEST_BODY} bytes")
     return parse_body(data or b"{}", kind)
 
 

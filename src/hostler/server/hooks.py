@@ -11,9 +11,9 @@ from hostler.errors import BadPayload, BadSignature, StateError
 from hostler.forges.port import AnyForge
 from hostler.runtime.journal import describe
 from hostler.runtime.service import Runtime
+from hostler.server.bodies import read_up_to
 
 LARGEST_BODY = 1024 * 1024  # a job's delivery is 5 to 30 kB
-BODY_TIMEOUT = 10.0
 COMMIT_TIMEOUT = 4.0  # Gitea gives up after 5 s
 
 STATUS = {
@@ -47,8 +47,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 async def _receive(request: web.Request, runtime: Runtime, name: str) -> tuple[str, str]:
     forges = runtime.setup.forges
     try:
-        async with asyncio.timeout(None if request.content.is_eof() else BODY_TIMEOUT):
-            body = await _read(request)
+        body = await read_up_to(request, LARGEST_BODY)
     except TimeoutError:
         return "too_slow", ""
     except (ConnectionError, web.RequestPayloadError):
@@ -93,14 +92,3 @@ def _hints(
         and sender(forge) == sender(named)
         and (jobs := forge.webhook(headers, body)) is not None
     ]
-
-
-async def _read(request: web.Request) -> bytes | None:
-    if (request.content_length or 0) > LARGEST_BODY:
-        return None
-    body = bytearray()
-    async for chunk in request.content.iter_any():
-        body += chunk
-        if len(body) > LARGEST_BODY:
-            return None
-    return bytes(body)

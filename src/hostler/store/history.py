@@ -13,7 +13,6 @@ from sqlalchemy import (
     Select,
     Table,
     false,
-    func,
     select,
     tuple_,
 )
@@ -23,9 +22,6 @@ from hostler.store import schema, sqlite
 from hostler.store.rows import decision_from, record_from, storable
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
-Mark = tuple[float, str]  # a place in a list of records: a time, and an id to break ties
-
-MOST_SCANNED = 100_000  # decisions that one question may search with no index to help
 
 
 def _matching(table: Table, wanted: dict[str, str]) -> list[ColumnElement[bool]]:
@@ -71,33 +67,6 @@ class History:
         rows = self._read(query.order_by(number.desc()).limit(limit))
         return [decision_from(row) for row in reversed(rows)]
 
-    def decision_page(
-        self, before: int | None, limit: int, kind: str = "", **about: str
-    ) -> tuple[list[Decision], int | None]:
-        """Newest first, and the `before` of the next page. `kind` may be just its first word."""
-        table = schema.decisions
-        number = table.c.number
-        span = self._read(
-            select(
-                select(func.min(number)).scalar_subquery().label("oldest"),
-                select(func.max(number)).scalar_subquery().label("newest"),
-            )
-        )[0]
-        if span["newest"] is None:
-            return [], None
-        before = span["newest"] + 1 if before is None else min(before, span["newest"] + 1)
-        floor = before - MOST_SCANNED if kind and not any(about.values()) else 0
-        query = select(table).where(number < before, number >= floor, *_matching(table, about))
-        if kind:
-            kind = storable(kind)
-            family = table.c.kind.startswith(f"{kind}.", autoescape=True)
-            query = query.where((table.c.kind == kind) | family)
-        rows = self._read(query.order_by(number.desc()).limit(limit + 1))
-        page = [decision_from(row) for row in rows[:limit]]
-        if len(rows) > limit:
-            return page, rows[limit - 1]["number"]
-        return page, floor if floor > span["oldest"] else None
-
     def records(self, kind: str, column: str, values: Iterable[str]) -> list[Record]:
         """Those, live or not, that have one of these values. The last to change comes last."""
         table = schema.RECORD_TABLES[kind]
@@ -112,20 +81,6 @@ class History:
         table = schema.RECORD_TABLES[kind]
         query = select(table).where(condition).order_by(table.c.updated_at.desc()).limit(limit)
         return [record_from(kind, row, self._path) for row in reversed(self._read(query))]
-
-    def ended_page(
-        self, kind: str, before: Mark | None, limit: int, **having: str
-    ) -> tuple[list[Record], Mark | None]:
-        """The last to end first, and the `before` of the next page."""
-        table = schema.RECORD_TABLES[kind]
-        at, name = table.c.updated_at, table.c.id
-        query = select(table).where(table.c.live == false(), *_matching(table, having))
-        if before is not None:
-            query = query.where(at <= before[0], (at < before[0]) | (name < storable(before[1])))
-        rows = self._read(query.order_by(at.desc(), name.desc()).limit(limit + 1))
-        page = [record_from(kind, row, self._path) for row in rows[:limit]]
-        more = len(rows) > limit
-        return page, (rows[limit - 1]["updated_at"], rows[limit - 1]["id"]) if more else None
 
     def record(self, kind: str, record_id: str) -> Record | None:
         """As last committed, live or not. Of a job that ran again, its last life."""
