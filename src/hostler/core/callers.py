@@ -11,6 +11,7 @@ from hostler.errors import (
     LeaseConflict,
     LeaseNotFound,
     LeaseSuspended,
+    MachineLost,
     MachineNotFound,
     NoCapacity,
     PoolNotFound,
@@ -136,16 +137,16 @@ def renew(state: State, request: e.Renew) -> None:
 
 
 def suspend(state: State, request: e.Suspend) -> None:
+    _check_not_lost(find_lease(state, request.pool, request.key))
     lease = _held(state, request)
-    _check_not_lost(lease)
     moves.move_lease(state, lease, LeaseState.SUSPENDED, "suspended by its caller")
 
 
 def resume(state: State, request: e.Resume) -> None:
     lease = find_lease(state, request.pool, request.key)
+    _check_not_lost(lease)
     if lease.state is not LeaseState.SUSPENDED:
         raise LeaseConflict(f'key "{request.key}" is not suspended')
-    _check_not_lost(lease)
     lease.waking, lease.renewed_at = True, state.now
     state.save(lease)
     moves.touch_machine(state, state.machines[lease.machine])
@@ -153,7 +154,7 @@ def resume(state: State, request: e.Resume) -> None:
 
 def _check_not_lost(lease: Lease) -> None:
     if lease.ending is not None:
-        raise LeaseNotFound(f'the machine of key "{lease.key}" is gone: {lease.reason}')
+        raise MachineLost(f'the machine of key "{lease.key}" is gone: {lease.reason}')
 
 
 def find_machine(state: State, machine_id: str) -> Machine:
