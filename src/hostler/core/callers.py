@@ -11,7 +11,6 @@ from hostler.errors import (
     LeaseConflict,
     LeaseNotFound,
     LeaseSuspended,
-    MachineLost,
     MachineNotFound,
     NoCapacity,
     PoolNotFound,
@@ -137,16 +136,16 @@ def renew(state: State, request: e.Renew) -> None:
 
 
 def suspend(state: State, request: e.Suspend) -> None:
-    _check_not_lost(find_lease(state, request.pool, request.key))
     lease = _held(state, request)
+    _check_not_lost(lease)
     moves.move_lease(state, lease, LeaseState.SUSPENDED, "suspended by its caller")
 
 
 def resume(state: State, request: e.Resume) -> None:
     lease = find_lease(state, request.pool, request.key)
-    _check_not_lost(lease)
     if lease.state is not LeaseState.SUSPENDED:
         raise LeaseConflict(f'key "{request.key}" is not suspended')
+    _check_not_lost(lease)
     lease.waking, lease.renewed_at = True, state.now
     state.save(lease)
     moves.touch_machine(state, state.machines[lease.machine])
@@ -154,7 +153,7 @@ def resume(state: State, request: e.Resume) -> None:
 
 def _check_not_lost(lease: Lease) -> None:
     if lease.ending is not None:
-        raise MachineLost(f'the machine of key "{lease.key}" is gone: {lease.reason}')
+        raise LeaseNotFound(f'the machine of key "{lease.key}" is gone: {lease.reason}')
 
 
 def find_machine(state: State, machine_id: str) -> Machine:

@@ -81,10 +81,10 @@ class LeaseDesk:
         await self._runtime.submit(e.Release(pool, key))
 
     async def suspend(self, pool: str, key: str) -> Lease:
-        return await self._change(e.Suspend(pool, key))
+        return await self._change_slot(e.Suspend(pool, key))
 
     async def resume(self, pool: str, key: str) -> Lease:
-        return await self._change(e.Resume(pool, key))
+        return await self._change_slot(e.Resume(pool, key))
 
     async def capacity(self, pool: str) -> Capacity:
         state = self._runtime.core.state
@@ -128,6 +128,16 @@ class LeaseDesk:
     async def _change(self, request: e.LeaseRequest) -> Lease:
         await self._runtime.submit(request)
         return self._find(request.pool, request.key, awaited=True)
+
+    async def _change_slot(self, request: e.LeaseRequest) -> Lease:
+        """A key whose machine is gone still has its place, and its caller must learn that."""
+        try:
+            return await self._change(request)
+        except Refused:
+            lease = self._leases.get((request.pool, request.key))
+            if lease is not None and lease.state == "lost":
+                usable(lease)
+            raise
 
     def _is_pending(self, pool: str, key: str) -> bool:
         lease = self._leases.get((pool, key))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hostler.core import events as e
 from hostler.core.model import Ending, Lease, LeaseState
-from hostler.errors import HostlerError, LeaseNotFound, MachineLost, NoCapacity
+from hostler.errors import HostlerError, LeaseNotFound, NoCapacity
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueMachine
 
@@ -60,9 +60,7 @@ class Caller:
             return
         if isinstance(request, e.Renew) and self.ticket == inf:
             return
-        taken_away = (
-            isinstance(error, LeaseNotFound | MachineLost | NoCapacity) and self.ticket < inf
-        )
+        taken_away = isinstance(error, LeaseNotFound | NoCapacity) and self.ticket < inf
         if taken_away and self.pool not in self.world.witness.dropped_pools and not self._lost():
             kind = type(request).__name__
             raise Violation(5, f"{kind} by admitted {self.key} was refused: {error}", self.key)
