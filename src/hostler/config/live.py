@@ -9,10 +9,11 @@ from tempfile import TemporaryDirectory
 from hostler.config.adapter_checks import trial_installation
 from hostler.config.assembly import assemble
 from hostler.config.models import Config
-from hostler.config.problems import dotted, printable
+from hostler.config.problems import dotted
 from hostler.errors import AdapterError, Misconfigured, Throttled
 from hostler.forges.port import AnyForge
 from hostler.providers.port import AnyProvider
+from hostler.text import printable
 
 _CLOSE_TIMEOUT = 5.0
 
