@@ -110,6 +110,7 @@ class ScheduleConfig(RuleConfig):
 class WarmConfig(RuleConfig):
     listening: bool = False
     min_suspended: Count = 0
+    wait_cost: float = Field(default=0.0, ge=0, le=10_000)
     schedule: tuple[ScheduleConfig, ...] = Field(default=(), max_length=100)
 
 

@@ -1,0 +1,127 @@
+"""A pool's keys for what is on its machines, and their defaults on each kind of provider."""
+
+import re
+import ssl
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+
+from hostler.config.problems import quoted
+from hostler.guest.outfit import DockerMode, Network, Outfit
+from hostler.providers.port import AnyProvider
+from hostler.settings import Env, Logins, Secret, Settings, Url, Words, read_text, resolve_path
+
+DEFAULT_USER = "runner"
+MAX_SCRIPT = 64 * 1024
+MAX_BUNDLE = 1024 * 1024
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def _user(name: str) -> str:
+    if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", name := name.strip()):
+        raise ValueError('must be a user\'s name in lower case, such as "runner"')
+    return name
+
+
+def _script(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        value = "\n".join(value)
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"(?i)file:.+", value.strip()):
+        value = read_text(resolve_path(value.strip()[5:].strip(), info), MAX_SCRIPT, "a script")
+    if "\0" in value:
+        raise ValueError("cannot hold a NUL")
+    return value.lstrip("\ufeff").replace("\r\n", "\n")
+
+
+def _proxy(secret: SecretStr) -> SecretStr:
+    url = secret.get_secret_value().removesuffix("/")
+    url = url if "://" in url else f"http://{url}"
+    try:
+        parts = urlsplit(url)
+        sound = parts.hostname and parts.port != 0 and not (parts.path or parts.query)
+    except ValueError:
+        sound = False
+    if not (sound and re.fullmatch(r"(?i:https?)://[^\s\"'`\\#]+", url) and url.isascii()):
+        raise ValueError(
+            'must be like "http://proxy.example.org:3128"; percent-encode a password in it'
+        )
+    return SecretStr(url)
+
+
+def _hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    hosts = tuple(host for entry in hosts for host in re.split(r"[\s;]+", entry) if host)
+    for host in hosts:
+        if not re.fullmatch(r"[\w.*:/\[\]-]+", host, re.ASCII) or "://" in host:
+            raise ValueError(f"{quoted(host)} must be a host, a domain or a range of addresses")
+    return hosts
+
+
+def _certificates(value: Any, info: ValidationInfo) -> str:
+    """Only the certificates, so that a key in the same file never reaches a machine."""
+    path = resolve_path(value.removeprefix("file:") if isinstance(value, str) else value, info)
+    found = _CERTIFICATE.findall(read_text(path, MAX_BUNDLE, "a CA bundle"))
+    text = "".join(f"{line.strip()}\n" for each in found for line in each.splitlines() if line)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text or " ")
+    except (ssl.SSLError, TypeError):
+        raise ValueError(f"{path} must hold certificates in PEM form") from None
+    return text
+
+
+Script = Annotated[str, Field(max_length=MAX_SCRIPT), BeforeValidator(_script)]
+
+
+class OutfitConfig(Settings):
+    """None stands for the provider's default."""
+
+    user: Annotated[str, AfterValidator(_user)] | None = None
+    sudo: bool = False
+    env: Env = Field(default_factory=dict, repr=False)
+    recipe: bool | None = None
+    setup: Script = Field(default="", repr=False)
+    ready_command: Script = Field(default="", repr=False)
+    tools: Words = ()
+    docker: DockerMode | None = None
+    proxy: Annotated[Secret, AfterValidator(_proxy)] | None = None
+    no_proxy: Annotated[Words, AfterValidator(_hosts)] = ()
+    ca_bundle: Annotated[str, BeforeValidator(_certificates)] = Field(default="", repr=False)
+    registry_mirror: Url | None = None
+    registries: Logins = Field(default_factory=dict)
+
+    @property
+    def network(self) -> Network:
+        logins = {
+            registry: (login.username, login.password.get_secret_value())
+            for registry, login in self.registries.items()
+        }
+        proxy = self.proxy.get_secret_value() if self.proxy else ""
+        return Network(proxy, self.no_proxy, self.ca_bundle, self.registry_mirror or "", logins)
+
+    def outfit(self, provider: AnyProvider) -> Outfit:
+        virtual = is_virtual(provider)
+        docker = self.docker or ("private" if virtual else "none")
+        return Outfit(
+            user=self.user or (DEFAULT_USER if virtual else ""),
+            sudo=self.sudo,
+            env=self.env,
+            recipe=virtual if self.recipe is None else self.recipe,
+            setup=self.setup,
+            ready_command=self.ready_command,
+            tools=self.tools,
+            usual_tools=() if docker == "none" else ("docker",),
+            docker=docker,
+            network=self.network,
+            shares_host=shares_host(provider),
+        )
+
+
+def is_virtual(provider: AnyProvider) -> bool:
+    """Only a provider of whole virtual machines has a command that halts one."""
+    return bool(provider.traits.halt_command)
+
+
+def shares_host(provider: AnyProvider) -> bool:
+    return bool(provider.config.kind == "local")

@@ -1,0 +1,1 @@
+"""Answers to "why?", from the state and the recorded decisions. It only reads."""

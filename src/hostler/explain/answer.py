@@ -1,0 +1,105 @@
+"""What `why` answers with. The names here are those of the API's JSON."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """The answer in one stable word. docs/why.md says what each means."""
+
+    # The job is not demand.
+    UNSEEN = "unseen"
+    BLOCKED = "blocked"
+    NO_POOL = "no_pool"
+    DENIED = "denied"
+    # A limit that someone set.
+    PAUSED = "paused"
+    POOL_CAP = "pool_cap"
+    PROVIDER_CAP = "provider_cap"
+    FORGE_CAP = "forge_cap"
+    SHARE_CAP = "share_cap"
+    BUDGET = "budget"
+    RATE_LIMIT = "rate_limit"
+    # Something fails.
+    FORGE_REFUSES = "forge_refuses"
+    FORGE_UNREACHABLE = "forge_unreachable"
+    NO_CAPACITY = "no_capacity"
+    CREATE_FAILS = "create_fails"
+    NEVER_CALLED_HOME = "never_called_home"
+    SETUP_FAILS = "setup_fails"
+    MACHINE_FAILS = "machine_fails"
+    RUNNER_FAILS = "runner_fails"
+    NOT_GIVEN = "not_given"
+    STATE_UNWRITABLE = "state_unwritable"
+    STALLED = "stalled"
+    # The parts of an ordinary wait.
+    NOTICING = "noticing"
+    ROOM = "room"
+    BOOTING = "booting"
+    RUNNER_START = "runner_start"
+    # Nothing waits.
+    ELSEWHERE = "elsewhere"
+    ENDED = "ended"
+    BUSY = "busy"
+    RESERVED = "reserved"
+    WARM = "warm"
+    IDLE = "idle"
+    SUSPENDED = "suspended"
+    KEPT = "kept"
+    DRAINING = "draining"
+    DELETE_FAILS = "delete_fails"
+    REMOVED = "removed"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    cause: Cause
+    summary: str
+    advice: str = ""
+    failing_pool: str = ""  # its last failed machine has the evidence
+    failing_since: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """In seconds. `noticing` is an upper bound, and null where nothing bounds it."""
+
+    noticing: float | None
+    room: float
+    booting: float
+    runner_start: float
+    total: float
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A recorded decision."""
+
+    at: float
+    kind: str
+    message: str
+    warning: bool
+    pool: str
+    machine: str
+    lease: str
+    runner: str
+    job: str
+
+
+@dataclass(slots=True)
+class Answer:
+    kind: str  # job, lease, machine or pool
+    id: str
+    state: str
+    cause: Cause
+    summary: str
+    advice: str = ""
+    name: str = ""  # a job's repository, workflow and name, or a lease's key
+    url: str = ""
+    pool: str = ""
+    machine: str = ""
+    wait: Wait | None = None
+    console_of: str = ""  # the machine that `console` comes from
+    console: list[str] = field(default_factory=list)
+    timeline: list[Entry] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)  # further jobs that the question matches

@@ -1,0 +1,23 @@
+"""A finding as an answer, with the last lines of the machine that bears it out."""
+
+from hostler.core.model import Machine
+from hostler.explain.answer import Answer, Finding
+from hostler.explain.view import View
+
+MOST_TRIED = 3  # the last machine's console may not have been saved yet
+
+
+async def answered(view: View, kind: str, name: str, state: str, finding: Finding) -> Answer:
+    summary, advice = view.scrub(finding.summary), view.scrub(finding.advice)
+    answer = Answer(kind, name, str(state), finding.cause, summary, advice)
+    if pool := finding.failing_pool:
+        drained = await view.between(finding.failing_since, view.now, ["machine.draining"], pool)
+        machines = await view.records(Machine, (decision.machine for decision in drained))
+        failed = [
+            d.machine for d in drained if d.machine in machines and machines[d.machine].failed
+        ]
+        for machine in failed[::-1][:MOST_TRIED]:
+            if lines := await view.console(machine):
+                answer.console_of, answer.console = machine, lines
+                break
+    return answer

@@ -1,0 +1,118 @@
+"""Why a job waits, or why it waited."""
+
+from hostler.core import index
+from hostler.core.model import Job, Machine, Runner, RunnerState
+from hostler.core.reports import JobState
+from hostler.explain import labels, past, queued, waits
+from hostler.explain.answer import Answer, Cause, Finding, Wait
+from hostler.explain.evidence import answered
+from hostler.explain.view import View
+from hostler.explain.words import duration, quote
+
+BRIEF = 0.05  # a part of a wait that is shorter has no cause worth naming
+
+_SPENT_ON = {
+    Cause.NOTICING: "before hostler noticed it",
+    Cause.ROOM: "waiting for room",
+    Cause.BOOTING: "while its machine booted",
+    Cause.RUNNER_START: "while its runner started",
+}
+
+
+def pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
+    """The pool that it ran in, or else those that fit it."""
+    if runner is not None:
+        return [runner.pool]
+    forge = view.state.forges.get(job.forge)
+    return [pool.spec.name for pool in index.fitting(forge, job.labels)] if forge else []
+
+
+def is_visible(view: View, job: Job, runner: Runner | None) -> bool:
+    return any(map(view.sees, pools_of(view, job, runner) or [""]))
+
+
+async def explain(view: View, job: Job) -> Answer:
+    job = view.state.jobs.get(job.id, job)
+    state, waiting = job.state, job.live and job.state is JobState.QUEUED
+    finding, pool = None, ""
+    if waiting and job.id in view.state.jobs:
+        outlook = queued.outlook(view, job)
+        finding, pool = outlook.finding, outlook.pool
+        runner, machine = outlook.runner, outlook.machine
+    else:
+        runner = await view.record(Runner, job.runner)
+        machine = await view.record(Machine, runner.machine) if runner else None
+        pool = runner.pool if runner else ""
+    wait = None if state is JobState.BLOCKED else waits.of_job(job, runner, machine, view.now)
+    start = job.created_at if job.queued_at is None else job.queued_at
+    end = waits.waited_until(job, runner, view.now)
+    own = await view.decisions(job=job.id)
+    held = await past.holdups(view, pools_of(view, job, runner), start, end) if wait else []
+    if finding is None:
+        room_ended = start + wait.room if wait else start
+        reason = past.chief([*own, *held], start, room_ended)
+        finding = _not_waiting(view, job, runner, wait, reason)
+    answer = await answered(view, "job", job.id, state, finding)
+    answer.name = " / ".join(filter(None, (job.repo, job.workflow, job.name)))
+    answer.url, answer.pool, answer.wait = job.url, pool, wait
+    served = []
+    if machine is not None:
+        answer.machine = machine.id
+        last = runner.since if runner and runner.state is RunnerState.FINISHED else view.now
+        served = [
+            decision
+            for decision in await view.decisions(machine=machine.id)
+            if (decision.runner == runner.id if decision.runner and runner else False)
+            or (decision.kind.startswith("machine.") and start <= decision.at <= last)
+        ]
+        if runner is not None and runner.lost:
+            answer.console_of, answer.console = machine.id, await view.console(machine.id)
+    news = [decision for decision in own if decision.kind.startswith("job.")]
+    ending = [decision for decision in news if decision.kind in ("job.running", "job.done")]
+    waited = [decision for decision in held if decision.kind != "pool.served"]
+    answer.timeline = view.timeline([d for d in news if d not in ending], waited, served, own)
+    return answer
+
+
+def _not_waiting(
+    view: View, job: Job, runner: Runner | None, wait: Wait | None, reason: str
+) -> Finding:
+    if job.state is JobState.BLOCKED:
+        return _blocked(view, job)
+    runs = job.state is JobState.RUNNING
+    outcome = f" ({quote(job.conclusion)})" if job.conclusion else ""
+    if runner is None and job.runner:
+        what = "is running" if runs else f"ran{outcome}"
+        summary = f"It {what} on {quote(job.runner)}, which is not a runner that hostler knows of."
+        return Finding(Cause.ELSEWHERE, summary)
+    if runner is None and job.started_at is None:
+        summary = f"It left the queue{outcome}"
+        summary += f" after {duration(wait.total)}" if wait else ""
+        summary += ", and no runner was seen to take it."
+        return Finding(Cause.ENDED, summary + (f" Meanwhile: {reason}." if reason else ""))
+    where = f"on {runner.machine}" if runner else "on a runner that the forge did not name"
+    summary = f"It {'is running' if runs else 'ran'} {where}{outcome}"
+    if wait is None:
+        return Finding(Cause.ENDED, f"{summary}; hostler never saw it queued.")
+    cause, longest = max(waits.parts(wait).items(), key=lambda part: part[1])
+    summary += f", after a wait of {duration(wait.total)}"
+    if runner is not None and longest > BRIEF:
+        summary += f", {duration(longest)} of it {_SPENT_ON[cause]}"
+    summary += f": {reason}." if reason and cause is Cause.ROOM else "."
+    if runner and runner.state is RunnerState.FINISHED and runner.reason != "its job has ended":
+        lost = "It was lost with its runner" if runner.lost else "Its runner was stopped"
+        summary += f" {lost}: {quote(runner.reason)}."
+    advice = f"A webhook, or a shorter forges.{job.forge}.poll, makes that quicker."
+    return Finding(cause, summary, advice if cause is Cause.NOTICING else "")
+
+
+def _blocked(view: View, job: Job) -> Finding:
+    summary = (
+        f"Forge {job.forge} has held it back for {view.age(job.since)}, for the jobs that it "
+        "`needs`, an approval or a concurrency group. It gets a machine once it is queued."
+    )
+    forge = view.state.forges.get(job.forge)
+    if forge and job.labels and not index.fitting(forge, job.labels):
+        summary = summary.replace("It gets a machine once it is queued.", "Then it will be stuck.")
+        summary += f" {labels.no_pool(forge, job.labels).summary}"
+    return Finding(Cause.BLOCKED, summary, "Look at its run on the forge.")

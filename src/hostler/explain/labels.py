@@ -1,0 +1,64 @@
+"""Why no pool fits a job, and which comes nearest."""
+
+from difflib import SequenceMatcher
+
+from hostler.core.spec import Labels
+from hostler.core.state import ForgeState
+from hostler.explain.answer import Cause, Finding
+from hostler.explain.words import listed, quote
+
+SIMILAR = 0.5
+MOST_COMPARED = 8  # a job's author chooses how many labels it has, and how long they are
+LONGEST_COMPARED = 64
+
+
+def no_pool(forge: ForgeState, labels: Labels) -> Finding:
+    name = forge.spec.name
+    offers = {pool.spec.name: pool.spec.offers[name] for pool in forge.pools}
+    if not offers:
+        advice = f'Add "{name}" to the `forges` of a pool.'
+        return Finding(Cause.NO_POOL, f"No pool serves forge {name}.", advice)
+    offered = frozenset().union(*offers.values())
+    unknown = sorted(labels - offered)
+    if not unknown:
+        pool = min(offers, key=lambda pool: len(labels - offers[pool]))
+        lacking = _names(sorted(labels - offers[pool]))
+        summary = (
+            f"No one pool has all of {_names(sorted(labels))}; "
+            f"the nearest is {pool}, which lacks {lacking}."
+        )
+        return Finding(Cause.NO_POOL, summary, f"Add {lacking} to pools.{pool}.labels.")
+    if rules := [label for label in unknown if label.startswith("(")]:
+        summary = f"No pool of forge {name} takes a job that is {_names(rules)}."
+        return Finding(
+            Cause.NO_POOL, summary, _RULES.get(rules[0], "Give the job a pool's labels.")
+        )
+    summary = f"No pool has the label{'s' if len(unknown) > 1 else ''} {_names(unknown)}"
+    plain = sorted(label for label in offered - labels if not label.startswith("("))
+    pairs = [
+        (_likeness(asked, label), label) for asked in unknown[:MOST_COMPARED] for label in plain
+    ]
+    likeness, nearest = max(pairs, key=lambda pair: pair[0], default=(0.0, ""))
+    if likeness >= SIMILAR:
+        pool = next(pool for pool, offer in offers.items() if nearest in offer)
+        summary += f"; the nearest is `{nearest}`, in pool {pool}"
+    elif plain:
+        summary += f"; the pools of forge {name} have {_names(plain)}"
+    advice = "Change the job's labels, or add the label to a pool and reload."
+    return Finding(Cause.NO_POOL, f"{summary}.", advice)
+
+
+_RULES = {
+    "(untagged)": "Give the job tags, or set `run_untagged = true` for a pool.",
+    "(unprotected)": "Run it from a protected ref, or add a pool that is not `protected`.",
+}
+
+
+def _names(labels: list[str]) -> str:
+    return listed(map(quote, labels), "`{}`")
+
+
+def _likeness(asked: str, offered: str) -> float:
+    asked, offered = (label[:LONGEST_COMPARED].lower() for label in (asked, offered))
+    ratio = SequenceMatcher(None, asked, offered).ratio()
+    return (1 + ratio) / 2 if asked in offered or offered in asked else ratio

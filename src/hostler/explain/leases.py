@@ -1,0 +1,64 @@
+"""Why a lease waits, or how it ended."""
+
+from hostler.core.model import Lease, LeaseState, Machine
+from hostler.explain import holdups, past, waits
+from hostler.explain.answer import Answer, Cause, Finding
+from hostler.explain.evidence import answered
+from hostler.explain.view import View
+from hostler.explain.words import quote
+
+
+async def explain(view: View, lease: Lease) -> Answer:
+    state, machine, finding = lease.state, None, None
+    if state is LeaseState.WAITING and lease.id in view.state.leases:
+        finding, machine = _waiting(view, lease)
+    decisions = await view.decisions(lease=lease.id)
+    machine = machine or await view.record(Machine, lease.machine)
+    asked = [d.at for d in decisions if d.kind == "lease.waiting"]
+    wait, held, reason = None, [], ""
+    if asked:
+        start = asked[-1]
+        answers = [
+            d for d in decisions if d.at >= start and d.kind in ("lease.held", "lease.ended")
+        ]
+        end = answers[0].at if answers else view.now
+        wait = waits.split(start, end, machine, end if answers and machine else None)
+        held = await past.holdups(view, [lease.pool], start, end)
+        reason = past.chief(held, start, start + wait.room)
+    finding = finding or _settled(view, lease, reason)
+    answer = await answered(view, "lease", lease.id, state, finding)
+    answer.name, answer.pool, answer.wait = lease.key, lease.pool, wait
+    answer.machine = machine.id if machine else ""
+    answer.timeline = view.timeline(decisions, (d for d in held if d.kind != "pool.served"))
+    return answer
+
+
+def _waiting(view: View, lease: Lease) -> tuple[Finding, Machine | None]:
+    pool, forge = view.state.pools[lease.pool], view.state.forges.get(lease.forge)
+    if not lease.admitted:
+        place = pool.knocking.position(lease) + 1
+        return holdups.in_line(holdups.holdup(view, pool, None), place), None
+    position = pool.waiting.position(lease)
+    machine = None if pool.paused else holdups.coming_for(pool, position)
+    if machine is None:
+        place = max(0, position - pool.supply) + 1
+        return holdups.in_line(holdups.holdup(view, pool, forge), place), None
+    return holdups.on_the_way(view, pool, machine, lease.forge), machine
+
+
+def _settled(view: View, lease: Lease, reason: str) -> Finding:
+    waited = f" It waited for room: {reason}." if reason else ""
+    if lease.state is LeaseState.RESERVED:
+        summary = f"It has had a place in pool {lease.pool} for {view.age(lease.since)}, "
+        return Finding(Cause.RESERVED, summary + "and its caller has not yet asked for the slot.")
+    if lease.state in (LeaseState.ENDED, LeaseState.RELEASING):
+        summary = f"It ended at {view.clock(lease.since)}: {quote(lease.reason)}.{waited}"
+        return Finding(Cause.ENDED, summary)
+    if lease.ending is not None:
+        summary = f"It has lost machine {lease.machine}: {quote(lease.reason)}."
+        return Finding(Cause.MACHINE_FAILS, summary, "Its caller must replace or release it.")
+    if lease.state is LeaseState.SUSPENDED:
+        summary = f"Its caller suspended it {view.age(lease.since)} ago, on {lease.machine}."
+        return Finding(Cause.SUSPENDED, summary)
+    summary = f"It has held slot {lease.slot} of {lease.machine} for {view.age(lease.since)}."
+    return Finding(Cause.BUSY, summary + waited)

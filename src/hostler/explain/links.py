@@ -1,0 +1,65 @@
+"""What the address of a forge's page says about the job on it."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_REPO = r"(?P<repo>[^/]+/[^/]+)"
+_RUN = rf"(?P<page>.*?/{_REPO}/actions/runs/(?P<run>\d+))(?:/attempts/\d+)?"
+_FORMS = [
+    re.compile(form + r"(?:/.*)?", re.ASCII)
+    for form in (
+        rf".*?/repos/{_REPO}/actions/(?:runs/\d+/)?jobs/(?P<job>\d+)",  # GitHub's and Gitea's API
+        r".*?/api/v4/projects/.+/jobs/(?P<job>\d+)",  # GitLab's
+        r"/(?P<repo>.+?)/-/jobs/(?P<job>\d+)",
+        r"/(?P<repo>.+?)/-/pipelines/(?P<run>\d+)",
+        rf"{_RUN}/job/(?P<job>\d+)",  # GitHub
+        rf"{_RUN}/jobs/(?P<index>\d+)",  # Gitea and Forgejo, where neither number need be an id
+        _RUN,
+        rf"/{_REPO}/runs/(?P<job>\d+)",  # a check run on GitHub
+    )
+]
+_CHECKS = re.compile(rf"/{_REPO}/(?:pull|commit)/.*")
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    origin: str
+    repo: str = ""
+    job: str = ""  # the forge's id for it
+    run: str = ""
+    page: str = ""  # the run's path, below which its jobs' own URLs lie
+    index: str = ""  # the job's place below that
+
+    @property
+    def host(self) -> str:
+        return self.origin.partition("://")[2]
+
+    def is_of(self, repo: str) -> bool:
+        """A forge may be served below a path, which a GitLab URL does not set apart."""
+        return f"/{self.repo}".lower().endswith(f"/{repo}".lower())
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match(r"https?://|[\w.:-]+/.*/(actions/runs|-/jobs|-/pipelines)/\d", text, re.I))
+
+
+def parse(url: str) -> Link | None:
+    """None if it is not the page of a job or a run."""
+    try:
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+    except ValueError:
+        return None
+    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}".lower()
+    path = unquote(parts.path)
+    for form in _FORMS:
+        if found := form.fullmatch(path):
+            return Link(origin, **found.groupdict())
+    check = parse_qs(parts.query).get("check_run_id")
+    if check and (found := _CHECKS.fullmatch(path)):
+        return Link(origin, found["repo"], job=check[0])
+    return None
+
+
+def host_of(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0].lower()

@@ -1,0 +1,111 @@
+"""Why a machine is kept, or why it was removed."""
+
+from dataclasses import replace
+
+from hostler.core import capacity
+from hostler.core.model import Decision, Lease, LeaseState, Machine, MachineState, RunnerState
+from hostler.core.state import PoolState
+from hostler.explain import holdups, troubles
+from hostler.explain.answer import Answer, Cause, Finding
+from hostler.explain.evidence import answered
+from hostler.explain.view import View
+from hostler.explain.words import count, duration, listed, quote
+
+_LEAVING = ("machine.draining", "machine.deleting", "machine.gone")
+
+
+async def explain(view: View, machine: Machine) -> Answer:
+    state = machine.state
+    finding = standing(view, machine) if machine.id in view.state.machines else None
+    decisions = await view.decisions(machine=machine.id)
+    finding = finding or _removed(view, machine, decisions)
+    answer = await answered(view, "machine", machine.id, state, finding)
+    answer.pool, answer.machine = machine.pool, machine.id
+    answer.timeline = view.timeline(decisions)
+    if machine.failed and (lines := await view.console(machine.id)):
+        answer.console_of, answer.console = machine.id, lines
+    return answer
+
+
+def standing(view: View, machine: Machine) -> Finding:
+    """For a machine that still exists."""
+    pool, stage = view.state.pools[machine.pool], machine.state
+    using = occupants(view, machine)
+    if problem := view.state.problems.get(f"delete/{machine.id}"):
+        detail = quote(problem.message.partition(": ")[2])
+        summary = f"It should be gone, but {machine.provider} fails to delete it: {detail}."
+        advice = "hostler keeps trying. Until then it counts against the caps, and may cost money."
+        return Finding(Cause.DELETE_FAILS, summary, advice)
+    if machine.missing:
+        summary = f"Its create got no clear answer, so it counts until {machine.provider} shows "
+        return Finding(Cause.CREATE_FAILS, summary + "whether it exists.")
+    if machine.id in pool.kept and machine.kept_until:
+        summary = f"It is kept for a look until {view.clock(machine.kept_until)}: "
+        advice = f"Read `hostler logs {machine.id}`, then run `hostler remove {machine.id}`."
+        return Finding(Cause.KEPT, f"{summary}{quote(machine.reason)}.", advice)
+    if stage is MachineState.DRAINING and using:
+        summary = f"It is draining ({quote(machine.reason)}), and stays for {listed(using)}."
+        advice = f"Wait, or end that with `hostler remove --force {machine.id}`."
+        return Finding(Cause.DRAINING, summary, advice)
+    if stage in (MachineState.DRAINING, MachineState.DELETING):
+        return Finding(Cause.REMOVED, f"It is being deleted: {quote(machine.reason)}.")
+    if stage in capacity.PARKED:
+        return Finding(Cause.SUSPENDED, f"It is {stage}: {quote(machine.reason)}.")
+    if stage in capacity.ON_THE_WAY:
+        progress = holdups.booting(view, machine).replace(f"machine {machine.id}", "It")
+        return Finding(Cause.BOOTING, f"{progress}.")
+    if machine.silent:
+        summary = f"Its guest has been silent for {view.age(machine.unheard_since)}, so it is "
+        return Finding(Cause.MACHINE_FAILS, summary + "given nothing, and goes if that lasts.")
+    if using:
+        return Finding(Cause.BUSY, f"It is kept for {listed(using)}.")
+    return _idle(view, pool, machine)
+
+
+def occupants(view: View, machine: Machine) -> list[str]:
+    return [_occupant(view, lease) for lease in view.state.tenants.get(machine.id, {}).values()]
+
+
+def _occupant(view: View, lease: Lease) -> str:
+    runner = view.state.runner_of.get(lease.id)
+    if runner is None:
+        if lease.state is LeaseState.RELEASING:
+            return "a slot that is being cleared"
+        return f"lease {lease.pool}/{quote(lease.key)}"
+    if runner.state is RunnerState.WORKING or runner.was_busy:
+        job = f"job {runner.job}" if runner.job else f"a job of forge {runner.forge}"
+        return f"{job} (running for {view.age(runner.working_at or runner.since)})"
+    if runner.state is RunnerState.RETIRING:
+        return "a runner that is being retired, once it is certain to have no job"
+    return f"a runner that has been {runner.state} for {view.age(runner.since)}"
+
+
+def _idle(view: View, pool: PoolState, machine: Machine) -> Finding:
+    level, idle = pool.level, f"It has been idle for {view.age(machine.idle_since)}"
+    beyond = pool.supply - len(pool.waiting) - machine.tally.supply
+    if beyond < level.keep:
+        target = f"a warm target of {count(level.keep, 'slot')} ({level.reason})"
+        return Finding(Cause.WARM, f"{idle}, and is kept because pool {machine.pool} has {target}.")
+    if beyond < pool.reserved:
+        return Finding(Cause.RESERVED, f"{idle}, and is kept for a caller's reservation.")
+    left = machine.idle_since + level.idle_time - view.now
+    if left > 0:
+        return Finding(Cause.IDLE, f"{idle}, and may go in {duration(left)}, at its `idle_time`.")
+    if view.state.providers[machine.provider].spec.billing_period:
+        return Finding(
+            Cause.IDLE, f"{idle}, and is kept to the end of the period that is paid for."
+        )
+    return Finding(Cause.IDLE, f"{idle}, and is about to go.")
+
+
+def _removed(view: View, machine: Machine, decisions: list[Decision]) -> Finding:
+    """The first decision to be rid of it has the reason; later ones only carry that out."""
+    first = next((d.message for d in decisions if d.kind in _LEAVING), machine.reason)
+    life = f"at {view.clock(machine.since)}, after {duration(machine.since - machine.created_at)}"
+    if machine.landed_at is None:
+        cause = Cause.CREATE_FAILS if machine.sent_at else Cause.REMOVED
+        return Finding(cause, f"It never came to exist: {quote(first)}.")
+    if machine.failed:
+        failure = troubles.of_failure(view, machine.pool, machine.provider, first)
+        return replace(failure, summary=f"It was removed {life}: {failure.summary}.")
+    return Finding(Cause.REMOVED, f"It was removed {life}: {quote(first)}.")

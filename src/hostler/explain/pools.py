@@ -1,0 +1,62 @@
+"""How a pool is doing, and what holds it up if anything does."""
+
+from dataclasses import replace
+
+from hostler.core.state import PoolState
+from hostler.explain import holdups, troubles
+from hostler.explain.answer import Answer, Cause, Finding
+from hostler.explain.evidence import answered
+from hostler.explain.view import View
+from hostler.explain.words import count
+
+LOOK_BACK = 86400.0
+SHOWN = 20
+
+# The rest of a pool's decisions are the routine steps of each machine and runner.
+_NOTABLE = (
+    "machine.creating", "machine.kept", "machine.uncertain", "machine.unhealthy", "problem",
+    "pool.waiting", "pool.served", "pool.warm", "pool.paused", "pool.draining", "pool.active",
+    "operator.pause", "operator.drain", "operator.resume", "operator.remove",
+)  # fmt: skip
+
+
+async def explain(view: View, pool: PoolState) -> Answer:
+    name = pool.spec.name
+    answer = await answered(view, "pool", name, pool.mode, standing(view, pool))
+    answer.pool = name
+    notable = await view.between(view.now - LOOK_BACK, view.now, _NOTABLE, name, SHOWN)
+    answer.timeline = view.timeline(notable)
+    return answer
+
+
+def standing(view: View, pool: PoolState) -> Finding:
+    state, name = view.state, pool.spec.name
+    has = holdups.make_up(view, pool) or "none"
+    if not pool.configured:
+        return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
+    unserved = sum(pool.backlog.values()) + len(pool.knocking)
+    unserved += max(0, len(pool.waiting) - pool.supply)
+    if pool.paused:
+        finding = holdups.paused(pool)
+        return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
+    if unserved:
+        forges = [state.forges[forge] for forge in pool.backlog]
+        found = [holdups.holdup(view, pool, forge) for forge in forges]
+        finding = holdups.combined(found or [holdups.holdup(view, pool, None)])
+        wait = f"{unserved} {'is' if unserved == 1 else 'are'} waiting for room."
+        return replace(finding, summary=f"{finding.summary} {wait}")
+    if pool.waiting and (machine := holdups.coming_for(pool, 0)):
+        return holdups.on_the_way(view, pool, machine, pool.waiting.at(0).forge)
+    failing = [
+        *(troubles.of_reading(view, forge) for forge in pool.spec.offers),
+        *(troubles.of_runners(view, forge, name) for forge in pool.spec.offers),
+        *(troubles.of_machines(view, name, source.provider) for source in pool.spec.sources),
+    ]
+    if found := [finding for finding in failing if finding]:
+        return holdups.combined(found)
+    summary = f"Nothing waits for pool {name}. It has {len(pool.machines)} of "
+    summary += count(pool.spec.max_machines, "machine") + (f" ({has})" if pool.machines else "")
+    if pool.level.create:
+        summary += f", and keeps {count(pool.level.create, 'slot')} warm ({pool.level.reason})"
+    cause = Cause.BUSY if pool.in_use else Cause.WARM if pool.level.create else Cause.IDLE
+    return Finding(cause, f"{summary}.")

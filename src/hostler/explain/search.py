@@ -1,0 +1,120 @@
+"""The jobs that a URL or an id stands for, and what to say when there is none."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from hostler.core.model import Job, Runner
+from hostler.core.reports import JobState
+from hostler.explain import holdups, jobs, troubles
+from hostler.explain.answer import Cause, Finding
+from hostler.explain.links import Link, host_of
+from hostler.explain.view import View
+from hostler.explain.words import listed, quote
+
+_URGENCY = (JobState.QUEUED, JobState.BLOCKED, JobState.RUNNING, JobState.DONE)
+
+
+@dataclass(slots=True)
+class Found:
+    jobs: list[Job] = field(default_factory=list)  # the one most likely asked about comes first
+    siblings: list[Job] = field(default_factory=list)  # of its run, if it is itself unknown
+    caveat: str = ""
+
+
+async def by_id(view: View, text: str) -> Found:
+    ids = [text, *(f"{forge}/{text}" for forge in view.state.forges)]
+    return Found(await _ranked(view, list((await view.records(Job, ids)).values())))
+
+
+async def by_link(view: View, link: Link) -> Found:
+    if link.job:
+        named = (await by_id(view, link.job)).jobs
+        if matching := [job for job in named if _is_at(view, link, job)]:
+            return Found(matching)
+    run = await _ranked(view, await _run(view, link))
+    if link.index:
+        page = f"{link.page}/jobs/{link.index}/"
+        exact = [job for job in run if page in f"{job.url}/"]
+    else:
+        exact = [] if link.job else run
+    if exact:
+        return Found(exact)
+    # A scale set names a job's run, and older Forgejos its repository, and neither its page.
+    if vague := [job for job in run if job.url.endswith(link.page)]:
+        return Found(vague, caveat="The forge does not tell this run's jobs apart.")
+    if link.page and not run:
+        live = (j for name in forges_at(view, link) for j in view.state.forges[name].jobs.values())
+        if vague := [job for job in live if not job.url and job.repo and link.is_of(job.repo)]:
+            caveat = "The forge gives no URLs, so this is about a current job of that repository."
+            return Found(await _ranked(view, vague[:100]), caveat=caveat)
+    return Found(siblings=run)
+
+
+async def _run(view: View, link: Link) -> list[Job]:
+    if not link.page:
+        of_run = await view.having(Job, "run", [link.run]) if link.run else []
+        return [job for job in of_run if _is_at(view, link, job)]
+    # A forge may go by another name for us than for its users.
+    origins = [link.origin, *(f"{scheme}://{link.host}" for scheme in ("https", "http"))]
+    for forge in view.runtime.setup.config.forges.values():
+        origins.append(f"{forge.url.partition('://')[0]}://{host_of(forge.url)}")
+    for origin in dict.fromkeys(origins if not forges_named(view, link) else origins[:3]):
+        if found := await asyncio.to_thread(view.history.jobs_under, origin + link.page):
+            return [job for job in found if isinstance(job, Job)]
+    return []
+
+
+def _is_at(view: View, link: Link, job: Job) -> bool:
+    """Ids repeat from one forge to the next."""
+    if link.repo and job.repo and not link.is_of(job.repo):
+        return False
+    return host_of(job.url) == link.host or job.forge in forges_at(view, link)
+
+
+def forges_named(view: View, link: Link) -> list[str]:
+    hosts = {link.host, link.host.removeprefix("api.")}
+    forges = view.runtime.setup.config.forges
+    return [name for name, forge in forges.items() if host_of(forge.url) in hosts]
+
+
+def forges_at(view: View, link: Link) -> list[str]:
+    """Those with the link's host or, since it may be an alias, all."""
+    return forges_named(view, link) or list(view.state.forges)
+
+
+async def _ranked(view: View, found: list[Job]) -> list[Job]:
+    """Each as it is now, if the asker may see it: the longest waiting, then the last to end."""
+    latest = {job.id: view.state.jobs.get(job.id, job) for job in found}
+    runners = await view.records(Runner, (job.runner for job in latest.values()))
+    visible = [j for j in latest.values() if jobs.is_visible(view, j, runners.get(j.runner))]
+    return sorted(
+        visible, key=lambda job: (_URGENCY.index(job.state), job.place if job.live else -job.since)
+    )
+
+
+def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -> Finding:
+    """`host` is that of a link which no forge has."""
+    state, config = view.state, view.runtime.setup.config
+    served = {
+        name for p in state.pools.values() if view.sees(p.spec.name) for name in p.spec.offers
+    }
+    forges = [name for name in forges if name in served or view.sees("")]
+    if unread := [found for name in forges if (found := troubles.of_reading(view, name))]:
+        finding = holdups.combined(unread)
+        return Finding(finding.cause, f"hostler has not seen it. {finding.summary}", finding.advice)
+    ahead = [job for job in siblings if job.live and state.forges[job.forge].complete]
+    if ahead:
+        names = listed(f"{quote(job.name) or job.id} is {job.state}" for job in ahead)
+        summary = (
+            f"Forge {ahead[0].forge} has never listed it as queued, so it is held back, most "
+            f"likely by `needs`. In its run, {names}."
+        )
+        return Finding(Cause.BLOCKED, summary, f"See `hostler why {ahead[0].id}`.")
+    scopes = listed(f"{config.forges[name].scope} on {config.forges[name].url}" for name in forges)
+    summary = f"No forge in the config is at {quote(host)}" if host else "hostler has not seen it"
+    summary += f"; it watches {scopes or 'no forge'}."
+    advice = (
+        "If the job is in that scope, it waits for `needs` or an approval, was queued within the "
+        "last poll, or is older than server.history."
+    )
+    return Finding(Cause.UNSEEN, summary, advice)

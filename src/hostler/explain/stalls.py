@@ -1,0 +1,151 @@
+"""Who waits beside free headroom with nothing on the way. In a sound hostler, nobody ever does.
+
+This is a check on the planner, so it counts afresh from the records and the config. It uses none
+of the planner's queues, matching or capacity sums, which would agree with any mistake of theirs.
+"""
+
+from collections import Counter
+
+from hostler.core import budget
+from hostler.core.model import LeaseState, MachineState, RunnerState
+from hostler.core.reports import JobState, Power
+from hostler.core.spec import PoolSpec
+from hostler.core.state import State
+
+_LISTENS_SOON = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
+_READY_SOON = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
+_CALLERS = ""  # in place of a forge's name; also what any forge may draw on
+
+Asker = tuple[str, frozenset[str]]  # a forge, and the pools that fit some of its jobs
+
+
+class _Census:
+    def __init__(self, state: State, now: float) -> None:
+        self.state = state
+        self.held_back = {problem.id for problem in state.problems.values() if problem.until > now}
+        self.waiting: Counter[Asker] = Counter()
+        self.coming: Counter[tuple[str, str]] = Counter()  # by forge and pool
+        self.free: Counter[str] = Counter()  # slots that could be taken now, by pool
+        self.in_pool: Counter[str] = Counter()
+        self.on_provider: Counter[str] = Counter()
+        self.of_forge: Counter[str] = Counter()
+        self.reserved: Counter[str] = Counter()
+        self._count_jobs(now)
+        self._count_machines(self._count_leases())
+        for runner in state.runners.values():
+            if runner.state in _LISTENS_SOON and not runner.was_busy:
+                self.coming[runner.forge, runner.pool] += 1
+
+    def _count_jobs(self, now: float) -> None:
+        for name, forge in self.state.forges.items():
+            if forge.stale_until > now:
+                continue
+            wanted = Counter(
+                job.labels
+                for job in forge.jobs.values()
+                if job.state is JobState.QUEUED
+                and not (job.counted or job.barred or job.held_until)
+            )
+            offers = {
+                p.name: p.offers[name] for p in self.state.spec.pools.values() if name in p.offers
+            }
+            for labels, jobs in wanted.items():
+                self.waiting[name, frozenset(p for p, has in offers.items() if labels <= has)] += (
+                    jobs
+                )
+            for pool, _ in forge.claims.values():  # the forge is slow to show these as running
+                self.coming[name, pool] += 1
+
+    def _count_leases(self) -> Counter[str]:
+        taken: Counter[str] = Counter()
+        for lease in self.state.leases.values():
+            self.of_forge[lease.forge] += 1
+            if lease.state is LeaseState.RESERVED or lease.ending is not None:
+                self.reserved[lease.pool] += 1
+            elif lease.state is not LeaseState.WAITING:
+                taken[lease.machine] += 1
+            elif not lease.forge:
+                self.waiting[_CALLERS, frozenset([lease.pool])] += 1
+        return taken
+
+    def _count_machines(self, taken: Counter[str]) -> None:
+        pools = self.state.spec.pools
+        for machine in self.state.machines.values():
+            self.in_pool[machine.pool] += 1
+            self.on_provider[machine.provider] += 1
+            ready = machine.state is MachineState.READY
+            if not (ready or machine.state in _READY_SOON) or machine.pool not in pools:
+                continue
+            if machine.silent or machine.missing:
+                continue
+            if machine.power not in (None, Power.STARTING, Power.RUNNING):
+                continue
+            if machine.health_failures >= pools[machine.pool].failure_threshold:
+                continue
+            slots = machine.slots - taken[machine.id]
+            slots = min(slots, machine.max_uses - machine.uses) if machine.max_uses else slots
+            if ready and machine.heard:
+                self.free[machine.pool] += slots
+            else:
+                self.coming[_CALLERS, machine.pool] += slots
+
+    def has_headroom(self, forge: str, name: str) -> bool:
+        state, pool = self.state, self.state.spec.pools.get(name)
+        if pool is None or state.pools[name].paused:
+            return False
+        if forge:
+            cap = state.spec.forges[forge].max_runners
+            if cap is not None and self.of_forge[forge] >= cap:
+                return False
+            if self.held_back & {f"register/{forge}", f"start/{forge}/{name}"}:
+                return False
+        return self.free[name] + self._growth(pool) * pool.slots_per_machine > self.reserved[name]
+
+    def _growth(self, pool: PoolSpec) -> int:
+        state, name = self.state, pool.name
+        if f"rate/{name}" in self.held_back or budget.exceeds(state, state.pools[name]):
+            return 0
+        room, offered = max(0, pool.max_machines - self.in_pool[name]), 0
+        for provider in (source.provider for source in pool.sources):
+            gates = {f"{kind}/{name}/{provider}" for kind in ("create", "boot", "lost")}
+            if not self.held_back & {*gates, f"throttle/{provider}"}:
+                cap, others = (
+                    state.spec.providers[provider].max_machines,
+                    self._owed(name, provider),
+                )
+                offered += (
+                    room if cap is None else max(0, cap - self.on_provider[provider] - others)
+                )
+        return min(room, offered)
+
+    def _owed(self, pool: str, provider: str) -> int:
+        """Places under a provider's cap that other pools' admitted callers may have a right to."""
+        return sum(
+            self.reserved[other] + self.waiting[_CALLERS, frozenset([other])]
+            for other in (sharer.spec.name for sharer in self.state.providers[provider].pools)
+            if other != pool
+        )
+
+
+def stalled(state: State, now: float) -> Counter[str]:
+    """By pool with headroom, the jobs and callers that it leaves with nothing on the way."""
+    found: Counter[str] = Counter()
+    if state.stopping:
+        return found
+    census = _Census(state, now)
+    roomy = {
+        (forge, pools): room
+        for forge, pools in list(census.waiting)
+        if (room := [pool for pool in pools if census.has_headroom(forge, pool)])
+    }
+    draws_on = {
+        (forge, pools): {(owner, pool) for pool in pools for owner in (forge, _CALLERS)}
+        for forge, pools in roomy
+    }
+    for asker, room in roomy.items():
+        # Whoever can draw on nothing else competes for the same runners and machines.
+        rivals = sum(census.waiting[other] for other in roomy if draws_on[other] <= draws_on[asker])
+        short = rivals - sum(census.coming[source] for source in draws_on[asker])
+        for pool in room if short > 0 else ():
+            found[pool] = max(found[pool], min(short, census.waiting[asker]))
+    return found

@@ -1,0 +1,84 @@
+"""All that an answer may draw on: the state, the history, and what the asker may see."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import TypeVar
+
+from hostler.core.model import Decision, Job, Lease, Machine, Runner
+from hostler.explain.answer import Entry
+from hostler.explain.words import duration, time_of_day
+from hostler.runtime.service import Runtime
+
+R = TypeVar("R", Job, Lease, Machine, Runner)
+
+LONGEST_TIMELINE = 60
+CONSOLE_LINES = 10
+
+
+class View:
+    """The state may move on at any `await`, so read what belongs together before the first."""
+
+    def __init__(self, runtime: Runtime, sees: Callable[[str], bool]) -> None:
+        self.runtime = runtime
+        self.sees = sees
+        self.state = runtime.core.state
+        self.history = runtime.store.history
+        self.scrub = runtime.journal.scrub
+        self.now = runtime.clock.now()  # the state's own is that of its last step
+        self._offset = runtime.clock.offset
+
+    def wall(self, at: float) -> float:
+        return at + self._offset
+
+    def age(self, since: float) -> str:
+        return duration(self.now - since)
+
+    def clock(self, at: float) -> str:
+        return time_of_day(self.wall(at), self.wall(self.now))
+
+    async def records(self, sort: type[R], ids: Iterable[str]) -> dict[str, R]:
+        """By id, live or past. Those that history has forgotten are left out."""
+        live: dict[str, R] = getattr(self.state, f"{sort.__name__.lower()}s")
+        wanted = [name for name in dict.fromkeys(ids) if name]
+        found = {name: live[name] for name in wanted if name in live}
+        if missing := [name for name in wanted if name not in found]:
+            found |= {record.id: record for record in await self.having(sort, "id", missing)}
+        return found
+
+    async def record(self, sort: type[R], name: str) -> R | None:
+        return (await self.records(sort, [name])).get(name)
+
+    async def having(self, sort: type[R], column: str, values: Iterable[str]) -> list[R]:
+        kind = sort.__name__.lower()
+        found = await asyncio.to_thread(self.history.records, kind, column, list(values))
+        return [record for record in found if isinstance(record, sort)]
+
+    async def decisions(self, **about: str) -> list[Decision]:
+        if not any(about.values()):
+            return []
+        return await asyncio.to_thread(
+            lambda: self.history.decisions(since=-inf, limit=LONGEST_TIMELINE, **about)
+        )
+
+    async def between(
+        self, start: float, end: float, kinds: Iterable[str], pool: str, limit: int = 200
+    ) -> list[Decision]:
+        read = self.history.decisions_between
+        return await asyncio.to_thread(read, start, end, kinds, limit, pool=pool)
+
+    async def console(self, machine: str) -> list[str]:
+        return []
+
+    def entry(self, decision: Decision) -> Entry:
+        return Entry(
+            self.wall(decision.at), decision.kind, self.scrub(decision.message), decision.warning,
+            decision.pool, decision.machine, decision.lease, decision.runner, decision.job,
+        )  # fmt: skip
+
+    def timeline(self, *threads: Iterable[Decision]) -> list[Entry]:
+        """Merged by time. Within one step, an earlier thread's decisions come first."""
+        merged = dict.fromkeys(decision for thread in threads for decision in thread)
+        visible = [decision for decision in merged if not decision.pool or self.sees(decision.pool)]
+        visible.sort(key=lambda decision: decision.at)
+        return [self.entry(decision) for decision in visible[-LONGEST_TIMELINE:]]

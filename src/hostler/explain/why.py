@@ -1,0 +1,96 @@
+"""From whatever an operator has at hand to the answer."""
+
+from difflib import get_close_matches
+
+from hostler.core.model import Job, Lease, Machine, Runner
+from hostler.errors import Refused
+from hostler.explain import jobs, leases, links, machines, pools, search
+from hostler.explain.answer import Answer
+from hostler.explain.evidence import answered
+from hostler.explain.view import View
+from hostler.explain.words import quote
+
+LONGEST_SUBJECT = 2000
+MOST_OTHERS = 50
+
+
+class NotFound(Refused):
+    """Nothing, present or past, goes by that name."""
+
+
+async def why(view: View, subject: str) -> Answer:
+    subject = subject.strip().strip("<>")
+    if links.is_url(subject):
+        return await _of_url(view, subject)
+    pool = view.state.pools.get(subject)
+    if subject and pool and (pool.configured or pool.machines) and view.sees(subject):
+        return await pools.explain(view, pool)
+    if (found := await search.by_id(view, subject)).jobs:
+        return await _of_jobs(view, found)
+    if answer := await _of_machine(view, subject) or await _of_lease(view, subject):
+        return answer
+    forge, _, number = subject.rpartition("/")
+    if number.isdecimal() and (not forge or forge in view.state.forges):
+        finding = search.unseen(view, [forge] if forge else list(view.state.forges), [])
+        return await answered(view, "job", subject, "unknown", finding)
+    names = [name for name in view.state.spec.pools if view.sees(name)]
+    hint = "".join(f'; did you mean "{name}"?' for name in get_close_matches(subject, names, 1))
+    raise NotFound(f'no job, lease, machine or pool "{quote(subject)}"{hint}')
+
+
+def full_ids(view: View, name: str) -> list[str]:
+    """A machine or runner may be named without the prefix that all of them share."""
+    return [name, f"{view.state.ids.prefix}-{name}"]
+
+
+async def _of_url(view: View, url: str) -> Answer:
+    link = links.parse(url)
+    if link is None:
+        raise NotFound("that URL is not the page of a job, a run or a pipeline")
+    found = await search.by_link(view, link)
+    if found.jobs:
+        return await _of_jobs(view, found)
+    stranger = "" if search.forges_named(view, link) or found.siblings else link.host
+    finding = search.unseen(view, search.forges_at(view, link), found.siblings, stranger)
+    answer = await answered(view, "job", "", "unknown", finding)
+    answer.name, answer.others = link.repo, [job.id for job in found.siblings[:MOST_OTHERS]]
+    return answer
+
+
+async def _of_jobs(view: View, found: search.Found) -> Answer:
+    first, *others = found.jobs
+    answer = await jobs.explain(view, first)
+    answer.others = [job.id for job in others[:MOST_OTHERS]]
+    answer.summary = f"{answer.summary} {found.caveat}".rstrip()
+    return answer
+
+
+async def _of_machine(view: View, name: str) -> Answer | None:
+    """A runner's name, which a job's log shows, leads to its job or else to its machine."""
+    ids = full_ids(view, name)
+    for runner in (await view.records(Runner, ids)).values():
+        job = await view.record(Job, runner.job)
+        if job is not None and job.runner == runner.id and view.sees(runner.pool):
+            return await jobs.explain(view, job)
+        ids = [runner.machine]
+    for machine in (await view.records(Machine, ids)).values():
+        if view.sees(machine.pool):
+            return await machines.explain(view, machine)
+    return None
+
+
+async def _of_lease(view: View, name: str) -> Answer | None:
+    """By its id, its key, or POOL/KEY."""
+    pool, _, key = name.partition("/")
+    found = [
+        *(await view.records(Lease, [name])).values(),
+        *reversed(await view.having(Lease, "key", filter(None, [name, key]))),
+    ]
+    meant = [
+        lease
+        for lease in found
+        if (name in (lease.id, lease.key) or lease.pool == pool) and view.sees(lease.pool)
+    ]
+    for lease in sorted(meant, key=lambda lease: not lease.live):
+        return await leases.explain(view, view.state.leases.get(lease.id, lease))
+    return None

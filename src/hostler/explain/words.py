@@ -1,0 +1,55 @@
+"""Numbers, times and quotations as they read in a sentence."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+LONGEST_QUOTE = 240
+MOST_NAMED = 8
+
+_UNITS = (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
+
+
+def duration(seconds: float) -> str:
+    """Its two largest units, spelled as the config spells them."""
+    if seconds < 9.95:
+        return f"{max(seconds, 0):.1f}".removesuffix(".0") + "s"
+    whole = round(seconds)
+    for unit, size, smaller, part in _UNITS:
+        if whole >= size:
+            rest = whole % size // part
+            return f"{whole // size}{unit}" + (f"{rest}{smaller}" if rest else "")
+    return f"{whole}s"
+
+
+def time_of_day(at: float, now: float) -> str:
+    """In hostler's own time zone, which it names, since the reader may be in another."""
+    moment = datetime.fromtimestamp(at, UTC).astimezone()
+    return f"{moment:%H:%M %Z}" if abs(now - at) < 43200 else f"{moment:%Y-%m-%d %H:%M %Z}"
+
+
+def ordinal(number: int) -> str:
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{'th' if 11 <= number % 100 <= 13 else ending}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], form: str = "{}") -> str:
+    names = list(names)
+    shown = [form.format(name) for name in names[:MOST_NAMED]]
+    if len(names) > MOST_NAMED:
+        shown.append(f"{len(names) - MOST_NAMED} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def quote(text: str) -> str:
+    """Outside text, short enough for a sentence. Of several lines, the first and the last."""
+    lines = [line.strip() for line in text.split("\n") if line.strip()] or [""]
+    line = lines[0] if len(lines) == 1 else f"{lines[0].rstrip(':')}: {lines[-1]}"
+    return line.rstrip(".: ") if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}..."
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."

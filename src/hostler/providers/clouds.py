@@ -1,0 +1,102 @@
+"""What providers of virtual machines share, besides cloud-init."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import BeforeValidator
+
+from hostler.adapters import PoolView
+from hostler.errors import Throttled, Unavailable
+from hostler.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+
+
+def names(value: object) -> object:
+    """A list of names, from a list or from one string with commas. A number is an id."""
+    items = value.split(",") if isinstance(value, str) else [value] if type(value) is int else value
+    if not isinstance(items, list | tuple) or any(type(item) not in (str, int) for item in items):
+        raise ValueError("must be a name, or a list of names")
+    return tuple(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(names)]
+
+
+def sizes(pool: PoolView) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, (pool.size or "").split(","))))
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables are merged at every depth. Any other value replaces."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def for_pool(config: S, pool: PoolView) -> S:
+    """The provider's keys, with the pool's own laid over them."""
+    own = {key: getattr(pool.options, key) for key in pool.options.model_fields_set}
+    return config.model_copy(update=merged({key: getattr(config, key) for key in own}, own))
+
+
+class Recent:
+    """Keys that are each remembered for a while."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._until: dict[str, float] = {}
+
+    def add(self, key: str) -> None:
+        now = time.monotonic()
+        self._until.pop(key, None)
+        self._until[key] = now + self._seconds
+        while self._until[oldest := next(iter(self._until))] < now:
+            del self._until[oldest]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._until and self._until[key] > time.monotonic()
+
+
+class Lookups(Generic[T]):
+    """What each pool's names stand for. Creates at once share one look-up, and its failure."""
+
+    LIFETIME = 600.0  # so that a newer image is picked up
+
+    def __init__(self, look_up: Callable[[str], Coroutine[Any, Any, T]]) -> None:
+        self._look_up = look_up
+        self._known: dict[str, T] = {}
+        self._fresh = Recent(self.LIFETIME)
+        self._running: dict[str, asyncio.Task[T]] = {}
+
+    async def get(self, pool: str) -> T:
+        if pool in self._known and pool in self._fresh:
+            return self._known[pool]
+        if pool not in self._running:
+            self._running[pool] = asyncio.create_task(self._refresh(pool))
+        return await asyncio.shield(self._running[pool])
+
+    def forget(self, pool: str) -> None:
+        self._known.pop(pool, None)
+
+    async def close(self) -> None:
+        tasks = list(self._running.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _refresh(self, pool: str) -> T:
+        try:
+            self._known[pool] = await self._look_up(pool)
+            self._fresh.add(pool)
+        except (Throttled, Unavailable):
+            if pool not in self._known:
+                raise
+        finally:
+            del self._running[pool]
+        return self._known[pool]

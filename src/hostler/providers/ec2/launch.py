@@ -1,0 +1,195 @@
+"""How a pool's instances are launched: the launch template, and the fleet request for one."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hostler.errors import Misconfigured
+from hostler.providers import cloud_init
+from hostler.providers.clouds import merged
+from hostler.providers.ec2 import images, shapes
+from hostler.providers.ec2.api import Api, Json
+from hostler.providers.ec2.config import GIB, Ec2Config
+from hostler.providers.port import MachineRequest
+
+MAX_USER_DATA = 16 * 1024
+MAX_TAGS = 50
+_TAGGED = ("instance", "volume")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    options: Ec2Config  # with the pool's keys, and what the user's launch template adds to them
+    image: str
+    template: Json = field(repr=False)
+
+    @property
+    def template_name(self) -> str:
+        """Named for its content, so it is made once and never changes."""
+        text = json.dumps(self.template, sort_keys=True, default=str)
+        return f"hostler-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+
+    def fleet(self, request: MachineRequest, tags: Mapping[str, str], *, spot: bool) -> Json:
+        options = self.options
+        market = "spot" if spot else "on-demand"
+        places = [{"SubnetId": subnet} for subnet in options.subnets] or [{}]
+        kinds: list[Json] = [
+            {"InstanceType": name, "Priority": float(rank)}
+            for rank, name in enumerate(options.instance_types)
+        ]
+        all_tags = tag_list({"Name": request.id, **options.tags, **tags})
+        template = {
+            "LaunchTemplateName": self.template_name,
+            "Version": "1",
+            "LaunchTemplateSpecificationUserData": base64.b64encode(
+                user_data(request, options)
+            ).decode(),
+        }
+        overrides = [
+            {"ImageId": self.image, **kind, **place} for kind in kinds or [{}] for place in places
+        ]
+        strategies = {
+            "SpotOptions": {"AllocationStrategy": "price-capacity-optimized"},
+            "OnDemandOptions": {"AllocationStrategy": "prioritized" if kinds else "lowest-price"},
+        }
+        fleet = merged(strategies, options.fleet_options)
+        del fleet["OnDemandOptions" if spot else "SpotOptions"]
+        return fleet | {
+            "Type": "instant",
+            "ClientToken": f"{request.id}-{market}",
+            "LaunchTemplateConfigs": [
+                {"LaunchTemplateSpecification": template, "Overrides": overrides}
+            ],
+            "TargetCapacitySpecification": {
+                "TotalTargetCapacity": 1,
+                "DefaultTargetCapacityType": market,
+            },
+            "TagSpecifications": [
+                {"ResourceType": kind, "Tags": all_tags} for kind in ("fleet", *_TAGGED)
+            ],
+        }
+
+
+def tag_list(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def user_data(request: MachineRequest, options: Ec2Config) -> bytes:
+    data = cloud_init.user_data(request.boot_script, options.user_data)
+    return cloud_init.within(MAX_USER_DATA, data, may_compress=True)
+
+
+def require_keys(options: Ec2Config) -> None:
+    if not options.image:
+        raise Misconfigured("set `image` on the provider or on the pool")
+    if not options.instance_types and "InstanceRequirements" not in options.template_options:
+        raise Misconfigured("set `instance_types` on the provider or `size` on the pool")
+
+
+async def plan(api: Api, options: Ec2Config) -> Plan:
+    """Only reads."""
+    if options.launch_template:
+        options = _on_top_of(await _users_template(api, options), options)
+    require_keys(options)
+    architecture = await images.architecture_of(api, options.instance_types)
+    image = await images.find(api, options.image or "", options, architecture)
+    return Plan(options, image["ImageId"], _template(options, image))
+
+
+async def _users_template(api: Api, options: Ec2Config) -> Json:
+    name = options.launch_template or ""
+    key = "LaunchTemplateId" if name.startswith("lt-") else "LaunchTemplateName"
+    version = options.launch_template_version
+    which: Json = {key: name, "Versions": [version]}
+    try:
+        reply = await api.call("describe_launch_template_versions", **which)
+    except Misconfigured as error:
+        raise Misconfigured(f'the launch template "{name}": {error}') from None
+    if not reply["LaunchTemplateVersions"]:
+        raise Misconfigured(f'the launch template "{name}" has no version {version}')
+    return shapes.as_request(reply["LaunchTemplateVersions"][0]["LaunchTemplateData"])
+
+
+def _on_top_of(template: Json, options: Ec2Config) -> Ec2Config:
+    """A fleet cannot override all that we must, so the user's template is copied into ours."""
+    tags = {
+        tag["Key"]: tag.get("Value", "")
+        for entry in template.pop("TagSpecifications", ())
+        if entry["ResourceType"] in _TAGGED
+        for tag in entry["Tags"]
+    }
+    image, kind, own = (template.pop(key, "") for key in ("ImageId", "InstanceType", "UserData"))
+    for key in ("InstanceMarketOptions", "DisableApiTermination"):
+        template.pop(key, None)
+    if options.user_data is None:
+        try:
+            own = cloud_init.as_text(base64.b64decode(own))
+        except ValueError as error:
+            raise Misconfigured(f"the launch template's user data {error}") from None
+    return options.model_copy(
+        update={
+            "image": options.image or image,
+            "instance_types": options.instance_types or ((kind,) if kind else ()),
+            "user_data": own if options.user_data is None else options.user_data,
+            "tags": tags | options.tags,
+            "template_options": merged(template, options.template_options),
+        }
+    )
+
+
+def _template(options: Ec2Config, image: Json) -> Json:
+    ours: Json = {
+        "InstanceInitiatedShutdownBehavior": "terminate",
+        "MetadataOptions": {"HttpTokens": "required"},
+    }
+    data = merged(options.template_options, ours)
+    if options.instance_types:
+        data.pop("InstanceRequirements", None)
+    if options.key_name:
+        data["KeyName"] = options.key_name
+    if profile := options.instance_profile:
+        data["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
+    if disks := _disks(options, image):
+        data["BlockDeviceMappings"] = disks
+    groups = list(options.security_groups or data.get("SecurityGroupIds", ()))
+    if options.security_groups:
+        data.pop("SecurityGroups", None)
+    if options.public_ip is None and not data.get("NetworkInterfaces"):
+        return data | ({"SecurityGroupIds": groups} if groups else {})
+    # With an interface, EC2 takes security groups only as part of it.
+    data.pop("SecurityGroupIds", None)
+    first, *others = data.get("NetworkInterfaces") or [{}]
+    first = {"DeviceIndex": 0, "DeleteOnTermination": True, **first}
+    if groups:
+        first["Groups"] = groups
+    if options.public_ip is not None:
+        first["AssociatePublicIpAddress"] = options.public_ip
+    if options.subnets:
+        first.pop("SubnetId", None)
+    return data | {"NetworkInterfaces": [first, *others]}
+
+
+def _disks(options: Ec2Config, image: Json) -> list[Json]:
+    """Every EBS volume goes with its instance, whatever the image says."""
+    root = image.get("RootDeviceName", "")
+    in_image = {m["DeviceName"]: m["Ebs"] for m in image["BlockDeviceMappings"] if "Ebs" in m}
+    disks: dict[str, Json] = {name: {"DeviceName": name, "Ebs": {}} for name in in_image}
+    if root in in_image and in_image[root].get("VolumeType") in (None, "gp2", "standard"):
+        disks[root]["Ebs"]["VolumeType"] = "gp3"  # cheaper and faster
+    for given in options.template_options.get("BlockDeviceMappings", ()):
+        name = given.get("DeviceName", "")
+        disks[name] = merged(disks.get(name, {}), given) if "Ebs" in given else given
+    ours: Json = {"DeleteOnTermination": True}
+    if options.encrypted or options.kms_key:
+        ours |= {"Encrypted": True} | ({"KmsKeyId": options.kms_key} if options.kms_key else {})
+    result = {name: merged(d, {"Ebs": ours}) if "Ebs" in d else d for name, d in disks.items()}
+    if options.disk_size:
+        size = -(-options.disk_size // GIB)
+        if root not in in_image or "Ebs" not in result[root]:
+            raise Misconfigured("`disk_size` needs an image whose root is an EBS volume")
+        if size < (least := in_image[root].get("VolumeSize", 0)):
+            raise Misconfigured(f"`disk_size` is under the {least} GiB of the image")
+        result[root]["Ebs"]["VolumeSize"] = size
+    return list(result.values())

@@ -1,0 +1,66 @@
+"""AWS's default request limits, kept on our side so that it never has to refuse us."""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from functools import cache
+
+from hostler.core.containers import Bucket
+from hostler.core.spec import Rate
+from hostler.errors import Throttled
+
+LONGEST_WAIT = 15.0
+# A slow connection bunches requests up on their way, so a part of each burst is left unused.
+USED_BURST = 0.9
+
+_READS = Rate(20, 100)  # those with a filter or a page size
+_REQUESTS = {
+    "describe_instances": _READS,
+    "describe_spot_instance_requests": _READS,
+    "terminate_instances": Rate(5, 100),
+    "start_instances": Rate(2, 5),
+}
+_OTHER_REQUESTS = Rate(5, 50)
+_INSTANCES = {
+    "create_fleet": Rate(2, 1000),
+    "start_instances": Rate(2, 1000),
+    "stop_instances": Rate(20, 1000),
+    "terminate_instances": Rate(20, 1000),
+}
+
+
+class Limits:
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._buckets: dict[tuple[str, str], Bucket] = {}
+
+    def rate(self, operation: str) -> Rate:
+        return self._ours(_REQUESTS.get(operation, _OTHER_REQUESTS))
+
+    async def take_turn(self, operation: str, instances: int) -> None:
+        """Wait until the call may be sent. Raises `Throttled` if that is far off."""
+        costs = [(self._bucket("requests", operation, self.rate(operation)), 1)]
+        if rate := _INSTANCES.get(operation):
+            costs.append((self._bucket("instances", operation, self._ours(rate)), instances))
+        now = time.monotonic()
+        if (wait := max(bucket.ready_at() for bucket, _ in costs) - now) > LONGEST_WAIT:
+            raise Throttled(f"holding back {operation} to stay inside AWS's limits", wait)
+        for bucket, count in costs:
+            for _ in range(count):
+                wait = max(wait, bucket.ready_at() - now)
+                bucket.take(now)
+        if wait > 0:
+            await asyncio.sleep(wait)
+
+    def _ours(self, rate: Rate) -> Rate:
+        burst = int(rate.burst * self._share * USED_BURST)
+        return Rate(rate.per_second * self._share, max(1, burst))
+
+    def _bucket(self, kind: str, operation: str, rate: Rate) -> Bucket:
+        return self._buckets.setdefault((kind, operation), Bucket(rate))
+
+
+@cache
+def limits_of(account_and_region: Hashable, share: float) -> Limits:
+    """Providers that share an account and a region share its limits, and so does a reload."""
+    return Limits(share)

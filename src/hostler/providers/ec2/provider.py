@@ -1,0 +1,218 @@
+"""The provider port on EC2."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import MachineRef, Sighting
+from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
+from hostler.providers import cloud_init
+from hostler.providers.clouds import Lookups, Recent, for_pool, sizes
+from hostler.providers.ec2 import faults, instances, launch
+from hostler.providers.ec2.api import CONCURRENCY, Api, Json
+from hostler.providers.ec2.config import OUR_TAGS, Ec2Config, InstanceOptions
+from hostler.providers.ec2.faults import code_of
+from hostler.providers.ec2.instances import Instances, state_of
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+
+HORIZON = 300.0
+TIMEOUT = 240.0
+SPOT_PAUSE = 60.0  # after spot has run out, so that most machines still take one call
+
+
+class Ec2(Provider[Ec2Config]):
+    Config = Ec2Config
+    PoolOptions = InstanceOptions
+
+    def __init__(
+        self, name: str, config: Ec2Config, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._marks = {f"{OUR_TAGS}installation": installation.name, f"{OUR_TAGS}provider": name}
+        self._api = Api(config)
+        self._instances = Instances(self._api, self._marks)
+        self._plans = Lookups(self._prepare)
+        self._uses_spot = any(self._options(pool).market != "on-demand" for pool in pools)
+        self._without_spot = Recent(SPOT_PAUSE)  # pools
+        self._launched = Recent(HORIZON)  # instances that parts of EC2 may not know yet
+        self._deleted = Recent(2 * 3600)  # instances that EC2 may still show
+        self._doomed: set[str] = set()
+
+    @property
+    def traits(self) -> ProviderTraits:
+        return ProviderTraits(
+            halt_command=cloud_init.HALT,
+            horizon=HORIZON,
+            list_interval=15.0,  # a spot notice comes two minutes ahead
+            can_suspend=not self._uses_spot,  # a fleet's spot instance cannot be stopped
+            create_rate=self._api.limits.rate("create_fleet"),
+            concurrency=CONCURRENCY,
+            timeout=TIMEOUT,
+        )
+
+    def validate(self, request: MachineRequest) -> None:
+        options = self._options(request.pool)
+        if not options.launch_template:
+            launch.require_keys(options)
+        if len({"Name", *options.tags, *self._tags(request)}) > launch.MAX_TAGS:
+            raise Misconfigured(f"EC2 allows {launch.MAX_TAGS} tags, and hostler needs 5 of them")
+        launch.user_data(request, options)
+
+    async def create(self, request: MachineRequest) -> str:
+        plan = await self._plans.get(request.pool)
+        market = plan.options.market
+        if market == "spot-first" and not (request.steady or request.pool in self._without_spot):
+            try:
+                return await self._launch(plan, request, spot=True)
+            except NoCapacity:
+                self._without_spot.add(request.pool)
+        return await self._launch(plan, request, spot=market == "spot-only")
+
+    async def list(self) -> Sequence[Sighting]:
+        found = await self._instances.existing()
+        if any(instance.get("InstanceLifecycle") == "spot" for instance in found):
+            with suppress(AdapterError):  # the list matters more, and `check` tries this too
+                self._doomed = await self._instances.given_notice()
+        return [seen for instance in found if (seen := self._sighting(instance))]
+
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        instance = await self._instances.find.ask(machine.id)
+        return self._sighting(instance) if instance else None
+
+    async def delete(self, machine: MachineRef) -> bool:
+        if not (ref := await self._ref(machine)):
+            return True
+        try:
+            state = await self._instances.terminate.ask(ref)
+        except Unavailable as error:
+            if code_of(error) != instances.NOT_FOUND or ref in self._launched:
+                raise
+            state = "terminated"
+        self._deleted.add(ref)
+        return state == "terminated"
+
+    async def suspend(self, machine: MachineRef) -> None:
+        """Returns once it has stopped, since EC2 will not start it before."""
+        deadline, pause = time.monotonic() + TIMEOUT * 0.7, 0.25
+        state = await self._instances.stop.ask(await self._existing_ref(machine))
+        while state != "stopped":
+            if state in ("shutting-down", "terminated") or time.monotonic() > deadline:
+                raise Unavailable(f"{machine.id} has not stopped: it is {state}")
+            await asyncio.sleep(pause := min(pause * 2, 5.0))
+            instance = await self._instances.find.ask(machine.id)
+            state = state_of(instance) if instance else state
+
+    async def resume(self, machine: MachineRef) -> None:
+        await self._instances.start.ask(await self._existing_ref(machine))
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
+        instance = await self._instances.find.ask(machine.id) or {}
+        options = self._options(machine.pool)
+        public = None if options.private_address else instance.get("PublicIpAddress")
+        address = public or instance.get("PrivateIpAddress") or instance.get("Ipv6Address")
+        return ConnectInfo("ssh", address, 22, options.ssh_user) if address else None
+
+    async def console(self, machine: MachineRef) -> str:
+        if not (ref := await self._ref(machine)):
+            return ""
+        try:
+            reply = await self._api.call("get_console_output", InstanceId=ref, Latest=True)
+        except Misconfigured as error:
+            if code_of(error) != "UnsupportedOperation":  # only Nitro types have the latest
+                raise
+            reply = await self._api.call("get_console_output", InstanceId=ref)
+        return str(reply.get("Output") or "")
+
+    async def check(self) -> None:
+        await self._instances.existing()
+        if self._uses_spot:
+            await self._instances.given_notice()
+        for pool in self.pools:
+            try:
+                await self._check_pool(pool)
+            except Misconfigured as error:
+                raise Misconfigured(f"pool {pool}: {error}") from None
+
+    async def close(self) -> None:
+        await self._plans.close()
+        await self._instances.close()
+        self._api.close()
+
+    def _options(self, name: str) -> Ec2Config:
+        pool = self.pools.get(name) or PoolView(name)
+        options = for_pool(self.config, pool)
+        types = tuple(kind.lower() for kind in sizes(pool) or options.instance_types)
+        image = pool.image or options.image
+        return options.model_copy(update={"image": image, "instance_types": types})
+
+    def _tags(self, request: MachineRequest) -> dict[str, str]:
+        return self._marks | {instances.MACHINE_TAG: request.id, f"{OUR_TAGS}pool": request.pool}
+
+    def _sighting(self, instance: Json) -> Sighting | None:
+        ref = instance["InstanceId"]
+        return instances.sighting(
+            instance, deleted=ref in self._deleted, doomed=ref in self._doomed
+        )
+
+    async def _ref(self, machine: MachineRef) -> str:
+        if machine.ref:
+            return machine.ref
+        instance = await self._instances.find.ask(machine.id)
+        return instance["InstanceId"] if instance else ""
+
+    async def _existing_ref(self, machine: MachineRef) -> str:
+        if ref := await self._ref(machine):
+            return ref
+        raise Unavailable(f"EC2 shows no instance for {machine.id}")
+
+    async def _check_pool(self, pool: str) -> None:
+        plan = await launch.plan(self._api, self._options(pool))
+        if subnets := plan.options.subnets:
+            await self._api.call("describe_subnets", SubnetIds=[*subnets])
+        if groups := plan.options.security_groups:
+            await self._api.call("describe_security_groups", GroupIds=[*groups])
+        await self._make_template(plan, DryRun=True)
+
+    async def _prepare(self, pool: str) -> launch.Plan:
+        plan = await launch.plan(self._api, self._options(pool))
+        await self._make_template(plan)
+        return plan
+
+    async def _make_template(self, plan: launch.Plan, **more: bool) -> None:
+        tags = launch.tag_list(self._marks)
+        parameters: Json = {
+            "LaunchTemplateName": plan.template_name,
+            "LaunchTemplateData": plan.template,
+            "TagSpecifications": [{"ResourceType": "launch-template", "Tags": tags}],
+        }
+        try:
+            await self._api.call("create_launch_template", "ec2", **parameters, **more)
+        except Misconfigured as error:
+            if not code_of(error).endswith((".AlreadyExistsException", "DryRunOperation")):
+                raise
+
+    async def _launch(self, plan: launch.Plan, request: MachineRequest, *, spot: bool) -> str:
+        fleet = plan.fleet(request, self._tags(request), spot=spot)
+        try:
+            return await self._send(fleet)
+        except OutcomeUnknown as doubt:
+            # The token makes this the same create, and EC2 answers as it did or would have.
+            with suppress(AdapterError):
+                return await self._send(fleet)
+            raise doubt
+        except Misconfigured as error:
+            self._plans.forget(request.pool)  # the image or our template may have been deleted
+            if code_of(error).startswith("InvalidLaunchTemplate") and "NotFound" in code_of(error):
+                raise Unavailable(str(error)) from None
+            raise
+
+    async def _send(self, fleet: Json) -> str:
+        reply = await self._api.call("create_fleet", **fleet)
+        # Errors may stand beside an instance: they are about what was tried before it.
+        for group in reply.get("Instances", ()):
+            for ref in group.get("InstanceIds", ()):
+                self._launched.add(ref)
+                return str(ref)
+        raise faults.of_empty_fleet(reply.get("Errors", ()))

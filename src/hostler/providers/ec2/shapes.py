@@ -1,0 +1,43 @@
+"""What the EC2 API accepts, by the SDK's own description of it."""
+
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from botocore.loaders import Loader
+from botocore.model import ServiceModel
+from botocore.validate import ParamValidator
+
+FLEET = "CreateFleetRequest"
+TEMPLATE = "RequestLaunchTemplateData"
+
+
+@cache
+def _model() -> Any:
+    return ServiceModel(Loader().load_service_model("ec2", "service-2"))
+
+
+def check(options: dict[str, Any], shape_name: str) -> None:
+    """Raise a `ValueError` for an unknown key or a value of the wrong type."""
+    shape = _model().shape_for(shape_name)
+    for key, value in options.items():
+        if key not in shape.members:
+            close = get_close_matches(key, shape.members, 1)
+            hint = f'; did you mean "{close[0]}"?' if close else ""
+            raise ValueError(f'EC2 has no option "{key}" here{hint}')
+        report = ParamValidator().validate(value, shape.members[key])
+        if report.has_errors():
+            raise ValueError(f"{key}: {report.generate_report().splitlines()[0][:300]}")
+
+
+def as_request(described: dict[str, Any]) -> dict[str, Any]:
+    """A launch template as it was read, without the fields that only EC2 may write."""
+    return dict(_pruned(described, _model().shape_for(TEMPLATE)))
+
+
+def _pruned(value: Any, shape: Any) -> Any:
+    if shape.type_name == "structure":
+        return {k: _pruned(v, shape.members[k]) for k, v in value.items() if k in shape.members}
+    if shape.type_name == "list":
+        return [_pruned(item, shape.member) for item in value]
+    return value

@@ -1,0 +1,63 @@
+"""The Kubernetes provider's keys."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from hostler.providers.kubernetes.template import read_template
+from hostler.providers.port import ProviderConfig
+from hostler.settings import Duration, FilePath, Settings
+
+_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE]\d+)?", re.ASCII)
+_LEAST_BYTES = 2**20
+
+
+def _resources(table: object) -> dict[str, str]:
+    if not isinstance(table, dict) or not table:
+        raise ValueError('must be a table such as { cpu = 2, memory = "4Gi" }')
+    amounts = {name: str(amount).strip() for name, amount in table.items()}
+    for name, amount in amounts.items():
+        if not (match := _QUANTITY.fullmatch(amount)):
+            raise ValueError(f'{name} must be a Kubernetes quantity, such as 2, "500m" or "4Gi"')
+        # Kubernetes reads "512m" as half a byte.
+        too_few = match[2] in (None, "m") and float(match[1]) < _LEAST_BYTES
+        if name in ("memory", "ephemeral-storage") and too_few:
+            raise ValueError(f'{name} needs a unit of bytes, as in "512Mi" or "4Gi"')
+    return amounts
+
+
+class PodOptions(Settings):
+    """What the provider sets for all its pods, and a pool may add to."""
+
+    # A file is read with the config, so that a change in it replaces idle machines.
+    template: Annotated[dict[str, Any], BeforeValidator(read_template)] = Field(
+        default_factory=dict, repr=False
+    )
+
+
+class KubernetesConfig(ProviderConfig, PodOptions):
+    kubeconfig: FilePath | None = None  # None: the service account of the pod that we run in
+    context: str | None = Field(default=None, min_length=1)
+    namespace: str | None = None
+    image: str | None = None
+    size: str | None = None
+    sizes: dict[str, Annotated[dict[str, str], BeforeValidator(_resources)]] = Field(
+        default_factory=dict
+    )
+    schedule_timeout: Duration = 0.0
+    follow_cordons: bool = False
+
+    @field_validator("context")
+    @classmethod
+    def _in_a_kubeconfig(cls, context: str | None, info: ValidationInfo) -> str | None:
+        if context and info.data.get("kubeconfig", "invalid, and reported") is None:
+            raise ValueError("needs a `kubeconfig`")
+        return context
+
+    @field_validator("namespace")
+    @classmethod
+    def _dns_label(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+            raise ValueError('must be at most 63 lower-case letters and digits, with "-" between')
+        return name

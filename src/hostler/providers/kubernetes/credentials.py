@@ -1,0 +1,100 @@
+"""Finding the cluster and logging in, which lightkube does."""
+
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from hostler.errors import Misconfigured
+from hostler.providers.kubernetes.config import KubernetesConfig
+from hostler.providers.kubernetes.template import Json, read_yaml
+
+if TYPE_CHECKING:
+    import httpx2
+    from lightkube.config.kubeconfig import SingleConfig
+
+MAX_KUBECONFIG_BYTES = 4 * 1024 * 1024
+_EXEC_API = "client.authentication.k8s.io"
+
+
+def connect(config: KubernetesConfig, timeout: float) -> tuple["httpx2.AsyncClient", str]:
+    """A client for the cluster, and the namespace. It reads files, and calls nothing."""
+    import httpx2
+    from lightkube import ConfigError, KubeConfig
+    from lightkube.config.client_adapter import AsyncClient, ConnectionParams
+
+    try:
+        if config.kubeconfig:
+            chosen, cluster = _from_file(config)
+        else:
+            try:
+                chosen, cluster = KubeConfig.from_service_account().get(), {}  # type: ignore[assignment]
+            except (ConfigError, KeyError):
+                # kubectl's own default follows whichever cluster its user last switched to.
+                raise Misconfigured(
+                    'not in a pod with a service account; set `kubeconfig` to "~/.kube/config"'
+                ) from None
+        nearby = urlsplit(chosen.cluster.server).hostname in ("localhost", "127.0.0.1", "::1")
+        parameters = ConnectionParams(
+            timeout=httpx2.Timeout(timeout),
+            trust_env=bool(config.kubeconfig) and not nearby,
+            proxy=cluster.get("proxy-url"),
+        )
+        return AsyncClient(chosen, parameters), config.namespace or chosen.namespace.strip()
+    except (ConfigError, ValueError, ImportError, httpx2.InvalidURL) as error:
+        raise Misconfigured(f"{config.kubeconfig or 'the service account'}: {error}") from None
+    except OSError as error:
+        raise Misconfigured(
+            f"{config.kubeconfig or 'the service account'}: cannot load a certificate or key"
+            f" that it names: {error.strerror or error}"
+        ) from None
+
+
+def _from_file(config: KubernetesConfig) -> tuple["SingleConfig", Json]:
+    import msgspec
+    from lightkube.config.kubeconfig import SingleConfig
+    from lightkube.config.models import Cluster, Context, User
+
+    assert config.kubeconfig
+    document = read_yaml(config.kubeconfig, MAX_KUBECONFIG_BYTES)
+    if not (name := config.context or document.get("current-context")):
+        raise ValueError("has no current-context; set the provider's `context`")
+    context = _entry(document, "context", name)
+    cluster = _entry(document, "cluster", context.get("cluster"))
+    user = _entry(document, "user", context.get("user"))
+    if not str(cluster.get("server")).startswith(("https://", "http://")):
+        raise ValueError(f'the cluster of context "{name}" needs a `server` URL')
+    if impersonated := [key for key in user if key == "as" or str(key).startswith("as-")]:
+        raise ValueError(f"impersonation (`{impersonated[0]}`) is not supported")
+    if isinstance(user.get("tokenFile"), str):
+        user["tokenFile"] = str(config.kubeconfig.parent / user["tokenFile"])
+    if isinstance(plugin := user.get("exec"), dict):
+        _adapt_plugin(plugin, config)
+    try:
+        parts = msgspec.convert((context, cluster, user), tuple[Context, Cluster, User])
+    except msgspec.ValidationError as error:
+        raise ValueError(f'context "{name}" is not as kubectl writes it: {error}') from None
+    return SingleConfig(name, *parts, config.kubeconfig), cluster
+
+
+def _entry(document: Json, kind: str, name: Any) -> Json:
+    listed = document.get(f"{kind}s")
+    entries = [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
+    for entry in entries:
+        if entry.get("name") == name and isinstance(entry.get(kind), dict):
+            return {key: value for key, value in entry[kind].items() if value not in (None, "")}
+    known = ", ".join(str(entry.get("name")) for entry in entries) or "none"
+    raise ValueError(f'has no {kind} "{name}"; it has {known}')
+
+
+def _adapt_plugin(plugin: Json, config: KubernetesConfig) -> None:
+    """Run a credential plugin as kubectl does. lightkube knows only v1beta1, which v1 repeats."""
+    assert config.kubeconfig
+    call = (
+        f'{{"apiVersion":"{plugin.get("apiVersion")}","kind":"ExecCredential",'
+        '"spec":{"interactive":false}}'
+    )
+    if isinstance(env := plugin.get("env") or [], list):
+        plugin["env"] = [*env, {"name": "KUBERNETES_EXEC_INFO", "value": call}]
+    if plugin.get("apiVersion") == f"{_EXEC_API}/v1":
+        plugin["apiVersion"] = f"{_EXEC_API}/v1beta1"
+    if "/" in str(plugin.get("command")):
+        plugin["command"] = str(config.kubeconfig.parent / str(plugin["command"]))

@@ -1,0 +1,197 @@
+"""The objects that the API server is asked to make. No I/O."""
+
+import base64
+from collections.abc import Mapping
+
+from hostler.adapters import PoolView
+from hostler.errors import Misconfigured
+from hostler.guest.outfit import Network
+from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
+from hostler.providers.kubernetes.template import Json, merged
+
+# A bare label runs the job on the machine itself, which takes bash, git, curl and Node.
+DEFAULT_IMAGE = "docker.io/library/node:24-bookworm"
+ENGINE_IMAGE = "docker.io/library/docker:28-dind"
+MAX_SECRET_BYTES = 1024 * 1024
+# It names the container that runs the guest, whatever a webhook puts before it.
+MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
+NOT_TO_BE_EVICTED = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_WORK = {"name": "hostler-work", "mountPath": "/hostler"}
+_BOOT = {"name": "hostler-boot", "mountPath": "/hostler-boot", "readOnly": True}
+_SOCKET = "/hostler/docker.sock"
+# What decides where a pod runs, whether it is let in, and whether it can pull.
+_OF_A_PROBE = (
+    "affinity",
+    "hostUsers",
+    "imagePullSecrets",
+    "nodeName",
+    "nodeSelector",
+    "runtimeClassName",
+    "schedulerName",
+    "securityContext",
+    "serviceAccountName",
+    "tolerations",
+)
+_OF_ITS_CONTAINERS = ("name", "image", "imagePullPolicy", "resources", "securityContext")
+
+
+def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: PoolView) -> Json:
+    """It holds no secret: many may read pods. Those are in the Secret of the same name."""
+    own = pool.options.template if isinstance(pool.options, PodOptions) else {}
+    template = merged(merged({"metadata": {}, "spec": {}}, config.template), own)
+    main = _main_container(template)
+    defaults: Json = {
+        "metadata": {"annotations": NOT_TO_BE_EVICTED},
+        "spec": {
+            # Jobs get no credentials for the cluster, unless the template gives them an account.
+            "automountServiceAccountToken": "serviceAccountName" in template["spec"],
+            "enableServiceLinks": False,
+        },
+    }
+    container: Json = {
+        "name": main["name"],
+        "image": (pool.image or config.image or main.get("image") or DEFAULT_IMAGE),
+        "command": ["/bin/sh", f"{_BOOT['mountPath']}/boot.sh"],
+        "env": [{"name": "HOSTLER_DIR", "value": f"{_WORK['mountPath']}/guest"}],
+        "volumeMounts": [_WORK, _BOOT],
+    }
+    if size := pool.size or config.size:
+        container["resources"] = dict.fromkeys(("requests", "limits"), _size(size, config))
+    defaults["spec"]["volumes"] = [{"name": _WORK["name"], "emptyDir": {}}]
+    if pool.docker == "private":
+        defaults = merged(defaults, {"spec": _engine(name, pool.network)})
+        container["env"].append({"name": "DOCKER_HOST", "value": f"unix://{_SOCKET}"})
+    # The mode is open because the image's user may be anyone.
+    files = {"secretName": name, "defaultMode": 0o444, "items": _items("boot.sh")}
+    ours = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "labels": dict(labels),
+            "annotations": {MAIN_CONTAINER: main["name"]},
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "containers": [container],
+            "volumes": [{"name": _BOOT["name"], "secret": files}],
+        },
+    }
+    return merged(merged(defaults, template), ours)
+
+
+def secret_files(boot_script: str, pool: PoolView) -> dict[str, bytes]:
+    texts = {"boot.sh": boot_script}
+    if pool.docker == "private":
+        texts |= {"proxy": pool.network.proxy, "ca.pem": pool.network.ca_bundle}
+    files = {name: text.encode() for name, text in texts.items() if text}
+    if (size := sum(map(len, files.values()))) > MAX_SECRET_BYTES:
+        raise Misconfigured(
+            f"the boot data is {size} bytes, and a Secret holds at most {MAX_SECRET_BYTES}"
+        )
+    return files
+
+
+def secret(owner: Json, files: Mapping[str, bytes]) -> Json:
+    """The cluster deletes it with its pod, whoever deletes that, and whether we run or not."""
+    name, uid, labels = (owner["metadata"][key] for key in ("name", "uid", "labels"))
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": name,
+            "labels": {key: value for key, value in labels.items() if key.startswith("hostler.")},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}],
+        },
+        "immutable": True,
+        "data": {key: base64.b64encode(data).decode() for key, data in files.items()},
+    }
+
+
+def probe(machine: Json, labels: Mapping[str, str], lifetime: int) -> Json:
+    """A pod that pulls a machine's images where the machine would, and does nothing else."""
+    spec = machine["spec"]
+    containers = [
+        {key: each[key] for key in _OF_ITS_CONTAINERS if key in each}
+        | {"command": ["/bin/sh", "-c", ":"]}
+        for each in (*spec["containers"], *spec.get("initContainers", ()))
+    ]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": "hostler-check-", "labels": dict(labels)},
+        "spec": {key: spec[key] for key in _OF_A_PROBE if key in spec}
+        | {
+            "containers": containers,
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": lifetime,
+            "automountServiceAccountToken": False,
+        },
+    }
+
+
+def _main_container(template: Json) -> Json:
+    containers: list[Json] = template["spec"].get("containers") or [{"name": "machine"}]
+    name = template["metadata"].get("annotations", {}).get(MAIN_CONTAINER, containers[0]["name"])
+    if (main := next((each for each in containers if each["name"] == name), None)) is None:
+        raise Misconfigured(f'the template has no container "{name}", which {MAIN_CONTAINER} names')
+    for key in ("command", "args", "restartPolicy"):
+        if key in main:
+            raise Misconfigured(
+                f'the template sets `{key}` of container "{name}", where hostler starts its guest;'
+                " remove it, and use the pool's `setup` for work that comes first"
+            )
+    return main
+
+
+def _size(name: str, config: KubernetesConfig) -> dict[str, str]:
+    if name not in config.sizes:
+        known = f"it has {', '.join(config.sizes)}" if config.sizes else "it has none"
+        example = f'sizes."{name}" = {{ cpu = 2, memory = "4Gi" }}'
+        raise Misconfigured(f'no size "{name}": {known}; give the provider {example}')
+    return config.sizes[name]
+
+
+def _items(file: str) -> list[Json]:
+    return [{"key": file, "path": file}]
+
+
+def _engine(secret_name: str, network: Network) -> Json:
+    """Docker as a sidecar, which starts before the guest and ends with it."""
+    # GitHub's runner binds the usual socket into job containers, whatever DOCKER_HOST says.
+    args = ["dockerd", "--host=unix:///var/run/docker.sock", f"--host=unix://{_SOCKET}"]
+    if network.registry_mirror:
+        args.append(f"--registry-mirror={network.registry_mirror}")
+    proxy = {"valueFrom": {"secretKeyRef": {"name": secret_name, "key": "proxy"}}}
+    env = [
+        {"name": name} | (proxy if value == network.proxy else {"value": value})
+        for name, value in network.proxy_env.items()
+    ]
+    volumes: list[Json] = [{"name": "hostler-docker", "emptyDir": {}}]
+    mounts = [_WORK, {"name": "hostler-docker", "mountPath": "/var/lib/docker"}]
+    if network.ca_bundle:
+        files = {"secretName": secret_name, "items": _items("ca.pem")}
+        volumes.append({"name": "hostler-ca", "secret": files})
+        mounts.append({"name": "hostler-ca", "mountPath": "/hostler-ca"})
+        env.append({"name": "SSL_CERT_DIR", "value": "/etc/ssl/certs:/hostler-ca"})
+    # Only this pod sees the socket, and the guest's user may be anyone.
+    opened = f"docker --host=unix://{_SOCKET} version && chmod 666 {_SOCKET}"
+    sidecar = {
+        "name": "docker",
+        "image": ENGINE_IMAGE,
+        "args": args,
+        "env": env,
+        "restartPolicy": "Always",
+        "securityContext": {"privileged": True},
+        "volumeMounts": mounts,
+        "startupProbe": {
+            "exec": {"command": ["/bin/sh", "-c", opened]},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+            "failureThreshold": 120,
+        },
+    }
+    return {"initContainers": [sidecar], "volumes": volumes}

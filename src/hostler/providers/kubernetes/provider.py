@@ -1,0 +1,188 @@
+"""The provider port on the Kubernetes API: a machine is a pod, and a Secret that the pod owns."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, suppress
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.errors import AdapterError, OutcomeUnknown, Unavailable
+from hostler.providers.kubernetes import checks, manifests, status
+from hostler.providers.kubernetes.api import Api, Exists, Expired, Missing
+from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
+from hostler.providers.kubernetes.template import Json
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+
+CONSOLE_LINES = 500
+CONSOLE_BYTES = 64 * 1024
+OVERDUE = 120.0  # this long after its grace period, a pod's node is taken for lost
+SHORTEST_WATCH = 1.0
+_ALIVE = (Power.STARTING, Power.RUNNING)
+
+
+class Kubernetes(Provider[KubernetesConfig]):
+    Config = KubernetesConfig
+    PoolOptions = PodOptions
+
+    def __init__(
+        self, name: str, config: KubernetesConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._api = Api(config)
+        self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
+        self._selector = ",".join(f"{key}={value}" for key, value in self._marks.items())
+        self._cordoned: frozenset[str] = frozenset()
+
+    @property
+    def traits(self) -> ProviderTraits:
+        # The server gives up a request after 60 s, and its reads never lag behind its writes.
+        return ProviderTraits(horizon=90.0, list_interval=15.0, timeout=90.0)
+
+    def validate(self, request: MachineRequest) -> None:
+        self._pod(request.id, request.pool)
+        manifests.secret_files(request.boot_script, self._pool(request.pool))
+
+    async def create(self, request: MachineRequest) -> str:
+        wanted = self._pod(request.id, request.pool)
+        files = manifests.secret_files(request.boot_script, self._pool(request.pool))
+        # The pod comes first and waits for its Secret, so that no Secret is ever without an owner.
+        pod = await self._api.create(f"make pod {request.id}", "pods", wanted)
+        try:
+            await self._make_secret(manifests.secret(pod, files))
+        except OutcomeUnknown:
+            raise
+        except AdapterError as error:
+            # Any other error promises that nothing was made.
+            if not await self._undo(pod):
+                raise OutcomeUnknown(str(error)) from error
+            raise
+        return str(pod["metadata"]["uid"])
+
+    async def list(self) -> Sequence[Sighting]:
+        pods = await self._api.items("list pods", "pods", labelSelector=self._selector)
+        if self.config.follow_cordons:
+            with suppress(AdapterError):  # `check` names it, and the pods matter more
+                nodes = await self._api.items(
+                    "list nodes", "/api/v1/nodes", fieldSelector="spec.unschedulable=true"
+                )
+                self._cordoned = frozenset(node["metadata"]["name"] for node in nodes)
+        return [self._sighting(pod) for pod in pods if self._is_ours(pod)]
+
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        pod = await self._read(machine)
+        return self._sighting(pod) if pod else None
+
+    async def delete(self, machine: MachineRef) -> bool:
+        if (pod := await self._read(machine)) is None:
+            return True
+        # Only its node can confirm that a pod has ended, so on a lost one it would stay for ever.
+        due = pod["metadata"].get("deletionTimestamp")
+        overdue = bool(due) and status.seconds_since(due, time.time()) > OVERDUE
+        return await self._remove(pod, at_once=overdue)
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo:
+        return ConnectInfo("kubernetes", f"{self._api.namespace}/{machine.id}")
+
+    async def console(self, machine: MachineRef) -> str:
+        if (pod := await self._read(machine)) is None:
+            return ""
+        if container := status.speaker(pod):
+            with suppress(Missing):
+                return await self._api.tail(
+                    f"read the log of pod {machine.id}",
+                    f"pods/{machine.id}/log",
+                    CONSOLE_BYTES,
+                    container=container,
+                    tailLines=CONSOLE_LINES,
+                )
+        return self._sighting(pod).detail
+
+    async def watch(self, changed: Callable[[str], None]) -> None:
+        version = ""  # with none, the server begins by telling of every pod that there is
+        while True:
+            began = time.monotonic()
+            try:
+                version = await self._follow(version, changed)
+            except Expired:
+                if not version:
+                    raise
+                version = ""
+                continue
+            if time.monotonic() - began < SHORTEST_WATCH:
+                raise Unavailable("the API server ends each watch of pods at once")
+
+    async def check(self) -> None:
+        await checks.permissions(self._api, self.config.follow_cordons)
+        pods = {pool: self._pod(f"{self.installation.prefix}-check", pool) for pool in self.pools}
+        for pool, pod in pods.items():
+            await checks.admission(self._api, pool, pod)
+        await checks.images(self._api, pods)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _follow(self, version: str, changed: Callable[[str], None]) -> str:
+        """Until the server ends the watch. Returns the version to go on from."""
+        query = {"labelSelector": self._selector, "resourceVersion": version}
+        async with aclosing(self._api.events("watch pods", "pods", **query)) as events:
+            async for kind, pod in events:
+                version = pod["metadata"]["resourceVersion"]
+                if kind == "BOOKMARK" or not self._is_ours(pod):
+                    continue
+                seen = self._sighting(pod)
+                if kind == "DELETED" or seen.doomed or seen.power not in _ALIVE:
+                    changed(seen.id)
+        return version
+
+    async def _make_secret(self, secret: Json) -> None:
+        doing = f"make Secret {secret['metadata']['name']}"
+        try:
+            await self._api.create(doing, "secrets", secret)
+        except Exists as error:  # not ours, so the pod must not boot from it
+            raise Unavailable(str(error)) from error
+        except OutcomeUnknown as unknown:
+            # Its name makes this safe to repeat, and without it the pod would wait in vain.
+            try:
+                with suppress(Exists):
+                    await self._api.create(doing, "secrets", secret)
+            except AdapterError as error:
+                raise unknown from error
+
+    async def _undo(self, pod: Json) -> bool:
+        with suppress(AdapterError):
+            return await self._remove(pod, at_once=True)
+        return False
+
+    async def _remove(self, pod: Json, at_once: bool) -> bool:
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        if at_once:
+            options["gracePeriodSeconds"] = 0
+        try:
+            left = await self._api.call(f"delete pod {name}", "DELETE", f"pods/{name}", options)
+        except Missing:
+            return True
+        metadata = left["metadata"]
+        return not (metadata.get("deletionGracePeriodSeconds") or metadata.get("finalizers"))
+
+    async def _read(self, machine: MachineRef) -> Json | None:
+        with suppress(Missing):
+            pod = await self._api.call(f"read pod {machine.id}", "GET", f"pods/{machine.id}")
+            return pod if self._is_ours(pod) else None
+        return None
+
+    def _is_ours(self, pod: Json) -> bool:
+        """A copy of one of our pods has our labels, but not the name that they give."""
+        metadata = pod["metadata"]
+        marks = self._marks | {status.MACHINE_LABEL: metadata["name"]}
+        return marks.items() <= dict(metadata.get("labels", {})).items()
+
+    def _sighting(self, pod: Json) -> Sighting:
+        return status.sighting(pod, time.time(), self.config.schedule_timeout, self._cordoned)
+
+    def _pod(self, machine_id: str, pool: str) -> Json:
+        labels = self._marks | {status.MACHINE_LABEL: machine_id, "hostler.pool": pool}
+        return manifests.pod(machine_id, labels, self.config, self._pool(pool))
+
+    def _pool(self, name: str) -> PoolView:
+        return self.pools.get(name) or PoolView(name)

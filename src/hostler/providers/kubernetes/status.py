@@ -1,0 +1,167 @@
+"""What a pod's status means. No I/O."""
+
+import re
+from collections.abc import Set
+from datetime import datetime
+
+from hostler.core.reports import Power, Sighting
+from hostler.providers.kubernetes.manifests import MAIN_CONTAINER
+from hostler.providers.kubernetes.template import Json
+
+MACHINE_LABEL = "hostler.machine"
+_BAD_IMAGE = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "SignatureValidationFailed",
+)
+_BAD_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "CrashLoopBackOff")
+_NEVER_STARTED = ("StartError", "ContainerCannotRun")
+# The kubelet tries again by itself. In a burst it even refuses its own pulls, for their rate.
+_PASSING = re.compile(
+    r"qps exceeded|timeout|timed out|deadline exceeded|context canceled|connection re(set|fused)"
+    r"|too ?many ?requests|unexpected eof|service unavailable|bad gateway|internal server error"
+    r"|is reserved for",
+    re.IGNORECASE,
+)
+# The scheduler says this of every pod with a volume of its own, until the volume is made.
+_AWAITS_A_VOLUME = re.compile(r"waiting for ephemeral volume|unbound immediate", re.IGNORECASE)
+_CORDON = "node.kubernetes.io/unschedulable"
+
+
+def sighting(
+    pod: Json, now: float, schedule_timeout: float, cordoned: Set[str] = frozenset()
+) -> Sighting:
+    metadata = pod["metadata"]
+    power, detail = _power(pod, now, schedule_timeout)
+    doomed = False
+    if disruption := _condition(pod, "DisruptionTarget", "True"):
+        doomed, detail = True, _joined(detail, _cause(disruption))
+    elif pod["spec"].get("nodeName") in cordoned:
+        doomed = not _tolerates_a_cordon(pod)  # or its replacement could land there too
+    return Sighting(metadata["labels"][MACHINE_LABEL], power, metadata["uid"], detail, doomed)
+
+
+def seconds_since(timestamp: str, now: float) -> float:
+    return now - datetime.fromisoformat(timestamp).timestamp()
+
+
+def main_container(pod: Json) -> str:
+    named = pod["metadata"].get("annotations", {}).get(MAIN_CONTAINER)
+    return str(named or pod["spec"]["containers"][0]["name"])
+
+
+def speaker(pod: Json) -> str | None:
+    """The container whose output tells most: the guest's, or else the last to start before it."""
+    started = [each for each in _gating(pod) if _has_run(each)]
+    failed = [each for each in started if _ending(each).get("exitCode")]
+    if started and started[-1]["name"] == main_container(pod):
+        return main_container(pod)
+    return str((failed or started)[-1]["name"]) if started else None
+
+
+def bad_image(pod: Json) -> str:
+    """Why one of its images cannot be had, if that is so."""
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return next(filter(None, (_obstacle(each, _BAD_IMAGE) for each in statuses)), "")
+
+
+def has_its_images(pod: Json) -> bool:
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return bool(statuses) and all(_has_run(s) or _obstacle(s, _BAD_CONTAINER) for s in statuses)
+
+
+def has_no_node(pod: Json) -> bool:
+    """It was turned away, by the scheduler or by its node."""
+    failed = pod.get("status", {}).get("phase") == "Failed"
+    return failed or bool(_condition(pod, "PodScheduled", "False"))
+
+
+def _power(pod: Json, now: float, schedule_timeout: float) -> tuple[Power, str]:
+    status, statuses = pod.get("status", {}), _gating(pod)
+    main = next((each for each in statuses if each["name"] == main_container(pod)), {})
+    state = main.get("state", {})
+    if "deletionTimestamp" in pod["metadata"]:
+        return Power.DELETING, ""
+    if status.get("phase") == "Failed" and status.get("reason"):  # the node's doing
+        rejected = status["reason"].startswith("OutOf") or "was rejected" in _cause(status)
+        return Power.NO_CAPACITY if rejected else Power.STOPPED, _cause(status)
+    if ended := state.get("terminated"):  # sidecars may keep the pod's phase at Running
+        return Power.BROKEN if ended.get("reason") in _NEVER_STARTED else Power.STOPPED, _exit(
+            ended
+        )
+    if status.get("phase") in ("Succeeded", "Failed"):
+        for each in statuses:
+            if _ending(each).get("exitCode") and not _condition(pod, "DisruptionTarget", "True"):
+                return Power.BROKEN, f"container {each['name']}: {_exit(_ending(each))}"
+        return Power.STOPPED, ""
+    # From here on it may have a job, so no sidecar's trouble makes it broken.
+    if "running" in state or (status.get("phase") in ("Running", "Unknown") and not state):
+        return Power.RUNNING, ""
+    for each in statuses:
+        if obstacle := _obstacle(each, _BAD_IMAGE + _BAD_CONTAINER):
+            return Power.BROKEN, obstacle
+    if unplaced := _condition(pod, "PodScheduled", "False"):
+        given_up = _has_no_room(pod, unplaced, now, schedule_timeout)
+        return Power.NO_CAPACITY if given_up else Power.STARTING, _cause(unplaced)
+    return Power.STARTING, _cause(state.get("waiting", {}))
+
+
+def _has_no_room(pod: Json, unplaced: Json, now: float, timeout: float) -> bool:
+    return (
+        unplaced.get("reason") == "Unschedulable"
+        and not pod["status"].get("nominatedNodeName")  # room is being made for it
+        and not _AWAITS_A_VOLUME.search(unplaced.get("message", ""))
+        and (not timeout or seconds_since(pod["metadata"]["creationTimestamp"], now) >= timeout)
+    )
+
+
+def _gating(pod: Json) -> list[Json]:
+    """The statuses of the containers that the guest needs, in the order of their starts."""
+    status, name = pod.get("status", {}), main_container(pod)
+    main = [each for each in status.get("containerStatuses", ()) if each["name"] == name]
+    return [*status.get("initContainerStatuses", ()), *main]
+
+
+def _ending(container: Json) -> Json:
+    states = container.get("state", {}), container.get("lastState", {})
+    return next((state["terminated"] for state in states if "terminated" in state), {})
+
+
+def _has_run(container: Json) -> bool:
+    return "running" in container.get("state", {}) or bool(_ending(container))
+
+
+def _obstacle(container: Json, reasons: tuple[str, ...]) -> str:
+    waiting = container.get("state", {}).get("waiting", {})
+    if waiting.get("reason") not in reasons or _PASSING.search(waiting.get("message", "")):
+        return ""
+    return f"container {container['name']}, image {container.get('image')}: {_cause(waiting)}"
+
+
+def _condition(pod: Json, kind: str, value: str) -> Json:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, value)), {})
+
+
+def _tolerates_a_cordon(pod: Json) -> bool:
+    return any(
+        each.get("key", _CORDON) == _CORDON and each.get("effect", "NoSchedule") == "NoSchedule"
+        for each in pod["spec"].get("tolerations", ())
+    )
+
+
+def _exit(ended: Json) -> str:
+    cause = {"OOMKilled": "out of memory", "Completed": "", "Error": ""}.get(
+        ended.get("reason", ""), _cause(ended)
+    )
+    return _joined(f"exit code {ended.get('exitCode')}", cause)
+
+
+def _cause(told: Json) -> str:
+    return _joined(told.get("reason", ""), " ".join(told.get("message", "").split())[:500])
+
+
+def _joined(*parts: str) -> str:
+    return ": ".join(filter(None, parts))

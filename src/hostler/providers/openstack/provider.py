@@ -1,0 +1,154 @@
+"""The provider port on OpenStack. A machine is a server, and perhaps a boot volume."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
+from hostler.providers import cloud_init
+from hostler.providers.openstack import servers, volumes
+from hostler.providers.openstack.api import Api, Json
+from hostler.providers.openstack.blueprint import Blueprint, options_of
+from hostler.providers.openstack.config import OpenStackConfig, ServerOptions
+from hostler.providers.openstack.marks import Marks
+from hostler.providers.openstack.names import Names
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+
+
+class OpenStack(Provider[OpenStackConfig]):
+    Config = OpenStackConfig
+    PoolOptions = ServerOptions
+
+    def __init__(
+        self, name: str, config: OpenStackConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._api = Api(config)
+        self._marks = Marks(installation.name, name)
+        self._names = Names(self._api)
+        self._servers = servers.Servers(self._api, self._marks)
+        self._volumes = volumes.Volumes(self._api, self._marks)
+        self._uses_volumes = bool(config.volume_size) or any(
+            self._options(pool).volume_size for pool in pools
+        )
+        self._creating: set[str] = set()
+
+    @property
+    def traits(self) -> ProviderTraits:
+        # Nova goes on with a request that its proxy has given up, so both allow for a slow one.
+        patience = max(300.0, 5 * self.config.timeout)
+        return ProviderTraits(
+            halt_command=cloud_init.HALT,
+            horizon=patience,
+            list_interval=10.0,  # only a list shows that there was no host for a server
+            can_suspend=True,
+            concurrency=self.config.concurrency,
+            timeout=patience + (self.config.volume_timeout if self._uses_volumes else 0),
+        )
+
+    def validate(self, request: MachineRequest) -> None:
+        self._blueprint(request.pool).user_data(request)
+
+    async def create(self, request: MachineRequest) -> str:
+        self._creating.add(request.id)
+        try:
+            return await self._create(request, self._blueprint(request.pool))
+        except Misconfigured:
+            self._names.forget()  # an image may have been replaced, or be about to be
+            raise
+        finally:
+            self._creating.discard(request.id)
+
+    async def list(self) -> Sequence[Sighting]:
+        # In the order in which they are made, so that no volume seems to lack its server.
+        alone = [self._without_server(volume) for volume in await self._boot_volumes()]
+        found = [servers.sighting(server) for server in await self._servers.marked()]
+        return tuple({seen.id: seen for seen in (*alone, *found)}.values())
+
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        if server := await self._servers.find(machine):
+            return servers.sighting(server)
+        left = await self._boot_volumes(machine.id)
+        return self._without_server(left[0]) if left else None
+
+    async def delete(self, machine: MachineRef) -> bool:
+        found = {server["id"]: server for server in await self._servers.marked(machine.id)}
+        if machine.ref and machine.ref not in found and (lone := await self._servers.find(machine)):
+            found[lone["id"]] = lone
+        for server in found.values():
+            await self._servers.delete(server)  # and Nova deletes its volume
+        if found:
+            return False
+        left = await self._boot_volumes(machine.id)
+        for volume in left:
+            await self._volumes.delete(volume)
+        return not left
+
+    async def suspend(self, machine: MachineRef) -> None:
+        how = self._options(machine.pool).suspend_by
+        await self._servers.put_to_sleep(machine, "os-stop" if how == "stop" else how)
+
+    async def resume(self, machine: MachineRef) -> None:
+        await self._servers.wake(machine)
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
+        options = self._options(machine.pool)
+        server = await self._servers.find(machine)
+        if not server or not (address := servers.address(server, options.networks)):
+            return None
+        key = f"{options.ssh_key.get_secret_value()}\n" if options.ssh_key else None
+        return ConnectInfo("ssh", address, 22, options.ssh_user, key)
+
+    async def console(self, machine: MachineRef) -> str:
+        server = await self._servers.find(machine)
+        return await self._servers.console(server) if server else ""
+
+    async def check(self) -> None:
+        await self.list()
+        self._names.forget()
+        problems = []
+        for pool in self.pools:
+            try:
+                blueprint = self._blueprint(pool)
+                await self._names.check(blueprint.image, blueprint.flavor, blueprint.options)
+            except Misconfigured as error:
+                problems.append(f"pool {pool}: {error}")
+        if problems:
+            raise Misconfigured("; ".join(problems))
+
+    async def close(self) -> None:
+        self._api.close()
+
+    async def _create(self, request: MachineRequest, blueprint: Blueprint) -> str:
+        options = blueprint.options
+        image = (await self._names.image(blueprint.image))["id"]
+        flavor = (await self._names.flavor(blueprint.flavor))["id"]
+        networks = [(await self._names.network(name))["id"] for name in options.networks]
+        volume: Json = {}
+        if options.volume_size:
+            form = blueprint.volume(request, image)
+            volume = await self._volumes.create(form, self.config.volume_timeout)
+        try:
+            body = blueprint.server(request, image, flavor, networks, volume.get("id", ""))
+            return await self._servers.create(body)
+        except AdapterError as error:
+            if volume and not isinstance(error, OutcomeUnknown):
+                await self._volumes.discard(volume)
+            raise
+
+    async def _boot_volumes(self, machine_id: str = "") -> Sequence[Json]:
+        return await self._volumes.marked(machine_id) if self._uses_volumes else ()
+
+    def _without_server(self, volume: Json) -> Sighting:
+        seen = volumes.sighting(volume)
+        return replace(seen, power=Power.STARTING) if seen.id in self._creating else seen
+
+    def _pool(self, name: str) -> PoolView:
+        return self.pools.get(name) or PoolView(name)
+
+    def _options(self, pool: str) -> ServerOptions:
+        return options_of(self.config, self._pool(pool))
+
+    def _blueprint(self, pool: str) -> Blueprint:
+        return Blueprint.of(self.config, self._pool(pool), self._marks)

@@ -1,0 +1,91 @@
+"""Boot volumes.
+
+Nova could make them, but it leaves them unmarked, and loses one whose server fails or is deleted
+while the image is being copied. So we make them, and a volume counts as its machine until it goes.
+"""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+
+from hostler.core.reports import Power, Sighting
+from hostler.errors import AdapterError, NoCapacity, OutcomeUnknown, Unavailable
+from hostler.providers.openstack import errors
+from hostler.providers.openstack.api import CINDER, Api, Json
+from hostler.providers.openstack.marks import Marks, machine_of
+from hostler.providers.openstack.waiting import pauses
+
+_HELD = ("reserved", "attaching", "in-use")
+
+
+def sighting(volume: Json) -> Sighting:
+    """Of a machine for which Nova shows no server."""
+    status = volume["status"]
+    # A server in a cell that is down is in no list, but still holds its volume.
+    power = Power.RUNNING if status in _HELD else Power.STOPPED
+    detail = f"it has no server, only the volume {volume['id']} ({status})"
+    return Sighting(
+        machine_of(volume), Power.DELETING if status == "deleting" else power, "", detail
+    )
+
+
+class Volumes:
+    def __init__(self, api: Api, marks: Marks) -> None:
+        self._api = api
+        self._marks = marks
+
+    async def create(self, volume: Json, patience: float) -> Json:
+        """Return once a server can boot from it."""
+        reply = await self._api.send(CINDER, "POST", "/volumes", {"volume": volume})
+        volume = reply.read("volume")
+        deadline, state = time.monotonic() + patience, volume["status"]
+        for pause in pauses():
+            await asyncio.sleep(pause)
+            try:
+                reply = await self._api.send(CINDER, "GET", f"/volumes/{volume['id']}")
+                volume = reply.read("volume")
+                state = volume["status"]
+            except AdapterError as error:
+                state = f"unread ({error})"
+            if state in ("available", "error") or reply.absent or time.monotonic() > deadline:
+                break
+        if state == "error":
+            cause = await self._cause(volume)
+            await self.discard(volume)
+            raise NoCapacity(f"Cinder could not make the boot volume: {cause}")
+        if state != "available":
+            raise OutcomeUnknown(f"the boot volume is still {state}; see `volume_timeout`")
+        return dict(volume)
+
+    async def marked(self, machine_id: str = "") -> list[Json]:
+        wanted = json.dumps(self._marks.metadata(machine_id))
+        listed = await self._api.pages(CINDER, "/volumes/detail", "volumes", metadata=wanted)
+        # A volume restored from a backup of ours has our metadata, but can have another name.
+        return [v for v in self._marks.on(listed, machine_id) if v.get("name") == machine_of(v)]
+
+    async def delete(self, volume: Json) -> None:
+        if volume["status"] == "deleting":
+            return
+        reply = await self._api.send(CINDER, "DELETE", f"/volumes/{volume['id']}")
+        if reply.status == 400:  # it is being filled, is attached, or has a snapshot
+            raise Unavailable(
+                f"Cinder will not delete the volume {volume['id']} ({volume['status']}) yet: "
+                f"{errors.explanation(reply.body)}"
+            )
+        if not (reply.ok or reply.absent):
+            raise reply.error()
+
+    async def discard(self, volume: Json) -> None:
+        """If this fails, the next list shows the volume as a leaked machine."""
+        with suppress(AdapterError):
+            await self.delete(volume)
+
+    async def _cause(self, volume: Json) -> str:
+        with suppress(AdapterError):
+            query = {"resource_uuid": volume["id"]}
+            reply = await self._api.send(CINDER, "GET", "/messages", query=query)
+            for message in reply.read("messages", list):
+                if message.get("resource_uuid") == volume["id"]:
+                    return errors.plain(message.get("user_message"))
+        return "it gives no cause"

@@ -1,0 +1,132 @@
+"""The evidence on disk: a file for each machine that ended badly."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from hostler.guest.protocol import plain
+
+__all__ = ["Case", "Casebook", "Output", "cause_of", "plain"]
+
+MAX_CASES = 1000
+
+# The first that matches. The first two are taken only from hostler and the provider.
+_FROM_REASON = {
+    "time limit": re.compile(r"max_job_time"),
+    "spot": re.compile(r"(?i)taking it back|\bspot|preempt"),
+}
+_FROM_ANYWHERE = {
+    "memory": re.compile(r"(?i)out of memory|OOMKilled|oom-kill:"),
+    "disk": re.compile(r"(?i)no space left|disk is full|disk quota|ephemeral.{1,7}storage"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """The last that a runner printed. With no runner, it is the preparation's."""
+
+    runner: str
+    job: str
+    exit_code: int | None
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """What is known of one machine. `reason` is empty if nothing has gone wrong with it."""
+
+    machine: str
+    pool: str
+    provider: str
+    at: float
+    reason: str
+    cause: str = ""  # "memory", "disk", "spot", "time limit", or empty if it is not known
+    outputs: tuple[Output, ...] = ()
+    console: str = ""
+    console_problem: str = ""  # why it could not be read
+
+    def merged(self, later: "Case") -> "Case":
+        """The first reason stands, since what follows is mostly its consequence."""
+        outputs = {output.runner: output for output in self.outputs}
+        for output in later.outputs:
+            known = outputs.get(output.runner)
+            if known is None or output.exit_code is not None:
+                outputs[output.runner] = output
+            elif known.exit_code is None and output.text:
+                outputs[output.runner] = replace(output, job=output.job or known.job)
+        console = later.console or self.console
+        return replace(
+            self,
+            cause=self.cause or cause_of(later),
+            outputs=tuple(outputs.values()),
+            console=console,
+            console_problem="" if console else later.console_problem or self.console_problem,
+        )
+
+    def last_lines(self, count: int) -> list[str]:
+        texts = (self.console, *(output.text for output in self.outputs))
+        return [line for text in texts for line in text.splitlines() if line.strip()][-count:]
+
+
+def cause_of(case: Case) -> str:
+    everything = "\n".join((case.reason, *(o.text for o in case.outputs), case.console))
+    for patterns, text in ((_FROM_REASON, case.reason), (_FROM_ANYWHERE, everything)):
+        for cause, pattern in patterns.items():
+            if pattern.search(text):
+                return cause
+    return case.cause
+
+
+class Casebook:
+    """Every call blocks."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self.directory = data_dir / "evidence"
+
+    def read(self, machine_id: str) -> Case | None:
+        if not re.fullmatch(r"[\w-]{1,128}", machine_id, re.ASCII):
+            return None
+        try:
+            fields = json.loads((self.directory / f"{machine_id}.json").read_bytes())
+            return Case(**fields | {"outputs": tuple(Output(**o) for o in fields["outputs"])})
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+
+    def all(self) -> list[Case]:
+        """The newest first."""
+        cases = filter(None, (self.read(file.stem) for _, file in self._files()))
+        return sorted(cases, key=lambda case: -case.at)
+
+    def find(self, name: str) -> Case | None:
+        """By its machine, one of its runners or one of their jobs."""
+        if not name:
+            return None
+        return self.read(name) or next(
+            (case for case in self.all() if any(_names(o, name) for o in case.outputs)), None
+        )
+
+    def write(self, case: Case, lifetime: float) -> None:
+        """Also removes those that are too old or too many."""
+        self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.directory.mkdir(mode=0o700, exist_ok=True)
+        draft = self.directory / "draft"
+        draft.write_text(json.dumps(asdict(case)), encoding="ascii")
+        draft.replace(self.directory / f"{case.machine}.json")
+        for rank, (written, file) in enumerate(sorted(self._files(), reverse=True)):
+            if rank >= MAX_CASES or written < time.time() - lifetime:
+                file.unlink(missing_ok=True)
+
+    def _files(self) -> Iterator[tuple[float, Path]]:
+        with suppress(FileNotFoundError), os.scandir(self.directory) as entries:
+            for entry in entries:
+                if entry.name.endswith(".json"):
+                    yield entry.stat().st_mtime, Path(entry.path)
+
+
+def _names(output: Output, name: str) -> bool:
+    return name in (output.runner, output.job, output.job.partition("/")[2])

@@ -1,0 +1,32 @@
+import yaml
+
+from hostler.adapters import PoolView
+from hostler.providers.openstack import OpenStack
+from hostler.testing.provider_conformance import Harness
+
+
+def clouds_file(directory, credential, name="clouds.yaml", **keys):
+    cloud = {"auth_type": "v3applicationcredential", "auth": credential, **keys}
+    path = directory / name
+    path.write_text(yaml.safe_dump({"clouds": {"test": cloud}}))
+    return path
+
+
+def provider_keys(path, **keys):
+    names = {"image": "debian", "flavor": "small", "networks": ["builds"]}
+    return {"kind": "openstack", "clouds_file": path, **names, **keys}
+
+
+class OpenStackHarness(Harness):
+    runs_scripts = False
+
+    def __init__(self, directory, credential):
+        super().__init__(OpenStack, provider_keys(clouds_file(directory, credential)), directory)
+
+    def with_keys(self, pool=None, **keys):
+        """A provider with these keys changed, and this `PoolView`'s."""
+        self.config = {**self.config, **keys}
+        pool = dict(pool or {})
+        options = OpenStack.PoolOptions.model_validate(pool.pop("options", {}))
+        self.pool = PoolView("small", **pool, options=options)
+        return self.provider()
