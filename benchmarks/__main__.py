@@ -18,6 +18,7 @@ def main():
     known = [module.name for module in modules if not module.name.startswith("_")]
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(known)}")
+    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="real traces, for warm")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(known)):
         parser.error(f"no benchmark {', '.join(unknown)}; there are: {', '.join(known)}")

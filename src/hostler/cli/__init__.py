@@ -9,12 +9,26 @@ from hostler.errors import ConfigError, HostlerError
 # Each name is a module of this package that defines `command`.
 COMMANDS = {
     "run": "Watch the forges and scale the pools.",
+    "init": "Write a config from a few answers.",
+    "import": "Turn another autoscaler's settings into a config.",
     "check": "Report every problem in the config.",
     "status": "Show pools, machines and problems.",
+    "why": "Explain a job, lease, machine or pool.",
+    "logs": "Show what failed machines left behind.",
+    "drain": "Empty a pool or a machine, and let its jobs finish.",
+    "pause": "Stop a pool from taking new work.",
+    "resume": "Let a paused or drained pool work again.",
+    "remove": "Delete a machine that has no job.",
     "exec": "Run a command on a leased machine.",
     "gitlab": "Serve as gitlab-runner's custom executor.",
     "demo": "Run a burst of jobs against a built-in forge.",
     "simulate": "Run the core in seeded worlds full of faults.",
+    "trace": "Export past jobs as a trace.",
+    "replay": "Run a trace through the core, and report waits and cost.",
+    "tune": "Chart cost against wait for a trace.",
+    "schema": "Print the config's JSON Schema.",
+    "recipe": "Print the script that prepares a machine.",
+    "completion": "Print a shell's completion script.",
 }
 
 

@@ -13,7 +13,7 @@ from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.runtime.desk import LeaseDesk
 from hostler.runtime.service import Runtime
-from hostler.server import api, guests, hooks, leases, metrics
+from hostler.server import api, dashboard, guests, hooks, leases, logs, metrics, operations
 from hostler.server.access import origin
 
 BACKLOG = 4096  # after a restart every guest calls at once
@@ -34,7 +34,7 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
 
     app = web.Application(middlewares=[api.guard(runtime)])
     app.router.add_get("/healthz", healthz)
-    for routes in (metrics, hooks, api):
+    for routes in (metrics, hooks, api, operations, logs, dashboard):
         routes.add_routes(app, runtime)
     leases.add_routes(app, desk)
     guests.add_routes(app, runtime.hub)
