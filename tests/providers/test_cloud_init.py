@@ -14,7 +14,6 @@ from hostler.providers.cloud_init import HALT, UserData, user_data, within
 from hostler.settings import Settings
 from hostler.testing.provider_conformance import AWKWARD, GREETING
 from tests.services.vm import BOOTED, CLOUD_INIT
-from tests.support import until
 
 CONFIG = "#cloud-config\nruncmd:\n  - echo runcmd é >>/root/order\n"
 
@@ -30,14 +29,6 @@ def read(value, directory="."):
 def parts(data):
     found = email.message_from_bytes(data).get_payload()
     return [(part.get_content_type(), part.get_payload(decode=True).decode()) for part in found]
-
-
-async def shows(vm, text, times=1):
-    async def look():
-        console = await vm.console()
-        return console.count(text) >= times and console
-
-    return await until(look, f"{text!r} on the console", every=0.2)
 
 
 @pytest.mark.parametrize(
@@ -117,21 +108,18 @@ async def test_the_script_follows_the_users_setup_and_runs_on_each_boot_of_its_o
     )
     vm = await vms.boot(gzip.compress(user_data(first, own.as_string())))
     ran = "first in /root after script runcmd é."
-    console = await shows(vm, ran)
+    console = await vm.shows(ran)
     assert AWKWARD in console
     assert "Valid" in console
-    await shows(vm, BOOTED)
+    await vm.shows(BOOTED)
 
     await vm.stop()
     await vm.start()
-    await shows(vm, ran, times=2)
+    await vm.shows(ran, times=2)
+    await vm.shows(BOOTED, times=2)
 
     await vm.stop()
     await vm.seed(user_data(f"echo second\n{HALT}\n", None))
     await vm.start()
-
-    async def off():
-        return not await vm.running()
-
-    await until(off, "the machine to power off")
+    await vm.halted()
     assert (await vm.console()).count("first in") == 2

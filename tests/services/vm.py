@@ -1,7 +1,7 @@
 """Virtual machines, played by unprivileged containers in which the real cloud-init boots.
 
     vm = await vms.boot(user_data, project.shared)   # the fixture; directories are shared with it
-    await vm.console(); await vm.running(); await vm.stop(); await vm.start(); await vm.remove()
+    await vm.shows("text"); await vm.stop(); await vm.start(); await vm.halted(); await vm.remove()
 
 `poweroff` stops the container. cloud-init reads the user data from a directory and has no other
 data source, so it asks no metadata service. The host's loopback is in reach.
@@ -18,10 +18,12 @@ import pytest
 import yaml
 
 from tests.services.engines import PATH
-from tests.support import TOOLS, need
+from tests.support import TOOLS, need, until
 
 CLOUD_INIT = TOOLS / "cloud-init"
 BOOTED = "cloud-init has finished"
+# A pool's keys for these machines, which can install nothing: their /usr is the host's, read-only.
+AS_IT_IS = {"recipe": False, "user": "root", "docker": "none"}
 LOGGING = """\
 [loggers]
 keys=root
@@ -56,9 +58,9 @@ for stage in ("init --local", "init", "modules --mode=config", "modules --mode=f
         sys.exit(main(["cloud-init", *stage.split()]))
     os.wait()
 """
-# busybox's poweroff sends USR2 to process 1.
+# busybox's poweroff sends USR2 to process 1, whose exit ends every process in the container.
 INIT = f"""\
-trap 'kill -TERM -1; exit 0' TERM USR2
+trap 'exit 0' TERM USR2
 rm -rf /run/*
 env -u HOME {sys.executable} /etc/stages.py {CLOUD_INIT} && echo {BOOTED} &
 while :; do sleep 3600 & wait $!; done
@@ -103,6 +105,28 @@ class Vm:
     async def console(self):
         """Of every boot so far."""
         return str(await self._call("GET", "/logs?stdout=1&stderr=1")).replace("\r", "")
+
+    async def shows(self, text, times=1):
+        """Wait for it on the console, and return that."""
+
+        async def look():
+            console = await self.console()
+            return console.count(text) >= times and console
+
+        return await self._until(look, f"{text!r} on the console")
+
+    async def halted(self):
+        async def off():
+            return not await self.running()
+
+        await self._until(off, "the machine to power off")
+
+    async def _until(self, look, what):
+        try:
+            return await until(look, what, timeout=240, every=0.3)
+        except AssertionError:
+            print(await self.console())
+            raise
 
     async def remove(self):
         with suppress(RuntimeError):  # it is gone already
