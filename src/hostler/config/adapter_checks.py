@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hostler.adapters import Installation
-from hostler.config.assembly import make_forge, make_provider
+from hostler.config.assembly import make_forge, make_provider, needs_of
 from hostler.config.models import Config, PoolConfig
+from hostler.config.outfit_checks import check_outfit
 from hostler.config.problems import Place, Problems
 from hostler.core.reports import RunnerRef
 from hostler.errors import HostlerError
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
-from hostler.guest.launch import Launch, Preparation
+from hostler.guest.launch import Launch, Needs
+from hostler.guest.preparation import one_job_preparation
 from hostler.providers.port import AnyProvider, MachineRequest
 
 _TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
@@ -44,18 +46,17 @@ def _reporting(
 
 def check_adapters(config: Config, problems: Problems) -> None:
     installation = trial_installation(config)
-    launches: dict[str, list[Launch]] = defaultdict(list)
+    forges: list[AnyForge] = []
     for name in (name for name in config.forges if name in config.forge_types):
         at = ("forges", name)
         with _reporting(problems, at, sound=problems.sound(at)):
             forge = make_forge(config, name, installation)
             _check_forge(config, forge, problems)
-            for pool in forge.pools:
-                launches[pool].append(_trial_launch(forge, pool))
+            forges.append(forge)
     for name in (name for name in config.providers if name in config.provider_types):
         at = ("providers", name)
         with _reporting(problems, at, sound=problems.sound(at)):
-            _check_provider(config, make_provider(config, name, installation), launches, problems)
+            _check_provider(config, make_provider(config, name, installation), forges, problems)
 
 
 def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
@@ -73,7 +74,7 @@ def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
 
 
 def _check_provider(
-    config: Config, provider: AnyProvider, launches: dict[str, list[Launch]], problems: Problems
+    config: Config, provider: AnyProvider, forges: list[AnyForge], problems: Problems
 ) -> None:
     if not problems.sound(("providers", provider.name)):
         return
@@ -83,19 +84,28 @@ def _check_provider(
         if pool.warm.min_suspended and not provider.traits.can_suspend:
             message = f'provider "{provider.name}" cannot suspend machines'
             problems.error((*at, "warm", "min_suspended"), message)
+        needs = needs_of(name, forges) if problems.sound(at, "labels", "forge") else []
+        check_outfit(pool, at, provider, needs, problems)
+        launches = [_trial_launch(forge, name) for forge in forges if name in forge.pools]
         if problems.sound(at, "image", "size") and problems.sound((*at, "provider"), provider.name):
             with _reporting(problems, at, f'provider "{provider.name}": '):
-                for script in _boot_scripts(config, pool, provider, launches[name]):
+                for script in _boot_scripts(config, pool, provider, launches, needs):
                     provider.validate(MachineRequest(machine_id, name, script))
 
 
 def _boot_scripts(
-    config: Config, pool: PoolConfig, provider: AnyProvider, launches: list[Launch]
+    config: Config,
+    pool: PoolConfig,
+    provider: AnyProvider,
+    launches: list[Launch],
+    needs: list[Needs],
 ) -> list[str]:
     halt = provider.traits.halt_command
+    machine_id, outfit = _machine_id(provider.installation), pool.outfit(provider.traits)
     if url := config.home_url(provider.name):
-        return [boot.calling_home(_machine_id(provider.installation), url, _TOKEN, halt)]
-    return [boot.one_job(launch, halt, Preparation(pool.ready_command)) for launch in launches]
+        return [boot.calling_home(machine_id, url, _TOKEN, halt, outfit)]
+    first = one_job_preparation(outfit, needs, machine_id)
+    return [boot.one_job(launch, halt, first, outfit) for launch in launches]
 
 
 def _machine_id(installation: Installation) -> str:

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -25,6 +25,8 @@ from hostler.core.spec import (
 )
 from hostler.core.timetable import CronTimetable, Period, Schedule
 from hostler.forges.port import AnyForge
+from hostler.guest.launch import Needs
+from hostler.guest.outfit import Outfit
 from hostler.providers.port import AnyProvider, ProviderConfig
 from hostler.settings import Settings
 
@@ -37,10 +39,22 @@ class Setup:
     providers: dict[str, AnyProvider]
     home_urls: dict[str, str | None]  # by provider; None where its machines cannot call home
 
+    def outfit(self, pool: str, provider: str) -> Outfit:
+        """A bare one, if either has left the config."""
+        if pool not in self.config.pools or provider not in self.providers:
+            return Outfit()
+        return self.config.pools[pool].outfit(self.providers[provider].traits)
+
+    def needs(self, pool: str) -> list[Needs]:
+        return needs_of(pool, self.forges.values())
+
 
 def assemble(config: Config, installation: Installation) -> Setup:
     forges = {name: make_forge(config, name, installation) for name in config.forges}
-    providers = {name: make_provider(config, name, installation) for name in config.providers}
+    providers = {
+        name: make_provider(config, name, installation, forges.values())
+        for name in config.providers
+    }
     spec = Spec(
         forges={name: _forge_spec(forge) for name, forge in forges.items()},
         providers={name: _provider_spec(provider) for name, provider in providers.items()},
@@ -54,16 +68,26 @@ def make_forge(config: Config, name: str, installation: Installation) -> AnyForg
     return config.forge_types[name](name, config.forges[name], installation, pools)
 
 
-def make_provider(config: Config, name: str, installation: Installation) -> AnyProvider:
-    pools = {
-        n: _view(n, p, p.provider[name]) for n, p in config.pools.items() if name in p.provider
-    }
+def make_provider(
+    config: Config, name: str, installation: Installation, forges: Collection[AnyForge] = ()
+) -> AnyProvider:
+    pools = {}
+    for pool_name, pool in config.pools.items():
+        if name in pool.provider:
+            servers = (needs.cache_server for needs in needs_of(pool_name, forges))
+            view = _view(pool_name, pool, pool.provider[name])
+            pools[pool_name] = replace(view, cache_servers=tuple(filter(None, servers)))
     return config.provider_types[name](name, config.providers[name], installation, pools)
+
+
+def needs_of(pool: str, forges: Iterable[AnyForge]) -> list[Needs]:
+    return [forge.needs(forge.pools[pool]) for forge in forges if pool in forge.pools]
 
 
 def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
     max_runners = pool.max_machines * pool.slots_per_machine
-    return PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
+    view = PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
+    return replace(view, docker=pool.docker, env=pool.env, network=pool.network)
 
 
 def _forge_spec(forge: AnyForge) -> ForgeSpec:
@@ -165,6 +189,8 @@ def _template(config: Config, pool: PoolConfig, provider: str) -> str:
         config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
         pool.provider[provider].model_dump(exclude_defaults=True),
     ]
+    if outfit := pool.shape():
+        shape.append(outfit)
     text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -15,6 +15,7 @@ from pydantic import (
     field_validator,
 )
 
+from hostler.config.outfit import OutfitConfig
 from hostler.config.values import (
     DEFAULT_PORT,
     Count,
@@ -126,7 +127,7 @@ def _sources(value: Any) -> Any:
     return [{"provider": item} if isinstance(item, str) else item for item in items]
 
 
-class PoolConfig(Settings):
+class PoolConfig(OutfitConfig):
     labels: Words = ()
     forges: Words = ()
     providers: Annotated[tuple[SourceConfig, ...], BeforeValidator(_sources)] = ()
@@ -148,7 +149,6 @@ class PoolConfig(Settings):
     acquire_timeout: Duration = Field(default=_POOL.acquire_timeout, gt=0)
     failure_threshold: PositiveCount = _POOL.failure_threshold
     heartbeat: bool = _POOL.heartbeat
-    ready_command: str = Field(default="", max_length=16 * 1024)
     reservation_throttling: bool = _POOL.reservation_throttling
     delete_on_shutdown: bool = _POOL.delete_on_shutdown
     keep_failed: Duration = _POOL.keep_failed
@@ -191,6 +191,7 @@ class Config:
     def secrets(self) -> tuple[str, ...]:
         """Every secret value, the longest first, so that striking one leaves no part of another."""
         found = set(_secrets([self.server, self.forges, self.providers, self.pools]))
+        found.update(secret for pool in self.pools.values() for secret in pool.network.secrets)
         return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))
 
 

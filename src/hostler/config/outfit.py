@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 
 from hostler.config.problems import quoted
 from hostler.guest.outfit import DockerMode, Network, Outfit
-from hostler.providers.port import AnyProvider
+from hostler.providers.port import ProviderTraits
 from hostler.settings import Env, Logins, Secret, Settings, Url, Words, read_text, resolve_path
 
 DEFAULT_USER = "runner"
@@ -100,28 +100,32 @@ class OutfitConfig(Settings):
         proxy = self.proxy.get_secret_value() if self.proxy else ""
         return Network(proxy, self.no_proxy, self.ca_bundle, self.registry_mirror or "", logins)
 
-    def outfit(self, provider: AnyProvider) -> Outfit:
-        virtual = is_virtual(provider)
-        docker = self.docker or ("private" if virtual else "none")
+    def outfit(self, traits: ProviderTraits) -> Outfit:
+        stock = traits.stock_images
+        docker = self.docker or ("private" if stock else "none")
+        recipe = stock if self.recipe is None else self.recipe
+        # A virtual machine's guest is root, or becomes root for these. Its jobs should not be.
+        as_root = bool(traits.halt_command) and bool(
+            stock or recipe or self.user or self.sudo or docker == "private"
+        )
         return Outfit(
-            user=self.user or (DEFAULT_USER if virtual else ""),
+            user=self.user or (DEFAULT_USER if as_root else ""),
             sudo=self.sudo,
             env=self.env,
-            recipe=virtual if self.recipe is None else self.recipe,
+            recipe=recipe,
             setup=self.setup,
             ready_command=self.ready_command,
             tools=self.tools,
-            usual_tools=() if docker == "none" else ("docker",),
             docker=docker,
             network=self.network,
-            shares_host=shares_host(provider),
+            shares_host=traits.shares_host,
+            becomes_root=as_root and not stock,
         )
 
-
-def is_virtual(provider: AnyProvider) -> bool:
-    """Only a provider of whole virtual machines has a command that halts one."""
-    return bool(provider.traits.halt_command)
-
-
-def shares_host(provider: AnyProvider) -> bool:
-    return bool(provider.config.kind == "local")
+    def shape(self) -> dict[str, Any]:
+        """The keys that were set and make a machine what it is."""
+        keys = set(OutfitConfig.model_fields) - {"ready_command"}
+        shape = self.model_dump(include=keys, exclude_defaults=True)
+        if self.proxy:
+            shape["proxy"] = self.proxy.get_secret_value().rpartition("@")[2].split("://")[-1]
+        return shape

@@ -15,7 +15,7 @@ from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
 from hostler.settings import Duration, FilePath, Secret, Settings, Url, Words
 
 
@@ -116,6 +116,10 @@ class Forge(ABC, Generic[C]):
     @abstractmethod
     def launch(self, runner: RunnerRef) -> Launch:
         """How a guest starts this runner, and tells whether it has a job."""
+
+    def needs(self, pool: PoolView) -> Needs:
+        """What its runners need of this pool's machines. Does no I/O."""
+        return Needs()
 
     @abstractmethod
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:

@@ -4,7 +4,7 @@ import shlex
 
 from hostler.guest import scripts
 from hostler.guest.launch import Launch, Preparation
-from hostler.guest.outfit import Network
+from hostler.guest.outfit import Outfit
 from hostler.guest.preparation import network_settings
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
@@ -12,6 +12,11 @@ from hostler.guest.scripts import assign, digest, write
 PATIENCE = 1800  # seconds of failed calls after which a guest with no job halts
 GRACE = 10  # seconds between asking a task to stop and killing it
 _SERVE = 'exec sh "$state/guest.sh" serve </dev/null\n'
+# That user's own directory may be closed to the pool's user, so it is left behind.
+_BECOME_ROOT = """\
+[ "$(id -u)" = 0 ] || [ ! -f "$0" ] || ! sudo -nE true 2>/dev/null ||
+exec sudo -nE env -u HOSTLER_DIR HOME=/root sh "$0"
+"""
 
 
 def calling_home(
@@ -19,7 +24,7 @@ def calling_home(
     url: str,
     boot_token: str,
     halt_command: str,
-    network: Network | None = None,
+    outfit: Outfit | None = None,
     *,
     patience: int = PATIENCE,
     grace: int = GRACE,
@@ -29,7 +34,7 @@ def calling_home(
         url=url.rstrip("/") + PREFIX, halt=halt_command, patience=str(patience), grace=str(grace)
     )
     return (
-        _opening(machine_id, settings, network)
+        _opening(machine_id, settings, outfit or Outfit())
         + write("token", f"{machine_id} {boot_token}\n")
         + scripts.part("stub")
         + _SERVE
@@ -40,25 +45,27 @@ def one_job(
     launch: Launch,
     halt_command: str,
     preparation: Preparation | None = None,
-    network: Network | None = None,
+    outfit: Outfit | None = None,
 ) -> str:
     """A whole guest that prepares the machine, runs one runner, prints its output and halts."""
     job = f"run runner {shlex.join(scripts.runner_task(f'{RUNNER}job', launch))}\n"
     if preparation and preparation.script:
         job = f"run preparation {shlex.join(scripts.preparation_task(preparation))}\n{job}"
     return (
-        _opening(digest(job), assign(halt=halt_command), network)
+        _opening(digest(job), assign(halt=halt_command), outfit or Outfit())
         + write("guest.sh", scripts.guest(calls_home=False))
         + write("job", job)
         + _SERVE
     )
 
 
-def _opening(name: str, settings: str, network: Network | None) -> str:
+def _opening(name: str, settings: str, outfit: Outfit) -> str:
     # The directory is named for the machine, so that an image baked from another starts afresh.
     return (
-        f"#!/bin/sh\n{assign(name=f'hostler-{name}')}{settings}"
+        f"#!/bin/sh\n{_BECOME_ROOT if outfit.becomes_root else ''}"
+        + assign(name=f"hostler-{name}")
+        + settings
         + scripts.part("place")
         + write("settings", settings)
-        + network_settings(network or Network())
+        + network_settings(outfit.network)
     )

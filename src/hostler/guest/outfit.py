@@ -64,10 +64,10 @@ class Outfit:
     setup: str = field(default="", repr=False)
     ready_command: str = field(default="", repr=False)
     tools: tuple[str, ...] = ()  # the machine fails without them
-    usual_tools: tuple[str, ...] = ()  # a warning names those that it lacks
     docker: DockerMode = "none"
     network: Network = field(default_factory=Network)
     shares_host: bool = False  # the machine is a process, so nothing outside its home may change
+    becomes_root: bool = False  # through sudo, if the boot script is started as another user
 
 
 def container_env(env: Mapping[str, str], network: Network) -> dict[str, str]:

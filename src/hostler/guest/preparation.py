@@ -3,11 +3,12 @@
 import base64
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from shlex import join, quote
 
 from hostler.guest.launch import Needs, Preparation
 from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, Network, Outfit
-from hostler.guest.scripts import assign, exports, part, source, write
+from hostler.guest.scripts import assign, exports, part, source, with_fetch, write
 
 TOOL_CACHE = "/opt/hostedtoolcache"
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
@@ -29,6 +30,11 @@ def network_settings(network: Network) -> str:
     return script
 
 
+def one_job_preparation(outfit: Outfit, needs: Sequence[Needs], machine_id: str) -> Preparation:
+    """Boot data is scarce, and fetching ahead gains nothing when the runner starts at once."""
+    return preparation(outfit, [replace(each, script="") for each in needs], machine_id)
+
+
 def preparation(
     outfit: Outfit, needs: Sequence[Needs] = (), machine_id: str = "", slots: int = 1
 ) -> Preparation:
@@ -38,11 +44,11 @@ def preparation(
             *_system(outfit),
             *_profile(outfit),
             *_docker(outfit, machine_id, slots),
-            _pools_script("setup", outfit.setup, "sh -e"),
+            _setup(outfit.setup),
             *_ca_for_containers(outfit),
             *_tools(outfit, needs),
             *(_runner_ahead(each.script) for each in needs if each.script),
-            _pools_script("ready_command", outfit.ready_command, "sh"),
+            _pools_script("ready_command", with_fetch(outfit.ready_command), "sh "),
         )
     )
     if not steps:
@@ -132,15 +138,19 @@ def _ca_for_containers(outfit: Outfit) -> Iterator[str]:
 
 
 def _tools(outfit: Outfit, needs: Sequence[Needs]) -> Iterator[str]:
+    if outfit.shares_host:  # its tools are the operator's own, and a look would slow every start
+        needs = ()
     required = _joined(outfit.tools, *(each.tools for each in needs))
-    usual = _joined(outfit.usual_tools, *(each.usual_tools for each in needs))
+    usual = _joined(*(each.usual_tools for each in needs))
+    if outfit.docker != "none":
+        usual = _joined(usual, ["docker"])
     if outfit.sudo:
         required = _joined(required, ["sudo"])
     if outfit.recipe:  # it has promised them
         required, usual = _joined(required, usual), ()
     if required:
         yield f'look_for {join(required)} || fail "this machine lacks ${{lacking% }}"\n'
-    if usual and not outfit.shares_host:
+    if usual:
         warning = "its machines lack ${lacking% }, which many jobs need"
         yield f'look_for {join(usual)} || hostler_warn "{warning}"\n'
 
@@ -154,9 +164,11 @@ def _runner_ahead(script: str) -> str:
     return f'(\n. "$state/profile"\n{script}) || hostler_warn "{warning}"\n'
 
 
+def _setup(text: str) -> str:
+    if text.lstrip().startswith("#!"):
+        return _pools_script("setup", text.lstrip(), "")
+    return _pools_script("setup", with_fetch(text), "sh -e ")
+
+
 def _pools_script(name: str, text: str, shell: str) -> str:
-    if not text.strip():
-        return ""
-    text = text.lstrip()
-    command = f"./{name}" if text.startswith("#!") else f"{shell} ./{name}"
-    return f"run_script {name} {quote(text)} {command}\n"
+    return f"run_script {name} {quote(text)} {shell}./{name}\n" if text.strip() else ""

@@ -67,7 +67,14 @@ class Local(Provider[LocalConfig]):
     @property
     def traits(self) -> ProviderTraits:
         # No halt command: a machine that is done just exits.
-        return ProviderTraits(horizon=10.0, list_interval=5.0, can_suspend=True, concurrency=4)
+        return ProviderTraits(
+            horizon=10.0,
+            list_interval=5.0,
+            can_suspend=True,
+            concurrency=4,
+            docker_modes=("host",),
+            shares_host=True,
+        )
 
     async def create(self, request: MachineRequest) -> str:
         await self._call(self._start, self._place(request.id), request.boot_script)

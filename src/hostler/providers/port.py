@@ -44,6 +44,10 @@ class ProviderTraits:
     # The values of a pool's `docker` that it offers besides "none". Whole virtual machines, which
     # are those with a `halt_command`, always offer "private".
     docker_modes: tuple[Literal["private", "host"], ...] = ()
+    # Its machines are virtual ones from stock cloud images, and the boot script runs as root. A
+    # pool then defaults to the recipe, an unprivileged user and a private engine.
+    stock_images: bool = False
+    shares_host: bool = False  # a machine is a process, so nothing outside its home may change
 
 
 @dataclass(frozen=True, slots=True)

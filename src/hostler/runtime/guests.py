@@ -12,6 +12,7 @@ from hostler.errors import Misconfigured
 from hostler.guest import boot
 from hostler.guest.hub import GuestHub
 from hostler.guest.launch import Launch, Preparation
+from hostler.guest.preparation import one_job_preparation, preparation
 from hostler.runtime.journal import Journal, describe
 
 CANNOT_EXECUTE = 126
@@ -46,7 +47,9 @@ class Guests:
         return self._core.state.machines.get(machine_id)
 
     def preparation(self, machine: Machine) -> Preparation:
-        return _preparation(self._setup(), machine.pool)
+        setup = self._setup()
+        outfit = setup.outfit(machine.pool, machine.provider)
+        return preparation(outfit, setup.needs(machine.pool), machine.id, machine.slots)
 
     def warned(self, machine: Machine, text: str) -> None:
         self._journal.warn("pool.warning", f"pool {machine.pool}: {text}")
@@ -54,13 +57,15 @@ class Guests:
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
         machine = create.machine
         halt = setup.providers[create.provider].traits.halt_command
+        outfit = setup.outfit(machine.pool, create.provider)
         if create.runner is not None:
             launch = setup.forges[create.forge].launch(create.runner)
-            return boot.one_job(launch, halt, _preparation(setup, machine.pool))
+            first = one_job_preparation(outfit, setup.needs(machine.pool), machine.id)
+            return boot.one_job(launch, halt, first, outfit)
         url = setup.home_urls[create.provider]
         if url is None:
             raise Misconfigured(f"machines of {create.provider} have no url to call")
-        return boot.calling_home(machine.id, url, self.hub.boot_token(machine.id), halt)
+        return boot.calling_home(machine.id, url, self.hub.boot_token(machine.id), halt, outfit)
 
     def command(self, command: do.GuestCommand) -> None:
         match command:
@@ -90,8 +95,3 @@ class Guests:
             message = f"forges.{forge}: launch raised {describe(error)}"
             self._journal.complain((forge, "launch", type(error)), "adapter.bug", message, error)
             return None
-
-
-def _preparation(setup: Setup, pool: str) -> Preparation:
-    settings = setup.config.pools.get(pool)
-    return Preparation(settings.ready_command if settings else "")
