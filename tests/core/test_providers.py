@@ -112,3 +112,14 @@ def test_watching_a_fleet_reads_no_machine_by_id():
     world = World(pool(min_idle=50, max_machines=50))
     world.wait(3600)
     assert not world.did(a.ReadMachine)
+
+
+def test_a_machine_resumed_as_the_warm_spare_stays_awake_while_the_tier_refills():
+    providers = [ProviderSpec("box", can_suspend=True)]
+    world = World(pool(min_idle=1, min_suspended=1), providers=providers)
+    world.wait(60)
+    (asleep,) = (call.machine.id for call in world.did(a.SuspendMachine))
+    world.queue()
+    world.wait(60)
+    assert [call.machine.id for call in world.did(a.ResumeMachine)] == [asleep]
+    assert [call.machine.id for call in world.did(a.SuspendMachine)].count(asleep) == 1

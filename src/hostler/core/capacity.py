@@ -179,10 +179,14 @@ def spare(pool: PoolState) -> int:
     return pool.supply - len(pool.waiting) - pool.reserved
 
 
+def ready(pool: PoolState) -> int:
+    """The supply that has finished booting."""
+    return sum(m.tally.supply for machines in pool.open.values() for m in machines.values())
+
+
 def available(pool: PoolState) -> int:
     """Slots that a new lease could land on at once."""
-    ready = sum(m.tally.supply for machines in pool.open.values() for m in machines.values())
-    return 0 if pool.paused else max(0, min(ready, spare(pool)))
+    return 0 if pool.paused else max(0, min(ready(pool), spare(pool)))
 
 
 def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:

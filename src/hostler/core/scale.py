@@ -119,18 +119,26 @@ def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
     surplus = pool.supply - len(pool.waiting) - max(keep, pool.reserved)
     if surplus <= 0:
         return
-    for machine in list(pool.idle.values()) if to_park > 0 else ():
-        fresh = not machine.uses or not machine.max_uses
-        can_suspend = state.providers[machine.provider].spec.can_suspend
-        if to_park > 0 and 0 < machine.tally.supply <= surplus and fresh and can_suspend:
-            to_park, surplus = to_park - 1, surplus - machine.tally.supply
-            moves.move_machine(state, machine, MachineState.SUSPENDING, "for the suspended tier")
+    if to_park > 0:
+        surplus -= _park(state, pool, to_park, capacity.ready(pool) - keep, surplus)
     expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
     for machine in reversed(expired) if pool.level.newest_first else expired:
         if 0 < machine.tally.supply <= surplus and not _paid_for(state, pool, machine):
             surplus -= machine.tally.supply
             idle = f"idle for {state.now - machine.idle_since:.0f} s"
             _delete(state, machine, f"{idle}: {capacity.numbers(pool)}, warm target {keep}")
+
+
+def _park(state: State, pool: PoolState, wanted: int, awake_to_spare: int, surplus: int) -> int:
+    """Returns the slots put to sleep. What still boots is no stand-in for a warm machine."""
+    parked = 0
+    for machine in list(pool.idle.values()):
+        slots, fresh = machine.tally.supply, not machine.uses or not machine.max_uses
+        can_suspend = state.providers[machine.provider].spec.can_suspend
+        if wanted and 0 < slots <= min(awake_to_spare, surplus) - parked and fresh and can_suspend:
+            wanted, parked = wanted - 1, parked + slots
+            moves.move_machine(state, machine, MachineState.SUSPENDING, "for the suspended tier")
+    return parked
 
 
 def _unneeded(pool: PoolState) -> list[Machine]:
