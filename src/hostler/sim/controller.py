@@ -27,7 +27,7 @@ CHECK_DISK_EVERY = 3 * REPLAN_EVERY
 OUTLIVE_A_CRASH = (a.CreateMachine, a.DeleteMachine, a.RegisterRunner)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     done: Callable[[], object] | None
     refused: Callable[[HostlerError], object] | None
@@ -134,11 +134,13 @@ class Controller:
                 refusals[id(event)] = refusal
                 world.trail.note(now, f"refused: {refusal}")
         step = self.core.plan(its_now)
-        if dice.strikes("crash_before_commit"):
+        stormy = dice.rates
+        if stormy and dice.strikes("crash_before_commit"):
             self.crash()
             return
         self._commit(step)
-        self._answer(refusals)
+        if self.inbox:
+            self._answer(refusals)
         if step.records:
             world.witness.committed(step.records)
         for action in step.actions:
@@ -148,12 +150,12 @@ class Controller:
             self._plan_again(its_now)
         wake_at = step.wake_at - self.skew
         self.wake_at = wake_at if self._punctual or wake_at == inf else float(ceil(wake_at))
-        if dice.strikes("crash_after_commit"):
+        if stormy and dice.strikes("crash_after_commit"):
             self.crash()
             return
         for action in step.actions:
             self._send(action, its_now)
-            if dice.strikes("crash_after_action"):
+            if stormy and dice.strikes("crash_after_action"):
                 self.crash()
                 return
 
@@ -168,7 +170,8 @@ class Controller:
         self._stopped_at = step.now
         if step.decisions:
             self.world.trail.decisions.append((self.clock.now, step.decisions))
-        self.disk.commit(step.records)
+        if step.records:
+            self.disk.commit(step.records)
 
     def _answer(self, refusals: dict[int, HostlerError]) -> None:
         absorbed, self.inbox = self.inbox, []

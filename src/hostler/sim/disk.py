@@ -30,17 +30,17 @@ class Disk:
         self._values: dict[Record, tuple[Any, ...]] = {}  # as they were committed
 
     def commit(self, records: list[Record]) -> None:
+        stored, committed = self.records, self._values
         for record in records:
             cls = type(record)
             key = (cls, record.id)
-            if (old := self.records.get(key)) is not record and old is not None:
-                del self._values[old], self.records[key]
-            if record.live:
+            old, live = stored.get(key), record.live
+            if old is not None and not (live and old is record):
+                del committed[old], stored[key]
+            if live:
                 values = VALUES[cls](record)
-                self.records[key] = record
-                self._values[record] = _copy(values) if cls is Memo else values
-            elif old is record:
-                del self._values[record], self.records[key]
+                stored[key] = record
+                committed[record] = _copy(values) if cls is Memo else values
 
     def load(self) -> list[Record]:
         loaded = []

@@ -113,6 +113,9 @@ class Progress:
         forges = {job.forge for job in jobs}
         records = world.controller.disk.records.values()
         held = sum(type(r) is Job and r.forge in forges and bool(r.held_until) for r in records)
+        for forge in forges:  # a count's jobs are not stored, so their holds are only in the log
+            struck = world.controller.core.state.forges[forge].struck.values()
+            held += sum(job.anonymous and bool(job.held_until) for job in struck)
         if coming + held >= len(jobs) or any(self._at_runner_cap(forge) for forge in forges):
             return False
         # Once a backoff has run out, one machine at a time may try again.

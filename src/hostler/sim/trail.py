@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from hashlib import blake2b
+from json import JSONEncoder
 from operator import attrgetter
 from typing import Any
 
 from hostler.core.actions import Action
-from hostler.core.events import Reconfigured
+from hostler.core.events import DemandCounted, Reconfigured
 from hostler.core.model import Decision
 from hostler.core.reports import JobReport, MachineRef, RunnerRef, RunnerReport, Sighting
 from hostler.sim.controller import PREFIX
@@ -27,9 +28,7 @@ class Trail:
         self.entries.append((now, text))
 
     def digest(self) -> str:
-        words: list[str] = []
-        _spell([entry for pair in self.entries for entry in pair], words, {})
-        return blake2b("\0".join(words).encode(), digest_size=16).hexdigest()
+        return blake2b(_ENCODER.encode(self.entries).encode(), digest_size=16).hexdigest()
 
     def timeline(self, last: int, about: tuple[str, ...] = ()) -> list[str]:
         """The last lines, after the earlier ones that name something in `about`."""
@@ -82,31 +81,13 @@ def _short(text: str) -> str:
 
 
 @cache
-def _values_of(cls: Any) -> Callable[[Any], tuple[Any, ...]]:
+def _speller(cls: Any) -> Callable[[Any], object]:
+    """What stands for a value in JSON: every field, in a form that no hash seed changes."""
+    if cls is frozenset:
+        return sorted
+    if cls is DemandCounted:
+        return lambda event: (cls.__name__, event.forge, list(event.waiting.items()), event.jobs)
     return attrgetter("__class__.__name__", *(field.name for field in fields(cls)))
 
 
-def _spell(values: Any, words: list[str], known: dict[int, str]) -> None:
-    """Add every field of every value, in a form that no hash seed changes."""
-    for value in values:
-        cls = value.__class__
-        if cls is str:
-            words.append(value)
-        elif cls is JobReport or cls is Sighting:  # the same one comes with poll after poll
-            if id(value) not in known:
-                parts: list[str] = []
-                _spell(_values_of(cls)(value), parts, known)
-                known[id(value)] = "\0".join(parts)
-            words.append(known[id(value)])
-        elif cls is float:
-            words.append(value.hex())
-        elif cls is tuple:
-            _spell(value, words, known)
-        elif cls is frozenset:
-            words += sorted(value)
-        elif hasattr(cls, "__dataclass_fields__"):
-            _spell(_values_of(cls)(value), words, known)
-        elif cls is dict:
-            _spell(value.items(), words, known)
-        else:
-            words.append(str(value))
+_ENCODER = JSONEncoder(default=lambda value: _speller(type(value))(value), check_circular=False)

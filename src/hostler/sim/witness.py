@@ -55,6 +55,7 @@ class Witness:
             e.MachineRead: self._machine_read,
             e.DeleteAccepted: lambda event: self._write_off(event.machine) if event.gone else None,
             e.MachineCreated: self._created,
+            e.MachineResumed: self._resumed,
             e.GuestSeen: self._guest,
             e.GuestLost: self._guest,
             e.GuestFailed: self._guest,
@@ -164,9 +165,15 @@ class Witness:
     def _created(self, event: e.MachineCreated) -> None:
         self.world.machines[event.machine].uncertain_until = -inf
 
+    def _resumed(self, event: e.MachineResumed) -> None:
+        machine = self.world.machines[event.machine]
+        machine.parked, machine.idle_since = False, inf  # time asleep is not idle time
+
     def _machine_read(self, event: e.MachineRead) -> None:
         machine = self.world.machines[event.machine]
         if event.sighting is None:
+            # A crash took the create's answer, which is as uncertain as a time-out.
+            machine.blemished |= machine.uncertain_until > -inf
             if machine.dismissed:
                 self._write_off(machine.id)
         elif event.sighting.power is Power.BROKEN or event.sighting.doomed:
@@ -280,8 +287,8 @@ class Witness:
                 world.progress.creating(machine)
             elif isinstance(action, a.DeleteMachine) and not machine.dismissed:
                 raise Violation(8, f"the delete of {machine.id} is not recorded", machine.id)
-            elif isinstance(action, a.SuspendMachine | a.ResumeMachine):
-                machine.parked = isinstance(action, a.SuspendMachine)
+            elif isinstance(action, a.SuspendMachine):
+                machine.parked = True
         elif isinstance(action, a.RegisterRunner):
             self._recorded(Runner, action.runner.name, action)
             world.safety.registering(action)
