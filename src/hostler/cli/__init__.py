@@ -14,6 +14,7 @@ COMMANDS = {
     "check": "Report every problem in the config.",
     "status": "Show pools, machines and problems.",
     "why": "Explain a job, lease, machine or pool.",
+    "dashboard": "Open the dashboard, signed in.",
     "logs": "Show what failed machines left behind.",
     "drain": "Empty a pool or a machine, and let its jobs finish.",
     "pause": "Stop a pool from taking new work.",

@@ -24,6 +24,7 @@ class Server:
     runtime: Runtime
     desk: LeaseDesk
     url: str  # as seen from this host, with the port that was really bound
+    app: web.Application
 
 
 def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
@@ -63,7 +64,7 @@ async def serve(config: Config) -> AsyncIterator[Server]:
                 raise _cannot_listen(host, port, error) from None
             with desk.open():
                 async with runtime.running():
-                    yield Server(runtime, desk, origin(host, runner.addresses[0][1]))
+                    yield Server(runtime, desk, origin(host, runner.addresses[0][1]), runner.app)
         finally:
             await runner.cleanup()
 
