@@ -9,10 +9,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from hostler.guest.protocol import plain
-
-__all__ = ["Case", "Casebook", "Output", "cause_of", "plain"]
-
 MAX_CASES = 1000
 
 # The first that matches. The first two are taken only from hostler and the provider.
@@ -43,7 +39,7 @@ class Case:
     machine: str
     pool: str
     provider: str
-    at: float
+    at: float  # Unix seconds
     reason: str
     cause: str = ""  # "memory", "disk", "spot", "time limit", or empty if it is not known
     outputs: tuple[Output, ...] = ()
@@ -68,6 +64,10 @@ class Case:
             console_problem="" if console else later.console_problem or self.console_problem,
         )
 
+    def summary(self) -> dict[str, object]:
+        keys = ("machine", "pool", "provider", "at", "reason", "cause")
+        return {key: getattr(self, key) for key in keys}
+
     def last_lines(self, count: int) -> list[str]:
         texts = (self.console, *(output.text for output in self.outputs))
         return [line for text in texts for line in text.splitlines() if line.strip()][-count:]
@@ -83,7 +83,7 @@ def cause_of(case: Case) -> str:
 
 
 class Casebook:
-    """Every call blocks."""
+    """Every call blocks, and may raise `OSError`. A file that is damaged reads as none."""
 
     def __init__(self, data_dir: Path) -> None:
         self.directory = data_dir / "evidence"
@@ -94,7 +94,7 @@ class Casebook:
         try:
             fields = json.loads((self.directory / f"{machine_id}.json").read_bytes())
             return Case(**fields | {"outputs": tuple(Output(**o) for o in fields["outputs"])})
-        except (OSError, ValueError, TypeError, KeyError):
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
             return None
 
     def all(self) -> list[Case]:
@@ -110,13 +110,15 @@ class Casebook:
             (case for case in self.all() if any(_names(o, name) for o in case.outputs)), None
         )
 
-    def write(self, case: Case, lifetime: float) -> None:
-        """Also removes those that are too old or too many."""
+    def write(self, case: Case) -> None:
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.directory.mkdir(mode=0o700, exist_ok=True)
         draft = self.directory / "draft"
         draft.write_text(json.dumps(asdict(case)), encoding="ascii")
         draft.replace(self.directory / f"{case.machine}.json")
+
+    def prune(self, lifetime: float) -> None:
+        """Remove those that are too old or too many."""
         for rank, (written, file) in enumerate(sorted(self._files(), reverse=True)):
             if rank >= MAX_CASES or written < time.time() - lifetime:
                 file.unlink(missing_ok=True)
@@ -124,9 +126,17 @@ class Casebook:
     def _files(self) -> Iterator[tuple[float, Path]]:
         with suppress(FileNotFoundError), os.scandir(self.directory) as entries:
             for entry in entries:
-                if entry.name.endswith(".json"):
-                    yield entry.stat().st_mtime, Path(entry.path)
+                with suppress(FileNotFoundError):  # a running hostler may have pruned it
+                    if entry.name.endswith(".json"):
+                        yield entry.stat().st_mtime, Path(entry.path)
 
 
 def _names(output: Output, name: str) -> bool:
     return name in (output.runner, output.job, output.job.partition("/")[2])
+
+
+def nothing_kept(name: str) -> str:
+    return (
+        f'no logs of "{name[:80]}": it is no machine that exists, and no machine, runner or job '
+        "that ended badly; `hostler logs` lists those"
+    )

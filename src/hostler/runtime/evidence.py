@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import time
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,10 +12,12 @@ from hostler.config import Setup
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Noted
 from hostler.core.model import Machine, MachineState, Runner
-from hostler.runtime.casebook import Case, Casebook, Output, cause_of, plain
+from hostler.guest.protocol import plain
+from hostler.runtime.casebook import Case, Casebook, Output, cause_of
 from hostler.runtime.journal import Journal, describe
 
 CONSOLE_TIMEOUT = 10.0  # the machine's deletion waits for its console
+CONSOLES_AT_ONCE = 8  # of one provider
 MAX_CONSOLE = 64 * 1024  # characters
 MAX_OUTPUTS = 20  # of one machine
 
@@ -44,6 +48,9 @@ class Evidence:
         self._writing = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._last_looks: dict[str, asyncio.Task[None]] = {}  # by machine, until it is gone
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(CONSOLES_AT_ONCE)
+        )
         self._failed: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
 
@@ -56,17 +63,29 @@ class Evidence:
                 machine = machines.get(runner.machine) or self._live(runner.machine)
                 # Where no guest reports, a runner that has done its job counts as lost too.
                 if machine and (decision.warning or (runner.lost and runner.calls_home)):
-                    self._runner_failed(machine, runner, decision.message, step.now)
+                    self._runner_failed(machine, runner, decision.message)
         reasons = {d.machine: d.message for d in step.decisions if d.kind == "machine.draining"}
         for machine in machines.values():
-            self._machine_changed(machine, reasons.get(machine.id, machine.reason), step.now)
+            self._machine_changed(machine, reasons.get(machine.id, machine.reason))
 
-    async def before_delete(self, machine_id: str) -> None:
-        """Wait until its console is safe, if that is wanted. It raises nothing."""
+    @property
+    def idle(self) -> bool:
+        return not self._tasks
+
+    def before(self, machine_id: str, delete: Callable[[], None]) -> None:
+        """Call `delete` once the machine's console is safe, or at once if that is not wanted."""
         if machine := self._live(machine_id):
-            self._machine_changed(machine, machine.reason, machine.since)  # for after a restart
-        if look := self._last_looks.get(machine_id):
+            self._machine_changed(machine, machine.reason)  # for after a restart
+        look = self._last_looks.get(machine_id)
+        if look is None or look.done():
+            delete()
+            return
+
+        async def after_the_look() -> None:
             await asyncio.wait([look], timeout=CONSOLE_TIMEOUT + 5)
+            delete()
+
+        self._spawn(after_the_look())
 
     def warn(self, machine: Machine, text: str) -> None:
         """Say what a preparation warns of, once for each pool."""
@@ -77,67 +96,73 @@ class Evidence:
 
     async def cases(self) -> list[Case]:
         """The newest first."""
-        async with self._writing:
-            return await asyncio.to_thread(self._book.all)
+        return await asyncio.to_thread(self._book.all)
 
     async def find(self, name: str) -> Case | None:
         """By a machine, a runner or a job. For a machine that exists, it is as of now."""
-        async with self._writing:
+        async with self._writing:  # so that what is being kept is found
             case = await asyncio.to_thread(self._book.find, name)
         runner = self._core.state.runners.get(name)
         machine = self._live(case.machine if case else runner.machine if runner else name)
         if machine is None:
             return case
-        fresh = await self._with_console(self._case(machine, "", machine.since), machine)
+        fresh = await self._with_console(self._case(machine, ""), machine)
         return case.merged(fresh) if case else fresh
 
     async def last_lines(self, machine_id: str, count: int = 10) -> list[str]:
         """Of a live or gone machine's console, or else of its runner's output."""
-        case = await self.find(machine_id)
+        try:
+            case = await self.find(machine_id)
+        except OSError:
+            return []
         return case.last_lines(count) if case else []
 
     async def close(self) -> None:
-        if self._tasks:
-            _, late = await asyncio.wait(self._tasks, timeout=1)
-            for task in late:
-                task.cancel()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def prune(self) -> None:
+        async with self._writing:
+            await asyncio.to_thread(self._book.prune, self._setup().config.server.history)
 
     def _live(self, machine_id: str) -> Machine | None:
         return self._core.state.machines.get(machine_id)
 
-    def _runner_failed(self, machine: Machine, runner: Runner, reason: str, now: float) -> None:
+    def _runner_failed(self, machine: Machine, runner: Runner, reason: str) -> None:
         said = self._outputs(machine.id).get(runner.id, "")
         if runner.exit_code is not None:  # the core has put its last output after the reason
             reason, _, said = reason.partition(": ")
             reason = f"its runner {reason.removeprefix('it ')}"
         output = Output(runner.id, runner.job, runner.exit_code, self._clean(said))
-        case = replace(self._case(machine, reason, now), outputs=(output,))
+        case = replace(self._case(machine, reason), outputs=(output,))
         self._spawn(self._keep(case))
 
-    def _machine_changed(self, machine: Machine, reason: str, now: float) -> None:
+    def _machine_changed(self, machine: Machine, reason: str) -> None:
         leaving = machine.state in (MachineState.DELETING, MachineState.GONE)
         if machine.landed_at is None or not machine.pool:
             return
         if machine.failed and machine.id not in self._failed:
             self._failed.add(machine.id)
             if machine.state is not MachineState.READY:
-                case = self._case(machine, reason, now)
-                self._spawn(self._look(case, machine) if not leaving else self._keep(case))
+                case = self._case(machine, reason)
+                self._spawn(self._keep(case) if leaving else self._look(case, machine))
         suspect = machine.failed or not machine.calls_home
         if leaving and suspect and machine.id not in self._last_looks:
-            case = self._case(machine, reason, now)
+            case = self._case(machine, reason)
             self._last_looks[machine.id] = self._spawn(self._look(case, machine))
         if machine.state is MachineState.GONE:
             self._failed.discard(machine.id)
             self._last_looks.pop(machine.id, None)
 
-    def _case(self, machine: Machine, reason: str, now: float) -> Case:
+    def _case(self, machine: Machine, reason: str) -> Case:
         said = dict(self._outputs(machine.id))
         reason, _, rest = self._clean(reason).partition("\n")
         if rest and reason.startswith("it could not be made ready"):
             said[""] = rest
         outputs = tuple(Output(name, "", None, self._clean(text)) for name, text in said.items())
-        return Case(machine.id, machine.pool, machine.provider, now, reason, outputs=outputs)
+        where = machine.id, machine.pool, machine.provider
+        return Case(*where, time.time(), reason, outputs=outputs)
 
     async def _look(self, case: Case, machine: Machine) -> None:
         failed = machine.failed
@@ -151,7 +176,7 @@ class Evidence:
 
     async def _with_console(self, case: Case, machine: Machine) -> Case:
         try:
-            async with asyncio.timeout(CONSOLE_TIMEOUT):
+            async with asyncio.timeout(CONSOLE_TIMEOUT), self._turns[machine.provider]:
                 text = await self._setup().providers[machine.provider].console(machine.as_ref())
         except Exception as error:  # anybody's code, which must not keep a machine alive
             return replace(case, console_problem=self._clean(describe(error))[:500])
@@ -162,7 +187,8 @@ class Evidence:
             earlier = self._book.read(case.machine)
             whole = earlier.merged(case) if earlier else case
             whole = replace(whole, outputs=whole.outputs[-MAX_OUTPUTS:], cause=cause_of(whole))
-            self._book.write(whole, self._setup().config.server.history)
+            self._book.write(whole)
+            self._book.prune(self._setup().config.server.history)
             return earlier is None, whole
 
         try:

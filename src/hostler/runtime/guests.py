@@ -13,6 +13,7 @@ from hostler.guest import boot
 from hostler.guest.hub import GuestHub
 from hostler.guest.launch import Launch, Preparation
 from hostler.guest.preparation import one_job_preparation, preparation
+from hostler.runtime.evidence import Evidence
 from hostler.runtime.journal import Journal, describe
 
 CANNOT_EXECUTE = 126
@@ -36,6 +37,7 @@ class Guests:
         self._submit = submit
         self._journal = journal
         self.hub = GuestHub(self, secret)
+        self.evidence = Evidence(core, setup, self.hub.outputs, post, journal)
 
     def post(self, event: Event) -> None:
         self._post(event)
@@ -52,7 +54,7 @@ class Guests:
         return preparation(outfit, setup.needs(machine.pool), machine.id, machine.slots)
 
     def warned(self, machine: Machine, text: str) -> None:
-        self._journal.warn("pool.warning", f"pool {machine.pool}: {text}")
+        self.evidence.warn(machine, text)
 
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
         machine = create.machine

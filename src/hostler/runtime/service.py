@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from hostler.adapters import Installation
 from hostler.config import Config, assemble
-from hostler.core.actions import ForgeCall, GuestCommand, ProviderCall
+from hostler.core.actions import DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
 from hostler.core.model import Machine, Record
@@ -65,6 +65,7 @@ class Runtime:
             self.core, lambda: self.setup, self.post, self.submit, store.secret, self.journal
         )
         self.hub = self._guests.hub
+        self.evidence = self._guests.evidence
         self._executor = Executor(
             self.clock, self.post, self._guests.boot_script, self.journal, self.meters
         )
@@ -107,6 +108,7 @@ class Runtime:
                 writing.cancel()
                 await asyncio.wait([writing, pruning])
                 self.hub.close()
+                await self.evidence.close()
                 await self._executor.close()
                 await self._keeper.close()
             if not writing.cancelled():
@@ -170,9 +172,12 @@ class Runtime:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _act(self, step: Step, reaction: float | None) -> None:
+        self.evidence.observe(step)
         for action in step.actions:
-            if isinstance(action, ForgeCall | ProviderCall):
-                self._executor.start(action, self.setup)
+            if isinstance(action, DeleteMachine):
+                self.evidence.before(action.machine.id, partial(self._call, action))
+            elif isinstance(action, ForgeCall | ProviderCall):
+                self._call(action)
             elif isinstance(action, GuestCommand):
                 self._guests.command(action)
         for record in step.records:
@@ -188,9 +193,15 @@ class Runtime:
         if step.decisions:  # after the calls have gone out
             asyncio.get_running_loop().call_soon(self.journal.decided, step.decisions)
 
+    def _call(self, call: ForgeCall | ProviderCall) -> None:
+        self._executor.start(call, self.setup)
+
     async def _wind_down(self) -> None:
         await self.submit(ShuttingDown())
-        while not (self.broken.is_set() or (self._writer.idle and self._executor.only_polling)):
+        while not (
+            self.broken.is_set()
+            or (self._writer.idle and self._executor.only_polling and self.evidence.idle)
+        ):
             await asyncio.sleep(0.01)
 
     async def _prune(self) -> None:
@@ -200,6 +211,7 @@ class Runtime:
             try:
                 while await self._in_store(partial(self.store.history.prune, before)):
                     pass  # in pieces, so that commits go in between
+                await self.evidence.prune()
             except Exception as error:
                 self.journal.complain("prune", "state.prune", f"history was not pruned: {error}")
             else:
