@@ -120,6 +120,6 @@ def test_a_machine_resumed_as_the_warm_spare_stays_awake_while_the_tier_refills(
     world.wait(60)
     (asleep,) = (call.machine.id for call in world.did(a.SuspendMachine))
     world.queue()
-    world.wait(60)
+    world.wait(world.boot - 1)
     assert [call.machine.id for call in world.did(a.ResumeMachine)] == [asleep]
     assert [call.machine.id for call in world.did(a.SuspendMachine)].count(asleep) == 1
