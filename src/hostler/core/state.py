@@ -4,6 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
+from typing import Any
 
 from hostler.core.actions import Action
 from hostler.core.containers import Bucket, Line, Timers
@@ -164,6 +165,7 @@ class State:
         self.runner_of: dict[str, Runner] = {}  # by lease
         self.pins: dict[str, Runner] = {}  # by job
         self.timers = Timers()
+        self.foresight: Any = None  # what `forecast.learning` has made of the memos
 
         # Dicts serve as ordered sets throughout, so that nothing depends on hash order.
         self.due_machines: dict[Machine, None] = {}
