@@ -214,7 +214,11 @@ def promise(state: State, pool: PoolState) -> None:
         state.providers[name].promised -= count
     owed = min(machines_for(pool, owed), pool_room(pool))
     names = [source.provider for source in pool.spec.sources]
-    for name in sorted(names, key=lambda name: not source_allowance(state, pool, name)):
+    if len(names) > 1:
+        names.sort(key=lambda name: not source_allowance(state, pool, name))
+        if pool.paused or budget.exceeds(state, pool):  # it may be long, so it blocks nobody
+            names.sort(key=lambda name: state.providers[name].spec.max_machines is not None)
+    for name in names:
         provider = state.providers[name]
         share = int(min(owed, provider_room(provider, pool)))
         owed -= share

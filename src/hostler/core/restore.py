@@ -20,7 +20,7 @@ from hostler.core.model import (
 )
 from hostler.core.reports import JobState
 from hostler.core.spec import Spec
-from hostler.core.state import ForgeState, PoolMode, PoolState, ProviderState, State
+from hostler.core.state import ForgeState, PoolState, ProviderState, State
 from hostler.errors import ConfigError
 
 FIRST_READ_PATIENCE = 10.0
@@ -83,8 +83,7 @@ def configure(state: State, spec: Spec) -> None:
     state.pools = {}
     for name, entry in spec.pools.items():
         pool = state.pools[name] = PoolState(entry, Bucket(entry.create_rate))
-        if mode := state.memos.get(f"mode/{name}"):
-            pool.mode = PoolMode(mode.value)
+        pool.mode = state.mode_of(name)
         if old := old_pools.get(name):
             pool.bucket.full_at, pool.level = old.bucket.full_at, old.level
         for source in entry.sources:

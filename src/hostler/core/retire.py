@@ -71,7 +71,7 @@ def listening(state: State, machine: Machine, runner: Runner) -> None:
 
 def retiring(state: State, machine: Machine, runner: Runner) -> None:
     witnessed = machine.calls_home and not machine.silent
-    if runner.closed_early and runner.presence is Presence.IDLE and not witnessed:
+    if runner.closed_early and runner.presence is Presence.IDLE and not runner.commanded:
         if runner.calling:
             return
         runner.closed_early, runner.door_closed_at, runner.idle_since = False, None, None
@@ -82,7 +82,9 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
             state.save(runner)
         else:
             if may_call(state, runner):
-                runner.closed_early = runner.presence not in (Presence.IDLE, Presence.BUSY)
+                online = runner.presence in (Presence.IDLE, Presence.BUSY)
+                could_take_a_job = not runner.pin or runner.pin in state.jobs
+                runner.closed_early = could_take_a_job and not online
                 state.save(runner)
                 call(state, runner, CloseDoor(runner.reason, runner.forge, runner.as_ref()))
             return

@@ -205,7 +205,12 @@ class State:
         if pool is None:
             spec = PoolSpec(name, max_machines=0)
             pool = self.pools[name] = PoolState(spec, Bucket(None), configured=False)
+            pool.mode = self.mode_of(name)
         return pool
+
+    def mode_of(self, pool: str) -> PoolMode:
+        memo = self.memos.get(f"mode/{pool}")
+        return PoolMode(memo.value) if memo else PoolMode.ACTIVE
 
     def memo(self, name: str, default: object) -> Memo:
         return self.memos.get(name) or self.memos.setdefault(name, Memo(name, default))

@@ -64,6 +64,8 @@ class Programs:
             self.exit(runner, self.dice.pick((0, 137)))
 
     def job_cancelled(self, runner: TrueRunner) -> None:
+        if runner.machine and not runner.had_job:
+            runner.machine.uses -= 1  # it was cancelled in flight, and never touched the machine
         lingers = self.dice.strikes("runner_lingers")
         if lingers or not runner.had_job:
             self._blemish(runner)

@@ -16,6 +16,7 @@ from hostler.sim.scenario import shut_out
 from hostler.sim.truth import TrueJob, TrueMachine
 
 if TYPE_CHECKING:
+    from hostler.sim.callers import Caller
     from hostler.sim.world import World
 
 FREE_TRIES = 8  # rounds of creates that may fail before they must slow down
@@ -155,19 +156,33 @@ class Progress:
         return cap <= sum(isinstance(r, Runner | Lease) and r.forge == forge for r in stored)
 
     def _has_headroom(self, pool: PoolSpec, machines: list[TrueMachine]) -> bool:
-        promised = sum(caller.pool == pool.name for caller in self.world.callers.values())
+        callers = self.world.callers.values()
+        promised = sum(caller.pool == pool.name for caller in callers)
         if promised + sum(m.pool.name == pool.name for m in machines) >= pool.max_machines:
             return False
         for source in pool.sources:
             provider = self.world.controller.spec.providers[source.provider]
-            there = [m for m in machines if m.provider == source.provider]
-            if provider.max_machines is not None and len(there) >= provider.max_machines:
+            there = sum(m.provider == source.provider for m in machines)
+            if provider.max_machines is not None and provider.max_machines <= there + sum(
+                self._owed_a_machine(caller, source.provider) for caller in callers
+            ):
                 continue
             rates = [rate.per_second for rate in (pool.create_rate, provider.create_rate) if rate]
             latest = max((m.ordered_at for m in machines), default=-inf)
             if not rates or self.clock.now - latest > 1 / min(rates) + 1:
                 return True
         return False
+
+    def _owed_a_machine(self, caller: Caller, provider: str) -> bool:
+        """An admitted caller keeps its place under a provider's cap, if it has no way around."""
+        spec = self.world.controller.spec
+        pool = spec.pools.get(caller.pool)
+        if pool is None or caller.ticket == inf or caller.landed:
+            return False
+        names = [source.provider for source in pool.sources]
+        stalled = pool.daily_budget < inf or pool.name in self.world.witness.paused
+        uncapped = any(spec.providers[name].max_machines is None for name in names)
+        return provider in names and not (stalled and uncapped)
 
     def _check_courting(self, job: TrueJob, names: tuple[str, ...]) -> None:
         """Runners must not wait for ever for a job that they are never given."""

@@ -78,7 +78,8 @@ class Removals:
             raise Violation(3, f"{machine.id} is dropped before its horizon", machine.id)
 
     def job_dropped(self, job: TrueJob) -> None:
-        if job.state is JobState.QUEUED and not job.misreported:
+        queued_by_then = job.since < self.world.witness.read_at.get(job.forge, inf)
+        if job.state is JobState.QUEUED and queued_by_then and not job.misreported:
             raise Violation(7, f"{job.id} is taken to be over, but no read said so", job.id)
 
     def closing(self, runner: TrueRunner) -> None:

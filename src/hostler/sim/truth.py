@@ -98,7 +98,7 @@ class TrueMachine:
     blemished: bool = False  # a fault or an operator has given cause to be rid of it
     forced: bool = False
     dismissed: bool = False  # its delete was committed
-    parked: bool = False  # it was told to suspend, and is not known to have resumed
+    parked: bool = False  # from the decision to suspend it until it is ready again
     kept: bool = False  # failed, and held for a look
     written_off_at: float = inf  # from then on the core has no cause to count it
     known_bad: str = ""

@@ -21,6 +21,7 @@ from hostler.core.model import (
     Record,
     Runner,
 )
+from hostler.core.removal import ASLEEP
 from hostler.core.reports import FaultKind, JobReport, JobState, Power, Presence, RunnerReport
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueMachine, TrueRunner
@@ -40,6 +41,7 @@ class Witness:
         self.dropped_pools: set[str] = set()
         self.paused: set[str] = set()
         self.reconfigured_at = -inf
+        self.read_at: dict[str, float] = {}  # by forge, when its latest read of demand began
         self._unmatched: dict[TrueRunner, float] = {}  # has a job, but the core knows not which
         self._landed: dict[str, TrueMachine] = {}
         self._owners: dict[str, Caller] = {}
@@ -55,7 +57,6 @@ class Witness:
             e.MachineRead: self._machine_read,
             e.DeleteAccepted: lambda event: self._write_off(event.machine) if event.gone else None,
             e.MachineCreated: self._created,
-            e.MachineResumed: self._resumed,
             e.GuestSeen: self._guest,
             e.GuestLost: self._guest,
             e.GuestFailed: self._guest,
@@ -118,8 +119,8 @@ class Witness:
     def _demand(self, event: e.DemandRead) -> None:
         self._jobs(event.forge, event.demand.jobs)
         self._readings(event.demand.runners, event.began)
+        began = self.read_at[event.forge] = event.began - self.world.controller.skew
         if self._unmatched and event.demand.queued_complete:
-            began = event.began - self.world.controller.skew
             for runner, since in list(self._unmatched.items()):
                 if runner.forge == event.forge and since < began:
                     runner.known_used = True
@@ -164,10 +165,6 @@ class Witness:
 
     def _created(self, event: e.MachineCreated) -> None:
         self.world.machines[event.machine].uncertain_until = -inf
-
-    def _resumed(self, event: e.MachineResumed) -> None:
-        machine = self.world.machines[event.machine]
-        machine.parked, machine.idle_since = False, inf  # time asleep is not idle time
 
     def _machine_read(self, event: e.MachineRead) -> None:
         machine = self.world.machines[event.machine]
@@ -244,6 +241,8 @@ class Witness:
             world.machines[record.id] = self.counted[record.id] = machine
             world.safety.starting(pool.name, machine.id)
             world.spending.ordering(machine)
+        if machine and machine.parked != (record.state in ASLEEP):
+            machine.parked, machine.idle_since = not machine.parked, self.clock.now
         if machine and record.failed:
             machine.kept = record.state is MachineState.DRAINING and bool(record.kept_until)
         if machine and not record.live:
@@ -287,8 +286,6 @@ class Witness:
                 world.progress.creating(machine)
             elif isinstance(action, a.DeleteMachine) and not machine.dismissed:
                 raise Violation(8, f"the delete of {machine.id} is not recorded", machine.id)
-            elif isinstance(action, a.SuspendMachine):
-                machine.parked = True
         elif isinstance(action, a.RegisterRunner):
             self._recorded(Runner, action.runner.name, action)
             world.safety.registering(action)
