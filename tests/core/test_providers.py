@@ -123,3 +123,14 @@ def test_a_machine_resumed_as_the_warm_spare_stays_awake_while_the_tier_refills(
     world.wait(world.boot - 1)
     assert [call.machine.id for call in world.did(a.ResumeMachine)] == [asleep]
     assert [call.machine.id for call in world.did(a.SuspendMachine)].count(asleep) == 1
+
+
+@pytest.mark.parametrize("reads_lag", [True, False])
+def test_a_new_machine_that_reads_as_absent_keeps_its_place_only_where_reads_lag(reads_lag):
+    provider = ProviderSpec("box", horizon=90, reads_lag=reads_lag)
+    world = World(pool(max_machines=1), providers=[provider])
+    world.queue()
+    (first,) = world.machines
+    del world.machines[first]
+    world.tell(e.MachineChanged(first))
+    assert len(world.created) == (1 if reads_lag else 2)

@@ -156,8 +156,10 @@ def _absent(state: State, machine: Machine, began: float) -> None:
 
 def _readable_at(state: State, machine: Machine) -> float:
     """Until then the provider may deny a machine that it has made, since reads lag."""
-    horizon = state.providers[machine.provider].spec.horizon
-    return state.deadline(machine.landed_at or machine.created_at, horizon)
+    spec = state.providers[machine.provider].spec
+    if machine.landed_at is not None and not spec.reads_lag:
+        return machine.landed_at
+    return state.deadline(machine.landed_at or machine.created_at, spec.horizon)
 
 
 def _ask_again(state: State, machine: Machine) -> None:

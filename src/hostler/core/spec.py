@@ -78,6 +78,7 @@ class ProviderSpec:
     can_suspend: bool = False
     billing_period: float = 0.0  # a started period is paid in full
     create_rate: Rate | None = None
+    reads_lag: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Provider:
     def __init__(self, world: World, spec: ProviderSpec, strangers: tuple[str, ...]) -> None:
         self.world, self.clock, self.dice = world, world.clock, world.dice
-        self.name, self.horizon = spec.name, spec.horizon
+        self.name, self.horizon, self.reads_lag = spec.name, spec.horizon, spec.reads_lag
         self.boot_time = self.dice.pick((1, 5, 15)) * world.pace
         self.watches = self.dice.chance(0.3)
         self.deletes_at_once = self.dice.chance(0.7)
@@ -81,7 +81,7 @@ class Provider:
             self.world.pending(dice.up_to(left), self._land, machine, unplaced)
             return TIMED_OUT
         self._land(machine, unplaced)
-        if dice.strikes("lagging_list"):
+        if self.reads_lag and dice.strikes("lagging_list"):
             machine.readable_at = now + dice.up_to(left)
         return e.MachineCreated(machine.id, f"#{machine.id}")
 

@@ -106,7 +106,7 @@ def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
 
 
 def _provider(dice: Dice, name: str, pace: int) -> ProviderSpec:
-    return ProviderSpec(
+    spec = ProviderSpec(
         name,
         max_machines=dice.between(4, 16) if dice.chance(0.3) else None,
         horizon=dice.pick((20, 60)) * pace,
@@ -115,6 +115,8 @@ def _provider(dice: Dice, name: str, pace: int) -> ProviderSpec:
         billing_period=dice.pick((0, 0, 0, 60)) * pace,
         create_rate=_rate(dice, pace),
     )
+    # The quickest ones are like a container engine, which reads its own writes.
+    return replace(spec, reads_lag=spec.horizon + spec.list_interval > 40 * pace)
 
 
 def _rate(dice: Dice, pace: int) -> Rate | None:
