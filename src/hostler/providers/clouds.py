@@ -16,11 +16,12 @@ T = TypeVar("T")
 
 
 def names(value: object) -> object:
-    """A list of names, from a list or from one string with commas. A number is an id."""
-    items = value.split(",") if isinstance(value, str) else [value] if type(value) is int else value
+    """A list of names, from a list or a string, either with commas. A number is an id."""
+    items = [value] if type(value) in (str, int) else value
     if not isinstance(items, list | tuple) or any(type(item) not in (str, int) for item in items):
         raise ValueError("must be a name, or a list of names")
-    return tuple(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
+    parts = (part.strip() for item in items for part in str(item).split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(names)]

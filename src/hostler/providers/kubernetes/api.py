@@ -7,7 +7,10 @@ import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import httpx2
+from lightkube import ConfigError
 
 from hostler.errors import (
     AdapterError,
@@ -18,14 +21,11 @@ from hostler.errors import (
     Unavailable,
 )
 from hostler.providers.kubernetes.config import KubernetesConfig
-from hostler.providers.kubernetes.credentials import connect
+from hostler.providers.kubernetes.credentials import Connection, connect
 from hostler.providers.kubernetes.template import Json
 
-if TYPE_CHECKING:
-    import httpx2
-
 TIMEOUT = 15.0
-PAGE = 250
+PAGE = 500
 WATCH_SECONDS = 240  # then the server ends a watch; silence for longer is a dead connection
 MAX_REFUSAL_BYTES = 64 * 1024
 
@@ -47,16 +47,16 @@ class Api:
 
     def __init__(self, config: KubernetesConfig) -> None:
         self._config = config
-        self._connection: tuple[httpx2.AsyncClient, str] | None = None
+        self._connection: Connection | None = None
 
     @property
     def namespace(self) -> str:
-        return self._connected()[1]
+        return self._connected().namespace
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            await connection[0].aclose()
+            await connection.client.aclose()
 
     async def call(
         self, doing: str, method: str, path: str, body: Json | None = None, **query: Any
@@ -73,7 +73,10 @@ class Api:
         return await self.call(doing, "POST", path, body, **query)
 
     async def items(self, doing: str, path: str, **query: Any) -> list[Json]:
-        """Every page, all from one moment."""
+        return (await self.snapshot(doing, path, **query))[0]
+
+    async def snapshot(self, doing: str, path: str, **query: Any) -> tuple[list[Json], str]:
+        """Every page, all from one moment, and the version from which a watch can go on."""
         with suppress(Expired):
             return await self._pages(doing, path, query)
         return await self._pages(doing, path, query)
@@ -100,7 +103,7 @@ class Api:
                 text = (text + chunk)[-most_bytes:]
         return text.decode(errors="replace")
 
-    async def _pages(self, doing: str, path: str, query: Mapping[str, Any]) -> list[Json]:
+    async def _pages(self, doing: str, path: str, query: Json) -> tuple[list[Json], str]:
         items: list[Json] = []
         onward: dict[str, str] = {}
         while True:
@@ -110,10 +113,10 @@ class Api:
             items += page.get("items") or ()
             # With a selector a page may be short, or empty, and not the last.
             if not (token := page["metadata"].get("continue")):
-                return items
+                return items, page["metadata"]["resourceVersion"]
             onward = {"continue": token}
 
-    def _connected(self) -> tuple["httpx2.AsyncClient", str]:
+    def _connected(self) -> Connection:
         if self._connection is None:
             self._connection = connect(self._config, TIMEOUT)
         return self._connection
@@ -127,13 +130,15 @@ class Api:
         query: Mapping[str, Any],
         body: Json | None = None,
         silence: float = TIMEOUT,
-    ) -> AsyncIterator["httpx2.Response"]:
-        client, namespace = self._connected()
+    ) -> AsyncIterator[httpx2.Response]:
+        client, namespace, server_name = self._connected()
         if not path.startswith("/"):
             path = f"/api/v1/namespaces/{namespace}/{path}"
         write = method != "GET"
         request = client.build_request(method, path, params=query, json=body, timeout=TIMEOUT)
         request.extensions["timeout"]["read"] = silence
+        if server_name:
+            request.extensions["sni_hostname"] = server_name
         with _failures(doing, request.url.netloc.decode(), write):
             reply = await _send(client, request)
             try:
@@ -145,20 +150,17 @@ class Api:
                 await reply.aclose()
 
 
-async def _send(client: "httpx2.AsyncClient", request: "httpx2.Request") -> "httpx2.Response":
-    from httpx2 import LocalProtocolError
-    from lightkube import ConfigError
-
+async def _send(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
     try:
         return await client.send(request, stream=True)
     except (ConfigError, OSError) as error:  # of a token's file or of a credential plugin
         reason = " ".join(str(error).split())[:500]
         raise Misconfigured(f"cannot get a token for the cluster: {reason}") from None
-    except (ValueError, KeyError, TypeError, LocalProtocolError):  # these may quote the token
+    except (ValueError, KeyError, TypeError, httpx2.LocalProtocolError):  # they may quote it
         raise Misconfigured("the kubeconfig's user gives no token that can be sent") from None
 
 
-async def _status(reply: "httpx2.Response") -> Json:
+async def _status(reply: httpx2.Response) -> Json:
     """Empty unless the refusal is the API server's own, and not a proxy's."""
     data = b""
     async for chunk in reply.aiter_bytes():
@@ -172,8 +174,6 @@ async def _status(reply: "httpx2.Response") -> Json:
 
 @contextmanager
 def _failures(doing: str, server: str, write: bool) -> Iterator[None]:
-    import httpx2
-
     unanswered = OutcomeUnknown if write else Unavailable
     try:
         yield

@@ -1,44 +1,42 @@
 """Finding the cluster and logging in, which lightkube does."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+import httpx2
+import msgspec
+from lightkube import ConfigError, KubeConfig
+from lightkube.config.client_adapter import AsyncClient, ConnectionParams
+from lightkube.config.kubeconfig import SERVICE_ACCOUNT, SingleConfig
+from lightkube.config.models import Cluster, Context, User
 
 from hostler.errors import Misconfigured
 from hostler.providers.kubernetes.config import KubernetesConfig
 from hostler.providers.kubernetes.template import Json, read_yaml
 
-if TYPE_CHECKING:
-    import httpx2
-    from lightkube.config.kubeconfig import SingleConfig
-
 MAX_KUBECONFIG_BYTES = 4 * 1024 * 1024
 _EXEC_API = "client.authentication.k8s.io"
 
 
-def connect(config: KubernetesConfig, timeout: float) -> tuple["httpx2.AsyncClient", str]:
-    """A client for the cluster, and the namespace. It reads files, and calls nothing."""
-    import httpx2
-    from lightkube import ConfigError, KubeConfig
-    from lightkube.config.client_adapter import AsyncClient, ConnectionParams
+class Connection(NamedTuple):
+    client: httpx2.AsyncClient
+    namespace: str
+    server_name: str | None  # that its certificate is for, if it is not the URL's
 
+
+def connect(config: KubernetesConfig, timeout: float) -> Connection:
+    """It reads files, and calls nothing."""
     try:
-        if config.kubeconfig:
-            chosen, cluster = _from_file(config)
-        else:
-            try:
-                chosen, cluster = KubeConfig.from_service_account().get(), {}  # type: ignore[assignment]
-            except (ConfigError, KeyError):
-                # kubectl's own default follows whichever cluster its user last switched to.
-                raise Misconfigured(
-                    'not in a pod with a service account; set `kubeconfig` to "~/.kube/config"'
-                ) from None
+        chosen, cluster = _from_file(config) if config.kubeconfig else (_from_our_pod(), {})
         nearby = urlsplit(chosen.cluster.server).hostname in ("localhost", "127.0.0.1", "::1")
         parameters = ConnectionParams(
             timeout=httpx2.Timeout(timeout),
             trust_env=bool(config.kubeconfig) and not nearby,
             proxy=cluster.get("proxy-url"),
         )
-        return AsyncClient(chosen, parameters), config.namespace or chosen.namespace.strip()
+        namespace = config.namespace or chosen.namespace.strip()
+        client = AsyncClient(chosen, parameters)
+        return Connection(client, namespace, cluster.get("tls-server-name"))
     except (ConfigError, ValueError, ImportError, httpx2.InvalidURL) as error:
         raise Misconfigured(f"{config.kubeconfig or 'the service account'}: {error}") from None
     except OSError as error:
@@ -48,11 +46,19 @@ def connect(config: KubernetesConfig, timeout: float) -> tuple["httpx2.AsyncClie
         ) from None
 
 
-def _from_file(config: KubernetesConfig) -> tuple["SingleConfig", Json]:
-    import msgspec
-    from lightkube.config.kubeconfig import SingleConfig
-    from lightkube.config.models import Cluster, Context, User
+def _from_our_pod() -> SingleConfig:
+    try:
+        chosen = KubeConfig.from_service_account(SERVICE_ACCOUNT).get()
+    except (ConfigError, KeyError):
+        # kubectl's own default follows whichever cluster its user last switched to.
+        raise Misconfigured(
+            'not in a pod with a service account; set `kubeconfig`, such as to "~/.kube/config"'
+        ) from None
+    assert chosen
+    return chosen
 
+
+def _from_file(config: KubernetesConfig) -> tuple[SingleConfig, Json]:
     assert config.kubeconfig
     document = read_yaml(config.kubeconfig, MAX_KUBECONFIG_BYTES)
     if not (name := config.context or document.get("current-context")):

@@ -1,5 +1,6 @@
 """The provider port on the Kubernetes API: a machine is a pod, and a Secret that the pod owns."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
@@ -16,8 +17,7 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 CONSOLE_LINES = 500
 CONSOLE_BYTES = 64 * 1024
 OVERDUE = 120.0  # this long after its grace period, a pod's node is taken for lost
-SHORTEST_WATCH = 1.0
-_ALIVE = (Power.STARTING, Power.RUNNING)
+SHORTEST_WATCH = 5.0  # a proxy may end each one at once
 
 
 class Kubernetes(Provider[KubernetesConfig]):
@@ -36,7 +36,13 @@ class Kubernetes(Provider[KubernetesConfig]):
     @property
     def traits(self) -> ProviderTraits:
         # The server gives up a request after 60 s, and its reads never lag behind its writes.
-        return ProviderTraits(horizon=90.0, list_interval=15.0, timeout=90.0)
+        return ProviderTraits(
+            horizon=90.0,
+            reads_lag=False,
+            list_interval=15.0,
+            timeout=90.0,
+            docker_modes=("private",),
+        )
 
     def validate(self, request: MachineRequest) -> None:
         self._pod(request.id, request.pool)
@@ -98,18 +104,16 @@ class Kubernetes(Provider[KubernetesConfig]):
         return self._sighting(pod).detail
 
     async def watch(self, changed: Callable[[str], None]) -> None:
-        version = ""  # with none, the server begins by telling of every pod that there is
+        version = ""
         while True:
+            # Some clusters refuse a watch that does not go on from a list.
+            version = version or await self._catch_up(changed)
             began = time.monotonic()
             try:
                 version = await self._follow(version, changed)
             except Expired:
-                if not version:
-                    raise
                 version = ""
-                continue
-            if time.monotonic() - began < SHORTEST_WATCH:
-                raise Unavailable("the API server ends each watch of pods at once")
+            await asyncio.sleep(began + SHORTEST_WATCH - time.monotonic())
 
     async def check(self) -> None:
         await checks.permissions(self._api, self.config.follow_cordons)
@@ -121,6 +125,13 @@ class Kubernetes(Provider[KubernetesConfig]):
     async def close(self) -> None:
         await self._api.close()
 
+    async def _catch_up(self, changed: Callable[[str], None]) -> str:
+        pods, version = await self._api.snapshot("list pods", "pods", labelSelector=self._selector)
+        for pod in pods:
+            if self._is_ours(pod) and self._is_ending(pod):
+                changed(pod["metadata"]["name"])
+        return version
+
     async def _follow(self, version: str, changed: Callable[[str], None]) -> str:
         """Until the server ends the watch. Returns the version to go on from."""
         query = {"labelSelector": self._selector, "resourceVersion": version}
@@ -129,9 +140,8 @@ class Kubernetes(Provider[KubernetesConfig]):
                 version = pod["metadata"]["resourceVersion"]
                 if kind == "BOOKMARK" or not self._is_ours(pod):
                     continue
-                seen = self._sighting(pod)
-                if kind == "DELETED" or seen.doomed or seen.power not in _ALIVE:
-                    changed(seen.id)
+                if kind == "DELETED" or self._is_ending(pod):
+                    changed(pod["metadata"]["name"])
         return version
 
     async def _make_secret(self, secret: Json) -> None:
@@ -176,6 +186,10 @@ class Kubernetes(Provider[KubernetesConfig]):
         metadata = pod["metadata"]
         marks = self._marks | {status.MACHINE_LABEL: metadata["name"]}
         return marks.items() <= dict(metadata.get("labels", {})).items()
+
+    def _is_ending(self, pod: Json) -> bool:
+        seen = self._sighting(pod)
+        return seen.doomed or seen.power not in (Power.STARTING, Power.RUNNING)
 
     def _sighting(self, pod: Json) -> Sighting:
         return status.sighting(pod, time.time(), self.config.schedule_timeout, self._cordoned)

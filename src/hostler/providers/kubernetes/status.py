@@ -27,6 +27,10 @@ _PASSING = re.compile(
 )
 # The scheduler says this of every pod with a volume of its own, until the volume is made.
 _AWAITS_A_VOLUME = re.compile(r"waiting for ephemeral volume|unbound immediate", re.IGNORECASE)
+_EVICTIONS = {
+    "low on resource: memory": "out of memory",
+    "Usage of EmptyDir volume": "the disk is full",
+}
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
@@ -86,11 +90,13 @@ def _power(pod: Json, now: float, schedule_timeout: float) -> tuple[Power, str]:
         return Power.DELETING, ""
     if status.get("phase") == "Failed" and status.get("reason"):  # the node's doing
         rejected = status["reason"].startswith("OutOf") or "was rejected" in _cause(status)
-        return Power.NO_CAPACITY if rejected else Power.STOPPED, _cause(status)
+        if rejected:
+            return Power.NO_CAPACITY, _cause(status)
+        lack = (words for sign, words in _EVICTIONS.items() if sign in _cause(status))
+        return Power.STOPPED, _joined(next(lack, ""), _cause(status))
     if ended := state.get("terminated"):  # sidecars may keep the pod's phase at Running
-        return Power.BROKEN if ended.get("reason") in _NEVER_STARTED else Power.STOPPED, _exit(
-            ended
-        )
+        power = Power.BROKEN if ended.get("reason") in _NEVER_STARTED else Power.STOPPED
+        return power, _exit(ended)
     if status.get("phase") in ("Succeeded", "Failed"):
         for each in statuses:
             if _ending(each).get("exitCode") and not _condition(pod, "DisruptionTarget", "True"):
