@@ -6,6 +6,7 @@ import secrets
 import signal
 import socket
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,34 +15,46 @@ from typing import Any
 import click
 
 from hostler.adapters import Installation
+from hostler.cli import demo_traffic
+from hostler.cli.dashboard import on_a_desktop, open_in_browser
 from hostler.cli.demo_view import View
 from hostler.cli.options import json_option
 from hostler.config import Config, assemble, parse
 from hostler.core.reports import MachineRef
 from hostler.errors import HostlerError
-from hostler.server.app import serve
+from hostler.server.app import Server, serve
+from hostler.server.dashboard import sign_in_link
+from hostler.server.door import DOOR
 from hostler.testing.standins.act_runner import runner_program
 from hostler.testing.standins.gitea import GiteaStandin
 
 CAP, WARM, BOOT_SECONDS = 6, 2, 2
 JOBS = [f"sleep {seconds}" for seconds in (2, 3, 1, 2, 4, 1, 2, 3, 1, 2, 1, 2)]
 PATIENCE = 50.0
+UNWATCHED = 120.0  # a page that is closed or hidden stops reading
 INTERRUPTED = 130
 
 
 @click.command("demo")
+@click.option("--dashboard", "stay", is_flag=True, help="Go on with more jobs, until Ctrl-C.")
 @json_option
-def command(as_json: bool) -> None:
+def command(stay: bool, as_json: bool) -> None:
     """Run a burst of jobs against a built-in forge.
 
-    It needs no account and no config, and leaves nothing behind.
+    It needs no account and no config, and leaves nothing behind. It prints a link to the dashboard,
+    and goes on with more jobs for as long as that is open.
     """
+    if stay and as_json:
+        raise click.UsageError("--dashboard is for people and --json for programs: choose one")
     view = View(quiet=as_json)
     try:
-        summary = asyncio.run(_demo(view))
+        summary = asyncio.run(_demo(view, stay))
     except asyncio.CancelledError:
         click.echo("Stopped. Nothing is left behind.", err=True)
         raise click.exceptions.Exit(INTERRUPTED) from None
+    if summary is None:
+        click.echo("Stopped. Nothing is left behind.")
+        return
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     view.conclude(summary)
@@ -51,7 +64,8 @@ def command(as_json: bool) -> None:
         raise HostlerError(f"hostler had not cleaned up after {PATIENCE:g} s")
 
 
-async def _demo(view: View) -> dict[str, Any]:
+async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
+    """None if the summary has been shown, before more jobs for the dashboard."""
     # A signal cancels only the play, so that a second one cannot cut the cleaning short.
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -61,14 +75,26 @@ async def _demo(view: View) -> dict[str, Any]:
         async with GiteaStandin() as forge:
             settings = _settings(forge, directory)
             try:
-                await _play(view, forge, settings, directory, interrupted)
+                async with serve(parse(settings, directory, "demo")) as server:
+                    await _play(view, server, forge, settings, directory, interrupted)
+                    summary = view.summary(forge) | {"machines_left": 0, "registrations_left": 0}
+                    passed = summary["passed"] == len(JOBS)
+                    clean = not (server.runtime.core.state.machines or forge.runners)
+                    if passed and clean and (stay or _watched(server)):
+                        view.conclude(summary)
+                        view.announce_encore(stay)
+                        demo_traffic.add_pools(settings)
+                        await server.runtime.reload(parse(settings, directory, "demo"))
+                        await _encore(server, forge, stay, interrupted)
+                        return None
             finally:
                 left = await _delete_machines(parse(settings, directory, "demo"))
-    return view.summary(forge) | {"machines_left": left, "registrations_left": len(forge.runners)}
+    return summary | {"machines_left": left, "registrations_left": len(forge.runners)}
 
 
 async def _play(
     view: View,
+    server: Server,
     forge: GiteaStandin,
     settings: dict[str, Any],
     directory: Path,
@@ -81,23 +107,39 @@ async def _play(
             view.refresh()
             await asyncio.sleep(0.1)
 
-    async with serve(parse(settings, directory, "demo")) as server:
-        runtime, state = server.runtime, server.runtime.core.state
-        forge.add_webhook(f"{server.url}/hooks/demo", settings["forges"]["demo"]["webhook_secret"])
-        with view.watching(runtime, forge), suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
-                view.announce(
-                    f"A pool of at most {CAP} machines, {WARM} kept warm."
-                    f" Each boots in {BOOT_SECONDS} s."
-                )
-                await until(lambda: view.pool.idle == WARM)
-                view.announce(f"{len(JOBS)} jobs arrive at once. Each gets a machine of its own.")
-                forge.queue(run=JOBS)
-                await until(lambda: all(job.done for job in forge.jobs))
-                view.announce("The jobs are done, and the warm target is lowered to 0.")
-                settings["pools"]["small"]["warm"]["min_idle"] = 0
-                await runtime.reload(parse(settings, directory, "demo"))
-                await until(lambda: not (state.machines or state.runners))
+    runtime, state = server.runtime, server.runtime.core.state
+    forge.add_webhook(f"{server.url}/hooks/demo", settings["forges"]["demo"]["webhook_secret"])
+    view.offer(f"{sign_in_link(server.app, server.url)}&range=5m")
+    if not view.quiet and on_a_desktop():
+        open_in_browser(f"{sign_in_link(server.app, server.url)}&range=5m")
+    with view.watching(runtime, forge), suppress(TimeoutError):
+        async with asyncio.timeout(PATIENCE):
+            view.announce(
+                f"A pool of at most {CAP} machines, {WARM} kept warm."
+                f" Each boots in {BOOT_SECONDS} s."
+            )
+            await until(lambda: view.pool.idle == WARM)
+            view.announce(f"{len(JOBS)} jobs arrive at once. Each gets a machine of its own.")
+            forge.queue(run=JOBS)
+            await until(lambda: all(job.done for job in forge.jobs))
+            view.announce("The jobs are done, and the warm target is lowered to 0.")
+            settings["pools"]["small"]["warm"]["min_idle"] = 0
+            await runtime.reload(parse(settings, directory, "demo"))
+            await until(lambda: not (state.machines or state.runners))
+
+
+def _watched(server: Server) -> bool:
+    used_at = server.app[DOOR].used_at
+    return used_at is not None and time.monotonic() - used_at < UNWATCHED
+
+
+async def _encore(server: Server, forge: GiteaStandin, stay: bool, stop: asyncio.Event) -> None:
+    sending = asyncio.create_task(demo_traffic.send(forge))
+    try:
+        while (stay or _watched(server)) and not (stop.is_set() or server.runtime.broken.is_set()):
+            await asyncio.sleep(0.1)
+    finally:
+        sending.cancel()
 
 
 def _settings(forge: GiteaStandin, directory: Path) -> dict[str, Any]:
@@ -115,7 +157,7 @@ def _settings(forge: GiteaStandin, directory: Path) -> dict[str, Any]:
                 "runner": str(runner_program(directory)),
             }
         },
-        "providers": {"local": {"kind": "local", "boot_delay": f"{BOOT_SECONDS}s"}},
+        "providers": {"local": {"kind": "local", "boot_delay": f"{BOOT_SECONDS}s", "price": 0.4}},
         "pools": {
             "small": {
                 "labels": ["linux"],
@@ -131,7 +173,7 @@ def _settings(forge: GiteaStandin, directory: Path) -> dict[str, Any]:
 async def _delete_machines(config: Config) -> int:
     """How many there were. Local machines outlive hostler, and the demo's must not."""
     installation = Installation(config.server.name, "", config.server.data_dir)
-    provider = assemble(config, installation).providers["local"]
-    left = await provider.list()
-    await asyncio.gather(*(provider.delete(MachineRef(seen.id)) for seen in left))
+    providers = assemble(config, installation).providers.values()
+    left = [(provider, seen) for provider in providers for seen in await provider.list()]
+    await asyncio.gather(*(provider.delete(MachineRef(seen.id)) for provider, seen in left))
     return len(left)

@@ -30,6 +30,7 @@ _FAILED = ("failed", "red")
 
 class View:
     def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
         self._console = Console(quiet=quiet, highlight=False)
         self._began = time.monotonic()
         self._live: Live | None = None
@@ -56,6 +57,13 @@ class View:
     def announce(self, news: str) -> None:
         self.refresh()
         self._say(news, "bold")
+
+    def offer(self, link: str) -> None:
+        self._console.print(Text.assemble(("Dashboard: ", "bold"), link, "\n"), soft_wrap=True)
+
+    def announce_encore(self, for_good: bool) -> None:
+        span = "" if for_good else " while the dashboard is open"
+        self._console.print(f"\nMore pools and jobs follow{span}. Ctrl-C stops.", style="bold")
 
     def refresh(self) -> None:
         if self._live:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+LONGEST_SUBJECT = 600  # even if each character is four escaped bytes, it fits in a request line
+
 
 class Cause(StrEnum):
     """The answer in one stable word. docs/why.md says what each means."""

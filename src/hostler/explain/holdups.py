@@ -124,7 +124,7 @@ def _providers(view: View, pool: PoolState) -> Finding | None:
             findings.append(_source_trouble(view, pool, name))
         elif not capacity.provider_room(provider, pool):
             held = Counter(machine.pool for machine in provider.machines.values())
-            shares = [f"{n} in {by}" for by, n in held.most_common() if by and view.sees(by)]
+            shares = [f"{n} in {by}" for by, n in held.most_common() if by]
             summary = f"Provider {name} is at its cap of "
             summary += count(provider.spec.max_machines or 0, "machine")
             summary += f" ({listed(shares)})." if shares else "."
@@ -134,23 +134,23 @@ def _providers(view: View, pool: PoolState) -> Finding | None:
     return combined(found) if found else None
 
 
+def doing(view: View, machine: Machine) -> str:
+    if machine.state is MachineState.READY:
+        return "busy" if view.state.tenants[machine.id] else "idle"
+    return "kept after failing" if machine.tally.kept else machine.state.value
+
+
 def make_up(view: View, pool: PoolState) -> str:
     """Its machines by what they are doing, such as "3 busy and 1 booting"."""
-
-    def doing(machine: Machine) -> str:
-        if machine.id in pool.kept:
-            return "kept after failing"
-        if machine.state is MachineState.READY:
-            return "busy" if view.state.tenants[machine.id] else "idle"
-        return machine.state.value
-
-    counts = Counter(map(doing, pool.machines.values()))
-    return listed(f"{number} {what}" for what, number in counts.most_common())
+    if pool not in view.make_ups:
+        counts = Counter(doing(view, machine) for machine in pool.machines.values())
+        view.make_ups[pool] = listed(f"{number} {what}" for what, number in counts.most_common())
+    return view.make_ups[pool]
 
 
 def coming_for(pool: PoolState, position: int) -> Machine | None:
     """The machine that this place among the waiting leases gets, if they boot in order."""
-    for machine in sorted(pool.machines.values(), key=lambda machine: machine.created_at):
+    for machine in pool.machines.values():  # the oldest first
         position -= machine.tally.supply
         if position < 0:
             return machine

@@ -19,7 +19,7 @@ _SPENT_ON = {
 }
 
 
-def pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
+def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     """The pool that it ran in, or else those that fit it."""
     if runner is not None:
         return [runner.pool]
@@ -27,8 +27,9 @@ def pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     return [pool.spec.name for pool in index.fitting(forge, job.labels)] if forge else []
 
 
-def is_visible(view: View, job: Job, runner: Runner | None) -> bool:
-    return any(map(view.sees, pools_of(view, job, runner) or [""]))
+def title(view: View, job: Job) -> str:
+    parts = (quote(part) for part in map(view.scrub, (job.repo, job.workflow, job.name)))
+    return " / ".join(filter(None, parts))
 
 
 async def explain(view: View, job: Job) -> Answer:
@@ -47,14 +48,14 @@ async def explain(view: View, job: Job) -> Answer:
     start = job.created_at if job.queued_at is None else job.queued_at
     end = waits.waited_until(job, runner, view.now)
     own = await view.decisions(job=job.id)
-    held = await past.holdups(view, pools_of(view, job, runner), start, end) if wait else []
+    held = await past.holdups(view, _pools_of(view, job, runner), start, end) if wait else []
     if finding is None:
         room_ended = start + wait.room if wait else start
         reason = past.chief([*own, *held], start, room_ended)
         finding = _not_waiting(view, job, runner, wait, reason)
     answer = await answered(view, "job", job.id, state, finding)
-    answer.name = " / ".join(filter(None, (job.repo, job.workflow, job.name)))
-    answer.url, answer.pool, answer.wait = job.url, pool, wait
+    answer.name = title(view, job)
+    answer.url, answer.pool, answer.wait = view.scrub(job.url), pool, wait
     served = []
     if machine is not None:
         answer.machine = machine.id

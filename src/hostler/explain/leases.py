@@ -1,7 +1,7 @@
 """Why a lease waits, or how it ended."""
 
 from hostler.core.model import Lease, LeaseState, Machine
-from hostler.explain import holdups, past, waits
+from hostler.explain import holdups, past, troubles, waits
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -12,6 +12,7 @@ async def explain(view: View, lease: Lease) -> Answer:
     state, machine, finding = lease.state, None, None
     if state is LeaseState.WAITING and lease.id in view.state.leases:
         finding, machine = _waiting(view, lease)
+        finding = troubles.of_state(view) or finding
     decisions = await view.decisions(lease=lease.id)
     machine = machine or await view.record(Machine, lease.machine)
     asked = [d.at for d in decisions if d.kind == "lease.waiting"]

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 
 from hostler.core.model import Decision
@@ -16,10 +15,10 @@ _WAITING = ("pool.waiting", "pool.served")
 _NUMBERS = re.compile(r": \d+ more in line, .*", re.S)
 
 
-async def holdups(view: View, pools: Iterable[str], start: float, end: float) -> list[Decision]:
+async def holdups(view: View, pools: list[str], start: float, end: float) -> list[Decision]:
     """The pools' decisions to wait, and their failed machines, in a span of time."""
     found: list[Decision] = []
-    for pool in [pool for pool in pools if view.sees(pool)][:MOST_POOLS]:
+    for pool in pools[:MOST_POOLS]:
         before = await view.between(start - LOOK_BACK, start - 1e-6, _WAITING, pool, limit=1)
         found += [decision for decision in before if decision.kind == "pool.waiting"]
         during = await view.between(start, end, (*_WAITING, "problem"), pool)

@@ -32,6 +32,8 @@ async def explain(view: View, pool: PoolState) -> Answer:
 def standing(view: View, pool: PoolState) -> Finding:
     state, name = view.state, pool.spec.name
     has = holdups.make_up(view, pool) or "none"
+    if unwritable := troubles.of_state(view):
+        return unwritable
     if not pool.configured:
         return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
     unserved = sum(pool.backlog.values()) + len(pool.knocking)

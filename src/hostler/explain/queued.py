@@ -30,13 +30,9 @@ class Outlook:
 def outlook(view: View, job: Job) -> Outlook:
     forge = view.state.forges[job.forge]
     found = _outlook(view, forge, job)
-    if found.pool and not view.sees(found.pool):
-        return Outlook(Finding(Cause.ELSEWHERE, "A pool that this token cannot see is serving it."))
     ordinary = found.finding.cause in (Cause.BOOTING, Cause.RUNNER_START, Cause.NOTICING)
-    if view.runtime.stalled:
-        summary = f"hostler starts nothing until its state can be written: {view.runtime.stalled}."
-        advice = "Free the disk, or bring the database back; hostler then goes on by itself."
-        return replace(found, finding=Finding(Cause.STATE_UNWRITABLE, summary, advice))
+    if unwritable := troubles.of_state(view):
+        return replace(found, finding=unwritable)
     if (reading := troubles.of_reading(view, job.forge)) and reading.cause != found.finding.cause:
         if ordinary and forge.reading.failures:  # the runner will need that forge too
             summary = f"{reading.summary} When it was last seen, the job was queued."
@@ -64,7 +60,7 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
     covers = _covers(view, forge, queue, position)
     if position < len(covers):
         return _covered(view, job, *covers[position])
-    pools = [pool for pool in queue.fits if view.sees(pool.spec.name)]
+    pools = queue.fits
     finding = holdups.combined([holdups.holdup(view, pool, forge) for pool in pools])
     rivals = any(
         other is not queue and pool in other.fits

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from hostler.core.model import Job, Runner
+from hostler.core.model import Job
 from hostler.core.reports import JobState
-from hostler.explain import holdups, jobs, troubles
+from hostler.explain import holdups, troubles
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.links import Link, host_of
 from hostler.explain.view import View
@@ -23,7 +23,7 @@ class Found:
 
 async def by_id(view: View, text: str) -> Found:
     ids = [text, *(f"{forge}/{text}" for forge in view.state.forges)]
-    return Found(await _ranked(view, list((await view.records(Job, ids)).values())))
+    return Found(_ranked(view, list((await view.records(Job, ids)).values())))
 
 
 async def by_link(view: View, link: Link) -> Found:
@@ -31,7 +31,7 @@ async def by_link(view: View, link: Link) -> Found:
         named = (await by_id(view, link.job)).jobs
         if matching := [job for job in named if _is_at(view, link, job)]:
             return Found(matching)
-    run = await _ranked(view, await _run(view, link))
+    run = _ranked(view, await _run(view, link))
     if link.index:
         page = f"{link.page}/jobs/{link.index}/"
         exact = [job for job in run if page in f"{job.url}/"]
@@ -46,20 +46,26 @@ async def by_link(view: View, link: Link) -> Found:
         live = (j for name in forges_at(view, link) for j in view.state.forges[name].jobs.values())
         if vague := [job for job in live if not job.url and job.repo and link.is_of(job.repo)]:
             caveat = "The forge gives no URLs, so this is about a current job of that repository."
-            return Found(await _ranked(view, vague[:100]), caveat=caveat)
+            return Found(_ranked(view, vague[:100]), caveat=caveat)
     return Found(siblings=run)
 
 
 async def _run(view: View, link: Link) -> list[Job]:
+    """History is one commit behind the state, so the live jobs are searched too."""
+    live = view.state.jobs.values()
     if not link.page:
         of_run = await view.having(Job, "run", [link.run]) if link.run else []
+        of_run += [job for job in live if link.run and job.run == link.run]
         return [job for job in of_run if _is_at(view, link, job)]
     # A forge may go by another name for us than for its users.
     origins = [link.origin, *(f"{scheme}://{link.host}" for scheme in ("https", "http"))]
     for forge in view.runtime.setup.config.forges.values():
         origins.append(f"{forge.url.partition('://')[0]}://{host_of(forge.url)}")
     for origin in dict.fromkeys(origins if not forges_named(view, link) else origins[:3]):
-        if found := await asyncio.to_thread(view.history.jobs_under, origin + link.page):
+        page = origin + link.page
+        found = await asyncio.to_thread(view.history.jobs_under, page)
+        found += [job for job in live if f"{job.url}/".startswith(f"{page}/")]
+        if found:
             return [job for job in found if isinstance(job, Job)]
     return []
 
@@ -82,24 +88,20 @@ def forges_at(view: View, link: Link) -> list[str]:
     return forges_named(view, link) or list(view.state.forges)
 
 
-async def _ranked(view: View, found: list[Job]) -> list[Job]:
-    """Each as it is now, if the asker may see it: the longest waiting, then the last to end."""
+def _ranked(view: View, found: list[Job]) -> list[Job]:
+    """Each as it is now: the longest waiting, then the last to end."""
     latest = {job.id: view.state.jobs.get(job.id, job) for job in found}
-    runners = await view.records(Runner, (job.runner for job in latest.values()))
-    visible = [j for j in latest.values() if jobs.is_visible(view, j, runners.get(j.runner))]
     return sorted(
-        visible, key=lambda job: (_URGENCY.index(job.state), job.place if job.live else -job.since)
+        latest.values(),
+        key=lambda job: (_URGENCY.index(job.state), job.place if job.live else -job.since),
     )
 
 
 def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -> Finding:
     """`host` is that of a link which no forge has."""
     state, config = view.state, view.runtime.setup.config
-    served = {
-        name for p in state.pools.values() if view.sees(p.spec.name) for name in p.spec.offers
-    }
-    forges = [name for name in forges if name in served or view.sees("")]
-    if unread := [found for name in forges if (found := troubles.of_reading(view, name))]:
+    failing = troubles.of_state(view), *(troubles.of_reading(view, name) for name in forges)
+    if unread := [found for found in failing if found]:
         finding = holdups.combined(unread)
         return Finding(finding.cause, f"hostler has not seen it. {finding.summary}", finding.advice)
     ahead = [job for job in siblings if job.live and state.forges[job.forge].complete]

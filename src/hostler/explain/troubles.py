@@ -1,5 +1,6 @@
 """The core's problems, each as a cause with its remedy."""
 
+import re
 from dataclasses import replace
 
 from hostler.core import backoff
@@ -8,6 +9,14 @@ from hostler.core.reports import FaultKind
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import duration, quote
+
+
+def of_state(view: View) -> Finding | None:
+    if not view.runtime.stalled:
+        return None
+    summary = f"hostler starts nothing until its state can be written: {view.runtime.stalled}."
+    advice = "Free the disk, or bring the database back; hostler then goes on by itself."
+    return Finding(Cause.STATE_UNWRITABLE, summary, advice)
 
 
 def of_reading(view: View, forge: str) -> Finding | None:
@@ -66,7 +75,7 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
     finding = of_failure(view, pool, provider, problem.message.partition(": ")[2])
     times = f"{problem.failures} times in a row" if problem.failures > 1 else "once"
     failures = f"Machines of pool {pool} on {provider} have failed {times} since {since}"
-    summary = f"{failures}: {finding.summary}."
+    summary = f"{failures}: {re.sub('^it ', 'the last one ', finding.summary)}."
     return replace(finding, summary=summary, failing_pool=pool, failing_since=problem.since)
 
 

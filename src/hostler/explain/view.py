@@ -1,11 +1,12 @@
-"""All that an answer may draw on: the state, the history, and what the asker may see."""
+"""All that an answer may draw on: the state, the history and the evidence."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import inf
 from typing import TypeVar
 
 from hostler.core.model import Decision, Job, Lease, Machine, Runner
+from hostler.core.state import PoolState
 from hostler.explain.answer import Entry
 from hostler.explain.words import duration, time_of_day
 from hostler.runtime.service import Runtime
@@ -14,18 +15,19 @@ R = TypeVar("R", Job, Lease, Machine, Runner)
 
 LONGEST_TIMELINE = 60
 CONSOLE_LINES = 10
+CONSOLE_PATIENCE = 2.5  # a live machine's comes from its provider, which may be what is wrong
 
 
 class View:
     """The state may move on at any `await`, so read what belongs together before the first."""
 
-    def __init__(self, runtime: Runtime, sees: Callable[[str], bool]) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.sees = sees
         self.state = runtime.core.state
         self.history = runtime.store.history
         self.scrub = runtime.journal.scrub
         self.now = runtime.clock.now()  # the state's own is that of its last step
+        self.make_ups: dict[PoolState, str] = {}  # a list of jobs asks for the same one often
         self._offset = runtime.clock.offset
 
     def wall(self, at: float) -> float:
@@ -68,9 +70,13 @@ class View:
         return await asyncio.to_thread(read, start, end, kinds, limit, pool=pool)
 
     async def console(self, machine: str) -> list[str]:
-        return []
+        try:
+            async with asyncio.timeout(CONSOLE_PATIENCE):
+                return await self.runtime.evidence.last_lines(machine, CONSOLE_LINES)
+        except TimeoutError:
+            return []
 
-    def entry(self, decision: Decision) -> Entry:
+    def _entry(self, decision: Decision) -> Entry:
         return Entry(
             self.wall(decision.at), decision.kind, self.scrub(decision.message), decision.warning,
             decision.pool, decision.machine, decision.lease, decision.runner, decision.job,
@@ -78,7 +84,5 @@ class View:
 
     def timeline(self, *threads: Iterable[Decision]) -> list[Entry]:
         """Merged by time. Within one step, an earlier thread's decisions come first."""
-        merged = dict.fromkeys(decision for thread in threads for decision in thread)
-        visible = [decision for decision in merged if not decision.pool or self.sees(decision.pool)]
-        visible.sort(key=lambda decision: decision.at)
-        return [self.entry(decision) for decision in visible[-LONGEST_TIMELINE:]]
+        merged = dict.fromkeys(self._entry(decision) for thread in threads for decision in thread)
+        return sorted(merged, key=lambda entry: entry.at)[-LONGEST_TIMELINE:]

@@ -5,12 +5,11 @@ from difflib import get_close_matches
 from hostler.core.model import Job, Lease, Machine, Runner
 from hostler.errors import Refused
 from hostler.explain import jobs, leases, links, machines, pools, search
-from hostler.explain.answer import Answer
+from hostler.explain.answer import LONGEST_SUBJECT, Answer
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
 from hostler.explain.words import quote
 
-LONGEST_SUBJECT = 2000
 MOST_OTHERS = 50
 
 
@@ -19,11 +18,13 @@ class NotFound(Refused):
 
 
 async def why(view: View, subject: str) -> Answer:
-    subject = subject.strip().strip("<>")
+    subject = subject.strip().strip("<>")  # as a chat or a mail wraps a link
+    if not 0 < len(subject) <= LONGEST_SUBJECT:
+        raise Refused(f"name a job, lease, machine or pool, in 1 to {LONGEST_SUBJECT} characters")
     if links.is_url(subject):
         return await _of_url(view, subject)
     pool = view.state.pools.get(subject)
-    if subject and pool and (pool.configured or pool.machines) and view.sees(subject):
+    if pool and (pool.configured or pool.machines):
         return await pools.explain(view, pool)
     if (found := await search.by_id(view, subject)).jobs:
         return await _of_jobs(view, found)
@@ -33,7 +34,7 @@ async def why(view: View, subject: str) -> Answer:
     if number.isdecimal() and (not forge or forge in view.state.forges):
         finding = search.unseen(view, [forge] if forge else list(view.state.forges), [])
         return await answered(view, "job", subject, "unknown", finding)
-    names = [name for name in view.state.spec.pools if view.sees(name)]
+    names = list(view.state.spec.pools)
     hint = "".join(f'; did you mean "{name}"?' for name in get_close_matches(subject, names, 1))
     raise NotFound(f'no job, lease, machine or pool "{quote(subject)}"{hint}')
 
@@ -70,12 +71,11 @@ async def _of_machine(view: View, name: str) -> Answer | None:
     ids = full_ids(view, name)
     for runner in (await view.records(Runner, ids)).values():
         job = await view.record(Job, runner.job)
-        if job is not None and job.runner == runner.id and view.sees(runner.pool):
+        if job is not None and job.runner == runner.id:
             return await jobs.explain(view, job)
         ids = [runner.machine]
     for machine in (await view.records(Machine, ids)).values():
-        if view.sees(machine.pool):
-            return await machines.explain(view, machine)
+        return await machines.explain(view, machine)
     return None
 
 
@@ -86,11 +86,7 @@ async def _of_lease(view: View, name: str) -> Answer | None:
         *(await view.records(Lease, [name])).values(),
         *reversed(await view.having(Lease, "key", filter(None, [name, key]))),
     ]
-    meant = [
-        lease
-        for lease in found
-        if (name in (lease.id, lease.key) or lease.pool == pool) and view.sees(lease.pool)
-    ]
+    meant = [lease for lease in found if name in (lease.id, lease.key) or lease.pool == pool]
     for lease in sorted(meant, key=lambda lease: not lease.live):
         return await leases.explain(view, view.state.leases.get(lease.id, lease))
     return None

@@ -47,7 +47,9 @@ def listed(names: Iterable[str], form: str = "{}") -> str:
 def quote(text: str) -> str:
     """Outside text, short enough for a sentence. Of several lines, the first and the last."""
     lines = [line.strip() for line in text.split("\n") if line.strip()] or [""]
-    line = lines[0] if len(lines) == 1 else f"{lines[0].rstrip(':')}: {lines[-1]}"
+    # What the guest adds to a program's output says less than the program's own last word.
+    last = next((line for line in lines[:0:-1] if not line.startswith("hostler: ")), lines[-1])
+    line = lines[0] if len(lines) == 1 else f"{lines[0].rstrip(':')}: {last}"
     return line.rstrip(".: ") if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}..."
 
 

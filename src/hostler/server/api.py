@@ -2,18 +2,24 @@
 
 A read-only token may only GET, and not from a handler marked `acts`. A token that is limited to
 pools may use only a path whose `{pool}` is one of them, so any other route is closed to it.
+A browser's pass may use only a handler marked `shown`.
 """
 
+from dataclasses import asdict
 from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from hostler.errors import Forbidden, HostlerError
+from hostler.explain.answer import Answer
+from hostler.explain.view import View
+from hostler.explain.why import NotFound, why
 from hostler.leasing.refusals import refusal_of
 from hostler.runtime.service import Runtime
 from hostler.server import openapi
 from hostler.server.access import Grant, grant_for
+from hostler.server.door import DOOR
 from hostler.server.status import status
 
 PREFIX = "/api/v1"
@@ -32,17 +38,35 @@ def acts(handler: H) -> H:
     return handler
 
 
+def shown(handler: H) -> H:
+    """Mark a GET that the dashboard's pass may use."""
+    vars(handler)["shown"] = True
+    return handler
+
+
+def bearer(request: web.Request) -> str:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def unauthorized() -> web.Response:
+    response = refusal(401, "unauthorized", "send an API token as Authorization: Bearer")
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
 def guard(runtime: Runtime) -> Middleware:
     @web.middleware
     async def check_token(request: web.Request, handler: Handler) -> web.StreamResponse:
         if not request.path.startswith(f"{PREFIX}/"):
             return await handler(request)
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        granted = grant_for(given.strip(), runtime.setup.config, lambda: runtime.store.secret)
-        if scheme.lower() != "bearer" or granted is None:
-            response = refusal(401, "unauthorized", "send an API token as Authorization: Bearer")
-            response.headers["WWW-Authenticate"] = "Bearer"
-            return response
+        given = bearer(request)
+        granted = grant_for(given, runtime.setup.config, lambda: runtime.store.secret)
+        takes_pass = hasattr(request.match_info.handler, "shown")
+        if granted is None and takes_pass and request.app[DOOR].admits(given):
+            granted = Grant("of the dashboard", read_only=True)
+        if granted is None:
+            return unauthorized()
         if unrouted := request.match_info.http_exception:
             return _unrouted(request, unrouted)
         try:
@@ -78,6 +102,24 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     async def get_status(request: web.Request) -> web.Response:
         return web.json_response(status(runtime))
 
+    @shown
+    async def get_why(request: web.Request) -> web.Response:
+        try:
+            answer = await why(View(runtime), request.query.get("subject", ""))
+        except NotFound as error:
+            return refusal(404, "not_found", runtime.journal.scrub(str(error)))
+        return web.json_response(asdict(answer))
+
+    openapi.route(
+        app,
+        "GET",
+        f"{PREFIX}/why",
+        get_why,
+        "Why a job or a lease waits, why a machine is kept or was removed, or how a pool is doing.",
+        query={"subject": "A job's URL or id, a lease, a machine, a runner or a pool."},
+        reply=Answer,
+        refusals={400: "`bad_request`", 404: "`not_found`"},
+    )
     summary = "Pools, machines, runners and problems."
     openapi.route(app, "GET", f"{PREFIX}/status", get_status, summary, reply={"type": "object"})
     openapi.serve_document(app)

@@ -1,6 +1,7 @@
 """Questions about the past, and forgetting it."""
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from math import inf
 from pathlib import Path
@@ -104,6 +105,24 @@ class History:
         query = select(table).where(table.c.live == false(), at >= since, at < before)
         rows = self._read(query.where(*_matching(table, having)).order_by(at.desc()).limit(limit))
         return [record_from(kind, row, self._path) for row in reversed(rows)]
+
+    def notes(self, prefix: str) -> list[Any]:
+        """Those whose name begins so."""
+        table = schema.RECORD_TABLES["memo"]
+        query = select(table.c.data).where(table.c.live == false(), table.c.id.startswith(prefix))
+        return [json.loads(row["data"])["value"] for row in self._read(query)]
+
+    def keep_notes(self, notes: Mapping[str, Any], now: float) -> None:
+        """Plain JSON data by name. As ended memos they age with history, unseen by the core."""
+        table = schema.RECORD_TABLES["memo"]
+        memos = ({"id": name, "value": value, "live": False} for name, value in notes.items())
+        rows = [
+            {"id": memo["id"], "live": False, "updated_at": now, "data": json.dumps(memo)}
+            for memo in memos
+        ]
+        with self._transaction() as connection:
+            connection.execute(table.delete().where(table.c.id.in_(list(notes))))
+            connection.execute(table.insert(), rows)
 
     def prune(self, before: float, limit: int = 1000) -> int:
         """Forget up to `limit` old decisions and ended records, and say how many.

@@ -1,7 +1,0 @@
-from aiohttp import web
-
-from hostler.runtime.service import Runtime
-
-
-def add_routes(app: web.Application, runtime: Runtime) -> None:
-    pass

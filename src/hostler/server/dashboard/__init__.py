@@ -1,0 +1,114 @@
+"""The dashboard: a static page that holds no data, and the routes from which it reads them."""
+
+import asyncio
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+from aiohttp import web
+
+from hostler.errors import Forbidden, Refused
+from hostler.explain.view import View
+from hostler.runtime.service import Runtime
+from hostler.server import openapi
+from hostler.server.api import PREFIX, bearer, refusal, shown, unauthorized
+from hostler.server.dashboard.lists import LISTS, Wanted
+from hostler.server.dashboard.past import past
+from hostler.server.dashboard.present import present
+from hostler.server.dashboard.recorder import Recorder
+from hostler.server.dashboard.series import RANGES
+from hostler.server.door import DOOR, TICKET_LIFE, Door
+
+MOST_WORDS = 8
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
+)
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_UNCACHED = {"Cache-Control": "no-store"}
+
+
+def sign_in_link(app: web.Application, url: str) -> str:
+    """Good for one browser, for ten minutes, and only to read."""
+    return f"{url}/{app[DOOR].fragment()}"
+
+
+def add_routes(app: web.Application, runtime: Runtime) -> None:
+    door = app[DOOR] = Door(runtime)
+    recorder = Recorder(runtime)
+    app.cleanup_ctx.append(recorder.recording)
+
+    async def sign_in(request: web.Request) -> web.Response:
+        try:
+            given = door.pass_for(bearer(request))
+        except Forbidden as error:
+            return refusal(403, "forbidden", f"{error}; the dashboard shows every pool")
+        return web.json_response({"pass": given}, headers=_UNCACHED) if given else unauthorized()
+
+    async def make_dashboard_link(request: web.Request) -> web.Response:
+        return web.json_response({"fragment": door.fragment(), "expires_in": TICKET_LIFE})
+
+    @shown
+    async def get_dashboard_present(request: web.Request) -> web.Response:
+        return web.json_response(present(View(runtime)), headers=_UNCACHED)
+
+    @shown
+    async def get_dashboard_past(request: web.Request) -> web.Response:
+        name = request.query.get("range", "")
+        if name not in RANGES:
+            raise Refused(f"range: give one of {', '.join(RANGES)}")
+        start, buckets = recorder.window(name)
+        body = await asyncio.to_thread(past, buckets, request.query.get("pool", ""))
+        for row in (*body["costs"]["repos"], *body["costs"]["workflows"]):
+            row["name"] = runtime.journal.scrub(row["name"])
+        body |= {"start": start + runtime.clock.offset, "step": RANGES[name].step}
+        return web.json_response(body, headers=_UNCACHED)
+
+    @shown
+    async def get_dashboard_list(request: web.Request) -> web.Response:
+        query = request.query
+        name, page = query.get("of", ""), query.get("page", "0")
+        if name not in LISTS:
+            raise Refused(f"of: give one of {', '.join(LISTS)}")
+        if not (page.isdecimal() and len(page) < 10):
+            raise Refused("page: give a number, from 0")
+        words = query.get("filter", "").lower().split()[:MOST_WORDS]
+        body = await LISTS[name](View(runtime), Wanted(query.get("pool", ""), words, int(page)))
+        return web.json_response(body, headers=_UNCACHED)
+
+    app.router.add_get("/", _serve_file)
+    app.router.add_post("/dashboard/sign-in", sign_in)
+    app.router.add_get("/dashboard/{name}", _serve_file)
+    for method, path, handler in (
+        ("POST", "link", make_dashboard_link),
+        ("GET", "present", get_dashboard_present),
+        ("GET", "past", get_dashboard_past),
+        ("GET", "list", get_dashboard_list),
+    ):
+        summary = "For the dashboard alone: it may change in any release."
+        path = f"{PREFIX}/dashboard/{path}"
+        openapi.route(app, method, path, handler, summary, reply={"type": "object"})
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    folder = files(__name__) / "static"
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+async def _serve_file(request: web.Request) -> web.Response:
+    name = request.match_info.get("name", "index.html")
+    body, kind = _files().get(name), _TYPES.get(name.rpartition(".")[2])
+    if body is None or kind is None:
+        raise web.HTTPNotFound
+    headers = {
+        "Content-Security-Policy": POLICY,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "no-referrer",
+        "Cache-Control": "no-cache",
+        "ETag": f'"{hashlib.sha256(body).hexdigest()[:16]}"',
+    }
+    if request.headers.get("If-None-Match") == headers["ETag"]:
+        return web.Response(status=304, headers=headers)
+    return web.Response(body=body, content_type=kind, charset="utf-8", headers=headers)

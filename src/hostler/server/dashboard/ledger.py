@@ -1,0 +1,180 @@
+"""What the machines' time went on, and how long jobs waited, counted as the steps go by.
+
+A machine is charged for as long as it exists. Parts of that are also charged to `booting` and to
+`jobs`, so idle is what remains. A job's part is charged once more, to its workflow, from its start,
+as soon as the forge says which job it is.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from math import log
+
+from hostler.core import capacity
+from hostler.core.model import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
+from hostler.core.model import RunnerState as R
+from hostler.core.state import State
+from hostler.explain import waits
+from hostler.explain.answer import Wait
+from hostler.server.dashboard.levels import ALL, levels
+from hostler.server.dashboard.series import Key, Series, Sums
+
+SEEN = ("seen", ALL)  # seconds for which hostler ran
+CALLERS = "(leases)"  # in place of a repository
+LONGEST_NAME = 120
+NAMED_WITHIN = 900.0  # after its runner's end, or else a job's workflow stays unknown
+SHORTEST_WAIT, BIN_GROWTH = 0.05, 1.08  # so a percentile is within 4% of the true one
+
+
+@dataclass(frozen=True, slots=True)
+class _Charge:
+    part: str  # machine, booting, jobs or workflow
+    whose: Key  # a pool, and for a workflow its repository and name
+    share: float  # of a machine
+    price: float  # of a whole one, for an hour
+
+
+@dataclass(slots=True)
+class _Served:
+    runner: Runner
+    machine: Machine
+    workflow: Key = ()  # once the forge has named its job
+
+
+class Ledger:
+    def __init__(self, state: State, series: Series, now: float) -> None:
+        """What exists is taken to have gone on as it is since the series ended."""
+        self._state = state
+        self.series = series
+        self._began = self._at = min(series.until or now, now)
+        self._charges: dict[tuple[str, str], _Charge] = {}  # by part, and the record's id
+        self._users: dict[Key, int] = defaultdict(int)  # how many charges make up each rate
+        self._rates: Sums = defaultdict(float)
+        self._levels: dict[Key, float] = {}
+        self._amounts: Sums = defaultdict(float)
+        self._served: dict[str, _Served] = {}  # by runner
+        self._unnamed: OrderedDict[str, float] = OrderedDict()  # runners, by when they finished
+        self._answered: dict[str, float] = {}  # by lease, the start of its last counted wait
+        for records in (state.machines, state.runners, state.leases):
+            self.observe(records.values(), self._at)
+        self._amounts.clear()  # their waits were counted before the restart
+        self.advance(now)
+        self.sample()
+
+    def advance(self, now: float) -> None:
+        self._at = now = max(now, self._at)
+        self.series.count(now, self._rates | self._levels, self._amounts)
+        self._amounts.clear()
+        while self._unnamed and next(iter(self._unnamed.values())) < now - NAMED_WITHIN:
+            self._served.pop(self._unnamed.popitem(last=False)[0], None)
+
+    def sample(self) -> None:
+        self._levels = {SEEN: 1.0}
+        for pool, level in levels(self._state).items():
+            self._levels |= {(name, pool): count for name, count in asdict(level).items() if count}
+
+    def observe(self, records: Iterable[Record], now: float) -> None:
+        jobs = []
+        for record in records:
+            if isinstance(record, Machine):
+                self._machine(record, now)
+            elif isinstance(record, Runner):
+                self._runner(record, now)
+            elif isinstance(record, Lease) and not record.forge:
+                self._lease(record, now)
+            elif isinstance(record, Job) and record.runner:
+                jobs.append(record)
+        for job in jobs:
+            if served := self._served.get(job.runner):
+                self._name(served, job, now)
+
+    def _machine(self, machine: Machine, now: float) -> None:
+        billed = machine.landed_at is not None and machine.live
+        billed &= machine.state is not MachineState.SUSPENDED or bool(machine.tally.cost)
+        booting = billed and machine.state in capacity.ON_THE_WAY
+        for part, charged in (("machine", billed), ("booting", booting)):
+            charge = _Charge(part, (machine.pool,), 1.0, machine.price) if charged else None
+            self._charge(part, machine.id, charge, now)
+        provider = self._state.providers.get(machine.provider)
+        period = provider.spec.billing_period if provider else 0.0
+        if period and not machine.live and machine.landed_at is not None:
+            unused = -(now - machine.landed_at) % period
+            self._amounts["machine_cost", machine.pool] += machine.price * unused / 3600
+
+    def _runner(self, runner: Runner, now: float) -> None:
+        served = self._served.get(runner.id)
+        if served is None:
+            machine = self._state.machines.get(runner.machine)
+            if machine is None or runner.state is R.FINISHED:
+                return
+            served = self._served[runner.id] = _Served(runner, machine)
+        works = runner.working_at is not None and runner.state is not R.FINISHED
+        self._work(runner.id, served.machine if works else None, served.workflow, now)
+        forge = self._state.forges.get(runner.forge)
+        if forge and (job := forge.jobs.get(runner.job) or forge.done.get(runner.job)):
+            self._name(served, job, now)
+        if runner.state is R.FINISHED:
+            self._unnamed.setdefault(runner.id, now)
+            if served.workflow:
+                del self._served[runner.id], self._unnamed[runner.id]
+
+    def _name(self, served: _Served, job: Job, now: float) -> None:
+        runner, machine = served.runner, served.machine
+        earlier, workflow = served.workflow, (job.repo[:LONGEST_NAME], job.workflow[:LONGEST_NAME])
+        if earlier == workflow or (earlier and runner.state is R.FINISHED):
+            return
+        served.workflow = workflow  # a webhook may have left out what a poll now adds
+        if runner.working_at is not None:
+            self._work(runner.id, machine, served.workflow, max(runner.working_at, self._began))
+            if runner.state is R.FINISHED:
+                self._work(runner.id, None, (), runner.since)
+        if not earlier and (wait := waits.of_job(job, runner, machine, now)):
+            self._count_wait(runner.pool, wait)
+
+    def _lease(self, lease: Lease, now: float) -> None:
+        holds = lease.state is LeaseState.HELD and lease.ending is None
+        machine = self._state.machines.get(lease.machine) if holds else None
+        if not lease.live:
+            self._answered.pop(lease.id, None)
+        elif machine and self._answered.get(lease.id, 0.0) < lease.asked_at:
+            self._answered[lease.id] = lease.asked_at
+            self._count_wait(lease.pool, waits.split(lease.asked_at, now, machine, now))
+        self._work(lease.id, machine, (CALLERS, ""), now)
+
+    def _work(self, name: str, machine: Machine | None, workflow: Key, at: float) -> None:
+        job = named = None
+        if machine is not None:
+            share = 1 / min(machine.slots, machine.max_uses or machine.slots)
+            job = _Charge("jobs", (machine.pool,), share, machine.price)
+            if workflow:
+                named = _Charge("workflow", (machine.pool, *workflow), share, machine.price)
+        self._charge("jobs", name, job, at)
+        self._charge("workflow", name, named, at)
+
+    def _charge(self, part: str, name: str, new: _Charge | None, at: float) -> None:
+        old = self._charges.get((part, name))
+        if old == new:
+            return
+        if old is not None:
+            del self._charges[part, name]
+            self._shift(old, -1, at)
+        if new is not None:
+            self._charges[part, name] = new
+            self._shift(new, 1, at)
+
+    def _shift(self, charge: _Charge, sign: int, at: float) -> None:
+        """`advance` applies a rate from its last call on; the amount makes up the difference."""
+        for unit, rate in (("seconds", charge.share), ("cost", charge.share * charge.price / 3600)):
+            if rate:
+                key = (f"{charge.part}_{unit}", *charge.whose)
+                self._rates[key] += sign * rate
+                self._amounts[key] += sign * rate * (self._at - at)
+                self._users[key] += sign
+                if not self._users[key]:
+                    del self._users[key], self._rates[key]
+
+    def _count_wait(self, pool: str, wait: Wait) -> None:
+        number = round(log(max(wait.total, SHORTEST_WAIT) / SHORTEST_WAIT, BIN_GROWTH))
+        self._amounts["waits", pool, str(number)] += 1
+        for part, seconds in waits.parts(wait).items():
+            self._amounts["waited", pool, part.value] += seconds

@@ -1,0 +1,171 @@
+"""Jobs and machines, a page at a time, so that a reply's size does not follow the fleet's."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from hostler.core import index
+from hostler.core.model import Job, Machine, Runner
+from hostler.core.reports import JobState
+from hostler.explain import holdups, machines, queued, waits
+from hostler.explain.view import View
+from hostler.explain.words import count, duration, listed, quote
+
+R = TypeVar("R", Job, Machine)
+
+PAGE = 12
+MOST_ENDED = 500  # the last to end; `why` finds any other that history has
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    pool: str
+    words: Sequence[str]  # in lower case; a row has them all
+    page: int
+
+
+async def waiting_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
+    found = [j for j in _live_jobs(view, wanted) if j.state in (JobState.QUEUED, JobState.BLOCKED)]
+    found.sort(key=lambda job: (job.state is JobState.BLOCKED, job.place))
+
+    def row(job: Job) -> dict[str, Any]:
+        if job.state is JobState.BLOCKED:
+            return _job(view, job, "", "The forge holds it back.")
+        outlook = queued.outlook(view, job)
+        since = view.wall(job.queued_at or job.since)
+        return _job(view, job, outlook.pool, outlook.finding.summary) | {"since": since}
+
+    return _page(found, wanted, row)
+
+
+async def running_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
+    found = [job for job in _live_jobs(view, wanted) if job.state is JobState.RUNNING]
+    found.sort(key=lambda job: -job.since)
+    runners = view.state.runners
+    return _page(found, wanted, lambda job: _served(view, job, runners.get(job.runner)))
+
+
+async def finished_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
+    found = [job for job in await _ended(view, Job) if _has(_job_text(job), wanted)]
+    named = found if wanted.pool else _slice(found, wanted)[1]
+    runners = await view.records(Runner, (job.runner for job in named))
+    if wanted.pool:
+        found = [j for j in found if j.runner in runners and runners[j.runner].pool == wanted.pool]
+    return _page(found, wanted, lambda job: _served(view, job, runners.get(job.runner)))
+
+
+async def live_machines(view: View, wanted: Wanted) -> dict[str, Any]:
+    pool = view.state.pools.get(wanted.pool) if wanted.pool else view.state
+    found = list(pool.machines.values())[::-1] if pool else []
+    if wanted.words:
+        found = [machine for machine in found if _has(_machine_text(view, machine), wanted)]
+    return _page(found, wanted, lambda m: _machine(view, m, machines.standing(view, m).summary))
+
+
+async def removed_machines(view: View, wanted: Wanted) -> dict[str, Any]:
+    ended = await _ended(view, Machine, pool=wanted.pool)
+    found = [machine for machine in ended if _has(_machine_text(view, machine), wanted)]
+
+    def row(machine: Machine) -> dict[str, Any]:
+        life = f"It lasted {duration(machine.since - machine.created_at)}"
+        return _machine(view, machine, f"{life}, and was leased {count(machine.uses, 'time')}.")
+
+    return _page(found, wanted, row)
+
+
+LISTS = {
+    "waiting": waiting_jobs,
+    "running": running_jobs,
+    "finished": finished_jobs,
+    "machines": live_machines,
+    "removed": removed_machines,
+}
+
+
+async def _ended(view: View, sort: type[R], pool: str = "") -> list[R]:
+    """The last to end comes first."""
+    kind = sort.__name__.lower()
+    found = await asyncio.to_thread(view.history.ended, kind, limit=MOST_ENDED, pool=pool)
+    return [record for record in reversed(found) if isinstance(record, sort)]
+
+
+def _live_jobs(view: View, wanted: Wanted) -> list[Job]:
+    state = view.state
+
+    def in_pool(job: Job) -> bool:
+        if job.state is JobState.RUNNING:
+            runner = state.runners.get(job.runner)
+            return runner is not None and runner.pool == wanted.pool
+        fits = job.filed.fits if job.filed else index.fitting(state.forges[job.forge], job.labels)
+        return any(pool.spec.name == wanted.pool for pool in fits)
+
+    found = [job for job in state.jobs.values() if not job.anonymous]
+    if wanted.pool:
+        found = [job for job in found if in_pool(job)]
+    return [job for job in found if _has(_job_text(job), wanted)] if wanted.words else found
+
+
+def _has(text: str, wanted: Wanted) -> bool:
+    lower = text.lower()
+    return all(word in lower for word in wanted.words)
+
+
+def _job_text(job: Job) -> str:
+    return " ".join((job.id, job.repo, job.workflow, job.name, job.conclusion, *job.labels))
+
+
+def _machine_text(view: View, machine: Machine) -> str:
+    return f"{machine.id} {machine.pool} {machine.provider} {_doing(view, machine)}"
+
+
+def _doing(view: View, machine: Machine) -> str:
+    if machine.live:
+        return holdups.doing(view, machine)
+    return "failed" if machine.failed or machine.landed_at is None else "removed"
+
+
+def _slice(found: list[R], wanted: Wanted) -> tuple[int, list[R]]:
+    """A page beyond the end is the last one, since lists shrink while they are read."""
+    first = min(wanted.page, max(0, len(found) - 1) // PAGE) * PAGE
+    return first, found[first : first + PAGE]
+
+
+def _page(found: list[R], wanted: Wanted, row: Callable[[R], dict[str, Any]]) -> dict[str, Any]:
+    first, some = _slice(found, wanted)
+    return {"total": len(found), "first": first, "size": PAGE, "rows": [row(r) for r in some]}
+
+
+def _served(view: View, job: Job, runner: Runner | None) -> dict[str, Any]:
+    wait = waits.of_job(job, runner, None, view.now)
+    facts = [f"Waited {duration(wait.total)}."] if wait else []
+    if job.runner and runner is None:
+        facts.append("Not on one of hostler's runners.")
+    elif runner and not job.live:
+        facts.append(f"Ran for {duration(job.since - waits.waited_until(job, runner, view.now))}.")
+    return _job(view, job, runner.pool if runner else "", " ".join(facts))
+
+
+def _job(view: View, job: Job, pool: str, note: str) -> dict[str, Any]:
+    place = " / ".join(filter(None, (job.repo, job.workflow)))
+    return {
+        "id": job.id,
+        "name": quote(view.scrub(job.name)) or job.id,
+        "detail": quote(view.scrub(place or listed(sorted(job.labels)))),
+        "state": quote(job.conclusion) or job.state,
+        "pool": pool,
+        "since": view.wall(job.since),
+        "note": view.scrub(note),
+    }
+
+
+def _machine(view: View, machine: Machine, note: str) -> dict[str, Any]:
+    return {
+        "id": machine.id,
+        "name": machine.id.removeprefix(f"{view.state.ids.prefix}-"),
+        "detail": machine.provider,
+        "state": _doing(view, machine),
+        "pool": machine.pool,
+        "since": view.wall(machine.created_at if machine.live else machine.since),
+        "note": view.scrub(note),
+    }

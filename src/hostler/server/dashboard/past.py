@@ -1,0 +1,119 @@
+"""A range's buckets as the dashboard's charts and tables. It may run in another thread."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from math import ceil
+from typing import Any
+
+from hostler.server.dashboard.ledger import BIN_GROWTH, SEEN, SHORTEST_WAIT
+from hostler.server.dashboard.levels import ALL, Levels
+from hostler.server.dashboard.series import Key, Sums
+
+Buckets = Sequence[Mapping[Key, float]]
+
+WAIT_COLUMNS = 30
+MOST_ROWS = 8
+_PERCENTILES = (50, 90, 95, 99)
+_UNITS = ("seconds", "cost")
+_ROUNDING = 0.5  # seconds of work with no name that are not worth a row
+
+
+def past(buckets: Buckets, pool: str) -> dict[str, Any]:
+    width = len(buckets) // WAIT_COLUMNS
+    columns = [_sum(buckets[at : at + width], pool) for at in range(0, len(buckets), width)]
+    total = _sum(columns, pool)
+    parts = _split(total, "waited")
+    return {
+        "levels": {name: _means(buckets, (name, pool)) for name in Levels.__slots__},
+        "waits": _waits(total) | {"parts": parts, "columns": [_waits(c) for c in columns]},
+        "costs": _costs(total),
+    }
+
+
+def _sum(buckets: Iterable[Mapping[Key, float]], pool: str) -> Sums:
+    total: Sums = defaultdict(float)
+    for bucket in buckets:
+        for key, amount in bucket.items():
+            if pool in (ALL, key[1]):
+                total[key] += amount
+    return total
+
+
+def _means(buckets: Buckets, key: Key) -> list[float | None]:
+    """None where hostler did not run."""
+    return [round(b.get(key, 0.0) / b[SEEN], 2) if b.get(SEEN) else None for b in buckets]
+
+
+def _split(sums: Sums, measure: str) -> dict[str, float]:
+    found: dict[str, float] = defaultdict(float)
+    for key, amount in sums.items():
+        if key[0] == measure:
+            found[key[2]] += amount
+    return found
+
+
+def _waits(sums: Sums) -> dict[str, Any]:
+    bins = sorted((int(number), count) for number, count in _split(sums, "waits").items())
+    jobs = round(sum(count for _, count in bins))
+    found: dict[str, Any] = {"count": jobs}
+    for percentile in _PERCENTILES:
+        left, wait = float(ceil(jobs * percentile / 100)), None
+        for number, count in bins:
+            wait, left = round(SHORTEST_WAIT * BIN_GROWTH**number, 2), left - count
+            if left <= 0:
+                break
+        found[f"p{percentile}"] = wait
+    return found
+
+
+def _costs(total: Sums) -> dict[str, Any]:
+    """Each figure is a pair: machine-seconds, and cost."""
+
+    def figure(part: str, *whose: str) -> list[float]:
+        return [max(0.0, total.get((f"{part}_{unit}", *whose), 0.0)) for unit in _UNITS]
+
+    pools = {}
+    for name in (key[1] for key in total if key[0] == "machine_seconds"):
+        jobs, booting = figure("jobs", name), figure("booting", name)
+        idle = _less(figure("machine", name), jobs, booting)
+        pools[name] = {"jobs": jobs, "booting": booting, "idle": idle}
+    whole = {part: _add(p[part] for p in pools.values()) for part in ("jobs", "booting", "idle")}
+    named = [key[1:] for key in total if key[0] == "workflow_seconds"]
+    workflows = {whose: figure("workflow", *whose) for whose in named}
+    return {
+        "total": whole,
+        "pools": [
+            {"name": name or "(leaks)", **parts}
+            for name, parts in sorted(pools.items(), key=lambda p: _size(_add(p[1].values())))
+        ],
+        "repos": _rows(workflows, slice(1, 2), whole["jobs"]),
+        "workflows": _rows(workflows, slice(1, 3), whole["jobs"]),
+    }
+
+
+def _rows(figures: dict[Key, list[float]], names: slice, jobs: list[float]) -> list[dict[str, Any]]:
+    """The dearest. The last row has the rest, and the jobs that the forge never named."""
+    grouped = defaultdict(list)
+    for key, figure in figures.items():
+        if any(key[names]):
+            grouped[" / ".join(filter(None, key[names]))].append(figure)
+    ranked = sorted(
+        ((name, _add(some)) for name, some in grouped.items()), key=lambda r: _size(r[1])
+    )
+    rows = ranked[:MOST_ROWS]
+    rest = _less(jobs, *(figure for _, figure in rows))
+    if rest[0] > _ROUNDING:
+        rows.append(("(other or unnamed)", rest))
+    return [{"name": name, "jobs": figure} for name, figure in rows]
+
+
+def _add(figures: Iterable[list[float]]) -> list[float]:
+    return [sum(unit) for unit in zip([0.0, 0.0], *figures, strict=True)]
+
+
+def _less(whole: list[float], *parts: list[float]) -> list[float]:
+    return [max(0.0, all_ - some) for all_, some in zip(whole, _add(parts), strict=True)]
+
+
+def _size(figure: list[float]) -> tuple[float, float]:
+    return -figure[1], -figure[0]

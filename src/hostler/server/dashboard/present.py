@@ -1,0 +1,110 @@
+"""The top of the page: what is wrong now, and each pool at a glance."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any
+
+from hostler.core import capacity
+from hostler.core.model import Problem
+from hostler.core.state import PoolState
+from hostler.explain import holdups, labels, pools, troubles
+from hostler.explain.answer import Cause, Finding
+from hostler.explain.view import View
+from hostler.explain.words import count, quote, sentence
+from hostler.server.dashboard.levels import ALL, levels
+
+MOST_PROBLEMS = 20
+_CHOSEN = (*holdups.LIMITS, Cause.PAUSED, Cause.BUDGET)  # by an operator, and so no fault
+
+
+@dataclass(frozen=True, slots=True)
+class _Trouble:
+    finding: Finding
+    subject: str = ""  # what to ask `why` about
+    since: float | None = None
+    fault: bool = True
+
+
+def present(view: View) -> dict[str, Any]:
+    state, by_pool = view.state, levels(view.state)
+    shown = [p for name, p in state.pools.items() if p.configured or (name and p.machines)]
+    distinct = {t.finding.summary: t for t in islice(_troubles(view, shown), MOST_PROBLEMS + 1)}
+    return {
+        "installation": view.runtime.installation.name,
+        "now": view.wall(view.now),
+        "problems": [
+            {
+                "summary": view.scrub(trouble.finding.summary),
+                "advice": view.scrub(trouble.finding.advice),
+                "subject": trouble.subject,
+                "since": trouble.since and view.wall(trouble.since),
+                "fault": trouble.fault,
+            }
+            for trouble in sorted(distinct.values(), key=lambda t: not t.fault)[:MOST_PROBLEMS]
+        ],
+        "more_problems": len(distinct) > MOST_PROBLEMS,
+        "priced": any(source.price for pool in shown for source in pool.spec.sources),
+        "total": {
+            "machines": len(state.machines),
+            "max_machines": sum(pool.spec.max_machines for pool in shown),
+            **asdict(by_pool[ALL]),
+        },
+        "pools": [_pool(pool) | asdict(by_pool[pool.spec.name]) for pool in shown],
+    }
+
+
+def _pool(pool: PoolState) -> dict[str, Any]:
+    spec = pool.spec
+    offered = Counter(label for offer in spec.offers.values() for label in sorted(offer))
+    return {
+        "name": spec.name,
+        "mode": pool.mode.value if pool.configured else "removed",
+        "labels": [label for label in offered if not label.startswith("(")],
+        "providers": [source.provider for source in spec.sources],
+        "machines": capacity.existing(pool),
+        "max_machines": spec.max_machines,
+        "slots": spec.slots_per_machine,
+        "warm_reason": pool.level.reason,
+    }
+
+
+def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
+    state = view.state
+    if unwritable := troubles.of_state(view):
+        yield _Trouble(unwritable)
+    # Those of single machines and runners may be many, and so they come last.
+    single = [p for p in state.problems.values() if p.id.startswith(("delete/", "deregister/"))]
+    for problem in state.problems.values():
+        if not problem.id.startswith(("delete/", "deregister/", "rate/")):
+            yield _of_problem(view, problem)
+    for pool in shown:
+        if pool.paused or pool.obstacle or pool.backlog:
+            finding = pools.standing(view, pool)
+            if finding.cause in (*_CHOSEN, Cause.STALLED):
+                yield _Trouble(finding, pool.spec.name, fault=finding.cause is Cause.STALLED)
+    for forge in state.forges.values():
+        for queue in (queue for queue in forge.queues.values() if queue.jobs and not queue.fits):
+            finding, first = labels.no_pool(forge, queue.labels), queue.jobs.at(0)
+            summary = f"{count(len(queue.jobs), 'job')} cannot start. {finding.summary}"
+            subject = "" if first.anonymous else first.id
+            yield _Trouble(Finding(finding.cause, summary, finding.advice), subject, first.since)
+    yield from (_of_problem(view, problem) for problem in single)
+
+
+def _of_problem(view: View, problem: Problem) -> _Trouble:
+    finding, subject = None, ""
+    match problem.id.split("/"):
+        case ["read", forge]:
+            finding = troubles.of_reading(view, forge)
+        case ["register", forge]:
+            finding = troubles.of_runners(view, forge, "")
+        case ["start", forge, subject]:
+            finding = troubles.of_runners(view, forge, subject)
+        case ["create" | "boot" | "lost", subject, provider]:
+            finding = troubles.of_machines(view, subject, provider)
+        case ["budget" | "suspend" | "delete" | "deregister", subject]:
+            pass
+    finding = finding or Finding(Cause.STALLED, sentence(quote(problem.message)))
+    return _Trouble(finding, subject, problem.since, not problem.id.startswith("budget/"))

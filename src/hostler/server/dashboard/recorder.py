@@ -1,0 +1,75 @@
+"""Keeps the ledger up to date while hostler runs, and its series in the state."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from hostler.core.engine import Step
+from hostler.errors import StateError
+from hostler.runtime.service import Runtime
+from hostler.server.dashboard.ledger import Ledger
+from hostler.server.dashboard.series import NOTES, Key, Series
+
+SAMPLE_AFTER = 0.5  # a change, so that a burst of steps is sampled once
+SAVE_INTERVAL = 60.0
+
+
+class Recorder:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._history = runtime.store.history
+        self._timer: asyncio.TimerHandle | None = None
+        self._unsaved: dict[str, Any] = {}
+
+    async def recording(self, _: web.Application) -> AsyncIterator[None]:
+        runtime = self._runtime
+        series = await asyncio.to_thread(self._load)
+        self._ledger = Ledger(runtime.core.state, series, runtime.clock.now())
+        stopping = asyncio.Event()
+        saving = asyncio.create_task(self._save_until(stopping))
+        with runtime.subscribe(self._observe):
+            yield
+        if self._timer:
+            self._timer.cancel()
+        stopping.set()
+        await saving
+
+    def window(self, name: str) -> tuple[float, list[Mapping[Key, float]]]:
+        self._ledger.advance(self._runtime.clock.now())
+        return self._ledger.series.window(name)
+
+    def _load(self) -> Series:
+        try:
+            return Series(self._history.notes(NOTES))
+        except (StateError, ValueError, TypeError, KeyError):  # no reason to serve no jobs
+            self._runtime.journal.warn("dashboard.lost", "the dashboard's charts start afresh")
+            return Series()
+
+    def _observe(self, step: Step) -> None:
+        if not (step.records or step.decisions):
+            return
+        if self._timer is None:
+            self._ledger.advance(step.now)
+            self._timer = asyncio.get_running_loop().call_later(SAMPLE_AFTER, self._sample)
+        self._ledger.observe(step.records, step.now)
+
+    def _sample(self) -> None:
+        self._timer = None
+        self._ledger.advance(self._runtime.clock.now())
+        self._ledger.sample()
+
+    async def _save_until(self, stopping: asyncio.Event) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), SAVE_INTERVAL)
+            last, now = stopping.is_set(), self._runtime.clock.now()
+            self._ledger.advance(now)
+            self._unsaved |= self._ledger.series.unsaved()
+            with suppress(StateError):  # the writer reports that, and these are tried again
+                await asyncio.to_thread(self._history.keep_notes, self._unsaved, now)
+                self._unsaved = {}
+            if last:
+                return

@@ -1,0 +1,100 @@
+"""Sums over time. Each range has a fixed number of buckets, so the whole has a fixed size."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from heapq import nlargest
+from typing import Any, NamedTuple
+
+Key = tuple[str, ...]  # a measure, a pool, and what else the measure is split by
+Sums = defaultdict[Key, float]
+
+NOTES = "chart/"  # how the names of the stored buckets begin
+OF_WORKFLOWS = ("workflow_seconds", "workflow_cost")
+# A bucket forgets its smallest workflows beyond these. Their pools' sums still count them.
+MOST_WHILE_OPEN, MOST_WHEN_CLOSED = 1000, 100
+
+
+class Range(NamedTuple):
+    step: int  # seconds
+    buckets: int
+
+
+RANGES = {
+    "5m": Range(2, 150),
+    "1h": Range(20, 180),
+    "24h": Range(480, 180),
+    "7d": Range(2880, 210),
+    "30d": Range(14400, 180),
+}
+
+
+class Series:
+    def __init__(self, notes: Iterable[Mapping[str, Any]] = ()) -> None:
+        self._buckets: dict[str, dict[int, Sums]] = {name: {} for name in RANGES}
+        self._unsaved: set[tuple[str, int]] = set()
+        self.until: float | None = None  # the end of what has been counted
+        keys: dict[Key, Key] = {}  # shared, since most buckets have the same ones
+        for note in notes:
+            if note["range"] in RANGES and note["step"] == RANGES[note["range"]].step:
+                pairs = ((tuple(key), amount) for *key, amount in note["sums"])
+                sums = defaultdict(float, {keys.setdefault(k, k): amount for k, amount in pairs})
+                self._buckets[note["range"]][note["number"]] = sums
+                self.until = max(self.until or 0.0, note["until"])
+
+    def count(self, end: float, rates: Mapping[Key, float], amounts: Mapping[Key, float]) -> None:
+        """Add so much a second since the last call, and these amounts at `end`."""
+        start = end if self.until is None else min(self.until, end)
+        self.until = end
+        for name, (step, buckets) in RANGES.items():
+            last = int(end // step)
+            for number in range(max(int(start // step), last - buckets + 1), last + 1):
+                sums = self._bucket(name, number)
+                seconds = min(end, (number + 1) * step) - max(start, number * step)
+                for key, rate in rates.items():
+                    sums[key] += rate * seconds
+            for key, amount in amounts.items():
+                sums[key] += amount
+
+    def window(self, name: str) -> tuple[float, list[Mapping[Key, float]]]:
+        """When its first bucket begins, and every bucket. Another thread may read them."""
+        step, buckets = RANGES[name]
+        last = int((self.until or 0.0) // step)
+        first, kept = last - buckets + 1, self._buckets[name]
+        closed: list[Mapping[Key, float]] = [kept.get(number, {}) for number in range(first, last)]
+        return first * step, [*closed, dict(kept.get(last, {}))]
+
+    def unsaved(self) -> dict[str, dict[str, Any]]:
+        """The buckets that changed, as notes. Each takes the place of one that is out of range."""
+        notes = {}
+        for name, number in sorted(self._unsaved):
+            (step, buckets), kept = RANGES[name], self._buckets[name]
+            if number in kept:
+                closed = (number + 1) * step <= (self.until or 0.0)
+                kept[number] = _trim(kept[number], MOST_WHEN_CLOSED if closed else MOST_WHILE_OPEN)
+                notes[f"{NOTES}{name}/{number % buckets}"] = {
+                    "range": name,
+                    "step": step,
+                    "number": number,
+                    "until": self.until,
+                    "sums": [(*key, amount) for key, amount in kept[number].items()],
+                }
+        self._unsaved.clear()
+        return notes
+
+    def _bucket(self, name: str, number: int) -> Sums:
+        kept = self._buckets[name]
+        if number not in kept:
+            for old in [old for old in kept if old <= number - RANGES[name].buckets]:
+                del kept[old]
+            kept[number] = defaultdict(float)
+        self._unsaved.add((name, number))
+        return kept[number]
+
+
+def _trim(sums: Sums, most: int) -> Sums:
+    workflows = [key for key in sums if key[0] == OF_WORKFLOWS[0]]
+    if len(workflows) <= most:
+        return sums
+    largest = {key[1:] for key in nlargest(most, workflows, key=sums.__getitem__)}
+    kept = {k: v for k, v in sums.items() if k[0] not in OF_WORKFLOWS or k[1:] in largest}
+    return defaultdict(float, kept)

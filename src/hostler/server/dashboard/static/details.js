@@ -1,0 +1,84 @@
+// The list of jobs or machines, and the answer about one of them.
+
+import { waitSplit } from "./chart.js";
+import { $, h, show } from "./dom.js";
+import { LISTS, address, choices, place, whyLink } from "./place.js";
+import { dayOf, duration, number, plain, prose, secondOf } from "./words.js";
+
+const TONES = new Map(Object.entries({
+  queued: ["queued", "waiting"],
+  busy: ["running", "busy", "held"],
+  idle: ["idle", "ready", "success", "active"],
+  fault: ["failure", "failed", "kept after failing"],
+}).flatMap(([tone, states]) => states.map((state) => [state, tone])));
+
+const badge = (state) => h("span.state", null, h(`i.swatch.${TONES.get(state) ?? "starting"}`), plain(state));
+
+// By list: what a row is, what its time is, and what is said when there is none.
+const WORDS = {
+  waiting: ["Job", "Waiting", "No job is waiting."],
+  running: ["Job", "Running", "No job is running."],
+  finished: ["Job", "Ended", "No job has finished yet."],
+  machines: ["Machine", "Age", "There is no machine."],
+  removed: ["Machine", "Removed", "No machine has been removed yet."],
+};
+
+export function drawList(list, now) {
+  show($("tabs"), choices("List", "list", Object.entries(LISTS), { page: 0 }));
+  if (!list) return show($("list"), h("p.empty", null, "Loading…"));
+  const { rows, total, first, size } = list, name = place().list;
+  const [noun, time, nothing] = WORDS[name];
+  if (!total) return show($("list"), h("p.empty", null, $("filter").value ? "Nothing matches the filter." : nothing));
+  const ago = ["finished", "removed"].includes(name) ? " ago" : "";
+  const row = (item) => h("tr", { "data-key": item.id },
+    h("th", { scope: "row" }, whyLink(item.id, plain(item.name)), h("small", null, plain(item.detail))),
+    h("td", null, badge(item.state)),
+    h("td.pool", null, item.pool),
+    h("td.count", null, duration(Math.round(now - item.since)) + ago),
+    h("td.note", null, h("p", null, prose(item.note))));
+  // At either end the link stays, and with it the focus.
+  const turn = (text, by, possible) =>
+    h("a", { href: address({ page: first / size + (possible ? by : 0) }), "aria-disabled": !possible && "true" }, text);
+  show($("list"),
+    h("table", null,
+      h("thead", null, h("tr", null, h("th", null, noun), h("th", null, "State"), h("th", null, "Pool"),
+        h("th.count", null, time), h("th.note", null, name === "waiting" || name === "machines" ? "Why" : "Note"))),
+      h("tbody", null, rows.map(row))),
+    h("nav.pages", { "aria-label": "Pages" },
+      h("span.soft", null, `${number(first + 1)}–${number(first + rows.length)} of ${number(total)}`),
+      total > size && [turn("Previous", -1, first > 0), turn("Next", 1, first + size < total)]));
+}
+
+export function drawAnswer(answer) {
+  if (!answer || answer.refusal) {
+    const text = answer ? plain(answer.refusal.replace(/^./, (c) => c.toUpperCase())) : "Loading…";
+    return show($("answer"), h("h2", { id: "asked" }, plain(place().why)), h("p.empty", null, text));
+  }
+  const { kind, id, name, url, pool, machine, wait, timeline, others } = answer;
+  show($("answer"),
+    h("p.kind", null, h("span.soft", null, kind, name && id && ` ${plain(id)}`), badge(answer.state)),
+    h("h2", { id: "asked" }, plain(name || id)),
+    h("div.verdict", null, h("p", null, prose(answer.summary)), answer.advice && h("p.soft", null, prose(answer.advice))),
+    h("p.related", null,
+      pool && kind !== "pool" && whyLink(pool, `Pool ${pool}`),
+      machine && kind !== "machine" && whyLink(machine, "Its machine"),
+      /^https?:\/\//i.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "On the forge")),
+    wait && [h("h3", null, `Wait: ${duration(wait.total)}`), waitSplit(wait, duration)],
+    answer.console.length > 0 && [
+      h("h3", null, "Last console lines of ", whyLink(answer.console_of, answer.console_of)),
+      h("pre", { tabindex: 0 }, plain(answer.console.join("\n"))),
+    ],
+    timeline.length > 0 && [h("h3", null, "Timeline"), h("ol.timeline", null, timeline.map(entry))],
+    others.length > 0 && [h("h3", null, "Other jobs"), h("p.related", null, others.map((job) => whyLink(job, plain(job))))]);
+}
+
+function entry({ at, kind, message, warning }, n, all) {
+  const gap = n ? at - all[n - 1].at : 0;
+  const day = dayOf(at) !== dayOf(n ? all[n - 1].at : Date.now() / 1000) && h("small", null, dayOf(at));
+  return h(warning ? "li.warning" : "li", null,
+    h("time", null, secondOf(at), day),
+    h("div", null,
+      h("b", null, kind.replace(/[._]/g, " ").replace(/^./, (c) => c.toUpperCase())),
+      gap >= 0.05 && h("span.soft", null, ` +${duration(gap)}`),
+      h("p.soft", null, plain(message))));
+}

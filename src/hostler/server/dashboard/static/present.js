@@ -1,0 +1,70 @@
+// Problems, the headline figures and the pools.
+
+import { meter } from "./chart.js";
+import { $, h, show } from "./dom.js";
+import { RANGES, address, choices, place, whyLink } from "./place.js";
+import { counted, duration, machineTime, money, number, percent, prose } from "./words.js";
+
+export function drawProblems({ problems, more_problems, now }) {
+  const row = ({ summary, advice, subject, since, fault }) =>
+    h(`li.problem.${fault ? "fault" : "notice"}`, { "data-key": subject },
+      h("span.tag", null, fault ? "Problem" : "Limit"),
+      h("div", null, h("p", null, prose(summary)), advice && h("p.soft", null, prose(advice))),
+      h("span.soft", null, since !== null && `for ${duration(Math.round(now - since))}`),
+      subject && whyLink(subject, "Details"));
+  show($("problems"), problems.length
+    ? h("ul", null, problems.map(row), more_problems && h("li.soft", null, "There are more: run ", h("code", null, "hostler status")))
+    : h("p.sound", null, "No problems."));
+}
+
+export function drawScope() {
+  const { pool } = place();
+  show($("scope"),
+    h("h2", null, pool ? `Pool ${pool}` : "All pools"),
+    pool && h("a", { href: address({ pool: "", page: 0 }) }, "Show all"),
+    choices("Range of time", "range", Object.keys(RANGES).map((name) => [name, name])));
+}
+
+export const scoped = (present) => present.pools.find((p) => p.name === place().pool) ?? present.total;
+
+export function drawFigures(present, past) {
+  const level = scoped(present), last = `last ${RANGES[place().range]}`;
+  const figure = (kind, name, value, note) =>
+    h("div.card", null, h("dt", null, kind && h(`i.swatch.${kind}`), name), h("dd.big", null, value), h("dd.soft", null, note));
+  const unit = present.priced ? 1 : 0;
+  const spent = past && Object.values(past.costs.total).reduce((sum, part) => sum + part[unit], 0);
+  show($("figures"), h("dl", null,
+    figure("queued", "Queued", number(level.queued), `${number(level.starting)} starting`),
+    figure("busy", "Busy", number(level.busy), `${number(level.machines)} of ${counted(level.max_machines, "machine")}`),
+    figure("idle", "Idle", number(level.idle), `warm target ${number(level.warm)}`),
+    figure("", "Wait, p95", duration(past?.waits.p95 ?? null), past?.waits.count ? `median ${duration(past.waits.p50)}` : last),
+    figure("", unit ? "Cost" : "Machine time", past ? (unit ? money : machineTime)(spent) : "–",
+      spent ? `${percent(past.costs.total.idle[unit], spent)} idle, ${last}` : last)));
+}
+
+const NUMBERS = { queued: "Queued", busy: "Busy", idle: "Idle", starting: "Starting", warm: "Warm target" };
+
+export function drawPools({ pools }) {
+  const chosen = place().pool;
+  const row = (pool) => {
+    const slots = Math.max(pool.max_machines, pool.machines) * pool.slots;
+    const other = pool.machines * pool.slots - pool.busy - pool.idle - pool.starting;
+    const href = address({ pool: pool.name === chosen ? "" : pool.name, page: 0 });
+    return h(pool.name === chosen ? "tr.chosen" : "tr", { "data-key": pool.name },
+      h("th", { scope: "row" },
+        h("a", { href, title: "Show this pool alone", "aria-current": pool.name === chosen && "true" }, pool.name),
+        pool.mode !== "active" && h("span.tag.notice", null, pool.mode),
+        h("small", null, [pool.labels.join(", ") || "leases", pool.providers.join(", ")].filter(Boolean).join(" · "))),
+      h("td.fill", null,
+        meter([["busy", pool.busy], ["idle", pool.idle], ["starting", pool.starting], ["other", other]], slots),
+        h("span.soft", null, `${number(pool.machines)} of ${number(pool.max_machines)}`)),
+      Object.entries(NUMBERS).map(([key, name]) =>
+        h(pool[key] ? "td.count" : "td.count.soft", { "data-name": name, title: key === "warm" && pool.warm_reason }, number(pool[key]))),
+      h("td.ask", null, h("a", { href: address({ why: pool.name }), "aria-label": `Details of pool ${pool.name}` }, "Details")));
+  };
+  show($("pools"), h("table", null,
+    h("thead", null, h("tr", null,
+      h("th", null, "Pool"), h("th", null, "Machines"),
+      Object.values(NUMBERS).map((name) => h("th.count", null, name)), h("td"))),
+    h("tbody", null, pools.map(row))));
+}

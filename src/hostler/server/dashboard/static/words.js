@@ -1,0 +1,43 @@
+// Numbers and times as people read them.
+
+import { h } from "./dom.js";
+
+const formats = [0, 1, 2].map((n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
+const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+
+export const number = (value) => formats[value < 10 ? 1 : 0].format(value);
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const percent = (part, whole) => `${Math.round((100 * part) / (whole || 1))}%`;
+export const money = (value) => (value > 0 && value < 0.1 ? value.toFixed(3) : cents.format(value));
+
+export function duration(seconds) {
+  if (seconds === null) return "–";
+  if (seconds < 9.95) return `${formats[1].format(Math.max(seconds, 0))}s`;
+  const whole = Math.round(seconds);
+  for (const [unit, size, smaller, part] of [["d", 86400, "h", 3600], ["h", 3600, "m", 60], ["m", 60, "s", 1]]) {
+    const rest = Math.floor((whole % size) / part);
+    if (whole >= size) return `${Math.floor(whole / size)}${unit}${rest ? ` ${rest}${smaller}` : ""}`;
+  }
+  return `${whole}s`;
+}
+
+export const machineTime = (seconds) =>
+  seconds < 3600 ? duration(seconds) : `${number(seconds / 3600)}h`;
+
+const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const day = { month: "short", day: "numeric" };
+const clock = (options) => {
+  const format = new Intl.DateTimeFormat("en", options);
+  return (at) => format.format(at * 1000);
+};
+export const minuteOf = clock(time);
+export const secondOf = clock({ ...time, second: "2-digit" });
+export const dayOf = clock(day);
+
+// Characters that hide or reorder text are spelled out, as they are on a terminal.
+export const plain = (text) =>
+  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (c) => `\\u${c.codePointAt(0).toString(16).padStart(4, "0")}`);
+
+// A sentence of hostler's, in which `this` is code.
+export const prose = (text) =>
+  plain(text).split(/`([^`]*)`/).map((part, n) => (n % 2 ? h("code", null, part) : part));
