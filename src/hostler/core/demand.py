@@ -37,6 +37,8 @@ def read(state: State, event: e.DemandRead) -> None:
     forge.complete = demand.queued_complete
     if forge.complete:
         forge.complete_at = began
+    if demand.running_complete:
+        forge.all_running_at = began
     if forge.claims:
         _drop_claims(state, forge, began if forge.complete else _all_read_at(state, forge))
     _freshen(state, forge)

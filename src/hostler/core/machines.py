@@ -27,11 +27,17 @@ def review(state: State, machine: Machine) -> None:
     if machine.landed_at is None and not machine.calling and not machine.suspect:
         horizon = state.providers[machine.provider].spec.horizon
         machine.suspect = not _before(state, machine, machine.unsure_since + horizon)
-    if machine.suspect and _may_call(state, machine):
+    if machine.suspect and not _changing_power(machine) and _may_call(state, machine):
         _call(state, machine, ReadMachine("confirm by id", machine.provider, machine.as_ref()))
     if machine.calls_home and not machine.heard and machine.ready_at is not None:
         _unheard(state, machine)
     STAGES[machine.state](state, machine)
+
+
+def _changing_power(machine: Machine) -> bool:
+    """Its suspend or resume goes before any read, whose failures would count against it."""
+    resuming = machine.state is MachineState.RESUMING and not machine.commanded
+    return resuming or machine.state is MachineState.SUSPENDING
 
 
 def fail(state: State, machine: Machine, reason: str) -> None:
@@ -168,7 +174,7 @@ def resume(state: State, machine: Machine, reason: str) -> None:
 
 
 def _resuming(state: State, machine: Machine) -> None:
-    if _overdue(state, machine) or machine.call_failures >= 3:
+    if _overdue(state, machine) or (machine.call_failures >= 3 and not machine.commanded):
         removal.drain(state, machine, "it could not be resumed", warning=True)
     elif not machine.commanded and _may_call(state, machine):
         _call(state, machine, ResumeMachine(machine.reason, machine.provider, machine.as_ref()))

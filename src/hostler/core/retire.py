@@ -101,12 +101,25 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
         if quiet >= max(runner.blind_confirmation, 60.0):
             abandon(state, machine, runner, "its guest did not stop it")
             return
-    elif quiet >= blind:
+    elif quiet >= blind and not _may_work_unseen(state, machine, runner):
         reason = f"retired: not busy across {quiet:.0f} s after its door was closed"
         abandon(state, machine, runner, reason, warning=False)
         return
     window = max(runner.blind_confirmation, 60.0) if witnessed else blind
     _keep_reading(state, runner, window_opens(state, runner), window)
+
+
+def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
+    """A deleted runner reads as gone even in a job, which only the list of running jobs shows.
+
+    With no such list it is left to halt by itself, for as long as a job may last. A machine that
+    has failed will not halt, and gets the window alone.
+    """
+    if runner.presence is not Presence.GONE or runner.spent_at is not None or machine.failed:
+        return False
+    opens = window_opens(state, runner)
+    listed = state.forges[runner.forge].all_running_at >= opens + runner.blind_confirmation
+    return not listed and state.now < opens + runner.max_job_time
 
 
 def _keep_reading(

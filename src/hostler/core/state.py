@@ -136,6 +136,7 @@ class ForgeState:
     has_handles: bool = False
     complete: bool = False  # its last read showed every queued job
     complete_at: float = NEVER  # when the last such read began
+    all_running_at: float = NEVER  # the same, for a read that showed every running job
     stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
     reading: Poll = field(default_factory=Poll)
     listing: Poll = field(default_factory=Poll)
