@@ -3,6 +3,7 @@
 from math import ceil, inf
 
 from hostler.core import backoff, budget
+from hostler.core.forecast import learning
 from hostler.core.model import Decision
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.core.state import ForgeState, Level, PoolState, State
@@ -29,13 +30,20 @@ def level(state: State, pool: PoolState) -> Level:
         scheduled, ask_again = warm.timetable.rule_at(state.now + state.wall_offset)
         rule, wake_at = scheduled or rule, max(ask_again - state.wall_offset, state.now + 1e-3)
     slots, reason = _by_rule(rule, pool.in_use)
+    ahead = learning.level(state, pool) if warm.wait_cost else None  # it learns even while paused
     if pool.paused:
         return Level(idle_time=rule.idle_time, wake_at=wake_at, reason=f"the pool is {pool.mode}")
     if pool.spec.daily_budget < inf:
         budget.review(state, pool)
         if budget.exceeds(state, pool, budget.WARM_SHARE):
             return Level(wake_at=wake_at, reason="the daily budget is nearly spent")
-    return Level(slots, slots, rule.idle_time, rule.remove_first == "newest", wake_at, reason)
+    newest_first = rule.remove_first == "newest"
+    if ahead is None:
+        return Level(slots, slots, rule.idle_time, newest_first, wake_at, reason)
+    # The forecast weighs each spare's worth from moment to moment, so it needs no idle time.
+    reason = reason if slots and slots >= ahead.create else ahead.reason
+    create, keep = max(slots, ahead.create), max(slots, ahead.keep)
+    return Level(create, keep, 0.0, newest_first, min(wake_at, ahead.wake_at), reason)
 
 
 def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
@@ -53,8 +61,9 @@ def listens(spec: PoolSpec) -> bool:
 
 def keeps_runners(spec: PoolSpec) -> bool:
     """Whether it ever asks for listening spares, so that `idle_time` applies to its runners."""
-    rule = spec.warm.rule
-    return listens(spec) and bool(rule.min_idle or rule.scale_factor or spec.warm.timetable)
+    warm, rule = spec.warm, spec.warm.rule
+    asks = rule.min_idle or rule.scale_factor or warm.timetable or warm.wait_cost
+    return listens(spec) and bool(asks)
 
 
 def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:

@@ -1,0 +1,147 @@
+"""The jobs that no run announces, from the week's rhythm and from what has just happened."""
+
+from bisect import bisect_left
+from math import exp, expm1
+from operator import mul, neg
+from typing import Any
+
+from hostler.core.forecast.blend import Blend
+from hostler.core.forecast.bursts import Bursts
+from hostler.core.forecast.odds import HORIZONS, Tail
+from hostler.core.forecast.rhythm import DAY, SLOT, Rhythm
+
+# Each arrival, and each job's end, leaves an echo that fades over so many seconds.
+ARRIVAL_ECHOES = (10.0, 60.0, 300.0, 1800.0, 10800.0)
+END_ECHOES = (20.0, 600.0)
+ECHOES = ARRIVAL_ECHOES + END_ECHOES
+SEASONS = 5  # the rhythm's four rates, and the hour's scaled by how busy these days are
+FIRST_GUESS = (0.1, 0.15, 0.15, 0.05, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0)
+TREND = 3 * DAY
+TOGETHER = 0.5  # jobs within so many seconds are one arrival
+SHORTEST_STEP = 5.0
+LEAST_RATE = 1 / (365 * DAY)
+
+
+class Background:
+    def __init__(self, now: float) -> None:
+        self.rhythm, self.blend, self.bursts = Rhythm(), Blend(FIRST_GUESS), Bursts()
+        self.echoes = [0.0] * len(ECHOES)  # as rates, at `watched`
+        self.trend = [0.0, 0.0]  # lately: arrivals, and those that the rhythm expected
+        self.watched = self.stirred = now
+        self.arrived = now - DAY
+        self.offset = 0.0  # of the wall clock
+
+    def arrive(self, now: float, lead: float) -> None:
+        if now - self.arrived >= TOGETHER:
+            self._watch(now, to_the_end=True)
+            seasons = self._seasons(now)
+            self.blend.count(seasons + self.echoes, _least(seasons))
+            self.bursts.begin(now, lead, self._expected(now, seasons, lead))
+            # One long burst must not pass for a busy hour.
+            weight = 1 / (1 + self.echoes[1] * ECHOES[1])
+            self.rhythm.count(now + self.offset, weight)
+            self.trend[0] += weight
+            for i, span in enumerate(ARRIVAL_ECHOES):
+                self.echoes[i] += 1 / span
+            self.arrived = self.stirred = now
+        self.bursts.count(now, now)
+
+    def job_ended(self, now: float) -> None:
+        self._watch(now, to_the_end=now - self.watched >= SHORTEST_STEP)
+        self.stirred = now
+        for i, span in enumerate(END_ECHOES, start=len(ARRIVAL_ECHOES)):
+            self.echoes[i] += 1 / span
+
+    def tails(self, now: float, lead: float, negligible: float) -> list[Tail]:
+        """For each of `HORIZONS`."""
+        self._watch(now, to_the_end=False)
+        self.bursts.close(now)
+        seasons = self._seasons(now + lead)
+        expected = [self._expected(now, seasons, share * lead) for share in HORIZONS]
+        sizes = self.bursts.tail(expected[1])
+        chances = (-expm1(-arrivals) for arrivals in expected)
+        return [
+            [c * s for s in sizes[: bisect_left(sizes, -negligible / c, key=neg)]] if c else []
+            for c in chances
+        ]
+
+    def jobs_within(self, now: float, seconds: float) -> float:
+        return self._expected(now, self._seasons(now), seconds) * sum(self.bursts.tails[-1])
+
+    def is_stirred(self, now: float) -> bool:
+        """Whether what has just happened counts for more than the rhythm."""
+        return self._expected(now, self._seasons(now), 1.0) < 2 * self._expected(now, [], 1.0)
+
+    def next_change(self, now: float, lead: float, soonest: float) -> float:
+        return min(now + max(soonest, (now - self.stirred) / 3), self._slot_end(now + lead) - lead)
+
+    def _slot_end(self, at: float) -> float:
+        return ((at + self.offset + 1e-3) // SLOT + 1) * SLOT - self.offset
+
+    def _seasons(self, at: float) -> list[float]:
+        rates = self.rhythm.rates(at + self.offset + 1e-3)
+        return [*rates, rates[1] * (self.trend[0] + 2) / (self.trend[1] + 2)]
+
+    def _expected(self, now: float, seasons: list[float], seconds: float) -> float:
+        """Arrivals in that time, if none comes to stir up more."""
+        weights, age = self.blend.weights, now - self.watched
+        expected = seconds * sum(map(mul, weights, seasons))
+        for weight, echo, span in zip(weights[SEASONS:], self.echoes, ECHOES, strict=True):
+            if weight:
+                expected -= weight * echo * exp(-age / span) * span * expm1(-seconds / span)
+        return expected
+
+    def _watch(self, now: float, to_the_end: bool) -> None:
+        """Learn from the time that has passed, in steps over which the signals change little."""
+        while self.watched < now:
+            start = self.watched
+            end = min(start + max(SHORTEST_STEP, start - self.stirred), self._slot_end(start))
+            if end > now and not to_the_end:
+                return
+            self.watched = min(end, now)
+            seconds, seasons = self.watched - start, self._seasons(start)
+            signals = seasons.copy()
+            for i, span in enumerate(ECHOES):
+                faded = -self.echoes[i] * expm1(-seconds / span)
+                signals.append(faded * span / seconds)
+                self.echoes[i] -= faded
+            self.blend.watch(signals, seconds, _least(seasons))
+            self.rhythm.watch(start + self.offset + 1e-3, seconds)
+            kept = exp(-seconds / TREND)
+            self.trend = [self.trend[0] * kept, self.trend[1] * kept + seasons[1] * seconds]
+
+    def _lessons(self) -> dict[str, list[Any]]:
+        return {
+            "arrivals": self.rhythm.arrivals,
+            "seconds": self.rhythm.seconds,
+            "weights": self.blend.weights,
+            "products": self.blend.products,
+            "hits": self.blend.hits,
+            "bursts": self.bursts.seen,
+            "sizes": self.bursts.tails,
+            "trend": self.trend,
+            "echoes": self.echoes,
+        }
+
+    def dump(self) -> dict[str, Any]:
+        self.blend.fit()
+        return {"at": self.watched, **{name: _copy(v) for name, v in self._lessons().items()}}
+
+    def load(self, dumped: dict[str, Any]) -> None:
+        """The time since is not taken for quiet: nobody was watching."""
+        lessons = self._lessons()
+        if all(len(dumped.get(name, ())) == len(values) for name, values in lessons.items()):
+            for name, values in lessons.items():
+                values[:] = _copy(dumped[name])
+            age = max(0.0, self.watched - dumped["at"])
+            self.echoes = [
+                e * exp(-age / span) for e, span in zip(self.echoes, ECHOES, strict=True)
+            ]
+
+
+def _least(seasons: list[float]) -> float:
+    return max(LEAST_RATE, seasons[0] / 10)
+
+
+def _copy(values: list[Any]) -> list[Any]:
+    return [row.copy() for row in values] if isinstance(values[0], list) else values.copy()

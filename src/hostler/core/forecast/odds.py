@@ -1,0 +1,98 @@
+"""How many jobs may come, and how many spare slots that is worth."""
+
+from collections.abc import Sequence
+from math import exp, sqrt
+from typing import NamedTuple
+
+HORIZONS = (1 / 3, 1.0, 2.5)  # in boot times
+ADDED_EXACTLY = 12  # the sum of any more is close to normal
+NORMAL_POINTS = (
+    (-3.7504, 0.00055), (-2.3668, 0.03076), (-1.1544, 0.24012), (0.0, 0.45714),
+    (1.1544, 0.24012), (2.3668, 0.03076), (3.7504, 0.00055),
+)  # fmt: skip
+
+Chances = dict[int, float]  # of exactly so many jobs
+Tail = list[float]  # the chance of at least 1, 2, ... jobs
+
+
+class Prices(NamedTuple):
+    """In seconds of one idle slot."""
+
+    wait: float  # a second of one job's waiting
+    lead: float  # the time that a spare takes to be ready, and so the most that it saves
+    waste: float  # making a spare and removing it unused
+    period: float = 0.0  # the least that is billed
+    jobs_a_period: float = 0.0  # those that no run announces
+
+    @property
+    def negligible(self) -> float:
+        """A chance far too small to pay for a spare."""
+        return 0.01 / (1 + self.wait)
+
+
+def mean(chances: Chances) -> float:
+    return sum(count * chance for count, chance in chances.items())
+
+
+def total(tail: Tail, others: Sequence[Chances], most: int, negligible: float) -> Tail:
+    """The sum of independent counts, up to `most`."""
+    if len(others) > ADDED_EXACTLY:
+        others = sorted(others, key=mean, reverse=True)
+        others[ADDED_EXACTLY:] = [_about_normal(others[ADDED_EXACTLY:])]
+    for chances in others:
+        length = min(most, len(tail) + max(chances))
+        summed = [0.0] * length
+        for count, chance in chances.items():
+            shifted = [1.0] * min(count, length) + tail
+            summed[: len(shifted)] = [a + chance * b for a, b in zip(summed, shifted, strict=False)]
+        while summed and summed[-1] < negligible:
+            summed.pop()
+        tail = summed
+    return tail[:most]
+
+
+def _about_normal(others: Sequence[Chances]) -> Chances:
+    middle = sum(map(mean, others))
+    variance = sum(sum(n * n * p for n, p in one.items()) - mean(one) ** 2 for one in others)
+    chances: Chances = {}
+    for distance, chance in NORMAL_POINTS:
+        count = max(0, round(middle + distance * sqrt(max(0.0, variance))))
+        chances[count] = chances.get(count, 0.0) + chance
+    return chances
+
+
+def levels(tails: Sequence[Tail], prices: Prices) -> tuple[int, int]:
+    """How many spares are worth making, and how many are worth keeping once they are made.
+
+    The nth spare is used when n jobs have come, so each is judged by its own three chances.
+    """
+    wait, lead, waste, period, jobs_a_period = prices
+    short, _, long = (share * lead for share in HORIZONS)
+    length = max(map(len, tails))
+    worth = wait * lead + waste  # of a ready spare, to the job that takes it
+    create = keep = 0
+    padded = (tail + [0.0] * (length - len(tail)) for tail in tails)
+    for nth, (soon, by_lead, later) in enumerate(zip(*padded, strict=True), start=1):
+        # How long it can expect to stand unused, up to each horizon.
+        unused_short = short * (1 - soon / 2)
+        unused_lead = unused_short + (lead - short) * (1 - (soon + by_lead) / 2)
+        idle = (long - lead) * (1 - (by_lead + later) / 2)
+        if create == nth - 1 and by_lead * (1 + wait) >= 1:
+            loss = waste
+            if period:  # it is paid for to the period's end, and may yet get a job by then
+                in_vain = exp(-jobs_a_period / nth)
+                loss = max(waste, period * in_vain - (1 - in_vain) * wait * lead)
+            early = lead - unused_lead  # a job that comes while it boots still waits
+            if wait * (by_lead * lead - early) > (1 - by_lead) * loss or (
+                wait * (later * lead - early) > idle + (1 - later) * loss
+            ):
+                create = nth
+        if not (
+            create == nth
+            or soon * worth > unused_short
+            or by_lead * worth > unused_lead
+            or later * worth > unused_lead + idle
+        ):
+            break
+        keep = nth
+    return create, keep

@@ -1,0 +1,46 @@
+"""The week's rhythm: how often work arrives at this time of day, by the UTC clock."""
+
+HOUR, DAY, WEEK = 3600.0, 86400.0, 604800.0
+SLOT = 600.0  # every cell begins and ends on one
+HALF_LIFE = 28 * DAY
+PRIOR = 2.0  # arrivals: until a cell should have had so many, the coarser rate counts for more
+
+# The share of all time that one cell of each table covers, and where the table begins.
+_ALL, _WORKDAY, _WEEKEND, _WEEK, _SLOTS = 0, 1, 25, 49, 217
+_CELLS = _SLOTS + int(DAY / SLOT)
+_SHARES = (1.0, HOUR / DAY * 5 / 7, HOUR / WEEK, SLOT / DAY)
+
+
+def _cells(wall: float) -> tuple[int, int, int, int]:
+    of_week = (wall + 3 * DAY) % WEEK  # Unix time began on a Thursday
+    of_day = of_week % DAY
+    hour = (_WORKDAY if of_week < 5 * DAY else _WEEKEND) + int(of_day // HOUR)
+    return _ALL, hour, _WEEK + int(of_week // HOUR), _SLOTS + int(of_day // SLOT)
+
+
+class Rhythm:
+    def __init__(self) -> None:
+        self.arrivals = [0.0] * _CELLS
+        self.seconds = [0.0] * _CELLS
+
+    def watch(self, wall: float, seconds: float) -> None:
+        for cell, share in zip(_cells(wall), _SHARES, strict=True):
+            kept = 0.5 ** (seconds / (HALF_LIFE * share))
+            self.arrivals[cell] *= kept
+            self.seconds[cell] = self.seconds[cell] * kept + seconds
+
+    def count(self, wall: float, weight: float) -> None:
+        for cell in _cells(wall):
+            self.arrivals[cell] += weight
+
+    def rates(self, wall: float) -> list[float]:
+        """A second: at any time, in this hour of the day, of the week, and in this slot."""
+        flat = self.arrivals[_ALL] / (self.seconds[_ALL] + HOUR)
+        if flat < 1e-12:
+            return [0.0] * 4
+        _, hour, of_week, slot = _cells(wall)
+        hourly = self._rate(hour, flat)
+        return [flat, hourly, self._rate(of_week, hourly), self._rate(slot, hourly)]
+
+    def _rate(self, cell: int, coarser: float) -> float:
+        return (self.arrivals[cell] + PRIOR) / (self.seconds[cell] + PRIOR / coarser)
