@@ -16,7 +16,7 @@ MAX_MESSAGE = 8000
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _REPEATED = {
-    kind: set(table.c.keys()) - {"live", "updated_at", "data", "sealed"}
+    kind: sorted(set(table.c.keys()) - {"live", "updated_at", "data", "sealed"})
     for kind, table in RECORD_TABLES.items()
 }
 

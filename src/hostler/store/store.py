@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Table, TextClause, select, text, true
+from sqlalchemy import Connection, select, text, true
 
 from hostler.core.model import Record, Runner
 from hostler.errors import StateError
-from hostler.store import schema, sqlite
+from hostler.store import bulk, schema, sqlite
 from hostler.store.batch import Batch
 from hostler.store.files import StateFiles
 from hostler.store.history import History
@@ -20,20 +20,11 @@ from hostler.store.rows import decision_row, record_from, record_row
 from hostler.store.versions import bring_up_to_date, version_of
 
 
-def _upsert(table: Table) -> TextClause:
-    """SQLite and PostgreSQL spell this alike."""
-    names, key = table.c.keys(), table.primary_key.columns.keys()
-    return text(
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES (:{', :'.join(names)}) "
-        f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET "
-        + ", ".join(f"{name} = excluded.{name}" for name in names if name not in key)
+def _end_earlier_lives(ids: str) -> str:
+    return (
+        f"UPDATE jobs SET live = false WHERE id IN ({ids}) AND live AND created_at < "
+        "(SELECT max(created_at) FROM jobs AS lives WHERE lives.id = jobs.id)"
     )
-
-
-_UPSERTS = {kind: _upsert(table) for kind, table in schema.RECORD_TABLES.items()}
-_END_EARLIER_LIVES = text(
-    "UPDATE jobs SET live = false WHERE id = :id AND created_at < :created_at AND live"
-)
 
 
 class Store:
@@ -105,11 +96,10 @@ class Store:
         decisions = [decision_row(decision) for decision in batch.decisions]
         with self._transaction() as connection:
             for kind, some in rows.items():
-                connection.execute(_UPSERTS[kind], some)
-            if "job" in rows:
-                connection.execute(_END_EARLIER_LIVES, rows["job"])
+                bulk.upsert(connection, schema.RECORD_TABLES[kind], some)
+            bulk.for_each(connection, _end_earlier_lives, [row["id"] for row in rows["job"]])
             if decisions:
-                connection.execute(schema.decisions.insert(), decisions)
+                bulk.upsert(connection, schema.decisions, decisions)
             connection.execute(schema.installation.update(), {"committed_at": batch.now})
 
     def close(self) -> None:
