@@ -143,6 +143,12 @@ def over_cap(state: State, machine: Machine) -> bool:
     return existing(pool) > pool.spec.max_machines or (cap is not None and existing(provider) > cap)
 
 
+def staying_over_cap(pool: PoolState) -> int:
+    """A delete that keeps failing is still a removal, and is no reason for another."""
+    staying = sum(m.state is not MachineState.DELETING for m in pool.machines.values())
+    return max(0, staying - pool.spec.max_machines)
+
+
 def pool_room(pool: PoolState) -> int:
     return max(0, pool.spec.max_machines - existing(pool))
 

@@ -109,9 +109,8 @@ def _make_room(state: State, pool: PoolState) -> None:
 
 
 def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
-    over_cap = capacity.existing(pool) - pool.leaving - pool.spec.max_machines
-    if over_cap > 0:
-        for machine in list(islice(_unneeded(pool), over_cap)):
+    if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
+        for machine in list(islice(_unneeded(pool), capacity.staying_over_cap(pool))):
             _delete(state, machine, f"over the cap: {capacity.numbers(pool)}")
     for machine in list(islice(pool.parked.values(), max(0, -to_park))):
         if machine.state is MachineState.SUSPENDED:

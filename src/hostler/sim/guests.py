@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core import events as e
+from hostler.core.leases import CLEAR_TIMEOUT
 from hostler.sim.truth import TrueMachine, TrueRunner
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ class Guests:
             return
         line.commands.append(command)
         delay = self.dice.between(1, 8 * self.world.pace) if self.dice.strikes("slow_call") else 0
+        machine.blemished |= delay >= CLEAR_TIMEOUT
         self.clock.after(delay, self._obey, machine, line)
 
     def _obey(self, machine: TrueMachine, line: Line) -> None:
