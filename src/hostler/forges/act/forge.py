@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -15,7 +15,6 @@ from hostler.forges import webhooks
 from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, version_of
 from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.paging import Listing
-from hostler.forges.act.program import runner_config
 from hostler.forges.act.rpc import RunnerService
 from hostler.forges.port import Forge, ForgeTraits
 from hostler.http_client import Http, Reply, excerpt
@@ -213,11 +212,6 @@ class ActForge(Forge[C]):
         """As the runner program takes them."""
         places = parse_labels(self._pool(runner).labels, self.schemes)
         return [f"{name}:{place}" for name, place in places.items()]
-
-    def _runner_config(self, runner: RunnerRef, ours: Mapping[str, Any]) -> dict[str, Any]:
-        options = self._pool(runner).options
-        of_pool = options.runner_config if isinstance(options, ActPoolOptions) else {}
-        return runner_config(self.config.runner_config, of_pool, ours)
 
 
 def page_params(page: int, size: int) -> list[tuple[str, str | int]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pydantic import field_validator
 
-from hostler.adapters import Installation, Pools
+from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import Unavailable
 from hostler.forges.act.config import ActConfig
@@ -16,7 +16,7 @@ from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.forgejo import launch, wire
 from hostler.forges.port import ForgeTraits
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
 from hostler.http_client import Reply
 from hostler.settings import Url
 
@@ -102,8 +102,10 @@ class Forgejo(ActForge[ForgejoConfig]):
         return True
 
     def launch(self, runner: RunnerRef) -> Launch:
-        settings = self._runner_config(runner, {})
-        return launch.launch(self.config, runner, self._labels(runner), settings)
+        return launch.launch(self.config, runner, self._labels(runner), self._pool(runner))
+
+    def needs(self, pool: PoolView) -> Needs:
+        return launch.runners(self.config, pool).needs()
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         # Forgejo sends nothing about jobs, but a push or a finished run often brings some.

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from hostler.adapters import Installation, Pools
+from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhooks
@@ -15,7 +15,7 @@ from hostler.forges.act.forge import ActForge, Listed, page_params
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.gitea import launch, wire
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
 from hostler.http_client import Reply
 from hostler.settings import Url
 
@@ -126,8 +126,10 @@ class Gitea(ActForge[GiteaConfig]):
         return "is not done" not in reply.message
 
     def launch(self, runner: RunnerRef) -> Launch:
-        settings = self._runner_config(runner, launch.DRAINING)
-        return launch.launch(self.config, runner, self._labels(runner), settings)
+        return launch.launch(self.config, runner, self._labels(runner), self._pool(runner))
+
+    def needs(self, pool: PoolView) -> Needs:
+        return launch.runners(self.config, pool).needs()
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         payload = self._verified(headers, body)
@@ -141,6 +143,14 @@ class Gitea(ActForge[GiteaConfig]):
             if self._owner.lower() not in (repo, repo.partition("/")[0]):
                 return None
         return [self._report(event.workflow_job)]
+
+    async def advice(self) -> Sequence[str]:
+        if await self._get_if_allowed("/api/v1/repos/search?limit=1"):
+            return ()
+        return (
+            "the token lacks read:repository, so a job whose machine dies shows as running until"
+            " Gitea's own time-out; make a token that has it too",
+        )
 
     def _report(self, job: wire.Job) -> JobReport:
         return job.report(self._workflows[job.run_id])

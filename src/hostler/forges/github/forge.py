@@ -25,7 +25,7 @@ from hostler.forges.github.budget import Clock
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 from hostler.forges.github.demand import Poller
 from hostler.forges.github.jobs import Jobs, ended
-from hostler.forges.github.launch import render
+from hostler.forges.github.launch import needs, render
 from hostler.forges.github.listener import Listener, listen_to_all, withdrawn
 from hostler.forges.github.registry import Removal, RestRegistry, group_name, pool_options
 from hostler.forges.github.releases import Releases
@@ -33,7 +33,7 @@ from hostler.forges.github.scale_sets import ScaleSets
 from hostler.forges.github.session import Session
 from hostler.forges.port import Emit, Forge, ForgeTraits
 from hostler.forges.webhooks import parse_model, verify_hmac
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
 
 MAX_LABELS = 100
 MAX_REMEMBERED = 20_000  # runners
@@ -204,6 +204,9 @@ class GitHub(Forge[GitHubConfig]):
     def launch(self, runner: RunnerRef) -> Launch:
         config, downloads = (runner.credentials.get(k, "") for k in ("jit_config", "downloads"))
         return render(config, self.config.runner or "", downloads)
+
+    def needs(self, pool: PoolView) -> Needs:
+        return needs(self.config.runner or "", self._releases.known)
 
     async def check(self) -> None:
         await self._registry.prove_visible()

@@ -12,11 +12,11 @@ from hostler.forges.gitlab.api import Api
 from hostler.forges.gitlab.check import check
 from hostler.forges.gitlab.config import GitLabConfig, GitLabPoolOptions
 from hostler.forges.gitlab.jobs import Jobs
-from hostler.forges.gitlab.launch import launch
+from hostler.forges.gitlab.launch import launch, needs
 from hostler.forges.gitlab.poller import Poller
 from hostler.forges.gitlab.registrations import Registrations
 from hostler.forges.port import Forge, ForgeTraits
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
 
 
 class GitLab(Forge[GitLabConfig]):
@@ -73,6 +73,9 @@ class GitLab(Forge[GitLabConfig]):
 
     def launch(self, runner: RunnerRef) -> Launch:
         return launch(self.config, runner, self.pools.get(runner.pool))
+
+    def needs(self, pool: PoolView) -> Needs:
+        return needs(self.config, pool)
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         webhooks.verify_token(self.config.webhook_secret, headers.get("x-gitlab-token"))
