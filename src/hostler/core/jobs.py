@@ -46,6 +46,8 @@ def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
     else:
         _identify(state, forge, job, report.runner)
         return False
+    if job.queued_at == state.now and report.created_at is None:
+        job.ready_at = state.now  # pushed news is taken to be prompt
     job.seen_at, job.provisional = state.now, True
     return agreed
 
