@@ -11,11 +11,11 @@ from urllib.parse import quote
 import click
 from rich.console import Console
 
-from hostler.cli.asking import ask
+from hostler.cli.asking import ask, running_config
 from hostler.cli.options import config_option, json_option
 from hostler.cli.reaching import is_listening
 from hostler.cli.status import duration, table
-from hostler.config import Config, load
+from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.runtime.casebook import Casebook, nothing_kept
 from hostler.text import printable
@@ -35,18 +35,17 @@ def command(
     """List the machines that ended badly, or show one's output and console."""
     if name is not None and (pool or last):
         raise click.UsageError("give a name, or --pool and --last, but not both")
-    config = load(config_path)
+    config = running_config(config_path)
     book = Casebook(config.server.data_dir)
     try:
         if name is None:
             rows = [case.summary() for case in book.all() if pool in (None, case.pool)]
-            if pool is not None and not rows and pool not in config.pools:
-                raise click.UsageError(printable(f'{config.source} has no pool "{pool}"'))
+            none = printable(f"no machine {f'of pool {pool} ' if pool else ''}has ended badly")
             if not last:
-                _list(rows, as_json)
+                _list(rows, as_json, none)
                 return
             if not rows:
-                raise HostlerError("no machine has ended badly")
+                raise HostlerError(none)
             name = str(rows[0]["machine"])
         case = _find(config, book, name.strip())
     except OSError as error:
@@ -62,12 +61,12 @@ def _find(config: Config, book: Casebook, name: str) -> dict[str, Any]:
     raise HostlerError(printable(nothing_kept(name)))
 
 
-def _list(rows: list[dict[str, Any]], as_json: bool) -> None:
+def _list(rows: list[dict[str, Any]], as_json: bool, none: str) -> None:
     if as_json:
         click.echo(json.dumps({"machines": rows}, indent=2))
         return
     if not rows:
-        click.echo("no machine has ended badly")
+        click.echo(none)
         return
     console = Console()
     if not console.is_terminal:

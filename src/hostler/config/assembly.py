@@ -113,6 +113,7 @@ def _provider_spec(provider: AnyProvider) -> ProviderSpec:
         name=provider.name,
         max_machines=config.max_machines,
         horizon=traits.horizon,
+        reads_lag=traits.reads_lag,
         list_interval=config.poll or traits.list_interval,
         can_suspend=traits.can_suspend,
         billing_period=traits.billing_period,

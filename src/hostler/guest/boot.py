@@ -1,10 +1,11 @@
 """The boot scripts that providers hand to machines. Each may be run again after a reboot."""
 
 import shlex
+from collections.abc import Mapping
 
 from hostler.guest import scripts
-from hostler.guest.launch import Launch, Preparation
-from hostler.guest.outfit import Outfit
+from hostler.guest.launch import CacheServer, Launch, Preparation
+from hostler.guest.outfit import Network, Outfit
 from hostler.guest.preparation import network_settings
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
@@ -56,6 +57,16 @@ def one_job(
         + write("guest.sh", scripts.guest(calls_home=False))
         + write("job", job)
         + _SERVE
+    )
+
+
+def cache_server(server: CacheServer, settings: Mapping[str, str], network: Network) -> str:
+    """`settings` are its variables, less "CACHE_". It keeps its own files in $HOSTLER_DIR."""
+    return (
+        'state=$HOSTLER_DIR/state\nmkdir -p "$state" && cd "$state" || exit 1\n'
+        + network_settings(network)
+        + assign(**{f"CACHE_{name}": value for name, value in settings.items()})
+        + scripts.with_fetch(server.script)
     )
 
 

@@ -35,8 +35,9 @@ class Preparation:
 class CacheServer:
     """A server that outlasts machines, and holds what their jobs cache.
 
-    `script` becomes the server. It sees $CACHE_DIR, $CACHE_PORT and $CACHE_SECRET, and may call
-    `hostler_fetch`. A machine finds it in $HOSTLER_CACHE_<key>, as "URL SECRET".
+    `script` becomes the server. It sees $CACHE_DIR, $CACHE_HOST (empty if unknown), $CACHE_PORT,
+    $CACHE_SECRET and $CACHE_LIMIT in bytes, and may call `hostler_fetch`. A machine finds it in
+    the file $HOSTLER_CACHES/<key>, as "URL SECRET".
     """
 
     key: str  # letters and digits; runners with the same key may share it

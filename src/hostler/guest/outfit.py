@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 DockerMode = Literal["none", "private", "host"]
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+THIS_HOST = ("localhost", "127.0.0.1", "::1", "host.docker.internal")
 # Each program has its own name for the file of trusted certificates.
 CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -39,7 +39,7 @@ class Network:
         """In both letter cases, since programs disagree on which counts."""
         if not self.proxy:
             return {}
-        direct = ",".join(dict.fromkeys((*LOOPBACK, *self.no_proxy)))
+        direct = ",".join(dict.fromkeys((*THIS_HOST, *self.no_proxy)))
         env = {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": direct}
         return env | {name.upper(): value for name, value in env.items()}
 

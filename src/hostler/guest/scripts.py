@@ -51,6 +51,11 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def fetched_ahead(*release: str) -> str:
+    """A shell word: the directory for a release that a machine got before its first job."""
+    return f'"${{HOSTLER_RUNNERS:-/dev/null}}"/{digest(" ".join(release))}'
+
+
 @cache
 def guest(*, calls_home: bool) -> str:
     """The whole guest. The stub knows by its last line that a download is complete."""

@@ -48,6 +48,7 @@ class ProviderTraits:
     # pool then defaults to the recipe, an unprivileged user and a private engine.
     stock_images: bool = False
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
+    reads_lag: bool = True  # False: once a create has returned, every read shows its machine
 
 
 @dataclass(frozen=True, slots=True)

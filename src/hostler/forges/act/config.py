@@ -2,9 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
 from hostler.forges.port import ForgeConfig
 from hostler.settings import Secret, Settings, Url
@@ -103,6 +110,14 @@ class ActConfig(ForgeConfig):
 
 class ActPoolOptions(Settings):
     runner_config: RunnerConfig = Field(default_factory=dict, repr=False)
+    cache_server: Url | None = None
+    cache_secret: Secret | None = None
+
+    @model_validator(mode="after")
+    def _whole_cache(self) -> Self:
+        if bool(self.cache_server) != bool(self.cache_secret):
+            raise ValueError("`cache_server` and `cache_secret` go together")
+        return self
 
 
 def version_of(text: str) -> tuple[int, ...]:

@@ -1,13 +1,15 @@
 """Shell that finds or fetches the runner program, and writes its files."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from shlex import quote
 from typing import Any
 
 import yaml
 
 from hostler.forges.act.config import ActConfig
+from hostler.guest.scripts import fetched_ahead
 
 # The pool's `max_job_time` ends a job, and the runner's own 3 hours must not come first.
 NO_LIMIT = "8760h"
@@ -15,7 +17,7 @@ NO_LIMIT = "8760h"
 # Both runners say this, at the level "info", before they prepare anything for a job.
 TASK_LINE = "task [0-9]+ repo is "
 
-_HERE = "@HOSTLER_DIRECTORY@"
+_VARIABLE = re.compile(r"@HOSTLER:(PWD|no_proxy|HOSTLER_CA_BUNDLE)@")
 
 _FETCH = """\
 runner={find}
@@ -44,19 +46,33 @@ _PINNED_DIGEST = """\
     [ -n "$sum" ] || { echo "runner_sha256 has no digest for linux-$arch" >&2; exit 1; }"""
 
 
-def find_runner(config: ActConfig, names: Sequence[str], stem: str) -> str:
-    """Shell that sets $runner. `stem` is the release's URL up to the system's name."""
+@dataclass(frozen=True, slots=True)
+class Release:
+    names: tuple[str, ...]  # of the program, the usual one first
+    stem: str  # its URL, up to the system's name
+
+
+def find_runner(config: ActConfig, release: Release) -> str:
+    """Shell that sets $runner, and fetches it into the working directory if it must."""
     if config.runner:
         return f"runner={quote(config.runner)}\n"
     pinned = config.runner_sha256
+    places = (*release.names, f"{fetched_ahead(release.stem, str(pinned))}/{release.names[0]}")
     return _FETCH.format(
-        find=f"$({' || '.join(f'command -v {name}' for name in names)} || true)",
-        name=names[0],
-        stem=quote(stem),
+        find=f"$({' || '.join(f'command -v {place}' for place in places)} || true)",
+        name=release.names[0],
+        stem=quote(release.stem),
         amd64=quote(pinned.get("linux-amd64", "")),
         arm64=quote(pinned.get("linux-arm64", "")),
         digest=_PINNED_DIGEST if pinned else _PUBLISHED_DIGEST,
     )
+
+
+def fetch_ahead(config: ActConfig, release: Release) -> str:
+    if config.runner:
+        return ""
+    place = fetched_ahead(release.stem, str(config.runner_sha256))
+    return f"set -e\nmkdir -p {place}\ncd {place}\n{find_runner(config, release)}"
 
 
 def write_private(file: str, text: str) -> str:
@@ -64,14 +80,28 @@ def write_private(file: str, text: str) -> str:
     return f"(umask 077 && printf %s {quote(text)} >{file})\n"
 
 
+def variable(name: str) -> str:
+    """Stands in a config for the value that a shell variable has on the machine."""
+    return f"@HOSTLER:{name}@"
+
+
+class _Dumper(yaml.SafeDumper):
+    """Puts variables in single quotes, where only a quote needs escaping."""
+
+    def choose_scalar_style(self) -> str:
+        style: str = super().choose_scalar_style()
+        return "'" if not style and _VARIABLE.search(self.analysis.scalar) else style
+
+
 def write_config(config: Mapping[str, Any]) -> str:
-    text = yaml.safe_dump(dict(config), allow_unicode=True, width=1 << 30)
-    # YAML puts these paths in single quotes, where only a quote needs escaping.
-    words = '"$here"'.join(quote(part) for part in text.split(_HERE))
-    return (
-        """here=$(pwd | sed "s/'/''/g")\n"""
-        f"(umask 077 && printf %s {words} >config.yaml)\n"
+    """The table `cache` comes last."""
+    tables = dict(sorted(config.items(), key=lambda table: table[0] == "cache"))
+    text = yaml.dump(tables, Dumper=_Dumper, allow_unicode=True, width=1 << 30, sort_keys=False)
+    words = "".join(
+        f""""$(printf %s "${part}" | sed "s/'/''/g")\"""" if odd % 2 else quote(part)
+        for odd, part in enumerate(_VARIABLE.split(text))
     )
+    return f"(umask 077 && printf %s {words} >config.yaml)\n"
 
 
 def runner_config(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,8 +109,8 @@ def runner_config(*layers: Mapping[str, Any]) -> dict[str, Any]:
     # By default the slots of a machine would share both places, and one would lock the cache.
     config: dict[str, Any] = {
         "runner": {"timeout": NO_LIMIT},
-        "cache": {"dir": f"{_HERE}/cache"},
-        "host": {"workdir_parent": f"{_HERE}/work"},
+        "cache": {"dir": f"{variable('PWD')}/cache"},
+        "host": {"workdir_parent": f"{variable('PWD')}/work"},
     }
     for layer in layers:
         config = _merged(config, layer)

@@ -1,9 +1,9 @@
 """Starting GitHub's runner on a machine, and telling whether it has a job."""
 
 from importlib.resources import files
-from shlex import quote
 
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
+from hostler.guest.scripts import assign, compact
 
 # The listener prints this line before it starts Runner.Worker, and long before any job hook.
 # The worker's log is the second witness, should the output ever change.
@@ -15,7 +15,20 @@ exit 1
 
 
 def render(jit_config: str, installed: str, downloads: str) -> Launch:
-    settings = {"jit_config": jit_config, "installed": installed, "downloads": downloads}
-    header = "".join(f"{name}={quote(value)}\n" for name, value in settings.items())
-    body = files(__package__).joinpath("start.sh").read_text()
-    return Launch(header + body, PROBE, secrets=(jit_config,))
+    script = _choosing(installed, downloads) + assign(jit_config=jit_config) + _shell("start.sh")
+    return Launch(script, PROBE, secrets=(jit_config,))
+
+
+def needs(installed: str, downloads: str) -> Needs:
+    """The runner brings its own Node."""
+    ahead = f'{_choosing(installed, downloads)}mkdir -p "$HOSTLER_RUNNERS"\n'
+    ahead += 'choose "$HOSTLER_RUNNERS"\n'
+    return Needs(usual_tools=("bash", "git", "tar"), script=ahead if downloads else "")
+
+
+def _choosing(installed: str, downloads: str) -> str:
+    return assign(installed=installed, downloads=downloads) + compact(_shell("choose.sh"))
+
+
+def _shell(file: str) -> str:
+    return files(__package__).joinpath(file).read_text()

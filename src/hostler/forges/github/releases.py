@@ -1,17 +1,31 @@
-"""Which runner to fetch for a machine that has none, and its digest."""
+"""Which runner to fetch for a machine that has none, its digest, and when older ones expire.
+
+Machines get it as a table with two kinds of line:
+
+    PLATFORM DIGEST URL          the release to fetch
+    version VERSION FATE DAY     the newest first; each also covers the versions up to the last
+
+A fate is "fine", "ends" on that day, "ended" or about to, or "older" where GitHub names no day.
+"""
 
 import asyncio
 import re
+from contextlib import suppress
+from datetime import datetime
 
 from pydantic import AwareDatetime, RootModel
 
-from hostler.errors import Misconfigured, Unavailable
+from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.forges.act.config import version_of
 from hostler.forges.github.auth import Api
 from hostler.forges.github.budget import HOUR
 from hostler.forges.github.client import Denied
 from hostler.forges.github.payloads import Part
 
 RELEASES = "https://github.com/actions/runner/releases/download"
+DATES_LAST = 6 * HOUR
+MARGIN = 24 * HOUR  # a runner that ends sooner is replaced: it may yet wait for its job
+MINORS, PATCHES = 6, 3  # how far back to ask. No route lists the versions.
 
 _FILE = re.compile(r"actions-runner-((?:linux|osx)-[a-z0-9]+)-([0-9.]+)\.tar\.gz")
 
@@ -31,47 +45,100 @@ class Deprecation(Part):
     registration_deprecates_at: AwareDatetime | None = None
     runtime_deprecates_at: AwareDatetime | None = None
 
+    @property
+    def end(self) -> datetime | None:
+        days = (self.registration_deprecates_at, self.runtime_deprecates_at)
+        return min(filter(None, days), default=None)
+
 
 class Releases:
     def __init__(self, api: Api) -> None:
         self._api, self._config = api, api.config
         self._path = f"{api.scope.path}/actions/runners"
         self._version = api.config.runner_version
-        self._current: str | None = None
-        self._stale_at = 0.0
+        self._lines: list[str] | None = None
+        # An installed runner needs the table only once it has aged, and `check` reads it at once.
+        self._stale_at = api.clock() + HOUR if api.config.runner else 0.0
+        self._ends: dict[str, datetime | None] = {}  # by version, the newest first
+        self._ends_of, self._ends_stale_at = "", 0.0
         self._reading = asyncio.Lock()
 
+    @property
+    def known(self) -> str:
+        """The table as last read."""
+        return "\n".join([*(self._lines or ()), *self._fates()])
+
     async def table(self) -> str:
-        """A line for each platform: its name, the digest and the URL."""
-        if self._config.runner:
-            return ""
-        if self._version:
-            pinned = self._config.runner_sha256.items()
-            return "\n".join(self._line(where, self._version, digest) for where, digest in pinned)
         async with self._reading:
             now = self._api.clock()
-            if self._current is None or now >= self._stale_at:
+            if now >= self._stale_at:
                 try:
-                    self._current, self._stale_at = await self._ask(), now + HOUR
-                except Unavailable:
-                    if self._current is None:
+                    await self._read(now)
+                    self._stale_at = now + HOUR
+                except AdapterError as error:
+                    may_wait = self._lines is not None and isinstance(error, Unavailable)
+                    if not (may_wait or self._config.runner):
                         raise
                     self._stale_at = now + 60
-            return self._current
+            return self.known
 
-    async def _ask(self) -> str:
+    async def _read(self, now: float) -> None:
+        if version := self._version:
+            pinned = self._config.runner_sha256.items()
+            self._lines = [self._line(where, version, digest) for where, digest in pinned]
+        else:
+            version, self._lines = await self._offered()
+        if version and (version != self._ends_of or now >= self._ends_stale_at):
+            with suppress(AdapterError):  # no job should wait for a warning
+                self._ends = await self._read_ends(version)
+                self._ends_of, self._ends_stale_at = version, now + DATES_LAST
+
+    async def _offered(self) -> tuple[str, list[str]]:
         try:
             offered = (await self._api.get(f"{self._path}/downloads", Downloads)).root
         except Denied:
-            return ""  # the image may have a runner
-        lines = []
+            return "", []  # the image may have a runner
+        version, lines = "", []
         for download in offered:
             if (file := _FILE.fullmatch(download.filename)) and download.sha256_checksum:
                 # Enterprise Server's own copy needs a token, which no machine is given.
                 elsewhere = download.temp_download_token or self._config.runner_mirror
                 url = "" if elsewhere else download.download_url
-                lines.append(self._line(file[1], file[2], download.sha256_checksum, url))
-        return "\n".join(lines)
+                version = file[2]
+                lines.append(self._line(file[1], version, download.sha256_checksum, url))
+        return version, lines
+
+    async def _read_ends(self, current: str) -> dict[str, datetime | None]:
+        """From the current version back to the first that has ended."""
+        newest = version_of(current)
+        if len(newest) != 3 or (said := await self._deprecation(current)) is None:
+            return {current: None}
+        ends = {current: said.end}
+        for minor in range(newest[1], max(newest[1] - MINORS, 0), -1):
+            for patch in reversed(range(newest[2] if minor == newest[1] else PATCHES)[:PATCHES]):
+                if any(map(self._has_ended, ends.values())):
+                    return ends
+                if said := await self._deprecation(version := f"{newest[0]}.{minor}.{patch}"):
+                    ends[version] = said.end
+        return ends
+
+    async def _deprecation(self, version: str) -> Deprecation | None:
+        try:
+            return await self._api.get(f"{self._path}/deprecations/{version}", Deprecation)
+        except Denied:
+            return None  # there is no such version, or Enterprise Server does not say
+
+    def _has_ended(self, end: datetime | None) -> bool:
+        return end is not None and end.timestamp() <= self._api.clock() + MARGIN
+
+    def _fates(self) -> list[str]:
+        lines, beyond = [], "older -"
+        for version, end in self._ends.items():
+            fate = "ended" if self._has_ended(end) else "ends"
+            verdict = f"{fate} {end:%Y-%m-%d}" if end else "fine -"
+            lines.append(f"version {version} {verdict}")
+            beyond = verdict if fate == "ended" else beyond
+        return [*lines, f"version 0.0.0 {beyond}"] if lines else []
 
     def _line(self, platform: str, version: str, digest: str, url: str = "") -> str:
         base = self._config.runner_mirror or RELEASES
@@ -79,15 +146,12 @@ class Releases:
         return f"{platform} {digest.lower()} {url}"
 
     async def check(self) -> None:
-        if not self._version:
-            return
-        try:
-            ends = await self._api.get(f"{self._path}/deprecations/{self._version}", Deprecation)
-        except Denied:
-            return  # Enterprise Server does not say
-        for end in (ends.registration_deprecates_at, ends.runtime_deprecates_at):
-            if end and end.timestamp() <= self._api.clock():
-                raise Misconfigured(
-                    f"runner {self._version} expired on {end:%Y-%m-%d} and gets no jobs; "
-                    "raise `runner_version`, or remove it to follow GitHub's current one"
-                )
+        self._stale_at = 0.0
+        with suppress(AdapterError):
+            await self.table()  # so that the first machines can fetch their runner ahead
+        said = await self._deprecation(self._version) if self._version else None
+        if said and said.end and said.end.timestamp() <= self._api.clock():
+            raise Misconfigured(
+                f"runner {self._version} expired on {said.end:%Y-%m-%d} and gets no jobs; "
+                "raise `runner_version`, or remove it to follow GitHub's current one"
+            )

@@ -10,11 +10,13 @@ from hostler.adapters import PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.gitlab.labels import options_of
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
+from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env
+from hostler.guest.scripts import fetched_ahead
 
 PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
 
-_FETCH = r"""runner=$(command -v gitlab-runner) || {
+_FETCH = r"""runner=$(command -v gitlab-runner || command -v %(ahead)s/gitlab-runner) || {
   case $(uname -sm) in
   'Linux x86_64') file=binaries/gitlab-runner-linux-amd64; digest=%(x64)s ;;
   'Linux aarch64') file=binaries/gitlab-runner-linux-arm64; digest=%(arm64)s ;;
@@ -33,6 +35,12 @@ _PUBLISHED_DIGEST = r"""published() {
   curl -qfsSL -m 60 --retry 2 "$release/release.sha256" |
     sed -n "s|^\([0-9a-f]\{64\}\)[[:space:]*./]*$file\$|\1|p"
 }
+"""
+
+# Only the machine knows the path. It is escaped for TOML, and then for sed.
+_BUNDLE = "@HOSTLER_CA_BUNDLE@"
+_NAME_THE_BUNDLE = r"""ca=$(printf %s "$HOSTLER_CA_BUNDLE" | sed 's/[\\"]/\\&/g; s/[\\&|]/\\&/g')
+sed -i "/^docker = /s|@HOSTLER_CA_BUNDLE@|$ca|" config.toml || exit 1
 """
 
 # --max-builds does not count a job that was cancelled as it arrived, and a deleted runner asks
@@ -54,11 +62,21 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
     # A file, because the shell executor hands its whole environment to the job.
     script = "(umask 077 && cat >config.toml) <<'END' || exit 1\n[[runners]]\n"
     script += "".join(f"{key} = {_toml(value)}\n" for key, value in entry.items()) + "END\n"
+    if entry["executor"] == "docker" and pool.network.ca_bundle:
+        script += _NAME_THE_BUNDLE
     if entry["executor"] == "shell":
         script += """command -v bash >/dev/null || echo 'shell = "sh"' >>config.toml\n"""
     script += _program(config) + _RUN % quote(runner.name)
-    secrets = tuple(_secrets(entry))
+    secrets = (*_secrets(entry), *pool.network.secrets)
     return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True, secrets=secrets)
+
+
+def needs(config: GitLabConfig, pool: PoolView) -> Needs:
+    place = _place(config)
+    ahead = "" if config.runner else f"mkdir -p {place} && cd {place} || exit\n{_program(config)}"
+    if options_of(pool).executor == "docker":
+        return Needs(docker='executor = "docker"', script=ahead)
+    return Needs(usual_tools=("git",), script=ahead)
 
 
 def _entry(config: GitLabConfig, runner: RunnerRef, pool: PoolView) -> dict[str, object]:
@@ -69,19 +87,35 @@ def _entry(config: GitLabConfig, runner: RunnerRef, pool: PoolView) -> dict[str,
         "clone_url": config.runner_url,
         "token": SecretStr(runner.credentials.get("token", "")),
         "executor": options.executor,
-        "docker": options.docker | ({"image": options.image} if options.image else {}),
         "cache": options.cache,
+        **(_for_containers(pool) if options.executor == "docker" else {}),
     }
     return {key: value for key, value in entry.items() if value}
+
+
+def _for_containers(pool: PoolView) -> dict[str, object]:
+    """The shell executor needs none of this: its jobs inherit the machine's environment."""
+    options, env = options_of(pool), container_env(pool.env, pool.network)
+    docker = options.docker | ({"image": options.image} if options.image else {})
+    if pool.network.ca_bundle:
+        env = dict.fromkeys(CA_VARIABLES, CA_IN_CONTAINERS) | env
+        docker["volumes"] = [*docker.get("volumes", ()), f"{_BUNDLE}:{CA_IN_CONTAINERS}:ro"]
+    # The runner expands variables in these, and reads $$ as a dollar.
+    environment = [f"{name}={value.replace('$', '$$')}" for name, value in env.items()]
+    return {"docker": docker, "environment": environment}
+
+
+def _place(config: GitLabConfig) -> str:
+    return fetched_ahead(config.runner_mirror, config.runner_version, str(config.runner_sha256))
 
 
 def _program(config: GitLabConfig) -> str:
     if config.runner:
         return f"runner={quote(config.runner)}\n"
     script = f"release={quote(f'{config.runner_mirror}/v{config.runner_version}')}\n"
-    if config.runner_sha256:
-        return script + _FETCH % {"x64": "", "arm64": "", **config.runner_sha256}
-    return script + _PUBLISHED_DIGEST + _FETCH % dict.fromkeys(("x64", "arm64"), "$(published)")
+    digests = dict.fromkeys(("x64", "arm64"), "" if config.runner_sha256 else "$(published)")
+    fetch = _FETCH % {**digests, **config.runner_sha256, "ahead": _place(config)}
+    return script + ("" if config.runner_sha256 else _PUBLISHED_DIGEST) + fetch
 
 
 def _toml(value: object) -> str:

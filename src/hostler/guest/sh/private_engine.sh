@@ -5,7 +5,7 @@
 # start_engine DAEMON_JSON SYSTEMD_SETTINGS: either may be empty.
 start_engine() {
   [ -z "$DOCKER_HOST" ] || return 0
-  has dockerd || fail 'this machine lacks dockerd, which docker = "private" needs'
+  has dockerd || fail 'this machine lacks dockerd, which docker = "private" needs; try recipe = true'
   [ -z "$1$2" ] && engine_answers && return
   need_root "to start Docker"
   verb=start

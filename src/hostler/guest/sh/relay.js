@@ -35,8 +35,9 @@ async function ask(method, path) {
   return reply.statusCode === 200 ? JSON.parse(text) : null;
 }
 
-function onHost(path) {
-  if (socketPath && path.startsWith(`${directory}/`)) path = socketPath;
+function onHost(path, slot) {
+  // A container that is given the engine goes through the relay too.
+  if ([socketPath, "/var/run/docker.sock", "/run/docker.sock"].includes(path)) path = `${directory}/${slot}`;
   const mount = mounts.find((m) => `${path}/`.startsWith(`${m.Destination}/`));
   return mount ? mount.Source + path.slice(mount.Destination.length) : path;
 }
@@ -44,8 +45,8 @@ function onHost(path) {
 function marked(text, slot) {
   const body = JSON.parse(text || "{}"), host = body.HostConfig || {};
   body.Labels = { ...body.Labels, ...marks(slot) };
-  if (host.Binds) host.Binds = host.Binds.map((bind) => bind.replace(/^\/[^:]*(?=:)/, onHost));
-  for (const mount of host.Mounts || []) if (mount.Type === "bind") mount.Source = onHost(mount.Source);
+  if (host.Binds) host.Binds = host.Binds.map((bind) => bind.replace(/^\/[^:]*(?=:)/, (path) => onHost(path, slot)));
+  for (const mount of host.Mounts || []) if (mount.Type === "bind") mount.Source = onHost(mount.Source, slot);
   return Buffer.from(JSON.stringify(body));
 }
 
