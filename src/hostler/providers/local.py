@@ -20,6 +20,7 @@ from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import Misconfigured, NoCapacity, Unavailable
 from hostler.providers import local_host
+from hostler.providers.docker import leftovers
 from hostler.providers.port import (
     ConnectInfo,
     MachineRequest,
@@ -74,6 +75,7 @@ class Local(Provider[LocalConfig]):
             concurrency=4,
             docker_modes=("host",),
             shares_host=True,
+            reads_lag=False,
         )
 
     async def create(self, request: MachineRequest) -> str:
@@ -96,6 +98,9 @@ class Local(Provider[LocalConfig]):
         # The directory goes last, so that the machine stays listed until nothing else is left.
         if not await self._call(local_host.kill, place):
             return False
+        if machine.pool in self.pools and self.pools[machine.pool].docker == "host":
+            engine = self.config.env.get("DOCKER_HOST", "unix:///var/run/docker.sock")
+            await leftovers.try_to_sweep(engine, machine.id)
         await self._call(local_host.remove_tree, place)
         return True
 

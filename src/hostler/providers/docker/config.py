@@ -80,6 +80,15 @@ class DockerConfig(ProviderConfig, ContainerOptions):
     host: str | None = None
     image: str = DEFAULT_IMAGE
     registries: Logins = Field(default_factory=dict)
+    cache_size: Size | None = None
+    cache_port: int = Field(default=8471, ge=1, le=65000)
+
+    @field_validator("cache_size")
+    @classmethod
+    def _worth_a_server(cls, size: int | None) -> int | None:
+        if size and size < 1024**2:
+            raise ValueError('must be at least 1MiB; write a unit, as in "20g"')
+        return size
 
     @field_validator("host")
     @classmethod

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostler.core.reports import Power, Sighting
+from hostler.guest.outfit import DockerMode
 from hostler.providers.docker.config import ContainerOptions
 
 HOST_ALIAS = "host.docker.internal"
+SOCKET = "/var/run/docker.sock"
+CACHES = "hostler/caches"
 # Podman gives the host a name of its own, and only its later releases add Docker's.
 START = f"""\
 grep -qsF {HOST_ALIAS} /etc/hosts || {{
@@ -77,6 +80,24 @@ def description(
     return merged(body, {"Labels": dict(labels), "HostConfig": {"ExtraHosts": hosts}})
 
 
+def for_jobs(
+    mode: DockerMode | None, options: ContainerOptions, socket: str, group: int | None
+) -> dict[str, Any]:
+    """What a create takes besides, so that jobs have an engine. `socket` is on the host."""
+    if mode == "private":
+        # Its layers cannot lie on the container's own.
+        return {"Volumes": {"/var/lib/docker": {}}, "HostConfig": {"Privileged": True}}
+    if mode != "host":
+        return {}
+    given = any(volume.split(":")[1:2] == [SOCKET] for volume in options.volumes)
+    host_config = {
+        "Binds": [] if given else [f"{socket}:{SOCKET}"],
+        "GroupAdd": [str(group)] if group else [],
+    }
+    # Only what is in a volume has a path on the host, by which jobs' containers can mount it.
+    return {"Volumes": {"/hostler": {}}, "HostConfig": host_config}
+
+
 def _hosts(options: ContainerOptions, network: str, podman: bool) -> list[str]:
     hosts = list(options.extra_hosts)
     if any(host.startswith(f"{HOST_ALIAS}:") for host in hosts):
@@ -88,16 +109,19 @@ def _hosts(options: ContainerOptions, network: str, podman: bool) -> list[str]:
     return [*hosts, f"{HOST_ALIAS}:host-gateway"]
 
 
-def boot_archive(boot_script: str) -> bytes:
+def boot_archive(boot_script: str, caches: Mapping[str, str] | None = None) -> bytes:
     """To unpack at the root. The modes are open because the image's user may be anyone."""
-    script = boot_script.encode()
-    directory, file = tarfile.TarInfo("hostler"), tarfile.TarInfo("hostler/boot.sh")
-    directory.type, directory.mode = tarfile.DIRTYPE, 0o1777
-    file.size, file.mode = len(script), 0o444
+    texts = {f"{CACHES}/{key}": address for key, address in (caches or {}).items()}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        archive.addfile(directory)
-        archive.addfile(file, io.BytesIO(script))
+        for name in ("hostler", CACHES) if texts else ("hostler",):
+            directory = tarfile.TarInfo(name)
+            directory.type, directory.mode = tarfile.DIRTYPE, 0o1777
+            archive.addfile(directory)
+        for name, text in {"hostler/boot.sh": boot_script, **texts}.items():
+            file = tarfile.TarInfo(name)
+            file.size, file.mode = len(text.encode()), 0o444
+            archive.addfile(file, io.BytesIO(text.encode()))
     return buffer.getvalue()
 
 

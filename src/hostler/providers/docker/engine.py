@@ -85,6 +85,14 @@ class Engine:
                 self._podman = any("podman" in part["Name"].lower() for part in parts)
         return self._podman
 
+    @property
+    def socket(self) -> tuple[str, int | None]:
+        """Its socket on its own host, and the group that may open it, if we can see that."""
+        if not (self.host or "").startswith("unix://"):
+            return "/var/run/docker.sock", None
+        path = Path(str(self.host).removeprefix("unix://"))
+        return str(path), path.stat().st_gid if os.access(path, os.F_OK) else None
+
     async def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:

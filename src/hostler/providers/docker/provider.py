@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
-from hostler.providers.docker import container, images
+from hostler.providers.docker import container, images, leftovers
+from hostler.providers.docker.caches import Caches
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
@@ -35,15 +36,30 @@ class Docker(Provider[DockerConfig]):
         self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
         self._filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
         self._creating: set[str] = set()
+        of_pools = [(pools[pool], *self._settings(pool)) for pool in sorted(pools)]
+        self._caches = Caches(
+            self._engine, self._images, config, installation, self._marks, of_pools
+        )
 
     @property
     def traits(self) -> ProviderTraits:
         return ProviderTraits(
-            horizon=90.0, list_interval=10.0, can_suspend=True, concurrency=8, timeout=60.0
+            horizon=90.0,
+            list_interval=10.0,
+            can_suspend=True,
+            concurrency=8,
+            timeout=60.0,
+            docker_modes=("private", "host"),
+            reads_lag=False,
         )
 
     def validate(self, request: MachineRequest) -> None:
-        image, _ = self._settings(request.pool)
+        image, options = self._settings(request.pool)
+        if self._pool(request.pool).docker == "private" and options.network == "host":
+            raise Misconfigured(
+                'docker = "private" on network = "host" would change the host\'s own bridges '
+                "and firewall; use another network"
+            )
         if not images.NAME.fullmatch(image):
             raise Misconfigured(f"{image!r} is not the name of an image")
 
@@ -53,11 +69,18 @@ class Docker(Provider[DockerConfig]):
         await self._images.ensure(image, options.pull)
         labels = self._marks | {MACHINE_LABEL: request.id, "hostler.pool": request.pool}
         body = container.description(image, options, labels, await self._engine.is_podman())
+        pool = self._pool(request.pool)
+        body = container.merged(
+            body, container.for_jobs(pool.docker, options, *self._engine.socket)
+        )
+        if caches := await self._caches.addresses(pool, options):
+            body["Env"].append(f"HOSTLER_CACHES=/{container.CACHES}")
+        archive = container.boot_archive(request.boot_script, caches)
         self._creating.add(request.id)
         try:
             with self._engine.errors(f"start a container of image {image}", write=True):
                 made = await self._engine.client.containers.create(body, name=request.id)
-                await made.put_archive("/", container.boot_archive(request.boot_script))  # type: ignore[no-untyped-call]
+                await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
                 await made.start()
                 return made.id
         except OutcomeUnknown:
@@ -99,6 +122,13 @@ class Docker(Provider[DockerConfig]):
         return None
 
     async def delete(self, machine: MachineRef) -> bool:
+        gone = await self._remove(machine)
+        pool = self.pools.get(machine.pool)  # if it has left the config, we cannot know
+        if gone and (pool is None or pool.docker == "host"):
+            await leftovers.sweep(self._engine, machine.id)
+        return gone
+
+    async def _remove(self, machine: MachineRef) -> bool:
         if (seen := await self.get(machine)) is None:
             return True
         try:
@@ -163,11 +193,14 @@ class Docker(Provider[DockerConfig]):
 
     async def _undo(self, machine_id: str) -> bool:
         with suppress(AdapterError):
-            return await self.delete(MachineRef(machine_id))
+            return await self._remove(MachineRef(machine_id))
         return False
 
+    def _pool(self, name: str) -> PoolView:
+        return self.pools.get(name) or PoolView(name)
+
     def _settings(self, pool_name: str) -> tuple[str, ContainerOptions]:
-        pool = self.pools.get(pool_name) or PoolView(pool_name)
+        pool = self._pool(pool_name)
         own = pool.options if isinstance(pool.options, ContainerOptions) else ContainerOptions()
         return (pool.image or self.config.image).strip(), container.for_pool(self.config, own)
 

@@ -1,0 +1,154 @@
+"""The cache servers that outlast machines: a container and a volume for each forge and network."""
+
+import asyncio
+import hmac
+import json
+import logging
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hostler.adapters import Installation, PoolView
+from hostler.errors import AdapterError, Unavailable
+from hostler.guest.boot import cache_server
+from hostler.guest.launch import CacheServer
+from hostler.guest.scripts import digest
+from hostler.providers.docker import container
+from hostler.providers.docker.config import ContainerOptions, DockerConfig
+from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.providers.docker.images import Images
+
+LABEL = "hostler.cache"  # its value is the installation's id
+SHAPE = "hostler.shape"
+DIRECTORY = "/cache"
+
+Pool = tuple[PoolView, str, ContainerOptions]  # with its image and its options
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """A server runs as the machines of the first pool that uses it, whose image has its runner."""
+
+    name: str
+    port: int
+    server: CacheServer
+    pool: Pool
+
+
+class Caches:
+    def __init__(
+        self,
+        engine: Engine,
+        images: Images,
+        config: DockerConfig,
+        installation: Installation,
+        marks: Mapping[str, str],
+        pools: Sequence[Pool],
+    ) -> None:
+        self._engine = engine
+        self._images = images
+        self._size = config.cache_size or 0
+        self._secret_file = installation.data_dir / "cache-secret"
+        self._marks = {**marks, LABEL: installation.id}
+        self._plans: dict[tuple[str, str | None], _Plan] = {}
+        for pool in pools if self._size else ():
+            for server in pool[0].cache_servers:
+                key = server.key, pool[2].network
+                name = f"{installation.prefix}-cache-{digest(repr((marks, key)))[:8]}"
+                port = config.cache_port + len(self._plans)
+                self._plans.setdefault(key, _Plan(name, port, server, pool))
+        self._tending = asyncio.Lock()
+        self._tidied = False
+        self._failing: set[str] = set()
+
+    async def addresses(self, pool: PoolView, options: ContainerOptions) -> dict[str, str]:
+        """By each server's key, "URL SECRET". A job without one is slower, but still runs."""
+        found = {}
+        async with self._tending:
+            await self._tidy()
+            for server in pool.cache_servers if self._size else ():
+                plan = self._plans[server.key, options.network]
+                try:
+                    found[server.key] = await self._running(plan)
+                    self._failing.discard(plan.name)
+                except (AdapterError, OSError) as error:
+                    self._complain(plan.name, f"jobs run with no lasting cache: {error}")
+        return found
+
+    async def _tidy(self) -> None:
+        """Stop the servers that the config no longer has. Their volumes stay."""
+        if self._tidied:
+            return
+        wanted = {plan.name for plan in self._plans.values()}
+        filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
+        try:
+            with self._engine.errors("remove an unused cache server"), unless_missing():
+                for row in await self._engine.client.containers.list(all=True, filters=filters):
+                    ours = self._marks.items() <= row["Labels"].items()
+                    if ours and row["Names"][0].lstrip("/") not in wanted:
+                        await row.delete(force=True, v=True)
+            self._tidied = True
+        except AdapterError as error:
+            self._complain("", str(error))
+
+    async def _running(self, plan: _Plan) -> str:
+        view, image, options = plan.pool
+        secret = hmac.digest(self._secret(), plan.name.encode(), "sha256").hex()
+        host = "127.0.0.1" if options.network == "host" else ""
+        settings = {"DIR": DIRECTORY, "HOST": host, "PORT": str(plan.port), "SECRET": secret}
+        script = cache_server(plan.server, settings | {"LIMIT": str(self._size)}, view.network)
+        body = await self._description(plan, script)
+        handle = self._engine.client.containers.container(plan.name)
+        with self._engine.errors(f"start the cache server {plan.name}"):
+            seen = None
+            with unless_missing():
+                seen = await handle.show()
+            # One that was never started may lack its script.
+            if seen and (
+                seen["Config"]["Labels"].get(SHAPE) != body["Labels"][SHAPE]
+                or seen["State"]["Status"] in ("created", "configured", "initialized")
+            ):
+                await handle.delete(force=True, v=True)
+                seen = None
+            if seen is None:
+                await self._images.ensure(image, options.pull)
+                await self._engine.client.containers.create(body, name=plan.name)
+                await handle.put_archive("/", container.boot_archive(script))  # type: ignore[no-untyped-call]
+            if seen is None or seen["State"]["Status"] in ("exited", "stopped"):
+                await handle.start()
+                seen = await handle.show()
+            if seen["State"]["Status"] != "running":
+                said = "".join(await handle.log(stdout=True, stderr=True, tail=1)).strip()
+                raise Unavailable(f"the cache server {plan.name} keeps stopping: {said[-300:]}")
+            return f"http://{host or _address(seen)}:{plan.port} {secret}\n"
+
+    async def _description(self, plan: _Plan, script: str) -> dict[str, Any]:
+        _, image, options = plan.pool
+        as_root = options.model_copy(update={"user": "0"})  # who owns a new volume
+        body = container.description(image, as_root, self._marks, await self._engine.is_podman())
+        lasting = {"Binds": [f"{plan.name}:{DIRECTORY}"], "RestartPolicy": {"Name": "always"}}
+        body = container.merged(body, {"HostConfig": lasting})
+        body["Labels"][SHAPE] = digest(json.dumps([body, script], sort_keys=True, default=str))
+        return body
+
+    def _secret(self) -> bytes:
+        if not self._secret_file.exists():
+            self._secret_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = self._secret_file.with_suffix(".new")
+            draft.touch(mode=0o600)
+            draft.write_text(secrets.token_hex(32))
+            draft.replace(self._secret_file)
+        return self._secret_file.read_bytes()
+
+    def _complain(self, name: str, message: str) -> None:
+        if name not in self._failing:
+            self._failing.add(name)
+            logging.getLogger("hostler").warning(message, extra={"kind": "cache.failed"})
+
+
+def _address(inspected: Mapping[str, Any]) -> str:
+    for network in (inspected["NetworkSettings"].get("Networks") or {}).values():
+        if network.get("IPAddress"):
+            return str(network["IPAddress"])
+    raise Unavailable(f"the cache server {inspected['Name'].lstrip('/')} has no IPv4 address")

@@ -1,0 +1,43 @@
+"""Removing what a machine's jobs have left on a shared engine. The guest's relay labels it."""
+
+from contextlib import suppress
+
+from hostler.errors import AdapterError
+from hostler.providers.docker.engine import Engine, unless_missing
+
+LABEL = "hostler.left-by"
+
+
+async def sweep(engine: Engine, machine_id: str) -> None:
+    """Containers first, since they hold the rest. What another's container uses is left."""
+    from aiodocker import DockerError
+    from aiodocker.networks import DockerNetwork
+    from aiodocker.volumes import DockerVolume
+
+    def ours(labels: dict[str, str] | None) -> bool:  # the engine's filter is not relied on
+        return (labels or {}).get(LABEL) == machine_id
+
+    client, filters = engine.client, {"label": [f"{LABEL}={machine_id}"]}
+    with engine.errors(f"remove what the jobs of {machine_id} left", write=True):
+        for left in await client.containers.list(all=True, filters=filters):
+            if ours(left["Labels"]):
+                with unless_missing():
+                    await left.delete(force=True, v=True)
+        for network in await client.networks.list(filters=filters):
+            if ours(network.get("Labels")):
+                with suppress(DockerError):
+                    await DockerNetwork(client, network["Id"]).delete()
+        for volume in (await client.volumes.list(filters=filters))["Volumes"] or ():
+            if ours(volume.get("Labels")):
+                with suppress(DockerError):
+                    await DockerVolume(client, volume["Name"]).delete()
+
+
+async def try_to_sweep(host: str, machine_id: str) -> None:
+    """For a machine that does not live on the engine, and must go even while that is down."""
+    engine = Engine(host)
+    with suppress(AdapterError):
+        try:
+            await sweep(engine, machine_id)
+        finally:
+            await engine.close()
