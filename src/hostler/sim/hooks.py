@@ -21,6 +21,7 @@ class Hooks:
         self.style = forge.manners.hooks
         self._news: list[JobReport] = []  # a scale set's items, until they are acknowledged
         self._message_due = False
+        self.count_is_late = False  # so the last one may stand for jobs that others have replaced
 
     def send(self, job: TrueJob, report: JobReport) -> None:
         if self.style == "counts":
@@ -58,11 +59,11 @@ class Hooks:
         """A scale set's messages come in order, and again until they are acknowledged."""
         if self.style == "counts" and not self._message_due:
             self._message_due = True
-            delay = self._lateness() if self.dice.strikes("hook_late") else 1
-            self.world.clock.after(delay, self._push)
+            self.count_is_late = self.dice.strikes("hook_late")
+            self.world.clock.after(self._lateness() if self.count_is_late else 1, self._push)
 
     def _push(self) -> None:
-        self._message_due = False
+        self._message_due = self.count_is_late = False
         waiting: dict[Labels, int] = {
             offer: 0
             for pool in self.world.scenario.spec.pools.values()

@@ -69,7 +69,7 @@ class Progress:
         for name, forge in world.forges.items():
             self._check_polls(name)
             fits: dict[tuple[frozenset[str], str], tuple[str, ...]] = {}
-            for job in forge.queue:
+            for job in () if forge.hooks.count_is_late else forge.queue:
                 names = fits.get((job.labels, job.repo))
                 if names is None:
                     names = fits[job.labels, job.repo] = self.fitting(job)
