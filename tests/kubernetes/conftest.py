@@ -1,13 +1,13 @@
 import pytest
 
 from hostler.providers.kubernetes import Kubernetes
-from hostler.testing.provider_conformance import Harness
 from tests.kubernetes.node import running_node
+from tests.providers.keyed import KeyedHarness
 from tests.services.engines import IMAGE
 from tests.support import free_port
 
 
-class KubernetesHarness(Harness):
+class KubernetesHarness(KeyedHarness):
     def __init__(self, namespace, directory):
         super().__init__(Kubernetes, namespace.provider_config(image=IMAGE), directory)
         self.namespace = namespace
@@ -20,18 +20,6 @@ class KubernetesHarness(Harness):
 
     def unreachable(self):
         return self.logging_in({"token": "any"}, server=f"https://127.0.0.1:{free_port()}")
-
-    def having(self, **keys):
-        """A provider with these keys too."""
-        usual, self.config = self.config, self.config | keys
-        try:
-            return self.provider()
-        finally:
-            self.config = usual
-
-    async def close(self):
-        self._machines.clear()  # they go with the namespace and the node
-        await super().close()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ class Stories:
 
     @pytest.mark.parametrize("url", [None, False], ids=["calling home", "one job"])
     async def test_jobs_go_green_and_leave_nothing(self, project, kube_namespace, node, url):
-        provider = kube_namespace.provider_config(image=IMAGE, url=url, poll="500ms")
+        provider = kube_namespace.provider_config(image=IMAGE, url=url)
         async with project.hostler(provider=provider) as hostler:
             await asyncio.gather(hostler.start(), project.push(2, then="test -d /hostler-boot"))
             await project.passed(hostler, 2)

@@ -109,7 +109,7 @@ async def test_in_a_pod_the_service_account_is_used_and_its_new_token_read(
 
 
 async def test_check_has_the_server_judge_the_template_and_stores_nothing(kube):
-    with pytest.raises(Misconfigured, match='pool small: .*unknown field "spec.nodeSelektor"'):
+    with pytest.raises(Misconfigured, match=r'pool small: .*unknown field "spec.nodeSelektor"'):
         await kube.having(template={"nodeSelektor": {"a": "b"}}).check()
     with pytest.raises(Misconfigured, match='serviceaccount "nobody" not found'):
         await kube.having(template={"serviceAccountName": "nobody"}).check()

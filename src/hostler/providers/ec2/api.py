@@ -9,9 +9,10 @@ import boto3
 from botocore import exceptions as sdk
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
+from botocore.session import Session
 
 from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
-from hostler.providers.ec2 import faults
+from hostler.providers.ec2 import faults, shapes
 from hostler.providers.ec2.config import Ec2Config
 from hostler.providers.ec2.limits import limits_of
 
@@ -110,7 +111,10 @@ class Api:
     def _make_client(self, service: str) -> Any:
         config = self._config
         key, secret = config.access_key_id, config.secret_access_key
+        base = Session()
+        base.register_component("data_loader", shapes.LOADER)
         session = boto3.Session(
+            botocore_session=base,
             aws_access_key_id=key and key.get_secret_value(),
             aws_secret_access_key=secret and secret.get_secret_value(),
             profile_name=config.profile,

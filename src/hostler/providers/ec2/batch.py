@@ -16,9 +16,12 @@ class Batch(Generic[T]):
     """An answer always comes from a call that was sent after the question was asked."""
 
     def __init__(
-        self, send: Callable[[Sequence[str]], Awaitable[Mapping[str, T | AdapterError]]]
+        self,
+        send: Callable[[Sequence[str]], Awaitable[Mapping[str, T | AdapterError]]],
+        largest: int = LARGEST,
     ) -> None:
         self._send = send
+        self._largest = min(largest, LARGEST)
         self._waiting: list[tuple[str, asyncio.Future[T]]] = []
         self._sender: asyncio.Task[None] | None = None
 
@@ -39,7 +42,7 @@ class Batch(Generic[T]):
     async def _serve(self) -> None:
         await asyncio.sleep(GATHERING)
         while waiting := [entry for entry in self._waiting if not entry[1].done()]:
-            taken, self._waiting = waiting[:LARGEST], waiting[LARGEST:]
+            taken, self._waiting = waiting[: self._largest], waiting[self._largest :]
             try:
                 await self._answer(taken)
             finally:

@@ -13,6 +13,7 @@ from hostler.settings import Secret, Settings, Size, Url
 
 GIB = 1024**3
 OUR_TAGS = "hostler:"
+METADATA = {"HttpEndpoint": "enabled", "HttpTokens": "required"}
 _RESERVED = {
     "ImageId": "use `image`",
     "InstanceType": "use `instance_types`",
@@ -99,7 +100,8 @@ class InstanceOptions(Settings):
         if options:
             for_fleet = info.field_name == "fleet_options"
             shapes.check(options, shapes.FLEET if for_fleet else shapes.TEMPLATE)
-        if options.get("MetadataOptions", {}).get("HttpTokens", "required") != "required":
+        metadata = options.get("MetadataOptions", {})
+        if any(metadata.get(key, value) != value for key, value in METADATA.items()):
             raise ValueError("cannot turn off IMDSv2, since the metadata holds the boot script")
         return options
 

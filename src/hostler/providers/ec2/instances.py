@@ -46,18 +46,23 @@ def machine_id(instance: Json) -> str:
     return next((t["Value"] for t in instance.get("Tags", ()) if t["Key"] == MACHINE_TAG), "")
 
 
-def sighting(instance: Json, *, deleted: bool, doomed: bool) -> Sighting | None:
-    """An instance that ended by itself shows as stopped, with its cause, until we delete it."""
+def sighting(instance: Json, *, deleted: bool, doomed: bool, young: bool) -> Sighting | None:
+    """An instance that ended by itself shows as stopped, with its cause, until we delete it.
+
+    So does a young one that somebody else terminated, whose absence would be taken for lag.
+    """
     state, name, ref = state_of(instance), machine_id(instance), instance["InstanceId"]
     if state in _POWER:
         return Sighting(name, _POWER[state], ref, doomed=doomed)
     reason = instance.get("StateReason", {})
     code = reason.get("Code", "")
-    if deleted or code == _BY_API:
+    if deleted or (code == _BY_API and not young):
         return None if state == "terminated" else Sighting(name, Power.DELETING, ref)
     detail = reason.get("Message", "")
     if code.startswith("Server.Spot"):
         detail = "EC2 took the spot instance back"
+    elif code == _BY_API:
+        detail = "it was terminated from outside"
     elif code == "Client.InternalError":
         detail += "; may hostler's role use the disk's KMS key?"
     return Sighting(name, _ENDINGS.get(code, Power.STOPPED), ref, detail)
@@ -103,7 +108,9 @@ class Instances:
         return dict.fromkeys(ids) | {machine_id(instance): instance for instance in living_last}
 
     def _changing(self, operation: str, key: str) -> Batch[str]:
-        return Batch(partial(self._change, operation, key))
+        return Batch(
+            partial(self._change, operation, key), self._api.limits.most_instances(operation)
+        )
 
     async def _change(
         self, operation: str, key: str, ids: Sequence[str]

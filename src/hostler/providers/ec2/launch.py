@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,30 +12,34 @@ from hostler.providers import cloud_init
 from hostler.providers.clouds import merged
 from hostler.providers.ec2 import images, shapes
 from hostler.providers.ec2.api import Api, Json
-from hostler.providers.ec2.config import GIB, Ec2Config
+from hostler.providers.ec2.config import GIB, METADATA, Ec2Config
 from hostler.providers.port import MachineRequest
 
 MAX_USER_DATA = 16 * 1024
 MAX_TAGS = 50
-_TAGGED = ("instance", "volume")
+_TAGGED = ("instance", "volume", "network-interface")
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     options: Ec2Config  # with the pool's keys, and what the user's launch template adds to them
     image: str
+    zones: tuple[tuple[str, ...], ...]  # the subnets in each
+    marks: Mapping[str, str]
     template: Json = field(repr=False)
 
     @property
     def template_name(self) -> str:
         """Named for its content, so it is made once and never changes."""
-        text = json.dumps(self.template, sort_keys=True, default=str)
+        text = json.dumps([self.template, self.marks], sort_keys=True, default=str)
         return f"hostler-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
     def fleet(self, request: MachineRequest, tags: Mapping[str, str], *, spot: bool) -> Json:
         options = self.options
         market = "spot" if spot else "on-demand"
-        places = [{"SubnetId": subnet} for subnet in options.subnets] or [{}]
+        # EC2 refuses a fleet that has two subnets in one zone, so they take turns.
+        turn = zlib.crc32(request.id.encode())
+        places = [{"SubnetId": subnets[turn % len(subnets)]} for subnets in self.zones] or [{}]
         kinds: list[Json] = [
             {"InstanceType": name, "Priority": float(rank)}
             for rank, name in enumerate(options.instance_types)
@@ -88,14 +93,25 @@ def require_keys(options: Ec2Config) -> None:
         raise Misconfigured("set `instance_types` on the provider or `size` on the pool")
 
 
-async def plan(api: Api, options: Ec2Config) -> Plan:
+async def plan(api: Api, options: Ec2Config, marks: Mapping[str, str]) -> Plan:
     """Only reads."""
     if options.launch_template:
         options = _on_top_of(await _users_template(api, options), options)
     require_keys(options)
     architecture = await images.architecture_of(api, options.instance_types)
     image = await images.find(api, options.image or "", options, architecture)
-    return Plan(options, image["ImageId"], _template(options, image))
+    zones = await _by_zone(api, options.subnets)
+    return Plan(options, image["ImageId"], zones, marks, _template(options, image))
+
+
+async def _by_zone(api: Api, subnets: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    if not subnets:
+        return ()
+    found = (await api.call("describe_subnets", SubnetIds=[*subnets]))["Subnets"]
+    zones: dict[str, list[str]] = {}
+    for subnet in sorted(found, key=lambda each: subnets.index(each["SubnetId"])):
+        zones.setdefault(subnet["AvailabilityZone"], []).append(subnet["SubnetId"])
+    return tuple(map(tuple, zones.values()))
 
 
 async def _users_template(api: Api, options: Ec2Config) -> Json:
@@ -142,7 +158,7 @@ def _on_top_of(template: Json, options: Ec2Config) -> Ec2Config:
 def _template(options: Ec2Config, image: Json) -> Json:
     ours: Json = {
         "InstanceInitiatedShutdownBehavior": "terminate",
-        "MetadataOptions": {"HttpTokens": "required"},
+        "MetadataOptions": METADATA,
     }
     data = merged(options.template_options, ours)
     if options.instance_types:

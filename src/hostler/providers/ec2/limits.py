@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Hashable
+from copy import copy
 from functools import cache
 
 from hostler.core.containers import Bucket
@@ -37,17 +38,20 @@ class Limits:
     def rate(self, operation: str) -> Rate:
         return self._ours(_REQUESTS.get(operation, _OTHER_REQUESTS))
 
+    def most_instances(self, operation: str) -> int:
+        """A call for more would never get its turn."""
+        return self._ours(_INSTANCES[operation]).burst
+
     async def take_turn(self, operation: str, instances: int) -> None:
         """Wait until the call may be sent. Raises `Throttled` if that is far off."""
         costs = [(self._bucket("requests", operation, self.rate(operation)), 1)]
         if rate := _INSTANCES.get(operation):
             costs.append((self._bucket("instances", operation, self._ours(rate)), instances))
         now = time.monotonic()
-        if (wait := max(bucket.ready_at() for bucket, _ in costs) - now) > LONGEST_WAIT:
+        if (wait := max(_ready_at(*cost, now) for cost in costs) - now) > LONGEST_WAIT:
             raise Throttled(f"holding back {operation} to stay inside AWS's limits", wait)
         for bucket, count in costs:
             for _ in range(count):
-                wait = max(wait, bucket.ready_at() - now)
                 bucket.take(now)
         if wait > 0:
             await asyncio.sleep(wait)
@@ -58,6 +62,14 @@ class Limits:
 
     def _bucket(self, kind: str, operation: str, rate: Rate) -> Bucket:
         return self._buckets.setdefault((kind, operation), Bucket(rate))
+
+
+def _ready_at(bucket: Bucket, count: int, now: float) -> float:
+    """When the last of so many tokens can be had."""
+    trial = copy(bucket)
+    for _ in range(count - 1):
+        trial.take(now)
+    return trial.ready_at()
 
 
 @cache

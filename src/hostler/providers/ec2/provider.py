@@ -9,6 +9,7 @@ from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Sighting
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers import cloud_init
+from hostler.providers.checking import check_each
 from hostler.providers.clouds import Lookups, Recent, for_pool, sizes
 from hostler.providers.ec2 import faults, instances, launch
 from hostler.providers.ec2.api import CONCURRENCY, Api, Json
@@ -50,6 +51,7 @@ class Ec2(Provider[Ec2Config]):
             create_rate=self._api.limits.rate("create_fleet"),
             concurrency=CONCURRENCY,
             timeout=TIMEOUT,
+            stock_images=True,
         )
 
     def validate(self, request: MachineRequest) -> None:
@@ -117,23 +119,18 @@ class Ec2(Provider[Ec2Config]):
     async def console(self, machine: MachineRef) -> str:
         if not (ref := await self._ref(machine)):
             return ""
-        try:
+        # Only Nitro types have the latest. The other output is posted at each start and stop.
+        with suppress(Misconfigured, Unavailable):
             reply = await self._api.call("get_console_output", InstanceId=ref, Latest=True)
-        except Misconfigured as error:
-            if code_of(error) != "UnsupportedOperation":  # only Nitro types have the latest
-                raise
-            reply = await self._api.call("get_console_output", InstanceId=ref)
-        return str(reply.get("Output") or "")
+            if reply.get("Output"):
+                return str(reply["Output"])
+        return str((await self._api.call("get_console_output", InstanceId=ref)).get("Output") or "")
 
     async def check(self) -> None:
         await self._instances.existing()
         if self._uses_spot:
             await self._instances.given_notice()
-        for pool in self.pools:
-            try:
-                await self._check_pool(pool)
-            except Misconfigured as error:
-                raise Misconfigured(f"pool {pool}: {error}") from None
+        await check_each(self.pools, self._check_pool)
 
     async def close(self) -> None:
         await self._plans.close()
@@ -143,7 +140,7 @@ class Ec2(Provider[Ec2Config]):
     def _options(self, name: str) -> Ec2Config:
         pool = self.pools.get(name) or PoolView(name)
         options = for_pool(self.config, pool)
-        types = tuple(kind.lower() for kind in sizes(pool) or options.instance_types)
+        types = tuple(dict.fromkeys(map(str.lower, sizes(pool) or options.instance_types)))
         image = pool.image or options.image
         return options.model_copy(update={"image": image, "instance_types": types})
 
@@ -153,7 +150,10 @@ class Ec2(Provider[Ec2Config]):
     def _sighting(self, instance: Json) -> Sighting | None:
         ref = instance["InstanceId"]
         return instances.sighting(
-            instance, deleted=ref in self._deleted, doomed=ref in self._doomed
+            instance,
+            deleted=ref in self._deleted,
+            doomed=ref in self._doomed,
+            young=ref in self._launched,
         )
 
     async def _ref(self, machine: MachineRef) -> str:
@@ -168,15 +168,20 @@ class Ec2(Provider[Ec2Config]):
         raise Unavailable(f"EC2 shows no instance for {machine.id}")
 
     async def _check_pool(self, pool: str) -> None:
-        plan = await launch.plan(self._api, self._options(pool))
-        if subnets := plan.options.subnets:
-            await self._api.call("describe_subnets", SubnetIds=[*subnets])
+        plan = await launch.plan(self._api, self._options(pool), self._marks)
         if groups := plan.options.security_groups:
             await self._api.call("describe_security_groups", GroupIds=[*groups])
         await self._make_template(plan, DryRun=True)
+        trial = MachineRequest(f"{self.installation.prefix}-check", pool, ":")
+        fleet = plan.fleet(trial, self._tags(trial), spot=plan.options.market != "on-demand")
+        try:
+            await self._api.call("create_fleet", DryRun=True, **fleet)
+        except (Misconfigured, OutcomeUnknown) as error:
+            if code_of(error) == "UnauthorizedOperation":  # the template may not exist yet
+                raise
 
     async def _prepare(self, pool: str) -> launch.Plan:
-        plan = await launch.plan(self._api, self._options(pool))
+        plan = await launch.plan(self._api, self._options(pool), self._marks)
         await self._make_template(plan)
         return plan
 

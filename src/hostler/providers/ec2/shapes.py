@@ -10,11 +10,13 @@ from botocore.validate import ParamValidator
 
 FLEET = "CreateFleetRequest"
 TEMPLATE = "RequestLaunchTemplateData"
+# It keeps what it has read. EC2's description is large, so every client shares this one.
+LOADER = Loader()
 
 
 @cache
 def _model() -> Any:
-    return ServiceModel(Loader().load_service_model("ec2", "service-2"))
+    return ServiceModel(LOADER.load_service_model("ec2", "service-2"))
 
 
 def check(options: dict[str, Any], shape_name: str) -> None:

@@ -1,0 +1,72 @@
+"""The real `hostler run`, between the real Gitea and instances that boot their user data."""
+
+import asyncio
+
+import pytest
+
+from tests.e2e.project import Project
+from tests.services.vm import AS_IT_IS
+
+
+class Stories:
+    @pytest.fixture
+    def project(self, gitea, region, vms, tmp_path):
+        project = Project(gitea, tmp_path)
+        region.vms, region.shared, region.lag = vms, [project.shared], 0.5
+        return project
+
+    async def test_an_instance_that_cannot_call_home_runs_its_job_and_halts(self, project, region):
+        region.sold_out = lambda market, _: market == "spot" and "InsufficientInstanceCapacity"
+        provider = region.provider_config(url=False, poll="500ms", market="spot-first")
+        async with project.hostler(provider=provider, pool=AS_IT_IS) as hostler:
+            await asyncio.gather(hostler.start(), project.push())
+            await project.passed(hostler, 1)
+            assert hostler.warnings() == []
+        assert [each.state for each in region.instances.values()] == ["terminated"]
+
+    async def test_a_spot_notice_lets_the_job_finish_and_sends_the_next_elsewhere(
+        self, project, region
+    ):
+        provider = region.provider_config(poll="500ms", market="spot-first")
+        pool = AS_IT_IS | {"max_uses": 5, "share_machines": True, "max_machines": 1}
+        async with project.hostler(provider=provider, pool=pool) as hostler:
+            await asyncio.gather(hostler.start(), project.push(2, held=True))
+            await project.running(hostler, 1)
+            (first,) = region.instances.values()
+            first.noticed = True
+            await hostler.until(lambda: any("taking it back" in w for w in hostler.warnings()))
+            assert first.state == "running"
+            project.let_go()
+            await project.passed(hostler, 2)
+            assert len(region.instances) == 2
+
+    async def test_a_stopped_instance_is_started_for_a_job(self, project, region):
+        pool = AS_IT_IS | {"max_machines": 1, "warm": {"min_suspended": 1}}
+        provider = region.provider_config(poll="500ms")
+        async with project.hostler(provider=provider, pool=pool) as hostler:
+            await hostler.start()
+            await hostler.until(lambda: hostler.logged("machine.suspended"), timeout=240)
+            ((ref, instance),) = region.instances.items()
+            assert instance.state == "stopped" and not await instance.vm.running()
+            await project.push(held=True)
+            await project.running(hostler, 1)
+            assert list(region.instances) == [ref] and instance.state == "running"
+            region.vms = None  # its replacement need not boot
+            project.let_go()
+            assert await project.conclusions(hostler, 1) == ["success"]
+
+    async def test_a_sold_out_provider_and_a_refused_one_hold_up_no_job(self, project, region):
+        region.sold_out = lambda *_: "InsufficientInstanceCapacity"
+        pool = AS_IT_IS | {"providers": ["box", "locked", "spare"], "strategy": "ordered"}
+        hostler = project.hostler(provider=region.provider_config(), pool=pool | {"user": None})
+        hostler.config["providers"] |= {
+            "locked": region.provider_config(access_key_id="another"),
+            "spare": {"kind": "local"},
+        }
+        async with hostler:
+            await asyncio.gather(hostler.start(), project.push())
+            await hostler.until(project.ran, "the job to run")
+            assert len(region.sent("CreateFleet")) == 1
+            checked = await hostler.command("check", "--live")
+            assert checked.returncode == 1 and "providers.box: ok" in checked.stdout
+            assert "providers.locked: AWS does not accept the credentials" in checked.stderr

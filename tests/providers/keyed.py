@@ -1,0 +1,45 @@
+"""Helpers for providers that have many keys."""
+
+import re
+import subprocess
+import sys
+
+from hostler.providers.port import ProviderConfig
+from hostler.testing.provider_conformance import Harness
+from tests.support import ROOT
+
+
+class KeyedHarness(Harness):
+    """For a service whose machines are all thrown away with it."""
+
+    def having(self, **keys):
+        """A provider with these keys too."""
+        usual, self.config = self.config, self.config | keys
+        try:
+            return self.provider()
+        finally:
+            self.config = usual
+
+    async def close(self):
+        self._machines.clear()
+        await super().close()
+
+
+def own_keys(config):
+    return config.model_fields.keys() - ProviderConfig.model_fields.keys()
+
+
+def documented_keys(page, *headings):
+    text = (ROOT / "docs" / page).read_text()
+    sections = "".join(text.split(f"\n## {each}\n")[1].split("\n#")[0] for each in headings)
+    return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", sections, re.M))))
+
+
+def check_without(module, kind, directory):
+    """What `hostler check` says where a module is not installed."""
+    (directory / "hostler.toml").write_text(f'[providers.box]\nkind = "{kind}"\n')
+    script = f"import sys; sys.modules[{module!r}] = None; from hostler.cli import main; main()"
+    command = [sys.executable, "-c", script, "check"]
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+    assert done.returncode == 2
+    return done.stderr
