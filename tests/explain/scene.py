@@ -121,9 +121,19 @@ class Scene:
     async def busy(self, **traits):
         """A job that keeps its machine, once hostler knows that it runs."""
         (job,) = self.gitea.queue(**{"run": FOR_EVER, **traits})
+        await self.started(job)
+        return job
+
+    async def started(self, job):
         await self.seen(job)
         await until(lambda: self.state.jobs[f"main/{job.id}"].state == "running", "it to run")
-        return job
+
+    def until_told(self, name):
+        """Shell for a job that runs until `tell`."""
+        return f"until [ -e {self.directory / name} ]; do sleep 0.1; done"
+
+    def tell(self, name):
+        (self.directory / name).touch()
 
     async def ran(self, *jobs):
         done = self.state.forges["main"].done

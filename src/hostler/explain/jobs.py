@@ -41,7 +41,7 @@ async def explain(view: View, job: Job) -> Answer:
         finding, pool = outlook.finding, outlook.pool
         runner, machine = outlook.runner, outlook.machine
     else:
-        runner = await view.record(Runner, job.runner)
+        runner = await view.record(Runner, job.runner) or await _likely_runner(view, job)
         machine = await view.record(Machine, runner.machine) if runner else None
         pool = runner.pool if runner else ""
     wait = None if state is JobState.BLOCKED else waits.of_job(job, runner, machine, view.now)
@@ -68,11 +68,21 @@ async def explain(view: View, job: Job) -> Answer:
         ]
         if runner is not None and runner.lost:
             answer.console_of, answer.console = machine.id, await view.console(machine.id)
-    news = [decision for decision in own if decision.kind.startswith("job.")]
-    ending = [decision for decision in news if decision.kind in ("job.running", "job.done")]
+    news = [d for d in own if d.kind in ("job.blocked", "job.queued", "job.barred")]
     waited = [decision for decision in held if decision.kind != "pool.served"]
-    answer.timeline = view.timeline([d for d in news if d not in ending], waited, served, own)
+    answer.timeline = view.timeline(news, waited, served, own)
     return answer
+
+
+async def _likely_runner(view: View, job: Job) -> Runner | None:
+    """A job that begins and ends between two polls is never listed with its runner."""
+    if job.runner or job.queued_at is None or job.conclusion in ("cancelled", "skipped"):
+        return None
+    end = job.since if job.started_at is None else job.started_at
+    took = await view.between(job.queued_at, end, ["runner.working"], "")
+    runners = (await view.records(Runner, (decision.runner for decision in took))).values()
+    fitting = (r for r in runners if not r.job and r.forge == job.forge and job.labels <= r.offer)
+    return max(fitting, key=lambda runner: runner.working_at or 0.0, default=None)
 
 
 def _not_waiting(
@@ -92,7 +102,8 @@ def _not_waiting(
         summary += ", and no runner was seen to take it."
         return Finding(Cause.ENDED, summary + (f" Meanwhile: {reason}." if reason else ""))
     where = f"on {runner.machine}" if runner else "on a runner that the forge did not name"
-    summary = f"It {'is running' if runs else 'ran'} {where}{outcome}"
+    likely = " most likely" if runner and not job.runner else ""
+    summary = f"It{likely} {'is running' if runs else 'ran'} {where}{outcome}"
     if wait is None:
         return Finding(Cause.ENDED, f"{summary}; hostler never saw it queued.")
     cause, longest = max(waits.parts(wait).items(), key=lambda part: part[1])

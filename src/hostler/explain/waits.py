@@ -3,6 +3,7 @@
 from math import inf
 
 from hostler.core.model import Job, Machine, Runner
+from hostler.core.reports import JobState
 from hostler.explain.answer import Cause, Wait
 
 AT_ONCE = 0.5  # a slot that is taken so soon after a boot was waiting for that boot
@@ -19,7 +20,8 @@ def of_job(job: Job, runner: Runner | None, machine: Machine | None, now: float)
 
 def waited_until(job: Job, runner: Runner | None, now: float) -> float:
     """A guest reports a job's start before the forge does."""
-    known = [job.started_at, runner.working_at if runner and runner.job == job.id else None]
+    its_own = runner and (runner.job == job.id or job.state is not JobState.QUEUED)
+    known = [job.started_at, runner.working_at if runner and its_own else None]
     return min((at for at in known if at is not None), default=now if job.live else job.since)
 
 

@@ -74,8 +74,9 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         if not (page.isdecimal() and len(page) < 10):
             raise Refused("page: give a number, from 0")
         words = query.get("filter", "").lower().split()[:MOST_WORDS]
-        body = await LISTS[name](View(runtime), Wanted(query.get("pool", ""), words, int(page)))
-        return web.json_response(body, headers=_UNCACHED)
+        view = View(runtime)
+        body = await LISTS[name](view, Wanted(query.get("pool", ""), words, int(page)))
+        return web.json_response(body | {"now": view.wall(view.now)}, headers=_UNCACHED)
 
     app.router.add_get("/", _serve_file)
     app.router.add_post("/dashboard/sign-in", sign_in)

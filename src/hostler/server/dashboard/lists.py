@@ -137,6 +137,8 @@ def _page(found: list[R], wanted: Wanted, row: Callable[[R], dict[str, Any]]) ->
 
 
 def _served(view: View, job: Job, runner: Runner | None) -> dict[str, Any]:
+    if job.started_at is None and runner is None:
+        return _job(view, job, "", "It was not seen running.")
     wait = waits.of_job(job, runner, None, view.now)
     facts = [f"Waited {duration(wait.total)}."] if wait else []
     if job.runner and runner is None:
@@ -155,7 +157,7 @@ def _job(view: View, job: Job, pool: str, note: str) -> dict[str, Any]:
         "state": quote(job.conclusion) or job.state,
         "pool": pool,
         "since": view.wall(job.since),
-        "note": view.scrub(note),
+        "note": view.scrub(note).replace(f"{view.state.ids.prefix}-", ""),
     }
 
 

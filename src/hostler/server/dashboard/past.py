@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import Any
 
-from hostler.server.dashboard.ledger import BIN_GROWTH, SEEN, SHORTEST_WAIT
+from hostler.server.dashboard.ledger import BIN_GROWTH, CALLERS, SEEN, SHORTEST_WAIT
 from hostler.server.dashboard.levels import ALL, Levels
 from hostler.server.dashboard.series import Key, Sums
 
@@ -15,7 +15,7 @@ WAIT_COLUMNS = 30
 MOST_ROWS = 8
 _PERCENTILES = (50, 90, 95, 99)
 _UNITS = ("seconds", "cost")
-_ROUNDING = 0.5  # seconds of work with no name that are not worth a row
+_ROUNDING = 0.25  # seconds of work that are not worth a row
 
 
 def past(buckets: Buckets, pool: str) -> dict[str, Any]:
@@ -95,12 +95,12 @@ def _rows(figures: dict[Key, list[float]], names: slice, jobs: list[float]) -> l
     """The dearest. The last row has the rest, and the jobs that the forge never named."""
     grouped = defaultdict(list)
     for key, figure in figures.items():
-        if any(key[names]):
+        if key[names][-1] or key[1] == CALLERS:
             grouped[" / ".join(filter(None, key[names]))].append(figure)
     ranked = sorted(
         ((name, _add(some)) for name, some in grouped.items()), key=lambda r: _size(r[1])
     )
-    rows = ranked[:MOST_ROWS]
+    rows = [row for row in ranked[:MOST_ROWS] if row[1][0] > _ROUNDING]
     rest = _less(jobs, *(figure for _, figure in rows))
     if rest[0] > _ROUNDING:
         rows.append(("(other or unnamed)", rest))

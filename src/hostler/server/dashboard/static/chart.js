@@ -7,7 +7,7 @@ const MARGIN = { left: 44, right: 4, top: 10, bottom: 22 };
 const MINUTE = 60, HOUR = 3600, DAY = 86400;
 const TIME_STEPS = [1, 2, 5, 10, 15, 30].map((n) => n * MINUTE)
   .concat([1, 2, 3, 6, 12].map((n) => n * HOUR), [1, 2, 5, 10].map((n) => n * DAY));
-export const COUNTS = [0, 1, 2, 3, 4, 5, 6].flatMap((n) => [1, 2, 5].map((m) => m * 10 ** n));
+export const COUNTS = [0, 1, 2, 3, 4, 5, 6].flatMap((n) => [1, 2, 3, 5].map((m) => m * 10 ** n));
 export const SECONDS = [0.5, 1, 2, 5, 10, 15, 30, ...TIME_STEPS];
 
 export class Chart {

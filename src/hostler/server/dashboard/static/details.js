@@ -23,10 +23,10 @@ const WORDS = {
   removed: ["Machine", "Removed", "No machine has been removed yet."],
 };
 
-export function drawList(list, now) {
+export function drawList(list) {
   show($("tabs"), choices("List", "list", Object.entries(LISTS), { page: 0 }));
   if (!list) return show($("list"), h("p.empty", null, "Loading…"));
-  const { rows, total, first, size } = list, name = place().list;
+  const { rows, total, first, size, now } = list, name = place().list;
   const [noun, time, nothing] = WORDS[name];
   if (!total) return show($("list"), h("p.empty", null, $("filter").value ? "Nothing matches the filter." : nothing));
   const ago = ["finished", "removed"].includes(name) ? " ago" : "";
@@ -80,5 +80,5 @@ function entry({ at, kind, message, warning }, n, all) {
     h("div", null,
       h("b", null, kind.replace(/[._]/g, " ").replace(/^./, (c) => c.toUpperCase())),
       gap >= 0.05 && h("span.soft", null, ` +${duration(gap)}`),
-      h("p.soft", null, plain(message))));
+      !kind.endsWith(`.${message}`) && h("p.soft", null, plain(message))));
 }

@@ -78,7 +78,7 @@ function draw() {
   drawPools(now);
   drawCharts();
   if (past.data) drawCosts(now, past.data);
-  drawList(list.data, now.now);
+  drawList(list.data);
   drawDrawer();
 }
 

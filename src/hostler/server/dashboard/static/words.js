@@ -8,7 +8,7 @@ const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFra
 export const number = (value) => formats[value < 10 ? 1 : 0].format(value);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (part, whole) => `${Math.round((100 * part) / (whole || 1))}%`;
-export const money = (value) => (value > 0 && value < 0.1 ? value.toFixed(3) : cents.format(value));
+export const money = (value) => (value > 0 && value < 1 ? value.toFixed(3) : cents.format(value));
 
 export function duration(seconds) {
   if (seconds === null) return "–";

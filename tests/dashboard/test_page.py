@@ -1,0 +1,197 @@
+"""The page in the real Chromium, with real jobs behind it."""
+
+import re
+import time
+
+import pytest
+from playwright.async_api import expect
+
+from hostler.errors import NoCapacity
+from hostler.server.dashboard import sign_in_link
+from tests.e2e.harness import TOKEN
+from tests.explain.scene import READER
+from tests.support import until
+
+pytestmark = pytest.mark.slow
+expect.set_options(timeout=90_000)
+
+SCRIPT = "<script>window.owned=1</script><img src=x onerror=window.owned=1> =cmd()"
+
+# The lowest contrast of any visible text, by WCAG's formula, and that text.
+CONTRAST = """() => {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const brightness = (...coats) => {
+    for (const coat of coats) { pen.fillStyle = coat; pen.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((v) => v / 255)
+      .map((v) => (v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4));
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (e) =>
+    (e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : []);
+  return [...document.querySelectorAll("body *")]
+    .filter((e) => e.checkVisibility() && [...e.childNodes].some((n) => n.data?.trim()))
+    .map((e) => {
+      const style = getComputedStyle(e), ink = e instanceof SVGElement ? style.fill : style.color;
+      const pair = [brightness(...behind(e)), brightness(...behind(e), ink)];
+      return [Math.max(...pair) / Math.min(...pair), e.textContent];
+    })
+    .sort((a, b) => a[0] - b[0])[0];
+}"""
+BACKGROUND = "() => getComputedStyle(document.body).backgroundColor"
+SPILLS = """() => [document.documentElement, document.getElementById("drawer")]
+  .some((e) => e.scrollWidth > e.clientWidth)"""
+
+
+@pytest.fixture
+async def page(chromium, scene):
+    """Afterwards it proves that no script failed, broke the policy or asked another host."""
+    opened = await chromium.new_page(viewport={"width": 1280, "height": 900})
+    opened.set_default_timeout(90_000)
+    complaints, asked = [], []
+    opened.on("pageerror", lambda error: complaints.append(str(error)))
+    opened.on("console", lambda message: complaints.append(message.text))
+    opened.on("request", lambda request: asked.append(request.url))
+    yield opened
+    assert [text for text in complaints if not text.startswith("Failed to load resource")] == []
+    assert [url for url in asked if not url.startswith(scene.url) or TOKEN in url] == []
+
+
+async def enter(page, scene, place="range=5m"):
+    await page.goto(f"{sign_in_link(scene.server.app, scene.url)}&{place}")
+    await expect(page.locator("#costs dl")).to_be_visible()
+
+
+def figure(page, name):
+    return page.locator("#figures .card").filter(has_text=name).locator(".big").first
+
+
+async def test_it_follows_jobs_live_and_keeps_its_charts_through_a_restart(page, scene):
+    scene.provider["price"], scene.pool["max_machines"] = 360, 1
+    async with scene.running():
+        await enter(page, scene)
+        assert "ticket" not in page.url
+        await expect(page.locator("#problems")).to_have_text("No problems.")
+        first = await scene.busy(run=scene.until_told("first"))
+        (second,) = scene.gitea.queue(
+            repo="acme/api", name="deploy", run=scene.until_told("second")
+        )
+        await expect(page.locator("#problems")).to_contain_text("small is at its cap of 1")
+        await expect(page.locator("#list tbody tr")).to_contain_text([re.compile("deploy.*1st in")])
+        await expect(figure(page, "Queued")).to_have_text("1")
+        await expect(figure(page, "Busy")).to_have_text("1")
+        scene.tell("first")
+        await scene.started(second)
+        await until(lambda: time.time() > second.started_at + 0.5)  # long enough to cost something
+        scene.tell("second")
+        await scene.ran(first, second)
+        await until(lambda: not scene.state.machines)
+    await expect(page.get_by_role("alert")).to_contain_text("hostler does not answer")
+    async with scene.running():
+        await expect(page.locator("#pulse")).to_have_text("Live")
+        await page.reload()
+        await expect(page.locator("#waits")).to_contain_text("2 jobs")
+        assert max(filter(None, (await scene.get("dashboard/past", range="5m"))["levels"]["busy"]))
+        assert (await page.locator("#demand .area.busy").bounding_box())["height"] > 20
+        await page.get_by_role("link", name="Repository").click()
+        names = page.locator("#costs tbody th")
+        await expect(names).to_have_count(4)
+        assert sorted(await names.all_inner_texts()) == ["Booting", "Idle", "acme/api", "acme/app"]
+
+        await page.get_by_role("link", name="Finished").click()
+        await page.get_by_role("link", name="deploy").click()
+        drawer = page.get_by_role("dialog")
+        await expect(drawer).to_contain_text(re.compile("Waiting for room.*Job queued.*Job done"))
+        await drawer.get_by_role("link", name="Its machine").click()
+        await expect(drawer).to_contain_text(re.compile("It was removed.*Machine gone"))
+        await page.go_back()
+        await expect(drawer.get_by_role("heading", level=2)).to_contain_text("deploy")
+
+
+async def test_the_keyboard_does_everything_and_updates_do_not_move_its_focus(page, scene):
+    scene.pool["max_machines"] = 0
+    async with scene.running():
+        jobs = scene.gitea.queue(count=14)
+        await page.goto(scene.url)
+        press = page.keyboard.press
+        await expect(page.get_by_label("API token")).to_be_focused()
+        await page.keyboard.type("wrong\n")
+        await expect(page.get_by_role("alert")).to_have_text("hostler does not know that token.")
+        await press("Control+A")
+        await page.keyboard.type(f"{READER}\n")
+        await expect(page.locator("#list tbody tr")).to_have_count(12)
+        await expect(page.get_by_role("slider")).to_have_count(2)
+        assert READER not in await page.evaluate("JSON.stringify(localStorage)")
+
+        async def tab_to(target):
+            for _ in range(60):
+                await press("Tab")
+                if await target.evaluate("e => e === document.activeElement"):
+                    return
+            pytest.fail(f"Tab never reaches {target}")
+
+        chart = page.get_by_role("slider", name="Demand and capacity")
+        await tab_to(chart)
+        await press("Home")
+        await press("ArrowRight")
+        await expect(chart).to_have_attribute("aria-valuenow", "1")
+        row = page.get_by_role("link", name="build (3)")
+        await tab_to(row)
+        scene.gitea.cancel(jobs[0])
+        await expect(page.locator(".pages")).to_contain_text("1\u201312 of 13")
+        await expect(row).to_be_focused()
+        await press("Enter")
+        await expect(page.get_by_role("dialog")).to_contain_text("3rd in line")
+        await press("Escape")
+        await expect(row).to_be_focused()
+        await tab_to(page.get_by_role("link", name="Next"))
+        await press("Enter")
+        await expect(page.locator("#list tbody th a")).to_have_text(["build (13)"])
+
+        await press("/")
+        await page.keyboard.type(f"{scene.url_of(jobs[1])}\n")
+        await expect(page.get_by_role("dialog")).to_contain_text("1st in line")
+        await press("Escape")
+        await page.get_by_label("Filter the list").fill("BUILD (7)")
+        await expect(page.locator("#list tbody th a")).to_have_text(["build (7)"])
+        scene.tables["server"]["tokens"].clear()
+        await scene.reload()
+        await expect(page.get_by_role("alert")).to_have_text("Your session has ended.")
+        await expect(page.locator("#list")).to_be_hidden()
+
+
+async def test_hostile_text_stays_text_and_all_is_legible_in_every_form(page, scene):
+    scene.tables["pools"]["gpu"] = scene.pool | {"labels": ["gpu"]}
+    async with scene.running():
+        name = f"{SCRIPT} \u202e\x1b[2J {scene.gitea.token} {'w' * 300}"
+        await scene.busy(name=name, workflow=SCRIPT.replace("/", ""))
+        scene.box.refusal = NoCapacity(SCRIPT)
+        jobs = scene.gitea.queue([SCRIPT], name=name) + scene.gitea.queue(["gpu"])
+        await scene.seen(*jobs)
+        await scene.problem("create/gpu/box")
+        scene.state.jobs[f"main/{jobs[0].id}"].url = "javascript:window.owned=1"
+        await enter(page, scene, "costs=workflows")
+        await expect(page.locator("#list")).to_contain_text(f"{SCRIPT} \\u202e\\u001b[2J [secret]")
+        await expect(page.locator("#problems li")).to_contain_text([SCRIPT, SCRIPT])
+        await expect(page).to_have_title("(2) hostler")
+        backgrounds = set()
+        for scheme, width in (("light", 1280), ("dark", 1280), ("light", 360)):
+            await page.emulate_media(color_scheme=scheme)
+            await page.set_viewport_size({"width": width, "height": 800})
+            backgrounds.add(await page.evaluate(BACKGROUND))
+            for subject in ("", f"main/{jobs[0].id}", SCRIPT):
+                await page.evaluate("why => location.hash = new URLSearchParams({why})", subject)
+                drawer = expect(page.get_by_role("dialog"))
+                await (drawer.to_contain_text(SCRIPT) if subject else drawer.to_be_hidden())
+                await expect(page.get_by_text("Loading")).to_have_count(0)
+                contrast, text = await page.evaluate(CONTRAST)
+                assert contrast >= 4.5, text
+                assert not await page.evaluate(SPILLS)
+                assert await page.locator("main img, dialog img, [href^=javascript]").count() == 1
+        assert len(backgrounds) == 2 and await page.evaluate("window.owned") is None
+        assert scene.gitea.token not in await page.content()
+        await page.keyboard.press("Escape")
+        for theme in ("auto", "light"):
+            await page.get_by_role("button", name=f"Theme: {theme}").click()
+        light = "rgb(245, 246, 248)"
+        await page.reload()
+        await expect(page.locator("body")).not_to_have_css("background-color", light)
