@@ -129,10 +129,25 @@ class Harness:
         return listed
 
     async def remove(self, provider: AnyProvider, machine: MachineRef) -> None:
+        deadline = time.monotonic() + self.patience / 2
+
         async def look() -> bool:
-            return await provider.delete(machine) or await provider.get(machine) is None
+            try:
+                return await provider.delete(machine) or await provider.get(machine) is None
+            except Unavailable:  # some services refuse while a machine is being made
+                if time.monotonic() > deadline:
+                    raise
+                return False
 
         await self.until(look, f"{machine.id} to go")
+
+    async def restart(self, old: AnyProvider) -> AnyProvider:
+        """Close a provider, and return the one that takes over its machines."""
+        await old.close()
+        self._providers.remove(old)
+        new = self.provider(old.name, old.installation)
+        self._machines = [(new if owner is old else owner, ref) for owner, ref in self._machines]
+        return new
 
     async def close(self) -> None:
         try:
@@ -192,9 +207,8 @@ class ProviderConformance:
     async def test_after_a_restart_a_machine_is_found_and_deleted_by_its_id_alone(
         self, harness: Harness, provider: AnyProvider
     ) -> None:
-        first = harness.provider()
-        machine = await harness.running(first)
-        await first.close()
+        machine = await harness.running(provider)
+        provider = await harness.restart(provider)
         reply_lost = MachineRef(machine.id, machine.pool)
         assert (await harness.reaches(provider, reply_lost, Power.RUNNING)).ref == machine.ref
         await harness.remove(provider, reply_lost)

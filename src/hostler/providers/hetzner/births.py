@@ -1,0 +1,75 @@
+"""Servers on their way up.
+
+Only its actions tell a server that is about to start from one that has halted, and why one has
+failed or vanished.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from hostler.core.reports import Power, Sighting
+from hostler.http_client import excerpt
+from hostler.providers.hetzner import wire
+from hostler.providers.hetzner.api import Api
+
+ACTIONS_A_READ = 25
+
+
+@dataclass(slots=True)
+class _Birth:
+    ref: str
+    choice: str
+    actions: dict[int, wire.Action]
+
+
+class Births:
+    def __init__(self, api: Api, sold_out: Callable[[str], None]) -> None:
+        self._api = api
+        self._sold_out = sold_out
+        self._births: dict[str, _Birth] = {}
+
+    def add(self, machine_id: str, choice: str, created: wire.Created) -> None:
+        actions = {a.id: a for a in (created.action, *(created.next_actions or ()))}
+        self._births[machine_id] = _Birth(str(created.server.id), choice, actions)
+
+    def forget(self, machine_id: str) -> None:
+        self._births.pop(machine_id, None)
+
+    async def unfinished(self, only: str = "") -> dict[str, Sighting]:
+        """Those that are still starting, or have failed to."""
+        births = {key: birth for key, birth in self._births.items() if only in ("", key)}
+        running = {
+            action.id: birth
+            for birth in births.values()
+            for action in birth.actions.values()
+            if action.status == "running"
+        }
+        ids = list(running)
+        for start in range(0, len(ids), ACTIONS_A_READ):
+            asked = ids[start : start + ACTIONS_A_READ]
+            read = {a.id: a for a in await self._api.every(wire.Action, "/actions", id=asked)}
+            for number in asked:
+                if number in read:
+                    running[number].actions[number] = read[number]
+                else:  # it went with its server
+                    running[number].actions.pop(number, None)
+        found = {}
+        for key, birth in births.items():
+            if seen := judge(key, birth.ref, birth.actions.values()):
+                found[key] = seen
+                if seen.power is Power.NO_CAPACITY:
+                    self._sold_out(birth.choice)
+            else:
+                self.forget(key)
+        return found
+
+
+def judge(machine_id: str, ref: str, actions: Iterable[wire.Action]) -> Sighting | None:
+    """None if they have all succeeded."""
+    unfinished = [action for action in actions if action.status != "success"]
+    for action in unfinished:
+        if action.status == "error":
+            full = action.error is not None and action.error.sold_out
+            detail = excerpt(f"{action.command} failed: {action.error or 'no cause was given'}")
+            return Sighting(machine_id, Power.NO_CAPACITY if full else Power.BROKEN, ref, detail)
+    return Sighting(machine_id, Power.STARTING, ref) if unfinished else None

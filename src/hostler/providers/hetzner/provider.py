@@ -1,0 +1,173 @@
+"""The provider port on Hetzner Cloud."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.spec import Rate
+from hostler.errors import Misconfigured, NoCapacity
+from hostler.providers import cloud_init, clouds
+from hostler.providers.checking import check_each
+from hostler.providers.hetzner import catalog, wire
+from hostler.providers.hetzner.api import Api, SoldOut
+from hostler.providers.hetzner.births import Births, judge
+from hostler.providers.hetzner.config import OUR_LABELS, HetznerConfig, ServerOptions
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+
+MAX_USER_DATA = 32 * 1024
+MACHINE = f"{OUR_LABELS}machine"
+SOLD_OUT_FOR = 120.0
+# A project gets one request a second, and a machine's life takes up to four.
+CREATE_RATE = Rate(per_second=0.25, burst=600)
+
+
+class Hetzner(Provider[HetznerConfig]):
+    Config = HetznerConfig
+    PoolOptions = ServerOptions
+
+    def __init__(
+        self, name: str, config: HetznerConfig, installation: Installation, pools: Pools
+    ) -> None:
+        super().__init__(name, config, installation, pools)
+        self._api = Api(config)
+        self._marks = {f"{OUR_LABELS}name": installation.name, f"{OUR_LABELS}provider": name}
+        self._orders = clouds.Lookups(self._look_up)
+        self._sold_out = clouds.Recent(SOLD_OUT_FOR)
+        self._births = Births(self._api, self._sold_out.add)
+
+    @property
+    def traits(self) -> ProviderTraits:
+        # It cannot suspend: a server that is off costs as much as one that runs.
+        return ProviderTraits(
+            halt_command=cloud_init.HALT,
+            stock_images=True,
+            billing_period=3600.0,
+            create_rate=CREATE_RATE,
+        )
+
+    def validate(self, request: MachineRequest) -> None:
+        _user_data(request, self._complete_options(request.pool))
+
+    async def create(self, request: MachineRequest) -> str:
+        self._api.spare_the_reserve()
+        order = await self._orders.get(request.pool)
+        server = self._server(request, order)
+        # Those that were sold out a moment ago go last, since each try costs a request.
+        choices = sorted(order.choices, key=lambda choice: str(choice) in self._sold_out)
+        refusal = ""
+        for choice in choices:
+            server |= {"server_type": choice.server_type, "image": str(choice.image)}
+            server |= {"location": choice.location} if choice.location else {}
+            try:
+                created = await self._api.create(server)
+            except SoldOut as error:
+                self._sold_out.add(str(choice))
+                refusal = str(error)
+            except Misconfigured:
+                self._orders.forget(request.pool)  # a snapshot may have been replaced
+                raise
+            else:
+                self._births.add(request.id, str(choice), created)
+                return str(created.server.id)
+        raise NoCapacity(f"sold out: {', '.join(map(str, order.choices))}; {refusal}")
+
+    async def list(self) -> Sequence[Sighting]:
+        unfinished = await self._births.unfinished()
+        seen = {
+            server.labels[MACHINE]: self._sighting(server.labels[MACHINE], server, unfinished)
+            for server in await self._marked()
+        }
+        return tuple((unfinished | seen).values())
+
+    async def get(self, machine: MachineRef) -> Sighting | None:
+        unfinished = await self._births.unfinished(machine.id)
+        if (server := await self._find(machine)) is None:
+            return unfinished.get(machine.id)
+        seen = self._sighting(machine.id, server, unfinished)
+        if seen.power is Power.STOPPED:  # or else about to start, and made before our restart
+            actions = await self._api.every(wire.Action, f"/servers/{server.id}/actions")
+            birth = [a for a in actions if a.command in ("create_server", "start_server")]
+            return judge(machine.id, seen.ref, birth) or seen
+        return seen
+
+    async def delete(self, machine: MachineRef) -> bool:
+        numbers = [int(machine.ref)] if machine.ref else [s.id for s in await self._marked(machine)]
+        for number in numbers:
+            await self._api.delete(number)
+        self._births.forget(machine.id)
+        return True  # a deleted server leaves the project at once
+
+    async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
+        options, server = self._options(machine.pool), await self._find(machine)
+        if not server or not (address := server.address(options.private_address)):
+            return None
+        key = f"{options.ssh_key.get_secret_value()}\n" if options.ssh_key else None
+        return ConnectInfo("ssh", address, 22, options.ssh_user, key)
+
+    async def check(self) -> None:
+        await self._marked()
+        await self._api.prove_write_access()
+        await check_each(self.pools, self._orders.get)
+
+    async def close(self) -> None:
+        await self._orders.close()
+        await self._api.close()
+
+    def _server(self, request: MachineRequest, order: catalog.Order) -> dict[str, Any]:
+        options = self._options(request.pool)
+        marks = self._marks | {MACHINE: request.id, f"{OUR_LABELS}pool": request.pool}
+        ours = {
+            "name": request.id,
+            "labels": options.labels | marks,
+            "user_data": _user_data(request, options),
+            "public_net": {"enable_ipv4": options.ipv4, "enable_ipv6": options.ipv6},
+        }
+        return clouds.merged(ours | order.attachments, options.create_options)
+
+    @staticmethod
+    def _sighting(name: str, server: wire.Server, unfinished: dict[str, Sighting]) -> Sighting:
+        # One that runs may have a job, even if a firewall or the like could not be attached.
+        if server.power in (Power.STARTING, Power.STOPPED) and name in unfinished:
+            return unfinished[name]
+        return Sighting(name, server.power, str(server.id))
+
+    async def _marked(self, machine: MachineRef | None = None) -> Sequence[wire.Server]:
+        marks = self._marks | ({MACHINE: machine.id} if machine else {})
+        selector = ",".join(f"{key}={value}" for key, value in marks.items())
+        found = await self._api.every(wire.Server, "/servers", label_selector=selector, sort="id")
+        return [s for s in found if MACHINE in s.labels and marks.items() <= s.labels.items()]
+
+    async def _find(self, machine: MachineRef) -> wire.Server | None:
+        if machine.ref:
+            return await self._api.one(wire.Server, "server", int(machine.ref))
+        return next(iter(await self._marked(machine)), None)
+
+    async def _look_up(self, pool: str) -> catalog.Order:
+        return await catalog.look_up(self._api, self._complete_options(pool))
+
+    def _options(self, name: str) -> HetznerConfig:
+        pool = self.pools.get(name) or PoolView(name)
+        chosen = {
+            "image": pool.image or self.config.image,
+            "server_types": clouds.sizes(pool) or self.config.server_types,
+        }
+        return clouds.for_pool(self.config, pool).model_copy(update=chosen)
+
+    def _complete_options(self, pool: str) -> HetznerConfig:
+        options = self._options(pool)
+        if not options.image:
+            raise Misconfigured("set `image` on the provider or on the pool")
+        if not options.server_types:
+            raise Misconfigured("set `server_types` on the provider or `size` on the pool")
+        if not (options.ipv4 or options.ipv6 or options.networks):
+            raise Misconfigured("a server with neither `ipv4` nor `ipv6` needs `networks`")
+        return options
+
+
+def _user_data(request: MachineRequest, options: ServerOptions) -> str:
+    data = cloud_init.user_data(request.boot_script, options.user_data)
+    if len(data) > MAX_USER_DATA:  # Hetzner takes only text, so its cloud-init decodes base64
+        data = base64.b64encode(cloud_init.within(MAX_USER_DATA // 4 * 3, data, may_compress=True))
+    return data.decode()
