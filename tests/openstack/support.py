@@ -1,8 +1,11 @@
+import pytest
 import yaml
 
 from hostler.adapters import PoolView
 from hostler.providers.openstack import OpenStack
 from hostler.testing.provider_conformance import Harness
+
+QUIET_SDK = pytest.mark.filterwarnings("ignore:Support for InfluxDB")
 
 
 def clouds_file(directory, credential, name="clouds.yaml", **keys):

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import sqlite3
+import uuid
 from contextlib import asynccontextmanager, closing
 
 import aiohttp
@@ -17,13 +18,16 @@ from hostler.providers.openstack.blueprint import MAX_USER_DATA
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
 from tests.e2e.harness import Hostler
 from tests.e2e.project import Project
-from tests.openstack.support import OpenStackHarness, clouds_file, provider_keys
+from tests.openstack.support import QUIET_SDK, OpenStackHarness, clouds_file, provider_keys
+from tests.services.vm import AS_IT_IS
 from tests.support import free_port
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), QUIET_SDK]
 
 
 class RealHarness(OpenStackHarness):
+    patience = 240.0
+
     def __init__(self, cloud, directory):
         super().__init__(directory, cloud.credential)
         self.cloud, self.directory = cloud, directory
@@ -63,7 +67,8 @@ async def harness(openstack, tmp_path):
 
 
 class TestConformance(ProviderConformance):
-    pass
+    # The fake hypervisor has no output, and Nova has no events.
+    test_the_boot_script_runs_unchanged = test_watch_names_a_machine_that_stops = None
 
 
 def user_data_of(cloud, ref):
@@ -73,30 +78,58 @@ def user_data_of(cloud, ref):
     return base64.b64decode(row[0])
 
 
-async def test_a_gitea_job_goes_green_on_a_volume_and_nothing_is_left(
+async def until_server(harness, hostler, status):
+    async def look():
+        tagged = (await harness.call("nova", "GET", f"/servers/detail?status={status}"))["servers"]
+        return [s for s in tagged if s["name"].startswith(hostler.config["server"]["name"])]
+
+    (server,) = await hostler.until(look, f"a server to be {status}", every=0.5, timeout=240)
+    return server
+
+
+async def test_a_stopped_server_is_started_for_a_gitea_job_and_nothing_is_left(
     harness, openstack, gitea, vms, tmp_path
 ):
     project = Project(gitea, tmp_path)
     own = "#cloud-config\nwrite_files: [{path: /etc/ours, content: set up}]\n"
-    keys = {**harness.config, "volume_size": "1GiB", "user_data": own, "poll": "1s"}
-    pool = {"recipe": False, "user": "root", "docker": "none"}
+    keys = {**harness.config, "volume_size": "1GiB", "user_data": own}
+    pool = {**AS_IT_IS, "max_machines": 1, "warm": {"min_suspended": 1}}
     async with project.hostler(provider=keys, pool=pool) as hostler:
         await hostler.start()
+        server = await until_server(harness, hostler, "ACTIVE")
+        assert len(await harness.volumes(server["name"])) == 1
+        vm = await vms.boot(user_data_of(openstack, server["id"]), project.shared)
+        await until_server(harness, hostler, "SHUTOFF")
+        await vm.stop()
+
         await project.push(then="grep 'set up' /etc/ours")
-
-        async def built():
-            return [m for m in await hostler.machines() if m.power is Power.RUNNING and m.ref]
-
-        (machine,) = await hostler.until(built, "the server to be built", every=0.5)
-        assert len(await harness.volumes(machine.id)) == 1
-        await vms.boot(user_data_of(openstack, machine.ref), project.shared)
-        await project.passed(hostler, 1)
-        assert await harness.volumes(machine.id) == []
-        assert (await harness.call("neutron", "GET", f"/ports?device_id={machine.ref}")) == {
-            "ports": []
-        }
-        assert hostler.logged(level="warning") == []
+        assert (await until_server(harness, hostler, "ACTIVE"))["id"] == server["id"]
+        hostler.config["pools"]["small"]["warm"] = None
+        assert await hostler.reload()
+        await vm.start()
+        assert await project.conclusions(hostler, 1) == ["success"]
+        await project.cleaned(hostler)
+        assert await harness.volumes(server["name"]) == []
+        ports = await harness.call("neutron", "GET", f"/ports?device_id={server['id']}")
+        assert ports["ports"] == []
         assert openstack.credential["application_credential_secret"] not in hostler.log_text
+
+
+async def test_a_job_moves_on_from_no_valid_host_and_its_server_is_reaped_when_it_halts(
+    harness, openstack, gitea, vms, tmp_path
+):
+    project = Project(gitea, tmp_path)
+    keys = {**harness.config, "poll": "1s"}
+    pool = {**AS_IT_IS, "providers": ["full", "box"], "grace": "10m"}
+    async with project.hostler(provider=keys, pool=pool, server={"url": None}) as hostler:
+        hostler.config["providers"]["full"] = keys | {"flavor": "over-host"}
+        await hostler.start()
+        await project.push()
+        server = await until_server(harness, hostler, "ACTIVE")
+        assert "No valid host" in " ".join(hostler.warnings())
+        await (await vms.boot(user_data_of(openstack, server["id"]), project.shared)).halted()
+        await harness.call("nova", "POST", f"/servers/{server['id']}/action", {"os-stop": None})
+        await project.passed(hostler, 1)
 
 
 async def test_a_pools_own_keys_reach_the_server_which_sleeps_in_each_way(harness, openstack):
@@ -138,8 +171,9 @@ async def test_a_pools_own_keys_reach_the_server_which_sleeps_in_each_way(harnes
 async def test_a_server_in_error_tells_its_cause_and_leaves_no_volume(harness, keys, power, cause):
     provider = harness.with_keys(volume_size="1GiB", **keys)
     machine = await harness.create(provider)
-    assert cause in (await harness.reaches(provider, machine, power)).detail
-    seen = (await harness.lists(provider, machine))[machine.id]
+    await harness.reaches(provider, machine, power)
+    await harness.lists(provider, machine)
+    seen = await provider.get(MachineRef(machine.id))
     assert (seen.power, seen.ref) == (power, machine.ref) and cause in seen.detail
     assert await provider.connect_info(machine) is None
     await harness.remove(provider, machine)
@@ -190,12 +224,31 @@ async def test_the_volume_of_a_create_that_was_cut_short_is_listed_and_deleted(h
     assert await harness.volumes(request.id) == []
 
 
+async def test_a_volume_is_freed_from_a_server_that_is_gone_and_from_no_other(harness):
+    bystander = await harness.running(harness.provider("other"))
+    provider = harness.with_keys(volume_size="1GiB")
+    left = {ref: harness.request(provider) for ref in (bystander.ref, str(uuid.uuid4()))}
+    for ref, request in left.items():
+        form = provider._blueprint("small").volume(request, harness.cloud.image)
+        volume = await provider._volumes.create(form, 300)
+        held = {"volume_uuid": volume["id"], "instance_uuid": ref}
+        await harness.call("cinder", "POST", "/attachments", {"attachment": held})
+    borrowed, stuck = (MachineRef(request.id) for request in left.values())
+    assert (await provider.get(stuck)).power is Power.RUNNING
+    assert (await provider.get(MachineRef(stuck.id, ref=list(left)[1]))).power is Power.STOPPED
+    with pytest.raises(Unavailable, match="will not delete the volume"):
+        await provider.delete(borrowed)
+    await harness.remove(provider, stuck)
+    assert await harness.volumes(stuck.id) == []
+    await harness.remove(harness.provider("other"), bystander)
+
+
 @asynccontextmanager
 async def losing_replies_to_creates(cloud, creates):
     async def relay(request):
         url, body = f"http://127.0.0.1:{cloud.ports['nova']}{request.path_qs}", await request.read()
         async with aiohttp.request(
-            request.method, url, data=body, headers=request.headers
+            request.method, url, data=body or None, headers=request.headers
         ) as reply:
             answer = await reply.read()
         if request.path.endswith("/servers"):
@@ -216,6 +269,7 @@ async def test_a_create_whose_reply_is_lost_is_sent_once_and_found_at_once(harne
         assert [(await provider.get(MachineRef(request.id))).ref] == creates
         await harness.remove(provider, MachineRef(request.id))  # perhaps still in BUILD
         await harness.lists(provider)
+        await harness.close()
 
 
 async def test_nova_takes_the_largest_boot_data_and_its_refusals_never_show_any(harness):
@@ -243,29 +297,36 @@ async def test_check_names_all_that_the_cloud_lacks(harness, openstack, tmp_path
     user |= {"user_domain_id": "default", "project_domain_id": "default"}
     user["auth_url"] = openstack.url("keystone").removesuffix("/v3")
     by_password = clouds_file(tmp_path, user, "user.yaml", auth_type="password")
-    cases = {
-        "inline": ({"clouds_file": None, **openstack.credential}, None),
-        "password": ({"clouds_file": by_password, "image": openstack.image}, None),
-        "secret": ({"clouds_file": None, **openstack.credential, **wrong}, "refuses the cred"),
-        "region": ({"region": "Two"}, "no compute service in Two"),
-        "image": ({"image": "ubuntu"}, 'pool image: no image "ubuntu"'),
-        "flavor": ({"flavor": "larg"}, 'no flavor "larg"; did you mean "large"?'),
-        "network": ({"networks": "lan"}, 'no network "lan"'),
-        "zone": ({"zone": "nov"}, 'no zone "nov"; did you mean "nova"?'),
-        "group": ({"security_groups": "web"}, 'no security group "web"'),
-        "key": ({"key_name": "mine"}, 'no key pair "mine"'),
-        "type": ({"volume_size": "1g", "volume_type": "ssd"}, 'no volume type "ssd"'),
-        "disks": ({"volume_size": "1g", "volume_zone": "b"}, 'no volume zone "b"'),
+    lacks = {
+        'no image "ubuntu"': {"image": "ubuntu"},
+        'no flavor "larg"; did you mean "large"?': {"size": "larg"},
+        'no network "lan"': {"networks": "lan"},
+        'no zone "nov"; did you mean "nova"?': {"zone": "nov"},
+        'no security group "web"': {"security_groups": "web"},
+        'no key pair "mine"': {"key_name": "mine"},
+        'no volume type "ssd"': {"volume_size": "1g", "volume_type": "ssd"},
+        'no volume zone "b"': {"volume_size": "1g", "volume_zone": "b"},
+    }
+    logins = {
+        "inline": {"clouds_file": None, **openstack.credential},
+        "password": {"clouds_file": by_password, "image": openstack.image},
+        "secret": {"clouds_file": None, **openstack.credential, **wrong},
+        "region": {"region": "Two"},
     }
     path = harness.config["clouds_file"]
-    providers = {name: provider_keys(path, **keys) for name, (keys, _) in cases.items()}
-    pools = {name: {"providers": [name]} for name in cases}
+    providers = {name: provider_keys(path, **keys) for name, keys in logins.items()}
+    pools = {name: {"providers": [name]} for name in logins}
+    for number, keys in enumerate(lacks.values()):
+        own = keys if keys.keys() & {"image", "size"} else {"provider": {"inline": keys}}
+        pools[f"p{number}"] = {"providers": ["inline"], **own}
     hostler = Hostler(tmp_path, providers=providers, pools=pools)
     hostler.write()
     done = await hostler.command("check", "--live", "--json")
     assert done.returncode == 1, done
     found = json.loads(done.stdout)["live"]
-    for name, (_, problem) in cases.items():
-        said = found[f"providers.{name}"]
-        assert problem in said if problem else not said, (name, said)
+    expected = (f"pool p{number}: {problem}" for number, problem in enumerate(lacks))
+    assert found["providers.inline"] == "; ".join(expected)
+    assert found["providers.password"] is None
+    assert "refuses the credentials" in found["providers.secret"]
+    assert "no compute service in Two" in found["providers.region"]
     assert "not-the-secret" not in done.stdout and done.stderr == ""

@@ -6,6 +6,7 @@ asks for: an application credential with the `member` role on one project.
 
 import json
 import os
+import shutil
 import subprocess
 import time
 import urllib.error
@@ -57,7 +58,8 @@ class Cloud:
         login = {"auth_type": "password", "auth_url": self.url("keystone"), **ADMIN}
         values = {"dir": self.directory, "keystone": self.url("keystone")}
         values["login"] = "\n".join(f"{key} = {value}" for key, value in login.items())
-        (self.directory / "paste.ini").write_text((FILES / "paste.ini").read_text())
+        for name in ("paste.ini", "filters.json"):
+            shutil.copy(FILES / name, self.directory)
         for name, port in self.ports.items():
             conf = Conf((FILES / "common.conf").read_text() + (FILES / f"{name}.conf").read_text())
             text = conf.substitute(values, name=name, port=port)
@@ -102,6 +104,7 @@ class Cloud:
         headers |= {"X-Auth-Token": token} if token else {}
         headers |= {"OpenStack-API-Version": "compute 2.67"} if service == "nova" else {}
         if service == "cinder":
+            headers["OpenStack-API-Version"] = "volume 3.27"
             path = f"/{self.project}{path}"
         data = body if raw or body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url(service) + path, data, headers, method=method)

@@ -21,7 +21,7 @@ Json = dict[str, Any]
 PAGE = 1000  # the services' default maximum; a cloud may give less
 MAX_PAGES = 1000
 VERSION_HEADER = "OpenStack-API-Version"
-VOLUME_MICROVERSION = "3.5"  # the first to filter messages
+VOLUME_MICROVERSION = "3.27"  # the first with attachments
 
 
 @dataclass(frozen=True, slots=True)

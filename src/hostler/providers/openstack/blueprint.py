@@ -1,27 +1,20 @@
 """What a pool's machines are made of, and the bodies of the requests that make them."""
 
 import base64
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hostler.adapters import PoolView
 from hostler.errors import Misconfigured
 from hostler.providers import cloud_init
+from hostler.providers.clouds import for_pool, merged
 from hostler.providers.openstack.api import Json
 from hostler.providers.openstack.config import GIB, OpenStackConfig, ServerOptions
 from hostler.providers.openstack.marks import Marks
+from hostler.providers.openstack.names import Ids
 from hostler.providers.port import MachineRequest
 
 MAX_USER_DATA = 65535 // 4 * 3  # Nova's limit is on the base64
 HINTS = "os:scheduler_hints"  # the one option that goes beside the server, not in it
-
-
-def options_of(config: OpenStackConfig, pool: PoolView) -> ServerOptions:
-    own = pool.options if isinstance(pool.options, ServerOptions) else ServerOptions()
-    changes = {key: getattr(own, key) for key in own.model_fields_set}
-    for key in ("create_options", "volume_options"):
-        changes[key] = _merged(getattr(config, key), getattr(own, key))
-    return config.model_copy(update=changes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +30,7 @@ class Blueprint:
             raise Misconfigured("set `image` on the provider or on the pool")
         if not (flavor := pool.size or config.flavor):
             raise Misconfigured("set `flavor` on the provider or `size` on the pool")
-        options = options_of(config, pool)
+        options = for_pool(config, pool)
         if options.volume_size is None:
             for key in ("volume_type", "volume_zone", "volume_options"):
                 if getattr(options, key):
@@ -57,11 +50,9 @@ class Blueprint:
             "availability_zone": self.options.volume_zone,
             "metadata": self._metadata(request),
         }
-        return _merged(_given(volume), self.options.volume_options)
+        return merged(_given(volume), self.options.volume_options)
 
-    def server(
-        self, request: MachineRequest, image: str, flavor: str, networks: Sequence[str], volume: str
-    ) -> Json:
+    def server(self, request: MachineRequest, ids: Ids, volume: str) -> Json:
         options = self.options
         disk = {
             "boot_index": 0,
@@ -72,16 +63,16 @@ class Blueprint:
         }
         ours = {
             "name": request.id,
-            "imageRef": None if volume else image,
-            "flavorRef": flavor,
-            "networks": [{"uuid": network} for network in networks] or "auto",
+            "imageRef": None if volume else ids.image,
+            "flavorRef": ids.flavor,
+            "networks": [{"uuid": network} for network in ids.networks] or "auto",
             "availability_zone": options.zone,
             "security_groups": [{"name": group} for group in options.security_groups],
             "key_name": options.key_name,
             "user_data": self.user_data(request),
             "metadata": self._metadata(request),
         }
-        server = _merged(_given(ours), options.create_options)
+        server = merged(_given(ours), options.create_options)
         server["tags"] = [*self.marks.tags(request.id), *server.get("tags", ())]
         if volume:
             server["block_device_mapping_v2"] = [disk, *server.get("block_device_mapping_v2", ())]
@@ -94,12 +85,3 @@ class Blueprint:
 
 def _given(keys: Json) -> Json:
     return {key: value for key, value in keys.items() if value}
-
-
-def _merged(base: Json, changes: Json) -> Json:
-    """Tables are merged, and any other value is replaced."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both else value
-    return merged

@@ -1,11 +1,11 @@
 """The OpenStack provider's keys."""
 
-import json
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
+from hostler.providers.checking import passable
 from hostler.providers.cloud_init import UserData
 from hostler.providers.port import ProviderConfig
 from hostler.settings import Duration, FilePath, Secret, Settings, Size, Url
@@ -25,11 +25,7 @@ _RESERVED = {
 _MERGED = {"metadata": dict, "tags": list, "block_device_mapping_v2": list}
 
 
-def _sendable(options: dict[str, Any]) -> dict[str, Any]:
-    try:
-        json.dumps(options, allow_nan=False)
-    except (TypeError, ValueError):
-        raise ValueError("holds a date, time or number that JSON lacks; put it in quotes") from None
+def _mergeable(options: dict[str, Any]) -> dict[str, Any]:
     for key, kind in _MERGED.items():
         if not isinstance(options.get(key, kind()), kind):
             raise ValueError(f"{key} must be {'a table' if kind is dict else 'a list'}")
@@ -59,23 +55,20 @@ class ServerOptions(Settings):
     @field_validator("volume_size")
     @classmethod
     def _whole_gibibytes(cls, size: int | None) -> int | None:
-        if size and size % GIB:
+        if size is not None and (not size or size % GIB):
             raise ValueError('must be whole GiB, with the unit, as in "40GiB"')
         return size
 
     @field_validator("create_options")
     @classmethod
     def _leaves_the_server_ours(cls, options: dict[str, Any]) -> dict[str, Any]:
-        for key in options.keys() & _RESERVED:
-            raise ValueError(f"cannot set {key}: {_RESERVED[key]}")
-        return _sendable(options)
+        return _mergeable(passable(options, _RESERVED))
 
     @field_validator("volume_options")
     @classmethod
     def _leaves_the_volume_ours(cls, options: dict[str, Any]) -> dict[str, Any]:
-        for key in sorted(options.keys() & {"name", "size", "imageRef"}):
-            raise ValueError(f"cannot set {key}, which hostler sets")
-        return _sendable(options)
+        reserved = dict.fromkeys(("name", "size", "imageRef"), "hostler sets it")
+        return _mergeable(passable(options, reserved))
 
 
 class OpenStackConfig(ProviderConfig, ServerOptions):

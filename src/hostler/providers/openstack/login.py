@@ -3,13 +3,14 @@
 import re
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
+import yaml
 from keystoneauth1 import exceptions
 from keystoneauth1.session import TCPKeepAliveAdapter
 from openstack.config import OpenStackConfig as Loader
 from openstack.exceptions import SDKException
-from yaml import YAMLError
 
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.providers.openstack import errors
@@ -61,13 +62,7 @@ class Login:
             session = region.get_session()
         except (SDKException, exceptions.AuthPluginException) as error:
             raise Misconfigured(f"cannot log in by {place}: {errors.plain(error)}") from None
-        except YAMLError as error:
-            mark = getattr(error, "problem_mark", None)  # the error's own text may quote a secret
-            where = f"{mark.name}, line {mark.line + 1}," if mark else place
-            raise Misconfigured(f"{where} is not valid YAML") from None
-        except UnicodeError:
-            raise Misconfigured(f"{place} is not UTF-8 text") from None
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
             raise Misconfigured(f"{place} is not laid out as a clouds.yaml") from None
         for scheme in ("http://", "https://"):
             session.session.mount(scheme, TCPKeepAliveAdapter(pool_maxsize=self._connections))
@@ -111,8 +106,9 @@ def _read_cloud(config: OpenStackConfig) -> Any:
         loader = Loader(load_yaml_config=False, load_envvars=False, app_name="hostler")
         return loader.get_one(auth_type="v3applicationcredential", auth=auth, **keys)
     if path := config.clouds_file:
-        path.open("rb").close()  # the loader would pass over a file that it cannot read
         beside = [str(path.with_name(name)) for name in ("secure.yaml", "secure.yml")]
+        for file in (path, *filter(Path.exists, map(Path, beside))):
+            _check_readable(file)
         loader = Loader([str(path)], secure_files=beside, load_envvars=False, app_name="hostler")
     else:
         loader = Loader(app_name="hostler")
@@ -127,6 +123,20 @@ def _read_cloud(config: OpenStackConfig) -> Any:
     if (config.cloud or loader.default_cloud) not in loader.get_cloud_names():
         raise Misconfigured(f"set `cloud` to one of those in {source}: {clouds}")
     return loader.get_one(config.cloud, **keys)
+
+
+def _check_readable(path: Path) -> None:
+    """The loader would pass over such a file."""
+    try:
+        yaml.safe_load(path.read_text("utf-8"))
+    except OSError as error:
+        raise Misconfigured(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise Misconfigured(f"{path} is not UTF-8 text") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)  # the error's own text may quote a secret
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise Misconfigured(f"{path} is not valid YAML{where}") from None
 
 
 def _login_failure(error: Any) -> AdapterError:

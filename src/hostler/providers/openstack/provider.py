@@ -6,13 +6,14 @@ from dataclasses import replace
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
-from hostler.providers import cloud_init
+from hostler.providers import cloud_init, clouds
+from hostler.providers.checking import check_each
 from hostler.providers.openstack import servers, volumes
 from hostler.providers.openstack.api import Api, Json
-from hostler.providers.openstack.blueprint import Blueprint, options_of
+from hostler.providers.openstack.blueprint import Blueprint
 from hostler.providers.openstack.config import OpenStackConfig, ServerOptions
 from hostler.providers.openstack.marks import Marks
-from hostler.providers.openstack.names import Names
+from hostler.providers.openstack.names import Ids, Names
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 
@@ -27,6 +28,7 @@ class OpenStack(Provider[OpenStackConfig]):
         self._api = Api(config)
         self._marks = Marks(installation.name, name)
         self._names = Names(self._api)
+        self._ids = clouds.Lookups(self._look_up)
         self._servers = servers.Servers(self._api, self._marks)
         self._volumes = volumes.Volumes(self._api, self._marks)
         self._uses_volumes = bool(config.volume_size) or any(
@@ -40,6 +42,7 @@ class OpenStack(Provider[OpenStackConfig]):
         patience = max(300.0, 5 * self.config.timeout)
         return ProviderTraits(
             halt_command=cloud_init.HALT,
+            stock_images=True,
             horizon=patience,
             list_interval=10.0,  # only a list shows that there was no host for a server
             can_suspend=True,
@@ -55,7 +58,7 @@ class OpenStack(Provider[OpenStackConfig]):
         try:
             return await self._create(request, self._blueprint(request.pool))
         except Misconfigured:
-            self._names.forget()  # an image may have been replaced, or be about to be
+            self._ids.forget(request.pool)  # an image may have been replaced, or be about to be
             raise
         finally:
             self._creating.discard(request.id)
@@ -69,8 +72,12 @@ class OpenStack(Provider[OpenStackConfig]):
     async def get(self, machine: MachineRef) -> Sighting | None:
         if server := await self._servers.find(machine):
             return servers.sighting(server)
-        left = await self._boot_volumes(machine.id)
-        return self._without_server(left[0]) if left else None
+        if not (left := await self._boot_volumes(machine.id)):
+            return None
+        seen = self._without_server(left[0])
+        # With no id to ask by, its server may only be in a cell that is down, and so in no list.
+        hidden = not machine.ref and left[0]["status"] in volumes.HELD
+        return replace(seen, power=Power.RUNNING) if hidden else seen
 
     async def delete(self, machine: MachineRef) -> bool:
         found = {server["id"]: server for server in await self._servers.marked(machine.id)}
@@ -82,6 +89,7 @@ class OpenStack(Provider[OpenStackConfig]):
             return False
         left = await self._boot_volumes(machine.id)
         for volume in left:
+            await self._volumes.free(volume, self._servers.is_gone)
             await self._volumes.delete(volume)
         return not left
 
@@ -106,31 +114,29 @@ class OpenStack(Provider[OpenStackConfig]):
 
     async def check(self) -> None:
         await self.list()
-        self._names.forget()
-        problems = []
-        for pool in self.pools:
-            try:
-                blueprint = self._blueprint(pool)
-                await self._names.check(blueprint.image, blueprint.flavor, blueprint.options)
-            except Misconfigured as error:
-                problems.append(f"pool {pool}: {error}")
-        if problems:
-            raise Misconfigured("; ".join(problems))
+        await check_each(self.pools, self._check_pool)
 
     async def close(self) -> None:
+        await self._ids.close()
         self._api.close()
+
+    async def _look_up(self, pool: str) -> Ids:
+        blueprint = self._blueprint(pool)
+        return await self._names.ids(blueprint.image, blueprint.flavor, blueprint.options)
+
+    async def _check_pool(self, pool: str) -> None:
+        await self._ids.get(pool)
+        await self._names.check(self._options(pool))
 
     async def _create(self, request: MachineRequest, blueprint: Blueprint) -> str:
         options = blueprint.options
-        image = (await self._names.image(blueprint.image))["id"]
-        flavor = (await self._names.flavor(blueprint.flavor))["id"]
-        networks = [(await self._names.network(name))["id"] for name in options.networks]
+        ids = await self._ids.get(request.pool)
         volume: Json = {}
         if options.volume_size:
-            form = blueprint.volume(request, image)
+            form = blueprint.volume(request, ids.image)
             volume = await self._volumes.create(form, self.config.volume_timeout)
         try:
-            body = blueprint.server(request, image, flavor, networks, volume.get("id", ""))
+            body = blueprint.server(request, ids, volume.get("id", ""))
             return await self._servers.create(body)
         except AdapterError as error:
             if volume and not isinstance(error, OutcomeUnknown):
@@ -148,7 +154,7 @@ class OpenStack(Provider[OpenStackConfig]):
         return self.pools.get(name) or PoolView(name)
 
     def _options(self, pool: str) -> ServerOptions:
-        return options_of(self.config, self._pool(pool))
+        return clouds.for_pool(self.config, self._pool(pool))
 
     def _blueprint(self, pool: str) -> Blueprint:
         return Blueprint.of(self.config, self._pool(pool), self._marks)

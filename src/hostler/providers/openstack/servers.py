@@ -87,13 +87,24 @@ class Servers:
         return self._marks.on(listed, machine_id)
 
     async def find(self, machine: MachineRef) -> Json | None:
-        if machine.ref:
-            reply = await self._api.send(NOVA, "GET", _path(machine.ref))
-            if not reply.absent and (server := reply.read("server")).get("status") != "DELETED":
-                # It is ours by its id, even if its metadata has been replaced or is out of reach.
-                return {**server, "metadata": self._marks.metadata(machine.id)}
+        if machine.ref and (server := await self._read(machine.ref, machine.id)):
+            return server
         # The reply to its create was lost, or a proxy sent that request twice and left a twin.
-        return next(iter(await self.marked(machine.id)), None)
+        for server in await self.marked(machine.id):
+            # A list has no fault for a server in another cell than the API's own.
+            failed = server.get("status") == "ERROR"
+            return await self._read(server["id"], machine.id) if failed else server
+        return None
+
+    async def is_gone(self, ref: str) -> bool:
+        return bool(ref) and await self._read(ref) is None
+
+    async def _read(self, ref: str, machine_id: str = "") -> Json | None:
+        reply = await self._api.send(NOVA, "GET", _path(ref))
+        if reply.absent or (server := reply.read("server")).get("status") == "DELETED":
+            return None
+        # It is ours by its id, even if its metadata has been replaced or is out of reach.
+        return {**server, "metadata": self._marks.metadata(machine_id)}
 
     async def delete(self, server: Json) -> None:
         # Where a cloud keeps deleted servers for a while, only this frees their volumes.

@@ -7,6 +7,7 @@ while the image is being copied. So we make them, and a volume counts as its mac
 import asyncio
 import json
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from hostler.core.reports import Power, Sighting
@@ -16,18 +17,15 @@ from hostler.providers.openstack.api import CINDER, Api, Json
 from hostler.providers.openstack.marks import Marks, machine_of
 from hostler.providers.openstack.waiting import pauses
 
-_HELD = ("reserved", "attaching", "in-use")
+HELD = ("reserved", "attaching", "in-use")
 
 
 def sighting(volume: Json) -> Sighting:
     """Of a machine for which Nova shows no server."""
     status = volume["status"]
-    # A server in a cell that is down is in no list, but still holds its volume.
-    power = Power.RUNNING if status in _HELD else Power.STOPPED
+    power = Power.DELETING if status == "deleting" else Power.STOPPED
     detail = f"it has no server, only the volume {volume['id']} ({status})"
-    return Sighting(
-        machine_of(volume), Power.DELETING if status == "deleting" else power, "", detail
-    )
+    return Sighting(machine_of(volume), power, "", detail)
 
 
 class Volumes:
@@ -63,6 +61,18 @@ class Volumes:
         listed = await self._api.pages(CINDER, "/volumes/detail", "volumes", metadata=wanted)
         # A volume restored from a backup of ours has our metadata, but can have another name.
         return [v for v in self._marks.on(listed, machine_id) if v.get("name") == machine_of(v)]
+
+    async def free(self, volume: Json, is_gone: Callable[[str], Awaitable[bool]]) -> None:
+        """Nova deletes a server even when it fails to detach the volume, which then stays held."""
+        if volume["status"] in ("creating", "downloading", "available", "deleting"):
+            return
+        for held in await self._api.pages(
+            CINDER, "/attachments", "attachments", volume_id=volume["id"]
+        ):
+            if held["volume_id"] == volume["id"] and await is_gone(held["instance"] or ""):
+                reply = await self._api.send(CINDER, "DELETE", f"/attachments/{held['id']}")
+                if not (reply.ok or reply.absent):
+                    raise reply.error()
 
     async def delete(self, volume: Json) -> None:
         if volume["status"] == "deleting":

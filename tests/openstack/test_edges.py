@@ -1,0 +1,143 @@
+"""What a healthy cloud never shows: its proxy's errors, odd states, and files that are wrong."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from pydantic import ValidationError
+
+from hostler.core.reports import MachineRef, Power
+from hostler.errors import Misconfigured, OutcomeUnknown, Throttled, Unavailable
+from hostler.providers.openstack.login import versioned
+from hostler.providers.openstack.servers import sighting
+from tests.openstack.support import QUIET_SDK, OpenStackHarness
+
+pytestmark = QUIET_SDK
+
+SERVER = MachineRef("m", "small", "an-id")
+CLOUDS = """\
+clouds:
+  test:
+    auth_type: admin_token
+    auth: {{token: the-secret-token, endpoint: "{url}"}}
+    compute_endpoint_override: {url}
+"""
+
+
+@pytest.fixture
+async def proxy(tmp_path):
+    """In Nova's place. It gives every request its `answer`."""
+
+    async def handle(request):
+        made.paths.append(request.path_qs)
+        return web.Response(**made.answer)
+
+    async with RawTestServer(handle) as server:
+        harness = OpenStackHarness(tmp_path, {})
+        made = SimpleNamespace(harness=harness, paths=[], answer={"text": '{"servers": []}'})
+        made.file, made.text = harness.config["clouds_file"], CLOUDS.format(url=server.make_url(""))
+        made.file.write_text(made.text)
+        made.provider = harness.provider()
+        yield made
+        await harness.close()
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "of_a_read", "of_a_write"),
+    [
+        (429, {"Retry-After": "7"}, Throttled, Throttled),
+        (413, {"Retry-After": "7"}, Throttled, Throttled),
+        (504, {}, Unavailable, OutcomeUnknown),
+        (200, {}, Unavailable, OutcomeUnknown),
+        (404, {}, Unavailable, Misconfigured),
+        (302, {"Location": "/elsewhere"}, Misconfigured, Misconfigured),
+    ],
+)
+async def test_a_proxys_page_is_never_an_absence_and_nothing_is_sent_twice(
+    proxy, status, headers, of_a_read, of_a_write
+):
+    proxy.answer = {"status": status, "headers": headers, "text": "<html>"}
+    with pytest.raises(of_a_read) as raised:
+        await proxy.provider.get(SERVER)
+    assert getattr(raised.value, "retry_after", 7) == 7
+    with pytest.raises(of_a_write):
+        await proxy.provider._servers.create({})
+    assert proxy.paths == ["/v2.1/servers/an-id", "/v2.1/servers"]
+
+
+async def test_a_nova_that_ignores_tags_does_not_make_every_server_ours(proxy):
+    proxy.answer = {"text": '{"servers": [{"id": "1", "name": "m", "metadata": {}}]}'}
+    assert await proxy.provider.list() == ()
+    assert await proxy.provider.delete(MachineRef("m"))
+    assert not [path for path in proxy.paths if "/detail" not in path]
+
+
+async def test_a_clouds_file_reads_the_same_however_it_was_saved(proxy):
+    proxy.file.write_bytes(f"\n{proxy.text}\n".replace("\n", "\r\n").encode("utf-8-sig"))
+    assert await proxy.provider.list() == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("clouds:\n  test:\n    password: hunter2: b\n", "not valid YAML at line 3"),
+        ("clouds: [hunter2]\n", "not laid out as a clouds.yaml"),
+        ("clouds: \xff", "not UTF-8 text"),
+        ("", "has no clouds"),
+        ("clouds: {a: {}, b: {}}", "set `cloud` to one of those in .*: a, b"),
+        ("clouds: {a: {auth: {password: hunter2}}}", "cannot log in"),
+    ],
+)
+async def test_a_clouds_file_that_is_wrong_is_named_without_its_secrets(proxy, text, problem):
+    proxy.file.write_text(text, "latin-1")
+    with pytest.raises(Misconfigured, match=problem) as raised:
+        await proxy.provider.list()
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("server", "power"),
+    [
+        ({"status": "MIGRATING"}, Power.RUNNING),
+        ({"status": "UNKNOWN"}, Power.RUNNING),
+        ({"status": "ERROR", "OS-EXT-STS:power_state": 1}, Power.RUNNING),
+        ({"status": "ERROR", "OS-SRV-USG:launched_at": "2024-01-01"}, Power.STOPPED),
+        ({"status": "ACTIVE", "OS-EXT-STS:task_state": "deleting"}, Power.DELETING),
+    ],
+)
+def test_a_server_that_may_have_a_job_is_running(server, power):
+    assert sighting({"id": "1", **server}).power is power
+
+
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [
+        ("https://v2.example.org/compute/", "https://v2.example.org/compute/v2.1"),
+        ("https://example.org:8774/v2/abc", "https://example.org:8774/v2.1/abc"),
+    ],
+)
+def test_an_endpoint_of_the_catalog_is_given_the_version_that_we_speak(given, used):
+    assert versioned(given, "v2.1") == used
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ({"volume_size": 40}, "whole GiB"),
+        ({"microversion": 2.9}, "in quotes"),
+        ({"create_options": {"max_count": 2}}, "a machine is one server"),
+        ({"create_options": {"metadata": {"hostler-owner": "x"}}}, "are reserved"),
+        ({"auth_url": "https://example.org"}, "but not both"),
+        ({"volume_type": "ssd"}, "needs `volume_size`"),
+        ({"flavor": None}, "set `flavor`"),
+        ({"user_data": f"#!{random.Random(1).randbytes(50_000).hex()}"}, "and 49149 fit"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_keys_that_cannot_work_are_refused_with_no_call(tmp_path, keys, problem):
+    harness = OpenStackHarness(tmp_path, {})
+    with pytest.raises((ValidationError, Misconfigured), match=problem):
+        provider = harness.with_keys(**keys)
+        provider.validate(harness.request(provider))
