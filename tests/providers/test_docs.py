@@ -1,0 +1,37 @@
+"""The manual's pages about clouds."""
+
+import re
+import tomllib
+
+import pytest
+
+from hostler.config import parse
+from hostler.providers.garm import Garm
+from hostler.providers.hetzner import Hetzner
+from hostler.providers.openstack import OpenStack
+from hostler.providers.port import ProviderConfig, ProviderTraits
+from tests.providers.support import from_docs
+from tests.support import ROOT
+
+
+def in_first_columns(page):
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / page).read_text(), re.MULTILINE)
+    return set(re.findall(r"`(\w+)`", " ".join(cells)))
+
+
+@pytest.mark.parametrize("adapter", [Garm, Hetzner, OpenStack])
+def test_a_page_lists_every_key_and_no_other(adapter):
+    keys = adapter.Config.model_fields.keys() - ProviderConfig.model_fields.keys()
+    assert in_first_columns(f"{adapter.__name__.lower()}.md") == keys
+
+
+def test_every_trait_is_explained():
+    assert set(ProviderTraits.__slots__) <= in_first_columns("providers.md")
+
+
+@pytest.mark.parametrize("page", ["garm.md", "hetzner.md", "openstack.md", "providers.md"])
+def test_the_example_loads_without_a_warning(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("HCLOUD_TOKEN", "a-token")
+    forge = {"kind": "gitea", "url": "https://git.example.org", "scope": "org:a", "token": "t"}
+    tables = {"server": {"url": "https://ci.example.org"}, "forges": {"main": forge}}
+    assert parse(tables | tomllib.loads(from_docs(page, "toml")[0]), tmp_path).warnings == ()
