@@ -1,17 +1,29 @@
 """How a command asks the running hostler."""
 
 import json
+import os
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from hostler.cli.options import DEFAULT_CONFIG
 from hostler.config import Config
+from hostler.config.loading import load_server
 from hostler.errors import HostlerError
 from hostler.server.access import api_token, origin
 from hostler.store import read_secret
 from hostler.text import printable
 
 TIMEOUT = 10.0
+# Where `hostler run --forge`, which has no config, leaves its [server] table.
+SERVER_NOTE = Path("hostler.db-data/server.toml")
+
+
+def running_config(path: Path) -> Config:
+    """As much of the config as `ask` needs: it has no forges, providers or pools."""
+    without_file = path == DEFAULT_CONFIG and not os.access(path, os.F_OK)
+    return load_server(SERVER_NOTE if without_file and os.access(SERVER_NOTE, os.F_OK) else path)
 
 
 def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 
 import click
@@ -11,6 +12,12 @@ def _config_path(ctx: click.Context, _: click.Parameter, path: str | None) -> Pa
     return Path(path or ctx.meta.get("config") or DEFAULT_CONFIG)
 
 
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 config_option = click.option(
     "-c",
     "--config",
@@ -20,3 +27,11 @@ config_option = click.option(
     help="The config file. Default: hostler.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+workers_option = click.option(
+    "-j",
+    "--workers",
+    type=click.IntRange(1, 1024),
+    default=_cores,
+    metavar="COUNT",
+    help="Processes to use. Default: one for each core.",
+)

@@ -1,7 +1,6 @@
 """`hostler simulate`"""
 
 import json
-import os
 import sys
 import time
 from dataclasses import asdict
@@ -9,17 +8,11 @@ from typing import Any
 
 import click
 
-from hostler.cli.options import json_option
+from hostler.cli.options import json_option, workers_option
 from hostler.sim.campaign import TIMELINE, Summary, outcomes, summarize
 
 YEAR = 365.25 * 86400
 SEED = click.IntRange(0, 2**53)
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @click.command("simulate")
@@ -33,14 +26,7 @@ def _cores() -> int:
 )
 @click.option("--no-faults", is_flag=True, help="Let nothing go wrong.")
 @click.option("--keep-going", is_flag=True, help="Go on after a violation, and list them all.")
-@click.option(
-    "-j",
-    "--workers",
-    type=click.IntRange(1, 1024),
-    default=_cores,
-    metavar="COUNT",
-    help="Processes to use. Default: one for each core.",
-)
+@workers_option
 @click.option(
     "--timeline",
     type=click.IntRange(1, 10**6),

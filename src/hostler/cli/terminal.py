@@ -7,10 +7,12 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from hostler.leasing.streams import PIECE
 from hostler.leasing.values import Sink
+
+T = TypeVar("T")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -74,3 +76,16 @@ def until_signalled(work: Coroutine[Any, Any, int]) -> int:
             return 128 + signal.SIGPIPE
 
     return asyncio.run(main())
+
+
+def to_its_end(work: Coroutine[Any, Any, T]) -> T:
+    """The work's result. After a signal the process exits, once the work has cleaned up."""
+    results: list[T] = []
+
+    async def keep() -> int:
+        results.append(await work)
+        return 0
+
+    if code := until_signalled(keep()):
+        raise SystemExit(code)
+    return results[0]

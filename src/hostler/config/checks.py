@@ -90,7 +90,7 @@ def _check_tokens(config: Config, problems: Problems) -> None:
                 problems.error((*at, "pools"), f"no pool {quoted(pool)}{hint}")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -106,7 +106,7 @@ def _check_home_urls(config: Config, problems: Problems) -> None:
     for name, provider in config.providers.items():
         on_this_host = provider.kind == "local" or getattr(provider, "network", "") == "host"
         url = config.home_url(name)
-        if url and not on_this_host and _is_loopback(urlsplit(url).hostname or ""):
+        if url and not on_this_host and is_loopback(urlsplit(url).hostname or ""):
             problems.warn(
                 ("providers", name),
                 f"its machines call {url}, which is their own loopback unless they share "
@@ -124,15 +124,15 @@ def _check_reach(config: Config, url: str, at: Place, problems: Problems) -> Non
     elif server.port == 0:
         problems.warn(at, "server.listen has port 0, so the port changes at every start")
     elif parts.scheme == "https":
-        if parts.port == server.port and _is_loopback(host):
+        if parts.port == server.port and is_loopback(host):
             problems.error(at, f"hostler serves plain HTTP on {server.listen}; use http://")
     elif port != server.port:
-        if _is_loopback(host) or _is_loopback(server.host):
+        if is_loopback(host) or is_loopback(server.host):
             problems.warn(at, f"hostler listens on {server.listen}, so {url} needs a proxy")
     elif (
         server.host not in everywhere
         and host not in _HOST_ALIASES
-        and _is_loopback(server.host) != _is_loopback(host)
+        and is_loopback(server.host) != is_loopback(host)
     ):
         problems.error(
             at,

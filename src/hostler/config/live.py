@@ -1,6 +1,7 @@
 """Try every forge and provider at once, with no state."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from hostler.config.assembly import assemble
 from hostler.config.models import Config
 from hostler.config.problems import dotted
 from hostler.errors import AdapterError, Misconfigured, Throttled
+from hostler.forges.advice import Advises
 from hostler.forges.port import AnyForge
 from hostler.providers.port import AnyProvider
 from hostler.text import printable
@@ -22,27 +24,43 @@ _CLOSE_TIMEOUT = 5.0
 class Finding:
     place: str
     problem: str | None
+    advice: tuple[str, ...] = ()  # on what works, but could work better
+    tried: bool = True
 
 
-async def check_live(config: Config) -> list[Finding]:
+def finding(config: Config, place: str, problem: str | None, advice: Iterable[str] = ()) -> Finding:
+    """Fit for a terminal."""
+
+    def clean(text: str) -> str:
+        # Striking out a shorter one would mangle ordinary words.
+        for secret in (secret for secret in config.secrets() if len(secret) >= 6):
+            text = text.replace(secret, "[secret]")
+        return printable(text)
+
+    return Finding(place, problem and clean(problem), tuple(map(clean, advice)))
+
+
+async def check_live(config: Config, *, providers: bool = True) -> list[Finding]:
+    async def check(section: str, adapter: AnyForge | AnyProvider) -> Finding:
+        advice: list[str] = []
+        problem = await _try(adapter, advice)
+        return finding(config, dotted((section, adapter.name)), problem, advice)
+
     # Whatever an adapter writes must not land beside a state that may belong to another user.
     with TemporaryDirectory(prefix="hostler-check-") as scratch:
         setup = assemble(config, replace(trial_installation(config), data_dir=Path(scratch)))
-        adapters: dict[str, AnyForge | AnyProvider] = {
-            **{dotted(("forges", name)): forge for name, forge in setup.forges.items()},
-            **{dotted(("providers", name)): each for name, each in setup.providers.items()},
-        }
-        problems = await asyncio.gather(*map(_try, adapters.values()))
-    # Striking out a shorter one would mangle ordinary words.
-    for secret in (secret for secret in config.secrets() if len(secret) >= 6):
-        problems = [problem and problem.replace(secret, "[secret]") for problem in problems]
-    return [Finding(at, p and printable(p)) for at, p in zip(adapters, problems, strict=True)]
+        return await asyncio.gather(
+            *(check("forges", forge) for forge in setup.forges.values()),
+            *(check("providers", each) for each in setup.providers.values() if providers),
+        )
 
 
-async def _try(adapter: AnyForge | AnyProvider) -> str | None:
+async def _try(adapter: AnyForge | AnyProvider, advice: list[str]) -> str | None:
     timeout = adapter.traits.timeout
     try:
         await asyncio.wait_for(adapter.check(), timeout)
+        if isinstance(adapter, Advises):
+            advice += await asyncio.wait_for(adapter.advice(), timeout)
     except Misconfigured as error:
         return str(error) or "misconfigured"
     except Throttled as error:

@@ -43,6 +43,21 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
     return replace(config, warnings=tuple(problems.warnings))
 
 
+def load_server(path: Path) -> Config:
+    """The [server] table alone, for a command that only asks the running hostler.
+
+    It needs no forge's or provider's secret, and works while the rest of the file is being edited.
+    """
+    table, problems = read_toml(path).get("server", {}), Problems(str(path))
+    if too_deep(table):
+        raise ConfigError(f"{path}: {TOO_DEEP}")
+    if isinstance(table, dict):
+        table.pop("tokens", None)
+    server = validate(ServerConfig, table, ("server",), path.absolute().parent, problems)
+    problems.raise_errors()
+    return Config(str(path), server or ServerConfig(), {}, {}, {}, {}, {})
+
+
 class _Loader:
     """Its `Config` lacks whatever was too broken to read, and so is only good for checking."""
 

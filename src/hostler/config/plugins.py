@@ -18,6 +18,10 @@ class Kinds:
     def _entries(self) -> dict[str, EntryPoint]:
         return {entry.name.lower(): entry for entry in entry_points(group=f"hostler.{self.noun}s")}
 
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._entries)
+
     def load(self, kind: object) -> Any:
         """The adapter's class. Raises a `ValueError` that says what to mend."""
         if not isinstance(kind, str):

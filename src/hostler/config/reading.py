@@ -42,6 +42,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None
+    return parse_toml(text, str(path))
+
+
+def parse_toml(text: str, path: str) -> dict[str, Any]:
     if _LONG_KEY.search(text):
         raise ConfigError(f"{path}: {TOO_DEEP}")
     try:

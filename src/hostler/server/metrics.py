@@ -1,14 +1,18 @@
 """GET /metrics: the runtime's meters, and gauges read from the core at each scrape."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from hostler.core.model import LeaseState
 from hostler.core.overview import overview
+from hostler.core.state import PoolState, State
+from hostler.explain.stalls import stalled
 from hostler.runtime.service import Runtime
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -20,6 +24,7 @@ _OF_POOLS = {
     "pool_waiting_leases": ("waiting", "Leases with no slot yet."),
     "pool_busy_slots": ("busy", "Slots with a job or a caller."),
     "pool_supply_slots": ("supply", "Free slots, ready or on their way."),
+    "pool_idle_machines": ("idle", "Ready machines with no job and no lease."),
     "pool_headroom_slots": ("headroom", "Leases that the pool could open now."),
     "pool_warm_target_slots": ("warm_target", "Spare slots that the pool aims to keep."),
 }
@@ -27,6 +32,8 @@ _OF_FORGES = {
     "forge_queued_jobs": ("queued", "Queued jobs in the forge's scope."),
     "forge_unfit_jobs": ("unfit", "Queued jobs that no pool fits."),
     "forge_running_jobs": ("running", "Running jobs in the forge's scope."),
+    "forge_held_jobs": ("held", "Queued jobs that our runners listened for and were not given."),
+    "forge_barred_jobs": ("barred", "Queued jobs that a list or an owner's cap keeps back."),
     "forge_runners": ("runners", "Our runners."),
 }
 
@@ -38,6 +45,7 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
 class Gauges(Collector):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._version = version("hostler")
 
     def collect(self) -> Iterator[Metric]:
         summary = overview(self._runtime.core.state)
@@ -55,6 +63,7 @@ class Gauges(Collector):
                 for subject in subjects:
                     gauge.add_metric([subject.name], getattr(subject, field))
                 yield gauge
+        yield from self._of_pools([pool.name for pool in summary.pools])
         problems = _gauge("problems", "Current problems; `hostler status` names them.", "kind")
         for kind, count in Counter(p.id.partition("/")[0] for p in summary.problems).items():
             problems.add_metric([kind], count)
@@ -62,6 +71,47 @@ class Gauges(Collector):
         writable = _gauge("state_writable", "0 while a commit is failing.")
         writable.add_metric([], not self._runtime.stalled)
         yield writable
+        yield InfoMetricFamily("hostler_build", "The version.", {"version": self._version})
+
+    def _of_pools(self, names: list[str]) -> Iterator[Metric]:
+        state, now = self._runtime.core.state, self._runtime.clock.now()
+        pools = [state.pools[name] for name in names]
+        stalls, oldest = stalled(state, now), _oldest_waits(state, now)
+        readings: dict[tuple[str, str], Callable[[PoolState], float]] = {
+            ("stalled_jobs", "Jobs and callers beside free headroom, with nothing on the way."): (
+                lambda pool: stalls[pool.spec.name]
+            ),
+            ("oldest_wait_seconds", "How long its oldest job or caller has waited."): (
+                lambda pool: oldest.get(pool.spec.name, 0.0)
+            ),
+            ("paused", "1 while an operator has paused or drained it."): lambda pool: pool.paused,
+            ("hourly_cost", "The sum of its machines' prices."): lambda pool: pool.hourly_cost,
+        }
+        for (name, text), read in readings.items():
+            gauge = _gauge(f"pool_{name}", text, "pool")
+            for pool in pools:
+                gauge.add_metric([pool.spec.name], read(pool))
+            yield gauge
+
+
+def _oldest_waits(state: State, now: float) -> dict[str, float]:
+    """By pool. A job counts in each pool that fits it."""
+    began = [
+        (lease.pool, lease.asked_at)
+        for lease in state.leases.values()
+        if lease.key and lease.state is LeaseState.WAITING
+    ]
+    for forge in state.forges.values():
+        for queue in forge.queues.values():
+            first = min((job.queued_at or job.since for job in queue.jobs), default=now)
+            began += [(pool.spec.name, first) for pool in queue.fits]
+    for job_id, runner in state.pins.items():
+        if job := state.jobs.get(job_id):
+            began.append((runner.pool, job.queued_at or job.since))
+    oldest: dict[str, float] = {}
+    for name, since in began:
+        oldest[name] = max(oldest.get(name, 0.0), now - since)
+    return oldest
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:

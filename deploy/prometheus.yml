@@ -1,0 +1,9 @@
+# HostlerJobStalled fires within 30 s of a stall only if hostler is scraped every 10 s or oftener.
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: hostler
+    scrape_interval: 5s
+    static_configs:
+      - targets: ["127.0.0.1:8470"]

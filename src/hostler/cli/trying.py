@@ -1,0 +1,48 @@
+"""`hostler check --live`: the adapters first, then machines, beside a running hostler or none."""
+
+import asyncio
+import errno
+from contextlib import AsyncExitStack
+
+from hostler.cli.answers import say
+from hostler.cli.asking import ask
+from hostler.config import Config
+from hostler.config.live import Finding, check_live
+from hostler.config.problems import dotted
+from hostler.errors import HostlerError
+from hostler.server.trials import API_PATH, Trial
+from hostler.starting.home import Home, own_home
+from hostler.starting.machines import check_machines
+
+
+class _RunningHome:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    async def open(self) -> Trial:
+        return Trial(**await asyncio.to_thread(ask, self._config, "POST", API_PATH))
+
+    async def read(self, trial_id: str) -> Trial:
+        return Trial(**await asyncio.to_thread(ask, self._config, "GET", f"{API_PATH}/{trial_id}"))
+
+
+async def try_everything(config: Config, billed_too: bool) -> list[Finding]:
+    findings = await check_live(config)
+    failed = {found.place for found in findings if found.problem}
+    broken = {name for name in config.providers if dotted(("providers", name)) in failed}
+    async with AsyncExitStack() as stack:
+
+        async def find_home() -> Home:
+            server = config.server
+            if not server.port:
+                raise HostlerError("server.listen has port 0")
+            try:
+                return await stack.enter_async_context(own_home(server.host, server.port))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise HostlerError(f"cannot listen on {server.listen}: {error}") from None
+                running = _RunningHome(config)
+                await running.open()
+                return running
+
+        return findings + await check_machines(config, find_home, broken, billed_too, say)

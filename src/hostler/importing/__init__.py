@@ -1,0 +1,1 @@
+"""Other autoscalers' settings, turned into a config and a list of what was left."""

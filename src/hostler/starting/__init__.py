@@ -1,0 +1,1 @@
+"""From a forge's address to a config that is proven to work."""

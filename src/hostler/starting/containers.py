@@ -1,0 +1,138 @@
+"""Find, by booting containers, the closest settings under which they reach us and the forge."""
+
+import os
+import socket
+from copy import deepcopy
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from hostler.config import Config
+from hostler.config.checks import is_loopback
+from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.providers.docker.container import HOST_ALIAS
+from hostler.providers.docker.engine import Engine
+from hostler.starting.draft import Draft
+from hostler.starting.home import own_home
+from hostler.starting.trial import Outcome, Say, try_machine
+
+PROVIDER, POOL = "box", "small"
+EVERYWHERE = "0.0.0.0"
+BOX = ("providers", PROVIDER)
+
+
+async def find_engine(host: str | None) -> str:
+    """ "Docker" or "Podman"."""
+    engine = Engine(host)
+    try:
+        return "Podman" if await engine.is_podman() else "Docker"
+    except AdapterError as error:
+        raise Unavailable(
+            f"{error}\nPodman answers only after `systemctl --user enable --now podman.socket`.\n"
+            "`--provider local` runs jobs as plain processes of this user, with no isolation."
+        ) from None
+    finally:
+        await engine.close()
+
+
+def assume_bridge(draft: Draft, config: Config, listen: str | None) -> None:
+    """What works on most hosts."""
+    port = config.server.port
+    draft.put(("server", "listen"), listen or f"{EVERYWHERE}:{port}", "where containers can call")
+    draft.put(("server", "url"), f"http://{HOST_ALIAS}:{port}", "how they reach hostler")
+    for name, forge in config.forges.items():
+        parts = urlsplit(forge.url)
+        if is_loopback(parts.hostname or "") and not forge.runner_url and forge.kind != "github":
+            alias = parts._replace(netloc=HOST_ALIAS + (f":{parts.port}" if parts.port else ""))
+            draft.put(("forges", name, "runner_url"), alias.geturl(), "how they reach the forge")
+
+
+class Wiring:
+    """`listen` is the user's own choice, if there is one."""
+
+    def __init__(self, base_dir: Path, source: str, listen: str | None, say: Say) -> None:
+        self._base_dir = base_dir
+        self._source = source
+        self._listen = listen
+        self._say = say
+
+    async def settle(self, draft: Draft) -> Draft:
+        config = draft.config(self._base_dir, self._source)
+        engine = await find_engine(getattr(config.providers[PROVIDER], "host", None))
+        self._say(f"trying a {engine} container of {config.pools[POOL].image}")
+        if draft.get("server", "url") or draft.get(*BOX, "url") is not None:
+            return await self._proven(draft)
+        if draft.get(*BOX, "network") == "host":
+            return await self._proven(self._on_host_network(draft, config))
+        bridged = deepcopy(draft)
+        assume_bridge(bridged, config, self._listen)
+        outcome = await self._try(bridged)
+        forges = [urlsplit(forge.runner_url or forge.url) for forge in config.forges.values()]
+        if outcome.unreachable and any(is_loopback(url.hostname or "") for url in forges):
+            self._say(
+                "warning: the forge answers only on this host's loopback, so containers will share "
+                "this host's network, and jobs can reach whatever else listens on it"
+            )
+            return await self._proven(self._on_host_network(draft, config))
+        _raise_unless_usable(outcome, config)
+        if outcome.no_way_home:
+            self._say(
+                f"warning: containers cannot call hostler ({outcome.no_way_home}), so each boots "
+                f"with its one job; for warm machines, let them reach port {config.server.port}"
+            )
+            del bridged.tables["server"]["url"]
+            bridged.put(("server", "listen"), config.server.listen, "containers cannot call here")
+        elif not self._listen and _lasts(outcome.arrived_at, engine):
+            address = f"{outcome.arrived_at}:{config.server.port}"
+            bridged.put(("server", "listen"), address, "where containers' calls arrive")
+        return bridged
+
+    def _on_host_network(self, draft: Draft, config: Config) -> Draft:
+        host = config.server.host.replace(EVERYWHERE, "127.0.0.1")
+        address = f"[{host}]" if ":" in host else host
+        url = f"http://{address}:{config.server.port}"
+        draft.put(("server", "url"), url, "how machines reach hostler")
+        draft.put((*BOX, "network"), "host", "jobs can reach this host's loopback")
+        return draft
+
+    async def _proven(self, draft: Draft) -> Draft:
+        config, outcome = draft.config(self._base_dir, self._source), await self._try(draft)
+        _raise_unless_usable(outcome, config)
+        if outcome.no_way_home:
+            url = config.home_url(PROVIDER)
+            raise Misconfigured(f"a container cannot call {url}: {outcome.no_way_home}")
+        return draft
+
+    async def _try(self, draft: Draft) -> Outcome:
+        config = draft.config(self._base_dir, self._source)
+        server = config.server
+        try:
+            async with own_home(server.host, server.port) as home:
+                return await try_machine(config, POOL, PROVIDER, home, self._say)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise Misconfigured(
+                f"cannot listen on {server.listen}: {cause}; is hostler running already? "
+                "--listen chooses another address"
+            ) from None
+
+
+def _raise_unless_usable(outcome: Outcome, config: Config) -> None:
+    if outcome.failure:
+        raise Misconfigured(f"a trial container failed: {outcome.failure}")
+    for name, cause in outcome.unreachable.items():
+        raise Misconfigured(
+            f"a container cannot reach {config.forges[name].url}: {cause}; mend the engine's "
+            f"network, or add --set forges.{name}.runner_url=URL or --set "
+            f"providers.{PROVIDER}.network=host"
+        )
+
+
+def _lasts(address: str, engine: str) -> bool:
+    """Whether we can listen on this address alone. Podman's bridge goes with its last container."""
+    if engine == "Podman" and not is_loopback(address):
+        return False
+    try:
+        socket.create_server((address, 0)).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,46 @@
+"""The end that a trial machine calls: a listener of our own, or the running hostler."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from aiohttp import web
+
+from hostler.server.trials import Trial, Trials
+
+
+class Home(Protocol):
+    async def open(self) -> Trial: ...
+
+    async def read(self, trial_id: str) -> Trial: ...
+
+
+class _OwnHome:
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+
+    async def open(self) -> Trial:
+        return self._trials.open()
+
+    async def read(self, trial_id: str) -> Trial:
+        return self._trials.find(trial_id)
+
+
+@asynccontextmanager
+async def own_home(host: str, port: int) -> AsyncIterator[Home]:
+    """Listen in hostler's place. Raises `OSError` if that cannot be done."""
+
+    async def not_yet(request: web.Request) -> web.Response:
+        """For the guests of an earlier run, which try again."""
+        return web.Response(status=503, text="hostler is not running\n")
+
+    app, trials = web.Application(), Trials()
+    trials.serve_calls(app)
+    app.router.add_route("*", "/{path:.*}", not_yet)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.25)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port).start()
+        yield _OwnHome(trials)
+    finally:
+        await runner.cleanup()
