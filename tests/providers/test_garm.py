@@ -15,6 +15,7 @@ from hostler.guest import boot
 from hostler.guest.launch import Launch
 from hostler.providers.garm import Garm
 from hostler.testing.provider_conformance import AWKWARD, Harness, ProviderConformance
+from tests.e2e.project import Project
 from tests.providers.support import from_docs, program
 from tests.support import need, until
 
@@ -33,10 +34,11 @@ class GarmHarness(Harness):
 
     def _file(self, host):
         pod = yaml.safe_load(from_docs("garm.md", "yaml")[0])["podTemplate"]["spec"]
+        shared = self.directory / "shared"  # with jobs
         settings = {
             "host": host,
             "habits": self.habits,
-            "volumes": self.engine.volumes,
+            "volumes": [*self.engine.volumes, f"{shared}:{shared}"],
             "pod_command": pod["containers"][0]["command"],
         }
         file = self.directory / f"{Path(host).stem}.json"
@@ -88,3 +90,13 @@ async def test_the_real_guest_runs_its_one_job_and_the_machine_stops(harness, wi
     machine = await harness.create(provider, boot.one_job(launch, provider.traits.halt_command))
     await harness.reaches(provider, machine, Power.STOPPED)
     assert witness.paths == ["/the-job"]
+
+
+@pytest.mark.parametrize("harness", ["lxd"], indirect=True)
+async def test_a_gitea_job_goes_green_and_nothing_is_left(harness, gitea, tmp_path):
+    project = Project(gitea, tmp_path)
+    (project.shared / "ran").chmod(0o666)  # the job runs as `runner`
+    async with project.hostler(provider=harness.config) as hostler:
+        await hostler.start()
+        await project.push(then='[ "$(id -un)" = runner ]')
+        await project.passed(hostler, 1)
