@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from hostler.testing.standins.gitea import GiteaStandin
 from tests.e2e.project import Project
-from tests.services.vm import AS_IT_IS
+from tests.services.vm import AS_IT_IS, BOOTED
 
 
 class Stories:
@@ -39,6 +40,24 @@ class Stories:
             project.let_go()
             await project.passed(hostler, 2)
             assert len(region.instances) == 2
+
+    async def test_a_job_lost_with_its_spot_instance_runs_again_on_demand(self, project, region):
+        shared, provider = project.shared, region.provider_config(poll="500ms", market="spot-first")
+        async with GiteaStandin("1.26.0") as gitea:  # the real one here has no re-runs
+            forge = {"url": gitea.url, "token": gitea.token, "scope": "org:acme", "reruns": 1}
+            async with project.hostler(forge=forge, provider=provider, pool=AS_IT_IS) as hostler:
+                run = f"[ -e {shared}/go ] || {{ echo a b c >>{shared}/ran; sleep 600; }}"
+                (job,) = gitea.queue([project.label], run=run)
+                await hostler.start()
+                await hostler.until(lambda: project.ran() and hostler.logged("runner.working"))
+                project.let_go()
+                await region.end(*region.instances, "Server.SpotInstanceTermination")
+                await hostler.until(lambda: job.status == "success", "the re-run", timeout=200)
+                markets = [each.market for each in region.instances.values()]
+                assert markets == ["spot", "on-demand"]
+                machine = hostler.logged("evidence.kept")[0]["machine"]
+                shown = (await hostler.command("logs", machine)).stdout
+                assert "spot" in shown and BOOTED in shown
 
     async def test_a_stopped_instance_is_started_for_a_job(self, project, region):
         pool = AS_IT_IS | {"max_machines": 1, "warm": {"min_suspended": 1}}

@@ -1,6 +1,7 @@
 """Plays a kubelet: it runs the main container of each pod that the scheduler binds to it.
 
-Containers are unprivileged and share the host's loopback. It knows one image, and runs no sidecar.
+Containers are unprivileged and share the host's loopback. It knows one image. In place of the
+Docker sidecar there is a socket that only tells a version.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ class Node:
         self.engine = engine
         self.directory = directory
         self.shared = shared
+        self.socket = engine.socket.with_name(self.name)  # where the path is short enough
         self.containers = {}  # by the pod's name and the container's
 
     async def call(self, method, path, body=None):
@@ -56,6 +58,9 @@ class Node:
         while True:
             pods = await self.call("GET", f"pods?fieldSelector=spec.nodeName={self.name}")
             await asyncio.gather(*map(self._tend, pods["items"]))
+            names = {pod["metadata"]["name"] for pod in pods["items"]}
+            for key in [key for key in self.containers if key[0] not in names]:
+                await self.remove(key)
             await asyncio.sleep(0.1)
 
     async def _tend(self, pod):
@@ -91,6 +96,11 @@ class Node:
             await self._fill(home / mount["name"], volumes[mount["name"]])
             mode = "ro" if mount.get("readOnly") else "rw"
             binds.append(f"{home / mount['name']}:{mount['mountPath']}:{mode}")
+        for sidecar in pod["spec"].get("initContainers", ()):
+            hosts = [arg for arg in sidecar["args"] if arg.startswith("--host=unix://")]
+            shared = [m["mountPath"] for m in sidecar["volumeMounts"] if m in main["volumeMounts"]]
+            paths = (host.removeprefix("--host=unix://") for host in hosts)
+            binds += [f"{self.socket}:{path}" for path in paths if path.startswith(tuple(shared))]
         security = pod["spec"].get("securityContext", {}) | main.get("securityContext", {})
         container = {
             "Image": main["image"],
@@ -132,16 +142,22 @@ def status(container, phase, state):
     return {"status": {"phase": phase, "containerStatuses": [report], "conditions": [ready]}}
 
 
+async def tell_version(_):
+    return web.json_response({"Version": "28.0.0"})
+
+
 @asynccontextmanager
 async def running_node(namespace, engine, directory, *shared):
     node, port, cluster = Node(namespace, engine, directory, shared), free_port(), namespace.cluster
     app = web.Application()
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", node.serve_log)
+    app.router.add_get("/{version}/version", tell_version)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(cluster.authority, cluster.authority.with_suffix(".key"))
     server = web.AppRunner(app, shutdown_timeout=0)
     await server.setup()
     await web.TCPSite(server, "127.0.0.1", port, ssl_context=tls).start()
+    await web.UnixSite(server, node.socket).start()
     node.join(port)
     working = asyncio.create_task(node.work())
     try:

@@ -13,11 +13,17 @@ class Stories:
     def project(self, gitea, tmp_path):
         return Project(gitea, tmp_path)
 
-    @pytest.mark.parametrize("url", [None, False], ids=["calling home", "one job"])
-    async def test_jobs_go_green_and_leave_nothing(self, project, kube_namespace, node, url):
+    @pytest.mark.parametrize(
+        ("url", "docker", "job"),
+        [(None, "private", "docker version"), (False, "none", "! docker version")],
+        ids=["calling home", "one job"],
+    )
+    async def test_jobs_go_green_and_leave_nothing(
+        self, project, kube_namespace, node, url, docker, job
+    ):
         provider = kube_namespace.provider_config(image=IMAGE, url=url)
-        async with project.hostler(provider=provider) as hostler:
-            await asyncio.gather(hostler.start(), project.push(2, then="test -d /hostler-boot"))
+        async with project.hostler(provider=provider, pool={"docker": docker}) as hostler:
+            await asyncio.gather(hostler.start(), project.push(2, then=job))
             await project.passed(hostler, 2)
             assert hostler.warnings() == []
             await hostler.until(lambda: not kube_namespace.names("secrets"), "the Secrets to go")
@@ -42,7 +48,7 @@ class Stories:
         async with project.hostler(provider=provider, pool=pool) as hostler:
             await asyncio.gather(hostler.start(), project.push(held=True))
             await project.running(hostler, 1)
-            await hostler.until(lambda: len(node.containers) == 2, "a spare machine")
+            await hostler.until(lambda: len(hostler.logged("machine.ready")) == 2, "a spare")
             node.patch({"spec": {"unschedulable": True}})
             await hostler.until(lambda: len(node.containers) == 1, "the idle machine to go")
             project.let_go()
