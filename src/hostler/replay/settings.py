@@ -1,7 +1,7 @@
 """A warm setting, as the core takes it and as its user would write it."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC
+from zoneinfo import ZoneInfo
 
 from hostler.core.spec import WarmRule, WarmSpec
 from hostler.core.timetable import CronTimetable, Period, Schedule
@@ -36,7 +36,8 @@ class Setting:
         timetable = None
         if window := self.window:
             rule = WarmRule(window.min_idle, self.rule.idle_time, name="schedule 1")
-            timetable = CronTimetable([Schedule((Period.parse(window.period),), UTC, rule)])
+            periods = (Period.parse(window.period),)
+            timetable = CronTimetable([Schedule(periods, ZoneInfo("UTC"), rule)])
         return replace(warm, rule=self.rule, timetable=timetable, wait_cost=self.wait_cost)
 
     def keys(self) -> list[str]:

@@ -71,7 +71,7 @@ def _workers(study: Study, count: int) -> Iterator[Callable[[str, list[Setting]]
 
 
 def sweep(study: Study, points: int, workers: int, done: Callable[[float], object]) -> list[Point]:
-    """No spares, then `points` prices, and fewer settings of each rival. `done` is told the share."""
+    """No spares, then `points` prices, and fewer of each rival. `done` is told the share."""
     sketch = study.sketch()
     trials = sketch.gitlab_settings()
     with _workers(study, workers) as each:

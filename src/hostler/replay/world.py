@@ -1,5 +1,6 @@
 """The real core in virtual time, between a forge that plays a trace and a faultless provider."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,18 @@ def replay(
     watch: Callable[[Step], object] | None = None,
 ) -> Ledger:
     """`jobs` are oldest first. The pools start empty at the first, and stop when the last ends."""
+    collecting = gc.isenabled()
+    gc.disable()  # a replay leaves no cycles behind, and the search for them grows with its length
+    try:
+        return _replay(jobs, fleet, timing, watch)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _replay(
+    jobs: Sequence[TraceJob], fleet: Fleet, timing: Timing, watch: Callable[[Step], object] | None
+) -> Ledger:
     entries, agenda = [JobEntry(job) for job in jobs], Agenda(jobs[0].queued_at)
     core, forge = (
         Core(fleet.timed(timing), "replay", agenda.now),

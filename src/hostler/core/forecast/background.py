@@ -7,7 +7,7 @@ from typing import Any
 
 from hostler.core.forecast.blend import Blend
 from hostler.core.forecast.bursts import Bursts
-from hostler.core.forecast.odds import HORIZONS, Tail
+from hostler.core.forecast.odds import HORIZONS, Prices, Tail
 from hostler.core.forecast.rhythm import DAY, SLOT, Rhythm
 
 # Each arrival, and each job's end, leaves an echo that fades over so many seconds.
@@ -18,7 +18,8 @@ SEASONS = 5  # the rhythm's four rates, and the hour's scaled by how busy these 
 FIRST_GUESS = (0.1, 0.15, 0.15, 0.05, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0)
 TREND = 3 * DAY
 TOGETHER = 0.5  # jobs within so many seconds are one arrival
-SHORTEST_STEP = 5.0
+NOTICEABLE = 0.2  # as a change of the rate
+SHORTEST_STEP = 10.0
 LEAST_RATE = 1 / (365 * DAY)
 
 
@@ -30,50 +31,62 @@ class Background:
         self.watched = self.stirred = now
         self.arrived = now - DAY
         self.offset = 0.0  # of the wall clock
+        self._known: dict[float, tuple[list[Tail], float]] = {}  # by lead
+        self._rate = self._unseen = 0.0  # at the last look, and added since
+        self._news_at = now
 
     def arrive(self, now: float, lead: float) -> None:
         if now - self.arrived >= TOGETHER:
             self._watch(now, to_the_end=True)
             seasons = self._seasons(now)
             self.blend.count(seasons + self.echoes, _least(seasons))
-            self.bursts.begin(now, lead, self._expected(now, seasons, lead))
+            self.bursts.begin(now, lead, self._expected(now, seasons, [lead])[0])
             # One long burst must not pass for a busy hour.
             weight = 1 / (1 + self.echoes[1] * ECHOES[1])
             self.rhythm.count(now + self.offset, weight)
             self.trend[0] += weight
             for i, span in enumerate(ARRIVAL_ECHOES):
                 self.echoes[i] += 1 / span
-            self.arrived = self.stirred = now
+            self.arrived = self.stirred = self._news_at = now
+            self._known.clear()
         self.bursts.count(now, now)
 
-    def job_ended(self, now: float) -> None:
+    def job_ended(self, now: float) -> bool:
+        """Whether that is worth a new look."""
         self._watch(now, to_the_end=now - self.watched >= SHORTEST_STEP)
-        self.stirred = now
+        self.stirred, more = now, 0.0
         for i, span in enumerate(END_ECHOES, start=len(ARRIVAL_ECHOES)):
             self.echoes[i] += 1 / span
+            more += self.blend.weights[SEASONS + i] / span
+        self._unseen += more
+        if self._unseen <= NOTICEABLE * self._rate:
+            return False
+        self._news_at = now
+        self._known.clear()
+        return True
 
-    def tails(self, now: float, lead: float, negligible: float) -> list[Tail]:
-        """For each of `HORIZONS`."""
-        self._watch(now, to_the_end=False)
-        self.bursts.close(now)
-        seasons = self._seasons(now + lead)
-        expected = [self._expected(now, seasons, share * lead) for share in HORIZONS]
-        sizes = self.bursts.tail(expected[1])
-        chances = (-expm1(-arrivals) for arrivals in expected)
-        return [
-            [c * s for s in sizes[: bisect_left(sizes, -negligible / c, key=neg)]] if c else []
-            for c in chances
-        ]
+    def tails(self, now: float, prices: Prices, step: float) -> tuple[list[Tail], float]:
+        """For each of `HORIZONS`, and until when they hold."""
+        lead = prices.lead
+        known = self._known.get(lead)
+        if known is None or now >= known[1]:
+            self._watch(now, to_the_end=False)
+            self.bursts.close(now)
+            expected = self._expected(now, self._seasons(now + lead), [h * lead for h in HORIZONS])
+            self._rate, self._unseen = expected[1] / lead, 0.0
+            sizes = self.bursts.tail(expected[1])
+            tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
+            faded = now + max(step, (now - self._news_at) / 2) - 1e-3
+            known = self._known[lead] = tails, min(faded, self._slot_end(now + lead) - lead - 1e-4)
+        return known
 
     def jobs_within(self, now: float, seconds: float) -> float:
-        return self._expected(now, self._seasons(now), seconds) * sum(self.bursts.tails[-1])
+        return self._expected(now, self._seasons(now), [seconds])[0] * sum(self.bursts.tails[-1])
 
     def is_stirred(self, now: float) -> bool:
         """Whether what has just happened counts for more than the rhythm."""
-        return self._expected(now, self._seasons(now), 1.0) < 2 * self._expected(now, [], 1.0)
-
-    def next_change(self, now: float, lead: float, soonest: float) -> float:
-        return min(now + max(soonest, (now - self.stirred) / 3), self._slot_end(now + lead) - lead)
+        rhythm = sum(map(mul, self.blend.weights, self._seasons(now)))
+        return self._expected(now, [], [1.0])[0] > rhythm
 
     def _slot_end(self, at: float) -> float:
         return ((at + self.offset + 1e-3) // SLOT + 1) * SLOT - self.offset
@@ -82,13 +95,15 @@ class Background:
         rates = self.rhythm.rates(at + self.offset + 1e-3)
         return [*rates, rates[1] * (self.trend[0] + 2) / (self.trend[1] + 2)]
 
-    def _expected(self, now: float, seasons: list[float], seconds: float) -> float:
-        """Arrivals in that time, if none comes to stir up more."""
+    def _expected(self, now: float, seasons: list[float], within: list[float]) -> list[float]:
+        """Arrivals within each of those times, if none comes to stir up more."""
         weights, age = self.blend.weights, now - self.watched
-        expected = seconds * sum(map(mul, weights, seasons))
+        rate = sum(map(mul, weights, seasons))
+        expected = [rate * seconds for seconds in within]
         for weight, echo, span in zip(weights[SEASONS:], self.echoes, ECHOES, strict=True):
-            if weight:
-                expected -= weight * echo * exp(-age / span) * span * expm1(-seconds / span)
+            if (left := weight * echo * span * exp(-age / span)) > 1e-9:
+                for i, seconds in enumerate(within):
+                    expected[i] -= left * expm1(-seconds / span)
         return expected
 
     def _watch(self, now: float, to_the_end: bool) -> None:
@@ -137,6 +152,11 @@ class Background:
             self.echoes = [
                 e * exp(-age / span) for e, span in zip(self.echoes, ECHOES, strict=True)
             ]
+
+
+def _scaled(sizes: Tail, chance: float, negligible: float) -> Tail:
+    length = bisect_left(sizes, -negligible / chance, key=neg) if chance else 0
+    return [chance * size for size in sizes[:length]]
 
 
 def _least(seasons: list[float]) -> float:

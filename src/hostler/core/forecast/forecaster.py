@@ -38,7 +38,7 @@ class Forecaster:
         self.timings: dict[str, list[float]] = {kind: [] for kind in FIRST_LEADS}
         self.leads = dict(FIRST_LEADS)
         self.watching: dict[Run, None] = {}  # those that may yet queue a job for it
-        self.due = -inf
+        self.due = self._explained_at = -inf
         self._level = Level()
 
     @property
@@ -48,7 +48,7 @@ class Forecaster:
     def time(self, kind: str, *seconds: float) -> None:
         timings = self.timings[kind] = [*self.timings[kind], *seconds][-LEADS_KEPT:]
         if timings:
-            self.leads[kind] = max(SHORTEST_LEAD, median(timings))
+            self.leads[kind] = max(SHORTEST_LEAD, float(f"{median(timings):.2g}"))
 
     def dump(self) -> dict[str, Any]:
         return {"timings": self.timings.copy(), **self.background.dump()}
@@ -77,11 +77,16 @@ class Forecaster:
         if tier := self.terms.suspended:
             # The suspended tier stands in for as many spares, and is woken just in time.
             to_wake, awake, _ = self._levels(runs, now, self.leads["resume"])
-            create, keep = (
-                max(min(to_wake, tier), create - tier),
-                max(min(awake, tier), keep - tier),
-            )
-        reason = self._reason(near, now) if keep else "no job is likely enough to come soon"
+            create, keep = max(to_wake, create - tier), max(awake, keep - tier)
+        reason = self._level.reason
+        if not keep:
+            reason = "no job is likely enough to come soon"
+        elif (
+            create != self._level.create
+            or now >= self._explained_at + self.leads["boot"]
+            or not self._level.keep
+        ):
+            reason, self._explained_at = self._reason(near, now), now
         return Level(create, keep, 0.0, False, self.due, reason)
 
     def _levels(self, runs: Runs, now: float, lead: float) -> tuple[int, int, Near]:
@@ -90,8 +95,8 @@ class Forecaster:
             terms.wait_cost, lead, lead + DELETE_TIME + terms.linger, period,
             self.background.jobs_within(now, period) if period else 0.0,
         )  # fmt: skip
-        tails = self.background.tails(now, lead, prices.negligible)
-        due, near = self.background.next_change(now, lead, step), {}
+        unannounced, due = self.background.tails(now, prices, step)
+        tails, near = [], {}
         for run in list(self.watching):
             outlook = runs.outlook(run, self.pool, lead, now)
             if now >= outlook.good_until:
@@ -102,9 +107,9 @@ class Forecaster:
                 near[run] = outlook.chances
             due = min(due, outlook.good_until)
         self.look_again(max(due, now + step / 2))
-        for i, tail in enumerate(tails):
+        for i, tail in enumerate(unannounced):
             announced = [chances[i] for chances in near.values() if len(chances[i]) > 1]
-            tails[i] = odds.total(tail, announced, terms.most, prices.negligible)
+            tails.append(odds.total(tail, announced, terms.most, prices.negligible))
         return *odds.levels(tails, prices), near
 
     def _reason(self, near: Near, now: float) -> str:

@@ -120,6 +120,9 @@ def job_moved(state: State, job: Job) -> None:
         # It was queued and taken between two reads.
         if job.queued_at is None and state.now > state.started_at + FIRST_READS:
             _job_came(state, foresight, job)
+        run = foresight.runs.find(job) if job.run else None
+        if run is not None and foresight.runs.start(run, job, state.now):
+            _run_moved(state, foresight, run)
     elif job.state is JobState.DONE:
         _job_ended(state, foresight, job)
 
@@ -152,29 +155,31 @@ def _job_ended(state: State, foresight: Foresight, job: Job) -> None:
         foresight.runs.end(run, job, state.now)
         _run_moved(state, foresight, run)
     forecaster = foresight.pools.get(foresight.pool_for(job.forge, job.labels))
-    if forecaster is not None and job.started_at is not None:
-        forecaster.background.job_ended(state.now)
-        forecaster.look_again(state.now + 3 * forecaster.step)
-        state.due_pools[state.pools[forecaster.pool]] = None
+    if forecaster and job.started_at is not None and forecaster.background.job_ended(state.now):
+        _look(state, forecaster, steps=1)
 
 
 def _run_moved(state: State, foresight: Foresight, run: Run) -> None:
     state.memos[run.memo.id] = run.memo
     state.save(run.memo)
-    if run.stages[-1].began == state.now:
+    stage = run.stages[-1]
+    if state.now in (stage.began, stage.started):
         for forecaster in foresight.by_forge[run.forge]:
             forecaster.watching[run] = None
-            _look_now(state, forecaster)
+            _look(state, forecaster, steps=0 if stage.began == state.now else 1)
 
 
 def _unannounced(state: State, forecaster: Forecaster) -> None:
     forecaster.background.offset = state.wall_offset
     forecaster.background.arrive(state.now, forecaster.leads["boot"])
-    _look_now(state, forecaster)
+    _look(state, forecaster, steps=0)
 
 
-def _look_now(state: State, forecaster: Forecaster) -> None:
-    forecaster.due = -inf
+def _look(state: State, forecaster: Forecaster, steps: int) -> None:
+    if steps:
+        forecaster.look_again(state.now + steps * forecaster.step)
+    else:
+        forecaster.due = -inf
     state.due_pools[state.pools[forecaster.pool]] = None
 
 

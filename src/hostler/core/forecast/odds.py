@@ -5,6 +5,7 @@ from math import exp, sqrt
 from typing import NamedTuple
 
 HORIZONS = (1 / 3, 1.0, 2.5)  # in boot times
+STICKINESS = 3.0  # the chances waver, and a spare that is removed is often made again
 ADDED_EXACTLY = 12  # the sum of any more is close to normal
 NORMAL_POINTS = (
     (-3.7504, 0.00055), (-2.3668, 0.03076), (-1.1544, 0.24012), (0.0, 0.45714),
@@ -39,12 +40,12 @@ def total(tail: Tail, others: Sequence[Chances], most: int, negligible: float) -
     if len(others) > ADDED_EXACTLY:
         others = sorted(others, key=mean, reverse=True)
         others[ADDED_EXACTLY:] = [_about_normal(others[ADDED_EXACTLY:])]
-    for chances in others:
+    for chances in sorted(others, key=max):  # the short ones first, while the tail is short
         length = min(most, len(tail) + max(chances))
         summed = [0.0] * length
         for count, chance in chances.items():
-            shifted = [1.0] * min(count, length) + tail
-            summed[: len(shifted)] = [a + chance * b for a, b in zip(summed, shifted, strict=False)]
+            for i, at_least in enumerate(([1.0] * count + tail)[:length]):
+                summed[i] += chance * at_least
         while summed and summed[-1] < negligible:
             summed.pop()
         tail = summed
@@ -69,7 +70,7 @@ def levels(tails: Sequence[Tail], prices: Prices) -> tuple[int, int]:
     wait, lead, waste, period, jobs_a_period = prices
     short, _, long = (share * lead for share in HORIZONS)
     length = max(map(len, tails))
-    worth = wait * lead + waste  # of a ready spare, to the job that takes it
+    worth = wait * lead + STICKINESS * waste  # of a ready spare, to the job that takes it
     create = keep = 0
     padded = (tail + [0.0] * (length - len(tail)) for tail in tails)
     for nth, (soon, by_lead, later) in enumerate(zip(*padded, strict=True), start=1):

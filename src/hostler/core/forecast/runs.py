@@ -28,6 +28,7 @@ class Entry(TypedDict):
     name: int
     labels: list[str]
     queued: float
+    started: float | None
     ended: float | None
     failed: bool
 
@@ -44,6 +45,7 @@ class Run:
         self.title = printable(memo.value["title"])
         self.entries: list[Entry] = memo.value["jobs"]
         self.unfinished: dict[int, Entry] = {}
+        self.unstarted: dict[int, Entry] = {}
         self.arrivals: dict[str, list[float]] = {}
         self.stages: list[Stage] = []
         self.outlooks: dict[tuple[str, float], Outlook] = {}  # by pool and lead, for its stage
@@ -56,7 +58,7 @@ class Run:
         return digest(job.id) in self.unfinished
 
     def queue(self, entry: Entry, pool: str) -> None:
-        self.unfinished[entry["id"]] = entry
+        self.unfinished[entry["id"]] = self.unstarted[entry["id"]] = entry
         self._count, self._last = self._count + 1, entry["name"]
         self._names += entry["name"] + 1  # a sum, since their order is chance
         if pool:
@@ -65,6 +67,7 @@ class Run:
     def end(self, entry: Entry) -> bool:
         """Whether that takes it to another stage."""
         self.unfinished.pop(entry["id"], None)
+        self.unstarted.pop(entry["id"], None)
         first_failure = entry["failed"] and not self._failed
         self._failed = self._failed or first_failure
         return first_failure or not self.unfinished
@@ -113,11 +116,20 @@ class Runs:
             name=digest(_SERIAL.sub("#", job.name[:500])),
             labels=sorted(job.labels),
             queued=now,
+            started=None,
             ended=None,
             failed=False,
         )
         run.entries.append(entry)
-        self._queued(run, entry)
+        self._queued(run, entry, now)
+
+    def start(self, run: Run, job: Job, now: float) -> bool:
+        """Whether that is news."""
+        entry = run.unstarted.get(digest(job.id))
+        if entry is not None:
+            entry["started"] = now
+            self._started(run, entry, now)
+        return entry is not None
 
     def end(self, run: Run, job: Job, now: float) -> None:
         entry = run.unfinished[digest(job.id)]
@@ -130,7 +142,7 @@ class Runs:
             stage = run.stages[-1]
             examples = self.examples.like(stage) if stage.ended is None else []
             run.familiar = bool(examples)
-            outlook = run.outlooks[pool, lead] = Outlook.of(stage, examples, pool, now)
+            outlook = run.outlooks[pool, lead] = Outlook.of(stage, examples, pool, lead, now)
         return outlook
 
     def tidy(self, now: float) -> list[Run]:
@@ -163,10 +175,15 @@ class Runs:
             del self.open[run.key]
             run.stages[-1].ended, run.outlooks = inf, {}
 
-    def _queued(self, run: Run, entry: Entry) -> None:
+    def _queued(self, run: Run, entry: Entry, now: float) -> None:
         self.jobs += 1
         run.queue(entry, self.pool_for(run.forge, entry["labels"]))
-        self._enter_stage(run, entry["queued"])
+        self._enter_stage(run, now)
+
+    def _started(self, run: Run, entry: Entry, now: float) -> None:
+        run.unstarted.pop(entry["id"], None)
+        if not run.unstarted:
+            run.stages[-1].started, run.outlooks = now, {}
 
     def _ended(self, run: Run, entry: Entry, now: float) -> None:
         run.news_at = now
@@ -176,7 +193,7 @@ class Runs:
     def _enter_stage(self, run: Run, now: float) -> None:
         if run.stages:
             run.stages[-1].ended = now
-            if run.stages[-1].began == now:
+            if run.stages[-1].began == now:  # no forecast is ever made from such a one
                 self.examples.remove(run.stages.pop())
         run.stages.append(Stage(run.keys(), now, run.arrivals))
         run.news_at, run.outlooks = now, {}
@@ -185,10 +202,11 @@ class Runs:
     def _restore(self, memo: Memo) -> None:
         self.serial = int(memo.id.removeprefix(MEMO))
         run = self._open(memo)
-        news = [(entry["queued"], False, entry) for entry in run.entries]
-        news += [(at, True, entry) for entry in run.entries if (at := entry["ended"]) is not None]
-        for at, is_end, entry in sorted(news, key=lambda item: item[:2]):
-            if is_end:
-                self._ended(run, entry, at)
-            else:
-                self._queued(run, entry)
+        news = [
+            (at, step, entry)
+            for entry in run.entries
+            for step, at in enumerate((entry["queued"], entry["started"], entry["ended"]))
+            if at is not None
+        ]
+        for at, step, entry in sorted(news, key=lambda item: item[:2]):
+            (self._queued, self._started, self._ended)[step](run, entry, at)

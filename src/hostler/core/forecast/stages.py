@@ -5,14 +5,15 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import floor, inf
 
 from hostler.core.forecast.odds import HORIZONS, Chances, Prices, mean
 
 EXAMPLES_KEPT = 120  # for each key
 ENOUGH = 8  # examples, for a key to be used before a coarser one
 FEWEST = 2
-CLOSE_WATCH = 20.0  # jobs expected, times their price, from which a run is looked at every step
+RECENT = 40  # the examples that decide which clock to go by
+CLOSE_WATCH = 30.0  # the most jobs expected, times their price, times the steps between looks
 DOUBT = 0.5  # the weight of "nothing follows", whatever the examples say
 # By age: a workflow changes slowly, and the state of its caches and queues quickly.
 WEIGHTS = tuple(0.5 ** (age / 60) + 0.5 ** (age / 8) for age in range(EXAMPLES_KEPT))
@@ -25,6 +26,7 @@ class Stage:
     keys: tuple[Hashable, ...]
     began: float
     arrivals: dict[str, list[float]]  # all of its run's, by pool
+    started: float | None = None  # when the last of its jobs did
     ended: float | None = None  # infinite if its run went no further
 
 
@@ -59,6 +61,23 @@ class Examples:
         return others[:EXAMPLES_KEPT] if len(others) >= FEWEST else []
 
 
+def _follows_start(examples: Sequence[Stage], lead: float) -> bool:
+    """Whether recent examples kept time as well from their start as from their queueing."""
+    ends = [(e, e.ended) for e in examples[:RECENT] if e.ended is not None and e.ended < inf]
+    from_start = [ended - e.started for e, ended in ends if e.started is not None]
+    if len(from_start) < FEWEST:
+        return False
+    unstarted = lead * (len(ends) - len(from_start))
+    from_queue = [ended - e.began for e, ended in ends]
+    return _scatter(from_start, lead) + unstarted <= _scatter(from_queue, lead)
+
+
+def _scatter(lengths: list[float], lead: float) -> float:
+    """Every miss of more than a lead is as bad as another."""
+    middle = sorted(lengths)[len(lengths) // 2]
+    return sum([min(lead, abs(length - middle)) for length in lengths])
+
+
 @dataclass(slots=True)
 class Outlook:
     """What one run may queue for one pool, from the examples of its stage."""
@@ -71,15 +90,25 @@ class Outlook:
     good_until: float = -inf
 
     @classmethod
-    def of(cls, stage: Stage, examples: Sequence[Stage], pool: str, now: float) -> Outlook:
+    def of(
+        cls, stage: Stage, examples: Sequence[Stage], pool: str, lead: float, now: float
+    ) -> Outlook:
+        follows_start = _follows_start(examples, lead)
+        started = stage.started if follows_start else None
         rows = []
         for example, weight in zip(examples, WEIGHTS, strict=False):
-            began, times = example.began, example.arrivals.get(pool, ())
+            began, ended = example.began, now if example.ended is None else example.ended
+            if started is not None:
+                if example.started is None:
+                    continue
+                began = example.started
+            elif follows_start and example.started is not None:
+                ended = example.started  # from then on it was ahead of this run
+            times = example.arrivals.get(pool, ())
             before = bisect_right(times, began)
             first = times[before] - began if before < len(times) else inf
-            lasted = (now if example.ended is None else example.ended) - began
-            rows.append((lasted, weight, first, times, began, before))
-        return cls(stage.began, rows)
+            rows.append((ended - began, weight, first, times, began, before))
+        return cls(stage.began if started is None else started, rows)
 
     def refresh(self, now: float, prices: Prices, step: float) -> None:
         age, lead = now - self.began, prices.lead
@@ -102,7 +131,8 @@ class Outlook:
             self.chances.append(_simplified(counts, weights, prices.negligible))
         # Where little is at stake, a stale answer costs little.
         stake = mean(self.chances[-1]) * prices.wait
-        self.good_until = now + min(lead, step * max(1.0, CLOSE_WATCH / max(stake, 1e-9)))
+        gap = next((steps * step for steps in (12, 6, 3) if steps * stake < CLOSE_WATCH), step)
+        self.good_until = (floor(now / gap + 1e-3) + 1) * gap  # so that runs share their looks
 
 
 def _simplified(counts: Chances, weights: float, negligible: float) -> Chances:

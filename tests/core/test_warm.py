@@ -1,0 +1,168 @@
+"""The forecast in the core: what it is told, and what it keeps."""
+
+import json
+
+import pytest
+
+from hostler.core import events as e
+from hostler.core.actions import ReadDemand
+from hostler.core.forecast import odds, runs
+from hostler.core.reports import JobReport, JobState
+from hostler.core.spec import ForgeSpec, WarmRule
+from tests.core.world import START, World, pool
+
+QUIET = {"poll": 1e9, "sweep_interval": 1e9}  # so that only what a test says is heard
+
+
+def world_of(*pools, **forge):
+    world = World(*pools or [pool(wait_cost=3)], forges=[ForgeSpec("main", **QUIET, **forge)])
+    world.assigning = False
+    return world
+
+
+def tell(world, run, names, state, label="linux", **more):
+    more = {"run": str(run), "workflow": "CI", **more}
+    jobs = (JobReport(f"{run}{n}", state, frozenset([label]), name=n, **more) for n in names)
+    world.tell(e.JobsHinted("main", tuple(jobs)))
+
+
+def target(world):
+    return world.state.pools["small"].level.create
+
+
+def build(world, run, **more):
+    """Begin a run, and stop 10 s short of its build's end."""
+    tell(world, run, "b", JobState.QUEUED, "hosted", **more)
+    tell(world, run, "b", JobState.RUNNING, "hosted", **more)
+    world.wait(190)
+
+
+def history(world, count, first=0, orders=("xyz",), **more):
+    for run in range(first, first + count):
+        build(world, run, **more)
+        world.wait(10)
+        tell(world, run, "b", JobState.DONE, "hosted", **more)
+        for name in orders[run % len(orders)]:
+            world.wait(0.1)
+            tell(world, run, name, JobState.QUEUED, **more)
+        world.wait(30)
+        tell(world, run, "xyz", JobState.DONE, **more)
+        world.wait(3000)
+
+
+def memos(world):
+    return {name: data for (kind, name), data in world.stored.items() if kind == "memo" and data}
+
+
+def test_what_was_learned_and_a_run_under_way_outlive_a_restart():
+    world = world_of()
+    history(world, 4)
+    tell(world, 9, "b", JobState.RUNNING, "hosted")
+    world.unanswered = (ReadDemand,)  # a read would not show the build
+    world.stored = {key: json.loads(json.dumps(data)) for key, data in world.stored.items()}
+    world.restart()
+    world.wait(160)
+    assert target(world) == 0  # a boot was timed at 20 s, not the 60 s that is first assumed
+    world.wait(30)
+    assert target(world) == 3
+
+
+def test_a_new_config_keeps_what_was_learned():
+    world = world_of()
+    history(world, 4)
+    world.reconfigure(pool(wait_cost=4, max_machines=2))
+    build(world, 9)
+    assert target(world) == 2
+
+
+def test_the_rest_of_a_wave_keeps_its_spares_while_its_webhooks_come_one_by_one():
+    world = world_of()
+    history(world, 10, orders=("xyz", "zyx", "yxz"))
+    build(world, 11)
+    world.wait(10)
+    tell(world, 11, "b", JobState.DONE, "hosted")
+    made, deleted = len(world.created), len(world.deleted)
+    for name in "yzx":
+        world.wait(0.3)  # slower than ever before
+        tell(world, 11, name, JobState.QUEUED)
+    assert (len(world.created), len(world.deleted)) == (made, deleted)
+
+
+def test_a_failed_parent_calls_off_its_wave():
+    world = world_of()
+    history(world, 4)
+    build(world, 9)
+    assert target(world) == 3
+    tell(world, 9, "b", JobState.DONE, "hosted", conclusion="failure")
+    assert target(world) == 0
+
+
+def test_a_denied_repository_teaches_nothing():
+    world = world_of(deny=("evil",))
+    history(world, 4, repo="evil/app")
+    build(world, 9, repo="evil/app")
+    assert world.created == []
+
+
+def test_a_job_counts_for_the_pool_that_matching_prefers():
+    world = world_of(pool(labels=("linux", "gpu"), wait_cost=3), pool("plain"))
+    history(world, 4)
+    build(world, 9)
+    assert target(world) == 0
+
+
+def test_a_runs_id_stays_text_in_the_reason():
+    world = world_of()
+    history(world, 4)
+    build(world, "\x1b[2J" + "9" * 999)
+    reason = world.state.pools["small"].level.reason
+    assert reason.startswith("run \\x1b[2J99") and len(reason) < 120
+
+
+def test_the_history_is_bounded(monkeypatch):
+    monkeypatch.setattr(runs, "JOBS_KEPT", 20)
+    world = world_of()
+    history(world, 12)
+    assert [name for name in memos(world) if name.startswith("run/")] == [
+        f"run/{number}" for number in range(8, 13)
+    ]
+    assert max(map(len, world.state.foresight.runs.examples.by_key.values())) == 5
+
+
+def test_nothing_is_stored_without_wait_cost():
+    world = world_of(pool())
+    history(world, 2)
+    assert list(memos(world)) == ["issued"]
+
+
+def test_callers_are_forecast_too():
+    world = World(pool(forges=(), wait_cost=20))
+    for _ in range(30):
+        world.tell(e.Acquire("small", "key", ttl=600.0))
+        granted = world.lease("key").granted
+        world.wait(50)
+        world.tell(e.Release("small", "key"))
+    assert granted
+    world.wait(86400)
+    assert not world.machines
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_many_runs_add_up(count):
+    tail = odds.total([], [{0: 0.5, 2: 0.5}] * count, most=1000, negligible=1e-9)
+    assert sum(tail) == pytest.approx(count, rel=0.02)
+    assert tail[count - 1] == pytest.approx(0.5, abs=0.07)
+
+
+def test_a_schedule_raises_the_warm_target_while_jobs_go_on_starting():
+    class Morning:
+        def rule_at(self, wall):
+            return (WarmRule(6), wall + 3600) if wall >= START + 30 else (None, START + 30)
+
+    world, jobs = World(pool(timetable=Morning(), max_machines=20)), []
+    for _ in range(6):
+        jobs += world.queue()
+        world.wait(10)
+    world.wait(world.boot)
+    assert all(job.state is JobState.RUNNING for job in jobs)
+    assert len(world.state.pools["small"].idle) == 6
