@@ -33,9 +33,9 @@ class PoolView:
     max_runners: int = 10
     # The adapter's `PoolOptions`, from [pools.NAME.forge.X] or [pools.NAME.provider.X].
     options: Settings = field(default_factory=Settings)
-    # None: the pool leaves it to the provider, which means "private" on whole virtual machines
-    # and "none" elsewhere. On those the guest installs and starts the engine. Any other provider
-    # must make one answer at $DOCKER_HOST or /var/run/docker.sock, and the guest waits for it.
+    # None: the pool leaves it to the provider, which means "private" on stock images
+    # and "none" elsewhere. On virtual machines the guest installs and starts the engine. Any other
+    # provider must make one answer at $DOCKER_HOST or /var/run/docker.sock; the guest waits for it.
     docker: DockerMode | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # the guest sets it
     # The guest applies it too, except to an engine that runs outside the machine.

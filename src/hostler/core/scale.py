@@ -119,7 +119,10 @@ def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
     if surplus <= 0:
         return
     if to_park > 0:
-        surplus -= _park(state, pool, to_park, capacity.ready(pool) - keep, surplus)
+        coming = pool.supply - capacity.ready(pool)
+        parked = _park(state, pool, to_park, capacity.ready(pool) - keep, surplus)
+        # What still boots for the tier is no surplus either.
+        surplus -= max(parked, min(to_park * pool.spec.slots_per_machine, parked + coming))
     expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
     for machine in reversed(expired) if pool.level.newest_first else expired:
         if 0 < machine.tally.supply <= surplus and not _paid_for(state, pool, machine):

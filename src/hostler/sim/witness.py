@@ -89,6 +89,8 @@ class Witness:
 
     def restarted(self) -> None:
         self.reconfigured()
+        stored = self.world.controller.disk.records.values()
+        self.backoffs = {record.id: record for record in stored if isinstance(record, Problem)}
         for runner in self.world.runners.values():
             runner.idle_readings.clear()
         for machine in self.counted.values():
