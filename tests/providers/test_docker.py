@@ -10,7 +10,7 @@ from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, OutcomeUnknown, Throttled
 from hostler.guest import boot
 from hostler.guest.launch import Launch
-from hostler.providers.docker import Docker, images
+from hostler.providers.docker import Docker, container, images
 from hostler.testing.provider_conformance import SECRET, Harness, ProviderConformance
 from tests.providers.registry import Registry
 from tests.providers.support import output_of
@@ -154,3 +154,13 @@ async def test_a_wrong_registry_password_is_misconfigured(harness, registry):
     with pytest.raises(Misconfigured, match=registry.image) as raised:
         await harness.having(image=registry.image, pull="missing", registries=logins).check()
     assert "mistyped" not in str(raised.value)
+
+
+@pytest.mark.parametrize("mode", [None, "none", "private", "host"])
+def test_only_a_pool_that_asks_gets_privileges_or_the_engines_socket(mode):
+    body = container.for_jobs(mode, Docker.PoolOptions(), "/run/x.sock", 998)
+    host_config = body.get("HostConfig", {})
+    assert host_config.get("Privileged", False) == (mode == "private")
+    assert host_config.get("Binds") == (
+        ["/run/x.sock:/var/run/docker.sock"] if mode == "host" else None
+    )

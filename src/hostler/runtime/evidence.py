@@ -16,7 +16,7 @@ from hostler.guest.protocol import plain
 from hostler.runtime.casebook import Case, Casebook, Output, cause_of
 from hostler.runtime.journal import Journal, describe
 
-CONSOLE_TIMEOUT = 10.0  # the machine's deletion waits for its console
+CONSOLE_TIMEOUT = 8.0  # the machine's deletion waits for its console, and so may a command
 CONSOLES_AT_ONCE = 8  # of one provider
 MAX_CONSOLE = 64 * 1024  # characters
 MAX_OUTPUTS = 20  # of one machine
@@ -178,6 +178,8 @@ class Evidence:
         try:
             async with asyncio.timeout(CONSOLE_TIMEOUT), self._turns[machine.provider]:
                 text = await self._setup().providers[machine.provider].console(machine.as_ref())
+        except TimeoutError:
+            return replace(case, console_problem=f"no answer in {CONSOLE_TIMEOUT:g}s")
         except Exception as error:  # anybody's code, which must not keep a machine alive
             return replace(case, console_problem=self._clean(describe(error))[:500])
         return replace(case, console=self._clean(text[-4 * MAX_CONSOLE :])[-MAX_CONSOLE:])

@@ -90,7 +90,8 @@ class _Dumper(yaml.SafeDumper):
 
     def choose_scalar_style(self) -> str:
         style: str = super().choose_scalar_style()
-        return "'" if not style and _VARIABLE.search(self.analysis.scalar) else style
+        text = self.analysis.scalar if self.analysis else ""
+        return "'" if not style and _VARIABLE.search(text) else style
 
 
 def write_config(config: Mapping[str, Any]) -> str:

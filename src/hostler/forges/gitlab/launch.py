@@ -114,7 +114,8 @@ def _program(config: GitLabConfig) -> str:
         return f"runner={quote(config.runner)}\n"
     script = f"release={quote(f'{config.runner_mirror}/v{config.runner_version}')}\n"
     digests = dict.fromkeys(("x64", "arm64"), "" if config.runner_sha256 else "$(published)")
-    fetch = _FETCH % {**digests, **config.runner_sha256, "ahead": _place(config)}
+    digests.update(config.runner_sha256.items())
+    fetch = _FETCH % {**digests, "ahead": _place(config)}
     return script + ("" if config.runner_sha256 else _PUBLISHED_DIGEST) + fetch
 
 

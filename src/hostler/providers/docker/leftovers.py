@@ -1,6 +1,7 @@
 """Removing what a machine's jobs have left on a shared engine. The guest's relay labels it."""
 
 from contextlib import suppress
+from typing import Any
 
 from hostler.errors import AdapterError
 from hostler.providers.docker.engine import Engine, unless_missing
@@ -11,13 +12,12 @@ LABEL = "hostler.left-by"
 async def sweep(engine: Engine, machine_id: str) -> None:
     """Containers first, since they hold the rest. What another's container uses is left."""
     from aiodocker import DockerError
-    from aiodocker.networks import DockerNetwork
-    from aiodocker.volumes import DockerVolume
 
     def ours(labels: dict[str, str] | None) -> bool:  # the engine's filter is not relied on
         return (labels or {}).get(LABEL) == machine_id
 
-    client, filters = engine.client, {"label": [f"{LABEL}={machine_id}"]}
+    client: Any = engine.client  # its networks and volumes have no types
+    filters = {"label": [f"{LABEL}={machine_id}"]}
     with engine.errors(f"remove what the jobs of {machine_id} left", write=True):
         for left in await client.containers.list(all=True, filters=filters):
             if ours(left["Labels"]):
@@ -26,11 +26,11 @@ async def sweep(engine: Engine, machine_id: str) -> None:
         for network in await client.networks.list(filters=filters):
             if ours(network.get("Labels")):
                 with suppress(DockerError):
-                    await DockerNetwork(client, network["Id"]).delete()
+                    await (await client.networks.get(network["Id"])).delete()
         for volume in (await client.volumes.list(filters=filters))["Volumes"] or ():
             if ours(volume.get("Labels")):
                 with suppress(DockerError):
-                    await DockerVolume(client, volume["Name"]).delete()
+                    await (await client.volumes.get(volume["Name"])).delete()
 
 
 async def try_to_sweep(host: str, machine_id: str) -> None:

@@ -124,7 +124,7 @@ class Docker(Provider[DockerConfig]):
     async def delete(self, machine: MachineRef) -> bool:
         gone = await self._remove(machine)
         pool = self.pools.get(machine.pool)  # if it has left the config, we cannot know
-        if gone and (pool is None or pool.docker == "host"):
+        if pool is None or pool.docker == "host":
             await leftovers.sweep(self._engine, machine.id)
         return gone
 
