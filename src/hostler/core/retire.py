@@ -37,10 +37,20 @@ def window_opens(state: State, runner: Runner) -> float:
     if runner.state is RunnerState.RETIRING:
         if runner.door_closed_at is None:
             return inf
-        return state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
+        settled = state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
+        return max(settled, _may_start_until(state, runner))
     if runner.was_busy:
         return state.started_at
     return inf if runner.spare_since is None else runner.spare_since
+
+
+def _may_start_until(state: State, runner: Runner) -> float:
+    """With no guest, a runner that was never online may yet boot, and open its door again."""
+    if runner.calls_home or not runner.closed_early or runner.presence in UNREGISTERED:
+        return -inf
+    landed_at = state.machines[runner.machine].landed_at
+    timeout = state.pools[runner.pool].spec.boot_timeout
+    return inf if landed_at is None else state.deadline(landed_at, timeout)
 
 
 def grace_ends(state: State, runner: Runner) -> float:

@@ -113,6 +113,8 @@ class Forge:
         dice, pool = self.dice, runner.pool
         witnessed = pool.calls_home and "network_lost" not in self.world.scenario.faults
         length = dice.up_to(pool.blind_confirmation * (5 if witnessed else 1) - 1)
+        if runner.dismissed and not pool.calls_home:
+            length //= 2  # its boot may have been late by a part of the same window
         delay = 0 if hidden or dice.chance(0.7) else dice.between(1, job.duration)
         begins = self.clock.now + delay
         shows = Presence.IDLE if dice.chance(0.8) else Presence.OFFLINE

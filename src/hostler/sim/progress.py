@@ -104,6 +104,10 @@ class Progress:
             for id, problem in self.world.witness.backoffs.items()
         )
 
+    def _throttled(self, pool: str) -> bool:
+        problem = self.world.witness.backoffs.get(f"rate/{pool}")
+        return bool(problem and problem.live)
+
     def _short(self, names: tuple[str, ...], jobs: list[TrueJob]) -> bool:
         world, spec, now = self.world, self.world.controller.spec, self.clock.now
         counted = world.witness.counted.values()
@@ -119,6 +123,8 @@ class Progress:
             held += sum(job.anonymous and bool(job.held_until) for job in struck)
         if coming + held >= len(jobs) or any(self._at_runner_cap(forge) for forge in forges):
             return False
+        if any(self._throttled(name) for name in names):
+            return False  # its leases wait in line there, and do not move to another pool
         # Once a backoff has run out, one machine at a time may try again.
         slack = inf if coming else 0.0
         return any(

@@ -100,7 +100,10 @@ class Provider:
                 self.clock.after(self.boot_time, self.stop, machine, Power.BROKEN)
         elif dice.strikes("slow_boot"):
             machine.blemished = True
-            delay = machine.pool.boot_timeout + dice.between(-5, dice.pick((5, 60 * pace)))
+            # With no guest, invariant 1 assumes that lateness and staleness fit in one window.
+            pool = machine.pool
+            latest = 60 * pace if pool.calls_home else pool.blind_confirmation / 3
+            delay = pool.boot_timeout + dice.between(-5, dice.pick((5, latest)))
             self.clock.after(delay, world.guests.boot, machine)
         else:
             self.clock.after(self.boot_time, world.guests.boot, machine)
