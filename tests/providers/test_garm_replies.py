@@ -96,6 +96,8 @@ async def test_a_list_that_cannot_be_read_is_not_an_empty_one(box, line):
         (1, "api error VcpuLimitExceeded", NoCapacity),
         (1, "api error RequestLimitExceeded", Throttled),
         (1, "api error InvalidAMIID.Malformed", Misconfigured),
+        (1, "failed to find flavor with name or id huge", Misconfigured),
+        (1, "server did not reach ACTIVE state: instance in ERROR state", NoCapacity),
         (30, "looking for profile huge", Misconfigured),
         (31, "instance found", OutcomeUnknown),
         (1, "context deadline exceeded", OutcomeUnknown),

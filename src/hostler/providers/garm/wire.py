@@ -48,12 +48,14 @@ CAUSES = (
         NoCapacity,
         r"quota|insufficient\w*(capacity|addresses)|out of (host )?capacity|no valid host"
         r"|resource_pool_exhausted|allocationfailed|skunotavailable|limit ?exceeded"
-        r"|no space left|not have enough resources|unfulfillablecapacity",
+        r"|no space left|not have enough resources|unfulfillablecapacity"
+        r"|instance in error state",  # the OpenStack executable drops Nova's "no valid host"
     ),
     (
         Misconfigured,
         r"unauthori[sz]ed|not ?authori[sz]ed|forbidden|denied|authenticat|authfailure|credential"
         r"|not ?found|(n't|not) (be found|exist)|invalid|malformed|extra ?specs|schema"
+        r"|failed to find (flavor|image|network|tools)"
         r"|(access|load|pars|decod|validat)\w* (the )?config|x509",
     ),
 )
