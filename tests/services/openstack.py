@@ -165,7 +165,7 @@ class Cloud:
     def _fill_project(self):
         self.image = self.add_image("debian")
         made = self.call("neutron", "POST", "/networks", {"network": {"name": "builds"}})
-        subnet = {"network_id": made["network"]["id"], "ip_version": 4, "cidr": "192.0.2.0/24"}
+        subnet = {"network_id": made["network"]["id"], "ip_version": 4, "cidr": "198.51.100.0/24"}
         self.call("neutron", "POST", "/subnets", {"subnet": subnet | {"enable_dhcp": False}})
         # The hypervisor has 1,000 CPUs, and the project may have 2,000.
         for name, cpus in {"small": 1, "large": 2, "over-host": 1001, "over-quota": 2001}.items():
