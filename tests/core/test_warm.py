@@ -88,6 +88,16 @@ def test_the_rest_of_a_wave_keeps_its_spares_while_its_webhooks_come_one_by_one(
     assert (len(world.created), len(world.deleted)) == (made, deleted)
 
 
+def test_spares_wait_a_little_for_a_run_that_is_slower_than_all_before_it():
+    world = world_of()
+    history(world, 4)
+    build(world, 9)
+    world.wait(20)
+    assert target(world) == 3
+    world.wait(60)
+    assert target(world) == 0
+
+
 def test_a_failed_parent_calls_off_its_wave():
     world = world_of()
     history(world, 4)

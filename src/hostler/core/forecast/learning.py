@@ -47,6 +47,7 @@ class Foresight:
         }
         memos = (memo for key, memo in state.memos.items() if key.startswith(runs.MEMO))
         self.runs = Runs(memos if self.pools else (), self.pool_for)
+        self.runs.tidy(state.now)
         for run in self.runs.open.values():
             for forecaster in self.by_forge.get(run.forge, ()):
                 forecaster.watching[run] = None
@@ -129,7 +130,8 @@ def job_moved(state: State, job: Job) -> None:
 
 def _job_came(state: State, foresight: Foresight, job: Job) -> None:
     history, now = foresight.runs, state.now
-    for dropped in history.tidy(now):
+    history.tidy(now)
+    for dropped in history.make_room():
         dropped.memo.live = False
         state.save(state.memos.pop(dropped.memo.id))
     announced_at = None

@@ -145,13 +145,16 @@ class Runs:
             outlook = run.outlooks[pool, lead] = Outlook.of(stage, examples, pool, lead, now)
         return outlook
 
-    def tidy(self, now: float) -> list[Run]:
-        """Close the runs that are over. Returns those that there is no more room for."""
+    def tidy(self, now: float) -> None:
+        """Close the runs that are over."""
         if now >= self._tidied + TIDY_EVERY:
             self._tidied = now
             for run in list(self.open.values()):
                 if now - run.news_at > (ABANDONED_AFTER if run.unfinished else OVER_AFTER):
                     self._close(run)
+
+    def make_room(self) -> list[Run]:
+        """Returns the runs that it has forgotten."""
         dropped = []
         while self.jobs > JOBS_KEPT:
             run = next(iter(self.kept))

@@ -12,6 +12,7 @@ from hostler.core.forecast.odds import HORIZONS, Chances, Prices, mean
 EXAMPLES_KEPT = 120  # for each key
 ENOUGH = 8  # examples, for a key to be used before a coarser one
 FEWEST = 2
+SLACK = 0.3
 RECENT = 40  # the examples that decide which clock to go by
 CLOSE_WATCH = 30.0  # the most jobs expected, times their price, times the steps between looks
 DOUBT = 0.5  # the weight of "nothing follows", whatever the examples say
@@ -107,7 +108,9 @@ class Outlook:
             times = example.arrivals.get(pool, ())
             before = bisect_right(times, began)
             first = times[before] - began if before < len(times) else inf
-            rows.append((ended - began, weight, first, times, began, before))
+            # The fewer the examples, the likelier this run is to be slower than them all.
+            lasted = (ended - began) * (1 + SLACK / len(examples)) + SLACK * lead / len(examples)
+            rows.append((lasted, weight, first, times, began, before))
         return cls(stage.began if started is None else started, rows)
 
     def refresh(self, now: float, prices: Prices, step: float) -> None:
