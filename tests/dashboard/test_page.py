@@ -65,7 +65,8 @@ def figure(page, name):
     return page.locator("#figures .card").filter(has_text=name).locator(".big").first
 
 
-async def test_it_follows_jobs_live_and_keeps_its_charts_through_a_restart(page, scene):
+async def test_it_follows_jobs_live_and_through_a_restart(page, scene, monkeypatch):
+    monkeypatch.setattr("hostler.server.dashboard.present.NOTABLE_WAIT", 0)
     scene.provider["price"], scene.pool["max_machines"] = 360, 1
     async with scene.running():
         await enter(page, scene)

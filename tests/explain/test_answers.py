@@ -148,6 +148,21 @@ async def test_a_gated_job_is_blocked_and_a_cancelled_one_says_what_held_it(scen
         assert "Meanwhile: no pool had its labels" in (await scene.why(job))["summary"]
 
 
+async def test_a_job_that_a_webhook_announces_was_noticed_at_once(scene):
+    scene.forge |= {"webhook_secret": "a-webhook-secret", "poll": "1h"}
+    async with scene.running():
+        scene.gitea.add_webhook(f"{scene.url}/hooks/main", "a-webhook-secret")
+        await until(lambda: scene.state.forges["main"].complete)
+        (pushed,) = scene.gitea.queue(["windows"])
+        await scene.seen(pushed)
+        scene.gitea.habits.webhooks = "lost"
+        (polled,) = scene.gitea.queue(["windows"])
+        scene.runtime.post(JobsHinted("main"))
+        await scene.seen(polled)
+        noticing = [(await scene.why(job))["wait"]["noticing"] for job in (pushed, polled)]
+        assert noticing[0] == 0 < noticing[1]
+
+
 async def test_a_machine_says_why_it_is_kept(scene):
     scene.pool["warm"] = {"min_idle": 1, "idle_time": "1h"}
     async with scene.running():

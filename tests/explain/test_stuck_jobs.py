@@ -136,6 +136,16 @@ async def test_machines_never_call_home(scene):
         assert "did not call home" in failed["summary"] and failed["console"]
 
 
+async def test_a_machine_that_cannot_call_home_never_starts_its_runner(scene):
+    scene.provider["url"], scene.pool["boot_timeout"] = False, "500ms"
+    scene.pool["idle_confirmation"], scene.forge["settle"] = "200ms", "100ms"
+    async with scene.running():
+        scene.box.boot_script = "sleep 600"
+        job = await queued(scene)
+        await until(lambda: scene.state.problems)
+        await stuck(scene, job, "runner_fails", "did not come online")
+
+
 async def test_machines_die_as_they_boot(scene):
     async with scene.running():
         scene.box.boot_script = "echo 'Kernel panic'; exit 3"

@@ -1,11 +1,11 @@
 """Questions about the past, and forgetting it."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from sqlalchemy import (
     ColumnElement,
@@ -19,7 +19,9 @@ from sqlalchemy import (
 )
 
 from hostler.core.model import Decision, Record
+from hostler.errors import StateError
 from hostler.store import schema, sqlite
+from hostler.store.files import StateFiles
 from hostler.store.rows import decision_from, record_from, storable
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
@@ -36,6 +38,20 @@ class History:
         self._path = path
         self._reader = sqlite.reader(path)
         self._transaction = transaction
+
+    @classmethod
+    def beside_its_writer(cls, location: str) -> "History":
+        """It takes no lock and only reads, so hostler may be running or not."""
+        path = StateFiles.at(location).database
+
+        def refuse() -> NoReturn:
+            raise StateError(f"{path} was opened for reading")
+
+        with sqlite.failures(path, "read"):
+            if not path.exists():
+                raise StateError(f"there is no {path}; has `hostler run` been started here?")
+            sqlite.refuse_foreign(path)
+        return cls(path, refuse)
 
     def _read(self, query: Select[Any]) -> list[RowMapping]:
         with sqlite.failures(self._path, "read"), self._reader.connect() as connection:
@@ -105,6 +121,14 @@ class History:
         query = select(table).where(table.c.live == false(), at >= since, at < before)
         rows = self._read(query.where(*_matching(table, having)).order_by(at.desc()).limit(limit))
         return [record_from(kind, row, self._path) for row in reversed(rows)]
+
+    def each_ended(self, kind: str, since: float) -> Iterator[Record]:
+        """All that ended since then, however many, from one view of the state."""
+        table = schema.RECORD_TABLES[kind]
+        query = select(table).where(table.c.live == false(), table.c.updated_at >= since)
+        with sqlite.failures(self._path, "read"), self._reader.connect() as connection:
+            for row in connection.execute(query).mappings():
+                yield record_from(kind, row, self._path)
 
     def notes(self, prefix: str) -> list[Any]:
         """Those whose name begins so."""

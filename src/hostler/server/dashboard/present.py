@@ -16,6 +16,7 @@ from hostler.explain.words import count, quote, sentence
 from hostler.server.dashboard.levels import ALL, levels
 
 MOST_PROBLEMS = 20
+NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
 _CHOSEN = (*holdups.LIMITS, Cause.PAUSED, Cause.BUDGET)  # by an operator, and so no fault
 
 
@@ -61,6 +62,7 @@ def _pool(pool: PoolState) -> dict[str, Any]:
     return {
         "name": spec.name,
         "mode": pool.mode.value if pool.configured else "removed",
+        "held_up": bool(pool.obstacle),
         "labels": [label for label in offered if not label.startswith("(")],
         "providers": [source.provider for source in spec.sources],
         "machines": capacity.existing(pool),
@@ -82,8 +84,10 @@ def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
     for pool in shown:
         if pool.paused or pool.obstacle or pool.backlog:
             finding = pools.standing(view, pool)
-            if finding.cause in (*_CHOSEN, Cause.STALLED):
-                yield _Trouble(finding, pool.spec.name, fault=finding.cause is Cause.STALLED)
+            since = _waiting_since(view, pool)
+            lasts = pool.paused or (since is not None and view.now - since >= NOTABLE_WAIT)
+            if lasts and finding.cause in (*_CHOSEN, Cause.STALLED):
+                yield _Trouble(finding, pool.spec.name, since, finding.cause is Cause.STALLED)
     for forge in state.forges.values():
         for queue in (queue for queue in forge.queues.values() if queue.jobs and not queue.fits):
             finding, first = labels.no_pool(forge, queue.labels), queue.jobs.at(0)
@@ -91,6 +95,13 @@ def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
             subject = "" if first.anonymous else first.id
             yield _Trouble(Finding(finding.cause, summary, finding.advice), subject, first.since)
     yield from (_of_problem(view, problem) for problem in single)
+
+
+def _waiting_since(view: View, pool: PoolState) -> float | None:
+    queues = (q for forge in view.state.forges.values() for q in forge.queues.values())
+    jobs = [queue.jobs.at(0) for queue in queues if queue.jobs and pool in queue.fits]
+    leases = [line.at(0) for line in (pool.knocking, pool.waiting) if line]
+    return min((*(job.since for job in jobs), *(lease.since for lease in leases)), default=None)
 
 
 def _of_problem(view: View, problem: Problem) -> _Trouble:

@@ -53,7 +53,7 @@ export function drawPools({ pools }) {
     return h(pool.name === chosen ? "tr.chosen" : "tr", { "data-key": pool.name },
       h("th", { scope: "row" },
         h("a", { href, title: "Show this pool alone", "aria-current": pool.name === chosen && "true" }, pool.name),
-        pool.mode !== "active" && h("span.tag.notice", null, pool.mode),
+        (pool.mode !== "active" || pool.held_up) && h("span.tag.notice", null, pool.mode === "active" ? "no room" : pool.mode),
         h("small", null, [pool.labels.join(", ") || "leases", pool.providers.join(", ")].filter(Boolean).join(" · "))),
       h("td.fill", null,
         meter([["busy", pool.busy], ["idle", pool.idle], ["starting", pool.starting], ["other", other]], slots),
