@@ -21,33 +21,22 @@ from hostler.text import printable
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Seconds(click.ParamType):
-    name = "duration"
-
-    def __init__(self, most: str, least: str = "0s") -> None:
-        self.least, self.most = least, most
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        try:
-            seconds = parse_duration(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-        if seconds > parse_duration(self.most) or 0 < seconds < parse_duration(self.least):
-            self.fail(f"must be from {self.least} to {self.most}", param, ctx)
-        return seconds
-
-
 def finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
     if value is not None and not isfinite(value):
         raise click.BadParameter("must be a number")
     return value
 
 
-def _time(name: str, default: float, what: str, least: str = "0s") -> Callable[[F], F]:
-    kind = Seconds("1d", least)
-    return click.option(name, type=kind, default=default, help=f"{what} Default: {default:g}s.")
+def _time(
+    name: str, default: float, what: str, least: str = "0s", most: str = "1d"
+) -> Callable[[F], F]:
+    def duration(value: object) -> float:
+        seconds = parse_duration(value)
+        if seconds > parse_duration(most) or 0 < seconds < parse_duration(least):
+            raise ValueError(f"must be from {least} to {most}")
+        return seconds
+
+    return click.option(name, type=duration, default=default, help=f"{what} Default: {default:g}s.")
 
 
 def study_options(command: F) -> F:
@@ -66,12 +55,7 @@ def study_options(command: F) -> F:
         _time("--start-time", usual.start, "For a runner to start on a ready machine."),
         _time("--resume-time", usual.resume, "For a suspended machine to wake."),
         _time("--delete-time", usual.delete, "For a machine to go; it is billed."),
-        click.option(
-            "--learn",
-            type=Seconds("7300d"),
-            default=0.0,
-            help="Leave so much of the start out of the figures, such as 7d.",
-        ),
+        _time("--learn", 0, "Leave so much of the start out of the figures.", most="7300d"),
         click.option(
             "--max-machines",
             type=click.IntRange(1, UNCAPPED),

@@ -73,9 +73,9 @@ def _spelled(text: str, order: DateOrder | None) -> datetime:
     try:
         ahead = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
         zone = timezone(-ahead if sign == "-" else ahead)
-        hour = int(hour) % 12 + 12 * (half == "p") if half and int(hour) <= 12 else int(hour or 0)
+        of_24 = int(hour) % 12 + 12 * (half == "p") if half and int(hour) <= 12 else int(hour or 0)
         seconds = float(second.replace(",", ".") or 0)
-        moment = datetime(year, month, day, hour, int(minute or 0), int(seconds), tzinfo=zone)
+        moment = datetime(year, month, day, of_24, int(minute or 0), int(seconds), tzinfo=zone)
     except (ValueError, OverflowError):
         raise ValueError("is not a real date and time") from None
     return moment + timedelta(seconds=seconds % 1)

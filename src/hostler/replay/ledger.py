@@ -120,7 +120,8 @@ class Ledger:
         writer.writerow(("created_s", "ready_s", "started_s", "deleted_s", "job_row"))
         for machine in self.machines:
             first = machine.first_job
-            times = (machine.created, machine.ready, first and first.started, machine.deleted)
+            started = first.started if first else None
+            times = (machine.created, machine.ready, started, machine.deleted)
             writer.writerow((*map(seconds, times), first.job.row if first else ""))
 
 

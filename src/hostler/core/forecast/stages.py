@@ -19,6 +19,10 @@ DOUBT = 0.5  # the weight of "nothing follows", whatever the examples say
 # By age: a workflow changes slowly, and the state of its caches and queues quickly.
 WEIGHTS = tuple(0.5 ** (age / 60) + 0.5 ** (age / 8) for age in range(EXAMPLES_KEPT))
 
+# One example, as a plain tuple for speed: how long its stage lasted, its weight, how soon its next
+# job for the pool came, the times of all those jobs, when it began, and how many had come by then.
+Row = tuple[float, float, float, Sequence[float], float, int]
+
 
 @dataclass(slots=True, eq=False)
 class Stage:
@@ -84,9 +88,7 @@ class Outlook:
     """What one run may queue for one pool, from the examples of its stage."""
 
     began: float
-    # For each example: how long its stage lasted, its weight, and how long after that began its
-    # first job for the pool came; then those jobs' times, and how many had come before.
-    rows: list[tuple[float, float, float, Sequence[float], float, int]]
+    rows: list[Row]
     chances: list[Chances] = field(default_factory=list)  # for each horizon; none if all is quiet
     good_until: float = -inf
 
@@ -96,7 +98,7 @@ class Outlook:
     ) -> Outlook:
         follows_start = _follows_start(examples, lead)
         started = stage.started if follows_start else None
-        rows = []
+        rows: list[Row] = []
         for example, weight in zip(examples, WEIGHTS, strict=False):
             began, ended = example.began, now if example.ended is None else example.ended
             if started is not None:
