@@ -99,7 +99,7 @@ def _lines(case: dict[str, Any]) -> Iterator[str]:
             title += f", job {output['job']}"
         if output["exit_code"] is not None:
             title += f", exit code {output['exit_code']}"
-        yield from _section(title, output["text"] or "(it printed nothing)")
+        yield from _section(title, output["text"] or "(no output was received)")
     unread = case["console_problem"] and f"(it could not be read: {case['console_problem']})"
     yield from _section("console", case["console"] or unread or "(it is empty)")
 

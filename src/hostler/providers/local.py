@@ -20,7 +20,6 @@ from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import Misconfigured, NoCapacity, Unavailable
 from hostler.providers import local_host
-from hostler.providers.docker import leftovers
 from hostler.providers.port import (
     ConnectInfo,
     MachineRequest,
@@ -99,6 +98,8 @@ class Local(Provider[LocalConfig]):
         if not await self._call(local_host.kill, place):
             return False
         if machine.pool in self.pools and self.pools[machine.pool].docker == "host":
+            from hostler.providers.docker import leftovers
+
             engine = self.config.env.get("DOCKER_HOST", "unix:///var/run/docker.sock")
             await leftovers.try_to_sweep(engine, machine.id)
         await self._call(local_host.remove_tree, place)
