@@ -72,6 +72,25 @@ async def test_a_job_that_ran_between_two_polls_is_matched_with_its_likely_machi
         assert job.runner.name in {entry["runner"] for entry in answer["timeline"]}
 
 
+async def test_a_job_that_died_is_lost_and_one_whose_machine_only_halted_is_not(scene):
+    scene.tables["providers"]["mute"] = {"kind": "local", "url": False}
+    scene.tables["pools"]["blind"] = scene.pool | {"labels": ["blind"], "providers": ["mute"]}
+    scene.forge["settle"] = "200ms"
+    async with scene.running():
+        died = await scene.busy(run=f"{scene.until_told('go')}; kill -9 $PPID")
+        halted = await scene.busy(labels=["blind"], run=scene.until_told("go"))
+        scene.tell("go")
+        await scene.ran(died, halted)
+        answer = await scene.why(died)
+        assert answer["cause"] == "lost" and answer["console"]
+        assert answer["summary"].endswith("its runner: it exited with 137 during its job.")
+        assert not [entry for entry in answer["timeline"] if "\n" in entry["message"]]
+        assert "lost" not in (await scene.why(halted))["summary"]
+        await until(lambda: not scene.state.machines)
+        machine = await scene.why((await scene.why(halted))["machine"])
+        assert machine["cause"] == "removed", machine["summary"]
+
+
 async def test_of_five_machines_one_never_boots_and_the_failure_stays_visible(scene, monkeypatch):
     async with scene.running():
         create, doomed = scene.box.create, []

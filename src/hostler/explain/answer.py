@@ -42,6 +42,7 @@ class Cause(StrEnum):
     # Nothing waits.
     ELSEWHERE = "elsewhere"
     ENDED = "ended"
+    LOST = "lost"
     BUSY = "busy"
     RESERVED = "reserved"
     WARM = "warm"

@@ -66,7 +66,7 @@ async def explain(view: View, job: Job) -> Answer:
             if (decision.runner == runner.id if decision.runner and runner else False)
             or (decision.kind.startswith("machine.") and start <= decision.at <= last)
         ]
-        if runner is not None and runner.lost:
+        if runner is not None and runner.lost and _was_cut_short(runner, job):
             answer.console_of, answer.console = machine.id, await view.console(machine.id)
     news = [d for d in own if d.kind in ("job.blocked", "job.queued", "job.barred")]
     waited = [decision for decision in held if decision.kind != "pool.served"]
@@ -111,11 +111,24 @@ def _not_waiting(
     if runner is not None and longest > BRIEF:
         summary += f", {duration(longest)} of it {_SPENT_ON[cause]}"
     summary += f": {reason}." if reason and cause is Cause.ROOM else "."
-    if runner and runner.state is RunnerState.FINISHED and runner.reason != "its job has ended":
+    if runner and _was_cut_short(runner, job):
         lost = "It was lost with its runner" if runner.lost else "Its runner was stopped"
-        summary += f" {lost}: {quote(runner.reason)}."
+        exited = runner.exit_code is not None  # its output follows, and is shown apart
+        summary += (
+            f" {lost}: {quote(runner.reason.partition(': ')[0] if exited else runner.reason)}."
+        )
+        if runner.lost:
+            return Finding(Cause.LOST, summary, f"Read `hostler logs {runner.machine}`.")
     advice = f"A webhook, or a shorter forges.{job.forge}.poll, makes that quicker."
     return Finding(cause, summary, advice if cause is Cause.NOTICING else "")
+
+
+def _was_cut_short(runner: Runner, job: Job) -> bool:
+    if runner.state is not RunnerState.FINISHED or runner.reason == "its job has ended":
+        return False
+    # A machine that cannot call home halts after its job, which by itself looks like a loss.
+    unseen_end = runner.lost and not runner.calls_home and not runner.lost_job
+    return job.conclusion != "success" and not unseen_end
 
 
 def _blocked(view: View, job: Job) -> Finding:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from hostler.core.model import Decision, Job, Lease, Machine, Runner
 from hostler.core.state import PoolState
 from hostler.explain.answer import Entry
-from hostler.explain.words import duration, time_of_day
+from hostler.explain.words import LONGEST_QUOTE, duration, time_of_day
 from hostler.runtime.service import Runtime
 
 R = TypeVar("R", Job, Lease, Machine, Runner)
@@ -77,8 +77,11 @@ class View:
             return []
 
     def _entry(self, decision: Decision) -> Entry:
+        message = self.scrub(decision.message)  # it may end in a machine's whole last output
+        brief = message.partition("\n")[0][:LONGEST_QUOTE]
+        brief += "" if brief == message else "..."
         return Entry(
-            self.wall(decision.at), decision.kind, self.scrub(decision.message), decision.warning,
+            self.wall(decision.at), decision.kind, brief, decision.warning,
             decision.pool, decision.machine, decision.lease, decision.runner, decision.job,
         )  # fmt: skip
 

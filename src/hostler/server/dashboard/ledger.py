@@ -9,6 +9,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from math import log
+from typing import NamedTuple
 
 from hostler.core import capacity
 from hostler.core.model import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
@@ -26,8 +27,7 @@ NAMED_WITHIN = 900.0  # after its runner's end, or else a job's workflow stays u
 SHORTEST_WAIT, BIN_GROWTH = 0.05, 1.08  # so a percentile is within 4% of the true one
 
 
-@dataclass(frozen=True, slots=True)
-class _Charge:
+class _Charge(NamedTuple):
     part: str  # machine, booting, jobs or workflow
     whose: Key  # a pool, and for a workflow its repository and name
     share: float  # of a machine

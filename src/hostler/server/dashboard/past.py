@@ -34,7 +34,7 @@ def _sum(buckets: Iterable[Mapping[Key, float]], pool: str) -> Sums:
     total: Sums = defaultdict(float)
     for bucket in buckets:
         for key, amount in bucket.items():
-            if pool in (ALL, key[1]):
+            if pool == ALL or key[1] == pool:
                 total[key] += amount
     return total
 
