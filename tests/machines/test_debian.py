@@ -20,6 +20,7 @@ from tests.e2e.project import MODES, Project
 from tests.machines.debian import BAKED, RUNNER, STOCK, Debian
 from tests.machines.proxy import PASSWORD, Proxy
 from tests.machines.support import ODD, forge_table, passes
+from tests.services.engines import running_docker
 from tests.support import free_port
 
 pytestmark = pytest.mark.slow
@@ -47,8 +48,9 @@ REPORT = {
 
 
 @pytest.fixture(scope="module")
-def debian(docker_engine, tmp_path_factory):
-    return Debian.on(docker_engine, tmp_path_factory.mktemp("standin"))
+def debian(tmp_path_factory):
+    with running_docker() as engine:  # its own, so that other files meet nothing that it leaves
+        yield Debian.on(engine, tmp_path_factory.mktemp("standin"))
 
 
 @pytest.fixture(scope="module")

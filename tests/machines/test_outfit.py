@@ -82,6 +82,7 @@ async def test_a_local_machines_containers_go_with_it(
     provider = {"env": {"DOCKER_HOST": docker_engine.host}}
     async with hostler_for(provider=provider, docker="host", setup=leave) as hostler:
         await hostler.start()
-        await passes(hostler, standin, f"{leave}; [ $(docker ps -q | wc -l) = 2 ]")
+        count = "$(docker ps -q -f label=hostler.left-by | wc -l)"
+        await passes(hostler, standin, f"{leave}; [ {count} = 2 ]")
         await hostler.drained()
-        assert docker_engine.containers() == []
+        assert not [c for c in docker_engine.containers() if "hostler.left-by" in c["Labels"]]
