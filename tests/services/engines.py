@@ -170,6 +170,7 @@ def _spawn(stack, home, command, **env):
     with (home / "log").open("ab") as log:
         process = subprocess.Popen(
             command.split(),
+            cwd=home,  # Podman leaves files where it runs
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
