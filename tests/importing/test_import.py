@@ -241,6 +241,7 @@ def test_any_odd_value_gives_a_config_that_loads_or_a_clear_error(place, odd):
         ("a: &a [*a]", "nested more than"),
         ('{"aws_region": "x", "runners_maximum_count": "many"}', "count: must be a number"),
         ('{"aws_region": "x", "runner_os": "osx"}', "Linux only"),
+        ('{"aws_region": "x", "runner_os": "linus"}', 'runner_os: must be "linux"'),
     ],
     ids=lambda text: text[:20],
 )

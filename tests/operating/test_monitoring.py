@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -12,10 +13,12 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from hostler.core import match
-from hostler.core.events import JobsHinted, SetPoolMode
+from hostler.core.events import DemandCounted, JobsHinted, SetPoolMode
 from hostler.core.reports import JobReport, JobState
 from hostler.runtime import service
 from hostler.server.app import serve
+from hostler.server.metrics import Gauges
+from tests.core.world import World, pool
 from tests.runtime import fakes
 from tests.support import ROOT, need, until
 
@@ -53,8 +56,8 @@ class Site:
 
 
 @asynccontextmanager
-async def site(directory, server=None, **pool):
-    small = {"labels": ["linux"], "forges": ["main"], **pool}
+async def site(directory, server=None, **keys):
+    small = {"labels": ["linux"], "forges": ["main"], **keys}
     tables = {"pools": {"small": small}, "providers": {"box": {"kind": "fake", "price": 0.5}}}
     tables["server"] = {"listen": "127.0.0.1:0", "url": "http://127.0.0.1:1", **(server or {})}
     async with (
@@ -77,6 +80,7 @@ async def test_a_planner_that_overlooks_jobs_shows_as_a_stall_at_once(tmp_path, 
 async def test_jobs_at_the_cap_wait_and_cost_but_are_not_stalled(tmp_path):
     async with site(tmp_path, max_machines=2) as hostler:
         assert await hostler.value("pool_oldest_wait_seconds") == 0
+        assert 'hostler_job_wait_seconds_count{forge="main"} 0.0' in await hostler.text()
         await hostler.queue(1, 2, 3)
         assert await hostler.value("pool_stalled_jobs") == 0
         assert await hostler.value("pool_hourly_cost") == 1
@@ -89,6 +93,18 @@ async def test_a_machine_that_never_boots_is_a_problem_that_has_an_alert(tmp_pat
         await hostler.queue(1)
         await until(lambda: hostler.value("problems", kind="boot"), "the problem", every=0.01)
     assert "boot" in re.split(r"\W", RULES["HostlerMachinesFailing"])
+
+
+def test_a_count_of_5_that_no_runner_gets_is_a_problem_that_has_an_alert():
+    world = World(pool(idle_time=0))
+    world.tell(DemandCounted("main", {frozenset(["linux"]): 5}))
+    world.wait(3600)
+    clock = SimpleNamespace(now=lambda: world.state.now)
+    gauges = Gauges(SimpleNamespace(core=world, clock=clock, stalled=""))
+    samples = {gauge.name: gauge.samples for gauge in gauges.collect()}
+    assert [sample.labels for sample in samples["hostler_problems"]] == [{"kind": "unserved"}]
+    assert 'kind="unserved"' in RULES["HostlerJobsNotTaken"]
+    assert [sample.value for sample in samples["hostler_pool_stalled_jobs"]] == [0]
 
 
 async def test_no_job_and_no_machine_adds_a_series(tmp_path):

@@ -96,6 +96,23 @@ async def test_other_forges_are_asked_for_job_events(adapter, scope, route, want
     assert wanted.items() <= made[route].items()
 
 
+@pytest.mark.slow
+async def test_for_a_cloud_it_asks_for_the_keys_that_the_provider_needs(tmp_path):
+    command = *HOSTLER, "init", "--offline", "--forge=github.com/acme", "--labels=a"
+    with Terminal(*command, "--max-machines=2", cwd=tmp_path) as terminal:
+        await terminal.answer("Its token", "env:GH")
+        await terminal.answer("Where machines come from", "hetzner")
+        await terminal.answer("The provider's token", "the-clouds-token")
+        await terminal.answer("Image", "ubuntu-24.04")
+        await terminal.answer("Size", "cx22")
+        await terminal.answer("URL at which machines", "")
+        assert await terminal.exit_code() == 0
+        assert "the-clouds-token" not in terminal.text
+    written = tmp_path / "hostler.toml"
+    assert 'size = "cx22"' in written.read_text()
+    assert stat.S_IMODE(written.stat().st_mode) == 0o600
+
+
 def test_offline_it_writes_a_short_config_that_loads(init, tmp_path, monkeypatch):
     flags = "--forge github.com/acme --token env:GH --labels a,b --labels c --offline"
     assert init(flags).exit_code == 0

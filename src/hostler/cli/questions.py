@@ -1,16 +1,18 @@
 """What `hostler init` asks on a terminal. Each answer fills in the flag of the same name."""
 
+import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from pydantic import SecretStr
 
 from hostler.cli.answers import DEFAULTS, answers_of, say
 from hostler.config.plugins import Kinds
 from hostler.errors import HostlerError
 from hostler.providers.port import Provider
 from hostler.settings import parse_url
-from hostler.starting.containers import PROVIDER
+from hostler.starting.containers import POOL, PROVIDER
 from hostler.starting.survey import Answers
 
 T = TypeVar("T")
@@ -67,21 +69,26 @@ def _cloud(flags: dict[str, Any], kinds: Kinds) -> None:
         fields = kinds.load(answers.provider).Config.model_fields
     except ValueError as error:
         raise click.UsageError(f"--provider: {error}") from None
-    keys: list[tuple[str, str, str | None]] = [
-        (f"providers.{PROVIDER}.{name}", f"The provider's {name}", None)
-        for name, field in fields.items()
-        if field.is_required() and name != "kind"
-    ]
-    keys += [
-        ("pools.small.image", "Image (Enter for the provider's default)", ""),
-        ("pools.small.size", "Size (Enter for the provider's default)", ""),
-        ("server.url", "URL at which machines reach hostler (Enter if they cannot)", ""),
-    ]
-    for key, question, default in keys:
-        if answers.setting(*key.split(".")) is not None or (answers.image and "image" in key):
-            continue
-        if value := _ask(question, default=default, show_default=False):
-            flags["settings"] += (f"{key}={value}",)
+    for name, field in fields.items():
+        if field.is_required() and name != "kind":
+            hidden = field.annotation is SecretStr
+            question = (
+                f"The provider's {name}{', env:NAME or file:PATH (hidden)' if hidden else ''}"
+            )
+            _setting(flags, f"providers.{PROVIDER}.{name}", question, hide_input=hidden)
+    optional = {
+        f"pools.{POOL}.image": "Image (Enter for the provider's default)",
+        f"pools.{POOL}.size": "Size (Enter for the provider's default)",
+        "server.url": "URL at which machines reach hostler (Enter if they cannot)",
+    }
+    for key, question in optional.items():
+        if not (answers.image and key.endswith("image")):
+            _setting(flags, key, question, default="", show_default=False)
+
+
+def _setting(flags: dict[str, Any], key: str, question: str, **options: Any) -> None:
+    if answers_of(flags).setting(*key.split(".")) is None and (value := _ask(question, **options)):
+        flags["settings"] += (f"{key}={json.dumps(value, ensure_ascii=False)}",)
 
 
 def webhook(kind: str) -> str | None:

@@ -9,6 +9,12 @@ LINUX_ONLY = "hostler's machines are Linux only"
 DEFAULT_CAP = PoolSpec("").max_machines
 
 
+def is_linux(source: Source, key: str) -> bool:
+    if (system := (source.text(key) or "linux").lower()) not in ("linux", "windows", "osx"):
+        raise source.error('must be "linux", "windows" or "osx"', key)
+    return system == "linux"
+
+
 def set_cap(result: Result, pool: Key, cap: int | None, origin: str) -> int:
     if cap is None:
         result.guess((*pool, "max_machines"), DEFAULT_CAP, "a cap; the old settings had none")

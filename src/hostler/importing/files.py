@@ -57,6 +57,8 @@ def _parse(text: str, name: str) -> list[Any]:
         raise ConfigError(
             f"{name}: HCL is not read; give the variables as JSON, such as a .tfvars.json file"
         )
+    if text.lstrip().startswith(("```", "//")):
+        raise ConfigError(f"{name}: line 1: remove the Markdown fence or the comment")
     content = re.sub(r"(?m)^[ \t]*#.*", "", text)
     if _JSON.match(text):
         return list(_json_values(text))

@@ -40,7 +40,7 @@ def translate(sources: Sequence[Source], result: Result) -> None:
     for source in sources:
         if not is_pool(source):
             continue
-        if (source.text("os_type") or "linux").lower() != "linux":
+        if not common.is_linux(source, "os_type"):
             result.leave_whole(source, common.LINUX_ONLY)
         else:
             _pool(source, programs, result)

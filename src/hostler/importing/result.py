@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unicodedata import combining, normalize
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -105,6 +106,7 @@ class Result:
             raise ConfigError(f"a config holds at most {MAX_TABLES} {section}")
         if any(secret in wish for secret in self._secrets):
             wish = ""
+        wish = "".join(c for c in normalize("NFKD", wish) if not combining(c))
         stem = re.sub(r"[^A-Za-z0-9_.]+", "-", wish)[:50].strip("-_.") or section.removesuffix("s")
         name, number = stem, 1
         while self.draft.get(section, name) is not None:

@@ -82,7 +82,7 @@ def _network(source: Source, table: Key, result: Result) -> None:
 def _pool(
     root: Source, source: Source, name: str, matched: list[str], provider: Key, result: Result
 ) -> None:
-    if (source.text("runner_os") or "linux").lower() != "linux":
+    if not common.is_linux(source, "runner_os"):
         result.leave_whole(source, common.LINUX_ONLY)
         return
     cpu = (source.text("runner_architecture") or "x64").lower()

@@ -4,6 +4,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from hostler.core.engine import Step
 from hostler.core.model import Job, Machine
+from hostler.core.spec import Spec
 
 _QUICK = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _CALLS = (0.01, 0.05, 0.25, 1, 2.5, 10, 30, 120)
@@ -34,6 +35,15 @@ class Meters:
         self._reaction = self._histogram(
             "event_to_action", "From an event to its step's actions, commit included.", _QUICK
         )
+
+    def begin_at_zero(self, spec: Spec) -> None:
+        """`rate` cannot see the first event of a series that is born with it."""
+        for forge in spec.forges:
+            self._waits.labels(forge)
+        for name, pool in spec.pools.items():
+            for source in pool.sources:
+                self.created.labels(name, source.provider)
+                self._boots.labels(name, source.provider)
 
     def step(self, step: Step, reaction: float | None) -> None:
         if step.actions and reaction is not None:

@@ -120,6 +120,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     ProcessCollector(registry=registry)
 
     async def scrape(request: web.Request) -> web.Response:
+        runtime.meters.begin_at_zero(runtime.setup.spec)
         body = generate_latest(registry) + generate_latest(runtime.meters.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 

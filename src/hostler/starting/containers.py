@@ -84,6 +84,11 @@ class Wiring:
         elif not self._listen and _lasts(outcome.arrived_at, engine):
             address = f"{outcome.arrived_at}:{config.server.port}"
             bridged.put(("server", "listen"), address, "where containers' calls arrive")
+        elif not self._listen:
+            self._say(
+                f"warning: port {config.server.port} is open on every address of this host, so "
+                "that containers can call it; --listen narrows that"
+            )
         return bridged
 
     def _on_host_network(self, draft: Draft, config: Config) -> Draft:
