@@ -8,8 +8,8 @@ from pytest import approx
 
 from hostler.core import events as e
 from hostler.core.spec import ProviderSpec, Source
+from hostler.server.dashboard import past
 from hostler.server.dashboard.ledger import Ledger
-from hostler.server.dashboard.past import past
 from hostler.server.dashboard.series import RANGES, Series
 from tests.core.truth import Job
 from tests.core.world import World, pool
@@ -46,7 +46,7 @@ class Watched(World):
 
     def past(self, span="1h", of=""):
         self.ledger.advance(self.now)
-        return past(self.ledger.series.window(span)[1], of)
+        return past.figures(self.ledger.series.window(span)[1], of)
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ from hostler.explain.view import View
 from hostler.explain.words import duration, quote
 
 BRIEF = 0.05  # a part of a wait that is shorter has no cause worth naming
+LAG = 10.0  # between a guest's news of a job and the forge's, either way
 
 _SPENT_ON = {
     Cause.NOTICING: "before hostler noticed it",
@@ -79,10 +80,12 @@ async def _likely_runner(view: View, job: Job) -> Runner | None:
     if job.runner or job.queued_at is None or job.conclusion in ("cancelled", "skipped"):
         return None
     end = job.since if job.started_at is None else job.started_at
-    took = await view.between(job.queued_at, end, ["runner.working"], "")
+    forge = view.state.spec.forges.get(job.forge)
+    start = max(job.queued_at, end - (forge.poll if forge else 0.0) - LAG)
+    took = await view.between(start, end + LAG, ["runner.working"], "")
     runners = (await view.records(Runner, (decision.runner for decision in took))).values()
     fitting = (r for r in runners if not r.job and r.forge == job.forge and job.labels <= r.offer)
-    return max(fitting, key=lambda runner: runner.working_at or 0.0, default=None)
+    return min(fitting, key=lambda runner: abs((runner.working_at or 0.0) - end), default=None)
 
 
 def _not_waiting(

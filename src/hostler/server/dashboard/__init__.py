@@ -13,8 +13,8 @@ from hostler.runtime.service import Runtime
 from hostler.server import openapi
 from hostler.server.api import PREFIX, bearer, refusal, shown, unauthorized
 from hostler.server.dashboard.lists import LISTS, Wanted
-from hostler.server.dashboard.past import past
-from hostler.server.dashboard.present import present
+from hostler.server.dashboard.past import figures
+from hostler.server.dashboard.present import glance
 from hostler.server.dashboard.recorder import Recorder
 from hostler.server.dashboard.series import RANGES
 from hostler.server.door import DOOR, TICKET_LIFE, Door
@@ -51,7 +51,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 
     @shown
     async def get_dashboard_present(request: web.Request) -> web.Response:
-        return web.json_response(present(View(runtime)), headers=_UNCACHED)
+        return web.json_response(glance(View(runtime)), headers=_UNCACHED)
 
     @shown
     async def get_dashboard_past(request: web.Request) -> web.Response:
@@ -59,7 +59,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         if name not in RANGES:
             raise Refused(f"range: give one of {', '.join(RANGES)}")
         start, buckets = recorder.window(name)
-        body = await asyncio.to_thread(past, buckets, request.query.get("pool", ""))
+        body = await asyncio.to_thread(figures, buckets, request.query.get("pool", ""))
         for row in (*body["costs"]["repos"], *body["costs"]["workflows"]):
             row["name"] = runtime.journal.scrub(row["name"])
         body |= {"start": start + runtime.clock.offset, "step": RANGES[name].step}

@@ -18,7 +18,7 @@ _UNITS = ("seconds", "cost")
 _ROUNDING = 0.25  # seconds of work that are not worth a row
 
 
-def past(buckets: Buckets, pool: str) -> dict[str, Any]:
+def figures(buckets: Buckets, pool: str) -> dict[str, Any]:
     width = len(buckets) // WAIT_COLUMNS
     columns = [_sum(buckets[at : at + width], pool) for at in range(0, len(buckets), width)]
     total = _sum(columns, pool)

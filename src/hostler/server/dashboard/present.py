@@ -28,7 +28,7 @@ class _Trouble:
     fault: bool = True
 
 
-def present(view: View) -> dict[str, Any]:
+def glance(view: View) -> dict[str, Any]:
     state, by_pool = view.state, levels(view.state)
     shown = [p for name, p in state.pools.items() if p.configured or (name and p.machines)]
     distinct = {t.finding.summary: t for t in islice(_troubles(view, shown), MOST_PROBLEMS + 1)}
