@@ -49,7 +49,7 @@ class RealHarness(OpenStackHarness):
         return (await self.call("cinder", "GET", f"/volumes/detail?name={machine_id}"))["volumes"]
 
     async def tick(self):
-        await asyncio.sleep(0.25)  # each look takes CPU from the work that it waits for
+        await asyncio.sleep(0.4)  # each look takes CPU from the work that it waits for
 
     async def halt(self, request, ref):
         async def active():
@@ -70,6 +70,17 @@ class TestConformance(ProviderConformance):
     # The fake hypervisor has no output, and Nova has no events.
     test_the_boot_script_runs_unchanged = test_watch_names_a_machine_that_stops = None
 
+    @pytest.fixture
+    def harness(self, harness):
+        # Ports take most of a server's time, and the other tests have them.
+        harness.config |= {"networks": [], "create_options": {"networks": "none"}}
+        return harness
+
+
+class Unwatched(Project):
+    async def look(self, hostler):
+        """Each look would be a login and a list."""
+
 
 def user_data_of(cloud, ref):
     """From Nova's database, where its metadata service would read it."""
@@ -83,14 +94,14 @@ async def until_server(harness, hostler, status):
         tagged = (await harness.call("nova", "GET", f"/servers/detail?status={status}"))["servers"]
         return [s for s in tagged if s["name"].startswith(hostler.config["server"]["name"])]
 
-    (server,) = await hostler.until(look, f"a server to be {status}", every=0.5, timeout=240)
+    (server,) = await hostler.until(look, f"a server to be {status}", every=1, timeout=240)
     return server
 
 
 async def test_a_stopped_server_is_started_for_a_gitea_job_and_nothing_is_left(
     harness, openstack, gitea, vms, tmp_path
 ):
-    project = Project(gitea, tmp_path)
+    project = Unwatched(gitea, tmp_path)
     own = "#cloud-config\nwrite_files: [{path: /etc/ours, content: set up}]\n"
     keys = {**harness.config, "volume_size": "1GiB", "user_data": own}
     pool = {**AS_IT_IS, "max_machines": 1, "warm": {"min_suspended": 1}}
@@ -118,8 +129,8 @@ async def test_a_stopped_server_is_started_for_a_gitea_job_and_nothing_is_left(
 async def test_a_job_moves_on_from_no_valid_host_and_its_server_is_reaped_when_it_halts(
     harness, openstack, gitea, vms, tmp_path
 ):
-    project = Project(gitea, tmp_path)
-    keys = {**harness.config, "poll": "1s"}
+    project = Unwatched(gitea, tmp_path)
+    keys = {**harness.config, "poll": "2s"}
     pool = {**AS_IT_IS, "providers": ["full", "box"], "grace": "10m"}
     async with project.hostler(provider=keys, pool=pool, server={"url": None}) as hostler:
         hostler.config["providers"]["full"] = keys | {"flavor": "over-host"}
