@@ -32,7 +32,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise ConfigError(f"{path}: no such file; write it, or name another with -c") from None
+        raise ConfigError(
+            f"{path}: no such file; write it with `hostler init`, or name another with -c"
+        ) from None
     except OSError as error:
         raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
     if len(data) > MAX_BYTES:
