@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from hostler.cli.options import json_option
+from hostler.cli.options import json_option, workers_option
 from hostler.cli.replaying import Inputs, read_inputs, study_options, writing
-from hostler.cli.simulate import _cores
 from hostler.errors import ConfigError
 from hostler.replay import report
 from hostler.replay.sweep import Study, sweep
@@ -34,14 +33,7 @@ STEPS = 1000  # of the progress bar
     metavar="N",
     help="How many values of wait_cost to replay. Rivals get two thirds as many. Default: 8.",
 )
-@click.option(
-    "-j",
-    "--workers",
-    type=click.IntRange(1, 1024),
-    default=_cores,
-    metavar="COUNT",
-    help="Processes to use. Default: one for each core.",
-)
+@workers_option
 @json_option
 def command(output: Path, points: int, workers: int, as_json: bool, **options: Any) -> None:
     """Chart cost against wait for a trace: for wait_cost, and for the usual policies at their best.
@@ -52,7 +44,9 @@ def command(output: Path, points: int, workers: int, as_json: bool, **options: A
     study = _study(inputs)
     with (
         writing(output, inputs.trace) as file,
-        click.progressbar(length=STEPS, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar,
+        click.progressbar(
+            length=STEPS, show_eta=False, file=sys.stderr, hidden=not sys.stderr.isatty()
+        ) as bar,
     ):
         found = sweep(
             study, points, workers, lambda done: bar.update(round(done * STEPS) - bar.pos)
