@@ -79,6 +79,14 @@ def test_a_pool_is_refused_what_spot_instances_cannot_give(tmp_path, pool, words
         assembled(tmp_path, {"market": "spot-first"}, **pool)
 
 
+def test_only_what_shapes_an_instance_replaces_idle_ones(tmp_path):
+    def shape(**keys):
+        return assembled(tmp_path, keys).spec.pools["small"].sources[0].template
+
+    assert shape() == shape(request_share=2, ssh_user="admin", private_address=True)
+    assert shape() != shape(image="ami-2")
+
+
 async def test_launches_are_held_back_once_the_bucket_of_instances_is_empty():
     limits = Limits(share=1)
     for _ in range(6):

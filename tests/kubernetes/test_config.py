@@ -67,11 +67,17 @@ def test_a_pools_template_image_and_size_are_laid_over_the_providers(tmp_path, e
 
 
 def test_a_changed_template_file_changes_the_pools_shape(tmp_path):
-    def shape(text):
+    def shape(text, **keys):
         (tmp_path / "pod.yaml").write_text(text)
-        return assembled(tmp_path, {"template": "pod.yaml"}).spec.pools["small"].sources[0].template
+        return (
+            assembled(tmp_path, {"template": "pod.yaml", **keys})
+            .spec.pools["small"]
+            .sources[0]
+            .template
+        )
 
     assert shape(POD) == shape(f"# a remark\n{POD}") != shape(POD.replace("build:1", "build:2"))
+    assert shape(POD) == shape(POD, schedule_timeout="5m", follow_cordons=True)
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,9 @@ class InstanceOptions(Settings):
     user_data: UserData | None = Field(default=None, repr=False)
     template_options: dict[str, Any] = Field(default_factory=dict)
     fleet_options: dict[str, Any] = Field(default_factory=dict)
-    ssh_user: str | None = None
-    private_address: bool = False
+    # A change in an excluded key replaces no machine.
+    ssh_user: str | None = Field(default=None, exclude=True)
+    private_address: bool = Field(default=False, exclude=True)
 
     @field_validator("subnets", "security_groups")
     @classmethod
@@ -112,7 +113,7 @@ class Ec2Config(ProviderConfig, InstanceOptions):
     access_key_id: Secret | None = None
     secret_access_key: Secret | None = None
     endpoint: Url | None = None
-    request_share: float = Field(default=1.0, ge=0.01, le=100)
+    request_share: float = Field(default=1.0, ge=0.01, le=100, exclude=True)
     image: str | None = Field(default=None, min_length=1)
 
     @field_validator("region")

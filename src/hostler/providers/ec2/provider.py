@@ -32,6 +32,7 @@ class Ec2(Provider[Ec2Config]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         self._marks = {f"{OUR_TAGS}installation": installation.name, f"{OUR_TAGS}provider": name}
+        self._trial_id = f"{installation.prefix}-check"
         self._api = Api(config)
         self._instances = Instances(self._api, self._marks)
         self._plans = Lookups(self._prepare)
@@ -127,7 +128,7 @@ class Ec2(Provider[Ec2Config]):
         return str((await self._api.call("get_console_output", InstanceId=ref)).get("Output") or "")
 
     async def check(self) -> None:
-        await self._instances.existing()
+        await self._instances.find.ask(self._trial_id)
         if self._uses_spot:
             await self._instances.given_notice()
         await check_each(self.pools, self._check_pool)
@@ -172,7 +173,7 @@ class Ec2(Provider[Ec2Config]):
         if groups := plan.options.security_groups:
             await self._api.call("describe_security_groups", GroupIds=[*groups])
         await self._make_template(plan, DryRun=True)
-        trial = MachineRequest(f"{self.installation.prefix}-check", pool, ":")
+        trial = MachineRequest(self._trial_id, pool, ":")
         fleet = plan.fleet(trial, self._tags(trial), spot=plan.options.market != "on-demand")
         try:
             await self._api.call("create_fleet", DryRun=True, **fleet)

@@ -45,8 +45,9 @@ class KubernetesConfig(ProviderConfig, PodOptions):
     sizes: dict[str, Annotated[dict[str, str], BeforeValidator(_resources)]] = Field(
         default_factory=dict
     )
-    schedule_timeout: Duration = 0.0
-    follow_cordons: bool = False
+    # A change in an excluded key replaces no machine.
+    schedule_timeout: Duration = Field(default=0.0, exclude=True)
+    follow_cordons: bool = Field(default=False, exclude=True)
 
     @field_validator("context")
     @classmethod
