@@ -123,3 +123,20 @@ def test_a_cap_keeps_back_one_owner_or_repository_and_frees_the_oldest_first():
     assert world.state.jobs["main/x4"].barred == "owner a is at its cap of 3 jobs on forge main"
     hint(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x", state=JobState.DONE)
     assert world.state.forges["main"].shares == {}
+
+
+def test_a_shorter_poll_takes_effect_at_the_reload():
+    world = World(pool(), forges=[ForgeSpec("main", poll=600)])
+    world.wait(10)
+    world.forge_specs = [ForgeSpec("main", poll=20)]
+    world.reconfigure(pool())
+    world.wait(15)
+    assert len(world.did(a.ReadDemand)) == 2
+
+
+def test_a_paused_pools_reservation_leaves_a_shared_cap_to_others_if_it_can():
+    roomy, tied = pool("roomy", forges=(), providers=("box", "cloud")), pool("tied")
+    world = World(roomy, tied, providers=[ProviderSpec("box", max_machines=1)])
+    world.tell(e.Reserve("roomy", "key", 600), e.SetPoolMode("roomy", "paused"))
+    world.queue()
+    assert [create.machine.pool for create in world.created] == ["tied"]

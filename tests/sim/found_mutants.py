@@ -1,6 +1,8 @@
 """Bugs that this core has had."""
 
 from hostler.core import capacity, leases, machines, provider_news, retire, shares
+from hostler.core.state import State
+from hostler.sim.manners import GITEA, GITHUB_HOOKS
 from tests.sim.mutation import Mutant
 
 FOUND = [
@@ -50,5 +52,65 @@ FOUND = [
         "job.state is JobState.QUEUED and job.id in state.pins",
         "job.id in state.pins",
         first_seed=110,
+    ),
+    Mutant(
+        "where a guest reports, a door that was closed before its runner started is trusted",
+        (1,),
+        retire.retiring,
+        "and not runner.commanded:\n        if runner.calling",
+        "and not witnessed:\n        if runner.calling",
+        manners=GITEA,
+        faults={"slow_assignment": 1, "machine_preempted": 0.5, "operator_removes": 1},
+        first_seed=120,
+    ),
+    Mutant(
+        "a runner that has yet to come online is stopped as it does",
+        (1,),
+        retire._may_start_until,
+        "if offline else",
+        "if False else",
+        first_seed=12752,
+    ),
+    Mutant(
+        "a machine with no guest is deleted while its runner may yet start",
+        (1,),
+        retire._may_start_until,
+        "return inf if landed_at is None else state.deadline(landed_at, timeout)",
+        "return -inf",
+        manners=GITEA,
+        faults={"create_lands_late": 0.5, "slow_call": 0.3},
+    ),
+    Mutant(
+        "a deleted runner with no guest is taken to be idle, since it reads as gone",
+        (1,),
+        retire._may_work_unseen,
+        "return not listed and ",
+        "return False and ",
+        manners=GITHUB_HOOKS,
+        faults={"stale_busy_flag": 1, "hook_lost": 0.5, "config_changes": 1},
+    ),
+    Mutant(
+        "failed reads count against a suspend, which costs a caller its machine",
+        (5,),
+        machines.review,
+        "not _changing_power(machine) and ",
+        "",
+        faults={"provider_read_fails": 0.7, "partial_list": 1},
+    ),
+    Mutant(
+        "a pool that has left the config forgets that it was paused",
+        (9, 11),
+        State.pool,
+        "pool.mode = self.mode_of(name)",
+        "pass",
+        first_seed=3095,
+    ),
+    Mutant(
+        "a delete that keeps failing is cause for another, at a lowered cap",
+        (6, 7),
+        capacity.staying_over_cap,
+        "m.state is not MachineState.DELETING",
+        "not m.tally.leaving",
+        faults={"delete_fails": 0.9, "config_changes": 1},
     ),
 ]

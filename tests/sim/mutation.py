@@ -4,7 +4,11 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+from hostler.sim import campaign, scenario
+from hostler.sim.manners import Manners
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,19 @@ class Mutant:
     right: str
     wrong: str
     first_seed: int = 0  # of its 200; a rare bug starts near a seed that is known to find it
+    # A rarer one needs worlds with one kind of forge, and with its faults alone at these rates.
+    manners: Manners | None = None
+    faults: dict[str, float] | None = None
+
+    @contextmanager
+    def worlds(self):
+        def draw(dice, faults):
+            drawn = scenario.draw(dice, faults)
+            return replace(drawn, faults=self.faults or drawn.faults)
+
+        manners = (self.manners,) if self.manners else scenario.MANNERS
+        with patch.object(campaign, "draw", draw), patch.object(scenario, "MANNERS", manners):
+            yield
 
     @contextmanager
     def applied(self):

@@ -10,8 +10,9 @@ SEEDS = 200
 
 @pytest.mark.parametrize("mutant", CLASSIC + FOUND, ids=lambda mutant: mutant.name)
 def test_the_simulator_catches(mutant):
-    with mutant.applied():
+    with mutant.worlds(), mutant.applied():
         failure = summarize(outcomes(range(mutant.first_seed, mutant.first_seed + SEEDS))).failure
     assert failure is not None, f"it survived {SEEDS} seeds"
     assert failure.invariant in mutant.breaks, failure.message
-    assert run_seed(failure.seed).failure is None, "the real core fails this seed too"
+    with mutant.worlds():
+        assert run_seed(failure.seed).failure is None, "the real core fails this seed too"

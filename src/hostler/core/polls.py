@@ -41,6 +41,15 @@ def list_soon(state: State, provider: ProviderState, awaited_for: float = 0.0) -
     _hasten(state, provider.listing, "machines", provider.spec.name, gap)
 
 
+def apply_intervals(state: State) -> None:
+    """A new config may have shortened them."""
+    for name, forge in state.forges.items():
+        _hasten(state, forge.reading, "read", name, forge.spec.poll)
+        _hasten(state, forge.listing, "runners", name, forge.spec.sweep_interval)
+    for name, provider in state.providers.items():
+        _hasten(state, provider.listing, "machines", name, provider.spec.list_interval)
+
+
 def succeeded(
     state: State, poll: Poll, kind: str, name: str, interval: float, problem: str = ""
 ) -> None:

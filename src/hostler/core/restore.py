@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hostler.core import capacity, index, moves
+from hostler.core import capacity, index, moves, polls
 from hostler.core.containers import Bucket
 from hostler.core.ids import Ids
 from hostler.core.model import (
@@ -99,6 +99,7 @@ def configure(state: State, spec: Spec) -> None:
         state.timers.set(("runners", name), state.now)
     for name in state.providers:
         state.timers.set(("machines", name), state.now)
+    polls.apply_intervals(state)
     for problem in state.problems.values():
         if not problem.until and problem.id.split("/")[0] not in ("delete", "deregister"):
             problem.until = state.now  # it is reported again if it still holds

@@ -15,6 +15,8 @@ from hostler.core.model import Cleanup, Machine, Runner, RunnerState
 from hostler.core.reports import UNREGISTERED, Presence
 from hostler.core.state import State
 
+START_TIMEOUT = 120.0  # for a guest to start a runner
+
 
 def mark_spare(state: State, runner: Runner, spare: bool) -> None:
     """No job or warm target wants it, or one does again. Either way its window starts afresh."""
@@ -45,9 +47,12 @@ def window_opens(state: State, runner: Runner) -> float:
 
 
 def _may_start_until(state: State, runner: Runner) -> float:
-    """With no guest, a runner that was never online may yet boot, and open its door again."""
-    if runner.calls_home or not runner.closed_early or runner.presence in UNREGISTERED:
+    """A runner that was never online may yet start, and open its door again."""
+    if not runner.closed_early or runner.presence in UNREGISTERED:
         return -inf
+    if runner.calls_home:
+        offline = runner.presence is Presence.OFFLINE
+        return state.deadline(runner.since, START_TIMEOUT) if offline else -inf
     landed_at = state.machines[runner.machine].landed_at
     timeout = state.pools[runner.pool].spec.boot_timeout
     return inf if landed_at is None else state.deadline(landed_at, timeout)

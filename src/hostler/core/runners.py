@@ -10,7 +10,6 @@ from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerSta
 from hostler.core.reports import UNREGISTERED, JobState, Presence
 from hostler.core.state import State
 
-START_TIMEOUT = 120.0  # for a guest to say that it has started the runner
 STOP_TIMEOUT = 120.0
 
 
@@ -129,7 +128,7 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
             runner.commanded = True
             slot = state.leases[runner.lease].slot
             state.act(StartRunner("registered", machine.id, slot, runner.forge, runner.as_ref()))
-        if not before(state, runner, state.deadline(runner.since, START_TIMEOUT)):
+        if not before(state, runner, state.deadline(runner.since, retire.START_TIMEOUT)):
             removal.drain(state, machine, "its guest did not start a runner", warning=True)
         return
     timeout = state.pools[runner.pool].spec.boot_timeout
