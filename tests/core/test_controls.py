@@ -139,4 +139,4 @@ def test_a_paused_pools_reservation_leaves_a_shared_cap_to_others_if_it_can():
     world = World(roomy, tied, providers=[ProviderSpec("box", max_machines=1)])
     world.tell(e.Reserve("roomy", "key", 600), e.SetPoolMode("roomy", "paused"))
     world.queue()
-    assert [create.machine.pool for create in world.created] == ["tied"]
+    assert [create.machine.pool for create in world.did(a.CreateMachine)] == ["tied"]

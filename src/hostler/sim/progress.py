@@ -198,7 +198,8 @@ class Progress:
         courted = any(runner.pool.name in names for runner in forge.listening.values())
         alone = sum(other.withheld for other in forge.jobs.values()) == 1
         warm = any(
-            keeps_runners_warm(p) and (p.warm.timetable or p.warm.rule.min_idle) for p in pools
+            keeps_runners_warm(p) and (p.warm.timetable or p.warm.rule.min_idle or p.warm.wait_cost)
+            for p in pools
         )
         if warm or not (courted and alone) or now < world.began_at + world.scenario.calm_at:
             job.courted_since = inf
