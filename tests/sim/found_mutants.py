@@ -1,6 +1,6 @@
 """Bugs that this core has had."""
 
-from hostler.core import capacity, leases, machines, provider_news, retire, shares
+from hostler.core import capacity, leases, machines, provider_news, removal, retire, shares
 from hostler.core.state import State
 from hostler.sim.manners import GITEA, GITHUB_HOOKS
 from tests.sim.mutation import Mutant
@@ -112,5 +112,13 @@ FOUND = [
         "m.state is not MachineState.DELETING",
         "not m.tally.leaving",
         faults={"delete_fails": 0.9, "config_changes": 1},
+    ),
+    Mutant(
+        "an expired lease reads as released if its machine goes while it is cleared",
+        (5,),
+        removal.evict,
+        "reason, lease.outcome)",
+        "reason)",
+        faults={"caller_vanishes": 0.8, "operator_removes": 1, "slow_call": 1},
     ),
 ]

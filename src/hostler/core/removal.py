@@ -44,7 +44,7 @@ def evict(state: State, machine: Machine, reason: str, *, died: bool = True) -> 
         if runner is not None:
             _evict_runner(state, machine, runner, reason, died)
         elif lease.state is LeaseState.RELEASING:
-            moves.end_lease(state, lease, reason)
+            moves.end_lease(state, lease, reason, lease.outcome)
         elif not lease.confirmed:
             requeue(state, lease, reason)
         else:
