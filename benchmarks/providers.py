@@ -2,14 +2,14 @@
 
 The real `hostler run` polls a stand-in Gitea. EC2 is moto behind the tests' proxy, which enforces
 AWS's default request limits. Kubernetes is a real control plane with no node, in which an admission
-webhook makes creates slow. No machine boots. moto is so slow to list that EC2's list is put off
-until the fleet is whole.
+webhook makes creates slow. No machine boots. moto takes minutes to list 1,000 tagged instances, so
+here the proxy answers lists itself.
 
 - Burst: each create takes 2 s. The clock runs from when 500 jobs are queued until the service has
   the last request. The best possible on EC2 follows from its bucket of 50 creates, refilled by 5 a
   second. On Kubernetes, which states no rate, it follows from the adapter's 16 creates at once.
-- At rest: a reload raises the fleet to 1,000, on EC2 with raised limits. After a restart and 2
-  lists, every call that the service gets is counted over 3 more.
+- At rest: a reload raises the fleet to 1,000, on EC2 with raised limits. Then every call that the
+  service gets is counted over 3 lists.
 """
 
 import asyncio
@@ -28,6 +28,7 @@ from benchmarks import Result
 from hostler.testing.standins.gitea import GiteaStandin
 from tests.e2e.harness import Hostler
 from tests.ec2.region import OF_WRITES, running_region
+from tests.ec2.wire import take_tables, values, xml
 from tests.services.ec2 import MOTO, running_moto
 from tests.services.kubernetes import BIN, Namespace, running_cluster
 from tests.support import free_port
@@ -48,8 +49,26 @@ class OnEc2:
 
     def __init__(self, region):
         self.region = region
-        self.config = region.provider_config(poll="1h")
-        region.launch_time = CREATE_TIME
+        self.config = region.provider_config(poll="5s")
+        region.launch_time, region.DescribeInstances = CREATE_TIME, self.describe
+
+    async def describe(self, _, form):
+        filters = {each["Name"]: values(each, "Value") for each in take_tables(form, "Filter")}
+        tagged = {name[4:]: wanted for name, wanted in filters.items() if name.startswith("tag:")}
+        found = [
+            {
+                "instanceId": ref,
+                "instanceState": {"name": instance.state},
+                "tagSet": [{"key": key, "value": value} for key, value in instance.tags.items()],
+            }
+            for ref, instance in self.region.instances.items()
+            if all(instance.tags[key] in wanted for key, wanted in tagged.items())
+        ]
+        first = int(form.get("NextToken", 0))
+        end = first + min(self.page, int(form["MaxResults"]))
+        page = {"reservationSet": [{"instancesSet": [each]} for each in found[first:end]]}
+        more = {"nextToken": end} if end < len(found) else {}
+        return xml("DescribeInstancesResponse", page | more)
 
     def creates(self):
         return [
@@ -72,7 +91,7 @@ class OnKubernetes:
 
     def __init__(self, namespace):
         self.calls = namespace.requests
-        self.config = namespace.provider_config(schedule_timeout="1h")
+        self.config = namespace.provider_config(schedule_timeout="1h", poll="5s")
         self.delay = CREATE_TIME
         self._arrivals = []
 
@@ -157,9 +176,6 @@ async def at_rest(service, hostler):
     hostler.config["pools"]["small"]["warm"] = {"min_idle": FLEET - JOBS}
     assert await hostler.reload()
     await booting(hostler, FLEET)
-    service.config["poll"] = "5s"
-    await hostler.stop()
-    await hostler.start()
 
     async def lists():
         return await hostler.metric("hostler_calls_total", call="list", outcome="ok")
@@ -173,7 +189,7 @@ async def at_rest(service, hostler):
         await hostler.until(reached, "a list", **PATIENCE)
         return service.calls()
 
-    before = len(await calls_after(2))
+    before = len(await calls_after(1))
     calls = Counter((await calls_after(LISTS))[before:])
     pages = ceil(FLEET / service.page)
     return Result(

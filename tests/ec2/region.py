@@ -40,6 +40,7 @@ class Instance:
     choice: dict  # the override that it was made from
     template: dict
     user_data: bytes
+    tags: dict
     state: str = "running"
     made_at: float = field(default_factory=time.monotonic)
     changed_at: float = field(default_factory=time.monotonic)
@@ -64,7 +65,7 @@ class Region:
         self.troubles = defaultdict(list)  # by action: a Refusal in its place, or HANG_UP after it
         self.calls = []  # action, form, time
         self.instances = {}
-        self._templates, self._fleets, self._buckets, self._described = {}, {}, {}, {}
+        self._templates, self._fleets, self._buckets = {}, {}, {}
         self._powering = asyncio.Lock()
 
     def provider_config(self, **keys):
@@ -179,7 +180,8 @@ class Region:
                 continue
             reply = parsed(await self._forward(request, form | flat(OVERRIDES, [choice])))
             template = self._templates[form[f"{TEMPLATE}.LaunchTemplateName"]]
-            instance = Instance(market, choice, template, data)
+            tags = {tag["Key"]: tag["Value"] for tag in take_tables(form, "TagSpecification.1.Tag")}
+            instance = Instance(market, choice, template, data, tags)
             if self.vms:
                 instance.vm = await self.vms.boot(data, *self.shared)
             self.instances[reply.findtext(".//instanceIds/item")] = instance
@@ -207,7 +209,7 @@ class Region:
         by_state = [each for each in filters if each["Name"] == "instance-state-name"]
         form |= flat("Filter", [each for each in filters if each not in by_state])
         form["MaxResults"] = str(min(self.page, int(form["MaxResults"])))
-        reply = parsed(await self._describe(request, form))
+        reply = parsed(await self._forward(request, form))
         for reservation in list(reservations := reply.find("reservationSet")):
             item = reservation.find("instancesSet/item")
             try:
@@ -221,13 +223,6 @@ class Region:
             if any(state not in values(each, "Value") for each in by_state):
                 reservations.remove(reservation)
         return ElementTree.tostring(reply, "unicode")
-
-    async def _describe(self, request, form):
-        """moto takes many seconds to list a large fleet, so it is asked again only on a change."""
-        key = str(form), tuple(instance.state for instance in self.instances.values())
-        if key not in self._described:
-            self._described[key] = asyncio.create_task(self._forward(request, form))
-        return await asyncio.shield(self._described[key])
 
     async def _change(self, request, form, state, allowed):
         """One instance that cannot change fails the whole call."""
