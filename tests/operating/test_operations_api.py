@@ -8,6 +8,7 @@ from tests.support import until
 TOKENS = {
     "viewer": {"token": "the-viewers-token", "read_only": True},
     "team": {"token": "the-teams-token", "pools": ["small"]},
+    "operator": {"token": "the-operators-token"},
 }
 POOLS = {name: {"providers": ["box"], "warm": {"min_idle": 1}} for name in ("small", "big")}
 
@@ -44,3 +45,13 @@ async def test_a_token_acts_only_where_it_may_and_is_named_in_the_history(site):
     assert await post("pools/small/pause") == 200
     said = [d.message for d in runtime.store.history.decisions() if d.kind.startswith("operator")]
     assert said == ["token team asked to pause pool small, from 127.0.0.1"]
+
+
+async def test_a_token_for_one_pools_leases_cannot_end_the_jobs_of_others(site):
+    runtime, post = site
+    pool = runtime.core.state.pools["small"]
+    (machine,) = pool.machines
+    for path in ("drain", f"machines/{machine}/drain", f"machines/{machine}/remove"):
+        assert await post(f"pools/small/{path}?force=true") == 403
+    assert (pool.mode, list(pool.machines)) == ("active", [machine])
+    assert await post("pools/small/drain?force=true", "operator") == 200

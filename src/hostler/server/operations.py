@@ -10,10 +10,11 @@ from hostler.core.callers import find_machine, find_pool
 from hostler.core.events import Noted, RemoveMachine, SetPoolMode
 from hostler.core.model import Machine, RunnerState
 from hostler.core.state import State
-from hostler.errors import LeaseConflict, MachineNotFound, Refused
+from hostler.errors import Forbidden, LeaseConflict, MachineNotFound, Refused
 from hostler.runtime.service import Runtime
 from hostler.server import openapi, trials
-from hostler.server.access import grant_for
+from hostler.server.access import Grant, grant_for
+from hostler.server.api import bearer
 from hostler.server.leases import POOL
 
 MACHINE = f"{POOL}/machines/{{machine}}"
@@ -35,12 +36,6 @@ def _busy(state: State, machine: Machine) -> int:
     return sum(runner is None or runner.state is RunnerState.WORKING for runner in runners)
 
 
-def _forced(request: web.Request) -> bool:
-    if (word := request.query.get("force", "false")) not in ("true", "false"):
-        raise Refused('force: must be "true" or "false"')
-    return word == "true"
-
-
 class Operations:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -52,7 +47,7 @@ class Operations:
         return await self._change(request, "resume", "active")
 
     async def drain_pool(self, request: web.Request) -> web.Response:
-        return await self._change(request, "drain", "draining", _forced(request))
+        return await self._change(request, "drain", "draining", self._forced(request))
 
     async def drain_machine(self, request: web.Request) -> web.Response:
         return await self._take_out(request, "drain", self._machine(request))
@@ -60,7 +55,7 @@ class Operations:
     async def remove_machine(self, request: web.Request) -> web.Response:
         machine = self._machine(request)
         # Should a job arrive unseen, it is still safe: without force, the core only drains.
-        if _busy(self._runtime.core.state, machine) and not _forced(request):
+        if _busy(self._runtime.core.state, machine) and not self._forced(request):
             raise LeaseConflict(
                 f"{machine.id} has a job or a lease; drain it to let that finish, "
                 "or use force to end it"
@@ -86,12 +81,26 @@ class Operations:
         return outcome
 
     async def _take_out(self, request: web.Request, verb: str, machine: Machine) -> web.Response:
-        force = _forced(request)
+        force = self._forced(request)
         mode = self._runtime.core.state.pools[machine.pool].mode.value
         outcome = self._outcome(machine.pool, mode, [machine], force)
         self._note(request, verb, force, machine.pool, machine.id)
         await self._runtime.submit(RemoveMachine(machine.id, force))
         return outcome
+
+    def _grant(self, request: web.Request) -> Grant:
+        runtime = self._runtime
+        granted = grant_for(bearer(request), runtime.setup.config, lambda: runtime.store.secret)
+        assert granted is not None, "the guard has let it in"
+        return granted
+
+    def _forced(self, request: web.Request) -> bool:
+        if (word := request.query.get("force", "false")) not in ("true", "false"):
+            raise Refused('force: must be "true" or "false"')
+        # Such a token is handed out for leases, and the jobs in its pools are other people's.
+        if word == "true" and (granted := self._grant(request)).pools is not None:
+            raise Forbidden(f"token {granted.name} is limited to pools, so it cannot use force")
+        return word == "true"
 
     def _machine(self, request: web.Request) -> Machine:
         pool, name = request.match_info["pool"], request.match_info["machine"]
@@ -110,14 +119,11 @@ class Operations:
     def _note(
         self, request: web.Request, verb: str, force: bool, pool: str, machine: str = ""
     ) -> None:
-        runtime = self._runtime
-        token = request.headers["Authorization"].partition(" ")[2].strip()
-        grant = grant_for(token, runtime.setup.config, lambda: runtime.store.secret)
         message = (
-            f"token {grant and grant.name} asked to {verb} {machine or f'pool {pool}'}"
+            f"token {self._grant(request).name} asked to {verb} {machine or f'pool {pool}'}"
             f"{' by force' if force else ''}, from {request.remote}"
         )
-        runtime.post(Noted(f"operator.{verb}", message, pool, machine))
+        self._runtime.post(Noted(f"operator.{verb}", message, pool, machine))
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
