@@ -197,6 +197,26 @@ def test_a_command_with_a_secret_in_it_is_left_out(command):
     assert left == {"runners[1].autoscaler.instance_ready_command"}
 
 
+@pytest.mark.parametrize(
+    "name", ["client_secret_value", "password_hash", "SecretKeyBase", "db_pwd", "license_key"]
+)
+def test_a_secret_is_known_by_its_less_usual_names_too(name):
+    plain = {"key_name": "ci", "secret_name": "pull", "token_file": "/run/t", "http_tokens": "on"}
+    made = of([DATA["garm"][0] | {"extra_specs": plain | {name: "SECRET-a1"}}])
+    assert any(place.endswith(f"extra_specs.{name}") for place in made.places("not_carried"))
+    (pool,) = tomllib.loads(made.report["config"])["pools"].values()
+    assert [options["extra_specs"] for options in pool["provider"].values()] == [plain]
+
+
+def test_what_a_terminal_would_act_on_is_spelled_out_and_reads_back_the_same():
+    marks = {"note\x9b": "é \x1b[2J \x9b2J \u202e \U000e0041"}
+    values = DATA["arc"] | {"template": {"metadata": {"annotations": marks}}}
+    text = run("-", text=json.dumps(values)).stdout
+    assert text.replace("\n", "").isprintable()
+    (pool,) = tomllib.loads(text)["pools"].values()
+    assert pool["provider"]["cluster"]["template"]["metadata"]["annotations"] == marks
+
+
 def test_a_value_that_hostler_refuses_is_left_out_and_listed():
     made = of(DATA["terraform"] | {"subnet_ids": ["${module.vpc.private_subnets}"]})
     assert "subnet_ids" in made.places("not_carried")

@@ -7,8 +7,9 @@ from typing import Any
 from hostler.config.problems import Place
 
 _SECRET_NAME = re.compile(
-    r"(?i)(token|secret|passw(or)?d|pass|passphrase|credentials?|auth|authorization|key_base64"
-    r"|(access|secret|private|account|api|ssh)[-_]?key([-_]?id)?)$"
+    r"(?i)(token|secret|passw(or)?d|pass|passphrase|pwd|credentials?|auth|authorization|key_base64"
+    r"|(access|secret|private|account|api|ssh|license|master|signing|encryption)[-_]?key"
+    r"([-_]?id)?)([-_]?(value|hash|data|string|content|base|base64|b64|pem|json))?$"
 )
 _SECRET_TEXT = re.compile(
     r"(?i)://[^/\s]*@|PRIVATE KEY-----|\b(gh[pousr]_|github_pat_|gl[a-z]{2,5}-|xox[a-z]-)[\w-]{6}"

@@ -71,7 +71,7 @@ class Draft:
                 later += [b for entry in value for b in self._blocks((*at, key), entry, "[[{}]]")]
             else:
                 comment = printable(self._comments.get((*at, key), ""))
-                line = f"{_key([key])} = {_inline(value).as_string()}"
+                line = f"{_key([key])} = {_escaped(_inline(value).as_string())}"
                 lines.append(f"{line:<38}  # {comment}" if comment else line)
         if lines or not later:
             yield "\n".join((header.format(_key(at)), *lines))
@@ -79,7 +79,13 @@ class Draft:
 
 
 def _key(parts: Iterable[str]) -> str:
-    return ".".join(p if _BARE_KEY.fullmatch(p) else tomlkit.string(p).as_string() for p in parts)
+    quoted = (p if _BARE_KEY.fullmatch(p) else tomlkit.string(p).as_string() for p in parts)
+    return _escaped(".".join(quoted))
+
+
+def _escaped(toml: str) -> str:
+    """A config may go to a terminal, and tomlkit escapes only ASCII's control characters."""
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in toml)
 
 
 def _inline(value: Any) -> Any:
