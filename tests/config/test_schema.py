@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from jsonschema import Draft7Validator
 
 from hostler.cli import main
+from hostler.config.schema import config_schema
 from tests.config.support import BASE
 from tests.support import ROOT
 
@@ -47,3 +48,20 @@ def test_mistakes_in_our_keys_and_in_an_adapters_are_caught(complaints):
         BASE.replace('network = "host"', 'pull = "never"'),
     ]:
         assert complaints(mistake), mistake
+
+
+def test_keys_have_the_manuals_words():
+    tables = config_schema()["definitions"]
+    told = {
+        (name, key): keys.get("description", "")
+        for name, table in tables.items()
+        for key, keys in table.get("properties", {}).items()
+    }
+    assert told["PoolConfig", "max_machines"].startswith("Hard cap")
+    assert told["DockerConfig", "max_machines"] == "Cap over all pools."
+    assert told["PoolConfig", "grace"].endswith("A duration; a bare number is seconds.")
+    assert told["GitHubConfig", "runner_group"] != told["GitHubPool", "runner_group"]
+    assert not [text for text in told.values() if "](" in text]
+    untold = [place for place, text in told.items() if not text]
+    assert not [place for place in untold if place[0] in ("ServerConfig", "PoolConfig")]
+    assert len(untold) < len(told) / 10

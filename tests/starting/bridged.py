@@ -37,10 +37,10 @@ async def stories(engine, directory):
 
     async with GiteaStandin(host="0.0.0.0") as forge:
         (job,) = forge.queue(["ubuntu-latest"], run="ip route | grep -q 172.30.0.1")
-        async with running(*access(forge, "run"), **env) as log:
+        async with running(*access(forge, "run"), "--listen=9000", **env) as log:
             await until(lambda: job.done and not engine.containers(), "the job")
             assert job.status == "success"
-            assert f"is listening on http://{GATEWAY}:8470" in log()
+            assert f"is listening on http://{GATEWAY}:9000" in log()
             assert "its guest has called" in log()
 
         config, said = await init(forge, "shut-out", "--listen=127.0.0.1:8470")

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import stat
+from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -9,6 +11,7 @@ from click.testing import CliRunner
 
 from hostler.cli import main
 from hostler.config import load
+from hostler.forges.detection import Site
 from hostler.forges.gitea import Gitea
 from hostler.forges.github import GitHub
 from hostler.forges.gitlab import GitLab
@@ -121,6 +124,29 @@ def test_offline_it_writes_a_short_config_that_loads(init, tmp_path, monkeypatch
     assert (config.forges["main"].scope, config.pools["small"].labels) == ("org:acme", tuple("abc"))
     assert (config.server.url, config.warnings) == ("http://host.docker.internal:8470", ())
     assert len((tmp_path / "hostler.toml").read_text().splitlines()) < 30
+
+
+def test_a_bare_port_leaves_the_address_to_where_containers_can_call(init, tmp_path):
+    assert init("--forge github.com/acme --token a-token --listen 9000 --offline").exit_code == 0
+    assert load(tmp_path / "hostler.toml").server.listen == "0.0.0.0:9000"
+
+
+@pytest.mark.parametrize(
+    ("flags", "listen"),
+    [
+        ("--webhook http://localhost:8470", "127.0.0.1:8470"),
+        ("--webhook http://ci.example.org:8470 --listen 10.0.0.1:8470", "10.0.0.1:8470"),
+        ("--webhook https://ci.example.org", "127.0.0.1:8470"),
+        ("--webhook http://ci.example.org:8470", "0.0.0.0:8470"),
+    ],
+)
+def test_a_webhook_opens_the_port_only_if_it_must_and_may(init, monkeypatch, flags, listen):
+    monkeypatch.setattr("hostler.starting.survey.check_live", AsyncMock(return_value=[]))
+    monkeypatch.setattr("hostler.cli.init.install_webhook", AsyncMock())
+    found = AsyncMock(return_value=(Site("gitea", "http://127.0.0.1:1", ()), ["org:acme"]))
+    monkeypatch.setattr("hostler.cli.init.find_forge", found)
+    assert init(f"--forge 127.0.0.1:1 --token a-token --provider local {flags}").exit_code == 0
+    assert load(Path("hostler.toml")).server.listen == listen
 
 
 @pytest.mark.parametrize(

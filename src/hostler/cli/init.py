@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -19,6 +20,7 @@ from hostler.config import Config
 from hostler.errors import AdapterError, ConfigError
 from hostler.forges.hook_setup import install_webhook, why_no_webhook
 from hostler.settings import parse_url
+from hostler.starting.containers import chosen_address
 from hostler.starting.draft import Draft
 from hostler.starting.survey import Answers, assume, find_forge, first_draft, guess_forge, prove
 
@@ -86,7 +88,8 @@ def command(
     hook_secret = secrets.token_urlsafe(32) if webhook else ""
     if webhook:
         _put_in_forges(draft, "webhook_secret", hook_secret)
-        _listen_for(draft, webhook, base_dir, source)
+        if not chosen_address(answers.setting("server", "listen") or answers.listen):
+            _listen_for(draft, webhook, base_dir, source)
     config = draft.config(base_dir, source)
     files = _save(draft, config, config_path, answers.token, hook_secret)
     hooks = to_its_end(_install(config, webhook)) if webhook else {}
@@ -118,7 +121,8 @@ def _listen_for(draft: Draft, webhook: str, base_dir: Path, source: str) -> None
     """A forge that calls our port directly needs us to listen where it calls."""
     server = draft.config(base_dir, source).server
     direct = webhook.startswith("http://") and webhook.endswith(f":{server.port}")
-    if direct and webhook != f"http://{server.listen}" and server.host not in ("0.0.0.0", "::"):
+    called = (urlsplit(webhook).hostname or "").replace("localhost", "127.0.0.1")
+    if direct and server.host not in (called, "0.0.0.0", "::"):
         say(f"warning: hostler will listen on every address, so that {webhook} reaches it")
         draft.put(("server", "listen"), f"0.0.0.0:{server.port}", "for machines and the forge")
 

@@ -10,7 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
 from hostler import settings
-from hostler.config.models import PoolConfig, ServerConfig
+from hostler.config import meanings
+from hostler.config.models import PoolConfig, ScheduleConfig, ServerConfig, WarmConfig
 from hostler.config.plugins import Kinds
 from hostler.config.values import NAME
 from hostler.forges.port import Forge
@@ -21,6 +22,12 @@ Json = dict[str, Any]
 _TEXT: Json = {"type": "string"}
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _DEFS = "#/definitions/"
+_HEADINGS = {
+    ServerConfig: "Server",
+    PoolConfig: "Pools",
+    WarmConfig: "Warm capacity",
+    ScheduleConfig: "Schedules",
+}
 
 
 def _amount(examples: list[str], meaning: str) -> Json:
@@ -94,9 +101,29 @@ def _tables(each: Json) -> Json:
     return {"type": "object", "propertyNames": names, "additionalProperties": each}
 
 
+def _meanings(ports: dict[str, dict[str, Any]]) -> dict[Any, meanings.Meanings]:
+    found: dict[Any, meanings.Meanings] = {m: meanings.of_section(h) for m, h in _HEADINGS.items()}
+    found[ScheduleConfig] |= meanings.of_section("Warm capacity")
+    for noun, adapters in ports.items():
+        common = meanings.of_section(f"{noun.title()}s")
+        for kind, adapter in adapters.items():
+            if adapter:
+                found[adapter.Config] = meanings.of_adapter(kind, in_pool=False) | common
+                found.setdefault(adapter.PoolOptions, meanings.of_adapter(kind, in_pool=True))
+    return found
+
+
+def _describe(table: Json, words: meanings.Meanings) -> None:
+    """What a key means, and then how it is written."""
+    keys = table.get("properties", {})
+    for key in keys.keys() & words.keys():
+        told = f"{words[key]} {keys[key].get('description', '')}".strip()
+        keys[key] = keys[key] | {"description": told}
+
+
 def config_schema() -> Json:
     ports = {"forge": _adapters("forge", Forge), "provider": _adapters("provider", Provider)}
-    models: list[type[settings.Settings]] = [ServerConfig, PoolConfig]
+    models: list[type[settings.Settings]] = list(_HEADINGS)
     for adapter in (a for adapters in ports.values() for a in adapters.values() if a):
         models += [adapter.Config, adapter.PoolOptions]
     made, shared = models_json_schema(
@@ -105,7 +132,7 @@ def config_schema() -> Json:
         schema_generator=_AsWritten,
     )
     ref = {model: schema for (model, _), schema in made.items()}
-    pool = shared["$defs"][ref[PoolConfig]["$ref"].removeprefix(_DEFS)]
+    tables = {model: shared["$defs"][to["$ref"].removeprefix(_DEFS)] for model, to in ref.items()}
     sections = {"server": ref[ServerConfig], "pools": _tables(ref[PoolConfig])}
     for noun, adapters in ports.items():
         by_kind = [
@@ -118,7 +145,9 @@ def config_schema() -> Json:
         sections[f"{noun}s"] = _tables({"type": "object", **kind, "allOf": by_kind})
         # A schema cannot follow a name to its kind, so any kind's options will do.
         options = [ref[adapter.PoolOptions] for adapter in adapters.values() if adapter]
-        pool["properties"][noun] = _tables({"anyOf": options})
+        tables[PoolConfig]["properties"][noun] = _tables({"anyOf": options})
+    for model, words in _meanings(ports).items():
+        _describe(tables[model], words)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "hostler.toml",

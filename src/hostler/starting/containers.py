@@ -34,6 +34,11 @@ async def find_engine(host: str | None) -> str:
         await engine.close()
 
 
+def chosen_address(listen: object) -> str | None:
+    """What the user asked to listen on, unless that is only a port and leaves the rest to us."""
+    return None if listen is None or str(listen).strip().isdecimal() else str(listen)
+
+
 def assume_bridge(draft: Draft, config: Config, listen: str | None) -> None:
     """What works on most hosts."""
     port = config.server.port

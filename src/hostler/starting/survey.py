@@ -14,7 +14,7 @@ from hostler.forges.detection import Detector, Site, known_site, scope_by_path
 from hostler.providers.docker.config import DEFAULT_IMAGE
 from hostler.server.access import origin
 from hostler.settings import FilePath, Secret, Settings, Url
-from hostler.starting.containers import POOL, PROVIDER, Wiring, assume_bridge
+from hostler.starting.containers import POOL, PROVIDER, Wiring, assume_bridge, chosen_address
 from hostler.starting.draft import Draft, Key
 from hostler.starting.trial import Say
 
@@ -129,10 +129,11 @@ async def prove(draft: Draft, base_dir: Path, source: str, say: Say) -> Draft:
         say(f"warning: {advice}")
     if config.providers[PROVIDER].kind != "docker":
         return draft
-    return await Wiring(base_dir, source, draft.get("server", "listen"), say).settle(draft)
+    listen = chosen_address(draft.get("server", "listen"))
+    return await Wiring(base_dir, source, listen, say).settle(draft)
 
 
 def assume(draft: Draft, config: Config) -> None:
     """In place of `prove`, where nothing may be tried."""
     if config.providers[PROVIDER].kind == "docker" and not config.server.url:
-        assume_bridge(draft, config, draft.get("server", "listen"))
+        assume_bridge(draft, config, chosen_address(draft.get("server", "listen")))

@@ -78,9 +78,9 @@ class _Trial:
 
     async def run(self) -> None:
         url = self._config.home_url(self._provider.name)
-        trial_id = (await self._home.open()).id if url else ""
         patience = self._pool.boot_timeout
         try:
+            trial_id = (await self._home.open()).id if url else ""
             await self._create(self._boot_script(f"{url}{CALL_PATH}/{trial_id}" if url else ""))
             async with asyncio.timeout(patience):
                 await self._await_report(trial_id)
