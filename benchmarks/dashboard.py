@@ -3,7 +3,8 @@
 Method: the real server, runtime, core and store in this process, with a forge and a provider that
 answer at once and guests whose reports are posted for them. 10,000 machines in 10 pools run a job
 each, of 200 workflows, and 2,000 more jobs wait at the caps. Every range of the charts is full.
-A route's figure is the median of 9 requests. The page is loaded in the real Chromium.
+A route's figure is the median of 9 requests; the charts' first one sums what the others reuse.
+The page is loaded in the real Chromium.
 """
 
 import asyncio
@@ -95,7 +96,8 @@ async def time_routes(url):
                 size = len(await (await http.get(f"/api/v1/{path}")).read())
                 times.append(1000 * (time.perf_counter() - began))
             took, cpu = statistics.median(times), 1000 * (time.process_time() - used) / len(times)
-            measured = f"{took:.0f} ms ({cpu:.0f} of CPU), {size / 1000:.0f} kB"
+            measured = f"{took:.0f} ms ({cpu:.0f} of CPU), the first {times[0]:.0f} ms"
+            measured += f", {size / 1000:.0f} kB"
             yield Result(what, measured, "under 100 ms", took < 100)
 
 

@@ -21,7 +21,7 @@ class Watched(World):
     ledger = None
 
     def __init__(self, *arguments, **settings):
-        self.notes = {}
+        self.notes, self.charts = {}, past.Charts()
         super().__init__(*arguments, **settings)
 
     def step(self, *events):
@@ -46,7 +46,7 @@ class Watched(World):
 
     def past(self, span="1h", of=""):
         self.ledger.advance(self.now)
-        return past.figures(self.ledger.series.window(span)[1], of)
+        return self.charts.figures(span, *self.ledger.series.window(span), of)
 
 
 @pytest.fixture(autouse=True)
@@ -150,3 +150,18 @@ def test_the_series_stays_bounded_however_long_it_runs_and_whatever_jobs_are_cal
     assert len(notes) == sum(span.buckets for span in RANGES.values())
     assert max(len(note["sums"]) for note in notes.values()) == 1001
     assert sorted(map(len, series.window("30d")[1]))[-4:] == [101, 101, 101, 1001]
+
+
+def test_settled_columns_are_summed_once_and_the_figures_stay_true(monkeypatch):
+    series, charts, summed = Series(), past.Charts(), []
+    real = past._sum
+    monkeypatch.setattr(past, "_sum", lambda *given: summed.append(1) or real(*given))
+    rates = {("seen", ""): 1.0, ("machine_seconds", "a"): 1.0, ("machine_seconds", "b"): 2.0}
+    for end in range(0, 4000, 97):
+        for later, of in ((0, "a"), (0, ""), (1, "")):
+            series.count(end + later, rates, {("waits", "a", str(end % 50)): 1})
+            window = series.window("1h")
+            assert charts.figures("1h", *window, of) == past.Charts().figures("1h", *window, of)
+    summed.clear()
+    charts.figures("1h", *window, "")
+    assert len(summed) == 2  # the last column, and the total

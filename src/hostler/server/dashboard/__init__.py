@@ -13,7 +13,7 @@ from hostler.runtime.service import Runtime
 from hostler.server import openapi
 from hostler.server.api import PREFIX, bearer, refusal, shown, unauthorized
 from hostler.server.dashboard.lists import LISTS, Wanted
-from hostler.server.dashboard.past import figures
+from hostler.server.dashboard.past import Charts
 from hostler.server.dashboard.present import glance
 from hostler.server.dashboard.recorder import Recorder
 from hostler.server.dashboard.series import RANGES
@@ -36,7 +36,7 @@ def sign_in_link(app: web.Application, url: str) -> str:
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
     door = app[DOOR] = Door(runtime)
-    recorder = Recorder(runtime)
+    recorder, charts = Recorder(runtime), Charts()
     app.cleanup_ctx.append(recorder.recording)
 
     async def sign_in(request: web.Request) -> web.Response:
@@ -59,7 +59,8 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         if name not in RANGES:
             raise Refused(f"range: give one of {', '.join(RANGES)}")
         start, buckets = recorder.window(name)
-        body = await asyncio.to_thread(figures, buckets, request.query.get("pool", ""))
+        pool = request.query.get("pool", "")
+        body = await asyncio.to_thread(charts.figures, name, start, buckets, pool)
         for row in (*body["costs"]["repos"], *body["costs"]["workflows"]):
             row["name"] = runtime.journal.scrub(row["name"])
         body |= {"start": start + runtime.clock.offset, "step": RANGES[name].step}

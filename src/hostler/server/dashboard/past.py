@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 from hostler.server.dashboard.ledger import BIN_GROWTH, CALLERS, SEEN, SHORTEST_WAIT
 from hostler.server.dashboard.levels import ALL, Levels
@@ -18,16 +18,35 @@ _UNITS = ("seconds", "cost")
 _ROUNDING = 0.25  # seconds of work that are not worth a row
 
 
-def figures(buckets: Buckets, pool: str) -> dict[str, Any]:
-    width = len(buckets) // WAIT_COLUMNS
-    columns = [_sum(buckets[at : at + width], pool) for at in range(0, len(buckets), width)]
-    total = _sum(columns, pool)
-    parts = _split(total, "waited")
-    return {
-        "levels": {name: _means(buckets, (name, pool)) for name in Levels.__slots__},
-        "waits": _waits(total) | {"parts": parts, "columns": [_waits(c) for c in columns]},
-        "costs": _costs(total),
-    }
+class _Settled(NamedTuple):
+    """All columns but the last, which change only when the range moves on."""
+
+    start: float
+    pool: str
+    waits: list[dict[str, Any]]
+    total: Sums
+
+
+class Charts:
+    def __init__(self) -> None:
+        self._settled: dict[str, _Settled] = {}  # the latest of each range
+
+    def figures(self, span: str, start: float, buckets: Buckets, pool: str) -> dict[str, Any]:
+        width = len(buckets) // WAIT_COLUMNS
+        *earlier, latest = (buckets[at : at + width] for at in range(0, len(buckets), width))
+        settled = self._settled.get(span)
+        if settled is None or (settled.start, settled.pool) != (start, pool):
+            columns = [_sum(column, pool) for column in earlier]
+            settled = _Settled(start, pool, list(map(_waits, columns)), _sum(columns, pool))
+            self._settled[span] = settled
+        last = _sum(latest, pool)
+        total = _sum((settled.total, last), pool)
+        waits = {"parts": _split(total, "waited"), "columns": [*settled.waits, _waits(last)]}
+        return {
+            "levels": {name: _means(buckets, (name, pool)) for name in Levels.__slots__},
+            "waits": _waits(total) | waits,
+            "costs": _costs(total),
+        }
 
 
 def _sum(buckets: Iterable[Mapping[Key, float]], pool: str) -> Sums:
