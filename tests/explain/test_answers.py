@@ -249,3 +249,10 @@ async def test_a_question_that_names_nothing_gets_a_clear_refusal(scene):
                 assert reply.status == status
     result = await command(scene, "why", "small")
     assert result.exit_code == 1 and "hostler is not running" in result.output
+
+
+async def test_a_machine_goes_by_the_end_of_its_id_as_it_does_for_remove(scene):
+    scene.provider["boot_delay"], scene.pool["warm"] = "10m", {"min_idle": 1}
+    async with scene.running():
+        (machine,) = await until(lambda: scene.state.machines)
+        assert (await scene.why(machine[-8:]))["id"] == machine

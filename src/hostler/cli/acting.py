@@ -14,10 +14,10 @@ from hostler.cli.status import fetch
 from hostler.config import Config
 from hostler.config.problems import quoted, suggestion
 from hostler.errors import HostlerError, Refused
+from hostler.explain.answer import SHORTEST_ENDING
 from hostler.text import printable
 
 WAIT_INTERVAL = 0.5
-SHORTEST_ENDING = 4  # of a machine's id, where it stands for the whole
 
 force_option = click.option("--force", is_flag=True, help="End its jobs and leases now.")
 wait_option = click.option("--wait", is_flag=True, help="Return once the machines are gone.")

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from hostler.core.model import Job, Lease, Machine, Runner
 from hostler.errors import Refused
 from hostler.explain import jobs, leases, links, machines, pools, search
-from hostler.explain.answer import LONGEST_SUBJECT, Answer
+from hostler.explain.answer import LONGEST_SUBJECT, SHORTEST_ENDING, Answer
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
 from hostler.explain.words import quote
@@ -34,6 +34,9 @@ async def why(view: View, subject: str) -> Answer:
     if number.isdecimal() and (not forge or forge in view.state.forges):
         finding = search.unseen(view, [forge] if forge else list(view.state.forges), [])
         return await answered(view, "job", subject, "unknown", finding)
+    ends_so = [m for name, m in view.state.machines.items() if name.endswith(subject)]
+    if len(ends_so) == 1 and len(subject) >= SHORTEST_ENDING:
+        return await machines.explain(view, ends_so[0])
     names = list(view.state.spec.pools)
     hint = "".join(f'; did you mean "{name}"?' for name in get_close_matches(subject, names, 1))
     raise NotFound(f'no job, lease, machine or pool "{quote(subject)}"{hint}')
