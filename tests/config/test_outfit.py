@@ -11,6 +11,8 @@ from hostler.cli import main
 from hostler.config import parse
 from hostler.config.outfit import OutfitConfig
 from hostler.errors import ConfigError
+from hostler.guest import boot
+from hostler.guest.launch import Launch
 from hostler.guest.outfit import Outfit
 from hostler.guest.preparation import preparation
 from hostler.providers.port import ProviderTraits
@@ -21,6 +23,7 @@ P = "pools.small."
 VIRTUAL = ProviderTraits(halt_command="halt")
 LOCAL = 'providers.box = {kind = "local", network = "<unset>"}\n'
 DOCKER = 'providers.box.kind = "docker"\n'
+LOGIN = P + 'registries."ghcr.io" = {username = "ci", password = "sesame"}\n'
 GITEA = 'forges.main.kind = "gitea"\n' + P + 'labels = ["node:docker://node:22"]\n'
 
 
@@ -57,6 +60,9 @@ def test_a_virtual_machine_that_becomes_root_for_the_recipe_runs_no_job_as_root(
         (P + 'docker = "privat"', 'did you mean "private"?'),
         (P + 'user = "a b; id"', "user: must be a user's name"),
         (P + 'env = {"A-B" = "1"}', "cannot be the name of an environment variable"),
+        (P + 'env.HOSTLER_LOG = "x"', "env.HOSTLER_LOG: is the guest's own"),
+        (P + 'env.HOME = "/h"\n' + LOGIN, "env.HOME: would hide the logins"),
+        (P + 'env.DOCKER_CONFIG = "/h"\n' + LOGIN, "env.DOCKER_CONFIG: would hide the logins"),
         (P + "env.A = 1", "env.A: must be text, in quotes"),
         (P + 'setup = "file:none.sh"', "cannot read /etc/hostler/none.sh"),
         (P + 'proxy = "socks5://user:hunter2@p"', "proxy: must be like"),
@@ -93,9 +99,14 @@ def test_only_what_shapes_a_machine_replaces_it():
 
 
 def test_passwords_are_secrets_in_every_form():
-    logins = P + 'registries."ghcr.io" = {username = "ci", password = "sesame"}\n'
-    secrets = config(logins + P + 'proxy = "http://ci:p%40ssword@p"').secrets()
+    secrets = config(LOGIN + P + 'proxy = "http://ci:p%40ssword@p"').secrets()
     assert {"sesame", "Y2k6c2VzYW1l", "p%40ssword", "p@ssword"} <= set(secrets)
+    assert "Y2k6cEBzc3dvcmQ=" in secrets  # as `curl -v` prints it, in Proxy-Authorization
+
+
+def test_any_forges_runner_has_the_pools_passwords_struck_before_they_reach_a_console():
+    outfit = OutfitConfig(proxy="http://ci:hunter2@p").outfit(ProviderTraits())
+    assert "\nhunter2\n" in boot.one_job(Launch("true", "true"), "", None, outfit)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -1,5 +1,6 @@
 """Whether a provider can honour what a pool asks of its machines."""
 
+import re
 from collections.abc import Sequence
 
 from hostler.config.outfit import OutfitConfig
@@ -7,6 +8,8 @@ from hostler.config.problems import Place, Problems
 from hostler.guest.launch import Needs
 from hostler.guest.outfit import Outfit
 from hostler.providers.port import AnyProvider
+
+_OF_THE_GUEST = re.compile("HOSTLER_(CA_BUNDLE|CACHES|DIR|LOG|PID|RUNNERS|SLOT|USER)")
 
 
 def check_outfit(
@@ -26,6 +29,18 @@ def check_outfit(
         problems.warn((*at, "no_proxy"), "does nothing without a proxy")
     if problems.sound(at, "docker"):
         _check_docker(pool, outfit, at, provider, needs, problems)
+    _check_env(pool, at, problems)
+
+
+def _check_env(pool: OutfitConfig, at: Place, problems: Problems) -> None:
+    for name in pool.env:
+        if _OF_THE_GUEST.fullmatch(name):
+            problems.error((*at, "env", name), "is the guest's own variable; choose another name")
+        elif name in ("HOME", "DOCKER_CONFIG") and pool.registries:
+            problems.error(
+                (*at, "env", name),
+                "would hide the logins of registries, which go in ~/.docker; remove it",
+            )
 
 
 def _check_docker(

@@ -49,11 +49,13 @@ def one_job(
     outfit: Outfit | None = None,
 ) -> str:
     """A whole guest that prepares the machine, runs one runner, prints its output and halts."""
+    outfit = outfit or Outfit()
+    launch = launch.hiding(outfit.network.secrets)
     job = f"run runner {shlex.join(scripts.runner_task(f'{RUNNER}job', launch))}\n"
     if preparation and preparation.script:
         job = f"run preparation {shlex.join(scripts.preparation_task(preparation))}\n{job}"
     return (
-        _opening(digest(job), assign(halt=halt_command), outfit or Outfit())
+        _opening(digest(job), assign(halt=halt_command), outfit)
         + write("guest.sh", scripts.guest(calls_home=False))
         + write("job", job)
         + _SERVE

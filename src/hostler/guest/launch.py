@@ -1,6 +1,6 @@
 """How a guest starts a runner."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,9 @@ class Launch:
     # The signal lets a job finish, so it is never followed by a kill.
     stop_drains: bool = False
     secrets: tuple[str, ...] = field(default=(), repr=False)  # struck from any output we keep
+
+    def hiding(self, secrets: tuple[str, ...]) -> "Launch":
+        return replace(self, secrets=(*self.secrets, *secrets))
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,10 +46,10 @@ class Network:
     @property
     def secrets(self) -> tuple[str, ...]:
         """The passwords, in each form that a program may print."""
-        of_proxy = urlsplit(self.proxy).password or ""
-        found = [of_proxy, unquote(of_proxy)]
-        for login in self.logins.values():
-            found += [login[1], base64.b64encode(":".join(login).encode()).decode()]
+        proxy, logins = urlsplit(self.proxy), list(self.logins.values())
+        if proxy.password:
+            logins.append((unquote(proxy.username or ""), unquote(proxy.password)))
+        found = [proxy.password, *(login[1] for login in logins), *map(basic_auth, logins)]
         return tuple(dict.fromkeys(filter(None, found)))
 
 
@@ -70,7 +70,16 @@ class Outfit:
     becomes_root: bool = False  # through sudo, if the boot script is started as another user
 
 
+def basic_auth(login: tuple[str, str]) -> str:
+    return base64.b64encode(":".join(login).encode()).decode()
+
+
 def container_env(env: Mapping[str, str], network: Network) -> dict[str, str]:
     """For the containers that a runner makes for a job."""
     own = {name: value for name, value in env.items() if name not in _OF_THE_MACHINE}
     return network.proxy_env | own
+
+
+def shadowed(env: Mapping[str, str]) -> dict[str, str]:
+    """Those that a runner's script may overwrite, since its own variables are in lower case."""
+    return {name: value for name, value in env.items() if name.islower()}

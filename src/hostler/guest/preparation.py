@@ -1,13 +1,12 @@
 """The shell that gets a machine ready, from a pool's outfit. It holds only the parts in use."""
 
-import base64
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from shlex import join, quote
 
 from hostler.guest.launch import Needs, Preparation
-from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, Network, Outfit
+from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, Network, Outfit, basic_auth
 from hostler.guest.scripts import assign, exports, part, source, with_fetch, write
 
 TOOL_CACHE = "/opt/hostedtoolcache"
@@ -115,9 +114,7 @@ def _client_config(network: Network, runs_containers: bool) -> dict[str, object]
     config: dict[str, object] = {}
     if network.logins:
         config["auths"] = {
-            _DOCKER_HUB if registry == "docker.io" else registry: {
-                "auth": base64.b64encode(":".join(login).encode()).decode()
-            }
+            _DOCKER_HUB if registry == "docker.io" else registry: {"auth": basic_auth(login)}
             for registry, login in network.logins.items()
         }
     if runs_containers and (env := network.proxy_env):

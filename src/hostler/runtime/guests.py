@@ -91,8 +91,10 @@ class Guests:
             self.hub.forget(machine.id)
 
     def _launch(self, forge: str, runner: RunnerRef) -> Launch | None:
+        setup = self._setup()
+        pool = setup.config.pools.get(runner.pool)
         try:
-            return self._setup().forges[forge].launch(runner)
+            return setup.forges[forge].launch(runner).hiding(pool.network.secrets if pool else ())
         except Exception as error:
             message = f"forges.{forge}: launch raised {describe(error)}"
             self._journal.complain((forge, "launch", type(error)), "adapter.bug", message, error)

@@ -39,5 +39,5 @@ def launch(config: ActConfig, runner: RunnerRef, labels: Sequence[str], pool: Po
     return Launch(
         script,
         probe=f"grep -Eq 'successfully fetched one task|{program.TASK_LINE}' \"$HOSTLER_LOG\"",
-        secrets=(runner.credentials["token"], *program.secrets_in(settings), *pool.network.secrets),
+        secrets=(runner.credentials["token"], *program.secrets_in(settings)),
     )

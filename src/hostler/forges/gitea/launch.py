@@ -45,5 +45,5 @@ def launch(config: ActConfig, runner: RunnerRef, labels: Sequence[str], pool: Po
         script,
         probe=f"grep -Eq '{program.TASK_LINE}' \"$HOSTLER_LOG\"",
         stop_drains=True,
-        secrets=(runner.credentials["token"], *program.secrets_in(settings), *pool.network.secrets),
+        secrets=(runner.credentials["token"], *program.secrets_in(settings)),
     )

@@ -203,7 +203,8 @@ class GitHub(Forge[GitHubConfig]):
 
     def launch(self, runner: RunnerRef) -> Launch:
         config, downloads = (runner.credentials.get(k, "") for k in ("jit_config", "downloads"))
-        return render(config, self.config.runner or "", downloads)
+        pool = self.pools.get(runner.pool) or PoolView(runner.pool)
+        return render(config, self.config.runner or "", downloads, pool)
 
     def needs(self, pool: PoolView) -> Needs:
         return needs(self.config.runner or "", self._releases.known)

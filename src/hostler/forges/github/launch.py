@@ -2,8 +2,10 @@
 
 from importlib.resources import files
 
+from hostler.adapters import PoolView
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.scripts import assign, compact
+from hostler.guest.outfit import Network, container_env, shadowed
+from hostler.guest.scripts import assign, compact, exports
 
 # The listener prints this line before it starts Runner.Worker, and long before any job hook.
 # The worker's log is the second witness, should the output ever change.
@@ -14,8 +16,13 @@ exit 1
 """
 
 
-def render(jit_config: str, installed: str, downloads: str) -> Launch:
+def render(jit_config: str, installed: str, downloads: str, pool: PoolView) -> Launch:
     script = _choosing(installed, downloads) + assign(jit_config=jit_config) + _shell("start.sh")
+    # By name, so that no value is in a command. The runner passes the proxy on by itself.
+    passed = " ".join(f"-e {name}" for name in container_env(pool.env, Network()))
+    if pool.docker != "none" and (passed or pool.docker):
+        script += assign(passed=passed) + compact(_shell("containers.sh"))
+    script += exports(shadowed(pool.env)) + _shell("listen.sh")
     return Launch(script, PROBE, secrets=(jit_config,))
 
 

@@ -11,7 +11,7 @@ from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.gitlab.labels import options_of
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env
+from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env, shadowed
 from hostler.guest.scripts import fetched_ahead
 
 PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
@@ -67,7 +67,7 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
     if entry["executor"] == "shell":
         script += """command -v bash >/dev/null || echo 'shell = "sh"' >>config.toml\n"""
     script += _program(config) + _RUN % quote(runner.name)
-    secrets = (*_secrets(entry), *pool.network.secrets)
+    secrets = tuple(_secrets(entry))
     return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True, secrets=secrets)
 
 
@@ -88,21 +88,29 @@ def _entry(config: GitLabConfig, runner: RunnerRef, pool: PoolView) -> dict[str,
         "token": SecretStr(runner.credentials.get("token", "")),
         "executor": options.executor,
         "cache": options.cache,
-        **(_for_containers(pool) if options.executor == "docker" else {}),
+        **(_for_containers(pool) if options.executor == "docker" else _for_the_shell(pool)),
     }
     return {key: value for key, value in entry.items() if value}
 
 
+def _for_the_shell(pool: PoolView) -> dict[str, object]:
+    """Its jobs inherit the machine's environment, less what our script unsets or overwrites."""
+    unset = {name: pool.env[name] for name in ("LOG_LEVEL", "RUNNER_DEBUG") if name in pool.env}
+    return {"environment": _variables(unset | shadowed(pool.env))}
+
+
 def _for_containers(pool: PoolView) -> dict[str, object]:
-    """The shell executor needs none of this: its jobs inherit the machine's environment."""
     options, env = options_of(pool), container_env(pool.env, pool.network)
     docker = options.docker | ({"image": options.image} if options.image else {})
     if pool.network.ca_bundle:
         env = dict.fromkeys(CA_VARIABLES, CA_IN_CONTAINERS) | env
         docker["volumes"] = [*docker.get("volumes", ()), f"{_BUNDLE}:{CA_IN_CONTAINERS}:ro"]
-    # The runner expands variables in these, and reads $$ as a dollar.
-    environment = [f"{name}={value.replace('$', '$$')}" for name, value in env.items()]
-    return {"docker": docker, "environment": environment}
+    return {"docker": docker, "environment": _variables(env)}
+
+
+def _variables(env: dict[str, str]) -> list[str]:
+    """The runner expands variables in these, and reads $$ as a dollar."""
+    return [f"{name}={value.replace('$', '$$')}" for name, value in env.items()]
 
 
 def _place(config: GitLabConfig) -> str:

@@ -6,7 +6,7 @@
 start_engine() {
   [ -z "$DOCKER_HOST" ] || return 0
   has dockerd || fail 'this machine lacks dockerd, which docker = "private" needs; try recipe = true'
-  [ -z "$1$2" ] && engine_answers && return
+  [ -z "$1$2$HOSTLER_CA_BUNDLE" ] && engine_answers && return
   need_root "to start Docker"
   verb=start
   [ -z "$1" ] || ! put_json /etc/docker/daemon.json 644 "$1" || verb=restart

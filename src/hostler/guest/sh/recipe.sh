@@ -62,5 +62,8 @@ recipe() {
   if [ ! -d /opt/hostedtoolcache ]; then
     need_root "to make /opt/hostedtoolcache"
     install -d -o "${user:-root}" /opt/hostedtoolcache || exit 1
+  elif [ -n "$user" ] && [ "$(id -u)" = 0 ]; then
+    # The image may have been baked for another user. Actions add tools, and versions of them.
+    find /opt/hostedtoolcache -maxdepth 1 -type d ! -user "$user" -exec chown "$user" {} + || true
   fi
 }

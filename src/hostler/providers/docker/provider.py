@@ -104,11 +104,17 @@ class Docker(Provider[DockerConfig]):
             power = container.POWER.get(state, Power.RUNNING)
             if power in (Power.RUNNING, Power.SUSPENDED, Power.DELETING):
                 sightings.append(Sighting(machine_id, power, ref))
-            elif seen := await self.get(MachineRef(machine_id, ref=ref)):  # it says why
+            elif seen := await self._inspect(MachineRef(machine_id, ref=ref)):  # it says why
                 sightings.append(seen)
         return sightings
 
     async def get(self, machine: MachineRef) -> Sighting | None:
+        seen = await self._inspect(machine)
+        if seen is None and machine.ref:  # it was made; if removed by hand, no delete will follow
+            await self._sweep(machine)
+        return seen
+
+    async def _inspect(self, machine: MachineRef) -> Sighting | None:
         creating = machine.id in self._creating
         with self._engine.errors(f"inspect container {machine.id}"), unless_missing():
             inspected = await self._handle(machine.ref or machine.id).show()
@@ -123,20 +129,23 @@ class Docker(Provider[DockerConfig]):
 
     async def delete(self, machine: MachineRef) -> bool:
         gone = await self._remove(machine)
+        await self._sweep(machine)
+        return gone
+
+    async def _sweep(self, machine: MachineRef) -> None:
         pool = self.pools.get(machine.pool)  # if it has left the config, we cannot know
         if pool is None or pool.docker == "host":
             await leftovers.sweep(self._engine, machine.id)
-        return gone
 
     async def _remove(self, machine: MachineRef) -> bool:
-        if (seen := await self.get(machine)) is None:
+        if (seen := await self._inspect(machine)) is None:
             return True
         try:
             with self._engine.errors(f"remove container {seen.id}", write=True), unless_missing():
                 await self._handle(seen.ref).delete(force=True, v=True)
         except AdapterError:
             # Engines refuse a removal that is already under way.
-            if (seen := await self.get(machine)) and seen.power is not Power.DELETING:
+            if (seen := await self._inspect(machine)) and seen.power is not Power.DELETING:
                 raise
             return seen is None
         return True
@@ -214,6 +223,6 @@ class Docker(Provider[DockerConfig]):
         return self._engine.client.containers.container(name_or_id)
 
     async def _ref_unless(self, machine: MachineRef, power: Power) -> str | None:
-        if (seen := await self.get(machine)) is None:
+        if (seen := await self._inspect(machine)) is None:
             raise Unavailable(f"container {machine.id} is gone")
         return None if seen.power is power else seen.ref
