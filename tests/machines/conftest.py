@@ -1,10 +1,16 @@
+import itertools
+
 import pytest
+import pytest_asyncio
 
 from hostler.testing.standins.act_runner import runner_program
 from hostler.testing.standins.gitea import GiteaStandin
-from tests.e2e.project import MODES
 from tests.e2e.stage import Stage
+from tests.machines.shared import RUNNER, Pool
 from tests.machines.support import forge_table
+from tests.providers.support import program
+
+NUMBERS = itertools.count()
 
 
 @pytest.fixture
@@ -18,12 +24,36 @@ def stage(tmp_path):
     return Stage(tmp_path)
 
 
-@pytest.fixture
-def hostler_for(standin, stage):
-    """The real process, with local machines and the stand-ins for Gitea and its runner."""
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared(tmp_path_factory):
+    """The real process, and the stand-ins for Gitea and its runner."""
+    directory = tmp_path_factory.mktemp("shared")
+    (programs := directory / "programs").mkdir()
+    runner = program(programs / "faulty", RUNNER.format(runner_program(programs)))
+    async with GiteaStandin() as standin:
+        main = forge_table(standin, runner)
+        async with Stage(directory).hostler({"main": main}, providers=["box"]) as hostler:
+            await hostler.start()
+            yield hostler, standin
 
-    def make(mode="calling home", forge=None, provider=None, **pool):
-        main = forge_table(standin, runner_program(stage.directory)) | (forge or {})
-        return stage.hostler({"main": main}, server=MODES[mode], provider=provider, **pool)
 
-    return make
+@pytest_asyncio.fixture(loop_scope="module")
+async def add_pool(shared):
+    hostler, standin = shared
+    pools = hostler.config["pools"]
+    name = f"pool{next(NUMBERS)}"
+
+    async def add(mode="calling home", provider=None, **keys):
+        url = False if mode == "one job" else None
+        hostler.config["providers"][name] = {"kind": "local", "url": url, **(provider or {})}
+        pools[name] = pools["small"] | {"labels": [name], "providers": [name], **keys}
+        assert await hostler.reload()
+        return Pool(name, hostler, standin)
+
+    yield add
+    if name in pools:
+        pools[name] |= {"max_machines": 0, "warm": {"idle_time": "300ms"}, "keep_failed": 0}
+        assert await hostler.reload()
+        await Pool(name, hostler, standin).drained()
+        del pools[name], hostler.config["providers"][name]
+    assert hostler.logged(level="error") == []

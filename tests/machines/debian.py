@@ -1,17 +1,23 @@
 """Containers from Debian's own packages. Only in them do the recipe and the user set-up run."""
 
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from hostler.cli import main
 from hostler.testing.standins import act_runner
-from tests.e2e.harness import HOSTLER
 from tests.services.engines import Engine
 from tests.support import TOOLS, need
 
 STOCK, BAKED = "localhost/debian:stock", "localhost/debian:baked"
 RUNNER = "/opt/standin/runner"
+BAKERS_CONFIG = """
+server = { url = "http://hostler.invalid:8470", listen = ":8470" }
+providers.box.kind = "docker"
+pools.small = { user = "garm", sudo = true }
+"""
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,17 @@ class Debian:
             output = str(self.engine.call("GET", f"{path}/logs?stdout=1&stderr=1"))
             return Ran(path.rpartition("/")[2], code, output.replace("\r", ""))
 
-    def run_recipe(self, image):
-        return self.run(image, subprocess.check_output([*HOSTLER, "recipe"], text=True))
-
     def bake(self):
-        ran = self.run_recipe(STOCK)
+        """For a user like GARM's, so that the jobs' own is added at boot."""
+        ran = self.run(STOCK, f"({self.recipe}) && apt-get clean && rm -r /var/lib/apt/lists")
         assert ran.code == 0, ran.output
         self.engine.call("POST", f"/commit?container={ran.container}&repo={BAKED}", {"Tty": False})
         self.engine.call("DELETE", f"/containers/{ran.container}")
         return ran
+
+    @property
+    def recipe(self):
+        (config := self.standin / "hostler.toml").write_text(BAKERS_CONFIG)
+        printed = CliRunner().invoke(main, ["recipe", "-c", str(config), "--pool", "small"])
+        assert printed.exit_code == 0, printed.output
+        return printed.stdout

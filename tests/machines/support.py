@@ -1,5 +1,9 @@
+import asyncio
 import json
 
+from click.testing import CliRunner
+
+from hostler.cli import main
 from tests.e2e.stage import QUICK
 
 ODD = """'single' "double" $(exit 1) `id` $HOME ${X:-y} \\n \\ %s é\U0001f600\n\n\tEND\n#x \n"""
@@ -24,15 +28,12 @@ async def passes(hostler, standin, script, **job):
     assert job.status == "success", script
 
 
+async def command(hostler, *arguments):
+    """In this process, which saves starting one."""
+    return await asyncio.to_thread(CliRunner().invoke, main, ["-c", str(hostler.path), *arguments])
+
+
 async def logs(hostler, *arguments):
-    done = await hostler.command("logs", "--json", *arguments)
-    assert done.returncode == 0, done.stderr
+    done = await command(hostler, "logs", "--json", *arguments)
+    assert done.exit_code == 0, done.output
     return json.loads(done.stdout)
-
-
-async def first_case(hostler):
-    """Once the machine has gone, and so nothing more is added."""
-    (kept, *_) = await hostler.until(lambda: hostler.logged("evidence.kept"), "the evidence")
-    machine = kept["machine"]
-    await hostler.until(lambda: machine in [e["machine"] for e in hostler.logged("machine.gone")])
-    return await logs(hostler, machine)

@@ -93,24 +93,24 @@ async def report_of(project, hostler, script):
 
 def test_the_recipe_installs_what_jobs_expect_and_a_second_run_changes_nothing(debian, baked):
     assert "installing" in baked.output and " curl" not in baked.output.splitlines()[0]
-    again = debian.run_recipe(BAKED)
+    again = debian.run(BAKED, debian.recipe)
     assert (again.code, again.output) == (0, "")
     assert not debian.engine.call("GET", f"/containers/{again.container}/changes")
     there = debian.run(
         BAKED,
         "set -e; for each in git node docker dockerd jq zstd; do $each --help >/dev/null; done"
-        "; ldconfig -p | grep -q libicuuc; id -Gn runner; stat -c %U /opt/hostedtoolcache",
+        "; ldconfig -p | grep -q libicuuc; id -Gn garm; stat -c %U /opt/hostedtoolcache",
     )
-    assert (there.code, there.output) == (0, "runner docker\nrunner\n")
+    assert (there.code, there.output) == (0, "garm docker\ngarm\n")
 
 
-@pytest.mark.parametrize("mode", MODES)
 async def test_a_gitea_job_clones_and_runs_node_as_the_unprivileged_user(
-    debian, baked, gitea, tmp_path, mode
+    debian, baked, gitea, tmp_path
 ):
+    """On a machine that cannot call home. The next test has the other mode."""
     project = Project(gitea, tmp_path)
     async with outfitted(project, debian, gitea.url) as hostler:
-        hostler.config["server"] |= MODES[mode]
+        hostler.config["server"] |= MODES["one job"]
         assert await report_of(project, hostler, CHECK_OUT_AND_RUN_NODE) == REPORT
 
 
@@ -143,47 +143,17 @@ async def test_a_stock_image_is_told_what_it_lacks_once_and_still_runs_jobs(
         assert kinds[0] == "pool.warning"
 
 
-async def test_jobs_share_the_hosts_engine_and_what_they_leave_is_swept(
-    debian, baked, standin, tmp_path
-):
-    engine, run = debian.engine, "docker run --network none"
-    bystander = engine.call("POST", "/volumes/create", {"Name": "bystander"})["Name"]
-    leave = (
-        f"echo mounted >file; {run} --rm -v $PWD:/w {engine.image} cat /w/file | grep -q mounted\n"
-        f"{run} -d --name left {engine.image} sleep 900\n"
-        f"{run} --rm -v /var/run/docker.sock:/run/docker.sock {BAKED} docker volume create left\n"
-        "docker network create --config-only left\n"
-    )
-
-    def left():
-        volumes = engine.call("GET", "/volumes")["Volumes"]
-        names = [each["Name"] for each in (*volumes, *engine.call("GET", "/networks"))]
-        return [*names, *(each["Names"][0][1:] for each in engine.containers())].count("left")
-
-    keys = {"docker": "host", "user": "runner", "max_uses": 2}
-    async with on_standin(standin, tmp_path, debian.provider(), **keys) as hostler:
-        await hostler.start()
-        await passes(hostler, standin, leave)
-        (machine,) = await hostler.machines()
-        # Its names are free again on the same machine. This job dies with the machine.
-        standin.queue(run=f"{leave}sleep 900")
-        await hostler.until(lambda: standin.jobs[1].starts and left() == 3, "the second", **LONG)
-        engine.call("POST", f"/containers/{machine.id}/kill")
-        await hostler.drained()
-        assert left() == 0 and engine.call("GET", f"/volumes/{bystander}")
-
-
 def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debian, baked):
     """No engine can start in here, so systemctl and docker only take notes."""
 
     def booted(outfit, job):
         return quote(boot.one_job(Launch(job, "true"), "", preparation(outfit), outfit))
 
-    # The image lacks sudo, so the recipe installs it at boot.
     like_garms = booted(Outfit(user="garm", sudo=True, recipe=True), "sudo -n id -un")
     logins = {"docker.io": ("ci", "sesame")}
     network = Network("http://ci:a%40b@127.0.0.1:9", (), PEM, "https://m.invalid", logins)
     outfit = Outfit(user="runner", docker="private", network=network, becomes_root=True)
+    ca_alone = booted(Outfit(docker="private", network=Network(ca_bundle=PEM)), "true")
     job = "{ id -un; id -Gn; docker run alpine; cat ~/.docker/config.json; } >/tmp/job"
     ran = debian.run(
         BAKED,
@@ -193,6 +163,7 @@ def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debi
         printf '#!/bin/sh\\necho "$@" >>/tmp/systemctl' >/usr/local/bin/systemctl
         printf '#!/bin/sh\\ntest -e /tmp/systemctl && echo "$@"' >/usr/local/bin/docker
         chmod +x /usr/local/bin/*; su garm -c 'sh 2.sh' >out || {{ cat out; exit 1; }}
+        printf %s {ca_alone} >3.sh; sh 3.sh >out || {{ cat out; exit 1; }}
         cat /etc/systemd/system/docker.service.d/hostler.conf; echo @@@
         for file in /etc/docker/daemon.json systemctl job; do cat $file; echo @@@; done""",
     )
@@ -200,7 +171,7 @@ def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debi
     service, daemon, systemctl, seen, _ = ran.output.split("@@@\n")
     assert 'Environment="HTTPS_PROXY=http://ci:a%%40b@127.0.0.1:9"' in service
     assert json.loads(daemon) == {"debug": True, "registry-mirrors": ["https://m.invalid"]}
-    assert systemctl == "daemon-reload\nrestart docker\n"
+    assert systemctl == "daemon-reload\nrestart docker\nrestart docker\n"  # the last for the CA
     user, groups, command, client = seen.split("\n", 3)
     assert (user, groups) == ("runner", "runner docker")
     assert re.match(

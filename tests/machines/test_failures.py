@@ -4,10 +4,10 @@ import pytest
 
 from tests.e2e.project import MODES
 from tests.e2e.stage import pull_the_plug
-from tests.machines.support import first_case, logs, passes
+from tests.machines.support import command, logs
 from tests.providers.support import program
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 both_modes = pytest.mark.parametrize("mode", MODES)
 
@@ -17,134 +17,126 @@ def said(case):
 
 
 @both_modes
-async def test_a_failing_setup_shows_its_output_and_backs_off(standin, hostler_for, mode):
+async def test_a_failing_setup_shows_its_output_and_backs_off(add_pool, mode):
     setup = "echo no such package via $https_proxy\nprintf '\\033[2Jred\\n'\nfalse\necho went on"
-    (job,) = standin.queue()
-    async with hostler_for(mode, setup=setup, proxy="http://ci:hunter2@127.0.0.1:9") as hostler:
-        await hostler.start()
-        case = await first_case(hostler)
-        assert "no such package via http://ci:***@127.0.0.1:9\nred\n" in said(case)
-        assert "setup exited with code 1" in said(case) and "went on" not in said(case)
-        assert "preparation exited with code 1" in case["reason"]
-        assert any("pool small" in p["message"] for p in (await hostler.status())["problems"])
+    pool = await add_pool(mode, setup=setup, proxy="http://ci:hunter2@127.0.0.1:9")
+    (job,), hostler = pool.queue(), pool.hostler
+    case = await pool.first_case()
+    assert "no such package via http://ci:***@127.0.0.1:9\nred\n" in said(case)
+    assert "setup exited with code 1" in said(case) and "went on" not in said(case)
+    assert "preparation exited with code 1" in case["reason"]
 
-        def held_back():  # with room to spare, only a backoff makes the job wait
-            waits = [entry["message"] for entry in hostler.logged("pool.waiting")]
-            return any(wait.startswith("machines of pool small") for wait in waits)
+    def held_back():  # with room to spare, only a backoff makes the job wait
+        waits = [entry["message"] for entry in pool.logged("pool.waiting")]
+        return any(wait.startswith(f"machines of pool {pool.name}") for wait in waits)
 
-        await hostler.until(held_back, "the backoff")
-        assert job.starts == 0
-
-        await hostler.stop()  # the evidence is on disk
-        listing, shown = await hostler.command("logs"), await hostler.command("logs", "--last")
-        assert case["machine"] in listing.stdout and "\n  red\n" in shown.stdout
-        assert "hunter2" not in shown.stdout + hostler.log_text
+    await hostler.until(held_back, "the backoff")
+    assert job.starts == 0 and pool.logged("problem")
+    listing = await command(hostler, "logs")
+    shown = await command(hostler, "logs", case["machine"])
+    assert case["machine"] in listing.stdout and "\n  red\n" in shown.stdout
+    assert "hunter2" not in shown.stdout + hostler.log_text
 
 
 @both_modes
-async def test_a_runner_that_crashes_leaves_its_output_without_its_token(
-    standin, hostler_for, mode, tmp_path
-):
-    crash = "cat .runner; echo; echo write: no space left on device; exit 3"
-    standin.queue()
-    async with hostler_for(mode, {"runner": program(tmp_path / "crash", crash)}) as hostler:
-        await hostler.start()
-        case = await first_case(hostler)
+async def test_a_runner_that_crashes_leaves_its_output_without_its_secrets(add_pool, mode):
+    crash = "cat .runner; echo $https_proxy; echo write: no space left on device; exit 3"
+    pool = await add_pool(mode, env={"INSTEAD": crash}, proxy="http://ci:pw1@127.0.0.1:9")
+    pool.queue()
+    case = await pool.first_case()
     assert case["cause"] == "disk" and "exited with" in case["reason"] and "3" in case["reason"]
-    assert '"token": "***"' in said(case)
+    assert '"token": "***"' in said(case) and "http://ci:***@" in said(case)
 
 
 @both_modes
-async def test_a_machine_that_dies_in_a_job_leaves_what_its_runner_last_said(
-    standin, stage, hostler_for, mode
-):
-    standin.queue(run=stage.held("a"))
-    async with hostler_for(mode) as hostler:
-        await hostler.start()
-        mark = await stage.started(hostler, "a")
+async def test_a_machine_that_dies_in_a_job_leaves_what_its_runner_last_said(add_pool, stage, mode):
+    pool = await add_pool(mode)
+    pool.queue(run=stage.held("a"))
+    mark = await stage.started(pool.hostler, "a")
 
-        async def live_output():
-            return "task 1 repo is" in said(await logs(hostler, mark.rpartition("/")[2]))
+    async def live_output():
+        return " repo is" in said(await logs(pool.hostler, mark.rpartition("/")[2]))
 
-        await hostler.until(live_output, "the running machine's output")
-        pull_the_plug(mark)
-        case = await first_case(hostler)
-    assert "it has stopped: killed" in case["reason"] and "task 1 repo is" in said(case)
+    await pool.hostler.until(live_output, "the running machine's output", every=1)
+    pull_the_plug(mark)
+    case = await pool.first_case()
+    assert "it has stopped: killed" in case["reason"] and " repo is" in said(case)
 
 
 @both_modes
-async def test_a_job_is_ended_at_max_job_time_though_it_has_frozen_the_guest(
-    standin, hostler_for, mode
-):
+async def test_a_job_is_ended_at_max_job_time_though_it_has_frozen_the_guest(add_pool, mode):
     guest = "$(cut -d' ' -f1 \"${HOSTLER_LOG%/tasks/*}/guest\")"
-    (job,) = standin.queue(run=f"trap '' TERM; kill -STOP {guest}; sleep 600")
-    async with hostler_for(mode, max_job_time="5s", keep_failed="1h") as hostler:
-        await hostler.start()
-        case = await first_case(hostler)
-        await hostler.drained()
-        assert (await logs(hostler, case["outputs"][0]["runner"]))["machine"] == case["machine"]
+    pool = await add_pool(mode, max_job_time="5s", keep_failed="1h")
+    (job,) = pool.queue(run=f"trap '' TERM; kill -STOP {guest}; sleep 600")
+    case = await pool.first_case()
+    await pool.hostler.until(lambda: job.done, "the job's end")
+    assert (await logs(pool.hostler, case["outputs"][0]["runner"]))["machine"] == case["machine"]
     assert (case["cause"], job.status) == ("time limit", "failure")
 
 
-async def test_a_machine_that_never_calls_home_leaves_its_console(standin, hostler_for, tmp_path):
+async def test_a_machine_that_never_calls_home_leaves_its_console(add_pool, tmp_path):
     program(tmp_path / "curl", "echo 'curl: (6) Could not resolve host' >&2; exit 6")
     provider = {"env": {"PATH": f"{tmp_path}:/usr/bin:/bin"}}
-    standin.queue()
-    async with hostler_for(provider=provider, boot_timeout="5s") as hostler:
-        await hostler.start()
-        case = await first_case(hostler)
+    pool = await add_pool(provider=provider, boot_timeout="5s")
+    pool.queue()
+    case = await pool.first_case()
     assert "did not call home" in case["reason"] and "Could not resolve host" in case["console"]
 
 
-async def test_a_missing_tool_is_named_before_any_runner_is_registered(standin, hostler_for):
-    standin.queue()
-    async with hostler_for(tools=["sh", "no-such-tool"]) as hostler:
-        await hostler.start()
-        assert "this machine lacks no-such-tool" in said(await first_case(hostler))
-        assert hostler.logged("runner.registering") == []
+async def test_a_missing_tool_is_named_before_any_runner_is_registered(add_pool):
+    pool = await add_pool(tools=["sh", "no-such-tool"])
+    registered = pool.hostler.logged("runner.registering")
+    pool.queue()
+    assert "this machine lacks no-such-tool" in said(await pool.first_case())
+    assert pool.hostler.logged("runner.registering") == registered
 
 
-async def test_failed_machines_are_kept_up_to_a_bound_and_get_no_job(
-    standin, hostler_for, tmp_path
-):
+async def test_failed_machines_are_kept_up_to_a_bound_and_get_no_job(add_pool, tmp_path):
     ready = f"test -e {tmp_path}/mended"
-    keys = {"keep_failed": "1h", "max_kept": 1, "ready_command": ready, "max_machines": 4}
-    jobs = standin.queue(count=2)
-    async with hostler_for(**keys) as hostler:
-        await hostler.start()
-        await hostler.until(lambda: len(hostler.logged("evidence.kept")) >= 2)
-        (tmp_path / "mended").touch()
-        await hostler.until(lambda: all(job.done for job in jobs), timeout=200)
+    pool = await add_pool(keep_failed="1h", max_kept=1, ready_command=ready, max_machines=4)
+    jobs, hostler = pool.queue(count=2), pool.hostler
+    await hostler.until(lambda: len(pool.logged("evidence.kept")) >= 2)
+    (tmp_path / "mended").touch()
+    await hostler.until(lambda: all(job.done for job in jobs), timeout=200)
 
-        async def one_left():
-            return len(left := await hostler.machines()) == 1 and left[0].id
+    async def one_left():
+        return len(left := await pool.machines()) == 1 and left[0]
 
-        kept = await hostler.until(one_left)
-        assert [entry["machine"] for entry in hostler.logged("machine.kept")] == [kept]
-        assert kept not in [entry["machine"] for entry in hostler.logged("lease.held")]
-        assert "ready_command exited with code 1" in said(await logs(hostler, kept))
+    kept = await hostler.until(one_left)
+    assert [entry["machine"] for entry in pool.logged("machine.kept")] == [kept]
+    held = [entry["machine"] for entry in pool.logged("lease.held")]
+    assert held and kept not in held
+    assert "ready_command exited with code 1" in said(await logs(hostler, kept))
 
 
-async def test_a_runner_killed_for_memory_has_that_as_its_cause(
-    standin, hostler_for, docker_engine, tmp_path
-):
-    hog = program(tmp_path / "hog", "echo growing; exec awk 'BEGIN { for (s = 1; ; ) s = s s }'")
+async def test_a_runner_killed_for_memory_has_that_as_its_cause(add_pool, shared, docker_engine):
+    hog = "echo growing; exec awk 'BEGIN { for (s = 1; ; ) s = s s }'"
     limits = {"memory": "48m", "create_options": {"HostConfig": {"MemorySwap": 48 * 2**20}}}
-    provider = docker_engine.provider_config(f"{tmp_path}:{tmp_path}", **limits)
-    standin.queue()
-    async with hostler_for(forge={"runner": hog}, provider=provider) as hostler:
-        await hostler.start()
-        case = await first_case(hostler)
+    programs = shared[0].directory.with_name("programs")
+    provider = docker_engine.provider_config(f"{programs}:{programs}", **limits)
+    pool = await add_pool(provider=provider, env={"INSTEAD": hog})
+    pool.queue()
+    case = await pool.first_case()
     assert case["cause"] == "memory", case
 
 
 @both_modes
-async def test_a_job_that_merely_fails_leaves_no_evidence(standin, hostler_for, mode):
-    (failing,) = standin.queue(run="false")
-    async with hostler_for(mode) as hostler:
-        await hostler.start()
-        await passes(hostler, standin, "true")
-        await hostler.drained()
-        assert (failing.status, await logs(hostler)) == ("failure", {"machines": []})
-        unknown = await hostler.command("logs", "../hostler.db\x1b")
-        assert unknown.returncode == 1 and 'no logs of "../hostler.db\\x1b"' in unknown.stderr
+async def test_a_job_that_merely_fails_leaves_no_evidence(add_pool, mode):
+    pool = await add_pool(mode)
+    (job,) = pool.queue(run="false")
+    await pool.hostler.until(lambda: job.done, "the job")
+    await pool.drained()
+    assert job.status == "failure"
+    assert await logs(pool.hostler, "--pool", pool.name) == {"machines": []}
+    unknown = await command(pool.hostler, "logs", "../hostler.db\x1b")
+    assert unknown.exit_code == 1 and 'no logs of "../hostler.db\\x1b"' in unknown.stderr
+
+
+async def test_the_evidence_is_read_with_no_hostler_running(add_pool):
+    pool = await add_pool(setup="echo last words; false")
+    pool.queue()
+    await pool.first_case()
+    await pool.hostler.stop()
+    shown = await pool.hostler.command("logs", "--last")
+    await pool.hostler.start()
+    assert "\n  last words\n" in shown.stdout

@@ -1,11 +1,16 @@
 """A baked runner that ages, through the real process against the stand-in for GitHub."""
 
+import os
+import re
+import subprocess
 import time
 from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
 
+from hostler.adapters import Installation, PoolView
+from hostler.forges.github import GitHub
 from hostler.testing.standins.github import GitHubStandin, install_runner
 from tests.e2e.project import MODES
 from tests.e2e.stage import QUICK
@@ -38,39 +43,47 @@ async def github():
         yield standin
 
 
-async def version_that_ran(github, stage, baked, mode="calling home"):
-    """And hostler's warnings."""
-    image = install_runner(stage.directory / "image", baked)
+def forge_with(github, directory, baked):
+    image = install_runner(directory / "image", baked)
     deps = f'{{\n "targets": {{\n  "Runner.Listener/{baked}": {{}}\n }}\n}}\n'
     (image / "bin/Runner.Listener.deps.json").write_text(deps)
     main = {"kind": "github", "url": github.url, "scope": "org:acme", "token": github.token}
-    main |= {"runner": image, **QUICK}
-    async with stage.hostler({"main": main}, server=MODES[mode]) as hostler:
-        await hostler.start()
-        last = "2.335.0" if github.days_left else "2.336.0"
-        await hostler.until(lambda: any(e.path.endswith(last) for e in github.gate.log))
-        job = github.world.queue(["linux"], f"cat ../externals/version >{stage.directory}/ran")
-        await hostler.until(lambda: job.conclusion, "the job")
-        await hostler.drained()
-        return (stage.directory / "ran").read_text(), hostler.warnings()
+    return main | {"runner": str(image)}
 
 
 @pytest.mark.parametrize(("baked", "mode"), [("2.335.0", "calling home"), ("2.300.2", "one job")])
 async def test_a_baked_runner_that_github_would_refuse_is_replaced(github, stage, baked, mode):
-    version, (warning,) = await version_that_ran(github, stage, baked, mode)
-    assert version == "2.336.0" and f"the image's runner {baked} ends by" in warning
+    main = forge_with(github, stage.directory, baked) | QUICK
+    async with stage.hostler({"main": main}, server=MODES[mode]) as hostler:
+        await hostler.start()
+        await hostler.until(lambda: any(e.path.endswith("2.335.0") for e in github.gate.log))
+        job = github.world.queue(["linux"], f"cat ../externals/version >{stage.directory}/ran")
+        await hostler.until(lambda: job.conclusion, "the job")
+        await hostler.drained()
+        (warning,) = hostler.warnings()
+    assert (stage.directory / "ran").read_text() == "2.336.0"
+    assert f"the image's runner {baked} ends by" in warning
 
 
-async def test_a_baked_runner_is_used_with_a_warning_ahead_of_its_day(github, stage):
-    version, (warning,) = await version_that_ran(github, stage, "2.335.1")
-    assert version == "2.335.1" and "runner 2.335.1 no jobs after 20" in warning
-
-
-async def test_where_the_server_names_no_day_an_older_runner_is_only_warned_of(github, stage):
-    github.days_left = {}
-    version, (warning,) = await version_that_ran(github, stage, "2.335.1")
-    assert version == "2.335.1" and "is not the current one" in warning
-
-
-async def test_a_current_baked_runner_is_left_in_peace(github, stage):
-    assert await version_that_ran(github, stage, "2.336.0") == ("2.336.0", [])
+@pytest.mark.parametrize(
+    ("baked", "days_left", "said"),
+    [
+        ("2.335.1", DAYS_LEFT, "hostler: warning: GitHub gives runner 2.335.1 no jobs after 20.*"),
+        ("2.335.1", {}, "hostler: warning: runner 2.335.1 is not the current one.*"),
+        ("2.336.0", DAYS_LEFT, ""),
+    ],
+)
+async def test_any_other_is_used_with_a_warning_if_it_is_ageing(
+    github, tmp_path, baked, days_left, said
+):
+    github.days_left = days_left
+    config = GitHub.Config(**forge_with(github, tmp_path, baked))
+    pool = PoolView("small", ("linux",))
+    forge = GitHub("main", config, Installation("hostler", "abc123", tmp_path), {"small": pool})
+    await forge.check()
+    script = forge.needs(pool).script + 'echo "$installed"'
+    await forge.close()
+    env = {"PATH": os.defpath, "HOSTLER_RUNNERS": tmp_path / "runners"}
+    output = subprocess.check_output(["sh", "-c", script], env=env, text=True)
+    warning, _, used = output.strip().rpartition("\n")
+    assert re.fullmatch(said, warning) and used == config.runner
