@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/base
 	@$(BIN)/hostler demo
 
+# Many tests only wait for a service, so there are more workers than a small machine has cores.
 test: .venv/dev services
-	$(BIN)/pytest -n auto --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 test-fast: .venv/dev
 	$(BIN)/pytest -n auto -m "not slow"
