@@ -90,4 +90,4 @@ def _speller(cls: Any) -> Callable[[Any], object]:
     return attrgetter("__class__.__name__", *(field.name for field in fields(cls)))
 
 
-_ENCODER = JSONEncoder(default=lambda value: _speller(type(value))(value), check_circular=False)
+_ENCODER = JSONEncoder(default=lambda value: _speller(value.__class__)(value), check_circular=False)
