@@ -22,7 +22,7 @@ Json = dict[str, Any]
 _TEXT: Json = {"type": "string"}
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _DEFS = "#/definitions/"
-_HEADINGS = {
+_HEADINGS: dict[type[settings.Settings], str] = {
     ServerConfig: "Server",
     PoolConfig: "Pools",
     WarmConfig: "Warm capacity",

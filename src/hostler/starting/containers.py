@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from hostler.config import Config
 from hostler.config.checks import is_loopback
+from hostler.config.live import finding
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
@@ -128,7 +129,8 @@ class Wiring:
 
 def _raise_unless_usable(outcome: Outcome, config: Config) -> None:
     if outcome.failure:
-        raise Misconfigured(f"a trial container failed: {outcome.failure}")
+        failure = finding(config, PROVIDER, outcome.failure).problem
+        raise Misconfigured(f"a trial container failed: {failure}")
     for name, cause in outcome.unreachable.items():
         raise Misconfigured(
             f"a container cannot reach {config.forges[name].url}: {cause}; mend the engine's "
