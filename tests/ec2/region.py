@@ -229,6 +229,8 @@ class Region:
         async with self._powering:
             instances = {ref: self._known(ref) for ref in values(form, "InstanceId")}
             for ref, instance in instances.items():
+                if "hostler:installation" not in instance.tags:  # the policy's condition
+                    raise Refusal("UnauthorizedOperation", f"Not authorized on {ref}", 403)
                 if allowed and self._shown(instance) not in (*allowed, state, PASSING[state]):
                     raise Refusal("IncorrectInstanceState", f"'{ref}' is not in a state for that")
                 if state == "stopped" and instance.market == "spot":

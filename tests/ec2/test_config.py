@@ -61,6 +61,7 @@ def test_the_longest_usual_boot_data_fits_with_the_recipe_and_a_private_engine(t
         ({"template_options": {"MetadataOptions": {"HttpTokens": "optional"}}}, "IMDSv2"),
         ({"template_options": {"MetadataOptions": {"HttpEndpoint": "disabled"}}}, "IMDSv2"),
         ({"template_options": {"DisableApiTermination": True}}, "must be able to delete"),
+        ({"template_options": {"DisableApiStop": True}}, "must be able to delete"),
         ({"fleet_options": {"Type": "maintain"}}, "cannot set Type"),
     ],
     ids=lambda value: str(value)[:30],

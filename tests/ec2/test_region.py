@@ -144,6 +144,7 @@ async def test_a_users_launch_template_is_the_base_of_ours(aws, moto):
         "UserData": base64.b64encode(own.encode()).decode(),
         "MetadataOptions": {"HttpTokens": "optional", "HttpPutResponseHopLimit": 2},
         "DisableApiTermination": True,
+        "DisableApiStop": True,  # which forbids a termination too
         "TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": "k", "Value": "its"}]}],
     }
     name = secrets.token_hex(4)
@@ -152,10 +153,17 @@ async def test_a_users_launch_template_is_the_base_of_ours(aws, moto):
     assert (instance.choice["ImageId"], instance.choice["InstanceType"]) == (OLD, "c5.large")
     ours = template_of(instance)
     assert (ours["KeyName"], ours["MetadataOptions.HttpPutResponseHopLimit"]) == ("theirs", "2")
-    assert ours["MetadataOptions.HttpTokens"] == "required" and "DisableApiTermination" not in ours
+    assert ours["MetadataOptions.HttpTokens"] == "required"
+    assert not {"DisableApiTermination", "DisableApiStop"} & ours.keys()
     theirs, boot = parts(instance.user_data)
     assert theirs == own and SECRET in boot
     assert "its" in aws.region.sent("CreateFleet")[0].values()
+
+
+async def test_every_interface_that_is_made_for_an_instance_goes_with_it(aws):
+    interfaces = [{"DeviceIndex": n, "DeleteOnTermination": False} for n in range(2)]
+    ours = template_of(await launched(aws, template_options={"NetworkInterfaces": interfaces}))
+    assert [ours[f"NetworkInterface.{n}.DeleteOnTermination"] for n in (1, 2)] == ["true"] * 2
 
 
 async def test_a_pools_own_image_size_and_options_win(aws):
@@ -333,3 +341,11 @@ async def test_one_unknown_instance_does_not_fail_the_others_of_its_batch(aws, r
     long_gone = MachineRef("long-gone", ref="i-0123456789abcdef0")
     assert await asyncio.gather(*map(box.delete, [long_gone, *machines])) == [True] + [False] * 3
     assert {each.state for each in region.instances.values()} == {"terminated"}
+
+
+async def test_one_instance_outside_the_policy_does_not_keep_the_others_running(aws, region):
+    box = aws.provider()
+    machines = [await aws.create(box) for _ in range(3)]
+    region.instances[machines[0].ref].tags.clear()
+    refused, *others = await asyncio.gather(*map(box.delete, machines), return_exceptions=True)
+    assert isinstance(refused, Misconfigured) and others == [False] * 2

@@ -14,13 +14,14 @@ from hostler.settings import Secret, Settings, Size, Url
 GIB = 1024**3
 OUR_TAGS = "hostler:"
 METADATA = {"HttpEndpoint": "enabled", "HttpTokens": "required"}
+PROTECTIONS = ("DisableApiTermination", "DisableApiStop")  # each forbids a termination
 _RESERVED = {
     "ImageId": "use `image`",
     "InstanceType": "use `instance_types`",
     "UserData": "use `user_data`",
     "InstanceMarketOptions": "use `market`",
     "InstanceInitiatedShutdownBehavior": "a machine that halts must be terminated",
-    "DisableApiTermination": "hostler must be able to delete its machines",
+    **dict.fromkeys(PROTECTIONS, "hostler must be able to delete its machines"),
     **dict.fromkeys(
         (
             "ClientToken",

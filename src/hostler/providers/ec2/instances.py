@@ -33,6 +33,7 @@ _ABOUT_ONE = (
     "IncorrectInstanceState",
     "InsufficientInstanceCapacity",
     "OperationNotPermitted",
+    "UnauthorizedOperation",  # a policy's condition on tags is judged for each instance
     "UnsupportedOperation",
     "VcpuLimitExceeded",
 )

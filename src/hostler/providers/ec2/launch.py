@@ -12,7 +12,7 @@ from hostler.providers import cloud_init
 from hostler.providers.clouds import merged
 from hostler.providers.ec2 import images, shapes
 from hostler.providers.ec2.api import Api, Json
-from hostler.providers.ec2.config import GIB, METADATA, Ec2Config
+from hostler.providers.ec2.config import GIB, METADATA, PROTECTIONS, Ec2Config
 from hostler.providers.port import MachineRequest
 
 MAX_USER_DATA = 16 * 1024
@@ -137,7 +137,7 @@ def _on_top_of(template: Json, options: Ec2Config) -> Ec2Config:
         for tag in entry["Tags"]
     }
     image, kind, own = (template.pop(key, "") for key in ("ImageId", "InstanceType", "UserData"))
-    for key in ("InstanceMarketOptions", "DisableApiTermination"):
+    for key in ("InstanceMarketOptions", *PROTECTIONS):
         template.pop(key, None)
     if options.user_data is None:
         try:
@@ -176,8 +176,11 @@ def _template(options: Ec2Config, image: Json) -> Json:
         return data | ({"SecurityGroupIds": groups} if groups else {})
     # With an interface, EC2 takes security groups only as part of it.
     data.pop("SecurityGroupIds", None)
-    first, *others = data.get("NetworkInterfaces") or [{}]
-    first = {"DeviceIndex": 0, "DeleteOnTermination": True, **first}
+    first, *others = (
+        each if "NetworkInterfaceId" in each else each | {"DeleteOnTermination": True}
+        for each in data.get("NetworkInterfaces") or [{}]
+    )
+    first = {"DeviceIndex": 0, **first}
     if groups:
         first["Groups"] = groups
     if options.public_ip is not None:
