@@ -1,7 +1,9 @@
 """What a healthy cloud never shows: its proxy's errors, odd states, and files that are wrong."""
 
+import json
 import random
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import pytest
 from aiohttp import web
@@ -11,6 +13,7 @@ from pydantic import ValidationError
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, OutcomeUnknown, Throttled, Unavailable
 from hostler.providers.openstack.login import versioned
+from hostler.providers.openstack.names import Ids
 from hostler.providers.openstack.servers import sighting
 from tests.openstack.support import QUIET_SDK, OpenStackHarness
 
@@ -74,6 +77,25 @@ async def test_a_nova_that_ignores_tags_does_not_make_every_server_ours(proxy):
     assert not [path for path in proxy.paths if "/detail" not in path]
 
 
+async def test_a_colon_in_an_images_name_is_not_read_as_an_operator_of_glance(proxy):
+    image = {"id": "1", "name": "debian:13", "status": "active", "created_at": ""}
+    proxy.answer = {"text": json.dumps({"images": [image]})}
+    proxy.file.write_text(proxy.text.replace("compute_endpoint", "image_endpoint"))
+    assert await proxy.provider._names.image("debian:13") == image
+    assert unquote(proxy.paths[0]).startswith("/v2/images?name=eq:debian:13&")
+
+
+def test_a_further_volume_that_nova_makes_goes_with_its_server(tmp_path):
+    made = {"source_type": "blank", "destination_type": "volume", "volume_size": 9}
+    lent = {"source_type": "volume", "destination_type": "volume", "uuid": "a"}
+    disks = [made, made | {"delete_on_termination": False}, lent]
+    harness = OpenStackHarness(tmp_path, {})
+    provider = harness.with_keys(create_options={"block_device_mapping_v2": disks})
+    body = provider._blueprint("small").server(harness.request(provider), Ids("a", "b", ()), "")
+    sent = body["server"]["block_device_mapping_v2"]
+    assert [disk.get("delete_on_termination") for disk in sent] == [True, False, None]
+
+
 async def test_a_clouds_file_reads_the_same_however_it_was_saved(proxy):
     proxy.file.write_bytes(f"\n{proxy.text}\n".replace("\n", "\r\n").encode("utf-8-sig"))
     assert await proxy.provider.list() == ()
@@ -129,6 +151,7 @@ def test_an_endpoint_of_the_catalog_is_given_the_version_that_we_speak(given, us
         ({"microversion": 2.9}, "in quotes"),
         ({"create_options": {"max_count": 2}}, "a machine is one server"),
         ({"create_options": {"metadata": {"hostler-owner": "x"}}}, "are reserved"),
+        ({"create_options": {"block_device_mapping_v2": ["a"]}}, "a list of tables"),
         ({"auth_url": "https://example.org"}, "but not both"),
         ({"volume_type": "ssd"}, "needs `volume_size`"),
         ({"flavor": None}, "set `flavor`"),

@@ -8,7 +8,7 @@ from hostler.errors import Misconfigured
 from hostler.providers import cloud_init
 from hostler.providers.clouds import for_pool, merged
 from hostler.providers.openstack.api import Json
-from hostler.providers.openstack.config import GIB, OpenStackConfig, ServerOptions
+from hostler.providers.openstack.config import DISKS, GIB, OpenStackConfig, ServerOptions
 from hostler.providers.openstack.marks import Marks
 from hostler.providers.openstack.names import Ids
 from hostler.providers.port import MachineRequest
@@ -74,13 +74,20 @@ class Blueprint:
         }
         server = merged(_given(ours), options.create_options)
         server["tags"] = [*self.marks.tags(request.id), *server.get("tags", ())]
-        if volume:
-            server["block_device_mapping_v2"] = [disk, *server.get("block_device_mapping_v2", ())]
+        further = [_going_with_its_server(each) for each in server.get(DISKS, ())]
+        if disks := [disk, *further] if volume else further:
+            server[DISKS] = disks
         hints = server.pop(HINTS, None)
         return _given({"server": server, HINTS: hints})
 
     def _metadata(self, request: MachineRequest) -> dict[str, str]:
         return self.marks.metadata(request.id) | {"hostler-pool": request.pool}
+
+
+def _going_with_its_server(disk: Json) -> Json:
+    """By default Nova keeps a volume that it has made, and nothing would find it again."""
+    made = disk.get("destination_type") == "volume" and disk.get("source_type") != "volume"
+    return {"delete_on_termination": True, **disk} if made else disk
 
 
 def _given(keys: Json) -> Json:

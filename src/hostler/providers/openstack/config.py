@@ -11,6 +11,7 @@ from hostler.providers.port import ProviderConfig
 from hostler.settings import Duration, FilePath, Secret, Settings, Size, Url
 
 GIB = 1024**3
+DISKS = "block_device_mapping_v2"
 LEAST_MICROVERSION = 52  # the first to take tags at create
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
@@ -22,13 +23,15 @@ _RESERVED = {
     "user_data": "use `user_data`, which is merged with hostler's",
     **dict.fromkeys(("min_count", "max_count", "return_reservation_id"), "a machine is one server"),
 }
-_MERGED = {"metadata": dict, "tags": list, "block_device_mapping_v2": list}
+_MERGED = {"metadata": dict, "tags": list, DISKS: list}
 
 
 def _mergeable(options: dict[str, Any]) -> dict[str, Any]:
     for key, kind in _MERGED.items():
         if not isinstance(options.get(key, kind()), kind):
             raise ValueError(f"{key} must be {'a table' if kind is dict else 'a list'}")
+    if not all(isinstance(disk, dict) for disk in options.get(DISKS, ())):
+        raise ValueError(f"{DISKS} must be a list of tables")
     for mark in (*options.get("metadata", ()), *options.get("tags", ())):
         if str(mark).lower().startswith("hostler-"):
             raise ValueError(f'cannot set {mark}: marks that begin with "hostler-" are reserved')
@@ -47,7 +50,7 @@ class ServerOptions(Settings):
     volume_type: Name | None = None
     volume_zone: Name | None = None
     suspend_by: Literal["stop", "suspend", "shelve"] = "stop"
-    ssh_user: Name | None = None
+    ssh_user: Name | None = Field(default=None, exclude=True)  # a change replaces no machine
     ssh_key: Secret | None = None
     create_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     volume_options: dict[str, Any] = Field(default_factory=dict, repr=False)
@@ -82,9 +85,10 @@ class OpenStackConfig(ProviderConfig, ServerOptions):
     image: Name | None = None
     flavor: Name | None = None
     microversion: str = f"2.{LEAST_MICROVERSION}"
-    concurrency: int = Field(default=16, ge=1, le=256)
-    timeout: Duration = Field(default=60.0, gt=0)
-    volume_timeout: Duration = Field(default=600.0, gt=0)
+    # A change in an excluded key replaces no machine.
+    concurrency: int = Field(default=16, ge=1, le=256, exclude=True)
+    timeout: Duration = Field(default=60.0, gt=0, exclude=True)
+    volume_timeout: Duration = Field(default=600.0, gt=0, exclude=True)
 
     @field_validator("microversion", mode="before")
     @classmethod

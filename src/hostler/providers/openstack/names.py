@@ -35,7 +35,8 @@ class Names:
             reply = await self._api.send(GLANCE, "GET", f"/images/{name.lower()}")
             images = [] if reply.status == 404 or not reply.read("id", str) else [reply.body]
         else:
-            listed = await self._api.pages(GLANCE, "/images", "images", name=name)
+            wanted = f"eq:{name}" if ":" in name else name  # Glance reads an operator before one
+            listed = await self._api.pages(GLANCE, "/images", "images", name=wanted)
             images = [image for image in listed if image.get("name") == name]
         if not images:
             raise unknown("image", name)
