@@ -7,7 +7,8 @@ here the proxy answers lists itself.
 
 - Burst: each create takes 2 s. The clock runs from when 500 jobs are queued until the service has
   the last request. The best possible on EC2 follows from its bucket of 50 creates, refilled by 5 a
-  second. On Kubernetes, which states no rate, it follows from the adapter's 16 creates at once.
+  second. On Kubernetes, which states no rate, it follows from the default `concurrency` of
+  16, with no time allowed for the requests themselves.
 - At rest: a reload raises the fleet to 1,000, on EC2 with raised limits. Then every call that the
   service gets is counted over 3 lists.
 """

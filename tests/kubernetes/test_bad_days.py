@@ -1,5 +1,6 @@
 """What the real control plane cannot be made to do here, in the words of its API reference."""
 
+import asyncio
 import json
 from collections import defaultdict
 
@@ -174,3 +175,20 @@ async def test_a_watch_that_expires_catches_up_by_a_list(scripted, monkeypatch):
     with pytest.raises(Unavailable, match="503"):
         await box.watch(named.append)
     assert named == ["m"]
+
+
+async def test_a_raised_concurrency_is_not_held_back_by_the_connections(tmp_path):
+    calls = asyncio.Barrier(120)
+
+    async def answer(_):
+        await calls.wait()
+        return web.json_response(page()[1])
+
+    async with RawTestServer(answer) as server:
+        place = {"server": f"http://127.0.0.1:{server.port}", "certificate-authority": None}
+        path = Cluster(tmp_path).kubeconfig(tmp_path / "kubeconfig", {"token": "any"}, **place)
+        keys = {"kind": "kubernetes", "kubeconfig": path, "concurrency": calls.parties}
+        box = Harness(Kubernetes, keys, tmp_path).provider()
+        lists = await asyncio.gather(*(box.list() for _ in range(box.traits.concurrency)))
+        await box.close()
+    assert lists == [[]] * calls.parties

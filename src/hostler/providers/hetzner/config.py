@@ -35,9 +35,10 @@ class ServerOptions(Settings):
     labels: dict[str, str] = Field(default_factory=dict)
     user_data: UserData | None = Field(default=None, repr=False)
     create_options: dict[str, Any] = Field(default_factory=dict, repr=False)
-    ssh_user: str = Field(default="root", min_length=1)
     ssh_key: Secret | None = None
-    private_address: bool = False
+    # A change in an excluded key replaces no machine.
+    ssh_user: str = Field(default="root", min_length=1, exclude=True)
+    private_address: bool = Field(default=False, exclude=True)
 
     @field_validator("labels")
     @classmethod

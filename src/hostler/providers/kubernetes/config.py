@@ -48,6 +48,7 @@ class KubernetesConfig(ProviderConfig, PodOptions):
     # A change in an excluded key replaces no machine.
     schedule_timeout: Duration = Field(default=0.0, exclude=True)
     follow_cordons: bool = Field(default=False, exclude=True)
+    concurrency: int = Field(default=16, ge=1, le=256, exclude=True)
 
     @field_validator("context")
     @classmethod

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import httpx2
 import msgspec
 from lightkube import ConfigError, KubeConfig
-from lightkube.config.client_adapter import AsyncClient, ConnectionParams
+from lightkube.config.client_adapter import ConnectionParams
 from lightkube.config.kubeconfig import SERVICE_ACCOUNT, SingleConfig
 from lightkube.config.models import Cluster, Context, User
 
@@ -35,7 +35,9 @@ def connect(config: KubernetesConfig, timeout: float) -> Connection:
             proxy=cluster.get("proxy-url"),
         )
         namespace = config.namespace or chosen.namespace.strip()
-        client = AsyncClient(chosen, parameters)
+        # The caller bounds its calls, and the client's own bound of 100 would time them out.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=config.concurrency)
+        client = httpx2.AsyncClient(**parameters.httpx_params(chosen), limits=limits)
         return Connection(client, namespace, cluster.get("tls-server-name"))
     except (ConfigError, ValueError, ImportError, httpx2.InvalidURL) as error:
         raise Misconfigured(f"{config.kubeconfig or 'the service account'}: {error}") from None

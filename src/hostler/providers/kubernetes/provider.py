@@ -40,6 +40,7 @@ class Kubernetes(Provider[KubernetesConfig]):
             horizon=90.0,
             reads_lag=False,
             list_interval=15.0,
+            concurrency=self.config.concurrency,
             timeout=90.0,
             docker_modes=("private",),
         )
