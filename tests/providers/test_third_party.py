@@ -60,3 +60,9 @@ async def test_a_config_finds_it_by_its_kind_and_a_command_runs_on_it(
         async with Scaler.open(site.path) as scaler, asyncio.timeout(240):
             await (pool := scaler.pool("small")).acquire("mine")
             assert await output(pool, "mine", "ls /tmp/boot.sh") == "/tmp/boot.sh\n"
+
+
+async def test_a_provider_that_a_suites_own_fixture_made_can_be_restarted(crate, tmp_path):
+    harness = Harness(crate, {"kind": "crate", "image": "a"}, tmp_path)
+    own = harness.make("mine", harness.installation, {})
+    assert (await harness.restart(own)).name == "mine"

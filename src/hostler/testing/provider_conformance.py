@@ -144,7 +144,7 @@ class Harness:
     async def restart(self, old: AnyProvider) -> AnyProvider:
         """Close a provider, and return the one that takes over its machines."""
         await old.close()
-        self._providers.remove(old)
+        self._providers = [each for each in self._providers if each is not old]
         new = self.provider(old.name, old.installation)
         self._machines = [(new if owner is old else owner, ref) for owner, ref in self._machines]
         return new
