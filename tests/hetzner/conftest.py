@@ -1,28 +1,19 @@
 import pytest
 from aiohttp.test_utils import TestServer
 
-from hostler.adapters import PoolView
 from hostler.providers.hetzner import Hetzner
-from hostler.testing.provider_conformance import Harness
 from tests.hetzner.standin import TOKEN, Project
+from tests.providers.keyed import KeyedHarness
 from tests.support import free_port
 
 
-class HetznerHarness(Harness):
+class HetznerHarness(KeyedHarness):
     runs_scripts = False
 
     def __init__(self, cloud, url, directory):
         keys = {"token": TOKEN, "endpoint": url, "image": "debian-13", "server_types": "cx23"}
         super().__init__(Hetzner, {"kind": "hetzner", **keys}, directory)
         self.cloud = cloud
-
-    def with_keys(self, pool=None, **keys):
-        """A provider with these keys changed, and this `PoolView`'s."""
-        self.config = {**self.config, **keys}
-        pool = dict(pool or {})
-        options = Hetzner.PoolOptions.model_validate(pool.pop("options", {}))
-        self.pool = PoolView("small", **pool, options=options)
-        return self.provider()
 
     def unreachable(self):
         return {"endpoint": f"http://127.0.0.1:{free_port()}/v1"}
@@ -33,10 +24,6 @@ class HetznerHarness(Harness):
     async def halt(self, request, ref):
         self.cloud.settle()
         self.cloud.server(request.id)["status"] = "off"
-
-    async def close(self):
-        self._machines.clear()  # they go with the stand-in
-        await super().close()
 
 
 @pytest.fixture

@@ -1,9 +1,8 @@
 import pytest
 import yaml
 
-from hostler.adapters import PoolView
 from hostler.providers.openstack import OpenStack
-from hostler.testing.provider_conformance import Harness
+from tests.providers.keyed import ChangingHarness
 
 QUIET_SDK = pytest.mark.filterwarnings("ignore:Support for InfluxDB")
 
@@ -20,16 +19,8 @@ def provider_keys(path, **keys):
     return {"kind": "openstack", "clouds_file": path, **names, **keys}
 
 
-class OpenStackHarness(Harness):
+class OpenStackHarness(ChangingHarness):
     runs_scripts = False
 
     def __init__(self, directory, credential):
         super().__init__(OpenStack, provider_keys(clouds_file(directory, credential)), directory)
-
-    def with_keys(self, pool=None, **keys):
-        """A provider with these keys changed, and this `PoolView`'s."""
-        self.config = {**self.config, **keys}
-        pool = dict(pool or {})
-        options = OpenStack.PoolOptions.model_validate(pool.pop("options", {}))
-        self.pool = PoolView("small", **pool, options=options)
-        return self.provider()

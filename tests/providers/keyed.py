@@ -4,12 +4,23 @@ import re
 import subprocess
 import sys
 
+from hostler.adapters import PoolView
 from hostler.providers.port import ProviderConfig
 from hostler.testing.provider_conformance import Harness
 from tests.support import ROOT
 
 
-class KeyedHarness(Harness):
+class ChangingHarness(Harness):
+    def with_keys(self, pool=None, **keys):
+        """A provider with these keys changed, and this `PoolView`'s."""
+        self.config = {**self.config, **keys}
+        pool = dict(pool or {})
+        options = self.adapter.PoolOptions.model_validate(pool.pop("options", {}))
+        self.pool = PoolView("small", **pool, options=options)
+        return self.provider()
+
+
+class KeyedHarness(ChangingHarness):
     """For a service whose machines are all thrown away with it."""
 
     def having(self, **keys):
