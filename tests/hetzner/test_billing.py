@@ -11,8 +11,7 @@ from tests.hetzner.standin import TOKEN
 from tests.services.vm import AS_IT_IS
 
 
-def world_of(directory, **pool):
-    """The real core in virtual time, on the spec that a config file gives."""
+def config_of(directory, **pool):
     forge = {"kind": "gitea", "url": "http://127.0.0.1:1", "scope": "repo:a/b", "token": TOKEN}
     box = {"kind": "hetzner", "token": TOKEN, "image": "a", "server_types": "b", "price": 1}
     tables = {
@@ -21,8 +20,20 @@ def world_of(directory, **pool):
         "providers": {"box": box},
         "pools": {"small": {"labels": ["linux"], "forges": ["main"], **pool}},
     }
-    spec = assemble(parse(tables, directory), Installation("hostler", "abc123", directory)).spec
+    return parse(tables, directory)
+
+
+def world_of(directory, **pool):
+    """The real core in virtual time, on the spec that a config file gives."""
+    spec = assemble(config_of(directory, **pool), Installation("hostler", "abc123", directory)).spec
     return World(*spec.pools.values(), providers=spec.providers.values())
+
+
+def test_check_warns_of_an_hour_for_each_job_until_the_pool_makes_a_choice(tmp_path):
+    (warning,) = config_of(tmp_path).warnings
+    assert "pools.small.max_uses" in warning and "each job pays for 60 minutes" in warning
+    assert config_of(tmp_path, max_uses=0).warnings == ()
+    assert config_of(tmp_path, max_uses=1).warnings == ()
 
 
 def test_a_usable_server_is_kept_until_just_before_each_hour_ends(tmp_path):

@@ -19,6 +19,7 @@ from hostler.guest.launch import Launch, Needs
 from hostler.guest.preparation import one_job_preparation
 from hostler.providers.port import AnyProvider, MachineRequest
 
+_LONG_BILLING_MINUTES = 10  # longer than a usual job
 _TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
 # The one credential that is much longer is GitHub's, which holds an RSA key. This is an estimate.
 _CREDENTIALS = {
@@ -84,6 +85,13 @@ def _check_provider(
         if pool.warm.min_suspended and not provider.traits.can_suspend:
             message = f'provider "{provider.name}" cannot suspend machines'
             problems.error((*at, "warm", "min_suspended"), message)
+        minutes = provider.traits.billing_period / 60
+        if minutes >= _LONG_BILLING_MINUTES and pool.max_uses is None and pool.uses == 1:
+            problems.warn(
+                (*at, "max_uses"),
+                f'is 1 by default, so each job pays for {minutes:g} minutes of "{provider.name}"; '
+                "set 0 to let jobs follow each other on a machine, or 1 to accept the cost",
+            )
         needs = needs_of(name, forges) if problems.sound(at, "labels", "forge") else []
         check_outfit(pool, at, provider, needs, problems)
         launches = [_trial_launch(forge, name) for forge in forges if name in forge.pools]

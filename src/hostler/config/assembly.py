@@ -118,6 +118,7 @@ def _provider_spec(provider: AnyProvider) -> ProviderSpec:
         can_suspend=traits.can_suspend,
         billing_period=traits.billing_period,
         create_rate=traits.create_rate,
+        site=traits.site,
     )
 
 

@@ -71,6 +71,7 @@ def _doubt_machine(machine: Machine, now: float) -> None:
 
 def configure(state: State, spec: Spec) -> None:
     _check_nothing_is_orphaned(state, spec)
+    _keep_sites(state, spec)
     state.spec = spec
     old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
     state.providers = {
@@ -138,6 +139,25 @@ def _check_nothing_is_orphaned(state: State, spec: Spec) -> None:
     ]
     if problems:
         raise ConfigError(*problems)
+
+
+def _keep_sites(state: State, spec: Spec) -> None:
+    """Looked for in another region, machines would seem gone: their jobs lost, their bills not."""
+    used = {m.provider for m in state.machines.values() if m.landed_at is not None}
+    moved = {}
+    for name, entry in spec.providers.items():
+        memo = state.memos.get(f"site/{name}")
+        if (old := memo.value if memo else "") != entry.site:
+            if old and entry.site and name in used:
+                raise ConfigError(
+                    f'providers.{name}: the state still has machines in "{old}"; '
+                    f'add another provider for "{entry.site}", and they drain'
+                )
+            moved[name] = entry.site
+    for name, site in moved.items():
+        memo = state.memo(f"site/{name}", site)
+        memo.value = site
+        state.save(memo)
 
 
 def _file_everything(state: State) -> None:

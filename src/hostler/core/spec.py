@@ -79,6 +79,7 @@ class ProviderSpec:
     billing_period: float = 0.0  # a started period is paid in full
     create_rate: Rate | None = None
     reads_lag: bool = True
+    site: str = ""  # the region or the like where it looks for its machines, if it is stated
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,6 +49,7 @@ class ProviderTraits:
     stock_images: bool = False
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
     reads_lag: bool = True  # False: once a create has returned, every read shows its machine
+    site: str = ""  # its region or the like, which may not change while it has machines
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,6 +53,7 @@ class Ec2(Provider[Ec2Config]):
             concurrency=CONCURRENCY,
             timeout=TIMEOUT,
             stock_images=True,
+            site=self.config.region or "",
         )
 
     def validate(self, request: MachineRequest) -> None:

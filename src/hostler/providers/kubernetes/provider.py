@@ -43,6 +43,7 @@ class Kubernetes(Provider[KubernetesConfig]):
             concurrency=self.config.concurrency,
             timeout=90.0,
             docker_modes=("private",),
+            site=self.config.namespace or "",
         )
 
     def validate(self, request: MachineRequest) -> None:

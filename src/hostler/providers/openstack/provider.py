@@ -46,6 +46,7 @@ class OpenStack(Provider[OpenStackConfig]):
             horizon=patience,
             list_interval=10.0,  # only a list shows that there was no host for a server
             can_suspend=True,
+            site=self.config.region or "",
             concurrency=self.config.concurrency,
             timeout=patience + (self.config.volume_timeout if self._uses_volumes else 0),
         )
