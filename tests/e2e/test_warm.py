@@ -13,10 +13,10 @@ RUNS, TESTS = 12, 2
 async def test_a_second_stage_ends_up_on_machines_that_were_booted_for_it(project):
     builder = f"{project.label}-build"
     test = {"needs": "build", "runs-on": [project.label], "steps": [{"run": "true"}]}
-    jobs = {"build": {"runs-on": [builder], "steps": [{"run": "sleep 2.5"}]}}
+    jobs = {"build": {"runs-on": [builder], "steps": [{"run": "sleep 1.5"}]}}
     jobs |= {f"test{number}": test for number in range(TESTS)}
     workflow = json.dumps({"name": "CI", "on": "push", "jobs": jobs})
-    hostler = project.hostler(provider={"boot_delay": "1500ms"}, pool={"warm": {"wait_cost": 30}})
+    hostler = project.hostler(provider={"boot_delay": "1s"}, pool={"warm": {"wait_cost": 30}})
     # The first stage has a pool of its own, so no spare in "small" can have been meant for it.
     hostler.config["pools"]["build"] = project.pool(labels=[builder], warm={"min_idle": 1})
     async with hostler:
@@ -37,13 +37,11 @@ async def test_a_second_stage_ends_up_on_machines_that_were_booted_for_it(projec
     booted_ahead = {}
     for job in sorted(ran, key=lambda job: job["id"]):
         machine = first("runner.working", runner=job["runner_name"])[1]["machine"]
-        ready, queued = (
-            first("machine.ready", machine=machine),
-            first("job.queued", job=f"main/{job['id']}"),
-        )
-        reason = first("machine.creating", machine=machine)[1]["message"]
+        queued, _ = first("job.queued", job=f"main/{job['id']}")
+        created, creation = first("machine.creating", machine=machine)
+        reason = creation["message"]
         for_it = f"run {job['run_id']} " in reason and f"queues {TESTS} jobs about now" in reason
-        booted_ahead.setdefault(job["run_id"], []).append(for_it and ready[0] < queued[0])
+        booted_ahead.setdefault(job["run_id"], []).append(for_it and created < queued)
     by_run = list(map(all, booted_ahead.values()))
     assert not by_run[0]
     assert sum(by_run[RUNS // 2 :]) >= 3, by_run  # a loaded machine keeps poor time
