@@ -25,10 +25,10 @@ GOALS = {
 }
 # Where the search for each goal's price begins. It saves replays, and is no part of the policy.
 FIRST_PRICES = {
-    ("iree", 60): (4.2, 25, 25),
-    ("iree", 24): (6, 45, 45),
+    ("iree", 60): (4.2, 42, 19),
+    ("iree", 24): (6, 80, 45),
     ("bitcoin", 60): (52, 220, 160),
-    ("bitcoin", 24): (3, 220, 220),
+    ("bitcoin", 24): (6.5, 220, 220),
     ("kafka", 60): (80, 140, 80),
     ("kafka", 24): (200, 350, 200),
 }
