@@ -1,5 +1,6 @@
 import os
 import pkgutil
+import signal
 
 from hypothesis import HealthCheck, settings
 
@@ -19,3 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["PATH"] += f"{os.pathsep}{TOOLS / 'bin'}"
+
+# A shell's background job ignores these, and so would every runner that the tests start.
+for number in (signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)

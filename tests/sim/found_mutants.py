@@ -20,7 +20,9 @@ FOUND = [
         retire.retiring,
         "if runner.closed_early and ",
         "if False and ",
-        first_seed=140,
+        manners=GITEA,
+        faults={"slow_assignment": 1, "machine_preempted": 0.5, "operator_removes": 1},
+        first_seed=120,
     ),
     Mutant(
         "a replace clears a directory that nobody used",

@@ -104,7 +104,7 @@ async def _run(config: Config, read: Callable[[], Config], scrub: Scrubber, watc
     async with serve(config) as server:
         runtime, state = server.runtime, server.runtime.core.state
         gc.freeze()  # the imports are most of the heap, and a full collection is a pause
-        gc.set_threshold(20_000)  # nearly all that a request makes is freed without it
+        gc.set_threshold(3000, 10, 100)  # short pauses, and seldom a full one
         if config.source == FLAGS:
             _leave_note(config)
         runtime.journal.say(

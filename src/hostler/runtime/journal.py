@@ -4,8 +4,6 @@ import logging
 import traceback
 from collections.abc import Iterable
 
-import structlog
-
 from hostler.core.model import Decision
 from hostler.runtime.scrub import Scrubber
 from hostler.text import printable
@@ -19,15 +17,17 @@ class Journal:
     def __init__(self, scrub: Scrubber) -> None:
         self.scrub = scrub
         self._logger = logging.getLogger("hostler")
-        self._log = structlog.stdlib.BoundLogger(
-            self._logger, [structlog.stdlib.render_to_log_kwargs], {}
-        )
         self._standing: set[Topic] = set()
 
     def say(self, kind: str, message: str, level: int = logging.INFO, **fields: str) -> None:
         if self._logger.isEnabledFor(level):
             clean = {name: self._clean(value) for name, value in fields.items()}
-            self._log.log(level, self._clean(message), kind=kind, **clean)
+            # `log` would walk the stack to find its caller, which is always this line.
+            record = self._logger.makeRecord(
+                "hostler", level, __file__, 0, self._clean(message), (), None,
+                extra={"kind": kind, **clean},
+            )  # fmt: skip
+            self._logger.handle(record)
 
     def warn(self, kind: str, message: str) -> None:
         self.say(kind, message, logging.WARNING)
