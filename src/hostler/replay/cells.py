@@ -23,17 +23,18 @@ _CLOCK = re.compile(
 _FILLER = re.compile(
     r"\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|of)\b|(?<=\d)(?:st|nd|rd|th)\b"
 )
-_YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_YEAR_LAST = re.compile(r"(?<![\d./:-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:e\+?\d\d?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _SPAN = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+ROUNDED = re.compile(r"\d[.,]\d{1,7}E\+\d\d", re.IGNORECASE)  # a long number, by a spreadsheet
 _NO_TIME = "is not a time; write it like 2026-04-22T21:10:34Z"
 
 
 def date_order(texts: Iterable[str]) -> DateOrder | None:
     """Whether dates such as 03/04/2026 put the day first, if one of them settles it."""
     for text in texts:
-        if found := _YEAR_LAST.match(text):
+        if found := _YEAR_LAST.search(text[:100]):
             first, second = int(found[1]), int(found[3])
             if first > 12 >= second:
                 return "dmy"
@@ -45,6 +46,8 @@ def date_order(texts: Iterable[str]) -> DateOrder | None:
 def parse_time(text: str, order: DateOrder | None) -> float:
     """Unix time. One with no zone is in UTC."""
     text = " ".join(text.lower().split())
+    if ROUNDED.fullmatch(text):
+        raise ValueError("was rounded; format the column as text")
     if _NUMBER.fullmatch(text) and not re.fullmatch(r"(19|20)\d{6}", text):
         return _from_number(float(text.replace(",", ".")))
     try:

@@ -24,7 +24,6 @@ HEADER_WITHIN = 20  # lines
 PROBLEMS_SHOWN = 10
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_ROUNDED = re.compile(r"\d[.,]\d{1,7}E\+\d\d")  # what it makes of a long id
 
 
 class TraceJob(NamedTuple):
@@ -163,7 +162,7 @@ def _jobs(
 
     for number, (queued, duration, *texts) in rows:
         labels, run, workflow, name = map(_unescaped, texts)
-        if _ROUNDED.fullmatch(run):
+        if cells.ROUNDED.fullmatch(run):
             problems.append(f'row {number}: run_id "{run}" was rounded; format the column as text')
         job = TraceJob(
             value(number, COLUMNS[0], queued, lambda text: cells.parse_time(text, order)),
