@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from math import ceil
 
 from benchmarks import Result, percentile
+from hostler.errors import ConfigError
 from hostler.replay.ledger import JobEntry, Ledger
 from hostler.replay.rivals import frontier
 from hostler.replay.settings import Setting
@@ -97,7 +98,7 @@ def compare(path, boot, anonymous=False, goals=tuple(GOALS)):
         usual = idle_hours_at(fixed[key], boot * part)
         figure = f"{share(hours, usual)}; fixed needs {usual or 0:,.0f} h"
         if (goal, boot, anonymous) == ("half the wait", 60, False) and trace in TARGETS:
-            met = hours is not None and hours / usual <= TARGETS[trace]
+            met = hours is not None and hours <= TARGETS[trace] * (usual or 0)
             results.append(Result(f"{name}: {goal}", figure, f"at most {TARGETS[trace]}", met))
         else:
             results.append(Result(f"{name}: {goal}", figure))
@@ -173,14 +174,28 @@ def small_pool():
     ]
 
 
+def flaw_of(path):
+    try:
+        study = study_of(path, 60)
+    except ConfigError as error:
+        return str(error)
+    if study.jobs[-1].queued_at - study.jobs[0].queued_at <= study.learning:
+        return f"it ends within the {study.learning / DAY:g} days of learning"
+    return None
+
+
 def run(options):
-    paths = sorted(options.traces.glob("*.csv*")) if options.traces else []
-    if not paths:
-        return [*small_pool(), Result("real traces", "not measured: give --traces FOLDER")]
+    folder = options.traces
+    flaws = {path: flaw_of(path) for path in sorted(folder.glob("*.csv*"))} if folder else {}
+    if not flaws:
+        cause = f"no *.csv or *.csv.gz in {folder}" if folder else "give --traces FOLDER"
+        return [*small_pool(), Result("real traces", f"not measured: {cause}")]
+    paths = [path for path, flaw in flaws.items() if not flaw]
+    left_out = [Result(path.name, f"not measured: {flaw}") for path, flaw in flaws.items() if flaw]
     iree = [path for path in paths if path.name.startswith("iree.")]
     with ProcessPoolExecutor() as cores:
         work = [cores.submit(speed, path) for path in iree]
         work += [cores.submit(compare, path, boot) for boot in (60, 24) for path in paths]
         work += [cores.submit(compare, path, 60, True, ["half the wait"]) for path in iree]
         work += [cores.submit(rivals, path) for path in paths]
-        return [*small_pool(), *(result for each in work for result in each.result())]
+        return [*small_pool(), *(result for each in work for result in each.result()), *left_out]
