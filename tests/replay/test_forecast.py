@@ -159,7 +159,9 @@ def test_cutting_off_the_future_changes_no_earlier_decision():
         play(trace, wait_cost=20, watch=lambda step: seen.extend(step.decisions))
         return [decision for decision in seen if decision.at < cut]
 
-    for cut in (jobs[60].queued_at, jobs[200].queued_at):
+    # One cut is in the middle of a build, whose length would give away when its wave comes.
+    build = min((job for job in jobs[150:] if job.name == "build"), key=lambda job: job.duration)
+    for cut in (jobs[60].queued_at, build.queued_at + build.duration - 1, jobs[200].queued_at):
         past = [job for job in jobs if job.queued_at < cut]
         # Jobs that are running at the cut get other endings, and one far away keeps time going.
         past = [j._replace(duration=DAY) if j.queued_at + j.duration > cut else j for j in past]
