@@ -110,7 +110,8 @@ async def test_failed_machines_are_kept_up_to_a_bound_and_get_no_job(add_pool, t
 
 
 async def test_a_runner_killed_for_memory_has_that_as_its_cause(add_pool, shared, docker_engine):
-    hog = "echo growing; exec awk 'BEGIN { for (s = 1; ; ) s = s s }'"
+    # Bounded, so that an engine that ignores the limit fails this test and spares the host.
+    hog = "echo growing; exec dd if=/dev/zero of=/dev/null bs=200M count=1"
     limits = {"memory": "48m", "create_options": {"HostConfig": {"MemorySwap": 48 * 2**20}}}
     programs = shared[0].directory.with_name("programs")
     provider = docker_engine.provider_config(f"{programs}:{programs}", **limits)
