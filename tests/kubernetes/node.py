@@ -28,6 +28,7 @@ class Node:
         self.shared = shared
         self.socket = engine.socket.with_name(self.name)  # where the path is short enough
         self.containers = {}  # by the pod's name and the container's
+        self.leaving = False
 
     async def call(self, method, path, body=None):
         return await asyncio.to_thread(self.namespace.call, method, path, body)
@@ -55,7 +56,7 @@ class Node:
         return web.Response(text=str(text).replace("\r", ""))
 
     async def work(self):
-        while True:
+        while not self.leaving:
             pods = await self.call("GET", f"pods?fieldSelector=spec.nodeName={self.name}")
             await asyncio.gather(*map(self._tend, pods["items"]))
             names = {pod["metadata"]["name"] for pod in pods["items"]}
@@ -129,8 +130,7 @@ class Node:
 
     async def remove(self, key):
         if container := self.containers.pop(key, None):
-            with suppress(RuntimeError):  # an earlier call may still be removing it
-                await self.docker("DELETE", f"/containers/{container}?force=1")
+            await self.docker("DELETE", f"/containers/{container}?force=1")
 
 
 def status(container, phase, state):
@@ -163,9 +163,10 @@ async def running_node(namespace, engine, directory, *shared):
     try:
         yield node
     finally:
-        working.cancel()
+        # Cancelled, it would lose the id of a container that its thread goes on to create.
+        node.leaving = True
+        await asyncio.wait([working])
         cluster.call("DELETE", f"/api/v1/nodes/{node.name}")
         await asyncio.gather(*map(node.remove, list(node.containers)))
         await server.cleanup()
-        with suppress(asyncio.CancelledError):
-            await working
+        working.result()
