@@ -10,7 +10,7 @@ demo: .venv/base
 
 # Many tests only wait for a service, so there are more workers than a small machine has cores.
 test: .venv/dev services
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 test-fast: .venv/dev
 	$(BIN)/pytest -n auto -m "not slow"

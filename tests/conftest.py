@@ -9,6 +9,8 @@ from tests.support import TOOLS
 
 pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(services.__path__)]
 
+LONGEST = ("openstack", "sim")  # the folders whose files take minutes each
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -25,3 +27,9 @@ os.environ["PATH"] += f"{os.pathsep}{TOOLS / 'bin'}"
 for number in (signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, signal.SIG_DFL)
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that the quick ones fill the workers' last minute."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path.parent.name not in LONGEST, item.path not in slow))

@@ -80,9 +80,9 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def moto():
-    """Shared by all tests, which their installations' names keep apart."""
+    """Shared by a file's tests, which their installations' names keep apart."""
     need((MOTO / "ready").exists(), "moto (scripts/services/moto.sh)")
     with running_moto() as server:
         yield server

@@ -192,7 +192,7 @@ def _wait(probe):
     raise TimeoutError("the cluster did not get ready")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def kube_cluster():
     need((BIN / "kube-apiserver").exists(), "Kubernetes (scripts/services/kubernetes.sh)")
     with running_cluster() as cluster:

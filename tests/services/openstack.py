@@ -173,7 +173,7 @@ class Cloud:
             self.call("nova", "POST", "/flavors", {"flavor": flavor}, admin=True)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def openstack(tmp_path_factory):
     need(LIBRARIES.is_dir(), "OpenStack (scripts/services/openstack.sh)")
     cloud = Cloud(tmp_path_factory.mktemp("openstack"))
