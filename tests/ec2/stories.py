@@ -50,6 +50,8 @@ class Stories:
                 (job,) = gitea.queue([project.label], run=run)
                 await hostler.start()
                 await hostler.until(lambda: project.ran() and hostler.logged("runner.working"))
+                (first,) = region.instances.values()
+                await first.vm.shows(BOOTED)  # a job can begin before cloud-init has ended
                 project.let_go()
                 await region.end(*region.instances, "Server.SpotInstanceTermination")
                 await hostler.until(lambda: job.status == "success", "the re-run", timeout=200)
