@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 import os
+import shutil
 import socket
+import tempfile
 import time
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 TOOLS = ROOT / ".tools"
+MEMORY = Path("/dev/shm")
 
 
 def need(present, what):
@@ -24,6 +27,13 @@ def need(present, what):
 
 def kernel_refuses(what):
     pytest.skip(f"this machine's kernel refuses {what}")
+
+
+def scratch(prefix):
+    """A temporary directory for a service: in memory if there is room, since a disk may be slow."""
+    roomy = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 * 2**30
+    usable = roomy and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+    return tempfile.TemporaryDirectory("", prefix, MEMORY if usable else None, True)
 
 
 def free_port():

@@ -1,5 +1,6 @@
 """What forge and provider adapters have in common."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +10,29 @@ from hostler.guest.outfit import DockerMode, Network
 from hostler.settings import Settings
 
 
+class Notes:
+    """Short texts that are no secret. A running hostler keeps them in its state, as best it can."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    async def read(self, name: str) -> str:
+        return self._texts.get(name, "")
+
+    async def write(self, name: str, text: str) -> None:
+        self._texts[name] = text
+
+
 @dataclass(frozen=True, slots=True)
 class Installation:
     """Who we are. Every machine id and runner name begins with `prefix` and a hyphen."""
 
     name: str  # from the config; "hostler" by default
     id: str  # random, and kept in the state
-    data_dir: Path  # private to this installation; may not exist yet
+    data_dir: Path  # private to this installation on this host; may not exist yet
+    # Every replica has the same of these two.
+    secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False, compare=False)
+    notes: Notes = field(default_factory=Notes, repr=False, compare=False)
 
     @property
     def prefix(self) -> str:

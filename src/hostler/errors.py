@@ -53,6 +53,14 @@ class StateError(HostlerError):
     """The stored state cannot be opened or written."""
 
 
+class StateUnavailable(StateError):
+    """The database does not answer, or cannot do it now. That may pass."""
+
+
+class Deposed(StateUnavailable):
+    """Another replica leads, so nothing more of ours is written."""
+
+
 class Refused(HostlerError):
     """A request was turned down and changed nothing."""
 

@@ -185,7 +185,11 @@ def read_text(path: Path, limit: int, what: str) -> str:
         raise ValueError(f"{path} is not UTF-8 or UTF-16 text") from None
 
 
-def _resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
+def is_reference(text: str) -> bool:
+    return re.match(r"(?i)\s*(env|file)\s*:", text) is not None
+
+
+def resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
     if isinstance(value, SecretStr):
         return value
     if not isinstance(value, str):
@@ -238,7 +242,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(split_commas), AfterValidator
 Duration = Annotated[float, BeforeValidator(parse_duration)]  # in seconds
 Size = Annotated[int, BeforeValidator(parse_size)]  # in bytes
 Url = Annotated[str, BeforeValidator(parse_url)]  # http or https, with no trailing slash
-Secret = Annotated[SecretStr, BeforeValidator(_resolve_secret)]  # env:NAME, file:PATH or the value
+Secret = Annotated[SecretStr, BeforeValidator(resolve_secret)]  # env:NAME, file:PATH or the value
 FilePath = Annotated[Path, BeforeValidator(resolve_path)]  # absolute; it need not exist
 
 

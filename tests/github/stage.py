@@ -8,7 +8,7 @@ from functools import cache
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from hostler.adapters import Installation, PoolView
+from hostler.adapters import Installation, Notes, PoolView
 from hostler.core.reports import RunnerRef
 from hostler.errors import AdapterError, BadSignature
 from hostler.forges.github import GitHub
@@ -79,6 +79,7 @@ class Stage:
         self.github, self.clock, self.directory = github, clock, directory
         self.world, self.switches = github.world, github.switches
         self.heard = []
+        self.notes = Notes()  # which outlive a crash
         self._forges, self._watches = [], []
         self._numbers = itertools.count(1)
 
@@ -93,7 +94,7 @@ class Stage:
             "runner": "/opt/runner",
         }
         config = GitHub.Config(**{k: v for k, v in (usual | keys).items() if v is not None})
-        installation = Installation("hostler", "abc123", self.directory)
+        installation = Installation("hostler", "abc123", self.directory, notes=self.notes)
         views = {view.name: view for view in pools or [SMALL]}
         self._forges.append(GitHub("main", config, installation, views, clock=self.clock))
         return self._forges[-1]

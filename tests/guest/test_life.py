@@ -2,12 +2,13 @@
 
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 
 from hostler.core.events import GuestEnrolled, GuestFailed, GuestLost, GuestSeen, RunnerReported
-from hostler.guest import boot
+from hostler.guest import boot, scripts
 from tests.guest.world import PATIENT, Box, runs, waits_for
 from tests.support import until
 
@@ -62,6 +63,24 @@ async def test_a_job_outlives_hostler_and_is_reported_before_the_guest_is_seen(g
     await server.start()
     await home.hears(GuestSeen)
     assert home.events == [RunnerReported("m1", "r1", True, 0), GuestSeen("m1")]
+
+
+async def test_the_version_1_guest_is_served_in_the_middle_of_a_job(box, server, home, monkeypatch):
+    """Never edit that file: machines keep the guest that they got, through every upgrade."""
+    released = Path(__file__).with_name("guest_v1.txt").read_text()
+    with monkeypatch.context() as before_the_upgrade:
+        before_the_upgrade.setattr(scripts, "guest", lambda calls_home: released)
+        await box.ready(server)
+        await start_job(box, server)
+    assert (box.dir / "state/guest.sh").read_text() == released
+    await server.start()
+    await home.hears(RunnerReported, had_job=True)
+    box.touch("end")
+    assert (await home.hears_exit()).exit_code == 0
+    server.start_runner("exit 3", "r2")
+    assert (await home.hears_exit("r2")).exit_code == 3
+    async with server.hub.execute("m1", 1, "lease", "echo served") as execution:
+        assert b"".join([data async for _, data in execution.output()]) == b"served\n"
 
 
 async def test_a_frozen_guest_is_lost_and_goes_on_when_thawed(box, server, home):

@@ -200,8 +200,6 @@ async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size
         debian.engine.call("POST", f"/containers/{server['Id']}/stop?t=1")
         await passes(hostler, standin, f'[ "$({curl}1)" = saved ]')
         assert [each["Id"] for each in servers()] == [server["Id"]]
-        secret = (hostler.directory / "hostler.db-data/cache-secret").stat()
-        assert secret.st_mode & 0o077 == 0
 
         too_large = f"head -c 2000000 /dev/zero >b; {curl}2 -T b\n"
         too_large += f'while [ "$({curl}2 | wc -c)" != 0 ]; do sleep 1; done\n'

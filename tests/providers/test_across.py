@@ -70,7 +70,7 @@ class Site:
         loop = asyncio.get_running_loop()
         began = loop.time()
         clock = Clock(None, lambda: MIDNIGHT + loop.time() - began)
-        self.stack.enter_context(patch("hostler.runtime.service.Clock", lambda _: clock))
+        self.stack.enter_context(patch("hostler.runtime.service.Clock", lambda *_: clock))
         self.stack.enter_context(patch.object(Cloud, "everywhere", defaultdict(dict)))
         self.runtime = await self.stack.enter_async_context(Runtime.open(self.config()))
         self.stack.enter_context(patch.object(Cloud, "post", self.runtime.post))

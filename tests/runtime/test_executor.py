@@ -16,6 +16,7 @@ from hostler.runtime.clock import Clock
 from hostler.runtime.executor import Executor
 from hostler.runtime.journal import Journal
 from hostler.runtime.keeper import Keeper, reusing
+from hostler.runtime.leadership import Leadership
 from hostler.runtime.meters import Meters
 from hostler.runtime.scrub import Scrubber
 from tests.runtime import fakes
@@ -37,8 +38,14 @@ class Rig:
         self.answers, self.clock = [], Clock(None)
         self.boot_script = lambda *_: "the boot script"
         journal = Journal(Scrubber(self.setup.config.secrets()))
+        self.election = SimpleNamespace(doubt="")
         self.executor = Executor(
-            self.clock, self.answers.append, lambda *a: self.boot_script(*a), journal, Meters()
+            self.clock,
+            self.answers.append,
+            lambda *a: self.boot_script(*a),
+            journal,
+            Meters(),
+            Leadership(self.election, journal),
         )
         writer = SimpleNamespace(post=self.answers.append, submit=None)
         self.unreadable = set()
@@ -60,6 +67,13 @@ async def rig(tmp_path):
     yield (made := Rig(tmp_path))
     await made.executor.close()
     await made.keeper.close()
+
+
+async def test_no_call_goes_out_while_another_replica_may_lead(rig):
+    rig.election.doubt = "the lock was not renewed"
+    assert await rig.run(CREATE, DELETE, seconds=5) == []
+    rig.election.doubt = ""
+    assert len(await rig.run(seconds=5)) == 2
 
 
 def test_every_call_that_the_core_can_ask_for_has_a_lane():

@@ -1,13 +1,9 @@
-"""The real server, runtime, core and store in this process, with fake adapters."""
-
 import asyncio
 import gzip
 import io
 import logging
 import signal
-from contextlib import asynccontextmanager
 
-import aiohttp
 import pytest
 import yarl
 
@@ -15,35 +11,10 @@ from hostler.core.events import Acquire, Release
 from hostler.errors import ConfigError, PoolNotFound, StateError
 from hostler.runtime import service
 from hostler.runtime.service import Runtime
-from hostler.server.access import api_token
-from hostler.server.app import serve
 from hostler.server.hooks import LARGEST_BODY
 from tests.runtime import fakes
+from tests.server.site import SIGNED, bearer, serving
 from tests.support import until
-
-SIGNED = {"X-Signature": fakes.HOOK_SECRET}
-
-
-@asynccontextmanager
-async def serving(directory, **tables):
-    async with serve(fakes.config(directory, **tables)) as server:
-        runtime = server.runtime
-        async with aiohttp.ClientSession(server.url) as http:
-            # An older read could not undo a hint, but the tests are simpler with none under way.
-            await until(lambda: "demand" in runtime.setup.forges["main"].calls, every=0.001)
-            yield runtime, http
-
-
-@pytest.fixture
-async def site(tmp_path):
-    async with serving(tmp_path) as both:
-        yield both
-
-
-def bearer(runtime):
-    return {
-        "Authorization": f"Bearer {api_token(runtime.setup.config, lambda: runtime.store.secret)}"
-    }
 
 
 async def test_a_webhook_is_on_the_disk_when_it_is_answered_and_then_gets_a_machine(site):

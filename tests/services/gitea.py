@@ -8,14 +8,13 @@ import os
 import secrets
 import shutil
 import subprocess
-import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.support import TOOLS, free_port, need
+from tests.support import TOOLS, free_port, need, scratch
 
 APP_INI = """\
 RUN_USER = {user}
@@ -167,7 +166,7 @@ def route(scope):
 
 @contextmanager
 def running_gitea(extra_ini=""):
-    with tempfile.TemporaryDirectory(prefix="gitea-", ignore_cleanup_errors=True) as directory:
+    with scratch("gitea-") as directory:
         server = RealGitea(free_port())
         ini, log = Path(directory, "app.ini"), Path(directory, "web.log")
         ini.write_text(

@@ -8,7 +8,6 @@ import json
 import secrets
 import ssl
 import subprocess
-import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support import ROOT, TOOLS, free_port, need
+from tests.support import ROOT, TOOLS, free_port, need, scratch
 
 BIN = TOOLS / "kubernetes/bin"
 CONTROLLERS = "garbagecollector,resourcequota,serviceaccount,disruption"
@@ -132,7 +131,7 @@ class Namespace:
 
 @contextmanager
 def running_cluster():
-    with tempfile.TemporaryDirectory(prefix="kube-") as directory, ExitStack() as stack:
+    with scratch("kube-") as directory, ExitStack() as stack:
         home = Path(directory)
         cluster = Cluster(home)
 

@@ -1,6 +1,16 @@
 """Bugs that this core has had."""
 
-from hostler.core import capacity, leases, machines, provider_news, removal, retire, shares
+from hostler.core import (
+    capacity,
+    cleanup,
+    guest_news,
+    leases,
+    machines,
+    provider_news,
+    removal,
+    retire,
+    shares,
+)
 from hostler.core.state import State
 from hostler.sim.manners import GITEA, GITHUB_HOOKS
 from tests.sim.mutation import Mutant
@@ -122,5 +132,21 @@ FOUND = [
         "reason, lease.outcome)",
         "reason)",
         faults={"caller_vanishes": 0.8, "operator_removes": 1, "slow_call": 1},
+    ),
+    Mutant(
+        "machines with no guest that fail in a row count as one failure",
+        (10,),
+        cleanup.deregistered,
+        " + (state.now - runner.since)",
+        "",
+        first_seed=19300,
+    ),
+    Mutant(
+        "a runner that starts when its guest is back in touch is stopped on an old reading",
+        (1,),
+        guest_news.seen,
+        "and runner.closed_early:",
+        "and False:",
+        first_seed=34961,
     ),
 ]

@@ -1,6 +1,15 @@
+"""A test runs on both databases, unless it asks for the `path` of one or the `url` of the other."""
+
 import pytest
 
 from hostler.store import Store
+
+
+def pytest_generate_tests(metafunc):
+    if "location" in metafunc.fixturenames:
+        kinds = {"path": "path", "url": pytest.param("url", marks=pytest.mark.slow)}
+        asked = [kind for name, kind in kinds.items() if name in metafunc.fixturenames]
+        metafunc.parametrize("location", asked[:1] or kinds.values(), indirect=True)
 
 
 @pytest.fixture
@@ -9,14 +18,24 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def reopen(path):
+def url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def location(request):
+    return str(request.getfixturevalue(request.param))
+
+
+@pytest.fixture
+def reopen(location):
     """Opens the state, after closing the store that it opened last."""
     opened = []
 
     def reopen():
         if opened:
             opened.pop().close()
-        opened.append(Store.open(str(path)))
+        opened.append(Store.open(location))
         return opened[0]
 
     yield reopen

@@ -6,6 +6,8 @@ from hostler.core.engine import Step
 from hostler.core.reports import JobState
 from hostler.store import Batch
 from hostler.store.codec import encode, kind_of
+from hostler.store.locations import is_postgres
+from tests.services import postgres
 
 CREDENTIALS = {"token": "one-job-credential"}
 
@@ -43,11 +45,16 @@ def batch(now, *records, decisions=()):
     return Batch.of(Step(now, list(records), list(decisions), [], now))
 
 
-def sql(path, script):
-    with closing(sqlite3.connect(path)) as connection:
+def sql(location, script):
+    if is_postgres(str(location)):
+        postgres.run(location, script)
+        return
+    with closing(sqlite3.connect(location)) as connection:
         connection.executescript(script)
 
 
-def query(path, statement):
-    with closing(sqlite3.connect(path)) as connection:
+def query(location, statement):
+    if is_postgres(str(location)):
+        return postgres.run(location, statement)
+    with closing(sqlite3.connect(location)) as connection:
         return connection.execute(statement).fetchall()

@@ -8,7 +8,7 @@ import pytest
 
 from hostler.errors import StateError
 from hostler.store import Store, read_secret
-from tests.store.support import batch, machine, runner, sql
+from tests.store.support import batch, machine, query, runner, sql
 from tests.support import ROOT
 
 
@@ -41,6 +41,15 @@ def test_a_newer_state_is_refused_untouched(store, path):
     refused_untouched(path, "from a newer hostler")
 
 
+def test_a_newer_state_in_postgresql_is_refused_untouched(store, url):
+    store.close()
+    sql(url, "UPDATE alembic_version SET version_num = '999'")
+    before = query(url, "SELECT xmin::text, * FROM leader")
+    with pytest.raises(StateError, match="from a newer hostler"):
+        Store.open(url)
+    assert query(url, "SELECT xmin::text, * FROM leader") == before
+
+
 @pytest.mark.parametrize(
     "harm", [lambda data: data[:9000], lambda data: data[:-8192] + b"\xff" * 8192]
 )
@@ -50,9 +59,9 @@ def test_a_corrupt_state_is_refused_untouched(store, path, harm):
     refused_untouched(path, "is damaged")
 
 
-def test_a_record_that_cannot_be_read_is_named(store, path):
+def test_a_record_that_cannot_be_read_is_named(store, location):
     store.commit(batch(1.0, machine()))
-    sql(path, "UPDATE machines SET data = '{}'")
+    sql(location, "UPDATE machines SET data = '{}'")
     with pytest.raises(StateError, match="machine 'm1' cannot be read"):
         store.load()
 
@@ -72,7 +81,7 @@ def test_a_lost_key_is_refused_until_the_credentials_are_given_up(store, reopen,
 def test_a_location_that_cannot_be_used_says_why(tmp_path):
     (tmp_path / "file").touch()
     for location, cause in {
-        "postgresql://me:hunter2@db/x": "^state: PostgreSQL is not supported yet; give[a-zA-Z ]+$",
+        "mysql://me:hunter2@db/x": "^state: must be the path of an SQLite file[^2]+$",
         str(tmp_path): "is not a file",
         str(tmp_path / "file/x.db"): "cannot open",
     }.items():

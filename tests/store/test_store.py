@@ -21,10 +21,10 @@ from tests.store.support import (
 )
 
 
-def test_a_new_state_is_empty_and_keeps_its_identity(store, reopen, path):
+def test_a_new_state_is_empty_and_keeps_its_identity(store, reopen, location):
     assert store.load() == ([], None)
     assert len(store.installation_id) == 6
-    assert read_secret(str(path)) == store.secret
+    assert read_secret(location) == store.secret
     again = reopen()
     assert (again.installation_id, again.secret) == (store.installation_id, store.secret)
 
@@ -44,19 +44,19 @@ def test_a_batch_is_a_copy(store):
     assert store.load()[0][0].value == {"list": [1]}
 
 
-def test_a_failed_commit_keeps_nothing_and_can_be_repeated(store, path):
-    sql(path, "CREATE TRIGGER t BEFORE INSERT ON decisions BEGIN SELECT RAISE(FAIL, 'full'); END")
+def test_a_failed_commit_keeps_nothing_and_can_be_repeated(store, location):
+    sql(location, "ALTER TABLE decisions RENAME TO away")
     step = batch(1.0, runner(), decisions=[Decision(1.0, "k", "m")])
-    with pytest.raises(StateError, match=r"cannot write .*: full$"):
+    with pytest.raises(StateError, match=r"cannot write .*decisions"):
         store.commit(step)
     assert store.load() == ([], None)
-    sql(path, "DROP TRIGGER t")
+    sql(location, "ALTER TABLE away RENAME TO decisions")
     store.commit(step)
     assert store.load()[0][0].credentials == CREDENTIALS
 
 
-def test_commits_are_synced_to_a_write_ahead_log(store):
-    pragma = store._connection.exec_driver_sql
+def test_commits_are_synced_to_a_write_ahead_log(store, path):
+    pragma = store._database._writer.exec_driver_sql
     assert (pragma("PRAGMA journal_mode").scalar(), pragma("PRAGMA synchronous").scalar()) == (
         "wal",
         2,
@@ -107,10 +107,10 @@ def test_no_file_holds_credentials_in_the_clear(store, path):
     assert store.secret not in stored
 
 
-def test_credentials_go_when_the_runner_ends(store, path):
+def test_credentials_go_when_the_runner_ends(store, location):
     store.commit(batch(1.0, runner()))
     store.commit(batch(2.0, runner(cleanup=Cleanup.DONE)))
-    assert query(path, "SELECT sealed FROM runners") == [(None,)]
+    assert query(location, "SELECT sealed FROM runners") == [(None,)]
 
 
 @pytest.mark.parametrize("created_at", [1.0, 9.0])
@@ -133,6 +133,25 @@ def test_any_text_from_a_forge_can_be_stored(store):
     store.commit(batch(1.0, job(name=text, run=text), decisions=[Decision(1, "k", text, job=text)]))
     assert store.load()[0][0].name == text
     assert store.history.decisions(job=text)[0].message.startswith("'; DROP")
+
+
+def test_a_job_is_found_by_a_url_of_any_length(store):
+    page = "https://forge/" + os.urandom(4000).hex()
+    store.commit(batch(1.0, job(url=page, run=page)))
+    assert [found.url for found in store.history.jobs_under(page)] == [page]
+    assert [found.run for found in store.history.records("job", "run", [page])] == [page]
+
+
+def test_jobs_under_a_page_are_found_whatever_the_databases_language(store):
+    store.commit(batch(1.0, job(url="https://forge/runs/1/jobs/0")))
+    found = [len(store.history.jobs_under(f"https://forge/{p}")) for p in ("runs/1", "runs", "run")]
+    assert found == [1, 1, 0]
+
+
+def test_notes_are_replaced_and_never_loaded(store):
+    store.history.keep_notes({"a/1": 1, "b%": 2}, 1.0)
+    store.history.keep_notes({"a/1": [3]}, 2.0)
+    assert (store.history.notes("a/"), store.load()[0]) == ([[3]], [])
 
 
 def test_decisions_are_found_by_subject_in_order(store):

@@ -21,6 +21,7 @@ COMMANDS = {
     "pause": "Stop a pool from taking new work.",
     "resume": "Let a paused or drained pool work again.",
     "remove": "Delete a machine that has no job.",
+    "state": "Back the state up, or move it to PostgreSQL.",
     "exec": "Run a command on a leased machine.",
     "gitlab": "Serve as gitlab-runner's custom executor.",
     "demo": "Run a burst of jobs against a built-in forge.",

@@ -56,7 +56,11 @@ async def own_pool(config: Config, name: str) -> AsyncIterator[Pool]:
 
 def _narrowed(config: Config, name: str, directory: Path) -> Config:
     server = config.server
-    own = {"state": str(directory / "hostler.db"), "name": f"{server.name[:25]}-exec"}
+    own: dict[str, object] = {
+        "state": str(directory / "hostler.db"),
+        "data_dir": directory / "hostler.db-data",
+        "name": f"{server.name[:25]}-exec",
+    }
     pool = config.pools[name].model_copy(
         update={"forges": (), "forge": {}, "warm": WarmConfig(), "keep_failed": 0.0}
     )
@@ -64,6 +68,7 @@ def _narrowed(config: Config, name: str, directory: Path) -> Config:
     on_loopback = urlsplit(server.url or "").hostname in ("127.0.0.1", "localhost")
     if on_loopback and all(provider.url is None for provider in providers.values()):
         address = f"127.0.0.1:{_free_port()}"  # so that several can run at once
+        own |= dict.fromkeys(("hooks_listen", "guest_listen", "api_listen", "tls_cert", "tls_key"))
         own |= {"listen": address, "url": f"http://{address}"}
     server = server.model_copy(update=own)
     return replace(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -11,8 +11,7 @@ from hostler.cli.options import DEFAULT_CONFIG
 from hostler.config import Config
 from hostler.config.loading import load_server
 from hostler.errors import HostlerError
-from hostler.server.access import api_token, origin
-from hostler.store import read_secret
+from hostler.server.access import own_token, own_trust, own_url
 from hostler.text import printable
 
 TIMEOUT = 10.0
@@ -28,16 +27,20 @@ def running_config(path: Path) -> Config:
 
 def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
     """The JSON answer. Raises a `HostlerError` that says what to do, whatever goes wrong."""
-    server = config.server
-    if not server.port:
+    if not config.server.api_address[1]:
         raise HostlerError("server.listen has port 0, so there is no telling where hostler is")
-    url = origin(server.host, server.port)
+    url, trust = own_url(config), own_trust(config)
     target = f"{path}?{urlencode(query, errors='replace')}" if query else path
-    connection = HTTPConnection(url.removeprefix("http://"), timeout=TIMEOUT)
+    address = url.partition("://")[2]
+    connection = (
+        HTTPSConnection(address, timeout=TIMEOUT, context=trust)
+        if trust
+        else HTTPConnection(address, timeout=TIMEOUT)
+    )
     code, body = 0, None
     try:
         connection.connect()
-        token = api_token(config, lambda: read_secret(server.state))
+        token = own_token(config)
         connection.request(method, target, headers={"Authorization": f"Bearer {token}"})
         reply = connection.getresponse()
         code, body = reply.status, json.load(reply)

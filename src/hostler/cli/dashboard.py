@@ -11,7 +11,7 @@ import click
 
 from hostler.cli.asking import ask, running_config
 from hostler.cli.options import config_option, json_option
-from hostler.server.access import origin
+from hostler.server.access import own_url
 
 
 @click.command("dashboard")
@@ -27,7 +27,7 @@ def command(config_path: Path, as_json: bool) -> None:
 
     def link() -> str:
         fragment = ask(config, "POST", "/api/v1/dashboard/link")["fragment"]
-        return f"{origin(config.server.host, config.server.port)}/{fragment}"
+        return f"{own_url(config)}/{fragment}"
 
     click.echo(json.dumps({"url": link()}) if as_json else link())
     if not as_json and on_a_desktop():

@@ -54,7 +54,7 @@ def command(
 
 
 def _find(config: Config, book: Casebook, name: str) -> dict[str, Any]:
-    if name.strip(".") and config.server.port and is_listening(config):
+    if name.strip(".") and config.server.api_address[1] and is_listening(config):
         return ask(config, "GET", f"/api/v1/logs/{quote(name, safe='', errors='replace')}")
     if case := book.find(name):
         return asdict(case)

@@ -10,8 +10,7 @@ from hostler.config import Config, load
 from hostler.errors import PoolNotFound, Unauthorized
 from hostler.leasing.client import Client
 from hostler.leasing.values import DEFAULT_TTL
-from hostler.server.access import api_token, origin
-from hostler.store import read_secret
+from hostler.server.access import own_token, own_trust, own_url
 
 pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
 url_option = click.option(
@@ -43,9 +42,8 @@ def client_of(
         if not (token := os.environ.get("HOSTLER_TOKEN", "")):
             raise Unauthorized(f"set HOSTLER_TOKEN to an API token of {config}")
         return Client(config, token, ttl=ttl, patience=patience)
-    server = config.server
-    token = api_token(config, lambda: read_secret(server.state))
-    return Client(origin(server.host, server.port), token, ttl=ttl, patience=patience)
+    url, trust = own_url(config), own_trust(config)
+    return Client(url, own_token(config), ttl=ttl, patience=patience, ssl=trust)
 
 
 def reach(
@@ -58,7 +56,7 @@ def reach(
 
 
 def is_listening(config: Config) -> bool:
-    host, _, port = origin(config.server.host, config.server.port)[7:].rpartition(":")
+    host, _, port = own_url(config).partition("://")[2].rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
     except OSError:

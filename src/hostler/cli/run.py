@@ -1,7 +1,6 @@
 """`hostler run`: the process around the runtime, with its signals and its log."""
 
 import asyncio
-import gc
 import logging
 import os
 import resource
@@ -22,12 +21,14 @@ from hostler.cli.options import DEFAULT_CONFIG, config_option, json_option
 from hostler.cli.terminal import to_its_end
 from hostler.config import Config, load
 from hostler.errors import ConfigError, HostlerError
+from hostler.runtime.garbage import short_pauses
 from hostler.runtime.journal import Journal, describe
 from hostler.runtime.output import log_to
 from hostler.runtime.scrub import Scrubber
 from hostler.runtime.service import Runtime
-from hostler.server.app import serve
+from hostler.server.app import Server
 from hostler.server.dashboard import sign_in_link
+from hostler.server.replica import take_part
 from hostler.starting.draft import Draft
 from hostler.starting.survey import Answers, find_forge, first_draft, prove
 from hostler.store.files import write_private
@@ -62,7 +63,7 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
     config = read()
     scrub.learn(config.secrets())
     _allow_many_connections()
-    asyncio.run(_run(config, read, scrub, sys.stderr.isatty() and not as_json))
+    asyncio.run(_Process(config, read, scrub, sys.stderr.isatty() and not as_json).run())
 
 
 def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -> None:
@@ -95,50 +96,68 @@ def _without_file(answers: Answers, journal: Journal) -> Draft:
     return to_its_end(survey())
 
 
-async def _run(config: Config, read: Callable[[], Config], scrub: Scrubber, watched: bool) -> None:
-    stop, hangup = asyncio.Event(), asyncio.Event()
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGHUP, hangup.set)
-    for number in STOP_SIGNALS:
-        loop.add_signal_handler(number, stop.set)
-    async with serve(config) as server:
-        runtime, state = server.runtime, server.runtime.core.state
-        gc.freeze()  # the imports are most of the heap, and a full collection is a pause
-        gc.set_threshold(3000, 10, 100)  # short pauses, and seldom a full one
-        if config.source == FLAGS:
-            _leave_note(config)
+class _Process:
+    def __init__(
+        self, config: Config, read: Callable[[], Config], scrub: Scrubber, watched: bool
+    ) -> None:
+        self._config = config
+        self._read = read
+        self._journal = Journal(scrub)
+        self._watched = watched
+        self._stop, self._hangup = asyncio.Event(), asyncio.Event()
+        self._runtime: Runtime | None = None  # while it leads
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._hangup.set)
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, self._stop.set)
+        reloading = asyncio.create_task(self._reload())
+        try:
+            async with short_pauses():
+                await take_part(lambda: self._config, self._lead, self._stop, self._journal)
+        finally:
+            reloading.cancel()
+        self._journal.say("stopped", "stopped; machines are left as they are")
+
+    async def _lead(self, server: Server) -> None:
+        runtime = server.runtime
+        if self._config.source == FLAGS:
+            _leave_note(self._config)
         runtime.journal.say(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "
-            f"with {len(state.machines)} machines from before",
+            f"with {len(runtime.core.state.machines)} machines from before",
             url=server.url,
         )
-        if watched:  # not through the log, since the link signs a browser in
+        if self._watched:  # not through the log, since the link signs a browser in
             click.echo(f"Dashboard: {sign_in_link(server.app, server.url)}", err=True)
-        duties = stop.wait(), runtime.broken.wait(), _reload(runtime, read, hangup, scrub)
-        tasks = [asyncio.create_task(duty) for duty in duties]
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in tasks:
-            task.cancel()
-    runtime.journal.say("stopped", f"stopped; {len(state.machines)} machines are left as they are")
+        ends = [asyncio.create_task(end.wait()) for end in (self._stop, runtime.broken)]
+        self._runtime = runtime
+        if runtime.setup.config is not self._config:  # it was read again while the state loaded
+            self._hangup.set()
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        self._runtime = None
+        for end in ends:
+            end.cancel()
 
-
-async def _reload(
-    runtime: Runtime, read: Callable[[], Config], hangup: asyncio.Event, scrub: Scrubber
-) -> None:
-    while True:
-        await hangup.wait()
-        hangup.clear()
-        try:
-            config = await asyncio.to_thread(read)
-            scrub.learn(config.secrets())
-            await runtime.reload(config)
-        except Exception as error:  # even a plugin's bug may not end a running hostler
-            cause = str(error) if isinstance(error, HostlerError) else describe(error)
-            for problem in error.problems if isinstance(error, ConfigError) else (cause,):
-                runtime.journal.warn("config.refused", f"the old config stays in force: {problem}")
-        else:
-            runtime.journal.say("config.reloaded", f"reloaded {config.source}")
+    async def _reload(self) -> None:
+        journal = self._journal
+        while True:
+            await self._hangup.wait()
+            self._hangup.clear()
+            try:
+                config = await asyncio.to_thread(self._read)
+                journal.scrub.learn(config.secrets())
+                if self._runtime:
+                    await self._runtime.reload(config)
+            except Exception as error:  # even a plugin's bug may not end a running hostler
+                cause = str(error) if isinstance(error, HostlerError) else describe(error)
+                for problem in error.problems if isinstance(error, ConfigError) else (cause,):
+                    journal.warn("config.refused", f"the old config stays in force: {problem}")
+            else:
+                self._config = config
+                journal.say("config.reloaded", f"reloaded {config.source}")
 
 
 def _leave_note(config: Config) -> None:

@@ -1,7 +1,6 @@
 """`hostler check --live`: the adapters first, then machines, beside a running hostler or none."""
 
 import asyncio
-import errno
 from contextlib import AsyncExitStack
 
 from hostler.cli.answers import say
@@ -10,6 +9,7 @@ from hostler.config import Config
 from hostler.config.live import Finding, check_live
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
+from hostler.server.listening import PortInUse
 from hostler.server.trials import API_PATH, Trial
 from hostler.starting.home import Home, own_home
 from hostler.starting.machines import check_machines
@@ -37,10 +37,8 @@ async def try_everything(config: Config, billed_too: bool) -> list[Finding]:
             if not server.port:
                 raise HostlerError("server.listen has port 0")
             try:
-                return await stack.enter_async_context(own_home(server.host, server.port))
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise HostlerError(f"cannot listen on {server.listen}: {error}") from None
+                return await stack.enter_async_context(own_home(server))
+            except PortInUse:
                 running = _RunningHome(config)
                 await running.open()
                 return running

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from hostler.config.models import Config, PoolConfig, RuleConfig
+from hostler.config.certificates import server_context
+from hostler.config.models import Config, PoolConfig, RuleConfig, ServerConfig
 from hostler.config.problems import Place, Problems, quoted, suggestion
-from hostler.config.values import NAME, NAME_RULE
+from hostler.config.values import NAME, NAME_RULE, split_listen
 from hostler.core.spec import BLIND_CONFIRMATION
+from hostler.store.locations import is_postgres
 
 # A bare number is seconds. Outside these ranges, another unit was surely meant.
 _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
@@ -54,6 +56,8 @@ def check_units(data: dict[str, Any], problems: Problems) -> None:
 def check_config(config: Config, problems: Problems) -> None:
     _check_home_urls(config, problems)
     _check_tokens(config, problems)
+    _check_tls(config.server, problems)
+    _check_state(config.server, problems)
     for name, pool in config.pools.items():
         at = ("pools", name)
         _check_mode(config, pool, at, problems)
@@ -90,6 +94,29 @@ def _check_tokens(config: Config, problems: Problems) -> None:
                 problems.error((*at, "pools"), f"no pool {quoted(pool)}{hint}")
 
 
+def _check_tls(server: ServerConfig, problems: Problems) -> None:
+    if not all(problems.sound(("server",), key) for key in ("tls_cert", "tls_key")):
+        return
+    if server.tls_cert and server.tls_key:
+        try:
+            server_context(server.tls_cert, server.tls_key)
+        except ValueError as error:
+            problems.error(("server", "tls_cert"), str(error))
+    elif server.tls_cert or server.tls_key:
+        problems.error(("server",), "tls_cert and tls_key go together; set both, or neither")
+
+
+def _check_state(server: ServerConfig, problems: Problems) -> None:
+    if not all(problems.sound(("server",), key) for key in ("state", "state_key")):
+        return
+    if is_postgres(server.state) and not server.state_key:
+        message = "is not set, so the key that encrypts credentials lies in the same database"
+        problems.warn(("server", "state_key"), message)
+    elif server.state_key and not is_postgres(server.state):
+        message = "is only for PostgreSQL; a state in SQLite has its key in a file beside it"
+        problems.warn(("server", "state_key"), message)
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -115,29 +142,33 @@ def _check_home_urls(config: Config, problems: Problems) -> None:
 
 
 def _check_reach(config: Config, url: str, at: Place, problems: Problems) -> None:
-    """On another port or with TLS there may be a proxy in between, so that is no error."""
+    """On another port or with another scheme there may be a proxy in between: that is no error."""
     server, parts = config.server, urlsplit(url)
-    host, port = parts.hostname or "", parts.port or 80
+    key = "guest_listen" if server.guest_listen else "listen"
+    listen = server.guest_listen or server.listen
+    own_host, own_port = split_listen(listen)
+    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     everywhere = ("0.0.0.0", "::")
     if host in everywhere:
         problems.error(at, f"machines cannot call {host}; give an address of this host")
-    elif server.port == 0:
-        problems.warn(at, "server.listen has port 0, so the port changes at every start")
-    elif parts.scheme == "https":
-        if parts.port == server.port and is_loopback(host):
-            problems.error(at, f"hostler serves plain HTTP on {server.listen}; use http://")
-    elif port != server.port:
-        if is_loopback(host) or is_loopback(server.host):
-            problems.warn(at, f"hostler listens on {server.listen}, so {url} needs a proxy")
+    elif own_port == 0:
+        problems.warn(at, f"server.{key} has port 0, so the port changes at every start")
+    elif (parts.scheme == "https") != bool(server.tls_cert):
+        if port == own_port and is_loopback(host):
+            what, scheme = ("HTTPS", "https") if server.tls_cert else ("plain HTTP", "http")
+            problems.error(at, f"hostler serves {what} on {listen}; use {scheme}://")
+    elif port != own_port:
+        if is_loopback(host) or is_loopback(own_host):
+            problems.warn(at, f"hostler listens on {listen}, so {url} needs a proxy")
     elif (
-        server.host not in everywhere
+        own_host not in everywhere
         and host not in _HOST_ALIASES
-        and is_loopback(server.host) != is_loopback(host)
+        and is_loopback(own_host) != is_loopback(host)
     ):
         problems.error(
             at,
-            f"{url} cannot reach hostler, which listens only on {server.listen}; "
-            f'change it, or set server.listen = "0.0.0.0:{port}"',
+            f"{url} cannot reach hostler, which listens only on {listen}; "
+            f'change it, or set server.{key} = "0.0.0.0:{port}"',
         )
 
 

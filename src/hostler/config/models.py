@@ -22,6 +22,7 @@ from hostler.config.values import (
     CronPeriod,
     InstallationName,
     Listen,
+    Networks,
     PerSecond,
     PositiveCount,
     ZoneName,
@@ -30,8 +31,21 @@ from hostler.config.values import (
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
 from hostler.providers.port import AnyProvider, ProviderConfig
-from hostler.settings import Duration, Secret, Settings, Url, Words, resolve_path, split_commas
-from hostler.store.files import StateFiles, refusal
+from hostler.settings import (
+    Duration,
+    FilePath,
+    Secret,
+    Settings,
+    Url,
+    Words,
+    is_reference,
+    resolve_path,
+    resolve_secret,
+    split_commas,
+)
+from hostler.store import locations
+from hostler.store.files import StateFiles
+from hostler.store.keys import Key
 
 _POOL = PoolSpec("")  # the core's defaults are the config's
 _RULE = WarmRule()
@@ -41,6 +55,11 @@ def _fits_a_header(token: SecretStr) -> SecretStr:
     if not all("!" <= c <= "~" for c in token.get_secret_value()):
         raise ValueError("must be ASCII with no spaces, since it is sent in a header")
     return token
+
+
+def _is_a_key(key: SecretStr) -> SecretStr:
+    Key.parse(key.get_secret_value())
+    return key
 
 
 ApiToken = Annotated[Secret, AfterValidator(_fits_a_header)]
@@ -61,8 +80,17 @@ class TokenConfig(Settings):
 
 class ServerConfig(Settings):
     listen: Listen = f"127.0.0.1:{DEFAULT_PORT}"
+    hooks_listen: Listen | None = None  # None: at `listen`
+    guest_listen: Listen | None = None
+    api_listen: Listen | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    trusted_proxies: Networks = ()
     url: Url | None = None
-    state: str = Field(default="hostler.db", validate_default=True)
+    state: str = Field(default="hostler.db", validate_default=True, repr=False)
+    state_key: Annotated[Secret, AfterValidator(_is_a_key)] | None = None
+    data_dir: Path = Field(default=Path(), validate_default=True)
+    peer_url: Url | None = None
     token: ApiToken | None = None
     tokens: dict[str, TokenConfig] = Field(default_factory=dict)
     name: InstallationName = "hostler"
@@ -71,9 +99,25 @@ class ServerConfig(Settings):
     @field_validator("state")
     @classmethod
     def _absolute(cls, location: str, info: ValidationInfo) -> str:
-        if reason := refusal(location):
+        if is_reference(location):
+            location = resolve_secret(location, info).get_secret_value()
+        if reason := locations.refusal(location := location.strip()):
             raise ValueError(reason)
-        return str(resolve_path(location, info))
+        return location if locations.is_postgres(location) else str(resolve_path(location, info))
+
+    @field_validator("data_dir", mode="before")
+    @classmethod
+    def _beside_the_state(cls, value: object, info: ValidationInfo) -> Path:
+        if value != Path():
+            return resolve_path(value, info)
+        state = info.data.get("state")
+        if state is None or locations.is_postgres(state):
+            state = resolve_path("hostler.db", info)
+        return StateFiles.at(state).data_dir
+
+    @property
+    def key(self) -> Key | None:
+        return Key.parse(self.state_key.get_secret_value()) if self.state_key else None
 
     @property
     def host(self) -> str:
@@ -84,8 +128,8 @@ class ServerConfig(Settings):
         return split_listen(self.listen)[1]
 
     @property
-    def data_dir(self) -> Path:
-        return StateFiles.at(self.state).data_dir
+    def api_address(self) -> tuple[str, int]:
+        return split_listen(self.api_listen or self.listen)
 
 
 class RuleConfig(Settings):
@@ -192,6 +236,7 @@ class Config:
         """Every secret value, the longest first, so that striking one leaves no part of another."""
         found = set(_secrets([self.server, self.forges, self.providers, self.pools]))
         found.update(secret for pool in self.pools.values() for secret in pool.network.secrets)
+        found.update(locations.passwords(self.server.state))
         return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))
 
 

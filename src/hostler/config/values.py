@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork
 
 from hostler.config.problems import quoted, suggestion
 from hostler.core.timetable import Period
-from hostler.settings import parse_duration
+from hostler.settings import parse_duration, split_commas
 
 DEFAULT_PORT = 8470
 MAX_NAME = 30  # so that "<name>-<6>-<10>" is at most 48 characters
@@ -43,6 +43,15 @@ def split_listen(value: object) -> tuple[str, int]:
 def _listen(value: object) -> str:
     host, port = split_listen(value)
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _network(value: object) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    try:
+        if isinstance(value, str):
+            return ipaddress.ip_network(value, strict=False)
+    except ValueError:
+        pass
+    raise ValueError('must be an IP address or a range, such as "10.0.0.0/8"')
 
 
 def _installation_name(value: str) -> str:
@@ -108,6 +117,9 @@ def _zone_name(value: str) -> str:
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 PositiveCount = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Listen = Annotated[str, BeforeValidator(_listen)]
+Networks = Annotated[
+    tuple[Annotated[IPvAnyNetwork, BeforeValidator(_network)], ...], BeforeValidator(split_commas)
+]
 InstallationName = Annotated[str, AfterValidator(_installation_name)]
 PerSecond = Annotated[float, Field(gt=0), BeforeValidator(_per_second)]
 CronPeriod = Annotated[str, Field(max_length=512), AfterValidator(_period)]

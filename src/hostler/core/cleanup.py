@@ -72,7 +72,9 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
         key = f"start/{runner.forge}/{runner.pool}"
         if event.unused and not runner.job:
             message = f"machines of pool {runner.pool} end before any job: {runner.reason}"
-            backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
+            # The verdict is late, which must not make failures in a row look simultaneous.
+            began = runner.created_at + (state.now - runner.since)
+            backoff.fail(state, key, message, began, pool=runner.pool)
             state.forges[runner.forge].claims.pop(runner.id, None)
         else:
             backoff.clear(state, key)

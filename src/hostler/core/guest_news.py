@@ -1,6 +1,6 @@
 """Absorbing what guests say. A guest can speak only of its own machine."""
 
-from hostler.core import backoff, machines, moves, provider_news, removal, runners
+from hostler.core import backoff, machines, moves, provider_news, removal, retire, runners
 from hostler.core import events as e
 from hostler.core.model import Cleanup, LeaseState, Machine, MachineState, Runner, RunnerState
 from hostler.core.state import State
@@ -27,6 +27,9 @@ def seen(state: State, event: e.GuestSeen) -> None:
     resuming = machine.state is MachineState.RESUMING
     if machine.state in removal.ASLEEP and not (resuming and machine.commanded):
         return
+    for lease in () if machine.heard else state.tenants[machine.id].values():
+        if (runner := state.runner_of.get(lease.id)) and runner.closed_early:
+            retire.disturb(state, runner)  # its guest may only now get the order to start it
     machine.heard, machine.silent = True, False
     provider_news.land(state, machine)
     if resuming or machine.state in AWAITING_GUEST:
@@ -93,7 +96,9 @@ def _exited(state: State, machine: Machine, runner: Runner, code: int, output: s
             removal.drain(state, machine, "its runner failed during a job")
     elif stopped or (runner.state is RunnerState.RETIRING and code == 0):
         # Only a stop that we asked for, after a fresh read, proves that the slot is still clean.
-        moves.finish_runner(state, runner, "retired", Cleanup.DEREGISTER, used=not stopped)
+        # And the forge must agree, since a job can take its guest's key and deny that it ran.
+        clean = stopped and not runner.vanished and runner.spent_at is None
+        moves.finish_runner(state, runner, "retired", Cleanup.DEREGISTER, used=not clean)
     else:
         reason = f"it exited with {code} before any job: {output}"
         message = f"runners of pool {runner.pool} for {runner.forge} fail: {reason}"

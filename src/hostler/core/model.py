@@ -187,6 +187,7 @@ class Runner:
     uncounted: float = 0.0  # time across restarts, when the clock cannot be trusted
     door_closed_at: float | None = None
     closed_early: bool = False  # before it was online, so its start may open the door again
+    vanished: bool = False  # from its forge before we closed its door, as a finished job makes it
     was_busy: bool = False  # the forge has said so, though nothing names a job
     spent_at: float | None = None  # when we learned that the forge has ended its job
     stop_sent_at: float | None = None

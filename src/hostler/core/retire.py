@@ -52,7 +52,8 @@ def _may_start_until(state: State, runner: Runner) -> float:
         return -inf
     if runner.calls_home:
         offline = runner.presence is Presence.OFFLINE
-        return state.deadline(runner.since, START_TIMEOUT) if offline else -inf
+        told_by = max(runner.since, runner.disturbed_at)
+        return state.deadline(told_by, START_TIMEOUT) if offline else -inf
     landed_at = state.machines[runner.machine].landed_at
     timeout = state.pools[runner.pool].spec.boot_timeout
     return inf if landed_at is None else state.deadline(landed_at, timeout)
@@ -93,7 +94,7 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
         state.save(runner)
     if runner.door_closed_at is None:
         if runner.presence in UNREGISTERED:
-            runner.door_closed_at = state.now
+            runner.door_closed_at, runner.vanished = state.now, True
             state.save(runner)
         else:
             if may_call(state, runner):

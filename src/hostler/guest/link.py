@@ -3,11 +3,9 @@
 import asyncio
 import random
 import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hostler.errors import Throttled
 from hostler.guest import protocol
 from hostler.guest.protocol import Report
 
@@ -22,23 +20,6 @@ class Timing:
     look: float = 1.0  # between looks for closed connections
     ping: float = 5.0
     blip: float = 30.0  # how long a running command outlasts the loss of its guest
-
-
-class Allowance:
-    """A rate of calls, of which ten seconds' worth may come at once."""
-
-    __slots__ = ("_spent_until",)
-
-    def __init__(self) -> None:
-        self._spent_until = 0.0
-
-    def spend(self, per_second: float) -> None:
-        if self._spent_until > time.monotonic() + 10:
-            raise Throttled(f"a guest is limited to {per_second:g} such calls a second", 1)
-        self.charge(per_second, 1)
-
-    def charge(self, per_second: float, calls: int) -> None:
-        self._spent_until = max(time.monotonic(), self._spent_until) + calls / per_second
 
 
 class Link:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Protocol
 
+from hostler.allowance import Allowance
 from hostler.core.events import (
     Event,
     GuestFailed,
@@ -18,7 +19,7 @@ from hostler.errors import MachineLost, Refused, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution
 from hostler.guest.launch import Preparation
-from hostler.guest.link import Allowance, Link, Timing
+from hostler.guest.link import Link, Timing
 from hostler.guest.protocol import COMMAND, PREPARATION, RUNNER, Report, TaskReport
 
 POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more

@@ -1,5 +1,6 @@
 """`hostler.Client`."""
 
+from ssl import SSLContext
 from typing import Self
 
 from hostler.errors import Refused, Unauthorized
@@ -13,11 +14,18 @@ class Client(Pools):
     """Leases from a running hostler. Use it in `async with`, or call `close`.
 
     A lease ends `ttl` seconds after its caller has gone. Calls wait `patience` seconds for a
-    hostler that is restarting: by default `ttl`, once it has answered at all.
+    hostler that is restarting: by default `ttl`, once it has answered at all. `ssl` says which
+    certificates to trust, if not the system's.
     """
 
     def __init__(
-        self, url: str, token: str, *, ttl: float = DEFAULT_TTL, patience: float | None = None
+        self,
+        url: str,
+        token: str,
+        *,
+        ttl: float = DEFAULT_TTL,
+        patience: float | None = None,
+        ssl: SSLContext | None = None,
     ) -> None:
         try:
             url = parse_url(url)
@@ -26,7 +34,7 @@ class Client(Pools):
         token = (token or "").strip()
         if not (token and token.isascii() and token.isprintable()):
             raise Unauthorized("an API token is needed, such as the config's server.token")
-        self._remote = RemoteDesk(url, token, patience, ttl)
+        self._remote = RemoteDesk(url, token, patience, ttl, ssl)
         super().__init__(self._remote, ttl)
 
     async def __aenter__(self) -> Self:

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import fields
+from ssl import SSLContext
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -29,9 +30,15 @@ class _Interrupted(Exception):
     """hostler gave no answer, and may or may not have had the request."""
 
 
+class _Throttled(_Interrupted):
+    """It was turned away unread."""
+
+
 class RemoteDesk:
-    def __init__(self, url: str, token: str, patience: float | None, ttl: float) -> None:
-        self._url = url
+    def __init__(
+        self, url: str, token: str, patience: float | None, ttl: float, ssl: SSLContext | None
+    ) -> None:
+        self._url, self._ssl = url, ssl
         self._headers = {"Authorization": f"Bearer {token}"}
         self._patience = patience or 0.0
         self._patience_once_reached = ttl if patience is None else patience
@@ -106,7 +113,8 @@ class RemoteDesk:
         if self._closed:
             raise errors.Refused("this client is closed")
         if self._session is None:
-            connector = aiohttp.TCPConnector(limit=0)  # each caller that waits holds a connection
+            # Each caller that waits holds a connection.
+            connector = aiohttp.TCPConnector(limit=0, ssl=self._ssl or True)
             self._session = aiohttp.ClientSession(
                 connector=connector, headers=self._headers, timeout=TIMEOUT
             )
@@ -143,7 +151,7 @@ class RemoteDesk:
                     return None
                 raise
             except (aiohttp.ClientError, _Interrupted) as error:
-                may_have_landed |= not isinstance(error, aiohttp.ClientConnectorError)
+                may_have_landed |= not isinstance(error, aiohttp.ClientConnectorError | _Throttled)
                 give_up_at = give_up_at or time.monotonic() + self._patience
                 if time.monotonic() >= give_up_at:
                     raise errors.Unavailable(f"no answer from {self._url}: {error}") from None
@@ -160,6 +168,8 @@ class RemoteDesk:
         if status == 204 or (status == 200 and isinstance(answer, dict)):
             self._patience = self._patience_once_reached
             return answer
+        if status == 429:
+            raise _Throttled(f"status {status}")
         if answer and word and word != "stopping":
             raise error_of(str(word), str(answer.get("message")))
         if status in PROXY_FAULTS:

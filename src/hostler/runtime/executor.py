@@ -14,6 +14,7 @@ from hostler.providers.port import AnyProvider, MachineRequest
 from hostler.runtime.calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
 from hostler.runtime.clock import Clock
 from hostler.runtime.journal import Journal, describe
+from hostler.runtime.leadership import Leadership
 from hostler.runtime.meters import Meters
 from hostler.runtime.scrub import Scrubber
 
@@ -34,7 +35,9 @@ class Executor:
         boot_script: Callable[[do.CreateMachine, Setup], str],
         journal: Journal,
         meters: Meters,
+        leadership: Leadership,
     ) -> None:
+        self._leadership = leadership
         self._clock = clock
         self._post = post
         self._boot_script = boot_script
@@ -78,6 +81,7 @@ class Executor:
         if key not in self._lanes:
             self._lanes[key] = asyncio.Semaphore(traits.concurrency)
         async with self._lanes[key]:
+            await self._leadership.confirmed()
             began, outcome = self._clock.now(), "ok"
             try:
                 async with asyncio.timeout(traits.timeout) as limit:

@@ -1,6 +1,8 @@
 """One running installation: its state, its core and its adapters."""
 
 import asyncio
+import hmac
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -20,16 +22,22 @@ from hostler.runtime.executor import Adapter, Executor
 from hostler.runtime.guests import Guests
 from hostler.runtime.journal import Journal, describe
 from hostler.runtime.keeper import Keeper, reusing
+from hostler.runtime.leadership import Leadership
 from hostler.runtime.meters import Meters
+from hostler.runtime.notes import StoredNotes
 from hostler.runtime.scrub import Scrubber
 from hostler.runtime.writer import Writer
 from hostler.store import Batch, Store
+from hostler.store.election import Election
 
 T = TypeVar("T")
 
 GRACE = 5.0  # at shutdown, for calls in flight
 FIRST_PRUNE, PRUNE_INTERVAL = 300.0, 3600.0
-FIXED_AT_START = ("listen", "state", "name")
+FIXED_AT_START = (
+    "listen", "hooks_listen", "guest_listen", "api_listen", "tls_cert", "tls_key",
+    "trusted_proxies", "state", "state_key", "data_dir", "peer_url", "name",
+)  # fmt: skip
 
 
 class Runtime:
@@ -46,17 +54,25 @@ class Runtime:
         thread: ThreadPoolExecutor,
         records: list[Record],
         stopped_at: float | None,
+        skew: float,
     ) -> None:
         server = config.server
         self.store = store
-        self.installation = Installation(server.name, store.installation_id, server.data_dir)
+        self.installation = Installation(
+            server.name,
+            store.installation_id,
+            server.data_dir,
+            hmac.digest(store.secret, b"adapters", "sha256"),
+            StoredNotes(store.history),
+        )
         self.setup = assemble(config, self.installation)
-        self.clock = Clock(stopped_at)
+        self.clock = Clock(stopped_at, lambda: time.time() + skew)
         self.core = Core(
             self.setup.spec, self.installation.prefix, self.clock.now(), records, stopped_at
         )
         self.meters = Meters()
         self.journal = Journal(Scrubber(config.secrets()))
+        self.leadership = Leadership(store.election, self.journal)
         self._server = server
         self._thread = thread
         self._subscribers: list[Callable[[Step], None]] = []
@@ -67,24 +83,33 @@ class Runtime:
         self.hub = self._guests.hub
         self.evidence = self._guests.evidence
         self._executor = Executor(
-            self.clock, self.post, self._guests.boot_script, self.journal, self.meters
+            self.clock,
+            self.post,
+            self._guests.boot_script,
+            self.journal,
+            self.meters,
+            self.leadership,
         )
         self._keeper = Keeper(self._writer, self._executor, self.journal, self._unreadable)
         self._reloading = asyncio.Lock()
-        self.broken = asyncio.Event()  # the core raised; leaving `running` raises the same
+        self.broken = asyncio.Event()  # by a bug or a successor; leaving `running` raises that
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, config: Config) -> AsyncIterator["Runtime"]:
-        """Take the state's lock and load it. Raises `StateError` or `ConfigError`."""
+    async def open(cls, config: Config, won: Election | None = None) -> AsyncIterator["Runtime"]:
+        """Take the lock unless it is `won`, and load. Raises `StateError` or `ConfigError`."""
         run = asyncio.get_running_loop().run_in_executor
         thread = ThreadPoolExecutor(1, "hostler-store")
         async with AsyncExitStack() as stack:
             stack.callback(thread.shutdown, wait=False)
-            store = await run(thread, Store.open, config.server.state)
-            stack.push_async_callback(run, thread, store.close)
+            if won:
+                store = await run(thread, Store.led_by, won)
+            else:
+                store = await run(thread, Store.open, config.server.state, config.server.key)
+            stack.push_async_callback(asyncio.to_thread, store.close)
+            skew = await run(thread, store.skew)
             records, stopped_at = await run(thread, store.load)
-            runtime = cls(config, store, thread, records, stopped_at)
+            runtime = cls(config, store, thread, records, stopped_at, skew)
             del records  # or they would outlive the core's use of them
             stack.callback(runtime._writer.close)
             yield runtime
@@ -93,7 +118,7 @@ class Runtime:
     async def running(self) -> AsyncIterator[None]:
         """Decide and act. Leaving it leaves jobs running, for the next start to pick up."""
         self._warn(self.setup.config)
-        writing = asyncio.create_task(self._writer.run())
+        writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
         pruning = asyncio.create_task(self._prune())
         self._keeper.keep(self.setup)
@@ -117,7 +142,7 @@ class Runtime:
     @property
     def stalled(self) -> str:
         """Why the state cannot be written, while that lasts."""
-        return self._writer.stalled
+        return self._writer.stalled or self.leadership.doubt
 
     def post(self, event: Event) -> None:
         self._writer.post(event)
@@ -153,6 +178,17 @@ class Runtime:
 
             await self._writer.submit(Reconfigured(setup.spec), switch)
         self._warn(config)
+
+    async def _write_while_leading(self) -> None:
+        duties = [
+            asyncio.create_task(duty) for duty in (self._writer.run(), self.leadership.watch())
+        ]
+        try:
+            await asyncio.gather(*duties)
+        finally:
+            for duty in duties:
+                duty.cancel()
+            await asyncio.wait(duties)
 
     def _warn(self, config: Config) -> None:
         fixed = [k for k in FIXED_AT_START if getattr(config.server, k) != getattr(self._server, k)]
@@ -205,7 +241,7 @@ class Runtime:
             await asyncio.sleep(0.01)
 
     async def _prune(self) -> None:
-        await asyncio.sleep(FIRST_PRUNE)
+        await asyncio.sleep(min(FIRST_PRUNE, self.setup.config.server.history))
         while True:
             before = self.clock.now() - self.setup.config.server.history
             try:
@@ -216,4 +252,4 @@ class Runtime:
                 self.journal.complain("prune", "state.prune", f"history was not pruned: {error}")
             else:
                 self.journal.mended("prune")
-            await asyncio.sleep(PRUNE_INTERVAL)
+            await asyncio.sleep(min(PRUNE_INTERVAL, self.setup.config.server.history / 4 + 1))

@@ -1,11 +1,14 @@
 """How to reach the API, and what each token may do. The commands use this too, so it is light."""
 
 import hmac
+import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from hostler.config import Config
-from hostler.errors import Forbidden
+from hostler.config.certificates import trusting_only
+from hostler.errors import Forbidden, HostlerError
+from hostler.store import read_secret
 
 ADMIN = "admin"  # what the log calls the holder of `server.token`
 
@@ -50,7 +53,24 @@ def grant_for(offered: str, config: Config, state_secret: Callable[[], bytes]) -
     return None
 
 
-def origin(host: str, port: int) -> str:
+def origin(host: str, port: int, *, tls: bool = False) -> str:
     """Where a program on this host finds a server that listens there."""
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if tls else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def own_url(config: Config) -> str:
+    """Of the API, for a command on this host."""
+    return origin(*config.server.api_address, tls=config.server.tls_cert is not None)
+
+
+def own_token(config: Config) -> str:
+    return api_token(config, lambda: read_secret(config.server.state, config.server.key))
+
+
+def own_trust(config: Config) -> ssl.SSLContext | None:
+    try:
+        return trusting_only(chain) if (chain := config.server.tls_cert) else None
+    except ValueError as error:
+        raise HostlerError(f"server.tls_cert: {error}") from None

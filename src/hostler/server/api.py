@@ -5,24 +5,27 @@ pools may use only a path whose `{pool}` is one of them, so any other route is c
 A browser's pass may use only a handler marked `shown`.
 """
 
+from collections import defaultdict
 from dataclasses import asdict
 from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from hostler.errors import Forbidden, HostlerError
+from hostler.allowance import Allowance
+from hostler.errors import Forbidden, HostlerError, StateError, Throttled
 from hostler.explain.answer import Answer
 from hostler.explain.view import View
 from hostler.explain.why import NotFound, why
 from hostler.leasing.refusals import refusal_of
 from hostler.runtime.service import Runtime
 from hostler.server import openapi
-from hostler.server.access import Grant, grant_for
+from hostler.server.access import ADMIN, Grant, grant_for
 from hostler.server.door import DOOR
 from hostler.server.status import status
 
 PREFIX = "/api/v1"
+CALLS_A_SECOND = 5000  # of the admin's token; each other has a tenth of that
 
 H = TypeVar("H", bound=Handler)
 
@@ -55,7 +58,15 @@ def unauthorized() -> web.Response:
     return response
 
 
+def throttled(error: Throttled) -> web.Response:
+    response = refusal(429, "throttled", str(error))
+    response.headers["Retry-After"] = "1"
+    return response
+
+
 def guard(runtime: Runtime) -> Middleware:
+    allowances: dict[str, Allowance] = defaultdict(Allowance)
+
     @web.middleware
     async def check_token(request: web.Request, handler: Handler) -> web.StreamResponse:
         if not request.path.startswith(f"{PREFIX}/"):
@@ -67,10 +78,16 @@ def guard(runtime: Runtime) -> Middleware:
             granted = Grant("of the dashboard", read_only=True)
         if granted is None:
             return unauthorized()
+        try:
+            allowances[granted.name].spend(CALLS_A_SECOND / (1 if granted.name == ADMIN else 10))
+        except Throttled as error:
+            return throttled(error)
         if unrouted := request.match_info.http_exception:
             return _unrouted(request, unrouted)
         try:
             _check_rights(request, granted)
+            if "pool" in request.match_info and (doubt := runtime.leadership.doubt):
+                raise StateError(doubt)  # what we know of leases may be out of date
             return await handler(request)
         except HostlerError as error:
             return refusal(*refusal_of(error), runtime.journal.scrub(str(error)))

@@ -1,22 +1,19 @@
 """Puts the routes together, and serves them for as long as the runtime runs."""
 
-import errno
-import logging
-import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from hostler.config import Config
-from hostler.errors import HostlerError
 from hostler.runtime.desk import LeaseDesk
 from hostler.runtime.service import Runtime
 from hostler.server import api, dashboard, guests, hooks, leases, logs, metrics, operations
 from hostler.server.access import origin
-
-BACKLOG = 4096  # after a restart every guest calls at once
+from hostler.server.callers import peer_proof
+from hostler.server.listening import Ports, bind, serving
+from hostler.store.election import Election
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,40 +35,30 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
     for routes in (metrics, hooks, api, operations, logs, dashboard):
         routes.add_routes(app, runtime)
     leases.add_routes(app, desk)
-    guests.add_routes(app, runtime.hub)
+    guests.add_routes(app, runtime.hub, lambda: bool(runtime.leadership.doubt))
     return app
 
 
 @asynccontextmanager
-async def serve(config: Config) -> AsyncIterator[Server]:
-    """All of hostler. It takes the lock, then the port, and acts only once it has both."""
-    host, port = config.server.host, config.server.port
-    async with Runtime.open(config) as runtime:
+async def serve(
+    config: Config, ports: Ports | None = None, won: Election | None = None
+) -> AsyncIterator[Server]:
+    """All of hostler. It takes the lock, then the ports, unless it is given them, and then acts."""
+    async with Runtime.open(config, won) as runtime:
         desk = LeaseDesk(runtime)
-        runner = web.AppRunner(
-            build(runtime, desk),
-            access_log=None,
-            auto_decompress=False,  # so a limit on a body bounds the work too
-            logger=logging.getLogger("hostler.http"),
-            handler_cancellation=True,
-            shutdown_timeout=0.25,
-        )
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
-            except OSError as error:
-                raise _cannot_listen(host, port, error) from None
-            with desk.open():
-                async with runtime.running():
-                    yield Server(runtime, desk, origin(host, runner.addresses[0][1]), runner.app)
-        finally:
-            await runner.cleanup()
+        app, election = build(runtime, desk), runtime.store.election
+        with nullcontext(ports) if ports else bind(config.server) as bound:
+            async with serving(bound, app, peer_proof(runtime.store.secret) if election else None):
+                if election:
+                    _advertise(election, bound)
+                with desk.open():
+                    async with runtime.running():
+                        yield Server(runtime, desk, bound.url, app)
 
 
-def _cannot_listen(host: str, port: int, error: OSError) -> HostlerError:
-    if error.errno == errno.EADDRINUSE:
-        cause = "the port is in use; stop what holds it, or choose another"
-    else:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
-    return HostlerError(f"server.listen: cannot listen on {host}:{port}: {cause}")
+def _advertise(election: Election, ports: Ports) -> None:
+    host = ports.config.host
+    if host in ("0.0.0.0", "::"):
+        host = election.database.own_host() or host
+    url = ports.config.peer_url or origin(host, ports.port, tls=ports.tls)
+    election.advertise(url, ports.certificate_sha256 or "")

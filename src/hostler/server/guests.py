@@ -6,26 +6,29 @@ from functools import partial
 
 from aiohttp import web
 
-from hostler.errors import BadPayload, HostlerError, Throttled
+from hostler.errors import BadPayload, HostlerError, Throttled, Unavailable
 from hostler.guest import scripts
 from hostler.guest.execution import Stream
 from hostler.guest.hub import GuestHub
-from hostler.guest.protocol import MAX_BODY, PREFIX
+from hostler.guest.protocol import AGAIN, MAX_BODY, OK, PREFIX, render_orders
 
 BODY_TIME = 30.0  # seconds in which a call's body must arrive
+HARMLESS = (AGAIN, OK, render_orders("", ()))
 
 
-def add_routes(app: web.Application, hub: GuestHub) -> None:
+def add_routes(app: web.Application, hub: GuestHub, in_doubt: Callable[[], bool] = bool) -> None:
+    """`in_doubt` says whether another replica may have taken over."""
+
     async def script(_: web.Request) -> web.Response:
         return web.Response(text=scripts.guest(calls_home=True))
 
     async def poll(request: web.Request) -> web.Response:
         return await _answer(
-            request, partial(hub.poll, connected=lambda: request.transport is not None)
+            request, partial(hub.poll, connected=lambda: request.transport is not None), in_doubt
         )
 
     def stream(name: Stream | None) -> Callable[[web.Request], Awaitable[web.Response]]:
-        return partial(_answer, call=partial(hub.stream, name))
+        return partial(_answer, call=partial(hub.stream, name), in_doubt=in_doubt)
 
     async def release_held_calls(_: web.Application) -> None:
         hub.close()
@@ -38,9 +41,15 @@ def add_routes(app: web.Application, hub: GuestHub) -> None:
     app.on_shutdown.append(release_held_calls)
 
 
-async def _answer(request: web.Request, call: Callable[[bytes], Awaitable[bytes]]) -> web.Response:
+async def _answer(
+    request: web.Request, call: Callable[[bytes], Awaitable[bytes]], in_doubt: Callable[[], bool]
+) -> web.Response:
     try:
         reply = await call(await _body(request))
+        # Reports are still heard, or a lost database would make every machine look dead. But a
+        # leader that is behind would call its successor's machines unknown, and they would halt.
+        if reply not in HARMLESS and in_doubt():
+            raise Unavailable("another replica may lead")
     except BadPayload as error:
         return web.Response(status=400, text=f"{error}\n")
     except Throttled as error:

@@ -1,19 +1,22 @@
 """POST /hooks/{forge}: the adapter verifies and parses, and the answer follows the commit."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping
 from operator import attrgetter
 
 from aiohttp import web
 
+from hostler.allowance import Allowance
 from hostler.core.events import JobsHinted
-from hostler.errors import BadPayload, BadSignature, StateError
+from hostler.errors import BadPayload, BadSignature, StateError, Throttled
 from hostler.forges.port import AnyForge
 from hostler.runtime.journal import describe
 from hostler.runtime.service import Runtime
 from hostler.server.bodies import read_up_to
 
 LARGEST_BODY = 1024 * 1024  # a job's delivery is 5 to 30 kB
+DELIVERIES_A_SECOND = 2000  # of one forge; only signed ones count, so no stranger can use them up
 COMMIT_TIMEOUT = 4.0  # Gitea gives up after 5 s
 
 STATUS = {
@@ -23,17 +26,20 @@ STATUS = {
     "bad_signature": 401,
     "too_slow": 408,
     "too_large": 413,
+    "throttled": 429,
     "failed": 500,
     "unavailable": 503,
 }
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
+    allowances: dict[str, Allowance] = defaultdict(Allowance)
+
     async def deliver(request: web.Request) -> web.Response:
         name = request.match_info["forge"]
         if name not in runtime.setup.forges:
             return web.Response(status=404, text="no such forge\n")
-        outcome, cause = await _receive(request, runtime, name)
+        outcome, cause = await _receive(request, runtime, name, allowances[name])
         runtime.meters.webhooks.labels(name, outcome).inc()
         if outcome in ("malformed", "bad_signature", "too_large"):
             # Never mended: anyone can send these, and must not be able to fill the log.
@@ -44,7 +50,9 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     app.router.add_post("/hooks/{forge}", deliver)
 
 
-async def _receive(request: web.Request, runtime: Runtime, name: str) -> tuple[str, str]:
+async def _receive(
+    request: web.Request, runtime: Runtime, name: str, allowance: Allowance
+) -> tuple[str, str]:
     forges = runtime.setup.forges
     try:
         body = await read_up_to(request, LARGEST_BODY)
@@ -56,6 +64,9 @@ async def _receive(request: web.Request, runtime: Runtime, name: str) -> tuple[s
         return "too_large", f"it is larger than {LARGEST_BODY} bytes"
     try:
         hints = _hints(forges, name, {k.lower(): v for k, v in request.headers.items()}, body)
+        allowance.spend(DELIVERIES_A_SECOND)
+    except Throttled:
+        return "throttled", ""
     except BadSignature as error:
         return "bad_signature", str(error)
     except BadPayload as error:

@@ -27,7 +27,6 @@ POOL = f"{PREFIX}/pools/{{pool:[^/]+}}"
 LEASE = f"{POOL}/leases/{{key:[^/]+}}"
 REFUSALS = {
     400: "`bad_request`",
-    403: "`forbidden`",
     404: "`pool_not_found`, `lease_not_found` or `machine_not_found`",
     409: "`no_capacity`, `acquire_timeout`, `lease_conflict` or `lease_suspended`",
     410: "`machine_lost`",

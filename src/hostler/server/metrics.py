@@ -1,5 +1,6 @@
 """GET /metrics: the runtime's meters, and gauges read from the core at each scrape."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -9,13 +10,18 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from hostler.allowance import Allowance
 from hostler.core.model import LeaseState
 from hostler.core.overview import overview
 from hostler.core.state import PoolState, State
+from hostler.errors import Throttled
 from hostler.explain.stalls import stalled
 from hostler.runtime.service import Runtime
+from hostler.server.api import throttled
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+SCRAPES_A_SECOND, SHARE_OF_A_CORE = 100, 0.25
+LEADER = "leader", "1 on the replica that leads. The others have no further figures."
 
 # By name: the overview's field, and the help.
 _OF_POOLS = {
@@ -71,6 +77,9 @@ class Gauges(Collector):
         writable = _gauge("state_writable", "0 while a commit is failing.")
         writable.add_metric([], not self._runtime.stalled)
         yield writable
+        leader = _gauge(*LEADER)
+        leader.add_metric([], 1)
+        yield leader
         yield InfoMetricFamily("hostler_build", "The version.", {"version": self._version})
 
     def _of_pools(self, names: list[str]) -> Iterator[Metric]:
@@ -115,13 +124,20 @@ def _oldest_waits(state: State, now: float) -> dict[str, float]:
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
-    registry = CollectorRegistry()
+    registry, allowance = CollectorRegistry(), Allowance()
     registry.register(Gauges(runtime))
     ProcessCollector(registry=registry)
 
     async def scrape(request: web.Request) -> web.Response:
+        try:
+            allowance.spend(SCRAPES_A_SECOND)
+        except Throttled as error:
+            return throttled(error)
+        began = time.thread_time()
         runtime.meters.begin_at_zero(runtime.setup.spec)
         body = generate_latest(registry) + generate_latest(runtime.meters.registry)
+        # It needs no token, and its cost grows with the fleet.
+        allowance.charge(SHARE_OF_A_CORE, time.thread_time() - began)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     app.router.add_get("/metrics", scrape)

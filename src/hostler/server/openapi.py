@@ -23,6 +23,8 @@ REFUSAL: Json = {
     },
 }
 
+OF_EVERY_ROUTE = {401: "`unauthorized`", 403: "`forbidden`", 429: "`throttled`: try again"}
+
 _OPERATIONS = web.AppKey("operations", list[tuple[str, str, Json]])
 
 
@@ -52,12 +54,14 @@ def route(
     if reply is not None:
         success["content"] = {media_type: {"schema": reply}}
     refused = {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}}
+    names = re.findall(r"\{(\w+)", path)
+    usual = OF_EVERY_ROUTE | ({404: "It names nothing that exists"} if names else {})
+    usual |= {400: "`bad_request`"} if query or body else {}
     responses = {str(status): success} | {
         str(code): {"description": meaning, "content": refused}
-        for code, meaning in sorted({401: "`unauthorized`", **(refusals or {})}.items())
+        for code, meaning in sorted({**usual, **(refusals or {})}.items())
     }
     text = {"schema": {"type": "string"}}
-    names = re.findall(r"\{(\w+)", path)
     parameters = [{"name": word, "in": "path", "required": True, **text} for word in names] + [
         {"name": word, "in": "query", "description": meaning, **text}
         for word, meaning in (query or {}).items()

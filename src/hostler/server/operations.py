@@ -15,6 +15,7 @@ from hostler.runtime.service import Runtime
 from hostler.server import openapi, trials
 from hostler.server.access import Grant, grant_for
 from hostler.server.api import bearer
+from hostler.server.callers import client_address
 from hostler.server.leases import POOL
 
 MACHINE = f"{POOL}/machines/{{machine}}"
@@ -121,7 +122,7 @@ class Operations:
     ) -> None:
         message = (
             f"token {self._grant(request).name} asked to {verb} {machine or f'pool {pool}'}"
-            f"{' by force' if force else ''}, from {request.remote}"
+            f"{' by force' if force else ''}, from {client_address(request)}"
         )
         self._runtime.post(Noted(f"operator.{verb}", message, pool, machine))
 
@@ -137,7 +138,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         (f"{MACHINE}/drain", do.drain_machine, "Delete it once it is idle.", FORCE, no_machine),
         (f"{MACHINE}/remove", do.remove_machine, "Delete it now.", FORCE, no_machine | busy),
     ):
-        refusals = {403: "`forbidden`", **refusals}
+        refusals = {400: "`bad_request`", 503: "`stopping`: try again", **refusals}
         openapi.route(
             app, "POST", path, handler, summary, query=query, reply=Outcome, refusals=refusals
         )

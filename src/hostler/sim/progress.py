@@ -183,7 +183,10 @@ class Progress:
         """An admitted caller keeps its place under a provider's cap, if it has no way around."""
         spec = self.world.controller.spec
         pool = spec.pools.get(caller.pool)
-        if pool is None or caller.ticket == inf or caller.landed:
+        lost = caller.place and (
+            caller.place[0].dismissed or caller.place[0].id not in self.world.witness.counted
+        )
+        if pool is None or caller.ticket == inf or (caller.landed and not lost):
             return False
         names = [source.provider for source in pool.sources]
         stalled = pool.daily_budget < inf or pool.name in self.world.witness.paused

@@ -164,6 +164,12 @@ class Witness:
             if event.fault.kind is not FaultKind.OUTCOME_UNKNOWN:
                 machine.uncertain_until = -inf
                 self._write_off(machine.id)
+        elif isinstance(call, a.ReadMachine | a.DeleteMachine):
+            # It is forgotten on an answer, and this was none.
+            asked_about = self.counted.get(call.machine.id)
+            if asked_about and asked_about.written_off_at > self.clock.now:
+                next_try = self.clock.now + LONGEST_RETRY + 30 * self.world.pace
+                asked_about.written_off_at = max(asked_about.written_off_at, next_try)
 
     def _created(self, event: e.MachineCreated) -> None:
         self.world.machines[event.machine].uncertain_until = -inf

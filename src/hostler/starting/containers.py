@@ -1,6 +1,5 @@
 """Find, by booting containers, the closest settings under which they reach us and the forge."""
 
-import os
 import socket
 from copy import deepcopy
 from pathlib import Path
@@ -12,6 +11,7 @@ from hostler.config.live import finding
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
+from hostler.server.listening import PortInUse
 from hostler.starting.draft import Draft
 from hostler.starting.home import own_home
 from hostler.starting.trial import Outcome, Say, try_machine
@@ -115,15 +115,13 @@ class Wiring:
 
     async def _try(self, draft: Draft) -> Outcome:
         config = draft.config(self._base_dir, self._source)
-        server = config.server
         try:
-            async with own_home(server.host, server.port) as home:
+            async with own_home(config.server) as home:
                 return await try_machine(config, POOL, PROVIDER, home, self._say)
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        except PortInUse:
             raise Misconfigured(
-                f"cannot listen on {server.listen}: {cause}; is hostler running already? "
-                "--listen chooses another address"
+                f"cannot listen on {config.server.listen}: the port is in use; "
+                "is hostler running already? --listen chooses another address"
             ) from None
 
 

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from aiohttp import web
 
+from hostler.config.models import ServerConfig
+from hostler.server.listening import bind, serving
 from hostler.server.trials import Trial, Trials
 
 
@@ -27,8 +29,8 @@ class _OwnHome:
 
 
 @asynccontextmanager
-async def own_home(host: str, port: int) -> AsyncIterator[Home]:
-    """Listen in hostler's place. Raises `OSError` if that cannot be done."""
+async def own_home(server: ServerConfig) -> AsyncIterator[Home]:
+    """Listen in hostler's place. Raises `PortInUse`, or another `HostlerError`."""
 
     async def not_yet(request: web.Request) -> web.Response:
         """For the guests of an earlier run, which try again."""
@@ -37,10 +39,6 @@ async def own_home(host: str, port: int) -> AsyncIterator[Home]:
     app, trials = web.Application(), Trials()
     trials.serve_calls(app)
     app.router.add_route("*", "/{path:.*}", not_yet)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.25)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-        yield _OwnHome(trials)
-    finally:
-        await runner.cleanup()
+    with bind(server) as ports:
+        async with serving(ports, app):
+            yield _OwnHome(trials)

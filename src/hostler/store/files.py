@@ -6,15 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hostler.errors import StateError
-
-
-def refusal(location: str) -> str | None:
-    """Why this location cannot be used. It may hold a password, so it is not repeated."""
-    if location.lower().startswith("postgres") and "://" in location:
-        return "PostgreSQL is not supported yet; give the path of an SQLite file"
-    if "://" in location or location.strip() in ("", ":memory:"):
-        return 'must be the path of an SQLite file, such as "hostler.db"'
-    return None
+from hostler.store.locations import is_postgres, refusal
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +17,8 @@ class StateFiles:
     def at(cls, location: str | Path) -> "StateFiles":
         if reason := refusal(str(location)):
             raise StateError(f"state: {reason}")
+        if is_postgres(str(location)):
+            raise StateError("this needs the path of an SQLite file, not a postgresql:// URL")
         # Through links, so that every name of one database leads to the same lock and key.
         return cls(Path(os.path.realpath(location)))
 
@@ -38,6 +32,10 @@ class StateFiles:
     @property
     def lock(self) -> Path:
         return self.beside("-lock")
+
+    @property
+    def moved(self) -> Path:
+        return self.beside("-moved")
 
     @property
     def data_dir(self) -> Path:

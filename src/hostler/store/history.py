@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from math import inf
-from pathlib import Path
 from typing import Any, NoReturn
 
 from sqlalchemy import (
@@ -20,41 +19,36 @@ from sqlalchemy import (
 
 from hostler.core.model import Decision, Record
 from hostler.errors import StateError
-from hostler.store import schema, sqlite
-from hostler.store.files import StateFiles
-from hostler.store.rows import decision_from, record_from, storable
+from hostler.store import bulk, schema
+from hostler.store.database import Database, existing
+from hostler.store.rows import decision_from, indexable, record_from
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
 
 
 def _matching(table: Table, wanted: dict[str, str]) -> list[ColumnElement[bool]]:
-    return [table.c[name] == storable(value) for name, value in wanted.items() if value]
+    return [table.c[name] == indexable(value) for name, value in wanted.items() if value]
 
 
 class History:
     """Every call blocks. Reads may come from any thread, and hold up no commit."""
 
-    def __init__(self, path: Path, transaction: Transaction) -> None:
-        self._path = path
-        self._reader = sqlite.reader(path)
+    def __init__(self, database: Database, transaction: Transaction) -> None:
+        self._database = database
         self._transaction = transaction
 
     @classmethod
     def beside_its_writer(cls, location: str) -> "History":
         """It takes no lock and only reads, so hostler may be running or not."""
-        path = StateFiles.at(location).database
+        database = existing(location)
 
         def refuse() -> NoReturn:
-            raise StateError(f"{path} was opened for reading")
+            raise StateError(f"{database.name} was opened for reading")
 
-        with sqlite.failures(path, "read"):
-            if not path.exists():
-                raise StateError(f"there is no {path}; has `hostler run` been started here?")
-            sqlite.refuse_foreign(path)
-        return cls(path, refuse)
+        return cls(database, refuse)
 
     def _read(self, query: Select[Any]) -> list[RowMapping]:
-        with sqlite.failures(self._path, "read"), self._reader.connect() as connection:
+        with self._database.reading() as connection:
             return list(connection.execute(query).mappings())
 
     def decisions(self, *, since: float = -inf, limit: int = 200, **about: str) -> list[Decision]:
@@ -87,24 +81,24 @@ class History:
     def records(self, kind: str, column: str, values: Iterable[str]) -> list[Record]:
         """Those, live or not, that have one of these values. The last to change comes last."""
         table = schema.RECORD_TABLES[kind]
-        return self._latest(kind, table.c[column].in_([storable(value) for value in values]))
+        return self._latest(kind, table.c[column].in_([indexable(value) for value in values]))
 
     def jobs_under(self, page: str) -> list[Record]:
         """The jobs whose URL is this one or lies below it. The last to change comes last."""
-        url, page = schema.RECORD_TABLES["job"].c.url, storable(page)
+        url, page = schema.RECORD_TABLES["job"].c.url, indexable(page)
         return self._latest("job", (url == page) | ((url > f"{page}/") & (url < f"{page}0")))
 
     def _latest(self, kind: str, condition: ColumnElement[bool], limit: int = 1000) -> list[Record]:
         table = schema.RECORD_TABLES[kind]
         query = select(table).where(condition).order_by(table.c.updated_at.desc()).limit(limit)
-        return [record_from(kind, row, self._path) for row in reversed(self._read(query))]
+        return [record_from(kind, row, self._database) for row in reversed(self._read(query))]
 
     def record(self, kind: str, record_id: str) -> Record | None:
         """As last committed, live or not. Of a job that ran again, its last life."""
         table = schema.RECORD_TABLES[kind]
-        query = select(table).where(table.c.id == storable(record_id))
+        query = select(table).where(table.c.id == indexable(record_id))
         rows = self._read(query.order_by(*(key.desc() for key in table.primary_key)).limit(1))
-        return record_from(kind, rows[0], self._path) if rows else None
+        return record_from(kind, rows[0], self._database) if rows else None
 
     def ended(
         self,
@@ -120,15 +114,15 @@ class History:
         at = table.c.updated_at
         query = select(table).where(table.c.live == false(), at >= since, at < before)
         rows = self._read(query.where(*_matching(table, having)).order_by(at.desc()).limit(limit))
-        return [record_from(kind, row, self._path) for row in reversed(rows)]
+        return [record_from(kind, row, self._database) for row in reversed(rows)]
 
     def each_ended(self, kind: str, since: float) -> Iterator[Record]:
         """All that ended since then, however many, from one view of the state."""
         table = schema.RECORD_TABLES[kind]
         query = select(table).where(table.c.live == false(), table.c.updated_at >= since)
-        with sqlite.failures(self._path, "read"), self._reader.connect() as connection:
-            for row in connection.execute(query).mappings():
-                yield record_from(kind, row, self._path)
+        with self._database.reading() as connection:
+            for row in connection.execute(query.execution_options(yield_per=1000)).mappings():
+                yield record_from(kind, row, self._database)
 
     def notes(self, prefix: str) -> list[Any]:
         """Those whose name begins so."""
@@ -144,9 +138,10 @@ class History:
             {"id": memo["id"], "live": False, "updated_at": now, "data": json.dumps(memo)}
             for memo in memos
         ]
+        if not rows:
+            return
         with self._transaction() as connection:
-            connection.execute(table.delete().where(table.c.id.in_(list(notes))))
-            connection.execute(table.insert(), rows)
+            bulk.upsert(connection, table, rows)
 
     def prune(self, before: float, limit: int = 1000) -> int:
         """Forget up to `limit` old decisions and ended records, and say how many.

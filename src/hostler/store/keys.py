@@ -1,13 +1,15 @@
-"""The installation's key. It lies beside the database, so a copy of that alone holds no secret."""
+"""The installation's key. Kept outside the database, a copy of that alone holds no secret."""
 
 import hmac
 import json
 import os
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hostler.errors import StateError
 from hostler.store.files import StateFiles, write_private
+from hostler.store.locations import is_postgres
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -21,25 +23,40 @@ class Key:
         self._material = material
 
     @classmethod
+    def parse(cls, text: str) -> "Key":
+        if not re.fullmatch(f"[0-9a-fA-F]{{{2 * _KEY_BYTES}}}", text.strip()):
+            raise ValueError("must be 64 hexadecimal digits; `openssl rand -hex 32` makes a key")
+        return cls(bytes.fromhex(text))
+
+    @classmethod
     def read(cls, files: StateFiles) -> "Key | None":
         try:
             with files.key.open("rb") as file:
-                material = bytes.fromhex(file.read(200).decode())
+                return cls.parse(file.read(200).decode())
         except FileNotFoundError:
             return None
         except OSError as error:
             raise StateError(f"cannot read {files.key}: {error.strerror}") from None
         except ValueError:
-            material = b""
-        if len(material) != _KEY_BYTES:
-            raise StateError(f"{files.key} is damaged; restore it from a backup, or remove it")
-        return cls(material)
+            remedy = "restore it from a backup, or remove it"
+            raise StateError(f"{files.key} is damaged; {remedy}") from None
 
     @classmethod
     def create(cls, files: StateFiles) -> "Key":
-        material = os.urandom(_KEY_BYTES)
-        write_private(files.key, f"{material.hex()}\n".encode())
-        return cls(material)
+        key = cls.new()
+        key.write(files)
+        return key
+
+    @classmethod
+    def new(cls) -> "Key":
+        return cls(os.urandom(_KEY_BYTES))
+
+    @property
+    def text(self) -> str:
+        return self._material.hex()
+
+    def write(self, files: StateFiles) -> None:
+        write_private(files.key, f"{self.text}\n".encode())
 
     def _derive(self, purpose: bytes) -> bytes:
         return hmac.digest(self._material, purpose, "sha256")
@@ -48,6 +65,11 @@ class Key:
     def secret(self) -> bytes:
         """For making tokens. It cannot open what is sealed."""
         return self._derive(b"secret")
+
+    @property
+    def check(self) -> str:
+        """Tells keys apart, and gives nothing away."""
+        return self._derive(b"check").hex()
 
     @cached_property
     def _cipher(self) -> "AESGCM":
@@ -72,9 +94,18 @@ class Key:
             return None
 
 
-def read_secret(location: str) -> bytes:
-    """A state's `Store.secret`, without its lock and without opening its database."""
+def key_of(location: str, given: Key | None = None) -> Key:
+    """Without the state's lock. Only a state in PostgreSQL can be `given` its key."""
+    if is_postgres(location):
+        from hostler.store.postgres import stored_key
+
+        return given or stored_key(location)
     files = StateFiles.at(location)
     if key := Key.read(files):
-        return key.secret
+        return key
     raise StateError(f"there is no {files.key}; has `hostler run` been started with this config?")
+
+
+def read_secret(location: str, given: Key | None = None) -> bytes:
+    """A state's `Store.secret`."""
+    return key_of(location, given).secret

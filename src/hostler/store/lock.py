@@ -1,4 +1,4 @@
-"""One process to a state."""
+"""One process to a state in SQLite."""
 
 import errno
 import fcntl

@@ -1,18 +1,19 @@
 """Records and decisions as table rows and back."""
 
+import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import RowMapping
 
 from hostler.core.model import Decision, Job, Record
 from hostler.store.codec import decode
+from hostler.store.database import Database
 from hostler.store.keys import Key
 from hostler.store.schema import RECORD_TABLES, SUBJECTS
-from hostler.store.sqlite import damaged
 
 MAX_MESSAGE = 8000
+MAX_INDEXED = 2000  # bytes; PostgreSQL refuses an index entry of 2,700
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _REPEATED = {
@@ -28,8 +29,16 @@ def storable(value: Any) -> Any:
     return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
+def indexable(value: Any) -> Any:
+    """As a column that is searched holds it. The record itself keeps the whole."""
+    value = storable(value)
+    if not isinstance(value, str) or len(whole := value.encode()) <= MAX_INDEXED:
+        return value
+    return f"{value[: MAX_INDEXED // 8]}...{hashlib.sha256(whole).hexdigest()}"
+
+
 def record_row(kind: str, live: bool, data: dict[str, Any], now: float, key: Key) -> dict[str, Any]:
-    row = {name: storable(data[name]) for name in _REPEATED[kind]}
+    row = {name: indexable(data[name]) for name in _REPEATED[kind]}
     if kind == "runner":
         data = dict(data)
         credentials = data.pop("credentials")
@@ -38,12 +47,12 @@ def record_row(kind: str, live: bool, data: dict[str, Any], now: float, key: Key
     return row
 
 
-def record_from(kind: str, row: RowMapping, path: Path) -> Record:
+def record_from(kind: str, row: RowMapping, database: Database) -> Record:
     """A runner comes without its credentials."""
     try:
         record = decode(kind, json.loads(row["data"]))
     except (ValueError, TypeError, KeyError):
-        raise damaged(path, f"{kind} {row['id']!r} cannot be read") from None
+        raise database.damaged(f"{kind} {row['id']!r} cannot be read") from None
     if isinstance(record, Job):
         record.live = row["live"]  # a later life may have ended this one
     return record
@@ -55,7 +64,7 @@ def decision_row(decision: Decision) -> dict[str, Any]:
         "kind": decision.kind,
         "message": storable(decision.message[:MAX_MESSAGE]),
         "warning": decision.warning,
-        **{subject: storable(getattr(decision, subject)) or None for subject in SUBJECTS},
+        **{subject: indexable(getattr(decision, subject)) or None for subject in SUBJECTS},
     }
 
 

@@ -4,21 +4,39 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    DateTime,
     Double,
     Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
-    Text,
     text,
+    types,
 )
 from sqlalchemy.schema import SchemaItem
 
 VERSION = 1
 SUBJECTS = ("pool", "machine", "lease", "runner", "job")
 
+# Compared byte by byte, as in SQLite, whatever the database's language.
+Text = types.Text().with_variant(types.Text(collation="C"), "postgresql")
+
 metadata = MetaData()
+
+# One row, in PostgreSQL alone. Replicas of different releases share it, so it may only grow.
+leader = Table(
+    "leader",
+    MetaData(),
+    *(
+        Column(name, Text, nullable=False, server_default="")
+        for name in ("client", "process", "url", "certificate")
+    ),
+    Column("expires_at", DateTime(timezone=True)),
+    Column("commits", BigInteger, nullable=False, server_default="0"),
+    Column("key_check", Text),
+    Column("key", Text),  # only while the config gives none
+)
 
 installation = Table(
     "installation",

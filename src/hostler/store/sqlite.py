@@ -3,96 +3,136 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from hostler.errors import StateError
+from hostler.store.database import Database
+from hostler.store.files import StateFiles
+from hostler.store.keys import Key
+from hostler.store.lock import held_here
+from hostler.store.versions import version_of
 
 APPLICATION_ID = b"hstl"
 # Reading every page of a larger file would hold up the start. Its damage shows when it is read.
 FULL_CHECK_BYTES = 64 * 2**20
 
 _MAGIC = b"SQLite format 3\0"
-_RESTORE = "it was left as it is; restore it from a backup, or move it away to start afresh"
 
 
-def damaged(path: Path, detail: str) -> StateError:
-    return StateError(f"{path} is damaged ({detail}); {_RESTORE}")
+class Sqlite(Database):
+    def __init__(self, location: str | Path) -> None:
+        self.files = StateFiles.at(location)
+        self._path = self.files.database
+        self.name = str(self._path)
+        self._reader = self._engine("ro", "BEGIN")
 
+    def _engine(self, mode: str, begin: str, *pragmas: str) -> Engine:
+        def connect() -> sqlite3.Connection:
+            uri = f"{self._path.as_uri()}?mode={mode}"
+            made = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+            for pragma in pragmas:
+                made.execute(f"PRAGMA {pragma}")
+            return made
 
-@contextmanager
-def failures(path: Path, doing: str) -> Iterator[None]:
-    """Turn what the disk or the driver raises into a `StateError` that holds no record's data."""
-    try:
-        yield
-    except OSError as error:
-        other = f" ({error.filename})" if error.filename not in (None, str(path)) else ""
-        raise StateError(f"cannot {doing} {path}: {error.strerror}{other}") from None
-    except (DBAPIError, sqlite3.Error) as error:
-        cause = getattr(error, "orig", error)
-        if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            raise damaged(path, str(cause)) from None
-        raise StateError(f"cannot {doing} {path}: {cause}") from None
+        url = URL.create("sqlite", database=self.name)
+        engine = create_engine(url, creator=connect, poolclass=NullPool, hide_parameters=True)
+        # The driver would not begin a transaction for a read or a schema change.
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
+        return engine
 
+    @cached_property
+    def _writer(self) -> Connection:
+        return self._engine(
+            "rw",
+            "BEGIN IMMEDIATE",
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = FAST",
+            f"journal_size_limit = {16 * 2**20}",
+        ).connect()
 
-def refuse_foreign(path: Path) -> None:
-    """By the header alone, since SQLite would leave side files beside another program's data."""
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise StateError(f"{path} is not a file; `state` names the database itself")
-    with path.open("rb") as file:
-        header = file.read(100)
-    if header and not (header.startswith(_MAGIC) and header[68:72] == APPLICATION_ID):
-        raise StateError(f"{path} is not hostler's state; it was left as it is; name another file")
+    @contextmanager
+    def failures(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            other = f" ({error.filename})" if error.filename not in (None, self.name) else ""
+            raise StateError(f"cannot {doing} {self.name}: {error.strerror}{other}") from None
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", error)
+            code = getattr(cause, "sqlite_errorname", "")
+            if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise self.damaged(str(cause)) from None
+            raise StateError(f"cannot {doing} {self.name}: {cause}") from None
 
+    @contextmanager
+    def writing(self, doing: str) -> Iterator[Connection]:
+        with self.failures(doing), self._writer.begin():
+            yield self._writer
 
-def _engine(path: Path, mode: str, *pragmas: str) -> Engine:
-    def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode={mode}", uri=True, isolation_level=None, check_same_thread=False
-        )
-        for pragma in pragmas:
-            connection.execute(f"PRAGMA {pragma}")
-        return connection
+    def mark_as_ours(self, connection: Connection) -> None:
+        connection.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
 
-    url = URL.create("sqlite", database=str(path))
-    return create_engine(url, creator=connect, poolclass=NullPool, hide_parameters=True)
+    def use_wal(self) -> None:
+        """Only once the file is marked: a mark that is still in the log is not in the header."""
+        with closing(self._writer.connection.cursor()) as cursor:
+            cursor.execute("PRAGMA journal_mode = WAL")
 
+    def close(self) -> None:
+        if writer := vars(self).pop("_writer", None):
+            writer.close()
 
-def reader(path: Path) -> Engine:
-    """Each read has a connection of its own, and holds up no commit."""
-    return _engine(path, "ro")
+    def existing(self) -> Self:
+        with self.failures("read"):
+            if not self._path.exists():
+                raise StateError(f"there is no {self.name}; has `hostler run` been started here?")
+            self.refuse_foreign()
+        return self
 
+    def refuse_foreign(self) -> None:
+        """By the header alone, since SQLite would leave side files beside another's data."""
+        # Closing any handle on the file would drop the locks of a connection that is open here.
+        if held_here(self.files) or not self._path.exists():
+            return
+        if not self._path.is_file():
+            raise StateError(f"{self.name} is not a file; `state` names the database itself")
+        with self._path.open("rb") as file:
+            header = file.read(100)
+        if header and not (header.startswith(_MAGIC) and header[68:72] == APPLICATION_ID):
+            raise StateError(
+                f"{self.name} is not hostler's state; it was left as it is; name another file"
+            )
 
-def writer(path: Path) -> Engine:
-    engine = _engine(
-        path,
-        "rw",
-        "synchronous = FULL",
-        "fullfsync = ON",
-        "secure_delete = FAST",
-        f"journal_size_limit = {16 * 2**20}",
-    )
-    # The driver would not begin a transaction for a schema change.
-    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
-    return engine
-
-
-def check_pages(connection: Connection, path: Path) -> None:
-    if path.stat().st_size <= FULL_CHECK_BYTES:
-        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
-        if verdict != "ok":
-            raise damaged(path, verdict.splitlines()[-1])
-
-
-def mark_as_ours(connection: Connection) -> None:
-    connection.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
-
-
-def use_wal(connection: Connection) -> None:
-    """Only once the file is marked: a mark that is still in the log is not in the header."""
-    with closing(connection.connection.cursor()) as cursor:
-        cursor.execute("PRAGMA journal_mode = WAL")
+    def refuse_unusable(self) -> None:
+        """On a connection that cannot change the state."""
+        files = self.files
+        if files.moved.exists():
+            raise StateError(
+                f"{self.name} was moved to PostgreSQL, and two copies of a state may never run; "
+                f"set server.state to the new place or, to go back, remove {files.moved}"
+            )
+        # With a rollback journal, the first start was cut short, and the writer will undo its work.
+        if not self._path.exists() or files.beside("-journal").exists():
+            return
+        with self.failures("open"), self._reader.connect() as connection:
+            if not version_of(connection, self):
+                return
+            if self._path.stat().st_size <= FULL_CHECK_BYTES:
+                verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+                if verdict != "ok":
+                    raise self.damaged(verdict.splitlines()[-1])
+            sample = connection.execute(
+                text("SELECT id, sealed FROM runners WHERE live AND sealed IS NOT NULL LIMIT 1")
+            ).first()
+        key = Key.read(files)
+        if sample and not (key and key.unseal(sample.sealed, sample.id)):
+            raise StateError(
+                f"{files.key} is {'not the key of this state' if key else 'missing'}, and runners "
+                f"in {self.name} still need it; restore it from a backup or, to go on without "
+                f'their credentials, run: sqlite3 {self.name} "UPDATE runners SET sealed = NULL"'
+            )

@@ -1,23 +1,27 @@
 """The one writer of a state."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Connection, select, text, true
+from sqlalchemy import Connection, func, select, true
 
 from hostler.core.model import Record, Runner
 from hostler.errors import StateError
-from hostler.store import bulk, schema, sqlite
+from hostler.store import bulk, schema
 from hostler.store.batch import Batch
-from hostler.store.files import StateFiles
+from hostler.store.database import Database
+from hostler.store.election import AlreadyCommitted, Election
 from hostler.store.history import History
 from hostler.store.keys import Key
-from hostler.store.lock import StateLock, held_here
+from hostler.store.locations import is_postgres
+from hostler.store.lock import StateLock
 from hostler.store.rows import decision_row, record_from, record_row
-from hostler.store.versions import bring_up_to_date, version_of
+from hostler.store.sqlite import Sqlite
+from hostler.store.versions import bring_up_to_date
 
 
 def _end_earlier_lives(ids: str) -> str:
@@ -30,48 +34,80 @@ def _end_earlier_lives(ids: str) -> str:
 class Store:
     """Every call blocks, and may come from any thread."""
 
-    def __init__(self, files: StateFiles, connection: Connection) -> None:
-        self._path = files.database
-        self._connection = connection
-        self._cleanup = ExitStack()
+    def __init__(
+        self, database: Database, key: Key, cleanup: ExitStack, election: Election | None = None
+    ) -> None:
+        self.election = election  # None where a file's lock is proof enough
+        self._database = database
+        self._key = key
         self._turn = threading.Lock()
-        with self._transaction():
+        self._closed = False
+        with database.writing("open") as connection:
             own_id = connection.scalar(select(schema.installation.c.id))
         if own_id is None:
-            raise sqlite.damaged(self._path, "it has no installation id")
-        self._key = Key.read(files) or Key.create(files)
+            raise database.damaged("it has no installation id")
         self.installation_id: str = own_id
-        self.secret = self._key.secret
-        self.history = History(self._path, self._transaction)
+        self.secret = key.secret
+        self.history = History(database, self._transaction)
+        self._cleanup = cleanup.pop_all()
 
     @classmethod
-    def open(cls, location: str) -> "Store":
+    def open(cls, location: str, key: Key | None = None) -> "Store":
         """Take the lock, and make or migrate the state. Raises `StateError`."""
-        files = StateFiles.at(location)
-        path = files.database
-        with sqlite.failures(path, "open"), ExitStack() as cleanup:
-            # Closing any handle on the file would drop the locks of a connection that is open here.
-            if not held_here(files):
-                sqlite.refuse_foreign(path)
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not is_postgres(location):
+            return cls._of_file(Sqlite(location))
+        election = Election(location, key)
+        with ExitStack() as cleanup:
+            cleanup.callback(election.close)
+            election.win()
+            cleanup.pop_all()
+        return cls.led_by(election)
+
+    @classmethod
+    def led_by(cls, election: Election) -> "Store":
+        """Migrate the state whose lock that has won. It is closed with the store, or on failure."""
+        database = election.database
+        with ExitStack() as cleanup:
+            cleanup.callback(election.close)
+            with database.writing("open") as connection:
+                bring_up_to_date(connection, database)
+                election.fence(connection, counted=False)
+            return cls(database, election.key, cleanup, election)
+
+    @classmethod
+    def _of_file(cls, database: Sqlite) -> "Store":
+        files = database.files
+        with database.failures("open"), ExitStack() as cleanup:
+            database.refuse_foreign()
+            files.database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             cleanup.callback(StateLock(files).release)
-            _inspect(files)
+            database.refuse_unusable()
             files.make_private()
-            connection = cleanup.enter_context(sqlite.writer(path).connect())
-            with connection.begin():
-                bring_up_to_date(connection, version_of(connection, path))
-            sqlite.use_wal(connection)
-            store = cls(files, connection)
-            store._cleanup = cleanup.pop_all()
-            return store
+            cleanup.callback(database.close)
+            with database.writing("open") as connection:
+                bring_up_to_date(connection, database)
+            database.use_wal()
+            return cls(database, Key.read(files) or Key.create(files), cleanup)
 
     @contextmanager
-    def _transaction(self, doing: str = "write") -> Iterator[Connection]:
+    def _transaction(self, doing: str = "write", counted: bool = False) -> Iterator[Connection]:
         with self._turn:
-            if self._connection.closed:
-                raise StateError(f"{self._path} is closed")
-            with sqlite.failures(self._path, doing), self._connection.begin():
-                yield self._connection
+            if self._closed:
+                raise StateError(f"{self._database.name} is closed")
+            with suppress(AlreadyCommitted), self._database.writing(doing) as connection:
+                yield connection
+                if self.election:
+                    self.election.fence(connection, counted)
+            if self.election and counted:
+                self.election.committed()
+
+    def skew(self) -> float:
+        """How far the database's clock is ahead of ours. Replicas must agree on the time."""
+        if self.election is None:
+            return 0.0
+        with self._transaction("read") as connection:
+            now = connection.scalar(select(func.date_part("epoch", func.clock_timestamp())))
+            return float(now or 0) - time.time()
 
     def load(self) -> tuple[list[Record], float | None]:
         """The live records, and the time of the last commit."""
@@ -80,21 +116,21 @@ class Store:
             for kind, table in schema.RECORD_TABLES.items():
                 rows = connection.execute(select(table).where(table.c.live == true())).mappings()
                 for row in sorted(rows, key=lambda row: row["id"]):
-                    record = record_from(kind, row, self._path)
+                    record = record_from(kind, row, self._database)
                     if isinstance(record, Runner) and row["sealed"]:
                         record.credentials = self._key.unseal(row["sealed"], row["id"])
                         if record.credentials is None:
-                            raise sqlite.damaged(self._path, f"the credentials of {row['id']!r}")
+                            raise self._database.damaged(f"the credentials of {row['id']!r}")
                     records.append(record)
             return records, connection.scalar(select(schema.installation.c.committed_at))
 
     def commit(self, batch: Batch) -> None:
-        """All or nothing, and on the disk when this returns."""
+        """All or nothing, and on the disk when this returns. After a failure, repeat that batch."""
         rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for kind, live, data in batch.records:
             rows[kind].append(record_row(kind, live, data, batch.now, self._key))
         decisions = [decision_row(decision) for decision in batch.decisions]
-        with self._transaction() as connection:
+        with self._transaction(counted=True) as connection:
             for kind, some in rows.items():
                 bulk.upsert(connection, schema.RECORD_TABLES[kind], some)
             bulk.for_each(connection, _end_earlier_lives, [row["id"] for row in rows["job"]])
@@ -104,27 +140,8 @@ class Store:
 
     def close(self) -> None:
         """Safe to repeat."""
+        if self.election:  # first, since a commit may be waiting for a silent server
+            self.election.close()
         with self._turn:
+            self._closed = True
             self._cleanup.close()
-
-
-def _inspect(files: StateFiles) -> None:
-    """Refuse an existing state that we cannot use, on a connection that cannot change it."""
-    path = files.database
-    # With a rollback journal, the first start was cut short, and the writer will undo its work.
-    if not path.exists() or files.beside("-journal").exists():
-        return
-    with sqlite.reader(path).connect() as connection:
-        if not version_of(connection, path):
-            return
-        sqlite.check_pages(connection, path)
-        sample = connection.execute(
-            text("SELECT id, sealed FROM runners WHERE live = true AND sealed IS NOT NULL LIMIT 1")
-        ).first()
-    key = Key.read(files)
-    if sample and not (key and key.unseal(sample.sealed, sample.id)):
-        raise StateError(
-            f"{files.key} is {'not the key of this state' if key else 'missing'}, and runners "
-            f"in {path} still need it; restore it from a backup or, to go on without their "
-            f'credentials, run: sqlite3 {path} "UPDATE runners SET sealed = NULL"'
-        )

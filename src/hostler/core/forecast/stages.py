@@ -148,5 +148,5 @@ def _simplified(counts: Chances, weights: float, negligible: float) -> Chances:
         carried += counts[count] / weights
         if count and carried >= 5 * negligible:
             chances[count], carried = carried, 0.0
-    chances[0] = 1 - sum(chances.values())
+    chances[0] = 1.0 - sum(chances.values(), 0.0)
     return chances

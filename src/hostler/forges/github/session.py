@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -35,17 +34,16 @@ class Session:
         self._grant: Grant | None = None
 
     @property
-    def _note(self) -> Path:
+    def _note(self) -> str:
         """Holds the session's id, so that after a crash we need not wait for it to lapse."""
-        scope = self._sets.api.scope.name.replace("/", "+")
-        return self._installation.data_dir / "github" / f"{scope}-{self._set}.session"
+        return f"github/{self._sets.api.scope.name}/{self._set}"
 
     async def open(self) -> Statistics | None:
         self._set = await self._sets.id(self._pool)
         reply = await self._request()
         if reply.status == 409:
-            with suppress(OSError, ValueError):
-                await self._delete(UUID(self._note.read_text()))
+            with suppress(ValueError):
+                await self._delete(UUID(await self._installation.notes.read(self._note)))
                 reply = await self._request()
         if reply.status == 409:
             raise Unavailable(
@@ -53,9 +51,7 @@ class Session:
                 "after a crash this ends by itself; else stop the other, or change `scale_set`"
             )
         grant = self._grant = decode(reply, Grant)
-        with suppress(OSError):
-            self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._note.write_text(str(grant.id))
+        await self._installation.notes.write(self._note, str(grant.id))
         if not (grant.queue.startswith(("https://", "http://")) and grant.token):
             raise Unavailable(f"{reply.request}: the session has no message queue")
         return grant.statistics
@@ -71,10 +67,9 @@ class Session:
     async def close(self) -> None:
         grant, self._grant = self._grant, None
         if grant:
-            with suppress(AdapterError, OSError):  # it lapses, or the next `open` deletes it
+            with suppress(AdapterError, TimeoutError):  # it lapses, or the next `open` deletes it
                 async with asyncio.timeout(CLOSE_TIMEOUT):
                     await self._delete(grant.id)
-                self._note.unlink()
 
     async def _delete(self, session: UUID) -> None:
         path = f"{SETS}/{self._set}/sessions/{session}"

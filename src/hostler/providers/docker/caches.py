@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import json
 import logging
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +48,7 @@ class Caches:
         self._engine = engine
         self._images = images
         self._size = config.cache_size or 0
-        self._secret_file = installation.data_dir / "cache-secret"
+        self._secret = installation.secret
         self._marks = {**marks, LABEL: installation.id}
         self._plans: dict[tuple[str, str | None], _Plan] = {}
         for pool in pools if self._size else ():
@@ -94,7 +93,7 @@ class Caches:
 
     async def _running(self, plan: _Plan) -> str:
         view, image, options = plan.pool
-        secret = hmac.digest(self._secret(), plan.name.encode(), "sha256").hex()
+        secret = hmac.digest(self._secret, plan.name.encode(), "sha256").hex()
         host = "127.0.0.1" if options.network == "host" else ""
         settings = {"DIR": DIRECTORY, "HOST": host, "PORT": str(plan.port), "SECRET": secret}
         script = cache_server(plan.server, settings | {"LIMIT": str(self._size)}, view.network)
@@ -131,15 +130,6 @@ class Caches:
         body = container.merged(body, {"HostConfig": lasting})
         body["Labels"][SHAPE] = digest(json.dumps([body, script], sort_keys=True, default=str))
         return body
-
-    def _secret(self) -> bytes:
-        if not self._secret_file.exists():
-            self._secret_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = self._secret_file.with_suffix(".new")
-            draft.touch(mode=0o600)
-            draft.write_text(secrets.token_hex(32))
-            draft.replace(self._secret_file)
-        return self._secret_file.read_bytes()
 
     def _complain(self, name: str, message: str) -> None:
         if name not in self._failing:

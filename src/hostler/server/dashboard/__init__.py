@@ -90,7 +90,10 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     ):
         summary = "For the dashboard alone: it may change in any release."
         path = f"{PREFIX}/dashboard/{path}"
-        openapi.route(app, method, path, handler, summary, reply={"type": "object"})
+        refusals = {400: "`bad_request`"}
+        openapi.route(
+            app, method, path, handler, summary, reply={"type": "object"}, refusals=refusals
+        )
 
 
 @cache

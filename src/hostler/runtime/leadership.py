@@ -1,0 +1,40 @@
+"""Whether this process may still act. With SQLite it always may, since its lock ends with it."""
+
+import asyncio
+
+from hostler.errors import Deposed
+from hostler.runtime.journal import Journal
+from hostler.store.election import Election
+
+LOOK_EVERY = 0.1
+
+
+class Leadership:
+    def __init__(self, election: Election | None, journal: Journal) -> None:
+        self._election = election
+        self._journal = journal
+
+    @property
+    def doubt(self) -> str:
+        """Why another replica may be leading by now. Empty while none can be."""
+        return self._journal.scrub(self._election.doubt) if self._election else ""
+
+    async def confirmed(self) -> None:
+        """Return once there is no doubt: at once, after the next renewal, or never."""
+        while self.doubt:
+            await asyncio.sleep(LOOK_EVERY)
+
+    async def watch(self) -> None:
+        """Show the lock's keeper that the loop is alive. Raises `Deposed`, and never returns."""
+        if self._election is None:
+            await asyncio.Event().wait()
+            return
+        while not self._election.deposed:
+            self._election.pulse()
+            if doubt := self.doubt:
+                message = f"starting nothing until the lock is renewed: {doubt}"
+                self._journal.complain("lock", "state.stalled", message)
+            elif self._journal.mended("lock"):
+                self._journal.say("state.recovered", "the lock has been renewed")
+            await asyncio.sleep(LOOK_EVERY)
+        raise Deposed(self.doubt)

@@ -1,0 +1,32 @@
+"""Adapters' notes, kept in the state so that whichever replica leads next finds them."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from hostler.adapters import Notes
+from hostler.core.model import Memo
+from hostler.errors import StateError
+from hostler.store import History
+
+PREFIX = "adapter/"
+
+
+class StoredNotes(Notes):
+    def __init__(self, history: History) -> None:
+        super().__init__()
+        self._history = history
+
+    async def read(self, name: str) -> str:
+        if known := await super().read(name):
+            return known
+        with suppress(StateError):
+            memo = await asyncio.to_thread(self._history.record, "memo", PREFIX + name)
+            if isinstance(memo, Memo):
+                return str(memo.value)
+        return ""
+
+    async def write(self, name: str, text: str) -> None:
+        await super().write(name, text)
+        with suppress(StateError):
+            await asyncio.to_thread(self._history.keep_notes, {PREFIX + name: text}, time.time())

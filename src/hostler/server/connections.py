@@ -1,0 +1,172 @@
+"""Keeps slow and idle clients from using up the room that guests and webhooks need.
+
+Nothing is counted by address, since a proxy, a NAT or another replica may stand for every guest.
+A connection is either *waited for* (its request is not whole yet, or it has none) or being
+served. Only a caller with a key is ever served for long, so room is made among the others: the
+one that has been waited for longest goes first.
+"""
+
+import asyncio
+import logging
+import resource
+import socket
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+
+def _by_file_limit() -> int:
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    files = 2**20 if files == resource.RLIM_INFINITY else files
+    return files - min(files // 8, 2048)  # the rest is for the state, forges and providers
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    connections: int = field(default_factory=_by_file_limit)
+    waited_for: int = 4096
+    buffered: int = 64 * 1024 * 1024  # bytes, over all that are waited for
+    head_time: float = 10.0  # for the TLS handshake and a request's headers
+    fair_chance: float = 1.0  # seconds before a connection may have to make room
+    header_size: int = 8190
+    headers: int = 128
+
+
+class Connection(web.RequestHandler):
+    __slots__ = ("_crowd", "_socket", "buffered", "families", "request")
+
+    def __init__(
+        self, server: web.Server, crowd: "Crowd", accepted: socket.socket, families: frozenset[str]
+    ) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,  # so a limit on a body bounds the work too
+            logger=logging.getLogger("hostler.http"),
+            max_line_size=crowd.limits.header_size,
+            max_field_size=crowd.limits.header_size,
+            max_headers=crowd.limits.headers,
+        )
+        self._crowd, self._socket = crowd, accepted
+        self.families = families
+        self.request: web.Request | None = None  # the one that a handler has
+        self.buffered = 0
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if data:
+            self._crowd.heard(self, len(data))
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self.transport is not None:
+            self._crowd.charge(self, self.transport.get_write_buffer_size())
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self._crowd.forget(self)
+
+    def drop(self) -> None:
+        if self.transport is not None:
+            self.transport.abort()
+        else:  # in its handshake, or closing with an answer that nobody reads
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class Crowd:
+    """Every open connection, on all addresses."""
+
+    def __init__(self, limits: Limits, now: Callable[[], float] = time.monotonic) -> None:
+        self.limits = limits
+        self._now = now
+        self._open: set[Connection] = set()
+        # Both say since when, the oldest first. The second holds those whose headers are due.
+        self._waited_for: OrderedDict[Connection, float] = OrderedDict()
+        self._heading: dict[Connection, float] = {}
+        self._buffered = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    @property
+    def full(self) -> bool:
+        """Of callers that are being served, so that waiting would not help a newcomer."""
+        return len(self._open) >= self.limits.connections and not self._waited_for
+
+    @property
+    def crowded(self) -> bool:
+        limits = self.limits
+        return len(self._open) >= limits.connections or len(self._waited_for) >= limits.waited_for
+
+    def can_make_room(self) -> bool:
+        since = next(iter(self._waited_for.values()), None)
+        return since is not None and self._now() - since >= self.limits.fair_chance
+
+    def make_room(self) -> None:
+        if self.can_make_room():
+            self._drop(next(iter(self._waited_for)))
+
+    def admit(self, connection: Connection) -> None:
+        self._open.add(connection)
+        self._waited_for[connection] = self._heading[connection] = self._now()
+
+    def heard(self, connection: Connection, size: int) -> None:
+        if connection not in self._waited_for:
+            return
+        if connection.request is None:
+            if connection not in self._heading:  # an idle one begins its next request
+                self._waited_for[connection] = self._heading[connection] = self._now()
+                self._waited_for.move_to_end(connection)
+        elif connection.request.content.is_eof():
+            self._stop_waiting(connection)
+            return
+        self.charge(connection, size)
+
+    def begin(self, connection: Connection, request: web.Request) -> None:
+        """Its headers are here. The handler that reads a body limits the time for that."""
+        connection.request = request
+        self._heading.pop(connection, None)
+        if request.content.is_eof():
+            self._stop_waiting(connection)
+
+    def end(self, connection: Connection) -> None:
+        connection.request = None
+        self._stop_waiting(connection)
+        if connection in self._open:
+            self._waited_for[connection] = self._now()
+
+    def charge(self, connection: Connection, size: int) -> None:
+        if connection not in self._waited_for:
+            return
+        connection.buffered += size
+        self._buffered += size
+        if self._buffered > self.limits.buffered:
+            # The largest go, since real requests are small; and many, so that sorting is rare.
+            largest_last = sorted(self._waited_for, key=lambda each: each.buffered)
+            while self._buffered > self.limits.buffered * 3 // 4:
+                self._drop(largest_last.pop())
+
+    def drop_overdue(self) -> None:
+        due = self._now() - self.limits.head_time
+        for connection in [each for each, since in self._heading.items() if since <= due]:
+            self._drop(connection)
+
+    def forget(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        self._heading.pop(connection, None)
+        self._stop_waiting(connection)
+
+    def _stop_waiting(self, connection: Connection) -> None:
+        self._waited_for.pop(connection, None)
+        self._buffered -= connection.buffered
+        connection.buffered = 0
+
+    def _drop(self, connection: Connection) -> None:
+        self.forget(connection)
+        connection.drop()

@@ -1,0 +1,49 @@
+"""The certificate that hostler serves, which may be renewed while it runs."""
+
+import hashlib
+import logging
+import ssl
+from asyncio import sslproto
+from pathlib import Path
+
+from hostler.config.certificates import first_certificate, server_context
+
+PEER_NAME = "peer.hostler.invalid"
+_RECORD = 17 * 1024  # the largest that TLS sends
+
+
+class Certificate:
+    """Raises `ValueError` if the files cannot be used."""
+
+    def __init__(self, chain: Path, key: Path) -> None:
+        self._chain, self._key = chain, key
+        self._versions = self._look()
+        self.context = self._newest = server_context(chain, key)
+        self.context.sni_callback = self._choose
+        self.sha256 = hashlib.sha256(first_certificate(chain)).hexdigest()
+        # asyncio gives each connection a buffer of 256 KiB, which is 2.5 GB for 10,000 guests.
+        sslproto.SSLProtocol.max_size = _RECORD
+
+    def renew(self) -> None:
+        """Take up files that have changed. While they are unusable, the old certificate stays."""
+        if (versions := self._look()) == self._versions:
+            return
+        self._versions = versions
+        try:
+            self._newest = server_context(self._chain, self._key)
+        except ValueError as error:
+            logging.getLogger("hostler.http").warning("the old certificate stays: %s", error)
+
+    def _choose(
+        self, connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object
+    ) -> None:
+        # Replicas have pinned the first certificate, so a renewal must not change it for them.
+        if name != PEER_NAME:
+            connection.context = self._newest
+
+    def _look(self) -> list[tuple[int, int, int]]:
+        try:
+            found = self._chain.stat(), self._key.stat()
+        except OSError:
+            return []
+        return [(each.st_ino, each.st_mtime_ns, each.st_size) for each in found]

@@ -1,0 +1,206 @@
+"""One leader to a state in PostgreSQL: a lock that expires, and a fence for every write."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from math import inf
+
+from sqlalchemy import Connection, func, select, text
+
+from hostler.errors import Deposed, StateError
+from hostler.store import schema
+from hostler.store.keys import Key
+from hostler.store.postgres import Postgres
+from hostler.store.versions import bring_up_to_date
+
+LIFE = 3.0  # of the lock, from its last renewal
+RENEW_EVERY = 0.5
+LOOK_EVERY = 0.2
+MARGIN = 0.5  # the holder stops trusting the lock so long before another may take it
+LONGEST_HANG = 30.0  # of the holder's own work, after which it lets the lock expire
+
+_row = schema.leader
+
+
+def _uptime() -> float:
+    """Unlike `time.monotonic`, this runs on while the host sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+@dataclass(frozen=True, slots=True)
+class Leader:
+    client: str  # new each time that a replica leads
+    process: str  # for people
+    url: str  # empty until it serves
+    certificate: str  # the SHA-256 of the one that it serves, if any
+
+
+class AlreadyCommitted(Exception):
+    """An earlier try of this commit took effect, though its answer was lost."""
+
+
+class Election:
+    """Good for leading once. Calls that reach the database block, and raise `StateError`."""
+
+    key: Key  # once it has joined
+
+    def __init__(self, url: str, given: Key | None) -> None:
+        self.database = Postgres(url)
+        self._given = given
+        self.deposed = False
+        self._ours = _row.c.client == self.database.client
+        self._sure_until = -inf
+        self._pulse_at = inf
+        self._trouble = ""
+        self._commits = 0
+        self._address = {"url": "", "certificate": ""}
+        self._renewing: threading.Thread | None = None
+        self._nudge = threading.Event()
+        self._released = False
+
+    def join(self) -> None:
+        """Make the state if there is none, and refuse one that we could never lead."""
+        database = self.database
+        with database.setting_up("open") as (connection, version):
+            if not version:
+                bring_up_to_date(connection, database)
+            check, stored = connection.execute(select(_row.c.key_check, _row.c.key)).one()
+            key = self.key = self._given or (Key.parse(stored) if stored else Key.new())
+            if check not in (None, key.check):
+                raise StateError(
+                    f"server.state_key is not the key of {database.name}; give every replica the "
+                    "same or, if it is lost, stop them all and run: "
+                    "UPDATE leader SET key_check = NULL; UPDATE runners SET sealed = NULL"
+                )
+            if (check, stored) != (key.check, wanted := None if self._given else key.text):
+                connection.execute(_row.update().values(key_check=key.check, key=wanted))
+
+    def stand(self) -> Leader | None:
+        """Take the lock if it is free, and then keep it. Otherwise, who has it."""
+        began, now, life = _uptime(), func.clock_timestamp(), timedelta(seconds=LIFE)
+        # After a restart of the database, the holder has its usual time in which to renew.
+        ends = func.greatest(_row.c.expires_at, func.pg_postmaster_start_time() + life)
+        free = _row.c.expires_at.is_(None) | (ends < now) | self._ours
+        with self.database.writing("reach", "lock") as connection:
+            seen = connection.execute(select(_row, free.label("free"))).one()
+            holder = Leader(seen.client, seen.process, seen.url, seen.certificate)
+            if not seen.free:
+                return holder
+            self.database.version(connection)
+            self._disconnect(connection, holder.client)
+            taking = (
+                _row.update()
+                .where(free)
+                .values(
+                    client=self.database.client,
+                    process=f"pid {os.getpid()} on {socket.gethostname()}",
+                    expires_at=now + life,
+                    commits=0,
+                    **self._address,
+                )
+            )
+            # With a limit, since the one that was quicker may freeze while it has the row.
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LIFE}s'")
+            if not connection.execute(taking).rowcount:
+                return holder
+        self._sure_until = began + LIFE - MARGIN
+        self._renewing = threading.Thread(target=self._keep, name="hostler-lock", daemon=True)
+        self._renewing.start()
+        return None
+
+    def _disconnect(self, connection: Connection, client: str) -> None:
+        """A frozen leader's open transaction would hold its rows against us."""
+        ending = text(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE xact_start IS NOT NULL "
+            "AND application_name = :client AND usename = session_user AND pid <> pg_backend_pid()"
+        )
+        if client:
+            connection.execute(ending, {"client": client})
+
+    def win(self) -> None:
+        """Join, and wait out a lock that nobody renews. Refuses to wait for a live holder."""
+        self.join()
+        give_up_at = _uptime() + LIFE + RENEW_EVERY
+        while holder := self.stand():
+            if _uptime() > give_up_at:
+                raise StateError(
+                    f"{self.database.name} is in use by another hostler ({holder.process}); "
+                    "stop that one, or ask it with hostler.Client"
+                )
+            time.sleep(LOOK_EVERY)
+
+    @property
+    def doubt(self) -> str:
+        """Why another may be leading by now. Empty while none can be."""
+        if self.deposed:
+            return "another replica has taken over"
+        if _uptime() < self._sure_until and not self._released:
+            return ""
+        return self._trouble or f"the lock in {self.database.name} was not renewed in time"
+
+    def pulse(self) -> None:
+        """Once called, it must be called again and again, or the lock is left to expire."""
+        self._pulse_at = _uptime()
+
+    def advertise(self, url: str, certificate: str) -> None:
+        self._address = {"url": url, "certificate": certificate}
+        self._nudge.set()
+
+    def fence(self, connection: Connection, counted: bool) -> None:
+        """The last statement of every write: its row is then held for only an instant.
+
+        A successor takes that same row, so it reads this write or this write fails.
+        """
+        in_step = self._ours & (_row.c.commits == self._commits)
+        fencing = _row.update().where(in_step if counted else self._ours)
+        if connection.execute(fencing.values(commits=_row.c.commits + int(counted))).rowcount:
+            return
+        if connection.scalar(select(_row.c.commits).where(self._ours)) == self._commits + 1:
+            raise AlreadyCommitted
+        # Or the database has gone back in time. Either way, our memory is not its state.
+        self.deposed = True
+        raise Deposed(f"cannot write {self.database.name}: {self.doubt}")
+
+    def committed(self) -> None:
+        self._commits += 1
+
+    def _keep(self) -> None:
+        """In a thread, so that a long step of the core does not cost the lock."""
+        while not (self._released or self.deposed):
+            if _uptime() < self._pulse_at + LONGEST_HANG:
+                try:
+                    self._renew()
+                except StateError as error:
+                    self._trouble = str(error)
+            self._nudge.wait(RENEW_EVERY)
+            self._nudge.clear()
+        if self._released:
+            with suppress(StateError), self.database.writing("reach", "lock") as connection:
+                connection.execute(_row.update().where(self._ours).values(expires_at=None))
+
+    def _renew(self) -> None:
+        began, until = _uptime(), func.clock_timestamp() + timedelta(seconds=LIFE)
+        renewal = _row.update().where(self._ours).values(expires_at=until, **self._address)
+        with self.database.writing("reach", "lock") as connection:
+            kept = connection.execute(renewal).rowcount
+        if kept:
+            self._sure_until, self._trouble = began + LIFE - MARGIN, ""
+        else:
+            self.deposed = True
+
+    def close(self) -> None:
+        """Let another lead at once. It gives up soon on a database that does not answer."""
+        if self._released:
+            return
+        self._released = True
+        self._nudge.set()
+        if self._renewing:
+            self._renewing.join(RENEW_EVERY * 2)
+        self.database.interrupt()
+        if self._renewing:
+            self._renewing.join(LIFE)
+        self.database.close()

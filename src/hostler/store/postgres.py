@@ -1,0 +1,167 @@
+"""All that is particular to PostgreSQL but the election: connecting, and what its errors mean."""
+
+import os
+import re
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Self
+from weakref import WeakSet
+
+from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect, select
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from hostler.errors import StateError, StateUnavailable
+from hostler.store import locations, schema
+from hostler.store.database import Database
+from hostler.store.keys import Key
+from hostler.store.versions import version_of
+
+# The URL may set these otherwise. They bound the wait for a server that has dropped off the net.
+_DEFAULTS = {
+    "connect_timeout": 3,
+    "keepalives_idle": 2,
+    "keepalives_interval": 1,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 5000,
+    "target_session_attrs": "read-write",
+}
+# The driver gives no code for a refusal at login.
+_LASTING = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf")
+
+
+class Postgres(Database):
+    def __init__(self, url: str) -> None:
+        self.name = locations.shown(url)
+        if reason := locations.refusal(url):
+            raise StateError(f"state: {reason}")
+        try:
+            import psycopg
+            from psycopg.conninfo import conninfo_to_dict
+        except ImportError:
+            remedy = "pip install 'hostler[postgresql]'"
+            raise StateError(f"{self.name} needs psycopg: {remedy}") from None
+        try:
+            given = conninfo_to_dict(locations.for_driver(url))
+        except psycopg.Error:  # its message may quote the password
+            raise StateError(
+                f'{self.name}: the URL has an unknown parameter, or a "%" not written as %25'
+            ) from None
+        self._driver = psycopg
+        # Every connection carries it, so that a successor can end those of a frozen leader.
+        self.client = f"hostler-{secrets.token_hex(8)}"
+        self._options: dict[str, Any] = {
+            **_DEFAULTS,
+            **given,
+            "application_name": self.client,
+            "client_encoding": "UTF8",
+        }
+        self._open: WeakSet[psycopg.Connection[Any]] = WeakSet()
+        self._reader = self._engine(isolation_level="REPEATABLE READ", pool_pre_ping=True)
+        self._single = self._engine(isolation_level="READ COMMITTED", poolclass=NullPool)
+        self._lines: dict[str, Connection] = {}
+        self._closed = False
+
+    def _engine(self, **settings: Any) -> Engine:
+        def connect() -> Any:
+            if self._closed:
+                raise StateUnavailable(f"{self.name} is closed")
+            made = self._driver.connect(**self._options)
+            self._open.add(made)
+            return made
+
+        return create_engine(
+            "postgresql+psycopg://", creator=connect, hide_parameters=True, **settings
+        )
+
+    @contextmanager
+    def failures(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (SQLAlchemyError, self._driver.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            # Later lines may quote a row.
+            line = " ".join(str(cause).partition("\n")[0].split())
+            passing = isinstance(cause, self._driver.OperationalError | self._driver.InternalError)
+            passing &= not _LASTING.search(line)
+            kind = StateUnavailable if passing else StateError
+            raise kind(f"cannot {doing} {self.name}: {line}") from None
+
+    @contextmanager
+    def writing(self, doing: str, line: str = "writer") -> Iterator[Connection]:
+        """Each line is a connection, for one thread at a time. After a failure it is made anew."""
+        with self.failures(doing):
+            if (connection := self._lines.get(line)) is None:
+                connection = self._lines[line] = self._single.connect()
+            try:
+                with connection.begin():
+                    yield connection
+            except SQLAlchemyError:
+                self._lines.pop(line, None)
+                connection.invalidate()
+                raise
+
+    def mark_as_ours(self, connection: Connection) -> None:
+        if connection.exec_driver_sql("SHOW server_encoding").scalar_one() != "UTF8":
+            raise StateError(f"{self.name} is not in UTF8; create it with ENCODING 'UTF8'")
+        schema.leader.create(connection)
+        connection.execute(schema.leader.insert())
+
+    @contextmanager
+    def setting_up(self, doing: str) -> Iterator[tuple[Connection, int]]:
+        """A transaction that waits for any other that may be making the state, and its version."""
+        with self.writing(doing) as connection:
+            connection.exec_driver_sql(
+                "SELECT pg_advisory_xact_lock(hashtext('hostler'), hashtext(current_schema()))"
+            )
+            yield connection, self.version(connection)
+
+    def version(self, connection: Connection) -> int:
+        tables = inspect(connection).get_table_names()
+        if tables and not {schema.leader.name, schema.installation.name} <= set(tables):
+            raise StateError(
+                f"{self.name} is not hostler's state, since it has other tables, such as "
+                f'"{min(tables)}"; it was left as it is; give hostler a database of its own'
+            )
+        return version_of(connection, self)
+
+    def existing(self) -> Self:
+        with self.reading() as connection:
+            if not self.version(connection):
+                raise StateError(f"{self.name} is empty; has `hostler run` been started on it?")
+        return self
+
+    def own_host(self) -> str:
+        """The address from which the database is reached, and so likely other replicas too."""
+        for line in self._sockets():
+            if line.family in (socket.AF_INET, socket.AF_INET6):
+                return str(line.getsockname()[0])
+        return ""
+
+    def _sockets(self) -> Iterator[socket.socket]:
+        for connection in list(self._open):
+            with suppress(OSError, self._driver.Error):
+                line = socket.socket(fileno=os.dup(connection.fileno()))
+                with line:
+                    yield line
+
+    def interrupt(self) -> None:
+        """End every call that waits for a silent server, and refuse further ones."""
+        self._closed = True
+        for line in self._sockets():
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._closed = True
+        while self._lines:
+            self._lines.popitem()[1].invalidate()
+        self._reader.dispose()
+
+
+def stored_key(url: str) -> Key:
+    with closing(Postgres(url)) as database, database.existing().reading() as connection:
+        if text := connection.scalar(select(schema.leader.c.key)):
+            return Key.parse(text)
+    raise StateError(f"{database.name} does not hold its key; set server.state_key")

@@ -1,0 +1,108 @@
+"""A real PostgreSQL on loopback. `postgres` is shared; `own_postgres` may be stopped and frozen."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+
+from tests.support import free_port, need, scratch
+
+PASSWORD = "the-database's p@ssword"
+ENCODED = "the-database's%20p%40ssword"
+
+
+def program(name):
+    found = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}")) or [shutil.which(name)]
+    need(found[-1], "PostgreSQL")
+    return found[-1]
+
+
+class Postgres:
+    def __init__(self, directory):
+        self.directory, self.port = directory, free_port()
+        self.process = None
+        # It refuses to run as root.
+        self._as = {"cwd": directory} | ({"user": "nobody"} if os.geteuid() == 0 else {})
+        (directory / "password").write_text(PASSWORD)
+        if "user" in self._as:
+            shutil.chown(directory, "nobody")
+        options = "-D data -U hostler -A scram-sha-256 --pwfile password -E UTF8 --no-sync"
+        subprocess.run(
+            [program("initdb"), *options.split()], check=True, stdout=subprocess.DEVNULL, **self._as
+        )
+
+    def url(self, database="postgres"):
+        return f"postgresql://hostler:{ENCODED}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self, options=""):
+        name = f"d{secrets.token_hex(4)}"
+        run(self.url(), f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def start(self):
+        command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port)]
+        with (self.directory / "log").open("ab") as log:
+            self.process = subprocess.Popen([*command, "-k", "", "-F"], stderr=log, **self._as)
+        while True:
+            assert self.process.poll() is None, (self.directory / "log").read_text()
+            try:
+                return run(self.url(), "SELECT 1")
+            except psycopg.OperationalError:
+                time.sleep(0.05)
+
+    def stop(self):
+        """As in a crash: no checkpoint, and no word to its clients."""
+        process, self.process = self.process, None
+        process.send_signal(signal.SIGQUIT)
+        process.wait()
+
+    @contextmanager
+    def frozen(self):
+        main = psutil.Process(self.process.pid)
+        main.suspend()
+        processes = [main, *main.children()]
+        try:
+            for process in processes:
+                process.suspend()
+            yield
+        finally:
+            for process in processes:
+                process.resume()
+
+
+def run(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def running_postgres():
+    with scratch("postgres-") as directory:
+        server = Postgres(Path(directory))
+        try:
+            server.start()
+            yield server
+        finally:
+            if server.process:
+                server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    with running_postgres() as server:
+        yield server
