@@ -91,7 +91,7 @@ def test_a_trace(text, tmp_path_factory):
 
 JOB = {
     "id": 1, "run_id": 1, "run_attempt": 1, "name": "build", "workflow_name": "ci",
-    "labels": ["linux"], "status": "queued", "conclusion": None, "runner_name": "",
+    "labels": ["linux"], "status": "queued", "conclusion": "", "runner_name": "",
     "url": "http://127.0.0.1:1/api/v1/repos/acme/app/actions/jobs/1",
     "html_url": "http://127.0.0.1:1/acme/app/actions/runs/1/jobs/0",
     "created_at": "2026-03-02T09:14:07Z", "started_at": None, "completed_at": None,

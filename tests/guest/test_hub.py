@@ -161,9 +161,8 @@ async def test_each_ping_that_gets_no_answer_gives_a_loss(server, home):
         await home.hears(GuestLost)
 
 
-@pytest.mark.parametrize("cancellation", [False, True])
-async def test_a_dropped_connection_is_a_loss(caller, server, home, cancellation):
-    await server.start(replace(PATIENT, dropped=0.01, look=0.01), handler_cancellation=cancellation)
+async def test_a_dropped_connection_is_a_loss(caller, server, home):
+    await server.start(replace(PATIENT, dropped=0.01))
     held = asyncio.create_task(caller.poll())
     await home.hears(GuestSeen)
     held.cancel()

@@ -24,7 +24,7 @@ from tests.support import free_port, need, until
 
 SECRET = b"the installation's secret"
 # Slow enough for a loaded machine. A test of a deadline shortens that one.
-PATIENT = Timing(overdue=120, dropped=120, look=0.1, ping=120)
+PATIENT = Timing(overdue=120, dropped=120, ping=120)
 
 
 class Home:
@@ -82,7 +82,7 @@ class Server:
         self.replies = Counter()  # by route and first line
         self.polls_held = 0
 
-    async def start(self, timing=PATIENT, **options):
+    async def start(self, timing=PATIENT):
         """Each start has a new hub that remembers nothing, and a clean list of events."""
         await self.stop()
         self.home.events.clear()
@@ -90,7 +90,9 @@ class Server:
         app = web.Application(middlewares=[self._count])
         add_routes(app, self.hub)
         app.router.add_get("/file", self._file)
-        self.runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, **options)
+        self.runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=1, handler_cancellation=True
+        )
         await self.runner.setup()
         await web.TCPSite(self.runner, "127.0.0.1", self.port, backlog=4096).start()
 

@@ -10,7 +10,7 @@ from hostler.adapters import Installation
 from hostler.config import assemble
 from hostler.core import actions as do
 from hostler.core import events
-from hostler.core.reports import FaultKind, JobReport, JobState, MachineRef, RunnerRef
+from hostler.core.reports import Demand, FaultKind, JobReport, JobState, MachineRef, RunnerRef
 from hostler.runtime.calls import CALLS
 from hostler.runtime.clock import Clock
 from hostler.runtime.executor import Executor
@@ -74,6 +74,15 @@ async def test_no_call_goes_out_while_another_replica_may_lead(rig):
     assert await rig.run(CREATE, DELETE, seconds=5) == []
     rig.election.doubt = ""
     assert len(await rig.run(seconds=5)) == 2
+
+
+async def test_a_long_list_of_jobs_reaches_the_core_in_pieces_and_whole(rig):
+    jobs = tuple(JobReport(str(number), JobState.QUEUED) for number in range(3000))
+    rig.forge.demand = lambda _: rig.forge.do("demand", Demand(jobs, True, True))
+    *ahead, last = await rig.run(do.ReadDemand("", "main"))
+    assert [len(piece.jobs) for piece in ahead] == [1000, 1000]
+    assert (*ahead[0].jobs, *ahead[1].jobs, *last.demand.jobs) == jobs
+    assert last.demand.queued_complete and {piece.began for piece in ahead} == {last.began}
 
 
 def test_every_call_that_the_core_can_ask_for_has_a_lane():

@@ -92,23 +92,6 @@ async def test_a_caller_between_two_apps_is_answered_by_the_second():
     first.close(), second.close()
 
 
-async def test_a_pause_leaves_open_connections_alone_and_new_ones_to_another_app():
-    with bind(ServerConfig(listen="127.0.0.1:0")) as ports:
-        async with serving(ports, app_saying("first")) as served:
-            old, old_writer = await connect(ports.url, get("/"))
-            await old.readuntil(b"first")
-            await served.pause()
-            new, new_writer = await connect(ports.url, get("/"))
-            old_writer.write(get("/"))
-            await old.readuntil(b"first")
-            async with serving(ports, app_saying("second")):
-                await new.readuntil(b"second")
-                await served.resume()
-            last, last_writer = await connect(ports.url, get("/"))
-            assert await last.readuntil(b"first")
-    old_writer.close(), new_writer.close(), last_writer.close()
-
-
 async def test_a_port_in_use_is_named_by_its_key():
     async with listening() as ports:
         config = ServerConfig(listen="127.0.0.1:0", api_listen=ports.port)

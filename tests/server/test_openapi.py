@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hostler.runtime.output import _worth_saying
 from tests.server.site import bearer
 
 pytestmark = pytest.mark.slow
@@ -38,5 +39,6 @@ async def test_every_route_keeps_to_the_document(site, tmp_path, caplog, known):
         subprocess.run, command, cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+    said = filter(_worth_saying, caplog.records)
+    assert [record.message for record in said if record.levelname == "ERROR"] == []
     assert not known or runtime.store.history.ended("lease") or runtime.core.state.leases

@@ -61,6 +61,7 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.Failed: _failed,
     e.JobsHinted: demand.hinted,
     e.DemandCounted: demand.counted,
+    e.JobsRead: demand.read_ahead,
     e.DemandRead: demand.read,
     e.RunnersListed: runner_news.listed,
     e.RunnerRegistered: runner_news.answered,

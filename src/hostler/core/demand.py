@@ -6,7 +6,7 @@ from hostler.core import events as e
 from hostler.core import jobs, polls, runner_news, strikes
 from hostler.core.ids import spell
 from hostler.core.model import NEVER, Job, RunnerState
-from hostler.core.reports import Fault, JobState
+from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.spec import Labels
 from hostler.core.state import ForgeState, State
 
@@ -23,16 +23,24 @@ def hinted(state: State, event: e.JobsHinted) -> None:
             polls.read_soon(state, forge)
 
 
+def read_ahead(state: State, event: e.JobsRead) -> None:
+    if forge := state.forges.get(event.forge):
+        _shown(state, forge, event.jobs, event.began)
+
+
+def _shown(state: State, forge: ForgeState, reports: tuple[JobReport, ...], began: float) -> None:
+    for report in reports:
+        jobs.learn(state, forge, report, began).listed_at = began
+
+
 def read(state: State, event: e.DemandRead) -> None:
     forge = state.forges.get(event.forge)
     if forge is None:
         return
     demand, began = event.demand, event.began
-    shown = {jobs.learn(state, forge, report, began) for report in demand.jobs}
-    if len(forge.jobs) > sum(job.live for job in shown):
-        unshown = [job for job in forge.jobs.values() if job not in shown and job.seen_at < began]
-        for job in unshown:
-            _unshown(state, forge, job, demand.queued_complete, demand.running_complete)
+    _shown(state, forge, demand.jobs, began)
+    for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
+        _unshown(state, forge, job, demand.queued_complete, demand.running_complete)
     runner_news.glimpse(state, demand.runners, began)
     forge.complete = demand.queued_complete
     if forge.complete:

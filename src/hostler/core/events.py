@@ -51,6 +51,15 @@ class DemandCounted(Event):
 
 
 @dataclass(slots=True)
+class JobsRead(Event):
+    """Jobs of a long read, sent ahead of its `DemandRead` so that no one step is long."""
+
+    forge: str
+    began: float
+    jobs: tuple[JobReport, ...]
+
+
+@dataclass(slots=True)
 class DemandRead(Event):
     forge: str
     began: float

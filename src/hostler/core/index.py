@@ -52,7 +52,7 @@ def file_lease(state: State, lease: Lease) -> None:
     pool = state.pools[lease.pool]
     if lease.forge and (old is None or new is None):
         state.forges[lease.forge].leases += 1 if old is None else -1
-        state.due_forges[state.forges[lease.forge]] = None
+        state.rematch(state.forges[lease.forge], pool)
     for shelf, adding in ((old, False), (new, True)):
         if shelf is Shelf.ON_MACHINE:
             _occupy(state, pool, lease, adding)
@@ -127,7 +127,7 @@ def file_runner(state: State, runner: Runner) -> None:
         state.due_pools[pool] = None
     if runner.pin in state.jobs:
         file_job(state, state.jobs[runner.pin])
-    state.due_forges[forge] = None
+    state.rematch(forge, pool)
 
 
 def unfile_job(state: State, job: Job) -> None:
@@ -138,7 +138,9 @@ def unfile_job(state: State, job: Job) -> None:
         queue.jobs.remove(job)
         if not queue.jobs:
             del forge.queues[queue.labels]
-        state.due_forges[forge] = None
+            for pool in queue.fits:
+                del forge.queues_of[pool][queue]
+        state.rematch(forge, *queue.fits)
 
 
 def file_job(state: State, job: Job) -> None:
@@ -157,11 +159,14 @@ def file_job(state: State, job: Job) -> None:
     elif job.filed is None:
         queue = forge.queues.get(job.labels)
         if queue is None:
-            queue = Queue(job.labels, fitting(forge, job.labels), state.ids.serial())
+            number = state.ids.serial()
+            queue = Queue(job.labels, fitting(forge, job.labels), number, number)
             forge.queues[job.labels] = queue
+            for pool in queue.fits:
+                forge.queues_of.setdefault(pool, {})[queue] = None
         queue.jobs.add(job)
         job.filed = queue
-        state.due_forges[forge] = None
+        state.rematch(forge, *queue.fits)
 
 
 def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:

@@ -198,8 +198,8 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
         if runner is not None:
             runners.mark_working(state, runner, "the forge names it as a job's runner")
         return
-    if forge.claims.pop(name, None):
-        state.due_forges[forge] = None
+    if claim := forge.claims.pop(name, None):
+        state.rematch(forge, state.pools[claim[0]])
     if job.runner != name and (not job.runner or runner is not None):
         job.runner = name
         state.save(job)

@@ -8,17 +8,21 @@ from heapq import heapify, heappop, heappush
 from itertools import islice
 
 from hostler.core import backoff, capacity, index, moves, retire, warm
-from hostler.core.matching import Matching
+from hostler.core.matching import Matching, linked
 from hostler.core.model import LeaseState, RunnerState
 from hostler.core.state import Cover, ForgeState, PoolState, Queue, State
 
 
-def match(state: State, forges: list[ForgeState], pools: list[PoolState]) -> None:
-    matchings = {
-        forge: _match_existing(state, forge)
-        for forge in forges
-        if not state.wait_until(forge.stale_until, "forge", forge.spec.name)
-    }
+def match(
+    state: State, forges: dict[ForgeState, dict[PoolState, None] | None], pools: list[PoolState]
+) -> None:
+    matchings = {}
+    for forge, changed in forges.items():
+        if state.wait_until(forge.stale_until, "forge", forge.spec.name):
+            changed = _free_of_stored_jobs(forge, changed)
+            if not changed:
+                continue
+        matchings[forge] = _match_existing(state, forge, Matching(forge, changed))
     # What was just withdrawn is headroom for the others.
     for forge, matching in matchings.items():
         _trim(state, forge, matching)
@@ -41,6 +45,18 @@ def withdraw_stuck(state: State, pool: PoolState) -> None:
         capacity.promise(state, pool)
 
 
+def _free_of_stored_jobs(
+    forge: ForgeState, changed: dict[PoolState, None] | None
+) -> dict[PoolState, None]:
+    """The pools with new jobs, which need not wait to learn what became of the old."""
+    if forge.spec.max_runners is not None:
+        return {}
+    stored = (queue for queue in forge.queues.values() if queue.number <= forge.last_stored)
+    doubted, _ = linked(forge, {pool: None for queue in stored for pool in queue.fits})
+    pools = forge.pools if changed is None else changed
+    return {pool: None for pool in pools if forge.queues_of.get(pool) and pool not in doubted}
+
+
 def _claims(state: State, forge: ForgeState) -> dict[PoolState, int]:
     claims: dict[PoolState, int] = {}
     for name, _ in forge.claims.values():
@@ -49,9 +65,8 @@ def _claims(state: State, forge: ForgeState) -> dict[PoolState, int]:
     return claims
 
 
-def _match_existing(state: State, forge: ForgeState) -> Matching:
+def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matching:
     """Runners are matched before waiting leases, so that any surplus falls on the leases."""
-    matching = Matching(forge.queues.values())
     if not matching.unmatched:
         return matching
     limits = _claims(state, forge)
@@ -83,6 +98,8 @@ def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
             del forge.covers[name]
             continue
         pool = cover.pool
+        if not matching.concerns(pool):
+            continue
         needed = _needed(forge, matching, pool)
         create, keep = warm.standby(state, pool, forge)
         surplus = min(len(cover.waiting), runners + len(cover.waiting) - needed - create)
@@ -178,7 +195,7 @@ def _open_for(state: State, forge: ForgeState, matching: Matching, queue: Queue)
 
 def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
     for pool in forge.pools:
-        if not pool.level.create:
+        if not (pool.level.create and matching.concerns(pool)):
             continue
         create, _ = warm.standby(state, pool, forge)
         cover = forge.covers.get(pool.spec.name)
@@ -194,12 +211,16 @@ def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None
     if not matching.unmatched and not forge.backlogged:
         return
     name = forge.spec.name
-    backlog: dict[PoolState, int] = dict.fromkeys(forge.backlogged, 0)
+    before = forge.backlogged if matching.pools is None else matching.pools
+    backlog = {pool: 0 for pool in before if pool in forge.backlogged}
     for queue, count in matching.unmatched.items():
         for pool in queue.fits:
             backlog[pool] = backlog.get(pool, 0) + count
-    forge.backlogged = [pool for pool, count in backlog.items() if count]
     for pool, count in backlog.items():
+        if count:
+            forge.backlogged[pool] = None
+        else:
+            del forge.backlogged[pool]
         if pool.backlog.get(name, 0) != count:
             state.due_pools[pool] = None
             if count:

@@ -2,18 +2,26 @@
 
 from collections.abc import Callable, Iterable
 
-from hostler.core.state import PoolState, Queue
+from hostler.core.state import ForgeState, PoolState, Queue
 
 Room = Callable[[PoolState], int]
 
 
 class Matching:
-    __slots__ = ("flow", "load", "unmatched")
+    __slots__ = ("flow", "load", "pools", "unmatched")
 
-    def __init__(self, queues: Iterable[Queue]) -> None:
+    def __init__(self, forge: ForgeState, changed: dict[PoolState, None] | None) -> None:
+        """Over the pools that changed and those that share jobs with them, or else over all."""
+        self.pools: dict[PoolState, None] | None = None
+        queues: Iterable[Queue] = forge.queues.values()
+        if changed is not None and forge.spec.max_runners is None:  # a cap ties them all
+            self.pools, queues = linked(forge, changed)
         self.unmatched = {queue: len(queue.jobs) for queue in queues if queue.fits}
         self.load: dict[PoolState, int] = {}
         self.flow: dict[PoolState, dict[Queue, int]] = {}
+
+    def concerns(self, pool: PoolState) -> bool:
+        return self.pools is None or pool in self.pools
 
     def fill(self, limits: dict[PoolState, int]) -> None:
         """Match all that fit within each pool's limit. No pool's load ever falls."""
@@ -79,3 +87,20 @@ class Matching:
             if not losing[queue]:
                 del losing[queue]
         self.load[end] = self.load.get(end, 0) + amount
+
+
+def linked(
+    forge: ForgeState, changed: dict[PoolState, None]
+) -> tuple[dict[PoolState, None], list[Queue]]:
+    """These pools and all that share jobs with them, at any remove; and their queues."""
+    pools, frontier = dict(changed), list(changed)
+    queues: dict[int, Queue] = {}
+    for pool in frontier:
+        for queue in forge.queues_of.get(pool, ()):
+            if queue.number not in queues:
+                queues[queue.number] = queue
+                for other in queue.fits:
+                    if other not in pools:
+                        pools[other] = None
+                        frontier.append(other)
+    return pools, [queues[number] for number in sorted(queues)]

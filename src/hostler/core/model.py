@@ -247,6 +247,7 @@ class Job:
     ready_at: float | None = None  # the earliest that it can have been queued
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
+    listed_at: float = volatile(NEVER)  # when the last read that showed it began
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
     provisional: bool = volatile(False)  # only a hint says so
     doubted: bool = volatile(False)  # hints disagree

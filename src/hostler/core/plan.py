@@ -61,8 +61,9 @@ def _passes(state: State) -> dict[PoolState, None]:
         capacity.promise(state, pool)
         match.withdraw_stuck(state, pool)
         for name in pool.spec.offers:
-            forges[state.forges[name]] = None
-    match.match(state, list(forges), list(pools))
+            if (due := forges.setdefault(state.forges[name], {})) is not None:
+                due[pool] = None
+    match.match(state, forges, list(pools))
     pools.update(state.due_pools)
     capped: dict[ProviderState, None] = {}
     for pool in sorted(pools, key=_oldest_wait) if len(pools) > 1 else pools:

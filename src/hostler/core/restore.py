@@ -96,6 +96,7 @@ def configure(state: State, spec: Spec) -> None:
     state.due_pools = dict.fromkeys(state.pools.values())
     state.due_forges = dict.fromkeys(state.forges.values())
     for name in state.forges:
+        state.forges[name].last_stored = state.ids.last
         state.timers.set(("read", name), state.now)
         state.timers.set(("runners", name), state.now)
     for name in state.providers:

@@ -93,6 +93,7 @@ class Queue:
 
     labels: Labels
     fits: tuple[PoolState, ...]
+    number: int  # its place among the forge's queues
     turn: int
     jobs: Line[Job] = field(default_factory=Line)
 
@@ -124,6 +125,7 @@ class ForgeState:
     jobs: dict[str, Job] = field(default_factory=dict)
     done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
     queues: dict[Labels, Queue] = field(default_factory=dict)
+    queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
     shares: dict[str, Share] = field(default_factory=dict)
     covers: dict[str, Cover] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
@@ -132,12 +134,13 @@ class ForgeState:
     claims: dict[str, tuple[str, float]] = field(default_factory=dict)
     struck: dict[str, Job] = field(default_factory=dict)
     anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
-    backlogged: list[PoolState] = field(default_factory=list)
+    backlogged: dict[PoolState, None] = field(default_factory=dict)
     has_handles: bool = False
     complete: bool = False  # its last read showed every queued job
     complete_at: float = NEVER  # when the last such read began
     all_running_at: float = NEVER  # the same, for a read that showed every running job
     stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
+    last_stored: int = 0  # the number of the last queue that was made from stored jobs
     reading: Poll = field(default_factory=Poll)
     listing: Poll = field(default_factory=Poll)
     leaks: dict[str, float] = field(default_factory=dict)
@@ -173,7 +176,8 @@ class State:
         self.due_leases: dict[Lease, None] = {}
         self.due_runners: dict[Runner, None] = {}
         self.due_pools: dict[PoolState, None] = {}
-        self.due_forges: dict[ForgeState, None] = {}
+        # With the pools whose demand or runners changed there. None stands for them all.
+        self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
         self.expiring: dict[Lease, None] = {}  # waits whose time is up, unless placed this step
 
         self.changed: dict[Record, None] = {}
@@ -185,6 +189,11 @@ class State:
 
     def act(self, action: Action) -> None:
         self.actions.append(action)
+
+    def rematch(self, forge: ForgeState, *pools: PoolState) -> None:
+        if (due := self.due_forges.setdefault(forge, {})) is not None:
+            for pool in pools:
+                due[pool] = None
 
     def name(self, kind: str) -> str:
         self.changed[self.ids.memo] = None

@@ -120,7 +120,7 @@ def _covers(
         ours = [*cover.wanted.values(), *cover.spare.values()]
         ours.sort(key=lambda runner: (runner.state is not RunnerState.LISTENING, runner.since))
         runners[cover.pool], leases[cover.pool] = list(ours), list(cover.waiting)
-    matching = Matching(forge.queues.values())
+    matching = Matching(forge, None)
     limits: dict[PoolState, int] = {}
     found: list[tuple[PoolState, Cover]] = []
     for stage in (taken, runners, leases):

@@ -1,10 +1,9 @@
 """hostler's end of every guest: it turns the core's commands into orders, and reports to events."""
 
-import asyncio
 import hashlib
 import hmac
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from hostler.core.actions import ClearSlot, PingGuest, StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled
@@ -33,7 +32,6 @@ class GuestHub:
         self._secret = secret
         self._timing = timing
         self._sessions: dict[str, Session] = {}
-        self._next_look: asyncio.TimerHandle | None = None
         self._closed = False
 
     def boot_token(self, machine_id: str) -> str:
@@ -90,23 +88,20 @@ class GuestHub:
     def close(self) -> None:
         """Answer every held call. Jobs go on, and the guests call until hostler is back."""
         self._closed = True
-        if self._next_look is not None:
-            self._next_look.cancel()
         while self._sessions:
             self._sessions.popitem()[1].close("hostler is stopping")
 
     # Guests' calls. They raise `BadPayload`, `Throttled` or `Unavailable`.
 
-    async def poll(self, body: bytes, connected: Callable[[], bool]) -> bytes:
+    async def poll(self, body: bytes) -> bytes:
+        """The server must cancel it if the guest hangs up."""
         identity, rest = protocol.split_call(body)
         if (caller := await self._authenticate(identity)) is None:
             return protocol.UNKNOWN
         machine, session = caller
         session.admit_poll(machine)
         report = protocol.parse_report(rest, MAX_LINES * machine.slots)
-        if self._next_look is None:
-            self._look_at_connections()
-        return await session.poll(machine, report, connected)
+        return await session.poll(machine, report)
 
     async def stream(self, stream: Stream | None, body: bytes) -> bytes:
         """Take a piece of a command's output or, with no stream, give a piece of its input."""
@@ -150,12 +145,3 @@ class GuestHub:
         if machine_id not in self._sessions and not self._closed and self._machine(machine_id):
             self._sessions[machine_id] = Session(machine_id, self._home, self._timing)
         return self._sessions.get(machine_id)
-
-    def _look_at_connections(self) -> None:
-        # aiohttp tells a handler that its client has gone only if the whole server is set to.
-        self._next_look = None
-        if self._sessions:
-            for session in self._sessions.values():
-                session.link.look_at_connection()
-            loop = asyncio.get_running_loop()
-            self._next_look = loop.call_later(self._timing.look, self._look_at_connections)

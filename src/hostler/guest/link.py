@@ -17,7 +17,6 @@ class Timing:
     hold: float = 50.0  # the longest that a call is held: under the 60 s of common proxies
     overdue: float = 15.0  # from a reply to the next poll
     dropped: float = 2.5  # from noticing a closed connection to the next poll
-    look: float = 1.0  # between looks for closed connections
     ping: float = 5.0
     blip: float = 30.0  # how long a running command outlasts the loss of its guest
 
@@ -31,7 +30,6 @@ class Link:
         self._issued = 0
         self._orders: dict[int, tuple[str, ...]] = {}
         self._held: asyncio.Future[None] | None = None
-        self._connected: Callable[[], bool] = bool
         self._timer: asyncio.TimerHandle | None = None
         self.obeyed = 0
 
@@ -63,14 +61,13 @@ class Link:
         self._orders = {n: words for n, words in self._orders.items() if n > self.obeyed}
         return True
 
-    async def reply(self, connected: Callable[[], bool]) -> bytes:
+    async def reply(self) -> bytes:
         """Hold the poll until there is an order. A newer poll takes an older one's place."""
         self.release()
         if self._orders:
             self.expect_call(self._timing.overdue)
         else:
             held = self._held = asyncio.get_running_loop().create_future()
-            self._connected = connected
             # Guests that came back together after a restart drift apart.
             self._set_timer(self._timing.hold * random.uniform(0.8, 1), self.release)
             try:
@@ -81,15 +78,11 @@ class Link:
         return protocol.render_orders(self._series, self._orders.items())
 
     def release(self, next_call_within: float | None = None) -> None:
-        held, self._held, self._connected = self._held, None, bool
+        held, self._held = self._held, None
         if held is not None:
             if not held.done():
                 held.set_result(None)
             self.expect_call(next_call_within or self._timing.overdue)
-
-    def look_at_connection(self) -> None:
-        if self._held is not None and not self._connected():
-            self.release(self._timing.dropped)
 
     def expect_call(self, within: float) -> None:
         self._set_timer(within, self._silent)

@@ -1,7 +1,7 @@
 """What hostler knows of one guest. None of it is stored: the guest's next report restores it."""
 
 import asyncio
-from collections.abc import Callable, Set
+from collections.abc import Set
 from contextlib import suppress
 from typing import Protocol
 
@@ -100,7 +100,7 @@ class Session:
     def admit_poll(self, machine: Machine) -> None:
         self._polls.spend(POLLS_A_SECOND * machine.slots)
 
-    async def poll(self, machine: Machine, report: Report, connected: Callable[[], bool]) -> bytes:
+    async def poll(self, machine: Machine, report: Report) -> bytes:
         self._polls.charge(POLLS_A_SECOND * machine.slots, self._news_in(report))
         if self.link.is_overtaken(report):
             return protocol.AGAIN
@@ -123,7 +123,7 @@ class Session:
             raise Unavailable("the guest's session has ended")
         if self._prepared(machine, report.tasks.get(PREPARATION)):
             self._greet()
-        return await self.link.reply(connected)
+        return await self.link.reply()
 
     def close(self, why: str) -> None:
         self._closed = True

@@ -1,12 +1,13 @@
 """Carries out committed actions. It has no choices, and answers each call exactly once."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
 from hostler.config import Setup
 from hostler.core import actions as do
-from hostler.core.events import Event, Failed, MachineCreated
+from hostler.core.events import DemandRead, Event, Failed, JobsRead, MachineCreated
 from hostler.core.reports import Fault, FaultKind
 from hostler.errors import Misconfigured
 from hostler.forges.port import AnyForge, Forge
@@ -20,6 +21,7 @@ from hostler.runtime.scrub import Scrubber
 
 Adapter = AnyForge | AnyProvider
 LONGEST_MESSAGE = 1000
+JOBS_IN_A_PIECE, BETWEEN_PIECES = 1000, 0.002
 
 
 def title(adapter: Adapter) -> str:
@@ -94,6 +96,11 @@ class Executor:
                 else:
                     fault = fault_of(error) or self._bug(call, name, error)
                 answer, outcome = Failed(call, self._scrubbed(fault, call)), fault.kind.value
+        if isinstance(answer, DemandRead):
+            pieces, answer = _in_pieces(answer)
+            while pieces:
+                self._post(pieces.popleft())
+                await asyncio.sleep(BETWEEN_PIECES)
         self._post(answer)
         self._meters.calls.labels(name, method, outcome).inc()
         self._meters.call_time.labels(name, method).observe(self._clock.now() - began)
@@ -128,6 +135,14 @@ class Executor:
         runner = getattr(call, "runner", None)
         own = Scrubber(runner.credentials.values() if runner else ())
         return replace(fault, message=own(self._journal.scrub(fault.message))[:LONGEST_MESSAGE])
+
+
+def _in_pieces(read: DemandRead) -> tuple[deque[JobsRead], DemandRead]:
+    jobs = read.demand.jobs
+    starts = range(JOBS_IN_A_PIECE, len(jobs), JOBS_IN_A_PIECE)
+    ahead = deque(JobsRead(read.forge, read.began, jobs[n - JOBS_IN_A_PIECE : n]) for n in starts)
+    rest = jobs[len(ahead) * JOBS_IN_A_PIECE :]
+    return ahead, replace(read, demand=replace(read.demand, jobs=rest))
 
 
 def stopping() -> bool:

@@ -12,7 +12,7 @@ import resource
 import socket
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -84,6 +84,7 @@ class Crowd:
 
     def __init__(self, limits: Limits, now: Callable[[], float] = time.monotonic) -> None:
         self.limits = limits
+        self.others: Sized = ()  # connections that are served outside aiohttp
         self._now = now
         self._open: set[Connection] = set()
         # Both say since when, the oldest first. The second holds those whose headers are due.
@@ -92,17 +93,17 @@ class Crowd:
         self._buffered = 0
 
     def __len__(self) -> int:
-        return len(self._open)
+        return len(self._open) + len(self.others)
 
     @property
     def full(self) -> bool:
         """Of callers that are being served, so that waiting would not help a newcomer."""
-        return len(self._open) >= self.limits.connections and not self._waited_for
+        return len(self) >= self.limits.connections and not self._waited_for
 
     @property
     def crowded(self) -> bool:
         limits = self.limits
-        return len(self._open) >= limits.connections or len(self._waited_for) >= limits.waited_for
+        return len(self) >= limits.connections or len(self._waited_for) >= limits.waited_for
 
     def can_make_room(self) -> bool:
         since = next(iter(self._waited_for.values()), None)

@@ -3,17 +3,23 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 
 from aiohttp import web
 
-from hostler.errors import BadPayload, HostlerError, Throttled, Unavailable
+from hostler.errors import BadPayload, HostlerError, Throttled
 from hostler.guest import scripts
-from hostler.guest.execution import Stream
 from hostler.guest.hub import GuestHub
 from hostler.guest.protocol import AGAIN, MAX_BODY, OK, PREFIX, render_orders
+from hostler.server.polls import Polls
+
+Call = Callable[[bytes], Awaitable[bytes]]
 
 BODY_TIME = 30.0  # seconds in which a call's body must arrive
 HARMLESS = (AGAIN, OK, render_orders("", ()))
+
+
+POLLS = web.AppKey("polls", Polls)
 
 
 def add_routes(app: web.Application, hub: GuestHub, in_doubt: Callable[[], bool] = bool) -> None:
@@ -22,41 +28,39 @@ def add_routes(app: web.Application, hub: GuestHub, in_doubt: Callable[[], bool]
     async def script(_: web.Request) -> web.Response:
         return web.Response(text=scripts.guest(calls_home=True))
 
-    async def poll(request: web.Request) -> web.Response:
-        return await _answer(
-            request, partial(hub.poll, connected=lambda: request.transport is not None), in_doubt
-        )
+    async def answer(call: Call, body: bytes) -> tuple[HTTPStatus, bytes]:
+        try:
+            reply = await call(body)
+            # Reports are still heard, or a lost database would make every machine look dead. But
+            # a leader that is behind would call its successor's machines unknown, and they halt.
+            if reply in HARMLESS or not in_doubt():
+                return HTTPStatus.OK, reply
+        except BadPayload as error:
+            return HTTPStatus.BAD_REQUEST, f"{error}\n".encode()
+        except Throttled as error:
+            return HTTPStatus.TOO_MANY_REQUESTS, f"{error}\n".encode()
+        except HostlerError:  # its message is for the operator, not for a machine
+            pass
+        return HTTPStatus.SERVICE_UNAVAILABLE, b"hostler cannot take the call now\n"
 
-    def stream(name: Stream | None) -> Callable[[web.Request], Awaitable[web.Response]]:
-        return partial(_answer, call=partial(hub.stream, name), in_doubt=in_doubt)
+    async def handle(call: Call, request: web.Request) -> web.Response:
+        status, reply = await answer(call, await _body(request))
+        return web.Response(status=status, body=reply)
 
     async def release_held_calls(_: web.Application) -> None:
         hub.close()
 
+    calls: dict[str, Call] = {
+        "poll": hub.poll,
+        "stdin": partial(hub.stream, None),
+        "stdout": partial(hub.stream, "stdout"),
+        "stderr": partial(hub.stream, "stderr"),
+    }
     app.router.add_get(f"{PREFIX}/guest.sh", script)
-    app.router.add_post(f"{PREFIX}/poll", poll)
-    app.router.add_post(f"{PREFIX}/stdin", stream(None))
-    app.router.add_post(f"{PREFIX}/stdout", stream("stdout"))
-    app.router.add_post(f"{PREFIX}/stderr", stream("stderr"))
+    for name, call in calls.items():
+        app.router.add_post(f"{PREFIX}/{name}", partial(handle, call))
+    app[POLLS] = Polls(partial(answer, hub.poll))
     app.on_shutdown.append(release_held_calls)
-
-
-async def _answer(
-    request: web.Request, call: Callable[[bytes], Awaitable[bytes]], in_doubt: Callable[[], bool]
-) -> web.Response:
-    try:
-        reply = await call(await _body(request))
-        # Reports are still heard, or a lost database would make every machine look dead. But a
-        # leader that is behind would call its successor's machines unknown, and they would halt.
-        if reply not in HARMLESS and in_doubt():
-            raise Unavailable("another replica may lead")
-    except BadPayload as error:
-        return web.Response(status=400, text=f"{error}\n")
-    except Throttled as error:
-        return web.Response(status=429, text=f"{error}\n", headers={"Retry-After": "1"})
-    except HostlerError:  # its message is for the operator, not for a machine
-        return web.Response(status=503, text="hostler cannot take the call now\n")
-    return web.Response(body=reply)
 
 
 async def _body(request: web.Request) -> bytes:
@@ -66,7 +70,7 @@ async def _body(request: web.Request) -> bytes:
     if length > MAX_BODY:
         raise web.HTTPRequestEntityTooLarge(MAX_BODY, length)
     if "Content-Encoding" in request.headers:
-        raise BadPayload("a guest's call is never compressed")
+        raise web.HTTPBadRequest(text="a guest's call is never compressed\n")
     if request.content.is_eof():  # the usual case, which needs no timer
         return request.content.read_nowait()
     try:
@@ -75,4 +79,4 @@ async def _body(request: web.Request) -> bytes:
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     except (asyncio.IncompleteReadError, ConnectionError):
-        raise BadPayload("the call was cut short") from None
+        raise web.HTTPBadRequest(text="the call was cut short\n") from None

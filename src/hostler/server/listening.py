@@ -21,6 +21,8 @@ from hostler.guest.protocol import PREFIX as GUEST_PREFIX
 from hostler.server.access import origin
 from hostler.server.callers import PEER_PROOF, PROXIES, peers_client
 from hostler.server.connections import Connection, Crowd, Limits
+from hostler.server.guests import POLLS
+from hostler.server.polls import Polls
 from hostler.server.tls import Certificate
 
 BACKLOG = 16384  # after a restart every guest calls at once
@@ -109,6 +111,8 @@ def _listen(key: str, address: str, stack: ExitStack) -> list[socket.socket]:
                     continue
                 raise
             listeners.append(stack.enter_context(listener))
+            if hasattr(socket, "TCP_DEFER_ACCEPT"):  # so that a poll is there to be peeked at
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
             port = listener.getsockname()[1]
     except (OSError, UnicodeError) as error:
         kind = PortInUse if getattr(error, "errno", 0) == errno.EADDRINUSE else HostlerError
@@ -124,31 +128,27 @@ def _cause(error: OSError | UnicodeError) -> str:
     return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
 
 
-class Served:
+class _Served:
     """One app on the ports."""
 
-    def __init__(self, ports: Ports, server: web.Server, stack: ExitStack) -> None:
+    def __init__(
+        self, ports: Ports, server: web.Server, polls: Polls | None, stack: ExitStack
+    ) -> None:
         self._ports, self._server = ports, server
+        self._polls = None if ports.tls else polls
         self._loop = asyncio.get_running_loop()
         # Copies, so that two apps that overlap do not take each other's place in the loop.
         self._listeners = {stack.enter_context(s.dup()): has for s, has in ports.sockets.items()}
         self._greetings: dict[asyncio.Task[None], Connection] = {}
         self._retry: asyncio.TimerHandle | None = None
 
-    async def pause(self) -> None:
-        """Accept no more. Open connections go on."""
-        self._stop()
-
-    async def resume(self) -> None:
-        self._start()
-
-    def _start(self) -> None:
-        self._stop()
+    def start(self) -> None:
+        self.stop()
         for listener in self._listeners:
             listener.setblocking(False)
             self._loop.add_reader(listener, self._accept, listener)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if self._retry is not None:
             self._retry.cancel()
         for listener in self._listeners:
@@ -172,7 +172,10 @@ class Served:
                 continue
             if crowd.crowded:
                 crowd.make_room()
-            connection = Connection(self._server, crowd, accepted, self._listeners[listener])
+            families = self._listeners[listener]
+            if GUESTS in families and self._polls is not None and self._polls.take(accepted):
+                continue
+            connection = Connection(self._server, crowd, accepted, families)
             crowd.admit(connection)
             greeting = self._loop.create_task(self._greet(connection, accepted))
             self._greetings[greeting] = connection
@@ -180,8 +183,8 @@ class Served:
         return None
 
     def _try_later(self) -> None:
-        self._stop()
-        self._retry = self._loop.call_later(RETRY, self._start)
+        self.stop()
+        self._retry = self._loop.call_later(RETRY, self.start)
 
     def _turn_away(self, accepted: socket.socket) -> None:
         with accepted, suppress(OSError):
@@ -196,14 +199,14 @@ class Served:
         except OSError:  # a failed handshake, which has closed the socket
             self._ports.crowd.forget(connection)
 
-    async def _finish_greetings(self) -> None:
+    async def finish_greetings(self) -> None:
         if self._greetings:
             _, late = await asyncio.wait(self._greetings, timeout=0.25)
             for greeting in late:
                 self._greetings[greeting].drop()
             await asyncio.gather(*late)
 
-    async def _do_rounds(self) -> None:
+    async def do_rounds(self) -> None:
         while True:
             await asyncio.sleep(ROUND)
             self._ports.crowd.drop_overdue()
@@ -214,25 +217,29 @@ class Served:
 @asynccontextmanager
 async def serving(
     ports: Ports, app: web.Application, peer_proof: str | None = None
-) -> AsyncIterator[Served]:
+) -> AsyncIterator[None]:
     """Accept for `app`, which must be new. At the end its connections are closed."""
     app[PEER_PROOF], app[PROXIES] = peer_proof, ports.config.trusted_proxies
+    polls = app.get(POLLS)
+    ports.crowd.others = () if polls is None else polls
     app.middlewares.insert(0, _gate(ports.crowd))
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
     await runner.setup()
     assert runner.server is not None
     try:
         with ExitStack() as stack:
-            served = Served(ports, runner.server, stack)
-            stack.callback(asyncio.create_task(served._do_rounds()).cancel)
+            served = _Served(ports, runner.server, polls, stack)
+            stack.callback(asyncio.create_task(served.do_rounds()).cancel)
             try:
-                await served.resume()
-                yield served
+                served.start()
+                yield
             finally:
-                await served.pause()
-                await served._finish_greetings()
+                served.stop()
+                await served.finish_greetings()
     finally:
         await runner.cleanup()
+        if polls is not None:
+            await polls.close()
 
 
 def _gate(crowd: Crowd) -> Middleware:

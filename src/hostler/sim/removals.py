@@ -129,7 +129,7 @@ class Removals:
         if unused <= rule.min_idle and not shared and not self._under_pressure(pool):
             for machine in machines:
                 for runner in machine.runners.values():
-                    if not runner.handle:
+                    if not (runner.handle or runner.shown_busy):
                         runner.wanted_at = self.clock.now
 
     def _has_surplus(self, pool: PoolSpec, machines: list[TrueMachine], rule: WarmRule) -> bool:

@@ -56,6 +56,7 @@ class TrueRunner:
     wanted_at: float = -inf  # as warm capacity
     dismissed: bool = False  # we have begun to remove it
     shown_online: bool = False  # the core has been told so
+    shown_busy: bool = False  # so it is no longer warm capacity
 
     @property
     def running_job(self) -> TrueJob | None:

@@ -139,6 +139,7 @@ class Witness:
         if runner := self.world.runners.get(name):
             runner.shown_online |= presence is Presence.BUSY or presence is Presence.IDLE
             if presence is Presence.BUSY:
+                runner.shown_busy = True
                 runner.idle_readings.clear()
             else:
                 runner.idle_readings.append(began - self.world.controller.skew)

@@ -4,7 +4,7 @@ A field that the data lacks takes its default, and a key that the record lacks i
 adding or removing a field with a default needs no migration.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import fields
 from enum import Enum
 from operator import attrgetter
@@ -72,12 +72,12 @@ def encode(record: Record) -> dict[str, Any]:
     return data
 
 
-def decode(kind: str, data: Mapping[str, Any]) -> Record:
+def decode(kind: str, data: dict[str, Any]) -> Record:
+    """It uses `data` up."""
     layout = _BY_KIND[kind]
-    values = dict(data)
-    for name in values.keys() - layout.known:
-        del values[name]
+    if not layout.known.issuperset(data):
+        data = {name: value for name, value in data.items() if name in layout.known}
     for name, _, from_data in layout.converted:
-        if (value := values.get(name)) is not None:
-            values[name] = from_data(value)
-    return layout.cls(**values)
+        if (value := data.get(name)) is not None:
+            data[name] = from_data(value)
+    return layout.cls(**data)

@@ -89,7 +89,7 @@ class Key:
 
         nonce, box = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
         try:
-            return json.loads(self._cipher.decrypt(nonce, box, runner.encode()))
+            return json.loads(self._cipher.decrypt(nonce, box, runner.encode()).decode())
         except (InvalidTag, ValueError):
             return None
 

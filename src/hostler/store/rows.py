@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import RowMapping
 
 from hostler.core.model import Decision, Job, Record
@@ -48,14 +49,22 @@ def record_row(kind: str, live: bool, data: dict[str, Any], now: float, key: Key
 
 
 def record_from(kind: str, row: RowMapping, database: Database) -> Record:
-    """A runner comes without its credentials."""
-    try:
-        record = decode(kind, json.loads(row["data"]))
-    except (ValueError, TypeError, KeyError):
-        raise database.damaged(f"{kind} {row['id']!r} cannot be read") from None
+    record = record_of(kind, row["id"], row["data"], database)
     if isinstance(record, Job):
         record.live = row["live"]  # a later life may have ended this one
     return record
+
+
+def record_of(kind: str, record_id: str, data: str, database: Database) -> Record:
+    """A runner comes without its credentials."""
+    try:
+        try:
+            fields = from_json(data)  # much the quicker, and it shares the strings that repeat
+        except ValueError:  # but it refuses half a character
+            fields = json.loads(data)
+        return decode(kind, fields)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise database.damaged(f"{kind} {record_id!r} cannot be read") from None
 
 
 def decision_row(decision: Decision) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Connection, func, select, true
+from sqlalchemy import Connection, func, null, select, true
 
 from hostler.core.model import Record, Runner
 from hostler.errors import StateError
@@ -19,7 +19,7 @@ from hostler.store.history import History
 from hostler.store.keys import Key
 from hostler.store.locations import is_postgres
 from hostler.store.lock import StateLock
-from hostler.store.rows import decision_row, record_from, record_row
+from hostler.store.rows import decision_row, record_of, record_row
 from hostler.store.sqlite import Sqlite
 from hostler.store.versions import bring_up_to_date
 
@@ -111,18 +111,22 @@ class Store:
 
     def load(self) -> tuple[list[Record], float | None]:
         """The live records, and the time of the last commit."""
-        records = []
+        records: list[Record] = []
         with self._transaction("read") as connection:
             for kind, table in schema.RECORD_TABLES.items():
-                rows = connection.execute(select(table).where(table.c.live == true())).mappings()
-                for row in sorted(rows, key=lambda row: row["id"]):
-                    record = record_from(kind, row, self._database)
-                    if isinstance(record, Runner) and row["sealed"]:
-                        record.credentials = self._key.unseal(row["sealed"], row["id"])
-                        if record.credentials is None:
-                            raise self._database.damaged(f"the credentials of {row['id']!r}")
-                    records.append(record)
+                sealed = table.c.get("sealed", null())
+                query = select(table.c.id, table.c.data, sealed).where(table.c.live == true())
+                for rows in connection.execute(query).partitions(1000):
+                    records += [self._record(kind, *row) for row in rows]
             return records, connection.scalar(select(schema.installation.c.committed_at))
+
+    def _record(self, kind: str, record_id: str, data: str, sealed: bytes | None) -> Record:
+        record = record_of(kind, record_id, data, self._database)
+        if sealed and isinstance(record, Runner):
+            record.credentials = self._key.unseal(sealed, record_id)
+            if record.credentials is None:
+                raise self._database.damaged(f"the credentials of {record_id!r}")
+        return record
 
     def commit(self, batch: Batch) -> None:
         """All or nothing, and on the disk when this returns. After a failure, repeat that batch."""

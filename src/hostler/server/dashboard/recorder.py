@@ -1,6 +1,7 @@
 """Keeps the ledger up to date while hostler runs, and its series in the state."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ from hostler.server.dashboard.ledger import Ledger
 from hostler.server.dashboard.series import NOTES, Key, Series
 
 SAMPLE_AFTER = 0.5  # a change, so that a burst of steps is sampled once
+REST = 100  # times as long as a sample took, which grows with the fleet
 SAVE_INTERVAL = 60.0
 
 
@@ -22,6 +24,7 @@ class Recorder:
         self._runtime = runtime
         self._history = runtime.store.history
         self._timer: asyncio.TimerHandle | None = None
+        self._delay = SAMPLE_AFTER
         self._unsaved: dict[str, Any] = {}
 
     async def recording(self, _: web.Application) -> AsyncIterator[None]:
@@ -53,13 +56,14 @@ class Recorder:
             return
         if self._timer is None:
             self._ledger.advance(step.now)
-            self._timer = asyncio.get_running_loop().call_later(SAMPLE_AFTER, self._sample)
+            self._timer = asyncio.get_running_loop().call_later(self._delay, self._sample)
         self._ledger.observe(step.records, step.now)
 
     def _sample(self) -> None:
-        self._timer = None
+        self._timer, began = None, time.thread_time()
         self._ledger.advance(self._runtime.clock.now())
         self._ledger.sample()
+        self._delay = max(SAMPLE_AFTER, REST * (time.thread_time() - began))
 
     async def _save_until(self, stopping: asyncio.Event) -> None:
         while True:
