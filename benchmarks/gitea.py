@@ -57,17 +57,20 @@ class Timed(Project):
     def creates(self):
         return [float(line) for line in (self.directory / "creates").read_text().split("\n")[:-1]]
 
-    def add_workflows(self, count):
+    def add_workflows(self, count, jobs=1):
         """One file for each, since a dispatch cancels the earlier run of its workflow."""
-        text = json.dumps(json.loads(workflow(labels=[self.label])) | {"on": "workflow_dispatch"})
+        text = json.dumps(json.loads(workflow(jobs, [self.label])) | {"on": "workflow_dispatch"})
         file = {"operation": "create", "content": base64.b64encode(text.encode()).decode()}
         files = [file | {"path": f".gitea/workflows/{n}.yml"} for n in range(count)]
         self.gitea.api("POST", f"/repos/{self.repo}/contents", {"files": files})
 
-    async def dispatch(self, hostler, number):
-        """When Gitea had the job, and when its create began."""
+    async def start_workflow(self, number):
         route = f"/repos/{self.repo}/actions/workflows/{number}.yml/dispatches"
         await asyncio.to_thread(self.gitea.api, "POST", route, {"ref": "main"})
+
+    async def dispatch(self, hostler, number):
+        """When Gitea had the job, and when its create began."""
+        await self.start_workflow(number)
         queued_at = time.monotonic()
         created = await hostler.until(lambda: self.creates()[number:], "a create", every=0.02)
         return queued_at, created[0]

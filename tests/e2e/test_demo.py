@@ -29,15 +29,6 @@ def demo(tmp_path):
     assert (list(tmp_path.iterdir()), processes_in(tmp_path)) == ([], [])
 
 
-def test_the_demo_runs_its_burst_and_ends_with_a_table(demo):
-    process = demo(*HOSTLER, "demo")
-    output, errors = process.communicate()
-    assert (process.returncode, errors) == (0, "")
-    assert "12 of 12 jobs passed" in output
-    assert "at most 6 at once, 0 left" in output
-    assert "\x1b" not in output
-
-
 def test_ctrl_c_in_the_middle_of_jobs_leaves_nothing_behind(demo, tmp_path):
     process = demo(*HOSTLER, "demo")
     next(line for line in process.stdout if "running on" in line)

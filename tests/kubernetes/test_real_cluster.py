@@ -4,10 +4,13 @@ import asyncio
 import base64
 import json
 import shutil
+import tomllib
 from dataclasses import replace
 
 import pytest
+import yaml
 
+from hostler.config import parse
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.guest.outfit import Network
@@ -18,7 +21,9 @@ from tests.kubernetes.stories import Stories
 from tests.providers.support import from_docs, output_of, program
 from tests.services.engines import IMAGE
 from tests.services.kubernetes import Refused
-from tests.support import until
+from tests.support import ROOT, until
+
+MANIFESTS = ROOT / "deploy/kubernetes"
 
 pytestmark = pytest.mark.slow
 
@@ -255,3 +260,38 @@ async def test_a_private_engine_is_a_sidecar_that_holds_no_secret(kube):
     assert data.keys() == {"boot.sh", "proxy", "ca.pem"}
     enforce(kube.namespace, "baseline")
     assert "privileged" in await refusal(box.check)
+
+
+@pytest.mark.parametrize("state", ["sqlite", "postgresql"])
+def test_the_manifests_deploy_hostler_with_the_least_privilege(kube_namespace, tmp_path, state):
+    cluster, machines, own = kube_namespace.cluster, kube_namespace.name, f"hostler-{state}"
+    text = "---\n".join((MANIFESTS / f"{name}.yaml").read_text() for name in ("hostler", state))
+    text = text.replace("hostler-machines", machines).replace(
+        "namespace: hostler\n", f"namespace: {own}\n"
+    )
+    documents = {each["kind"]: each for each in yaml.safe_load_all(text)}
+    documents["Namespace"]["metadata"]["name"] = own
+    for document in documents.values():
+        cluster.apply(document)
+
+    # No controller runs here to make the pod, and only a pod is held to the `restricted` standard.
+    pod = (documents.get("StatefulSet") or documents["Deployment"])["spec"]["template"]
+    if state == "sqlite":
+        pod["spec"]["volumes"].append(
+            {"name": "state", "persistentVolumeClaim": {"claimName": "s"}}
+        )
+    pod["metadata"] |= {"name": "hostler", "namespace": own}
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", **pod})
+
+    kube_namespace.account = f"system:serviceaccount:{own}:hostler"
+    asyncio.run(until(lambda: kube_namespace.may("create", "pods")))
+    assert not any(kube_namespace.may(verb, "secrets") for verb in ("get", "list", "watch"))
+    kube_namespace.name = own
+    assert not (kube_namespace.may("create", "pods") or kube_namespace.may("get", "secrets"))
+    kube_namespace.name = machines
+
+    secrets = {"forge-token": "any", "state-url": "postgresql://db/x", "state-key": "ab" * 32}
+    for name, secret in secrets.items():
+        (tmp_path / name).write_text(secret)
+    config = documents["ConfigMap"]["data"]["hostler.toml"].replace("/etc/hostler-secrets", ".")
+    assert parse(tomllib.loads(config), tmp_path).warnings == ()

@@ -34,6 +34,7 @@ def restore(
     highest = max((r.place for r in stored if isinstance(r, Lease | Job)), default=0)
     state = State(spec, Ids(prefix, now, memos.pop("issued", None), highest), now)
     state.memos = memos
+    downtime = 0.0 if stopped_at is None else now - stopped_at
     for record in stored:
         if isinstance(record, Machine):
             state.machines[record.id] = record
@@ -42,8 +43,9 @@ def restore(
             state.leases[record.id] = record
         elif isinstance(record, Runner):
             state.runners[record.id] = record
-            if record.working_at is not None and stopped_at is not None:
-                record.uncounted += now - stopped_at
+            # A quick restart is not worth writing every runner again.
+            if record.working_at is not None and downtime > record.max_job_time / 1000:
+                record.uncounted += downtime
                 state.save(record)
         elif isinstance(record, Job):
             state.jobs[record.id] = record

@@ -7,7 +7,7 @@ adding or removing a field with a default needs no migration.
 from collections.abc import Callable
 from dataclasses import fields
 from enum import Enum
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, get_args, get_origin, get_type_hints
 
 from hostler.core.model import Record
@@ -48,7 +48,8 @@ class _Layout:
         self.kind = kind
         self.cls: Callable[..., Record] = cls
         self.names = tuple(f.name for f in fields(cls) if not f.metadata.get("volatile"))
-        self.known = frozenset(self.names)
+        assert self.names == tuple(f.name for f in fields(cls))[: len(self.names)], "volatile last"
+        self.in_order = itemgetter(*self.names)
         self.values = attrgetter(*self.names)
         hints = get_type_hints(cls)
         self.converted = [(n, *pair) for n in self.names if (pair := _converters(hints[n]))]
@@ -75,9 +76,11 @@ def encode(record: Record) -> dict[str, Any]:
 def decode(kind: str, data: dict[str, Any]) -> Record:
     """It uses `data` up."""
     layout = _BY_KIND[kind]
-    if not layout.known.issuperset(data):
-        data = {name: value for name, value in data.items() if name in layout.known}
     for name, _, from_data in layout.converted:
         if (value := data.get(name)) is not None:
             data[name] = from_data(value)
-    return layout.cls(**data)
+    try:
+        values = layout.in_order(data)  # several times quicker than by name
+    except KeyError:
+        return layout.cls(**{name: data[name] for name in layout.names if name in data})
+    return layout.cls(*values)

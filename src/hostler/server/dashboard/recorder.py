@@ -17,6 +17,7 @@ from hostler.server.dashboard.series import NOTES, Key, Series
 SAMPLE_AFTER = 0.5  # a change, so that a burst of steps is sampled once
 REST = 100  # times as long as a sample took, which grows with the fleet
 SAVE_INTERVAL = 60.0
+SUMS_AT_A_TIME = 2000
 
 
 class Recorder:
@@ -73,7 +74,17 @@ class Recorder:
             self._ledger.advance(now)
             self._unsaved |= self._ledger.series.unsaved()
             with suppress(StateError):  # the writer reports that, and these are tried again
-                await asyncio.to_thread(self._history.keep_notes, self._unsaved, now)
-                self._unsaved = {}
+                while some := self._next_to_save():
+                    await asyncio.to_thread(self._history.keep_notes, some, now)
+                    self._unsaved = {k: v for k, v in self._unsaved.items() if k not in some}
             if last:
                 return
+
+    def _next_to_save(self) -> dict[str, Any]:
+        """Few at a time, since the scaler's own commits wait meanwhile."""
+        some, sums = {}, 0
+        for name, note in self._unsaved.items():
+            some[name] = note
+            if (sums := sums + len(note["sums"])) >= SUMS_AT_A_TIME:
+                break
+        return some

@@ -1,0 +1,45 @@
+# hostler beside a Gitea that publishes port 3000 on this host. Each job gets a container.
+#   GITEA_TOKEN=... docker compose -f deploy/compose.yaml up -d
+name: hostler
+
+services:
+  hostler:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    command:
+      - run
+      - --forge=${GITEA_URL:-http://host.docker.internal:3000}
+      - --token=env:GITEA_TOKEN
+      - --labels=${LABELS:-ubuntu-latest}
+      - --max-machines=${MAX_MACHINES:-4}
+      - --listen=0.0.0.0:8470
+      - --set=server.url=http://hostler:8470
+      - --set=providers.box.network=hostler
+    environment:
+      # Taken from the shell or from deploy/.env. Only `up` needs it.
+      GITEA_TOKEN:
+    extra_hosts:
+      - host.docker.internal:host-gateway
+    ports:
+      - 127.0.0.1:8470:8470
+    volumes:
+      - state:/var/lib/hostler
+      - /var/run/docker.sock:/var/run/docker.sock
+    # Root owns the socket on every host, while the number of its group differs.
+    user: "0:0"
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    read_only: true
+    tmpfs: [/tmp]
+    ulimits:
+      nofile: 65536
+    restart: unless-stopped
+
+networks:
+  # Machines join it too.
+  default:
+    name: hostler
+
+volumes:
+  state:

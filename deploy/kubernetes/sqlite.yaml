@@ -1,0 +1,92 @@
+# One hostler, with its state on a volume. Set the forge and the image.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: hostler
+  namespace: hostler
+data:
+  hostler.toml: |
+    [server]
+    listen = "0.0.0.0:8470"
+    url = "http://hostler.hostler.svc:8470"
+    state = "/var/lib/hostler/hostler.db"
+
+    [forges.main]
+    kind = "gitea"
+    url = "https://git.example.org"
+    scope = "org:acme"
+    token = "file:/etc/hostler-secrets/forge-token"
+
+    [providers.cluster]
+    kind = "kubernetes"
+    namespace = "hostler-machines"
+    size = "small"
+    sizes.small = { cpu = 2, memory = "4Gi" }
+
+    [pools.small]
+    labels = ["ubuntu-latest"]
+    forges = ["main"]
+---
+# A StatefulSet starts no second pod before the first has gone.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: hostler
+  namespace: hostler
+spec:
+  replicas: 1
+  serviceName: hostler
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: hostler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: hostler
+    spec:
+      serviceAccountName: hostler
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 8470
+        runAsGroup: 8470
+        fsGroup: 8470
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: hostler
+          image: registry.example.org/hostler:0.1.0
+          args: [run, -c, /etc/hostler/hostler.toml, --json]
+          ports:
+            - {name: http, containerPort: 8470}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 5
+          # Not /healthz, which also fails for what a restart cannot mend.
+          livenessProbe:
+            tcpSocket: {port: http}
+            initialDelaySeconds: 30
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/hostler, readOnly: true}
+            - {name: secrets, mountPath: /etc/hostler-secrets, readOnly: true}
+            - {name: state, mountPath: /var/lib/hostler}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: hostler}}
+        - {name: secrets, secret: {secretName: hostler}}
+        - {name: tmp, emptyDir: {}}
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 5Gi}
