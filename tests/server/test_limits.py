@@ -23,6 +23,11 @@ async def closed(connection):
     connection[1].close()
 
 
+def was_dropped(connection):
+    reader = connection[0]
+    return reader._eof or reader.exception() is not None
+
+
 async def status(url, sent):
     reader, writer = await connect(url, sent)
     line = await reader.readline()
@@ -37,8 +42,9 @@ async def test_slow_and_idle_clients_make_room_and_a_held_poll_never_does(sent):
         guest = await connect(site.url, get("/held"))
         await until(lambda: len(site.crowd) and not site.crowd._waited_for, every=0.005)
         slow = [await connect(site.url, sent) for _ in range(12)]
+        # The kernel holds silent ones back for a second, and then passes them on in any order.
+        await until(lambda: sum(map(was_dropped, slow)) == 8, every=0.005)
         assert await status(site.url, get("/")) == 200
-        await closed(slow[0])
         assert len(site.crowd) <= 5
         release.set()
         assert b"200" in await guest[0].readline()
