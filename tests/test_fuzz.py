@@ -139,3 +139,9 @@ def test_a_webhook_with_any_value(forges, place, value):
     delivery = copy.deepcopy(DELIVERY)
     (delivery[place[0]] if place[1:] else delivery)[place[-1]] = value
     assert deliver(forges, json.dumps(delivery).encode()) <= {"gitea", "github"}
+
+
+@fuzz
+@given(text=damaged(json.dumps(DELIVERY)))
+def test_a_webhook_with_damaged_bytes(forges, text):
+    assert deliver(forges, text.encode(errors="surrogatepass")) <= {"gitea", "github"}

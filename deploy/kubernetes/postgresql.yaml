@@ -66,11 +66,11 @@ spec:
           args: [run, -c, /etc/hostler/hostler.toml, --json]
           ports:
             - {name: http, containerPort: 8470}
+          # Not /healthz: machines must still get through while the state cannot be written.
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            tcpSocket: {port: http}
             periodSeconds: 2
             failureThreshold: 5
-          # Not /healthz, which also fails for what a restart cannot mend.
           livenessProbe:
             tcpSocket: {port: http}
             initialDelaySeconds: 30

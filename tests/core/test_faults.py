@@ -4,6 +4,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
+from hostler.core.engine import Core
 from hostler.core.reports import JobReport, JobState, Power
 from hostler.core.spec import ForgeSpec
 from hostler.errors import ConfigError, Refused
@@ -354,3 +355,44 @@ def test_a_pinned_job_that_ran_between_two_reads_gets_no_second_machine():
     world.drain()
     assert len(world.created) == 2
     world.assert_all_ran_and_nothing_is_left()
+
+
+def restored_under_a_job(**settings):
+    """A warm machine took a job after the backup from which the core now starts."""
+    world = World(pool(min_idle=1, **settings))
+    world.wait(30)
+    (machine,) = world.state.machines
+    world.core = Core(world.spec, world.prefix, world.now, world.stored_records())
+    world.tell(e.RunnerReported(machine, "unknown", True), e.GuestSeen(machine))
+    return world, machine
+
+
+def test_a_runner_that_a_restored_state_lacks_keeps_its_machine_to_itself():
+    world, machine = restored_under_a_job()
+    (job,) = world.running()
+    assert world.machine_of(job) != machine
+    world.restart()
+    world.wait(1000)
+    assert machine in world.machines
+    world.tell(e.RunnerReported(machine, "unknown", True, 0))
+    assert machine not in world.machines
+
+
+def test_but_no_longer_than_a_job_may_take():
+    world, machine = restored_under_a_job(max_job_time=600)
+    world.wait(599)
+    world.tell(e.RunnerReported(machine, "another", True))
+    assert machine in world.machines
+    world.wait(2)
+    assert machine not in world.machines
+
+
+def test_a_job_cannot_buy_time_by_naming_such_a_runner():
+    world = World(pool(max_job_time=600))
+    (job,) = world.running()
+    machine = world.machine_of(job)
+    world.wait(500)
+    world.core = Core(world.spec, world.prefix, world.now, world.stored_records())
+    world.tell(e.RunnerReported(machine, "invented", True), e.GuestSeen(machine))
+    world.wait(101)
+    assert machine not in world.machines

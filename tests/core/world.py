@@ -104,8 +104,11 @@ class World:
             self.tell(*(event for then in due for event in then()))
         self.now = end
 
+    def stored_records(self):
+        return [codec.decode(kind, data) for (kind, _), data in self.stored.items() if data]
+
     def restart(self, after=1.0):
-        records = [codec.decode(kind, data) for (kind, _), data in self.stored.items() if data]
+        records = self.stored_records()
         stopped_at, self.now, self.pending = self.now, self.now + after, []
         self.core = Core(self.spec, self.prefix, self.now, records, stopped_at)
         self.tell()

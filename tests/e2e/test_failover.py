@@ -69,6 +69,17 @@ async def frozen_and_thawed(project, postgres):
         assert (await first.status())["installation"] == (await second.status())["installation"]
 
 
+async def with_a_config_that_the_state_refuses(project, postgres):
+    async with two_replicas(project, postgres.new_database()) as (first, second):
+        second.config["providers"] = {"renamed": second.config["providers"]["box"]}
+        second.config["pools"]["small"]["providers"] = ["renamed"]
+        assert await second.reload(), "a follower cannot know better"
+        await first.stop()
+        await second.until(lambda: second.logged("started"), "the follower to lead")
+        assert "still has machines" in second.logged("config.refused")[0]["message"]
+        project.let_go()
+
+
 async def database_restarted(project, _):
     with running_postgres() as postgres:
         async with two_replicas(project, postgres.url()) as (first, second):
@@ -89,7 +100,9 @@ async def health(hostler, wanted):
         return reply.status == wanted
 
 
-@pytest.mark.parametrize("story", [killed, frozen_and_thawed, database_restarted])
+@pytest.mark.parametrize(
+    "story", [killed, frozen_and_thawed, with_a_config_that_the_state_refuses, database_restarted]
+)
 async def test_every_job_of_a_burst_runs_once_and_nothing_leaks(story, gitea, postgres, tmp_path):
     await story(Project(gitea, tmp_path), postgres)
 

@@ -116,7 +116,7 @@ async def test_after_a_kill_cleaning_goes_on_through_409_and_waiting_jobs_then_r
         assert await ended(hostler, [first]) == ["success"]
         await cleaned(hostler, github)
         assert [job.status for job in waiting] == ["queued"] * 3
-        assert "another listener" in hostler.log_text
+        await hostler.until(lambda: "another listener" in hostler.log_text, "the cause to be told")
         github.world.clock.advance(github.switches.session_lapse)
         assert await ended(hostler, waiting) == ["success"] * 3
         await cleaned(hostler, github)

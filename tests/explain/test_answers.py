@@ -104,8 +104,11 @@ async def test_of_five_machines_one_never_boots_and_the_failure_stays_visible(sc
         jobs = scene.gitea.queue(count=5)
         await until(lambda: sum(job.done for job in jobs) == 4 and len(scene.state.machines) == 1)
         (last,) = (job for job in jobs if not job.done)
-        await until(lambda: list(scene.state.jobs) == [f"main/{last.id}"])
-        assert (await scene.why(last))["machine"] == doomed[0]
+
+        async def waits_for_the_doomed_one():  # once the ends of the other four have been read
+            return (await scene.why(last))["machine"] == doomed[0]
+
+        await until(waits_for_the_doomed_one)
 
         scene.provider["boot_delay"], scene.pool["boot_timeout"] = 0, "10ms"
         await scene.reload()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.core.engine import Step
-from hostler.core.events import ClockStepped, Release, Renew
+from hostler.core.events import ClockStepped, Interrupted, Release, Renew
 from hostler.core.model import Memo
 from hostler.errors import LeaseNotFound, StateError
 from hostler.runtime.clock import Clock
@@ -146,3 +146,13 @@ async def test_the_clock_never_goes_back_across_a_restart(start):
     await asyncio.sleep(1)
     assert bench.plans == [5000]
     assert bench.trace == ["commit", ClockStepped(pytest.approx(-4000))]
+
+
+async def test_the_core_is_told_when_a_stall_has_made_it_late(start):
+    bench = start()
+    bench.wake_at, bench.disk_full = 1005, True
+    bench.writer.post(NEWS)
+    await asyncio.sleep(20)
+    bench.disk_full = False
+    await asyncio.sleep(20)
+    assert bench.trace == ["commit", NEWS, "commit", Interrupted()]

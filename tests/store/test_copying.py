@@ -80,3 +80,9 @@ def test_a_move_onto_another_state_changes_neither(store, reopen, path, url):
     with pytest.raises(StateError, match="has a state already"):
         copying.move(path, url, None)
     assert (contents(reopen()), query(url, "SELECT id FROM machines")) == (before, [])
+
+
+def test_a_backup_with_the_wrong_key_is_refused(store, url, tmp_path):
+    with pytest.raises(StateError, match="state_key is not the key of"):
+        copying.back_up(url, Key.new(), tmp_path / "copy.db")
+    assert list(tmp_path.glob("copy.db*")) == []

@@ -1,10 +1,13 @@
 """One leader to a state in a real PostgreSQL."""
 
+import os
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import pytest
+from sqlalchemy import event
 
 from hostler.core.model import Decision
 from hostler.errors import Deposed, StateError, StateUnavailable
@@ -182,3 +185,46 @@ def test_a_database_that_cannot_be_used_says_why_and_shows_no_password(postgres,
     assert query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [
         ("invoices",)
     ]
+
+
+def test_a_connection_that_broke_unknown_to_the_server_does_not_hold_up_the_next(store, url):
+    """The server's end stays open, as when a router has forgotten the connection."""
+    database, kept = store.election.database, []
+
+    def cut(connection, cursor, statement, *_):
+        if statement.startswith("UPDATE leader SET commits") and not kept:
+            kept.append(os.dup(cursor.connection.fileno()))
+            with Path(os.devnull).open() as nothing:
+                os.dup2(nothing.fileno(), cursor.connection.fileno())
+
+    event.listen(database._single, "before_cursor_execute", cut)
+    database._lines.pop("writer").invalidate()
+    with pytest.raises(StateUnavailable):
+        store.commit(batch(1.0, machine()))
+    retry = threading.Thread(target=store.commit, args=[batch(1.0, machine())])
+    retry.start()
+    retry.join(30)
+    held_up = retry.is_alive()
+    os.close(kept[0])
+    assert not held_up and len(store.load()[0]) == 1
+
+
+def test_one_that_freezes_while_it_takes_the_lock_does_not_end_elections(url):
+    frozen, thawed = threading.Event(), threading.Event()
+
+    def stand(replica):
+        with suppress(StateUnavailable):
+            return replica.stand() is None
+
+    with closing(Election(url, None)) as first, closing(Election(url, None)) as second:
+        first.join()
+        second.join()
+        event.listen(first.database._single, "commit", lambda _: (frozen.set(), thawed.wait()))
+        (standing := threading.Thread(target=stand, args=[first])).start()
+        try:
+            frozen.wait()
+            assert any(stand(second) for _ in range(4))
+        finally:
+            thawed.set()
+            standing.join()
+        assert first.doubt

@@ -28,7 +28,8 @@ def running_config(path: Path) -> Config:
 def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
     """The JSON answer. Raises a `HostlerError` that says what to do, whatever goes wrong."""
     if not config.server.api_address[1]:
-        raise HostlerError("server.listen has port 0, so there is no telling where hostler is")
+        key = "api_listen" if config.server.api_listen else "listen"
+        raise HostlerError(f"server.{key} has port 0, so there is no telling where hostler is")
     url, trust = own_url(config), own_trust(config)
     target = f"{path}?{urlencode(query, errors='replace')}" if query else path
     address = url.partition("://")[2]

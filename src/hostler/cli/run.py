@@ -101,6 +101,7 @@ class _Process:
         self, config: Config, read: Callable[[], Config], scrub: Scrubber, watched: bool
     ) -> None:
         self._config = config
+        self._earlier: list[Config] = []  # than those that were read while it followed
         self._read = read
         self._journal = Journal(scrub)
         self._watched = watched
@@ -115,10 +116,23 @@ class _Process:
         reloading = asyncio.create_task(self._reload())
         try:
             async with short_pauses():
-                await take_part(lambda: self._config, self._lead, self._stop, self._journal)
+                await take_part(
+                    lambda: self._config, self._fall_back, self._lead, self._stop, self._journal
+                )
         finally:
             reloading.cancel()
         self._journal.say("stopped", "stopped; machines are left as they are")
+
+    def _fall_back(self, error: ConfigError) -> None:
+        if not self._earlier:
+            raise error
+        self._config = self._earlier.pop()
+        self._refuse(error)
+
+    def _refuse(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, HostlerError) else describe(error)
+        for problem in error.problems if isinstance(error, ConfigError) else (cause,):
+            self._journal.warn("config.refused", f"the old config stays in force: {problem}")
 
     async def _lead(self, server: Server) -> None:
         runtime = server.runtime
@@ -152,10 +166,9 @@ class _Process:
                 if self._runtime:
                     await self._runtime.reload(config)
             except Exception as error:  # even a plugin's bug may not end a running hostler
-                cause = str(error) if isinstance(error, HostlerError) else describe(error)
-                for problem in error.problems if isinstance(error, ConfigError) else (cause,):
-                    journal.warn("config.refused", f"the old config stays in force: {problem}")
+                self._refuse(error)
             else:
+                self._earlier = [] if self._runtime else [*self._earlier, self._config]
                 self._config = config
                 journal.say("config.reloaded", f"reloaded {config.source}")
 
@@ -163,8 +176,10 @@ class _Process:
 def _leave_note(config: Config) -> None:
     """So that `hostler status` and the others find this process, from the same directory."""
     note, server = Draft(), config.server
-    token = server.token and server.token.get_secret_value()
-    note.update(("server",), listen=server.listen, state=server.state, token=token)
+    for key in ("listen", "api_listen", "tls_cert", "tls_key", "state", "data_dir"):
+        note.put(("server", key), (value := getattr(server, key)) and str(value))
+    for key, secret in (("token", server.token), ("state_key", server.state_key)):
+        note.put(("server", key), secret and secret.get_secret_value())
     SERVER_NOTE.parent.mkdir(mode=0o700, exist_ok=True)
     write_private(SERVER_NOTE, note.text().encode())
 

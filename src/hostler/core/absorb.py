@@ -51,6 +51,10 @@ def _clock_stepped(state: State, event: e.ClockStepped) -> None:
     state.due_pools.update(dict.fromkeys(state.pools.values()))
 
 
+def _interrupted(state: State, _: e.Interrupted) -> None:
+    state.interrupted_at = state.now
+
+
 def _shutting_down(state: State, _: e.ShuttingDown) -> None:
     state.stopping = True
     state.due_pools.update(dict.fromkeys(state.pools.values()))
@@ -96,5 +100,6 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.Noted: operators.noted,
     e.Reconfigured: _reconfigured,
     e.ClockStepped: _clock_stepped,
+    e.Interrupted: _interrupted,
     e.ShuttingDown: _shutting_down,
 }

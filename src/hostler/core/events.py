@@ -295,5 +295,10 @@ class ClockStepped(Event):
 
 
 @dataclass(slots=True)
+class Interrupted(Event):
+    """Until now, callers may have been unable to renew their leases."""
+
+
+@dataclass(slots=True)
 class ShuttingDown(Event):
     """Start nothing more, and empty the pools that ask for it."""

@@ -69,6 +69,8 @@ def slot_cleared(state: State, event: e.SlotCleared) -> None:
 
 def runner_reported(state: State, event: e.RunnerReported) -> None:
     runner = state.runners.get(event.runner)
+    if runner is None:
+        _stray_reported(state, event)
     if runner is None or runner.machine != event.machine:
         return
     if runner.state is RunnerState.FINISHED or runner.state is RunnerState.REGISTERING:
@@ -79,6 +81,26 @@ def runner_reported(state: State, event: e.RunnerReported) -> None:
         _exited(state, state.machines[runner.machine], runner, event.exit_code, event.detail)
     elif runner.state is RunnerState.STARTING:
         moves.move_runner(state, runner, RunnerState.LISTENING, "its guest has started it")
+
+
+def _stray_reported(state: State, event: e.RunnerReported) -> None:
+    """A machine that was idle when a backup was taken may have been given a job since."""
+    machine = state.machines.get(event.machine)
+    if machine is None:
+        return
+    strays = tuple(name for name in machine.strays if name != event.runner)
+    if event.exit_code is None:
+        # Only a first report from a machine with no lease counts, or a job could buy time so.
+        first = machine.created_at < state.started_at and not machine.heard
+        idle = machine.state is MachineState.READY and not state.tenants[machine.id]
+        if not (first and (idle or machine.strays)) or len(strays) >= machine.slots:
+            return
+        strays += (event.runner,)
+        removal.drain(state, machine, "it has a runner that the state does not know")
+    if strays != machine.strays:
+        machine.strays = strays
+        state.save(machine)
+        moves.touch_machine(state, machine)
 
 
 def _exited(state: State, machine: Machine, runner: Runner, code: int, output: str) -> None:

@@ -16,7 +16,7 @@ def review(state: State, lease: Lease) -> None:
         return
     if stage is LeaseState.RELEASING:
         _releasing(state, lease, state.machines[lease.machine])
-    elif _overdue(state, lease, lease.renewed_at, lease.ttl):
+    elif _overdue(state, lease, max(lease.renewed_at, state.interrupted_at), lease.ttl):
         give_up(state, lease, f"its caller did not renew it for {lease.ttl:g} s", Ending.EXPIRED)
     elif stage is LeaseState.RESERVED or stage is LeaseState.WAITING:
         _waiting(state, lease)

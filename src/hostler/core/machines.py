@@ -184,6 +184,9 @@ def _draining(state: State, machine: Machine) -> None:
     # A delete that overtook an unsettled create would leave a machine behind.
     if state.tenants[machine.id] or machine.landed_at is None:
         return
+    limit = state.pools[machine.pool].spec.max_job_time
+    if machine.strays and _before(state, machine, machine.since + limit):
+        return
     if not (machine.failed and _kept_for_a_look(state, machine)):
         moves.move_machine(state, machine, MachineState.DELETING, machine.reason)
 

@@ -95,6 +95,7 @@ class Machine:
     sighted: bool = False  # a read has shown it, so its absence after a delete is no lag
     failed: bool = False  # it, or a runner on it, came to a bad end
     kept_until: float | None = None  # for a look; None until that is decided
+    strays: tuple[str, ...] = ()  # runners on it that a state from a backup knows nothing of
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)

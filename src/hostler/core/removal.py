@@ -39,6 +39,7 @@ def forbid_keeping(state: State, machine: Machine) -> None:
 
 def evict(state: State, machine: Machine, reason: str, *, died: bool = True) -> None:
     """End every lease's hold on a machine that is dead or must go now."""
+    machine.strays = ()
     for lease in list(state.tenants[machine.id].values()):
         runner = state.runner_of.get(lease.id)
         if runner is not None:

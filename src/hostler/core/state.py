@@ -152,6 +152,7 @@ class State:
         self.ids = ids
         self.now = now
         self.started_at = now  # no deadline counts time from before this process
+        self.interrupted_at = NEVER  # nor does a time to live from before this
         self.wall_offset = 0.0
         self.stopping = False
 

@@ -13,11 +13,17 @@ class Leadership:
     def __init__(self, election: Election | None, journal: Journal) -> None:
         self._election = election
         self._journal = journal
+        self._doubted = False
 
     @property
     def doubt(self) -> str:
         """Why another replica may be leading by now. Empty while none can be."""
         return self._journal.scrub(self._election.doubt) if self._election else ""
+
+    def was_in_doubt(self) -> bool:
+        """Now, or at any time since this was last asked."""
+        doubted, self._doubted = self._doubted, False
+        return doubted or bool(self.doubt)
 
     async def confirmed(self) -> None:
         """Return once there is no doubt: at once, after the next renewal, or never."""
@@ -32,6 +38,7 @@ class Leadership:
         while not self._election.deposed:
             self._election.pulse()
             if doubt := self.doubt:
+                self._doubted = True
                 message = f"starting nothing until the lock is renewed: {doubt}"
                 self._journal.complain("lock", "state.stalled", message)
             elif self._journal.mended("lock"):

@@ -76,7 +76,14 @@ class Runtime:
         self._server = server
         self._thread = thread
         self._subscribers: list[Callable[[Step], None]] = []
-        self._writer = Writer(self.core, self.clock, self._commit, self._act, self.journal)
+        self._writer = Writer(
+            self.core,
+            self.clock,
+            self._commit,
+            self._act,
+            self.journal,
+            self.leadership.was_in_doubt,
+        )
         self._guests = Guests(
             self.core, lambda: self.setup, self.post, self.submit, store.secret, self.journal
         )

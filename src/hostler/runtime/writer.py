@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from hostler.core.engine import Core, Step
-from hostler.core.events import Event
+from hostler.core.events import Event, Interrupted
 from hostler.errors import HostlerError, StateError
 from hostler.runtime.clock import Clock
 from hostler.runtime.journal import Journal, describe
@@ -15,6 +15,8 @@ from hostler.store import Batch
 
 HEARTBEAT = 60.0  # keeps `stopped_at` recent, so a restart knows how long jobs had run
 FIRST_RETRY, LAST_RETRY = 0.1, 5.0
+SLOW_COMMIT = 10.0  # then it is told of as a stall
+LATE = 2.0  # for a turn: the process was frozen, or the state could not be written
 
 # Called with a committed step, and how long the oldest of its events waited for that.
 Act = Callable[[Step, float | None], None]
@@ -35,12 +37,15 @@ class Writer:
         commit: Callable[[Batch], Awaitable[None]],
         act: Act,
         journal: Journal,
+        was_in_doubt: Callable[[], bool] = bool,
     ) -> None:
         self._core = core
         self._clock = clock
         self._commit = commit
         self._act = act
         self._journal = journal
+        self._was_in_doubt = was_in_doubt
+        self._wake_at = inf
         self._inbox: deque[_Letter] = deque()
         self._receipts: list[tuple[asyncio.Future[None], HostlerError | None]] = []
         self._wake = asyncio.Event()
@@ -72,9 +77,9 @@ class Writer:
         try:
             while True:
                 self._busy = True
-                wake_at = await self._turn()
+                self._wake_at = await self._turn()
                 self._busy = False
-                await self._sleep(wake_at)
+                await self._sleep(self._wake_at)
         finally:
             self.close()
 
@@ -91,6 +96,8 @@ class Writer:
         oldest = self._inbox[0].posted_at if self._inbox else None
         if stepped := self._clock.stepped():
             self._core.absorb(stepped, now)
+        if self._was_in_doubt() or now > self._wake_at + LATE:
+            self._core.absorb(Interrupted(), now)
         while self._inbox:
             self._absorb(self._inbox.popleft(), now)
         step = self._core.plan(now)
@@ -129,21 +136,27 @@ class Writer:
                 receipt.set_result(None)
 
     async def _persist(self, batch: Batch) -> None:
-        delay = FIRST_RETRY
+        delay, loop = FIRST_RETRY, asyncio.get_running_loop()
         while True:
+            hung = f"a commit has not ended after {SLOW_COMMIT:g} s"
+            alarm = loop.call_later(SLOW_COMMIT, self._stall, hung)
             try:
                 await self._commit(batch)
                 break
             except Exception as error:
-                cause = str(error) if isinstance(error, StateError) else describe(error)
-                self.stalled = self._journal.scrub(cause)
-                message = f"starting nothing until the state can be written: {cause}"
-                self._journal.complain("commit", "state.stalled", message)
+                self._stall(str(error) if isinstance(error, StateError) else describe(error))
+            finally:
+                alarm.cancel()
             await asyncio.sleep(delay)
             delay = min(2 * delay, LAST_RETRY)
         self.stalled = ""
         if self._journal.mended("commit"):
             self._journal.say("state.recovered", "the state can be written again")
+
+    def _stall(self, cause: str) -> None:
+        self.stalled = self._journal.scrub(cause)
+        message = f"starting nothing until the state can be written: {cause}"
+        self._journal.complain("commit", "state.stalled", message)
 
     async def _sleep(self, wake_at: float) -> None:
         self._wake.clear()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from hostler.config import Config
-from hostler.errors import StateUnavailable
+from hostler.errors import ConfigError, StateUnavailable
 from hostler.runtime.journal import Journal
 from hostler.server.app import Server, serve
 from hostler.server.follower import follow
@@ -15,11 +15,16 @@ from hostler.store.locations import is_postgres
 
 async def take_part(
     config: Callable[[], Config],
+    fall_back: Callable[[ConfigError], None],
     lead: Callable[[Server], Awaitable[None]],
     stop: asyncio.Event,
     journal: Journal,
 ) -> None:
-    """Until `stop` is set. `lead` must return then, and when its runtime is broken."""
+    """Until `stop` is set. `lead` must return then, and when its runtime is broken.
+
+    Only a leader can check a config against the state. If that fails, `fall_back` must go back to
+    an earlier one, or raise.
+    """
     fixed = config().server
     if not is_postgres(fixed.state):
         async with serve(config()) as server:
@@ -34,6 +39,8 @@ async def take_part(
                         await lead(server)
             except StateUnavailable as error:
                 journal.warn("replica.deposed", f"no longer leading: {error}")
+            except ConfigError as error:
+                fall_back(error)
             finally:
                 await asyncio.to_thread(election.close)
 

@@ -24,6 +24,10 @@ def back_up(location: str, given: Key | None, path: Path) -> dict[str, int]:
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(existing(location)))
         key = key_of(location, given)
+        if isinstance(source, Postgres):
+            with source.reading() as connection:
+                if connection.scalar(select(schema.leader.c.key_check)) not in (None, key.check):
+                    raise StateError(f"server.state_key is not the key of {source.name}")
         draft = Sqlite(files.beside(".new"))
         with draft.failures("write"):
             if taken := [

@@ -105,6 +105,7 @@ class Election:
             )
             # With a limit, since the one that was quicker may freeze while it has the row.
             connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LIFE}s'")
+            self.database.limit_pauses(connection, LIFE)
             if not connection.execute(taking).rowcount:
                 return holder
         self._sure_until = began + LIFE - MARGIN

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, Self
 from weakref import WeakSet
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect, select
+from sqlalchemy import Connection, Engine, NullPool, create_engine, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from hostler.errors import StateError, StateUnavailable
@@ -29,6 +29,11 @@ _DEFAULTS = {
 }
 # The driver gives no code for a refusal at login.
 _LASTING = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf")
+_ENDING = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = :pid "
+    "AND application_name = :client AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+)
+LONGEST_SETUP_PAUSE = 30.0
 
 
 class Postgres(Database):
@@ -61,6 +66,7 @@ class Postgres(Database):
         self._reader = self._engine(isolation_level="REPEATABLE READ", pool_pre_ping=True)
         self._single = self._engine(isolation_level="READ COMMITTED", poolclass=NullPool)
         self._lines: dict[str, Connection] = {}
+        self._backends: dict[str, int | None] = {}  # the server's process for each line
         self._closed = False
 
     def _engine(self, **settings: Any) -> Engine:
@@ -96,11 +102,24 @@ class Postgres(Database):
                 connection = self._lines[line] = self._single.connect()
             try:
                 with connection.begin():
+                    if not connection.info:
+                        self._succeed(connection, line)
                     yield connection
             except SQLAlchemyError:
                 self._lines.pop(line, None)
                 connection.invalidate()
                 raise
+
+    def _succeed(self, connection: Connection, line: str) -> None:
+        """The server may not know that the line's last connection broke, and keep its locks."""
+        if last := self._backends.get(line):
+            connection.execute(_ENDING, {"pid": last, "client": self.client})
+        pid = connection.scalar(select(func.pg_backend_pid()))
+        self._backends[line] = connection.info["pid"] = pid
+
+    def limit_pauses(self, connection: Connection, seconds: float) -> None:
+        """Have the server end this transaction if we freeze in it, since others wait for it."""
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'")
 
     def mark_as_ours(self, connection: Connection) -> None:
         if connection.exec_driver_sql("SHOW server_encoding").scalar_one() != "UTF8":
@@ -112,6 +131,7 @@ class Postgres(Database):
     def setting_up(self, doing: str) -> Iterator[tuple[Connection, int]]:
         """A transaction that waits for any other that may be making the state, and its version."""
         with self.writing(doing) as connection:
+            self.limit_pauses(connection, LONGEST_SETUP_PAUSE)
             connection.exec_driver_sql(
                 "SELECT pg_advisory_xact_lock(hashtext('hostler'), hashtext(current_schema()))"
             )
@@ -162,6 +182,6 @@ class Postgres(Database):
 
 def stored_key(url: str) -> Key:
     with closing(Postgres(url)) as database, database.existing().reading() as connection:
-        if text := connection.scalar(select(schema.leader.c.key)):
-            return Key.parse(text)
+        if stored := connection.scalar(select(schema.leader.c.key)):
+            return Key.parse(stored)
     raise StateError(f"{database.name} does not hold its key; set server.state_key")
