@@ -5,6 +5,7 @@ from tests.config.plugin import Barn
 from tests.config.support import BLIND, OTHER_FORGE, config, errors
 
 P = "pools.small."
+HTTPS = 'server.url = "https://127.0.0.1:8470"\n'
 SECOND_BOX = 'providers.b = {kind = "barn", network = "host"}\n'
 
 ERRORS = [
@@ -45,6 +46,9 @@ ERRORS = [
     (P + 'strategy = "sprad"', 'strategy: is not a known choice; did you mean "spread"?'),
     (P + "max_job_time = 360", 'a bare 360 means seconds; write "360s" if you mean that'),
     ("forges.main.poll = 5000", 'as in "5000ms"'),
+    (HTTPS + 'server.tls_cert = "a.pem"', "server: tls_cert and tls_key go together"),
+    (HTTPS + 'server.tls_cert = "a"\nserver.tls_key = "b"', "server.tls_cert: "),
+    ('server.state_key = "short"', "server.state_key: must be 64 hexadecimal digits"),
     ("server.history = 30", 'as in "30d"'),
     ('server.name = "my_ci"', "server.name: must be at most 30"),
     (f'server.name = "{"a" * 31}"', "server.name: must be at most 30"),
@@ -197,3 +201,14 @@ def test_githubs_large_credentials_count_towards_the_boot_script(monkeypatch):
     monkeypatch.setattr(Barn, "validate", lambda _, request: scripts.append(request.boot_script))
     config(BLIND + 'forges.main = {kind = "github", url = "https://github.com"}')
     assert max(map(len, scripts[0].split())) > 4000
+
+
+@pytest.mark.parametrize(
+    ("server", "warning"),
+    [
+        ('state = "postgresql://db/h"', "lies in the same database"),
+        (f'state_key = "{"ab" * 32}"', "is only for PostgreSQL"),
+    ],
+)
+def test_a_key_that_does_not_fit_its_state_is_warned_of(server, warning):
+    assert [w for w in config(f"server.{server}").warnings if "state_key" in w and warning in w]
