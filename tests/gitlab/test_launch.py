@@ -114,6 +114,15 @@ async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(
     assert "the-cache-key" not in repr(small) and not (tmp_path / "oops").exists()
 
 
+async def test_a_runner_url_that_names_the_api_still_clones_from_the_root(
+    gitlab, forge, start, program, tmp_path
+):
+    gitlab.add_job("acme/app", ["linux"])
+    await (await start(forge(runner=str(program), runner_url=f"{gitlab.url}/api/v4/"))).wait()
+    (entry,) = tomllib.loads((tmp_path / "config.toml").read_text())["runners"]
+    assert entry["url"] == entry["clone_url"] == gitlab.url
+
+
 @pytest.mark.parametrize("source", ["image", "pinned", "published"])
 async def test_the_runner_comes_from_the_image_or_the_mirror(gitlab, forge, start, program, source):
     digest = hashlib.sha256(program.read_bytes()).hexdigest()

@@ -83,8 +83,9 @@ async def test_an_administrators_hook_is_replaced_too(gitea):
         (GitLab, "project:a/b", "/api/v4/projects/a%2Fb/hooks", {"job_events": True, "token": "s"}),
     ],
 )
-async def test_other_forges_are_asked_for_job_events(adapter, scope, route, wanted):
-    made = {}
+@pytest.mark.parametrize("names_the_api", [False, True])
+async def test_other_forges_are_asked_for_job_events(adapter, scope, route, wanted, names_the_api):
+    made, api = {}, route[: len("/api/v4")] if names_the_api else ""
 
     async def handle(request):
         if request.method == "POST":
@@ -94,7 +95,7 @@ async def test_other_forges_are_asked_for_job_events(adapter, scope, route, want
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", handle)
     async with TestServer(app) as server:
-        keys = {"url": str(server.make_url("")), "token": "t", "webhook_secret": "s"}
+        keys = {"url": str(server.make_url(api)), "token": "t", "webhook_secret": "s"}
         await install_webhook(adapter.Config(kind="any", scope=scope, **keys), "https://h/hooks/a")
     assert wanted.items() <= made[route].items()
 

@@ -84,7 +84,7 @@ class Api:
     def __init__(self, config: GitLabConfig) -> None:
         self.config = config
         self.budget = Budget(config.requests_per_minute, config.poll)
-        self.url = config.url.removesuffix("/api/v4")
+        self.url = config.url
         self._scope: Scope | None = None
         self._http = Http(
             f"{self.url}/api/v4",

@@ -45,6 +45,11 @@ class GitLabConfig(ForgeConfig):
             return f"{kind}:{path}"
         raise ValueError('must be "project:GROUP/NAME", "group:PATH" or "instance"')
 
+    @field_validator("url", "runner_url")
+    @classmethod
+    def _root_url(cls, url: str | None) -> str | None:
+        return url and url.removesuffix("/api/v4")
+
     @field_validator("runner_version")
     @classmethod
     def _exact_version(cls, text: str) -> str:

@@ -83,7 +83,7 @@ def _entry(config: GitLabConfig, runner: RunnerRef, pool: PoolView) -> dict[str,
     options = options_of(pool)
     entry = {
         "name": runner.name,
-        "url": (config.runner_url or config.url).removesuffix("/api/v4"),
+        "url": config.runner_url or config.url,
         "clone_url": config.runner_url,
         "token": SecretStr(runner.credentials.get("token", "")),
         "executor": options.executor,
