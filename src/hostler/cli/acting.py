@@ -9,8 +9,7 @@ from urllib.parse import quote
 
 import click
 
-from hostler.cli.asking import ask, running_config
-from hostler.cli.status import fetch
+from hostler.cli.asking import ask, ask_status, running_config
 from hostler.config import Config
 from hostler.config.problems import quoted, suggestion
 from hostler.errors import HostlerError, Refused
@@ -28,7 +27,7 @@ def complete(*kinds: str) -> Callable[[click.Context, click.Parameter, str], lis
 
     def names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
         try:
-            report = fetch(running_config(ctx.params["config_path"]))
+            report = ask_status(running_config(ctx.params["config_path"]))
         except HostlerError:
             return []
         found = (row.get("name") or row["id"] for kind in kinds for row in report[kind])
@@ -48,7 +47,7 @@ def act(
     wait: bool = False,
 ) -> None:
     config = running_config(config_path)
-    pool, machine = _find(fetch(config), verb, target.strip(), kinds)
+    pool, machine = _find(ask_status(config), verb, target.strip(), kinds)
     path = f"/api/v1/pools/{quote(pool, safe='')}"
     if machine:
         path += f"/machines/{quote(machine, safe='')}"
@@ -98,5 +97,5 @@ def _sentence(outcome: dict[str, Any], machine: str) -> str:
 
 
 def _wait_until_gone(config: Config, leaving: set[str]) -> None:
-    while leaving := leaving & {machine["id"] for machine in fetch(config)["machines"]}:
+    while leaving := leaving & {machine["id"] for machine in ask_status(config)["machines"]}:
         time.sleep(WAIT_INTERVAL)

@@ -61,3 +61,10 @@ def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
     if isinstance(body, dict) and {"error", "message"} <= body.keys():
         raise HostlerError(printable(str(body["message"])))
     raise HostlerError(f"hostler is not running: something else answers on {url}")
+
+
+def ask_status(config: Config) -> dict[str, Any]:
+    report = ask(config, "GET", "/api/v1/status")
+    if "installation" not in report:
+        raise HostlerError("hostler is not running: something else answers on its port")
+    return report

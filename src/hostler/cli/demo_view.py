@@ -10,7 +10,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from hostler.cli.status import table
+from hostler.cli.tables import table
 from hostler.core.engine import Step
 from hostler.core.model import Machine, MachineState, Runner
 from hostler.core.overview import PoolOverview, overview

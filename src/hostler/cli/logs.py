@@ -14,7 +14,7 @@ from rich.console import Console
 from hostler.cli.asking import ask, running_config
 from hostler.cli.options import config_option, json_option
 from hostler.cli.reaching import is_listening
-from hostler.cli.status import duration, table
+from hostler.cli.tables import rough_duration, table
 from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.runtime.casebook import Casebook, nothing_kept
@@ -75,7 +75,7 @@ def _list(rows: list[dict[str, Any]], as_json: bool, none: str) -> None:
         (
             row["machine"],
             row["pool"],
-            duration(time.time() - row["at"]),
+            rough_duration(time.time() - row["at"]),
             row["cause"],
             row["reason"],
         )

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 import click
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
-from hostler.cli.asking import ask, running_config
+from hostler.cli.asking import ask_status, running_config
 from hostler.cli.options import config_option, json_option
+from hostler.cli.tables import rough_duration, table
 from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.text import printable
@@ -39,9 +39,9 @@ def command(watch: bool, config_path: Path, as_json: bool) -> None:
         with suppress(KeyboardInterrupt):
             _watch(config, console, as_json)
     elif as_json:
-        click.echo(json.dumps(fetch(config), indent=2))
+        click.echo(json.dumps(ask_status(config), indent=2))
     else:
-        console.print(_page(fetch(config)))
+        console.print(_page(ask_status(config)))
 
 
 def _page(report: dict[str, Any]) -> RenderableType:
@@ -56,7 +56,7 @@ def _reports(config: Config) -> Iterator[dict[str, Any]]:
     while True:
         began = time.monotonic()
         try:
-            yield fetch(config)
+            yield ask_status(config)
         except HostlerError as error:
             yield {"error": str(error)}
         # A very large fleet is slow to report, and watching may not become hostler's main work.
@@ -80,16 +80,9 @@ def _watch(config: Config, console: Console, as_json: bool) -> None:
             console.print(Group(Text(time.strftime("%H:%M:%S")), _page(report), Text()))
 
 
-def fetch(config: Config) -> dict[str, Any]:
-    report = ask(config, "GET", "/api/v1/status")
-    if "installation" not in report:
-        raise HostlerError("hostler is not running: something else answers on its port")
-    return report
-
-
 def render(report: dict[str, Any]) -> Iterator[RenderableType]:
     def age(record: dict[str, Any]) -> str:
-        return duration(report["now"] - record["since"])
+        return rough_duration(report["now"] - record["since"])
 
     problems = [f"problem for {age(p)}: {p['message']}" for p in report["problems"]]
     if report["stalled"]:
@@ -138,20 +131,3 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
 
 def _note(pool: dict[str, Any]) -> str:
     return str(pool["obstacle"] or ("" if pool["mode"] == "active" else pool["mode"]))
-
-
-def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    """Cells stay text: neither markup nor escapes in them have any effect."""
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        made.add_column(heading, no_wrap=heading != "note", overflow="fold")
-    for row in rows:
-        made.add_row(*(Text(printable(str(cell))) for cell in row))
-    return made
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f}{unit}"
-    return f"{max(seconds, 0):.0f}s"
