@@ -183,6 +183,10 @@ def test_only_the_right_signature_verifies():
         webhooks.verify_hmac(key, body + b" ", right)
 
 
+class Event(BaseModel):
+    a: str = ""
+
+
 @pytest.mark.parametrize(
     "body",
     [b"", b"[]", b"\xff", b'{"a": NaN}', b'{"a":' * 5000, b" " * webhooks.MAX_BODY + b"{}"],
@@ -190,9 +194,9 @@ def test_only_the_right_signature_verifies():
 )
 def test_a_body_that_is_no_bounded_json_object_is_a_bad_payload(body):
     with pytest.raises(BadPayload):
-        webhooks.parse_json(body)
+        webhooks.parse_model(Event, body)
 
 
 def test_a_form_reads_as_its_payload():
     form = "application/x-www-form-urlencoded; charset=utf-8"
-    assert webhooks.parse_json(b"payload=%7B%22a%22%3A+%22%2B%22%7D", form) == {"a": "+"}
+    assert webhooks.parse_model(Event, b"payload=%7B%22a%22%3A+%22%2B%22%7D", form).a == "+"

@@ -1,4 +1,4 @@
-"""This process's streams and signals, for a command that runs on a machine."""
+"""This process's streams, for a command on a machine; its signals, for work that must clean up."""
 
 import asyncio
 import os

@@ -136,7 +136,7 @@ def _value_at(table: Any, place: Place) -> Any:
 
 
 def _drop(table: Any, place: Place, *, is_secret: bool) -> None:
-    """Take out the nearest key that holds the fault. A secret gets a stand-in instead."""
+    """Take out the nearest key that holds the fault. A secret gets a placeholder instead."""
     for length in range(len(place), 0, -1):
         holder, key = _value_at(table, place[: length - 1]), place[length - 1]
         if isinstance(holder, dict) and is_secret:

@@ -9,7 +9,6 @@ from urllib.parse import quote, urlsplit
 from hostler.errors import AdapterError, Misconfigured
 from hostler.http_client import Http, Reply
 
-KINDS = ("gitea", "forgejo", "github", "gitlab")
 MOST_ORGS = 50
 DEEPEST_ROOT = 3  # path segments before a forge's own
 

@@ -1,11 +1,10 @@
 """Verifying and parsing webhook deliveries. Nothing is parsed before it is verified."""
 
 import hmac
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, SecretStr, ValidationError
-from pydantic_core import from_json
 
 from hostler.errors import BadPayload, BadSignature
 from hostler.http_client import first_problem
@@ -38,16 +37,6 @@ def json_body(body: bytes, content_type: str = "") -> bytes:
         if part.startswith(b"payload="):
             return unquote_to_bytes(part.removeprefix(b"payload=").replace(b"+", b" "))
     raise BadPayload("the form has no field named payload")
-
-
-def parse_json(body: bytes, content_type: str = "") -> dict[str, Any]:
-    try:
-        data = from_json(json_body(body, content_type), allow_inf_nan=False)
-    except ValueError as error:
-        raise BadPayload(f"the body is not JSON: {error}") from None
-    if not isinstance(data, dict):
-        raise BadPayload("the body is not a JSON object")
-    return data
 
 
 def parse_model(model: type[M], body: bytes, content_type: str = "") -> M:

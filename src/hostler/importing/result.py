@@ -151,11 +151,11 @@ class Result:
         return mended
 
     def _with_secrets(self, value: Any, key: str = "") -> Any:
-        """The variables are not set yet, so each gets a stand-in."""
+        """The variables are not set yet, so each gets a placeholder."""
         if isinstance(value, dict):
             return {name: self._with_secrets(item, name) for name, item in value.items()}
         if isinstance(value, str) and value.removeprefix("env:") in self.variables:
-            return _any_private_key() if key == "private_key" else "a-stand-in"
+            return _any_private_key() if key == "private_key" else "a-placeholder"
         return value
 
 

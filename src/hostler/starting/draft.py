@@ -9,12 +9,12 @@ from typing import Any
 import tomlkit
 
 from hostler.config import Config, parse
+from hostler.config.loading import SECTIONS
 from hostler.errors import ConfigError
 from hostler.text import printable
 
 Key = tuple[str, ...]
 
-_SECTIONS = ("server", "forges", "providers", "pools")
 _OWN_HEADER = ("warm", "forge", "provider", "tokens")  # any other table goes on one line
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -52,14 +52,14 @@ class Draft:
 
     def text(self) -> str:
         blocks = ["\n".join(f"# {printable(line)}".rstrip() for line in self.heading)]
-        for name in dict.fromkeys((*_SECTIONS, *self.tables)):
+        for name in dict.fromkeys((*SECTIONS, *self.tables)):
             if isinstance(table := self.tables.get(name), dict):
                 blocks += self._blocks((name,), table)
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def _blocks(self, at: Key, table: dict[str, Any], header: str = "[{}]") -> Iterator[str]:
         def has_header(key: str, value: object) -> bool:
-            names = at[-1] in ("forge", "provider", "tokens") or at in [(s,) for s in _SECTIONS[1:]]
+            names = at[-1] in ("forge", "provider", "tokens") or at in [(s,) for s in SECTIONS[1:]]
             return isinstance(value, dict) and (names or key in _OWN_HEADER)
 
         lines: list[str] = []

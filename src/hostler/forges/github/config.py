@@ -75,7 +75,7 @@ class GitHubConfig(ForgeConfig):
     def _web_address(cls, url: str) -> str:
         parts = urlsplit(url)
         if parts.path not in ("", "/api/v3"):
-            raise ValueError("must be the server alone; the organization or repository is `scope`")
+            raise ValueError("must be the server alone; the organisation or repository is `scope`")
         host = re.sub(r"^(api|www)\.(?=github\.com$|.+\.ghe\.com$)", "", parts.netloc)
         return f"{parts.scheme}://{host}"
 

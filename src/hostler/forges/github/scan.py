@@ -70,7 +70,7 @@ class Scanner:
             try:
                 whole &= await self._read(key, found)
             except Denied as denied:
-                # An organization can hold repositories that the token was not given.
+                # An organisation can hold repositories that the token was not given.
                 if self._api.scope.kind == "repo" or denied.reply.status != 404:
                     raise
                 whole = False
