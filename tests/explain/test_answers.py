@@ -201,6 +201,17 @@ async def test_a_machine_says_why_it_is_kept(scene):
         assert answer["cause"] == "draining" and "removed by an operator" in answer["summary"]
 
 
+async def test_a_machine_says_that_it_stays_for_a_runner_that_a_restored_state_lacks(scene):
+    scene.pool["warm"] = {"min_idle": 1}
+    async with scene.running():
+        await until(lambda: scene.state.pools["small"].idle)
+        (machine,) = scene.state.machines.values()
+        machine.strays = ("unknown",)
+        await scene.runtime.submit(RemoveMachine(machine.id))
+        answer = await scene.why(machine.id)
+        assert answer["cause"] == "draining" and "stays for runner unknown" in answer["summary"]
+
+
 async def test_a_lease_is_explained_from_its_reservation_to_its_end(scene):
     scene.pool["max_machines"] = 1
     async with scene.running():

@@ -55,3 +55,14 @@ async def test_a_token_for_one_pools_leases_cannot_end_the_jobs_of_others(site):
         assert await post(f"pools/small/{path}?force=true") == 403
     assert (pool.mode, list(pool.machines)) == ("active", [machine])
     assert await post("pools/small/drain?force=true", "operator") == 200
+
+
+async def test_a_machine_with_a_runner_that_a_restored_state_lacks_goes_only_by_force(site):
+    runtime, post = site
+    (machine,) = runtime.core.state.pools["small"].machines.values()
+    machine.strays = ("unknown",)
+    assert await post(f"pools/small/machines/{machine.id}/drain") == 200
+    path = f"pools/small/machines/{machine.id}/remove"
+    assert await post(path) == 409
+    assert await post(f"{path}?force=true", "operator") == 200
+    await until(lambda: not machine.live)

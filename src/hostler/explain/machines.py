@@ -63,7 +63,9 @@ def standing(view: View, machine: Machine) -> Finding:
 
 
 def occupants(view: View, machine: Machine) -> list[str]:
-    return [_occupant(view, lease) for lease in view.state.tenants.get(machine.id, {}).values()]
+    leases = view.state.tenants.get(machine.id, {}).values()
+    strays = (f"runner {quote(name)}" for name in machine.strays)
+    return [*(_occupant(view, lease) for lease in leases), *strays]
 
 
 def _occupant(view: View, lease: Lease) -> str:

@@ -9,7 +9,7 @@ from aiohttp import web
 from hostler.config import Config
 from hostler.runtime.desk import LeaseDesk
 from hostler.runtime.service import Runtime
-from hostler.server import api, dashboard, guests, hooks, leases, logs, metrics, operations
+from hostler.server import api, dashboard, guests, hooks, leases, logs, metrics, operations, trials
 from hostler.server.access import origin
 from hostler.server.callers import peer_proof
 from hostler.server.listening import Ports, bind, serving
@@ -34,6 +34,7 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
     app.router.add_get("/healthz", healthz)
     for routes in (metrics, hooks, api, operations, logs, dashboard):
         routes.add_routes(app, runtime)
+    trials.add_routes(app)
     leases.add_routes(app, desk)
     guests.add_routes(app, runtime.hub, lambda: bool(runtime.leadership.doubt))
     return app

@@ -8,11 +8,11 @@ from aiohttp import web
 
 from hostler.core.callers import find_machine, find_pool
 from hostler.core.events import Noted, RemoveMachine, SetPoolMode
-from hostler.core.model import Machine, RunnerState
+from hostler.core.model import Machine, MachineState, RunnerState
 from hostler.core.state import State
 from hostler.errors import Forbidden, LeaseConflict, MachineNotFound, Refused
 from hostler.runtime.service import Runtime
-from hostler.server import openapi, trials
+from hostler.server import openapi
 from hostler.server.access import Grant, grant_for
 from hostler.server.api import bearer
 from hostler.server.callers import client_address
@@ -32,9 +32,10 @@ class Outcome:
 
 
 def _busy(state: State, machine: Machine) -> int:
-    """Callers' leases, and runners that are known to have a job."""
+    """Callers' leases, runners that are known to have a job, and strays that it stays for."""
     runners = (state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values())
-    return sum(runner is None or runner.state is RunnerState.WORKING for runner in runners)
+    strays = len(machine.strays) if machine.state is MachineState.DRAINING else 0
+    return strays + sum(runner is None or runner.state is RunnerState.WORKING for runner in runners)
 
 
 class Operations:
@@ -142,4 +143,3 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         openapi.route(
             app, "POST", path, handler, summary, query=query, reply=Outcome, refusals=refusals
         )
-    trials.add_routes(app)
