@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -97,3 +98,16 @@ async def test_exec_dials_and_ctrl_c_ends_what_it_started_there(server, tmp_path
     process.send_signal(signal.SIGINT)
     assert (await finished(process))[0] == 130
     await until(lambda: not runs(pid.read_text()), "the command to end")
+
+
+async def test_a_machine_that_does_not_answer_is_said_not_to(monkeypatch):
+    monkeypatch.setattr(ssh, "CONNECT_TIMEOUT", 0.1)
+    key = pytest.importorskip("asyncssh").generate_private_key("ssh-ed25519")
+    keys = {
+        "private_key": key.export_private_key().decode(),
+        "host_key": key.export_public_key().decode(),
+    }
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        info = hostler.ConnectInfo("ssh", *silent.getsockname(), username="ci", **keys)
+        with pytest.raises(hostler.MachineLost, match="failed: no answer"):
+            await ssh.run(info, Command("true", {}, _once(b""), len, len))

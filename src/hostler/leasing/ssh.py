@@ -49,7 +49,7 @@ async def run(info: ConnectInfo, command: Command) -> int:
     except BrokenPipeError:
         raise  # the caller's own output
     except (asyncssh.Error, OSError) as error:
-        raise MachineLost(f"SSH to {info.address} failed: {error or 'no answer'}") from None
+        raise MachineLost(f"SSH to {info.address} failed: {str(error) or 'no answer'}") from None
 
 
 async def _execute(connection: "SSHClientConnection", command: Command) -> int:
