@@ -26,11 +26,11 @@ FIRST_RETRY, LAST_RETRY = 0.05, 1.0
 PROXY_FAULTS = (502, 503, 504)
 
 
-class _Interrupted(Exception):
+class _Unanswered(Exception):
     """hostler gave no answer, and may or may not have had the request."""
 
 
-class _Throttled(_Interrupted):
+class _Throttled(_Unanswered):
     """It was turned away unread."""
 
 
@@ -150,7 +150,7 @@ class RemoteDesk:
                 if may_have_landed and repeat and isinstance(refusal, repeat):
                     return None
                 raise
-            except (aiohttp.ClientError, _Interrupted) as error:
+            except (aiohttp.ClientError, _Unanswered) as error:
                 may_have_landed |= not isinstance(error, aiohttp.ClientConnectorError | _Throttled)
                 give_up_at = give_up_at or time.monotonic() + self._patience
                 if time.monotonic() >= give_up_at:
@@ -173,7 +173,7 @@ class RemoteDesk:
         if answer and word and word != "stopping":
             raise error_of(str(word), str(answer.get("message")))
         if status in PROXY_FAULTS:
-            raise _Interrupted(f"status {status}")
+            raise _Unanswered(f"status {status}")
         raise errors.Unavailable(f"what answers on {self._url} is not hostler (status {status})")
 
 

@@ -16,7 +16,7 @@ from hostler.store import Batch
 HEARTBEAT = 60.0  # keeps `stopped_at` recent, so a restart knows how long jobs had run
 FIRST_RETRY, LAST_RETRY = 0.1, 5.0
 SLOW_COMMIT = 10.0  # then it is told of as a stall
-LATE = 2.0  # for a turn: the process was frozen, or the state could not be written
+LATE = 2.0  # a turn so long overdue means that the process was frozen, or a commit stalled
 
 # Called with a committed step, and how long the oldest of its events waited for that.
 Act = Callable[[Step, float | None], None]
@@ -37,7 +37,7 @@ class Writer:
         commit: Callable[[Batch], Awaitable[None]],
         act: Act,
         journal: Journal,
-        was_in_doubt: Callable[[], bool] = bool,
+        was_in_doubt: Callable[[], bool] = lambda: False,
     ) -> None:
         self._core = core
         self._clock = clock

@@ -1,1 +1,1 @@
-"""The HTTP side: webhooks, guests, the API and metrics."""
+"""The HTTP side: webhooks, guests, the API, metrics, the dashboard and replicas."""

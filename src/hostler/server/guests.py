@@ -22,7 +22,9 @@ HARMLESS = (AGAIN, OK, render_orders("", ()))
 POLLS = web.AppKey("polls", Polls)
 
 
-def add_routes(app: web.Application, hub: GuestHub, in_doubt: Callable[[], bool] = bool) -> None:
+def add_routes(
+    app: web.Application, hub: GuestHub, in_doubt: Callable[[], bool] = lambda: False
+) -> None:
     """`in_doubt` says whether another replica may have taken over."""
 
     async def script(_: web.Request) -> web.Response:

@@ -1,7 +1,7 @@
 """Writes many rows in few statements.
 
 The driver gives up the interpreter's lock at each statement, and on a busy loop is slow to get it
-back. A statement for each row made a commit longest just when it was largest.
+back. A statement for each row would make a commit longest just when it is largest.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -88,11 +88,11 @@ class Postgres(Database):
         except (SQLAlchemyError, self._driver.Error) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             # Later lines may quote a row.
-            line = " ".join(str(cause).partition("\n")[0].split())
+            message = " ".join(str(cause).partition("\n")[0].split())
             passing = isinstance(cause, self._driver.OperationalError | self._driver.InternalError)
-            passing &= not _LASTING.search(line)
+            passing &= not _LASTING.search(message)
             kind = StateUnavailable if passing else StateError
-            raise kind(f"cannot {doing} {self.name}: {line}") from None
+            raise kind(f"cannot {doing} {self.name}: {message}") from None
 
     @contextmanager
     def writing(self, doing: str, line: str = "writer") -> Iterator[Connection]:
@@ -103,14 +103,14 @@ class Postgres(Database):
             try:
                 with connection.begin():
                     if not connection.info:
-                        self._succeed(connection, line)
+                        self._end_predecessor(connection, line)
                     yield connection
             except SQLAlchemyError:
                 self._lines.pop(line, None)
                 connection.invalidate()
                 raise
 
-    def _succeed(self, connection: Connection, line: str) -> None:
+    def _end_predecessor(self, connection: Connection, line: str) -> None:
         """The server may not know that the line's last connection broke, and keep its locks."""
         if last := self._backends.get(line):
             connection.execute(_ENDING, {"pid": last, "client": self.client})
@@ -154,24 +154,24 @@ class Postgres(Database):
 
     def own_host(self) -> str:
         """The address from which the database is reached, and so likely other replicas too."""
-        for line in self._sockets():
-            if line.family in (socket.AF_INET, socket.AF_INET6):
-                return str(line.getsockname()[0])
+        for end in self._sockets():
+            if end.family in (socket.AF_INET, socket.AF_INET6):
+                return str(end.getsockname()[0])
         return ""
 
     def _sockets(self) -> Iterator[socket.socket]:
         for connection in list(self._open):
             with suppress(OSError, self._driver.Error):
-                line = socket.socket(fileno=os.dup(connection.fileno()))
-                with line:
-                    yield line
+                end = socket.socket(fileno=os.dup(connection.fileno()))
+                with end:
+                    yield end
 
     def interrupt(self) -> None:
         """End every call that waits for a silent server, and refuse further ones."""
         self._closed = True
-        for line in self._sockets():
+        for end in self._sockets():
             with suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
+                end.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._closed = True

@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass
 
+from hostler.core import capacity
 from hostler.core.model import RunnerState
 from hostler.core.reports import JobState
 from hostler.core.state import State
@@ -22,7 +23,7 @@ def levels(state: State) -> dict[str, Levels]:
     """By pool. In `ALL` a job counts once, whether it fits several pools or none."""
     found = {}
     for name, pool in state.pools.items():
-        ready = sum(m.tally.supply for machines in pool.open.values() for m in machines.values())
+        ready = capacity.ready(pool)
         callers = len(pool.knocking) + sum(not lease.forge for lease in pool.waiting)
         found[name] = Levels(callers, pool.in_use, ready, pool.supply - ready, pool.level.create)
     queued = sum(level.queued for level in found.values())
