@@ -172,3 +172,13 @@ def test_a_config_that_is_there_is_kept(init, tmp_path):
     (tmp_path / "hostler.toml").write_text("mine")
     assert init("--forge github.com/acme --token t --offline").exit_code == 2
     assert (tmp_path / "hostler.toml").read_text() == "mine"
+
+
+def test_another_configs_token_is_not_replaced_unasked(init, tmp_path):
+    flags = "--forge github.com/acme --offline --token"
+    assert init(f"{flags} first").exit_code == 0
+    assert init(f"{flags} first -c hostler.same").exit_code == 0
+    refused = init(f"{flags} second -c hostler.staging")
+    assert "hostler.token is there already" in refused.stderr
+    assert (tmp_path / "hostler.token").read_text() == "first\n"
+    assert init(f"{flags} second -c hostler.staging --force").exit_code == 0

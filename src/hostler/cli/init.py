@@ -37,7 +37,7 @@ HEADING = [
     "--webhook", metavar="URL", help="Install a webhook; URL is how the forge reaches us."
 )
 @click.option("--offline", is_flag=True, help="Call no forge and try no machine.")
-@click.option("--force", is_flag=True, help="Replace a config that is there.")
+@click.option("--force", is_flag=True, help="Replace a config or its secrets' files.")
 @json_option
 @click.pass_context
 def command(
@@ -91,7 +91,7 @@ def command(
         if not chosen_address(answers.setting("server", "listen") or answers.listen):
             _listen_for(draft, webhook, base_dir, source)
     config = draft.config(base_dir, source)
-    files = _save(draft, config, config_path, answers.token, hook_secret)
+    files = _save(draft, config, config_path, answers.token, hook_secret, force)
     hooks = to_its_end(_install(config, webhook)) if webhook else {}
     _report(config_path, files, hooks, config, as_json)
     ctx.exit(1 if any(hooks.values()) else 0)
@@ -127,7 +127,9 @@ def _listen_for(draft: Draft, webhook: str, base_dir: Path, source: str) -> None
         draft.put(("server", "listen"), f"0.0.0.0:{server.port}", "for machines and the forge")
 
 
-def _save(draft: Draft, config: Config, path: Path, token: str, hook_secret: str) -> list[Path]:
+def _save(
+    draft: Draft, config: Config, path: Path, token: str, hook_secret: str, force: bool
+) -> list[Path]:
     """Secrets go in private files of their own, so that the config can be shared."""
     files = {}
     if token.partition(":")[0].strip().lower() not in ("env", "file"):
@@ -139,10 +141,20 @@ def _save(draft: Draft, config: Config, path: Path, token: str, hook_secret: str
         _put_in_forges(draft, "webhook_secret", f"file:{file.name}")
     draft.heading = HEADING
     for file, secret in files.items():
+        if not _holds(file, secret):  # another config may read it
+            check_free(file, force)
+    for file, secret in files.items():
         save(file, f"{secret.strip()}\n", private=True)
     text = draft.text()
     save(path, text, private=any(secret in text for secret in config.secrets()))
     return [path, *files]
+
+
+def _holds(file: Path, secret: str) -> bool:
+    try:
+        return file.read_text(errors="replace").strip() == secret.strip()
+    except OSError:
+        return False
 
 
 async def _install(config: Config, address: str) -> dict[str, str | None]:
