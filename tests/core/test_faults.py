@@ -357,10 +357,10 @@ def test_a_pinned_job_that_ran_between_two_reads_gets_no_second_machine():
     world.assert_all_ran_and_nothing_is_left()
 
 
-def restored_under_a_job(**settings):
+def restored_under_a_job(backed_up_after=30, **settings):
     """A warm machine took a job after the backup from which the core now starts."""
     world = World(pool(min_idle=1, **settings))
-    world.wait(30)
+    world.wait(backed_up_after)
     (machine,) = world.state.machines
     world.core = Core(world.spec, world.prefix, world.now, world.stored_records())
     world.tell(e.RunnerReported(machine, "unknown", True), e.GuestSeen(machine))
@@ -396,3 +396,9 @@ def test_a_job_cannot_buy_time_by_naming_such_a_runner():
     world.tell(e.RunnerReported(machine, "invented", True), e.GuestSeen(machine))
     world.wait(101)
     assert machine not in world.machines
+
+
+def test_so_does_one_on_a_machine_that_was_booting_in_the_backup():
+    world, machine = restored_under_a_job(backed_up_after=5)
+    world.wait(1000)
+    assert world.state.machines[machine].state == "draining"

@@ -149,4 +149,12 @@ FOUND = [
         "and False:",
         first_seed=34961,
     ),
+    Mutant(
+        "a runner that reads as offline in its job is deleted at boot_timeout, and seen no more",
+        (1,),
+        retire._would_show_by,
+        "max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation",
+        "-inf",
+        first_seed=75735,
+    ),
 ]

@@ -150,6 +150,8 @@ class _Process:
         self._runtime = runtime
         if runtime.setup.config is not self._config:  # it was read again while the state loaded
             self._hangup.set()
+        else:
+            self._earlier.clear()
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         self._runtime = None
         for end in ends:

@@ -92,7 +92,7 @@ def _stray_reported(state: State, event: e.RunnerReported) -> None:
     if event.exit_code is None:
         # Only a first report from a machine with no lease counts, or a job could buy time so.
         first = machine.created_at < state.started_at and not machine.heard
-        idle = machine.state is MachineState.READY and not state.tenants[machine.id]
+        idle = machine.state not in removal.LEAVING and not state.tenants[machine.id]
         if not (first and (idle or machine.strays)) or len(strays) >= machine.slots:
             return
         strays += (event.runner,)

@@ -96,6 +96,10 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
         if runner.presence in UNREGISTERED:
             runner.door_closed_at, runner.vanished = state.now, True
             state.save(runner)
+        elif runner.read_at < (shown_by := _would_show_by(state, machine, runner)):
+            due = runner.read_at + state.forges[runner.forge].spec.recheck_after
+            read_every(state, runner, min(due, shown_by), "is it online?")
+            return
         else:
             if may_call(state, runner):
                 online = runner.presence in (Presence.IDLE, Presence.BUSY)
@@ -125,13 +129,28 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
     _keep_reading(state, runner, window_opens(state, runner), window)
 
 
+def _would_show_by(state: State, machine: Machine, runner: Runner) -> float:
+    """A runner that missed `boot_timeout` may be in a job, and only read as offline.
+
+    A closed door may end its readings. So where no list of running jobs would show that job, the
+    door stays open for one window in which to boot, and one in which to be seen.
+    """
+    if machine.calls_home or not machine.failed:
+        return -inf
+    if state.now < state.forges[runner.forge].all_running_at + runner.blind_confirmation:
+        return -inf
+    return max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation
+
+
 def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
     """A deleted runner reads as gone even in a job, which only the list of running jobs shows.
 
     With no such list it is left to halt by itself, for as long as a job may last. A machine that
     has failed will not halt, and gets the window alone.
     """
-    if runner.presence is not Presence.GONE or runner.spent_at is not None or machine.failed:
+    if runner.presence is not Presence.GONE or runner.spent_at is not None:
+        return False
+    if machine.failed and (machine.calls_home or runner.closed_early):  # else it booted after all
         return False
     opens = window_opens(state, runner)
     listed = state.forges[runner.forge].all_running_at >= opens + runner.blind_confirmation
