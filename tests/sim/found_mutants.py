@@ -8,6 +8,7 @@ from hostler.core import (
     machines,
     provider_news,
     removal,
+    restore,
     retire,
     shares,
 )
@@ -156,5 +157,13 @@ FOUND = [
         "max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation",
         "-inf",
         first_seed=75735,
+    ),
+    Mutant(
+        "a job taken before a restart still comes off the demand after the first whole read",
+        (9,),
+        restore.restore,
+        "(runner.pool, runner.since)",
+        "(runner.pool, now)",
+        first_seed=90960,
     ),
 ]

@@ -57,7 +57,7 @@ def restore(
             reason = "hostler stopped while it was being registered"
             moves.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
         elif runner.state is RunnerState.WORKING and not runner.job:
-            state.forges[runner.forge].claims[runner.id] = (runner.pool, now)
+            state.forges[runner.forge].claims[runner.id] = (runner.pool, runner.since)
     for forge in state.forges.values():
         if forge.queues:
             forge.stale_until = now + FIRST_READ_PATIENCE

@@ -111,7 +111,9 @@ class Progress:
     def _short(self, names: tuple[str, ...], jobs: list[TrueJob]) -> bool:
         world, spec, now = self.world, self.world.controller.spec, self.clock.now
         counted = world.witness.counted.values()
-        machines = [m for m in counted if m.written_off_at > now and not m.kept]
+        machines = [m for m in counted if m.written_off_at > now]
+        if sum(m.dismissed for m in machines) < len(self._within_shares(jobs)):
+            machines = [m for m in machines if not m.kept]  # they must give way
         coming = sum(_on_the_way(m) for m in machines if m.pool.name in names and not m.dismissed)
         if coming >= len(jobs) or coming >= len(jobs := self._within_shares(jobs)):
             return False
