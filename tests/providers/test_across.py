@@ -51,6 +51,11 @@ class Cloud(FakeProvider):
         asyncio.get_running_loop().call_later(after, self.post, GuestSeen(machine_id))
 
 
+async def at_once(runtime, work):
+    """In a thread, the disk's real delays would count as virtual time."""
+    return work()
+
+
 class Site:
     def __init__(self, directory, stack):
         self.path, self.stack = directory / "hostler.toml", stack
@@ -72,6 +77,7 @@ class Site:
         clock = Clock(None, lambda: MIDNIGHT + loop.time() - began)
         self.stack.enter_context(patch("hostler.runtime.service.Clock", lambda *_: clock))
         self.stack.enter_context(patch.object(Cloud, "everywhere", defaultdict(dict)))
+        self.stack.enter_context(patch.object(Runtime, "_in_store", at_once))
         self.runtime = await self.stack.enter_async_context(Runtime.open(self.config()))
         self.stack.enter_context(patch.object(Cloud, "post", self.runtime.post))
         for name, behaviour in (behave or {}).items():
