@@ -100,9 +100,10 @@ async def test_the_jit_config_is_in_no_argument_and_not_in_the_jobs_environment(
     stage, start, image, tmp_path
 ):
     seen = tmp_path / "seen"
-    stage.world.queue(["linux"], f"env >{seen}.part; mv {seen}.part {seen}; exec sleep 90")
+    # The shell itself makes the mark, so no child of it is about to exit while they are read.
+    stage.world.queue(["linux"], f"env >{seen}; : >{seen}.done; exec sleep 90")
     runner = await start(runner=str(image))
-    await until(seen.exists, "the job")
+    await until(seen.with_suffix(".done").exists, "the job")
     arguments = [p.cmdline() for p in (runner.process, *runner.process.children(recursive=True))]
     assert "Runner.Worker" in str(arguments)
     assert runner.launch.secrets[0] not in f"{arguments} {seen.read_text()}"
@@ -163,6 +164,8 @@ async def test_an_expired_version_is_the_last_line(stage, start, image, code):
 async def test_the_stop_signal_ends_the_listener_too(stage, start, image):
     runner = await start(runner=str(image))
     await until(lambda: "Listening for Jobs" in runner.log.read_text(), "the listener")
+    # Until run.sh waits, its trap may not know whom to signal.
+    await until(lambda: runner.process.status() == psutil.STATUS_SLEEPING, "run.sh to wait")
     family = runner.process.children(recursive=True)
     runner.process.terminate()
     await runner.exit()

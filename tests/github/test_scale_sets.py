@@ -7,6 +7,12 @@ from tests.github.stage import SMALL, pool
 from tests.support import until
 
 
+@pytest.fixture(autouse=True)
+def patient_close(monkeypatch):
+    """Or a pause of the process would leave open a session that a test expects to be closed."""
+    monkeypatch.setattr("hostler.forges.github.session.CLOSE_TIMEOUT", 60)
+
+
 def forge_of(stage, *pools, **keys):
     return stage.forge(*pools, webhook_secret=None, **keys)
 

@@ -101,8 +101,8 @@ async def test_polling_resumes_at_half_the_rate_and_then_recovers(gitlab, forge,
     assert 25 <= minutes[0] <= 40 and minutes[-1] == 60
 
 
-async def test_a_refusal_with_headers_gives_its_wait(gitlab, forge):
-    gitlab.api_limit = RateLimit(0, period=17)
+async def test_a_refusal_with_headers_gives_its_wait(gitlab, forge, clock):
+    gitlab.api_limit = RateLimit(0, period=17, clock=clock.time)
     with pytest.raises(Throttled) as caught:
         await registered(forge())
     assert caught.value.retry_after == 17

@@ -32,5 +32,6 @@ async def test_the_machine_goes_whatever_its_console_does(
         (machine,) = await until(lambda: list(box.made))
         await runtime.submit(GuestFailed(machine, "oops"))
         await until(lambda: machine not in box.made)
+        await until(lambda: runtime.evidence.idle, "the case to be written")
         (case,) = await runtime.evidence.cases()
     assert (case.machine, case.console, case.console_problem) == (machine, console, problem)
