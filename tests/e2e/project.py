@@ -8,6 +8,8 @@ from tests.e2e.harness import Hostler
 
 HOOK_SECRET = "the-webhook-secret-of-the-tests"
 MODES = {"calling home": {}, "one job": {"url": None}}  # as [server] keys
+# Pool keys for a test that counts machines: a runner that is slow to take its job is not replaced.
+PATIENT = {"grace": "1m"}
 
 
 def in_both_modes(story):

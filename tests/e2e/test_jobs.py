@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from tests.e2e.harness import Hostler
-from tests.e2e.project import Project, in_both_modes
+from tests.e2e.project import PATIENT, Project, in_both_modes
 
 pytestmark = pytest.mark.slow
 
 
 async def matrix_of_20(project, provider):
-    async with project.hostler(provider=provider, pool={"max_machines": 5}) as hostler:
+    async with project.hostler(provider=provider, pool=PATIENT | {"max_machines": 5}) as hostler:
         await hostler.start()
         await project.hook(f"{hostler.url}/hooks/main")
         await project.push(20, held=True)

@@ -4,14 +4,14 @@ import signal
 
 import pytest
 
-from tests.e2e.project import in_both_modes
+from tests.e2e.project import PATIENT, in_both_modes
 
 pytestmark = pytest.mark.slow
 
 
 @in_both_modes
 async def test_sigterm_leaves_jobs_running_and_the_next_start_picks_them_up(project, mode):
-    async with project.hostler(server=mode, pool={"max_machines": 2}) as hostler:
+    async with project.hostler(server=mode, pool=PATIENT | {"max_machines": 2}) as hostler:
         await hostler.start()
         await project.push(3, held=True)
         await project.running(hostler, 2)

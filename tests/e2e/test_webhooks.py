@@ -3,13 +3,14 @@
 import pytest
 
 from hostler.server.hooks import LARGEST_BODY
+from tests.e2e.project import PATIENT
 from tests.e2e.relay import relay
 
 pytestmark = pytest.mark.slow
 
 
 async def test_doubled_webhooks_alone_give_one_machine_a_job_and_bad_ones_are_refused(project):
-    hostler = project.hostler(forge={"poll": "1h"})
+    hostler = project.hostler(forge={"poll": "1h"}, pool=PATIENT)
     async with hostler, relay(f"{hostler.url}/hooks/main", copies=2) as between:
         await hostler.start()
         await hostler.until(lambda: hostler.metric("hostler_calls_total", call="demand"))
@@ -25,7 +26,8 @@ async def test_doubled_webhooks_alone_give_one_machine_a_job_and_bad_ones_are_re
 
 
 async def test_webhooks_that_are_lost_and_then_come_backwards_change_nothing(project):
-    async with project.hostler() as hostler, relay(f"{hostler.url}/hooks/main", 0) as between:
+    hostler = project.hostler(pool=PATIENT)
+    async with hostler, relay(f"{hostler.url}/hooks/main", 0) as between:
         await hostler.start()
         await project.hook(between.url)
         await project.push(3, held=True)

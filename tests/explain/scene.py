@@ -139,6 +139,11 @@ class Scene:
         done = self.state.forges["main"].done
         await until(lambda: all(f"main/{job.id}" in done for job in jobs), "the jobs to end")
         await until(lambda: not self.state.runners, "their runners to go")
+        await self.committed()
+
+    async def committed(self):
+        """The state in memory is a commit ahead of the history, which tells of what has ended."""
+        await until(lambda: self.runtime._writer.idle, "the commit")
 
     async def problem(self, key, failures=0):
         problems = self.state.problems

@@ -87,6 +87,7 @@ async def test_a_job_that_died_is_lost_and_one_whose_machine_only_halted_is_not(
         assert not [entry for entry in answer["timeline"] if "\n" in entry["message"]]
         assert "lost" not in (await scene.why(halted))["summary"]
         await until(lambda: not scene.state.machines)
+        await scene.committed()
         machine = await scene.why((await scene.why(halted))["machine"])
         assert machine["cause"] == "removed", machine["summary"]
 

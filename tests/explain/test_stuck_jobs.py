@@ -128,11 +128,14 @@ async def test_machines_never_call_home(scene):
         await scene.problem("boot/small/box", failures=2)
         await stuck(scene, job, "never_called_home", "times in a row", "did not call home")
 
-        async def console():
-            return (await scene.why(job))["console"]
+        async def with_console():
+            answer = await scene.why(job)
+            return answer["console"] and answer
 
-        assert await until(console) == ["curl: (6) Could not resolve host"]
-        failed = await scene.why((await scene.why(job))["console_of"])
+        answer = await until(with_console)
+        assert answer["console"] == ["curl: (6) Could not resolve host"]
+        await scene.committed()
+        failed = await scene.why(answer["console_of"])
         assert "did not call home" in failed["summary"] and failed["console"]
 
 

@@ -1,8 +1,10 @@
 """Real guests start, watch and stop runners."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from hostler.core.actions import PingGuest
@@ -82,7 +84,10 @@ async def test_no_secret_is_in_any_argument_or_environment(guest, server, home):
     _, key, token = (guest.dir / "state/identity").read_text().split()
 
     def visible():
-        seen = [p.as_dict(["cmdline", "environ"]) for p in guest.processes() if p.is_running()]
+        seen = []
+        for process in guest.processes():
+            with suppress(psutil.NoSuchProcess):
+                seen.append(process.as_dict(["cmdline", "environ"]))
         return "/poll" in str(seen) and str(seen)
 
     seen = await until(visible, "a poll in flight")
@@ -114,16 +119,17 @@ async def test_an_idle_stop_probes_afresh_and_spares_a_job(guest, server, home):
     assert (await home.hears_exit()).exit_code == 0
 
 
-async def test_a_kill_follows_the_signal_unless_that_drains_or_a_job_came(guest, server, home):
+async def test_a_kill_follows_the_signal_unless_that_drains_or_a_job_came(box, server, home):
+    await box.ready(server, grace=4)  # in which each runner must get to run its trap
     runners = {"drains": ":", "late": "touch job", "deaf": ":"}
     for name, reaction in runners.items():
         script = f'trap \'{reaction}; echo >"$OUT/{name}.hit"\' TERM; echo >"$OUT/{name}"\n'
         server.start_runner(script + waits_for("end"), name, stop_drains=name == "drains")
-        await guest.file(name)
+        await box.file(name)
         server.stop_runner(name)
-        await guest.file(f"{name}.hit")
+        await box.file(f"{name}.hit")
     assert (await home.hears_exit("deaf")).exit_code == 137
-    guest.touch("end")
+    box.touch("end")
     assert (await home.hears_exit("drains")).exit_code == 0
     assert (await home.hears_exit("late")).exit_code == 0
 

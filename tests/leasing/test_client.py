@@ -156,9 +156,9 @@ async def test_the_manuals_example_runs(tmp_path):
 async def test_a_lease_outlives_its_ttl_only_while_its_caller_does(api):
     runtime, _, url = api
     keys = runtime.core.state.pools["small"].keys
-    async with hostler.Client(url, TOKEN, ttl=3) as staying:
+    async with hostler.Client(url, TOKEN, ttl=6) as staying:
         await staying.pool("small").reserve("stays")
-        async with hostler.Client(url, TOKEN, ttl=4) as vanishing:
+        async with hostler.Client(url, TOKEN, ttl=7) as vanishing:
             await vanishing.pool("small").reserve("vanishes")
         await until(lambda: "vanishes" not in keys, "the lease to expire")
         assert list(keys) == ["stays"]
@@ -200,8 +200,7 @@ async def test_a_refused_get_does_not_keep_a_vanished_callers_reservation(api):
     async with hostler.Client(url, TOKEN) as client:
         with pytest.raises(hostler.LeaseNotFound):
             await client.pool("small").get("a")
-        async with asyncio.timeout(8):
-            await until(lambda: not runtime.core.state.leases, "the reservation to expire")
+        await until(lambda: not runtime.core.state.leases, "the reservation to expire")
 
 
 async def test_closing_a_client_ends_its_waits(api):

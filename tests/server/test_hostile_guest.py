@@ -13,6 +13,7 @@ from tests.server.site import SIGNED, bearer, serving
 from tests.support import until
 
 UNKNOWN = "#hostler unknown\n"
+HELD = 0.1  # the patience for a poll that may be held
 
 
 def pool(**keys):
@@ -26,11 +27,11 @@ class Liar:
         self.token = re.search(r"\b[0-9a-f]{64}\b", request.boot_script)[0]
         self.obeyed, self.tasks, self.heard = "- 0", {"p": "0 0"}, ""
 
-    async def poll(self, identity=None):
+    async def poll(self, identity=None, patience=60):
         identity = identity or f"{self.machine} {self.key} {self.token}"
         tasks = "".join(f"task {task} {how} \n" for task, how in self.tasks.items())
         try:
-            async with asyncio.timeout(0.1):
+            async with asyncio.timeout(patience):
                 body = f"{identity}\ndone {self.obeyed}\n{tasks}"
                 reply = await (await self.http.post("/guest/v1/poll", data=body)).text()
         except TimeoutError:
@@ -46,7 +47,7 @@ class Liar:
 
     async def polls_until(self, condition):
         async def polled():
-            await self.poll()
+            await self.poll(patience=HELD)
             return condition()
 
         return await until(polled)
@@ -105,7 +106,7 @@ async def test_nor_does_hiding_a_job_that_ended_between_two_reads(tmp_path, pres
         (liar,) = await with_runners(runtime, http, 1)
         (task,) = liar.runners
         liar.tasks[task] = "0 -"
-        await liar.poll()
+        await liar.poll(patience=HELD)
         await runtime.submit(RunnerRead(task[2:], runtime.clock.now(), presence))
         await liar.polls_until(lambda: f"stop {task} idle" in liar.heard)
         await http.post("/hooks/main", data="one 99", headers=SIGNED)
@@ -120,8 +121,9 @@ async def test_no_report_keeps_its_machine_past_max_job_time(tmp_path, afterward
     async with serving(tmp_path, pools=pool(max_job_time="500ms")) as (runtime, http):
         (liar,) = await with_runners(runtime, http, 1)
         (task,) = liar.runners
+        runner = runtime.core.state.runners[task[2:]]
         liar.tasks[task] = "1 -"
-        await liar.poll()
+        await liar.polls_until(lambda: runner.working_at is not None)
         liar.tasks = {task: afterwards} if afterwards else {}
         await gone_after(liar, runtime)
 

@@ -84,7 +84,7 @@ async def statuses(send, count=15):
 
 
 async def test_a_token_beyond_its_rate_is_refused_and_no_other_is(tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "CALLS_A_SECOND", 1)
+    monkeypatch.setattr(api, "CALLS_A_SECOND", 0.2)
     server = {"listen": "127.0.0.1:0", "url": "http://127.0.0.1:1", "tokens": {"a": {"token": "a"}}}
     async with serving(tmp_path, server=server) as (runtime, http):
         flood = {"Authorization": "Bearer a"}

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from hostler.runtime import writer
+from hostler.store import election
 from tests.server.site import SIGNED, bearer, serving
 from tests.services.postgres import running_postgres
 from tests.support import until
@@ -34,11 +35,13 @@ async def test_a_lease_outlasts_an_outage_that_is_longer_than_its_time_to_live(t
 
 
 async def test_a_commit_that_hangs_is_told_of(tmp_path, postgres, monkeypatch):
-    monkeypatch.setattr(writer, "SLOW_COMMIT", 0.2)
+    monkeypatch.setattr(election, "LIFE", 60.0)  # a leader in doubt would refuse the webhook
     url = postgres.new_database()
     async with serving(tmp_path, server=on(url)) as (runtime, http):
         with psycopg.connect(url) as other:
             other.execute("LOCK machines IN SHARE MODE")
+            await until(lambda: runtime._writer.idle)
+            monkeypatch.setattr(writer, "SLOW_COMMIT", 0.2)
             hook = asyncio.ensure_future(http.post("/hooks/main", data="one 1", headers=SIGNED))
             await until(lambda: "a commit has not ended" in runtime.stalled)
             assert (await http.get("/healthz")).status == 503

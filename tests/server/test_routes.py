@@ -118,7 +118,8 @@ async def test_a_subscriber_sees_a_step_before_its_submit_returns(site):
         await runtime.submit(Acquire("smal", "key", ttl=60))
 
 
-async def test_stopping_waits_for_a_create_in_flight_and_records_its_answer(tmp_path):
+async def test_stopping_waits_for_a_create_in_flight_and_records_its_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "GRACE", 60)
     async with serving(tmp_path) as (runtime, _):
         runtime.setup.providers["box"].behave["create"] = 0.1
         await runtime.submit(Acquire("small", "key", ttl=60))

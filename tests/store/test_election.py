@@ -110,7 +110,8 @@ def test_a_leader_whose_own_work_hangs_lets_the_lock_go(store, url, monkeypatch)
     Store.open(url).close()
 
 
-def test_of_replicas_that_start_together_on_an_empty_database_one_leads(url):
+def test_of_replicas_that_start_together_on_an_empty_database_one_leads(url, monkeypatch):
+    monkeypatch.setattr(election, "LIFE", 60.0)  # or a winner that is paused is rightly succeeded
     replicas, holders = [Election(url, None) for _ in range(4)], []
 
     def start(replica):
