@@ -13,7 +13,7 @@ from hostler.core import (
     shares,
 )
 from hostler.core.state import State
-from hostler.sim.manners import GITEA, GITHUB_HOOKS
+from hostler.sim.manners import FORGEJO, GITEA, GITHUB_HOOKS
 from tests.sim.mutation import Mutant
 
 FOUND = [
@@ -56,7 +56,7 @@ FOUND = [
         provider_news.delete_accepted,
         "machine.ref or ",
         "True or ",
-        first_seed=475,
+        faults={"crash_after_action": 0.03, "operator_removes": 1, "lagging_list": 0.7},
     ),
     Mutant(
         "a job that has ended keeps its owner's place while its runner is pinned",
@@ -82,7 +82,14 @@ FOUND = [
         retire._may_start_until,
         "if offline else",
         "if False else",
-        first_seed=12752,
+        manners=FORGEJO,
+        faults={
+            "slow_call": 0.5,
+            "slow_assignment": 1,
+            "machine_preempted": 1,
+            "operator_removes": 1,
+        },
+        first_seed=50,
     ),
     Mutant(
         "a machine with no guest is deleted while its runner may yet start",
