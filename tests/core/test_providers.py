@@ -108,6 +108,23 @@ def test_a_notice_from_the_provider_drains_the_machine():
     assert (world.deleted, len(world.created)) == (world.created[:1], 2)
 
 
+@pytest.mark.parametrize(
+    ("source", "being_suspended"), [("list", False), ("list", True), ("read", False)]
+)
+def test_a_notice_also_counts_for_the_suspended_tier(source, being_suspended):
+    world = World(pool(min_suspended=1), providers=[ProviderSpec("box", can_suspend=True)])
+    world.unanswered = (a.SuspendMachine,) if being_suspended else ()
+    world.wait(30)
+    (doomed,) = (call.machine.id for call in world.did(a.SuspendMachine))
+    notice = Sighting(doomed, world.machines[doomed].power, doomed=True)
+    if source == "list":
+        world.tell(e.MachinesListed("box", world.now, (notice,)))
+    else:
+        world.tell(e.MachineRead(doomed, world.now, notice))
+    world.release_pending()
+    assert world.deleted == [doomed]
+
+
 def test_watching_a_fleet_reads_no_machine_by_id():
     world = World(pool(min_idle=50, max_machines=50))
     world.wait(3600)

@@ -173,4 +173,12 @@ FOUND = [
         "(runner.pool, now)",
         first_seed=90960,
     ),
+    Mutant(
+        "a provider's notice is passed over while the machine is suspended",
+        (4,),
+        provider_news._heed_notice,
+        "if sighting.doomed:",
+        "if sighting.doomed and machine.state not in removal.ASLEEP:",
+        faults={"slow_call": 0.5, "machine_preempted": 1},
+    ),
 ]

@@ -52,7 +52,11 @@ def listed(state: State, event: e.MachinesListed) -> None:
     awaited_since, pressed = NEVER, any(pool.obstacle for pool in provider.pools)
     for machine in provider.machines.values():
         sighting = sightings.pop(machine.id, None)
-        if machine.sent_at is None or machine.calling:
+        if machine.sent_at is None:
+            continue
+        if sighting is not None:
+            _heed_notice(state, machine, sighting)
+        if machine.calling:
             continue
         if machine.delete_accepted_at is not None:
             awaited_since = max(awaited_since, state.now if pressed else machine.delete_accepted_at)
@@ -76,10 +80,14 @@ def _sighted(state: State, machine: Machine, sighting: Sighting) -> None:
     land(state, machine, sighting.ref)
 
 
-def _glimpsed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
-    _sighted(state, machine, sighting)
+def _heed_notice(state: State, machine: Machine, sighting: Sighting) -> None:
+    """It holds whatever the machine is doing: asleep, or in the middle of a call."""
     if sighting.doomed:
         removal.drain(state, machine, "the provider is taking it back", warning=True)
+
+
+def _glimpsed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
+    _sighted(state, machine, sighting)
     if machine.state is MachineState.DELETING or began < machine.since:
         return
     if machine.state in removal.ASLEEP:
@@ -121,8 +129,7 @@ def read(state: State, event: e.MachineRead) -> None:
     elif machine.state not in removal.ASLEEP:
         machine.power = None if sighting.power is Power.STOPPED else sighting.power
         moves.touch_machine(state, machine)
-        if sighting.doomed:
-            removal.drain(state, machine, "the provider is taking it back", warning=True)
+    _heed_notice(state, machine, sighting)
 
 
 def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: float) -> bool:
