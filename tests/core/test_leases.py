@@ -8,7 +8,7 @@ from hostler.core.model import Ending, LeaseState, MachineState
 from hostler.core.reports import Power
 from hostler.core.spec import ProviderSpec, Rate
 from hostler.errors import LeaseNotFound, LeaseSuspended, NoCapacity
-from tests.core.world import World, pool
+from tests.core.world import World, fault, pool
 
 TTL = 86400.0
 SUSPENDING = [ProviderSpec("box", can_suspend=True)]
@@ -273,6 +273,19 @@ def test_a_machine_is_suspended_with_its_last_active_slot_and_resumed_for_the_fi
     world.tell(e.Resume("small", "a"))
     world.tell(e.GuestSeen(machine))
     assert world.lease("a").granted and world.lease("a").machine == machine
+
+
+@pytest.mark.parametrize("call", [a.SuspendMachine, a.ResumeMachine])
+@pytest.mark.parametrize(("kind", "survives"), [("throttled", True), ("unavailable", False)])
+def test_a_throttled_provider_does_not_cost_a_parked_slot_its_files(call, kind, survives):
+    world = fleet(SUSPENDING)
+    (machine,) = hold(world, "a")
+    world.faults[call] = lambda _: fault(kind) if len(world.did(call)) <= 20 else None
+    world.tell(e.Suspend("small", "a"))
+    world.tell(e.Resume("small", "a"))
+    world.wait(3600)
+    assert (machine in world.machines) is survives
+    assert (world.lease("a").ending is not Ending.LOST) is survives
 
 
 def test_a_suspended_key_whose_machine_is_gone_can_be_replaced():

@@ -181,4 +181,12 @@ FOUND = [
         "if sighting.doomed and machine.state not in removal.ASLEEP:",
         faults={"slow_call": 0.5, "machine_preempted": 1},
     ),
+    Mutant(
+        "throttled calls to suspend a machine end the leases that are parked on it",
+        (5,),
+        provider_news.call_failed,
+        "if parked and ",
+        "if False and ",
+        faults={"provider_throttled": 0.4},
+    ),
 ]

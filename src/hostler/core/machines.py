@@ -152,7 +152,7 @@ def _outdated(state: State, machine: Machine) -> str:
 
 
 def _suspending(state: State, machine: Machine) -> None:
-    if _overdue(state, machine) or machine.call_failures >= 3:
+    if _overdue(state, machine) or _keeps_failing(machine):
         message = f"{machine.provider} fails to suspend machines of pool {machine.pool}"
         backoff.fail(state, f"suspend/{machine.pool}", message, machine.created_at)
         removal.drain(state, machine, "it could not be suspended", warning=True)
@@ -174,7 +174,7 @@ def resume(state: State, machine: Machine, reason: str) -> None:
 
 
 def _resuming(state: State, machine: Machine) -> None:
-    if _overdue(state, machine) or (machine.call_failures >= 3 and not machine.commanded):
+    if _overdue(state, machine) or (_keeps_failing(machine) and not machine.commanded):
         removal.drain(state, machine, "it could not be resumed", warning=True)
     elif not machine.commanded and _may_call(state, machine):
         _call(state, machine, ResumeMachine(machine.reason, machine.provider, machine.as_ref()))
@@ -236,7 +236,13 @@ def _before(state: State, machine: Machine, at: float) -> bool:
 
 def _overdue(state: State, machine: Machine) -> bool:
     timeout = state.pools[machine.pool].spec.boot_timeout
-    return not _before(state, machine, state.deadline(machine.since, timeout))
+    since = max(machine.since, machine.throttled_until)
+    return not _before(state, machine, state.deadline(since, timeout))
+
+
+def _keeps_failing(machine: Machine) -> bool:
+    """A throttled call says nothing about the machine, and must not cost callers their files."""
+    return machine.call_failures >= 3 and machine.throttled_until < machine.next_call_at
 
 
 def _may_call(state: State, machine: Machine) -> bool:

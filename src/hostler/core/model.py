@@ -99,6 +99,7 @@ class Machine:
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
+    throttled_until: float = volatile(NEVER)  # while leases were parked on it
     next_call_at: float = volatile(NEVER)
     called_at: float = volatile(NEVER)
     suspect: bool = volatile(False)  # worth reading by id

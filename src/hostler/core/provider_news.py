@@ -257,6 +257,9 @@ def call_failed(state: State, call: MachineCall, fault: Fault) -> None:
         _create_failed(state, machine, fault)
         return
     backoff.retry_later(state, machine, fault)
+    parked = machine.state in removal.ASLEEP and state.tenants[machine.id]
+    if parked and fault.kind is FaultKind.THROTTLED:
+        machine.throttled_until = machine.next_call_at
     moves.touch_machine(state, machine)
     if isinstance(call, ReadMachine) and machine.state is MachineState.DELETING:
         machine.suspect = False  # deleting again is safe, so the read need not hold it up

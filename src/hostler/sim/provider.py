@@ -29,6 +29,9 @@ class Provider:
     def answer(self, call: a.ProviderCall, began: float) -> e.Event | Fault:
         dice = self.dice
         if dice.strikes("provider_throttled"):
+            if isinstance(call, a.SuspendMachine | a.ResumeMachine):
+                stuck = self.world.machines[call.machine.id]
+                stuck.blemished |= not stuck.tenants
             return Fault(FaultKind.THROTTLED, "429", dice.between(0, 30 * self.world.pace))
         reads = isinstance(call, a.ListMachines | a.ReadMachine)
         if reads and dice.strikes("provider_read_fails"):
