@@ -125,6 +125,15 @@ def test_a_notice_also_counts_for_the_suspended_tier(source, being_suspended):
     assert world.deleted == [doomed]
 
 
+def test_a_lagging_list_that_shows_a_ready_machine_as_suspended_is_checked_at_once():
+    world = World(pool(min_idle=1))
+    world.wait(30)
+    (machine,) = world.created
+    world.tell(e.MachinesListed("box", world.now, (Sighting(machine, Power.SUSPENDED),)))
+    (job,) = world.queue()
+    assert job.state is JobState.RUNNING and machine not in world.deleted
+
+
 def test_watching_a_fleet_reads_no_machine_by_id():
     world = World(pool(min_idle=50, max_machines=50))
     world.wait(3600)

@@ -189,4 +189,12 @@ FOUND = [
         "if False and ",
         faults={"provider_throttled": 0.4},
     ),
+    Mutant(
+        "a lagging list's word that a machine is suspended stands until the next list",
+        (6,),
+        provider_news._glimpsed,
+        "sighting.power not in ALIVE",
+        "sighting.power in DEAD",
+        first_seed=84139,
+    ),
 ]

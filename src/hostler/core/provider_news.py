@@ -10,6 +10,7 @@ from hostler.core.actions import (
     ReadMachine,
     ResumeMachine,
 )
+from hostler.core.capacity import ALIVE
 from hostler.core.model import NEVER, Cleanup, Decision, Machine, MachineState
 from hostler.core.reports import Fault, FaultKind, Power, Sighting
 from hostler.core.state import State
@@ -95,7 +96,7 @@ def _glimpsed(state: State, machine: Machine, sighting: Sighting, began: float) 
             _suspect(state, machine)
     elif sighting.power is not machine.power or sighting.power in DEAD:
         machine.power = sighting.power
-        machine.suspect = machine.suspect or sighting.power in DEAD
+        machine.suspect = machine.suspect or sighting.power not in ALIVE
         moves.touch_machine(state, machine)
 
 

@@ -90,8 +90,8 @@ class Removals:
             return
         if runner.handle or pool.max_age < inf:
             return  # its one job may have gone elsewhere, or its machine is too old
-        overdue = now - machine.ordered_at >= pool.boot_timeout
-        if overdue and not (machine.pool.calls_home or runner.shown_online):
+        overdue = min(now, runner.shown_online_at) - machine.ordered_at >= pool.boot_timeout
+        if overdue and not machine.pool.calls_home:
             return  # a missed deadline, not a retirement; invariant 1 still guards its job
         about = (runner.name, machine.id)
         listened = now - runner.launched_at

@@ -55,7 +55,7 @@ class TrueRunner:
     idle_readings: list[float] = field(default_factory=list)  # unbroken, by when they began
     wanted_at: float = -inf  # as warm capacity
     dismissed: bool = False  # we have begun to remove it
-    shown_online: bool = False  # the core has been told so
+    shown_online_at: float = inf  # when the core was first told so
     shown_busy: bool = False  # so it is no longer warm capacity
 
     @property

@@ -137,7 +137,8 @@ class Witness:
 
     def _reading(self, name: str, presence: Presence, began: float) -> None:
         if runner := self.world.runners.get(name):
-            runner.shown_online |= presence is Presence.BUSY or presence is Presence.IDLE
+            if presence is Presence.BUSY or presence is Presence.IDLE:
+                runner.shown_online_at = min(runner.shown_online_at, self.clock.now)
             if presence is Presence.BUSY:
                 runner.shown_busy = True
                 runner.idle_readings.clear()
