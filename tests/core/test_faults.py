@@ -243,6 +243,16 @@ def test_a_job_that_its_runners_never_get_backs_off_and_holds_up_no_other():
     world.running()
 
 
+def test_it_backs_off_too_if_it_is_so_old_that_its_forge_is_seldom_asked_about_it():
+    world = World(pool(labels=["other"]))
+    world.webhooks_only = True
+    world.queue(unobtainable=True)
+    world.wait(3600)
+    world.reconfigure(pool(grace=30, max_age=120))
+    world.wait(world.boot + 30 + 2 * world.spec.forges["main"].poll)
+    assert [decision.kind for decision in world.decisions].count("job.held") == 1
+
+
 def test_a_count_stuck_too_high_backs_off_and_real_jobs_are_still_served():
     world = World(pool(idle_time=0))
     world.tell(e.DemandCounted("main", {LINUX: 5}))

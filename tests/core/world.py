@@ -52,7 +52,7 @@ class World:
         self.unanswered = ()  # action types that the world sits on
         self.pending = []
         self.assigning = True
-        self.running_list_fails = self.slow_deletes = False
+        self.running_list_fails = self.slow_deletes = self.webhooks_only = False
         self.hidden = set()  # names that lists leave out
         self.most_machines = 0
         self.core = Core(self.spec, prefix, self.now)
@@ -312,8 +312,9 @@ class World:
             states = [JobState.QUEUED] + ([] if self.running_list_fails else [JobState.RUNNING])
             asked = {job.id for job in action.recheck}
             shown = (self.shown(job) for job in self.jobs.values() if job.forge == action.forge)
+            states = [] if self.webhooks_only else states
             jobs = tuple(job for job in shown if job.state in states or job.id in asked)
-            demand = Demand(jobs, True, not self.running_list_fails)
+            demand = Demand(jobs, JobState.QUEUED in states, JobState.RUNNING in states)
             return [e.DemandRead(action.forge, self.now, demand)]
         if isinstance(action, a.ListRunners):
             here = [r for r in self.runners.values() if r.registered and r.forge == action.forge]

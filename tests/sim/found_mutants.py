@@ -11,6 +11,7 @@ from hostler.core import (
     restore,
     retire,
     shares,
+    strikes,
 )
 from hostler.core.state import State
 from hostler.sim.manners import FORGEJO, GITEA, GITHUB_HOOKS
@@ -196,5 +197,13 @@ FOUND = [
         "sighting.power not in ALIVE",
         "sighting.power in DEAD",
         first_seed=84139,
+    ),
+    Mutant(
+        "runners reach max_age before an old job that they never get is asked about",
+        (10,),
+        strikes.ask,
+        "job.doubted = True",
+        "pass",
+        first_seed=68949,
     ),
 ]

@@ -252,7 +252,7 @@ class Job:
     listed_at: float = volatile(NEVER)  # when the last read that showed it began
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
     provisional: bool = volatile(False)  # only a hint says so
-    doubted: bool = volatile(False)  # hints disagree
+    doubted: bool = volatile(False)  # the next read is to ask about it
     barred: str = volatile("")  # why a list or a cap keeps it from being demand
     shares: tuple[Any, ...] = volatile(())  # the caps that it has a place under
     deferred: Any = volatile(None)  # the cap that it waits at

@@ -3,7 +3,7 @@
 from heapq import nsmallest
 from math import inf
 
-from hostler.core import backoff, index
+from hostler.core import backoff, index, strikes
 from hostler.core.actions import ListMachines, ListRunners, ReadDemand
 from hostler.core.model import NEVER, Job
 from hostler.core.reports import Fault, JobReport, JobState
@@ -98,6 +98,8 @@ def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
     quiet_since = state.now - forge.spec.recheck_after
     if forge.claims:
         _doubt_claimed(state, forge)
+    if not forge.complete:
+        strikes.ask(state, forge)
     overdue = [
         job
         for job in forge.jobs.values()

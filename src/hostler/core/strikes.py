@@ -4,6 +4,8 @@ The job may be held by something that the forge does not show, or the runner may
 runner is retired, and that one job stops being demand for a while, longer each time.
 """
 
+from collections.abc import Iterator
+
 from hostler.core import backoff, index, moves
 from hostler.core.model import Decision, Job, Runner, RunnerState
 from hostler.core.state import ForgeState, State
@@ -11,26 +13,37 @@ from hostler.core.state import ForgeState, State
 HOLDS = (10.0, 60.0, 300.0, 900.0)
 
 
+def ask(state: State, forge: ForgeState) -> None:
+    """Called before a read that lists no jobs. An old job's recheck may come too late."""
+    for runner, job in _courtships(state, forge):
+        if job.seen_at < _patience_ends(state, forge, runner, job) <= state.now:
+            job.doubted = True
+
+
 def judge(state: State, forge: ForgeState) -> None:
     """Called after a read, since only fresh evidence shows that a job is still waiting."""
+    for runner, job in _courtships(state, forge):
+        waiting_at = state.now if job.anonymous else job.seen_at
+        if waiting_at >= _patience_ends(state, forge, runner, job):
+            _strike(state, forge, runner, job)
+
+
+def _courtships(state: State, forge: ForgeState) -> Iterator[tuple[Runner, Job]]:
+    """Each listening runner with the job that it should get next. A strike may change the rest."""
     for queue in list(forge.queues.values()):
         for pool in queue.fits:
             cover = forge.covers.get(pool.spec.name)
             for runner in list(cover.wanted.values()) if cover else ():
-                if queue.jobs and _snubbed(state, forge, runner, queue.jobs.at(0)):
-                    _strike(state, forge, runner, queue.jobs.at(0))
+                if queue.jobs and runner.state is RunnerState.LISTENING:
+                    yield runner, queue.jobs.at(0)
     for job_id, runner in list(state.pins.items()):
-        job = forge.jobs.get(job_id)
-        if job is not None and _snubbed(state, forge, runner, job):
-            _strike(state, forge, runner, job)
+        if job_id in forge.jobs and runner.state is RunnerState.LISTENING:
+            yield runner, forge.jobs[job_id]
 
 
-def _snubbed(state: State, forge: ForgeState, runner: Runner, job: Job) -> bool:
-    if runner.state is not RunnerState.LISTENING:
-        return False
+def _patience_ends(state: State, forge: ForgeState, runner: Runner, job: Job) -> float:
     patience = max(state.pools[runner.pool].spec.grace, 3 * forge.spec.settle)
-    waiting_at = state.now if job.anonymous else job.seen_at
-    return waiting_at >= state.deadline(max(runner.since, job.since), patience)
+    return state.deadline(max(runner.since, job.since), patience)
 
 
 def _strike(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:
