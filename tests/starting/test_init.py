@@ -19,6 +19,7 @@ from hostler.forges.hook_setup import install_webhook
 from tests.e2e.harness import HOSTLER
 from tests.e2e.project import Project
 from tests.operating.support import Terminal
+from tests.server.ports import PrivateCa
 from tests.starting.support import environment, hostler, quick_jobs, running
 from tests.support import free_port, until
 
@@ -139,6 +140,8 @@ def test_a_bare_port_leaves_the_address_to_where_containers_can_call(init, tmp_p
         ("--webhook http://ci.example.org:8470 --listen 10.0.0.1:8470", "10.0.0.1:8470"),
         ("--webhook https://ci.example.org", "127.0.0.1:8470"),
         ("--webhook http://ci.example.org:8470", "0.0.0.0:8470"),
+        ("--webhook https://ci.example.org:8470", "127.0.0.1:8470"),
+        ("--webhook https://ci.example.org:8470 {tls}", "0.0.0.0:8470"),
     ],
 )
 def test_a_webhook_opens_the_port_only_if_it_must_and_may(init, monkeypatch, flags, listen):
@@ -146,6 +149,8 @@ def test_a_webhook_opens_the_port_only_if_it_must_and_may(init, monkeypatch, fla
     monkeypatch.setattr("hostler.cli.init.install_webhook", AsyncMock())
     found = AsyncMock(return_value=(Site("gitea", "http://127.0.0.1:1", ()), ["org:acme"]))
     monkeypatch.setattr("hostler.cli.init.find_forge", found)
+    keys = PrivateCa(Path.cwd()).issue()
+    flags = flags.format(tls=" ".join(f"--set server.{key}={path}" for key, path in keys.items()))
     assert init(f"--forge 127.0.0.1:1 --token a-token --provider local {flags}").exit_code == 0
     assert load(Path("hostler.toml")).server.listen == listen
 

@@ -8,6 +8,7 @@ from hostler.starting.draft import Draft
 from hostler.starting.machines import check_machines
 from hostler.starting.trial import Outcome
 from tests.runtime import fakes
+from tests.server.ports import PrivateCa
 
 
 async def test_a_hostler_that_stops_during_the_check_is_a_finding(tmp_path):
@@ -29,3 +30,19 @@ async def test_a_failed_trial_of_the_one_line_shows_no_secret_and_no_escape(tmp_
     with pytest.raises(HostlerError) as raised:
         await containers.Wiring(tmp_path, "the flags", None, print).settle(draft)
     assert str(raised.value).endswith(r"its console ends: \x1b[2J [secret]")
+
+
+@pytest.mark.parametrize(
+    ("network", "url"),
+    [(None, "https://host.docker.internal:8470"), ("host", "https://127.0.0.1:8470")],
+)
+async def test_with_a_certificate_containers_call_over_https(tmp_path, monkeypatch, network, url):
+    monkeypatch.setattr(containers, "find_engine", AsyncMock(return_value="Docker"))
+    monkeypatch.setattr(containers.Wiring, "_try", AsyncMock(return_value=Outcome()))
+    draft = Draft()
+    draft.update(("server",), **PrivateCa(tmp_path).issue())
+    draft.update(("providers", "box"), kind="docker", network=network)
+    draft.update(("forges", "main"), kind="github", scope="org:acme", token="a-token")
+    draft.update(("pools", "small"), providers=["box"], forges=["main"], labels=["a"])
+    settled = await containers.Wiring(tmp_path, "the flags", None, print).settle(draft)
+    assert settled.config(tmp_path, "the flags").server.url == url

@@ -120,7 +120,8 @@ def _put_in_forges(draft: Draft, key: str, value: str, comment: str = "") -> Non
 def _listen_for(draft: Draft, webhook: str, base_dir: Path, source: str) -> None:
     """A forge that calls our port directly needs us to listen where it calls."""
     server = draft.config(base_dir, source).server
-    direct = webhook.startswith("http://") and webhook.endswith(f":{server.port}")
+    scheme = "https://" if server.tls_cert else "http://"
+    direct = webhook.startswith(scheme) and webhook.endswith(f":{server.port}")
     called = (urlsplit(webhook).hostname or "").replace("localhost", "127.0.0.1")
     if direct and server.host not in (called, "0.0.0.0", "::"):
         say(f"warning: hostler will listen on every address, so that {webhook} reaches it")

@@ -115,7 +115,7 @@ def _server(draft: Draft) -> ServerConfig:
 
 def _own_url(draft: Draft) -> str:
     server = _server(draft)
-    return origin(server.host, server.port)
+    return origin(server.host, server.port, tls=server.tls_cert is not None)
 
 
 async def prove(draft: Draft, base_dir: Path, source: str, say: Say) -> Draft:
