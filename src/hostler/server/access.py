@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hostler.config import Config
 from hostler.config.certificates import trusting_only
+from hostler.config.models import ServerConfig
 from hostler.errors import Forbidden, HostlerError
 from hostler.store import read_secret
 
@@ -58,6 +59,11 @@ def origin(host: str, port: int, *, tls: bool = False) -> str:
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     scheme = "https" if tls else "http"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def listen_url(server: ServerConfig, host: str | None = None) -> str:
+    """Of `server.listen`. `host` is the name that the caller knows this host by."""
+    return origin(host or server.host, server.port, tls=server.tls_cert is not None)
 
 
 def own_url(config: Config) -> str:

@@ -11,7 +11,7 @@ from hostler.config.live import finding
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
-from hostler.server.access import origin
+from hostler.server.access import listen_url
 from hostler.server.listening import PortInUse
 from hostler.starting.draft import Draft
 from hostler.starting.home import own_home
@@ -45,8 +45,7 @@ def assume_bridge(draft: Draft, config: Config, listen: str | None) -> None:
     """What works on most hosts."""
     port = config.server.port
     draft.put(("server", "listen"), listen or f"{EVERYWHERE}:{port}", "where containers can call")
-    url = origin(HOST_ALIAS, port, tls=config.server.tls_cert is not None)
-    draft.put(("server", "url"), url, "how they reach hostler")
+    draft.put(("server", "url"), listen_url(config.server, HOST_ALIAS), "how they reach hostler")
     for name, forge in config.forges.items():
         parts = urlsplit(forge.url)
         if is_loopback(parts.hostname or "") and not forge.runner_url and forge.kind != "github":
@@ -100,9 +99,7 @@ class Wiring:
         return bridged
 
     def _on_host_network(self, draft: Draft, config: Config) -> Draft:
-        server = config.server
-        url = origin(server.host, server.port, tls=server.tls_cert is not None)
-        draft.put(("server", "url"), url, "how machines reach hostler")
+        draft.put(("server", "url"), listen_url(config.server), "how machines reach hostler")
         draft.put((*BOX, "network"), "host", "jobs can reach this host's loopback")
         return draft
 

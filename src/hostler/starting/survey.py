@@ -12,7 +12,7 @@ from hostler.config.validation import validate
 from hostler.errors import ConfigError, Misconfigured
 from hostler.forges.detection import Detector, Site, known_site, scope_by_path
 from hostler.providers.docker.config import DEFAULT_IMAGE
-from hostler.server.access import origin
+from hostler.server.access import listen_url
 from hostler.settings import FilePath, Secret, Settings, Url
 from hostler.starting.containers import POOL, PROVIDER, Wiring, assume_bridge, chosen_address
 from hostler.starting.draft import Draft, Key
@@ -100,7 +100,7 @@ def first_draft(answers: Answers, site: Site, scopes: list[str]) -> Draft:
         for each in [("forges", name, *key[2:]) for name in names] if of_forge else [key]:
             draft.put(each, value)
     if local and not draft.get("server", "url"):
-        draft.put(("server", "url"), _own_url(draft), "how machines reach hostler")
+        draft.put(("server", "url"), listen_url(_server(draft)), "how machines reach hostler")
     return draft
 
 
@@ -111,11 +111,6 @@ def _server(draft: Draft) -> ServerConfig:
     if not (server and server.port):
         raise ConfigError("--listen: machines need a fixed port, so it cannot be 0")
     return server
-
-
-def _own_url(draft: Draft) -> str:
-    server = _server(draft)
-    return origin(server.host, server.port, tls=server.tls_cert is not None)
 
 
 async def prove(draft: Draft, base_dir: Path, source: str, say: Say) -> Draft:
