@@ -19,7 +19,7 @@ import tomlkit
 from benchmarks import allow_connections
 from tests.support import free_port, until
 
-PAGE = 1000
+PAGES = {"jobs": 100, "runners": 100, "machines": 1000}  # the most from GitHub, GitLab and EC2
 _ORDER = re.compile(r"^order (\w+) (\d+) (\w+) ?(\S*)", re.MULTILINE)
 
 
@@ -211,7 +211,7 @@ class World:
         return len(rows)
 
     def on_page(self, what):
-        return list(itertools.islice(self._lists[what], PAGE))
+        return list(itertools.islice(self._lists[what], PAGES[what]))
 
     def on_job(self, job):
         return self.jobs.get(job)

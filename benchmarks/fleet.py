@@ -2,7 +2,8 @@
 
 The forge and the provider are minimal adapters that call this process, which also sends a webhook
 for each change of a job, and polls as every guest on a new connection each time, like curl. Jobs
-are listed every 30 s, and machines and runners at the default intervals, 1,000 to a page.
+are listed every 30 s, and machines and runners at the default intervals. A page holds 100 jobs
+or runners, or 1,000 machines, and comes with no delay.
 
 Each pool is at its cap of 50 single-use machines, each with a job, and has 250 more queued.
 

@@ -1,9 +1,10 @@
-"""200,000 jobs through the real `hostler run` on SQLite, as fast as they will go.
+"""200,000 jobs through the real `hostler run` on SQLite, at 100 a second.
 
 The world is that of `fleet`, with 20 pools of 10 single-use machines and 1,000 jobs queued. History
 is kept for a minute, in place of 30 days. Resident memory and the size of the state's files are
 read every 5,000 jobs. They have levelled off if the last quarter's most is within a tenth of the
-second quarter's.
+second quarter's. The pace is fixed since the state holds the last minute's jobs, and would else
+follow the speed of the machine.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ import time
 from benchmarks import Result
 from benchmarks._fleet_world import full_fleet
 
-JOBS, READ_EVERY = 200_000, 5000
+JOBS, JOBS_A_SECOND, READ_EVERY = 200_000, 100, 5000
 
 
 def run(options):
@@ -32,7 +33,10 @@ async def soak():
     readings = []
     async with full_fleet(20, 10, 1000, history="1m") as world:
         gc.enable()
+        due = time.monotonic()
         while world.finished < JOBS:
+            due = max(due + 1 / JOBS_A_SECOND, time.monotonic() - 1)  # no long rush to catch up
+            await asyncio.sleep(due - time.monotonic())
             await world.until(lambda: world.working, "a job to start", every=0.01)
             world.finish()
             if world.finished % READ_EVERY == 0:
