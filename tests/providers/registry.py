@@ -1,19 +1,21 @@
 """A private registry on loopback with one image: the pull side of the OCI distribution spec."""
 
 import asyncio
+import base64
 import gzip
 import hashlib
 import json
 import platform
 import secrets
 
-from aiohttp import BasicAuth, web
+from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tests.services.engines import root_file_system
 
 MEDIA = "application/vnd.docker"
-LOGIN = BasicAuth("ci", "open-sesame")
+LOGIN = {"username": "ci", "password": "open-sesame"}
+AUTHORIZATION = f"Basic {base64.b64encode(':'.join(LOGIN.values()).encode()).decode()}"
 
 
 def digest(data):
@@ -54,7 +56,7 @@ class Registry:
         self._server = await RawTestServer(self._serve).__aenter__()
         self.host = f"127.0.0.1:{self._server.port}"
         self.image = f"{self.host}/{self._name}:1"
-        self.logins = {self.host: {"username": LOGIN.login, "password": LOGIN.password}}
+        self.logins = {self.host: LOGIN}
         return self
 
     async def __aexit__(self, *_):
@@ -66,7 +68,7 @@ class Registry:
         self.requests.append(f"{request.method} {kind}")
         if name and name != self._name:
             return refusal(404, "MANIFEST_UNKNOWN", "manifest unknown")
-        if request.headers.get("Authorization") != LOGIN.encode():
+        if request.headers.get("Authorization") != AUTHORIZATION:
             challenge = {"WWW-Authenticate": 'Basic realm="test"'}
             return refusal(401, "UNAUTHORIZED", "authentication required", **challenge)
         if kind == "manifests":

@@ -198,6 +198,14 @@ async def test_an_executable_that_never_ends_is_stopped(tmp_path, line, timeout,
         await box.garm.list()
 
 
+async def test_a_child_that_the_executable_leaves_keeps_none_of_our_pipes_open(tmp_path):
+    box = Scripted(tmp_path, timeout=0.5)
+    box.answers(ListInstances="trap '' PIPE; (while echo; do sleep 0.02; done; touch cut) & exit")
+    with pytest.raises(Unavailable, match="did not finish"):
+        await box.garm.list()
+    await until((box.directory / "cut").exists, timeout=10)
+
+
 async def test_only_the_named_variables_reach_the_executable(tmp_path, monkeypatch):
     for name in ("CLOUD_KEY", "GITEA_TOKEN", "GARM_POOL_EXTRASPECS"):
         monkeypatch.setenv(name, "x")

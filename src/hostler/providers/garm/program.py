@@ -47,6 +47,8 @@ class Program:
             raise unsure(f"{what} printed over {MAX_OUTPUT // 1024**2} MiB") from None
         finally:
             await _stop(process)
+            # Pipes that are unread or that its children hold stay open, and Process has no close.
+            process._transport.close()  # type: ignore[attr-defined]
         if process.returncode == EXIT_NOT_FOUND and ref:
             return []
         if process.returncode:
