@@ -105,7 +105,7 @@ class RateLimit:
         return Throttled(self._why, wait)
 
 
-class Allowance:
+class Ration:
     def __init__(self, limit: RateLimit, share: Share) -> None:
         self._limit, self._share = limit, share
         self._bucket = Bucket(limit.clock)

@@ -9,7 +9,7 @@ from typing import Any, Generic
 from urllib.parse import parse_qsl
 
 from hostler.errors import AdapterError, Misconfigured, Unavailable
-from hostler.forges.github.budget import Allowance, Clock, RateLimit
+from hostler.forges.github.budget import Clock, RateLimit, Ration
 from hostler.forges.github.config import GitHubConfig
 from hostler.http_client import Http, M, Reply
 
@@ -84,18 +84,18 @@ class Client(ABC):
         return reply
 
     async def page(
-        self, path: str, model: type[M], query: Query, allowance: Allowance | None = None
+        self, path: str, model: type[M], query: Query, ration: Ration | None = None
     ) -> Page[M]:
         key = (path, *query.items())
         known = self._pages.get(key)
-        if allowance:
-            allowance.charge()
+        if ration:
+            ration.charge()
         condition = {"If-None-Match": known.etag} if known else {}
         reply = await self.call("GET", path, params=query, headers=condition, allow=(304,))
         if known and reply.status == 304:
             page = known
-            if allowance:
-                allowance.unchanged()
+            if ration:
+                ration.unchanged()
         else:
             # Only the link's query is used, so that the token goes nowhere else.
             link = _NEXT.search(reply.headers.get("Link", ""))
@@ -108,18 +108,18 @@ class Client(ABC):
                 self._pages.popitem(last=False)
         return page
 
-    async def get(self, path: str, model: type[M], allowance: Allowance | None = None) -> M:
-        return (await self.page(path, model, {}, allowance)).content
+    async def get(self, path: str, model: type[M], ration: Ration | None = None) -> M:
+        return (await self.page(path, model, {}, ration)).content
 
     async def pages(
-        self, path: str, model: type[M], allowance: Allowance | None = None, **filters: str
+        self, path: str, model: type[M], ration: Ration | None = None, **filters: str
     ) -> list[M]:
         query: Query | None = {**filters, "per_page": 100}
         contents: list[M] = []
         while query is not None:
             if len(contents) == MAX_PAGES:
                 raise Unavailable(f"GET {path}: the list is over {MAX_PAGES} pages long")
-            page = await self.page(path, model, query, allowance)
+            page = await self.page(path, model, query, ration)
             contents.append(page.content)
             query = page.following
         return contents

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AwareDatetime, RootModel, ValidationError
 
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import Allowance
+from hostler.forges.github.budget import Ration
 from hostler.forges.github.client import Client, Denied, Query
 from hostler.forges.github.payloads import JobEvent, Part
 
@@ -77,8 +77,8 @@ class Log:
 
 
 class Deliveries:
-    def __init__(self, api: Api, forge: str, allowance: Allowance) -> None:
-        self._api, self._forge, self._allowance = api, forge, allowance
+    def __init__(self, api: Api, forge: str, ration: Ration) -> None:
+        self._api, self._forge, self._ration = api, forge, ration
         self._logs: dict[str, Log] = {}
         self._search_at = 0.0
         self._settled: OrderedDict[str, None] = OrderedDict()
@@ -106,7 +106,7 @@ class Deliveries:
         why = f"{api.scope} has no webhook for workflow_job whose URL ends in /hooks/{self._forge}"
         try:
             if api.scope.kind != "enterprise":  # which has no API for its hooks
-                pages = await api.pages(f"{api.scope.path}/hooks", Hooks, self._allowance)
+                pages = await api.pages(f"{api.scope.path}/hooks", Hooks, self._ration)
                 for hook in self._ours([hook for page in pages for hook in page.root]):
                     wanted[f"{api.scope.path}/hooks/{hook.id}/deliveries"] = api
         except Denied as denied:
@@ -124,7 +124,7 @@ class Deliveries:
     async def _turn_page(self, log: Log) -> None:
         # The `status` filter would hide the attempts that timed out.
         query = log.resume or {"per_page": 100}
-        page = await log.client.page(log.path, Attempts, query, self._allowance)
+        page = await log.client.page(log.path, Attempts, query, self._ration)
         attempts, now = page.content.root, self._api.clock()
         for attempt in attempts:
             if attempt.event == "workflow_job" and attempt.action == "queued":
@@ -152,7 +152,7 @@ class Deliveries:
     async def _fetch(self, log: Log, tell: Tell) -> None:
         guid, number = next(reversed(log.missed.items()))
         try:
-            delivery = await log.client.get(f"{log.path}/{number}", Delivery, self._allowance)
+            delivery = await log.client.get(f"{log.path}/{number}", Delivery, self._ration)
             await tell(JobEvent.model_validate(delivery.request.payload))
         except (Denied, ValidationError):
             pass  # GitHub no longer has it, which leaves the job to polling

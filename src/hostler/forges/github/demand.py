@@ -7,7 +7,7 @@ from functools import partial
 from hostler.core.reports import Demand, JobReport, JobState
 from hostler.errors import AdapterError, Throttled
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import REPAIR, UPKEEP, Allowance, Reserved
+from hostler.forges.github.budget import REPAIR, UPKEEP, Ration, Reserved
 from hostler.forges.github.deliveries import Deliveries
 from hostler.forges.github.jobs import Jobs
 from hostler.forges.github.payloads import JobEvent
@@ -24,8 +24,8 @@ PAUSED = (
 class Backlog:
     """Jobs to read by id, in the order asked. Those of one run share a request."""
 
-    def __init__(self, jobs: Jobs, allowance: Allowance) -> None:
-        self._jobs, self.allowance = jobs, allowance
+    def __init__(self, jobs: Jobs, ration: Ration) -> None:
+        self._jobs, self.ration = jobs, ration
         self._runs: dict[str, dict[str, JobReport]] = {}
 
     def add(self, job: JobReport) -> None:
@@ -40,10 +40,10 @@ class Backlog:
 
     async def read(self, found: list[JobReport], in_time: Callable[[], bool]) -> bool:
         worked = not self._runs
-        while self._runs and self.allowance.open and in_time():
+        while self._runs and self.ration.open and in_time():
             known = list(self._runs.pop(next(iter(self._runs))).values())
             try:
-                found.extend(await self._jobs.refresh(known, self.allowance))
+                found.extend(await self._jobs.refresh(known, self.ration))
             except BaseException:
                 for job in known:
                     self.add(job)
@@ -55,9 +55,9 @@ class Backlog:
 class Poller:
     def __init__(self, api: Api, jobs: Jobs, forge: str, fits: Callable[[JobReport], bool]) -> None:
         self._api, self._jobs, self._fits = api, jobs, fits
-        self._urgent = Backlog(jobs, Allowance(api.limit, REPAIR))
-        self._upkeep = Backlog(jobs, Allowance(api.limit, UPKEEP))
-        self._deliveries = Deliveries(api, forge, self._urgent.allowance)
+        self._urgent = Backlog(jobs, Ration(api.limit, REPAIR))
+        self._upkeep = Backlog(jobs, Ration(api.limit, UPKEEP))
+        self._deliveries = Deliveries(api, forge, self._urgent.ration)
         self._scanner = Scanner(api, jobs)
         self._scans = not api.config.scale_sets and api.scope.kind != "enterprise"
         # A part's error stands until it next succeeds, however seldom it has its turn.
@@ -103,7 +103,7 @@ class Poller:
     def _shortcoming(self) -> str:
         if self._api.config.webhook_secret:
             return self._deliveries.problem if self._recovers else ""
-        return PAUSED if self._scans and not self._scanner.allowance.above_floor else ""
+        return PAUSED if self._scans and not self._scanner.ration.above_floor else ""
 
     @property
     def _recovers(self) -> bool:
@@ -114,14 +114,14 @@ class Poller:
         if not self._recovers:
             return True
         await self._api.token()  # which settles the App's installation
-        allowance = self._urgent.allowance
+        ration = self._urgent.ration
 
         async def missed(event: JobEvent) -> None:
             # The payload is old news, so the job is read afresh.
             if self.ours(event) and self._fits(job := event.report()):
-                found.extend(await self._jobs.refresh([job], allowance))
+                found.extend(await self._jobs.refresh([job], ration))
 
-        return await self._deliveries.recover(missed, lambda: allowance.open and in_time())
+        return await self._deliveries.recover(missed, lambda: ration.open and in_time())
 
     def _ask(self, job: JobReport) -> None:
         waits_for_us = job.state is not JobState.RUNNING and not job.counted and self._fits(job)

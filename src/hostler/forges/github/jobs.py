@@ -8,7 +8,7 @@ from hostler.core.reports import JobReport, JobState
 from hostler.errors import Misconfigured
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import Allowance
+from hostler.forges.github.budget import Ration
 from hostler.forges.github.client import Denied
 
 # A job can read as queued for ever in a run that has ended. After so long, we ask about the run.
@@ -30,38 +30,36 @@ class Jobs:
         self._lost: OrderedDict[str, None] = OrderedDict()  # names of runners that died at work
 
     async def of_run(
-        self, repo: str, run: str, allowance: Allowance | None = None, attempts: str = "latest"
+        self, repo: str, run: str, ration: Ration | None = None, attempts: str = "latest"
     ) -> list[payloads.Job]:
         path = f"{_run_path(repo, run)}/jobs"
-        pages = await self._api.pages(path, payloads.Jobs, allowance, filter=attempts)
+        pages = await self._api.pages(path, payloads.Jobs, ration, filter=attempts)
         return [job for page in pages for job in page.jobs]
 
-    async def run_ended(self, repo: str, run: str, allowance: Allowance | None = None) -> bool:
-        found = await self._api.get(_run_path(repo, run), payloads.Run, allowance)
+    async def run_ended(self, repo: str, run: str, ration: Ration | None = None) -> bool:
+        found = await self._api.get(_run_path(repo, run), payloads.Run, ration)
         return found.status == "completed"
 
     async def refresh(
-        self, known: Sequence[JobReport], allowance: Allowance | None = None
+        self, known: Sequence[JobReport], ration: Ration | None = None
     ) -> list[JobReport]:
         """These jobs of one run as they are now, less those that we may not read."""
         repo, run = known[0].repo, known[0].run
         if not (repo and run):
             return []
         try:
-            return await self._refresh(known, allowance)
+            return await self._refresh(known, ration)
         except Denied as denied:
-            deleted = denied.reply.status == 404 and await self._readable(repo, allowance)
+            deleted = denied.reply.status == 404 and await self._readable(repo, ration)
             return [ended(job) for job in known] if deleted else []
 
-    async def _refresh(
-        self, known: Sequence[JobReport], allowance: Allowance | None
-    ) -> list[JobReport]:
+    async def _refresh(self, known: Sequence[JobReport], ration: Ration | None) -> list[JobReport]:
         repo, run = known[0].repo, known[0].run
         if len(known) == 1 and not known[0].counted:
             path = f"/repos/{repo}/actions/jobs/{known[0].id}"
-            listed = [await self._api.get(path, payloads.Job, allowance)]
+            listed = [await self._api.get(path, payloads.Job, ration)]
         else:
-            listed = await self.of_run(repo, run, allowance, "all")
+            listed = await self.of_run(repo, run, ration, "all")
         fresh, doubt = [], False
         for job in known:
             if (found := _among(listed, job)) is None:
@@ -74,14 +72,14 @@ class Jobs:
             )
             age = self._api.clock() - (found.created_at.timestamp() if found.created_at else 0)
             doubt |= now.state in (JobState.QUEUED, JobState.BLOCKED) and age >= DOUBT_AFTER
-        if doubt and await self.run_ended(repo, run, allowance):
+        if doubt and await self.run_ended(repo, run, ration):
             return [ended(job) for job in fresh]
         return [job for job in fresh if _among(listed, job)]
 
-    async def _readable(self, repo: str, allowance: Allowance | None) -> bool:
+    async def _readable(self, repo: str, ration: Ration | None) -> bool:
         try:
             path = f"/repos/{repo}/actions/runs"
-            await self._api.page(path, payloads.Runs, {"per_page": 1}, allowance)
+            await self._api.page(path, payloads.Runs, {"per_page": 1}, ration)
         except Denied:
             return False
         return True

@@ -8,7 +8,7 @@ from itertools import cycle
 from hostler.core.reports import JobReport, JobState
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import POLLING, ROTATION, Allowance
+from hostler.forges.github.budget import POLLING, ROTATION, Ration
 from hostler.forges.github.client import Denied
 from hostler.forges.github.jobs import Jobs, ended
 
@@ -23,7 +23,7 @@ AT_ONCE = 4
 class Scanner:
     def __init__(self, api: Api, jobs: Jobs) -> None:
         self._api, self._jobs = api, jobs
-        self._polling, self._rotation = (Allowance(api.limit, s) for s in (POLLING, ROTATION))
+        self._polling, self._rotation = (Ration(api.limit, s) for s in (POLLING, ROTATION))
         # By name in lower case, the next to be read first.
         self._repos: OrderedDict[str, str] = OrderedDict()
         self._customers: OrderedDict[str, float] = OrderedDict()  # when each last had a job for us
@@ -41,7 +41,7 @@ class Scanner:
         return self._api.config.webhook_secret is None or len(self._repos) <= FEW_REPOS
 
     @property
-    def allowance(self) -> Allowance:
+    def ration(self) -> Ration:
         return self._polling if self.eager else self._rotation
 
     def heard(self, job: JobReport, for_us: bool) -> None:
@@ -58,13 +58,13 @@ class Scanner:
                 followed.add(job.run)
 
     async def scan(self, found: list[JobReport], in_time: Callable[[], bool]) -> bool:
-        """Read as many repositories as the allowance covers. False if it covers nothing."""
+        """Read as many repositories as the ration covers. False if it covers nothing."""
         self.complete = False
-        if not self.allowance.open:
+        if not self.ration.open:
             return False
         await self._list_repos()
         unread, whole = set(self._repos), True
-        while unread and self.allowance.open and in_time():
+        while unread and self.ration.open and in_time():
             key = self._next(unread)
             unread.remove(key)
             try:
@@ -92,7 +92,7 @@ class Scanner:
         now, scope = self._api.clock(), self._api.scope
         if scope.kind == "repo" or (self._listed_at and now - self._listed_at < RELIST_AFTER):
             return
-        pages = await self._api.pages(f"{scope.path}/repos", payloads.Repos, self.allowance)
+        pages = await self._api.pages(f"{scope.path}/repos", payloads.Repos, self.ration)
         live = (
             repo for page in pages for repo in page.root if not (repo.archived or repo.disabled)
         )
@@ -105,13 +105,13 @@ class Scanner:
         self._listed_at = now
 
     async def _read(self, key: str, found: list[JobReport]) -> bool:
-        repo, allowance = self._repos[key], self.allowance
+        repo, ration = self._repos[key], self.ration
         listed: dict[str, None] = {}
         whole = True
         # A run that is under way, or waits for an approval, can hold queued jobs too.
         for status in ("queued", "in_progress", "waiting")[: 3 if self.eager else 2]:
             path = f"/repos/{repo}/actions/runs"
-            pages = await self._api.pages(path, payloads.Runs, allowance, status=status)
+            pages = await self._api.pages(path, payloads.Runs, ration, status=status)
             numbers = sorted({run.id for page in pages for run in page.workflow_runs})
             whole &= all(page.total_count <= len(numbers) for page in pages)
             listed.update(dict.fromkeys(map(str, numbers)))
@@ -120,10 +120,10 @@ class Scanner:
 
         async def read_run(run: str) -> None:
             try:
-                jobs = [job.report(repo) for job in await self._jobs.of_run(repo, run, allowance)]
+                jobs = [job.report(repo) for job in await self._jobs.of_run(repo, run, ration)]
                 over = all(job.state is JobState.DONE for job in jobs)
                 if not over and run not in listed:
-                    over = await self._jobs.run_ended(repo, run, allowance)
+                    over = await self._jobs.run_ended(repo, run, ration)
             except Denied as denied:
                 if denied.reply.status != 404:
                     raise
