@@ -11,7 +11,7 @@ import trustme
 from aiohttp import web
 
 from hostler.config.models import ServerConfig
-from hostler.server.callers import client_address
+from hostler.server.clients import client_address
 from hostler.server.listening import bind, serving
 
 

@@ -4,9 +4,10 @@ import asyncio
 from contextlib import suppress
 
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
 import hostler
-from hostler.server import api, hooks, listening, metrics
+from hostler.server import api, follower, hooks, listening, metrics
 from hostler.server.connections import Limits
 from tests.server import ports
 from tests.server.ports import connect, get
@@ -121,6 +122,12 @@ async def test_only_signed_webhooks_use_up_a_forges_rate(site, monkeypatch):
 async def test_scrapes_get_only_a_share_of_the_core(site, monkeypatch):
     monkeypatch.setattr(metrics, "SHARE_OF_A_CORE", 1e-6)
     assert await statuses(lambda: site[1].get("/metrics"), 3) == {200, 429}
+
+
+async def test_a_followers_scrapes_are_limited_too(monkeypatch):
+    monkeypatch.setattr(metrics, "SHARE_OF_A_CORE", 1e-6)
+    async with TestClient(TestServer(follower.Relay(None, "", None).app())) as http:
+        assert await statuses(lambda: http.get("/metrics"), 3) == {200, 429}
 
 
 async def test_a_deeply_nested_body_is_refused(site):

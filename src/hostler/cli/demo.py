@@ -24,7 +24,7 @@ from hostler.core.reports import MachineRef
 from hostler.errors import HostlerError
 from hostler.server.app import Server, serve
 from hostler.server.dashboard import sign_in_link
-from hostler.server.door import DOOR
+from hostler.server.passes import PASSES
 from hostler.testing.standins.act_runner import runner_program
 from hostler.testing.standins.gitea import GiteaStandin
 
@@ -129,7 +129,7 @@ async def _play(
 
 
 def _watched(server: Server) -> bool:
-    used_at = server.app[DOOR].used_at
+    used_at = server.app[PASSES].used_at
     return used_at is not None and time.monotonic() - used_at < UNWATCHED
 
 

@@ -6,7 +6,6 @@ A browser's pass may use only a handler marked `shown`.
 """
 
 from collections import defaultdict
-from dataclasses import asdict
 from typing import TypeVar
 
 from aiohttp import web
@@ -14,15 +13,10 @@ from aiohttp.typedefs import Handler, Middleware
 
 from hostler.allowance import Allowance
 from hostler.errors import Forbidden, HostlerError, StateError, Throttled
-from hostler.explain.answer import Answer
-from hostler.explain.view import View
-from hostler.explain.why import NotFound, why
 from hostler.leasing.refusals import refusal_of
 from hostler.runtime.service import Runtime
-from hostler.server import openapi
 from hostler.server.access import ADMIN, Grant, grant_for
-from hostler.server.door import DOOR
-from hostler.server.status import status
+from hostler.server.passes import PASSES
 
 PREFIX = "/api/v1"
 CALLS_A_SECOND = 5000  # of the admin's token; each other has a tenth of that
@@ -74,7 +68,7 @@ def guard(runtime: Runtime) -> Middleware:
         given = bearer(request)
         granted = grant_for(given, runtime.setup.config, lambda: runtime.store.secret)
         takes_pass = hasattr(request.match_info.handler, "shown")
-        if granted is None and takes_pass and request.app[DOOR].admits(given):
+        if granted is None and takes_pass and request.app[PASSES].admits(given):
             granted = Grant("of the dashboard", read_only=True)
         if granted is None:
             return unauthorized()
@@ -113,30 +107,3 @@ def _check_rights(request: web.Request, granted: Grant) -> None:
         granted.check(route["pool"])
     elif granted.pools is not None:
         raise granted.beyond_its_pools()
-
-
-def add_routes(app: web.Application, runtime: Runtime) -> None:
-    async def get_status(request: web.Request) -> web.Response:
-        return web.json_response(status(runtime))
-
-    @shown
-    async def get_why(request: web.Request) -> web.Response:
-        try:
-            answer = await why(View(runtime), request.query.get("subject", ""))
-        except NotFound as error:
-            return refusal(404, "not_found", runtime.journal.scrub(str(error)))
-        return web.json_response(asdict(answer))
-
-    openapi.route(
-        app,
-        "GET",
-        f"{PREFIX}/why",
-        get_why,
-        "Why a job or a lease waits, why a machine is kept or was removed, or how a pool is doing.",
-        query={"subject": "A job's URL or id, a lease, a machine, a runner or a pool."},
-        reply=Answer,
-        refusals={400: "`bad_request`", 404: "`not_found`"},
-    )
-    summary = "Pools, machines, runners and problems."
-    openapi.route(app, "GET", f"{PREFIX}/status", get_status, summary, reply={"type": "object"})
-    openapi.serve_document(app)

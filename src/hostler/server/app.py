@@ -9,9 +9,22 @@ from aiohttp import web
 from hostler.config import Config
 from hostler.runtime.desk import LeaseDesk
 from hostler.runtime.service import Runtime
-from hostler.server import api, dashboard, guests, hooks, leases, logs, metrics, operations, trials
+from hostler.server import (
+    api,
+    dashboard,
+    guests,
+    hooks,
+    leases,
+    logs,
+    metrics,
+    openapi,
+    operations,
+    status,
+    trials,
+    why,
+)
 from hostler.server.access import origin
-from hostler.server.callers import peer_proof
+from hostler.server.clients import peer_proof
 from hostler.server.listening import Ports, bind, serving
 from hostler.store.election import Election
 
@@ -32,8 +45,9 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
 
     app = web.Application(middlewares=[api.guard(runtime)])
     app.router.add_get("/healthz", healthz)
-    for routes in (metrics, hooks, api, operations, logs, dashboard):
+    for routes in (metrics, hooks, why, status, operations, logs, dashboard):
         routes.add_routes(app, runtime)
+    openapi.serve_document(app)
     trials.add_routes(app)
     leases.add_routes(app, desk)
     guests.add_routes(app, runtime.hub, lambda: bool(runtime.leadership.doubt))

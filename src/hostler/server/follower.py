@@ -15,7 +15,7 @@ from hostler.runtime.journal import Journal
 from hostler.server import hooks, metrics
 from hostler.server.api import refusal
 from hostler.server.bodies import read_up_to
-from hostler.server.callers import PEER_HEADER, client_address, peer_proof, peers_client
+from hostler.server.clients import PEER_HEADER, client_address, peer_proof, peers_client
 from hostler.server.listening import Ports, serving
 from hostler.server.tls import PEER_NAME
 from hostler.store.election import LOOK_EVERY, Election, Leader
@@ -81,14 +81,9 @@ class Relay:
         registry = CollectorRegistry()
         Gauge(f"hostler_{metrics.LEADER[0]}", metrics.LEADER[1], registry=registry)
         ProcessCollector(registry=registry)
-
-        async def scrape(_: web.Request) -> web.Response:
-            """Its own, or every figure of the leader would be counted once for each replica."""
-            headers = {"Content-Type": metrics.CONTENT_TYPE}
-            return web.Response(body=generate_latest(registry), headers=headers)
-
         app = web.Application()
-        app.router.add_get("/metrics", scrape)
+        # Its own, or every figure of the leader would be counted once for each replica.
+        app.router.add_get("/metrics", metrics.scraper(lambda: generate_latest(registry)))
         app.router.add_route("*", "/{path:.*}", self._answer)
         return app
 

@@ -19,7 +19,7 @@ from hostler.config.values import split_listen
 from hostler.errors import HostlerError
 from hostler.guest.protocol import PREFIX as GUEST_PREFIX
 from hostler.server.access import origin
-from hostler.server.callers import PEER_PROOF, PROXIES, peers_client
+from hostler.server.clients import PEER_PROOF, PROXIES, peers_client
 from hostler.server.connections import Connection, Crowd, Limits
 from hostler.server.guests import POLLS
 from hostler.server.polls import Polls

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -123,21 +124,30 @@ def _oldest_waits(state: State, now: float) -> dict[str, float]:
     return oldest
 
 
-def add_routes(app: web.Application, runtime: Runtime) -> None:
-    registry, allowance = CollectorRegistry(), Allowance()
-    registry.register(Gauges(runtime))
-    ProcessCollector(registry=registry)
+def scraper(render: Callable[[], bytes]) -> Handler:
+    allowance = Allowance()
 
-    async def scrape(request: web.Request) -> web.Response:
+    async def scrape(_: web.Request) -> web.Response:
         try:
             allowance.spend(SCRAPES_A_SECOND)
         except Throttled as error:
             return throttled(error)
         began = time.thread_time()
-        runtime.meters.begin_at_zero(runtime.setup.spec)
-        body = generate_latest(registry) + generate_latest(runtime.meters.registry)
+        body = render()
         # It needs no token, and its cost grows with the fleet.
         allowance.charge(SHARE_OF_A_CORE, time.thread_time() - began)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
-    app.router.add_get("/metrics", scrape)
+    return scrape
+
+
+def add_routes(app: web.Application, runtime: Runtime) -> None:
+    registry = CollectorRegistry()
+    registry.register(Gauges(runtime))
+    ProcessCollector(registry=registry)
+
+    def render() -> bytes:
+        runtime.meters.begin_at_zero(runtime.setup.spec)
+        return generate_latest(registry) + generate_latest(runtime.meters.registry)
+
+    app.router.add_get("/metrics", scraper(render))

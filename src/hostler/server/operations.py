@@ -15,7 +15,7 @@ from hostler.runtime.service import Runtime
 from hostler.server import openapi
 from hostler.server.access import Grant, grant_for
 from hostler.server.api import bearer
-from hostler.server.callers import client_address
+from hostler.server.clients import client_address
 from hostler.server.leases import POOL
 
 MACHINE = f"{POOL}/machines/{{machine}}"

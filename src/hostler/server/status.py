@@ -1,11 +1,15 @@
-"""The body of GET /api/v1/status. Times are Unix seconds."""
+"""GET /api/v1/status. Times are Unix seconds."""
 
 from dataclasses import asdict
 from typing import Any
 
+from aiohttp import web
+
 from hostler.core.model import Machine, Problem, Runner
 from hostler.core.overview import overview
 from hostler.runtime.service import Runtime
+from hostler.server import openapi
+from hostler.server.api import PREFIX
 
 _MACHINE = ("id", "pool", "provider", "state", "reason")
 _RUNNER = ("id", "pool", "forge", "machine", "job", "state", "reason")
@@ -30,3 +34,11 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "machines": [show(machine, *_MACHINE) for machine in state.machines.values()],
         "runners": [show(runner, *_RUNNER) for runner in state.runners.values()],
     }
+
+
+def add_routes(app: web.Application, runtime: Runtime) -> None:
+    async def get_status(request: web.Request) -> web.Response:
+        return web.json_response(status(runtime))
+
+    summary = "Pools, machines, runners and problems."
+    openapi.route(app, "GET", f"{PREFIX}/status", get_status, summary, reply={"type": "object"})

@@ -17,7 +17,7 @@ from hostler.server.dashboard.past import Charts
 from hostler.server.dashboard.present import glance
 from hostler.server.dashboard.recorder import Recorder
 from hostler.server.dashboard.series import RANGES
-from hostler.server.door import DOOR, TICKET_LIFE, Door
+from hostler.server.passes import PASSES, TICKET_LIFE, Passes
 
 MOST_WORDS = 8
 POLICY = (
@@ -31,23 +31,23 @@ _UNCACHED = {"Cache-Control": "no-store"}
 
 def sign_in_link(app: web.Application, url: str) -> str:
     """Good for one browser, for ten minutes, and only to read."""
-    return f"{url}/{app[DOOR].fragment()}"
+    return f"{url}/{app[PASSES].fragment()}"
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
-    door = app[DOOR] = Door(runtime)
+    passes = app[PASSES] = Passes(runtime)
     recorder, charts = Recorder(runtime), Charts()
     app.cleanup_ctx.append(recorder.recording)
 
     async def sign_in(request: web.Request) -> web.Response:
         try:
-            given = door.pass_for(bearer(request))
+            given = passes.pass_for(bearer(request))
         except Forbidden as error:
             return refusal(403, "forbidden", f"{error}; the dashboard shows every pool")
         return web.json_response({"pass": given}, headers=_UNCACHED) if given else unauthorized()
 
     async def make_dashboard_link(request: web.Request) -> web.Response:
-        return web.json_response({"fragment": door.fragment(), "expires_in": TICKET_LIFE})
+        return web.json_response({"fragment": passes.fragment(), "expires_in": TICKET_LIFE})
 
     @shown
     async def get_dashboard_present(request: web.Request) -> web.Response:

@@ -21,7 +21,7 @@ MOST_TICKETS = 100
 _PASS = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
 
 
-class Door:
+class Passes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._tickets: dict[str, float] = {}  # when each runs out, the oldest first
@@ -67,4 +67,4 @@ class Door:
         return f"pass.{until}.{proof.hex()}"
 
 
-DOOR = web.AppKey("door", Door)
+PASSES = web.AppKey("passes", Passes)
