@@ -27,7 +27,7 @@ bench: .venv/dev services
 
 # Each script gets one service without root if it can. The tests name those that are missing.
 services: .venv/dev
-	@for script in scripts/services/*.sh; do sh "$$script" || echo "could not get: $$script"; done
+	@printf '%s\n' scripts/services/*.sh | xargs -P 2 -I % sh -c 'sh % || echo "could not get: %"'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hostler needs Python 3.11 or later: make PYTHON=python3.11 ...")'
