@@ -1,4 +1,4 @@
-"""200,000 jobs through the real `hostler run` on SQLite, at 100 a second.
+"""200,000 jobs through the real `hostler run` on SQLite, at up to 100 a second.
 
 The world is that of `fleet`, with 20 pools of 10 single-use machines and 1,000 jobs queued. History
 is kept for a minute, in place of 30 days. Resident memory and the size of the state's files are
