@@ -32,8 +32,6 @@ services:
     security_opt: ["no-new-privileges:true"]
     read_only: true
     tmpfs: [/tmp]
-    ulimits:
-      nofile: 65536
     restart: unless-stopped
 
 networks:

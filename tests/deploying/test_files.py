@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import yaml
+import pytest
 
+from tests import own_host
+from tests.deploying.host import COMPOSE, DEBIAN, WHEELS
+from tests.services.gitea import program
 from tests.support import ROOT, need
 from tests.test_manual import assert_usable
 
@@ -25,8 +28,10 @@ def test_systemd_accepts_the_unit_and_rates_it_as_little_exposed(tmp_path):
         assert done.returncode == 0 and "hostler" not in done.stderr, done.stdout + done.stderr
 
 
-def test_the_compose_file_gives_a_usable_command_and_names_its_own_network():
-    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
-    words = compose["services"]["hostler"]["command"]
-    assert_usable([re.sub(r"\$\{\w+:-(.*?)\}", r"\1", word) for word in words])
-    assert f"--set=providers.box.network={compose['networks']['default']['name']}" in words
+@pytest.mark.slow
+def test_jobs_outlive_hostler_under_compose_and_under_systemd(tmp_path):
+    need(program(), "gitea")
+    need(COMPOSE.exists(), "Docker Compose (scripts/services/compose.sh)")
+    need(DEBIAN.exists(), "Debian's root file system (scripts/services/debian.sh)")
+    need((WHEELS / "ready").exists(), "the wheels (scripts/services/wheels.sh)")
+    own_host.tell("tests.deploying.deployed", tmp_path)

@@ -102,7 +102,7 @@ def install_and_use(requirement, home):
 
 
 async def test_the_demo_runs_from_a_clean_install_of_the_wheel_and_of_the_git_url(dist, tmp_path):
-    need((WHEELS / "pyproject.toml").exists(), "the wheels (scripts/services/wheels.sh)")
+    need((WHEELS / "ready").exists(), "the wheels (scripts/services/wheels.sh)")
     need((ROOT / ".git").exists(), "a git checkout")
     assert not tmp_path.is_relative_to(ROOT)
     await asyncio.gather(

@@ -22,10 +22,12 @@ from pathlib import Path
 
 import pytest
 
+from tests import own_host
 from tests.support import ROOT, kernel_refuses, need
 
 IMAGE = "localhost/hostler-test:1"
 PATH = "/bin:/usr/local/bin:/usr/bin"
+NO_NETWORK = "--bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false"
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,11 @@ def root_file_system():
 
 
 @contextmanager
-def running_docker():
+def running_docker(bridge=None):
+    """With a `bridge` address it has Docker's usual network, for a story on its `own_host`."""
+    network = NO_NETWORK if bridge is None else f"--bip={bridge}/24"
+    if bridge is not None:
+        own_host.enter()
     with _scratch("dockerd", "containerd") as (home, stack):
         (home / "containerd.toml").write_text(
             f'version = 2\nroot = "{home}/ctd-root"\nstate = "{home}/ctd-state"\n'
@@ -123,8 +129,7 @@ def running_docker():
             home,
             f"dockerd --config-file {home}/daemon.json -H {engine.host}"
             f" --containerd {home}/ctd.sock --data-root {home}/data --exec-root {home}/exec"
-            f" --pidfile {home}/docker.pid --cgroup-parent /{home.name} --bridge=none"
-            " --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false",
+            f" --pidfile {home}/docker.pid --cgroup-parent /{home.name} {network}",
         )
         yield _prepare(stack, engine, dockerd)
 

@@ -21,7 +21,7 @@ RUN_USER = {user}
 I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
 WORK_PATH = {directory}
 [server]
-HTTP_ADDR = 127.0.0.1
+HTTP_ADDR = {address}
 HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
 DISABLE_SSH = true
@@ -165,15 +165,15 @@ def route(scope):
 
 
 @contextmanager
-def running_gitea(extra_ini=""):
+def running_gitea(extra_ini="", port=None, contained=None):
+    """`contained(directory)` gives the words that run a command in a container with that `port`."""
     with scratch("gitea-") as directory:
-        server = RealGitea(free_port())
+        server = RealGitea(port or free_port())
+        address, before = ("0.0.0.0", contained(directory)) if contained else ("127.0.0.1", ())
         ini, log = Path(directory, "app.ini"), Path(directory, "web.log")
-        ini.write_text(
-            APP_INI.format(user=getpass.getuser(), directory=directory, port=server.port)
-            + extra_ini
-        )
-        command = [program(), "--work-path", directory, "--config", ini]
+        values = {"user": getpass.getuser(), "directory": directory, "address": address}
+        ini.write_text(APP_INI.format(**values, port=server.port) + extra_ini)
+        command = [Path(program()).resolve(), "--work-path", directory, "--config", ini]
         env = {"PATH": os.environ["PATH"], "HOME": directory, "USER": getpass.getuser()}
         admin = (
             "admin user create --admin --username root --email root@example.invalid"
@@ -183,7 +183,9 @@ def running_gitea(extra_ini=""):
             done = subprocess.run([*command, *step.split()], env=env, capture_output=True)
             assert done.returncode == 0, done.stdout + done.stderr
         with log.open("wb") as output:
-            process = subprocess.Popen([*command, "web"], env=env, stdout=output, stderr=output)
+            process = subprocess.Popen(
+                [*before, *command, "web"], env=env, stdout=output, stderr=output
+            )
         try:
             deadline = time.monotonic() + 120
             while not _is_healthy(server):

@@ -1,17 +1,13 @@
-"""Containers on a real bridge. It is run in a network namespace of its own, and changes that."""
+"""Containers on a real bridge. Run it with `own_host.tell`."""
 
 import asyncio
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
-from unittest.mock import patch
-
-import psutil
 
 from hostler.testing.standins.act_runner import runner_program
 from hostler.testing.standins.gitea import GiteaStandin
-from tests.services import engines
+from tests.services.engines import running_docker
 from tests.starting.support import hostler, quick_jobs, running, test_image
 from tests.support import until
 
@@ -54,17 +50,6 @@ async def stories(engine, directory):
         assert config["providers"]["box"]["network"] == "host"
 
 
-def main(directory):
-    spawn = engines._spawn
-
-    def with_a_bridge(stack, home, command, **env):
-        return spawn(stack, home, command.replace("--bridge=none", f"--bip={GATEWAY}/24"), **env)
-
-    assert not any(nic.isup for nic in psutil.net_if_stats().values()), "this is a real network"
-    subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
-    with patch.object(engines, "_spawn", with_a_bridge), engines.running_docker() as engine:
-        asyncio.run(stories(engine, directory))
-
-
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    with running_docker(bridge=GATEWAY) as engine:
+        asyncio.run(stories(engine, Path(sys.argv[1])))

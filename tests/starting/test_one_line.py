@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-import shutil
-import subprocess
-import sys
 
 import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
+from tests import own_host
 from tests.e2e.project import Project
 from tests.starting.support import hostler, quick_jobs, running, sets, test_image
-from tests.support import ROOT, free_port, kernel_refuses, need, until
+from tests.support import free_port, until
 
 
 @pytest.mark.slow
@@ -53,13 +51,7 @@ async def test_with_no_engine_or_a_wrong_token_it_stops_and_runs_nothing(gitea, 
 
 @pytest.mark.slow
 def test_it_finds_the_way_home_from_a_bridge(tmp_path):
-    for program in ("dockerd", "busybox", "unshare"):
-        need(shutil.which(program), program)
-    bridge = "busybox ip link add b type bridge && busybox ip link add v type veth"
-    if subprocess.run(["unshare", "--net", "sh", "-c", bridge], capture_output=True).returncode:
-        kernel_refuses("a network namespace with a bridge")
-    story = ["unshare", "--net", sys.executable, "-m", "tests.starting.bridged", tmp_path]
-    assert subprocess.run(story, cwd=ROOT).returncode == 0
+    own_host.tell("tests.starting.bridged", tmp_path)
 
 
 @pytest.mark.parametrize(

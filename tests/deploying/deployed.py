@@ -1,0 +1,124 @@
+"""The manual's lines for Compose and systemd, on a user's host. Run it with `own_host.tell`."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+from shlex import quote
+
+from tests.deploying.host import GATEWAY, users_host
+from tests.support import ROOT, until
+from tests.test_manual import blocks
+
+COMPOSE = "docker compose -f deploy/compose.yaml"
+HELD = "touch /tmp/mine; until [ -e {go} ]; do sleep 0.2; done; test -e /tmp/mine"
+CONFIG = f"""\
+server = {{ state = "/var/lib/hostler/hostler.db", url = "http://127.0.0.1:8470" }}
+providers.box.kind = "local"
+pools.small = {{ labels = ["unit"], forges = ["main"], warm.idle_time = "0s" }}
+[forges.main]
+kind = "gitea"
+url = "http://{GATEWAY}:3000"
+scope = "instance"
+token = "env:GITEA_TOKEN"
+poll = "500ms"
+"""
+# Without its usual units systemd leaves the kernel, which the container shares, as it is.
+BOOT = """\
+rm -r /lib/systemd/system/*.wants /etc/systemd/system/*.wants
+mount -t cgroup2 none /sys/fs/cgroup
+exec /lib/systemd/systemd
+"""
+
+
+def manual(word):
+    (lines,) = (text for page, text in blocks("sh") if page == "deploying.md" and word in text)
+    return lines
+
+
+async def all_pass(gitea, repo, count):
+    await until(lambda: len(gitea.jobs(f"repo:{repo}", "completed")) == count, "the jobs", every=1)
+    assert {job["conclusion"] for job in gitea.jobs(f"repo:{repo}")} == {"success"}
+    await until(lambda: not gitea.runners("instance"), "the registrations to go", every=1)
+
+
+async def compose(host):
+    gitea, token = host.gitea, host.gitea.token
+    repo = gitea.new_repo()
+
+    def machines():
+        return [c["Id"] for c in host.engine.containers() if "hostler.pool" in c["Labels"]]
+
+    def status():
+        return json.loads(host.shell(f"{COMPOSE} exec -T hostler hostler status --json"))
+
+    host.shell(manual("compose").replace("...", token))
+    try:
+        no_engine = "test ! -e /var/run/docker.sock"
+        gitea.push_jobs(repo, 2, ["ubuntu-latest"], f"{HELD.format(go='/go')}; {no_engine}")
+        await until(lambda: len(gitea.jobs(f"repo:{repo}", "in_progress")) == 2, "jobs", every=1)
+        busy = machines()
+        host.shell(f"{COMPOSE} up -d --force-recreate", GITEA_TOKEN=token)
+        logs = f"{COMPOSE} logs"
+        await until(lambda: "with 2 machines from before" in host.shell(logs), "them", every=1)
+        assert [pool["name"] for pool in status()["pools"]] == ["small"]
+        for machine in busy:
+            host.shell(f"docker exec {machine} touch /go")
+        await all_pass(gitea, repo, 2)
+        await until(lambda: not machines(), "the machines to go", every=1)
+        assert token not in host.shell(logs)
+    finally:
+        print(host.shell(f"{COMPOSE} logs"))
+    host.shell(f"{COMPOSE} down")
+
+
+async def systemd(host):
+    """In a container that has the install from the Dockerfile's first stage, and nothing else."""
+    gitea, repo = host.gitea, host.gitea.new_repo()
+
+    def as_root(lines):
+        return host.shell(f"docker exec -w /checkout server sh -ec {quote(lines)}")
+
+    def logged(words, times=1):
+        return until(lambda: as_root("journalctl -u hostler").count(words) >= times, words, every=1)
+
+    def unit(key):
+        return as_root(f"systemctl show --value -p {key} hostler").strip()
+
+    host.shell("docker build -t installed --target build -f deploy/Dockerfile .")
+    host.shell(
+        "docker run -d --name server --network host --cgroupns private --cap-add SYS_ADMIN"
+        " --security-opt apparmor=unconfined --tmpfs /run -e container=docker"
+        f" -v {quote(str(ROOT))}/deploy:/checkout/deploy:ro installed sh -ec {quote(BOOT)}"
+    )
+    await until(lambda: as_root("systemctl is-system-running || true") == "running\n", "systemd")
+    as_root(
+        "systemctl start systemd-journald; mkdir /etc/hostler; mkdir -m 777 /open\n"
+        f"printf %s {quote(CONFIG)} >/etc/hostler/hostler.toml\n"
+        f"echo GITEA_TOKEN={gitea.token} | install -m 600 /dev/stdin /etc/hostler/secrets.env\n"
+    )
+    as_root(manual("systemctl"))
+    try:
+        confined = "test $(id -un) = hostler; if touch /open/x; then exit 1; fi"
+        gitea.push_jobs(repo, 1, ["unit"], f"{HELD.format(go='/open/go')}; {confined}")
+        await until(lambda: gitea.jobs(f"repo:{repo}", "in_progress"), "the job", every=1)
+        as_root("systemctl reload hostler")
+        await logged("config.reloaded")
+        as_root("systemctl restart hostler")
+        await logged("with 1 machine")
+        as_root(f"kill -9 {unit('MainPID')}")
+        await logged("with 1 machine", 2)
+        as_root("touch /open/go")
+        await all_pass(gitea, repo, 1)
+
+        as_root("echo oops >>/etc/hostler/hostler.toml; systemctl restart hostler")
+        await until(lambda: unit("ActiveState") == "failed", "the bad config to stop it")
+        assert (unit("ExecMainStatus"), unit("NRestarts")) == ("2", "0")
+    finally:
+        print(as_root("journalctl -u hostler"))
+
+
+if __name__ == "__main__":
+    with users_host(Path(sys.argv[1])) as host:
+        for story in (compose, systemd):
+            asyncio.run(story(host))

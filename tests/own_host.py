@@ -1,0 +1,36 @@
+"""For stories that change a host's network: a process with a network and a /run of its own.
+
+Nothing leads out of that network, and none of the machine's sockets is in that /run.
+"""
+
+import shutil
+import subprocess
+import sys
+
+import psutil
+
+from tests.support import ROOT, kernel_refuses, need
+
+UNSHARE = ("unshare", "--net", "--mount")
+WHAT_DOCKER_NEEDS = (
+    "busybox ip link add b type bridge && busybox ip link add v type veth"
+    " && iptables -t nat -A POSTROUTING -j MASQUERADE"
+)
+
+
+def tell(story, directory):
+    """Run the module `story` there."""
+    for program in ("dockerd", "busybox", "iptables", "unshare"):
+        need(shutil.which(program), program)
+    if subprocess.run([*UNSHARE, "sh", "-c", WHAT_DOCKER_NEEDS], capture_output=True).returncode:
+        kernel_refuses("a network namespace with a bridge and NAT")
+    assert (
+        subprocess.run([*UNSHARE, sys.executable, "-m", story, directory], cwd=ROOT).returncode == 0
+    )
+
+
+def enter():
+    """The story's first step."""
+    assert not any(nic.isup for nic in psutil.net_if_stats().values()), "this is a real network"
+    subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
+    subprocess.run(["busybox", "mount", "-t", "tmpfs", "run", "/run"], check=True)
