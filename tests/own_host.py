@@ -6,6 +6,7 @@ Nothing leads out of that network, and none of the machine's sockets is in that 
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -24,13 +25,16 @@ def tell(story, directory):
         need(shutil.which(program), program)
     if subprocess.run([*UNSHARE, "sh", "-c", WHAT_DOCKER_NEEDS], capture_output=True).returncode:
         kernel_refuses("a network namespace with a bridge and NAT")
-    assert (
-        subprocess.run([*UNSHARE, sys.executable, "-m", story, directory], cwd=ROOT).returncode == 0
-    )
+    subprocess.run([*UNSHARE, sys.executable, "-m", story, directory], cwd=ROOT, check=True)
 
 
 def enter():
     """The story's first step."""
     assert not any(nic.isup for nic in psutil.net_if_stats().values()), "this is a real network"
     subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
-    subprocess.run(["busybox", "mount", "-t", "tmpfs", "run", "/run"], check=True)
+    keep_in_memory(Path("/run"))
+
+
+def keep_in_memory(directory):
+    directory.mkdir(exist_ok=True)
+    subprocess.run(["busybox", "mount", "-t", "tmpfs", "memory", directory], check=True)

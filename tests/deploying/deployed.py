@@ -73,7 +73,7 @@ async def compose(host):
 
 
 async def systemd(host):
-    """In a container that has the install from the Dockerfile's first stage, and nothing else."""
+    """In a container of the image that Compose built, which has the install in /opt/hostler."""
     gitea, repo = host.gitea, host.gitea.new_repo()
 
     def as_root(lines):
@@ -85,15 +85,15 @@ async def systemd(host):
     def unit(key):
         return as_root(f"systemctl show --value -p {key} hostler").strip()
 
-    host.shell("docker build -t installed --target build -f deploy/Dockerfile .")
     host.shell(
         "docker run -d --name server --network host --cgroupns private --cap-add SYS_ADMIN"
-        " --security-opt apparmor=unconfined --tmpfs /run -e container=docker"
-        f" -v {quote(str(ROOT))}/deploy:/checkout/deploy:ro installed sh -ec {quote(BOOT)}"
+        " --security-opt apparmor=unconfined --tmpfs /run -e container=docker --user 0"
+        f" -v {quote(str(ROOT))}/deploy:/checkout/deploy:ro"
+        f" --entrypoint sh hostler-hostler -ec {quote(BOOT)}"
     )
     await until(lambda: as_root("systemctl is-system-running || true") == "running\n", "systemd")
     as_root(
-        "systemctl start systemd-journald; mkdir /etc/hostler; mkdir -m 777 /open\n"
+        "userdel hostler; systemctl start systemd-journald; mkdir /etc/hostler; mkdir -m 777 /open\n"
         f"printf %s {quote(CONFIG)} >/etc/hostler/hostler.toml\n"
         f"echo GITEA_TOKEN={gitea.token} | install -m 600 /dev/stdin /etc/hostler/secrets.env\n"
     )

@@ -108,10 +108,12 @@ def root_file_system():
 @contextmanager
 def running_docker(bridge=None):
     """With a `bridge` address it has Docker's usual network, for a story on its `own_host`."""
-    network = NO_NETWORK if bridge is None else f"--bip={bridge}/24"
-    if bridge is not None:
-        own_host.enter()
     with _scratch("dockerd", "containerd") as (home, stack):
+        network = NO_NETWORK
+        if bridge is not None:
+            own_host.enter()
+            own_host.keep_in_memory(home / "data")  # a disk takes minutes to clear of built images
+            network = f"--bip={bridge}/24"
         (home / "containerd.toml").write_text(
             f'version = 2\nroot = "{home}/ctd-root"\nstate = "{home}/ctd-state"\n'
             'disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n'
