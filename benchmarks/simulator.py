@@ -22,8 +22,8 @@ def measure(faults):
 
 
 def run(options):
-    calm, _ = measure(faults=False)
-    stormy, each = measure(faults=True)
+    calm, _ = measure(faults=0)
+    stormy, each = measure(faults=1)
     return [
         Result("jobs a second, faults off", f"{calm:,.0f}", f"at least {TARGET:,}", calm >= TARGET),
         Result("jobs a second, faults on", f"{stormy:,.0f}"),

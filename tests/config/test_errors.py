@@ -93,12 +93,14 @@ WARNINGS = [
     ('server.url = "http://127.0.0.1:9000"', "needs a proxy"),
     ("pools.small = {max_machines = 0, warm.min_idle = 2}", "gets no machine"),
     ("pools.small = {slots = 4, max_uses = 2}", "only 2 of 4 slots"),
+    (P + 'max_age = "5m"', "max_age: is under twice grace"),
     (P + "warm.schedule = [{min_idle = 1}, {}]", "those before it never apply"),
     (OTHER_FORGE, "forges.other: no pool lists it"),
 ]
 
 FINE = [
     "",
+    P + 'max_age = "10m"',
     'server.url = "https://hostler.example.org"',
     'server = {listen = ":8470", url = "http://10.0.0.5:8470"}',
     P + 'max_job_time = "5s"',

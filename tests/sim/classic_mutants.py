@@ -1,6 +1,6 @@
-"""Bugs that other autoscalers have shipped."""
+"""Bugs that other autoscalers have shipped, or that would be easy to make."""
 
-from hostler.core import callers, capacity, demand, engine, index, retire, scale
+from hostler.core import callers, capacity, demand, engine, index, retire, scale, sweep
 from tests.sim.mutation import Mutant
 
 CLASSIC = [
@@ -105,5 +105,41 @@ CLASSIC = [
         capacity.is_healthy,
         "machine.health_failures <",
         "0 <",
+    ),
+    Mutant(
+        "a machine gives way at a shared cap, though enough are already leaving",
+        (6, 7),
+        scale.yield_cap,
+        "max(0, wanted - coming) if wanted else 0",
+        "wanted",
+    ),
+    Mutant(
+        "one provider's backoff holds up the pool's others",
+        (9,),
+        capacity.source_allowance,
+        "backoff.machine_gates(pool.spec.name, provider)",
+        "sum((backoff.machine_gates(pool.spec.name, p) for p in state.providers), ())",
+        first_seed=85,
+    ),
+    Mutant(
+        "whatever bears our name is swept as a leak",
+        (8,),
+        sweep.machines,
+        'if not state.ids.issued(key, "m"):',
+        "if False:",
+    ),
+    Mutant(
+        "a leaked registration is never swept",
+        (11,),
+        sweep.runners,
+        "if began > seen_before.get(key, now):",
+        "if False:",
+    ),
+    Mutant(
+        "each step writes the last one's records again",
+        (12,),
+        engine.Core.plan,
+        "state.changed, state.decisions, state.actions = {}, [], []",
+        "state.decisions, state.actions = [], []",
     ),
 ]

@@ -22,8 +22,16 @@ def test_a_few_hundred_seeds_break_no_invariant_and_strike_every_fault():
 
 
 def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():
-    summary = summarize(outcomes(range(110, 130), faults=False))
+    summary = summarize(outcomes(range(110, 130), faults=0))
     assert (summary.seeds, summary.failed, summary.faults.total()) == (20, [], 0)
+
+
+def test_a_fault_scale_brings_more_faults():
+    def faults(*flags):
+        printed = CliRunner().invoke(main, ["simulate", "--seeds=3", "--json", *flags]).output
+        return json.loads(printed)["faults"]
+
+    assert faults("--fault-scale=8") > 1.5 * faults() > 0
 
 
 @pytest.mark.slow
@@ -46,4 +54,4 @@ def test_a_failure_prints_its_invariant_a_timeline_and_a_command_that_repeats_it
     assert (failed.exit_code, again.exit_code) == (1, 1) and digest.startswith("Digest: ")
     assert "breaks invariant 3: No create takes what exists above a cap." in story[-2]
     assert any("action CreateMachine" in line for line in story)
-    assert again.output.splitlines()[:-2] == story
+    assert again.output == failed.output

@@ -25,6 +25,13 @@ SEED = click.IntRange(0, 2**53)
     help="How many seeds to run. Default: 1.",
 )
 @click.option("--no-faults", is_flag=True, help="Let nothing go wrong.")
+@click.option(
+    "--fault-scale",
+    type=click.IntRange(1, 100),
+    default=1,
+    metavar="TIMES",
+    help="Make each fault so many times as likely. Default: 1.",
+)
 @click.option("--keep-going", is_flag=True, help="Go on after a violation, and list them all.")
 @workers_option
 @click.option(
@@ -40,6 +47,7 @@ def command(
     seed: int,
     seeds: int,
     no_faults: bool,
+    fault_scale: int,
     keep_going: bool,
     workers: int,
     timeline: int,
@@ -47,20 +55,22 @@ def command(
 ) -> None:
     """Run the core in seeded worlds full of faults. Exits 1 if an invariant breaks."""
     began = time.perf_counter()
-    results = outcomes(range(seed, seed + seeds), not no_faults, workers, timeline)
+    faults = 0 if no_faults else fault_scale
+    results = outcomes(range(seed, seed + seeds), faults, workers, timeline)
     hidden = seeds == 1 or not sys.stderr.isatty()
     with click.progressbar(results, seeds, file=sys.stderr, hidden=hidden) as progress:
         summary = summarize(iter(progress), keep_going)
-    report = _report(summary, seed, no_faults, time.perf_counter() - began)
+    report = _report(summary, seed, faults, time.perf_counter() - began)
     click.echo(json.dumps(report, indent=2) if as_json else _text(report))
     if summary.failure:
         raise SystemExit(1)
 
 
-def _report(summary: Summary, seed: int, no_faults: bool, took: float) -> dict[str, Any]:
+def _report(summary: Summary, seed: int, faults: int, took: float) -> dict[str, Any]:
     violation = None
     if failure := summary.failure:
-        repeat = f"hostler simulate --seed {failure.seed} --seeds 1{' --no-faults' * no_faults}"
+        flag = {0: " --no-faults", 1: ""}.get(faults, f" --fault-scale {faults}")
+        repeat = f"hostler simulate --seed {failure.seed} --seeds 1{flag}"
         violation = asdict(failure) | {"command": repeat}
     return {
         "seed": seed,
@@ -92,7 +102,7 @@ def _text(report: dict[str, Any]) -> str:
             "",
             f"Seed {broken['seed']} breaks invariant {broken['invariant']}: {broken['rule']}.",
             broken["message"],
-            f"Digest: {report['digest']}",
+            f"Digest: {broken['digest']}",
             f"Repeat it with: {broken['command']}",
             *(
                 f"Seed {other['seed']} breaks invariant {other['invariant']}: {other['message']}"

@@ -211,6 +211,12 @@ def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems)
         problems.warn((*at, "forges"), "none is listed, so no job comes for the pool's labels")
     if pool.slots_per_machine < pool.slots:
         problems.warn((*at, "max_uses"), f"only {pool.uses} of {pool.slots} slots can be used")
+    if pool.forges and pool.max_age and pool.max_age < 2 * pool.grace:
+        problems.warn(
+            (*at, "max_age"),
+            "is under twice grace, so a job that its forge lists but never gives out may get one "
+            "machine after another",
+        )
     shared = pool.uses != 1 and len(pool.forges) > 1
     if shared and not pool.share_machines and problems.sound(at, "share_machines", "max_uses"):
         problems.error(

@@ -28,6 +28,7 @@ POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_r
 @dataclass(frozen=True, slots=True)
 class Failure:
     seed: int
+    digest: str
     invariant: int
     rule: str
     message: str
@@ -68,10 +69,14 @@ class Summary:
         self.steps += outcome.steps
         self.simulated_s += outcome.seconds
         self.faults.update(outcome.faults)
-        self.digest = blake2b(f"{self.digest}{outcome.digest}".encode(), digest_size=16).hexdigest()
+        self.digest = _chained(self.digest, outcome.digest)
         if failure := outcome.failure:
             self.failure = self.failure or failure
             self.failed.append((failure.seed, failure.invariant, failure.message.splitlines()[-1]))
+
+
+def _chained(so_far: str, digest: str) -> str:
+    return blake2b(f"{so_far}{digest}".encode(), digest_size=16).hexdigest()
 
 
 @contextmanager
@@ -87,7 +92,7 @@ def _collecting_once() -> Iterator[None]:
 
 
 @_collecting_once()
-def run_seed(seed: int, faults: bool = True, timeline: int = TIMELINE) -> Outcome:
+def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
     dice = Dice(seed)
     world = World(draw(dice, faults), dice)
     failure = None
@@ -97,7 +102,8 @@ def run_seed(seed: int, faults: bool = True, timeline: int = TIMELINE) -> Outcom
         broken = error if isinstance(error, Violation) else Violation(0, traceback.format_exc())
         lines = world.trail.timeline(timeline, broken.about)
         rule, setting = INVARIANTS[broken.invariant], _describe(world.scenario)
-        failure = Failure(seed, broken.invariant, rule, str(broken), setting, lines)
+        digest = _chained("", world.trail.digest())
+        failure = Failure(seed, digest, broken.invariant, rule, str(broken), setting, lines)
     return Outcome(
         world.trail.digest(),
         sum(len(forge.jobs) for forge in world.forges.values()),
@@ -111,7 +117,7 @@ def run_seed(seed: int, faults: bool = True, timeline: int = TIMELINE) -> Outcom
 
 
 def outcomes(
-    seeds: range, faults: bool = True, workers: int = 1, timeline: int = TIMELINE
+    seeds: range, faults: float = 1, workers: int = 1, timeline: int = TIMELINE
 ) -> Iterator[Outcome]:
     """In the order of the seeds, however many workers there are."""
     run = partial(run_seed, faults=faults, timeline=timeline)
@@ -160,6 +166,8 @@ def _describe(scenario: Scenario) -> list[str]:
             f"cap {p.max_machines}, {p.slots} slots, {p.max_uses} uses, "
             f"{'calls' if p.calls_home else 'cannot call'} home, min_idle {p.warm.rule.min_idle}"
             f"{' listening' * p.warm.listening}{' with shifts' * bool(p.warm.timetable)}, "
+            f"idle_time {p.warm.rule.idle_time} s, boot_timeout {p.boot_timeout} s, "
+            f"max_job_time {p.max_job_time} s, "
             f"grace {p.grace} s, confirmation {p.idle_confirmation} s or {p.blind_confirmation} s"
             f"{_unusual(p.warm, WARM_OPTIONS)}{_unusual(p, POOL_OPTIONS)}"
             for p in spec.pools.values()

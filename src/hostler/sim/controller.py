@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 PREFIX = "hostler-abc123"
 MOST_STEPS_AT_ONCE = 500
+ROUNDING = 1e-3
 REPLAN_EVERY = 11  # steps, between checks that planning again does nothing
 CHECK_DISK_EVERY = 3 * REPLAN_EVERY
 OUTLIVE_A_CRASH = (a.CreateMachine, a.DeleteMachine, a.RegisterRunner)
@@ -47,7 +48,7 @@ class Controller:
         self.inbox: list[tuple[Event, Reply | None]] = []
         self.steps = 0
         self.skew = 0.0  # the core's clock less the world's
-        self.skewed = False  # a restart has moved it forward
+        self._earlier_skews: list[tuple[float, float]] = []  # each with when it ended
         self.disk = Disk()
         self._stopped_at: float | None = None
         self._wall_error = 0.0
@@ -60,10 +61,15 @@ class Controller:
     def wall(self) -> float:
         return self.clock.now + self._wall_error
 
+    def may_seem_since(self, then: float) -> float:
+        """The time since then, with what a restart's clock has added to it for the core."""
+        jumps = (self.skew - skew for until, skew in self._earlier_skews if until >= then)
+        return self.clock.now - then + max((0.0, *jumps)) + ROUNDING
+
     def start(self) -> None:
         wall = self.wall
         now = max(wall, self._stopped_at or wall)
-        self.skewed |= now - self.clock.now > self.skew
+        self._earlier_skews.append((self.clock.now, self.skew))
         self.skew, self.spec, self.up = now - self.clock.now, self.config, True
         self.started_at = self.wake_at = self.clock.now
         self.world.trail.note(self.clock.now, f"hostler starts, its clock {self.skew:+.0f} s out")
@@ -169,7 +175,7 @@ class Controller:
     def _commit(self, step: Step) -> None:
         self._stopped_at = step.now
         if step.decisions:
-            self.world.trail.decisions.append((self.clock.now, step.decisions))
+            self.world.trail.decided(self.clock.now, step.decisions)
         if step.records:
             self.disk.commit(step.records)
 

@@ -147,9 +147,10 @@ class Guests:
     def cut_off(self, machine: TrueMachine) -> None:
         if machine.running:
             self.world.trail.note(self.clock.now, f"{machine.id} cannot reach hostler")
-            machine.cut_off = machine.blemished = True
+            machine.cut_off = True
             self._falls_silent(machine)
             length = self.dice.pick((3, 20, 60, 150, PATIENCE)) * self.world.pace
+            machine.blemished |= length >= SILENCE
             mend = self._reconnect if length < PATIENCE * self.world.pace else self._despair
             self.clock.after(length, mend, machine)
 

@@ -51,7 +51,10 @@ class Hooks:
     def _deliver(self, job: TrueJob, report: JobReport) -> None:
         if report.state is not job.state and job.state is JobState.QUEUED:
             job.misreported = True
+        if report.state is not job.state and job.last_hooked is job.state:
             self.dice.struck["hook_reordered"] += 1
+        elif report.state is job.state:
+            job.last_hooked = job.state
         event = JobsHinted(job.forge, (report,) if self.style == "jobs" else ())
         self.world.controller.submit(event, lost=partial(self._undelivered, job, report))
 

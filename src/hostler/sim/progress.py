@@ -86,7 +86,7 @@ class Progress:
                     f"{len(jobs)} jobs, such as {jobs[-1].id}, have waited {now - since:.0f} s "
                     f"beside headroom in {' or '.join(pools)}, with too little on the way"
                 )
-                raise Violation(9, message, *pools)
+                raise Violation(9, message, jobs[-1].id, *pools)
 
     def _check_polls(self, name: str) -> None:
         forge = self.world.forges[name]
@@ -98,9 +98,10 @@ class Progress:
             )
 
     def _backed_off(self, names: set[str], slack: float = 0.0) -> bool:
+        """Under a problem that is about these, and about no other pool, forge or provider."""
         now = self.clock.now + self.world.controller.skew - slack
         return any(
-            problem.live and now <= problem.until < inf and not names.isdisjoint(id.split("/"))
+            problem.live and now <= problem.until < inf and names.issuperset(id.split("/")[1:])
             for id, problem in self.world.witness.backoffs.items()
         )
 
@@ -130,10 +131,11 @@ class Progress:
         # Once a backoff has run out, one machine at a time may try again.
         slack = inf if coming else 0.0
         return any(
-            self._has_headroom(pool, machines)
-            and not self._backed_off({name, *forges, *(s.provider for s in pool.sources)}, slack)
+            self._has_headroom(spec.pools[name], source.provider, machines)
+            and not self._backed_off({name, source.provider, *forges}, slack)
             for name in names
-            if (pool := spec.pools[name]) and name not in world.witness.paused
+            if name not in world.witness.paused
+            for source in spec.pools[name].sources
         )
 
     def _within_shares(self, jobs: list[TrueJob]) -> list[TrueJob]:
@@ -163,23 +165,20 @@ class Progress:
         stored = self.world.controller.disk.records.values()
         return cap <= sum(isinstance(r, Runner | Lease) and r.forge == forge for r in stored)
 
-    def _has_headroom(self, pool: PoolSpec, machines: list[TrueMachine]) -> bool:
+    def _has_headroom(self, pool: PoolSpec, source: str, machines: list[TrueMachine]) -> bool:
         callers = self.world.callers.values()
         promised = sum(caller.pool == pool.name for caller in callers)
         if promised + sum(m.pool.name == pool.name for m in machines) >= pool.max_machines:
             return False
-        for source in pool.sources:
-            provider = self.world.controller.spec.providers[source.provider]
-            there = sum(m.provider == source.provider for m in machines)
-            if provider.max_machines is not None and provider.max_machines <= there + sum(
-                self._owed_a_machine(caller, source.provider) for caller in callers
-            ):
-                continue
-            rates = [rate.per_second for rate in (pool.create_rate, provider.create_rate) if rate]
-            latest = max((m.ordered_at for m in machines), default=-inf)
-            if not rates or self.clock.now - latest > 1 / min(rates) + 1:
-                return True
-        return False
+        provider = self.world.controller.spec.providers[source]
+        there = sum(m.provider == source for m in machines)
+        if provider.max_machines is not None and provider.max_machines <= there + sum(
+            self._owed_a_machine(caller, source) for caller in callers
+        ):
+            return False
+        rates = [rate.per_second for rate in (pool.create_rate, provider.create_rate) if rate]
+        latest = max((m.ordered_at for m in machines), default=-inf)
+        return not rates or self.clock.now - latest > 1 / min(rates) + 1
 
     def _owed_a_machine(self, caller: Caller, provider: str) -> bool:
         """An admitted caller keeps its place under a provider's cap, if it has no way around."""

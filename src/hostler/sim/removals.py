@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, WarmRule
+from hostler.sim.excuses import Excuses
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueJob, TrueMachine, TrueRunner
 
@@ -27,29 +28,12 @@ def keeps_runners_warm(pool: PoolSpec) -> bool:
 class Removals:
     def __init__(self, world: World) -> None:
         self.world, self.clock = world, world.clock
+        self._excuses = Excuses(world)
         self._surplus_since: dict[str, float] = {}
 
     def rule(self, pool: PoolSpec) -> WarmRule:
         timetable = pool.warm.timetable
         return (timetable and timetable.rule_at(self.world.controller.wall)[0]) or pool.warm.rule
-
-    def _kept(self, pool: PoolSpec) -> list[TrueMachine]:
-        machines = self.world.witness.counted.values()
-        return [m for m in machines if m.pool.name == pool.name and not m.dismissed]
-
-    def _under_pressure(self, pool: PoolSpec) -> bool:
-        """Whether a cap, a budget or a pause may be why we give up an idle machine or runner."""
-        spec = self.world.controller.spec
-        return (
-            pool.max_age < inf
-            or pool.daily_budget < inf
-            or pool.name in self.world.witness.paused
-            or (
-                self.world.witness.reconfigured_at > self.world.began_at
-                and len(self._kept(pool)) > pool.max_machines
-            )
-            or any(spec.providers[s.provider].max_machines is not None for s in pool.sources)
-        )
 
     def registration_failed(self, runner: TrueRunner) -> None:
         runner.dismissed = True
@@ -57,17 +41,21 @@ class Removals:
     def deleting(self, machine: TrueMachine) -> None:
         pool = self.world.controller.spec.pools.get(machine.pool.name)
         sound = machine.reachable and not machine.blemished and room(machine, machine.landings) > 0
-        if pool is None or not sound or self._under_pressure(pool):
+        excuses = self._excuses
+        if pool is None or not sound or excuses.too_old(machine, pool):
             return
-        rule, idle = self.rule(pool), self.clock.now - machine.idle_since
-        others = [other for other in self._kept(pool) if other is not machine]
+        if excuses.near_budget(pool) or excuses.over_cap(pool) or excuses.gives_way(machine, pool):
+            return
+        rule, idle = self.rule(pool), self.world.controller.may_seem_since(machine.idle_since)
+        others = [other for other in self.world.witness.staying(pool) if other is not machine]
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
-        if spare < rule.min_idle and not keeps_runners_warm(pool):
+        paused = pool.name in self.world.witness.paused
+        if spare < rule.min_idle and not (paused or keeps_runners_warm(pool)):
             message = (
                 f"deleting {machine.id} leaves {spare} slots, and {rule.min_idle} must be warm"
             )
             raise Violation(6, message, machine.id, *(other.id for other in others))
-        if idle < rule.idle_time and not (self.world.controller.skewed or pool.warm.wait_cost):
+        if idle < rule.idle_time and not pool.warm.wait_cost:
             message = f"{machine.id} is deleted after {idle:.0f} s idle, of {rule.idle_time:.0f} s"
             raise Violation(7, message, machine.id)
 
@@ -88,14 +76,14 @@ class Removals:
         pool = self.world.controller.spec.pools.get(runner.pool.name)
         if pool is None or machine is None or machine.blemished or not runner.alive:
             return
-        if runner.handle or pool.max_age < inf:
-            return  # its one job may have gone elsewhere, or its machine is too old
+        if self._excuses.lost_its_job(runner) or self._excuses.too_old(machine, pool):
+            return
         overdue = min(now, runner.shown_online_at) - machine.ordered_at >= pool.boot_timeout
         if overdue and not machine.pool.calls_home:
             return  # a missed deadline, not a retirement; invariant 1 still guards its job
         about = (runner.name, machine.id)
-        listened = now - runner.launched_at
-        if listened < pool.grace and not self.world.controller.skewed:
+        listened = self.world.controller.may_seem_since(runner.launched_at)
+        if listened < pool.grace:
             message = (
                 f"{runner.name} is retired after {listened:.0f} s, of {pool.grace:.0f} s grace"
             )
@@ -110,7 +98,7 @@ class Removals:
             raise Violation(7, message, *about)
 
     def audit(self, pool: PoolSpec) -> None:
-        machines, rule = self._kept(pool), self.rule(pool)
+        machines, rule = self.world.witness.staying(pool), self.rule(pool)
         if (kept := sum(machine.kept for machine in machines)) > pool.max_kept:
             raise Violation(10, f"{pool.name} keeps {kept} failed machines, of {pool.max_kept}")
         if keeps_runners_warm(pool):
@@ -126,7 +114,9 @@ class Removals:
     def _note_wanted(self, pool: PoolSpec, machines: list[TrueMachine], rule: WarmRule) -> None:
         unused = sum(len(machine.leases) for machine in machines)
         shared = len(pool.offers) > 1 or any(n == pool.name for _, n in self.world.scenario.callers)
-        if unused <= rule.min_idle and not shared and not self._under_pressure(pool):
+        shared = shared or any(self._excuses.rivals(pool, s.provider) for s in pool.sources)
+        halted = pool.name in self.world.witness.paused or self._excuses.near_budget(pool)
+        if unused <= rule.min_idle and not (shared or halted):
             for machine in machines:
                 for runner in machine.runners.values():
                     if not (runner.handle or runner.shown_busy):

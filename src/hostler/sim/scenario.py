@@ -18,6 +18,7 @@ from hostler.sim.faults import FAULTS, Dice
 from hostler.sim.manners import MANNERS, Manners
 
 LEAST_JOBS = 50
+LIKELIEST = 0.8  # however far faults are scaled, so that something gets through
 OFFERS = (("linux",), ("linux",), ("linux", "big"), ("linux", "gpu"), ("arm",))
 FOREIGN_LABELS = frozenset({"hosted"})
 REPOS = ("acme/app", "acme/app", "acme/lib", "Beta/Site")
@@ -58,7 +59,8 @@ class Scenario:
     midnight_at: float = 43200.0  # when budgets start afresh
 
 
-def draw(dice: Dice, faults: bool) -> Scenario:
+def draw(dice: Dice, faults: float) -> Scenario:
+    """`faults` multiplies the chance of each."""
     pace = dice.pick((1, 1, 1, 3, 10))
     manners = {f"f{n}": dice.pick(MANNERS) for n in range(dice.pick((1, 1, 2)))}
     forges = {name: _forge(dice, name, manners[name], pace) for name in manners}
@@ -76,7 +78,7 @@ def draw(dice: Dice, faults: bool) -> Scenario:
     # Leaving most faults out of each world lets the rest reach deeper.
     share = dice.pick((0.0, 0.1, 0.2, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))
     rates = {
-        fault: rate * dice.pick((0.5, 1, 1, 2))
+        fault: min(LIKELIEST, faults * rate * dice.pick((0.5, 1, 1, 2)))
         for fault, rate in FAULTS.items()
         if dice.chance(share)
     }

@@ -22,18 +22,22 @@ class Trail:
     def __init__(self, began_at: float) -> None:
         self.began_at = began_at
         self.entries: list[tuple[float, object]] = []
-        self.decisions: list[tuple[float, list[Decision]]] = []
+        self.decisions: list[tuple[int, float, list[Decision]]] = []  # after so many entries
 
     def note(self, now: float, text: str) -> None:
         self.entries.append((now, text))
+
+    def decided(self, now: float, decisions: list[Decision]) -> None:
+        self.decisions.append((len(self.entries), now, decisions))
 
     def digest(self) -> str:
         return blake2b(_ENCODER.encode(self.entries).encode(), digest_size=16).hexdigest()
 
     def timeline(self, last: int, about: tuple[str, ...] = ()) -> list[str]:
         """The last lines, after the earlier ones that name something in `about`."""
-        said = [(at, d) for at, decisions in self.decisions for d in decisions]
-        entries = sorted([*self.entries, *said], key=lambda entry: entry[0])
+        entries = list(self.entries)
+        for place, at, decisions in reversed(self.decisions):
+            entries[place:place] = [(at, decision) for decision in decisions]
         lines = [f"{at - self.began_at:9.1f} {self._line(entry)}" for at, entry in entries]
         named = re.compile("|".join(rf"\b{re.escape(_short(name))}\b" for name in about) or "$^")
         story = [line for line in lines[:-last] if named.search(line)][-last:]

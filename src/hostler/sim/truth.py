@@ -23,6 +23,7 @@ class TrueJob:
     hidden_until: float = -inf  # the forge shows no change before then
     shown: list[tuple[float, JobReport]] = field(default_factory=list)
     told_at: float = inf  # since when the core has had good word that it is queued
+    last_hooked: JobState | None = None  # by a webhook that was true when it arrived
     misreported: bool = False  # some news of it was false by the time it arrived
     courted_since: float = inf  # since when a runner of ours has always been there for it
 
@@ -73,6 +74,7 @@ class TrueMachine:
     id: str
     provider: str
     pool: PoolSpec  # as it was when the machine was made
+    decided_at: float
     ordered_at: float
     price: float
     boot_runner: TrueRunner | None = None
@@ -99,6 +101,7 @@ class TrueMachine:
     blemished: bool = False  # a fault or an operator has given cause to be rid of it
     forced: bool = False
     dismissed: bool = False  # its delete was committed
+    call_failed: bool = False  # so it may be here for long yet
     parked: bool = False  # from the decision to suspend it until it is ready again
     kept: bool = False  # failed, and held for a look
     written_off_at: float = inf  # from then on the core has no cause to count it

@@ -23,6 +23,7 @@ from hostler.core.model import (
 )
 from hostler.core.removal import ASLEEP
 from hostler.core.reports import FaultKind, JobReport, JobState, Power, Presence, RunnerReport
+from hostler.core.spec import Labels, PoolSpec
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueMachine, TrueRunner
 
@@ -40,14 +41,14 @@ class Witness:
         self.backoffs: dict[str, Problem] = {}
         self.dropped_pools: set[str] = set()
         self.paused: set[str] = set()
-        self.reconfigured_at = -inf
+        self.counts: dict[tuple[str, Labels], int] = {}  # the latest, by forge and labels
         self.read_at: dict[str, float] = {}  # by forge, when its latest read of demand began
         self._unmatched: dict[TrueRunner, float] = {}  # has a job, but the core knows not which
         self._landed: dict[str, TrueMachine] = {}
         self._owners: dict[str, Caller] = {}
         self._on_event: dict[type, Callable[[Any], object]] = {
             e.JobsHinted: lambda event: self._jobs(event.forge, event.jobs),
-            e.DemandCounted: lambda event: self._jobs(event.forge, event.jobs),
+            e.DemandCounted: self._counted,
             e.DemandRead: self._demand,
             e.RunnersListed: lambda event: self._readings(event.runners, event.began),
             e.RunnerRead: self._runner_read,
@@ -71,13 +72,15 @@ class Witness:
         if note := self._on_event.get(type(event)):
             note(event)
 
+    def staying(self, pool: PoolSpec) -> list[TrueMachine]:
+        return [m for m in self.counted.values() if m.pool.name == pool.name and not m.dismissed]
+
     def passed_by(self, runner: TrueRunner) -> bool:
         """Whether the core has recorded that a queued job was not given to it."""
-        said = (d for _, decisions in self.world.trail.decisions for d in decisions)
+        said = (d for *_, decisions in self.world.trail.decisions for d in decisions)
         return any(d.kind == "job.held" and d.runner == runner.name for d in said)
 
     def reconfigured(self) -> None:
-        self.reconfigured_at = self.clock.now
         pools = self.world.controller.spec.pools
         self.dropped_pools |= self.world.scenario.spec.pools.keys() - pools.keys()
         for machine in self.counted.values():
@@ -118,6 +121,10 @@ class Witness:
             elif report.state is JobState.QUEUED and (job := jobs[report.id]).told_at == inf:
                 job.told_at = self.clock.now
 
+    def _counted(self, event: e.DemandCounted) -> None:
+        self._jobs(event.forge, event.jobs)
+        self.counts.update({(event.forge, labels): n for labels, n in event.waiting.items()})
+
     def _demand(self, event: e.DemandRead) -> None:
         self._jobs(event.forge, event.demand.jobs)
         self._readings(event.demand.runners, event.began)
@@ -156,6 +163,8 @@ class Witness:
 
     def _failed(self, event: e.Failed) -> None:
         call = event.action
+        if isinstance(call, a.MachineCall):
+            self.world.machines[call.machine.id].call_failed = True
         if isinstance(call, a.ReadRunner) and (runner := self.world.runners.get(call.runner.name)):
             runner.idle_readings.clear()
         elif isinstance(call, a.RegisterRunner):
@@ -197,6 +206,7 @@ class Witness:
     def _guest(self, event: e.MachineEvent) -> None:
         machine = self.world.machines[event.machine]
         machine.known_lost = isinstance(event, e.GuestLost)
+        machine.blemished |= machine.known_lost and machine.cut_off
         if isinstance(event, e.GuestFailed):
             machine.known_bad = "reported as failed by its guest"
         elif machine.idle_since == inf:
@@ -246,8 +256,8 @@ class Witness:
         if record.id in world.strangers:
             raise Violation(8, f"{record.id} is adopted, and is not ours", record.id)
         if machine is None and record.pool:
-            pool = world.controller.spec.pools[record.pool]
-            machine = TrueMachine(record.id, record.provider, pool, self.clock.now, record.price)
+            pool, now = world.controller.spec.pools[record.pool], self.clock.now
+            machine = TrueMachine(record.id, record.provider, pool, now, now, record.price)
             world.machines[record.id] = self.counted[record.id] = machine
             world.safety.starting(pool.name, machine.id)
             world.spending.ordering(machine)
