@@ -7,7 +7,7 @@ from hostler.core import events as e
 from hostler.core.model import Ending, LeaseState, MachineState
 from hostler.core.reports import Power
 from hostler.core.spec import ProviderSpec, Rate
-from hostler.errors import LeaseNotFound, LeaseSuspended, NoCapacity
+from hostler.errors import LeaseNotFound, LeaseSuspended, NoCapacity, Refused
 from tests.core.world import World, fault, pool
 
 TTL = 86400.0
@@ -124,6 +124,22 @@ def test_two_idle_machines_die_unseen_and_the_lease_lands_on_a_third():
         world.power_off(machine)
     world.wait(120)
     assert list(world.machines) == [world.lease("c").machine]
+
+
+def test_a_machine_back_after_forty_seconds_without_its_key_costs_a_lease_one_heartbeat():
+    world = fleet(heartbeat=True, min_idle=1, max_machines=2)
+    (preempted,) = world.created
+    world.tell(e.GuestEnrolled(preempted, "its key"))
+    world.wait(world.boot + 1)
+    world.machines[preempted].reachable = False  # the provider shows it running throughout
+    world.wait(40)
+    with pytest.raises(Refused):
+        world.tell(e.GuestEnrolled(preempted, "another key"))
+    ask(world, "a")
+    assert world.lease("a").machine == preempted and not world.lease("a").granted
+    world.wait(120)
+    assert world.lease("a").granted and world.deleted == [preempted]
+    assert [ping.machine for ping in world.did(a.PingGuest)] == [preempted, world.created[1]]
 
 
 @pytest.mark.parametrize("age", [1, 60], ids=["booting", "ready"])

@@ -2,6 +2,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
+from hostler.core.model import RunnerState
 from hostler.core.reports import JobState, Presence, RunnerReport
 from tests.core.world import World, fault, pool
 
@@ -81,6 +82,27 @@ def test_a_job_that_slips_in_as_the_door_closes_finishes(calls_home):
     world.give(job, runner)  # and its guest's report is lost
     world.wait(3600)
     assert not job.killed
+
+
+@pytest.mark.parametrize(
+    ("teller", "calls_home"), [("guest", True), ("webhook", True), ("webhook", False)]
+)
+def test_a_removal_is_called_off_by_news_of_a_job_four_seconds_later(teller, calls_home):
+    world = World(pool(calls_home=calls_home))
+    runner = world.idle_runner()
+    record = world.state.runners[runner.name]
+    while record.state is not RunnerState.RETIRING:
+        world.wait(1)
+    world.wait(record.since + 4 - world.now)
+    (job,) = world.add_jobs(stale_until=world.now + 13 * 60)
+    report = world.give(job, runner)
+    world.tell(*report if teller == "guest" else [e.JobsHinted("main", (job.report(),))])
+    assert record.state is RunnerState.WORKING
+    world.wait(3600)
+    assert runner.name not in [stop.runner for stop in world.did(a.StopRunner)]
+    assert runner.alive and runner.registered
+    world.drain()
+    world.assert_all_ran_and_nothing_is_left()
 
 
 def test_one_not_busy_reading_removes_nothing_even_with_no_window():

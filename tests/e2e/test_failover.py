@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aiohttp
 import pytest
 
+from hostler.store.election import LIFE, RENEW_EVERY
 from tests.e2e.harness import processes_in
 from tests.e2e.project import Project
 from tests.server.ports import PrivateCa
@@ -69,14 +70,25 @@ async def frozen_and_thawed(project, postgres):
         assert (await first.status())["installation"] == (await second.status())["installation"]
 
 
-async def with_a_config_that_the_state_refuses(project, postgres):
+async def stopped_after_an_overlap_with_a_refused_config(project, postgres):
     async with two_replicas(project, postgres.new_database()) as (first, second):
+        await project.running(first, CAP)
+        busy = {seen.id for seen in await first.machines()}
+        await second.kill()  # guests needed it to boot; now it starts beside three busy machines
+        second.spawn()
+        await second.until(lambda: len(second.logged("replica.following")) == 2)
+        await asyncio.sleep(LIFE + RENEW_EVERY)  # longer than a lock lasts by itself
+        assert [await each.metric("hostler_leader") for each in (first, second)] == [1, 0]
+        assert {entry["kind"] for entry in second.logged()} == {"replica.following"}
+
         second.config["providers"] = {"renamed": second.config["providers"]["box"]}
         second.config["pools"]["small"]["providers"] = ["renamed"]
         assert await second.reload(), "a follower cannot know better"
         await first.stop()
         await second.until(lambda: second.logged("started"), "the follower to lead")
         assert "still has machines" in second.logged("config.refused")[0]["message"]
+        adopted = {machine["id"] for machine in (await second.status())["machines"]}
+        assert adopted == busy and len(busy) == CAP
         project.let_go()
 
 
@@ -101,7 +113,8 @@ async def health(hostler, wanted):
 
 
 @pytest.mark.parametrize(
-    "story", [killed, frozen_and_thawed, with_a_config_that_the_state_refuses, database_restarted]
+    "story",
+    [killed, frozen_and_thawed, stopped_after_an_overlap_with_a_refused_config, database_restarted],
 )
 async def test_every_job_of_a_burst_runs_once_and_nothing_leaks(story, gitea, postgres, tmp_path):
     await story(Project(gitea, tmp_path), postgres)

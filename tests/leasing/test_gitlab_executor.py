@@ -1,9 +1,11 @@
 """`hostler gitlab`, called as gitlab-runner's source calls a custom executor."""
 
+import asyncio
 import json
 import os
 import re
 import signal
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -59,6 +61,14 @@ async def warm_machine(server):
     return machine, next(server.directory.glob(f"*-data/machines/*/*/{machine}")).resolve()
 
 
+async def boot_on_a_blank_disk(place):
+    """What the machine's boot script prints before it halts, run again with no key to find."""
+    (disk := place / "blank").mkdir()
+    env = {"PATH": os.environ["PATH"], "HOME": disk, "HOSTLER_DIR": disk, local_host.MARK: place}
+    boot = ["sh", place / "boot.sh"]
+    return await asyncio.to_thread(subprocess.check_output, boot, env=env, text=True, timeout=30)
+
+
 async def test_a_job_runs_its_stages_on_one_machine_and_leaves_nothing(tmp_path):
     async with site(tmp_path / "hostler", max_uses=1) as server:
         await server.start()
@@ -88,19 +98,21 @@ async def test_a_job_runs_its_stages_on_one_machine_and_leaves_nothing(tmp_path)
         assert not builds.parent.is_symlink()
 
 
-@pytest.mark.parametrize("fault", ["unreachable", "removed while we dial"])
+@pytest.mark.parametrize("fault", ["back without its key", "removed while we dial"])
 async def test_a_job_whose_first_machine_fails_is_prepared_on_another(tmp_path, fault):
     async with site(tmp_path / "hostler", warm={"min_idle": 1}) as server:
         await server.start()
         first, place = await warm_machine(server)
-        local_host.freeze(place)
+        local_host.freeze(place)  # unreachable, though its provider shows it running
+        if fault == "back without its key":
+            assert "hostler does not know this machine" in await boot_on_a_blank_disk(place)
         job = Job(server, tmp_path)
         preparing = job.start("prepare")
         await server.until(lambda: server.logged("lease.held"), "the lease to land")
-        if fault != "unreachable":
+        if fault == "removed while we dial":
             pull_the_plug(str(place))
         code, _, said = await finished(preparing)
-        assert code == 0 and f"{first} is of no use" in said
+        assert code == 0 and re.findall(r"(\S+) is of no use", said) == [first]
         code, out, _ = await finished(job.script("echo $HOME"))
         assert code == 0 and "/machines/" in out and first not in out
 

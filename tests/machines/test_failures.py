@@ -74,6 +74,18 @@ async def test_a_job_is_ended_at_max_job_time_though_it_has_frozen_the_guest(add
     assert (case["cause"], job.status) == ("time limit", "failure")
 
 
+async def test_what_a_timed_out_job_leaves_is_gone_before_the_waiting_job_starts(
+    add_pool, tmp_path
+):
+    pool = await add_pool(max_uses=2, max_machines=1, max_job_time="3s", warm={"idle_time": "5m"})
+    pid = tmp_path / "pid"
+    pool.queue(run=f"setsid sleep 600 >/dev/null 2>&1 & echo $! >{pid}; sleep 600")
+    await pool.hostler.until(pid.exists, "the first job")
+    await pool.passes(f"! grep -qs 'State:.[SRT]' /proc/$(cat {pid})/status")
+    first, second = [entry["machine"] for entry in pool.logged("lease.held")]
+    assert first != second and (await pool.first_case())["cause"] == "time limit"
+
+
 async def test_a_machine_that_never_calls_home_leaves_its_console(add_pool, tmp_path):
     program(tmp_path / "curl", "echo 'curl: (6) Could not resolve host' >&2; exit 6")
     provider = {"env": {"PATH": f"{tmp_path}:/usr/bin:/bin"}}
