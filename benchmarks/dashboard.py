@@ -59,7 +59,7 @@ def write_a_month(location):
     for end in (now - max(step * buckets for step, buckets in RANGES.values()), now):
         series.count(end, rates, {})
     store = Store.open(location)
-    store.history.keep_notes(series.unsaved(), now)
+    store.history.keep_notes(dict(series.unsaved()), now)
     store.close()
 
 

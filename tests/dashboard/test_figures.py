@@ -41,7 +41,7 @@ class Watched(World):
 
     def restart(self, after):
         self.ledger.advance(self.now)
-        self.notes |= json.loads(json.dumps(self.ledger.series.unsaved()))
+        self.notes |= json.loads(json.dumps(dict(self.ledger.series.unsaved())))
         super().restart(after)
 
     def past(self, span="1h", of=""):
@@ -124,6 +124,22 @@ def test_a_job_that_fits_two_pools_is_queued_once_and_so_is_one_that_fits_none()
         2,
         1,
     )
+
+
+def test_the_queue_follows_cancelled_jobs_a_restart_and_a_count():
+    world = Watched(pool(max_machines=0))
+
+    def queued():
+        world.wait(10)
+        return world.past("5m")["levels"]["queued"][-2]
+
+    world.cancel(world.queue(3)[0])
+    assert queued() == 2
+    world.restart(after=1)
+    assert queued() == 2
+    for count in (5, 1):
+        world.tell(e.DemandCounted("main", {frozenset({"linux"}): count}))
+        assert queued() == 2 + count
 
 
 def test_a_restart_leaves_a_gap_in_the_chart_and_none_in_the_bill():

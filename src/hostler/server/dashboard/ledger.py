@@ -7,7 +7,7 @@ as soon as the forge says which job it is.
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from hostler.core.model import RunnerState as R
 from hostler.core.state import State
 from hostler.explain import waits
 from hostler.explain.answer import Wait
-from hostler.server.dashboard.levels import ALL, levels
+from hostler.server.dashboard.levels import ALL, is_queued, levels
 from hostler.server.dashboard.series import Key, Series, Sums
 
 SEEN = ("seen", ALL)  # seconds for which hostler ran
@@ -55,6 +55,8 @@ class Ledger:
         self._served: dict[str, _Served] = {}  # by runner
         self._unnamed: OrderedDict[str, float] = OrderedDict()  # runners, by when they finished
         self._answered: dict[str, float] = {}  # by lease, the start of its last counted wait
+        # Followed step by step, since a look at every job would hold up a large fleet's loop.
+        self._queued = {key for key, j in state.jobs.items() if is_queued(j) and not j.anonymous}
         for records in (state.machines, state.runners, state.leases):
             self.observe(records.values(), self._at)
         self._amounts.clear()  # their waits were counted before the restart
@@ -70,8 +72,10 @@ class Ledger:
 
     def sample(self) -> None:
         self._levels = {SEEN: 1.0}
-        for pool, level in levels(self._state).items():
-            self._levels |= {(name, pool): count for name, count in asdict(level).items() if count}
+        forges = self._state.forges.values()
+        nameless = sum(len(jobs) for forge in forges for jobs in forge.anonymous.values())
+        for pool, level in levels(self._state, len(self._queued) + nameless).items():
+            self._levels |= {(name, pool): count for name, count in vars(level).items() if count}
 
     def observe(self, records: Iterable[Record], now: float) -> None:
         jobs = []
@@ -82,8 +86,10 @@ class Ledger:
                 self._runner(record, now)
             elif isinstance(record, Lease) and not record.forge:
                 self._lease(record, now)
-            elif isinstance(record, Job) and record.runner:
-                jobs.append(record)
+            elif isinstance(record, Job):
+                (self._queued.add if is_queued(record) else self._queued.discard)(record.id)
+                if record.runner:
+                    jobs.append(record)
         for job in jobs:
             if served := self._served.get(job.runner):
                 self._name(served, job, now)

@@ -43,7 +43,7 @@ class Charts:
         total = _sum((settled.total, last), pool)
         waits = {"parts": _split(total, "waited"), "columns": [*settled.waits, _waits(last)]}
         return {
-            "levels": {name: _means(buckets, (name, pool)) for name in Levels.__slots__},
+            "levels": {name: _means(buckets, (name, pool)) for name in vars(Levels())},
             "waits": _waits(total) | waits,
             "costs": _costs(total),
         }

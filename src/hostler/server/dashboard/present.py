@@ -13,7 +13,7 @@ from hostler.explain import holdups, labels, pools, troubles
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, quote, sentence
-from hostler.server.dashboard.levels import ALL, levels
+from hostler.server.dashboard.levels import ALL, is_queued, levels
 
 MOST_PROBLEMS = 20
 NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
@@ -29,7 +29,8 @@ class _Trouble:
 
 
 def glance(view: View) -> dict[str, Any]:
-    state, by_pool = view.state, levels(view.state)
+    state = view.state
+    by_pool = levels(state, sum(map(is_queued, state.jobs.values())))
     shown = [p for name, p in state.pools.items() if p.configured or (name and p.machines)]
     distinct = {t.finding.summary: t for t in islice(_troubles(view, shown), MOST_PROBLEMS + 1)}
     return {

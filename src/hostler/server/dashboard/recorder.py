@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -72,19 +72,21 @@ class Recorder:
                 await asyncio.wait_for(stopping.wait(), SAVE_INTERVAL)
             last, now = stopping.is_set(), self._runtime.clock.now()
             self._ledger.advance(now)
-            self._unsaved |= self._ledger.series.unsaved()
+            changed = self._ledger.series.unsaved()
             with suppress(StateError):  # the writer reports that, and these are tried again
-                while some := self._next_to_save():
+                while some := self._unsaved or _next_few(changed):
+                    self._unsaved = some
                     await asyncio.to_thread(self._history.keep_notes, some, now)
-                    self._unsaved = {k: v for k, v in self._unsaved.items() if k not in some}
+                    self._unsaved = {}
             if last:
                 return
 
-    def _next_to_save(self) -> dict[str, Any]:
-        """Few at a time, since the scaler's own commits wait meanwhile."""
-        some, sums = {}, 0
-        for name, note in self._unsaved.items():
-            some[name] = note
-            if (sums := sums + len(note["sums"])) >= SUMS_AT_A_TIME:
-                break
-        return some
+
+def _next_few(notes: Iterator[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
+    """The loop waits while they are made, and the scaler's own commits while they are stored."""
+    some, sums = {}, 0
+    for name, note in notes:
+        some[name] = note
+        if (sums := sums + len(note["sums"])) >= SUMS_AT_A_TIME:
+            break
+    return some

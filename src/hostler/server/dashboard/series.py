@@ -1,7 +1,7 @@
 """Sums over time. Each range has a fixed number of buckets, so the whole has a fixed size."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import nlargest
 from typing import Any, NamedTuple
 
@@ -63,23 +63,22 @@ class Series:
         closed: list[Mapping[Key, float]] = [kept.get(number, {}) for number in range(first, last)]
         return first * step, [*closed, dict(kept.get(last, {}))]
 
-    def unsaved(self) -> dict[str, dict[str, Any]]:
+    def unsaved(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The buckets that changed, as notes. Each takes the place of one that is out of range."""
-        notes = {}
         for name, number in sorted(self._unsaved):
+            self._unsaved.remove((name, number))
             (step, buckets), kept = RANGES[name], self._buckets[name]
             if number in kept:
                 closed = (number + 1) * step <= (self.until or 0.0)
                 kept[number] = _trim(kept[number], MOST_WHEN_CLOSED if closed else MOST_WHILE_OPEN)
-                notes[f"{NOTES}{name}/{number % buckets}"] = {
+                note = {
                     "range": name,
                     "step": step,
                     "number": number,
                     "until": self.until,
                     "sums": [(*key, amount) for key, amount in kept[number].items()],
                 }
-        self._unsaved.clear()
-        return notes
+                yield f"{NOTES}{name}/{number % buckets}", note
 
     def _bucket(self, name: str, number: int) -> Sums:
         kept = self._buckets[name]
