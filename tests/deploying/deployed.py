@@ -93,7 +93,8 @@ async def systemd(host):
     )
     await until(lambda: as_root("systemctl is-system-running || true") == "running\n", "systemd")
     as_root(
-        "userdel hostler; systemctl start systemd-journald; mkdir /etc/hostler; mkdir -m 777 /open\n"
+        "userdel hostler; systemctl start systemd-journald\n"
+        "mkdir /etc/hostler; mkdir -m 777 /open\n"
         f"printf %s {quote(CONFIG)} >/etc/hostler/hostler.toml\n"
         f"echo GITEA_TOKEN={gitea.token} | install -m 600 /dev/stdin /etc/hostler/secrets.env\n"
     )

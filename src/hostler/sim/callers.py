@@ -148,6 +148,8 @@ class Caller:
         if lease.admitted:
             self.ticket = min(self.ticket, self.world.controller.steps)
         if lease.state is LeaseState.WAITING:
+            if self.landed:  # its machine missed a heartbeat, or was lost before the grant
+                self.avoids = self.world.machines.get(lease.avoid)
             self.landed = False
         elif lease.granted and self.waiting_since < inf:
             machine = self.world.machines[lease.machine]

@@ -86,7 +86,7 @@ class Progress:
                     f"{len(jobs)} jobs, such as {jobs[-1].id}, have waited {now - since:.0f} s "
                     f"beside headroom in {' or '.join(pools)}, with too little on the way"
                 )
-                raise Violation(9, message, jobs[-1].id, *pools)
+                raise Violation(9, message, jobs[-1].id)
 
     def _check_polls(self, name: str) -> None:
         forge = self.world.forges[name]
@@ -124,6 +124,7 @@ class Progress:
         for forge in forges:  # a count's jobs are not stored, so their holds are only in the log
             struck = world.controller.core.state.forges[forge].struck.values()
             held += sum(job.anonymous and bool(job.held_until) for job in struck)
+        held += sum(runner.pool.name in names for runner in world.witness.unaccounted)
         if coming + held >= len(jobs) or any(self._at_runner_cap(forge) for forge in forges):
             return False
         if any(self._throttled(name) for name in names):

@@ -43,6 +43,8 @@ class Witness:
         self.paused: set[str] = set()
         self.counts: dict[tuple[str, Labels], int] = {}  # the latest, by forge and labels
         self.read_at: dict[str, float] = {}  # by forge, when its latest read of demand began
+        # Gone with no guest to say whether they had a job, which may still be listed as queued.
+        self.unaccounted: dict[TrueRunner, float] = {}
         self._unmatched: dict[TrueRunner, float] = {}  # has a job, but the core knows not which
         self._landed: dict[str, TrueMachine] = {}
         self._owners: dict[str, Caller] = {}
@@ -129,6 +131,10 @@ class Witness:
         self._jobs(event.forge, event.demand.jobs)
         self._readings(event.demand.runners, event.began)
         began = self.read_at[event.forge] = event.began - self.world.controller.skew
+        if self.unaccounted and event.demand.queued_complete:
+            for runner, since in list(self.unaccounted.items()):
+                if runner.forge == event.forge and since < began:
+                    del self.unaccounted[runner]
         if self._unmatched and event.demand.queued_complete:
             for runner, since in list(self._unmatched.items()):
                 if runner.forge == event.forge and since < began:
@@ -249,6 +255,13 @@ class Witness:
             if not machine.dismissed:
                 self.world.removals.deleting(machine)
                 machine.dismissed = True
+                self._lose_sight(machine.boot_runner)
+
+    def _lose_sight(self, runner: TrueRunner | None) -> None:
+        if runner is None or runner.handle or runner.known_used or runner.dismissed:
+            return
+        if self.world.forges[runner.forge].manners.lists:
+            self.unaccounted[runner] = self.clock.now
 
     def _machine(self, record: Machine) -> None:
         world = self.world
