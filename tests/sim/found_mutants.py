@@ -112,7 +112,7 @@ FOUND = [
     ),
     Mutant(
         "failed reads count against a suspend, which costs a caller its machine",
-        (5,),
+        (5, 7),
         machines.review,
         "not _changing_power(machine) and ",
         "",
