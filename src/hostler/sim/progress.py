@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hostler.core.actions import FailJob, RerunJobs
 from hostler.core.model import Job, Lease, Machine, Runner
 from hostler.core.reports import JobState
-from hostler.core.spec import PoolSpec
+from hostler.core.spec import PoolSpec, WarmSpec
 from hostler.sim.invariants import Violation
 from hostler.sim.removals import keeps_runners_warm, room
 from hostler.sim.scenario import shut_out
@@ -202,10 +202,7 @@ class Progress:
         forge = world.forges[job.forge]
         courted = any(runner.pool.name in names for runner in forge.listening.values())
         alone = sum(other.withheld for other in forge.jobs.values()) == 1
-        warm = any(
-            keeps_runners_warm(p) and (p.warm.timetable or p.warm.rule.min_idle or p.warm.wait_cost)
-            for p in pools
-        )
+        warm = any(keeps_runners_warm(pool) and _asks_for_spares(pool.warm) for pool in pools)
         if warm or not (courted and alone) or now < world.began_at + world.scenario.calm_at:
             job.courted_since = inf
             return
@@ -250,16 +247,17 @@ class Progress:
         # A job that is shut out may still take a runner, if that was started for another.
         fits.update((j.runner.pool.name,) for j in jobs if j.runner and not self.fitting(j))
         for name, pool in world.scenario.spec.pools.items():
-            warm = pool.warm
             shares = any(name in names and len(names) > 1 for names in fits)
             called = any(pool_name == name for _, pool_name in world.scenario.callers)
-            if warm.timetable or warm.min_suspended or warm.rule.min_idle or warm.rule.scale_factor:
-                continue
-            if warm.wait_cost:
+            if _asks_for_spares(pool.warm) or pool.warm.min_suspended:
                 continue
             made, needed = len(self._created[name]), fits[name,]
             if made > needed and not (shares or called):
                 raise Violation(10, f"{name} made {made} machines for {needed} jobs", name)
+
+
+def _asks_for_spares(warm: WarmSpec) -> bool:
+    return bool(warm.timetable or warm.rule.min_idle or warm.rule.scale_factor or warm.wait_cost)
 
 
 def _shares(job: Job | TrueJob) -> tuple[tuple[str, str], tuple[str, str]]:
