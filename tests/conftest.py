@@ -10,7 +10,7 @@ from tests.support import TOOLS
 
 pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(services.__path__)]
 
-LONGEST = ("openstack", "sim")  # the folders whose files take minutes each
+LONGEST = ("deploying", "openstack", "sim")  # the folders whose files take minutes each
 # These look for rare orderings, so one failure of theirs is a finding.
 ONE_TRY = {"sim", "store", "test_chaos.py", "test_failover.py", "test_restarts.py"}
 

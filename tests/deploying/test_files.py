@@ -29,6 +29,7 @@ def test_systemd_accepts_the_unit_and_rates_it_as_little_exposed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_jobs_outlive_hostler_under_compose_and_under_systemd(tmp_path):
     need(program(), "gitea")
     need(COMPOSE.exists(), "Docker Compose (scripts/services/compose.sh)")
