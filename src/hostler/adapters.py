@@ -59,6 +59,7 @@ class PoolView:
     network: Network = field(default_factory=Network)
     # For a provider that can keep them running: those that the pool's runners would use.
     cache_servers: tuple[CacheServer, ...] = field(default=(), repr=False)
+    max_job_time: float = 21600.0
 
 
 Pools = Mapping[str, PoolView]

@@ -87,7 +87,9 @@ def needs_of(pool: str, forges: Iterable[AnyForge]) -> list[Needs]:
 def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
     max_runners = pool.max_machines * pool.slots_per_machine
     view = PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
-    return replace(view, docker=pool.docker, env=pool.env, network=pool.network)
+    return replace(
+        view, docker=pool.docker, env=pool.env, network=pool.network, max_job_time=pool.max_job_time
+    )
 
 
 def _forge_spec(forge: AnyForge) -> ForgeSpec:
@@ -104,6 +106,11 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         deny=tuple(pattern.lower().strip("/") for pattern in config.deny),
         max_per_owner=config.max_per_owner,
         max_per_repo=config.max_per_repo,
+        exit_allowance=traits.exit_allowance,
+        notice_allowance=traits.notice_allowance,
+        deaf_after=traits.deaf_after,
+        may_lose_jobs=traits.may_lose_jobs,
+        advertises=traits.advertises,
     )
 
 

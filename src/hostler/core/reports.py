@@ -40,6 +40,7 @@ class Presence(StrEnum):
     OFFLINE = "offline"
     IDLE = "idle"  # as far as the forge's flags go, which proves nothing
     BUSY = "busy"
+    UNDELIVERED = "undelivered"  # the forge gave it a job, of which it has never reported a line
     GONE = "gone"  # no longer registered, but a job that it holds can still finish
     SPENT = "spent"  # the forge has ended any job that it held, and will give it no other
 
@@ -83,6 +84,7 @@ class RunnerRef:
     ref: str = ""  # empty until registered, and for good when that reply was lost
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     handle: str = ""
+    cause: str = ""  # why hostler ended or lost its job, in words for the job's own log
 
 
 class Power(StrEnum):

@@ -7,6 +7,7 @@ when to try again. A name that a person must mend goes in the message; a secret 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import Field
@@ -47,6 +48,27 @@ class ForgeTraits:
     concurrency: int = 8  # calls at once
     timeout: float = 60.0  # of one call, all its pages included
     single_repo: bool = False  # the scope is one repository
+    # How long a runner may stay once the forge has ended its job, if that is less than `settle`.
+    exit_allowance: float = inf
+    # How long a runner that hostler stops in a job needs to put the reason in the job's log.
+    # 0 where the adapter writes it there itself, from `RunnerRef.cause`.
+    notice_allowance: float = 0.0
+    # A runner that listens so long beside a queued job that fits it will never get that job.
+    deaf_after: float = inf
+    # The forge counts a job as given though its answer never reached the runner. Set it only if
+    # the launch has `stop_drains`, since hostler then stops a runner that shows no job.
+    may_lose_jobs: bool = False
+    advertises: bool = False  # it wants calls of `Forge.advertise`
+
+
+@dataclass(frozen=True, slots=True)
+class Usual:
+    """What a forge's own users expect, from which `hostler init` and the one line make a pool."""
+
+    labels: tuple[str, ...] = ("ubuntu-latest",)
+    image: str = ""  # that jobs run in
+    # Its runner can put each job in a container, and keep the engine from the job.
+    isolates_jobs: bool = False
 
 
 C = TypeVar("C", bound=ForgeConfig)
@@ -60,6 +82,7 @@ class Forge(ABC, Generic[C]):
 
     Config: ClassVar[type[ForgeConfig]]
     PoolOptions: ClassVar[type[Settings]] = Settings
+    usual: ClassVar[Usual] = Usual()
 
     def __init__(self, name: str, config: C, installation: Installation, pools: Pools) -> None:
         self.name = name
@@ -120,6 +143,21 @@ class Forge(ABC, Generic[C]):
     def needs(self, pool: PoolView) -> Needs:
         """What its runners need of this pool's machines. Does no I/O."""
         return Needs()
+
+    async def trial(self, pool: PoolView) -> str:
+        """Shell for a trial machine that starts the runner program and calls the forge with it.
+
+        It runs as a launch does, after the preparation, and registers nothing. It exits 0 if a
+        runner could connect from there; otherwise its last lines say why not. Empty for no test.
+        """
+        return ""
+
+    def advertise(self, pool: str, capacity: int) -> None:
+        """Take note of how many of this forge's jobs the pool can run now, running ones included.
+
+        Called as hostler starts or reloads, and whenever the number changes. Does no I/O.
+        """
+        return None
 
     @abstractmethod
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:

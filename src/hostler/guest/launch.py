@@ -7,8 +7,16 @@ from dataclasses import dataclass, field, replace
 class Launch:
     """Two POSIX shell scripts, both run in a new, private directory.
 
-    `script` ends by `exec`ing the runner, whose output goes to the file $HOSTLER_LOG. It may
-    call `hostler_fetch URL SHA256 FILE`, which fails unless the digest matches.
+    `script` runs the runner, whose output goes to the file $HOSTLER_LOG. It exits 0 if the runner
+    ended in order, with or without a job. It exits with another code if the runner died in a job or
+    cannot connect, whatever the runner's own code was. It may use:
+
+    - `hostler_fetch URL SHA256 FILE`, which fails unless the digest matches.
+    - $HOSTLER_WORK, an empty directory for the job. Its path is short, and the same for every job.
+    - $HOSTLER_NOTICE, a file that appears when hostler is about to end the job or to lose its
+      machine. It holds one line that says why, for the job's log.
+    - $HOSTLER_DOCKER, the pool's `docker` on this machine, unless that is "none". With it comes
+      $HOSTLER_HOSTS, the names that the machine knows and containers do not, as NAME:ADDRESS words.
 
     `probe` exits 0 if the runner has a job or has had one. It sees $HOSTLER_LOG and
     $HOSTLER_PID, and is run often until it first succeeds, before an idle runner is stopped, and

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-DockerMode = Literal["none", "private", "host"]
+DockerMode = Literal["none", "runner", "private", "host"]
 
 THIS_HOST = ("localhost", "127.0.0.1", "::1", "host.docker.internal")
 # Each program has its own name for the file of trusted certificates.
