@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GET := xargs -P 2 -I % sh -c 'sh % || echo "could not get: %"'
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint bench services
+.PHONY: demo test test-fast test-real runners lint bench services
 
 demo: .venv/base
 	@$(BIN)/hostler demo
@@ -14,6 +15,14 @@ test: .venv/dev services
 
 test-fast: .venv/dev
 	$(BIN)/pytest -n auto -m "not slow"
+
+# The real runner programs, on a Docker bridge in a network of their own. It needs root.
+test-real: .venv/dev
+	@printf '%s\n' scripts/services/gitea.sh scripts/real/*.sh | $(GET)
+	$(BIN)/pytest tests/real -v -n 2 --dist loadfile --timeout 600 $(ARGS)
+
+runners: .venv/base
+	$(BIN)/python scripts/real/runners.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -27,7 +36,7 @@ bench: .venv/dev services
 
 # Each script gets one service without root if it can. The tests name those that are missing.
 services: .venv/dev
-	@printf '%s\n' scripts/services/*.sh | xargs -P 2 -I % sh -c 'sh % || echo "could not get: %"'
+	@printf '%s\n' scripts/services/*.sh | $(GET)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hostler needs Python 3.11 or later: make PYTHON=python3.11 ...")'

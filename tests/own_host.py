@@ -3,6 +3,7 @@
 Nothing leads out of that network, and none of the machine's sockets is in that /run.
 """
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import psutil
 from tests.support import ROOT, kernel_refuses, need
 
 UNSHARE = ("unshare", "--net", "--mount")
+CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 WHAT_DOCKER_NEEDS = (
     "busybox ip link add b type bridge && busybox ip link add v type veth"
     " && iptables -t nat -A POSTROUTING -j MASQUERADE"
@@ -21,11 +23,22 @@ WHAT_DOCKER_NEEDS = (
 
 def tell(story, directory):
     """Run the module `story` there."""
+    _check_kernel()
+    subprocess.run([*UNSHARE, sys.executable, "-m", story, directory], cwd=ROOT, check=True)
+
+
+def move_there():
+    """Give this thread, and all that it starts from now on, such a network and /run."""
+    _check_kernel()
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNET | CLONE_NEWNS) == 0
+    subprocess.run(["busybox", "mount", "--make-rprivate", "/"], check=True)
+
+
+def _check_kernel():
     for program in ("dockerd", "busybox", "iptables", "unshare"):
         need(shutil.which(program), program)
     if subprocess.run([*UNSHARE, "sh", "-c", WHAT_DOCKER_NEEDS], capture_output=True).returncode:
         kernel_refuses("a network namespace with a bridge and NAT")
-    subprocess.run([*UNSHARE, sys.executable, "-m", story, directory], cwd=ROOT, check=True)
 
 
 def enter():

@@ -1,0 +1,33 @@
+"""Where the real programs are. Each comes from its variable or the PATH, or its tests are skipped."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import TOOLS
+
+
+def program(name):
+    """Such as "gitea-runner", which $GITEA_RUNNER can name."""
+    variable = name.upper().replace("-", "_")
+    if found := os.environ.get(variable) or shutil.which(name):
+        return Path(found).resolve(strict=True)
+    pytest.skip(f"{name} is not on the PATH, and {variable} is not set; try `make runners`")
+
+
+def github_runner():
+    """The folder of an unpacked release. $GITHUB_RUNNER names it, or its run.sh."""
+    found = program("github-runner")
+    return found if found.is_dir() else found.parent
+
+
+def gitea(version):
+    """A server of a version such as "1.27": $GITEA, or `gitea-1.27` or `gitea` on the PATH."""
+    names = (os.environ.get("GITEA", ""), f"gitea-{version}", "gitea", TOOLS / "bin/gitea")
+    for found in filter(None, map(shutil.which, names)):
+        if f"version {version}." in subprocess.check_output([found, "--version"], text=True):
+            return Path(found).resolve()
+    pytest.skip(f"Gitea {version} is not on the PATH, and GITEA does not name it")
