@@ -16,6 +16,8 @@ from hostler.forges.port import ForgeConfig
 from hostler.http_client import first_problem
 from hostler.settings import Secret, Settings, Url
 
+USUAL_IMAGE = "ghcr.io/catthehacker/ubuntu:act-24.04"
+
 _PATH = re.compile(r"\w[\w.-]{0,254}(/[\w.][\w.-]{0,254}){0,21}", re.ASCII)
 _SECRET_KEYS = ("accesskey", "secretkey", "sessiontoken", "privatekey", "accountkey")
 _MAX_DEPTH = 4

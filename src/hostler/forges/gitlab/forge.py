@@ -10,18 +10,19 @@ from hostler.forges import webhooks
 from hostler.forges.gitlab import labels, wire
 from hostler.forges.gitlab.api import Api
 from hostler.forges.gitlab.check import check
-from hostler.forges.gitlab.config import GitLabConfig, GitLabPoolOptions
+from hostler.forges.gitlab.config import USUAL_IMAGE, GitLabConfig, GitLabPoolOptions
 from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.launch import launch, needs
 from hostler.forges.gitlab.poller import Poller
 from hostler.forges.gitlab.registrations import Registrations
-from hostler.forges.port import Forge, ForgeTraits
+from hostler.forges.port import Forge, ForgeTraits, Usual
 from hostler.guest.launch import Launch, Needs
 
 
 class GitLab(Forge[GitLabConfig]):
     Config = GitLabConfig
     PoolOptions = GitLabPoolOptions
+    usual = Usual(("ubuntu-latest",), USUAL_IMAGE, isolates_jobs=True)
 
     def __init__(
         self, name: str, config: GitLabConfig, installation: Installation, pools: Pools
