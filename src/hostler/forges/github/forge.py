@@ -31,7 +31,7 @@ from hostler.forges.github.registry import Removal, RestRegistry, group_name, po
 from hostler.forges.github.releases import Releases
 from hostler.forges.github.scale_sets import ScaleSets
 from hostler.forges.github.session import Session
-from hostler.forges.port import Emit, Forge, ForgeTraits
+from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
 from hostler.forges.webhooks import parse_model, verify_hmac
 from hostler.guest.launch import Launch, Needs
 
@@ -42,6 +42,8 @@ MAX_REMEMBERED = 20_000  # runners
 class GitHub(Forge[GitHubConfig]):
     Config = GitHubConfig
     PoolOptions = GitHubPool
+    # With a label of GitHub's hosted runners, the two would share jobs.
+    usual = Usual(labels=("hostler",), image="ghcr.io/actions/actions-runner:latest")
 
     def __init__(
         self,
