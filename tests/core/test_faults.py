@@ -207,6 +207,7 @@ def test_a_restart_adopts_busy_machines():
     world.wait(600)
     assert (len(world.created), world.deleted, world.warnings) == (3, [], [])
     world.finish(*jobs)
+    world.wait(5)
     world.assert_all_ran_and_nothing_is_left()
 
 
@@ -227,6 +228,7 @@ def test_a_leaked_registration_goes_on_its_second_sighting():
     world = World()
     (job,) = world.running()
     world.finish(job)
+    world.wait(5)
     leak = world.runners[job.runner]
     leak.registered, leak.job = True, None
     world.wait(60)
@@ -344,6 +346,7 @@ def test_a_removed_pool_drains_and_lets_its_job_finish():
     world.wait(600)
     assert list(world.machines) == [world.machine_of(job)]
     world.finish(job)
+    world.wait(5)
     world.assert_all_ran_and_nothing_is_left()
 
 

@@ -15,16 +15,20 @@ class Job:
     handle: str = ""
     run: str = "1"
     killed: bool = False
+    conclusion: str = ""
+    undelivered: bool = False  # the answer that gives it to a runner is lost
+    nameless: bool = False  # the forge never names its runner
     unobtainable: bool = False
     stale_until: float = 0.0  # until then the forge shows no sign that it has started
 
     def report(self, state=None):
         state = state or self.state
         named = state is JobState.RUNNING or state is JobState.DONE
-        runner = self.runner if named else ""
+        runner = self.runner if named and not self.nameless else ""
         return JobReport(
-            self.id, state, self.labels, runner, self.handle, run=self.run, name=self.id
-        )
+            self.id, state, self.labels, runner, self.handle, run=self.run, name=self.id,
+            conclusion=self.conclusion,
+        )  # fmt: skip
 
 
 @dataclass
@@ -38,6 +42,11 @@ class Runner:
     alive: bool = False
     door_open: bool = True
     job: Job | None = None
+
+    @property
+    def has_job(self):
+        """As its guest sees it."""
+        return self.job is not None and not self.job.undelivered
 
 
 @dataclass

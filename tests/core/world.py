@@ -171,7 +171,7 @@ class World:
 
     def cancel(self, job):
         """Its runner, if it has one, runs on."""
-        job.state = JobState.DONE
+        job.state, job.conclusion = JobState.DONE, "cancelled"
         if job.runner:
             self.runners[job.runner].registered = False
         self.tell(e.JobsHinted(job.forge, (job.report(),)))
@@ -212,11 +212,11 @@ class World:
 
     def report(self, runner):
         code = None if runner.alive else 0
-        event = e.RunnerReported(runner.machine, runner.name, runner.job is not None, code)
+        event = e.RunnerReported(runner.machine, runner.name, runner.has_job, code)
         return self.guest(self.machines[runner.machine], event)
 
     def exit(self, runner):
-        if runner.alive and runner.job and runner.job.state is JobState.RUNNING:
+        if runner.alive and runner.has_job and runner.job.state is JobState.RUNNING:
             runner.job.killed = True
         runner.alive = False
         if not self.machines[runner.machine].calls_home:
@@ -238,7 +238,7 @@ class World:
         if not runner.registered:
             return Presence.SPENT
         if runner.job and self.now >= runner.job.stale_until:
-            return Presence.BUSY
+            return Presence.UNDELIVERED if runner.job.undelivered else Presence.BUSY
         return Presence.IDLE if runner.alive else Presence.OFFLINE
 
     # Answers to the core.
@@ -257,6 +257,8 @@ class World:
             return self.provider(action)
         if isinstance(action, a.ForgeCall):
             return self.forge(action)
+        if isinstance(action, a.Advertise | a.SendNotice):
+            return []
         machine = self.machines.get(action.machine)
         if not machine or machine.power is not Power.RUNNING or not machine.reachable:
             return []
@@ -265,7 +267,7 @@ class World:
                 return self.start(machine, action.runner)
             case a.StopRunner():
                 runner = self.runners[action.runner]
-                spared = action.only_if_idle and runner.job
+                spared = action.only_if_idle and runner.has_job
                 return self.report(runner) if spared else self.exit(runner)
             case a.ClearSlot():
                 return [e.SlotCleared(machine.id, action.lease)]

@@ -15,6 +15,7 @@ from hostler.core import (
     runner_news,
 )
 from hostler.core import events as e
+from hostler.core.model import Cleanup
 from hostler.core.state import State
 
 
@@ -57,6 +58,8 @@ def _interrupted(state: State, _: e.Interrupted) -> None:
 
 def _shutting_down(state: State, _: e.ShuttingDown) -> None:
     state.stopping = True
+    awaiting = (runner for runner in state.runners.values() if runner.cleanup is Cleanup.AWAIT_END)
+    state.due_runners.update(dict.fromkeys(awaiting))
     state.due_pools.update(dict.fromkeys(state.pools.values()))
     state.due_machines.update(dict.fromkeys(state.machines.values()))
 
@@ -85,6 +88,7 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.GuestLost: guest_news.lost,
     e.GuestFailed: guest_news.failed,
     e.RunnerReported: guest_news.runner_reported,
+    e.ConsoleRead: guest_news.console_read,
     e.SlotCleared: guest_news.slot_cleared,
     e.Reserve: callers.reserve,
     e.Unreserve: callers.unreserve,

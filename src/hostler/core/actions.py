@@ -119,6 +119,15 @@ class RerunJobs(RunnerCall):
 
 
 @dataclass(frozen=True, slots=True)
+class Advertise(Action):
+    """How many of the forge's jobs the pool can run now, running ones included. No answer."""
+
+    forge: str
+    pool: str
+    capacity: int
+
+
+@dataclass(frozen=True, slots=True)
 class GuestCommand(Action):
     machine: str
 
@@ -139,6 +148,14 @@ class StopRunner(GuestCommand):
     slot: int
     runner: str
     only_if_idle: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SendNotice(GuestCommand):
+    """Say why the runner's job is about to end, for that job's log. No answer."""
+
+    runner: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ supply     free slots on healthy machines that are ready or on their way
 removable  ready, no lease, past its idle time, not already being removed
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
@@ -168,10 +169,14 @@ def source_allowance(state: State, pool: PoolState, provider: str) -> float:
     return backoff.allowance(state, backoff.machine_gates(pool.spec.name, provider))
 
 
+def may_add_machines(state: State, pool: PoolState) -> bool:
+    return not (state.stopping or pool.paused or budget.exceeds(state, pool))
+
+
 def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
     """Machines that the pool may add: `at_once`, or when pauses, backoffs and budgets allow."""
     room = pool_room(pool)
-    if not room or state.stopping or (at_once and (pool.paused or budget.exceeds(state, pool))):
+    if not room or state.stopping or (at_once and not may_add_machines(state, pool)):
         return 0
     available = 0.0
     for source in pool.spec.sources:
@@ -204,6 +209,43 @@ def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
         later = headroom(state, pool, at_once=False)
         return min(later, min(0, room + pool.reserved) + added)
     return room + added
+
+
+class Allotment:
+    """Headroom that is set aside for several pools, so that no place is counted twice."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._slots: Counter[PoolState] = Counter()
+        self._machines: Counter[tuple[PoolState, str]] = Counter()  # to be made, by provider
+        self._of_provider: Counter[str] = Counter()
+
+    def headroom(self, pool: PoolState) -> int:
+        addable = sum(self._room(pool, source.provider) for source in pool.spec.sources)
+        if not may_add_machines(self._state, pool):
+            addable = 0
+        shared = self._unused(pool) + addable * pool.spec.slots_per_machine
+        return int(min(headroom(self._state, pool) - self._slots[pool], shared))
+
+    def take(self, pool: PoolState, slots: int) -> None:
+        self._slots[pool] += slots
+        providers = self._state.providers
+        names = [source.provider for source in pool.spec.sources] if slots else []
+        for name in sorted(names, key=lambda name: providers[name].spec.max_machines is not None):
+            count = int(min(machines_for(pool, -self._unused(pool)), self._room(pool, name)))
+            self._machines[pool, name] += count
+            self._of_provider[name] += count
+
+    def _unused(self, pool: PoolState) -> int:
+        """Slots left on the machines that it has, and on those that are set aside for it."""
+        added = sum(self._machines[pool, source.provider] for source in pool.spec.sources)
+        slots = spare(pool) + pool.resumable + added * pool.spec.slots_per_machine
+        return slots - self._slots[pool]
+
+    def _room(self, pool: PoolState, name: str) -> float:
+        free = provider_room(self._state.providers[name], pool) - self._of_provider[name]
+        allowed = source_allowance(self._state, pool, name) - self._machines[pool, name]
+        return max(0, min(free, allowed))
 
 
 def machines_for(pool: PoolState, slots: int) -> int:

@@ -1,10 +1,10 @@
 """What a finished runner leaves at its forge: its registration, and perhaps a job."""
 
-from hostler.core import backoff, moves
+from hostler.core import backoff, causes, moves, removal
 from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
-from hostler.core.calls import call, may_call, read_every
-from hostler.core.model import Cleanup, Runner
+from hostler.core.calls import before, call, may_call, read_every
+from hostler.core.model import NEVER, Cleanup, Job, Runner
 from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
 from hostler.core.state import State
 
@@ -13,6 +13,8 @@ LOSS_TIMEOUT = 6 * 3600.0  # for a run to end, so that it can be cancelled or ru
 LOSS_INTERVAL = 30.0
 STEADY_FOR = 900.0  # after a re-run, its pool avoids capacity that can be taken back
 RERUNS_KEPT = 1000
+LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
+ENDED = "its job has ended"
 JOB_FACTS = ("id", "handle", "attempt", "repo", "run", "workflow", "name", "url", "counted")
 
 
@@ -23,6 +25,8 @@ def review(state: State, runner: Runner) -> None:
     if step is Cleanup.DEREGISTER:
         if may_call(state, runner):
             call(state, runner, DeregisterRunner(runner.reason, runner.forge, runner.as_ref()))
+    elif step is Cleanup.AWAIT_END:
+        _await_end(state, runner)
     elif step is Cleanup.VERIFY:
         _verify(state, runner)
     elif _too_late(state, runner, LOSS_TIMEOUT):
@@ -46,19 +50,51 @@ def _too_late(state: State, runner: Runner, limit: float) -> bool:
     return state.now >= state.deadline(runner.since, limit)
 
 
-def _verify(state: State, runner: Runner) -> None:
+def conclusion(state: State, runner: Runner) -> str:
+    """How the forge says that the runner's job ended. A job that only left a list has none."""
+    job = state.forges[runner.forge].done.get(runner.job)
+    return job.conclusion if job and job.runner == runner.id else ""
+
+
+def _running_job(state: State, runner: Runner) -> Job | None:
     job = state.jobs.get(runner.job)
+    running = job is not None and job.state is JobState.RUNNING and job.runner in ("", runner.id)
+    return job if running else None
+
+
+def _await_end(state: State, runner: Runner) -> None:
+    """An exit with 0 can hide a death. Only a job that outlasts the usual news costs a request."""
+    forge = state.forges[runner.forge]
+    running = _running_job(state, runner)
+    unnamed = not runner.job and (runner.cordoned or runner.id in forge.claims)
+    patience = min(forge.spec.settle + 2 * forge.spec.poll, VERIFY_TIMEOUT / 2)
+    due = state.deadline(runner.since, patience)
+    if (running or unnamed) and not state.stopping and before(state, runner, due):
+        return
+    if (running and not state.stopping) or (runner.cordoned and runner.job):
+        runner.lost, runner.read_at = True, NEVER
+        moves.set_cleanup(state, runner, Cleanup.VERIFY)
+    else:
+        runner.cause = "" if runner.job and not running else runner.cause
+        moves.set_cleanup(state, runner, Cleanup.DEREGISTER)
+
+
+def _verify(state: State, runner: Runner) -> None:
     # A machine that halts by itself may do so just before the forge shows the result.
     halted = runner.exit_code is None and runner.lost and not runner.calls_home
+    halted = halted and runner.cause != causes.UNDELIVERED
     due = runner.since + (state.forges[runner.forge].spec.settle if halted else 0.0)
     verified = runner.read_at >= due
-    running = job is not None and job.state is JobState.RUNNING and job.runner in ("", runner.id)
-    if job is not None and verified and running and runner.presence is not Presence.SPENT:
-        moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
-        report = job.as_report()
-        runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
+    job = _running_job(state, runner)
+    # A job that is being cancelled may be missing from the lists, and still run.
+    unlisted = halted and runner.job and runner.job not in state.jobs and not runner.cordoned
+    ended = unlisted or conclusion(state, runner)
+    if job is not None and verified and _left_behind(runner, job):
+        if runner.reason == ENDED:
+            runner.reason = f"it exited with {runner.exit_code}, and left its job running"
+        _lose(state, runner, job)
         moves.set_cleanup(state, runner, Cleanup.FAIL_JOB)
-    elif verified or (runner.job and job is None) or _too_late(state, runner, VERIFY_TIMEOUT):
+    elif verified or ended or _too_late(state, runner, VERIFY_TIMEOUT):
         runner.lost = False
         moves.set_cleanup(state, runner, Cleanup.DEREGISTER)
     else:
@@ -66,18 +102,58 @@ def _verify(state: State, runner: Runner) -> None:
         read_every(state, runner, due, "did it leave a job behind?")
 
 
+def _left_behind(runner: Runner, job: Job) -> bool:
+    if runner.presence is Presence.GONE and runner.reason == ENDED and not runner.cordoned:
+        return job.read_at >= runner.read_at  # or else the news of its end is only late
+    return runner.presence is not Presence.SPENT
+
+
+def _lose(state: State, runner: Runner, job: Job) -> None:
+    moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
+    report = job.as_report()
+    runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
+
+
+def in_a_row(state: State, runner: Runner, began: float) -> bool:
+    """Count a runner that ended with no job. True once there are too many to be chance.
+
+    Those that were already under way when the last one ended count as one with it.
+    """
+    rows = state.forges[runner.forge].jobless
+    count, last_at = rows.get(runner.pool, (0, NEVER))
+    if began >= last_at:
+        count += 1
+        rows[runner.pool] = count, state.now
+    return count >= LONGEST_ROW
+
+
+def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
+    """A runner that ended with no sign of a job has failed if it never used its registration."""
+    key = f"start/{runner.forge}/{runner.pool}"
+    # The verdict is late, which must not make failures in a row look simultaneous.
+    began = runner.created_at + (state.now - runner.since)
+    if not runner.job and (unused or (not runner.calls_home and in_a_row(state, runner, began))):
+        message = f"machines of pool {runner.pool} end before any job: {runner.reason}"
+        if runner.calls_home:
+            message = f"runners of pool {runner.pool} for {runner.forge} fail: {runner.reason}"
+            if machine := state.machines.get(runner.machine):
+                machine.failed = True
+                state.save(machine)
+                removal.drain(state, machine, "its runner failed")
+        backoff.fail(state, key, message, began, pool=runner.pool)
+        state.forges[runner.forge].claims.pop(runner.id, None)
+    elif runner.job or not runner.calls_home:
+        backoff.clear(state, key)
+
+
 def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> None:
     backoff.clear(state, f"deregister/{runner.id}")
     if runner.suspected:
-        key = f"start/{runner.forge}/{runner.pool}"
-        if event.unused and not runner.job:
-            message = f"machines of pool {runner.pool} end before any job: {runner.reason}"
-            # The verdict is late, which must not make failures in a row look simultaneous.
-            began = runner.created_at + (state.now - runner.since)
-            backoff.fail(state, key, message, began, pool=runner.pool)
-            state.forges[runner.forge].claims.pop(runner.id, None)
-        else:
-            backoff.clear(state, key)
+        _judge_suspect(state, runner, event.unused)
+    if _cancelled_by_its_door(state, runner):
+        runner.lost, runner.cause = True, causes.RETIRED
+        runner.reason = "the forge cancelled a job that it gave just as the runner was retired"
+        _lose(state, runner, state.forges[runner.forge].done[runner.job])
     if not event.unused and _held_a_job_unseen(state, runner):
         runner.job = runner.pin
         moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
@@ -86,12 +162,18 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
     moves.set_cleanup(state, runner, Cleanup.RERUN if again else Cleanup.DONE)
 
 
+def _cancelled_by_its_door(state: State, runner: Runner) -> bool:
+    accounted_for = runner.lost_job or runner.stop_reason
+    return runner.cordoned and not accounted_for and conclusion(state, runner) == "cancelled"
+
+
 def _held_a_job_unseen(state: State, runner: Runner) -> bool:
     """Whether a runner that turns out to have had a job must have left it unfinished.
 
     A forge with handles never names a job's runner, but deletes the runner as its job ends.
     """
-    outlived = runner.read_at >= runner.since and runner.presence not in UNREGISTERED
+    fresh = runner.read_at >= runner.since or runner.stop_sent_at is not None  # a stop follows one
+    outlived = fresh and runner.presence not in UNREGISTERED
     return state.forges[runner.forge].has_handles and outlived and not runner.job
 
 

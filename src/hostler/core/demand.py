@@ -5,7 +5,7 @@ from math import inf
 from hostler.core import events as e
 from hostler.core import jobs, polls, runner_news, strikes
 from hostler.core.ids import spell
-from hostler.core.model import NEVER, Job, RunnerState
+from hostler.core.model import NEVER, Cleanup, Job, RunnerState
 from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.spec import Labels
 from hostler.core.state import ForgeState, State
@@ -96,6 +96,8 @@ def _drop_claims(state: State, forge: ForgeState, made_before: float) -> None:
         runner = state.runners.get(name)
         if runner is not None and runner.state is RunnerState.WORKING and not runner.job:
             runner.suspect = True  # its job may have been cancelled before we ever saw it run
+            state.due_runners[runner] = None
+        elif runner is not None and runner.cleanup is Cleanup.AWAIT_END:
             state.due_runners[runner] = None
 
 

@@ -12,6 +12,7 @@ from hostler.core.reports import (
     Presence,
     Registration,
     RunnerReport,
+    Shortage,
     Sighting,
 )
 from hostler.core.spec import Labels, Spec
@@ -186,6 +187,15 @@ class RunnerReported(MachineEvent):
     had_job: bool = False
     exit_code: int | None = None  # set once it and all that it started have ended
     detail: str = ""  # its last output
+    shortage: Shortage | None = None  # what the guest found after a bad exit
+
+
+@dataclass(slots=True)
+class ConsoleRead(MachineEvent):
+    """A machine that cannot call home has halted, and its console says that its runner failed."""
+
+    exit_code: int
+    shortage: Shortage | None = None
 
 
 @dataclass(slots=True)

@@ -1,8 +1,8 @@
 """Absorbing what guests say. A guest can speak only of its own machine."""
 
-from hostler.core import backoff, machines, moves, provider_news, removal, retire, runners
+from hostler.core import causes, exits, machines, moves, provider_news, removal, retire, runners
 from hostler.core import events as e
-from hostler.core.model import Cleanup, LeaseState, Machine, MachineState, Runner, RunnerState
+from hostler.core.model import LeaseState, MachineState, RunnerState
 from hostler.core.state import State
 from hostler.errors import MachineNotFound, Refused
 
@@ -76,11 +76,21 @@ def runner_reported(state: State, event: e.RunnerReported) -> None:
     if runner.state is RunnerState.FINISHED or runner.state is RunnerState.REGISTERING:
         return
     if event.had_job:
+        runner.delivered = True
         runners.mark_working(state, runner, "its guest reports a job")
     if event.exit_code is not None:
-        _exited(state, state.machines[runner.machine], runner, event.exit_code, event.detail)
+        exits.exited(state, state.machines[runner.machine], runner, event.exit_code, event)
     elif runner.state is RunnerState.STARTING:
         moves.move_runner(state, runner, RunnerState.LISTENING, "its guest has started it")
+
+
+def console_read(state: State, event: e.ConsoleRead) -> None:
+    """It comes after the machine has gone, and mostly before its job is failed."""
+    for runner in state.runners.values():
+        if runner.machine == event.machine and runner.cause == causes.LOST:
+            died = causes.runner_died(event.exit_code)
+            runner.cause = causes.SHORT_OF[event.shortage] if event.shortage else died
+            state.save(runner)
 
 
 def _stray_reported(state: State, event: e.RunnerReported) -> None:
@@ -101,32 +111,3 @@ def _stray_reported(state: State, event: e.RunnerReported) -> None:
         machine.strays = strays
         state.save(machine)
         moves.touch_machine(state, machine)
-
-
-def _exited(state: State, machine: Machine, runner: Runner, code: int, output: str) -> None:
-    runner.exit_code = code
-    stopped = runner.stop_sent_at is not None
-    if runner.state is RunnerState.WORKING or runner.was_busy:
-        if code == 0 or runner.spent_at is not None:
-            moves.finish_runner(state, runner, "its job has ended", Cleanup.DEREGISTER)
-            return
-        runner.lost = True
-        reason = f"it exited with {code} during its job: {output}"
-        moves.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=True)
-        machine.failed = True
-        if state.pools[machine.pool].spec.keep_failed:
-            removal.drain(state, machine, "its runner failed during a job")
-    elif stopped or (runner.state is RunnerState.RETIRING and code == 0):
-        # Only a stop that we asked for, after a fresh read, proves that the slot is still clean.
-        # And the forge must agree, since a job can take its guest's key and deny that it ran.
-        clean = stopped and not runner.vanished and runner.spent_at is None
-        moves.finish_runner(state, runner, "retired", Cleanup.DEREGISTER, used=not clean)
-    else:
-        reason = f"it exited with {code} before any job: {output}"
-        message = f"runners of pool {runner.pool} for {runner.forge} fail: {reason}"
-        key = f"start/{runner.forge}/{runner.pool}"
-        backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
-        runner.lost = True
-        moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
-        machine.failed = True
-        removal.drain(state, machine, "its runner failed")

@@ -20,6 +20,7 @@ class Shelf(Enum):
     SPARE = auto()
     PINNED = auto()
     WORKING = auto()
+    FLAGGED_BUSY = auto()
 
 
 def cover(forge: ForgeState, pool: PoolState) -> Cover:
@@ -97,7 +98,9 @@ def _runner_shelf(runner: Runner) -> Shelf | None:
     if runner.state is RunnerState.WORKING:
         return Shelf.WORKING
     # A one-job runner that was ever busy is no longer capacity, whatever its flag says now.
-    if runner.state not in CAN_TAKE_A_JOB or runner.was_busy:
+    if runner.was_busy and runner.state is not RunnerState.FINISHED:
+        return Shelf.FLAGGED_BUSY
+    if runner.state not in CAN_TAKE_A_JOB:
         return None
     if runner.pin:
         return Shelf.PINNED
@@ -125,6 +128,9 @@ def file_runner(state: State, runner: Runner) -> None:
     if Shelf.WORKING in (old, new):
         pool.in_use += 1 if new is Shelf.WORKING else -1
         state.due_pools[pool] = None
+    forge.serving[runner.pool] += (old is None) - (new is None)
+    if group := state.advert_groups.get(pool):
+        state.due_adverts[group] = None
     if runner.pin in state.jobs:
         file_job(state, state.jobs[runner.pin])
     state.rematch(forge, pool)

@@ -148,6 +148,9 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
         del forge.struck[job.id]
         if not forge.struck:
             backoff.clear(state, f"unserved/{job.forge}")
+    if forge.jobless and RANK[to]:  # it may be the job for which a runner came and went
+        for pool in index.fitting(forge, job.labels):
+            forge.jobless.pop(pool.spec.name, None)
     _wake_pinned(state, job)
     learning.job_moved(state, job)
     if not job.anonymous:
@@ -179,7 +182,7 @@ def _doubt_runner(state: State, forge: ForgeState, job: Job) -> None:
         state.due_runners[runner] = None
         if runner.state is R.WORKING and not runner.suspect:
             runner.suspect = True
-            allowance = min(EXIT_ALLOWANCE, forge.spec.settle)
+            allowance = min(EXIT_ALLOWANCE, forge.spec.settle, forge.spec.exit_allowance)
             runner.next_call_at = max(runner.next_call_at, state.now + allowance)
 
 

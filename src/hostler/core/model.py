@@ -52,6 +52,7 @@ class RunnerState(StrEnum):
 class Cleanup(StrEnum):
     """What is left to do at the forge for a finished runner, in order."""
 
+    AWAIT_END = "await_end"  # it ended in order: the forge's usual news should bear that out
     VERIFY = "verify"  # it ended badly: learn whether a job was left behind
     FAIL_JOB = "fail_job"
     DEREGISTER = "deregister"
@@ -96,6 +97,7 @@ class Machine:
     failed: bool = False  # it, or a runner on it, came to a bad end
     kept_until: float | None = None  # for a look; None until that is decided
     strays: tuple[str, ...] = ()  # runners on it that a state from a backup knows nothing of
+    doomed: bool = False  # the provider has given notice that it will take it back
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
@@ -198,6 +200,10 @@ class Runner:
     lost_job: dict[str, Any] = field(default_factory=dict)  # outlives that job's own record
     suspected: bool = False  # it ended with no sign of a job, which may be a failure
     exit_code: int | None = None
+    cause: str = ""  # for the log of a job that it leaves unfinished; see `causes`
+    stop_reason: str = ""  # set once hostler has begun to end its job; see `stops`
+    stopping_since: float = 0.0
+    cordoned: bool = False  # we have asked to close a door that deletes it, and were not refused
 
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
@@ -210,6 +216,12 @@ class Runner:
     disturbed_at: float = volatile(NEVER)  # the last busy reading or failed read
     spare_since: float | None = volatile(None)  # no job or warm target wants it
     idle_since: float | None = volatile(None)  # the start of its unbroken not-busy readings
+    confirmed_idle: bool = volatile(False)  # by a whole window of them, with its door open
+    online_at: float = volatile(inf)  # when the forge first showed it so
+    delivered: bool = volatile(False)  # its guest has reported a job
+    challenged: bool = volatile(False)  # its guest has been told to stop it, unless it has one
+    undelivered_at: float = volatile(NEVER)  # when the last read began that said so
+    notified: bool = volatile(False)  # its guest has been sent a notice
     filed: Any = volatile(None)
 
     @property
@@ -217,7 +229,7 @@ class Runner:
         return self.cleanup is not Cleanup.DONE
 
     def as_ref(self) -> RunnerRef:
-        return RunnerRef(self.id, self.pool, self.ref, self.credentials, self.handle)
+        return RunnerRef(self.id, self.pool, self.ref, self.credentials, self.handle, self.cause)
 
 
 @dataclass(slots=True, eq=False)

@@ -1,6 +1,6 @@
 """What operators ask for. Nothing here ends a job, unless it is forced."""
 
-from hostler.core import callers, removal
+from hostler.core import callers, causes, removal, stops
 from hostler.core import events as e
 from hostler.core.model import Decision
 from hostler.core.state import PoolMode, State
@@ -31,7 +31,11 @@ def remove_machine(state: State, request: e.RemoveMachine) -> None:
     removal.forbid_keeping(state, machine)
     removal.drain(state, machine, reason)
     if request.force:
-        removal.evict(state, machine, reason, died=False)
+        for lease in state.tenants[machine.id].values():
+            runner = state.runner_of.get(lease.id)
+            if runner and runner.working_at is not None and not runner.stop_reason:
+                stops.begin(state, machine, runner, reason, causes.REMOVED)
+        removal.evict(state, machine, reason, causes.REMOVED, died=False)
 
 
 def noted(state: State, note: e.Noted) -> None:

@@ -1,6 +1,7 @@
 """Planning: review what changed, then match, place and scale, until nothing more follows."""
 
 from hostler.core import (
+    advertising,
     backoff,
     capacity,
     leases,
@@ -36,6 +37,9 @@ def plan(state: State) -> bool:
             for pool in touched:
                 if pool.obstacle or pool.backlog or pool.knocking or pool.waiting:
                     obstacles.explain(state, pool)
+            groups, state.due_adverts = state.due_adverts, {}
+            for group in groups:
+                advertising.review(state, group)
             return True
     return False
 
@@ -77,6 +81,9 @@ def _passes(state: State) -> dict[PoolState, None]:
                 capped[provider] = None
     for provider in capped:
         scale.yield_cap(state, provider)
+    for pool in pools if state.advert_groups else ():
+        if group := state.advert_groups.get(pool):
+            state.due_adverts[group] = None
     return pools
 
 

@@ -123,7 +123,8 @@ def _doubt_claimed(state: State, forge: ForgeState) -> None:
 
 
 def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
-    if job.counted or job.anonymous:
+    # No news ends a counted job that was cancelled in the queue, which shows as blocked.
+    if job.anonymous or (job.counted and job.state is not JobState.BLOCKED):
         return False
     # The longer a job stays as it is, the less often it is worth a request.
     usual = forge.spec.recheck_after
@@ -132,6 +133,6 @@ def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
         return False
     if job.state is JobState.RUNNING:
         return job.runner in state.runners or bool(job.shares)
-    if job.state is JobState.BLOCKED and forge.complete and not job.doubted:
+    if job.state is JobState.BLOCKED and forge.complete and not (job.doubted or job.counted):
         return False
     return bool(job.filed.fits if job.filed else index.fitting(forge, job.labels))

@@ -1,6 +1,6 @@
 """Absorbing what providers say. A list only raises suspicion; a read by id settles it."""
 
-from hostler.core import backoff, machines, moves, polls, removal, sweep
+from hostler.core import backoff, causes, machines, moves, polls, removal, sweep
 from hostler.core import events as e
 from hostler.core.actions import (
     CreateMachine,
@@ -84,6 +84,10 @@ def _sighted(state: State, machine: Machine, sighting: Sighting) -> None:
 def _heed_notice(state: State, machine: Machine, sighting: Sighting) -> None:
     """It holds whatever the machine is doing: asleep, or in the middle of a call."""
     if sighting.doomed:
+        if not machine.doomed:
+            machine.doomed = True
+            state.save(machine)
+            moves.touch_machine(state, machine)
         removal.drain(state, machine, "the provider is taking it back", warning=True)
 
 
@@ -193,7 +197,8 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         machines.fail(state, machine, reason)
     else:
         removal.drain(state, machine, reason)
-    removal.evict(state, machine, reason)
+    cause = causes.SHORT_OF[sighting.shortage] if sighting.shortage else ""
+    removal.evict(state, machine, reason, causes.RECLAIMED if sighting.doomed else cause)
     if sighting.power is Power.DELETING:
         _accept_delete(state, machine)
 

@@ -1,6 +1,6 @@
 """How a machine leaves service: drained of its leases, or lost with them."""
 
-from hostler.core import backoff, index, moves, polls
+from hostler.core import backoff, causes, index, moves, polls
 from hostler.core.model import (
     Cleanup,
     Decision,
@@ -37,13 +37,30 @@ def forbid_keeping(state: State, machine: Machine) -> None:
     moves.touch_machine(state, machine)
 
 
-def evict(state: State, machine: Machine, reason: str, *, died: bool = True) -> None:
-    """End every lease's hold on a machine that is dead or must go now."""
+def has_witness(machine: Machine) -> bool:
+    """Whether a guest can be counted on to say what its runners do."""
+    return machine.calls_home and not machine.silent
+
+
+def evict(
+    state: State, machine: Machine, reason: str, cause: str = "", *, died: bool = True
+) -> None:
+    """End every lease's hold on a machine that is dead or must go now.
+
+    `cause` is for its jobs' logs, where more is known than that the machine was lost.
+    """
+    cause = cause or (causes.RECLAIMED if machine.doomed else causes.LOST)
     machine.strays = ()
     for lease in list(state.tenants[machine.id].values()):
         runner = state.runner_of.get(lease.id)
         if runner is not None:
-            _evict_runner(state, machine, runner, reason, died)
+            if not runner.stop_reason:
+                runner.cause = cause
+                _evict_runner(state, machine, runner, reason, died)
+            elif died:  # as it was being stopped, so its job is not lost
+                moves.finish_runner(
+                    state, runner, runner.stop_reason, Cleanup.VERIFY, warning=machine.failed
+                )
         elif lease.state is LeaseState.RELEASING:
             moves.end_lease(state, lease, reason, lease.outcome)
         elif not lease.confirmed:

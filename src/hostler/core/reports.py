@@ -97,6 +97,13 @@ class Power(StrEnum):
     BROKEN = "broken"  # it will never run
 
 
+class Shortage(StrEnum):
+    """What a machine ran out of."""
+
+    MEMORY = "memory"
+    DISK = "disk"
+
+
 @dataclass(frozen=True, slots=True)
 class Sighting:
     """What a provider says about one machine."""
@@ -106,6 +113,7 @@ class Sighting:
     ref: str = ""  # the provider's id for it
     detail: str = ""  # an exit code, or the cause of a failure
     doomed: bool = False  # the provider has given notice that it will take the machine back
+    shortage: Shortage | None = None  # why it has stopped, where the provider knows
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hostler.core import capacity, index, moves, polls
+from hostler.core import advertising, capacity, index, moves, polls
 from hostler.core.containers import Bucket
 from hostler.core.ids import Ids
 from hostler.core.model import (
@@ -94,6 +94,7 @@ def configure(state: State, spec: Spec) -> None:
         for forge in entry.offers:
             state.forges[forge].pools.append(pool)
     state.due_pools, state.due_forges = {}, {}
+    advertising.link(state)
     _file_everything(state)
     state.due_pools = dict.fromkeys(state.pools.values())
     state.due_forges = dict.fromkeys(state.forges.values())
@@ -122,6 +123,7 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
         new.reading, new.listing, new.leaks = old.reading, old.listing, old.leaks
         new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
         new.stale_until, new.complete_at = old.stale_until, old.complete_at
+        new.jobless = old.jobless
     return new
 
 

@@ -4,11 +4,14 @@
 2. The door is closed, and any assignment in flight is waited out.
 3. After a fresh read, its guest stops it unless it has a job. Where no guest reports, a second
    unbroken window of readings, longer than the forge can be stale, takes the guest's place.
+
+Where closing the door deletes the runner, it cancels a job that has slipped in. So with no guest,
+the readings of step 1 come first there, whatever the runner is retired for.
 """
 
 from math import inf
 
-from hostler.core import moves, removal, warm
+from hostler.core import causes, moves, removal, warm
 from hostler.core.actions import CloseDoor, StopRunner
 from hostler.core.calls import call, may_call, read_every
 from hostler.core.model import Cleanup, Machine, Runner, RunnerState
@@ -16,6 +19,7 @@ from hostler.core.reports import UNREGISTERED, Presence
 from hostler.core.state import State
 
 START_TIMEOUT = 120.0  # for a guest to start a runner
+STOP_TIMEOUT = 120.0  # and to stop one
 
 
 def mark_spare(state: State, runner: Runner, spare: bool) -> None:
@@ -26,7 +30,7 @@ def mark_spare(state: State, runner: Runner, spare: bool) -> None:
 
 def disturb(state: State, runner: Runner) -> None:
     """A busy reading or a failed read breaks the window."""
-    runner.disturbed_at, runner.idle_since = state.now, None
+    runner.disturbed_at, runner.idle_since, runner.confirmed_idle = state.now, None, False
 
 
 def quiet_reading(runner: Runner, began: float, earliest: float) -> None:
@@ -38,12 +42,21 @@ def window_opens(state: State, runner: Runner) -> float:
     """The time from which a not-busy reading counts."""
     if runner.state is RunnerState.RETIRING:
         if runner.door_closed_at is None:
-            return inf
+            return runner.since if _door_must_wait(state, runner) else inf
         settled = state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
         return max(settled, _may_start_until(state, runner))
     if runner.was_busy:
         return state.started_at
     return inf if runner.spare_since is None else runner.spare_since
+
+
+def _door_must_wait(state: State, runner: Runner) -> bool:
+    if not state.forges[runner.forge].spec.door_deletes or runner.confirmed_idle:
+        return False
+    # A machine that is being taken back must get no job. For a late boot, see `_would_show_by`.
+    machine = state.machines[runner.machine]
+    late = machine.failed and machine.ready_at is None
+    return not (removal.has_witness(machine) or machine.doomed or late)
 
 
 def _may_start_until(state: State, runner: Runner) -> float:
@@ -80,13 +93,14 @@ def listening(state: State, machine: Machine, runner: Runner) -> None:
     grace_end = grace_ends(state, runner)
     if quiet_for(runner) >= window and runner.read_at >= grace_end:
         reason = f"no job for {state.now - runner.since:.0f} s; not busy across {window:g} s"
+        runner.confirmed_idle = True
         moves.move_runner(state, runner, RunnerState.RETIRING, reason)
     else:
         _keep_reading(state, runner, max(opens, grace_end - window), window, grace_end)
 
 
 def retiring(state: State, machine: Machine, runner: Runner) -> None:
-    witnessed = machine.calls_home and not machine.silent
+    witnessed = removal.has_witness(machine)
     if runner.closed_early and runner.presence is Presence.IDLE and not runner.commanded:
         if runner.calling:
             return
@@ -94,17 +108,21 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
         state.save(runner)
     if runner.door_closed_at is None:
         if runner.presence in UNREGISTERED:
-            runner.door_closed_at, runner.vanished = state.now, True
+            runner.door_closed_at, runner.vanished, runner.idle_since = state.now, True, None
             state.save(runner)
         elif runner.read_at < (shown_by := _would_show_by(state, machine, runner)):
             due = runner.read_at + state.forges[runner.forge].spec.recheck_after
             read_every(state, runner, min(due, shown_by), "is it online?")
+            return
+        elif _door_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
+            _keep_reading(state, runner, runner.since, runner.blind_confirmation)
             return
         else:
             if may_call(state, runner):
                 online = runner.presence in (Presence.IDLE, Presence.BUSY)
                 could_take_a_job = not runner.pin or runner.pin in state.jobs
                 runner.closed_early = could_take_a_job and not online
+                runner.cordoned = state.forges[runner.forge].spec.door_deletes
                 state.save(runner)
                 call(state, runner, CloseDoor(runner.reason, runner.forge, runner.as_ref()))
             return
@@ -184,4 +202,6 @@ def abandon(
     removal.drain(state, machine, reason)
     cut_short = runner.working_at is not None and runner.spent_at is None
     left = Cleanup.VERIFY if cut_short else Cleanup.DEREGISTER
+    if runner.spent_at is None and not runner.cause:
+        runner.cause = causes.LOST if cut_short else causes.UNDELIVERED
     moves.finish_runner(state, runner, reason, left, warning=warning)

@@ -44,11 +44,12 @@ def answered(state: State, event: e.RunnerEvent) -> None:
 
 
 def _door_answered(state: State, runner: Runner, closed: bool) -> None:
+    state.save(runner)
     if closed:
-        runner.door_closed_at = state.now
-        state.save(runner)
+        runner.door_closed_at, runner.idle_since = state.now, None
         moves.note_runner(state, runner, "runner.door_closed", "it can be given no new job")
     else:
+        runner.cordoned = False
         observe(state, runner, Presence.BUSY, state.now)
         runner.next_call_at = state.now + state.forges[runner.forge].spec.recheck_after
 
@@ -60,6 +61,10 @@ def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
         ours = job.id == runner.job and report.runner in ("", runner.id)
         if ours and report.state is JobState.DONE:
             presence = Presence.SPENT
+    elif presence is Presence.GONE and cleanup.conclusion(state, runner):
+        presence = Presence.SPENT  # its job cannot be read, but the forge has told of its end
+    if presence is Presence.UNDELIVERED:
+        runner.undelivered_at, presence = event.began, Presence.BUSY
     runner.read_at, runner.suspect = event.began, False
     if presence is Presence.SPENT and runner.spent_at is None:
         runner.spent_at = state.now
@@ -71,6 +76,7 @@ def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
 
 def observe(state: State, runner: Runner, presence: Presence, began: float) -> None:
     """Take in one reading of a runner, from a list or by id."""
+    presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
     news = presence is not runner.presence
     if began >= runner.presence_at:
         runner.presence, runner.presence_at = presence, began
@@ -79,6 +85,7 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
     if not removal.was_started(state.machines[runner.machine], runner):
         return
     if presence is Presence.BUSY or presence is Presence.IDLE:
+        runner.online_at = min(runner.online_at, state.now)
         runners.mark_online(state, runner)
         if runner.state is RunnerState.STARTING:
             moves.move_runner(state, runner, RunnerState.LISTENING, "the forge has heard from it")

@@ -2,15 +2,13 @@
 
 from math import inf
 
-from hostler.core import backoff, cleanup, index, moves, removal, retire
+from hostler.core import backoff, causes, cleanup, delivery, index, moves, removal, retire, stops
 from hostler.core.actions import RegisterRunner, StartRunner, StopRunner
 from hostler.core.calls import before, call, read_every
 from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import UNREGISTERED, JobState, Presence
 from hostler.core.state import State
-
-STOP_TIMEOUT = 120.0
 
 
 def review(state: State, runner: Runner) -> None:
@@ -19,9 +17,13 @@ def review(state: State, runner: Runner) -> None:
         cleanup.review(state, runner)
         return
     machine = state.machines[runner.machine]
-    if runner.working_at is not None and _past_time_limit(state, runner, runner.working_at):
+    if runner.stop_reason:
+        stops.review(state, machine, runner)
+    elif runner.working_at is not None and _past_time_limit(state, runner, runner.working_at):
         reason = f"its job passed max_job_time ({runner.max_job_time:g} s)"
-        retire.abandon(state, machine, runner, reason)
+        machine.failed = True
+        if not stops.begin(state, machine, runner, reason, causes.time_limit(runner.max_job_time)):
+            retire.abandon(state, machine, runner, reason)
     elif stage is RunnerState.WORKING:
         _working(state, machine, runner)
     elif stage is RunnerState.RETIRING:
@@ -77,8 +79,13 @@ def mark_working(state: State, runner: Runner, reason: str) -> None:
         pinned.since = pinned.seen_at = pinned.started_at = state.now
         state.save(pinned)
         learning.job_moved(state, pinned)
+    elif pinned is not None and not pinned.runner and pinned.handle == runner.handle:
+        pinned.runner = runner.id  # so that the job's end, as by a cancel, leads back to it
+        state.save(pinned)
+        index.file_job(state, pinned)
     moves.move_runner(state, runner, RunnerState.WORKING, reason)
     mark_online(state, runner)
+    state.forges[runner.forge].jobless.pop(runner.pool, None)
     if state.problems:
         backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
 
@@ -157,6 +164,11 @@ def _next_look(state: State, runner: Runner) -> float:
 def _working(state: State, machine: Machine, runner: Runner) -> None:
     forge = state.forges[runner.forge].spec
     if runner.spent_at is None:
+        stops.pass_on_notice(state, machine, runner)
+        if delivery.in_doubt(state, runner):
+            delivery.review(state, machine, runner)
+            if runner.state is RunnerState.FINISHED:
+                return
         job = state.jobs.get(runner.job)
         if runner.suspect or job is None or job.state is not JobState.RUNNING:
             last = max(runner.since, runner.read_at, state.started_at)
@@ -165,9 +177,9 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
             read_every(state, runner, last + forge.recheck_after, "has its job ended?")
         return
     # The forge has ended its job. Most runners now exit by themselves; some run on for ever.
-    if before(state, runner, runner.spent_at + forge.settle):
+    if before(state, runner, runner.spent_at + min(forge.settle, forge.exit_allowance)):
         return
-    if not machine.calls_home or machine.silent:
+    if not removal.has_witness(machine):
         retire.abandon(state, machine, runner, "the forge has ended its job", warning=False)
         return
     if not runner.commanded:
@@ -175,5 +187,5 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
         state.save(runner)
         slot = state.leases[runner.lease].slot
         state.act(StopRunner("the forge has ended its job", machine.id, slot, runner.id, False))
-    if not before(state, runner, (runner.stop_sent_at or state.now) + STOP_TIMEOUT):
+    if not before(state, runner, (runner.stop_sent_at or state.now) + retire.STOP_TIMEOUT):
         retire.abandon(state, machine, runner, "it did not stop after its job had ended")

@@ -62,12 +62,13 @@ class ForgeSpec:
     deny: tuple[str, ...] = ()
     max_per_owner: int | None = None  # jobs at once
     max_per_repo: int | None = None
-    # These five are the adapter's traits, which `ForgeTraits` describes.
+    # These are the adapter's traits, which `ForgeTraits` describes.
     exit_allowance: float = inf
     notice_allowance: float = 0.0
     deaf_after: float = inf
     may_lose_jobs: bool = False
     advertises: bool = False
+    door_deletes: bool = False
 
     @property
     def screens_jobs(self) -> bool:

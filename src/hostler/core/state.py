@@ -1,6 +1,6 @@
 """All that the core believes: the records, their indexes, and what the current step has changed."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
@@ -130,6 +130,9 @@ class ForgeState:
     covers: dict[str, Cover] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
     leases: int = 0
+    serving: Counter[str] = field(default_factory=Counter)  # by pool, runners not being retired
+    # By pool, how many runners in a row have ended with no job, and when the last did.
+    jobless: dict[str, tuple[int, float]] = field(default_factory=dict)
     # By runner, its pool and when it took a job that may still be listed as queued.
     claims: dict[str, tuple[str, float]] = field(default_factory=dict)
     struck: dict[str, Job] = field(default_factory=dict)
@@ -144,6 +147,25 @@ class ForgeState:
     reading: Poll = field(default_factory=Poll)
     listing: Poll = field(default_factory=Poll)
     leaks: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Advert:
+    """What one pool asks of one forge that wants to be told."""
+
+    forge: ForgeState
+    pool: PoolState
+    held: int = 0  # places that the forge has there
+    free: int = 0  # and those that it may have besides
+    told: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class AdvertGroup:
+    """Adverts that draw on the same places, in the order of their turns."""
+
+    adverts: list[Advert] = field(default_factory=list)
+    turn_ends: float = inf
 
 
 class State:
@@ -169,6 +191,7 @@ class State:
         self.tenants: dict[str, dict[int, Lease]] = {}  # by machine, then slot
         self.runner_of: dict[str, Runner] = {}  # by lease
         self.pins: dict[str, Runner] = {}  # by job
+        self.advert_groups: dict[PoolState, AdvertGroup] = {}
         self.timers = Timers()
         self.foresight: Any = None  # what `forecast.learning` has made of the memos
 
@@ -179,6 +202,7 @@ class State:
         self.due_pools: dict[PoolState, None] = {}
         # With the pools whose demand or runners changed there. None stands for them all.
         self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
+        self.due_adverts: dict[AdvertGroup, None] = {}
         self.expiring: dict[Lease, None] = {}  # waits whose time is up, unless placed this step
 
         self.changed: dict[Record, None] = {}

@@ -5,6 +5,7 @@ runner is retired, and that one job stops being demand for a while, longer each 
 """
 
 from collections.abc import Iterator
+from math import inf
 
 from hostler.core import backoff, index, moves
 from hostler.core.model import Decision, Job, Runner, RunnerState
@@ -26,6 +27,11 @@ def judge(state: State, forge: ForgeState) -> None:
         waiting_at = state.now if job.anonymous else job.seen_at
         if waiting_at >= _patience_ends(state, forge, runner, job):
             _strike(state, forge, runner, job)
+        elif runner.online_at == inf:
+            waited = state.now - max(runner.since, job.since)
+            if waited >= forge.spec.deaf_after / 3:
+                runner.suspect = True
+                state.due_runners[runner] = None
 
 
 def _courtships(state: State, forge: ForgeState) -> Iterator[tuple[Runner, Job]]:
@@ -43,7 +49,9 @@ def _courtships(state: State, forge: ForgeState) -> Iterator[tuple[Runner, Job]]
 
 def _patience_ends(state: State, forge: ForgeState, runner: Runner, job: Job) -> float:
     patience = max(state.pools[runner.pool].spec.grace, 3 * forge.spec.settle)
-    return state.deadline(max(runner.since, job.since), patience)
+    # Until the forge has heard from it, a runner may only be slow to start.
+    deaf_at = state.deadline(max(runner.online_at, job.since), forge.spec.deaf_after)
+    return min(deaf_at, state.deadline(max(runner.since, job.since), patience))
 
 
 def _strike(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:

@@ -5,7 +5,7 @@ import hmac
 import secrets
 from collections.abc import Mapping, Sequence
 
-from hostler.core.actions import ClearSlot, PingGuest, StartRunner, StopRunner
+from hostler.core.actions import ClearSlot, PingGuest, SendNotice, StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled
 from hostler.core.model import Machine, MachineState
 from hostler.errors import MachineNotFound, Refused, Unavailable
@@ -46,6 +46,10 @@ class GuestHub:
         """The guest remembers how the runner's launch said to stop it."""
         if session := self._session(action.machine):
             session.stop_runner(wire_id(RUNNER, action.runner), action.only_if_idle)
+
+    def send_notice(self, action: SendNotice) -> None:
+        if session := self._session(action.machine):
+            session.link.order_once("notice", wire_id(RUNNER, action.runner), action.text)
 
     def clear_slot(self, action: ClearSlot) -> None:
         if session := self._session(action.machine):

@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from hostler.core.reports import Shortage
 from hostler.errors import BadPayload, Refused
 
 PREFIX = "/guest/v1"
@@ -39,6 +40,10 @@ _TASK = re.compile(rf"task (p|[rc]\.{_NAME}) ([01]) (-|[0-9]{{1,3}}) ?([A-Za-z0-
 _LEASE = re.compile(r"lease (.*)")
 _PIECE = re.compile(rf"(c\.{_NAME}) ([0-9]{{1,15}})")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SHORTAGES = {
+    "hostler: a process was killed: out of memory": Shortage.MEMORY,
+    "hostler: the disk is full": Shortage.DISK,
+}
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Zl", "Zp"})
 
 
@@ -84,6 +89,12 @@ def plain(output: str) -> str:
     text = _ESCAPE.sub("", output)
     kept = (c for c in text if c in "\n\t" or unicodedata.category(c) not in _UNPRINTABLE)
     return "".join(kept).strip()
+
+
+def shortage(output: str) -> Shortage | None:
+    """What the guest found wanting after a task failed, which it adds to the end of the output."""
+    last = [line.strip() for line in output.strip().splitlines()[-len(_SHORTAGES) :]]
+    return next((kind for said, kind in _SHORTAGES.items() if any(said in s for s in last)), None)
 
 
 def split_call(body: bytes) -> tuple[Identity, bytes]:

@@ -165,9 +165,11 @@ class Session:
         """The guest repeats an end until it is committed, so no crash of ours can lose one."""
         if task.id not in self._on_record:
             name = task.id.removeprefix(RUNNER)
+            said, code = task.detail, task.exit_code
+            shortage = protocol.shortage(said) if code else None
             with suppress(Refused):
                 await self._home.submit(
-                    RunnerReported(self._machine, name, task.had_job, task.exit_code, task.detail)
+                    RunnerReported(self._machine, name, task.had_job, code, said, shortage)
                 )
             self._on_record.add(task.id)
         self.link.order_once("drop", task.id)

@@ -81,4 +81,5 @@ def _handlers(forge: Forge) -> dict[type[a.Action], Callable[[Any], None]]:
         a.DeregisterRunner: forge.deregister,
         a.StartRunner: forge.start,
         a.StopRunner: forge.stop,
+        a.SendNotice: lambda _: None,
     }

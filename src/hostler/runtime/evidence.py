@@ -10,9 +10,9 @@ from typing import Any
 
 from hostler.config import Setup
 from hostler.core.engine import Core, Step
-from hostler.core.events import Event, Noted
+from hostler.core.events import ConsoleRead, Event, Noted
 from hostler.core.model import Machine, MachineState, Runner
-from hostler.guest.protocol import plain
+from hostler.guest.protocol import plain, shortage
 from hostler.runtime.casebook import Case, Casebook, Output, cause_of
 from hostler.runtime.journal import Journal, describe
 
@@ -22,7 +22,7 @@ MAX_CONSOLE = 64 * 1024  # characters
 MAX_OUTPUTS = 20  # of one machine
 
 # What a guest that does not call home prints on the console.
-_EXIT = re.compile(r"hostler: the (?:runner|preparation) exited with code (\d+)")
+_EXIT = re.compile(r"hostler: the (?:runner|preparation) exited with code (\d{1,3})")
 _NO_JOB = "hostler: the runner had no job"
 _WARNING = re.compile(r"hostler: warning: (.{1,500})")
 _DIED = ("it has stopped", "it is being deleted from outside", "the provider no longer has it")
@@ -62,7 +62,8 @@ class Evidence:
             if decision.kind == "runner.finished" and (runner := runners.get(decision.runner)):
                 machine = machines.get(runner.machine) or self._live(runner.machine)
                 # Where no guest reports, a runner that has done its job counts as lost too.
-                if machine and (decision.warning or (runner.lost and runner.calls_home)):
+                lost = runner.lost and runner.calls_home and not runner.suspected
+                if machine and (decision.warning or lost):
                     self._runner_failed(machine, runner, decision.message)
         reasons = {d.machine: d.message for d in step.decisions if d.kind == "machine.draining"}
         for machine in machines.values():
@@ -133,7 +134,7 @@ class Evidence:
         said = self._outputs(machine.id).get(runner.id, "")
         if runner.exit_code is not None:  # the core has put its last output after the reason
             reason, _, said = reason.partition(": ")
-            reason = f"its runner {reason.removeprefix('it ')}"
+            reason = runner.stop_reason or f"its runner {reason.removeprefix('it ')}"
         output = Output(runner.id, runner.job, runner.exit_code, self._clean(said))
         case = replace(self._case(machine, reason), outputs=(output,))
         self._spawn(self._keep(case))
@@ -169,6 +170,10 @@ class Evidence:
         case = await self._with_console(case, machine)
         if not machine.calls_home:
             self.warn(machine, case.console)
+            exits = list(_EXIT.finditer(case.console))
+            if exits and (code := int(exits[-1][1])):
+                before = case.console[: exits[-1].start()]
+                self._post(ConsoleRead(machine.id, code, shortage(before)))
             if verdict := _verdict(case):
                 case, failed = replace(case, reason=verdict), True
         if failed:

@@ -81,6 +81,8 @@ class Guests:
                     )
             case do.StopRunner():
                 self.hub.stop_runner(command)
+            case do.SendNotice():
+                self.hub.send_notice(command)
             case do.ClearSlot():
                 self.hub.clear_slot(command)
             case do.PingGuest():

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from hostler.adapters import Installation
 from hostler.config import Config, assemble
-from hostler.core.actions import DeleteMachine, ForgeCall, GuestCommand, ProviderCall
+from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
 from hostler.core.model import Machine, Record
@@ -223,6 +223,8 @@ class Runtime:
                 self._call(action)
             elif isinstance(action, GuestCommand):
                 self._guests.command(action)
+            elif isinstance(action, Advertise):
+                self._advertise(action)
         for record in step.records:
             if isinstance(record, Machine):
                 self._guests.changed(record)
@@ -238,6 +240,14 @@ class Runtime:
 
     def _call(self, call: ForgeCall | ProviderCall) -> None:
         self._executor.start(call, self.setup)
+
+    def _advertise(self, action: Advertise) -> None:
+        try:
+            self.setup.forges[action.forge].advertise(action.pool, action.capacity)
+        except Exception as error:
+            message = f"forges.{action.forge}: advertise raised {describe(error)}"
+            topic = action.forge, "advertise", type(error)
+            self.journal.complain(topic, "adapter.bug", message, error)
 
     async def _wind_down(self) -> None:
         await self.submit(ShuttingDown())

@@ -105,6 +105,8 @@ class Guests:
 
     def command(self, command: a.GuestCommand) -> None:
         machine = self.world.machines[command.machine]
+        if isinstance(command, a.SendNotice):
+            return
         line = self._line(machine)
         if isinstance(command, a.PingGuest):
             line.in_touch = False

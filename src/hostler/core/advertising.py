@@ -1,0 +1,158 @@
+"""How many jobs each pool asks a forge for, where that forge assigns no more than it is told.
+
+Such a forge cancels a job that it has assigned and that is not served. So a pool advertises the
+runners and leases that it has, plus its part of the free places. A free place under a shared cap
+is advertised once. A pool that advertises nothing is told of no demand, so where there are too few
+places for all, they move on in turn.
+"""
+
+from math import ceil, inf
+
+from hostler.core import backoff, capacity, warm
+from hostler.core.actions import Advertise
+from hostler.core.state import Advert, AdvertGroup, ForgeState, PoolState, State
+
+TURN = 60.0  # longer than a forge's long poll, so that it is heard
+
+
+def link(state: State) -> None:
+    """Group the adverts that share a pool or a cap. A change to a pool concerns only its group."""
+    state.advert_groups, state.due_adverts = {}, {}
+    for forge in state.forges.values():
+        for pool in forge.pools if forge.spec.advertises else ():
+            if pool not in state.advert_groups:
+                _gather(state, pool, AdvertGroup())
+            state.advert_groups[pool].adverts.append(Advert(forge, pool))
+
+
+def _gather(state: State, pool: PoolState, group: AdvertGroup) -> None:
+    unvisited = [pool]
+    while unvisited:
+        pool = unvisited.pop()
+        if pool in state.advert_groups:
+            continue
+        state.advert_groups[pool] = group
+        unvisited += _under_its_providers_caps(state, pool)
+        for forge in (state.forges[name] for name in pool.spec.offers):
+            if forge.spec.advertises and forge.spec.max_runners is not None:
+                unvisited += forge.pools
+
+
+def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
+    providers = (state.providers[source.provider] for source in pool.spec.sources)
+    return [other for p in providers if p.spec.max_machines is not None for other in p.pools]
+
+
+def review(state: State, group: AdvertGroup) -> None:
+    """Tell the forges of each number that has changed."""
+    _take_turns(state, group)
+    willing = [advert for advert in group.adverts if _limit(state, advert) > 0]
+    hopeful = [advert for advert in willing if capacity.headroom(state, advert.pool) > 0]
+    places = _Places(state)
+    for position, advert in enumerate(willing):
+        room = places.room(advert)
+        if not room and advert not in hopeful and _would_be_given_way(state, advert):
+            hopeful.append(advert)
+            places.take(advert, int(min(1, places.allowed(advert))))
+        else:
+            places.take(advert, ceil(room / (len(willing) - position)))
+    for advert in willing:
+        places.take(advert, places.room(advert))
+    if all(advert.free for advert in hopeful):
+        group.turn_ends = inf
+    else:
+        group.turn_ends = min(group.turn_ends, state.now + TURN)
+        state.wait_until(group.turn_ends, "pool", hopeful[0].pool.spec.name)
+    for advert in group.adverts:
+        _tell(state, advert)
+
+
+def _take_turns(state: State, group: AdvertGroup) -> None:
+    """Those that have used a place, or had one for a whole turn, go to the back."""
+    over = state.now >= group.turn_ends
+    group.adverts.sort(key=lambda a: _held(a) > a.held or (over and a.free > 0))
+    if over or any(_held(advert) > advert.held for advert in group.adverts):
+        group.turn_ends = inf
+    for advert in group.adverts:
+        advert.held, advert.free = _held(advert), 0
+
+
+def _held(advert: Advert) -> int:
+    """The forge's runners in the pool that have a job or can take one, and its waiting leases."""
+    name = advert.pool.spec.name
+    cover = advert.forge.covers.get(name)
+    return advert.forge.serving[name] + (len(cover.waiting) if cover else 0)
+
+
+def _limit(state: State, advert: Advert) -> float:
+    """How many more runners it may start, whatever room the pool has."""
+    forge, pool = advert.forge, advert.pool
+    if state.stopping or pool.paused:
+        return 0
+    gates = backoff.runner_gates(forge.spec.name, pool.spec.name)
+    cap = forge.spec.max_runners
+    return min(backoff.allowance(state, gates), inf if cap is None else cap - forge.leases)
+
+
+def _tell(state: State, advert: Advert) -> None:
+    forge, pool, held = advert.forge, advert.pool, advert.held
+    if (state.stopping or pool.paused) and (cover := forge.covers.get(pool.spec.name)):
+        held -= len(cover.wanted) + len(cover.spare) + len(cover.waiting)
+    if advert.told != held + advert.free:
+        advert.told = held + advert.free
+        reason = f"{held} places taken, and {advert.free} free"
+        state.act(Advertise(reason, forge.spec.name, pool.spec.name, advert.told))
+
+
+def _would_be_given_way(state: State, advert: Advert) -> bool:
+    """Whether its place is held by something that yields, but only to a job that waits."""
+    pool = advert.pool
+    if _has_standby(state, pool, advert.forge):
+        return True
+    if not capacity.may_add_machines(state, pool):
+        return False
+    if pool.kept or not capacity.pool_room(pool):
+        return bool(pool.kept)
+    for source in pool.spec.sources:
+        provider = state.providers[source.provider]
+        if provider.spec.max_machines is None:
+            continue
+        if capacity.source_allowance(state, pool, source.provider) and (
+            next(capacity.yieldable(state, provider, pool), None)
+            or any(other is not pool and _has_standby(state, other) for other in provider.pools)
+        ):
+            return True
+    return False
+
+
+def _has_standby(state: State, pool: PoolState, but_for: ForgeState | None = None) -> bool:
+    """Whether it keeps warm runners that no queued job is waiting for."""
+    if not (pool.level.keep and warm.listens(pool.spec)):
+        return False
+    for forge in (state.forges[name] for name in pool.spec.offers):
+        cover = forge.covers.get(pool.spec.name)
+        if forge is not but_for and cover and cover.wanted and not forge.queues_of.get(pool):
+            return True
+    return False
+
+
+class _Places:
+    """The free places of one group, as they are dealt out."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._slots = capacity.Allotment(state)
+        self._runners: dict[ForgeState, int] = {}
+
+    def allowed(self, advert: Advert) -> float:
+        cap = advert.forge.spec.max_runners
+        taken = advert.forge.leases + self._runners.get(advert.forge, 0)
+        return min(_limit(self._state, advert) - advert.free, inf if cap is None else cap - taken)
+
+    def room(self, advert: Advert) -> int:
+        return int(max(0, min(self.allowed(advert), self._slots.headroom(advert.pool))))
+
+    def take(self, advert: Advert, count: int) -> None:
+        advert.free += count
+        self._runners[advert.forge] = self._runners.get(advert.forge, 0) + count
+        self._slots.take(advert.pool, count)

@@ -1,0 +1,56 @@
+"""Ending a job on purpose, and telling its guest why.
+
+On some forges only the machine can write to a job's log. There the machine is kept until the
+runner has exited, for at most the forge's `notice_allowance`.
+"""
+
+from hostler.core import causes, moves, removal
+from hostler.core.actions import SendNotice, StopRunner
+from hostler.core.calls import before
+from hostler.core.model import Cleanup, Machine, Runner
+from hostler.core.state import State
+
+
+def pass_on_notice(state: State, machine: Machine, runner: Runner) -> None:
+    """Tell a job that the provider is taking its machine back. It may still finish in time."""
+    if machine.doomed and not runner.notified:
+        _notify(state, machine, runner, causes.RECLAIMED)
+
+
+def begin(state: State, machine: Machine, runner: Runner, reason: str, cause: str) -> bool:
+    """Announce the job's end. True if its runner gets time to log that, and `review` ends it."""
+    runner.cause = cause
+    state.save(runner)
+    if not (state.forges[runner.forge].spec.notice_allowance and removal.has_witness(machine)):
+        _notify(state, machine, runner, cause)
+        return False
+    runner.stop_reason, runner.stopping_since, runner.commanded = reason, state.now, False
+    moves.note_runner(state, runner, "runner.stopping", reason)
+    removal.forbid_keeping(state, machine)
+    removal.drain(state, machine, reason)
+    return True
+
+
+def review(state: State, machine: Machine, runner: Runner) -> None:
+    if not runner.commanded:
+        runner.commanded = True
+        _notify(state, machine, runner, runner.cause)
+        slot = state.leases[runner.lease].slot
+        state.act(StopRunner(runner.stop_reason, machine.id, slot, runner.id, False))
+    allowance = state.forges[runner.forge].spec.notice_allowance
+    if machine.silent or not before(
+        state, runner, state.deadline(runner.stopping_since, allowance)
+    ):
+        finish(state, machine, runner)
+
+
+def finish(state: State, machine: Machine, runner: Runner, output: str = "") -> None:
+    """The job is failed if the forge still has it running. It was not lost, so it is not re-run."""
+    reason = f"{runner.stop_reason}: {output}" if output else runner.stop_reason
+    moves.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=machine.failed)
+
+
+def _notify(state: State, machine: Machine, runner: Runner, text: str) -> None:
+    if machine.calls_home:
+        runner.notified = True
+        state.act(SendNotice("its job is about to end", machine.id, runner.id, text))
