@@ -132,6 +132,16 @@ def test_warm_capacity_at_a_providers_cap_does_not_shut_another_pool_out(listeni
     assert job.state is JobState.RUNNING
 
 
+def test_nor_do_warm_runners_at_max_runners():
+    warm = pool("warm", ("a",), min_idle=2, listening=True)
+    world = advertising(warm, pool("cold", ("b",)), max_runners=2)
+    world.wait(60)
+    assert told(world) == {"warm": 2, "cold": 1}
+    (job,) = world.queue(labels=("b",))
+    world.wait(600)
+    assert job.state is JobState.RUNNING
+
+
 def test_a_change_in_one_pool_recounts_no_unrelated_pool(monkeypatch):
     world = advertising(*(pool(f"p{n}", (f"l{n}",)) for n in range(20)))
     reviewed, review = set(), module.review

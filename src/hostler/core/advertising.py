@@ -3,7 +3,8 @@
 Such a forge cancels a job that it has assigned and that is not served. So a pool advertises the
 runners and leases that it has, plus its part of the free places. A free place under a shared cap
 is advertised once. A pool that advertises nothing is told of no demand, so where there are too few
-places for all, they move on in turn.
+places for all, they move on in turn. Warm capacity gives way only to a job that waits, so a pool
+whose place it holds advertises one job all the same.
 """
 
 from math import ceil, inf
@@ -58,6 +59,9 @@ def review(state: State, group: AdvertGroup) -> None:
             places.take(advert, ceil(room / (len(willing) - position)))
     for advert in willing:
         places.take(advert, places.room(advert))
+    for advert in group.adverts:
+        if not advert.free and _yields_a_runner(state, advert):
+            advert.free = 1
     if all(advert.free for advert in hopeful):
         group.turn_ends = inf
     else:
@@ -107,7 +111,7 @@ def _tell(state: State, advert: Advert) -> None:
 def _would_be_given_way(state: State, advert: Advert) -> bool:
     """Whether its place is held by something that yields, but only to a job that waits."""
     pool = advert.pool
-    if _has_standby(state, pool, advert.forge):
+    if any(forge is not advert.forge for forge in _standby_forges(state, pool)):
         return True
     if not capacity.may_add_machines(state, pool):
         return False
@@ -119,21 +123,30 @@ def _would_be_given_way(state: State, advert: Advert) -> bool:
             continue
         if capacity.source_allowance(state, pool, source.provider) and (
             next(capacity.yieldable(state, provider, pool), None)
-            or any(other is not pool and _has_standby(state, other) for other in provider.pools)
+            or any(other is not pool and _standby_forges(state, other) for other in provider.pools)
         ):
             return True
     return False
 
 
-def _has_standby(state: State, pool: PoolState, but_for: ForgeState | None = None) -> bool:
-    """Whether it keeps warm runners that no queued job is waiting for."""
-    if not (pool.level.keep and warm.listens(pool.spec)):
+def _yields_a_runner(state: State, advert: Advert) -> bool:
+    """The same at `max_runners`, where other pools' warm runners give way."""
+    forge, pool = advert.forge, advert.pool
+    if state.stopping or not warm.lacks_only_runners(state, forge, pool):
         return False
-    for forge in (state.forges[name] for name in pool.spec.offers):
-        cover = forge.covers.get(pool.spec.name)
-        if forge is not but_for and cover and cover.wanted and not forge.queues_of.get(pool):
-            return True
-    return False
+    return any(other is not pool and _has_standby(forge, other) for other in forge.pools)
+
+
+def _standby_forges(state: State, pool: PoolState) -> list[ForgeState]:
+    forges = (state.forges[name] for name in pool.spec.offers)
+    return [forge for forge in forges if _has_standby(forge, pool)]
+
+
+def _has_standby(forge: ForgeState, pool: PoolState) -> bool:
+    """Whether it keeps warm runners there that no queued job is waiting for."""
+    cover = forge.covers.get(pool.spec.name)
+    idle = cover and (cover.wanted or cover.waiting) and not forge.queues_of.get(pool)
+    return bool(idle and pool.level.keep and warm.listens(pool.spec))
 
 
 class _Places:

@@ -5,7 +5,7 @@ from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
 from hostler.core.calls import before, call, may_call, read_every
 from hostler.core.model import NEVER, Cleanup, Job, Runner
-from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
+from hostler.core.reports import CANCELLED, UNREGISTERED, JobReport, JobState, Presence
 from hostler.core.state import State
 
 VERIFY_TIMEOUT = 600.0
@@ -164,7 +164,7 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
 
 def _cancelled_by_its_door(state: State, runner: Runner) -> bool:
     accounted_for = runner.lost_job or runner.stop_reason
-    return runner.cordoned and not accounted_for and conclusion(state, runner) == "cancelled"
+    return runner.cordoned and not accounted_for and conclusion(state, runner) in CANCELLED
 
 
 def _held_a_job_unseen(state: State, runner: Runner) -> bool:

@@ -3,7 +3,7 @@
 from hostler.core import backoff, causes, cleanup, delivery, moves, polls, removal, stops
 from hostler.core.events import RunnerReported
 from hostler.core.model import Cleanup, Machine, Runner, RunnerState
-from hostler.core.reports import UNREGISTERED
+from hostler.core.reports import CANCELLED, UNREGISTERED
 from hostler.core.state import State
 
 
@@ -34,7 +34,7 @@ def exited(state: State, machine: Machine, runner: Runner, code: int, news: Runn
 def _after_a_job(
     state: State, machine: Machine, runner: Runner, in_order: bool, output: str
 ) -> None:
-    if runner.spent_at is not None or cleanup.conclusion(state, runner) == "cancelled":
+    if runner.spent_at is not None or cleanup.conclusion(state, runner) in CANCELLED:
         runner.cause = ""
         moves.finish_runner(state, runner, cleanup.ENDED, Cleanup.DEREGISTER)
     elif runner.stop_sent_at is not None and delivery.in_doubt(state, runner):

@@ -228,6 +228,12 @@ class Runner:
     def live(self) -> bool:
         return self.cleanup is not Cleanup.DONE
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it is only being waited for, since its job has ended or is being ended."""
+        over = self.spent_at is not None or bool(self.stop_reason)
+        return over and self.state is not RunnerState.FINISHED
+
     def as_ref(self) -> RunnerRef:
         return RunnerRef(self.id, self.pool, self.ref, self.credentials, self.handle, self.cause)
 

@@ -50,6 +50,9 @@ class Overview:
 
 def overview(state: State) -> Overview:
     listening = Counter(r.pool for r in state.runners.values() if r.state is RunnerState.LISTENING)
+    stopping = Counter(
+        r.pool for r in state.runners.values() if r.state is RunnerState.WORKING and r.is_stopping
+    )
     queued = Counter(runner.pool for runner in state.pins.values())
     for forge in state.forges.values():
         for queue in forge.queues.values():
@@ -57,7 +60,7 @@ def overview(state: State) -> Overview:
                 queued[pool.spec.name] += len(queue.jobs)
     return Overview(
         [
-            _pool(state, pool, queued[name], listening[name])
+            _pool(state, pool, queued[name], listening[name], stopping[name])
             for name, pool in state.pools.items()
             if pool.configured or (name and pool.machines)
         ],
@@ -66,7 +69,9 @@ def overview(state: State) -> Overview:
     )
 
 
-def _pool(state: State, pool: PoolState, queued: int, listening: int) -> PoolOverview:
+def _pool(
+    state: State, pool: PoolState, queued: int, listening: int, stopping: int
+) -> PoolOverview:
     states = Counter(machine.state for machine in pool.machines.values())
     return PoolOverview(
         name=pool.spec.name,
@@ -77,7 +82,7 @@ def _pool(state: State, pool: PoolState, queued: int, listening: int) -> PoolOve
         queued=queued,
         waiting=len(pool.waiting) + len(pool.knocking),
         reserved=pool.reserved,
-        busy=pool.in_use,
+        busy=pool.in_use - stopping,
         listening=listening,
         supply=pool.supply,
         idle=len(pool.idle),

@@ -14,6 +14,9 @@ class JobState(StrEnum):
     DONE = "done"
 
 
+CANCELLED = ("cancelled", "canceled")  # as the forges spell that conclusion
+
+
 @dataclass(frozen=True, slots=True)
 class JobReport:
     """What a forge says about one job."""

@@ -2,7 +2,7 @@
 
 from math import ceil, inf
 
-from hostler.core import backoff, budget
+from hostler.core import backoff, budget, capacity
 from hostler.core.forecast import learning
 from hostler.core.model import Decision
 from hostler.core.spec import PoolSpec, WarmRule
@@ -75,6 +75,10 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
         return 0, 0
     if any(state.providers[source.provider].contested for source in pool.spec.sources):
         return 0, 0
+    if any(
+        other is not pool and lacks_only_runners(state, forge, other) for other in forge.backlogged
+    ):
+        return 0, 0
     names = list(pool.spec.offers)
     position = names.index(forge.spec.name)
 
@@ -82,6 +86,15 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
         return total // len(names) + (position < total % len(names))
 
     return share(pool.level.create), share(pool.level.keep)
+
+
+def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool:
+    """Whether the pool could start one of the forge's runners, but for `max_runners`."""
+    cap = forge.spec.max_runners
+    if cap is None or forge.leases < cap or pool.paused:
+        return False
+    gates = backoff.runner_gates(forge.spec.name, pool.spec.name)
+    return bool(backoff.allowance(state, gates)) and capacity.headroom(state, pool) > 0
 
 
 def suspended_target(state: State, pool: PoolState) -> int:

@@ -19,7 +19,10 @@ from hostler.sim.world import World
 TIMELINE = 40
 SEEDS_AT_A_TIME = 20
 BATCH = 2000  # seeds handed to the workers at once, which bounds memory
-FORGE_OPTIONS = ("max_runners", "reruns", "allow", "deny", "max_per_owner", "max_per_repo")
+FORGE_OPTIONS = (
+    "max_runners", "reruns", "allow", "deny", "max_per_owner", "max_per_repo", "exit_allowance",
+    "deaf_after",
+)  # fmt: skip
 PROVIDER_OPTIONS = ("can_suspend", "billing_period", "create_rate")
 WARM_OPTIONS = ("min_suspended", "wait_cost")
 POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_rate")

@@ -205,6 +205,9 @@ class Controller:
         if isinstance(action, a.GuestCommand):
             self.world.guests.command(action)
             return
+        if isinstance(action, a.Advertise):
+            self.world.forges[action.forge].advertise(action.pool, action.capacity)
+            return
         assert isinstance(action, a.ForgeCall | a.ProviderCall)
         if self.dice.strikes("slow_call"):
             there, back = (self.dice.between(0, most * self.world.pace) for most in (5, 25))

@@ -40,9 +40,13 @@ FAULTS = {
     "rival_runner": 0.12,
     "slow_assignment": 0.3,
     "stale_busy_flag": 0.3,
+    "delivery_lost": 0.04,
+    "cancelled_at_pick_up": 0.04,
+    "job_refused": 0.03,
     # At each runner.
     "runner_fails": 0.04,
     "runner_crashes": 0.03,
+    "runner_quits": 0.03,
     "runner_lingers": 0.3,
     "registration_vanishes": 0.05,
     # At each machine.
@@ -74,6 +78,14 @@ OUTAGES = (
     "hook_lost", "forge_read_fails", "forge_write_fails", "provider_read_fails", "no_capacity",
     "create_fails", "delete_fails", "boot_fails", "never_boots", "runner_fails",
 )  # fmt: skip
+
+# These can keep the core from learning in time what became of a job.
+BLINDING = frozenset((
+    "hook_lost", "hook_late", "slow_call", "forge_read_fails", "forge_write_fails",
+    "forge_throttled", "partial_list", "lagging_list", "stale_busy_flag", "job_rerun",
+    "network_lost", "crash_before_commit", "crash_after_commit", "crash_after_action",
+    "crash_at_rest", "shutdown",
+))  # fmt: skip
 
 
 class Dice:

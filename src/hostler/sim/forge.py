@@ -26,6 +26,7 @@ class Forge:
         self.listed: dict[str, JobReport] = {}  # shown as queued or running
         self.registered: dict[str, TrueRunner] = {}
         self.listening: dict[str, TrueRunner] = {}
+        self.advertised: dict[str, int] = {}  # by pool
         self.hooks = Hooks(world, self)
 
     def submit(self, labels: Labels, duration: float, repo: str, name: str = "") -> None:
@@ -39,7 +40,7 @@ class Forge:
             job.withheld = True
             self.clock.after(dice.pick((60, 200, 200, 1500)) * pace, self._give_after_all, job)
         if dice.strikes("job_cancelled"):
-            world.later(dice.between(0, dice.pick((5, 20, 90)) * pace), self._cancel, job)
+            world.later(dice.between(0, dice.pick((5, 20, 90)) * pace), self.cancel, job)
         if dice.strikes("rival_runner"):
             world.later(dice.between(0, 20 * pace), self._give_to_rival, job)
         if dice.strikes("job_gated"):
@@ -106,7 +107,13 @@ class Forge:
             self.clock.after(hidden, self.show, job)
         else:
             self.show(job)
-        self.clock.after(flight, self.world.programs.receive, runner, job)
+        if self.manners.loses_jobs and dice.strikes("delivery_lost"):
+            self.world.programs.miss(runner)
+            self.clock.after(ZOMBIE_TIMEOUT * self.world.pace, self._time_out, job, runner)
+        elif dice.strikes("cancelled_at_pick_up"):
+            self.clock.after(flight, self.cancel, job)
+        else:
+            self.clock.after(flight, self.world.programs.receive, runner, job)
 
     def _go_stale(self, job: TrueJob, runner: TrueRunner, hidden: float) -> float:
         """One spell in which the runner does not read as busy. Returns how long its job hides."""
@@ -135,7 +142,7 @@ class Forge:
                 min(job.duration, 30 * self.world.pace), self.end, job, None, "success"
             )
 
-    def _cancel(self, job: TrueJob) -> None:
+    def cancel(self, job: TrueJob) -> None:
         runner = job.runner
         if self.end(job, runner, "cancelled") and runner:
             self.world.programs.job_cancelled(runner)
@@ -144,8 +151,15 @@ class Forge:
         """The program has gone without a word."""
         self.listening.pop(runner.name, None)
         if runner.job and runner.job.state is JobState.RUNNING:
-            timeout = ZOMBIE_TIMEOUT * self.world.pace
-            self.clock.after(timeout, self.end, runner.job, runner, "failure")
+            self.clock.after(ZOMBIE_TIMEOUT * self.world.pace, self._time_out, runner.job, runner)
+
+    def _time_out(self, job: TrueJob, runner: TrueRunner) -> None:
+        if self.end(job, runner, "failure"):
+            self.world.progress.timed_out(job, runner)
+
+    def advertise(self, pool: str, capacity: int) -> None:
+        self.advertised[pool] = capacity
+        self.hooks.reconnect()
 
     def end(self, job: TrueJob, runner: TrueRunner | None, conclusion: str) -> bool:
         if job.state is JobState.DONE or job.runner is not runner:

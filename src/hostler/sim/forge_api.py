@@ -63,6 +63,8 @@ class ForgeApi:
         if runner and runner.job and self.manners.door != "deregister" and not self.manners.handles:
             shown = runner.job.shown[-1][1]
             job = shown if shown.runner == runner.name and presence is Presence.BUSY else job
+            if presence is Presence.BUSY and self.manners.loses_jobs and not runner.had_job:
+                presence = Presence.UNDELIVERED
         return e.RunnerRead(call.runner.name, began, presence, job)
 
     def _job(self, asked: JobReport) -> JobReport | None:
@@ -109,7 +111,7 @@ class ForgeApi:
             begins, ends, shows = runner.stale
             if begins <= self.world.clock.now < ends:
                 return shows
-            if runner.alive or not self.manners.handles:
+            if (runner.alive and not runner.unreached) or not self.manners.handles:
                 return Presence.BUSY
         online = runner.contacted and (runner.alive or self.manners.door == "pause")
         return Presence.IDLE if online else Presence.OFFLINE
@@ -127,6 +129,9 @@ class ForgeApi:
                 forge.close_door(runner)
             elif not refuses:
                 forge.deregister(runner)
+                # The runner cancels a job that has slipped in, if it hears of this in time.
+                if (job := runner.running_job) and self.dice.chance(0.5):
+                    forge.cancel(job)
             return e.DoorAnswered(name, not refuses)
         if isinstance(call, a.DeregisterRunner):
             if refuses:

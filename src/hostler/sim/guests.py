@@ -105,8 +105,6 @@ class Guests:
 
     def command(self, command: a.GuestCommand) -> None:
         machine = self.world.machines[command.machine]
-        if isinstance(command, a.SendNotice):
-            return
         line = self._line(machine)
         if isinstance(command, a.PingGuest):
             line.in_touch = False
@@ -133,6 +131,8 @@ class Guests:
                 runner = runners[command.runner]
                 runner.machine = machine
                 programs.stop(runner, command)
+            elif isinstance(command, a.SendNotice):
+                runners[command.runner].notice = command.text
             elif isinstance(command, a.ClearSlot):
                 self.world.safety.clearing(machine, command)
                 self.world.controller.post(e.SlotCleared(machine.id, command.lease))

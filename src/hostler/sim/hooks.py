@@ -74,8 +74,19 @@ class Hooks:
         }
         for report in self.forge.listed.values():
             waiting[report.labels] += report.state is JobState.QUEUED
+        if self.forge.manners.advertises:
+            waiting = {labels: min(n, self._room(labels)) for labels, n in waiting.items()}
         event = DemandCounted(self.forge.spec.name, waiting, tuple(self._news))
         self.world.controller.submit(event, done=partial(self._acknowledge, len(self._news)))
+
+    def _room(self, labels: Labels) -> int:
+        """How many more jobs the scale set may be assigned. Its one label is its pool's name."""
+        (pool,) = labels
+        running = sum(
+            job.labels == labels and job.runner not in ("", "rival")
+            for job in self.forge.listed.values()
+        )
+        return max(0, self.forge.advertised.get(pool, 0) - running)
 
     def _acknowledge(self, count: int) -> None:
         if not self.dice.strikes("hook_doubled"):

@@ -15,13 +15,15 @@ class Manners:
     ephemeral: bool = True  # the end of its job removes a registration
     oldest_first: bool = True
     reuses_ids: bool = False  # for a job that is run again
+    loses_jobs: bool = False  # the answer that gives a runner its job can be lost
+    advertises: bool = False  # it tells of no more jobs than a pool advertises
 
 
-GITEA = Manners("gitea", "jobs", "label", reuses_ids=True)
-FORGEJO = Manners("forgejo", "none", "label", handles=True, stale_flags=True)
+GITEA = Manners("gitea", "jobs", "label", reuses_ids=True, loses_jobs=True)
+FORGEJO = Manners("forgejo", "none", "label", handles=True, stale_flags=True, loses_jobs=True)
 GITHUB = Manners("github", "jobs", "deregister", stale_flags=True, oldest_first=False)
 GITHUB_HOOKS = replace(GITHUB, name="github, webhooks only", lists=False)
-SCALE_SET = replace(GITHUB, name="github, scale sets", hooks="counts", lists=False)
+SCALE_SET = replace(GITHUB, name="github, scale sets", hooks="counts", lists=False, advertises=True)
 GITLAB = Manners("gitlab", "wake", "pause", ephemeral=False)
 
 MANNERS = (GITEA, GITEA, FORGEJO, GITHUB, GITHUB_HOOKS, SCALE_SET, GITLAB)

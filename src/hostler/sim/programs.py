@@ -45,25 +45,41 @@ class Programs:
     def receive(self, runner: TrueRunner, job: TrueJob) -> None:
         if runner.running_job is None:
             return
+        if self.dice.strikes("job_refused"):  # it fails the job before its guest can see one
+            self._blemish(runner)
+            self.world.forges[runner.forge].end(job, runner, "failure")
+            self.exit(runner, 0)
+            return
         runner.had_job = True
         if job.duration >= runner.pool.max_job_time:
             self._blemish(runner)
         self.world.guests.report(runner)
         self.clock.after(job.duration, self._finish, runner, job)
         if self.dice.strikes("runner_crashes"):
-            self.world.later(self.dice.between(0, job.duration), self._crash, runner)
+            self.world.later(self.dice.between(0, job.duration), self._crash, runner, 137)
+        if self.dice.strikes("runner_quits"):
+            self.world.later(self.dice.between(0, job.duration), self._crash, runner, 0)
+
+    def miss(self, runner: TrueRunner) -> None:
+        """The forge has given it a job, and it listens on."""
+        assert runner.machine
+        runner.unreached = True
+        runner.machine.uses -= 1
+        self._blemish(runner)
 
     def _finish(self, runner: TrueRunner, job: TrueJob) -> None:
         if runner.alive:
             self.world.forges[runner.forge].end(job, runner, "success")
             self.exit(runner, 0)
 
-    def _crash(self, runner: TrueRunner) -> None:
+    def _crash(self, runner: TrueRunner, code: int) -> None:
         if runner.alive:
             self._blemish(runner)
-            self.exit(runner, self.dice.pick((0, 137)))
+            self.exit(runner, code)
 
     def job_cancelled(self, runner: TrueRunner) -> None:
+        if runner.unreached:
+            return
         if runner.machine and not runner.had_job:
             runner.machine.uses -= 1  # it was cancelled in flight, and never touched the machine
         lingers = self.dice.strikes("runner_lingers")
@@ -79,7 +95,7 @@ class Programs:
             if runner.had_job:
                 self.world.guests.report(runner)
         elif runner.alive:
-            self.world.safety.ending(runner, command)
+            self.world.safety.stopping(runner, command)
             if runner.had_job and runner.job:
                 forge.end(runner.job, runner, "failure")
             self.exit(runner, 0)

@@ -10,13 +10,15 @@ from hostler.core.actions import FailJob, RerunJobs
 from hostler.core.model import Job, Lease, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, WarmSpec
+from hostler.sim.faults import BLINDING
 from hostler.sim.invariants import Violation
 from hostler.sim.removals import keeps_runners_warm, room
 from hostler.sim.scenario import shut_out
-from hostler.sim.truth import TrueJob, TrueMachine
+from hostler.sim.truth import TrueJob, TrueMachine, TrueRunner
 
 if TYPE_CHECKING:
     from hostler.sim.callers import Caller
+    from hostler.sim.forge import Forge
     from hostler.sim.world import World
 
 FREE_TRIES = 8  # rounds of creates that may fail before they must slow down
@@ -63,13 +65,32 @@ class Progress:
         if isinstance(record, Runner) and record.lost and self.world.forges[call.forge].spec.reruns:
             self._rerun.setdefault((call.forge, call.job.name), False)
 
+    def timed_out(self, job: TrueJob, runner: TrueRunner) -> None:
+        """The forge has had to end a job by itself. The core must have noticed first."""
+        world = self.world
+        named = not world.forges[job.forge].manners.handles
+        witnessed = runner.unreached or (runner.exit_code is not None and runner.pool.calls_home)
+        if named and witnessed and not (runner.reported_lost or BLINDING & set(world.dice.struck)):
+            raise Violation(11, f"nobody ran {job.id}, and that went unnoticed", runner.name)
+
+    def _assigned(self, forge: Forge) -> list[TrueJob]:
+        """The queued jobs, less those that wait at the forge for a pool to advertise room."""
+        if not forge.manners.advertises:
+            return forge.queue
+        counts, assigned = Counter(self.world.witness.counts), []
+        for job in forge.queue:
+            counts[job.forge, job.labels] -= 1
+            if counts[job.forge, job.labels] >= 0:
+                assigned.append(job)
+        return assigned
+
     def audit(self) -> None:
         world, now = self.world, self.clock.now
         waiting: dict[tuple[str, ...], list[TrueJob]] = defaultdict(list)
         for name, forge in world.forges.items():
             self._check_polls(name)
             fits: dict[tuple[frozenset[str], str], tuple[str, ...]] = {}
-            for job in () if forge.hooks.count_is_late else forge.queue:
+            for job in () if forge.hooks.count_is_late else self._assigned(forge):
                 names = fits.get((job.labels, job.repo))
                 if names is None:
                     names = fits[job.labels, job.repo] = self.fitting(job)

@@ -83,7 +83,10 @@ class Removals:
             return  # a missed deadline, not a retirement; invariant 1 still guards its job
         about = (runner.name, machine.id)
         listened = self.world.controller.may_seem_since(runner.launched_at)
-        if listened < pool.grace:
+        deaf_after = self.world.forges[runner.forge].spec.deaf_after
+        if listened < pool.grace and not (
+            listened >= deaf_after and self.world.witness.passed_by(runner)
+        ):
             message = (
                 f"{runner.name} is retired after {listened:.0f} s, of {pool.grace:.0f} s grace"
             )
@@ -115,6 +118,8 @@ class Removals:
         unused = sum(len(machine.leases) for machine in machines)
         shared = len(pool.offers) > 1 or any(n == pool.name for _, n in self.world.scenario.callers)
         shared = shared or any(self._excuses.rivals(pool, s.provider) for s in pool.sources)
+        forges = self.world.controller.spec.forges
+        shared = shared or any(forges[name].max_runners is not None for name in pool.offers)
         halted = pool.name in self.world.witness.paused or self._excuses.near_budget(pool)
         if unused <= rule.min_idle and not (shared or halted):
             for machine in machines:

@@ -6,12 +6,15 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
+from hostler.core import causes
 from hostler.core.model import Lease
 from hostler.sim.invariants import Violation
+from hostler.sim.removals import keeps_runners_warm
 from hostler.sim.truth import TrueMachine, TrueRunner
 
 if TYPE_CHECKING:
     from hostler.sim.callers import Caller
+    from hostler.sim.forge import Forge
     from hostler.sim.world import World
 
 
@@ -31,6 +34,36 @@ class Safety:
         if (ran := self.clock.now - job.since) < runner.pool.max_job_time:
             message = f"{_name(cause)} ended {job.id}, {ran:.0f} s after {runner.name} got it"
             raise Violation(1, message, runner.name, machine.id)
+
+    def stopping(self, runner: TrueRunner, command: a.StopRunner) -> None:
+        self.ending(runner, command)
+        if runner.running_job and runner.had_job and not runner.notice:
+            raise Violation(1, f"{runner.name} is stopped in its job with no notice", runner.name)
+
+    def failing(self, runner: TrueRunner, cause: str) -> None:
+        """What the job's author is told must be true."""
+        machine = runner.machine
+        untrue = {
+            "": True,
+            causes.UNDELIVERED: runner.had_job,
+            causes.REMOVED: machine and not machine.forced,
+            causes.RECLAIMED: machine and not machine.doomed,
+        }
+        if untrue.get(cause):
+            raise Violation(1, f"the job of {runner.name} is failed with {cause!r}", runner.name)
+
+    def audit_adverts(self, forge: Forge) -> None:
+        """Beyond the runners and leases on record, it asks for no more jobs than its cap allows."""
+        controller, name = self.world.controller, forge.spec.name
+        if not forge.advertised or forge.spec.max_runners is None:
+            return
+        pools = [pool for pool in controller.spec.pools.values() if name in pool.offers]
+        asked = sum(forge.advertised.get(pool.name, 0) for pool in pools)
+        spare = len(pools) if any(map(keeps_runners_warm, pools)) else 0  # as those give way
+        leases = sum(type(r) is Lease and r.forge == name for r in controller.disk.records.values())
+        if asked - spare > max(leases, forge.spec.max_runners):
+            message = f"{name} is asked for {asked} jobs, and its cap is {forge.spec.max_runners}"
+            raise Violation(3, message, name)
 
     def evicting(self, machine: TrueMachine, cause: a.Action | str) -> None:
         if machine.running and not machine.forced:

@@ -104,6 +104,12 @@ def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
         deny=("mallory",) if screens and dice.chance(0.4) else (),
         max_per_owner=dice.between(3, 8) if screens and dice.chance(0.5) else None,
         max_per_repo=dice.between(2, 6) if screens and dice.chance(0.5) else None,
+        exit_allowance=dice.pick((inf, 1)) if manners.door == "label" else inf,
+        notice_allowance=0 if manners.door == "label" else 10 * pace,
+        deaf_after=dice.pick((inf, 12 * pace)) if manners.reuses_ids else inf,
+        may_lose_jobs=manners.loses_jobs,
+        advertises=manners.advertises,
+        door_deletes=manners.door == "deregister",
     )
 
 

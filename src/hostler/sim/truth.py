@@ -49,6 +49,8 @@ class TrueRunner:
     launched_at: float = inf  # when we first asked for it to run
     alive: bool = False
     had_job: bool = False  # as its guest sees it
+    unreached: bool = False  # the answer that gave it its job was lost
+    notice: str = ""  # why its job is about to end
     exit_code: int | None = None
 
     # What the core has been told.
@@ -58,10 +60,11 @@ class TrueRunner:
     dismissed: bool = False  # we have begun to remove it
     shown_online_at: float = inf  # when the core was first told so
     shown_busy: bool = False  # so it is no longer warm capacity
+    reported_lost: bool = False  # we have asked for its job to be failed
 
     @property
     def running_job(self) -> TrueJob | None:
-        job = self.job
+        job = None if self.unreached else self.job
         if job and self.alive and job.state is JobState.RUNNING and job.runner is self:
             return job
         return None

@@ -149,6 +149,7 @@ class Witness:
         self._reading(event.runner, event.presence, event.began)
 
     def _reading(self, name: str, presence: Presence, began: float) -> None:
+        presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
         if runner := self.world.runners.get(name):
             if presence is Presence.BUSY or presence is Presence.IDLE:
                 runner.shown_online_at = min(runner.shown_online_at, self.clock.now)
@@ -329,6 +330,9 @@ class Witness:
                 runner.dismissed = True
             elif isinstance(action, a.FailJob | a.RerunJobs):
                 world.progress.handling_loss(action)
+            if isinstance(action, a.FailJob):
+                runner.reported_lost = True
+                world.safety.failing(runner, action.runner.cause)
         elif isinstance(action, a.StartRunner):
             runner = self._ours(Runner, action.runner.name, world.runners, action)
             world.safety.launching(runner, world.machines[action.machine])

@@ -135,6 +135,8 @@ class World:
 
     def _audit(self) -> None:
         self.progress.audit()
+        for forge in self.forges.values():
+            self.safety.audit_adverts(forge)
         for pool in self.controller.spec.pools.values():
             self.removals.audit(pool)
         if self._pending:
