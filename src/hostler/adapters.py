@@ -9,6 +9,9 @@ from hostler.guest.launch import CacheServer
 from hostler.guest.outfit import DockerMode, Network
 from hostler.settings import Settings
 
+# For a pool whose forges have no usual image. It has bash, git, curl and Node.
+PLAIN_IMAGE = "docker.io/library/node:24-bookworm"
+
 
 class Notes:
     """Short texts that are no secret. A running hostler keeps them in its state, as best it can."""
@@ -60,6 +63,10 @@ class PoolView:
     # For a provider that can keep them running: those that the pool's runners would use.
     cache_servers: tuple[CacheServer, ...] = field(default=(), repr=False)
     max_job_time: float = 21600.0
+    # For a provider of containers: the image to use where the config names none, and whether the
+    # pool's keys need a guest that is root, which that image's own user may not be.
+    usual_image: str = PLAIN_IMAGE
+    needs_root: bool = False
 
 
 Pools = Mapping[str, PoolView]

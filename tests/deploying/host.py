@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hostler.providers.docker.config import DEFAULT_IMAGE
+from hostler.forges.gitea import Gitea
 from hostler.testing.standins import act_runner
 from tests.services.engines import PATH, Engine, running_docker
 from tests.services.gitea import RealGitea, program, running_gitea
@@ -68,7 +68,7 @@ def stand_in_for_images(engine):
         archive.addfile(entry, io.BytesIO(STAND_IN.encode()))
         for path in (WHEELS, Path(act_runner.__file__)):
             archive.add(path, path.name)
-    output = engine.call("POST", f"/build?t={BASE_IMAGE}&t={DEFAULT_IMAGE}", context.getvalue())
+    output = engine.call("POST", f"/build?t={BASE_IMAGE}&t={Gitea.usual.image}", context.getvalue())
     assert "Successfully tagged" in output, output
 
 

@@ -1,4 +1,4 @@
-"""Where the real programs are. Each comes from its variable or the PATH, or its tests are skipped."""
+"""Where the real programs are: in a variable or on the PATH. Otherwise their tests are skipped."""
 
 import os
 import shutil

@@ -1,25 +1,26 @@
 """The flags that stand for a config, which `run` and `init` share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
+from hostler.guest.outfit import DockerMode
 from hostler.settings import split_commas
+from hostler.starting.answers import Answers
 from hostler.starting.draft import parse_setting
-from hostler.starting.survey import Answers
 from hostler.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-DEFAULTS = {"labels": "ubuntu-latest", "provider": "docker", "max_machines": 4}
+DEFAULTS = {"labels": (), "provider": "docker", "max_machines": 4}
 
 _OPTIONS = (
     ("--forge", "URL", "The address of the forge, or of an organisation or repository on it."),
     ("--token", "SECRET", "The forge's token: env:NAME, file:PATH or the token itself."),
     ("--scope", "SCOPE", "Whose jobs to serve. Default: what the address names."),
     ("--provider", "KIND", "Default: docker, which is also Podman. local has no isolation."),
-    ("--image", "IMAGE", "What machines are made from."),
+    ("--image", "IMAGE", "What jobs run in. Default: the forge's usual image."),
     ("--listen", "HOST:PORT", "Default: port 8470, on the address where machines call."),
 )
 
@@ -28,7 +29,13 @@ def answer_options(command: F) -> F:
     options = [click.option(flag, metavar=value, help=text) for flag, value, text in _OPTIONS]
     options += [
         click.option(
-            "--labels", multiple=True, metavar="A,B", help=f"Default: {DEFAULTS['labels']}."
+            "--labels", multiple=True, metavar="A,B", help="Default: the forge's usual ones."
+        ),
+        click.option(
+            "--docker",
+            type=click.Choice(get_args(DockerMode), case_sensitive=False),
+            help="host gives jobs this host's engine, and so root on it. Default, where the "
+            "forge allows: runner, which gives them containers and services but no engine.",
         ),
         click.option(
             "--max-machines",

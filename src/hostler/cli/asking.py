@@ -25,7 +25,9 @@ def running_config(path: Path) -> Config:
     return load_server(SERVER_NOTE if without_file and os.access(SERVER_NOTE, os.F_OK) else path)
 
 
-def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
+def ask(
+    config: Config, method: str, path: str, given: object = None, /, **query: str
+) -> dict[str, Any]:
     """The JSON answer. Raises a `HostlerError` that says what to do, whatever goes wrong."""
     if not config.server.api_address[1]:
         key = "api_listen" if config.server.api_listen else "listen"
@@ -42,7 +44,8 @@ def ask(config: Config, method: str, path: str, **query: str) -> dict[str, Any]:
     try:
         connection.connect()
         token = own_token(config)
-        connection.request(method, target, headers={"Authorization": f"Bearer {token}"})
+        data = None if given is None else json.dumps(given)
+        connection.request(method, target, data, headers={"Authorization": f"Bearer {token}"})
         reply = connection.getresponse()
         code, body = reply.status, json.load(reply)
     except ConnectionRefusedError:

@@ -20,9 +20,10 @@ from hostler.config import Config
 from hostler.errors import AdapterError, ConfigError
 from hostler.forges.hook_setup import install_webhook, why_no_webhook
 from hostler.settings import parse_url
+from hostler.starting.answers import Answers
 from hostler.starting.containers import chosen_address
 from hostler.starting.draft import Draft
-from hostler.starting.survey import Answers, assume, find_forge, first_draft, guess_forge, prove
+from hostler.starting.survey import assume, find_forge, guess_forge, prove
 
 HEADING = [
     "hostler's config. `hostler check --live` tries it, and SIGHUP reloads it.",
@@ -76,15 +77,14 @@ def command(
     if webhook and no_hook:
         raise ConfigError(f"--webhook: {no_hook}")
     if asking:
-        questions.machines(flags)
+        questions.machines(flags, site.kind)
         if not (webhook or no_hook or offline):
             webhook = questions.webhook(site.kind)
     answers = _seen_from_anywhere(answers_of(flags))
-    draft = first_draft(replace(answers, token="unread") if offline else answers, site, scopes)
     if offline:
-        assume(draft, draft.config(base_dir, source))
+        draft = assume(replace(answers, token="unread"), site, scopes, base_dir, source)
     else:
-        draft = to_its_end(prove(draft, base_dir, source, say))
+        draft = to_its_end(prove(answers, site, scopes, base_dir, source, say))
     hook_secret = secrets.token_urlsafe(32) if webhook else ""
     if webhook:
         _put_in_forges(draft, "webhook_secret", hook_secret)

@@ -12,8 +12,8 @@ from hostler.config.plugins import Kinds
 from hostler.errors import HostlerError
 from hostler.providers.port import Provider
 from hostler.settings import parse_url
-from hostler.starting.containers import POOL, PROVIDER
-from hostler.starting.survey import Answers
+from hostler.starting.answers import POOL, PROVIDER, Answers
+from hostler.starting.first_pool import usual_of
 
 T = TypeVar("T")
 
@@ -44,9 +44,10 @@ def forge(flags: dict[str, Any], find: Callable[[Answers], T]) -> T:
             address = token = None
 
 
-def machines(flags: dict[str, Any]) -> None:
+def machines(flags: dict[str, Any], forge_kind: str) -> None:
     if not flags["labels"]:
-        flags["labels"] = _ask("Labels that jobs ask for, with commas", default=DEFAULTS["labels"])
+        usual = ",".join(usual_of(forge_kind).labels)
+        flags["labels"] = _ask("Labels that jobs ask for, with commas", default=usual)
     kinds = Kinds("provider", Provider)
     while not flags["provider"]:
         choice = click.Choice(kinds.names, case_sensitive=False)

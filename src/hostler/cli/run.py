@@ -29,8 +29,9 @@ from hostler.runtime.service import Runtime
 from hostler.server.app import Server
 from hostler.server.dashboard import sign_in_link
 from hostler.server.replica import take_part
+from hostler.starting.answers import Answers
 from hostler.starting.draft import Draft
-from hostler.starting.survey import Answers, find_forge, first_draft, prove
+from hostler.starting.survey import find_forge, prove
 from hostler.store.files import write_private
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -87,11 +88,10 @@ def _without_file(answers: Answers, journal: Journal) -> Draft:
 
     async def survey() -> Draft:
         site, scopes = await find_forge(answers, Path.cwd())
-        served = f"{', '.join(scopes)} for {', '.join(answers.labels)}"
-        say(f"{site.url} is {site.kind}; serving {served}")
+        say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
         if answers.provider == "local":
             say(f"{WARNING}local machines have no isolation: jobs run as this user")
-        return await prove(first_draft(answers, site, scopes), Path.cwd(), FLAGS, say)
+        return await prove(answers, site, scopes, Path.cwd(), FLAGS, say)
 
     return to_its_end(survey())
 
@@ -138,6 +138,7 @@ class _Process:
         runtime = server.runtime
         if self._config.source == FLAGS:
             _leave_note(self._config)
+            runtime.leave_forges_at_stop()  # the next start may have other flags, or never come
         runtime.journal.say(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "

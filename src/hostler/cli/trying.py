@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from hostler.cli.answers import say
-from hostler.cli.asking import ask
+from hostler.cli.asking import ask, ask_status
 from hostler.config import Config
 from hostler.config.live import Finding, check_live
 from hostler.config.problems import dotted
@@ -19,8 +19,9 @@ class _RunningHome:
     def __init__(self, config: Config) -> None:
         self._config = config
 
-    async def open(self) -> Trial:
-        return Trial(**await asyncio.to_thread(ask, self._config, "POST", API_PATH))
+    async def open(self, trial_id: str, script: str) -> None:
+        opening = {"id": trial_id, "script": script}
+        await asyncio.to_thread(ask, self._config, "POST", API_PATH, opening)
 
     async def read(self, trial_id: str) -> Trial:
         return Trial(**await asyncio.to_thread(ask, self._config, "GET", f"{API_PATH}/{trial_id}"))
@@ -39,8 +40,7 @@ async def try_everything(config: Config, billed_too: bool) -> list[Finding]:
             try:
                 return await stack.enter_async_context(own_home(server))
             except PortInUse:
-                running = _RunningHome(config)
-                await running.open()
-                return running
+                await asyncio.to_thread(ask_status, config)
+                return _RunningHome(config)
 
         return findings + await check_machines(config, find_home, broken, billed_too, say)

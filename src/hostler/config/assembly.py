@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from hostler.adapters import Installation, PoolView
+from hostler.adapters import PLAIN_IMAGE, Installation, PoolView
 from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
 from hostler.config.values import zone_named
 from hostler.core.spec import (
@@ -25,6 +25,7 @@ from hostler.core.spec import (
 )
 from hostler.core.timetable import CronTimetable, Period, Schedule
 from hostler.forges.port import AnyForge
+from hostler.guest import boot
 from hostler.guest.launch import Needs
 from hostler.guest.outfit import Outfit
 from hostler.providers.port import AnyProvider, ProviderConfig
@@ -47,6 +48,10 @@ class Setup:
 
     def needs(self, pool: str) -> list[Needs]:
         return needs_of(pool, self.forges.values())
+
+    def downloads(self, pool: str) -> str:
+        table = self.config.pools.get(pool)
+        return boot.downloads(self.needs(pool), table.network) if table else ""
 
 
 def assemble(config: Config, installation: Installation) -> Setup:
@@ -76,8 +81,20 @@ def make_provider(
         if name in pool.provider:
             servers = (needs.cache_server for needs in needs_of(pool_name, forges))
             view = _view(pool_name, pool, pool.provider[name])
-            pools[pool_name] = replace(view, cache_servers=tuple(filter(None, servers)))
+            pools[pool_name] = replace(
+                view,
+                cache_servers=tuple(filter(None, servers)),
+                usual_image=_usual_image(config, pool),
+                needs_root=pool.needs_root,
+            )
     return config.provider_types[name](name, config.providers[name], installation, pools)
+
+
+def _usual_image(config: Config, pool: PoolConfig) -> str:
+    """An image for any job suits GitHub's too, but GitHub's own has no Node for the others'."""
+    usuals = [config.forge_types[name].usual for name in pool.forges if name in config.forge_types]
+    images = [usual.image for usual in sorted(usuals, key=lambda usual: not usual.isolates_jobs)]
+    return next(filter(None, images), PLAIN_IMAGE)
 
 
 def needs_of(pool: str, forges: Iterable[AnyForge]) -> list[Needs]:
@@ -110,6 +127,7 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         notice_allowance=traits.notice_allowance,
         deaf_after=traits.deaf_after,
         may_lose_jobs=traits.may_lose_jobs,
+        door_deletes=traits.door_deletes,
         advertises=traits.advertises,
     )
 

@@ -100,6 +100,11 @@ class OutfitConfig(Settings):
         proxy = self.proxy.get_secret_value() if self.proxy else ""
         return Network(proxy, self.no_proxy, self.ca_bundle, self.registry_mirror or "", logins)
 
+    @property
+    def needs_root(self) -> bool:
+        changes = self.user or self.recipe or self.setup or self.ca_bundle
+        return bool(changes or self.docker == "private")
+
     def outfit(self, traits: ProviderTraits) -> Outfit:
         stock = traits.stock_images
         docker = self.docker or ("private" if stock else "none")

@@ -9,7 +9,9 @@ from hostler.guest.launch import Needs
 from hostler.guest.outfit import Outfit
 from hostler.providers.port import AnyProvider
 
-_OF_THE_GUEST = re.compile("HOSTLER_(CA_BUNDLE|CACHES|DIR|LOG|PID|RUNNERS|SLOT|USER)")
+_OF_THE_GUEST = re.compile(
+    "HOSTLER_(CA_BUNDLE|CACHES|DIR|DOCKER|HOSTS|LOG|NOTICE|PID|RUNNERS|SLOT|USER|WORK|WORKSPACES)"
+)
 
 
 def check_outfit(

@@ -13,7 +13,8 @@ from hostler.forges.gitea.forge import GiteaConfig
 from hostler.forges.github.config import GitHubConfig
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.port import ForgeConfig
-from hostler.starting.survey import FORGE, Answers, find_forge
+from hostler.starting.answers import FORGE, Answers
+from hostler.starting.survey import find_forge
 
 _CONFIGS: dict[str, type[ForgeConfig]] = {
     "gitea": GiteaConfig,

@@ -58,6 +58,8 @@ class ForgeTraits:
     # The forge counts a job as given though its answer never reached the runner. Set it only if
     # the launch has `stop_drains`, since hostler then stops a runner that shows no job.
     may_lose_jobs: bool = False
+    # Closing a runner's door deletes it, which cancels a job that the forge has just given it.
+    door_deletes: bool = False
     advertises: bool = False  # it wants calls of `Forge.advertise`
 
 
@@ -122,7 +124,7 @@ class Forge(ABC, Generic[C]):
 
     @abstractmethod
     async def close_door(self, runner: RunnerRef) -> bool:
-        """Keep new jobs from it, in a way that cannot hurt one. False if refused as busy."""
+        """Keep new jobs from it without ending one, but see `door_deletes`. False if it is busy."""
 
     @abstractmethod
     async def deregister(self, runner: RunnerRef) -> bool:
@@ -174,6 +176,14 @@ class Forge(ABC, Generic[C]):
     @abstractmethod
     async def check(self) -> None:
         """Prove that this is the right kind of server and that the token can do the work."""
+
+    async def leave(self) -> Sequence[str]:
+        """Remove what the adapter keeps on the forge, which hostler may never serve again.
+
+        Called before `close`, when the one line ends or the config drops the forge. Returns a
+        sentence for each thing that had to stay.
+        """
+        return ()
 
     async def close(self) -> None:
         """Let go of connections."""

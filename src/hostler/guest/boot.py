@@ -1,10 +1,10 @@
 """The boot scripts that providers hand to machines. Each may be run again after a reboot."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hostler.guest import scripts
-from hostler.guest.launch import CacheServer, Launch, Preparation
+from hostler.guest.launch import CacheServer, Launch, Needs, Preparation
 from hostler.guest.outfit import Network, Outfit
 from hostler.guest.preparation import network_settings
 from hostler.guest.protocol import PREFIX, RUNNER
@@ -12,7 +12,12 @@ from hostler.guest.scripts import assign, digest, write
 
 PATIENCE = 1800  # seconds of failed calls after which a guest with no job halts
 GRACE = 10  # seconds between asking a task to stop and killing it
+_WITHOUT_GUEST = 'state=$HOSTLER_DIR/state\nmkdir -p "$state" && cd "$state" || exit 1\n'
 _SERVE = 'exec sh "$state/guest.sh" serve </dev/null\n'
+_FETCH_AND_BOOT = """\
+curl -qfsS --retry 3 -m 60 -o "$state/boot.sh" "$url" || give_up "cannot call hostler"
+exec sh "$state/boot.sh"
+"""
 # That user's own directory may be closed to the pool's user, so it is left behind.
 _BECOME_ROOT = """\
 [ "$(id -u)" = 0 ] || [ ! -f "$0" ] || ! sudo -nE true 2>/dev/null ||
@@ -62,14 +67,26 @@ def one_job(
     )
 
 
+def fetching(url: str, halt_command: str, outfit: Outfit) -> str:
+    """Fetches a boot script that is too large for the provider, and becomes it."""
+    return _opening(digest(url), assign(url=url, halt=halt_command), outfit) + _FETCH_AND_BOOT
+
+
 def cache_server(server: CacheServer, settings: Mapping[str, str], network: Network) -> str:
     """`settings` are its variables, less "CACHE_". It keeps its own files in $HOSTLER_DIR."""
     return (
-        'state=$HOSTLER_DIR/state\nmkdir -p "$state" && cd "$state" || exit 1\n'
+        _WITHOUT_GUEST
         + network_settings(network)
         + assign(**{f"CACHE_{name}": value for name, value in settings.items()})
         + scripts.with_fetch(server.script)
     )
+
+
+def downloads(needs: Sequence[Needs], network: Network) -> str:
+    """Gets the runner programs into $HOSTLER_RUNNERS. Empty if there is nothing to get."""
+    steps = "".join(f"(\n{each.script}) || exit\n" for each in needs if each.script)
+    warn = "hostler_warn() { :; }\n"  # each machine gives the warning itself
+    return steps and _WITHOUT_GUEST + network_settings(network) + warn + scripts.with_fetch(steps)
 
 
 def _opening(name: str, settings: str, outfit: Outfit) -> str:

@@ -63,6 +63,7 @@ class Needs:
     usual_tools: tuple[str, ...] = ()  # common jobs fail without them
     docker: str = ""  # what in the pool needs an engine, if anything does
     # Run ahead of any job, to get the runner into $HOSTLER_RUNNERS. It may call `hostler_fetch`
-    # and `hostler_warn TEXT`. If it fails, the runner's own script tries again.
+    # and `hostler_warn TEXT`. If it fails, the runner's own script tries again. Machines of one
+    # host may share that directory, so it must write nothing once its files are there.
     script: str = field(default="", repr=False)
     cache_server: CacheServer | None = None

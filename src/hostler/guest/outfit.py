@@ -7,6 +7,7 @@ from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 DockerMode = Literal["none", "runner", "private", "host"]
+SHARED_ENGINE = ("runner", "host")  # the modes whose engine is the host's, behind the relay
 
 THIS_HOST = ("localhost", "127.0.0.1", "::1", "host.docker.internal")
 # Each program has its own name for the file of trusted certificates.

@@ -6,8 +6,15 @@ from dataclasses import replace
 from shlex import join, quote
 
 from hostler.guest.launch import Needs, Preparation
-from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, Network, Outfit, basic_auth
-from hostler.guest.scripts import assign, exports, part, source, with_fetch, write
+from hostler.guest.outfit import (
+    CA_IN_CONTAINERS,
+    CA_VARIABLES,
+    SHARED_ENGINE,
+    Network,
+    Outfit,
+    basic_auth,
+)
+from hostler.guest.scripts import assign, exports, part, relay, source, with_fetch, write
 
 TOOL_CACHE = "/opt/hostedtoolcache"
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
@@ -30,8 +37,10 @@ def network_settings(network: Network) -> str:
 
 
 def one_job_preparation(outfit: Outfit, needs: Sequence[Needs], machine_id: str) -> Preparation:
-    """Boot data is scarce, and fetching ahead gains nothing when the runner starts at once."""
-    return preparation(outfit, [replace(each, script="") for each in needs], machine_id)
+    """Boot data is scarce, and fetching ahead gains nothing unless machines share the result."""
+    if not outfit.shares_host:
+        needs = [replace(each, script="") for each in needs]
+    return preparation(outfit, needs, machine_id)
 
 
 def preparation(
@@ -46,7 +55,7 @@ def preparation(
             _setup(outfit.setup),
             *_ca_for_containers(outfit),
             *_tools(outfit, needs),
-            *(_runner_ahead(each.script) for each in needs if each.script),
+            *(_runner_ahead(each.script, outfit) for each in needs if each.script),
             _pools_script("ready_command", with_fetch(outfit.ready_command), "sh "),
         )
     )
@@ -66,7 +75,7 @@ def preparation(
 
 
 def _settings(outfit: Outfit) -> str:
-    docker = {"none": "", "private": "engine", "host": "client"}[outfit.docker]
+    docker = {"private": "engine", "host": "client"}.get(outfit.docker, "")
     return assign(user=outfit.user, sudo="yes" if outfit.sudo else "", docker=docker)
 
 
@@ -97,6 +106,8 @@ def _docker(outfit: Outfit, machine_id: str, slots: int) -> Iterator[str]:
     client = _client_config(network, outfit.docker != "none")
     if client or outfit.docker != "none":
         yield part("docker")
+    if outfit.docker != "none":
+        yield f"describe_engine {outfit.docker}\n"
     if client:
         yield f"configure_client {quote(json.dumps(client))}\n"
     if outfit.docker == "private":
@@ -104,9 +115,9 @@ def _docker(outfit: Outfit, machine_id: str, slots: int) -> Iterator[str]:
         daemon = json.dumps({"registry-mirrors": [mirror]}) if mirror else ""
         yield f"{part('private_engine')}start_engine {join((daemon, _service_settings(network)))}\n"
         yield "await_engine\n"
-    elif outfit.docker == "host":
-        arguments = join((source("relay.js"), machine_id, str(slots)))
-        yield f"{part('shared_engine')}start_relay {arguments}\n"
+    elif outfit.docker in SHARED_ENGINE:
+        arguments = join((outfit.docker, machine_id, str(slots)))
+        yield f"{relay()}{part('shared_engine')}start_relay {arguments}\n"
 
 
 def _client_config(network: Network, runs_containers: bool) -> dict[str, object]:
@@ -139,7 +150,7 @@ def _tools(outfit: Outfit, needs: Sequence[Needs]) -> Iterator[str]:
         needs = ()
     required = _joined(outfit.tools, *(each.tools for each in needs))
     usual = _joined(*(each.usual_tools for each in needs))
-    if outfit.docker != "none":
+    if outfit.docker in ("private", "host"):
         usual = _joined(usual, ["docker"])
     if outfit.sudo:
         required = _joined(required, ["sudo"])
@@ -156,8 +167,10 @@ def _joined(*groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
-def _runner_ahead(script: str) -> str:
+def _runner_ahead(script: str, outfit: Outfit) -> str:
     warning = "a runner could not be fetched ahead of its job"
+    if outfit.shares_host:  # one machine fetches it while the others wait
+        script = f'exec 9<"$HOSTLER_RUNNERS"\nflock 9\n{script}'
     return f'(\n. "$state/profile"\n{script}) || hostler_warn "{warning}"\n'
 
 

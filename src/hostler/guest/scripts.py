@@ -13,6 +13,10 @@ from hostler.guest.protocol import PREPARATION, signal_name
 
 MAX_COMMAND = 4 * 1024 * 1024  # characters of a caller's script, arguments and environment
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# A machine keeps the guest that it booted with, which may be one that sets neither.
+_WORKSPACE = """\
+[ -n "$HOSTLER_WORK" ] || { export HOSTLER_WORK="$PWD/w" HOSTLER_NOTICE="$PWD/n"; mkdir w; }
+"""
 
 
 @cache
@@ -20,6 +24,14 @@ def source(file: str) -> str:
     """One file of sh/, without the lines that are there for the linter."""
     text = (files("hostler.guest") / "sh" / file).read_text(encoding="utf-8")
     return re.sub(r"(?m)^ *#(!| shellcheck ).*\n", "", text)
+
+
+@cache
+def relay() -> str:
+    """Shell that writes the Docker relay's files to $state/relay."""
+    folder = files("hostler.guest") / "relay"
+    texts = sorted((file.name, file.read_text(encoding="utf-8")) for file in folder.iterdir())
+    return 'mkdir -p "$state/relay"\n' + "".join(write(f"relay/{n}", text) for n, text in texts)
 
 
 @cache
@@ -62,10 +74,14 @@ def guest(*, calls_home: bool) -> str:
     return part("tasks") + part("guest" if calls_home else "one_job") + '"$@" #hostler\n'
 
 
+def runner_script(launch: Launch, slot: int = 0) -> str:
+    return f"export HOSTLER_SLOT={slot}\n{_WORKSPACE}{with_fetch(launch.script)}"
+
+
 def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
     """The arguments of the guest's `start`, as are the results of the next two functions."""
     secrets = _to_strike(launch.secrets)
-    script = f"export HOSTLER_SLOT={slot}\n{with_fetch(launch.script)}"
+    script = runner_script(launch, slot)
     drains = str(int(launch.stop_drains))
     return task, task, signal_name(launch.stop_signal), drains, script, launch.probe, secrets
 

@@ -62,6 +62,7 @@ class Local(Provider[LocalConfig]):
         # A machine's place is its mark: whatever lies here is this provider's.
         base = config.directory or installation.data_dir / "machines"
         self._root = base.absolute() / installation.name / name
+        self._runners = base.absolute() / ".runners"  # fetched once for all machines
         self._starting = threading.Lock()  # a half-made machine must not be read as stopped
 
     @property
@@ -155,6 +156,9 @@ class Local(Provider[LocalConfig]):
         own = {"HOME": place / "home", "TMPDIR": place / "tmp", "HOSTLER_DIR": place / "guest"}
         for directory in own.values():
             directory.mkdir()
+        self._runners.mkdir(exist_ok=True)
+        own["HOSTLER_RUNNERS"] = self._runners
+        own["HOSTLER_WORKSPACES"] = local_host.short_path(place / "work")
         # The script holds a secret, so it goes in a file and not in arguments or variables.
         (place / "boot.sh").write_text(boot_script, encoding="utf-8")
         env: dict[str, str | Path] = {"PATH": local_host.search_path(), **self.config.env, **own}

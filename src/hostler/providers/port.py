@@ -43,7 +43,7 @@ class ProviderTraits:
     timeout: float = 120.0  # of one call
     # The values of a pool's `docker` that it offers besides "none". Whole virtual machines, which
     # are those with a `halt_command`, always offer "private".
-    docker_modes: tuple[Literal["private", "host"], ...] = ()
+    docker_modes: tuple[Literal["runner", "private", "host"], ...] = ()
     # Its machines are virtual ones from stock cloud images, and the boot script runs as root. A
     # pool then defaults to the recipe, an unprivileged user and a private engine.
     stock_images: bool = False
@@ -60,6 +60,9 @@ class MachineRequest:
     # it exits. It keeps its files in $HOSTLER_DIR, or else in a directory of its own choice.
     boot_script: str = field(repr=False)
     steady: bool = False  # not on capacity that can be taken back
+    # A script that gets the pool's runner programs into the directory $HOSTLER_RUNNERS. A provider
+    # may run it once, and give every machine the result, read-only, under that variable.
+    downloads: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)

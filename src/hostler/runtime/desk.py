@@ -55,13 +55,23 @@ class LeaseDesk:
                 change.set()
 
     async def reserve(self, pool: str, key: str, ttl: float) -> Lease:
+        self._check_open_to_callers(pool)
         return await self._change(e.Reserve(pool, key, ttl))
 
     async def unreserve(self, pool: str, key: str) -> None:
         await self._runtime.submit(e.Unreserve(pool, key))
 
     async def acquire(self, pool: str, key: str, ttl: float, timeout: float | None) -> Lease:
+        self._check_open_to_callers(pool)
         return await self._change(e.Acquire(pool, key, ttl, timeout))
+
+    def _check_open_to_callers(self, pool: str) -> None:
+        table = self._runtime.setup.config.pools.get(pool)
+        if table and table.docker == "runner":
+            raise Refused(
+                f'pool {pool} has docker = "runner", so a command on its machines would be root on '
+                "their host; use a pool with another `docker`"
+            )
 
     async def replace(self, pool: str, key: str, timeout: float | None) -> Lease:
         return await self._change(e.Replace(pool, key, timeout))

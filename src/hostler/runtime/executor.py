@@ -117,7 +117,8 @@ class Executor:
         except Exception as error:  # nothing was sent, so the outcome is not in doubt
             cause = str(error) if fault_of(error) else describe(error)
             raise Misconfigured(f"no boot script for pool {machine.pool}: {cause}") from error
-        request = MachineRequest(machine.id, machine.pool, script, call.steady)
+        downloads = setup.downloads(machine.pool)
+        request = MachineRequest(machine.id, machine.pool, script, call.steady, downloads)
         provider.validate(request)
         ref = await provider.create(request)
         self._meters.created.labels(machine.pool, call.provider).inc()

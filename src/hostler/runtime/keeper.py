@@ -1,13 +1,14 @@
 """Looks after the adapters: checks each once, keeps its watch going, and closes it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from hostler.config import Setup
 from hostler.core.events import MachineChanged
+from hostler.forges.advice import Advises
 from hostler.forges.port import Forge
 from hostler.runtime.calls import fault_of
 from hostler.runtime.executor import Adapter, Executor, stopping, title
@@ -19,6 +20,7 @@ A = TypeVar("A", bound=Adapter)
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
 STEADY = 60.0  # a watch that lasted so long was working
 CLOSE_TIMEOUT = 2.0
+LEAVE_TIMEOUT = 20.0
 LONGEST_HUSH = 10.0
 
 
@@ -57,10 +59,12 @@ class Keeper:
         self._tending: dict[Adapter, list[asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._open: set[Adapter] = set()
+        self._served: set[str] = set()  # the forges that the config names
+        self.leaving = False  # they are served no more once hostler stops
 
     def keep(self, setup: Setup) -> None:
         """Tend exactly these adapters. Others are closed once their calls have been answered."""
-        wanted = adapters(setup)
+        wanted, self._served = adapters(setup), set(setup.forges)
         for adapter in [adapter for adapter in self._tending if adapter not in wanted]:
             self._spawn(self._dismiss(adapter, self._tending.pop(adapter)))
         for adapter in wanted:
@@ -71,6 +75,8 @@ class Keeper:
 
     async def close(self) -> None:
         await _cancel(list(self._tasks))
+        if self.leaving:
+            self._served.clear()
         await asyncio.gather(*map(self._close, list(self._open)))
 
     def _spawn(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -85,12 +91,22 @@ class Keeper:
         await self._close(adapter)
 
     async def _close(self, adapter: Adapter) -> None:
+        if isinstance(adapter, Forge) and adapter.name not in self._served:
+            leave = partial(self._warn_of, adapter, adapter.leave)
+            await self._attempt(adapter, "leave", leave, LEAVE_TIMEOUT)
         await self._attempt(adapter, "close", adapter.close, CLOSE_TIMEOUT)
         self._open.discard(adapter)
 
     async def _check(self, adapter: Adapter) -> None:
         self._journal.mended((title(adapter), "check"))
-        await self._attempt(adapter, "check", adapter.check, adapter.traits.timeout)
+        failed = await self._attempt(adapter, "check", adapter.check, adapter.traits.timeout)
+        if isinstance(adapter, Advises) and not failed and not self.leaving:
+            advise = partial(self._warn_of, adapter, adapter.advice)
+            await self._attempt(adapter, "check", advise, adapter.traits.timeout)
+
+    async def _warn_of(self, adapter: Adapter, ask: Callable[[], Awaitable[Sequence[str]]]) -> None:
+        for sentence in await ask():
+            self._journal.warn("config.warning", f"{title(adapter)}: {sentence}")
 
     async def _watch(self, adapter: Adapter) -> None:
         async def watch() -> None:
@@ -137,7 +153,7 @@ class Keeper:
                 cause, bug = describe(error), error
             message = f"{name}: {duty}: {cause}"
             complain = partial(self._journal.complain, (name, duty), f"{duty}.failed", message, bug)
-            if bug or duty == "close":
+            if bug or duty in ("close", "leave"):
                 complain()
             else:
                 self._spawn(self._unless_reported(adapter, complain))

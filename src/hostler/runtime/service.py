@@ -173,6 +173,9 @@ class Runtime:
         finally:
             self._subscribers.remove(subscriber)
 
+    def leave_forges_at_stop(self) -> None:
+        self._keeper.leaving = True
+
     async def reload(self, config: Config) -> None:
         """Raises `ConfigError`, and the old config then stays in force."""
         async with self._reloading:

@@ -6,6 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hostler.config import Config
+from hostler.config.adapter_checks import trial_installation
+from hostler.config.assembly import make_provider
 from hostler.config.checks import is_loopback
 from hostler.config.live import finding
 from hostler.errors import AdapterError, Misconfigured, Unavailable
@@ -13,13 +15,22 @@ from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
 from hostler.server.access import listen_url
 from hostler.server.listening import PortInUse
+from hostler.starting.answers import POOL, PROVIDER
 from hostler.starting.draft import Draft
 from hostler.starting.home import own_home
-from hostler.starting.trial import Outcome, Say, try_machine
+from hostler.starting.trial import Say, try_machine
+from hostler.starting.trial_script import Outcome
 
-PROVIDER, POOL = "box", "small"
 EVERYWHERE = "0.0.0.0"
 BOX = ("providers", PROVIDER)
+
+
+class Unprepared(Misconfigured):
+    """The trial container's preparation failed."""
+
+
+class NeedsHostNetwork(Misconfigured):
+    """Machines must share the host's network, which jobs' own containers cannot."""
 
 
 async def find_engine(host: str | None) -> str:
@@ -56,7 +67,15 @@ def assume_bridge(draft: Draft, config: Config, listen: str | None) -> None:
 class Wiring:
     """`listen` is the user's own choice, if there is one."""
 
-    def __init__(self, base_dir: Path, source: str, listen: str | None, say: Say) -> None:
+    def __init__(
+        self,
+        base_dir: Path,
+        source: str,
+        listen: str | None,
+        say: Say,
+        job_containers: bool = False,
+    ) -> None:
+        self._job_containers = job_containers
         self._base_dir = base_dir
         self._source = source
         self._listen = listen
@@ -65,16 +84,21 @@ class Wiring:
     async def settle(self, draft: Draft) -> Draft:
         config = draft.config(self._base_dir, self._source)
         engine = await find_engine(getattr(config.providers[PROVIDER], "host", None))
-        self._say(f"trying a {engine} container of {config.pools[POOL].image}")
+        pool = make_provider(config, PROVIDER, trial_installation(config)).pools[POOL]
+        self._say(f"trying a {engine} container of {pool.image or pool.usual_image}")
         if draft.get("server", "url") or draft.get(*BOX, "url") is not None:
             return await self._proven(draft)
         if draft.get(*BOX, "network") == "host":
+            if self._job_containers:
+                raise NeedsHostNetwork("machines are on this host's network")
             return await self._proven(self._on_host_network(draft, config))
         bridged = deepcopy(draft)
         assume_bridge(bridged, config, self._listen)
         outcome = await self._try(bridged)
         forges = [urlsplit(forge.runner_url or forge.url) for forge in config.forges.values()]
         if outcome.unreachable and any(is_loopback(url.hostname or "") for url in forges):
+            if self._job_containers:
+                raise NeedsHostNetwork("the forge answers only on this host's loopback")
             self._say(
                 "warning: the forge answers only on this host's loopback, so containers will share "
                 "this host's network, and jobs can reach whatever else listens on it"
@@ -115,18 +139,25 @@ class Wiring:
         config = draft.config(self._base_dir, self._source)
         try:
             async with own_home(config.server) as home:
-                return await try_machine(config, POOL, PROVIDER, home, self._say)
+                outcome = await try_machine(config, POOL, PROVIDER, home, self._say)
         except PortInUse:
             raise Misconfigured(
                 f"cannot listen on {config.server.listen}: the port is in use; "
                 "is hostler running already? --listen chooses another address"
             ) from None
+        for warning in () if outcome.unreachable else outcome.warnings:
+            self._say(f"warning: {warning}")
+        return outcome
 
 
 def _raise_unless_usable(outcome: Outcome, config: Config) -> None:
     if outcome.failure:
         failure = finding(config, PROVIDER, outcome.failure).problem
-        raise Misconfigured(f"a trial container failed: {failure}")
+        kind = Unprepared if outcome.unprepared else Misconfigured
+        raise kind(f"a trial container failed: {failure}")
+    for said in outcome.no_runner.values():
+        said = str(finding(config, PROVIDER, said).problem)
+        raise Misconfigured(f"the runner does not start in a trial container: {said}")
     for name, cause in outcome.unreachable.items():
         raise Misconfigured(
             f"a container cannot reach {config.forges[name].url}: {cause}; mend the engine's "

@@ -12,7 +12,8 @@ from hostler.server.trials import Trial, Trials
 
 
 class Home(Protocol):
-    async def open(self) -> Trial: ...
+    async def open(self, trial_id: str, script: str) -> None:
+        """Expect its report, and hand out its boot script if that is not empty."""
 
     async def read(self, trial_id: str) -> Trial: ...
 
@@ -21,8 +22,8 @@ class _OwnHome:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
 
-    async def open(self) -> Trial:
-        return self._trials.open()
+    async def open(self, trial_id: str, script: str) -> None:
+        self._trials.open(trial_id, script)
 
     async def read(self, trial_id: str) -> Trial:
         return self._trials.find(trial_id)

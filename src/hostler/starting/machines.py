@@ -8,7 +8,8 @@ from hostler.config.live import Finding, finding
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
 from hostler.starting.home import Home
-from hostler.starting.trial import Outcome, Say, try_machine
+from hostler.starting.trial import Say, try_machine
+from hostler.starting.trial_script import Outcome
 
 FREE_KINDS = ("local", "docker")  # whose machines appear on no bill
 AT_ONCE = 4
@@ -45,7 +46,7 @@ async def check_machines(
             say(f"{_place(pool, name)}: booting a trial machine")
             outcome = await try_machine(config, pool, name, home, say)
         problem = "; ".join(_problems(config, name, outcome))
-        return finding(config, _place(pool, name), problem or None)
+        return finding(config, _place(pool, name), problem or None, outcome.warnings)
 
     # Unlike `gather`, a group waits for every machine's deletion when it is cancelled.
     async with asyncio.TaskGroup() as group:
@@ -81,6 +82,8 @@ def _problems(config: Config, provider: str, outcome: Outcome) -> list[str]:
         problems.append(
             f"a machine cannot reach {forge.runner_url or forge.url}: {cause}; {remedy}"
         )
+    for name, said in outcome.no_runner.items():
+        problems.append(f"the runner for forges.{name} does not start: {said}")
     if outcome.left_behind:
         problems.append(f"{outcome.left_behind} could not be deleted; do so by hand")
     return problems

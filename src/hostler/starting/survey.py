@@ -1,40 +1,29 @@
 """From a few answers to a config, by asking the forge and trying a machine."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from hostler.config import Config
 from hostler.config.live import check_live
 from hostler.config.models import ServerConfig
 from hostler.config.problems import Problems
 from hostler.config.validation import validate
 from hostler.errors import ConfigError, Misconfigured
 from hostler.forges.detection import Detector, Site, known_site, scope_by_path
-from hostler.providers.docker.config import DEFAULT_IMAGE
 from hostler.server.access import listen_url
 from hostler.settings import FilePath, Secret, Settings, Url
-from hostler.starting.containers import POOL, PROVIDER, Wiring, assume_bridge, chosen_address
-from hostler.starting.draft import Draft, Key
+from hostler.starting.answers import FORGE, POOL, PROVIDER, Answers
+from hostler.starting.containers import (
+    NeedsHostNetwork,
+    Unprepared,
+    Wiring,
+    assume_bridge,
+    chosen_address,
+)
+from hostler.starting.draft import Draft
+from hostler.starting.first_pool import FirstPool
 from hostler.starting.trial import Say
 
-FORGE = "main"
-
-
-@dataclass(frozen=True, slots=True)
-class Answers:
-    forge: str  # the address of any of its pages
-    token: str  # as it goes in the config
-    labels: tuple[str, ...]
-    provider: str
-    max_machines: int
-    scope: str | None = None
-    image: str | None = None
-    listen: str | None = None
-    settings: tuple[tuple[Key, object], ...] = ()
-
-    def setting(self, *key: str) -> object:
-        return dict(self.settings).get(key)
+_IMAGES = (("pools", POOL, "image"), ("providers", PROVIDER, "image"))
 
 
 class _Access(Settings):
@@ -78,7 +67,7 @@ def guess_forge(answers: Answers, base_dir: Path) -> tuple[Site, list[str]]:
     return site, [scope]
 
 
-def first_draft(answers: Answers, site: Site, scopes: list[str]) -> Draft:
+def first_draft(answers: Answers, site: Site, scopes: list[str], first: FirstPool) -> Draft:
     draft, pool = Draft(), ("pools", POOL)
     draft.put(("server", "listen"), answers.listen)
     names = [FORGE, *(f"{FORGE}-{number}" for number in range(2, len(scopes) + 1))]
@@ -89,16 +78,16 @@ def first_draft(answers: Answers, site: Site, scopes: list[str]) -> Draft:
     local = answers.provider == "local"
     warning = "no isolation: jobs run as hostler's own user" if local else ""
     draft.put(("providers", PROVIDER, "kind"), answers.provider, warning)
-    draft.put((*pool, "labels"), list(answers.labels), "a job fits if it asks for no others")
-    draft.put((*pool, "forges"), names)
-    image = answers.image or (DEFAULT_IMAGE if answers.provider == "docker" else None)
-    draft.put((*pool, "image"), image, "what each job's clean machine is made from")
+    first.write(draft, names)
     draft.put((*pool, "max_machines"), answers.max_machines, "a hard cap")
     draft.put((*pool, "warm", "min_idle"), 0, "machines to keep ready for the next job")
     for key, value in answers.settings:
-        of_forge = key[:2] == ("forges", FORGE)
-        for each in [("forges", name, *key[2:]) for name in names] if of_forge else [key]:
-            draft.put(each, value)
+        if key in _IMAGES and first.job_image:
+            continue  # the pool has it, unless it could not be a machine
+        at = 1 if key[0] == "forges" else 3
+        of_forge = key[at - 1 : at + 1] in (("forges", FORGE), ("forge", FORGE))
+        for name in names if of_forge else [""]:
+            draft.put((*key[:at], name, *key[at + 1 :]) if of_forge else key, value)
     if local and not draft.get("server", "url"):
         draft.put(("server", "url"), listen_url(_server(draft)), "how machines reach hostler")
     return draft
@@ -113,22 +102,50 @@ def _server(draft: Draft) -> ServerConfig:
     return server
 
 
-async def prove(draft: Draft, base_dir: Path, source: str, say: Say) -> Draft:
-    """The draft with its way home settled. Raises if the token or a machine does not work."""
+async def prove(
+    answers: Answers, site: Site, scopes: list[str], base_dir: Path, source: str, say: Say
+) -> Draft:
+    """A draft with its way home settled. Raises if the token or a machine does not work."""
+    first = FirstPool.of(answers, site.kind)
+    draft = first_draft(answers, site, scopes, first)
     _server(draft)
     config = draft.config(base_dir, source)
-    findings = await check_live(config, providers=config.providers[PROVIDER].kind != "docker")
+    on_docker = config.providers[PROVIDER].kind == "docker"
+    findings = await check_live(config, providers=not on_docker)
     if problems := [f"{found.place}: {found.problem}" for found in findings if found.problem]:
         raise Misconfigured("\n".join(problems))
     for advice in dict.fromkeys(advice for found in findings for advice in found.advice):
         say(f"warning: {advice}")
-    if config.providers[PROVIDER].kind != "docker":
-        return draft
-    listen = chosen_address(draft.get("server", "listen"))
-    return await Wiring(base_dir, source, listen, say).settle(draft)
+    while on_docker:
+        listen = chosen_address(draft.get("server", "listen"))
+        try:
+            draft = await Wiring(base_dir, source, listen, say, bool(first.job_image)).settle(draft)
+            break
+        except (Unprepared, NeedsHostNetwork) as error:
+            first = _next_best(first, error, say)
+            draft = first_draft(answers, site, scopes, first)
+    for line in first.describe(answers.provider):
+        say(line)
+    return draft
 
 
-def assume(draft: Draft, config: Config) -> None:
+def _next_best(first: FirstPool, error: Misconfigured, say: Say) -> FirstPool:
+    if isinstance(error, Unprepared):
+        if other := first.on_usual_machines():
+            say(f"{first.image} is for jobs alone, since {error}")
+            return other
+        if first.chosen:
+            raise error
+    if other := first.on_the_machines():
+        say(f"warning: jobs will run on their machines, with no container of their own: {error}")
+        return other
+    raise error
+
+
+def assume(answers: Answers, site: Site, scopes: list[str], base_dir: Path, source: str) -> Draft:
     """In place of `prove`, where nothing may be tried."""
+    draft = first_draft(answers, site, scopes, FirstPool.of(answers, site.kind))
+    config = draft.config(base_dir, source)
     if config.providers[PROVIDER].kind == "docker" and not config.server.url:
         assume_bridge(draft, config, chosen_address(draft.get("server", "listen")))
+    return draft

@@ -1,60 +1,35 @@
-"""Boot one real machine, learn whether it reaches hostler and the forges, and delete it."""
+"""Boot one real machine, learn whether it could run a job, and delete it."""
 
 import asyncio
-import re
 import secrets
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from importlib.resources import files
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hostler.adapters import Installation
-from hostler.config import Config
-from hostler.config.assembly import make_provider
+from hostler.config import Config, Setup, assemble
 from hostler.core.reports import MachineRef, Power
-from hostler.errors import AdapterError, HostlerError, OutcomeUnknown, Throttled
-from hostler.guest import boot, scripts
-from hostler.guest.launch import Launch
+from hostler.errors import AdapterError, HostlerError, Misconfigured, OutcomeUnknown, Throttled
+from hostler.guest import boot
 from hostler.http_client import excerpt
-from hostler.providers.port import AnyProvider, MachineRequest
+from hostler.providers.port import MachineRequest
 from hostler.server.trials import CALL_PATH
 from hostler.starting.home import Home
+from hostler.starting.trial_script import Outcome, boot_script, read_report
 
 Say = Callable[[str], None]
 
 DELETE_TIMEOUT = 300.0
 _ENDED = (Power.STOPPED, Power.BROKEN, Power.NO_CAPACITY)
-_REPORT = re.compile(r"r((?:-\d{1,3})*)(?:\.(\d{1,3}))?")
-# By curl's exit code.
-_CAUSES = {
-    "5": "the proxy's name does not resolve",
-    "6": "its name does not resolve",
-    "7": "no connection can be made",
-    "22": "something else answers there",
-    "28": "there is no answer, as when a firewall drops the call",
-    "35": "the TLS handshake fails",
-    "60": "its certificate is not trusted, for which the pool has `ca_bundle`",
-    "127": "the image has neither curl nor wget",
-}
-
-
-@dataclass(slots=True)
-class Outcome:
-    failure: str = ""  # why the machine told us nothing
-    no_way_home: str = ""  # the cause, if it had a url to call and could not
-    unreachable: dict[str, str] = field(default_factory=dict)  # the cause, by forge
-    arrived_at: str = ""  # the address of ours that it called
-    left_behind: str = ""  # the id of a machine that would not go
 
 
 async def try_machine(config: Config, pool: str, provider: str, home: Home, say: Say) -> Outcome:
     """The machine has a name of its own, so that a running hostler takes no notice of it."""
     with TemporaryDirectory(prefix="hostler-check-") as scratch:
         us = Installation(f"{config.server.name[:24]}-check", secrets.token_hex(3), Path(scratch))
-        trial = _Trial(config, pool, make_provider(config, provider, us), home, say)
+        trial = _Trial(assemble(config, us), pool, provider, home, say)
         try:
             await trial.run()
         finally:
@@ -63,12 +38,10 @@ async def try_machine(config: Config, pool: str, provider: str, home: Home, say:
 
 
 class _Trial:
-    def __init__(
-        self, config: Config, pool: str, provider: AnyProvider, home: Home, say: Say
-    ) -> None:
-        self._config = config
-        self._pool = config.pools[pool]
-        self._provider = provider
+    def __init__(self, setup: Setup, pool: str, name: str, home: Home, say: Say) -> None:
+        self._setup = setup
+        self._pool = setup.config.pools[pool]
+        self._provider = provider = setup.providers[name]
         self._home = home
         self._say = say
         self._machine = MachineRef(f"{provider.installation.prefix}-{secrets.token_hex(5)}", pool)
@@ -77,11 +50,12 @@ class _Trial:
         self.outcome = Outcome()
 
     async def run(self) -> None:
-        url = self._config.home_url(self._provider.name)
-        patience = self._pool.boot_timeout
+        url, patience = self._setup.home_urls[self._provider.name], self._pool.boot_timeout
+        trial_id = secrets.token_hex(16) if url else ""
         try:
-            trial_id = (await self._home.open()).id if url else ""
-            await self._create(self._boot_script(f"{url}{CALL_PATH}/{trial_id}" if url else ""))
+            await self._create(
+                await self._request(trial_id, url and f"{url}{CALL_PATH}/{trial_id}")
+            )
             async with asyncio.timeout(patience):
                 await self._await_report(trial_id)
         except HostlerError as error:
@@ -89,19 +63,24 @@ class _Trial:
         except TimeoutError:
             await self._read_console(f"it gave no sign of life in {patience:g}s (boot_timeout)")
 
-    def _boot_script(self, home: str) -> str:
-        forges = (self._config.forges[name] for name in self._pool.forges)
-        script = (
-            scripts.assign(home=home)
-            + f"set -- {shlex.join(forge.runner_url or forge.url for forge in forges)}\n"
-            + scripts.compact((files(__package__) / "trial.sh").read_text(encoding="utf-8"))
-        )
-        traits = self._provider.traits
-        outfit = self._pool.outfit(traits)
-        return boot.one_job(Launch(script, "true"), traits.halt_command, None, outfit)
+    async def _request(self, trial_id: str, home: str | None) -> MachineRequest:
+        setup, provider, pool = self._setup, self._provider, self._machine.pool
+        script = await boot_script(setup, pool, provider.name, self._machine.id, home or "")
+        request = MachineRequest(self._machine.id, pool, script, downloads=setup.downloads(pool))
+        if not home:
+            return request
+        try:
+            provider.validate(request)
+        except Misconfigured:  # too much for its boot data; a job's machine fetches most of it too
+            await self._home.open(trial_id, script)
+            outfit = setup.outfit(pool, provider.name)
+            stub = boot.fetching(home, provider.traits.halt_command, outfit)
+            return replace(request, boot_script=stub)
+        await self._home.open(trial_id, "")
+        return request
 
-    async def _create(self, script: str) -> None:
-        request, said = MachineRequest(self._machine.id, self._machine.pool, script), ""
+    async def _create(self, request: MachineRequest) -> None:
+        said = ""
         give_up_at = asyncio.get_running_loop().time() + self._pool.boot_timeout
         while True:
             self._may_exist = True
@@ -130,7 +109,9 @@ class _Trial:
             # In this order, since it calls before it stops.
             if trial_id and (trial := await self._home.read(trial_id)).report is not None:
                 self.outcome.arrived_at = trial.address
-                return self._take(trial.report)
+                if not read_report(trial.report, self._pool.forges, self.outcome):
+                    self.outcome.failure = "its report makes no sense"
+                return None
             if seen and seen.power in _ENDED:
                 how = seen.detail or seen.power.replace("_", " ")
                 return await self._read_console(f"it ended without a word ({how})")
@@ -141,25 +122,9 @@ class _Trial:
         with suppress(AdapterError, TimeoutError):
             async with asyncio.timeout(self._provider.traits.timeout):
                 console = await self._provider.console(self._machine)
-        if reports := re.findall(r"hostler-trial (r[-.\d]*)", console):
-            self._take(reports[-1])
-        else:
+        if not read_report(console, self._pool.forges, self.outcome):
             last = excerpt(console.strip()[-300:], 300)
             self.outcome.failure = otherwise + (f"; its console ends: {last}" if last else "")
-
-    def _take(self, report: str) -> None:
-        def cause(code: str) -> str:
-            return _CAUSES.get(code, f"curl fails with code {code}")
-
-        match = _REPORT.fullmatch(report)
-        if not match or match[1].count("-") != len(self._pool.forges):
-            self.outcome.failure = "its report makes no sense"
-            return
-        codes = zip(self._pool.forges, match[1].split("-")[1:], strict=True)
-        self.outcome.unreachable = {forge: cause(code) for forge, code in codes if code != "0"}
-        if match[2] and not self.outcome.arrived_at:
-            # A call that went well and did not reach us reached someone else.
-            self.outcome.no_way_home = cause("22" if match[2] == "0" else match[2])
 
     async def clean_up(self) -> None:
         with suppress(TimeoutError):
@@ -172,3 +137,5 @@ class _Trial:
             self.outcome.left_behind = self._machine.id
             self._say(f"could not delete {self._machine.id}; do so by hand")
         await self._provider.close()
+        for forge in self._setup.forges.values():
+            await forge.close()

@@ -24,6 +24,7 @@ from hostler.adapters import Installation, PoolView
 from hostler.core.reports import JobReport, JobState, Presence, RunnerRef
 from hostler.errors import BadSignature, Misconfigured, Unavailable
 from hostler.forges.port import AnyForge, Forge
+from hostler.guest.scripts import runner_script
 
 T = TypeVar("T")
 Delivery = tuple[Mapping[str, str], bytes]  # headers in lower case, and the body
@@ -133,7 +134,7 @@ class Scene:
         """Start the runner program as a guest does. Yields its process and its probe."""
         launch = self.forge.launch(runner)
         log, script, home = directory / "log", directory / "script", directory / "home"
-        script.write_text(launch.script)
+        script.write_text(runner_script(launch))
         home.mkdir()
         env = {"PATH": os.defpath, "HOME": str(home), "HOSTLER_LOG": str(log)}
         with log.open("ab") as output:

@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2154
-# Becomes the runner's own cache server. It follows the lines that set $runner and $secret_key.
+# Becomes the runner's own cache server. It follows the lines that set $runner, $secret_key
+# and $more_keys.
 
 # Forgejo's has no size limit, nor have Gitea's older ones. Both keep an entry in one file, and
 # answer with a miss when that is gone. The files that were read last stay.
@@ -14,6 +15,6 @@ while :; do
 done 2>/dev/null &
 
 umask 077
-printf "cache:\n  dir: '%s'\n  host: '%s'\n  port: %s\n  %s: '%s'\n" \
-  "$CACHE_DIR" "$CACHE_HOST" "$CACHE_PORT" "$secret_key" "$CACHE_SECRET" >config.yaml
+printf "cache:\n  dir: '%s'\n  host: '%s'\n  port: %s\n  %s: '%s'\n%s" \
+  "$CACHE_DIR" "$CACHE_HOST" "$CACHE_PORT" "$secret_key" "$CACHE_SECRET" "$more_keys" >config.yaml
 exec "$runner" cache-server --config config.yaml

@@ -14,9 +14,11 @@ from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhooks
 from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, version_of
 from hostler.forges.act.labels import parse_labels
+from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.rpc import RunnerService
 from hostler.forges.port import Forge, ForgeTraits
+from hostler.guest.launch import Needs
 from hostler.http_client import Http, Reply, excerpt
 
 C = TypeVar("C", bound=ActConfig)
@@ -68,10 +70,14 @@ class ActForge(Forge[C]):
 
     @property
     def traits(self) -> ForgeTraits:
-        return ForgeTraits(single_repo=self._scope.kind == "repo")
+        # A runner waits 30 s for the answer to a fetch.
+        return ForgeTraits(settle=35.0, exit_allowance=10.0, single_repo=self._scope.kind == "repo")
 
     def offer(self, pool: PoolView) -> Labels:
-        return frozenset(parse_labels(pool.labels, self.schemes))
+        return frozenset(self._places(pool))
+
+    def needs(self, pool: PoolView) -> Needs:
+        return self._runners_of(pool).needs()
 
     async def runners(self) -> Sequence[RunnerReport]:
         listing = await self._list_runners()
@@ -107,6 +113,9 @@ class ActForge(Forge[C]):
     async def close(self) -> None:
         await self._api.close()
         await self._rpc.close()
+
+    @abstractmethod
+    def _runners_of(self, pool: PoolView) -> Runners: ...
 
     @abstractmethod
     async def _list_runners(self) -> Listing[Listed]: ...
@@ -208,10 +217,17 @@ class ActForge(Forge[C]):
             raise Misconfigured(f"the pool {runner.pool} no longer serves the forge {self.name}")
         return self.pools[runner.pool]
 
-    def _labels(self, runner: RunnerRef) -> list[str]:
-        """As the runner program takes them."""
-        places = parse_labels(self._pool(runner).labels, self.schemes)
-        return [f"{name}:{place}" for name, place in places.items()]
+    def _places(self, pool: PoolView) -> dict[str, str]:
+        if pool.docker != "runner":
+            return parse_labels(pool.labels, self.schemes)
+        image = pool.image or self.usual.image
+        places = parse_labels(pool.labels, self.schemes, bare=f"docker://{image}")
+        for name in (name for name, place in places.items() if not place.startswith("docker://")):
+            raise ValueError(
+                f'with docker = "runner" a job on the machine itself would be root on its host;'
+                f' write "{name}" or "{name}:docker://IMAGE"'
+            )
+        return places
 
 
 def page_params(page: int, size: int) -> list[tuple[str, str | int]]:

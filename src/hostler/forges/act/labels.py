@@ -3,15 +3,17 @@
 import re
 from collections.abc import Sequence
 
+HOST = "host"  # the place of a job that runs on the machine itself
 
-def parse_labels(labels: Sequence[str], schemes: Sequence[str]) -> dict[str, str]:
+
+def parse_labels(labels: Sequence[str], schemes: Sequence[str], bare: str = HOST) -> dict[str, str]:
     """By name, where a job runs. That is always spelled out: the runners' defaults differ."""
     if not labels:
         raise ValueError("the pool needs at least one label")
     places: dict[str, str] = {}
     for label in labels:
         name, colon, place = label.strip().partition(":")
-        place = place if colon else "host"
+        place = place if colon else bare
         if not name or name != name.strip() or not name.isprintable() or re.search(r"[,?()]", name):
             raise ValueError(f"the label {label!r} needs a name without any of , ? ( )")
         if not re.fullmatch(rf"host|({'|'.join(schemes)})://[!-~]+", place):

@@ -1,4 +1,4 @@
-"""One pool's runners on a machine: what they need of it, and their config file."""
+"""One pool's runners on a machine: what they need of it, their config file, and their script."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +10,18 @@ from urllib.parse import urlsplit
 from hostler.adapters import PoolView
 from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig, ActPoolOptions
+from hostler.forges.act.labels import HOST
+from hostler.forges.act.rpc import Credentials, identity
 from hostler.guest.launch import CacheServer, Needs
-from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env
-from hostler.guest.scripts import digest
+from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env, shadowed
+from hostler.guest.scripts import assign, compact, digest, exports
+
+# No runner has these, so the forge's refusal proves that a runner can reach it.
+NO_CREDENTIALS = {"uuid": "00000000-0000-4000-8000-000000000000", "token": "0" * 40}
+NO_SERVICES = (
+    "this job has services, which start only for a job that runs in a container. Give it a"
+    " container, or have hostler's pool give its label an image, as in NAME:docker://IMAGE."
+)
 
 # A server that the provider keeps. The file's last table is `cache`, so these lines join it.
 _KEPT_CACHE = """\
@@ -31,14 +40,43 @@ for host in {named} ${{cache_host%:*}} $(hostname -I 2>/dev/null || hostname -i 
 done
 export no_proxy NO_PROXY="$no_proxy"
 """
+# Both runners mount `docker_host` in jobs' containers, and honour the tool cache only in a file.
+_OF_THE_MACHINE = """\
+[ ! -S "${DOCKER_HOST#unix://}.runner" ] || DOCKER_HOST=$DOCKER_HOST.runner
+engine=${HOSTLER_DOCKER:+${DOCKER_HOST:-unix:///var/run/docker.sock}} hosts=''
+for host in $HOSTLER_HOSTS; do hosts="$hosts --add-host=$host"; done
+echo "${RUNNER_TOOL_CACHE:+RUNNER_TOOL_CACHE='$RUNNER_TOOL_CACHE'}" >.env
+"""
+_TRIAL = """\
+timeout 70 {command} >said 2>&1 || :
+! grep -q 'unregistered runner' said || exit 0
+tail -n 2 said
+exit 1
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class Runners:
     config: ActConfig
     pool: PoolView
+    places: Mapping[str, str]  # where the jobs of each label run
     release: program.Release
     secret_key: str  # what the runner's config calls the secret that it shares with a cache server
+    cache_keys: str = ""  # more lines for a cache server's config
+
+    @property
+    def address(self) -> str:
+        return self.config.runner_url or self.config.url
+
+    @property
+    def labels(self) -> list[str]:
+        """As the runner program takes them."""
+        return [f"{name}:{place}" for name, place in self.places.items()]
+
+    @property
+    def on_machine(self) -> bool:
+        """Whether any job runs on the machine itself."""
+        return HOST in self.places.values()
 
     @property
     def _options(self) -> ActPoolOptions:
@@ -46,65 +84,91 @@ class Runners:
         return options if isinstance(options, ActPoolOptions) else ActPoolOptions()
 
     def needs(self) -> Needs:
-        labels = [label.strip() for label in self.pool.labels]
-        in_docker = [label for label in labels if ":docker://" in label]
-        on_machine = any("://" not in label for label in labels)
+        in_docker = [label for label in self.labels if ":docker://" in label]
         return Needs(
-            usual_tools=("bash", "git", "node") if on_machine else (),
+            usual_tools=("bash", "git", "node") if self.on_machine else (),
             docker=f'the label "{in_docker[0]}"' if in_docker else "",
             script=program.fetch_ahead(self.config, self.release),
             cache_server=self._cache_server(),
         )
 
-    def settings(self, ours: Mapping[str, Any]) -> dict[str, Any]:
-        """The runner's config. The user's own `runner_config` wins over the pool's keys."""
-        options, network = self._options, self.pool.network
-        envs = container_env(self.pool.env, network)
-        if network.proxy:
-            envs |= dict.fromkeys(("no_proxy", "NO_PROXY"), program.variable("no_proxy"))
-        of_pool: dict[str, Any] = {"runner": {"envs": envs}} if envs else {}
+    def settings(self, usual: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+        """The runner's config. The user's own `runner_config` wins over `usual`, but not `ours`."""
+        options = self._options
+        of_pool: dict[str, Any] = {"runner": {"timeout": program.limit(self.pool.max_job_time)}}
         if options.cache_secret:
             of_pool["cache"] = {
                 "external_server": f"{options.cache_server}/",
                 self.secret_key: options.cache_secret.get_secret_value(),
             }
         settings = program.runner_config(
-            of_pool, self.config.runner_config, options.runner_config, ours
+            usual, of_pool, self.config.runner_config, options.runner_config, ours
         )
-        if network.ca_bundle:
-            settings["container"] = _trusting(settings.get("container", {}))
+        settings["container"] = self._for_containers(settings["container"])
         return settings
 
     def prepare(self, settings: Mapping[str, Any]) -> str:
         """Shell that sets $runner and writes config.yaml."""
         server = self._cache_server()
-        script = "set -e\n" + program.find_runner(self.config, self.release)
+        script = "set -e\n" + program.find_runner(self.config, self.release) + _OF_THE_MACHINE
         script += _FIND_KEPT_CACHE.format(key=server.key) if server else ""
         if self.pool.network.proxy:
             named = urlsplit(str(settings["cache"].get("external_server", ""))).hostname
             script += _PAST_THE_PROXY.format(named=quote(named) if named else "")
+        if self.on_machine and settings["log"]["level"] == "info":
+            settings = {**settings, "log": {**settings["log"], "level": "debug"}}  # see services.sh
         script += program.write_config(settings)
         return script + (_KEPT_CACHE.format(name=self.secret_key) if server else "")
 
+    def supervise(self, command: str, settings: Mapping[str, Any], credentials: Credentials) -> str:
+        """Shell that follows `prepare`, and runs the runner with this command."""
+        script, outputs = "", ""
+        if self.on_machine:
+            verbose = settings["log"]["level"] != "info"
+            headers = "".join(f"{name}: {value}\n" for name, value in identity(credentials).items())
+            script = program.write_private("headers", f"{headers}content-type: application/json\n")
+            script += assign(
+                rpc=f"{self.address}/api/actions/runner.v1.RunnerService",
+                refusal=NO_SERVICES,
+                verbose="yes" if verbose else "",
+                mixed="yes" if set(self.places.values()) != {HOST} else "",
+            )
+            script += _shell("services.sh")
+            outputs = f"2>&8 8>&-{'' if verbose else ' >/dev/null'}"
+        # Jobs inherit the pool's variables, so those that this script has used are put back.
+        env = {name: value for name, value in shadowed(self.pool.env).items() if name != "no_proxy"}
+        script += f'start_runner() {{\n{exports(env)}exec "$@" {outputs}\n}}\n'
+        script += assign(task_line=program.TASK_LINE)
+        return f"{script}set -- {command}\n{_shell('supervise.sh')}"
+
+    def trial(self, command: str) -> str:
+        """Like `supervise`, for a runner with `NO_CREDENTIALS`."""
+        return _TRIAL.format(command=command)
+
+    def _for_containers(self, container: Mapping[str, Any]) -> dict[str, Any]:
+        """Variables go by name, below a workflow's own, which `runner.envs` would override."""
+        result, network = dict(container), self.pool.network
+        flags = [f"--label=hostler.job=1{program.variable('hosts')}"]
+        flags += [f"--env={name}" for name in container_env(self.pool.env, network)]
+        if network.ca_bundle:
+            bundle = program.variable("HOSTLER_CA_BUNDLE")
+            flags.append(f'--volume="{bundle}:{CA_IN_CONTAINERS}:ro"')
+            flags += [f"--env={name}={CA_IN_CONTAINERS}" for name in CA_VARIABLES]
+            result["valid_volumes"] = [*(container.get("valid_volumes") or ()), bundle]
+        if self.pool.docker == "runner":
+            result["docker_host"] = "-"
+        return result | {"options": f"{' '.join(flags)} {container.get('options') or ''}".strip()}
+
     def _cache_server(self) -> CacheServer | None:
         """None if the pool names its own, or has turned the cache off."""
-        cache = self.settings({})["cache"]
+        cache = self.settings({}, {})["cache"]
         if cache.get("enabled") is False or cache.keys() & {"external_server", self.secret_key}:
             return None
         script = f"set -e\n{program.find_runner(self.config, self.release)}set +e\n"
-        script += f"secret_key={self.secret_key}\n"
-        script += files(__package__).joinpath("cache.sh").read_text()
+        script += assign(secret_key=self.secret_key, more_keys=self.cache_keys) + _shell("cache.sh")
         # Entries are kept by a repository's name, which is unique only within one forge.
         return CacheServer(digest(self.config.url)[:8], script)
 
 
-def _trusting(container: Mapping[str, Any]) -> dict[str, Any]:
-    """The runner mounts only what `valid_volumes` allows."""
-    bundle = program.variable("HOSTLER_CA_BUNDLE")
-    flags = [f'--volume="{bundle}:{CA_IN_CONTAINERS}:ro"']
-    flags += [f"--env={name}={CA_IN_CONTAINERS}" for name in CA_VARIABLES]
-    return {
-        **container,
-        "options": f"{' '.join(flags)} {container.get('options') or ''}".strip(),
-        "valid_volumes": [*(container.get("valid_volumes") or ()), bundle],
-    }
+def _shell(file: str) -> str:
+    return compact(files(__package__).joinpath(file).read_text())

@@ -11,13 +11,13 @@ import yaml
 from hostler.forges.act.config import ActConfig
 from hostler.guest.scripts import fetched_ahead
 
-# The pool's `max_job_time` ends a job, and the runner's own 3 hours must not come first.
-NO_LIMIT = "8760h"
+# Gitea's runner gives its limit to `sleep`, from a million with an exponent, which BusyBox refuses.
+MAX_LIMIT = 999_000
 
 # Both runners say this, at the level "info", before they prepare anything for a job.
 TASK_LINE = "task [0-9]+ repo is "
 
-_VARIABLE = re.compile(r"@HOSTLER:(PWD|no_proxy|HOSTLER_CA_BUNDLE)@")
+_VARIABLE = re.compile(r"@HOSTLER:(PWD|check|engine|hosts|HOSTLER_CA_BUNDLE|HOSTLER_WORK)@")
 
 _FETCH = """\
 runner={find}
@@ -75,6 +75,11 @@ def fetch_ahead(config: ActConfig, release: Release) -> str:
     return f"set -e\nmkdir -p {place}\ncd {place}\n{find_runner(config, release)}"
 
 
+def limit(max_job_time: float) -> str:
+    """The runner's own time limit, which must not come before the pool's."""
+    return f"{min(max_job_time + 3600, MAX_LIMIT):.0f}s"
+
+
 def write_private(file: str, text: str) -> str:
     """Shell that writes a file. `printf` is built in, so no process gets the text as argument."""
     return f"(umask 077 && printf %s {quote(text)} >{file})\n"
@@ -109,9 +114,10 @@ def runner_config(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """The runner's config file: each layer merged into those before it."""
     # By default the slots of a machine would share both places, and one would lock the cache.
     config: dict[str, Any] = {
-        "runner": {"timeout": NO_LIMIT},
+        "runner": {"env_file": ".env"},
+        "container": {"docker_host": variable("engine")},
         "cache": {"dir": f"{variable('PWD')}/cache"},
-        "host": {"workdir_parent": f"{variable('PWD')}/work"},
+        "host": {"workdir_parent": variable("HOSTLER_WORK")},
     }
     for layer in layers:
         config = _merged(config, layer)

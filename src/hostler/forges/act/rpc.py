@@ -13,7 +13,7 @@ from hostler.http_client import Http, Reply
 
 Credentials = Mapping[str, str]  # a runner's `uuid` and `token`
 
-LAST_WORDS = "::error::hostler: the machine that ran this job was lost."
+LOST = "The machine that ran this job was lost."
 
 
 class Unregistered(Exception):
@@ -29,6 +29,10 @@ class NewRunner(BaseModel):
         return Registration(str(self.id), {"uuid": self.uuid, "token": self.token})
 
 
+class _LogEnd(BaseModel):
+    ackIndex: int = 0
+
+
 class RunnerService:
     def __init__(self, url: str, ca_file: str | None) -> None:
         self._http = Http(f"{url}/api/actions", ca_file=ca_file, timeout=20)
@@ -40,7 +44,7 @@ class RunnerService:
         self, method: str, body: Mapping[str, Any], credentials: Credentials | None = None
     ) -> Reply:
         """The reply, whatever error of the protocol's own it holds."""
-        headers = {f"x-runner-{key}": value for key, value in (credentials or {}).items()}
+        headers = identity(credentials) if credentials else {}
         # Gitea sends every error as a 500, so only the words tell them apart.
         reply = await self._http.call(
             "POST",
@@ -74,31 +78,41 @@ class RunnerService:
     async def close_door(self, name: str, credentials: Credentials) -> None:
         """Replace its labels with one that no job asks for. A job that it has is not touched."""
         labels = {"version": "retiring", "labels": [f"closed-{name}"]}
+        # Without this, Gitea 1.27 would cancel a job that slips in before its clean-up steps.
+        labels["capabilities"] = ["cancelling"]
         with suppress(Unregistered):
             _expect(await self.call("Declare", labels, credentials))
 
-    async def fail_task(self, task: int, credentials: Credentials) -> bool:
+    async def log_length(self, task: int, credentials: Credentials) -> int | None:
+        """How many lines the forge has of a task's log. None if the task is another runner's."""
+        reply = await self.call("UpdateLog", {"taskId": str(task)}, credentials)
+        return None if _is_foreign(reply) else reply.parse(_LogEnd).ackIndex
+
+    async def fail_task(self, task: int, credentials: Credentials, cause: str) -> bool:
         """False if the task is another runner's, which the forge itself refuses to change."""
         state = {"id": str(task)}
         if _is_foreign(await self.call("UpdateTask", {"state": state}, credentials)):
             return False
         stopped = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         with suppress(AdapterError):
-            await self._end_log(task, stopped, credentials)
+            await self._end_log(task, stopped, credentials, cause or LOST)
         state |= {"result": "RESULT_FAILURE", "stoppedAt": stopped}
         _expect(await self.call("UpdateTask", {"state": state}, credentials))
         return True
 
-    async def _end_log(self, task: int, time: str, credentials: Credentials) -> None:
-        # With no rows, the answer says where the log ends.
-        end = _expect(await self.call("UpdateLog", {"taskId": str(task)}, credentials)).json()
+    async def _end_log(self, task: int, time: str, credentials: Credentials, cause: str) -> None:
         last = {
             "taskId": str(task),
-            "index": end.get("ackIndex", "0") if isinstance(end, dict) else "0",
-            "rows": [{"time": time, "content": LAST_WORDS}],
+            "index": str(await self.log_length(task, credentials) or 0),
+            "rows": [{"time": time, "content": f"::error::hostler: {cause}"}],
             "noMore": True,
         }
         await self.call("UpdateLog", last, credentials)
+
+
+def identity(credentials: Credentials) -> dict[str, str]:
+    """The headers by which the forge knows a runner."""
+    return {f"x-runner-{key}": credentials[key] for key in ("uuid", "token")}
 
 
 def _no_service(reply: Reply) -> AdapterError:

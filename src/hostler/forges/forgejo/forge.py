@@ -12,11 +12,12 @@ from hostler.errors import Unavailable
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.details import Details
 from hostler.forges.act.forge import ActForge, Listed, page_params
+from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.forgejo import launch, wire
-from hostler.forges.port import ForgeTraits
-from hostler.guest.launch import Launch, Needs
+from hostler.forges.port import Usual
+from hostler.guest.launch import Launch
 from hostler.http_client import Reply
 from hostler.settings import Url
 
@@ -40,6 +41,7 @@ class Forgejo(ActForge[ForgejoConfig]):
     product = "Forgejo"
     oldest = (15, 0)
     schemes = ("docker", "lxc")
+    usual = Usual(("docker", "ubuntu-latest"), "ghcr.io/catthehacker/ubuntu:act-24.04", True)
 
     def __init__(
         self, name: str, config: ForgejoConfig, installation: Installation, pools: Pools
@@ -47,11 +49,6 @@ class Forgejo(ActForge[ForgejoConfig]):
         super().__init__(name, config, installation, pools)
         self._repos = Details()
         self._workflows = Details()
-
-    @property
-    def traits(self) -> ForgeTraits:
-        # Its runner waits 30 s for the answer to a fetch.
-        return replace(super().traits, settle=35.0)
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         # The list is never partial, so it already says what became of `recheck`.
@@ -95,22 +92,25 @@ class Forgejo(ActForge[ForgejoConfig]):
         if not (running := next(listed, None)) or not runner.credentials:
             return True
         try:
-            await self._rpc.fail_task(running.task_id, runner.credentials)
+            await self._rpc.fail_task(running.task_id, runner.credentials, runner.cause)
         except Unregistered:
             if job.runner == runner.name or runner.handle == job.handle != "":
                 return await self._cancel_run(running)
         return True
 
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch.launch(self.config, runner, self._labels(runner), self._pool(runner))
+        return launch.launch(self._runners_of(self._pool(runner)), runner)
 
-    def needs(self, pool: PoolView) -> Needs:
-        return launch.runners(self.config, pool).needs()
+    async def trial(self, pool: PoolView) -> str:
+        return launch.trial(self._runners_of(pool))
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         # Forgejo sends nothing about jobs, but a push or a finished run often brings some.
         self._verified(headers, body)
         return ()
+
+    def _runners_of(self, pool: PoolView) -> Runners:
+        return launch.runners(self.config, pool, self._places(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
         return job.report(self._repo_of(job), self._workflows[job.run_id])
@@ -155,7 +155,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         ]
         with suppress(Unregistered):
             for job in sorted(candidates, key=lambda job: -job.task_id)[:MAX_CANDIDATES]:
-                if await self._rpc.fail_task(job.task_id, runner.credentials):
+                if await self._rpc.fail_task(job.task_id, runner.credentials, runner.cause):
                     return True
         return False
 

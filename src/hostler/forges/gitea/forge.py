@@ -1,9 +1,11 @@
 """The Gitea adapter."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
@@ -12,15 +14,18 @@ from hostler.forges import webhooks
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.details import Details
 from hostler.forges.act.forge import ActForge, Listed, page_params
+from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.gitea import launch, wire
-from hostler.guest.launch import Launch, Needs
+from hostler.forges.port import ForgeTraits, Usual
+from hostler.guest.launch import Launch
 from hostler.http_client import Reply
 from hostler.settings import Url
 
 MAX_RECHECKS = 8  # in one read of demand
 MAX_TASK_PAGES = 40
+VERSION_KEPT_FOR = 600.0
 
 
 class GiteaConfig(ActConfig):
@@ -33,6 +38,7 @@ class Gitea(ActForge[GiteaConfig]):
     product = "Gitea"
     oldest = (1, 25)
     schemes = ("docker",)
+    usual = Usual(("ubuntu-latest",), "docker.gitea.com/runner-images:ubuntu-latest", True)
 
     def __init__(
         self, name: str, config: GiteaConfig, installation: Installation, pools: Pools
@@ -42,6 +48,13 @@ class Gitea(ActForge[GiteaConfig]):
         self._owner = self._scope.name  # for the scope "user", learned with the first read
         self._registration_token = ""
         self._token_lock = asyncio.Lock()
+        self._version: tuple[tuple[int, ...], float] = (), -inf  # and when it was read
+        self._running: dict[str, JobReport] = {}  # when last seen, by the name of our runner
+
+    @property
+    def traits(self) -> ForgeTraits:
+        deaf_after = launch.RESTART_FOR + 15.0
+        return replace(super().traits, deaf_after=deaf_after, may_lose_jobs=True)
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         if self._scope.kind == "user" and not self._owner:
@@ -57,6 +70,10 @@ class Gitea(ActForge[GiteaConfig]):
             listing = await self._list_jobs("queued", at_once=False)
         await self._learn_workflows(listing.items)
         jobs = {str(job.id): self._report(job) for job in listing.items}
+        for caller in await self._callers(listing.items):
+            jobs[caller] = replace(jobs[caller], state=JobState.BLOCKED)
+        if listing.complete and not problem:
+            jobs |= await self._cancelling(jobs)
         unlisted = [job for job in recheck if job.id not in jobs][:MAX_RECHECKS]
         return Demand(
             (*jobs.values(), *filter(None, await asyncio.gather(*map(self._recheck, unlisted)))),
@@ -84,12 +101,13 @@ class Gitea(ActForge[GiteaConfig]):
         fresh = await self.job(job) if job else None
         if not (found := await self._find_runner(runner)):
             return await self._absence(runner), fresh
-        if fresh and fresh.state is JobState.RUNNING and fresh.runner == runner.name:
-            return Presence.BUSY, fresh
         # The busy flag is false just after a job is taken, and whenever the runner is slow.
-        if held := await self._held_by(found):
-            return Presence.BUSY, held
-        return found.presence, fresh
+        ours = fresh and fresh.state is JobState.RUNNING and fresh.runner == runner.name
+        if not (held := fresh if ours else await self._held_by(found)):
+            return found.presence, fresh
+        self._running[runner.name] = held
+        unheard = found.presence is not Presence.BUSY and await self._has_no_log(runner, held)
+        return Presence.UNDELIVERED if unheard else Presence.BUSY, held
 
     async def register(self, runner: RunnerRef) -> Registration:
         request = {
@@ -98,9 +116,11 @@ class Gitea(ActForge[GiteaConfig]):
             "ephemeral": True,
             "token": await self._get_registration_token(),
         }
+        marks = {launch.RESTARTS: "1"} if await self._is_before(1, 27) else {}
         reply = await self._rpc.call("Register", request)
         if reply.status == 200:
-            return reply.parse(wire.Registered).runner.registration()
+            made = reply.parse(wire.Registered).runner.registration()
+            return replace(made, credentials={**made.credentials, **marks})
         if "registration token" in reply.message:
             self._registration_token = ""
             raise Unavailable(f"{reply.summary}; the next try uses the new token")
@@ -110,7 +130,7 @@ class Gitea(ActForge[GiteaConfig]):
         if runner.credentials and job.repo:
             with suppress(Unregistered):
                 async for task in self._running_tasks(job):
-                    if await self._rpc.fail_task(task, runner.credentials):
+                    if await self._rpc.fail_task(task, runner.credentials, runner.cause):
                         break
         return True
 
@@ -126,10 +146,10 @@ class Gitea(ActForge[GiteaConfig]):
         return "is not done" not in reply.message
 
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch.launch(self.config, runner, self._labels(runner), self._pool(runner))
+        return launch.launch(self._runners_of(self._pool(runner)), runner)
 
-    def needs(self, pool: PoolView) -> Needs:
-        return launch.runners(self.config, pool).needs()
+    async def trial(self, pool: PoolView) -> str:
+        return launch.trial(self._runners_of(pool))
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         payload = self._verified(headers, body)
@@ -142,7 +162,10 @@ class Gitea(ActForge[GiteaConfig]):
             repo = event.repository.full_name.lower()
             if self._owner.lower() not in (repo, repo.partition("/")[0]):
                 return None
-        return [self._report(event.workflow_job)]
+        job = event.workflow_job
+        if job.state is JobState.QUEUED and not job.labels:
+            return ()  # only the rest of its run shows whether it wants a runner
+        return [self._report(job)]
 
     async def advice(self) -> Sequence[str]:
         if await self._get_if_allowed("/api/v1/repos/search?limit=1"):
@@ -151,6 +174,9 @@ class Gitea(ActForge[GiteaConfig]):
             "the token lacks read:repository, so a job whose machine dies shows as running until"
             " Gitea's own time-out; make a token that has it too",
         )
+
+    def _runners_of(self, pool: PoolView) -> Runners:
+        return launch.runners(self.config, pool, self._places(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
         return job.report(self._workflows[job.run_id])
@@ -174,6 +200,45 @@ class Gitea(ActForge[GiteaConfig]):
     def _parse_runner(self, reply: Reply) -> Listed:
         return reply.parse(wire.Runner)
 
+    async def _is_before(self, *version: int) -> bool:
+        if time.monotonic() > self._version[1] + VERSION_KEPT_FOR:
+            self._version = await self._check_server(), time.monotonic()
+        return () < self._version[0] < version
+
+    async def _callers(self, jobs: Sequence[wire.Job]) -> list[str]:
+        """From 1.27, a job that calls a workflow shows its children's status and no label."""
+        queued = [job for job in jobs if job.state is JobState.QUEUED]
+        runs = {job.run_id for job in queued if job.labels}
+        found = [str(job.id) for job in queued if not job.labels and job.run_id in runs]
+        return [] if found and await self._is_before(1, 27) else found
+
+    async def _cancelling(self, listed: Mapping[str, JobReport]) -> dict[str, JobReport]:
+        """From 1.27, no list shows a job that cleans up after a cancel, but its runner stays."""
+        missing = [job for job in self._running.values() if job.id not in listed]
+        if missing and not await self._is_before(1, 27):
+            runners = await self._list_runners()
+            names = {runner.name for runner in runners.items}
+            missing = [job for job in missing if job.runner in names or not runners.complete]
+            fresh = await asyncio.gather(*map(self._recheck, missing[:MAX_RECHECKS]))
+            missing[: len(fresh)] = [new or old for new, old in zip(fresh, missing, strict=False)]
+        else:
+            missing = []
+        self._running = {
+            job.runner: job
+            for job in (*missing, *listed.values())
+            if job.state is JobState.RUNNING and job.runner.startswith(self.installation.prefix)
+        }
+        return {job.id: job for job in missing}
+
+    async def _has_no_log(self, runner: RunnerRef, job: JobReport) -> bool:
+        """A runner sends its first lines within seconds of getting a job."""
+        if runner.credentials and job.repo:
+            with suppress(Unregistered):
+                async for task in self._running_tasks(job):
+                    if (lines := await self._rpc.log_length(task, runner.credentials)) is not None:
+                        return not lines
+        return False
+
     async def _recheck(self, job: JobReport) -> JobReport | None:
         with suppress(AdapterError, TimeoutError):
             async with asyncio.timeout(5):
@@ -194,7 +259,7 @@ class Gitea(ActForge[GiteaConfig]):
         return None
 
     async def _release(self, runner: RunnerRef, found: Listed) -> bool:
-        if held := await self._held_by(found):
+        if held := await self._held_by(found) or self._running.get(runner.name):
             await self.fail_job(runner, held)
         return held is not None or found.presence is Presence.BUSY
 
@@ -239,7 +304,7 @@ class Gitea(ActForge[GiteaConfig]):
         )
         self._registration_token = ""
         await self._get_registration_token()
-        if self.config.reruns and () < await self._check_server() < (1, 26):
+        if self.config.reruns and await self._is_before(1, 26):
             raise Misconfigured(
                 f"{self.config.url} cannot re-run a job by API; upgrade it to Gitea 1.26 or later,"
                 " or remove `reruns`"

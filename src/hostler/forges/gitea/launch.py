@@ -1,49 +1,95 @@
 """Starting Gitea's runner: `act_runner` up to 0.x, `gitea-runner` from 1.0."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
 
 from hostler.adapters import PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig, version_of
-from hostler.forges.act.machine import Runners
+from hostler.forges.act.machine import NO_CREDENTIALS, Runners
 from hostler.guest.launch import Launch
+from hostler.guest.scripts import compact
 
-# By default a signal cancels the job at once. With this, it only stops the polling.
-DRAINING = {"runner": {"shutdown_timeout": program.NO_LIMIT}}
+FETCH_TIMEOUT = 30  # a job whose answer takes longer is lost; the runner's own default is 5 s
+RESTART_FOR = 30  # seconds after its start, on a Gitea that stops looking for a runner
+RESTARTS = "restarts"  # among the credentials of a runner on such a Gitea
+
+_COMMAND = '"$runner" daemon --config config.yaml --once'
+# An image's labels would win over the file's.
+_OWN_LABELS = "unset GITEA_RUNNER_LABELS\n"
+# A file system may refuse to run it, and a check that fails would keep every job away.
+_INSTALL_CHECK = """\
+chmod +x before_fetch
+check=$PWD/before_fetch
+[ -x "$check" ] || check=
+"""
 
 
-def runners(config: ActConfig, pool: PoolView) -> Runners:
+def runners(config: ActConfig, pool: PoolView, places: Mapping[str, str]) -> Runners:
     version = config.runner_version
     name = "gitea-runner" if version_of(version) >= (1,) else "act_runner"
     stem = f"{config.runner_mirror}/{name}/{version}/{name}-{version}"
     release = program.Release(("gitea-runner", "act_runner"), stem)
-    return Runners(config, pool, release, secret_key="external_secret")
+    # The provider's `cache_size` is the one limit.
+    return Runners(config, pool, places, release, "external_secret", "  repo_size_limit: 0\n")
 
 
-def launch(config: ActConfig, runner: RunnerRef, labels: Sequence[str], pool: PoolView) -> Launch:
-    of_pool = runners(config, pool)
-    settings = of_pool.settings(DRAINING)
+def launch(of_pool: Runners, runner: RunnerRef) -> Launch:
+    restarts = RESTARTS in runner.credentials
+    settings = _settings(of_pool, restarts)
+    check = compact(files(__package__).joinpath("before_fetch.sh").read_text())
+    script = (
+        program.write_private("before_fetch", f"#!/bin/sh\n{check}")
+        + _INSTALL_CHECK
+        + of_pool.prepare(settings)
+        + _registration(of_pool, runner)
+        + f"echo $(($(date +%s) + {RESTART_FOR if restarts else 0})) >restart_until\n"
+        + of_pool.supervise(_COMMAND, settings, runner.credentials)
+    )
+    return Launch(
+        script,
+        probe=f"grep -Eq '{program.TASK_LINE}' \"$HOSTLER_LOG\"",
+        stop_signal="USR2",
+        stop_drains=True,
+        secrets=(runner.credentials["token"], *program.secrets_in(settings)),
+    )
+
+
+def trial(of_pool: Runners) -> str:
+    nobody = RunnerRef("trial", ref="0", credentials=NO_CREDENTIALS)
+    settings = _settings(of_pool, restarts=False)
+    return of_pool.prepare(settings) + _registration(of_pool, nobody) + of_pool.trial(_COMMAND)
+
+
+def _settings(of_pool: Runners, restarts: bool) -> dict[str, Any]:
+    usual: dict[str, Any] = {
+        "runner": {"fetch_timeout": f"{FETCH_TIMEOUT}s"},
+        "health_check": {
+            "enabled": True,
+            "script": program.variable("check"),
+            "interval": "1ms",
+            "min_free_disk_space_mb": 1,
+        },
+    }
+    if restarts:
+        usual["runner"]["fetch_interval"] = "1s"
+    if of_pool.on_machine:  # after such a job, the runner removes OWNER/REPO under this
+        usual["container"] = {"workdir_parent": f"{program.variable('HOSTLER_WORK')}/workspace"}
+    # At TERM it then ends its job, and removes the job's containers.
+    return of_pool.settings(usual, {"runner": {"shutdown_timeout": "0s"}})
+
+
+def _registration(of_pool: Runners, runner: RunnerRef) -> str:
     registration = {
         "id": int(runner.ref),
         "uuid": runner.credentials["uuid"],
         "name": runner.name,
         "token": runner.credentials["token"],
-        "address": config.runner_url or config.url,
-        "labels": labels,
+        "address": of_pool.address,
+        "labels": of_pool.labels,
         "ephemeral": True,
     }
-    script = (
-        of_pool.prepare(settings)
-        + program.write_private(".runner", json.dumps(registration))
-        # An image's labels would win over the file's.
-        + "unset GITEA_RUNNER_LABELS\n"
-        + 'exec "$runner" daemon --config config.yaml --once\n'
-    )
-    return Launch(
-        script,
-        probe=f"grep -Eq '{program.TASK_LINE}' \"$HOSTLER_LOG\"",
-        stop_drains=True,
-        secrets=(runner.credentials["token"], *program.secrets_in(settings)),
-    )
+    return program.write_private(".runner", json.dumps(registration)) + _OWN_LABELS

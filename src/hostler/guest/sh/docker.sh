@@ -23,6 +23,15 @@ configure_client() {
   [ ! -s "$state/owner" ] || chown -h "$user" "$client" "$client/config.json"
 }
 
+# Tell runners the mode $1, and the names that the machine was given besides its own.
+describe_engine() {
+  for_tasks HOSTLER_DOCKER "$1"
+  for_tasks HOSTLER_HOSTS "$(awk -v own="$(uname -n)" '{ sub(/#.*/, "") }
+    $1 ~ /^[0-9.]+$/ && $1 !~ /^127\./ {
+      for (n = 2; n <= NF; n++) if ($n != own && $n ~ /^[A-Za-z0-9_.-]+$/) printf "%s:%s ", $n, $1
+    }' /etc/hosts)"
+}
+
 engine_answers() {
   if has docker; then docker version >/dev/null 2>&1; return; fi
   socket=${DOCKER_HOST:-unix:///var/run/docker.sock}

@@ -14,7 +14,7 @@ mkdir -m 711 "$own" &&
   exit 126
 script=$own/script
 if [ -n "$owner" ]; then
-  chown "$owner:$(id -g "$owner")" "$cwd" "$script" "$t"/[012] || exit 126
+  chown "$owner:$(id -g "$owner")" "$cwd" ${workspace:+"$workspace"} "$script" "$t"/[012] || exit 126
   # The guest's own directory is closed to that user.
   [ ! -f "$t/1" ] || { ln "$t/1" "$own/log" && export HOSTLER_LOG="$own/log"; }
 fi

@@ -100,6 +100,11 @@ do_stop() {
   if mkdir "$t" 2>/dev/null; then echo 143 >"$t/exit"; else end_task "$2" & fi
 }
 
+# notice ID TEXT: why its job is about to end. The runner's script may pass that on to the job.
+do_notice() {
+  [ ! -d "$work/$1" ] || { printf '%s\n' "$2" >"$work/notice" && mv "$work/notice" "$work/$1.notice"; }
+}
+
 do_signal() {
   load "$1" && { main_process && kill "-$2" "-$pid"; } >/dev/null 2>&1 &
 }

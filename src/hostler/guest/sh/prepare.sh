@@ -4,7 +4,7 @@
 
 state=${HOSTLER_LOG%/tasks/*}
 machine=${state%/*}
-export HOSTLER_RUNNERS="$machine/runners"
+export HOSTLER_RUNNERS="${HOSTLER_RUNNERS:-$machine/runners}"
 true >"$state/profile"
 
 hostler_warn() { echo "hostler: warning: $*" | tee -a "$state/tasks/p/warnings"; }

@@ -4,7 +4,7 @@
 # A task is a directory, $state/tasks/ID, and $t names the one in hand. Its id says what it is:
 # `p` the preparation, `r.NAME` a runner, `c.NAME` a caller's command. Its files:
 #   script probe secrets   what was sent
-#   settings               cwd, signal, drains and marker
+#   settings               cwd, signal, drains and marker, and a runner's workspace
 #   keeper pid             stamps of the process that waits for it, and of its main process
 #   job                    the probe has succeeded
 #   after                  run once a runner has ended, if the pool has such a step
@@ -15,6 +15,9 @@
 self=$0
 state=${self%/*}
 work=${state%/*}/work
+# A workspace's path has no machine's name in it, since caches hold paths.
+workspaces=${HOSTLER_WORKSPACES:-${HOSTLER_DIR:+$work}}
+workspaces=${workspaces:-${state%/*/*}/hostler-work}
 # shellcheck source=/dev/null
 . "$state/settings"
 
@@ -24,7 +27,7 @@ random() { od -An -v -N16 -tx1 /dev/urandom | tr -d ' \n'; }
 remove() { rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }; }
 
 load() {
-  id=$1 t=$state/tasks/$1 marker=
+  id=$1 t=$state/tasks/$1 marker='' workspace=
   # shellcheck source=/dev/null
   [ -s "$t/settings" ] && . "$t/settings"
 }
@@ -164,7 +167,12 @@ finish() {
   [ "$1" = 0 ] || [ ! -f "$t/1" ] || find_cause
   # The preparation may leave services running, and a lease keeps its files until it is cleared.
   case $id in
-  r.*) sweep "$2"; has_job; [ ! -s "$t/after" ] || timeout 60 sh "$t/after"; remove "$work/$id" ;;
+  r.*)
+    sweep "$2"
+    has_job
+    [ ! -s "$t/after" ] || timeout 60 sh "$t/after"
+    for each in "$work/$id" "$work/$id.notice" "$workspace"; do remove "$each"; done
+    ;;
   c.*) sweep "$2" ;;
   esac
   [ ! -d "$work/$id.own" ] || rm -rf "$work/$id.own"
@@ -191,6 +199,10 @@ become() {
   stamp "$t/pid"
   cd "$cwd" || exit 126
   export "$marker=1"
+  if [ -n "$workspace" ]; then
+    export HOSTLER_WORK="$workspace" HOSTLER_NOTICE="$work/$id.notice"
+    mkdir -p "$workspace" && chmod 700 "$workspace" || exit 126
+  fi
   script=$t/script shell=sh
   # shellcheck source=/dev/null
   [ "$id" = p ] || [ ! -s "$state/enter" ] || . "$state/enter"
@@ -229,9 +241,13 @@ start() {
   id=$1 t=$state/tasks/$1
   mkdir "$t" 2>/dev/null || return 0
   [ -d "$work/$2" ] || mkdir -m 700 "$work/$2"
-  printf %s "$5" >"$t/script" && printf %s "$6" >"$t/probe" && printf %s "$7" >"$t/secrets" &&
-    echo "cwd=\$work/$2 signal=$3 drains=$4 marker=HOSTLER_TASK_$(random)" >"$t/settings" &&
-    detach run
+  printf %s "$5" >"$t/script" && printf %s "$6" >"$t/probe" && printf %s "$7" >"$t/secrets" ||
+    return
+  read -r first <"$t/script"
+  settings="cwd=\$work/$2 signal=$3 drains=$4 marker=HOSTLER_TASK_$(random)"
+  # A runner's first line sets its slot.
+  case $id in r.*) settings="$settings workspace=\$workspaces/${first##*=}" ;; esac
+  echo "$settings" >"$t/settings" && detach run
 }
 
 # Whether the task in hand has yet to end. One that died with the machine ends here.

@@ -20,6 +20,7 @@ from hostler.providers.docker.images import Images
 
 LABEL = "hostler.cache"  # its value is the installation's id
 SHAPE = "hostler.shape"
+USES = "hostler.caches"  # on a machine: the names of the servers whose address it has
 DIRECTORY = "/cache"
 
 Pool = tuple[PoolView, str, ContainerOptions]  # with its image and its options
@@ -49,6 +50,7 @@ class Caches:
         self._images = images
         self._size = config.cache_size or 0
         self._secret = installation.secret
+        self._of_machines = [*(f"{key}={value}" for key, value in marks.items()), "hostler.machine"]
         self._marks = {**marks, LABEL: installation.id}
         self._plans: dict[tuple[str, str | None], _Plan] = {}
         for pool in pools if self._size else ():
@@ -75,19 +77,33 @@ class Caches:
                     self._complain(plan.name, f"jobs run with no lasting cache: {error}")
         return found
 
+    def labels(self, addresses: Mapping[str, str], options: ContainerOptions) -> dict[str, str]:
+        """For a machine that gets these addresses."""
+        return {USES: " ".join(self._plans[key, options.network].name for key in addresses)}
+
+    async def _is_in_use(self, name: str) -> bool:
+        """Gitea's jobs also send artifacts through it, and a new server would not know them."""
+        machines = await self._engine.client.containers.list(filters={"label": self._of_machines})
+        return any(name in row["Labels"].get(USES, name).split() for row in machines)
+
     async def _tidy(self) -> None:
         """Stop the servers that the config no longer has. Their volumes stay."""
         if self._tidied:
             return
         wanted = {plan.name for plan in self._plans.values()}
         filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
+        in_use = False
         try:
             with self._engine.errors("remove an unused cache server"), unless_missing():
                 for row in await self._engine.client.containers.list(all=True, filters=filters):
                     ours = self._marks.items() <= row["Labels"].items()
-                    if ours and row["Names"][0].lstrip("/") not in wanted:
+                    if not ours or (name := row["Names"][0].lstrip("/")) in wanted:
+                        continue
+                    if await self._is_in_use(name):
+                        in_use = True
+                    else:
                         await row.delete(force=True, v=True)
-            self._tidied = True
+            self._tidied = not in_use
         except AdapterError as error:
             self._complain("", str(error))
 
@@ -108,6 +124,8 @@ class Caches:
                 seen["Config"]["Labels"].get(SHAPE) != body["Labels"][SHAPE]
                 or seen["State"]["Status"] in ("created", "configured", "initialized")
             ):
+                if seen["State"]["Status"] == "running" and await self._is_in_use(plan.name):
+                    raise Unavailable(f"{plan.name} is replaced once the machines that use it go")
                 await handle.delete(force=True, v=True)
                 seen = None
             if seen is None:

@@ -9,8 +9,6 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 from hostler.providers.port import ProviderConfig
 from hostler.settings import Logins, Settings, Size, resolve_path
 
-# A bare label runs the job on the machine itself, which takes bash, git, curl and Node.
-DEFAULT_IMAGE = "docker.io/library/node:24-bookworm"
 LEAST_MEMORY = 6 * 1024**2  # Docker's own floor
 HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")
 
@@ -78,7 +76,7 @@ _RESERVED = {
 
 class DockerConfig(ProviderConfig, ContainerOptions):
     host: str | None = None
-    image: str = DEFAULT_IMAGE
+    image: str | None = None
     registries: Logins = Field(default_factory=dict)
     cache_size: Size | None = None
     cache_port: int = Field(default=8471, ge=1, le=65000)

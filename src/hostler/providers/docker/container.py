@@ -5,8 +5,8 @@ import tarfile
 from collections.abc import Mapping
 from typing import Any
 
-from hostler.core.reports import Power, Sighting
-from hostler.guest.outfit import DockerMode
+from hostler.core.reports import Power, Shortage, Sighting
+from hostler.guest.outfit import SHARED_ENGINE, DockerMode
 from hostler.providers.docker.config import ContainerOptions
 
 HOST_ALIAS = "host.docker.internal"
@@ -87,12 +87,14 @@ def for_jobs(
     if mode == "private":
         # Its layers cannot lie on the container's own.
         return {"Volumes": {"/var/lib/docker": {}}, "HostConfig": {"Privileged": True}}
-    if mode != "host":
+    if mode not in SHARED_ENGINE:
         return {}
     given = any(volume.split(":")[1:2] == [SOCKET] for volume in options.volumes)
     host_config = {
         "Binds": [] if given else [f"{socket}:{SOCKET}"],
-        "GroupAdd": [str(group)] if group else [],
+        "GroupAdd": [] if group is None else [str(group)],
+        # Under cgroup v1, GitHub's runner makes no containers if it sees Docker's name in its own.
+        "CgroupnsMode": "private",
     }
     # Only what is in a volume has a path on the host, by which jobs' containers can mount it.
     return {"Volumes": {"/hostler": {}}, "HostConfig": host_config}
@@ -135,4 +137,5 @@ def sighting(machine_id: str, inspected: Mapping[str, Any]) -> Sighting:
             detail += ": out of memory"
         elif state["ExitCode"] == KILLED and inspected["HostConfig"].get("Memory"):
             detail += ": killed, perhaps out of memory"  # Podman does not always say
-    return Sighting(machine_id, power, inspected["Id"], detail)
+    shortage = Shortage.MEMORY if power is Power.STOPPED and state.get("OOMKilled") else None
+    return Sighting(machine_id, power, inspected["Id"], detail, shortage=shortage)

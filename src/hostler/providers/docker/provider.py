@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
+from hostler.guest.outfit import SHARED_ENGINE
 from hostler.providers.docker import container, images, leftovers
 from hostler.providers.docker.caches import Caches
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.providers.docker.runners import Runners
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Docker(Provider[DockerConfig]):
         self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
         self._filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
         self._creating: set[str] = set()
+        self._runners = Runners(self._engine)
         of_pools = [(pools[pool], *self._settings(pool)) for pool in sorted(pools)]
         self._caches = Caches(
             self._engine, self._images, config, installation, self._marks, of_pools
@@ -49,7 +52,7 @@ class Docker(Provider[DockerConfig]):
             can_suspend=True,
             concurrency=8,
             timeout=60.0,
-            docker_modes=("private", "host"),
+            docker_modes=("runner", "private", "host"),
             reads_lag=False,
         )
 
@@ -73,8 +76,10 @@ class Docker(Provider[DockerConfig]):
         body = container.merged(
             body, container.for_jobs(pool.docker, options, *self._engine.socket)
         )
+        body = container.merged(body, await self._runners.mount(request.downloads, image, options))
         if caches := await self._caches.addresses(pool, options):
             body["Env"].append(f"HOSTLER_CACHES=/{container.CACHES}")
+        body["Labels"] |= self._caches.labels(caches, options)
         archive = container.boot_archive(request.boot_script, caches)
         self._creating.add(request.id)
         try:
@@ -134,7 +139,7 @@ class Docker(Provider[DockerConfig]):
 
     async def _sweep(self, machine: MachineRef) -> None:
         pool = self.pools.get(machine.pool)  # if it has left the config, we cannot know
-        if pool is None or pool.docker == "host":
+        if pool is None or pool.docker in SHARED_ENGINE:
             await leftovers.sweep(self._engine, machine.id)
 
     async def _remove(self, machine: MachineRef) -> bool:
@@ -198,6 +203,7 @@ class Docker(Provider[DockerConfig]):
 
     async def close(self) -> None:
         await self._images.close()
+        await self._runners.close()
         await self._engine.close()
 
     async def _undo(self, machine_id: str) -> bool:
@@ -211,7 +217,10 @@ class Docker(Provider[DockerConfig]):
     def _settings(self, pool_name: str) -> tuple[str, ContainerOptions]:
         pool = self._pool(pool_name)
         own = pool.options if isinstance(pool.options, ContainerOptions) else ContainerOptions()
-        return (pool.image or self.config.image).strip(), container.for_pool(self.config, own)
+        image, options = pool.image or self.config.image, container.for_pool(self.config, own)
+        if pool.needs_root and not (image or options.user):
+            options = options.model_copy(update={"user": "0"})
+        return (image or pool.usual_image).strip(), options
 
     def _machine_id(self, labels: Mapping[str, str] | None) -> str:
         """Empty unless the labels are this provider's. The engine's filter is not relied on."""

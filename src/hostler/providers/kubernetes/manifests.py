@@ -9,8 +9,6 @@ from hostler.guest.outfit import Network
 from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
 from hostler.providers.kubernetes.template import Json, merged
 
-# A bare label runs the job on the machine itself, which takes bash, git, curl and Node.
-DEFAULT_IMAGE = "docker.io/library/node:24-bookworm"
 ENGINE_IMAGE = "docker.io/library/docker:28-dind"
 MAX_SECRET_BYTES = 1024 * 1024
 # It names the container that runs the guest, whatever a webhook puts before it.
@@ -51,9 +49,12 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
             "enableServiceLinks": False,
         },
     }
+    image = pool.image or config.image or main.get("image")
+    if pool.needs_root and not image:
+        defaults["spec"]["securityContext"] = {"runAsUser": 0}
     container: Json = {
         "name": main["name"],
-        "image": (pool.image or config.image or main.get("image") or DEFAULT_IMAGE),
+        "image": image or pool.usual_image,
         "command": ["/bin/sh", f"{_BOOT['mountPath']}/boot.sh"],
         "env": [{"name": "HOSTLER_DIR", "value": f"{_WORK['mountPath']}/guest"}],
         "volumeMounts": [_WORK, _BOOT],

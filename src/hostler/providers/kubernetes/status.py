@@ -4,7 +4,7 @@ import re
 from collections.abc import Set
 from datetime import datetime
 
-from hostler.core.reports import Power, Sighting
+from hostler.core.reports import Power, Shortage, Sighting
 from hostler.providers.kubernetes.manifests import MAIN_CONTAINER
 from hostler.providers.kubernetes.template import Json
 
@@ -31,6 +31,7 @@ _EVICTIONS = {
     "low on resource: memory": "out of memory",
     "Usage of EmptyDir volume": "the disk is full",
 }
+_SHORTAGES = {"out of memory": Shortage.MEMORY, "the disk is full": Shortage.DISK}
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
@@ -44,7 +45,12 @@ def sighting(
         doomed, detail = True, _joined(detail, _cause(disruption))
     elif pod["spec"].get("nodeName") in cordoned:
         doomed = not _tolerates_a_cordon(pod)  # or its replacement could land there too
-    return Sighting(metadata["labels"][MACHINE_LABEL], power, metadata["uid"], detail, doomed)
+    name, shortage = metadata["labels"][MACHINE_LABEL], _SHORTAGES.get(_lack(detail))
+    return Sighting(name, power, metadata["uid"], detail, doomed, shortage=shortage)
+
+
+def _lack(detail: str) -> str:
+    return next((words for words in _SHORTAGES if words in detail), "")
 
 
 def seconds_since(timestamp: str, now: float) -> float:

@@ -1,0 +1,88 @@
+// Makes containers on a shared engine act as if the engine were the machine's own.
+//
+// - The machine's paths in bind mounts become the host's.
+// - A runner's containers take no fixed port of the host, so two jobs cannot collide.
+// - One with the label `hostler.job` also joins the machine's network, where caches are, and the
+//   ports that it publishes answer on the machine's localhost.
+"use strict";
+const net = require("net");
+const { ask, engine } = require("./engine.js");
+
+const JOB = "hostler.job", PORTS = "hostler.ports";
+const ENGINE_SOCKETS = [engine.socketPath, "/var/run/docker.sock", "/run/docker.sock"];
+
+class Containers {
+  // `machine` is the engine's account of the machine, or null if that is not a container.
+  constructor(machine) {
+    this.machine = machine;
+    this.mounts = (machine?.Mounts ?? []).sort((a, b) => b.Destination.length - a.Destination.length);
+    const networks = Object.entries(machine?.NetworkSettings.Networks ?? {});
+    this.network = networks.find(([, each]) => each.IPAddress)?.[0];
+  }
+
+  // Change the body of a create.
+  adapt(body, client) {
+    const host = body.HostConfig ?? {}, ofJob = client.isRunner || JOB in body.Labels;
+    const onHost = (path) => this.onHost(path, client.socket);
+    host.Binds &&= host.Binds.map((bind) => bind.replace(/^\/[^:]*(?=:)/, onHost));
+    for (const mount of host.Mounts ?? []) {
+      if (mount.Type === "bind") mount.Source = onHost(mount.Source);
+      // The engine makes a volume that is missing, which then goes with the job too.
+      if (mount.Type === "volume" && ofJob) {
+        mount.VolumeOptions = { ...mount.VolumeOptions, Labels: client.marks };
+      }
+    }
+    if (ofJob && this.network && host.PortBindings) {
+      body.Labels[PORTS] = JSON.stringify(host.PortBindings);
+      if (client.jobsOnMachine && Object.keys(host.PortBindings).length) body.Labels[JOB] = "1";
+      for (const port in host.PortBindings) host.PortBindings[port] = [{ HostIp: "127.0.0.1" }];
+    }
+  }
+
+  onHost(path, socket) {
+    // A container that is given the engine goes through the relay too.
+    if ([...ENGINE_SOCKETS, `${socket}.runner`].includes(path)) path = socket;
+    const mount = this.mounts.find((each) => `${path}/`.startsWith(`${each.Destination}/`));
+    return mount ? mount.Source + path.slice(mount.Destination.length) : path;
+  }
+
+  // Before a container starts, since a later change could move its default route. True if it joins.
+  async join(id) {
+    const seen = this.network && (await ask("GET", `/containers/${id}/json`));
+    if (!seen || !(JOB in seen.Config.Labels)) return false;
+    if (/^(host|none|container:.*)$/.test(seen.HostConfig.NetworkMode)) return false;
+    if (!(this.network in seen.NetworkSettings.Networks)) {
+      await ask("POST", `/networks/${this.network}/connect`, { Container: id });
+    }
+    return true;
+  }
+
+  // From the ports that it asked for, and those that the engine shows, until it stops.
+  async forwardPorts(id) {
+    const seen = await ask("GET", `/containers/${id}/json`);
+    const host = seen?.NetworkSettings.Networks[this.network]?.IPAddress;
+    if (!host) return;
+    const asked = JSON.parse(seen.Config.Labels[PORTS] ?? "{}"), servers = [];
+    const close = () => servers.forEach((server) => server.close());
+    ask("POST", `/containers/${id}/wait`).then(close, close);
+    for (const [inner, shown] of Object.entries(seen.NetworkSettings.Ports ?? {})) {
+      if (!inner.endsWith("/tcp")) continue;
+      const outer = [...(asked[inner] ?? []), ...(shown ?? [])].map((each) => Number(each.HostPort));
+      for (const port of new Set(outer.filter(Boolean))) {
+        servers.push(await forwarder(port, { host, port: parseInt(inner) }));
+      }
+    }
+  }
+}
+
+function forwarder(port, target) {
+  const server = net.createServer({ allowHalfOpen: true }, (client) => {
+    const onward = net.connect({ ...target, allowHalfOpen: true });
+    client.on("error", () => onward.destroy()).pipe(onward);
+    onward.on("error", () => client.destroy()).pipe(client);
+  });
+  return new Promise((resolve, reject) =>
+    server.on("error", reject).listen(port, "127.0.0.1", () => resolve(server)));
+}
+
+module.exports = { Containers };

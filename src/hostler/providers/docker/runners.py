@@ -1,0 +1,121 @@
+"""Runner programs, fetched once for an engine into a volume that machines get read-only.
+
+A volume is named for the script and the image that fill it, so every hostler on the engine may
+share it. Only the container of the same name ever writes to it, and that runs no job.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from hostler.errors import AdapterError, OutcomeUnknown, Unavailable
+from hostler.guest.scripts import digest
+from hostler.providers.docker import container
+from hostler.providers.docker.config import ContainerOptions
+from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.providers.docker.images import PATIENCE, StillPulling
+
+LABEL = "hostler.runners"  # its value is the Unix time at which the volume was made
+DIRECTORY = "/hostler-runners"
+FETCH_TIMEOUT = 900.0
+RETRY_AFTER = 600.0
+KEPT_FOR = 30 * 86400.0
+
+
+class Runners:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._fetches: dict[str, asyncio.Task[str]] = {}  # each gives its volume's label, if any
+        self._failed_at: dict[str, float] = {}
+
+    @property
+    def _client(self) -> Any:
+        return self._engine.client  # its volumes have no types
+
+    async def mount(self, script: str, image: str, options: ContainerOptions) -> dict[str, Any]:
+        """What a create takes besides. Nothing after a failure, when machines fetch their own."""
+        if not script:
+            return {}
+        job = container.description(image, options, {}, await self._engine.is_podman())
+        name = f"hostler-runners-{digest(json.dumps([script, job], sort_keys=True, default=str))}"
+        if name in self._failed_at and time.monotonic() < self._failed_at[name] + RETRY_AFTER:
+            return {}
+        if (fetch := self._fetches.get(name)) is None:
+            fetch = self._fetches[name] = asyncio.create_task(self._try(name, script, job))
+        await asyncio.wait([fetch], timeout=PATIENCE)
+        if not fetch.done() or fetch.cancelled():
+            raise StillPulling("still fetching the runner program", retry_after=1.0)
+        if fetch.result() and fetch.result() == await self._label(name):
+            binds = {"Binds": [f"{name}:{DIRECTORY}:ro"]}
+            return {"Env": [f"HOSTLER_RUNNERS={DIRECTORY}"], "HostConfig": binds}
+        if self._fetches.get(name) is fetch:  # it failed, or someone has removed the volume
+            del self._fetches[name]
+        return {}
+
+    async def close(self) -> None:
+        fetches, self._fetches = self._fetches.values(), {}
+        for fetch in fetches:
+            fetch.cancel()
+        await asyncio.gather(*fetches, return_exceptions=True)
+
+    async def _try(self, name: str, script: str, job: dict[str, Any]) -> str:
+        try:
+            with self._engine.errors("fetch the runner program"):
+                if not await self._label(name):
+                    await self._remove_old_volumes()
+                    labels = {LABEL: str(time.time())}
+                    await self._client.volumes.create({"Name": name, "Labels": labels})
+                async with asyncio.timeout(FETCH_TIMEOUT):
+                    await self._fetch(name, script, job)
+            return await self._label(name)
+        except AdapterError as error:
+            self._failed_at[name] = time.monotonic()
+            message = f"each machine will fetch its own runner program, since this failed: {error}"
+            logging.getLogger("hostler").warning(message, extra={"kind": "runner.not_shared"})
+            return ""
+
+    async def _fetch(self, name: str, script: str, job: dict[str, Any]) -> None:
+        writable = {"Binds": [f"{name}:{DIRECTORY}"]}
+        ours = {"User": "0", "Env": [f"HOSTLER_RUNNERS={DIRECTORY}"], "HostConfig": writable}
+        made = await self._take_turn(name, container.merged(job, ours))
+        try:
+            await made.put_archive("/", container.boot_archive(script))
+            await made.start()
+            if (await made.wait())["StatusCode"]:
+                said = "".join(await made.log(stdout=True, stderr=True, tail=3))
+                raise Unavailable(" ".join(said.split())[-300:])
+        finally:
+            with unless_missing():
+                await made.delete(force=True, v=True)
+
+    async def _take_turn(self, name: str, body: dict[str, Any]) -> Any:
+        """Make the container, once any other of its name has done its work or been forsaken."""
+        containers = self._engine.client.containers
+        while True:
+            with suppress(OutcomeUnknown), self._engine.errors(f"make the container {name}"):
+                return await containers.create(body, name=name)
+            await asyncio.sleep(5)
+            with unless_missing():
+                if not (await containers.container(name).show())["State"]["Running"]:
+                    await containers.container(name).delete(force=True, v=True)
+
+    async def _label(self, name: str) -> str:
+        """Empty if there is no such volume."""
+        with self._engine.errors(f"look for the volume {name}"):
+            return (await self._volumes()).get(name, "")
+
+    async def _volumes(self) -> dict[str, str]:
+        rows = (await self._client.volumes.list(filters={"label": [LABEL]}))["Volumes"] or ()
+        return {row["Name"]: row["Labels"][LABEL] for row in rows}
+
+    async def _remove_old_volumes(self) -> None:
+        """The engine keeps those in use. Any other that is still wanted is filled again."""
+        from aiodocker import DockerError
+
+        for name, made_at in (await self._volumes()).items():
+            if float(made_at) < time.time() - KEPT_FOR:
+                with suppress(DockerError):
+                    await (await self._client.volumes.get(name)).delete()
