@@ -128,8 +128,9 @@ def test_warm_capacity_at_a_providers_cap_does_not_shut_another_pool_out(listeni
     world.wait(60)
     assert told(world) == {"cold": 1}
     (job,) = world.queue(labels=("b",))
-    world.wait(600)
-    assert job.state is JobState.RUNNING
+    while job.state is not JobState.RUNNING:
+        assert told(world)["cold"] >= 1
+        world.wait(5)
 
 
 def test_nor_do_warm_runners_at_max_runners():

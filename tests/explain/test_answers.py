@@ -56,7 +56,7 @@ async def test_a_wait_that_is_over_is_split_and_its_cause_is_named_also_after_a_
             assert (await scene.why(name))["id"] == answer["id"]
 
         machine = await scene.why(answer["machine"].rpartition("-")[2])
-        assert (machine["cause"], kinds(machine)[-1]) == ("removed", "machine.gone")
+        assert machine["cause"] == "removed" and "machine.gone" in kinds(machine)
         assert machine["summary"].endswith("used 1 of 1 times.")
 
 
@@ -64,7 +64,7 @@ async def test_a_job_that_ran_between_two_polls_is_matched_with_its_likely_machi
     scene.forge["poll"] = "1h"
     (job,) = scene.gitea.queue()
     async with scene.running():
-        await until(lambda: job.done and not scene.state.runners)
+        await until(lambda: job.done and not scene.state.runner_of)
         scene.runtime.post(JobsHinted("main"))
         await scene.ran(job)
         answer = await scene.why(job)

@@ -51,6 +51,13 @@ async def test_on_github(scene, mode):
         assert answer["cause"] == ("pool_cap" if mode == "webhook" else "booting"), answer
 
 
+async def test_a_job_that_github_never_showed_may_be_shut_out_by_its_runner_group(scene):
+    async with scene.running():
+        assert "runner group" not in (await scene.why("4711"))["advice"]
+    async with GitHubStandin() as github, serve(scene, "github", github, "org:acme"):
+        assert "refuses public" in (await scene.why("4711"))["advice"]
+
+
 async def test_on_gitlab(scene):
     async with GitLabStandIn() as gitlab:
         job = gitlab.add_job("acme/tools/cli")

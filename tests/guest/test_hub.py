@@ -8,9 +8,10 @@ from dataclasses import replace
 import aiohttp
 import pytest
 
-from hostler.core.actions import ClearSlot, PingGuest
+from hostler.core.actions import ClearSlot, PingGuest, SendNotice
 from hostler.core.events import GuestEnrolled, GuestLost, GuestSeen, RunnerReported, SlotCleared
 from hostler.core.model import MachineState
+from hostler.core.reports import Shortage
 from hostler.errors import MachineLost, MachineNotFound, Refused, StateError
 from tests.guest.world import PATIENT
 from tests.support import until
@@ -79,9 +80,11 @@ async def test_a_stopping_hub_never_tells_a_guest_that_it_is_unknown(caller, ser
 
 async def test_an_order_is_repeated_until_it_is_obeyed(caller, server):
     server.start_runner("exec run", probe="busy", stop_signal="SIGQUIT", stop_drains=True, slot=1)
-    script = "export HOSTLER_SLOT=1\nexec run"
-    start = [["start", "r.r1", "r.r1", "QUIT", "1", script, "busy", ""]]
-    assert await caller.poll(obey=False) == await caller.poll() == start
+    (start,) = await caller.poll(obey=False)
+    assert await caller.poll() == [start]
+    script = start.pop(5)
+    assert script.startswith("export HOSTLER_SLOT=1\n") and script.endswith("\nexec run")
+    assert start == ["start", "r.r1", "r.r1", "QUIT", "1", "busy", ""]
     assert await caller.poll("task r.r1 0 - ") == []
 
 
@@ -97,6 +100,28 @@ async def test_a_stop_takes_back_a_start_that_is_still_queued(caller, server):
     server.start_runner("true")
     server.stop_runner()
     assert await caller.poll() == [["stop", "r.r1", "idle"]]
+
+
+async def test_a_notice_stays_one_word_and_comes_before_its_stop(caller, server):
+    text = "It's over; $(true)"
+    server.hub.send_notice(SendNotice("", "m1", "r1", text))
+    server.stop_runner(only_if_idle=False)
+    assert await caller.poll() == [["notice", "r.r1", text], ["stop", "r.r1", "now"]]
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "shortage"),
+    [
+        (137, "hostler: a process was killed: out of memory\n", Shortage.MEMORY),
+        (1, "step 3\nhostler: the disk is full\n", Shortage.DISK),
+        (1, "hostler: the disk is full\nretrying\nsegmentation fault\n", None),
+        (1, "test_out_of_memory failed: out of memory\n", None),
+        (0, "hostler: the disk is full\n", None),
+    ],
+)
+async def test_the_guests_last_lines_say_what_ran_out(caller, home, code, output, shortage):
+    await caller.poll(f"task r.r1 1 {code} {base64.b64encode(output.encode()).decode()}")
+    assert [event.shortage for event in home.all(RunnerReported)] == [shortage]
 
 
 async def test_an_exit_is_dropped_only_once_it_is_committed(caller, home, monkeypatch):

@@ -47,26 +47,29 @@ def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
 def review(state: State, group: AdvertGroup) -> None:
     """Tell the forges of each number that has changed."""
     _take_turns(state, group)
-    willing = [advert for advert in group.adverts if _limit(state, advert) > 0]
-    hopeful = [advert for advert in willing if capacity.headroom(state, advert.pool) > 0]
+    willing = dict.fromkeys(advert for advert in group.adverts if _limit(state, advert) > 0)
+    hopeful = dict.fromkeys(a for a in willing if capacity.headroom(state, a.pool) > 0)
     places = _Places(state)
     for position, advert in enumerate(willing):
-        room = places.room(advert)
-        if not room and advert not in hopeful and _would_be_given_way(state, advert):
-            hopeful.append(advert)
+        advert.displaces = advert not in hopeful and (
+            _still_waits(advert) or _would_be_given_way(state, advert)
+        )
+        if advert.displaces:
+            hopeful[advert] = None
             places.take(advert, int(min(1, places.allowed(advert))))
         else:
-            places.take(advert, ceil(room / (len(willing) - position)))
+            places.take(advert, ceil(places.room(advert) / (len(willing) - position)))
     for advert in willing:
         places.take(advert, places.room(advert))
     for advert in group.adverts:
-        if not advert.free and _yields_a_runner(state, advert):
-            advert.free = 1
+        if advert not in willing:
+            advert.displaces = _yields_a_runner(state, advert)
+            advert.free = int(advert.displaces)
     if all(advert.free for advert in hopeful):
         group.turn_ends = inf
     else:
         group.turn_ends = min(group.turn_ends, state.now + TURN)
-        state.wait_until(group.turn_ends, "pool", hopeful[0].pool.spec.name)
+        state.wait_until(group.turn_ends, "pool", group.adverts[0].pool.spec.name)
     for advert in group.adverts:
         _tell(state, advert)
 
@@ -108,6 +111,11 @@ def _tell(state: State, advert: Advert) -> None:
         state.act(Advertise(reason, forge.spec.name, pool.spec.name, advert.told))
 
 
+def _still_waits(advert: Advert) -> bool:
+    """Whether it has been assigned the job for which warm capacity is now giving way."""
+    return advert.displaces and advert.forge.spec.name in advert.pool.backlog
+
+
 def _would_be_given_way(state: State, advert: Advert) -> bool:
     """Whether its place is held by something that yields, but only to a job that waits."""
     pool = advert.pool
@@ -134,7 +142,8 @@ def _yields_a_runner(state: State, advert: Advert) -> bool:
     forge, pool = advert.forge, advert.pool
     if state.stopping or not warm.lacks_only_runners(state, forge, pool):
         return False
-    return any(other is not pool and _has_standby(forge, other) for other in forge.pools)
+    others = (other for other in forge.pools if other is not pool)
+    return _still_waits(advert) or any(_has_standby(forge, other) for other in others)
 
 
 def _standby_forges(state: State, pool: PoolState) -> list[ForgeState]:

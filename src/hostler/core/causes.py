@@ -9,7 +9,6 @@ LOST = "The machine that ran this job was lost."
 RECLAIMED = "The provider is taking back this job's machine (a spot notice)."
 REMOVED = "An operator removed this job's machine by force."
 UNDELIVERED = "The forge gave this job to a runner that never received it."
-RETIRED = "This job was cancelled because it reached a runner that was being retired."
 SHORT_OF = {
     Shortage.MEMORY: "This job's machine ran out of memory.",
     Shortage.DISK: "This job's machine ran out of disk space.",

@@ -151,7 +151,7 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
     if runner.suspected:
         _judge_suspect(state, runner, event.unused)
     if _cancelled_by_its_door(state, runner):
-        runner.lost, runner.cause = True, causes.RETIRED
+        runner.lost, runner.cause = True, ""
         runner.reason = "the forge cancelled a job that it gave just as the runner was retired"
         _lose(state, runner, state.forges[runner.forge].done[runner.job])
     if not event.unused and _held_a_job_unseen(state, runner):

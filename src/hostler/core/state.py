@@ -157,6 +157,7 @@ class Advert:
     pool: PoolState
     held: int = 0  # places that the forge has there
     free: int = 0  # and those that it may have besides
+    displaces: bool = False  # its one free place is held by warm capacity, which must give way
     told: int | None = None
 
 

@@ -43,6 +43,7 @@ class Cause(StrEnum):
     # Nothing waits.
     ELSEWHERE = "elsewhere"
     ENDED = "ended"
+    CANCELLED = "cancelled"
     LOST = "lost"
     BUSY = "busy"
     RESERVED = "reserved"

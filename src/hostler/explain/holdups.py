@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from hostler.core import backoff, budget, capacity
-from hostler.core.model import Machine, MachineState
+from hostler.core.model import Machine, MachineState, Runner, RunnerState
 from hostler.core.state import ForgeState, PoolMode, PoolState
 from hostler.explain import troubles
 from hostler.explain.answer import Cause, Finding
@@ -13,6 +13,7 @@ from hostler.explain.words import count, duration, listed, ordinal
 
 LIMITS = (Cause.POOL_CAP, Cause.PROVIDER_CAP, Cause.FORGE_CAP, Cause.SHARE_CAP, Cause.RATE_LIMIT)
 MOST_FINDINGS = 3
+_USES = ("busy", "waiting for a job", "stopping a runner")  # a machine is named for the first
 
 
 def combined(findings: list[Finding]) -> Finding:
@@ -134,9 +135,24 @@ def _providers(view: View, pool: PoolState) -> Finding | None:
     return combined(found) if found else None
 
 
+def use_of(view: View, machine: Machine) -> str:
+    leases = view.state.tenants[machine.id].values()
+    uses = {_use(view.state.runner_of.get(lease.id)) for lease in leases}
+    return next((use for use in _USES if use in uses), "idle")
+
+
+def _use(runner: Runner | None) -> str:
+    if runner is None:
+        return "busy"  # with a caller's lease
+    if runner.is_stopping or (runner.state is RunnerState.RETIRING and not runner.was_busy):
+        return "stopping a runner"
+    working = runner.state is RunnerState.WORKING or runner.was_busy
+    return "busy" if working else "waiting for a job"
+
+
 def doing(view: View, machine: Machine) -> str:
     if machine.state is MachineState.READY:
-        return "busy" if view.state.tenants[machine.id] else "idle"
+        return use_of(view, machine)
     return "kept after failing" if machine.tally.kept else machine.state.value
 
 

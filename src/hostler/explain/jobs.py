@@ -1,8 +1,10 @@
 """Why a job waits, or why it waited."""
 
-from hostler.core import index
+from dataclasses import replace
+
+from hostler.core import causes, cleanup, index
 from hostler.core.model import Job, Machine, Runner, RunnerState
-from hostler.core.reports import JobState
+from hostler.core.reports import CANCELLED, JobState
 from hostler.explain import labels, past, queued, waits
 from hostler.explain.answer import Answer, Cause, Finding, Wait
 from hostler.explain.evidence import answered
@@ -35,6 +37,8 @@ def title(view: View, job: Job) -> str:
 
 async def explain(view: View, job: Job) -> Answer:
     job = view.state.jobs.get(job.id, job)
+    if job.state is JobState.DONE and not job.conclusion:
+        job = replace(job, conclusion=await view.conclusion(job))
     state, waiting = job.state, job.live and job.state is JobState.QUEUED
     finding, pool = None, ""
     if waiting and job.id in view.state.jobs:
@@ -49,10 +53,14 @@ async def explain(view: View, job: Job) -> Answer:
     start = job.created_at if job.queued_at is None else job.queued_at
     end = waits.waited_until(job, runner, view.now)
     own = await view.decisions(job=job.id)
-    held = await past.holdups(view, _pools_of(view, job, runner), start, end) if wait else []
+    pools = _pools_of(view, job, runner)
+    held = await past.holdups(view, pools, start, end) if wait else []
     if finding is None:
         room_ended = start + wait.room if wait else start
         reason = past.chief([*own, *held], start, room_ended)
+        if wait and runner is None:
+            made = await _last_made(view, pools, start, end)
+            wait = waits.untaken(wait, past.held_for([*own, *held], start, end), made, end)
         finding = _not_waiting(view, job, runner, wait, reason)
     answer = await answered(view, "job", job.id, state, finding)
     answer.name = title(view, job)
@@ -75,9 +83,16 @@ async def explain(view: View, job: Job) -> Answer:
     return answer
 
 
+async def _last_made(view: View, pools: list[str], start: float, end: float) -> Machine | None:
+    for pool in pools[: past.MOST_POOLS]:
+        for decision in await view.between(start, end, ["machine.creating"], pool, limit=1):
+            return await view.record(Machine, decision.machine)
+    return None
+
+
 async def _likely_runner(view: View, job: Job) -> Runner | None:
     """A job that begins and ends between two polls is never listed with its runner."""
-    if job.runner or job.queued_at is None or job.conclusion in ("cancelled", "skipped"):
+    if job.runner or job.queued_at is None or job.conclusion in (*CANCELLED, "skipped"):
         return None
     end = job.since if job.started_at is None else job.started_at
     forge = view.state.spec.forges.get(job.forge)
@@ -93,7 +108,10 @@ def _not_waiting(
 ) -> Finding:
     if job.state is JobState.BLOCKED:
         return _blocked(view, job)
-    runs = job.state is JobState.RUNNING
+    # hostler may itself have cancelled it, as the one way to end it.
+    if job.conclusion in CANCELLED and not (runner and (runner.lost_job or runner.stop_reason)):
+        return _cancelled(job, runner, wait, reason)
+    runs = job.state is JobState.RUNNING and not (runner and runner.state is RunnerState.FINISHED)
     outcome = f" ({quote(job.conclusion)})" if job.conclusion else ""
     if runner is None and job.runner:
         what = "is running" if runs else f"ran{outcome}"
@@ -107,13 +125,18 @@ def _not_waiting(
     where = f"on {runner.machine}" if runner else "on a runner that the forge did not name"
     likely = " most likely" if runner and not job.runner else ""
     summary = f"It{likely} {'is running' if runs else 'ran'} {where}{outcome}"
+    if runner and runner.cause == causes.UNDELIVERED and _was_cut_short(runner, job):
+        summary = f"The forge gave it to a runner {where}, which never received it, so it is lost."
+        return Finding(Cause.LOST, summary, "Run it again, unless `reruns` has done so.")
     if wait is None:
-        return Finding(Cause.ENDED, f"{summary}; hostler never saw it queued.")
-    cause, longest = max(waits.parts(wait).items(), key=lambda part: part[1])
-    summary += f", after a wait of {duration(wait.total)}"
-    if runner is not None and longest > BRIEF:
-        summary += f", {duration(longest)} of it {_SPENT_ON[cause]}"
-    summary += f": {reason}." if reason and cause is Cause.ROOM else "."
+        cause = Cause.ENDED
+        summary += "; hostler never saw it queued."
+    else:
+        cause, longest = max(waits.parts(wait).items(), key=lambda part: part[1])
+        summary += f", after a wait of {duration(wait.total)}"
+        if runner is not None and longest > BRIEF:
+            summary += f", {duration(longest)} of it {_SPENT_ON[cause]}"
+        summary += f": {reason}." if reason and cause is Cause.ROOM else "."
     if runner and _was_cut_short(runner, job):
         lost = "It was lost with its runner" if runner.lost else "Its runner was stopped"
         exited = runner.exit_code is not None  # its output follows, and is shown apart
@@ -126,8 +149,22 @@ def _not_waiting(
     return Finding(cause, summary, advice if cause is Cause.NOTICING else "")
 
 
+def _cancelled(job: Job, runner: Runner | None, wait: Wait | None, reason: str) -> Finding:
+    after = f", after a wait of {duration(wait.total)}" if wait else ""
+    if runner is not None:
+        summary = f"It was cancelled once a runner on {runner.machine} had been given it{after}."
+    elif job.runner or job.started_at is not None:
+        summary = f"It was cancelled once it had started{after}."
+    else:
+        summary = f"It was cancelled before any runner was seen to take it{after}."
+        summary += f" Meanwhile: {reason}." if reason else ""
+    return Finding(Cause.CANCELLED, summary)
+
+
 def _was_cut_short(runner: Runner, job: Job) -> bool:
-    if runner.state is not RunnerState.FINISHED or runner.reason == "its job has ended":
+    if runner.state is not RunnerState.FINISHED or runner.reason == cleanup.ENDED:
+        return False
+    if runner.suspected and not runner.lost_job:  # it ended in order, before its job showed
         return False
     # A machine that cannot call home halts after its job, which by itself looks like a loss.
     unseen_end = runner.lost and not runner.calls_home and not runner.lost_job

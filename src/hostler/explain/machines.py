@@ -58,7 +58,8 @@ def standing(view: View, machine: Machine) -> Finding:
         summary = f"Its guest has been silent for {view.age(machine.unheard_since)}, so it is "
         return Finding(Cause.MACHINE_FAILS, summary + "given nothing, and goes if that lasts.")
     if using:
-        return Finding(Cause.BUSY, f"It is kept for {listed(using)}.")
+        cause = Cause.BUSY if holdups.use_of(view, machine) == "busy" else Cause.IDLE
+        return Finding(cause, f"It is kept for {listed(using)}.")
     return _idle(view, pool, machine)
 
 
@@ -74,11 +75,14 @@ def _occupant(view: View, lease: Lease) -> str:
         if lease.state is LeaseState.RELEASING:
             return "a slot that is being cleared"
         return f"lease {lease.pool}/{quote(lease.key)}"
+    if runner.is_stopping:
+        return f"a runner that is being stopped ({runner.stop_reason or 'it can run no more'})"
     if runner.state is RunnerState.WORKING or runner.was_busy:
         job = f"job {runner.job}" if runner.job else f"a job of forge {runner.forge}"
         return f"{job} (running for {view.age(runner.working_at or runner.since)})"
     if runner.state is RunnerState.RETIRING:
-        return "a runner that is being retired, once it is certain to have no job"
+        why = quote(runner.reason)
+        return f"a runner that is being retired ({why}), once it is certain to have no job"
     return f"a runner that has been {runner.state} for {view.age(runner.since)}"
 
 

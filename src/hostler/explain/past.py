@@ -27,7 +27,19 @@ async def holdups(view: View, pools: list[str], start: float, end: float) -> lis
 
 
 def chief(decisions: list[Decision], start: float, end: float) -> str:
-    """The reason that was in force for longest, as a clause; empty if none was recorded.
+    """The reason that was in force for longest, as a clause; empty if none was recorded."""
+    lasted = _reasons(decisions, start, end)
+    reason, milliseconds = max(lasted.items(), key=lambda item: item[1], default=("", 0))
+    return reason if milliseconds else ""
+
+
+def held_for(decisions: list[Decision], start: float, end: float) -> float:
+    """How much of the span has a reason on record."""
+    return min(end - start, _reasons(decisions, start, end).total() / 1000)
+
+
+def _reasons(decisions: list[Decision], start: float, end: float) -> Counter[str]:
+    """The milliseconds for which each was in force.
 
     A reason stands until the next decision about the same pool or job. A failure explains the
     time before it, which went on the machine or runner that failed.
@@ -52,8 +64,8 @@ def chief(decisions: list[Decision], start: float, end: float) -> str:
         last_word[about] = decision.at
     for decision in standing.values():
         book(_reason(decision), decision.at, end)
-    reason, milliseconds = max(lasted.items(), key=lambda item: item[1], default=("", 0))
-    return reason if milliseconds else ""
+    del lasted[""]
+    return lasted
 
 
 def _reason(decision: Decision) -> str:

@@ -60,5 +60,6 @@ def standing(view: View, pool: PoolState) -> Finding:
     summary += count(pool.spec.max_machines, "machine") + (f" ({has})" if pool.machines else "")
     if pool.level.create:
         summary += f", and keeps {count(pool.level.create, 'slot')} warm ({pool.level.reason})"
-    cause = Cause.BUSY if pool.in_use else Cause.WARM if pool.level.create else Cause.IDLE
+    busy = pool.in_use and any(holdups.use_of(view, m) == "busy" for m in pool.machines.values())
+    cause = Cause.BUSY if busy else Cause.WARM if pool.level.create else Cause.IDLE
     return Finding(cause, f"{summary}.")

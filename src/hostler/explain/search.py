@@ -119,4 +119,9 @@ def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -
         "If the job is in that scope, it waits for `needs` or an approval, was queued within the "
         "last poll, or is older than server.history."
     )
+    if any(config.forges[name].kind == "github" for name in forges):
+        advice += (
+            " On GitHub, also check that the runner group admits its repository: by default a"
+            " group refuses public ones, and their jobs wait unseen."
+        )
     return Finding(Cause.UNSEEN, summary, advice)

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from math import inf
 from typing import TypeVar
 
 from hostler.core.model import Decision, Job, Lease, Machine, Runner
+from hostler.core.reports import JobState
 from hostler.core.state import PoolState
+from hostler.errors import AdapterError
 from hostler.explain.answer import Entry
 from hostler.explain.words import LONGEST_QUOTE, duration, time_of_day
 from hostler.runtime.service import Runtime
@@ -16,6 +19,7 @@ R = TypeVar("R", Job, Lease, Machine, Runner)
 LONGEST_TIMELINE = 60
 CONSOLE_LINES = 10
 CONSOLE_PATIENCE = 2.5  # a live machine's comes from its provider, which may be what is wrong
+FORGE_PATIENCE = 2.0
 
 
 class View:
@@ -75,6 +79,15 @@ class View:
                 return await self.runtime.evidence.last_lines(machine, CONSOLE_LINES)
         except TimeoutError:
             return []
+
+    async def conclusion(self, job: Job) -> str:
+        """How a job ended, from its forge. A poll shows only that it has left the lists."""
+        forge = self.runtime.setup.forges.get(job.forge)
+        with suppress(AdapterError, TimeoutError):
+            async with asyncio.timeout(FORGE_PATIENCE):
+                report = await forge.job(job.as_report()) if forge else None
+                return report.conclusion if report and report.state is JobState.DONE else ""
+        return ""
 
     def _entry(self, decision: Decision) -> Entry:
         message = self.scrub(decision.message)  # it may end in a machine's whole last output

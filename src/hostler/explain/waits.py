@@ -51,6 +51,18 @@ def split(
     return Wait(None if noticing is None else round(noticing, 3), *rounded)
 
 
+def untaken(wait: Wait, held: float, machine: Machine | None, end: float) -> Wait:
+    """The wait of a job that no runner of ours took, of which only `held` was for room.
+
+    `machine` is the last that was made for its pools meanwhile.
+    """
+    room = min(held, wait.room)
+    up_at = min(end, machine.ready_at or end) if machine else 0.0
+    booting = min(wait.room - room, max(0.0, up_at - machine.created_at)) if machine else 0.0
+    starting = round(wait.room - room - booting, 3)
+    return Wait(wait.noticing, round(room, 3), round(booting, 3), starting, wait.total)
+
+
 def parts(wait: Wait) -> dict[Cause, float]:
     """Those that are known, in their order."""
     known = {} if wait.noticing is None else {Cause.NOTICING: wait.noticing}
