@@ -1,8 +1,15 @@
 """Tests with the real runner programs. Only `make test-real` collects them."""
 
+from contextlib import ExitStack
+from functools import cache, partial
+
 import pytest
 
-from tests.real.host import Mirror, running_host, serving
+from hostler.testing.standins.forgejo import ForgejoStandin
+from tests.real import programs
+from tests.real.act import ForgejoRepo, GiteaRepo, gitea_with_actions
+from tests.real.workflow import actions
+from tests.real.host import GATEWAY, Mirror, running_host, serving
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +30,34 @@ async def mirror(host):
     mirror = Mirror()
     async with serving(mirror.serve) as mirror.url:
         yield mirror
+
+
+@pytest.fixture(scope="session")
+def giteas(shared_host):
+    """Gives the server of a name such as "gitea-1.27-postgresql", and starts it the first time."""
+    with ExitStack() as stack:
+
+        @cache
+        def server(name):
+            _, version, database = name.split("-")
+            started = gitea_with_actions(programs.gitea(version), database == "postgresql")
+            return stack.enter_context(started)
+
+        yield server
+
+
+@pytest.fixture
+def act_runner(forge):
+    return programs.program(f"{forge.partition('-')[0]}-runner")
+
+
+@pytest.fixture
+async def new_repo(forge, act_runner, giteas, host, mirror):
+    """Makes repositories on the test's `forge`: "forgejo", or a name for `giteas`."""
+    if forge != "forgejo":
+        yield partial(GiteaRepo, giteas(forge), act_runner, host, mirror)
+        return
+    async with ForgejoStandin(host=GATEWAY) as server:
+        for repo, files in actions().items():
+            server.git.commit(repo, files)
+        yield partial(ForgejoRepo, server, act_runner, host, mirror)

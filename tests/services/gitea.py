@@ -23,13 +23,11 @@ WORK_PATH = {directory}
 [server]
 HTTP_ADDR = {address}
 HTTP_PORT = {port}
-ROOT_URL = http://127.0.0.1:{port}/
+ROOT_URL = {url}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
 [database]
-DB_TYPE = sqlite3
-SQLITE_JOURNAL_MODE = WAL
-SQLITE_TIMEOUT = 60000
+{database}
 [security]
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2_v1
@@ -44,6 +42,7 @@ ENABLED = false
 [log]
 LEVEL = Warn
 """
+SQLITE = "DB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 60000"
 
 
 def program():
@@ -65,9 +64,9 @@ class RealGitea:
     A `scope` is written as in the config: instance, user, org:NAME or repo:OWNER/NAME.
     """
 
-    def __init__(self, port):
+    def __init__(self, port, host="127.0.0.1"):
         self.port = port
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://{host}:{port}"
         self.password = secrets.token_hex(12)  # of every user
         self.token = ""  # the admin's, with every permission
 
@@ -165,15 +164,20 @@ def route(scope):
 
 
 @contextmanager
-def running_gitea(extra_ini="", port=None, contained=None):
-    """`contained(directory)` gives the words that run a command in a container with that `port`."""
+def running_gitea(extra_ini="", port=None, contained=None, *, binary=None, host=None, db=SQLITE):
+    """`contained(directory)` gives the words that run a command in a container with that `port`.
+
+    A `host` is its address on a network of the tests' own, where it listens on every address.
+    """
     with scratch("gitea-") as directory:
-        server = RealGitea(port or free_port())
-        address, before = ("0.0.0.0", contained(directory)) if contained else ("127.0.0.1", ())
+        server = RealGitea(port or free_port(), host or "127.0.0.1")
+        address = "0.0.0.0" if contained or host else "127.0.0.1"
+        before = contained(directory) if contained else ()
         ini, log = Path(directory, "app.ini"), Path(directory, "web.log")
         values = {"user": getpass.getuser(), "directory": directory, "address": address}
-        ini.write_text(APP_INI.format(**values, port=server.port) + extra_ini)
-        command = [Path(program()).resolve(), "--work-path", directory, "--config", ini]
+        values["database"] = db
+        ini.write_text(APP_INI.format(**values, port=server.port, url=server.url) + extra_ini)
+        command = [Path(binary or program()).resolve(), "--work-path", directory, "--config", ini]
         env = {"PATH": os.environ["PATH"], "HOME": directory, "USER": getpass.getuser()}
         admin = (
             "admin user create --admin --username root --email root@example.invalid"

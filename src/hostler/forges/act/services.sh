@@ -11,8 +11,9 @@ refuse() {
   now=$(date -u +%Y-%m-%dT%H:%M:%SZ) task=\"$task\"
   end=$(call UpdateLog "{\"taskId\":$task}" | tr -cd 0-9)
   row="{\"time\":\"$now\",\"content\":\"::error::hostler: $refusal\"}"
+  state="{\"id\":$task,\"result\":\"RESULT_FAILURE\",\"stoppedAt\":\"$now\"}"
   call UpdateLog "{\"taskId\":$task,\"index\":${end:-0},\"rows\":[$row],\"noMore\":true}" &&
-    call UpdateTask "{\"state\":{\"id\":$task,\"result\":2,\"stoppedAt\":\"$now\"}}" && true >refused
+    call UpdateTask "{\"state\":$state}" && true >refused
 } 2>&1
 
 # Where some labels name an image, only its workspace shows that this job got none.

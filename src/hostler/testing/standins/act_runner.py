@@ -2,7 +2,8 @@
 
 It takes their arguments and files, speaks their protocol and prints their log lines. It keeps
 their bad habits: it has no idle time-out, goes on when its registration is deleted, trusts a cached
-`tasksVersion`, and exits 0 after a failed job. It runs `run:` steps on the host and skips `uses:`.
+`tasksVersion`, lets its config's variables override a workflow's, drops `services:` without a word,
+and exits 0 after a failed job. It runs `run:` steps on the host and skips `uses:`.
 
 It is started by the hundred, so it runs as a lone script and imports little.
 """
@@ -110,6 +111,10 @@ class Runner:
             or self.settings.get("labels")
             or self.saved.get("labels", ())
         )
+        env_file = Path(self.settings.get("env_file", os.devnull))
+        lines = env_file.read_text().split("\n") if env_file.exists() else []
+        pairs = (shlex.split(line)[0].split("=", 1) for line in lines if line)
+        self.envs = {**self.settings.get("envs", {}), **dict(pairs)}
         self.stopping = threading.Event()
         self.cancelled = False
         self.step: subprocess.Popen[bytes] | None = None
@@ -145,6 +150,9 @@ class Runner:
         interval = self.flags.get("--fetch-interval") or self.settings.get("fetch_interval", "2s")
         version, key = "0", os.urandom(16).hex()
         while not self.stopping.is_set():
+            if not self.is_healthy():
+                self.stopping.wait(seconds(interval))
+                continue
             method, body = "FetchTask", {"tasksVersion": version}
             if "--handle" in self.flags:
                 method, body = "FetchSingleTask", {**body, "handle": self.flags["--handle"]}
@@ -166,6 +174,12 @@ class Runner:
                 break
             self.stopping.wait(seconds(interval))
         return None
+
+    def is_healthy(self) -> bool:
+        check = {} if self.forgejo else self.config.get("health_check", {})
+        return not (
+            check.get("enabled") and check.get("script") and subprocess.call(check["script"])
+        )
 
     def shut_down(self, *_: object) -> None:
         patience = "0s" if self.forgejo else self.settings.get("shutdown_timeout", "0s")
@@ -203,18 +217,22 @@ class Job:
         self.workspace = Path(parent, os.urandom(8).hex(), "hostexecutor")
         self.env = {
             **os.environ,
-            **runner.settings.get("envs", {}),
+            "RUNNER_TOOL_CACHE": str(self.workspace.parent / "tool_cache"),
             **{f"GITHUB_{k.upper()}": v for k, v in context.items() if k in _EXPORTED},
             "CI": "true",
             "GITHUB_WORKSPACE": str(self.workspace),
             "RUNNER_NAME": runner_name,
             **self.workflow.get("env", {}),
             **self.job.get("env", {}),
+            **runner.envs,
         }
 
     def run(self) -> None:
         repo, address = self.task["context"]["repository"], self.runner.saved["address"]
         self.runner.log("info", f"task {self.task['id']} repo is {repo} {address} {address}")
+        services = " ".join(f"{name}:0xc000123456" for name in self.job.get("services", ()))
+        self.runner.log("debug", f"Job.Services: map[{services}]")
+        self.runner.log("debug", f"Job.RawContainer: {{{4 if 'container' in self.job else 0} 0 }}")
         self.say(f"received task {self.task['id']}")
         heart = threading.Thread(target=self.beat)
         heart.start()

@@ -8,12 +8,16 @@ import secrets
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+from hostler.testing.standins import act_protobuf
+from hostler.testing.standins.artifacts import Artifacts, Blobs, runtime_token
+from hostler.testing.standins.git import BRANCH, Repositories
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -21,7 +25,7 @@ T = TypeVar("T")
 USER = "root"  # whose the tokens are
 SCOPE = r"/api/v1/{scope:admin|user|orgs/[^/]+|repos/[^/]+/[^/]+}"
 REPO = r"/api/v1/{scope:repos/[^/]+/[^/]+}"
-LIVE = ("blocked", "waiting", "running")
+LIVE = ("blocked", "waiting", "running", "cancelling")
 _CATEGORIES = {"admin": "admin", "user": "user", "orgs": "organization"}
 
 
@@ -62,6 +66,7 @@ class Job:
     handle: str = field(default_factory=lambda: str(uuid.uuid4()))
     held: bool = False  # by a concurrency group: it waits, but no runner gets it
     log: list[str] = field(default_factory=list)
+    definition: Json = field(default_factory=dict)  # its keys in a workflow, in place of `script`
 
     @property
     def done(self) -> bool:
@@ -78,6 +83,7 @@ class Habits:
     forced_paging: bool = False  # as from Gitea 1.26
     page_size: int = 50
     after_page: Callable[[int], None] | None = None  # change a list here to make its pages shift
+    lost_races: int = 0  # so many fetches that could have a job get none, as on Gitea before 1.27
     webhooks: str = "sent"  # or lost, doubled, reordered
 
 
@@ -113,6 +119,7 @@ class ActServer:
         self.habits = Habits()
         self.calls: Counter[str] = Counter()  # by route
         self.app = web.Application()
+        self.git = Repositories()
         self._address = host, port
         self._runner_ids, self._task_ids, self._run_ids = (itertools.count(1) for _ in range(3))
         self._tasks: dict[int, Job] = {}
@@ -125,6 +132,9 @@ class ActServer:
         self.rpc("UpdateLog", self._update_log)
 
     async def __aenter__(self) -> Self:
+        blobs = Blobs()
+        for service in (blobs, Artifacts(blobs), self.git):
+            service.add_routes(self.app)
         self._site = web.AppRunner(self.app, access_log=None, shutdown_timeout=0.1)
         await self._site.setup()
         await web.TCPSite(self._site, *self._address, backlog=512).start()
@@ -158,6 +168,22 @@ class ActServer:
             self._set_status(self.jobs[-1], status)
         return self.jobs[first:]
 
+    def run_workflow(self, jobs: Mapping[str, Json], repo: str = "acme/app") -> list[Job]:
+        """Start one run of these jobs, by id, each with its keys as in a workflow file."""
+        run = self.queue(count=len(jobs), repo=repo, blocked=True)
+        for job, (name, definition) in zip(run, jobs.items(), strict=True):
+            job.name, job.labels, job.definition = name, [definition["runs-on"]], definition
+        self._release_ready(run[0].run_id)
+        return run
+
+    def _release_ready(self, run_id: int) -> None:
+        run = {job.name: job for job in self.jobs if job.run_id == run_id and job.definition}
+        for job in run.values():
+            needs = [run[name] for name in job.definition.get("needs", ())]
+            if job.status == "blocked" and all(need.done for need in needs):
+                passed = all(need.status == "success" for need in needs)
+                self.release(job) if passed else self.end(job, "skipped")
+
     def release(self, job: Job) -> None:
         """What it was blocked on is over."""
         job.held, job.queued_at = False, time.time()
@@ -173,6 +199,8 @@ class ActServer:
         if job.runner and job.runner.ephemeral:
             self.runners.pop(job.runner.id, None)
         self._set_status(job, status)
+        if job.definition:
+            self._release_ready(job.run_id)
 
     def rerun(self, job: Job) -> None:
         job.attempt, job.handle = job.attempt + 1, str(uuid.uuid4())
@@ -208,12 +236,19 @@ class ActServer:
 
     def rpc(self, method: str, act: Callable[[Runner, Json], Json]) -> None:
         async def handle(request: web.Request) -> web.StreamResponse:
-            body = await request.json()
+            asks, answers = act_protobuf.METHODS[method]
+            binary = request.content_type == "application/proto"
+            data = await request.read()
+            body = act_protobuf.decode(data, asks) if binary else json.loads(data)
             body["requestKey"] = request.headers.get("x-runner-request-key", "")
             try:
-                return web.json_response(act(self._caller(request, method), body))
+                reply = act(self._caller(request, method), body)
             except RpcError as error:
                 return self.rpc_error(error)
+            if not binary:
+                return web.json_response(reply)
+            data = act_protobuf.encode(reply, answers)
+            return web.Response(body=data, content_type="application/proto")
 
         self.serve_rpc(method, handle)
 
@@ -278,6 +313,9 @@ class ActServer:
             fits = set(job.labels) <= set(runner.labels) and covers(runner.scope, job.repo)
             asked_for = (body.get("handle") or job.handle) == job.handle
             if fits and asked_for and (job.labels or self.unlabelled_jobs_run):
+                if self.habits.lost_races:
+                    self.habits.lost_races -= 1
+                    return reply
                 job.runner, job.task, job.started_at = runner, next(self._task_ids), time.time()
                 job.starts += 1
                 runner.job, runner.request_key = job, body["requestKey"]
@@ -288,12 +326,30 @@ class ActServer:
 
     def task_of(self, job: Job) -> Json:
         steps = {"name": job.name, "runs-on": job.labels, "steps": [{"run": job.script}]}
-        payload = json.dumps({"name": job.workflow, "jobs": {"build": steps}}, ensure_ascii=False)
-        context = {"repository": job.repo, "run_id": str(job.run_id), "workflow": job.workflow}
+        own = {key: value for key, value in job.definition.items() if key != "needs"}
+        workflow = {"name": job.workflow, "on": "push", "jobs": {"build": steps | own}}
+        payload = json.dumps(workflow, ensure_ascii=False)
+        context = {
+            "repository": job.repo,
+            "run_id": str(job.run_id),
+            "run_attempt": str(job.attempt),
+            "workflow": job.workflow,
+            "job": "build",
+            "event_name": "push",
+            "event": {"ref": BRANCH},
+            "ref": BRANCH,
+            "sha": self.git.head(job.repo),
+            "token": secrets.token_hex(20),
+            "gitea_runtime_token": runtime_token(job.run_id, job.id),
+            "gitea_default_actions_url": self.url,
+        }
         return {
             "id": str(job.task),
             "workflowPayload": base64.b64encode(payload.encode()).decode(),
-            "context": {**context, "job": "build", "run_attempt": str(job.attempt)},
+            "context": context,
+            "needs": {
+                name: {"result": "RESULT_SUCCESS"} for name in job.definition.get("needs", ())
+            },
         }
 
     def _set_status(self, job: Job, status: str) -> None:
@@ -360,12 +416,17 @@ class ActServer:
     def _update_task(self, runner: Runner, body: Json) -> Json:
         job = self._own_job(runner, body["state"]["id"])
         if result := body["state"].get("result"):
-            self.end(job, result.removeprefix("RESULT_").lower())
+            status = result.removeprefix("RESULT_").lower()
+            self.end(job, "cancelled" if job.status == "cancelling" else status)
         outcome = {"result": f"RESULT_{job.status.upper()}"} if job.done else {}
+        if job.status == "cancelling":
+            outcome = {"result": "RESULT_CANCELLED"}
         return {"state": {"id": str(job.task), **outcome}}
 
     def _update_log(self, runner: Runner, body: Json) -> Json:
         job = self._own_job(runner, body["taskId"])
         if (index := int(body.get("index", 0))) <= len(job.log):
-            job.log += [row["content"] for row in body.get("rows", [])[len(job.log) - index :]]
+            job.log += [
+                row.get("content", "") for row in body.get("rows", [])[len(job.log) - index :]
+            ]
         return {"ackIndex": str(len(job.log))} if job.log else {}

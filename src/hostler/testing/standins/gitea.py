@@ -38,6 +38,7 @@ _FILTERS = {
     **{ending: {ending} for ending in _ENDINGS},
     "completed": set(_ENDINGS),
 }
+_SHOWN["cancelling"] = "in_progress"  # by id; no filter lists it
 _ORDER = [*_ENDINGS, "waiting", "running", "blocked"]  # the numbers that Gitea stores
 
 
@@ -62,7 +63,8 @@ class GiteaStandin(ActServer):
         self.route("delete_runner", "DELETE", f"{runners}/{{id}}", self.delete_runner)
         self.rpc("FetchTask", self.fetch_task)
         self.serve_rpc("Register", self._register)
-        if int(version.split(".")[1]) >= 26:
+        self._minor = int(version.split(".")[1])
+        if self._minor >= 26:
             self.habits.forced_paging = True
             for what in ("jobs/{id}/rerun", "rerun-failed-jobs"):
                 self.route("rerun", "POST", f"{REPO}/actions/runs/{{run}}/{what}", self._rerun)
@@ -78,6 +80,19 @@ class GiteaStandin(ActServer):
     def add_webhook(self, url: str | None, secret: str) -> None:
         """An instance-wide hook. With no URL, its deliveries are only kept."""
         self._hooks.append((url, secret))
+
+    def cancel(self, job: Job) -> None:
+        """From 1.27 a running job is over only once its runner has cleaned up and said so."""
+        if self._minor >= 27 and job.status == "running":
+            self._set_status(job, "cancelling")
+        else:
+            super().cancel(job)
+
+    def add_caller(self, child: Job) -> Job:
+        """From 1.27 the job that calls a workflow is listed too. No runner ever gets it."""
+        (caller,) = self.queue([], repo=child.repo, name="call")
+        caller.run_id, caller.held = child.run_id, True
+        return caller
 
     def changed(self, job: Job, before: str) -> None:
         shown = self._show(job)
