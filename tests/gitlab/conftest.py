@@ -1,7 +1,12 @@
+import asyncio
+from contextlib import suppress
+
+import psutil
 import pytest
 
-from hostler.testing.standins.gitlab import GitLabStandIn
-from tests.gitlab.support import build
+from hostler.guest import scripts
+from hostler.testing.standins.gitlab import GitLabStandIn, install_runner
+from tests.gitlab.support import build, machine_env, registered
 
 
 @pytest.fixture
@@ -23,6 +28,38 @@ async def forge(gitlab):
     yield make
     for one in made:
         await one.close()
+
+
+@pytest.fixture
+def program(tmp_path):
+    (tmp_path / "bin").mkdir()
+    return install_runner(tmp_path / "bin" / "gitlab-runner")
+
+
+@pytest.fixture
+async def start(tmp_path):
+    """Registers a runner and starts it in tmp_path, with its output in the file `log`."""
+    started = []
+
+    async def run(adapter, **env):
+        launch = adapter.launch(await registered(adapter))
+        (tmp_path / "script").write_text(scripts.part("fetch") + launch.script)
+        env = machine_env(tmp_path) | dict(adapter.pools["small"].env) | env
+        with (tmp_path / "log").open("ab") as log:
+            process = await asyncio.create_subprocess_exec(
+                "/bin/sh", "script", cwd=tmp_path, env=env, stderr=log, start_new_session=True
+            )
+        started.append(process)
+        return process
+
+    yield run
+    for process in psutil.process_iter(["cwd"]):
+        if f"{process.info['cwd']}/".startswith(f"{tmp_path}/"):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    for process in started:
+        await process.wait()
+        print((tmp_path / "log").read_text())
 
 
 class Clock:

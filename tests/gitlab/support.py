@@ -1,11 +1,17 @@
+import asyncio
 import itertools
 import json
+import os
+import subprocess
 from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from hostler.adapters import Installation, PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab import GitLab
+from hostler.guest import scripts
 
 SECRET = "the-hook-secret"
 _names = itertools.count(1)
@@ -43,3 +49,37 @@ def by_id(demand):
 def delivery(gitlab, job, secret=SECRET):
     headers, body = gitlab.hook(job, secret)
     return {name.lower(): value for name, value in headers.items()}, json.dumps(body).encode()
+
+
+def machine_env(directory):
+    """What a guest gives a launch."""
+    (directory / "work").mkdir(exist_ok=True)
+    paths = {"HOME": "", "HOSTLER_LOG": "log", "HOSTLER_WORK": "work", "HOSTLER_NOTICE": "notice"}
+    return {"PATH": os.defpath} | {name: str(directory / file) for name, file in paths.items()}
+
+
+async def shell(script, directory, **env):
+    """Its exit code, and all that it printed."""
+    done = await asyncio.to_thread(
+        subprocess.run,
+        ["sh", "-c", scripts.with_fetch(script)],
+        cwd=directory,
+        env=machine_env(directory) | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return done.returncode, done.stdout
+
+
+def runner_of(launch):
+    """The runner program's process."""
+    (runner,) = (c for c in psutil.Process(launch.pid).children() if "run-single" in _words(c))
+    return runner
+
+
+def _words(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []

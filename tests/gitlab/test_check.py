@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -106,8 +107,7 @@ def test_a_bad_key_is_refused_with_the_remedy(change, cause):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"image": "debian"}, "need executor"),
-        ({"executor": "docker"}, "needs an `image`"),
+        ({"docker": {"Volumes": "/cache"}}, "volumes must be a list"),
         ({"cache": {"s3": {"SecretKey": "env:NOT_SET_ANYWHERE"}}}, "s3.SecretKey: .* is not set"),
         ({"cache": {"a": {"b": {"c": {"d": {"e": 1}}}}}}, "nested too deeply"),
         ({"cache": {"Path": None}}, "Path must be text"),
@@ -126,3 +126,43 @@ def test_the_manuals_example_loads_and_its_secrets_are_known_to_the_log(tmp_path
     path = tmp_path / "hostler.toml"
     path.write_text("".join(blocks) + '[providers.box]\nkind = "local"\n')
     assert set(secrets.values()) <= set(load(path).secrets())
+
+
+@pytest.mark.parametrize(
+    ("docker", "options", "cause"),
+    [
+        (None, {"image": "debian"}, "need executor"),
+        ("runner", {"executor": "shell"}, 'set executor = "docker"'),
+        ("runner", {"docker": {"Privileged": True}}, 'docker.privileged .* docker = "private"'),
+        ("runner", {"docker": {"volumes": ["/cache", "/:/host"]}}, "docker.volumes"),
+        (
+            "runner",
+            {"docker": {"network_mode": "host", "cap_add": ["ALL"]}},
+            "mode, docker.cap_add",
+        ),
+    ],
+)
+def test_a_pool_whose_executor_cannot_do_as_it_says_is_refused(docker, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        build(**SOUND).offer(replace(pool("linux", **options), docker=docker))
+
+
+@pytest.mark.parametrize(
+    ("docker", "table"),
+    [
+        ("runner", {"privileged": False, "volumes": ["/cache", "/data:ro"], "shm_size": 1}),
+        ("host", {"privileged": True, "volumes": ["/srv:/srv"]}),
+    ],
+)
+def test_settings_that_give_no_more_than_the_pool_does_are_taken(docker, table):
+    small = replace(pool("linux", executor="docker", docker=table), docker=docker)
+    assert "linux" in build(**SOUND).offer(small)
+
+
+async def test_instance_runners_that_could_take_untagged_jobs_are_named(gitlab, forge):
+    untagged = forge(pools=[pool(run_untagged=True)])
+    shared = gitlab.add_runner(None)
+    assert await untagged.advice() == []
+    gitlab.assign(shared)  # which brings it online
+    (advice,) = await untagged.advice()
+    assert "compute minutes" in advice and await forge().advice() == []

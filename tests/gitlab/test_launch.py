@@ -1,20 +1,15 @@
 """The start script, run by a real shell, with the stand-in for gitlab-runner."""
 
-import asyncio
 import hashlib
 import os
 import platform
 import signal
 import tomllib
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from hostler.guest import scripts
-from hostler.testing.standins.gitlab import install_runner
-from tests.gitlab.support import pool, registered
-from tests.support import until
+from tests.gitlab.support import pool, registered, runner_of, shell
+from tests.support import free_port, until
 
 pytestmark = pytest.mark.slow
 
@@ -23,39 +18,10 @@ CPU, OTHER_CPU = ("arm64", "x64") if ON_ARM else ("x64", "arm64")
 BINARY = f"binaries/gitlab-runner-linux-{'arm64' if ON_ARM else 'amd64'}"
 
 
-@pytest.fixture
-def program(tmp_path):
-    (tmp_path / "bin").mkdir()
-    return install_runner(tmp_path / "bin" / "gitlab-runner")
-
-
-@pytest.fixture
-async def start(tmp_path):
-    """Registers a runner and starts it in tmp_path, with its output in the file `log`."""
-    started = []
-
-    async def run(adapter, **env):
-        launch = adapter.launch(await registered(adapter))
-        (tmp_path / "script").write_text(scripts.part("fetch") + launch.script)
-        env = {"PATH": os.defpath, "HOSTLER_LOG": str(tmp_path / "log"), **env}
-        with (tmp_path / "log").open("ab") as log:
-            process = await asyncio.create_subprocess_exec(
-                "sh", "script", cwd=tmp_path, env=env, stderr=log, start_new_session=True
-            )
-        started.append(process)
-        return process
-
-    yield run
-    for process in started:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
-
-
 async def test_the_signal_lets_a_job_finish_and_takes_no_other(
     gitlab, forge, start, program, tmp_path
 ):
-    job = gitlab.add_job("acme/app", ["linux"], "until [ -e go ]; do sleep 0.05; done")
+    job = gitlab.add_job("acme/app", ["linux"], f"until [ -e {tmp_path}/go ]; do sleep 0.05; done")
     other = gitlab.add_job("acme/app", ["linux"])
     process = await start(forge(runner=str(program)))
     await until(lambda: job.status == "running")
@@ -72,26 +38,11 @@ async def test_the_token_is_in_no_argument_and_not_in_the_jobs_environment(
     process = await start(forge(runner=str(program)))
     (runner,) = gitlab.runners.values()
     await until(lambda: runner.contacted_at)
-    assert runner.token not in " ".join(psutil.Process(process.pid).cmdline())
+    assert runner.token not in " ".join(runner_of(process).cmdline())
     assert (tmp_path / "config.toml").stat().st_mode & 0o077 == 0
     job = gitlab.add_job("acme/app", ["linux"], "env")
     await process.wait()
     assert b"CI_JOB_ID" in job.trace and runner.token.encode() not in job.trace
-
-
-async def test_a_runner_whose_job_was_cancelled_as_it_arrived_leaves(gitlab, forge, start, program):
-    job = gitlab.add_job("acme/app", ["linux"])
-    gitlab.on_change.append(lambda _: job.status == "running" and gitlab.cancel(job))
-    process = await start(forge(runner=str(program)), LOG_LEVEL="error")
-    await until(lambda: process.returncode is not None, "the runner to leave", timeout=30)
-    assert (process.returncode, job.status) == (0, "canceled")
-
-
-async def test_a_deleted_runner_leaves(gitlab, forge, start, tmp_path):
-    process = await start(forge(runner=str(install_runner(tmp_path / "quick", 0.005))))
-    gitlab.runners.clear()
-    await until(lambda: process.returncode is not None, "the runner to leave", timeout=30)
-    assert process.returncode == 0
 
 
 async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(
@@ -107,7 +58,8 @@ async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(
     await (await start(adapter)).wait()
     assert job.trace.startswith(b"Using docker executor with image debian:12")
     (entry,) = tomllib.loads((tmp_path / "config.toml").read_text())["runners"]
-    assert entry["docker"] == docker | {"image": "debian:12"}
+    written = docker | {"image": "debian:12", "volumes": ["/cache", "/certs/client"]}
+    assert written.items() <= entry["docker"].items()
     assert entry["cache"] == cache | {"s3": {"SecretKey": "the-cache-key"}}
     assert entry["clone_url"] == gitlab.url
     assert "the-cache-key" in adapter.launch(await registered(adapter)).secrets
@@ -157,3 +109,27 @@ async def test_a_download_that_no_digest_proves_is_never_run(
     process = await start(forge(runner_mirror=f"{gitlab.url}/downloads", runner_sha256=digests))
     assert await process.wait() == 1
     assert cause in (tmp_path / "log").read_text() and not (tmp_path / "ran").exists()
+
+
+async def test_a_runner_that_is_there_is_found_without_a_write(gitlab, forge, program, tmp_path):
+    gitlab.files[f"v19.3.0/{BINARY}"] = program.read_bytes()
+    digest = hashlib.sha256(program.read_bytes()).hexdigest()
+    needs = forge(runner_mirror=f"{gitlab.url}/downloads", runner_sha256=digest).needs(pool("a"))
+    runners, changes = tmp_path / "runners", []
+    for _ in range(2):
+        assert (await shell(needs.script, tmp_path, HOSTLER_RUNNERS=str(runners)))[0] == 0
+        changes.append({path: path.stat().st_ctime_ns for path in runners.rglob("*")})
+        gitlab.files.clear()
+    assert changes[0] == changes[1] != {}
+    assert (await shell(needs.script, tmp_path, HOSTLER_RUNNERS=str(tmp_path / "new")))[0] == 1
+
+
+@pytest.mark.parametrize("reachable", [True, False])
+async def test_the_trial_passes_only_if_gitlab_answers_the_runner(
+    gitlab, forge, program, tmp_path, reachable
+):
+    url = gitlab.url if reachable else f"http://127.0.0.1:{free_port()}"
+    script = await forge(runner=str(program), runner_url=url).trial(pool("linux"))
+    code, said = await shell(script, tmp_path)
+    assert (code == 0, f"no answer from {url}" in said) == (reachable, not reachable)
+    assert gitlab.runners == {}

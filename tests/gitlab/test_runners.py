@@ -5,7 +5,7 @@ from aiohttp import web
 
 from hostler.core.reports import JobState, Presence, RunnerRef
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown
-from tests.gitlab.support import registered, working
+from tests.gitlab.support import pool, registered, working
 
 
 @pytest.mark.parametrize("scope", ["project:acme/team/app", "group:acme/team", "group:acme"])
@@ -136,3 +136,42 @@ async def test_a_refused_cancel_or_retry_names_the_role(gitlab, forge):
     gitlab.move(job, "failed")
     with pytest.raises(Misconfigured, match=r"retry jobs of acme/app.*Maintainer"):
         await reporter.rerun([report])
+
+
+@pytest.mark.parametrize(("limit", "timeout"), [(15, 600), (7200.5, 7201), (1e12, 2**31 - 1)])
+async def test_a_runner_is_given_the_pools_time_limit(gitlab, forge, limit, timeout):
+    runner = await registered(forge(pools=[replace(pool("linux"), max_job_time=limit)]))
+    assert gitlab.runners[int(runner.ref)].maximum_timeout == timeout
+
+
+async def test_a_job_with_no_log_after_two_minutes_was_never_delivered(gitlab, forge):
+    adapter = forge()
+    runner, job, report = await working(gitlab, adapter)
+    assert (await adapter.runner(runner, report))[0] is Presence.BUSY
+    job.started_at -= 121
+    assert (await adapter.runner(runner, report))[0] is Presence.UNDELIVERED
+    job.trace = b"Running with gitlab-runner"
+    gitlab.requests.clear()
+    for _ in range(2):
+        assert (await adapter.runner(runner, report))[0] is Presence.BUSY
+    assert sum(request.endswith("/trace") for request in gitlab.requests) == 1
+
+
+async def test_a_job_that_two_phase_commit_holds_is_left_for_gitlab_to_retry(gitlab, forge):
+    gitlab.two_phase_commit, adapter = True, forge()
+    runner, job, report = await working(gitlab, adapter)
+    assert not await adapter.fail_job(runner, report) and job.status == "pending"
+
+
+@pytest.mark.parametrize(("trace", "status"), [(b"", "canceled"), (b"at work", "running")])
+async def test_a_job_that_its_runner_never_got_ends_though_the_runner_took_another(
+    gitlab, forge, trace, status
+):
+    adapter = forge()
+    runner, first = await registered(adapter), gitlab.add_job("acme/app", ["linux"])
+    second = gitlab.add_job("acme/app", ["linux"])
+    for _ in range(2):
+        gitlab.assign(gitlab.runners[int(runner.ref)])
+    first.trace = trace
+    await adapter.deregister(runner)
+    assert (first.status, second.status) == (status, "running")

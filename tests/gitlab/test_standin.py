@@ -121,7 +121,8 @@ async def test_the_runner_exits_0_and_stays_registered_when_its_job_fails_or_is_
     process = await asyncio.create_subprocess_exec(
         install_runner(tmp_path / "gitlab-runner"),
         *("run-single", "--url", gitlab.url, "--executor", "shell", "--max-builds", "1"),
-        env={"CI_SERVER_TOKEN": runner.token},
+        env={"CI_SERVER_TOKEN": runner.token, "HOME": tmp_path},
+        cwd=tmp_path,
     )
     await until(lambda: job.status != "pending")
     if reason == "runner_interrupted":

@@ -133,11 +133,6 @@ def test_gitlabs_containers_get_the_env_the_ca_and_the_cache(started, home, behi
     assert entry["cache"] == cache and "s3-secret" in launch.secrets
 
 
-def test_gitlabs_shell_jobs_get_the_variables_that_its_runner_must_not_see(started):
-    entry, _ = started("gitlab", {}, env={"LOG_LEVEL": "$quiet", "OTHER": "inherited"})
-    assert entry["environment"] == ["LOG_LEVEL=$$quiet"]
-
-
 @pytest.mark.parametrize("kind", ["forgejo", "gitlab"])
 def test_a_runner_that_was_fetched_ahead_is_not_fetched_again(started, home, tmp_path, kind):
     runner = tmp_path / "release"

@@ -1,16 +1,9 @@
 """The keys of [forges.NAME] and [pools.NAME.forge.NAME] for GitLab."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import (
-    Field,
-    TypeAdapter,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from hostler.forges.port import ForgeConfig
 from hostler.http_client import first_problem
@@ -80,7 +73,7 @@ class GitLabConfig(ForgeConfig):
 class GitLabPoolOptions(Settings):
     run_untagged: bool = False
     protected: bool = False  # only jobs of protected branches and tags
-    executor: Literal["shell", "docker"] = "shell"
+    executor: Literal["shell", "docker"] | None = None  # `executor_of` has the default
     image: str | None = None  # for jobs that name none
     docker: dict[str, Any] = Field(default_factory=dict)  # as in [runners.docker]
     cache: dict[str, Any] = Field(default_factory=dict)  # as in [runners.cache]
@@ -90,13 +83,17 @@ class GitLabPoolOptions(Settings):
     def _passable(cls, table: dict[str, Any], info: ValidationInfo) -> object:
         return _passed_on(table, (), info)
 
-    @model_validator(mode="after")
-    def _fits_executor(self) -> Self:
-        if self.executor != "docker" and (self.image or self.docker):
-            raise ValueError('`image` and `docker` need executor = "docker"')
-        if self.executor == "docker" and not (self.image or self.docker.get("image")):
-            raise ValueError('executor = "docker" needs an `image`, for jobs that name none')
-        return self
+    @field_validator("docker")
+    @classmethod
+    def _extensible(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """hostler adds to some keys. gitlab-runner reads them all in any letter case."""
+        table = {key.lower(): value for key, value in table.items()}
+        for key in ("volumes", "extra_hosts"):
+            if not isinstance(table.get(key, []), list):
+                raise ValueError(f"{key} must be a list")
+        if not isinstance(table.get("container_labels", {}), dict):
+            raise ValueError("container_labels must be a table")
+        return table
 
 
 def _passed_on(value: object, keys: tuple[str, ...], info: ValidationInfo) -> object:

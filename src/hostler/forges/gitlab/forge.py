@@ -8,15 +8,19 @@ from hostler.core.spec import Labels
 from hostler.errors import Misconfigured
 from hostler.forges import webhooks
 from hostler.forges.gitlab import labels, wire
+from hostler.forges.gitlab.advice import advice
 from hostler.forges.gitlab.api import Api
 from hostler.forges.gitlab.check import check
 from hostler.forges.gitlab.config import USUAL_IMAGE, GitLabConfig, GitLabPoolOptions
+from hostler.forges.gitlab.executor import check_executor
 from hostler.forges.gitlab.jobs import Jobs
-from hostler.forges.gitlab.launch import launch, needs
+from hostler.forges.gitlab.launch import launch, needs, trial
 from hostler.forges.gitlab.poller import Poller
 from hostler.forges.gitlab.registrations import Registrations
 from hostler.forges.port import Forge, ForgeTraits, Usual
 from hostler.guest.launch import Launch, Needs
+
+NOTICE_ALLOWANCE = 20.0  # the guest's 10 s between TERM and KILL, and time for its report
 
 
 class GitLab(Forge[GitLabConfig]):
@@ -35,9 +39,14 @@ class GitLab(Forge[GitLabConfig]):
 
     @property
     def traits(self) -> ForgeTraits:
-        return ForgeTraits(single_repo=self.config.scope_kind == "project")
+        return ForgeTraits(
+            single_repo=self.config.scope_kind == "project",
+            notice_allowance=NOTICE_ALLOWANCE,
+            may_lose_jobs=True,
+        )
 
     def offer(self, pool: PoolView) -> Labels:
+        check_executor(pool)
         return labels.offer(pool)
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
@@ -78,6 +87,9 @@ class GitLab(Forge[GitLabConfig]):
     def needs(self, pool: PoolView) -> Needs:
         return needs(self.config, pool)
 
+    async def trial(self, pool: PoolView) -> str:
+        return trial(self.config, pool)
+
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         webhooks.verify_token(self.config.webhook_secret, headers.get("x-gitlab-token"))
         if webhooks.parse_model(wire.HookKind, body).object_kind != "build":
@@ -90,6 +102,9 @@ class GitLab(Forge[GitLabConfig]):
 
     async def check(self) -> None:
         await check(self._api, self._registrations)
+
+    async def advice(self) -> Sequence[str]:
+        return await advice(self._api, self.pools)
 
     async def close(self) -> None:
         await self._api.close()

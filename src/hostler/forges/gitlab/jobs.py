@@ -68,11 +68,18 @@ class Jobs:
         holder = now.runner.name if now.runner else job.runner  # a deleted one is not named
         if now.state is not JobState.RUNNING or holder not in (runner, ""):
             return True
+        if now.status == "pending":  # under two-phase commit GitLab soon retries it by itself
+            return False
         if now.status != "canceling":
             now = await self._cancel(job, force=False)
         if now.status == "canceling":  # it waits for a runner that will never answer
             now = await self._cancel(job, force=True)
         return now.state is JobState.DONE
+
+    async def has_a_log(self, job: JobReport) -> bool:
+        """True also if we may not read the log."""
+        reply = await self._api.call("GET", f"{self._job_route(job)}/trace", allow=(403, 404))
+        return reply.status != 200 or bool(reply.body)
 
     async def retry(self, jobs: Sequence[JobReport]) -> bool:
         """Retry those that have no successor yet, so that asking twice runs each once."""

@@ -1,6 +1,7 @@
 """Runners as GitLab records them. Ours carry their name as their description."""
 
 from collections.abc import Collection
+from math import ceil
 
 from hostler.adapters import PoolView
 from hostler.core.reports import (
@@ -18,6 +19,11 @@ from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.labels import options_of, tags_of
 from hostler.http_client import Reply
 
+SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a runner
+# A runner sends a job's first lines 3 s after it has the job. Before that come two calls, and
+# GitLab gives up on a call after a minute.
+DELIVERED_WITHIN = 120.0
+
 
 def may_not_manage_runners(scope: Scope) -> Misconfigured:
     remedy = {
@@ -33,6 +39,7 @@ class Registrations:
         self._api = api
         self._jobs = jobs
         self._in_scope: dict[int, bool] = {}  # of the runners that a subgroup lists
+        self._delivered: dict[str, int] = {}  # by runner: its job that is known to have a log
 
     async def create(self, name: str, pool: PoolView) -> Registration:
         scope, options = await self._api.scope(), options_of(pool)
@@ -43,6 +50,8 @@ class Registrations:
             "run_untagged": options.run_untagged,  # GitLab's default is true
             "access_level": "ref_protected" if options.protected else "not_protected",
             "locked": scope.kind == "project",  # one shared with another project cannot be deleted
+            # The runner then ends the job itself, and says so, even where no guest can be told to.
+            "maximum_timeout": ceil(min(max(pool.max_job_time, SHORTEST_TIMEOUT), LONGEST_TIMEOUT)),
         }
         if scope.id:
             body[f"{scope.kind}_id"] = scope.id
@@ -98,11 +107,10 @@ class Registrations:
                 break
             live = [one for one in taken if one.status in wire.LIVE]
             for one in (live or taken)[:1]:
-                repo = one.project.path_with_namespace
-                self._jobs.project_ids[repo] = one.project.id
-                job = JobReport(str(one.id), JobState.RUNNING, runner=runner.name, repo=repo)
+                job = self._report(runner, one)
             if live:
-                presence = Presence.BUSY
+                undelivered = await self._undelivered(runner, live[0])
+                presence = Presence.UNDELIVERED if undelivered else Presence.BUSY
             elif (reply := await self._call("GET", route)).status != 404:
                 presence = _presence(reply.parse(wire.Runner))
         return presence, await self._jobs.read(job) if job else None
@@ -114,15 +122,36 @@ class Registrations:
     async def delete(self, runner: RunnerRef) -> bool:
         """True if it was there and had never had a job."""
         unused = []
+        self._delivered.pop(runner.name, None)
         for route in await self._routes(runner):
             taken = await self._taken(route)
             if taken == []:  # shut out any job that would slip in before the delete, and look again
                 await self._call("PUT", route, {"paused": True})
                 taken = await self._taken(route)
             if taken is not None:
+                await self._end_passed_over(runner, taken[1:])
                 await self._call("DELETE", route)
                 unused.append(not taken)
         return bool(unused) and all(unused)
+
+    async def _undelivered(self, runner: RunnerRef, job: wire.RunnersJob) -> bool:
+        if (job.duration or 0) < DELIVERED_WITHIN or self._delivered.get(runner.name) == job.id:
+            return False
+        if not await self._jobs.has_a_log(self._report(runner, job)):
+            return True
+        self._delivered[runner.name] = job.id
+        return False
+
+    async def _end_passed_over(self, runner: RunnerRef, earlier: list[wire.RunnersJob]) -> None:
+        """A runner that never received its job asks again, and hostler follows only its last."""
+        for job in (self._report(runner, one) for one in earlier if one.status in wire.LIVE):
+            if not await self._jobs.has_a_log(job):
+                await self._jobs.cancel(runner.name, job)
+
+    def _report(self, runner: RunnerRef, job: wire.RunnersJob) -> JobReport:
+        repo = job.project.path_with_namespace
+        self._jobs.project_ids[repo] = job.project.id
+        return JobReport(str(job.id), JobState.RUNNING, runner=runner.name, repo=repo)
 
     async def _routes(self, runner: RunnerRef) -> list[str]:
         """Descriptions are not unique, so a name can stand for several."""

@@ -71,6 +71,7 @@ class Job(Identified):
 
 class RunnersJob(Identified):
     status: str
+    duration: float | None = None  # so far, by GitLab's clock
     project: Project
 
 

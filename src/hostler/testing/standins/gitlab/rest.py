@@ -57,6 +57,7 @@ class RestApi(World):
             web.get("/projects/{id}/jobs", self._list_jobs),
             web.get("/projects/{id}/pipelines/{pipeline:\\d+}/jobs", self._pipeline_jobs),
             web.get(job, self._show_job),
+            web.get(f"{job}/trace", self._show_trace),
             web.post(f"{job}/cancel", self._cancel_job),
             web.post(f"{job}/retry", self._retry_job),
             web.post("/user/runners", self._create_runner),
@@ -215,6 +216,9 @@ class RestApi(World):
     async def _show_job(self, request: Request) -> Response:
         return json_response(self._job_json(self._job(request)))
 
+    async def _show_trace(self, request: Request) -> Response:
+        return Response(body=self._job(request).trace, content_type="text/plain")
+
     async def _cancel_job(self, request: Request) -> Response:
         force = flag((await parameters(request)).get("force"))
         job = self._job(request, MAINTAINER if force else DEVELOPER)
@@ -265,6 +269,8 @@ class RestApi(World):
         elif not self._user(request).admin:
             raise forbidden()
         rows = [one for one in rows if request.query.get("type", one.type) == one.type]
+        if status := request.query.get("status"):
+            rows = [one for one in rows if shapes.runner(self, one)["status"] == status]
         return page(request, rows, lambda one: shapes.runner(self, one), self.external_url)
 
     async def _show_runner(self, request: Request) -> Response:
@@ -318,11 +324,14 @@ def _settings(
         raise Refusal(400, f"400 Bad request - Tags list {why}")
     if len(tags) > 50:
         raise Refusal(400, "400 Bad request - Tags list Too many tags specified.")
+    if not 600 <= int(given.get("maximum_timeout") or 600) < 2**31:
+        raise Refusal(400, "400 Bad request - Maximum timeout needs to be at least 10 minutes")
 
     def apply(runner: Runner) -> None:
         runner.tags, runner.run_untagged = tags, run_untagged
         runner.description = given.get("description", runner.description)
         runner.access_level = given.get("access_level", runner.access_level)
+        runner.maximum_timeout = given.get("maximum_timeout", runner.maximum_timeout)
         runner.paused = flag(given.get("paused", runner.paused))
         runner.locked = flag(given.get("locked", runner.locked))
 

@@ -1,12 +1,15 @@
-"""`gitlab-runner run-single`, with the real one's loop, log lines, signals and exit codes.
+"""`gitlab-runner run-single` and `verify`, with the real one's log lines, signals and exit codes.
 
 A script for the standard library alone; `install_runner` wraps it. The first argument is the time
-between polls, which scales the real one's other waits. Every executor runs the job in `sh`.
+between polls, which scales the real one's other waits. Both executors run the job's stages on this
+host. It moves no cache or artifact, but starts itself where the real one would do so.
 """
 
 import argparse
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,10 +19,16 @@ import tomllib
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 from urllib.parse import urlsplit
 
 UNHEALTHY_POLLS = 100  # 300 s against 3 s
+
+LOG_SETTINGS = {
+    "LOG_FORMAT": ("runner", "text", "json"),
+    "LOG_LEVEL": ("debug", "info", "warn", "error", "fatal", "panic"),
+}
+Json = dict[str, Any]
 
 
 def log(message: str, level: str = "", **fields: object) -> None:
@@ -34,9 +43,16 @@ def fatal(message: str) -> NoReturn:
     sys.exit(1)
 
 
-def read_arguments(arguments: list[str]) -> tuple[dict[str, Any], argparse.Namespace]:
+def read_arguments(arguments: list[str]) -> tuple[Json, argparse.Namespace]:
+    for name, known in LOG_SETTINGS.items():
+        if os.environ.get(name, known[0]) not in known:
+            fatal(f"Error while setting up logging configuration: unknown {name}")
+    if arguments == ["artifacts-uploader"]:
+        sys.exit(0)
+    if not os.environ.get("RUNNER_LIMIT", "0").isdecimal():  # one of its many flags' variables
+        fatal("could not parse the value for flag limit")
     parser = argparse.ArgumentParser(prog="gitlab-runner", allow_abbrev=False)
-    parser.add_argument("command", choices=["run-single"])
+    parser.add_argument("command", choices=["run-single", "verify"])
     parser.add_argument("-u", "--url", default=os.environ.get("CI_SERVER_URL"))
     parser.add_argument("-t", "--token", default=os.environ.get("CI_SERVER_TOKEN"))
     parser.add_argument("--executor", default=os.environ.get("RUNNER_EXECUTOR"))
@@ -46,12 +62,12 @@ def read_arguments(arguments: list[str]) -> tuple[dict[str, Any], argparse.Names
     parser.add_argument("--wait-timeout", type=int, default=0)
     flags = parser.parse_args(arguments)
     config = vars(flags)
-    if flags.runner:  # the entry then replaces every flag of a runner's own
+    if flags.config:  # the entry then replaces every flag of a runner's own
         try:
             entries = tomllib.loads(Path(flags.config).read_text())["runners"]
         except (OSError, ValueError, KeyError) as error:
             fatal(f"Error loading config: {error}")
-        config = next((entry for entry in entries if entry.get("name") == flags.runner), {})
+        config = next((one for one in entries if flags.runner in (None, one.get("name"))), {})
         if not config:
             fatal("Error loading runner by name: could not find a runner with that name")
     for key, name in (("url", "URL"), ("token", "Token"), ("executor", "Executor")):
@@ -63,7 +79,7 @@ def read_arguments(arguments: list[str]) -> tuple[dict[str, Any], argparse.Names
 
 
 class Runner:
-    def __init__(self, config: dict[str, Any], interval: float) -> None:
+    def __init__(self, config: Json, interval: float) -> None:
         self.config = config
         self.interval = interval
         self.finished = False
@@ -104,11 +120,21 @@ class Runner:
         headers = {"Content-Type": "application/json"}
         return self.call(method, path, json.dumps(body).encode(), headers)
 
-    def update(self, job: dict[str, Any], state: str, **more: object) -> bool:
+    def update(self, job: Json, state: str, **more: object) -> bool:
         """False once the server no longer wants the job run."""
         path = f"/jobs/{job['id']}"
         status, job_status, _ = self.send("PUT", path, token=job["token"], state=state, **more)
-        return status != 403 and job_status not in ("canceling", "canceled", "failed")
+        wanted = status != 403 and job_status not in ("canceling", "canceled", "failed")
+        if not wanted:
+            outcome = "forbidden" if status == 403 else "ok"
+            log(f"Submitting job to coordinator... {outcome}", **{"job-status": job_status})
+        return wanted
+
+    def verify(self) -> None:
+        status, _, _ = self.send("POST", "/runners/verify", token=self.config["token"])
+        log("Verifying runner... " + {200: "is valid", 403: "is not valid"}.get(status, "failed"))
+        if status == 403:
+            fatal("Failed to verify runners")
 
     def poll(self) -> bool:
         """Ask once, and say whether a job was run."""
@@ -124,42 +150,112 @@ class Runner:
         if not self.update(job, "running"):
             self.update(job, "failed", failure_reason="job_canceled")
             return False  # so it does not count towards --max-builds
-        code, trace = self.build(job)
-        headers = {"JOB-TOKEN": job["token"], "Content-Range": f"0-{len(trace) - 1}"}
-        self.call("PATCH", f"/jobs/{job['id']}/trace", trace, headers)
-        if code == 0:
-            self.update(job, "success")
-        else:
-            reason = "runner_interrupted" if self.aborted else "script_failure"
-            self.update(job, "failed", failure_reason=reason, exit_code=code)
-        log("Job succeeded" if code == 0 else "Job failed", job=job["id"])
+        with tempfile.TemporaryFile("a+b", buffering=0) as output:
+            Build(self, job, output).run()
         return True
 
-    def build(self, job: dict[str, Any]) -> tuple[int, bytes]:
-        executor, image = self.config["executor"], self.config.get("docker", {}).get("image")
-        if executor == "docker" and not image:
-            return 1, b"ERROR: Preparation failed: no Docker image specified to run the build in\n"
-        heading = f"Using {executor} executor" + (f" with image {image}" if image else "")
-        # As in the real shell executor, the job inherits all that the runner was given.
-        environment = os.environ | {one["key"]: one["value"] for one in job["variables"]}
-        script = "\n".join(line for step in job["steps"] for line in step["script"])
-        with tempfile.TemporaryFile() as output:
+
+class Build:
+    def __init__(self, runner: Runner, job: Json, output: IO[bytes]) -> None:
+        self.runner, self.config, self.job, self.output = runner, runner.config, job, output
+        self.sent = 0
+        self.stopped_by = ""  # a failure reason
+        self.deadline = time.monotonic() + job["runner_info"]["timeout"]
+        builds = self.config.get("builds_dir", f"{Path.cwd()}/builds")
+        given = [entry.split("=", 1) for entry in self.config.get("environment", ())]
+        given += [["CI_BUILDS_DIR", builds], *([v["key"], v["value"]] for v in job["variables"])]
+        plain = dict(given)
+        self.variables = {
+            name: re.sub(r"\$(\$|\w+)", lambda m: "$" if m[1] == "$" else plain.get(m[1], ""), text)
+            for name, text in plain.items()
+        }
+        usual = f"{builds}/{self.config['token'][5:14]}/0/{plain['CI_PROJECT_PATH']}"
+        self.directory = self.variables.get("GIT_CLONE_PATH", usual)
+
+    def run(self) -> None:
+        code = self.stages()
+        reason = self.stopped_by or ("script_failure" if code else "")
+        why = "aborted: terminated" if reason == "runner_interrupted" else reason
+        ending = f"Job failed: {why}" if reason else "Job succeeded"
+        log(ending, job=self.job["id"])
+        self.output.write(f"{ending}\n".encode())
+        self.send_output()
+        state = "failed" if reason else "success"
+        self.runner.update(self.job, state, failure_reason=reason, exit_code=code)
+
+    def stages(self) -> int:
+        """The shell executor ignores `image` and `services`."""
+        job, executor = self.job, self.config["executor"]
+        if self.config.get("feature_flags", {}).get("FF_LOG_IMAGES_CONFIGURED_FOR_JOB"):
+            if job["image"]:
+                log("Image configured for job", image_name=job["image"]["name"])
+            for service in job["services"]:
+                log("Service image configured for job", image_name=service["name"])
+        heading = f"Using {executor} executor"
+        if executor == "docker":
+            image = (job["image"] or {}).get("name") or self.config.get("docker", {}).get("image")
+            if not image:
+                self.output.write(b"ERROR: no Docker image specified to run the build in\n")
+                return 1
+            heading += f" with image {image}"
+        self.output.write(f"{heading}\n".encode())
+        Path(self.directory).mkdir(parents=True, exist_ok=True)
+        steps = {step["name"]: "\n".join(step["script"]) for step in job["steps"]}
+        if code := self.stage(self.getting_sources()):
+            return code
+        code = self.stage(f"{self.config.get('pre_build_script', '')}\n{steps['script']}")
+        if "after_script" in steps and self.stopped_by in ("", "job_canceled"):
+            self.stage(steps["after_script"], cancellable=False)
+        if job["artifacts"] and not code:
+            code = self.stage(shlex.join([*sys.orig_argv[:4], "artifacts-uploader"]))
+        return code
+
+    def getting_sources(self) -> str:
+        if self.variables.get("GIT_STRATEGY") == "none":
+            return "true"
+        clone = shlex.join(["git", "clone", "--quiet", self.job["git_info"]["repo_url"], "."])
+        return f"{self.config.get('pre_get_sources_script', '')}\n{clone}"
+
+    def stage(self, commands: str, cancellable: bool = True) -> int:
+        """The shell executor's are login shells, which inherit all that the runner was given."""
+        shell = [self.config.get("shell", "bash")] + ["-l"] * (self.config["executor"] == "shell")
+        exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in self.variables.items())
+        body = f"{exports}cd {shlex.quote(self.directory)}\n{commands}"
+        with tempfile.TemporaryFile() as script:
+            script.write(f"set -e\n(eval {shlex.quote(body)}) </dev/null\nexit 0\n".encode())
+            script.seek(0)
             child = subprocess.Popen(
-                ["sh", "-ec", script], env=environment, process_group=0,
-                stdin=subprocess.DEVNULL, stdout=output, stderr=output,
-            )  # fmt: skip
-            while child.poll() is None:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(self.interval)
-                if child.poll() is None and (self.aborted or not self.update(job, "running")):
-                    os.killpg(child.pid, signal.SIGKILL)
-            output.seek(0)
-            return child.returncode, f"{heading}\n".encode() + output.read()
+                shell, process_group=0, stdin=script, stdout=self.output, stderr=self.output
+            )
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return child.wait(self.runner.interval)
+            self.send_output()
+            if reason := self.reason_to_stop(cancellable):
+                self.stopped_by = reason
+                os.killpg(child.pid, signal.SIGKILL)
+
+    def reason_to_stop(self, cancellable: bool) -> str:
+        if self.runner.aborted:
+            return "runner_interrupted"
+        if time.monotonic() > self.deadline:
+            return "job_execution_timeout"
+        return "job_canceled" if cancellable and not self.runner.update(self.job, "running") else ""
+
+    def send_output(self) -> None:
+        if news := os.pread(self.output.fileno(), 1 << 20, self.sent):
+            span = f"{self.sent}-{self.sent + len(news) - 1}"
+            headers = {"JOB-TOKEN": self.job["token"], "Content-Range": span}
+            if self.runner.call("PATCH", f"/jobs/{self.job['id']}/trace", news, headers)[0] == 202:
+                self.sent += len(news)
 
 
 def main(interval: str, *arguments: str) -> None:
     config, flags = read_arguments(list(arguments))
     runner = Runner(config, float(interval))
+    if flags.command == "verify":
+        runner.verify()
+        return
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
         signal.signal(number, runner.on_signal)
     log(f"Starting runner for {config['url']} with token {config['token'][5:14]} ...")

@@ -1,6 +1,7 @@
 """The JSON of GitLab's entities."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +10,10 @@ from hostler.testing.standins.gitlab.world import Group, Job, Project, Runner, W
 Json = dict[str, Any]
 SHA = "1" * 40
 ONLINE_FOR = 7200.0
+FAILURE_REASONS = (
+    "script_failure", "runner_system_failure", "runner_interrupted", "job_execution_timeout",
+    "job_canceled",
+)  # fmt: skip
 
 
 def stamp(at: float | None) -> str | None:
@@ -69,7 +74,7 @@ def runner_details(world: World, one: Runner) -> Json:
         "tag_list": sorted(one.tags),
         "run_untagged": one.run_untagged,
         "locked": one.locked,
-        "maximum_timeout": None,
+        "maximum_timeout": one.maximum_timeout,
         "access_level": one.access_level,
         "contacted_at": stamp(one.contacted_at),
         "projects": [project(one.owner, simple=True)] if isinstance(one.owner, Project) else [],
@@ -89,6 +94,7 @@ def basic_job(one: Job, url: str) -> Json:
         "created_at": stamp(one.created_at),
         "started_at": stamp(one.started_at),
         "finished_at": stamp(one.finished_at),
+        "duration": one.started_at and (one.finished_at or time.time()) - one.started_at,
         "pipeline": {
             "id": one.pipeline,
             "project_id": one.project.id,
@@ -111,31 +117,73 @@ def job(world: World, one: Job, url: str) -> Json:
     }
 
 
-def job_for_runner(one: Job, url: str) -> Json:
-    variables = {"GIT_STRATEGY": "none", "CI_JOB_ID": str(one.id), "CI_JOB_NAME": one.name}
-    step = {"name": "script", "script": [one.script], "timeout": 3600, "when": "on_success"}
+def job_for_runner(one: Job, url: str, commit: str) -> Json:
+    """`commit` is empty for a project with no repository, whose jobs then clone nothing."""
+    keywords, name = one.keywords, one.project.path.rpartition("/")[2]
+    variables = {
+        "CI": "true",
+        "CI_JOB_ID": str(one.id),
+        "CI_JOB_NAME": one.name,
+        "CI_JOB_TOKEN": one.token,
+        "CI_PROJECT_NAME": name,
+        "CI_PROJECT_PATH": one.project.path,
+        **({} if commit else {"GIT_STRATEGY": "none"}),
+        **keywords.variables,
+    }
+    steps = {"script": one.script, "after_script": keywords.after_script}
     return {
         "id": one.id,
         "token": one.token,
-        "runner_info": {"timeout": 3600},
+        "allow_git_fetch": True,
+        "runner_info": {"timeout": one.timeout},
         "job_info": {
             "name": one.name,
             "stage": "test",
             "project_id": one.project.id,
-            "project_name": one.project.path.rpartition("/")[2],
+            "project_name": name,
         },
         "git_info": {
-            "repo_url": f"{url}/{one.project.path}.git",
+            "repo_url": f"{url}/{one.project.path}.git".replace(
+                "://", f"://gitlab-ci-token:{one.token}@"
+            ),
             "ref": one.ref,
             "ref_type": "tag" if one.is_tag else "branch",
-            "sha": SHA,
+            "sha": commit or SHA,
+            "refspecs": [f"+refs/heads/{one.ref}:refs/remotes/origin/{one.ref}"],
+            "depth": 20,
         },
-        "variables": [{"key": k, "value": v, "public": True} for k, v in variables.items()],
-        "steps": [step | {"allow_failure": False}],
-        "features": {
-            "failure_reasons": ["script_failure", "runner_system_failure", "runner_interrupted"]
-        },
+        "variables": [
+            {"key": k, "value": v, "public": k != "CI_JOB_TOKEN", "masked": k == "CI_JOB_TOKEN"}
+            for k, v in variables.items()
+        ],
+        "steps": [_step(step, script, one.timeout) for step, script in steps.items() if script],
+        "image": {"name": keywords.image} if keywords.image else None,
+        "services": [{"name": image, "alias": alias} for alias, image in keywords.services.items()],
+        "artifacts": [_archive(keywords.artifacts)] if keywords.artifacts else None,
+        "cache": [
+            {"key": key, "paths": paths, "policy": "pull-push", "when": "on_success"}
+            for key, paths in keywords.cache.items()
+        ],
+        "dependencies": [_dependency(needed, one) for needed in keywords.needs if needed.archive],
+        "features": {"failure_reasons": FAILURE_REASONS},
     }
+
+
+def _step(name: str, script: str, timeout: int) -> Json:
+    after = name == "after_script"
+    when = "always" if after else "on_success"
+    return {
+        "name": name, "script": [script], "timeout": timeout, "when": when, "allow_failure": after
+    }  # fmt: skip
+
+
+def _archive(paths: Sequence[str]) -> Json:
+    return {"paths": paths, "artifact_type": "archive", "artifact_format": "zip"}
+
+
+def _dependency(needed: Job, by: Job) -> Json:
+    file = {"filename": "artifacts.zip", "size": len(needed.archive)}
+    return {"id": needed.id, "name": needed.name, "token": by.token, "artifacts_file": file}
 
 
 def job_hook(one: Job) -> Json:

@@ -3,8 +3,9 @@
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 REPORTER, DEVELOPER, MAINTAINER, OWNER = 20, 30, 40, 50
 FINISHED = ("success", "failed", "canceled", "skipped")
@@ -70,6 +71,7 @@ class Runner:
     locked: bool = False
     contacted_at: float | None = None
     executor: str = ""
+    maximum_timeout: int | None = None
 
     @property
     def type(self) -> str:
@@ -79,6 +81,20 @@ class Runner:
         if isinstance(self.owner, Group):
             return project.group_runners_enabled and self.owner.holds(project.path)
         return self.owner is project if self.owner else project.shared_runners_enabled
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """What .gitlab-ci.yml says of a job, besides its script and tags."""
+
+    image: str = ""
+    services: Mapping[str, str] = field(default_factory=dict)  # images, by alias
+    variables: Mapping[str, str] = field(default_factory=dict)
+    after_script: str = ""
+    artifacts: Sequence[str] = ()  # paths
+    cache: Mapping[str, Sequence[str]] = field(default_factory=dict)  # paths, by key
+    needs: Sequence["Job"] = ()
+    timeout: int = 3600
 
 
 @dataclass(eq=False)
@@ -92,15 +108,26 @@ class Job:
     ref: str
     is_tag: bool
     protected: bool
+    keywords: Keywords
     status: str = "created"
     runner: Runner | None = None  # kept when the runner is deleted, but no longer shown
     token: str = ""
     trace: bytes = b""
+    archive: bytes = b""  # its artifacts
     retried: bool = False
     failure_reason: str = ""
     created_at: float = field(default_factory=time.time)
     started_at: float | None = None
     finished_at: float | None = None
+
+    @property
+    def log(self) -> str:
+        return self.trace.decode(errors="replace")
+
+    @property
+    def timeout(self) -> int:
+        most = self.runner.maximum_timeout if self.runner else None
+        return min(self.keywords.timeout, most or self.keywords.timeout)
 
 
 class World:
@@ -165,13 +192,15 @@ class World:
         is_tag: bool = False,
         pipeline: int = 0,
         status: str = "pending",
+        **keywords: Any,
     ) -> Job:
+        """`keywords` are the fields of `Keywords`."""
         home, number = self.project(project), next(self._ids)
         job = self.jobs[number] = Job(
             number, home, pipeline or next(self._ids), name or f"job-{number}", frozenset(tags),
-            script, ref, is_tag, home.protects(ref),
+            script, ref, is_tag, home.protects(ref), Keywords(**keywords),
         )  # fmt: skip
-        self.move(job, status)
+        self.move(job, status if _has_its_needs(job) else "created")
         return job
 
     def move(self, job: Job, status: str) -> None:
@@ -182,6 +211,16 @@ class World:
             job.finished_at = time.time()
         for listener in self.on_change:
             listener(job)
+        if status in FINISHED:
+            self._release_those_that_need(job)
+
+    def _release_those_that_need(self, job: Job) -> None:
+        for later in list(self.jobs.values()):
+            if later.status == "created" and job in later.keywords.needs:
+                if job.status != "success":
+                    self.move(later, "skipped")
+                elif _has_its_needs(later):
+                    self.move(later, "pending")
 
     def jobs_of(self, runner: Runner) -> Iterator[Job]:
         return (job for job in self.jobs.values() if job.runner is runner)
@@ -212,12 +251,16 @@ class World:
             return None
         job.retried = True
         again = replace(
-            job, id=next(self._ids), runner=None, token="", trace=b"", retried=False,
+            job, id=next(self._ids), runner=None, token="", trace=b"", archive=b"", retried=False,
             failure_reason="", created_at=time.time(), started_at=None, finished_at=None,
         )  # fmt: skip
         self.jobs[again.id] = again
         self.move(again, "pending")
         return again
+
+
+def _has_its_needs(job: Job) -> bool:
+    return all(needed.status == "success" for needed in job.keywords.needs)
 
 
 def _fits(job: Job, runner: Runner) -> bool:

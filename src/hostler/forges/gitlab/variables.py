@@ -1,0 +1,54 @@
+"""A pool's `env` is for jobs. gitlab-runner and its helper commands must not take it as theirs.
+
+So the launch takes it out of the runner's environment, and the runner's config hands it to jobs.
+"""
+
+from collections.abc import Iterable
+from shlex import quote
+
+from hostler.adapters import PoolView
+from hostler.guest.outfit import CA_VARIABLES
+from hostler.guest.scripts import exports
+
+# Every gitlab-runner command reads these, and dies of a value that it does not know. Among those
+# commands are the ones that move caches and artifacts, which run with the job's variables.
+READ_BY_HELPERS = ("LOG_FORMAT", "LOG_LEVEL", "RUNNER_DEBUG", "CPU_PROFILE")
+_ENGINE = ("DOCKER_HOST", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
+
+
+def taken_from_runner(pool: PoolView) -> dict[str, str]:
+    """All but those that describe the machine."""
+    kept = ("PATH", "HOME", *(_ENGINE if "DOCKER_HOST" in pool.env else ()))
+    return {
+        name: value
+        for name, value in pool.env.items()
+        if name not in kept and not name.startswith("HOSTLER_")
+    }
+
+
+def shield_runner(pool: PoolView) -> str:
+    """Shell that sets $job_path, and gives the runner the machine's own proxy and CA again."""
+    taken, network = taken_from_runner(pool), pool.network
+    script = f"unset {' '.join(dict.fromkeys((*READ_BY_HELPERS, *taken)))}\n"
+    script += exports({name: value for name, value in network.proxy_env.items() if name in taken})
+    if network.ca_bundle:
+        script += "".join(f'export {n}="$HOSTLER_CA_BUNDLE"\n' for n in CA_VARIABLES if n in taken)
+    return script + "job_path=$PATH PATH=$PATH:/usr/bin:/bin\n"
+
+
+def for_every_stage(env: dict[str, str]) -> Iterable[str]:
+    """For `environment`, in which the runner expands variables and reads $$ as a dollar."""
+    return (
+        f"{name}={value.replace('$', '$$')}"
+        for name, value in env.items()
+        if name not in READ_BY_HELPERS
+    )
+
+
+def for_the_script(pool: PoolView) -> str:
+    """Shell that gives a job's script the rest, unless the job has a value of its own."""
+    return "".join(
+        f'[ -n "${{{name}+set}}" ] || export {name}={quote(pool.env[name])}\n'
+        for name in READ_BY_HELPERS
+        if name in pool.env
+    )
