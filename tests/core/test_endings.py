@@ -138,6 +138,17 @@ def test_a_job_that_its_runner_never_got_is_failed_and_run_again(calls_home):
     assert world.did(a.RerunJobs) and not world.machines
 
 
+def test_it_is_noticed_too_if_its_runner_never_reads_as_busy_and_is_never_named():
+    world = world_with(may_lose_jobs=True)
+    world.presence = lambda runner: Presence.IDLE
+    (job,) = world.running(undelivered=True, handles=True, nameless=True)
+    world.wait(20)
+    (release,) = world.did(a.DeregisterRunner)  # which ends the task that it holds
+    assert "never received" in release.runner.cause
+    (lost,) = (decision for decision in world.decisions if decision.warning)
+    assert lost.job == f"main/{job.id}" and "never received" in lost.message
+
+
 @both_modes
 def test_a_job_that_was_delivered_costs_one_read_at_most(calls_home):
     world = world_with(pool(calls_home=calls_home), may_lose_jobs=True)
@@ -251,6 +262,18 @@ def test_runners_that_keep_exiting_with_0_beside_a_queued_job_back_off(registere
         exits(world, runner, 0, detail="goodbye")
     assert len(world.runners) < 30
     assert "exited with 0 before any job: goodbye" in world.warnings[0]
+
+
+def test_so_do_machines_with_no_guest_that_keep_halting_with_their_registrations_gone():
+    world = World(pool(calls_home=False))
+    world.assigning = False
+    world.queue()
+    end = world.now + 3600
+    while world.now < end:
+        runner = listening(world)
+        runner.registered = False
+        sighted(world, runner.machine, Power.STOPPED)
+    assert len(world.runners) < 30 and "end before any job" in world.warnings[0]
 
 
 def test_a_runner_that_cannot_connect_has_failed_to_start():

@@ -1,8 +1,13 @@
 """Bugs that this core has had."""
 
+from dataclasses import replace
+
 from hostler.core import (
+    advertising,
+    backoff,
     capacity,
-    cleanup,
+    delivery,
+    exits,
     guest_news,
     leases,
     machines,
@@ -11,11 +16,14 @@ from hostler.core import (
     restore,
     retire,
     shares,
+    stops,
     strikes,
 )
+from hostler.core.spec import WarmRule, WarmSpec
 from hostler.core.state import State
-from hostler.sim.manners import FORGEJO, GITEA, GITHUB_HOOKS
-from tests.sim.mutation import Mutant
+from hostler.sim.manners import FORGEJO, GITEA, GITHUB_HOOKS, GITLAB, SCALE_SET
+from hostler.sim.scenario import Shifts
+from tests.sim.mutation import Mutant, no_guest, with_guest
 
 FOUND = [
     Mutant(
@@ -24,7 +32,8 @@ FOUND = [
         capacity.headroom,
         "if room < 0 and ",
         "if False and ",
-        first_seed=1185,
+        faults={"create_fails": 0.8, "caller_vanishes": 0.8},
+        pools=lambda p: with_guest(p, slots=1, max_uses=1, warm=WarmSpec(), sources=p.sources[:1]),
     ),
     Mutant(
         "a door that was closed before its runner started is trusted",
@@ -49,7 +58,8 @@ FOUND = [
         machines._unsent,
         "capacity.over_cap(state, machine)",
         "False",
-        first_seed=670,
+        faults={"config_changes": 1, "slow_call": 0.5},
+        pools=no_guest,
     ),
     Mutant(
         "a delete that could not find a new machine is taken as done",
@@ -117,6 +127,7 @@ FOUND = [
         "not _changing_power(machine) and ",
         "",
         faults={"provider_read_fails": 0.7, "partial_list": 1},
+        first_seed=230,
     ),
     Mutant(
         "a pool that has left the config forgets that it was paused",
@@ -124,7 +135,9 @@ FOUND = [
         State.pool,
         "pool.mode = self.mode_of(name)",
         "pass",
-        first_seed=3095,
+        faults={"config_changes": 1, "operator_pauses": 0.12},
+        pools=lambda pool: replace(pool, warm=WarmSpec(WarmRule(min_idle=2))),
+        first_seed=220,
     ),
     Mutant(
         "a delete that keeps failing is cause for another, at a lowered cap",
@@ -143,12 +156,14 @@ FOUND = [
         faults={"caller_vanishes": 0.8, "operator_removes": 1, "slow_call": 1},
     ),
     Mutant(
-        "machines with no guest that fail in a row count as one failure",
+        "machines with no guest fail in a row, unslowed, until their registrations are looked at",
         (10,),
-        cleanup.deregistered,
-        " + (state.now - runner.since)",
-        "",
-        first_seed=19300,
+        backoff.too_many_jobless,
+        "count >= LONGEST_ROW",
+        "False",
+        faults={"boot_fails": 1},
+        pools=lambda pool: no_guest(pool, max_machines=2, warm=WarmSpec()),
+        first_seed=30,
     ),
     Mutant(
         "a runner that starts when its guest is back in touch is stopped on an old reading",
@@ -156,7 +171,9 @@ FOUND = [
         guest_news.seen,
         "and runner.closed_early:",
         "and False:",
-        first_seed=34961,
+        manners=GITEA,
+        faults={"network_lost": 1, "slow_call": 0.5, "slow_assignment": 1},
+        pools=with_guest,
     ),
     Mutant(
         "a runner that reads as offline in its job is deleted at boot_timeout, and seen no more",
@@ -164,7 +181,9 @@ FOUND = [
         retire._would_show_by,
         "max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation",
         "-inf",
-        first_seed=75735,
+        manners=GITHUB_HOOKS,
+        faults={"stale_busy_flag": 1, "hook_lost": 0.8, "slow_boot": 0.5},
+        pools=no_guest,
     ),
     Mutant(
         "a job taken before a restart still comes off the demand after the first whole read",
@@ -172,7 +191,12 @@ FOUND = [
         restore.restore,
         "(runner.pool, runner.since)",
         "(runner.pool, now)",
-        first_seed=90960,
+        manners=FORGEJO,
+        faults={"crash_at_rest": 0.3, "partial_list": 0.3, "slow_call": 0.3, "job_hangs": 0.1},
+        # A timetable, though empty, keeps a listening pool's runners from being tied to jobs.
+        pools=lambda pool: with_guest(
+            pool, max_machines=40, warm=WarmSpec(timetable=Shifts(WarmRule(), 1e6), listening=True)
+        ),
     ),
     Mutant(
         "a provider's notice is passed over while the machine is suspended",
@@ -196,7 +220,10 @@ FOUND = [
         provider_news._glimpsed,
         "sighting.power not in ALIVE",
         "sighting.power in DEAD",
-        first_seed=84139,
+        faults={"lagging_list": 0.5},
+        pools=lambda pool: with_guest(
+            pool, max_uses=0, warm=WarmSpec(WarmRule(idle_time=0), min_suspended=2)
+        ),
     ),
     Mutant(
         "runners reach max_age before an old job that they never get is asked about",
@@ -204,6 +231,65 @@ FOUND = [
         strikes.ask,
         "job.doubted = True",
         "pass",
-        first_seed=68949,
+        manners=GITHUB_HOOKS,
+        faults={"job_never_given": 0.03},
+        pools=lambda pool: with_guest(
+            pool,
+            warm=WarmSpec(),
+            max_age=2.2 * pool.grace,
+            blind_confirmation=pool.idle_confirmation,
+        ),
+    ),
+    Mutant(
+        "a job that its runner never got is taken to be running",
+        (11,),
+        delivery.in_doubt,
+        "return may_lose and ",
+        "return False and ",
+        manners=GITEA,
+        faults={"delivery_lost": 0.1},
+    ),
+    Mutant(
+        "a job that is still on its way to its runner is taken to be lost",
+        (1,),
+        delivery.overdue_at,
+        "state.forges[runner.forge].spec.settle + MARGIN",
+        "0",
+        manners=GITEA,
+        faults={"slow_assignment": 1},
+    ),
+    Mutant(
+        "an exit with 0 is taken for the end of the job",
+        (11,),
+        exits._after_a_job,
+        "Cleanup.AWAIT_END",
+        "Cleanup.DEREGISTER",
+        manners=GITLAB,
+        faults={"runner_quits": 0.1},
+    ),
+    Mutant(
+        "a job is stopped with no word of why",
+        (1,),
+        stops.review,
+        "_notify(state, machine, runner, runner.cause)",
+        "pass",
+        manners=GITLAB,
+        faults={"job_hangs": 0.1},
+    ),
+    Mutant(
+        "each scale set advertises all of max_runners",
+        (3,),
+        advertising._Places.allowed,
+        " + self._runners.get(advert.forge, 0)",
+        " + advert.free",
+        manners=SCALE_SET,
+    ),
+    Mutant(
+        "a pool whose places are held by another's warm runners is never told of a job",
+        (11,),
+        advertising._yields_a_runner,
+        "or any(",
+        "and any(",
+        first_seed=110,
     ),
 ]

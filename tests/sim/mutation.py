@@ -7,8 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
+from hostler.core.spec import PoolSpec
 from hostler.sim import campaign, scenario
 from hostler.sim.manners import Manners
+
+
+def with_guest(pool, **settings):
+    return replace(pool, calls_home=True, **settings)
+
+
+def no_guest(pool, **settings):
+    warm = replace(pool.warm, min_suspended=0)
+    return replace(pool, calls_home=False, slots=1, max_uses=1, **{"warm": warm, **settings})
 
 
 @dataclass(frozen=True)
@@ -22,12 +32,19 @@ class Mutant:
     # A rarer one needs worlds with one kind of forge, and with its faults alone at these rates.
     manners: Manners | None = None
     faults: dict[str, float] | None = None
+    pools: Callable[[PoolSpec], PoolSpec] = lambda pool: pool  # and each of its pools so changed
 
     @contextmanager
     def worlds(self):
         def draw(dice, faults):
             drawn = scenario.draw(dice, faults)
-            return replace(drawn, faults=self.faults or drawn.faults)
+            pools = {name: self.pools(pool) for name, pool in drawn.spec.pools.items()}
+            return replace(
+                drawn,
+                spec=replace(drawn.spec, pools=pools),
+                callers=[(at, pool) for at, pool in drawn.callers if pools[pool].calls_home],
+                faults=self.faults or drawn.faults,
+            )
 
         manners = (self.manners,) if self.manners else scenario.MANNERS
         with patch.object(campaign, "draw", draw), patch.object(scenario, "MANNERS", manners):

@@ -2,12 +2,13 @@
 
 from math import inf
 
-from hostler.core.model import Decision, Machine, Problem, Runner
+from hostler.core.model import NEVER, Decision, Machine, Problem, Runner
 from hostler.core.reports import Fault, FaultKind
 from hostler.core.state import State
 
 LONGEST = 300.0
 FORGOTTEN_AFTER = 900.0
+LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
 FIRST_DELAY = {
     FaultKind.NO_CAPACITY: 15.0,
     FaultKind.THROTTLED: 2.0,
@@ -115,6 +116,20 @@ def review(state: State, problem: Problem) -> None:
         _replan(state)
     else:
         clear(state, problem.id)
+
+
+def count_jobless(state: State, runner: Runner) -> None:
+    """It ended with no sign of a job. Those under way at the last such end count as one with it."""
+    rows = state.forges[runner.forge].jobless
+    count, last_at = rows.get(runner.pool, (0, NEVER))
+    if runner.created_at >= last_at:
+        rows[runner.pool] = count + 1, state.now
+
+
+def too_many_jobless(state: State, runner: Runner) -> bool:
+    """Whether its pool's runners are failing, whatever their registrations say."""
+    count, _ = state.forges[runner.forge].jobless.get(runner.pool, (0, NEVER))
+    return count >= LONGEST_ROW
 
 
 def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:

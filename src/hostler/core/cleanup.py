@@ -1,6 +1,6 @@
 """What a finished runner leaves at its forge: its registration, and perhaps a job."""
 
-from hostler.core import backoff, causes, moves, removal
+from hostler.core import backoff, causes, delivery, moves, removal
 from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
 from hostler.core.calls import before, call, may_call, read_every
@@ -13,7 +13,6 @@ LOSS_TIMEOUT = 6 * 3600.0  # for a run to end, so that it can be cancelled or ru
 LOSS_INTERVAL = 30.0
 STEADY_FOR = 900.0  # after a re-run, its pool avoids capacity that can be taken back
 RERUNS_KEPT = 1000
-LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
 ENDED = "its job has ended"
 JOB_FACTS = ("id", "handle", "attempt", "repo", "run", "workflow", "name", "url", "counted")
 
@@ -114,25 +113,12 @@ def _lose(state: State, runner: Runner, job: Job) -> None:
     runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
 
 
-def in_a_row(state: State, runner: Runner, began: float) -> bool:
-    """Count a runner that ended with no job. True once there are too many to be chance.
-
-    Those that were already under way when the last one ended count as one with it.
-    """
-    rows = state.forges[runner.forge].jobless
-    count, last_at = rows.get(runner.pool, (0, NEVER))
-    if began >= last_at:
-        count += 1
-        rows[runner.pool] = count, state.now
-    return count >= LONGEST_ROW
-
-
 def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
     """A runner that ended with no sign of a job has failed if it never used its registration."""
     key = f"start/{runner.forge}/{runner.pool}"
     # The verdict is late, which must not make failures in a row look simultaneous.
     began = runner.created_at + (state.now - runner.since)
-    if not runner.job and (unused or (not runner.calls_home and in_a_row(state, runner, began))):
+    if unused and not runner.job:
         message = f"machines of pool {runner.pool} end before any job: {runner.reason}"
         if runner.calls_home:
             message = f"runners of pool {runner.pool} for {runner.forge} fail: {runner.reason}"
@@ -142,7 +128,7 @@ def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
                 removal.drain(state, machine, "its runner failed")
         backoff.fail(state, key, message, began, pool=runner.pool)
         state.forges[runner.forge].claims.pop(runner.id, None)
-    elif runner.job or not runner.calls_home:
+    elif runner.job or not (runner.calls_home or backoff.too_many_jobless(state, runner)):
         backoff.clear(state, key)
 
 
@@ -156,6 +142,7 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
         _lose(state, runner, state.forges[runner.forge].done[runner.job])
     if not event.unused and _held_a_job_unseen(state, runner):
         runner.job = runner.pin
+        runner.reason = delivery.REASON if runner.cause == causes.UNDELIVERED else runner.reason
         moves.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
     moves.note_runner(state, runner, "runner.deregistered", "its registration is gone")
     again = runner.lost and runner.lost_job and _may_rerun(state, runner)

@@ -65,7 +65,8 @@ def _before_any_job(
 ) -> None:
     reason = f"it exited with {runner.exit_code} before any job: {output}"
     runner.lost = True
-    if in_order and not cleanup.in_a_row(state, runner, runner.created_at):
+    backoff.count_jobless(state, runner)
+    if in_order and not backoff.too_many_jobless(state, runner):
         # Its job may have been cancelled, or refused by the runner. Its registration will tell.
         runner.suspected = True
         forge = state.forges[runner.forge]

@@ -93,13 +93,17 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
         return
     runner.lost = died
     if died and runner.state in index.CAN_TAKE_A_JOB and not runner.was_busy:
+        key = f"start/{runner.forge}/{runner.pool}"
         if machine.calls_home:
             message = f"machines of pool {runner.pool} die under their runners: {reason}"
-            key = f"start/{runner.forge}/{runner.pool}"
             backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
         else:
             # Halting is also how a whole job, run between two reads, looks from here.
             runner.suspected = True
+            backoff.count_jobless(state, runner)
+            if backoff.too_many_jobless(state, runner):
+                message = f"machines of pool {runner.pool} end before any job: {reason}"
+                backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
             claim(state, runner)
             hold_pinned(state, runner)
             polls.read_soon(state, state.forges[runner.forge])

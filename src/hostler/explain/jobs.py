@@ -46,7 +46,7 @@ async def explain(view: View, job: Job) -> Answer:
         finding, pool = outlook.finding, outlook.pool
         runner, machine = outlook.runner, outlook.machine
     else:
-        runner = await view.record(Runner, job.runner) or await _likely_runner(view, job)
+        runner = await view.record(Runner, job.runner) or await _unnamed_runner(view, job)
         machine = await view.record(Machine, runner.machine) if runner else None
         pool = runner.pool if runner else ""
     wait = None if state is JobState.BLOCKED else waits.of_job(job, runner, machine, view.now)
@@ -88,6 +88,13 @@ async def _last_made(view: View, pools: list[str], start: float, end: float) -> 
         for decision in await view.between(start, end, ["machine.creating"], pool, limit=1):
             return await view.record(Machine, decision.machine)
     return None
+
+
+async def _unnamed_runner(view: View, job: Job) -> Runner | None:
+    for decision in () if job.runner else await view.decisions(job=job.id):
+        if decision.kind == "job.lost":
+            return await view.record(Runner, decision.runner)
+    return await _likely_runner(view, job)
 
 
 async def _likely_runner(view: View, job: Job) -> Runner | None:
