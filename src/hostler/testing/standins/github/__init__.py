@@ -1,6 +1,7 @@
-"""A stand-in for GitHub and its runner, on loopback. To a client it is an Enterprise Server.
+"""A stand-in for GitHub and its runner. To a client it is an Enterprise Server.
 
-It follows GitHub's OpenAPI schemas and the source of actions/scaleset and actions/runner.
+It follows GitHub's OpenAPI schemas and the source of actions/scaleset and actions/runner, and the
+real runner can take its jobs.
 
     async with GitHubStandin() as github:
         job = github.world.queue(["linux"], "make test")
@@ -14,13 +15,16 @@ from typing import Self
 
 from aiohttp import web
 
-from hostler.testing.standins.github.broker import VERSION, Broker, install_runner, runner_archive
+from hostler.testing.standins.github.broker import Broker
 from hostler.testing.standins.github.gate import Gate
 from hostler.testing.standins.github.hooks import Hooks, signed
+from hostler.testing.standins.github.identity import TokenService
+from hostler.testing.standins.github.packing import VERSION, install_runner, runner_archive
 from hostler.testing.standins.github.rest import Rest
 from hostler.testing.standins.github.scale_sets import ScaleSets
 from hostler.testing.standins.github.service import Service
 from hostler.testing.standins.github.shapes import Shapes
+from hostler.testing.standins.github.storage import Storage
 from hostler.testing.standins.github.switches import Switches
 from hostler.testing.standins.github.world import World
 
@@ -28,7 +32,8 @@ __all__ = ["GitHubStandin", "Switches", "install_runner", "signed"]
 
 
 class GitHubStandin:
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time, host: str = "127.0.0.1") -> None:
+        self._host = host
         self.switches = Switches()
         self.world = World(clock, self.switches)
         self.gate = Gate(self.world)
@@ -37,6 +42,7 @@ class GitHubStandin:
         self.hooks = Hooks(self.rest)
         self.scale_sets = ScaleSets(self.world)
         self.service = Service(self.rest, self.scale_sets)
+        self.storage = Storage(self.world)
         self.world.add_repo("acme/app")
 
     @property
@@ -54,16 +60,22 @@ class GitHubStandin:
 
     async def __aenter__(self) -> Self:
         app = web.Application(middlewares=[self.gate.middleware])
-        for part in (self.rest, self.hooks, self.service, Broker(self.world)):
+        for_runners = TokenService(self.world), Broker(self.shapes)
+        for part in (self.rest, self.hooks, self.service, *for_runners):
             app.add_routes(part.routes())
+        self.storage.add_routes(app)
         self._server = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
         await self._server.setup()
-        await web.TCPSite(self._server, "127.0.0.1", 0).start()
-        self.shapes.web = f"http://127.0.0.1:{self._server.addresses[0][1]}"
+        self.shapes.web = self.shapes.actions = await self.listen(self._host)
         self._ticking = asyncio.create_task(self._tick())
         return self
+
+    async def listen(self, host: str) -> str:
+        """Answer at one more address, and return its URL."""
+        await web.TCPSite(self._server, host, 0).start()
+        return f"http://{host}:{self._server.addresses[-1][1]}"
 
     async def __aexit__(self, *_: object) -> None:
         self._ticking.cancel()

@@ -1,78 +1,128 @@
-"""The stand-in runner's files, and the server's side of it. The protocol between them is ours."""
+"""The broker, which tells a runner of its job, and the run service, which hands the job over."""
 
-import io
-import sys
-import tarfile
-from importlib.resources import files
-from pathlib import Path
+import json
+import time
+import uuid
 
 from aiohttp import web
 
+from hostler.testing.standins.artifacts import runtime_token
 from hostler.testing.standins.github.gate import bearer
-from hostler.testing.standins.github.world import World
+from hostler.testing.standins.github.identity import BROKER
+from hostler.testing.standins.github.job_requests import RUN_SERVICE, job_request
+from hostler.testing.standins.github.shapes import Json, Shapes, stamp
+from hostler.testing.standins.github.world import Runner, World
 
-VERSION = "2.336.0"
-
-
-def _programs(version: str) -> dict[str, str]:
-    here = files(__package__)
-    program = f"#!{sys.executable} -IS\n{here.joinpath('program.py').read_text()}"
-    return {
-        "run.sh": here.joinpath("run.sh").read_text(),
-        "bin/Runner.Listener": program,
-        "bin/Runner.Worker": program,
-        "externals/version": version,
-    }
+CONCLUSIONS = {"succeeded": "success", "canceled": "cancelled"}
 
 
-def install_runner(directory: Path, version: str = VERSION) -> Path:
-    for name, text in _programs(version).items():
-        path = directory / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        path.chmod(0o755)
-    return directory
+def _error(status: int, kind: str, message: str) -> web.Response:
+    source = "actions-broker-listener"
+    body = {"source": source, "errorKind": kind, "statusCode": status, "errorMessage": message}
+    return web.json_response(body, status=status)
 
 
-def runner_archive(version: str = VERSION) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name, text in _programs(version).items():
-            entry = tarfile.TarInfo(f"./{name}")
-            entry.mode, entry.size = 0o755, len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return packed.getvalue()
+def _no_job() -> web.Response:
+    body = {"source": "actions-run-service", "statusCode": 404, "errorMessage": "job not found"}
+    return web.json_response(body, status=404)
 
 
 class Broker:
-    def __init__(self, world: World) -> None:
-        self.world = world
+    def __init__(self, shapes: Shapes) -> None:
+        self.shapes, self.world = shapes, shapes.world
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/_broker/{call}", self.answer)]
+        return [
+            web.post(f"{BROKER}session", self.open_session),
+            web.delete(f"{BROKER}session", self.close_session),
+            web.get(f"{BROKER}message", self.poll),
+            web.post(f"{BROKER}acknowledge", self.acknowledge),
+            web.post(f"{RUN_SERVICE}acquirejob", self.acquire),
+            web.post(f"{RUN_SERVICE}renewjob", self.renew),
+            web.post(f"{RUN_SERVICE}completejob", self.complete),
+        ]
 
-    async def answer(self, request: web.Request) -> web.Response:
-        world, call, said = self.world, request.match_info["call"], await request.json()
-        runner = world.by_secret[bearer(request)]
-        runner.heard_at, job = world.clock(), runner.job
-        answer: dict[str, object] = {}
-        if call == "hello":
-            answer = {"gone": runner.id not in world.runners, "conflict": runner.online}
-        elif call == "listen":
-            if world.expired(said["version"]):
-                answer = {"deprecated": True}
-            elif job := job or world.take(runner):
-                answer = {"id": job.id, "name": job.name, "script": job.script}
-                answer |= {"repo": job.run.repo, "run": job.run.id, "attempt": job.attempt}
-            elif runner.id not in world.runners and not world.switches.deaf_when_removed:
-                answer = {"gone": True}
-            else:
-                await world.news(0.5)
-        elif call == "renew" and job:
+    def _runner(self, request: web.Request) -> Runner:
+        if (runner := self.world.by_secret.get(bearer(request))) is None:
+            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+        runner.heard_at = self.world.clock()
+        return runner
+
+    async def open_session(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        if runner.online:
+            raise web.HTTPConflict
+        runner.online = True
+        return web.json_response({"sessionId": str(uuid.uuid4())})
+
+    async def close_session(self, request: web.Request) -> web.Response:
+        self.world.disconnect(self._runner(request))
+        return web.json_response({})
+
+    async def poll(self, request: web.Request) -> web.Response:
+        """A runner goes on with it during its job, and so hears of a cancel or of its removal."""
+        world, version, began = self.world, request.query["runnerVersion"], time.monotonic()
+        while True:
+            runner = self._runner(request)
             runner.online = True
-            answer = {"cancelled": job.cancelled_at is not None or job.status == "completed"}
-        elif call == "finish" and job:
-            world.finish(job, said["conclusion"])
-        elif call == "bye":
-            world.disconnect(runner)
-        return web.json_response(answer)
+            if world.expired(version):
+                why = f"Runner version v{version} is deprecated and cannot receive messages."
+                return _error(403, "RunnerVersionTooOld", why)
+            if _is_told_of_removal(world, runner):
+                return _error(404, "RunnerNotFound", "The runner no longer exists.")
+            if message := self._message(runner):
+                kind, body = message
+                number = next(world.ids)
+                return web.json_response(
+                    {"messageId": number, "messageType": kind, "body": json.dumps(body)}
+                )
+            if time.monotonic() - began >= world.switches.long_poll:
+                return web.Response(status=202)
+            await world.news(0.5)
+
+    def _message(self, runner: Runner) -> tuple[str, Json] | None:
+        if (job := runner.job) and job.cancelled_at is not None and not runner.told_to_cancel:
+            runner.told_to_cancel = True
+            return "JobCancellation", {"jobId": job.guid, "timeout": "00:05:00"}
+        if job := self.world.offer(runner):
+            if self.world.switches.use("cancels_at_pickup"):
+                self.world.cancel(job.run)
+            return "RunnerJobRequest", {
+                "runner_request_id": job.guid,
+                "run_service_url": self.shapes.actions + RUN_SERVICE,
+                "should_acknowledge": True,
+            }
+        return None
+
+    async def acknowledge(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        if runner.offered and runner.offered.status == "queued":
+            return web.json_response({})
+        self.world.remove(runner)
+        return _error(404, "AcknowledgeJobNotFound", "The job no longer exists.")
+
+    async def acquire(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        job, runner.offered = runner.offered, None
+        if job is None or job.status != "queued":
+            return _no_job()
+        self.world.start(runner, job)
+        token = runtime_token(job.run.guid, job.guid)
+        self.world.by_token[token] = job
+        return web.json_response(job_request(self.shapes, job, token))
+
+    async def renew(self, request: web.Request) -> web.Response:
+        if self.world.by_token[bearer(request)].status == "completed":
+            return _no_job()
+        return web.json_response({"lockedUntil": stamp(self.world.clock() + 600)})
+
+    async def complete(self, request: web.Request) -> web.Response:
+        job, said = self.world.by_token[bearer(request)], await request.json()
+        self.world.finish(job, CONCLUSIONS.get(said["conclusion"].lower(), "failure"))
+        return web.json_response({})
+
+
+def _is_told_of_removal(world: World, runner: Runner) -> bool:
+    """One that went with its job's end is left to exit by itself."""
+    spent = runner.job is not None and runner.job.status == "completed"
+    return not (runner.id in world.runners or spent or world.switches.deaf_when_removed)

@@ -54,6 +54,7 @@ class Account:
     owner: str = ""  # for an installation, all that it can see
     permissions: dict[str, str] = field(default_factory=EVERY_PERMISSION.copy)
     used: int = 0
+    registrations: int = 0
     reset_at: float = 0.0
     points: deque[float] = field(default_factory=deque)
 
@@ -136,6 +137,9 @@ class Gate:
             self._verify_app(request)
         elif path != "/actions/runner-registration":
             account = self.account(request)
+        if account and path.endswith("/registration-token"):
+            self._charge_registration(account, headers)
+            account = None
         try:
             if account:
                 self._charge(account, request)
@@ -170,6 +174,19 @@ class Gate:
             wait = {"Retry-After": str(switches.retry_after)} if switches.retry_after else {}
             raise Refusal(switches.limit_status, "You have exceeded a secondary rate limit.", wait)
         account.used += 1
+
+    def _charge_registration(self, account: Account, headers: dict[str, str]) -> None:
+        switches = self.world.switches
+        if switches.rate_limit is None:
+            return
+        account.registrations += 1
+        left = switches.registration_limit - account.registrations
+        headers["X-RateLimit-Limit"] = str(switches.registration_limit)
+        headers["X-RateLimit-Remaining"] = str(max(0, left))
+        headers["X-RateLimit-Reset"] = str(int(self.world.clock()) + 3600)
+        headers["X-RateLimit-Resource"] = "actions_runner_registration"
+        if left < 0:
+            raise Refusal(switches.limit_status, "API rate limit exceeded")
 
     def _verify_app(self, request: web.Request) -> None:
         token, now = bearer(request), self.world.clock()

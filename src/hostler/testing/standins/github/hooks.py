@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp import web
 
-from hostler.testing.standins.github.gate import PREFIX, found
+from hostler.testing.standins.github.gate import PREFIX, Refusal, found
 from hostler.testing.standins.github.rest import SCOPE, Rest
 from hostler.testing.standins.github.shapes import Json, identity, stamp
 from hostler.testing.standins.github.world import Job
@@ -121,7 +121,11 @@ class Hooks:
         hook.deliveries.append(Delivery(number, guid, now, payload, status_code))
 
     def routes(self) -> list[web.RouteDef]:
-        routes = [web.get(f"{SCOPE}/hooks", self.list_hooks)]
+        routes = [
+            web.get(f"{SCOPE}/hooks", self.list_hooks),
+            web.post(f"{SCOPE}/hooks", self.create),
+            web.patch(SCOPE + r"/hooks/{hook:\d+}", self.update),
+        ]
         for hook in (f"{PREFIX}/app/hook", SCOPE + r"/hooks/{hook:\d+}"):
             routes.append(web.get(f"{hook}/deliveries", self.deliveries))
             routes.append(web.get(hook + r"/deliveries/{id:\d+}", self.delivery))
@@ -131,7 +135,8 @@ class Hooks:
         scope = request.match_info.get("scope", "app")
         if scope != "app":
             kind = "repository" if scope.startswith("repos/") else "organization"
-            scope = self.rest.scope(request, f"{kind}_hooks")
+            level = "read" if request.method == "GET" else "write"
+            scope = self.rest.scope(request, f"{kind}_hooks", level)
         number = request.match_info.get("hook")
         return [h for h in self.hooks if h.scope == scope and number in (None, str(h.id))]
 
@@ -140,6 +145,19 @@ class Hooks:
         return self.rest.gate.page(
             request, self._visible(request), lambda hook: shape(hook.id, hook.scope, hook.url)
         )
+
+    async def create(self, request: web.Request) -> web.Response:
+        config = (await request.json())["config"]
+        if any(hook.url == config["url"] for hook in self._visible(request)):
+            raise Refusal(422, "Validation Failed: Hook already exists")
+        hook = self.add(request.match_info["scope"], config["url"], config.get("secret", ""))
+        return web.json_response(self.rest.shapes.hook(hook.id, hook.scope, hook.url), status=201)
+
+    async def update(self, request: web.Request) -> web.Response:
+        hook = found(next(iter(self._visible(request)), None))
+        config = (await request.json())["config"]
+        hook.url, hook.secret = config["url"], config.get("secret", "")
+        return web.json_response(self.rest.shapes.hook(hook.id, hook.scope, hook.url))
 
     def _deliveries(self, request: web.Request) -> list[Delivery]:
         return found(next(iter(self._visible(request)), None)).deliveries[::-1]

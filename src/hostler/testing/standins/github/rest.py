@@ -2,10 +2,12 @@
 
 import hashlib
 import secrets
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from hostler.testing.standins.github.gate import PREFIX, Gate, Refusal, found
+from hostler.testing.standins.github.identity import jit_config
 from hostler.testing.standins.github.shapes import Shapes, stamp
 from hostler.testing.standins.github.world import Job, Run, Runner
 
@@ -22,6 +24,8 @@ class Rest:
         self.gate, self.shapes, self.world = gate, shapes, gate.world
         self.registration_tokens: dict[str, str] = {}  # to their scopes
         self.releases: dict[str, bytes] = {}  # by version; the last is the current one
+        self.downloaded = 0
+        self.before_delete: Callable[[], Awaitable[None]] | None = None  # of a runner, just once
 
     def routes(self) -> list[web.RouteDef]:
         runners, runs = f"{SCOPE}/actions/runners", f"{REPO}/actions/runs"
@@ -29,6 +33,7 @@ class Rest:
             web.get(f"{SCOPE}/installation", self.installation),
             web.post(PREFIX + r"/app/installations/{id:\d+}/access_tokens", self.access_token),
             web.get(PREFIX + "/{scope:orgs/[^/]+}/repos", self.repos),
+            web.get(PREFIX + "/users/{login}", self.user),
             web.get(f"{SCOPE}/actions/runner-groups", self.groups),
             web.get(runners, self.runners),
             web.get(f"{runners}/downloads", self.downloads),
@@ -51,6 +56,8 @@ class Rest:
         scope = request.match_info["scope"]
         self.gate.require(request, scope.split("/")[1], permission, level)
         found(next((r for r in self.world.repos if self.world.covers(scope, r)), None))
+        if scope.removeprefix("orgs/") in self.world.users:
+            raise Refusal(404, "Not Found")
         return scope.lower()
 
     def _runner_scope(self, request: web.Request) -> str:
@@ -74,6 +81,11 @@ class Rest:
         scope = self.scope(request, "metadata")
         names = [name for name in self.world.repos if self.world.covers(scope, name)]
         return self.gate.page(request, names, self.shapes.repo)
+
+    async def user(self, request: web.Request) -> web.Response:
+        login = request.match_info["login"]
+        found(next((r for r in self.world.repos if self.world.covers(f"orgs/{login}", r)), None))
+        return web.json_response(self.shapes.profile(login))
 
     # Runners.
 
@@ -100,9 +112,10 @@ class Rest:
                 "architecture": arch,
                 "filename": (file := f"actions-runner-{system}-{arch}-{version}.tar.gz"),
                 "download_url": f"{self.shapes.web}/releases/v{version}/{file}",
-                "sha256_checksum": hashlib.sha256(archive).hexdigest(),
+                **(digest if self.world.switches.digests else {}),
             }
             for version, archive in list(self.releases.items())[-1:]
+            for digest in [{"sha256_checksum": hashlib.sha256(archive).hexdigest()}]
             for system in ("linux", "osx")
             for arch in ("x64", "arm64")
         ]
@@ -117,6 +130,7 @@ class Rest:
 
     async def release(self, request: web.Request) -> web.Response:
         archive = self.releases.get(request.match_info["version"])
+        self.downloaded += request.method == "GET"
         return web.Response(body=archive, status=200 if archive else 404)
 
     async def registration_token(self, request: web.Request) -> web.Response:
@@ -139,7 +153,7 @@ class Rest:
         runner = world.register(scope, name, labels, group)
         if world.switches.use("lose_registration_replies") and request.transport:
             request.transport.abort()
-        config = self.shapes.jit_config(runner)
+        config = jit_config(self.shapes, runner, asked.get("work_folder", "_work"))
         body = {"runner": self.shapes.runner(runner), "encoded_jit_config": config}
         return web.json_response(body, status=201)
 
@@ -152,6 +166,9 @@ class Rest:
         return web.json_response(self.shapes.runner(self._runner(request)))
 
     async def delete(self, request: web.Request) -> web.Response:
+        meanwhile, self.before_delete = self.before_delete, None
+        if meanwhile:
+            await meanwhile()
         runner = self._runner(request)
         if self.world.looks_busy(runner):
             why = "is currently running a job and cannot be deleted."

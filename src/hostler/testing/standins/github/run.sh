@@ -9,9 +9,10 @@ listen() {
     fi
     "$root/bin/Runner.Listener" run "$@"
     case $?:$ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE in
+        0:*) echo "Runner listener exit with 0 return code" ;;
         7:1) return 7 ;;
         [234]:*) sleep 1 && return 2 ;;
-        *) return 0 ;;
+        *) echo "The listener failed, which this script does not pass on" ;;
     esac
 }
 
@@ -29,6 +30,7 @@ while [ "$status" = 2 ]; do
         (listen "$@")
     fi
     status=$?
+    [ "$status" != 2 ] || echo "Restarting runner..."
 done
 echo "Exiting runner..."
 if [ -n "$RUNNER_MANUALLY_TRAP_SIG" ]; then

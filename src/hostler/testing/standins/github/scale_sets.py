@@ -7,6 +7,7 @@ from hostler.testing.standins.github.shapes import Json, stamp
 from hostler.testing.standins.github.world import Job, World
 
 BATCH = 50
+MOST_WITHDRAWALS = 3  # the job is then cancelled
 NO_TIME = "0001-01-01T00:00:00Z"
 RESULTS = {"success": "succeeded", "failure": "failed"}
 
@@ -42,6 +43,7 @@ class ScaleSets:
         world.observers.append(self._announce)
 
     def delete(self, scale_set: ScaleSet) -> None:
+        """Its runners stay, and listen in vain."""
         del self.sets[scale_set.id]
         for job in self._jobs(scale_set):
             job.scale_set = 0
@@ -60,13 +62,20 @@ class ScaleSets:
                 fits = world.serves(scale_set.scope, scale_set.group, scale_set.labels, job)
                 if job.scale_set or not fits or job.id in scale_set.offered:
                     continue
+                held = len(self._jobs(scale_set)) + len(scale_set.offered & world.live.keys())
+                if scale_set.capacity is not None and held >= scale_set.capacity:
+                    continue
                 if world.switches.acquire_step:
                     scale_set.offered.add(job.id)
                     self._tell(scale_set, "JobAvailable", job, acquireJobUrl="")
-                elif scale_set.capacity is None or len(self._jobs(scale_set)) < scale_set.capacity:
+                else:
                     self._assign(scale_set, job)
 
     def withdraw(self, job: Job) -> None:
+        job.withdrawals += 1
+        if job.withdrawals > MOST_WITHDRAWALS:
+            self.world.finish(job, "cancelled")
+            return
         scale_set, job.scale_set = self.sets[job.scale_set], 0
         self._tell(scale_set, "JobCompleted", job, result="canceled", runnerId=0, runnerName="")
 
@@ -98,7 +107,7 @@ class ScaleSets:
         jobs = self._jobs(scale_set)
         runners = [r for r in self.world.runners.values() if r.scale_set == scale_set.id]
         return {
-            "totalAvailableJobs": len(scale_set.offered),
+            "totalAvailableJobs": len(scale_set.offered | self._backlog(scale_set)),
             "totalAcquiredJobs": 0,
             "totalAssignedJobs": max(0, len(jobs) + self.world.switches.phantom_jobs),
             "totalRunningJobs": sum(job.status == "in_progress" for job in jobs),
@@ -106,6 +115,11 @@ class ScaleSets:
             "totalBusyRunners": sum(r.job is not None for r in runners),
             "totalIdleRunners": sum(r.online and r.job is None for r in runners),
         }
+
+    def _backlog(self, scale_set: ScaleSet) -> set[int]:
+        world, fit = self.world, (scale_set.scope, scale_set.group, scale_set.labels)
+        jobs = world.live.values() if world.switches.shows_backlog else ()
+        return {j.id for j in jobs if not (j.scale_set or j.runner) and world.serves(*fit, j)}
 
     def _jobs(self, scale_set: ScaleSet) -> list[Job]:
         return [job for job in self.world.live.values() if job.scale_set == scale_set.id]

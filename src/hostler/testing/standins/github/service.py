@@ -11,6 +11,7 @@ import jwt
 from aiohttp import web
 
 from hostler.testing.standins.github.gate import PREFIX, Refusal, bearer
+from hostler.testing.standins.github.identity import jit_config
 from hostler.testing.standins.github.rest import Rest, valid_name
 from hostler.testing.standins.github.scale_sets import ScaleSet, ScaleSets, Session
 from hostler.testing.standins.github.shapes import Json, stamp
@@ -49,6 +50,7 @@ class Service:
             ("POST", sets, self.create),
             ("GET", one, self.read),
             ("PATCH", one, self.update),
+            ("DELETE", one, self.delete),
             ("POST", f"{one}/sessions", self.open_session),
             ("PATCH", one + "/sessions/{id}", self.refresh_session),
             ("DELETE", one + "/sessions/{id}", self.close_session),
@@ -93,7 +95,7 @@ class Service:
         expires_at = int(self.world.clock() + self.world.switches.token_life)
         admin = jwt.encode({"exp": expires_at}, secrets.token_hex(), "HS256")
         self.admins[admin] = scope, expires_at
-        return web.json_response({"url": f"{self.rest.shapes.web}{TENANT}/", "token": admin})
+        return web.json_response({"url": f"{self.rest.shapes.actions}{TENANT}/", "token": admin})
 
     def _scope(self, request: web.Request) -> str:
         scope, expires_at = self.admins.get(bearer(request), ("", 0.0))
@@ -125,14 +127,6 @@ class Service:
             "statistics": self.sets.statistics(scale_set),
         }
 
-    def _apply(self, scale_set: ScaleSet, asked: Json) -> Json:
-        labels = tuple(label["name"] for label in asked.get("labels", ()))
-        custom = labels and self.world.switches.custom_labels
-        scale_set.labels = labels if custom else (scale_set.name,)
-        scale_set.setting = asked.get("RunnerSetting", {})
-        self.sets.route()
-        return self._shape(scale_set)
-
     async def groups(self, request: web.Request) -> Json:
         self._scope(request)
         name = request.query["groupName"].lower()
@@ -140,29 +134,51 @@ class Service:
         return counted([{"id": g.id, "name": g.name, "isDefaultGroup": g.id == 1} for g in groups])
 
     async def find(self, request: web.Request) -> Json:
-        group, name = int(request.query["runnerGroupId"]), request.query["name"]
-        return counted([self._shape(s) for s in self._named(self._scope(request), group, name)])
+        scope, query = self._scope(request), request.query
+        sets = [each for each in self.sets.sets.values() if each.scope == scope]
+        if "name" in query:
+            sets = self._named(scope, int(query["runnerGroupId"]), query["name"])
+        return counted([self._shape(each) for each in sets])
 
     async def create(self, request: web.Request) -> Json:
         scope, asked = self._scope(request), await request.json()
         if self._named(scope, asked["runnerGroupId"], asked["name"]):
             raise Fault(400, "RunnerScaleSetExists")
         scale_set = ScaleSet(next(self.world.ids), scope, asked["name"], asked["runnerGroupId"])
+        labels = tuple(label["name"] for label in asked.get("labels", ()))
+        custom = labels and self.world.switches.custom_labels
+        scale_set.labels = labels if custom else (scale_set.name,)
+        scale_set.setting = asked.get("RunnerSetting", {})
         self.sets.sets[scale_set.id] = scale_set
-        return self._apply(scale_set, asked)
+        self.sets.route()
+        return self._shape(scale_set)
 
     async def read(self, request: web.Request) -> Json:
         return self._shape(self._set(request, self._scope(request)))
 
     async def update(self, request: web.Request) -> Json:
-        return self._apply(self._set(request, self._scope(request)), await request.json())
+        """Labels are ignored."""
+        scale_set, asked = self._set(request, self._scope(request)), await request.json()
+        name, group = asked.get("name", scale_set.name), asked.get("runnerGroupId", scale_set.group)
+        if set(self._named(scale_set.scope, group, name)) - {scale_set}:
+            raise Fault(400, "RunnerScaleSetExists")
+        scale_set.name, scale_set.group = name, group
+        for runner in self.world.runners.values():
+            if runner.scale_set == scale_set.id:
+                runner.group = group
+        return self._shape(scale_set)
+
+    async def delete(self, request: web.Request) -> int:
+        self.sets.delete(self._set(request, self._scope(request)))
+        return 204
 
     # Sessions and messages.
 
     def _grant(self, scale_set: ScaleSet, session: Session) -> Json:
         session.token = secrets.token_hex()
         session.expires_at = self.world.clock() + self.world.switches.queue_token_life
-        queue = f"{self.rest.shapes.web}/_queues/{scale_set.id}/messages?sessionId={session.id}"
+        path = f"/_queues/{scale_set.id}/messages?sessionId={session.id}"
+        queue = self.rest.shapes.actions + path
         return {
             "sessionId": session.id,
             "ownerName": session.owner,
@@ -233,7 +249,8 @@ class Service:
 
     async def generate(self, request: web.Request) -> Json:
         scale_set = self._set(request, self._scope(request))
-        name = (await request.json())["name"]
+        asked = await request.json()
+        name = asked["name"]
         if not valid_name(name):
             raise Fault(400, "Argument", "The runner's name is not valid.")
         if self.world.runners_in(scale_set.scope, name):
@@ -243,7 +260,7 @@ class Service:
         )
         if self.world.switches.use("lose_registration_replies") and request.transport:
             request.transport.abort()
-        config = self.rest.shapes.jit_config(runner)
+        config = jit_config(self.rest.shapes, runner, asked["workFolder"])
         return {"runner": _reference(runner), "encodedJITConfig": config}
 
     def _agent(self, request: web.Request) -> Runner:

@@ -1,7 +1,6 @@
 """JSON with every field that GitHub's OpenAPI schemas require."""
 
 import base64
-import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +8,6 @@ from hostler.testing.standins.github.world import Group, Job, Run, Runner, World
 
 Json = dict[str, Any]
 
-SHA = "5f" * 20
 REPO_LINKS = """archive assignees blobs branches collaborators comments commits compare contents
 contributors deployments downloads events forks git_commits git_refs git_tags hooks issue_comment
 issue_events issues keys labels languages merges milestones notifications pulls releases stargazers
@@ -35,6 +33,7 @@ class Shapes:
     def __init__(self, world: World) -> None:
         self.world = world
         self.web = ""  # known once the server listens
+        self.actions = ""  # the Actions service, which on github.com has hosts of its own
 
     @property
     def api(self) -> str:
@@ -44,8 +43,17 @@ class Shapes:
         return dict.fromkeys(("created_at", "updated_at"), stamp(1.6e9))
 
     def account(self, login: str) -> Json:
-        fields = {"login": login, "gravatar_id": "", "site_admin": False, "type": "Organization"}
+        kind = "User" if login in self.world.users else "Organization"
+        fields = {"login": login, "gravatar_id": "", "site_admin": False, "type": kind}
         return identity(7) | links(f"{self.api}/users/{login}", USER_LINKS) | fields
+
+    def profile(self, login: str) -> Json:
+        return {
+            **self.account(login),
+            **self.dates(),
+            **dict.fromkeys(("name", "company", "blog", "location", "email", "hireable", "bio")),
+            **dict.fromkeys(("public_repos", "public_gists", "followers", "following"), 0),
+        }
 
     def repo(self, full_name: str) -> Json:
         owner, _, name = full_name.partition("/")
@@ -61,7 +69,7 @@ class Shapes:
             "name": name,
             "full_name": full_name,
             "owner": self.account(owner),
-            "private": True,
+            "private": full_name not in self.world.public,
             "default_branch": "main",
             "pushed_at": stamp(1.6e9),
         }
@@ -78,15 +86,6 @@ class Shapes:
             "labels": [{"id": 0, "name": label, "type": "read-only"} for label in labels],
         }
 
-    def jit_config(self, runner: Runner) -> str:
-        settings = {"AgentId": runner.id, "AgentName": runner.name, "Ephemeral": True}
-        files: dict[str, Json] = {
-            ".runner": settings | {"ServerUrl": f"{self.web}/_broker"},
-            ".credentials": {"Scheme": "OAuth"},
-            ".credentials_rsaparams": {"d": runner.secret},
-        }
-        return _encoded({name: _encoded(content) for name, content in files.items()})
-
     def group(self, group: Group, scope: str) -> Json:
         return {
             "id": group.id,
@@ -94,7 +93,9 @@ class Shapes:
             "visibility": "selected" if group.refuses else "all",
             "default": group.id == 1,
             "inherited": False,
-            "allows_public_repositories": False,
+            "allows_public_repositories": group.allows_public,
+            "restricted_to_workflows": bool(group.workflows),
+            "selected_workflows": list(group.workflows),
             "runners_url": f"{self.api}/{scope}/actions/runner-groups/{group.id}/runners",
         }
 
@@ -112,7 +113,7 @@ class Shapes:
             "run_id": job.run.id,
             "run_url": f"{repo}/actions/runs/{job.run.id}",
             "run_attempt": job.attempt,
-            "head_sha": SHA,
+            "head_sha": job.run.sha,
             "head_branch": "main",
             "url": f"{repo}/actions/jobs/{job.id}",
             "html_url": f"{self.web}/{job.run.repo}/actions/runs/{job.run.id}/job/{job.id}",
@@ -145,7 +146,7 @@ class Shapes:
             "event": "push",
             "status": run.status,
             "conclusion": worst if run.status == "completed" else None,
-            "head_sha": SHA,
+            "head_sha": run.sha,
             "head_branch": "main",
             "head_commit": None,
             "path": ".github/workflows/ci.yml",
@@ -196,7 +197,3 @@ class Shapes:
             "enterprise": enterprise | self.dates() | {"name": slug, "slug": slug},
             "sender": self.account(owner),
         }
-
-
-def _encoded(value: Json) -> str:
-    return base64.b64encode(json.dumps(value).encode()).decode()

@@ -8,6 +8,7 @@ class Switches:
     # Assignment.
     lose_assignments: int = 0  # so many go astray, and their jobs wait for `requeue_after`
     requeue_after: float = 60.0
+    cancels_at_pickup: int = 0  # so many jobs are cancelled just as a runner is told of them
     queue_expiry: float = 86400.0
     offline_after: float = 30.0  # of a runner's silence
     lost_after: float = 600.0  # a job on an offline runner then fails
@@ -21,6 +22,7 @@ class Switches:
     lose_registration_replies: int = 0
     group_size: int = 10_000
     oldest_version: str = "2.0.0"
+    digests: bool = True  # false: the list of downloads has none
     page_size: int = 100  # the most that a page holds
     shift_pages: bool = False  # the first runner leaves once the first page has been read
 
@@ -35,6 +37,7 @@ class Switches:
     # Tokens and limits.
     token_life: float = 3600.0
     rate_limit: int | None = 5000  # None: no limit and no headers, as on Enterprise Server
+    registration_limit: int = 10_000  # which is counted apart
     limit_status: int = 403  # or 429
     points_per_minute: int = 900
     retry_after: int | None = 60  # the header of a secondary limit, which may be missing
@@ -48,7 +51,8 @@ class Switches:
     session_lapse: float = 120.0  # of a listener's silence
     sessions_deletable: bool = True
     queue_token_life: float = 3000.0
-    withdraw_after: float = 600.0  # a job that no runner takes is withdrawn and assigned again
+    withdraw_after: float = 300.0  # a job that no runner takes is withdrawn and assigned again
+    shows_backlog: bool = False  # jobs beyond a set's capacity count as available
     phantom_jobs: int = 0  # added to totalAssignedJobs; may be negative
     empty_messages: int = 0  # so many polls get a 200 with no body
     sessions_without_queue: int = 0

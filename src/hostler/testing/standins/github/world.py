@@ -5,11 +5,18 @@ import itertools
 import random
 import secrets
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from hostler.testing.standins.github.switches import Switches
+
+Definition = Mapping[str, Any]  # of a job, as in a workflow file
+
+
+def _guid() -> str:
+    return str(uuid.uuid4())
 
 
 @dataclass(eq=False)
@@ -18,7 +25,10 @@ class Run:
     repo: str
     workflow: str
     created_at: float
+    sha: str = "5f" * 20
+    guid: str = field(default_factory=_guid)
     attempt: int = 1
+    pending: dict[str, Definition] = field(default_factory=dict)  # jobs that wait for `needs`
     jobs: list["Job"] = field(default_factory=list)  # of every attempt
     abandoned: bool = False  # it has ended, though a job of its still reads queued
 
@@ -41,6 +51,8 @@ class Job:
     labels: tuple[str, ...]
     script: str
     created_at: float
+    definition: Definition | None = None  # in place of `script`
+    log: str = field(default="", repr=False)  # of the steps that have ended
     status: str = "queued"
     conclusion: str | None = None
     runner: "Runner | None" = None
@@ -48,9 +60,10 @@ class Job:
     completed_at: float | None = None
     cancelled_at: float | None = None
     astray_until: float = 0.0
-    guid: str = field(default_factory=lambda: str(uuid.uuid4()))  # its id for scale sets
+    guid: str = field(default_factory=_guid)  # its id for scale sets and runners
     scale_set: int = 0  # the one that it is assigned to
     assigned_at: float = 0.0
+    withdrawals: int = 0
 
 
 @dataclass(eq=False)
@@ -61,11 +74,14 @@ class Runner:
     labels: tuple[str, ...]
     group: int = 1
     scale_set: int = 0
-    secret: str = field(default_factory=secrets.token_hex, repr=False)
+    client: str = field(default_factory=_guid)
+    secret: str = field(default_factory=secrets.token_hex, repr=False)  # its access token
     online: bool = False
     offline_since: float = 0.0
     heard_at: float | None = None  # None: a test plays its part, so it never falls silent
+    offered: Job | None = field(default=None, repr=False)  # and not yet acquired
     job: Job | None = field(default=None, repr=False)
+    told_to_cancel: bool = False
 
 
 @dataclass
@@ -73,6 +89,8 @@ class Group:
     id: int
     name: str
     refuses: set[str] = field(default_factory=set)  # repositories
+    allows_public: bool = False
+    workflows: tuple[str, ...] = ()  # the only ones that may use it, if any
 
 
 class World:
@@ -81,12 +99,16 @@ class World:
         self.switches = switches
         self.enterprise = "megacorp"  # owns every organization
         self.repos: dict[str, int] = {}
+        self.public: set[str] = set()  # repositories
+        self.heads: dict[str, str] = {}  # the last commit of each repository that has one
+        self.users: set[str] = set()  # owners that are no organization
         self.groups = {1: Group(1, "Default")}
         self.runs: dict[int, Run] = {}
         self.jobs: dict[int, Job] = {}
         self.live: dict[int, Job] = {}
         self.runners: dict[int, Runner] = {}  # registered now
         self.by_secret: dict[str, Runner] = {}  # ever registered
+        self.by_token: dict[str, Job] = {}
         self.observers: list[Callable[[str, Job], None]] = []  # told each webhook action
         self.ids = itertools.count(1001)
         self.random = random.Random(0)
@@ -110,9 +132,13 @@ class World:
         return (
             self.covers(scope, job.run.repo)
             and job.run.repo not in self.groups[group].refuses
+            and (job.run.repo not in self.public or self._admits_public(scope, group))
             and bool(job.labels)
             and {label.lower() for label in job.labels} <= {label.lower() for label in labels}
         )
+
+    def _admits_public(self, scope: str, group: int) -> bool:
+        return scope.startswith("repos/") or self.groups[group].allows_public
 
     # Jobs.
 
@@ -126,16 +152,26 @@ class World:
         name: str = "build",
         gated: bool = False,
     ) -> Job:
-        if run is None:
-            self.add_repo(repo)
-            run = Run(next(self.ids), repo, "CI", self.clock())
-            self.runs[run.id] = run
-        job = self._add_job(run, name, tuple(labels), script)
+        job = self._add_job(run or self._add_run(repo), name, tuple(labels), script)
         job.status = "waiting" if gated else "queued"
         self.announce("queued", job)
         if gated:
             self.announce("waiting", job)
         return job
+
+    def run_workflow(self, jobs: Mapping[str, Definition], repo: str = "acme/app") -> Run:
+        run = self._add_run(repo)
+        run.pending = dict(jobs)
+        self._queue_ready(run)
+        return run
+
+    def _queue_ready(self, run: Run) -> None:
+        passed = {job.name for job in run.latest if job.conclusion == "success"}
+        for name in [n for n, job in run.pending.items() if passed >= set(job.get("needs", ()))]:
+            definition = run.pending.pop(name)
+            job = self._add_job(run, name, (definition["runs-on"],), "")
+            job.definition = definition
+            self.announce("queued", job)
 
     def approve(self, job: Job) -> None:
         job.status = "queued"
@@ -148,6 +184,7 @@ class World:
         if job.runner and not self.switches.linger:
             self.remove(job.runner)
         self.announce("completed", job)
+        self._queue_ready(job.run)
 
     def cancel(self, run: Run) -> None:
         """A running job ends when its runner says so, or else after a time."""
@@ -156,6 +193,7 @@ class World:
             runner = job.runner
             if runner is None or (runner.online and runner.heard_at is None):
                 self.finish(job, "cancelled")
+        self.wake()
 
     def rerun(self, run: Run, again: Iterable[Job]) -> None:
         """Every job gets a new id. Those carried over are announced as completed, and only so."""
@@ -163,11 +201,18 @@ class World:
         run.attempt += 1
         for old in previous:
             job = self._add_job(run, old.name, old.labels, old.script)
+            job.definition = old.definition
             if old in again:
                 self.announce("queued", job)
             else:
                 job.runner = old.runner
                 self.finish(job, old.conclusion or "success")
+
+    def _add_run(self, repo: str) -> Run:
+        self.add_repo(repo)
+        run = Run(next(self.ids), repo, "CI", self.clock(), self.heads.get(repo, Run.sha))
+        self.runs[run.id] = run
+        return run
 
     def _add_job(self, run: Run, name: str, labels: tuple[str, ...], script: str) -> Job:
         job = Job(next(self.ids), run, run.attempt, name, labels, script, self.clock())
@@ -192,14 +237,19 @@ class World:
         return next(r for r in reversed(self.by_secret.values()) if r.name == name)
 
     def remove(self, runner: Runner) -> None:
-        """A job that it has runs on."""
         self.runners.pop(runner.id, None)
         self.wake()
 
     def take(self, runner: Runner) -> Job | None:
-        """The runner asks for work, and gets any one job that fits."""
+        """Play a runner that asks for work, and acquires what it is offered."""
         runner.online = True
-        if runner.job or runner.id not in self.runners:
+        if job := self.offer(runner):
+            self.start(runner, job)
+        return job
+
+    def offer(self, runner: Runner) -> Job | None:
+        """Any one job that fits. It is queued again unless the runner acquires it in time."""
+        if runner.job or runner.offered or runner.id not in self.runners:
             return None
         now = self.clock()
         fitting = [
@@ -214,12 +264,14 @@ class World:
         if not fitting:
             return None
         job = self.random.choice(fitting)
-        if self.switches.use("lose_assignments"):
-            job.astray_until = now + self.switches.requeue_after
-            return None
-        runner.job, job.runner, job.status, job.started_at = job, runner, "in_progress", now
+        job.astray_until = now + self.switches.requeue_after
+        runner.offered = None if self.switches.use("lose_assignments") else job
+        return runner.offered
+
+    def start(self, runner: Runner, job: Job) -> None:
+        runner.offered, runner.job = None, job
+        job.runner, job.status, job.started_at = runner, "in_progress", self.clock()
         self.announce("in_progress", job)
-        return job
 
     def disconnect(self, runner: Runner) -> None:
         runner.online, runner.offline_since = False, self.clock()
