@@ -75,7 +75,7 @@ async def test_a_burst_makes_one_machine_a_job_on_a_bad_day(github, hostler_for,
         await cleaned(hostler, github)
         assert await hostler.metric("hostler_machines_created_total") == 5
         assert hostler.warnings() == []
-    assert {job.runner.labels for job in jobs} == {("Linux", "x64")}
+    assert {job.runner.labels[:2] for job in jobs} == {("Linux", "x64")}
     assert [job.status for job in unfit] == ["queued", "waiting"]
 
 
@@ -143,6 +143,51 @@ async def test_a_revoked_key_is_reported_once_and_the_running_job_is_untouched(
         (warning,) = hostler.warnings()
         assert "refuses the key of App 7" in warning
         assert "private_key" in warning
+
+
+async def test_a_paused_pool_is_assigned_no_job_until_it_resumes(github, hostler_for):
+    def advertised():
+        return [each.capacity for each in github.scale_sets.sets.values()]
+
+    async with hostler_for("scale set") as hostler:
+        await hostler.start()
+        await hostler.until(lambda: advertised() == [3], "the pool's room")
+        await hostler.command("pause", "small")
+        await hostler.until(lambda: advertised() == [0], "no room")
+        job = github.world.queue(["linux"])
+        github.world.clock.advance(1800)
+        await hostler.command("resume", "small")
+        assert (await ended(hostler, [job]), job.withdrawals) == (["success"], 0)
+
+
+async def test_labels_change_under_a_running_job_and_no_set_outlives_its_forge(
+    github, stage, hostler_for
+):
+    sets = github.scale_sets.sets
+    running = github.world.queue(["linux"], stage.held("running"))
+    async with hostler_for("scale set") as hostler:
+        await hostler.start()
+        await stage.started(hostler, "running")
+        await hostler.stop()
+        hostler.config["pools"]["small"]["labels"] = ["mine"]
+        await hostler.start()
+        assert await ended(hostler, [github.world.queue(["mine"])]) == ["success"]
+        assert running.scale_set in sets
+        stage.let_go()
+        assert await ended(hostler, [running]) == ["success"]
+        await hostler.until(lambda: running.scale_set not in sets, "the old set to go")
+        await cleaned(hostler, github)
+        assert (len(sets), hostler.warnings()) == (1, [])
+        hostler.config["forges"], hostler.config["pools"]["small"]["forges"] = {}, []
+        assert await hostler.reload()
+        await hostler.until(lambda: not sets, "the last set to go")
+
+
+async def test_a_start_names_a_group_that_refuses_public_repositories(github, hostler_for):
+    github.world.public.add("acme/app")
+    async with hostler_for("scale set") as hostler:
+        await hostler.start()
+        await hostler.until(lambda: "refuses public repositories" in hostler.log_text, "the advice")
 
 
 async def test_an_expired_runner_is_named_and_not_started_in_a_loop(github, hostler_for):

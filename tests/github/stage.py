@@ -118,7 +118,9 @@ class Stage:
 
         return self.github.hooks.add(scope, "http://127.0.0.1/hooks/main", SECRET, receive)
 
-    def watch(self, forge):
+    def watch(self, forge, advertises=True):
+        for view in forge.pools.values() if advertises else ():
+            forge.advertise(view.name, view.max_runners)
         self._watches.append(Watch(forge))
         return self._watches[-1]
 

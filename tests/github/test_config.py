@@ -1,6 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
+from hostler.adapters import PoolView
 from hostler.forges.github import GitHub
 from tests.github.stage import key_pair, pool
 
@@ -89,3 +90,8 @@ def test_a_key_with_its_line_breaks_spelled_out_is_read():
 async def test_a_pool_that_github_cannot_serve_is_refused(stage, pools, keys, complaint):
     with pytest.raises(ValueError, match=complaint):
         stage.forge(*pools, **keys).offer(pools[0])
+
+
+def test_a_pool_cannot_keep_its_engine_from_jobs(stage):
+    with pytest.raises(ValueError, match='set docker = "host"'):
+        stage.forge().offer(PoolView("small", ("linux",), docker="runner"))

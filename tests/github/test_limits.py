@@ -128,3 +128,25 @@ async def test_500_repos_and_1000_jobs_an_hour_use_under_half_of_5000_requests(s
     busiest = max(sum(s <= at < s + 3600 for at in times) for s in range(0, 3900, 60))
     print("requests in the busiest hour:", busiest)
     assert 1000 < busiest < 2500
+
+
+async def test_the_limit_on_registration_tokens_holds_up_no_other_call(stage):
+    stage.switches.registration_limit = 0
+    forge = stage.forge()
+    with pytest.raises(Throttled):
+        await forge.check()
+    assert await stage.register(forge)
+
+
+async def test_a_long_list_of_runners_keeps_to_its_share(stage):
+    vars(stage.switches).update(page_size=1, rate_limit=500)
+    for number in range(10):
+        stage.world.register("orgs/acme", f"other-{number}", ["linux"])
+    forge = stage.forge()
+    with pytest.raises(Throttled, match="read less often"):
+        for number in range(10):
+            stage.world.register("orgs/acme", f"more-{number}", ["linux"])
+            await forge.runners()
+    assert stage.github.gate.user.used < 50
+    stage.clock.advance(3600)
+    assert await forge.runners()

@@ -15,9 +15,10 @@ def mode(request):
 @pytest.mark.parametrize("scope", ["repo:acme/app", "org:acme", "enterprise:megacorp"])
 async def test_a_runner_has_exactly_its_pools_labels_in_any_scope(stage, mode, scope):
     forge = stage.forge(mode=mode, scope=scope)
+    name = ["hostler-small"] if mode == "scale_set" else []
     await forge.check()
     runner = await stage.register(forge)
-    assert stage.world.named(runner.name).labels == ("Linux", "x64")
+    assert stage.world.named(runner.name).labels == ("Linux", "x64", *name)
     stage.world.queue(["self-hosted", "linux"])
     assert stage.take(runner) is None
     job = stage.world.queue(["X64"])

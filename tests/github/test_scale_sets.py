@@ -61,9 +61,39 @@ async def test_a_sets_demand_fits_only_its_own_pool(stage):
     assert not forge.offer(narrow) <= forge.offer(wide)
 
 
-async def test_github_is_told_the_lower_of_the_pools_and_the_forges_cap(stage):
-    await listening(stage, max_runners=3)
-    assert await soon(lambda: only_set(stage).capacity) == 3
+@pytest.mark.parametrize("acquire_step", [False, True])
+async def test_github_assigns_no_more_than_is_advertised_and_hears_of_it_in_a_held_poll(
+    stage, acquire_step
+):
+    vars(stage.switches).update(acquire_step=acquire_step, long_poll=1e9)
+    forge = forge_of(stage)
+    watch = stage.watch(forge, advertises=False)
+    await soon(lambda: stage.github.scale_sets.sets and only_set(stage).capacity == 0)
+    jobs = [stage.world.queue(["linux"]) for _ in range(5)]
+    forge.advertise("small", 2)
+    await watch.counts(2)
+    assert sum(bool(job.scale_set) for job in jobs) == 2
+    forge.advertise("small", 0)
+    await soon(lambda: only_set(stage).capacity == 0)
+    assert (calls(stage, "open_session"), watch.errors) == ([200], [])
+
+
+async def test_jobs_beyond_the_capacity_are_counted_where_github_shows_them(stage):
+    stage.switches.shows_backlog = True
+    _, watch = await listening(stage, pool("small", "linux", max_runners=2))
+    for _ in range(5):
+        stage.world.queue(["linux"])
+    await watch.counts(5)
+
+
+@pytest.mark.slow
+async def test_a_server_error_is_retried_within_the_session(stage):
+    _, watch = await listening(stage)
+    stage.switches.server_errors = 2
+    stage.world.queue(["linux"])
+    await soon(lambda: 204 in calls(stage, "acknowledge"))
+    assert (calls(stage, "close_session"), calls(stage, "open_session")) == ([], [200])
+    assert (list(watch.waiting.values()), watch.errors) == ([1], [])
 
 
 async def test_a_message_is_acknowledged_only_once_it_is_stored(stage):
@@ -164,11 +194,23 @@ async def test_a_count_that_changes_with_no_message_is_noticed(stage, quiet):
     assert watch.errors == []
 
 
-async def test_an_assignment_beside_a_count_of_zero_is_demand(stage):
-    _, watch = await listening(stage)
-    stage.switches.phantom_jobs = -1
-    stage.world.queue(["linux"])
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["start", "cancel", "lost news"])
+async def test_an_assignment_beside_a_count_of_zero_is_demand_until_its_wait_ends(stage, end):
+    vars(stage.switches).update(long_poll=0.0, phantom_jobs=-1, withdraw_after=1e9)
+    forge, watch = await listening(stage)
+    job = stage.world.queue(["linux"])
     await watch.counts(1)
+    emitted = watch.emitted
+    await soon(lambda: watch.emitted > emitted)
+    assert list(watch.waiting.values()) == [1]
+    if end == "start":
+        stage.take(await stage.register(forge))
+    elif end == "cancel":
+        stage.world.cancel(job.run)
+    else:
+        stage.clock.advance(601)
+    await watch.counts(0)
 
 
 async def test_a_withdrawn_job_is_not_done_until_it_stays_away(stage):
@@ -182,29 +224,52 @@ async def test_a_withdrawn_job_is_not_done_until_it_stays_away(stage):
     assert (settled.state, settled.conclusion) == ("done", "cancelled")
 
 
-async def test_a_job_that_is_withdrawn_and_assigned_again_counts_once(stage):
+async def test_a_job_that_is_withdrawn_and_assigned_again_counts_once_and_is_reported(
+    stage, caplog
+):
     _, watch = await listening(stage)
     job = stage.world.queue(["linux"])
     await soon(lambda: calls(stage, "acknowledge"))
-    stage.clock.advance(600)
+    stage.clock.advance(300)
     await soon(lambda: len(calls(stage, "acknowledge")) == 2)
     assert (list(watch.waiting.values()), watch.jobs[job.guid].state) == ([1], "queued")
+    (warning,) = caplog.messages
+    assert "took back the job build of acme/app from scale set hostler-small" in warning
 
 
-async def test_a_set_follows_its_pools_labels(stage):
-    await stage.register(forge_of(stage))
-    await stage.register(forge_of(stage, pool("small", "linux", "arm64")))
-    assert (only_set(stage).labels, calls(stage, "create")) == (("linux", "arm64"), [200])
+async def test_a_set_has_its_name_among_its_labels(stage):
+    runner = await stage.register(forge_of(stage))
+    job = stage.world.queue(["hostler-small"])
+    assert stage.take(runner) is job
     assert only_set(stage).setting == {"disableUpdate": True}
 
 
-async def test_a_server_that_drops_labels_is_named_with_a_remedy_that_works(stage):
+async def test_where_a_name_is_the_only_label_a_set_is_named_after_its_pools(stage):
     stage.switches.custom_labels = False
-    with pytest.raises(Misconfigured, match=r"dropped the labels.*`scale_set`"):
-        await stage.register(forge_of(stage))
-    runner = await stage.register(forge_of(stage, pool("small", "linux", scale_set="linux")))
-    job = stage.world.queue(["linux"])
-    assert stage.take(runner) is job
+    for _ in range(2):
+        runner = await stage.register(forge_of(stage, pool("small", "linux")))
+        job = stage.world.queue(["linux"])
+        assert (stage.take(runner), only_set(stage).name) == (job, "linux")
+
+
+async def test_there_a_pool_with_several_labels_is_refused_and_leaves_no_set(stage):
+    stage.switches.custom_labels = False
+    forge = forge_of(stage)
+    for _ in range(2):
+        with pytest.raises(Misconfigured, match="give pool small one label"):
+            await stage.register(forge)
+    assert (stage.github.scale_sets.sets, calls(stage, "create")) == ({}, [200])
+
+
+async def test_a_used_up_rest_limit_does_not_stop_registration(stage):
+    stage.github.release_runner()
+    stage.switches.token_life = 3700
+    forge = forge_of(stage, runner=None)
+    first = await stage.register(forge)
+    stage.clock.advance(3601)  # the downloads are due to be read, and the token to be renewed
+    stage.switches.rate_limit = 0
+    second = await stage.register(forge)
+    assert second.credentials["downloads"] == first.credentials["downloads"] != ""
 
 
 async def test_one_pools_broken_set_does_not_disturb_anothers(stage):

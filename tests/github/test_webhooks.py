@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 from jsonschema import ValidationError
 
-from hostler.errors import BadPayload, BadSignature
+from hostler.errors import BadPayload, BadSignature, Misconfigured
+from hostler.forges.hook_setup import install_webhook
 from hostler.testing.standins.github import signed
 from tests.github import schemas
 from tests.github.stage import SECRET, SMALL, states
@@ -142,3 +143,13 @@ async def test_rerunning_one_job_of_six_is_one_queued_job(stage):
     stage.heard.clear()
     stage.world.rerun(run, run.jobs[:1])
     assert sorted(states(stage.heard).values()) == ["done"] * 5 + ["queued"]
+
+
+async def test_installing_a_webhook_again_gives_the_same_one_the_new_secret(stage):
+    url = "https://hostler.invalid/hooks/main"
+    with pytest.raises(Misconfigured, match="Webhooks: write"):
+        await install_webhook(stage.forge().config, url)
+    stage.github.gate.user.permissions["organization_hooks"] = "write"
+    for secret in ("the first", "the second"):
+        await install_webhook(stage.forge(webhook_secret=secret).config, url)
+    assert [(hook.url, hook.secret) for hook in stage.github.hooks.hooks] == [(url, "the second")]

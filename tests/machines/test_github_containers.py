@@ -11,6 +11,7 @@ from hostler.forges.github import GitHub
 from tests.providers.support import program
 
 OF_THE_RUNNER = "create --name job -e A=workflow -e GITHUB_ACTIONS=true alpine"
+IN_ORDER = "2026-01-01 00:00:00Z: Listening for Jobs\nRunner listener exit with 0 return code\n"
 
 
 @pytest.fixture
@@ -24,11 +25,13 @@ def run(tmp_path):
 
     def run(script, machine=None, **pool):
         program(image / "run.sh", script)
+        (log := tmp_path / "log").write_text(IN_ORDER)
         config = GitHub.Config(kind="github", scope="org:a", token="token", runner=str(image))
         pools = {"small": PoolView("small", ("linux",), **pool)}
         forge = GitHub("main", config, Installation("hostler", "abc123", tmp_path), pools)
         launch = forge.launch(RunnerRef("r1", "small", "7", {"jit_config": "e30="}))
-        env = {"PATH": f"{tools}:{os.defpath}", "HOSTLER_LOG": os.devnull, **(machine or {})}
+        env = {"PATH": f"{tools}:{os.defpath}", "HOSTLER_LOG": log, "HOSTLER_WORK": tmp_path}
+        env |= machine or {}
         output = subprocess.check_output(["sh", "-c", launch.script], cwd=slot, env=env, text=True)
         return output.splitlines()
 
@@ -38,7 +41,7 @@ def run(tmp_path):
 def test_the_pools_env_is_named_to_the_runners_containers_before_the_workflows_own(run):
     commands = f"docker {OF_THE_RUNNER}; docker run alpine; docker exec -e GITHUB_ACTIONS=true job"
     assert run(commands, env={"A": "pool", "PATH": "/of/the/machine"}) == [
-        OF_THE_RUNNER.replace("create", "create -e A"),
+        OF_THE_RUNNER.replace("create", "create --label hostler.job=true -e A"),
         "run alpine",
         "exec -e GITHUB_ACTIONS=true job",
     ]
@@ -51,8 +54,15 @@ def test_an_engine_outside_the_machine_gets_the_runners_node_and_not_a_link_to_i
     assert run(script, outside, docker="host") == ["symbolic link", "directory"]
 
 
-def test_any_other_pool_has_the_machines_own_command(run, tmp_path):
-    assert run("command -v docker", docker="private") == [f"{tmp_path}/the tools/docker"]
+def test_the_runners_containers_know_the_machines_names(run):
+    (command,) = run(f"docker {OF_THE_RUNNER}", {"HOSTLER_HOSTS": "forge:10.0.0.1 "})
+    assert command.startswith("create --label hostler.job=true --add-host forge:10.0.0.1 --name")
+
+
+def test_a_job_that_needs_an_engine_is_told_that_its_pool_has_none(run, tmp_path):
+    program(tmp_path / "the tools/docker", "exit 1")
+    (said,) = run("docker version --format '{{.Server.APIVersion}}' 2>&1 && echo passed")
+    assert "--docker host" in said
 
 
 def test_a_variable_with_the_name_of_one_of_the_scripts_own_arrives_unchanged(run):

@@ -45,8 +45,6 @@ async def github():
 
 def forge_with(github, directory, baked):
     image = install_runner(directory / "image", baked)
-    deps = f'{{\n "targets": {{\n  "Runner.Listener/{baked}": {{}}\n }}\n}}\n'
-    (image / "bin/Runner.Listener.deps.json").write_text(deps)
     main = {"kind": "github", "url": github.url, "scope": "org:acme", "token": github.token}
     return main | {"runner": str(image)}
 
@@ -57,11 +55,11 @@ async def test_a_baked_runner_that_github_would_refuse_is_replaced(github, stage
     async with stage.hostler({"main": main}, server=MODES[mode]) as hostler:
         await hostler.start()
         await hostler.until(lambda: any(e.path.endswith("2.335.0") for e in github.gate.log))
-        job = github.world.queue(["linux"], f"cat ../externals/version >{stage.directory}/ran")
+        job = github.world.queue(["linux"], "cat $HOSTLER_RUNNER/externals/version")
         await hostler.until(lambda: job.conclusion, "the job")
         await hostler.drained()
         (warning,) = hostler.warnings()
-    assert (stage.directory / "ran").read_text() == "2.336.0"
+    assert job.log == "2.336.0"
     assert f"the image's runner {baked} ends by" in warning
 
 

@@ -51,6 +51,14 @@ async def test_each_stand_in_is_told_from_the_others():
             await found(github.url, github.token)
 
 
+async def test_a_personal_account_on_github_is_asked_for_a_repository():
+    async with GitHubStandin() as github:
+        github.world.add_repo("mona/app")
+        github.world.users.add("mona")
+        with pytest.raises(Misconfigured, match=r"personal account.*/mona/REPOSITORY"):
+            await found(f"{github.url}/mona", github.token)
+
+
 async def test_a_forge_is_found_below_a_path_and_no_other_server_gets_the_token():
     headers = []
 

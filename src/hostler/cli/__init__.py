@@ -22,6 +22,7 @@ COMMANDS = {
     "resume": "Let a paused or drained pool work again.",
     "remove": "Delete a machine that has no job.",
     "state": "Back the state up, or move it to PostgreSQL.",
+    "scalesets": "List or delete GitHub's scale sets.",
     "exec": "Run a command on a leased machine.",
     "gitlab": "Serve as gitlab-runner's custom executor.",
     "demo": "Run a burst of jobs against a built-in forge.",

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from hostler.errors import AdapterError, Misconfigured
+from hostler.forges.github.config import api_url, bare_url
 from hostler.http_client import Http, Reply
 
 MOST_ORGS = 50
@@ -100,7 +101,16 @@ class Detector:
                 return [f"group:{name}" if group.status == 200 else scope]
             if not scope and _field(await self._as_user(site, "/user"), "is_admin") == "True":
                 return ["instance"]
-        elif site.kind != "github":
+        elif site.kind == "github":
+            if (
+                kind == "org"
+                and _field(await self._as_user(site, f"/users/{name}"), "type") == "User"
+            ):
+                raise Misconfigured(
+                    f"{name} is a personal account, and GitHub gives those runners only by "
+                    f"repository; give the address of one, as in {site.url}/{name}/REPOSITORY"
+                )
+        else:
             if kind == "org":
                 return [await self._org_or_user(site, name)]
             if not scope and (own := await self._own_scopes(site)):
@@ -132,6 +142,9 @@ class Detector:
     async def _as_user(self, site: Site, path: str) -> Reply:
         if site.kind == "gitlab":
             reply = await self._get(f"{site.url}/api/v4{path}", **{"PRIVATE-TOKEN": self._token})
+        elif site.kind == "github":
+            api = api_url(bare_url(site.url))
+            reply = await self._get(f"{api}{path}", Authorization=f"Bearer {self._token}")
         else:
             reply = await self._get(
                 f"{site.url}/api/v1{path}", Authorization=f"token {self._token}"

@@ -9,7 +9,7 @@ from hostler.forges.github.client import HEADERS
 from hostler.forges.github.config import GitHubConfig
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.port import ForgeConfig
-from hostler.http_client import Http
+from hostler.http_client import Http, Reply
 
 MOST_PAGES = 20
 
@@ -24,7 +24,7 @@ def why_no_webhook(kind: str, scope: str) -> str:
 
 
 async def install_webhook(forge: ForgeConfig, url: str) -> None:
-    """Any earlier hook for the same URL is replaced, since its secret cannot be read."""
+    """Any earlier hook for the same URL gets the new secret, since its own cannot be read."""
     assert forge.webhook_secret is not None
     secret = forge.webhook_secret.get_secret_value()
     job_events = {"active": True, "events": ["workflow_job"]}
@@ -49,22 +49,31 @@ async def install_webhook(forge: ForgeConfig, url: str) -> None:
         hook = {"url": url, "token": secret, "job_events": True, "push_events": False}
     else:
         raise Misconfigured("a webhook is installed with a `token`")
-    http = Http(route, headers=headers, ca_file=str(forge.ca_file or ""))
+
+    def denied(reply: Reply) -> Misconfigured | None:
+        if reply.status not in (401, 403, 404) or reply.request.startswith("DELETE"):
+            return None
+        return Misconfigured(f"{reply.summary}; a webhook needs {needs}")
+
+    http = Http(route, headers=headers, ca_file=str(forge.ca_file or ""), classify=denied)
     try:
-        earlier = await _hooks_to(http, url)
-        await http.call("POST", "", json=hook)
+        size = "limit" if isinstance(forge, ActConfig) else "per_page"
+        earlier = sorted(await _hooks_to(http, url, size))
+        # GitHub refuses a second hook for a URL, and Gitea changes no hook's secret.
+        if earlier and isinstance(forge, GitHubConfig):
+            await http.call("PATCH", f"/{earlier.pop()}", json=job_events | {"config": delivery})
+        else:
+            await http.call("POST", "", json=hook)
         for number in earlier:
             await http.call("DELETE", f"/{number}", allow=[404])
-    except Misconfigured as error:
-        raise Misconfigured(f"{error}; a webhook needs {needs}") from None
     finally:
         await http.close()
 
 
-async def _hooks_to(http: Http, url: str) -> set[int]:
+async def _hooks_to(http: Http, url: str, size_key: str) -> set[int]:
     found = set()
     for page in range(1, MOST_PAGES + 1):
-        reply = await http.call("GET", "", params={"page": page, "limit": 50, "per_page": 50})
+        reply = await http.call("GET", "", params={"page": page, size_key: 50})
         try:
             hooks = reply.json() or []
             found |= {int(h["id"]) for h in hooks if h.get("config", h).get("url") == url}

@@ -123,6 +123,8 @@ class Api(Client):
             remedy = f'give the token the permission "{permission}" (classic: the scope {classic})'
         if reply.status == 404:
             remedy = f"check that `url` is a GitHub and has {self.scope}, and {remedy}"
+            if path.startswith("/orgs/"):
+                remedy += '; for a personal account, give a scope such as "repo:OWNER/NAME"'
         return Denied(f"{reply.summary}; {remedy}", reply)
 
     async def registration_token(self) -> str:

@@ -33,6 +33,8 @@ POLLING = Share(0.30, 0.05, floor=0.5, refunded=True)  # every repository, on ev
 ROTATION = Share(0.08, 0.005, floor=0.5)  # a few repositories at a time
 REPAIR = Share(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that wait for our runners
 UPKEEP = Share(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
+# The list of a scope's runners, if it has several pages.
+LISTING = Share(0.10, 0.04, floor=0.2, refunded=True)
 
 
 class Bucket:
@@ -75,7 +77,9 @@ class RateLimit:
     def observe(self, reply: Reply) -> Throttled | None:
         now = self.clock()
         limit, remaining, reset_at = (_number(reply, n) for n in ("limit", "remaining", "reset"))
-        if limit and remaining is not None and reset_at is not None:
+        # Registration tokens have a limit of their own, which holds up no other call.
+        is_main = reply.headers.get("x-ratelimit-resource", "core") == "core"
+        if is_main and limit and remaining is not None and reset_at is not None:
             self.limit, self._remaining, self._reset_at = (
                 limit,
                 remaining,
@@ -86,6 +90,9 @@ class RateLimit:
             if now >= self._held_until:
                 self._strikes = 0
             return None
+        if remaining == 0 and not is_main:
+            wait = reply.retry_after or min(max((reset_at or 0) - now, 0), HOUR) + 1
+            return Throttled(f"{reply.summary}: the rate limit for such calls is used up", wait)
         if remaining == 0:
             wait = reply.retry_after or max(self._reset_at - now, 0) + 1
             until = time.strftime("%H:%M UTC", time.gmtime(self._reset_at))

@@ -37,8 +37,9 @@ fetch_release() {
     fetched=$HOSTLER_RUNNERS/${found%% *}
     [ -z "$HOSTLER_RUNNERS" ] || [ ! -d "$fetched" ] || return 0
     fetched=$1/${found%% *}
-    hostler_fetch "${found#* }" "${found%% *}" "$1/runner.tar.gz" && mkdir -p "$fetched.part" &&
-        tar -xzof "$1/runner.tar.gz" -C "$fetched.part" && rm "$1/runner.tar.gz" &&
+    mkdir -p "$fetched.part" &&
+        hostler_fetch "${found#* }" "${found%% *}" "$fetched.tar.gz" &&
+        tar -xzof "$fetched.tar.gz" -C "$fetched.part" && rm "$fetched.tar.gz" &&
         chmod -R a+rX "$fetched.part" && mv "$fetched.part" "$fetched"
 }
 

@@ -73,11 +73,9 @@ class GitHubConfig(ForgeConfig):
     @field_validator("url")
     @classmethod
     def _web_address(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.path not in ("", "/api/v3"):
+        if urlsplit(url).path not in ("", "/api/v3"):
             raise ValueError("must be the server alone; the organisation or repository is `scope`")
-        host = re.sub(r"^(api|www)\.(?=github\.com$|.+\.ghe\.com$)", "", parts.netloc)
-        return f"{parts.scheme}://{host}"
+        return bare_url(url)
 
     @field_validator("scope")
     @classmethod
@@ -135,10 +133,40 @@ class GitHubConfig(ForgeConfig):
         return self.mode == "scale_set" if self.mode else self.webhook_secret is None
 
     @property
+    def hosted(self) -> bool:
+        return is_hosted(self.url)
+
+    @property
     def api_url(self) -> str:
-        scheme, _, host = self.url.partition("://")
-        hosted = host == "github.com" or host.endswith(".ghe.com")
-        return f"{scheme}://api.{host}" if hosted else f"{self.url}/api/v3"
+        return api_url(self.url)
+
+    @property
+    def runner_addresses(self) -> tuple[str, ...]:
+        """One on each host that every runner calls, as far as they are known beforehand."""
+        if not self.hosted:
+            return (f"{self.url}/_services/pipelines/_apis/health",)
+        if not self.url.endswith("://github.com"):
+            return (f"{self.api_url}/",)
+        services = ("broker", "pipelines", "results-receiver", "vstoken")
+        actions = (f"https://{service}.actions.githubusercontent.com/" for service in services)
+        return (f"{self.api_url}/", "https://codeload.github.com/", *actions)
+
+
+def bare_url(url: str) -> str:
+    """The web address as GitHub itself gives it."""
+    parts = urlsplit(url)
+    host = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
+    host = re.sub(r"^(api|www)\.(?=github\.com$|.+\.ghe\.com$)", "", host)
+    return f"{parts.scheme}://{host}"
+
+
+def is_hosted(url: str) -> bool:
+    """Whether GitHub runs it, unlike an Enterprise Server."""
+    return url.endswith(("://github.com", ".ghe.com"))
+
+
+def api_url(url: str) -> str:
+    return url.replace("://", "://api.", 1) if is_hosted(url) else f"{url}/api/v3"
 
 
 def signing_key(key: SecretStr) -> RSAPrivateKey:

@@ -1,10 +1,14 @@
 """The forge port, in either mode: scale sets, or webhooks with polling behind them."""
 
+import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+
+from yarl import URL
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.events import DemandCounted, JobsHinted
@@ -18,19 +22,24 @@ from hostler.core.reports import (
     RunnerReport,
 )
 from hostler.core.spec import Labels
-from hostler.errors import Misconfigured
-from hostler.forges.github import payloads
+from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
+from hostler.forges.github import advice, launch, payloads
 from hostler.forges.github.auth import Api
 from hostler.forges.github.budget import Clock
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 from hostler.forges.github.demand import Poller
 from hostler.forges.github.jobs import Jobs, ended
-from hostler.forges.github.launch import needs, render
-from hostler.forges.github.listener import Listener, listen_to_all, withdrawn
+from hostler.forges.github.ledger import Ledger
+from hostler.forges.github.listener import Listener, keep_listening
+from hostler.forges.github.messages import withdrawn
+from hostler.forges.github.old_sets import OldSets
+from hostler.forges.github.pool_sets import PoolSets
 from hostler.forges.github.registry import Removal, RestRegistry, group_name, pool_options
 from hostler.forges.github.releases import Releases
 from hostler.forges.github.scale_sets import ScaleSets
-from hostler.forges.github.session import Session
+from hostler.forges.github.service import Service
+from hostler.forges.github.session import Session, Vanished
+from hostler.forges.github.set_registry import SetRegistry
 from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
 from hostler.forges.webhooks import parse_model, verify_hmac
 from hostler.guest.launch import Launch, Needs
@@ -59,8 +68,13 @@ class GitHub(Forge[GitHubConfig]):
         self._jobs = Jobs(self._api)
         self._poller = Poller(self._api, self._jobs, name, self._fits)
         self._releases = Releases(self._api)
-        self._sets = ScaleSets(self._api, installation.name) if config.scale_sets else None
-        self._registry = self._sets or RestRegistry(self._api)
+        self.scale_sets = sets = ScaleSets(Service(self._api))
+        ledger = Ledger(installation.notes, name)
+        self._old_sets = OldSets(self._api, sets, installation, ledger)
+        self._sets = PoolSets(self._api, sets, installation, ledger) if config.scale_sets else None
+        self._registry = (
+            SetRegistry(self._api, sets, self._sets) if self._sets else RestRegistry(self._api)
+        )
         self._taken: OrderedDict[str, JobReport] = OrderedDict()  # by the name of our runner
 
     @property
@@ -71,6 +85,9 @@ class GitHub(Forge[GitHubConfig]):
             concurrency=4,
             timeout=120.0,
             single_repo=self._api.scope.kind == "repo",
+            notice_allowance=20.0,
+            advertises=self.config.scale_sets,
+            door_deletes=True,
         )
 
     def offer(self, pool: PoolView) -> Labels:
@@ -79,6 +96,11 @@ class GitHub(Forge[GitHubConfig]):
         for label in pool.labels:
             if not 0 < len(label) <= 256 or "," in label or label.startswith("("):
                 raise ValueError(f"{label[:40]!r} cannot be a label on GitHub")
+        if pool.docker == "runner":
+            raise ValueError(
+                "GitHub's runner cannot keep an engine from its jobs, which run on the machine "
+                'itself; set docker = "host" or "private"'
+            )
         if group_name(self.config, pool) and self._api.scope.kind == "repo":
             raise ValueError("a repository has no runner groups; remove `runner_group`")
         if self._sets is None:
@@ -89,7 +111,7 @@ class GitHub(Forge[GitHubConfig]):
         for other in self.pools.values():
             if other.name != pool.name and self._sets.name(other).casefold() == name.casefold():
                 raise ValueError(f"pool {other.name} also has the scale set {name}; rename one")
-        return payloads.folded((*pool.labels, f"(scale set {name})"))
+        return payloads.folded((*self._sets.labels(pool), f"(scale set {name})"))
 
     @cached_property
     def _offers(self) -> list[Labels]:
@@ -115,24 +137,48 @@ class GitHub(Forge[GitHubConfig]):
         return [job]
 
     @cached_property
-    def _listeners(self) -> list[Listener]:
-        if (sets := self._sets) is None:
-            return []
-        url, us = self.config.url, self.installation
-        return [
-            Listener(self.name, url, self.offer(pool), Session(sets, pool, us))
-            for pool in self.pools.values()
-        ]
+    def _listeners(self) -> dict[str, Listener]:
+        """By pool."""
+        pools = self.pools.values() if self._sets else ()
+        url, clock = self.config.url, self._api.clock
+        return {pool.name: Listener(self.name, url, self.offer(pool), clock) for pool in pools}
+
+    def advertise(self, pool: str, capacity: int) -> None:
+        if listener := self._listeners.get(pool):
+            listener.advertise(capacity)
 
     async def watch(self, emit: Emit) -> None:
         async def note_and_emit(news: JobsHinted | DemandCounted) -> None:
             self._note(news.jobs)
             await emit(news)
 
-        await listen_to_all(self._listeners, note_and_emit)
+        with suppress(AdapterError):
+            await self._releases.table()  # so that the first job's machine shares its download
+        duties = {
+            listener: partial(self._listen, self.pools[pool], note_and_emit)
+            for pool, listener in self._listeners.items()
+        }
+        # It goes on when the pools' own sets fail.
+        retiring = self._old_sets.start(self._listeners, note_and_emit)
+        try:
+            await keep_listening(duties)
+            await asyncio.shield(retiring)
+        except asyncio.CancelledError:
+            await self._old_sets.stop()
+            raise
+
+    async def _listen(self, pool: PoolView, emit: Emit) -> None:
+        assert self._sets is not None
+        try:
+            scale_set = await self._sets.of(pool)
+            async with Session(self.scale_sets, scale_set, self.installation) as session:
+                await self._listeners[pool.name].listen(session, emit)
+        except Vanished:
+            self._sets.forget(pool)
+            raise
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
-        errors = [listener.error for listener in self._listeners if listener.error]
+        errors = [listener.error for listener in self._listeners.values() if listener.error]
         if errors and len(errors) == len(self._listeners):
             raise errors[0].with_traceback(None)
         demand = await self._poller.poll([job for job in recheck if not withdrawn(job)])
@@ -179,7 +225,10 @@ class GitHub(Forge[GitHubConfig]):
             raise Misconfigured(f"pool {runner.pool} does not serve this forge")
         downloads = await self._releases.table()
         made = await self._registry.register(runner.name, pool)
-        credentials = {"jit_config": made.encoded_jit_config, "downloads": downloads}
+        try:
+            credentials = launch.credentials(made.encoded_jit_config) | {"downloads": downloads}
+        except (ValueError, TypeError):
+            raise OutcomeUnknown("GitHub's config for the runner cannot be read") from None
         return Registration(str(made.runner.id), {k: v for k, v in credentials.items() if v})
 
     async def close_door(self, runner: RunnerRef) -> bool:
@@ -203,13 +252,23 @@ class GitHub(Forge[GitHubConfig]):
     async def rerun(self, jobs: Sequence[JobReport]) -> bool:
         return await self._jobs.rerun(jobs)
 
+    # Machines.
+
     def launch(self, runner: RunnerRef) -> Launch:
-        config, downloads = (runner.credentials.get(k, "") for k in ("jit_config", "downloads"))
         pool = self.pools.get(runner.pool) or PoolView(runner.pool)
-        return render(config, self.config.runner or "", downloads, pool)
+        return launch.render(runner.credentials, self.config.runner or "", pool)
 
     def needs(self, pool: PoolView) -> Needs:
-        return needs(self.config.runner or "", self._releases.known)
+        return launch.needs(self.config.runner or "", self._releases.known)
+
+    async def trial(self, pool: PoolView) -> str:
+        addresses = list(self.config.runner_addresses)
+        if self._sets:
+            tenant = await self.scale_sets.service.connect()
+            addresses.append(f"{URL(tenant.url).origin()}/")
+        return launch.trial(self.config.runner or "", await self._releases.table(), pool, addresses)
+
+    # The forge as a whole.
 
     async def check(self) -> None:
         await self._registry.prove_visible()
@@ -220,7 +279,21 @@ class GitHub(Forge[GitHubConfig]):
         if self.config.reruns or not self._sets:
             await self._jobs.check(write=self.config.reruns > 0)
 
+    async def advice(self) -> Sequence[str]:
+        return [
+            *(
+                said
+                for pool in self.pools.values()
+                for said in advice.on_settings(self.config, pool)
+            ),
+            *await advice.on_groups(self._api, self.pools),
+            *self._releases.advice(),
+        ]
+
+    async def leave(self) -> Sequence[str]:
+        return await self._old_sets.delete_all()
+
     async def close(self) -> None:
+        await self._old_sets.stop()
         await self._api.close()
-        if self._sets:
-            await self._sets.service.close()
+        await self.scale_sets.service.close()

@@ -1,11 +1,21 @@
 """Starting GitHub's runner on a machine, and telling whether it has a job."""
 
+import base64
+import json
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from hostler.adapters import PoolView
 from hostler.guest.launch import Launch, Needs
 from hostler.guest.outfit import Network, container_env, shadowed
 from hostler.guest.scripts import assign, compact, exports
+
+CONNECT_TIMEOUT = 60  # the runner tries every 30 seconds
+# GitHub's image sets it, which would bury the runner's last words under its whole trace.
+TRACE = "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT"
 
 # The listener prints this line before it starts Runner.Worker, and long before any job hook.
 # The worker's log is the second witness, should the output ever change.
@@ -15,27 +25,63 @@ for log in runner/_diag/Worker_*.log; do [ -e "$log" ] && exit 0; done
 exit 1
 """
 
+_FILES = TypeAdapter(dict[str, Any])
 
-def render(jit_config: str, installed: str, downloads: str, pool: PoolView) -> Launch:
-    script = _choosing(installed, downloads) + assign(jit_config=jit_config) + _shell("start.sh")
+
+def credentials(jit_config: str) -> dict[str, str]:
+    """Take the file `.runner` out of a config, since only the machine knows its work folder.
+
+    Raises `ValueError` if the config is not a set of files with that one among them.
+    """
+    contents = _FILES.validate_json(base64.b64decode(jit_config))
+    settings = _FILES.validate_json(
+        base64.b64decode(contents.pop(".runner", "")).decode("utf-8-sig")
+    )
+    kept = {key: value for key, value in settings.items() if key.lower() != "workfolder"}
+    rest = base64.b64encode(json.dumps(contents).encode()).decode()
+    return {"settings": json.dumps(kept), "jit_config": rest}
+
+
+def render(given: Mapping[str, str], installed: str, pool: PoolView) -> Launch:
+    jit_config, settings, downloads = (
+        given.get(key, "") for key in ("jit_config", "settings", "downloads")
+    )
     # By name, so that no value is in a command. The runner passes the proxy on by itself.
-    passed = " ".join(f"-e {name}" for name in container_env(pool.env, Network()))
-    if pool.docker != "none" and (passed or pool.docker):
-        script += assign(passed=passed) + compact(_shell("containers.sh"))
-    script += exports(shadowed(pool.env)) + _shell("listen.sh")
+    flags = " ".join(f"-e {name}" for name in container_env(pool.env, Network()))
+    script = "".join(
+        (
+            _starting(installed, downloads, pool),
+            assign(wrapper=assign(hostler_flags=flags) + _shell("docker")),
+            _shell("containers"),
+            assign(settings=settings, jit_config=jit_config),
+            assign(completed=_shell("completed"), supervise=_shell("supervise")),
+            _shell("listen"),
+            exports(shadowed(pool.env)),
+            f"exec bash .hostler/supervise.sh {CONNECT_TIMEOUT}\n",
+        )
+    )
     return Launch(script, PROBE, secrets=(jit_config,))
+
+
+def trial(installed: str, downloads: str, pool: PoolView, addresses: Iterable[str]) -> str:
+    called = "set -f\n" + assign(addresses=" ".join(addresses))
+    return _starting(installed, downloads, pool) + called + _shell("trial")
 
 
 def needs(installed: str, downloads: str) -> Needs:
     """The runner brings its own Node."""
-    ahead = f'{_choosing(installed, downloads)}mkdir -p "$HOSTLER_RUNNERS"\n'
-    ahead += 'choose "$HOSTLER_RUNNERS"\n'
+    ahead = f'{_choosing(installed, downloads)}choose "$HOSTLER_RUNNERS"\n'
     return Needs(usual_tools=("bash", "git", "tar"), script=ahead if downloads else "")
 
 
+def _starting(installed: str, downloads: str, pool: PoolView) -> str:
+    quiet = "" if TRACE in pool.env else f"unset {TRACE}\n"
+    return quiet + _choosing(installed, downloads) + _shell("start")
+
+
 def _choosing(installed: str, downloads: str) -> str:
-    return assign(installed=installed, downloads=downloads) + compact(_shell("choose.sh"))
+    return assign(installed=installed, downloads=downloads) + _shell("choose")
 
 
-def _shell(file: str) -> str:
-    return files(__package__).joinpath(file).read_text()
+def _shell(name: str) -> str:
+    return compact(files(__package__).joinpath(f"{name}.sh").read_text())

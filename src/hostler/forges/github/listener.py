@@ -1,132 +1,122 @@
-"""Turning a scale set's messages into counts of demand and news of jobs."""
+"""Polling a scale set: its capacity goes out, and counts of demand and news of jobs come in."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Sequence
-
-from pydantic import Field, RootModel
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from math import inf
 
 from hostler.core.events import DemandCounted
-from hostler.core.reports import JobReport, JobState
+from hostler.core.reports import JobReport
 from hostler.core.spec import Labels
-from hostler.errors import AdapterError
-from hostler.forges.github.config import REPO
-from hostler.forges.github.payloads import Part, Text
-from hostler.forges.github.scale_sets import Statistics
+from hostler.errors import AdapterError, Misconfigured
+from hostler.forges.github.budget import Clock
+from hostler.forges.github.messages import STATES, Items, Message
 from hostler.forges.github.service import decode
-from hostler.forges.github.session import Session
+from hostler.forges.github.session import Lost, Session
+from hostler.forges.github.tally import Tally
 from hostler.forges.port import Emit
+from hostler.http_client import Reply
+from hostler.text import printable
 
 SHORTEST_POLL = 0.5  # so that a server that answers nothing at once is not hammered
 LONGEST_PAUSE = 30.0
-MAX_WAITING = 10_000  # a runner group holds no more
-
-STATES = {
-    "JobAssigned": JobState.QUEUED,
-    "JobStarted": JobState.RUNNING,
-    "JobCompleted": JobState.DONE,
-}
-CONCLUSIONS = {"succeeded": "success", "failed": "failure", "canceled": "cancelled"}
-
-
-class Message(Part):
-    id: int = Field(alias="messageid")
-    kind: str = Field(alias="messagetype")
-    statistics: Statistics | None = None
-    body: str = ""
-
-
-class Item(Part):
-    kind: str = Field(default="", alias="messagetype")
-    request: int = Field(default=0, alias="runnerrequestid")
-    job: Text = Field(default="", alias="jobid")
-    owner: str = Field(default="", alias="ownername")
-    repo: str = Field(default="", alias="repositoryname")
-    run: int = Field(default=0, alias="workflowrunid")
-    workflow: Text = Field(default="", alias="jobworkflowref")
-    name: Text = Field(default="", alias="jobdisplayname")
-    runner: Text = Field(default="", alias="runnername")
-    result: Text = ""
-
-    def report(self, offer: Labels, server: str) -> JobReport:
-        state, conclusion = STATES[self.kind], CONCLUSIONS.get(self.result.lower(), self.result)
-        if conclusion == "cancelled" and not self.runner:
-            state = JobState.BLOCKED  # perhaps only withdrawn, to be assigned again
-        repo = f"{self.owner}/{self.repo}"
-        located = bool(self.run and REPO.fullmatch(repo))
-        return JobReport(
-            id=self.job or f"request-{self.request}",  # older servers send no job id
-            state=state,
-            labels=offer,
-            runner=self.runner,
-            repo=repo if located else "",
-            run=str(self.run) if located else "",
-            workflow=self.workflow.partition("@")[0].rpartition("/")[2],
-            name=self.name,
-            url=f"{server}/{repo}/actions/runs/{self.run}" if located else "",
-            conclusion=conclusion,
-            counted=True,
-        )
-
-
-class Items(RootModel[list[Item]]):
-    pass
-
-
-def withdrawn(job: JobReport) -> bool:
-    return job.counted and job.state is JobState.BLOCKED
+RETRIES = 4  # within a session
+FULL_MESSAGE = 50  # items
 
 
 class Listener:
-    def __init__(self, forge: str, server: str, offer: Labels, session: Session) -> None:
-        self._forge, self._server, self._offer, self._session = forge, server, offer, session
+    def __init__(self, forge: str, server: str, offer: Labels, clock: Clock) -> None:
+        self._forge, self._server, self._offer = forge, server, offer
+        self._tally = Tally(clock)
         self.error: AdapterError | None = None
         self.failures = 0
+        self._capacity = 0
+        self._changed = asyncio.Event()
+        self._interrupted_at = -inf
+        self._last = 0  # message
 
-    async def listen(self, emit: Emit) -> None:
-        """One session, until it fails or is cancelled."""
-        try:
-            await self._count(emit, await self._session.open())
-            self.error, last = None, 0
-            while True:
-                last = await self._receive(emit, last)
-                self.failures = 0
-        finally:
-            await self._session.close()
+    def advertise(self, capacity: int) -> None:
+        if capacity != self._capacity:
+            self._capacity = capacity
+            self._changed.set()
 
-    async def _receive(self, emit: Emit, last: int) -> int:
+    async def listen(self, session: Session, emit: Emit) -> None:
+        """Until the session fails or is cancelled."""
+        self._tally.told(session.first_statistics)
+        await self._count(emit)
+        self.error, self._last, retries = None, 0, 0
+        while True:
+            try:
+                await self._receive(session, emit)
+                self.failures = retries = 0
+            except AdapterError as error:
+                if isinstance(error, Lost | Misconfigured) or retries == RETRIES:
+                    raise
+                await asyncio.sleep(
+                    max(SHORTEST_POLL * 2**retries, getattr(error, "retry_after", 0))
+                )
+                retries += 1
+
+    async def _receive(self, session: Session, emit: Emit) -> None:
         began = time.monotonic()
-        reply = await self._session.poll(last)
+        if (reply := await self._poll(session)) is None:
+            return
         if reply.status == 202 or not reply.body.strip():
             await asyncio.sleep(began + SHORTEST_POLL - time.monotonic())
             # A count can change with no message, as when a run is re-run.
-            await self._count(emit, await self._session.statistics())
-            return last
+            self._tally.read(await session.statistics())
+            await self._count(emit)
+            return
         message = decode(reply, Message)
         if message.kind == "RunnerScaleSetJobMessages":
             items = decode(reply, Items, message.body or "[]").root
             if available := [item.request for item in items if item.kind == "JobAvailable"]:
-                await self._session.acquire(available)
+                await session.acquire(available)
             news = [item.report(self._offer, self._server) for item in items if item.kind in STATES]
-            await self._count(emit, message.statistics, news)
-        await self._session.acknowledge(message.id)
-        return message.id
+            if returned := self._tally.told(message.statistics, news):
+                _warn_of_withdrawals(session.scale_set.name, returned)
+            await self._count(emit, news, caught_up=len(items) < FULL_MESSAGE)
+        await session.acknowledge(message.id)
+        self._last = message.id
+
+    async def _poll(self, session: Session) -> Reply | None:
+        """None if it was broken off for a new capacity. An unacknowledged message comes again."""
+        self._changed.clear()
+        poll = asyncio.create_task(session.poll(self._last, self._capacity))
+        change = asyncio.create_task(self._change())
+        try:
+            await asyncio.wait([poll, change], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            poll.cancel()
+            change.cancel()
+            await asyncio.gather(poll, change, return_exceptions=True)
+        return None if poll.cancelled() else poll.result()
+
+    async def _change(self) -> None:
+        await self._changed.wait()
+        await asyncio.sleep(self._interrupted_at + SHORTEST_POLL - time.monotonic())
+        self._interrupted_at = time.monotonic()
 
     async def _count(
-        self, emit: Emit, statistics: Statistics | None, news: Sequence[JobReport] = ()
+        self, emit: Emit, news: Sequence[JobReport] = (), caught_up: bool = True
     ) -> None:
-        latest = {job.id: job for job in news}
-        waiting = {}
-        if statistics:
-            count = statistics.assigned - statistics.running
-            if not statistics.assigned:  # it has been seen to read 0 beside a new assignment
-                count = sum(job.state is JobState.QUEUED for job in latest.values())
-            waiting[self._offer] = min(max(count, 0), MAX_WAITING)
-        if waiting or latest:
-            await emit(DemandCounted(self._forge, waiting, tuple(latest.values())))
+        waiting = {self._offer: self._tally.waiting(self._capacity, caught_up)}
+        await emit(DemandCounted(self._forge, waiting, tuple({j.id: j for j in news}.values())))
 
 
-async def listen_to_all(listeners: Sequence[Listener], emit: Emit) -> None:
+def _warn_of_withdrawals(scale_set: str, jobs: Sequence[JobReport]) -> None:
+    more = f" and {len(jobs) - 1} more" if len(jobs) > 1 else ""
+    message = (
+        f"GitHub took back the job {jobs[0].name} of {jobs[0].repo}{more} from scale set "
+        f"{scale_set}, since no runner took it in time, and has assigned it again; it cancels a "
+        "job after three such tries, so see `hostler status` for what keeps runners from starting"
+    )
+    logging.getLogger("hostler").warning(printable(message), extra={"kind": "job.withdrawn"})
+
+
+async def keep_listening(listeners: Mapping[Listener, Callable[[], Awaitable[None]]]) -> None:
     """A set that fails is tried again without disturbing the others. Raises once all are down."""
     down: set[Listener] = set()
 
@@ -134,7 +124,7 @@ async def listen_to_all(listeners: Sequence[Listener], emit: Emit) -> None:
         while True:
             try:
                 down.discard(listener)
-                await listener.listen(emit)
+                await listeners[listener]()
             except AdapterError as error:
                 listener.error = error
                 listener.failures += 1
@@ -143,11 +133,16 @@ async def listen_to_all(listeners: Sequence[Listener], emit: Emit) -> None:
                     raise
             await asyncio.sleep(min(2.0 ** min(listener.failures - 1, 5), LONGEST_PAUSE))
 
-    tasks = [asyncio.create_task(persist(listener)) for listener in listeners]
+    await together([partial(persist, listener) for listener in listeners])
+
+
+async def together(duties: Sequence[Callable[[], Awaitable[None]]]) -> None:
+    """Until all have ended or one fails. Each is cancelled once, so that it closes its session."""
+    tasks = [asyncio.ensure_future(duty()) for duty in duties]
     try:
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
-            if not task.cancelling():  # a second one would cut short the closing of its session
+            if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -87,6 +87,7 @@ class Runs(Part):
 
 class Repo(Part):
     full_name: RepoName
+    private: bool = True
     archived: bool = False
     disabled: bool = False
 
@@ -135,7 +136,11 @@ class JitConfig(Part):
 
 class Group(Part):
     id: int
-    name: str
+    name: Text
+    default: bool = False
+    visibility: str = "all"
+    allows_public_repositories: bool = True
+    restricted_to_workflows: bool = False
 
 
 class Groups(Part):

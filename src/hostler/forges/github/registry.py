@@ -5,14 +5,16 @@ from enum import Enum, auto
 
 from hostler.adapters import PoolView
 from hostler.core.reports import Presence, RunnerReport
-from hostler.errors import Misconfigured, NoCapacity, Unavailable
+from hostler.errors import Misconfigured, NoCapacity, Throttled, Unavailable
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
+from hostler.forges.github.budget import LISTING, Ration, Reserved
 from hostler.forges.github.client import Denied
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 
 DEFAULT_GROUP = 1
-WORK_FOLDER = "_work"
+WORK_FOLDER = "_work"  # required, though the machine sets its own
+TOO_LONG = "the list is so long that it is read less often, to spare GitHub's rate limit"
 
 
 class Removal(Enum):
@@ -41,15 +43,26 @@ class Registry(ABC):
     def __init__(self, api: Api) -> None:
         self.api = api
         self.path = f"{api.scope.path}/actions/runners"
+        self._ration = Ration(api.limit, LISTING)
+        self._is_long = False  # the last list had several pages
 
-    async def listed(self, **filters: str) -> list[RunnerReport]:
-        pages = await self.api.pages(self.path, payloads.Runners, None, **filters)
+    async def listed(self) -> list[RunnerReport]:
+        """The scope may have thousands that are not ours, so a long list has to wait its turn."""
+        if self._is_long and not self._ration.open:
+            raise Throttled(TOO_LONG, 60)
+        try:
+            ration = self._ration if self._is_long else None
+            pages = await self.api.pages(self.path, payloads.Runners, ration)
+        except Reserved:
+            raise Throttled(TOO_LONG, 60) from None
+        self._is_long = len(pages) > 1
         reports = {runner.id: runner.report() for page in pages for runner in page.runners}
         return list(reports.values())
 
     async def find(self, name: str) -> str:
         """The id of the runner with this name, if there is one."""
-        return next((r.ref for r in await self.listed(name=name) if r.name == name), "")
+        pages = await self.api.pages(self.path, payloads.Runners, name=name)
+        return next((str(r.id) for page in pages for r in page.runners if r.name == name), "")
 
     async def prove_visible(self) -> None:
         """A token that has lost the scope gets a 404 for every runner, and for this list too."""

@@ -15,7 +15,7 @@ from datetime import datetime
 
 from pydantic import AwareDatetime, RootModel
 
-from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.act.config import version_of
 from hostler.forges.github.auth import Api
 from hostler.forges.github.budget import HOUR
@@ -26,6 +26,13 @@ RELEASES = "https://github.com/actions/runner/releases/download"
 DATES_LAST = 6 * HOUR
 MARGIN = 24 * HOUR  # a runner that ends sooner is replaced: it may yet wait for its job
 MINORS, PATCHES = 6, 3  # how far back to ask. No route lists the versions.
+# For a server that offers this version and gives no digest.
+DIGESTS = {
+    "2.336.0": {
+        "linux-x64": "04cf0be1aff4c3ec3554466c39124ca250e3effd8873bb7e8d68535aa9505d5d",
+        "linux-arm64": "58b758e420b87093fbd4bfddd368074960053e2f1388f01848c82624b90f27d1",
+    }
+}
 
 _FILE = re.compile(r"actions-runner-((?:linux|osx)-[a-z0-9]+)-([0-9.]+)\.tar\.gz")
 
@@ -75,9 +82,8 @@ class Releases:
                 try:
                     await self._read(now)
                     self._stale_at = now + HOUR
-                except AdapterError as error:
-                    may_wait = self._lines is not None and isinstance(error, Unavailable)
-                    if not (may_wait or self._config.runner):
+                except AdapterError:
+                    if self._lines is None and not self._config.runner:
                         raise
                     self._stale_at = now + 60
             return self.known
@@ -97,15 +103,19 @@ class Releases:
         try:
             offered = (await self._api.get(f"{self._path}/downloads", Downloads)).root
         except Denied:
+            if self._lines:
+                raise  # so that the known table stays
             return "", []  # the image may have a runner
         version, lines = "", []
         for download in offered:
-            if (file := _FILE.fullmatch(download.filename)) and download.sha256_checksum:
+            if not (file := _FILE.fullmatch(download.filename)):
+                continue
+            if digest := download.sha256_checksum or DIGESTS.get(file[2], {}).get(file[1]):
                 # Enterprise Server's own copy needs a token, which no machine is given.
                 elsewhere = download.temp_download_token or self._config.runner_mirror
                 url = "" if elsewhere else download.download_url
                 version = file[2]
-                lines.append(self._line(file[1], version, download.sha256_checksum, url))
+                lines.append(self._line(file[1], version, digest, url))
         return version, lines
 
     async def _read_ends(self, current: str) -> dict[str, datetime | None]:
@@ -144,6 +154,21 @@ class Releases:
         base = self._config.runner_mirror or RELEASES
         url = url or f"{base}/v{version}/actions-runner-{platform}-{version}.tar.gz"
         return f"{platform} {digest.lower()} {url}"
+
+    def advice(self) -> list[str]:
+        if self._config.runner or self._lines is None:
+            return []
+        if not self._lines:
+            return [
+                "GitHub offers no runner with a digest, so only an image that has the runner will "
+                "work; for any other, set `runner_version` and `runner_sha256`"
+            ]
+        if not self._config.hosted and any(RELEASES in line for line in self._lines):
+            return [
+                "a machine whose image has no runner fetches it from github.com; if it cannot "
+                "reach that, set `runner_mirror`"
+            ]
+        return []
 
     async def check(self) -> None:
         self._stale_at = 0.0

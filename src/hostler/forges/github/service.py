@@ -10,7 +10,7 @@ from typing import Any
 import jwt
 from pydantic import Field, ValidationError
 
-from hostler.errors import Misconfigured, Unavailable
+from hostler.errors import Misconfigured, Throttled, Unavailable
 from hostler.forges.github.auth import Api
 from hostler.forges.github.payloads import Part
 from hostler.http_client import Http, M, Reply, first_problem
@@ -45,10 +45,10 @@ def raised(reply: Reply, exception: str) -> bool:
 
 class Service:
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self._api, self.scope = api, api.scope
         self._http = Http(api.config.url, ca_file=str(api.config.ca_file or ""))
         self._tenant: Tenant | None = None
-        self._renew_at = 0.0
+        self._renew_at = self._expires_at = 0.0
         self._connecting = asyncio.Lock()
 
     async def call(
@@ -89,8 +89,13 @@ class Service:
 
     async def connect(self) -> Tenant:
         async with self._connecting:
-            if self._tenant is None or self._api.clock() >= self._renew_at:
-                self._tenant = await self._sign_in()
+            now = self._api.clock()
+            if self._tenant is None or now >= self._renew_at:
+                try:
+                    self._tenant = await self._sign_in()
+                except (Unavailable, Throttled):
+                    if self._tenant is None or now >= self._expires_at:
+                        raise
             return self._tenant
 
     async def _sign_in(self) -> Tenant:
@@ -114,6 +119,7 @@ class Service:
             raise reply.garbled("its token has no expiry") from None
         now = api.clock()
         self._renew_at = max(expiry - RENEW_EARLY, (now + expiry) / 2)
+        self._expires_at = expiry
         return tenant
 
     async def close(self) -> None:

@@ -2,13 +2,13 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from pydantic import Field
 from yarl import URL
 
-from hostler.adapters import Installation, PoolView
+from hostler.adapters import Installation
 from hostler.errors import AdapterError, Unavailable
 from hostler.forges.github.payloads import Part
 from hostler.forges.github.scale_sets import SETS, ScaleSet, ScaleSets, Statistics
@@ -19,6 +19,19 @@ POLL_TIMEOUT = 90.0  # GitHub answers after about 50 s, but a poll can hang
 CLOSE_TIMEOUT = 3.0
 
 
+class Lost(Unavailable):
+    """The session is over, so that trying again within it is of no use."""
+
+
+class Vanished(Lost):
+    def __init__(self, scale_set: ScaleSet) -> None:
+        super().__init__(f"scale set {scale_set.name} is gone, and will be made again")
+
+
+class Taken(Unavailable):
+    """Another listener has the set."""
+
+
 class Grant(Part):
     id: UUID = Field(alias="sessionid")
     queue: str = Field(default="", alias="messagequeueurl", repr=False)
@@ -27,64 +40,71 @@ class Grant(Part):
 
 
 class Session:
-    def __init__(self, sets: ScaleSets, pool: PoolView, installation: Installation) -> None:
-        self._sets, self._pool, self._installation = sets, pool, installation
+    """Open within `async with`."""
+
+    def __init__(self, sets: ScaleSets, scale_set: ScaleSet, installation: Installation) -> None:
+        self._sets, self.scale_set, self._installation = sets, scale_set, installation
         self._service = sets.service
-        self._set = 0
+        self._path = f"{SETS}/{scale_set.id}"
+        # It holds the session's id, so that after a crash we need not wait for it to lapse.
+        self._note = f"github/{sets.service.scope.name}/{scale_set.id}"
         self._grant: Grant | None = None
+        self.first_statistics: Statistics | None = None
 
-    @property
-    def _note(self) -> str:
-        """Holds the session's id, so that after a crash we need not wait for it to lapse."""
-        return f"github/{self._sets.api.scope.name}/{self._set}"
-
-    async def open(self) -> Statistics | None:
-        self._set = await self._sets.id(self._pool)
+    async def __aenter__(self) -> Self:
         reply = await self._request()
         if reply.status == 409:
             with suppress(ValueError):
                 await self._delete(UUID(await self._installation.notes.read(self._note)))
                 reply = await self._request()
         if reply.status == 409:
-            raise Unavailable(
-                f"scale set {self._sets.name(self._pool)} has another listener ({reply.message}); "
+            raise Taken(
+                f"scale set {self.scale_set.name} has another listener ({reply.message}); "
                 "after a crash this ends by itself; else stop the other, or change `scale_set`"
             )
         grant = self._grant = decode(reply, Grant)
-        await self._installation.notes.write(self._note, str(grant.id))
-        if not (grant.queue.startswith(("https://", "http://")) and grant.token):
-            raise Unavailable(f"{reply.request}: the session has no message queue")
-        return grant.statistics
+        try:
+            await self._installation.notes.write(self._note, str(grant.id))
+            if not (grant.queue.startswith(("https://", "http://")) and grant.token):
+                raise Unavailable(f"{reply.request}: the session has no message queue")
+        except BaseException:
+            await self.__aexit__()
+            raise
+        self.first_statistics = grant.statistics
+        return self
 
-    async def _request(self) -> Reply:
-        owner = {"ownerName": self._installation.prefix}
-        path = f"{SETS}/{self._set}/sessions"
-        reply = await self._service.call("POST", path, json=owner, allow=(404, 409))
-        if reply.status == 404:
-            raise self._sets.vanished(self._pool)
-        return reply
-
-    async def close(self) -> None:
+    async def __aexit__(self, *_: object) -> None:
         grant, self._grant = self._grant, None
         if grant:
-            with suppress(AdapterError, TimeoutError):  # it lapses, or the next `open` deletes it
+            with suppress(AdapterError, TimeoutError):  # it lapses, or the next one deletes it
                 async with asyncio.timeout(CLOSE_TIMEOUT):
                     await self._delete(grant.id)
 
+    async def _request(self) -> Reply:
+        owner = {"ownerName": self._installation.prefix}
+        path = f"{self._path}/sessions"
+        reply = await self._service.call("POST", path, json=owner, allow=(404, 409))
+        if reply.status == 404:
+            raise Vanished(self.scale_set)
+        return reply
+
     async def _delete(self, session: UUID) -> None:
-        path = f"{SETS}/{self._set}/sessions/{session}"
-        await self._service.call("DELETE", path, allow=(400, 404))
+        await self._service.call("DELETE", f"{self._path}/sessions/{session}", allow=(400, 404))
 
     async def statistics(self) -> Statistics | None:
-        reply = await self._service.call("GET", f"{SETS}/{self._set}", allow=(404,))
-        if reply.status == 404:
-            raise self._sets.vanished(self._pool)
-        return decode(reply, ScaleSet).statistics
+        if (found := await self._sets.read(self.scale_set.id)) is None:
+            raise Vanished(self.scale_set)
+        return found.statistics
 
-    async def poll(self, last: int) -> Reply:
+    async def has_runners(self) -> bool:
+        """True too if GitHub does not say."""
+        statistics = await self.statistics() or self.first_statistics
+        return statistics is None or statistics.runners > 0 or statistics.running > 0
+
+    async def poll(self, last: int, capacity: int) -> Reply:
         headers = {
             "Accept": f"application/json; api-version={API_VERSION}",
-            "X-ScaleSetMaxCapacity": str(self._capacity()),
+            "X-ScaleSetMaxCapacity": str(capacity),
         }
         params = {"lastMessageId": last} if last else {}
         return await self._as_listener("GET", headers=headers, params=params, timeout=POLL_TIMEOUT)
@@ -95,17 +115,13 @@ class Session:
     async def acquire(self, requests: list[int]) -> None:
         await self._as_listener("POST", json=requests)
 
-    def _capacity(self) -> int:
-        cap = self._sets.api.config.max_runners
-        return self._pool.max_runners if cap is None else min(cap, self._pool.max_runners)
-
     async def _as_listener(self, method: str, suffix: str = "", **options: Any) -> Reply:
         """A call with the session's own token, which is renewed when it is refused."""
         for last_try in (False, True):
             assert self._grant is not None
             token = self._grant.token
             if method == "POST":
-                path = f"{SETS}/{self._set}/acquirejobs"
+                path = f"{self._path}/acquirejobs"
                 reply = await self._service.call(method, path, token=token, allow=(404,), **options)
             else:
                 queue = URL(self._grant.queue)
@@ -115,16 +131,14 @@ class Session:
                 )
             if reply.status != 401 or last_try:
                 break
-            path = f"{SETS}/{self._set}/sessions/{self._grant.id}"
+            path = f"{self._path}/sessions/{self._grant.id}"
             reply = await self._service.call("PATCH", path, allow=(400, 404))
             if reply.status >= 400:
                 break
             renewed = decode(reply, Grant)
             self._grant = renewed.model_copy(update={"queue": renewed.queue or self._grant.queue})
         if raised(reply, "RunnerScaleSetNotFound"):
-            raise self._sets.vanished(self._pool)
+            raise Vanished(self.scale_set)
         if reply.status >= 400:
-            raise Unavailable(
-                f"the session of {self._sets.name(self._pool)} is lost: {reply.summary}"
-            )
+            raise Lost(f"the session of {self.scale_set.name} is lost: {reply.summary}")
         return reply

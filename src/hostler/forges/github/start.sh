@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Follows choose.sh and the line that sets jit_config.
+# Makes this task's own runner, and enters its directory. It follows choose.sh.
 command -v bash >/dev/null || refuse "GitHub's runner needs bash, which this machine lacks"
 choose "$PWD"
 
@@ -15,11 +15,11 @@ else
     chmod -R u+w runner
     ln -s "$installed/externals" runner/externals
 fi
-if [ -n "$fetched" ]; then
-    # Stock images lack the ICU library, without which .NET refuses to start.
-    icu=$(find /usr/lib /usr/lib64 -maxdepth 2 -name 'libicu*' 2>/dev/null) || :
-    [ -n "$icu" ] || export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1
-fi
-cd runner || exit 1
+cd runner && mkdir .hostler || exit 1
 
-export ACTIONS_RUNNER_INPUT_JITCONFIG="$jit_config"
+# Stock images lack the ICU library, without which .NET refuses to start. The variable that says
+# to do without would reach the job's own programs too.
+if [ -z "$(find /usr/lib /usr/lib64 -maxdepth 2 -name 'libicu*' 2>/dev/null)" ]; then
+    sed -i 's/"configProperties": *{/& "System.Globalization.Invariant": true,/' \
+        bin/*.runtimeconfig.json
+fi

@@ -1,0 +1,75 @@
+"""Which scale sets this installation has taken, so that none is forgotten when the config changes.
+
+All its forges share one note, since a set can pass from one forge's name to another's.
+"""
+
+import asyncio
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from pydantic import TypeAdapter, ValidationError
+
+from hostler.adapters import Notes
+from hostler.forges.github.config import GitHubConfig
+
+NOTE = "github/scale-sets"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    url: str
+    scope: str
+    id: int
+    name: str
+    forge: str
+    pool: str  # empty once another set has taken its place
+
+    def is_in(self, config: GitHubConfig) -> bool:
+        return (self.url, self.scope.lower()) == (config.url, config.scope.lower())
+
+    def is_same_set(self, other: "Entry") -> bool:
+        return (self.url, self.scope.lower(), self.id) == (other.url, other.scope.lower(), other.id)
+
+
+_ENTRIES = TypeAdapter(list[Entry])
+_locks: WeakKeyDictionary[Notes, asyncio.Lock] = WeakKeyDictionary()
+
+
+class Ledger:
+    """One forge's entries."""
+
+    def __init__(self, notes: Notes, forge: str) -> None:
+        self._notes, self.forge = notes, forge
+        self._lock = _locks.setdefault(notes, asyncio.Lock())
+
+    async def entries(self) -> list[Entry]:
+        return [entry for entry in await self._all() if entry.forge == self.forge]
+
+    async def record(self, new: Entry) -> None:
+        """The set that its pool had until now is left with no pool."""
+
+        def displaced(old: Entry) -> Entry:
+            return replace(old, pool="") if (old.forge, old.pool) == (new.forge, new.pool) else old
+
+        async with self._lock:
+            others = [displaced(old) for old in await self._all() if not old.is_same_set(new)]
+            await self._write([*others, new])
+
+    async def forget(self, gone: Entry) -> None:
+        async with self._lock:
+            await self._write([old for old in await self._all() if not old.is_same_set(gone)])
+
+    async def renew(self) -> None:
+        """Notes age with the state's history."""
+        async with self._lock:
+            if entries := await self._all():
+                await self._write(entries)
+
+    async def _all(self) -> list[Entry]:
+        try:
+            return _ENTRIES.validate_json(await self._notes.read(NOTE))
+        except ValidationError:  # as when there is no note yet
+            return []
+
+    async def _write(self, entries: list[Entry]) -> None:
+        await self._notes.write(NOTE, _ENTRIES.dump_json(entries).decode())

@@ -1,0 +1,64 @@
+"""A scale set's messages, and what they say of jobs."""
+
+from pydantic import Field, RootModel
+
+from hostler.core.reports import JobReport, JobState
+from hostler.core.spec import Labels
+from hostler.forges.github.config import REPO
+from hostler.forges.github.payloads import Part, Text
+from hostler.forges.github.scale_sets import Statistics
+
+STATES = {
+    "JobAssigned": JobState.QUEUED,
+    "JobStarted": JobState.RUNNING,
+    "JobCompleted": JobState.DONE,
+}
+CONCLUSIONS = {"succeeded": "success", "failed": "failure", "canceled": "cancelled"}
+
+
+class Message(Part):
+    id: int = Field(alias="messageid")
+    kind: str = Field(alias="messagetype")
+    statistics: Statistics | None = None
+    body: str = ""
+
+
+class Item(Part):
+    kind: str = Field(default="", alias="messagetype")
+    request: int = Field(default=0, alias="runnerrequestid")
+    job: Text = Field(default="", alias="jobid")
+    owner: str = Field(default="", alias="ownername")
+    repo: str = Field(default="", alias="repositoryname")
+    run: int = Field(default=0, alias="workflowrunid")
+    workflow: Text = Field(default="", alias="jobworkflowref")
+    name: Text = Field(default="", alias="jobdisplayname")
+    runner: Text = Field(default="", alias="runnername")
+    result: Text = ""
+
+    def report(self, offer: Labels, server: str) -> JobReport:
+        state, conclusion = STATES[self.kind], CONCLUSIONS.get(self.result.lower(), self.result)
+        if conclusion == "cancelled" and not self.runner:
+            state = JobState.BLOCKED  # perhaps only withdrawn, to be assigned again
+        repo = f"{self.owner}/{self.repo}"
+        located = bool(self.run and REPO.fullmatch(repo))
+        return JobReport(
+            id=self.job or f"request-{self.request}",  # older servers send no job id
+            state=state,
+            labels=offer,
+            runner=self.runner,
+            repo=repo if located else "",
+            run=str(self.run) if located else "",
+            workflow=self.workflow.partition("@")[0].rpartition("/")[2],
+            name=self.name,
+            url=f"{server}/{repo}/actions/runs/{self.run}" if located else "",
+            conclusion=conclusion,
+            counted=True,
+        )
+
+
+class Items(RootModel[list[Item]]):
+    pass
+
+
+def withdrawn(job: JobReport) -> bool:
+    return job.counted and job.state is JobState.BLOCKED

@@ -1,0 +1,148 @@
+"""Deleting the scale sets that no pool has any more, once their runners are gone."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+from hostler.adapters import Installation
+from hostler.core.events import DemandCounted, JobsHinted
+from hostler.errors import AdapterError, Misconfigured
+from hostler.forges.github.auth import Api
+from hostler.forges.github.ledger import Entry, Ledger
+from hostler.forges.github.listener import Listener, together
+from hostler.forges.github.scale_sets import ScaleSet, ScaleSets
+from hostler.forges.github.service import Service
+from hostler.forges.github.session import Session, Taken, Vanished
+from hostler.forges.port import Emit
+
+PAUSE = 5.0  # between looks at the ledger, and at a set that still has runners
+RENEW_EVERY = 120  # looks
+# They are of no pool, so that no runner is started for them.
+LABELS = frozenset({"(old scale set)"})
+
+
+class _Empty(Exception):
+    """The set has no runner left."""
+
+
+def _left(entry: Entry, why: object) -> str:
+    return (
+        f"scale set {entry.name} is left in {entry.scope} at {entry.url}, and may draw jobs "
+        f"({why}); remove it with `hostler scalesets delete`"
+    )
+
+
+class OldSets:
+    def __init__(
+        self, api: Api, sets: ScaleSets, installation: Installation, ledger: Ledger
+    ) -> None:
+        self._api, self._sets, self._installation, self._ledger = api, sets, installation, ledger
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self, pools: Collection[str], emit: Emit) -> asyncio.Task[None]:
+        """`pools` are those that keep their sets."""
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._watch(pools, emit))
+        return self._task
+
+    async def stop(self) -> None:
+        if task := self._task:
+            self._task = None
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _watch(self, pools: Collection[str], emit: Emit) -> None:
+        draining: dict[Entry, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            for look in count():
+                if not look % RENEW_EVERY:
+                    await self._ledger.renew()
+                await asyncio.sleep(PAUSE)  # first, so that a renamed pool can claim its set
+                draining = {entry: task for entry, task in draining.items() if not task.done()}
+                for entry in await self._ledger.entries():
+                    in_use = entry.pool in pools and entry.is_in(self._api.config)
+                    if not in_use and entry not in draining:
+                        draining[entry] = tasks.create_task(self._retire(entry, emit))
+
+    async def delete_all(self) -> list[str]:
+        """Returns a sentence for each set that has to stay."""
+        await self.stop()
+        left = []
+        for entry in await self._ledger.entries():
+            try:
+                async with self._session(entry) as (sets, session):
+                    if await session.has_runners():
+                        left.append(_left(entry, "it still has runners"))
+                        continue
+                    await sets.delete(entry.id)
+            except (Vanished, Taken):
+                pass  # in the second case it has become somebody else's
+            except AdapterError as error:
+                left.append(_left(entry, error))
+                continue
+            await self._ledger.forget(entry)
+        return left
+
+    async def _retire(self, entry: Entry, emit: Emit) -> None:
+        try:
+            async with self._session(entry) as (sets, session):
+                await self._drain(session, emit)
+                if entry not in await self._ledger.entries():
+                    return  # another forge has taken it over
+                await sets.delete(entry.id)
+        except Vanished:
+            pass
+        except AdapterError as error:
+            # Only a scope that the forge has left is given up, once GitHub refuses us there.
+            if entry.is_in(self._api.config) or not isinstance(error, Misconfigured):
+                await asyncio.sleep(max(12 * PAUSE, getattr(error, "retry_after", 0)))
+                return
+            logging.getLogger("hostler").warning(_left(entry, error), extra={"kind": "set.left"})
+        await self._ledger.forget(entry)
+
+    async def _drain(self, session: Session, emit: Emit) -> None:
+        """Advertise no room, and pass on the news of the jobs that still run."""
+
+        async def pass_on(news: JobsHinted | DemandCounted) -> None:
+            if isinstance(news, DemandCounted) and (jobs := [j for j in news.jobs if j.runner]):
+                await emit(replace(news, waiting={}, jobs=tuple(jobs)))
+
+        async def await_last_runner() -> None:
+            while await session.has_runners():
+                await asyncio.sleep(PAUSE)
+            await asyncio.sleep(PAUSE)  # for the last job's news
+            raise _Empty
+
+        listener = Listener(self._ledger.forge, self._api.config.url, LABELS, self._api.clock)
+        with suppress(_Empty):
+            await together([partial(listener.listen, session, pass_on), await_last_runner])
+
+    @asynccontextmanager
+    async def _session(self, entry: Entry) -> AsyncIterator[tuple[ScaleSets, Session]]:
+        """Holding it proves that nobody else is using the set."""
+        async with self._sets_of(entry) as sets:
+            session = Session(sets, ScaleSet(id=entry.id, name=entry.name), self._installation)
+            async with session:
+                yield sets, session
+
+    @asynccontextmanager
+    async def _sets_of(self, entry: Entry) -> AsyncIterator[ScaleSets]:
+        """A scope that the forge had before is tried with today's credentials."""
+        config = self._api.config
+        if entry.is_in(config):
+            yield self._sets
+            return
+        if entry.url != config.url:
+            raise Misconfigured("the forge now has another `url`")
+        earlier = config.model_copy(update={"scope": entry.scope, "installation_id": None})
+        api = Api(earlier, self._api.clock)
+        service = Service(api)
+        try:
+            yield ScaleSets(service)
+        finally:
+            await api.close()
+            await service.close()

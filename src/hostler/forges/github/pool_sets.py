@@ -1,0 +1,101 @@
+"""Giving each pool a scale set with its name, group and labels."""
+
+import asyncio
+from collections import defaultdict
+
+from hostler.adapters import Installation, PoolView
+from hostler.errors import Misconfigured
+from hostler.forges.github.auth import Api
+from hostler.forges.github.ledger import Entry, Ledger
+from hostler.forges.github.payloads import folded
+from hostler.forges.github.registry import DEFAULT_GROUP, group_name, no_such_group, pool_options
+from hostler.forges.github.scale_sets import ScaleSet, ScaleSets
+from hostler.forges.github.session import Session
+
+
+class PoolSets:
+    def __init__(
+        self, api: Api, sets: ScaleSets, installation: Installation, ledger: Ledger
+    ) -> None:
+        self._api, self._sets, self._installation, self._ledger = api, sets, installation, ledger
+        self._current: dict[str, ScaleSet] = {}
+        self._making: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._drops_labels = False  # as Enterprise Server up to 3.20: a set's name is its label
+
+    def name(self, pool: PoolView) -> str:
+        # Without the installation's id: a set left behind with lost state would still draw jobs.
+        return pool_options(pool).scale_set or f"{self._installation.name}-{pool.name}"
+
+    def labels(self, pool: PoolView) -> tuple[str, ...]:
+        """Its name is among them, since `runs-on` usually gives a set's name."""
+        name = self.name(pool)
+        return pool.labels if name.casefold() in folded(pool.labels) else (*pool.labels, name)
+
+    async def of(self, pool: PoolView) -> ScaleSet:
+        async with self._making[pool.name]:
+            if pool.name not in self._current:
+                found = await self._settle(pool)
+                await self._record(found, pool.name)
+                self._current[pool.name] = found
+            return self._current[pool.name]
+
+    def forget(self, pool: PoolView) -> None:
+        """Its set has vanished, and will be made again."""
+        self._current.pop(pool.name, None)
+
+    async def group(self, pool: PoolView) -> int:
+        if (name := group_name(self._api.config, pool)) is None:
+            return DEFAULT_GROUP
+        if not (groups := await self._sets.search("runtime/runnergroups/", groupName=name)):
+            raise no_such_group(self._api, name)
+        return groups[0].id
+
+    async def _settle(self, pool: PoolView) -> ScaleSet:
+        group, had = await self.group(pool), await self._recorded(pool)
+        if not self._drops_labels or len(self.labels(pool)) == 1:
+            if found := await self._obtain(group, self.name(pool), self.labels(pool), had):
+                return found
+            self._drops_labels = True
+        if len(pool.labels) == 1 and not pool_options(pool).scale_set:
+            (label,) = pool.labels
+            if found := await self._obtain(group, label, (label,), had):
+                return found
+        raise Misconfigured(
+            "this server gives a scale set no label but its name, as Enterprise Server up to 3.20 "
+            f'does; give pool {pool.name} one label and no `scale_set`, or set mode = "webhook"'
+        )
+
+    async def _recorded(self, pool: PoolView) -> ScaleSet | None:
+        for entry in await self._ledger.entries():
+            if entry.pool == pool.name and entry.is_in(self._api.config):
+                return await self._sets.read(entry.id)
+        return None
+
+    async def _obtain(
+        self, group: int, name: str, labels: tuple[str, ...], had: ScaleSet | None
+    ) -> ScaleSet | None:
+        """None if the server drops the labels."""
+        if namesake := await self._sets.named(group, name):
+            if namesake.has_labels(labels):
+                return namesake
+            await self._set_aside(namesake, group)
+        if had and had.has_labels(labels) and had.name.casefold() == name.casefold():
+            return await self._sets.move(had.id, group, name)
+        made = await self._sets.create(group, name, labels)
+        if made.has_labels(labels):
+            return made
+        await self._sets.delete(made.id)
+        return None
+
+    async def _set_aside(self, old: ScaleSet, group: int) -> None:
+        """Free its name. Its session proves that nobody else is using it."""
+        async with Session(self._sets, old, self._installation):
+            name = f"{old.name[:40]}-old-{old.id}"
+            await self._record(old.model_copy(update={"name": name}), "")
+            await self._sets.move(old.id, group, name)
+
+    async def _record(self, found: ScaleSet, pool: str) -> None:
+        config, forge = self._api.config, self._ledger.forge
+        await self._ledger.record(
+            Entry(config.url, config.scope, found.id, found.name, forge, pool)
+        )

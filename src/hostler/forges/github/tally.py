@@ -1,0 +1,56 @@
+"""How many of a scale set's jobs wait, from numbers that do not always agree."""
+
+from collections.abc import Sequence
+
+from hostler.core.reports import JobReport, JobState
+from hostler.forges.github.budget import Clock
+from hostler.forges.github.scale_sets import Statistics
+
+MAX_WAITING = 10_000  # a runner group holds no more
+# GitHub takes an assignment back after 5 minutes. So after this long, its news was lost.
+FORGOTTEN_AFTER = 600.0
+
+
+class Tally:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._told = Statistics()  # by the session or its last message
+        self._read = Statistics()  # from the set since then
+        self._assigned: dict[str, float] = {}  # jobs that have not started, and since when
+        self._withdrawn: dict[str, float] = {}
+
+    def told(
+        self, statistics: Statistics | None, news: Sequence[JobReport] = ()
+    ) -> list[JobReport]:
+        """Returns the jobs that GitHub had taken back, and has now assigned again."""
+        if statistics:
+            self._told, self._read = statistics, Statistics()
+        returned = []
+        for job in news:
+            self._assigned.pop(job.id, None)
+            if job.state is JobState.BLOCKED:
+                self._withdrawn[job.id] = self._clock()
+            elif job.state is JobState.QUEUED:
+                self._assigned[job.id] = self._clock()
+                if self._withdrawn.pop(job.id, None):
+                    returned.append(job)
+        return returned
+
+    def read(self, statistics: Statistics | None) -> None:
+        """It may only add to the count, since GitHub's own clients never go by it."""
+        self._read = statistics or Statistics()
+
+    def waiting(self, capacity: int, caught_up: bool = True) -> int:
+        """`caught_up` is false while more messages are known to follow."""
+        self._forget_old()
+        # The statistics have been seen to read 0 beside a new assignment.
+        floor = len(self._assigned) if caught_up else 0
+        count = max(floor, *(each.assigned - each.running for each in (self._told, self._read)))
+        if self._told.assigned >= capacity:  # so these cannot start a machine
+            count += max(self._told.available, self._read.available, 0)
+        return min(count, MAX_WAITING)
+
+    def _forget_old(self) -> None:
+        oldest = self._clock() - FORGOTTEN_AFTER
+        self._assigned = {job: at for job, at in self._assigned.items() if at > oldest}
+        self._withdrawn = {job: at for job, at in self._withdrawn.items() if at > oldest}
