@@ -34,6 +34,10 @@ def gitea_with_actions(binary, on_postgres):
         yield server
 
 
+def job(run, label="linux", **keys):
+    return {"runs-on": label, "steps": [{"run": run, "shell": "sh"}], **keys}
+
+
 def commit(gitea, repo, files):
     """Add new files."""
     contents = {path: c.encode() if isinstance(c, str) else c for path, c in files.items()}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.real.act import job
 from tests.real.host import BUSYBOX_IMAGE, GATEWAY, JOB_IMAGE
 from tests.real.one_line import one_line
 from tests.real.workflow import ordinary_jobs, use
@@ -18,10 +19,6 @@ def start(repo, directory, *flags, at=GATEWAY):
     return one_line(repo.host, directory, url, repo.server.token, scope, *mirror, *flags)
 
 
-def job(run, label=LABEL, **keys):
-    return {"runs-on": label, "steps": [{"run": run, "shell": "sh"}], **keys}
-
-
 @pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "forgejo"])
 async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(new_repo, tmp_path):
     repo = new_repo()
@@ -29,7 +26,8 @@ async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(ne
     jobs = ordinary_jobs(LABEL, "web") | {
         "confined": job(
             "test ! -e /var/run/docker.sock && test ! -e /hostler &&"
-            " grep -qs 1073741824 /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/*limit_in_bytes"
+            " grep -qs 1073741824 /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/*limit_in_bytes",
+            LABEL,
         ),
         "grasping": job("test -e /host/etc || ps | grep -q '[d]ockerd'", container=grasping),
     }
@@ -72,7 +70,7 @@ async def test_a_kept_cache_hits_in_the_next_job_and_a_workflows_env_wins(new_re
     jobs = {
         "save": {"runs-on": "linux", "steps": [*save, upload]},
         "restore": {"runs-on": "linux", "needs": ["save"], "steps": restore},
-        "env": job('test "$TZ $OWN" = "the job\'s the pool\'s"', "linux", env={"TZ": "the job's"}),
+        "env": job('test "$TZ $OWN" = "the job\'s the pool\'s"', env={"TZ": "the job's"}),
     }
     pool = {"docker": "runner", "env": {"TZ": "the pool's", "OWN": "the pool's"}}
     async with repo.hostler(tmp_path, provider={"cache_size": "1g"}, **pool) as hostler:
@@ -85,10 +83,8 @@ async def test_a_kept_cache_hits_in_the_next_job_and_a_workflows_env_wins(new_re
 async def test_on_the_machine_itself_services_are_refused_and_the_rest_works(new_repo, tmp_path):
     repo, ordinary = new_repo(), ordinary_jobs("linux", "localhost")
     jobs = {name: ordinary[name] for name in ("build", "service")} | {
-        "env": job(
-            'test "$TZ $runner" = "the job\'s the pool\'s"', "linux", env={"TZ": "the job's"}
-        ),
-        "tools": job('test "$RUNNER_TOOL_CACHE" = /opt/tools', "linux"),
+        "env": job('test "$TZ $runner" = "the job\'s the pool\'s"', env={"TZ": "the job's"}),
+        "tools": job('test "$RUNNER_TOOL_CACHE" = /opt/tools'),
     }
     env = {"TZ": "the pool's", "runner": "the pool's", "RUNNER_TOOL_CACHE": "/opt/tools"}
     async with repo.hostler(tmp_path, env=env) as hostler:
@@ -111,7 +107,7 @@ async def test_among_mixed_labels_only_a_job_on_the_machine_is_refused_its_servi
         "bare": service,
         "boxed": service | {"runs-on": "boxed"},
         "chosen": service | {"container": JOB_IMAGE},
-        "by-hand": job(f"{serve} && curl --retry 9 --retry-all-errors localhost:8080", "linux"),
+        "by-hand": job(f"{serve} && curl --retry 9 --retry-all-errors localhost:8080"),
     }
     labels = ["linux", f"boxed:docker://{JOB_IMAGE}"]
     async with repo.hostler(tmp_path, labels=labels, docker="host") as hostler:
@@ -124,7 +120,7 @@ async def test_among_mixed_labels_only_a_job_on_the_machine_is_refused_its_servi
 @pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "forgejo"])
 async def test_local_machines_under_a_path_with_a_space_run_jobs(new_repo, act_runner, tmp_path):
     repo = new_repo()
-    jobs = {"first": job("echo $PWD | grep -v ' '", "linux")}
+    jobs = {"first": job("echo $PWD | grep -v ' '")}
     box = {"kind": "local", "directory": tmp_path / "my machines"}
     async with repo.hostler(tmp_path, forge={"runner": act_runner}, provider=box) as hostler:
         await hostler.start()
@@ -136,7 +132,7 @@ async def test_local_machines_under_a_path_with_a_space_run_jobs(new_repo, act_r
 async def test_an_image_without_node_is_for_jobs_alone(new_repo, tmp_path):
     repo = new_repo()
     async with start(repo, tmp_path, f"--image={BUSYBOX_IMAGE}") as hostler:
-        await repo.push({"plain": job("test ! -e /etc/debian_version")})
+        await repo.push({"plain": job("test ! -e /etc/debian_version", LABEL)})
         assert await repo.ended(1) == {"plain": "success"}
         assert f"each job runs in a container of {BUSYBOX_IMAGE}" in hostler.log_text
 

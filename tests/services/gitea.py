@@ -33,6 +33,9 @@ INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2_v1
 [queue]
 TYPE = channel
+; A channel can take a run for queued for good, and its later jobs then stay blocked.
+[queue.actions_ready_job]
+TYPE = level
 [webhook]
 ALLOWED_HOST_LIST = loopback
 [actions]
@@ -198,6 +201,7 @@ def running_gitea(extra_ini="", port=None, contained=None, *, binary=None, host=
             server.token = server.new_token("all")
             yield server
         finally:
+            print(log.read_text()[-4000:])
             process.kill()
             process.wait()
 

@@ -19,7 +19,7 @@ from pydantic import Field
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import Misconfigured, NoCapacity, Unavailable
-from hostler.providers import local_host
+from hostler.providers import local_host, local_workspaces
 from hostler.providers.port import (
     ConnectInfo,
     MachineRequest,
@@ -60,9 +60,8 @@ class Local(Provider[LocalConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         # A machine's place is its mark: whatever lies here is this provider's.
-        base = config.directory or installation.data_dir / "machines"
-        self._root = base.absolute() / installation.name / name
-        self._runners = base.absolute() / ".runners"  # fetched once for all machines
+        self._base = (config.directory or installation.data_dir / "machines").absolute()
+        self._root = self._base / installation.name / name
         self._starting = threading.Lock()  # a half-made machine must not be read as stopped
 
     @property
@@ -103,6 +102,7 @@ class Local(Provider[LocalConfig]):
 
             engine = self.config.env.get("DOCKER_HOST", "unix:///var/run/docker.sock")
             await leftovers.try_to_sweep(engine, machine.id)
+        await self._call(local_workspaces.release, place)
         await self._call(local_host.remove_tree, place)
         return True
 
@@ -156,9 +156,9 @@ class Local(Provider[LocalConfig]):
         own = {"HOME": place / "home", "TMPDIR": place / "tmp", "HOSTLER_DIR": place / "guest"}
         for directory in own.values():
             directory.mkdir()
-        self._runners.mkdir(exist_ok=True)
-        own["HOSTLER_RUNNERS"] = self._runners
-        own["HOSTLER_WORKSPACES"] = local_host.short_path(place / "work")
+        own["HOSTLER_RUNNERS"] = self._base / ".runners"  # fetched once for all machines
+        own["HOSTLER_RUNNERS"].mkdir(exist_ok=True)
+        own["HOSTLER_WORKSPACES"] = local_workspaces.claim(self._base, place)
         # The script holds a secret, so it goes in a file and not in arguments or variables.
         (place / "boot.sh").write_text(boot_script, encoding="utf-8")
         env: dict[str, str | Path] = {"PATH": local_host.search_path(), **self.config.env, **own}

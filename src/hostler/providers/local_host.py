@@ -1,13 +1,11 @@
 """The processes and files of a local machine. Everything here blocks."""
 
-import errno
 import fcntl
 import os
 import shutil
 import time
 from collections import defaultdict
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import psutil
@@ -23,27 +21,6 @@ def search_path() -> str:
     """Our PATH, less its relative entries, and with the system's directories for certain."""
     entries = [*os.get_exec_path(), "/usr/local/bin", "/usr/bin", "/bin"]
     return os.pathsep.join(dict.fromkeys(e for e in entries if e.startswith("/")))
-
-
-def short_path(directory: Path) -> Path:
-    """Make a directory, and a link to it with the lowest number that no other machine has.
-
-    Jobs then find themselves at the same few paths, as their caches expect, and none has a space.
-    """
-    directory.mkdir()
-    links = Path(f"/tmp/hostler-{os.getuid()}")
-    links.mkdir(mode=0o700, exist_ok=True)
-    handle = os.open(links, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
-        if os.fstat(handle).st_uid != os.getuid():
-            raise PermissionError(errno.EACCES, "it belongs to another user; remove it", links)
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        link = next(path for n in count() if not (path := links / str(n)).exists())
-        link.unlink(missing_ok=True)  # its machine has gone
-        link.symlink_to(directory)
-        return link
-    finally:
-        os.close(handle)
 
 
 def is_locked(path: Path) -> bool:

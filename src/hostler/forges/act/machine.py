@@ -47,10 +47,13 @@ engine=${HOSTLER_DOCKER:+${DOCKER_HOST:-unix:///var/run/docker.sock}} hosts=''
 for host in $HOSTLER_HOSTS; do hosts="$hosts --add-host=$host"; done
 echo "${RUNNER_TOOL_CACHE:+RUNNER_TOOL_CACHE='$RUNNER_TOOL_CACHE'}" >.env
 """
+# Forgejo's runner goes on asking, whatever the answer.
 _TRIAL = """\
-timeout 70 {command} >said 2>&1 || :
+timeout 70 {command} >said 2>&1 &
+while kill -0 $! && ! grep -q level=error said; do sleep 0.1; done 2>/dev/null
+kill $! 2>/dev/null || :
 ! grep -q 'unregistered runner' said || exit 0
-tail -n 2 said
+tail -n 1 said
 exit 1
 """
 

@@ -15,8 +15,15 @@ stop_if_idle() {
   [ -e fetching ] || grep -Eq "$task_line" "$HOSTLER_LOG" || kill "$runner_pid" 2>/dev/null
 }
 
+# Forgejo's runner listens for ever at an address where something else answers.
+watch_connection() {
+  sleep 70
+  grep -Eq "declared? successfully|$task_line" "$HOSTLER_LOG" || { true >unheard && kill "$(cat pid)"; }
+}
+
 set +e
-runner_pid=''
+watch_connection >/dev/null 2>&1 8>&- &
+watcher=$! runner_pid=''
 trap end_job TERM INT
 trap stop_if_idle USR2
 while :; do
@@ -29,9 +36,11 @@ while :; do
   until wait "$runner_pid"; code=$?; ! kill -0 "$runner_pid"; do :; done 2>/dev/null
   if [ ! -e again ] || [ -e stop ]; then break; fi
 done
+kill "$watcher" 2>/dev/null
 if [ -p output ]; then
   exec 8>&-
   wait
 fi
 [ ! -e refused ] || code=0
+[ ! -e unheard ] || { echo "hostler: the runner could not connect to its forge" && code=1; }
 exit "$code"

@@ -327,14 +327,15 @@ class ActServer:
     def task_of(self, job: Job) -> Json:
         steps = {"name": job.name, "runs-on": job.labels, "steps": [{"run": job.script}]}
         own = {key: value for key, value in job.definition.items() if key != "needs"}
-        workflow = {"name": job.workflow, "on": "push", "jobs": {"build": steps | own}}
+        key = job.name if job.definition else "build"
+        workflow = {"name": job.workflow, "on": "push", "jobs": {key: steps | own}}
         payload = json.dumps(workflow, ensure_ascii=False)
         context = {
             "repository": job.repo,
             "run_id": str(job.run_id),
             "run_attempt": str(job.attempt),
             "workflow": job.workflow,
-            "job": "build",
+            "job": key,
             "event_name": "push",
             "event": {"ref": BRANCH},
             "ref": BRANCH,
