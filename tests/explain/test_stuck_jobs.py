@@ -177,7 +177,7 @@ async def test_the_machine_is_only_slow(scene):
 
 async def test_the_runner_program_crashes(scene):
     broken = scene.directory / "broken"
-    broken.write_text("#!/bin/sh\necho 'Exec format error'; exit 126\n")
+    broken.write_text("#!/bin/sh\necho 'Exec format error' >&2; exit 126\n")
     broken.chmod(0o755)
     scene.forge["runner"] = str(broken)
     async with scene.running():
