@@ -134,3 +134,20 @@ async def test_what_is_not_the_scripts_fault_is_a_system_failure(tmp_path):
         for code, _, said in results:
             assert code == SYSTEM_FAILURE and said.startswith("hostler: ") and said.count("\n") == 1
         assert not job.code_file.exists()
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"image": {"name": "golang"}}, {"services": [{"name": "db"}]}]
+)
+async def test_a_job_that_needs_containers_fails_unless_they_are_ignored_on_purpose(
+    tmp_path, keywords
+):
+    async with site(tmp_path / "hostler") as server:
+        await server.start()
+        job = Job(server, tmp_path)
+        job.response.write_text(json.dumps({"id": 41, "token": "job-41"} | keywords))
+        code, _, said = await job.stage("prepare")
+        assert code == BUILD_FAILURE and "--ignore-images" in said
+        assert await server.machines() == []
+        code, _, said = await finished(job.start("prepare", "--ignore-images"))
+        assert code == 0 and "are ignored" in said

@@ -15,6 +15,11 @@ from hostler.leasing.pool import Pool
 from hostler.runtime.journal import describe
 
 PATIENCE = 30.0  # for a hostler that is restarting between two stages
+REFUSED = (
+    "this job has `image:` or `services:`, but the custom executor runs it on the machine itself; "
+    'use a pool that polls GitLab, with executor = "docker", or add --ignore-images to prepare_args'
+)
+IGNORED = "warning: this job's `image:` and `services:` are ignored; it runs on the machine itself"
 
 
 @click.command("gitlab")
@@ -30,6 +35,11 @@ PATIENCE = 30.0  # for a hostler that is restarting between two stages
     metavar="PATH",
     help="Where on the machine a job's directory is linked. Default: /var/tmp.",
 )
+@click.option(
+    "--ignore-images",
+    is_flag=True,
+    help="For prepare: run a job that has image: or services: without them, with a warning.",
+)
 def command(
     stage: str,
     script: Path | None,
@@ -38,13 +48,14 @@ def command(
     url: str | None,
     pool: str | None,
     directory: str,
+    ignore_images: bool,
 ) -> None:
     """Serve as gitlab-runner's custom executor. The runner itself adds SCRIPT and STEP."""
 
     async def work(job: GitLabJob) -> int:
         client, name = reaching.reach(config_path, url, pool, TTL, PATIENCE)
         async with client:
-            return await _stage(stage, job, client.pool(name), script)
+            return await _stage(stage, job, client.pool(name), script, step or "")
 
     # Any other way out would exit 1, which blames the job's script and gets no retry.
     try:
@@ -53,6 +64,10 @@ def command(
             driver = {"name": "hostler", "version": version("hostler")}
             click.echo(json.dumps(job.directories | {"driver": driver}))
             return
+        if stage == "prepare" and job.needs_containers:
+            _say(IGNORED if ignore_images else REFUSED)
+            if not ignore_images:  # a system failure would be tried again
+                raise SystemExit(_exit_code("BUILD_FAILURE_EXIT_CODE", 1))
         code = terminal.until_signalled(work(job))
     except Exception as error:
         known = isinstance(error, HostlerError | click.UsageError)
@@ -69,14 +84,16 @@ def _job(directory: str) -> GitLabJob:
     return GitLabJob.from_response(Path(response), directory)
 
 
-async def _stage(stage: str, job: GitLabJob, pool: Pool, script: Path | None) -> int:
+async def _stage(stage: str, job: GitLabJob, pool: Pool, script: Path | None, step: str) -> int:
     if stage == "prepare":
         await job.prepare(pool, _say, terminal.writer(2))
     elif stage == "cleanup":
         await job.cleanup(pool)
     elif script is None:
         raise Refused("run needs the script that gitlab-runner passes")
-    elif code := await job.run(pool, script.read_bytes(), terminal.writer(1), terminal.writer(2)):
+    elif code := await job.run(
+        pool, step, script.read_bytes(), terminal.writer(1), terminal.writer(2)
+    ):
         if file := os.environ.get("BUILD_EXIT_CODE_FILE"):
             Path(file).write_text(f"{code}\n")
         return _exit_code("BUILD_FAILURE_EXIT_CODE", 1)

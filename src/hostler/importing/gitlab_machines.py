@@ -8,6 +8,10 @@ from hostler.importing.source import Source
 from hostler.starting.draft import Key
 
 EXECUTORS = ("shell", "docker", "kubernetes", "instance", "docker-autoscaler", "docker+machine")
+_NO_IMAGES = (
+    "jobs run in the pool's image, and those with `image:` or `services:` fail until the pool has "
+    'an engine and executor = "docker"'
+)
 
 
 def provider(
@@ -17,11 +21,9 @@ def provider(
         kind = "local" if executor == "shell" else "docker"
         table, _ = result.shared("providers", kind, kind)
         result.draft.put((*table, "kind"), kind, "no isolation" if kind == "local" else "")
-        if kind == "docker":
-            result.put((*pool, "docker"), "host", runner.place("executor"))
         return table
     if executor == "kubernetes":
-        result.change(runner, "executor", "jobs run in the pool's image, and not in their `image:`")
+        result.change(runner, "executor", _NO_IMAGES)
         return _kubernetes(runner.table("kubernetes"), pool, result)
     if executor == "docker+machine":
         name, settings = machine.text("MachineDriver") or "", _options(machine)

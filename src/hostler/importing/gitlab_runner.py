@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
+from hostler.forges.gitlab.executor import host_access
 from hostler.importing import common, gitlab_machines
 from hostler.importing.result import MAY_BE_SECRET, Note, Result
 from hostler.importing.secrecy import is_harmless_variable
@@ -77,7 +78,12 @@ def _pool(root: Source, runner: Source, executor: str, result: Result) -> None:
         _reuse(machine, "MaxBuilds", 1, pool, result)
         _machine(machine, pool, cap, result)
     if executor.startswith("docker"):
-        _docker(runner.table("docker"), options, result)
+        kept = _docker(runner.table("docker"), options, result)
+        if executor == "docker":  # its jobs get the host only if they had a part of it before
+            mode = "host" if any(host_access(kept)) else "runner"
+            result.put((*pool, "docker"), mode, runner.place("executor"))
+    elif executor != "kubernetes":  # both ignore `image:` and `services:`
+        result.draft.put((*options, "executor"), "shell")
     _environment(runner, pool, result)
     _cache(runner.table("cache"), (*options, "cache"), result)
 
@@ -172,7 +178,7 @@ def _warm(rules: list[tuple[dict[str, Any], str]], pool: Key, origin: str, resul
     result.put((*pool, "warm", "schedule"), schedule, origin)
 
 
-def _docker(docker: Source, options: Key, result: Result) -> None:
+def _docker(docker: Source, options: Key, result: Result) -> dict[str, Any]:
     result.draft.put((*options, "executor"), "docker")
     what = "the image for jobs that name none"
     result.put_or_guess((*options, "image"), docker.text("image"), "debian:stable", what)
@@ -180,6 +186,7 @@ def _docker(docker: Source, options: Key, result: Result) -> None:
     result.leave(docker, "services", MAY_BE_SECRET)
     kept = {key: value for _, key in list(docker.unread()) if (value := docker.value(key))}
     result.put((*options, "docker"), kept, docker.place())
+    return kept
 
 
 def _environment(runner: Source, pool: Key, result: Result) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from hostler.errors import HostlerError, LeaseNotFound, MachineLost, MachineNotFound, Refused
+from hostler.forges.gitlab.variables import READ_BY_HELPERS
 from hostler.leasing.pool import Pool
 from hostler.leasing.values import Sink
 
@@ -32,6 +33,7 @@ _SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
 class GitLabJob:
     key: str
     link: PurePosixPath
+    needs_containers: bool = False  # it has `image:` or `services:`
 
     @classmethod
     def from_response(cls, path: Path, directory: str) -> "GitLabJob":
@@ -41,11 +43,12 @@ class GitLabJob:
             # Ids repeat between servers, and another job must not be able to guess the link.
             mark = hashlib.sha256(str(job["token"]).encode()).hexdigest()[:12]
             key = f"gitlab-{int(job['id'])}-{mark}"
+            needs_containers = bool((job.get("image") or {}).get("name") or job.get("services"))
         except OSError as error:
             raise Refused(f"cannot read JOB_RESPONSE_FILE {path}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise Refused(f"JOB_RESPONSE_FILE {path} has no job with an id and a token") from None
-        return cls(key, PurePosixPath(directory, f"hostler-{key}"))
+        return cls(key, PurePosixPath(directory, f"hostler-{key}"), needs_containers)
 
     @property
     def directories(self) -> dict[str, object]:
@@ -85,10 +88,13 @@ class GitLabJob:
             return str(error)
         return f"it cannot make {self.link}" if code else ""
 
-    async def run(self, pool: Pool, script: bytes, stdout: Sink, stderr: Sink) -> int:
+    async def run(self, pool: Pool, step: str, script: bytes, stdout: Sink, stderr: Sink) -> int:
         """The script holds the job's secrets, so it goes in on standard input."""
         await pool.get(self.key)
-        return await pool.run(self.key, _SHELL, stdin=script, stdout=stdout, stderr=stderr)
+        # The runner's own steps call gitlab-runner, which must not take the pool's variables.
+        users = step in ("build_script", "after_script") or step.startswith("step_")
+        shell = _SHELL if users else f"unset {' '.join(READ_BY_HELPERS)}; {_SHELL}"
+        return await pool.run(self.key, shell, stdin=script, stdout=stdout, stderr=stderr)
 
     async def cleanup(self, pool: Pool) -> None:
         """It may come with nothing leased, and more than once."""

@@ -7,7 +7,7 @@ from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab import program
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.gitlab.executor import executor_of
-from hostler.forges.gitlab.runner_config import write_config
+from hostler.forges.gitlab.runner_config import COUNT_KILLS, write_config
 from hostler.forges.gitlab.variables import shield_runner
 from hostler.guest.launch import Launch, Needs
 from hostler.guest.scripts import assign, compact
@@ -39,7 +39,7 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
         warn_after=str(limit - ahead),
         warning=f"This job will be stopped in {ahead} s, at its pool's time limit (max_job_time).",
     )
-    script += _part(f"log_{executor_of(pool)}.sh") + _part("supervise.sh")
+    script += COUNT_KILLS + _part(f"log_{executor_of(pool)}.sh") + _part("supervise.sh")
     return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True, secrets=secrets)
 
 

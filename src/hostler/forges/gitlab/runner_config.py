@@ -14,6 +14,13 @@ from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env
 
 SOCKET = "/var/run/docker.sock"
 DIND_CERTIFICATES = "/certs/client"
+# How many processes the kernel has killed for want of memory, in our cgroup if it says.
+COUNT_KILLS = """hostler_kills() {
+  for file in sys/fs/cgroup/memory.events sys/fs/cgroup/memory/memory.oom_control proc/vmstat; do
+    grep '^oom_kill ' "/$file" && break
+  done 2>/dev/null || true
+}
+"""
 
 # Every stage is a login shell. Debian's profile replaces PATH there, and its .bash_logout fails at
 # shell level 1.
@@ -31,10 +38,7 @@ case $HOSTLER_DOCKER in host | private) socket=$engine:{SOCKET} ;; esac
 # The next three run in the job. The runner's own log is the only place that names its services.
 _KEEP_TOKEN = 'printf %s "${CI_JOB_TOKEN-}" >"$HOSTLER_JOB_TOKEN_FILE" || true\n'
 _IF_IT_NEEDS_CONTAINERS = """if grep -q 'mage configured for job' "$HOSTLER_LOG"; then %s; fi\n"""
-_NAME_A_LACK_OF_MEMORY = """\
-hostler_kills() {
-  grep -hs '^oom_kill ' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control || :
-} 2>/dev/null
+_NAME_A_LACK_OF_MEMORY = f"""{COUNT_KILLS}\
 hostler_killed=$(hostler_kills)
 trap '[ $? = 0 ] || [ "$hostler_killed" = "$(hostler_kills)" ] ||
   echo "hostler: A process of this job was killed: out of memory." >&2' EXIT

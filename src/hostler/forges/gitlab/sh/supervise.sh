@@ -5,14 +5,11 @@
 # - It says in the job's log why hostler ends the job, or that the runner has died.
 # - It exits 0 only if the runner ended in order. The runner's own code is nearly always 0.
 #
-# It follows log_shell.sh or log_docker.sh. `launch.py` sets its variables.
+# It follows log_shell.sh or log_docker.sh. `launch.py` sets its variables and `hostler_kills`.
 # shellcheck disable=SC2154,SC2317 # traps call some of the functions
 
 logged() { grep -qE "$1" "$HOSTLER_LOG"; }
 polled() { logged "Checking for jobs\.\.\. ($1)"; }
-kills() {
-  grep -hs '^oom_kill ' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control
-}
 
 # Say $1 in the running job's log, unless file $2 shows that it has been said.
 announce() {
@@ -84,7 +81,7 @@ abort() {
   kill -TERM "$pid"
 } 2>/dev/null
 
-cause='' token='' killed=$(kills)
+cause='' token='' killed=$(hostler_kills)
 trap 'trapped=1; true >quit' QUIT
 # In a session of its own, so that a TERM for this script's group does not end the job unexplained.
 setsid "$runner" run-single -c "$PWD/config.toml" -r "$name" --max-builds 1 </dev/null &
@@ -105,7 +102,7 @@ if polled received; then
   if [ "$code" = 0 ] && logged "$ended"; then
     [ -z "$cause" ] && logged 'Job failed: aborted' || exit 0
   fi
-  [ "$killed" = "$(kills)" ] || cause=${cause:-The machine of this job ran out of memory.}
+  [ "$killed" = "$(hostler_kills)" ] || cause=${cause:-The machine of this job ran out of memory.}
   append "${cause:-The runner died during this job, with exit code $code.}"
 elif [ -e unreachable ] || polled 'client error'; then
   echo "hostler: gitlab-runner cannot connect to $url" >&2
