@@ -19,8 +19,9 @@ def shared_host():
 
 
 @pytest.fixture
-def host(shared_host):
+def host(request):
     """Ask for it after the programs, so that a missing one skips before Docker starts."""
+    shared_host = request.getfixturevalue("shared_host")
     yield shared_host
     shared_host.clear()
 
@@ -33,7 +34,7 @@ async def mirror(host):
 
 
 @pytest.fixture(scope="session")
-def giteas(shared_host):
+def giteas():
     """Gives the server of a name such as "gitea-1.27-postgresql", and starts it the first time."""
     with ExitStack() as stack:
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,19 @@ from tests.support import TOOLS
 
 def program(name):
     """Such as "gitea-runner", which $GITEA_RUNNER can name."""
-    variable = name.upper().replace("-", "_")
-    if found := os.environ.get(variable) or shutil.which(name):
+    if found := _find(name):
         return Path(found).resolve(strict=True)
-    pytest.skip(f"{name} is not on the PATH, and {variable} is not set; try `make runners`")
+    pytest.skip(f"{name} is not on the PATH, and {_variable(name)} is not set; try `make runners`")
+
+
+def _variable(name):
+    return name.upper().replace("-", "_")
+
+
+def _find(name):
+    return (
+        os.environ.get(_variable(name)) or shutil.which(name) or shutil.which(TOOLS / "bin" / name)
+    )
 
 
 def github_runner():
@@ -31,3 +41,9 @@ def gitea(version):
         if f"version {version}." in subprocess.check_output([found, "--version"], text=True):
             return Path(found).resolve()
     pytest.skip(f"Gitea {version} is not on the PATH, and GITEA does not name it")
+
+
+if __name__ == "__main__":  # exits 0 if there is any runner to test
+    sys.exit(
+        not any(_find(f"{forge}-runner") for forge in ("gitea", "forgejo", "github", "gitlab"))
+    )

@@ -6,6 +6,7 @@ const { GITHUB_SERVER_URL, GITHUB_REPOSITORY, GITHUB_SHA, GITHUB_REF } = process
 const login = Buffer.from(`x-access-token:${core.getInput("token")}`).toString("base64");
 const git = (...words) => execFileSync("git", words, { stdio: "inherit" });
 
+git("config", "--global", "--add", "safe.directory", process.cwd()); // another user may own it
 git("init", "--quiet");
 git(
   "-c", `http.extraHeader=Authorization: Basic ${login}`,
