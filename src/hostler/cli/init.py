@@ -29,6 +29,7 @@ HEADING = [
     "hostler's config. `hostler check --live` tries it, and SIGHUP reloads it.",
     "`hostler schema` lists every key.",
 ]
+HOOK_SECRET = ".webhook-secret"  # the suffix of its file
 
 
 @click.command("init")
@@ -85,7 +86,7 @@ def command(
         draft = assume(replace(answers, token="unread"), site, scopes, base_dir, source)
     else:
         draft = to_its_end(prove(answers, site, scopes, base_dir, source, say))
-    hook_secret = secrets.token_urlsafe(32) if webhook else ""
+    hook_secret = _hook_secret(config_path, force) if webhook else ""
     if webhook:
         _put_in_forges(draft, "webhook_secret", hook_secret)
         if not chosen_address(answers.setting("server", "listen") or answers.listen):
@@ -110,6 +111,11 @@ def _seen_from_anywhere(answers: Answers) -> Answers:
     if scheme.lower() != "file" or path.strip().startswith("~"):
         return answers
     return replace(answers, token=f"file:{Path(path.strip()).absolute()}")
+
+
+def _hook_secret(config_path: Path, force: bool) -> str:
+    """A replaced config keeps its secret, since the forge may refuse to update the old hook."""
+    return (force and _read(config_path.with_suffix(HOOK_SECRET))) or secrets.token_urlsafe(32)
 
 
 def _put_in_forges(draft: Draft, key: str, value: str, comment: str = "") -> None:
@@ -138,11 +144,11 @@ def _save(
         token = f"file:{file.name}"
     _put_in_forges(draft, "token", token, "it never reaches a machine")
     if hook_secret:
-        files[file := path.with_suffix(".webhook-secret")] = hook_secret
+        files[file := path.with_suffix(HOOK_SECRET)] = hook_secret
         _put_in_forges(draft, "webhook_secret", f"file:{file.name}")
     draft.heading = HEADING
     for file, secret in files.items():
-        if not _holds(file, secret):  # another config may read it
+        if _read(file) != secret.strip():  # another config may read it
             check_free(file, force)
     for file, secret in files.items():
         save(file, f"{secret.strip()}\n", private=True)
@@ -151,11 +157,11 @@ def _save(
     return [path, *files]
 
 
-def _holds(file: Path, secret: str) -> bool:
+def _read(file: Path) -> str:
     try:
-        return file.read_text(errors="replace").strip() == secret.strip()
+        return file.read_text(errors="replace").strip()
     except OSError:
-        return False
+        return ""
 
 
 async def _install(config: Config, address: str) -> dict[str, str | None]:
