@@ -46,6 +46,8 @@ class ActHarness(ForgeHarness):
         self.tasks[runner.name] = task = reply["task"]["id"]
         if report:
             await self.rpc(runner, "UpdateTask", {"state": {"id": task}})
+            rows = [{"time": "2026-01-01T00:00:00Z", "content": "received"}]
+            await self.rpc(runner, "UpdateLog", {"taskId": task, "index": 0, "rows": rows})
         return True
 
     async def finish(self, runner):

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from hostler.adapters import PoolView
 from hostler.core.reports import JobState, Presence, RunnerRef
 from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
-from hostler.forges.act.rpc import LAST_WORDS
+from hostler.forges.act.rpc import LOST
 from hostler.forges.forgejo import Forgejo
 from hostler.forges.gitea import Gitea
 
@@ -175,4 +175,7 @@ async def test_deregistering_a_dead_runner_fails_its_job_and_no_other(standin, k
     assert await scene.forge.deregister(idle) is True
     assert await scene.forge.deregister(dead) is False
     assert [job.status for job in server.jobs] == ["failure", "running"]
-    assert [job.log for job in server.jobs] == [[LAST_WORDS], []]
+    assert [job.log for job in server.jobs] == [
+        ["received", f"::error::hostler: {LOST}"],
+        ["received"],
+    ]

@@ -14,12 +14,12 @@ import yaml
 from aiohttp import web
 
 from hostler.core.reports import RunnerRef
-from hostler.guest.scripts import part
+from hostler.guest.scripts import runner_script
 from hostler.testing.forge_conformance import POOL
 from tests.support import until
 
 RUNNER = RunnerRef("r1", POOL.name, "7", {"uuid": "u-1", "token": "one0job"})
-PROGRAM = b'#!/bin/sh\nprintf "%s\\n" "$@"\n'
+PROGRAM = b'#!/bin/sh\nprintf "%s\\n" "$@" >given\n'
 DIGEST = hashlib.sha256(PROGRAM).hexdigest()
 
 both = pytest.mark.parametrize("kind", ["gitea", "forgejo"])
@@ -31,16 +31,18 @@ def run(tmp_path):
     tools, home = tmp_path / "bin", tmp_path / "it's #1 100%"
     tools.mkdir(), home.mkdir()
 
-    async def start(forge, runner=RUNNER, arch="x86_64", image=()):
+    async def start(forge, runner=RUNNER, arch="x86_64", image=(), **more_env):
         uname = f'#!/bin/sh\n[ "$1" = -s ] && echo Linux || echo {arch}\n'.encode()
         for name, text in {"uname": uname, **dict.fromkeys(image, PROGRAM)}.items():
             (tools / name).write_bytes(text)
             (tools / name).chmod(0o755)
-        script = (part("fetch") + forge.launch(runner).script).encode()
-        env = {"PATH": f"{tools}:{os.defpath}"}
-        return await asyncio.to_thread(
+        script = runner_script(forge.launch(runner)).encode()
+        env = {"PATH": f"{tools}:{os.defpath}", **more_env}
+        done = await asyncio.to_thread(
             subprocess.run, ["sh"], input=script, cwd=home, env=env, capture_output=True
         )
+        done.given = (home / "given").read_text().splitlines() if (home / "given").exists() else []
+        return done
 
     start.home = home
     return start
@@ -69,7 +71,7 @@ async def test_a_missing_runner_is_fetched_by_its_published_digest(
     standin, run, mirror, kind, version, arch, path
 ):
     _, scene = await standin(kind, runner=None, runner_mirror=mirror.url, runner_version=version)
-    assert b"--config" in (await run(scene.forge, arch=arch)).stdout
+    assert "--config" in (await run(scene.forge, arch=arch)).given
     assert mirror.asked == [f"{path}.sha256", path]
 
 
@@ -89,14 +91,14 @@ async def test_a_runner_that_cannot_be_verified_is_not_run(
     mirror.digest = published
     _, scene = await standin("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
     done = await run(scene.forge, arch=arch)
-    assert (done.returncode, done.stdout) == (1, b"")
+    assert (done.returncode, done.given) == (1, [])
     assert words in done.stderr.decode()
 
 
 async def test_a_pinned_digest_replaces_the_published_one(standin, run, mirror):
     mirror.digest, pinned = "0" * 64, {"linux-amd64": DIGEST.upper()}
     _, scene = await standin("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
-    assert (await run(scene.forge)).stdout.startswith(b"daemon")
+    assert "daemon" in (await run(scene.forge)).given
 
 
 async def test_gitea_gets_its_registration_in_a_private_file(standin, run, mirror):
@@ -104,7 +106,7 @@ async def test_gitea_gets_its_registration_in_a_private_file(standin, run, mirro
     _, scene = await standin("gitea", **changes)
     scene.forge.pools = {POOL.name: replace(POOL, labels=("linux", "node:docker://node:22"))}
     done = await run(scene.forge, image=["act_runner"])
-    assert done.stdout.split() == [b"daemon", b"--config", b"config.yaml", b"--once"]
+    assert done.given == ["daemon", "--config", "config.yaml", "--once"]
     assert mirror.asked == []
     assert (run.home / ".runner").stat().st_mode & 0o777 == 0o600
     assert json.loads((run.home / ".runner").read_text()) == {
@@ -120,10 +122,10 @@ async def test_gitea_gets_its_registration_in_a_private_file(standin, run, mirro
 async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(standin, run):
     _, scene = await standin("forgejo", runner="forgejo-runner")
     done = await run(scene.forge, replace(RUNNER, handle="-h $(x)"), image=["forgejo-runner"])
-    flags = done.stdout.decode().splitlines()
+    flags = done.given
     assert {"one-job", "--wait", "--handle=-h $(x)", "--label=linux:host"} <= set(flags)
     assert flags[-1].endswith("/it's%20%231%20100%25/token")
-    assert b"one0job" not in done.stdout and (run.home / "token").read_text() == "one0job"
+    assert "one0job" not in str(flags) and (run.home / "token").read_text() == "one0job"
 
 
 @both
@@ -137,8 +139,53 @@ async def test_a_pools_runner_config_is_merged_into_the_forges(standin, run, kin
     written = yaml.safe_load((run.home / "config.yaml").read_bytes())
     assert written["runner"]["envs"] == {"A": odd, "B": "on"}
     assert written["cache"] == {"secret": "shh", "dir": f"{run.home}/cache"}
-    assert written["host"]["workdir_parent"] == f"{run.home}/work"
+    assert written["host"]["workdir_parent"] == f"{run.home}/w"
     assert set(scene.forge.launch(RUNNER).secrets) == {"one0job", "shh"}
+
+
+@pytest.fixture
+def config_of(standin, run):
+    async def write(kind, pool, **env):
+        _, scene = await standin(kind, runner="program")
+        scene.forge.pools = {POOL.name: replace(POOL, **pool)}
+        await run(scene.forge, image=["program"], **env)
+        return yaml.safe_load((run.home / "config.yaml").read_bytes())
+
+    return write
+
+
+@pytest.mark.parametrize(("hours", "limit"), [(6, "25200s"), (8760, "999000s")])
+async def test_the_runners_time_limit_is_one_that_busybox_can_sleep(config_of, hours, limit):
+    config = await config_of("gitea", {"max_job_time": hours * 3600.0})
+    assert config["runner"]["timeout"] == limit and config["runner"]["fetch_timeout"] == "30s"
+
+
+@both
+@pytest.mark.parametrize(
+    ("mode", "mounted"), [("runner", "-"), ("host", "unix:///its/socket"), (None, "")]
+)
+async def test_only_a_pool_that_gives_jobs_the_engine_mounts_it(config_of, kind, mode, mounted):
+    machine = {"DOCKER_HOST": "unix:///its/socket", "HOSTLER_HOSTS": "forge:192.0.2.1 "}
+    config = await config_of(kind, {"docker": mode}, HOSTLER_DOCKER=mode or "", **machine)
+    assert config["container"]["docker_host"] == mounted
+    assert "--add-host=forge:192.0.2.1" in config["container"]["options"].split()
+
+
+@both
+async def test_with_the_engine_kept_from_jobs_none_runs_on_the_machine(standin, run, kind):
+    _, scene = await standin(kind, runner="program")
+    scene.forge.pools = {POOL.name: replace(POOL, docker="runner", image="golang:1")}
+    assert "linux:docker://golang:1" in scene.forge.launch(RUNNER).script
+    with pytest.raises(ValueError, match="would be root on its host"):
+        scene.forge.offer(replace(POOL, docker="runner", labels=("linux:host",)))
+
+
+async def test_gitea_keeps_the_machines_tool_cache_and_removes_nothing_of_the_hosts(config_of, run):
+    config = await config_of("gitea", {}, RUNNER_TOOL_CACHE="/opt/tools", HOSTLER_WORK="/w/0")
+    assert config["container"]["workdir_parent"] == "/w/0/workspace"
+    assert (
+        run.home / config["runner"]["env_file"]
+    ).read_text() == "RUNNER_TOOL_CACHE='/opt/tools'\n"
 
 
 @pytest.mark.slow
@@ -161,7 +208,7 @@ async def test_the_stop_signal_lets_a_gitea_job_finish(standin, tmp_path):
     server.queue(run=f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
     async with scene.started(await scene.registered(), tmp_path) as (process, probe):
         await until(probe)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(signal.SIGUSR2)
         beats = server.calls["UpdateTask"]
         await until(lambda: server.calls["UpdateTask"] > beats + 3 or server.jobs[0].done)
         (tmp_path / "go").touch()

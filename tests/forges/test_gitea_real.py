@@ -8,7 +8,7 @@ from aiohttp import web
 
 from hostler.core.reports import JobState, Presence
 from hostler.errors import Misconfigured
-from hostler.forges.act.rpc import LAST_WORDS
+from hostler.forges.act.rpc import LOST
 from hostler.forges.forgejo import Forgejo
 from tests.forges.act import SECRET, RealGiteaHarness
 from tests.support import until
@@ -50,7 +50,9 @@ async def test_each_scope_works_with_its_one_permission(
     runner = await scene.registered()
     assert await harness.take(runner, report=False, labels=[label])
     presence, held = await scene.forge.runner(runner, job)
-    assert (presence, held.id, held.runner) == (Presence.BUSY, job.id, runner.name)
+    # It has sent no line of its job, which only a token for the repository can learn.
+    expected = Presence.UNDELIVERED if permission == "repository" else Presence.BUSY
+    assert (presence, held.id, held.runner) == (expected, job.id, runner.name)
     await harness.finish(runner)
     assert (await scene.forge.runner(runner, job))[0] is Presence.SPENT
 
@@ -65,7 +67,7 @@ async def test_of_two_jobs_with_one_name_only_the_lost_one_fails(gitea, harness,
     _, job = await scene.forge.runner(dead)
     assert await scene.forge.fail_job(dead, job)
     assert (await scene.forge.job(job)).conclusion == "failure"
-    assert LAST_WORDS in gitea.log(harness.repo, job.id)
+    assert LOST in gitea.log(harness.repo, job.id)
     assert [other.runner for other in await scene.jobs(JobState.RUNNING)] == [alive.name]
     assert await scene.forge.rerun([job])  # 1.25 has no such route
 

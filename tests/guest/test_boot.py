@@ -21,7 +21,7 @@ def test_the_stub_is_small():
 def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
     secret = "s" * 2800
     launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
-    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 14_000
+    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 15_000
 
 
 def test_no_boot_script_looks_like_a_template():

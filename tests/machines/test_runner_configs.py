@@ -41,12 +41,15 @@ def behind_a_proxy(tmp_path):
 
 @pytest.fixture
 def started(home, tmp_path):
+    (runner := tmp_path / "runner").write_text('#!/bin/sh\necho "$NO_PROXY" >no_proxy\n')
+    runner.chmod(0o755)
+
     def start(kind, options, of_provider=None, forge=None, **pool):
         scope = "project:a/b" if kind == "gitlab" else "org:a"
         main = {"kind": kind, "url": "https://git.invalid", "scope": scope, "token": "admin-token"}
         small = {"labels": "linux", "forges": "main", "forge": {"main": options}, **pool}
         data = {
-            "forges": {"main": main | (forge or {"runner": "true"})},
+            "forges": {"main": main | (forge or {"runner": str(runner)})},
             "providers": {"box": {"kind": "local"}},
             "pools": {"small": small},
         }
@@ -67,36 +70,39 @@ def started(home, tmp_path):
     return start
 
 
+def no_proxy_of(home):
+    """As the runner has it, from where it passes it to containers."""
+    return (home / "no_proxy").read_text().strip().split(",")
+
+
 @on_both
 def test_job_containers_get_the_env_the_proxy_and_the_ca(started, home, behind_a_proxy, kind):
     own = {"container": {"options": "--cpus 2", "valid_volumes": ["data"]}}
     env = {"ODD": ODD, "PATH": "/of/the/machine"}
     config, _ = started(kind, {"runner_config": own}, env=env, **behind_a_proxy)
-    envs, flags = config["runner"]["envs"], shlex.split(config["container"]["options"])
-    assert envs["ODD"] == ODD and "PATH" not in envs
-    assert envs["https_proxy"] == envs["HTTP_PROXY"] == "http://proxy.invalid:3128"
-    assert {".lan", "localhost"} < set(envs["no_proxy"].split(","))
-    assert flags[0] == f"--volume={home}/ca.pem:{IN_CONTAINERS}:ro" and flags[-2:] == [
-        "--cpus",
-        "2",
-    ]
+    flags = shlex.split(config["container"]["options"])
+    assert "envs" not in config["runner"]  # which would override a workflow's own
+    assert {"--env=ODD", "--env=https_proxy", "--env=HTTP_PROXY", "--env=no_proxy"} < set(flags)
+    assert "--env=PATH" not in flags
+    assert {".lan", "localhost"} < set(no_proxy_of(home))
+    assert f"--volume={home}/ca.pem:{IN_CONTAINERS}:ro" in flags and flags[-2:] == ["--cpus", "2"]
     assert f"--env=NODE_EXTRA_CA_CERTS={IN_CONTAINERS}" in flags
     assert config["container"]["valid_volumes"] == ["data", f"{home}/ca.pem"]
 
 
 @on_both
-def test_a_named_cache_server_is_reached_past_the_proxy(started, behind_a_proxy, kind):
+def test_a_named_cache_server_is_reached_past_the_proxy(started, home, behind_a_proxy, kind):
     options = {"cache_server": "http://cache.invalid:8088", "cache_secret": "a-shared-secret"}
     config, launch = started(kind, options, **behind_a_proxy)
     assert config["cache"]["external_server"] == "http://cache.invalid:8088/"
     assert config["cache"][SECRET_KEYS[kind]] == "a-shared-secret"
-    assert "cache.invalid" in config["runner"]["envs"]["NO_PROXY"].split(",")
+    assert "cache.invalid" in no_proxy_of(home)
     assert "a-shared-secret" in launch.secrets
 
 
 @on_both
 def test_the_providers_cache_server_is_used_and_has_the_same_secret_key(
-    started, behind_a_proxy, tmp_path, kind
+    started, home, behind_a_proxy, tmp_path, kind
 ):
     def kept(needs):
         (tmp_path / needs.cache_server.key).write_text("http://192.0.2.7:8471 abc123\n")
@@ -110,10 +116,11 @@ def test_the_providers_cache_server_is_used_and_has_the_same_secret_key(
 
     config, _ = started(kind, {}, kept, **behind_a_proxy)
     of_server = yaml.safe_load((tmp_path / "state/config.yaml").read_text())["cache"]
+    assert of_server.pop("repo_size_limit", None) == (0 if kind == "gitea" else None)
     assert of_server == {"dir": "/nowhere", "host": "", "port": 8471, SECRET_KEYS[kind]: "abc123"}
     assert config["cache"]["external_server"] == "http://192.0.2.7:8471/"
     assert config["cache"][SECRET_KEYS[kind]] == "abc123"
-    assert "192.0.2.7" in config["runner"]["envs"]["no_proxy"].split(",")
+    assert "192.0.2.7" in no_proxy_of(home)
 
 
 def test_gitlabs_containers_get_the_env_the_ca_and_the_cache(started, home, behind_a_proxy):

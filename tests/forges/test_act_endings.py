@@ -1,0 +1,113 @@
+"""What the real Gitea and the real runners were seen to do, on their stand-ins."""
+
+import asyncio
+import signal
+from dataclasses import replace
+
+import pytest
+
+from hostler.core.reports import JobState, Presence
+from tests.support import until
+
+both = pytest.mark.parametrize("kind", ["gitea", "forgejo"])
+QUICK = {"runner": {"fetch_interval": "20ms", "state_report_interval": "20ms"}}
+
+
+async def states(scene):
+    return {job.name: job.state for job in (await scene.forge.demand()).jobs}
+
+
+@pytest.mark.parametrize(
+    ("version", "state"), [("1.27.0", JobState.BLOCKED), ("1.26.0", JobState.QUEUED)]
+)
+async def test_from_1_27_a_job_that_calls_a_workflow_is_not_demand(standin, version, state):
+    server, scene = await standin("gitea", version)
+    server.add_caller(*server.queue(["macos"]))
+    server.queue([], name="alone")
+    assert await states(scene) == {
+        "build": JobState.QUEUED,
+        "call": state,
+        "alone": JobState.QUEUED,
+    }
+
+
+@pytest.mark.parametrize("permissions", [["all"], ["write:organization"]])
+async def test_a_job_that_cleans_up_after_a_cancel_runs_until_it_has(standin, permissions):
+    server, scene = await standin("gitea", "1.27.0")
+    server.tokens[server.token] = set(permissions)
+    (job,), runner = server.queue(), await scene.registered()
+    assert await scene.harness.take(runner)
+    await scene.forge.demand()
+    server.cancel(job)
+    for _ in range(2):
+        assert await states(scene) == {"build": JobState.RUNNING}
+    await scene.harness.finish(runner)
+    assert await states(scene) == {}
+
+
+async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(standin):
+    server, scene = await standin("gitea", "1.27.0")
+    (job,), runner = server.queue(), await scene.registered()
+    assert await scene.harness.take(runner)
+    await scene.forge.demand()
+    server.cancel(job)
+    await scene.forge.deregister(replace(runner, cause="It ran out of memory."))
+    assert job.done and job.log[-1] == "::error::hostler: It ran out of memory."
+
+
+async def test_a_job_is_undelivered_only_while_gitea_has_no_line_of_it(standin):
+    server, scene = await standin("gitea")
+    server.habits.stale_busy = True
+    (job,), runner = server.queue(), await scene.registered()
+    assert await scene.harness.take(runner, report=False)
+    assert (await scene.forge.runner(runner))[0] is Presence.UNDELIVERED
+    job.log.append("Set up job")
+    assert (await scene.forge.runner(runner))[0] is Presence.BUSY
+
+
+@pytest.mark.slow
+async def test_before_1_27_a_runner_that_loses_races_still_gets_a_job(standin, tmp_path):
+    server, scene = await standin("gitea", "1.25.5", runner_config=QUICK)
+    (job,), server.habits.lost_races = server.queue(), 2
+    async with scene.started(await scene.registered(), tmp_path) as (process, _):
+        assert await asyncio.to_thread(process.wait, 90) == 0
+    assert (job.status, server.calls["Declare"]) == ("success", 3)
+
+
+@pytest.mark.slow
+async def test_from_1_27_a_runner_is_not_restarted(standin, tmp_path):
+    server, scene = await standin("gitea", "1.27.0", runner_config=QUICK)
+    async with scene.started(await scene.registered(), tmp_path):
+        await until(lambda: server.calls["FetchTask"] > 3)
+    assert server.calls["Declare"] == 1
+
+
+@pytest.mark.slow
+@both
+async def test_a_job_with_services_on_the_machine_itself_fails_and_says_why(
+    standin, tmp_path, kind
+):
+    server, scene = await standin(kind)
+    service = {"services": {"db": {"image": "postgres"}}, "steps": [{"run": "sleep 300"}]}
+    (job,) = server.run_workflow({"test": {"runs-on": "linux", **service}})
+    async with scene.started(await scene.registered(), tmp_path) as (process, probe):
+        assert await asyncio.to_thread(process.wait, 90) == 0 and await probe()
+    assert job.status == "failure" and "hostler: this job has services" in job.log[-1]
+    assert "level=debug" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.slow
+@both
+@pytest.mark.parametrize("notice", ["", "It passed its time limit."])
+async def test_a_runner_reports_its_jobs_end_unless_hostler_has_a_reason_to_write(
+    standin, tmp_path, kind, notice
+):
+    server, scene = await standin(kind, runner_config=QUICK)
+    (job,) = server.queue(
+        run=f'echo -n "{notice}" >"$HOSTLER_NOTICE"; touch {tmp_path}/on; sleep 300'
+    )
+    async with scene.started(await scene.registered(), tmp_path) as (process, _):
+        await until((tmp_path / "on").exists)
+        process.send_signal(signal.SIGTERM)
+        await asyncio.to_thread(process.wait, 90)
+    assert job.status == ("running" if notice else "failure")
