@@ -18,7 +18,8 @@ test-fast: .venv/dev
 
 # The real runner programs, on a Docker bridge in a network of their own. It needs root.
 test-real: .venv/dev
-	@printf '%s\n' scripts/services/gitea.sh scripts/real/*.sh | $(GET)
+	@! $(BIN)/python -m tests.real.programs || \
+		printf '%s\n' scripts/services/gitea.sh scripts/real/*.sh | $(GET)
 	$(BIN)/pytest tests/real -v -n 2 --dist loadfile --timeout 600 $(ARGS)
 
 runners: .venv/base
