@@ -11,7 +11,7 @@ services:
       - run
       - --forge=${GITEA_URL:-http://host.docker.internal:3000}
       - --token=env:GITEA_TOKEN
-      - --labels=${LABELS:-ubuntu-latest}
+      - --labels=${LABELS:-}
       - --max-machines=${MAX_MACHINES:-4}
       - --listen=0.0.0.0:8470
       - --set=server.url=http://hostler:8470
