@@ -105,4 +105,22 @@ async def test_containers_get_the_machines_names_and_the_engine_that_the_pool_gi
     assert f"docker executor with image {GitLab.usual.image}" in job.log
     docker = tomllib.loads((tmp_path / "config.toml").read_text())["runners"][0]["docker"]
     assert docker["volumes"] == (options["docker"]["volumes"] if volumes is None else volumes)
-    assert docker["extra_hosts"] == ["a:10.0.0.1", "b:10.0.0.2"] and docker["disable_cache"]
+    assert docker["extra_hosts"] == ["a:10.0.0.1", "b:10.0.0.2"]
+
+
+@pytest.mark.parametrize(
+    ("table", "disabled"),
+    [
+        ({}, True),
+        ({"volumes": ["/srv:/data"]}, True),
+        ({"volumes": ["/data:ro"]}, False),
+        ({"privileged": True}, False),
+        ({"privileged": True, "disable_cache": True}, True),
+    ],
+)
+async def test_cache_volumes_are_off_unless_an_older_runner_would_then_drop_a_volume(
+    ran, tmp_path, table, disabled
+):
+    await ran(pool("linux", **DOCKER, docker=table))
+    docker = tomllib.loads((tmp_path / "config.toml").read_text())["runners"][0]["docker"]
+    assert docker["disable_cache"] is disabled

@@ -70,6 +70,7 @@ async def test_an_ordinary_pipeline_passes_from_the_one_line(runner, host, mirro
         pool = {"env.LOG_FORMAT": "pretty", "warm.idle_time": "0s", "max_machines": 4}
         if flags:  # a cache outlasts its job only in a bucket
             pool |= {f"forge.main.cache.{key}": value for key, value in bucket(gitlab).items()}
+            pool["forge.main.docker.volumes"] = ["/certs/client"]  # the runner leaves its volumes
         settings = sets(forge=publish(mirror, runner[0]) | {"poll": "1s"}, pool=pool)
         if flags:  # by a name that only the machine is given
             by_name = {"runner_url": gitlab.url.replace(GATEWAY, "gitlab.test")}

@@ -40,11 +40,16 @@ def check_executor(pool: PoolView) -> None:
         )
 
 
+def has_a_source(volume: object) -> bool:
+    """Whether an entry of `volumes` names a path or volume. For the others the runner makes one."""
+    return bool(_HAS_A_SOURCE.match(str(volume)))
+
+
 def host_access(table: Mapping[str, Any]) -> Iterator[str]:
     """The keys of a [runners.docker] table that reach beyond a job's own containers."""
     for key, value in table.items():
         if key == "volumes" and isinstance(value, list):
-            reaches = any(_HAS_A_SOURCE.match(str(volume)) for volume in value)
+            reaches = any(map(has_a_source, value))
         elif key in ("network_mode", "ipcmode"):
             reaches = bool(_SHARED_NAMESPACE.match(str(value)))
         else:

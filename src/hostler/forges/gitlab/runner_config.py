@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from hostler.adapters import PoolView
 from hostler.forges.gitlab import variables
 from hostler.forges.gitlab.config import USUAL_IMAGE, GitLabConfig
-from hostler.forges.gitlab.executor import executor_of
+from hostler.forges.gitlab.executor import executor_of, has_a_source
 from hostler.forges.gitlab.labels import options_of
 from hostler.forges.gitlab.toml_script import Text, Texts, secrets_in, write_table
 from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env
@@ -112,17 +112,20 @@ def _for_containers(pool: PoolView, name: str) -> dict[str, object]:
     own = options.docker
     volumes = list(own.get("volumes", ()))
     mounted = {part for volume in volumes for part in str(volume).split(":")}
+    privileged = own.get("privileged") or own.get("services_privileged")
+    if privileged and DIND_CERTIFICATES not in mounted:
+        volumes.append(DIND_CERTIFICATES)
+    # Cache volumes are named after the runner's token, so no other job could use them. But with
+    # them off, a runner before 18.11 leaves out every volume that has no source.
+    disable_cache = all(map(has_a_source, volumes))
     # Services get the same volumes, and docker:dind cannot start if its socket's path is taken.
-    if own.get("privileged") or own.get("services_privileged"):
-        volumes += [] if DIND_CERTIFICATES in mounted else [DIND_CERTIFICATES]
-    elif SOCKET not in mounted:
+    if not privileged and SOCKET not in mounted:
         volumes.append(Texts('${socket:+"$socket"}'))
     if pool.network.ca_bundle:
         env = dict.fromkeys(CA_VARIABLES, CA_IN_CONTAINERS) | env
         volumes.append(Text(f'"$HOSTLER_CA_BUNDLE:{CA_IN_CONTAINERS}:ro"'))
     docker = {
-        # Its cache volumes are named after the runner's token, so no other job could use them.
-        "disable_cache": True,
+        "disable_cache": disable_cache,
         "pull_policy": ["always", "if-not-present"],
         **own,
         "image": options.image or own.get("image") or USUAL_IMAGE,
