@@ -15,7 +15,7 @@ from tests.real.programs import program
 from tests.support import free_port, until
 
 FOR_EVER = "echo begun; while sleep 1; do echo on; done"
-EAT_MEMORY = "node -e 'for (const all = []; ; ) all.push(Buffer.alloc(1e7, 1))'"
+EAT_MEMORY = "head -c 900m /dev/zero | tail >/dev/null"  # it ends even if no limit stops it
 # Run on a machine. Only the runner itself has this word as its first argument.
 KILL_THE_RUNNER = r"""for each in /proc/[0-9]*; do
   [ "$(tr '\0' ' ' <$each/cmdline | cut -d' ' -f2)" != run-single ] || kill -9 ${each##*/}
@@ -135,6 +135,7 @@ async def out_of_memory(story):
     assert await ended(job) == ["failed"] and "out of memory" in job.log
 
 
+@configured(options={"docker": {"volumes": ["/cache"]}})  # which the runner would leave behind
 async def given_notice(story):
     """No provider here takes machines back, so the notice is put where the guest would put it."""
     job = await story.begun(
