@@ -122,9 +122,14 @@ async def test_a_command_lists_sets_and_deletes_one_that_is_not_in_use(stage, se
     (row,) = json.loads((await command("list", "--json")).stdout)["scale_sets"]
     assert (row["name"], row["group"], row["runners"]) == ("hostler-small", "Default", 1)
     assert "Linux,x64,hostler-small" in (await command("list")).stdout
-    assert "another listener" in (await command("delete", "hostler-small")).stderr
+    refusal = (await command("delete", "hostler-small")).stderr
+    assert "has a listener" in refusal and "--force" in refusal
     await watch.stop()
     assert "has runners" in (await command("delete", "hostler-small")).stderr
     assert "no scale set has" in (await command("delete", "absent")).stderr
     await forge.deregister(runner)
     assert ((await command("delete", str(row["id"]))).returncode, sets) == (0, {})
+    forge, watch = await listening(stage)
+    await stage.register(forge)
+    await watch.stop()
+    assert ((await command("delete", "hostler-small", "--force")).returncode, sets) == (0, {})

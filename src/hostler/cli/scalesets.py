@@ -21,7 +21,7 @@ from hostler.forges.detection import known_site, scope_by_path
 from hostler.forges.github import GitHub
 from hostler.forges.github.config import GitHubConfig
 from hostler.forges.github.scale_sets import ScaleSet, Statistics
-from hostler.forges.github.session import Session
+from hostler.forges.github.session import Session, Taken
 from hostler.text import printable
 
 Listed = list[tuple[GitHub, ScaleSet]]
@@ -126,12 +126,14 @@ def _only(listed: Listed, name: str) -> tuple[GitHub, ScaleSet]:
 
 async def _prove_unused(adapter: GitHub, found: ScaleSet) -> None:
     """Only one listener can have a set's session."""
-    async with Session(adapter.scale_sets, found, adapter.installation) as session:
-        if await session.has_runners():
-            raise Refused(
-                printable(f"scale set {found.name} has runners, which would listen for ever")
-                + "; wait until they are gone, or give --force"
-            )
+    try:
+        async with Session(adapter.scale_sets, found, adapter.installation) as session:
+            if not await session.has_runners():
+                return
+        why = "has runners, which would listen for ever; wait until they are gone"
+    except Taken:
+        why = "has a listener, or had one that was killed just now; stop it and wait"
+    raise Refused(printable(f"scale set {found.name} {why}, or give --force"))
 
 
 def _row(adapter: GitHub, found: ScaleSet) -> dict[str, Any]:
