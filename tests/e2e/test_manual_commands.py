@@ -79,6 +79,7 @@ async def test_a_start_serves_until_it_is_stopped(line, project):
         if "--forge" in line:
             directory = project.directory  # it has no config
             line += f" --provider local --listen {free_port()}"
+            line += f" --set forges.main.runner={project.runner}"
         ours = {
             "https://git.example.org/acme": f"{project.gitea.url}/{project.owner}",
             "/etc/hostler": hostler.directory,

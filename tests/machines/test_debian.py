@@ -205,6 +205,19 @@ async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size
         too_large += f'while [ "$({curl}2 | wc -c)" != 0 ]; do sleep 1; done\n'
         await passes(hostler, standin, f'{too_large}[ "$({curl}1)" = saved ]')
 
+        (holder,) = standin.queue(run="exec sleep 300")
+        await hostler.until(lambda: holder.status == "running", "a job that uses the server")
+        hostler.config["providers"]["box"]["cache_size"] = "2m"
+        hostler.config["pools"]["small"]["max_machines"] = 2
+        assert await hostler.reload()
+        await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')
+        assert [each["Id"] for each in servers()] == [server["Id"]]
+        standin.cancel(holder)
+        await hostler.drained()
+        await passes(hostler, standin, f'[ "$({curl}1)" = saved ]')
+        assert [each["Id"] for each in servers()] != [server["Id"]]
+        await hostler.drained()
+
         del hostler.config["providers"]["box"]["cache_size"]
         assert await hostler.reload()
         await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')

@@ -40,7 +40,7 @@ async def test_a_failing_setup_shows_its_output_and_backs_off(add_pool, mode):
 
 @both_modes
 async def test_a_runner_that_crashes_leaves_its_output_without_its_secrets(add_pool, mode):
-    crash = "cat .runner; echo $https_proxy; echo write: no space left on device; exit 3"
+    crash = "exec >&2; cat .runner; echo $https_proxy; echo write: no space left on device; exit 3"
     pool = await add_pool(mode, env={"INSTEAD": crash}, proxy="http://ci:pw1@127.0.0.1:9")
     pool.queue()
     case = await pool.first_case()

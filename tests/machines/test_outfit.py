@@ -1,6 +1,7 @@
 """A pool's keys on local machines and in small containers, through the real process."""
 
 import hashlib
+import os
 import shutil
 import signal
 
@@ -44,7 +45,9 @@ async def test_a_warm_machine_has_paid_for_its_setup_and_its_runner(
         }
         forges = hostler.config["forges"]
         monkeypatch.setitem(forges, "main", forges["main"] | forge)
-        pool = await add_pool(setup=setup, warm={"min_idle": 1}, max_machines=1, max_uses=0)
+        env = {"PATH": os.defpath}  # a runner that is installed here would win
+        keys = {"warm": {"min_idle": 1}, "max_machines": 1, "max_uses": 0}
+        pool = await add_pool(setup=setup, env=env, **keys)
         await hostler.until(lambda: pool.logged("machine.booting"))
         assert pool.logged("machine.ready") == []
         (tmp_path / "go").touch()
@@ -54,7 +57,7 @@ async def test_a_warm_machine_has_paid_for_its_setup_and_its_runner(
             await pool.passes("true")
         assert (len(asked), len((tmp_path / "ran").read_text().split())) == (1, 1)
 
-        hostler.config["pools"][pool.name]["env"] = {"NEW": "1"}
+        hostler.config["pools"][pool.name]["env"] = env | {"NEW": "1"}
         assert await hostler.reload()
         await hostler.until(lambda: len(pool.logged("machine.ready")) == 2, "a new machine")
         await pool.passes('[ "$NEW" = 1 ]')

@@ -1,12 +1,16 @@
 """`hostler check --live` with real machines."""
 
 import asyncio
+import hashlib
 import json
 import signal
 import subprocess
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
+from hostler.testing.standins.act_runner import runner_program
 from hostler.testing.standins.gitea import GiteaStandin
 from tests.e2e.harness import HOSTLER, Hostler
 from tests.e2e.stage import Stage
@@ -19,9 +23,16 @@ def table(forge, **keys):
     return {"kind": "gitea", "url": forge.url, "scope": "org:acme", "token": forge.token, **keys}
 
 
+async def mirror(request):
+    """Its runner needs only BusyBox, and says what a real one does that has no registration."""
+    runner = b"#!/bin/sh\necho level=error unregistered runner >&2\n"
+    digest = hashlib.sha256(runner).hexdigest().encode()
+    return web.Response(body=digest if request.path.endswith(".sha256") else runner)
+
+
 async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine):
     nowhere, engine = f"http://127.0.0.1:{free_port()}", docker_engine
-    async with GiteaStandin() as forge:
+    async with GiteaStandin() as forge, RawTestServer(mirror) as releases:
         providers = {
             "good": engine.provider_config(),
             "busybox": engine.provider_config() | {"volumes": []},  # wget, and no curl
@@ -33,7 +44,8 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
         }
         pools = {name: {"labels": name, "forges": "main", "providers": name} for name in providers}
         pools["blind"]["forges"] = "far"
-        forges = {"main": table(forge), "far": table(forge, runner_url=nowhere)}
+        main = table(forge, runner_mirror=str(releases.make_url("")))
+        forges = {"main": main, "far": main | {"runner_url": nowhere}}
         async with Hostler(tmp_path, forges=forges, providers=providers, pools=pools) as hostler:
             hostler.write()
             result = await hostler.command("check", "--live", "--json")
@@ -53,7 +65,9 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
 async def test_beside_a_running_hostler_the_machine_calls_that_one_and_troubles_nobody(tmp_path):
     async with (
         GiteaStandin() as forge,
-        Stage(tmp_path).hostler({"main": table(forge)}, provider={"price": 1}) as hostler,
+        Stage(tmp_path).hostler(
+            {"main": table(forge, runner=runner_program(tmp_path))}, provider={"price": 1}
+        ) as hostler,
     ):
         await hostler.start()
         result = await hostler.command("check", "--boot")

@@ -38,7 +38,7 @@ _PUBLISHED_DIGEST = """\
     if command -v curl >/dev/null; then
         sum=$(curl -fsSL --retry 3 --max-time 60 "$url.sha256") || sum=
     else
-        sum=$(wget -q -T 60 -O - "$url.sha256") || sum=
+        sum=$(timeout 60 wget -q -O - "$url.sha256") || sum=
     fi
     sum=${sum%%[!0-9a-f]*}
     [ ${#sum} = 64 ] || { echo "no digest at $url.sha256: check runner_version" >&2; exit 1; }"""
