@@ -120,7 +120,7 @@ async def died(story):
     assert await ended(again) == ["success"]
 
 
-@configured(max_job_time="36s")
+@configured(max_job_time="48s")
 async def too_long(story):
     job = await story.begun()
     await ended(job)
@@ -167,9 +167,9 @@ async def lost_answer(story):
     assert any("never received" in warning for warning in await story.over())
 
 
-@configured(max_machines=1, grace="8s", idle_confirmation="2s")
+@configured(forge={"settle": "10s"}, max_machines=1, grace="15s", idle_confirmation="2s")
 async def retired(story):
-    """The pause takes effect too late, and a job slips in."""
+    """The pause takes effect too late, and a job slips in. The runner asks only every 3 s."""
     runner, jobs = await story.listening(), []
 
     def slip_in(request):
