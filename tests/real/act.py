@@ -38,6 +38,12 @@ def job(run, label="linux", **keys):
     return {"runs-on": label, "steps": [{"run": run, "shell": "sh"}], **keys}
 
 
+def _workflow(jobs):
+    newest_only = {"group": "ci", "cancel-in-progress": True}  # as Gitea 1.25 does unasked
+    workflow = {"name": "CI", "on": "push", "concurrency": newest_only, "jobs": jobs}
+    return json.dumps(workflow, indent=2)
+
+
 def commit(gitea, repo, files):
     """Add new files."""
     contents = {path: c.encode() if isinstance(c, str) else c for path, c in files.items()}
@@ -115,13 +121,14 @@ class GiteaRepo(Repo):
         self.server.new_repo(self.owner)
 
     async def push(self, jobs, **more_files):
-        workflow = json.dumps({"name": "CI", "on": "push", "jobs": jobs}, indent=2)
-        files = {**project(), ".gitea/workflows/ci.yml": workflow, **more_files}
+        files = {**project(), ".gitea/workflows/ci.yml": _workflow(jobs), **more_files}
         await asyncio.to_thread(commit, self.server, self.name, files)
 
     async def cancel(self):
         """By a newer push, in a workflow that cancels the run before it."""
-        await asyncio.to_thread(self.server.cancel, self.name)
+        await asyncio.to_thread(
+            self.server.push, self.name, _workflow({"x": job("true", "nobody")})
+        )
 
     async def jobs(self):
         jobs = await asyncio.to_thread(self.server.jobs, f"org:{self.owner}")

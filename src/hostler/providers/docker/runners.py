@@ -22,6 +22,7 @@ LABEL = "hostler.runners"  # its value is the Unix time at which the volume was 
 DIRECTORY = "/hostler-runners"
 FETCH_TIMEOUT = 900.0
 RETRY_AFTER = 600.0
+LEFT_AFTER = 60.0  # a container that has not run for so long was left by a hostler that stopped
 KEPT_FOR = 30 * 86400.0
 
 
@@ -92,14 +93,17 @@ class Runners:
                 await made.delete(force=True, v=True)
 
     async def _take_turn(self, name: str, body: dict[str, Any]) -> Any:
-        """Make the container, once any other of its name has done its work or been forsaken."""
-        containers = self._engine.client.containers
+        """Make the container, once any other of its name has done its work or been left."""
+        containers, last_ran, seen = self._engine.client.containers, time.monotonic(), ""
         while True:
             with suppress(OutcomeUnknown), self._engine.errors(f"make the container {name}"):
                 return await containers.create(body, name=name)
-            await asyncio.sleep(5)
+            await asyncio.sleep(1)
             with unless_missing():
-                if not (await containers.container(name).show())["State"]["Running"]:
+                other = await containers.container(name).show()
+                if other["State"]["Running"] or other["Id"] != seen:
+                    last_ran, seen = time.monotonic(), other["Id"]
+                elif time.monotonic() > last_ran + LEFT_AFTER:
                     await containers.container(name).delete(force=True, v=True)
 
     async def _label(self, name: str) -> str:
