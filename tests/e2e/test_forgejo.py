@@ -77,7 +77,7 @@ async def test_a_job_whose_machine_dies_is_failed_alone(forgejo, stage, hostler_
         await hostler.until(lambda: len(hostler.logged("job.running")) == 2, "both to be seen")
         pull_the_plug(await stage.started(hostler, "doomed"))
         assert await ended(hostler, [doomed]) == ["failure"]
-        assert "the machine that ran this job was lost" in doomed.log[-1]
+        assert "The machine that ran this job was lost" in doomed.log[-1]
         stage.let_go()
         assert await ended(hostler, [sibling]) == ["success"]
         await hostler.drained()

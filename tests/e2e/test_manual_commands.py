@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from hostler.testing.standins.github import GitHubStandin
+from tests.e2e.stage import Stage
 from tests.importing.test_import import SAMPLES
 from tests.support import free_port, until
 from tests.test_manual import blocks
@@ -26,9 +28,10 @@ LINES = list(
 )
 IMPORTS = [line for line in LINES if "hostler import" in line]
 STARTS = [line for line in LINES if line.startswith("hostler run")]
+SCALE_SETS = [line for line in LINES if line.startswith("hostler scalesets")]
 # A trace is exported before it is read, and the pool is drained when nothing else needs it.
 OTHERS = sorted(
-    (line for line in LINES if line not in IMPORTS + STARTS),
+    (line for line in LINES if line not in IMPORTS + STARTS + SCALE_SETS),
     key=lambda line: ("trace export" not in line, "drain" in line),
 )
 
@@ -91,6 +94,20 @@ async def test_a_start_serves_until_it_is_stopped(line, project):
             process.terminate()
             succeeds(process)
         assert "is listening on" in log.read_text()
+
+
+async def test_a_scale_set_that_was_left_is_listed_and_deleted(tmp_path):
+    async with GitHubStandin() as github:
+        main = {"kind": "github", "url": github.url, "scope": "org:acme", "token": github.token}
+        async with Stage(tmp_path).hostler({"main": main}) as hostler:
+            await hostler.start()
+            (left,) = (await hostler.until(lambda: github.scale_sets.sets, "a set")).values()
+            await hostler.stop()
+            ours = {"github.com": github.url, "hostler-small": left.name}
+            for line in SCALE_SETS:
+                process = shell(line, hostler.directory, ours, GITHUB_TOKEN=github.token)
+                await asyncio.to_thread(succeeds, process)
+        assert not github.scale_sets.sets
 
 
 async def test_every_other_line_succeeds_after_a_job_and_a_failure(project):

@@ -104,6 +104,15 @@ class Repo:
             print(f"--- {job}\n{(await self.log(job))[-3000:]}")
         return results
 
+    async def run_matrix(self, directory, size):
+        """With a cap of that size. Every job must pass. Returns the hostler, for its log."""
+        async with self.hostler(directory, max_machines=size) as hostler:
+            await hostler.start()
+            await self.push({"leg": job("sleep 3", strategy={"matrix": {"n": list(range(size))}})})
+            assert set((await self.ended(size)).values()) == {"success"}
+            await hostler.drained()
+        return hostler
+
     async def printed(self, job, text):
         async def shown():
             return job in await self.results() and text in await self.log(job)

@@ -6,7 +6,6 @@ A test's stories run side by side, each with a repository and a hostler of its o
 import asyncio
 import json
 from contextlib import asynccontextmanager
-from datetime import datetime
 
 import aiohttp
 import pytest
@@ -73,20 +72,10 @@ async def in_front_of(repo, hostler, meddle):
 
 
 @pytest.mark.parametrize("forge", FORGES[:1])
-async def test_a_matrix_of_20_on_a_cap_of_20_needs_no_second_runner(new_repo, tmp_path):
-    """It prints the longest time from a machine's being ready to its job's start."""
-    repo, matrix = new_repo(), {"strategy": {"matrix": {"n": list(range(20))}}}
-    async with repo.hostler(tmp_path, max_machines=20) as hostler:
-        await hostler.start()
-        await repo.push({"leg": job("sleep 3", **matrix)})
-        assert set((await repo.ended(20)).values()) == {"success"}
-        await hostler.drained()
-        ready, working = (
-            {e["machine"]: datetime.fromisoformat(e["time"]) for e in hostler.logged(kind)}
-            for kind in ("machine.ready", "runner.working")
-        )
-        print("longest wait:", max(working[machine] - ready[machine] for machine in working))
-        assert hostler.logged("job.held") == [] and hostler.warnings() == []
+async def test_a_matrix_of_20_on_a_cap_of_20_has_no_job_held_back(new_repo, tmp_path):
+    """`benchmarks/matrix.py` times it."""
+    hostler = await new_repo().run_matrix(tmp_path, 20)
+    assert hostler.logged("job.held") == [] and hostler.warnings() == []
 
 
 @pytest.mark.parametrize("forge", FORGES)
