@@ -49,6 +49,25 @@ async def test_new_labels_get_a_new_set_and_the_old_one_goes_after_its_last_runn
     assert (only_set(stage).name, only_set(stage).labels[:-1]) == ("hostler-small", labels)
 
 
+async def test_a_set_with_the_pools_labels_but_not_its_name_is_kept_with_its_jobs(stage):
+    old = await first_run(stage)
+    old.labels = old.labels[:-1]
+    stage.world.queue(["linux"])
+    await stage.watch(forge_of(stage)).counts(1)
+    assert only_set(stage) is old
+
+
+async def test_jobs_that_wait_in_a_replaced_set_are_warned_of(stage, caplog):
+    forge, watch = await listening(stage)
+    running = stage.world.queue(["linux"])
+    assert stage.take(await stage.register(forge)) is running
+    stage.world.queue(["linux"])
+    await watch.counts(1)
+    await watch.stop()
+    await listening(stage, pool("small", "other"))
+    await soon(lambda: "jobs wait in the scale set hostler-small-old" in caplog.text)
+
+
 async def test_a_set_moves_to_its_pools_new_group(stage):
     old, group = await first_run(stage), stage.world.add_group("builders")
     await listening(stage, runner_group="builders")

@@ -90,7 +90,7 @@ class OldSets:
     async def _retire(self, entry: Entry, emit: Emit) -> None:
         try:
             async with self._session(entry) as (sets, session):
-                await self._drain(session, emit)
+                await self._drain(entry, session, emit)
                 if entry not in await self._ledger.entries():
                     return  # another forge has taken it over
                 await sets.delete(entry.id)
@@ -104,10 +104,20 @@ class OldSets:
             logging.getLogger("hostler").warning(_left(entry, error), extra={"kind": "set.left"})
         await self._ledger.forget(entry)
 
-    async def _drain(self, session: Session, emit: Emit) -> None:
+    async def _drain(self, entry: Entry, session: Session, emit: Emit) -> None:
         """Advertise no room, and pass on the news of the jobs that still run."""
 
+        warned = False
+
         async def pass_on(news: JobsHinted | DemandCounted) -> None:
+            nonlocal warned
+            if isinstance(news, DemandCounted) and any(news.waiting.values()) and not warned:
+                warned = True
+                message = (
+                    f"jobs wait in the scale set {entry.name}, which no pool has any more;"
+                    " GitHub takes them back after some minutes"
+                )
+                logging.getLogger("hostler").warning(message, extra={"kind": "set.left"})
             if isinstance(news, DemandCounted) and (jobs := [j for j in news.jobs if j.runner]):
                 await emit(replace(news, waiting={}, jobs=tuple(jobs)))
 

@@ -52,6 +52,10 @@ class PoolSets:
 
     async def _settle(self, pool: PoolView) -> ScaleSet:
         group, had = await self.group(pool), await self._recorded(pool)
+        # Jobs may be assigned to it, so it is not replaced only to get its name as a label.
+        namesake = await self._sets.named(group, self.name(pool))
+        if namesake and namesake.has_labels(pool.labels):
+            return namesake
         if not self._drops_labels or len(self.labels(pool)) == 1:
             if found := await self._obtain(group, self.name(pool), self.labels(pool), had):
                 return found
