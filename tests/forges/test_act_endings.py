@@ -65,6 +65,16 @@ async def test_a_job_is_undelivered_only_while_gitea_has_no_line_of_it(standin):
     assert (await scene.forge.runner(runner))[0] is Presence.BUSY
 
 
+async def test_a_door_that_a_restart_has_opened_is_closed_again(standin):
+    server, scene = await standin("gitea", "1.25.5")
+    runner = await scene.registered()
+    await scene.forge.close_door(runner)
+    await scene.harness.rpc(runner, "Declare", {"labels": ["linux"]})
+    await scene.forge.runner(replace(runner, closed=True))
+    server.queue()
+    assert "task" not in await scene.harness.rpc(runner, "FetchTask", {})
+
+
 @pytest.mark.slow
 async def test_before_1_27_a_runner_that_loses_races_still_gets_a_job(standin, tmp_path):
     server, scene = await standin("gitea", "1.25.5", runner_config=QUICK)

@@ -235,7 +235,9 @@ class Runner:
         return over and self.state is not RunnerState.FINISHED
 
     def as_ref(self) -> RunnerRef:
-        return RunnerRef(self.id, self.pool, self.ref, self.credentials, self.handle, self.cause)
+        closed = self.door_closed_at is not None
+        known = self.id, self.pool, self.ref, self.credentials, self.handle, self.cause, closed
+        return RunnerRef(*known)
 
 
 @dataclass(slots=True, eq=False)

@@ -88,6 +88,7 @@ class RunnerRef:
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     handle: str = ""
     cause: str = ""  # why hostler ended or lost its job, in words for the job's own log
+    closed: bool = False  # its door has been closed
 
 
 class Power(StrEnum):

@@ -104,6 +104,8 @@ class Gitea(ActForge[GiteaConfig]):
         # The busy flag is false just after a job is taken, and whenever the runner is slow.
         ours = fresh and fresh.state is JobState.RUNNING and fresh.runner == runner.name
         if not (held := fresh if ours else await self._held_by(found)):
+            if runner.closed and launch.RESTARTS in runner.credentials:
+                await self.close_door(runner)  # at a restart it declares its labels again
             return found.presence, fresh
         self._running[runner.name] = held
         unheard = found.presence is not Presence.BUSY and await self._has_no_log(runner, held)
