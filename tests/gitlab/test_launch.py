@@ -5,6 +5,7 @@ import os
 import platform
 import signal
 import tomllib
+from dataclasses import replace
 
 import pytest
 
@@ -64,6 +65,12 @@ async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(
     assert entry["clone_url"] == gitlab.url
     assert "the-cache-key" in adapter.launch(await registered(adapter)).secrets
     assert "the-cache-key" not in repr(small) and not (tmp_path / "oops").exists()
+
+
+@pytest.mark.parametrize(("mode", "used"), [("runner", True), ("private", False)])
+async def test_a_job_beside_its_machine_gets_the_pools_image(forge, mode, used):
+    adapter = forge(pools=[replace(pool("linux", executor="docker"), docker=mode, image="go:1")])
+    assert ("go:1" in adapter.launch(await registered(adapter)).script) == used
 
 
 async def test_a_runner_url_that_names_the_api_still_clones_from_the_root(

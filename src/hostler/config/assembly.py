@@ -69,8 +69,19 @@ def assemble(config: Config, installation: Installation) -> Setup:
 
 
 def make_forge(config: Config, name: str, installation: Installation) -> AnyForge:
-    pools = {n: _view(n, p, p.forge[name]) for n, p in config.pools.items() if name in p.forge}
+    pools = {
+        n: replace(_view(n, p, p.forge[name]), image=_image_for_jobs(config, p))
+        for n, p in config.pools.items()
+        if name in p.forge
+    }
     return config.forge_types[name](name, config.forges[name], installation, pools)
+
+
+def _image_for_jobs(config: Config, pool: PoolConfig) -> str | None:
+    """Jobs that run beside their machines get the machines' image, which a provider may name."""
+    providers = map(config.providers.get, pool.provider_names)
+    images = (getattr(each, "image", None) for each in providers if pool.docker == "runner")
+    return pool.image or next(filter(None, images), None)
 
 
 def make_provider(

@@ -124,11 +124,12 @@ def _for_containers(pool: PoolView, name: str) -> dict[str, object]:
     if pool.network.ca_bundle:
         env = dict.fromkeys(CA_VARIABLES, CA_IN_CONTAINERS) | env
         volumes.append(Text(f'"$HOSTLER_CA_BUNDLE:{CA_IN_CONTAINERS}:ro"'))
+    of_pool = pool.image if pool.docker == "runner" else None  # else it may be a cloud's
     docker = {
         "disable_cache": disable_cache,
         "pull_policy": ["always", "if-not-present"],
         **own,
-        "image": options.image or own.get("image") or USUAL_IMAGE,
+        "image": options.image or own.get("image") or of_pool or USUAL_IMAGE,
         "volumes": volumes,
         "extra_hosts": [*own.get("extra_hosts", ()), Texts("$HOSTLER_HOSTS")],
         "container_labels": own.get("container_labels", {}) | {"hostler.job": name},
