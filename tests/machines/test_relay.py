@@ -104,8 +104,8 @@ def test_a_volume_that_the_engine_makes_for_a_runner_goes_with_the_job(docker_en
         return {row["Name"] for row in docker_engine.call("GET", "/volumes")["Volumes"]}
 
     with relayed(docker_engine, "host") as (engine, sweep):
-        runner = replace(engine, socket=engine.socket.with_suffix(".runner"))
-        create(runner, Mounts=[{"Type": "volume", "Source": "workspace", "Target": "/w"}])
+        mount = {"Type": "volume", "Source": "workspace", "Target": "/w"}
+        create(engine, "GITEA-ACTIONS-TASK-1", Mounts=[mount])
         assert "workspace" in volumes()
         sweep()
         assert "workspace" not in volumes()

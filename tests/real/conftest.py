@@ -8,8 +8,8 @@ import pytest
 from hostler.testing.standins.forgejo import ForgejoStandin
 from tests.real import programs
 from tests.real.act import ForgejoRepo, GiteaRepo, gitea_with_actions
+from tests.real.host import GATEWAY, Mirror, podman_host, running_host, serving
 from tests.real.workflow import actions
-from tests.real.host import GATEWAY, Mirror, running_host, serving
 
 
 @pytest.fixture(scope="session")
@@ -19,9 +19,18 @@ def shared_host():
 
 
 @pytest.fixture
-def host(request):
+def engine():
+    return "docker"
+
+
+@pytest.fixture
+def host(request, engine):
     """Ask for it after the programs, so that a missing one skips before Docker starts."""
     shared_host = request.getfixturevalue("shared_host")
+    if engine == "podman":
+        with podman_host() as host:
+            yield host
+        return
     yield shared_host
     shared_host.clear()
 

@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from tests import own_host
-from tests.services.engines import IMAGE, running_docker
+from tests.services.engines import IMAGE, running_docker, running_podman
 from tests.support import TOOLS, need
 
 GATEWAY = "172.30.0.1"
@@ -58,7 +58,7 @@ class Host:
             for row in self.engine.call("GET", "/volumes")["Volumes"] or ()
             if "hostler.runners" not in (row["Labels"] or {})
         ]
-        return [*containers, *(networks - {"bridge", "host", "none"}), *volumes]
+        return [*containers, *(networks - {"bridge", "host", "none", "podman"}), *volumes]
 
     def clear(self):
         if containers := self.docker("ps", "--all", "--quiet").split():
@@ -73,10 +73,21 @@ def running_host():
     need((TOOLS / "job-image.tar").exists(), "the job image of scripts/real/job-image.sh")
     own_host.move_there()
     with running_docker(bridge=GATEWAY) as engine:
-        host = Host(engine)
-        host.docker("import", "--change=CMD bash", TOOLS / "job-image.tar", JOB_IMAGE)
-        host.build(SERVICE_IMAGE, f"FROM {BUSYBOX_IMAGE}\nEXPOSE 8080\nCMD {_SERVE}")
-        yield host
+        yield _with_images(engine)
+
+
+@contextmanager
+def podman_host():
+    """Another engine, in the network of `running_host`."""
+    with running_podman(subnet="172.31.0.0/24") as engine:
+        yield _with_images(engine)
+
+
+def _with_images(engine):
+    host = Host(engine)
+    host.docker("import", "--change=CMD bash", TOOLS / "job-image.tar", JOB_IMAGE)
+    host.build(SERVICE_IMAGE, f"FROM {BUSYBOX_IMAGE}\nEXPOSE 8080\nCMD {_SERVE}")
+    return host
 
 
 @dataclass

@@ -123,11 +123,18 @@ async def test_a_job_that_hostler_ends_or_loses_says_why_in_its_own_log(side_by_
         assert await repo.ended(1) == {"long": "failure"}
         assert "memory" in (await repo.log("long")).splitlines()[-1]
 
+    async def greedy_step(repo, hostler):
+        await hostler.start()
+        await repo.push({"greedy": job("head -c 900m /dev/zero | tail")})
+        assert await repo.ended(1) == {"greedy": "failure"}
+        assert "since it ran out of memory" in await repo.log("greedy")
+
     small = {"memory": "300m", "create_options": {"HostConfig": {"MemorySwap": 300 * 2**20}}}
     await side_by_side(
         *in_both_modes(too_long, max_job_time="20s", docker="runner"),
         (killed, {"docker": "runner"}),
         (out_of_memory, {"provider": small}),
+        (greedy_step, {"provider": small, "docker": "runner"}),
     )
 
 

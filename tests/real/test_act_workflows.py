@@ -1,5 +1,7 @@
 """Ordinary workflows on Gitea and Forgejo, with their real runners."""
 
+import asyncio
+
 import pytest
 
 from tests.real.act import job
@@ -19,6 +21,7 @@ def start(repo, directory, *flags, at=GATEWAY):
     return one_line(repo.host, directory, url, repo.server.token, scope, *mirror, *flags)
 
 
+@pytest.mark.parametrize("engine", ["docker", "podman"])
 @pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "forgejo"])
 async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(new_repo, tmp_path):
     repo = new_repo()
@@ -29,7 +32,7 @@ async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(ne
             " grep -qs 1073741824 /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/*limit_in_bytes",
             LABEL,
         ),
-        "grasping": job("test -e /host/etc || ps | grep -q '[d]ockerd'", container=grasping),
+        "grasping": job("test -e /host/etc || ps | grep -q '[d]ockerd'", LABEL, container=grasping),
     }
     async with start(repo, tmp_path, *sets(provider={"memory": "1g"})) as hostler:
         await repo.push(jobs)
@@ -103,11 +106,12 @@ async def test_among_mixed_labels_only_a_job_on_the_machine_is_refused_its_servi
 ):
     repo, service = new_repo(), ordinary_jobs("linux", "web")["service"]
     serve = f"docker run -d -p 8080:8080 {service['services']['web']['image']}"
+    fetch = "curl --retry 9 --retry-all-errors"
     jobs = {
         "bare": service,
         "boxed": service | {"runs-on": "boxed"},
         "chosen": service | {"container": JOB_IMAGE},
-        "by-hand": job(f"{serve} && curl --retry 9 --retry-all-errors localhost:8080"),
+        "by-hand": job(f"{serve} && {fetch} localhost:8080 && {fetch} {GATEWAY}:8080"),
     }
     labels = ["linux", f"boxed:docker://{JOB_IMAGE}"]
     async with repo.hostler(tmp_path, labels=labels, docker="host") as hostler:
@@ -115,6 +119,26 @@ async def test_among_mixed_labels_only_a_job_on_the_machine_is_refused_its_servi
         await repo.push(jobs)
         assert await repo.ended(len(jobs)) == dict.fromkeys(jobs, "success") | {"bare": "failure"}
         assert "hostler: this job has services" in await repo.log("bare")
+
+
+@pytest.mark.parametrize("forge", ["forgejo"])
+async def test_jobs_of_one_machine_share_a_port_and_wait_for_a_subnet(new_repo, host, tmp_path):
+    repo, service = new_repo(), ordinary_jobs("linux", "web")["service"]
+    service["steps"].append({"run": "test ! -e /marked-as-usual && sleep 5"})
+    host.build("localhost/usual:1", f"FROM {JOB_IMAGE}\nRUN touch /marked-as-usual")
+    host.docker("tag", "localhost/usual:1", repo.adapter.usual.image)
+    taken = []
+    with pytest.raises(RuntimeError, match="address pool"):
+        for number in range(100):
+            taken.append(host.engine.call("POST", "/networks/create", {"Name": f"n{number}"})["Id"])
+    keys = {"docker": "runner", "slots": 2, "max_machines": 1, "provider": {"image": JOB_IMAGE}}
+    async with repo.hostler(tmp_path, **keys) as hostler:
+        await hostler.start()
+        await repo.push({"one": service, "two": service})
+        await repo.printed("two", "Start image=")
+        await asyncio.sleep(3)
+        host.docker("network", "rm", *taken)
+        assert await repo.ended(2) == {"one": "success", "two": "success"}
 
 
 @pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "forgejo"])

@@ -137,12 +137,16 @@ def running_docker(bridge=None):
 
 
 @contextmanager
-def running_podman():
+def running_podman(subnet=None):
+    """With a `subnet` it has a bridge, for a story on its `own_host`."""
     with _scratch("podman", "runc", "catatonit") as (home, stack):
+        if subnet:
+            own_host.keep_in_memory(Path("/var/lib/cni"))  # the addresses that are given out
         (home / "containers.conf").write_text(
-            '[containers]\nnetns = "none"\n'
+            f'[containers]\nnetns = "{"bridge" if subnet else "none"}"\n'
             'default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
             f'[network]\nnetwork_config_dir = "{home}/net"\n'
+            f'default_subnet = "{subnet or "10.88.0.0/16"}"\n'
             '[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
         )
         (home / "registries.conf").write_text(

@@ -42,7 +42,6 @@ export no_proxy NO_PROXY="$no_proxy"
 """
 # Both runners mount `docker_host` in jobs' containers, and honour the tool cache only in a file.
 _OF_THE_MACHINE = """\
-[ ! -S "${DOCKER_HOST#unix://}.runner" ] || DOCKER_HOST=$DOCKER_HOST.runner
 engine=${HOSTLER_DOCKER:+${DOCKER_HOST:-unix:///var/run/docker.sock}} hosts=''
 for host in $HOSTLER_HOSTS; do hosts="$hosts --add-host=$host"; done
 echo "${RUNNER_TOOL_CACHE:+RUNNER_TOOL_CACHE='$RUNNER_TOOL_CACHE'}" >.env

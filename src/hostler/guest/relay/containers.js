@@ -2,13 +2,15 @@
 //
 // - The machine's paths in bind mounts become the host's.
 // - A runner's containers take no fixed port of the host, so two jobs cannot collide.
-// - One with the label `hostler.job` also joins the machine's network, where caches are, and the
-//   ports that it publishes answer on the machine's localhost.
+// - One with the label `hostler.job` also joins the machine's network, where caches are.
+// - For a job on the machine itself, published ports answer on the machine's localhost too.
 "use strict";
 const net = require("net");
-const { ask, engine } = require("./engine.js");
+const { call, engine, read } = require("./engine.js");
 
 const JOB = "hostler.job", PORTS = "hostler.ports";
+// Gitea's and Forgejo's runners cannot label all of their containers, but name them so.
+const OF_AN_ACT_RUNNER = /^(GITEA|FORGEJO)-ACTIONS-TASK-/;
 const ENGINE_SOCKETS = [engine.socketPath, "/var/run/docker.sock", "/run/docker.sock"];
 
 class Containers {
@@ -21,55 +23,60 @@ class Containers {
   }
 
   // Change the body of a create.
-  adapt(body, client) {
-    const host = body.HostConfig ?? {}, ofJob = client.isRunner || JOB in body.Labels;
+  adapt(body, name, client) {
+    const host = body.HostConfig ?? {};
+    const beside = !client.jobsOnMachine || OF_AN_ACT_RUNNER.test(name); // its job is in a container
+    const byRunner = beside || JOB in body.Labels;
     const onHost = (path) => this.onHost(path, client.socket);
     host.Binds &&= host.Binds.map((bind) => bind.replace(/^\/[^:]*(?=:)/, onHost));
     for (const mount of host.Mounts ?? []) {
       if (mount.Type === "bind") mount.Source = onHost(mount.Source);
       // The engine makes a volume that is missing, which then goes with the job too.
-      if (mount.Type === "volume" && ofJob) {
+      if (mount.Type === "volume" && byRunner) {
         mount.VolumeOptions = { ...mount.VolumeOptions, Labels: client.marks };
       }
     }
-    if (ofJob && this.network && host.PortBindings) {
-      body.Labels[PORTS] = JSON.stringify(host.PortBindings);
-      if (client.jobsOnMachine && Object.keys(host.PortBindings).length) body.Labels[JOB] = "1";
-      for (const port in host.PortBindings) host.PortBindings[port] = [{ HostIp: "127.0.0.1" }];
-    }
+    if (!this.network || !Object.keys(host.PortBindings ?? {}).length) return;
+    if (!beside) body.Labels[PORTS] = JSON.stringify(host.PortBindings);
+    if (!byRunner) return;
+    for (const port in host.PortBindings) host.PortBindings[port] = [{ HostIp: "127.0.0.1" }];
   }
 
   onHost(path, socket) {
     // A container that is given the engine goes through the relay too.
-    if ([...ENGINE_SOCKETS, `${socket}.runner`].includes(path)) path = socket;
+    if (ENGINE_SOCKETS.includes(path)) path = socket;
     const mount = this.mounts.find((each) => `${path}/`.startsWith(`${each.Destination}/`));
     return mount ? mount.Source + path.slice(mount.Destination.length) : path;
   }
 
   // Before a container starts, since a later change could move its default route. True if it joins.
   async join(id) {
-    const seen = this.network && (await ask("GET", `/containers/${id}/json`));
-    if (!seen || !(JOB in seen.Config.Labels)) return false;
+    const seen = this.network && (await read(`/containers/${id}/json`));
+    if (!seen || ![JOB, PORTS].some((label) => label in seen.Config.Labels)) return false;
     if (/^(host|none|container:.*)$/.test(seen.HostConfig.NetworkMode)) return false;
     if (!(this.network in seen.NetworkSettings.Networks)) {
-      await ask("POST", `/networks/${this.network}/connect`, { Container: id });
+      await call("POST", `/networks/${this.network}/connect`, { Container: id });
     }
     return true;
   }
 
   // From the ports that it asked for, and those that the engine shows, until it stops.
   async forwardPorts(id) {
-    const seen = await ask("GET", `/containers/${id}/json`);
+    const seen = await read(`/containers/${id}/json`);
     const host = seen?.NetworkSettings.Networks[this.network]?.IPAddress;
-    if (!host) return;
-    const asked = JSON.parse(seen.Config.Labels[PORTS] ?? "{}"), servers = [];
+    if (!host || !(PORTS in seen.Config.Labels)) return;
+    const asked = JSON.parse(seen.Config.Labels[PORTS]), servers = [];
     const close = () => servers.forEach((server) => server.close());
-    ask("POST", `/containers/${id}/wait`).then(close, close);
+    call("POST", `/containers/${id}/wait`).then(close, close);
     for (const [inner, shown] of Object.entries(seen.NetworkSettings.Ports ?? {})) {
       if (!inner.endsWith("/tcp")) continue;
       const outer = [...(asked[inner] ?? []), ...(shown ?? [])].map((each) => Number(each.HostPort));
       for (const port of new Set(outer.filter(Boolean))) {
-        servers.push(await forwarder(port, { host, port: parseInt(inner) }));
+        try {
+          servers.push(await forwarder(port, { host, port: parseInt(inner) }));
+        } catch (error) {
+          if (JOB in seen.Config.Labels) throw error; // a job's own container has the host's port
+        }
       }
     }
   }

@@ -17,14 +17,16 @@ async function readAll(stream) {
   return Buffer.concat(pieces).toString();
 }
 
-// The answer's JSON, or null if the engine refuses.
-async function ask(method, path, body) {
+// The answer's text, or null if the engine refuses.
+async function call(method, path, body, signal) {
   const headers = { "content-type": "application/json" };
   const reply = await new Promise((resolve, reject) =>
-    http.request({ ...engine, method, path, headers, agent: false }, resolve)
+    http.request({ ...engine, method, path, headers, signal, agent: false }, resolve)
       .on("error", reject).end(body && JSON.stringify(body)));
   const text = await readAll(reply);
-  return reply.statusCode < 300 ? JSON.parse(text || "{}") : null;
+  return reply.statusCode < 300 ? text : null;
 }
 
-module.exports = { ask, engine, readAll };
+const read = async (path) => JSON.parse(await call("GET", path));
+
+module.exports = { call, engine, read, readAll };

@@ -3,7 +3,7 @@
 // Only the runner calls the engine, but a workflow chooses its containers' options, and runners
 // differ in which of those they pass on.
 "use strict";
-const { ask } = require("./engine.js");
+const { call, read } = require("./engine.js");
 
 const OWNER = "hostler.left-by";
 const REFUSED = [
@@ -43,12 +43,12 @@ async function guardNeighbours({ HostConfig: host, NetworkingConfig }, machine, 
   for (const network of [host.NetworkMode ?? "", ...Object.keys(NetworkingConfig?.EndpointsConfig ?? {})]) {
     if (network.startsWith("container:")) names.push(network.slice("container:".length));
     else if (!open.includes(network)) {
-      const seen = await ask("GET", `/networks/${encodeURIComponent(network)}`);
+      const seen = await read(`/networks/${encodeURIComponent(network)}`);
       if (!isOurs(seen?.Labels)) refuse(`the network ${network}`);
     }
   }
   for (const name of names) {
-    const seen = await ask("GET", `/containers/${encodeURIComponent(name.replace(/^\//, ""))}/json`);
+    const seen = await read(`/containers/${encodeURIComponent(name.replace(/^\//, ""))}/json`);
     if (!isOurs(seen?.Config.Labels)) refuse(`the container ${name}`);
   }
 }
@@ -69,9 +69,9 @@ async function guardMounts({ HostConfig: host, Labels }, machine, isOurs) {
     const same = (each) => (isPath ? each.Destination : each.Name) === Source;
     if (given.some((each) => same(each) && (each.RW || ReadOnly))) continue;
     if (isPath) refuse(`the host's ${Source}`);
-    const seen = await ask("GET", `/volumes/${encodeURIComponent(Source)}`);
+    const seen = await read(`/volumes/${encodeURIComponent(Source)}`);
     if (seen ? !isOurs(seen.Labels) : Source.startsWith("hostler-")) refuse(`the volume ${Source}`);
-    if (!seen) await ask("POST", "/volumes/create", { Name: Source, Labels });
+    if (!seen) await call("POST", "/volumes/create", { Name: Source, Labels });
   }
 }
 

@@ -3,17 +3,21 @@
 //   serve MACHINE SLOTS DIRECTORY MODE   listen on DIRECTORY/0, DIRECTORY/1 and so on, by slot
 //   sweep MACHINE SLOT                   remove what was made through that slot's sockets
 //
-// Each slot has a second socket, DIRECTORY/0.runner, for a runner that makes a job's containers.
-// containers.js says what happens to them, and guard.js what the mode "runner" refuses.
+// containers.js says what happens to containers, and guard.js what the mode "runner" refuses.
 "use strict";
 const fs = require("fs"), http = require("http"), net = require("net");
+const { Readable } = require("stream");
+const { setTimeout: sleep } = require("timers/promises");
 const { Containers } = require("./containers.js");
-const { ask, engine, readAll } = require("./engine.js");
+const { call, engine, read, readAll } = require("./engine.js");
 const { guard } = require("./guard.js");
+const { lastWords } = require("./memory.js");
 
 const [verb, machine, number, directory, mode] = process.argv.slice(2);
 const CREATE = /^(?:\/v[\d.]+)?\/(containers|networks|volumes)\/create(?:\?|$)/;
 const START = /^(?:\/v[\d.]+)?\/containers\/([^/]+)\/start(?:\?|$)/;
+const NO_SUBNET = /address pool|free subnet/; // Docker has about 30, and each job takes one
+const SUBNET_PATIENCE = 30 * 60_000;
 const marks = (slot) => ({ "hostler.left-by": machine, "hostler.slot": String(slot) });
 let containers;
 
@@ -26,7 +30,8 @@ async function forward(request, response, client) {
     const wanted = JSON.parse((await readAll(request)) || "{}");
     wanted.Labels = { ...wanted.Labels, ...client.marks };
     if (kind === "containers" && mode === "runner") await guard(wanted, containers.machine);
-    if (kind === "containers") containers.adapt(wanted, client);
+    const name = new URLSearchParams(path.split("?")[1]).get("name") ?? "";
+    if (kind === "containers") containers.adapt(wanted, name, client);
     body = Buffer.from(JSON.stringify(wanted));
     delete headers["transfer-encoding"];
     headers["content-length"] = body.length;
@@ -34,15 +39,29 @@ async function forward(request, response, client) {
   const ofJob = started && (await containers.join(started));
   // Told to close, the engine may do so before the request's end is sent, and its answer is lost.
   headers.connection = "keep-alive";
-  const onward = http.request({ ...engine, method, path, headers, agent: false });
-  response.on("close", () => onward.destroy());
-  body ? onward.end(body) : request.pipe(onward);
-  const reply = await new Promise((resolve, reject) =>
-    onward.on("response", resolve).on("error", reject));
+  const gone = new AbortController();
+  response.on("close", () => gone.abort());
+  const send = () => new Promise((resolve, reject) => {
+    const options = { ...engine, method, path, headers, agent: false, signal: gone.signal };
+    const onward = http.request(options, resolve).on("error", reject);
+    body ? onward.end(body) : request.pipe(onward);
+  });
+  const reply = await (kind === "networks" ? onceASubnetIsFree(send) : send());
   reply.on("error", () => response.destroy());
   if (ofJob && reply.statusCode === 204) await containers.forwardPorts(started);
   response.writeHead(reply.statusCode, reply.headers).flushHeaders(); // `wait` needs them early
   reply.pipe(response);
+}
+
+// A job waits for another's network to go, rather than fail.
+async function onceASubnetIsFree(send) {
+  for (const end = Date.now() + SUBNET_PATIENCE; ; await sleep(2000)) {
+    const reply = await send(), said = await readAll(reply);
+    if (reply.statusCode < 400 || !NO_SUBNET.test(said) || Date.now() > end) {
+      const { statusCode, headers } = reply;
+      return Object.assign(Readable.from([said]), { statusCode, headers });
+    }
+  }
 }
 
 // Attach, exec and BuildKit take the connection over, and may close one direction alone.
@@ -52,10 +71,12 @@ function tunnel(request, client, head) {
   onward.write(`${request.method} ${request.url} HTTP/1.1\r\n${lines.join("")}\r\n`);
   onward.write(head);
   client.on("error", () => onward.destroy()).pipe(onward);
-  onward.on("error", () => client.end()).pipe(client);
+  const words = lastWords(request.url);
+  onward.on("error", () => client.end()).pipe(client, { end: false });
+  onward.on("end", async () => client.end(await words().catch(() => "")));
 }
 
-function listen(path, client) {
+function listen(client) {
   const server = http.createServer((request, response) =>
     forward(request, response, client).catch((error) => {
       response.writeHead(400, { "content-type": "application/json" });
@@ -63,17 +84,15 @@ function listen(path, client) {
     }));
   // A build's context can take long, and a client keeps a connection for as long as it likes.
   server.requestTimeout = server.keepAliveTimeout = server.headersTimeout = 0;
-  fs.rmSync(path, { force: true });
-  server.on("upgrade", tunnel).listen({ path, writableAll: true });
+  fs.rmSync(client.socket, { force: true });
+  server.on("upgrade", tunnel).listen({ path: client.socket, writableAll: true });
 }
 
 async function serve() {
-  containers = new Containers(await ask("GET", `/containers/${machine}/json`));
+  containers = new Containers(await read(`/containers/${machine}/json`));
   const jobsOnMachine = mode === "host";
   for (let slot = 0; slot < Number(number); slot++) {
-    const client = { marks: marks(slot), socket: `${directory}/${slot}`, jobsOnMachine };
-    listen(`${client.socket}.runner`, { ...client, isRunner: true });
-    listen(client.socket, { ...client, isRunner: !jobsOnMachine });
+    listen({ marks: marks(slot), socket: `${directory}/${slot}`, jobsOnMachine });
   }
 }
 
@@ -81,11 +100,11 @@ async function sweep() {
   const label = Object.entries(marks(number)).map((pair) => pair.join("="));
   const query = `all=1&filters=${encodeURIComponent(JSON.stringify({ label }))}`;
   for (const list of ["containers/json", "networks", "volumes"]) {
-    const found = (await ask("GET", `/${list}?${query}`)) || [];
+    const found = (await read(`/${list}?${query}`)) || [];
     for (const each of Array.isArray(found) ? found : found.Volumes || []) {
       if ((each.Labels || {})["hostler.left-by"] !== machine) continue;
       const force = list === "containers/json" ? "?force=1&v=1" : "";
-      await ask("DELETE", `/${list.split("/")[0]}/${each.Id || each.Name}${force}`);
+      await call("DELETE", `/${list.split("/")[0]}/${each.Id || each.Name}${force}`);
     }
   }
 }
