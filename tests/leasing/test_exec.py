@@ -28,10 +28,16 @@ def assert_nothing_is_left(scratch):
     assert list(scratch.iterdir()) == [] and processes_in(scratch) == []
 
 
-async def test_with_no_config_it_passes_streams_and_the_exit_code_and_no_secret(scratch):
+@pytest.mark.parametrize("flags", [(), ("--pool", "small"), ("--local", "--pool", "small")])
+async def test_with_no_config_nothing_runs_on_this_host_unasked(scratch, tmp_path, flags):
+    code, _, said = await finished(execute(scratch, *flags, "--", "touch", f"{tmp_path}/ran"))
+    assert code == 2 and "--local" in said and not (tmp_path / "ran").exists()
+
+
+async def test_on_this_host_it_passes_streams_and_the_exit_code_and_no_secret(scratch):
     script = 'tr a-z A-Z; echo "$A $B ${SECRET-unset}" >&2; exit 3'
     process = execute(
-        scratch, "-e", "A=a=1", "-e", "B", "--", "sh", "-c", script,
+        scratch, "--local", "-e", "A=a=1", "-e", "B", "--", "sh", "-c", script,
         env={"B": "b", "SECRET": "s"}, stdin=subprocess.PIPE,
     )  # fmt: skip
     assert await finished(process, b"hello\n") == (3, "HELLO\n", "a=1 b unset\n")
@@ -52,7 +58,7 @@ async def test_ctrl_c_leaves_nothing_behind(scratch, tmp_path, moment):
 
 
 async def test_a_reader_that_goes_away_ends_the_command(scratch):
-    process = execute(scratch, "--", "yes")
+    process = execute(scratch, "--local", "--", "yes")
     assert process.stdout.readline() == b"y\n"
     process.stdout.close()
     await until(lambda: process.poll() is not None)

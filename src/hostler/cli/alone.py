@@ -21,15 +21,16 @@ from hostler.runtime.service import Runtime
 from hostler.server.app import serve
 
 CLEANUP_TIMEOUT = 300.0
+LOCAL = "local"  # the pool of `local_config`
 
 
-def local_config(pool: str) -> Config:
+def local_config() -> Config:
     tables = {
         "server": {"url": "http://127.0.0.1:8470"},
         "providers": {"local": {"kind": "local"}},
-        "pools": {pool: {"max_machines": 1, "max_job_time": "30d"}},
+        "pools": {LOCAL: {"max_machines": 1, "max_job_time": "30d"}},
     }
-    return parse(tables, Path(), "--pool")
+    return parse(tables, Path(), "--local")
 
 
 @asynccontextmanager

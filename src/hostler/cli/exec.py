@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 import click
@@ -57,6 +57,7 @@ def _timeout(text: str) -> float:
     help="How long to wait for a machine. Default: the pool's acquire_timeout.",
 )
 @click.option("--ssh", "by_ssh", is_flag=True, help="Dial the machine, instead of using its guest.")
+@click.option("--local", is_flag=True, help="Run it on this host, as you, with no isolation.")
 @click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
 def command(
     config_path: Path,
@@ -65,16 +66,17 @@ def command(
     env: dict[str, str],
     timeout: float | None,
     by_ssh: bool,
+    local: bool,
     words: tuple[str, ...],
 ) -> None:
-    """Run a command on a leased machine, and exit with its code; 125 if hostler failed.
-
-    With no config, the machine is a process on this host, which isolates nothing.
-    """
+    """Run a command on a leased machine, and exit with its code; 125 if hostler failed."""
+    if local and (pool or url or config_path != DEFAULT_CONFIG):
+        raise click.UsageError("--local cannot go with --pool, -c, --url or HOSTLER_URL")
 
     async def work() -> int:
         stdin, stdout, stderr = terminal.standard_input(), terminal.writer(1), terminal.writer(2)
-        async with _pool(config_path, url, pool) as found, found.lease(timeout=timeout) as slot:
+        source = _this_host() if local else _pool(config_path, url, pool)
+        async with source as found, found.lease(timeout=timeout) as slot:
             if by_ssh:
                 info = await found.connect_info(slot.key)
                 return await ssh.run(info, Command(words, env, stdin, stdout, stderr))
@@ -98,16 +100,24 @@ async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIt
         async with reaching.client_of(url, patience=PATIENCE) as client:
             yield client.pool(name)
         return
-    unconfigured = config_path == DEFAULT_CONFIG and not config_path.exists()
-    if not unconfigured:
-        config = load(config_path)
-        name = reaching.pool_name(config, name)
-        if reaching.is_listening(config):
-            async with reaching.client_of(config, patience=PATIENCE) as client:
-                yield client.pool(name)
-            return
+    if not config_path.exists():
+        raise ConfigError(
+            f"{config_path}: no such file; name a config with -c or a hostler with --url,"
+            " or give --local to run the command on this host"
+        )
+    config = load(config_path)
+    name = reaching.pool_name(config, name)
+    if reaching.is_listening(config):
+        async with reaching.client_of(config, patience=PATIENCE) as client:
+            yield client.pool(name)
+        return
     from hostler.cli import alone  # the whole runtime, which a client does without
 
-    name = name or "local"
-    async with alone.own_pool(alone.local_config(name) if unconfigured else config, name) as pool:
+    async with alone.own_pool(config, name) as pool:
         yield pool
+
+
+def _this_host() -> AbstractAsyncContextManager[Pool]:
+    from hostler.cli import alone
+
+    return alone.own_pool(alone.local_config(), alone.LOCAL)
