@@ -5,5 +5,7 @@ rule_files:
 scrape_configs:
   - job_name: hostler
     scrape_interval: 5s
+    # From another host:
+    # authorization: { credentials_file: /etc/prometheus/hostler.token }
     static_configs:
       - targets: ["127.0.0.1:8470"]

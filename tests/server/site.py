@@ -23,6 +23,5 @@ async def serving(directory, **tables):
 
 
 def bearer(runtime):
-    return {
-        "Authorization": f"Bearer {api_token(runtime.setup.config, lambda: runtime.store.secret)}"
-    }
+    token = api_token(runtime.setup.config.server, lambda: runtime.store.secret)
+    return {"Authorization": f"Bearer {token}"}

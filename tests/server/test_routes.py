@@ -6,15 +6,34 @@ import signal
 
 import pytest
 import yarl
+from aiohttp.test_utils import make_mocked_request
 
 from hostler.core.events import Acquire, Release
 from hostler.errors import ConfigError, PoolNotFound, StateError
 from hostler.runtime import service
 from hostler.runtime.service import Runtime
+from hostler.server.clients import is_from_this_host
 from hostler.server.hooks import LARGEST_BODY
 from tests.runtime import fakes
 from tests.server.site import SIGNED, bearer, serving
 from tests.support import until
+
+
+async def test_metrics_need_a_token_for_every_pool_unless_the_caller_is_on_this_host(tmp_path):
+    tokens = {"all": {"token": "all", "read_only": True}, "one": {"token": "one", "pools": "small"}}
+    server = {"listen": "127.0.0.1:0", "url": "http://127.0.0.1:1", "tokens": tokens}
+    async with serving(tmp_path, server=server) as (_, http):
+        assert (await http.get("/metrics")).status == 200
+        for token, status in {"": 401, "wrong": 401, "one": 403, "all": 200}.items():
+            headers = {"X-Forwarded-For": "192.0.2.1", "Authorization": f"Bearer {token}"}
+            assert (await http.get("/metrics", headers=headers)).status == status
+
+
+@pytest.mark.parametrize(
+    ("peer", "ours"), [("127.0.0.1", True), ("::1", True), ("10.0.0.2", False)]
+)
+def test_only_loopback_is_this_host(peer, ours):
+    assert is_from_this_host(make_mocked_request("GET", "/").clone(remote=peer)) is ours
 
 
 async def test_a_webhook_is_on_the_disk_when_it_is_answered_and_then_gets_a_machine(site):

@@ -34,20 +34,22 @@ class Grant:
         return Forbidden(f"token {self.name} is limited to these pools: {pools}")
 
 
-def api_token(config: Config, state_secret: Callable[[], bytes]) -> str:
+def api_token(server: ServerConfig, state_secret: Callable[[], bytes]) -> str:
     """The configured token, or else one that only a reader of the state can work out."""
-    if config.server.token is not None:
-        return config.server.token.get_secret_value()
+    if server.token is not None:
+        return server.token.get_secret_value()
     return hmac.digest(state_secret(), b"api token", "sha256").hex()
 
 
-def grant_for(offered: str, config: Config, state_secret: Callable[[], bytes]) -> Grant | None:
+def grant_for(
+    offered: str, server: ServerConfig, state_secret: Callable[[], bytes]
+) -> Grant | None:
     def matches(token: str) -> bool:
         return hmac.compare_digest(offered.encode(errors="surrogateescape"), token.encode())
 
-    if matches(api_token(config, state_secret)):
+    if matches(api_token(server, state_secret)):
         return Grant(ADMIN)
-    for name, table in config.server.tokens.items():
+    for name, table in server.tokens.items():
         if matches(table.token.get_secret_value()):
             pools = None if table.pools is None else frozenset(table.pools)
             return Grant(name, table.read_only, pools)
@@ -72,7 +74,7 @@ def own_url(config: Config) -> str:
 
 
 def own_token(config: Config) -> str:
-    return api_token(config, lambda: read_secret(config.server.state, config.server.key))
+    return api_token(config.server, lambda: read_secret(config.server.state, config.server.key))
 
 
 def own_trust(config: Config) -> ssl.SSLContext | None:

@@ -66,7 +66,7 @@ def guard(runtime: Runtime) -> Middleware:
         if not request.path.startswith(f"{PREFIX}/"):
             return await handler(request)
         given = bearer(request)
-        granted = grant_for(given, runtime.setup.config, lambda: runtime.store.secret)
+        granted = grant_for(given, runtime.setup.config.server, lambda: runtime.store.secret)
         takes_pass = hasattr(request.match_info.handler, "shown")
         if granted is None and takes_pass and request.app[PASSES].admits(given):
             granted = Grant("of the dashboard", read_only=True)

@@ -6,7 +6,10 @@ from ipaddress import IPv4Network, IPv6Network, ip_address
 
 from aiohttp import web
 
+from hostler.config.checks import is_loopback
+
 PEER_HEADER = "Hostler-Peer"  # "<proof> <the client's address>"
+_OF_PROXIES = (PEER_HEADER, "Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 Networks = Sequence[IPv4Network | IPv6Network]
 
@@ -27,6 +30,12 @@ def peers_client(request: web.Request) -> str | None:
     if proof and hmac.compare_digest(offered.encode(errors="surrogateescape"), proof.encode()):
         return address
     return None
+
+
+def is_from_this_host(request: web.Request) -> bool:
+    """Over loopback, and not passed on by a proxy that says so."""
+    passed_on = any(name in request.headers for name in _OF_PROXIES)
+    return not passed_on and is_loopback(request.remote or "")
 
 
 def client_address(request: web.Request) -> str:

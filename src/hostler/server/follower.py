@@ -1,7 +1,7 @@
 """A replica that does not lead. It passes every call on to the leader, and stands for election."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import aiohttp
@@ -13,6 +13,7 @@ from hostler.errors import StateUnavailable
 from hostler.leasing.streams import LARGEST_MESSAGE
 from hostler.runtime.journal import Journal
 from hostler.server import hooks, metrics
+from hostler.server.access import Grant, grant_for
 from hostler.server.api import refusal
 from hostler.server.bodies import read_up_to
 from hostler.server.clients import PEER_HEADER, client_address, peer_proof, peers_client
@@ -43,7 +44,10 @@ async def follow(election: Election, ports: Ports, journal: Journal) -> None:
     ) as http:
         relay = Relay(http, proof, journal)
         if not await _stand(election, relay, journal):
-            async with serving(ports, relay.app(), proof):
+            app = relay.app(
+                lambda given: grant_for(given, ports.config, lambda: election.key.secret)
+            )
+            async with serving(ports, app, proof):
                 while not await _stand(election, relay, journal):
                     await asyncio.sleep(LOOK_EVERY)
 
@@ -77,13 +81,13 @@ class Relay:
         self._leader: Leader | None = None
         self._calls: set[asyncio.Timeout] = set()
 
-    def app(self) -> web.Application:
+    def app(self, grant_of: Callable[[str], Grant | None]) -> web.Application:
         registry = CollectorRegistry()
         Gauge(f"hostler_{metrics.LEADER[0]}", metrics.LEADER[1], registry=registry)
         ProcessCollector(registry=registry)
         app = web.Application()
         # Its own, or every figure of the leader would be counted once for each replica.
-        app.router.add_get("/metrics", metrics.scraper(lambda: generate_latest(registry)))
+        app.router.add_get("/metrics", metrics.scraper(lambda: generate_latest(registry), grant_of))
         app.router.add_route("*", "/{path:.*}", self._answer)
         return app
 

@@ -18,7 +18,9 @@ from hostler.core.state import PoolState, State
 from hostler.errors import Throttled
 from hostler.explain.stalls import stalled
 from hostler.runtime.service import Runtime
-from hostler.server.api import throttled
+from hostler.server.access import Grant, grant_for
+from hostler.server.api import bearer, refusal, throttled, unauthorized
+from hostler.server.clients import is_from_this_host
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPES_A_SECOND, SHARE_OF_A_CORE = 100, 0.25
@@ -124,17 +126,22 @@ def _oldest_waits(state: State, now: float) -> dict[str, float]:
     return oldest
 
 
-def scraper(render: Callable[[], bytes]) -> Handler:
+def scraper(render: Callable[[], bytes], grant_of: Callable[[str], Grant | None]) -> Handler:
     allowance = Allowance()
 
-    async def scrape(_: web.Request) -> web.Response:
+    async def scrape(request: web.Request) -> web.Response:
+        if not is_from_this_host(request):
+            if (grant := grant_of(bearer(request))) is None:
+                return unauthorized()
+            if grant.pools is not None:
+                return refusal(403, "forbidden", str(grant.beyond_its_pools()))
         try:
             allowance.spend(SCRAPES_A_SECOND)
         except Throttled as error:
             return throttled(error)
         began = time.thread_time()
         body = render()
-        # It needs no token, and its cost grows with the fleet.
+        # Its cost grows with the fleet.
         allowance.charge(SHARE_OF_A_CORE, time.thread_time() - began)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
@@ -150,4 +157,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         runtime.meters.begin_at_zero(runtime.setup.spec)
         return generate_latest(registry) + generate_latest(runtime.meters.registry)
 
-    app.router.add_get("/metrics", scraper(render))
+    def grant_of(token: str) -> Grant | None:
+        return grant_for(token, runtime.setup.config.server, lambda: runtime.store.secret)
+
+    app.router.add_get("/metrics", scraper(render, grant_of))

@@ -92,7 +92,9 @@ class Operations:
 
     def _grant(self, request: web.Request) -> Grant:
         runtime = self._runtime
-        granted = grant_for(bearer(request), runtime.setup.config, lambda: runtime.store.secret)
+        granted = grant_for(
+            bearer(request), runtime.setup.config.server, lambda: runtime.store.secret
+        )
         assert granted is not None, "the guard has let it in"
         return granted
 

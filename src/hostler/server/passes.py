@@ -39,8 +39,8 @@ class Passes:
         """Raises `Forbidden` for a token that may not see every pool."""
         config, store = self._runtime.setup.config, self._runtime.store
         if self._tickets.pop(offered, 0.0) > time.monotonic():
-            offered = api_token(config, lambda: store.secret)
-        granted = grant_for(offered, config, lambda: store.secret)
+            offered = api_token(config.server, lambda: store.secret)
+        granted = grant_for(offered, config.server, lambda: store.secret)
         if granted is None:
             return None
         if granted.pools is not None:
@@ -54,7 +54,7 @@ class Passes:
             return False
         config = self._runtime.setup.config
         tokens = [
-            api_token(config, lambda: self._runtime.store.secret),
+            api_token(config.server, lambda: self._runtime.store.secret),
             *(t.token.get_secret_value() for t in config.server.tokens.values() if t.pools is None),
         ]
         if any(hmac.compare_digest(offered, self._signed(t, int(parts[1]))) for t in tokens):
