@@ -84,7 +84,7 @@ def test_job_containers_get_the_env_the_proxy_and_the_ca(started, home, behind_a
     assert "envs" not in config["runner"]  # which would override a workflow's own
     assert {"--env=ODD", "--env=https_proxy", "--env=HTTP_PROXY", "--env=no_proxy"} < set(flags)
     assert "--env=PATH" not in flags
-    assert {".lan", "localhost"} < set(no_proxy_of(home))
+    assert {".lan", "localhost", "169.254.169.254", ".svc"} < set(no_proxy_of(home))
     assert f"--volume={home}/ca.pem:{IN_CONTAINERS}:ro" in flags and flags[-2:] == ["--cpus", "2"]
     assert f"--env=NODE_EXTRA_CA_CERTS={IN_CONTAINERS}" in flags
     assert config["container"]["valid_volumes"] == ["data", f"{home}/ca.pem"]

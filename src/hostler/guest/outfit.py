@@ -10,6 +10,8 @@ DockerMode = Literal["none", "runner", "private", "host"]
 SHARED_ENGINE = ("runner", "host")  # the modes whose engine is the host's, behind the relay
 
 THIS_HOST = ("localhost", "127.0.0.1", "::1", "host.docker.internal")
+# Through a proxy these would fail, or give a job the proxy's own cloud role.
+OF_THE_PLATFORM = ("169.254.169.254", "169.254.170.23", ".svc", ".cluster.local")
 # Each program has its own name for the file of trusted certificates.
 CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -40,7 +42,7 @@ class Network:
         """In both letter cases, since programs disagree on which counts."""
         if not self.proxy:
             return {}
-        direct = ",".join(dict.fromkeys((*THIS_HOST, *self.no_proxy)))
+        direct = ",".join(dict.fromkeys((*THIS_HOST, *OF_THE_PLATFORM, *self.no_proxy)))
         env = {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": direct}
         return env | {name.upper(): value for name, value in env.items()}
 
