@@ -40,9 +40,9 @@ def test_errors_exit_2_with_a_line_each(check):
 
 
 def test_a_warning_is_printed_and_does_not_fail(check):
-    result = check(BASE.replace('forges = ["main"]', ""))
+    result = check(BASE + "max_machines = 0")
     assert result.exit_code == 0
-    assert "warning: hostler.toml: pools.small.forges:" in result.stderr
+    assert "warning: hostler.toml: pools.small:" in result.stderr
 
 
 def test_json_reports_errors_too(check):

@@ -6,6 +6,8 @@ from tests.config.support import BLIND, OTHER_FORGE, config, errors
 
 P = "pools.small."
 HTTPS = 'server.url = "https://127.0.0.1:8470"\n'
+NO_FORGE = "pools.small = {forges = [], labels = []}\n"
+LOCAL = 'providers.b = {kind = "local"}\n'
 SECOND_BOX = 'providers.b = {kind = "barn", network = "host"}\n'
 
 ERRORS = [
@@ -81,12 +83,17 @@ ERRORS = [
     (OTHER_FORGE + 'pools.small = {forges = "main, other", max_uses = 0}', "share_machines = true"),
     (BLIND + P + "slots = 2", "slots: more than 1 needs machines that call home; set providers.b"),
     ('server.url = "<unset>"\n' + P + "max_uses = 0", "call home; set server.url"),
-    (BLIND + P + "forges = []", "forges: a pool with none needs machines that call home"),
+    (P + "forges = []", "no job comes for the pool's labels; list one, or remove `labels`"),
+    ('forges.main.scope = "org:FILL-IN"', "forges.main.scope: `hostler import` could not know"),
+    ('server.url = "https://fill-in.invalid"', "server.url: `hostler import` could not know"),
+    (P + 'tools = ["make", "FILL-IN"]', "tools[2]: `hostler import` could not know"),
+    ('providers.box = {kind = "docker"}\n' + P + 'size = "16g"', 'size: has no effect on "box"'),
+    (LOCAL + 'pools.small = {providers = "b", image = "a"}', 'image: has no effect on "b"'),
+    (BLIND + NO_FORGE, "forges: a pool with none needs machines that call home"),
     (BLIND + SECOND_BOX + P + 'providers = "box, b"', '"b" call home and those of "box" do not'),
 ]
 
 WARNINGS = [
-    (P + "forges = []", "no job comes for the pool's labels"),
     ('forges.main.scope = "org:acme"\n' + P + "max_uses = 5", "different repositories"),
     (BLIND + P + 'idle_confirmation = "1m"', "can end a running job"),
     ('providers.box.network = "bridge"', "their own loopback"),
@@ -101,6 +108,7 @@ WARNINGS = [
 FINE = [
     "",
     P + 'max_age = "10m"',
+    LOCAL + 'pools.small = {providers = "box, b", size = "large"}',
     'server.url = "https://hostler.example.org"',
     'server = {listen = ":8470", url = "http://10.0.0.5:8470"}',
     P + 'max_job_time = "5s"',

@@ -12,7 +12,7 @@ class Fleet:
     """Every machine is ready as soon as it is asked for."""
 
     def __init__(self, settings):
-        spec = setup(f"[pools.small]\nforges = []\n{settings}").spec
+        spec = setup(f"[pools.small]\nforges = []\nlabels = []\n{settings}").spec
         self.now, self.machines, self.busy = 1000.0, 0, 0
         self.core = Core(spec, "hostler-abc123", self.now)
         self.core.absorb(events.MachinesListed("box", self.now, ()), self.now)

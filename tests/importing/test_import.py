@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
 from unittest.mock import patch
@@ -29,7 +30,7 @@ def run(*arguments, text=None):
 
 
 class Imported:
-    """What the command printed, loaded as a config once its variables are set."""
+    """What the command printed, loaded as a config once its variables and gaps are filled in."""
 
     def __init__(self, result):
         assert result.exit_code == 0, result.output
@@ -38,7 +39,8 @@ class Imported:
         names = self.report["environment"]
         env = {name: _any_private_key() if "APP_KEY" in name else "its-value" for name in names}
         with patch.dict(os.environ, env):
-            self.config = parse(tomllib.loads(self.report["config"]), Path())
+            filled = re.sub("(?i)fill-in", "filled", self.report["config"])
+            self.config = parse(tomllib.loads(filled), Path())
         self.pools, self.forges = self.config.pools, self.config.forges
 
     def places(self, kind):

@@ -19,6 +19,7 @@ from hostler.guest.launch import Launch, Needs
 from hostler.guest.preparation import one_job_preparation
 from hostler.providers.port import AnyProvider, MachineRequest
 
+_WITHOUT = {"image": "remove it", "size": "remove it, or on Docker set `memory` and `cpus`"}
 _LONG_BILLING_MINUTES = 10  # longer than a usual job
 _TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
 # The one credential that is much longer is GitHub's, which holds an RSA key. This is an estimate.
@@ -54,10 +55,18 @@ def check_adapters(config: Config, problems: Problems) -> None:
             forge = make_forge(config, name, installation)
             _check_forge(config, forge, problems)
             forges.append(forge)
+    ignored: dict[str, tuple[str, ...]] = {}
     for name in (name for name in config.providers if name in config.provider_types):
         at = ("providers", name)
         with _reporting(problems, at, sound=problems.sound(at)):
-            _check_provider(config, make_provider(config, name, installation), forges, problems)
+            provider = make_provider(config, name, installation)
+            ignored[name] = provider.traits.ignores
+            _check_provider(config, provider, forges, problems)
+    for name, pool in config.pools.items():
+        for key in (key for key in _WITHOUT if getattr(pool, key) and pool.provider_names):
+            if all(key in ignored.get(each, ()) for each in pool.provider_names):
+                names = " and ".join(f'"{each}"' for each in pool.provider_names)
+                problems.error(("pools", name, key), f"has no effect on {names}; {_WITHOUT[key]}")
 
 
 def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:

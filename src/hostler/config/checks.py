@@ -1,6 +1,7 @@
 """Checks across keys and tables that need no adapter."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +24,7 @@ _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
         "boot_timeout": (30, None, "m"),
     },
 }
+LEFT_TO_FILL_IN = re.compile(r"FILL-IN$|(?<=^https://)fill-in\.invalid")
 # Some container engines lead these to the host's loopback.
 _HOST_ALIASES = ("host.docker.internal", "host.containers.internal", "10.0.2.2")
 
@@ -51,6 +53,14 @@ def check_units(data: dict[str, Any], problems: Problems) -> None:
                         f'a bare {bare:g} means seconds; write "{bare:g}s" if you mean that, '
                         f'or another unit, as in "{bare:g}{unit}"',
                     )
+
+
+def check_filled_in(value: Any, problems: Problems, at: Place = ()) -> None:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            check_filled_in(item, problems, (*at, key))
+    elif isinstance(value, str) and LEFT_TO_FILL_IN.search(value):
+        problems.unreadable(at, "`hostler import` could not know this; fill it in")
 
 
 def check_config(config: Config, problems: Problems) -> None:
@@ -207,8 +217,13 @@ def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems)
 
 
 def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:
-    if pool.labels and not pool.forges:
-        problems.warn((*at, "forges"), "none is listed, so no job comes for the pool's labels")
+    if not pool.forges and problems.sound(at, "forges"):
+        if pool.labels:
+            message = "none is listed, so no job comes for the pool's labels"
+            problems.error((*at, "forges"), f"{message}; list one, or remove `labels`")
+        elif pool.docker == "runner":
+            message = 'none is listed, and with docker = "runner" it serves no lease either'
+            problems.error((*at, "forges"), f"{message}; list one, or remove `docker`")
     if pool.slots_per_machine < pool.slots:
         problems.warn((*at, "max_uses"), f"only {pool.uses} of {pool.slots} slots can be used")
     if pool.forges and pool.max_age and pool.max_age < 2 * pool.grace:

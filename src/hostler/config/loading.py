@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hostler.config.adapter_checks import check_adapters
-from hostler.config.checks import check_config, check_units
+from hostler.config.checks import check_config, check_filled_in, check_units
 from hostler.config.models import Config, PoolConfig, ServerConfig, SourceConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
@@ -36,6 +36,7 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
         raise ConfigError(f"{source}: {TOO_DEEP}")
     data, problems = plain(data), Problems(source)
     config = _Loader(data, base_dir, problems).config()
+    check_filled_in(data, problems)
     check_units(data, problems)
     check_config(config, problems)
     check_adapters(config, problems)

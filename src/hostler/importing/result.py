@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from hostler.config import parse
+from hostler.config.checks import LEFT_TO_FILL_IN
 from hostler.config.loading import MAX_TABLES
 from hostler.config.problems import Place, dotted
 from hostler.errors import ConfigError
@@ -151,12 +152,14 @@ class Result:
         return mended
 
     def _with_secrets(self, value: Any, key: str = "") -> Any:
-        """The variables are not set yet, so each gets a placeholder."""
+        """The variables are not set yet, nor the guesses filled in, so each gets a value."""
         if isinstance(value, dict):
             return {name: self._with_secrets(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._with_secrets(item, key) for item in value]
         if isinstance(value, str) and value.removeprefix("env:") in self.variables:
             return _any_private_key() if key == "private_key" else "a-placeholder"
-        return value
+        return LEFT_TO_FILL_IN.sub("filled-in", value) if isinstance(value, str) else value
 
 
 @cache

@@ -75,6 +75,7 @@ class Local(Provider[LocalConfig]):
             docker_modes=("host",),
             shares_host=True,
             reads_lag=False,
+            ignores=("image", "size"),
         )
 
     async def create(self, request: MachineRequest) -> str:

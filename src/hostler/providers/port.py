@@ -50,6 +50,7 @@ class ProviderTraits:
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
     reads_lag: bool = True  # False: once a create has returned, every read shows its machine
     site: str = ""  # its region or the like, which may not change while it has machines
+    ignores: tuple[Literal["image", "size"], ...] = ()  # a pool's keys that mean nothing to it
 
 
 @dataclass(frozen=True, slots=True)

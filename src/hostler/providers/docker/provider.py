@@ -54,6 +54,7 @@ class Docker(Provider[DockerConfig]):
             timeout=60.0,
             docker_modes=("runner", "private", "host"),
             reads_lag=False,
+            ignores=("size",),
         )
 
     def validate(self, request: MachineRequest) -> None:
