@@ -292,4 +292,12 @@ FOUND = [
         "and any(",
         first_seed=110,
     ),
+    Mutant(
+        "a job that is never given keeps one runner after another listening, with no guest",
+        (10,),
+        strikes._strike,
+        "hold += runner.blind_confirmation",
+        "pass",
+        first_seed=704639,
+    ),
 ]

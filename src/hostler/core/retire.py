@@ -42,7 +42,7 @@ def window_opens(state: State, runner: Runner) -> float:
     """The time from which a not-busy reading counts."""
     if runner.state is RunnerState.RETIRING:
         if runner.door_closed_at is None:
-            return runner.since if _door_must_wait(state, runner) else inf
+            return runner.since if door_must_wait(state, runner) else inf
         settled = state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
         return max(settled, _may_start_until(state, runner))
     if runner.was_busy:
@@ -50,7 +50,7 @@ def window_opens(state: State, runner: Runner) -> float:
     return inf if runner.spare_since is None else runner.spare_since
 
 
-def _door_must_wait(state: State, runner: Runner) -> bool:
+def door_must_wait(state: State, runner: Runner) -> bool:
     if not state.forges[runner.forge].spec.door_deletes or runner.confirmed_idle:
         return False
     # A machine that is being taken back must get no job. For a late boot, see `_would_show_by`.
@@ -114,7 +114,7 @@ def retiring(state: State, machine: Machine, runner: Runner) -> None:
             due = runner.read_at + state.forges[runner.forge].spec.recheck_after
             read_every(state, runner, min(due, shown_by), "is it online?")
             return
-        elif _door_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
+        elif door_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
             _keep_reading(state, runner, runner.since, runner.blind_confirmation)
             return
         else:

@@ -7,7 +7,7 @@ runner is retired, and that one job stops being demand for a while, longer each 
 from collections.abc import Iterator
 from math import inf
 
-from hostler.core import backoff, index, moves
+from hostler.core import backoff, index, moves, retire
 from hostler.core.model import Decision, Job, Runner, RunnerState
 from hostler.core.state import ForgeState, State
 
@@ -57,6 +57,8 @@ def _patience_ends(state: State, forge: ForgeState, runner: Runner, job: Job) ->
 def _strike(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:
     job.strikes += 1
     hold = HOLDS[min(job.strikes, len(HOLDS)) - 1]
+    if job.strikes >= len(HOLDS) and retire.door_must_wait(state, runner):
+        hold += runner.blind_confirmation  # it listens on for that long, which is no pause
     job.held_until = state.now + hold
     forge.struck[job.id] = job
     index.file_job(state, job)
