@@ -178,7 +178,8 @@ async def test_labels_change_under_a_running_job_and_no_set_outlives_its_forge(
         await hostler.until(lambda: running.scale_set not in sets, "the old set to go")
         await cleaned(hostler, github)
         assert (len(sets), hostler.warnings()) == (1, [])
-        hostler.config["forges"], hostler.config["pools"]["small"]["forges"] = {}, []
+        hostler.config["forges"] = {}
+        hostler.config["pools"]["small"] |= {"forges": [], "labels": []}
         assert await hostler.reload()
         await hostler.until(lambda: not sets, "the last set to go")
 

@@ -1,5 +1,6 @@
 """What becomes of a scale set when the config changes, or hostler leaves."""
 
+import asyncio
 import json
 
 import pytest
@@ -128,6 +129,16 @@ async def test_leaving_deletes_every_set_that_has_no_runner_and_names_the_others
     await watch.stop()
     (said,) = await forge.leave()
     assert only_set(stage).name == "hostler-busy" and "hostler-busy is left" in said
+
+
+@pytest.mark.parametrize("moment", ["set", "session"])
+async def test_a_stop_while_githubs_answer_is_on_its_way_leaves_no_set(stage, sets, moment):
+    forge = forge_of(stage)
+    watch = stage.watch(forge)
+    while not any(moment == "set" or each.session for each in sets.values()):
+        await asyncio.sleep(0)
+    await watch.stop()
+    assert (await forge.leave(), sets) == ([], {})
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from collections import defaultdict
 from hostler.adapters import Installation, PoolView
 from hostler.errors import Misconfigured
 from hostler.forges.github.auth import Api
+from hostler.forges.github.finishing import finishing
 from hostler.forges.github.ledger import Entry, Ledger
 from hostler.forges.github.payloads import folded
 from hostler.forges.github.registry import DEFAULT_GROUP, group_name, no_such_group, pool_options
@@ -34,10 +35,13 @@ class PoolSets:
     async def of(self, pool: PoolView) -> ScaleSet:
         async with self._making[pool.name]:
             if pool.name not in self._current:
-                found = await self._settle(pool)
-                await self._record(found, pool.name)
-                self._current[pool.name] = found
+                self._current[pool.name] = await finishing(self._settle_and_record(pool))
             return self._current[pool.name]
+
+    async def _settle_and_record(self, pool: PoolView) -> ScaleSet:
+        found = await self._settle(pool)
+        await self._record(found, pool.name)
+        return found
 
     def forget(self, pool: PoolView) -> None:
         """Its set has vanished, and will be made again."""

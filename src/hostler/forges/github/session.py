@@ -10,6 +10,7 @@ from yarl import URL
 
 from hostler.adapters import Installation
 from hostler.errors import AdapterError, Unavailable
+from hostler.forges.github.finishing import finishing
 from hostler.forges.github.payloads import Part
 from hostler.forges.github.scale_sets import SETS, ScaleSet, ScaleSets, Statistics
 from hostler.forges.github.service import API_VERSION, decode, raised
@@ -52,6 +53,14 @@ class Session:
         self.first_statistics: Statistics | None = None
 
     async def __aenter__(self) -> Self:
+        try:
+            await finishing(self._open())
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def _open(self) -> None:
         reply = await self._request()
         if reply.status == 409:
             with suppress(ValueError):
@@ -63,15 +72,10 @@ class Session:
                 "after a crash this ends by itself; else stop the other, or change `scale_set`"
             )
         grant = self._grant = decode(reply, Grant)
-        try:
-            await self._installation.notes.write(self._note, str(grant.id))
-            if not (grant.queue.startswith(("https://", "http://")) and grant.token):
-                raise Unavailable(f"{reply.request}: the session has no message queue")
-        except BaseException:
-            await self.__aexit__()
-            raise
+        await self._installation.notes.write(self._note, str(grant.id))
+        if not (grant.queue.startswith(("https://", "http://")) and grant.token):
+            raise Unavailable(f"{reply.request}: the session has no message queue")
         self.first_statistics = grant.statistics
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         grant, self._grant = self._grant, None
