@@ -46,6 +46,10 @@ def bearer(request: web.Request) -> str:
     return given.strip() if scheme.lower() == "bearer" else ""
 
 
+def grant_of(runtime: Runtime, token: str) -> Grant | None:
+    return grant_for(token, runtime.setup.config.server, lambda: runtime.store.secret)
+
+
 def unauthorized() -> web.Response:
     response = refusal(401, "unauthorized", "send an API token as Authorization: Bearer")
     response.headers["WWW-Authenticate"] = "Bearer"
@@ -66,7 +70,7 @@ def guard(runtime: Runtime) -> Middleware:
         if not request.path.startswith(f"{PREFIX}/"):
             return await handler(request)
         given = bearer(request)
-        granted = grant_for(given, runtime.setup.config.server, lambda: runtime.store.secret)
+        granted = grant_of(runtime, given)
         takes_pass = hasattr(request.match_info.handler, "shown")
         if granted is None and takes_pass and request.app[PASSES].admits(given):
             granted = Grant("of the dashboard", read_only=True)

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.metadata import version
 
 from aiohttp import web
@@ -18,8 +19,8 @@ from hostler.core.state import PoolState, State
 from hostler.errors import Throttled
 from hostler.explain.stalls import stalled
 from hostler.runtime.service import Runtime
-from hostler.server.access import Grant, grant_for
-from hostler.server.api import bearer, refusal, throttled, unauthorized
+from hostler.server.access import Grant
+from hostler.server.api import bearer, grant_of, refusal, throttled, unauthorized
 from hostler.server.clients import is_from_this_host
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -126,12 +127,12 @@ def _oldest_waits(state: State, now: float) -> dict[str, float]:
     return oldest
 
 
-def scraper(render: Callable[[], bytes], grant_of: Callable[[str], Grant | None]) -> Handler:
+def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) -> Handler:
     allowance = Allowance()
 
     async def scrape(request: web.Request) -> web.Response:
         if not is_from_this_host(request):
-            if (grant := grant_of(bearer(request))) is None:
+            if (grant := grants(bearer(request))) is None:
                 return unauthorized()
             if grant.pools is not None:
                 return refusal(403, "forbidden", str(grant.beyond_its_pools()))
@@ -157,7 +158,4 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         runtime.meters.begin_at_zero(runtime.setup.spec)
         return generate_latest(registry) + generate_latest(runtime.meters.registry)
 
-    def grant_of(token: str) -> Grant | None:
-        return grant_for(token, runtime.setup.config.server, lambda: runtime.store.secret)
-
-    app.router.add_get("/metrics", scraper(render, grant_of))
+    app.router.add_get("/metrics", scraper(render, partial(grant_of, runtime)))

@@ -13,8 +13,8 @@ from hostler.core.state import State
 from hostler.errors import Forbidden, LeaseConflict, MachineNotFound, Refused
 from hostler.runtime.service import Runtime
 from hostler.server import openapi
-from hostler.server.access import Grant, grant_for
-from hostler.server.api import bearer
+from hostler.server.access import Grant
+from hostler.server.api import bearer, grant_of
 from hostler.server.clients import client_address
 from hostler.server.leases import POOL
 
@@ -92,9 +92,7 @@ class Operations:
 
     def _grant(self, request: web.Request) -> Grant:
         runtime = self._runtime
-        granted = grant_for(
-            bearer(request), runtime.setup.config.server, lambda: runtime.store.secret
-        )
+        granted = grant_of(runtime, bearer(request))
         assert granted is not None, "the guard has let it in"
         return granted
 
