@@ -7,9 +7,9 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from hostler.adapters import PoolView
+from hostler.core.causes import LOST
 from hostler.core.reports import JobState, Presence, RunnerRef
 from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
-from hostler.forges.act.rpc import LOST
 from hostler.forges.forgejo import Forgejo
 from hostler.forges.gitea import Gitea
 

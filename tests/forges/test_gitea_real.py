@@ -6,9 +6,9 @@ import json
 import pytest
 from aiohttp import web
 
+from hostler.core.causes import LOST
 from hostler.core.reports import JobState, Presence
 from hostler.errors import Misconfigured
-from hostler.forges.act.rpc import LOST
 from hostler.forges.forgejo import Forgejo
 from tests.forges.act import SECRET, RealGiteaHarness
 from tests.support import until

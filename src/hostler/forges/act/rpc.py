@@ -7,13 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from hostler.core.causes import LOST
 from hostler.core.reports import Registration
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.http_client import Http, Reply
 
 Credentials = Mapping[str, str]  # a runner's `uuid` and `token`
-
-LOST = "The machine that ran this job was lost."
 
 
 class Unregistered(Exception):
