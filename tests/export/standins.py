@@ -2,7 +2,8 @@
 
 from datetime import datetime, timedelta, timezone
 
-from hostler.testing.standins.act_server import REPO, SCOPE, covers
+from hostler.testing.standins.act_records import covers
+from hostler.testing.standins.act_server import REPO, SCOPE
 from hostler.testing.standins.forgejo import ForgejoStandin
 from hostler.testing.standins.gitlab import GitLabStandIn
 

@@ -15,7 +15,7 @@ from hostler.core.engine import Step
 from hostler.core.model import Machine, MachineState, Runner
 from hostler.core.overview import PoolOverview, overview
 from hostler.runtime.service import Runtime
-from hostler.testing.standins.act_server import Job
+from hostler.testing.standins.act_records import Job
 from hostler.testing.standins.gitea import GiteaStandin
 from hostler.text import printable
 

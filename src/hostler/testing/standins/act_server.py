@@ -1,6 +1,5 @@
-"""What the stand-ins for Gitea and Forgejo share: jobs, runners, and the runner protocol."""
+"""What the stand-ins for Gitea and Forgejo share: the server, and the runner protocol."""
 
-import base64
 import inspect
 import itertools
 import json
@@ -16,61 +15,16 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from hostler.testing.standins import act_protobuf
-from hostler.testing.standins.artifacts import Artifacts, Blobs, runtime_token
-from hostler.testing.standins.git import BRANCH, Repositories
+from hostler.testing.standins.act_records import USER, Job, Json, Runner, covers
+from hostler.testing.standins.act_task import task_for
+from hostler.testing.standins.artifacts import Artifacts, Blobs
+from hostler.testing.standins.git import Repositories
 
-Json = dict[str, Any]
 T = TypeVar("T")
 
-USER = "root"  # whose the tokens are
 SCOPE = r"/api/v1/{scope:admin|user|orgs/[^/]+|repos/[^/]+/[^/]+}"
 REPO = r"/api/v1/{scope:repos/[^/]+/[^/]+}"
-LIVE = ("blocked", "waiting", "running", "cancelling")
 _CATEGORIES = {"admin": "admin", "user": "user", "orgs": "organization"}
-
-
-@dataclass(eq=False)
-class Runner:
-    id: int
-    name: str
-    scope: str  # as in its route: admin, user, orgs/NAME or repos/OWNER/NAME
-    labels: list[str]
-    ephemeral: bool
-    uuid: str = field(default_factory=lambda: str(uuid.uuid4()))
-    token: str = field(default_factory=lambda: secrets.token_hex(20))
-    version: str = ""
-    online_at: float = 0.0
-    active_at: float = 0.0
-    job: "Job | None" = None
-    request_key: str = ""
-
-
-@dataclass(eq=False)
-class Job:
-    id: int
-    run_id: int
-    repo: str
-    workflow: str
-    name: str
-    labels: list[str]
-    script: str
-    # The server's own words: blocked, waiting (for a runner), running, success, failure, cancelled.
-    status: str
-    queued_at: float  # this and the other times are Unix times
-    started_at: float | None = None
-    finished_at: float | None = None
-    runner: Runner | None = None
-    task: int = 0
-    starts: int = 0  # how often a runner took it
-    attempt: int = 1
-    handle: str = field(default_factory=lambda: str(uuid.uuid4()))
-    held: bool = False  # by a concurrency group: it waits, but no runner gets it
-    log: list[str] = field(default_factory=list)
-    definition: Json = field(default_factory=dict)  # its keys in a workflow, in place of `script`
-
-    @property
-    def done(self) -> bool:
-        return self.status not in LIVE
 
 
 @dataclass
@@ -91,12 +45,6 @@ class RpcError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
-
-
-def covers(scope: str, repo: str) -> bool:
-    owner = repo.partition("/")[0]
-    mine = "user" if owner == USER else f"orgs/{owner}"
-    return scope.lower() in ("admin", mine.lower(), f"repos/{repo}".lower())
 
 
 def refusal(kind: type[web.HTTPException], message: str, **more: Any) -> web.HTTPException:
@@ -325,33 +273,7 @@ class ActServer:
         return reply
 
     def task_of(self, job: Job) -> Json:
-        steps = {"name": job.name, "runs-on": job.labels, "steps": [{"run": job.script}]}
-        own = {key: value for key, value in job.definition.items() if key != "needs"}
-        key = job.name if job.definition else "build"
-        workflow = {"name": job.workflow, "on": "push", "jobs": {key: steps | own}}
-        payload = json.dumps(workflow, ensure_ascii=False)
-        context = {
-            "repository": job.repo,
-            "run_id": str(job.run_id),
-            "run_attempt": str(job.attempt),
-            "workflow": job.workflow,
-            "job": key,
-            "event_name": "push",
-            "event": {"ref": BRANCH},
-            "ref": BRANCH,
-            "sha": self.git.head(job.repo),
-            "token": secrets.token_hex(20),
-            "gitea_runtime_token": runtime_token(job.run_id, job.id),
-            "gitea_default_actions_url": self.url,
-        }
-        return {
-            "id": str(job.task),
-            "workflowPayload": base64.b64encode(payload.encode()).decode(),
-            "context": context,
-            "needs": {
-                name: {"result": "RESULT_SUCCESS"} for name in job.definition.get("needs", ())
-            },
-        }
+        return task_for(job, self.git.head(job.repo), self.url)
 
     def _set_status(self, job: Job, status: str) -> None:
         before, job.status = job.status, status

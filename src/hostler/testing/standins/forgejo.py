@@ -7,16 +7,8 @@ repository, run, run_jobs, cancel, and the RPC methods.
 
 from aiohttp import web
 
-from hostler.testing.standins.act_server import (
-    REPO,
-    SCOPE,
-    ActServer,
-    Job,
-    Json,
-    RpcError,
-    Runner,
-    refusal,
-)
+from hostler.testing.standins.act_records import Job, Json, Runner
+from hostler.testing.standins.act_server import REPO, SCOPE, ActServer, RpcError, refusal
 
 
 class ForgejoStandin(ActServer):

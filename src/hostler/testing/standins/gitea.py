@@ -20,16 +20,8 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
-from hostler.testing.standins.act_server import (
-    REPO,
-    SCOPE,
-    ActServer,
-    Job,
-    Json,
-    RpcError,
-    Runner,
-    refusal,
-)
+from hostler.testing.standins.act_records import Job, Json, Runner
+from hostler.testing.standins.act_server import REPO, SCOPE, ActServer, RpcError, refusal
 
 _SHOWN = {"blocked": "waiting", "waiting": "queued", "running": "in_progress"}
 _ENDINGS = ("success", "failure", "cancelled", "skipped")
