@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import trustme
 from aiohttp import web
 
-from hostler.config.models import ServerConfig
+from hostler.config.server import ServerConfig
 from hostler.server.clients import client_address
 from hostler.server.listening import bind, serving
 

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 import yarl
 
-from hostler.config.models import ServerConfig
+from hostler.config.server import ServerConfig
 from hostler.errors import HostlerError
 from hostler.server.listening import API, GUESTS, HOOKS, PEERS, bind, serving
 from hostler.server.tls import PEER_NAME

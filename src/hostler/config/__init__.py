@@ -2,6 +2,7 @@
 
 from hostler.config.assembly import Setup, assemble
 from hostler.config.loading import load, parse
-from hostler.config.models import Config, PoolConfig, ServerConfig
+from hostler.config.models import Config, PoolConfig
+from hostler.config.server import ServerConfig
 
 __all__ = ["Config", "PoolConfig", "ServerConfig", "Setup", "assemble", "load", "parse"]

@@ -1,17 +1,13 @@
 """Checks across keys and tables that need no adapter."""
 
-import ipaddress
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
-from hostler.config.certificates import server_context
-from hostler.config.models import Config, PoolConfig, RuleConfig, ServerConfig
-from hostler.config.problems import Place, Problems, quoted, suggestion
-from hostler.config.values import NAME, NAME_RULE, split_listen
+from hostler.config.models import Config, PoolConfig, RuleConfig
+from hostler.config.problems import Place, Problems
+from hostler.config.server_checks import check_server
 from hostler.core.spec import BLIND_CONFIRMATION
-from hostler.store.locations import is_postgres
 
 # A bare number is seconds. Outside these ranges, another unit was surely meant.
 _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
@@ -25,8 +21,6 @@ _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
     },
 }
 LEFT_TO_FILL_IN = re.compile(r"FILL-IN$|(?<=^https://)fill-in\.invalid")
-# Some container engines lead these to the host's loopback.
-_HOST_ALIASES = ("host.docker.internal", "host.containers.internal", "10.0.2.2")
 
 
 def _tables(data: dict[str, Any], section: str) -> Iterator[tuple[Place, Any]]:
@@ -64,10 +58,7 @@ def check_filled_in(value: Any, problems: Problems, at: Place = ()) -> None:
 
 
 def check_config(config: Config, problems: Problems) -> None:
-    _check_home_urls(config, problems)
-    _check_tokens(config, problems)
-    _check_tls(config.server, problems)
-    _check_state(config.server, problems)
+    check_server(config, problems)
     for name, pool in config.pools.items():
         at = ("pools", name)
         _check_mode(config, pool, at, problems)
@@ -85,101 +76,6 @@ def check_config(config: Config, problems: Problems) -> None:
         if (first := scopes.setdefault((forge.url, forge.scope.lower()), name)) != name:
             message = f'has the url and scope of "{first}", so a job may get two machines'
             problems.warn(("forges", name), message)
-
-
-def _check_tokens(config: Config, problems: Problems) -> None:
-    holders = {config.server.token: "server.token"}
-    for name, entry in config.server.tokens.items():
-        at = ("server", "tokens", name)
-        if name.lower() == "admin":
-            problems.error(at, 'the log calls server.token "admin", so choose another name')
-        elif not NAME.fullmatch(name):
-            problems.error(at, NAME_RULE)
-        own = f"server.tokens.{name}"
-        if problems.sound(at, "token") and (first := holders.setdefault(entry.token, own)) != own:
-            problems.error((*at, "token"), f"is the same as {first}")
-        for pool in entry.pools or ():
-            if pool not in config.pools and problems.sound(("pools", pool)):
-                hint = suggestion(pool, config.pools)
-                problems.error((*at, "pools"), f"no pool {quoted(pool)}{hint}")
-
-
-def _check_tls(server: ServerConfig, problems: Problems) -> None:
-    if not all(problems.sound(("server",), key) for key in ("tls_cert", "tls_key")):
-        return
-    if server.tls_cert and server.tls_key:
-        try:
-            server_context(server.tls_cert, server.tls_key)
-        except ValueError as error:
-            problems.error(("server", "tls_cert"), str(error))
-    elif server.tls_cert or server.tls_key:
-        problems.error(("server",), "tls_cert and tls_key go together; set both, or neither")
-
-
-def _check_state(server: ServerConfig, problems: Problems) -> None:
-    if not all(problems.sound(("server",), key) for key in ("state", "state_key")):
-        return
-    if is_postgres(server.state) and not server.state_key:
-        message = "is not set, so the key that encrypts credentials lies in the same database"
-        problems.warn(("server", "state_key"), message)
-    elif server.state_key and not is_postgres(server.state):
-        message = "is only for PostgreSQL; a state in SQLite has its key in a file beside it"
-        problems.warn(("server", "state_key"), message)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
-def _check_home_urls(config: Config, problems: Problems) -> None:
-    urls: dict[Place, object] = {("server", "url"): config.server.url}
-    urls |= {("providers", name, "url"): table.url for name, table in config.providers.items()}
-    for at, url in urls.items():
-        if isinstance(url, str) and problems.sound(("server",), "listen"):
-            _check_reach(config, url, at, problems)
-    for name, provider in config.providers.items():
-        on_this_host = provider.kind == "local" or getattr(provider, "network", "") == "host"
-        url = config.home_url(name)
-        if url and not on_this_host and is_loopback(urlsplit(url).hostname or ""):
-            problems.warn(
-                ("providers", name),
-                f"its machines call {url}, which is their own loopback unless they share "
-                "this host's network; give the provider a url that they can reach, or url = false",
-            )
-
-
-def _check_reach(config: Config, url: str, at: Place, problems: Problems) -> None:
-    """On another port or with another scheme there may be a proxy in between: that is no error."""
-    server, parts = config.server, urlsplit(url)
-    key = "guest_listen" if server.guest_listen else "listen"
-    listen = server.guest_listen or server.listen
-    own_host, own_port = split_listen(listen)
-    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-    everywhere = ("0.0.0.0", "::")
-    if host in everywhere:
-        problems.error(at, f"machines cannot call {host}; give an address of this host")
-    elif own_port == 0:
-        problems.warn(at, f"server.{key} has port 0, so the port changes at every start")
-    elif (parts.scheme == "https") != bool(server.tls_cert):
-        if port == own_port and is_loopback(host):
-            what, scheme = ("HTTPS", "https") if server.tls_cert else ("plain HTTP", "http")
-            problems.error(at, f"hostler serves {what} on {listen}; use {scheme}://")
-    elif port != own_port:
-        if is_loopback(host) or is_loopback(own_host):
-            problems.warn(at, f"hostler listens on {listen}, so {url} needs a proxy")
-    elif (
-        own_host not in everywhere
-        and host not in _HOST_ALIASES
-        and is_loopback(own_host) != is_loopback(host)
-    ):
-        problems.error(
-            at,
-            f"{url} cannot reach hostler, which listens only on {listen}; "
-            f'change it, or set server.{key} = "0.0.0.0:{port}"',
-        )
 
 
 def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 from hostler.config.adapter_checks import check_adapters
 from hostler.config.checks import check_config, check_filled_in, check_units
-from hostler.config.models import Config, PoolConfig, ServerConfig, SourceConfig
+from hostler.config.models import Config, PoolConfig, SourceConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
 from hostler.config.reading import TOO_DEEP, read_toml, too_deep
+from hostler.config.server import ServerConfig
 from hostler.config.validation import plain, validate
 from hostler.config.values import NAME, NAME_RULE
 from hostler.errors import ConfigError

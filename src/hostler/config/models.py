@@ -1,135 +1,40 @@
 """The tables of the config file, and the whole of it once it is valid."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
     SecretStr,
-    ValidationInfo,
     field_validator,
 )
 
 from hostler.config.outfit import OutfitConfig
+from hostler.config.server import ServerConfig
 from hostler.config.values import (
-    DEFAULT_PORT,
     Count,
     CronPeriod,
-    InstallationName,
-    Listen,
-    Networks,
     PerSecond,
     PositiveCount,
     ZoneName,
-    split_listen,
 )
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
-from hostler.providers.port import AnyProvider, ProviderConfig
+from hostler.guest.outfit import Outfit
+from hostler.providers.port import AnyProvider, ProviderConfig, ProviderTraits
 from hostler.settings import (
     Duration,
-    FilePath,
-    Secret,
     Settings,
-    Url,
     Words,
-    is_reference,
-    resolve_path,
-    resolve_secret,
     split_commas,
 )
 from hostler.store import locations
-from hostler.store.files import StateFiles
-from hostler.store.keys import Key
 
 _POOL = PoolSpec("")  # the core's defaults are the config's
 _RULE = WarmRule()
-
-
-def _fits_a_header(token: SecretStr) -> SecretStr:
-    if not all("!" <= c <= "~" for c in token.get_secret_value()):
-        raise ValueError("must be ASCII with no spaces, since it is sent in a header")
-    return token
-
-
-def _is_a_key(key: SecretStr) -> SecretStr:
-    Key.parse(key.get_secret_value())
-    return key
-
-
-ApiToken = Annotated[Secret, AfterValidator(_fits_a_header)]
-
-
-class TokenConfig(Settings):
-    token: ApiToken
-    read_only: bool = False
-    pools: Words | None = None  # None: every pool
-
-    @field_validator("pools")
-    @classmethod
-    def _not_empty(cls, pools: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if pools == ():
-            raise ValueError("is empty; leave it out to allow every pool")
-        return pools
-
-
-class ServerConfig(Settings):
-    listen: Listen = f"127.0.0.1:{DEFAULT_PORT}"
-    hooks_listen: Listen | None = None  # None: at `listen`
-    guest_listen: Listen | None = None
-    api_listen: Listen | None = None
-    tls_cert: FilePath | None = None
-    tls_key: FilePath | None = None
-    trusted_proxies: Networks = ()
-    url: Url | None = None
-    state: str = Field(default="hostler.db", validate_default=True, repr=False)
-    state_key: Annotated[Secret, AfterValidator(_is_a_key)] | None = None
-    data_dir: Path = Field(default=Path(), validate_default=True)
-    peer_url: Url | None = None
-    token: ApiToken | None = None
-    tokens: dict[str, TokenConfig] = Field(default_factory=dict)
-    name: InstallationName = "hostler"
-    history: Duration = Field(default=30 * 86400.0, gt=0)
-
-    @field_validator("state")
-    @classmethod
-    def _absolute(cls, location: str, info: ValidationInfo) -> str:
-        if is_reference(location):
-            location = resolve_secret(location, info).get_secret_value()
-        if reason := locations.refusal(location := location.strip()):
-            raise ValueError(reason)
-        return location if locations.is_postgres(location) else str(resolve_path(location, info))
-
-    @field_validator("data_dir", mode="before")
-    @classmethod
-    def _beside_the_state(cls, value: object, info: ValidationInfo) -> Path:
-        if value != Path():
-            return resolve_path(value, info)
-        state = info.data.get("state")
-        if state is None or locations.is_postgres(state):
-            state = resolve_path("hostler.db", info)
-        return StateFiles.at(state).data_dir
-
-    @property
-    def key(self) -> Key | None:
-        return Key.parse(self.state_key.get_secret_value()) if self.state_key else None
-
-    @property
-    def host(self) -> str:
-        return split_listen(self.listen)[0]
-
-    @property
-    def port(self) -> int:
-        return split_listen(self.listen)[1]
-
-    @property
-    def api_address(self) -> tuple[str, int]:
-        return split_listen(self.api_listen or self.listen)
 
 
 class RuleConfig(Settings):
@@ -201,6 +106,9 @@ class PoolConfig(OutfitConfig):
     # By adapter name; the loader replaces each table by that adapter's `PoolOptions`.
     forge: dict[str, Any] = Field(default_factory=dict)
     provider: dict[str, Any] = Field(default_factory=dict)
+
+    def outfit(self, traits: ProviderTraits) -> Outfit:
+        return replace(super().outfit(traits), max_job_time=self.max_job_time)
 
     @property
     def provider_names(self) -> tuple[str, ...]:

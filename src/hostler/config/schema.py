@@ -11,8 +11,9 @@ from pydantic_core import core_schema
 
 from hostler import settings
 from hostler.config import meanings
-from hostler.config.models import PoolConfig, ScheduleConfig, ServerConfig, WarmConfig
+from hostler.config.models import PoolConfig, ScheduleConfig, WarmConfig
 from hostler.config.plugins import Kinds
+from hostler.config.server import ServerConfig
 from hostler.config.values import NAME
 from hostler.forges.port import Forge
 from hostler.providers.port import Provider

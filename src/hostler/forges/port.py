@@ -29,6 +29,7 @@ class ForgeConfig(Settings):
     webhook_secret: Secret | None = None
     poll: Duration = Field(default=5.0, gt=0)
     ca_file: FilePath | None = None  # a private CA's certificate
+    plain_http: bool = False  # allows an http:// address beyond loopback
     runner: str | None = None  # the runner program on the machine; fetched and verified if unset
     runner_url: Url | None = None  # how machines reach the forge, if not by `url`
     max_runners: int | None = Field(default=None, ge=0)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from hostler.guest import scripts
 from hostler.guest.launch import CacheServer, Launch, Needs, Preparation
 from hostler.guest.outfit import Network, Outfit
-from hostler.guest.preparation import network_settings
+from hostler.guest.preparation import network_settings, self_limits
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
 
@@ -60,7 +60,7 @@ def one_job(
     if preparation and preparation.script:
         job = f"run preparation {shlex.join(scripts.preparation_task(preparation))}\n{job}"
     return (
-        _opening(digest(job), assign(halt=halt_command), outfit)
+        _opening(digest(job), assign(halt=halt_command) + self_limits(outfit), outfit)
         + write("guest.sh", scripts.guest(calls_home=False))
         + write("job", job)
         + _SERVE

@@ -182,3 +182,8 @@ def _setup(text: str) -> str:
 
 def _pools_script(name: str, text: str, shell: str) -> str:
     return f"run_script {name} {quote(text)} {shell}./{name}\n" if text.strip() else ""
+
+
+def self_limits(outfit: Outfit) -> str:
+    """The settings by which a machine that cannot call home limits its own life."""
+    return assign(max_job_time=f"{outfit.max_job_time:.0f}")

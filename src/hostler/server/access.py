@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hostler.config import Config
 from hostler.config.certificates import trusting_only
-from hostler.config.models import ServerConfig
+from hostler.config.server import ServerConfig
 from hostler.errors import Forbidden, HostlerError
 from hostler.store import read_secret
 

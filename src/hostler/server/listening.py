@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from hostler.config.models import ServerConfig
+from hostler.config.server import ServerConfig
 from hostler.config.values import split_listen
 from hostler.errors import HostlerError
 from hostler.guest.protocol import PREFIX as GUEST_PREFIX

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from hostler.config import Config
 from hostler.config.adapter_checks import trial_installation
 from hostler.config.assembly import make_provider
-from hostler.config.checks import is_loopback
 from hostler.config.live import finding
+from hostler.config.server_checks import is_loopback
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from aiohttp import web
 
-from hostler.config.models import ServerConfig
+from hostler.config.server import ServerConfig
 from hostler.server.listening import bind, serving
 from hostler.server.trials import Trial, Trials
 

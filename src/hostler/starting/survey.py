@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from hostler.config.live import check_live
-from hostler.config.models import ServerConfig
 from hostler.config.problems import Problems
+from hostler.config.server import ServerConfig
 from hostler.config.validation import validate
 from hostler.errors import ConfigError, Misconfigured
 from hostler.forges.detection import Detector, Site, known_site, scope_by_path
