@@ -99,7 +99,7 @@ def test_every_config_loads_once_what_it_leaves_out_is_filled_in(example, tmp_pa
                 "kind": "docker"
             }
     if "listen" not in example.get("server", {}):
-        usual["server"] = {"listen": "0.0.0.0:8470", "url": "http://10.0.0.5:8470"}
+        usual["server"] = {"listen": "0.0.0.0:8470", "url": "https://10.0.0.5:8470"}
     try:
         parse(merged(usual, example), tmp_path)
     except ConfigError as error:  # the reader's own files are not here

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from ipaddress import ip_address
 from typing import Any, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
@@ -16,6 +15,7 @@ import aiohttp
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
+from hostler.addresses import is_loopback
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Throttled, Unavailable
 
 MAX_REPLY = 32 * 1024 * 1024
@@ -230,7 +230,7 @@ class Http:
     def _proxy(self, url: URL) -> str | None:
         origin = url.origin()
         if origin not in self._proxies:
-            direct = _is_loopback(url.host or "") or proxy_bypass(f"{url.host}:{url.port}")
+            direct = is_loopback(url.host or "") or proxy_bypass(f"{url.host}:{url.port}")
             proxy = None if direct else getproxies().get(url.scheme)
             self._proxies[origin] = f"http://{proxy}" if proxy and "://" not in proxy else proxy
         return self._proxies[origin]
@@ -253,10 +253,3 @@ def _cause(error: aiohttp.ClientConnectorError) -> str:
         return "the TLS handshake failed; does the server speak https?"
     number = error.os_error.errno
     return os.strerror(number) if number and number > 0 else str(error.os_error.strerror)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

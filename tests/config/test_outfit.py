@@ -29,7 +29,22 @@ GITEA = 'forges.main.kind = "gitea"\n' + P + 'labels = ["node:docker://node:22"]
 
 def test_stock_cloud_images_get_the_recipe_a_user_and_an_engine():
     outfit = OutfitConfig().outfit(replace(VIRTUAL, stock_images=True))
-    assert outfit == Outfit(user="runner", recipe=True, docker="private")
+    assert outfit == Outfit(user="runner", sudo=True, recipe=True, docker="private")
+
+
+@pytest.mark.parametrize(
+    ("keys", "sudo", "tools"),
+    [
+        ({"docker": "host"}, True, ()),
+        ({"docker": "none"}, False, ()),
+        ({"docker": "runner"}, False, ()),
+        ({"docker": "private", "sudo": False}, False, ()),
+        ({"docker": "none", "sudo": True}, True, ("sudo",)),
+    ],
+)
+def test_a_job_that_can_become_root_has_sudo_and_only_a_pool_that_asks_insists(keys, sudo, tools):
+    outfit = OutfitConfig(user="ci", **keys).outfit(ProviderTraits())
+    assert (outfit.sudo, outfit.tools) == (sudo, tools)
 
 
 @pytest.mark.parametrize("traits", [ProviderTraits(), VIRTUAL])
@@ -127,7 +142,7 @@ def test_files_read_the_same_however_they_were_saved_and_a_key_stays_home(tmp_pa
 def test_the_printed_recipe_follows_a_pool_and_holds_no_secret(tmp_path):
     file = tmp_path / "hostler.toml"
     file.write_text(
-        'server.url = "http://h:8470"\nserver.listen = ":8470"\nproviders.box.kind = "docker"\n'
+        'server.url = "https://h:8470"\nserver.listen = ":8470"\nproviders.box.kind = "docker"\n'
         '[pools.small]\nuser = "ci"\nsudo = true\ndocker = "none"\nproxy = "http://a:hunter2@p"\n'
     )
     run = CliRunner().invoke

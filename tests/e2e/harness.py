@@ -61,7 +61,7 @@ class Hostler:
         self.url = f"http://127.0.0.1:{self.port}"
         defaults = {
             "listen": f"127.0.0.1:{self.port}",
-            "url": self.url,
+            "url": f"https://127.0.0.1:{self.port}",
             "token": TOKEN,
             "name": f"t{secrets.token_hex(3)}",  # keeps tests apart on a shared provider
         }

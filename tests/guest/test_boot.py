@@ -11,11 +11,13 @@ from tests.guest.world import runs
 from tests.support import need
 
 HALT = 'echo halted >>"$OUT/halted"'
-STUB = boot.calling_home("m" * 48, "https://hostler.example.org:8470/", "f" * 64, "exit 0 # halt")
+STUB = boot.calling_home(
+    "m" * 48, "https://hostler.example.org:8470/", "f" * 64, "exit 0 # halt", pin="p" * 52
+)
 
 
 def test_the_stub_is_small():
-    assert len(STUB.encode()) < 2500
+    assert len(STUB.encode()) < 3000
 
 
 def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
@@ -32,7 +34,7 @@ def test_no_boot_script_looks_like_a_template():
 @pytest.mark.parametrize("calls_home", [True, False])
 def test_the_joined_guest_uses_no_variable_that_it_does_not_set(calls_home):
     need(shutil.which("shellcheck"), "shellcheck")
-    settings = "url= halt= patience= grace= cwd= signal= drains=\n"
+    settings = "url= pinned_key= halt= patience= grace= cwd= signal= drains=\n"
     checked = subprocess.run(
         ["shellcheck", "-s", "sh", "-i", "SC2154", "-"],
         input=settings + scripts.guest(calls_home=calls_home), capture_output=True, text=True,

@@ -14,7 +14,7 @@ from tests.support import TOOLS, need
 STOCK, BAKED = "localhost/debian:stock", "localhost/debian:baked"
 RUNNER = "/opt/standin/runner"
 BAKERS_CONFIG = """
-server = { url = "http://hostler.invalid:8470", listen = ":8470" }
+server = { url = "https://hostler.invalid:8470", listen = ":8470" }
 providers.box.kind = "docker"
 pools.small = { user = "garm", sudo = true }
 """

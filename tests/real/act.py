@@ -72,6 +72,7 @@ class Repo:
         main = {
             "kind": self.adapter.product.lower(),
             "url": self.server.url,
+            "plain_http": True,
             "scope": f"org:{self.owner}",
             "token": self.server.token,
             "runner_mirror": self.mirror.url,
@@ -88,7 +89,7 @@ class Repo:
             },
             pools={"small": small | pool},
         )
-        url = f"http://{GATEWAY}:{hostler.port}" if calls_home else None
+        url = f"https://{GATEWAY}:{hostler.port}" if calls_home else None
         hostler.config["server"] |= {"listen": f"0.0.0.0:{hostler.port}", "url": url}
         return hostler
 

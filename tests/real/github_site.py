@@ -44,11 +44,11 @@ class Site:
         usual = {"forges": ["main"], "image": GitHub.usual.image, "max_machines": 1}
         made = Hostler(
             self._directory / secrets.token_hex(3),
-            forges={"main": main | {"token": self.github.token, **forge}},
+            forges={"main": main | {"token": self.github.token, "plain_http": True, **forge}},
             providers={"box": {"kind": "docker", "host": self.host.engine.host, "poll": "1s"}},
             pools={name: {"labels": [name], **usual, **keys} for name, keys in pools.items()},
         )
-        url = f"http://{GATEWAY}:{made.port}" if calls_home else None
+        url = f"https://{GATEWAY}:{made.port}" if calls_home else None
         made.config["server"] |= {"listen": f"0.0.0.0:{made.port}", "url": url}
         return made
 

@@ -79,13 +79,14 @@ class Site(Hostler):
         providers = {"box": box, "here": {"kind": "local"}}
         super().__init__(directory / "hostler", providers=providers, forges={}, pools={})
         self.url = f"http://{GATEWAY}:{self.port}"
-        server = {"listen": f"{GATEWAY}:{self.port}", "url": self.url if calls_home else None}
-        self.config["server"] |= server
+        url = f"https://{GATEWAY}:{self.port}" if calls_home else None
+        self.config["server"] |= {"listen": f"{GATEWAY}:{self.port}", "url": url}
 
     def add_forge(self, name, path, **keys):
         self.gitlab.project(path)
         usual = {"kind": "gitlab", "url": self.gitlab.url, "token": self.gitlab.token}
         quick = {"poll": "1s", "settle": "2s", "requests_per_minute": 6000}
+        usual["plain_http"] = True
         self.config["forges"][name] = usual | quick | {"scope": f"project:{path}"} | keys
 
     def add_pool(self, name, forge, provider, /, options=None, **keys):

@@ -10,9 +10,12 @@ from urllib.parse import urlsplit
 import trustme
 from aiohttp import web
 
+from hostler.config.own_certificate import OwnCertificate
 from hostler.config.server import ServerConfig
 from hostler.server.clients import client_address
 from hostler.server.listening import bind, serving
+
+OWN = OwnCertificate(b"the state's secret")
 
 
 def app_saying(word, release=None):
@@ -32,7 +35,7 @@ def app_saying(word, release=None):
 @asynccontextmanager
 async def listening(limits=None, release=None, proof=None, **keys):
     with bind(ServerConfig(**{"listen": "127.0.0.1:0", **keys}), limits) as ports:
-        async with serving(ports, app_saying("hello", release), proof):
+        async with serving(ports, app_saying("hello", release), OWN, proof):
             yield ports
 
 

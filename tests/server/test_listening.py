@@ -11,7 +11,7 @@ from hostler.config.server import ServerConfig
 from hostler.errors import HostlerError
 from hostler.server.listening import API, GUESTS, HOOKS, PEERS, bind, serving
 from hostler.server.tls import PEER_NAME
-from tests.server.ports import PrivateCa, app_saying, connect, get, listening
+from tests.server.ports import OWN, PrivateCa, app_saying, connect, get, listening
 
 APART = dict.fromkeys((HOOKS, GUESTS, API), "127.0.0.1:0")
 ROUTES = {
@@ -82,12 +82,12 @@ async def test_only_a_trusted_proxy_may_name_the_client(http, trusted, forwarded
 
 async def test_a_caller_between_two_apps_is_answered_by_the_second():
     with bind(ServerConfig(listen="127.0.0.1:0")) as ports:
-        async with serving(ports, app_saying("first")):
+        async with serving(ports, app_saying("first"), OWN):
             early, first = await connect(ports.url, get("/"))
             await early.readuntil(b"first")
         between, second = await connect(ports.url, get("/"))
         assert await early.read() == b""
-        async with serving(ports, app_saying("second")):
+        async with serving(ports, app_saying("second"), OWN):
             await between.readuntil(b"second")
     first.close(), second.close()
 

@@ -124,7 +124,7 @@ def test_offline_it_writes_a_short_config_that_loads(init, tmp_path, monkeypatch
     monkeypatch.setenv("GH", "a-token")
     config = load(tmp_path / "hostler.toml")
     assert (config.forges["main"].scope, config.pools["small"].labels) == ("org:acme", tuple("abc"))
-    assert (config.server.url, config.warnings) == ("http://host.docker.internal:8470", ())
+    assert (config.server.url, config.warnings) == ("https://host.docker.internal:8470", ())
     assert len((tmp_path / "hostler.toml").read_text().splitlines()) < 30
 
 

@@ -12,7 +12,7 @@ from tests.server.ports import PrivateCa
 
 
 async def test_a_hostler_that_stops_during_the_check_is_a_finding(tmp_path):
-    home = AsyncMock(**{"open.side_effect": HostlerError("hostler is not running")})
+    home = AsyncMock(pin="", **{"open.side_effect": HostlerError("hostler is not running")})
     server, pools = {"url": "http://127.0.0.1:1"}, {"small": {"providers": ["box"]}}
     config = fakes.config(tmp_path, server=server, pools=pools)
     (found,) = await check_machines(config, AsyncMock(return_value=home), set(), True, print)

@@ -9,6 +9,7 @@ from hostler.config import Config
 from hostler.config.live import Finding, check_live
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
+from hostler.server import certificate
 from hostler.server.listening import PortInUse
 from hostler.server.trials import API_PATH, Trial
 from hostler.starting.home import Home, own_home
@@ -16,8 +17,9 @@ from hostler.starting.machines import check_machines
 
 
 class _RunningHome:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, pin: str) -> None:
         self._config = config
+        self.pin = pin
 
     async def open(self, trial_id: str, script: str) -> None:
         opening = {"id": trial_id, "script": script}
@@ -41,6 +43,7 @@ async def try_everything(config: Config, billed_too: bool) -> list[Finding]:
                 return await stack.enter_async_context(own_home(server))
             except PortInUse:
                 await asyncio.to_thread(ask_status, config)
-                return _RunningHome(config)
+                own = await asyncio.to_thread(ask, config, "GET", certificate.PATH)
+                return _RunningHome(config, own["pin"])
 
         return findings + await check_machines(config, find_home, broken, billed_too, say)

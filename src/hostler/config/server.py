@@ -70,6 +70,7 @@ class ServerConfig(Settings):
     tls_key: FilePath | None = None
     trusted_proxies: Networks = ()
     url: Url | None = None
+    plain_http: bool = False  # allows an http:// url beyond loopback
     state: str = Field(default="hostler.db", validate_default=True, repr=False)
     state_key: Annotated[Secret, AfterValidator(_is_a_key)] | None = None
     data_dir: Path = Field(default=Path(), validate_default=True)

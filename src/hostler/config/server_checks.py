@@ -1,8 +1,8 @@
 """Checks of the [server] table, and of the addresses that machines call."""
 
-import ipaddress
 from urllib.parse import urlsplit
 
+from hostler.addresses import is_loopback as is_loopback
 from hostler.config.certificates import server_context
 from hostler.config.models import Config
 from hostler.config.problems import Place, Problems, quoted, suggestion
@@ -61,13 +61,6 @@ def _check_state(server: ServerConfig, problems: Problems) -> None:
         problems.warn(("server", "state_key"), message)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
 def _check_home_urls(config: Config, problems: Problems) -> None:
     urls: dict[Place, object] = {("server", "url"): config.server.url}
     urls |= {("providers", name, "url"): table.url for name, table in config.providers.items()}
@@ -93,23 +86,23 @@ def _check_reach(config: Config, url: str, at: Place, problems: Problems) -> Non
     own_host, own_port = split_listen(listen)
     host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     everywhere = ("0.0.0.0", "::")
+    proxy_may_end_tls = parts.scheme == "https" and not server.tls_cert
     if host in everywhere:
         problems.error(at, f"machines cannot call {host}; give an address of this host")
     elif own_port == 0:
         problems.warn(at, f"server.{key} has port 0, so the port changes at every start")
-    elif (parts.scheme == "https") != bool(server.tls_cert):
+    elif parts.scheme == "http" and server.tls_cert:
         if port == own_port and is_loopback(host):
-            what, scheme = ("HTTPS", "https") if server.tls_cert else ("plain HTTP", "http")
-            problems.error(at, f"hostler serves {what} on {listen}; use {scheme}://")
+            problems.error(at, f"hostler serves HTTPS on {listen}; use https://")
     elif port != own_port:
-        if is_loopback(host) or is_loopback(own_host):
+        if not proxy_may_end_tls and (is_loopback(host) or is_loopback(own_host)):
             problems.warn(at, f"hostler listens on {listen}, so {url} needs a proxy")
     elif (
         own_host not in everywhere
         and host not in _HOST_ALIASES
         and is_loopback(own_host) != is_loopback(host)
     ):
-        problems.error(
+        (problems.warn if proxy_may_end_tls else problems.error)(
             at,
             f"{url} cannot reach hostler, which listens only on {listen}; "
             f'change it, or set server.{key} = "0.0.0.0:{port}"',

@@ -15,7 +15,9 @@ GRACE = 10  # seconds between asking a task to stop and killing it
 _WITHOUT_GUEST = 'state=$HOSTLER_DIR/state\nmkdir -p "$state" && cd "$state" || exit 1\n'
 _SERVE = 'exec sh "$state/guest.sh" serve </dev/null\n'
 _FETCH_AND_BOOT = """\
-curl -qfsS --retry 3 -m 60 -o "$state/boot.sh" "$url" || give_up "cannot call hostler"
+get() { curl -qfsS --retry 3 -m 60 -o "$state/boot.sh" "$@" "$url"; }
+get ${pinned_key:+-k --pinnedpubkey "$pinned_key"} || { [ $? = 90 ] && get; } ||
+give_up "cannot call hostler"
 exec sh "$state/boot.sh"
 """
 # That user's own directory may be closed to the pool's user, so it is left behind.
@@ -32,12 +34,13 @@ def calling_home(
     halt_command: str,
     outfit: Outfit | None = None,
     *,
+    pin: str = "",
     patience: int = PATIENCE,
     grace: int = GRACE,
 ) -> str:
-    """A stub that fetches the guest from `url` and becomes it."""
-    settings = assign(
-        url=url.rstrip("/") + PREFIX, halt=halt_command, patience=str(patience), grace=str(grace)
+    """A stub that fetches the guest from `url` and becomes it. `pin` is hostler's own key."""
+    settings = _home(url.rstrip("/") + PREFIX, pin) + assign(
+        halt=halt_command, patience=str(patience), grace=str(grace)
     )
     return (
         _opening(machine_id, settings, outfit or Outfit())
@@ -67,9 +70,10 @@ def one_job(
     )
 
 
-def fetching(url: str, halt_command: str, outfit: Outfit) -> str:
+def fetching(url: str, pin: str, halt_command: str, outfit: Outfit) -> str:
     """Fetches a boot script that is too large for the provider, and becomes it."""
-    return _opening(digest(url), assign(url=url, halt=halt_command), outfit) + _FETCH_AND_BOOT
+    settings = _home(url, pin) + assign(halt=halt_command)
+    return _opening(digest(url), settings, outfit) + _FETCH_AND_BOOT
 
 
 def cache_server(server: CacheServer, settings: Mapping[str, str], network: Network) -> str:
@@ -87,6 +91,10 @@ def downloads(needs: Sequence[Needs], network: Network) -> str:
     steps = "".join(f"(\n{each.script}) || exit\n" for each in needs if each.script)
     warn = "hostler_warn() { :; }\n"  # each machine gives the warning itself
     return steps and _WITHOUT_GUEST + network_settings(network) + warn + scripts.with_fetch(steps)
+
+
+def _home(url: str, pin: str) -> str:
+    return assign(url=url, pinned_key=pin if url.startswith("https:") else "")
 
 
 def _opening(name: str, settings: str, outfit: Outfit) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from hostler.config import Setup
+from hostler.config.own_certificate import OwnCertificate
 from hostler.core import actions as do
 from hostler.core.engine import Core
 from hostler.core.events import Event, RunnerReported
@@ -37,6 +38,7 @@ class Guests:
         self._submit = submit
         self._journal = journal
         self.hub = GuestHub(self, secret)
+        self.certificate = OwnCertificate(secret)
         self.evidence = Evidence(core, setup, self.hub.outputs, post, journal)
 
     def post(self, event: Event) -> None:
@@ -67,7 +69,8 @@ class Guests:
         url = setup.home_urls[create.provider]
         if url is None:
             raise Misconfigured(f"machines of {create.provider} have no url to call")
-        return boot.calling_home(machine.id, url, self.hub.boot_token(machine.id), halt, outfit)
+        token, pin = self.hub.boot_token(machine.id), self.certificate.pin
+        return boot.calling_home(machine.id, url, token, halt, outfit, pin=pin)
 
     def command(self, command: do.GuestCommand) -> None:
         match command:

@@ -89,6 +89,7 @@ class Runtime:
         )
         self.hub = self._guests.hub
         self.evidence = self._guests.evidence
+        self.certificate = self._guests.certificate
         self._executor = Executor(
             self.clock,
             self.post,

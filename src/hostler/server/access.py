@@ -64,8 +64,9 @@ def origin(host: str, port: int, *, tls: bool = False) -> str:
 
 
 def listen_url(server: ServerConfig, host: str | None = None) -> str:
-    """Of `server.listen`. `host` is the name that the caller knows this host by."""
-    return origin(host or server.host, server.port, tls=server.tls_cert is not None)
+    """Of `server.listen`, for machines. `host` is the name that they know this host by."""
+    tls = server.tls_cert is not None or not server.plain_http
+    return origin(host or server.host, server.port, tls=tls)
 
 
 def own_url(config: Config) -> str:

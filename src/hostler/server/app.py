@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from hostler.config import Config
+from hostler.config.own_certificate import OwnCertificate
 from hostler.runtime.desk import LeaseDesk
 from hostler.runtime.service import Runtime
 from hostler.server import (
     api,
+    certificate,
     dashboard,
     guests,
     hooks,
@@ -45,7 +47,7 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
 
     app = web.Application(middlewares=[api.guard(runtime)])
     app.router.add_get("/healthz", healthz)
-    for routes in (metrics, hooks, why, status, operations, logs, dashboard):
+    for routes in (metrics, hooks, why, status, operations, logs, dashboard, certificate):
         routes.add_routes(app, runtime)
     openapi.serve_document(app)
     trials.add_routes(app)
@@ -63,17 +65,18 @@ async def serve(
         desk = LeaseDesk(runtime)
         app, election = build(runtime, desk), runtime.store.election
         with nullcontext(ports) if ports else bind(config.server) as bound:
-            async with serving(bound, app, peer_proof(runtime.store.secret) if election else None):
+            proof = peer_proof(runtime.store.secret) if election else None
+            async with serving(bound, app, runtime.certificate, proof):
                 if election:
-                    _advertise(election, bound)
+                    _advertise(election, bound, runtime.certificate)
                 with desk.open():
                     async with runtime.running():
                         yield Server(runtime, desk, bound.url, app)
 
 
-def _advertise(election: Election, ports: Ports) -> None:
+def _advertise(election: Election, ports: Ports, own: OwnCertificate) -> None:
     host = ports.config.host
     if host in ("0.0.0.0", "::"):
         host = election.database.own_host() or host
-    url = ports.config.peer_url or origin(host, ports.port, tls=ports.tls)
-    election.advertise(url, ports.certificate_sha256 or "")
+    url = ports.config.peer_url or origin(host, ports.port, tls=True)
+    election.advertise(url, ports.certificate_sha256 or own.sha256)

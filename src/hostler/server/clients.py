@@ -6,7 +6,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_address
 
 from aiohttp import web
 
-from hostler.config.server_checks import is_loopback
+from hostler.addresses import is_loopback
 
 PEER_HEADER = "Hostler-Peer"  # "<proof> <the client's address>"
 _OF_PROXIES = (PEER_HEADER, "Forwarded", "X-Forwarded-For", "X-Real-IP")

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache, partial
 
 import aiohttp
 from aiohttp import WSMsgType, web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 from yarl import URL
 
+from hostler.config.own_certificate import OwnCertificate
 from hostler.errors import StateUnavailable
 from hostler.leasing.streams import LARGEST_MESSAGE
 from hostler.runtime.journal import Journal
@@ -27,6 +29,11 @@ _OF_ONE_HOP = frozenset({
     "upgrade", "sec-websocket-extensions", "sec-websocket-key", "sec-websocket-version",
     PEER_HEADER.lower(),
 })  # fmt: skip
+_UNREACHED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ServerFingerprintMismatch,
+)
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse[bool]
 
@@ -34,7 +41,7 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse[bool]
 async def follow(election: Election, ports: Ports, journal: Journal) -> None:
     """Serve until `election` is won. Raises `StateError` for a state that we could never lead."""
     await _join(election, journal)
-    proof = peer_proof(election.key.secret)
+    proof, own = peer_proof(election.key.secret), OwnCertificate(election.key.secret)
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -42,12 +49,12 @@ async def follow(election: Election, ports: Ports, journal: Journal) -> None:
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
     ) as http:
-        relay = Relay(http, proof, journal)
+        relay = Relay(http, proof, own.sha256, journal)
         if not await _stand(election, relay, journal):
             app = relay.app(
                 lambda given: grant_for(given, ports.config, lambda: election.key.secret)
             )
-            async with serving(ports, app, proof):
+            async with serving(ports, app, own, proof):
                 while not await _stand(election, relay, journal):
                     await asyncio.sleep(LOOK_EVERY)
 
@@ -74,9 +81,12 @@ async def _stand(election: Election, relay: "Relay", journal: Journal) -> bool:
 
 
 class Relay:
-    def __init__(self, http: aiohttp.ClientSession, proof: str, journal: Journal) -> None:
+    def __init__(
+        self, http: aiohttp.ClientSession, proof: str, own_certificate: str, journal: Journal
+    ) -> None:
         self._http = http
         self._proof = proof
+        self._own_certificate = own_certificate  # its SHA-256
         self._journal = journal
         self._leader: Leader | None = None
         self._calls: set[asyncio.Timeout] = set()
@@ -123,7 +133,7 @@ class Relay:
                 finally:
                     self._calls.discard(call)
         except (aiohttp.ClientError, OSError) as error:
-            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            if isinstance(error, _UNREACHED):
                 message = f"no answer from the leader; if it runs, set its server.peer_url: {error}"
                 self._journal.complain(("leader", leader), "replica.cut_off", message)
             return socket if socket.prepared else _no_leader()
@@ -131,13 +141,30 @@ class Relay:
     async def _pass_on(
         self, request: web.Request, body: bytes, leader: Leader, socket: web.WebSocketResponse
     ) -> web.StreamResponse:
+        send = partial(self._send, request, body, leader, socket)
+        if not (leader.certificate and leader.url.startswith("https:")):
+            return await send(True, None)
+        # The state vouches for the leader's certificate, whose names are for other callers.
+        pinned = _fingerprint(leader.certificate)
+        if leader.certificate != self._own_certificate:
+            return await send(pinned, PEER_NAME)
+        try:
+            return await send(pinned, None)
+        except aiohttp.ServerFingerprintMismatch:  # a proxy may end TLS, if a CA vouches for it
+            return await send(True, None)
+
+    async def _send(
+        self,
+        request: web.Request,
+        body: bytes,
+        leader: Leader,
+        socket: web.WebSocketResponse,
+        trust: aiohttp.Fingerprint | bool,
+        name: str | None,
+    ) -> web.StreamResponse:
         url = URL(f"{leader.url}{request.rel_url.raw_path_qs}", encoded=True)
         headers = [*_end_to_end(request.headers)]
         headers.append((PEER_HEADER, f"{self._proof} {client_address(request)}"))
-        # The state vouches for the leader's certificate, whose names are for other callers.
-        pinned = leader.certificate and url.scheme == "https"
-        trust = aiohttp.Fingerprint(bytes.fromhex(leader.certificate)) if pinned else True
-        name = PEER_NAME if pinned else None
         if "Upgrade" in request.headers and socket.can_prepare(request):
             try:
                 async with self._http.ws_connect(
@@ -159,6 +186,12 @@ class Relay:
         ) as reply:
             answer = await reply.read()
         return web.Response(status=reply.status, body=answer, headers=_end_to_end(reply.headers))
+
+
+@lru_cache(maxsize=8)
+def _fingerprint(sha256: str) -> aiohttp.Fingerprint:
+    """The same object each time, or aiohttp would reuse no connection."""
+    return aiohttp.Fingerprint(bytes.fromhex(sha256))
 
 
 def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:

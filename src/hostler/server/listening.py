@@ -1,6 +1,8 @@
 """The ports. They are bound apart from being served, so one app can follow another on them.
 
-While nothing accepts, callers wait in the kernel's backlog, and none is refused.
+While nothing accepts, callers wait in the kernel's backlog, and none is refused. With `tls_cert` a
+port speaks only TLS. Without, it speaks TLS with hostler's own certificate to callers that begin
+so, and plain HTTP to the rest, such as a proxy, a forge's webhooks or a command on this host.
 """
 
 import asyncio
@@ -14,6 +16,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from hostler.config.own_certificate import OwnCertificate
 from hostler.config.server import ServerConfig
 from hostler.config.values import split_listen
 from hostler.errors import HostlerError
@@ -23,7 +26,7 @@ from hostler.server.clients import PEER_PROOF, PROXIES, peers_client
 from hostler.server.connections import Connection, Crowd, Limits
 from hostler.server.guests import POLLS
 from hostler.server.polls import Polls
-from hostler.server.tls import Certificate
+from hostler.server.tls import Certificate, speaks_tls
 
 BACKLOG = 16384  # after a restart every guest calls at once
 ACCEPTS_AT_ONCE = 64  # so that a flood of callers leaves the loop time for the rest
@@ -132,9 +135,14 @@ class _Served:
     """One app on the ports."""
 
     def __init__(
-        self, ports: Ports, server: web.Server, polls: Polls | None, stack: ExitStack
+        self,
+        ports: Ports,
+        own: OwnCertificate,
+        server: web.Server,
+        polls: Polls | None,
+        stack: ExitStack,
     ) -> None:
-        self._ports, self._server = ports, server
+        self._ports, self._own, self._server = ports, own, server
         self._polls = None if ports.tls else polls
         self._loop = asyncio.get_running_loop()
         # Copies, so that two apps that overlap do not take each other's place in the loop.
@@ -193,7 +201,10 @@ class _Served:
                 accepted.recv(65536)  # closing with unread data would reset the connection
 
     async def _greet(self, connection: Connection, accepted: socket.socket) -> None:
-        context = self._ports.certificate.context if self._ports.certificate else None
+        if self._ports.certificate:
+            context = self._ports.certificate.context
+        else:
+            context = self._own.context if await speaks_tls(accepted) else None
         try:
             await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=context)
         except OSError:  # a failed handshake, which has closed the socket
@@ -216,7 +227,7 @@ class _Served:
 
 @asynccontextmanager
 async def serving(
-    ports: Ports, app: web.Application, peer_proof: str | None = None
+    ports: Ports, app: web.Application, own: OwnCertificate, peer_proof: str | None = None
 ) -> AsyncIterator[None]:
     """Accept for `app`, which must be new. At the end its connections are closed."""
     app[PEER_PROOF], app[PROXIES] = peer_proof, ports.config.trusted_proxies
@@ -228,7 +239,7 @@ async def serving(
     assert runner.server is not None
     try:
         with ExitStack() as stack:
-            served = _Served(ports, runner.server, polls, stack)
+            served = _Served(ports, own, runner.server, polls, stack)
             stack.callback(asyncio.create_task(served.do_rounds()).cancel)
             try:
                 served.start()

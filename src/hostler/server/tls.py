@@ -1,7 +1,9 @@
-"""The certificate that hostler serves, which may be renewed while it runs."""
+"""The operator's certificate, which may be renewed while hostler runs, and telling TLS apart."""
 
+import asyncio
 import hashlib
 import logging
+import socket
 import ssl
 from asyncio import sslproto
 from pathlib import Path
@@ -10,6 +12,27 @@ from hostler.config.certificates import first_certificate, server_context
 
 PEER_NAME = "peer.hostler.invalid"
 _RECORD = 17 * 1024  # the largest that TLS sends
+_HANDSHAKE = b"\x16"  # how TLS begins, and no HTTP request does
+
+# asyncio gives each connection a buffer of 256 KiB, which is 2.5 GB for 10,000 guests.
+sslproto.SSLProtocol.max_size = _RECORD
+
+
+async def speaks_tls(caller: socket.socket) -> bool:
+    """Wait for its first byte, and leave that unread."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    while True:
+        try:
+            return caller.recv(1, socket.MSG_PEEK) == _HANDSHAKE
+        except BlockingIOError:
+            readable.clear()
+        except OSError:
+            return False
+        loop.add_reader(caller.fileno(), readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(caller.fileno())
 
 
 class Certificate:
@@ -21,8 +44,6 @@ class Certificate:
         self.context = self._newest = server_context(chain, key)
         self.context.sni_callback = self._choose
         self.sha256 = hashlib.sha256(first_certificate(chain)).hexdigest()
-        # asyncio gives each connection a buffer of 256 KiB, which is 2.5 GB for 10,000 guests.
-        sslproto.SSLProtocol.max_size = _RECORD
 
     def renew(self) -> None:
         """Take up files that have changed. While they are unusable, the old certificate stays."""

@@ -1,17 +1,21 @@
 """The end that a trial machine calls: a listener of our own, or the running hostler."""
 
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
 from aiohttp import web
 
+from hostler.config.own_certificate import OwnCertificate
 from hostler.config.server import ServerConfig
 from hostler.server.listening import bind, serving
 from hostler.server.trials import Trial, Trials
 
 
 class Home(Protocol):
+    pin: str  # of its certificate's key
+
     async def open(self, trial_id: str, script: str) -> None:
         """Expect its report, and hand out its boot script if that is not empty."""
 
@@ -19,8 +23,9 @@ class Home(Protocol):
 
 
 class _OwnHome:
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: Trials, pin: str) -> None:
         self._trials = trials
+        self.pin = pin
 
     async def open(self, trial_id: str, script: str) -> None:
         self._trials.open(trial_id, script)
@@ -40,6 +45,7 @@ async def own_home(server: ServerConfig) -> AsyncIterator[Home]:
     app, trials = web.Application(), Trials()
     trials.serve_calls(app)
     app.router.add_route("*", "/{path:.*}", not_yet)
+    certificate = OwnCertificate(secrets.token_bytes(32))  # there may be no state yet
     with bind(server) as ports:
-        async with serving(ports, app):
-            yield _OwnHome(trials)
+        async with serving(ports, app, certificate):
+            yield _OwnHome(trials, certificate.pin)

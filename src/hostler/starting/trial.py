@@ -65,7 +65,8 @@ class _Trial:
 
     async def _request(self, trial_id: str, home: str | None) -> MachineRequest:
         setup, provider, pool = self._setup, self._provider, self._machine.pool
-        script = await boot_script(setup, pool, provider.name, self._machine.id, home or "")
+        pin = self._home.pin
+        script = await boot_script(setup, pool, provider.name, self._machine.id, home or "", pin)
         request = MachineRequest(self._machine.id, pool, script, downloads=setup.downloads(pool))
         if not home:
             return request
@@ -74,7 +75,7 @@ class _Trial:
         except Misconfigured:  # too much for its boot data; a job's machine fetches most of it too
             await self._home.open(trial_id, script)
             outfit = setup.outfit(pool, provider.name)
-            stub = boot.fetching(home, provider.traits.halt_command, outfit)
+            stub = boot.fetching(home, pin, provider.traits.halt_command, outfit)
             return replace(request, boot_script=stub)
         await self._home.open(trial_id, "")
         return request

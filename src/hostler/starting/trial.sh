@@ -31,9 +31,19 @@ try_forge() {
   echo "hostler-trial forge $1 $reached $started $(tail -n 3 "$1/log" | tail -c 600 | tr '\n' ' ')"
 }
 
-# report STATE URL: as the machine halts, tell hostler what its tasks said, if there is a URL.
+# tell URL FILE PIN: like `reach`, but it trusts hostler as a guest does.
+tell() {
+  case $1 in http:*) reach "$1" "$2"; return ;; esac
+  command -v curl >/dev/null || { echo 126; return; }
+  curl -qsf -o /dev/null --connect-timeout 5 -m 20 -k --pinnedpubkey "$3" --data-binary "@$2" "$1"
+  told=$?
+  [ "$told" != 90 ] || told=$(reach "$1" "$2")
+  if [ "$told" = 60 ]; then echo 90; else echo "$told"; fi
+}
+
+# report STATE URL PIN: as the machine halts, tell hostler what its tasks said, if there is a URL.
 report() {
   echo "hostler-trial prepared $(cat "$1/tasks/p/exit" 2>/dev/null || echo 0)" | tee "$1/report"
   cat "$1"/tasks/*/output >>"$1/report"
-  [ -z "$2" ] || echo "hostler-trial home $(reach "$2" "$1/report")"
+  [ -z "$2" ] || echo "hostler-trial home $(tell "$2" "$1/report" "$3")"
 }

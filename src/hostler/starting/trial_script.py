@@ -29,6 +29,8 @@ _CAUSES = {
     "28": "there is no answer, as when a firewall drops the call",
     "35": "the TLS handshake fails",
     "60": "its certificate is not trusted, for which the pool has `ca_bundle`",
+    "90": "its certificate is not hostler's, and no CA that the machine trusts has signed it",
+    "126": "the image has no curl, which https needs; wget needs `server.plain_http`",
     "127": "the image has neither curl nor wget",
 }
 
@@ -45,7 +47,9 @@ class Outcome:
     left_behind: str = ""  # the id of a machine that would not go
 
 
-async def boot_script(setup: Setup, pool: str, provider: str, machine_id: str, home: str) -> str:
+async def boot_script(
+    setup: Setup, pool: str, provider: str, machine_id: str, home: str, pin: str = ""
+) -> str:
     """`home` is where the machine reports, besides on its console; empty for nowhere."""
     functions = scripts.compact((files(__package__) / "trial.sh").read_text(encoding="utf-8"))
     calls = ""
@@ -55,7 +59,7 @@ async def boot_script(setup: Setup, pool: str, provider: str, machine_id: str, h
             runner = scripts.with_fetch(await forge.trial(forge.pools[pool]))
         url = forge.config.runner_url or forge.config.url
         calls += f"try_forge {number} {shlex.join((url, runner))}\n"
-    halt = f'{functions}report "$state" {shlex.quote(home)}\n'
+    halt = f'{functions}report "$state" {shlex.join((home, pin))}\n'
     halt += setup.providers[provider].traits.halt_command
     outfit = setup.outfit(pool, provider)
     first = preparation(outfit, setup.needs(pool), machine_id)

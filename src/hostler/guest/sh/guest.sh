@@ -7,7 +7,8 @@
 send() {
   rm -f "$2.reply"
   if command -v curl >/dev/null; then
-    exec curl -qfsS --connect-timeout 5 -m 70 -H Expect: --data-binary "@$2" "$url/$1" >"$2.reply"
+    exec curl -qfsS --connect-timeout 5 -m 70 ${pinned_key:+-k --pinnedpubkey "$pinned_key"} \
+      -H Expect: --data-binary "@$2" "$url/$1" >"$2.reply"
   fi
   exec timeout 70 wget -q -O - --post-file "$2" "$url/$1" >"$2.reply"
 } 2>"$2.error"

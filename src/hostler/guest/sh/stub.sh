@@ -2,17 +2,22 @@
 # Fetches the guest that calls home. It follows place.sh. A machine keeps the guest that it got.
 # shellcheck disable=SC2154
 
+get() { curl -qfsS --connect-timeout 5 -m 30 "$@" "$url/guest.sh"; }
+
+# With another key than the pinned one, a CA must vouch for it, as for a proxy or a `tls_cert`.
 download() {
-  if command -v curl >/dev/null; then
-    curl -qfsS --connect-timeout 5 -m 30 "$url/guest.sh"
-  else
-    timeout 30 wget -q -O - "$url/guest.sh"
-  fi
+  command -v curl >/dev/null || { timeout 30 wget -q -O - "$url/guest.sh"; return; }
+  rm -f "$state/vouched"
+  get ${pinned_key:+-k --pinnedpubkey "$pinned_key"} 2>"$state/error"
+  [ $? = 90 ] || { cat "$state/error" >&2; return; }
+  true >"$state/vouched"
+  get
+  [ $? != 60 ] || echo "hostler: refusing $url: its certificate is not hostler's, and no trusted CA signed it" >&2
 }
 
 if ! command -v curl >/dev/null; then
   # busybox wget does not check certificates.
-  case $url in https:*) give_up "this machine needs curl to reach $url" ;; esac
+  case $url in https:*) give_up "this machine needs curl to reach $url; wget needs server.plain_http" ;; esac
   command -v wget >/dev/null || give_up "this machine has neither curl nor wget"
 fi
 trap 'exit 143' TERM INT
@@ -27,3 +32,4 @@ until [ "$(tail -n 1 "$state/guest.sh" 2>/dev/null)" = '"$@" #hostler' ]; do
   tries=$((tries + 1))
   download >"$state/guest.sh" </dev/null
 done
+[ ! -e "$state/vouched" ] || echo pinned_key= >>"$state/settings"
