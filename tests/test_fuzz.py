@@ -57,7 +57,7 @@ def test_a_duration(text):
 def setup_of(pool, **forges):
     tables = {
         "forges": forges,
-        "providers": {"box": {"kind": "local"}},
+        "providers": {"box": {"kind": "local", "whole_instance": True}},
         "pools": {"small": {"labels": ["linux"], "forges": list(forges), **pool}},
         "server": {"url": "http://127.0.0.1:8470"},
     }

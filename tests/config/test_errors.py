@@ -61,9 +61,12 @@ ERRORS = [
     ('server.state = "env:NO_SUCH_URL"', "server.state: the environment variable NO_SUCH_URL is"),
     ('server.state_key = "short"', "server.state_key: must be 64 hexadecimal digits"),
     ('server.trusted_proxies = ["proxy"]', "server.trusted_proxies"),
-    ('server.url = "http://10.0.0.5:8470"', "which listens only on 127.0.0.1:8470"),
+    (
+        'server = {url = "http://10.0.0.5:8470", plain_http = true}',
+        "which listens only on 127.0.0.1:8470",
+    ),
     ('server.listen = "10.0.0.5:8470"', "which listens only on 10.0.0.5:8470"),
-    ('providers.box.url = "http://0.0.0.0:8470"', "providers.box.url: machines cannot call"),
+    ('providers.box.url = "https://0.0.0.0:8470"', "providers.box.url: machines cannot call"),
     (P + "labels = []", P + 'labels: forge "main": needs a label'),
     ("providers.box.boot_limit = 500", 'pools.small: provider "box": the boot script is too large'),
     (P + "warm.min_idle = 11", "11 is more than the 10 slots that max_machines = 10 allows"),
@@ -93,7 +96,6 @@ ERRORS = [
 ]
 
 WARNINGS = [
-    ('forges.main.scope = "org:acme"\n' + P + "max_uses = 5", "different repositories"),
     (BLIND + P + 'idle_confirmation = "1m"', "can end a running job"),
     ('providers.box.network = "bridge"', "their own loopback"),
     ('server.url = "http://127.0.0.1:9000"', "needs a proxy"),
@@ -110,7 +112,7 @@ FINE = [
     LOCAL + 'pools.small = {providers = "box, b", size = "large"}',
     'server.url = "https://hostler.example.org"',
     'server.url = "https://localhost:8470"',
-    'server = {listen = ":8470", url = "http://10.0.0.5:8470"}',
+    'server = {listen = ":8470", url = "https://10.0.0.5:8470"}',
     P + 'max_job_time = "5s"',
     "pools.small = {slots = 4, warm.min_idle = 40}",
     'forges.main.scope = "org:acme"\npools.small = {slots = 2, share_machines = true}',

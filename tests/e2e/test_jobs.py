@@ -57,7 +57,7 @@ async def test_every_scope_is_served_with_the_least_token(gitea, tmp_path):
         ),
     }
     pools = {name: p.pool(forges=[name]) for name, p in zip(forges, projects, strict=True)}
-    providers = {"box": {"kind": "local"}}
+    providers = {"box": {"kind": "local", "whole_instance": True}}
     async with Hostler(tmp_path, forges=forges, providers=providers, pools=pools) as hostler:
         await asyncio.gather(hostler.start(), *(project.push() for project in projects))
         for project in projects:

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 def hostler_for(standin, stage):
     def make(forge, **pool):
         main = forge_table(standin, runner_program(stage.directory), scope="instance", **forge)
-        return stage.hostler({"main": main}, **pool)
+        return stage.hostler({"main": main}, provider={"whole_instance": True}, **pool)
 
     return make
 

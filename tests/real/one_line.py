@@ -46,7 +46,7 @@ class OneLine:
 @asynccontextmanager
 async def one_line(host, directory, forge, token, *flags):
     """`hostler run --forge FORGE --token env:TOKEN FLAGS`, once it has started."""
-    words = (f"--forge={forge}", "--token=env:TOKEN", "--json", *flags)
+    words = (f"--forge={forge}", "--token=env:TOKEN", "--json", "--plain-http", *flags)
     async with running(directory, *words, TOKEN=token, DOCKER_HOST=host.engine.host) as read_log:
         yield OneLine(host, directory, read_log)
         assert token not in read_log()

@@ -22,6 +22,7 @@ COMMANDS = {
     "resume": "Let a paused or drained pool work again.",
     "remove": "Delete a machine that has no job.",
     "state": "Back the state up, or move it to PostgreSQL.",
+    "certificate": "Print hostler's own certificate, for clients on other hosts.",
     "scalesets": "List or delete GitHub's scale sets.",
     "exec": "Run a command on a leased machine.",
     "gitlab": "Serve as gitlab-runner's custom executor.",

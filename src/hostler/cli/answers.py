@@ -5,6 +5,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from hostler.cli.options import plain_http_option
 from hostler.guest.outfit import DockerMode
 from hostler.settings import split_commas
 from hostler.starting.answers import Answers
@@ -43,6 +44,7 @@ def answer_options(command: F) -> F:
             metavar="N",
             help=f"Default: {DEFAULTS['max_machines']}.",
         ),
+        plain_http_option,
         click.option(
             "--set",
             "settings",

@@ -35,3 +35,8 @@ workers_option = click.option(
     metavar="COUNT",
     help="Processes to use. Default: one for each core.",
 )
+plain_http_option = click.option(
+    "--plain-http",
+    is_flag=True,
+    help="Allow an http:// address beyond loopback, to which the token travels in clear.",
+)

@@ -3,21 +3,27 @@
 import os
 import socket
 from pathlib import Path
+from ssl import SSLContext
 
 import click
 
+from hostler.addresses import is_in_clear
 from hostler.config import Config, load
-from hostler.errors import PoolNotFound, Unauthorized
+from hostler.config.certificates import trusting_only
+from hostler.errors import PoolNotFound, Refused, Unauthorized
 from hostler.leasing.client import Client
 from hostler.leasing.values import DEFAULT_TTL
 from hostler.server.access import own_token, own_trust, own_url
+
+_YES = ("true", "1", "yes")
 
 pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
 url_option = click.option(
     "--url",
     envvar="HOSTLER_URL",
     metavar="URL",
-    help="A running hostler, in place of a config. Its token is read from HOSTLER_TOKEN.",
+    help="A running hostler, in place of a config. Its token is read from HOSTLER_TOKEN, "
+    "and the path of its own certificate from HOSTLER_CERT.",
 )
 
 
@@ -41,9 +47,21 @@ def client_of(
     if isinstance(config, str):
         if not (token := os.environ.get("HOSTLER_TOKEN", "")):
             raise Unauthorized(f"set HOSTLER_TOKEN to an API token of {config}")
-        return Client(config, token, ttl=ttl, patience=patience)
+        if is_in_clear(config) and os.environ.get("HOSTLER_PLAIN_HTTP", "").lower() not in _YES:
+            raise Refused(
+                "the token would cross the network in clear; use https://, with HOSTLER_CERT "
+                "naming a file from `hostler certificate`, or set HOSTLER_PLAIN_HTTP=true"
+            )
+        return Client(config, token, ttl=ttl, patience=patience, ssl=_named_trust())
     url, trust = own_url(config), own_trust(config)
     return Client(url, own_token(config), ttl=ttl, patience=patience, ssl=trust)
+
+
+def _named_trust() -> SSLContext | None:
+    try:
+        return trusting_only(Path(file)) if (file := os.environ.get("HOSTLER_CERT")) else None
+    except ValueError as error:
+        raise Refused(f"HOSTLER_CERT: {error}") from None
 
 
 def reach(

@@ -10,7 +10,7 @@ import click
 from rich.console import Console
 
 from hostler.adapters import Installation
-from hostler.cli.options import config_option, json_option
+from hostler.cli.options import config_option, json_option, plain_http_option
 from hostler.cli.tables import table
 from hostler.cli.terminal import to_its_end
 from hostler.config import load
@@ -22,6 +22,7 @@ from hostler.forges.github import GitHub
 from hostler.forges.github.config import GitHubConfig
 from hostler.forges.github.scale_sets import ScaleSet, Statistics
 from hostler.forges.github.session import Session, Taken
+from hostler.starting.answers import refuse_clear
 from hostler.text import printable
 
 Listed = list[tuple[GitHub, ScaleSet]]
@@ -32,7 +33,7 @@ def _where(function: Callable[..., None]) -> Callable[..., None]:
         "--forge", metavar="URL", help="An organisation or repository, in place of a config."
     )
     token = click.option("--token", metavar="TOKEN", help="With --forge: env:NAME or file:PATH.")
-    return forge(token(config_option(json_option(function))))
+    return forge(token(plain_http_option(config_option(json_option(function)))))
 
 
 @click.group("scalesets")
@@ -42,9 +43,11 @@ def command() -> None:
 
 @command.command("list")
 @_where
-def list_sets(forge: str | None, token: str | None, config_path: Path, as_json: bool) -> None:
+def list_sets(
+    forge: str | None, token: str | None, plain_http: bool, config_path: Path, as_json: bool
+) -> None:
     """List every scale set in the scopes of the config's GitHub forges, whoever made it."""
-    configs = _configs(forge, token, config_path)
+    configs = _configs(forge, token, plain_http, config_path)
 
     async def read() -> list[dict[str, Any]]:
         async with _listed(configs) as listed:
@@ -65,10 +68,16 @@ def list_sets(forge: str | None, token: str | None, config_path: Path, as_json: 
 @click.option("--force", is_flag=True, help="Even if it has runners or a listener.")
 @_where
 def delete(
-    name: str, force: bool, forge: str | None, token: str | None, config_path: Path, as_json: bool
+    name: str,
+    force: bool,
+    forge: str | None,
+    token: str | None,
+    plain_http: bool,
+    config_path: Path,
+    as_json: bool,
 ) -> None:
     """Delete the scale set with this name or id."""
-    configs = _configs(forge, token, config_path)
+    configs = _configs(forge, token, plain_http, config_path)
 
     async def work() -> dict[str, Any]:
         async with _listed(configs) as listed:
@@ -83,7 +92,9 @@ def delete(
     click.echo(json.dumps({"deleted": row}, indent=2) if as_json else said)
 
 
-def _configs(address: str | None, token: str | None, path: Path) -> list[GitHubConfig]:
+def _configs(
+    address: str | None, token: str | None, plain_http: bool, path: Path
+) -> list[GitHubConfig]:
     if bool(address) != bool(token):
         raise click.UsageError("to do without a config, give both --forge and --token")
     if not address:
@@ -97,6 +108,7 @@ def _configs(address: str | None, token: str | None, path: Path) -> list[GitHubC
         site = None
     if not (site and (scope := scope_by_path(site))):
         raise ConfigError("--forge: give the address of an organisation or repository")
+    refuse_clear(site.url, plain_http)
     keys, problems = {"kind": "github", "url": site.url, "scope": scope}, Problems("the flags")
     config = validate(GitHubConfig, keys | {"token": token}, (), Path.cwd(), problems)
     problems.raise_errors()

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from hostler.cli.answers import say
 from hostler.cli.asking import running_config
-from hostler.cli.options import config_option, json_option
+from hostler.cli.options import config_option, json_option, plain_http_option
 from hostler.config import load
 from hostler.errors import ConfigError, HostlerError
 from hostler.explain.words import count, listed
@@ -60,6 +60,7 @@ def _since(ctx: click.Context, _: click.Parameter, text: str) -> float:
 @click.option("--token", metavar="SECRET", help="With an address: env:NAME, file:PATH or itself.")
 @click.option("--scope", metavar="SCOPE", help="Whose jobs. Default: what the address names.")
 @click.option("--ca-file", metavar="FILE", help="A private authority's certificate.")
+@plain_http_option
 def export(
     config_path: Path,
     as_json: bool,
@@ -69,6 +70,7 @@ def export(
     token: str | None,
     scope: str | None,
     ca_file: str | None,
+    plain_http: bool,
 ) -> None:
     """Write the jobs that ran as a trace.
 
@@ -85,7 +87,7 @@ def export(
     with Console(stderr=True).status("reading") as status:
 
         async def from_forges(address: str) -> None:
-            configs = await _forges(config_path, address, token, scope, ca_file)
+            configs = await _forges(config_path, address, token, scope, ca_file, plain_http)
             for config in configs:
                 secret = getattr(config, "token", None)
                 scrub.learn([secret.get_secret_value()] if secret else [])
@@ -109,10 +111,15 @@ def export(
 
 
 async def _forges(
-    config_path: Path, forge: str, token: str | None, scope: str | None, ca_file: str | None
+    config_path: Path,
+    forge: str,
+    token: str | None,
+    scope: str | None,
+    ca_file: str | None,
+    plain_http: bool,
 ) -> list[ForgeConfig]:
     if token:
-        return await forges.at_address(forge, token, scope, ca_file)
+        return await forges.at_address(forge, token, scope, ca_file, plain_http)
     if set(forge) & set(":/."):
         raise ConfigError("--forge: an address needs --token")
     known = load(config_path).forges

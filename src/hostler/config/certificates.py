@@ -35,13 +35,18 @@ def server_context(chain: Path, key: Path) -> ssl.SSLContext:
     return context
 
 
-def trusting_only(chain: Path) -> ssl.SSLContext:
-    """For a command that calls its own hostler, by an address that the certificate may not name."""
+def trusting_only(chain: Path | str) -> ssl.SSLContext:
+    """For a command that calls its own hostler, by an address that the certificate may not name.
+
+    `chain` is a file, or PEM itself.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
-        context.load_verify_locations(cadata=first_certificate(chain))
+        context.load_verify_locations(
+            cadata=chain if isinstance(chain, str) else first_certificate(chain)
+        )
     except ssl.SSLError as error:
         raise ValueError(f"{chain} cannot be used: {error}") from None
     return context

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from hostler.config.adapter_checks import check_adapters
 from hostler.config.checks import check_config, check_filled_in, check_units
+from hostler.config.exposure_checks import check_exposure
 from hostler.config.models import Config, PoolConfig, SourceConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
@@ -40,6 +41,7 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
     check_filled_in(data, problems)
     check_units(data, problems)
     check_config(config, problems)
+    check_exposure(config, problems)
     check_adapters(config, problems)
     problems.raise_errors()
     return replace(config, warnings=tuple(problems.warnings))

@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from hostler.addresses import HOST_ALIASES
 from hostler.addresses import is_loopback as is_loopback
 from hostler.config.certificates import server_context
 from hostler.config.models import Config
@@ -9,9 +10,6 @@ from hostler.config.problems import Place, Problems, quoted, suggestion
 from hostler.config.server import ServerConfig
 from hostler.config.values import NAME, NAME_RULE, split_listen
 from hostler.store.locations import is_postgres
-
-# Some container engines lead these to the host's loopback.
-_HOST_ALIASES = ("host.docker.internal", "host.containers.internal", "10.0.2.2")
 
 
 def check_server(config: Config, problems: Problems) -> None:
@@ -99,7 +97,7 @@ def _check_reach(config: Config, url: str, at: Place, problems: Problems) -> Non
             problems.warn(at, f"hostler listens on {listen}, so {url} needs a proxy")
     elif (
         own_host not in everywhere
-        and host not in _HOST_ALIASES
+        and host not in HOST_ALIASES
         and is_loopback(own_host) != is_loopback(host)
     ):
         (problems.warn if proxy_may_end_tls else problems.error)(

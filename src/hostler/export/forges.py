@@ -25,12 +25,12 @@ _CONFIGS: dict[str, type[ForgeConfig]] = {
 
 
 async def at_address(
-    address: str, token: str, scope: str | None, ca_file: str | None
+    address: str, token: str, scope: str | None, ca_file: str | None, plain_http: bool = False
 ) -> list[ForgeConfig]:
     """A config for each scope that the address stands for."""
     trust = {"ca_file": ca_file} if ca_file else {}
     settings = tuple((("forges", FORGE, key), value) for key, value in trust.items())
-    answers = Answers(address, token, (), "", 0, scope, settings=settings)
+    answers = Answers(address, token, (), "", 0, scope, plain_http=plain_http, settings=settings)
     site, scopes = await find_forge(answers, Path.cwd())
     model, problems = _CONFIGS[site.kind], Problems("")
     table = {"kind": site.kind, "url": site.url, "token": token, **trust}

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from hostler.addresses import is_in_clear
+from hostler.config.exposure_checks import is_whole_instance
 from hostler.errors import ConfigError
 from hostler.importing import arc, garm, gitlab_runner, terraform
 from hostler.importing.files import read_documents
-from hostler.importing.result import Result
+from hostler.importing.result import FILL_IN, Result
 from hostler.importing.secrecy import secrets_in
 from hostler.importing.source import Source
 from hostler.text import printable
@@ -42,6 +44,7 @@ def translate(paths: Sequence[str], scope: str | None, labels: Sequence[str]) ->
     for how, sources in by_format.items():
         how(sources, result)
     _way_home_for_local(result)
+    _ask_for_consent(result)
     return result
 
 
@@ -57,3 +60,20 @@ def _way_home_for_local(result: Result) -> None:
     """Local machines always have one, whatever the others need."""
     if result.draft.get("providers", "local", "kind") == "local":
         result.draft.put(("providers", "local", "url"), "http://127.0.0.1:8470")
+
+
+def _ask_for_consent(result: Result) -> None:
+    """The old settings never said that these risks are meant, so the operator must."""
+    forges = result.draft.get("forges") or {}
+    for name, forge in forges.items():
+        if any(is_in_clear(forge.get(key)) for key in ("url", "runner_url")):
+            what = "true sends its token in clear; better, use https:// and remove this key"
+            result.guess(("forges", name, "plain_http"), FILL_IN, what)
+    if result.draft.get("providers", "local", "kind") == "local" and any(
+        is_whole_instance(str(forges[name].get("scope")))
+        for pool in (result.draft.get("pools") or {}).values()
+        if "local" in pool.get("providers", ())
+        for name in pool.get("forges", ())
+    ):
+        what = "true lets every job of the instance read the administrator's token"
+        result.guess(("providers", "local", "whole_instance"), FILL_IN, what)

@@ -159,6 +159,8 @@ class Result:
             return [self._with_secrets(item, key) for item in value]
         if isinstance(value, str) and value.removeprefix("env:") in self.variables:
             return _any_private_key() if key == "private_key" else "a-placeholder"
+        if value == FILL_IN and key in ("plain_http", "whole_instance"):
+            return True
         return LEFT_TO_FILL_IN.sub("filled-in", value) if isinstance(value, str) else value
 
 

@@ -50,6 +50,7 @@ class LocalConfig(ProviderConfig):
     directory: FilePath | None = None
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     boot_delay: Duration = Field(default=0.0, ge=0)
+    whole_instance: bool = False  # allows it to serve every repository of a forge
 
 
 class Local(Provider[LocalConfig]):

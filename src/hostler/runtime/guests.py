@@ -63,7 +63,7 @@ class Guests:
         halt = setup.providers[create.provider].traits.halt_command
         outfit = setup.outfit(machine.pool, create.provider)
         if create.runner is not None:
-            launch = setup.forges[create.forge].launch(create.runner)
+            launch = setup.launch(create.forge, create.runner)
             first = one_job_preparation(outfit, setup.needs(machine.pool), machine.id)
             return boot.one_job(launch, halt, first, outfit)
         url = setup.home_urls[create.provider]
@@ -96,10 +96,8 @@ class Guests:
             self.hub.forget(machine.id)
 
     def _launch(self, forge: str, runner: RunnerRef) -> Launch | None:
-        setup = self._setup()
-        pool = setup.config.pools.get(runner.pool)
         try:
-            return setup.forges[forge].launch(runner).hiding(pool.network.secrets if pool else ())
+            return self._setup().launch(forge, runner)
         except Exception as error:
             message = f"forges.{forge}: launch raised {describe(error)}"
             self._journal.complain((forge, "launch", type(error)), "adapter.bug", message, error)

@@ -4,12 +4,17 @@ import hmac
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from hostler.addresses import is_this_host
 from hostler.config import Config
 from hostler.config.certificates import trusting_only
 from hostler.config.server import ServerConfig
 from hostler.errors import Forbidden, HostlerError
 from hostler.store import read_secret
+
+if TYPE_CHECKING:
+    from hostler.config.own_certificate import OwnCertificate
 
 ADMIN = "admin"  # what the log calls the holder of `server.token`
 
@@ -70,16 +75,27 @@ def listen_url(server: ServerConfig, host: str | None = None) -> str:
 
 
 def own_url(config: Config) -> str:
-    """Of the API, for a command on this host."""
-    return origin(*config.server.api_address, tls=config.server.tls_cert is not None)
+    """Of the API, for a command that has the config. A token leaves this host only over TLS."""
+    server = config.server
+    host, port = server.api_address
+    here = host in ("0.0.0.0", "::") or is_this_host(host)
+    return origin(host, port, tls=server.tls_cert is not None or not (here or server.plain_http))
 
 
 def own_token(config: Config) -> str:
     return api_token(config.server, lambda: read_secret(config.server.state, config.server.key))
 
 
+def own_certificate(config: Config) -> "OwnCertificate":
+    from hostler.config.own_certificate import OwnCertificate  # it is slow to load
+
+    return OwnCertificate(read_secret(config.server.state, config.server.key))
+
+
 def own_trust(config: Config) -> ssl.SSLContext | None:
+    if not own_url(config).startswith("https:"):
+        return None
     try:
-        return trusting_only(chain) if (chain := config.server.tls_cert) else None
+        return trusting_only(config.server.tls_cert or own_certificate(config).pem)
     except ValueError as error:
         raise HostlerError(f"server.tls_cert: {error}") from None

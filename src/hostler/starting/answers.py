@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from hostler.addresses import is_in_clear
+from hostler.errors import ConfigError
 from hostler.starting.draft import Key
 
 FORGE, PROVIDER, POOL = "main", "box", "small"
@@ -18,6 +20,7 @@ class Answers:
     image: str | None = None
     listen: str | None = None
     docker: str | None = None
+    plain_http: bool = False
     settings: tuple[tuple[Key, object], ...] = ()
 
     def setting(self, *key: str) -> object:
@@ -26,6 +29,18 @@ class Answers:
     def text(self, *key: str) -> str | None:
         return str(value) if (value := self.setting(*key)) else None
 
+    @property
+    def allows_plain_forge(self) -> bool:
+        return self.plain_http or self.setting("forges", FORGE, "plain_http") is True
+
     def sets(self, *key: str) -> bool:
         """Whether a setting names this key, or one in its table."""
         return any(given[: len(key)] == key for given, _ in self.settings)
+
+
+def refuse_clear(forge: str, allowed: bool) -> None:
+    if is_in_clear(forge) and not allowed:
+        raise ConfigError(
+            f"--forge: the token would cross the network to {forge} in clear; "
+            "use https://, or add --plain-http"
+        )

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from hostler.addresses import is_in_clear
+from hostler.config.exposure_checks import is_whole_instance
 from hostler.config.live import check_live
 from hostler.config.problems import Problems
 from hostler.config.server import ServerConfig
@@ -11,7 +13,7 @@ from hostler.errors import ConfigError, Misconfigured
 from hostler.forges.detection import Detector, Site, known_site, scope_by_path
 from hostler.server.access import listen_url
 from hostler.settings import FilePath, Secret, Settings, Url
-from hostler.starting.answers import FORGE, POOL, PROVIDER, Answers
+from hostler.starting.answers import FORGE, POOL, PROVIDER, Answers, refuse_clear
 from hostler.starting.containers import (
     NeedsHostNetwork,
     Unprepared,
@@ -39,6 +41,7 @@ def _access(answers: Answers, base_dir: Path, token: str) -> _Access:
     access = validate(_Access, given | {"ca_file": ca_file}, (), base_dir, problems)
     if access is None or problems.errors:
         raise ConfigError(*(f"--{problem}" for problem in problems.errors))
+    refuse_clear(access.forge, answers.allows_plain_forge)
     return access
 
 
@@ -88,9 +91,22 @@ def first_draft(answers: Answers, site: Site, scopes: list[str], first: FirstPoo
         of_forge = key[at - 1 : at + 1] in (("forges", FORGE), ("forge", FORGE))
         for name in names if of_forge else [""]:
             draft.put((*key[:at], name, *key[at + 1 :]) if of_forge else key, value)
+    if answers.plain_http:
+        _allow_plain_http(draft, names)
+    if local and any(map(is_whole_instance, scopes)):  # the user has named this provider
+        draft.put(("providers", PROVIDER, "whole_instance"), True, "any job can read the token")
     if local and not draft.get("server", "url"):
         draft.put(("server", "url"), listen_url(_server(draft)), "how machines reach hostler")
     return draft
+
+
+def _allow_plain_http(draft: Draft, forges: list[str]) -> None:
+    """Only for the addresses that need it, so machines still call hostler over TLS."""
+    for name in forges:
+        if any(is_in_clear(draft.get("forges", name, key)) for key in ("url", "runner_url")):
+            draft.put(("forges", name, "plain_http"), True, "the token travels in clear")
+    if any(is_in_clear(draft.get(*at, "url")) for at in (("server",), ("providers", PROVIDER))):
+        draft.put(("server", "plain_http"), True, "machines' orders travel in clear")
 
 
 def _server(draft: Draft) -> ServerConfig:
