@@ -60,6 +60,7 @@ ERRORS = [
     ('server.state = "postgresql://u:p@w@db/x"', "server.state: is not of the form postgresql://"),
     ('server.state = "env:NO_SUCH_URL"', "server.state: the environment variable NO_SUCH_URL is"),
     ('server.state_key = "short"', "server.state_key: must be 64 hexadecimal digits"),
+    ('server.state = "postgresql://db/h"', 'add state_key = "file:state.key" to [server]'),
     ('server.trusted_proxies = ["proxy"]', "server.trusted_proxies"),
     (
         'server = {url = "http://10.0.0.5:8470", plain_http = true}',
@@ -213,14 +214,3 @@ def test_githubs_large_credentials_count_towards_the_boot_script(monkeypatch):
     monkeypatch.setattr(Barn, "validate", lambda _, request: scripts.append(request.boot_script))
     config(BLIND + 'forges.main = {kind = "github", url = "https://github.com"}')
     assert max(map(len, scripts[0].split())) > 4000
-
-
-@pytest.mark.parametrize(
-    ("server", "warning"),
-    [
-        ('state = "postgresql://db/h"', "lies in the same database"),
-        (f'state_key = "{"ab" * 32}"', "is only for PostgreSQL"),
-    ],
-)
-def test_a_key_that_does_not_fit_its_state_is_warned_of(server, warning):
-    assert [w for w in config(f"server.{server}").warnings if "state_key" in w and warning in w]
