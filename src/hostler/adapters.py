@@ -67,6 +67,12 @@ class PoolView:
     # pool's keys need a guest that is root, which that image's own user may not be.
     usual_image: str = PLAIN_IMAGE
     needs_root: bool = False
+    max_machines: int = 10
+    has_other_providers: bool = False  # so a job need not wait for this one
+    # For a forge: the pool's `repos`, as patterns in lower case, and whether each of its runners
+    # must serve one repository alone.
+    repos: tuple[str, ...] = ()
+    fenced: bool = False
 
 
 Pools = Mapping[str, PoolView]

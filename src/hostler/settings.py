@@ -27,6 +27,7 @@ from pydantic import (
 MAX_SECRET_BYTES = 64 * 1024
 MAX_DURATION = 100 * 365 * 86400.0
 MAX_SIZE = 2**60
+MAX_REPOS = 1000
 
 _SECONDS = {
     name: seconds
@@ -228,7 +229,7 @@ def _words(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(words))
 
 
-def _environment(env: dict[str, str]) -> dict[str, str]:
+def as_environment(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError(f"{name[:60]!r} cannot be the name of an environment variable")
@@ -237,8 +238,19 @@ def _environment(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-Env = Annotated[dict[str, str], AfterValidator(_environment)]
+def _repos(words: tuple[str, ...]) -> tuple[str, ...]:
+    if len(words) > MAX_REPOS:
+        raise ValueError(f"has more than {MAX_REPOS} entries; use an owner's name, or a *")
+    patterns = tuple(word.lower().strip("/") for word in words)
+    for word, pattern in zip(words, patterns, strict=True):
+        if not re.fullmatch(r"[\w.*?\[\]!-]+(/[\w.*?\[\]!-]+)*", pattern):
+            raise ValueError(f'{word[:60]!r} must be like "acme/app", "acme/app-*" or "acme"')
+    return patterns
+
+
+Env = Annotated[dict[str, str], AfterValidator(as_environment)]
 Words = Annotated[tuple[str, ...], BeforeValidator(split_commas), AfterValidator(_words)]
+Repos = Annotated[Words, AfterValidator(_repos)]  # owners or repositories, with * for any text
 Duration = Annotated[float, BeforeValidator(parse_duration)]  # in seconds
 Size = Annotated[int, BeforeValidator(parse_size)]  # in bytes
 Url = Annotated[str, BeforeValidator(parse_url)]  # http or https, with no trailing slash

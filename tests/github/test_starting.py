@@ -2,6 +2,7 @@
 
 import pytest
 
+from hostler.starting.private import private_directory
 from hostler.testing.standins.github import GitHubStandin
 from tests.starting.support import hostler, running
 from tests.support import free_port, until
@@ -28,7 +29,9 @@ async def test_a_hook_that_cannot_be_updated_still_has_the_configs_secret(stage,
     again = await hostler(tmp_path, "init", *flags, TOKEN=stage.github.token)
     assert again.returncode == 1 and "Webhooks: write" in again.stderr
     (hook,) = stage.github.hooks.hooks
-    assert (tmp_path / "hostler.webhook-secret").read_text() == f"{hook.secret}\n"
+    assert (
+        private_directory(tmp_path) / "hostler.webhook-secret"
+    ).read_text() == f"{hook.secret}\n"
 
 
 async def test_the_one_line_names_its_label_and_leaves_no_set(stage, tmp_path):

@@ -54,13 +54,14 @@ CLASSIC = [
         "    if count and not any(\n"
         "        cover.wanted or cover.spare\n"
         "        for name in pool.spec.offers\n"
-        "        if (cover := state.forges[name].covers.get(pool.spec.name))\n"
+        "        if (cover := state.forges[name].covers.get((pool, "
+        ")))\n"
         "    ):",
     ),
     Mutant(
         "always the first matching pool",
         (9,),
-        index.fitting,
+        index.offering,
         "pool.spec.offers[name])",
         "pool.spec.offers[name])[:1]",
     ),

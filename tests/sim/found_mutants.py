@@ -189,8 +189,8 @@ FOUND = [
         "a job taken before a restart still comes off the demand after the first whole read",
         (9,),
         restore.restore,
-        "(runner.pool, runner.since)",
-        "(runner.pool, now)",
+        "runner.pool, runner.since,",
+        "runner.pool, now,",
         manners=FORGEJO,
         faults={"crash_at_rest": 0.3, "partial_list": 0.3, "slow_call": 0.3, "job_hangs": 0.1},
         # A timetable, though empty, keeps a listening pool's runners from being tied to jobs.

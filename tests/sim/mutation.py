@@ -33,6 +33,7 @@ class Mutant:
     manners: Manners | None = None
     faults: dict[str, float] | None = None
     pools: Callable[[PoolSpec], PoolSpec] = lambda pool: pool  # and each of its pools so changed
+    fenced: bool = False  # some of its pools have `repos`, or dedicate their machines
 
     @contextmanager
     def worlds(self):
@@ -47,7 +48,12 @@ class Mutant:
             )
 
         manners = (self.manners,) if self.manners else scenario.MANNERS
-        with patch.object(campaign, "draw", draw), patch.object(scenario, "MANNERS", manners):
+        fences = campaign.with_fences if self.fenced else lambda drawn, _: drawn
+        with (
+            patch.object(campaign, "draw", draw),
+            patch.object(campaign, "with_fences", fences),
+            patch.object(scenario, "MANNERS", manners),
+        ):
             yield
 
     @contextmanager

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hostler.adapters import Installation
-from hostler.config.assembly import make_forge, make_provider, needs_of
+from hostler.config.assembly import make_forge, make_provider, needs_of, with_secrets
+from hostler.config.fences import check_fence
 from hostler.config.models import Config, PoolConfig
 from hostler.config.outfit_checks import check_outfit
 from hostler.config.problems import Place, Problems
@@ -71,16 +72,11 @@ def check_adapters(config: Config, problems: Problems) -> None:
 
 def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
     for name, view in forge.pools.items():
-        at, pool = ("pools", name), config.pools[name]
+        at = ("pools", name)
         sound = problems.sound(at, "labels") and problems.sound((*at, "forge"), forge.name)
         with _reporting(problems, (*at, "labels"), f'forge "{forge.name}": ', sound):
             forge.offer(view)
-        if pool.uses != 1 and not pool.share_machines and not forge.traits.single_repo:
-            problems.warn(
-                at,
-                f'jobs of different repositories in "{forge.name}" will share a machine; '
-                "set share_machines = true if they trust each other",
-            )
+        check_fence(config, name, forge, problems)
 
 
 def _check_provider(
@@ -99,11 +95,12 @@ def _check_provider(
             problems.warn(
                 (*at, "max_uses"),
                 f'is 1 by default, so each job pays for {minutes:g} minutes of "{provider.name}"; '
-                "set 0 to let jobs follow each other on a machine, or 1 to accept the cost",
+                "set 0 to let a repository's jobs follow each other on a machine, or 1 to accept "
+                "the cost",
             )
         needs = needs_of(name, forges) if problems.sound(at, "labels", "forge") else []
         check_outfit(pool, at, provider, needs, problems)
-        launches = [_trial_launch(forge, name) for forge in forges if name in forge.pools]
+        launches = [with_secrets(_trial_launch(f, name), pool) for f in forges if name in f.pools]
         if problems.sound(at, "image", "size") and problems.sound((*at, "provider"), provider.name):
             with _reporting(problems, at, f'provider "{provider.name}": '):
                 for script in _boot_scripts(config, pool, provider, launches, needs):

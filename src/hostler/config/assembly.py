@@ -10,8 +10,10 @@ from typing import Any
 from pydantic import SecretStr
 
 from hostler.adapters import PLAIN_IMAGE, Installation, PoolView
+from hostler.config import fences
 from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
 from hostler.config.values import zone_named
+from hostler.core.reports import RunnerRef
 from hostler.core.spec import (
     BLIND_CONFIRMATION,
     ForgeSpec,
@@ -26,8 +28,9 @@ from hostler.core.spec import (
 from hostler.core.timetable import CronTimetable, Period, Schedule
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
-from hostler.guest.launch import Needs
+from hostler.guest.launch import Launch, Needs
 from hostler.guest.outfit import Outfit
+from hostler.guest.scripts import exports
 from hostler.providers.port import AnyProvider, ProviderConfig
 from hostler.settings import Settings
 
@@ -46,12 +49,24 @@ class Setup:
             return Outfit()
         return self.config.pools[pool].outfit(self.providers[provider].traits)
 
+    def launch(self, forge: str, runner: RunnerRef) -> Launch:
+        return with_secrets(self.forges[forge].launch(runner), self.config.pools.get(runner.pool))
+
     def needs(self, pool: str) -> list[Needs]:
         return needs_of(pool, self.forges.values())
 
     def downloads(self, pool: str) -> str:
         table = self.config.pools.get(pool)
         return boot.downloads(self.needs(pool), table.network) if table else ""
+
+
+def with_secrets(launch: Launch, pool: PoolConfig | None) -> Launch:
+    """A pool's secrets come with each runner, so a machine with none has none of them."""
+    if pool is None:
+        return launch
+    secrets = pool.secret_env
+    launch = replace(launch, script=exports(secrets) + launch.script)
+    return launch.hiding((*secrets.values(), *pool.network.secrets))
 
 
 def assemble(config: Config, installation: Installation) -> Setup:
@@ -70,7 +85,13 @@ def assemble(config: Config, installation: Installation) -> Setup:
 
 def make_forge(config: Config, name: str, installation: Installation) -> AnyForge:
     pools = {
-        n: replace(_view(n, p, p.forge[name]), image=_image_for_jobs(config, p))
+        n: replace(
+            _view(n, p, p.forge[name]),
+            image=_image_for_jobs(config, p),
+            env=p.env | p.secret_env,
+            repos=p.only_repos,
+            fenced=fences.needs_fence(p, config.forges[name]),
+        )
         for n, p in config.pools.items()
         if name in p.forge
     }
@@ -115,8 +136,11 @@ def needs_of(pool: str, forges: Iterable[AnyForge]) -> list[Needs]:
 def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
     max_runners = pool.max_machines * pool.slots_per_machine
     view = PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
+    view = replace(
+        view, max_machines=pool.max_machines, has_other_providers=len(pool.providers) > 1
+    )
     return replace(
-        view, docker=pool.docker, env=pool.env, network=pool.network, max_job_time=pool.max_job_time
+        view, docker=pool.docker, env=pool.env, network=pool.network, max_job_time=pool.longest_job
     )
 
 
@@ -130,8 +154,9 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         recheck_after=traits.recheck_after,
         max_runners=config.max_runners,
         reruns=config.reruns,
-        allow=tuple(pattern.lower().strip("/") for pattern in config.allow),
-        deny=tuple(pattern.lower().strip("/") for pattern in config.deny),
+        allow=config.allow,
+        deny=config.deny,
+        server=f"{config.kind} {config.url}",
         max_per_owner=config.max_per_owner,
         max_per_repo=config.max_per_repo,
         exit_allowance=traits.exit_allowance,
@@ -186,9 +211,10 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge]) -> Poo
         grace=pool.grace,
         idle_confirmation=confirmation,
         blind_confirmation=max(confirmation, BLIND_CONFIRMATION) if calls_home else confirmation,
-        max_job_time=pool.max_job_time,
+        max_job_time=pool.max_job_time or PoolSpec(name).max_job_time,
+        own_timeouts=pool.max_job_time is None,
         boot_timeout=pool.boot_timeout,
-        max_age=pool.max_age or inf,
+        max_age=(pool.max_age or inf) if calls_home else pool.one_job_max_age,
         daily_budget=inf if pool.daily_budget is None else pool.daily_budget,
         create_rate=Rate(pool.create_rate, burst) if pool.create_rate else None,
         acquire_timeout=pool.acquire_timeout,
@@ -198,6 +224,9 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge]) -> Poo
         delete_on_shutdown=pool.delete_on_shutdown,
         keep_failed=pool.keep_failed,
         max_kept=pool.max_kept,
+        fenced=frozenset(forge for forge in pool.forges if fences.is_fenced(pool, forges[forge])),
+        repos=pool.only_repos,
+        dedicates=any(fences.dedicates(pool, forges[forge]) for forge in pool.forges),
     )
 
 
@@ -229,6 +258,8 @@ def _template(config: Config, pool: PoolConfig, provider: str) -> str:
     ]
     if outfit := pool.shape():
         shape.append(outfit)
+    if pool.uses != 1 and (pool.only_repos or pool.secrets):  # what earlier jobs left must go
+        shape.append([pool.only_repos, sorted(pool.secrets)])
     text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

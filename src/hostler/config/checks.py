@@ -20,6 +20,7 @@ _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
         "boot_timeout": (30, None, "m"),
     },
 }
+_OF_THE_MACHINE = ("PATH", "HOME", "TMPDIR", "DOCKER_HOST", "RUNNER_TOOL_CACHE")
 LEFT_TO_FILL_IN = re.compile(r"FILL-IN$|(?<=^https://)fill-in\.invalid")
 
 
@@ -40,6 +41,8 @@ def check_units(data: dict[str, Any], problems: Problems) -> None:
                 try:
                     bare = float(table[key])
                 except (ValueError, TypeError):
+                    continue
+                if key == "max_age" and not bare:
                     continue
                 if bare < least or (most and bare >= most):
                     problems.error(
@@ -71,11 +74,6 @@ def check_config(config: Config, problems: Problems) -> None:
     for section, names in (("forges", config.forges), ("providers", config.providers)):
         for name in (name for name in names if name not in used[section]):
             problems.warn((section, name), f"no pool lists it in its {section}")
-    scopes: dict[tuple[str, str], str] = {}
-    for name, forge in config.forges.items():
-        if (first := scopes.setdefault((forge.url, forge.scope.lower()), name)) != name:
-            message = f'has the url and scope of "{first}", so a job may get two machines'
-            problems.warn(("forges", name), message)
 
 
 def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:
@@ -117,9 +115,17 @@ def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems)
         if pool.labels:
             message = "none is listed, so no job comes for the pool's labels"
             problems.error((*at, "forges"), f"{message}; list one, or remove `labels`")
+        elif pool.only_repos:
+            message = "none is listed, and a pool with `repos` serves no lease either"
+            problems.error((*at, "forges"), f"{message}; list one, or remove `repos`")
         elif pool.docker == "runner":
             message = 'none is listed, and with docker = "runner" it serves no lease either'
             problems.error((*at, "forges"), f"{message}; list one, or remove `docker`")
+    for name in pool.secrets:
+        if name in pool.env:
+            problems.error((*at, "secrets", name), "is in `env` too; remove one of them")
+        elif name.upper().startswith("HOSTLER_") or name in _OF_THE_MACHINE:
+            problems.error((*at, "secrets", name), "is the machine's own variable; rename it")
     if pool.slots_per_machine < pool.slots:
         problems.warn((*at, "max_uses"), f"only {pool.uses} of {pool.slots} slots can be used")
     if pool.forges and pool.max_age and pool.max_age < 2 * pool.grace:

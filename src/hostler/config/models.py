@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -21,20 +22,16 @@ from hostler.config.values import (
     PositiveCount,
     ZoneName,
 )
-from hostler.core.spec import PoolSpec, WarmRule
+from hostler.core.spec import BLIND_CONFIRMATION, LONGEST_JOB, PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
 from hostler.guest.outfit import Outfit
 from hostler.providers.port import AnyProvider, ProviderConfig, ProviderTraits
-from hostler.settings import (
-    Duration,
-    Settings,
-    Words,
-    split_commas,
-)
+from hostler.settings import Duration, Repos, Secret, Settings, Words, as_environment, split_commas
 from hostler.store import locations
 
 _POOL = PoolSpec("")  # the core's defaults are the config's
 _RULE = WarmRule()
+MAX_AGE = 86400.0  # so that warm and reused machines get their image's patches
 
 
 class RuleConfig(Settings):
@@ -87,11 +84,13 @@ class PoolConfig(OutfitConfig):
     slots: int = Field(default=_POOL.slots, ge=1, le=1000)
     max_uses: Count | None = None  # None: as many as `slots`
     share_machines: bool = False
-    max_job_time: Duration = Field(default=_POOL.max_job_time, gt=0)
+    repos: Repos | None = None  # None: every repository
+    secrets: dict[str, Secret] = Field(default_factory=dict, repr=False)
+    max_job_time: Duration | None = Field(default=None, gt=0)  # None: each job's own time-out
     grace: Duration = _POOL.grace
     idle_confirmation: Duration | None = None  # None: by whether its machines call home
     boot_timeout: Duration = Field(default=_POOL.boot_timeout, gt=0)
-    max_age: Duration | None = Field(default=None, gt=0)
+    max_age: Duration = MAX_AGE  # 0: none
     daily_budget: float | None = Field(default=None, ge=0)
     create_rate: PerSecond | None = None
     create_burst: PositiveCount | None = None
@@ -107,8 +106,45 @@ class PoolConfig(OutfitConfig):
     forge: dict[str, Any] = Field(default_factory=dict)
     provider: dict[str, Any] = Field(default_factory=dict)
 
+    @field_validator("repos")
+    @classmethod
+    def _not_empty(cls, repos: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if repos == ():
+            raise ValueError("is empty; name a repository, or leave it out to serve them all")
+        return repos
+
+    @field_validator("secrets")
+    @classmethod
+    def _variables(cls, secrets: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        as_environment({name: value.get_secret_value() for name, value in secrets.items()})
+        return secrets
+
     def outfit(self, traits: ProviderTraits) -> Outfit:
-        return replace(super().outfit(traits), max_job_time=self.max_job_time)
+        windows = 3 * max(self.idle_confirmation or 0, BLIND_CONFIRMATION)  # to retire its runner
+        return replace(
+            super().outfit(traits),
+            max_job_time=self.longest_job,
+            boot_timeout=self.boot_timeout,
+            max_idle=self.one_job_max_age + windows,
+        )
+
+    @property
+    def one_job_max_age(self) -> float:
+        """`max_age` for machines that cannot call home. They halt by themselves later."""
+        return min(self.max_age or inf, max(3600.0, self.boot_timeout + 2 * self.grace))
+
+    @property
+    def longest_job(self) -> float:
+        return self.max_job_time or LONGEST_JOB
+
+    @property
+    def only_repos(self) -> tuple[str, ...]:
+        """Empty if it serves every repository."""
+        return () if self.repos is None or "*" in self.repos else self.repos
+
+    @property
+    def secret_env(self) -> dict[str, str]:
+        return {name: value.get_secret_value() for name, value in self.secrets.items()}
 
     @property
     def provider_names(self) -> tuple[str, ...]:

@@ -87,7 +87,7 @@ def _take_turns(state: State, group: AdvertGroup) -> None:
 def _held(advert: Advert) -> int:
     """The forge's runners in the pool that have a job or can take one, and its waiting leases."""
     name = advert.pool.spec.name
-    cover = advert.forge.covers.get(name)
+    cover = advert.forge.covers.get((advert.pool, ""))
     return advert.forge.serving[name] + (len(cover.waiting) if cover else 0)
 
 
@@ -103,7 +103,7 @@ def _limit(state: State, advert: Advert) -> float:
 
 def _tell(state: State, advert: Advert) -> None:
     forge, pool, held = advert.forge, advert.pool, advert.held
-    if (state.stopping or pool.paused) and (cover := forge.covers.get(pool.spec.name)):
+    if (state.stopping or pool.paused) and (cover := forge.covers.get((pool, ""))):
         held -= len(cover.wanted) + len(cover.spare) + len(cover.waiting)
     if advert.told != held + advert.free:
         advert.told = held + advert.free
@@ -153,7 +153,7 @@ def _standby_forges(state: State, pool: PoolState) -> list[ForgeState]:
 
 def _has_standby(forge: ForgeState, pool: PoolState) -> bool:
     """Whether it keeps warm runners there that no queued job is waiting for."""
-    cover = forge.covers.get(pool.spec.name)
+    cover = forge.covers.get((pool, ""))
     idle = cover and (cover.wanted or cover.waiting) and not forge.queues_of.get(pool)
     return bool(idle and pool.level.keep and warm.listens(pool.spec))
 

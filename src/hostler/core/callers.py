@@ -5,7 +5,7 @@ from itertools import islice
 from hostler.core import capacity, leases, moves
 from hostler.core import events as e
 from hostler.core.forecast import learning
-from hostler.core.model import Decision, Ending, Lease, LeaseState, Machine
+from hostler.core.model import CALLERS, Decision, Ending, Lease, LeaseState, Machine
 from hostler.core.state import PoolState, State
 from hostler.errors import (
     LeaseConflict,
@@ -39,7 +39,10 @@ def places(state: State, pool: PoolState) -> int:
     """How many more reservations the pool would accept now."""
     if pool.knocking or pool.paused or state.stopping or not pool.spec.calls_home:
         return 0
-    free = capacity.headroom(state, pool, at_once=False)
+    free = capacity.headroom_for(state, pool, CALLERS, at_once=False)
+    unneeded = capacity.unneeded_dedicated(pool)
+    others = sum(machine.tally.idle and machine.dedicated_to != CALLERS for machine in unneeded)
+    free += others * pool.spec.slots_per_machine
     unused_cap = capacity.pool_room(pool) - capacity.growth(state, pool, at_once=False)
     for source in pool.spec.sources if unused_cap else ():
         idle = capacity.yieldable(state, state.providers[source.provider], pool)

@@ -3,6 +3,8 @@
 existing   everything that may cost money, deleting and uncertain machines too; caps apply to it
 supply     free slots on healthy machines that are ready or on their way
 removable  ready, no lease, past its idle time, not already being removed
+
+A dedicated machine's free slots are no supply. They count for its own tenant alone.
 """
 
 from collections import Counter
@@ -11,7 +13,7 @@ from math import inf
 from typing import NamedTuple
 
 from hostler.core import backoff, budget
-from hostler.core.model import Machine, MachineState
+from hostler.core.model import CALLERS, Machine, MachineState
 from hostler.core.reports import Power
 from hostler.core.state import PoolState, ProviderState, State
 
@@ -31,6 +33,8 @@ class Tally(NamedTuple):
     leaving: bool = False
     cost: float = 0.0
     kept: bool = False
+    dedicated: int = 0  # free slots for one tenant
+    tenant: str = ""  # that one, while there are any
 
 
 NOTHING = Tally()
@@ -51,6 +55,13 @@ def is_healthy(state: State, machine: Machine) -> bool:
 
 
 def tally(state: State, machine: Machine) -> Tally:
+    counts = _tally(state, machine)
+    if tenant := counts.supply and machine.dedicated_to:
+        return counts._replace(supply=0, rank=-1, dedicated=counts.supply, tenant=tenant)
+    return counts
+
+
+def _tally(state: State, machine: Machine) -> Tally:
     stage, cost = machine.state, machine.price
     if stage is MachineState.READY:
         taken = len(state.tenants[machine.id])
@@ -112,6 +123,13 @@ def recount(state: State, machine: Machine) -> None:
                 del pool.open[old.rank]
         if new.rank >= 0:
             pool.open.setdefault(new.rank, {})[key] = machine
+    if new.tenant != old.tenant:
+        if old.tenant:
+            del pool.dedicated[old.tenant][key]
+            if not pool.dedicated[old.tenant]:
+                del pool.dedicated[old.tenant]
+        if new.tenant:
+            pool.dedicated.setdefault(new.tenant, {})[key] = machine
     if new.idle != old.idle:
         _include(pool.idle, machine, new.idle)
     if new.parked != old.parked:
@@ -187,7 +205,37 @@ def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
 
 def spare(pool: PoolState) -> int:
     """Supply that no admitted lease will need. Negative when machines must be added."""
+    if pool.spec.dedicates:
+        return pool.supply - _in_whole_machines(pool, pool.reserved)
     return pool.supply - len(pool.waiting) - pool.reserved
+
+
+def needed(pool: PoolState) -> int:
+    """The supply that the waiting leases will take."""
+    return _in_whole_machines(pool, 0) if pool.spec.dedicates else len(pool.waiting)
+
+
+def _in_whole_machines(pool: PoolState, reserved: int) -> int:
+    asking = pool.asking | {CALLERS: pool.asking.get(CALLERS, 0) + reserved}
+    machines = sum(machines_for(pool, n - dedicated(pool, name)) for name, n in asking.items())
+    return machines * pool.spec.slots_per_machine
+
+
+def dedicated(pool: PoolState, tenant: str) -> int:
+    """The free slots on a tenant's own machines, but for those that it has given up."""
+    avoided = {lease.avoid for lease in pool.avoiding.values()}
+    machines = pool.dedicated.get(tenant, {}).values()
+    return sum(machine.tally.dedicated for machine in machines if machine.id not in avoided)
+
+
+def asked(pool: PoolState, tenant: str) -> int:
+    """A tenant's admitted leases that have no slot yet."""
+    return pool.asking.get(tenant, 0) + (pool.reserved if tenant == CALLERS else 0)
+
+
+def lacking(pool: PoolState, tenant: str) -> int:
+    """Slots that a tenant needs beyond its own machines. Negative when it has some to spare."""
+    return asked(pool, tenant) - dedicated(pool, tenant)
 
 
 def ready(pool: PoolState) -> int:
@@ -196,8 +244,9 @@ def ready(pool: PoolState) -> int:
 
 
 def available(pool: PoolState) -> int:
-    """Slots that a new lease could land on at once."""
-    return 0 if pool.paused else max(0, min(ready(pool), spare(pool)))
+    """Slots that a new caller could land on at once."""
+    own = max(0, -lacking(pool, CALLERS)) if pool.dedicated else 0
+    return 0 if pool.paused else own + max(0, min(ready(pool), spare(pool)))
 
 
 def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
@@ -209,6 +258,18 @@ def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
         later = headroom(state, pool, at_once=False)
         return min(later, min(0, room + pool.reserved) + added)
     return room + added
+
+
+def headroom_for(state: State, pool: PoolState, tenant: str, *, at_once: bool = True) -> int:
+    """With the slots of machines that are dedicated to the tenant, or will be."""
+    room = headroom(state, pool, at_once=at_once)
+    if not pool.spec.dedicates:
+        return room
+    slots = pool.spec.slots_per_machine
+    room -= room % slots  # machines of an earlier config may leave a remainder
+    if (short := lacking(pool, tenant)) < 0:
+        return max(0, room) - short
+    return room if room < 0 else room + -short % slots
 
 
 class Allotment:
@@ -294,11 +355,25 @@ def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Itera
         if pool is asking or not (pool.idle or pool.parked):
             continue
         unneeded = spare(pool) + pool.resumable
+        dedicated_to_spare = set(unneeded_dedicated(pool))
         for machine in (*pool.parked.values(), *pool.idle.values()):
             slots = machine.tally.supply + machine.tally.resumable
             settled = machine.state is not MachineState.SUSPENDING
+            if machine.tally.dedicated and machine not in dedicated_to_spare:
+                continue
             if machine.provider == provider.spec.name and slots <= unneeded and settled:
                 unneeded -= slots
+                yield machine
+
+
+def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:
+    """Dedicated machines whose free slots no admitted lease needs; the longest idle first."""
+    for tenant, machines in pool.dedicated.items():
+        need = asked(pool, tenant)
+        to_spare = dedicated(pool, tenant) - need
+        for machine in sorted(machines.values(), key=lambda m: (not m.tally.idle, m.idle_since)):
+            if not need or machine.tally.dedicated <= to_spare:
+                to_spare -= machine.tally.dedicated
                 yield machine
 
 

@@ -3,7 +3,7 @@
 from math import inf
 
 from hostler.core import events as e
-from hostler.core import jobs, polls, runner_news, strikes
+from hostler.core import jobs, overlap, polls, runner_news, strikes
 from hostler.core.ids import spell
 from hostler.core.model import NEVER, Cleanup, Job, RunnerState
 from hostler.core.reports import Fault, JobReport, JobState
@@ -41,6 +41,8 @@ def read(state: State, event: e.DemandRead) -> None:
     _shown(state, forge, demand.jobs, began)
     for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
         _unshown(state, forge, job, demand.queued_complete, demand.running_complete)
+    if forge.same_server:
+        overlap.review(state, forge, began)
     runner_news.glimpse(state, demand.runners, began)
     forge.complete = demand.queued_complete
     if forge.complete:
@@ -90,7 +92,7 @@ def _all_read_at(state: State, forge: ForgeState) -> float:
 
 
 def _drop_claims(state: State, forge: ForgeState, made_before: float) -> None:
-    for name in [name for name, (_, at) in forge.claims.items() if at < made_before]:
+    for name in [name for name, claim in forge.claims.items() if claim.at < made_before]:
         del forge.claims[name]
         state.due_forges[forge] = None
         runner = state.runners.get(name)

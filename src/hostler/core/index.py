@@ -2,11 +2,11 @@
 
 from enum import Enum, auto
 
-from hostler.core import capacity, shares
+from hostler.core import capacity, fences, shares
 from hostler.core.model import Job, Lease, LeaseState, Runner, RunnerState
 from hostler.core.reports import JobState
 from hostler.core.spec import Labels
-from hostler.core.state import Cover, ForgeState, PoolState, Queue, State
+from hostler.core.state import Cover, ForgeState, PoolState, Queue, State, Target
 
 CAN_TAKE_A_JOB = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
 
@@ -23,16 +23,33 @@ class Shelf(Enum):
     FLAGGED_BUSY = auto()
 
 
-def cover(forge: ForgeState, pool: PoolState) -> Cover:
-    found = forge.covers.get(pool.spec.name)
+def cover(forge: ForgeState, pool: PoolState, repo: str) -> Cover:
+    found = forge.covers.get((pool, repo))
     if found is None:
-        found = forge.covers[pool.spec.name] = Cover(pool)
+        found = forge.covers[pool, repo] = Cover(pool, repo)
     return found
 
 
-def fitting(forge: ForgeState, labels: Labels) -> tuple[PoolState, ...]:
+def offering(forge: ForgeState, labels: Labels) -> tuple[PoolState, ...]:
+    """The pools that have these labels, whatever their fences."""
     name = forge.spec.name
     return tuple(pool for pool in forge.pools if labels <= pool.spec.offers[name])
+
+
+def fitting(forge: ForgeState, job: Job) -> tuple[PoolState, ...]:
+    pools = offering(forge, job.labels)
+    if not forge.fenced:
+        return pools
+    return tuple(pool for pool in pools if fences.serves(pool.spec, job.forge, job.repo))
+
+
+def target(forge: ForgeState, pool: PoolState, repo: str) -> Target:
+    return pool, repo if forge.spec.name in pool.spec.fenced else ""
+
+
+def queue_key(forge: ForgeState, job: Job) -> tuple[Labels, str]:
+    fenced = forge.fenced and any(job.labels <= p.spec.offers[job.forge] for p in forge.fenced)
+    return job.labels, job.repo if fenced else ""
 
 
 def _lease_shelf(lease: Lease) -> Shelf | None:
@@ -85,9 +102,13 @@ def _occupy(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
 def _queue_up(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
     lines = [pool.waiting]
     if lease.forge:
-        lines.append(cover(state.forges[lease.forge], pool).waiting)
+        lines.append(cover(state.forges[lease.forge], pool, lease.repo).waiting)
     for line in lines:
         (line.add if adding else line.remove)(lease)
+    if pool.spec.dedicates:
+        pool.asking[lease.tenant] = pool.asking.get(lease.tenant, 0) + (1 if adding else -1)
+        if not pool.asking[lease.tenant]:
+            del pool.asking[lease.tenant]
     if adding and lease.avoid:
         pool.avoiding[lease.id] = lease
     else:
@@ -114,15 +135,15 @@ def file_runner(state: State, runner: Runner) -> None:
     runner.filed = new
     forge, pool = state.forges[runner.forge], state.pools[runner.pool]
     if old is Shelf.WANTED:
-        del cover(forge, pool).wanted[runner.id]
+        del cover(forge, pool, runner.repo).wanted[runner.id]
     elif old is Shelf.SPARE:
-        del cover(forge, pool).spare[runner.id]
+        del cover(forge, pool, runner.repo).spare[runner.id]
     elif old is Shelf.PINNED:
         del state.pins[runner.pin]
     if new is Shelf.WANTED:
-        cover(forge, pool).wanted[runner.id] = runner
+        cover(forge, pool, runner.repo).wanted[runner.id] = runner
     elif new is Shelf.SPARE:
-        cover(forge, pool).spare[runner.id] = runner
+        cover(forge, pool, runner.repo).spare[runner.id] = runner
     elif new is Shelf.PINNED:
         state.pins[runner.pin] = runner
     if Shelf.WORKING in (old, new):
@@ -143,7 +164,7 @@ def unfile_job(state: State, job: Job) -> None:
         forge = state.forges[job.forge]
         queue.jobs.remove(job)
         if not queue.jobs:
-            del forge.queues[queue.labels]
+            del forge.queues[queue.labels, queue.repo]
             for pool in queue.fits:
                 del forge.queues_of[pool][queue]
         state.rematch(forge, *queue.fits)
@@ -154,7 +175,7 @@ def file_job(state: State, job: Job) -> None:
     forge = state.forges[job.forge]
     wanted = (
         job.state is JobState.QUEUED
-        and not job.counted
+        and not (job.counted or job.duplicate_of)
         and job.held_until is None
         and job.id not in state.pins
     )
@@ -163,11 +184,12 @@ def file_job(state: State, job: Job) -> None:
     if not wanted:
         unfile_job(state, job)
     elif job.filed is None:
-        queue = forge.queues.get(job.labels)
+        key = queue_key(forge, job)
+        queue = forge.queues.get(key)
         if queue is None:
-            number = state.ids.serial()
-            queue = Queue(job.labels, fitting(forge, job.labels), number, number)
-            forge.queues[job.labels] = queue
+            number, fits = state.ids.serial(), fitting(forge, job)
+            targets = tuple(target(forge, pool, job.repo) for pool in fits)
+            queue = forge.queues[key] = Queue(*key, fits, targets, number, number)
             for pool in queue.fits:
                 forge.queues_of.setdefault(pool, {})[queue] = None
         queue.jobs.add(job)
@@ -176,7 +198,7 @@ def file_job(state: State, job: Job) -> None:
 
 
 def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:
-    if wanted and fitting(forge, job.labels):
+    if wanted and fitting(forge, job):
         return shares.admit(state, forge, job)
     for share in shares.follow(state, forge, job):
         while share.deferred and len(share.taken) < share.cap:

@@ -1,6 +1,6 @@
 """What we believe about each job. Newer evidence wins, and hints only ever move a job forward."""
 
-from hostler.core import backoff, index, runners, shares
+from hostler.core import backoff, index, overlap, runners, shares
 from hostler.core.forecast import learning
 from hostler.core.model import NEVER, Decision, Job
 from hostler.core.model import RunnerState as R
@@ -67,6 +67,8 @@ def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
     job = Job(f"{name}/{report.id}", name, report.id, report.state, now, now)
     _describe(state, forge, job, report)
     _date(state, forge, job, report)
+    if forge.same_server:
+        overlap.first_seen(state, forge, job)
     move(state, forge, job, report.state)
     _identify(state, forge, job, report.runner)
     return job
@@ -134,9 +136,12 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
         job.place, job.queued_at = state.ids.serial(), now
     index.file_job(state, job)
     if to is JobState.QUEUED:
-        fits = job.filed is None or job.filed.fits
         message = f"labels {', '.join(sorted(job.labels)) or '(none)'}"
-        message += "" if fits else "; no pool has them all"
+        if job.filed is not None and not job.filed.fits:
+            fenced = index.offering(forge, job.labels)
+            message += (
+                f"; no pool with them serves {job.repo}" if fenced else "; no pool has them all"
+            )
     elif to is JobState.RUNNING and job.started_at is None:
         job.started_at = now
     if job.live:
@@ -149,12 +154,13 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
         if not forge.struck:
             backoff.clear(state, f"unserved/{job.forge}")
     if forge.jobless and RANK[to]:  # it may be the job for which a runner came and went
-        for pool in index.fitting(forge, job.labels):
+        for pool in index.fitting(forge, job):
             forge.jobless.pop(pool.spec.name, None)
     _wake_pinned(state, job)
     learning.job_moved(state, job)
     if not job.anonymous:
         state.save(job)
+    if not (job.anonymous or job.duplicate_of):
         state.decisions.append(Decision(now, "job." + to, message or to, job=job.id))
 
 
@@ -202,12 +208,13 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
             runners.mark_working(state, runner, "the forge names it as a job's runner")
         return
     if claim := forge.claims.pop(name, None):
-        state.rematch(forge, state.pools[claim[0]])
+        state.rematch(forge, state.pools[claim.pool])
     if job.runner != name and (not job.runner or runner is not None):
         job.runner = name
         state.save(job)
         index.file_job(state, job)
-    if runner is not None and runner.job != job.id:
+    # Another forge on the same server may list it too, but the runner follows its own forge.
+    if runner is not None and runner.job != job.id and runner.forge == job.forge:
         runner.job = job.id
         state.save(runner)
         state.due_runners[runner] = None

@@ -44,7 +44,7 @@ def _waiting(state: State, lease: Lease) -> None:
 
 
 def _on_machine(state: State, lease: Lease, machine: Machine) -> None:
-    limit = state.pools[lease.pool].spec.max_job_time
+    limit = state.pools[lease.pool].spec.longest_job
     if lease.state is LeaseState.SUSPENDED:
         if lease.waking and machine.state not in removal.ASLEEP:
             lease.waking = False
@@ -68,7 +68,7 @@ def _on_machine(state: State, lease: Lease, machine: Machine) -> None:
             state.act(PingGuest("heartbeat", machine.id))
     elif state.pools[lease.pool].configured and _overdue(state, lease, lease.since, limit):
         removal.drain(state, machine, "a lease on it passed max_job_time")
-        give_up(state, lease, f"held past max_job_time ({limit:g} s)", Ending.EXPIRED)
+        give_up(state, lease, f"held past max_job_time ({limit:.10g} s)", Ending.EXPIRED)
 
 
 def needs_clearing(state: State, machine: Machine, leaving: int) -> bool:

@@ -146,6 +146,8 @@ def _outdated(state: State, machine: Machine) -> str:
         machine.slots, machine.max_uses, machine.calls_home,
     ):  # fmt: skip
         return "its pool's slots, uses or way home have changed"
+    if machine.uses and bool(machine.dedicated_to) != spec.dedicates:
+        return "its pool's rule on sharing machines has changed"
     if not _before(state, machine, machine.created_at + spec.max_age):
         return f"it is older than {spec.max_age:g} s"
     return ""
@@ -184,7 +186,7 @@ def _draining(state: State, machine: Machine) -> None:
     # A delete that overtook an unsettled create would leave a machine behind.
     if state.tenants[machine.id] or machine.landed_at is None:
         return
-    limit = state.pools[machine.pool].spec.max_job_time
+    limit = state.pools[machine.pool].spec.longest_job
     if machine.strays and _before(state, machine, machine.since + limit):
         return
     if not (machine.failed and _kept_for_a_look(state, machine)):

@@ -7,10 +7,13 @@ marked spare.
 from heapq import heapify, heappop, heappush
 from itertools import islice
 
-from hostler.core import backoff, capacity, index, moves, retire, warm
+from hostler.core import backoff, capacity, fences, index, moves, retire, warm
+from hostler.core.dedication import Yielding
 from hostler.core.matching import Matching, linked
-from hostler.core.model import LeaseState, RunnerState
-from hostler.core.state import Cover, ForgeState, PoolState, Queue, State
+from hostler.core.model import CALLERS, LeaseState, RunnerState, tenant_name
+from hostler.core.state import Cover, ForgeState, PoolState, Queue, State, Target
+
+NO_ROOM = "withdrawn: the pool has no room for it now"
 
 
 def match(
@@ -38,10 +41,16 @@ def withdraw_stuck(state: State, pool: PoolState) -> None:
     if capacity.spare(pool) >= 0 and not pool.paused:
         return
     excess = len(pool.waiting) if pool.paused else -capacity.headroom(state, pool)
-    if excess > 0:
+    if excess > 0 and pool.spec.dedicates and not pool.paused:
+        # A machine is no longer needed only once several of one tenant's leases have gone.
+        for lease in reversed([lease for lease in pool.waiting if lease.forge]):
+            if capacity.lacking(pool, lease.tenant) > 0 > capacity.headroom(state, pool):
+                moves.end_lease(state, lease, NO_ROOM)
+        capacity.promise(state, pool)
+    elif excess > 0:
         youngest = (pool.waiting.at(-1 - i) for i in range(len(pool.waiting)))
         for lease in list(islice((lease for lease in youngest if lease.forge), excess)):
-            moves.end_lease(state, lease, "withdrawn: the pool has no room for it now")
+            moves.end_lease(state, lease, NO_ROOM)
         capacity.promise(state, pool)
 
 
@@ -57,50 +66,53 @@ def _free_of_stored_jobs(
     return {pool: None for pool in pools if forge.queues_of.get(pool) and pool not in doubted}
 
 
-def _claims(state: State, forge: ForgeState) -> dict[PoolState, int]:
-    claims: dict[PoolState, int] = {}
-    for name, _ in forge.claims.values():
-        pool = state.pools[name]
-        claims[pool] = claims.get(pool, 0) + 1
-    return claims
+def claims(state: State, forge: ForgeState) -> dict[Target, int]:
+    counts: dict[Target, int] = {}
+    for claim in forge.claims.values():
+        target = state.pools[claim.pool], claim.repo
+        counts[target] = counts.get(target, 0) + 1
+    return counts
 
 
 def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matching:
     """Runners are matched before waiting leases, so that any surplus falls on the leases."""
     if not matching.unmatched:
         return matching
-    limits = _claims(state, forge)
-    for cover in forge.covers.values():
+    limits = claims(state, forge)
+    for target, cover in forge.covers.items():
         if cover.wanted or cover.spare:
-            limits[cover.pool] = limits.get(cover.pool, 0) + len(cover.wanted) + len(cover.spare)
+            limits[target] = limits.get(target, 0) + len(cover.wanted) + len(cover.spare)
     if limits:
         matching.fill(limits)
-    waiting = [cover for cover in forge.covers.values() if cover.waiting]
+    waiting = {
+        target: len(cover.waiting) for target, cover in forge.covers.items() if cover.waiting
+    }
     if waiting and matching.unmatched:
-        for cover in waiting:
-            limits[cover.pool] = limits.get(cover.pool, 0) + len(cover.waiting)
+        for target, count in waiting.items():
+            limits[target] = limits.get(target, 0) + count
         matching.fill(limits)
     return matching
 
 
-def _needed(forge: ForgeState, matching: Matching, pool: PoolState) -> int:
-    """The jobs matched to the pool that no runner has already taken."""
-    load = matching.load.get(pool, 0)
+def _needed(forge: ForgeState, matching: Matching, target: Target) -> int:
+    """The jobs matched to the target that no runner has already taken."""
+    load = matching.load.get(target, 0)
     if load and forge.claims:
-        load -= sum(name == pool.spec.name for name, _ in forge.claims.values())
+        name, repo = target[0].spec.name, target[1]
+        load -= sum(claim.pool == name and claim.repo == repo for claim in forge.claims.values())
     return max(0, load)
 
 
 def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
-    for name, cover in list(forge.covers.items()):
+    for target, cover in list(forge.covers.items()):
         runners = len(cover.wanted) + len(cover.spare)
         if not runners and not cover.waiting:
-            del forge.covers[name]
+            del forge.covers[target]
             continue
         pool = cover.pool
         if not matching.concerns(pool):
             continue
-        needed = _needed(forge, matching, pool)
+        needed = _needed(forge, matching, target)
         create, keep = warm.standby(state, pool, forge)
         surplus = min(len(cover.waiting), runners + len(cover.waiting) - needed - create)
         if state.stopping:
@@ -123,23 +135,35 @@ def _mark_spares(state: State, cover: Cover, wanted: int) -> None:
         index.file_runner(state, runner)
 
 
-def _room(state: State, forge: ForgeState, pool: PoolState) -> int:
+def _gates(forge: str, target: Target) -> tuple[str, ...]:
+    pool, repo = target
+    gates = backoff.runner_gates(forge, pool.spec.name)
+    return (*gates, fences.gate(forge, repo)) if repo else gates
+
+
+def _may_start(state: State, forge: ForgeState, target: Target) -> bool:
     cap = forge.spec.max_runners
-    if state.stopping or pool.paused or (cap is not None and forge.leases >= cap):
+    if state.stopping or target[0].paused or (cap is not None and forge.leases >= cap):
+        return False
+    return not state.problems or bool(backoff.allowance(state, _gates(forge.spec.name, target)))
+
+
+def room(state: State, forge: ForgeState, target: Target) -> int:
+    """How many runner leases could be opened there now."""
+    if not _may_start(state, forge, target):
         return 0
-    if state.problems and not backoff.allowance(
-        state, backoff.runner_gates(forge.spec.name, pool.spec.name)
-    ):
-        return 0
+    pool, repo = target
+    if pool.spec.dedicates:
+        return capacity.headroom_for(state, pool, tenant_name(forge.spec.name, repo))
     return capacity.headroom(state, pool)
 
 
-def _open(state: State, forge: ForgeState, pool: PoolState, reason: str) -> None:
-    name = forge.spec.name
-    moves.open_lease(state, pool, LeaseState.WAITING, reason, forge=name)
+def _open(state: State, forge: ForgeState, target: Target, reason: str) -> None:
+    name, (pool, repo) = forge.spec.name, target
+    moves.open_lease(state, pool, LeaseState.WAITING, reason, forge=name, repo=repo)
     capacity.promise(state, pool)
     if state.problems:
-        backoff.spend(state, backoff.runner_gates(name, pool.spec.name))
+        backoff.spend(state, _gates(name, target))
 
 
 def _open_in_turn(
@@ -153,19 +177,34 @@ def _open_in_turn(
     ]
     line += [(pool.turn, pool, None) for pool in knocked_on]
     heapify(line)  # turns are unique, so nothing else is ever compared
+    yielding = Yielding(state)
     while line:
         _, asker, queue = heappop(line)
         if isinstance(asker, PoolState):
-            if _admit_caller(state, asker) and asker.knocking:
+            if not _admit_caller(state, asker):
+                if asker.dedicated:
+                    yielding.make_room(asker, CALLERS, len(asker.knocking))
+            elif asker.knocking:
                 heappush(line, (asker.turn, asker, None))
         elif queue is not None:
             matching = matchings[asker]
-            if _open_for(state, asker, matching, queue) and queue in matching.unmatched:
+            if not _open_for(state, asker, matching, queue):
+                _ask_for_room(state, asker, queue, matching.unmatched[queue], yielding)
+            elif queue in matching.unmatched:
                 heappush(line, (queue.turn, asker, queue))
 
 
+def _ask_for_room(
+    state: State, forge: ForgeState, queue: Queue, jobs: int, yielding: Yielding
+) -> None:
+    for pool, repo in queue.targets:
+        asks = pool.spec.dedicates and _may_start(state, forge, (pool, repo))
+        if asks and yielding.make_room(pool, tenant_name(forge.spec.name, repo), jobs):
+            return
+
+
 def _admit_caller(state: State, pool: PoolState) -> bool:
-    if pool.paused or capacity.headroom(state, pool, at_once=False) <= 0:
+    if pool.paused or capacity.headroom_for(state, pool, CALLERS, at_once=False) <= 0:
         return False
     lease = pool.knocking.at(0)
     lease.admitted, pool.turn = True, state.ids.serial()
@@ -178,18 +217,22 @@ def _admit_caller(state: State, pool: PoolState) -> bool:
 def _open_for(state: State, forge: ForgeState, matching: Matching, queue: Queue) -> bool:
     name = forge.spec.name
 
-    def preference(pool: PoolState) -> tuple[float, ...]:
+    def preference(target: Target) -> tuple[float, ...]:
         # Capacity that would only go to waste; then the plainest pool; then the least loaded.
+        pool, repo = target
+        if pool.dedicated and capacity.lacking(pool, tenant_name(name, repo)) < 0:
+            return False, len(pool.spec.offers[name]), False, 0.0
         spare = capacity.spare(pool)
         load = (capacity.existing(pool) - spare) / max(1, pool.spec.max_machines)
         return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, load
 
-    pool = matching.push(queue, lambda pool: _room(state, forge, pool), 1, preference)
-    if pool is None:
+    target = matching.push(queue, lambda target: room(state, forge, target), 1, preference)
+    if target is None:
         return False
     queue.turn = state.ids.serial()
     labels = ", ".join(sorted(queue.labels))
-    _open(state, forge, pool, f"{len(queue.jobs)} queued on {name} for [{labels}]")
+    whose = f" in {queue.repo}" if queue.repo else ""
+    _open(state, forge, target, f"{len(queue.jobs)} queued on {name}{whose} for [{labels}]")
     return True
 
 
@@ -198,12 +241,13 @@ def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
         if not (pool.level.create and matching.concerns(pool)):
             continue
         create, _ = warm.standby(state, pool, forge)
-        cover = forge.covers.get(pool.spec.name)
+        target = pool, ""
+        cover = forge.covers.get(target)
         have = len(cover.wanted) + len(cover.spare) + len(cover.waiting) if cover else 0
-        for _ in range(min(create, _needed(forge, matching, pool) + create - have)):
-            if _room(state, forge, pool) <= 0:
+        for _ in range(min(create, _needed(forge, matching, target) + create - have)):
+            if room(state, forge, target) <= 0:
                 break
-            _open(state, forge, pool, f"standby: {pool.level.reason}")
+            _open(state, forge, target, f"standby: {pool.level.reason}")
 
 
 def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None:

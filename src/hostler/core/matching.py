@@ -1,10 +1,10 @@
-"""A largest matching of queued jobs to pools, grown one augmenting path at a time."""
+"""A largest matching of queued jobs to targets, grown one augmenting path at a time."""
 
 from collections.abc import Callable, Iterable
 
-from hostler.core.state import ForgeState, PoolState, Queue
+from hostler.core.state import ForgeState, PoolState, Queue, Target
 
-Room = Callable[[PoolState], int]
+Room = Callable[[Target], int]
 
 
 class Matching:
@@ -17,18 +17,18 @@ class Matching:
         if changed is not None and forge.spec.max_runners is None:  # a cap ties them all
             self.pools, queues = linked(forge, changed)
         self.unmatched = {queue: len(queue.jobs) for queue in queues if queue.fits}
-        self.load: dict[PoolState, int] = {}
-        self.flow: dict[PoolState, dict[Queue, int]] = {}
+        self.load: dict[Target, int] = {}
+        self.flow: dict[Target, dict[Queue, int]] = {}
 
     def concerns(self, pool: PoolState) -> bool:
         return self.pools is None or pool in self.pools
 
-    def fill(self, limits: dict[PoolState, int]) -> None:
-        """Match all that fit within each pool's limit. No pool's load ever falls."""
+    def fill(self, limits: dict[Target, int]) -> None:
+        """Match all that fit within each target's limit. No target's load ever falls."""
         load = self.load
 
-        def room(pool: PoolState) -> int:
-            return limits.get(pool, 0) - load.get(pool, 0)
+        def room(target: Target) -> int:
+            return limits.get(target, 0) - load.get(target, 0)
 
         for queue in list(self.unmatched):
             while queue in self.unmatched and self.push(queue, room, self.unmatched[queue]):
@@ -39,48 +39,48 @@ class Matching:
         start: Queue,
         room: Room,
         most: int,
-        preference: Callable[[PoolState], tuple[float, ...]] | None = None,
-    ) -> PoolState | None:
-        """Match more of `start`'s jobs, moving others aside if need be. The pool that grew."""
-        reached_by: dict[PoolState, Queue] = {}
-        leaves: dict[Queue, PoolState | None] = {start: None}
+        preference: Callable[[Target], tuple[float, ...]] | None = None,
+    ) -> Target | None:
+        """Match more of `start`'s jobs, moving others aside if need be. The target that grew."""
+        reached_by: dict[Target, Queue] = {}
+        leaves: dict[Queue, Target | None] = {start: None}
         frontier = [start]
         for queue in frontier:
-            pools = queue.fits
-            if preference is not None and len(pools) > 1:
-                pools = tuple(sorted(pools, key=preference))
-            for pool in pools:
-                if pool in reached_by:
+            targets = queue.targets
+            if preference is not None and len(targets) > 1:
+                targets = tuple(sorted(targets, key=preference))
+            for target in targets:
+                if target in reached_by:
                     continue
-                reached_by[pool] = queue
-                free = room(pool)
+                reached_by[target] = queue
+                free = room(target)
                 if free > 0:
-                    self._augment(pool, min(free, most), reached_by, leaves)
-                    return pool
-                for other in self.flow.get(pool, ()):
+                    self._augment(target, min(free, most), reached_by, leaves)
+                    return target
+                for other in self.flow.get(target, ()):
                     if other not in leaves:
-                        leaves[other] = pool
+                        leaves[other] = target
                         frontier.append(other)
         return None
 
     def _augment(
         self,
-        end: PoolState,
+        end: Target,
         amount: int,
-        reached_by: dict[PoolState, Queue],
-        leaves: dict[Queue, PoolState | None],
+        reached_by: dict[Target, Queue],
+        leaves: dict[Queue, Target | None],
     ) -> None:
-        path: list[tuple[Queue, PoolState | None, PoolState]] = []
-        pool: PoolState | None = end
-        while pool is not None:
-            queue = reached_by[pool]
+        path: list[tuple[Queue, Target | None, Target]] = []
+        target: Target | None = end
+        while target is not None:
+            queue = reached_by[target]
             source = leaves[queue]
-            path.append((queue, source, pool))
+            path.append((queue, source, target))
             if source is not None:
                 amount = min(amount, self.flow[source][queue])
-            pool = source
-        for queue, source, target in path:
-            gaining = self.flow.setdefault(target, {})
+            target = source
+        for queue, source, goal in path:
+            gaining = self.flow.setdefault(goal, {})
             gaining[queue] = gaining.get(queue, 0) + amount
             losing = self.unmatched if source is None else self.flow[source]
             losing[queue] -= amount

@@ -19,6 +19,14 @@ def volatile(default: T) -> T:
     return field(default=default, repr=False, metadata={"volatile": True})
 
 
+def tenant_name(forge: str = "", repo: str = "") -> str:
+    """Whom a machine can be dedicated to. All callers count as one."""
+    return f"{forge}/{repo}"
+
+
+CALLERS = tenant_name()
+
+
 class MachineState(StrEnum):
     CREATING = "creating"
     BOOTING = "booting"
@@ -98,6 +106,7 @@ class Machine:
     kept_until: float | None = None  # for a look; None until that is decided
     strays: tuple[str, ...] = ()  # runners on it that a state from a backup knows nothing of
     doomed: bool = False  # the provider has given notice that it will take it back
+    dedicated_to: str = ""  # a `tenant_name`; no other may use it
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
@@ -145,6 +154,7 @@ class Lease:
     waking: bool = False  # suspended, and its caller wants it back
     outcome: Ending = Ending.RELEASED  # how it will end, while its slot is being cleared
     ending: Ending | None = None  # LOST may be set while it lives, and keeps its place
+    repo: str = ""  # the one repository that its runner will serve, in a fenced pool
 
     renewed_at: float = volatile(NEVER)
     answered: bool = volatile(False)  # its heartbeat
@@ -154,6 +164,10 @@ class Lease:
     @property
     def live(self) -> bool:
         return self.state is not LeaseState.ENDED
+
+    @property
+    def tenant(self) -> str:
+        return tenant_name(self.forge, self.repo)
 
     @property
     def directory(self) -> str:
@@ -204,6 +218,8 @@ class Runner:
     stop_reason: str = ""  # set once hostler has begun to end its job; see `stops`
     stopping_since: float = 0.0
     cordoned: bool = False  # we have asked to close a door that deletes it, and were not refused
+    repo: str = ""  # it is registered with this repository alone; see `fences`
+    own_timeout: bool = False  # its job may pass `max_job_time` while the forge still runs it
 
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
@@ -237,7 +253,7 @@ class Runner:
     def as_ref(self) -> RunnerRef:
         closed = self.door_closed_at is not None
         known = self.id, self.pool, self.ref, self.credentials, self.handle, self.cause, closed
-        return RunnerRef(*known)
+        return RunnerRef(*known, self.repo)
 
 
 @dataclass(slots=True, eq=False)
@@ -267,6 +283,7 @@ class Job:
     held_until: float | None = None  # not demand until then
     live: bool = True
     ready_at: float | None = None  # the earliest that it can have been queued
+    duplicate_of: str = ""  # another forge's record of the same job, which counts; see `overlap`
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     listed_at: float = volatile(NEVER)  # when the last read that showed it began

@@ -72,10 +72,11 @@ def open_lease(
     forge: str = "",
     key: str = "",
     admitted: bool = True,
+    repo: str = "",
 ) -> Lease:
     place, now = state.ids.serial(), state.now
     lease = Lease("l" + spell(place), pool.spec.name, to, now, reason, now, place, forge, key)
-    lease.admitted = admitted
+    lease.admitted, lease.repo = admitted, repo
     add_lease(state, lease)
     return lease
 
@@ -121,6 +122,8 @@ def vacate(state: State, lease: Lease, *, used: bool) -> None:
         machine = state.machines[lease.machine]
         machine.idle_since = state.now
         machine.uses -= not used
+        if not machine.uses:
+            machine.dedicated_to = ""
         state.changed[machine] = None
 
 

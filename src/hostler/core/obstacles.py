@@ -1,6 +1,6 @@
 """Why a pool keeps someone waiting."""
 
-from hostler.core import backoff, budget, capacity
+from hostler.core import backoff, budget, capacity, fences
 from hostler.core.model import Decision
 from hostler.core.state import PoolState, State
 
@@ -9,12 +9,17 @@ def obstacle(state: State, pool: PoolState) -> tuple[str, str]:
     """A stable kind and a sentence; both empty when all who wait have a machine on the way."""
     if pool.paused and (pool.backlog or pool.knocking or pool.waiting):
         return "paused", f"pool {pool.spec.name} is {pool.mode}"
-    if not pool.backlog and not pool.knocking and len(pool.waiting) <= pool.supply:
+    if not pool.backlog and not pool.knocking and capacity.needed(pool) <= pool.supply:
         return "", ""
     name = pool.spec.name
     for forge_name in pool.backlog:
         forge = state.forges[forge_name]
-        if problem := backoff.blocking(state, backoff.runner_gates(forge_name, name)):
+        repos = [queue.repo for queue in forge.queues_of.get(pool, ()) if queue.repo]
+        gates = (
+            *backoff.runner_gates(forge_name, name),
+            *(fences.gate(forge_name, r) for r in repos),
+        )
+        if problem := backoff.blocking(state, gates):
             return problem.id, problem.message
         cap = forge.spec.max_runners
         if cap is not None and forge.leases >= cap:

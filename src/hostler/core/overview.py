@@ -94,7 +94,7 @@ def _pool(
 
 
 def _forge(forge: ForgeState) -> ForgeOverview:
-    jobs = forge.jobs.values()
+    jobs = [job for job in forge.jobs.values() if not job.duplicate_of]
     return ForgeOverview(
         name=forge.spec.name,
         queued=sum(job.state is JobState.QUEUED and not job.counted for job in jobs),

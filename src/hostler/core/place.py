@@ -1,21 +1,30 @@
 """The second pass: waiting leases onto free slots of healthy machines, oldest lease first."""
 
 from hostler.core import backoff, capacity, moves, warm
-from hostler.core.model import Job, Lease, LeaseState, Machine, Runner, RunnerState
-from hostler.core.state import ForgeState, PoolState, State
+from hostler.core.model import Job, Lease, LeaseState, Machine, MachineState, Runner, RunnerState
+from hostler.core.state import ForgeState, PoolState, State, Target
 
 
 def place(state: State, pool: PoolState) -> None:
     position = 0
-    while pool.open and not pool.paused and position < len(pool.waiting):
+    while (pool.open or pool.dedicated) and not pool.paused and position < len(pool.waiting):
         lease = pool.waiting.at(position)
-        machine = _best_machine(pool, lease.avoid)
-        if machine is None and _must_fall_back(state, pool, lease):
+        own = _own_machines(pool, lease) if pool.dedicated else []
+        machine = next((m for m in own if m.id != lease.avoid), None)
+        machine = machine or _best_machine(pool, lease.avoid)
+        if machine is None and (own or pool.open) and _must_fall_back(state, pool, lease):
             machine = state.machines[lease.avoid]
         if machine is None:
             position += 1
         else:
             _hold(state, pool, lease, machine)
+
+
+def _own_machines(pool: PoolState, lease: Lease) -> list[Machine]:
+    """Those dedicated to its tenant that it could land on now, in the order of `_best_machine`."""
+    machines = reversed(pool.dedicated.get(lease.tenant, {}).values())
+    ready = [m for m in machines if m.state is MachineState.READY and m.heard]
+    return sorted(ready, key=lambda machine: machine.tally.dedicated)
 
 
 def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
@@ -39,6 +48,8 @@ def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None
     lease.slot = next(slot for slot in range(machine.slots) if slot not in taken)
     lease.confirmed = bool(lease.forge) or not pool.spec.heartbeat
     machine.uses += 1
+    if pool.spec.dedicates:
+        machine.dedicated_to = lease.tenant
     state.save(machine)
     reason = f"slot {lease.slot} of {machine.id}, after {state.now - lease.since:.1f} s"
     if lease.avoid == machine.id:
@@ -58,18 +69,19 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
         lease.id, machine.id, spec.offers.get(lease.forge, frozenset()), machine.calls_home,
         spec.max_job_time, spec.blind_confirmation,
     )  # fmt: skip
+    runner.repo, runner.own_timeout = lease.repo, spec.own_timeouts
     forge = state.forges[lease.forge]
-    if forge.has_handles and (job := _job_to_pin(forge, pool)):
+    if forge.has_handles and (job := _job_to_pin(forge, (pool, lease.repo))):
         runner.pin, runner.handle = job.id, job.handle
     return runner
 
 
-def _job_to_pin(forge: ForgeState, pool: PoolState) -> Job | None:
+def _job_to_pin(forge: ForgeState, target: Target) -> Job | None:
     """The oldest job of those with the fewest other pools to go to."""
-    cover = forge.covers.get(pool.spec.name)
-    if warm.keeps_runners(pool.spec) or (cover and (cover.wanted or cover.spare)):
+    cover = forge.covers.get(target)
+    if warm.keeps_runners(target[0].spec) or (cover and (cover.wanted or cover.spare)):
         return None  # a runner with no handle would race it for the job
-    queues = [q for q in forge.queues.values() if pool in q.fits and q.jobs.at(0).handle]
+    queues = [q for q in forge.queues.values() if target in q.targets and q.jobs.at(0).handle]
     if not queues:
         return None
     return min(queues, key=lambda queue: (len(queue.fits), queue.jobs.at(0).place)).jobs.at(0)

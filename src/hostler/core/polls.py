@@ -116,7 +116,7 @@ def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
 def _doubt_claimed(state: State, forge: ForgeState) -> None:
     """No news has named the job that a runner took, so any queued one may be it."""
     settled = state.now - forge.spec.settle
-    claimed_at = max((at for _, at in forge.claims.values() if at < settled), default=NEVER)
+    claimed_at = max((c.at for c in forge.claims.values() if c.at < settled), default=NEVER)
     for queue in forge.queues.values() if claimed_at != NEVER and not forge.complete else ():
         for job in queue.jobs:
             job.doubted = job.doubted or job.read_at <= claimed_at
@@ -135,4 +135,4 @@ def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
         return job.runner in state.runners or bool(job.shares)
     if job.state is JobState.BLOCKED and forge.complete and not (job.doubted or job.counted):
         return False
-    return bool(job.filed.fits if job.filed else index.fitting(forge, job.labels))
+    return bool(job.filed.fits if job.filed else index.fitting(forge, job))

@@ -13,7 +13,7 @@ from hostler.core.model import (
     RunnerState,
 )
 from hostler.core.reports import JobState
-from hostler.core.state import State
+from hostler.core.state import Claim, State
 
 READ_ALLOWANCE = 10.0
 ASLEEP = (MachineState.SUSPENDING, MachineState.SUSPENDED, MachineState.RESUMING)
@@ -123,4 +123,6 @@ def hold_pinned(state: State, runner: Runner) -> None:
 def claim(state: State, runner: Runner) -> None:
     """The runner has taken a job, which the forge may still list as queued."""
     if not runner.job and not runner.pin:
-        state.forges[runner.forge].claims.setdefault(runner.id, (runner.pool, state.now))
+        state.forges[runner.forge].claims.setdefault(
+            runner.id, Claim(runner.pool, state.now, runner.repo)
+        )

@@ -58,6 +58,7 @@ class RunnerReport:
     name: str
     presence: Presence
     ref: str = ""  # the forge's id for it
+    repo: str = ""  # if it is registered with one repository of a wider scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,7 @@ class RunnerRef:
     handle: str = ""
     cause: str = ""  # why hostler ended or lost its job, in words for the job's own log
     closed: bool = False  # its door has been closed
+    repo: str = ""  # it is registered with this repository alone, and not with the whole scope
 
 
 class Power(StrEnum):
@@ -118,6 +120,7 @@ class Sighting:
     detail: str = ""  # an exit code, or the cause of a failure
     doomed: bool = False  # the provider has given notice that it will take the machine back
     shortage: Shortage | None = None  # why it has stopped, where the provider knows
+    final: bool = False  # it has halted, is still paid for, and no hostler will start it again
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hostler.core import advertising, capacity, index, moves, polls
+from hostler.core import advertising, backoff, capacity, fences, index, moves, polls
 from hostler.core.containers import Bucket
 from hostler.core.ids import Ids
 from hostler.core.model import (
@@ -20,7 +20,7 @@ from hostler.core.model import (
 )
 from hostler.core.reports import JobState
 from hostler.core.spec import Spec
-from hostler.core.state import ForgeState, PoolState, ProviderState, State
+from hostler.core.state import Claim, ForgeState, PoolState, ProviderState, State
 from hostler.errors import ConfigError
 
 FIRST_READ_PATIENCE = 10.0
@@ -57,7 +57,9 @@ def restore(
             reason = "hostler stopped while it was being registered"
             moves.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
         elif runner.state is RunnerState.WORKING and not runner.job:
-            state.forges[runner.forge].claims[runner.id] = (runner.pool, runner.since)
+            state.forges[runner.forge].claims[runner.id] = Claim(
+                runner.pool, runner.since, runner.repo
+            )
     for forge in state.forges.values():
         if forge.queues:
             forge.stale_until = now + FIRST_READ_PATIENCE
@@ -93,6 +95,14 @@ def configure(state: State, spec: Spec) -> None:
             state.providers[source.provider].pools.append(pool)
         for forge in entry.offers:
             state.forges[forge].pools.append(pool)
+            if forge in entry.fenced:
+                state.forges[forge].fenced.append(pool)
+    servers: dict[str, list[ForgeState]] = {}
+    for each in (each for each in state.forges.values() if each.spec.server):
+        servers.setdefault(each.spec.server, []).append(each)
+    for group in servers.values():
+        for each in group:
+            each.same_server = [other for other in group if other is not each]
     state.due_pools, state.due_forges = {}, {}
     advertising.link(state)
     _file_everything(state)
@@ -106,6 +116,10 @@ def configure(state: State, spec: Spec) -> None:
         state.timers.set(("machines", name), state.now)
     polls.apply_intervals(state)
     for problem in state.problems.values():
+        until = problem.until
+        backoff.shorten(problem)
+        if problem.until != until:
+            state.save(problem)
         if not problem.until and problem.id.split("/")[0] not in ("delete", "deregister"):
             problem.until = state.now  # it is reported again if it still holds
         state.timers.set(("problem", problem.id), state.now)
@@ -185,16 +199,20 @@ def _file_everything(state: State) -> None:
         index.file_runner(state, runner)
         state.due_runners[runner] = None
     for forge in state.forges.values():
-        for name, _ in forge.claims.values():
-            state.pool(name)
+        for claim in forge.claims.values():
+            state.pool(claim.pool)
 
 
 def _file_lease(state: State, lease: Lease) -> None:
     pool = state.pool(lease.pool)
     lease.filed = None
-    if lease.forge and not lease.machine and lease.forge not in pool.spec.offers:
-        moves.end_lease(state, lease, "withdrawn: its pool no longer serves the forge")
-        return
+    if lease.forge and not lease.machine:
+        if lease.forge not in pool.spec.offers:
+            moves.end_lease(state, lease, "withdrawn: its pool no longer serves the forge")
+            return
+        if not fences.may_register(pool.spec, state.forges[lease.forge].spec, lease.repo):
+            moves.end_lease(state, lease, "withdrawn: its pool's repositories have changed")
+            return
     index.file_lease(state, lease)
     if not lease.forge:
         state.due_leases[lease] = None

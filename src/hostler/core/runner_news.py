@@ -3,6 +3,7 @@
 from hostler.core import (
     backoff,
     cleanup,
+    fences,
     index,
     jobs,
     moves,
@@ -33,6 +34,7 @@ def answered(state: State, event: e.RunnerEvent) -> None:
         state.save(runner)
         if state.problems:
             backoff.clear(state, f"register/{runner.forge}")
+            backoff.clear(state, fences.gate(runner.forge, runner.repo))
     elif isinstance(event, e.RunnerDeregistered):
         cleanup.deregistered(state, runner, event)
     elif isinstance(event, e.RunnerRead):
@@ -162,8 +164,10 @@ def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
 
 
 def _register_failed(state: State, runner: Runner, fault: Fault) -> None:
-    message = f"forge {runner.forge} cannot register runners: {fault.message}"
-    backoff.fail(state, f"register/{runner.forge}", message, runner.created_at, fault)
+    key, message = f"register/{runner.forge}", f"forge {runner.forge} cannot register runners"
+    if runner.repo and fault.kind in (FaultKind.MISCONFIGURED, FaultKind.NO_CAPACITY):
+        key, message = fences.gate(runner.forge, runner.repo), f"{message} for {runner.repo}"
+    backoff.fail(state, key, f"{message}: {fault.message}", runner.created_at, fault)
     if runner.state is RunnerState.REGISTERING:
         # Its name is never used again, since the registration may yet have been made.
         unknown = fault.kind is FaultKind.OUTCOME_UNKNOWN

@@ -2,12 +2,24 @@
 
 from math import inf
 
-from hostler.core import backoff, causes, cleanup, delivery, index, moves, removal, retire, stops
+from hostler.core import (
+    backoff,
+    causes,
+    cleanup,
+    delivery,
+    fences,
+    index,
+    moves,
+    removal,
+    retire,
+    stops,
+)
 from hostler.core.actions import RegisterRunner, StartRunner, StopRunner
 from hostler.core.calls import before, call, read_every
 from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import UNREGISTERED, JobState, Presence
+from hostler.core.spec import LONGEST_JOB
 from hostler.core.state import State
 
 
@@ -20,9 +32,10 @@ def review(state: State, runner: Runner) -> None:
     if runner.stop_reason:
         stops.review(state, machine, runner)
     elif runner.working_at is not None and _past_time_limit(state, runner, runner.working_at):
-        reason = f"its job passed max_job_time ({runner.max_job_time:g} s)"
+        limit = _time_limit(state, runner)
+        reason = f"its job passed max_job_time ({limit:.10g} s)"
         machine.failed = True
-        if not stops.begin(state, machine, runner, reason, causes.time_limit(runner.max_job_time)):
+        if not stops.begin(state, machine, runner, reason, causes.time_limit(limit)):
             retire.abandon(state, machine, runner, reason)
     elif stage is RunnerState.WORKING:
         _working(state, machine, runner)
@@ -91,7 +104,18 @@ def mark_working(state: State, runner: Runner, reason: str) -> None:
 
 
 def _past_time_limit(state: State, runner: Runner, since: float) -> bool:
-    return not before(state, runner, since + runner.uncounted + runner.max_job_time)
+    return not before(state, runner, since + runner.uncounted + _time_limit(state, runner))
+
+
+def _time_limit(state: State, runner: Runner) -> float:
+    """With no limit in the config, the forge ends a job at the time-out that the job asked for.
+
+    It will never end one that it shows no sign of, so that one keeps the default limit.
+    """
+    if not runner.own_timeout:
+        return runner.max_job_time
+    unknown = runner.presence is Presence.GONE and runner.job not in state.jobs
+    return runner.max_job_time if unknown else LONGEST_JOB
 
 
 def _useless(state: State, machine: Machine, runner: Runner) -> str:
@@ -104,6 +128,9 @@ def _useless(state: State, machine: Machine, runner: Runner) -> str:
         return "the forge no longer has it"
     if state.pools[runner.pool].spec.offers.get(runner.forge) != runner.offer:
         return "its pool's labels or forges have changed"
+    pool, forge = state.pools[runner.pool].spec, state.forges[runner.forge].spec
+    if (pool.fenced or runner.repo) and not fences.may_register(pool, forge, runner.repo):
+        return "its pool's repositories have changed"
     if runner.pin:
         job = state.jobs.get(runner.pin)
         if job is None or job.state is not JobState.QUEUED or job.handle != runner.handle:

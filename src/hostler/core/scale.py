@@ -4,7 +4,8 @@ from collections import Counter
 from itertools import islice
 
 from hostler.core import backoff, budget, capacity, machines, moves, warm
-from hostler.core.model import Machine, MachineState
+from hostler.core.dedication import Yielding
+from hostler.core.model import CALLERS, Machine, MachineState
 from hostler.core.spec import Source
 from hostler.core.state import PoolState, ProviderState, State
 
@@ -22,13 +23,15 @@ def scale(state: State, pool: PoolState) -> None:
         _create(state, pool, count, capacity.machines_for(pool, short))
     if pool.kept and not pool.paused:
         _make_room(state, pool)
+    if pool.dedicated:
+        _shrink_dedicated(state, pool)
     if pool.idle or pool.parked:
         _shrink(state, pool, pool.level.keep if bare else 0, to_park)
 
 
 def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
     """Slots to add. A lease that was replaced cannot use the machine that it gave up."""
-    short = len(pool.waiting) + warm_slots - pool.supply
+    short = capacity.needed(pool) + warm_slots - pool.supply
     if pool.avoiding:
         for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
             unusable = state.machines[avoided].tally.supply if avoided in state.machines else 0
@@ -115,7 +118,7 @@ def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
     for machine in list(islice(pool.parked.values(), max(0, -to_park))):
         if machine.state is MachineState.SUSPENDED:
             _delete(state, machine, "the suspended tier has more than it needs")
-    surplus = pool.supply - len(pool.waiting) - max(keep, pool.reserved)
+    surplus = pool.supply - capacity.needed(pool) - max(keep, pool.reserved)
     if surplus <= 0:
         return
     if to_park > 0:
@@ -129,6 +132,17 @@ def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
             surplus -= machine.tally.supply
             idle = f"idle for {state.now - machine.idle_since:.0f} s"
             _delete(state, machine, f"{idle}: {capacity.numbers(pool)}, warm target {keep}")
+
+
+def _shrink_dedicated(state: State, pool: PoolState) -> None:
+    """They are no warm capacity, since the next job may be another repository's."""
+    if CALLERS in pool.asking:  # unlike a runner's lease, a caller's waits on a full pool
+        Yielding(state).make_room(pool, CALLERS, shortfall(state, pool, 0))
+    unneeded = set(capacity.unneeded_dedicated(pool))
+    for machine in [m for m in capacity.removable(state, pool) if m in unneeded]:
+        if not _paid_for(state, pool, machine):
+            idle = f"idle for {state.now - machine.idle_since:.0f} s"
+            _delete(state, machine, f"{idle}, and it may serve no other repository")
 
 
 def _park(state: State, pool: PoolState, wanted: int, awake_to_spare: int, surplus: int) -> int:

@@ -1,28 +1,13 @@
 """Whose jobs count as demand: allow and deny lists, and caps per owner and per repository.
 
-The forge picks the job that a runner gets, so these limit what we start, not what can run.
+The forge picks the job that a runner gets, so the caps limit what we start, not what can run.
+The lists hold because they make every pool of the forge a fenced one.
 """
 
-from fnmatch import fnmatchcase
-
+from hostler.core.fences import refusal
 from hostler.core.model import Decision, Job
 from hostler.core.reports import JobState
-from hostler.core.spec import ForgeSpec
 from hostler.core.state import ForgeState, Share, State
-
-
-def refusal(spec: ForgeSpec, repo: str) -> str:
-    """Why the lists shut this repository out, if they do."""
-    if _listed(repo, spec.deny):
-        return f"{repo} is on the deny list of forge {spec.name}"
-    if spec.allow and not _listed(repo, spec.allow):
-        return f"{repo} is not on the allow list of forge {spec.name}"
-    return ""
-
-
-def _listed(repo: str, patterns: tuple[str, ...]) -> bool:
-    name = repo.lower()
-    return any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}/*") for p in patterns)
 
 
 def admit(state: State, forge: ForgeState, job: Job) -> bool:

@@ -9,6 +9,7 @@ Labels = frozenset[str]
 
 # Longer than the stalest busy flag seen in the field (12 min 15 s).
 BLIND_CONFIRMATION = 900.0
+LONGEST_JOB = 31 * 86400.0  # GitLab's ceiling for a job's own time-out; GitHub's is 5 days
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +63,7 @@ class ForgeSpec:
     deny: tuple[str, ...] = ()
     max_per_owner: int | None = None  # jobs at once
     max_per_repo: int | None = None
+    server: str = ""  # forges with the same one give a job the same id
     # These are the adapter's traits, which `ForgeTraits` describes.
     exit_allowance: float = inf
     notice_allowance: float = 0.0
@@ -126,6 +128,14 @@ class PoolSpec:
     delete_on_shutdown: bool = False
     keep_failed: float = 0.0  # how long a failed machine is kept for a look
     max_kept: int = 3
+    own_timeouts: bool = False  # a job that its forge still runs may pass `max_job_time`
+    fenced: frozenset[str] = frozenset()  # forges where each runner serves one repository
+    repos: tuple[str, ...] = ()  # the only ones that those may serve, as patterns in lower case
+    dedicates: bool = False  # a machine serves only the repository that first uses it
+
+    @property
+    def longest_job(self) -> float:
+        return LONGEST_JOB if self.own_timeouts else self.max_job_time
 
     @property
     def slots_per_machine(self) -> int:

@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from hostler.core.actions import Action
 from hostler.core.containers import Bucket, Line, Timers
@@ -69,6 +69,9 @@ class PoolState:
     parked: dict[str, Machine] = field(default_factory=dict)  # the suspended tier
     resumable: int = 0  # its slots
     kept: dict[str, Machine] = field(default_factory=dict)  # failed, and held for a look
+    # By tenant, the dedicated machines that have a free slot, and the admitted leases that wait.
+    dedicated: dict[str, dict[str, Machine]] = field(default_factory=dict)
+    asking: dict[str, int] = field(default_factory=dict)
     hourly_cost: float = 0.0
     waiting: Line[Lease] = field(default_factory=Line)
     knocking: Line[Lease] = field(default_factory=Line)  # callers not yet admitted
@@ -87,12 +90,26 @@ class PoolState:
         return self.mode is not PoolMode.ACTIVE
 
 
+# Where a runner serves: a pool and, if that is fenced, one repository.
+Target = tuple[PoolState, str]
+
+
+class Claim(NamedTuple):
+    """A runner took a job that may still be listed as queued."""
+
+    pool: str
+    at: float
+    repo: str = ""
+
+
 @dataclass(slots=True, eq=False)
 class Queue:
-    """A forge's queued jobs with one set of labels."""
+    """A forge's queued jobs with one set of labels and, where a fence matters, one repository."""
 
     labels: Labels
+    repo: str
     fits: tuple[PoolState, ...]
+    targets: tuple[Target, ...]  # one for each of those
     number: int  # its place among the forge's queues
     turn: int
     jobs: Line[Job] = field(default_factory=Line)
@@ -100,9 +117,10 @@ class Queue:
 
 @dataclass(slots=True, eq=False)
 class Cover:
-    """What one pool has that can still take a job from one forge."""
+    """What one target has that can still take a job from one forge."""
 
     pool: PoolState
+    repo: str
     waiting: Line[Lease] = field(default_factory=Line)
     wanted: dict[str, Runner] = field(default_factory=dict)
     spare: dict[str, Runner] = field(default_factory=dict)
@@ -122,19 +140,20 @@ class Share:
 class ForgeState:
     spec: ForgeSpec
     pools: list[PoolState] = field(default_factory=list)
+    fenced: list[PoolState] = field(default_factory=list)  # those of them that are
+    same_server: list["ForgeState"] = field(default_factory=list)  # the other forges there
     jobs: dict[str, Job] = field(default_factory=dict)
     done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
-    queues: dict[Labels, Queue] = field(default_factory=dict)
+    queues: dict[tuple[Labels, str], Queue] = field(default_factory=dict)
     queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
     shares: dict[str, Share] = field(default_factory=dict)
-    covers: dict[str, Cover] = field(default_factory=dict)
+    covers: dict[Target, Cover] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
     leases: int = 0
     serving: Counter[str] = field(default_factory=Counter)  # by pool, runners not being retired
     # By pool, how many runners in a row have ended with no job, and when the last did.
     jobless: dict[str, tuple[int, float]] = field(default_factory=dict)
-    # By runner, its pool and when it took a job that may still be listed as queued.
-    claims: dict[str, tuple[str, float]] = field(default_factory=dict)
+    claims: dict[str, Claim] = field(default_factory=dict)  # by runner
     struck: dict[str, Job] = field(default_factory=dict)
     anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
     backlogged: dict[PoolState, None] = field(default_factory=dict)

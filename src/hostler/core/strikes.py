@@ -37,8 +37,8 @@ def judge(state: State, forge: ForgeState) -> None:
 def _courtships(state: State, forge: ForgeState) -> Iterator[tuple[Runner, Job]]:
     """Each listening runner with the job that it should get next. A strike may change the rest."""
     for queue in list(forge.queues.values()):
-        for pool in queue.fits:
-            cover = forge.covers.get(pool.spec.name)
+        for target in queue.targets:
+            cover = forge.covers.get(target)
             for runner in list(cover.wanted.values()) if cover else ():
                 if queue.jobs and runner.state is RunnerState.LISTENING:
                     yield runner, queue.jobs.at(0)

@@ -19,7 +19,7 @@ def refresh(state: State, pool: PoolState) -> None:
         state.decisions.append(Decision(state.now, "pool.warm", message, pool.spec.name))
     if new.idle_time != old.idle_time:
         for name in pool.spec.offers:
-            cover = state.forges[name].covers.get(pool.spec.name)
+            cover = state.forges[name].covers.get((pool, ""))
             state.due_runners.update(dict.fromkeys(cover.spare.values() if cover else ()))
 
 
@@ -69,6 +69,8 @@ def keeps_runners(spec: PoolSpec) -> bool:
 def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:
     """This forge's share of the pool's listening spares: how many to make, and to keep."""
     if not pool.level.keep or not listens(pool.spec) or forge.spec.name not in pool.spec.offers:
+        return 0, 0
+    if forge.spec.name in pool.spec.fenced:  # a spare has no repository to be registered with
         return 0, 0
     # A listening runner serves one forge only, so it gives way to anyone who waits for its place.
     if pool.knocking or any(name != forge.spec.name for name in pool.backlog):

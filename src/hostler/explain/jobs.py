@@ -27,7 +27,7 @@ def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     if runner is not None:
         return [runner.pool]
     forge = view.state.forges.get(job.forge)
-    return [pool.spec.name for pool in index.fitting(forge, job.labels)] if forge else []
+    return [pool.spec.name for pool in index.fitting(forge, job)] if forge else []
 
 
 def title(view: View, job: Job) -> str:
@@ -37,6 +37,7 @@ def title(view: View, job: Job) -> str:
 
 async def explain(view: View, job: Job) -> Answer:
     job = view.state.jobs.get(job.id, job)
+    job = await view.record(Job, job.duplicate_of) or job
     if job.state is JobState.DONE and not job.conclusion:
         job = replace(job, conclusion=await view.conclusion(job))
     state, waiting = job.state, job.live and job.state is JobState.QUEUED
@@ -184,7 +185,7 @@ def _blocked(view: View, job: Job) -> Finding:
         "`needs`, an approval or a concurrency group. It gets a machine once it is queued."
     )
     forge = view.state.forges.get(job.forge)
-    if forge and job.labels and not index.fitting(forge, job.labels):
+    if forge and job.labels and not index.fitting(forge, job):
         summary = summary.replace("It gets a machine once it is queued.", "Then it will be stuck.")
-        summary += f" {labels.no_pool(forge, job.labels).summary}"
+        summary += f" {labels.no_pool(forge, job).summary}"
     return Finding(Cause.BLOCKED, summary, "Look at its run on the forge.")

@@ -2,6 +2,8 @@
 
 from difflib import SequenceMatcher
 
+from hostler.core import fences, index
+from hostler.core.model import Job
 from hostler.core.spec import Labels
 from hostler.core.state import ForgeState
 from hostler.explain.answer import Cause, Finding
@@ -12,7 +14,23 @@ MOST_COMPARED = 8  # a job's author chooses how many labels it has, and how long
 LONGEST_COMPARED = 64
 
 
-def no_pool(forge: ForgeState, labels: Labels) -> Finding:
+def no_pool(forge: ForgeState, job: Job) -> Finding:
+    pools = [pool.spec.name for pool in index.offering(forge, job.labels)]
+    if not pools:
+        return _lacking_labels(forge, job.labels)
+    has = f"Pool {pools[0]} has" if len(pools) == 1 else f"Pools {listed(pools)} have"
+    if not fences.is_named(job.repo):
+        summary = f"{has} its labels, but must know its repository, which the forge does not name."
+        advice = f"Give the token of forges.{job.forge} the scope write:repository, and reload."
+        return Finding(Cause.DENIED, summary, advice)
+    summary = f"{has} its labels, but not {quote(job.repo)} in `repos`."
+    advice = (
+        f"Change the job's labels. Only if it should run there, add it to pools.{pools[0]}.repos."
+    )
+    return Finding(Cause.DENIED, summary, advice)
+
+
+def _lacking_labels(forge: ForgeState, labels: Labels) -> Finding:
     name = forge.spec.name
     offers = {pool.spec.name: pool.spec.offers[name] for pool in forge.pools}
     if not offers:

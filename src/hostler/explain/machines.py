@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 from hostler.core import capacity
-from hostler.core.model import Decision, Lease, LeaseState, Machine, MachineState, RunnerState
+from hostler.core.model import (
+    CALLERS,
+    Decision,
+    Lease,
+    LeaseState,
+    Machine,
+    MachineState,
+    RunnerState,
+)
 from hostler.core.state import PoolState
 from hostler.explain import holdups, troubles
 from hostler.explain.answer import Answer, Cause, Finding
@@ -89,10 +97,12 @@ def _occupant(view: View, lease: Lease) -> str:
 def _idle(view: View, pool: PoolState, machine: Machine) -> Finding:
     level, idle = pool.level, f"It has been idle for {view.age(machine.idle_since)}"
     beyond = pool.supply - len(pool.waiting) - machine.tally.supply
-    if beyond < level.keep:
+    if machine.dedicated_to:
+        idle += ", and may serve only the repository or the callers that have used it"
+    elif beyond < level.keep:
         target = f"a warm target of {count(level.keep, 'slot')} ({level.reason})"
         return Finding(Cause.WARM, f"{idle}, and is kept because pool {machine.pool} has {target}.")
-    if beyond < pool.reserved:
+    if beyond < pool.reserved and machine.dedicated_to in ("", CALLERS):
         return Finding(Cause.RESERVED, f"{idle}, and is kept for a caller's reservation.")
     left = machine.idle_since + level.idle_time - view.now
     if left > 0:

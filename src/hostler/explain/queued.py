@@ -6,11 +6,11 @@ runners that are furthest along, which is the order in which forges hand jobs ou
 
 from dataclasses import dataclass, replace
 
-from hostler.core import index
+from hostler.core import fences, index, match
 from hostler.core.matching import Matching
 from hostler.core.model import Job, Lease, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import JobState
-from hostler.core.state import ForgeState, PoolState, Queue
+from hostler.core.state import ForgeState, PoolState, Queue, Target
 from hostler.explain import holdups, labels, troubles
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
@@ -43,8 +43,8 @@ def outlook(view: View, job: Job) -> Outlook:
 
 
 def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
-    if not index.fitting(forge, job.labels):
-        return Outlook(labels.no_pool(forge, job.labels))
+    if not index.fitting(forge, job):
+        return Outlook(labels.no_pool(forge, job))
     if job.barred:
         return Outlook(_barred(job))
     if job.held_until is not None:
@@ -52,7 +52,7 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
         return Outlook(_not_given(job, then))
     if runner := view.state.pins.get(job.id):
         return _with_runner(view, job, runner)
-    queue = forge.queues.get(job.labels)
+    queue = forge.queues.get(index.queue_key(forge, job))
     if queue is None or forge.stale_until > view.now:
         summary = f"hostler is waiting for forge {job.forge} to confirm that it needs a runner."
         return Outlook(Finding(Cause.NOTICING, summary))
@@ -60,6 +60,9 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
     covers = _covers(view, forge, queue, position)
     if position < len(covers):
         return _covered(view, job, *covers[position])
+    if refused := troubles.of_repo(view, job.forge, queue.repo):
+        retry = troubles.next_try(view, (fences.gate(job.forge, queue.repo),))
+        return Outlook(replace(refused, summary=refused.summary + retry))
     pools = queue.fits
     finding = holdups.combined([holdups.holdup(view, pool, forge) for pool in pools])
     rivals = any(
@@ -111,25 +114,24 @@ def _covers(
     view: View, forge: ForgeState, queue: Queue, position: int
 ) -> list[tuple[PoolState, Cover]]:
     """What there is for the queue's jobs, the furthest along first, up to this position."""
-    taken: dict[PoolState, list[Cover]] = {}
-    for name, _ in forge.claims.values():
-        taken.setdefault(view.state.pools[name], []).append(None)
-    runners: dict[PoolState, list[Cover]] = {}
-    leases: dict[PoolState, list[Cover]] = {}
-    for cover in forge.covers.values():
+    claims = match.claims(view.state, forge)
+    taken: dict[Target, list[Cover]] = {target: [None] * n for target, n in claims.items()}
+    runners: dict[Target, list[Cover]] = {}
+    leases: dict[Target, list[Cover]] = {}
+    for target, cover in forge.covers.items():
         ours = [*cover.wanted.values(), *cover.spare.values()]
         ours.sort(key=lambda runner: (runner.state is not RunnerState.LISTENING, runner.since))
-        runners[cover.pool], leases[cover.pool] = list(ours), list(cover.waiting)
+        runners[target], leases[target] = list(ours), list(cover.waiting)
     matching = Matching(forge, None)
-    limits: dict[PoolState, int] = {}
+    limits: dict[Target, int] = {}
     found: list[tuple[PoolState, Cover]] = []
     for stage in (taken, runners, leases):
-        for pool, some in stage.items():
-            limits[pool] = limits.get(pool, 0) + len(some)
+        for target, some in stage.items():
+            limits[target] = limits.get(target, 0) + len(some)
         matching.fill(limits)
         gained = len(queue.jobs) - matching.unmatched.get(queue, 0) - len(found)
-        likely = sorted(queue.fits, key=lambda pool: queue not in matching.flow.get(pool, ()))
-        found += [(pool, cover) for pool in likely for cover in stage.get(pool, ())][:gained]
+        likely = sorted(queue.targets, key=lambda each: queue not in matching.flow.get(each, ()))
+        found += [(each[0], cover) for each in likely for cover in stage.get(each, ())][:gained]
         if len(found) > position:
             break
     return found
@@ -163,7 +165,10 @@ def _with_runner(view: View, job: Job, runner: Runner) -> Outlook:
         finding = _not_given(job, progress)
     elif job.strikes:
         finding = _not_given(job, "another is being tried")
-    elif trouble := troubles.of_runners(view, job.forge, runner.pool):
+    elif trouble := (
+        troubles.of_runners(view, job.forge, runner.pool)
+        or troubles.of_repo(view, job.forge, runner.repo)
+    ):
         finding = replace(trouble, summary=f"{trouble.summary} Trying again: {progress}.")
     elif machine.state in (MachineState.CREATING, MachineState.BOOTING):
         finding = holdups.on_the_way(view, pool, machine)

@@ -92,7 +92,7 @@ def _ranked(view: View, found: list[Job]) -> list[Job]:
     """Each as it is now: the longest waiting, then the last to end."""
     latest = {job.id: view.state.jobs.get(job.id, job) for job in found}
     return sorted(
-        latest.values(),
+        (job for job in latest.values() if job.duplicate_of not in latest),
         key=lambda job: (_URGENCY.index(job.state), job.place if job.live else -job.since),
     )
 

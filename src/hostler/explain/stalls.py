@@ -6,7 +6,7 @@ of the planner's queues, matching or capacity sums, which would agree with any m
 
 from collections import Counter
 
-from hostler.core import budget
+from hostler.core import budget, fences
 from hostler.core.model import LeaseState, MachineState, RunnerState
 from hostler.core.reports import JobState, Power
 from hostler.core.spec import PoolSpec
@@ -41,20 +41,20 @@ class _Census:
             if forge.stale_until > now:
                 continue
             wanted = Counter(
-                job.labels
+                (job.labels, job.repo)
                 for job in forge.jobs.values()
                 if job.state is JobState.QUEUED
-                and not (job.counted or job.barred or job.held_until)
+                and not (job.counted or job.barred or job.held_until or job.duplicate_of)
+                and fences.gate(name, job.repo) not in self.held_back
             )
-            offers = {
-                p.name: p.offers[name] for p in self.state.spec.pools.values() if name in p.offers
-            }
-            for labels, jobs in wanted.items():
-                self.waiting[name, frozenset(p for p, has in offers.items() if labels <= has)] += (
-                    jobs
+            pools = [pool for pool in self.state.spec.pools.values() if name in pool.offers]
+            for (labels, repo), jobs in wanted.items():
+                fits = (
+                    p for p in pools if labels <= p.offers[name] and fences.serves(p, name, repo)
                 )
-            for pool, _ in forge.claims.values():  # the forge is slow to show these as running
-                self.coming[name, pool] += 1
+                self.waiting[name, frozenset(pool.name for pool in fits)] += jobs
+            for claim in forge.claims.values():  # the forge is slow to show these as running
+                self.coming[name, claim.pool] += 1
 
     def _count_leases(self) -> Counter[str]:
         taken: Counter[str] = Counter()
@@ -85,7 +85,7 @@ class _Census:
             slots = machine.slots - taken[machine.id]
             slots = min(slots, machine.max_uses - machine.uses) if machine.max_uses else slots
             if ready and machine.heard:
-                self.free[machine.pool] += slots
+                self.free[machine.pool] += 0 if machine.dedicated_to else slots
             else:
                 self.coming[_CALLERS, machine.pool] += slots
 

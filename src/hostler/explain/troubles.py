@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from hostler.core import backoff
+from hostler.core import backoff, fences
 from hostler.core.model import Problem
 from hostler.core.reports import FaultKind
 from hostler.explain.answer import Cause, Finding
@@ -39,6 +39,13 @@ def of_runners(view: View, forge: str, pool: str) -> Finding | None:
         advice = f"Check that the machines can run forges.{forge}.runner and reach the forge."
         return Finding(Cause.RUNNER_FAILS, summary, advice, pool, problem.since)
     return None
+
+
+def of_repo(view: View, forge: str, repo: str) -> Finding | None:
+    """Why a fenced pool cannot register a runner with this repository."""
+    problem = view.state.problems.get(fences.gate(forge, repo))
+    doing = f"asked for a runner for {quote(repo)}"
+    return _of_forge(view, forge, problem, doing) if problem else None
 
 
 def _of_forge(view: View, forge: str, problem: Problem, doing: str) -> Finding:

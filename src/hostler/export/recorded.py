@@ -8,7 +8,7 @@ from hostler.store import History
 
 def export(location: str, harvest: Harvest) -> None:
     for job in History.beside_its_writer(location).each_ended("job", harvest.since):
-        if not isinstance(job, Job):
+        if not isinstance(job, Job) or job.duplicate_of:
             continue
         if job.started_at is None:
             harvest.left_out["not seen running"] += 1

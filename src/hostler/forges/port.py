@@ -17,7 +17,7 @@ from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.guest.launch import Launch, Needs
-from hostler.settings import Duration, FilePath, Secret, Settings, Url, Words
+from hostler.settings import Duration, FilePath, Repos, Secret, Settings, Url
 
 
 class ForgeConfig(Settings):
@@ -35,8 +35,8 @@ class ForgeConfig(Settings):
     max_runners: int | None = Field(default=None, ge=0)
     reruns: int = Field(default=0, ge=0, le=5)
     settle: Duration | None = None  # replaces the adapter's own settle time
-    allow: Words = ()  # owners or repositories, with * for any text
-    deny: Words = ()
+    allow: Repos = ()
+    deny: Repos = ()
     max_per_owner: int | None = Field(default=None, ge=1)
     max_per_repo: int | None = Field(default=None, ge=1)
 
@@ -100,6 +100,14 @@ class Forge(ABC, Generic[C]):
     @abstractmethod
     def offer(self, pool: PoolView) -> Labels:
         """The pool's labels as `JobReport.labels` spells them. `ValueError` if it is unusable."""
+
+    def cannot_fence(self, pool: PoolView) -> str:
+        """Why this pool's runners cannot be registered with one repository each, and the remedy.
+
+        Empty if they can. Every call about a runner must then honour `RunnerRef.repo`, so that
+        the forge itself gives it no other repository's job. Does no I/O.
+        """
+        return "this kind of forge has no runners for one repository; narrow its `scope`"
 
     @abstractmethod
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:

@@ -54,7 +54,7 @@ class Meters:
                 self._warnings.labels(decision.pool, decision.kind).inc()
         # All of a step happens at one `now`, so each of these is true in exactly one step.
         for record in step.records:
-            if isinstance(record, Job):
+            if isinstance(record, Job) and not record.duplicate_of:
                 if record.started_at == step.now and record.queued_at is not None:
                     self._waits.labels(record.forge).observe(step.now - record.queued_at)
             elif isinstance(record, Machine) and record.ready_at == step.now:

@@ -12,6 +12,7 @@ from hashlib import blake2b
 from math import inf
 
 from hostler.sim.faults import Dice
+from hostler.sim.fences import with_fences
 from hostler.sim.invariants import INVARIANTS, Violation
 from hostler.sim.scenario import Scenario, draw
 from hostler.sim.world import World
@@ -97,7 +98,7 @@ def _collecting_once() -> Iterator[None]:
 @_collecting_once()
 def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
     dice = Dice(seed)
-    world = World(draw(dice, faults), dice)
+    world = World(with_fences(draw(dice, faults), Dice(2 * seed + 1)), dice)
     failure = None
     try:
         world.run()

@@ -54,6 +54,25 @@ class Excuses:
         leaving = sum(m.dismissed and not m.call_failed for m in there)
         return wanted + self._most_wanted(pool) > cap - len(there) + leaving
 
+    def serves_another(self, machine: TrueMachine, pool: PoolSpec) -> bool:
+        """Whether it is dedicated, and holds a place under a cap while someone else waits."""
+        if not (pool.dedicates and machine.landings):
+            return False
+        world = self.world
+        counted = world.witness.counted.values()
+        full = sum(m.pool.name == pool.name for m in counted) >= pool.max_machines
+        if not full and world.controller.spec.providers[machine.provider].max_machines is None:
+            return False
+        for record in world.controller.disk.records.values():
+            if isinstance(record, Lease) and record.pool == pool.name and not record.forge:
+                if not record.machine and machine.tenant != "callers":
+                    return True
+            elif isinstance(record, Job) and record.state is JobState.QUEUED:
+                fits = record.labels <= pool.offers.get(record.forge, frozenset())
+                if fits and f"{record.repo} on {record.forge}" != machine.tenant:
+                    return True
+        return False
+
     def _most_wanted(self, pool: PoolSpec) -> int:
         """In machines, from what the core has been told of jobs, and the leases that it opened."""
         world = self.world
@@ -68,4 +87,4 @@ class Excuses:
             elif isinstance(record, Job) and record.state is JobState.QUEUED and not record.counted:
                 slots += record.forge in pool.offers and record.labels <= pool.offers[record.forge]
         room = pool.max_machines - len(world.witness.staying(pool))
-        return max(0, min(room, -(-slots // pool.slots_per_machine)))
+        return max(0, min(room, slots if pool.dedicates else -(-slots // pool.slots_per_machine)))

@@ -217,4 +217,6 @@ class Forge:
 
 
 def _takes(runner: TrueRunner, job: TrueJob) -> bool:
+    if runner.repo not in ("", job.repo):
+        return False
     return job.labels <= runner.labels and not job.withheld and runner.handle in ("", job.id)

@@ -17,6 +17,7 @@ from hostler.core.reports import (
     RunnerReport,
 )
 from hostler.sim.forge import Forge
+from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueRunner
 
 if TYPE_CHECKING:
@@ -97,7 +98,8 @@ class ForgeApi:
 
     def _runners(self) -> tuple[RunnerReport, ...]:
         ours = self.forge.registered.values()
-        reports = [RunnerReport(r.name, self._presence(r), r.ref) for r in ours] + self._strangers
+        reports = [RunnerReport(r.name, self._presence(r), r.ref, r.repo) for r in ours]
+        reports += self._strangers
         if self.dice.strikes("partial_list"):
             reports = [report for report in reports if self.dice.chance(0.6)]
         return tuple(reports)
@@ -123,6 +125,8 @@ class ForgeApi:
             runner.ref, runner.registered, runner.door_closed = f"#{name}", True, False
             forge.registered[name] = runner
             return e.RunnerRegistered(name, Registration(runner.ref, {"token": name}))
+        if call.runner.repo != runner.repo:
+            raise Violation(11, f"{name} is looked for where it is not registered", name)
         refuses = self.manners.door == "deregister" and self._presence(runner) is Presence.BUSY
         if isinstance(call, a.CloseDoor):
             if self.manners.door != "deregister":

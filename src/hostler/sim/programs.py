@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from hostler.core.actions import Action, StopRunner
+from hostler.sim.fences import check_tenant
 from hostler.sim.truth import TrueJob, TrueMachine, TrueRunner
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Programs:
             self.world.forges[runner.forge].end(job, runner, "failure")
             self.exit(runner, 0)
             return
+        assert runner.machine
+        check_tenant(runner.machine, f"{job.repo} on {job.forge}")
         runner.had_job = True
         if job.duration >= runner.pool.max_job_time:
             self._blemish(runner)

@@ -11,6 +11,7 @@ from hostler.core.model import Job, Lease, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, WarmSpec
 from hostler.sim.faults import BLINDING
+from hostler.sim.fences import admits
 from hostler.sim.invariants import Violation
 from hostler.sim.removals import keeps_runners_warm, room
 from hostler.sim.scenario import shut_out
@@ -40,6 +41,7 @@ class Progress:
             pool.name
             for pool in self.world.controller.spec.pools.values()
             if job.forge in pool.offers and job.labels <= pool.offers[job.forge]
+            if admits(pool, job.repo)
         )
 
     def creating(self, machine: TrueMachine) -> None:

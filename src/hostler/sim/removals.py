@@ -38,6 +38,12 @@ class Removals:
     def registration_failed(self, runner: TrueRunner) -> None:
         runner.dismissed = True
 
+    def draining(self, machine: TrueMachine) -> None:
+        """One that gives way with jobs on it is deleted later, when the cause may have passed."""
+        pool = self.world.controller.spec.pools.get(machine.pool.name)
+        if pool and machine.leases and self._excuses.serves_another(machine, pool):
+            machine.blemished = True
+
     def deleting(self, machine: TrueMachine) -> None:
         pool = self.world.controller.spec.pools.get(machine.pool.name)
         sound = machine.reachable and not machine.blemished and room(machine, machine.landings) > 0
@@ -46,11 +52,14 @@ class Removals:
             return
         if excuses.near_budget(pool) or excuses.over_cap(pool) or excuses.gives_way(machine, pool):
             return
+        if excuses.serves_another(machine, pool):
+            return
         rule, idle = self.rule(pool), self.world.controller.may_seem_since(machine.idle_since)
         others = [other for other in self.world.witness.staying(pool) if other is not machine]
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
         paused = pool.name in self.world.witness.paused
-        if spare < rule.min_idle and not (paused or keeps_runners_warm(pool)):
+        dedicated = pool.dedicates and machine.landings  # so it was not warm
+        if spare < rule.min_idle and not (paused or dedicated or keeps_runners_warm(pool)):
             message = (
                 f"deleting {machine.id} leaves {spare} slots, and {rule.min_idle} must be warm"
             )
@@ -121,7 +130,7 @@ class Removals:
         forges = self.world.controller.spec.forges
         shared = shared or any(forges[name].max_runners is not None for name in pool.offers)
         halted = pool.name in self.world.witness.paused or self._excuses.near_budget(pool)
-        if unused <= rule.min_idle and not (shared or halted):
+        if unused <= rule.min_idle and not (shared or halted or pool.fenced):
             for machine in machines:
                 for runner in machine.runners.values():
                     if not (runner.handle or runner.shown_busy):

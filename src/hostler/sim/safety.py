@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hostler.core import actions as a
 from hostler.core import causes
 from hostler.core.model import Lease
+from hostler.sim import fences
 from hostler.sim.invariants import Violation
 from hostler.sim.removals import keeps_runners_warm
 from hostler.sim.truth import TrueMachine, TrueRunner
@@ -94,7 +95,11 @@ class Safety:
             raise Violation(2, message, machine.id, newcomer, there)
 
     def job_given(self, runner: TrueRunner) -> None:
-        assert runner.machine
+        assert runner.machine and runner.job
+        forge = self.world.forges[runner.forge].spec
+        fences.check_job(
+            runner.machine, forge.name, runner.job.repo, bool(forge.allow or forge.deny)
+        )
         self._used(runner.machine)
 
     def granted(self, caller: Caller, machine: TrueMachine, slot: int, directory: str) -> None:
@@ -103,6 +108,7 @@ class Safety:
         self._check_health(machine, caller.key)
         if machine.pool.heartbeat:
             machine.health_failures = 0  # an answered heartbeat is a success
+        fences.check_tenant(machine, "callers")
         self.occupying(machine, slot, caller.key)
         machine.tenants[slot], machine.directories[slot] = caller.key, directory
         self._used(machine)
@@ -156,7 +162,9 @@ class Safety:
         job = world.forges[call.forge].jobs.get(ref.handle)
         if pool is None or labels is None or (job and not job.labels <= labels):
             raise Violation(4, f"{ref.name} is in pool {ref.pool}, which does not fit it", ref.name)
-        world.runners[ref.name] = TrueRunner(ref.name, call.forge, pool, labels, ref.handle)
+        world.runners[ref.name] = TrueRunner(
+            ref.name, call.forge, pool, labels, ref.handle, ref.repo
+        )
 
     def launching(self, runner: TrueRunner, machine: TrueMachine) -> None:
         runner.launched_at = min(runner.launched_at, self.clock.now)

@@ -37,6 +37,7 @@ class TrueRunner:
     pool: PoolSpec
     labels: Labels
     handle: str
+    repo: str = ""  # it is registered with that one alone
     ref: str = ""
     registered: bool = False
     door_closed: bool = False
@@ -99,6 +100,7 @@ class TrueMachine:
     tenants: dict[int, str] = field(default_factory=dict)  # callers' leases, until cleared
     directories: dict[int, str] = field(default_factory=dict)  # where each of those works
     uses: int = 0
+    tenant: str = ""  # the first that it served
 
     # What the core has done or been told.
     blemished: bool = False  # a fault or an operator has given cause to be rid of it

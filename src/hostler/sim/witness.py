@@ -277,6 +277,8 @@ class Witness:
             world.spending.ordering(machine)
         if machine and machine.parked != (record.state in ASLEEP):
             machine.parked, machine.idle_since = not machine.parked, self.clock.now
+        if machine and record.state is MachineState.DRAINING:
+            world.removals.draining(machine)
         if machine and record.failed:
             machine.kept = record.state is MachineState.DRAINING and bool(record.kept_until)
         if machine and not record.live:

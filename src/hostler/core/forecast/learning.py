@@ -111,6 +111,8 @@ def job_moved(state: State, job: Job) -> None:
     foresight = _foresight(state)
     if not foresight.by_forge.get(job.forge) or (job.barred and job.deferred is None):
         return
+    if job.duplicate_of:
+        return
     if job.counted:
         foresight.naming[job.forge] = None
     elif job.anonymous and job.forge in foresight.naming:

@@ -61,6 +61,10 @@ class Scope:
         }[self.kind]
 
 
+def is_repo(name: str) -> bool:
+    return re.fullmatch(_SCOPES["repo"], name) is not None
+
+
 def _checked_runner_config(config: dict[str, JsonValue]) -> dict[str, JsonValue]:
     for section, keys in config.items():
         if not isinstance(keys, dict):

@@ -1,9 +1,11 @@
 """Names that a job list leaves out. They are worth one short wait, and never a failed read."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
+from math import inf
 
 from hostler.errors import AdapterError
 
@@ -13,10 +15,12 @@ REMEMBERED = 20_000
 
 
 class Details:
-    """Each key is asked for once, whatever the answer."""
+    """Each key is asked for once, whatever the answer, and again after `kept_for` seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept_for: float = inf) -> None:
+        self._kept_for = kept_for
         self._known: dict[int, str] = {}
+        self._asked_at: dict[int, float] = {}
 
     def __getitem__(self, key: int) -> str:
         return self._known.get(key, "")
@@ -26,10 +30,12 @@ class Details:
     ) -> None:
         if not (new := self._new(keys)):
             return
-        self._known.update(dict.fromkeys(new, ""))
+        self._asked_at.update(dict.fromkeys(new, time.monotonic()))
         with suppress(AdapterError, TimeoutError):
             async with asyncio.timeout(PATIENCE):
                 self._known.update(await read())
+        for key in list(islice(self._asked_at, max(len(self._asked_at) - REMEMBERED, 0))):
+            del self._asked_at[key]
         for key in list(islice(self._known, max(len(self._known) - REMEMBERED, 0))):
             del self._known[key]
 
@@ -45,4 +51,7 @@ class Details:
         await asyncio.gather(*map(look_up, self._new(keys)[:AT_ONCE]))
 
     def _new(self, keys: Iterable[int]) -> list[int]:
-        return list(dict.fromkeys(key for key in keys if key and key not in self._known))
+        """Those never asked for come first."""
+        asked_at, due = self._asked_at, time.monotonic() - self._kept_for
+        found = dict.fromkeys(key for key in keys if key and asked_at.get(key, due) <= due)
+        return sorted(found, key=lambda key: asked_at.get(key, -inf))

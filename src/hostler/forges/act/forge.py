@@ -12,12 +12,13 @@ from hostler.core.reports import Presence, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhooks
-from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, version_of
+from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, is_repo, version_of
 from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.rpc import RunnerService
 from hostler.forges.port import Forge, ForgeTraits
+from hostler.forges.repo_runners import RepoRunners, named_repos
 from hostler.guest.launch import Needs
 from hostler.http_client import Http, Reply, excerpt
 
@@ -27,6 +28,16 @@ C = TypeVar("C", bound=ActConfig)
 _NO_SUCH_RUNNER = re.compile(
     rb"(?i)runner not found|runner with id \d+|permission to \w+ this runner"
 )
+_RUNNERS_OF_A_REPO = re.compile(r"/api/v1/repos/([^/]+/[^/]+)/actions/runners")
+_FOR_FENCES = (
+    "a pool with `repos`, under `allow` or `deny`, or with reused machines and no `share_machines`"
+    " registers each runner with one repository; that takes its owner's token, with"
+    " write:repository"
+)
+
+
+class NotFound(Misconfigured):
+    """The forge has no such scope, or hides it from the token."""
 
 
 class Listed(Protocol):
@@ -66,7 +77,7 @@ class ActForge(Forge[C]):
             timeout=20,
         )
         self._rpc = RunnerService(config.url, ca_file)
-        self._runners_route = f"{self._scope.route}/actions/runners"
+        self._repo_runners = RepoRunners()
 
     @property
     def traits(self) -> ForgeTraits:
@@ -79,9 +90,15 @@ class ActForge(Forge[C]):
     def needs(self, pool: PoolView) -> Needs:
         return self._runners_of(pool).needs()
 
+    def cannot_fence(self, pool: PoolView) -> str:
+        return ""
+
     async def runners(self) -> Sequence[RunnerReport]:
-        listing = await self._list_runners()
-        return [RunnerReport(r.name, r.presence, str(r.id)) for r in listing.items]
+        async def of(repo: str) -> list[RunnerReport]:
+            listing = await self._list_runners(repo)
+            return [RunnerReport(r.name, r.presence, str(r.id)) for r in listing.items]
+
+        return [*await of(""), *await self._repo_runners.listed(of)]
 
     async def close_door(self, runner: RunnerRef) -> bool:
         # Without credentials it was never started.
@@ -94,7 +111,8 @@ class ActForge(Forge[C]):
         if not (found := await self._find_runner(runner)):
             return False
         had_job = await self._release(runner, found)
-        reply = await self._api.call("DELETE", f"{self._runners_route}/{found.id}", allow=[404])
+        path = f"{self._runners_route(runner.repo)}/{found.id}"
+        reply = await self._api.call("DELETE", path, allow=[404])
         return not self._is_missing(reply) and not had_job
 
     async def check(self) -> None:
@@ -102,6 +120,8 @@ class ActForge(Forge[C]):
         await self._list_runners()
         await self._check_permissions()
         await self._rpc.ping()
+        if self._fences:
+            await self._check_fences()
         if self._scope.kind == "user" and self._scope.name:
             login = await self._login()
             if login.lower() != self._scope.name.lower():
@@ -118,7 +138,7 @@ class ActForge(Forge[C]):
     def _runners_of(self, pool: PoolView) -> Runners: ...
 
     @abstractmethod
-    async def _list_runners(self) -> Listing[Listed]: ...
+    async def _list_runners(self, repo: str = "") -> Listing[Listed]: ...
 
     @abstractmethod
     def _parse_runner(self, reply: Reply) -> Listed: ...
@@ -131,13 +151,46 @@ class ActForge(Forge[C]):
     async def _check_permissions(self) -> None:
         """Prove that the token can read jobs and make runners."""
 
+    @property
+    def _fences(self) -> bool:
+        return self._scope.kind != "repo" and any(pool.fenced for pool in self.pools.values())
+
+    async def _check_fences(self) -> None:
+        reply = await self._api.call("GET", "/api/v1/repos/search?limit=1", allow=[403, 404])
+        if reply.status == 403:
+            raise Misconfigured(f"the token lacks write:repository; {_FOR_FENCES}")
+        for repo in named_repos(self.pools):
+            if self._scope.kind != "org" or repo.startswith(f"{self._scope.name.lower()}/"):
+                await self._check_may_delete(repo)
+
+    async def _check_may_delete(self, repo: str = "") -> None:
+        """No runner has this id, so it proves the right to write and changes nothing."""
+        reply = await self._api.call("DELETE", f"{self._runners_route(repo)}/0", allow=[404])
+        self._is_missing(reply)
+
+    def _runners_route(self, repo: str = "") -> str:
+        if repo and not is_repo(repo):
+            raise Misconfigured(f"{excerpt(repo)} cannot be a repository on {self.product}")
+        return f"{(Scope('repo', repo) if repo else self._scope).route}/actions/runners"
+
     async def _find_runner(self, runner: RunnerRef) -> Listed | None:
+        self._repo_runners.note(runner)
+        try:
+            return await self._look_up(runner)
+        except NotFound:
+            # A repository that is deleted takes its runners with it.
+            if not runner.repo or await self._absence(runner) is Presence.GONE:
+                raise
+            return None
+
+    async def _look_up(self, runner: RunnerRef) -> Listed | None:
         if runner.ref:
-            reply = await self._api.call("GET", f"{self._runners_route}/{runner.ref}", allow=[404])
+            path = f"{self._runners_route(runner.repo)}/{runner.ref}"
+            reply = await self._api.call("GET", path, allow=[404])
             found = None if self._is_missing(reply) else self._parse_runner(reply)
             # A forge restored from a backup gives our ids to others.
             return found if found and found.name == runner.name else None
-        listing = await self._list_runners()
+        listing = await self._list_runners(runner.repo)
         found = next((r for r in listing.items if r.name == runner.name), None)
         if not found and not listing.complete:
             raise Unavailable(listing.problem or "the list of runners changed while it was read")
@@ -165,8 +218,10 @@ class ActForge(Forge[C]):
         return reply
 
     def _not_found(self, reply: Reply) -> AdapterError:
-        return Misconfigured(
-            f"{reply.summary}; check that {self._scope} exists, that the token can see it,"
+        match = _RUNNERS_OF_A_REPO.search(reply.request)
+        place = f"repo:{match[1]}" if match else self._scope
+        return NotFound(
+            f"{reply.summary}; check that {place} exists, that the token can see it,"
             " and that Actions are enabled there"
         )
 
@@ -178,6 +233,8 @@ class ActForge(Forge[C]):
             )
         if reply.status == 403 and f"{self._scope.route}/actions/" in reply.request:
             return Misconfigured(f"{reply.summary}; {self._scope} needs {self._scope.permission}")
+        if reply.status == 403 and _RUNNERS_OF_A_REPO.search(reply.request):
+            return Misconfigured(f"{reply.summary}; {_FOR_FENCES}")
         return None
 
     async def _check_server(self) -> tuple[int, ...]:

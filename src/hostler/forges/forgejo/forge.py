@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 
 from pydantic import field_validator
 
@@ -22,6 +23,7 @@ from hostler.http_client import Reply
 from hostler.settings import Url
 
 MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead runner holds
+NAME_KEPT_FOR = 30.0
 
 
 class ForgejoConfig(ActConfig):
@@ -47,7 +49,8 @@ class Forgejo(ActForge[ForgejoConfig]):
         self, name: str, config: ForgejoConfig, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._repos = Details()
+        # A fence goes by the name, so it must not stay unknown, nor outlive a transfer for long.
+        self._repos = Details(NAME_KEPT_FOR if self._fences else inf)
         self._workflows = Details()
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
@@ -80,7 +83,9 @@ class Forgejo(ActForge[ForgejoConfig]):
         # It takes no labels: the runner declares them as it starts.
         description = f"For one job, by hostler, in the pool {self._pool(runner).name}"
         request = {"name": runner.name, "description": description, "ephemeral": True}
-        reply = await self._api.call("POST", self._runners_route, json=request, allow=[404, 405])
+        self._repo_runners.note(runner)
+        path = self._runners_route(runner.repo)
+        reply = await self._api.call("POST", path, json=request, allow=[404, 405])
         if reply.status >= 400:
             await self._check_server()
             raise self._not_found(reply)
@@ -123,11 +128,11 @@ class Forgejo(ActForge[ForgejoConfig]):
         return self._report(listed) if listed else replace(job, state=JobState.DONE)
 
     async def _list_jobs(self) -> list[wire.Job]:
-        return (await self._get(f"{self._runners_route}/jobs")).parse(wire.Jobs).root or []
+        return (await self._get(f"{self._runners_route()}/jobs")).parse(wire.Jobs).root or []
 
-    async def _list_runners(self) -> Listing[Listed]:
+    async def _list_runners(self, repo: str = "") -> Listing[Listed]:
         async def read(page: int, size: int) -> tuple[Sequence[Listed], int]:
-            reply = await self._get(self._runners_route, page_params(page, size))
+            reply = await self._get(self._runners_route(repo), page_params(page, size))
             total = reply.headers.get("X-Total-Count", "")
             if not total.isdecimal() or len(total) > 9:
                 await self._check_server()
@@ -191,5 +196,4 @@ class Forgejo(ActForge[ForgejoConfig]):
 
     async def _check_permissions(self) -> None:
         await self._list_jobs()
-        # No runner has this id, so it proves the right to write and changes nothing.
-        self._is_missing(await self._api.call("DELETE", f"{self._runners_route}/0", allow=[404]))
+        await self._check_may_delete()

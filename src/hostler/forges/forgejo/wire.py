@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, RootModel
 
+from hostler.core.fences import UNNAMED
 from hostler.core.reports import JobReport, JobState, Presence
 
 # Forgejo gives a job without `runs-on` to nobody, so it asks for a label that no pool has.
@@ -34,7 +35,7 @@ class Job(BaseModel):
             labels=frozenset(self.runs_on or [NO_RUNS_ON]),
             handle=self.handle,
             attempt=self.attempt,
-            repo=repo or f"#{self.repo_id}",
+            repo=repo or f"{UNNAMED}{self.repo_id}",
             run=str(self.run_id or ""),
             workflow=workflow,
             name=self.name,

@@ -112,11 +112,12 @@ class Gitea(ActForge[GiteaConfig]):
         return Presence.UNDELIVERED if unheard else Presence.BUSY, held
 
     async def register(self, runner: RunnerRef) -> Registration:
+        self._repo_runners.note(runner)
         request = {
             "name": runner.name,
             "labels": sorted(self.offer(self._pool(runner))),
             "ephemeral": True,
-            "token": await self._get_registration_token(),
+            "token": await self._get_registration_token(runner.repo),
         }
         marks = {launch.RESTARTS: "1"} if await self._is_before(1, 27) else {}
         reply = await self._rpc.call("Register", request)
@@ -191,9 +192,9 @@ class Gitea(ActForge[GiteaConfig]):
 
         return await read_all(read, at_once=at_once)
 
-    async def _list_runners(self) -> Listing[Listed]:
+    async def _list_runners(self, repo: str = "") -> Listing[Listed]:
         async def read(page: int, size: int) -> tuple[Sequence[Listed], int]:
-            reply = await self._get(self._runners_route, page_params(page, size))
+            reply = await self._get(self._runners_route(repo), page_params(page, size))
             found = reply.parse(wire.Runners)
             return found.runners or (), found.total_count
 
@@ -220,6 +221,10 @@ class Gitea(ActForge[GiteaConfig]):
         if missing and not await self._is_before(1, 27):
             runners = await self._list_runners()
             names = {runner.name for runner in runners.items}
+            if self._fences:
+                for repo in list(dict.fromkeys(job.repo for job in missing))[:MAX_RECHECKS]:
+                    with suppress(AdapterError):
+                        names.update(r.name for r in (await self._list_runners(repo)).items)
             missing = [job for job in missing if job.runner in names or not runners.complete]
             fresh = await asyncio.gather(*map(self._recheck, missing[:MAX_RECHECKS]))
             missing[: len(fresh)] = [new or old for new, old in zip(fresh, missing, strict=False)]
@@ -291,13 +296,19 @@ class Gitea(ActForge[GiteaConfig]):
 
         await self._workflows.learn_together((job.run_id for job in jobs), live_runs)
 
-    async def _get_registration_token(self) -> str:
+    async def _get_registration_token(self, repo: str = "") -> str:
+        async def ask() -> str:
+            path = f"{self._runners_route(repo)}/registration-token"
+            reply = await self._api.call("POST", path, write=False, allow=[404])
+            if reply.status == 404:
+                raise self._not_found(reply)
+            return reply.parse(wire.RegistrationToken).token
+
         # The first request for a scope makes its token, and two at once would make two.
         async with self._token_lock:
-            if not self._registration_token:
-                path = f"{self._runners_route}/registration-token"
-                reply = await self._api.call("POST", path, write=False)
-                self._registration_token = reply.parse(wire.RegistrationToken).token
+            if repo:  # not kept, since it would follow the repository to another name or owner
+                return await ask()
+            self._registration_token = self._registration_token or await ask()
             return self._registration_token
 
     async def _check_permissions(self) -> None:

@@ -110,7 +110,8 @@ class Api(Client):
                 + ("check the App's installation" if self.app else "make another and set `token`")
             )
         if "/actions/runner" in path:
-            permission, classic = RUNNER_RIGHTS[self.scope.kind]
+            kind = "repo" if path.startswith("/repos/") else self.scope.kind
+            permission, classic = RUNNER_RIGHTS[kind]
         elif "/hooks" in path:
             permission, classic = "Webhooks: read", "admin:org_hook"
         elif "/actions/" in path:

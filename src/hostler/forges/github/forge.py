@@ -34,13 +34,15 @@ from hostler.forges.github.listener import Listener, keep_listening
 from hostler.forges.github.messages import withdrawn
 from hostler.forges.github.old_sets import OldSets
 from hostler.forges.github.pool_sets import PoolSets
-from hostler.forges.github.registry import Removal, RestRegistry, group_name, pool_options
+from hostler.forges.github.registry import Registry, Removal, RestRegistry, group_name, pool_options
 from hostler.forges.github.releases import Releases
+from hostler.forges.github.repo_registry import RepoRegistry
 from hostler.forges.github.scale_sets import ScaleSets
 from hostler.forges.github.service import Service
 from hostler.forges.github.session import Session, Vanished
 from hostler.forges.github.set_registry import SetRegistry
 from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
+from hostler.forges.repo_runners import RepoRunners, named_repos
 from hostler.forges.webhooks import parse_model, verify_hmac
 from hostler.guest.launch import Launch, Needs
 
@@ -75,6 +77,7 @@ class GitHub(Forge[GitHubConfig]):
         self._registry = (
             SetRegistry(self._api, sets, self._sets) if self._sets else RestRegistry(self._api)
         )
+        self._repo_runners = RepoRunners()
         self._taken: OrderedDict[str, JobReport] = OrderedDict()  # by the name of our runner
 
     @property
@@ -112,6 +115,18 @@ class GitHub(Forge[GitHubConfig]):
             if other.name != pool.name and self._sets.name(other).casefold() == name.casefold():
                 raise ValueError(f"pool {other.name} also has the scale set {name}; rename one")
         return payloads.folded((*self._sets.labels(pool), f"(scale set {name})"))
+
+    def cannot_fence(self, pool: PoolView) -> str:
+        if self._sets:
+            return (
+                "a scale set takes the jobs of its whole scope; use a forge with scope = "
+                '"repo:OWNER/NAME", a runner group for some repositories, or mode = "webhook"'
+            )
+        if self._api.scope.kind == "enterprise":
+            return 'an enterprise has no runners for one repository; use scope = "org:NAME"'
+        if group_name(self.config, pool):
+            return "a runner for one repository is in no runner group; remove `runner_group`"
+        return ""
 
     @cached_property
     def _offers(self) -> list[Labels]:
@@ -204,13 +219,20 @@ class GitHub(Forge[GitHubConfig]):
     # Runners.
 
     async def runners(self) -> Sequence[RunnerReport]:
-        return await self._registry.listed()
+        of_repos = self._repo_runners.listed
+        scope = await self._registry.listed()
+        return [*scope, *await of_repos(lambda repo: RepoRegistry(self._api, repo).listed())]
+
+    def _registry_of(self, runner: RunnerRef) -> Registry:
+        self._repo_runners.note(runner)
+        return RepoRegistry(self._api, runner.repo) if runner.repo else self._registry
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
     ) -> tuple[Presence, JobReport | None]:
-        ref = runner.ref or await self._registry.find(runner.name)
-        presence = await self._registry.presence(ref) if ref else Presence.GONE
+        registry = self._registry_of(runner)
+        ref = runner.ref or await registry.find(runner.name)
+        presence = await registry.presence(ref) if ref else Presence.GONE
         known = self._taken.get(runner.name, job)
         fresh = await self.job(known) if known else None
         if presence is Presence.GONE and not (fresh or self._sets):
@@ -224,7 +246,7 @@ class GitHub(Forge[GitHubConfig]):
         if (pool := self.pools.get(runner.pool)) is None:
             raise Misconfigured(f"pool {runner.pool} does not serve this forge")
         downloads = await self._releases.table()
-        made = await self._registry.register(runner.name, pool)
+        made = await self._registry_of(runner).register(runner.name, pool)
         try:
             credentials = launch.credentials(made.encoded_jit_config) | {"downloads": downloads}
         except (ValueError, TypeError):
@@ -243,8 +265,9 @@ class GitHub(Forge[GitHubConfig]):
         return await self._remove(runner) is Removal.REMOVED and not used
 
     async def _remove(self, runner: RunnerRef) -> Removal:
-        ref = runner.ref or await self._registry.find(runner.name)
-        return await self._registry.remove(ref) if ref else Removal.ABSENT
+        registry = self._registry_of(runner)
+        ref = runner.ref or await registry.find(runner.name)
+        return await registry.remove(ref) if ref else Removal.ABSENT
 
     async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
         return await self._jobs.fail(runner.name, job)
@@ -275,6 +298,9 @@ class GitHub(Forge[GitHubConfig]):
         await self._api.registration_token()
         for pool in self.pools.values():
             await self._registry.check(pool)
+        for repo in named_repos(self.pools):
+            if self._api.scope.kind == "org" and self._api.scope.holds(repo, ""):
+                await RepoRegistry(self._api, repo).prove_visible()
         await self._releases.check()
         if self.config.reruns or not self._sets:
             await self._jobs.check(write=self.config.reruns > 0)

@@ -1,6 +1,7 @@
 """The forge port, for one project, group or instance of GitLab."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
@@ -18,6 +19,7 @@ from hostler.forges.gitlab.launch import launch, needs, trial
 from hostler.forges.gitlab.poller import Poller
 from hostler.forges.gitlab.registrations import Registrations
 from hostler.forges.port import Forge, ForgeTraits, Usual
+from hostler.forges.repo_runners import RepoRunners
 from hostler.guest.launch import Launch, Needs
 
 NOTICE_ALLOWANCE = 20.0  # the guest's 10 s between TERM and KILL, and time for its report
@@ -36,6 +38,7 @@ class GitLab(Forge[GitLabConfig]):
         self._jobs = Jobs(self._api, labels.Labeller(self._api, pools), installation.prefix)
         self._poller = Poller(self._api, self._jobs)
         self._registrations = Registrations(self._api, self._jobs)
+        self._repo_runners = RepoRunners()
 
     @property
     def traits(self) -> ForgeTraits:
@@ -49,6 +52,9 @@ class GitLab(Forge[GitLabConfig]):
         check_executor(pool)
         return labels.offer(pool)
 
+    def cannot_fence(self, pool: PoolView) -> str:
+        return ""
+
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         return await self._poller.read(recheck)
 
@@ -56,17 +62,20 @@ class GitLab(Forge[GitLabConfig]):
         return await self._jobs.read(job)
 
     async def runners(self) -> Sequence[RunnerReport]:
-        return await self._registrations.list_all(self._poller.busy_runners())
+        of = partial(self._registrations.list_all, self._poller.busy_runners())
+        return [*await of(""), *await self._repo_runners.listed(of)]
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
     ) -> tuple[Presence, JobReport | None]:
+        self._repo_runners.note(runner)
         return await self._registrations.read(runner, job)
 
     async def register(self, runner: RunnerRef) -> Registration:
         if runner.pool not in self.pools:
             raise Misconfigured(f"the pool {runner.pool} does not serve the forge {self.name}")
-        return await self._registrations.create(runner.name, self.pools[runner.pool])
+        self._repo_runners.note(runner)
+        return await self._registrations.create(runner.name, self.pools[runner.pool], runner.repo)
 
     async def close_door(self, runner: RunnerRef) -> bool:
         await self._registrations.pause(runner)

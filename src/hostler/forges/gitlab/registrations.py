@@ -1,6 +1,7 @@
 """Runners as GitLab records them. Ours carry their name as their description."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from math import ceil
 
 from hostler.adapters import PoolView
@@ -25,6 +26,10 @@ SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a ru
 DELIVERED_WITHIN = 120.0
 
 
+class NoSuchProject(Misconfigured):
+    """It has been deleted or moved, or is hidden from the token."""
+
+
 def may_not_manage_runners(scope: Scope) -> Misconfigured:
     remedy = {
         "project": f"its user needs the Maintainer role in {scope.path}",
@@ -41,8 +46,8 @@ class Registrations:
         self._in_scope: dict[int, bool] = {}  # of the runners that a subgroup lists
         self._delivered: dict[str, int] = {}  # by runner: its job that is known to have a log
 
-    async def create(self, name: str, pool: PoolView) -> Registration:
-        scope, options = await self._api.scope(), options_of(pool)
+    async def create(self, name: str, pool: PoolView, repo: str = "") -> Registration:
+        scope, options = await self.scope_of(repo), options_of(pool)
         body: dict[str, object] = {
             "runner_type": f"{scope.kind}_type",
             "description": name,
@@ -55,7 +60,9 @@ class Registrations:
         }
         if scope.id:
             body[f"{scope.kind}_id"] = scope.id
-        reply = await self._call("POST", "/user/runners", body, allow=(400,))
+        reply = await self._api.call("POST", "/user/runners", json=body, allow=(400, 403))
+        if reply.status == 403:
+            raise may_not_manage_runners(scope)
         if reply.status == 400:
             if "Maximum number of" not in reply.message:
                 raise reply.error()
@@ -68,9 +75,19 @@ class Registrations:
             self._in_scope[runner.id] = True
         return Registration(str(runner.id), {"token": runner.token})
 
-    async def list_all(self, busy: Collection[str] = ()) -> list[RunnerReport]:
+    async def scope_of(self, repo: str) -> Scope:
+        """A project, or with none the forge's own scope."""
+        if not repo:
+            return await self._api.scope()
+        project = await self._api.find(f"/projects/{segment(repo)}", wire.Project, (403, 404))
+        # GitLab follows a project to its new path, which the pool may not serve.
+        if project is None or project.path_with_namespace.lower() != repo.lower():
+            raise NoSuchProject(f"there is no project {repo}, or the token may not see it")
+        return Scope("project", project.id, repo)
+
+    async def list_all(self, busy: Collection[str] = (), repo: str = "") -> list[RunnerReport]:
         """`busy` names those that the job lists show at work, which older servers do not flag."""
-        scope = await self._api.scope()
+        scope = await self.scope_of(repo)
         path = f"{scope.route}/runners" if scope.id else "/runners/all"
         first = await self._api.first_page(path, [("type", f"{scope.kind}_type")], allow=(403, 404))
         if first.status != 200:
@@ -157,7 +174,10 @@ class Registrations:
         """Descriptions are not unique, so a name can stand for several."""
         refs = [runner.ref]
         if not runner.ref:
-            refs = [one.ref for one in await self.list_all() if one.name == runner.name]
+            refs = []
+            with suppress(NoSuchProject):
+                listed = await self.list_all(repo=runner.repo)
+                refs = [one.ref for one in listed if one.name == runner.name]
         return [f"/runners/{segment(ref)}" for ref in refs]
 
     async def _taken(self, route: str) -> list[wire.RunnersJob] | None:

@@ -20,8 +20,8 @@ class Levels:
 
 
 def is_queued(job: Job) -> bool:
-    """A job that a count stands for is only history."""
-    return job.state is JobState.QUEUED and not job.counted
+    """A job that a count or another forge's record stands for is not counted again."""
+    return job.state is JobState.QUEUED and not (job.counted or job.duplicate_of)
 
 
 def levels(state: State, queued_jobs: int) -> dict[str, Levels]:
@@ -30,7 +30,8 @@ def levels(state: State, queued_jobs: int) -> dict[str, Levels]:
     for name, pool in state.pools.items():
         ready = capacity.ready(pool)
         callers = len(pool.knocking) + sum(not lease.forge for lease in pool.waiting)
-        found[name] = Levels(callers, pool.in_use, ready, pool.supply - ready, pool.level.create)
+        idle = ready + sum(capacity.dedicated(pool, tenant) for tenant in pool.dedicated)
+        found[name] = Levels(callers, pool.in_use, idle, pool.supply - ready, pool.level.create)
     queued = queued_jobs + sum(level.queued for level in found.values())
     for runner in state.pins.values():
         found[runner.pool].queued += 1
@@ -38,7 +39,8 @@ def levels(state: State, queued_jobs: int) -> dict[str, Levels]:
         for queue in forge.queues.values():
             for pool in queue.fits:
                 found[pool.spec.name].queued += len(queue.jobs)
-        for name, cover in forge.covers.items():
+        for cover in forge.covers.values():
+            name = cover.pool.spec.name
             for runner in (*cover.wanted.values(), *cover.spare.values()):
                 if runner.state is RunnerState.LISTENING:
                     found[name].idle += 1

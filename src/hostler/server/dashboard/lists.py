@@ -47,7 +47,8 @@ async def running_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
 
 
 async def finished_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
-    found = [job for job in await _ended(view, Job) if _has(_job_text(job), wanted)]
+    ended = (job for job in await _ended(view, Job) if not job.duplicate_of)
+    found = [job for job in ended if _has(_job_text(job), wanted)]
     named = found if wanted.pool else _slice(found, wanted)[1]
     runners = await view.records(Runner, (job.runner for job in named))
     if wanted.pool:
@@ -97,10 +98,10 @@ def _live_jobs(view: View, wanted: Wanted) -> list[Job]:
         if job.state is JobState.RUNNING:
             runner = state.runners.get(job.runner)
             return runner is not None and runner.pool == wanted.pool
-        fits = job.filed.fits if job.filed else index.fitting(state.forges[job.forge], job.labels)
+        fits = job.filed.fits if job.filed else index.fitting(state.forges[job.forge], job)
         return any(pool.spec.name == wanted.pool for pool in fits)
 
-    found = [job for job in state.jobs.values() if not job.anonymous]
+    found = [job for job in state.jobs.values() if not (job.anonymous or job.duplicate_of)]
     if wanted.pool:
         found = [job for job in found if in_pool(job)]
     return [job for job in found if _has(_job_text(job), wanted)] if wanted.words else found

@@ -91,7 +91,8 @@ def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
                 yield _Trouble(finding, pool.spec.name, since, finding.cause is Cause.STALLED)
     for forge in state.forges.values():
         for queue in (queue for queue in forge.queues.values() if queue.jobs and not queue.fits):
-            finding, first = labels.no_pool(forge, queue.labels), queue.jobs.at(0)
+            first = queue.jobs.at(0)
+            finding = labels.no_pool(forge, first)
             summary = f"{count(len(queue.jobs), 'job')} cannot start. {finding.summary}"
             subject = "" if first.anonymous else first.id
             yield _Trouble(Finding(finding.cause, summary, finding.advice), subject, first.since)
@@ -112,6 +113,8 @@ def _of_problem(view: View, problem: Problem) -> _Trouble:
             finding = troubles.of_reading(view, forge)
         case ["register", forge]:
             finding = troubles.of_runners(view, forge, "")
+        case ["register", forge, *repo]:
+            finding = troubles.of_repo(view, forge, "/".join(repo))
         case ["start", forge, subject]:
             finding = troubles.of_runners(view, forge, subject)
         case ["create" | "boot" | "lost", subject, provider]:

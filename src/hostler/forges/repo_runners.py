@@ -1,0 +1,55 @@
+"""Runners that are registered with one repository, which a wider scope's list leaves out."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from hostler.adapters import Pools
+from hostler.core.reports import RunnerRef, RunnerReport
+from hostler.errors import AdapterError
+
+REMEMBERED_FOR = 900.0  # seconds; by then a registration whose reply was lost has been swept
+LISTED_AT_ONCE = 8
+CHECKED = 20
+
+
+class RepoRunners:
+    """The repositories that have lately had a runner of ours."""
+
+    def __init__(self) -> None:
+        self._used_at: dict[str, float] = {}  # in the order in which they will be listed
+
+    def note(self, runner: RunnerRef) -> None:
+        if runner.repo:
+            self._used_at[runner.repo] = time.monotonic()
+
+    async def listed(
+        self, read: Callable[[str], Awaitable[Sequence[RunnerReport]]]
+    ) -> list[RunnerReport]:
+        """The runners of a few of them, in turn. One that is left out is read by id."""
+
+        async def of(repo: str) -> list[RunnerReport]:
+            with suppress(AdapterError):
+                return [replace(report, repo=repo) for report in await read(repo)]
+            return []
+
+        oldest = time.monotonic() - REMEMBERED_FOR
+        self._used_at = {repo: at for repo, at in self._used_at.items() if at > oldest}
+        repos = list(islice(self._used_at, LISTED_AT_ONCE))
+        for repo in repos:
+            self._used_at[repo] = self._used_at.pop(repo)
+        return [report for some in await asyncio.gather(*map(of, repos)) for report in some]
+
+
+def is_one_repo(pattern: str) -> bool:
+    return "/" in pattern and not re.search(r"[*?\[]", pattern)
+
+
+def named_repos(pools: Pools) -> list[str]:
+    """Some that the pools' `repos` spell out, for a check that each exists and takes runners."""
+    patterns = dict.fromkeys(pattern for pool in pools.values() for pattern in pool.repos)
+    return list(filter(is_one_repo, patterns))[:CHECKED]
