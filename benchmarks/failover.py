@@ -34,7 +34,7 @@ def run(options):
 
 async def rounds(directory, state, number):
     tables = {
-        "server": {"state": state, "name": "failover"},
+        "server": {"state": state, "state_key": "ab" * 32, "name": "failover"},
         "providers": {"box": {"kind": "local"}},
         "pools": {"small": {"max_machines": ROUNDS}},
     }

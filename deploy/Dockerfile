@@ -14,7 +14,7 @@ COPY --from=build /opt/hostler /opt/hostler
 # Group 0 may write too, for Compose's root that has no capabilities.
 RUN useradd --uid 8470 --user-group --home-dir /var/lib/hostler hostler \
     && install -d -o hostler -g 0 -m 0770 /var/lib/hostler
-ENV PATH=/opt/hostler/bin:$PATH
+ENV PATH=/opt/hostler/bin:$PATH STATE_DIRECTORY=/var/lib/hostler
 USER 8470:8470
 WORKDIR /var/lib/hostler
 VOLUME /var/lib/hostler

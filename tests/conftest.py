@@ -32,6 +32,13 @@ for number in (signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def states_of_the_tests_own(tmp_path_factory):
+    """The one line and `init` would write in the user's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("states"))
+    os.environ.pop("STATE_DIRECTORY", None)
+
+
 def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that the quick ones fill the workers' last minute."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}

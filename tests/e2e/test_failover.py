@@ -33,7 +33,7 @@ async def two_replicas(project, state):
             )
             for name in ("first", "second")
         ]
-        first.config["server"]["url"] = second.url
+        first.config["server"]["url"] = second.config["server"]["url"]
         await first.start()
         second.spawn()
         await second.until(lambda: second.logged("replica.following"))

@@ -16,6 +16,7 @@ from hostler.forges.gitea import Gitea
 from hostler.forges.github import GitHub
 from hostler.forges.gitlab import GitLab
 from hostler.forges.hook_setup import install_webhook
+from hostler.starting.private import private_directory
 from tests.e2e.harness import HOSTLER
 from tests.e2e.project import Project
 from tests.operating.support import Terminal
@@ -49,10 +50,11 @@ async def test_answers_on_a_terminal_give_a_config_whose_webhook_brings_a_job(gi
         await terminal.answer("URL at which", f"http://127.0.0.1:{port}")
         assert await terminal.exit_code() == 0
         assert gitea.token not in terminal.text + (tmp_path / "hostler.toml").read_text()
-    assert stat.S_IMODE((tmp_path / "hostler.token").stat().st_mode) == 0o600
+    token = private_directory(tmp_path) / "hostler.token"
+    assert stat.S_IMODE(token.stat().st_mode) == 0o600
 
     # A second time, the hook is replaced and not doubled.
-    again = f"--forge={gitea.url}/{project.owner}", "--token=file:hostler.token", "--provider=local"
+    again = f"--forge={gitea.url}/{project.owner}", f"--token=file:{token}", "--provider=local"
     more = f"--labels={project.label}", f"--webhook=http://127.0.0.1:{port}", "--force", "--json"
     report = json.loads((await hostler(tmp_path, "init", *again, *more, *flags)).stdout)
     assert report["webhooks"] == {f"http://127.0.0.1:{port}/hooks/main": None}
@@ -115,7 +117,8 @@ async def test_for_a_cloud_it_asks_for_the_keys_that_the_provider_needs(tmp_path
         assert "the-clouds-token" not in terminal.text
     written = tmp_path / "hostler.toml"
     assert 'size = "cx22"' in written.read_text()
-    assert stat.S_IMODE(written.stat().st_mode) == 0o600
+    assert "the-clouds-token" not in written.read_text()
+    assert (private_directory(tmp_path) / "hostler.box-token").read_text() == "the-clouds-token\n"
 
 
 def test_offline_it_writes_a_short_config_that_loads(init, tmp_path, monkeypatch):
@@ -185,5 +188,5 @@ def test_another_configs_token_is_not_replaced_unasked(init, tmp_path):
     assert init(f"{flags} first -c hostler.same").exit_code == 0
     refused = init(f"{flags} second -c hostler.staging")
     assert "hostler.token is there already" in refused.stderr
-    assert (tmp_path / "hostler.token").read_text() == "first\n"
+    assert (private_directory(tmp_path) / "hostler.token").read_text() == "first\n"
     assert init(f"{flags} second -c hostler.staging --force").exit_code == 0

@@ -21,6 +21,7 @@ async def test_one_line_runs_a_job_of_a_real_gitea(gitea, container_engine, tmp_
         *(f"--forge={gitea.url}/{project.owner}", "--token=env:T", f"--labels={project.label}"),
         *(f"--listen={free_port()}", *test_image(engine), *quick_jobs(project.runner)),
         *sets(provider={"volumes": [*engine.volumes, f"{project.shared}:{project.shared}"]}),
+        "--set=providers.box.network=host",
         f"--set=server.api_listen=127.0.0.1:{free_port()}",
     ]
     await project.push()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hostler.store import Store
+from tests.store.support import open_store
 
 
 def pytest_generate_tests(metafunc):
@@ -35,7 +35,7 @@ def reopen(location):
     def reopen():
         if opened:
             opened.pop().close()
-        opened.append(Store.open(location))
+        opened.append(open_store(location))
         return opened[0]
 
     yield reopen

@@ -4,12 +4,23 @@ from contextlib import closing
 from hostler.core import model
 from hostler.core.engine import Step
 from hostler.core.reports import JobState
-from hostler.store import Batch
+from hostler.store import Batch, Store
 from hostler.store.codec import encode, kind_of
+from hostler.store.keys import Key
 from hostler.store.locations import is_postgres
 from tests.services import postgres
 
 CREDENTIALS = {"token": "one-job-credential"}
+KEY = Key.parse("00" * 32)  # that of the version 1 states
+
+
+def key_for(location):
+    """PostgreSQL needs one, and SQLite makes its own."""
+    return KEY if is_postgres(str(location)) else None
+
+
+def open_store(location):
+    return Store.open(str(location), key_for(location))
 
 
 def machine(name="m1", state=model.MachineState.READY, pool="small"):

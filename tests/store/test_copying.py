@@ -5,8 +5,8 @@ import pytest
 from hostler.core.model import Decision, MachineState
 from hostler.errors import StateError
 from hostler.store import Store, copying
-from hostler.store.keys import Key
-from tests.store.support import batch, durable, machine, one_of_each, query, sql
+from hostler.store.keys import Key, key_of
+from tests.store.support import KEY, batch, durable, key_for, machine, one_of_each, query, sql
 
 
 def fill(store):
@@ -23,7 +23,7 @@ def contents(store):
 
 def test_a_backup_beside_the_writer_is_a_whole_private_state(store, location, tmp_path):
     before, copy = fill(store), tmp_path / "copy.db"
-    assert copying.back_up(location, None, copy)["machines"] == 2
+    assert copying.back_up(location, key_for(location), copy, with_key=True)["machines"] == 2
     assert {file.stat().st_mode & 0o777 for file in tmp_path.glob("copy.db*")} == {0o600}
     store.commit(batch(6.0, machine("later")))
     with closing(Store.open(str(copy))) as restored:
@@ -39,7 +39,8 @@ def test_a_backup_is_of_one_instant(store, location, tmp_path, monkeypatch):
 
     monkeypatch.setattr(copying, "make_tables", with_a_commit_meanwhile)
     copying.back_up(location, None, tmp_path / "copy.db")
-    with closing(Store.open(str(tmp_path / "copy.db"))) as restored:
+    key = key_of(location, key_for(location))
+    with closing(Store.open(str(tmp_path / "copy.db"), key)) as restored:
         assert contents(restored) == before
 
 
@@ -57,14 +58,15 @@ def test_a_backup_overwrites_nothing_and_leaves_nothing_when_it_fails(store, loc
 
 @pytest.mark.slow
 def test_a_moved_state_is_whole_goes_on_and_cannot_run_twice(store, path, url):
-    before = fill(store)
+    before, key = fill(store), key_of(str(path))
     with pytest.raises(StateError, match="in use"):
-        copying.move(path, url, None)
+        copying.move(path, url, key)
     store.close()
     with pytest.raises(StateError, match="not this state's key"):
         copying.move(path, url, Key.new())
-    copying.move(path, url, None)
-    with closing(Store.open(url)) as moved:
+    copying.move(path, url, key)
+    assert key.text not in str(query(url, "SELECT * FROM leader"))
+    with closing(Store.open(url, key)) as moved:
         assert contents(moved) == before
         moved.commit(batch(6.0, decisions=[Decision(6.0, "k", "new")]))
         assert moved.history.decisions()[-1].message == "new"
@@ -76,13 +78,13 @@ def test_a_moved_state_is_whole_goes_on_and_cannot_run_twice(store, path, url):
 def test_a_move_onto_another_state_changes_neither(store, reopen, path, url):
     before = fill(store)
     store.close()
-    Store.open(url).close()
+    Store.open(url, KEY).close()
     with pytest.raises(StateError, match="has a state already"):
-        copying.move(path, url, None)
+        copying.move(path, url, key_of(str(path)))
     assert (contents(reopen()), query(url, "SELECT id FROM machines")) == (before, [])
 
 
 def test_a_backup_with_the_wrong_key_is_refused(store, url, tmp_path):
     with pytest.raises(StateError, match="state_key is not the key of"):
-        copying.back_up(url, Key.new(), tmp_path / "copy.db")
+        copying.back_up(url, Key.new(), tmp_path / "copy.db", with_key=True)
     assert list(tmp_path.glob("copy.db*")) == []

@@ -11,15 +11,15 @@ from sqlalchemy import event
 
 from hostler.core.model import Decision
 from hostler.errors import Deposed, StateError, StateUnavailable
-from hostler.store import Store, election, read_secret
+from hostler.store import Store, election
 from hostler.store.election import Election
 from hostler.store.keys import Key
 from tests.services.postgres import ENCODED
-from tests.store.support import CREDENTIALS, batch, machine, query, runner, sql
+from tests.store.support import KEY, batch, machine, query, runner, sql
 
 pytestmark = pytest.mark.slow
 
-KEY, OTHER_KEY = Key.parse("11" * 32), Key.parse("22" * 32)
+OTHER_KEY = Key.parse("22" * 32)
 LONG_AGO = "UPDATE leader SET expires_at = '2000-01-01'"
 
 
@@ -38,17 +38,17 @@ def stop_renewing(store, url):
 
 def test_a_live_leader_keeps_the_lock_and_is_named(store, url):
     store.election.advertise("http://leader:1", "")
-    with closing(Election(url, None)) as rival:
+    with closing(Election(url, KEY)) as rival:
         rival.join()
         eventually(lambda: rival.stand().url == "http://leader:1")
     with pytest.raises(StateError, match=r"in use by another hostler \(pid \d+ on "):
-        Store.open(url)
+        Store.open(url, KEY)
     store.commit(batch(1.0, machine()))
 
 
 def test_a_leader_that_was_overtaken_writes_nothing(store, url):
     stop_renewing(store, url)
-    with closing(Store.open(url)) as successor:
+    with closing(Store.open(url, KEY)) as successor:
         for write in (
             lambda: store.commit(batch(1.0, machine(), decisions=[Decision(1.0, "k", "m")])),
             lambda: store.history.keep_notes({"a": 1}, 1.0),
@@ -67,7 +67,7 @@ def test_a_leader_frozen_inside_a_commit_holds_up_no_successor(store, url):
 
     def freeze_with_every_row_held(connection, counted):
         fence(connection, counted)
-        successors.append(Store.open(url))
+        successors.append(Store.open(url, KEY))
 
     store.election.fence = freeze_with_every_row_held
     with pytest.raises(StateUnavailable):
@@ -107,12 +107,12 @@ def test_a_leader_whose_own_work_hangs_lets_the_lock_go(store, url, monkeypatch)
     monkeypatch.setattr(election, "LONGEST_HANG", 0.0)
     store.election.pulse()
     eventually(lambda: store.election.doubt)
-    Store.open(url).close()
+    Store.open(url, KEY).close()
 
 
 def test_of_replicas_that_start_together_on_an_empty_database_one_leads(url, monkeypatch):
     monkeypatch.setattr(election, "LIFE", 60.0)  # or a winner that is paused is rightly succeeded
-    replicas, holders = [Election(url, None) for _ in range(4)], []
+    replicas, holders = [Election(url, KEY) for _ in range(4)], []
 
     def start(replica):
         replica.join()
@@ -129,7 +129,7 @@ def test_of_replicas_that_start_together_on_an_empty_database_one_leads(url, mon
 
 
 def test_a_silent_database_raises_doubt_and_does_not_hold_up_closing(own_postgres):
-    store, failures = Store.open(own_postgres.url()), []
+    store, failures = Store.open(own_postgres.url(), KEY), []
 
     def commit():
         with pytest.raises(StateError) as failure:
@@ -142,20 +142,6 @@ def test_a_silent_database_raises_doubt_and_does_not_hold_up_closing(own_postgre
         store.close()
         thread.join()
     assert failures
-
-
-def test_a_key_in_the_config_is_kept_out_of_the_database(url):
-    with closing(Store.open(url)) as store:
-        store.commit(batch(1.0, runner()))
-    ((own,),) = query(url, "SELECT key FROM leader")
-    with closing(Store.open(url, Key.parse(own))) as store:
-        assert store.load()[0][0].credentials == CREDENTIALS
-    assert own not in str(query(url, "SELECT * FROM leader"))
-    for wrong in (None, KEY):
-        with pytest.raises(StateError, match="state_key is not the key of"):
-            Store.open(url, wrong)
-    with pytest.raises(StateError, match=r"set server\.state_key"):
-        read_secret(url)
 
 
 def test_a_lost_key_can_be_given_up_as_the_message_says(url):
@@ -180,7 +166,7 @@ def test_a_database_that_cannot_be_used_says_why_and_shows_no_password(postgres,
         f"{url}?colour=red": "unknown parameter",
     }.items():
         with pytest.raises(StateError, match=cause) as refusal:
-            Store.open(location)
+            Store.open(location, KEY)
         assert not isinstance(refusal.value, StateUnavailable), "a replica would wait for ever"
         assert "@ssword" not in str(refusal.value) and "%40ssword" not in str(refusal.value)
     assert query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [
@@ -217,7 +203,7 @@ def test_one_that_freezes_while_it_takes_the_lock_does_not_end_elections(url):
         with suppress(StateUnavailable):
             return replica.stand() is None
 
-    with closing(Election(url, None)) as first, closing(Election(url, None)) as second:
+    with closing(Election(url, KEY)) as first, closing(Election(url, KEY)) as second:
         first.join()
         second.join()
         event.listen(first.database._single, "commit", lambda _: (frozen.set(), thawed.wait()))

@@ -8,7 +8,7 @@ import pytest
 
 from hostler.errors import StateError
 from hostler.store import Store, read_secret
-from tests.store.support import batch, machine, query, runner, sql
+from tests.store.support import batch, machine, open_store, query, runner, sql
 from tests.support import ROOT
 
 
@@ -46,7 +46,7 @@ def test_a_newer_state_in_postgresql_is_refused_untouched(store, url):
     sql(url, "UPDATE alembic_version SET version_num = '999'")
     before = query(url, "SELECT xmin::text, * FROM leader")
     with pytest.raises(StateError, match="from a newer hostler"):
-        Store.open(url)
+        open_store(url)
     assert query(url, "SELECT xmin::text, * FROM leader") == before
 
 

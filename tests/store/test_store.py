@@ -13,6 +13,7 @@ from tests.store.support import (
     batch,
     durable,
     job,
+    key_for,
     machine,
     one_of_each,
     query,
@@ -24,7 +25,7 @@ from tests.store.support import (
 def test_a_new_state_is_empty_and_keeps_its_identity(store, reopen, location):
     assert store.load() == ([], None)
     assert len(store.installation_id) == 6
-    assert read_secret(location) == store.secret
+    assert read_secret(location, key_for(location)) == store.secret
     again = reopen()
     assert (again.installation_id, again.secret) == (store.installation_id, store.secret)
 

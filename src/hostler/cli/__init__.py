@@ -21,7 +21,7 @@ COMMANDS = {
     "pause": "Stop a pool from taking new work.",
     "resume": "Let a paused or drained pool work again.",
     "remove": "Delete a machine that has no job.",
-    "state": "Back the state up, or move it to PostgreSQL.",
+    "state": "Back up the state or its key, or move it to PostgreSQL.",
     "certificate": "Print hostler's own certificate, for clients on other hosts.",
     "scalesets": "List or delete GitHub's scale sets.",
     "exec": "Run a command on a leased machine.",

@@ -59,6 +59,7 @@ def _narrowed(config: Config, name: str, directory: Path) -> Config:
     server = config.server
     own: dict[str, object] = {
         "state": str(directory / "hostler.db"),
+        "state_key": None,
         "data_dir": directory / "hostler.db-data",
         "name": f"{server.name[:25]}-exec",
     }

@@ -12,17 +12,22 @@ from hostler.config import Config
 from hostler.config.loading import load_server
 from hostler.errors import HostlerError
 from hostler.server.access import own_token, own_trust, own_url
+from hostler.starting.private import DATA, state_directory
 from hostler.text import printable
 
 TIMEOUT = 10.0
-# Where `hostler run --forge`, which has no config, leaves its [server] table.
-SERVER_NOTE = Path("hostler.db-data/server.toml")
+
+
+def server_note() -> Path:
+    """Where `hostler run --forge`, which has no config, leaves its [server] table."""
+    return state_directory(Path.cwd()) / DATA / "server.toml"
 
 
 def running_config(path: Path) -> Config:
     """As much of the config as `ask` needs: it has no forges, providers or pools."""
     without_file = path == DEFAULT_CONFIG and not os.access(path, os.F_OK)
-    return load_server(SERVER_NOTE if without_file and os.access(SERVER_NOTE, os.F_OK) else path)
+    has_note = without_file and os.access(server_note(), os.F_OK)
+    return load_server(server_note() if has_note else path)
 
 
 def ask(

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import click
 
-from hostler.cli.asking import running_config
+from hostler.cli.asking import ask, running_config
 from hostler.cli.options import config_option, json_option
 from hostler.errors import ConfigError
-from hostler.server.access import own_certificate
 
 
 @click.command("certificate")
@@ -17,12 +16,10 @@ from hostler.server.access import own_certificate
 def command(config_path: Path, as_json: bool) -> None:
     """Print hostler's own certificate, for clients on other hosts.
 
-    It follows from the state's key, and hostler need not be running. Machines do not need it:
-    its pin is in their boot data.
+    It lasts as long as the state's key. Machines do not need it: its pin is in their boot data.
     """
     config = running_config(config_path)
     if chain := config.server.tls_cert:
         raise ConfigError(f"{config.source}: server.tls_cert: hostler serves {chain}, not its own")
-    own = own_certificate(config)
-    text = json.dumps({"pem": own.pem, "pin": own.pin}, indent=2) if as_json else own.pem
-    click.echo(text.strip())
+    own = ask(config, "GET", "/api/v1/certificate")
+    click.echo(json.dumps(own, indent=2) if as_json else own["pem"].strip())

@@ -16,8 +16,9 @@ import click
 from click.core import ParameterSource
 
 from hostler.cli.answers import answer_options, answers_of
-from hostler.cli.asking import SERVER_NOTE
+from hostler.cli.asking import server_note
 from hostler.cli.options import DEFAULT_CONFIG, config_option, json_option
+from hostler.cli.saving import save
 from hostler.cli.terminal import to_its_end
 from hostler.config import Config, load
 from hostler.errors import ConfigError, HostlerError
@@ -26,13 +27,14 @@ from hostler.runtime.journal import Journal, describe
 from hostler.runtime.output import log_to
 from hostler.runtime.scrub import Scrubber
 from hostler.runtime.service import Runtime
+from hostler.server.access import api_token
 from hostler.server.app import Server
 from hostler.server.dashboard import sign_in_link
 from hostler.server.replica import take_part
 from hostler.starting.answers import Answers
 from hostler.starting.draft import Draft
-from hostler.starting.survey import find_forge, prove
-from hostler.store.files import write_private
+from hostler.starting.survey import find_forge, place_state, prove
+from hostler.store.locations import is_postgres
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 FLAGS = "the flags"  # as messages name the config that they stand for
@@ -91,7 +93,11 @@ def _without_file(answers: Answers, journal: Journal) -> Draft:
         say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
         if answers.provider == "local":
             say(f"{WARNING}local machines have no isolation: jobs run as this user")
-        return await prove(answers, site, scopes, Path.cwd(), FLAGS, say)
+        draft = await prove(answers, site, scopes, Path.cwd(), FLAGS, say)
+        place_state(draft, Path.cwd())
+        if not is_postgres(state := draft.config(Path.cwd(), FLAGS).server.state):
+            say(f"the state is in {state}")
+        return draft
 
     return to_its_end(survey())
 
@@ -137,7 +143,7 @@ class _Process:
     async def _lead(self, server: Server) -> None:
         runtime = server.runtime
         if self._config.source == FLAGS:
-            _leave_note(self._config)
+            _leave_note(runtime)
             runtime.leave_forges_at_stop()  # the next start may have other flags, or never come
         runtime.journal.say(
             "started",
@@ -176,15 +182,14 @@ class _Process:
                 journal.say("config.reloaded", f"reloaded {config.source}")
 
 
-def _leave_note(config: Config) -> None:
+def _leave_note(runtime: Runtime) -> None:
     """So that `hostler status` and the others find this process, from the same directory."""
-    note, server = Draft(), config.server
+    note, server = Draft(), runtime.setup.config.server
     for key in ("listen", "api_listen", "tls_cert", "tls_key", "state", "data_dir"):
         note.put(("server", key), (value := getattr(server, key)) and str(value))
-    for key, secret in (("token", server.token), ("state_key", server.state_key)):
-        note.put(("server", key), secret and secret.get_secret_value())
-    SERVER_NOTE.parent.mkdir(mode=0o700, exist_ok=True)
-    write_private(SERVER_NOTE, note.text().encode())
+    if server.token or server.state_key:  # never the key itself, which is to lie elsewhere
+        note.put(("server", "token"), api_token(server, lambda: runtime.store.secret))
+    save(server_note(), note.text(), private=True)
 
 
 def _allow_many_connections() -> None:

@@ -20,6 +20,8 @@ def check_free(path: Path, force: bool) -> None:
 def save(path: Path, text: str, *, private: bool = False) -> None:
     """Whole or not at all."""
     try:
+        if private:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(path, text.encode(errors="replace"))
         if not private:
             os.umask(mask := os.umask(0o077))

@@ -52,11 +52,12 @@ def _check_state(server: ServerConfig, problems: Problems) -> None:
     if not all(problems.sound(("server",), key) for key in ("state", "state_key")):
         return
     if is_postgres(server.state) and not server.state_key:
-        message = "is not set, so the key that encrypts credentials lies in the same database"
-        problems.warn(("server", "state_key"), message)
-    elif server.state_key and not is_postgres(server.state):
-        message = "is only for PostgreSQL; a state in SQLite has its key in a file beside it"
-        problems.warn(("server", "state_key"), message)
+        problems.error(
+            ("server", "state_key"),
+            'is needed with PostgreSQL; add state_key = "file:state.key" to [server] once you '
+            "have that file: from `hostler state key state.key` for a database that is in use, "
+            "and from `openssl rand -hex 32` for a new one",
+        )
 
 
 def _check_home_urls(config: Config, problems: Problems) -> None:

@@ -4,7 +4,6 @@ import hmac
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from hostler.addresses import is_this_host
 from hostler.config import Config
@@ -12,9 +11,6 @@ from hostler.config.certificates import trusting_only
 from hostler.config.server import ServerConfig
 from hostler.errors import Forbidden, HostlerError
 from hostler.store import read_secret
-
-if TYPE_CHECKING:
-    from hostler.config.own_certificate import OwnCertificate
 
 ADMIN = "admin"  # what the log calls the holder of `server.token`
 
@@ -86,16 +82,16 @@ def own_token(config: Config) -> str:
     return api_token(config.server, lambda: read_secret(config.server.state, config.server.key))
 
 
-def own_certificate(config: Config) -> "OwnCertificate":
+def _own_certificate(server: ServerConfig) -> str:
     from hostler.config.own_certificate import OwnCertificate  # it is slow to load
 
-    return OwnCertificate(read_secret(config.server.state, config.server.key))
+    return OwnCertificate(read_secret(server.state, server.key)).pem
 
 
 def own_trust(config: Config) -> ssl.SSLContext | None:
     if not own_url(config).startswith("https:"):
         return None
     try:
-        return trusting_only(config.server.tls_cert or own_certificate(config).pem)
+        return trusting_only(config.server.tls_cert or _own_certificate(config.server))
     except ValueError as error:
         raise HostlerError(f"server.tls_cert: {error}") from None

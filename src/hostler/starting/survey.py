@@ -23,7 +23,9 @@ from hostler.starting.containers import (
 )
 from hostler.starting.draft import Draft
 from hostler.starting.first_pool import FirstPool
+from hostler.starting.private import DATA, STATE, state_directory
 from hostler.starting.trial import Say
+from hostler.store.locations import is_postgres
 
 _IMAGES = (("pools", POOL, "image"), ("providers", PROVIDER, "image"))
 
@@ -109,9 +111,19 @@ def _allow_plain_http(draft: Draft, forges: list[str]) -> None:
         draft.put(("server", "plain_http"), True, "machines' orders travel in clear")
 
 
-def _server(draft: Draft) -> ServerConfig:
+def place_state(draft: Draft, base_dir: Path) -> None:
+    """Out of `base_dir`, unless it is there already or the user has chosen its place."""
+    if (directory := state_directory(base_dir)) == base_dir:
+        return
+    if not draft.get("server", "state"):
+        draft.put(("server", "state"), str(directory / STATE), "its key lies beside it")
+    elif is_postgres(_server(draft, base_dir).state) and not draft.get("server", "data_dir"):
+        draft.put(("server", "data_dir"), str(directory / DATA))
+
+
+def _server(draft: Draft, base_dir: Path = Path()) -> ServerConfig:
     problems = Problems("--listen")
-    server = validate(ServerConfig, draft.get("server") or {}, (), Path(), problems)
+    server = validate(ServerConfig, draft.get("server") or {}, (), base_dir, problems)
     problems.raise_errors()
     if not (server and server.port):
         raise ConfigError("--listen: machines need a fixed port, so it cannot be 0")

@@ -1,5 +1,6 @@
-"""Copies of a whole state: a backup in a file, and a move from SQLite to PostgreSQL."""
+"""Copies of a whole state: a backup in a file, its key, and a move from SQLite to PostgreSQL."""
 
+import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -18,16 +19,12 @@ from hostler.store.versions import make_tables, version_of
 ROWS_AT_A_TIME = 2000
 
 
-def back_up(location: str, given: Key | None, path: Path) -> dict[str, int]:
-    """Write a state in SQLite, and its key, as of one instant. Says how many rows of each table."""
+def back_up(location: str, given: Key | None, path: Path, with_key: bool = False) -> dict[str, int]:
+    """Write a state in SQLite, as of one instant. Says how many rows of each table."""
     files = StateFiles.at(path)
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(existing(location)))
-        key = key_of(location, given)
-        if isinstance(source, Postgres):
-            with source.reading() as connection:
-                if connection.scalar(select(schema.leader.c.key_check)) not in (None, key.check):
-                    raise StateError(f"server.state_key is not the key of {source.name}")
+        key = _proven_key(source, location, given) if with_key else None
         draft = Sqlite(files.beside(".new"))
         with draft.failures("write"):
             if taken := [
@@ -38,20 +35,36 @@ def back_up(location: str, given: Key | None, path: Path) -> dict[str, int]:
             cleanup.callback(draft.files.database.unlink, missing_ok=True)
             with closing(draft), draft.writing("write") as into:
                 counts = _copy(source, draft, into)
-            key.write(files)
+            if key:
+                key.write(files)
             draft.files.database.replace(files.database)
     return counts
 
 
-def move(path: Path, url: str, given: Key | None) -> dict[str, int]:
+def copy_key(location: str, given: Key | None, path: Path) -> None:
+    with closing(existing(location)) as source:
+        key = _proven_key(source, location, given)
+    if os.path.lexists(path):
+        raise StateError(f"{path} exists already; it was left as it is")
+    try:
+        write_private(path, f"{key.text}\n".encode())
+    except OSError as error:
+        raise StateError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _proven_key(source: Database, location: str, given: Key | None) -> Key:
+    key = key_of(location, given)
+    if isinstance(source, Postgres):
+        with source.reading() as connection:
+            if connection.scalar(select(schema.leader.c.key_check)) not in (None, key.check):
+                raise StateError(f"server.state_key is not the key of {source.name}")
+    return key
+
+
+def move(path: Path, url: str, key: Key) -> dict[str, int]:
     """All or nothing. From then on the file is refused, since two copies may never run."""
     files = Sqlite(path).existing().files
-    with closing(Store.open(str(path))), closing(Postgres(url)) as target:
-        key = key_of(str(path))
-        if given and given.check != key.check:
-            raise StateError(
-                f'server.state_key is not this state\'s key; set it to "file:{files.key}"'
-            )
+    with closing(Store.open(str(path), key)), closing(Postgres(url)) as target:
         source = Sqlite(path)
         with target.setting_up("write") as (into, version):
             if version:
@@ -61,8 +74,7 @@ def move(path: Path, url: str, given: Key | None) -> dict[str, int]:
             into.execute(
                 select(func.setval(func.pg_get_serial_sequence("decisions", "number"), last))
             )
-            stored = None if given else key.text
-            into.execute(schema.leader.update().values(key_check=key.check, key=stored))
+            into.execute(schema.leader.update().values(key_check=key.check))
             # Before the commit, whose answer may be lost.
             with source.failures("mark"):
                 write_private(files.moved, f"{target.name}\n".encode())

@@ -46,11 +46,11 @@ class AlreadyCommitted(Exception):
 class Election:
     """Good for leading once. Calls that reach the database block, and raise `StateError`."""
 
-    key: Key  # once it has joined
-
-    def __init__(self, url: str, given: Key | None) -> None:
+    def __init__(self, url: str, key: Key | None) -> None:
+        if key is None:
+            raise StateError("a state in PostgreSQL needs server.state_key")
         self.database = Postgres(url)
-        self._given = given
+        self.key = key
         self.deposed = False
         self._ours = _row.c.client == self.database.client
         self._sure_until = -inf
@@ -69,15 +69,19 @@ class Election:
             if not version:
                 bring_up_to_date(connection, database)
             check, stored = connection.execute(select(_row.c.key_check, _row.c.key)).one()
-            key = self.key = self._given or (Key.parse(stored) if stored else Key.new())
-            if check not in (None, key.check):
+            if stored and Key.parse(stored).check != self.key.check:
+                raise StateError(
+                    f"server.state_key is not the key of {database.name}, which still holds its "
+                    "own; remove state_key, and `hostler state key FILE` writes that out"
+                )
+            if check not in (None, self.key.check):
                 raise StateError(
                     f"server.state_key is not the key of {database.name}; give every replica the "
                     "same or, if it is lost, stop them all and run: "
                     "UPDATE leader SET key_check = NULL; UPDATE runners SET sealed = NULL"
                 )
-            if (check, stored) != (key.check, wanted := None if self._given else key.text):
-                connection.execute(_row.update().values(key_check=key.check, key=wanted))
+            if stored or not check:
+                connection.execute(_row.update().values(key_check=self.key.check, key=None))
 
     def stand(self) -> Leader | None:
         """Take the lock if it is free, and then keep it. Otherwise, who has it."""

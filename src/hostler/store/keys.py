@@ -94,14 +94,25 @@ class Key:
             return None
 
 
+def key_of_file(files: StateFiles, given: Key | None) -> Key | None:
+    """Of a state in SQLite. None if it has none yet."""
+    beside = Key.read(files)
+    if given and beside and given.check != beside.check:
+        raise StateError(
+            f"server.state_key is not this state's key, which is in {files.key}; move that file "
+            'to a safe place and set state_key = "file:PATH", or remove state_key'
+        )
+    return given or beside
+
+
 def key_of(location: str, given: Key | None = None) -> Key:
-    """Without the state's lock. Only a state in PostgreSQL can be `given` its key."""
+    """Without the state's lock. `given` is `server.state_key`."""
     if is_postgres(location):
         from hostler.store.postgres import stored_key
 
         return given or stored_key(location)
     files = StateFiles.at(location)
-    if key := Key.read(files):
+    if key := key_of_file(files, given):
         return key
     raise StateError(f"there is no {files.key}; has `hostler run` been started with this config?")
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine, func, inspec
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from hostler.errors import StateError, StateUnavailable
-from hostler.store import locations, schema
+from hostler.store import locations, postgres_tls, schema
 from hostler.store.database import Database
 from hostler.store.keys import Key
 from hostler.store.versions import version_of
@@ -56,8 +56,10 @@ class Postgres(Database):
         self._driver = psycopg
         # Every connection carries it, so that a successor can end those of a frozen leader.
         self.client = f"hostler-{secrets.token_hex(8)}"
+        self._verification = postgres_tls.verification(given)
         self._options: dict[str, Any] = {
             **_DEFAULTS,
+            **self._verification,
             **given,
             "application_name": self.client,
             "client_encoding": "UTF8",
@@ -91,6 +93,8 @@ class Postgres(Database):
             message = " ".join(str(cause).partition("\n")[0].split())
             passing = isinstance(cause, self._driver.OperationalError | self._driver.InternalError)
             passing &= not _LASTING.search(message)
+            if self._verification and postgres_tls.UNVERIFIED.search(message):
+                passing, message = False, f"{message}; {postgres_tls.REMEDY}"
             kind = StateUnavailable if passing else StateError
             raise kind(f"cannot {doing} {self.name}: {message}") from None
 
@@ -181,6 +185,7 @@ class Postgres(Database):
 
 
 def stored_key(url: str) -> Key:
+    """Of a state that has not been started with a `state_key` yet."""
     with closing(Postgres(url)) as database, database.existing().reading() as connection:
         if stored := connection.scalar(select(schema.leader.c.key)):
             return Key.parse(stored)

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from hostler.errors import StateError
 from hostler.store.database import Database
 from hostler.store.files import StateFiles
-from hostler.store.keys import Key
+from hostler.store.keys import Key, key_of_file
 from hostler.store.lock import held_here
 from hostler.store.versions import version_of
 
@@ -108,7 +108,7 @@ class Sqlite(Database):
                 f"{self.name} is not hostler's state; it was left as it is; name another file"
             )
 
-    def refuse_unusable(self) -> None:
+    def refuse_unusable(self, given: Key | None) -> None:
         """On a connection that cannot change the state."""
         files = self.files
         if files.moved.exists():
@@ -129,10 +129,10 @@ class Sqlite(Database):
             sample = connection.execute(
                 text("SELECT id, sealed FROM runners WHERE live AND sealed IS NOT NULL LIMIT 1")
             ).first()
-        key = Key.read(files)
+        key, source = key_of_file(files, given), "server.state_key" if given else files.key
         if sample and not (key and key.unseal(sample.sealed, sample.id)):
             raise StateError(
-                f"{files.key} is {'not the key of this state' if key else 'missing'}, and runners "
-                f"in {self.name} still need it; restore it from a backup or, to go on without "
+                f"{source} is {'not the key of this state' if key else 'missing'}, and runners "
+                f"in {self.name} still need it; give it as server.state_key or, to go on without "
                 f'their credentials, run: sqlite3 {self.name} "UPDATE runners SET sealed = NULL"'
             )

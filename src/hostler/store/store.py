@@ -16,7 +16,7 @@ from hostler.store.batch import Batch
 from hostler.store.database import Database
 from hostler.store.election import AlreadyCommitted, Election
 from hostler.store.history import History
-from hostler.store.keys import Key
+from hostler.store.keys import Key, key_of_file
 from hostler.store.locations import is_postgres
 from hostler.store.lock import StateLock
 from hostler.store.rows import decision_row, record_of, record_row
@@ -55,7 +55,7 @@ class Store:
     def open(cls, location: str, key: Key | None = None) -> "Store":
         """Take the lock, and make or migrate the state. Raises `StateError`."""
         if not is_postgres(location):
-            return cls._of_file(Sqlite(location))
+            return cls._of_file(Sqlite(location), key)
         election = Election(location, key)
         with ExitStack() as cleanup:
             cleanup.callback(election.close)
@@ -75,19 +75,19 @@ class Store:
             return cls(database, election.key, cleanup, election)
 
     @classmethod
-    def _of_file(cls, database: Sqlite) -> "Store":
+    def _of_file(cls, database: Sqlite, given: Key | None) -> "Store":
         files = database.files
         with database.failures("open"), ExitStack() as cleanup:
             database.refuse_foreign()
             files.database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             cleanup.callback(StateLock(files).release)
-            database.refuse_unusable()
+            database.refuse_unusable(given)
             files.make_private()
             cleanup.callback(database.close)
             with database.writing("open") as connection:
                 bring_up_to_date(connection, database)
             database.use_wal()
-            return cls(database, Key.read(files) or Key.create(files), cleanup)
+            return cls(database, key_of_file(files, given) or Key.create(files), cleanup)
 
     @contextmanager
     def _transaction(self, doing: str = "write", counted: bool = False) -> Iterator[Connection]:

@@ -1,0 +1,87 @@
+"""TLS with no set-up, and what is served to a caller with no token."""
+
+import asyncio
+import re
+import ssl
+
+import aiohttp
+import pytest
+
+from hostler.cli.reaching import client_of
+from hostler.config.certificates import trusting_only
+from hostler.config.own_certificate import NAME, OwnCertificate
+from hostler.errors import Refused
+from hostler.guest.protocol import PREFIX
+from hostler.server import access
+from hostler.server.app import serve
+from tests.runtime import fakes
+from tests.server.ports import OWN, listening
+
+
+def test_the_certificate_follows_from_the_secret_alone():
+    """Machines keep their pin through every upgrade, so never change that one."""
+    one, again, other = map(OwnCertificate, (b"x", b"x", b"y"))
+    assert one.pem == again.pem != other.pem
+    assert one.pin == "sha256//x2HO9g2ZQvqLSJoYQrRPDwQCNbVffEVHi5k10oIinYE=" != other.pin
+
+
+async def test_one_port_speaks_tls_and_plain_http():
+    async with listening() as ports, aiohttp.ClientSession() as http:
+        url = ports.url.replace("http:", "https:")
+        by_name = {"ssl": ssl.create_default_context(cadata=OWN.pem), "server_hostname": NAME}
+        assert await (await http.get(url, **by_name)).text() == "hello"
+        assert await (await http.get(ports.url)).text() == "hello"
+        with pytest.raises(aiohttp.ClientConnectorCertificateError):
+            await http.get(url, ssl=trusting_only(OwnCertificate(b"another").pem))
+
+
+async def test_a_handshake_that_begins_after_the_accept_is_still_taken_for_tls(monkeypatch):
+    monkeypatch.delattr("socket.TCP_DEFER_ACCEPT")
+    async with listening() as ports:
+        reader, writer = await asyncio.open_connection("127.0.0.1", ports.port)
+        while not len(ports.crowd):
+            await asyncio.sleep(0.001)
+        await writer.start_tls(trusting_only(OWN.pem))
+        writer.write(b"GET / HTTP/1.0\r\n\r\n")
+        assert (await reader.read()).endswith(b"hello")
+        writer.close()
+
+
+async def test_from_another_host_only_machines_hooks_health_and_the_empty_page_need_no_token(
+    tmp_path,
+):
+    """The page is the form that asks for a token. Its files are the same in every installation."""
+    elsewhere, served = {"X-Forwarded-For": "192.0.2.7"}, set()
+    async with (
+        serve(fakes.config(tmp_path)) as server,
+        aiohttp.ClientSession(server.url, headers=elsewhere) as http,
+    ):
+        for route in server.app.router.routes():
+            path = route.resource.canonical
+            async with http.request(route.method, re.sub("{.*?}", "small", path)) as reply:
+                served |= set() if reply.status == 401 else {path}
+    others = {path for path in served if not path.startswith((f"{PREFIX}/", "/hooks/"))}
+    assert others == {"/healthz", "/", "/dashboard/{name}"}
+
+
+async def test_a_command_sends_its_token_to_another_host_only_over_tls(tmp_path, monkeypatch):
+    monkeypatch.setattr(access, "is_this_host", lambda host: False)
+    async with serve(fakes.config(tmp_path)) as server:
+        listen = {"listen": server.url.removeprefix("http://")}
+        config = fakes.config(tmp_path, server=listen)
+        assert access.own_url(config) == server.url.replace("http:", "https:")
+        async with client_of(config) as client:
+            assert await client.pool("small").capacity()
+
+
+async def test_a_command_with_a_url_needs_tls_or_consent(tmp_path, monkeypatch):
+    async with serve(config := fakes.config(tmp_path)) as server:
+        (file := tmp_path / "hostler.pem").write_text(server.runtime.certificate.pem)
+        monkeypatch.setenv("HOSTLER_TOKEN", access.own_token(config))
+        monkeypatch.setenv("HOSTLER_CERT", str(file))
+        async with client_of(server.url.replace("http:", "https:")) as client:
+            assert await client.pool("small").capacity()
+    with pytest.raises(Refused, match="HOSTLER_PLAIN_HTTP=true"):
+        client_of("http://hostler.invalid:8470")
+    monkeypatch.setenv("HOSTLER_PLAIN_HTTP", "true")
+    await client_of("http://hostler.invalid:8470").close()
