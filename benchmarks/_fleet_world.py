@@ -5,10 +5,12 @@ import gc
 import itertools
 import json
 import re
+import ssl
 import subprocess
 import sys
 import tempfile
 import time
+from asyncio import sslproto
 from collections import defaultdict, deque
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -21,6 +23,10 @@ from tests.support import free_port, until
 
 PAGES = {"jobs": 100, "runners": 100, "machines": 1000}  # the most from GitHub, GitLab and EC2
 _ORDER = re.compile(r"^order (\w+) (\d+) (\w+) ?(\S*)", re.MULTILINE)
+sslproto.SSLProtocol.max_size = 4096  # or this process would take gigabytes
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+_TLS.check_hostname, _TLS.verify_mode = False, ssl.CERT_NONE
+_TLS.set_ecdh_curve("prime256v1")  # spares this process, which plays every guest
 
 
 class Call(asyncio.Protocol):
@@ -31,10 +37,10 @@ class Call(asyncio.Protocol):
         self._request, self._heard = (head + body).encode(), b""
         self.answer = asyncio.get_running_loop().create_future()
 
-    async def send(self, port):
+    async def send(self, port, tls=None):
         with suppress(OSError):
             loop = asyncio.get_running_loop()
-            transport, _ = await loop.create_connection(lambda: self, "127.0.0.1", port)
+            transport, _ = await loop.create_connection(lambda: self, "127.0.0.1", port, ssl=tls)
             try:
                 transport.write(self._request)
                 return await self.answer
@@ -70,7 +76,7 @@ class Guest:
         while True:
             tasks = "".join(f"task {name} {how} \n" for name, how in self._tasks.items())
             self._call = Call("/guest/v1/poll", f"{self._identity}\ndone {self._obeyed}\n{tasks}")
-            reply = await self._call.send(self.world.port)
+            reply = await self._call.send(self.world.port, self.world.tls)
             failures = 0 if reply else failures + 1
             if failures:
                 await asyncio.sleep(min(failures, 4))
@@ -110,10 +116,15 @@ class World:
         self._queues, self._listening = defaultdict(deque), defaultdict(deque)
         self._numbers, self._lists, self._hooks = itertools.count(1), {}, set()
         self._asked_at = {}
+        self.tls = None if server.get("plain_http") else _TLS
         address = f"127.0.0.1:{self.port}"
         forge = {"kind": "played", "url": "http://127.0.0.1:1", "scope": "acme", "poll": "30s"}
         config = {
-            "server": {"listen": address, "url": f"http://{address}", **server},
+            "server": {
+                "listen": address,
+                "url": f"{'https' if self.tls else 'http'}://{address}",
+                **server,
+            },
             "forges": {"main": forge},
             "providers": {"box": {"kind": "played"}},
             "pools": {

@@ -1,8 +1,8 @@
 """The real `hostler run` on SQLite, with a fleet that this process plays.
 
 The forge and the provider are minimal adapters that call this process, which also sends a webhook
-for each change of a job, and polls as every guest on a new connection each time, like curl. Jobs
-are listed every 30 s, and machines and runners at the default intervals. A page holds 100 jobs
+for each change of a job, and polls as every guest on a new TLS connection each time, like curl.
+Jobs are listed every 30 s, and machines and runners at the default intervals. A page holds 100 jobs
 or runners, or 1,000 machines, and comes with no delay.
 
 Each pool is at its cap of 50 single-use machines, each with a job, and has 250 more queued.
@@ -41,7 +41,7 @@ class Figures:
 def run(options):
     if allow_connections() < 12_000:
         return [Result("10,000 machines", "not measured: too few open files are allowed")]
-    small, large = (asyncio.run(measure(pools)) for pools in (20, 200))
+    small, large = (asyncio.run(measure(pools, options.plain_http)) for pools in (20, 200))
     p99, median = (1000 * percentile(large.delays, share) for share in (0.99, 0.5))
     cost, memory = large.job_cost / small.job_cost, large.megabytes / small.megabytes
     delay = f"p99 {p99:.0f} ms, median {median:.0f} ms, most {1000 * max(large.delays):.0f} ms"
@@ -57,8 +57,8 @@ def run(options):
     ]
 
 
-async def measure(pools):
-    async with full_fleet(pools, CAP, pools * QUEUED_IN_EACH) as world:
+async def measure(pools, plain_http=False):
+    async with full_fleet(pools, CAP, pools * QUEUED_IN_EACH, plain_http=plain_http) as world:
         await asyncio.sleep(REST)
         before = world.cpu()
         await asyncio.sleep(IDLE)

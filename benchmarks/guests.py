@@ -1,4 +1,4 @@
-"""How quickly a real guest acts, under dash with curl.
+"""How quickly a real guest acts, under dash with curl, over TLS.
 
 The hub and its routes run in this process, on loopback, with a home that stores nothing. The
 figures are the time from the hub's call to the event, over 50 rounds, and 20 MB of output.
@@ -21,11 +21,11 @@ MEGABYTES = 20
 
 
 def run(options):
-    return asyncio.run(_real_guest())
+    return asyncio.run(_real_guest(options.plain_http))
 
 
-async def _real_guest():
-    server = Server()
+async def _real_guest(plain_http):
+    server = Server(tls=not plain_http)
     await server.start(Timing())
 
     async def rounds(what, act, answers):

@@ -11,6 +11,7 @@ from collections import Counter
 import psutil
 from aiohttp import web
 
+from hostler.config.own_certificate import OwnCertificate
 from hostler.core.actions import StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled, GuestSeen, RunnerReported
 from hostler.core.model import Machine, MachineState
@@ -73,11 +74,13 @@ class Home:
 class Server:
     """The hub of machine m1."""
 
-    def __init__(self):
+    def __init__(self, tls=False):
+        self.certificate = OwnCertificate(SECRET)
+        self.context = self.certificate.context if tls else None
         self.home = Home()
         self.home.add("m1", slots=2)
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.runner = None
         self.replies = Counter()  # by route and first line
         self.polls_held = 0
@@ -94,7 +97,8 @@ class Server:
             app, access_log=None, shutdown_timeout=1, handler_cancellation=True
         )
         await self.runner.setup()
-        await web.TCPSite(self.runner, "127.0.0.1", self.port, backlog=4096).start()
+        options = {"backlog": 4096, "ssl_context": self.context}
+        await web.TCPSite(self.runner, "127.0.0.1", self.port, **options).start()
 
     async def stop(self):
         if self.runner:
@@ -158,7 +162,8 @@ class Box:
     def call_home(self, server, **options):
         token = server.hub.boot_token("m1")
         halt = 'echo halted >>"$OUT/halted"'
-        self.boot(boot.calling_home("m1", server.url, token, halt, **{"grace": 1, **options}))
+        options = {"grace": 1, "pin": server.certificate.pin, **options}
+        self.boot(boot.calling_home("m1", server.url, token, halt, **options))
 
     async def ready(self, server, **options):
         self.call_home(server, **options)

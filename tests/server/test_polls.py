@@ -2,11 +2,18 @@
 
 import asyncio
 import socket
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 
 import pytest
 
+from hostler.config.certificates import trusting_only
+from hostler.config.server import ServerConfig
+from hostler.server import polls as polls_module
+from hostler.server.guests import POLLS
+from hostler.server.listening import bind, serving
 from hostler.server.polls import Polls
+from tests.server.ports import OWN, app_saying
 from tests.support import until
 
 CURL = (
@@ -64,3 +71,55 @@ async def test_a_held_poll_is_cancelled_by_a_hang_up_or_by_closing(pair, hangs_u
     pair[1].close() if hangs_up else await polls.close()
     await until(lambda: not len(polls), every=0.001)
     assert held.cancelled() and pair[0].fileno() == -1
+
+
+@asynccontextmanager
+async def over_tls(answer):
+    """A connection to a port whose app answers "usual", and that port's crowd."""
+    app = app_saying("usual")
+    app[POLLS] = Polls(answer)
+    with bind(ServerConfig(listen="127.0.0.1:0")) as ports:
+        async with serving(ports, app, OWN):
+            trust = trusting_only(OWN.pem)
+            reader, writer = await asyncio.open_connection("127.0.0.1", ports.port, ssl=trust)
+            yield reader, writer, ports.crowd
+            writer.close()
+            await until(lambda: not len(ports.crowd), every=0.001)
+
+
+@pytest.mark.parametrize(
+    ("sent", "end"), [(CURL, b"body" * 50_000), (CURL + CURL, b"usual")], ids=["a poll", "else"]
+)
+async def test_over_tls_only_a_poll_takes_the_short_way(sent, end):
+    async def answer(body):
+        return HTTPStatus.OK, body * 50_000
+
+    async with over_tls(answer) as (reader, writer, _):
+        writer.write(sent)
+        assert b"200 OK" in await reader.readuntil(b"\r\n\r\n")
+        assert await reader.readexactly(len(end)) == end
+
+
+async def test_over_tls_a_held_poll_counts_once_and_is_cancelled_by_a_hang_up():
+    held = asyncio.get_running_loop().create_future()
+    async with over_tls(lambda _: held) as (_, writer, crowd):
+        writer.write(CURL)
+        await until(lambda: len(crowd.others) == len(crowd) == 1, every=0.001)
+    assert held.cancelled()
+
+
+async def test_over_tls_a_caller_that_stays_after_its_answer_is_dropped(monkeypatch):
+    async def answer(body):
+        return HTTPStatus.OK, body
+
+    monkeypatch.setattr(polls_module, "SEND_TIME", 0.01)
+    async with over_tls(answer) as (reader, writer, crowd):
+        writer.write(CURL)
+        with suppress(ConnectionError):
+            await reader.read()
+        await until(lambda: not len(crowd), every=0.001)
+
+
+async def test_over_tls_a_caller_that_says_nothing_leaves_nothing():
+    async with over_tls(None) as (_, _, crowd):
+        assert len(crowd) == 1

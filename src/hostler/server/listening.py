@@ -12,6 +12,7 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from ssl import SSLContext
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -143,7 +144,7 @@ class _Served:
         stack: ExitStack,
     ) -> None:
         self._ports, self._own, self._server = ports, own, server
-        self._polls = None if ports.tls else polls
+        self._polls = polls
         self._loop = asyncio.get_running_loop()
         # Copies, so that two apps that overlap do not take each other's place in the loop.
         self._listeners = {stack.enter_context(s.dup()): has for s, has in ports.sockets.items()}
@@ -181,11 +182,12 @@ class _Served:
             if crowd.crowded:
                 crowd.make_room()
             families = self._listeners[listener]
-            if GUESTS in families and self._polls is not None and self._polls.take(accepted):
+            polls = self._polls if GUESTS in families else None
+            if polls is not None and not self._ports.tls and polls.take(accepted):
                 continue
             connection = Connection(self._server, crowd, accepted, families)
             crowd.admit(connection)
-            greeting = self._loop.create_task(self._greet(connection, accepted))
+            greeting = self._loop.create_task(self._greet(connection, accepted, polls))
             self._greetings[greeting] = connection
             greeting.add_done_callback(self._greetings.pop)
         return None
@@ -200,15 +202,22 @@ class _Served:
                 accepted.send(_FULL)
                 accepted.recv(65536)  # closing with unread data would reset the connection
 
-    async def _greet(self, connection: Connection, accepted: socket.socket) -> None:
+    async def _greet(
+        self, connection: Connection, accepted: socket.socket, polls: Polls | None
+    ) -> None:
+        context: SSLContext | None
         if self._ports.certificate:
             context = self._ports.certificate.context
         else:
             context = self._own.context if await speaks_tls(accepted) else None
-        try:
-            await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=context)
-        except OSError:  # a failed handshake, which has closed the socket
-            self._ports.crowd.forget(connection)
+        first = polls.over_tls(connection) if context and polls is not None else None
+        with suppress(OSError):  # a failed handshake, which has closed the socket
+            await self._loop.connect_accepted_socket(
+                lambda: first or connection, accepted, ssl=context
+            )
+            if first is None or await first.handed_on:
+                return
+        self._ports.crowd.forget(connection)
 
     async def finish_greetings(self) -> None:
         if self._greetings:

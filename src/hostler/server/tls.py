@@ -11,11 +11,10 @@ from pathlib import Path
 from hostler.config.certificates import first_certificate, server_context
 
 PEER_NAME = "peer.hostler.invalid"
-_RECORD = 17 * 1024  # the largest that TLS sends
 _HANDSHAKE = b"\x16"  # how TLS begins, and no HTTP request does
 
 # asyncio gives each connection a buffer of 256 KiB, which is 2.5 GB for 10,000 guests.
-sslproto.SSLProtocol.max_size = _RECORD
+sslproto.SSLProtocol.max_size = 4096
 
 
 async def speaks_tls(caller: socket.socket) -> bool:
