@@ -163,7 +163,7 @@ async def test_a_full_disk_stops_new_machines_says_so_and_passes(project):
 
 async def test_a_command_runs_through_a_follower_with_tls_and_split_addresses(project, postgres):
     ca = PrivateCa(project.directory)
-    state = {"state": postgres.new_database(), "token": None}
+    state = {"state": postgres.new_database(), "state_key": "ab" * 32, "token": None}
     pool = {"forges": [], "labels": [], "ca_bundle": ca.file}
     async with (
         project.hostler("first", server=state | ca.issue(stem="first"), pool=pool) as first,

@@ -23,7 +23,7 @@ def test_the_stub_is_small():
 def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
     secret = "s" * 2800
     launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
-    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 15_000
+    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 16_000
 
 
 def test_no_boot_script_looks_like_a_template():
@@ -35,6 +35,7 @@ def test_no_boot_script_looks_like_a_template():
 def test_the_joined_guest_uses_no_variable_that_it_does_not_set(calls_home):
     need(shutil.which("shellcheck"), "shellcheck")
     settings = "url= pinned_key= halt= patience= grace= cwd= signal= drains=\n"
+    settings += "boot_limit= idle_limit= job_limit= limit_notice=\n"
     checked = subprocess.run(
         ["shellcheck", "-s", "sh", "-i", "SC2154", "-"],
         input=settings + scripts.guest(calls_home=calls_home), capture_output=True, text=True,

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from hostler.cli import main
 from hostler.config import parse
+from hostler.errors import ConfigError
 from hostler.importing.result import _any_private_key
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -290,3 +291,15 @@ def test_an_output_file_is_not_replaced_unasked(tmp_path):
     assert output.read_text() == "mine"
     assert run(SAMPLES / "arc-values.yaml", "-o", output, "--force").exit_code == 0
     assert "[pools.arc-large]" in output.read_text()
+
+
+def test_a_risk_that_the_old_settings_took_is_left_for_the_operator_to_allow():
+    old = {"runners": [{"url": "http://git.example.org", "executor": "shell"}]}
+    flags = "--json", "--scope=instance", "--labels=a"
+    report = json.loads(run("-", *flags, text=json.dumps(old)).stdout)
+    asked = {"forges.gitlab.plain_http", "providers.local.whole_instance"}
+    assert {note["place"] for note in report["to_do"]} == asked
+    with patch.dict(os.environ, dict.fromkeys(report["environment"], "its-value")):
+        with pytest.raises(ConfigError, match="plain_http"):
+            parse(tomllib.loads(report["config"]), Path())
+        assert parse(tomllib.loads(report["config"].replace('"FILL-IN"', "true")), Path())

@@ -17,7 +17,12 @@ LEASE = "/api/v1/pools/small/leases/k"
 
 
 def on(url):
-    return {"listen": "127.0.0.1:0", "url": "http://127.0.0.1:1", "state": url}
+    return {
+        "listen": "127.0.0.1:0",
+        "url": "http://127.0.0.1:1",
+        "state": url,
+        "state_key": "ab" * 32,
+    }
 
 
 async def test_a_lease_outlasts_an_outage_that_is_longer_than_its_time_to_live(tmp_path):

@@ -3,9 +3,11 @@
 import asyncio
 import re
 import ssl
+from unittest.mock import Mock
 
 import aiohttp
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
 from hostler.cli.reaching import client_of
 from hostler.config.certificates import trusting_only
@@ -14,8 +16,10 @@ from hostler.errors import Refused
 from hostler.guest.protocol import PREFIX
 from hostler.server import access
 from hostler.server.app import serve
+from hostler.server.follower import Relay
+from hostler.store.election import Leader
 from tests.runtime import fakes
-from tests.server.ports import OWN, listening
+from tests.server.ports import OWN, PrivateCa, listening
 
 
 def test_the_certificate_follows_from_the_secret_alone():
@@ -85,3 +89,17 @@ async def test_a_command_with_a_url_needs_tls_or_consent(tmp_path, monkeypatch):
         client_of("http://hostler.invalid:8470")
     monkeypatch.setenv("HOSTLER_PLAIN_HTTP", "true")
     await client_of("http://hostler.invalid:8470").close()
+
+
+@pytest.mark.parametrize("leader_has", ["the own certificate", "a proxy's", "an impostor's"])
+async def test_a_follower_passes_calls_only_to_a_leader_that_proves_itself(tmp_path, leader_has):
+    ca, trusted = PrivateCa(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if leader_has == "a proxy's":
+        trusted = ca.trust
+    keys = {} if leader_has == "the own certificate" else ca.issue()
+    connector = aiohttp.TCPConnector(ssl=trusted)
+    async with listening(**keys) as ports, aiohttp.ClientSession(connector=connector) as session:
+        relay = Relay(session, "proof", OWN.sha256, Mock())
+        relay.turn_to(Leader("c", "p", f"https://127.0.0.1:{ports.port}", OWN.sha256))
+        async with TestClient(TestServer(relay.app(None))) as http:
+            assert (await http.get("/")).status == (503 if "impostor" in leader_has else 200)

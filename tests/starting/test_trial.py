@@ -2,13 +2,16 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from hostler.config import parse
 from hostler.errors import HostlerError
 from hostler.starting import containers
 from hostler.starting.draft import Draft
+from hostler.starting.home import own_home
 from hostler.starting.machines import check_machines
 from hostler.starting.trial import Outcome
 from tests.runtime import fakes
-from tests.server.ports import PrivateCa
+from tests.server.ports import OWN, PrivateCa
+from tests.support import free_port
 
 
 async def test_a_hostler_that_stops_during_the_check_is_a_finding(tmp_path):
@@ -46,3 +49,19 @@ async def test_with_a_certificate_containers_call_over_https(tmp_path, monkeypat
     draft.update(("pools", "small"), providers=["box"], forges=["main"], labels=["a"])
     settled = await containers.Wiring(tmp_path, "the flags", None, print).settle(draft)
     assert settled.config(tmp_path, "the flags").server.url == url
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("impostor", [False, True])
+async def test_a_trial_machine_reports_only_to_the_pinned_key(tmp_path, impostor):
+    port = free_port()
+    tables = {
+        "server": {"listen": port, "url": f"https://127.0.0.1:{port}"},
+        "providers": {"box": {"kind": "local"}},
+        "pools": {"small": {}},
+    }
+    config = parse(tables, tmp_path)
+    async with own_home(config.server) as home:
+        home.pin = OWN.pin if impostor else home.pin
+        (found,) = await check_machines(config, AsyncMock(return_value=home), set(), True, print)
+    assert "its certificate is not hostler's" in found.problem if impostor else not found.problem

@@ -80,7 +80,7 @@ def _cloud(flags: dict[str, Any], kinds: Kinds) -> None:
     optional = {
         f"pools.{POOL}.image": "Image (Enter for the provider's default)",
         f"pools.{POOL}.size": "Size (Enter for the provider's default)",
-        "server.url": "URL at which machines reach hostler (Enter if they cannot)",
+        "server.url": "URL at which machines reach hostler, with https:// (Enter if they cannot)",
     }
     for key, question in optional.items():
         if not (answers.image and key.endswith("image")):

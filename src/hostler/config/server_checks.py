@@ -2,8 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from hostler.addresses import HOST_ALIASES
-from hostler.addresses import is_loopback as is_loopback
+from hostler.addresses import HOST_ALIASES, is_loopback
 from hostler.config.certificates import server_context
 from hostler.config.models import Config
 from hostler.config.problems import Place, Problems, quoted, suggestion

@@ -42,8 +42,9 @@ def calling_home(
     settings = _home(url.rstrip("/") + PREFIX, pin) + assign(
         halt=halt_command, patience=str(patience), grace=str(grace)
     )
+    outfit = outfit or Outfit()
     return (
-        _opening(machine_id, settings, outfit or Outfit())
+        _opening(machine_id, settings + self_limits(outfit), outfit)
         + write("token", f"{machine_id} {boot_token}\n")
         + scripts.part("stub")
         + _SERVE

@@ -93,7 +93,8 @@ def _reuse(source: Source, key: str, slots: int, pool: Key, result: Result) -> N
     if slots > 1 or uses != 1:
         result.put((*pool, "slots"), slots if slots > 1 else None)
         result.put((*pool, "max_uses"), uses)
-        result.draft.put((*pool, "share_machines"), True, "jobs follow each other on a machine")
+        what = "true lets different projects' jobs use one machine, as gitlab-runner does"
+        result.draft.put((*pool, "share_machines"), False, what)
         common.need_way_home(result)
 
 

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from hostler.adapters import Installation
 from hostler.config import Config, Setup, assemble
+from hostler.config.assembly import make_provider
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import AdapterError, HostlerError, Misconfigured, OutcomeUnknown, Throttled
 from hostler.guest import boot
@@ -29,7 +30,10 @@ async def try_machine(config: Config, pool: str, provider: str, home: Home, say:
     """The machine has a name of its own, so that a running hostler takes no notice of it."""
     with TemporaryDirectory(prefix="hostler-check-") as scratch:
         us = Installation(f"{config.server.name[:24]}-check", secrets.token_hex(3), Path(scratch))
-        trial = _Trial(assemble(config, us), pool, provider, home, say)
+        setup = assemble(config, us)
+        # With no forges, so that it starts no cache server, which would outlast the trial.
+        setup.providers[provider] = make_provider(config, provider, us)
+        trial = _Trial(setup, pool, provider, home, say)
         try:
             await trial.run()
         finally:
