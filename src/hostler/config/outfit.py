@@ -78,7 +78,7 @@ class OutfitConfig(Settings):
     """None stands for the provider's default."""
 
     user: Annotated[str, AfterValidator(_user)] | None = None
-    sudo: bool = False
+    sudo: bool | None = None
     env: Env = Field(default_factory=dict, repr=False)
     recipe: bool | None = None
     setup: Script = Field(default="", repr=False)
@@ -113,14 +113,17 @@ class OutfitConfig(Settings):
         as_root = bool(traits.halt_command) and bool(
             stock or recipe or self.user or self.sudo or docker == "private"
         )
+        user = self.user or (DEFAULT_USER if as_root else "")
+        # A job that has an engine can become root, so refusing sudo would only break workflows.
+        root_anyway = user not in ("", "root") and docker in ("private", "host")
         return Outfit(
-            user=self.user or (DEFAULT_USER if as_root else ""),
-            sudo=self.sudo,
+            user=user,
+            sudo=root_anyway if self.sudo is None else self.sudo,
             env=self.env,
             recipe=recipe,
             setup=self.setup,
             ready_command=self.ready_command,
-            tools=self.tools,
+            tools=(*self.tools, "sudo") if self.sudo else self.tools,
             docker=docker,
             network=self.network,
             shares_host=traits.shares_host,

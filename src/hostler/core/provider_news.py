@@ -11,6 +11,7 @@ from hostler.core.actions import (
     ResumeMachine,
 )
 from hostler.core.capacity import ALIVE
+from hostler.core.index import CAN_TAKE_A_JOB
 from hostler.core.model import NEVER, Cleanup, Decision, Machine, MachineState
 from hostler.core.reports import Fault, FaultKind, Power, Sighting
 from hostler.core.state import State
@@ -198,13 +199,25 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
     else:
         removal.drain(state, machine, reason)
     cause = causes.SHORT_OF[sighting.shortage] if sighting.shortage else ""
-    removal.evict(state, machine, reason, causes.RECLAIMED if sighting.doomed else cause)
+    _evict(state, machine, reason, causes.RECLAIMED if sighting.doomed else cause)
     if sighting.power is Power.DELETING:
         _accept_delete(state, machine)
 
 
+def _evict(state: State, machine: Machine, reason: str, cause: str = "") -> None:
+    """One that cannot call home halts by itself some time after `max_age`, which is no failure."""
+    max_age = state.pools[machine.pool].spec.max_age
+    if not machine.calls_home and state.now >= machine.created_at + max_age:
+        for lease in list(state.tenants[machine.id].values()):
+            runner = state.runner_of.get(lease.id)
+            if runner and runner.state in CAN_TAKE_A_JOB and not runner.was_busy:
+                runner.lost, runner.cause = True, cause or causes.LOST  # if it had a job after all
+                moves.finish_runner(state, runner, f"{reason}, past its max_age", Cleanup.VERIFY)
+    removal.evict(state, machine, reason, cause)
+
+
 def _gone(state: State, machine: Machine, reason: str) -> None:
-    removal.evict(state, machine, reason)
+    _evict(state, machine, reason)
     if machine.landed_at is not None:
         state.providers[machine.provider].deleted[machine.id] = state.now
     backoff.clear(state, f"delete/{machine.id}")

@@ -71,7 +71,10 @@ class Outfit:
     network: Network = field(default_factory=Network)
     shares_host: bool = False  # the machine is a process, so nothing outside its home may change
     becomes_root: bool = False  # through sudo, if the boot script is started as another user
-    max_job_time: float = 21600.0  # for a machine that hostler cannot reach to enforce it
+    # For a machine that hostler cannot reach to enforce them.
+    max_job_time: float = 21600.0
+    boot_timeout: float = 600.0
+    max_idle: float = 6300.0  # of a runner that gets no job; hostler retires it well before
 
 
 def basic_auth(login: tuple[str, str]) -> str:

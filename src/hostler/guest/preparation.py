@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from shlex import join, quote
 
+from hostler.core import causes
+from hostler.core.spec import BLIND_CONFIRMATION
 from hostler.guest.launch import Needs, Preparation
 from hostler.guest.outfit import (
     CA_IN_CONTAINERS,
@@ -17,6 +19,9 @@ from hostler.guest.outfit import (
 from hostler.guest.scripts import assign, exports, part, relay, source, with_fetch, write
 
 TOOL_CACHE = "/opt/hostedtoolcache"
+# hostler's own, explained stop comes first, though it may learn of a job a whole window late.
+MARGIN = 2 * BLIND_CONFIRMATION
+_LONGEST = 10**9  # seconds that any shell can count
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
 
 
@@ -152,8 +157,6 @@ def _tools(outfit: Outfit, needs: Sequence[Needs]) -> Iterator[str]:
     usual = _joined(*(each.usual_tools for each in needs))
     if outfit.docker in ("private", "host"):
         usual = _joined(usual, ["docker"])
-    if outfit.sudo:
-        required = _joined(required, ["sudo"])
     if outfit.recipe:  # it has promised them
         required, usual = _joined(required, usual), ()
     if required:
@@ -185,5 +188,11 @@ def _pools_script(name: str, text: str, shell: str) -> str:
 
 
 def self_limits(outfit: Outfit) -> str:
-    """The settings by which a machine that cannot call home limits its own life."""
-    return assign(max_job_time=f"{outfit.max_job_time:.0f}")
+    """The settings by which a machine that hostler does not reach limits its own life."""
+    limits = {
+        "boot_limit": outfit.boot_timeout + MARGIN,
+        "idle_limit": outfit.max_idle,
+        "job_limit": outfit.max_job_time + MARGIN,
+    }
+    seconds = {name: f"{min(limit, _LONGEST):.0f}" for name, limit in limits.items()}
+    return assign(**seconds, limit_notice=causes.time_limit(outfit.max_job_time))
