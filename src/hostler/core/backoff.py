@@ -9,6 +9,7 @@ from hostler.core.state import State
 LONGEST = 300.0
 FORGOTTEN_AFTER = 900.0
 LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
+PAID_KINDS = ("boot", "lost", "start")  # of problems in which each failure uses up a machine
 FIRST_DELAY = {
     FaultKind.NO_CAPACITY: 15.0,
     FaultKind.THROTTLED: 2.0,
@@ -61,8 +62,28 @@ def fail(
         wait = max(delay(problem.failures, FIRST_DELAY[fault.kind]), fault.retry_after)
     else:
         wait = delay(problem.failures, 1.0) if problem.failures > 1 else 0.0
-    pause(state, problem, state.now + wait)
+    pause(state, problem, state.now + max(wait, _paid_delay(state, problem)))
     _replan(state)
+
+
+def _paid_delay(state: State, problem: Problem) -> float:
+    """Where each try buys a billing period, the tries thin out to one in a period."""
+    kind, *names = problem.id.split("/")
+    if kind not in PAID_KINDS or problem.failures < 2 or problem.fault == FaultKind.NO_CAPACITY:
+        return 0.0
+    providers = names[1:]
+    if kind == "start":  # it holds up the runners on all the pool's providers
+        pool = state.pools.get(names[1])
+        providers = [source.provider for source in pool.spec.sources] if pool else []
+    specs = (state.providers[name].spec for name in providers if name in state.providers)
+    period = min((spec.billing_period for spec in specs), default=0.0)
+    return delay(problem.failures - 1, period / 16, period)
+
+
+def shorten(problem: Problem) -> None:
+    """The config has been read again and may be mended, so a billing period is too long to wait."""
+    if problem.id.split("/")[0] in PAID_KINDS:
+        problem.until = min(problem.until, problem.failed_at + LONGEST)
 
 
 def blame(state: State, problem: Problem, fault: Fault | None) -> None:
@@ -98,7 +119,8 @@ def spend(state: State, keys: tuple[str, ...]) -> None:
     for key in keys:
         problem = state.problems.get(key)
         if problem is not None and problem.failures > 1:
-            pause(state, problem, state.now + delay(problem.failures, 10.0))
+            wait = max(delay(problem.failures, 10.0), _paid_delay(state, problem))
+            pause(state, problem, state.now + wait)
 
 
 def blocking(state: State, keys: tuple[str, ...]) -> Problem | None:

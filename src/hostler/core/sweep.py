@@ -1,6 +1,8 @@
 """Leaks: things that bear a name we issued, and that no record accounts for.
 
-One sighting proves nothing, since lists lag. What we did not issue is never touched.
+One sighting proves nothing, since lists lag. What we did not issue is never touched, but for a
+machine that has halted for good and is still paid for, as after a lost state. It has no job, and
+a hostler that knew it would have deleted it long before.
 """
 
 from collections.abc import Mapping
@@ -11,6 +13,8 @@ from hostler.core.reports import Power, Presence, RunnerReport, Sighting
 from hostler.core.state import ForgeState, ProviderState, State
 
 LEAKED = "a leak: it bears a name of ours, has no record, and was seen twice"
+ABANDONED = "abandoned: it bears our name, has no record, has halted and is still paid for"
+HALTED_FOR = 600.0  # at least; a new machine may read as halted just before it starts
 
 
 def machines(
@@ -25,10 +29,13 @@ def machines(
     for key, sighting in unknown.items():
         if key in state.machines or key in provider.deleted or sighting.power is Power.DELETING:
             continue
-        if not state.ids.issued(key, "m"):
+        issued = state.ids.issued(key, "m")
+        wait = 0.0 if issued else max(HALTED_FOR, 2 * provider.spec.horizon)
+        if not (issued or sighting.final):
             strangers += 1
-        elif began > seen_before.get(key, now):
-            leak = Machine(key, "", name, MachineState.DELETING, now, LEAKED, now, ref=sighting.ref)
+        elif began > seen_before.get(key, now) + wait:
+            reason = LEAKED if issued else ABANDONED
+            leak = Machine(key, "", name, MachineState.DELETING, now, reason, now, ref=sighting.ref)
             leak.sent_at = leak.landed_at = now
             leak.sighted = leak.suspect = True
             moves.add_machine(state, leak)
@@ -39,8 +46,8 @@ def machines(
             state,
             f"strangers/{name}",
             f"provider {name} has machines with our name that this state did not make; they are "
-            "left alone. If state was lost, remove them by hand; if they are another hostler's, "
-            "give each its own server.name",
+            "left alone. If state was lost, remove by hand those that do not halt and go; if they "
+            "are another hostler's, give each its own server.name",
         )
     elif state.problems:
         backoff.clear(state, f"strangers/{name}")
@@ -58,7 +65,7 @@ def runners(
             continue
         if began > seen_before.get(key, now):
             leak = Runner(key, forge.spec.name, "", RunnerState.FINISHED, now, LEAKED, now)
-            leak.ref, leak.cleanup = report.ref, Cleanup.DEREGISTER
+            leak.ref, leak.repo, leak.cleanup = report.ref, report.repo, Cleanup.DEREGISTER
             moves.add_runner(state, leak)
         else:
             forge.leaks[key] = seen_before.get(key, now)
