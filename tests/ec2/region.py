@@ -27,6 +27,7 @@ OF_READS, OF_WRITES = (100, 20), (50, 5)
 ALSO_NEEDS = {
     "CreateFleet": {"ec2:RunInstances", "ec2:CreateTags"},
     "CreateLaunchTemplate": {"ec2:CreateTags"},
+    "CreateSecurityGroup": {"ec2:CreateTags"},
 }
 PASSING = {"running": "pending", "stopped": "stopping", "terminated": "shutting-down"}
 TEMPLATE = "LaunchTemplateConfigs.1.LaunchTemplateSpecification"
@@ -46,6 +47,8 @@ class Instance:
     changed_at: float = field(default_factory=time.monotonic)
     reason: str = ""  # for its end, if no call ended it
     noticed: bool = False
+    endpoint: str = "enabled"  # of its metadata service
+    endpoint_at: float = 0.0
     vm: object = None
 
 
@@ -55,6 +58,8 @@ class Region:
         self.url = ""
         statements = json.loads(from_docs("ec2.md", "json")[0])["Statement"]
         self.allowed = {action for statement in statements for action in statement["Action"]}
+        (tagging,) = (each for each in statements if each["Action"] == ["ec2:CreateTags"])
+        self.may_tag = tagging["Condition"]["StringEquals"]["ec2:CreateAction"]
         self.lag = 0.0  # for this long a new instance is unknown, and a change of state under way
         self.launch_time = 0.0
         self.page = 1000
@@ -113,6 +118,8 @@ class Region:
         if lacking := {f"{service}:{action}", *ALSO_NEEDS.get(action, ())} - self.allowed:
             message = f"Not authorized to perform: {min(lacking)}. Encoded message: {'x' * 900}"
             raise Refusal("UnauthorizedOperation", message, 403)
+        if action in ALSO_NEEDS and action not in self.may_tag:
+            raise Refusal("UnauthorizedOperation", "Not authorized to perform: ec2:CreateTags", 403)
         usual = OF_READS if action.startswith(("Describe", "Get")) else OF_WRITES
         burst, refill = (each * self.limit_scale for each in LIMITS.get(action, usual))
         now = time.monotonic()
@@ -147,6 +154,7 @@ class Region:
     async def _becomes(self, instance, state):
         if instance.state != state:
             instance.state, instance.changed_at = state, time.monotonic()
+            assert state != "running" or instance.endpoint == "enabled", "it boots with no metadata"
             if vm := instance.vm:
                 await {"running": vm.start, "stopped": vm.stop, "terminated": vm.stop}[state]()
 
@@ -218,6 +226,10 @@ class Region:
                 reservations.remove(reservation)
                 continue
             item.find("instanceState/name").text = state = self._shown(instance)
+            applied = time.monotonic() >= instance.endpoint_at + self.lag
+            metadata = {"httpEndpoint": instance.endpoint}
+            metadata["state"] = "applied" if applied else "pending"
+            replace_child(item, "metadataOptions", metadata)
             if reason := instance.reason:
                 replace_child(item, "stateReason", {"code": reason, "message": f"{reason}: ended"})
             if any(state not in values(each, "Value") for each in by_state):
@@ -253,6 +265,15 @@ class Region:
 
     async def StartInstances(self, request, form):
         return await self._change(request, form, "running", ("stopped",))
+
+    async def ModifyInstanceMetadataOptions(self, request, form):
+        instance = self._known(form["InstanceId"])
+        if self._shown(instance) not in ("running", "stopped"):
+            raise Refusal("IncorrectInstanceState", "It is neither running nor stopped")
+        if instance.endpoint != form["HttpEndpoint"]:
+            instance.endpoint, instance.endpoint_at = form["HttpEndpoint"], time.monotonic()
+        options = {"state": "pending", "httpEndpoint": instance.endpoint}
+        return xml("ModifyInstanceMetadataOptionsResponse", {"instanceMetadataOptions": options})
 
     async def DescribeSpotInstanceRequests(self, request, form):
         (wanted,) = take_tables(form, "Filter")

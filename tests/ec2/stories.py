@@ -20,7 +20,11 @@ class Stories:
         region.sold_out = lambda market, _: market == "spot" and "InsufficientInstanceCapacity"
         provider = region.provider_config(url=False, poll="500ms", market="spot-first")
         async with project.hostler(provider=provider, pool=AS_IT_IS) as hostler:
-            await asyncio.gather(hostler.start(), project.push())
+            await asyncio.gather(hostler.start(), project.push(held=True))
+            await project.running(hostler, 1)
+            (instance,) = region.instances.values()
+            await hostler.until(lambda: instance.endpoint == "disabled", "its metadata to go")
+            project.let_go()
             await project.passed(hostler, 1)
             assert hostler.warnings() == []
         assert [each.state for each in region.instances.values()] == ["terminated"]
@@ -72,9 +76,26 @@ class Stories:
             await project.push(held=True)
             await project.running(hostler, 1)
             assert list(region.instances) == [ref] and instance.state == "running"
+            changes = region.sent("ModifyInstanceMetadataOptions")
+            endpoints = [each["HttpEndpoint"] for each in changes]
+            assert endpoints[0] == endpoints[-1] == "disabled" and "enabled" in endpoints
             region.vms = None  # its replacement need not boot
             project.let_go()
             assert await project.conclusions(hostler, 1) == ["success"]
+
+    async def test_no_job_starts_on_an_instance_whose_metadata_service_is_on(self, project, region):
+        permission = "ec2:ModifyInstanceMetadataOptions"
+        region.allowed.remove(permission)
+        provider, pool = region.provider_config(poll="500ms"), AS_IT_IS | {"max_machines": 1}
+        async with project.hostler(provider=provider, pool=pool) as hostler:
+            await asyncio.gather(hostler.start(), project.push(held=True))
+            await hostler.until(lambda: any(permission in each for each in hostler.warnings()))
+            assert not hostler.logged("machine.ready")
+            region.allowed.add(permission)
+            await project.running(hostler, 1)
+            assert list(region.instances.values())[-1].endpoint == "disabled"
+            project.let_go()
+            await project.passed(hostler, 1)
 
     async def test_a_sold_out_provider_and_a_refused_one_hold_up_no_job(self, project, region):
         region.sold_out = lambda *_: "InsufficientInstanceCapacity"

@@ -62,6 +62,13 @@ def test_the_longest_usual_boot_data_fits_with_the_recipe_and_a_private_engine(t
         ({"template_options": {"MetadataOptions": {"HttpEndpoint": "disabled"}}}, "IMDSv2"),
         ({"template_options": {"DisableApiTermination": True}}, "must be able to delete"),
         ({"template_options": {"DisableApiStop": True}}, "must be able to delete"),
+        ({"instance_profile": "ci"}, "add to [pools.small.provider.box] metadata_for_jobs = true"),
+        ({"template_options": {"IamInstanceProfile": {"Name": "ci"}}}, "metadata_for_jobs = true"),
+        ({"template_options": {"MetadataOptions": {"HttpPutResponseHopLimit": 2}}}, "no effect"),
+        ({"ssh_from": "10.0.0.1/8"}, "no host bits"),
+        ({"ssh_user": "admin"}, "remove it, and let callers in with ssh_from = "),
+        ({"ssh_from": "office"}, "must be addresses or ranges"),
+        ({"ssh_from": "10.0.0.0/8", "security_groups": "sg-1"}, "no effect beside"),
         ({"fleet_options": {"Type": "maintain"}}, "cannot set Type"),
     ],
     ids=lambda value: str(value)[:30],
@@ -84,7 +91,7 @@ def test_only_what_shapes_an_instance_replaces_idle_ones(tmp_path):
     def shape(**keys):
         return assembled(tmp_path, keys).spec.pools["small"].sources[0].template
 
-    assert shape() == shape(request_share=2, ssh_user="admin", private_address=True)
+    assert shape() == shape(request_share=2, private_address=True)
     assert shape() != shape(image="ami-2")
 
 

@@ -13,6 +13,7 @@ from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled, Unavailable
 from hostler.providers.ec2.config import InstanceOptions
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
+from tests.ec2.closed import Closed
 from tests.ec2.region import HANG_UP, OF_WRITES
 from tests.ec2.stories import Stories
 from tests.ec2.wire import Refusal
@@ -35,6 +36,10 @@ class TestConformance(ProviderConformance):
     async def test_the_boot_script_runs_unchanged(self, harness, provider, vms):
         harness.region.vms = vms
         await super().test_the_boot_script_runs_unchanged(harness, provider)
+
+
+class TestClosed(Closed):
+    pass
 
 
 class TestThroughHostler(Stories):
@@ -70,6 +75,7 @@ def template_of(instance):
 async def test_an_instance_is_tagged_encrypted_and_locked_down_from_its_launch(aws, moto):
     group = moto.ec2.create_security_group(GroupName=secrets.token_hex(4), Description="ci")
     keys = {"instance_profile": "ci", "disk_size": "50g", "tags": {"team": "a&b <c>"}}
+    keys["metadata_for_jobs"] = True
     instance = await launched(aws, security_groups=group["GroupId"], public_ip=False, **keys)
     assert {
         "MetadataOptions.HttpTokens": "required",
@@ -152,7 +158,7 @@ async def test_a_users_launch_template_is_the_base_of_ours(aws, moto):
     instance = await launched(aws, launch_template=name, image=None, instance_types=[])
     assert (instance.choice["ImageId"], instance.choice["InstanceType"]) == (OLD, "c5.large")
     ours = template_of(instance)
-    assert (ours["KeyName"], ours["MetadataOptions.HttpPutResponseHopLimit"]) == ("theirs", "2")
+    assert (ours["KeyName"], ours["MetadataOptions.HttpPutResponseHopLimit"]) == ("theirs", "1")
     assert ours["MetadataOptions.HttpTokens"] == "required"
     assert not {"DisableApiTermination", "DisableApiStop"} & ours.keys()
     theirs, boot = parts(instance.user_data)

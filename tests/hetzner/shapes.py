@@ -71,6 +71,12 @@ def image(number, name=None, **keys):
     }
 
 
+def rule(direction, protocol, port=None, source_ips=(), destination_ips=(), description=None):
+    ranges = {"source_ips": [*source_ips], "destination_ips": [*destination_ips]}
+    words = {"direction": direction, "protocol": protocol, "description": description}
+    return {"port": port, **words, **ranges}
+
+
 def action(number, command, server):
     return {
         "id": number,

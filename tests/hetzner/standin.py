@@ -5,11 +5,14 @@ a server with an action running is locked, and every request draws on the hour's
 Time passes only in `step`.
 """
 
+import base64
+import hashlib
 import itertools
 import re
 from collections import defaultdict
 
 from aiohttp import web
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from tests.hetzner import shapes
 
@@ -26,6 +29,7 @@ STATUSES = {
     "resource_unavailable": 412,
     "invalid_input": 422,
     "placement_error": 422,
+    "private_net_only_server": 422,
     "locked": 423,
     "protected": 423,
     "rate_limit_exceeded": 429,
@@ -65,6 +69,7 @@ class Project:
         self.app.add_routes(
             [
                 web.post("/v1/servers", self._create),
+                web.post("/v1/{kind:firewalls|ssh_keys}", self._add),
                 web.delete(r"/v1/servers/{id:\d+}", self._delete),
                 web.get("/v1/actions", self._actions),
                 web.get(r"/v1/servers/{id:\d+}/actions", self._server_actions),
@@ -145,6 +150,8 @@ class Project:
         for term in filter(None, query.get("label_selector", "").split(",")):
             key, value = re.split("==?", term)
             items = [item for item in items if item["labels"].get(key) == value]
+        if "name" in query:
+            items = [item for item in items if item["name"] == query["name"]]
         if kind == "images" and query.get("include_deprecated") != "true":
             items = [item for item in items if not item["deprecated"]]
         return 200, _page(kind, items, query)
@@ -167,6 +174,21 @@ class Project:
         self.servers.remove(server)
         return 200, {"action": self._begin("delete_server", server)}
 
+    async def _add(self, request):
+        kind, body = request.match_info["kind"], await request.json()
+        if not 0 < len(body.get("name", "")) <= 128:
+            raise invalid("name")
+        if any(item["name"] == body["name"] for item in self.things[kind]):
+            raise Refusal("uniqueness_error", "name is already used")
+        item = {"id": next(self._ids), "created": shapes.THEN, "labels": {}, **body}
+        if kind == "firewalls":
+            item |= {"rules": [shapes.rule(**each) for each in body.get("rules", ())]}
+            item |= {"applied_to": []}
+        else:
+            item["fingerprint"] = _fingerprint(body.get("public_key", ""))
+        self.things[kind].append(item)
+        return 201, {kind[:-1]: item}
+
     async def _create(self, request):
         body = await request.json()
         _check_form(body)
@@ -178,6 +200,8 @@ class Project:
                 self._find(key, each, key)
         for each in body.get("firewalls", ()):
             self._find("firewalls", each["firewall"], "firewalls")
+        if body.get("firewalls") and not any(body.get("public_net", {"usual": True}).values()):
+            raise Refusal("private_net_only_server", "the server has no public interface")
         if place["name"] not in (offer["name"] for offer in kind["locations"]):
             raise Refusal("invalid_input", "unsupported location for server type")
         if any(server["name"] == body["name"] for server in self.servers):
@@ -208,6 +232,14 @@ def _check_form(body):
     for key, value in body.get("labels", {}).items():
         if not re.fullmatch(rf"([a-z0-9.-]+/)?{LABEL}=({LABEL})?", f"{key}={value}"):
             raise invalid("labels")
+
+
+def _fingerprint(public_key):
+    try:
+        load_ssh_public_key(public_key.encode())
+    except ValueError:
+        raise invalid("public_key") from None
+    return hashlib.md5(base64.b64decode(public_key.split()[1])).digest().hex(":")
 
 
 def _page(key, items, query):

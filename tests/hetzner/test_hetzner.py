@@ -25,7 +25,7 @@ class TestConformance(ProviderConformance):
 
 async def test_a_pools_own_keys_reach_the_server(harness, cloud):
     options = {"locations": "NBG1", "networks": "builds", "firewalls": [41], "ipv4": False}
-    options |= {"placement_group": "apart", "labels": {"team": "ci"}, "ssh_key": "the key"}
+    options |= {"placement_group": "apart", "labels": {"team": "ci"}}
     provider = harness.with_keys(
         {"size": "cax11", "options": options},
         ssh_keys=21,
@@ -50,7 +50,6 @@ async def test_a_pools_own_keys_reach_the_server(harness, cloud):
     }
     info = await provider.connect_info(machine)
     assert info.address == f"2001:db8:{int(machine.ref):x}::1"
-    assert (info.username, info.private_key) == ("root", "the key\n")
     inside = harness.with_keys(private_address=True)
     assert (await inside.connect_info(machine)).address == "10.0.0.2"
 
@@ -72,7 +71,7 @@ async def test_the_newest_finished_snapshot_is_taken(harness, cloud, image, chos
 async def test_a_snapshot_that_was_replaced_fails_one_create(harness, cloud):
     cloud.things["images"].append(shapes.image(61, description="runner"))
     provider = harness.with_keys(image="runner")
-    await provider.check()
+    await harness.create(provider)
     cloud.things["images"][-1] = shapes.image(62, description="runner")
     with pytest.raises(Misconfigured, match="field 'image'"):
         await harness.create(provider)
@@ -115,7 +114,7 @@ async def test_a_limit_of_the_account_is_named_and_no_other_place_is_tried(harne
 async def test_a_refused_create_is_read_by_its_code_and_not_repeated(harness, cloud, code, kind):
     cloud.refusals["POST"].append(code)
     with pytest.raises(kind, match=code):
-        await harness.create(harness.provider())
+        await harness.create(harness.with_keys(firewalls="closed", ssh_keys="Admins"))
     assert cloud.requests.count("POST /servers") == 1
 
 
@@ -138,6 +137,7 @@ async def test_a_new_server_is_starting_until_it_runs_and_stopped_once_it_is_off
         (seen,) = await provider.list()
         assert await provider.get(machine) == seen
         powers.append(seen.power)
+        assert seen.final == (seen.power is Power.STOPPED)
     assert powers == ["starting", "starting", "running", "stopped"]
 
 
@@ -165,7 +165,7 @@ async def test_a_create_that_fails_later_tells_its_cause(
 async def test_a_fleet_is_watched_by_the_page(harness, cloud):
     provider = harness.provider()
     await asyncio.gather(*(harness.create(provider) for _ in range(120)))
-    assert len(cloud.requests) == 120 + 2  # and one look-up each of the type and the image
+    assert len(cloud.requests) == 120 + 2 + 2 * 3  # the type and the image; the firewall and key
     cloud.settle()
     for calls in (240 // 25 + 1 + 3, 3):  # their actions are read until they are over
         cloud.requests.clear()

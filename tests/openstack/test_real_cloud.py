@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hostler.core.reports import MachineRef, Power
-from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
+from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Refused, Unavailable
 from hostler.providers.openstack.blueprint import MAX_USER_DATA
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
 from tests.e2e.harness import Hostler
@@ -143,13 +143,53 @@ async def test_a_job_moves_on_from_no_valid_host_and_its_server_is_reaped_when_i
         await project.passed(hostler, 1)
 
 
+async def inbound_rules(harness, machine):
+    (port,) = (await harness.call("neutron", "GET", f"/ports?device_id={machine.ref}"))["ports"]
+    (group,) = port["security_groups"]
+    path = f"/security-group-rules?security_group_id={group}&direction=ingress"
+    return group, (await harness.call("neutron", "GET", path))["security_group_rules"]
+
+
+async def test_racing_servers_share_a_group_that_admits_nothing_but_the_ssh_asked_for(harness):
+    providers = [harness.provider() for _ in range(2)]
+    await providers[0].check()
+    named = f"/security-groups?name={harness.installation.name}-closed"
+    assert (await harness.call("neutron", "GET", named))["security_groups"] == []
+    await asyncio.gather(*(provider._groups.ensure(()) for provider in providers))
+    (only,) = (await harness.call("neutron", "GET", named))["security_groups"]
+    machine = await harness.running(providers[0])
+    assert await inbound_rules(harness, machine) == (only["id"], [])
+    with pytest.raises(Refused, match="add ssh_from = "):
+        await providers[0].connect_info(machine)
+
+    provider = harness.with_keys(ssh_from="192.0.2.7, 2001:db8::/32")
+    group, rules = await inbound_rules(harness, await harness.running(provider))
+    found = {(r["port_range_min"], r["port_range_max"], r["remote_ip_prefix"]) for r in rules}
+    assert found == {(22, 22, "192.0.2.7/32"), (22, 22, "2001:db8::/32")}
+    rule = {"security_group_rule": {"security_group_id": group, "direction": "ingress"}}
+    await harness.call("neutron", "POST", "/security-group-rules", rule)
+    with pytest.raises(Misconfigured, match="inbound rule that hostler did not add"):
+        await provider.check()
+
+
+async def test_only_a_server_that_halted_by_itself_is_final(harness):
+    provider = harness.with_keys(networks=[], create_options={"networks": "none"})
+    machine = await harness.running(provider)
+    await provider.suspend(machine)
+    assert [(seen.power, seen.final) for seen in await provider.list()] == [(Power.STOPPED, False)]
+    await provider.resume(machine)
+    await harness.halt(None, machine.ref)
+    await harness.reaches(provider, machine, Power.STOPPED)
+    assert [seen.final for seen in await provider.list()] == [True]
+
+
 async def test_a_pools_own_keys_reach_the_server_which_sleeps_in_each_way(harness, openstack):
     name = harness.installation.name
     image = await asyncio.to_thread(openstack.add_image, name)
     group = {"security_group": {"name": name}}
     await harness.call("neutron", "POST", "/security-groups", group)
     await harness.call("nova", "POST", "/os-keypairs", {"keypair": {"name": name}})
-    options = {"zone": "nova", "security_groups": name, "key_name": name, "ssh_user": "debian"}
+    options = {"zone": "nova", "security_groups": name, "key_name": name}
     options["create_options"] = {"metadata": {"team": "ci"}, "tags": ["mine"]}
     pool = {"image": name, "size": "large", "options": options}
     provider = harness.with_keys(pool, create_options={"description": "a runner"})
@@ -161,7 +201,7 @@ async def test_a_pools_own_keys_reach_the_server_which_sleeps_in_each_way(harnes
     assert (server["description"], server["metadata"]["team"]) == ("a runner", "ci")
     assert server["OS-EXT-AZ:availability_zone"] == "nova" and "mine" in server["tags"]
     info = await provider.connect_info(machine)
-    assert (info.address, info.username) == (server["addresses"]["builds"][0]["addr"], "debian")
+    assert info.address == server["addresses"]["builds"][0]["addr"]
     assert "FAKE CONSOLE OUTPUT" in await provider.console(machine)
     for how, status in (("suspend", "SUSPENDED"), ("shelve", "SHELVED")):
         sleeper = harness.with_keys(suspend_by=how)

@@ -106,7 +106,7 @@ async def test_the_script_follows_the_users_setup_and_runs_on_each_boot_of_its_o
         f"{GREETING}[ -e /root/checked ] || {schema}\ntouch /root/checked\n"
         'echo "first in $HOME after" $(cat /root/order).\nexec sleep 600\n'
     )
-    vm = await vms.boot(gzip.compress(user_data(first, own.as_string())))
+    vm = await vms.boot(gzip.compress(user_data(first, own.as_string(), metadata_for_jobs=True)))
     ran = "first in /root after script runcmd é."
     console = await vm.shows(ran)
     assert AWKWARD in console
@@ -123,3 +123,28 @@ async def test_the_script_follows_the_users_setup_and_runs_on_each_boot_of_its_o
     await vm.start()
     await vm.halted()
     assert (await vm.console()).count("first in") == 2
+
+
+@pytest.mark.slow
+async def test_no_copy_of_the_boot_data_is_left_and_a_boot_with_no_metadata_service_works(vms):
+    own = "#cloud-config\nruncmd: [': a-secret-of-the-user']\n"
+    script = (
+        "rm -rf /var/lib/cloud/seed\n"  # which plays the service
+        "echo copies: $(grep -rl 'a-secret-of-the-[u]ser' /var/lib/cloud /run/cloud-init).\n"
+        "cat /run/rules\necho over\nexec sleep 600\n"
+    )
+    vm = await vms.boot(user_data(script, own))
+    await vm.shows("over\n")
+    await vm.shows(BOOTED)
+    await vm.stop()
+    await vm.start()
+    console = await vm.shows("over\n", times=2)
+    assert console.count("copies: .") == 2
+    assert console.count("-4 rule add priority 1 to 169.254.169.254 ") == 2
+
+
+@pytest.mark.slow
+async def test_a_machine_that_cannot_close_the_metadata_service_halts_before_its_guest(vms):
+    vm = await vms.boot(user_data("echo the guest; exec sleep 600", "#!/bin/sh\n>/etc/no-rules"))
+    await vm.halted()
+    assert "the guest" not in await vm.console()

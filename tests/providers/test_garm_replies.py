@@ -242,6 +242,18 @@ def test_a_request_that_cannot_work_is_refused_beforehand(box, tmp_path):
         Garm.PoolOptions(extra_specs={"runner_install_template": "eA=="})
 
 
+@pytest.mark.parametrize("granted", [True, False])
+async def test_a_role_and_the_metadata_service_reach_jobs_only_if_granted(tmp_path, granted):
+    specs = {"iam_instance_profile": "ci"}
+    unsure = Scripted(tmp_path, extra_specs=specs)
+    with pytest.raises(Misconfigured, match="metadata_for_jobs = true to grant it"):
+        unsure.garm.validate(unsure.order)
+    box = Scripted(tmp_path, extra_specs=specs, metadata_for_jobs=granted)
+    sent = box.garm._bootstrap(box.order)["extra_specs"]
+    assert ("iam_instance_profile" in sent) == granted
+    assert (b"rule add" in base64.b64decode(sent["runner_install_template"])) != granted
+
+
 async def test_a_script_that_cloud_init_did_not_start_may_not_halt_its_host(box, tmp_path):
     harmless = box.garm.traits.halt_command.replace("sudo -n poweroff", "echo halted")
     assert "poweroff" not in harmless

@@ -24,8 +24,8 @@ def spec_of(directory, box):
 @pytest.mark.parametrize(
     ("box", "keys"),
     [
-        (HETZNER, {"ssh_user": "admin", "private_address": True}),
-        (OPENSTACK, {"ssh_user": "admin", "concurrency": 4, "timeout": 9, "volume_timeout": 9}),
+        (HETZNER, {"private_address": True}),
+        (OPENSTACK, {"concurrency": 4, "timeout": 9, "volume_timeout": 9}),
         ({"kind": "kubernetes"}, {"concurrency": 4}),
     ],
 )

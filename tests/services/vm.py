@@ -4,7 +4,8 @@
     await vm.shows("text"); await vm.stop(); await vm.start(); await vm.halted(); await vm.remove()
 
 `poweroff` stops the container. cloud-init reads the user data from a directory and has no other
-data source, so it asks no metadata service. The host's loopback is in reach.
+data source, so it asks no metadata service. The network is the host's, so its loopback is in reach,
+and `ip rule` only takes notes, in /run/rules.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ class=StreamHandler
 """
 # The modules that run users' commands, in Debian's order.
 SETTINGS = {
-    "datasource_list": ["NoCloud"],
+    "datasource_list": ["NoCloud", "None"],
     "datasource": {"NoCloud": {"fs_label": None}},
     "network": {"config": "disabled"},
     "cloud_init_modules": ["bootcmd", "write-files"],
@@ -57,6 +58,11 @@ for stage in ("init --local", "init", "modules --mode=config", "modules --mode=f
     if not os.fork():
         sys.exit(main(["cloud-init", *stage.split()]))
     os.wait()
+"""
+IP = """\
+#!/usr/bin/dash
+[ "$2" = rule ] || PATH=${PATH#*:} exec ip "$@"
+[ ! -e /etc/no-rules ] && echo "$*" >>/run/rules
 """
 # busybox's poweroff sends USR2 to process 1, whose exit ends every process in the container.
 INIT = f"""\
@@ -81,6 +87,7 @@ class Vm:
         files = {
             "etc/cloud/cloud.cfg": yaml.safe_dump(SETTINGS).encode(),
             "etc/stages.py": STAGES.encode(),
+            "opt/vm/ip": IP.encode(),
             "var/log/cloud-init.log": b"",
             "var/lib/cloud/seed/nocloud/meta-data": f"instance-id: {secrets.token_hex(4)}".encode(),
             "var/lib/cloud/seed/nocloud/user-data": user_data,
@@ -89,7 +96,7 @@ class Vm:
         with tarfile.open(fileobj=buffer, mode="w") as archive:
             for name, data in files.items():
                 entry = tarfile.TarInfo(name)
-                entry.size = len(data)
+                entry.size, entry.mode = len(data), 0o755
                 archive.addfile(entry, io.BytesIO(data))
         await self._call("PUT", "/archive?path=/", buffer.getvalue())
 
@@ -143,7 +150,7 @@ class Vms:
         container = {
             "Image": self.engine.image,
             "Cmd": ["/bin/sh", "-c", INIT],
-            "Env": [f"PATH={PATH}"],
+            "Env": [f"PATH=/opt/vm:{PATH}"],
             "Tty": True,  # which gives it a /dev/console
             "HostConfig": {
                 "NetworkMode": "host",

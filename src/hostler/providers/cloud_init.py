@@ -20,6 +20,7 @@ import yaml
 from pydantic import BeforeValidator, ValidationInfo
 
 from hostler.errors import Misconfigured
+from hostler.guest import scripts
 from hostler.settings import decode_text, resolve_path
 
 HALT = "poweroff"  # the guest runs as root
@@ -29,25 +30,29 @@ MAX_OWN_BYTES = 1024 * 1024
 _OUR_NAME = "zzzz-hostler"
 # It runs once for each instance, and leaves a starter for the boots after a stop. The boot script
 # lies in the instance's own directory, so a machine made from an image of this one starts afresh.
+# With its metadata service off, cloud-init knows an instance only as "iid-datasource-none".
 # The guest is detached, since a job may wait for cloud-init to finish.
 _INSTALLER = """\
 #!/bin/sh
 set -e
-(umask 077; cat >/var/lib/cloud/instance/hostler-boot) <<'{end}'
+script=$(readlink -f /var/lib/cloud/instance)/hostler-boot
+(umask 077; cat >"$script") <<'{end}'
 {script}{end}
 starter=/var/lib/cloud/scripts/per-boot/{name}
 mkdir -p "${{starter%/*}}"
-cat >"$starter" <<'END'
-#!/bin/sh
-script=/var/lib/cloud/instance/hostler-boot
-[ -f "$script" ] || exit 0
-export HOME="${{HOME:-/root}}"
+printf '#!/bin/sh\\nscript="%s"\\n' "$script" >"$starter"
+cat >>"$starter" <<'END'
+case $(readlink -f /var/lib/cloud/instance) in
+"${{script%/*}}" | */iid-datasource-none) ;;
+*) exit 0 ;;
+esac
+export HOME="${{HOME:-/root}}" HOSTLER_BOOT="$script"
 console=/dev/console
 true 2>/dev/null >"$console" || console=/dev/null
 setsid sh -c 'sh "$0" 2>&1 | tee -a /var/log/hostler.log' "$script" </dev/null >"$console" 2>&1 &
 END
 chmod 700 "$starter"
-sync "$starter" /var/lib/cloud/instance/hostler-boot 2>/dev/null || true
+sync "$starter" "$script" 2>/dev/null || true
 exec "$starter"
 """
 # How cloud-init tells data that has no MIME header. The first match counts.
@@ -85,9 +90,14 @@ class _Part:
         )
 
 
-def user_data(boot_script: str, own: str | None) -> bytes:
-    """A MIME document in ASCII. The boot script runs as root on each boot, after all of `own`."""
+def user_data(boot_script: str, own: str | None, metadata_for_jobs: bool | None = False) -> bytes:
+    """A MIME document in ASCII. The boot script runs as root on each boot, after all of `own`.
+
+    Unless jobs may have them, the metadata service is closed and the boot data removed first.
+    """
     script = boot_script.removesuffix("\n") + "\n"
+    if not metadata_for_jobs:
+        script = f"(\n{scripts.part('close')}) || exec {HALT}\n{script}"
     installer = _INSTALLER.format(script=script, end=f"END_{_digest(script)}", name=_OUR_NAME)
     name = f'Content-Disposition: attachment; filename="{_OUR_NAME}"\n'
     try:

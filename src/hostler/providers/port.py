@@ -47,6 +47,7 @@ class ProviderTraits:
     # Its machines are virtual ones from stock cloud images, and the boot script runs as root. A
     # pool then defaults to the recipe, an unprivileged user and a private engine.
     stock_images: bool = False
+    closes_metadata: bool = False  # it has `close_metadata`
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
     reads_lag: bool = True  # False: once a create has returned, every read shows its machine
     site: str = ""  # its region or the like, which may not change while it has machines
@@ -128,7 +129,15 @@ class Provider(ABC, Generic[C]):
         """Safe to repeat."""
         raise Misconfigured(f"provider {self.name} cannot resume machines")
 
+    async def close_metadata(self, machine: MachineRef) -> None:
+        """Turn off its metadata service, unless its pool grants that to jobs. Safe to repeat.
+
+        Called after each boot, and where the machine calls home, before it gets a job.
+        """
+        return None
+
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
+        """May also raise `Refused`, with the key that would let callers in."""
         return None
 
     async def console(self, machine: MachineRef) -> str:

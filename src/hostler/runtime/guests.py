@@ -16,6 +16,7 @@ from hostler.guest.launch import Launch, Preparation
 from hostler.guest.preparation import one_job_preparation, preparation
 from hostler.runtime.evidence import Evidence
 from hostler.runtime.journal import Journal, describe
+from hostler.runtime.metadata import MetadataGate
 
 CANNOT_EXECUTE = 126
 
@@ -34,15 +35,15 @@ class Guests:
     ) -> None:
         self._core = core
         self._setup = setup
-        self._post = post
         self._submit = submit
         self._journal = journal
+        self.metadata = MetadataGate(core, setup, post, journal)
         self.hub = GuestHub(self, secret)
         self.certificate = OwnCertificate(secret)
         self.evidence = Evidence(core, setup, self.hub.outputs, post, journal)
 
     def post(self, event: Event) -> None:
-        self._post(event)
+        self.metadata.post(event)
 
     async def submit(self, event: Event) -> None:
         await self._submit(event)
@@ -92,6 +93,7 @@ class Guests:
                 self.hub.ping(command)
 
     def changed(self, machine: Machine) -> None:
+        self.metadata.changed(machine)
         if machine.state in (MachineState.DELETING, MachineState.GONE):
             self.hub.forget(machine.id)
 

@@ -142,6 +142,7 @@ class Runtime:
                 await asyncio.wait([writing, pruning])
                 self.hub.close()
                 await self.evidence.close()
+                await self._guests.metadata.close()
                 await self._executor.close()
                 await self._keeper.close()
             if not writing.cancelled():

@@ -12,6 +12,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ import pytest_asyncio
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
-from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
+from hostler.errors import Misconfigured, OutcomeUnknown, Refused, Unavailable
 from hostler.providers.port import AnyProvider, MachineRequest, Provider
 
 __all__ = ["Harness", "ProviderConformance"]
@@ -189,9 +190,10 @@ class ProviderConformance:
         assert machine.ref
         seen = (await harness.lists(provider, machine))[machine.id]
         assert (seen.ref, seen.doomed) == (machine.ref, False)
-        info = await provider.connect_info(machine)
-        assert info is None or info.address
-        assert SECRET not in repr((seen, info))
+        assert SECRET not in repr(seen)
+        with suppress(Refused):  # its config lets no caller in
+            info = await provider.connect_info(machine)
+            assert (info is None or info.address) and SECRET not in repr(info)
         await harness.remove(provider, machine)
         assert await provider.get(machine) is None
         await harness.lists(provider)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -135,6 +136,10 @@ class Api:
 
 def filters(wanted: dict[str, Any]) -> list[Json]:
     return [{"Name": name, "Values": list(values)} for name, values in wanted.items()]
+
+
+def tag_list(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
 def _title(operation: str) -> str:

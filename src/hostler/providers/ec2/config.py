@@ -5,14 +5,17 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from hostler.providers.access import PRIVATE, AccessOptions
 from hostler.providers.cloud_init import UserData
 from hostler.providers.clouds import Names
 from hostler.providers.ec2 import shapes
 from hostler.providers.port import ProviderConfig
-from hostler.settings import Secret, Settings, Size, Url
+from hostler.settings import Secret, Size, Url
 
 GIB = 1024**3
 OUR_TAGS = "hostler:"
+INSTALLATION_TAG = f"{OUR_TAGS}installation"
+HOP_LIMIT = "HttpPutResponseHopLimit"
 METADATA = {"HttpEndpoint": "enabled", "HttpTokens": "required"}
 PROTECTIONS = ("DisableApiTermination", "DisableApiStop")  # each forbids a termination
 _RESERVED = {
@@ -36,7 +39,7 @@ _RESERVED = {
 }
 
 
-class InstanceOptions(Settings):
+class InstanceOptions(AccessOptions):
     """What the provider sets for all its instances, and a pool may set for its own."""
 
     image_owners: Names = Field(default=("self",), min_length=1)
@@ -46,6 +49,7 @@ class InstanceOptions(Settings):
     subnets: Names = Field(default=(), max_length=100)
     security_groups: Names = ()
     public_ip: bool | None = None
+    metadata_for_jobs: bool | None = None
     instance_profile: str | None = Field(default=None, min_length=1)
     key_name: str | None = Field(default=None, min_length=1)
     disk_size: Size | None = None
@@ -58,8 +62,26 @@ class InstanceOptions(Settings):
     template_options: dict[str, Any] = Field(default_factory=dict)
     fleet_options: dict[str, Any] = Field(default_factory=dict)
     # A change in an excluded key replaces no machine.
-    ssh_user: str | None = Field(default=None, exclude=True)
     private_address: bool = Field(default=False, exclude=True)
+
+    @property
+    def names_role(self) -> bool:
+        return bool(self.instance_profile or self.template_options.get("IamInstanceProfile"))
+
+    @property
+    def names_groups(self) -> bool:
+        """Or an interface that was made beforehand, and has its own."""
+        given = self.template_options
+        first = next(iter(given.get("NetworkInterfaces", ())), {})
+        of_template = given.get("SecurityGroupIds") or given.get("SecurityGroups")
+        of_interface = first.get("Groups") or first.get("NetworkInterfaceId")
+        return bool(self.security_groups or of_template or of_interface)
+
+    @property
+    def ssh_sources(self) -> tuple[str, ...]:
+        if self.ssh_from is not None:
+            return self.ssh_from
+        return PRIVATE if self.key_name or self.template_options.get("KeyName") else ()
 
     @field_validator("subnets", "security_groups")
     @classmethod

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from hostler.errors import Misconfigured
 from hostler.providers import cloud_init
 from hostler.providers.clouds import merged
-from hostler.providers.ec2 import images, shapes
-from hostler.providers.ec2.api import Api, Json
-from hostler.providers.ec2.config import GIB, METADATA, PROTECTIONS, Ec2Config
+from hostler.providers.ec2 import groups, images, shapes
+from hostler.providers.ec2.api import Api, Json, tag_list
+from hostler.providers.ec2.config import GIB, HOP_LIMIT, METADATA, PROTECTIONS, Ec2Config
 from hostler.providers.port import MachineRequest
 
 MAX_USER_DATA = 16 * 1024
@@ -77,12 +77,8 @@ class Plan:
         }
 
 
-def tag_list(tags: Mapping[str, str]) -> list[Json]:
-    return [{"Key": key, "Value": value} for key, value in tags.items()]
-
-
 def user_data(request: MachineRequest, options: Ec2Config) -> bytes:
-    data = cloud_init.user_data(request.boot_script, options.user_data)
+    data = cloud_init.user_data(request.boot_script, options.user_data, options.metadata_for_jobs)
     return cloud_init.within(MAX_USER_DATA, data, may_compress=True)
 
 
@@ -93,14 +89,24 @@ def require_keys(options: Ec2Config) -> None:
         raise Misconfigured("set `instance_types` on the provider or `size` on the pool")
 
 
-async def plan(api: Api, options: Ec2Config, marks: Mapping[str, str]) -> Plan:
-    """Only reads."""
-    if options.launch_template:
-        options = _on_top_of(await _users_template(api, options), options)
+async def with_users_template(api: Api, options: Ec2Config) -> Ec2Config:
+    if not options.launch_template:
+        return options
+    return _on_top_of(await _users_template(api, options), options)
+
+
+async def plan(api: Api, options: Ec2Config, marks: Mapping[str, str], *, dry_run: bool) -> Plan:
+    """It makes the security group, if the options name none and this is no dry run."""
     require_keys(options)
     architecture = await images.architecture_of(api, options.instance_types)
     image = await images.find(api, options.image or "", options, architecture)
     zones = await _by_zone(api, options.subnets)
+    if not options.names_groups:
+        interfaces = options.template_options.get("NetworkInterfaces", ())
+        subnets = options.subnets or [i["SubnetId"] for i in interfaces if "SubnetId" in i]
+        vpc = await groups.vpc_of(api, subnets)
+        if ours := await groups.closed_group(api, vpc, options.ssh_sources, marks, dry_run=dry_run):
+            options = options.model_copy(update={"security_groups": (ours,)})
     return Plan(options, image["ImageId"], zones, marks, _template(options, image))
 
 
@@ -167,13 +173,16 @@ def _template(options: Ec2Config, image: Json) -> Json:
         data["KeyName"] = options.key_name
     if profile := options.instance_profile:
         data["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
+    if not options.metadata_for_jobs:
+        data.pop("IamInstanceProfile", None)
+        data["MetadataOptions"] = data["MetadataOptions"] | {HOP_LIMIT: 1}  # not for containers
     if disks := _disks(options, image):
         data["BlockDeviceMappings"] = disks
-    groups = list(options.security_groups or data.get("SecurityGroupIds", ()))
+    ids = list(options.security_groups or data.get("SecurityGroupIds", ()))
     if options.security_groups:
         data.pop("SecurityGroups", None)
     if options.public_ip is None and not data.get("NetworkInterfaces"):
-        return data | ({"SecurityGroupIds": groups} if groups else {})
+        return data | ({"SecurityGroupIds": ids} if ids else {})
     # With an interface, EC2 takes security groups only as part of it.
     data.pop("SecurityGroupIds", None)
     first, *others = (
@@ -181,8 +190,11 @@ def _template(options: Ec2Config, image: Json) -> Json:
         for each in data.get("NetworkInterfaces") or [{}]
     )
     first = {"DeviceIndex": 0, **first}
-    if groups:
-        first["Groups"] = groups
+    if ids:
+        first["Groups"] = ids
+    if "Groups" in first:  # an interface with none would join the VPC's default group
+        shared = {"Groups": first["Groups"]}
+        others = [each if "NetworkInterfaceId" in each else shared | each for each in others]
     if options.public_ip is not None:
         first["AssociatePublicIpAddress"] = options.public_ip
     if options.subnets:

@@ -8,12 +8,18 @@ from contextlib import suppress
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Sighting
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
-from hostler.providers import cloud_init
+from hostler.providers import access, cloud_init
 from hostler.providers.checking import check_each
 from hostler.providers.clouds import Lookups, Recent, for_pool, sizes
-from hostler.providers.ec2 import faults, instances, launch
-from hostler.providers.ec2.api import CONCURRENCY, Api, Json
-from hostler.providers.ec2.config import OUR_TAGS, Ec2Config, InstanceOptions
+from hostler.providers.ec2 import faults, instances, launch, metadata
+from hostler.providers.ec2.api import CONCURRENCY, Api, Json, tag_list
+from hostler.providers.ec2.config import (
+    HOP_LIMIT,
+    INSTALLATION_TAG,
+    OUR_TAGS,
+    Ec2Config,
+    InstanceOptions,
+)
 from hostler.providers.ec2.faults import code_of
 from hostler.providers.ec2.instances import Instances, state_of
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
@@ -31,7 +37,7 @@ class Ec2(Provider[Ec2Config]):
         self, name: str, config: Ec2Config, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._marks = {f"{OUR_TAGS}installation": installation.name, f"{OUR_TAGS}provider": name}
+        self._marks = {INSTALLATION_TAG: installation.name, f"{OUR_TAGS}provider": name}
         self._trial_id = f"{installation.prefix}-check"
         self._api = Api(config)
         self._instances = Instances(self._api, self._marks)
@@ -53,6 +59,7 @@ class Ec2(Provider[Ec2Config]):
             concurrency=CONCURRENCY,
             timeout=TIMEOUT,
             stock_images=True,
+            closes_metadata=True,
             site=self.config.region or "",
         )
 
@@ -60,6 +67,13 @@ class Ec2(Provider[Ec2Config]):
         options = self._options(request.pool)
         if not options.launch_template:
             launch.require_keys(options)
+        self._require_grants(request.pool, options)
+        hops = options.template_options.get("MetadataOptions", {}).get(HOP_LIMIT, 1)
+        if hops != 1 and not options.metadata_for_jobs:
+            raise Misconfigured(
+                f"{HOP_LIMIT} has no effect while the metadata service is closed to jobs; "
+                "remove it, or set metadata_for_jobs = true"
+            )
         if len({"Name", *options.tags, *self._tags(request)}) > launch.MAX_TAGS:
             raise Misconfigured(f"EC2 allows {launch.MAX_TAGS} tags, and hostler needs 5 of them")
         launch.user_data(request, options)
@@ -109,14 +123,25 @@ class Ec2(Provider[Ec2Config]):
             state = state_of(instance) if instance else state
 
     async def resume(self, machine: MachineRef) -> None:
-        await self._instances.start.ask(await self._existing_ref(machine))
+        if not (instance := await self._instances.find.ask(machine.id)):
+            raise Unavailable(f"EC2 shows no instance for {machine.id}")
+        if metadata.is_off(instance) and state_of(instance) == "stopped":
+            await metadata.turn_on(self._api, instance["InstanceId"])  # cloud-init boots from it
+        await self._instances.start.ask(instance["InstanceId"])
+
+    async def close_metadata(self, machine: MachineRef) -> None:
+        if not self._options(machine.pool).metadata_for_jobs:
+            ref = await self._existing_ref(machine)
+            await metadata.turn_off(self._api, self._instances, machine.id, ref)
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
         instance = await self._instances.find.ask(machine.id) or {}
         options = self._options(machine.pool)
+        if not (options.names_groups or options.ssh_sources or options.launch_template):
+            raise access.ssh_is_closed(machine.pool, self.name)
         public = None if options.private_address else instance.get("PublicIpAddress")
         address = public or instance.get("PrivateIpAddress") or instance.get("Ipv6Address")
-        return ConnectInfo("ssh", address, 22, options.ssh_user) if address else None
+        return ConnectInfo("ssh", address, access.SSH_PORT) if address else None
 
     async def console(self, machine: MachineRef) -> str:
         if not (ref := await self._ref(machine)):
@@ -133,6 +158,11 @@ class Ec2(Provider[Ec2Config]):
         if self._uses_spot:
             await self._instances.given_notice()
         await check_each(self.pools, self._check_pool)
+        if not all(self._options(pool).metadata_for_jobs for pool in self.pools):
+            # The policy's condition is on an instance's tags, so it takes one to try.
+            found = await self._instances.existing()
+            if instance := next((each for each in found if state_of(each) == "running"), None):
+                await metadata.prove_permission(self._api, instance["InstanceId"])
 
     async def close(self) -> None:
         await self._plans.close()
@@ -144,7 +174,18 @@ class Ec2(Provider[Ec2Config]):
         options = for_pool(self.config, pool)
         types = tuple(dict.fromkeys(map(str.lower, sizes(pool) or options.instance_types)))
         image = pool.image or options.image
-        return options.model_copy(update={"image": image, "instance_types": types})
+        changes: Json = {"image": image, "instance_types": types}
+        own = pool.options
+        if isinstance(own, InstanceOptions) and own.names_role and own.metadata_for_jobs is None:
+            changes["metadata_for_jobs"] = True  # a pool that names a role grants it
+        return options.model_copy(update=changes)
+
+    def _require_grants(self, pool: str, options: Ec2Config) -> None:
+        if options.names_role and options.metadata_for_jobs is None:
+            source = "`instance_profile`" if options.instance_profile else "the launch template"
+            raise access.role_not_granted(source, pool, self.name)
+        if options.ssh_from and options.names_groups:
+            raise access.beside_own_rules("security_groups")
 
     def _tags(self, request: MachineRequest) -> dict[str, str]:
         return self._marks | {instances.MACHINE_TAG: request.id, f"{OUR_TAGS}pool": request.pool}
@@ -170,7 +211,7 @@ class Ec2(Provider[Ec2Config]):
         raise Unavailable(f"EC2 shows no instance for {machine.id}")
 
     async def _check_pool(self, pool: str) -> None:
-        plan = await launch.plan(self._api, self._options(pool), self._marks)
+        plan = await self._plan(pool, dry_run=True)
         if groups := plan.options.security_groups:
             await self._api.call("describe_security_groups", GroupIds=[*groups])
         await self._make_template(plan, DryRun=True)
@@ -182,13 +223,18 @@ class Ec2(Provider[Ec2Config]):
             if code_of(error) == "UnauthorizedOperation":  # the template may not exist yet
                 raise
 
+    async def _plan(self, pool: str, *, dry_run: bool) -> launch.Plan:
+        options = await launch.with_users_template(self._api, self._options(pool))
+        self._require_grants(pool, options)
+        return await launch.plan(self._api, options, self._marks, dry_run=dry_run)
+
     async def _prepare(self, pool: str) -> launch.Plan:
-        plan = await launch.plan(self._api, self._options(pool), self._marks)
+        plan = await self._plan(pool, dry_run=False)
         await self._make_template(plan)
         return plan
 
     async def _make_template(self, plan: launch.Plan, **more: bool) -> None:
-        tags = launch.tag_list(self._marks)
+        tags = tag_list(self._marks)
         parameters: Json = {
             "LaunchTemplateName": plan.template_name,
             "LaunchTemplateData": plan.template,
@@ -210,7 +256,9 @@ class Ec2(Provider[Ec2Config]):
                 return await self._send(fleet)
             raise doubt
         except Misconfigured as error:
-            self._plans.forget(request.pool)  # the image or our template may have been deleted
+            self._plans.forget(
+                request.pool
+            )  # the image, our group or our template may have been deleted
             if code_of(error).startswith("InvalidLaunchTemplate") and "NotFound" in code_of(error):
                 raise Unavailable(str(error)) from None
             raise

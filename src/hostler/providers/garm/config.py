@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from hostler.providers.port import ProviderConfig
 from hostler.settings import Duration, FilePath, Settings
 
+_ROLES = ("iam_instance_profile", "service_accounts")  # of the AWS and GCP executables
+
 
 class InstanceOptions(Settings):
     """What the provider sets for all its instances, and a pool may set for its own."""
@@ -14,6 +16,12 @@ class InstanceOptions(Settings):
     arch: Literal["amd64", "arm64", "arm"] = "amd64"
     extra_specs: dict[str, Any] = Field(default_factory=dict, repr=False)
     ssh_keys: tuple[str, ...] = ()
+    metadata_for_jobs: bool | None = None
+
+    @property
+    def roles(self) -> list[str]:
+        """The keys of `extra_specs` that give an instance a role."""
+        return [key for key in _ROLES if self.extra_specs.get(key)]
 
     @field_validator("arch", mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from typing import Any
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
+from hostler.providers import access
 from hostler.providers.garm import wire
 from hostler.providers.garm.config import GarmConfig, InstanceOptions
 from hostler.providers.garm.program import READ_TIMEOUT, Program
@@ -120,7 +121,11 @@ class Garm(Provider[GarmConfig]):
         own = pool.options if isinstance(pool.options, InstanceOptions) else InstanceOptions()
         changes = {key: getattr(own, key) for key in own.model_fields_set}
         changes["extra_specs"] = self.config.extra_specs | own.extra_specs
+        if own.roles and own.metadata_for_jobs is None:
+            changes["metadata_for_jobs"] = True  # a pool that names a role grants it
         options = self.config.model_copy(update=changes)
+        if options.roles and options.metadata_for_jobs is None:
+            raise access.role_not_granted(f"`{options.roles[0]}`", pool.name, self.name)
         if not (image := pool.image or self.config.image):
             raise Misconfigured("set `image` on the provider or on the pool")
         if not (flavor := pool.size or self.config.flavor):
@@ -159,5 +164,5 @@ class Garm(Provider[GarmConfig]):
         """LXD and Incus list an instance as stopped between making it and starting it."""
         seen = instance.sighting
         if seen.power is Power.STOPPED and seen.id in self._creating_during_list:
-            return replace(instance, sighting=replace(seen, power=Power.STARTING))
+            return replace(instance, sighting=replace(seen, power=Power.STARTING, final=False))
         return instance

@@ -10,6 +10,7 @@ from typing import Any
 
 from hostler.core.reports import Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, Throttled
+from hostler.guest import scripts
 from hostler.providers.garm.config import InstanceOptions
 
 # cloud-init runs this as the user `runner` and waits for it, so it leaves the guest behind and
@@ -19,14 +20,25 @@ LOADER = """\
 set -e
 [ "$0" != /install_runner.sh ] || export HOSTLER_MAY_HALT=1
 home="${HOME:-/tmp}/.hostler"
-export HOSTLER_DIR="$home/guest"
+export HOSTLER_DIR="$home/guest" HOSTLER_BOOT="$home/boot.sh"
 mkdir -p "$HOSTLER_DIR"
 chmod 700 "$home"
 base64 -d <<'END' | gzip -d >"$home/boot.sh"
 @SCRIPT@
 END
+cat >"$home/root.sh" <<'ROOT'
+@ROOT@ROOT
+start='[ -z "${HOSTLER_MAY_HALT:-}" ] || sudo -n sh "$0" || exec sudo -n poweroff
+exec sh "$HOSTLER_BOOT"'
 detach=$(command -v setsid || echo nohup)
-"$detach" sh "$home/boot.sh" </dev/null >>"$home/boot.log" 2>&1 &
+"$detach" sh -c "$start" "$home/root.sh" </dev/null >>"$home/boot.log" 2>&1 &
+"""
+# Nothing starts the guest after a reboot, so nothing else would ever halt the machine.
+_HALT_AT_REBOOT = """\
+halter=/var/lib/cloud/scripts/per-boot/zzzz-hostler
+mkdir -p "${halter%/*}"
+printf '#!/bin/sh\\n[ "$(readlink -f /var/lib/cloud/instance)" != "%s" ] || poweroff\\n' \\
+"$(readlink -f /var/lib/cloud/instance)" >"$halter" && chmod 700 "$halter" && sync "$halter"
 """
 # An executable may run the script anywhere, even on this host. Only a machine that cloud-init
 # set up from GARM's user data is ours to power off.
@@ -75,7 +87,10 @@ def bootstrap(
     name: str, pool_id: str, image: str, flavor: str, options: InstanceOptions, boot_script: str
 ) -> dict[str, Any]:
     packed = pack(boot_script)
-    template = base64.b64encode(LOADER.replace("@SCRIPT@", packed).encode()).decode()
+    as_root = _HALT_AT_REBOOT + ("exit 0\n" if options.metadata_for_jobs else scripts.part("close"))
+    loader = LOADER.replace("@ROOT@", as_root).replace("@SCRIPT@", packed)
+    template = base64.b64encode(loader.encode()).decode()
+    withheld = () if options.metadata_for_jobs else options.roles
     architecture = "x64" if options.arch == "amd64" else options.arch
     tool = {"os": "linux", "architecture": architecture}
     return {
@@ -95,7 +110,7 @@ def bootstrap(
         "ssh-keys": list(options.ssh_keys),
         "extra_specs": {
             "disable_updates": True,  # else every package is upgraded before the guest starts
-            **options.extra_specs,
+            **{key: value for key, value in options.extra_specs.items() if key not in withheld},
             "runner_install_template": template,
         },
     }
@@ -129,5 +144,5 @@ def _instance(row: Mapping[str, Any]) -> Instance:
         power = Power.NO_CAPACITY
     addresses = sorted(row.get("addresses") or (), key=lambda entry: entry.get("type") != "public")
     ref = str(row.get("provider_id") or row["name"])
-    sighting = Sighting(str(row.get("name", "")), power, ref, fault)
+    sighting = Sighting(str(row.get("name", "")), power, ref, fault, final=power is Power.STOPPED)
     return Instance(sighting, addresses[0].get("address", "") if addresses else "")

@@ -58,6 +58,9 @@ class Api:
     async def create(self, server: dict[str, Any]) -> wire.Created:
         return (await self._http.call("POST", "/servers", json=server)).parse(wire.Created)
 
+    async def add(self, kind: str, form: dict[str, Any]) -> None:
+        await self._http.call("POST", f"/{kind}s", json=form)
+
     async def prove_write_access(self) -> None:
         """A request that can make nothing: the token is judged before the body is."""
         await self._http.call("POST", "/servers", json={}, allow=(400, 422), write=False)

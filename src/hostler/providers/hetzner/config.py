@@ -5,11 +5,12 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from hostler.providers.access import AccessOptions
 from hostler.providers.checking import passable
 from hostler.providers.cloud_init import UserData
 from hostler.providers.clouds import Names
 from hostler.providers.port import ProviderConfig
-from hostler.settings import Secret, Settings, Url
+from hostler.settings import Secret, Url
 
 OUR_LABELS = "hostler/"
 _WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -22,22 +23,21 @@ _RESERVED = {
 }
 
 
-class ServerOptions(Settings):
+class ServerOptions(AccessOptions):
     """What the provider sets for all its servers, and a pool may set for its own."""
 
     locations: Names = Field(default=(), max_length=20)
     ssh_keys: Names = ()
     networks: Names = ()
     firewalls: Names = ()
+    metadata_for_jobs: bool = False
     placement_group: Names = Field(default=(), max_length=1)
     ipv4: bool = True
     ipv6: bool = True
     labels: dict[str, str] = Field(default_factory=dict)
     user_data: UserData | None = Field(default=None, repr=False)
     create_options: dict[str, Any] = Field(default_factory=dict, repr=False)
-    ssh_key: Secret | None = None
     # A change in an excluded key replaces no machine.
-    ssh_user: str = Field(default="root", min_length=1, exclude=True)
     private_address: bool = Field(default=False, exclude=True)
 
     @field_validator("labels")

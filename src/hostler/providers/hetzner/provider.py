@@ -2,18 +2,20 @@
 
 import base64
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.spec import Rate
 from hostler.errors import Misconfigured, NoCapacity
-from hostler.providers import cloud_init, clouds
+from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
 from hostler.providers.hetzner import catalog, wire
 from hostler.providers.hetzner.api import Api, SoldOut
 from hostler.providers.hetzner.births import Births, judge
 from hostler.providers.hetzner.config import OUR_LABELS, HetznerConfig, ServerOptions
+from hostler.providers.hetzner.defaults import Defaults, gets_our_firewall, ssh_sources
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 MAX_USER_DATA = 32 * 1024
@@ -33,6 +35,7 @@ class Hetzner(Provider[HetznerConfig]):
         super().__init__(name, config, installation, pools)
         self._api = Api(config)
         self._marks = {f"{OUR_LABELS}name": installation.name, f"{OUR_LABELS}provider": name}
+        self._defaults = Defaults(self._api, installation)
         self._orders = clouds.Lookups(self._look_up)
         self._sold_out = clouds.Recent(SOLD_OUT_FOR)
         self._births = Births(self._api, self._sold_out.add)
@@ -66,7 +69,7 @@ class Hetzner(Provider[HetznerConfig]):
                 self._sold_out.add(str(choice))
                 refusal = str(error)
             except Misconfigured:
-                self._orders.forget(request.pool)  # a snapshot may have been replaced
+                self._orders.forget(request.pool)  # a snapshot or our firewall may have gone
                 raise
             else:
                 self._births.add(request.id, str(choice), created)
@@ -103,13 +106,14 @@ class Hetzner(Provider[HetznerConfig]):
         options, server = self._options(machine.pool), await self._find(machine)
         if not server or not (address := server.address(options.private_address)):
             return None
-        key = f"{options.ssh_key.get_secret_value()}\n" if options.ssh_key else None
-        return ConnectInfo("ssh", address, 22, options.ssh_user, key)
+        if gets_our_firewall(options) and not ssh_sources(options) and address != server.private:
+            raise access.ssh_is_closed(machine.pool, self.name)
+        return ConnectInfo("ssh", address, access.SSH_PORT)
 
     async def check(self) -> None:
         await self._marked()
         await self._api.prove_write_access()
-        await check_each(self.pools, self._orders.get)
+        await check_each(self.pools, self._check_pool)
 
     async def close(self) -> None:
         await self._orders.close()
@@ -131,7 +135,7 @@ class Hetzner(Provider[HetznerConfig]):
         # One that runs may have a job, even if a firewall or the like could not be attached.
         if server.power in (Power.STARTING, Power.STOPPED) and name in unfinished:
             return unfinished[name]
-        return Sighting(name, server.power, str(server.id))
+        return Sighting(name, server.power, str(server.id), final=server.power is Power.STOPPED)
 
     async def _marked(self, machine: MachineRef | None = None) -> Sequence[wire.Server]:
         marks = self._marks | ({MACHINE: machine.id} if machine else {})
@@ -145,7 +149,15 @@ class Hetzner(Provider[HetznerConfig]):
         return next(iter(await self._marked(machine)), None)
 
     async def _look_up(self, pool: str) -> catalog.Order:
-        return await catalog.look_up(self._api, self._complete_options(pool))
+        options = self._complete_options(pool)
+        order = await catalog.look_up(self._api, options)
+        ours = await self._defaults.attachments(options)
+        return replace(order, attachments=order.attachments | ours)
+
+    async def _check_pool(self, pool: str) -> None:
+        options = self._complete_options(pool)
+        await catalog.look_up(self._api, options)
+        await self._defaults.check(options)
 
     def _options(self, name: str) -> HetznerConfig:
         pool = self.pools.get(name) or PoolView(name)
@@ -163,11 +175,13 @@ class Hetzner(Provider[HetznerConfig]):
             raise Misconfigured("set `server_types` on the provider or `size` on the pool")
         if not (options.ipv4 or options.ipv6 or options.networks):
             raise Misconfigured("a server with neither `ipv4` nor `ipv6` needs `networks`")
+        if options.ssh_from and options.firewalls:
+            raise access.beside_own_rules("firewalls")
         return options
 
 
 def _user_data(request: MachineRequest, options: ServerOptions) -> str:
-    data = cloud_init.user_data(request.boot_script, options.user_data)
+    data = cloud_init.user_data(request.boot_script, options.user_data, options.metadata_for_jobs)
     if len(data) > MAX_USER_DATA:  # Hetzner takes only text, so its cloud-init decodes base64
         data = base64.b64encode(cloud_init.within(MAX_USER_DATA // 4 * 3, data, may_compress=True))
     return data.decode()

@@ -57,6 +57,17 @@ class Named(BaseModel):
     name: str
 
 
+class Rule(BaseModel):
+    direction: str
+    protocol: str
+    port: str | None = None
+    source_ips: list[str] = []
+
+
+class Firewall(Named):
+    rules: list[Rule]
+
+
 class Offer(BaseModel):
     name: str  # of the location
     withdrawn_at: datetime | None = Field(

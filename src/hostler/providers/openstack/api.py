@@ -95,6 +95,14 @@ class Api:
             access[0].invalidate()
         return reply
 
+    async def project(self) -> str:
+        """The id of the one that we are logged in to."""
+
+        def ask() -> str:
+            return str(self._login.prepare(NEUTRON.type)[0].get_project_id())
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, ask)
+
     async def pages(self, service: Service, path: str, key: str, **query: Any) -> list[Json]:
         """Every item once, or an error."""
         items: dict[str, Json] = {}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from hostler.adapters import PoolView
 from hostler.errors import Misconfigured
-from hostler.providers import cloud_init
+from hostler.providers import access, cloud_init
 from hostler.providers.clouds import for_pool, merged
 from hostler.providers.openstack.api import Json
 from hostler.providers.openstack.config import DISKS, GIB, OpenStackConfig, ServerOptions
-from hostler.providers.openstack.marks import Marks
+from hostler.providers.openstack.marks import AWAKE, Marks
 from hostler.providers.openstack.names import Ids
 from hostler.providers.port import MachineRequest
 
@@ -35,10 +35,13 @@ class Blueprint:
             for key in ("volume_type", "volume_zone", "volume_options"):
                 if getattr(options, key):
                     raise Misconfigured(f"`{key}` needs `volume_size`")
+        if options.ssh_from and options.security_groups:
+            raise access.beside_own_rules("security_groups")
         return cls(image, flavor, options, marks)
 
     def user_data(self, request: MachineRequest) -> str:
-        data = cloud_init.user_data(request.boot_script, self.options.user_data)
+        own, granted = self.options.user_data, self.options.metadata_for_jobs
+        data = cloud_init.user_data(request.boot_script, own, granted)
         return base64.b64encode(cloud_init.within(MAX_USER_DATA, data, may_compress=True)).decode()
 
     def volume(self, request: MachineRequest, image: str) -> Json:
@@ -54,6 +57,7 @@ class Blueprint:
 
     def server(self, request: MachineRequest, ids: Ids, volume: str) -> Json:
         options = self.options
+        groups = (ids.group,) if ids.group else options.security_groups
         disk = {
             "boot_index": 0,
             "uuid": volume,
@@ -67,13 +71,13 @@ class Blueprint:
             "flavorRef": ids.flavor,
             "networks": [{"uuid": network} for network in ids.networks] or "auto",
             "availability_zone": options.zone,
-            "security_groups": [{"name": group} for group in options.security_groups],
+            "security_groups": [{"name": group} for group in groups],
             "key_name": options.key_name,
             "user_data": self.user_data(request),
             "metadata": self._metadata(request),
         }
         server = merged(_given(ours), options.create_options)
-        server["tags"] = [*self.marks.tags(request.id), *server.get("tags", ())]
+        server["tags"] = [*self.marks.tags(request.id), AWAKE, *server.get("tags", ())]
         further = [_going_with_its_server(each) for each in server.get(DISKS, ())]
         if disks := [disk, *further] if volume else further:
             server[DISKS] = disks

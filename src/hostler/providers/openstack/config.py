@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
+from hostler.providers.access import AccessOptions
 from hostler.providers.checking import passable
 from hostler.providers.cloud_init import UserData
 from hostler.providers.port import ProviderConfig
-from hostler.settings import Duration, FilePath, Secret, Settings, Size, Url
+from hostler.settings import Duration, FilePath, Secret, Size, Url
 
 GIB = 1024**3
 DISKS = "block_device_mapping_v2"
@@ -38,20 +39,19 @@ def _mergeable(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-class ServerOptions(Settings):
+class ServerOptions(AccessOptions):
     """What the provider sets for all its servers, and a pool may set for its own."""
 
     networks: tuple[Name, ...] = ()
     zone: Name | None = None
     security_groups: tuple[Name, ...] = ()
+    metadata_for_jobs: bool = False
     key_name: Name | None = None
     user_data: UserData | None = Field(default=None, repr=False)
     volume_size: Size | None = None
     volume_type: Name | None = None
     volume_zone: Name | None = None
     suspend_by: Literal["stop", "suspend", "shelve"] = "stop"
-    ssh_user: Name | None = Field(default=None, exclude=True)  # a change replaces no machine
-    ssh_key: Secret | None = None
     create_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     volume_options: dict[str, Any] = Field(default_factory=dict, repr=False)
 

@@ -8,6 +8,7 @@ from hostler.errors import Misconfigured
 from hostler.providers.checking import unknown
 from hostler.providers.openstack.api import CINDER, GLANCE, NEUTRON, NOVA, Api, Json, Service
 from hostler.providers.openstack.config import GIB, ServerOptions
+from hostler.providers.openstack.groups import DEFAULT_GROUP, gets_our_group
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -17,6 +18,7 @@ class Ids:
     image: str
     flavor: str
     networks: tuple[str, ...]
+    group: str = ""  # our own security group, where the config names none
 
 
 class Names:
@@ -26,8 +28,14 @@ class Names:
     async def ids(self, image: str, flavor: str, options: ServerOptions) -> Ids:
         found = await self.image(image), await self.flavor(flavor)
         _check_fit(*found, options.volume_size)
-        networks = [(await self.network(name))["id"] for name in options.networks]
-        return Ids(found[0]["id"], found[1]["id"], tuple(networks))
+        networks = [await self.network(name) for name in options.networks]
+        for network in networks:
+            if gets_our_group(options) and network.get("port_security_enabled") is False:
+                raise Misconfigured(
+                    f'the network "{network["name"]}" has no port security, so no security group '
+                    f"can close its servers; to accept that, set {DEFAULT_GROUP}"
+                )
+        return Ids(found[0]["id"], found[1]["id"], tuple(each["id"] for each in networks))
 
     async def image(self, name: str) -> Json:
         """The newest, since a rebuilt image is often uploaded before the old one is removed."""

@@ -6,12 +6,13 @@ from dataclasses import replace
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
-from hostler.providers import cloud_init, clouds
+from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
 from hostler.providers.openstack import servers, volumes
 from hostler.providers.openstack.api import Api, Json
 from hostler.providers.openstack.blueprint import Blueprint
 from hostler.providers.openstack.config import OpenStackConfig, ServerOptions
+from hostler.providers.openstack.groups import Groups, gets_our_group, ssh_sources
 from hostler.providers.openstack.marks import Marks
 from hostler.providers.openstack.names import Ids, Names
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
@@ -28,6 +29,7 @@ class OpenStack(Provider[OpenStackConfig]):
         self._api = Api(config)
         self._marks = Marks(installation.name, name)
         self._names = Names(self._api)
+        self._groups = Groups(self._api, installation.name)
         self._ids = clouds.Lookups(self._look_up)
         self._servers = servers.Servers(self._api, self._marks)
         self._volumes = volumes.Volumes(self._api, self._marks)
@@ -106,8 +108,9 @@ class OpenStack(Provider[OpenStackConfig]):
         server = await self._servers.find(machine)
         if not server or not (address := servers.address(server, options.networks)):
             return None
-        key = f"{options.ssh_key.get_secret_value()}\n" if options.ssh_key else None
-        return ConnectInfo("ssh", address, 22, options.ssh_user, key)
+        if gets_our_group(options) and not ssh_sources(options):
+            raise access.ssh_is_closed(machine.pool, self.name)
+        return ConnectInfo("ssh", address, access.SSH_PORT)
 
     async def console(self, machine: MachineRef) -> str:
         server = await self._servers.find(machine)
@@ -122,12 +125,20 @@ class OpenStack(Provider[OpenStackConfig]):
         self._api.close()
 
     async def _look_up(self, pool: str) -> Ids:
+        ids, options = await self._named_ids(pool), self._options(pool)
+        if not gets_our_group(options):
+            return ids
+        return replace(ids, group=await self._groups.ensure(ssh_sources(options)))
+
+    async def _named_ids(self, pool: str) -> Ids:
         blueprint = self._blueprint(pool)
         return await self._names.ids(blueprint.image, blueprint.flavor, blueprint.options)
 
     async def _check_pool(self, pool: str) -> None:
-        await self._ids.get(pool)
-        await self._names.check(self._options(pool))
+        await self._named_ids(pool)
+        await self._names.check(options := self._options(pool))
+        if gets_our_group(options):
+            await self._groups.check(ssh_sources(options))
 
     async def _create(self, request: MachineRequest, blueprint: Blueprint) -> str:
         options = blueprint.options

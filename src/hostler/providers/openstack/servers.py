@@ -9,7 +9,7 @@ from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import NoCapacity, Unavailable
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.api import NOVA, Api, Json, Reply
-from hostler.providers.openstack.marks import Marks, machine_of
+from hostler.providers.openstack.marks import AWAKE, Marks, machine_of
 from hostler.providers.openstack.waiting import pauses
 
 CONSOLE_LINES = 2000
@@ -51,7 +51,8 @@ def sighting(server: Json) -> Sighting:
             power = Power.NO_CAPACITY if errors.lacks_capacity(detail) else Power.BROKEN
     else:
         power = _POWERS.get(str(status), Power.RUNNING)
-    return Sighting(machine_of(server), power, server["id"], detail)
+    final = power is Power.STOPPED and AWAKE in server.get("tags", ())
+    return Sighting(machine_of(server), power, server["id"], detail, final=final)
 
 
 def address(server: Json, networks: tuple[str, ...]) -> str | None:
@@ -121,10 +122,20 @@ class Servers:
         return str(reply.read("output", str))
 
     async def put_to_sleep(self, machine: MachineRef, action: str) -> None:
+        await self._mark_awake(machine, False)
         await self._change(machine, tuple(_WAKE), {"ACTIVE": action})
 
     async def wake(self, machine: MachineRef) -> None:
         await self._change(machine, ("ACTIVE",), _WAKE)
+        await self._mark_awake(machine, True)
+
+    async def _mark_awake(self, machine: MachineRef, awake: bool) -> None:
+        server = await self.find(machine)
+        if server and (AWAKE in server.get("tags", ())) != awake:
+            path = f"{_path(server['id'])}/tags/{AWAKE}"
+            reply = await self._api.send(NOVA, "PUT" if awake else "DELETE", path)
+            if not (reply.ok or reply.absent):
+                raise reply.error()
 
     async def _change(
         self, machine: MachineRef, goal: tuple[str, ...], actions: dict[str, str]

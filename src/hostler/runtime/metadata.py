@@ -1,0 +1,99 @@
+"""Has a provider turn off a machine's metadata service, once the machine has booted from it.
+
+The core hears of a guest only after that, so no job starts before. A machine that cannot call home
+gives no sign of its boot until its runner is online.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from hostler.config import Setup
+from hostler.core.engine import Core
+from hostler.core.events import Event, GuestFailed, GuestLost, GuestSeen
+from hostler.core.model import Machine, MachineState
+from hostler.errors import AdapterError, Misconfigured
+from hostler.runtime.journal import Journal
+
+PAUSES = (1, 2, 4, 8, 15, 30, 60)  # between tries
+_STARTING = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
+
+
+class MetadataGate:
+    def __init__(
+        self,
+        core: Core,
+        setup: Callable[[], Setup],
+        post: Callable[[Event], None],
+        journal: Journal,
+    ) -> None:
+        self._core = core
+        self._setup = setup
+        self._post = post
+        self._journal = journal
+        self._tasks: dict[str, asyncio.Task[None]] = {}  # by machine, until it leaves
+
+    def post(self, event: Event) -> None:
+        """Pass on what a guest says."""
+        if isinstance(event, GuestLost):
+            self._cancel(event.machine)  # its next call is a `GuestSeen` again
+        elif isinstance(event, GuestSeen):
+            machine = self._core.state.machines.get(event.machine)
+            if machine and machine.state in _STARTING and self._can_close(machine):
+                self._start(machine, self._admit(machine, event))
+                return
+        self._post(event)
+
+    def changed(self, machine: Machine) -> None:
+        if machine.state in (MachineState.DELETING, MachineState.GONE):
+            self._cancel(machine.id)
+            return
+        online = machine.ready_at is not None and not machine.calls_home
+        if online and machine.id not in self._tasks and self._can_close(machine):
+            self._start(machine, self._close_under_its_runner(machine))
+
+    async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    def _can_close(self, machine: Machine) -> bool:
+        provider = self._setup().providers.get(machine.provider)
+        return provider is not None and provider.traits.closes_metadata
+
+    def _start(self, machine: Machine, work: Coroutine[Any, Any, None]) -> None:
+        self._cancel(machine.id)
+        self._tasks[machine.id] = asyncio.create_task(work)
+
+    def _cancel(self, machine_id: str) -> None:
+        if task := self._tasks.pop(machine_id, None):
+            task.cancel()
+
+    async def _admit(self, machine: Machine, seen: GuestSeen) -> None:
+        failure = await self._turn_off(machine)
+        self._post(GuestFailed(machine.id, failure) if failure else seen)
+
+    async def _close_under_its_runner(self, machine: Machine) -> None:
+        topic = machine.provider, "close_metadata"
+        if failure := await self._turn_off(machine):
+            self._journal.complain(topic, "metadata.open", f"pool {machine.pool}: {failure}")
+        else:
+            self._journal.mended(topic)
+
+    async def _turn_off(self, machine: Machine) -> str:
+        """Why that failed, if it did."""
+        cause = "the provider gave no answer"
+        for pause in (0, *PAUSES):
+            await asyncio.sleep(pause)
+            provider = self._setup().providers[machine.provider]
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(provider.traits.timeout):
+                        await provider.close_metadata(machine.as_ref())
+                        return ""
+            except AdapterError as error:
+                cause = self._journal.scrub(str(error))
+                if isinstance(error, Misconfigured):
+                    break
+        return f"its metadata service could not be turned off: {cause}"
