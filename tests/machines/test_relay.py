@@ -1,24 +1,23 @@
 """The relay between a machine and a real Docker engine."""
 
 import json
-import os
 import secrets
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
-from dataclasses import replace
-from importlib.resources import files
 
 import pytest
 
+from tests.machines.relay import relay_of, sweep
 from tests.support import need
 
 pytestmark = pytest.mark.slow
 
-MAIN = files("hostler.guest") / "relay/main.js"
 MEMORY = 64 * 2**20
+LIMITS = {"Memory": MEMORY, "MemorySwap": MEMORY, "NanoCpus": 10**9, "PidsLimit": 99}
+LIMITS |= {"OomScoreAdj": 500}
 
 
 def create(engine, name="", **host):
@@ -29,24 +28,14 @@ def create(engine, name="", **host):
 @contextmanager
 def relayed(engine, mode):
     """Yields the engine as slot 0 of a new machine sees it, and a function that sweeps the slot."""
-    need(shutil.which("node"), "Node")
-    machine, sockets = f"m{secrets.token_hex(4)}", engine.socket.parent / mode
-    sockets.mkdir()
-    create(engine, machine, Memory=MEMORY, Binds=["/usr:/given:ro", f"{machine}-own:/hostler"])
-    env = {"PATH": os.environ["PATH"], "DOCKER_HOST": engine.host}
-    with subprocess.Popen(["node", MAIN, "serve", machine, "1", sockets, mode], env=env) as relay:
-        while not (sockets / "0").exists():
-            assert relay.poll() is None
-            time.sleep(0.02)
-        sweep = ["node", MAIN, "sweep", machine, "0"]
-        try:
-            yield replace(engine, socket=sockets / "0"), lambda: subprocess.run(sweep, env=env)
-        finally:
-            relay.kill()
-            subprocess.run(sweep, env=env)
-            engine.call("DELETE", f"/containers/{machine}?force=1")
-            engine.call("DELETE", f"/volumes/{machine}-own")
-            shutil.rmtree(sockets)
+    machine, binds = f"m{secrets.token_hex(4)}", ["/usr:/given:ro"]
+    create(engine, machine, **LIMITS, Binds=[*binds, f"{machine}-own:/hostler"])
+    try:
+        with relay_of(engine, machine, mode) as seen:
+            yield seen, lambda: sweep(engine, machine)
+    finally:
+        engine.call("DELETE", f"/containers/{machine}?force=1")
+        engine.call("DELETE", f"/volumes/{machine}-own")
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +56,7 @@ BIND = {"DriverConfig": {"Options": {"o": "bind", "type": "none", "device": "/"}
     [
         ({"Privileged": True}, "Privileged"),
         ({"CapAdd": ["SYS_ADMIN"]}, "CapAdd"),
+        ({"OomKillDisable": True}, "OomKillDisable"),
         ({"PidMode": "host"}, "PidMode"),
         ({"IpcMode": "host"}, "IpcMode"),
         ({"Devices": [{"PathOnHost": "/dev/zero"}]}, "Devices"),
@@ -97,6 +87,31 @@ def test_in_runner_mode_a_job_has_its_own_things_and_the_machines_limits(guarded
     shown = [guarded.call("GET", f"/containers/{made}/json") for made in (first, second)]
     assert [each["HostConfig"]["Memory"] for each in shown] == [MEMORY, MEMORY]
     assert "/usr:/tools:ro" in shown[0]["HostConfig"]["Binds"]
+
+
+@pytest.mark.parametrize("mode", ["runner", "host"])
+def test_a_container_cannot_ask_for_more_than_its_machine_has(docker_engine, mode):
+    greedy = {"Memory": 2 * MEMORY, "MemorySwap": -1, "CpuQuota": 200_000, "PidsLimit": -1}
+    with relayed(docker_engine, mode) as (engine, _):
+        made = create(engine, **greedy, OomScoreAdj=-1000)
+        shown = engine.call("GET", f"/containers/{made}/json")["HostConfig"]
+    assert {key: shown[key] for key in LIMITS} == LIMITS
+    assert shown["CapDrop"] == ["NET_RAW"]
+
+
+def test_a_jobs_containers_together_have_no_more_memory_than_its_machine(docker_engine):
+    need(shutil.which("docker"), "Docker's client")
+    hold = "dd if=/dev/zero bs={}M count=1 | sleep 60"
+    with relayed(docker_engine, "runner") as (engine, _):
+        service, job = (create(engine, NetworkMode="none") for _ in range(2))
+        docker = "docker", "--host", engine.host
+        subprocess.run([*docker, "start", service, job], check=True)
+        subprocess.run([*docker, "exec", "-d", service, "sh", "-c", hold.format(25)], check=True)
+        step = subprocess.run(
+            [*docker, "exec", job, "sh", "-c", hold.format(48)], stderr=subprocess.PIPE
+        )
+        assert step.returncode == 137 and b"together they ran out of memory" in step.stderr
+        assert engine.call("GET", f"/containers/{service}/json")["State"]["Running"]
 
 
 def test_a_volume_that_the_engine_makes_for_a_runner_goes_with_the_job(docker_engine):

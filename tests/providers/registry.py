@@ -37,6 +37,12 @@ class Registry:
         self.flowing, self.asked_for_layer = asyncio.Event(), asyncio.Event()
         self.flowing.set()
         self._name = f"ci-{secrets.token_hex(4)}"
+        self.move_the_tag()
+
+    def move_the_tag(self):
+        """To a new image."""
+        self.requests.clear()
+        self.asked_for_layer.clear()
         files = root_file_system() + secrets.token_bytes(8).hex().encode().rjust(1024, b"\0")
         config = {
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],

@@ -106,7 +106,7 @@ def root_file_system():
 
 
 @contextmanager
-def running_docker(bridge=None):
+def running_docker(bridge=None, flags=""):
     """With a `bridge` address it has Docker's usual network, for a story on its `own_host`."""
     with _scratch("dockerd", "containerd") as (home, stack):
         network = NO_NETWORK
@@ -131,7 +131,7 @@ def running_docker(bridge=None):
             home,
             f"dockerd --config-file {home}/daemon.json -H {engine.host}"
             f" --containerd {home}/ctd.sock --data-root {home}/data --exec-root {home}/exec"
-            f" --pidfile {home}/docker.pid --cgroup-parent /{home.name} {network}",
+            f" --pidfile {home}/docker.pid --cgroup-parent /{home.name} {network} {flags}",
         )
         yield _prepare(stack, engine, dockerd)
 
@@ -142,10 +142,12 @@ def running_podman(subnet=None):
     with _scratch("podman", "runc", "catatonit") as (home, stack):
         if subnet:
             own_host.keep_in_memory(Path("/var/lib/cni"))  # the addresses that are given out
+        # Without its plugins, no test can make a bridge on the real host.
+        plugins = "" if subnet else f'network_backend = "cni"\ncni_plugin_dirs = ["{home}"]\n'
         (home / "containers.conf").write_text(
             f'[containers]\nnetns = "{"bridge" if subnet else "none"}"\n'
             'default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
-            f'[network]\nnetwork_config_dir = "{home}/net"\n'
+            f'[network]\n{plugins}network_config_dir = "{home}/net"\n'
             f'default_subnet = "{subnet or "10.88.0.0/16"}"\n'
             '[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
         )
@@ -228,7 +230,8 @@ def _remove_containers(engine):
 
 
 def _clear(home):
-    mounts = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
+    table = Path("/proc/thread-self/mounts").read_text()  # a thread may have a host of its own
+    mounts = [line.split()[1] for line in table.splitlines()]
     for mount in sorted((m for m in mounts if m.startswith(f"{home}/")), reverse=True):
         subprocess.run(["umount", "--lazy", mount], check=True)
     shutil.rmtree(home)

@@ -2,6 +2,7 @@
 //
 // - The machine's paths in bind mounts become the host's.
 // - A runner's containers take no fixed port of the host, so two jobs cannot collide.
+// - The machine's network stands in for the engine's default one, which all containers share.
 // - One with the label `hostler.job` also joins the machine's network, where caches are.
 // - For a job on the machine itself, published ports answer on the machine's localhost too.
 "use strict";
@@ -11,6 +12,7 @@ const { call, engine, read } = require("./engine.js");
 const JOB = "hostler.job", PORTS = "hostler.ports";
 // Gitea's and Forgejo's runners cannot label all of their containers, but name them so.
 const OF_AN_ACT_RUNNER = /^(GITEA|FORGEJO)-ACTIONS-TASK-/;
+const DEFAULT_NETWORKS = ["", "default", "bridge", "podman"];
 const ENGINE_SOCKETS = [engine.socketPath, "/var/run/docker.sock", "/run/docker.sock"];
 
 class Containers {
@@ -22,7 +24,23 @@ class Containers {
     this.network = networks.find(([, each]) => each.IPAddress)?.[0];
   }
 
-  // Change the body of a create.
+  // Change the body of a create, if it names the engine's default network or none.
+  place(body) {
+    if (!this.network || DEFAULT_NETWORKS.includes(this.network)) return;
+    const host = (body.HostConfig ??= {}), endpoints = body.NetworkingConfig?.EndpointsConfig ?? {};
+    for (const name of DEFAULT_NETWORKS.filter((each) => each in endpoints)) {
+      endpoints[this.network] = endpoints[name];
+      delete endpoints[name];
+    }
+    if (!DEFAULT_NETWORKS.includes(host.NetworkMode ?? "")) return;
+    host.NetworkMode = this.network;
+    if (!host.Links?.length) return;
+    // On any other network, Docker reads links from here.
+    endpoints[this.network] = { ...endpoints[this.network], Links: host.Links };
+    body.NetworkingConfig = { EndpointsConfig: endpoints };
+  }
+
+  // Change the rest of that body.
   adapt(body, name, client) {
     const host = body.HostConfig ?? {};
     const beside = !client.jobsOnMachine || OF_AN_ACT_RUNNER.test(name); // its job is in a container
@@ -36,6 +54,7 @@ class Containers {
         mount.VolumeOptions = { ...mount.VolumeOptions, Labels: client.marks };
       }
     }
+    if (this.network && byRunner) host.PublishAllPorts = false; // on every address
     if (!this.network || !Object.keys(host.PortBindings ?? {}).length) return;
     if (!beside) body.Labels[PORTS] = JSON.stringify(host.PortBindings);
     if (!byRunner) return;

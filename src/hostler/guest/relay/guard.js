@@ -10,7 +10,6 @@ const REFUSED = [
   "CapAdd", "Cgroup", "CgroupParent", "DeviceCgroupRules", "DeviceRequests", "Devices", "PidMode",
   "Privileged", "Runtime", "SecurityOpt", "Sysctls", "UTSMode", "UsernsMode", "VolumeDriver",
 ];
-const LIMITS = ["Memory", "NanoCpus", "PidsLimit"];
 const HOSTLERS_OWN = ["/hostler", "/hostler-runners", "/var/run/docker.sock"];
 
 const isSet = (value) => (value && typeof value === "object" ? Object.keys(value).length : value);
@@ -19,10 +18,11 @@ function refuse(what) {
   throw new Error(`a job may not have ${what} in a pool with docker = "runner"`);
 }
 
-// Throws, or gives the body of a create the machine's own limits.
+// Throws unless the body of a create is allowed.
 async function guard(body, machine) {
   const host = (body.HostConfig ??= {});
   for (const key of REFUSED) if (isSet(host[key])) refuse(key);
+  if (host.OomKillDisable) refuse("OomKillDisable");
   for (const key of ["MaskedPaths", "ReadonlyPaths"]) if (host[key]) refuse(key);
   for (const key of ["CgroupnsMode", "IpcMode"]) {
     if (/^(host|container:)/.test(host[key])) refuse(`${key} ${host[key]}`);
@@ -31,10 +31,6 @@ async function guard(body, machine) {
   const isOurs = (labels) => labels?.[OWNER] === body.Labels[OWNER];
   await guardNeighbours(body, machine, isOurs);
   await guardMounts(body, machine, isOurs);
-  for (const key of LIMITS) {
-    const limit = machine.HostConfig[key];
-    if (limit > 0 && !(host[key] > 0 && host[key] < limit)) host[key] = limit;
-  }
 }
 
 async function guardNeighbours({ HostConfig: host, NetworkingConfig }, machine, isOurs) {

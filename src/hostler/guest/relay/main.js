@@ -3,7 +3,7 @@
 //   serve MACHINE SLOTS DIRECTORY MODE   listen on DIRECTORY/0, DIRECTORY/1 and so on, by slot
 //   sweep MACHINE SLOT                   remove what was made through that slot's sockets
 //
-// containers.js says what happens to containers, and guard.js what the mode "runner" refuses.
+// containers.js and limits.js say what happens to containers, and guard.js what "runner" refuses.
 "use strict";
 const fs = require("fs"), http = require("http"), net = require("net");
 const { Readable } = require("stream");
@@ -11,7 +11,8 @@ const { setTimeout: sleep } = require("timers/promises");
 const { Containers } = require("./containers.js");
 const { call, engine, read, readAll } = require("./engine.js");
 const { guard } = require("./guard.js");
-const { lastWords } = require("./memory.js");
+const { limit } = require("./limits.js");
+const { holdTogether, lastWords } = require("./memory.js");
 
 const [verb, machine, number, directory, mode] = process.argv.slice(2);
 const CREATE = /^(?:\/v[\d.]+)?\/(containers|networks|volumes)\/create(?:\?|$)/;
@@ -29,9 +30,11 @@ async function forward(request, response, client) {
   if (kind) {
     const wanted = JSON.parse((await readAll(request)) || "{}");
     wanted.Labels = { ...wanted.Labels, ...client.marks };
+    if (kind === "containers") containers.place(wanted);
     if (kind === "containers" && mode === "runner") await guard(wanted, containers.machine);
     const name = new URLSearchParams(path.split("?")[1]).get("name") ?? "";
     if (kind === "containers") containers.adapt(wanted, name, client);
+    if (kind === "containers" && containers.machine) limit(wanted, containers.machine.HostConfig);
     body = Buffer.from(JSON.stringify(wanted));
     delete headers["transfer-encoding"];
     headers["content-length"] = body.length;
@@ -48,6 +51,7 @@ async function forward(request, response, client) {
   });
   const reply = await (kind === "networks" ? onceASubnetIsFree(send) : send());
   reply.on("error", () => response.destroy());
+  if (started && containers.machine) holdTogether(machine, containers.machine.HostConfig);
   if (ofJob && reply.statusCode === 204) await containers.forwardPorts(started);
   response.writeHead(reply.statusCode, reply.headers).flushHeaders(); // `wait` needs them early
   reply.pipe(response);

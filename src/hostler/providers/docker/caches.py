@@ -1,10 +1,10 @@
-"""The cache servers that outlast machines: a container and a volume for each forge and network."""
+"""The cache servers that outlast machines: a container and a volume for each pool and forge."""
 
 import asyncio
 import hmac
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ from hostler.providers.docker import container
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.docker.images import Images
+from hostler.providers.docker.limits import Budget
+from hostler.providers.docker.networks import Networks
 
 LABEL = "hostler.cache"  # its value is the installation's id
 SHAPE = "hostler.shape"
@@ -28,7 +30,7 @@ Pool = tuple[PoolView, str, ContainerOptions]  # with its image and its options
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
-    """A server runs as the machines of the first pool that uses it, whose image has its runner."""
+    """A server runs as the machines of its pool do, whose image has its runner."""
 
     name: str
     port: int
@@ -41,6 +43,8 @@ class Caches:
         self,
         engine: Engine,
         images: Images,
+        networks: Networks,
+        budget: Callable[[], Awaitable[Budget]],
         config: DockerConfig,
         installation: Installation,
         marks: Mapping[str, str],
@@ -48,38 +52,57 @@ class Caches:
     ) -> None:
         self._engine = engine
         self._images = images
+        self._networks = networks
+        self._budget = budget
         self._size = config.cache_size or 0
         self._secret = installation.secret
         self._of_machines = [*(f"{key}={value}" for key, value in marks.items()), "hostler.machine"]
         self._marks = {**marks, LABEL: installation.id}
-        self._plans: dict[tuple[str, str | None], _Plan] = {}
+        self._plans: dict[tuple[str, str], _Plan] = {}
         for pool in pools if self._size else ():
             for server in pool[0].cache_servers:
-                key = server.key, pool[2].network
+                key = server.key, pool[0].name
                 name = f"{installation.prefix}-cache-{digest(repr((marks, key)))[:8]}"
-                port = config.cache_port + len(self._plans)
+                on_host = sum(plan.pool[2].network == "host" for plan in self._plans.values())
+                port = config.cache_port + (on_host if pool[2].network == "host" else 0)
                 self._plans.setdefault(key, _Plan(name, port, server, pool))
         self._tending = asyncio.Lock()
         self._tidied = False
         self._failing: set[str] = set()
 
-    async def addresses(self, pool: PoolView, options: ContainerOptions) -> dict[str, str]:
-        """By each server's key, "URL SECRET". A job without one is slower, but still runs."""
-        found = {}
+    async def offer(
+        self, pool: PoolView, network: str | None
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """By each server's key, "URL SECRET", and what the machine's create takes besides.
+
+        `network` is the machine's own, if it has one. A job with no server is slower, but runs.
+        """
+        found, names, hosts = {}, [], []
         async with self._tending:
             await self._tidy()
             for server in pool.cache_servers if self._size else ():
-                plan = self._plans[server.key, options.network]
+                plan = self._plans[server.key, pool.name]
                 try:
-                    found[server.key] = await self._running(plan)
+                    address = await self._running(plan)
+                    if network:
+                        hosts.append(f"{plan.name}:{await self._join(plan, network)}")
+                    found[server.key] = address
+                    names.append(plan.name)
                     self._failing.discard(plan.name)
                 except (AdapterError, OSError) as error:
                     self._complain(plan.name, f"jobs run with no lasting cache: {error}")
-        return found
+        return found, {
+            "Labels": {USES: " ".join(names)},
+            "Env": [f"HOSTLER_CACHES=/{container.CACHES}"] if found else [],
+            "HostConfig": {"ExtraHosts": hosts},
+        }
 
-    def labels(self, addresses: Mapping[str, str], options: ContainerOptions) -> dict[str, str]:
-        """For a machine that gets these addresses."""
-        return {USES: " ".join(self._plans[key, options.network].name for key in addresses)}
+    async def _join(self, plan: _Plan, network: str) -> str:
+        """Its address there."""
+        await self._networks.join(network, plan.name)
+        with self._engine.errors(f"inspect the cache server {plan.name}"):
+            seen = await self._engine.client.containers.container(plan.name).show()
+            return str(seen["NetworkSettings"]["Networks"][network]["IPAddress"])
 
     async def _is_in_use(self, name: str) -> bool:
         """Gitea's jobs also send artifacts through it, and a new server would not know them."""
@@ -110,7 +133,8 @@ class Caches:
     async def _running(self, plan: _Plan) -> str:
         view, image, options = plan.pool
         secret = hmac.digest(self._secret, plan.name.encode(), "sha256").hex()
-        host = "127.0.0.1" if options.network == "host" else ""
+        # It has another address on each machine's network, so those know it by name.
+        host = {"host": "127.0.0.1", None: plan.name}.get(options.network, "")
         settings = {"DIR": DIRECTORY, "HOST": host, "PORT": str(plan.port), "SECRET": secret}
         script = cache_server(plan.server, settings | {"LIMIT": str(self._size)}, view.network)
         body = await self._description(plan, script)
@@ -142,10 +166,14 @@ class Caches:
 
     async def _description(self, plan: _Plan, script: str) -> dict[str, Any]:
         _, image, options = plan.pool
-        as_root = options.model_copy(update={"user": "0"})  # who owns a new volume
+        network = options.network or await self._networks.make(plan.name, of_server=True)
+        # Root owns a new volume.
+        as_root = options.model_copy(update={"user": "0", "network": network})
         body = container.description(image, as_root, self._marks, await self._engine.is_podman())
         lasting = {"Binds": [f"{plan.name}:{DIRECTORY}"], "RestartPolicy": {"Name": "always"}}
+        budget = await self._budget()
         body = container.merged(body, {"HostConfig": lasting})
+        body = budget.limited(body, options, budget.least_share)
         body["Labels"][SHAPE] = digest(json.dumps([body, script], sort_keys=True, default=str))
         return body
 

@@ -1,13 +1,15 @@
 """The Docker provider's keys."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from hostler.addresses import is_in_clear
 from hostler.providers.port import ProviderConfig
-from hostler.settings import Logins, Settings, Size, resolve_path
+from hostler.settings import FilePath, Logins, Settings, Size, resolve_path
 
 LEAST_MEMORY = 6 * 1024**2  # Docker's own floor
 HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")
@@ -29,14 +31,27 @@ def _extra_host(text: str) -> str:
     return f"{match[1]}:{match[2]}"
 
 
+def in_clear(host: str) -> str:
+    """Why an engine may not be called so with no TLS keys. Empty if it may."""
+    if os.environ.get("DOCKER_TLS_VERIFY") == "1" or not is_in_clear(host.replace("tcp:", "http:")):
+        return ""
+    return (
+        "would get machines' secrets over plain HTTP; set `ca_file`, `cert_file` and `key_file`, "
+        "or use ssh://, or add `plain_http = true` to the provider"
+    )
+
+
 class ContainerOptions(Settings):
     """What the provider sets for all its containers, and a pool may set for its own."""
 
-    pull: Literal["missing", "always", "never"] = "missing"
-    cpus: float | None = Field(default=None, ge=0.01, le=4096)
+    pull: Literal["daily", "missing", "always", "never"] = "daily"
+    # For these four, None is the default of limits.py, and 0 is no limit.
+    cpus: float | None = Field(default=None, ge=0, le=4096)
     memory: Size | None = None
-    pids_limit: int | None = Field(default=None, gt=0)
-    network: str | None = Field(default=None, min_length=1)
+    pids_limit: int | None = Field(default=None, ge=0)
+    disk: Size | None = None
+    network: str | None = Field(default=None, min_length=1)  # None: one for each machine
+    cloud_role: bool = False
     volumes: tuple[Annotated[str, AfterValidator(_volume)], ...] = ()
     extra_hosts: tuple[Annotated[str, AfterValidator(_extra_host)], ...] = ()
     user: str | None = None
@@ -44,12 +59,19 @@ class ContainerOptions(Settings):
     init: bool = True
     create_options: dict[str, Any] = Field(default_factory=dict)
 
-    @field_validator("memory")
+    @field_validator("memory", "disk")
     @classmethod
-    def _enough_memory(cls, memory: int | None) -> int | None:
-        if memory is not None and memory < LEAST_MEMORY:
+    def _enough_bytes(cls, size: int | None) -> int | None:
+        if size and size < LEAST_MEMORY:
             raise ValueError('must be at least 6MiB; write a unit, as in "4g"')
-        return memory
+        return size
+
+    @field_validator("cpus")
+    @classmethod
+    def _enough_cpu(cls, cpus: float | None) -> float | None:
+        if cpus and cpus < 0.01:
+            raise ValueError("must be at least 0.01, or 0 for no limit")
+        return cpus
 
     @field_validator("create_options")
     @classmethod
@@ -76,14 +98,36 @@ _RESERVED = {
 
 class DockerConfig(ProviderConfig, ContainerOptions):
     host: str | None = None
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    plain_http: bool = False
     image: str | None = None
     registries: Logins = Field(default_factory=dict)
     cache_size: Size | None = None
     cache_port: int = Field(default=8471, ge=1, le=65000)
+    cache_on_every_address: bool = False
+    attach: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")], ...] = ()
+    host_ports: tuple[Annotated[int, Field(ge=1, le=65535)], ...] = ()
+    min_free_disk: Size | None = Field(default=None, exclude=True)  # it shapes no machine
 
-    @field_validator("cache_size")
+    @property
+    def has_tls_keys(self) -> bool:
+        return bool(self.ca_file or self.cert_file)
+
+    @model_validator(mode="after")
+    def _safe_way_to_the_engine(self) -> Self:
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("`cert_file` and `key_file` go together")
+        if self.has_tls_keys and not (self.host or "").startswith(("tcp://", "https://")):
+            raise ValueError("`ca_file` and `cert_file` need a `host` that is tcp:// or https://")
+        if not (self.has_tls_keys or self.plain_http) and (why := in_clear(self.host or "")):
+            raise ValueError(f"`host` {why}")
+        return self
+
+    @field_validator("cache_size", "min_free_disk")
     @classmethod
-    def _worth_a_server(cls, size: int | None) -> int | None:
+    def _has_a_unit(cls, size: int | None) -> int | None:
         if size and size < 1024**2:
             raise ValueError('must be at least 1MiB; write a unit, as in "20g"')
         return size

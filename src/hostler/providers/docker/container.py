@@ -9,6 +9,7 @@ from hostler.core.reports import Power, Shortage, Sighting
 from hostler.guest.outfit import SHARED_ENGINE, DockerMode
 from hostler.providers.docker.config import ContainerOptions
 
+MACHINE_LABEL = "hostler.machine"
 HOST_ALIAS = "host.docker.internal"
 SOCKET = "/var/run/docker.sock"
 CACHES = "hostler/caches"
@@ -50,7 +51,9 @@ def for_pool(provider: ContainerOptions, pool: ContainerOptions) -> ContainerOpt
     """Each key that the pool sets replaces the provider's, but tables are merged."""
     changes = {key: getattr(pool, key) for key in pool.model_fields_set}
     changes["env"] = provider.env | pool.env
-    changes["create_options"] = merged(provider.create_options, pool.create_options)
+    changes["create_options"] = raw = merged(provider.create_options, pool.create_options)
+    if network := raw.get("HostConfig", {}).get("NetworkMode"):
+        changes["network"] = network
     return provider.model_copy(update=changes)
 
 
@@ -60,9 +63,6 @@ def description(
     """The body of a create. It holds no secret: anyone who may inspect a container sees it."""
     host_config = {
         "Init": options.init,
-        "NanoCpus": options.cpus and round(options.cpus * 1e9),
-        "Memory": options.memory,
-        "PidsLimit": options.pids_limit,
         "NetworkMode": options.network,
         "Binds": [volume for volume in options.volumes if ":" in volume],
     }
@@ -127,15 +127,16 @@ def boot_archive(boot_script: str, caches: Mapping[str, str] | None = None) -> b
     return buffer.getvalue()
 
 
-def sighting(machine_id: str, inspected: Mapping[str, Any]) -> Sighting:
+def sighting(machine_id: str, inspected: Mapping[str, Any], podman: bool) -> Sighting:
     state = inspected["State"]
     power = POWER.get(state["Status"], Power.RUNNING)
     detail = state.get("Error") or ""
     if power is Power.STOPPED:
         detail = f"exit code {state['ExitCode']}"
+        limit = inspected["HostConfig"].get("Memory")
         if state.get("OOMKilled"):
-            detail += ": out of memory"
-        elif state["ExitCode"] == KILLED and inspected["HostConfig"].get("Memory"):
+            detail += ": out of memory" + (f", of which it had {limit >> 20} MiB" if limit else "")
+        elif state["ExitCode"] == KILLED and limit and podman:
             detail += ": killed, perhaps out of memory"  # Podman does not always say
     shortage = Shortage.MEMORY if power is Power.STOPPED and state.get("OOMKilled") else None
     return Sighting(machine_id, power, inspected["Id"], detail, shortage=shortage)

@@ -2,8 +2,10 @@
 
 import os
 import re
+import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,7 @@ from hostler.errors import (
     Throttled,
     Unavailable,
 )
+from hostler.providers.docker.config import DockerConfig, in_clear
 
 if TYPE_CHECKING:
     import aiodocker
@@ -24,6 +27,7 @@ NO_ANSWER = 900  # aiodocker's status for a failed connection
 OUT_OF_ROOM = re.compile(
     r"no space left|disk quota|cannot allocate memory|too many open files|exceeded num_locks"
     r"|no available (ipv4 |ip )?address|no ip addresses available|exchange full"
+    r"|address pool|free subnet"
 )
 RATE_LIMITED = re.compile(r"toomanyrequests|too many requests|rate limit")
 MENDABLE = re.compile(
@@ -31,6 +35,25 @@ MENDABLE = re.compile(
     r"|unable to find|no matching|does not exist|short-name|read-only|authentication required"
     r"|no basic auth|x509|host-gateway"
 )
+
+
+# For each limit's key: what Docker's `info` calls it, and its cgroup controller.
+_LIMITS = {
+    "memory": ("MemoryLimit", "memory"),
+    "cpus": ("CpuCfsQuota", "cpu"),
+    "pids_limit": ("PidsLimit", "pids"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    memory: int
+    cpus: int
+    lacks: tuple[str, ...] = ()  # the keys of the limits that it cannot apply
+    limits_swap: bool = True
+    may_have_quotas: bool = False
+    logs_to_json: bool = False
+    root: str = ""  # where it keeps containers, on its own host
 
 
 def usual_sockets(env: Mapping[str, str]) -> list[Path]:
@@ -61,8 +84,10 @@ def find_host(env: Mapping[str, str], sockets: Sequence[Path]) -> str:
 class Engine:
     """Connects when first used, and stays with the engine that it found."""
 
-    def __init__(self, host: str | None) -> None:
+    def __init__(self, host: str | None, config: DockerConfig | None = None) -> None:
         self.host = host
+        self._config = config or DockerConfig(kind="docker")
+        self._abilities: Abilities | None = None
         self._client: aiodocker.Docker | None = None
         self._podman: bool | None = None
 
@@ -73,10 +98,49 @@ class Engine:
 
             self.host = self.host or find_host(os.environ, usual_sockets(os.environ))
             try:
-                self._client = aiodocker.Docker(self.host)
+                tls = self._tls(self.host)
+                url = self.host.replace("tcp://", "https://") if tls else self.host
+                self._client = aiodocker.Docker(url, ssl_context=tls)
             except (ValueError, OSError, ImportError) as error:
                 raise Misconfigured(f"cannot use the engine at {self.host}: {error}") from error
         return self._client
+
+    def _tls(self, host: str) -> ssl.SSLContext | None:
+        config = self._config
+        if not config.has_tls_keys:
+            if not config.plain_http and (why := in_clear(host)):  # it came from DOCKER_HOST
+                raise ValueError(f"it {why}")
+            return None
+        reading = "ca_file"
+        try:
+            context = ssl.create_default_context(cafile=config.ca_file)
+            if config.cert_file:
+                reading = "cert_file with key_file"
+                context.load_cert_chain(config.cert_file, config.key_file, password="")
+        except OSError as error:
+            raise ValueError(f"cannot read {reading}: {error.strerror}") from error
+        return context
+
+    async def abilities(self) -> Abilities:
+        if self._abilities is None:
+            podman = await self.is_podman()
+            with self.errors("ask what the engine can do"):
+                info = dict(await self.client.system.info())
+                if podman:  # in Docker's form it describes the host, not what it may use of it
+                    host = (await self.client._query_json("libpod/info"))["host"]
+                    held = host.get("cgroupControllers") or ()
+                    info |= {name: controller in held for name, controller in _LIMITS.values()}
+                storage = {info["Driver"], *(value for _, value in info.get("DriverStatus") or ())}
+                self._abilities = Abilities(
+                    memory=info["MemTotal"],
+                    cpus=info["NCPU"],
+                    lacks=tuple(key for key, (name, _) in _LIMITS.items() if not info.get(name)),
+                    limits_swap=bool(info.get("SwapLimit")),
+                    may_have_quotas=bool(storage & {"xfs", "zfs"}),
+                    logs_to_json=not podman and info.get("LoggingDriver") == "json-file",
+                    root=info["DockerRootDir"],
+                )
+        return self._abilities
 
     async def is_podman(self) -> bool:
         if self._podman is None:
@@ -101,7 +165,7 @@ class Engine:
     @contextmanager
     def errors(self, doing: str, write: bool = False) -> Iterator[None]:
         from aiodocker import DockerError
-        from aiohttp import ClientConnectorError, ClientError
+        from aiohttp import ClientConnectorError, ClientError, ClientSSLError
 
         unanswered = OutcomeUnknown if write else Unavailable
         try:
@@ -115,6 +179,9 @@ class Engine:
             if isinstance(cause.os_error, PermissionError):
                 hint = "run hostler as a user who may open it, such as one in the docker group"
                 raise Misconfigured(f"no permission for {self.host}: {hint}") from error
+            if isinstance(cause, ClientSSLError):
+                hint = "check `ca_file`, `cert_file` and `key_file`"
+                raise Misconfigured(f"no TLS with {self.host}: {cause.os_error}; {hint}") from error
             reason = cause.os_error.strerror or cause
             raise Unavailable(f"cannot reach the engine at {self.host}: {reason}") from error
         except (ClientError, OSError, ValueError, KeyError, TypeError) as error:

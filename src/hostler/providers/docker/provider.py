@@ -4,23 +4,26 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hostler.adapters import Installation, Pools, PoolView
-from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.adapters import Installation, Pools
+from hostler.core.reports import MachineRef, Power, Shortage, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.guest.outfit import SHARED_ENGINE
-from hostler.providers.docker import container, images, leftovers
-from hostler.providers.docker.caches import Caches
+from hostler.providers.docker import container, images, leftovers, networks
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
+from hostler.providers.docker.container import MACHINE_LABEL
+from hostler.providers.docker.disk import Disk
 from hostler.providers.docker.engine import Engine, unless_missing
-from hostler.providers.docker.runners import Runners
+from hostler.providers.docker.host_ports import HostPorts
+from hostler.providers.docker.making import Maker
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 if TYPE_CHECKING:
     from aiodocker.containers import DockerContainer
 
-MACHINE_LABEL = "hostler.machine"
+TENDING_INTERVAL = 0.5
 CONSOLE_LINES = 500
 CONSOLE_CHARACTERS = 64 * 1024
 
@@ -33,16 +36,14 @@ class Docker(Provider[DockerConfig]):
         self, name: str, config: DockerConfig, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._engine = Engine(config.host)
-        self._images = images.Images(self._engine, config.registries)
+        self._engine = Engine(config.host, config)
         self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
         self._filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
         self._creating: set[str] = set()
-        self._runners = Runners(self._engine)
-        of_pools = [(pools[pool], *self._settings(pool)) for pool in sorted(pools)]
-        self._caches = Caches(
-            self._engine, self._images, config, installation, self._marks, of_pools
-        )
+        self._maker = Maker(self._engine, config, installation, self._marks, pools)
+        named = {network for pool in pools if (network := self._maker.settings(pool)[1].network)}
+        self._host_ports = HostPorts(self._engine, config.host_ports, named)
+        self._disk = Disk(self._engine, config.min_free_disk, self._machine_id)
 
     @property
     def traits(self) -> ProviderTraits:
@@ -58,37 +59,29 @@ class Docker(Provider[DockerConfig]):
         )
 
     def validate(self, request: MachineRequest) -> None:
-        image, options = self._settings(request.pool)
-        if self._pool(request.pool).docker == "private" and options.network == "host":
+        image, options = self._maker.settings(request.pool)
+        if self._maker.pool(request.pool).docker == "private" and options.network == "host":
             raise Misconfigured(
                 'docker = "private" on network = "host" would change the host\'s own bridges '
                 "and firewall; use another network"
+            )
+        has_cache = self.config.cache_size and self._maker.pool(request.pool).cache_servers
+        if has_cache and options.network == "host" and not self.config.cache_on_every_address:
+            raise Misconfigured(
+                'on network = "host" the cache server would listen on every address of this host; '
+                "remove `network`, or close `cache_port` to others and add "
+                "`cache_on_every_address = true` to the provider"
             )
         if not images.NAME.fullmatch(image):
             raise Misconfigured(f"{image!r} is not the name of an image")
 
     async def create(self, request: MachineRequest) -> str:
         self.validate(request)
-        image, options = self._settings(request.pool)
-        await self._images.ensure(image, options.pull)
-        labels = self._marks | {MACHINE_LABEL: request.id, "hostler.pool": request.pool}
-        body = container.description(image, options, labels, await self._engine.is_podman())
-        pool = self._pool(request.pool)
-        body = container.merged(
-            body, container.for_jobs(pool.docker, options, *self._engine.socket)
-        )
-        body = container.merged(body, await self._runners.mount(request.downloads, image, options))
-        if caches := await self._caches.addresses(pool, options):
-            body["Env"].append(f"HOSTLER_CACHES=/{container.CACHES}")
-        body["Labels"] |= self._caches.labels(caches, options)
-        archive = container.boot_archive(request.boot_script, caches)
+        await self._host_ports.open()
+        fetched = await self._maker.fetch(request)
         self._creating.add(request.id)
         try:
-            with self._engine.errors(f"start a container of image {image}", write=True):
-                made = await self._engine.client.containers.create(body, name=request.id)
-                await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
-                await made.start()
-                return made.id
+            return await self._maker.start(request, fetched)
         except OutcomeUnknown:
             raise
         except AdapterError as error:
@@ -103,6 +96,7 @@ class Docker(Provider[DockerConfig]):
         with self._engine.errors("list containers"):
             rows = await self._engine.client.containers.list(all=True, filters=self._filters)
             found = [(self._machine_id(row["Labels"]), row.id, row["State"]) for row in rows]
+            await self._tidy(rows)
         sightings = []
         for machine_id, ref, state in found:
             if not machine_id:
@@ -113,6 +107,16 @@ class Docker(Provider[DockerConfig]):
             elif seen := await self._inspect(MachineRef(machine_id, ref=ref)):  # it says why
                 sightings.append(seen)
         return sightings
+
+    async def _tidy(self, rows: Sequence["DockerContainer"]) -> None:
+        """After a crash in the middle of a create, no delete may ever come."""
+        for row in rows:
+            if self._marks.items() <= row["Labels"].items() and networks.is_left(row["Labels"]):
+                with suppress(AdapterError), self._engine.errors("remove a container"):
+                    await row.delete(force=True, v=True)
+        await self._maker.networks.tidy(
+            {row["Names"][0].lstrip("/") for row in rows} | self._creating
+        )
 
     async def get(self, machine: MachineRef) -> Sighting | None:
         seen = await self._inspect(machine)
@@ -126,7 +130,9 @@ class Docker(Provider[DockerConfig]):
             inspected = await self._handle(machine.ref or machine.id).show()
             if self._machine_id(inspected["Config"]["Labels"]) != machine.id:
                 return None
-            seen = container.sighting(machine.id, inspected)
+            seen = container.sighting(machine.id, inspected, await self._engine.is_podman())
+            if seen.power is Power.STOPPED and (why := self._disk.stopped.get(machine.id)):
+                return replace(seen, detail=why, shortage=Shortage.DISK)
             if seen.power is Power.STARTING and not (creating or machine.id in self._creating):
                 # Its create was cut short, and nothing will start it now.
                 return Sighting(seen.id, Power.BROKEN, seen.ref, seen.detail or "never started")
@@ -135,13 +141,16 @@ class Docker(Provider[DockerConfig]):
 
     async def delete(self, machine: MachineRef) -> bool:
         gone = await self._remove(machine)
-        await self._sweep(machine)
+        await self._sweep(machine, network_too=gone)
         return gone
 
-    async def _sweep(self, machine: MachineRef) -> None:
+    async def _sweep(self, machine: MachineRef, network_too: bool = True) -> None:
         pool = self.pools.get(machine.pool)  # if it has left the config, we cannot know
         if pool is None or pool.docker in SHARED_ENGINE:
             await leftovers.sweep(self._engine, machine.id)
+        if network_too:
+            await self._maker.networks.remove(machine.id)
+            self._disk.stopped.pop(machine.id, None)
 
     async def _remove(self, machine: MachineRef) -> bool:
         if (seen := await self._inspect(machine)) is None:
@@ -167,7 +176,9 @@ class Docker(Provider[DockerConfig]):
                 await self._handle(ref).unpause()
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
-        return ConnectInfo("docker", machine.id, username=self._settings(machine.pool)[1].user)
+        return ConnectInfo(
+            "docker", machine.id, username=self._maker.settings(machine.pool)[1].user
+        )
 
     async def console(self, machine: MachineRef) -> str:
         with self._engine.errors(f"read the log of container {machine.id}"), unless_missing():
@@ -182,6 +193,7 @@ class Docker(Provider[DockerConfig]):
         filters = self._filters | {"type": ["container"]}
         # `since` covers the moments that it takes to connect.
         reading = asyncio.create_task(events.run(filters=filters, since=int(time.time()) - 1))
+        tending = asyncio.create_task(self._tend())
         try:
             with self._engine.errors("follow the engine's events"):
                 while (event := await subscription.get()) is not None:
@@ -191,37 +203,48 @@ class Docker(Provider[DockerConfig]):
                 await reading
         finally:
             reading.cancel()
-            await asyncio.gather(reading, return_exceptions=True)
+            tending.cancel()
+            await asyncio.gather(reading, tending, return_exceptions=True)
         raise Unavailable(f"the engine at {self._engine.host} stopped sending events")
+
+    async def _tend(self) -> None:
+        while True:
+            for duty in (self._host_ports.open, self._disk.guard):
+                with suppress(AdapterError, OSError):  # a create or the check names it
+                    await duty()
+            await asyncio.sleep(TENDING_INTERVAL)
 
     async def check(self) -> None:
         await self.list()
         for pool in self.pools:
             self.validate(MachineRequest("", pool, ""))
-            image, options = self._settings(pool)
+            image, options = self._maker.settings(pool)
             with suppress(images.StillPulling):  # so the registry has not refused it
-                await self._images.ensure(image, "never" if options.pull == "never" else "missing")
+                policy = "never" if options.pull == "never" else "missing"
+                await self._maker.images.ensure(image, policy)
+        (await self._maker.budget()).check()
+
+    async def advice(self) -> Sequence[str]:
+        said = [*(await self._maker.budget()).advice()]
+        if self.config.min_free_disk != 0 and await self._disk.path() is None:
+            said.append(
+                "hostler cannot see the engine's disk, so it cannot stop a job that fills it; "
+                "run it on the engine's host, or set `min_free_disk = 0`"
+            )
+        return said
 
     async def close(self) -> None:
-        await self._images.close()
-        await self._runners.close()
+        self._host_ports.close()
+        await self._maker.close()
         await self._engine.close()
 
     async def _undo(self, machine_id: str) -> bool:
         with suppress(AdapterError):
-            return await self._remove(MachineRef(machine_id))
+            if await self._remove(MachineRef(machine_id)):
+                with suppress(AdapterError):  # or a later list removes it
+                    await self._maker.networks.remove(machine_id)
+                return True
         return False
-
-    def _pool(self, name: str) -> PoolView:
-        return self.pools.get(name) or PoolView(name)
-
-    def _settings(self, pool_name: str) -> tuple[str, ContainerOptions]:
-        pool = self._pool(pool_name)
-        own = pool.options if isinstance(pool.options, ContainerOptions) else ContainerOptions()
-        image, options = pool.image or self.config.image, container.for_pool(self.config, own)
-        if pool.needs_root and not (image or options.user):
-            options = options.model_copy(update={"user": "0"})
-        return (image or pool.usual_image).strip(), options
 
     def _machine_id(self, labels: Mapping[str, str] | None) -> str:
         """Empty unless the labels are this provider's. The engine's filter is not relied on."""

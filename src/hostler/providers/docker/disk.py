@@ -1,0 +1,83 @@
+"""Stops the machine that fills the engine's disk. Few engines have quotas, none on volumes."""
+
+import re
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hostler.providers.docker import leftovers
+from hostler.providers.docker.container import MACHINE_LABEL
+from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.providers.docker.limits import GIB, in_words
+
+FLOOR = 2 * GIB  # or a tenth of a smaller disk
+REST = 30.0  # between counts that find nobody, since the engine walks every file for one
+_ANONYMOUS = re.compile(r"[0-9a-f]{64}")
+
+
+class Disk:
+    """`machine_id` names the machine of a container's labels, if it is this provider's."""
+
+    def __init__(
+        self, engine: Engine, floor: int | None, machine_id: Callable[[Mapping[str, str]], str]
+    ) -> None:
+        self._engine = engine
+        self._floor = floor
+        self._machine_id = machine_id
+        self._counted_at, self._free_then = -REST, 0
+        self.stopped: dict[str, str] = {}  # why, by machine
+
+    async def path(self) -> Path | None:
+        """A place on the engine's disk, if we can see one."""
+        root = Path((await self._engine.abilities()).root)
+        if not str(self._engine.host).startswith("unix://"):
+            return None
+        try:
+            return root if root.is_dir() else Path("/") if Path("/.dockerenv").exists() else None
+        except PermissionError:
+            return None
+
+    async def guard(self) -> None:
+        if self._floor == 0 or (path := await self.path()) is None:
+            return
+        total, _, free = shutil.disk_usage(path)
+        floor = self._floor or min(FLOOR, total // 10)
+        is_resting = time.monotonic() < self._counted_at + REST and free >= self._free_then // 2
+        if free >= floor or is_resting:
+            return
+        with self._engine.errors("find what fills the engine's disk"):
+            usage = await self._engine.client._query_json("system/df")
+            self._counted_at, self._free_then = time.monotonic(), free
+            # If the largest has stopped, its removal makes room. If it is small, none is to blame.
+            for machine, size in written(usage).most_common(1):
+                for row in usage["Containers"] if size >= floor else ():
+                    if self._machine_id(row["Labels"]) == machine and row["State"] == "running":
+                        await self._stop(machine, row["Id"], size)
+
+    async def _stop(self, machine: str, ref: str, size: int) -> None:
+        self.stopped[machine] = (
+            f"the disk is full: it had written {in_words(size)}, the most of any machine"
+        )
+        self._counted_at = -REST
+        with unless_missing():
+            await self._engine.client.containers.container(ref).kill()
+        await leftovers.sweep(self._engine, machine)
+
+
+def written(usage: Mapping[str, Any]) -> Counter[str]:
+    """Bytes by machine, with its jobs' containers and the volumes that go when it does."""
+    sizes: Counter[str] = Counter()
+    mounted_by: dict[str, str] = {}
+    for row in usage.get("Containers") or ():
+        labels = row.get("Labels") or {}
+        if machine := labels.get(leftovers.LABEL) or labels.get(MACHINE_LABEL):
+            sizes[machine] += row.get("SizeRw") or 0
+            names = (mount.get("Name", "") for mount in row.get("Mounts") or ())
+            mounted_by |= dict.fromkeys(filter(_ANONYMOUS.fullmatch, names), machine)
+    for row in usage.get("Volumes") or ():
+        if machine := (row.get("Labels") or {}).get(leftovers.LABEL) or mounted_by.get(row["Name"]):
+            sizes[machine] += max(0, (row.get("UsageData") or {}).get("Size", 0))
+    return sizes

@@ -1,0 +1,125 @@
+"""What one machine may take of its host: the defaults, and what to say of them. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hostler.errors import Misconfigured
+from hostler.providers.docker.config import ContainerOptions
+from hostler.providers.docker.engine import Abilities
+
+MIB, GIB = 1024**2, 1024**3
+LEAST_SHARE = 2 * GIB  # with less, ordinary builds fail
+PROCESSES = 4096
+DISK = 40 * GIB
+OOM_SCORE = 500  # if the host runs short all the same, the kernel takes a job before its servers
+LOG = {"Type": "json-file", "Config": {"max-size": "50m"}}
+_OTHER_CPU_LIMITS = {"cpuquota", "cpuperiod"}  # the engine refuses these beside ours
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    abilities: Abilities
+    pools: Mapping[str, tuple[int, ContainerOptions]]  # each with its `max_machines`
+    cap: int | None  # the provider's `max_machines`
+
+    @property
+    def least_share(self) -> int:
+        return min(LEAST_SHARE, self._for_jobs)
+
+    @property
+    def share(self) -> int:
+        """The memory of a machine whose pool names none: an even part of what the others leave."""
+        sharing = sum(count for count, options in self.pools.values() if options.memory is None)
+        sharing = max(1, min(sharing, self.cap or sharing))
+        even = (self._for_jobs - self._promised(share=0)) // sharing
+        return max(even // MIB * MIB, self.least_share)
+
+    @property
+    def _for_jobs(self) -> int:
+        total = self.abilities.memory
+        return (total - min(total // 2, max(GIB, total // 8))) // MIB * MIB
+
+    def _promised(self, share: int) -> int:
+        """The most that machines may hold at once."""
+        room, total = self.cap or sum(count for count, _ in self.pools.values()), 0
+        sizes = [(_given(options.memory, share), count) for count, options in self.pools.values()]
+        for memory, count in sorted(sizes, reverse=True):
+            total, room = total + memory * min(count, room), max(0, room - count)
+        return total
+
+    def check(self) -> None:
+        has, problems = self.abilities, []
+        for pool, (_, options) in self.pools.items():
+            if (memory := options.memory or 0) > has.memory:
+                problems.append(
+                    f"pool {pool} has memory = {in_words(memory)}, "
+                    f"but the engine has only {in_words(has.memory)}"
+                )
+            if (options.cpus or 0) > has.cpus:
+                problems.append(
+                    f"pool {pool} has cpus = {options.cpus:g}, but the engine has only {has.cpus}"
+                )
+        if problems:
+            raise Misconfigured("; ".join(problems))
+
+    def advice(self) -> Iterator[str]:
+        has = self.abilities
+        all_options = [options for _, options in self.pools.values()]
+        if unheld := [key for key in has.lacks if any(getattr(o, key) != 0 for o in all_options)]:
+            yield (
+                f"the engine cannot apply {', '.join(unheld)}, so one job can take all that the "
+                "host has; give it those cgroup controllers, which a rootless engine has only by "
+                "delegation under cgroup v2"
+            )
+        if "memory" not in has.lacks and (promised := self._promised(self.share)) > has.memory:
+            yield (
+                f"its pools' machines may take {in_words(promised)} of memory together, and the "
+                f"engine has {in_words(has.memory)}, so jobs that need theirs at once are killed; "
+                "lower `max_machines` or `memory`"
+            )
+
+    def limited(
+        self, body: Mapping[str, Any], options: ContainerOptions, share: int
+    ) -> dict[str, Any]:
+        """The body of a create, with each limit that `create_options` has not set."""
+        has, host = self.abilities, body["HostConfig"]
+        own = {key.lower(): value for key, value in host.items()}
+        ours: dict[str, Any] = {"OomScoreAdj": OOM_SCORE}
+        memory = own.get("memory", _given(options.memory, share))
+        if memory and "memory" not in has.lacks:
+            ours |= {"Memory": memory} | ({"MemorySwap": memory} if has.limits_swap else {})
+        cpus = _given(options.cpus, max(has.cpus - 1, has.cpus * 0.75))
+        if cpus and "cpus" not in has.lacks and not own.keys() & _OTHER_CPU_LIMITS:
+            ours["NanoCpus"] = round(cpus * 1e9)
+        if "pids_limit" not in has.lacks:
+            ours["PidsLimit"] = _given(options.pids_limit, PROCESSES) or -1
+        if has.logs_to_json:
+            ours["LogConfig"] = LOG
+        host = {key: value for key, value in ours.items() if key.lower() not in own} | host
+        return {**body, "HostConfig": without_raw_sockets(host)}
+
+    def quota(self, options: ContainerOptions) -> dict[str, Any]:
+        """What a create takes besides. Only trying tells whether the engine has quotas."""
+        size = _given(options.disk, DISK if self.abilities.may_have_quotas else 0)
+        return {"StorageOpt": {"size": str(size)}} if size else {}
+
+
+def without_raw_sockets(host: dict[str, Any]) -> dict[str, Any]:
+    """With them a job could answer for another's address."""
+
+    def names_them(capabilities: Sequence[str]) -> bool:
+        return any(str(each).upper() in ("NET_RAW", "CAP_NET_RAW", "ALL") for each in capabilities)
+
+    dropped = host.get("CapDrop", ())
+    if host.get("Privileged") or names_them([*host.get("CapAdd", ()), *dropped]):
+        return host
+    return host | {"CapDrop": [*dropped, "NET_RAW"]}
+
+
+def in_words(size: int) -> str:
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size // MIB} MiB"
+
+
+def _given(value: Any, default: Any) -> Any:
+    return default if value is None else value

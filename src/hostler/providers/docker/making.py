@@ -1,0 +1,112 @@
+"""Puts a machine's container together: its image, network, caches, runner and limits."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from hostler.adapters import Installation, Pools, PoolView
+from hostler.errors import Misconfigured, Unavailable
+from hostler.providers.docker import container
+from hostler.providers.docker.caches import Caches
+from hostler.providers.docker.cloud_role import CloudRole
+from hostler.providers.docker.config import ContainerOptions, DockerConfig
+from hostler.providers.docker.engine import Engine
+from hostler.providers.docker.images import Images
+from hostler.providers.docker.limits import Budget
+from hostler.providers.docker.networks import Networks
+from hostler.providers.docker.runners import Runners
+from hostler.providers.port import MachineRequest
+
+if TYPE_CHECKING:
+    from aiodocker.containers import DockerContainer
+
+NO_QUOTAS = re.compile(r"storage.opt|quota|overlay\.size", re.IGNORECASE)
+
+
+class Maker:
+    def __init__(
+        self,
+        engine: Engine,
+        config: DockerConfig,
+        installation: Installation,
+        marks: Mapping[str, str],
+        pools: Pools,
+    ) -> None:
+        self._engine = engine
+        self._config = config
+        self._marks = marks
+        self._pools = pools
+        self.images = Images(engine, config.registries)
+        self.networks = Networks(engine, marks, config.attach)
+        self._runners = Runners(engine)
+        self._cloud_role = CloudRole(engine, marks)
+        of_pools = [(pools[pool], *self.settings(pool)) for pool in sorted(pools)]
+        self._caches = Caches(
+            engine, self.images, self.networks, self.budget, config, installation, marks, of_pools
+        )
+        self._has_quotas = True  # until the engine refuses one
+
+    def pool(self, name: str) -> PoolView:
+        return self._pools.get(name) or PoolView(name)
+
+    def settings(self, pool_name: str) -> tuple[str, ContainerOptions]:
+        """Its image and its options."""
+        pool = self.pool(pool_name)
+        own = pool.options if isinstance(pool.options, ContainerOptions) else ContainerOptions()
+        image, options = pool.image or self._config.image, container.for_pool(self._config, own)
+        if pool.needs_root and not (image or options.user):
+            options = options.model_copy(update={"user": "0"})
+        return (image or pool.usual_image).strip(), options
+
+    async def budget(self) -> Budget:
+        pools = {n: (pool.max_machines, self.settings(n)[1]) for n, pool in self._pools.items()}
+        return Budget(await self._engine.abilities(), pools, self._config.max_machines)
+
+    async def fetch(self, request: MachineRequest) -> dict[str, Any]:
+        """Get the image and the runner, which makes no machine. Returns what `start` takes."""
+        image, options = self.settings(request.pool)
+        await self.images.ensure(image, options.pull)
+        return await self._runners.mount(request.downloads, image, options)
+
+    async def start(self, request: MachineRequest, fetched: Mapping[str, Any]) -> str:
+        """The container's id. After a failure it, or its network, may be left."""
+        (image, options), pool = self.settings(request.pool), self.pool(request.pool)
+        own = None if options.network else await self.networks.make(request.id)
+        placed = options.model_copy(update={"network": options.network or own})
+        labels = {**self._marks, container.MACHINE_LABEL: request.id, "hostler.pool": request.pool}
+        body = container.description(image, placed, labels, await self._engine.is_podman())
+        if not options.cloud_role:
+            await self._cloud_role.refuse_if_open(body, options.network)
+        caches, for_caches = await self._caches.offer(pool, own)
+        for_jobs = container.for_jobs(pool.docker, options, *self._engine.socket)
+        for more in (for_jobs, fetched, for_caches):
+            body = container.merged(body, more)
+        budget = await self.budget()
+        made = await self._create(request.id, budget.limited(body, options, budget.share), options)
+        archive = container.boot_archive(request.boot_script, caches)
+        with self._engine.errors(f"start a container of image {image}", write=True):
+            await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
+            await made.start()
+        return made.id
+
+    async def close(self) -> None:
+        await self.images.close()
+        await self._runners.close()
+
+    async def _create(
+        self, name: str, body: dict[str, Any], options: ContainerOptions
+    ) -> "DockerContainer":
+        quota = (await self.budget()).quota(options) if self._has_quotas else {}
+        try:
+            with self._engine.errors(f"start a container of image {body['Image']}", write=True):
+                with_quota = container.merged({"HostConfig": quota}, body)
+                return await self._engine.client.containers.create(with_quota, name=name)
+        except (Misconfigured, Unavailable) as error:
+            if not (quota and NO_QUOTAS.search(str(error))):
+                raise
+            if options.disk and self._has_quotas:
+                message = f"the engine at {self._engine.host} cannot apply `disk`: {error}"
+                logging.getLogger("hostler").warning(message, extra={"kind": "disk.no_quota"})
+            self._has_quotas = False
+        return await self._create(name, body, options)

@@ -1,0 +1,100 @@
+"""What a machine may take of its host."""
+
+import pytest
+
+from hostler.errors import Misconfigured
+from hostler.providers.docker import Docker
+from hostler.providers.docker.engine import Abilities
+from hostler.providers.docker.limits import GIB, Budget
+from hostler.testing.provider_conformance import Harness
+from tests.providers.keyed import documented_keys, own_keys
+from tests.providers.support import output_of
+
+Options = Docker.PoolOptions
+LIMITS = {"Memory", "MemorySwap", "NanoCpus", "PidsLimit"}
+
+
+def budget(gib, *pools, cap=None, **abilities):
+    named = {f"p{n}": (count, Options(**keys)) for n, (count, keys) in enumerate(pools)}
+    return Budget(Abilities(gib * GIB, 2, **abilities), named, cap)
+
+
+def limits(given, host=None, **keys):
+    return given.limited({"HostConfig": host or {}}, Options(**keys), given.share)["HostConfig"]
+
+
+def test_the_manual_lists_every_key():
+    of_pools = documented_keys("docker.md", "Container options")
+    assert of_pools == Options.model_fields.keys()
+    assert documented_keys("docker.md", "Keys") | of_pools == own_keys(Docker.Config)
+
+
+@pytest.mark.parametrize(
+    ("gib", "machines", "share"), [(1, 10, 0.5), (2, 4, 1), (8, 10, 2), (32, 4, 7), (32, 1, 28)]
+)
+def test_a_share_suits_an_ordinary_job_and_leaves_memory_for_the_host(gib, machines, share):
+    assert budget(gib, (machines, {})).share == share * GIB
+
+
+def test_pools_share_what_others_leave_and_a_providers_cap_counts():
+    assert budget(32, (2, {"memory": "8g"}), (3, {})).share == 4 * GIB
+    assert budget(32, (10, {}), (10, {}), cap=4).share == 7 * GIB
+
+
+def test_memory_that_pools_promise_together_and_the_host_lacks_is_named():
+    pools = (2, {"memory": "12g"}), (10, {"memory": "1g"})
+    (said,) = budget(32, *pools).advice()
+    assert "34.0 GiB of memory together, and the engine has 32.0 GiB" in said
+    assert not list(budget(32, *pools, cap=8).advice())
+
+
+def test_an_engine_that_cannot_apply_a_limit_is_not_asked_to_and_that_is_said():
+    rootless = budget(32, (4, {}), lacks=("memory", "cpus"))
+    assert limits(rootless).keys() & LIMITS == {"PidsLimit"}
+    (said,) = rootless.advice()
+    assert "cannot apply memory, cpus" in said
+
+
+def test_each_limit_can_be_lifted_or_replaced():
+    given = budget(32, (4, {}), may_have_quotas=True)
+    lifted = limits(given, {"CapAdd": ["NET_RAW"]}, memory=0, cpus=0, pids_limit=0)
+    assert lifted == {"CapAdd": ["NET_RAW"], "PidsLimit": -1, "OomScoreAdj": 500}
+    assert given.quota(Options()) and not given.quota(Options(disk=0))
+    own = limits(given, {"memory": 9 * GIB, "CpuQuota": 50_000})
+    assert own.keys() & LIMITS == {"MemorySwap", "PidsLimit"} and own["MemorySwap"] == 9 * GIB
+
+
+@pytest.fixture
+async def harness(container_engine, tmp_path):
+    harness = Harness(Docker, container_engine.provider_config(), tmp_path)
+    yield harness
+    await harness.close()
+
+
+@pytest.mark.slow
+async def test_with_no_key_the_kernel_limits_a_machine(harness, container_engine):
+    files = "memory.max memory/memory.limit_in_bytes pids.max pids/pids.max cpu.max cpu/*quota_us"
+    script = f"cd /sys/fs/cgroup; cat {files} /proc/self/oom_score_adj 2>/dev/null | cut -d' ' -f1"
+    memory, processes, cpu, score = (await output_of(harness, harness.provider(), script))[
+        1
+    ].split()
+    host = container_engine.call("GET", "/info")
+    assert int(memory) < host["MemTotal"] and 0 < int(cpu) < host["NCPU"] * 100_000
+    assert (processes, score) == ("4096", "500")
+
+
+@pytest.mark.slow
+async def test_the_check_names_memory_and_cores_that_the_engine_lacks(harness):
+    harness.config |= {"memory": "60000g", "cpus": 4000}
+    with pytest.raises(Misconfigured, match=r"memory = 60000.0 GiB, but .*cpus = 4000, but"):
+        await harness.provider().check()
+
+
+@pytest.mark.slow
+async def test_an_engine_without_quotas_runs_the_machine_and_that_is_said(
+    harness, container_engine, caplog
+):
+    harness.config |= {"disk": "10g"}
+    machine = await harness.running(harness.provider())
+    shown = container_engine.call("GET", f"/containers/{machine.id}/json")["HostConfig"]
+    assert bool(shown.get("StorageOpt")) != ("cannot apply `disk`" in caplog.text)
