@@ -6,7 +6,10 @@ import sys
 import tarfile
 from pathlib import Path
 
-PATHS = re.compile(r"/actions/(runner|runs|jobs)|/hooks?\b|/installation|^/orgs/\{org\}/repos$")
+PATHS = re.compile(
+    r"/actions/(runner|runs|jobs)|/hooks?\b|/installation"
+    r"|^/orgs/\{org\}/repos$|^/repos/\{owner\}/\{repo\}$"
+)
 PROSE = ("description", "example", "examples", "title", "summary", "externalDocs")
 EVENTS = ("queued", "waiting", "in-progress", "completed")
 

@@ -19,7 +19,13 @@ class Job:
     undelivered: bool = False  # the answer that gives it to a runner is lost
     nameless: bool = False  # the forge never names its runner
     unobtainable: bool = False
+    repo: str = ""
+    also_in: tuple = ()  # other forges whose scope holds it
     stale_until: float = 0.0  # until then the forge shows no sign that it has started
+
+    @property
+    def scopes(self):
+        return self.forge, *self.also_in
 
     def report(self, state=None):
         state = state or self.state
@@ -27,7 +33,7 @@ class Job:
         runner = self.runner if named and not self.nameless else ""
         return JobReport(
             self.id, state, self.labels, runner, self.handle, run=self.run, name=self.id,
-            conclusion=self.conclusion,
+            conclusion=self.conclusion, repo=self.repo,
         )  # fmt: skip
 
 
@@ -42,6 +48,7 @@ class Runner:
     alive: bool = False
     door_open: bool = True
     job: Job | None = None
+    repo: str = ""  # it is registered with that one alone
 
     @property
     def has_job(self):

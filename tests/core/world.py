@@ -205,7 +205,8 @@ class World:
     def fits(job, runner):
         wanted = job.state is JobState.QUEUED and not job.unobtainable
         pinned = runner.handle in ("", job.handle)
-        return wanted and pinned and job.forge == runner.forge and job.labels <= runner.labels
+        in_scope = runner.forge in job.scopes and runner.repo in ("", job.repo)
+        return wanted and pinned and in_scope and job.labels <= runner.labels
 
     def guest(self, machine, event):
         return [event] if machine.calls_home and machine.reachable else []
@@ -313,7 +314,7 @@ class World:
         if isinstance(action, a.ReadDemand):
             states = [JobState.QUEUED] + ([] if self.running_list_fails else [JobState.RUNNING])
             asked = {job.id for job in action.recheck}
-            shown = (self.shown(job) for job in self.jobs.values() if job.forge == action.forge)
+            shown = (self.shown(job) for job in self.jobs.values() if action.forge in job.scopes)
             states = [] if self.webhooks_only else states
             jobs = tuple(job for job in shown if job.state in states or job.id in asked)
             demand = Demand(jobs, JobState.QUEUED in states, JobState.RUNNING in states)
@@ -329,7 +330,7 @@ class World:
             case a.RegisterRunner():
                 labels = self.spec.pools[action.runner.pool].offers[action.forge]
                 assert runner is None, "a name was used twice"
-                self.runners[name] = Runner(name, action.forge, labels)
+                self.runners[name] = Runner(name, action.forge, labels, repo=action.runner.repo)
                 return [e.RunnerRegistered(name, Registration(name, {"token": "secret"}))]
             case a.ReadRunner():
                 job = runner.job and self.shown(runner.job)

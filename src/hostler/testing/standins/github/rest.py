@@ -33,6 +33,7 @@ class Rest:
             web.get(f"{SCOPE}/installation", self.installation),
             web.post(PREFIX + r"/app/installations/{id:\d+}/access_tokens", self.access_token),
             web.get(PREFIX + "/{scope:orgs/[^/]+}/repos", self.repos),
+            web.get(REPO, self.repo),
             web.get(PREFIX + "/users/{login}", self.user),
             web.get(f"{SCOPE}/actions/runner-groups", self.groups),
             web.get(runners, self.runners),
@@ -81,6 +82,12 @@ class Rest:
         scope = self.scope(request, "metadata")
         names = [name for name in self.world.repos if self.world.covers(scope, name)]
         return self.gate.page(request, names, self.shapes.repo)
+
+    async def repo(self, request: web.Request) -> web.Response:
+        scope = self.scope(request, "metadata")
+        name = next(name for name in self.world.repos if self.world.covers(scope, name))
+        more = {"has_discussions": False, "network_count": 0, "subscribers_count": 0}
+        return web.json_response(self.shapes.repo(name) | more)
 
     async def user(self, request: web.Request) -> web.Response:
         login = request.match_info["login"]

@@ -1,0 +1,35 @@
+"""Has a pool's machines trust the private CAs of its forges, or its runners could not connect."""
+
+from collections.abc import Mapping
+
+from pydantic import ValidationError
+
+from hostler.config.models import PoolConfig
+from hostler.config.outfit import OutfitConfig
+from hostler.config.problems import Problems
+from hostler.forges.port import ForgeConfig
+from hostler.http_client import first_problem
+
+_END = "-----END CERTIFICATE-----\n"
+
+
+def trusting_forges(
+    pools: Mapping[str, PoolConfig], forges: Mapping[str, ForgeConfig], problems: Problems
+) -> dict[str, PoolConfig]:
+    bundles = {name: _bundle(name, forge, problems) for name, forge in forges.items()}
+    trusting = {}
+    for name, pool in pools.items():
+        joined = pool.ca_bundle + "".join(bundles.get(forge, "") for forge in pool.forges)
+        bundle = "".join(each + _END for each in dict.fromkeys(joined.split(_END)[:-1]))
+        trusting[name] = pool.model_copy(update={"ca_bundle": bundle}) if bundle else pool
+    return trusting
+
+
+def _bundle(name: str, forge: ForgeConfig, problems: Problems) -> str:
+    if forge.ca_file is None:
+        return ""
+    try:
+        return OutfitConfig.model_validate({"ca_bundle": forge.ca_file}).ca_bundle
+    except ValidationError as error:
+        problems.error(("forges", name, "ca_file"), first_problem(error).partition(", ")[2])
+        return ""

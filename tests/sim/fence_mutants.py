@@ -1,0 +1,31 @@
+"""Bugs that would open a fence, or a machine to a second repository."""
+
+from hostler.core import place, sweep
+from tests.sim.mutation import Mutant
+
+FENCES = [
+    Mutant(
+        "a fenced pool's runner is registered with the whole scope",
+        (4, 9, 10, 11, 12),
+        place._runner_for,
+        "= lease.repo, spec.own_timeouts",
+        '= "", spec.own_timeouts',
+        fenced=True,
+    ),
+    Mutant(
+        "a machine is offered to any repository that has one of its own",
+        (4,),
+        place._own_machines,
+        "pool.dedicated.get(lease.tenant, {})",
+        "next(iter(pool.dedicated.values()))",
+        fenced=True,
+    ),
+    Mutant(
+        "a leaked runner is looked for in the whole scope",
+        (11,),
+        sweep.runners,
+        "report.repo",
+        '""',
+        fenced=True,
+    ),
+]
