@@ -42,6 +42,16 @@ async def working(gitlab, forge, project="acme/app", **job):
     return runner, taken, by_id(await forge.demand())[taken.id]
 
 
+def with_the_runners_token(gitlab, directory):
+    """A job's script that asks for another job, and prints the answer's status."""
+    return (
+        f"""token=$(sed -n 's/^token = "\\(.*\\)"$/\\1/p' "{directory}/config.toml")\n"""
+        f'echo "with $(echo "$token" | cut -c1-5): $(curl -so /dev/null -w "%{{http_code}}" '
+        f'-H Content-Type:application/json -d "{{\\"token\\":\\"$token\\"}}" '
+        f'{gitlab.url}/api/v4/jobs/request)"'
+    )
+
+
 def by_id(demand):
     return {int(job.id): job for job in demand.jobs}
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.gitlab.support import pool, registered, runner_of, shell
+from tests.gitlab.support import pool, registered, runner_of, shell, with_the_runners_token
 from tests.support import free_port, until
 
 pytestmark = pytest.mark.slow
@@ -44,6 +44,16 @@ async def test_the_token_is_in_no_argument_and_not_in_the_jobs_environment(
     job = gitlab.add_job("acme/app", ["linux"], "env")
     await process.wait()
     assert b"CI_JOB_ID" in job.trace and runner.token.encode() not in job.trace
+
+
+async def test_a_job_that_reads_its_runners_token_finds_it_revoked(
+    gitlab, forge, start, program, tmp_path
+):
+    job = gitlab.add_job("acme/app", ["linux"], with_the_runners_token(gitlab, tmp_path))
+    other = gitlab.add_job("acme/app", ["linux"])
+    assert await (await start(forge(runner=str(program)))).wait() == 0
+    assert b"with glrt-: 403" in job.trace
+    assert (job.status, other.status) == ("success", "pending")
 
 
 async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(

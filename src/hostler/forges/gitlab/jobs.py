@@ -99,7 +99,7 @@ class Jobs:
         return settled
 
     async def _spend_tokens(self, jobs: Sequence[wire.Job]) -> None:
-        """Pause our runners that have a job: it may read a token that would be good for more."""
+        """Pause our runners that have a job, in case a machine could not revoke its token."""
         holders = (job.runner for job in jobs if job.runner and job.status == "running")
         ours = {one.id for one in holders if one.name.startswith(self._prefix) and not one.paused}
         with suppress(AdapterError):  # the next read tries again

@@ -1,6 +1,7 @@
 """The scripts that start `gitlab-runner run-single` on a machine, or try it there."""
 
 from importlib.resources import files
+from shlex import quote
 
 from hostler.adapters import PoolView
 from hostler.core.reports import RunnerRef
@@ -16,6 +17,12 @@ PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
 CONNECT_WITHIN = 20  # seconds from a new runner's first failed call
 WARN_AHEAD = 90  # of the time limit; a runner may send a job's log only once a minute
 _LONGEST_JOB = 10**9  # seconds, for the shell's arithmetic
+
+# The runner finds its shell on the PATH. A job's variables could switch off any of its own hooks.
+_REVOKE_BEFORE_ANY_STAGE = r"""mkdir gate && gate=$PWD/gate: || exit 1
+printf '#!/bin/sh\nPATH=${PATH#*:}\nsh "${0%%/*/*}/revoke" </dev/null\nexec %s "$@"\n' "$shell" \
+  >"gate/$shell" && chmod +x "gate/$shell" || exit 1
+"""
 
 # GitLab's refusal of the token proves that it answers. `verify` exits 0 if nothing does.
 _TRIAL = r"""timeout 60 "$runner" verify -c "$PWD/config.toml" >verified 2>&1
@@ -35,10 +42,15 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
     ahead = min(WARN_AHEAD, limit * 2 // 3)
     script += assign(
         name=runner.name,
+        gate="",
         patience=str(CONNECT_WITHIN),
         warn_after=str(limit - ahead),
         warning=f"This job will be stopped in {ahead} s, at its pool's time limit (max_job_time).",
     )
+    revoke = assign(url=config.runner_url or config.url) + _part("revoke.sh")
+    script += f"printf %s {quote(revoke)} >revoke\n"
+    if executor_of(pool) == "shell":
+        script += _REVOKE_BEFORE_ANY_STAGE
     script += COUNT_KILLS + _part(f"log_{executor_of(pool)}.sh") + _part("supervise.sh")
     return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True, secrets=secrets)
 
@@ -50,8 +62,8 @@ def trial(config: GitLabConfig, pool: PoolView) -> str:
 def needs(config: GitLabConfig, pool: PoolView) -> Needs:
     ahead = program.fetch_ahead(config)
     if executor_of(pool) == "docker":
-        return Needs(docker='executor = "docker"', script=ahead)
-    return Needs(usual_tools=("git",), script=ahead)
+        return Needs(usual_tools=("curl",), docker='executor = "docker"', script=ahead)
+    return Needs(usual_tools=("curl", "git"), script=ahead)
 
 
 def _set_up(

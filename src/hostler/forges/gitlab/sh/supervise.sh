@@ -2,6 +2,7 @@
 # Runs gitlab-runner for one job, and does what it does not do by itself:
 #
 # - It stops a runner that is refused or cannot connect, which would ask for ever.
+# - It revokes the runner's token as soon as there is a job.
 # - It says in the job's log why hostler ends the job, or that the runner has died.
 # - It exits 0 only if the runner ended in order. The runner's own code is nearly always 0.
 #
@@ -51,6 +52,7 @@ watch() {
       kill -TERM "$pid" # it now sleeps for 5 minutes, and QUIT does not wake it
       return
     elif [ -n "$received" ] || polled received; then
+      [ -n "$received" ] || sh "$PWD/revoke" &
       received=${received:-$now}
       [ ! -s "$HOSTLER_NOTICE" ] || announce "$(cat "$HOSTLER_NOTICE")" noticed
       [ "$now" -lt "$((received + warn_after))" ] || announce "$warning" warned
@@ -84,7 +86,7 @@ abort() {
 cause='' token='' killed=$(hostler_kills)
 trap 'trapped=1; true >quit' QUIT
 # In a session of its own, so that a TERM for this script's group does not end the job unexplained.
-setsid "$runner" run-single -c "$PWD/config.toml" -r "$name" --max-builds 1 </dev/null &
+PATH=$gate$PATH setsid "$runner" run-single -c "$PWD/config.toml" -r "$name" --max-builds 1 </dev/null &
 pid=$!
 watch &
 watcher=$!

@@ -23,6 +23,7 @@ class RunnerApi(World):
         job = "/jobs/{id:\\d+}"
         return [
             web.post("/runners/verify", self._verify),
+            web.post("/runners/reset_authentication_token", self._reset_token),
             web.post("/jobs/request", self._request_job),
             web.put(job, self._update_job),
             web.patch(f"{job}/trace", self._append_trace),
@@ -39,6 +40,11 @@ class RunnerApi(World):
     async def _verify(self, request: web.Request) -> web.Response:
         runner = self._caller(await parameters(request))
         return web.json_response({"id": runner.id, "token": runner.token, "token_expires_at": None})
+
+    async def _reset_token(self, request: web.Request) -> web.Response:
+        runner = self._caller(await parameters(request))
+        runner.token = f"glrt-{uuid.uuid4().hex}"
+        return web.json_response({"token": runner.token, "token_expires_at": None}, status=201)
 
     async def _request_job(self, request: web.Request) -> web.Response:
         given = await parameters(request)
