@@ -1,10 +1,12 @@
 """SSH machines: local ones, each with a real sshd that reads that machine's own keys."""
 
+import asyncio
 import os
 import shutil
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -43,7 +45,8 @@ class WithSshd(Local):
         return await super().create(replace(request, boot_script=start + request.boot_script))
 
     async def connect_info(self, machine):
-        return hostler.ConnectInfo("ssh", "127.0.0.1", self.ports[machine.id])
+        port = self.ports[machine.id]
+        return hostler.ConnectInfo("ssh", "127.0.0.1", port, private_key="the provider's own")
 
 
 @pytest.fixture
@@ -56,7 +59,8 @@ async def server(tmp_path):
         place.prepare()
         with patch.object(Kinds, "load", lambda *_: WithSshd):
             config = load(place.path)
-        async with serve(config):
+        async with serve(config) as running:
+            place.runtime = running.runtime
             yield place
 
 
@@ -82,6 +86,33 @@ async def test_each_machine_has_its_own_key_and_must_show_its_own_host_key(serve
     known.write_text(f"[{a.address}]:{a.port} {a.host_key}\n")
     options = f"-F /dev/null -o BatchMode=yes -o UserKnownHostsFile={known} -i {key} -p {a.port}"
     subprocess.run(["ssh", *options.split(), f"{a.username}@{a.address}", "true"], check=True)
+
+
+async def test_a_leases_key_and_sessions_end_with_it_and_spare_its_neighbours(server, tmp_path):
+    server.config["pools"]["small"] |= {"slots": 2, "max_machines": 1}
+    server.write()
+    with patch.object(Kinds, "load", lambda *_: WithSshd):
+        await server.runtime.reload(load(server.path))
+
+    def command(script):
+        return Command(script, {}, _once(b""), len, len)
+
+    async with hostler.Client(server.url, TOKEN) as client:
+        pool, pid = client.pool("small"), tmp_path / "pid"
+        slots = [await pool.acquire(key) for key in "ab"]
+        a, b = [await pool.connect_info(key) for key in "ab"]
+        assert slots[0].machine_id == slots[1].machine_id and a.private_key != b.private_key
+        script = f"setsid sleep 300 </dev/null >/dev/null 2>&1 & echo $! >{pid}; sleep 300"
+        session = asyncio.create_task(ssh.run(a, command(script)))
+        await until(lambda: pid.exists() and pid.read_text())
+        await pool.release("a")
+        assert (await pool.acquire("c")).machine_id == slots[0].machine_id
+        assert not runs(pid.read_text())
+        with suppress(hostler.MachineLost):
+            assert await session != 0
+        with pytest.raises(hostler.MachineLost, match="Permission denied"):
+            await ssh.run(a, command("true"))
+        assert await ssh.run(b, command("exit 3")) == 3
 
 
 async def test_exec_dials_and_ctrl_c_ends_what_it_started_there(server, tmp_path):

@@ -12,9 +12,10 @@ from hostler.cli.options import config_option
 from hostler.errors import HostlerError, Refused
 from hostler.leasing.gitlab_job import TTL, GitLabJob
 from hostler.leasing.pool import Pool
+from hostler.leasing.values import RESTART_PATIENCE
 from hostler.runtime.journal import describe
 
-PATIENCE = 30.0  # for a hostler that is restarting between two stages
+PATIENCE = 30.0  # for a hostler that is restarting, in the stages that cannot fail a job at once
 REFUSED = (
     "this job has `image:` or `services:`, but the custom executor runs it on the machine itself; "
     'use a pool that polls GitLab, with executor = "docker", or add --ignore-images to prepare_args'
@@ -53,7 +54,8 @@ def command(
     """Serve as gitlab-runner's custom executor. The runner itself adds SCRIPT and STEP."""
 
     async def work(job: GitLabJob) -> int:
-        client, name = reaching.reach(config_path, url, pool, TTL, PATIENCE)
+        patience = RESTART_PATIENCE if stage == "run" else PATIENCE
+        client, name = reaching.reach(config_path, url, pool, TTL, patience)
         async with client:
             return await _stage(stage, job, client.pool(name), script, step or "")
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from functools import partial
 from pathlib import Path
 from ssl import SSLContext
 
@@ -12,10 +13,12 @@ from hostler.config import Config, load
 from hostler.config.certificates import trusting_only
 from hostler.errors import PoolNotFound, Refused, Unauthorized
 from hostler.leasing.client import Client
-from hostler.leasing.values import DEFAULT_TTL
+from hostler.leasing.values import DEFAULT_TTL, RESTART_PATIENCE
 from hostler.server.access import own_token, own_trust, own_url
 
 _YES = ("true", "1", "yes")
+# `client_of` makes its own check of plain HTTP, to name the variable that allows it.
+_client = partial(Client, restart_patience=RESTART_PATIENCE, plain_http=True)
 
 pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
 url_option = click.option(
@@ -52,9 +55,9 @@ def client_of(
                 "the token would cross the network in clear; use https://, with HOSTLER_CERT "
                 "naming a file from `hostler certificate`, or set HOSTLER_PLAIN_HTTP=true"
             )
-        return Client(config, token, ttl=ttl, patience=patience, ssl=_named_trust())
+        return _client(config, token, ttl=ttl, patience=patience, ssl=_named_trust())
     url, trust = own_url(config), own_trust(config)
-    return Client(url, own_token(config), ttl=ttl, patience=patience, ssl=trust)
+    return _client(url, own_token(config), ttl=ttl, patience=patience, ssl=trust)
 
 
 def _named_trust() -> SSLContext | None:

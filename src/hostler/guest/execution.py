@@ -4,9 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal, Self
 
-from hostler.errors import BadPayload, MachineLost, Throttled
+from hostler.errors import BadPayload, HostlerError, StateError, Throttled, Unavailable
 from hostler.guest import protocol
 from hostler.guest.protocol import MAX_PIECE, Piece
 
@@ -15,32 +16,66 @@ MAX_UNREAD = 4  # pieces of output that may wait for the caller
 MAX_HELD = 12  # calls for its three streams, among them those that the guest has given up
 
 
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How many pieces of each stream have arrived at the other end."""
+
+    stdin: int = 0
+    stdout: int = 0
+    stderr: int = 0
+
+
 class Execution:
     """Use it in `async with`, which cancels a command that has not ended.
 
     As with a pipe, the command waits while its output is not read, and one that reads its input
     waits until that is written or closed.
+
+    A resumable one, which has a `progress`, is only let go of there. The guest keeps each piece of
+    output until its caller has it, so another hostler can take over with nothing lost.
     """
 
-    def __init__(self, task: str, directory: str, order: Callable[..., object]) -> None:
+    def __init__(
+        self,
+        task: str,
+        directory: str,
+        order: Callable[..., object],
+        progress: Progress | None = None,
+        let_go: Callable[["Execution"], None] | None = None,
+    ) -> None:
         self.task = task
         self.directory = directory
+        self.progress = progress
         self._order = order
+        self._let_go = let_go
         self._changed = asyncio.Event()
         self._unread: deque[tuple[Stream, bytes]] = deque()
-        self._expected: dict[Stream, int] = {"stdout": 0, "stderr": 0}
+        start = progress or Progress()
+        self._expected: dict[Stream, int] = {"stdout": start.stdout, "stderr": start.stderr}
+        self._delivered = dict(self._expected)
         self._input = b""  # one piece, kept until the guest asks for the next
-        self._input_number = 0
+        self._input_number = start.stdin
         self._input_closed = False
-        self._abandoned = False
+        self.abandoned = False
         self._held = 0
-        self._outcome: int | MachineLost | None = None
+        self._outcome: int | HostlerError | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.abandon()
+        if self._let_go:
+            self._let_go(self)
+        else:
+            self.abandon()
+
+    @property
+    def ended(self) -> bool:
+        return self._outcome is not None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._outcome if isinstance(self._outcome, int) else None
 
     async def write(self, data: bytes) -> None:
         """Send input. What is written after the command's end or `close_input` is dropped."""
@@ -50,6 +85,10 @@ class Execution:
                 return
             self._input = data[start : start + MAX_PIECE]
             self._changed.set()
+
+    async def flush(self) -> None:
+        """Wait until the guest has all that was written."""
+        await self._until(lambda: not self._input or self._input_closed)
 
     def close_input(self) -> None:
         self._input_closed = True
@@ -65,13 +104,16 @@ class Execution:
             piece = self._unread.popleft()
             self._changed.set()
             yield piece
+            self._delivered[piece[0]] += 1
+            self._changed.set()
 
     async def wait(self) -> int:
         """The exit code (128 + N after signal N), once all that it started has ended."""
         await self._until(lambda: False)
         if isinstance(self._outcome, int):
             return self._outcome
-        raise MachineLost(str(self._outcome))
+        assert self._outcome is not None
+        raise type(self._outcome)(str(self._outcome))
 
     def signal(self, name: str) -> None:
         """Signal its process group."""
@@ -86,21 +128,22 @@ class Execution:
 
     def abandon(self) -> None:
         """Cancel it and discard its further output, so that it ends with nobody reading."""
-        if not self._abandoned:
-            self._abandoned = True
+        if not self.abandoned:
+            self.abandoned = True
             self.cancel()
             self.close_input()
 
     # The rest is for the hub.
 
-    def end(self, outcome: int | MachineLost) -> None:
+    def end(self, outcome: int | HostlerError) -> None:
         if self._outcome is None:
             self._outcome = outcome
             self._changed.set()
 
     async def take_output(self, stream: Stream, piece: Piece, hold: float) -> bytes:
-        await self._hold(lambda: len(self._unread) < MAX_UNREAD or self._abandoned, hold)
-        if self._abandoned or self._outcome is not None:
+        await self._hold(lambda: len(self._unread) < MAX_UNREAD or self.abandoned, hold)
+        self._check_attached()
+        if self.abandoned or self._outcome is not None:
             return protocol.END
         if piece.number > self._expected[stream]:
             raise BadPayload(f"a piece of {stream} is missing")
@@ -110,18 +153,35 @@ class Execution:
             self._expected[stream] += 1
             self._unread.append((stream, piece.data))
             self._changed.set()
-        return protocol.OK
+        if self.progress is None:
+            return protocol.OK
+
+        def is_done_with() -> bool:
+            return piece.number < self._delivered[stream] or self.abandoned
+
+        await self._hold(is_done_with, hold)
+        self._check_attached()
+        return protocol.OK if is_done_with() else protocol.AGAIN
 
     async def give_input(self, number: int, hold: float) -> bytes:
+        if self.progress and number == self._input_number + 1 == self.progress.stdin + 1:
+            # The guest has the piece that its caller is about to send again.
+            await self._hold(lambda: bool(self._input) or self._input_closed, hold)
         if number == self._input_number + 1 and self._input:
             self._input, self._input_number = b"", number
             self._changed.set()
         await self._hold(lambda: bool(self._input) or self._input_closed, hold)
+        self._check_attached()
         if number != self._input_number:
             raise BadPayload("that piece of stdin is not the next one")
         if self._input:
             return protocol.OK + self._input
         return protocol.END if self._input_closed or self._outcome is not None else protocol.AGAIN
+
+    def _check_attached(self) -> None:
+        """The guest repeats a call that fails, until its caller is back."""
+        if isinstance(self._outcome, StateError):
+            raise Unavailable(str(self._outcome))
 
     async def _hold(self, condition: Callable[[], bool], seconds: float) -> None:
         if self._held >= MAX_HELD:

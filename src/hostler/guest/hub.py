@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from hostler.core.actions import ClearSlot, PingGuest, SendNotice, StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled
 from hostler.core.model import Machine, MachineState
-from hostler.errors import MachineNotFound, Refused, Unavailable
+from hostler.errors import MachineNotFound, Refused, StateError, Unavailable
 from hostler.guest import protocol, scripts
-from hostler.guest.execution import Execution, Stream
+from hostler.guest.execution import Execution, Progress, Stream
 from hostler.guest.launch import Launch
 from hostler.guest.link import Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Identity, wire_id
 from hostler.guest.session import Home, Session
 
-__all__ = ["Execution", "GuestHub", "Home", "Timing"]
+__all__ = ["Execution", "GuestHub", "Home", "Progress", "Timing"]
 
 # For each slot of a machine. Real use stays far below them.
 PIECES_A_SECOND = 1000
@@ -66,16 +66,28 @@ class GuestHub:
         directory: str,
         command: str | Sequence[str],
         env: Mapping[str, str] | None = None,
+        resuming: tuple[str, Progress] | None = None,
     ) -> Execution:
-        """Start a shell script or an argument list in a lease's directory."""
-        task = wire_id(COMMAND, secrets.token_hex(8))
+        """Start a shell script or an argument list in a lease's directory.
+
+        `resuming` gives it a name of its caller's choice, by which it can be taken up again.
+        """
+        task, progress = wire_id(COMMAND, secrets.token_hex(8)), None
+        if resuming:
+            task = protocol.resumable_task(wire_id(LEASE, directory), resuming[0])
+            progress = resuming[1]
         words = scripts.command_task(task, wire_id(LEASE, directory), slot, command, env or {})
         session = self._session(machine_id)
+        if self._closed and resuming:
+            raise StateError("hostler is stopping")
         if session is None:
             raise MachineNotFound(f"machine {machine_id} is gone, or has no guest that calls home")
-        if sum(e.directory == words[1] for e in session.executions.values()) >= MAX_COMMANDS:
+        if (
+            sum(each.task != task for each in session.commands.in_directory(words[1]))
+            >= MAX_COMMANDS
+        ):
             raise Refused(f"a lease is limited to {MAX_COMMANDS} commands at once")
-        return session.execute(words)
+        return session.execute(words, progress)
 
     def outputs(self, machine_id: str) -> dict[str, str]:
         """What its running runners last printed, by name. The preparation's name is empty."""
@@ -93,7 +105,9 @@ class GuestHub:
         """Answer every held call. Jobs go on, and the guests call until hostler is back."""
         self._closed = True
         while self._sessions:
-            self._sessions.popitem()[1].close("hostler is stopping")
+            session = self._sessions.popitem()[1]
+            session.commands.hand_over()
+            session.close("hostler is stopping")
 
     # Guests' calls. They raise `BadPayload`, `Throttled` or `Unavailable`.
 
@@ -115,7 +129,9 @@ class GuestHub:
         machine, session = caller
         session.pieces.spend(PIECES_A_SECOND * machine.slots)
         piece = protocol.parse_piece(rest)
-        if (execution := session.executions.get(piece.task)) is None:
+        if (execution := session.commands.executions.get(piece.task)) is None:
+            if session.commands.awaits_caller(piece.task):
+                raise Unavailable("the command's caller is away")
             return protocol.END
         if stream is None:
             return await execution.give_input(piece.number, self._timing.hold)

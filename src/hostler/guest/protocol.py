@@ -23,7 +23,10 @@ MAX_PIECE = 64 * 1024  # bytes of a command's input or output in one call
 PREPARATION = "p"
 RUNNER = "r."
 COMMAND = "c."
+RESUMABLE = "c.r-"  # a command that waits for its caller to come back
 LEASE = "l."
+# Ends the name of a lease's second directory. Its script `revoke` runs before the slot is reused.
+ACCESS = ".access"
 
 # First lines of replies. They come with status 200, since wget shows no other reply's body.
 OK = b"#hostler ok\n"
@@ -139,6 +142,11 @@ def wire_id(kind: str, name: str) -> str:
     if not re.fullmatch(_NAME, name):
         raise Refused(f"{name[:80]!r} is not a name that a guest can be given")
     return kind + name
+
+
+def resumable_task(directory: str, name: str) -> str:
+    """It names its lease's directory, so that no other lease's caller can attach to it."""
+    return wire_id(RESUMABLE, f"{directory}-{name}")
 
 
 def signal_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """What hostler knows of one guest. None of it is stored: the guest's next report restores it."""
 
 import asyncio
+import secrets
 from collections.abc import Set
 from contextlib import suppress
 from typing import Protocol
@@ -15,14 +16,16 @@ from hostler.core.events import (
     SlotCleared,
 )
 from hostler.core.model import Machine
-from hostler.errors import MachineLost, Refused, Unavailable
+from hostler.errors import Refused, Unavailable
 from hostler.guest import protocol, scripts
-from hostler.guest.execution import Execution
+from hostler.guest.commands import Commands
+from hostler.guest.execution import Execution, Progress
 from hostler.guest.launch import Preparation
 from hostler.guest.link import Link, Timing
-from hostler.guest.protocol import COMMAND, PREPARATION, RUNNER, Report, TaskReport
+from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, Report, TaskReport
 
 POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more
+_REVOKE = "[ ! -e revoke ] || sh revoke >/dev/null 2>&1"
 
 
 class Home(Protocol):
@@ -46,7 +49,7 @@ class Session:
     def __init__(self, machine_id: str, home: Home, timing: Timing) -> None:
         self.link = Link(timing, self._lose)
         self.pieces = Allowance()
-        self.executions: dict[str, Execution] = {}
+        self.commands = Commands(self.link, timing)
         self.outputs: dict[str, str] = {}  # the latest of each runner or preparation that runs
         self._machine = machine_id
         self._home = home
@@ -60,8 +63,7 @@ class Session:
         self._on_record: set[str] = set()  # runners whose end is committed but still reported
         self._used: set[str] | None = None  # directories of leases; None until the guest has said
         self._clearing: dict[str, tuple[int, str]] = {}  # by directory: the order, and the lease
-        self._commands: set[str] = set()  # those in the last report
-        self._orphans: set[str] = set()  # those with no caller, already told to stop
+        self._revoking: dict[str, Execution | None] = {}  # by directory; None once it is done
         self._blip: asyncio.TimerHandle | None = None
 
     def stop_runner(self, task: str, only_if_idle: bool) -> None:
@@ -72,23 +74,22 @@ class Session:
         self.link.withdraw(lambda words: words[:2] == ("start", task))
         self.link.order_once("stop", task, "idle" if only_if_idle else "now")
 
-    def execute(self, task: tuple[str, ...]) -> Execution:
-        execution = Execution(task[0], task[1], self.link.order)
-        if execution.directory in self._clearing:
+    def execute(self, task: tuple[str, ...], progress: Progress | None = None) -> Execution:
+        directory = task[1]
+        if directory.removesuffix(ACCESS) in self._clearing:
             raise Refused("the lease has been released")
-        self.executions[execution.task] = execution
         if self._used is not None:
-            self._used.add(execution.directory)
-        self.link.order("start", *task)
-        return execution
+            self._used.add(directory)
+        return self.commands.start(task, progress)
 
     def clear(self, directory: str, lease: str) -> None:
-        active = [e for e in self.executions.values() if e.directory == directory]
-        if self._used is not None and directory not in self._used and not active:
+        active = self.commands.in_directory(directory)
+        if self._used is not None and not ({directory, directory + ACCESS} & self._used or active):
             self._home.post(SlotCleared(self._machine, lease))
             return
         for execution in active:
             execution.abandon()
+        self.commands.give_up_in(directory)
         self._clearing[directory] = self.link.order("clear", directory), lease
 
     def ping(self) -> None:
@@ -109,13 +110,13 @@ class Session:
         self._end_blip()
         continuous = self.link.acknowledge(report)
         # A guest that never obeys must not make its orders pile up.
-        self.link.withdraw(lambda words: self._is_moot(words, report))
+        self.link.withdraw(lambda words: self.commands.is_moot(words, report))
         self.outputs = {
             task.id: task.detail
             for task in report.tasks.values()
             if task.output and task.exit_code is None
         }
-        self._absorb_commands(report)
+        self.commands.absorb(report)
         self._absorb_leases(report, continuous)
         await self._absorb_runners(report)
         if self._closed:
@@ -130,6 +131,7 @@ class Session:
         self._end_ping()
         self._end_blip()
         self._fail_executions(why)
+        self.commands.hand_over()
         self.link.close()
 
     def _news_in(self, report: Report) -> int:
@@ -138,10 +140,6 @@ class Session:
             for task in report.tasks.values()
             if task.id.startswith(RUNNER)
         )
-
-    def _is_moot(self, words: tuple[str, ...], report: Report) -> bool:
-        tidies = words[0] == "drop" or (words[0] == "stop" and words[1] in self._orphans)
-        return tidies and words[1] not in report.tasks
 
     async def _absorb_runners(self, report: Report) -> None:
         known, self._runners = self._runners, {}
@@ -174,29 +172,32 @@ class Session:
             self._on_record.add(task.id)
         self.link.order_once("drop", task.id)
 
-    def _absorb_commands(self, report: Report) -> None:
-        for task in report.tasks.values():
-            if not task.id.startswith(COMMAND):
-                continue
-            if task.exit_code is not None:
-                if execution := self.executions.pop(task.id, None):
-                    execution.end(task.exit_code)
-                self.link.order_once("drop", task.id)
-            elif task.id not in self.executions and task.id not in self._orphans:
-                self.link.order("stop", task.id, "now")  # its caller went with a restart or a loss
-        self._commands = {task for task in report.tasks if task.startswith(COMMAND)}
-        self._orphans = self._commands - self.executions.keys()
-
     def _absorb_leases(self, report: Report, continuous: bool) -> None:
-        self._used = {*report.leases, *(e.directory for e in self.executions.values())}
+        self._used = {*report.leases, *(e.directory for e in self.commands.executions.values())}
         for directory, (number, lease) in list(self._clearing.items()):
             if number > self.link.obeyed:
                 continue
-            if directory not in self._used:
+            if directory in self._used:
+                if not continuous:  # the guest was restarted half-way through
+                    self._clearing[directory] = self.link.order("clear", directory), lease
+            elif directory + ACCESS in self._used:
+                self._revoke(directory + ACCESS)
+            else:
                 del self._clearing[directory]
+                self._revoking.pop(directory + ACCESS, None)
                 self._home.post(SlotCleared(self._machine, lease))
-            elif not continuous:  # the guest was restarted half-way through
-                self._clearing[directory] = self.link.order("clear", directory), lease
+
+    def _revoke(self, access: str) -> None:
+        """If that fails the slot is never reported as clear, and the machine is replaced."""
+        if access not in self._revoking:
+            if not self.commands.in_directory(access):
+                name = protocol.wire_id(COMMAND, secrets.token_hex(8))
+                task = scripts.command_task(name, access, 0, _REVOKE, {})
+                execution = self._revoking[access] = self.commands.start(task)
+                execution.close_input()
+        elif (started := self._revoking[access]) and started.exit_code == 0:
+            self._revoking[access] = None
+            self.link.order("clear", access)
 
     def _prepared(self, machine: Machine, task: TaskReport | None) -> bool:
         if task is None:
@@ -237,8 +238,8 @@ class Session:
     def _lose(self) -> None:
         # A command that is under way may be a job, which a short fault must not end.
         why = "its guest stopped calling"
-        self._fail_executions(why, spared=self._commands)
-        if self.executions and self._blip is None:
+        self._fail_executions(why, spared=self.commands.reported)
+        if self.commands.executions and self._blip is None:
             loop = asyncio.get_running_loop()
             self._blip = loop.call_later(self._timing.blip, self._fail_executions, why)
         if self._in_touch is not False:
@@ -252,7 +253,4 @@ class Session:
             self._blip = None
 
     def _fail_executions(self, why: str, spared: Set[str] = frozenset()) -> None:
-        failed = [task for task in self.executions if task not in spared]
-        self.link.withdraw(lambda words: len(words) > 1 and words[1] in failed)
-        for task in failed:
-            self.executions.pop(task).end(MachineLost(f"machine {self._machine} was lost: {why}"))
+        self.commands.fail(f"machine {self._machine} was lost: {why}", spared)

@@ -3,6 +3,7 @@
 from ssl import SSLContext
 from typing import Self
 
+from hostler.addresses import is_in_clear
 from hostler.errors import Refused, Unauthorized
 from hostler.leasing.pool import Pools
 from hostler.leasing.remote import RemoteDesk
@@ -14,8 +15,9 @@ class Client(Pools):
     """Leases from a running hostler. Use it in `async with`, or call `close`.
 
     A lease ends `ttl` seconds after its caller has gone. Calls wait `patience` seconds for a
-    hostler that is restarting: by default `ttl`, once it has answered at all. `ssl` says which
-    certificates to trust, if not the system's.
+    hostler that is restarting: by default `ttl`, once it has answered at all. A command that is
+    under way waits 10 minutes; `restart_patience` changes that, and holds for a wait for a slot
+    too. `ssl` says which certificates to trust, if not the system's.
     """
 
     def __init__(
@@ -25,16 +27,22 @@ class Client(Pools):
         *,
         ttl: float = DEFAULT_TTL,
         patience: float | None = None,
+        restart_patience: float | None = None,
         ssl: SSLContext | None = None,
+        plain_http: bool = False,
     ) -> None:
         try:
             url = parse_url(url)
         except ValueError as error:
             raise Refused(f"hostler's url {error}") from None
+        if is_in_clear(url) and not plain_http:
+            raise Refused(
+                "the token would cross the network in clear; use https://, or pass plain_http=True"
+            )
         token = (token or "").strip()
         if not (token and token.isascii() and token.isprintable()):
             raise Unauthorized("an API token is needed, such as the config's server.token")
-        self._remote = RemoteDesk(url, token, patience, ttl, ssl)
+        self._remote = RemoteDesk(url, token, patience, ttl, ssl, restart_patience)
         super().__init__(self._remote, ttl)
 
     async def __aenter__(self) -> Self:

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import fields
+from math import inf
 from ssl import SSLContext
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -13,16 +14,17 @@ import aiohttp
 from yarl import URL
 
 from hostler import errors
-from hostler.leasing import streams
 from hostler.leasing.refusals import error_of
-from hostler.leasing.values import LONGEST_HOLD, Capacity, Command, Lease
+from hostler.leasing.remote_command import RemoteCommand
+from hostler.leasing.values import LONGEST_HOLD, RESTART_PATIENCE, Capacity, Command, Lease
 from hostler.providers.port import ConnectInfo
 
 T = TypeVar("T", Capacity, ConnectInfo, Lease)
-Socket = aiohttp.ClientWebSocketResponse[Any]
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=LONGEST_HOLD + 20)
+SILENCE = aiohttp.ClientWSTimeout(ws_receive=65, ws_close=10)  # hostler pings every 20 s
 FIRST_RETRY, LAST_RETRY = 0.05, 1.0
+REATTACH_EVERY = 0.5
 PROXY_FAULTS = (502, 503, 504)
 
 
@@ -36,12 +38,20 @@ class _Throttled(_Unanswered):
 
 class RemoteDesk:
     def __init__(
-        self, url: str, token: str, patience: float | None, ttl: float, ssl: SSLContext | None
+        self,
+        url: str,
+        token: str,
+        patience: float | None,
+        ttl: float,
+        ssl: SSLContext | None,
+        restart_patience: float | None,
     ) -> None:
         self._url, self._ssl = url, ssl
         self._headers = {"Authorization": f"Bearer {token}"}
         self._patience = patience or 0.0
         self._patience_once_reached = ttl if patience is None else patience
+        self._wait_patience = restart_patience or 0.0
+        self._restart_patience = RESTART_PATIENCE if restart_patience is None else restart_patience
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 
@@ -59,7 +69,8 @@ class RemoteDesk:
         return await self._change(pool, key, "replace", errors.LeaseNotFound, timeout=timeout)
 
     async def read(self, pool: str, key: str, wait: float = 0.0) -> Lease:
-        return _made(Lease, await self._call("GET", (pool, "leases", key), f"?wait={wait:g}"))
+        path, patience = (pool, "leases", key), self._wait_patience if wait else 0.0
+        return _made(Lease, await self._call("GET", path, f"?wait={wait:g}", patience=patience))
 
     async def renew(self, pool: str, key: str) -> None:
         await self._call("POST", (pool, "leases", key, "renew"))
@@ -87,21 +98,34 @@ class RemoteDesk:
 
     async def run(self, pool: str, key: str, command: Command) -> int:
         await self.read(pool, key)  # waits out a restart, and a refused upgrade would say no more
-        url = self._address((pool, "leases", key, "run"))
-        words = command.words if isinstance(command.words, str) else list(command.words)
+        remote, give_up_at = RemoteCommand(command), inf
         try:
-            async with self._http().ws_connect(url) as socket:
-                await socket.send_json({"command": words, "env": dict(command.env)})
-                asked = asyncio.Semaphore(0)
-                feed, drain = _feed(socket, command, asked), _drain(socket, command, asked)
-                return await streams.feeding(feed, drain)
+            while True:
+                answers = remote.answers
+                try:
+                    return await self._attach(pool, key, remote)
+                except (aiohttp.ClientError, errors.StateError, _Unanswered) as error:
+                    if remote.answers > answers or give_up_at == inf:
+                        give_up_at = time.monotonic() + self._restart_patience
+                    if time.monotonic() >= give_up_at:
+                        message = f"the connection to {self._url} broke: {error}"
+                        raise errors.MachineLost(message) from None
+                await asyncio.sleep(REATTACH_EVERY)
+        finally:
+            await remote.close()
+
+    async def _attach(self, pool: str, key: str, remote: RemoteCommand) -> int:
+        url = self._address((pool, "leases", key, "run"), remote.query)
+        try:
+            async with self._http().ws_connect(url, timeout=SILENCE) as socket:
+                return await remote.attach(socket)
         except aiohttp.WSServerHandshakeError as error:
-            if error.status == 403:
+            if error.status in (*PROXY_FAULTS, 429):
+                raise _Unanswered(f"status {error.status}") from None
+            if error.status in (401, 403):
                 raise errors.Forbidden("this token may not run commands") from None
             message = f"{self._url} answered {error.status}; a proxy must pass WebSockets"
             raise errors.Unavailable(message) from None
-        except aiohttp.ClientError as error:
-            raise errors.MachineLost(f"the connection to {self._url} broke: {error}") from None
 
     async def close(self) -> None:
         self._closed = True
@@ -139,6 +163,7 @@ class RemoteDesk:
         query: str = "",
         body: object = None,
         repeat: type[errors.Refused] | None = None,
+        patience: float = 0.0,
     ) -> Any:
         """`repeat` is how hostler refuses this request when it has already carried it out."""
         url, pause = self._address(path, query), FIRST_RETRY
@@ -152,7 +177,7 @@ class RemoteDesk:
                 raise
             except (aiohttp.ClientError, _Unanswered) as error:
                 may_have_landed |= not isinstance(error, aiohttp.ClientConnectorError | _Throttled)
-                give_up_at = give_up_at or time.monotonic() + self._patience
+                give_up_at = give_up_at or time.monotonic() + max(patience, self._patience)
                 if time.monotonic() >= give_up_at:
                     raise errors.Unavailable(f"no answer from {self._url}: {error}") from None
             await asyncio.sleep(pause)
@@ -183,28 +208,3 @@ def _made(kind: type[T], answer: Any) -> T:
         return kind(**{field.name: answer[field.name] for field in fields(kind)})
     except (KeyError, TypeError):
         raise errors.Unavailable("the answer is not one of hostler's") from None
-
-
-async def _feed(socket: Socket, command: Command, asked: asyncio.Semaphore) -> None:
-    with suppress(aiohttp.ClientConnectionError):  # the output tells how it ended
-        async for data in command.stdin:
-            for start in range(0, len(data), streams.PIECE):
-                await asked.acquire()
-                await socket.send_bytes(data[start : start + streams.PIECE])
-        await asked.acquire()
-        await socket.send_bytes(b"")
-
-
-async def _drain(socket: Socket, command: Command, asked: asyncio.Semaphore) -> int:
-    async for message in socket:
-        if message.data == streams.MORE_INPUT:
-            asked.release()
-        elif message.type is aiohttp.WSMsgType.BINARY:
-            sink = command.stdout if message.data.startswith(streams.STDOUT) else command.stderr
-            await streams.deliver(sink, message.data[1:])
-        elif message.type is aiohttp.WSMsgType.TEXT:
-            end = message.json()
-            if "error" in end:
-                raise error_of(end["error"], end["message"])
-            return int(end["exit_code"])
-    raise errors.MachineLost("hostler closed the connection before the command ended")

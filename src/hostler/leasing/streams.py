@@ -4,6 +4,10 @@ The caller sends a JSON text with `command` and `env`, then its input as binary 
 empty one at the end. A binary message back begins with one byte: it is output of that stream, or
 it asks for the next piece of input. So input never backs up, and a close always gets through.
 The last message is a JSON text with `exit_code`, or with `error` and `message`.
+
+A caller that names its command in the query can connect again, also to the next hostler. It says
+there how many pieces of each stream have arrived, confirms each piece of output when it is asked
+to, and ends the command with a message, since a closed socket no longer does.
 """
 
 import asyncio
@@ -13,7 +17,8 @@ from typing import Any
 
 from hostler.leasing.values import Sink
 
-MORE_INPUT, STDOUT, STDERR = b"\x00", b"\x01", b"\x02"
+MORE_INPUT, STDOUT, STDERR, CONFIRM = b"\x00", b"\x01", b"\x02", b"\x03"
+CONFIRMED, CANCEL = "confirmed", "cancel"  # texts from the caller
 PIECE = 64 * 1024
 LARGEST_MESSAGE = 8 * 1024 * 1024
 

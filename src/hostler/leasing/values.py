@@ -7,6 +7,7 @@ from typing import Literal
 from hostler.errors import Refused
 
 DEFAULT_TTL = 60.0
+RESTART_PATIENCE = 600.0  # of a command that is under way; enough for an upgrade
 SHORTEST_TTL = 1.0
 LONGEST_TIME = 30 * 86400.0  # for a time to live or a time-out
 LONGEST_KEY = 200

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from hostler.core import callers, capacity, model
 from hostler.core import events as e
@@ -18,7 +19,8 @@ from hostler.errors import (
     Refused,
     StateError,
 )
-from hostler.guest.hub import Execution
+from hostler.guest.hub import Execution, Progress
+from hostler.guest.protocol import ACCESS
 from hostler.leasing import streams
 from hostler.leasing.pool import usable
 from hostler.leasing.values import Capacity, Command, Lease, Stage
@@ -72,6 +74,8 @@ class LeaseDesk:
                 f'pool {pool} has docker = "runner", so a command on its machines would be root on '
                 "their host; use a pool with another `docker`"
             )
+        if table and table.only_repos:
+            raise Refused(f"pool {pool} has `repos`, so it serves only those repositories' jobs")
 
     async def replace(self, pool: str, key: str, timeout: float | None) -> Lease:
         return await self._change(e.Replace(pool, key, timeout))
@@ -115,23 +119,36 @@ class LeaseDesk:
                 info = await provider.connect_info(machine.as_ref())
                 if info is None:
                     raise Refused(f"provider {machine.provider} has no address for {machine.id}")
-                if info.protocol != "ssh" or info.private_key:
+                if info.protocol != "ssh":
                     return info
-                identity = ssh_access.key_of(machine.id, runtime.store.secret)
-                return await ssh_access.admit(info, identity, partial(self._start, (pool, key)))
+                directory = self._directories.get((pool, key), "")
+                if usable(self._find(pool, key)).machine_id != machine.id:
+                    raise MachineLost(f'key "{key}" has left {machine.id}')
+                identity = ssh_access.key_of(machine.id, directory, runtime.store.secret)
+                start = partial(self._execute, lease, directory + ACCESS)
+                return await ssh_access.admit(info, identity, start)
         except TimeoutError:
             raise MachineLost(f"{machine.id} gave no answer in {CONNECT_TIMEOUT:g} s") from None
 
     async def run(self, pool: str, key: str, command: Command) -> int:
-        async with self._start((pool, key), command.words, command.env) as execution:
+        async with self.start((pool, key), command.words, command.env) as execution:
             return await streams.feeding(_feed(execution, command), _drain(execution, command))
 
-    def _start(
-        self, name: Name, words: str | Sequence[str], env: Mapping[str, str] | None = None
+    def start(
+        self,
+        name: Name,
+        words: str | Sequence[str],
+        env: Mapping[str, str] | None = None,
+        resuming: tuple[str, Progress] | None = None,
     ) -> Execution:
         lease, directory = usable(self._find(*name)), self._directories[name]
+        table = self._runtime.setup.config.pools.get(lease.pool)
+        env = {**(table.secret_env if table else {}), **(env or {})}
+        return self._execute(lease, directory, words, env, resuming)
+
+    def _execute(self, lease: Lease, directory: str, *command: Any) -> Execution:
         try:
-            return self._runtime.hub.execute(lease.machine_id, lease.slot, directory, words, env)
+            return self._runtime.hub.execute(lease.machine_id, lease.slot, directory, *command)
         except MachineNotFound as error:
             raise MachineLost(str(error)) from None
 

@@ -1,7 +1,7 @@
 """Lets a caller into its machine by SSH.
 
-The guest installs the machine's own key and reads the host key there. So neither is in the boot
-data, and the first connection need take nothing on trust.
+The guest installs the lease's own key and reads the host key there. So neither is in the boot
+data, and the first connection need take nothing on trust. The key goes when the slot is cleared.
 """
 
 import hmac
@@ -15,25 +15,17 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hostler.errors import Unavailable
 from hostler.guest.hub import Execution
 from hostler.guest.protocol import plain
-from hostler.guest.scripts import assign
+from hostler.guest.scripts import assign, digest, part
 from hostler.providers.port import ConnectInfo
 
 LONGEST_REPLY = 16 * 1024
-_ADMIT = """\
-set -e
-umask 077
-mkdir -p ~/.ssh
-grep -qsF "$key" ~/.ssh/authorized_keys || printf '\\n%s\\n' "$key" >>~/.ssh/authorized_keys
-echo "user $(id -un)"
-ssh-keyscan -p "$port" 127.0.0.1 2>/dev/null || cat /etc/ssh/ssh_host_*_key.pub
-"""
 _USER = re.compile(r"^user ([\w.-]{1,64})$", re.MULTILINE | re.ASCII)
 _HOST_KEY = re.compile(r"(?:ssh-ed25519|ecdsa-sha2-nistp\d{3}|ssh-rsa) [A-Za-z0-9+/]+=*")
 
 
-def key_of(machine_id: str, secret: bytes) -> Ed25519PrivateKey:
+def key_of(machine_id: str, directory: str, secret: bytes) -> Ed25519PrivateKey:
     """Derived, so that it survives a restart and is stored nowhere."""
-    seed = hmac.digest(secret, f"ssh key {machine_id}".encode(), "sha256")
+    seed = hmac.digest(secret, f"ssh key {machine_id} {directory}".encode(), "sha256")
     return Ed25519PrivateKey.from_private_bytes(seed)
 
 
@@ -42,7 +34,9 @@ async def admit(
 ) -> ConnectInfo:
     public = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
     reply, port = b"", info.port or 22
-    async with start(assign(key=public.decode(), port=str(port)) + _ADMIT) as execution:
+    names = assign(key=public.decode(), marker=f"HOSTLER_SSH_{digest(public.decode())}")
+    scripts = assign(enter=names + part("ssh_enter"), revoke=names + part("ssh_revoke"))
+    async with start(names + scripts + assign(port=str(port)) + part("ssh_admit")) as execution:
         execution.close_input()
         async for _, data in execution.output():
             reply = (reply + data)[:LONGEST_REPLY]

@@ -8,7 +8,6 @@ from aiohttp import web
 from pydantic import Field
 
 from hostler.errors import Refused
-from hostler.leasing.port import Desk
 from hostler.leasing.values import (
     DEFAULT_TTL,
     LONGEST_HOLD,
@@ -19,6 +18,7 @@ from hostler.leasing.values import (
     checked_key,
 )
 from hostler.providers.port import ConnectInfo
+from hostler.runtime.desk import LeaseDesk
 from hostler.server import commands, openapi
 from hostler.server.api import PREFIX
 from hostler.server.bodies import Body, read_body
@@ -54,7 +54,7 @@ class Health(Body):
     healthy: bool
 
 
-def add_routes(app: web.Application, desk: Desk) -> None:
+def add_routes(app: web.Application, desk: LeaseDesk) -> None:
     def add(
         name: str,
         method: str,

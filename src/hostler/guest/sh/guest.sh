@@ -174,6 +174,8 @@ wind_down() {
     busy=1
     [ -e "$t/job" ] || end_task idle &
   done
+  # No job that began while hostler answered, or before its runner was stopped, may still run.
+  [ -z "$job_limit" ] || [ "$silence" -lt "$((patience + job_limit))" ] || busy=
   [ -n "$busy" ] || { say "halting: $1"; halt_machine 0; }
 }
 
@@ -194,6 +196,7 @@ serve() {
       if [ "$answer" = unknown ]; then
         wind_down "hostler does not know this machine"
         interruptibly sleep 4
+        silence=$((silence + 4))
         continue
       elif [ "$(tail -n 1 "$poll.reply")" = '#end' ]; then
         failures=0 silence=0

@@ -1,0 +1,130 @@
+"""Callers' commands on one machine. None of it is stored: the guest and the callers restore it."""
+
+import asyncio
+from collections.abc import Set
+
+from hostler.errors import MachineLost, StateError
+from hostler.guest.execution import Execution, Progress
+from hostler.guest.link import Link, Timing
+from hostler.guest.protocol import COMMAND, RESUMABLE, Report, resumable_task
+
+MAX_ENDINGS = 256
+ABANDONED = "the command was ended, since its caller was away for too long"
+
+
+class Commands:
+    def __init__(self, link: Link, timing: Timing) -> None:
+        self.executions: dict[str, Execution] = {}
+        self.reported: set[str] = set()  # those in the last report
+        self._link = link
+        self._timing = timing
+        self._orphans: set[str] = set()  # those with no caller, already told to stop
+        self._detached: dict[str, asyncio.TimerHandle] = {}  # those that wait for their callers
+        self._endings: dict[str, int | None] = {}  # of resumable ones; None if abandoned
+        self._cleared: list[str] = []  # how the names of those in released leases begin
+
+    def start(self, task: tuple[str, ...], progress: Progress | None = None) -> Execution:
+        """With `progress`, take over the command of that name, and start it only if it is new."""
+        name = task[0]
+        let_go = self._detach if progress else None
+        execution = Execution(name, task[1], self._link.order, progress, let_go)
+        if name in self._endings:
+            code = self._endings[name]
+            execution.end(MachineLost(ABANDONED) if code is None else code)
+            return execution
+        if earlier := self.executions.get(name):
+            earlier.end(StateError("its caller has connected again"))
+        if timer := self._detached.pop(name, None):
+            timer.cancel()
+        self.executions[name] = execution
+        if progress in (None, Progress()):  # the guest starts nothing twice
+            self._link.order_once("start", *task)
+        return execution
+
+    def in_directory(self, directory: str) -> list[Execution]:
+        return [each for each in self.executions.values() if each.directory == directory]
+
+    def awaits_caller(self, name: str) -> bool:
+        """Whether the guest should keep a command's streams, though nobody is attached."""
+        over = name in self._endings or name.startswith(tuple(self._cleared))
+        return name.startswith(RESUMABLE) and not over
+
+    def give_up_in(self, directory: str) -> None:
+        """A command that waits for its caller would keep the directory from being cleared."""
+        self._cleared = [*self._cleared[-MAX_ENDINGS:], resumable_task(directory, "")]
+        for name in [name for name in self._detached if not self.awaits_caller(name)]:
+            self._abandon(name)
+
+    def is_moot(self, order: tuple[str, ...], report: Report) -> bool:
+        tidies = order[0] == "drop" or (order[0] == "stop" and order[1] in self._orphans)
+        return tidies and order[1] not in report.tasks
+
+    def absorb(self, report: Report) -> None:
+        self.reported = {name for name in report.tasks if name.startswith(COMMAND)}
+        for name, each in list(self.executions.items()):
+            if name not in self.reported and each.progress not in (None, Progress()):
+                self.executions.pop(name).end(MachineLost(ABANDONED))
+        for name in self._detached.keys() - self.reported:
+            self._detached.pop(name).cancel()
+        for task in (task for task in report.tasks.values() if task.id in self.reported):
+            name, execution = task.id, self.executions.get(task.id)
+            if execution is None and self.awaits_caller(name):
+                self._wait_for_caller(name, self._timing.return_after_restart)
+            elif task.exit_code is not None:
+                if execution:
+                    execution.end(task.exit_code)
+                if not (execution and execution.progress) or execution.abandoned:
+                    self._drop(name, task.exit_code)  # else its caller must be told first
+            elif execution is None and name not in self._orphans:
+                self._link.order("stop", name, "now")  # its caller went with a restart or a loss
+        self._orphans = self.reported - self.executions.keys() - self._detached.keys()
+
+    def fail(self, why: str, spared: Set[str] = frozenset()) -> None:
+        failed = [name for name in self.executions if name not in spared]
+        self._link.withdraw(lambda words: len(words) > 1 and words[1] in failed)
+        for name in failed:
+            execution = self.executions.pop(name)
+            execution.end(MachineLost(why))
+            if execution.progress:
+                self._remember(name, execution.exit_code)
+
+    def hand_over(self) -> None:
+        """hostler is stopping. Resumable commands run on, for the next one."""
+        for name in [name for name, each in self.executions.items() if each.progress]:
+            self.executions.pop(name).end(StateError("hostler is stopping"))
+        while self._detached:
+            self._detached.popitem()[1].cancel()
+
+    def _detach(self, execution: Execution) -> None:
+        name = execution.task
+        if self.executions.get(name) is not execution:
+            return
+        del self.executions[name]
+        if execution.exit_code is not None:
+            self._drop(name, execution.exit_code)
+        elif execution.abandoned:
+            self._remember(name, None)
+        else:
+            execution.end(StateError("its caller has gone"))
+            self._wait_for_caller(name, self._timing.reattach)
+
+    def _drop(self, name: str, code: int) -> None:
+        self.executions.pop(name, None)
+        self._link.order_once("drop", name)
+        if name.startswith(RESUMABLE) and name not in self._endings:
+            self._remember(name, code)
+
+    def _wait_for_caller(self, name: str, seconds: float) -> None:
+        if name not in self._detached:
+            loop = asyncio.get_running_loop()
+            self._detached[name] = loop.call_later(seconds, self._abandon, name)
+
+    def _abandon(self, name: str) -> None:
+        self._detached.pop(name).cancel()
+        self._remember(name, None)
+        self._link.order("stop", name, "now")
+
+    def _remember(self, name: str, code: int | None) -> None:
+        self._endings[name] = code
+        if len(self._endings) > MAX_ENDINGS:
+            del self._endings[next(iter(self._endings))]
