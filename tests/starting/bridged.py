@@ -4,6 +4,7 @@ import asyncio
 import sys
 import tomllib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from hostler.testing.standins.act_runner import runner_program
 from hostler.testing.standins.gitea import GiteaStandin
@@ -32,7 +33,7 @@ async def stories(engine, directory):
         return tomllib.loads((here / "hostler.toml").read_text()), done.stderr
 
     async with GiteaStandin(host="0.0.0.0") as forge:
-        (job,) = forge.queue(["ubuntu-latest"], run="ip route | grep -q 172.30.0.1")
+        (job,) = forge.queue(["ubuntu-latest"], run="! ip link | grep docker0")
         async with running(*access(forge, "run"), "--listen=9000", **env) as log:
             await until(lambda: job.done and not engine.containers(), "the job")
             assert job.status == "success"
@@ -47,7 +48,19 @@ async def stories(engine, directory):
     async with GiteaStandin() as forge:
         config, said = await init(forge, "loopback")
         assert "the forge answers only on this host's loopback" in said
-        assert config["providers"]["box"]["network"] == "host"
+        assert "network" not in config["providers"]["box"]
+        assert config["providers"]["box"]["host_ports"] == [urlsplit(forge.url).port]
+
+        (job,) = forge.queue(["ubuntu-latest"], run="! ip link | grep docker0")
+        async with running(*access(forge, "relayed"), **env):
+            await until(lambda: job.done and not engine.containers(), "the job")
+            assert job.status == "success"
+
+    async with GiteaStandin(host="127.0.0.2") as forge:  # where no relay leads
+        here, *given = access(forge, "stopped")
+        done = await hostler(here, "init", *given, **env)
+        assert done.returncode == 1 and "--set providers.box.network=host" in done.stderr
+        assert not (here / "hostler.toml").exists()
 
 
 if __name__ == "__main__":

@@ -3,13 +3,13 @@
 import socket
 from copy import deepcopy
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
+from hostler.addresses import is_loopback
 from hostler.config import Config
 from hostler.config.adapter_checks import trial_installation
 from hostler.config.assembly import make_provider
 from hostler.config.live import finding
-from hostler.config.server_checks import is_loopback
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
@@ -30,7 +30,7 @@ class Unprepared(Misconfigured):
 
 
 class NeedsHostNetwork(Misconfigured):
-    """Machines must share the host's network, which jobs' own containers cannot."""
+    """Machines are to share the host's network, which jobs' own containers cannot."""
 
 
 async def find_engine(host: str | None) -> str:
@@ -95,15 +95,10 @@ class Wiring:
         bridged = deepcopy(draft)
         assume_bridge(bridged, config, self._listen)
         outcome = await self._try(bridged)
-        forges = [urlsplit(forge.runner_url or forge.url) for forge in config.forges.values()]
-        if outcome.unreachable and any(is_loopback(url.hostname or "") for url in forges):
-            if self._job_containers:
-                raise NeedsHostNetwork("the forge answers only on this host's loopback")
-            self._say(
-                "warning: the forge answers only on this host's loopback, so containers will share "
-                "this host's network, and jobs can reach whatever else listens on it"
-            )
-            return await self._proven(self._on_host_network(draft, config))
+        forges = [config.forges[name] for name in outcome.unreachable]
+        urls = [urlsplit(forge.runner_url or forge.url) for forge in forges]
+        if on_loopback := [url for url in urls if is_loopback(url.hostname or "")]:
+            outcome = await self._through_the_host(bridged, on_loopback, outcome)
         _raise_unless_usable(outcome, config)
         if outcome.no_way_home:
             self._say(
@@ -121,6 +116,24 @@ class Wiring:
                 "that containers can call it; --listen narrows that"
             )
         return bridged
+
+    async def _through_the_host(
+        self, draft: Draft, urls: list[SplitResult], first: Outcome
+    ) -> Outcome:
+        """Relay the forge's port. The host's network would open every other port to jobs too."""
+        ports = {url.port or (443 if url.scheme == "https" else 80) for url in urls}
+        ports.update(draft.get(*BOX, "host_ports") or ())
+        draft.put((*BOX, "host_ports"), sorted(ports), "the forge listens only on loopback")
+        outcome = await self._try(draft)
+        if outcome.failure or outcome.unreachable:
+            raise Misconfigured(
+                "a container cannot reach the forge on this host's loopback: "
+                f"{next(iter(first.unreachable.values()))}; have the forge listen on another "
+                f"address too, or add --set providers.{PROVIDER}.network=host, by which jobs "
+                "reach whatever listens on this host"
+            )
+        self._say("the forge answers only on this host's loopback, so hostler relays its port")
+        return outcome
 
     def _on_host_network(self, draft: Draft, config: Config) -> Draft:
         draft.put(("server", "url"), listen_url(config.server), "how machines reach hostler")
