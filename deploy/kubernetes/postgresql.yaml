@@ -8,7 +8,7 @@ data:
   hostler.toml: |
     [server]
     listen = "0.0.0.0:8470"
-    url = "http://hostler.hostler.svc:8470"
+    url = "https://hostler.hostler.svc:8470"
     state = "file:/etc/hostler-secrets/state-url"
     state_key = "file:/etc/hostler-secrets/state-key"
     data_dir = "/var/lib/hostler"

@@ -8,7 +8,7 @@ data:
   hostler.toml: |
     [server]
     listen = "0.0.0.0:8470"
-    url = "http://hostler.hostler.svc:8470"
+    url = "https://hostler.hostler.svc:8470"
     state = "/var/lib/hostler/hostler.db"
 
     [forges.main]

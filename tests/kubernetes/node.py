@@ -16,7 +16,7 @@ from tests.services.engines import PATH
 from tests.services.kubernetes import Refused
 from tests.support import free_port
 
-ROOM = {"cpu": "8", "memory": "16Gi", "pods": "110"}
+ROOM = {"cpu": "8", "memory": "64Gi", "ephemeral-storage": "100Gi", "pods": "110"}
 
 
 class Node:

@@ -21,6 +21,8 @@ class Stories:
     async def test_jobs_go_green_and_leave_nothing(
         self, project, kube_namespace, node, url, docker, job
     ):
+        if docker == "private":
+            kube_namespace.enforce("privileged")
         provider = kube_namespace.provider_config(image=IMAGE, url=url)
         async with project.hostler(provider=provider, pool={"docker": docker}) as hostler:
             await asyncio.gather(hostler.start(), project.push(2, then=job))
@@ -42,8 +44,7 @@ class Stories:
     async def test_a_cordon_lets_the_job_finish_and_takes_the_idle_machine(
         self, project, kube_namespace, node
     ):
-        kube_namespace.deploy("cordons.yaml")
-        provider = kube_namespace.provider_config(image=IMAGE, follow_cordons=True, poll="500ms")
+        provider = kube_namespace.provider_config(image=IMAGE, poll="500ms")
         pool = {"max_machines": 2, "warm": {"min_idle": 1}}
         async with project.hostler(provider=provider, pool=pool) as hostler:
             await asyncio.gather(hostler.start(), project.push(held=True))

@@ -62,8 +62,26 @@ def test_a_pools_template_image_and_size_are_laid_over_the_providers(tmp_path, e
     (main,) = made["spec"]["containers"]
     assert (main["image"], made["metadata"]["labels"]) == ("other:2", {"team": "ci"})
     assert [each["value"] for each in main["env"][:2]] == ["1", "3"]
-    assert main["resources"]["limits"] == {"cpu": "8", "memory": "32Gi"}
+    assert main["resources"]["limits"] == {
+        "cpu": "8",
+        "memory": "32Gi",
+        "ephemeral-storage": "20Gi",
+    }
     assert made["metadata"]["annotations"].items() >= manifests.NOT_TO_BE_EVICTED.items()
+
+
+def test_a_pod_has_limits_and_no_raw_sockets_unless_its_template_says_otherwise(tmp_path):
+    (main,) = pod(tmp_path)["spec"]["containers"]
+    assert main["resources"] == {
+        "requests": {"cpu": "500m", "memory": "2Gi", "ephemeral-storage": "1Gi"},
+        "limits": {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "20Gi"},
+    }
+    assert main["securityContext"] == {"capabilities": {"drop": ["NET_RAW"]}}
+    own = {"name": "machine", "resources": {"requests": {"cpu": "4"}}}
+    own["securityContext"] = {"capabilities": {"add": ["NET_RAW"]}}
+    (main,) = pod(tmp_path, {"template": {"containers": [own]}})["spec"]["containers"]
+    assert main["resources"]["limits"].keys() == {"memory", "ephemeral-storage"}
+    assert main["securityContext"] == own["securityContext"]
 
 
 def test_a_changed_template_file_changes_the_pools_shape(tmp_path):

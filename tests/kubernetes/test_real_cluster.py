@@ -6,9 +6,9 @@ import json
 import shutil
 import tomllib
 from dataclasses import replace
+from ipaddress import ip_address, ip_network
 
 import pytest
-import yaml
 
 from hostler.config import parse
 from hostler.core.reports import MachineRef, Power
@@ -21,9 +21,7 @@ from tests.kubernetes.stories import Stories
 from tests.providers.support import from_docs, output_of, program
 from tests.services.engines import IMAGE
 from tests.services.kubernetes import Refused
-from tests.support import ROOT, until
-
-MANIFESTS = ROOT / "deploy/kubernetes"
+from tests.support import until
 
 pytestmark = pytest.mark.slow
 
@@ -36,11 +34,6 @@ class TestConformance(ProviderConformance):
 
 class TestThroughHostler(Stories):
     """Collected here, so that one worker starts one cluster."""
-
-
-def enforce(namespace, level):
-    labels = {"pod-security.kubernetes.io/enforce": level}
-    namespace.cluster.call("PATCH", namespace.path, {"metadata": {"labels": labels}})
 
 
 async def refusal(call, kind=Misconfigured):
@@ -68,8 +61,49 @@ async def test_the_role_grants_just_what_check_asks_for(kube):
 async def test_check_names_each_permission_that_is_lacking(kube):
     with pytest.raises(Misconfigured, match=r"in namespace default .* create pods, .*pods/log"):
         await kube.having(namespace="default").check()
+    assert await kube.having(namespace=kube.namespace.name).advice() == []
+    bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
+    kube.namespace.cluster.call("DELETE", f"{bindings}/{kube.namespace.name}-cordons")
+    box = kube.provider()
+    assert "may not list nodes" in (await until(box.advice, "the advice"))[0]
+    assert await box.list() == []
     with pytest.raises(Misconfigured, match="may not list nodes;"):
         await kube.having(follow_cordons=True).check()
+
+
+async def test_machines_are_fenced_off_from_each_other_the_cluster_and_hostlers_account(kube):
+    """No network plugin runs here, so the policy is read as the server has stored it."""
+    namespace = kube.namespace
+    policies = f"/apis/networking.k8s.io/v1/namespaces/{namespace.name}/networkpolicies"
+    (policy,) = (each["spec"] for each in namespace.cluster.call("GET", policies)["items"])
+    assert (policy["podSelector"], policy["policyTypes"]) == ({}, ["Ingress", "Egress"])
+    assert "ingress" not in policy
+    blocks = [
+        to["ipBlock"] for rule in policy["egress"] if "ports" not in rule for to in rule["to"]
+    ]
+
+    def is_open(address):
+        def within(*ranges):
+            return any(ip_address(address) in ip_network(each) for each in ranges)
+
+        return any(within(each["cidr"]) and not within(*each.get("except", ())) for each in blocks)
+
+    assert is_open("203.0.113.1")
+    assert not any(map(is_open, ("169.254.169.254", "fd00:ec2::254", "10.0.0.1", "192.168.0.1")))
+    assert "violates PodSecurity" in await refusal(kube.having(template={"hostPID": True}).check)
+    assert namespace.names("serviceaccounts") == ["default"]
+
+
+async def test_a_named_account_gives_jobs_no_token_unless_the_template_asks(kube):
+    async def has_a_token(**template):
+        box = kube.having(template={"serviceAccountName": "default", **template})
+        spec = kube.namespace.call("GET", f"pods/{(await kube.create(box)).id}")["spec"]
+        return any("projected" in volume for volume in spec["volumes"])
+
+    assert not await has_a_token()
+    (said,) = await kube.having(template={"serviceAccountName": "default"}).advice()
+    assert "automountServiceAccountToken: true" in said
+    assert await has_a_token(automountServiceAccountToken=True)
 
 
 async def test_a_wrong_token_and_an_untrusted_server_are_named(kube):
@@ -144,11 +178,14 @@ async def test_the_boot_script_is_only_in_a_secret_that_goes_with_its_pod(kube):
     await until(lambda: not kube.namespace.names("secrets"), "the Secret to be collected")
 
 
-async def test_a_pod_that_fits_no_node_is_no_capacity_unless_nodes_may_come(kube, node):
+async def test_a_pod_that_fits_no_node_waits_for_one_unless_another_provider_may_serve(kube, node):
     big = {"size": "big", "sizes": {"big": {"cpu": 64}}}
+    alone = kube.having(**big)
+    kube.pool = replace(kube.pool, has_other_providers=True)
     box = kube.having(**big)
     machine = await kube.create(box)
     assert "Insufficient cpu" in (await kube.reaches(box, machine, Power.NO_CAPACITY)).detail
+    assert (await alone.get(machine)).power is Power.STARTING
     assert (await kube.having(schedule_timeout="1h").get(machine)).power is Power.STARTING
     assert await box.delete(machine)
 
@@ -168,8 +205,7 @@ async def test_a_full_quota_is_no_capacity_and_leaves_no_pod(kube, resource):
 
 
 async def test_a_working_machine_cannot_be_evicted_and_a_cordon_dooms_it(kube, node):
-    kube.namespace.deploy("cordons.yaml")
-    box = kube.having(follow_cordons=True)
+    box = kube.provider()
     machine = await kube.running(box)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": machine.id}}
     with pytest.raises(Refused, match=r"429 .*disruption budget"):
@@ -208,7 +244,7 @@ async def test_a_pod_that_only_has_the_name_or_the_labels_is_never_touched(kube)
 
 async def test_a_list_costs_a_call_for_each_page(kube, monkeypatch):
     monkeypatch.setattr(api, "PAGE", 5)
-    box = kube.provider()
+    box = kube.having(follow_cordons=False)
     await asyncio.gather(*(kube.create(box) for _ in range(12)))
     before = len(kube.namespace.requests())
     assert len({seen.id for seen in await box.list()}) == 12
@@ -230,7 +266,7 @@ async def test_a_watch_goes_on_where_the_server_ended_it(kube, monkeypatch):
 
 
 async def test_the_manuals_template_runs_under_the_restricted_standard(kube, node, tmp_path):
-    enforce(kube.namespace, "restricted")
+    kube.namespace.enforce("restricted")
     assert "violates PodSecurity" in await refusal(kube.provider().check)
     (tmp_path / "pod.yaml").write_text(from_docs("kubernetes.md", "yaml")[0])
     box = kube.having(template=str(tmp_path / "pod.yaml"))
@@ -248,6 +284,8 @@ async def test_a_private_engine_is_a_sidecar_that_holds_no_secret(kube):
     kube.pool = replace(kube.pool, docker="private", network=network, options=own)
     box = kube.provider()
     assert "private" in box.traits.docker_modes
+    assert "privileged" in await refusal(box.check)
+    kube.namespace.enforce("privileged")
     machine = await kube.create(box)
     spec = kube.namespace.call("GET", f"pods/{machine.id}")["spec"]
     (engine,), (main,) = spec["initContainers"], spec["containers"]
@@ -255,24 +293,16 @@ async def test_a_private_engine_is_a_sidecar_that_holds_no_secret(kube):
     assert "--registry-mirror=https://mirror.example.org" in engine["args"]
     socket = next(each["value"] for each in main["env"] if each["name"] == "DOCKER_HOST")
     assert f"--host={socket}" in engine["args"]
-    assert "proxy-password" not in json.dumps(spec) and "securityContext" not in main
+    assert "proxy-password" not in json.dumps(spec) and "privileged" not in main["securityContext"]
+    assert engine["resources"]["limits"] == main["resources"]["limits"]
     data = kube.namespace.call("GET", f"secrets/{machine.id}")["data"]
     assert data.keys() == {"boot.sh", "proxy", "ca.pem"}
-    enforce(kube.namespace, "baseline")
-    assert "privileged" in await refusal(box.check)
 
 
 @pytest.mark.parametrize("state", ["sqlite", "postgresql"])
 def test_the_manifests_deploy_hostler_with_the_least_privilege(kube_namespace, tmp_path, state):
-    cluster, machines, own = kube_namespace.cluster, kube_namespace.name, f"hostler-{state}"
-    text = "---\n".join((MANIFESTS / f"{name}.yaml").read_text() for name in ("hostler", state))
-    text = text.replace("hostler-machines", machines).replace(
-        "namespace: hostler\n", f"namespace: {own}\n"
-    )
-    documents = {each["kind"]: each for each in yaml.safe_load_all(text)}
-    documents["Namespace"]["metadata"]["name"] = own
-    for document in documents.values():
-        cluster.apply(document)
+    cluster, machines, own = kube_namespace.cluster, kube_namespace.name, kube_namespace.own
+    documents = kube_namespace.deploy("hostler.yaml") | kube_namespace.deploy(f"{state}.yaml")
 
     # No controller runs here to make the pod, and only a pod is held to the `restricted` standard.
     pod = (documents.get("StatefulSet") or documents["Deployment"])["spec"]["template"]
@@ -283,8 +313,7 @@ def test_the_manifests_deploy_hostler_with_the_least_privilege(kube_namespace, t
     pod["metadata"] |= {"name": "hostler", "namespace": own}
     cluster.apply({"apiVersion": "v1", "kind": "Pod", **pod})
 
-    kube_namespace.account = f"system:serviceaccount:{own}:hostler"
-    asyncio.run(until(lambda: kube_namespace.may("create", "pods")))
+    assert kube_namespace.may("create", "pods")
     assert not any(kube_namespace.may(verb, "secrets") for verb in ("get", "list", "watch"))
     kube_namespace.name = own
     assert not (kube_namespace.may("create", "pods") or kube_namespace.may("get", "secrets"))

@@ -65,7 +65,8 @@ class Cluster:
         version, namespace = document["apiVersion"], document["metadata"].get("namespace")
         path = f"/apis/{version}" if "/" in version else f"/api/{version}"
         path += f"/namespaces/{namespace}" if namespace else ""
-        path += f"/{document['kind'].lower()}s?fieldValidation=Strict"
+        plural = f"{document['kind'].lower()}s".replace("policys", "policies")
+        path += f"/{plural}?fieldValidation=Strict"
         return self.call("POST", path, document)
 
     def kubeconfig(self, path, user, namespace="default", **cluster):
@@ -91,11 +92,11 @@ class Namespace:
         self.cluster = cluster
         self.name = f"machines-{secrets.token_hex(4)}"
         self.path = f"/api/v1/namespaces/{self.name}"
-        self.account = f"system:serviceaccount:{self.name}:hostler"
+        self.own = f"{self.name}-own"  # hostler's
+        self.account = f"system:serviceaccount:{self.own}:hostler"
         self.deploy("machines.yaml")
-        self.token = self.call("POST", "serviceaccounts/hostler/token", {"spec": {}})["status"][
-            "token"
-        ]
+        account = f"/api/v1/namespaces/{self.own}/serviceaccounts/hostler"
+        self.token = cluster.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
         self.kubeconfig = cluster.kubeconfig(
             directory / "kubeconfig", {"token": self.token}, self.name
         )
@@ -103,9 +104,20 @@ class Namespace:
         _wait(lambda: self.may("create", "secrets"))
 
     def deploy(self, file):
+        """Under this namespace's names. Returns the documents, by kind."""
         text = (ROOT / "deploy/kubernetes" / file).read_text()
-        for document in yaml.safe_load_all(text.replace("hostler-machines", self.name)):
+        text = text.replace("hostler-machines", self.name)
+        text = text.replace("namespace: hostler\n", f"namespace: {self.own}\n")
+        documents = list(yaml.safe_load_all(text))
+        for document in documents:
+            if (document["kind"], document["metadata"]["name"]) == ("Namespace", "hostler"):
+                document["metadata"]["name"] = self.own
             self.cluster.apply(document)
+        return {document["kind"]: document for document in documents}
+
+    def enforce(self, level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        self.cluster.call("PATCH", self.path, {"metadata": {"labels": labels}})
 
     def call(self, method, path, body=None):
         return self.cluster.call(method, f"{self.path}/{path}", body)

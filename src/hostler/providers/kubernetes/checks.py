@@ -28,7 +28,7 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 async def permissions(api: Api, cordons: bool) -> None:
     wanted = (*PERMISSIONS, FOR_CORDONS) if cordons else PERMISSIONS
-    lacking = [" ".join(each) for each in wanted if not await _may(api, *each)]
+    lacking = [" ".join(each) for each in wanted if not await may(api, *each)]
     if lacking:
         raise Misconfigured(
             f"in namespace {api.namespace} the credentials may not {', '.join(lacking)};"
@@ -56,7 +56,7 @@ async def images(api: Api, pods: Mapping[str, Json]) -> None:
         raise Misconfigured("; ".join(filter(None, found)))
 
 
-async def _may(api: Api, verb: str, what: str) -> bool:
+async def may(api: Api, verb: str, what: str) -> bool:
     resource, _, subresource = what.partition("/")
     asked = {"verb": verb, "resource": resource, "subresource": subresource}
     if resource != "nodes":

@@ -46,8 +46,8 @@ class KubernetesConfig(ProviderConfig, PodOptions):
         default_factory=dict
     )
     # A change in an excluded key replaces no machine.
-    schedule_timeout: Duration = Field(default=0.0, exclude=True)
-    follow_cordons: bool = Field(default=False, exclude=True)
+    schedule_timeout: Duration | None = Field(default=None, exclude=True)
+    follow_cordons: bool | None = Field(default=None, exclude=True)  # None: if we may
     concurrency: int = Field(default=16, ge=1, le=256, exclude=True)
 
     @field_validator("context")

@@ -1,6 +1,7 @@
 """The objects that the API server is asked to make. No I/O."""
 
 import base64
+import re
 from collections.abc import Mapping
 
 from hostler.adapters import PoolView
@@ -17,6 +18,13 @@ NOT_TO_BE_EVICTED = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
+# The request and the limit of each resource that neither a size nor the template names.
+BUILT_IN_SIZE = {
+    "cpu": ("500m", "2"),
+    "memory": ("2Gi", "4Gi"),
+    "ephemeral-storage": ("1Gi", "20Gi"),
+}
+_ENGINE = "docker"
 _WORK = {"name": "hostler-work", "mountPath": "/hostler"}
 _BOOT = {"name": "hostler-boot", "mountPath": "/hostler-boot", "readOnly": True}
 _SOCKET = "/hostler/docker.sock"
@@ -38,14 +46,13 @@ _OF_ITS_CONTAINERS = ("name", "image", "imagePullPolicy", "resources", "security
 
 def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: PoolView) -> Json:
     """It holds no secret: many may read pods. Those are in the Secret of the same name."""
-    own = pool.options.template if isinstance(pool.options, PodOptions) else {}
-    template = merged(merged({"metadata": {}, "spec": {}}, config.template), own)
+    template = template_of(config, pool)
     main = _main_container(template)
     defaults: Json = {
         "metadata": {"annotations": NOT_TO_BE_EVICTED},
         "spec": {
-            # Jobs get no credentials for the cluster, unless the template gives them an account.
-            "automountServiceAccountToken": "serviceAccountName" in template["spec"],
+            # An account may be named only for its pull secrets, or for a cloud's identity.
+            "automountServiceAccountToken": False,
             "enableServiceLinks": False,
         },
     }
@@ -81,7 +88,39 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
             "volumes": [{"name": _BOOT["name"], "secret": files}],
         },
     }
-    return merged(merged(defaults, template), ours)
+    made = merged(merged(defaults, template), ours)
+    runs_jobs = {main["name"], _ENGINE} if pool.docker == "private" else {main["name"]}
+    bounds = {
+        kind: [_bounds(each) for each in made["spec"][kind] if each["name"] in runs_jobs]
+        for kind in made["spec"].keys() & {"containers", "initContainers"}
+    }
+    return merged(made, {"spec": bounds})
+
+
+def template_of(config: KubernetesConfig, pool: PoolView) -> Json:
+    own = pool.options.template if isinstance(pool.options, PodOptions) else {}
+    return merged(merged({"metadata": {}, "spec": {}}, config.template), own)
+
+
+def _bounds(container: Json) -> Json:
+    """What to lay over a container, so that its job cannot harm its node or its neighbours."""
+    given = container.get("resources", {})
+    named = {*given.get("requests", ()), *given.get("limits", ())}
+    rest = {name: amounts for name, amounts in BUILT_IN_SIZE.items() if name not in named}
+    resources = {
+        "requests": {name: request for name, (request, _) in rest.items()},
+        "limits": {name: limit for name, (_, limit) in rest.items()},
+    }
+    bounds: Json = {"name": container["name"], "resources": resources}
+    security = container.get("securityContext", {})
+    if isinstance(security, dict) and not security.get("privileged"):
+        capabilities = security.get("capabilities", {})
+        # With raw sockets a job could answer for another's address.
+        if isinstance(capabilities, dict) and not re.search("NET_RAW|ALL", str(capabilities)):
+            drop = capabilities.get("drop", [])
+            drop = [*drop, "NET_RAW"] if isinstance(drop, list) else drop  # the server names it
+            bounds["securityContext"] = {"capabilities": {"drop": drop}}
+    return bounds
 
 
 def secret_files(boot_script: str, pool: PoolView) -> dict[str, bytes]:
@@ -181,7 +220,7 @@ def _engine(secret_name: str, network: Network) -> Json:
     # Only this pod sees the socket, and the guest's user may be anyone.
     opened = f"docker --host=unix://{_SOCKET} version && chmod 666 {_SOCKET}"
     sidecar = {
-        "name": "docker",
+        "name": _ENGINE,
         "image": ENGINE_IMAGE,
         "args": args,
         "env": env,

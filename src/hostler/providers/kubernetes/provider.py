@@ -17,6 +17,7 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 CONSOLE_LINES = 500
 CONSOLE_BYTES = 64 * 1024
 OVERDUE = 120.0  # this long after its grace period, a pod's node is taken for lost
+TIME_FOR_A_NODE = 300.0  # an autoscaler adds one only for a pod that stays pending
 SHORTEST_WATCH = 5.0  # a proxy may end each one at once
 
 
@@ -68,7 +69,7 @@ class Kubernetes(Provider[KubernetesConfig]):
 
     async def list(self) -> Sequence[Sighting]:
         pods = await self._api.items("list pods", "pods", labelSelector=self._selector)
-        if self.config.follow_cordons:
+        if self.config.follow_cordons is not False:
             with suppress(AdapterError):  # `check` names it, and the pods matter more
                 nodes = await self._api.items(
                     "list nodes", "/api/v1/nodes", fieldSelector="spec.unschedulable=true"
@@ -118,11 +119,29 @@ class Kubernetes(Provider[KubernetesConfig]):
             await asyncio.sleep(began + SHORTEST_WATCH - time.monotonic())
 
     async def check(self) -> None:
-        await checks.permissions(self._api, self.config.follow_cordons)
+        await checks.permissions(self._api, bool(self.config.follow_cordons))
         pods = {pool: self._pod(f"{self.installation.prefix}-check", pool) for pool in self.pools}
         for pool, pod in pods.items():
             await checks.admission(self._api, pool, pod)
         await checks.images(self._api, pods)
+
+    async def advice(self) -> Sequence[str]:
+        said = []
+        wants_cordons = self.config.follow_cordons is None
+        if wants_cordons and not await checks.may(self._api, *checks.FOR_CORDONS):
+            said.append(
+                "the credentials may not list nodes, so idle machines hold up a node's drain; "
+                "bind them to the roles in deploy/kubernetes, or set `follow_cordons = false`"
+            )
+        for name, pool in self.pools.items():
+            spec = manifests.template_of(self.config, pool)["spec"]
+            if "serviceAccountName" in spec and "automountServiceAccountToken" not in spec:
+                said.append(
+                    f"jobs of pool {name} get no token of their service account; say in the "
+                    "template whether they should, with `automountServiceAccountToken: true` or "
+                    "`false`"
+                )
+        return said
 
     async def close(self) -> None:
         await self._api.close()
@@ -194,7 +213,10 @@ class Kubernetes(Provider[KubernetesConfig]):
         return seen.doomed or seen.power not in (Power.STARTING, Power.RUNNING)
 
     def _sighting(self, pod: Json) -> Sighting:
-        return status.sighting(pod, time.time(), self.config.schedule_timeout, self._cordoned)
+        if (patience := self.config.schedule_timeout) is None:
+            pool = self._pool(pod["metadata"]["labels"].get("hostler.pool", ""))
+            patience = 0.0 if pool.has_other_providers else TIME_FOR_A_NODE
+        return status.sighting(pod, time.time(), patience, self._cordoned)
 
     def _pod(self, machine_id: str, pool: str) -> Json:
         labels = self._marks | {status.MACHINE_LABEL: machine_id, "hostler.pool": pool}

@@ -30,6 +30,8 @@ _AWAITS_A_VOLUME = re.compile(r"waiting for ephemeral volume|unbound immediate",
 _EVICTIONS = {
     "low on resource: memory": "out of memory",
     "Usage of EmptyDir volume": "the disk is full",
+    "ephemeral local storage usage exceeds": "the disk is full",
+    "exceeded its local ephemeral storage limit": "the disk is full",
 }
 _SHORTAGES = {"out of memory": Shortage.MEMORY, "the disk is full": Shortage.DISK}
 _CORDON = "node.kubernetes.io/unschedulable"
