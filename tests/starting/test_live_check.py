@@ -36,6 +36,7 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
         providers = {
             "good": engine.provider_config(),
             "busybox": engine.provider_config() | {"volumes": []},  # wget, and no curl
+            "no_curl": engine.provider_config() | {"volumes": []},
             "astray": engine.provider_config(url=forge.url) | {"volumes": []},
             "blind": {"kind": "local", "url": False},
             "lost": {"kind": "local", "url": nowhere},
@@ -47,6 +48,7 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
         main = table(forge, runner_mirror=str(releases.make_url("")))
         forges = {"main": main, "far": main | {"runner_url": nowhere}}
         async with Hostler(tmp_path, forges=forges, providers=providers, pools=pools) as hostler:
+            providers["busybox"]["url"] = hostler.url  # plain HTTP
             hostler.write()
             result = await hostler.command("check", "--live", "--json")
     report = json.loads(result.stdout)
@@ -54,6 +56,7 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
     assert result.returncode == 1
     assert live.keys() == providers.keys() - {"paid", "bare"}
     assert live["good"] is live["busybox"] is None
+    assert "no curl, which https needs; wget needs `server.plain_http`" in live["no_curl"]
     assert "something else answers there; set providers.astray.url" in live["astray"]
     assert f"cannot call {nowhere}: no connection can be made" in live["lost"]
     assert f"reach {nowhere}: no connection can be made; set forges.far.runner_url" in live["blind"]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from hostler.config.adapter_checks import check_adapters
 from hostler.config.checks import check_config, check_filled_in, check_units
 from hostler.config.exposure_checks import check_exposure
+from hostler.config.forge_trust import trusting_forges
 from hostler.config.models import Config, PoolConfig, SourceConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
@@ -84,12 +85,13 @@ class _Loader:
         pools = {name: self._pool(name, table) for name, table in self._section("pools").items()}
         if not pools and self.problems.sound(("pools",)):
             self.problems.error(("pools",), "there is none; add a [pools.NAME] table")
+        readable = {name: pool for name, pool in pools.items() if pool}
         return Config(
             source=self.problems.source,
             server=server or ServerConfig(),
             forges=forges,
             providers=providers,
-            pools={name: pool for name, pool in pools.items() if pool},
+            pools=trusting_forges(readable, forges, self.problems),
             forge_types=self.types["forge"],
             provider_types=self.types["provider"],
         )

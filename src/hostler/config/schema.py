@@ -53,6 +53,8 @@ class _AsWritten(GenerateJsonSchema):
             return _WRITTEN_AS[reader] | {k: v for k, v in read.items() if k in _BOUNDS.values()}
         if read.get("format") == "password":
             return dict(_SECRET)
+        if schema["schema"]["type"] == "model-fields":  # a check of a whole table
+            return read
         if getattr(reader, "__name__", "") == "_as_people_write_it":
             return read
         if reader is settings.split_commas:
