@@ -1,5 +1,5 @@
 # hostler beside a Gitea that publishes port 3000 on this host. Each job gets a container.
-#   GITEA_TOKEN=... docker compose -f deploy/compose.yaml up -d
+#   GITEA_TOKEN=... PLAIN_HTTP=true docker compose -f deploy/compose.yaml up -d
 name: hostler
 
 services:
@@ -7,6 +7,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
+    container_name: hostler
     command:
       - run
       - --forge=${GITEA_URL:-http://host.docker.internal:3000}
@@ -14,8 +15,10 @@ services:
       - --labels=${LABELS:-}
       - --max-machines=${MAX_MACHINES:-4}
       - --listen=0.0.0.0:8470
-      - --set=server.url=http://hostler:8470
-      - --set=providers.box.network=hostler
+      - --set=forges.main.plain_http=${PLAIN_HTTP:-false}
+      - --set=server.url=https://hostler:8470
+      # This container joins each machine's own network.
+      - --set=providers.box.attach=hostler
     environment:
       # Taken from the shell or from deploy/.env. Only `up` needs it.
       GITEA_TOKEN:
@@ -35,7 +38,7 @@ services:
     restart: unless-stopped
 
 networks:
-  # Machines join it too.
+  # hostler's way to the forge. No machine joins it.
   default:
     name: hostler
 

@@ -14,11 +14,12 @@ COMPOSE = "docker compose -f deploy/compose.yaml"
 HELD = "touch /tmp/mine; until [ -e {go} ]; do sleep 0.2; done; test -e /tmp/mine"
 CONFIG = f"""\
 server = {{ state = "/var/lib/hostler/hostler.db", url = "http://127.0.0.1:8470" }}
-providers.box.kind = "local"
+providers.box = {{ kind = "local", whole_instance = true }}
 pools.small = {{ labels = ["unit"], forges = ["main"], warm.idle_time = "0s" }}
 [forges.main]
 kind = "gitea"
 url = "http://{GATEWAY}:3000"
+plain_http = true
 scope = "instance"
 token = "env:GITEA_TOKEN"
 poll = "500ms"
@@ -58,7 +59,9 @@ async def compose(host):
         gitea.push_jobs(repo, 2, ["ubuntu-latest"], f"{HELD.format(go='/go')}; {no_engine}")
         await until(lambda: len(gitea.jobs(f"repo:{repo}", "in_progress")) == 2, "jobs", every=1)
         busy = machines()
-        host.shell(f"{COMPOSE} up -d --force-recreate", GITEA_TOKEN=token)
+        on_hostlers_way = host.engine.call("GET", "/networks/hostler")["Containers"].values()
+        assert [each["Name"] for each in on_hostlers_way] == ["hostler"]
+        host.shell(f"{COMPOSE} up -d --force-recreate", GITEA_TOKEN=token, PLAIN_HTTP="true")
         logs = f"{COMPOSE} logs"
         await until(lambda: "with 2 machines from before" in host.shell(logs), "them", every=1)
         assert [pool["name"] for pool in status()["pools"]] == ["small"]
@@ -66,6 +69,7 @@ async def compose(host):
             host.shell(f"docker exec {machine} touch /go")
         await all_pass(gitea, repo, 2)
         await until(lambda: not machines(), "the machines to go", every=1)
+        await until(lambda: "zz-" not in host.shell("docker network ls"), "their networks to go")
         assert token not in host.shell(logs)
     finally:
         print(host.shell(f"{COMPOSE} logs"))
