@@ -65,6 +65,7 @@ def test_another_installations_machine_that_is_off_only_for_a_while_is_left_alon
     assert world.deleted == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boot", [20, 500])
 def test_a_failing_setup_buys_about_one_hour_an_hour(boot):
     world = Failing(pool(min_idle=1), providers=HOURLY, boot=boot)

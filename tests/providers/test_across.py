@@ -21,7 +21,7 @@ from tests.runtime.fakes import FakeProvider
 
 pytestmark = pytest.mark.looptime
 
-BOOT, RESUME, HOUR = 40, 5, 3600
+BOOT, RESUME, HOUR = 40, 10, 3600  # a resume outlasts the ping, which these guests never answer
 MIDNIGHT = 20_000 * 86400
 
 

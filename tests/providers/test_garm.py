@@ -13,10 +13,12 @@ import yaml
 from hostler.core.reports import Power
 from hostler.guest import boot
 from hostler.guest.launch import Launch
-from hostler.providers.garm import Garm
+from hostler.providers.garm import Garm, wire
+from hostler.providers.garm.config import InstanceOptions
 from hostler.testing.provider_conformance import AWKWARD, Harness, ProviderConformance
 from tests.e2e.project import Project
 from tests.providers.support import from_docs, program
+from tests.services.vm import BOOTED
 from tests.support import need, until
 
 pytestmark = pytest.mark.slow
@@ -100,3 +102,20 @@ async def test_a_gitea_job_goes_green_and_nothing_is_left(harness, gitea, tmp_pa
         await hostler.start()
         await project.push(then='[ "$(id -un)" = runner ]')
         await project.passed(hostler, 1)
+
+
+async def test_a_virtual_machine_closes_its_metadata_service_and_halts_after_a_reboot(vms):
+    script = "cat /run/rules >/dev/console; exec sleep 600\n"
+    sent = wire.bootstrap("m", "pool", "image", "flavor", InstanceOptions(), script)
+    vm = await vms.boot(
+        f"""#!/bin/sh
+        printf '#!/bin/sh\\nshift; exec "$@"\\n' >/opt/vm/sudo
+        echo {sent["extra_specs"]["runner_install_template"]} | base64 -d >/install_runner.sh
+        chmod +x /opt/vm/sudo /install_runner.sh && /install_runner.sh
+        """.encode()
+    )
+    await vm.shows("-4 rule add priority 1 to 169.254.169.254 ")
+    await vm.shows(BOOTED)
+    await vm.stop()
+    await vm.start()
+    await vm.halted()

@@ -55,6 +55,7 @@ async def test_a_config_finds_it_by_its_kind_and_a_command_runs_on_it(
     crate, docker_engine, tmp_path
 ):
     site = Hostler(tmp_path, providers={"box": keys(docker_engine)}, pools={"small": {}})
+    site.config["server"]["url"] = site.url  # its image has no curl, which TLS takes
     async with site:
         site.prepare()
         async with Scaler.open(site.path) as scaler, asyncio.timeout(240):

@@ -74,6 +74,8 @@ def _ec2(settings: Source, table: Key, pool: Key, in_a_group: bool, result: Resu
     _image_and_size(pool, settings.text("ami"), settings.text("instance_type"), result)
     result.put((*table, "subnets"), settings.words("subnet_id"), settings.place("subnet_id"))
     result.copy(table, settings, instance_profile="iam_instance_profile")
+    if settings.text("iam_instance_profile"):  # its jobs had the role
+        result.draft.put((*table, "metadata_for_jobs"), True)
     result.leave(settings, "security_group", "give the groups' ids in `security_groups`")
     if settings.value("secret_key") or settings.value("access_key"):
         settings.skip("access_key")

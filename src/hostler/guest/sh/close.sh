@@ -6,9 +6,10 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # A routing rule holds for every user and container, and stock images have no firewall tool. Some
 # clouds serve DNS at this address. systemd-networkd removes any rule that is not the kernel's.
-# env keeps a BusyBox shell from its own ip, which knows no ports.
+# env keeps a BusyBox shell from its own ip, which knows no ports. TCP goes by number,
+# since small images have no /etc/protocols.
 prohibit() {
-  rule="priority 1 to $2 ipproto tcp dport 80-8080 protocol kernel prohibit"
+  rule="priority 1 to $2 ipproto 6 dport 80-8080 protocol kernel prohibit"
   # shellcheck disable=SC2086
   /usr/bin/env ip "$1" rule del $rule 2>/dev/null
   # shellcheck disable=SC2086

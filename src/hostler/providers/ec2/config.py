@@ -72,7 +72,7 @@ class InstanceOptions(AccessOptions):
     def names_groups(self) -> bool:
         """Or an interface that was made beforehand, and has its own."""
         given = self.template_options
-        first = next(iter(given.get("NetworkInterfaces", ())), {})
+        first: dict[str, Any] = next(iter(given.get("NetworkInterfaces", ())), {})
         of_template = given.get("SecurityGroupIds") or given.get("SecurityGroups")
         of_interface = first.get("Groups") or first.get("NetworkInterfaceId")
         return bool(self.security_groups or of_template or of_interface)
