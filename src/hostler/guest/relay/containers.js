@@ -111,4 +111,6 @@ function forwarder(port, target) {
     server.on("error", reject).listen(port, "127.0.0.1", () => resolve(server)));
 }
 
-module.exports = { Containers };
+const isActsJob = (seen) => JOB in seen.Config.Labels && OF_AN_ACT_RUNNER.test(seen.Name.slice(1));
+
+module.exports = { Containers, forwarder, isActsJob };

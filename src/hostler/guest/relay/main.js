@@ -12,6 +12,7 @@ const { Containers } = require("./containers.js");
 const { call, engine, read, readAll } = require("./engine.js");
 const { guard } = require("./guard.js");
 const { limit } = require("./limits.js");
+const loopback = require("./loopback.js");
 const { holdTogether, lastWords } = require("./memory.js");
 
 const [verb, machine, number, directory, mode] = process.argv.slice(2);
@@ -52,7 +53,10 @@ async function forward(request, response, client) {
   const reply = await (kind === "networks" ? onceASubnetIsFree(send) : send());
   reply.on("error", () => response.destroy());
   if (started && containers.machine) holdTogether(machine, containers.machine.HostConfig);
-  if (ofJob && reply.statusCode === 204) await containers.forwardPorts(started);
+  if (ofJob && reply.statusCode === 204) {
+    await containers.forwardPorts(started);
+    await loopback.beside(started, containers.machine, client.marks);
+  }
   response.writeHead(reply.statusCode, reply.headers).flushHeaders(); // `wait` needs them early
   reply.pipe(response);
 }
@@ -94,6 +98,7 @@ function listen(client) {
 
 async function serve() {
   containers = new Containers(await read(`/containers/${machine}/json`));
+  if (containers.network) await loopback.onMachine(containers.machine);
   const jobsOnMachine = mode === "host";
   for (let slot = 0; slot < Number(number); slot++) {
     listen({ marks: marks(slot), socket: `${directory}/${slot}`, jobsOnMachine });

@@ -8,10 +8,10 @@ const { call, read } = require("./engine.js");
 
 const EXEC = /^(?:\/v[\d.]+)?\/exec\/([^/]+)\/start(?:\?|$)/;
 const OUT_OF_MEMORY = "a process of this job was killed, since it ran out of memory";
-// By the limit's key: what a container uses of it. Cached files do not count, since they give way.
+// By the limit's key: a container's use of it. The kernel's caches do not count.
 const USES = {
-  Memory: ["memory", ({ memory_stats: { usage, stats } = {} }) =>
-    (stats?.active_file === undefined ? 0 : usage - stats.active_file - stats.inactive_file)],
+  Memory: ["memory", ({ memory_stats }) =>
+    (memory_stats?.stats?.active_anon ?? 0) + (memory_stats?.stats?.inactive_anon ?? 0)],
   PidsLimit: ["processes", ({ pids_stats }) => pids_stats?.current ?? 0],
 };
 const verdicts = new Map(); // by the id of each container of a job that lost one
@@ -28,7 +28,7 @@ async function holdTogether(machine, limits) {
       if (running.length < 2) continue;
       seen = 0;
       await killTheLargest(running, limits);
-    } catch (error) {
+    } catch {
       seen = 0;
       await sleep(5000); // the engine may come back
     }

@@ -75,6 +75,8 @@ class Maker:
         own = None if options.network else await self.networks.make(request.id)
         placed = options.model_copy(update={"network": options.network or own})
         labels = {**self._marks, container.MACHINE_LABEL: request.id, "hostler.pool": request.pool}
+        if self._config.host_ports:  # for the guest's relay
+            labels["hostler.host-ports"] = str(sorted(set(self._config.host_ports)))
         body = container.description(image, placed, labels, await self._engine.is_podman())
         if not options.cloud_role:
             await self._cloud_role.refuse_if_open(body, options.network)
