@@ -186,7 +186,9 @@ async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size
 ):
     curl = 'curl -fsS --retry 60 --retry-delay 1 --retry-all-errors -H "Authorization: Bearer'
     curl += ' $CACHE_SECRET" "$ACTIONS_CACHE_URL"'
-    provider = debian.provider(STOCK, cache_size="1m", cache_port=free_port())
+    provider = debian.provider(
+        STOCK, cache_size="1m", cache_port=free_port(), cache_on_every_address=True
+    )
 
     def servers():
         return [each for each in debian.engine.containers() if "hostler.cache" in each["Labels"]]
