@@ -3,6 +3,7 @@
 import tomllib
 
 import pytest
+import trustme
 
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
@@ -102,3 +103,14 @@ def test_secrets_come_only_with_the_pools_own_runners_and_are_struck_from_output
 def test_secrets_with_no_repos_get_a_warning(setup):
     assert "name the repositories in `repos`" in "".join(setup('secrets.K = "v"').config.warnings)
     assert "repos" not in "".join(setup('secrets.K = "v"\nrepos = "*"').config.warnings)
+
+
+def test_a_forges_private_ca_reaches_the_machines_of_its_pools_once(setup, tmp_path):
+    own, forges = (trustme.CA().cert_pem.bytes().decode() for _ in range(2))
+    (tmp_path / "forge.pem").write_text(forges)
+    (tmp_path / "both.pem").write_text(own + forges)
+    made = setup('ca_bundle = "both.pem"', f'{GITEA}\nca_file = "forge.pem"')
+    assert made.outfit("other", "box").network.ca_bundle == forges
+    assert made.outfit("small", "box").network.ca_bundle == own + forges
+    with pytest.raises(ConfigError, match=r"forges\.main\.ca_file: cannot read .*absent\.pem"):
+        setup("", f'{GITEA}\nca_file = "absent.pem"')
