@@ -74,9 +74,10 @@ async def test_a_pools_settings_reach_the_container_and_its_secret_is_not_shown(
     assert {key: inspected["HostConfig"][key] for key in limits} == limits
     assert inspected["Config"]["Labels"]["team"] == "ci"
     assert SECRET not in json.dumps(inspected)
-    assert container_engine.call("GET", "/volumes")["Volumes"]
+    (scratch,) = (each["Name"] for each in inspected["Mounts"] if each["Type"] == "volume")
+    assert scratch in str(container_engine.call("GET", "/volumes"))
     assert await provider.delete(machine)
-    assert not container_engine.call("GET", "/volumes")["Volumes"]
+    assert scratch not in str(container_engine.call("GET", "/volumes"))
 
 
 async def test_the_list_says_when_a_container_ran_out_of_memory(harness):

@@ -22,6 +22,7 @@ from tests.providers.support import output_of
 pytestmark = pytest.mark.slow
 
 SERVE = "mkdir /tmp/www; echo served >/tmp/www/index.html; exec httpd -f -p 8080 -h /tmp/www"
+FILL = "head -c 37000000 /dev/zero"  # alone, under the floor of its test
 BOTH = "docker", "podman"
 
 
@@ -187,7 +188,7 @@ async def test_no_machine_is_made_where_a_container_can_get_the_hosts_cloud_role
         address("del")
 
 
-@on("docker")
+@on(*BOTH)
 async def test_the_machine_that_fills_the_disk_is_stopped_and_its_neighbour_goes_on(box):
     data = box.engine.socket.with_name("data")  # in memory, and only here
 
@@ -199,7 +200,7 @@ async def test_the_machine_that_fills_the_disk_is_stopped_and_its_neighbour_goes
     watching = asyncio.create_task(provider.watch(lambda _: None))
     resize(shutil.disk_usage(data).used + 100 * 2**20)
     try:
-        greedy = await box.create(provider, f"head -c 80000000 /dev/zero >/work/big\n{STAYS}")
+        greedy = await box.create(provider, f"{FILL} >/tmp/big; {FILL} >/work/big\n{STAYS}")
         seen = await box.reaches(provider, greedy, Power.STOPPED)
         assert seen.shortage is Shortage.DISK and "the most of any machine" in seen.detail
         assert await provider.delete(greedy)

@@ -142,6 +142,7 @@ def running_podman(subnet=None):
     with _scratch("podman", "runc", "catatonit") as (home, stack):
         if subnet:
             own_host.keep_in_memory(Path("/var/lib/cni"))  # the addresses that are given out
+            own_host.keep_in_memory(home / "data")
         # Without its plugins, no test can make a bridge on the real host.
         plugins = "" if subnet else f'network_backend = "cni"\ncni_plugin_dirs = ["{home}"]\n'
         (home / "containers.conf").write_text(

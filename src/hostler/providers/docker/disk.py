@@ -4,7 +4,7 @@ import re
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +49,14 @@ class Disk:
         if free >= floor or is_resting:
             return
         with self._engine.errors("find what fills the engine's disk"):
-            usage = await self._engine.client._query_json("system/df")
+            client: Any = self._engine.client  # its volumes have no types
+            usage = await client._query_json("system/df")
+            containers = await client._query_json("containers/json", params={"all": "1"})
+            volumes = (await client.volumes.list())["Volumes"] or ()
             self._counted_at, self._free_then = time.monotonic(), free
             # If the largest has stopped, its removal makes room. If it is small, none is to blame.
-            for machine, size in written(usage).most_common(1):
-                for row in usage["Containers"] if size >= floor else ():
+            for machine, size in written(containers, volumes, usage).most_common(1):
+                for row in containers if size >= floor else ():
                     if self._machine_id(row["Labels"]) == machine and row["State"] == "running":
                         await self._stop(machine, row["Id"], size)
 
@@ -67,17 +70,20 @@ class Disk:
         await leftovers.sweep(self._engine, machine)
 
 
-def written(usage: Mapping[str, Any]) -> Counter[str]:
-    """Bytes by machine, with its jobs' containers and the volumes that go when it does."""
+def written(containers: Sequence[Any], volumes: Sequence[Any], usage: Any) -> Counter[str]:
+    """Bytes by machine, with its jobs' containers and the volumes that go when it does.
+
+    `usage` gives only the sizes, since Podman's has no labels.
+    """
+    layers = {row["Id"]: row.get("SizeRw") or 0 for row in usage.get("Containers") or ()}
+    owners = {row["Name"]: (row["Labels"] or {}).get(leftovers.LABEL) for row in volumes}
     sizes: Counter[str] = Counter()
-    mounted_by: dict[str, str] = {}
-    for row in usage.get("Containers") or ():
-        labels = row.get("Labels") or {}
-        if machine := labels.get(leftovers.LABEL) or labels.get(MACHINE_LABEL):
-            sizes[machine] += row.get("SizeRw") or 0
-            names = (mount.get("Name", "") for mount in row.get("Mounts") or ())
-            mounted_by |= dict.fromkeys(filter(_ANONYMOUS.fullmatch, names), machine)
+    for row in containers:
+        if machine := row["Labels"].get(leftovers.LABEL) or row["Labels"].get(MACHINE_LABEL):
+            sizes[machine] += layers.get(row["Id"], 0)
+            names = (mount.get("Name", "") for mount in row["Mounts"] or ())
+            owners |= dict.fromkeys(filter(_ANONYMOUS.fullmatch, names), machine)
     for row in usage.get("Volumes") or ():
-        if machine := (row.get("Labels") or {}).get(leftovers.LABEL) or mounted_by.get(row["Name"]):
-            sizes[machine] += max(0, (row.get("UsageData") or {}).get("Size", 0))
+        if machine := owners.get(row["Name"]):
+            sizes[machine] += max(0, row["UsageData"]["Size"])
     return sizes

@@ -45,7 +45,7 @@ class Maker:
         self._caches = Caches(
             engine, self.images, self.networks, self.budget, config, installation, marks, of_pools
         )
-        self._has_quotas = True  # until the engine refuses one
+        self._refused: set[int | None] = set()  # values of `disk`
 
     def pool(self, name: str) -> PoolView:
         return self._pools.get(name) or PoolView(name)
@@ -99,7 +99,7 @@ class Maker:
     async def _create(
         self, name: str, body: dict[str, Any], options: ContainerOptions
     ) -> "DockerContainer":
-        quota = (await self.budget()).quota(options) if self._has_quotas else {}
+        quota = {} if options.disk in self._refused else (await self.budget()).quota(options)
         try:
             with self._engine.errors(f"start a container of image {body['Image']}", write=True):
                 with_quota = container.merged({"HostConfig": quota}, body)
@@ -107,8 +107,8 @@ class Maker:
         except (Misconfigured, Unavailable) as error:
             if not (quota and NO_QUOTAS.search(str(error))):
                 raise
-            if options.disk and self._has_quotas:
+            if options.disk and options.disk not in self._refused:
                 message = f"the engine at {self._engine.host} cannot apply `disk`: {error}"
                 logging.getLogger("hostler").warning(message, extra={"kind": "disk.no_quota"})
-            self._has_quotas = False
+            self._refused.add(options.disk)
         return await self._create(name, body, options)
