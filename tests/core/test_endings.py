@@ -65,6 +65,19 @@ def test_a_job_that_is_cut_short_is_failed_with_its_cause(words):
     assert words in cause(world) and "hunter2" not in cause(world)
 
 
+@pytest.mark.parametrize("shortage", Shortage)
+@pytest.mark.parametrize("told_by", ["guest", "provider"])
+def test_a_machine_that_filled_the_disk_is_not_kept_for_a_look(shortage, told_by):
+    world = World(pool(keep_failed=3600))
+    (job,) = world.running()
+    if told_by == "guest":
+        exits(world, world.runners[job.runner], 1, shortage=shortage)
+    else:
+        sighted(world, world.machine_of(job), Power.STOPPED, shortage=shortage)
+    world.wait(60)
+    assert len(world.machines) == (shortage is Shortage.MEMORY)
+
+
 def test_with_no_guest_the_console_gives_the_cause():
     world = World(pool(calls_home=False))
     (job,) = world.running()

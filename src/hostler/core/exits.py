@@ -3,7 +3,7 @@
 from hostler.core import backoff, causes, cleanup, delivery, moves, polls, removal, stops
 from hostler.core.events import RunnerReported
 from hostler.core.model import Cleanup, Machine, Runner, RunnerState
-from hostler.core.reports import CANCELLED, UNREGISTERED
+from hostler.core.reports import CANCELLED, UNREGISTERED, Shortage
 from hostler.core.state import State
 
 
@@ -14,6 +14,8 @@ def exited(state: State, machine: Machine, runner: Runner, code: int, news: Runn
         return
     if news.shortage:
         runner.cause = causes.SHORT_OF[news.shortage]
+        if news.shortage is Shortage.DISK:
+            removal.forbid_keeping(state, machine)  # others may need the room that it holds
     elif machine.doomed:
         runner.cause = causes.RECLAIMED
     elif runner.delivered or (code and runner.stop_sent_at is None):

@@ -13,7 +13,7 @@ from hostler.core.actions import (
 from hostler.core.capacity import ALIVE
 from hostler.core.index import CAN_TAKE_A_JOB
 from hostler.core.model import NEVER, Cleanup, Decision, Machine, MachineState
-from hostler.core.reports import Fault, FaultKind, Power, Sighting
+from hostler.core.reports import Fault, FaultKind, Power, Shortage, Sighting
 from hostler.core.state import State
 
 DEAD = (Power.STOPPED, Power.DELETING, Power.NO_CAPACITY, Power.BROKEN)
@@ -198,6 +198,8 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         machines.fail(state, machine, reason)
     else:
         removal.drain(state, machine, reason)
+    if sighting.shortage is Shortage.DISK:
+        removal.forbid_keeping(state, machine)
     cause = causes.SHORT_OF[sighting.shortage] if sighting.shortage else ""
     _evict(state, machine, reason, causes.RECLAIMED if sighting.doomed else cause)
     if sighting.power is Power.DELETING:

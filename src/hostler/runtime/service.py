@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 GRACE = 5.0  # at shutdown, for calls in flight
 FIRST_PRUNE, PRUNE_INTERVAL = 300.0, 3600.0
+FIRST_RESERVE, RESERVE_INTERVAL = 1.0, 60.0  # the work of starting goes first
 FIXED_AT_START = (
     "listen", "hooks_listen", "guest_listen", "api_listen", "tls_cert", "tls_key",
     "trusted_proxies", "state", "state_key", "data_dir", "peer_url", "name",
@@ -128,18 +129,19 @@ class Runtime:
         self._warn(self.setup.config)
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
-        pruning = asyncio.create_task(self._prune())
+        chores = [asyncio.create_task(chore) for chore in (self._prune(), self._keep_reserve())]
         self._keeper.keep(self.setup)
         try:
             yield
         finally:
-            pruning.cancel()
+            for chore in chores:
+                chore.cancel()
             try:
                 with suppress(TimeoutError, StateError):
                     await asyncio.wait_for(self._wind_down(), GRACE)
             finally:
                 writing.cancel()
-                await asyncio.wait([writing, pruning])
+                await asyncio.wait([writing, *chores])
                 self.hub.close()
                 await self.evidence.close()
                 await self._guests.metadata.close()
@@ -261,6 +263,13 @@ class Runtime:
             or (self._writer.idle and self._executor.only_polling and self.evidence.idle)
         ):
             await asyncio.sleep(0.01)
+
+    async def _keep_reserve(self) -> None:
+        await asyncio.sleep(FIRST_RESERVE)
+        while True:
+            with suppress(StateError):  # the disk is full, which is what the reserve is for
+                await self._in_store(self.store.keep_reserve)
+            await asyncio.sleep(RESERVE_INTERVAL)
 
     async def _prune(self) -> None:
         await asyncio.sleep(min(FIRST_PRUNE, self.setup.config.server.history))

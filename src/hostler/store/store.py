@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, null, select, true
 
 from hostler.core.model import Record, Runner
 from hostler.errors import StateError
-from hostler.store import bulk, schema
+from hostler.store import bulk, reserve, schema
 from hostler.store.batch import Batch
 from hostler.store.database import Database
 from hostler.store.election import AlreadyCommitted, Election
@@ -141,6 +141,11 @@ class Store:
             if decisions:
                 bulk.upsert(connection, schema.decisions, decisions)
             connection.execute(schema.installation.update(), {"committed_at": batch.now})
+
+    def keep_reserve(self) -> None:
+        """Set room aside for a full disk. A database server has a disk of its own."""
+        if isinstance(self._database, Sqlite):
+            reserve.top_up(self._database, self._transaction)
 
     def close(self) -> None:
         """Safe to repeat."""
