@@ -12,7 +12,7 @@ import tempfile
 import time
 from asyncio import sslproto
 from collections import defaultdict, deque
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -37,10 +37,13 @@ class Call(asyncio.Protocol):
         self._request, self._heard = (head + body).encode(), b""
         self.answer = asyncio.get_running_loop().create_future()
 
-    async def send(self, port, tls=None):
+    async def send(self, port, tls=None, turn=nullcontext()):  # noqa: B008
         with suppress(OSError):
             loop = asyncio.get_running_loop()
-            transport, _ = await loop.create_connection(lambda: self, "127.0.0.1", port, ssl=tls)
+            async with turn:
+                transport, _ = await loop.create_connection(
+                    lambda: self, "127.0.0.1", port, ssl=tls
+                )
             try:
                 transport.write(self._request)
                 return await self.answer
@@ -76,7 +79,7 @@ class Guest:
         while True:
             tasks = "".join(f"task {name} {how} \n" for name, how in self._tasks.items())
             self._call = Call("/guest/v1/poll", f"{self._identity}\ndone {self._obeyed}\n{tasks}")
-            reply = await self._call.send(self.world.port, self.world.tls)
+            reply = await self._call.send(self.world.port, self.world.tls, self.world.turn)
             failures = 0 if reply else failures + 1
             if failures:
                 await asyncio.sleep(min(failures, 4))
@@ -116,6 +119,8 @@ class World:
         self._queues, self._listening = defaultdict(deque), defaultdict(deque)
         self._numbers, self._lists, self._hooks = itertools.count(1), {}, set()
         self._asked_at = {}
+        # Real guests each answer at once. One process cannot, if it begins 10,000 handshakes.
+        self.turn = asyncio.Semaphore(128)
         self.tls = None if server.get("plain_http") else _TLS
         address = f"127.0.0.1:{self.port}"
         forge = {"kind": "played", "url": "http://127.0.0.1:1", "scope": "acme", "poll": "30s"}
