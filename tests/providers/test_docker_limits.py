@@ -1,11 +1,14 @@
 """What a machine may take of its host."""
 
+from dataclasses import replace
+
 import pytest
 
 from hostler.errors import Misconfigured
 from hostler.providers.docker import Docker
+from hostler.providers.docker.disk import written
 from hostler.providers.docker.engine import Abilities
-from hostler.providers.docker.limits import GIB, Budget
+from hostler.providers.docker.limits import GIB, Budget, Demand
 from hostler.testing.provider_conformance import Harness
 from tests.providers.keyed import documented_keys, own_keys
 from tests.providers.support import output_of
@@ -15,7 +18,10 @@ LIMITS = {"Memory", "MemorySwap", "NanoCpus", "PidsLimit"}
 
 
 def budget(gib, *pools, cap=None, **abilities):
-    named = {f"p{n}": (count, Options(**keys)) for n, (count, keys) in enumerate(pools)}
+    named = {
+        f"p{n}": Demand(count, Options(**keys), *slots)
+        for n, (count, keys, *slots) in enumerate(pools)
+    }
     return Budget(Abilities(gib * GIB, 2, **abilities), named, cap)
 
 
@@ -39,6 +45,7 @@ def test_a_share_suits_an_ordinary_job_and_leaves_memory_for_the_host(gib, machi
 def test_pools_share_what_others_leave_and_a_providers_cap_counts():
     assert budget(32, (2, {"memory": "8g"}), (3, {})).share == 4 * GIB
     assert budget(32, (10, {}), (10, {}), cap=4).share == 7 * GIB
+    assert budget(32, (1, {}, 5), (2, {})).share == 4 * GIB  # of each slot
 
 
 def test_memory_that_pools_promise_together_and_the_host_lacks_is_named():
@@ -64,6 +71,16 @@ def test_each_limit_can_be_lifted_or_replaced():
     assert own.keys() & LIMITS == {"MemorySwap", "PidsLimit"} and own["MemorySwap"] == 9 * GIB
 
 
+def test_disk_usage_is_read_in_the_form_of_dockers_newer_api():
+    machine = {"Id": "1", "Labels": {"hostler.machine": "m"}, "Mounts": [], "State": "running"}
+    volume = {"Name": "v", "Labels": {"hostler.left-by": "m"}, "UsageData": {"Size": 2}}
+    usage = {
+        "ContainerUsage": {"Items": [machine | {"SizeRw": 5}]},
+        "VolumeUsage": {"Items": [volume]},
+    }
+    assert written([machine], [volume], usage) == {"m": 7}
+
+
 @pytest.fixture
 async def harness(container_engine, tmp_path):
     harness = Harness(Docker, container_engine.provider_config(), tmp_path)
@@ -81,6 +98,18 @@ async def test_with_no_key_the_kernel_limits_a_machine(harness, container_engine
     host = container_engine.call("GET", "/info")
     assert int(memory) < host["MemTotal"] and 0 < int(cpu) < host["NCPU"] * 100_000
     assert (processes, score) == ("4096", "500")
+
+
+@pytest.mark.slow
+async def test_a_machine_has_a_share_for_each_of_its_slots(harness, container_engine):
+    async def limits_with(machines, slots):
+        harness.pool = replace(harness.pool, max_machines=machines, max_runners=machines * slots)
+        machine = await harness.create(harness.provider())
+        return container_engine.call("GET", f"/containers/{machine.id}/json")["HostConfig"]
+
+    one, two = await limits_with(1000, 1), await limits_with(1000, 2)
+    assert two["PidsLimit"] == 2 * one["PidsLimit"]
+    assert one["Memory"] < two["Memory"] <= 2 * one["Memory"]
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import cache
 
 import pytest
@@ -77,10 +77,8 @@ async def test_a_machine_reaches_neither_another_nor_its_jobs_and_has_no_raw_soc
 async def test_machines_share_one_address_pool_so_that_jobs_have_the_rest(box):
     made = [await box.create(box.provider()) for _ in range(3)]  # as across restarts
     addresses = [box.address(machine.id).split(".") for machine in made]
-    assert (len({(a, b) for a, b, _, _ in addresses}), len({c for _, _, c, _ in addresses})) == (
-        1,
-        3,
-    )
+    assert len({(a, b) for a, b, _, _ in addresses}) == 1
+    assert len({c for _, _, c, _ in addresses}) == 3
 
 
 @on(*BOTH)
@@ -188,25 +186,44 @@ async def test_no_machine_is_made_where_a_container_can_get_the_hosts_cloud_role
         address("del")
 
 
-@on(*BOTH)
-async def test_the_machine_that_fills_the_disk_is_stopped_and_its_neighbour_goes_on(box):
+@asynccontextmanager
+async def with_room(box, provider, mib):
+    """The engine's disk has only so much free, and the provider watches it."""
     data = box.engine.socket.with_name("data")  # in memory, and only here
+    before = shutil.disk_usage(data)
 
     def resize(size):
         subprocess.run(["busybox", "mount", "-o", f"remount,size={size}", data], check=True)
 
-    provider, before = box.having(min_free_disk="40m", volumes=["/work"]), shutil.disk_usage(data)
-    neighbour, _ = await output_of(box, provider, "head -c 5000000 /dev/zero >/tmp/mine")
+    resize(before.used + mib * 2**20)
     watching = asyncio.create_task(provider.watch(lambda _: None))
-    resize(shutil.disk_usage(data).used + 100 * 2**20)
     try:
-        greedy = await box.create(provider, f"{FILL} >/tmp/big; {FILL} >/work/big\n{STAYS}")
-        seen = await box.reaches(provider, greedy, Power.STOPPED)
-        assert seen.shortage is Shortage.DISK and "the most of any machine" in seen.detail
-        assert await provider.delete(greedy)
-        assert (await provider.get(neighbour)).power is Power.RUNNING
+        yield
     finally:
         resize(before.total)
         watching.cancel()
         with suppress(asyncio.CancelledError):
             await watching
+
+
+@on(*BOTH)
+async def test_the_machine_that_fills_the_disk_is_stopped_and_its_neighbour_goes_on(box):
+    provider = box.having(min_free_disk="40m", volumes=["/work"])
+    neighbour, _ = await output_of(box, provider, "head -c 5000000 /dev/zero >/tmp/mine")
+    async with with_room(box, provider, 100):
+        greedy = await box.create(provider, f"{FILL} >/tmp/big; {FILL} >/work/big\n{STAYS}")
+        seen = await box.reaches(provider, greedy, Power.STOPPED)
+        assert seen.shortage is Shortage.DISK and "the most of any machine" in seen.detail
+        assert await provider.delete(greedy)
+        assert (await provider.get(neighbour)).power is Power.RUNNING
+
+
+@on("docker")
+async def test_a_job_is_stopped_on_a_disk_that_was_short_already_and_no_sleeper_hides_it(box):
+    provider = box.having(min_free_disk="160m")
+    sleeper, _ = await output_of(box, provider, f"{FILL} >/tmp/a; {FILL} >/tmp/b")
+    await provider.suspend(sleeper)
+    async with with_room(box, provider, 44):
+        greedy = await box.create(provider, f"{FILL} >/tmp/big\n{STAYS}")
+        assert (await box.reaches(provider, greedy, Power.STOPPED)).shortage is Shortage.DISK
+        assert (await provider.get(sleeper)).power is Power.SUSPENDED

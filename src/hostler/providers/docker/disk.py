@@ -15,6 +15,8 @@ from hostler.providers.docker.limits import GIB, in_words
 
 FLOOR = 2 * GIB  # or a tenth of a smaller disk
 REST = 30.0  # between counts that find nobody, since the engine walks every file for one
+# Images take longest to count. Docker's API from 1.52 lists sizes only if asked to.
+USAGE = "system/df?type=container&type=volume&verbose=1"
 _ANONYMOUS = re.compile(r"[0-9a-f]{64}")
 
 
@@ -50,13 +52,15 @@ class Disk:
             return
         with self._engine.errors("find what fills the engine's disk"):
             client: Any = self._engine.client  # its volumes have no types
-            usage = await client._query_json("system/df")
+            usage = await client._query_json(USAGE)
             containers = await client._query_json("containers/json", params={"all": "1"})
             volumes = (await client.volumes.list())["Volumes"] or ()
             self._counted_at, self._free_then = time.monotonic(), free
-            # If the largest has stopped, its removal makes room. If it is small, none is to blame.
+            # If the largest has stopped, its removal makes room. If it is small, none is to blame,
+            # but on a disk that was short from the start no machine can write as much as the floor.
+            least = floor if free >= floor // 8 else floor // 8
             for machine, size in written(containers, volumes, usage).most_common(1):
-                for row in containers if size >= floor else ():
+                for row in containers if size >= least else ():
                     if self._machine_id(row["Labels"]) == machine and row["State"] == "running":
                         await self._stop(machine, row["Id"], size)
 
@@ -73,9 +77,10 @@ class Disk:
 def written(containers: Sequence[Any], volumes: Sequence[Any], usage: Any) -> Counter[str]:
     """Bytes by machine, with its jobs' containers and the volumes that go when it does.
 
-    `usage` gives only the sizes, since Podman's has no labels.
+    A suspended one writes nothing, and is left out. `usage` gives only the sizes, since Podman's
+    has no labels.
     """
-    layers = {row["Id"]: row.get("SizeRw") or 0 for row in usage.get("Containers") or ()}
+    layers = {row["Id"]: row.get("SizeRw") or 0 for row in _items(usage, "Container")}
     owners = {row["Name"]: (row["Labels"] or {}).get(leftovers.LABEL) for row in volumes}
     sizes: Counter[str] = Counter()
     for row in containers:
@@ -83,7 +88,14 @@ def written(containers: Sequence[Any], volumes: Sequence[Any], usage: Any) -> Co
             sizes[machine] += layers.get(row["Id"], 0)
             names = (mount.get("Name", "") for mount in row["Mounts"] or ())
             owners |= dict.fromkeys(filter(_ANONYMOUS.fullmatch, names), machine)
-    for row in usage.get("Volumes") or ():
+    for row in _items(usage, "Volume"):
         if machine := owners.get(row["Name"]):
             sizes[machine] += max(0, row["UsageData"]["Size"])
+    for row in containers:
+        if row["State"] == "paused":
+            del sizes[row["Labels"].get(MACHINE_LABEL, "")]
     return sizes
+
+
+def _items(usage: Any, kind: str) -> Sequence[Any]:
+    return (usage.get(f"{kind}Usage") or {}).get("Items") or usage.get(f"{kind}s") or ()

@@ -1,6 +1,6 @@
 """What one machine may take of its host: the defaults, and what to say of them. No I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +18,18 @@ _OTHER_CPU_LIMITS = {"cpuquota", "cpuperiod"}  # the engine refuses these beside
 
 
 @dataclass(frozen=True, slots=True)
+class Demand:
+    """A pool, as far as its limits go."""
+
+    machines: int
+    options: ContainerOptions
+    slots: int = 1
+
+
+@dataclass(frozen=True, slots=True)
 class Budget:
     abilities: Abilities
-    pools: Mapping[str, tuple[int, ContainerOptions]]  # each with its `max_machines`
+    pools: Mapping[str, Demand]
     cap: int | None  # the provider's `max_machines`
 
     @property
@@ -29,10 +38,9 @@ class Budget:
 
     @property
     def share(self) -> int:
-        """The memory of a machine whose pool names none: an even part of what the others leave."""
-        sharing = sum(count for count, options in self.pools.values() if options.memory is None)
-        sharing = max(1, min(sharing, self.cap or sharing))
-        even = (self._for_jobs - self._promised(share=0)) // sharing
+        """The memory of a slot whose pool names none: an even part of what the others leave."""
+        sharing = self._most(lambda pool: pool.slots if pool.options.memory is None else 0)
+        even = (self._for_jobs - self._promised(share=0)) // max(1, sharing)
         return max(even // MIB * MIB, self.least_share)
 
     @property
@@ -42,15 +50,23 @@ class Budget:
 
     def _promised(self, share: int) -> int:
         """The most that machines may hold at once."""
-        room, total = self.cap or sum(count for count, _ in self.pools.values()), 0
-        sizes = [(_given(options.memory, share), count) for count, options in self.pools.values()]
-        for memory, count in sorted(sizes, reverse=True):
-            total, room = total + memory * min(count, room), max(0, room - count)
+        return self._most(lambda pool: self._memory(pool.options, share, pool.slots))
+
+    def _memory(self, options: ContainerOptions, share: int, slots: int) -> int:
+        return min(share * slots, self._for_jobs) if options.memory is None else options.memory
+
+    def _most(self, of_a_machine: Callable[[Demand], int]) -> int:
+        """The largest sum over the machines that may exist at once."""
+        room, total = self.cap or sum(pool.machines for pool in self.pools.values()), 0
+        for pool in sorted(self.pools.values(), key=of_a_machine, reverse=True):
+            total += of_a_machine(pool) * min(pool.machines, room)
+            room = max(0, room - pool.machines)
         return total
 
     def check(self) -> None:
         has, problems = self.abilities, []
-        for pool, (_, options) in self.pools.items():
+        for pool, demand in self.pools.items():
+            options = demand.options
             if (memory := options.memory or 0) > has.memory:
                 problems.append(
                     f"pool {pool} has memory = {in_words(memory)}, "
@@ -65,7 +81,7 @@ class Budget:
 
     def advice(self) -> Iterator[str]:
         has = self.abilities
-        all_options = [options for _, options in self.pools.values()]
+        all_options = [pool.options for pool in self.pools.values()]
         if unheld := [key for key in has.lacks if any(getattr(o, key) != 0 for o in all_options)]:
             yield (
                 f"the engine cannot apply {', '.join(unheld)}, so one job can take all that the "
@@ -80,20 +96,20 @@ class Budget:
             )
 
     def limited(
-        self, body: Mapping[str, Any], options: ContainerOptions, share: int
+        self, body: Mapping[str, Any], options: ContainerOptions, share: int, slots: int = 1
     ) -> dict[str, Any]:
         """The body of a create, with each limit that `create_options` has not set."""
         has, host = self.abilities, body["HostConfig"]
         own = {key.lower(): value for key, value in host.items()}
         ours: dict[str, Any] = {"OomScoreAdj": OOM_SCORE}
-        memory = own.get("memory", _given(options.memory, share))
+        memory = own.get("memory", self._memory(options, share, slots))
         if memory and "memory" not in has.lacks:
             ours |= {"Memory": memory} | ({"MemorySwap": memory} if has.limits_swap else {})
         cpus = _given(options.cpus, max(has.cpus - 1, has.cpus * 0.75))
         if cpus and "cpus" not in has.lacks and not own.keys() & _OTHER_CPU_LIMITS:
             ours["NanoCpus"] = round(cpus * 1e9)
         if "pids_limit" not in has.lacks:
-            ours["PidsLimit"] = _given(options.pids_limit, PROCESSES) or -1
+            ours["PidsLimit"] = _given(options.pids_limit, PROCESSES * slots) or -1
         if has.logs_to_json:
             ours["LogConfig"] = LOG
         host = {key: value for key, value in ours.items() if key.lower() not in own} | host

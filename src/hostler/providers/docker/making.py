@@ -13,7 +13,7 @@ from hostler.providers.docker.cloud_role import CloudRole
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine
 from hostler.providers.docker.images import Images
-from hostler.providers.docker.limits import Budget
+from hostler.providers.docker.limits import Budget, Demand
 from hostler.providers.docker.networks import Networks
 from hostler.providers.docker.runners import Runners
 from hostler.providers.port import MachineRequest
@@ -60,7 +60,10 @@ class Maker:
         return (image or pool.usual_image).strip(), options
 
     async def budget(self) -> Budget:
-        pools = {n: (pool.max_machines, self.settings(n)[1]) for n, pool in self._pools.items()}
+        pools = {
+            name: Demand(pool.max_machines, self.settings(name)[1], _slots(pool))
+            for name, pool in self._pools.items()
+        }
         return Budget(await self._engine.abilities(), pools, self._config.max_machines)
 
     async def fetch(self, request: MachineRequest) -> dict[str, Any]:
@@ -85,7 +88,8 @@ class Maker:
         for more in (for_jobs, fetched, for_caches):
             body = container.merged(body, more)
         budget = await self.budget()
-        made = await self._create(request.id, budget.limited(body, options, budget.share), options)
+        body = budget.limited(body, options, budget.share, _slots(pool))
+        made = await self._create(request.id, body, options)
         archive = container.boot_archive(request.boot_script, caches)
         with self._engine.errors(f"start a container of image {image}", write=True):
             await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
@@ -112,3 +116,7 @@ class Maker:
                 logging.getLogger("hostler").warning(message, extra={"kind": "disk.no_quota"})
             self._refused.add(options.disk)
         return await self._create(name, body, options)
+
+
+def _slots(pool: PoolView) -> int:
+    return max(1, pool.max_runners // max(1, pool.max_machines))
