@@ -84,6 +84,14 @@ def test_a_pod_has_limits_and_no_raw_sockets_unless_its_template_says_otherwise(
     assert main["securityContext"] == own["securityContext"]
 
 
+def test_jobs_in_a_private_engine_have_the_pools_size_which_is_reserved_once(tmp_path):
+    provider = {"sizes": {"big": {"cpu": 8, "memory": "32Gi"}}}
+    spec = pod(tmp_path, provider, size="big", docker="private")["spec"]
+    (engine,), (main,) = spec["initContainers"], spec["containers"]
+    assert engine["resources"]["limits"] == main["resources"]["limits"]
+    assert set(engine["resources"]["requests"].values()) == {"0"}
+
+
 def test_a_changed_template_file_changes_the_pools_shape(tmp_path):
     def shape(text, **keys):
         (tmp_path / "pod.yaml").write_text(text)

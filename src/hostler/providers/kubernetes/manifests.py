@@ -89,12 +89,15 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
         },
     }
     made = merged(merged(defaults, template), ours)
-    runs_jobs = {main["name"], _ENGINE} if pool.docker == "private" else {main["name"]}
-    bounds = {
-        kind: [_bounds(each) for each in made["spec"][kind] if each["name"] in runs_jobs]
-        for kind in made["spec"].keys() & {"containers", "initContainers"}
-    }
-    return merged(made, {"spec": bounds})
+    bounds = _bounds(_named(made["spec"]["containers"], main["name"]), BUILT_IN_SIZE)
+    made = merged(made, {"spec": {"containers": [bounds]}})
+    if pool.docker != "private":
+        return made
+    # A job works in one container or the other, so its size is reserved once and allowed in both.
+    limits = _named(made["spec"]["containers"], main["name"])["resources"]["limits"]
+    size = {name: ("0", limits[name]) for name in BUILT_IN_SIZE if name in limits}
+    bounds = _bounds(_named(made["spec"]["initContainers"], _ENGINE), size)
+    return merged(made, {"spec": {"initContainers": [bounds]}})
 
 
 def template_of(config: KubernetesConfig, pool: PoolView) -> Json:
@@ -102,11 +105,15 @@ def template_of(config: KubernetesConfig, pool: PoolView) -> Json:
     return merged(merged({"metadata": {}, "spec": {}}, config.template), own)
 
 
-def _bounds(container: Json) -> Json:
+def _named(containers: list[Json], name: str) -> Json:
+    return next(each for each in containers if each["name"] == name)
+
+
+def _bounds(container: Json, size: Mapping[str, tuple[str, str]]) -> Json:
     """What to lay over a container, so that its job cannot harm its node or its neighbours."""
     given = container.get("resources", {})
     named = {*given.get("requests", ()), *given.get("limits", ())}
-    rest = {name: amounts for name, amounts in BUILT_IN_SIZE.items() if name not in named}
+    rest = {name: amounts for name, amounts in size.items() if name not in named}
     resources = {
         "requests": {name: request for name, (request, _) in rest.items()},
         "limits": {name: limit for name, (_, limit) in rest.items()},
