@@ -31,15 +31,16 @@ clouds:
 
 @pytest.fixture
 async def proxy(tmp_path):
-    """In Nova's place. It gives every request its `answer`."""
+    """In Nova's place. It gives every request its `answer`, or that in `by_method`."""
 
     async def handle(request):
         made.paths.append(request.path_qs)
-        return web.Response(**made.answer)
+        return web.Response(**made.by_method.get(request.method, made.answer))
 
     async with RawTestServer(handle) as server:
         harness = OpenStackHarness(tmp_path, {})
         made = SimpleNamespace(harness=harness, paths=[], answer={"text": '{"servers": []}'})
+        made.by_method = {}
         made.file, made.text = harness.config["clouds_file"], CLOUDS.format(url=server.make_url(""))
         made.file.write_text(made.text)
         made.provider = harness.provider()
@@ -83,6 +84,31 @@ async def test_a_colon_in_an_images_name_is_not_read_as_an_operator_of_glance(pr
     proxy.file.write_text(proxy.text.replace("compute_endpoint", "image_endpoint"))
     assert await proxy.provider._names.image("debian:13") == image
     assert unquote(proxy.paths[0]).startswith("/v2/images?name=eq:debian:13&")
+
+
+async def test_a_refusal_to_make_our_group_names_the_permission_and_the_way_round(proxy):
+    """As Neutron answers when its policy lets a member list groups, and make none."""
+    refusal = {"type": "PolicyNotAuthorized", "message": "rule:create_security_group is disallowed"}
+    proxy.answer = {"text": '{"security_groups": []}'}
+    proxy.by_method["POST"] = {"status": 403, "text": json.dumps({"NeutronError": refusal})}
+    proxy.file.write_text(proxy.text.replace("compute_endpoint", "network_endpoint"))
+    with pytest.raises(Misconfigured, match=r'permission create_security_group .*\["default"\]'):
+        await proxy.provider._groups.ensure(())
+
+
+async def test_a_network_with_no_port_security_is_refused_until_the_config_accepts_it(proxy):
+    image = {"id": "1", "name": "debian", "status": "active", "created_at": ""}
+    flavor = {"id": "2", "name": "small", "ram": 128, "disk": 1}
+    network = {"id": "3", "name": "builds", "port_security_enabled": False}
+    found = {"images": [image], "flavors": [flavor], "networks": [network]}
+    proxy.answer = {"text": json.dumps(found)}
+    override = proxy.text.splitlines(keepends=True)[-1]
+    others = (override.replace("compute", service) for service in ("image", "network"))
+    proxy.file.write_text(proxy.text + "".join(others))
+    with pytest.raises(Misconfigured, match=r'"builds" has no port security.*\["default"\]'):
+        await proxy.provider._look_up("small")
+    accepting = proxy.harness.with_keys(security_groups=["default"])
+    assert await accepting._look_up("small") == Ids("1", "2", ("3",))
 
 
 def test_a_further_volume_that_nova_makes_goes_with_its_server(tmp_path):
