@@ -148,3 +148,11 @@ def test_a_caller_gets_no_machine_that_a_job_has_used():
     world.wait(30)
     assert world.lease("key").granted
     assert world.lease("key").machine != world.machine_of(jobs[0])
+
+
+def test_a_caller_that_waits_gets_no_machine_once_its_pool_has_repos():
+    world = World()
+    world.tell(e.Acquire("small", "key", 600, None))
+    world.reconfigure(fenced(repos=("acme/deploy",)))
+    world.wait(60)
+    assert world.lease("key") is None

@@ -33,7 +33,7 @@ def setup(tmp_path):
             {pool}
         """
         config = parse(tomllib.loads(text), tmp_path, "hostler.toml")
-        return assemble(config, Installation("hostler", "abc123", tmp_path))
+        return assemble(config, Installation("hostler", "abc123", tmp_path, b"key"))
 
     return make
 
@@ -66,9 +66,16 @@ def test_a_pool_is_fenced_wherever_a_repository_must_be_kept_out(
         ("max_uses = 0", SCALE_SETS, "add share_machines = true"),
         ("", f'{WEBHOOKS}\ndeny = "acme/web"\nrunner_group = "ci"', "deny: .* `runner_group`"),
         ('repos = "a/b"', WEBHOOKS.replace("org:", "enterprise:"), 'use scope = "org:NAME"'),
-        ('repos = "a/b"\nwarm = {listening = true, min_idle = 1}', GITEA, "remove warm.listening"),
+        (
+            'repos = "acme/b"\nwarm = {listening = true, min_idle = 1}',
+            GITEA,
+            "remove warm.listening",
+        ),
         ('repos = "acme/web"', 'kind = "gitea"\nscope = "repo:acme/app"', "leaves out acme/app"),
         ("", 'kind = "gitea"\nscope = "repo:acme/app"\ndeny = "acme"', "shuts out acme/app"),
+        ("", f'{GITEA}\ndeny = "sandbox"', 'did you mean "acme/sandbox"'),
+        ('repos = "other/app-*"', GITEA, "matches no repository of org:acme"),
+        ('repos = "acme/app"', f'{GITEA}\ndeny = "*/app"', "is shut out by"),
         ("repos = []", GITEA, "is empty"),
         ('repos = "https://git.example.org/acme/app"', GITEA, 'must be like "acme/app"'),
         ("", f'{GITEA}\ndeny = "repo:acme/web"', 'must be like "acme/app"'),
@@ -114,3 +121,13 @@ def test_a_forges_private_ca_reaches_the_machines_of_its_pools_once(setup, tmp_p
     assert made.outfit("small", "box").network.ca_bundle == own + forges
     with pytest.raises(ConfigError, match=r"forges\.main\.ca_file: cannot read .*absent\.pem"):
         setup("", f'{GITEA}\nca_file = "absent.pem"')
+
+
+def test_a_changed_secret_or_list_replaces_the_machines_that_have_the_old_one(setup):
+    def template(pool, forge=GITEA):
+        return setup(pool, forge).spec.pools["small"].sources[0].template
+
+    secrets = ("", 'secrets.K = "old"', 'secrets.K = "new"', 'secrets.K = "new"')
+    assert len(set(map(template, secrets))) == 3
+    shared = "max_uses = 0\nshare_machines = true"
+    assert template(shared) != template(shared, f'{GITEA}\ndeny = "acme/web"')

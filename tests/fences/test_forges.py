@@ -10,7 +10,7 @@ from hostler.testing.forge_conformance import POOL
 from hostler.testing.standins.forgejo import ForgejoStandin
 from hostler.testing.standins.gitea import GiteaStandin
 from hostler.testing.standins.gitlab.world import OWNER
-from tests.forges.act import ForgejoHarness, GiteaStandinHarness
+from tests.forges.act import ForgejoHarness, GiteaStandinHarness, RealGiteaHarness
 from tests.github.conftest import clock, github, stage  # noqa: F401
 from tests.github.stage import SMALL
 from tests.gitlab.conftest import gitlab  # noqa: F401
@@ -63,9 +63,12 @@ async def test_a_runner_of_a_deleted_repository_is_gone(act):
 
 
 async def test_a_token_for_the_organisation_alone_is_told_what_it_lacks(act):
-    forge = act.build(token=act.server.new_token("write:organization"))
-    with pytest.raises(Misconfigured, match=r"`repos`.*write:repository"):
-        await register(forge)
+    forge = act.build(token=act.server.new_token("write:organization", "read:repository"))
+    forge.pools["small"] = replace(forge.pools["small"], fenced=True)
+    for call in (forge.check(), register(forge)):
+        with pytest.raises(Misconfigured, match=r"^give .* write:repository.*share_machines"):
+            await call
+    assert "write:repository" in (await forge.advice())[0]
     await forge.close()
     assert act.server.runners == {}
 
@@ -101,3 +104,23 @@ async def test_githubs_default_group_still_keeps_out_a_public_repository(stage):
     with pytest.raises(Misconfigured, match=r'add "acme/deploy" to pools\.small\.repos'):
         await register(stage.forge())
     assert await register(stage.forge(replace(SMALL, repos=("acme/deploy",))))
+
+
+@pytest.mark.slow
+async def test_a_real_gitea_refuses_a_token_that_only_reads_and_follows_a_rename(gitea, tmp_path):
+    harness = RealGiteaHarness(gitea, repo := gitea.new_repo(), tmp_path)
+    weak, forge = (
+        harness.build(token=gitea.new_token("write:organization", f"{right}:repository"))
+        for right in ("read", "write")
+    )
+    for each in (weak, forge):
+        each.pools["small"] = replace(POOL, fenced=True, repos=(repo,) * (each is forge))
+    with pytest.raises(Misconfigured, match="write:repository"):
+        await weak.check()
+    await forge.check()
+    runner = await register(forge, repo)
+    gitea.api("PATCH", f"/repos/{repo}", {"name": "renamed"})
+    assert await forge.deregister(runner) is True
+    assert gitea.runners(f"repo:{repo.partition('/')[0]}/renamed") == []
+    await weak.close()
+    await forge.close()

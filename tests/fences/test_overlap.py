@@ -31,5 +31,10 @@ async def test_three_jobs_are_three_in_machines_history_and_metrics(tmp_path):
             answer = json.loads((await command(hostler, "why", "main/1", "--json")).stdout)
             assert (answer["id"], answer["pool"]) == ("infra/1", "deploy")
             assert "no pool" not in str(answer["timeline"])
+            (stranger,) = gitea.queue(["deploy"], repo="acme/app")
+            await hostler.until(lambda: hostler.logged("job.queued")[-1]["job"] == "main/4")
+            answer = json.loads((await command(hostler, "why", "main/4", "--json")).stdout)
+            assert "Pool deploy has its labels, but serves only" in answer["summary"]
+            assert stranger.status == "waiting"
             await command(hostler, "trace", "export", "-o", str(tmp_path / "jobs.csv"))
     assert len((tmp_path / "jobs.csv").read_text().splitlines()) == 1 + 3

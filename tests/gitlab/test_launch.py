@@ -56,6 +56,17 @@ async def test_a_job_that_reads_its_runners_token_finds_it_revoked(
     assert (job.status, other.status) == ("success", "pending")
 
 
+async def test_no_stage_runs_while_the_token_cannot_be_revoked(
+    gitlab, forge, start, program, tmp_path
+):
+    (program.parent / "curl").write_text("#!/bin/sh\nprintf '<h1>Blocked</h1> 403'\n")
+    (program.parent / "curl").chmod(0o755)
+    job = gitlab.add_job("acme/app", ["linux"], f"touch {tmp_path}/ran")
+    await (await start(forge(runner=str(program)), PATH=f"{program.parent}:{os.defpath}")).wait()
+    assert job.status == "failed" and b"did not revoke" in job.trace
+    assert not (tmp_path / "ran").exists()
+
+
 async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(
     gitlab, forge, start, program, tmp_path, monkeypatch
 ):

@@ -13,6 +13,7 @@ from hostler.core.events import GuestEnrolled, GuestLost, GuestSeen, RunnerRepor
 from hostler.core.model import MachineState
 from hostler.core.reports import Shortage
 from hostler.errors import MachineLost, MachineNotFound, Refused, StateError
+from hostler.guest.hub import Progress, Timing
 from tests.guest.world import PATIENT
 from tests.support import until
 
@@ -256,6 +257,14 @@ async def test_commands_need_a_machine_and_are_limited_in_number(server):
     server.hub.forget("m1")
     with pytest.raises(MachineLost, match="being removed"):
         await executions[0].wait()
+
+
+async def test_a_resumed_command_waits_for_a_guest_that_has_yet_to_notice_the_restart(server, home):
+    await server.start(Timing(overdue=0.01))
+    resumed = server.hub.execute("m1", 0, "l1", "true", resuming=("mine", Progress()))
+    plain = server.hub.execute("m1", 0, "l1", "true")
+    await home.hears(GuestLost)
+    assert plain.ended and not resumed.ended
 
 
 async def test_calls_over_a_limit_of_size_are_refused(caller):

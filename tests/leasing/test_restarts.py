@@ -12,10 +12,12 @@ import pytest
 import hostler
 from hostler.config import load
 from hostler.server.app import serve
+from hostler.testing.standins.gitea import GiteaStandin
 from tests.e2e.harness import TOKEN
 from tests.guest.world import runs
 from tests.leasing.support import finished, output, site, spawn
 from tests.leasing.test_gitlab_executor import BUILD_FAILURE, Job
+from tests.machines.support import forge_table
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -101,6 +103,42 @@ async def test_a_command_whose_caller_stays_away_is_ended_and_never_started_agai
                 await socket.send_json(start)
                 assert "away for too long" in (await socket.receive_json())["message"]
             assert await output(pool, "a", "cat starts") == "once\n"
+
+
+@pytest.mark.parametrize("confirms", [False, True])
+async def test_a_command_whose_exit_code_was_lost_on_the_way_is_not_run_again(tmp_path, confirms):
+    async with site(tmp_path) as server, hostler.Client(server.url, TOKEN) as client:
+        await server.start()
+        pool = client.pool("small")
+        await pool.acquire("a")
+        for _ in range(2):
+            route, token = "/api/v1/pools/small/leases/a/run?id=mine", f"Bearer {TOKEN}"
+            async with server.http.ws_connect(route, headers={"Authorization": token}) as socket:
+                await socket.send_json({"command": "echo once >>starts; exit 4"})
+                while (message := await socket.receive()).data == b"\0":
+                    pass
+                assert message.json() == {"exit_code": 4}
+                if confirms:
+                    await socket.send_str("confirmed")
+            assert await output(pool, "a", "cat starts") == "once\n"
+            await server.kill()
+            await server.start()
+
+
+async def test_a_lease_gets_its_pools_secrets_only_until_the_pool_is_fenced(tmp_path):
+    async with site(tmp_path, secrets={"KEY": "hunter2"}) as server:
+        await server.start()
+        async with hostler.Client(server.url, TOKEN) as client, GiteaStandin() as gitea:
+            pool = client.pool("small")
+            await pool.acquire("a")
+            assert await output(pool, "a", "echo $KEY") == "hunter2\n"
+            server.config["forges"] = {"main": forge_table(gitea, "/bin/true")}
+            fence = {"forges": ["main"], "labels": ["deploy"], "repos": ["acme/app"]}
+            server.config["pools"]["small"] |= fence
+            assert await server.reload()
+            assert await output(pool, "a", "echo $KEY") == "\n"
+            with pytest.raises(hostler.Refused, match="has `repos`"):
+                await pool.acquire("b")
 
 
 async def test_a_command_fails_once_hostler_has_been_away_for_too_long(tmp_path):

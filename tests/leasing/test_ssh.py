@@ -39,6 +39,7 @@ class WithSshd(Local):
             'ssh-keygen -q -t ed25519 -N "" -f "$HOME/host_key"\n'
             f'{SSHD} -f /dev/null -h "$HOME/host_key" -o ListenAddress=127.0.0.1:{port}'
             ' -o "AuthorizedKeysFile=$HOME/.ssh/authorized_keys" -o StrictModes=no'
+            ' -o "SetEnv=HOME=$HOME"'  # or a login would run this host's own start-up files
             " -o PasswordAuthentication=no -o PidFile=none -o UsePAM=yes -D &\n"
             f"until ssh-keyscan -p {port} 127.0.0.1; do sleep 0.1; done\n"
         )
@@ -105,6 +106,7 @@ async def test_a_leases_key_and_sessions_end_with_it_and_spare_its_neighbours(se
         script = f"setsid sleep 300 </dev/null >/dev/null 2>&1 & echo $! >{pid}; sleep 300"
         session = asyncio.create_task(ssh.run(a, command(script)))
         await until(lambda: pid.exists() and pid.read_text())
+        assert "no-port-forwarding" in await output(pool, "a", "cat ~/.ssh/authorized_keys")
         await pool.release("a")
         assert (await pool.acquire("c")).machine_id == slots[0].machine_id
         assert not runs(pid.read_text())

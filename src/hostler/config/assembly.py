@@ -1,6 +1,7 @@
 """Make the adapters that a config names, and the spec that the core sees. Does no I/O."""
 
 import hashlib
+import hmac
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -78,7 +79,9 @@ def assemble(config: Config, installation: Installation) -> Setup:
     spec = Spec(
         forges={name: _forge_spec(forge) for name, forge in forges.items()},
         providers={name: _provider_spec(provider) for name, provider in providers.items()},
-        pools={name: _pool_spec(config, name, forges) for name in config.pools},
+        pools={
+            name: _pool_spec(config, name, forges, installation.secret) for name in config.pools
+        },
     )
     return Setup(config, spec, forges, providers, {n: config.home_url(n) for n in providers})
 
@@ -183,7 +186,7 @@ def _provider_spec(provider: AnyProvider) -> ProviderSpec:
     )
 
 
-def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge]) -> PoolSpec:
+def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: bytes) -> PoolSpec:
     pool = config.pools[name]
     calls_home = config.home_url(pool.provider_names[0]) is not None
     confirmation = pool.idle_confirmation
@@ -197,7 +200,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge]) -> Poo
                 provider=source.provider,
                 weight=source.weight,
                 price=config.providers[source.provider].price,
-                template=_template(config, pool, source.provider),
+                template=_template(config, pool, source.provider, key),
             )
             for source in pool.providers
         ),
@@ -247,7 +250,7 @@ def _warm_spec(warm: WarmConfig) -> WarmSpec:
     return WarmSpec(_rule(warm), timetable, warm.listening, warm.min_suspended, warm.wait_cost)
 
 
-def _template(config: Config, pool: PoolConfig, provider: str) -> str:
+def _template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str:
     """Defaults are left out, so a release that adds a key does not replace every idle machine."""
     not_shaping = set(ProviderConfig.model_fields) - {"kind"}
     shape = [
@@ -258,8 +261,13 @@ def _template(config: Config, pool: PoolConfig, provider: str) -> str:
     ]
     if outfit := pool.shape():
         shape.append(outfit)
-    if pool.uses != 1 and (pool.only_repos or pool.secrets):  # what earlier jobs left must go
-        shape.append([pool.only_repos, sorted(pool.secrets)])
+    forges = [config.forges[name] for name in pool.forges]
+    lists = [*pool.only_repos, *([f.allow, f.deny] for f in forges if f.allow or f.deny)]
+    if lists and pool.uses != 1:  # what a repository that is now shut out has left must go
+        shape.append(lists)
+    if pool.secrets:  # a runner that listens has them already
+        secrets = json.dumps(pool.secret_env, sort_keys=True).encode()
+        shape.append(hmac.new(key, secrets, "sha256").hexdigest())
     text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

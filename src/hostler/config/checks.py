@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from hostler.config.fences import check_lists
 from hostler.config.models import Config, PoolConfig, RuleConfig
 from hostler.config.problems import Place, Problems
 from hostler.config.server_checks import check_server
@@ -62,6 +63,7 @@ def check_filled_in(value: Any, problems: Problems, at: Place = ()) -> None:
 
 def check_config(config: Config, problems: Problems) -> None:
     check_server(config, problems)
+    check_lists(config, problems)
     for name, pool in config.pools.items():
         at = ("pools", name)
         _check_mode(config, pool, at, problems)

@@ -1,9 +1,12 @@
 """Which pools need a fence on which forges, and whether each forge can enforce it."""
 
+import re
+
 from hostler.config.models import Config, PoolConfig
-from hostler.config.problems import Place, Problems
+from hostler.config.problems import Place, Problems, quoted
 from hostler.core import fences
 from hostler.forges.port import AnyForge, ForgeConfig
+from hostler.forges.repo_runners import is_one_repo
 
 
 def needs_fence(pool: PoolConfig, forge: ForgeConfig) -> bool:
@@ -54,6 +57,47 @@ def check_fence(config: Config, name: str, forge: AnyForge, problems: Problems) 
         )
 
 
+def check_lists(config: Config, problems: Problems) -> None:
+    """An entry that can match nothing is a mistake, and in `deny` one that shuts nobody out."""
+    for name, forge in config.forges.items():
+        for key in ("allow", "deny"):
+            for entry in (entry for entry in getattr(forge, key) if not _may_match(entry, forge)):
+                problems.error(("forges", name, key), _outside(entry, forge))
+    for name, pool in config.pools.items():
+        forges = [config.forges[each] for each in pool.forges if each in config.forges]
+        for entry in pool.only_repos if forges else ():
+            place, holding = ("pools", name, "repos"), [f for f in forges if _may_match(entry, f)]
+            if not holding:
+                problems.error(place, _outside(entry, forges[0]))
+            elif is_one_repo(entry) and all(_shuts_out(forge, entry) for forge in holding):
+                problems.error(
+                    place, f"{quoted(entry)} is shut out by its forge's `allow` or `deny`"
+                )
+
+
+def _owner(forge: ForgeConfig) -> str:
+    """The path that all of the scope's repositories begin with, if the scope says."""
+    kind, _, name = forge.scope.lower().partition(":")
+    return name if kind in ("org", "group", "user") and not name.isdecimal() else ""
+
+
+def _may_match(entry: str, forge: ForgeConfig) -> bool:
+    owner, fixed = _owner(forge), re.split(r"[*?\[]", f"{entry}/")[0]
+    return not owner or fixed.startswith(f"{owner}/") or f"{owner}/".startswith(fixed)
+
+
+def _outside(entry: str, forge: ForgeConfig) -> str:
+    meant = f"{_owner(forge)}/{entry.rpartition('/')[2]}"
+    return f"{quoted(entry)} matches no repository of {forge.scope}; did you mean {quoted(meant)}?"
+
+
+def _shuts_out(forge: ForgeConfig, repo: str) -> str:
+    """The key that does, if any."""
+    if fences.is_listed(repo, forge.deny):
+        return "deny"
+    return "allow" if forge.allow and not fences.is_listed(repo, forge.allow) else ""
+
+
 def _needs_spare_runners(config: Config, pool: PoolConfig) -> str:
     warm = pool.warm
     rules = (warm, *warm.schedule)
@@ -74,7 +118,5 @@ def _check_the_one_repo(pool: PoolConfig, at: Place, forge: AnyForge, problems: 
     if pool.only_repos and not fences.is_listed(repo, pool.only_repos):
         message = f'leaves out {repo}, the one repository of "{forge.name}"'
         problems.error((*at, "repos"), f"{message}; add it, or take that forge off the pool")
-    denied = fences.is_listed(repo, settings.deny)
-    if denied or (settings.allow and not fences.is_listed(repo, settings.allow)):
-        key = "deny" if denied else "allow"
+    if key := _shuts_out(settings, repo):
         problems.error(("forges", forge.name, key), f"shuts out {repo}, which is its whole scope")

@@ -138,7 +138,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     if to is JobState.QUEUED:
         message = f"labels {', '.join(sorted(job.labels)) or '(none)'}"
         if job.filed is not None and not job.filed.fits:
-            fenced = index.offering(forge, job.labels)
+            fenced = any(index.offering(each, job.labels) for each in (forge, *forge.same_server))
             message += (
                 f"; no pool with them serves {job.repo}" if fenced else "; no pool has them all"
             )

@@ -37,6 +37,8 @@ def _overdue(state: State, lease: Lease, since: float, limit: float) -> bool:
 def _waiting(state: State, lease: Lease) -> None:
     if not state.pools[lease.pool].configured:
         give_up(state, lease, "its pool has left the config", Ending.LOST)
+    elif state.pools[lease.pool].spec.repos:
+        give_up(state, lease, "its pool now serves only some repositories' jobs", Ending.LOST)
     elif lease.state is LeaseState.WAITING and _overdue(
         state, lease, lease.asked_at, lease.timeout
     ):

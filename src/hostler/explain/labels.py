@@ -17,6 +17,13 @@ LONGEST_COMPARED = 64
 def no_pool(forge: ForgeState, job: Job) -> Finding:
     pools = [pool.spec.name for pool in index.offering(forge, job.labels)]
     if not pools:
+        for other in forge.same_server:
+            for pool in index.offering(other, job.labels):
+                summary = (
+                    f"Pool {pool.spec.name} has its labels, but serves only the scope of forge "
+                    f"{other.spec.name}, which has not listed this job of {quote(job.repo)}."
+                )
+                return Finding(Cause.DENIED, summary, "Change the job's labels.")
         return _lacking_labels(forge, job.labels)
     has = f"Pool {pools[0]} has" if len(pools) == 1 else f"Pools {listed(pools)} have"
     if not fences.is_named(job.repo):

@@ -16,6 +16,7 @@ class Commands:
     def __init__(self, link: Link, timing: Timing) -> None:
         self.executions: dict[str, Execution] = {}
         self.reported: set[str] = set()  # those in the last report
+        self._codes: dict[str, int | None] = {}  # and their exit codes
         self._link = link
         self._timing = timing
         self._orphans: set[str] = set()  # those with no caller, already told to stop
@@ -37,9 +38,16 @@ class Commands:
         if timer := self._detached.pop(name, None):
             timer.cancel()
         self.executions[name] = execution
+        if (code := self._codes.get(name)) is not None:  # the guest has nothing new to say of it
+            execution.end(code)
+            return execution
         if progress in (None, Progress()):  # the guest starts nothing twice
             self._link.order_once("start", *task)
         return execution
+
+    @property
+    def resumable(self) -> set[str]:
+        return {name for name, each in self.executions.items() if each.progress}
 
     def in_directory(self, directory: str) -> list[Execution]:
         return [each for each in self.executions.values() if each.directory == directory]
@@ -61,6 +69,7 @@ class Commands:
 
     def absorb(self, report: Report) -> None:
         self.reported = {name for name in report.tasks if name.startswith(COMMAND)}
+        self._codes = {name: report.tasks[name].exit_code for name in self.reported}
         for name, each in list(self.executions.items()):
             if name not in self.reported and each.progress not in (None, Progress()):
                 self.executions.pop(name).end(MachineLost(ABANDONED))
@@ -90,7 +99,7 @@ class Commands:
 
     def hand_over(self) -> None:
         """hostler is stopping. Resumable commands run on, for the next one."""
-        for name in [name for name, each in self.executions.items() if each.progress]:
+        for name in self.resumable:
             self.executions.pop(name).end(StateError("hostler is stopping"))
         while self._detached:
             self._detached.popitem()[1].cancel()
@@ -100,13 +109,13 @@ class Commands:
         if self.executions.get(name) is not execution:
             return
         del self.executions[name]
-        if execution.exit_code is not None:
-            self._drop(name, execution.exit_code)
-        elif execution.abandoned:
-            self._remember(name, None)
-        else:
+        if not execution.abandoned:
             execution.end(StateError("its caller has gone"))
             self._wait_for_caller(name, self._timing.reattach)
+        elif execution.exit_code is None:
+            self._remember(name, None)
+        else:
+            self._drop(name, execution.exit_code)
 
     def _drop(self, name: str, code: int) -> None:
         self.executions.pop(name, None)
@@ -121,7 +130,7 @@ class Commands:
 
     def _abandon(self, name: str) -> None:
         self._detached.pop(name).cancel()
-        self._remember(name, None)
+        self._remember(name, self._codes.get(name))
         self._link.order("stop", name, "now")
 
     def _remember(self, name: str, code: int | None) -> None:

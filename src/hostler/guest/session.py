@@ -238,10 +238,13 @@ class Session:
     def _lose(self) -> None:
         # A command that is under way may be a job, which a short fault must not end.
         why = "its guest stopped calling"
-        self._fail_executions(why, spared=self.commands.reported)
+        spared, blip = self.commands.reported, self._timing.blip
+        if self._used is None:  # it may still be waiting for an answer from the hostler before us
+            spared, blip = self.commands.resumable, self._timing.hold + blip
+        self._fail_executions(why, spared)
         if self.commands.executions and self._blip is None:
             loop = asyncio.get_running_loop()
-            self._blip = loop.call_later(self._timing.blip, self._fail_executions, why)
+            self._blip = loop.call_later(blip, self._fail_executions, why)
         if self._in_touch is not False:
             self._in_touch = False
             self._runners = {}

@@ -42,8 +42,7 @@ class RemoteCommand:
         except StateError:
             raise
         except BaseException:
-            with suppress(aiohttp.ClientError, ConnectionError):
-                await socket.send_str(streams.CANCEL)
+            await _tell(socket, streams.CANCEL)
             raise
 
     async def close(self) -> None:
@@ -79,18 +78,23 @@ class RemoteCommand:
                 end = message.json()
                 if "error" in end:
                     raise error_of(end["error"], end["message"])
+                await _tell(socket, streams.CONFIRMED)
                 return int(end["exit_code"])
             self.answers += 1
             if message.data == streams.MORE_INPUT:
                 asked.release()
             elif message.data == streams.CONFIRM:
-                with suppress(aiohttp.ClientError, ConnectionError):
-                    await socket.send_str(streams.CONFIRMED)
+                await _tell(socket, streams.CONFIRMED)
             else:
                 name = "stdout" if message.data.startswith(streams.STDOUT) else "stderr"
                 await streams.deliver(getattr(self._command, name), message.data[1:])
                 self._arrived[name] += 1
         raise StateError("hostler closed the connection")
+
+
+async def _tell(socket: Socket, text: str) -> None:
+    with suppress(aiohttp.ClientError, ConnectionError):
+        await socket.send_str(text)
 
 
 async def _receive(socket: Socket) -> aiohttp.WSMessage:

@@ -126,7 +126,7 @@ class LeaseDesk:
                     raise MachineLost(f'key "{key}" has left {machine.id}')
                 identity = ssh_access.key_of(machine.id, directory, runtime.store.secret)
                 start = partial(self._execute, lease, directory + ACCESS)
-                return await ssh_access.admit(info, identity, start)
+                return await ssh_access.admit(info, identity, start, machine.max_uses != 1)
         except TimeoutError:
             raise MachineLost(f"{machine.id} gave no answer in {CONNECT_TIMEOUT:g} s") from None
 
@@ -143,7 +143,7 @@ class LeaseDesk:
     ) -> Execution:
         lease, directory = usable(self._find(*name)), self._directories[name]
         table = self._runtime.setup.config.pools.get(lease.pool)
-        env = {**(table.secret_env if table else {}), **(env or {})}
+        env = {**(table.secret_env if table and not table.only_repos else {}), **(env or {})}
         return self._execute(lease, directory, words, env, resuming)
 
     def _execute(self, lease: Lease, directory: str, *command: Any) -> Execution:

@@ -30,13 +30,15 @@ def key_of(machine_id: str, directory: str, secret: bytes) -> Ed25519PrivateKey:
 
 
 async def admit(
-    info: ConnectInfo, key: Ed25519PrivateKey, start: Callable[[str], Execution]
+    info: ConnectInfo, key: Ed25519PrivateKey, start: Callable[[str], Execution], reused: bool
 ) -> ConnectInfo:
+    """A tunnel needs no session, so nothing could end it. It would reach a later lease."""
     public = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
     reply, port = b"", info.port or 22
     names = assign(key=public.decode(), marker=f"HOSTLER_SSH_{digest(public.decode())}")
     scripts = assign(enter=names + part("ssh_enter"), revoke=names + part("ssh_revoke"))
-    async with start(names + scripts + assign(port=str(port)) + part("ssh_admit")) as execution:
+    options = assign(port=str(port), limits="no-port-forwarding," if reused else "")
+    async with start(names + scripts + options + part("ssh_admit")) as execution:
         execution.close_input()
         async for _, data in execution.output():
             reply = (reply + data)[:LONGEST_REPLY]

@@ -74,6 +74,7 @@ class _Attachment:
         self._execution = execution
         self._input: asyncio.Queue[bytes] = asyncio.Queue(1)
         self._confirmed = asyncio.Event()
+        self._has_ended = False  # and its caller has been told
 
     async def serve(self) -> None:
         await streams.feeding(self._listen(), streams.feeding(self._feed(), self._drain()))
@@ -87,6 +88,8 @@ class _Attachment:
                 continue
             if message.data == streams.CONFIRMED:
                 self._confirmed.set()
+                if self._has_ended:
+                    self._execution.abandon()  # the guest may now forget it
             elif message.type is not WSMsgType.BINARY:
                 if message.data == streams.CANCEL:
                     self._execution.abandon()
@@ -117,5 +120,9 @@ class _Attachment:
                 await socket.send_bytes(streams.CONFIRM)
                 await self._confirmed.wait()
         code = await execution.wait()
+        self._has_ended = True
+        self._confirmed.clear()
         await socket.send_json({"exit_code": code})
+        if execution.progress:
+            await self._confirmed.wait()
         return code

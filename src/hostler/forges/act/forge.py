@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Protocol, TypeVar
+from urllib.parse import urljoin
 
 from pydantic import BaseModel
 
@@ -30,10 +31,10 @@ _NO_SUCH_RUNNER = re.compile(
 )
 _RUNNERS_OF_A_REPO = re.compile(r"/api/v1/repos/([^/]+/[^/]+)/actions/runners")
 _FOR_FENCES = (
-    "a pool with `repos`, under `allow` or `deny`, or with reused machines and no `share_machines`"
-    " registers each runner with one repository; that takes its owner's token, with"
-    " write:repository"
+    "give an owner's token write:repository, which `repos`, `allow`, `deny` and reused machines"
+    " need; for reuse alone, share_machines = true does without"
 )
+_NO_REPO = "hostler-check/none"
 
 
 class NotFound(Misconfigured):
@@ -112,7 +113,10 @@ class ActForge(Forge[C]):
             return False
         had_job = await self._release(runner, found)
         path = f"{self._runners_route(runner.repo)}/{found.id}"
-        reply = await self._api.call("DELETE", path, allow=[404])
+        reply = await self._api.call("DELETE", path, allow=[301, 404] if runner.repo else [404])
+        if reply.status == 301:  # to the repository's new name, where the runner was just found
+            moved = urljoin(self.config.url, reply.headers.get("Location", ""))
+            reply = await self._api.call("DELETE", moved, allow=[404])
         return not self._is_missing(reply) and not had_job
 
     async def check(self) -> None:
@@ -129,6 +133,14 @@ class ActForge(Forge[C]):
                     f"the token is {excerpt(login)}'s, and cannot serve {self._scope};"
                     f" use a token of {self._scope.name}"
                 )
+
+    async def advice(self) -> Sequence[str]:
+        try:
+            if self._fences:
+                await self._check_writes_repos()
+        except Misconfigured:
+            return (f"some pools can start no runner: {_FOR_FENCES}",)
+        return ()
 
     async def close(self) -> None:
         await self._api.close()
@@ -156,12 +168,14 @@ class ActForge(Forge[C]):
         return self._scope.kind != "repo" and any(pool.fenced for pool in self.pools.values())
 
     async def _check_fences(self) -> None:
-        reply = await self._api.call("GET", "/api/v1/repos/search?limit=1", allow=[403, 404])
-        if reply.status == 403:
-            raise Misconfigured(f"the token lacks write:repository; {_FOR_FENCES}")
+        await self._check_writes_repos()
         for repo in named_repos(self.pools):
             if self._scope.kind != "org" or repo.startswith(f"{self._scope.name.lower()}/"):
                 await self._check_may_delete(repo)
+
+    async def _check_writes_repos(self) -> None:
+        """The forge looks at the token's permissions before it looks for the repository."""
+        await self._api.call("DELETE", f"{self._runners_route(_NO_REPO)}/0", allow=[404])
 
     async def _check_may_delete(self, repo: str = "") -> None:
         """No runner has this id, so it proves the right to write and changes nothing."""
@@ -234,7 +248,7 @@ class ActForge(Forge[C]):
         if reply.status == 403 and f"{self._scope.route}/actions/" in reply.request:
             return Misconfigured(f"{reply.summary}; {self._scope} needs {self._scope.permission}")
         if reply.status == 403 and _RUNNERS_OF_A_REPO.search(reply.request):
-            return Misconfigured(f"{reply.summary}; {_FOR_FENCES}")
+            return Misconfigured(f"{_FOR_FENCES} ({reply.summary})")
         return None
 
     async def _check_server(self) -> tuple[int, ...]:

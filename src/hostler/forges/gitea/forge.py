@@ -171,8 +171,9 @@ class Gitea(ActForge[GiteaConfig]):
         return [self._report(job)]
 
     async def advice(self) -> Sequence[str]:
-        if await self._get_if_allowed("/api/v1/repos/search?limit=1"):
-            return ()
+        fences = await super().advice()
+        if fences or await self._get_if_allowed("/api/v1/repos/search?limit=1"):
+            return fences
         return (
             "the token lacks read:repository, so a job whose machine dies shows as running until"
             " Gitea's own time-out; make a token that has it too",

@@ -20,7 +20,7 @@ _LONGEST_JOB = 10**9  # seconds, for the shell's arithmetic
 
 # The runner finds its shell on the PATH. A job's variables could switch off any of its own hooks.
 _REVOKE_BEFORE_ANY_STAGE = r"""mkdir gate && gate=$PWD/gate: || exit 1
-printf '#!/bin/sh\nPATH=${PATH#*:}\nsh "${0%%/*/*}/revoke" </dev/null\nexec %s "$@"\n' "$shell" \
+printf '#!/bin/sh\nPATH=${PATH#*:}\nsh "${0%%/*/*}/revoke" </dev/null && exec %s "$@"\n' "$shell" \
   >"gate/$shell" && chmod +x "gate/$shell" || exit 1
 """
 
@@ -63,7 +63,7 @@ def needs(config: GitLabConfig, pool: PoolView) -> Needs:
     ahead = program.fetch_ahead(config)
     if executor_of(pool) == "docker":
         return Needs(usual_tools=("curl",), docker='executor = "docker"', script=ahead)
-    return Needs(usual_tools=("curl", "git"), script=ahead)
+    return Needs(tools=("curl",), usual_tools=("git",), script=ahead)
 
 
 def _set_up(

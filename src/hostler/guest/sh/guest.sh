@@ -110,10 +110,10 @@ do_signal() {
   load "$1" && { main_process && kill "-$2" "-$pid"; } >/dev/null 2>&1 &
 }
 
-# Its end is on record. Only a runner's name can come again, so only that is remembered.
+# Its end is on record. Only the name of a runner or a resumable command can come again.
 do_drop() {
   case $1 in
-  r.*) [ ! -d "$state/tasks/$1" ] || mv "$state/tasks/$1" "$state/ended/" ;;
+  r.* | c.r-*) [ ! -d "$state/tasks/$1" ] || mv "$state/tasks/$1" "$state/ended/" ;;
   c.*) rm -rf "$state/tasks/$1" ;;
   esac
 }
@@ -127,6 +127,7 @@ do_clear() {
       while [ -d "$t" ] && [ ! -s "$t/exit" ]; do nap 0.05; done
     done
     remove "$work/$1"
+    rm -rf "$state/ended/c.r-$1"-*
     notify
   } >/dev/null 2>&1 &
 }

@@ -11,7 +11,7 @@ flock 9
 if ! grep -qsF "$key" ~/.ssh/authorized_keys; then
   printf %s "$revoke" >revoke
   printf %s "$enter" >enter
-  printf '\ncommand="exec sh %s" %s\n' "'$PWD/enter'" "$key" >>~/.ssh/authorized_keys
+  printf '\n%scommand="exec sh %s" %s\n' "$limits" "'$PWD/enter'" "$key" >>~/.ssh/authorized_keys
 fi
 echo "user $(id -un)"
 ssh-keyscan -p "$port" 127.0.0.1 2>/dev/null || cat /etc/ssh/ssh_host_*_key.pub
