@@ -104,3 +104,11 @@ def test_every_config_loads_once_what_it_leaves_out_is_filled_in(example, tmp_pa
         parse(merged(usual, example), tmp_path)
     except ConfigError as error:  # the reader's own files are not here
         assert [p for p in error.problems if not re.search("cannot read|No such file", p)] == []
+
+
+def test_every_security_claim_names_tests_that_exist():
+    table = (ROOT / "docs/security.md").read_text().split("## ")[1]
+    claims = [row.split("|")[2] for row in table.splitlines() if row.startswith("| ")][1:]
+    files = [re.findall(r"`(\S+\.py)`", claim) for claim in claims]
+    assert claims and all(files)
+    assert all("def test_" in (ROOT / "tests" / f).read_text() for some in files for f in some)
