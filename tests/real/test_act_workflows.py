@@ -131,7 +131,8 @@ async def test_jobs_of_one_machine_share_a_port_and_wait_for_a_subnet(new_repo, 
     with pytest.raises(RuntimeError, match="address pool"):
         for number in range(100):
             taken.append(host.engine.call("POST", "/networks/create", {"Name": f"n{number}"})["Id"])
-    keys = {"docker": "runner", "slots": 2, "max_machines": 1, "provider": {"image": JOB_IMAGE}}
+    provider = {"image": JOB_IMAGE, "network": "bridge"}
+    keys = {"docker": "runner", "slots": 2, "max_machines": 1, "provider": provider}
     async with repo.hostler(tmp_path, **keys) as hostler:
         await hostler.start()
         await repo.push({"one": service, "two": service})
