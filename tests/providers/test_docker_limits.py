@@ -1,12 +1,14 @@
 """What a machine may take of its host."""
 
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from hostler.errors import Misconfigured
-from hostler.providers.docker import Docker
-from hostler.providers.docker.disk import written
+from hostler.providers.docker import Docker, disk
 from hostler.providers.docker.engine import Abilities
 from hostler.providers.docker.limits import GIB, Budget, Demand
 from hostler.testing.provider_conformance import Harness
@@ -71,6 +73,15 @@ def test_each_limit_can_be_lifted_or_replaced():
     assert own.keys() & LIMITS == {"MemorySwap", "PidsLimit"} and own["MemorySwap"] == 9 * GIB
 
 
+async def test_the_disk_of_containerds_store_is_watched_too(tmp_path, monkeypatch):
+    """Where a new Docker keeps containers' files, whatever its own root."""
+    monkeypatch.setattr(disk, "CONTAINERD", tmp_path)
+    engine = SimpleNamespace(host="unix:///engine", abilities=AsyncMock())
+    for in_containerd, watched in (False, [Path("/")]), (True, [Path("/"), tmp_path]):
+        engine.abilities.return_value = Abilities(GIB, 1, root="/", in_containerd=in_containerd)
+        assert await disk.Disk(engine, None, str).paths() == watched
+
+
 def test_disk_usage_is_read_in_the_form_of_dockers_newer_api():
     machine = {"Id": "1", "Labels": {"hostler.machine": "m"}, "Mounts": [], "State": "running"}
     volume = {"Name": "v", "Labels": {"hostler.left-by": "m"}, "UsageData": {"Size": 2}}
@@ -78,7 +89,7 @@ def test_disk_usage_is_read_in_the_form_of_dockers_newer_api():
         "ContainerUsage": {"Items": [machine | {"SizeRw": 5}]},
         "VolumeUsage": {"Items": [volume]},
     }
-    assert written([machine], [volume], usage) == {"m": 7}
+    assert disk.written([machine], [volume], usage) == {"m": 7}
 
 
 @pytest.fixture

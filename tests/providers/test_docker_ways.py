@@ -78,6 +78,8 @@ def test_a_cache_server_on_the_hosts_network_is_refused_without_its_key(harness)
         ("acme/ci", {"RepoDigests": []}, False),
         ("acme/ci", {"RepoDigests": ["node@sha256:0"]}, False),
         ("acme/ci", {"RepoDigests": ["acme/ci@sha256:0"], "Descriptor": {}}, False),
+        ("acme/ci", {"RepoDigests": ["acme/ci@sha256:0"], "Parent": "1"}, False),
+        ("r.example/ci", {"RepoDigests": ["r.example/ci@0"], "Identity": {"Build": [{}]}}, False),
     ],
 )
 def test_only_a_tag_that_came_from_its_registry_is_pulled_again(image, inspected, moves):
@@ -104,8 +106,10 @@ async def test_a_moved_tag_is_pulled_daily_and_no_create_waits_for_it(harness, c
         registry.flowing.clear()
         machine = await harness.running(provider)
         await registry.asked_for_layer.wait()
-        assert await provider.delete(machine)
         registry.flowing.set()
-        await harness.until(lambda: asyncio.to_thread(lambda: old not in known()), "the old to go")
-        assert len(known() - before) == 1
+        await asyncio.gather(*provider._maker.images._refreshes.values())
+        assert old in known()
+        assert await provider.delete(machine)  # the last that used it
+        (new,) = known() - before
+        assert new != old
     await harness.running(harness.provider())  # with the registry down

@@ -115,7 +115,7 @@ def running_docker(bridge=None, flags=""):
             own_host.keep_in_memory(home / "data")  # a disk takes minutes to clear of built images
             network = f"--bip={bridge}/24"
         (home / "containerd.toml").write_text(
-            f'version = 2\nroot = "{home}/ctd-root"\nstate = "{home}/ctd-state"\n'
+            f'version = 2\nroot = "{home}/data/ctd-root"\nstate = "{home}/ctd-state"\n'
             'disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n'
             f'[grpc]\naddress = "{home}/ctd.sock"\n'
         )

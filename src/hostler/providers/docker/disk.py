@@ -1,5 +1,6 @@
 """Stops the machine that fills the engine's disk. Few engines have quotas, none on volumes."""
 
+import os
 import re
 import shutil
 import time
@@ -14,6 +15,7 @@ from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.docker.limits import GIB, in_words
 
 FLOOR = 2 * GIB  # or a tenth of a smaller disk
+CONTAINERD = Path("/var/lib/containerd")  # the engine does not tell
 REST = 30.0  # between counts that find nobody, since the engine walks every file for one
 # Images take longest to count. Docker's API from 1.52 lists sizes only if asked to.
 USAGE = "system/df?type=container&type=volume&verbose=1"
@@ -32,21 +34,23 @@ class Disk:
         self._counted_at, self._free_then = -REST, 0
         self.stopped: dict[str, str] = {}  # why, by machine
 
-    async def path(self) -> Path | None:
-        """A place on the engine's disk, if we can see one."""
-        root = Path((await self._engine.abilities()).root)
+    async def paths(self) -> list[Path]:
+        """A place on each of the engine's disks that we can see."""
+        has = await self._engine.abilities()
         if not str(self._engine.host).startswith("unix://"):
-            return None
-        try:
-            return root if root.is_dir() else Path("/") if Path("/.dockerenv").exists() else None
-        except PermissionError:
-            return None
+            return []
+        roots = [Path(has.root), *([CONTAINERD] if has.in_containerd else [])]
+        seen = [root for root in roots if os.access(root, os.F_OK)]
+        return seen or ([Path("/")] if Path("/.dockerenv").exists() else [])
 
     async def guard(self) -> None:
-        if self._floor == 0 or (path := await self.path()) is None:
+        if self._floor == 0 or not (paths := await self.paths()):
             return
-        total, _, free = shutil.disk_usage(path)
-        floor = self._floor or min(FLOOR, total // 10)
+        disks = [
+            (disk.free, self._floor or min(FLOOR, disk.total // 10))
+            for disk in map(shutil.disk_usage, paths)
+        ]
+        free, floor = min(disks, key=lambda disk: disk[0] - disk[1])
         is_resting = time.monotonic() < self._counted_at + REST and free >= self._free_then // 2
         if free >= floor or is_resting:
             return

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import aiodocker
 
 NO_ANSWER = 900  # aiodocker's status for a failed connection
+SYSTEMS_CONTAINERD = "/run/containerd/containerd.sock"
 # Podman answers 500 to nearly everything, and a pull reports errors after its 200.
 OUT_OF_ROOM = re.compile(
     r"no space left|disk quota|cannot allocate memory|too many open files|exceeded num_locks"
@@ -54,6 +55,7 @@ class Abilities:
     may_have_quotas: bool = False
     logs_to_json: bool = False
     root: str = ""  # where it keeps containers, on its own host
+    in_containerd: bool = False  # but for their files, which the system's containerd keeps
 
 
 def usual_sockets(env: Mapping[str, str]) -> list[Path]:
@@ -139,6 +141,8 @@ class Engine:
                     may_have_quotas=bool(storage & {"xfs", "zfs"}),
                     logs_to_json=not podman and info.get("LoggingDriver") == "json-file",
                     root=info["DockerRootDir"],
+                    in_containerd="io.containerd.snapshotter.v1" in storage
+                    and (info.get("Containerd") or {}).get("Address") == SYSTEMS_CONTAINERD,
                 )
         return self._abilities
 

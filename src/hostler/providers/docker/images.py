@@ -32,8 +32,12 @@ def may_move(image: str, inspected: Mapping[str, Any]) -> bool:
     """Whether it is a registry's tag. A pull would replace a local build with a stranger's."""
     if "@" in image or image.startswith("localhost/"):
         return False
+    # Podman and containerd's store give a local build a digest too, and not all name its builder.
+    origin = inspected.get("Identity") or {}
+    if inspected.get("Parent") or (origin.get("Build") and not origin.get("Pull")):
+        return False
     if "Descriptor" in inspected and not registry_of(image):
-        return False  # containerd's store gives a local build a digest too
+        return False
     repository = re.sub(r":[^/]*$", "", image)
     pulled_from = (each.partition("@")[0] for each in inspected.get("RepoDigests") or ())
     return _short(repository) in map(_short, pulled_from)
@@ -94,6 +98,10 @@ class Images:
         except AdapterError as error:
             message = f"machines keep the image that the engine has: {error}"
             logging.getLogger("hostler").info(message, extra={"kind": "image.not_refreshed"})
+        await self.remove_replaced()
+
+    async def remove_replaced(self) -> None:
+        """The engine refuses while a container uses one, so call it again when a machine goes."""
         for replaced in list(self._replaced):
             with suppress(AdapterError), self._engine.errors("remove a replaced image"):
                 if (seen := await self._inspect(replaced)) and not seen.get("RepoTags"):

@@ -151,6 +151,7 @@ class Docker(Provider[DockerConfig]):
         if network_too:
             await self._maker.networks.remove(machine.id)
             self._disk.stopped.pop(machine.id, None)
+            await self._maker.images.remove_replaced()
 
     async def _remove(self, machine: MachineRef) -> bool:
         if (seen := await self._inspect(machine)) is None:
@@ -226,7 +227,7 @@ class Docker(Provider[DockerConfig]):
 
     async def advice(self) -> Sequence[str]:
         said = [*(await self._maker.budget()).advice()]
-        if self.config.min_free_disk != 0 and await self._disk.path() is None:
+        if self.config.min_free_disk != 0 and not await self._disk.paths():
             said.append(
                 "hostler cannot see the engine's disk, so it cannot stop a job that fills it; "
                 "run it on the engine's host, or set `min_free_disk = 0`"
