@@ -7,8 +7,9 @@ from hostler.errors import HostlerError
 from hostler.starting import containers
 from hostler.starting.draft import Draft
 from hostler.starting.home import own_home
-from hostler.starting.machines import check_machines
+from hostler.starting.machines import _problems, check_machines
 from hostler.starting.trial import Outcome
+from hostler.starting.trial_script import NO_ANSWER
 from tests.runtime import fakes
 from tests.server.ports import OWN, PrivateCa
 from tests.support import free_port
@@ -65,3 +66,12 @@ async def test_a_trial_machine_reports_only_to_the_pinned_key(tmp_path, impostor
         home.pin = OWN.pin if impostor else home.pin
         (found,) = await check_machines(config, AsyncMock(return_value=home), set(), True, print)
     assert "its certificate is not hostler's" in found.problem if impostor else not found.problem
+
+
+@pytest.mark.parametrize("network", [None, "bridge"])
+def test_a_dropped_call_from_a_machines_own_bridge_names_its_interface(tmp_path, network):
+    box = {"kind": "docker", **({"network": network} if network else {})}
+    tables = {"server": {"url": "https://host.docker.internal:8470", "listen": "0.0.0.0:8470"}}
+    config = parse(tables | {"providers": {"box": box}, "pools": {"small": {}}}, tmp_path)
+    said = _problems(config, "box", Outcome(no_way_home=NO_ANSWER))
+    assert ("`hostler+`" in "; ".join(said)) == (network is None)

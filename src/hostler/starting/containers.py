@@ -11,6 +11,7 @@ from hostler.config.adapter_checks import trial_installation
 from hostler.config.assembly import make_provider
 from hostler.config.live import finding
 from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.providers.docker.config import DockerConfig
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
 from hostler.server.access import listen_url
@@ -19,7 +20,7 @@ from hostler.starting.answers import POOL, PROVIDER
 from hostler.starting.draft import Draft
 from hostler.starting.home import own_home
 from hostler.starting.trial import Say, try_machine
-from hostler.starting.trial_script import Outcome
+from hostler.starting.trial_script import NO_ANSWER, Outcome
 
 EVERYWHERE = "0.0.0.0"
 BOX = ("providers", PROVIDER)
@@ -62,6 +63,18 @@ def assume_bridge(draft: Draft, config: Config, listen: str | None) -> None:
         if is_loopback(parts.hostname or "") and not forge.runner_url and forge.kind != "github":
             alias = parts._replace(netloc=HOST_ALIAS + (f":{parts.port}" if parts.port else ""))
             draft.put(("forges", name, "runner_url"), alias.geturl(), "how they reach the forge")
+
+
+def firewall_hints(config: Config, provider: str, outcome: Outcome) -> list[str]:
+    """A rule for the engine's default bridge does not cover machines' own."""
+    box = config.providers[provider]
+    has_own_bridges = isinstance(box, DockerConfig) and box.network is None
+    if not (has_own_bridges and NO_ANSWER in (outcome.no_way_home, *outcome.unreachable.values())):
+        return []
+    return [
+        "each machine has a bridge of its own, so this host's firewall must admit them all; "
+        "on Docker, repeat its rule for `docker0` for the interfaces `hostler+`"
+    ]
 
 
 class Wiring:
@@ -158,7 +171,8 @@ class Wiring:
                 f"cannot listen on {config.server.listen}: the port is in use; "
                 "is hostler running already? --listen chooses another address"
             ) from None
-        for warning in () if outcome.unreachable else outcome.warnings:
+        warnings = () if outcome.unreachable else outcome.warnings
+        for warning in (*warnings, *firewall_hints(config, PROVIDER, outcome)):
             self._say(f"warning: {warning}")
         return outcome
 

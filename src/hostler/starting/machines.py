@@ -7,6 +7,7 @@ from hostler.config import Config
 from hostler.config.live import Finding, finding
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
+from hostler.starting.containers import firewall_hints
 from hostler.starting.home import Home
 from hostler.starting.trial import Say, try_machine
 from hostler.starting.trial_script import Outcome
@@ -82,6 +83,7 @@ def _problems(config: Config, provider: str, outcome: Outcome) -> list[str]:
         problems.append(
             f"a machine cannot reach {forge.runner_url or forge.url}: {cause}; {remedy}"
         )
+    problems += firewall_hints(config, provider, outcome)
     for name, said in outcome.no_runner.items():
         problems.append(f"the runner for forges.{name} does not start: {said}")
     if outcome.left_behind:

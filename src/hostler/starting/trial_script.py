@@ -20,13 +20,14 @@ _PREPARED = re.compile(r"hostler-trial prepared (\d{1,3})")
 _HOME = re.compile(r"hostler-trial home (\d{1,3})")
 _WARNING = re.compile(r"hostler: warning: (.+)")
 _OWN_LINES = re.compile(r"hostler-trial .*|hostler: the \w+ exited with code \d+")
+NO_ANSWER = "there is no answer, as when a firewall drops the call"
 # By curl's exit code.
 _CAUSES = {
     "5": "the proxy's name does not resolve",
     "6": "its name does not resolve",
     "7": "no connection can be made",
     "22": "something else answers there",
-    "28": "there is no answer, as when a firewall drops the call",
+    "28": NO_ANSWER,
     "35": "the TLS handshake fails",
     "60": "its certificate is not trusted, for which the pool has `ca_bundle`",
     "90": "its certificate is not hostler's, and no CA that the machine trusts has signed it",
