@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from hostler.cli import main
 from hostler.config.loading import load_server
 from hostler.errors import StateError
-from hostler.store import Store
+from hostler.store import Store, copying
 from hostler.store.keys import Key, key_of
 from tests.store.support import (
     CREDENTIALS,
@@ -17,6 +17,7 @@ from tests.store.support import (
     batch,
     durable,
     key_for,
+    machine,
     one_of_each,
     query,
     runner,
@@ -108,3 +109,29 @@ def test_a_backup_has_the_key_only_on_request(store, location, config, state, tm
         Store.open(str(folder / "a.db"))
     state("backup", "--with-key", folder / "b.db")
     assert (folder / "b.db-key").read_text().strip() == key.text
+
+
+def test_a_backup_with_machines_is_restored_only_with_their_key(store, location, tmp_path):
+    """They have pinned the certificate that follows from it, and would be cut off."""
+    store.commit(batch(1.0, machine()))
+    copying.back_up(location, key_for(location), backup := tmp_path / "backup.db")
+    for wrong, cause in ((None, "is missing"), (Key.new(), "state_key is not the key")):
+        with pytest.raises(StateError, match=f"{cause}.*machines") as refusal:
+            Store.open(str(backup), wrong)
+    with closing(Store.open(str(backup), key_of(location, key_for(location)))) as restored:
+        assert restored.secret == store.secret
+    sql(backup, str(refusal.value).split('"')[1])
+    with closing(Store.open(str(backup))) as afresh:
+        assert afresh.secret != store.secret
+
+
+def test_a_wrong_state_key_is_never_copied_out_as_the_states(path, tmp_path):
+    Store.open(str(path), Key.new()).close()
+    with pytest.raises(StateError, match="state_key is not the key"):
+        copying.copy_key(str(path), Key.new(), tmp_path / "safe.key")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_key_that_an_editor_saved_beside_the_state_is_read(path, encoding):
+    Path(f"{path}-key").write_text(f"{KEY.text}\r\n", encoding)
+    assert key_of(str(path)).check == KEY.check

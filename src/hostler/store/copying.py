@@ -10,7 +10,7 @@ from hostler.errors import StateError
 from hostler.store import schema
 from hostler.store.database import Database, existing
 from hostler.store.files import StateFiles, write_private
-from hostler.store.keys import Key, key_of
+from hostler.store.keys import Key, key_of, mark_of
 from hostler.store.postgres import Postgres
 from hostler.store.sqlite import Sqlite
 from hostler.store.store import Store
@@ -54,10 +54,10 @@ def copy_key(location: str, given: Key | None, path: Path) -> None:
 
 def _proven_key(source: Database, location: str, given: Key | None) -> Key:
     key = key_of(location, given)
-    if isinstance(source, Postgres):
-        with source.reading() as connection:
-            if connection.scalar(select(schema.leader.c.key_check)) not in (None, key.check):
-                raise StateError(f"server.state_key is not the key of {source.name}")
+    with source.reading() as connection:
+        if source.key_mark(connection) not in (0, mark_of(key.check)):
+            whose = "server.state_key" if given else "the key beside it"
+            raise StateError(f"{whose} is not the key of {source.name}")
     return key
 
 
@@ -88,6 +88,8 @@ def _copy(source: Database, target: Database, into: Connection) -> dict[str, int
             raise StateError(f"{source.name} is from an older hostler; copy it with that one")
         with target.failures("write"):
             make_tables(into, target)
+        if isinstance(target, Sqlite):
+            target.set_key_mark(into, source.key_mark(connection))
         for name, table in schema.metadata.tables.items():
             query = select(table).execution_options(yield_per=ROWS_AT_A_TIME)
             for rows in connection.execute(query).mappings().partitions():

@@ -29,6 +29,10 @@ class Database(ABC):
         """Add to a new state what only this kind of database has."""
 
     @abstractmethod
+    def key_mark(self, connection: Connection) -> int:
+        """`keys.mark_of` the key that the state was last run with."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     @contextmanager

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hostler.errors import StateError
+from hostler.settings import decode_text
 from hostler.store.files import StateFiles, write_private
 from hostler.store.locations import is_postgres
 
@@ -26,13 +27,13 @@ class Key:
     def parse(cls, text: str) -> "Key":
         if not re.fullmatch(f"[0-9a-fA-F]{{{2 * _KEY_BYTES}}}", text.strip()):
             raise ValueError("must be 64 hexadecimal digits; `openssl rand -hex 32` makes a key")
-        return cls(bytes.fromhex(text))
+        return cls(bytes.fromhex(text.strip()))
 
     @classmethod
     def read(cls, files: StateFiles) -> "Key | None":
         try:
             with files.key.open("rb") as file:
-                return cls.parse(file.read(200).decode())
+                return cls.parse(decode_text(file.read(200)))
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -92,6 +93,11 @@ class Key:
             return json.loads(self._cipher.decrypt(nonce, box, runner.encode()).decode())
         except (InvalidTag, ValueError):
             return None
+
+
+def mark_of(check: str | None) -> int:
+    """As much of a key's `check` as fits in an SQLite file's header. 0 stands for no key."""
+    return int(check[:7], 16) + 1 if check else 0
 
 
 def key_of_file(files: StateFiles, given: Key | None) -> Key | None:

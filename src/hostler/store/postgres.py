@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from hostler.errors import StateError, StateUnavailable
 from hostler.store import locations, postgres_tls, schema
 from hostler.store.database import Database
-from hostler.store.keys import Key
+from hostler.store.keys import Key, mark_of
 from hostler.store.versions import version_of
 
 # The URL may set these otherwise. They bound the wait for a server that has dropped off the net.
@@ -176,6 +176,9 @@ class Postgres(Database):
         for end in self._sockets():
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+    def key_mark(self, connection: Connection) -> int:
+        return mark_of(connection.scalar(select(schema.leader.c.key_check)))
 
     def close(self) -> None:
         self._closed = True

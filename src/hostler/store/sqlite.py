@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from hostler.errors import StateError
 from hostler.store.database import Database
 from hostler.store.files import StateFiles
-from hostler.store.keys import Key, key_of_file
+from hostler.store.keys import Key, key_of_file, mark_of
 from hostler.store.lock import held_here
 from hostler.store.versions import version_of
 
@@ -78,6 +78,13 @@ class Sqlite(Database):
     def mark_as_ours(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
 
+    def key_mark(self, connection: Connection) -> int:
+        return int(connection.exec_driver_sql("PRAGMA user_version").scalar_one())
+
+    def set_key_mark(self, connection: Connection, mark: int) -> None:
+        if mark != self.key_mark(connection):  # a start on a full disk must not need to write
+            connection.exec_driver_sql(f"PRAGMA user_version = {mark}")
+
     def use_wal(self) -> None:
         """Only once the file is marked: a mark that is still in the log is not in the header."""
         with closing(self._writer.connection.cursor()) as cursor:
@@ -129,10 +136,15 @@ class Sqlite(Database):
             sample = connection.execute(
                 text("SELECT id, sealed FROM runners WHERE live AND sealed IS NOT NULL LIMIT 1")
             ).first()
+            has_machines = connection.scalar(text("SELECT 1 FROM machines WHERE live LIMIT 1"))
+            mark = self.key_mark(connection)
         key, source = key_of_file(files, given), "server.state_key" if given else files.key
-        if sample and not (key and key.unseal(sample.sealed, sample.id)):
+        sealed_with_another = sample and not (key and key.unseal(sample.sealed, sample.id))
+        pinned_to_another = has_machines and mark not in (0, mark_of(key.check if key else None))
+        if sealed_with_another or pinned_to_another:
             raise StateError(
-                f"{source} is {'not the key of this state' if key else 'missing'}, and runners "
-                f"in {self.name} still need it; give it as server.state_key or, to go on without "
-                f'their credentials, run: sqlite3 {self.name} "UPDATE runners SET sealed = NULL"'
+                f"{source} is {'not the key of this state' if key else 'missing'}, and machines "
+                f"or runners in {self.name} still need it; give it as server.state_key or, to go "
+                f"on without them, run: sqlite3 {self.name} "
+                '"UPDATE runners SET sealed = NULL; PRAGMA user_version = 0"'
             )

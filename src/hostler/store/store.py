@@ -16,7 +16,7 @@ from hostler.store.batch import Batch
 from hostler.store.database import Database
 from hostler.store.election import AlreadyCommitted, Election
 from hostler.store.history import History
-from hostler.store.keys import Key, key_of_file
+from hostler.store.keys import Key, key_of_file, mark_of
 from hostler.store.locations import is_postgres
 from hostler.store.lock import StateLock
 from hostler.store.rows import decision_row, record_of, record_row
@@ -86,8 +86,10 @@ class Store:
             cleanup.callback(database.close)
             with database.writing("open") as connection:
                 bring_up_to_date(connection, database)
+                key = key_of_file(files, given) or Key.create(files)
+                database.set_key_mark(connection, mark_of(key.check))
             database.use_wal()
-            return cls(database, key_of_file(files, given) or Key.create(files), cleanup)
+            return cls(database, key, cleanup)
 
     @contextmanager
     def _transaction(self, doing: str = "write", counted: bool = False) -> Iterator[Connection]:
