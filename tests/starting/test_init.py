@@ -118,7 +118,8 @@ async def test_for_a_cloud_it_asks_for_the_keys_that_the_provider_needs(tmp_path
     written = tmp_path / "hostler.toml"
     assert 'size = "cx22"' in written.read_text()
     assert "the-clouds-token" not in written.read_text()
-    assert (private_directory(tmp_path) / "hostler.box-token").read_text() == "the-clouds-token\n"
+    token = private_directory(tmp_path) / "hostler.providers-box-token"
+    assert token.read_text() == "the-clouds-token\n"
 
 
 def test_offline_it_writes_a_short_config_that_loads(init, tmp_path, monkeypatch):

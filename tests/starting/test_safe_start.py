@@ -83,3 +83,22 @@ async def test_the_one_line_keeps_its_state_elsewhere_unless_one_is_here(tmp_pat
             file.rename(here / file.name)
         assert await installation() == first
         assert list(private_directory(here).iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "forges.main.webhook_secret=s3cret",
+        "pools.small.secrets.DEPLOY_KEY=s3cret",
+        "pools.small.proxy=http://me:s3cret@proxy.invalid",
+        'pools.small.registries={"r.invalid"={username="me",password="s3cret"}}',
+        "server.tokens.ci.token=s3cret",
+        f"server.state=postgresql://me:s3cret@db.invalid/ci --set server.state_key={'ab' * 32}",
+    ],
+)
+def test_init_writes_no_pasted_secret_into_the_config(hostler, tmp_path, setting):
+    done = hostler(f"{OFFLINE} --forge git.invalid/acme --set {setting}")
+    assert done.exit_code == 0, done.output
+    (written,) = tmp_path.iterdir()
+    assert "s3cret" not in written.read_text()
+    assert "s3cret" in load(written).secrets()

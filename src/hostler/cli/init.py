@@ -11,21 +11,20 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
-from pydantic import SecretStr
 
 from hostler.cli import questions
 from hostler.cli.answers import answer_options, answers_of, say
 from hostler.cli.options import DEFAULT_CONFIG, config_option, json_option
 from hostler.cli.saving import check_free, save
+from hostler.cli.secret_files import file_for, take_out
 from hostler.cli.terminal import to_its_end
 from hostler.config import Config
 from hostler.errors import AdapterError, ConfigError
 from hostler.forges.hook_setup import install_webhook, why_no_webhook
-from hostler.settings import is_reference, parse_url
-from hostler.starting.answers import PROVIDER, Answers
+from hostler.settings import parse_url
+from hostler.starting.answers import Answers
 from hostler.starting.containers import chosen_address
 from hostler.starting.draft import Draft
-from hostler.starting.private import private_directory
 from hostler.starting.survey import assume, find_forge, guess_forge, place_state, prove
 
 HEADING = [
@@ -119,13 +118,7 @@ def _seen_from_anywhere(answers: Answers) -> Answers:
 
 def _hook_secret(config_path: Path, force: bool) -> str:
     """A replaced config keeps its secret, since the forge may refuse to update the old hook."""
-    return (force and _read(_file_for(config_path, HOOK_SECRET))) or secrets.token_urlsafe(32)
-
-
-def _file_for(config_path: Path, suffix: str) -> Path:
-    """Of a secret. One that lies beside the config already stays there."""
-    beside = config_path.absolute().with_suffix(suffix)
-    return beside if os.path.lexists(beside) else private_directory(beside.parent) / beside.name
+    return (force and _read(file_for(config_path, HOOK_SECRET))) or secrets.token_urlsafe(32)
 
 
 def _put_in_forges(draft: Draft, key: str, value: str, comment: str = "") -> None:
@@ -147,28 +140,15 @@ def _listen_for(draft: Draft, webhook: str, base_dir: Path, source: str) -> None
 def _save(
     draft: Draft, config: Config, path: Path, token: str, hook_secret: str, force: bool
 ) -> list[Path]:
-    """Secrets go in private files elsewhere, so that the config's directory can be shared."""
     files = {}
     if token.partition(":")[0].strip().lower() not in ("env", "file"):
-        files[file := _file_for(path, ".token")] = token
+        files[file := file_for(path, ".token")] = token
         token = f"file:{file}"
     _put_in_forges(draft, "token", token, "it never reaches a machine")
     if hook_secret:
-        files[file := _file_for(path, HOOK_SECRET)] = hook_secret
+        files[file := file_for(path, HOOK_SECRET)] = hook_secret
         _put_in_forges(draft, "webhook_secret", f"file:{file}")
-    for at, table in (
-        (("server",), config.server),
-        (("providers", PROVIDER), config.providers[PROVIDER]),
-    ):
-        for key, value in table:
-            pasted = draft.get(*at, key)
-            if (
-                isinstance(value, SecretStr)
-                and isinstance(pasted, str)
-                and not is_reference(pasted)
-            ):
-                files[file := _file_for(path, f".{at[-1]}-{key.replace('_', '-')}")] = pasted
-                draft.put((*at, key), f"file:{file}")
+    files |= take_out(draft, config, path)
     draft.heading = HEADING
     for file, secret in files.items():
         if os.path.lexists(file) and _read(file) != secret.strip():  # another config may read it
