@@ -6,7 +6,10 @@ import pytest
 
 from tests.config.support import config, errors
 
-OPEN = 'server.listen = ":8470"\n'
+OPEN = f"""server.listen = ":8470"
+server.state = "postgresql://localhost/ci"
+server.state_key = "{"ab" * 32}"
+"""
 LOCAL = 'providers.box = {kind = "local", network = "<unset>"}\n'
 
 
@@ -62,3 +65,8 @@ def test_local_machines_serve_a_whole_instance_only_with_their_key(scope):
 )
 def test_a_narrower_scope_or_another_provider_needs_no_key(change):
     assert config(change).warnings == ()
+
+
+def test_a_peer_url_is_refused_where_there_can_be_no_replica():
+    (error,) = errors('server.peer_url = "https://10.0.0.5:8470"')
+    assert error.startswith("server.peer_url: has no effect")

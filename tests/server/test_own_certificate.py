@@ -8,7 +8,9 @@ from unittest.mock import Mock
 import aiohttp
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
+from click.testing import CliRunner
 
+from hostler.cli import main
 from hostler.cli.reaching import client_of
 from hostler.config.certificates import trusting_only
 from hostler.config.own_certificate import NAME, OwnCertificate
@@ -103,3 +105,13 @@ async def test_a_follower_passes_calls_only_to_a_leader_that_proves_itself(tmp_p
         relay.turn_to(Leader("c", "p", f"https://127.0.0.1:{ports.port}", OWN.sha256))
         async with TestClient(TestServer(relay.app(None))) as http:
             assert (await http.get("/")).status == (503 if "impostor" in leader_has else 200)
+
+
+async def test_exec_says_how_to_trust_the_own_certificate(tmp_path, monkeypatch):
+    monkeypatch.setattr("hostler.cli.exec.PATIENCE", 0.0)
+    monkeypatch.setattr("hostler.cli.terminal.until_signalled", asyncio.run)
+    monkeypatch.setattr("hostler.cli.terminal.standard_input", lambda: None)
+    async with listening() as ports:
+        words = f"exec --url https://127.0.0.1:{ports.port} --pool small true"
+        done = await asyncio.to_thread(CliRunner().invoke, main, words, env={"HOSTLER_TOKEN": "t"})
+    assert done.exit_code == 125 and "HOSTLER_CERT" in done.stderr

@@ -18,6 +18,7 @@ from hostler.settings import parse_duration
 
 PATIENCE = 10.0  # for a hostler that is restarting; Ctrl-C may have to wait this long
 FAILED = 125  # as with env and docker run: it was not the command that failed
+_HOW_TO_TRUST = "; set HOSTLER_CERT to a file that holds the output of `hostler certificate`"
 
 
 def _environment(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -89,7 +90,8 @@ def command(
     except ConfigError:
         raise
     except HostlerError as error:
-        click.echo(f"hostler: {error}", err=True)
+        untrusted = url and "CERTIFICATE_VERIFY_FAILED" in str(error)
+        click.echo(f"hostler: {error}{_HOW_TO_TRUST if untrusted else ''}", err=True)
         raise SystemExit(2 if isinstance(error, PoolNotFound) else FAILED) from None
 
 

@@ -50,6 +50,9 @@ def _check_tls(server: ServerConfig, problems: Problems) -> None:
 def _check_state(server: ServerConfig, problems: Problems) -> None:
     if not all(problems.sound(("server",), key) for key in ("state", "state_key")):
         return
+    if server.peer_url and not is_postgres(server.state):
+        message = "has no effect, since only a state in PostgreSQL has replicas; remove it"
+        problems.error(("server", "peer_url"), message)
     if is_postgres(server.state) and not server.state_key:
         problems.error(
             ("server", "state_key"),
