@@ -5,6 +5,7 @@ import base64
 import json
 import shutil
 import tomllib
+from contextlib import suppress
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
@@ -61,7 +62,12 @@ async def test_the_role_grants_just_what_check_asks_for(kube):
 async def test_check_names_each_permission_that_is_lacking(kube):
     with pytest.raises(Misconfigured, match=r"in namespace default .* create pods, .*pods/log"):
         await kube.having(namespace="default").check()
-    assert await kube.having(namespace=kube.namespace.name).advice() == []
+    allowed = kube.having(namespace=kube.namespace.name)
+
+    async def has_no_advice():
+        return not await allowed.advice()
+
+    await until(has_no_advice, "the server to learn of the binding")
     bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
     kube.namespace.cluster.call("DELETE", f"{bindings}/{kube.namespace.name}-cordons")
     box = kube.provider()
@@ -286,7 +292,12 @@ async def test_a_private_engine_is_a_sidecar_that_holds_no_secret(kube):
     assert "private" in box.traits.docker_modes
     assert "privileged" in await refusal(box.check)
     kube.namespace.enforce("privileged")
-    machine = await kube.create(box)
+
+    async def admitted():
+        with suppress(Misconfigured):
+            return await kube.create(box)
+
+    machine = await until(admitted, "the server to learn of the label")
     spec = kube.namespace.call("GET", f"pods/{machine.id}")["spec"]
     (engine,), (main,) = spec["initContainers"], spec["containers"]
     assert (engine["image"], engine["restartPolicy"]) == ("example.org/dind", "Always")
