@@ -44,3 +44,6 @@ async def test_a_job_that_began_over_plain_http_finishes_beside_pinned_machines(
         project.let_go()
         await project.passed(hostler, 2)
         assert hostler.warnings() == []
+        # A job ends on the forge's word alone only if its guest is cut off.
+        ends = [entry["message"] for entry in hostler.logged("runner.finished")]
+        assert len(ends) == 2 and "the forge has ended its job" not in ends
