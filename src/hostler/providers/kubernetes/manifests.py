@@ -95,8 +95,8 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
         return made
     # A job works in one container or the other, so its size is reserved once and allowed in both.
     limits = _named(made["spec"]["containers"], main["name"])["resources"]["limits"]
-    size = {name: ("0", limits[name]) for name in BUILT_IN_SIZE if name in limits}
-    bounds = _bounds(_named(made["spec"]["initContainers"], _ENGINE), size)
+    inherited = {name: ("0", limits[name]) for name in BUILT_IN_SIZE if name in limits}
+    bounds = _bounds(_named(made["spec"]["initContainers"], _ENGINE), inherited)
     return merged(made, {"spec": {"initContainers": [bounds]}})
 
 
