@@ -54,6 +54,13 @@ async def test_demand_is_the_count_of_assigned_jobs_that_do_not_run(stage, acqui
     assert (started.repo, started.run, started.workflow) == ("acme/app", str(job.run.id), "ci.yml")
 
 
+async def test_two_adapters_that_make_a_set_at_once_both_get_it(stage):
+    """As in a reload, while a call of the old adapter is still on its way."""
+    runners = await asyncio.gather(*(stage.register(forge_of(stage)) for _ in range(2)))
+    assert calls(stage, "create") == [200, 400]
+    assert len(runners) == 2 and only_set(stage)
+
+
 async def test_a_sets_demand_fits_only_its_own_pool(stage):
     narrow, wide = pool("narrow", "linux"), pool("wide", "linux", "gpu")
     forge, watch = await listening(stage, narrow, wide)

@@ -1,11 +1,11 @@
 """The Actions service's scale sets: finding, making, changing and deleting them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from pydantic import Field
 
-from hostler.errors import OutcomeUnknown, Unavailable
+from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
 from hostler.forges.github.payloads import Part, Text, folded
 from hostler.forges.github.service import Service, decode
 
@@ -57,7 +57,7 @@ class ScaleSets:
         reply = await self.service.call("GET", f"{SETS}/{number}", allow=(404,))
         return None if reply.status == 404 else decode(reply, ScaleSet)
 
-    async def create(self, group: int, name: str, labels: Iterable[str]) -> ScaleSet:
+    async def create(self, group: int, name: str, labels: Collection[str]) -> ScaleSet:
         described = {
             "name": name,
             "runnerGroupId": group,
@@ -65,7 +65,14 @@ class ScaleSets:
             # A one-job runner would update itself again on every machine.
             "RunnerSetting": {"disableUpdate": True},
         }
-        return await self._write("POST", SETS, described)
+        try:
+            return await self._write("POST", SETS, described)
+        except Misconfigured:
+            # A call from before a reload or a restart may have made it meanwhile.
+            made = await self.named(group, name)
+            if made is None or not made.has_labels(labels):
+                raise
+            return made
 
     async def move(self, number: int, group: int, name: str) -> ScaleSet:
         """A set's group and name can be changed, but not its labels."""
