@@ -54,8 +54,7 @@ CLASSIC = [
         "    if count and not any(\n"
         "        cover.wanted or cover.spare\n"
         "        for name in pool.spec.offers\n"
-        "        if (cover := state.forges[name].covers.get((pool, "
-        ")))\n"
+        "        if (cover := state.forges[name].covers.get((pool, '')))\n"
         "    ):",
     ),
     Mutant(
@@ -126,8 +125,8 @@ CLASSIC = [
         "whatever bears our name is swept as a leak",
         (8,),
         sweep.machines,
-        'if not state.ids.issued(key, "m"):',
-        "if False:",
+        'state.ids.issued(key, "m")',
+        "True",
     ),
     Mutant(
         "a leaked registration is never swept",

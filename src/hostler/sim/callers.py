@@ -166,7 +166,7 @@ class Caller:
             Ending.RELEASED: False,
             Ending.TIMED_OUT: waited >= pool.acquire_timeout,
             Ending.EXPIRED: self.vanished,
-            Ending.LOST: self._lost() or self.pool in world.witness.dropped_pools,
+            Ending.LOST: self._lost() or self.pool in world.witness.dropped_pools or pool.repos,
         }
         if not excused[ending]:
             raise Violation(5, f"the lease of {self.key} ended as {ending} with no cause", self.key)

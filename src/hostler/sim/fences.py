@@ -49,6 +49,12 @@ def check_job(machine: TrueMachine, forge: str, repo: str, listed: bool) -> None
         raise Violation(4, f"a job of {repo} got past the fence, onto {machine.id}", machine.id)
 
 
+def check_caller(machine: TrueMachine) -> None:
+    if machine.pool.repos:
+        raise Violation(4, f"a caller got past the fence, onto {machine.id}", machine.id)
+    check_tenant(machine, "callers")
+
+
 def check_tenant(machine: TrueMachine, tenant: str) -> None:
     first = machine.tenant = machine.tenant or tenant
     if machine.pool.dedicates and first != tenant:

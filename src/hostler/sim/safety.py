@@ -108,7 +108,7 @@ class Safety:
         self._check_health(machine, caller.key)
         if machine.pool.heartbeat:
             machine.health_failures = 0  # an answered heartbeat is a success
-        fences.check_tenant(machine, "callers")
+        fences.check_caller(machine)
         self.occupying(machine, slot, caller.key)
         machine.tenants[slot], machine.directories[slot] = caller.key, directory
         self._used(machine)
