@@ -11,6 +11,7 @@ from math import ceil, inf
 
 from hostler.core import backoff, capacity, warm
 from hostler.core.actions import Advertise
+from hostler.core.allotment import Allotment
 from hostler.core.state import Advert, AdvertGroup, ForgeState, PoolState, State
 
 TURN = 60.0  # longer than a forge's long poll, so that it is heard
@@ -163,7 +164,7 @@ class _Places:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._slots = capacity.Allotment(state)
+        self._slots = Allotment(state)
         self._runners: dict[ForgeState, int] = {}
 
     def allowed(self, advert: Advert) -> float:

@@ -7,7 +7,6 @@ removable  ready, no lease, past its idle time, not already being removed
 A dedicated machine's free slots are no supply. They count for its own tenant alone.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
@@ -270,43 +269,6 @@ def headroom_for(state: State, pool: PoolState, tenant: str, *, at_once: bool = 
     if (short := lacking(pool, tenant)) < 0:
         return max(0, room) - short
     return room if room < 0 else room + -short % slots
-
-
-class Allotment:
-    """Headroom that is set aside for several pools, so that no place is counted twice."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._slots: Counter[PoolState] = Counter()
-        self._machines: Counter[tuple[PoolState, str]] = Counter()  # to be made, by provider
-        self._of_provider: Counter[str] = Counter()
-
-    def headroom(self, pool: PoolState) -> int:
-        addable = sum(self._room(pool, source.provider) for source in pool.spec.sources)
-        if not may_add_machines(self._state, pool):
-            addable = 0
-        shared = self._unused(pool) + addable * pool.spec.slots_per_machine
-        return int(min(headroom(self._state, pool) - self._slots[pool], shared))
-
-    def take(self, pool: PoolState, slots: int) -> None:
-        self._slots[pool] += slots
-        providers = self._state.providers
-        names = [source.provider for source in pool.spec.sources] if slots else []
-        for name in sorted(names, key=lambda name: providers[name].spec.max_machines is not None):
-            count = int(min(machines_for(pool, -self._unused(pool)), self._room(pool, name)))
-            self._machines[pool, name] += count
-            self._of_provider[name] += count
-
-    def _unused(self, pool: PoolState) -> int:
-        """Slots left on the machines that it has, and on those that are set aside for it."""
-        added = sum(self._machines[pool, source.provider] for source in pool.spec.sources)
-        slots = spare(pool) + pool.resumable + added * pool.spec.slots_per_machine
-        return slots - self._slots[pool]
-
-    def _room(self, pool: PoolState, name: str) -> float:
-        free = provider_room(self._state.providers[name], pool) - self._of_provider[name]
-        allowed = source_allowance(self._state, pool, name) - self._machines[pool, name]
-        return max(0, min(free, allowed))
 
 
 def machines_for(pool: PoolState, slots: int) -> int:
