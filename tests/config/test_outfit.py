@@ -82,6 +82,7 @@ def test_a_virtual_machine_that_becomes_root_for_the_recipe_runs_no_job_as_root(
         (P + 'setup = "file:none.sh"', "cannot read /etc/hostler/none.sh"),
         (P + 'proxy = "socks5://user:hunter2@p"', "proxy: must be like"),
         (P + 'no_proxy = "http://a"', "must be a host"),
+        (P + 'no_proxy = "a"', "no_proxy: does nothing without `proxy`"),
         (P + 'ca_bundle = "/dev/null"', "must hold certificates"),
     ],
 )
@@ -95,7 +96,6 @@ def test_a_key_that_cannot_be_honoured_is_an_error(change, words):
     [
         (DOCKER + GITEA + P + 'docker = "host"', "gives every job root on the server"),
         (DOCKER + GITEA, "docker: is not set, but the label"),
-        (P + 'no_proxy = "a"', "does nothing without a proxy"),
     ],
 )
 def test_warnings(change, words):

@@ -62,6 +62,11 @@ async def test_an_engine_that_asks_for_a_client_certificate_gets_it(harness, tmp
             await having().list()
 
 
+def test_attach_is_refused_where_machines_have_no_network_of_their_own():
+    with pytest.raises(ValidationError, match="`attach` joins each machine's own network"):
+        Docker.Config(kind="docker", attach=["forge"], network="bridge")
+
+
 def test_a_cache_server_on_the_hosts_network_is_refused_without_its_key(harness):
     harness.config |= {"network": "host", "cache_size": "1g"}
     harness.pool = replace(harness.pool, cache_servers=(CacheServer("forge", ":"),))

@@ -28,7 +28,7 @@ def check_outfit(
     elif pool.sudo and not outfit.user and problems.sound(at, "user"):
         problems.error((*at, "sudo"), f'needs a user on "{provider.name}"; set user = "runner"')
     if pool.no_proxy and not pool.proxy and problems.sound(at, "proxy"):
-        problems.warn((*at, "no_proxy"), "does nothing without a proxy")
+        problems.error((*at, "no_proxy"), "does nothing without `proxy`; set that, or remove it")
     if problems.sound(at, "docker"):
         _check_docker(pool, outfit, at, provider, needs, problems)
     _check_env(pool, at, problems)

@@ -66,7 +66,10 @@ def _scale_set(source: Source, result: Result) -> None:
         result.copy(pool, chosen, proxy="url")
     if secure.text("url") and plain.text("url") not in (None, secure.text("url")):
         result.leave(plain, "url", "one proxy serves both HTTP and HTTPS")
-    result.copy(pool, proxy, no_proxy="noProxy")
+    if chosen.text("url"):
+        result.copy(pool, proxy, no_proxy="noProxy")
+    else:
+        result.leave(proxy, "noProxy", "it does nothing without a proxy")
     template = _template(source, pool, result)
     result.put((*for_provider, "template"), template, source.place("template"))
 

@@ -125,6 +125,15 @@ class DockerConfig(ProviderConfig, ContainerOptions):
             raise ValueError(f"`host` {why}")
         return self
 
+    @model_validator(mode="after")
+    def _has_networks_to_attach_to(self) -> Self:
+        if self.attach and self.network:
+            raise ValueError(
+                "`attach` joins each machine's own network, and with `network` there is none; "
+                "remove one of them"
+            )
+        return self
+
     @field_validator("cache_size", "min_free_disk")
     @classmethod
     def _has_a_unit(cls, size: int | None) -> int | None:
