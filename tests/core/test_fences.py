@@ -150,6 +150,14 @@ def test_a_caller_gets_no_machine_that_a_job_has_used():
     assert world.lease("key").machine != world.machine_of(jobs[0])
 
 
+def test_a_machine_does_not_give_way_while_its_caller_waits_for_a_heartbeat():
+    world = World(reused(max_machines=1, slots=2, heartbeat=True))
+    world.tell(e.Acquire("small", "key", 600, None))
+    world.queue(repo="acme/web")
+    world.wait(world.boot + 1)
+    assert world.lease("key").granted and not world.deleted
+
+
 def test_a_caller_that_waits_gets_no_machine_once_its_pool_has_repos():
     world = World()
     world.tell(e.Acquire("small", "key", 600, None))

@@ -8,7 +8,7 @@ that is wanted, or a steady stream of jobs would keep it waiting for ever.
 from itertools import islice
 
 from hostler.core import capacity, moves, removal
-from hostler.core.model import Machine, MachineState, RunnerState, tenant_name
+from hostler.core.model import Lease, Machine, MachineState, RunnerState, tenant_name
 from hostler.core.state import PoolState, State
 
 
@@ -58,19 +58,16 @@ class Yielding:
         }
 
     def _to_drain(self, pool: PoolState, machines: list[Machine]) -> list[Machine]:
-        """One machine at a time, and none whose runners still wait for their jobs."""
+        """One machine at a time, and none whose runners or callers have yet to begin."""
         if any(machine.state is MachineState.DRAINING for machine in pool.machines.values()):
             return []
-        tenants, runner_of = self._state.tenants, self._state.runner_of
-        working = [
-            machine
-            for machine in machines
-            if all(
-                lease.id not in runner_of or runner_of[lease.id].state is RunnerState.WORKING
-                for lease in tenants[machine.id].values()
-            )
-        ]
+        tenants = self._state.tenants
+        working = [m for m in machines if all(map(self._has_begun, tenants[m.id].values()))]
         return sorted(working, key=lambda machine: len(tenants[machine.id]))[:1]
+
+    def _has_begun(self, lease: Lease) -> bool:
+        runner = self._state.runner_of.get(lease.id)
+        return runner.state is RunnerState.WORKING if runner else lease.confirmed
 
 
 def _holds_any(pool: PoolState, tenant: str) -> bool:
