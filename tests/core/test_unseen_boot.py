@@ -1,6 +1,7 @@
-"""A runner that no guest reports on, and whose job went while its machine was booting."""
+"""A runner that no guest reports on, and that no job shows to be online."""
 
 from hostler.core import actions as a
+from hostler.core.model import RunnerState
 from tests.core.world import World, pool
 
 
@@ -22,6 +23,14 @@ def test_it_is_asked_after_less_and_less_often_while_its_machine_boots():
     world = cancelled_in_boot(500, grace=2, idle_confirmation=1)
     world.wait(499)
     assert 0 < len(world.did(a.ReadRunner)) < 40
+
+
+def test_one_that_its_job_passes_by_is_found_online_without_the_list_of_runners():
+    world = World(pool(calls_home=False, idle_confirmation=20), boot=3)
+    world.assigning = False
+    world.queue()
+    world.wait(10)
+    assert [runner.state for runner in world.state.runners.values()] == [RunnerState.LISTENING]
 
 
 def test_with_the_default_window_the_list_is_soon_enough():

@@ -178,10 +178,8 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def _next_look(state: State, runner: Runner) -> float:
-    """No job will show that a spare runner is online, and its grace starts only once it is."""
-    if runner.spare_since is None:
-        return inf
-    last = max(runner.spare_since, runner.read_at)
+    """A runner may never get the job that would show it online, and its grace starts only then."""
+    last = max(runner.spare_since or runner.since, runner.read_at)
     window = state.pools[runner.pool].spec.idle_confirmation
     gap = max(1.0, window / 4, (last - runner.since) / 4)
     # Beyond that, the list of runners tells us as soon, for one request.
