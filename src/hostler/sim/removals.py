@@ -151,5 +151,7 @@ class Removals:
             return False
         busy = sum(len(machine.leases) for machine in machines)
         promised = sum(caller.pool == pool.name for caller in world.callers.values())
+        if pool.dedicates:  # the other slots of the callers' machine are not warm
+            promised = ceil(promised / pool.slots_per_machine) * pool.slots_per_machine
         wanted = max(rule.min_idle, ceil((busy + promised) * rule.scale_factor)) + promised
         return sum(idle) - max(idle) >= wanted
