@@ -75,7 +75,8 @@ FOUND = [
         shares.follow,
         "job.state is JobState.QUEUED and job.id in state.pins",
         "job.id in state.pins",
-        first_seed=110,
+        manners=FORGEJO,
+        faults={"job_cancelled": 0.5, "slow_call": 0.5},
     ),
     Mutant(
         "where a guest reports, a door that was closed before its runner started is trusted",
@@ -154,6 +155,7 @@ FOUND = [
         "reason, lease.outcome)",
         "reason)",
         faults={"caller_vanishes": 0.8, "operator_removes": 1, "slow_call": 1},
+        first_seed=190,
     ),
     Mutant(
         "machines with no guest fail in a row, unslowed, until their registrations are looked at",
