@@ -81,13 +81,14 @@ class Maker:
         if self._config.host_ports:  # for the guest's relay
             labels["hostler.host-ports"] = str(sorted(set(self._config.host_ports)))
         body = container.description(image, placed, labels, await self._engine.is_podman())
+        budget = await self.budget()
         if not options.cloud_role:
-            await self._cloud_role.refuse_if_open(body, options.network)
+            probe = budget.limited(body, options, budget.share)
+            await self._cloud_role.refuse_if_open(probe, options.network)
         caches, for_caches = await self._caches.offer(pool, own)
         for_jobs = container.for_jobs(pool.docker, options, *self._engine.socket)
         for more in (for_jobs, fetched, for_caches):
             body = container.merged(body, more)
-        budget = await self.budget()
         body = budget.limited(body, options, budget.share, _slots(pool))
         made = await self._create(request.id, body, options)
         archive = container.boot_archive(request.boot_script, caches)

@@ -6,6 +6,7 @@ each of their networks.
 """
 
 import asyncio
+import random
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +23,8 @@ POOL = "hostler.address-pool"
 MADE = "hostler.made"  # a Unix time
 LEFT_AFTER = 120.0  # no create takes so long
 PREFIX = 24
-TRIES = 8
+TRIES = 20
+LONGEST_PAUSE = 0.3  # at random, so that providers on one engine stop taking each other's subnets
 MTU = "com.docker.network.driver.mtu"
 
 Row = Mapping[str, Any]
@@ -72,6 +74,7 @@ class Networks:
                     with _unless("overlap"):  # someone else has just taken the subnet
                         if name in rows or await self._create(name, owner, rows, podman):
                             break
+                    await asyncio.sleep(random.uniform(0, LONGEST_PAUSE))
                 else:
                     raise NoCapacity(f"cannot make the network {name}: no subnet stays free")
         for container in self._attach:
