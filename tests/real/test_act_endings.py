@@ -130,10 +130,12 @@ async def test_a_job_that_hostler_ends_or_loses_says_why_in_its_own_log(side_by_
         assert "since it ran out of memory" in await repo.log("greedy")
 
     small = {"memory": "300m", "create_options": {"HostConfig": {"MemorySwap": 300 * 2**20}}}
+    # With the machine's usual score, the step would be killed first after all.
+    unscored = {"memory": "300m", "create_options": {"HostConfig": {"OomScoreAdj": 0}}}
     await side_by_side(
         *in_both_modes(too_long, max_job_time="20s", docker="runner"),
         (killed, {"docker": "runner"}),
-        (out_of_memory, {"provider": small}),
+        (out_of_memory, {"provider": unscored}),
         (greedy_step, {"provider": small, "docker": "runner"}),
     )
 
