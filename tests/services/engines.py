@@ -230,12 +230,20 @@ def _remove_containers(engine):
             engine.call("DELETE", f"/containers/{container['Id']}?force=1&v=1")
 
 
-def _clear(home):
+def _unmount_and_remove(home):
     table = Path("/proc/thread-self/mounts").read_text()  # a thread may have a host of its own
     mounts = [line.split()[1] for line in table.splitlines()]
     for mount in sorted((m for m in mounts if m.startswith(f"{home}/")), reverse=True):
         subprocess.run(["umount", "--lazy", mount], check=True)
     shutil.rmtree(home)
+
+
+def _clear(home):
+    try:
+        _unmount_and_remove(home)
+    except OSError:  # Podman's clean-up after its last container mounts the store once more
+        time.sleep(3)
+        _unmount_and_remove(home)
     groups = Path("/sys/fs/cgroup")
     for group in (groups / home.name, *groups.glob(f"*/{home.name}")):
         with suppress(OSError):
