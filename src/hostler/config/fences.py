@@ -93,9 +93,7 @@ def _outside(entry: str, forge: ForgeConfig) -> str:
 
 def _shuts_out(forge: ForgeConfig, repo: str) -> str:
     """The key that does, if any."""
-    if fences.is_listed(repo, forge.deny):
-        return "deny"
-    return "allow" if forge.allow and not fences.is_listed(repo, forge.allow) else ""
+    return fences.refusing_list(repo, forge.allow, forge.deny)
 
 
 def _needs_spare_runners(config: Config, pool: PoolConfig) -> str:

@@ -21,13 +21,19 @@ def is_named(repo: str) -> bool:
     return bool(repo) and not repo.startswith(UNNAMED)
 
 
+def refusing_list(repo: str, allow: tuple[str, ...], deny: tuple[str, ...]) -> str:
+    """The name of the list that shuts this repository out, if one does."""
+    if is_listed(repo, deny):
+        return "deny"
+    return "allow" if allow and not is_listed(repo, allow) else ""
+
+
 def refusal(forge: ForgeSpec, repo: str) -> str:
     """Why the forge's lists shut this repository out, if they do."""
-    if is_listed(repo, forge.deny):
-        return f"{repo} is on the deny list of forge {forge.name}"
-    if forge.allow and not is_listed(repo, forge.allow):
-        return f"{repo} is not on the allow list of forge {forge.name}"
-    return ""
+    if not (name := refusing_list(repo, forge.allow, forge.deny)):
+        return ""
+    verb = "is" if name == "deny" else "is not"
+    return f"{repo} {verb} on the {name} list of forge {forge.name}"
 
 
 def serves(pool: PoolSpec, forge: str, repo: str) -> bool:
