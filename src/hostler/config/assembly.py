@@ -167,6 +167,7 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         deaf_after=traits.deaf_after,
         may_lose_jobs=traits.may_lose_jobs,
         door_deletes=traits.door_deletes,
+        closes_when_busy=traits.closes_when_busy,
         advertises=traits.advertises,
     )
 

@@ -39,15 +39,19 @@ def read(state: State, event: e.DemandRead) -> None:
         return
     demand, began = event.demand, event.began
     _shown(state, forge, demand.jobs, began)
+    unread = set(demand.unread)
     for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
-        _unshown(state, forge, job, demand.queued_complete, demand.running_complete)
+        read = job.repo not in unread
+        _unshown(
+            state, forge, job, read and demand.queued_complete, read and demand.running_complete
+        )
     if forge.same_server:
         overlap.review(state, forge, began)
     runner_news.glimpse(state, demand.runners, began)
     forge.complete = demand.queued_complete
     if forge.complete:
         forge.complete_at = began
-    if demand.running_complete:
+    if demand.running_complete and not unread:
         forge.all_running_at = began
     if forge.claims:
         _drop_claims(state, forge, began if forge.complete else _all_read_at(state, forge))

@@ -237,6 +237,7 @@ class Runner:
     delivered: bool = volatile(False)  # its guest has reported a job
     challenged: bool = volatile(False)  # its guest has been told to stop it, unless it has one
     undelivered_at: float = volatile(NEVER)  # when the last read began that said so
+    door_tries: int = volatile(0)  # to close it during its job
     notified: bool = volatile(False)  # its guest has been sent a notice
     filed: Any = volatile(None)
 

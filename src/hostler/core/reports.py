@@ -70,6 +70,9 @@ class Demand:
     running_complete: bool = False  # and every running one
     runners: tuple[RunnerReport, ...] = ()  # for forges whose jobs do not name their runner
     problem: str = ""  # why a part failed, if one did
+    # Repositories that this read left out, as `JobReport.repo` spells them. Their jobs are left as
+    # they were, and the two flags above speak of the rest of the scope.
+    unread: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

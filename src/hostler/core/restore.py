@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hostler.core import advertising, backoff, capacity, fences, index, moves, polls
+from hostler.core import advertising, backoff, capacity, fences, index, moves, polls, sites
 from hostler.core.containers import Bucket
 from hostler.core.ids import Ids
 from hostler.core.model import (
@@ -21,7 +21,6 @@ from hostler.core.model import (
 from hostler.core.reports import JobState
 from hostler.core.spec import Spec
 from hostler.core.state import Claim, ForgeState, PoolState, ProviderState, State
-from hostler.errors import ConfigError
 
 FIRST_READ_PATIENCE = 10.0
 
@@ -74,8 +73,7 @@ def _doubt_machine(machine: Machine, now: float) -> None:
 
 
 def configure(state: State, spec: Spec) -> None:
-    _check_nothing_is_orphaned(state, spec)
-    _keep_sites(state, spec)
+    sites.check(state, spec)
     state.spec = spec
     old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
     state.providers = {
@@ -139,44 +137,6 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
         new.stale_until, new.complete_at = old.stale_until, old.complete_at
         new.jobless = old.jobless
     return new
-
-
-def _check_nothing_is_orphaned(state: State, spec: Spec) -> None:
-    problems = [
-        f"{table}.{name}: the state still has {what} there; keep the entry until they are gone "
-        "(remove it from every pool, and they drain)"
-        for table, what, used, known in (
-            (
-                "providers",
-                "machines",
-                {m.provider for m in state.machines.values()},
-                spec.providers,
-            ),
-            ("forges", "runners", {r.forge for r in state.runners.values()}, spec.forges),
-        )
-        for name in sorted(used - set(known))
-    ]
-    if problems:
-        raise ConfigError(*problems)
-
-
-def _keep_sites(state: State, spec: Spec) -> None:
-    """Looked for in another region, machines would seem gone: their jobs lost, their bills not."""
-    used = {m.provider for m in state.machines.values() if m.landed_at is not None}
-    moved = {}
-    for name, entry in spec.providers.items():
-        memo = state.memos.get(f"site/{name}")
-        if (old := memo.value if memo else "") != entry.site:
-            if old and entry.site and name in used:
-                raise ConfigError(
-                    f'providers.{name}: the state still has machines in "{old}"; '
-                    f'add another provider for "{entry.site}", and they drain'
-                )
-            moved[name] = entry.site
-    for name, site in moved.items():
-        memo = state.memo(f"site/{name}", site)
-        memo.value = site
-        state.save(memo)
 
 
 def _file_everything(state: State) -> None:

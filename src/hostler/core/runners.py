@@ -14,13 +14,15 @@ from hostler.core import (
     retire,
     stops,
 )
-from hostler.core.actions import RegisterRunner, StartRunner, StopRunner
-from hostler.core.calls import before, call, read_every
+from hostler.core.actions import CloseDoor, RegisterRunner, StartRunner, StopRunner
+from hostler.core.calls import before, call, may_call, read_every
 from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import UNREGISTERED, JobState, Presence
 from hostler.core.spec import LONGEST_JOB
 from hostler.core.state import State
+
+MAX_DOOR_TRIES = 5  # each failure delays the reads of that runner too
 
 
 def review(state: State, runner: Runner) -> None:
@@ -200,6 +202,8 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
             if runner.presence is Presence.BUSY:
                 last = max(last, runner.presence_at)
             read_every(state, runner, last + forge.recheck_after, "has its job ended?")
+        if forge.closes_when_busy and job is not None and job.state is JobState.RUNNING:
+            _close_behind_its_job(state, runner)
         return
     # The forge has ended its job. Most runners now exit by themselves; some run on for ever.
     if before(state, runner, runner.spent_at + min(forge.settle, forge.exit_allowance)):
@@ -214,3 +218,16 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
         state.act(StopRunner("the forge has ended its job", machine.id, slot, runner.id, False))
     if not before(state, runner, (runner.stop_sent_at or state.now) + retire.STOP_TIMEOUT):
         retire.abandon(state, machine, runner, "it did not stop after its job had ended")
+
+
+def _close_behind_its_job(state: State, runner: Runner) -> None:
+    """Keep a second job from its credentials, which the first job may have been able to read."""
+    if runner.door_closed_at is not None or runner.door_tries > MAX_DOOR_TRIES:
+        return
+    if may_call(state, runner):
+        runner.door_tries += 1
+        if runner.door_tries > MAX_DOOR_TRIES:
+            message = "its door could not be closed, so its token is good until its job ends"
+            moves.note_runner(state, runner, "runner.door_open", message, warning=True)
+        else:
+            call(state, runner, CloseDoor("it has its one job", runner.forge, runner.as_ref()))

@@ -71,6 +71,7 @@ class ForgeSpec:
     may_lose_jobs: bool = False
     advertises: bool = False
     door_deletes: bool = False
+    closes_when_busy: bool = False
 
     @property
     def screens_jobs(self) -> bool:

@@ -61,6 +61,8 @@ class ForgeTraits:
     may_lose_jobs: bool = False
     # Closing a runner's door deletes it, which cancels a job that the forge has just given it.
     door_deletes: bool = False
+    # A runner's credentials could fetch a second job, so its door is closed once it has its first.
+    closes_when_busy: bool = False
     advertises: bool = False  # it wants calls of `Forge.advertise`
 
 
