@@ -4,7 +4,10 @@ import asyncio
 import base64
 import json
 import os
+import re
+import shlex
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -12,8 +15,15 @@ from pydantic import ValidationError
 
 from hostler.adapters import PoolView
 from hostler.core.reports import MachineRef, Power
-from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled, Unavailable
-from hostler.providers.garm import Garm, wire
+from hostler.errors import (
+    AdapterError,
+    Misconfigured,
+    NoCapacity,
+    OutcomeUnknown,
+    Throttled,
+    Unavailable,
+)
+from hostler.providers.garm import Garm, provider, wire
 from hostler.testing.provider_conformance import Harness
 from tests.providers.support import program
 from tests.support import until
@@ -39,7 +49,7 @@ class Scripted(Harness):
         self.order = self.request(self.garm)
         self.machine = MachineRef(self.order.id, ref="i-1")
         self.answers(CreateInstance=self.prints(self.row()), ListInstances="echo null")
-        self.answers(DeleteInstance=":", GetInstance="exit 1")
+        self.answers(DeleteInstance=":", GetInstance="exit 30")
 
     def answers(self, **lines):
         for command, line in lines.items():
@@ -50,6 +60,9 @@ class Scripted(Harness):
 
     def prints(self, data):
         return f"echo '{json.dumps(data)}'"
+
+    def fails(self, text):
+        return f"echo {shlex.quote(text)} >&2; exit 1"
 
     def shows(self, *rows):
         self.answers(ListInstances=self.prints(rows))
@@ -98,6 +111,14 @@ async def test_a_list_that_cannot_be_read_is_not_an_empty_one(box, line):
         (1, "api error InvalidAMIID.Malformed", Misconfigured),
         (1, "failed to find flavor with name or id huge", Misconfigured),
         (1, "server did not reach ACTIVE state: instance in ERROR state", NoCapacity),
+        (1, "error during placement (resource_unavailable)", NoCapacity),
+        (1, "server limit reached (resource_limit_exceeded)", NoCapacity),
+        (1, "limit of 3600 requests per hour reached (rate_limit_exceeded)", Throttled),
+        (1, "ERROR CODE: OverconstrainedZonalAllocationRequest", NoCapacity),
+        (1, "api error MaxSpotInstanceCountExceeded", NoCapacity),
+        (1, "Reached maximum number of instances in project ci", NoCapacity),
+        (1, "fork: Resource temporarily unavailable", OutcomeUnknown),
+        (1, "503 Service Unavailable", OutcomeUnknown),
         (30, "looking for profile huge", Misconfigured),
         (31, "instance found", OutcomeUnknown),
         (1, "context deadline exceeded", OutcomeUnknown),
@@ -106,7 +127,7 @@ async def test_a_list_that_cannot_be_read_is_not_an_empty_one(box, line):
 )
 async def test_a_failed_create_is_read_for_its_cause_and_cleared_up(box, code, text, kind):
     box.answers(CreateInstance=f"echo '{text}' >&2; exit {code}")
-    with pytest.raises(kind, match=text):
+    with pytest.raises(kind, match=re.escape(text)):
         await box.garm.create(box.order)
     assert f"DeleteInstance {box.order.id}" in box.file("calls")
 
@@ -149,9 +170,95 @@ async def test_an_instance_between_its_making_and_its_start_is_not_stopped(box):
     assert (during.power, after.power) == (Power.STARTING, Power.STOPPED)
 
 
-async def test_a_running_machine_that_a_list_misses_is_not_gone(box):
-    box.answers(GetInstance=box.prints(box.row()))
-    assert (await box.garm.get(box.machine)).power is Power.RUNNING
+@pytest.mark.parametrize("power", [Power.RUNNING, Power.STOPPED])
+async def test_a_machine_that_a_list_misses_is_not_gone_until_it_is_deleted(box, power):
+    box.answers(GetInstance=box.prints(box.row(power.name.lower())))
+    assert (await box.garm.get(box.machine)).power is power
+    assert await box.garm.delete(box.machine)
+    assert await box.garm.get(box.machine) is None
+
+
+OUTAGES = [
+    "failed to get instance: googleapi: Error 503: The service is currently unavailable.",
+    "googleapi: Error 403: Required 'compute.instances.get' permission, forbidden",
+    "failed to get instance: dial tcp: lookup compute.googleapis.com: no such host",
+    "failed to get instance: credentials: key file not found",
+    "googleapi: Error 429: Rate Limit Exceeded",
+]
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Sets the adapter's clock, in seconds from now."""
+
+    def set_to(seconds):
+        monkeypatch.setattr(provider, "monotonic", lambda: began + seconds, raising=False)
+
+    began = time.monotonic()
+    return set_to
+
+
+@pytest.mark.parametrize("text", OUTAGES)
+@pytest.mark.parametrize("ref", ["i-1", ""])
+async def test_an_outage_that_lists_nothing_is_no_absence_however_long(box, later, text, ref):
+    """The GCP executable drops the error of its list, and exits 0."""
+    machine = MachineRef(box.order.id, ref=ref)
+    box.answers(GetInstance=box.fails(text), DeleteInstance=box.fails(text))
+    for seconds in (0, 8, 143, 720, 7200):
+        later(seconds)
+        with pytest.raises(AdapterError, match=re.escape(text)):
+            await box.garm.get(machine)
+    for call in (lambda: box.garm.delete(machine), lambda: box.garm.connect_info(machine)):
+        with pytest.raises(AdapterError):
+            await call()
+
+
+@pytest.mark.parametrize("text", OUTAGES)
+async def test_check_does_not_trust_an_empty_list(box, text):
+    box.answers(GetInstance=box.fails(text))
+    with pytest.raises(AdapterError, match=re.escape(text)):
+        await box.garm.check()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "googleapi: Error 404: The resource 'projects/p/zones/z/instances/i-1' was not found",
+        "failed to get instance i-1: no such instance i-1: not found",
+        "StatusCode: 400, api error InvalidInstanceID.NotFound: The instance ID does not exist",
+        "RESPONSE 404: 404 Not Found ERROR CODE: ResourceGroupNotFound",
+        "Http Status Code: 404. Error Code: NotAuthorizedOrNotFound",
+        "failed to get server: failed to find server with name or id i-1",
+        'pods "i-1" not found',
+    ],
+)
+async def test_a_machine_is_gone_when_the_executable_says_so(box, text):
+    box.answers(GetInstance=box.fails(text))
+    assert await box.garm.get(box.machine) is None
+    await box.garm.check()
+
+
+async def test_unknown_words_are_an_absence_only_after_lists_all_through_the_horizon(box, later):
+    async def doubted(*times):
+        for seconds in times:
+            later(seconds)
+            with pytest.raises(Unavailable, match="no luck"):
+                await box.garm.get(box.machine)
+
+    box.answers(GetInstance=box.fails("no luck"))
+    await box.garm.check()
+    await doubted(0, 8, 143, 719)
+    box.shows(box.row())
+    await box.garm.list()
+    box.shows()
+    await doubted(800, 1600)  # two are not several
+    assert await box.garm.get(box.machine) is None
+
+
+async def test_a_create_with_no_room_stays_definite_where_a_delete_by_name_fails(box):
+    box.answers(CreateInstance=box.fails("sold out"), DeleteInstance="exit 1", GetInstance="exit 1")
+    with pytest.raises(NoCapacity):
+        await box.garm.create(box.order)
 
 
 async def test_delete_is_done_only_when_no_instance_of_that_name_is_listed(box):

@@ -20,6 +20,10 @@ ALWAYS_PASSED = ("PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 WRITES = ("CreateInstance", "DeleteInstance")
 
 
+class Unclear(Unavailable):
+    """GetInstance has failed in unknown words, which may be how it says "no such instance"."""
+
+
 class Program:
     def __init__(self, config: GarmConfig, controller_id: str, pool_id: str) -> None:
         self._config = config
@@ -51,8 +55,16 @@ class Program:
             process._transport.close()  # type: ignore[attr-defined]
         if process.returncode == EXIT_NOT_FOUND and ref:
             return []
-        if process.returncode:
-            raise _failure(what, process.returncode, errors or output, unsure)
+        if code := process.returncode:
+            text = wire.readable((errors or output)[-1024 * 1024 :].decode(errors="replace"))
+            failure = _failure(what, code, text, unsure)
+            # Most executables exit 1 for any error, so only their words tell absence from outage.
+            if command == "GetInstance" and code == 1:
+                if wire.NO_SUCH_INSTANCE.search(text):
+                    return []
+                if not (wire.OUTAGE.search(text) or isinstance(failure, Throttled)):
+                    raise Unclear(str(failure))
+            raise failure
         try:
             return [] if command == "DeleteInstance" else wire.instances(output)
         except ValueError:
@@ -110,8 +122,7 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
             await asyncio.wait_for(process.wait(), STOP_PATIENCE)
 
 
-def _failure(what: str, code: int, output: bytes, unsure: type[AdapterError]) -> AdapterError:
-    text = wire.readable(output[-1024 * 1024 :].decode(errors="replace"))
+def _failure(what: str, code: int, text: str, unsure: type[AdapterError]) -> AdapterError:
     message = f"{what} failed with exit code {code}: {text}"
     if code == EXIT_NOT_FOUND:  # something that it needs, such as the flavor
         return Misconfigured(message)

@@ -6,21 +6,24 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.providers import access
+from hostler.providers.clouds import Recent
 from hostler.providers.garm import wire
 from hostler.providers.garm.config import GarmConfig, InstanceOptions
-from hostler.providers.garm.program import READ_TIMEOUT, Program
+from hostler.providers.garm.program import READ_TIMEOUT, Program, Unclear
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 # Machines are found by ids made from this, so it must never change.
 NAMESPACE = uuid.UUID("6f0c1d0e-5b0a-4c57-9d3e-8a41b7c2e915")
 MAX_PACKED_SCRIPT = 32 * 1024  # what fits OpenStack's user data once it is wrapped
 ALIVE = (Power.STARTING, Power.RUNNING)
+MISSES = 3  # lists without an instance, over the horizon, that stand in for a clear GetInstance
 
 
 class Garm(Provider[GarmConfig]):
@@ -42,6 +45,8 @@ class Garm(Provider[GarmConfig]):
         self._listing = asyncio.Lock()
         self._lists_begun = 0
         self._last_list: tuple[int, Sequence[wire.Instance]] = (0, ())
+        self._misses: dict[str, tuple[float, int]] = {}  # by machine: since when, and how many
+        self._deleted = Recent(3600.0)  # GetInstance may still show them
 
     @property
     def traits(self) -> ProviderTraits:
@@ -79,16 +84,8 @@ class Garm(Provider[GarmConfig]):
         return [instance.sighting for instance in await self._instances()]
 
     async def get(self, machine: MachineRef) -> Sighting | None:
-        # GetInstance cannot say that an instance is gone: most executables exit 1 for any error.
-        if listed := await self._named(machine.id):
-            same = (seen for seen in listed if seen.ref == machine.ref)
-            return next(same, listed[0])
-        if machine.ref:  # but it can say that a list was lagging
-            with suppress(AdapterError):
-                for instance in await self._program.ask("GetInstance", machine.ref):
-                    if instance.sighting.power is Power.RUNNING:
-                        return replace(instance.sighting, id=machine.id)
-        return None
+        instance = await self._find(machine)
+        return replace(instance.sighting, id=machine.id) if instance else None
 
     async def delete(self, machine: MachineRef) -> bool:
         # Some executables cannot delete by name. For others it is the only way to remove what a
@@ -100,21 +97,24 @@ class Garm(Provider[GarmConfig]):
         except AdapterError:
             if await self.get(machine):
                 raise
+        if refs:
+            self._deleted.add(machine.id)
         left = await self._named(machine.id)
         for twin in (seen for seen in left if seen.ref not in refs):
             await self._program.ask("DeleteInstance", twin.ref)
         return not left
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
-        for instance in await self._instances():
-            if instance.sighting.id == machine.id and instance.address:
-                return ConnectInfo("ssh", instance.address, 22, "runner")
+        if (instance := await self._find(machine)) and instance.address:
+            return ConnectInfo("ssh", instance.address, 22, "runner")
         return None
 
     async def check(self) -> None:
         if not os.access(self.config.config_file, os.R_OK):
             raise Misconfigured(f"cannot read the config_file {self.config.config_file}")
-        await self.list()
+        if not await self.list():  # which is also how the GCP executable answers a refusal
+            with suppress(Unclear):
+                await self._program.ask("GetInstance", f"{self.installation.prefix}-check")
 
     def _bootstrap(self, request: MachineRequest) -> dict[str, Any]:
         pool = self.pools.get(request.pool) or PoolView(request.pool)
@@ -140,9 +140,28 @@ class Garm(Provider[GarmConfig]):
             if any(seen.power in ALIVE for seen in await self._named(machine_id)):
                 return False
             return await self.delete(MachineRef(machine_id))
+        except Unclear:  # no list shows it, and nothing says that the list has failed
+            self._misses.pop(machine_id, None)
+            return True
         except AdapterError as error:
             # A wrong path or key, or a rate limit, that refuses this refused the create too.
             return type(error) is type(failure)
+
+    async def _find(self, machine: MachineRef) -> wire.Instance | None:
+        """No list proves an absence: GCP's is empty in an outage, and OCI's is a single page."""
+        if listed := [each for each in await self._instances() if each.sighting.id == machine.id]:
+            return next((each for each in listed if each.sighting.ref == machine.ref), listed[0])
+        since, misses = self._misses.pop(machine.id, (monotonic(), 0))
+        if machine.id in self._deleted:
+            return None
+        try:
+            found = await self._program.ask("GetInstance", machine.ref or machine.id)
+        except Unclear:
+            if misses + 1 >= MISSES and monotonic() >= since + self.traits.horizon:
+                return None
+            self._misses[machine.id] = since, misses + 1
+            raise
+        return self._settled(found[0]) if found else None
 
     async def _named(self, machine_id: str) -> Sequence[Sighting]:
         return [seen for seen in await self.list() if seen.id == machine_id]
@@ -158,6 +177,8 @@ class Garm(Provider[GarmConfig]):
                 prefix = f"{self.installation.name}-"
                 ours = [self._settled(i) for i in listed if i.sighting.id.startswith(prefix)]
                 self._last_list = (self._lists_begun, ours)
+                for instance in ours:
+                    self._misses.pop(instance.sighting.id, None)
             return self._last_list[1]
 
     def _settled(self, instance: wire.Instance) -> wire.Instance:

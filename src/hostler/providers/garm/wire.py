@@ -55,11 +55,15 @@ POWER = {
 }
 # No exit code tells these apart, only the cloud's own words. The first match counts.
 CAUSES = (
-    (Throttled, r"requestlimitexceeded|throttl|too ?many ?requests|rate ?limit|rate exceeded"),
+    (Throttled, r"requestlimitexceeded|throttl|too ?many ?requests|rate[ _]?limit|rate exceeded"),
     (
         NoCapacity,
         r"quota|insufficient\w*(capacity|addresses)|out of (host )?capacity|no valid host"
-        r"|resource_pool_exhausted|allocationfailed|skunotavailable|limit ?exceeded"
+        r"|resource_pool_exhausted|allocationfailed|skunotavailable|limit[ _]?exceeded"
+        r"|resource_unavailable|placement_error|error during placement|overconstrained\w*request"
+        r"|sold out|out of stock|stockout|no (spare |available )?capacity|max\w*countexceeded"
+        r"|(insufficient|not enough) (\w+ )?(capacity|resources|hosts|servers)|spotmaxpricetoolow"
+        r"|reached (the )?maximum number|no suitable cluster member|no provisionable"
         r"|no space left|not have enough resources|unfulfillablecapacity"
         r"|instance in error state",  # the OpenStack executable drops Nova's "no valid host"
     ),
@@ -70,6 +74,20 @@ CAUSES = (
         r"|failed to find (flavor|image|network|tools)"
         r"|(access|load|pars|decod|validat)\w* (the )?config|x509",
     ),
+)
+# How GetInstance says that there is no such instance. A host or a file that is missing is not that.
+NO_SUCH_INSTANCE = re.compile(
+    r"no such (instance|server|pod)|no matching pod|failed to find server with name"
+    r"|(instance|server|pod|device)s?(:|[ /]\S+)? (was |could )?not (be )?found"
+    r"|InvalidInstanceID\.NotFound|Resource(Group)?NotFound|NotAuthorizedOrNotFound",
+    re.IGNORECASE,
+)
+OUTAGE = re.compile(
+    r"unavailable|timeout|timed out|deadline exceeded|dial tcp|no such host|unreachable|\bEOF\b"
+    r"|connection re(set|fused)|bad gateway|(internal|backend) ?(server )?error|oauth2"
+    r"|(error|response|code):? (40[13]|5\d\d)\b|unauthori[sz]ed|forbidden|denied|permission"
+    r"|authenticat|credential|x509",
+    re.IGNORECASE,
 )
 
 
