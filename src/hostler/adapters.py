@@ -1,5 +1,6 @@
 """What forge and provider adapters have in common."""
 
+import hmac
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,6 +41,10 @@ class Installation:
     @property
     def prefix(self) -> str:
         return f"{self.name}-{self.id}"
+
+    def fingerprint(self, data: bytes) -> str:
+        """A digest that may be stored and shown, even of a secret."""
+        return hmac.digest(self.secret, b"fingerprint " + data, "sha256").hex()[:12]
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.ec2.wire import Refusal, flat, parsed, replace_child, take_tables, values, xml
 from tests.providers.support import from_docs
-from tests.services.ec2 import KEYS, NEW, REGION
+from tests.services.ec2 import ACCOUNT, KEYS, NEW, REGION
 
 # Burst and refill a second, for each action.
 LIMITS = {"TerminateInstances": (100, 5), "StartInstances": (5, 2)}
@@ -56,6 +56,7 @@ class Region:
     def __init__(self, moto, session):
         self.moto, self.session = moto, session
         self.url = ""
+        self.account = ACCOUNT  # that the keys are of
         statements = json.loads(from_docs("ec2.md", "json")[0])["Statement"]
         self.allowed = {action for statement in statements for action in statement["Action"]}
         (tagging,) = (each for each in statements if each["Action"] == ["ec2:CreateTags"])
@@ -131,6 +132,7 @@ class Region:
     async def _post(self, request, data):
         kept = ("Authorization", "Content-Type", "X-Amz-Target")
         headers = {name: request.headers[name] for name in kept if name in request.headers}
+        headers["x-moto-account-id"] = self.account
         async with self.session.post(self.moto.url, data=data, headers=headers) as reply:
             return reply.status, await reply.text()
 

@@ -17,7 +17,8 @@ from tests.ec2.closed import Closed
 from tests.ec2.region import HANG_UP, OF_WRITES
 from tests.ec2.stories import Stories
 from tests.ec2.wire import Refusal
-from tests.services.ec2 import ARM, FOREIGN, NEW, OLD, REGION, STRANGER
+from tests.providers.moving import is_refused, leave_a_machine, starts
+from tests.services.ec2 import ACCOUNT, ARM, FOREIGN, NEW, OLD, REGION, STRANGER
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -355,3 +356,22 @@ async def test_one_instance_outside_the_policy_does_not_keep_the_others_running(
     region.instances[machines[0].ref].tags.clear()
     refused, *others = await asyncio.gather(*map(box.delete, machines), return_exceptions=True)
     assert isinstance(refused, Misconfigured) and others == [False] * 2
+
+
+async def test_another_region_from_the_environment_or_another_account_is_refused(
+    region, tmp_path, monkeypatch
+):
+    keys = region.provider_config()
+    monkeypatch.setenv("AWS_DEFAULT_REGION", keys.pop("region"))
+    await leave_a_machine(tmp_path, keys)
+    await starts(tmp_path, keys | {"secret_access_key": "a-rotated-secret"})
+    region.account = STRANGER
+    await is_refused(tmp_path, keys, f'account was "{ACCOUNT}" and is now "{STRANGER}"')
+    region.account = ACCOUNT
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    await is_refused(tmp_path, keys, 'region was "eu-west-1" and is now "us-east-1"')
+
+
+async def test_an_account_that_may_not_be_told_keeps_no_machine_from_being_made(aws, region):
+    region.allowed.remove("ec2:DescribeSecurityGroups")
+    assert await aws.provider().locate() == {"region": "eu-west-1", "account": ""}

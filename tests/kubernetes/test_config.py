@@ -172,3 +172,17 @@ async def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path, user, context,
     with pytest.raises(Misconfigured, match=f"kubeconfig: .*{words}") as raised:
         await assembled(tmp_path, keys).providers["box"].check()
     assert "hidden" not in str(raised.value)
+
+
+async def test_a_kubeconfig_with_several_contexts_needs_one_to_be_named(tmp_path):
+    (tmp_path / "kubeconfig").write_text(
+        "current-context: prod\n"
+        "contexts: [{name: ci, context: &c {cluster: a, user: a}}, {name: prod, context: *c}]\n"
+        "clusters: [{name: a, cluster: {server: 'https://me:hidden@127.0.0.1:1'}}]\n"
+        "users: [{name: a, user: {token: hidden}}]\n"
+    )
+    with pytest.raises(Misconfigured, match="set the provider's `context` to one of: ci, prod"):
+        await assembled(tmp_path, {"kubeconfig": "kubeconfig"}).providers["box"].check()
+    box = assembled(tmp_path, {"kubeconfig": "kubeconfig", "context": "ci"}).providers["box"]
+    assert (await box.locate())["API server"] == "https://127.0.0.1:1"
+    await box.close()

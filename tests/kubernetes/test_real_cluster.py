@@ -19,6 +19,7 @@ from hostler.providers.kubernetes import api, checks, credentials, provider
 from hostler.providers.kubernetes.config import PodOptions
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
 from tests.kubernetes.stories import Stories
+from tests.providers.moving import is_refused, leave_a_machine, starts
 from tests.providers.support import from_docs, output_of, program
 from tests.services.engines import IMAGE
 from tests.services.kubernetes import Refused
@@ -335,3 +336,15 @@ def test_the_manifests_deploy_hostler_with_the_least_privilege(kube_namespace, t
         (tmp_path / name).write_text(secret)
     config = documents["ConfigMap"]["data"]["hostler.toml"].replace("/etc/hostler-secrets", ".")
     assert parse(tomllib.loads(config), tmp_path).warnings == ()
+
+
+async def test_another_cluster_or_namespace_in_the_kubeconfig_is_refused(kube, tmp_path):
+    user, keys = {"token": kube.namespace.token}, kube.config
+    await leave_a_machine(tmp_path, keys | kube.logging_in(user))
+    await is_refused(tmp_path, keys | kube.unreachable(), 'API server was "https://127.0.0.1')
+    admin = {"token": kube.namespace.cluster.token}
+    prod = kube.namespace.cluster.kubeconfig(tmp_path / "another", admin, "prod")
+    await is_refused(tmp_path, keys | {"kubeconfig": prod}, 'namespace was .* and is now "prod"')
+    by_name = {"server": f"https://localhost:{kube.namespace.cluster.port}"}
+    by_name["tls-server-name"] = "127.0.0.1"
+    await starts(tmp_path, keys | kube.logging_in(admin, **by_name))

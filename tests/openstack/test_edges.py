@@ -190,3 +190,13 @@ def test_keys_that_cannot_work_are_refused_with_no_call(tmp_path, keys, problem)
     with pytest.raises((ValidationError, Misconfigured), match=problem):
         provider = harness.with_keys(**keys)
         provider.validate(harness.request(provider))
+
+
+async def test_the_site_follows_the_clouds_file(proxy):
+    before = await proxy.provider.locate()
+    proxy.file.write_text(CLOUDS.format(url="http://127.0.0.1:1") + "    region_name: west\n")
+    after = await proxy.harness.provider().locate()
+    assert after.items() - before.items() == {
+        ("region", "west"),
+        ("compute endpoint", "http://127.0.0.1:1/v2.1"),
+    }

@@ -381,3 +381,10 @@ async def test_check_names_all_that_the_cloud_lacks(harness, openstack, tmp_path
     assert "refuses the credentials" in found["providers.secret"]
     assert "no compute service in Two" in found["providers.region"]
     assert "not-the-secret" not in done.stdout and done.stderr == ""
+
+
+async def test_the_site_is_the_cloud_its_region_and_the_project_of_the_login(harness):
+    site = await harness.provider().locate()
+    server = await harness.server((await harness.create(harness.provider())).ref)
+    assert site["project"] == server["tenant_id"]
+    assert site["compute endpoint"].startswith("http://127.0.0.1:")

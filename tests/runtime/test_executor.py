@@ -46,6 +46,7 @@ class Rig:
             journal,
             Meters(),
             Leadership(self.election, journal),
+            lambda provider: provider.locate(),
         )
         writer = SimpleNamespace(post=self.answers.append, submit=None)
         self.unreadable = set()

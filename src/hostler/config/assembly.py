@@ -82,6 +82,11 @@ def assemble(config: Config, installation: Installation) -> Setup:
         pools={
             name: _pool_spec(config, name, forges, installation.secret) for name in config.pools
         },
+        name=config.server.name,
+        forge_sites={
+            name: {"kind": forge.kind, "url": forge.url, "scope": forge.scope.lower()}
+            for name, forge in config.forges.items()
+        },
     )
     return Setup(config, spec, forges, providers, {n: config.home_url(n) for n in providers})
 
@@ -183,7 +188,8 @@ def _provider_spec(provider: AnyProvider) -> ProviderSpec:
         can_suspend=traits.can_suspend,
         billing_period=traits.billing_period,
         create_rate=traits.create_rate,
-        site=traits.site,
+        site={"kind": config.kind} | ({"site": traits.site} if traits.site else {}),
+        moved_from=config.moved_from,
     )
 
 

@@ -6,6 +6,7 @@ from math import inf
 from typing import Literal, Protocol
 
 Labels = frozenset[str]
+Site = Mapping[str, str]  # where an adapter looks, such as {"region": "eu-west-1"}; never a secret
 
 # Longer than the stalest busy flag seen in the field (12 min 15 s).
 BLIND_CONFIRMATION = 900.0
@@ -89,7 +90,8 @@ class ProviderSpec:
     billing_period: float = 0.0  # a started period is paid in full
     create_rate: Rate | None = None
     reads_lag: bool = True
-    site: str = ""  # the region or the like where it looks for its machines, if it is stated
+    site: Site = field(default_factory=dict)  # as far as it is known
+    moved_from: str = ""  # a value of its recorded site that it may leave despite its machines
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,3 +151,5 @@ class Spec:
     forges: Mapping[str, ForgeSpec]
     providers: Mapping[str, ProviderSpec]
     pools: Mapping[str, PoolSpec]
+    name: str = ""  # server.name, which a reload does not put into force
+    forge_sites: Mapping[str, Site] = field(default_factory=dict)

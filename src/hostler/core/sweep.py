@@ -47,7 +47,7 @@ def machines(
             f"strangers/{name}",
             f"provider {name} has machines with our name that this state did not make; they are "
             "left alone. If state was lost, remove by hand those that do not halt and go; if they "
-            "are another hostler's, give each its own server.name",
+            "are another hostler's, drain the pools of one, and then give it its own server.name",
         )
     elif state.problems:
         backoff.clear(state, f"strangers/{name}")

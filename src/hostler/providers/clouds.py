@@ -1,6 +1,7 @@
 """What providers of virtual machines share, besides cloud-init."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Annotated, Any, Generic, TypeVar
@@ -44,6 +45,10 @@ def for_pool(config: S, pool: PoolView) -> S:
     """The provider's keys, with the pool's own laid over them."""
     own = {key: getattr(pool.options, key) for key in pool.options.model_fields_set}
     return config.model_copy(update=merged({key: getattr(config, key) for key in own}, own))
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@", "", url, count=1).rstrip("/")
 
 
 class Recent:

@@ -18,6 +18,7 @@ from pydantic import Field
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.spec import Site
 from hostler.errors import Misconfigured, NoCapacity, Unavailable
 from hostler.providers import local_host, local_workspaces
 from hostler.providers.port import (
@@ -79,6 +80,9 @@ class Local(Provider[LocalConfig]):
             ignores=("image", "size"),
         )
 
+    async def locate(self) -> Site:
+        return {"directory": os.path.realpath(self._base)}
+
     async def create(self, request: MachineRequest) -> str:
         await self._call(self._start, self._place(request.id), request.boot_script)
         return request.id
@@ -137,6 +141,7 @@ class Local(Provider[LocalConfig]):
         nearest = next(p for p in (self._root, *self._root.parents) if os.access(p, os.F_OK))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise Misconfigured(f"cannot make machines in {nearest}: set `directory` to another")
+        await self.list()
 
     def _place(self, machine_id: str) -> Path:
         if "/" in machine_id or machine_id in ("", ".", ".."):

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Sighting
-from hostler.core.spec import Rate
+from hostler.core.spec import Rate, Site
 from hostler.errors import Misconfigured
 from hostler.settings import Duration, Settings, Url
 
@@ -28,6 +28,7 @@ class ProviderConfig(Settings):
     url: Url | Literal[False] | None = None
     poll: Duration | None = Field(default=None, gt=0)  # replaces the adapter's list interval
     price: float = Field(default=0.0, ge=0)  # of one machine for an hour
+    moved_from: str = ""  # what a refused move names, to give up the machines at the old place
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,7 @@ class ProviderTraits:
     closes_metadata: bool = False  # it has `close_metadata`
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
     reads_lag: bool = True  # False: once a create has returned, every read shows its machine
-    site: str = ""  # its region or the like, which may not change while it has machines
+    site: str = ""  # the part of its site that its config states; see `Provider.locate`
     ignores: tuple[Literal["image", "size"], ...] = ()  # a pool's keys that mean nothing to it
 
 
@@ -101,6 +102,15 @@ class Provider(ABC, Generic[C]):
     def validate(self, request: MachineRequest) -> None:
         """Raise `Misconfigured` if such a request could never succeed. Does no I/O."""
         return None
+
+    async def locate(self) -> Site:
+        """Where it looks for machines, such as its region and account, in values for people.
+
+        A change is refused while it has machines, unless the new place shows one of them. An
+        empty value is unknown. Where only a secret tells, give its digest as "fingerprint". It is
+        called before every other call, so keep what takes a request.
+        """
+        return {}
 
     @abstractmethod
     async def create(self, request: MachineRequest) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from hostler.config import Setup
@@ -38,7 +38,9 @@ class Executor:
         journal: Journal,
         meters: Meters,
         leadership: Leadership,
+        confirm_site: Callable[[AnyProvider], Awaitable[None]],
     ) -> None:
+        self._confirm_site = confirm_site
         self._leadership = leadership
         self._clock = clock
         self._post = post
@@ -109,6 +111,7 @@ class Executor:
         if isinstance(call, do.ForgeCall):
             return await ask_forge(setup.forges[call.forge], call, began)
         provider = setup.providers[call.provider]
+        await self._confirm_site(provider)
         if not isinstance(call, do.CreateMachine):
             return await ask_provider(provider, call, began)
         machine = call.machine

@@ -1,10 +1,11 @@
 """Looks after the adapters: checks each once, keeps its watch going, and closes it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from hostler.config import Setup
 from hostler.core.events import MachineChanged
@@ -59,6 +60,7 @@ class Keeper:
         self._tending: dict[Adapter, list[asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._open: set[Adapter] = set()
+        self._ever_kept: WeakSet[Adapter] = WeakSet()
         self._served: set[str] = set()  # the forges that the config names
         self.leaving = False  # they are served no more once hostler stops
 
@@ -70,6 +72,7 @@ class Keeper:
         for adapter in wanted:
             if adapter not in self._tending:
                 self._open.add(adapter)
+                self._ever_kept.add(adapter)
                 duties = self._check(adapter), self._watch(adapter)
                 self._tending[adapter] = [self._spawn(duty) for duty in duties]
 
@@ -78,6 +81,12 @@ class Keeper:
         if self.leaving:
             self._served.clear()
         await asyncio.gather(*map(self._close, list(self._open)))
+
+    async def close_unused(self, asked: Iterable[Adapter]) -> None:
+        """Those that were only asked about a config, which never came into force."""
+        for adapter in asked:
+            if adapter not in self._ever_kept:
+                await self._attempt(adapter, "close", adapter.close, CLOSE_TIMEOUT)
 
     def _spawn(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(duty)

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from hostler.adapters import Installation
 from hostler.config import Config, assemble
+from hostler.core import sites
 from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
@@ -23,6 +24,7 @@ from hostler.runtime.guests import Guests
 from hostler.runtime.journal import Journal, describe
 from hostler.runtime.keeper import Keeper, reusing
 from hostler.runtime.leadership import Leadership
+from hostler.runtime.locator import Locator
 from hostler.runtime.meters import Meters
 from hostler.runtime.notes import StoredNotes
 from hostler.runtime.scrub import Scrubber
@@ -91,6 +93,8 @@ class Runtime:
         self.hub = self._guests.hub
         self.evidence = self._guests.evidence
         self.certificate = self._guests.certificate
+        self._reloading = asyncio.Lock()
+        self._locator = Locator(self.core, lambda: self.setup, self.submit, self._reloading)
         self._executor = Executor(
             self.clock,
             self.post,
@@ -98,9 +102,9 @@ class Runtime:
             self.journal,
             self.meters,
             self.leadership,
+            self._locator.confirm,
         )
         self._keeper = Keeper(self._writer, self._executor, self.journal, self._unreadable)
-        self._reloading = asyncio.Lock()
         self.broken = asyncio.Event()  # by a bug or a successor; leaving `running` raises that
 
     @classmethod
@@ -121,6 +125,10 @@ class Runtime:
             runtime = cls(config, store, thread, records, stopped_at, skew)
             del records  # or they would outlive the core's use of them
             stack.callback(runtime._writer.close)
+            stack.push_async_callback(
+                runtime._keeper.close_unused, runtime.setup.providers.values()
+            )
+            sites.check(runtime.core.state, await runtime._locator.located(runtime.setup))
             yield runtime
 
     @asynccontextmanager
@@ -190,7 +198,10 @@ class Runtime:
                 self.setup = setup
                 self._keeper.keep(setup)
 
-            await self._writer.submit(Reconfigured(setup.spec), switch)
+            try:
+                await self._writer.submit(Reconfigured(await self._locator.located(setup)), switch)
+            finally:
+                await self._keeper.close_unused(setup.providers.values())
         self._warn(config)
 
     async def _write_while_leading(self) -> None:

@@ -182,6 +182,13 @@ class ProviderConformance:
         made = await asyncio.to_thread(harness.provider)
         assert not await made.list()
 
+    async def test_its_site_is_text_and_outlasts_a_restart(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        site = await provider.locate()
+        assert all(isinstance(text, str) for pair in site.items() for text in pair)
+        assert await (await harness.restart(provider)).locate() == site
+
     async def test_a_machine_is_listed_from_its_create_to_its_delete(
         self, harness: Harness, provider: AnyProvider
     ) -> None:

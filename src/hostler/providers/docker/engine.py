@@ -30,6 +30,7 @@ OUT_OF_ROOM = re.compile(
     r"|no available (ipv4 |ip )?address|no ip addresses available|exchange full"
     r"|address pool|free subnet"
 )
+MISSING = re.compile(r"no such (?!host|file)|(?<!service )not known")
 RATE_LIMITED = re.compile(r"toomanyrequests|too many requests|rate limit")
 MENDABLE = re.compile(
     r"not found|no such (image|file|network)|not known|unknown|invalid|denied|unauthorized"
@@ -56,6 +57,7 @@ class Abilities:
     logs_to_json: bool = False
     root: str = ""  # where it keeps containers, on its own host
     in_containerd: bool = False  # but for their files, which the system's containerd keeps
+    identity: str = ""  # the same by whatever address it is reached
 
 
 def usual_sockets(env: Mapping[str, str]) -> list[Path]:
@@ -133,7 +135,10 @@ class Engine:
                     held = host.get("cgroupControllers") or ()
                     info |= {name: controller in held for name, controller in _LIMITS.values()}
                 storage = {info["Driver"], *(value for _, value in info.get("DriverStatus") or ())}
+                # Podman makes up a new ID for each answer.
+                identity = f"{info['Name']}:{info['DockerRootDir']}" if podman else info["ID"]
                 self._abilities = Abilities(
+                    identity=identity,
                     memory=info["MemTotal"],
                     cpus=info["NCPU"],
                     lacks=tuple(key for key, (name, _) in _LIMITS.items() if not info.get(name)),
@@ -202,7 +207,7 @@ def unless_missing() -> Iterator[None]:
         yield
     except DockerError as error:
         # A 404 from something else, such as a proxy, proves nothing.
-        if error.status != 404 or not re.search("no such|not known", error.message.lower()):
+        if error.status != 404 or not MISSING.search(error.message.lower()):
             raise
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Shortage, Sighting
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.guest.outfit import SHARED_ENGINE
 from hostler.providers.docker import container, images, leftovers, networks
@@ -74,6 +75,9 @@ class Docker(Provider[DockerConfig]):
             )
         if not images.NAME.fullmatch(image):
             raise Misconfigured(f"{image!r} is not the name of an image")
+
+    async def locate(self) -> Site:
+        return {"engine": (await self._engine.abilities()).identity}
 
     async def create(self, request: MachineRequest) -> str:
         self.validate(request)

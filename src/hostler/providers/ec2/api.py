@@ -61,6 +61,11 @@ class Api:
                 return items
             parameters["NextToken"] = page["NextToken"]
 
+    @property
+    def region(self) -> str:
+        """As the SDK has resolved it. Empty until a call has been made."""
+        return str(self._clients["ec2"].meta.region_name) if "ec2" in self._clients else ""
+
     def close(self) -> None:
         threads, self._threads = self._threads, None
         if threads:

@@ -7,11 +7,12 @@ from contextlib import suppress
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Sighting
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers import access, cloud_init
 from hostler.providers.checking import check_each
 from hostler.providers.clouds import Lookups, Recent, for_pool, sizes
-from hostler.providers.ec2 import faults, instances, launch, metadata
+from hostler.providers.ec2 import faults, instances, launch, metadata, site
 from hostler.providers.ec2.api import CONCURRENCY, Api, Json, tag_list
 from hostler.providers.ec2.config import (
     HOP_LIMIT,
@@ -42,6 +43,7 @@ class Ec2(Provider[Ec2Config]):
         self._api = Api(config)
         self._instances = Instances(self._api, self._marks)
         self._plans = Lookups(self._prepare)
+        self._site = Lookups(lambda _: site.look_up(self._api))
         self._uses_spot = any(self._options(pool).market != "on-demand" for pool in pools)
         self._without_spot = Recent(SPOT_PAUSE)  # pools
         self._launched = Recent(HORIZON)  # instances that parts of EC2 may not know yet
@@ -77,6 +79,9 @@ class Ec2(Provider[Ec2Config]):
         if len({"Name", *options.tags, *self._tags(request)}) > launch.MAX_TAGS:
             raise Misconfigured(f"EC2 allows {launch.MAX_TAGS} tags, and hostler needs 5 of them")
         launch.user_data(request, options)
+
+    async def locate(self) -> Site:
+        return await self._site.get("")
 
     async def create(self, request: MachineRequest) -> str:
         plan = await self._plans.get(request.pool)
@@ -166,6 +171,7 @@ class Ec2(Provider[Ec2Config]):
 
     async def close(self) -> None:
         await self._plans.close()
+        await self._site.close()
         await self._instances.close()
         self._api.close()
 

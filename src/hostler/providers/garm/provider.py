@@ -11,6 +11,8 @@ from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sites import FINGERPRINT
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.providers import access
 from hostler.providers.clouds import Recent
@@ -59,6 +61,18 @@ class Garm(Provider[GarmConfig]):
             raise Misconfigured(
                 f"the boot script takes {size} bytes when packed, and {MAX_PACKED_SCRIPT} fit"
             )
+
+    async def locate(self) -> Site:
+        """Only the executable understands its config file, which it reads anew for each call."""
+        try:
+            settings = await asyncio.to_thread(self.config.config_file.read_bytes)
+        except OSError as error:
+            path = self.config.config_file
+            raise Misconfigured(f"cannot read the config_file {path}: {error.strerror}") from None
+        prefixes = self.config.environment_variables
+        passed = sorted(pair for pair in os.environ.items() if pair[0].startswith(prefixes))
+        rest = repr((self.config.executable, passed)).encode()
+        return {FINGERPRINT: self.installation.fingerprint(settings + rest)}
 
     async def create(self, request: MachineRequest) -> str:
         bootstrap = self._bootstrap(request)
@@ -110,8 +124,7 @@ class Garm(Provider[GarmConfig]):
         return None
 
     async def check(self) -> None:
-        if not os.access(self.config.config_file, os.R_OK):
-            raise Misconfigured(f"cannot read the config_file {self.config.config_file}")
+        await self.locate()
         if not await self.list():  # which is also how the GCP executable answers a refusal
             with suppress(Unclear):
                 await self._program.ask("GetInstance", f"{self.installation.prefix}-check")

@@ -7,7 +7,8 @@ from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
-from hostler.core.spec import Rate
+from hostler.core.sites import FINGERPRINT
+from hostler.core.spec import Rate, Site
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
@@ -52,6 +53,11 @@ class Hetzner(Provider[HetznerConfig]):
 
     def validate(self, request: MachineRequest) -> None:
         _user_data(request, self._complete_options(request.pool))
+
+    async def locate(self) -> Site:
+        # The API does not name a token's project.
+        login = f"{self.config.endpoint} {self.config.token.get_secret_value()}"
+        return {FINGERPRINT: self.installation.fingerprint(login.encode())}
 
     async def create(self, request: MachineRequest) -> str:
         self._api.spare_the_reserve()

@@ -12,6 +12,7 @@ from typing import Any
 import httpx2
 from lightkube import ConfigError
 
+from hostler.core.spec import Site
 from hostler.errors import (
     AdapterError,
     Misconfigured,
@@ -52,6 +53,10 @@ class Api:
     @property
     def namespace(self) -> str:
         return self._connected().namespace
+
+    @property
+    def site(self) -> Site:
+        return self._connected().site
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -131,7 +136,7 @@ class Api:
         body: Json | None = None,
         silence: float = TIMEOUT,
     ) -> AsyncIterator[httpx2.Response]:
-        client, namespace, server_name = self._connected()
+        client, namespace, server_name, _ = self._connected()
         if not path.startswith("/"):
             path = f"/api/v1/namespaces/{namespace}/{path}"
         write = method != "GET"

@@ -1,5 +1,7 @@
 """Finding the cluster and logging in, which lightkube does."""
 
+import hashlib
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -10,7 +12,10 @@ from lightkube.config.client_adapter import ConnectionParams
 from lightkube.config.kubeconfig import SERVICE_ACCOUNT, SingleConfig
 from lightkube.config.models import Cluster, Context, User
 
+from hostler.core.sites import FINGERPRINT
+from hostler.core.spec import Site
 from hostler.errors import Misconfigured
+from hostler.providers.clouds import without_login
 from hostler.providers.kubernetes.config import KubernetesConfig
 from hostler.providers.kubernetes.template import Json, read_yaml
 
@@ -22,6 +27,7 @@ class Connection(NamedTuple):
     client: httpx2.AsyncClient
     namespace: str
     server_name: str | None  # that its certificate is for, if it is not the URL's
+    site: Site
 
 
 def connect(config: KubernetesConfig, timeout: float) -> Connection:
@@ -38,7 +44,9 @@ def connect(config: KubernetesConfig, timeout: float) -> Connection:
         # The caller bounds its calls, and the client's own bound of 100 would time them out.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=config.concurrency)
         client = httpx2.AsyncClient(**parameters.httpx_params(chosen), limits=limits)
-        return Connection(client, namespace, cluster.get("tls-server-name"))
+        site = {"API server": without_login(chosen.cluster.server), "namespace": namespace}
+        site[FINGERPRINT] = _authority(chosen)
+        return Connection(client, namespace, cluster.get("tls-server-name"), site)
     except (ConfigError, ValueError, ImportError, httpx2.InvalidURL) as error:
         raise Misconfigured(f"{config.kubeconfig or 'the service account'}: {error}") from None
     except OSError as error:
@@ -46,6 +54,17 @@ def connect(config: KubernetesConfig, timeout: float) -> Connection:
             f"{config.kubeconfig or 'the service account'}: cannot load a certificate or key"
             f" that it names: {error.strerror or error}"
         ) from None
+
+
+def _authority(chosen: SingleConfig) -> str:
+    """A digest of its CA, since clusters share addresses: in a pod, or through a tunnel."""
+    data, file = (
+        (chosen.cluster.certificate_auth_data or "").encode(),
+        chosen.cluster.certificate_auth,
+    )
+    if file and not data and not chosen.cluster.insecure:
+        data = Path(chosen.abs_file(file)).read_bytes()
+    return hashlib.sha256(data).hexdigest()[:12] if data else ""
 
 
 def _from_our_pod() -> SingleConfig:
@@ -63,6 +82,11 @@ def _from_our_pod() -> SingleConfig:
 def _from_file(config: KubernetesConfig) -> tuple[SingleConfig, Json]:
     assert config.kubeconfig
     document = read_yaml(config.kubeconfig, MAX_KUBECONFIG_BYTES)
+    names = [str(entry.get("name")) for entry in _entries(document, "context")]
+    if not config.context and len(names) > 1:  # kubectl switches the current one
+        raise ValueError(
+            f"has several contexts; set the provider's `context` to one of: {', '.join(names)}"
+        )
     if not (name := config.context or document.get("current-context")):
         raise ValueError("has no current-context; set the provider's `context`")
     context = _entry(document, "context", name)
@@ -83,9 +107,13 @@ def _from_file(config: KubernetesConfig) -> tuple[SingleConfig, Json]:
     return SingleConfig(name, *parts, config.kubeconfig), cluster
 
 
-def _entry(document: Json, kind: str, name: Any) -> Json:
+def _entries(document: Json, kind: str) -> list[Json]:
     listed = document.get(f"{kind}s")
-    entries = [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
+    return [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
+
+
+def _entry(document: Json, kind: str, name: Any) -> Json:
+    entries = _entries(document, kind)
     for entry in entries:
         if entry.get("name") == name and isinstance(entry.get(kind), dict):
             return {key: value for key, value in entry[kind].items() if value not in (None, "")}

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, OutcomeUnknown, Unavailable
 from hostler.providers.kubernetes import checks, manifests, status
 from hostler.providers.kubernetes.api import Api, Exists, Expired, Missing
@@ -50,6 +51,9 @@ class Kubernetes(Provider[KubernetesConfig]):
     def validate(self, request: MachineRequest) -> None:
         self._pod(request.id, request.pool)
         manifests.secret_files(request.boot_script, self._pool(request.pool))
+
+    async def locate(self) -> Site:
+        return self._api.site
 
     async def create(self, request: MachineRequest) -> str:
         wanted = self._pod(request.id, request.pool)

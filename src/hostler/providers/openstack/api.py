@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from keystoneauth1.exceptions import ClientException
 from urllib3.exceptions import ConnectTimeoutError, NewConnectionError
 
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.config import OpenStackConfig
@@ -102,6 +103,10 @@ class Api:
             return str(self._login.prepare(NEUTRON.type)[0].get_project_id())
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, ask)
+
+    async def site(self) -> Site:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._login.site, NOVA.type)
 
     async def pages(self, service: Service, path: str, key: str, **query: Any) -> list[Json]:
         """Every item once, or an error."""

@@ -12,7 +12,9 @@ from keystoneauth1.session import TCPKeepAliveAdapter
 from openstack.config import OpenStackConfig as Loader
 from openstack.exceptions import SDKException
 
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.providers.clouds import without_login
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.config import OpenStackConfig
 
@@ -49,6 +51,19 @@ class Login:
             self._failure = time.monotonic() + lasts, failure
             self._region = None  # so that a mended clouds.yaml is read
             raise failure
+
+    def site(self, service: str) -> Site:
+        session, url, _ = self.prepare(service)
+        region = self._region  # another thread's failure may clear it
+        try:
+            project = session.get_project_id()
+        except exceptions.ClientException as error:
+            raise _login_failure(error) from None
+        return {
+            f"{service} endpoint": without_login(url),
+            "region": (region and region.get_region_name(service)) or "",
+            "project": project or "",
+        }
 
     def close(self) -> None:
         if region := self._region:

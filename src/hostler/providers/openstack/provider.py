@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
@@ -55,6 +56,9 @@ class OpenStack(Provider[OpenStackConfig]):
 
     def validate(self, request: MachineRequest) -> None:
         self._blueprint(request.pool).user_data(request)
+
+    async def locate(self) -> Site:
+        return await self._api.site()
 
     async def create(self, request: MachineRequest) -> str:
         self._creating.add(request.id)
