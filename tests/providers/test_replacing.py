@@ -53,7 +53,7 @@ def test_a_provider_cannot_be_moved_away_from_its_machines(tmp_path, box, key):
         made = Machine("m", "small", "box", MachineState.CREATING, 0, "", 0, **machine)
         return [*state.memos.values(), made]
 
-    with pytest.raises(ConfigError, match=r'providers\.box: .* machines in "north-1"'):
+    with pytest.raises(ConfigError, match=r'providers\.box: its site was "north-1" and is now'):
         restore(spec("south-1"), "hostler-abc123", 0, stored(landed_at=0), None)
     for site, records in (("north-1", stored(landed_at=0)), ("south-1", stored())):
         assert restore(spec(site), "hostler-abc123", 0, records, None).machines
