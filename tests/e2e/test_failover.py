@@ -13,6 +13,7 @@ from hostler.store.election import LIFE, RENEW_EVERY
 from tests.e2e.harness import processes_in
 from tests.e2e.project import Project
 from tests.server.ports import PrivateCa
+from tests.services.pgbouncer import running_pgbouncer
 from tests.services.postgres import running_postgres
 from tests.support import kernel_refuses, until
 
@@ -22,7 +23,7 @@ JOBS, CAP = 6, 3
 
 
 @asynccontextmanager
-async def two_replicas(project, state):
+async def two_replicas(project, state, jobs=JOBS):
     """Guests and webhooks come in at the second, which follows. Both share a provider's host."""
     shared = {"state": state, "state_key": "ab" * 32, "name": f"t{project.label[-6:]}"}
     box = {"directory": project.directory / "machines"}
@@ -38,10 +39,10 @@ async def two_replicas(project, state):
         second.spawn()
         await second.until(lambda: second.logged("replica.following"))
         await project.hook(f"{second.url}/hooks/main")
-        await project.push(JOBS, held=True)
+        await project.push(jobs, held=True)
         await project.running(second, CAP - 1)
         yield first, second
-        await project.passed(second, JOBS)
+        await project.passed(second, jobs)
         assert project.peak <= CAP
         assert processes_in(project.directory / "machines") == []
         assert first.logged(level="error") == []
@@ -107,6 +108,36 @@ async def database_restarted(project, _):
             await first.until(lambda: health(second, 200))
 
 
+async def pooled_with_two_crashes_and_a_kill(project, _):
+    with running_postgres() as postgres, running_pgbouncer(postgres) as pooler:
+        async with two_replicas(project, pooler.url(), jobs=12) as replicas:
+            first, second = replicas
+
+            async def leader():
+                if await health(second, 200):
+                    leads = [await each.metric("hostler_leader") for each in replicas]
+                    return leads.count(1) == 1 and replicas[leads.index(1)]
+
+            for _ in range(2):
+                postgres.stop()
+                await first.until(lambda: health(second, 503))
+                await asyncio.to_thread(postgres.start)
+                leading = await second.until(leader, "a leader")
+            follows = len(leading.logged("replica.following"))
+            await leading.kill()
+            starts = len(leading.logged("started"))
+            leading.spawn()
+            await leading.until(
+                lambda: (
+                    leading.logged("replica.following")[follows:]
+                    or leading.logged("started")[starts:]
+                )
+            )
+            await second.until(leader, "a leader")
+            project.let_go()
+        assert "prepared statement" not in first.log_text + second.log_text
+
+
 async def health(hostler, wanted):
     async with hostler.http.get("/healthz") as reply:
         return reply.status == wanted
@@ -114,7 +145,13 @@ async def health(hostler, wanted):
 
 @pytest.mark.parametrize(
     "story",
-    [killed, frozen_and_thawed, stopped_after_an_overlap_with_a_refused_config, database_restarted],
+    [
+        killed,
+        frozen_and_thawed,
+        stopped_after_an_overlap_with_a_refused_config,
+        database_restarted,
+        pooled_with_two_crashes_and_a_kill,
+    ],
 )
 async def test_every_job_of_a_burst_runs_once_and_nothing_leaks(story, gitea, postgres, tmp_path):
     await story(Project(gitea, tmp_path), postgres)

@@ -26,6 +26,8 @@ def program(name):
 
 
 class Postgres:
+    password = PASSWORD
+
     def __init__(self, directory):
         self.directory, self.port = directory, free_port()
         self.process = None

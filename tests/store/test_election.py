@@ -184,13 +184,13 @@ def test_a_connection_that_broke_unknown_to_the_server_does_not_hold_up_the_next
             with Path(os.devnull).open() as nothing:
                 os.dup2(nothing.fileno(), cursor.connection.fileno())
 
-    event.listen(database._single, "before_cursor_execute", cut)
-    database._lines.pop("writer").invalidate()
+    store.commit(batch(0.5))
+    event.listen(database._lines["writer"], "before_cursor_execute", cut)
     with pytest.raises(StateUnavailable):
         store.commit(batch(1.0, machine()))
     retry = threading.Thread(target=store.commit, args=[batch(1.0, machine())])
     retry.start()
-    retry.join(30)
+    retry.join(20)
     held_up = retry.is_alive()
     os.close(kept[0])
     assert not held_up and len(store.load()[0]) == 1
@@ -206,7 +206,9 @@ def test_one_that_freezes_while_it_takes_the_lock_does_not_end_elections(url):
     with closing(Election(url, KEY)) as first, closing(Election(url, KEY)) as second:
         first.join()
         second.join()
-        event.listen(first.database._single, "commit", lambda _: (frozen.set(), thawed.wait()))
+        event.listen(
+            first.database._engines["lock"], "commit", lambda _: (frozen.set(), thawed.wait())
+        )
         (standing := threading.Thread(target=stand, args=[first])).start()
         try:
             frozen.wait()

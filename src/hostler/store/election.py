@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
 
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, func, select
 
 from hostler.errors import Deposed, StateError
 from hostler.store import schema
@@ -95,7 +95,8 @@ class Election:
             if not seen.free:
                 return holder
             self.database.version(connection)
-            self._disconnect(connection, holder.client)
+            if holder.client:  # a frozen leader's open transaction would hold its rows against us
+                self.database.end_transactions(connection, holder.client)
             taking = (
                 _row.update()
                 .where(free)
@@ -116,15 +117,6 @@ class Election:
         self._renewing = threading.Thread(target=self._keep, name="hostler-lock", daemon=True)
         self._renewing.start()
         return None
-
-    def _disconnect(self, connection: Connection, client: str) -> None:
-        """A frozen leader's open transaction would hold its rows against us."""
-        ending = text(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE xact_start IS NOT NULL "
-            "AND application_name = :client AND usename = session_user AND pid <> pg_backend_pid()"
-        )
-        if client:
-            connection.execute(ending, {"client": client})
 
     def win(self) -> None:
         """Join, and wait out a lock that nobody renews. Refuses to wait for a live holder."""

@@ -1,4 +1,8 @@
-"""All that is particular to PostgreSQL but the election: connecting, and what its errors mean."""
+"""All that is particular to PostgreSQL but the election: connecting, and what its errors mean.
+
+Nothing here outlasts a transaction in the server's session: no prepared statement, setting, lock
+or process id. A pooler may give each transaction another session.
+"""
 
 import os
 import re
@@ -9,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, Self
 from weakref import WeakSet
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine, func, inspect, select, text
+from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from hostler.errors import StateError, StateUnavailable
@@ -27,11 +31,17 @@ _DEFAULTS = {
     "tcp_user_timeout": 5000,
     "target_session_attrs": "read-write",
 }
-# The driver gives no code for a refusal at login.
-_LASTING = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf")
+# The driver gives no code for a refusal at login. The second line has pgbouncer's words.
+_LASTING = re.compile(
+    r"authentication failed|no password supplied|does not exist|pg_hba\.conf"
+    r"|no such (database|user)|login rejected|unsupported startup parameter"
+)
+_STATEMENT_POOLING = "statement pooling mode"
+# A pooler passes the name on with each transaction, and may add the client's address to it.
 _ENDING = text(
-    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = :pid "
-    "AND application_name = :client AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE xact_start IS NOT NULL "
+    "AND starts_with(application_name, :name) AND usename = session_user "
+    "AND pid <> pg_backend_pid()"
 )
 LONGEST_SETUP_PAUSE = 30.0
 
@@ -54,28 +64,32 @@ class Postgres(Database):
                 f'{self.name}: the URL has an unknown parameter, or a "%" not written as %25'
             ) from None
         self._driver = psycopg
-        # Every connection carries it, so that a successor can end those of a frozen leader.
+        # Every connection's name starts with it, so that a successor can end a frozen leader's.
         self.client = f"hostler-{secrets.token_hex(8)}"
         self._verification = postgres_tls.verification(given)
         self._options: dict[str, Any] = {
             **_DEFAULTS,
             **self._verification,
             **given,
-            "application_name": self.client,
             "client_encoding": "UTF8",
+            "prepare_threshold": None,
         }
         self._open: WeakSet[psycopg.Connection[Any]] = WeakSet()
-        self._reader = self._engine(isolation_level="REPEATABLE READ", pool_pre_ping=True)
-        self._single = self._engine(isolation_level="READ COMMITTED", poolclass=NullPool)
+        self._reader = self._engine("reader", isolation_level="REPEATABLE READ", pool_pre_ping=True)
+        self._engines = {
+            line: self._engine(line, isolation_level="READ COMMITTED", poolclass=NullPool)
+            for line in ("writer", "lock")
+        }
         self._lines: dict[str, Connection] = {}
-        self._backends: dict[str, int | None] = {}  # the server's process for each line
         self._closed = False
 
-    def _engine(self, **settings: Any) -> Engine:
+    def _engine(self, line: str, **settings: Any) -> Engine:
+        options = self._options | {"application_name": f"{self.client}-{line}"}
+
         def connect() -> Any:
             if self._closed:
                 raise StateUnavailable(f"{self.name} is closed")
-            made = self._driver.connect(**self._options)
+            made = self._driver.connect(**options)
             self._open.add(made)
             return made
 
@@ -95,6 +109,8 @@ class Postgres(Database):
             passing &= not _LASTING.search(message)
             if self._verification and postgres_tls.UNVERIFIED.search(message):
                 passing, message = False, f"{message}; {postgres_tls.REMEDY}"
+            if _STATEMENT_POOLING in message:
+                passing, message = False, f"{message}; set pool_mode = transaction in pgbouncer"
             kind = StateUnavailable if passing else StateError
             raise kind(f"cannot {doing} {self.name}: {message}") from None
 
@@ -102,24 +118,22 @@ class Postgres(Database):
     def writing(self, doing: str, line: str = "writer") -> Iterator[Connection]:
         """Each line is a connection, for one thread at a time. After a failure it is made anew."""
         with self.failures(doing):
-            if (connection := self._lines.get(line)) is None:
-                connection = self._lines[line] = self._single.connect()
+            if new := line not in self._lines:
+                self._lines[line] = self._engines[line].connect()
+            connection = self._lines[line]
             try:
                 with connection.begin():
-                    if not connection.info:
-                        self._end_predecessor(connection, line)
+                    if new:  # the server may not know that the last one broke, and keep its locks
+                        self.end_transactions(connection, f"{self.client}-{line}")
                     yield connection
             except SQLAlchemyError:
                 self._lines.pop(line, None)
                 connection.invalidate()
                 raise
 
-    def _end_predecessor(self, connection: Connection, line: str) -> None:
-        """The server may not know that the line's last connection broke, and keep its locks."""
-        if last := self._backends.get(line):
-            connection.execute(_ENDING, {"pid": last, "client": self.client})
-        pid = connection.scalar(select(func.pg_backend_pid()))
-        self._backends[line] = connection.info["pid"] = pid
+    def end_transactions(self, connection: Connection, name: str) -> None:
+        """End the other open ones, of every connection whose name starts so."""
+        connection.execute(_ENDING, {"name": name})
 
     def limit_pauses(self, connection: Connection, seconds: float) -> None:
         """Have the server end this transaction if we freeze in it, since others wait for it."""
