@@ -1,3 +1,14 @@
-from hostler.cli import main
+"""Where the command starts. It holds signals first, since the imports take most of a second."""
 
-main(prog_name="hostler")
+from hostler import signals
+
+
+def main() -> None:
+    signals.hold()
+    from hostler import cli
+
+    cli.main(prog_name="hostler")
+
+
+if __name__ == "__main__":
+    main()

@@ -109,7 +109,7 @@ async def systemd(host):
         await until(lambda: gitea.jobs(f"repo:{repo}", "in_progress"), "the job", every=1)
         as_root("systemctl reload hostler")
         await logged("config.reloaded")
-        as_root("systemctl restart hostler")
+        as_root("systemctl restart hostler; systemctl reload hostler")
         await logged("with 1 machine")
         as_root(f"kill -9 {unit('MainPID')}")
         await logged("with 1 machine", 2)

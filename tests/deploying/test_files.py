@@ -20,7 +20,7 @@ DEPLOY = ROOT / "deploy"
 def test_systemd_accepts_the_unit_and_rates_it_as_little_exposed(tmp_path):
     need(shutil.which("systemd-analyze"), "systemd-analyze")
     text = (DEPLOY / "systemd/hostler.service").read_text()
-    assert_usable(re.search(r"ExecStart=\S+ (.*)", text)[1].split())
+    assert_usable(re.search(r"ExecStart=.*/bin/hostler (.*)", text)[1].split())
     unit = tmp_path / "hostler.service"
     unit.write_text(text.replace("/opt/hostler/bin", str(Path(sys.executable).parent)))
     for check in (["verify"], ["security", "--offline=true", "--threshold=25"]):

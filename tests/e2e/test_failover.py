@@ -114,9 +114,10 @@ async def pooled_with_two_crashes_and_a_kill(project, _):
             first, second = replicas
 
             async def leader():
-                if await health(second, 200):
-                    leads = [await each.metric("hostler_leader") for each in replicas]
-                    return leads.count(1) == 1 and replicas[leads.index(1)]
+                if not await health(second, 200):
+                    return None
+                leads = [await each.metric("hostler_leader") for each in replicas]
+                return leads.count(1) == 1 and replicas[leads.index(1)]
 
             for _ in range(2):
                 postgres.stop()

@@ -67,7 +67,7 @@ def test_it_finds_the_way_home_from_a_bridge(tmp_path):
 )
 def test_bad_usage_exits_2(flags, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hostler.cli.run.log_to", lambda *_, **__: None)
+    monkeypatch.setattr("hostler.cli.run.log_to_stderr", lambda *_, **__: None)
     result = CliRunner().invoke(main, ["run", *flags.split()], catch_exceptions=False)
     assert result.exit_code == 2
     assert message in result.stderr

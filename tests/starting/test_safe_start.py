@@ -22,7 +22,7 @@ def hostler(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Http, "_send", send)
-    monkeypatch.setattr("hostler.cli.run.log_to", lambda *_, **__: None)
+    monkeypatch.setattr("hostler.cli.run.log_to_stderr", lambda *_, **__: None)
     return lambda words: CliRunner().invoke(main, words.split(), catch_exceptions=False)
 
 

@@ -5,6 +5,7 @@ import importlib
 import click
 from click.shell_completion import CompletionItem
 
+from hostler import signals
 from hostler.errors import ConfigError, HostlerError
 
 # Each name is a module of this package that defines `command`.
@@ -44,6 +45,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        signals.release(to_server=cmd_name == "run")
         command: click.Command = importlib.import_module(f"hostler.cli.{cmd_name}").command
         return command
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import resource
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,16 +14,18 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from hostler import signals
 from hostler.cli.answers import answer_options, answers_of
 from hostler.cli.asking import server_note
 from hostler.cli.options import DEFAULT_CONFIG, config_option, json_option
 from hostler.cli.saving import save
+from hostler.cli.signalling import signals_to
 from hostler.cli.terminal import to_its_end
 from hostler.config import Config, load
 from hostler.errors import ConfigError, HostlerError
 from hostler.runtime.garbage import short_pauses
 from hostler.runtime.journal import Journal, describe
-from hostler.runtime.output import log_to
+from hostler.runtime.output import drain_log, log_to_stderr
 from hostler.runtime.scrub import Scrubber
 from hostler.runtime.service import Runtime
 from hostler.server.access import api_token
@@ -36,7 +37,7 @@ from hostler.starting.draft import Draft
 from hostler.starting.survey import find_forge, place_state, prove
 from hostler.store.locations import is_postgres
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+LONGEST_STOP = 60.0  # more than all the time-outs of an orderly one
 FLAGS = "the flags"  # as messages name the config that they stand for
 WARNING = "warning: "
 
@@ -56,13 +57,13 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
     SIGHUP reloads the config.
     """
     scrub = Scrubber(())
-    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    log_to(sys.stderr, scrub, as_json=as_json, colour=colour)
+    log_to_stderr(scrub, as_json=as_json)
     read = partial(load, config_path)
     if any(flags.values()):
         _check_usage(ctx, config_path, flags)
         draft = _without_file(answers_of(flags), Journal(scrub))
         read = partial(draft.config, Path.cwd(), FLAGS)
+    signals.take_hangup()  # one that has come by now is answered by this read
     config = read()
     scrub.learn(config.secrets())
     _allow_many_connections()
@@ -99,7 +100,7 @@ def _without_file(answers: Answers, journal: Journal) -> Draft:
             say(f"the state is in {state}")
         return draft
 
-    return to_its_end(survey())
+    return to_its_end(survey(), signals.STOPS)
 
 
 class _Process:
@@ -115,19 +116,23 @@ class _Process:
         self._runtime: Runtime | None = None  # while it leads
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, self._hangup.set)
-        for number in STOP_SIGNALS:
-            loop.add_signal_handler(number, self._stop.set)
         reloading = asyncio.create_task(self._reload())
         try:
-            async with short_pauses():
-                await take_part(
-                    lambda: self._config, self._fall_back, self._lead, self._stop, self._journal
-                )
+            with signals_to(self._hangup, self._stop, LONGEST_STOP, self._cut_short):
+                async with short_pauses():
+                    await take_part(
+                        lambda: self._config, self._fall_back, self._lead, self._stop, self._journal
+                    )
         finally:
             reloading.cancel()
         self._journal.say("stopped", "stopped; machines are left as they are")
+
+    def _cut_short(self) -> None:
+        """As a kill would, which loses nothing."""
+        message = f"still not stopped after {LONGEST_STOP:g}s, so it exits now"
+        self._journal.warn("stop.cut_short", message)
+        drain_log()
+        os._exit(1)
 
     def _fall_back(self, error: ConfigError) -> None:
         if not self._earlier:

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import threading
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -54,7 +54,7 @@ def writer(descriptor: int) -> Sink:
     return write
 
 
-def until_signalled(work: Coroutine[Any, Any, int]) -> int:
+def until_signalled(work: Coroutine[Any, Any, int], stops: Sequence[int] = STOP_SIGNALS) -> int:
     """The work's exit code, or 128 + N once signal N has cancelled it and it has cleaned up."""
 
     async def main() -> int:
@@ -66,7 +66,7 @@ def until_signalled(work: Coroutine[Any, Any, int]) -> int:
                 task.cancel()
             caught.append(number)
 
-        for number in STOP_SIGNALS:
+        for number in stops:
             loop.add_signal_handler(number, stop, number)
         try:
             return await task
@@ -75,10 +75,15 @@ def until_signalled(work: Coroutine[Any, Any, int]) -> int:
         except BrokenPipeError:
             return 128 + signal.SIGPIPE
 
-    return asyncio.run(main())
+    handlers = {number: signal.getsignal(number) for number in stops}
+    try:
+        return asyncio.run(main())
+    finally:
+        for number, handler in handlers.items():  # the loop leaves the defaults
+            signal.signal(number, handler)
 
 
-def to_its_end(work: Coroutine[Any, Any, T]) -> T:
+def to_its_end(work: Coroutine[Any, Any, T], stops: Sequence[int] = STOP_SIGNALS) -> T:
     """The work's result. After a signal the process exits, once the work has cleaned up."""
     results: list[T] = []
 
@@ -86,6 +91,6 @@ def to_its_end(work: Coroutine[Any, Any, T]) -> T:
         results.append(await work)
         return 0
 
-    if code := until_signalled(keep()):
+    if code := until_signalled(keep(), stops):
         raise SystemExit(code)
     return results[0]

@@ -1,6 +1,10 @@
 """Log output for the `hostler` command. A program that embeds hostler sets up its own."""
 
+import atexit
+import io
 import logging
+import os
+import sys
 from collections.abc import Callable
 from typing import TextIO
 
@@ -8,6 +12,7 @@ import structlog
 from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, WrappedLogger
 
+from hostler.runtime.log_buffer import LogBuffer
 from hostler.runtime.scrub import Scrubber
 from hostler.text import printable
 
@@ -15,33 +20,59 @@ _COLOURS = {"warning": "\x1b[33m", "error": "\x1b[31m", "critical": "\x1b[31m"}
 _DIM, _RESET = "\x1b[2m", "\x1b[0m"
 
 
+def log_to_stderr(scrub: Scrubber, *, as_json: bool) -> None:
+    """From now on nothing that writes to `sys.stderr` waits for its reader."""
+    if sys.stderr is None:  # it was closed, and the next file to be opened would take its place
+        sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    formatter = _formatter(scrub, as_json, colour)
+
+    def notice(lines: int) -> bytes:
+        message = f"{lines} lines of the log were dropped, since standard error did not take them"
+        entry = {"msg": message, "levelname": "WARNING", "kind": "log.dropped"}
+        return f"{formatter.format(logging.makeLogRecord(entry))}\n".encode()
+
+    if (real := sys.__stderr__) and sys.stderr is real:
+        buffer = LogBuffer(real.fileno(), notice)
+        atexit.register(drain_log)
+        sys.stderr = io.TextIOWrapper(buffer, real.encoding, "backslashreplace", write_through=True)
+    log_to(sys.stderr, scrub, as_json=as_json, colour=colour)
+
+
+def drain_log() -> None:
+    """Before an exit: give the log's reader a moment to take the last lines."""
+    if isinstance(buffer := getattr(sys.stderr, "buffer", None), LogBuffer):
+        buffer.drain()
+
+
 def log_to(stream: TextIO, scrub: Scrubber, *, as_json: bool, colour: bool = False) -> None:
     """Every logger's lines, other libraries' too, pass through `scrub`."""
+    handler = logging.StreamHandler(stream)
+    handler.addFilter(_worth_saying)
+    handler.setFormatter(_formatter(scrub, as_json, colour))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("hostler").setLevel(logging.INFO)
+    logging.captureWarnings(True)
 
+
+def _formatter(scrub: Scrubber, as_json: bool, colour: bool) -> logging.Formatter:
     def clean(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
         entry["message"] = entry.pop("event")
         head = {key: entry.pop(key) for key in ("time", "level", "kind", "message") if key in entry}
         return {key: printable(scrub(str(value))) for key, value in (head | dict(entry)).items()}
 
-    handler = logging.StreamHandler(stream)
-    handler.addFilter(_worth_saying)
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[structlog.stdlib.ExtraAdder(), structlog.stdlib.add_log_level],
-            processors=[
-                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-                structlog.processors.TimeStamper(
-                    "iso" if as_json else "%Y-%m-%d %H:%M:%S", as_json, "time"
-                ),
-                structlog.processors.format_exc_info,
-                clean,
-                structlog.processors.JSONRenderer() if as_json else _readable(colour),
-            ],
-        )
+    return structlog.stdlib.ProcessorFormatter(
+        foreign_pre_chain=[structlog.stdlib.ExtraAdder(), structlog.stdlib.add_log_level],
+        processors=[
+            structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+            structlog.processors.TimeStamper(
+                "iso" if as_json else "%Y-%m-%d %H:%M:%S", as_json, "time"
+            ),
+            structlog.processors.format_exc_info,
+            clean,
+            structlog.processors.JSONRenderer() if as_json else _readable(colour),
+        ],
     )
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("hostler").setLevel(logging.INFO)
-    logging.captureWarnings(True)
 
 
 def _worth_saying(record: logging.LogRecord) -> bool:

@@ -1,0 +1,37 @@
+"""Signals from the command's first line until its event loop runs. It imports next to nothing."""
+
+import os
+import signal
+from typing import Any
+
+STOPS: tuple[int, ...] = (signal.SIGTERM, signal.SIGINT)
+
+_usual: dict[int, Any] = {}  # the handlers from before `hold`
+_held: list[int] = []
+
+
+def hold() -> None:
+    """Put them off until `release`, since it is not yet known which command this is."""
+    for number in (signal.SIGHUP, *STOPS):
+        _usual[number] = signal.signal(number, lambda number, _: _held.append(number))
+
+
+def release(*, to_server: bool) -> None:
+    """Give signals their usual effect, or a starting server's. Those that came have it now."""
+    if _usual and to_server:
+        for number in STOPS:  # it has begun nothing yet; a SIGHUP stays held
+            signal.signal(number, lambda *_: os._exit(0))
+    elif _usual:
+        for number, handler in _usual.items():
+            signal.signal(number, handler)
+    _usual.clear()
+    for number in [*_held]:
+        _held.remove(number)
+        signal.raise_signal(number)
+
+
+def take_hangup() -> bool:
+    """Whether a SIGHUP has been held since the last call."""
+    came = signal.SIGHUP in _held
+    _held.clear()
+    return came
