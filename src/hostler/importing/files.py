@@ -5,7 +5,6 @@ import math
 import re
 import sys
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,28 @@ import yaml
 
 from hostler.config.reading import MAX_DEPTH, TOO_DEEP, parse_toml
 from hostler.errors import ConfigError
+from hostler.importing import limits
+from hostler.importing.limits import MAX_BYTES
 from hostler.settings import decode_text
 from hostler.text import printable
 
-MAX_BYTES = 4 * 1024 * 1024  # an export of pools lists their runners too
-MAX_VALUES = 200_000  # with YAML's aliases spelled out
+LONGEST_NUMBER = 20
 
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _TOML = re.compile(r"""\s*(\[|[\w."'-]+\s*=)""")
+
+_Quickest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Quickest):  # type: ignore[misc]
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """A long number stays text: YAML's base 60 takes quadratic time."""
+        if node.tag.endswith((":int", ":float")) and len(node.value) > LONGEST_NUMBER:
+            return self.construct_scalar(node)
+        try:
+            return super().construct_object(node, deep)
+        except (LookupError, AttributeError):  # as for `!!bool maybe`
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark) from None
 
 
 def read_documents(path: str) -> list[Any]:
@@ -33,10 +46,9 @@ def read_documents(path: str) -> list[Any]:
             with Path(path).open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise ConfigError(f"{name}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-        seen = count()
+            raise ConfigError(f"{name}: {limits.TOO_LARGE}")
         documents = _parse(decode_text(data).rstrip("\x1a"), name)
-        return [_plain(each, name, seen) for each in documents if each is not None]
+        return [_plain(each, name) for each in documents if each is not None]
     except OSError as error:
         raise ConfigError(f"{name}: cannot read it: {error.strerror}") from None
     except UnicodeError:
@@ -61,10 +73,13 @@ def _parse(text: str, name: str) -> list[Any]:
         raise ConfigError(f"{name}: line 1: remove the Markdown fence or the comment")
     content = re.sub(r"(?m)^[ \t]*#.*", "", text)
     if _JSON.match(text):
+        limits.check_json_or_toml(text, name)
         return list(_json_values(text))
     if _TOML.match(content):
+        limits.check_json_or_toml(text, name)
         return [parse_toml(text, name)]
-    return list(yaml.safe_load_all(text))
+    limits.check_yaml(text, name, _Loader)
+    return list(yaml.load_all(text, _Loader))
 
 
 def _json_values(text: str) -> Iterator[Any]:
@@ -75,17 +90,15 @@ def _json_values(text: str) -> Iterator[Any]:
         yield value
 
 
-def _plain(value: Any, name: str, seen: Iterator[int], depth: int = 0) -> Any:
+def _plain(value: Any, name: str, depth: int = 0) -> Any:
     """A copy that TOML can hold: no nulls, text for keys, and nothing shared."""
-    if next(seen) > MAX_VALUES:
-        raise ConfigError(f"{name}: holds more than {MAX_VALUES} values")
     if depth > MAX_DEPTH:
         raise ConfigError(f"{name}: {TOO_DEEP}")
     if isinstance(value, dict):
         pairs = ((key, item) for key, item in value.items() if item is not None)
-        return {_plain(str(k), name, seen): _plain(v, name, seen, depth + 1) for k, v in pairs}
-    if isinstance(value, list):
-        return [_plain(item, name, seen, depth + 1) for item in value if item is not None]
+        return {_plain(str(k), name): _plain(v, name, depth + 1) for k, v in pairs}
+    if isinstance(value, list | tuple):
+        return [_plain(item, name, depth + 1) for item in value if item is not None]
     if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
         return value
     return str(value).encode(errors="replace").decode()

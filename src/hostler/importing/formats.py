@@ -8,6 +8,7 @@ from hostler.config.exposure_checks import is_whole_instance
 from hostler.errors import ConfigError
 from hostler.importing import arc, garm, gitlab_runner, terraform
 from hostler.importing.files import read_documents
+from hostler.importing.limits import MAX_SECRETS
 from hostler.importing.result import FILL_IN, Result
 from hostler.importing.secrecy import secrets_in
 from hostler.importing.source import Source
@@ -32,6 +33,8 @@ def translate(paths: Sequence[str], scope: str | None, labels: Sequence[str]) ->
     """Raises `ConfigError`. The result is not yet `finish`ed."""
     documents = [(path, read_documents(path)) for path in paths]
     secrets = {secret for _, each in documents for secret in secrets_in(each)}
+    if len(secrets) > MAX_SECRETS:
+        raise ConfigError(printable(f"{', '.join(paths)}: more than {MAX_SECRETS:,} secrets"))
     result = Result(secrets, scope, labels)
     by_format: dict[Translate, list[Source]] = {}
     for path, each in documents:

@@ -16,6 +16,7 @@ from hostler.config import parse
 from hostler.config.checks import LEFT_TO_FILL_IN
 from hostler.config.loading import MAX_TABLES
 from hostler.config.problems import Place, dotted
+from hostler.config.reading import MAX_BYTES
 from hostler.errors import ConfigError
 from hostler.importing.secrecy import without_secrets
 from hostler.importing.source import Source
@@ -47,11 +48,16 @@ class Result:
         self.left: list[Note] = []
         self.variables: dict[str, str] = {}  # what each must hold
         self._secrets = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
+        self._size = 0  # roughly, of all that was put
         self._origins: dict[Key, str] = {}
         self._shared: dict[tuple[str, str], str] = {}
 
     def put(self, key: Key, value: object, origin: str = "") -> None:
         """Whatever comes from the old settings goes through here. Empty values are left out."""
+        self._size += len(repr(value))
+        if self._size > MAX_BYTES:  # one setting may be copied to every pool
+            limit = f"the limit of {MAX_BYTES // 2**20} MiB"
+            raise ConfigError(f"{origin or dotted(key)}: the config would be larger than {limit}")
         dropped: list[Place] = []
         value = without_secrets(value, self._secrets, key, dropped)
         for place in dropped:

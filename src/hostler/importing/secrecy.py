@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(
 _SECRET_TEXT = re.compile(
     r"(?i)://[^/\s]*@|PRIVATE KEY-----|\b(gh[pousr]_|github_pat_|gl[a-z]{2,5}-|xox[a-z]-)[\w-]{6}"
     r"|(?-i:\b(AKIA|ASIA)[A-Z0-9]{16})|\b(bearer|basic) \S{8}|\s(-u|--user)[ =]\S+:"
-    r"|(token|secret|passw(or)?d|api[-_]?key|sig|signature)\w*[\"']?(\s*[=:]\s*|\s+)[^\s$]"
+    r"|(token|secret|passw(or)?d|api[-_]?key|sig|signature)\w{0,64}[\"']?(\s*[=:]\s*|\s+)[^\s$]"
     r"|^--?[\w-]*(token|secret|password|key)$"
 )
 # An environment's values are secrets unless they cannot be: a switch, a small number or a path.
