@@ -11,8 +11,6 @@ from tests.support import TOOLS
 pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(services.__path__)]
 
 LONGEST = ("deploying", "openstack", "sim")  # the folders whose files take minutes each
-# These look for rare orderings, so one failure of theirs is a finding.
-ONE_TRY = {"sim", "store", "test_chaos.py", "test_failover.py", "test_restarts.py"}
 
 settings.register_profile(
     "seeded",
@@ -43,12 +41,3 @@ def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that the quick ones fill the workers' last minute."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: (item.path.parent.name not in LONGEST, item.path not in slow))
-    if os.environ.get("CI") == "true":
-        for item in filter(_may_try_again, items):
-            item.add_marker(pytest.mark.flaky(reruns=1))
-
-
-def _may_try_again(item):
-    """Real processes on a busy machine can outrun a test. Each second try is listed as RERUN."""
-    names = {item.path.name, item.path.parent.name}
-    return item.get_closest_marker("slow") and names.isdisjoint(ONE_TRY)

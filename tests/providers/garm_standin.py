@@ -22,14 +22,16 @@ SPECS = {
     *("enable_boot_debug", "extra_packages"),
 }
 # What cloud-init does with the user data. `sudo poweroff` ends the container's first process.
+# The pipe stays open, or a line could be lost between two reads.
 CLOUD_INIT = """
 mkfifo -m 666 /run/sudo
+exec 3<>/run/sudo
 printf '#!/bin/sh\\necho "$*" >/run/sudo\\n' >/bin/sudo
 echo "$SCRIPT" | base64 -d >/install_runner.sh
 chmod 755 /bin/sudo /install_runner.sh
 /bin/su -l -c /install_runner.sh runner || exit
 rm -f /install_runner.sh
-until [ "$(cat /run/sudo)" = "-n poweroff" ]; do :; done
+until read -r words <&3 && [ "$words" = "-n poweroff" ]; do :; done
 """
 
 

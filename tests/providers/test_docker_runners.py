@@ -4,7 +4,9 @@ import asyncio
 from dataclasses import replace
 
 import pytest
-from aiodocker.containers import DockerContainer
+from aiodocker import DockerError
+from aiodocker.containers import DockerContainer, DockerContainers
+from aiodocker.volumes import DockerVolumes
 
 from hostler.core.reports import MachineRef
 from hostler.errors import AdapterError
@@ -56,6 +58,31 @@ async def test_two_hostlers_on_a_slow_engine_share_one_copy_that_no_machine_can_
     for seen in await asyncio.gather(*(seen_by_a_machine(harness, DOWNLOAD) for _ in range(2))):
         assert seen.count("fetched") == 1 and "Read-only file system" in seen
     assert "its own runner program" not in caplog.text
+
+
+async def test_the_slower_of_two_hostlers_goes_on_after_podmans_refusals(
+    harness, monkeypatch, caplog
+):
+    make_volume, make, show = DockerVolumes.create, DockerContainers.create, DockerContainer.show
+    conflicts = [DockerError(409, "that name is already in use")]
+    removals = [DockerError(500, "container 0a does not exist in database: no such container")]
+
+    async def made_by_the_other(self, config):
+        await make_volume(self, config)
+        raise DockerError(500, "volume already exists")
+
+    def after(errors, call):
+        async def calling(*arguments, **keys):
+            if errors:
+                raise errors.pop()
+            return await call(*arguments, **keys)
+
+        return calling
+
+    monkeypatch.setattr(DockerVolumes, "create", made_by_the_other)
+    monkeypatch.setattr(DockerContainers, "create", after(conflicts, make))
+    monkeypatch.setattr(DockerContainer, "show", after(removals, show))
+    assert "fetched" in await seen_by_a_machine(harness, f"{DOWNLOAD} # new"), caplog.text
 
 
 async def test_after_a_failed_download_machines_are_made_without_it(harness, caplog):

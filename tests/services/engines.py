@@ -20,6 +20,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests import own_host
@@ -238,12 +239,21 @@ def _unmount_and_remove(home):
     shutil.rmtree(home)
 
 
+def _outlast_helpers(home):
+    """After a container's end, Podman's conmon runs a clean-up that mounts the store once more."""
+
+    def names_the_home(process):
+        return any(word.startswith(f"{home}/") for word in process.info["cmdline"] or ())
+
+    deadline, quiet = time.monotonic() + 60, 0
+    while quiet < 2 and time.monotonic() < deadline:  # one look can miss a process that forks
+        quiet = 0 if any(map(names_the_home, psutil.process_iter(["cmdline"]))) else quiet + 1
+        time.sleep(0.05)
+
+
 def _clear(home):
-    try:
-        _unmount_and_remove(home)
-    except OSError:  # Podman's clean-up after its last container mounts the store once more
-        time.sleep(3)
-        _unmount_and_remove(home)
+    _outlast_helpers(home)
+    _unmount_and_remove(home)
     groups = Path("/sys/fs/cgroup")
     for group in (groups / home.name, *groups.glob(f"*/{home.name}")):
         with suppress(OSError):

@@ -67,8 +67,7 @@ class Runners:
             with self._engine.errors("fetch the runner program"):
                 if not await self._label(name):
                     await self._remove_old_volumes()
-                    labels = {LABEL: str(time.time())}
-                    await self._client.volumes.create({"Name": name, "Labels": labels})
+                    await self._make_volume(name)
                 async with asyncio.timeout(FETCH_TIMEOUT):
                     await self._fetch(name, script, job)
             return await self._label(name)
@@ -77,6 +76,15 @@ class Runners:
             message = f"each machine will fetch its own runner program, since this failed: {error}"
             logging.getLogger("hostler").warning(message, extra={"kind": "runner.not_shared"})
             return ""
+
+    async def _make_volume(self, name: str) -> None:
+        from aiodocker import DockerError
+
+        try:
+            await self._client.volumes.create({"Name": name, "Labels": {LABEL: str(time.time())}})
+        except DockerError:
+            if not await self._label(name):  # Podman refuses the slower of two that make it
+                raise
 
     async def _fetch(self, name: str, script: str, job: dict[str, Any]) -> None:
         writable = {"Binds": [f"{name}:{DIRECTORY}"]}
@@ -94,12 +102,14 @@ class Runners:
 
     async def _take_turn(self, name: str, body: dict[str, Any]) -> Any:
         """Make the container, once any other of its name has done its work or been left."""
+        from aiodocker import DockerError
+
         containers, last_ran, seen = self._engine.client.containers, time.monotonic(), ""
         while True:
             with suppress(OutcomeUnknown), self._engine.errors(f"make the container {name}"):
                 return await containers.create(body, name=name)
             await asyncio.sleep(1)
-            with unless_missing():
+            with suppress(DockerError):  # Podman answers 500 about one that is being removed
                 other = await containers.container(name).show()
                 if other["State"]["Running"] or other["Id"] != seen:
                     last_ran, seen = time.monotonic(), other["Id"]
