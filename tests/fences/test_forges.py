@@ -56,8 +56,10 @@ async def test_gitea_and_forgejo_give_it_only_its_repositorys_job(act):
 async def test_a_runner_of_a_deleted_repository_is_gone(act):
     runner = await register(act.forge)
     act.server.repos.remove("acme/deploy")
+    # Hidden from the token, but the forge still knows it.
+    assert (await act.forge.runner(runner))[0] is Presence.GONE
     with pytest.raises(Misconfigured, match="repo:acme/deploy exists"):
-        await act.forge.runner(runner)  # hidden from the token, but the forge still knows it
+        await act.forge.deregister(runner)
     act.server.runners.clear()
     assert await act.forge.deregister(runner) is False
 

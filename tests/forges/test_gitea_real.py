@@ -132,3 +132,38 @@ async def test_steps_run_with_the_jobs_env_and_a_failure_is_reported(
         assert await asyncio.to_thread(process.wait, 90) == 0
     (job,) = gitea.jobs(f"repo:{harness.repo}", "failure")
     assert f"leg 0 of {harness.repo}" in gitea.log(harness.repo, job["id"])
+
+
+@pytest.mark.parametrize("renamed", ["repository", "organisation"])
+async def test_a_renamed_scope_is_served_with_a_warning(gitea, harness, scene_of, caplog, renamed):
+    owner = harness.repo.partition("/")[0]
+    if renamed == "repository":
+        old, new = f"repo:{harness.repo}", f"repo:{owner}/new"
+        gitea.api("PATCH", f"/repos/{harness.repo}", {"name": "new"})
+        harness.repo = f"{owner}/new"
+    else:
+        old, new = f"org:{owner}", f"org:{owner}-new"
+        gitea.api("POST", f"/orgs/{owner}/rename", {"new_name": f"{owner}-new"})
+        harness.repo = f"{owner}-new/app"
+    scene = scene_of(harness, scope=old)
+    await scene.forge.check()
+    await scene.working()
+    assert await scene.forge.deregister(await scene.registered()) is True
+    (warning,) = caplog.messages
+    assert f'scope = "{new}"' in warning
+
+
+async def test_a_job_that_calls_a_workflow_goes_to_any_runner_with_a_warning(
+    gitea, harness, scene_of, caplog
+):
+    scene, deploy = scene_of(harness), {"runs-on": "deploy", "steps": [{"run": "true"}]}
+    gitea.push(harness.repo, json.dumps({"on": "workflow_call", "jobs": {"d": deploy}}), "d.yml")
+    call = {"uses": "./.gitea/workflows/d.yml"}
+    gitea.push(harness.repo, json.dumps({"on": "push", "jobs": {"call": call}}))
+    (job,) = await until(lambda: scene.jobs(JobState.QUEUED))
+    assert job.labels == set() and await harness.take(await scene.registered())
+    (warning,) = caplog.messages
+    assert f"call of {harness.repo}" in warning and "reusable workflow" in warning
+    gitea.push(harness.repo, json.dumps({"on": "push", "jobs": {"call": call | {"runs-on": "a"}}}))
+    (job,) = await until(lambda: scene.jobs(JobState.QUEUED))
+    assert job.labels == {"a"} and not await harness.take(await scene.registered())

@@ -9,8 +9,10 @@ import secrets
 import shutil
 import subprocess
 import time
+import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 
@@ -132,6 +134,32 @@ class RealGitea:
     def cancel(self, repo, file="ci.yml"):
         """Cancel a workflow's run by a newer push, whose one job asks for the label "nobody"."""
         self.push_jobs(repo, labels=["nobody"], file=file)
+
+    def press(self, repo, run, *buttons):
+        """Press "cancel" or "rerun" on a run's page. Before 1.26 no API does either."""
+        cookies = urllib.request.HTTPCookieProcessor()
+        browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
+
+        def post(path, **fields):
+            fields |= {each.name: each.value for each in cookies.cookiejar if each.name == "_csrf"}
+            browser.open(f"{self.url}{path}", urlencode(fields).encode(), timeout=120).close()
+
+        browser.open(f"{self.url}/user/login", timeout=120).close()
+        post("/user/login", user_name="root", password=self.password)
+        for button in buttons:
+            post(f"/{repo}/actions/runs/{run}/{button}")
+
+    def transfer_out(self, repo):
+        """Move it to a new organisation, which only the admin can see. Returns its new name."""
+        moved = self.api("POST", f"/repos/{repo}/transfer", {"new_owner": self.new_org()})
+        return moved["full_name"]
+
+    def owners_token(self, org, *scopes):
+        """The token of a new owner of the organisation, who is no admin."""
+        user = self.new_user()
+        (owners,) = self.api("GET", f"/orgs/{org}/teams")
+        self.api("PUT", f"/teams/{owners['id']}/members/{user}")
+        return self.new_token(*scopes, user=user)
 
     def add_webhook(self, scope, url, secret, content_type="json"):
         config = {"url": url, "content_type": content_type, "secret": secret}

@@ -14,6 +14,8 @@ from hostler.errors import AdapterError
 
 REMEMBERED_FOR = 900.0  # seconds; by then a registration whose reply was lost has been swept
 LISTED_AT_ONCE = 8
+PATIENCE = 5.0  # for one repository's list
+REST = 60.0  # for a repository whose list took longer
 CHECKED = 20
 
 
@@ -22,6 +24,7 @@ class RepoRunners:
 
     def __init__(self) -> None:
         self._used_at: dict[str, float] = {}  # in the order in which they will be listed
+        self._resting_until: dict[str, float] = {}
 
     def note(self, runner: RunnerRef) -> None:
         if runner.repo:
@@ -33,13 +36,20 @@ class RepoRunners:
         """The runners of a few of them, in turn. One that is left out is read by id."""
 
         async def of(repo: str) -> list[RunnerReport]:
-            with suppress(AdapterError):
-                return [replace(report, repo=repo) for report in await read(repo)]
+            try:
+                with suppress(AdapterError):
+                    async with asyncio.timeout(PATIENCE):
+                        return [replace(report, repo=repo) for report in await read(repo)]
+            except TimeoutError:
+                self._resting_until[repo] = time.monotonic() + REST
             return []
 
-        oldest = time.monotonic() - REMEMBERED_FOR
+        now = time.monotonic()
+        oldest = now - REMEMBERED_FOR
+        self._resting_until = {repo: at for repo, at in self._resting_until.items() if at > now}
         self._used_at = {repo: at for repo, at in self._used_at.items() if at > oldest}
-        repos = list(islice(self._used_at, LISTED_AT_ONCE))
+        due = (repo for repo in self._used_at if repo not in self._resting_until)
+        repos = list(islice(due, LISTED_AT_ONCE))
         for repo in repos:
             self._used_at[repo] = self._used_at.pop(repo)
         return [report for some in await asyncio.gather(*map(of, repos)) for report in some]

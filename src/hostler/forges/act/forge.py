@@ -3,13 +3,21 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Protocol, TypeVar
+from dataclasses import replace
+from typing import Any, ClassVar, Protocol, TypeVar
 from urllib.parse import urljoin
 
 from pydantic import BaseModel
 
 from hostler.adapters import Installation, Pools, PoolView
-from hostler.core.reports import Presence, RunnerRef, RunnerReport
+from hostler.core.reports import (
+    JobReport,
+    JobState,
+    Presence,
+    Registration,
+    RunnerRef,
+    RunnerReport,
+)
 from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhooks
@@ -18,10 +26,13 @@ from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.rpc import RunnerService
+from hostler.forges.act.witnesses import Witnesses
+from hostler.forges.inference import is_inferred_end
 from hostler.forges.port import Forge, ForgeTraits
 from hostler.forges.repo_runners import RepoRunners, named_repos
+from hostler.forges.scope_name import ScopeName
 from hostler.guest.launch import Needs
-from hostler.http_client import Http, Reply, excerpt
+from hostler.http_client import MAX_REDIRECTS, Http, Reply, excerpt
 
 C = TypeVar("C", bound=ActConfig)
 
@@ -30,6 +41,7 @@ _NO_SUCH_RUNNER = re.compile(
     rb"(?i)runner not found|runner with id \d+|permission to \w+ this runner"
 )
 _RUNNERS_OF_A_REPO = re.compile(r"/api/v1/repos/([^/]+/[^/]+)/actions/runners")
+_NAMED_SCOPE = re.compile(r"/api/v1/(?:repos/([\w.-]+/[\w.-]+)|orgs/([\w.-]+))/actions/", re.ASCII)
 _FOR_FENCES = (
     "give an owner's token write:repository, which `repos`, `allow`, `deny` and reused machines"
     " need; for reuse alone, share_machines = true does without"
@@ -79,6 +91,8 @@ class ActForge(Forge[C]):
         )
         self._rpc = RunnerService(config.url, ca_file)
         self._repo_runners = RepoRunners()
+        self._witnesses = Witnesses(self._is_registered)
+        self._scope_name = ScopeName(name, self._scope.kind, self._scope.name)
 
     @property
     def traits(self) -> ForgeTraits:
@@ -94,12 +108,19 @@ class ActForge(Forge[C]):
     def cannot_fence(self, pool: PoolView) -> str:
         return ""
 
-    async def runners(self) -> Sequence[RunnerReport]:
-        async def of(repo: str) -> list[RunnerReport]:
-            listing = await self._list_runners(repo)
-            return [RunnerReport(r.name, r.presence, str(r.id)) for r in listing.items]
+    async def job(self, job: JobReport) -> JobReport | None:
+        fresh = await self._read_job(job)
+        doubted = fresh and is_inferred_end(fresh) and self._is_ours(job.runner)
+        return None if doubted and await self._witnesses.still_runs(job) else fresh
 
-        return [*await of(""), *await self._repo_runners.listed(of)]
+    async def runners(self) -> Sequence[RunnerReport]:
+        return [*await self._reports(), *await self._repo_runners.listed(self._reports)]
+
+    async def register(self, runner: RunnerRef) -> Registration:
+        self._repo_runners.note(runner)
+        made = await self._register(runner)
+        self._witnesses.meet(replace(runner, ref=made.ref, credentials=made.credentials))
+        return made
 
     async def close_door(self, runner: RunnerRef) -> bool:
         # Without credentials it was never started.
@@ -110,13 +131,12 @@ class ActForge(Forge[C]):
     async def deregister(self, runner: RunnerRef) -> bool:
         # The server deletes a one-job runner when its job ends, so one that is there ended none.
         if not (found := await self._find_runner(runner)):
+            self._witnesses.forget(runner)
             return False
         had_job = await self._release(runner, found)
         path = f"{self._runners_route(runner.repo)}/{found.id}"
-        reply = await self._api.call("DELETE", path, allow=[301, 404] if runner.repo else [404])
-        if reply.status == 301:  # to the repository's new name, where the runner was just found
-            moved = urljoin(self.config.url, reply.headers.get("Location", ""))
-            reply = await self._api.call("DELETE", moved, allow=[404])
+        reply = await self._write("DELETE", path)
+        self._witnesses.forget(runner)
         return not self._is_missing(reply) and not had_job
 
     async def check(self) -> None:
@@ -139,8 +159,8 @@ class ActForge(Forge[C]):
             if self._fences:
                 await self._check_writes_repos()
         except Misconfigured:
-            return (f"some pools can start no runner: {_FOR_FENCES}",)
-        return ()
+            return (f"some pools can start no runner: {_FOR_FENCES}", *self._scope_name.advice())
+        return self._scope_name.advice()
 
     async def close(self) -> None:
         await self._api.close()
@@ -148,6 +168,13 @@ class ActForge(Forge[C]):
 
     @abstractmethod
     def _runners_of(self, pool: PoolView) -> Runners: ...
+
+    @abstractmethod
+    async def _read_job(self, job: JobReport) -> JobReport | None:
+        """As `job`, but its runner is not asked."""
+
+    @abstractmethod
+    async def _register(self, runner: RunnerRef) -> Registration: ...
 
     @abstractmethod
     async def _list_runners(self, repo: str = "") -> Listing[Listed]: ...
@@ -167,6 +194,9 @@ class ActForge(Forge[C]):
     def _fences(self) -> bool:
         return self._scope.kind != "repo" and any(pool.fenced for pool in self.pools.values())
 
+    def _is_ours(self, runner: str) -> bool:
+        return runner.startswith(f"{self.installation.prefix}-")
+
     async def _check_fences(self) -> None:
         await self._check_writes_repos()
         for repo in named_repos(self.pools):
@@ -179,13 +209,48 @@ class ActForge(Forge[C]):
 
     async def _check_may_delete(self, repo: str = "") -> None:
         """No runner has this id, so it proves the right to write and changes nothing."""
-        reply = await self._api.call("DELETE", f"{self._runners_route(repo)}/0", allow=[404])
-        self._is_missing(reply)
+        path = f"{self._runners_route(repo)}/0"
+        self._is_missing(await self._write("DELETE", path, follow=not repo))
+
+    async def _write(
+        self, method: str, path: str, *, follow: bool = True, allow: Sequence[int] = (), **more: Any
+    ) -> Reply:
+        """The reply may be a 404. A renamed repository redirects with 301, even a write."""
+        for _ in range(MAX_REDIRECTS if follow else 0):
+            reply = await self._api.call(method, path, allow=[301, 404, *allow], **more)
+            if reply.status != 301:
+                return reply
+            moved = urljoin(self.config.url, reply.headers.get("Location", ""))
+            if not moved.startswith(f"{self.config.url}/api/v1/repos/"):
+                break
+            path = moved
+        return await self._api.call(method, path, allow=[404, *allow], **more)
+
+    async def _reports(self, repo: str = "") -> list[RunnerReport]:
+        return [report_of(listed) for listed in (await self._list_runners(repo)).items]
 
     def _runners_route(self, repo: str = "") -> str:
         if repo and not is_repo(repo):
             raise Misconfigured(f"{excerpt(repo)} cannot be a repository on {self.product}")
         return f"{(Scope('repo', repo) if repo else self._scope).route}/actions/runners"
+
+    async def _read_runner(self, runner: RunnerRef) -> tuple[Listed | None, Presence]:
+        self._repo_runners.note(runner)
+        try:
+            found = await self._look_up(runner)
+        except NotFound:
+            if not runner.repo:
+                raise
+            found = None  # its repository has been deleted, or is hidden from us
+        presence = found.presence if found else await self._absence(runner)
+        if presence is Presence.SPENT:
+            self._witnesses.forget(runner)
+        elif runner.credentials:
+            self._witnesses.meet(runner)
+        return found, presence
+
+    async def _is_registered(self, runner: RunnerRef) -> bool:
+        return (await self._read_runner(runner))[1] is not Presence.SPENT
 
     async def _find_runner(self, runner: RunnerRef) -> Listed | None:
         self._repo_runners.note(runner)
@@ -229,7 +294,12 @@ class ActForge(Forge[C]):
         if reply.status == 404:
             await self._check_server()
             raise self._not_found(reply)
+        if path.startswith(f"{self._scope.route}/") and (now := _NAMED_SCOPE.search(reply.request)):
+            self._scope_is_called(now[1] or now[2])
         return reply
+
+    def _scope_is_called(self, name: str) -> None:
+        self._scope_name.seen(name)
 
     def _not_found(self, reply: Reply) -> AdapterError:
         match = _RUNNERS_OF_A_REPO.search(reply.request)
@@ -299,6 +369,17 @@ class ActForge(Forge[C]):
                 f' write "{name}" or "{name}:docker://IMAGE"'
             )
         return places
+
+
+def report_of(listed: Listed) -> RunnerReport:
+    return RunnerReport(listed.name, listed.presence, str(listed.id))
+
+
+def may_hold(runner: RunnerRef, presence: Presence, job: JobReport) -> bool:
+    """Whether the runner, as it now reads, still has a job that the core gives as its own."""
+    started = job.state in (JobState.RUNNING, JobState.DONE) and not job.conclusion
+    its_own = job.runner == runner.name or (not job.runner and presence is Presence.BUSY)
+    return started and its_own and presence is not Presence.SPENT
 
 
 def page_params(page: int, size: int) -> list[tuple[str, str | int]]:

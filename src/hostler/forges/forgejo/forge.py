@@ -1,22 +1,34 @@
 """The Forgejo adapter."""
 
+import asyncio
+import random
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 from pydantic import field_validator
 
 from hostler.adapters import Installation, Pools, PoolView
-from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
+from hostler.core.reports import (
+    Demand,
+    JobReport,
+    JobState,
+    Presence,
+    Registration,
+    RunnerRef,
+    RunnerReport,
+)
 from hostler.errors import Unavailable
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.details import Details
-from hostler.forges.act.forge import ActForge, Listed, page_params
+from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params, report_of
 from hostler.forges.act.machine import Runners
-from hostler.forges.act.paging import Listing, read_all
+from hostler.forges.act.paging import LARGEST_PAGE, Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.forgejo import launch, wire
+from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import Usual
 from hostler.guest.launch import Launch
 from hostler.http_client import Reply
@@ -24,6 +36,10 @@ from hostler.settings import Url
 
 MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead runner holds
 NAME_KEPT_FOR = 30.0
+POLLED_PAGES = 4  # of the scope's runners, and one more for every 25 of ours
+POLLED_BY_ID = 8
+RUNNERS_PATIENCE = 8.0
+TOO_MANY_RUNNERS = "the scope has so many runners that a poll reads only some of ours"
 
 
 class ForgejoConfig(ActConfig):
@@ -54,38 +70,47 @@ class Forgejo(ActForge[ForgejoConfig]):
         self._workflows = Details()
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
-        # The list is never partial, so it already says what became of `recheck`.
+        # The list is never partial, so `recheck` needs no request.
         jobs = await self._list_jobs()
         await self._learn_names(jobs)
         demand = Demand(tuple(map(self._report, jobs)), True, True)
         try:
-            return replace(demand, runners=tuple(await self.runners()))
+            async with asyncio.timeout(RUNNERS_PATIENCE):
+                demand = await self._with_runners(demand)
         except Unavailable as error:
-            return replace(demand, problem=str(error))
+            demand = replace(demand, problem=str(error))
+        except TimeoutError:
+            demand = replace(demand, problem="the runners take too long to read")
+        self._note_holders(demand)
+        self._witnesses.asked_about(recheck)
+        return await self._witnesses.completed(demand)
 
-    async def job(self, job: JobReport) -> JobReport | None:
+    async def _read_job(self, job: JobReport) -> JobReport | None:
         return self._fate(job, await self._list_jobs())
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
     ) -> tuple[Presence, JobReport | None]:
         jobs = await self._list_jobs() if job or runner.handle else []
-        found = await self._find_runner(runner)
-        presence = found.presence if found else await self._absence(runner)
+        _, presence = await self._read_runner(runner)
         if runner.handle and presence is Presence.BUSY:
             # Another runner may take its job, but one that is at work can have no other.
             for own in jobs:
                 if own.handle == runner.handle and own.state is JobState.RUNNING:
-                    return presence, replace(self._report(own), runner=runner.name)
-        return presence, job and self._fate(job, jobs)
+                    return presence, self._witnesses.hold(runner, self._report(own))
+        if job is None:
+            return presence, None
+        fresh = self._fate(job, jobs)
+        if is_inferred_end(fresh) and may_hold(runner, presence, job):
+            fresh = self._witnesses.hold(runner, job)
+        return presence, fresh
 
-    async def register(self, runner: RunnerRef) -> Registration:
+    async def _register(self, runner: RunnerRef) -> Registration:
         # It takes no labels: the runner declares them as it starts.
         description = f"For one job, by hostler, in the pool {self._pool(runner).name}"
         request = {"name": runner.name, "description": description, "ephemeral": True}
-        self._repo_runners.note(runner)
         path = self._runners_route(runner.repo)
-        reply = await self._api.call("POST", path, json=request, allow=[404, 405])
+        reply = await self._write("POST", path, follow=not runner.repo, json=request, allow=[405])
         if reply.status >= 400:
             await self._check_server()
             raise self._not_found(reply)
@@ -121,25 +146,53 @@ class Forgejo(ActForge[ForgejoConfig]):
         return job.report(self._repo_of(job), self._workflows[job.run_id])
 
     def _repo_of(self, job: wire.Job) -> str:
-        return self._scope.name if self._scope.kind == "repo" else self._repos[job.repo_id]
+        return self._scope_name.now if self._scope.kind == "repo" else self._repos[job.repo_id]
 
     def _fate(self, job: JobReport, jobs: Sequence[wire.Job]) -> JobReport:
         listed = next((other for other in jobs if str(other.id) == job.id), None)
-        return self._report(listed) if listed else replace(job, state=JobState.DONE)
+        return self._report(listed) if listed else inferred_end(job)
 
     async def _list_jobs(self) -> list[wire.Job]:
         return (await self._get(f"{self._runners_route()}/jobs")).parse(wire.Jobs).root or []
 
-    async def _list_runners(self, repo: str = "") -> Listing[Listed]:
-        async def read(page: int, size: int) -> tuple[Sequence[Listed], int]:
-            reply = await self._get(self._runners_route(repo), page_params(page, size))
-            total = reply.headers.get("X-Total-Count", "")
-            if not total.isdecimal() or len(total) > 9:
-                await self._check_server()
-                raise reply.garbled("it has no X-Total-Count header")
-            return reply.parse(wire.Runners).root, int(total)
+    async def _with_runners(self, demand: Demand) -> Demand:
+        """Only the head of a long list, which is by last contact, and a few more of ours by id."""
+        ours = self._witnesses.runners
+        reports: dict[str, RunnerReport] = {}
+        for page in range(1, POLLED_PAGES + len(ours) // 25 + 1):
+            batch, total = await self._runners_page("", page, LARGEST_PAGE)
+            reports.update((str(listed.id), report_of(listed)) for listed in batch)
+            if not batch or len(reports) >= total:
+                break
+        else:
+            unseen = [one for one in ours.values() if not one.repo and one.ref not in reports]
+            asked = random.sample(unseen, min(len(unseen), POLLED_BY_ID))
+            for found in filter(None, await asyncio.gather(*map(self._look_up, asked))):
+                reports[str(found.id)] = report_of(found)
+            if len(unseen) > len(asked):
+                demand = replace(demand, problem=TOO_MANY_RUNNERS)
+        of_repos = await self._repo_runners.listed(self._reports)
+        return replace(demand, runners=(*reports.values(), *of_repos))
 
-        return await read_all(read)
+    def _note_holders(self, demand: Demand) -> None:
+        """No job names its runner, but a busy runner with a handle can have only that job."""
+        running = {job.handle: job for job in demand.jobs if job.state is JobState.RUNNING}
+        for report in demand.runners:
+            runner = self._witnesses.runners.get(report.name)
+            busy = report.presence is Presence.BUSY
+            if busy and runner and runner.handle and runner.handle in running:
+                self._witnesses.hold(runner, running[runner.handle])
+
+    async def _list_runners(self, repo: str = "") -> Listing[Listed]:
+        return await read_all(partial(self._runners_page, repo))
+
+    async def _runners_page(self, repo: str, page: int, size: int) -> tuple[Sequence[Listed], int]:
+        reply = await self._get(self._runners_route(repo), page_params(page, size))
+        total = reply.headers.get("X-Total-Count", "")
+        if not total.isdecimal() or len(total) > 9:
+            await self._check_server()
+            raise reply.garbled("it has no X-Total-Count header")
+        return reply.parse(wire.Runners).root, int(total)
 
     def _parse_runner(self, reply: Reply) -> Listed:
         return reply.parse(wire.Runner)
@@ -175,7 +228,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         jobs = reply.parse(wire.Jobs).root or []
         if any(job.id != lost.id and job.status in ("waiting", "running") for job in jobs):
             return False
-        await self._api.call("POST", f"{run}/cancel", allow=[403, 404, 405])
+        await self._write("POST", f"{run}/cancel", allow=[403, 405])
         return True
 
     async def _learn_names(self, jobs: Sequence[wire.Job]) -> None:

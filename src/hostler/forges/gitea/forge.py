@@ -1,6 +1,7 @@
 """The Gitea adapter."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,19 +14,22 @@ from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhooks
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.details import Details
-from hostler.forges.act.forge import ActForge, Listed, page_params
+from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params
 from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.gitea import launch, wire
+from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import ForgeTraits, Usual
 from hostler.guest.launch import Launch
 from hostler.http_client import Reply
 from hostler.settings import Url
+from hostler.text import printable
 
 MAX_RECHECKS = 8  # in one read of demand
 MAX_TASK_PAGES = 40
 VERSION_KEPT_FOR = 600.0
+MAX_WARNED_OF = 1000  # jobs without labels, by name
 
 
 class GiteaConfig(ActConfig):
@@ -49,7 +53,7 @@ class Gitea(ActForge[GiteaConfig]):
         self._registration_token = ""
         self._token_lock = asyncio.Lock()
         self._version: tuple[tuple[int, ...], float] = (), -inf  # and when it was read
-        self._running: dict[str, JobReport] = {}  # when last seen, by the name of our runner
+        self._warned_of: set[tuple[str, str]] = set()
 
     @property
     def traits(self) -> ForgeTraits:
@@ -72,17 +76,20 @@ class Gitea(ActForge[GiteaConfig]):
         jobs = {str(job.id): self._report(job) for job in listing.items}
         for caller in await self._callers(listing.items):
             jobs[caller] = replace(jobs[caller], state=JobState.BLOCKED)
-        if listing.complete and not problem:
-            jobs |= await self._cancelling(jobs)
-        unlisted = [job for job in recheck if job.id not in jobs][:MAX_RECHECKS]
-        return Demand(
-            (*jobs.values(), *filter(None, await asyncio.gather(*map(self._recheck, unlisted)))),
-            queued_complete=listing.complete,
-            running_complete=listing.complete and not problem,
-            problem=problem,
-        )
+        await self._warn_of_hidden_labels(listing.items)
+        self._witnesses.asked_about(recheck)
+        for job in listing.items:
+            if job.state is JobState.RUNNING and self._is_ours(job.runner_name):
+                runner = RunnerRef(job.runner_name, ref=str(job.runner_id))
+                self._witnesses.hold(runner, jobs[str(job.id)])
+        flags = listing.complete, listing.complete and not problem
+        demand = await self._witnesses.completed(Demand((*jobs.values(),), *flags, problem=problem))
+        shown = {job.id for job in demand.jobs}
+        unlisted = [job for job in recheck if job.id not in shown][:MAX_RECHECKS]
+        fresh = filter(None, await asyncio.gather(*map(self._recheck, unlisted)))
+        return replace(demand, jobs=(*demand.jobs, *fresh))
 
-    async def job(self, job: JobReport) -> JobReport | None:
+    async def _read_job(self, job: JobReport) -> JobReport | None:
         if not job.repo:
             return None
         path = f"/api/v1/repos/{job.repo}/actions/jobs/{job.id}"
@@ -90,29 +97,32 @@ class Gitea(ActForge[GiteaConfig]):
         if not reply:
             return None
         if reply.status == 404:
-            # Only this answer is about the job. Others may mean that we cannot see its repository.
-            gone = b"does not exist" in reply.body or await self._is_absent(job)
-            return replace(job, state=JobState.DONE) if gone else None
+            # We may not see its repository, or another has that name or, after a restore, its id.
+            return inferred_end(job) if await self._is_absent(job) else None
         return self._report(reply.parse(wire.Job))
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
     ) -> tuple[Presence, JobReport | None]:
-        fresh = await self.job(job) if job else None
-        if not (found := await self._find_runner(runner)):
-            return await self._absence(runner), fresh
+        fresh = await self._read_job(job) if job else None
+        found, presence = await self._read_runner(runner)
         # The busy flag is false just after a job is taken, and whenever the runner is slow.
         ours = fresh and fresh.state is JobState.RUNNING and fresh.runner == runner.name
-        if not (held := fresh if ours else await self._held_by(found)):
-            if runner.closed and launch.RESTARTS in runner.credentials:
+        held = fresh if ours else found and await self._held_by(found)
+        if not held and job and may_hold(runner, presence, job):
+            unlisted = is_inferred_end(fresh) if fresh else await self._is_absent(job)
+            held = job if unlisted else None
+        if not held or presence is Presence.SPENT:
+            if found and runner.closed and launch.RESTARTS in runner.credentials:
                 await self.close_door(runner)  # at a restart it declares its labels again
-            return found.presence, fresh
-        self._running[runner.name] = held
-        unheard = found.presence is not Presence.BUSY and await self._has_no_log(runner, held)
+            return presence, fresh
+        held = self._witnesses.hold(runner, held)
+        if not found:
+            return presence, held
+        unheard = presence is not Presence.BUSY and await self._has_no_log(runner, held)
         return Presence.UNDELIVERED if unheard else Presence.BUSY, held
 
-    async def register(self, runner: RunnerRef) -> Registration:
-        self._repo_runners.note(runner)
+    async def _register(self, runner: RunnerRef) -> Registration:
         request = {
             "name": runner.name,
             "labels": sorted(self.offer(self._pool(runner))),
@@ -143,7 +153,7 @@ class Gitea(ActForge[GiteaConfig]):
         # A re-run makes the run live again, so several jobs must go in one request.
         what = f"jobs/{jobs[0].id}/rerun" if len(jobs) == 1 else "rerun-failed-jobs"
         path = f"/api/v1/repos/{jobs[0].repo}/actions/runs/{jobs[0].run}/{what}"
-        reply = await self._api.call("POST", path, allow=[400, 403, 404, 405, 409])
+        reply = await self._write("POST", path, allow=[400, 403, 405, 409])
         if reply.status == 403:
             raise Misconfigured(f"{reply.summary}; `reruns` needs a token with write:repository")
         return "is not done" not in reply.message
@@ -171,10 +181,11 @@ class Gitea(ActForge[GiteaConfig]):
         return [self._report(job)]
 
     async def advice(self) -> Sequence[str]:
-        fences = await super().advice()
-        if fences or await self._get_if_allowed("/api/v1/repos/search?limit=1"):
-            return fences
+        said = await super().advice()
+        if self._fences or await self._get_if_allowed("/api/v1/repos/search?limit=1"):
+            return said
         return (
+            *said,
             "the token lacks read:repository, so a job whose machine dies shows as running until"
             " Gitea's own time-out; make a token that has it too",
         )
@@ -216,27 +227,23 @@ class Gitea(ActForge[GiteaConfig]):
         found = [str(job.id) for job in queued if not job.labels and job.run_id in runs]
         return [] if found and await self._is_before(1, 27) else found
 
-    async def _cancelling(self, listed: Mapping[str, JobReport]) -> dict[str, JobReport]:
-        """From 1.27, no list shows a job that cleans up after a cancel, but its runner stays."""
-        missing = [job for job in self._running.values() if job.id not in listed]
-        if missing and not await self._is_before(1, 27):
-            runners = await self._list_runners()
-            names = {runner.name for runner in runners.items}
-            if self._fences:
-                for repo in list(dict.fromkeys(job.repo for job in missing))[:MAX_RECHECKS]:
-                    with suppress(AdapterError):
-                        names.update(r.name for r in (await self._list_runners(repo)).items)
-            missing = [job for job in missing if job.runner in names or not runners.complete]
-            fresh = await asyncio.gather(*map(self._recheck, missing[:MAX_RECHECKS]))
-            missing[: len(fresh)] = [new or old for new, old in zip(fresh, missing, strict=False)]
-        else:
-            missing = []
-        self._running = {
-            job.runner: job
-            for job in (*missing, *listed.values())
-            if job.state is JobState.RUNNING and job.runner.startswith(self.installation.prefix)
-        }
-        return {job.id: job for job in missing}
+    async def _warn_of_hidden_labels(self, jobs: Sequence[wire.Job]) -> None:
+        """No pool can be chosen for such a job, since Gitea gives it to whichever runner asks."""
+        new = {(job.repo, job.name) for job in jobs if not job.labels} - self._warned_of
+        if not new or len(self._warned_of) >= MAX_WARNED_OF or not await self._is_before(1, 27):
+            return
+        self._warned_of |= new
+        (repo, name), more = min(new), f" and {len(new) - 1} more" if len(new) > 1 else ""
+        message = (
+            f"Gitea lists no labels for the job {name[:100]} of {repo}{more}, so any pool may run "
+            "it; if it calls a reusable workflow, give the calling job a `runs-on` too, or upgrade "
+            "Gitea to 1.27"
+        )
+        logging.getLogger("hostler").warning(printable(message), extra={"kind": "job.unlabelled"})
+
+    def _scope_is_called(self, name: str) -> None:
+        if self._scope_name.seen(name):
+            self._owner, self._registration_token = name, ""
 
     async def _has_no_log(self, runner: RunnerRef, job: JobReport) -> bool:
         """A runner sends its first lines within seconds of getting a job."""
@@ -267,7 +274,7 @@ class Gitea(ActForge[GiteaConfig]):
         return None
 
     async def _release(self, runner: RunnerRef, found: Listed) -> bool:
-        if held := await self._held_by(found) or self._running.get(runner.name):
+        if held := await self._held_by(found) or self._witnesses.job_of(runner):
             await self.fail_job(runner, held)
         return held is not None or found.presence is Presence.BUSY
 
@@ -300,14 +307,15 @@ class Gitea(ActForge[GiteaConfig]):
     async def _get_registration_token(self, repo: str = "") -> str:
         async def ask() -> str:
             path = f"{self._runners_route(repo)}/registration-token"
-            reply = await self._api.call("POST", path, write=False, allow=[404])
+            reply = await self._write("POST", path, follow=not repo, write=False)
             if reply.status == 404:
                 raise self._not_found(reply)
             return reply.parse(wire.RegistrationToken).token
 
         # The first request for a scope makes its token, and two at once would make two.
         async with self._token_lock:
-            if repo:  # not kept, since it would follow the repository to another name or owner
+            # A repository's is not kept, since it would follow that to another name or owner.
+            if repo or self._scope.kind == "repo":
                 return await ask()
             self._registration_token = self._registration_token or await ask()
             return self._registration_token

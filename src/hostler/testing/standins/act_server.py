@@ -62,6 +62,7 @@ class ActServer:
         self.token = secrets.token_hex(20)
         self.tokens = {self.token: {"all"}}  # with their permissions, such as "read:organization"
         self.repos = ["acme/app"]
+        self.hidden: set[str] = set()  # repositories that no token may see
         self.jobs: list[Job] = []
         self.runners: dict[int, Runner] = {}
         self.habits = Habits()
@@ -72,6 +73,7 @@ class ActServer:
         self._runner_ids, self._task_ids, self._run_ids = (itertools.count(1) for _ in range(3))
         self._tasks: dict[int, Job] = {}
         self._tasks_version = 1
+        self._redirects: dict[str, str] = {}  # by a repository's former name
         self.app.router.add_get("/api/v1/version", self.get_version)
         self.route("user", "GET", "/api/v1/{scope:user}", lambda _: {"id": 1, "login": USER})
         self.app.router.add_post("/api/actions/ping.v1.PingService/Ping", self._ping)
@@ -154,6 +156,14 @@ class ActServer:
         job.attempt, job.handle = job.attempt + 1, str(uuid.uuid4())
         job.task, job.runner, job.started_at, job.finished_at, job.log = 0, None, None, None, []
         self.release(job)
+
+    def move(self, repo: str, to: str) -> None:
+        """Rename or transfer it. Its old name redirects until another repository takes that."""
+        self.repos[self.repos.index(repo)] = self._redirects[repo] = to
+        for job in self.jobs:
+            job.repo = to if job.repo == repo else job.repo
+        for runner in self.runners.values():
+            runner.scope = f"repos/{to}" if runner.scope == f"repos/{repo}" else runner.scope
 
     def new_token(self, *permissions: str) -> str:
         self.tokens[token := secrets.token_hex(20)] = set(permissions)
@@ -305,7 +315,11 @@ class ActServer:
         if not permissions & {"all", needed, f"write:{category}"}:
             words = f"token does not have at least one of required scope(s): [{needed}]"
             raise refusal(web.HTTPForbidden, words)
-        if name and not any(covers(f"{kind}/{name}", repo) for repo in self.repos):
+        if name in self._redirects and name not in self.repos:
+            path = request.raw_path.replace(f"/{name}/", f"/{self._redirects[name]}/", 1)
+            raise web.HTTPMovedPermanently(path)
+        visible = (repo for repo in self.repos if repo not in self.hidden)
+        if name and not any(covers(f"{kind}/{name}", repo) for repo in visible):
             raise self.unknown_scope()
 
     def _caller(self, request: web.Request, method: str) -> Runner:
