@@ -24,3 +24,10 @@ async def stage(github, clock, tmp_path):
     stage = Stage(github, clock, tmp_path)
     yield stage
     await stage.close()
+
+
+@pytest.fixture(autouse=True)
+def patient_polls(monkeypatch):
+    """A busy host must not make a repository count as slow."""
+    for name in ("STALLED_AFTER", "PATIENCE"):
+        monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

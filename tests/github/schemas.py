@@ -63,7 +63,8 @@ def check_request(exchange, edition):
 
 
 def check_exchange(exchange):
-    if exchange.path == UNDOCUMENTED:
+    # No schema has the routes by id, to which a repository's former name redirects.
+    if exchange.path == UNDOCUMENTED or exchange.path.startswith("/repositories/"):
         return
     cloud, operation = official("cloud"), check_request(exchange, "cloud")
     if "/deprecations/" not in exchange.path:

@@ -143,6 +143,7 @@ async def test_a_long_list_of_runners_keeps_to_its_share(stage):
     for number in range(10):
         stage.world.register("orgs/acme", f"other-{number}", ["linux"])
     forge = stage.forge()
+    await stage.register(forge)
     with pytest.raises(Throttled, match="read less often"):
         for number in range(10):
             stage.world.register("orgs/acme", f"more-{number}", ["linux"])

@@ -228,7 +228,7 @@ async def test_a_withdrawn_job_is_not_done_until_it_stays_away(stage):
     await watch.counts(0)
     assert watch.jobs[job.guid].state == "blocked"
     (settled,) = (await forge.demand([watch.jobs[job.guid]])).jobs
-    assert (settled.state, settled.conclusion) == ("done", "cancelled")
+    assert (settled.state, settled.conclusion) == ("done", "")
 
 
 async def test_a_job_that_is_withdrawn_and_assigned_again_counts_once_and_is_reported(

@@ -7,7 +7,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from hostler.errors import AdapterError, Misconfigured, Throttled, Unavailable
-from hostler.forges.github.budget import Clock
+from hostler.forges.github.budget import LISTING, Clock, Ration
 from hostler.forges.github.client import Client, Denied
 from hostler.forges.github.config import GitHubConfig, signing_key
 from hostler.forges.github.payloads import Numbered, Token
@@ -77,6 +77,7 @@ class Api(Client):
     def __init__(self, config: GitHubConfig, clock: Clock) -> None:
         super().__init__(config, clock)
         self.app = App(config, clock) if config.token is None else None
+        self.listing = Ration(self.limit, LISTING)  # for every long list of runners
         self.granted: Token | None = None
         self._renew_at = 0.0
         self._renewing = asyncio.Lock()
@@ -109,6 +110,8 @@ class Api(Client):
                 f"GitHub refuses the token ({reply.message}): it is mistyped, expired or revoked; "
                 + ("check the App's installation" if self.app else "make another and set `token`")
             )
+        if reply.status == 451:
+            return Denied(reply.summary, reply)
         if "/actions/runner" in path:
             kind = "repo" if path.startswith("/repos/") else self.scope.kind
             permission, classic = RUNNER_RIGHTS[kind]

@@ -34,7 +34,7 @@ ROTATION = Share(0.08, 0.005, floor=0.5)  # a few repositories at a time
 REPAIR = Share(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that wait for our runners
 UPKEEP = Share(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
 # The list of a scope's runners, if it has several pages.
-LISTING = Share(0.10, 0.04, floor=0.2, refunded=True)
+LISTING = Share(0.10, 0.005, floor=0.2, refunded=True)
 
 
 class Bucket:
@@ -124,10 +124,18 @@ class Ration:
     @property
     def open(self) -> bool:
         """Whether another read may begin."""
+        return self._has_room(1.0)
+
+    @property
+    def plentiful(self) -> bool:
+        """Whether one repository may go on reading. The other half of a burst is for the rest."""
+        return self._has_room(0.5)
+
+    def _has_room(self, part: float) -> bool:
         share, limit = self._share, self._limit.limit
         return (
-            self._bucket.has_room(share.hourly * limit / HOUR, share.burst * limit)
-            and self._limit.minute.has_room(READS_A_MINUTE / 60, READS_A_MINUTE)
+            self._bucket.has_room(share.hourly * limit / HOUR, part * share.burst * limit)
+            and self._limit.minute.has_room(READS_A_MINUTE / 60, part * READS_A_MINUTE)
             and self.above_floor
         )
 

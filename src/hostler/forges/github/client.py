@@ -47,6 +47,7 @@ class Client(ABC):
             ca_file=str(config.ca_file or ""),
             classify=self.limit.observe,
         )
+        self.redirected = False  # a call about the scope has been, as after a rename
         self._pages: OrderedDict[tuple[object, ...], Page[Any]] = OrderedDict()
 
     @abstractmethod
@@ -54,7 +55,7 @@ class Client(ABC):
 
     @abstractmethod
     def explain(self, path: str, reply: Reply) -> AdapterError:
-        """The error for a 401, 403 or 404, with its remedy."""
+        """The error for a 401, 403, 404 or 451, with its remedy."""
 
     def discard(self, token: str) -> bool:
         """GitHub has refused this token. True if another can be had."""
@@ -69,7 +70,7 @@ class Client(ABC):
         headers: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Reply:
-        refusals = (401, 403, 404)
+        refusals = (401, 403, 404, 451)
         for _ in range(2):
             self.limit.admit()
             token = await self.token()
@@ -81,6 +82,8 @@ class Client(ABC):
                 break
         if reply.status in refusals and reply.status not in allow:
             raise self.explain(path, reply)
+        if path.startswith(f"{self.scope.path}/") and not reply.request.endswith(path):
+            self.redirected = True
         return reply
 
     async def page(
@@ -114,7 +117,11 @@ class Client(ABC):
     async def pages(
         self, path: str, model: type[M], ration: Ration | None = None, **filters: str
     ) -> list[M]:
-        query: Query | None = {**filters, "per_page": 100}
+        return await self.pages_from({**filters, "per_page": 100}, path, model, ration)
+
+    async def pages_from(
+        self, query: Query | None, path: str, model: type[M], ration: Ration | None
+    ) -> list[M]:
         contents: list[M] = []
         while query is not None:
             if len(contents) == MAX_PAGES:

@@ -1,17 +1,21 @@
 """One poll: missed deliveries, then jobs to re-check, then repositories, each within its share."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from hostler.core.reports import Demand, JobReport, JobState
-from hostler.errors import AdapterError, Throttled
+from hostler.errors import AdapterError, Throttled, Unavailable
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import REPAIR, UPKEEP, Ration, Reserved
+from hostler.forges.github.budget import REPAIR, UPKEEP, Clock, Ration, Reserved
 from hostler.forges.github.deliveries import Deliveries
 from hostler.forges.github.jobs import Jobs
 from hostler.forges.github.payloads import JobEvent
 from hostler.forges.github.scan import Scanner
+from hostler.forges.repo_reads import RepoReads, Visit
+from hostler.forges.scope_name import ScopeName
 
 PATIENCE = 15.0  # no read begins later than this into a poll
 MAX_BACKLOG = 10_000  # runs
@@ -24,9 +28,10 @@ PAUSED = (
 class Backlog:
     """Jobs to read by id, in the order asked. Those of one run share a request."""
 
-    def __init__(self, jobs: Jobs, ration: Ration) -> None:
+    def __init__(self, jobs: Jobs, ration: Ration, clock: Clock) -> None:
         self._jobs, self.ration = jobs, ration
         self._runs: dict[str, dict[str, JobReport]] = {}
+        self.reads = RepoReads(clock, at_once=1)
 
     def add(self, job: JobReport) -> None:
         if job.run in self._runs or len(self._runs) < MAX_BACKLOG:
@@ -39,36 +44,56 @@ class Backlog:
                 del self._runs[job.run]
 
     async def read(self, found: list[JobReport], in_time: Callable[[], bool]) -> bool:
-        worked = not self._runs
-        while self._runs and self.ration.open and in_time():
-            known = list(self._runs.pop(next(iter(self._runs))).values())
+        wanted = {job.repo for jobs in self._runs.values() for job in jobs.values()}
+        for repo in self.reads.failed.keys() - wanted:
+            self.reads.forget(repo)
+        try:
+            await self.reads.round(self._turns(in_time))
+        finally:
+            found += self.reads.take()
+        if outage := self.reads.outage:
+            raise outage
+        return True
+
+    def _turns(self, in_time: Callable[[], bool]) -> Iterator[tuple[str, Visit]]:
+        for run in list(self._runs):
+            if not (self.ration.open and in_time()):
+                return
+            known = list(self._runs.get(run, {}).values())
+            if known and self.reads.is_due(known[0].repo):
+                del self._runs[run]
+                yield known[0].repo, partial(self._read_run, known)
+
+    async def _read_run(self, known: list[JobReport]) -> None:
+        with suppress(Reserved):
             try:
-                found.extend(await self._jobs.refresh(known, self.ration))
+                self.reads.add(await self._jobs.refresh(known, self.ration))
             except BaseException:
                 for job in known:
                     self.add(job)
                 raise
-            worked = True
-        return worked
 
 
 class Poller:
-    def __init__(self, api: Api, jobs: Jobs, forge: str, fits: Callable[[JobReport], bool]) -> None:
-        self._api, self._jobs, self._fits = api, jobs, fits
-        self._urgent = Backlog(jobs, Ration(api.limit, REPAIR))
-        self._upkeep = Backlog(jobs, Ration(api.limit, UPKEEP))
+    def __init__(
+        self, api: Api, jobs: Jobs, forge: str, fits: Callable[[JobReport], bool], name: ScopeName
+    ) -> None:
+        self._api, self._jobs, self._fits, self._scope_name = api, jobs, fits, name
+        self._urgent = Backlog(jobs, Ration(api.limit, REPAIR), api.clock)
+        self._upkeep = Backlog(jobs, Ration(api.limit, UPKEEP), api.clock)
         self._deliveries = Deliveries(api, forge, self._urgent.ration)
-        self._scanner = Scanner(api, jobs)
+        self._scanner = Scanner(api, jobs, fits)
         self._scans = not api.config.scale_sets and api.scope.kind != "enterprise"
         # A part's error stands until it next succeeds, however seldom it has its turn.
         self._errors: dict[str, AdapterError] = {}
 
     def ours(self, event: JobEvent) -> bool:
         enterprise = event.enterprise.slug if event.enterprise else ""
-        return self._api.scope.holds(event.repository.full_name, enterprise)
+        scope = replace(self._api.scope, name=self._scope_name.now)
+        return scope.holds(event.repository.full_name, enterprise)
 
     def heard(self, job: JobReport) -> None:
-        self._scanner.heard(job, self._fits(job))
+        self._scanner.heard(job)
         if job.state in (JobState.RUNNING, JobState.DONE):
             self._forget(job)
 
@@ -94,11 +119,15 @@ class Poller:
         self._errors = {p: e for p, e in self._errors.items() if not isinstance(e, Throttled)}
         if error and not found:
             raise error.with_traceback(None)
-        complete = self._scanner.complete
-        latest = {job.id: job for job in found}
-        return Demand(
-            tuple(latest.values()), complete, complete, problem=str(error or self._shortcoming())
-        )
+        scanner, latest = self._scanner, {job.id: job for job in found}
+        parts = error, scanner.problem, self._urgent.reads.problem, self._upkeep.reads.problem
+        problem = str(next(filter(None, parts), "") or self._shortcoming())
+        complete, unread = scanner.complete, tuple(sorted(scanner.unread))
+        return Demand(tuple(latest.values()), complete, complete, problem=problem, unread=unread)
+
+    async def close(self) -> None:
+        for part in (self._scanner, self._urgent, self._upkeep):
+            await part.reads.close()
 
     def _shortcoming(self) -> str:
         if self._api.config.webhook_secret:
@@ -119,7 +148,10 @@ class Poller:
         async def missed(event: JobEvent) -> None:
             # The payload is old news, so the job is read afresh.
             if self.ours(event) and self._fits(job := event.report()):
-                found.extend(await self._jobs.refresh([job], ration))
+                try:
+                    found.extend(await self._jobs.refresh([job], ration))
+                except Unavailable:  # its repository must not hold up the later deliveries
+                    self._urgent.add(job)
 
         return await self._deliveries.recover(missed, lambda: ration.open and in_time())
 

@@ -28,7 +28,7 @@ from hostler.forges.github.auth import Api
 from hostler.forges.github.budget import Clock
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 from hostler.forges.github.demand import Poller
-from hostler.forges.github.jobs import Jobs, ended
+from hostler.forges.github.jobs import Jobs
 from hostler.forges.github.ledger import Ledger
 from hostler.forges.github.listener import Listener, keep_listening
 from hostler.forges.github.messages import withdrawn
@@ -41,8 +41,10 @@ from hostler.forges.github.scale_sets import ScaleSets
 from hostler.forges.github.service import Service
 from hostler.forges.github.session import Session, Vanished
 from hostler.forges.github.set_registry import SetRegistry
+from hostler.forges.inference import HeldJobs, inferred_end, is_inferred_end
 from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
 from hostler.forges.repo_runners import RepoRunners, named_repos
+from hostler.forges.scope_name import ScopeName
 from hostler.forges.webhooks import parse_model, verify_hmac
 from hostler.guest.launch import Launch, Needs
 
@@ -68,7 +70,9 @@ class GitHub(Forge[GitHubConfig]):
         super().__init__(name, config, installation, pools)
         self._api = Api(config, clock)
         self._jobs = Jobs(self._api)
-        self._poller = Poller(self._api, self._jobs, name, self._fits)
+        self._scope_name = ScopeName(name, self._api.scope.kind, self._api.scope.name)
+        self._poller = Poller(self._api, self._jobs, name, self._fits, self._scope_name)
+        self._held = HeldJobs(installation.prefix)
         self._releases = Releases(self._api)
         self.scale_sets = sets = ScaleSets(Service(self._api))
         ledger = Ledger(installation.notes, name)
@@ -196,19 +200,27 @@ class GitHub(Forge[GitHubConfig]):
         errors = [listener.error for listener in self._listeners.values() if listener.error]
         if errors and len(errors) == len(self._listeners):
             raise errors[0].with_traceback(None)
-        demand = await self._poller.poll([job for job in recheck if not withdrawn(job)])
+        polled = await self._poller.poll([job for job in recheck if not withdrawn(job)])
+        demand = self._held.guarded(polled)
         self._note(demand.jobs)
         # By now GitHub would have assigned it again.
-        cancelled = tuple(ended(job) for job in recheck if withdrawn(job))
+        cancelled = tuple(inferred_end(job) for job in recheck if withdrawn(job))
         problem = str(errors[0]) if errors else demand.problem
         return replace(demand, jobs=demand.jobs + cancelled, problem=problem)
 
     async def job(self, job: JobReport) -> JobReport | None:
-        fresh = await self._jobs.refresh([job])
-        self._note(fresh)
-        return next(iter(fresh), None)
+        fresh = await self._refreshed(job)
+        ours = job.runner.startswith(f"{self.installation.prefix}-")
+        if fresh and is_inferred_end(fresh) and ours:
+            return (await self.runner(RunnerRef(job.runner), job))[1]
+        self._note([fresh] if fresh else [])
+        return fresh
+
+    async def _refreshed(self, job: JobReport) -> JobReport | None:
+        return next(iter(await self._jobs.refresh([job])), None)
 
     def _note(self, jobs: Sequence[JobReport]) -> None:
+        self._held.note(jobs)
         for job in jobs:
             if job.runner.startswith(f"{self.installation.prefix}-"):
                 # A re-run copies its finished jobs, runner and all, under new ids.
@@ -220,8 +232,17 @@ class GitHub(Forge[GitHubConfig]):
 
     async def runners(self) -> Sequence[RunnerReport]:
         of_repos = self._repo_runners.listed
-        scope = await self._registry.listed()
+        scope = await self._registry.listed(f"{self.installation.prefix}-")
+        await self._learn_scope_name()
         return [*scope, *await of_repos(lambda repo: RepoRegistry(self._api, repo).listed())]
+
+    async def _learn_scope_name(self) -> None:
+        """Only a repository's old name redirects. An organisation's answers 404."""
+        api = self._api
+        if api.scope.kind == "repo" and (api.redirected or self._scope_name.has_changed):
+            with suppress(AdapterError):
+                self._scope_name.seen((await api.get(api.scope.path, payloads.Repo)).full_name)
+                api.redirected = False
 
     def _registry_of(self, runner: RunnerRef) -> Registry:
         self._repo_runners.note(runner)
@@ -232,9 +253,12 @@ class GitHub(Forge[GitHubConfig]):
     ) -> tuple[Presence, JobReport | None]:
         registry = self._registry_of(runner)
         ref = runner.ref or await registry.find(runner.name)
-        presence = await registry.presence(ref) if ref else Presence.GONE
+        presence = await registry.presence(ref, runner.name) if ref else Presence.GONE
         known = self._taken.get(runner.name, job)
-        fresh = await self.job(known) if known else None
+        fresh = await self._refreshed(known) if known else None
+        if fresh and is_inferred_end(fresh) and presence is not Presence.GONE:
+            fresh = None  # GitHub removes a runner as its job ends
+        self._note([fresh] if fresh else [])
         if presence is Presence.GONE and not (fresh or self._sets):
             await self._registry.prove_visible()
         at_work = fresh and fresh.runner == runner.name and fresh.state is JobState.RUNNING
@@ -246,7 +270,11 @@ class GitHub(Forge[GitHubConfig]):
         if (pool := self.pools.get(runner.pool)) is None:
             raise Misconfigured(f"pool {runner.pool} does not serve this forge")
         downloads = await self._releases.table()
-        made = await self._registry_of(runner).register(runner.name, pool)
+        registry = self._registry_of(runner)
+        try:
+            made = await registry.register(runner.name, pool)
+        finally:
+            registry.expect_ours()
         try:
             credentials = launch.credentials(made.encoded_jit_config) | {"downloads": downloads}
         except (ValueError, TypeError):
@@ -257,6 +285,7 @@ class GitHub(Forge[GitHubConfig]):
         return await self._remove(runner) is not Removal.BUSY
 
     async def deregister(self, runner: RunnerRef) -> bool:
+        self._held.forget(runner.name)
         used = self._taken.pop(runner.name, None) is not None
         if used and runner.pool:
             # GitHub removes it with its job's end. If not, the sweep finds it and asks again.
@@ -266,6 +295,8 @@ class GitHub(Forge[GitHubConfig]):
 
     async def _remove(self, runner: RunnerRef) -> Removal:
         registry = self._registry_of(runner)
+        if runner.ref and not await registry.has(runner.ref, runner.name):
+            return Removal.ABSENT
         ref = runner.ref or await registry.find(runner.name)
         return await registry.remove(ref) if ref else Removal.ABSENT
 
@@ -295,6 +326,7 @@ class GitHub(Forge[GitHubConfig]):
 
     async def check(self) -> None:
         await self._registry.prove_visible()
+        await self._learn_scope_name()
         await self._api.registration_token()
         for pool in self.pools.values():
             await self._registry.check(pool)
@@ -314,6 +346,7 @@ class GitHub(Forge[GitHubConfig]):
             ),
             *await advice.on_groups(self._api, self.pools),
             *self._releases.advice(),
+            *self._scope_name.advice(),
         ]
 
     async def leave(self) -> Sequence[str]:
@@ -321,5 +354,6 @@ class GitHub(Forge[GitHubConfig]):
 
     async def close(self) -> None:
         await self._old_sets.stop()
+        await self._poller.close()
         await self._api.close()
         await self.scale_sets.service.close()

@@ -10,6 +10,7 @@ from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
 from hostler.forges.github.budget import Ration
 from hostler.forges.github.client import Denied
+from hostler.forges.inference import inferred_end
 
 # A job can read as queued for ever in a run that has ended. After so long, we ask about the run.
 DOUBT_AFTER = 600.0
@@ -17,7 +18,8 @@ MAX_LOST = 4096
 
 
 def ended(job: JobReport) -> JobReport:
-    return replace(job, state=JobState.DONE)
+    """A job that GitHub has just shown, of a run that has ended."""
+    return job if job.state is JobState.DONE else inferred_end(job)
 
 
 def _run_path(repo: str, run: str) -> str:
@@ -51,7 +53,7 @@ class Jobs:
             return await self._refresh(known, ration)
         except Denied as denied:
             deleted = denied.reply.status == 404 and await self._readable(repo, ration)
-            return [ended(job) for job in known] if deleted else []
+            return [inferred_end(job) for job in known] if deleted else []
 
     async def _refresh(self, known: Sequence[JobReport], ration: Ration | None) -> list[JobReport]:
         repo, run = known[0].repo, known[0].run
@@ -63,7 +65,7 @@ class Jobs:
         fresh, doubt = [], False
         for job in known:
             if (found := _among(listed, job)) is None:
-                fresh.append(job)
+                fresh.append(inferred_end(job))
                 doubt = True
                 continue
             now = found.report(repo)

@@ -75,16 +75,6 @@ class Jobs(Part):
     jobs: list[Job]
 
 
-class Run(Part):
-    id: int
-    status: str | None
-
-
-class Runs(Part):
-    total_count: int
-    workflow_runs: list[Run]
-
-
 class Repo(Part):
     full_name: RepoName
     private: bool = True
@@ -94,6 +84,17 @@ class Repo(Part):
 
 class Repos(RootModel[list[Repo]]):
     pass
+
+
+class Run(Part):
+    id: int
+    status: str | None
+    repository: Repo | None = None
+
+
+class Runs(Part):
+    total_count: int
+    workflow_runs: list[Run]
 
 
 class Enterprise(Part):

@@ -8,11 +8,12 @@ from hostler.core.reports import Presence, RunnerReport
 from hostler.errors import Misconfigured, NoCapacity, Throttled, Unavailable
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import LISTING, Ration, Reserved
+from hostler.forges.github.budget import Reserved
 from hostler.forges.github.client import Denied
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 
 DEFAULT_GROUP = 1
+IDLE_RELIST = 3600.0
 WORK_FOLDER = "_work"  # required, though the machine sets its own
 TOO_LONG = "the list is so long that it is read less often, to spare GitHub's rate limit"
 
@@ -43,19 +44,48 @@ class Registry(ABC):
     def __init__(self, api: Api) -> None:
         self.api = api
         self.path = f"{api.scope.path}/actions/runners"
-        self._ration = Ration(api.limit, LISTING)
+        self._ration = api.listing
         self._is_long = False  # the last list had several pages
+        self._without_ours_until = 0.0
 
-    async def listed(self) -> list[RunnerReport]:
-        """The scope may have thousands that are not ours, so a long list has to wait its turn."""
+    def expect_ours(self) -> None:
+        """A runner of ours may be in the list, so even a long one is worth its requests."""
+        self._without_ours_until = 0.0
+
+    async def listed(self, prefix: str = "") -> list[RunnerReport]:
+        """The scope may have thousands that are not ours, so a long list has to wait its turn.
+
+        One with no name that begins with `prefix` is taken to stay so for a time.
+        """
+        now = self.api.clock()
+        if now < self._without_ours_until:
+            return []
         if self._is_long and not self._ration.open:
             raise Throttled(TOO_LONG, 60)
+        self._without_ours_until = now + IDLE_RELIST  # a registration meanwhile undoes it
+        try:
+            reports = await self._read_list()
+        except BaseException:
+            self.expect_ours()
+            raise
+        if not self._is_long or any(report.name.startswith(prefix) for report in reports):
+            self.expect_ours()
+        return reports
+
+    async def _read_list(self) -> list[RunnerReport]:
         try:
             ration = self._ration if self._is_long else None
-            pages = await self.api.pages(self.path, payloads.Runners, ration)
+            may_go_on = self._ration.open
+            first = await self.api.page(self.path, payloads.Runners, {"per_page": 100}, ration)
+            self._is_long = first.following is not None
+            if self._is_long and not may_go_on:
+                raise Reserved
+            rest = await self.api.pages_from(
+                first.following, self.path, payloads.Runners, self._ration
+            )
         except Reserved:
             raise Throttled(TOO_LONG, 60) from None
-        self._is_long = len(pages) > 1
+        pages = first.content, *rest
         reports = {runner.id: runner.report() for page in pages for runner in page.runners}
         return list(reports.values())
 
@@ -68,13 +98,18 @@ class Registry(ABC):
         """A token that has lost the scope gets a 404 for every runner, and for this list too."""
         await self.api.page(self.path, payloads.Runners, {"per_page": 1})
 
-    async def presence(self, ref: str) -> Presence:
+    async def presence(self, ref: str, name: str) -> Presence:
+        """An Enterprise Server that is restored from a backup gives our ids to others."""
         try:
-            return (await self.api.get(f"{self.path}/{ref}", payloads.Runner)).report().presence
+            found = await self.api.get(f"{self.path}/{ref}", payloads.Runner)
         except Denied as denied:
             if denied.reply.status != 404:
                 raise
-        return Presence.GONE
+            return Presence.GONE
+        return found.report().presence if found.name == name else Presence.GONE
+
+    async def has(self, ref: str, name: str) -> bool:
+        return await self.presence(ref, name) is not Presence.GONE
 
     @abstractmethod
     async def register(self, name: str, pool: PoolView) -> payloads.JitConfig: ...

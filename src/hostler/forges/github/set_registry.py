@@ -15,6 +15,10 @@ from hostler.forges.github.session import Vanished
 AGENTS = "distributedtask/pools/0/agents"
 
 
+class Agent(Part):
+    name: str
+
+
 class Generated(Part):
     runner: Numbered
     config: str = Field(min_length=1, alias="encodedjitconfig", repr=False)
@@ -42,13 +46,16 @@ class SetRegistry(Registry):
         runners = await self._sets.search(AGENTS, agentName=name)
         return str(runners[0].id) if runners else ""
 
-    async def presence(self, ref: str) -> Presence:
+    async def presence(self, ref: str, name: str) -> Presence:
         """Only the REST API has a busy flag, but the service is the one to say that it is gone."""
-        presence = await super().presence(ref)
+        presence = await super().presence(ref, name)
         if presence is not Presence.GONE:
             return presence
+        return Presence.OFFLINE if await self.has(ref, name) else Presence.GONE
+
+    async def has(self, ref: str, name: str) -> bool:
         reply = await self._service.call("GET", f"{AGENTS}/{ref}", allow=(404,))
-        return Presence.GONE if reply.status == 404 else Presence.OFFLINE
+        return reply.status != 404 and decode(reply, Agent).name == name
 
     async def remove(self, ref: str) -> Removal:
         reply = await self._service.call("DELETE", f"{AGENTS}/{ref}", allow=(400, 404, 409, 422))

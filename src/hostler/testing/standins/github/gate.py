@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -143,6 +144,8 @@ class Gate:
         try:
             if account:
                 self._charge(account, request)
+            if match := re.match(r"/repos/([^/]+/[^/]+)", path):
+                await self._enter_repo(request, match[1].lower(), path[match.end() :])
             response = await handler(request)
             assert isinstance(response, web.Response)
             if request.method == "GET" and isinstance(response.body, bytes):
@@ -160,6 +163,17 @@ class Gate:
                 headers["X-RateLimit-Remaining"] = str(max(0, limit - account.used))
                 headers["X-RateLimit-Reset"] = str(int(account.reset_at))
                 headers["X-RateLimit-Resource"] = "core"
+
+    async def _enter_repo(self, request: web.Request, repo: str, rest: str) -> None:
+        world = self.world
+        while repo in world.switches.silent_repos:
+            await world.news(0.05)
+        if status := world.switches.failing_repos.get(repo):
+            raise Refusal(status, "Server Error" if status >= 500 else "Repository access blocked")
+        if repo in world.former_names and repo not in world.repos:
+            path = f"{PREFIX}/repositories/{world.former_names[repo]}{rest}"
+            location = {"Location": str(request.url.with_path(path).with_query(request.query))}
+            raise Refusal(301 if request.method == "GET" else 307, "Moved Permanently", location)
 
     def _charge(self, account: Account, request: web.Request) -> None:
         now, switches = self.world.clock(), self.world.switches

@@ -11,8 +11,8 @@ from hostler.testing.standins.github.identity import jit_config
 from hostler.testing.standins.github.shapes import Shapes, stamp
 from hostler.testing.standins.github.world import Job, Run, Runner
 
-SCOPE = PREFIX + "/{scope:repos/[^/]+/[^/]+|orgs/[^/]+|enterprises/[^/]+}"
-REPO = PREFIX + "/{scope:repos/[^/]+/[^/]+}"
+SCOPE = PREFIX + "/{scope:repos/[^/]+/[^/]+|repositories/[0-9]+|orgs/[^/]+|enterprises/[^/]+}"
+REPO = PREFIX + "/{scope:repos/[^/]+/[^/]+|repositories/[0-9]+}"
 
 
 def valid_name(name: str) -> bool:
@@ -54,20 +54,28 @@ class Rest:
         ]
 
     def scope(self, request: web.Request, permission: str, level: str = "read") -> str:
-        scope = request.match_info["scope"]
+        scope = self._named(request)
         self.gate.require(request, scope.split("/")[1], permission, level)
         found(next((r for r in self.world.repos if self.world.covers(scope, r)), None))
         if scope.removeprefix("orgs/") in self.world.users:
             raise Refusal(404, "Not Found")
         return scope.lower()
 
+    def _named(self, request: web.Request) -> str:
+        """The request's scope. A redirect gives a repository by its id."""
+        scope = request.match_info["scope"]
+        if not scope.startswith("repositories/"):
+            return scope
+        number = int(scope.partition("/")[2])
+        return found(next((f"repos/{r}" for r, n in self.world.repos.items() if n == number), None))
+
     def _runner_scope(self, request: web.Request) -> str:
-        in_repo = request.match_info["scope"].startswith("repos/")
+        in_repo = self._named(request).startswith("repos/")
         permission = "administration" if in_repo else "organization_self_hosted_runners"
         return self.scope(request, permission, "read" if request.method == "GET" else "write")
 
     async def installation(self, request: web.Request) -> web.Response:
-        owner = request.match_info["scope"].split("/")[1].lower()
+        owner = self._named(request).split("/")[1].lower()
         installed = self.gate.installations.items()
         number, account = found(next((i for i in installed if i[1].owner == owner), None))
         return web.json_response(self.shapes.installation(number, owner, account.permissions))

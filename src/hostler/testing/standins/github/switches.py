@@ -43,6 +43,10 @@ class Switches:
     retry_after: int | None = 60  # the header of a secondary limit, which may be missing
     server_errors: int = 0  # so many requests get a 502
 
+    # Repositories, by name in lower case.
+    failing_repos: dict[str, int] = field(default_factory=dict)  # the status of every answer
+    silent_repos: set[str] = field(default_factory=set)  # a request waits while it is in here
+
     # Scale sets.
     acquire_step: bool = False  # as on Enterprise Server
     custom_labels: bool = True  # false: a set's name is its only label

@@ -99,6 +99,7 @@ class World:
         self.switches = switches
         self.enterprise = "megacorp"  # owns every organization
         self.repos: dict[str, int] = {}
+        self.former_names: dict[str, int] = {}  # of repositories, which redirect to their ids
         self.public: set[str] = set()  # repositories
         self.heads: dict[str, str] = {}  # the last commit of each repository that has one
         self.users: set[str] = set()  # owners that are no organization
@@ -117,6 +118,14 @@ class World:
     def add_repo(self, name: str) -> None:
         if name not in self.repos:
             self.repos[name] = next(self.ids)
+
+    def move_repo(self, name: str, to: str) -> None:
+        """Rename or transfer it."""
+        self.repos[to] = self.former_names[name] = self.repos.pop(name)
+        for run in self.runs.values():
+            run.repo = to if run.repo == name else run.repo
+        for runner in self.runners.values():
+            runner.scope = f"repos/{to}" if runner.scope == f"repos/{name}" else runner.scope
 
     def add_group(self, name: str, refuses: Iterable[str] = ()) -> Group:
         group = Group(next(self.ids), name, set(refuses))
