@@ -79,3 +79,12 @@ def clock(monkeypatch):
     for module in ("budget", "projects"):
         monkeypatch.setattr(f"hostler.forges.gitlab.{module}.time", clock)
     return clock
+
+    await stage.close()
+
+
+@pytest.fixture(autouse=True)
+def patient_polls(monkeypatch):
+    """A busy host must not make a project count as slow."""
+    for name in ("STALLED_AFTER", "PATIENCE"):
+        monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

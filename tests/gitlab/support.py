@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from hostler.adapters import Installation, PoolView
+from hostler.adapters import Installation, Notes, PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab import GitLab
 from hostler.guest import scripts
@@ -21,12 +21,13 @@ def pool(*labels, name="small", **options):
     return PoolView(name, labels, options=GitLab.PoolOptions.model_validate(options))
 
 
-def build(pools=(), **settings):
+def build(pools=(), notes=None, **settings):
     config = GitLab.Config.model_validate(
         {"kind": "gitlab", "requests_per_minute": 1e6, **settings}
     )
     pools = {one.name: one for one in pools or [pool("linux")]}
-    return GitLab("main", config, Installation("hostler", "abc123", Path()), pools)
+    installation = Installation("hostler", "abc123", Path(), notes=notes or Notes())
+    return GitLab("main", config, installation, pools)
 
 
 async def registered(forge, pool_name="small"):

@@ -6,7 +6,7 @@ from aiohttp import web
 from hostler.core.reports import JobState
 from hostler.errors import BadPayload, Misconfigured, Unavailable
 from hostler.testing.standins.gitlab.world import OWNER, WAITING
-from tests.gitlab.support import SECRET, by_id, delivery, registered, working
+from tests.gitlab.support import SECRET, by_id, delivery, working
 
 
 def states(demand):
@@ -122,13 +122,13 @@ async def test_paging_keeps_to_our_url_when_gitlab_knows_itself_by_another(gitla
     assert len((await forge().demand()).jobs) == 101
 
 
-async def test_one_failing_project_leaves_the_rest_read_and_the_read_incomplete(gitlab, forge):
+async def test_one_failing_project_leaves_the_rest_read(gitlab, forge):
     good, bad = gitlab.add_job("acme/app"), gitlab.add_job("acme/lib")
     failing = f"/projects/{bad.project.id}/jobs"
     gitlab.intercept = lambda r: web.Response(status=502) if r.path.endswith(failing) else None
     demand = await forge().demand()
     assert set(by_id(demand)) == {good.id}
-    assert not demand.queued_complete and "502" in demand.problem
+    assert demand.unread == ("acme/lib",) and "502" in demand.problem
     with pytest.raises(Unavailable, match="502"):
         await forge("project:acme/lib").demand()
 
@@ -193,18 +193,6 @@ async def test_a_running_job_that_we_can_no_longer_see_is_not_called_done(gitlab
     user.roles.clear()
     assert await adapter.job(report) is None
     assert (await adapter.job(replace(report, state=JobState.QUEUED))).state is JobState.DONE
-
-
-async def test_our_runner_gets_no_second_job_once_its_first_is_seen(gitlab, forge):
-    adapter, foreign = forge(), gitlab.add_runner(None, "not-ours")
-    gitlab.add_job("acme/app")
-    gitlab.assign(foreign)
-    idle = await registered(adapter)
-    runner, job, _ = await working(gitlab, adapter)
-    gitlab.add_job("acme/app", ["linux"])
-    assert gitlab.assign(gitlab.runners[int(runner.ref)]) is None
-    assert job.status == "running"
-    assert not foreign.paused and not gitlab.runners[int(idle.ref)].paused
 
 
 async def test_a_webhook_finds_a_new_project_at_once_but_not_a_foreign_one(gitlab, forge):

@@ -102,6 +102,23 @@ async def test_a_runner_whose_job_went_elsewhere_is_paused_and_drained(gitlab, h
 
 
 @pytest.mark.parametrize("mode", MODES)
+async def test_a_runner_that_has_its_job_is_paused_and_can_get_no_second(
+    gitlab, hostler_for, tmp_path, mode
+):
+    job = gitlab.add_job("acme/app", ["linux"], f"until [ -e {tmp_path}/go ]; do sleep 0.1; done")
+    async with hostler_for(MODES[mode]) as hostler:
+        await hostler.start()
+        await hostler.until(lambda: hostler.logged("runner.door_closed"), "the door to close")
+        second = gitlab.add_job("acme/app", ["linux"])
+        assert job.status == "running" and gitlab.assign(job.runner) is None
+        gitlab.cancel(second)
+        (tmp_path / "go").touch()
+        assert await ended(hostler, [job]) == ["success"]
+        await cleaned(hostler, gitlab)
+        assert hostler.warnings() == []
+
+
+@pytest.mark.parametrize("mode", MODES)
 async def test_a_job_whose_machine_dies_is_cancelled_alone_and_rerun(
     gitlab, hostler_for, tmp_path, mode
 ):

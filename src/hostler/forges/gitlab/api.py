@@ -9,10 +9,12 @@ from urllib.parse import parse_qsl, quote
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from hostler.adapters import Notes
 from hostler.errors import AdapterError, Misconfigured, Throttled
 from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.budget import Budget
 from hostler.forges.gitlab.config import GitLabConfig
+from hostler.forges.scope_name import ScopeName
 from hostler.http_client import Http, Reply, first_problem
 
 MAX_PAGES = 50
@@ -81,8 +83,10 @@ class Scope:
 
 
 class Api:
-    def __init__(self, config: GitLabConfig) -> None:
+    def __init__(self, config: GitLabConfig, forge: str = "", notes: Notes | None = None) -> None:
         self.config = config
+        self.scope_name = ScopeName(forge, config.scope_kind, config.scope_path)
+        self._notes = notes or Notes()
         self.budget = Budget(config.requests_per_minute, config.poll)
         self.url = config.url
         self._scope: Scope | None = None
@@ -140,15 +144,29 @@ class Api:
         )
 
     async def _read_scope(self) -> Scope:
-        kind, route = self.config.scope_kind, segment(self.config.scope_path)
+        """By its path or, once that has changed, by the id that it last had."""
+        kind, path = self.config.scope_kind, self.config.scope_path
         if kind == "instance":
             return Scope(kind)
+        note = f"gitlab/scope/{self.config.url}/{kind}:{path.lower()}"
+        scope = await self._find_scope(path)
+        if scope is None and (number := await self._notes.read(note)):
+            scope = await self._find_scope(number)
+        if scope is None:
+            raise self.missing_scope()
+        if not path.isdigit():
+            await self._notes.write(note, str(scope.id))  # each time, since notes age
+            self.scope_name.seen(scope.path)
+        return scope
+
+    async def _find_scope(self, path_or_id: str) -> Scope | None:
+        kind, route = self.config.scope_kind, segment(path_or_id)
         if kind == "group":
             if group := await self.find(f"/groups/{route}?with_projects=false", wire.Group):
                 return Scope(kind, group.id, group.full_path, group.parent_id is not None)
         elif project := await self.find(f"/projects/{route}", wire.Project):
             return Scope(kind, project.id, project.path_with_namespace)
-        raise self.missing_scope()
+        return None
 
     def _classify(self, reply: Reply) -> AdapterError | None:
         self.budget.observe(reply.headers)

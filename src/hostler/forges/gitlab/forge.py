@@ -18,6 +18,7 @@ from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.launch import launch, needs, trial
 from hostler.forges.gitlab.poller import Poller
 from hostler.forges.gitlab.registrations import Registrations
+from hostler.forges.inference import HeldJobs
 from hostler.forges.port import Forge, ForgeTraits, Usual
 from hostler.forges.repo_runners import RepoRunners
 from hostler.guest.launch import Launch, Needs
@@ -34,10 +35,11 @@ class GitLab(Forge[GitLabConfig]):
         self, name: str, config: GitLabConfig, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._api = Api(config)
-        self._jobs = Jobs(self._api, labels.Labeller(self._api, pools), installation.prefix)
+        self._api = Api(config, name, installation.notes)
+        self._jobs = Jobs(self._api, labels.Labeller(self._api, pools))
         self._poller = Poller(self._api, self._jobs)
-        self._registrations = Registrations(self._api, self._jobs)
+        self._registrations = Registrations(self._api, self._jobs, installation.prefix)
+        self._held = HeldJobs(installation.prefix)
         self._repo_runners = RepoRunners()
 
     @property
@@ -46,6 +48,7 @@ class GitLab(Forge[GitLabConfig]):
             single_repo=self.config.scope_kind == "project",
             notice_allowance=NOTICE_ALLOWANCE,
             may_lose_jobs=True,
+            closes_when_busy=True,  # in case a machine could not revoke its token
         )
 
     def offer(self, pool: PoolView) -> Labels:
@@ -56,20 +59,23 @@ class GitLab(Forge[GitLabConfig]):
         return ""
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
-        return await self._poller.read(recheck)
+        return self._held.guarded(await self._poller.read(recheck))
 
     async def job(self, job: JobReport) -> JobReport | None:
         return await self._jobs.read(job)
 
     async def runners(self) -> Sequence[RunnerReport]:
-        of = partial(self._registrations.list_all, self._poller.busy_runners())
-        return [*await of(""), *await self._repo_runners.listed(of)]
+        busy = self._poller.busy_runners()
+        of_repo = partial(self._registrations.list_all, busy)
+        return [*await self._registrations.swept(busy), *await self._repo_runners.listed(of_repo)]
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
     ) -> tuple[Presence, JobReport | None]:
         self._repo_runners.note(runner)
-        return await self._registrations.read(runner, job)
+        presence, fresh = await self._registrations.read(runner, job)
+        self._held.note([fresh] if fresh else [])
+        return presence, fresh
 
     async def register(self, runner: RunnerRef) -> Registration:
         if runner.pool not in self.pools:
@@ -82,6 +88,7 @@ class GitLab(Forge[GitLabConfig]):
         return True
 
     async def deregister(self, runner: RunnerRef) -> bool:
+        self._held.forget(runner.name)
         return await self._registrations.delete(runner)
 
     async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
@@ -113,7 +120,8 @@ class GitLab(Forge[GitLabConfig]):
         await check(self._api, self._registrations)
 
     async def advice(self) -> Sequence[str]:
-        return await advice(self._api, self.pools)
+        return [*await advice(self._api, self.pools), *self._api.scope_name.advice()]
 
     async def close(self) -> None:
+        await self._poller.close()
         await self._api.close()

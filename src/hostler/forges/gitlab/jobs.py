@@ -1,32 +1,41 @@
 """Listing, reading, cancelling and retrying the jobs of one project."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from hostler.core.reports import JobReport, JobState
-from hostler.errors import AdapterError, Misconfigured
+from hostler.errors import Misconfigured
 from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, segment
 from hostler.forges.gitlab.labels import Labeller
+from hostler.forges.inference import inferred_end
 from hostler.http_client import Reply
 
-PAUSES_PER_READ = 10
 _KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))
+
+
+class Hidden(Misconfigured):
+    """A project whose jobs we may not see. One that is gone has been deleted, or looks so."""
+
+    def __init__(self, repo: str, is_gone: bool) -> None:
+        super().__init__(
+            f"the token cannot read the jobs of {repo}; turn on the project's CI/CD, "
+            "and give the token's user the Maintainer role"
+        )
+        self.is_gone = is_gone
 
 
 class Jobs:
     """Projects are addressed by id where we know it, since their paths can change."""
 
-    def __init__(self, api: Api, labeller: Labeller, prefix: str) -> None:
+    def __init__(self, api: Api, labeller: Labeller) -> None:
         self._api = api
-        self._prefix = f"{prefix}-"
         self._labeller = labeller
         self._live: Sequence[str] = wire.LIVE
         self.project_ids: dict[str, int] = {}  # by present and former path
 
-    async def live(self, repo: str) -> tuple[list[JobReport], bool] | None:
-        """Its queued and running jobs, and whether that is all. None if we may not see them."""
+    async def live(self, repo: str) -> tuple[list[JobReport], bool]:
+        """Its queued and running jobs, and whether that is all."""
         path, statuses = self._route(repo), self._live
         query = [*(("scope[]", status) for status in statuses), *_KEYSET]
         refusals = (400, 403, 404) if "canceling" in statuses else (403, 404)
@@ -35,9 +44,8 @@ class Jobs:
             self._live = ("pending", "running")
             return await self.live(repo)
         if reply.status in refusals:
-            return None
+            raise Hidden(repo, is_gone=reply.status == 404)
         jobs, whole = await self._api.all_pages(path, reply, wire.Job)
-        await self._spend_tokens(jobs)
         by_id = {job.id: job for job in jobs}
         return [await self._report(repo, by_id[number]) for number in sorted(by_id)], whole
 
@@ -46,7 +54,8 @@ class Jobs:
         page = Page.of(await self._api.first_page(self._route(repo), query), wire.Job)
         return [await self._report(repo, job) for job in page.items]
 
-    async def read(self, job: JobReport) -> JobReport | None:
+    async def read(self, job: JobReport, released: bool = False) -> JobReport | None:
+        """`released`: its runner has just been read, and does not have it."""
         if not (job.repo and job.id.isdecimal()):
             return None
         reply = await self._get(job)
@@ -57,7 +66,8 @@ class Jobs:
             )
         # A project that we may no longer see looks deleted, while its jobs run on.
         hidden = reply.status == 403 or ("Project" in reply.message and _started(job))
-        return None if hidden else replace(job, state=JobState.DONE)
+        held = job.state is JobState.RUNNING and job.runner and not released
+        return None if hidden or held else inferred_end(job)
 
     async def cancel(self, runner: str, job: JobReport) -> bool:
         """True once the job no longer runs on that runner."""
@@ -97,16 +107,6 @@ class Jobs:
                     await self._retry(lost[str(job.id)])
                 settled = settled and job.state is JobState.DONE
         return settled
-
-    async def _spend_tokens(self, jobs: Sequence[wire.Job]) -> None:
-        """Pause our runners that have a job, in case a machine could not revoke its token."""
-        holders = (job.runner for job in jobs if job.runner and job.status == "running")
-        ours = {one.id for one in holders if one.name.startswith(self._prefix) and not one.paused}
-        with suppress(AdapterError):  # the next read tries again
-            for number in sorted(ours)[:PAUSES_PER_READ]:
-                await self._api.call(
-                    "PUT", f"/runners/{number}", json={"paused": True}, allow=(403, 404)
-                )
 
     async def _retry(self, job: JobReport) -> None:
         reply = await self._api.call("POST", f"{self._job_route(job)}/retry", allow=(403,))

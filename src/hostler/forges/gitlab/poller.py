@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from math import inf
 
 from hostler.core.reports import Demand, JobReport, JobState
 from hostler.errors import AdapterError, Misconfigured, Throttled
 from hostler.forges.gitlab.api import Api
-from hostler.forges.gitlab.jobs import Jobs
+from hostler.forges.gitlab.jobs import Hidden, Jobs
 from hostler.forges.gitlab.projects import Project, Projects
+from hostler.forges.repo_reads import PATIENCE, RepoReads, Visit, some_of
 
 WORKERS = 6
 ACTIVE_FOR = 900.0
@@ -19,20 +22,14 @@ READS_BY_ID = 10  # for each project in one read
 TIME_LIMIT = 20.0  # no further project is begun after it
 
 
-@dataclass(slots=True)
-class _Read:
-    jobs: dict[str, JobReport] = field(default_factory=dict)
-    covered: set[int] = field(default_factory=set)  # projects whose every live job is in `jobs`
-    answered: bool = False
-    errors: list[AdapterError] = field(default_factory=list)
-
-
 class Poller:
     def __init__(self, api: Api, jobs: Jobs) -> None:
         self._api = api
         self._budget = api.budget
         self._jobs = jobs
         self._turn = 0
+        self._reads = RepoReads(api.budget.clock, WORKERS)
+        self._in_part: set[str] = set()  # projects whose last list may have missed a job
         self.projects = Projects(api, jobs.project_ids)
 
     def busy_runners(self) -> set[str]:
@@ -44,23 +41,54 @@ class Poller:
         if self._budget.level < 1:
             for job in recheck:
                 self._expect(job)
-            return Demand()
-        read = _Read()
+            return Demand(problem=self._problem())
+        errors: list[AdapterError] = []
         try:
             await self.projects.refresh()
         except AdapterError as error:
             if not self.projects.by_id or isinstance(error, Misconfigured | Throttled):
                 raise
-            read.errors.append(error)
+            errors.append(error)
         strays = [job for job in recheck if not self._expect(job)]
-        turns = self._in_turn()
-        await asyncio.gather(*(self._work(turns, read) for _ in range(WORKERS)))
-        await self._read_strays(strays, read)
-        if read.errors and not read.answered:
-            raise read.errors[0]
-        complete = self.projects.listed and read.covered.issuperset(self.projects.by_id)
-        problem = str(read.errors[0]) if read.errors else ""
-        return Demand(tuple(read.jobs.values()), complete, complete, problem=problem)
+        paths = self._forget_former_paths()
+        visited: set[str] = set()
+        try:
+            await self._reads.round(self._visits(visited), len(paths))
+        except Throttled as error:
+            errors.append(error)
+        jobs = {job.id: job for job in self._reads.take()}
+        # Before the next wait, in which a late visit could end and keep its jobs from this read.
+        unread, problem = self._reads.unread | self._in_part, self._problem()
+        jobs = {job.id: job for job in await self._read_strays(strays, errors)} | jobs
+        throttled = next((error for error in errors if isinstance(error, Throttled)), None)
+        if not jobs and (failure := throttled or self._reads.outage):
+            raise failure
+        reached = paths <= visited | unread and not (throttled or (unread and paths <= unread))
+        complete = self.projects.listed and reached
+        problem = str(errors[0]) if errors else problem
+        return Demand((*jobs.values(),), complete, complete, (), problem, tuple(sorted(unread)))
+
+    async def close(self) -> None:
+        await self._reads.close()
+
+    def _problem(self) -> str:
+        in_part = self._in_part and f"only some jobs of {some_of(self._in_part)} could be read"
+        return self._reads.problem or in_part or ""
+
+    def _forget_former_paths(self) -> set[str]:
+        """Returns the present ones."""
+        paths = {project.path for project in self.projects.by_id.values()}
+        for path in self._reads.failed.keys() - paths:
+            self._reads.forget(path)
+        self._in_part &= paths
+        return paths
+
+    def _visits(self, visited: set[str]) -> Iterator[tuple[str, Visit]]:
+        for project in self._in_turn():
+            # Before the request, so that a webhook which arrives during it wakes the project again.
+            project.read_at, project.woken_at = self._budget.clock(), inf
+            visited.add(project.path)
+            yield project.path, partial(self._visit, project)
 
     def _expect(self, job: JobReport) -> bool:
         """Have its project's next read account for it, as after a restart. False: it has none."""
@@ -72,7 +100,8 @@ class Poller:
     def _in_turn(self) -> Iterator[Project]:
         """Woken projects, then active ones, then the rest, for as long as the budget lasts."""
         began = self._budget.clock()
-        everyone = sorted(self.projects.by_id.values(), key=lambda p: (p.read_at, -p.active_at))
+        due = (p for p in self.projects.by_id.values() if self._reads.is_due(p.path))
+        everyone = sorted(due, key=lambda p: (p.read_at, -p.active_at))
         woken = sorted((p for p in everyone if p.woken_at < inf), key=lambda p: p.woken_at)
         active = [p for p in everyone if p.live or began - p.active_at < ACTIVE_FOR]
         lines = [dict.fromkeys(line) for line in (woken, active, everyone)]
@@ -89,64 +118,58 @@ class Poller:
                 line.pop(project, None)
             yield project
 
-    async def _work(self, turns: Iterator[Project], read: _Read) -> None:
-        for project in turns:
-            try:
-                await self._visit(project, read)
-            except AdapterError as error:
-                read.errors.append(error)
-
-    async def _visit(self, project: Project, read: _Read) -> None:
-        # Before the request, so that a webhook which arrives during it wakes the project again.
-        project.read_at, project.woken_at = self._budget.clock(), inf
-        listing = await self._jobs.live(project.path)
-        if listing is None and self._api.config.scope_kind == "project":
-            raise Misconfigured(
-                f"the token cannot read the jobs of {project.path}; turn on the project's CI/CD, "
-                "and give the token's user the Maintainer role"
-            )
-        read.answered = True
-        jobs, whole = listing or ([], True)
-        project.open = project.open and listing is not None
+    async def _visit(self, project: Project) -> None:
+        try:
+            jobs, whole = await self._jobs.live(project.path)
+        except Hidden as hidden:
+            self._give_up(project)
+            if self._api.config.scope_kind == "project" or (project.open and not hidden.is_gone):
+                raise
+            self.projects.close(project)
+            return
         missing = project.live.keys() - {job.id for job in jobs}
         if jobs or missing:
             project.active_at = project.read_at
-        if listing is None:  # nothing can be learned of its jobs, and none is ours to run
-            jobs = [job for job in project.live.values() if job.state is JobState.QUEUED]
-            missing, project.live = set(), {job.id: job for job in jobs}
         for job in jobs:
-            self._note(project, job, read)
-        if whole:
-            read.covered.add(project.id)
-        await self._account_for(project, missing, read)
+            self._note(project, job)
+        (self._in_part.discard if whole else self._in_part.add)(project.path)
+        await self._account_for(project, missing)
         if not project.open:
             self.projects.close(project)
 
-    async def _account_for(self, project: Project, missing: set[str], read: _Read) -> None:
+    def _give_up(self, project: Project) -> None:
+        """Nothing can be learned of its jobs, and none is ours to run."""
+        live, project.live = project.live, {}
+        self._reads.add(_out_of_reach(j) for j in live.values() if j.state is JobState.QUEUED)
+
+    async def _account_for(self, project: Project, missing: set[str]) -> None:
         """Learn what became of jobs that have left the list. The rest wait for its next turn."""
         if len(missing) > 2:
             for job in await self._jobs.lately_finished(project.path):
                 if job.id in missing:
                     missing.remove(job.id)
-                    self._note(project, job, read)
+                    self._note(project, job)
         for number in sorted(missing)[:READS_BY_ID]:
             if fresh := await self._jobs.read(project.live[number]):
-                self._note(project, fresh, read)
+                self._note(project, fresh)
             else:
                 del project.live[number]
 
-    async def _read_strays(self, strays: Sequence[JobReport], read: _Read) -> None:
-        try:
-            for job in strays[:READS_BY_ID]:
-                if not self._budget.resting_for and (fresh := await self._jobs.read(job)):
-                    read.answered = True
-                    outside = self.projects.listed
-                    read.jobs.setdefault(job.id, _out_of_reach(fresh) if outside else fresh)
-        except AdapterError as error:
-            read.errors.append(error)
+    async def _read_strays(
+        self, strays: Sequence[JobReport], errors: list[AdapterError]
+    ) -> list[JobReport]:
+        found = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                for job in strays[:READS_BY_ID]:
+                    try:
+                        if not self._budget.resting_for and (fresh := await self._jobs.read(job)):
+                            found.append(_out_of_reach(fresh) if self.projects.listed else fresh)
+                    except AdapterError as error:
+                        errors.append(error)
+        return found
 
-    @staticmethod
-    def _note(project: Project, job: JobReport, read: _Read) -> None:
+    def _note(self, project: Project, job: JobReport) -> None:
         before = project.live.pop(job.id, None)
         if before and not job.runner and job.state is not JobState.QUEUED:
             job = replace(job, runner=before.runner)  # GitLab does not name a deleted runner
@@ -156,7 +179,7 @@ class Poller:
             job = _out_of_reach(job)
         if job.state in (JobState.QUEUED, JobState.RUNNING):
             project.live[job.id] = job
-        read.jobs[job.id] = job
+        self._reads.add([job])
 
 
 def _out_of_reach(job: JobReport) -> JobReport:

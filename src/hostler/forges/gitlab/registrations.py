@@ -1,8 +1,7 @@
 """Runners as GitLab records them. Ours carry their name as their description."""
 
 from collections.abc import Collection
-from contextlib import suppress
-from math import ceil
+from math import ceil, inf
 
 from hostler.adapters import PoolView
 from hostler.core.reports import (
@@ -13,9 +12,9 @@ from hostler.core.reports import (
     RunnerRef,
     RunnerReport,
 )
-from hostler.errors import Misconfigured, NoCapacity
+from hostler.errors import Misconfigured, NoCapacity, Throttled
 from hostler.forges.gitlab import wire
-from hostler.forges.gitlab.api import Api, Page, Scope, segment
+from hostler.forges.gitlab.api import MAX_PAGES, Api, Page, Scope, segment
 from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.labels import options_of, tags_of
 from hostler.http_client import Reply
@@ -24,6 +23,8 @@ SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a ru
 # A runner sends a job's first lines 3 s after it has the job. Before that come two calls, and
 # GitLab gives up on a call after a minute.
 DELIVERED_WITHIN = 120.0
+SWEEP_SHARE = 0.1  # of the budget, for a list of several pages
+TOO_LONG = "the list is so long that it is read less often, to spare GitLab's rate limit"
 
 
 class NoSuchProject(Misconfigured):
@@ -40,7 +41,9 @@ def may_not_manage_runners(scope: Scope) -> Misconfigured:
 
 
 class Registrations:
-    def __init__(self, api: Api, jobs: Jobs) -> None:
+    def __init__(self, api: Api, jobs: Jobs, prefix: str) -> None:
+        self._prefix = f"{prefix}-"
+        self._next_sweep = -inf
         self._api = api
         self._jobs = jobs
         self._in_scope: dict[int, bool] = {}  # of the runners that a subgroup lists
@@ -85,6 +88,12 @@ class Registrations:
             raise NoSuchProject(f"there is no project {repo}, or the token may not see it")
         return Scope("project", project.id, repo)
 
+    async def swept(self, busy: Collection[str]) -> list[RunnerReport]:
+        """The scope's list, which may have thousands that are not ours, and then waits its turn."""
+        if (wait := self._next_sweep - self._api.budget.clock()) > 0:
+            raise Throttled(TOO_LONG, wait)
+        return await self.list_all(busy)
+
     async def list_all(self, busy: Collection[str] = (), repo: str = "") -> list[RunnerReport]:
         """`busy` names those that the job lists show at work, which older servers do not flag."""
         scope = await self.scope_of(repo)
@@ -94,9 +103,13 @@ class Registrations:
             raise (
                 may_not_manage_runners(scope) if first.status == 403 else self._api.missing_scope()
             )
+        self._put_off_sweep(first)
         listed, _ = await self._api.all_pages(path, first, wire.Runner)
         runners = {runner.id: runner for runner in listed}
         if scope.nested:  # the list has its ancestors' runners too, which may be another forge's
+            runners = {
+                key: one for key, one in runners.items() if one.name.startswith(self._prefix)
+            }
             for number in runners.keys() - self._in_scope.keys():
                 details = await self._api.find(f"/runners/{number}", wire.Runner, (403, 404))
                 self._in_scope[number] = bool(
@@ -113,12 +126,20 @@ class Registrations:
             for one in runners.values()
         ]
 
+    def _put_off_sweep(self, first: Reply) -> None:
+        """Charged before the list is read, so that one which fails midway is not read sooner."""
+        if Page.of(first, wire.Runner).next:
+            total = first.headers.get("X-Total-Pages", "")[:9]  # absent beyond 10,000 rows
+            pages = min(int(total), MAX_PAGES) if total.isdecimal() else MAX_PAGES
+            minutes = pages / (SWEEP_SHARE * self._api.config.requests_per_minute)
+            self._next_sweep = max(self._next_sweep, self._api.budget.clock()) + 60 * minutes
+
     async def read(
         self, runner: RunnerRef, job: JobReport | None
     ) -> tuple[Presence, JobReport | None]:
         """Never SPENT: its token can always ask for another job, and its job survives deletion."""
-        presence = Presence.GONE
-        for route in (await self._routes(runner))[:1]:
+        presence, live = Presence.GONE, []
+        for route, flags in list((await self._routes(runner)).items())[:1]:
             taken = await self._taken(route)
             if taken is None:
                 break
@@ -128,9 +149,10 @@ class Registrations:
             if live:
                 undelivered = await self._undelivered(runner, live[0])
                 presence = Presence.UNDELIVERED if undelivered else Presence.BUSY
-            elif (reply := await self._call("GET", route)).status != 404:
-                presence = _presence(reply.parse(wire.Runner))
-        return presence, await self._jobs.read(job) if job else None
+            else:
+                presence = flags
+        released = not live and presence is not Presence.BUSY
+        return presence, await self._jobs.read(job, released) if job else None
 
     async def pause(self, runner: RunnerRef) -> None:
         for route in await self._routes(runner):
@@ -170,15 +192,25 @@ class Registrations:
         self._jobs.project_ids[repo] = job.project.id
         return JobReport(str(job.id), JobState.RUNNING, runner=runner.name, repo=repo)
 
-    async def _routes(self, runner: RunnerRef) -> list[str]:
-        """Descriptions are not unique, so a name can stand for several."""
-        refs = [runner.ref]
-        if not runner.ref:
-            refs = []
-            with suppress(NoSuchProject):
-                listed = await self.list_all(repo=runner.repo)
-                refs = [one.ref for one in listed if one.name == runner.name]
-        return [f"/runners/{segment(ref)}" for ref in refs]
+    async def _routes(self, runner: RunnerRef) -> dict[str, Presence]:
+        """Where it is, and how it reads there. Descriptions are not unique, so there may be more.
+
+        A GitLab that is restored from a backup gives our ids to others, so the name must agree.
+        """
+        if runner.ref:
+            route = f"/runners/{segment(runner.ref)}"
+            reply = await self._api.call("GET", route, allow=(403, 404))
+            if reply.status != 403:  # else it is another's, or the list says what the token lacks
+                found = reply.parse(wire.Runner) if reply.status == 200 else None
+                return {route: _presence(found)} if found and found.name == runner.name else {}
+        try:
+            listed = await self.list_all(repo=runner.repo)
+        except NoSuchProject:
+            if runner.ref:  # it exists, and may be in a project that is now hidden from us
+                raise
+            return {}
+        named = (one for one in listed if one.name == runner.name)
+        return {f"/runners/{segment(one.ref)}": one.presence for one in named}
 
     async def _taken(self, route: str) -> list[wire.RunnersJob] | None:
         """The latest jobs that it has taken, newest first. None if it is not registered."""

@@ -43,6 +43,7 @@ class GitLabStandIn(RestApi, RunnerApi):
         self.api_limit: RateLimit | None = None
         self.requests: list[str] = []  # of the REST API, as "GET /projects/1/jobs"
         self.intercept: Intercept | None = None  # sees those first, and may answer instead
+        self.stalled: dict[str, asyncio.Event] = {}  # by path: what its requests wait for
         self.files: dict[str, bytes] = {}  # served under /downloads/
         self.bucket: dict[str, bytes] = {}  # the S3 bucket `cache`, which checks no signature
         self._deliveries: set[asyncio.Task[None]] = set()
@@ -99,6 +100,8 @@ class GitLabStandIn(RestApi, RunnerApi):
         path, headers = request.path.removeprefix("/api/v4"), {}
         if not path.startswith(("/jobs/", "/runners/verify")):
             self.requests.append(f"{request.method} {path}")
+            if path in self.stalled:
+                await self.stalled[path].wait()
             if self.intercept and (answer := self.intercept(request)) is not None:
                 return answer
             if self.api_limit:

@@ -1,0 +1,72 @@
+"""Where a runner's credentials could fetch a second job, its door is closed behind its first."""
+
+import pytest
+
+from hostler.core import actions as a
+from hostler.core.runners import MAX_DOOR_TRIES
+from hostler.core.spec import ForgeSpec
+from tests.core.world import World, fault, pool
+
+
+def world_with(closes_when_busy=True, **settings):
+    return World(pool(**settings), forges=[ForgeSpec("main", closes_when_busy=closes_when_busy)])
+
+
+@pytest.mark.parametrize("calls_home", [True, False])
+def test_the_door_is_closed_once_and_the_job_goes_on(calls_home):
+    world = world_with(calls_home=calls_home)
+    (job,) = world.running()
+    assert not world.runners[job.runner].door_open
+    world.wait(1800)
+    world.restart()
+    world.wait(1800)
+    assert len(world.did(a.CloseDoor)) == 1
+    world.drain()
+    world.assert_all_ran_and_nothing_is_left()
+    assert world.warnings == []
+
+
+def test_other_forges_doors_stay_open():
+    world = world_with(closes_when_busy=False)
+    world.running()
+    assert world.did(a.CloseDoor) == []
+
+
+def test_a_runner_that_waits_for_its_job_keeps_its_door_open():
+    world = world_with()
+    world.assigning = False
+    world.queue()
+    world.wait(world.boot + 10)
+    assert world.runners and world.did(a.CloseDoor) == []
+
+
+def test_a_call_that_fails_is_made_again():
+    world = world_with()
+    world.faults[a.CloseDoor] = fault("unavailable")
+    (job,) = world.running()
+    assert world.runners[job.runner].door_open
+    world.faults.clear()
+    world.wait(120)
+    assert not world.runners[job.runner].door_open
+
+
+def test_a_call_that_a_restart_cut_short_is_made_again():
+    world = world_with()
+    world.unanswered = (a.CloseDoor,)
+    (job,) = world.running()
+    world.unanswered = ()
+    world.restart()
+    world.wait(10)
+    assert not world.runners[job.runner].door_open
+
+
+def test_a_door_that_cannot_be_closed_is_warned_of_once_and_the_job_goes_on():
+    world = world_with()
+    world.faults[a.CloseDoor] = fault("misconfigured")
+    world.running()
+    world.wait(3600)
+    assert len(world.did(a.CloseDoor)) == MAX_DOOR_TRIES
+    (warning,) = world.warnings
+    assert "could not be closed" in warning
+    world.drain()
+    world.assert_all_ran_and_nothing_is_left()
