@@ -2,6 +2,12 @@
 
 Calls raise only the five kinds of `AdapterError`, and neither retry nor sleep: the core decides
 when to try again. A name that a person must mend goes in the message; a secret never does.
+
+An adapter rations its own requests, and says in `Demand.problem` what it left unread. A read
+changes no job, and no runner but to repeat a `close_door` that the forge has undone.
+
+Only the forge's own word gives a job a `conclusion`. An end that is inferred, from a 404 or a
+list, has none, and is not reported while the runner's registration shows the job as running.
 """
 
 from abc import ABC, abstractmethod
@@ -113,7 +119,10 @@ class Forge(ABC, Generic[C]):
 
     @abstractmethod
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
-        """Queued and running jobs, and those of `recheck` whatever their state, if it can."""
+        """Queued and running jobs, and those of `recheck` whatever their state, if it can.
+
+        A repository that fails or hangs goes in `Demand.unread`, and holds up no other.
+        """
 
     @abstractmethod
     async def job(self, job: JobReport) -> JobReport | None:
@@ -121,13 +130,17 @@ class Forge(ABC, Generic[C]):
 
     @abstractmethod
     async def runners(self) -> Sequence[RunnerReport]:
-        """The scope's registrations. A missing one proves nothing."""
+        """The scope's registrations. A missing one proves nothing, and others' may be left out."""
 
     @abstractmethod
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
     ) -> tuple[Presence, JobReport | None]:
-        """The best fresh evidence on one runner, and on the job that it has or was thought to."""
+        """The best fresh evidence on one runner, and on the job that it has or was thought to.
+
+        A forge that is restored from a backup gives its ids again. So in this and every other call,
+        a runner with this `ref` and another name is not this one.
+        """
 
     @abstractmethod
     async def register(self, runner: RunnerRef) -> Registration:
@@ -139,11 +152,20 @@ class Forge(ABC, Generic[C]):
 
     @abstractmethod
     async def deregister(self, runner: RunnerRef) -> bool:
-        """Remove it, by name if `ref` is empty. True if it was there and had never had a job."""
+        """Remove it, by name if `ref` is empty. True if it was there and had never had a job.
+
+        Where a job that it still holds would then hang, that job is failed first, since its
+        credentials are the only way to. One that the forge removes by itself may be left to the
+        forge, but not a leak, which has no `pool`.
+        """
 
     @abstractmethod
     async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
-        """End a job whose machine died, if it still runs there. False: not yet, ask again."""
+        """End a job whose machine died, if it still runs there. False: not yet, ask again.
+
+        A forge that can end only a whole run is told to once every live job in it has been given
+        here. The core asks until the answer is True, so the adapter may count them in memory.
+        """
 
     async def rerun(self, jobs: Sequence[JobReport]) -> bool:
         """Run these lost jobs of one run again. False: not yet, ask again."""

@@ -233,6 +233,14 @@ class ForgeConformance:
         assert await scene.forge.deregister(RunnerRef(lost.name, POOL.name)) is False
         assert await scene.names() == [other.name]
 
+    async def test_another_runner_that_has_our_id_is_not_ours(self, scene: Scene) -> None:
+        """As after the forge is restored from a backup."""
+        other, _ = await scene.working()
+        ours = RunnerRef("hostler-abc123-before", POOL.name, other.ref)
+        assert await scene.forge.runner(ours) in ((Presence.GONE, None), (Presence.SPENT, None))
+        assert await scene.forge.deregister(ours) is False
+        assert await scene.names() == [other.name]
+
     async def test_a_runner_with_a_job_is_busy_until_it_ends(self, scene: Scene) -> None:
         runner, job = await scene.working()
         assert (await scene.forge.runner(runner, job))[0] is Presence.BUSY
