@@ -80,8 +80,6 @@ def clock(monkeypatch):
         monkeypatch.setattr(f"hostler.forges.gitlab.{module}.time", clock)
     return clock
 
-    await stage.close()
-
 
 @pytest.fixture(autouse=True)
 def patient_polls(monkeypatch):
