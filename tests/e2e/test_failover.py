@@ -4,13 +4,14 @@ import asyncio
 import json
 import signal
 import subprocess
+import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 import pytest
 
 from hostler.store.election import LIFE, RENEW_EVERY
-from tests.e2e.harness import processes_in
+from tests.e2e.harness import TOKEN, processes_in
 from tests.e2e.project import Project
 from tests.server.ports import PrivateCa
 from tests.services.pgbouncer import running_pgbouncer
@@ -184,13 +185,25 @@ async def test_a_full_disk_stops_new_machines_says_so_and_passes(project):
     if subprocess.call(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]):
         kernel_refuses("mounting a small file system")
     server = {"state": disk / "hostler.db", "data_dir": project.directory / "data"}
+    no_reserve = "from hostler import cli; from hostler.runtime import service\n"
+    no_reserve += "service.FIRST_RESERVE = 1e6; cli.main()"
+    program = sys.executable, "-c", no_reserve
+
+    async def add_to_the_history():
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        while True:
+            async with hostler.http.post("/api/v1/pools/small/resume", headers=headers):
+                pass
+
     try:
-        async with project.hostler(server=server) as hostler:
+        async with project.hostler(server=server, program=program) as hostler:
             await hostler.start()
             with pytest.raises(OSError, match="No space"):
                 (disk / "filler").write_bytes(bytes(2**23))
-            await project.push(1)
+            adding = asyncio.create_task(add_to_the_history())
             await hostler.until(lambda: any("disk is full" in w for w in hostler.warnings()))
+            adding.cancel()
+            await project.push(1)
             assert await health(hostler, 503) and await hostler.machines() == []
             (disk / "filler").unlink()
             await project.passed(hostler, 1)

@@ -2,13 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from hostler.errors import StateError
 from hostler.store.database import Database
@@ -72,8 +72,19 @@ class Sqlite(Database):
 
     @contextmanager
     def writing(self, doing: str) -> Iterator[Connection]:
-        with self.failures(doing), self._writer.begin():
-            yield self._writer
+        with self.failures(doing):
+            try:
+                with self._writer.begin():
+                    yield self._writer
+            except OperationalError:
+                self._restart_log()
+                raise
+
+    def _restart_log(self) -> None:
+        """On a full disk the next try can then reuse it. SQLite does this only after a success."""
+        if writer := vars(self).get("_writer"):
+            with suppress(sqlite3.Error), closing(writer.connection.cursor()) as cursor:
+                cursor.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def mark_as_ours(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")

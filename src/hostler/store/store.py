@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, func, null, select, true
@@ -89,6 +90,7 @@ class Store:
                 key = key_of_file(files, given) or Key.create(files)
                 database.set_key_mark(connection, mark_of(key.check))
             database.use_wal()
+            reserve.fit_log(database, partial(database.writing, "open"))
             return cls(database, key, cleanup)
 
     @contextmanager
