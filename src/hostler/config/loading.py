@@ -166,7 +166,7 @@ class _Loader:
             hint = suggestion(name, used) or f"; add it to the pool's {section}"
             message = f"the pool uses no {noun} {quoted(name)}{hint}"
             self.problems.unreadable((*at, noun, name), message)
-        for name in used:
+        for name in dict.fromkeys(used):
             if name not in known:
                 self.problems.doubt((*at, section))
                 if not self._section_is_broken(section):

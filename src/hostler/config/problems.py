@@ -3,6 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from heapq import nlargest
+from itertools import pairwise
 
 from hostler.errors import ConfigError
 from hostler.text import printable
@@ -10,6 +13,7 @@ from hostler.text import printable
 Place = tuple[str | int, ...]
 
 MAX_PROBLEMS = 200
+MOST_COMPARED = 20  # names, by difflib, which is slow
 
 
 def quoted(word: object) -> str:
@@ -30,8 +34,21 @@ def dotted(place: Place) -> str:
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     by_folded = {name.casefold(): name for name in known}
-    matches = difflib.get_close_matches(word[:80].casefold(), by_folded, n=1, cutoff=0.65)
+    folded = word[:80].casefold()
+    pairs = _pairs(folded)
+    likely = nlargest(MOST_COMPARED, by_folded, key=lambda name: _share(pairs, _pairs(name)))
+    matches = difflib.get_close_matches(folded, likely, n=1, cutoff=0.65)
     return by_folded[matches[0]] if matches else None
+
+
+@lru_cache(maxsize=2048)
+def _pairs(name: str) -> frozenset[str]:
+    """Of letters that stand side by side."""
+    return frozenset(map("".join, pairwise(f" {name[:80]} ")))
+
+
+def _share(ours: frozenset[str], theirs: frozenset[str]) -> float:
+    return len(ours & theirs) / (len(ours) + len(theirs))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -48,6 +65,7 @@ class Problems:
         self.errors: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self._doubted: set[Place] = set()
+        self._above_doubted: set[Place] = set()
 
     def error(self, place: Place, message: str) -> None:
         if len(self.errors) == MAX_PROBLEMS:
@@ -60,6 +78,7 @@ class Problems:
     def doubt(self, place: Place) -> None:
         """The value here could not be read, so a check that needs it would only mislead."""
         self._doubted.add(place)
+        self._above_doubted.update(place[:depth] for depth in range(len(place)))
 
     def unreadable(self, place: Place, message: str) -> None:
         self.error(place, message)
@@ -68,7 +87,8 @@ class Problems:
     def sound(self, table: Place, *keys: str) -> bool:
         """Whether these keys of a table, or with none the whole of it, were read as written."""
         places = [(*table, key) for key in keys] or [table]
-        return not any(p[: len(d)] == d[: len(p)] for p in places for d in self._doubted)
+        holders = (place[:depth] for place in places for depth in range(len(place) + 1))
+        return self._above_doubted.isdisjoint(places) and self._doubted.isdisjoint(holders)
 
     def raise_errors(self) -> None:
         if self.errors:
