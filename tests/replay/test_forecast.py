@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from hostler.core.forecast.blend import Blend
+from hostler.core.forecast.rhythm import SLOT, Rhythm
 from hostler.core.spec import WarmSpec
 from hostler.replay.rivals import Sketch
 from hostler.replay.specs import DEFAULT_POOL, FORGE, Fleet, Timing, one_pool
@@ -168,3 +170,28 @@ def test_cutting_off_the_future_changes_no_earlier_decision():
         whole = decisions(jobs, cut)
         assert sum(decision.kind == "pool.warm" for decision in whole) > 5
         assert decisions([*past, TraceJob(cut + DAY, 1)], cut) == whole
+
+
+@pytest.mark.parametrize("history", [[TraceJob(MONDAY, 60)], office(1, 40)], ids=["row", "day"])
+def test_years_with_no_job_cost_no_more_than_one(history, monkeypatch):
+    watch, work = Blend.watch, []
+    monkeypatch.setattr(Blend, "watch", lambda *given: work.append(watch(*given)))
+
+    def cost(years):
+        work.clear()
+        jobs = in_order([*history, TraceJob(MONDAY + years * 364 * DAY, 60)])
+        play(jobs, wait_cost=5, watch=work.append)
+        return len(work)
+
+    assert cost(4) < 1.1 * cost(1)
+
+
+def test_a_long_quiet_taken_in_one_step_teaches_the_rhythm_what_its_slots_would():
+    slow, quick = Rhythm(), Rhythm()
+    for rhythm in (slow, quick):
+        rhythm.count(MONDAY + 9 * HOUR, 50)
+    for slot in range(24 * 144 + 7):
+        slow.watch(MONDAY + slot * SLOT, SLOT)
+    quick.watch_slots(MONDAY, 24 * 144 + 7)
+    assert quick.arrivals == pytest.approx(slow.arrivals)
+    assert quick.seconds == pytest.approx(slow.seconds, rel=0.03)

@@ -2,15 +2,16 @@
 
 import csv
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.replay.specs import one_pool
+from hostler.replay.specs import DEFAULT_POOL, Fleet, one_pool
 from hostler.replay.trace import TraceJob, save_trace
 from tests.replay import traces
-from tests.replay.traces import MONDAY
+from tests.replay.traces import DAY, MONDAY, in_order, play
 
 JOBS = [
     TraceJob(MONDAY + 1000, 100, ("Linux",), "2"),
@@ -132,3 +133,18 @@ def test_a_small_pool_waits_one_poll_and_one_boot_whenever_its_cap_has_room():
     waits = traces.waits_with_room(ledger, traces.SMALL_CAP)
     assert len(waits) > 120
     assert 24 < max(waits) <= 24 + 10
+
+
+@pytest.mark.parametrize("calls_home", [True, False])
+def test_polls_in_years_with_no_job_cost_nothing_and_keep_their_beat(calls_home):
+    spec, steps = one_pool().spec, []
+    pools = {DEFAULT_POOL: replace(spec.pools[DEFAULT_POOL], calls_home=calls_home)}
+    fleet = Fleet(replace(spec, pools=pools), takes_all=True)
+
+    def watch(step):
+        steps.append(step)
+        assert len(steps) < 1000
+
+    jobs = in_order([TraceJob(MONDAY, 60), TraceJob(MONDAY + 4 * 365 * DAY + 1, 60)])
+    last = play(jobs, fleet=fleet, poll=10, watch=watch).jobs[-1]
+    assert last.started - last.job.queued_at == 9 + 60

@@ -1,7 +1,9 @@
 """A forge that queues a trace's jobs, and gives each to the first runner that fits it."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil
 
 from hostler.core import actions as a
 from hostler.core import events as e
@@ -50,9 +52,11 @@ class Forge:
         self._runners: dict[str, Runner] = {}
         self._offers = {name: pool.offers[FORGE] for name, pool in fleet.spec.pools.items()}
         self._listening: dict[str, dict[Runner, None]] = {name: {} for name in self._offers}
+        self._held: dict[Callable[[], None], tuple[float, float]] = {}  # when asked, how often
         agenda.at(jobs[0].job.queued_at, self._queue, 0)
 
     def _queue(self, number: int) -> None:
+        self._end_quiet()
         entry = self.entries[number]
         labels = self.fleet.labels(entry.job)
         job = Job(number, entry, labels)
@@ -153,15 +157,36 @@ class Forge:
         self.provider.delete(call)
 
     def read_demand(self, _: a.ReadDemand) -> None:
+        self._answer(self._tell_demand, self.timing.poll)
+
+    def list_runners(self, _: a.ListRunners) -> None:
+        self._answer(self._tell_runners, self.fleet.spec.forges[FORGE].sweep_interval)
+
+    def _answer(self, tell: Callable[[], None], interval: float) -> None:
+        """With nothing to tell, it waits until there may be. A quiet year is then one read."""
+        if interval and self.to_come and not (self.live or self._changed or self._runners):
+            self._held[tell] = self.agenda.now, interval
+        else:
+            tell()
+
+    def _end_quiet(self) -> None:
+        """Each held read is answered when the next one would have been made."""
+        for tell, (asked_at, interval) in self._held.items():
+            at = asked_at + ceil((self.agenda.now - asked_at) / interval) * interval
+            self.agenda.at(at, lambda answer: answer(), tell)
+        self._held = {}
+
+    def _tell_demand(self) -> None:
         jobs = tuple(map(Job.report, {**self._changed, **self.live}))
         self._changed = {}
         self.agenda.news.append(e.DemandRead(FORGE, self.agenda.now, Demand(jobs, True, True)))
 
-    def list_runners(self, _: a.ListRunners) -> None:
+    def _tell_runners(self) -> None:
         reports = tuple(RunnerReport(r.name, r.presence, r.name) for r in self._runners.values())
         self.agenda.news.append(e.RunnersListed(FORGE, self.agenda.now, reports))
 
     def register(self, call: a.RegisterRunner) -> None:
+        self._end_quiet()
         name = call.runner.name
         self._runners[name] = Runner(name, call.runner.pool)
         self.agenda.news.append(e.RunnerRegistered(name, Registration(name)))

@@ -1,14 +1,14 @@
 """The jobs that no run announces, from the week's rhythm and from what has just happened."""
 
 from bisect import bisect_left
-from math import exp, expm1
+from math import exp, expm1, inf
 from operator import mul, neg
 from typing import Any
 
 from hostler.core.forecast.blend import Blend
 from hostler.core.forecast.bursts import Bursts
 from hostler.core.forecast.odds import HORIZONS, Prices, Tail
-from hostler.core.forecast.rhythm import DAY, SLOT, Rhythm
+from hostler.core.forecast.rhythm import DAY, HOUR, SLOT, Rhythm
 
 # Each arrival, and each job's end, leaves an echo that fades over so many seconds.
 ARRIVAL_ECHOES = (10.0, 60.0, 300.0, 1800.0, 10800.0)
@@ -21,6 +21,8 @@ TOGETHER = 0.5  # jobs within so many seconds are one arrival
 NOTICEABLE = 0.2  # as a change of the rate
 SHORTEST_STEP = 10.0
 LEAST_RATE = 1 / (365 * DAY)
+QUIET = 6 * HOUR  # with no news, after which it asks whether any spare can pay before the next
+SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
 
 
 class Background:
@@ -34,6 +36,7 @@ class Background:
         self._known: dict[float, tuple[list[Tail], float]] = {}  # by lead
         self._rate = self._unseen = 0.0  # at the last look, and added since
         self._news_at = now
+        self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
 
     def arrive(self, now: float, lead: float) -> None:
         if now - self.arrived >= TOGETHER:
@@ -66,7 +69,7 @@ class Background:
         return True
 
     def tails(self, now: float, prices: Prices, step: float) -> tuple[list[Tail], float]:
-        """For each of `HORIZONS`, and until when they hold."""
+        """For each of `HORIZONS`, and when they are next worth a look."""
         lead = prices.lead
         known = self._known.get(lead)
         if known is None or now >= known[1]:
@@ -78,7 +81,23 @@ class Background:
             tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
             faded = now + max(step, (now - self._news_at) / 2) - 1e-3
             known = self._known[lead] = tails, min(faded, self._slot_end(now + lead) - lead - 1e-4)
-        return known
+        return (known[0], inf) if self._is_dormant(now, prices) else known
+
+    def _is_dormant(self, now: float, prices: Prices) -> bool:
+        """Whether even the busiest time of the week is far from worth a spare.
+
+        That holds until there is news, since quiet only lowers the rates.
+        """
+        if now < self.stirred + QUIET:
+            return False
+        asked_at, dormant = self._dormant.get(prices.lead, (-inf, False))
+        if asked_at < self.stirred or (not dormant and now >= asked_at + DAY):
+            peaks = self.rhythm.peaks()
+            signals = [*peaks, peaks[1] * (self.trend[0] + 2) / 2, *self.echoes]
+            weights = map(max, self.blend.weights, FIRST_GUESS)  # which they drift back to
+            dormant = sum(map(mul, weights, signals)) * prices.worth < 0.5
+            self._dormant[prices.lead] = now, dormant
+        return dormant
 
     def jobs_within(self, now: float, seconds: float) -> float:
         return self._expected(now, self._seasons(now), [seconds])[0] * sum(self.bursts.tails[-1])
@@ -110,6 +129,9 @@ class Background:
         """Learn from the time that has passed, in steps over which the signals change little."""
         while self.watched < now:
             start = self.watched
+            if now - start > DAY + SLOT and start >= self.stirred + QUIET:
+                self._watch_quiet(int((now - start) / SLOT))
+                continue
             end = min(start + max(SHORTEST_STEP, start - self.stirred), self._slot_end(start))
             if end > now and not to_the_end:
                 return
@@ -124,6 +146,19 @@ class Background:
             self.rhythm.watch(start + self.offset + 1e-3, seconds)
             kept = exp(-seconds / TREND)
             self.trend = [self.trend[0] * kept, self.trend[1] * kept + seasons[1] * seconds]
+
+    def _watch_quiet(self, slots: int) -> None:
+        """Days or years in one step, so that the cost follows the jobs and not the calendar."""
+        start, seconds = self.watched, slots * SLOT
+        self.watched += seconds
+        samples = [self._seasons(start + (n + 0.5) * seconds / SAMPLES) for n in range(SAMPLES)]
+        for seasons in samples:
+            self.blend.watch(seasons + [0.0] * len(ECHOES), seconds / SAMPLES, _least(seasons))
+        self.blend.fit()
+        self.rhythm.watch_slots(start + self.offset + 1e-3, slots)
+        self.echoes = [0.0] * len(ECHOES)
+        kept, hourly = exp(-seconds / TREND), sum(seasons[1] for seasons in samples) / SAMPLES
+        self.trend = [self.trend[0] * kept, self.trend[1] * kept + hourly * TREND * (1 - kept)]
 
     def _lessons(self) -> dict[str, list[Any]]:
         return {

@@ -30,6 +30,11 @@ class Prices(NamedTuple):
         """A chance far too small to pay for a spare."""
         return 0.01 / (1 + self.wait)
 
+    @property
+    def worth(self) -> float:
+        """Of a ready spare, to the job that takes it."""
+        return self.wait * self.lead + STICKINESS * self.waste
+
 
 def mean(chances: Chances) -> float:
     return sum(count * chance for count, chance in chances.items())
@@ -70,7 +75,7 @@ def levels(tails: Sequence[Tail], prices: Prices) -> tuple[int, int]:
     wait, lead, waste, period, jobs_a_period = prices
     short, _, long = (share * lead for share in HORIZONS)
     length = max(map(len, tails))
-    worth = wait * lead + STICKINESS * waste  # of a ready spare, to the job that takes it
+    worth = prices.worth
     create = keep = 0
     padded = (tail + [0.0] * (length - len(tail)) for tail in tails)
     for nth, (soon, by_lead, later) in enumerate(zip(*padded, strict=True), start=1):

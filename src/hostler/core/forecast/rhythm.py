@@ -1,5 +1,7 @@
 """The week's rhythm: how often work arrives at this time of day, by the UTC clock."""
 
+from math import expm1, log
+
 HOUR, DAY, WEEK = 3600.0, 86400.0, 604800.0
 SLOT = 600.0  # every cell begins and ends on one
 HALF_LIFE = 28 * DAY
@@ -29,18 +31,43 @@ class Rhythm:
             self.arrivals[cell] *= kept
             self.seconds[cell] = self.seconds[cell] * kept + seconds
 
+    def watch_slots(self, wall: float, slots: int) -> None:
+        """Like `watch` for each of them in turn, at a cost that stops growing at a week."""
+        a_week = int(WEEK / SLOT)
+        watched: dict[tuple[int, float], float] = {}
+        for slot in range(min(slots, a_week)):
+            seconds = len(range(slot, slots, a_week)) * SLOT
+            for key in zip(_cells(wall + slot * SLOT), _SHARES, strict=True):
+                watched[key] = watched.get(key, 0.0) + seconds
+        for (cell, share), seconds in watched.items():
+            memory = HALF_LIFE * share / log(2)
+            lost = -expm1(-seconds / memory)
+            self.arrivals[cell] *= 1 - lost
+            self.seconds[cell] += (memory - self.seconds[cell]) * lost
+
     def count(self, wall: float, weight: float) -> None:
         for cell in _cells(wall):
             self.arrivals[cell] += weight
 
     def rates(self, wall: float) -> list[float]:
         """A second: at any time, in this hour of the day, of the week, and in this slot."""
-        flat = self.arrivals[_ALL] / (self.seconds[_ALL] + HOUR)
-        if flat < 1e-12:
+        if not (flat := self._flat()):
             return [0.0] * 4
         _, hour, of_week, slot = _cells(wall)
         hourly = self._rate(hour, flat)
         return [flat, hourly, self._rate(of_week, hourly), self._rate(slot, hourly)]
+
+    def peaks(self) -> list[float]:
+        """No time of the week has higher `rates`."""
+        if not (flat := self._flat()):
+            return [0.0] * 4
+        hourly = max(self._rate(cell, flat) for cell in range(_WORKDAY, _WEEK))
+        finer = range(_WEEK, _SLOTS), range(_SLOTS, _CELLS)
+        return [flat, hourly, *(max(self._rate(c, hourly) for c in cells) for cells in finer)]
+
+    def _flat(self) -> float:
+        flat = self.arrivals[_ALL] / (self.seconds[_ALL] + HOUR)
+        return flat if flat >= 1e-12 else 0.0
 
     def _rate(self, cell: int, coarser: float) -> float:
         return (self.arrivals[cell] + PRIOR) / (self.seconds[cell] + PRIOR / coarser)
