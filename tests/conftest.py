@@ -41,3 +41,11 @@ def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that the quick ones fill the workers' last minute."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: (item.path.parent.name not in LONGEST, item.path not in slow))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Print what tests have noted, such as a seed, whether they passed or not."""
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.getreports(outcome):
+            for name, value in report.user_properties:
+                terminalreporter.write_line(f"{report.nodeid}: {name} {value}")

@@ -1,6 +1,7 @@
 """Kills at random moments, judged by what Gitea, the provider and the jobs themselves saw.
 
-HOSTLER_CHAOS_SEED=2 tries another seed. A seed fixes the kills, though not the scheduler.
+Each run draws a seed and prints it. HOSTLER_CHAOS_SEED=N repeats one: it fixes the kills, though
+not the scheduler.
 """
 
 import asyncio
@@ -11,34 +12,51 @@ import signal
 import pytest
 
 from tests.e2e.harness import processes_in
-from tests.e2e.project import in_both_modes
+from tests.e2e.project import MODES, Project
 
 pytestmark = pytest.mark.slow
 
 JOBS, CAP, KILLS = 12, 3, 5
-SEED = os.environ.get("HOSTLER_CHAOS_SEED", "1")
 
 
-@in_both_modes
-async def test_every_job_runs_once_and_nothing_leaks_whenever_hostler_is_killed(project, mode):
-    dice = random.Random(f"{SEED} {mode}")
-    async with project.hostler(server=mode, pool={"max_machines": CAP}) as hostler:
+@pytest.fixture
+def seed(request):
+    seed = os.environ.get("HOSTLER_CHAOS_SEED") or str(random.SystemRandom().randrange(10**9))
+    request.node.user_properties.append(("repeat with", f"HOSTLER_CHAOS_SEED={seed}"))
+    return seed
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+async def test_every_job_runs_once_and_nothing_leaks_whenever_hostler_is_killed(
+    database, seed, request, gitea, tmp_path
+):
+    async with asyncio.TaskGroup() as stories:  # at once, since they mostly wait
+        for name, server in MODES.items():
+            if database == "postgresql":
+                state = request.getfixturevalue("postgres").new_database()
+                server = server | {"state": state, "state_key": "ab" * 32}
+            project = Project(gitea, tmp_path / name.split()[0])
+            stories.create_task(story(project, server, random.Random(f"{seed} {name}")))
+
+
+async def story(project, server, dice):
+    async with project.hostler(server=server, pool={"max_machines": CAP}) as hostler:
         await project.hook(f"{hostler.url}/hooks/main")
-        await project.push(JOBS, then="sleep 0.$((N % 10))")
-        kills = 0
-        while kills < KILLS and len(project.ran()) < JOBS:
+        # One job waits for the last kill, so that every seed has all of its kills.
+        hold = f"until [ $N != 0 ] || [ -e {project.shared}/go ]; do sleep 0.2; done"
+        await project.push(JOBS, then=f"sleep 0.$((N % 10)); {hold}")
+        for _ in range(KILLS):
             await hostler.start()
             # Counted in decisions and not in seconds, so that kills land where things happen.
             enough = len(hostler.logged()) + dice.randrange(1, 30)
             await hostler.until(
-                lambda n=enough: len(hostler.logged()) >= n or len(project.ran()) == JOBS,
+                lambda n=enough: len(hostler.logged()) >= n or len(project.ran()) >= JOBS,
                 every=0.005,
             )
             await asyncio.sleep(dice.uniform(0, 0.05))
             await hostler.stop(dice.choice([signal.SIGKILL] * 4 + [signal.SIGTERM]))
             await project.look(hostler)
-            kills += 1
-        assert kills >= 3
+        project.let_go()
         await hostler.start()
         await project.passed(hostler, JOBS)
         assert project.peak <= CAP
