@@ -31,7 +31,7 @@ def commits_on_a_full_disk(directory, with_reserve):
 
 
 def commits_with_little_room(directory, keeps_reserve, filled_after):
-    """As hostler does, it tries a commit again, and tops up the reserve now and then."""
+    """As hostler does, it tops up the reserve now and then."""
     store = Store.open(f"{directory}/hostler.db")
     for number in range(1000):
         if keeps_reserve and number % 100 == 10:
@@ -39,11 +39,7 @@ def commits_with_little_room(directory, keeps_reserve, filled_after):
                 store.keep_reserve()
         if number == filled_after:
             fill(directory)
-        batch = Batch(number, (), (Decision(number, "machine.deleting", "x" * 100),))
-        for _ in range(2):
-            with suppress(StateError):
-                store.commit(batch)
-                break
+        store.commit(Batch(number, (), (Decision(number, "machine.deleting", "x" * 100),)))
     return len(store.history.decisions(limit=2000))
 
 
@@ -53,9 +49,6 @@ def changes_with_a_short_log(directory):
     for number in range(100):
         if number == 10:
             fill(directory)
-        with suppress(StateError):
-            store.commit(Batch(number, (), ()))
-            continue
         store.commit(Batch(number, (), ()))
     return int(store.load()[1])
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -138,13 +138,25 @@ class Store:
         for kind, live, data in batch.records:
             rows[kind].append(record_row(kind, live, data, batch.now, self._key))
         decisions = [decision_row(decision) for decision in batch.decisions]
+        try:
+            self._write(rows, decisions, batch.now)
+        except StateError:
+            if self.election:
+                raise
+            self._write(rows, decisions, batch.now)  # SQLite's log may have room now
+
+    def _write(
+        self, rows: dict[str, list[dict[str, Any]]], decisions: Sequence[bulk.Row], now: float
+    ) -> None:
         with self._transaction(counted=True) as connection:
             for kind, some in rows.items():
                 bulk.upsert(connection, schema.RECORD_TABLES[kind], some)
-            bulk.for_each(connection, _end_earlier_lives, [row["id"] for row in rows["job"]])
+            bulk.for_each(
+                connection, _end_earlier_lives, [row["id"] for row in rows.get("job", ())]
+            )
             if decisions:
                 bulk.upsert(connection, schema.decisions, decisions)
-            connection.execute(schema.installation.update(), {"committed_at": batch.now})
+            connection.execute(schema.installation.update(), {"committed_at": now})
 
     def keep_reserve(self) -> None:
         """Set room aside for a full disk. A database server has a disk of its own."""
