@@ -1,12 +1,16 @@
 """Helpers for tests that use real processes and services."""
 
 import asyncio
+import fcntl
 import inspect
 import os
+import random
 import shutil
 import socket
 import tempfile
 import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,6 +18,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 TOOLS = ROOT / ".tools"
 MEMORY = Path("/dev/shm")
+PORTS = range(15000, 30000)  # below those that the kernel picks by itself
+
+_given = set()
 
 
 def need(present, what):
@@ -36,10 +43,23 @@ def scratch(prefix):
     return tempfile.TemporaryDirectory("", prefix, MEMORY if usable else None, True)
 
 
+@cache
+def _claims():
+    """A lock on one of its bytes claims that port, until this process ends."""
+    return Path(tempfile.gettempdir(), f"hostler-test-ports-{os.getuid()}").open("a")
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free: the kernel gives it to nobody, and no other process of tests does."""
+    claims = _claims()
+    while True:
+        port = random.SystemRandom().choice(PORTS)
+        with suppress(OSError), socket.socket() as probe:
+            if port not in _given:
+                fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+                probe.bind(("127.0.0.1", port))
+                _given.add(port)
+                return port
 
 
 async def until(condition, what="the condition", timeout=90.0, every=0.05):

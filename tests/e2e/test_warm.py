@@ -7,49 +7,55 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-RUNS, TESTS = 12, 2
-MOST_RUNS = 36  # a loaded machine keeps poor time, so its waves are harder to learn
+LESSONS, TESTS = 2, 2
 
 
-async def test_a_second_stage_ends_up_on_machines_that_were_booted_for_it(project):
+async def test_after_two_runs_a_second_stage_gets_machines_that_were_booted_for_it(project):
     builder = f"{project.label}-build"
     test = {"needs": "build", "runs-on": [project.label], "steps": [{"run": "true"}]}
-    jobs = {"build": {"runs-on": [builder], "steps": [{"run": "sleep 1.5"}]}}
+    jobs = {"build": {"runs-on": [builder], "steps": [{"run": "true"}]}}
     jobs |= {f"test{number}": test for number in range(TESTS)}
     workflow = json.dumps({"name": "CI", "on": "push", "jobs": jobs})
-    hostler = project.hostler(provider={"boot_delay": "1s"}, pool={"warm": {"wait_cost": 30}})
-    # The first stage has a pool of its own, so no spare in "small" can have been meant for it.
-    hostler.config["pools"]["build"] = project.pool(labels=[builder], warm={"min_idle": 1})
+    hostler = project.hostler(pool={"warm": {"wait_cost": 0.1}})  # it learns, and keeps no spare
+    pools = hostler.config["pools"]
+    # The first stage has a pool of its own, so no other spare can have been meant for it.
+    pools["build"] = project.pool(labels=[builder], warm={"min_idle": 1})
+
+    async def run(number):
+        await asyncio.to_thread(project.gitea.push, project.repo, workflow)
+        await hostler.until(lambda: len(hostler.logged("job.done")) >= number * len(jobs))
+
     async with hostler:
         await hostler.start()
         await project.hook(f"{hostler.url}/hooks/main")
-        for run in range(1, MOST_RUNS + 1):
-            await asyncio.to_thread(project.gitea.push, project.repo, workflow)
-            await hostler.until(
-                lambda run=run: len(hostler.logged("job.done")) >= run * len(jobs), f"run {run}"
-            )
-            if run >= RUNS:
-                assert await project.conclusions(hostler, run * TESTS) == ["success"] * run * TESTS
-                by_run = booted_ahead(hostler.logged(), await project.jobs("completed"))
-                if sum(by_run) >= 3:
-                    break
-    assert not by_run[0]
-    assert sum(by_run) >= 3, by_run
+        for number in range(LESSONS):
+            await run(number + 1)
+        await hostler.stop()
+        # A new pool has only those runs to go by. Until it has timed a boot it looks a minute
+        # ahead, so it answers the first stage at once, however fast or slow this host is.
+        del pools["small"]
+        pools["new"] = project.pool(providers=["slow"], warm={"wait_cost": 30})
+        hostler.config["providers"]["slow"] = {"kind": "local", "boot_delay": "8s"}
+        await hostler.start()
+        await run(LESSONS + 1)
+        count = (LESSONS + 1) * TESTS
+        assert await project.conclusions(hostler, count) == ["success"] * count
+        ran = await project.jobs("completed")
+    assert booted_ahead(hostler.logged(), ran) == [False] * LESSONS * TESTS + [True] * TESTS
 
 
 def booted_ahead(log, ran):
-    """For each run, whether its whole second stage ran on machines that were made for it."""
+    """For each job, whether its machine was made for its run before it was queued."""
 
     def first(kind, **about):
         wanted = {"kind": kind, **about}.items()
         return next((n, entry) for n, entry in enumerate(log) if wanted <= entry.items())
 
-    runs = {}
-    for job in sorted(ran, key=lambda job: job["id"]):
+    def for_it(job):
         machine = first("runner.working", runner=job["runner_name"])[1]["machine"]
         queued, _ = first("job.queued", job=f"main/{job['id']}")
         created, creation = first("machine.creating", machine=machine)
-        reason = creation["message"]
-        for_it = f"run {job['run_id']} " in reason and f"queues {TESTS} jobs about now" in reason
-        runs.setdefault(job["run_id"], []).append(for_it and created < queued)
-    return list(map(all, runs.values()))
+        reason = f"run {job['run_id']} usually queues {TESTS} jobs about now"
+        return reason in creation["message"] and created < queued
+
+    return [for_it(job) for job in sorted(ran, key=lambda job: job["id"])]

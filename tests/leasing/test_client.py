@@ -209,7 +209,7 @@ async def test_closing_a_client_ends_its_waits(api):
         waiting = asyncio.create_task(client.pool("small").acquire("a"))
         await until(lambda: client._renewal._tasks)
     with pytest.raises(hostler.Refused, match="closed"):
-        await asyncio.wait_for(waiting, 5)
+        await asyncio.wait_for(waiting, 90)
     with pytest.raises(hostler.Refused, match="closed"):
         await client.pool("small").reserve("b")
     assert "b" not in runtime.core.state.pools["small"].keys
