@@ -83,13 +83,14 @@ async def test_a_burst_makes_one_machine_a_job_on_a_bad_day(github, hostler_for,
 async def test_a_job_whose_machine_dies_is_rerun_once_the_rest_of_its_run_has_ended(
     github, stage, hostler_for, source
 ):
-    vars(github.switches).update(offline_after=3, cancel_timeout=0)
+    github.switches.cancel_timeout = 0
     doomed = github.world.queue(["linux"], stage.held("doomed"))
     sibling = github.world.queue(["linux"], stage.held("sibling"), run=doomed.run)
     async with hostler_for(source, forge={"reruns": 1}) as hostler:
         await hostler.start()
         await stage.started(hostler, "sibling")
         pull_the_plug(await stage.started(hostler, "doomed"))
+        github.world.disconnect(doomed.runner)  # a short time-out could catch its sibling too
         await hostler.until(lambda: hostler.metric("hostler_calls_total", call="fail_job"))
         assert hostler.warnings()
         assert sibling.cancelled_at is None

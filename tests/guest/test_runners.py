@@ -119,17 +119,24 @@ async def test_an_idle_stop_probes_afresh_and_spares_a_job(guest, server, home):
     assert (await home.hears_exit()).exit_code == 0
 
 
-async def test_a_kill_follows_the_signal_unless_that_drains_or_a_job_came(box, server, home):
-    await box.ready(server, grace=4)  # in which each runner must get to run its trap
-    runners = {"drains": ":", "late": "touch job", "deaf": ":"}
-    for name, reaction in runners.items():
-        script = f'trap \'{reaction}; echo >"$OUT/{name}.hit"\' TERM; echo >"$OUT/{name}"\n'
-        server.start_runner(script + waits_for("end"), name, stop_drains=name == "drains")
-        await box.file(name)
+async def test_a_kill_follows_the_signal_unless_that_drains_or_a_job_came(guest, server, home):
+    # The watching probe hangs. The stop's first finds no job, and its second finds one.
+    late = (
+        'mkdir "$OUT/first" && { echo >"$OUT/hung"; sleep 300; }\n'
+        'mkdir "$OUT/second" && exit 1; echo >"$OUT/found"'
+    )
+    for name, probe in {"drains": "false", "late": late, "deaf": "false"}.items():
+        script = f'trap \'echo >"$OUT/{name}.hit"\' TERM; echo >"$OUT/{name}"; {waits_for("end")}'
+        server.start_runner(script, name, probe, stop_drains=name == "drains")
+        await guest.file(name)
+        if name == "late":
+            await guest.file("hung")
         server.stop_runner(name)
-        await box.file(f"{name}.hit")
+        if name != "deaf":  # which may be killed before its trap has run
+            await guest.file(f"{name}.hit")
+    await guest.file("found")
     assert (await home.hears_exit("deaf")).exit_code == 137
-    box.touch("end")
+    guest.touch("end")
     assert (await home.hears_exit("drains")).exit_code == 0
     assert (await home.hears_exit("late")).exit_code == 0
 
