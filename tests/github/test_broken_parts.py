@@ -38,6 +38,18 @@ async def test_a_quiet_scope_with_a_failing_repository_is_not_a_failed_read(stag
     assert "acme/app" in (await stage.forge(**POLLED).demand()).problem
 
 
+async def test_known_repositories_are_read_while_their_list_fails(stage):
+    forge = stage.forge(**POLLED)
+    await forge.demand()
+    job = stage.world.queue(["linux"])
+    stage.clock.advance(900)
+    stage.switches.server_errors = 1
+    demand = await forge.demand()
+    assert states(demand.jobs) == {job.id: "queued"} and "/orgs/acme/repos" in demand.problem
+    stage.clock.advance(60)
+    assert not (await forge.demand()).problem
+
+
 async def test_when_every_repository_fails_so_does_the_read_and_it_costs_little(stage):
     stage.add_repos(50)
     stage.switches.failing_repos = dict.fromkeys(stage.world.repos, 500)

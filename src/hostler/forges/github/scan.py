@@ -19,7 +19,7 @@ from hostler.forges.github.jobs import Jobs, ended
 from hostler.forges.repo_reads import RepoReads, Visit, some_of
 
 FEW_REPOS = 5  # so many are read on every poll, even with webhooks
-RELIST_AFTER = 900.0
+RELIST_AFTER, RELIST_AFTER_FAILURE = 900.0, 60.0
 REMEMBER_REPO = 86400.0
 FEWEST_RUNS, MOST_RUNS = 8, 200  # of one repository in one read; the ration decides in between
 OTHERS_WAIT = 60.0  # a run with no job for us is read so much later, where not all can be
@@ -49,7 +49,8 @@ class Scanner:
         self._repos: OrderedDict[str, str] = OrderedDict()
         self._customers: OrderedDict[str, float] = OrderedDict()  # when each last had a job for us
         self._turns = cycle((True, False))
-        self._listed_at: float | None = None
+        self._relist_at = -inf
+        self._listing_problem = ""
         self._followed: dict[str, dict[str, Followed]] = {}
         self._skipped: dict[str, list[Followed]] = {}  # where a repository was read in part
         self.unread: set[str] = set()  # by the last scan, as they fail, are slow or are too busy
@@ -75,7 +76,7 @@ class Scanner:
             if self.eager and any(run.read_at < long_ago for run in runs)
         ]
         busy = behind and f"{some_of(behind)} has more live runs than a poll can read"
-        return "; ".join(filter(None, (self.reads.problem, busy or "")))
+        return "; ".join(filter(None, (self._listing_problem, self.reads.problem, busy or "")))
 
     def heard(self, job: JobReport) -> None:
         """Lists lag behind webhooks, and a complete scan must not miss what one has told."""
@@ -135,9 +136,15 @@ class Scanner:
 
     async def _list_repos(self) -> None:
         now, scope = self._api.clock(), self._api.scope
-        if scope.kind == "repo" or (self._listed_at and now - self._listed_at < RELIST_AFTER):
+        if scope.kind == "repo" or now < self._relist_at:
             return
-        pages = await self._api.pages(f"{scope.path}/repos", payloads.Repos, self.ration)
+        try:
+            pages = await self._api.pages(f"{scope.path}/repos", payloads.Repos, self.ration)
+        except Unavailable as error:
+            if self._relist_at == -inf:
+                raise
+            self._relist_at, self._listing_problem = now + RELIST_AFTER_FAILURE, str(error)
+            return
         live = (
             repo for page in pages for repo in page.root if not (repo.archived or repo.disabled)
         )
@@ -150,7 +157,7 @@ class Scanner:
             if self._repos.get(key, repo) != repo:
                 self.reads.forget(self._repos[key])
             self._repos[key] = repo
-        self._listed_at = now
+        self._relist_at, self._listing_problem = now + RELIST_AFTER, ""
 
     def _drop(self, key: str) -> None:
         self.reads.forget(self._repos.get(key, ""))
