@@ -161,11 +161,3 @@ async def test_no_key_is_sent_over_tls_that_is_not_checked(box, server):
     box.boot(boot.calling_home("m1", server.url.replace("http", "https"), "token", ""))
     assert await box.exits() == 1
     assert "needs curl" in box.console.read_text()
-
-
-async def test_a_terminated_guest_leaves_no_process_and_does_not_halt(guest, server):
-    await start_job(guest, server)
-    guest.process.terminate()
-    assert await guest.exits() == 143
-    await until(lambda: not guest.processes(), "the last process")
-    assert not (guest.out / "halted").exists()

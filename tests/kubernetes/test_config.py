@@ -186,3 +186,9 @@ async def test_a_kubeconfig_with_several_contexts_needs_one_to_be_named(tmp_path
     box = assembled(tmp_path, {"kubeconfig": "kubeconfig", "context": "ci"}).providers["box"]
     assert (await box.locate())["API server"] == "https://127.0.0.1:1"
     await box.close()
+
+
+def test_the_guest_is_told_the_templates_grace_period(tmp_path):
+    keys = {"template": {"terminationGracePeriodSeconds": 3600}}
+    (main,) = assembled(tmp_path, keys).providers["box"]._pod("m", "small")["spec"]["containers"]
+    assert {"name": "HOSTLER_GRACE", "value": "3600"} in main["env"]

@@ -18,6 +18,7 @@ from hostler.guest.outfit import Network
 from hostler.providers.kubernetes import api, checks, credentials, provider
 from hostler.providers.kubernetes.config import PodOptions
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
+from tests.kubernetes.node import status
 from tests.kubernetes.stories import Stories
 from tests.providers.moving import is_refused, leave_a_machine, starts
 from tests.providers.support import from_docs, output_of, program
@@ -232,7 +233,7 @@ async def test_a_pod_on_a_lost_node_is_removed_by_force_only_when_overdue(kube, 
     machine = await kube.create(box)
     assert [await box.delete(machine), await box.delete(machine)] == [False, False]
     assert (await box.get(machine)).power is Power.DELETING
-    monkeypatch.setattr(provider, "OVERDUE", -3700)
+    monkeypatch.setattr("hostler.providers.kubernetes.status.OVERDUE", -3700)
     assert await box.delete(machine)
     assert kube.namespace.names("pods") == []
 
@@ -348,3 +349,23 @@ async def test_another_cluster_or_namespace_in_the_kubeconfig_is_refused(kube, t
     by_name = {"server": f"https://localhost:{kube.namespace.cluster.port}"}
     by_name["tls-server-name"] = "127.0.0.1"
     await starts(tmp_path, keys | kube.logging_in(admin, **by_name))
+
+
+async def test_a_pod_that_another_deletes_runs_on_and_our_own_delete_is_short(kube, monkeypatch):
+    def grace():
+        return kube.namespace.call("GET", path)["metadata"]["deletionGracePeriodSeconds"]
+
+    box = kube.having(template={"nodeName": "played"})
+    machine = await kube.create(box)
+    path = f"pods/{machine.id}"
+    (main,) = kube.namespace.call("GET", path)["spec"]["containers"]
+    kube.namespace.call("PATCH", f"{path}/status", status(main, "Running", {"running": {}}))
+    kube.namespace.call("DELETE", path)
+    seen = await box.get(machine)
+    assert (seen.power, seen.doomed, grace()) == (Power.RUNNING, True, 300)
+    assert {"name": "HOSTLER_GRACE", "value": "300"} in main["env"]
+    with monkeypatch.context() as on_a_lost_node:
+        on_a_lost_node.setattr("hostler.providers.kubernetes.status.OVERDUE", -3600)
+        assert (await box.get(machine)).power is Power.DELETING
+    await box.delete(machine)
+    assert ((await box.get(machine)).power, grace()) == (Power.DELETING, 1)

@@ -46,8 +46,8 @@ case $(readlink -f /var/lib/cloud/instance) in
 "${{script%/*}}" | */iid-datasource-none) ;;
 *) exit 0 ;;
 esac
-export HOME="${{HOME:-/root}}" HOSTLER_BOOT="$script"
-console=/dev/console
+export HOME="${{HOME:-/root}}" HOSTLER_BOOT="$script" HOSTLER_GRACE=90
+{shutdown}console=/dev/console
 true 2>/dev/null >"$console" || console=/dev/null
 setsid sh -c 'sh "$0" 2>&1 | tee -a /var/log/hostler.log' "$script" </dev/null >"$console" 2>&1 &
 END
@@ -98,7 +98,8 @@ def user_data(boot_script: str, own: str | None, metadata_for_jobs: bool | None 
     script = boot_script.removesuffix("\n") + "\n"
     if not metadata_for_jobs:
         script = f"(\n{scripts.part('close')}) || exec {HALT}\n{script}"
-    installer = _INSTALLER.format(script=script, end=f"END_{_digest(script)}", name=_OUR_NAME)
+    end, shutdown = f"END_{_digest(script)}", scripts.part("shutdown")
+    installer = _INSTALLER.format(script=script, end=end, name=_OUR_NAME, shutdown=shutdown)
     name = f'Content-Disposition: attachment; filename="{_OUR_NAME}"\n'
     try:
         parts = [*_parts(own or ""), _Part("text/x-shellscript", installer.encode(), name)]

@@ -91,7 +91,13 @@ recall() { [ ! -d "$state/ended/$1" ] || mv "$state/ended/$1" "$state/tasks/"; }
 
 do_start() {
   recall "$1"
-  start "$@"
+  # Once the machine is closing down, only a lease that has begun its work may go on with it.
+  if [ -z "$closing" ] || [ -d "$work/$2" ]; then
+    start "$@"
+  elif mkdir "$state/tasks/$1" 2>/dev/null; then
+    say "the machine is shutting down" >"$state/tasks/$1/output"
+    echo 143 >"$state/tasks/$1/exit"
+  fi
 }
 
 # stop ID idle|now. A task that was never started ends here, and so never will be.
@@ -180,6 +186,37 @@ wind_down() {
   [ -n "$busy" ] || { say "halting: $1"; halt_machine 0; }
 }
 
+# Whether a runner or a command has yet to end. With an argument, each is stopped in that way.
+unfinished() {
+  any=
+  for task in "$state"/tasks/[rc].*; do
+    if ! load "${task##*/}" || [ -s "$t/exit" ]; then continue; fi
+    any=1
+    case $1$id in idler.* | now*) end_task "$1" & ;; esac
+  done
+  [ -n "$any" ]
+}
+
+holds() { [ -e "$1" ]; }
+
+let_jobs_end() {
+  quiet=0
+  unfinished idle
+  while may_wait; do
+    if unfinished ''; then
+      quiet=0
+    elif ! holds "$work"/l.* || [ "$((quiet += 1))" -gt 3 ]; then # it may be between two commands
+      break
+    fi
+    sleep 1
+  done
+  unfinished now
+  wait
+  # A task is dropped once hostler has its end.
+  left=25
+  while holds "$state"/tasks/[rc].* && may_wait; do nap 0.2; done
+}
+
 serve() {
   take_charge
   if [ ! -s "$state/identity" ]; then
@@ -195,6 +232,7 @@ serve() {
     began=$(date +%s)
     if interruptibly send poll "$poll" && answered "$poll"; then
       if [ "$answer" = unknown ]; then
+        [ -z "$closing" ] || leave # hostler itself is deleting it
         wind_down "hostler does not know this machine"
         interruptibly sleep 4
         silence=$((silence + 4))

@@ -65,6 +65,16 @@ show_news() {
   shown=$lines
 }
 
+# The guest exits by itself when the runner does.
+let_jobs_end() {
+  [ "$id" != p ] && alive "$t/pid" || return
+  has_job || kill -s "$signal" "$pid"
+  while may_wait; do sleep 1; done
+  alive "$t/pid" && kill -TERM "-$pid"
+  left=10
+  while may_wait; do sleep 1; done
+}
+
 serve() {
   take_charge
   eval "$(cat "$state/job")" # which leaves the file closed, so that it can be removed

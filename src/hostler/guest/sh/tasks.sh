@@ -215,6 +215,7 @@ become() {
 # The keeper runs the task, or with `adopt` takes over from a keeper that was killed.
 keep() {
   load "$1"
+  trap : TERM # a signal for every process must not lose the task's exit code
   stamp "$t/keeper"
   exec >/dev/null
   if [ -s "$t/probe" ]; then watch_for_job & fi
@@ -277,17 +278,41 @@ halt_machine() {
   exit "$1"
 }
 
+leave() {
+  end_tasks
+  exit 143
+}
+
+# After TERM, the machine has $HOSTLER_GRACE seconds. Each mode's `let_jobs_end` runs beside the
+# guest, and waits $left of them before it passes TERM on.
+close_down() {
+  trap '' TERM
+  left=${HOSTLER_GRACE:-30}
+  left=$((left > 30 ? left - 15 : left / 2))
+  let_jobs_end
+  alive "$state/guest" && kill -USR2 "$pid"
+} >/dev/null 2>&1
+
+may_wait() { alive "$state/guest" && [ "$((left -= 1))" -ge 0 ]; }
+
+wake() {
+  news=1
+  [ -z "$child" ] || kill -9 "$child" 2>/dev/null
+}
+
 take_charge() {
   if alive "$state/guest"; then say "a guest already runs in ${state%/*}"; exit 1; fi
-  trap 'news=1; [ -z "$child" ] || kill -9 "$child" 2>/dev/null' USR1
-  trap 'end_tasks; exit 143' TERM INT
+  trap wake USR1
+  trap leave INT USR2
   trap : HUP
   stamp "$state/guest"
+  # The extra subshell keeps $! as it is.
+  trap '[ -n "$closing" ] || (close_down &); closing=1 halt=; wake' TERM
   mkdir -p "$state/tasks" "$state/ended" "$work"
   for tool in setsid base64 cut dd grep mkfifo od sort tail tr wc; do
     command -v "$tool" >/dev/null || { say "this machine lacks $tool"; halt_machine 1; }
   done
 }
 
-news='' child='' leaving='' senders='' kills='' cause='' newline='
+news='' child='' closing='' leaving='' senders='' kills='' cause='' newline='
 '

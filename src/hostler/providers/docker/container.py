@@ -12,6 +12,7 @@ from hostler.providers.docker.config import ContainerOptions
 MACHINE_LABEL = "hostler.machine"
 HOST_ALIAS = "host.docker.internal"
 SOCKET = "/var/run/docker.sock"
+STOP_TIMEOUT = 80  # for a job to finish. systemd gives a daemon that stops 90 s
 CACHES = "hostler/caches"
 # Podman gives the host a name of its own, and only its later releases add Docker's.
 START = f"""\
@@ -78,6 +79,13 @@ def description(
     body = merged(body, options.create_options)
     hosts = _hosts(options, body["HostConfig"].get("NetworkMode", ""), podman)
     return merged(body, {"Labels": dict(labels), "HostConfig": {"ExtraHosts": hosts}})
+
+
+def with_grace(body: Mapping[str, Any]) -> dict[str, Any]:
+    """A machine's guest is told how long a stop waits for it."""
+    seconds = body.get("StopTimeout", STOP_TIMEOUT)
+    told = 2**31 - 1 if seconds == -1 else seconds  # which is no limit
+    return merged({"StopTimeout": seconds, "Env": [f"HOSTLER_GRACE={told}"]}, body)
 
 
 def for_jobs(

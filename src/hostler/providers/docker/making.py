@@ -90,7 +90,7 @@ class Maker:
         for more in (for_jobs, fetched, for_caches):
             body = container.merged(body, more)
         body = budget.limited(body, options, budget.share, _slots(pool))
-        made = await self._create(request.id, body, options)
+        made = await self._create(request.id, container.with_grace(body), options)
         archive = container.boot_archive(request.boot_script, caches)
         with self._engine.errors(f"start a container of image {image}", write=True):
             await made.put_archive("/", archive)  # type: ignore[no-untyped-call]

@@ -160,6 +160,10 @@ class Docker(Provider[DockerConfig]):
     async def _remove(self, machine: MachineRef) -> bool:
         if (seen := await self._inspect(machine)) is None:
             return True
+        if seen.power is Power.RUNNING and await self._engine.is_podman():
+            # Its forced removal is a stop, for which a guest would let its job finish.
+            with suppress(AdapterError), self._engine.errors(f"kill container {seen.id}"):
+                await self._handle(seen.ref).kill()
         try:
             with self._engine.errors(f"remove container {seen.id}", write=True), unless_missing():
                 await self._handle(seen.ref).delete(force=True, v=True)

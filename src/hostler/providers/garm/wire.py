@@ -18,7 +18,7 @@ from hostler.providers.garm.config import InstanceOptions
 LOADER = """\
 #!/bin/sh
 set -e
-[ "$0" != /install_runner.sh ] || export HOSTLER_MAY_HALT=1
+[ "$0" != /install_runner.sh ] || export HOSTLER_MAY_HALT=1 HOSTLER_GRACE=90
 home="${HOME:-/tmp}/.hostler"
 export HOSTLER_DIR="$home/guest" HOSTLER_BOOT="$home/boot.sh"
 mkdir -p "$HOSTLER_DIR"
@@ -105,7 +105,8 @@ def bootstrap(
     name: str, pool_id: str, image: str, flavor: str, options: InstanceOptions, boot_script: str
 ) -> dict[str, Any]:
     packed = pack(boot_script)
-    as_root = _HALT_AT_REBOOT + ("exit 0\n" if options.metadata_for_jobs else scripts.part("close"))
+    as_root = scripts.part("shutdown") + _HALT_AT_REBOOT
+    as_root += "exit 0\n" if options.metadata_for_jobs else scripts.part("close")
     loader = LOADER.replace("@ROOT@", as_root).replace("@SCRIPT@", packed)
     template = base64.b64encode(loader.encode()).decode()
     withheld = () if options.metadata_for_jobs else options.roles

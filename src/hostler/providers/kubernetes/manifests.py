@@ -11,6 +11,7 @@ from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
 from hostler.providers.kubernetes.template import Json, merged
 
 ENGINE_IMAGE = "docker.io/library/docker:28-dind"
+GRACE_PERIOD = 300  # for a job to finish, when another than hostler deletes its pod
 MAX_SECRET_BYTES = 1024 * 1024
 # It names the container that runs the guest, whatever a webhook puts before it.
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -54,6 +55,7 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
             # An account may be named only for its pull secrets, or for a cloud's identity.
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": GRACE_PERIOD,
         },
     }
     image = pool.image or config.image or main.get("image")
@@ -66,6 +68,8 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
         "env": [{"name": "HOSTLER_DIR", "value": f"{_WORK['mountPath']}/guest"}],
         "volumeMounts": [_WORK, _BOOT],
     }
+    grace = template["spec"].get("terminationGracePeriodSeconds", GRACE_PERIOD)
+    container["env"].append({"name": "HOSTLER_GRACE", "value": str(grace)})
     if size := pool.size or config.size:
         container["resources"] = dict.fromkeys(("requests", "limits"), _size(size, config))
     defaults["spec"]["volumes"] = [{"name": _WORK["name"], "emptyDir": {}}]

@@ -17,7 +17,6 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 
 CONSOLE_LINES = 500
 CONSOLE_BYTES = 64 * 1024
-OVERDUE = 120.0  # this long after its grace period, a pod's node is taken for lost
 TIME_FOR_A_NODE = 300.0  # an autoscaler adds one only for a pod that stays pending
 SHORTEST_WATCH = 5.0  # a proxy may end each one at once
 
@@ -88,10 +87,7 @@ class Kubernetes(Provider[KubernetesConfig]):
     async def delete(self, machine: MachineRef) -> bool:
         if (pod := await self._read(machine)) is None:
             return True
-        # Only its node can confirm that a pod has ended, so on a lost one it would stay for ever.
-        due = pod["metadata"].get("deletionTimestamp")
-        overdue = bool(due) and status.seconds_since(due, time.time()) > OVERDUE
-        return await self._remove(pod, at_once=overdue)
+        return await self._remove(pod, at_once=status.is_overdue(pod, time.time()))
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
         return ConnectInfo("kubernetes", f"{self._api.namespace}/{machine.id}")
@@ -191,8 +187,7 @@ class Kubernetes(Provider[KubernetesConfig]):
     async def _remove(self, pod: Json, at_once: bool) -> bool:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
-        if at_once:
-            options["gracePeriodSeconds"] = 0
+        options["gracePeriodSeconds"] = 0 if at_once else status.OUR_GRACE_PERIOD
         try:
             left = await self._api.call(f"delete pod {name}", "DELETE", f"pods/{name}", options)
         except Missing:

@@ -9,6 +9,8 @@ from hostler.providers.kubernetes.manifests import MAIN_CONTAINER
 from hostler.providers.kubernetes.template import Json
 
 MACHINE_LABEL = "hostler.machine"
+OUR_GRACE_PERIOD = 1  # of hostler's own deletes. With 0, nothing would wait for the node
+OVERDUE = 120.0  # this long after its grace period, a pod's node is taken for lost
 _BAD_IMAGE = (
     "ErrImagePull",
     "ImagePullBackOff",
@@ -45,6 +47,8 @@ def sighting(
     doomed = False
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         doomed, detail = True, _joined(detail, _cause(disruption))
+    elif "deletionTimestamp" in metadata:
+        doomed = power is Power.RUNNING
     elif pod["spec"].get("nodeName") in cordoned:
         doomed = not _tolerates_a_cordon(pod)  # or its replacement could land there too
     name, shortage = metadata["labels"][MACHINE_LABEL], _SHORTAGES.get(_lack(detail))
@@ -57,6 +61,12 @@ def _lack(detail: str) -> str:
 
 def seconds_since(timestamp: str, now: float) -> float:
     return now - datetime.fromisoformat(timestamp).timestamp()
+
+
+def is_overdue(pod: Json, now: float) -> bool:
+    """Only its node can confirm that a pod has ended, so on a lost one it would stay for ever."""
+    due = pod["metadata"].get("deletionTimestamp")
+    return bool(due) and seconds_since(due, now) > OVERDUE
 
 
 def main_container(pod: Json) -> str:
@@ -95,7 +105,9 @@ def _power(pod: Json, now: float, schedule_timeout: float) -> tuple[Power, str]:
     main = next((each for each in statuses if each["name"] == main_container(pod)), {})
     state = main.get("state", {})
     if "deletionTimestamp" in pod["metadata"]:
-        return Power.DELETING, ""
+        has_time = pod["metadata"].get("deletionGracePeriodSeconds", 0) > OUR_GRACE_PERIOD
+        finishing = "running" in state and has_time and not is_overdue(pod, now)
+        return Power.RUNNING if finishing else Power.DELETING, ""
     if status.get("phase") == "Failed" and status.get("reason"):  # the node's doing
         rejected = status["reason"].startswith("OutOf") or "was rejected" in _cause(status)
         if rejected:
