@@ -223,4 +223,4 @@ async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size
         del hostler.config["providers"]["box"]["cache_size"]
         assert await hostler.reload()
         await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')
-        assert servers() == []
+        await hostler.until(lambda: not servers(), "the server to go")

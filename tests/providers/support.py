@@ -1,4 +1,6 @@
+import asyncio
 import re
+from contextlib import asynccontextmanager
 
 from tests.support import ROOT
 
@@ -12,6 +14,17 @@ def program(path, script):
 def from_docs(page, language):
     text = (ROOT / "docs" / page).read_text()
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@asynccontextmanager
+async def watched(provider):
+    """As under a running hostler."""
+    watching = asyncio.create_task(provider.watch(lambda machine: None))
+    try:
+        yield
+    finally:
+        watching.cancel()
+        await asyncio.gather(watching, return_exceptions=True)
 
 
 async def output_of(harness, provider, script):

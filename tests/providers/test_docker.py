@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -10,10 +11,11 @@ from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, OutcomeUnknown, Throttled
 from hostler.guest import boot
 from hostler.guest.launch import Launch
-from hostler.providers.docker import Docker, container, images
+from hostler.providers.docker import Docker, container, images, leftovers
 from hostler.testing.provider_conformance import SECRET, Harness, ProviderConformance
 from tests.providers.registry import Registry
-from tests.providers.support import output_of
+from tests.providers.support import output_of, watched
+from tests.support import until
 
 pytestmark = pytest.mark.slow
 
@@ -165,3 +167,38 @@ def test_only_a_pool_that_asks_gets_privileges_or_the_engines_socket(mode):
     assert host_config.get("Binds") == (
         ["/run/x.sock:/var/run/docker.sock"] if mode == "host" else None
     )
+
+
+async def test_a_stop_waits_for_the_job_and_a_delete_does_not(harness, container_engine):
+    provider = harness.having(create_options={"StopTimeout": 3600})
+    launch = Launch("touch job; echo working; sleep 3; echo finished", "test -e job")
+    stopped = await harness.create(provider, "echo $HOSTLER_GRACE\n" + boot.one_job(launch, ""))
+
+    async def working():
+        top = container_engine.call("GET", f"/containers/{stopped.ref}/top?ps_args=-ef")
+        return "sleep 3" in str(top) or "finished" in await provider.console(stopped)
+
+    await harness.until(working, "the job to begin")
+    await asyncio.to_thread(container_engine.call, "POST", f"/containers/{stopped.ref}/stop")
+    assert {"3600", "finished"} <= set((await provider.console(stopped)).split())
+    deaf, _ = await output_of(harness, provider, "trap '' TERM")
+    assert await asyncio.wait_for(provider.delete(deaf), 120)
+
+
+async def test_only_the_upkeep_removes_what_a_vanished_machine_left(harness, container_engine):
+    def left():
+        return [
+            row for row in container_engine.containers() if label.items() <= row["Labels"].items()
+        ]
+
+    harness.pool = replace(harness.pool, docker="host")
+    provider = harness.provider()
+    machine = await harness.running(provider)
+    label = {leftovers.LABEL: machine.id}
+    body = {"Image": container_engine.image, "Cmd": ["true"], "Labels": label}
+    container_engine.call("POST", "/containers/create", body)
+    container_engine.call("DELETE", f"/containers/{machine.ref}?force=1")
+    assert await provider.get(machine) is None
+    assert left()
+    async with watched(provider):
+        await until(lambda: not left(), "the upkeep")

@@ -13,11 +13,12 @@ from hostler.adapters import PoolView
 from hostler.core.reports import Power, Shortage
 from hostler.errors import Misconfigured
 from hostler.guest.launch import CacheServer
-from hostler.providers.docker import Docker, cloud_role, networks
+from hostler.providers.docker import Docker, caches, cloud_role, networks
 from hostler.testing.provider_conformance import STAYS
 from tests.machines.relay import relay_of
 from tests.providers.bridged import bridged, serving
-from tests.providers.support import output_of
+from tests.providers.support import output_of, watched
+from tests.support import until
 
 pytestmark = pytest.mark.slow
 
@@ -87,11 +88,14 @@ async def test_a_network_that_a_crash_left_is_removed_and_a_machines_stays(box):
     machine = await box.create(provider)
     await box.create(provider, id=f"{box.installation.prefix}-crashed")
     box.engine.call("DELETE", f"/containers/{box.installation.prefix}-crashed?force=1")
-    await provider.list()
+    await provider._tidy()
     assert len(box.networks()) == 2  # another hostler's create may be under way
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(networks, "LEFT_AFTER", 0)
         await provider.list()
+        assert len(box.networks()) == 2
+        async with watched(provider):
+            await until(lambda: len(box.networks()) == 1, "the upkeep")
     assert box.networks() == {networks.name_for(machine.id)}
 
 
@@ -106,7 +110,7 @@ async def test_an_attached_container_is_reached_even_when_made_anew_and_keeps_it
     assert await box.run("server", "ip route | grep default") == route
     box.engine.call("DELETE", "/containers/server?force=1")
     box.start(SERVE, "server", NetworkMode="theirs")
-    await provider.list()
+    await provider._tidy()
     assert await box.run(machine.id, wait_for("server:8080")) == "served"
     box.engine.call("POST", "/containers/server/stop?t=0")
     assert await provider.delete(machine)
@@ -120,6 +124,7 @@ async def test_each_pool_has_a_cache_server_that_only_its_machines_reach(box):
     box.config = {**box.config, "cache_size": "1m"}
     provider, machines, told = box.make("box", box.installation, pools), [], []
     try:
+        await provider._maker.caches.tend()
         for box.pool in (pools["a"], pools["a"], pools["b"]):
             machines.append((await box.create(provider)).id)
             url, secret = (await box.run(machines[-1], "cat $HOSTLER_CACHES/forge")).split()
@@ -131,6 +136,41 @@ async def test_each_pool_has_a_cache_server_that_only_its_machines_reach(box):
     finally:
         await box.close()
         await provider.close()
+
+
+@on("docker")
+async def test_only_the_upkeep_makes_a_cache_server_and_never_replaces_one_in_use(box):
+    def servers():
+        return [
+            row["Id"] for row in box.engine.containers() if mine.items() <= row["Labels"].items()
+        ]
+
+    mine = {caches.LABEL: box.installation.id, "hostler.installation": box.installation.name}
+    server = CacheServer("forge", SERVE.replace("8080", '"$CACHE_PORT"'))
+    box.pool = PoolView("small", options=Docker.PoolOptions(), cache_servers=(server,))
+    old = box.having(cache_size="1m")
+    await box.remove(old, await box.create(old))
+    assert servers() == []
+    await old._maker.caches.tend()
+    (first,) = servers()
+
+    # A reload comes between the offer of the server and the making of the machine's container.
+    new, create = box.having(cache_size="2m"), old._maker._create
+
+    async def overtaken(*arguments):
+        await new._maker.caches.tend()
+        return await create(*arguments)
+
+    old._maker._create = overtaken
+    user = await box.create(old)
+    box.engine.call("POST", f"/containers/{first}/kill")
+    await new._maker.caches.tend()
+    url, _ = (await box.run(user.id, "cat $HOSTLER_CACHES/forge")).split()
+    assert await box.run(user.id, wait_for(url.removeprefix("http://"))) == "served"
+    assert servers() == [first]
+    await box.remove(new, user)
+    await new._maker.caches.tend()
+    assert servers() not in ([], [first])
 
 
 @on("docker")

@@ -67,11 +67,12 @@ def test_attach_is_refused_where_machines_have_no_network_of_their_own():
         Docker.Config(kind="docker", attach=["forge"], network="bridge")
 
 
-def test_a_cache_server_on_the_hosts_network_is_refused_without_its_key(harness):
+async def test_a_cache_server_on_the_hosts_network_is_refused_without_its_key(harness):
     harness.config |= {"network": "host", "cache_size": "1g"}
     harness.pool = replace(harness.pool, cache_servers=(CacheServer("forge", ":"),))
     with pytest.raises(Misconfigured, match="cache_on_every_address = true"):
         harness.provider().validate(MachineRequest("machine", "small", ""))
+    assert not harness.provider()._maker.caches._plans  # so the upkeep starts none
 
 
 @pytest.mark.parametrize(

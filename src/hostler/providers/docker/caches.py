@@ -4,11 +4,14 @@ import asyncio
 import hmac
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from hostler.adapters import Installation, PoolView
+from hostler.core.reports import Power
 from hostler.errors import AdapterError, Unavailable
 from hostler.guest.boot import cache_server
 from hostler.guest.launch import CacheServer
@@ -16,7 +19,7 @@ from hostler.guest.scripts import digest
 from hostler.providers.docker import container
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine, unless_missing
-from hostler.providers.docker.images import Images
+from hostler.providers.docker.images import Images, StillPulling
 from hostler.providers.docker.limits import Budget
 from hostler.providers.docker.networks import Networks
 
@@ -24,8 +27,13 @@ LABEL = "hostler.cache"  # its value is the installation's id
 SHAPE = "hostler.shape"
 USES = "hostler.caches"  # on a machine: the names of the servers whose address it has
 DIRECTORY = "/cache"
+INTERVAL = 10.0
+PATIENCE = 20.0  # of a create, for a server that is about to start
 
 Pool = tuple[PoolView, str, ContainerOptions]  # with its image and its options
+
+# Creates under way, by their servers' names. Those of the config before a reload count too.
+_offered: Counter[str] = Counter()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,42 +68,93 @@ class Caches:
         self._marks = {**marks, LABEL: installation.id}
         self._plans: dict[tuple[str, str], _Plan] = {}
         for pool in pools if self._size else ():
+            if pool[2].network == "host" and not config.cache_on_every_address:
+                continue  # `validate` refuses its machines
             for server in pool[0].cache_servers:
                 key = server.key, pool[0].name
                 name = f"{installation.prefix}-cache-{digest(repr((marks, key)))[:8]}"
                 on_host = sum(plan.pool[2].network == "host" for plan in self._plans.values())
                 port = config.cache_port + (on_host if pool[2].network == "host" else 0)
                 self._plans.setdefault(key, _Plan(name, port, server, pool))
-        self._tending = asyncio.Lock()
+        self._current: dict[str, tuple[str, str]] = {}  # by name: its id, and "URL SECRET"
+        self._hurry = asyncio.Event()
+        self._next_round: asyncio.Event | None = None  # of `keep`, while that runs
         self._tidied = False
         self._failing: set[str] = set()
 
+    @asynccontextmanager
     async def offer(
         self, pool: PoolView, network: str | None
-    ) -> tuple[dict[str, str], dict[str, Any]]:
-        """By each server's key, "URL SECRET", and what the machine's create takes besides.
+    ) -> AsyncIterator[tuple[dict[str, str], dict[str, Any]]]:
+        """By each server's key, "URL SECRET", and what the create within the block takes besides.
 
         `network` is the machine's own, if it has one. A job with no server is slower, but runs.
         """
+        plans = [self._plans[server.key, pool.name] for server in pool.cache_servers if self._size]
+        if self._next_round and not all([await self._address_of(plan) for plan in plans]):
+            await self._await_a_round()
         found, names, hosts = {}, [], []
-        async with self._tending:
-            await self._tidy()
-            for server in pool.cache_servers if self._size else ():
-                plan = self._plans[server.key, pool.name]
+        _offered.update(plan.name for plan in plans)
+        try:
+            for plan in plans:
                 try:
-                    address = await self._running(plan)
-                    if network:
-                        hosts.append(f"{plan.name}:{await self._join(plan, network)}")
-                    found[server.key] = address
-                    names.append(plan.name)
-                    self._failing.discard(plan.name)
-                except (AdapterError, OSError) as error:
-                    self._complain(plan.name, f"jobs run with no lasting cache: {error}")
-        return found, {
-            "Labels": {USES: " ".join(names)},
-            "Env": [f"HOSTLER_CACHES=/{container.CACHES}"] if found else [],
-            "HostConfig": {"ExtraHosts": hosts},
-        }
+                    if address := await self._address_of(plan):
+                        if network:
+                            hosts.append(f"{plan.name}:{await self._join(plan, network)}")
+                        found[plan.server.key] = address
+                        names.append(plan.name)
+                except AdapterError as error:
+                    self._complain(plan.name, f"a job runs with no lasting cache: {error}")
+            more = {
+                "Labels": {USES: " ".join(names)},
+                "Env": [f"HOSTLER_CACHES=/{container.CACHES}"] if found else [],
+                "HostConfig": {"ExtraHosts": hosts},
+            }
+            yield found, more
+        finally:
+            _offered.subtract(plan.name for plan in plans)
+
+    async def keep(self) -> None:
+        """Tend the servers until cancelled."""
+        try:
+            while True:
+                done, self._next_round = self._next_round or asyncio.Event(), asyncio.Event()
+                self._hurry.clear()
+                await self.tend()
+                done.set()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(INTERVAL):
+                        await self._hurry.wait()
+        finally:
+            self._next_round = None
+
+    async def tend(self) -> None:
+        """Start, replace and remove servers. One that a machine uses is never removed."""
+        await self._tidy()
+        for plan in self._plans.values():
+            try:
+                self._current[plan.name] = await self._running(plan)
+                self._failing.discard(plan.name)
+            except StillPulling:
+                pass
+            except (AdapterError, OSError) as error:
+                self._complain(plan.name, f"jobs run with no lasting cache: {error}")
+
+    async def _await_a_round(self) -> None:
+        self._hurry.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                if self._next_round:
+                    await self._next_round.wait()
+
+    async def _address_of(self, plan: _Plan) -> str:
+        """Empty unless the server that `tend` has made sure of still runs."""
+        ref, address = self._current.get(plan.name, ("", ""))
+        with suppress(AdapterError), self._engine.errors("inspect a cache server"):
+            handle = self._engine.client.containers.container(ref)
+            if ref and (await handle.show())["State"]["Status"] == "running":
+                return address
+        return ""
 
     async def _join(self, plan: _Plan, network: str) -> str:
         """Its address there."""
@@ -106,8 +165,11 @@ class Caches:
 
     async def _is_in_use(self, name: str) -> bool:
         """Gitea's jobs also send artifacts through it, and a new server would not know them."""
+        if _offered[name]:
+            return True
         machines = await self._engine.client.containers.list(filters={"label": self._of_machines})
-        return any(name in row["Labels"].get(USES, name).split() for row in machines)
+        users = (row["Labels"].get(USES, name).split() for row in machines)
+        return bool(_offered[name]) or any(name in used for used in users)
 
     async def _tidy(self) -> None:
         """Stop the servers that the config no longer has. Their volumes stay."""
@@ -126,11 +188,12 @@ class Caches:
                         in_use = True
                     else:
                         await row.delete(force=True, v=True)
+                        _say("cache.removed", f"removed the cache server {name}: no pool has it")
             self._tidied = not in_use
         except AdapterError as error:
             self._complain("", str(error))
 
-    async def _running(self, plan: _Plan) -> str:
+    async def _running(self, plan: _Plan) -> tuple[str, str]:
         view, image, options = plan.pool
         secret = hmac.digest(self._secret, plan.name.encode(), "sha256").hex()
         # It has another address on each machine's network, so those know it by name.
@@ -144,14 +207,12 @@ class Caches:
             with unless_missing():
                 seen = await handle.show()
             # One that was never started may lack its script.
-            if seen and (
-                seen["Config"]["Labels"].get(SHAPE) != body["Labels"][SHAPE]
-                or seen["State"]["Status"] in ("created", "configured", "initialized")
-            ):
-                if seen["State"]["Status"] == "running" and await self._is_in_use(plan.name):
-                    raise Unavailable(f"{plan.name} is replaced once the machines that use it go")
+            unstarted = seen and container.POWER.get(seen["State"]["Status"]) is Power.STARTING
+            outdated = seen and seen["Config"]["Labels"].get(SHAPE) != body["Labels"][SHAPE]
+            if unstarted or (outdated and not await self._is_in_use(plan.name)):
                 await handle.delete(force=True, v=True)
-                seen = None
+                _say("cache.removed", f"removed the cache server {plan.name}, to make it anew")
+                seen, outdated = None, False
             if seen is None:
                 await self._images.ensure(image, options.pull)
                 await self._engine.client.containers.create(body, name=plan.name)
@@ -159,10 +220,13 @@ class Caches:
             if seen is None or seen["State"]["Status"] in ("exited", "stopped"):
                 await handle.start()
                 seen = await handle.show()
+                _say("cache.started", f"started the cache server {plan.name}")
+            if outdated:
+                raise Unavailable(f"{plan.name} is replaced once the machines that use it go")
             if seen["State"]["Status"] != "running":
                 said = "".join(await handle.log(stdout=True, stderr=True, tail=1)).strip()
                 raise Unavailable(f"the cache server {plan.name} keeps stopping: {said[-300:]}")
-            return f"http://{host or _address(seen)}:{plan.port} {secret}\n"
+            return seen["Id"], f"http://{host or _address(seen)}:{plan.port} {secret}\n"
 
     async def _description(self, plan: _Plan, script: str) -> dict[str, Any]:
         _, image, options = plan.pool
@@ -181,6 +245,10 @@ class Caches:
         if name not in self._failing:
             self._failing.add(name)
             logging.getLogger("hostler").warning(message, extra={"kind": "cache.failed"})
+
+
+def _say(kind: str, message: str) -> None:
+    logging.getLogger("hostler").info(message, extra={"kind": kind})
 
 
 def _address(inspected: Mapping[str, Any]) -> str:

@@ -42,7 +42,7 @@ class Maker:
         self._runners = Runners(engine)
         self._cloud_role = CloudRole(engine, marks)
         of_pools = [(pools[pool], *self.settings(pool)) for pool in sorted(pools)]
-        self._caches = Caches(
+        self.caches = Caches(
             engine, self.images, self.networks, self.budget, config, installation, marks, of_pools
         )
         self._refused: set[int | None] = set()  # values of `disk`
@@ -85,16 +85,16 @@ class Maker:
         if not options.cloud_role:
             probe = budget.limited(body, options, budget.share)
             await self._cloud_role.refuse_if_open(probe, options.network)
-        caches, for_caches = await self._caches.offer(pool, own)
         for_jobs = container.for_jobs(pool.docker, options, *self._engine.socket)
-        for more in (for_jobs, fetched, for_caches):
-            body = container.merged(body, more)
-        body = budget.limited(body, options, budget.share, _slots(pool))
-        made = await self._create(request.id, container.with_grace(body), options)
-        archive = container.boot_archive(request.boot_script, caches)
-        with self._engine.errors(f"start a container of image {image}", write=True):
-            await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
-            await made.start()
+        async with self.caches.offer(pool, own) as (caches, for_caches):
+            for more in (for_jobs, fetched, for_caches):
+                body = container.merged(body, more)
+            body = budget.limited(body, options, budget.share, _slots(pool))
+            made = await self._create(request.id, container.with_grace(body), options)
+            archive = container.boot_archive(request.boot_script, caches)
+            with self._engine.errors(f"start a container of image {image}", write=True):
+                await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
+                await made.start()
         return made.id
 
     async def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from aiodocker.containers import DockerContainer
 
 TENDING_INTERVAL = 0.5
+TIDYING_INTERVAL = 10.0
 CONSOLE_LINES = 500
 CONSOLE_CHARACTERS = 64 * 1024
 
@@ -41,6 +42,7 @@ class Docker(Provider[DockerConfig]):
         self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
         self._filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
         self._creating: set[str] = set()
+        self._vanished: set[MachineRef] = set()
         self._maker = Maker(self._engine, config, installation, self._marks, pools)
         named = {network for pool in pools if (network := self._maker.settings(pool)[1].network)}
         self._host_ports = HostPorts(self._engine, config.host_ports, named)
@@ -100,7 +102,6 @@ class Docker(Provider[DockerConfig]):
         with self._engine.errors("list containers"):
             rows = await self._engine.client.containers.list(all=True, filters=self._filters)
             found = [(self._machine_id(row["Labels"]), row.id, row["State"]) for row in rows]
-            await self._tidy(rows)
         sightings = []
         for machine_id, ref, state in found:
             if not machine_id:
@@ -112,8 +113,10 @@ class Docker(Provider[DockerConfig]):
                 sightings.append(seen)
         return sightings
 
-    async def _tidy(self, rows: Sequence["DockerContainer"]) -> None:
+    async def _tidy(self) -> None:
         """After a crash in the middle of a create, no delete may ever come."""
+        with self._engine.errors("list containers"):
+            rows = await self._engine.client.containers.list(all=True, filters=self._filters)
         for row in rows:
             if self._marks.items() <= row["Labels"].items() and networks.is_left(row["Labels"]):
                 with suppress(AdapterError), self._engine.errors("remove a container"):
@@ -125,8 +128,13 @@ class Docker(Provider[DockerConfig]):
     async def get(self, machine: MachineRef) -> Sighting | None:
         seen = await self._inspect(machine)
         if seen is None and machine.ref:  # it was made; if removed by hand, no delete will follow
-            await self._sweep(machine)
+            self._vanished.add(machine)
         return seen
+
+    async def _sweep_vanished(self) -> None:
+        for machine in list(self._vanished):
+            await self._sweep(machine)
+            self._vanished.discard(machine)
 
     async def _inspect(self, machine: MachineRef) -> Sighting | None:
         creating = machine.id in self._creating
@@ -197,12 +205,19 @@ class Docker(Provider[DockerConfig]):
         return ""
 
     async def watch(self, changed: Callable[[str], None]) -> None:
+        """Also does the upkeep of all that is no machine, since only the leader watches."""
         events: Any = self._engine.client.events
         subscription = events.subscribe(create_task=False)
         filters = self._filters | {"type": ["container"]}
         # `since` covers the moments that it takes to connect.
         reading = asyncio.create_task(events.run(filters=filters, since=int(time.time()) - 1))
-        tending = asyncio.create_task(self._tend())
+        upkeep = (
+            _repeat(TENDING_INTERVAL, self._host_ports.open, self._disk.guard),
+            _repeat(TENDING_INTERVAL, self._sweep_vanished),
+            _repeat(TIDYING_INTERVAL, self._tidy),
+            self._maker.caches.keep(),
+        )
+        tasks = [reading, *map(asyncio.create_task, upkeep)]
         try:
             with self._engine.errors("follow the engine's events"):
                 while (event := await subscription.get()) is not None:
@@ -211,17 +226,10 @@ class Docker(Provider[DockerConfig]):
                         changed(machine_id)
                 await reading
         finally:
-            reading.cancel()
-            tending.cancel()
-            await asyncio.gather(reading, tending, return_exceptions=True)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
         raise Unavailable(f"the engine at {self._engine.host} stopped sending events")
-
-    async def _tend(self) -> None:
-        while True:
-            for duty in (self._host_ports.open, self._disk.guard):
-                with suppress(AdapterError, OSError):  # a create or the check names it
-                    await duty()
-            await asyncio.sleep(TENDING_INTERVAL)
 
     async def check(self) -> None:
         await self.list()
@@ -250,7 +258,7 @@ class Docker(Provider[DockerConfig]):
     async def _undo(self, machine_id: str) -> bool:
         with suppress(AdapterError):
             if await self._remove(MachineRef(machine_id)):
-                with suppress(AdapterError):  # or a later list removes it
+                with suppress(AdapterError):  # or `_tidy` removes it
                     await self._maker.networks.remove(machine_id)
                 return True
         return False
@@ -268,3 +276,11 @@ class Docker(Provider[DockerConfig]):
         if (seen := await self._inspect(machine)) is None:
             raise Unavailable(f"container {machine.id} is gone")
         return None if seen.power is power else seen.ref
+
+
+async def _repeat(interval: float, *duties: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        for duty in duties:
+            with suppress(AdapterError, OSError):  # a create or the check names it
+                await duty()
+        await asyncio.sleep(interval)
