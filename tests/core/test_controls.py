@@ -140,3 +140,22 @@ def test_a_paused_pools_reservation_leaves_a_shared_cap_to_others_if_it_can():
     world.tell(e.Reserve("roomy", "key", 600), e.SetPoolMode("roomy", "paused"))
     world.queue()
     assert [create.machine.pool for create in world.did(a.CreateMachine)] == ["tied"]
+
+
+def test_a_pool_counts_its_callers_and_its_held_jobs_as_queued():
+    world = World(pool(max_machines=1, max_uses=0))
+    world.queue(unobtainable=True)
+    world.wait(world.boot + 305)
+    assert world.state.jobs["main/1"].held_until
+    world.tell(e.Acquire("small", "key", 60))
+    assert overview(world.state).pools[0].queued == 2
+
+
+def test_a_cap_that_reservations_fill_is_named_as_the_cause():
+    world = World(pool(max_machines=1))
+    world.tell(e.Reserve("small", "key", 60))
+    world.queue()
+    assert (
+        overview(world.state).pools[0].obstacle
+        == "pool small is at its cap of 1, with reservations"
+    )

@@ -80,6 +80,7 @@ def test_outdated_idle_machines_are_replaced_and_busy_ones_left(change):
     (idle,) = set(world.machines) - {world.machine_of(job)}
     if change == "template":
         world.reconfigure(small("new"))
+        world.wait(world.boot)
     else:
         world.wait(600)
     assert (world.deleted, len(world.machines), job.killed) == ([idle], 2, False)

@@ -142,7 +142,7 @@ def test_the_history_is_bounded(monkeypatch):
 def test_nothing_is_stored_without_wait_cost():
     world = world_of(pool())
     history(world, 2)
-    assert list(memos(world)) == ["issued"]
+    assert list(memos(world)) == ["digests", "issued"]
 
 
 def test_callers_are_forecast_too():

@@ -19,6 +19,8 @@ class Job:
     undelivered: bool = False  # the answer that gives it to a runner is lost
     nameless: bool = False  # the forge never names its runner
     unobtainable: bool = False
+    hidden: bool = False  # its repository has left the token's sight: no list shows it, and 404
+    only_in: str = ""  # the one pool whose runner group admits it
     repo: str = ""
     also_in: tuple = ()  # other forges whose scope holds it
     stale_until: float = 0.0  # until then the forge shows no sign that it has started
@@ -49,6 +51,7 @@ class Runner:
     door_open: bool = True
     job: Job | None = None
     repo: str = ""  # it is registered with that one alone
+    pool: str = ""
 
     @property
     def has_job(self):

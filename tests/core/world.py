@@ -54,6 +54,7 @@ class World:
         self.assigning = True
         self.running_list_fails = self.slow_deletes = self.webhooks_only = False
         self.hidden = set()  # names that lists leave out
+        self.denied = set()  # machines that their provider says it does not have
         self.most_machines = 0
         self.core = Core(self.spec, prefix, self.now)
         self.tell()
@@ -206,7 +207,8 @@ class World:
         wanted = job.state is JobState.QUEUED and not job.unobtainable
         pinned = runner.handle in ("", job.handle)
         in_scope = runner.forge in job.scopes and runner.repo in ("", job.repo)
-        return wanted and pinned and in_scope and job.labels <= runner.labels
+        in_group = job.only_in in ("", runner.pool)
+        return wanted and pinned and in_scope and in_group and job.labels <= runner.labels
 
     def guest(self, machine, event):
         return [event] if machine.calls_home and machine.reachable else []
@@ -232,6 +234,8 @@ class World:
         return self.report(runner)
 
     def shown(self, job):
+        if job.hidden:
+            return replace(job.report(JobState.DONE), conclusion="")
         stale = job.state is JobState.RUNNING and self.now < job.stale_until
         return job.report(JobState.QUEUED if stale else None)
 
@@ -262,6 +266,8 @@ class World:
             return []
         machine = self.machines.get(action.machine)
         if not machine or machine.power is not Power.RUNNING or not machine.reachable:
+            if isinstance(action, a.PingGuest):
+                self.agenda.append((self.now + 5, lambda: [e.GuestLost(action.machine)]))
             return []
         match action:
             case a.StartRunner():
@@ -277,7 +283,8 @@ class World:
     def provider(self, action):
         if isinstance(action, a.ListMachines):
             here = [m for m in self.machines.values() if m.provider == action.provider]
-            seen = tuple(Sighting(m.id, m.power) for m in here if m.id not in self.hidden)
+            left_out = self.hidden | self.denied
+            seen = tuple(Sighting(m.id, m.power) for m in here if m.id not in left_out)
             return [e.MachinesListed(action.provider, self.now, seen)]
         key = action.machine.id
         machine = self.machines.get(key)
@@ -288,6 +295,8 @@ class World:
                 self.most_machines = max(self.most_machines, len(self.machines))
                 self.agenda.append((self.now + self.boot, lambda: self.booted(machine, action)))
                 return [e.MachineCreated(key, key)]
+            case a.ReadMachine() if key in self.denied:
+                return [e.MachineRead(key, self.now, None)]
             case a.ReadMachine():
                 return [e.MachineRead(key, self.now, machine and Sighting(key, machine.power))]
             case a.SuspendMachine():
@@ -330,7 +339,9 @@ class World:
             case a.RegisterRunner():
                 labels = self.spec.pools[action.runner.pool].offers[action.forge]
                 assert runner is None, "a name was used twice"
-                self.runners[name] = Runner(name, action.forge, labels, repo=action.runner.repo)
+                self.runners[name] = Runner(
+                    name, action.forge, labels, repo=action.runner.repo, pool=action.runner.pool
+                )
                 return [e.RunnerRegistered(name, Registration(name, {"token": "secret"}))]
             case a.ReadRunner():
                 job = runner.job and self.shown(runner.job)

@@ -16,6 +16,11 @@ CASE = Case("m1", "small", "box", 1.0, "it has stopped")
     ("reason", "console", "cause"),
     [
         ("the provider is taking it back", "", "spot"),
+        ("it has stopped: Server.SpotInstanceTermination", "", "spot"),
+        ("it has stopped: Preempted", "", "spot"),
+        ("gives way to pool spot-large at the cap of box", "", ""),
+        ("gives way to pool spot at the cap of max_job_time", "", ""),
+        ("it has stopped: node spot-7 is not ready", "", ""),
         ("it has stopped: exit code 137: out of memory", "", "memory"),
         ("it has stopped", "[ 9.1] oom-kill:constraint=CONSTRAINT_NONE", "memory"),
         ("it has stopped", "tar: No space left on device", "disk"),

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from hostler.core import match
+from hostler.core import admission
 from hostler.core.events import DemandCounted, JobsHinted, SetPoolMode
 from hostler.core.reports import JobReport, JobState
 from hostler.runtime import service
@@ -69,7 +69,7 @@ async def site(directory, server=None, **keys):
 
 
 async def test_a_planner_that_overlooks_jobs_shows_as_a_stall_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(match, "_open_in_turn", lambda *_: None)
+    monkeypatch.setattr(admission, "open_in_turn", lambda *_: None)
     async with site(tmp_path) as hostler:
         await hostler.queue(1, 2)
         assert await hostler.value("pool_stalled_jobs", pool="small") == 2

@@ -1,17 +1,11 @@
 """Make the adapters that a config names, and the spec that the core sees. Does no I/O."""
 
-import hashlib
-import hmac
-import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any
-
-from pydantic import SecretStr
 
 from hostler.adapters import PLAIN_IMAGE, Installation, PoolView
-from hostler.config import fences
+from hostler.config import digests, fences
 from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
 from hostler.config.values import zone_named
 from hostler.core.reports import RunnerRef
@@ -78,7 +72,10 @@ def assemble(config: Config, installation: Installation) -> Setup:
     }
     spec = Spec(
         forges={name: _forge_spec(forge) for name, forge in forges.items()},
-        providers={name: _provider_spec(provider) for name, provider in providers.items()},
+        providers={
+            name: _provider_spec(provider, config.home_url(name))
+            for name, provider in providers.items()
+        },
         pools={
             name: _pool_spec(config, name, forges, installation.secret) for name in config.pools
         },
@@ -174,16 +171,18 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         door_deletes=traits.door_deletes,
         closes_when_busy=traits.closes_when_busy,
         advertises=traits.advertises,
+        digest=digests.of_table(config, forge.installation.secret),
     )
 
 
-def _provider_spec(provider: AnyProvider) -> ProviderSpec:
+def _provider_spec(provider: AnyProvider, home_url: str | None) -> ProviderSpec:
     config, traits = provider.config, provider.traits
     return ProviderSpec(
         name=provider.name,
         max_machines=config.max_machines,
         horizon=traits.horizon,
         reads_lag=traits.reads_lag,
+        digest=digests.of_table([config, home_url], provider.installation.secret),
         list_interval=config.poll or traits.list_interval,
         can_suspend=traits.can_suspend,
         billing_period=traits.billing_period,
@@ -207,7 +206,9 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
                 provider=source.provider,
                 weight=source.weight,
                 price=config.providers[source.provider].price,
-                template=_template(config, pool, source.provider, key),
+                template=digests.template(config, pool, source.provider, key),
+                guard=digests.guard(config, pool, key),
+                free=_is_free(config.providers[source.provider]),
             )
             for source in pool.providers
         ),
@@ -236,8 +237,13 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
         max_kept=pool.max_kept,
         fenced=frozenset(forge for forge in pool.forges if fences.is_fenced(pool, forges[forge])),
         repos=pool.only_repos,
+        digest=digests.of_table(pool, key),
         dedicates=any(fences.dedicates(pool, forges[forge]) for forge in pool.forges),
     )
+
+
+def _is_free(provider: ProviderConfig) -> bool:
+    return "price" in provider.model_fields_set and not provider.price
 
 
 def _rule(rule: RuleConfig, name: str = WarmRule().name) -> WarmRule:
@@ -255,35 +261,3 @@ def _warm_spec(warm: WarmConfig) -> WarmSpec:
     ]
     timetable = CronTimetable(schedules) if schedules else None
     return WarmSpec(_rule(warm), timetable, warm.listening, warm.min_suspended, warm.wait_cost)
-
-
-def _template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str:
-    """Defaults are left out, so a release that adds a key does not replace every idle machine."""
-    not_shaping = set(ProviderConfig.model_fields) - {"kind"}
-    shape = [
-        pool.image,
-        pool.size,
-        config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
-        pool.provider[provider].model_dump(exclude_defaults=True),
-    ]
-    if outfit := pool.shape():
-        shape.append(outfit)
-    forges = [config.forges[name] for name in pool.forges]
-    lists = [*pool.only_repos, *([f.allow, f.deny] for f in forges if f.allow or f.deny)]
-    if lists and pool.uses != 1:  # what a repository that is now shut out has left must go
-        shape.append(lists)
-    if pool.secrets:  # a runner that listens has them already
-        secrets = json.dumps(pool.secret_env, sort_keys=True).encode()
-        shape.append(hmac.new(key, secrets, "sha256").hexdigest())
-    text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(k): _without_secrets(v) for k, v in value.items() if type(v) is not SecretStr}
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=str)
-    if isinstance(value, list | tuple):
-        return [_without_secrets(item) for item in value if type(item) is not SecretStr]
-    return value

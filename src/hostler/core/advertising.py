@@ -7,6 +7,7 @@ places for all, they move on in turn. Warm capacity gives way only to a job that
 whose place it holds advertises one job all the same.
 """
 
+from collections.abc import Iterable
 from math import ceil, inf
 
 from hostler.core import backoff, capacity, warm
@@ -43,6 +44,13 @@ def _gather(state: State, pool: PoolState, group: AdvertGroup) -> None:
 def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
     providers = (state.providers[source.provider] for source in pool.spec.sources)
     return [other for p in providers if p.spec.max_machines is not None for other in p.pools]
+
+
+def doubt(state: State, pools: Iterable[PoolState]) -> None:
+    """What these pools advertise may have changed."""
+    for pool in pools:
+        if group := state.advert_groups.get(pool):
+            state.due_adverts[group] = None
 
 
 def review(state: State, group: AdvertGroup) -> None:

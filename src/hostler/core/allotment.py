@@ -4,6 +4,7 @@ from collections import Counter
 
 from hostler.core import capacity
 from hostler.core.state import PoolState, State
+from hostler.core.yielding import slots_to_withhold
 
 
 class Allotment:
@@ -18,7 +19,9 @@ class Allotment:
         if not capacity.may_add_machines(self._state, pool):
             addable = 0
         shared = self._unused(pool) + addable * pool.spec.slots_per_machine
-        return int(min(capacity.headroom(self._state, pool) - self._slots[pool], shared))
+        awaited = (p for p in pool.capped if p.contested and any(o is not pool for o in p.line))
+        withheld = sum(slots_to_withhold(self._state, pool, each, "") for each in awaited)
+        return int(min(capacity.headroom(self._state, pool) - self._slots[pool], shared)) - withheld
 
     def take(self, pool: PoolState, slots: int) -> None:
         self._slots[pool] += slots

@@ -1,5 +1,6 @@
 """Problems, and the backoff that keeps a failing thing from being tried in a loop."""
 
+from collections.abc import Iterable
 from math import inf
 
 from hostler.core.model import NEVER, Decision, Machine, Problem, Runner
@@ -8,6 +9,7 @@ from hostler.core.state import State
 
 LONGEST = 300.0
 FORGOTTEN_AFTER = 900.0
+RETRY_WINDOW = 30.0  # for so long after a failure, other pools and providers go first
 LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
 PAID_KINDS = ("boot", "lost", "start")  # of problems in which each failure uses up a machine
 FIRST_DELAY = {
@@ -57,7 +59,8 @@ def fail(
     if not problem.failures or began >= problem.failed_at:
         problem.failures += 1
         problem.failed_at = state.now
-        state.save(problem)
+    problem.latest_at = state.now
+    state.save(problem)
     if fault is not None:
         wait = max(delay(problem.failures, FIRST_DELAY[fault.kind]), fault.retry_after)
     else:
@@ -80,10 +83,24 @@ def _paid_delay(state: State, problem: Problem) -> float:
     return delay(problem.failures - 1, period / 16, period)
 
 
-def shorten(problem: Problem) -> None:
-    """The config has been read again and may be mended, so a billing period is too long to wait."""
+def shorten(state: State, problem: Problem) -> None:
+    """The config has been read again, so something may be mended. A billing period is too long."""
     if problem.id.split("/")[0] in PAID_KINDS:
-        problem.until = min(problem.until, problem.failed_at + LONGEST)
+        cut_short(state, problem, problem.failed_at + LONGEST)
+
+
+def cut_short(state: State, problem: Problem, until: float) -> None:
+    until = max(until, state.now)
+    if until < problem.until:
+        problem.until = until
+        state.save(problem)
+        state.timers.set(("problem", problem.id), until)
+
+
+def failed_at(state: State, keys: Iterable[str]) -> float:
+    """When the last of these failed, unless it has worked since."""
+    found = filter(None, map(state.problems.get, keys))
+    return max((problem.latest_at for problem in found if problem.failures), default=NEVER)
 
 
 def blame(state: State, problem: Problem, fault: Fault | None) -> None:

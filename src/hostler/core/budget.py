@@ -21,10 +21,7 @@ def spent(state: State, pool: PoolState) -> float:
 def accrue(state: State, pool: PoolState, extra: float = 0.0) -> None:
     """Book the spending so far. Called before the hourly cost changes."""
     if pool.spec.daily_budget < inf:
-        amount = spent(state, pool) + extra
-        memo = state.memo(f"spent/{pool.spec.name}", None)
-        memo.value = [amount, state.now]
-        state.save(memo)
+        state.keep(f"spent/{pool.spec.name}", [spent(state, pool) + extra, state.now])
 
 
 def exceeds(state: State, pool: PoolState, share: float = 1.0) -> bool:
@@ -35,6 +32,8 @@ def exceeds(state: State, pool: PoolState, share: float = 1.0) -> bool:
 def review(state: State, pool: PoolState) -> None:
     """Report a spent budget, and wake the pool when it next crosses a line."""
     name, budget = pool.spec.name, pool.spec.daily_budget
+    if f"spent/{name}" not in state.memos:  # a new budget counts the machines that there are
+        accrue(state, pool)
     tomorrow = _midnight(state) + DAY
     if exceeds(state, pool, WARM_SHARE):
         stopped = "new machines" if exceeds(state, pool) else "warm capacity"

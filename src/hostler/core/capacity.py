@@ -7,11 +7,12 @@ removable  ready, no lease, past its idle time, not already being removed
 A dedicated machine's free slots are no supply. They count for its own tenant alone.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
-from hostler.core import backoff, budget
+from hostler.core import backoff, budget, sources
 from hostler.core.model import CALLERS, Machine, MachineState
 from hostler.core.reports import Power
 from hostler.core.state import PoolState, ProviderState, State
@@ -34,6 +35,7 @@ class Tally(NamedTuple):
     kept: bool = False
     dedicated: int = 0  # free slots for one tenant
     tenant: str = ""  # that one, while there are any
+    fallback: bool = False
 
 
 NOTHING = Tally()
@@ -48,6 +50,7 @@ def is_healthy(state: State, machine: Machine) -> bool:
     return (
         not machine.missing
         and not machine.silent
+        and (machine.denied_at is None or machine.heard)
         and machine.power in ALIVE
         and machine.health_failures < state.pools[machine.pool].spec.failure_threshold
     )
@@ -55,6 +58,10 @@ def is_healthy(state: State, machine: Machine) -> bool:
 
 def tally(state: State, machine: Machine) -> Tally:
     counts = _tally(state, machine)
+    if machine.fallback and machine.state is MachineState.READY:
+        counts = counts._replace(fallback=True)
+        if not state.pools[machine.pool].falls_back:
+            return counts._replace(supply=0, rank=-1)
     if tenant := counts.supply and machine.dedicated_to:
         return counts._replace(supply=0, rank=-1, dedicated=counts.supply, tenant=tenant)
     return counts
@@ -133,6 +140,8 @@ def recount(state: State, machine: Machine) -> None:
         _include(pool.idle, machine, new.idle)
     if new.parked != old.parked:
         _include(pool.parked, machine, new.parked)
+    if new.fallback != old.fallback:
+        _include(pool.fallbacks, machine, new.fallback)
     if new.kept != old.kept:
         shared = True
         _include(pool.kept, machine, new.kept)
@@ -140,8 +149,13 @@ def recount(state: State, machine: Machine) -> None:
         budget.accrue(state, pool)
         pool.hourly_cost = pool.hourly_cost + new.cost - old.cost if pool.machines else 0.0
     state.due_pools[pool] = None
-    if shared and provider.spec.max_machines is not None:
-        state.due_pools.update(dict.fromkeys(provider.pools))
+    if provider.spec.max_machines is not None:
+        if new.idle or new.parked or new.kept or new.rank >= 0 or new.dedicated:
+            provider.unfilled[key] = machine
+        else:
+            provider.unfilled.pop(key, None)
+        if shared:
+            state.due_providers[provider] = None
 
 
 def _include(members: dict[str, Machine], machine: Machine, included: bool) -> None:
@@ -275,16 +289,31 @@ def machines_for(pool: PoolState, slots: int) -> int:
     return max(0, -(-slots // pool.spec.slots_per_machine))
 
 
+def machines_owed(pool: PoolState, besides: int = 0) -> int:
+    """Those that the pool must add for the leases that it has admitted, and so many more."""
+    return machines_for(pool, besides - min(0, spare(pool) + pool.resumable))
+
+
+def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
+    """Slots to add. A lease that was replaced cannot use the machine that it gave up."""
+    short = needed(pool) + warm_slots - pool.supply
+    if pool.avoiding:
+        for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
+            unusable = state.machines[avoided].tally.supply if avoided in state.machines else 0
+            short = max(short, count - (pool.supply - unusable))
+    return short
+
+
 def promise(state: State, pool: PoolState) -> None:
     """Set aside, under shared caps, the machines that the pool's admitted leases will need."""
-    owed = -spare(pool) - pool.resumable
-    if owed <= 0 and not pool.promises:
+    owed = machines_owed(pool)
+    if not owed and not pool.promises:
         return
     before, pool.promises = pool.promises, {}
     for name, count in before.items():
         state.providers[name].promised -= count
-    owed = min(machines_for(pool, owed), pool_room(pool))
-    names = [source.provider for source in pool.spec.sources]
+    owed = min(owed, pool_room(pool))
+    names = [source.provider for source in sources.in_order(state, pool)]
     if len(names) > 1:
         names.sort(key=lambda name: not source_allowance(state, pool, name))
         if pool.paused or budget.exceeds(state, pool):  # it may be long, so it blocks nobody
@@ -298,7 +327,7 @@ def promise(state: State, pool: PoolState) -> None:
             provider.promised += share
     for name, count in before.items():
         if pool.promises.get(name, 0) < count:
-            state.due_pools.update(dict.fromkeys(state.providers[name].pools))
+            state.due_providers[state.providers[name]] = None
 
 
 def removable(state: State, pool: PoolState) -> Iterator[Machine]:
@@ -311,9 +340,10 @@ def removable(state: State, pool: PoolState) -> Iterator[Machine]:
 
 def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
     """Failed machines that are kept, then other pools' unneeded ones, under a shared cap."""
-    for pool in provider.pools:
+    pools = dict.fromkeys(state.pools[machine.pool] for machine in provider.unfilled.values())
+    for pool in pools:
         yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
-    for pool in provider.pools:
+    for pool in pools:
         if pool is asking or not (pool.idle or pool.parked):
             continue
         unneeded = spare(pool) + pool.resumable

@@ -195,7 +195,8 @@ def _rerun(state: State, runner: Runner) -> None:
         return
     for other in group:
         other.commanded = True
-        state.pools[other.pool].steady_until = state.now + STEADY_FOR
+        state.pools[other.pool].memory.steady_until = state.now + STEADY_FOR
+        state.remember(state.pools[other.pool])
     jobs = tuple(map(_lost_job, group))
     call(state, runner, RerunJobs("their machines died", runner.forge, runner.as_ref(), jobs))
 

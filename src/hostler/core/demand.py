@@ -1,16 +1,15 @@
 """Absorbing reads, counts and hints of a forge's jobs."""
 
-from math import inf
+from dataclasses import replace
 
+from hostler.core import claims, job_moves, jobs, overlap, polls, runner_news, strikes
 from hostler.core import events as e
-from hostler.core import jobs, overlap, polls, runner_news, strikes
 from hostler.core.ids import spell
-from hostler.core.model import NEVER, Cleanup, Job, RunnerState
+from hostler.core.model import NEVER, Job
 from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.spec import Labels
 from hostler.core.state import ForgeState, State
 
-CLAIM_LIMIT = 300.0  # where no complete read ever comes
 FORGOTTEN_AFTER = 86400.0  # with no word of a job
 MOST_COUNTED = 100_000
 
@@ -30,7 +29,10 @@ def read_ahead(state: State, event: e.JobsRead) -> None:
 
 def _shown(state: State, forge: ForgeState, reports: tuple[JobReport, ...], began: float) -> None:
     for report in reports:
-        jobs.learn(state, forge, report, began).listed_at = began
+        job = jobs.learn(state, forge, report, began)
+        job.listed_at = began
+        if report.state is JobState.RUNNING:
+            job.disputed_at = None
 
 
 def read(state: State, event: e.DemandRead) -> None:
@@ -53,8 +55,8 @@ def read(state: State, event: e.DemandRead) -> None:
         forge.complete_at = began
     if demand.running_complete and not unread:
         forge.all_running_at = began
-    if forge.claims:
-        _drop_claims(state, forge, began if forge.complete else _all_read_at(state, forge))
+    if forge.claims or forge.departures:
+        claims.drop(state, forge, began if forge.complete else claims.all_read_at(state, forge))
     _freshen(state, forge)
     strikes.judge(state, forge)
     problem = demand.problem and f"forge {event.forge} was read only in part: {demand.problem}"
@@ -64,7 +66,7 @@ def read(state: State, event: e.DemandRead) -> None:
 def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
     """What we believed stands."""
     name = forge.spec.name
-    _drop_claims(state, forge, state.now - CLAIM_LIMIT)
+    claims.drop(state, forge, state.now - claims.LIMIT)
     _freshen(state, forge)
     what = f"forge {name} cannot be read"
     polls.failed(state, forge.reading, "read", name, forge.spec.poll, fault, what)
@@ -73,7 +75,7 @@ def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
 def _freshen(state: State, forge: ForgeState) -> None:
     if forge.stale_until != NEVER:
         forge.stale_until = NEVER
-        state.due_forges[forge] = None
+        state.due_pools.update(dict.fromkeys(forge.pools))
 
 
 def _unshown(
@@ -82,29 +84,11 @@ def _unshown(
     if job.anonymous:
         return
     if job.state is JobState.QUEUED and all_queued and not job.counted:
-        jobs.move(state, forge, job, JobState.DONE if all_running else JobState.RUNNING)
+        job_moves.move(state, forge, job, JobState.DONE if all_running else JobState.RUNNING)
     elif (job.state is JobState.RUNNING and all_running and not job.counted) or (
         state.deadline(max(job.seen_at, job.since), FORGOTTEN_AFTER) < state.now
     ):
-        jobs.move(state, forge, job, JobState.DONE)
-
-
-def _all_read_at(state: State, forge: ForgeState) -> float:
-    """Reading every queued job by id settles a claim as well as a complete list does."""
-    times = [job.read_at for queue in forge.queues.values() if queue.fits for job in queue.jobs]
-    return max(min(state.now - forge.spec.settle, *times, inf), state.now - CLAIM_LIMIT)
-
-
-def _drop_claims(state: State, forge: ForgeState, made_before: float) -> None:
-    for name in [name for name, claim in forge.claims.items() if claim.at < made_before]:
-        del forge.claims[name]
-        state.due_forges[forge] = None
-        runner = state.runners.get(name)
-        if runner is not None and runner.state is RunnerState.WORKING and not runner.job:
-            runner.suspect = True  # its job may have been cancelled before we ever saw it run
-            state.due_runners[runner] = None
-        elif runner is not None and runner.cleanup is Cleanup.AWAIT_END:
-            state.due_runners[runner] = None
+        jobs.missing(state, forge, job)
 
 
 def counted(state: State, event: e.DemandCounted) -> None:
@@ -115,17 +99,24 @@ def counted(state: State, event: e.DemandCounted) -> None:
         jobs.hint(state, forge, report)
     for labels, count in event.waiting.items():
         _resize(state, forge, labels, max(0, min(count, MOST_COUNTED)))
-    _drop_claims(state, forge, state.now - forge.spec.settle)
+    claims.drop(state, forge, state.now - forge.spec.settle)
 
 
 def _resize(state: State, forge: ForgeState, labels: Labels, count: int) -> None:
-    """Keep one nameless job for each of a count. The oldest stay, with any strikes against them."""
+    """Keep one nameless job for each of a count. The oldest stay, with any strikes against them.
+
+    A count also falls when a pool advertises less, so strikes pass on to the next job that comes.
+    """
     stand_ins = forge.anonymous.setdefault(labels, [])
     while len(stand_ins) > count:
-        jobs.move(state, forge, stand_ins.pop(), JobState.DONE)
+        if (job := stand_ins.pop()).strikes:
+            forge.uncounted[labels] = replace(job)
+        job_moves.move(state, forge, job, JobState.DONE)
     name, now = forge.spec.name, state.now
     while len(stand_ins) < count:
         job = Job(f"{name}/~{spell(state.ids.serial())}", name, "", JobState.QUEUED, now, now)
         job.labels, job.anonymous = labels, True
-        jobs.move(state, forge, job, JobState.QUEUED)
+        job_moves.move(state, forge, job, JobState.QUEUED)
         stand_ins.append(job)
+        if earlier := forge.uncounted.pop(labels, None):
+            strikes.inherit(state, forge, job, earlier)

@@ -1,6 +1,6 @@
 """What a runner's exit means. Its code alone does not say, so the forge often has the last word."""
 
-from hostler.core import backoff, causes, cleanup, delivery, moves, polls, removal, stops
+from hostler.core import backoff, causes, claims, cleanup, delivery, moves, polls, removal, stops
 from hostler.core.events import RunnerReported
 from hostler.core.model import Cleanup, Machine, Runner, RunnerState
 from hostler.core.reports import CANCELLED, UNREGISTERED, Shortage
@@ -73,7 +73,7 @@ def _before_any_job(
         runner.suspected = True
         forge = state.forges[runner.forge]
         if forge.complete:
-            removal.claim(state, runner)
+            claims.claim(state, runner)
             polls.read_soon(state, forge)
         removal.hold_pinned(state, runner)
         moves.finish_runner(state, runner, reason, Cleanup.VERIFY)

@@ -1,6 +1,6 @@
 """Absorbing what guests say. A guest can speak only of its own machine."""
 
-from hostler.core import causes, exits, machines, moves, provider_news, removal, retire, runners
+from hostler.core import causes, exits, moves, provider_news, removal, retire, runners
 from hostler.core import events as e
 from hostler.core.model import LeaseState, MachineState, RunnerState
 from hostler.core.state import State
@@ -58,7 +58,7 @@ def lost(state: State, event: e.GuestLost) -> None:
 def failed(state: State, event: e.GuestFailed) -> None:
     if machine := state.machines.get(event.machine):
         provider_news.land(state, machine)
-        machines.fail(state, machine, f"it could not be made ready: {event.detail}")
+        removal.fail(state, machine, f"it could not be made ready: {event.detail}")
 
 
 def slot_cleared(state: State, event: e.SlotCleared) -> None:

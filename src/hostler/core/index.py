@@ -1,12 +1,13 @@
 """Where leases, runners and jobs are filed. Each record remembers its place in `filed`."""
 
+from bisect import insort
 from enum import Enum, auto
 
 from hostler.core import capacity, fences, shares
 from hostler.core.model import Job, Lease, LeaseState, Runner, RunnerState
 from hostler.core.reports import JobState
 from hostler.core.spec import Labels
-from hostler.core.state import Cover, ForgeState, PoolState, Queue, State, Target
+from hostler.core.state import Cover, ForgeState, PoolState, Queue, QueueKey, State, Target
 
 CAN_TAKE_A_JOB = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
 
@@ -21,6 +22,10 @@ class Shelf(Enum):
     PINNED = auto()
     WORKING = auto()
     FLAGGED_BUSY = auto()
+
+
+UNADMITTED = (None, Shelf.KNOCKING)
+LISTENING_SHELVES = (Shelf.WANTED, Shelf.SPARE)
 
 
 def cover(forge: ForgeState, pool: PoolState, repo: str) -> Cover:
@@ -47,9 +52,9 @@ def target(forge: ForgeState, pool: PoolState, repo: str) -> Target:
     return pool, repo if forge.spec.name in pool.spec.fenced else ""
 
 
-def queue_key(forge: ForgeState, job: Job) -> tuple[Labels, str]:
+def queue_key(forge: ForgeState, job: Job) -> QueueKey:
     fenced = forge.fenced and any(job.labels <= p.spec.offers[job.forge] for p in forge.fenced)
-    return job.labels, job.repo if fenced else ""
+    return job.labels, job.repo if fenced else "", job.tried_in
 
 
 def _lease_shelf(lease: Lease) -> Shelf | None:
@@ -71,6 +76,10 @@ def file_lease(state: State, lease: Lease) -> None:
     if lease.forge and (old is None or new is None):
         state.forges[lease.forge].leases += 1 if old is None else -1
         state.rematch(state.forges[lease.forge], pool)
+    pool.leases += (new not in UNADMITTED) - (old not in UNADMITTED)
+    if not pool.leases and old is Shelf.ON_MACHINE and pool.shares_a_cap:
+        pool.memory.busy_until = state.now
+        state.remember(pool)
     for shelf, adding in ((old, False), (new, True)):
         if shelf is Shelf.ON_MACHINE:
             _occupy(state, pool, lease, adding)
@@ -162,9 +171,10 @@ def unfile_job(state: State, job: Job) -> None:
     if queue is not None:
         job.filed = None
         forge = state.forges[job.forge]
+        del queue.times[queue.jobs.position(job)]
         queue.jobs.remove(job)
         if not queue.jobs:
-            del forge.queues[queue.labels, queue.repo]
+            del forge.queues[queue.labels, queue.repo, queue.tried_in]
             for pool in queue.fits:
                 del forge.queues_of[pool][queue]
         state.rematch(forge, *queue.fits)
@@ -188,11 +198,13 @@ def file_job(state: State, job: Job) -> None:
         queue = forge.queues.get(key)
         if queue is None:
             number, fits = state.ids.serial(), fitting(forge, job)
+            fits = tuple(pool for pool in fits if pool.spec.name not in job.tried_in) or fits
             targets = tuple(target(forge, pool, job.repo) for pool in fits)
             queue = forge.queues[key] = Queue(*key, fits, targets, number, number)
             for pool in queue.fits:
                 forge.queues_of.setdefault(pool, {})[queue] = None
         queue.jobs.add(job)
+        insort(queue.times, job.waits_since)
         job.filed = queue
         state.rematch(forge, *queue.fits)
 

@@ -1,16 +1,15 @@
-"""What we believe about each job. Newer evidence wins, and hints only ever move a job forward."""
+"""What we believe about each job. Newer evidence wins, and hints only ever move a job forward.
 
-from hostler.core import backoff, index, overlap, runners, shares
-from hostler.core.forecast import learning
-from hostler.core.model import NEVER, Decision, Job
+A job that a runner of ours has is not over because a list lacks it or a read gives 404, and not
+queued because a list says so. Such news is *disputed*, and the runner is read by id.
+"""
+
+from hostler.core import claims, index, overlap, runners
+from hostler.core.job_moves import RANK, doubt_runner, move, wake_pinned
+from hostler.core.model import NEVER, Job, Runner
 from hostler.core.model import RunnerState as R
-from hostler.core.reports import JobReport, JobState
+from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
 from hostler.core.state import ForgeState, State
-
-RANK = {JobState.BLOCKED: 0, JobState.QUEUED: 0, JobState.RUNNING: 1, JobState.DONE: 2}
-DONE_KEPT_FOR = 3600.0
-DONE_KEPT = 20_000
-EXIT_ALLOWANCE = 5.0  # for a runner to exit by itself before its job's end is looked into
 
 
 def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> Job:
@@ -18,13 +17,47 @@ def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> J
     job = _find(forge, report)
     if job is None:
         job = _record(state, forge, report)
-    elif began < job.seen_at or (report.state is JobState.QUEUED and _runs_here(state, job)):
+    elif began < job.seen_at:
         _identify(state, forge, job, report.runner)
+        return job
+    elif _is_outweighed(state, job, report):
+        _dispute(state, job)
         return job
     else:
         _update(state, forge, job, report)
     job.seen_at, job.provisional = began, False
     return job
+
+
+def missing(state: State, forge: ForgeState, job: Job) -> None:
+    """Nothing shows the job any more, so it is over, unless its runner says otherwise."""
+    if _runs_here(state, job):
+        _dispute(state, job)
+    else:
+        move(state, forge, job, JobState.DONE)
+
+
+def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
+    if report.state is JobState.RUNNING or not _runs_here(state, job):
+        return False
+    if report.state is JobState.DONE:
+        return not report.conclusion  # the adapter has only inferred it
+    if report.handle != job.handle or report.attempt > job.attempt:
+        return False
+    # The list is stale, or the id is in use again. A job that waits must not wait on the doubt.
+    runner = state.runners[job.runner]
+    if job.disputed_at is None or runner.read_at < job.disputed_at:
+        return True
+    if runner.presence in UNREGISTERED:
+        return False
+    stale_until = job.disputed_at + runner.blind_confirmation
+    return runner.presence is Presence.BUSY or runner.read_at < stale_until
+
+
+def _dispute(state: State, job: Job) -> None:
+    if job.disputed_at is None:
+        job.disputed_at = state.now
+        state.due_runners[state.runners[job.runner]] = None
 
 
 def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
@@ -59,7 +92,8 @@ def _find(forge: ForgeState, report: JobReport) -> Job | None:
 
 def _runs_here(state: State, job: Job) -> bool:
     runner = state.runners.get(job.runner)
-    return job.state is JobState.RUNNING and runner is not None and runner.state is R.WORKING
+    working = runner is not None and runner.state is R.WORKING and runner.spent_at is None
+    return working and job.state is JobState.RUNNING
 
 
 def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
@@ -83,17 +117,21 @@ def _date(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
 
 
 def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
-    if report.state is JobState.QUEUED and (RANK[job.state] or report.handle != job.handle):
+    if not RANK[report.state] and (RANK[job.state] or report.handle != job.handle):
+        doubt_runner(state, forge, job)
+        job.former_runner = job.runner or job.former_runner
         job.runner = job.conclusion = ""  # a new attempt
         job.started_at = None
     described = _describe(state, forge, job, report)
     if report.state is not job.state:
+        if RANK[report.state]:
+            job.runner = job.runner or report.runner
         _date(state, forge, job, report)
         move(state, forge, job, report.state)
     elif described:
         state.save(job)
         index.file_job(state, job)
-        _wake_pinned(state, job)
+        wake_pinned(state, job)
     _identify(state, forge, job, report.runner)
 
 
@@ -117,84 +155,14 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
     )
     if new == old:
         return False
-    index.unfile_job(state, job)
+    if (new[0], new[3]) != (job.labels, job.repo):
+        index.unfile_job(state, job)
     (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
         job.conclusion, job.counted,
     ) = new  # fmt: skip
     forge.has_handles = forge.has_handles or bool(job.handle)
     return True
-
-
-def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
-    now = state.now
-    index.unfile_job(state, job)
-    job.state, job.since, job.held_until, job.live = to, now, None, to is not JobState.DONE
-    message = job.conclusion if to is JobState.DONE else ""
-    if to is JobState.QUEUED:
-        shares.undefer(job)  # it is filed there by its old place
-        job.place, job.queued_at = state.ids.serial(), now
-    index.file_job(state, job)
-    if to is JobState.QUEUED:
-        message = f"labels {', '.join(sorted(job.labels)) or '(none)'}"
-        if job.filed is not None and not job.filed.fits:
-            fenced = any(index.offering(each, job.labels) for each in (forge, *forge.same_server))
-            message += (
-                f"; no pool with them serves {job.repo}" if fenced else "; no pool has them all"
-            )
-    elif to is JobState.RUNNING and job.started_at is None:
-        job.started_at = now
-    if job.live:
-        forge.done.pop(job.id, None)
-        state.jobs[job.id] = forge.jobs[job.id] = job
-    else:
-        _bury(state, forge, job)
-    if to is not JobState.QUEUED and job.id in forge.struck:
-        del forge.struck[job.id]
-        if not forge.struck:
-            backoff.clear(state, f"unserved/{job.forge}")
-    if forge.jobless and RANK[to]:  # it may be the job for which a runner came and went
-        for pool in index.fitting(forge, job):
-            forge.jobless.pop(pool.spec.name, None)
-    _wake_pinned(state, job)
-    learning.job_moved(state, job)
-    if not job.anonymous:
-        state.save(job)
-    if not (job.anonymous or job.duplicate_of):
-        state.decisions.append(Decision(now, "job." + to, message or to, job=job.id))
-
-
-def _bury(state: State, forge: ForgeState, job: Job) -> None:
-    state.jobs.pop(job.id, None)
-    forge.jobs.pop(job.id, None)
-    state.timers.cancel(("job", job.id))
-    if job.anonymous:
-        return
-    forge.done[job.id] = job
-    while True:
-        oldest = next(iter(forge.done.values()))
-        if len(forge.done) <= DONE_KEPT and oldest.since > state.now - DONE_KEPT_FOR:
-            break
-        if oldest.runner in state.runners:  # its loss is still being handled
-            forge.done.move_to_end(oldest.id)
-            break
-        forge.done.popitem(last=False)
-    _doubt_runner(state, forge, job)
-
-
-def _doubt_runner(state: State, forge: ForgeState, job: Job) -> None:
-    runner = state.runners.get(job.runner)
-    if runner is not None:
-        state.due_runners[runner] = None
-        if runner.state is R.WORKING and not runner.suspect:
-            runner.suspect = True
-            allowance = min(EXIT_ALLOWANCE, forge.spec.settle, forge.spec.exit_allowance)
-            runner.next_call_at = max(runner.next_call_at, state.now + allowance)
-
-
-def _wake_pinned(state: State, job: Job) -> None:
-    if job.id in state.pins:
-        state.due_runners[state.pins[job.id]] = None
 
 
 def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
@@ -207,8 +175,10 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
         if runner is not None:
             runners.mark_working(state, runner, "the forge names it as a job's runner")
         return
-    if claim := forge.claims.pop(name, None):
-        state.rematch(forge, state.pools[claim.pool])
+    claims.identified(state, forge, job, name)
+    for earlier in (job.former_runner, job.runner):
+        if earlier and earlier != name and (old := state.runners.get(earlier)):
+            _supersede(state, old, job, runner)
     if job.runner != name and (not job.runner or runner is not None):
         job.runner = name
         state.save(job)
@@ -220,4 +190,13 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
         state.due_runners[runner] = None
         runners.mark_working(state, runner, "the forge names it as a job's runner")
         if not job.live:
-            _doubt_runner(state, forge, job)
+            doubt_runner(state, forge, job)
+
+
+def _supersede(state: State, old: Runner, job: Job, new: Runner | None) -> None:
+    """The id is in use again, or the news is of an earlier attempt. A read of the runner tells."""
+    later = new is None or new.working_at is None or new.working_at >= (old.working_at or 0.0)
+    if old.job == job.id and old.state is R.WORKING and later and not old.superseded:
+        old.superseded = old.suspect = True
+        state.save(old)
+        state.due_runners[old] = None

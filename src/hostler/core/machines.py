@@ -1,10 +1,11 @@
 """A machine's next step: its calls to the provider, and the deadline of each stage."""
 
-from hostler.core import backoff, capacity, moves, removal
+from hostler.core import backoff, capacity, drift, moves, removal
 from hostler.core.actions import (
     CreateMachine,
     DeleteMachine,
     MachineCall,
+    PingGuest,
     ReadMachine,
     ResumeMachine,
     SuspendMachine,
@@ -29,6 +30,9 @@ def review(state: State, machine: Machine) -> None:
         machine.suspect = not _before(state, machine, machine.unsure_since + horizon)
     if machine.suspect and not _changing_power(machine) and _may_call(state, machine):
         _call(state, machine, ReadMachine("confirm by id", machine.provider, machine.as_ref()))
+    if machine.ping_due:
+        machine.ping_due = False
+        state.act(PingGuest("its provider denies it", machine.id))
     if machine.calls_home and not machine.heard and machine.ready_at is not None:
         _unheard(state, machine)
     STAGES[machine.state](state, machine)
@@ -38,18 +42,6 @@ def _changing_power(machine: Machine) -> bool:
     """Its suspend or resume goes before any read, whose failures would count against it."""
     resuming = machine.state is MachineState.RESUMING and not machine.commanded
     return resuming or machine.state is MachineState.SUSPENDING
-
-
-def fail(state: State, machine: Machine, reason: str) -> None:
-    """Drain a machine that let us down, and back off if it never did any work."""
-    if machine.state in removal.LEAVING:
-        return
-    if machine.ready_at is None or not machine.uses:
-        kind = "boot" if machine.ready_at is None else "lost"
-        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
-        key = f"{kind}/{machine.pool}/{machine.provider}"
-        backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
-    removal.drain(state, machine, reason, warning=True)
 
 
 def _unsent(state: State, machine: Machine) -> None:
@@ -71,7 +63,7 @@ def _unsent(state: State, machine: Machine) -> None:
     machine.sent_at = state.now
     state.save(machine)
     moves.touch_machine(state, machine)
-    steady = state.pools[machine.pool].steady_until > state.now
+    steady = state.pools[machine.pool].memory.steady_until > state.now
     ref = machine.as_ref()
     _call(
         state,
@@ -88,7 +80,7 @@ def _booting(state: State, machine: Machine) -> None:
         removal.drain(state, machine, reason)
     elif _overdue(state, machine):
         timeout = state.pools[machine.pool].spec.boot_timeout
-        fail(state, machine, f"it did not call home within {timeout:g} s")
+        removal.fail(state, machine, f"it did not call home within {timeout:g} s")
 
 
 def _unheard(state: State, machine: Machine) -> None:
@@ -98,7 +90,7 @@ def _unheard(state: State, machine: Machine) -> None:
         machine.silent = machine.suspect = True
         moves.touch_machine(state, machine)
     if machine.silent and not _before(state, machine, machine.unheard_since + SILENCE_LIMIT):
-        fail(state, machine, f"its guest has been silent for {SILENCE_LIMIT:g} s")
+        removal.fail(state, machine, f"its guest has been silent for {SILENCE_LIMIT:g} s")
 
 
 def _ready(state: State, machine: Machine) -> None:
@@ -108,7 +100,7 @@ def _ready(state: State, machine: Machine) -> None:
     elif not tenants and (
         machine.health_failures >= state.pools[machine.pool].spec.failure_threshold
     ):
-        fail(state, machine, f"{machine.health_failures} health failures in a row")
+        removal.fail(state, machine, f"{machine.health_failures} health failures in a row")
     elif reason := _outdated(state, machine):
         removal.drain(state, machine, reason)
     elif tenants and _can_sleep(state, machine):
@@ -134,20 +126,9 @@ def _unwanted(state: State, machine: Machine) -> str:
 
 
 def _outdated(state: State, machine: Machine) -> str:
-    if reason := _unwanted(state, machine):
+    if reason := _unwanted(state, machine) or drift.outdated(state, machine):
         return reason
     spec = state.pools[machine.pool].spec
-    for source in spec.sources:
-        if source.provider == machine.provider and source.template == machine.template:
-            break
-    else:
-        return "its pool's image or provider settings have changed"
-    if (spec.slots, spec.max_uses, spec.calls_home) != (
-        machine.slots, machine.max_uses, machine.calls_home,
-    ):  # fmt: skip
-        return "its pool's slots, uses or way home have changed"
-    if machine.uses and bool(machine.dedicated_to) != spec.dedicates:
-        return "its pool's rule on sharing machines has changed"
     if not _before(state, machine, machine.created_at + spec.max_age):
         return f"it is older than {spec.max_age:g} s"
     return ""

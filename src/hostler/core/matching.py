@@ -30,7 +30,7 @@ class Matching:
         def room(target: Target) -> int:
             return limits.get(target, 0) - load.get(target, 0)
 
-        for queue in list(self.unmatched):
+        for queue in sorted(self.unmatched, key=lambda queue: queue.times[0]):
             while queue in self.unmatched and self.push(queue, room, self.unmatched[queue]):
                 pass
 

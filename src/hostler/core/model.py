@@ -107,6 +107,8 @@ class Machine:
     strays: tuple[str, ...] = ()  # runners on it that a state from a backup knows nothing of
     doomed: bool = False  # the provider has given notice that it will take it back
     dedicated_to: str = ""  # a `tenant_name`; no other may use it
+    guard: str = ""  # its source's, when it was made
+    fallback: bool = False  # of an earlier config, and kept until the new one works; see `drift`
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
@@ -121,6 +123,9 @@ class Machine:
     heard: bool = volatile(False)  # its guest is in touch
     unheard_since: float = volatile(NEVER)
     silent: bool = volatile(False)  # out of touch for too long to count on
+    sighted_at: float = volatile(NEVER)  # when the last read that showed it began
+    denied_at: float | None = volatile(None)  # since when reads deny it; see `absence`
+    ping_due: bool = volatile(False)
     tally: Any = volatile(None)  # what it adds to the counts; see `capacity`
 
     @property
@@ -220,6 +225,8 @@ class Runner:
     cordoned: bool = False  # we have asked to close a door that deletes it, and were not refused
     repo: str = ""  # it is registered with this repository alone; see `fences`
     own_timeout: bool = False  # its job may pass `max_job_time` while the forge still runs it
+    superseded: bool = False  # the forge has given its job's id to another runner
+    claim_settled: bool = False  # the job that it took has left the queue; see `claims`
 
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
@@ -285,12 +292,16 @@ class Job:
     live: bool = True
     ready_at: float | None = None  # the earliest that it can have been queued
     duplicate_of: str = ""  # another forge's record of the same job, which counts; see `overlap`
+    former_runner: str = ""  # had it before its id was queued again
+    tried_in: tuple[str, ...] = ()  # pools whose runners were not given it; see `strikes`
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     listed_at: float = volatile(NEVER)  # when the last read that showed it began
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
     provisional: bool = volatile(False)  # only a hint says so
     doubted: bool = volatile(False)  # the next read is to ask about it
+    # Since when reads have not shown it as running, though a runner of ours has it.
+    disputed_at: float | None = volatile(None)
     barred: str = volatile("")  # why a list or a cap keeps it from being demand
     shares: tuple[Any, ...] = volatile(())  # the caps that it has a place under
     deferred: Any = volatile(None)  # the cap that it waits at
@@ -300,6 +311,11 @@ class Job:
     def read_at(self) -> float:
         """When a read last bore out its state."""
         return NEVER if self.provisional else self.seen_at
+
+    @property
+    def waits_since(self) -> float:
+        """Its turn at a shared cap. One that a runner was not given goes to the back."""
+        return self.since if self.strikes or self.queued_at is None else self.queued_at
 
     def as_report(self) -> JobReport:
         return JobReport(
@@ -320,6 +336,7 @@ class Problem:
     until: float = 0.0
     live: bool = True
     fault: str = ""  # the kind of its latest failure, where an adapter named one
+    latest_at: float = 0.0  # its latest failure, even one that counted as one with an earlier
 
 
 @dataclass(slots=True, eq=False)

@@ -17,9 +17,7 @@ def set_pool_mode(state: State, request: e.SetPoolMode) -> None:
     if mode is pool.mode:
         return
     pool.mode = mode
-    memo = state.memo(f"mode/{request.pool}", None)
-    memo.value = mode.value
-    state.save(memo)
+    state.keep(f"mode/{request.pool}", mode.value)
     state.decisions.append(Decision(state.now, f"pool.{mode}", ANNOUNCEMENTS[mode], request.pool))
     state.due_pools[pool] = None
     state.due_machines.update(dict.fromkeys(pool.machines.values()))

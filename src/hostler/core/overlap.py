@@ -6,7 +6,7 @@ original. The others are duplicates, which are neither demand nor history.
 
 from collections import Counter
 
-from hostler.core import fences, index, match
+from hostler.core import admission, fences, index
 from hostler.core.model import Decision, Job
 from hostler.core.reports import JobState
 from hostler.core.state import ForgeState, PoolState, State
@@ -39,7 +39,10 @@ def review(state: State, forge: ForgeState, began: float) -> None:
             full = original.filed.fits
             if all(pool.backlog.get(original.forge, 0) > given[pool] for pool in full):
                 for pool in pools:
-                    if match.room(state, forge, index.target(forge, pool, job.repo)) > taken[pool]:
+                    if (
+                        admission.room(state, forge, index.target(forge, pool, job.repo))
+                        > taken[pool]
+                    ):
                         taken[pool] += 1
                         given.update(full)
                         _take_over(state, job, original)

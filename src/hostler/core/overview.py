@@ -3,9 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from hostler.core import capacity
+from hostler.core import capacity, counts, obstacles
 from hostler.core.model import MachineState, Problem, RunnerState
-from hostler.core.obstacles import obstacle
 from hostler.core.reports import JobState
 from hostler.core.state import ForgeState, PoolState, State
 
@@ -17,7 +16,7 @@ class PoolOverview:
     max_machines: int
     existing: int  # machines
     machines: dict[str, int]  # by state
-    queued: int  # jobs that fit it and have not started; one may fit several pools
+    queued: int  # callers, and jobs that fit it and have not started; one may fit several pools
     waiting: int  # leases with no slot yet
     reserved: int
     busy: int  # slots with a job or a caller
@@ -27,7 +26,8 @@ class PoolOverview:
     headroom: int  # leases that it could open now
     warm_target: int
     warm_reason: str
-    obstacle: str  # why someone waits with no machine on the way, if so
+    unserved: int  # jobs and callers with no machine on the way
+    obstacle: str  # why they wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,17 +50,10 @@ class Overview:
 
 def overview(state: State) -> Overview:
     listening = Counter(r.pool for r in state.runners.values() if r.state is RunnerState.LISTENING)
-    stopping = Counter(
-        r.pool for r in state.runners.values() if r.state is RunnerState.WORKING and r.is_stopping
-    )
-    queued = Counter(runner.pool for runner in state.pins.values())
-    for forge in state.forges.values():
-        for queue in forge.queues.values():
-            for pool in queue.fits:
-                queued[pool.spec.name] += len(queue.jobs)
+    queued, busy = counts.queued(state), counts.busy(state)
     return Overview(
         [
-            _pool(state, pool, queued[name], listening[name], stopping[name])
+            _pool(state, pool, queued[name], listening[name], busy[name])
             for name, pool in state.pools.items()
             if pool.configured or (name and pool.machines)
         ],
@@ -69,9 +62,7 @@ def overview(state: State) -> Overview:
     )
 
 
-def _pool(
-    state: State, pool: PoolState, queued: int, listening: int, stopping: int
-) -> PoolOverview:
+def _pool(state: State, pool: PoolState, queued: int, listening: int, busy: int) -> PoolOverview:
     states = Counter(machine.state for machine in pool.machines.values())
     return PoolOverview(
         name=pool.spec.name,
@@ -82,14 +73,15 @@ def _pool(
         queued=queued,
         waiting=len(pool.waiting) + len(pool.knocking),
         reserved=pool.reserved,
-        busy=pool.in_use - stopping,
+        busy=busy,
         listening=listening,
         supply=pool.supply,
         idle=len(pool.idle),
         headroom=0 if pool.paused else max(0, capacity.headroom(state, pool)),
         warm_target=pool.level.create,
         warm_reason=pool.level.reason,
-        obstacle=obstacle(state, pool)[1],
+        unserved=obstacles.unserved(state, pool),
+        obstacle=obstacles.sentence(obstacles.of_pool(state, pool)),
     )
 
 
@@ -97,7 +89,7 @@ def _forge(forge: ForgeState) -> ForgeOverview:
     jobs = [job for job in forge.jobs.values() if not job.duplicate_of]
     return ForgeOverview(
         name=forge.spec.name,
-        queued=sum(job.state is JobState.QUEUED and not job.counted for job in jobs),
+        queued=sum(map(counts.is_queued, jobs)),
         unfit=sum(len(queue.jobs) for queue in forge.queues.values() if not queue.fits),
         held=sum(job.held_until is not None for job in forge.struck.values()),
         barred=sum(bool(job.barred) for job in jobs),

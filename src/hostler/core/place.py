@@ -28,12 +28,19 @@ def _own_machines(pool: PoolState, lease: Lease) -> list[Machine]:
 
 
 def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
-    """The fullest, then the latest to come free, so that the others can drain."""
+    """The fullest, then the latest to come free, so that the others can drain.
+
+    One whose place under a cap another pool waits for comes last.
+    """
+    awaited = [provider.spec.name for provider in pool.capped if provider.contested]
+    last_resort = None
     for rank in sorted(pool.open, reverse=True):
         for machine in reversed(pool.open[rank].values()):
-            if machine.id != avoid:
+            if machine.id != avoid and machine.provider not in awaited:
                 return machine
-    return None
+            if machine.id != avoid:
+                last_resort = last_resort or machine
+    return last_resort
 
 
 def _must_fall_back(state: State, pool: PoolState, lease: Lease) -> bool:

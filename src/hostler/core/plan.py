@@ -4,6 +4,8 @@ from hostler.core import (
     advertising,
     backoff,
     capacity,
+    drift,
+    fairness,
     leases,
     machines,
     match,
@@ -15,7 +17,7 @@ from hostler.core import (
     strikes,
     warm,
 )
-from hostler.core.state import PoolState, ProviderState, State
+from hostler.core.state import PoolState, State
 
 MOST_ROUNDS = 50  # far more than any chain of consequences needs
 
@@ -27,7 +29,7 @@ def plan(state: State) -> bool:
         while state.timers.next() <= state.now:
             _wake(state, *state.timers.pop())
         _review(state)
-        if state.due_pools or state.due_forges:
+        if state.due_pools or state.due_forges or state.due_providers:
             touched.update(_passes(state))
         elif state.expiring:
             expiring, state.expiring = state.expiring, {}
@@ -35,7 +37,7 @@ def plan(state: State) -> bool:
                 leases.expire_wait(state, lease)
         elif state.timers.next() > state.now:
             for pool in touched:
-                if pool.obstacle or pool.backlog or pool.knocking or pool.waiting:
+                if pool.memory.obstacle or pool.backlog or pool.knocking or pool.waiting:
                     obstacles.explain(state, pool)
             groups, state.due_adverts = state.due_adverts, {}
             for group in groups:
@@ -60,31 +62,43 @@ def _review(state: State) -> None:
 def _passes(state: State) -> dict[PoolState, None]:
     pools, state.due_pools = state.due_pools, {}
     forges, state.due_forges = state.due_forges, {}
-    for pool in sorted(pools, key=_oldest_wait) if len(pools) > 1 else pools:
+    providers, state.due_providers = state.due_providers, {}
+    for provider in state.capped:
+        if provider.line or provider.withheld:
+            pools.update(dict.fromkeys(fairness.contenders(state, provider)))
+    ordered = _in_order(pools)
+    for pool in ordered:
         warm.refresh(state, pool)
+        if pool.fallbacks or pool.falls_back:
+            drift.review(state, pool)
         capacity.promise(state, pool)
         match.withdraw_stuck(state, pool)
         for name in pool.spec.offers:
             if (due := forges.setdefault(state.forges[name], {})) is not None:
                 due[pool] = None
-    match.match(state, forges, list(pools))
+    match.match(state, forges, ordered)
     pools.update(state.due_pools)
-    capped: dict[ProviderState, None] = {}
-    for pool in sorted(pools, key=_oldest_wait) if len(pools) > 1 else pools:
+    for pool in _in_order(pools):
         place.place(state, pool)
         scale.scale(state, pool)
         if not pool.spec.calls_home:
             place.place(state, pool)  # such a machine is made for a lease, before its create
-        for source in pool.spec.sources:
-            provider = state.providers[source.provider]
-            if provider.spec.max_machines is not None:
-                capped[provider] = None
-    for provider in capped:
-        scale.yield_cap(state, provider)
-    for pool in pools if state.advert_groups else ():
-        if group := state.advert_groups.get(pool):
-            state.due_adverts[group] = None
+    for provider in providers:
+        fairness.offer_the_rest(state, provider, pools)
+    for pool in pools if state.capped else ():
+        fairness.line_up(state, pool)
+    for provider in state.capped:
+        if provider.line or provider.contested:
+            fairness.note_contest(state, provider)
+    if state.advert_groups:
+        advertising.doubt(state, (*pools, *(p.pools[0] for p in providers if p.pools)))
+        for forge, changed in forges.items():
+            advertising.doubt(state, forge.pools if changed is None else changed)
     return pools
+
+
+def _in_order(pools: dict[PoolState, None]) -> list[PoolState]:
+    return sorted(pools, key=_oldest_wait) if len(pools) > 1 else list(pools)
 
 
 def _oldest_wait(pool: PoolState) -> tuple[bool, int]:
@@ -114,4 +128,4 @@ def _wake(state: State, kind: str, name: str) -> None:
         elif kind == "runners":
             polls.list_runners(state, forge)
         else:
-            state.due_forges[forge] = None
+            state.due_pools.update(dict.fromkeys(forge.pools))

@@ -1,6 +1,6 @@
 """Absorbing what providers say. A list only raises suspicion; a read by id settles it."""
 
-from hostler.core import backoff, causes, machines, moves, polls, removal, sweep
+from hostler.core import absence, backoff, causes, fairness, moves, polls, removal, sweep
 from hostler.core import events as e
 from hostler.core.actions import (
     CreateMachine,
@@ -11,7 +11,6 @@ from hostler.core.actions import (
     ResumeMachine,
 )
 from hostler.core.capacity import ALIVE
-from hostler.core.index import CAN_TAKE_A_JOB
 from hostler.core.model import NEVER, Cleanup, Decision, Machine, MachineState
 from hostler.core.reports import Fault, FaultKind, Power, Shortage, Sighting
 from hostler.core.state import State
@@ -44,6 +43,8 @@ def _probe_landed(state: State, machine: Machine) -> None:
     problem = state.problems.get(f"create/{machine.pool}/{machine.provider}")
     if problem is not None and machine.created_at > problem.failed_at:
         backoff.clear(state, problem.id)
+    elif problem is not None and problem.fault == FaultKind.OUTCOME_UNKNOWN:
+        backoff.cut_short(state, problem, problem.failed_at + backoff.delay(problem.failures, 1.0))
 
 
 def listed(state: State, event: e.MachinesListed) -> None:
@@ -51,12 +52,13 @@ def listed(state: State, event: e.MachinesListed) -> None:
     if provider is None:
         return
     sightings = {sighting.id: sighting for sighting in event.sightings}
-    awaited_since, pressed = NEVER, any(pool.obstacle for pool in provider.pools)
+    awaited_since, pressed = NEVER, any(pool.memory.obstacle for pool in provider.pools)
     for machine in provider.machines.values():
         sighting = sightings.pop(machine.id, None)
         if machine.sent_at is None:
             continue
         if sighting is not None:
+            absence.sighted(state, machine, event.began)
             _heed_notice(state, machine, sighting)
         if machine.calling:
             continue
@@ -68,6 +70,7 @@ def listed(state: State, event: e.MachinesListed) -> None:
             _glimpsed(state, machine, sighting, event.began)
         elif machine.landed_at is not None and machine.landed_at < event.began:
             _suspect(state, machine)
+    absence.review(state, provider)
     sweep.machines(state, provider, sightings, event.began)
     spec = provider.spec
     polls.succeeded(state, provider.listing, "machines", spec.name, spec.list_interval)
@@ -124,8 +127,9 @@ def read(state: State, event: e.MachineRead) -> None:
     state.due_machines[machine] = None
     sighting = event.sighting
     if sighting is None:
-        _absent(state, machine, event.began)
+        absence.denied(state, machine, event.began)
         return
+    absence.sighted(state, machine, event.began)
     _sighted(state, machine, sighting)
     if machine.state is MachineState.DELETING:
         if sighting.power is Power.DELETING and machine.delete_accepted_at is None:
@@ -148,38 +152,6 @@ def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: fl
     return machine.resumed_at is not None and began < state.deadline(machine.resumed_at, horizon)
 
 
-def _absent(state: State, machine: Machine, began: float) -> None:
-    horizon = state.providers[machine.provider].spec.horizon
-    if machine.landed_at is None:
-        if began >= machine.unsure_since + horizon:
-            _gone(state, machine, "its create never landed")
-        else:
-            machine.missing = True
-            moves.touch_machine(state, machine)
-    elif began >= _readable_at(state, machine) or (
-        machine.delete_accepted_at is not None and machine.sighted
-    ):
-        if machine.state not in removal.LEAVING and machine.calls_home:
-            machines.fail(state, machine, "it has vanished")
-        _gone(state, machine, "the provider no longer has it")
-    elif machine.state is not MachineState.DELETING or machine.delete_accepted_at is not None:
-        machine.suspect = True
-        _ask_again(state, machine)
-
-
-def _readable_at(state: State, machine: Machine) -> float:
-    """Until then the provider may deny a machine that it has made, since reads lag."""
-    spec = state.providers[machine.provider].spec
-    if machine.landed_at is not None and not spec.reads_lag:
-        return machine.landed_at
-    return state.deadline(machine.landed_at or machine.created_at, spec.horizon)
-
-
-def _ask_again(state: State, machine: Machine) -> None:
-    horizon = state.providers[machine.provider].spec.horizon
-    machine.next_call_at = min(_readable_at(state, machine), state.now + horizon / 4)
-
-
 def _died(state: State, machine: Machine, sighting: Sighting) -> None:
     what = {
         Power.STOPPED: "it has stopped",
@@ -195,45 +167,29 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine.pool)
         removal.drain(state, machine, reason, warning=True)
     elif machine.calls_home:
-        machines.fail(state, machine, reason)
+        removal.fail(state, machine, reason)
     else:
         removal.drain(state, machine, reason)
     if sighting.shortage is Shortage.DISK:
         removal.forbid_keeping(state, machine)
     cause = causes.SHORT_OF[sighting.shortage] if sighting.shortage else ""
-    _evict(state, machine, reason, causes.RECLAIMED if sighting.doomed else cause)
+    absence.evict(state, machine, reason, causes.RECLAIMED if sighting.doomed else cause)
     if sighting.power is Power.DELETING:
         _accept_delete(state, machine)
-
-
-def _evict(state: State, machine: Machine, reason: str, cause: str = "") -> None:
-    """One that cannot call home halts by itself some time after `max_age`, which is no failure."""
-    max_age = state.pools[machine.pool].spec.max_age
-    if not machine.calls_home and state.now >= machine.created_at + max_age:
-        for lease in list(state.tenants[machine.id].values()):
-            runner = state.runner_of.get(lease.id)
-            if runner and runner.state in CAN_TAKE_A_JOB and not runner.was_busy:
-                runner.lost, runner.cause = True, cause or causes.LOST  # if it had a job after all
-                moves.finish_runner(state, runner, f"{reason}, past its max_age", Cleanup.VERIFY)
-    removal.evict(state, machine, reason, cause)
-
-
-def _gone(state: State, machine: Machine, reason: str) -> None:
-    _evict(state, machine, reason)
-    if machine.landed_at is not None:
-        state.providers[machine.provider].deleted[machine.id] = state.now
-    backoff.clear(state, f"delete/{machine.id}")
-    moves.move_machine(state, machine, MachineState.GONE, reason)
 
 
 def delete_accepted(state: State, event: e.DeleteAccepted) -> None:
     if machine := _answered(state, event.machine):
         if not event.gone:
             _accept_delete(state, machine)
-        elif machine.ref or machine.sighted or machine.called_at >= _readable_at(state, machine):
-            _gone(state, machine, "deleted")
+        elif (
+            machine.ref
+            or machine.sighted
+            or machine.called_at >= absence.readable_at(state, machine)
+        ):
+            absence.gone(state, machine, "deleted")
         else:
-            _ask_again(state, machine)  # with no ref, the adapter had to search for it
+            absence.ask_again(state, machine)  # with no ref, the adapter had to search for it
 
 
 def _accept_delete(state: State, machine: Machine) -> None:
@@ -305,6 +261,7 @@ def _create_failed(state: State, machine: Machine, fault: Fault) -> None:
         machine.missing = machine.suspect = True
         machine.unsure_since = state.now
         moves.touch_machine(state, machine)
+        fairness.leave_room(state, machine, state.problems[key])
         polls.list_soon(state, state.providers[provider])
         note = "its create may or may not land; it counts against the caps until we know"
         state.decisions.append(Decision(state.now, "machine.uncertain", note, pool, machine.id))

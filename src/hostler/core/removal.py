@@ -1,6 +1,6 @@
 """How a machine leaves service: drained of its leases, or lost with them."""
 
-from hostler.core import backoff, causes, index, moves, polls
+from hostler.core import backoff, causes, claims, index, moves, polls
 from hostler.core.model import (
     Cleanup,
     Decision,
@@ -13,7 +13,7 @@ from hostler.core.model import (
     RunnerState,
 )
 from hostler.core.reports import JobState
-from hostler.core.state import Claim, State
+from hostler.core.state import State
 
 READ_ALLOWANCE = 10.0
 ASLEEP = (MachineState.SUSPENDING, MachineState.SUSPENDED, MachineState.RESUMING)
@@ -28,6 +28,18 @@ def drain(state: State, machine: Machine, reason: str, warning: bool = False) ->
     if machine.state in ASLEEP:
         evict(state, machine, reason)  # nothing runs there, and it will not be woken
     moves.move_machine(state, machine, MachineState.DRAINING, reason, warning)
+
+
+def fail(state: State, machine: Machine, reason: str) -> None:
+    """Drain a machine that let us down, and back off if it never did any work."""
+    if machine.state in LEAVING:
+        return
+    if machine.ready_at is None or not machine.uses:
+        kind = "boot" if machine.ready_at is None else "lost"
+        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
+        key = f"{kind}/{machine.pool}/{machine.provider}"
+        backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
+    drain(state, machine, reason, warning=True)
 
 
 def forbid_keeping(state: State, machine: Machine) -> None:
@@ -104,7 +116,7 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
             if backoff.too_many_jobless(state, runner):
                 message = f"machines of pool {runner.pool} end before any job: {reason}"
                 backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
-            claim(state, runner)
+            claims.claim(state, runner)
             hold_pinned(state, runner)
             polls.read_soon(state, state.forges[runner.forge])
     moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
@@ -118,11 +130,3 @@ def hold_pinned(state: State, runner: Runner) -> None:
         state.timers.set(("job", job.id), job.held_until)
         state.save(job)
         polls.read_soon(state, state.forges[runner.forge])
-
-
-def claim(state: State, runner: Runner) -> None:
-    """The runner has taken a job, which the forge may still list as queued."""
-    if not runner.job and not runner.pin:
-        state.forges[runner.forge].claims.setdefault(
-            runner.id, Claim(runner.pool, state.now, runner.repo)
-        )

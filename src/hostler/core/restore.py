@@ -2,7 +2,17 @@
 
 from collections.abc import Iterable
 
-from hostler.core import advertising, backoff, capacity, fences, index, moves, polls, sites
+from hostler.core import (
+    advertising,
+    backoff,
+    capacity,
+    corrections,
+    fences,
+    index,
+    moves,
+    polls,
+    sites,
+)
 from hostler.core.containers import Bucket
 from hostler.core.ids import Ids
 from hostler.core.model import (
@@ -19,7 +29,7 @@ from hostler.core.model import (
     RunnerState,
 )
 from hostler.core.reports import JobState
-from hostler.core.spec import Spec
+from hostler.core.spec import PoolSpec, ProviderSpec, Spec
 from hostler.core.state import Claim, ForgeState, PoolState, ProviderState, State
 
 FIRST_READ_PATIENCE = 10.0
@@ -55,7 +65,7 @@ def restore(
         if runner.state is RunnerState.REGISTERING and not runner.ref:
             reason = "hostler stopped while it was being registered"
             moves.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
-        elif runner.state is RunnerState.WORKING and not runner.job:
+        elif runner.state is RunnerState.WORKING and not (runner.job or runner.claim_settled):
             state.forges[runner.forge].claims[runner.id] = Claim(
                 runner.pool, runner.since, runner.repo
             )
@@ -77,7 +87,9 @@ def configure(state: State, spec: Spec) -> None:
     state.spec = spec
     old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
     state.providers = {
-        name: _provider(ProviderState(entry, Bucket(entry.create_rate)), old_providers.get(name))
+        name: _provider(
+            ProviderState(entry, _bucket(state, "provider", entry)), old_providers.get(name)
+        )
         for name, entry in spec.providers.items()
     }
     state.forges = {
@@ -85,23 +97,24 @@ def configure(state: State, spec: Spec) -> None:
     }
     state.pools = {}
     for name, entry in spec.pools.items():
-        pool = state.pools[name] = PoolState(entry, Bucket(entry.create_rate))
-        pool.mode = state.mode_of(name)
+        pool = state.pools[name] = PoolState(entry, _bucket(state, "pool", entry))
+        pool.mode, pool.memory = state.mode_of(name), state.memory_of(name)
         if old := old_pools.get(name):
-            pool.bucket.full_at, pool.level = old.bucket.full_at, old.level
+            pool.level = old.level
         for source in entry.sources:
             state.providers[source.provider].pools.append(pool)
         for forge in entry.offers:
             state.forges[forge].pools.append(pool)
             if forge in entry.fenced:
                 state.forges[forge].fenced.append(pool)
+    _link_caps(state)
     servers: dict[str, list[ForgeState]] = {}
     for each in (each for each in state.forges.values() if each.spec.server):
         servers.setdefault(each.spec.server, []).append(each)
     for group in servers.values():
         for each in group:
             each.same_server = [other for other in group if other is not each]
-    state.due_pools, state.due_forges = {}, {}
+    state.due_pools, state.due_forges, state.due_providers = {}, {}, {}
     advertising.link(state)
     _file_everything(state)
     state.due_pools = dict.fromkeys(state.pools.values())
@@ -114,19 +127,36 @@ def configure(state: State, spec: Spec) -> None:
         state.timers.set(("machines", name), state.now)
     polls.apply_intervals(state)
     for problem in state.problems.values():
-        until = problem.until
-        backoff.shorten(problem)
-        if problem.until != until:
-            state.save(problem)
+        backoff.shorten(state, problem)
         if not problem.until and problem.id.split("/")[0] not in ("delete", "deregister"):
             problem.until = state.now  # it is reported again if it still holds
         state.timers.set(("problem", problem.id), state.now)
+    corrections.apply(state)
+
+
+def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> Bucket:
+    bucket = Bucket(spec.create_rate)
+    if spec.create_rate and (memo := state.memos.get(f"rate/{kind}/{spec.name}")):
+        empty = state.now + spec.create_rate.burst / spec.create_rate.per_second
+        bucket.full_at = min(memo.value, empty)  # the rate may have been raised
+    return bucket
+
+
+def _link_caps(state: State) -> None:
+    state.capped = [p for p in state.providers.values() if p.spec.max_machines is not None]
+    for provider in state.capped:
+        for pool in provider.pools:
+            pool.capped.append(provider)
+    forges = [forge for forge in state.forges.values() if forge.spec.max_runners is not None]
+    owners: list[ProviderState | ForgeState] = [*state.capped, *forges]
+    for pools in (owner.pools for owner in owners if len(owner.pools) > 1):
+        for pool in pools:
+            pool.shares_a_cap = True
 
 
 def _provider(new: ProviderState, old: ProviderState | None) -> ProviderState:
     if old is not None:
         new.listing, new.leaks, new.deleted = old.listing, old.leaks, old.deleted
-        new.bucket.full_at = old.bucket.full_at
     return new
 
 
@@ -135,7 +165,8 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
         new.reading, new.listing, new.leaks = old.reading, old.listing, old.leaks
         new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
         new.stale_until, new.complete_at = old.stale_until, old.complete_at
-        new.jobless = old.jobless
+        new.jobless, new.departures, new.uncounted = old.jobless, old.departures, old.uncounted
+        new.complete, new.all_running_at = old.complete, old.all_running_at
     return new
 
 
@@ -193,6 +224,6 @@ def _file_job(state: State, job: Job) -> None:
     forge.has_handles = forge.has_handles or bool(job.handle)
     if job.strikes and job.state is JobState.QUEUED:
         forge.struck[job.id] = job
-    if job.held_until is not None:
-        state.timers.set(("job", job.id), job.held_until)
+    if job.held_until is not None or job.tried_in:
+        state.timers.set(("job", job.id), job.held_until or state.now)
     index.file_job(state, job)

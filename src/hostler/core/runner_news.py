@@ -2,6 +2,7 @@
 
 from hostler.core import (
     backoff,
+    claims,
     cleanup,
     fences,
     index,
@@ -16,7 +17,15 @@ from hostler.core import (
 from hostler.core import events as e
 from hostler.core.actions import DeregisterRunner, ReadRunner, RegisterRunner, RunnerCall
 from hostler.core.model import NEVER, Cleanup, Runner, RunnerState
-from hostler.core.reports import UNREGISTERED, Fault, FaultKind, JobState, Presence, RunnerReport
+from hostler.core.reports import (
+    UNREGISTERED,
+    Fault,
+    FaultKind,
+    JobReport,
+    JobState,
+    Presence,
+    RunnerReport,
+)
 from hostler.core.state import ForgeState, State
 
 
@@ -58,22 +67,39 @@ def _door_answered(state: State, runner: Runner, closed: bool) -> None:
 
 def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
     report, presence = event.job, event.presence
-    if report is not None:
-        job = jobs.learn(state, state.forges[runner.forge], report, event.began)
-        ours = job.id == runner.job and report.runner in ("", runner.id)
-        if ours and report.state is JobState.DONE:
-            presence = Presence.SPENT
-    elif presence is Presence.GONE and cleanup.conclusion(state, runner):
-        presence = Presence.SPENT  # its job cannot be read, but the forge has told of its end
     if presence is Presence.UNDELIVERED:
         runner.undelivered_at, presence = event.began, Presence.BUSY
+    if presence is Presence.SPENT:
+        _spend(state, runner)  # first, since it then disputes nothing about its job
+    if report is not None:
+        jobs.learn(state, state.forges[runner.forge], report, event.began)
+    if _has_lost_its_job(state, runner, presence, report):
+        presence = Presence.SPENT
+        _spend(state, runner)
     runner.read_at, runner.suspect = event.began, False
-    if presence is Presence.SPENT and runner.spent_at is None:
-        runner.spent_at = state.now
-        state.save(runner)
     observe(state, runner, presence, event.began)
     if presence is not Presence.BUSY:
         retire.quiet_reading(runner, event.began, retire.window_opens(state, runner))
+
+
+def _has_lost_its_job(
+    state: State, runner: Runner, presence: Presence, report: JobReport | None
+) -> bool:
+    """Whether the forge says that the job is over for this runner. A 404 does not say so."""
+    if report is None or (report.state is JobState.DONE and not report.conclusion):
+        told = runner.superseded or bool(cleanup.conclusion(state, runner))
+        return presence is Presence.GONE and told
+    if f"{runner.forge}/{report.id}" != runner.job:
+        return False
+    if report.runner in ("", runner.id):
+        return report.state is JobState.DONE
+    return presence is not Presence.BUSY  # the id is in use again, by another runner
+
+
+def _spend(state: State, runner: Runner) -> None:
+    if runner.spent_at is None:
+        runner.spent_at = state.now
+        state.save(runner)
 
 
 def observe(state: State, runner: Runner, presence: Presence, began: float) -> None:
@@ -108,7 +134,7 @@ def _busy(state: State, runner: Runner) -> None:
     retire.disturb(state, runner)
     if runner.working_at is None:
         if not runner.was_busy:
-            removal.claim(state, runner)
+            claims.claim(state, runner)
             moves.note_runner(state, runner, "runner.busy", "the forge says that it is busy")
             backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
         runner.was_busy, runner.working_at = True, state.now

@@ -5,10 +5,12 @@ from math import inf
 from hostler.core import (
     backoff,
     causes,
+    claims,
     cleanup,
     delivery,
     fences,
     index,
+    job_moves,
     moves,
     removal,
     retire,
@@ -19,7 +21,7 @@ from hostler.core.calls import before, call, may_call, read_every
 from hostler.core.forecast import learning
 from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import UNREGISTERED, JobState, Presence
-from hostler.core.spec import LONGEST_JOB
+from hostler.core.spec import LONGEST_JOB, ForgeSpec
 from hostler.core.state import State
 
 MAX_DOOR_TRIES = 5  # each failure delays the reads of that runner too
@@ -61,6 +63,7 @@ def mark_ready(state: State, machine: Machine, reason: str) -> None:
         machine.ready_at = state.now
     machine.idle_since = state.now
     moves.move_machine(state, machine, MachineState.READY, reason)
+    state.due_pools[state.pools[machine.pool]] = None
     if state.problems:
         backoff.clear(state, f"boot/{machine.pool}/{machine.provider}")
 
@@ -84,16 +87,14 @@ def mark_working(state: State, runner: Runner, reason: str) -> None:
     if not removal.was_started(state.machines[runner.machine], runner):
         return
     if not runner.was_busy and not runner.pin:
-        removal.claim(state, runner)
+        claims.claim(state, runner)
     runner.job = runner.job or runner.pin
     runner.working_at, runner.uncounted = state.now, 0.0
     runner.stop_sent_at = runner.spare_since = None
     pinned = state.jobs.get(runner.pin)
     if pinned is not None and pinned.state is JobState.QUEUED:
-        pinned.state, pinned.runner = JobState.RUNNING, runner.id
-        pinned.since = pinned.seen_at = pinned.started_at = state.now
-        state.save(pinned)
-        learning.job_moved(state, pinned)
+        pinned.runner, pinned.seen_at = runner.id, state.now
+        job_moves.move(state, state.forges[runner.forge], pinned, JobState.RUNNING)
     elif pinned is not None and not pinned.runner and pinned.handle == runner.handle:
         pinned.runner = runner.id  # so that the job's end, as by a cancel, leads back to it
         state.save(pinned)
@@ -116,15 +117,16 @@ def _time_limit(state: State, runner: Runner) -> float:
     """
     if not runner.own_timeout:
         return runner.max_job_time
-    unknown = runner.presence is Presence.GONE and runner.job not in state.jobs
-    return runner.max_job_time if unknown else LONGEST_JOB
+    job = state.jobs.get(runner.job)
+    shown = job is not None and job.disputed_at is None and job.runner in ("", runner.id)
+    return runner.max_job_time if runner.presence is Presence.GONE and not shown else LONGEST_JOB
 
 
 def _useless(state: State, machine: Machine, runner: Runner) -> str:
     """Why the runner can no longer be counted on to take a job, if that is so."""
     if machine.state is MachineState.DRAINING:
         return "its machine is draining"
-    if machine.silent or machine.missing:
+    if machine.silent or machine.missing or (machine.denied_at and not machine.calls_home):
         return "its machine is out of touch"
     if runner.presence in UNREGISTERED:
         return "the forge no longer has it"
@@ -197,7 +199,10 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
             if runner.state is RunnerState.FINISHED:
                 return
         job = state.jobs.get(runner.job)
-        if runner.suspect or job is None or job.state is not JobState.RUNNING:
+        its_own = job and job.state is JobState.RUNNING and job.runner in ("", runner.id)
+        if job and its_own and job.disputed_at is not None:
+            read_every(state, runner, _next_word(runner, job.disputed_at, forge), "has it its job?")
+        elif runner.suspect or not its_own:
             last = max(runner.since, runner.read_at, state.started_at)
             if runner.presence is Presence.BUSY:
                 last = max(last, runner.presence_at)
@@ -218,6 +223,14 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
         state.act(StopRunner("the forge has ended its job", machine.id, slot, runner.id, False))
     if not before(state, runner, (runner.stop_sent_at or state.now) + retire.STOP_TIMEOUT):
         retire.abandon(state, machine, runner, "it did not stop after its job had ended")
+
+
+def _next_word(runner: Runner, disputed_at: float, forge: ForgeSpec) -> float:
+    """When to ask about a runner whose job is disputed: soon, and then less and less often."""
+    if runner.read_at < disputed_at:
+        return disputed_at + job_moves.exit_allowance(forge)
+    gap = max(forge.poll, runner.read_at - disputed_at)
+    return runner.read_at + min(gap, forge.recheck_after)
 
 
 def _close_behind_its_job(state: State, runner: Runner) -> None:

@@ -1,9 +1,8 @@
 """The third pass: waiting leases plus the warm target, against supply."""
 
-from collections import Counter
 from itertools import islice
 
-from hostler.core import backoff, budget, capacity, machines, moves, warm
+from hostler.core import backoff, capacity, drift, machines, moves, sources, warm
 from hostler.core.dedication import Yielding
 from hostler.core.model import CALLERS, Machine, MachineState
 from hostler.core.spec import Source
@@ -14,29 +13,21 @@ LONGEST_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid perio
 
 def scale(state: State, pool: PoolState) -> None:
     bare = pool.spec.calls_home and not warm.listens(pool.spec)
-    short = shortfall(state, pool, pool.level.create if bare else 0)
+    short = capacity.shortfall(state, pool, pool.level.create if bare else 0)
     if short > 0 and pool.resumable and not state.stopping and not pool.paused:
         short = _resume(state, pool, short)
     to_park = warm.suspended_target(state, pool) - len(pool.parked)
     count = capacity.machines_for(pool, short + max(0, to_park) * pool.spec.slots_per_machine)
     if count:
         _create(state, pool, count, capacity.machines_for(pool, short))
+    if pool.fallbacks:
+        drift.make_room(state, pool)
     if pool.kept and not pool.paused:
         _make_room(state, pool)
     if pool.dedicated:
         _shrink_dedicated(state, pool)
     if pool.idle or pool.parked:
         _shrink(state, pool, pool.level.keep if bare else 0, to_park)
-
-
-def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
-    """Slots to add. A lease that was replaced cannot use the machine that it gave up."""
-    short = capacity.needed(pool) + warm_slots - pool.supply
-    if pool.avoiding:
-        for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
-            unusable = state.machines[avoided].tally.supply if avoided in state.machines else 0
-            short = max(short, count - (pool.supply - unusable))
-    return short
 
 
 def _resume(state: State, pool: PoolState, short: int) -> int:
@@ -59,12 +50,13 @@ def _create(state: State, pool: PoolState, count: int, awake: int) -> None:
         source = _choose_source(state, pool, to_suspend=made >= awake)
         if source is None or _throttled(state, pool, state.providers[source.provider]):
             break
-        pool.spread[source.provider] = _share(pool, source)
+        sources.used(state, pool, source)
         backoff.spend(state, backoff.machine_gates(spec.name, source.provider))
         machine = Machine(
             state.name("m"), spec.name, source.provider, MachineState.CREATING, state.now, reason,
             state.now, spec.slots, spec.max_uses, spec.calls_home, source.template, source.price,
         )  # fmt: skip
+        machine.guard = source.guard
         moves.add_machine(state, machine)
         capacity.promise(state, pool)
 
@@ -72,22 +64,12 @@ def _create(state: State, pool: PoolState, count: int, awake: int) -> None:
 def _choose_source(state: State, pool: PoolState, to_suspend: bool) -> Source | None:
     usable = [
         source
-        for source in pool.spec.sources
+        for source in sources.in_order(state, pool)
         if capacity.provider_room(state.providers[source.provider], pool)
         and capacity.source_allowance(state, pool, source.provider)
         and (not to_suspend or state.providers[source.provider].spec.can_suspend)
     ]
-    if len(usable) < 2 or pool.spec.strategy == "ordered":
-        return min(usable, key=lambda source: source.price, default=None)
-    # One that has been out of use rejoins the round; it does not get all that it missed.
-    latest = max(pool.spread.values(), default=0.0)
-    for source in usable:
-        pool.spread[source.provider] = max(pool.spread.get(source.provider, 0.0), latest - 1)
-    return min(usable, key=lambda source: _share(pool, source))
-
-
-def _share(pool: PoolState, source: Source) -> float:
-    return pool.spread.get(source.provider, 0.0) + 1 / source.weight
+    return sources.choose(state, pool, usable) if usable else None
 
 
 def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
@@ -98,14 +80,16 @@ def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
         problem = backoff.report(state, f"rate/{name}", message, name, warning=False)
         backoff.pause(state, problem, ready_at + 1.0)
         return True
-    pool.bucket.take(state.now)
-    provider.bucket.take(state.now)
+    for kind, owner in (("pool", pool), ("provider", provider)):
+        if owner.bucket.rate is not None:
+            owner.bucket.take(state.now)
+            state.keep(f"rate/{kind}/{owner.spec.name}", owner.bucket.full_at)
     return False
 
 
 def _make_room(state: State, pool: PoolState) -> None:
     """Failed machines that are kept for a look give up the cap to anyone who waits."""
-    slots = sum(pool.backlog.values()) + len(pool.knocking) + shortfall(state, pool, 0)
+    slots = sum(pool.backlog.values()) + len(pool.knocking) + capacity.shortfall(state, pool, 0)
     wanted = capacity.machines_for(pool, slots) - capacity.pool_room(pool) - pool.leaving
     for machine in list(islice(pool.kept.values(), max(0, wanted))):
         _delete(state, machine, f"its place under the cap is needed: {capacity.numbers(pool)}")
@@ -119,6 +103,7 @@ def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
         if machine.state is MachineState.SUSPENDED:
             _delete(state, machine, "the suspended tier has more than it needs")
     surplus = pool.supply - capacity.needed(pool) - max(keep, pool.reserved)
+    surplus -= _about_to_be_needed(state, pool) if pool.backlog else 0
     if surplus <= 0:
         return
     if to_park > 0:
@@ -134,10 +119,20 @@ def _shrink(state: State, pool: PoolState, keep: int, to_park: int) -> None:
             _delete(state, machine, f"{idle}: {capacity.numbers(pool)}, warm target {keep}")
 
 
+def _about_to_be_needed(state: State, pool: PoolState) -> int:
+    """Jobs whose registrations have only just begun to fail. Their machines would be made again."""
+    jobs = 0
+    for forge, count in pool.backlog.items():
+        problem = state.problems.get(f"register/{forge}")
+        if problem and state.wait_until(problem.since + backoff.LONGEST, "pool", pool.spec.name):
+            jobs += count
+    return jobs
+
+
 def _shrink_dedicated(state: State, pool: PoolState) -> None:
     """They are no warm capacity, since the next job may be another repository's."""
     if CALLERS in pool.asking:  # unlike a runner's lease, a caller's waits on a full pool
-        Yielding(state).make_room(pool, CALLERS, shortfall(state, pool, 0))
+        Yielding(state).make_room(pool, CALLERS, capacity.shortfall(state, pool, 0))
     unneeded = set(capacity.unneeded_dedicated(pool))
     for machine in [m for m in capacity.removable(state, pool) if m in unneeded]:
         if not _paid_for(state, pool, machine):
@@ -175,37 +170,3 @@ def _paid_for(state: State, pool: PoolState, machine: Machine) -> bool:
 
 def _delete(state: State, machine: Machine, reason: str) -> None:
     moves.move_machine(state, machine, MachineState.DELETING, reason)
-
-
-def yield_cap(state: State, provider: ProviderState) -> None:
-    """Idle machines give up a shared cap to another pool's waiting leases."""
-    name, cap = provider.spec.name, provider.spec.max_machines
-    coming = provider.leaving - max(0, capacity.existing(provider) - (cap or 0))
-    contested = False
-    for pool in provider.pools:
-        wanted = _starved(state, pool, provider)
-        contested = contested or wanted > 0
-        wanted, coming = max(0, wanted - coming) if wanted else 0, coming - min(wanted, coming)
-        for machine in list(islice(capacity.yieldable(state, provider, pool), wanted)):
-            _delete(state, machine, f"gives way to pool {pool.spec.name} at the cap of {name}")
-    if contested != provider.contested:
-        provider.contested = contested
-        state.due_pools.update(dict.fromkeys(provider.pools))
-
-
-def _starved(state: State, pool: PoolState, provider: ProviderState) -> int:
-    """Machines that the pool would make now, but for this provider's cap."""
-    if not (pool.backlog or pool.knocking or pool.waiting) or state.stopping or pool.paused:
-        return 0
-    if capacity.growth(state, pool) or budget.exceeds(state, pool):
-        return 0
-    name = pool.spec.name
-    slots = len(pool.knocking) + shortfall(state, pool, 0) - pool.resumable
-    for forge_name, jobs in pool.backlog.items():
-        forge = state.forges[forge_name]
-        allowed = min(jobs, backoff.allowance(state, backoff.runner_gates(forge_name, name)))
-        if forge.spec.max_runners is not None:
-            allowed = min(allowed, max(0, forge.spec.max_runners - forge.leases))
-        slots += int(allowed)
-    allowed = capacity.source_allowance(state, pool, provider.spec.name)
-    return int(min(capacity.machines_for(pool, slots), capacity.pool_room(pool), allowed))

@@ -65,6 +65,7 @@ class ForgeSpec:
     max_per_owner: int | None = None  # jobs at once
     max_per_repo: int | None = None
     server: str = ""  # forges with the same one give a job the same id
+    digest: str = ""  # of its table in the config; see `corrections`
     # These are the adapter's traits, which `ForgeTraits` describes.
     exit_allowance: float = inf
     notice_allowance: float = 0.0
@@ -92,6 +93,7 @@ class ProviderSpec:
     reads_lag: bool = True
     site: Site = field(default_factory=dict)  # as far as it is known
     moved_from: str = ""  # a value of its recorded site that it may leave despite its machines
+    digest: str = ""  # of its table in the config; see `corrections`
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,8 @@ class Source:
     weight: int = 1
     price: float = 0.0  # of one machine for an hour
     template: str = ""  # a digest of what goes into a machine; a change replaces idle ones
+    guard: str = ""  # a digest of the part of that which limits what jobs may do
+    free: bool = False  # its price is stated as 0, and not left out
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +139,7 @@ class PoolSpec:
     fenced: frozenset[str] = frozenset()  # forges where each runner serves one repository
     repos: tuple[str, ...] = ()  # the only ones that those may serve, as patterns in lower case
     dedicates: bool = False  # a machine serves only the repository that first uses it
+    digest: str = ""  # of its table in the config; see `corrections`
 
     @property
     def longest_job(self) -> float:

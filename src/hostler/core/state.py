@@ -1,7 +1,8 @@
 """All that the core believes: the records, their indexes, and what the current step has changed."""
 
 from collections import Counter, OrderedDict
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from math import inf
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from hostler.core.containers import Bucket, Line, Timers
 from hostler.core.ids import Ids
 from hostler.core.model import NEVER, Decision, Job, Lease, Machine, Memo, Problem, Record, Runner
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
+
+Rank = tuple[float, int]  # since when someone waits, and their place; lower goes first
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +50,25 @@ class ProviderState:
     machines: dict[str, Machine] = field(default_factory=dict)
     leaving: int = 0  # machines whose removal is under way and going well
     promised: int = 0  # machines that admitted leases will need
-    contested: bool = False  # a pool waits for room under its cap
+    # These four are kept only under a cap.
+    contested: bool = False  # a pool waits for room under it
+    line: dict["PoolState", Rank] = field(default_factory=dict)  # those that want a machine
+    unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
+    withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
     listing: Poll = field(default_factory=Poll)
     leaks: dict[str, float] = field(default_factory=dict)  # by id, when first seen
     deleted: dict[str, float] = field(default_factory=dict)  # lists may still show these
+
+
+@dataclass(slots=True)
+class PoolMemory:
+    """What no record shows, and yet decides or explains. `State.remember` stores it."""
+
+    obstacle: str = ""  # the kind of reason last given for waiting
+    steady_until: float = 0.0  # it avoids capacity that can be taken back
+    spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
+    busy_until: float = 0.0  # when its last lease ended
+    passed_until: float = 0.0  # it has gone ahead of the jobs that were queued by then
 
 
 @dataclass(slots=True, eq=False)
@@ -81,9 +99,13 @@ class PoolState:
     promises: dict[str, int] = field(default_factory=dict)  # machines, by provider
     backlog: dict[str, int] = field(default_factory=dict)  # by forge, jobs with no lease
     turn: int = 0  # of its callers
-    spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
-    steady_until: float = NEVER
-    obstacle: str = ""  # the kind of reason last given for waiting
+    oldest: dict[str, Rank] = field(default_factory=dict)  # by forge, the first of those
+    leases: int = 0  # admitted ones
+    capped: list[ProviderState] = field(default_factory=list)  # its providers that have a cap
+    shares_a_cap: bool = False  # one of those, or a forge's, with another pool
+    fallbacks: dict[str, Machine] = field(default_factory=dict)
+    falls_back: bool = False  # its new machines fail, so those are in use
+    memory: PoolMemory = field(default_factory=PoolMemory)
 
     @property
     def paused(self) -> bool:
@@ -103,16 +125,30 @@ class Claim(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
+class Departure:
+    """A job left the queue, and the forge did not say with which runner."""
+
+    at: float
+    targets: frozenset[tuple[str, str]]  # the pools that fit it, each with a claim's `repo`
+    settled: tuple[str, Claim] | None = None  # the runner that is taken to have it
+
+
+QueueKey = tuple[Labels, str, tuple[str, ...]]
+
+
+@dataclass(slots=True, eq=False)
 class Queue:
     """A forge's queued jobs with one set of labels and, where a fence matters, one repository."""
 
     labels: Labels
     repo: str
+    tried_in: tuple[str, ...]  # pools that fit its jobs, and are left out for now
     fits: tuple[PoolState, ...]
     targets: tuple[Target, ...]  # one for each of those
     number: int  # its place among the forge's queues
     turn: int
     jobs: Line[Job] = field(default_factory=Line)
+    times: list[float] = field(default_factory=list)  # one for each job; see `fairness`
 
 
 @dataclass(slots=True, eq=False)
@@ -144,7 +180,7 @@ class ForgeState:
     same_server: list["ForgeState"] = field(default_factory=list)  # the other forges there
     jobs: dict[str, Job] = field(default_factory=dict)
     done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
-    queues: dict[tuple[Labels, str], Queue] = field(default_factory=dict)
+    queues: dict[QueueKey, Queue] = field(default_factory=dict)
     queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
     shares: dict[str, Share] = field(default_factory=dict)
     covers: dict[Target, Cover] = field(default_factory=dict)
@@ -154,7 +190,10 @@ class ForgeState:
     # By pool, how many runners in a row have ended with no job, and when the last did.
     jobless: dict[str, tuple[int, float]] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)  # by runner
+    departures: dict[str, Departure] = field(default_factory=dict)  # by job
     struck: dict[str, Job] = field(default_factory=dict)
+    # By labels, a counted job that was never given, and that a lower count has hidden since.
+    uncounted: dict[Labels, Job] = field(default_factory=dict)
     anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
     backlogged: dict[PoolState, None] = field(default_factory=dict)
     has_handles: bool = False
@@ -207,6 +246,7 @@ class State:
 
         self.pools: dict[str, PoolState] = {}
         self.providers: dict[str, ProviderState] = {}
+        self.capped: list[ProviderState] = []  # those of them that have a cap
         self.forges: dict[str, ForgeState] = {}
         self.tenants: dict[str, dict[int, Lease]] = {}  # by machine, then slot
         self.runner_of: dict[str, Runner] = {}  # by lease
@@ -220,6 +260,7 @@ class State:
         self.due_leases: dict[Lease, None] = {}
         self.due_runners: dict[Runner, None] = {}
         self.due_pools: dict[PoolState, None] = {}
+        self.due_providers: dict[ProviderState, None] = {}  # the room under their caps has changed
         # With the pools whose demand or runners changed there. None stands for them all.
         self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
         self.due_adverts: dict[AdvertGroup, None] = {}
@@ -260,12 +301,26 @@ class State:
         if pool is None:
             spec = PoolSpec(name, max_machines=0)
             pool = self.pools[name] = PoolState(spec, Bucket(None), configured=False)
-            pool.mode = self.mode_of(name)
+            pool.mode, pool.memory = self.mode_of(name), self.memory_of(name)
         return pool
 
     def mode_of(self, pool: str) -> PoolMode:
         memo = self.memos.get(f"mode/{pool}")
         return PoolMode(memo.value) if memo else PoolMode.ACTIVE
+
+    def memory_of(self, pool: str) -> PoolMemory:
+        memo = self.memos.get(f"pool/{pool}")
+        return PoolMemory(**deepcopy(memo.value)) if memo else PoolMemory()
+
+    def remember(self, pool: PoolState) -> None:
+        """Store the pool's `memory`, which has changed."""
+        self.keep(f"pool/{pool.spec.name}", asdict(pool.memory))
+
+    def keep(self, name: str, value: object) -> None:
+        """Store a memo."""
+        memo = self.memo(name, value)
+        memo.value = value
+        self.save(memo)
 
     def memo(self, name: str, default: object) -> Memo:
         return self.memos.get(name) or self.memos.setdefault(name, Memo(name, default))

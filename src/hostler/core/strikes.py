@@ -1,13 +1,15 @@
 """Demand that its runners never get.
 
 The job may be held by something that the forge does not show, or the runner may be deaf. So the
-runner is retired, and that one job stops being demand for a while, longer each time.
+runner is retired, and that one job stops being demand for a while, longer each time. Its
+pool may also be the cause, as in a runner group that shuts the job out, so the next try is in
+another pool that fits it.
 """
 
 from collections.abc import Iterator
 from math import inf
 
-from hostler.core import backoff, index, moves, retire
+from hostler.core import backoff, index, moves, retire, shares
 from hostler.core.model import Decision, Job, Runner, RunnerState
 from hostler.core.state import ForgeState, State
 
@@ -59,10 +61,8 @@ def _strike(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:
     hold = HOLDS[min(job.strikes, len(HOLDS)) - 1]
     if job.strikes >= len(HOLDS) and retire.door_must_wait(state, runner):
         hold += runner.blind_confirmation  # it listens on for that long, which is no pause
-    job.held_until = state.now + hold
-    forge.struck[job.id] = job
-    index.file_job(state, job)
-    state.timers.set(("job", job.id), job.held_until)
+    _hold(state, forge, job, state.now + hold)
+    job.tried_in = _tried(forge, job, runner.pool)
     listened = f"{state.now - runner.since:.0f} s"
     moves.move_runner(
         state, runner, RunnerState.RETIRING, f"a queued job passed it by for {listened}"
@@ -82,9 +82,62 @@ def _strike(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:
         )
 
 
+def _hold(state: State, forge: ForgeState, job: Job, until: float) -> None:
+    job.held_until = until
+    forge.struck[job.id] = job
+    index.file_job(state, job)
+    state.timers.set(("job", job.id), until)
+
+
+def _tried(forge: ForgeState, job: Job, pool: str) -> tuple[str, ...]:
+    """The pools to leave out next time. Once all have been tried, the round begins again."""
+    open_to_it = {
+        other.spec.name
+        for other in index.fitting(forge, job)
+        if other.spec.max_machines and not other.paused
+    }
+    for tried in ({*job.tried_in, pool}, {pool}):
+        if open_to_it - tried:
+            return tuple(sorted(tried))
+    return ()
+
+
+def inherit(state: State, forge: ForgeState, job: Job, earlier: Job) -> None:
+    """A counted job is taken for the one that was never given, if that was not long ago."""
+    held_until = earlier.held_until or earlier.since
+    if state.now < held_until + 2 * HOLDS[-1]:
+        job.strikes = earlier.strikes
+        _hold(state, forge, job, max(held_until, state.now))
+
+
+def release(state: State, job: Job) -> None:
+    """Make a job demand again, at the back of the line if a runner was not given it."""
+    job.held_until, job.since = None, state.now
+    if job.strikes:
+        index.unfile_job(state, job)
+        shares.undefer(job)
+        job.place = state.ids.serial()
+    _refile(state, job)
+    review(state, job)
+
+
 def review(state: State, job: Job) -> None:
-    if job.held_until is not None and not state.wait_until(job.held_until, "job", job.id):
-        job.held_until, job.since = None, state.now
-        index.file_job(state, job)
-        if not job.anonymous:
-            state.save(job)
+    if job.held_until is not None:
+        if not state.wait_until(job.held_until, "job", job.id):
+            release(state, job)
+    elif job.tried_in and not state.wait_until(_others_tried_by(state, job), "job", job.id):
+        index.unfile_job(state, job)
+        job.tried_in = ()
+        _refile(state, job)
+
+
+def _others_tried_by(state: State, job: Job) -> float:
+    """The other pools may be full or failing, so they get one try's time and no more."""
+    specs = (pool.spec for pool in index.fitting(state.forges[job.forge], job))
+    return job.since + max((spec.boot_timeout + 2 * spec.grace for spec in specs), default=0.0)
+
+
+def _refile(state: State, job: Job) -> None:
+    index.file_job(state, job)
+    if not job.anonymous:
+        state.save(job)

@@ -59,11 +59,14 @@ def listens(spec: PoolSpec) -> bool:
     return bool(spec.offers) and (spec.warm.listening or not spec.calls_home)
 
 
+def asks_for_spares(spec: PoolSpec) -> bool:
+    warm, rule = spec.warm, spec.warm.rule
+    return bool(rule.min_idle or rule.scale_factor or warm.timetable or warm.wait_cost)
+
+
 def keeps_runners(spec: PoolSpec) -> bool:
     """Whether it ever asks for listening spares, so that `idle_time` applies to its runners."""
-    warm, rule = spec.warm, spec.warm.rule
-    asks = rule.min_idle or rule.scale_factor or warm.timetable or warm.wait_cost
-    return listens(spec) and bool(asks)
+    return listens(spec) and asks_for_spares(spec)
 
 
 def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:
@@ -87,7 +90,15 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
     def share(total: int) -> int:
         return total // len(names) + (position < total % len(names))
 
-    return share(pool.level.create), share(pool.level.keep)
+    old = _on_fallbacks(state, pool, forge) if pool.fallbacks and not pool.falls_back else 0
+    return share(pool.level.create) + old, share(pool.level.keep) + old
+
+
+def _on_fallbacks(state: State, pool: PoolState, forge: ForgeState) -> int:
+    """Spare runners on machines of an earlier config. Their successors are started beside them."""
+    cover = forge.covers.get((pool, ""))
+    runners = (*cover.wanted.values(), *cover.spare.values()) if cover else ()
+    return sum(runner.machine in pool.fallbacks for runner in runners)
 
 
 def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool:

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 
-from hostler.core import backoff, budget, capacity
-from hostler.core.model import Machine, MachineState, Runner, RunnerState
-from hostler.core.state import ForgeState, PoolMode, PoolState
+from hostler.core import backoff, budget, capacity, fences, obstacles
+from hostler.core.model import Lease, Machine, MachineState, Runner, RunnerState
+from hostler.core.obstacles import Kind, Obstacle
+from hostler.core.state import ForgeState, PoolMode, PoolState, ProviderState
 from hostler.explain import troubles
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
@@ -18,9 +20,12 @@ _USES = ("busy", "waiting for a job", "stopping a runner")  # a machine is named
 
 def combined(findings: list[Finding]) -> Finding:
     """Several pools' or providers' reasons as one. A fault matters more than a limit."""
-    ranked = sorted(findings, key=lambda finding: finding.cause in LIMITS)
-    summaries = list(dict.fromkeys(finding.summary for finding in ranked))
-    return replace(ranked[0], summary=" ".join(summaries[:MOST_FINDINGS]))
+    return joined(sorted(findings, key=lambda finding: finding.cause in LIMITS))
+
+
+def joined(findings: list[Finding]) -> Finding:
+    summaries = list(dict.fromkeys(finding.summary for finding in findings))
+    return replace(findings[0], summary=" ".join(summaries[:MOST_FINDINGS]))
 
 
 def in_line(finding: Finding, place: int, among: str = "") -> Finding:
@@ -38,55 +43,57 @@ def paused(pool: PoolState) -> Finding:
 
 def holdup(view: View, pool: PoolState, forge: ForgeState | None) -> Finding:
     """For someone who waits with no machine on the way."""
-    if pool.paused:
-        return paused(pool)
-    if view.state.stopping:
-        return Finding(Cause.PAUSED, "hostler is shutting down, and starts nothing new.")
-    found = (
-        _failing(view, pool, forge)
-        or (forge and _forge_cap(forge))
-        or _budget(view, pool)
-        or _pool_cap(view, pool)
-        or _rate_limit(view, pool)
-        or _providers(view, pool)
-    )
+    return of_obstacles(view, pool, obstacles.of_asker(view.state, pool, forge))
+
+
+def of_obstacles(view: View, pool: PoolState, found: list[Obstacle]) -> Finding:
+    """The core's reasons, in its order, with what to do about the first."""
+    if found:
+        return joined([_finding(view, pool, obstacle) for obstacle in found])
     summary = f"Pool {pool.spec.name} has room, and yet nothing is on the way."
-    return found or Finding(
-        Cause.STALLED, summary, "This is a bug: restart hostler, and report it."
-    )
+    return Finding(Cause.STALLED, summary, "This is a bug: restart hostler, and report it.")
 
 
-def _failing(view: View, pool: PoolState, forge: ForgeState | None) -> Finding | None:
-    """A cap that is filled by attempts which keep failing is not the cause."""
-    name = pool.spec.name
-    if forge and (finding := troubles.of_runners(view, forge.spec.name, name)):
-        retry = troubles.next_try(view, backoff.runner_gates(forge.spec.name, name))
-        if retry or not pool.in_use:
-            return replace(finding, summary=finding.summary + retry)
-    sources = pool.spec.sources
-    if pool.in_use or not sources or budget.exceeds(view.state, pool):
-        return None
-    found = [_source_trouble(view, pool, source.provider) for source in sources]
-    return combined([finding for finding in found if finding]) if all(found) else None
+def _finding(view: View, pool: PoolState, obstacle: Obstacle) -> Finding:
+    name, forge = pool.spec.name, obstacle.forge
+    match obstacle.kind:
+        case Kind.PAUSED:
+            return paused(pool)
+        case Kind.STOPPING:
+            return Finding(Cause.PAUSED, "hostler is shutting down, and starts nothing new.")
+        case Kind.RUNNERS_FAIL:
+            failure = troubles.of_runners(view, forge, name)
+            return _with_next_try(view, failure, backoff.runner_gates(forge, name))
+        case Kind.REPO_REFUSES:
+            failure = troubles.of_repo(view, forge, obstacle.repo)
+            return _with_next_try(view, failure, (fences.gate(forge, obstacle.repo),))
+        case Kind.MACHINES_FAIL:
+            failure = troubles.of_machines(view, name, obstacle.provider)
+            return _with_next_try(view, failure, backoff.machine_gates(name, obstacle.provider))
+        case Kind.BUDGET:
+            return _budget(view, pool)
+        case Kind.FORGE_CAP:
+            return _forge_cap(view.state.forges[forge])
+        case Kind.POOL_CAP:
+            return _pool_cap(view, pool)
+        case Kind.RATE_LIMIT:
+            return _rate_limit(view, pool)
+        case Kind.PROVIDER_CAP:
+            return _provider_cap(view.state.providers[obstacle.provider], pool)
 
 
-def _source_trouble(view: View, pool: PoolState, provider: str) -> Finding | None:
-    finding = troubles.of_machines(view, pool.spec.name, provider)
-    retry = troubles.next_try(view, backoff.machine_gates(pool.spec.name, provider))
-    return finding and replace(finding, summary=finding.summary + retry)
+def _with_next_try(view: View, failure: Finding | None, keys: tuple[str, ...]) -> Finding:
+    assert failure is not None, "the core names only problems that are on record"
+    return replace(failure, summary=failure.summary + troubles.next_try(view, keys))
 
 
-def _forge_cap(forge: ForgeState) -> Finding | None:
-    name, cap = forge.spec.name, forge.spec.max_runners
-    if cap is None or forge.leases < cap:
-        return None
+def _forge_cap(forge: ForgeState) -> Finding:
+    name, cap = forge.spec.name, forge.spec.max_runners or 0
     summary = f"Forge {name} is at its cap of {count(cap, 'runner')}."
     return Finding(Cause.FORGE_CAP, summary, f"Wait, or raise forges.{name}.max_runners.")
 
 
-def _budget(view: View, pool: PoolState) -> Finding | None:
-    if not budget.exceeds(view.state, pool):
-        return None
+def _budget(view: View, pool: PoolState) -> Finding:
     name, limit = pool.spec.name, pool.spec.daily_budget
     left = duration(budget.DAY - view.wall(view.now) % budget.DAY)
     summary = (
@@ -96,43 +103,36 @@ def _budget(view: View, pool: PoolState) -> Finding | None:
     return Finding(Cause.BUDGET, summary, f"Raise pools.{name}.daily_budget, and reload.")
 
 
-def _pool_cap(view: View, pool: PoolState) -> Finding | None:
-    if capacity.pool_room(pool):
-        return None
+def _pool_cap(view: View, pool: PoolState) -> Finding:
     name = pool.spec.name
     summary = f"Pool {name} is at its cap of {count(pool.spec.max_machines, 'machine')}"
-    summary += f" ({make_up(view, pool)})." if pool.machines else "."
+    summary += f" ({make_up(view, pool)})" if pool.machines else ""
+    summary += ", with callers' reservations." if capacity.pool_room(pool) else "."
     advice = f"Wait, or raise pools.{name}.max_machines."
     if stuck := [m for m in pool.machines if f"delete/{m}" in view.state.problems]:
         advice = f"A machine that cannot be deleted holds a place: see `hostler why {stuck[0]}`."
     return Finding(Cause.POOL_CAP, summary, advice)
 
 
-def _rate_limit(view: View, pool: PoolState) -> Finding | None:
+def _rate_limit(view: View, pool: PoolState) -> Finding:
     name = pool.spec.name
-    if not backoff.blocking(view.state, (f"rate/{name}",)):
-        return None
     summary = f"Pool {name} is creating machines as fast as its rate limits allow."
-    advice = f"Wait, or raise `create_rate` of pool {name} or of its provider."
+    if pool.bucket.ready_at() > view.state.now:
+        return Finding(Cause.RATE_LIMIT, summary, f"Wait, or raise pools.{name}.create_rate.")
+    advice = "Wait. The limit is what the provider's API allows; a further provider adds to it."
     return Finding(Cause.RATE_LIMIT, summary, advice)
 
 
-def _providers(view: View, pool: PoolState) -> Finding | None:
-    state, findings = view.state, []
-    for name in (source.provider for source in pool.spec.sources):
-        provider = state.providers[name]
-        if not capacity.source_allowance(state, pool, name):
-            findings.append(_source_trouble(view, pool, name))
-        elif not capacity.provider_room(provider, pool):
-            held = Counter(machine.pool for machine in provider.machines.values())
-            shares = [f"{n} in {by}" for by, n in held.most_common() if by]
-            summary = f"Provider {name} is at its cap of "
-            summary += count(provider.spec.max_machines or 0, "machine")
-            summary += f" ({listed(shares)})." if shares else "."
-            advice = f"Wait, or raise providers.{name}.max_machines."
-            findings.append(Finding(Cause.PROVIDER_CAP, summary, advice))
-    found = [finding for finding in findings if finding]
-    return combined(found) if found else None
+def _provider_cap(provider: ProviderState, pool: PoolState) -> Finding:
+    name = provider.spec.name
+    held = Counter(machine.pool for machine in provider.machines.values())
+    shares = [f"{n} in {by}" for by, n in held.most_common() if by]
+    summary = f"Provider {name} is at its cap of "
+    summary += count(provider.spec.max_machines or 0, "machine")
+    summary += f" ({listed(shares)})." if shares else "."
+    if pool in provider.withheld:
+        summary += f" Pool {pool.spec.name} leaves its free slots empty, for an older job's sake."
+    return Finding(Cause.PROVIDER_CAP, summary, f"Wait, or raise providers.{name}.max_machines.")
 
 
 def use_of(view: View, machine: Machine) -> str:
@@ -164,8 +164,19 @@ def make_up(view: View, pool: PoolState) -> str:
     return view.make_ups[pool]
 
 
-def coming_for(pool: PoolState, position: int) -> Machine | None:
-    """The machine that this place among the waiting leases gets, if they boot in order."""
+def coming_for(pool: PoolState, lease: Lease) -> Machine | None:
+    """The machine that this waiting lease gets, if they boot in order."""
+    position = pool.waiting.position(lease)
+    if pool.spec.dedicates:
+        ahead = [other.tenant for other in islice(pool.waiting, position)]
+        position = ahead.count(lease.tenant)
+        for machine in pool.dedicated.get(lease.tenant, {}).values():
+            position -= machine.tally.dedicated
+            if position < 0:
+                return machine
+        for tenant in set(ahead) - {lease.tenant}:  # each takes whole machines
+            lacking = ahead.count(tenant) - capacity.dedicated(pool, tenant)
+            position += capacity.machines_for(pool, lacking) * pool.spec.slots_per_machine
     for machine in pool.machines.values():  # the oldest first
         position -= machine.tally.supply
         if position < 0:

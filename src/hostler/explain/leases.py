@@ -40,7 +40,7 @@ def _waiting(view: View, lease: Lease) -> tuple[Finding, Machine | None]:
         place = pool.knocking.position(lease) + 1
         return holdups.in_line(holdups.holdup(view, pool, None), place), None
     position = pool.waiting.position(lease)
-    machine = None if pool.paused else holdups.coming_for(pool, position)
+    machine = None if pool.paused else holdups.coming_for(pool, lease)
     if machine is None:
         place = max(0, position - pool.supply) + 1
         return holdups.in_line(holdups.holdup(view, pool, forge), place), None

@@ -97,6 +97,9 @@ def _occupant(view: View, lease: Lease) -> str:
 def _idle(view: View, pool: PoolState, machine: Machine) -> Finding:
     level, idle = pool.level, f"It has been idle for {view.age(machine.idle_since)}"
     beyond = pool.supply - len(pool.waiting) - machine.tally.supply
+    if machine.fallback:
+        summary = f"{idle}. It is of an earlier config, and is kept until a new machine is ready."
+        return Finding(Cause.WARM, summary)
     if machine.dedicated_to:
         idle += ", and may serve only the repository or the callers that have used it"
     elif beyond < level.keep:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hostler.core import obstacles
 from hostler.core.state import PoolState
 from hostler.explain import holdups, troubles
 from hostler.explain.answer import Answer, Cause, Finding
@@ -29,6 +30,12 @@ async def explain(view: View, pool: PoolState) -> Answer:
     return answer
 
 
+def held_up(view: View, pool: PoolState) -> Finding:
+    """Why those wait who have no machine on the way."""
+    found = obstacles.of_pool(view.state, pool)
+    return troubles.of_state(view) or holdups.of_obstacles(view, pool, found)
+
+
 def standing(view: View, pool: PoolState) -> Finding:
     state, name = view.state, pool.spec.name
     has = holdups.make_up(view, pool) or "none"
@@ -36,18 +43,15 @@ def standing(view: View, pool: PoolState) -> Finding:
         return unwritable
     if not pool.configured:
         return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
-    unserved = sum(pool.backlog.values()) + len(pool.knocking)
-    unserved += max(0, len(pool.waiting) - pool.supply)
+    unserved = obstacles.unserved(state, pool)
     if pool.paused:
         finding = holdups.paused(pool)
         return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
     if unserved:
-        forges = [state.forges[forge] for forge in pool.backlog]
-        found = [holdups.holdup(view, pool, forge) for forge in forges]
-        finding = holdups.combined(found or [holdups.holdup(view, pool, None)])
+        finding = held_up(view, pool)
         wait = f"{unserved} {'is' if unserved == 1 else 'are'} waiting for room."
         return replace(finding, summary=f"{finding.summary} {wait}")
-    if pool.waiting and (machine := holdups.coming_for(pool, 0)):
+    if pool.waiting and (machine := holdups.coming_for(pool, pool.waiting.at(0))):
         return holdups.on_the_way(view, pool, machine, pool.waiting.at(0).forge)
     failing = [
         *(troubles.of_reading(view, forge) for forge in pool.spec.offers),

@@ -6,7 +6,7 @@ runners that are furthest along, which is the order in which forges hand jobs ou
 
 from dataclasses import dataclass, replace
 
-from hostler.core import fences, index, match
+from hostler.core import claims, index, obstacles
 from hostler.core.matching import Matching
 from hostler.core.model import Job, Lease, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import JobState
@@ -60,10 +60,9 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
     covers = _covers(view, forge, queue, position)
     if position < len(covers):
         return _covered(view, job, *covers[position])
-    if refused := troubles.of_repo(view, job.forge, queue.repo):
-        retry = troubles.next_try(view, (fences.gate(job.forge, queue.repo),))
-        return Outlook(replace(refused, summary=refused.summary + retry))
     pools = queue.fits
+    if refused := obstacles.of_repo(view.state, forge, queue.repo):
+        return Outlook(holdups.of_obstacles(view, pools[0], [refused]))
     finding = holdups.combined([holdups.holdup(view, pool, forge) for pool in pools])
     rivals = any(
         other is not queue and pool in other.fits
@@ -71,7 +70,9 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
         for served in pool.backlog
         for other in view.state.forges[served].queues.values()
     )
-    among = " among the jobs with its labels, which take turns with others" if rivals else ""
+    # Other pools may be ahead under a cap that they share.
+    rivals = rivals or any(pool.shares_a_cap for pool in pools)
+    among = " among the jobs with its labels" if rivals else ""
     finding = holdups.in_line(finding, position - len(covers) + 1, among)
     return Outlook(finding, pools[0].spec.name if len(pools) == 1 else "")
 
@@ -114,8 +115,8 @@ def _covers(
     view: View, forge: ForgeState, queue: Queue, position: int
 ) -> list[tuple[PoolState, Cover]]:
     """What there is for the queue's jobs, the furthest along first, up to this position."""
-    claims = match.claims(view.state, forge)
-    taken: dict[Target, list[Cover]] = {target: [None] * n for target, n in claims.items()}
+    claimed = claims.by_target(view.state, forge)
+    taken: dict[Target, list[Cover]] = {target: [None] * n for target, n in claimed.items()}
     runners: dict[Target, list[Cover]] = {}
     leases: dict[Target, list[Cover]] = {}
     for target, cover in forge.covers.items():
@@ -144,7 +145,7 @@ def _covered(view: View, job: Job, pool: PoolState, cover: Cover) -> Outlook:
         return Outlook(Finding(Cause.RUNNER_START, summary), name)
     if isinstance(cover, Runner):
         return _with_runner(view, job, cover)
-    machine = holdups.coming_for(pool, pool.waiting.position(cover))
+    machine = holdups.coming_for(pool, cover)
     if machine is None:
         return Outlook(holdups.holdup(view, pool, view.state.forges[job.forge]), name)
     finding = holdups.on_the_way(view, pool, machine, job.forge)

@@ -41,18 +41,18 @@ class _Census:
             if forge.stale_until > now:
                 continue
             wanted = Counter(
-                (job.labels, job.repo)
+                (job.labels, job.repo, job.tried_in)
                 for job in forge.jobs.values()
                 if job.state is JobState.QUEUED
                 and not (job.counted or job.barred or job.held_until or job.duplicate_of)
                 and fences.gate(name, job.repo) not in self.held_back
             )
             pools = [pool for pool in self.state.spec.pools.values() if name in pool.offers]
-            for (labels, repo), jobs in wanted.items():
+            for (labels, repo, tried_in), jobs in wanted.items():
                 fits = (
                     p for p in pools if labels <= p.offers[name] and fences.serves(p, name, repo)
                 )
-                self.waiting[name, frozenset(pool.name for pool in fits)] += jobs
+                self.waiting[name, frozenset(p.name for p in fits) - set(tried_in)] += jobs
             for claim in forge.claims.values():  # the forge is slow to show these as running
                 self.coming[name, claim.pool] += 1
 
@@ -76,7 +76,9 @@ class _Census:
             ready = machine.state is MachineState.READY
             if not (ready or machine.state in _READY_SOON) or machine.pool not in pools:
                 continue
-            if machine.silent or machine.missing:
+            if machine.silent or machine.missing or (machine.denied_at and not machine.heard):
+                continue
+            if machine.fallback and not self.state.pools[machine.pool].falls_back:
                 continue
             if machine.power not in (None, Power.STARTING, Power.RUNNING):
                 continue
@@ -99,7 +101,9 @@ class _Census:
                 return False
             if self.held_back & {f"register/{forge}", f"start/{forge}/{name}"}:
                 return False
-        return self.free[name] + self._growth(pool) * pool.slots_per_machine > self.reserved[name]
+        withheld = any(state.pools[name] in each.withheld for each in state.pools[name].capped)
+        free = 0 if withheld else self.free[name]
+        return free + self._growth(pool) * pool.slots_per_machine > self.reserved[name]
 
     def _growth(self, pool: PoolSpec) -> int:
         state, name = self.state, pool.name

@@ -74,7 +74,7 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
         return Finding(Cause.NO_CAPACITY, summary, advice)
     if problem.fault == FaultKind.THROTTLED:
         summary = f"Provider {provider} has throttled hostler since {since}: {detail}."
-        return Finding(Cause.RATE_LIMIT, summary, f"Lower providers.{provider}.create_rate.")
+        return Finding(Cause.RATE_LIMIT, summary, f"Set or lower pools.{pool}.create_rate.")
     if problem.id.startswith("create/"):
         summary = f"Provider {provider} has failed to create machines since {since}: {detail}."
         advice = f"Check providers.{provider}, and the image and size of pool {pool}."

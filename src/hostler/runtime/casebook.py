@@ -11,10 +11,13 @@ from pathlib import Path
 
 MAX_CASES = 1000
 
+_FROM_PROVIDER = "(it has stopped|it is being deleted from outside|the provider [a-z ]+): "
+_RECLAIMED = r"(?<![\w-])(spot|preempt)[a-z]*(?![\w-])"  # and not as a part of a name
+
 # The first that matches. The first two are taken only from hostler and the provider.
 _FROM_REASON = {
-    "time limit": re.compile(r"max_job_time"),
-    "spot": re.compile(r"(?i)taking it back|\bspot|preempt"),
+    "time limit": re.compile(r"^(its job|a lease on it) passed max_job_time"),
+    "spot": re.compile(rf"(?i)^the provider is taking it back|^{_FROM_PROVIDER}.*{_RECLAIMED}"),
 }
 _FROM_ANYWHERE = {
     "memory": re.compile(r"(?i)out of memory|OOMKilled|oom-kill:"),

@@ -14,10 +14,12 @@ from prometheus_client.registry import Collector
 
 from hostler.allowance import Allowance
 from hostler.core.model import LeaseState
-from hostler.core.overview import overview
+from hostler.core.overview import PoolOverview, overview
 from hostler.core.state import PoolState, State
 from hostler.errors import Throttled
+from hostler.explain.pools import held_up
 from hostler.explain.stalls import stalled
+from hostler.explain.view import View
 from hostler.runtime.service import Runtime
 from hostler.server.access import Grant
 from hostler.server.api import bearer, grant_of, refusal, throttled, unauthorized
@@ -30,7 +32,7 @@ LEADER = "leader", "1 on the replica that leads. The others have no further figu
 # By name: the overview's field, and the help.
 _OF_POOLS = {
     "pool_max_machines": ("max_machines", "The pool's cap."),
-    "pool_queued_jobs": ("queued", "Jobs that fit the pool and have not started."),
+    "pool_queued_jobs": ("queued", "Callers, and jobs that fit the pool, that have not started."),
     "pool_waiting_leases": ("waiting", "Leases with no slot yet."),
     "pool_busy_slots": ("busy", "Slots with a job or a caller."),
     "pool_supply_slots": ("supply", "Free slots, ready or on their way."),
@@ -74,6 +76,7 @@ class Gauges(Collector):
                     gauge.add_metric([subject.name], getattr(subject, field))
                 yield gauge
         yield from self._of_pools([pool.name for pool in summary.pools])
+        yield self._by_cause(summary.pools)
         problems = _gauge("problems", "Current problems; `hostler status` names them.", "kind")
         for kind, count in Counter(p.id.partition("/")[0] for p in summary.problems).items():
             problems.add_metric([kind], count)
@@ -85,6 +88,15 @@ class Gauges(Collector):
         leader.add_metric([], 1)
         yield leader
         yield InfoMetricFamily("hostler_build", "The version.", {"version": self._version})
+
+    def _by_cause(self, summaries: list[PoolOverview]) -> Metric:
+        text = "Jobs and callers with no machine on the way, by the cause that `why` gives."
+        gauge = _gauge("pool_waiting_jobs", text, "pool", "cause")
+        for pool in (pool for pool in summaries if pool.unserved):
+            view = View(self._runtime)
+            cause = held_up(view, view.state.pools[pool.name]).cause
+            gauge.add_metric([pool.name, cause], pool.unserved)
+        return gauge
 
     def _of_pools(self, names: list[str]) -> Iterator[Metric]:
         state, now = self._runtime.core.state, self._runtime.clock.now()

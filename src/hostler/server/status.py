@@ -6,7 +6,9 @@ from typing import Any
 from aiohttp import web
 
 from hostler.core.model import Machine, Problem, Runner
-from hostler.core.overview import overview
+from hostler.core.overview import PoolOverview, overview
+from hostler.explain import pools
+from hostler.explain.view import View
 from hostler.runtime.service import Runtime
 from hostler.server import openapi
 from hostler.server.api import PREFIX
@@ -17,11 +19,15 @@ _RUNNER = ("id", "pool", "forge", "machine", "job", "state", "reason")
 
 def status(runtime: Runtime) -> dict[str, Any]:
     state, offset = runtime.core.state, runtime.clock.offset
-    summary = overview(state)
+    summary, view = overview(state), View(runtime)
 
     # Fields are named one by one: a record also holds credentials.
     def show(record: Machine | Runner | Problem, *fields: str) -> dict[str, Any]:
         return {name: getattr(record, name) for name in fields} | {"since": record.since + offset}
+
+    def show_pool(pool: PoolOverview) -> dict[str, Any]:
+        cause = pools.held_up(view, state.pools[pool.name]).cause if pool.unserved else ""
+        return asdict(pool) | {"obstacle": view.scrub(pool.obstacle), "cause": cause}
 
     problems = [show(problem, "id", "message") for problem in summary.problems]
     return {
@@ -29,7 +35,7 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "now": runtime.clock.now() + offset,
         "stalled": runtime.stalled,
         "problems": [p | {"message": runtime.journal.scrub(p["message"])} for p in problems],
-        "pools": [asdict(pool) for pool in summary.pools],
+        "pools": [show_pool(pool) for pool in summary.pools],
         "forges": [asdict(forge) for forge in summary.forges],
         "machines": [show(machine, *_MACHINE) for machine in state.machines.values()],
         "runners": [show(runner, *_RUNNER) for runner in state.runners.values()],

@@ -12,12 +12,13 @@ from math import log
 from typing import NamedTuple
 
 from hostler.core import capacity
+from hostler.core.counts import is_queued
 from hostler.core.model import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
 from hostler.core.model import RunnerState as R
 from hostler.core.state import State
 from hostler.explain import waits
 from hostler.explain.answer import Wait
-from hostler.server.dashboard.levels import ALL, is_queued, levels
+from hostler.server.dashboard.levels import ALL, levels
 from hostler.server.dashboard.series import Key, Series, Sums
 
 SEEN = ("seen", ALL)  # seconds for which hostler ran

@@ -7,13 +7,14 @@ from itertools import islice
 from typing import Any
 
 from hostler.core import capacity
+from hostler.core.counts import is_queued
 from hostler.core.model import Problem
 from hostler.core.state import PoolState
 from hostler.explain import holdups, labels, pools, troubles
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, quote, sentence
-from hostler.server.dashboard.levels import ALL, is_queued, levels
+from hostler.server.dashboard.levels import ALL, levels
 
 MOST_PROBLEMS = 20
 NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
@@ -63,7 +64,7 @@ def _pool(pool: PoolState) -> dict[str, Any]:
     return {
         "name": spec.name,
         "mode": pool.mode.value if pool.configured else "removed",
-        "held_up": bool(pool.obstacle),
+        "held_up": bool(pool.memory.obstacle),
         "labels": [label for label in offered if not label.startswith("(")],
         "providers": [source.provider for source in spec.sources],
         "machines": capacity.existing(pool),
@@ -83,7 +84,7 @@ def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
         if not problem.id.startswith(("delete/", "deregister/", "rate/")):
             yield _of_problem(view, problem)
     for pool in shown:
-        if pool.paused or pool.obstacle or pool.backlog:
+        if pool.paused or pool.memory.obstacle or pool.backlog:
             finding = pools.standing(view, pool)
             since = _waiting_since(view, pool)
             lasts = pool.paused or (since is not None and view.now - since >= NOTABLE_WAIT)

@@ -1,0 +1,74 @@
+"""Digests of the config, from which the core tells what a reload or a restart has changed."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, SecretStr
+
+from hostler.config.models import Config, PoolConfig
+from hostler.providers.port import ProviderConfig
+
+
+def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str:
+    """Defaults are left out, so a release that adds a key does not replace every idle machine."""
+    not_shaping = set(ProviderConfig.model_fields) - {"kind"}
+    shape = [
+        pool.image,
+        pool.size,
+        config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
+        pool.provider[provider].model_dump(exclude_defaults=True),
+    ]
+    if outfit := pool.shape():
+        shape.append(outfit)
+    return _digest([*shape, *_access(config, pool, key)])
+
+
+def guard(config: Config, pool: PoolConfig, key: bytes) -> str:
+    """Of what limits a job's rights. A machine is of no further use once that has changed."""
+    rights = pool.model_dump(include={"user", "sudo", "docker"}, exclude_defaults=True)
+    limits = [*_access(config, pool, key), *([rights] if rights else [])]
+    return _digest(limits) if limits else ""
+
+
+def of_table(table: object, key: bytes) -> str:
+    """Of a whole table, its secrets too. It is keyed, since it is stored."""
+    text = json.dumps(table, sort_keys=True, default=_revealed)
+    return hmac.new(key, text.encode(), "sha256").hexdigest()[:16]
+
+
+def _revealed(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+
+
+def _access(config: Config, pool: PoolConfig, key: bytes) -> list[Any]:
+    shape: list[Any] = []
+    forges = [config.forges[name] for name in pool.forges]
+    lists = [*pool.only_repos, *([f.allow, f.deny] for f in forges if f.allow or f.deny)]
+    if lists and pool.uses != 1:  # what a repository that is now shut out has left must go
+        shape.append(lists)
+    if pool.secrets:  # a runner that listens has them already
+        secrets = json.dumps(pool.secret_env, sort_keys=True).encode()
+        shape.append(hmac.new(key, secrets, "sha256").hexdigest())
+    return shape
+
+
+def _digest(shape: list[Any]) -> str:
+    text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(k): _without_secrets(v) for k, v in value.items() if type(v) is not SecretStr}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        return [_without_secrets(item) for item in value if type(item) is not SecretStr]
+    return value

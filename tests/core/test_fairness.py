@@ -1,0 +1,161 @@
+"""At a cap that pools share, places go in the order in which jobs waited."""
+
+import pytest
+
+from hostler.core import events as e
+from hostler.core import scale
+from hostler.core.actions import CreateMachine
+from hostler.core.reports import JobState
+from hostler.core.spec import ForgeSpec, ProviderSpec
+from tests.core.world import World, fault, pool
+
+
+def sharing(cap, a=(), b=(), **provider):
+    pools = pool("a", labels=("a",), **dict(a)), pool("b", labels=("b",), **dict(b))
+    return World(*pools, providers=[ProviderSpec("box", max_machines=cap, **provider)])
+
+
+def queue(world, labels, **traits):
+    for label in labels:
+        world.now += 1
+        world.queue(labels=(label,), **traits)
+
+
+def served(world, rounds=None):
+    """The labels in the order of their jobs' starts, as the jobs end one at a time."""
+    started = []
+    for _ in range(rounds or len(world.jobs) + 8):
+        world.wait(world.boot + 5)
+        running = [job for job in world.jobs.values() if job.state is JobState.RUNNING]
+        started += [job for job in running if not any(job is each for each in started)]
+        world.finish(*[job for job in started if job.state is JobState.RUNNING][:1])
+    return "".join(min(job.labels) for job in started)
+
+
+@pytest.mark.parametrize("max_uses", [0, 1, 3])
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_pool_with_no_place_gets_the_first_that_comes_free(max_uses, restart):
+    world = sharing(2, a={"max_uses": max_uses})
+    queue(world, "a" * 8 + "b" + "a" * 8)
+    if restart:
+        world.restart()
+    assert served(world) == "aab" + "a" * 14
+
+
+@pytest.mark.parametrize("max_uses", [0, 1])
+def test_after_that_jobs_go_in_the_order_in_which_they_waited(max_uses):
+    world = sharing(1, a={"max_uses": max_uses}, b={"max_uses": max_uses})
+    queue(world, "abaaabbaab")
+    assert served(world) == "abaaabbaab"
+
+
+def test_a_pool_with_no_place_passes_each_older_job_only_once():
+    world = sharing(1)
+    world.slow_deletes = True
+    queue(world, "aa")
+    for _ in range(3):  # each of b's jobs comes while the last one's machine is being deleted
+        world.wait(world.boot + 5)
+        world.finish(*(job for job in world.jobs.values() if job.state is JobState.RUNNING))
+        queue(world, "b")
+        world.machines.clear()
+        world.wait(40)
+    assert [create.machine.pool for create in world.did(CreateMachine)][:3] == ["a", "b", "a"]
+
+
+def test_a_machine_with_several_slots_takes_no_later_job_while_an_older_one_waits():
+    world = sharing(1, a={"slots": 4, "max_uses": 0})
+    queue(world, "aaaabaaaa")
+    assert served(world) == "aaaabaaaa"
+
+
+def test_its_slots_are_free_again_when_the_older_job_is_cancelled():
+    world = sharing(1, a={"slots": 4, "max_uses": 0})
+    world.running(labels=("a",))
+    queue(world, "ba")
+    _, older, later = world.jobs.values()
+    assert later.state is JobState.QUEUED
+    world.cancel(older)
+    assert later.state is JobState.RUNNING
+
+
+def test_a_callers_slot_may_be_held_for_days_so_the_others_on_its_machine_stay_in_use():
+    world = sharing(1, a={"slots": 4, "max_uses": 0})
+    world.tell(e.Acquire("a", "key", 3600))
+    world.wait(world.boot)
+    queue(world, "ba")
+    assert [job.state for job in world.jobs.values()] == [JobState.QUEUED, JobState.RUNNING]
+
+
+def test_a_caller_has_its_place_in_the_same_line():
+    world = sharing(1, a={"max_uses": 0})
+    queue(world, "a")
+    world.tell(e.Acquire("b", "key", 3600))
+    queue(world, "aaa")
+    assert served(world, 3) == "a" and world.lease("key", "b").granted
+
+
+def test_max_runners_is_shared_in_the_same_way():
+    pools = pool("a", labels=("a",)), pool("b", labels=("b",))
+    world = World(*pools, forges=[ForgeSpec("main", max_runners=1)])
+    queue(world, "abaaabbaab")
+    assert served(world) == "abaaabbaab"
+
+
+@pytest.mark.parametrize("cap", [2, 4])
+def test_creates_with_an_unknown_outcome_do_not_take_every_place(cap):
+    world = sharing(cap, horizon=720)
+    world.faults[CreateMachine] = lambda c: c.machine.pool == "a" and fault("outcome_unknown")
+    queue(world, "a")
+    world.wait(30)
+    (job,) = world.queue(labels=("b",))
+    world.wait(world.boot + 1)
+    assert job.state is JobState.RUNNING
+
+
+def test_a_pool_whose_machines_never_boot_waits_from_its_last_failure():
+    world = sharing(1, a={"boot_timeout": 60})
+    world.booted = lambda m, c, real=world.booted: [] if c.machine.pool == "a" else real(m, c)
+    queue(world, "abbb")
+    world.wait(40)
+    served(world, 5)
+    assert [c.machine.pool for c in world.did(CreateMachine)][:4] == ["a", "b", "b", "b"]
+
+
+@pytest.mark.parametrize("max_uses", [0, 1])
+@pytest.mark.parametrize("label", ["a", "x"])
+def test_a_job_that_is_never_given_lends_its_age_to_no_later_one(max_uses, label):
+    pools = pool("a", labels=("a", "x"), max_uses=max_uses), pool("b", labels=("b",))
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=1)])
+    queue(world, label, unobtainable=True)
+    queue(world, "bbbaaaa")
+    assert served(world) == "abbbaaa"
+
+
+def test_jobs_that_are_never_given_do_not_keep_the_cap():
+    world = sharing(2, a={"grace": 30, "idle_confirmation": 5})
+    queue(world, "aaa", unobtainable=True)
+    queue(world, "bbb")
+    assert served(world, 14) == "bbb"
+
+
+def test_an_event_at_a_providers_cap_plans_for_few_of_its_pools(monkeypatch):
+    pools = [pool(f"p{n}", labels=(f"p{n}",)) for n in range(100)]
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=20)])
+    for each in pools:
+        world.queue(2, labels=(each.name,))
+    world.wait(world.boot + 10)
+    planned, real = set(), scale.scale
+    monkeypatch.setattr(scale, "scale", lambda s, p: (planned.add(p), real(s, p)))
+    world.finish(world.jobs["1"])
+    assert len(world.created) == 21 and len(planned) <= 4
+
+
+def test_a_job_that_a_busy_pool_fits_does_not_go_ahead_for_an_empty_one():
+    pools = (
+        pool("a", labels=("a", "x")),
+        pool("b", labels=("b",)),
+        pool("c", labels=("c", "x", "y")),
+    )
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=2)])
+    queue(world, "abbbxxx")
+    assert served(world) == "abbbxxx"
