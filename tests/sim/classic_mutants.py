@@ -1,13 +1,15 @@
 """Bugs that other autoscalers have shipped, or that would be easy to make."""
 
-from hostler.core import callers, capacity, demand, engine, index, retire, scale, sweep
-from tests.sim.mutation import Mutant
+from hostler.core import callers, capacity, demand, engine, index, retire, scale, sweep, yielding
+from hostler.core.spec import WarmRule, WarmSpec
+from hostler.sim.scenario import Shifts
+from tests.sim.mutation import Mutant, no_guest, on_both, plain
 
 CLASSIC = [
     Mutant(
         "busy counted as spare",
-        (9,),
-        scale.shortfall,
+        (9, 15),
+        capacity.shortfall,
         "warm_slots - pool.supply",
         "warm_slots - pool.supply - pool.in_use",
     ),
@@ -38,6 +40,10 @@ CLASSIC = [
         retire.mark_spare,
         "if spare else None), None",
         "if spare else None), runner.idle_since",
+        faults={"job_cancelled": 0.3},
+        pools=lambda pool: no_guest(
+            pool, warm=WarmSpec(WarmRule(), Shifts(WarmRule(3), pool.grace))
+        ),
     ),
     Mutant(
         "no grace",
@@ -48,7 +54,7 @@ CLASSIC = [
     ),
     Mutant(
         "creation skipped when one runner is idle",
-        (9,),
+        (9, 15),
         scale.scale,
         "    if count:",
         "    if count and not any(\n"
@@ -109,9 +115,10 @@ CLASSIC = [
     Mutant(
         "a machine gives way at a shared cap, though enough are already leaving",
         (6, 7),
-        scale.yield_cap,
-        "max(0, wanted - coming) if wanted else 0",
-        "wanted",
+        yielding.Places._find,
+        "if self._is_freeing(provider)), None)",
+        "if False), None)",
+        cap=6,
     ),
     Mutant(
         "one provider's backoff holds up the pool's others",
@@ -119,7 +126,9 @@ CLASSIC = [
         capacity.source_allowance,
         "backoff.machine_gates(pool.spec.name, provider)",
         "sum((backoff.machine_gates(pool.spec.name, p) for p in state.providers), ())",
-        first_seed=85,
+        faults={"create_fails": 0.5},
+        edit=on_both,
+        pools=plain,
     ),
     Mutant(
         "whatever bears our name is swept as a leak",

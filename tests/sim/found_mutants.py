@@ -13,7 +13,6 @@ from hostler.core import (
     machines,
     provider_news,
     removal,
-    restore,
     retire,
     shares,
     stops,
@@ -22,13 +21,23 @@ from hostler.core import (
 from hostler.core.spec import WarmRule, WarmSpec
 from hostler.core.state import State
 from hostler.sim.manners import FORGEJO, GITEA, GITHUB_HOOKS, GITLAB, SCALE_SET
-from hostler.sim.scenario import Shifts
-from tests.sim.mutation import Mutant, no_guest, with_guest
+from tests.sim.mutation import Mutant, no_guest, simple, with_guest
+
+
+def suspending(scenario):
+    """Every provider can suspend, and many callers each have a machine of their own."""
+    spec = scenario.spec
+    providers = {n: replace(p, can_suspend=True) for n, p in spec.providers.items()}
+    pools = {n: with_guest(p, slots=1) for n, p in spec.pools.items()}
+    callers = [(at * scenario.pace, name) for name in pools for at in range(0, 60, 3)]
+    spec = replace(spec, providers=providers, pools=pools)
+    return replace(scenario, spec=spec, callers=callers, jobs=scenario.jobs[:5])
+
 
 FOUND = [
     Mutant(
         "a reservation uses up the one probe of a backoff",
-        (9,),
+        (9, 15),
         capacity.headroom,
         "if room < 0 and ",
         "if False and ",
@@ -65,8 +74,8 @@ FOUND = [
         "a delete that could not find a new machine is taken as done",
         (3, 7),
         provider_news.delete_accepted,
-        "machine.ref or ",
-        "True or ",
+        "or machine.sighted",
+        "or True",
         faults={"crash_after_action": 0.03, "operator_removes": 1, "lagging_list": 0.7},
     ),
     Mutant(
@@ -101,7 +110,9 @@ FOUND = [
             "machine_preempted": 1,
             "operator_removes": 1,
         },
-        first_seed=50,
+        edit=lambda scenario: replace(simple(scenario), jobs=scenario.jobs[:20]),
+        pools=with_guest,
+        first_seed=100,
     ),
     Mutant(
         "a machine with no guest is deleted while its runner may yet start",
@@ -134,11 +145,11 @@ FOUND = [
         "a pool that has left the config forgets that it was paused",
         (9, 11),
         State.pool,
-        "pool.mode = self.mode_of(name)",
-        "pass",
-        faults={"config_changes": 1, "operator_pauses": 0.12},
+        "self.mode_of(name)",
+        "pool.mode",
+        faults={"config_changes": 1, "operator_pauses": 0.3, "caller_vanishes": 0.5},
+        edit=suspending,
         pools=lambda pool: replace(pool, warm=WarmSpec(WarmRule(min_idle=2))),
-        first_seed=220,
     ),
     Mutant(
         "a delete that keeps failing is cause for another, at a lowered cap",
@@ -188,33 +199,23 @@ FOUND = [
         pools=no_guest,
     ),
     Mutant(
-        "a job taken before a restart still comes off the demand after the first whole read",
-        (9,),
-        restore.restore,
-        "runner.pool, runner.since,",
-        "runner.pool, now,",
-        manners=FORGEJO,
-        faults={"crash_at_rest": 0.3, "partial_list": 0.3, "slow_call": 0.3, "job_hangs": 0.1},
-        # A timetable, though empty, keeps a listening pool's runners from being tied to jobs.
-        pools=lambda pool: with_guest(
-            pool, max_machines=40, warm=WarmSpec(timetable=Shifts(WarmRule(), 1e6), listening=True)
-        ),
-    ),
-    Mutant(
         "a provider's notice is passed over while the machine is suspended",
         (4,),
         provider_news._heed_notice,
         "if sighting.doomed:",
         "if sighting.doomed and machine.state not in removal.ASLEEP:",
         faults={"slow_call": 0.5, "machine_preempted": 1},
+        edit=lambda scenario: replace(suspending(scenario), jobs=scenario.jobs[::2], callers=[]),
+        pools=lambda pool: replace(pool, warm=WarmSpec(min_suspended=5)),
     ),
     Mutant(
         "throttled calls to suspend a machine end the leases that are parked on it",
-        (5,),
+        (5, 7),
         provider_news.call_failed,
         "if parked and ",
         "if False and ",
-        faults={"provider_throttled": 0.4},
+        faults={"provider_throttled": 0.6},
+        edit=suspending,
     ),
     Mutant(
         "a lagging list's word that a machine is suspended stands until the next list",
@@ -235,6 +236,7 @@ FOUND = [
         "pass",
         manners=GITHUB_HOOKS,
         faults={"job_never_given": 0.03},
+        edit=lambda scenario: simple(scenario, settle=3),
         pools=lambda pool: with_guest(
             pool,
             warm=WarmSpec(),
@@ -292,7 +294,10 @@ FOUND = [
         advertising._yields_a_runner,
         "or any(",
         "and any(",
-        first_seed=110,
+        manners=SCALE_SET,
+        faults={"hook_doubled": 0.01},
+        edit=lambda scenario: simple(scenario, max_runners=2),
+        pools=lambda pool: with_guest(pool, warm=WarmSpec(WarmRule(min_idle=2), listening=True)),
     ),
     Mutant(
         "a job that is never given keeps one runner after another listening, with no guest",
@@ -300,6 +305,9 @@ FOUND = [
         strikes._strike,
         "hold += runner.blind_confirmation",
         "pass",
-        first_seed=704639,
+        manners=SCALE_SET,
+        faults={"job_never_given": 0.2},
+        edit=lambda scenario: replace(simple(scenario), jobs=scenario.jobs[:5]),
+        pools=lambda pool: no_guest(pool, warm=WarmSpec(), blind_confirmation=1000),
     ),
 ]

@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import inf
 from unittest.mock import patch
 
-from hostler.core.spec import PoolSpec
+from hostler.core.spec import PoolSpec, Source, WarmSpec
 from hostler.sim import campaign, scenario
 from hostler.sim.manners import Manners
 
@@ -19,6 +20,30 @@ def with_guest(pool, **settings):
 def no_guest(pool, **settings):
     warm = replace(pool.warm, min_suspended=0)
     return replace(pool, calls_home=False, slots=1, max_uses=1, **{"warm": warm, **settings})
+
+
+def plain(pool, **settings):
+    """With nothing but its caps to hold it up."""
+    bare = {"warm": WarmSpec(), "create_rate": None, "daily_budget": inf, "max_age": inf}
+    return with_guest(pool, **{"slots": 1, "max_uses": 1, **bare, **settings})
+
+
+def simple(scenario, **forge):
+    """No callers, and no limits at the forges or providers but a cap."""
+    limits = {"max_runners": None, "max_per_repo": None, "max_per_owner": None, "allow": ()}
+    spec = scenario.spec
+    forges = {n: replace(f, **{**limits, "deny": (), **forge}) for n, f in spec.forges.items()}
+    providers = {n: replace(p, create_rate=None) for n, p in spec.providers.items()}
+    return replace(scenario, callers=[], spec=replace(spec, forges=forges, providers=providers))
+
+
+def on_both(scenario):
+    """Every pool on every provider, with a price on the first alone."""
+    scenario = simple(scenario)
+    providers = {n: replace(p, max_machines=None) for n, p in scenario.spec.providers.items()}
+    listed = tuple(Source(n, 1, float(n == "p0"), "t0") for n in providers)
+    pools = {n: replace(p, sources=listed) for n, p in scenario.spec.pools.items()}
+    return replace(scenario, spec=replace(scenario.spec, providers=providers, pools=pools))
 
 
 @dataclass(frozen=True)
@@ -33,12 +58,16 @@ class Mutant:
     manners: Manners | None = None
     faults: dict[str, float] | None = None
     pools: Callable[[PoolSpec], PoolSpec] = lambda pool: pool  # and each of its pools so changed
+    cap: int = 0  # its pools share one provider, with this cap
+    edit: Callable | None = None  # is then made to the whole scenario
     fenced: bool = False  # some of its pools have `repos`, or dedicate their machines
 
     @contextmanager
     def worlds(self):
         def draw(dice, faults):
             drawn = scenario.draw(dice, faults)
+            drawn = scenario.crowded(drawn, self.cap) if self.cap else drawn
+            drawn = self.edit(drawn) if self.edit else drawn
             pools = {name: self.pools(pool) for name, pool in drawn.spec.pools.items()}
             return replace(
                 drawn,

@@ -7,7 +7,9 @@ from click.testing import CliRunner
 
 from hostler.cli import main
 from hostler.sim.campaign import outcomes, summarize
+from hostler.sim.coverage import Case
 from hostler.sim.faults import FAULTS
+from hostler.sim.invariants import INVARIANTS
 from tests.e2e.harness import HOSTLER
 from tests.sim.classic_mutants import CLASSIC
 
@@ -19,6 +21,15 @@ def test_a_few_hundred_seeds_break_no_invariant_and_strike_every_fault():
     assert summary.failed == []
     assert min(result.jobs for result in results) >= 50
     assert set(FAULTS) <= set(summary.faults)
+    rows = {row["case"]: row for row in summary.coverage.report()}
+    assert {row["invariant"] for row in rows.values() if row["checked"]} == set(INVARIANTS) - {0}
+
+    def checked(case):
+        row = rows[case.value[1]]
+        return row["checked"] / (row["checked"] + row["exempt"])
+
+    assert min(checked(Case.DELETES), checked(Case.RETIREMENTS)) >= 0.8
+    assert checked(Case.JOBS) >= 0.98
 
 
 def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():

@@ -84,6 +84,7 @@ def _report(summary: Summary, seed: int, faults: int, took: float) -> dict[str, 
         "elapsed_s": round(took, 3),
         "faults": summary.faults.total(),
         "faults_by_kind": dict(sorted(summary.faults.items())),
+        "checks": summary.coverage.report(),
         "digest": summary.digest,
         "violation": violation,
         "failed": [
@@ -113,6 +114,13 @@ def _text(report: dict[str, Any]) -> str:
     covered = f"{seconds / YEAR:,.2f} years" if seconds >= YEAR else f"{seconds / 3600:,.1f} hours"
     return "\n".join((
         *(f"{count:12,}  {fault.replace('_', ' ')}" for fault, count in faults.items()),
+        "",
+        "invariant      checked       exempt",
+        *(
+            f"{row['invariant']:9} {row['checked']:12,} {row['exempt']:12,}  {row['case']}"
+            for row in report["checks"]
+        ),
+        "",
         f"No violation. Seeds: {report['seeds']:,}, from {report['seed']}.",
         f"{report['jobs']:,} jobs, {report['callers']:,} callers, {report['machines']:,} machines "
         f"and {report['faults']:,} faults in {covered}; it took {report['elapsed_s']:.1f} s.",

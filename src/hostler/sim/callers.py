@@ -36,6 +36,13 @@ class Caller:
     def waits(self) -> bool:
         return self.waiting_since < inf and not self.landed
 
+    @property
+    def needs_a_slot(self) -> bool:
+        """It has none yet, or has one that may be gone or is not yet granted."""
+        if self.place is None or not self.landed or self.waiting_since < inf:
+            return True
+        return self.place[0].dead or bool(self.place[0].left_for)
+
     def arrive(self) -> None:
         self.world.callers[self.key] = self
         if self.dice.chance(0.5):
@@ -71,7 +78,9 @@ class Caller:
 
     def _lost(self) -> bool:
         machine = self.place[0] if self.place else None
-        return machine is not None and (machine.blemished or machine.forced)
+        if machine is None:
+            return False
+        return machine.dead or machine.forced or (machine.was_parked and bool(machine.left_for))
 
     def _finish(self) -> None:
         self.finished, self.working, self.waiting_since = True, False, inf

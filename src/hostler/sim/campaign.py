@@ -11,6 +11,7 @@ from functools import partial
 from hashlib import blake2b
 from math import inf
 
+from hostler.sim.coverage import Coverage
 from hostler.sim.faults import Dice
 from hostler.sim.fences import with_fences
 from hostler.sim.invariants import INVARIANTS, Violation
@@ -49,6 +50,7 @@ class Outcome:
     steps: int
     seconds: float
     faults: Counter[str]
+    coverage: Coverage
     failure: Failure | None
 
 
@@ -61,6 +63,7 @@ class Summary:
     steps: int = 0
     simulated_s: float = 0.0
     faults: Counter[str] = field(default_factory=Counter)
+    coverage: Coverage = field(default_factory=Coverage.empty)
     digest: str = ""
     failure: Failure | None = None  # the first
     failed: list[tuple[int, int, str]] = field(default_factory=list)  # seed, invariant, message
@@ -73,6 +76,7 @@ class Summary:
         self.steps += outcome.steps
         self.simulated_s += outcome.seconds
         self.faults.update(outcome.faults)
+        self.coverage.add(outcome.coverage)
         self.digest = _chained(self.digest, outcome.digest)
         if failure := outcome.failure:
             self.failure = self.failure or failure
@@ -116,6 +120,7 @@ def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
         world.controller.steps,
         world.clock.now - world.began_at,
         dice.struck,
+        world.coverage,
         failure,
     )
 

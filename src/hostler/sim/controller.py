@@ -13,6 +13,7 @@ from hostler.core.events import ClockStepped, Event, Failed, Reconfigured, Shutt
 from hostler.core.reports import Fault
 from hostler.core.spec import Spec
 from hostler.errors import HostlerError, NoCapacity, Refused
+from hostler.sim.coverage import Case
 from hostler.sim.disk import Disk
 from hostler.sim.forge_api import TIMED_OUT
 from hostler.sim.invariants import Violation
@@ -70,12 +71,13 @@ class Controller:
         wall = self.wall
         now = max(wall, self._stopped_at or wall)
         self._earlier_skews.append((self.clock.now, self.skew))
+        lost = max(0.0, self.skew - (now - self.clock.now))
         self.skew, self.spec, self.up = now - self.clock.now, self.config, True
         self.started_at = self.wake_at = self.clock.now
         self.world.trail.note(self.clock.now, f"hostler starts, its clock {self.skew:+.0f} s out")
         self.core = Core(self.spec, PREFIX, now, self.disk.load(), self._stopped_at)
         self.post(ClockStepped(wall - now))
-        self.world.hostler_started()
+        self.world.hostler_started(lost)
 
     def crash(self) -> None:
         if not self.up:
@@ -152,7 +154,7 @@ class Controller:
         for action in step.actions:
             log((now, action))
             world.witness.decided(action)
-        if self.steps % REPLAN_EVERY == 0:
+        if world.coverage.note(Case.STEPS, "not sampled" if self.steps % REPLAN_EVERY else ""):
             self._plan_again(its_now)
         wake_at = step.wake_at - self.skew
         self.wake_at = wake_at if self._punctual or wake_at == inf else float(ceil(wake_at))
@@ -176,6 +178,7 @@ class Controller:
         self._stopped_at = step.now
         if step.decisions:
             self.world.trail.decided(self.clock.now, step.decisions)
+            self.world.explanations.recorded(step.decisions)
         if step.records:
             self.disk.commit(step.records)
 

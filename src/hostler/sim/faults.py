@@ -1,7 +1,7 @@
 """Every kind of fault, and the one source of chance."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import TypeVar
 
@@ -23,6 +23,7 @@ FAULTS = {
     "provider_throttled": 0.02,
     "partial_list": 0.15,
     "lagging_list": 0.15,
+    "repo_unreadable": 0.1,
     "no_capacity": 0.04,
     "create_fails": 0.04,
     "create_hangs": 0.03,
@@ -43,6 +44,10 @@ FAULTS = {
     "delivery_lost": 0.04,
     "cancelled_at_pick_up": 0.04,
     "job_refused": 0.03,
+    "job_out_of_sight": 0.04,
+    "runner_unnamed": 0.1,
+    "id_used_again": 0.04,
+    "runner_group": 0.03,
     # At each runner.
     "runner_fails": 0.04,
     "runner_crashes": 0.03,
@@ -56,6 +61,7 @@ FAULTS = {
     "machine_dies": 0.06,
     "machine_preempted": 0.04,
     "network_lost": 0.08,
+    "machine_denied": 0.06,
     # At each caller.
     "caller_vanishes": 0.1,
     "bad_health": 0.3,
@@ -69,6 +75,7 @@ FAULTS = {
     "operator_pauses": 0.1,
     "clock_steps": 0.15,
     "config_changes": 0.25,
+    "bad_image": 0.04,
     "operator_removes": 0.15,
     "outage": 0.08,
 }
@@ -82,9 +89,9 @@ OUTAGES = (
 # These can keep the core from learning in time what became of a job.
 BLINDING = frozenset((
     "hook_lost", "hook_late", "slow_call", "forge_read_fails", "forge_write_fails",
-    "forge_throttled", "partial_list", "lagging_list", "stale_busy_flag", "job_rerun",
-    "network_lost", "crash_before_commit", "crash_after_commit", "crash_after_action",
-    "crash_at_rest", "shutdown",
+    "forge_throttled", "forge_reply_lost", "partial_list", "lagging_list", "repo_unreadable",
+    "stale_busy_flag", "job_rerun", "crash_before_commit", "crash_after_commit",
+    "crash_after_action", "crash_at_rest", "shutdown",
 ))  # fmt: skip
 
 
@@ -95,10 +102,12 @@ class Dice:
         self.roll = Random(seed).random
         self.rates: dict[str, float] = {}
         self.struck: Counter[str] = Counter()
+        self.on_strike: Callable[[str], object] = len
 
     def strikes(self, fault: str) -> bool:
         if fault in self.rates and self.roll() < self.rates[fault]:
             self.struck[fault] += 1
+            self.on_strike(fault)
             return True
         return False
 

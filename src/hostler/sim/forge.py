@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hostler.core.reports import JobReport, JobState, Presence
 from hostler.core.spec import ForgeSpec, Labels
+from hostler.sim.fences import admits
 from hostler.sim.hooks import Hooks
 from hostler.sim.manners import Manners
 from hostler.sim.truth import TrueJob, TrueRunner
@@ -39,6 +40,8 @@ class Forge:
         if dice.strikes("job_never_given"):
             job.withheld = True
             self.clock.after(dice.pick((60, 200, 200, 1500)) * pace, self._give_after_all, job)
+        elif len(pools := self._pools_for(job)) > 1 and dice.strikes("runner_group"):
+            job.only_in = dice.pick(pools)
         if dice.strikes("job_cancelled"):
             world.later(dice.between(0, dice.pick((5, 20, 90)) * pace), self.cancel, job)
         if dice.strikes("rival_runner"):
@@ -51,12 +54,36 @@ class Forge:
         else:
             self._enqueue(job)
 
+    def _pools_for(self, job: TrueJob) -> list[str]:
+        pools = self.world.scenario.spec.pools.values()
+        fit = (pool for pool in pools if job.labels <= pool.offers.get(job.forge, frozenset()))
+        return [pool.name for pool in fit if admits(pool, job.repo)]
+
     def run_again(self, job: TrueJob) -> None:
         if not self.manners.reuses_ids:
             self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.repo, job.name)
         elif job.state is JobState.DONE:
-            job.runner, job.conclusion, job.misreported = None, "", True
-            self._enqueue(job)
+            self._queue_again(job)
+
+    def _queue_again(self, job: TrueJob) -> None:
+        job.former, job.runner, job.conclusion = job.runner or job.former, None, ""
+        job.misled_at, job.hidden_until, job.told_running = self.clock.now, -inf, False
+        job.out_of_sight = job.unnamed = False
+        self._enqueue(job)
+
+    def _use_id_again(self, job: TrueJob, runner: TrueRunner) -> None:
+        """A cancel and a re-run between two polls, or a restore from a backup. No hook tells."""
+        if runner.running_job is job and runner.had_job and not job.out_of_sight:
+            self.world.trail.note(self.clock.now, f"{job.forge} queues {job.id} again")
+            self.deregister(runner)
+            self.world.programs.forgotten(runner)
+            self._queue_again(job)
+
+    def _lose_sight(self, job: TrueJob, runner: TrueRunner) -> None:
+        if runner.running_job is job and job.shown[-1][1].state is JobState.RUNNING:
+            self.world.trail.note(self.clock.now, f"{job.id} leaves the token's sight")
+            job.out_of_sight = True
+            self.listed.pop(job.id, None)
 
     def _approve(self, job: TrueJob) -> None:
         if job.state is JobState.BLOCKED:
@@ -97,6 +124,12 @@ class Forge:
         job.runner, runner.job = runner, job
         self.world.trail.note(now, f"{job.forge} gives {job.id} to {runner.name}")
         self.world.safety.job_given(runner)
+        if self.manners.lists and not self.manners.handles:
+            job.unnamed = dice.strikes("runner_unnamed")
+            if dice.strikes("job_out_of_sight"):
+                self.world.later(dice.between(0, job.duration), self._lose_sight, job, runner)
+            if dice.strikes("id_used_again"):
+                self.world.later(dice.between(0, job.duration), self._use_id_again, job, runner)
         flight = dice.up_to(self.spec.settle) if dice.strikes("slow_assignment") else 0
         hidden = flight if flight and dice.chance(0.6) else 0
         runner.stale = (now, now + hidden, Presence.IDLE)
@@ -200,14 +233,15 @@ class Forge:
             self.listed[job.id] = report
         else:
             self.listed.pop(job.id, None)
-        self.hooks.send(job, report)
+        if not job.out_of_sight:
+            self.hooks.send(job, report)
 
     def _report(self, job: TrueJob, state: JobState) -> JobReport:
         handle = runner = ""
         if self.manners.handles:
             handle = job.id
         elif job.runner:
-            runner = job.runner.name
+            runner = "" if job.unnamed else job.runner.name
         elif state is JobState.RUNNING:
             runner = "rival"
         return JobReport(
@@ -217,6 +251,6 @@ class Forge:
 
 
 def _takes(runner: TrueRunner, job: TrueJob) -> bool:
-    if runner.repo not in ("", job.repo):
+    if runner.repo not in ("", job.repo) or job.only_in not in ("", runner.pool.name):
         return False
     return job.labels <= runner.labels and not job.withheld and runner.handle in ("", job.id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
@@ -18,6 +19,7 @@ from hostler.core.reports import (
 )
 from hostler.sim.forge import Forge
 from hostler.sim.invariants import Violation
+from hostler.sim.scenario import REPOS
 from hostler.sim.truth import TrueRunner
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 UNAVAILABLE = Fault(FaultKind.UNAVAILABLE, "502 Bad Gateway")
 TIMED_OUT = Fault(FaultKind.OUTCOME_UNKNOWN, "timed out")
+LISTED = (JobState.QUEUED, JobState.RUNNING)
 STILL_BUSY = Fault(FaultKind.UNAVAILABLE, "422 the runner is running a job")
 
 
@@ -63,7 +66,8 @@ class ForgeApi:
         job = self._job(call.job) if call.job else None
         if runner and runner.job and self.manners.door != "deregister" and not self.manners.handles:
             shown = runner.job.shown[-1][1]
-            job = shown if shown.runner == runner.name and presence is Presence.BUSY else job
+            if shown.runner == runner.name and presence is Presence.BUSY:
+                job = job if runner.job.out_of_sight else shown
             if presence is Presence.BUSY and self.manners.loses_jobs and not runner.had_job:
                 presence = Presence.UNDELIVERED
         return e.RunnerRead(call.runner.name, began, presence, job)
@@ -72,6 +76,8 @@ class ForgeApi:
         job = self.forge.jobs.get(asked.id)
         if job is None or self.manners.hooks == "counts":
             return None
+        if job.out_of_sight:  # a 404
+            return replace(asked, state=JobState.DONE, conclusion="")
         return self.forge.listed.get(job.id) if self.manners.handles else job.shown[-1][1]
 
     def _demand(self, recheck: tuple[JobReport, ...]) -> Demand:
@@ -83,17 +89,21 @@ class ForgeApi:
         if complete and dice.strikes("partial_list"):
             jobs = {id: job for id, job in jobs.items() if dice.chance(0.5)}
             complete, problem = False, dice.pick(("", "page 2: 502 Bad Gateway"))
+        unread: tuple[str, ...] = ()
+        if complete and dice.strikes("repo_unreadable"):
+            unread, problem = (dice.pick(REPOS),), "a repository answers 451"
+            jobs = {id: job for id, job in jobs.items() if job.repo not in unread}
+            recheck = tuple(job for job in recheck if job.repo not in unread)
         by_id = [found for job in recheck if job.id not in jobs and (found := self._job(job))]
         runners = self._runners() if self.manners.handles else ()
-        return Demand((*jobs.values(), *by_id), complete, complete, runners, problem)
+        return Demand((*jobs.values(), *by_id), complete, complete, runners, problem, unread)
 
     def _listed_at(self, then: float) -> dict[str, JobReport]:
         listed = {}
         for job in self.forge.jobs.values():
             past = [report for at, report in job.shown if at <= then]
-            if past and past[-1].state in (JobState.QUEUED, JobState.RUNNING):
+            if past and past[-1].state in LISTED and not job.out_of_sight:
                 listed[job.id] = past[-1]
-            job.misreported |= len(past) < len(job.shown)
         return listed
 
     def _runners(self) -> tuple[RunnerReport, ...]:

@@ -39,7 +39,6 @@ class Guests:
             return
         if machine.boot_runner:
             if self.dice.strikes("boot_fails"):
-                machine.blemished = True
                 self._halt(machine)
             else:
                 self.world.programs.start(machine.boot_runner, machine, 0)
@@ -54,12 +53,10 @@ class Guests:
             )
 
     def _boot_again(self, machine: TrueMachine) -> None:
-        machine.blemished = True
         self.clock.after(5 * self.world.pace, self.boot, machine)
 
     def _prepare(self, machine: TrueMachine) -> None:
         if self.dice.strikes("boot_fails"):
-            machine.blemished = True
             self.world.controller.post(e.GuestFailed(machine.id, "the ready command failed"))
         else:
             machine.ready = True
@@ -113,7 +110,8 @@ class Guests:
             return
         line.commands.append(command)
         delay = self.dice.between(1, 8 * self.world.pace) if self.dice.strikes("slow_call") else 0
-        machine.blemished |= delay >= CLEAR_TIMEOUT
+        if delay >= CLEAR_TIMEOUT:
+            machine.faults["its guest was slow"] = self.clock.now + delay
         self.clock.after(delay, self._obey, machine, line)
 
     def _obey(self, machine: TrueMachine, line: Line) -> None:
@@ -149,10 +147,9 @@ class Guests:
     def cut_off(self, machine: TrueMachine) -> None:
         if machine.running:
             self.world.trail.note(self.clock.now, f"{machine.id} cannot reach hostler")
-            machine.cut_off = True
+            machine.cut_off, machine.cut_off_at = True, self.clock.now
             self._falls_silent(machine)
             length = self.dice.pick((3, 20, 60, 150, PATIENCE)) * self.world.pace
-            machine.blemished |= length >= SILENCE
             mend = self._reconnect if length < PATIENCE * self.world.pace else self._despair
             self.clock.after(length, mend, machine)
 

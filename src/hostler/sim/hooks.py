@@ -49,8 +49,6 @@ class Hooks:
             self.world.clock.after(30 * self.world.pace, self._attempt, job, report)
 
     def _deliver(self, job: TrueJob, report: JobReport) -> None:
-        if report.state is not job.state and job.state is JobState.QUEUED:
-            job.misreported = True
         if report.state is not job.state and job.last_hooked is job.state:
             self.dice.struck["hook_reordered"] += 1
         elif report.state is job.state:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from hostler.core.events import RemoveMachine, SetPoolMode
-from hostler.sim.scenario import changed, funded
+from hostler.sim.scenario import changed, funded, with_bad_image
 
 if TYPE_CHECKING:
     from hostler.sim.world import World
@@ -23,6 +23,9 @@ class Operator:
         world, dice, controller = self.world, self.dice, self.controller
         if dice.strikes("config_changes"):
             controller.reconfigure(changed(dice, controller.config, world.scenario.spec))
+        if controller.config.pools and dice.strikes("bad_image"):
+            name = dice.pick(list(controller.config.pools))
+            controller.reconfigure(with_bad_image(controller.config, name))
         if world.witness.counted and dice.strikes("operator_removes"):
             machine = dice.pick(list(world.witness.counted))
             controller.submit(RemoveMachine(machine, dice.chance(0.4)), refused=lambda _: None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import TYPE_CHECKING
 
 from hostler.core.actions import Action, StopRunner
@@ -26,20 +27,27 @@ class Programs:
         if not runner.alive:
             return
         if self.dice.strikes("runner_fails"):
-            self._blemish(runner)
+            self._trouble(runner)
             self.exit(runner, self.dice.pick((0, 1)))
         elif runner.registered:
             self.world.forges[runner.forge].listen(runner)
         else:
             self.orphaned(runner)
 
-    def _blemish(self, runner: TrueRunner) -> None:
-        if runner.machine:
-            runner.machine.blemished = True
+    def _trouble(self, runner: TrueRunner) -> None:
+        """The verdict on it may wait for its deregistration; see `Witness`."""
+        if runner.machine and not runner.over:
+            runner.troubled_until = inf
+            runner.machine.troubled.append(runner)
+
+    def forgotten(self, runner: TrueRunner) -> None:
+        """The forge has taken its job away without telling it, so it runs on."""
+        runner.jobless_since = self.clock.now
+        self._trouble(runner)
 
     def orphaned(self, runner: TrueRunner) -> None:
         """Without its registration, a runner may exit or go on asking for ever."""
-        self._blemish(runner)
+        self._trouble(runner)
         if self.dice.chance(0.5):
             self.exit(runner, self.dice.pick((0, 1)))
 
@@ -47,7 +55,7 @@ class Programs:
         if runner.running_job is None:
             return
         if self.dice.strikes("job_refused"):  # it fails the job before its guest can see one
-            self._blemish(runner)
+            self._trouble(runner)
             self.world.forges[runner.forge].end(job, runner, "failure")
             self.exit(runner, 0)
             return
@@ -55,7 +63,7 @@ class Programs:
         check_tenant(runner.machine, f"{job.repo} on {job.forge}")
         runner.had_job = True
         if job.duration >= runner.pool.max_job_time:
-            self._blemish(runner)
+            self._trouble(runner)
         self.world.guests.report(runner)
         self.clock.after(job.duration, self._finish, runner, job)
         if self.dice.strikes("runner_crashes"):
@@ -68,16 +76,16 @@ class Programs:
         assert runner.machine
         runner.unreached = True
         runner.machine.uses -= 1
-        self._blemish(runner)
+        self._trouble(runner)
 
     def _finish(self, runner: TrueRunner, job: TrueJob) -> None:
-        if runner.alive:
+        if runner.alive and runner.jobless_since == inf:
             self.world.forges[runner.forge].end(job, runner, "success")
             self.exit(runner, 0)
 
     def _crash(self, runner: TrueRunner, code: int) -> None:
         if runner.alive:
-            self._blemish(runner)
+            self._trouble(runner)
             self.exit(runner, code)
 
     def job_cancelled(self, runner: TrueRunner) -> None:
@@ -87,7 +95,7 @@ class Programs:
             runner.machine.uses -= 1  # it was cancelled in flight, and never touched the machine
         lingers = self.dice.strikes("runner_lingers")
         if lingers or not runner.had_job:
-            self._blemish(runner)
+            self._trouble(runner)
         if not lingers:
             self.clock.after(1, self.exit, runner, 0)
 

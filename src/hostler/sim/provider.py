@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
@@ -9,6 +10,7 @@ from hostler.core import events as e
 from hostler.core.reports import Fault, FaultKind, Power, Sighting
 from hostler.core.spec import ProviderSpec
 from hostler.sim.forge_api import TIMED_OUT, UNAVAILABLE
+from hostler.sim.scenario import BAD_IMAGE
 from hostler.sim.truth import TrueMachine
 
 if TYPE_CHECKING:
@@ -31,7 +33,8 @@ class Provider:
         if dice.strikes("provider_throttled"):
             if isinstance(call, a.SuspendMachine | a.ResumeMachine):
                 stuck = self.world.machines[call.machine.id]
-                stuck.blemished |= not stuck.tenants
+                if not stuck.tenants:
+                    self._stuck(stuck)
             return Fault(FaultKind.THROTTLED, "429", dice.between(0, 30 * self.world.pace))
         reads = isinstance(call, a.ListMachines | a.ReadMachine)
         if reads and dice.strikes("provider_read_fails"):
@@ -44,7 +47,7 @@ class Provider:
         if isinstance(call, a.DeleteMachine):
             return self._delete(machine, call)
         if reads:
-            readable = self.clock.now >= machine.readable_at
+            readable = self.clock.now >= machine.readable_at and not self._denies(machine)
             return e.MachineRead(machine.id, began, machine.sighting if readable else None)
         return self._suspend_or_resume(machine, call)
 
@@ -56,7 +59,11 @@ class Provider:
             pasts = ([seen for at, seen in machine.shown if at <= then] for machine in ours)
             shown = [past[-1] for past in pasts if past]
         else:
-            shown = [m.sighting for m in self.listed.values() if now >= m.readable_at]
+            shown = [
+                m.sighting
+                for m in self.listed.values()
+                if now >= m.readable_at and not self._denies(m)
+            ]
         if dice.strikes("partial_list"):
             shown = [sighting for sighting in shown if dice.chance(0.6)]
         return (*filter(None, shown), *self._strangers)
@@ -92,17 +99,14 @@ class Provider:
         world, dice, pace = self.world, self.dice, self.world.pace
         machine.exists, machine.readable_at = True, self.clock.now
         if unplaced:
-            machine.blemished = True
             self._show(machine, Power.NO_CAPACITY)
             return
         machine.running, machine.powered_at = True, self.clock.now
         self._show(machine, Power.RUNNING)
-        if dice.strikes("never_boots"):
-            machine.blemished = True
+        if machine.template.endswith(BAD_IMAGE) or dice.strikes("never_boots"):
             if dice.chance(0.3):
                 self.clock.after(self.boot_time, self.stop, machine, Power.BROKEN)
         elif dice.strikes("slow_boot"):
-            machine.blemished = True
             # With no guest, invariant 1 assumes that lateness and staleness fit in one window.
             pool = machine.pool
             latest = 60 * pace if pool.calls_home else pool.blind_confirmation / 3
@@ -116,10 +120,36 @@ class Provider:
             world.later(dice.between(0, 70 * pace), self._give_notice, machine)
         if machine.pool.calls_home and dice.strikes("network_lost"):
             world.later(dice.between(0, 70 * pace), world.guests.cut_off, machine)
+        if dice.strikes("machine_denied"):
+            lengths = (8, 100, 400 * pace) if machine.pool.calls_home else (8, 100)
+            world.later(dice.between(0, 70 * pace), self._deny, machine, dice.pick(lengths))
+
+    def _deny(self, machine: TrueMachine, length: float) -> None:
+        self.world.trail.note(self.clock.now, f"{self.name} denies {machine.id} for {length} s")
+        machine.denied_until = self.clock.now + length
+
+    def _denies(self, machine: TrueMachine) -> bool:
+        """Only while something shows that it exists. Otherwise nobody could know better."""
+        if self.clock.now >= machine.denied_until or machine.dismissed or machine.parked:
+            return False
+        if runner := machine.boot_runner:
+            shown = runner.known_used or runner.shown_online_at < inf
+            return (
+                self.reads_lag
+                and shown
+                and runner.alive
+                and runner.registered
+                and not machine.doomed
+            )
+        return machine.reachable and machine.known_ready
+
+    def _stuck(self, machine: TrueMachine) -> None:
+        until = self.clock.now + machine.pool.boot_timeout + 60 * self.world.pace
+        machine.faults["it could not be suspended or resumed"] = until
 
     def _give_notice(self, machine: TrueMachine) -> None:
         if machine.running and not machine.deleting:
-            machine.doomed = machine.blemished = True
+            machine.doomed = True
             self._show(machine, Power.RUNNING)
             self._tell(machine)
             self.clock.after(12 * self.world.pace, self._die, machine)
@@ -128,7 +158,6 @@ class Provider:
         if not machine.running:
             return
         self.world.trail.note(self.clock.now, f"{machine.id} dies")
-        machine.blemished = True
         if self.dice.chance(0.5):
             self.stop(machine, Power.STOPPED)
         else:
@@ -173,7 +202,8 @@ class Provider:
 
     def _suspend_or_resume(self, machine: TrueMachine, call: a.MachineCall) -> e.Event | Fault:
         fails = self.dice.strikes("suspend_fails")
-        machine.blemished |= fails
+        if fails:
+            self._stuck(machine)
         if not (machine.running or machine.suspended) or (fails and self.dice.chance(0.5)):
             return UNAVAILABLE
         if isinstance(call, a.SuspendMachine):

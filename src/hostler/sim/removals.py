@@ -1,4 +1,4 @@
-"""The judge of invariants 6 and 7: what is removed, on what evidence, and what is not."""
+"""The judge of invariants 6, 7 and 14: what is removed, on what evidence, and what is not."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, WarmRule
-from hostler.sim.excuses import Excuses
+from hostler.sim.coverage import Case, first_true
+from hostler.sim.grounds import NEW_IMAGE, PASSED_BY, Ground, is_current
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueJob, TrueMachine, TrueRunner
 
@@ -25,35 +26,52 @@ def keeps_runners_warm(pool: PoolSpec) -> bool:
     return pool.warm.listening or not pool.calls_home
 
 
+def _has_worked(machine: TrueMachine) -> bool:
+    """Whether hostler has been told that each runner on it got a job, so its end is no failure."""
+    runners = [*machine.runners.values(), *filter(None, [machine.boot_runner])]
+    known = all(runner.known_used or runner.shown_busy for runner in runners)
+    return bool(runners) and known and machine.landings == machine.uses
+
+
 class Removals:
     def __init__(self, world: World) -> None:
         self.world, self.clock = world, world.clock
-        self._excuses = Excuses(world)
         self._surplus_since: dict[str, float] = {}
 
     def rule(self, pool: PoolSpec) -> WarmRule:
         timetable = pool.warm.timetable
         return (timetable and timetable.rule_at(self.world.controller.wall)[0]) or pool.warm.rule
 
-    def registration_failed(self, runner: TrueRunner) -> None:
-        runner.dismissed = True
+    def leaving(self, machine: TrueMachine) -> None:
+        """It has just been drained or deleted, which is not taken back."""
+        world, grounds = self.world, self.world.grounds
+        pool = world.controller.spec.pools.get(machine.pool.name)
+        if not machine.sent or (room(machine, machine.landings) <= 0 and not machine.leases):
+            machine.left_for = "it is used up"
+            if machine.sent and grounds.failure(machine) and not _has_worked(machine):
+                world.retries.failed(machine)
+            return
+        breach = self._too_soon(machine, pool) if pool else None
+        ground = grounds.of_machine(machine)
+        if ground is None and breach is not None:
+            raise breach
+        if ground is None or (pool and breach is None and not ground.failure):
+            ground = Ground("it has been idle for idle_time")
+        machine.left_for = ground.name
+        self._count(Case.DELETES, ground)
+        if ground.failure and not _has_worked(machine):
+            world.retries.failed(machine)
+        elif ground is NEW_IMAGE and pool:
+            world.retries.replacing(machine, pool)
 
-    def draining(self, machine: TrueMachine) -> None:
-        """One that gives way with jobs on it is deleted later, when the cause may have passed."""
-        pool = self.world.controller.spec.pools.get(machine.pool.name)
-        if pool and machine.leases and self._excuses.serves_another(machine, pool):
-            machine.blemished = True
+    def _count(self, case: Case, ground: Ground) -> None:
+        coverage = self.world.coverage
+        (coverage.check if ground.checked else coverage.excuse)(case, ground.name)
 
-    def deleting(self, machine: TrueMachine) -> None:
-        pool = self.world.controller.spec.pools.get(machine.pool.name)
-        sound = machine.reachable and not machine.blemished and room(machine, machine.landings) > 0
-        excuses = self._excuses
-        if pool is None or not sound or excuses.too_old(machine, pool):
-            return
-        if excuses.near_budget(pool) or excuses.over_cap(pool) or excuses.gives_way(machine, pool):
-            return
-        if excuses.serves_another(machine, pool):
-            return
+    def _too_soon(self, machine: TrueMachine, pool: PoolSpec) -> Violation | None:
+        """What would be wrong with its going, if it had no other ground than being idle."""
+        if machine.leases or machine.idle_since == inf:
+            return Violation(7, f"{machine.id} is drained before it is idle", machine.id)
         rule, idle = self.rule(pool), self.world.controller.may_seem_since(machine.idle_since)
         others = [other for other in self.world.witness.staying(pool) if other is not machine]
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
@@ -63,51 +81,68 @@ class Removals:
             message = (
                 f"deleting {machine.id} leaves {spare} slots, and {rule.min_idle} must be warm"
             )
-            raise Violation(6, message, machine.id, *(other.id for other in others))
+            return Violation(6, message, machine.id, *(other.id for other in others))
         if idle < rule.idle_time and not pool.warm.wait_cost:
             message = f"{machine.id} is deleted after {idle:.0f} s idle, of {rule.idle_time:.0f} s"
-            raise Violation(7, message, machine.id)
+            return Violation(7, message, machine.id)
+        return None
 
     def forgotten(self, machine: TrueMachine) -> None:
+        self.world.coverage.check(Case.ABSENCES)
         if machine.exists:
-            raise Violation(7, f"{machine.id} is taken to be gone, but exists", machine.id)
+            invariant = 14 if machine.denied_until > -inf else 7
+            raise Violation(invariant, f"{machine.id} is taken to be gone, but exists", machine.id)
         if machine.uncertain_until > self.clock.now and not machine.shown:
             raise Violation(3, f"{machine.id} is dropped before its horizon", machine.id)
 
     def job_dropped(self, job: TrueJob) -> None:
-        queued_by_then = job.since < self.world.witness.read_at.get(job.forge, inf)
-        if job.state is JobState.QUEUED and queued_by_then and not job.misreported:
-            raise Violation(7, f"{job.id} is taken to be over, but no read said so", job.id)
+        world, runner = self.world, job.runner
+        exemption = ""
+        if job.state is JobState.QUEUED:
+            if job.since < world.news.read_at.get(job.forge, inf) and job.told_at < self.clock.now:
+                raise Violation(7, f"{job.id} is taken to be over, but no read said so", job.id)
+            exemption = "false news says that it is over"
+        elif runner and runner.running_job is job:
+            if job.false_end_at >= job.since:
+                exemption = "false news says that it is over"
+            elif runner.named_at < self.clock.now and not (job.former or runner.over):
+                message = f"{job.id} is taken to be over, and {runner.name} still runs it"
+                raise Violation(14, message, job.id, runner.name)
+            else:
+                exemption = "nothing has said which runner has it"
+        world.coverage.note(Case.ABSENCES, exemption)
 
-    def closing(self, runner: TrueRunner) -> None:
-        """The door of a sound runner closes only after its grace and its idle readings."""
-        machine, now = runner.machine, self.clock.now
-        pool = self.world.controller.spec.pools.get(runner.pool.name)
-        if pool is None or machine is None or machine.blemished or not runner.alive:
+    def retiring(self, runner: TrueRunner) -> None:
+        """A sound runner is retired only after its grace and its idle readings."""
+        world, machine = self.world, runner.host
+        if runner.retired or machine is None:
             return
-        if self._excuses.lost_its_job(runner) or self._excuses.too_old(machine, pool):
-            return
-        overdue = min(now, runner.shown_online_at) - machine.ordered_at >= pool.boot_timeout
-        if overdue and not machine.pool.calls_home:
-            return  # a missed deadline, not a retirement; invariant 1 still guards its job
-        about = (runner.name, machine.id)
+        runner.retired = True
+        ground = world.grounds.of_runner(runner, machine)
+        if ground is PASSED_BY:
+            world.waits.may_hold(runner)
+        pool = world.controller.spec.pools.get(runner.pool.name)
+        breach = self._retired_too_soon(runner, machine, pool) if pool else None
+        if ground is None and breach is not None:
+            raise breach
+        if ground is None or (pool and breach is None):
+            ground = Ground("it has listened for grace, and was read as idle")
+        if runner.registered and not (runner.job and runner.job.state is JobState.DONE):
+            self._count(Case.RETIREMENTS, ground)
+
+    def _retired_too_soon(
+        self, runner: TrueRunner, machine: TrueMachine, pool: PoolSpec
+    ) -> Violation | None:
         listened = self.world.controller.may_seem_since(runner.launched_at)
-        deaf_after = self.world.forges[runner.forge].spec.deaf_after
-        if listened < pool.grace and not (
-            listened >= deaf_after and self.world.witness.passed_by(runner)
-        ):
-            message = (
-                f"{runner.name} is retired after {listened:.0f} s, of {pool.grace:.0f} s grace"
-            )
-            raise Violation(7, message, *about)
-        needed = pool.idle_confirmation
         readings = [began for began in runner.idle_readings if began >= runner.wanted_at]
-        span = max(readings) - min(readings) if readings else 0
-        if span < needed and not self.world.witness.passed_by(runner):
-            message = (
-                f"{runner.name} is retired on {span:.0f} s of idle readings, of {needed:.0f} s"
-            )
-            raise Violation(7, message, *about)
+        span, needed = max(readings) - min(readings) if readings else 0, pool.idle_confirmation
+        if listened < pool.grace:
+            wrong = f"after {listened:.0f} s, of {pool.grace:.0f} s grace"
+        elif span < needed:
+            wrong = f"on {span:.0f} s of idle readings, of {needed:.0f} s"
+        else:
+            return None
+        return Violation(7, f"{runner.name} is retired {wrong}", runner.name, machine.id)
 
     def audit(self, pool: PoolSpec) -> None:
         machines, rule = self.world.witness.staying(pool), self.rule(pool)
@@ -126,10 +161,10 @@ class Removals:
     def _note_wanted(self, pool: PoolSpec, machines: list[TrueMachine], rule: WarmRule) -> None:
         unused = sum(len(machine.leases) for machine in machines)
         shared = len(pool.offers) > 1 or any(n == pool.name for _, n in self.world.scenario.callers)
-        shared = shared or any(self._excuses.rivals(pool, s.provider) for s in pool.sources)
+        shared = shared or any(self.world.grounds.rivals(pool, s.provider) for s in pool.sources)
         forges = self.world.controller.spec.forges
         shared = shared or any(forges[name].max_runners is not None for name in pool.offers)
-        halted = pool.name in self.world.witness.paused or self._excuses.near_budget(pool)
+        halted = pool.name in self.world.witness.paused or self.world.grounds.near_budget(pool)
         if unused <= rule.min_idle and not (shared or halted or pool.fenced):
             for machine in machines:
                 for runner in machine.runners.values():
@@ -145,9 +180,19 @@ class Removals:
         idle = [
             room(m, m.landings)
             for m in machines
-            if m.idle_since < before and m.reachable and not (m.leases or m.blemished or m.parked)
+            if m.idle_since < before and m.reachable and not (m.leases or m.left_for or m.parked)
+            if is_current(m, pool) and m.health_failures < pool.failure_threshold
         ]
-        if not idle or billing or pool.warm.wait_cost or world.controller.started_at > before:
+        if not idle:
+            return False
+        refused = (world.failures.last_at((("register", name),)) > -inf for name in pool.offers)
+        exemption = first_true({
+            "it may be paid for": billing,
+            "the forecast decides": pool.warm.wait_cost,
+            "hostler has just started": world.controller.started_at > before,
+            "jobs wait for a registration": any(refused) and world.news.most_waiting(pool),
+        })  # fmt: skip
+        if not world.coverage.note(Case.SURPLUSES, exemption):
             return False
         busy = sum(len(machine.leases) for machine in machines)
         promised = sum(caller.pool == pool.name for caller in world.callers.values())

@@ -9,6 +9,7 @@ from hostler.core import actions as a
 from hostler.core import causes
 from hostler.core.model import Lease
 from hostler.sim import fences
+from hostler.sim.coverage import Case
 from hostler.sim.invariants import Violation
 from hostler.sim.removals import keeps_runners_warm
 from hostler.sim.truth import TrueMachine, TrueRunner
@@ -30,9 +31,10 @@ class Safety:
     def ending(self, runner: TrueRunner, cause: a.Action) -> None:
         """Something of our doing ends the runner now, along with any job that it has."""
         job, machine = runner.running_job, runner.machine
-        if job is None or machine is None or machine.forced:
+        forced = job and machine and machine.forced
+        if not self.world.coverage.note(Case.ENDINGS, "an operator forced it" if forced else ""):
             return
-        if (ran := self.clock.now - job.since) < runner.pool.max_job_time:
+        if job and machine and (ran := self.clock.now - job.since) < runner.pool.max_job_time:
             message = f"{_name(cause)} ended {job.id}, {ran:.0f} s after {runner.name} got it"
             raise Violation(1, message, runner.name, machine.id)
 
@@ -86,6 +88,7 @@ class Safety:
             raise Violation(1, message, caller.key, machine.id)
 
     def occupying(self, machine: TrueMachine, slot: int, newcomer: str) -> None:
+        self.world.coverage.check(Case.SLOTS)
         runner = machine.runners.get(slot)
         there = runner.name if runner and runner.alive else machine.tenants.get(slot)
         if not 0 <= slot < machine.pool.slots:
@@ -128,6 +131,7 @@ class Safety:
         if machine.sent:
             raise Violation(8, f"{machine.id} was created twice", machine.id)
         machine.sent, machine.ordered_at = True, now
+        world.coverage.check(Case.CREATES)
         machine.uncertain_until = now + world.providers[machine.provider].horizon
         # Whatever exists or may yet land is here, since to drop one breaks invariant 7.
         paid_for = [
@@ -163,11 +167,11 @@ class Safety:
         if pool is None or labels is None or (job and not job.labels <= labels):
             raise Violation(4, f"{ref.name} is in pool {ref.pool}, which does not fit it", ref.name)
         world.runners[ref.name] = TrueRunner(
-            ref.name, call.forge, pool, labels, ref.handle, ref.repo
+            ref.name, call.forge, pool, labels, ref.handle, ref.repo, self.clock.now
         )
 
     def launching(self, runner: TrueRunner, machine: TrueMachine) -> None:
-        runner.launched_at = min(runner.launched_at, self.clock.now)
+        runner.launched_at, runner.host = min(runner.launched_at, self.clock.now), machine
         if runner.pool.name != machine.pool.name:
             message = f"{runner.name} of pool {runner.pool.name} is started on {machine.id}"
             raise Violation(4, message, runner.name, machine.id)
@@ -175,6 +179,10 @@ class Safety:
     def landed(self, lease: Lease, machine: TrueMachine, caller: Caller | None) -> None:
         who = caller.key if caller else lease.id
         machine.landings += 1
+        self.world.coverage.check(Case.LANDINGS)
+        if caller:
+            self.world.coverage.check(Case.CALLERS)
+            self.world.failures.served(machine)
         self.starting(machine.pool.name, who)
         if list(machine.leases.values()).count(lease.slot) > 1:
             raise Violation(2, f"slot {lease.slot} of {machine.id} has two leases", machine.id)
@@ -190,7 +198,7 @@ class Safety:
 
     @staticmethod
     def _check_health(machine: TrueMachine, who: str) -> None:
-        trouble = machine.known_bad
+        trouble = "to be removed" if machine.removed else machine.known_bad
         if machine.dismissed:
             trouble = "being deleted"
         elif machine.known_lost:

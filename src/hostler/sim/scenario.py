@@ -22,6 +22,7 @@ LIKELIEST = 0.8  # however far faults are scaled, so that something gets through
 OFFERS = (("linux",), ("linux",), ("linux", "big"), ("linux", "gpu"), ("arm",))
 FOREIGN_LABELS = frozenset({"hosted"})
 REPOS = ("acme/app", "acme/app", "acme/lib", "Beta/Site")
+BAD_IMAGE = "!"  # ends the template of machines that never boot
 SHUT_OUT = "mallory/miner"  # by every allow list and every deny list
 
 
@@ -85,9 +86,22 @@ def draw(dice: Dice, faults: float) -> Scenario:
     jobs = _workload(dice, spec, manners, span, pace)
     calm_at = span + dice.pick((30, 100, 250)) * pace
     midnight_at = dice.between(1, 2 * calm_at)
-    return Scenario(
+    drawn = Scenario(
         spec, manners, jobs, callers, rates if faults else {}, calm_at, pace, midnight_at
     )
+    return crowded(drawn, dice.between(2, 6)) if len(names) > 1 and dice.chance(0.15) else drawn
+
+
+def crowded(scenario: Scenario, cap: int) -> Scenario:
+    """The same world with all its pools on one provider, whose cap is all that binds them."""
+    spec = scenario.spec
+    name = next(iter(spec.providers))
+    pools = {
+        n: replace(p, sources=(replace(p.sources[0], provider=name),), max_machines=20)
+        for n, p in spec.pools.items()
+    }
+    providers = {name: replace(spec.providers[name], max_machines=cap)}
+    return replace(scenario, spec=Spec(spec.forges, providers, pools))
 
 
 def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
@@ -110,6 +124,7 @@ def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
         may_lose_jobs=manners.loses_jobs,
         advertises=manners.advertises,
         door_deletes=manners.door == "deregister",
+        closes_when_busy=manners.door == "pause",
     )
 
 
@@ -246,6 +261,12 @@ def changed(dice: Dice, spec: Spec, first: Spec) -> Spec:
         provider = providers[pool.sources[0].provider]
         providers[provider.name] = replace(provider, max_machines=dice.between(1, 12))
     return Spec(spec.forges, providers, pools)
+
+
+def with_bad_image(spec: Spec, name: str) -> Spec:
+    pool = spec.pools[name]
+    sources = tuple(replace(s, template=s.template + BAD_IMAGE) for s in pool.sources)
+    return replace(spec, pools={**spec.pools, name: replace(pool, sources=sources)})
 
 
 def funded(spec: Spec) -> Spec:

@@ -22,10 +22,20 @@ class TrueJob:
     withheld: bool = False  # listed as queued, but given to no runner
     hidden_until: float = -inf  # the forge shows no change before then
     shown: list[tuple[float, JobReport]] = field(default_factory=list)
-    told_at: float = inf  # since when the core has had good word that it is queued
+    only_in: str = ""  # the one pool whose runner group admits it
+    out_of_sight: bool = False  # its repository has left the token's reach
+    unnamed: bool = False  # the forge does not say which runner has it
+    former: "TrueRunner | None" = None  # had it before its id was used again
     last_hooked: JobState | None = None  # by a webhook that was true when it arrived
-    misreported: bool = False  # some news of it was false by the time it arrived
     courted_since: float = inf  # since when a runner of ours has always been there for it
+
+    # What the core has been told; see `news`.
+    first_told_at: float = inf  # that it is queued
+    last_told_at: float = -inf
+    told_at: float = inf  # since when it has had good word of that
+    misled_at: float = -inf  # when it last had cause to think that a queued job is not
+    told_running: bool = False
+    false_end_at: float = -inf  # when an earlier attempt's end was told of during this one
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +48,7 @@ class TrueRunner:
     labels: Labels
     handle: str
     repo: str = ""  # it is registered with that one alone
+    registered_at: float = inf  # when that was asked for
     ref: str = ""
     registered: bool = False
     door_closed: bool = False
@@ -46,6 +57,7 @@ class TrueRunner:
     stale: tuple[float, float, Presence] = (inf, inf, Presence.IDLE)  # from, until, what shows
 
     machine: "TrueMachine | None" = None
+    host: "TrueMachine | None" = None  # where we have asked for it to run
     slot: int = 0
     launched_at: float = inf  # when we first asked for it to run
     alive: bool = False
@@ -53,12 +65,18 @@ class TrueRunner:
     unreached: bool = False  # the answer that gave it its job was lost
     notice: str = ""  # why its job is about to end
     exit_code: int | None = None
+    jobless_since: float = inf  # the forge has taken its job away, and it runs on
 
     # What the core has been told.
     known_used: bool = False
+    named_at: float = inf  # as its job's runner
+    unreadable_until: float = -inf  # a call about it has failed, and the next may wait so long
+    troubled_until: float = -inf  # it came to a bad end, which is cause to be rid of its machine
+    over: bool = False  # it no longer counts against `max_runners`
     idle_readings: list[float] = field(default_factory=list)  # unbroken, by when they began
     wanted_at: float = -inf  # as warm capacity
     dismissed: bool = False  # we have begun to remove it
+    retired: bool = False  # that has been decided, and judged
     shown_online_at: float = inf  # when the core was first told so
     shown_busy: bool = False  # so it is no longer warm capacity
     reported_lost: bool = False  # we have asked for its job to be failed
@@ -81,6 +99,7 @@ class TrueMachine:
     decided_at: float
     ordered_at: float
     price: float
+    template: str
     boot_runner: TrueRunner | None = None
     sent: bool = False
     uncertain_until: float = -inf  # its create may yet land, as far as we can know
@@ -91,11 +110,13 @@ class TrueMachine:
     suspended: bool = False
     deleting: bool = False
     doomed: bool = False
+    denied_until: float = -inf  # its provider says that it has no such machine
     powered_at: float = inf  # since when it has run without a break
 
     key: str = ""
     ready: bool = False
     cut_off: bool = False  # from hostler, though not from the forge
+    cut_off_at: float = inf
     runners: dict[int, TrueRunner] = field(default_factory=dict)  # the last in each slot
     tenants: dict[int, str] = field(default_factory=dict)  # callers' leases, until cleared
     directories: dict[int, str] = field(default_factory=dict)  # where each of those works
@@ -103,13 +124,21 @@ class TrueMachine:
     tenant: str = ""  # the first that it served
 
     # What the core has done or been told.
-    blemished: bool = False  # a fault or an operator has given cause to be rid of it
+    faults: dict[str, float] = field(default_factory=dict)  # that may cost it its place, until when
+    left_for: str = ""  # the true cause for which it was drained or deleted
+    known_ready: bool = False
+    unanswered_at: float = inf  # when its create failed with an unknown outcome
+    unsure_until: float = -inf  # the provider has given cause to doubt that it exists
+    troubled: list[TrueRunner] = field(default_factory=list)
+    forgotten_at: float = inf
     forced: bool = False
     dismissed: bool = False  # its delete was committed
     call_failed: bool = False  # so it may be here for long yet
     parked: bool = False  # from the decision to suspend it until it is ready again
+    was_parked: bool = False  # when it was drained, which then ends its leases
     kept: bool = False  # failed, and held for a look
     written_off_at: float = inf  # from then on the core has no cause to count it
+    removed: bool = False  # by an operator
     known_bad: str = ""
     known_lost: bool = False
     health_failures: int = 0
@@ -124,3 +153,19 @@ class TrueMachine:
     @property
     def reachable(self) -> bool:
         return self.running and self.ready and not self.cut_off
+
+    @property
+    def dead(self) -> bool:
+        return not (self.running or self.suspended)
+
+    @property
+    def failed(self) -> bool:
+        """Whether it never worked, or has stopped before it did any work."""
+        return not self.uses and (
+            self.dead or not (self.ready or self.runners) or bool(self.troubled)
+        )
+
+    @property
+    def unready(self) -> bool:
+        """Whether it is to stay, but hostler cannot hand it out yet."""
+        return not self.left_for and (not self.known_ready or self.parked or self.known_lost)

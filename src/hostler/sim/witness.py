@@ -5,6 +5,7 @@ Only what was committed counts: an event absorbed just before a crash was never 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -17,13 +18,22 @@ from hostler.core.model import (
     LeaseState,
     Machine,
     MachineState,
-    Problem,
     Record,
     Runner,
+    RunnerState,
 )
-from hostler.core.removal import ASLEEP
-from hostler.core.reports import FaultKind, JobReport, JobState, Power, Presence, RunnerReport
-from hostler.core.spec import Labels, PoolSpec
+from hostler.core.removal import ASLEEP, LEAVING
+from hostler.core.reports import (
+    Fault,
+    FaultKind,
+    JobState,
+    Power,
+    Presence,
+    RunnerReport,
+)
+from hostler.core.spec import PoolSpec, Spec
+from hostler.sim import failures
+from hostler.sim.coverage import Case
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueMachine, TrueRunner
 
@@ -38,19 +48,22 @@ class Witness:
     def __init__(self, world: World) -> None:
         self.world, self.clock = world, world.clock
         self.counted: dict[str, TrueMachine] = {}  # not yet written off
-        self.backoffs: dict[str, Problem] = {}
         self.dropped_pools: set[str] = set()
         self.paused: set[str] = set()
-        self.counts: dict[tuple[str, Labels], int] = {}  # the latest, by forge and labels
-        self.read_at: dict[str, float] = {}  # by forge, when its latest read of demand began
-        # Gone with no guest to say whether they had a job, which may still be listed as queued.
-        self.unaccounted: dict[TrueRunner, float] = {}
-        self._unmatched: dict[TrueRunner, float] = {}  # has a job, but the core knows not which
+        self.drained: set[str] = set()
+        self.configured_at = -inf
+        self.swept: set[str] = set()  # gone, but lagging lists have made them look like leaks
+        self.ordered_at: dict[tuple[str, str], float] = {}  # the last machine, by pool or provider
+        self.empty_at: dict[str, float] = {}  # by pool, the last moment at which it had no lease
+        self._leases: dict[str, set[str]] = defaultdict(set)  # by pool, the admitted ones
+        self._opened: set[str] = set()  # every runner's lease
+        self._ordered: dict[str, TrueMachine] = {}  # in this step
+        self._templates = _templates(world.scenario.spec)
         self._landed: dict[str, TrueMachine] = {}
         self._owners: dict[str, Caller] = {}
         self._on_event: dict[type, Callable[[Any], object]] = {
-            e.JobsHinted: lambda event: self._jobs(event.forge, event.jobs),
-            e.DemandCounted: self._counted,
+            e.JobsHinted: world.news.hinted,
+            e.DemandCounted: world.news.counted,
             e.DemandRead: self._demand,
             e.RunnersListed: lambda event: self._readings(event.runners, event.began),
             e.RunnerRead: self._runner_read,
@@ -66,7 +79,7 @@ class Witness:
             e.HealthReported: self._health,
             e.RemoveMachine: self._removal,
             e.SetPoolMode: self._mode,
-            e.ShuttingDown: self._shutting_down,
+            e.RunnerDeregistered: self._deregistered,
             e.Reconfigured: lambda _: self.reconfigured(),
         }
 
@@ -77,69 +90,38 @@ class Witness:
     def staying(self, pool: PoolSpec) -> list[TrueMachine]:
         return [m for m in self.counted.values() if m.pool.name == pool.name and not m.dismissed]
 
-    def passed_by(self, runner: TrueRunner) -> bool:
-        """Whether the core has recorded that a queued job was not given to it."""
-        said = (d for *_, decisions in self.world.trail.decisions for d in decisions)
-        return any(d.kind == "job.held" and d.runner == runner.name for d in said)
+    def active(self, forge: str) -> list[TrueRunner]:
+        return [r for r in self.world.runners.values() if r.forge == forge and not r.over]
 
     def reconfigured(self) -> None:
-        pools = self.world.controller.spec.pools
-        self.dropped_pools |= self.world.scenario.spec.pools.keys() - pools.keys()
-        for machine in self.counted.values():
-            then, now = machine.pool, pools.get(machine.pool.name)
-            machine.blemished |= now is None or (
-                (then.sources, then.slots, then.max_uses, then.offers)
-                != (now.sources, now.slots, now.max_uses, now.offers)
-            )
+        spec, self.configured_at = self.world.controller.spec, self.clock.now
+        self.dropped_pools |= self.world.scenario.spec.pools.keys() - spec.pools.keys()
+        before, self._templates = self._templates, _templates(spec)
+        for name, templates in self._templates.items():
+            if before.get(name) != templates:
+                self.world.failures.corrected(name)
 
-    def restarted(self) -> None:
+    def restarted(self, lost: float) -> None:
+        """`lost` is how far hostler's clock has fallen behind the world's in that."""
         self.reconfigured()
-        stored = self.world.controller.disk.records.values()
-        self.backoffs = {record.id: record for record in stored if isinstance(record, Problem)}
         for runner in self.world.runners.values():
             runner.idle_readings.clear()
         for machine in self.counted.values():
             machine.written_off_at = inf  # its horizon starts afresh, as the clock may have jumped
-
-        for forge in self.world.forges.values():
-            for job in forge.queue if forge.manners.hooks == "counts" else ():
-                job.told_at = inf  # a count is not stored, and the next may be late
+        for key in self.ordered_at:
+            self.ordered_at[key] += lost
+        self.world.news.restarted()
+        self.world.failures.restarted(lost)
+        self.world.waits.restarted(lost)
 
     def _mode(self, event: e.SetPoolMode) -> None:
         (self.paused.discard if event.mode == "active" else self.paused.add)(event.pool)
-        for machine in self.counted.values():
-            machine.blemished |= event.mode == "draining" and machine.pool.name == event.pool
-
-    def _shutting_down(self, _: e.ShuttingDown) -> None:
-        for machine in self.counted.values():
-            machine.blemished |= machine.pool.delete_on_shutdown
-
-    def _jobs(self, forge: str, reports: Iterable[JobReport]) -> None:
-        jobs, runners = self.world.forges[forge].jobs, self.world.runners
-        for report in reports:
-            if report.runner:
-                if runner := runners.get(report.runner):
-                    runner.known_used = True
-            elif report.state is JobState.QUEUED and (job := jobs[report.id]).told_at == inf:
-                job.told_at = self.clock.now
-
-    def _counted(self, event: e.DemandCounted) -> None:
-        self._jobs(event.forge, event.jobs)
-        self.counts.update({(event.forge, labels): n for labels, n in event.waiting.items()})
+        (self.drained.add if event.mode == "draining" else self.drained.discard)(event.pool)
 
     def _demand(self, event: e.DemandRead) -> None:
-        self._jobs(event.forge, event.demand.jobs)
+        self.world.news.read(event)
+        self.world.failures.end(("read", event.forge))
         self._readings(event.demand.runners, event.began)
-        began = self.read_at[event.forge] = event.began - self.world.controller.skew
-        if self.unaccounted and event.demand.queued_complete:
-            for runner, since in list(self.unaccounted.items()):
-                if runner.forge == event.forge and since < began:
-                    del self.unaccounted[runner]
-        if self._unmatched and event.demand.queued_complete:
-            for runner, since in list(self._unmatched.items()):
-                if runner.forge == event.forge and since < began:
-                    runner.known_used = True
-                    del self._unmatched[runner]
 
     def _readings(self, reports: Iterable[RunnerReport], began: float) -> None:
         for report in reports:
@@ -147,6 +129,19 @@ class Witness:
 
     def _runner_read(self, event: e.RunnerRead) -> None:
         self._reading(event.runner, event.presence, event.began)
+        if event.job and (runner := self.world.runners.get(event.runner)):
+            began = event.began - self.world.controller.skew
+            self.world.news.reports(runner.forge, (event.job,), began)
+
+    def _deregistered(self, event: e.RunnerDeregistered) -> None:
+        runner = self.world.runners.get(event.runner)
+        if runner is None:
+            return
+        runner.troubled_until = min(runner.troubled_until, self.clock.now)
+        if runner.troubled_until == self.clock.now or (
+            runner.host and runner.host.dead and not runner.retired and not runner.named_at < inf
+        ):
+            self.world.failures.add(("runners", runner.pool.name, runner.forge))
 
     def _reading(self, name: str, presence: Presence, began: float) -> None:
         presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
@@ -165,23 +160,29 @@ class Witness:
 
     def _runner_reported(self, event: e.RunnerReported) -> None:
         runner = self.world.runners[event.runner]
-        if event.had_job and event.exit_code is None and not runner.known_used:
-            self._unmatched[runner] = self.clock.now
+        if event.had_job and event.exit_code is None:
+            self.world.failures.worked(runner)
+            if not runner.known_used:
+                self.world.news.unmatched[runner] = self.clock.now
+        elif event.exit_code is not None and runner.troubled_until == inf:
+            self.world.failures.add(("runners", runner.pool.name, runner.forge))
 
     def _failed(self, event: e.Failed) -> None:
-        call = event.action
+        world, call, wait = self.world, event.action, event.fault.retry_after
         if isinstance(call, a.MachineCall):
-            self.world.machines[call.machine.id].call_failed = True
-        if isinstance(call, a.ReadRunner) and (runner := self.world.runners.get(call.runner.name)):
+            world.machines[call.machine.id].call_failed = True
+        elif isinstance(call, a.RunnerCall) and (runner := world.runners.get(call.runner.name)):
+            runner.unreadable_until = self.clock.now + max(LONGEST_RETRY, wait)
+        if isinstance(call, a.ReadRunner) and (runner := world.runners.get(call.runner.name)):
             runner.idle_readings.clear()
+        elif isinstance(call, a.ReadDemand):
+            world.failures.add(("read", call.forge), max(wait, world.forges[call.forge].spec.poll))
         elif isinstance(call, a.RegisterRunner):
-            self.world.removals.registration_failed(self.world.runners[call.runner.name])
+            runner = world.runners[call.runner.name]
+            runner.dismissed = runner.over = True
+            world.failures.add(("register", call.forge), wait)
         elif isinstance(call, a.CreateMachine):
-            machine = self.world.machines[call.machine.id]
-            machine.blemished = True
-            if event.fault.kind is not FaultKind.OUTCOME_UNKNOWN:
-                machine.uncertain_until = -inf
-                self._write_off(machine.id)
+            self._create_failed(world.machines[call.machine.id], event.fault)
         elif isinstance(call, a.ReadMachine | a.DeleteMachine):
             # It is forgotten on an answer, and this was none.
             asked_about = self.counted.get(call.machine.id)
@@ -189,18 +190,32 @@ class Witness:
                 next_try = self.clock.now + LONGEST_RETRY + 30 * self.world.pace
                 asked_about.written_off_at = max(asked_about.written_off_at, next_try)
 
+    def _create_failed(self, machine: TrueMachine, fault: Fault) -> None:
+        world, wait = self.world, fault.retry_after
+        of_pool, of_provider = failures.machines(machine.pool.name, machine.provider)
+        if fault.kind is FaultKind.OUTCOME_UNKNOWN:
+            machine.unsure_until = machine.unanswered_at = self.clock.now
+            # Under a shared cap, the next try may wait until this one is settled.
+            if world.controller.spec.providers[machine.provider].max_machines is not None:
+                wait = world.providers[machine.provider].horizon
+        else:
+            machine.uncertain_until = -inf
+            self._write_off(machine.id)
+        world.failures.add(of_provider if fault.kind is FaultKind.THROTTLED else of_pool, wait)
+
     def _created(self, event: e.MachineCreated) -> None:
         self.world.machines[event.machine].uncertain_until = -inf
 
     def _machine_read(self, event: e.MachineRead) -> None:
         machine = self.world.machines[event.machine]
         if event.sighting is None:
-            # A crash took the create's answer, which is as uncertain as a time-out.
-            machine.blemished |= machine.uncertain_until > -inf
+            machine.unsure_until = self.clock.now
             if machine.dismissed:
                 self._write_off(machine.id)
         elif event.sighting.power is Power.BROKEN or event.sighting.doomed:
             machine.known_bad = "reported as broken or doomed"
+        if event.sighting and event.sighting.power in (Power.BROKEN, Power.NO_CAPACITY):
+            self.world.failures.add(("machines", machine.pool.name, machine.provider))
 
     def _write_off(self, id: str) -> None:
         machine = self.world.machines[id]
@@ -213,7 +228,9 @@ class Witness:
     def _guest(self, event: e.MachineEvent) -> None:
         machine = self.world.machines[event.machine]
         machine.known_lost = isinstance(event, e.GuestLost)
-        machine.blemished |= machine.known_lost and machine.cut_off
+        if isinstance(event, e.GuestSeen):
+            machine.known_ready = True
+            self.world.retries.booted(machine)
         if isinstance(event, e.GuestFailed):
             machine.known_bad = "reported as failed by its guest"
         elif machine.idle_since == inf:
@@ -222,71 +239,109 @@ class Witness:
     def _health(self, event: e.HealthReported) -> None:
         machine = self.world.machines[event.machine]
         machine.health_failures = 0 if event.healthy else machine.health_failures + 1
-        machine.blemished |= not event.healthy
 
     def _removal(self, event: e.RemoveMachine) -> None:
         machine = self.world.machines[event.machine]
-        machine.blemished, machine.known_bad = True, "to be removed"
+        machine.removed = True
         machine.forced |= event.force
 
     def committed(self, records: list[Record]) -> None:
         """Records are the core's decisions as callers and operators see them."""
-        leases, deletions = [], []
+        world = self.world
+        leases, machines, runners = [], [], []
         for record in records:
             if type(record) is Lease:
                 leases.append(record)
             elif type(record) is Machine:
+                machines.append(record)
                 self._machine(record)
-                if record.state is MachineState.DELETING:
-                    deletions.append(self.world.machines[record.id])
+            elif type(record) is Runner and record.state is RunnerState.RETIRING:
+                runners.append(world.runners[record.id])
             elif type(record) is Job:
                 self._job(record)
-            elif type(record) is Problem:
-                self.backoffs[record.id] = record
         landings = [lease for lease in leases if self._lease(lease)]
         for lease in landings:
             if caller := self._owners.get(lease.id):
                 caller.landed = True
         for lease in landings:
-            self.world.safety.landed(lease, self._landed[lease.id], self._owners.get(lease.id))
+            world.safety.landed(lease, self._landed[lease.id], self._owners.get(lease.id))
+        for record in machines:
+            self._leaving(record)
+        for record in machines:
+            if record.id in self._ordered:
+                world.order.ordering(self._ordered[record.id])
+                world.retries.ordering(self._ordered.pop(record.id))
+        for runner in runners:
+            world.removals.retiring(runner)
         for lease in leases:
             if (caller := self._owners.get(lease.id)) and not caller.finished:
                 caller.sees(lease)
-        for machine in deletions:
-            if not machine.dismissed:
-                self.world.removals.deleting(machine)
-                machine.dismissed = True
-                self._lose_sight(machine.boot_runner)
+        self._admitted(leases)
+
+    def _leaving(self, record: Machine) -> None:
+        world, machine = self.world, self.world.machines.get(record.id)
+        if machine is None or record.state not in LEAVING:
+            return
+        if not machine.left_for and (record.live or machine.shown):
+            world.removals.leaving(machine)
+        if record.state is MachineState.DELETING and not machine.dismissed:
+            machine.dismissed = True
+            self._lose_sight(machine.boot_runner)
+        elif not record.live:
+            world.removals.forgotten(machine)
+            machine.forgotten_at = min(machine.forgotten_at, self.clock.now)
+            self.counted.pop(machine.id, None)
+
+    def _admitted(self, leases: list[Lease]) -> None:
+        for lease in leases:
+            if not lease.live:
+                self._leases[lease.pool].discard(lease.id)
+        for lease in leases:
+            ours = self._leases[lease.pool]
+            if lease.id not in ours and lease.forge and lease.id not in self._opened:
+                self._opened.add(lease.id)
+                self.world.failures.tried(failures.runners(lease.forge, lease.pool))
+                if not ours:
+                    self.empty_at[lease.pool] = self.clock.now
+                if lease.live:
+                    self.world.order.giving(lease.pool, lease.forge)
+            if lease.live and lease.admitted:
+                ours.add(lease.id)
 
     def _lose_sight(self, runner: TrueRunner | None) -> None:
         if runner is None or runner.handle or runner.known_used or runner.dismissed:
             return
         if self.world.forges[runner.forge].manners.lists:
-            self.unaccounted[runner] = self.clock.now
+            self.world.news.unaccounted[runner] = self.clock.now
 
     def _machine(self, record: Machine) -> None:
         world = self.world
         machine = world.machines.get(record.id)
         if record.id in world.strangers:
             raise Violation(8, f"{record.id} is adopted, and is not ours", record.id)
+        if not record.pool:
+            (self.swept.add if record.live else self.swept.discard)(record.id)
         if machine is None and record.pool:
             pool, now = world.controller.spec.pools[record.pool], self.clock.now
-            machine = TrueMachine(record.id, record.provider, pool, now, now, record.price)
-            world.machines[record.id] = self.counted[record.id] = machine
+            known = record.id, record.provider, pool, now, now, record.price, record.template
+            machine = TrueMachine(*known)
+            world.machines[record.id] = self.counted[record.id] = self._ordered[record.id] = machine
+            self.ordered_at["pool", pool.name] = self.ordered_at["provider", record.provider] = now
+            world.failures.tried(failures.machines(pool.name, record.provider))
             world.safety.starting(pool.name, machine.id)
             world.spending.ordering(machine)
+        if machine and not machine.left_for:
+            machine.was_parked = machine.parked
         if machine and machine.parked != (record.state in ASLEEP):
-            machine.parked, machine.idle_since = not machine.parked, self.clock.now
-        if machine and record.state is MachineState.DRAINING:
-            world.removals.draining(machine)
+            machine.parked = not machine.parked
+            if record.state not in LEAVING:
+                machine.idle_since = self.clock.now
         if machine and record.failed:
             machine.kept = record.state is MachineState.DRAINING and bool(record.kept_until)
-        if machine and not record.live:
-            world.removals.forgotten(machine)
-            self.counted.pop(machine.id, None)
 
     def _job(self, record: Job) -> None:
-        if record.state is JobState.DONE and not (record.anonymous or record.counted):
+        self.world.explanations.job_saved(record)
+        if record.state is JobState.DONE and not record.counted:
             self.world.removals.job_dropped(self.world.forges[record.forge].jobs[record.ref])
 
     def _lease(self, lease: Lease) -> bool:
@@ -320,6 +375,7 @@ class Witness:
             if isinstance(action, a.CreateMachine):
                 world.safety.creating(machine, action)
                 world.progress.creating(machine)
+                world.retries.creating(machine, action)
             elif isinstance(action, a.DeleteMachine) and not machine.dismissed:
                 raise Violation(8, f"the delete of {machine.id} is not recorded", machine.id)
         elif isinstance(action, a.RegisterRunner):
@@ -328,10 +384,15 @@ class Witness:
         elif isinstance(action, a.RunnerCall):
             runner = self._ours(Runner, action.runner.name, world.runners, action)
             if isinstance(action, a.CloseDoor) and not runner.dismissed:
-                world.removals.closing(runner)
-                runner.dismissed = True
+                if not (runner.named_at < inf and world.forges[runner.forge].spec.closes_when_busy):
+                    world.removals.retiring(runner)
+                    runner.dismissed = True
+            elif isinstance(action, a.DeregisterRunner):
+                runner.over = True
             elif isinstance(action, a.FailJob | a.RerunJobs):
                 world.progress.handling_loss(action)
+            if isinstance(action, a.RerunJobs):
+                world.retries.rerunning(runner.pool.name)
             if isinstance(action, a.FailJob):
                 runner.reported_lost = True
                 world.safety.failing(runner, action.runner.cause)
@@ -339,7 +400,7 @@ class Witness:
             runner = self._ours(Runner, action.runner.name, world.runners, action)
             world.safety.launching(runner, world.machines[action.machine])
         elif isinstance(action, a.ReadDemand):
-            world.progress.polled_at[action.forge] = self.clock.now
+            world.waits.polled_at[action.forge] = self.clock.now
 
     def _ours(self, kind: type[Record], id: str, known: dict[str, Any], action: a.Action) -> Any:
         if id in self.world.strangers:
@@ -348,5 +409,10 @@ class Witness:
         return known[id]
 
     def _recorded(self, kind: type[Record], id: str, action: a.Action) -> None:
+        self.world.coverage.check(Case.CALLS)
         if (kind, id) not in self.world.controller.disk.records:
             raise Violation(8, f"{type(action).__name__} for {id}, which is not recorded", id)
+
+
+def _templates(spec: Spec) -> dict[str, list[str]]:
+    return {name: [s.template for s in pool.sources] for name, pool in spec.pools.items()}

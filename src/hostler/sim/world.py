@@ -7,21 +7,29 @@ from typing import Any
 from hostler.sim.callers import Caller
 from hostler.sim.clock import Clock
 from hostler.sim.controller import Controller
+from hostler.sim.coverage import Case, Coverage
+from hostler.sim.explanations import Explanations
+from hostler.sim.failures import Failures
 from hostler.sim.faults import OUTAGES, Dice
 from hostler.sim.forge import Forge
 from hostler.sim.forge_api import ForgeApi
+from hostler.sim.grounds import Grounds
 from hostler.sim.guests import Guests
 from hostler.sim.invariants import Violation
+from hostler.sim.news import News
 from hostler.sim.operator import Operator
+from hostler.sim.order import Order
 from hostler.sim.programs import Programs
 from hostler.sim.progress import Progress
 from hostler.sim.provider import Provider
 from hostler.sim.removals import Removals
+from hostler.sim.retries import Retries
 from hostler.sim.safety import Safety
 from hostler.sim.scenario import Scenario, cooled
 from hostler.sim.spending import Spending
 from hostler.sim.trail import Trail
 from hostler.sim.truth import TrueMachine, TrueRunner
+from hostler.sim.waits import Waits
 from hostler.sim.witness import Witness
 
 MIDNIGHT = 1_800_057_600.0  # a real Unix time, so that floats round as they do in use
@@ -60,9 +68,13 @@ class World:
             for name, spec in scenario.spec.providers.items()
         }
         self.guests, self.programs = Guests(self), Programs(self)
-        self.witness, self.safety = Witness(self), Safety(self)
-        self.removals, self.progress = Removals(self), Progress(self)
-        self.operator, self.spending = Operator(self), Spending(self)
+        self.operator, self.coverage = Operator(self), Coverage.empty()
+        self.news, self.failures = News(self), Failures(self)
+        self.witness, self.grounds = Witness(self), Grounds(self)
+        self.safety, self.spending, self.removals = Safety(self), Spending(self), Removals(self)
+        self.waits, self.order, self.progress = Waits(self), Order(self), Progress(self)
+        self.explanations, self.retries = Explanations(self), Retries(self)
+        dice.on_strike = self.progress.struck
 
     def run(self) -> None:
         """Returns once everything is served and cleaned up. Raises `Violation`."""
@@ -86,6 +98,8 @@ class World:
                 audit_at = clock.now + AUDIT_EVERY * self.pace
                 clock.after(AUDIT_EVERY * self.pace, int)  # time moves even if the core sleeps
                 self._audit()
+        self.coverage.check(Case.RUNS)
+        self.waits.count_jobs()
         if not self.dice.struck:
             self.progress.check_waste()
 
@@ -104,8 +118,8 @@ class World:
         self._pending += 1
         self.clock.after(delay, happens)
 
-    def hostler_started(self) -> None:
-        self.witness.restarted()
+    def hostler_started(self, lost: float) -> None:
+        self.witness.restarted(lost)
         self.guests.hub_started()
         for forge in self.forges.values():
             forge.hooks.reconnect()
@@ -134,11 +148,13 @@ class World:
         self.operator.put_things_right()
 
     def _audit(self) -> None:
+        self.waits.audit()
         self.progress.audit()
         for forge in self.forges.values():
             self.safety.audit_adverts(forge)
         for pool in self.controller.spec.pools.values():
             self.removals.audit(pool)
+            self.explanations.audit(pool)
         if self._pending:
             return
         undone = self.progress.unserved()

@@ -1,0 +1,82 @@
+"""How many cases each judge has checked, and how many it has let pass, and why."""
+
+from collections import Counter
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+
+class Case(Enum):
+    """What is judged, with its invariant."""
+
+    __hash__ = object.__hash__  # an Enum's own is slow, and these are counted at every step
+
+    ENDINGS = 1, "runners that hostler ends"
+    SLOTS = 2, "slots that are taken"
+    CREATES = 3, "creates, against the caps"
+    BUDGETS = 3, "creates, against a budget"
+    LANDINGS = 4, "leases that land"
+    CALLERS = 5, "callers that land"
+    SURPLUSES = 6, "looks for a surplus that is kept"
+    DELETES = 7, "deletes, but for used-up machines"
+    RETIREMENTS = 7, "retirements"
+    CALLS = 8, "calls about a machine or runner"
+    JOBS = 9, "jobs"
+    SHORTAGES = 9, "looks at jobs that wait"
+    SERIES = 10, "creates, against a run of failures"
+    RUNS = 11, "runs that settle"
+    STRANDED = 11, "looks at a job or runner that has lost the other"
+    STEPS = 12, "steps"
+    PLACES = 13, "places that are given while another pool waits"
+    ABSENCES = 14, "jobs and machines that are taken to be over"
+    CAUSES = 15, "causes that are given"
+    CHOICES = 16, "choices among providers"
+    FALLBACKS = 16, "warm machines that go for a new config"
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """Each counter is by case and reason."""
+
+    checked: Counter[tuple[Case, str]]
+    exempt: Counter[tuple[Case, str]]
+
+    @classmethod
+    def empty(cls) -> "Coverage":
+        return cls(Counter(), Counter())
+
+    def check(self, case: Case, ground: str = "") -> None:
+        self.checked[case, ground] += 1
+
+    def excuse(self, case: Case, reason: str) -> None:
+        self.exempt[case, reason] += 1
+
+    def note(self, case: Case, exemption: str) -> bool:
+        """Count the case as exempt if there is a reason. True if it is to be checked."""
+        (self.exempt if exemption else self.checked)[case, exemption] += 1
+        return not exemption
+
+    def add(self, other: "Coverage") -> None:
+        self.checked.update(other.checked)
+        self.exempt.update(other.exempt)
+
+    def report(self) -> list[dict[str, Any]]:
+        rows = []
+        for case in Case:
+            checked, exempt = (
+                {reason: n for (of, reason), n in sorted(counts.items(), key=str) if of is case}
+                for counts in (self.checked, self.exempt)
+            )
+            rows.append({
+                "invariant": case.value[0],
+                "case": case.value[1],
+                "checked": sum(checked.values()),
+                "exempt": sum(exempt.values()),
+                "grounds": {ground: n for ground, n in checked.items() if ground},
+                "exemptions": exempt,
+            })  # fmt: skip
+        return rows
+
+
+def first_true(reasons: dict[str, object]) -> str:
+    return next((reason for reason, holds in reasons.items() if holds), "")
