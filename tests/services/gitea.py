@@ -7,10 +7,11 @@ import json
 import os
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -74,6 +75,7 @@ class RealGitea:
         self.url = f"http://{host}:{port}"
         self.password = secrets.token_hex(12)  # of every user
         self.token = ""  # the admin's, with every permission
+        self.directory = None  # its work path
 
     def request(self, method, path, body=None, authorization=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
@@ -149,6 +151,21 @@ class RealGitea:
         for button in buttons:
             post(f"/{repo}/actions/runs/{run}/{button}")
 
+    def back_up(self):
+        """Copy its SQLite database. Returns a function that puts the copy back while it runs."""
+        copy = sqlite3.connect(":memory:")
+
+        def live():
+            return closing(sqlite3.connect(self.directory / "data/gitea.db", timeout=60))
+
+        def restore():
+            with live() as database, closing(copy):
+                copy.backup(database)
+
+        with live() as database:
+            database.backup(copy)
+        return restore
+
     def transfer_out(self, repo):
         """Move it to a new organisation, which only the admin can see. Returns its new name."""
         moved = self.api("POST", f"/repos/{repo}/transfer", {"new_owner": self.new_org()})
@@ -202,6 +219,7 @@ def running_gitea(extra_ini="", port=None, contained=None, *, binary=None, host=
     """
     with scratch("gitea-") as directory:
         server = RealGitea(port or free_port(), host or "127.0.0.1")
+        server.directory = Path(directory)
         address = "0.0.0.0" if contained or host else "127.0.0.1"
         before = contained(directory) if contained else ()
         ini, log = Path(directory, "app.ini"), Path(directory, "web.log")
