@@ -131,6 +131,7 @@ FOUND = [
         "return False and ",
         manners=GITHUB_HOOKS,
         faults={"stale_busy_flag": 1, "hook_lost": 0.5, "config_changes": 1},
+        first_seed=220,
     ),
     Mutant(
         "failed reads count against a suspend, which costs a caller its machine",
