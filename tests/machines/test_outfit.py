@@ -115,5 +115,5 @@ async def test_jobs_share_the_hosts_engine_and_what_they_leave_is_swept(
     engine.call("DELETE", f"/containers/{machine}?force=1&v=1")
     pool.hostler.process.send_signal(signal.SIGCONT)
     await pool.drained()
-    assert left() == 0
+    await pool.hostler.until(lambda: left() == 0, "the upkeep to sweep")
     engine.call("DELETE", "/volumes/bystander")  # which fails if it has gone
