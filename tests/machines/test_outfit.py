@@ -112,6 +112,7 @@ async def test_jobs_share_the_hosts_engine_and_what_they_leave_is_swept(
     (job,) = pool.queue(run=f"{leave}sleep 900")
     await pool.hostler.until(lambda: job.starts and left() == 3, "the second job", every=1)
     pool.hostler.process.send_signal(signal.SIGSTOP)  # so that it never sees the machine go
+    engine.call("POST", f"/containers/{machine}/kill")  # or Podman would wait for the job
     engine.call("DELETE", f"/containers/{machine}?force=1&v=1")
     pool.hostler.process.send_signal(signal.SIGCONT)
     await pool.drained()
