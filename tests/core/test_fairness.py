@@ -159,3 +159,26 @@ def test_a_job_that_a_busy_pool_fits_does_not_go_ahead_for_an_empty_one():
     world = World(*pools, providers=[ProviderSpec("box", max_machines=2)])
     queue(world, "abbbxxx")
     assert served(world) == "abbbxxx"
+
+
+@pytest.mark.parametrize("failing", ["aaaaaaaa", "ac"])
+def test_nor_do_those_of_a_burst_or_of_two_pools(failing):
+    pools = (pool(name, labels=(name,)) for name in "abc")
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=4, horizon=720)])
+    world.faults[CreateMachine] = lambda c: c.machine.pool != "b" and fault("outcome_unknown")
+    for label in failing:
+        world.add_jobs(labels=(label,))
+    world.wait(100)
+    (job,) = world.queue(labels=("b",))
+    world.wait(world.boot + 1)
+    assert job.state is JobState.RUNNING
+
+
+def test_nor_do_the_retries_that_follow_as_each_is_settled():
+    pools = (pool(name, labels=(name,)) for name in "abc")
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=4, horizon=720)])
+    world.faults[CreateMachine] = lambda c: c.machine.pool != "b" and fault("outcome_unknown")
+    queue(world, "ac" * 4)
+    for _ in range(100):
+        world.wait(60)
+        assert len(world.state.machines) < 4

@@ -4,6 +4,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
+from hostler.core.actions import ListMachines
 from hostler.core.reports import JobState, Power, Sighting
 from hostler.core.spec import ProviderSpec, Rate, Source
 from tests.core.world import World, fault, pool
@@ -161,3 +162,27 @@ def test_a_new_machine_that_reads_as_absent_keeps_its_place_only_where_reads_lag
     del world.machines[first]
     world.tell(e.MachineChanged(first))
     assert len(world.created) == (1 if reads_lag else 2)
+
+
+def test_a_deleted_machine_frees_its_place_even_while_lists_fail():
+    world = World(pool(max_machines=1))
+    world.slow_deletes = True
+    first, second = world.queue(2)
+    world.wait(world.boot)
+    world.faults[ListMachines] = fault("unavailable")
+    world.finish(first)
+    world.machines.clear()
+    world.wait(120)
+    assert second.state is JobState.RUNNING
+
+
+def test_a_spent_budget_ends_at_a_midnight_that_the_clock_has_brought_nearer():
+    world = World(pool(providers=(Source("box", price=1),), daily_budget=0.5))
+    (first,) = world.running()
+    world.wait(3600)
+    world.finish(first)
+    (second,) = world.queue()
+    to_midnight = -world.now % 86400
+    world.tell(e.ClockStepped(to_midnight - 600))
+    world.wait(600 + world.boot + 1)
+    assert second.state is JobState.RUNNING

@@ -87,3 +87,12 @@ def test_a_budget_that_is_added_counts_the_machines_that_already_run(again):
     world.wait(3601)
     world.queue()
     assert len(world.created) == 1
+
+
+def test_a_wait_that_an_earlier_release_recorded_ends_too():
+    world = World(pool(max_machines=1))
+    world.queue(2)
+    del world.stored["memo", "digests"], world.stored["memo", "pool/small"]
+    world.spec = world.spec_of([pool(max_machines=10)])
+    world.restart()
+    assert waits(world) == ["pool.waiting", "pool.served"]

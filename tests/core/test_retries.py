@@ -200,3 +200,74 @@ def test_each_machine_of_a_burst_that_fails_is_retried_elsewhere():
     world.queue()
     world.wait(630)
     assert made_in(world, "provider") == ["p1", "p1", "p2", "p2"]
+
+
+def runners_fail(world, where):
+    real = world.start
+
+    def start(machine, ref):
+        real(machine, ref)
+        if not where(machine):
+            return world.report(world.runners[ref.name])
+        world.runners[ref.name].alive = False
+        return [e.RunnerReported(machine.id, ref.name, exit_code=1)]
+
+    world.start = start
+
+
+def test_a_runner_that_fails_to_start_is_tried_on_another_provider():
+    world = World(pool(providers=("p1", "p2")))
+    runners_fail(world, lambda machine: machine.provider == "p1")
+    world.queue()
+    world.wait(60)
+    assert made_in(world, "provider") == ["p1", "p2"]
+
+
+@pytest.mark.parametrize("other", ["provider", "pool"])
+def test_a_retry_goes_elsewhere_however_long_it_waits_for_its_place(other):
+    if other == "provider":
+        world = World(pool(providers=("p1", "p2"), max_machines=1))
+    else:
+        world = World(pool("p1"), pool("p2"), providers=[ProviderSpec("box", max_machines=1)])
+    never_boots(world, lambda create: "p1" in (create.provider, create.machine.pool))
+    world.slow_deletes = True
+    world.queue()
+    world.wait(700)
+    world.machines.clear()
+    world.wait(60)
+    assert made_in(world, other) == ["p1", "p2"]
+
+
+def test_once_the_retry_is_made_new_machines_go_to_the_first_provider_again():
+    world = World(pool(providers=("p1", "p2")))
+    world.faults[CreateMachine] = lambda c: c.provider == "p1" and fault("no_capacity")
+    world.running()
+    world.faults.clear()
+    world.queue()
+    assert made_in(world, "provider") == ["p1", "p2", "p1"]
+
+
+def test_a_listening_machine_stays_if_the_new_image_boots_but_its_runner_fails():
+    world, good = warmed(listening=True)
+    runners_fail(world, lambda machine: machine.id != good)
+    world.reconfigure(warm("bad", listening=True))
+    world.wait(3000)
+    (job,) = world.queue()
+    assert world.machine_of(job) == good
+
+
+def test_a_warm_machine_stays_if_its_provider_is_swapped_for_a_bad_one():
+    world, good = warmed()
+    world.faults[CreateMachine] = fault("misconfigured")
+    world.reconfigure(pool(providers=("other",), min_idle=1))
+    world.wait(600)
+    (job,) = world.queue()
+    assert world.machine_of(job) == good
+
+
+def test_a_machine_that_was_stored_with_no_guard_gets_its_pools():
+    world, good = warmed(guard="sudo")
+    del world.stored["machine", good]["guard"]
+    world.restart()
+    world.reconfigure(warm("new", guard="sudo"))
+    assert not world.deleted

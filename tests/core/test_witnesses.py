@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from hostler.core import events as e
-from hostler.core.actions import FailJob, ReadRunner, StopRunner
+from hostler.core.actions import FailJob, ReadDemand, ReadRunner, StopRunner
 from hostler.core.reports import Demand, JobState, Presence
 from hostler.core.spec import ProviderSpec
-from tests.core.world import World, pool
+from tests.core.world import World, fault, pool
 
 BOTH_WAYS = pytest.mark.parametrize("calls_home", [True, False])
 
@@ -171,3 +171,47 @@ def test_the_old_runner_goes_even_if_the_id_has_run_and_been_forgotten_before_it
     world.restart()
     world.wait(100)
     assert not old.alive
+
+
+@pytest.mark.parametrize("reads_lag", [True, False])
+def test_one_missed_call_does_not_make_a_denial_true(reads_lag):
+    world = World(providers=[ProviderSpec("box", horizon=20, reads_lag=reads_lag)])
+    (job,) = world.running()
+    machine = world.machines[world.machine_of(job)]
+    world.denied.add(machine.id)
+    world.wait(600)
+    machine.reachable = False
+    world.tell(e.GuestLost(machine.id))
+    world.wait(20)
+    machine.reachable = True
+    world.tell(e.GuestSeen(machine.id))
+    world.wait(600)
+    assert not world.did(FailJob) and machine.id in world.state.machines
+
+
+def test_a_reused_id_gets_the_place_of_its_deleted_runner_in_a_full_pool():
+    world = World(pool(max_machines=1))
+    world.presence = lambda r, real=world.presence: real(r) if r.registered else Presence.GONE
+    old, again = run_again(world, *world.running())
+    world.wait(150)
+    assert not old.alive and again.state is JobState.RUNNING
+
+
+def test_a_reused_id_gets_a_machine_even_if_its_old_runner_cannot_be_read():
+    world = World()
+    world.faults[ReadRunner] = fault("unavailable")
+    _, again = run_again(world, *world.running())
+    world.wait(1000)
+    assert again.state is JobState.RUNNING
+
+
+def test_a_late_queued_hook_does_not_hide_which_runner_has_the_job():
+    world = World(pool(min_idle=1, listening=True))
+    world.wait(60)
+    world.unanswered, began = (ReadDemand,), world.now
+    (job,) = world.add_jobs()
+    world.tell()
+    world.now += 1
+    world.tell(e.JobsHinted("main", (job.report(JobState.QUEUED),)))
+    world.tell(e.RunnerRead(job.runner, began, Presence.BUSY, job.report()))
+    assert world.state.jobs["main/1"].state is JobState.RUNNING

@@ -2,14 +2,20 @@
 
 import ast
 import re
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hostler.config.models import PoolConfig, ServerConfig, WarmConfig
+from hostler.core.overview import overview
+from hostler.core.spec import ForgeSpec, Rate
 from hostler.errors import NoCapacity
+from hostler.explain import pools, queued
+from hostler.explain.view import View
 from hostler.forges.port import ForgeConfig
 from hostler.providers.port import ProviderConfig
+from tests.core.world import World, pool
 from tests.support import ROOT, until
 
 TABLES = {
@@ -76,3 +82,39 @@ async def test_all_give_the_same_cause_and_the_same_counts(scene, cause, words):
         causes, counts, sentence = await answers(scene)
         assert causes == {cause, (await scene.why(job))["cause"]} == {cause}
         assert counts == {(1, 1)} and words in sentence
+
+
+def view_of(world):
+    """A view of the core alone, which is all that these answers draw on."""
+    clock = SimpleNamespace(now=lambda: world.now, offset=0.0)
+    parts = {"store": SimpleNamespace(history=None), "journal": SimpleNamespace(scrub=str)}
+    return View(SimpleNamespace(core=world.core, clock=clock, stalled="", **parts))
+
+
+def causes(world, job):
+    view = view_of(world)
+    of_job = queued.outlook(view, world.state.jobs[f"main/{job.id}"]).finding
+    return of_job.cause, pools.standing(view, next(iter(world.state.pools.values()))).cause
+
+
+def test_a_job_that_has_its_lease_is_not_said_to_wait_for_max_runners():
+    world = World(pool(create_rate=Rate(0.01, 1)), forges=[ForgeSpec("main", max_runners=2)])
+    _, second = world.queue(2)
+    assert causes(world, second) == ("rate_limit", "rate_limit")
+
+
+def test_a_pool_whose_only_job_is_held_says_so():
+    world = World()
+    (job,) = world.queue(unobtainable=True)
+    world.wait(world.boot + 305)
+    assert causes(world, job) == ("not_given", "not_given")
+    assert overview(world.state).pools[0].unserved == 1
+
+
+def test_a_job_for_which_another_has_moved_to_a_second_pool_has_a_machine_on_the_way():
+    narrow = pool("a", labels=("a", "x"), max_machines=1, calls_home=False)
+    world = World(narrow, pool("b", labels=("b", "x", "y")))
+    world.queue(labels=("x",))
+    world.wait(1)
+    (job,) = world.queue(labels=("a",))
+    assert causes(world, job)[0] == "booting"

@@ -140,7 +140,7 @@ FOUND = [
         "not _changing_power(machine) and ",
         "",
         faults={"provider_read_fails": 0.7, "partial_list": 1},
-        first_seed=230,
+        first_seed=350,
     ),
     Mutant(
         "a pool that has left the config forgets that it was paused",
@@ -177,7 +177,7 @@ FOUND = [
         "False",
         faults={"boot_fails": 1},
         pools=lambda pool: no_guest(pool, max_machines=2, warm=WarmSpec()),
-        first_seed=30,
+        first_seed=170,
     ),
     Mutant(
         "a runner that starts when its guest is back in touch is stopped on an old reading",
@@ -228,6 +228,7 @@ FOUND = [
         pools=lambda pool: with_guest(
             pool, max_uses=0, warm=WarmSpec(WarmRule(idle_time=0), min_suspended=2)
         ),
+        first_seed=150,
     ),
     Mutant(
         "runners reach max_age before an old job that they never get is asked about",

@@ -7,7 +7,7 @@ for a while, a runner that the forge still has.
 
 from hostler.core import backoff, causes, moves, removal
 from hostler.core.index import CAN_TAKE_A_JOB
-from hostler.core.model import Cleanup, Machine, MachineState, Runner, RunnerState
+from hostler.core.model import NEVER, Cleanup, Machine, MachineState, Runner, RunnerState
 from hostler.core.reports import UNREGISTERED
 from hostler.core.state import ProviderState, State
 
@@ -48,17 +48,22 @@ def _is_disputed(state: State, machine: Machine, began: float) -> bool:
         moves.touch_machine(state, machine)
         for runner in runners:
             runner.suspect = True
-    awake = machine.ready_at is not None and machine.state not in removal.ASLEEP
+    booted = machine.heard or machine.ready_at is not None
+    awake = booted and machine.state not in removal.ASLEEP
     if awake and removal.has_witness(machine):
         if machine.heard and state.now > machine.denied_at:
             _report(state, machine.provider)
         machine.ping_due = machine.heard  # if it does not answer, the machine is read again
         return True
-    spec, lasted = state.providers[machine.provider].spec, began - machine.denied_at
+    spec = state.providers[machine.provider].spec
+    disproved = machine.heard_at >= machine.denied_at  # so this provider's word counts for little
+    lasted = began - max(machine.denied_at, machine.unheard_since if disproved else NEVER)
     preparing = bool(machine.key_digest) and machine.state is MachineState.BOOTING
     vouched = preparing or any(_may_run(runner, machine.denied_at) for runner in runners)
-    doubted = spec.reads_lag and not machine.doomed and lasted < max(SHORTEST_DOUBT, spec.horizon)
-    if (vouched and doubted) or (awake and began < machine.unheard_since):
+    doubted = disproved or (vouched and spec.reads_lag and not machine.doomed)
+    if (doubted and lasted < max(SHORTEST_DOUBT, spec.horizon)) or (
+        awake and began < machine.unheard_since
+    ):
         machine.suspect, machine.next_call_at = True, state.now + max(SOONEST_READ, lasted / 4)
         return True
     return False

@@ -27,6 +27,7 @@ def _failed(state: State, event: e.Failed) -> None:
         runner_news.call_failed(state, action, fault)
     elif isinstance(action, a.ProviderCall):
         if provider := state.providers.get(action.provider):
+            provider_news.list_failed(state, provider)
             what = f"provider {action.provider} cannot list machines"
             interval = provider.spec.list_interval
             polls.failed(

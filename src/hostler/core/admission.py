@@ -181,7 +181,7 @@ class _Jobs(_Asker):
 
     def _open(self) -> bool:
         state, queue, rank = self.state, self.queue, self._next()
-        failed = _failures(state, self.forge, queue) if state.problems else {}
+        failed = _failures(state, queue)
 
         def preference(target: Target) -> tuple[float, ...]:
             return failed.get(target[0], NEVER), *_preference(self.forge, target)
@@ -189,6 +189,8 @@ class _Jobs(_Asker):
         target = self.matching.push(queue, self._room, 1, preference)
         if target is None:
             return False
+        if failed and target[0] is not (last := max(failed, key=failed.__getitem__)):
+            backoff.retried(state, last)
         fairness.admitting(state, queue.fits, rank)
         queue.turn = state.ids.serial()
         labels = ", ".join(sorted(queue.labels))
@@ -208,13 +210,7 @@ def _preference(forge: ForgeState, target: Target) -> tuple[float, ...]:
     return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, load
 
 
-def _failures(state: State, forge: ForgeState, queue: Queue) -> dict[PoolState, float]:
-    """When each of the queue's pools last failed. Empty unless one has just done so."""
-    if len(queue.fits) < 2:
-        return {}
-    failed = {}
-    for pool in queue.fits:
-        failed[pool] = backoff.failed_at(state, [f"start/{forge.spec.name}/{pool.spec.name}"])
-        if capacity.spare(pool) <= 0:
-            failed[pool] = max(failed[pool], sources.all_failed_at(state, pool))
-    return failed if max(failed.values()) > state.now - backoff.RETRY_WINDOW else {}
+def _failures(state: State, queue: Queue) -> dict[PoolState, float]:
+    """The queue's pools that a retry should avoid, each with the time of its failure."""
+    owing = (pool for pool in queue.fits if pool.memory.retries) if len(queue.fits) > 1 else ()
+    return {pool: at for pool in owing if (at := sources.exhausted_at(state, pool)) != NEVER}

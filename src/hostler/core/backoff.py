@@ -5,11 +5,10 @@ from math import inf
 
 from hostler.core.model import NEVER, Decision, Machine, Problem, Runner
 from hostler.core.reports import Fault, FaultKind
-from hostler.core.state import State
+from hostler.core.state import PoolState, State
 
 LONGEST = 300.0
 FORGOTTEN_AFTER = 900.0
-RETRY_WINDOW = 30.0  # for so long after a failure, other pools and providers go first
 LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
 PAID_KINDS = ("boot", "lost", "start")  # of problems in which each failure uses up a machine
 FIRST_DELAY = {
@@ -48,13 +47,20 @@ def clear(state: State, key: str) -> None:
 
 
 def fail(
-    state: State, key: str, message: str, began: float, fault: Fault | None = None, pool: str = ""
+    state: State,
+    key: str,
+    message: str,
+    began: float,
+    fault: Fault | None = None,
+    of: Machine | Runner | None = None,
 ) -> None:
     """Count a failed attempt. Those already under way at the last failure count as one with it.
 
     With no `fault` the first failure is retried at once: one bad machine is only bad luck.
     """
-    problem = report(state, key, message, pool)
+    problem = report(state, key, message, of.pool if of else "")
+    if of is not None and of.provider:
+        _owe_a_retry(state, state.pools[of.pool], of.provider)
     blame(state, problem, fault)
     if not problem.failures or began >= problem.failed_at:
         problem.failures += 1
@@ -67,6 +73,25 @@ def fail(
         wait = delay(problem.failures, 1.0) if problem.failures > 1 else 0.0
     pause(state, problem, state.now + max(wait, _paid_delay(state, problem)))
     _replan(state)
+
+
+def _owe_a_retry(state: State, pool: PoolState, provider: str) -> None:
+    pool.memory.retries = min(retries(state, pool) + 1, max(1, pool.spec.max_machines))
+    pool.memory.failed_on[provider] = state.now
+    state.remember(pool)
+
+
+def retries(state: State, pool: PoolState) -> int:
+    """How many of the pool's next machines replace failed ones, and so go elsewhere if they can."""
+    memory = pool.memory
+    recent = memory.retries and max(memory.failed_on.values()) > state.now - FORGOTTEN_AFTER
+    return memory.retries if recent else 0
+
+
+def retried(state: State, pool: PoolState) -> None:
+    if pool.memory.retries:
+        pool.memory.retries -= 1
+        state.remember(pool)
 
 
 def _paid_delay(state: State, problem: Problem) -> float:
@@ -155,6 +180,15 @@ def review(state: State, problem: Problem) -> None:
         _replan(state)
     else:
         clear(state, problem.id)
+
+
+def create_landed(state: State, machine: Machine) -> None:
+    """A machine has come to exist, whether or not its create was answered."""
+    problem = state.problems.get(f"create/{machine.pool}/{machine.provider}")
+    if problem is not None and machine.created_at > problem.failed_at:
+        clear(state, problem.id)
+    elif problem is not None and problem.fault == FaultKind.OUTCOME_UNKNOWN:
+        cut_short(state, problem, problem.failed_at + delay(problem.failures, 1.0))
 
 
 def count_jobless(state: State, runner: Runner) -> None:

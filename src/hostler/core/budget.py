@@ -38,7 +38,9 @@ def review(state: State, pool: PoolState) -> None:
     if exceeds(state, pool, WARM_SHARE):
         stopped = "new machines" if exceeds(state, pool) else "warm capacity"
         message = f"pool {name} is near or at its daily budget of {budget:g}: no {stopped} today"
-        backoff.pause(state, backoff.report(state, f"budget/{name}", message, name), tomorrow)
+        problem = backoff.report(state, f"budget/{name}", message, name)
+        backoff.cut_short(state, problem, tomorrow)  # the clock may have stepped
+        backoff.pause(state, problem, tomorrow)
     else:
         backoff.clear(state, f"budget/{name}")
     if pool.hourly_cost > 0:

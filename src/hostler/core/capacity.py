@@ -36,6 +36,8 @@ class Tally(NamedTuple):
     dedicated: int = 0  # free slots for one tenant
     tenant: str = ""  # that one, while there are any
     fallback: bool = False
+    unanswered: bool = False  # its create is under way
+    unsure: bool = False  # that has had an unknown outcome
 
 
 NOTHING = Tally()
@@ -58,6 +60,8 @@ def is_healthy(state: State, machine: Machine) -> bool:
 
 def tally(state: State, machine: Machine) -> Tally:
     counts = _tally(state, machine)
+    if machine.missing and machine.live:
+        counts = counts._replace(unsure=True)
     if machine.fallback and machine.state is MachineState.READY:
         counts = counts._replace(fallback=True)
         if not state.pools[machine.pool].falls_back:
@@ -77,7 +81,8 @@ def _tally(state: State, machine: Machine) -> Tally:
     if stage in ON_THE_WAY:
         free = free_slots(state, machine) if is_healthy(state, machine) else 0
         awaits_runner = free and not machine.calls_home and machine.sent_at is None
-        return Tally(free, 0 if awaits_runner else -1, False, False, 0, False, cost)
+        unanswered = machine.landed_at is None and not machine.missing
+        return Tally(free, 0 if awaits_runner else -1, cost=cost, unanswered=unanswered)
     if stage is MachineState.GONE:
         return NOTHING
     if stage in PARKED:
@@ -118,6 +123,9 @@ def recount(state: State, machine: Machine) -> None:
     machine.tally = new
     pool.supply += new.supply - old.supply
     pool.resumable += new.resumable - old.resumable
+    pool.unanswered += new.unanswered - old.unanswered
+    pool.unsure += new.unsure - old.unsure
+    provider.unsure += new.unsure - old.unsure
     if new.leaving != old.leaving:
         shared = True
         pool.leaving += new.leaving - old.leaving
@@ -154,7 +162,7 @@ def recount(state: State, machine: Machine) -> None:
             provider.unfilled[key] = machine
         else:
             provider.unfilled.pop(key, None)
-        if shared:
+        if shared or new.unsure != old.unsure:
             state.due_providers[provider] = None
 
 
@@ -191,7 +199,19 @@ def provider_room(provider: ProviderState, pool: PoolState) -> float:
     if cap is None:
         return inf
     promised = provider.promised - pool.promises.get(provider.spec.name, 0)
-    return max(0, cap - existing(provider) - promised)
+    return max(0, cap - existing(provider) - promised - leaves_one(provider, pool))
+
+
+def leaves_one(provider: ProviderState, pool: PoolState) -> bool:
+    """Whether the pool must leave the last place under a shared cap to the others.
+
+    A create with an unknown outcome holds its place until the horizon. So neither a burst of
+    creates that have no answer yet, nor the retries of such failures, may take every place.
+    """
+    cap = provider.spec.max_machines
+    if cap is None or len(provider.pools) < 2:
+        return False
+    return 2 * pool.unanswered >= max(cap, 1) or (pool.unsure > 0 and provider.unsure > 1)
 
 
 def source_allowance(state: State, pool: PoolState, provider: str) -> float:

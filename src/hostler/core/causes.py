@@ -6,7 +6,7 @@ The sentences are fixed, so that neither a machine's output nor a secret can rea
 from hostler.core.reports import Shortage
 
 LOST = "The machine that ran this job was lost."
-RECLAIMED = "The provider is taking back this job's machine (a spot notice)."
+RECLAIMED = "The provider is taking back this job's machine (a spot notice or an eviction)."
 REMOVED = "An operator removed this job's machine by force."
 UNDELIVERED = "The forge gave this job to a runner that never received it."
 SHORT_OF = {

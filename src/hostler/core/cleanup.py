@@ -126,7 +126,7 @@ def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
                 machine.failed = True
                 state.save(machine)
                 removal.drain(state, machine, "its runner failed")
-        backoff.fail(state, key, message, began, pool=runner.pool)
+        backoff.fail(state, key, message, began, of=runner)
         state.forges[runner.forge].claims.pop(runner.id, None)
     elif runner.job or not (runner.calls_home or backoff.too_many_jobless(state, runner)):
         backoff.clear(state, key)

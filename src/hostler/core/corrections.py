@@ -23,6 +23,11 @@ def apply(state: State) -> None:
     )
     for key in [key for key in state.problems if _is_about(state, key, forges, providers, pools)]:
         backoff.clear(state, key)
+    for pool in state.pools.values():
+        mended = pool.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
+        if mended and pool.memory.failed_on:
+            pool.memory.failed_on, pool.memory.retries = {}, 0
+            state.remember(pool)
     for name, forge in state.forges.items():
         forge.jobless = {p: n for p, n in forge.jobless.items() if p not in pools}
         if name in forges:

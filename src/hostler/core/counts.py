@@ -28,13 +28,22 @@ def queued(state: State) -> Counter[str]:
         for queue in forge.queues.values():
             for pool in index.fitting(forge, queue.jobs.at(0)) if queue.tried_in else queue.fits:
                 found[pool.spec.name] += len(queue.jobs)
-        for kept_back in _kept_back(state, forge):
-            found.update(pool.spec.name for pool in index.fitting(forge, kept_back))
+    found.update({name: len(jobs) for name, jobs in kept_back(state).items()})
+    return found
+
+
+def kept_back(state: State) -> dict[str, list[Job]]:
+    """By pool, the queued jobs that fit it and are no demand for now."""
+    found: dict[str, list[Job]] = {}
+    for forge in state.forges.values():
+        for job in _kept_back(state, forge):
+            for pool in index.fitting(forge, job):
+                found.setdefault(pool.spec.name, []).append(job)
     return found
 
 
 def _kept_back(state: State, forge: ForgeState) -> Iterator[Job]:
-    """Queued jobs that are no demand for now: held, or at an owner's or repository's cap."""
+    """Those that are held, or at an owner's or repository's cap."""
     for job in forge.struck.values():
         if job.held_until is not None and is_queued(job) and job.id not in state.pins:
             yield job

@@ -5,7 +5,9 @@ until a machine of the new one is ready. They serve only while the new ones fail
 once if the change limits what jobs may do.
 """
 
-from hostler.core import capacity, index, moves, removal, sources, warm
+from math import inf
+
+from hostler.core import backoff, capacity, index, moves, removal, sources, warm
 from hostler.core.model import NEVER, Decision, Machine, MachineState
 from hostler.core.spec import Source
 from hostler.core.state import PoolState, State
@@ -24,13 +26,16 @@ def outdated(state: State, machine: Machine) -> str:
     if machine.uses and bool(machine.dedicated_to) != spec.dedicates:
         return "its pool's rule on sharing machines has changed"
     if source is not None and source.template == machine.template:
+        if machine.guard != source.guard:  # it was stored before machines had one
+            machine.guard = source.guard
+            state.save(machine)
         if machine.fallback:
             _mark(state, pool, machine, False)
         return ""
-    if source is None or source.guard != machine.guard:
+    if not any(each.guard == machine.guard for each in spec.sources):
         return CHANGED
     if not machine.fallback:
-        if not _is_warm(state, pool, machine) or _new_config_works(pool):
+        if not _is_warm(state, pool, machine) or _new_config_works(state, pool):
             return CHANGED
         _mark(state, pool, machine, True)
     return ""
@@ -38,10 +43,10 @@ def outdated(state: State, machine: Machine) -> str:
 
 def review(state: State, pool: PoolState) -> None:
     """Let fallbacks go that are not needed, and put the rest to use if the new machines fail."""
-    keep = 0 if _new_config_works(pool) else capacity.machines_for(pool, pool.level.keep)
+    keep = 0 if _new_config_works(state, pool) else capacity.machines_for(pool, pool.level.keep)
     for machine in list(pool.fallbacks.values())[keep:]:
         removal.drain(state, machine, CHANGED)
-    failing = bool(pool.fallbacks) and sources.all_failed_at(state, pool) != NEVER
+    failing = bool(pool.fallbacks) and _new_config_fails(state, pool)
     if failing != pool.falls_back:
         pool.falls_back = failing
         for machine in pool.fallbacks.values():
@@ -67,9 +72,21 @@ def _is_current(pool: PoolState, machine: Machine) -> bool:
     return source is not None and source.template == machine.template
 
 
-def _new_config_works(pool: PoolState) -> bool:
-    machines = pool.machines.values()
-    return any(m.ready_at is not None and _is_current(pool, m) for m in machines)
+def _new_config_works(state: State, pool: PoolState) -> bool:
+    """Whether a machine of it is as ready as a warm one: up, or with its runner heard from."""
+    for machine in pool.machines.values():
+        if machine.ready_at is None or machine.failed or not _is_current(pool, machine):
+            continue
+        runners = (state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values())
+        heard = (r is None or r.online_at < inf or r.working_at is not None for r in runners)
+        if not (machine.calls_home and warm.listens(pool.spec)) or any(heard):
+            return True
+    return False
+
+
+def _new_config_fails(state: State, pool: PoolState) -> bool:
+    starts = (f"start/{forge}/{pool.spec.name}" for forge in pool.spec.offers)
+    return max(sources.all_failed_at(state, pool), backoff.failed_at(state, starts)) != NEVER
 
 
 def _is_warm(state: State, pool: PoolState, machine: Machine) -> bool:

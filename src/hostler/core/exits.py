@@ -80,7 +80,7 @@ def _before_any_job(
         return
     message = f"runners of pool {runner.pool} for {runner.forge} fail: {reason}"
     key = f"start/{runner.forge}/{runner.pool}"
-    backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
+    backoff.fail(state, key, message, runner.created_at, of=runner)
     moves.finish_runner(state, runner, reason, Cleanup.VERIFY)
     machine.failed = True
     removal.drain(state, machine, "its runner failed")

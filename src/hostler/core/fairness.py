@@ -166,9 +166,8 @@ def leave_room(state: State, machine: Machine, problem: Problem) -> None:
     cap = provider.spec.max_machines
     if cap is None or len(provider.pools) < 2:
         return
-    ours = state.pools[machine.pool].machines.values()
-    unsure = [m.unsure_since for m in ours if m.missing and m.provider == machine.provider]
+    unsure = [other.unsure_since for other in provider.machines.values() if other.missing]
     if free_places(provider) <= 1 or 2 * len(unsure) >= cap:
         settled = min(unsure) + provider.spec.horizon
-        soonest = inf if problem.failures > 1 else state.now + FIRST_PAUSE
+        soonest = inf if problem.failures > 1 or len(unsure) > 1 else state.now + FIRST_PAUSE
         backoff.pause(state, problem, min(settled, soonest))

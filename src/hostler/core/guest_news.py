@@ -30,7 +30,7 @@ def seen(state: State, event: e.GuestSeen) -> None:
     for lease in () if machine.heard else state.tenants[machine.id].values():
         if (runner := state.runner_of.get(lease.id)) and runner.closed_early:
             retire.disturb(state, runner)  # its guest may only now get the order to start it
-    machine.heard, machine.silent = True, False
+    machine.heard, machine.silent, machine.heard_at = True, False, state.now
     provider_news.land(state, machine)
     if resuming or machine.state in AWAITING_GUEST:
         machine.power = None
@@ -47,7 +47,7 @@ def lost(state: State, event: e.GuestLost) -> None:
         return
     if machine.state in removal.ASLEEP:
         return
-    if machine.ready_at is not None:
+    if machine.heard or machine.ready_at is not None:
         if machine.heard:
             machine.unheard_since = state.now
         machine.heard, machine.silent = False, True

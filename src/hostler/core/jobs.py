@@ -17,7 +17,7 @@ def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> J
     job = _find(forge, report)
     if job is None:
         job = _record(state, forge, report)
-    elif began < job.seen_at:
+    elif began < job.seen_at and not _overtaken_by_a_late_hint(state, job, report):
         _identify(state, forge, job, report.runner)
         return job
     elif _is_outweighed(state, job, report):
@@ -25,8 +25,15 @@ def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> J
         return job
     else:
         _update(state, forge, job, report)
-    job.seen_at, job.provisional = began, False
+    job.seen_at, job.provisional = max(began, job.seen_at), False
     return job
+
+
+def _overtaken_by_a_late_hint(state: State, job: Job, report: JobReport) -> bool:
+    """Whether only a webhook says that it is queued, and the read shows it on a runner of ours."""
+    first_attempt = not job.former_runner and report.attempt >= job.attempt
+    ours = report.state is JobState.RUNNING and report.runner in state.runners
+    return ours and first_attempt and job.provisional and job.state is JobState.QUEUED
 
 
 def missing(state: State, forge: ForgeState, job: Job) -> None:
@@ -46,12 +53,12 @@ def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
         return False
     # The list is stale, or the id is in use again. A job that waits must not wait on the doubt.
     runner = state.runners[job.runner]
-    if job.disputed_at is None or runner.read_at < job.disputed_at:
+    if job.disputed_at is None:
         return True
-    if runner.presence in UNREGISTERED:
+    if runner.read_at >= job.disputed_at and runner.presence in UNREGISTERED:
         return False
-    stale_until = job.disputed_at + runner.blind_confirmation
-    return runner.presence is Presence.BUSY or runner.read_at < stale_until
+    vouched = runner.presence is Presence.BUSY and runner.read_at >= job.disputed_at
+    return vouched or state.now < job.disputed_at + runner.blind_confirmation
 
 
 def _dispute(state: State, job: Job) -> None:

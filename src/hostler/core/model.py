@@ -121,6 +121,7 @@ class Machine:
     unsure_since: float = volatile(NEVER)
     commanded: bool = volatile(False)  # its resume has been accepted
     heard: bool = volatile(False)  # its guest is in touch
+    heard_at: float = volatile(NEVER)  # when it last called afresh
     unheard_since: float = volatile(NEVER)
     silent: bool = volatile(False)  # out of touch for too long to count on
     sighted_at: float = volatile(NEVER)  # when the last read that showed it began
@@ -225,6 +226,7 @@ class Runner:
     cordoned: bool = False  # we have asked to close a door that deletes it, and were not refused
     repo: str = ""  # it is registered with this repository alone; see `fences`
     own_timeout: bool = False  # its job may pass `max_job_time` while the forge still runs it
+    provider: str = ""  # its machine's
     superseded: bool = False  # the forge has given its job's id to another runner
     claim_settled: bool = False  # the job that it took has left the queue; see `claims`
 

@@ -113,7 +113,11 @@ def _of_provider(state: State, pool: PoolState, name: str) -> Obstacle | None:
     keys = backoff.machine_gates(pool.spec.name, name)
     provider = state.providers[name]
     full = capacity.provider_room(provider, pool) <= pool.promises.get(name, 0)
-    others = full and any(m.pool != pool.spec.name for m in provider.machines.values())
+    others = (
+        full
+        and not pool.unsure
+        and any(m.pool != pool.spec.name for m in provider.machines.values())
+    )
     # A place that another pool holds is not freed by mending this one.
     problem = backoff.blocking(state, keys) if others else _failing(state, pool, keys)
     if problem:

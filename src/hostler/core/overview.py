@@ -27,7 +27,7 @@ class PoolOverview:
     warm_target: int
     warm_reason: str
     unserved: int  # jobs and callers with no machine on the way
-    obstacle: str  # why they wait
+    obstacle: str  # what keeps the pool from serving them, if anything does
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +51,10 @@ class Overview:
 def overview(state: State) -> Overview:
     listening = Counter(r.pool for r in state.runners.values() if r.state is RunnerState.LISTENING)
     queued, busy = counts.queued(state), counts.busy(state)
+    kept_back = Counter({name: len(jobs) for name, jobs in counts.kept_back(state).items()})
     return Overview(
         [
-            _pool(state, pool, queued[name], listening[name], busy[name])
+            _pool(state, pool, queued[name], listening[name], busy[name], kept_back[name])
             for name, pool in state.pools.items()
             if pool.configured or (name and pool.machines)
         ],
@@ -62,7 +63,9 @@ def overview(state: State) -> Overview:
     )
 
 
-def _pool(state: State, pool: PoolState, queued: int, listening: int, busy: int) -> PoolOverview:
+def _pool(
+    state: State, pool: PoolState, queued: int, listening: int, busy: int, kept_back: int
+) -> PoolOverview:
     states = Counter(machine.state for machine in pool.machines.values())
     return PoolOverview(
         name=pool.spec.name,
@@ -80,7 +83,7 @@ def _pool(state: State, pool: PoolState, queued: int, listening: int, busy: int)
         headroom=0 if pool.paused else max(0, capacity.headroom(state, pool)),
         warm_target=pool.level.create,
         warm_reason=pool.level.reason,
-        unserved=obstacles.unserved(state, pool),
+        unserved=obstacles.unserved(state, pool) + kept_back,
         obstacle=obstacles.sentence(obstacles.of_pool(state, pool)),
     )
 

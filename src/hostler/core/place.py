@@ -77,6 +77,7 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
         spec.max_job_time, spec.blind_confirmation,
     )  # fmt: skip
     runner.repo, runner.own_timeout = lease.repo, spec.own_timeouts
+    runner.provider = machine.provider
     forge = state.forges[lease.forge]
     if forge.has_handles and (job := _job_to_pin(forge, (pool, lease.repo))):
         runner.pin, runner.handle = job.id, job.handle

@@ -13,7 +13,7 @@ from hostler.core.actions import (
 from hostler.core.capacity import ALIVE
 from hostler.core.model import NEVER, Cleanup, Decision, Machine, MachineState
 from hostler.core.reports import Fault, FaultKind, Power, Shortage, Sighting
-from hostler.core.state import State
+from hostler.core.state import ProviderState, State
 
 DEAD = (Power.STOPPED, Power.DELETING, Power.NO_CAPACITY, Power.BROKEN)
 
@@ -31,20 +31,12 @@ def land(state: State, machine: Machine, ref: str = "") -> None:
         machine.ref = machine.ref or ref
         if machine.landed_at is None:
             machine.landed_at, machine.missing = state.now, False
-            _probe_landed(state, machine)
+            backoff.create_landed(state, machine)
         state.save(machine)
         if machine.state is MachineState.CREATING:
             moves.move_machine(state, machine, MachineState.BOOTING, "the provider has made it")
         else:
             moves.touch_machine(state, machine)
-
-
-def _probe_landed(state: State, machine: Machine) -> None:
-    problem = state.problems.get(f"create/{machine.pool}/{machine.provider}")
-    if problem is not None and machine.created_at > problem.failed_at:
-        backoff.clear(state, problem.id)
-    elif problem is not None and problem.fault == FaultKind.OUTCOME_UNKNOWN:
-        backoff.cut_short(state, problem, problem.failed_at + backoff.delay(problem.failures, 1.0))
 
 
 def listed(state: State, event: e.MachinesListed) -> None:
@@ -76,6 +68,13 @@ def listed(state: State, event: e.MachinesListed) -> None:
     polls.succeeded(state, provider.listing, "machines", spec.name, spec.list_interval)
     if awaited_since != NEVER:
         polls.list_soon(state, provider, state.now - awaited_since)
+
+
+def list_failed(state: State, provider: ProviderState) -> None:
+    """The machines that are on their way out hold places, so they are asked about by id."""
+    for machine in provider.machines.values():
+        if machine.delete_accepted_at is not None:
+            _suspect(state, machine)
 
 
 def _sighted(state: State, machine: Machine, sighting: Sighting) -> None:
@@ -164,7 +163,7 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         kind = FaultKind.MISCONFIGURED if sighting.power is Power.BROKEN else FaultKind.NO_CAPACITY
         message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
         key = f"boot/{machine.pool}/{machine.provider}"
-        backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine.pool)
+        backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine)
         removal.drain(state, machine, reason, warning=True)
     elif machine.calls_home:
         removal.fail(state, machine, reason)
@@ -256,7 +255,7 @@ def _create_failed(state: State, machine: Machine, fault: Fault) -> None:
     throttled = fault.kind is FaultKind.THROTTLED
     key = f"throttle/{provider}" if throttled else f"create/{pool}/{provider}"
     message = f"provider {provider} cannot create machines for pool {pool}: {fault.message}"
-    backoff.fail(state, key, message, machine.sent_at or state.now, fault, pool)
+    backoff.fail(state, key, message, machine.sent_at or state.now, fault, machine)
     if fault.kind is FaultKind.OUTCOME_UNKNOWN:
         machine.missing = machine.suspect = True
         machine.unsure_since = state.now

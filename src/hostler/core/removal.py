@@ -38,7 +38,7 @@ def fail(state: State, machine: Machine, reason: str) -> None:
         kind = "boot" if machine.ready_at is None else "lost"
         message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
         key = f"{kind}/{machine.pool}/{machine.provider}"
-        backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
+        backoff.fail(state, key, message, machine.created_at, of=machine)
     drain(state, machine, reason, warning=True)
 
 
@@ -108,14 +108,14 @@ def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, d
         key = f"start/{runner.forge}/{runner.pool}"
         if machine.calls_home:
             message = f"machines of pool {runner.pool} die under their runners: {reason}"
-            backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
+            backoff.fail(state, key, message, runner.created_at, of=runner)
         else:
             # Halting is also how a whole job, run between two reads, looks from here.
             runner.suspected = True
             backoff.count_jobless(state, runner)
             if backoff.too_many_jobless(state, runner):
                 message = f"machines of pool {runner.pool} end before any job: {reason}"
-                backoff.fail(state, key, message, runner.created_at, pool=runner.pool)
+                backoff.fail(state, key, message, runner.created_at, of=runner)
             claims.claim(state, runner)
             hold_pinned(state, runner)
             polls.read_soon(state, state.forges[runner.forge])

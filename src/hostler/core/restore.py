@@ -41,6 +41,7 @@ def restore(
     stored = sorted(records, key=lambda record: record.id)
     memos = {record.id: record for record in stored if isinstance(record, Memo)}
     highest = max((r.place for r in stored if isinstance(r, Lease | Job)), default=0)
+    silent_on_waits = "issued" in memos and "digests" not in memos  # as in format 1
     state = State(spec, Ids(prefix, now, memos.pop("issued", None), highest), now)
     state.memos = memos
     downtime = 0.0 if stopped_at is None else now - stopped_at
@@ -61,6 +62,8 @@ def restore(
         elif isinstance(record, Problem):
             state.problems[record.id] = record
     configure(state, spec)
+    for pool in state.pools.values() if silent_on_waits else ():
+        pool.memory.obstacle = "unknown"  # so that the history is told how things stand
     for runner in list(state.runners.values()):
         if runner.state is RunnerState.REGISTERING and not runner.ref:
             reason = "hostler stopped while it was being registered"

@@ -91,6 +91,11 @@ def _has_lost_its_job(
         return presence is Presence.GONE and told
     if f"{runner.forge}/{report.id}" != runner.job:
         return False
+    if report.state is JobState.QUEUED:  # again, and the forge itself has deleted the runner
+        job, settle = state.jobs.get(runner.job), state.forges[runner.forge].spec.settle
+        again = job is not None and job.former_runner == runner.id
+        settled = job is not None and state.now >= (job.queued_at or state.now) + settle
+        return again and settled and presence is Presence.GONE and not runner.cordoned
     if report.runner in ("", runner.id):
         return report.state is JobState.DONE
     return presence is not Presence.BUSY  # the id is in use again, by another runner

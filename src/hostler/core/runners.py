@@ -70,10 +70,13 @@ def mark_ready(state: State, machine: Machine, reason: str) -> None:
 
 def mark_online(state: State, runner: Runner) -> None:
     """Where no guest reports, a runner that the forge has heard from is how we know of a boot."""
-    machine = state.machines[runner.machine]
+    machine, pool = state.machines[runner.machine], state.pools[runner.pool]
+    if pool.fallbacks:
+        state.due_pools[pool] = None
     if machine.calls_home:
         return
     if machine.landed_at is None:
+        backoff.create_landed(state, machine)
         machine.landed_at, machine.missing = state.now, False
         state.save(machine)
         moves.touch_machine(state, machine)
@@ -175,7 +178,7 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
         reason = f"its runner did not come online within {timeout:g} s"
         message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
         key = f"boot/{machine.pool}/{machine.provider}"
-        backoff.fail(state, key, message, machine.created_at, pool=machine.pool)
+        backoff.fail(state, key, message, machine.created_at, of=machine)
         removal.drain(state, machine, reason, warning=True)
     else:
         read_every(state, runner, min(deadline, _next_look(state, runner)), "is it online?")

@@ -35,6 +35,7 @@ def choose(state: State, pool: PoolState, usable: list[Source]) -> Source:
 
 
 def used(state: State, pool: PoolState, source: Source) -> None:
+    backoff.retried(state, pool)
     if pool.spec.strategy == "spread":
         pool.memory.spread[source.provider] = _share(pool, source)
         state.remember(pool)
@@ -55,8 +56,14 @@ def all_failed_at(state: State, pool: PoolState) -> float:
 
 
 def _failures(state: State, pool: PoolState) -> dict[Source, float]:
-    """When each last failed. Empty unless one has just done so."""
-    if not state.problems:
+    """When each last failed. Empty unless the next machine is a retry."""
+    if not backoff.retries(state, pool):
         return {}
-    failed = {source: failed_at(state, pool, source.provider) for source in pool.spec.sources}
-    return failed if max(failed.values()) > state.now - backoff.RETRY_WINDOW else {}
+    failed_on = pool.memory.failed_on
+    return {source: failed_on.get(source.provider, NEVER) for source in pool.spec.sources}
+
+
+def exhausted_at(state: State, pool: PoolState) -> float:
+    """When the pool last failed, if it owes a retry and has no provider left that has not."""
+    times = _failures(state, pool).values()
+    return max(times) if times and NEVER not in times else NEVER

@@ -49,6 +49,7 @@ class ProviderState:
     pools: list["PoolState"] = field(default_factory=list)
     machines: dict[str, Machine] = field(default_factory=dict)
     leaving: int = 0  # machines whose removal is under way and going well
+    unsure: int = 0  # machines whose creates have had an unknown outcome
     promised: int = 0  # machines that admitted leases will need
     # These four are kept only under a cap.
     contested: bool = False  # a pool waits for room under it
@@ -67,6 +68,8 @@ class PoolMemory:
     obstacle: str = ""  # the kind of reason last given for waiting
     steady_until: float = 0.0  # it avoids capacity that can be taken back
     spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
+    failed_on: dict[str, float] = field(default_factory=dict)  # by provider, when it last did
+    retries: int = 0  # failures that no machine has been made for since; see `sources`
     busy_until: float = 0.0  # when its last lease ended
     passed_until: float = 0.0  # it has gone ahead of the jobs that were queued by then
 
@@ -81,6 +84,8 @@ class PoolState:
     machines: dict[str, Machine] = field(default_factory=dict)
     supply: int = 0
     leaving: int = 0
+    unanswered: int = 0  # machines whose creates are under way
+    unsure: int = 0  # and those whose creates have had an unknown outcome
     in_use: int = 0  # slots with a job or a caller
     open: dict[int, dict[str, Machine]] = field(default_factory=dict)  # by slots taken
     idle: dict[str, Machine] = field(default_factory=dict)  # longest idle first

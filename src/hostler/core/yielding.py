@@ -62,6 +62,8 @@ class Places:
         return True
 
     def _may_create(self, pool: PoolState, provider: ProviderState) -> bool:
+        if capacity.leaves_one(provider, pool):
+            return False
         planned = capacity.provider_room(provider, pool) + self._machines[pool, provider]
         return planned < capacity.source_allowance(self._state, pool, provider.spec.name)
 

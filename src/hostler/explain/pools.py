@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hostler.core import obstacles
 from hostler.core.state import PoolState
-from hostler.explain import holdups, troubles
+from hostler.explain import holdups, queued, troubles
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -33,6 +33,8 @@ async def explain(view: View, pool: PoolState) -> Answer:
 def held_up(view: View, pool: PoolState) -> Finding:
     """Why those wait who have no machine on the way."""
     found = obstacles.of_pool(view.state, pool)
+    if not found and (kept_back := view.kept_back.get(pool.spec.name)):
+        return queued.outlook(view, kept_back[0]).finding
     return troubles.of_state(view) or holdups.of_obstacles(view, pool, found)
 
 
@@ -43,13 +45,15 @@ def standing(view: View, pool: PoolState) -> Finding:
         return unwritable
     if not pool.configured:
         return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
-    unserved = obstacles.unserved(state, pool)
+    unserved = obstacles.unserved(state, pool) + len(view.kept_back.get(name, ()))
     if pool.paused:
         finding = holdups.paused(pool)
         return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
     if unserved:
         finding = held_up(view, pool)
         wait = f"{unserved} {'is' if unserved == 1 else 'are'} waiting for room."
+        if finding.cause in (Cause.NOT_GIVEN, Cause.SHARE_CAP):
+            wait = f"That is the first of {count(unserved, 'job')} that hostler holds back."
         return replace(finding, summary=f"{finding.summary} {wait}")
     if pool.waiting and (machine := holdups.coming_for(pool, pool.waiting.at(0))):
         return holdups.on_the_way(view, pool, machine, pool.waiting.at(0).forge)

@@ -126,13 +126,17 @@ def _covers(
     matching = Matching(forge, None)
     limits: dict[Target, int] = {}
     found: list[tuple[PoolState, Cover]] = []
+    earlier: list[tuple[PoolState, Cover]] = []
     for stage in (taken, runners, leases):
         for target, some in stage.items():
             limits[target] = limits.get(target, 0) + len(some)
         matching.fill(limits)
         gained = len(queue.jobs) - matching.unmatched.get(queue, 0) - len(found)
         likely = sorted(queue.targets, key=lambda each: queue not in matching.flow.get(each, ()))
-        found += [(each[0], cover) for each in likely for cover in stage.get(each, ())][:gained]
+        # It may have gained by another queue's moving on, and then has a cover that that had.
+        own = [(each[0], cover) for each in likely for cover in stage.get(each, ())]
+        found += [*own, *reversed(earlier)][:gained]
+        earlier += own
         if len(found) > position:
             break
     return found
@@ -147,7 +151,7 @@ def _covered(view: View, job: Job, pool: PoolState, cover: Cover) -> Outlook:
         return _with_runner(view, job, cover)
     machine = holdups.coming_for(pool, cover)
     if machine is None:
-        return Outlook(holdups.holdup(view, pool, view.state.forges[job.forge]), name)
+        return Outlook(holdups.holdup(view, pool, None), name)
     finding = holdups.on_the_way(view, pool, machine, job.forge)
     if job.strikes and finding.cause is Cause.BOOTING:
         finding = _not_given(job, "another is on its way")

@@ -28,6 +28,7 @@ class _Census:
         self.free: Counter[str] = Counter()  # slots that could be taken now, by pool
         self.in_pool: Counter[str] = Counter()
         self.on_provider: Counter[str] = Counter()
+        self.unanswered: Counter[str] = Counter()  # creates, by pool
         self.of_forge: Counter[str] = Counter()
         self.reserved: Counter[str] = Counter()
         self._count_jobs(now)
@@ -73,6 +74,7 @@ class _Census:
         for machine in self.state.machines.values():
             self.in_pool[machine.pool] += 1
             self.on_provider[machine.provider] += 1
+            self.unanswered[machine.pool] += machine.landed_at is None
             ready = machine.state is MachineState.READY
             if not (ready or machine.state in _READY_SOON) or machine.pool not in pools:
                 continue
@@ -123,8 +125,8 @@ class _Census:
         return min(room, offered)
 
     def _owed(self, pool: str, provider: str) -> int:
-        """Places under a provider's cap that other pools' admitted callers may have a right to."""
-        return sum(
+        """Places under a provider's cap that other pools, or their callers, may have a right to."""
+        return bool(self.unanswered[pool]) + sum(
             self.reserved[other] + self.waiting[_CALLERS, frozenset([other])]
             for other in (sharer.spec.name for sharer in self.state.providers[provider].pools)
             if other != pool

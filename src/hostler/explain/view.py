@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from math import inf
 from typing import TypeVar
 
+from hostler.core import counts
 from hostler.core.model import Decision, Job, Lease, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.core.state import PoolState
@@ -33,6 +35,10 @@ class View:
         self.now = runtime.clock.now()  # the state's own is that of its last step
         self.make_ups: dict[PoolState, str] = {}  # a list of jobs asks for the same one often
         self._offset = runtime.clock.offset
+
+    @cached_property
+    def kept_back(self) -> dict[str, list[Job]]:
+        return counts.kept_back(self.state)
 
     def wall(self, at: float) -> float:
         return at + self._offset

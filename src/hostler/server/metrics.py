@@ -92,8 +92,9 @@ class Gauges(Collector):
     def _by_cause(self, summaries: list[PoolOverview]) -> Metric:
         text = "Jobs and callers with no machine on the way, by the cause that `why` gives."
         gauge = _gauge("pool_waiting_jobs", text, "pool", "cause")
+        view = None
         for pool in (pool for pool in summaries if pool.unserved):
-            view = View(self._runtime)
+            view = view or View(self._runtime)
             cause = held_up(view, view.state.pools[pool.name]).cause
             gauge.add_metric([pool.name, cause], pool.unserved)
         return gauge

@@ -26,8 +26,11 @@ def status(runtime: Runtime) -> dict[str, Any]:
         return {name: getattr(record, name) for name in fields} | {"since": record.since + offset}
 
     def show_pool(pool: PoolOverview) -> dict[str, Any]:
-        cause = pools.held_up(view, state.pools[pool.name]).cause if pool.unserved else ""
-        return asdict(pool) | {"obstacle": view.scrub(pool.obstacle), "cause": cause}
+        if not pool.unserved:
+            return asdict(pool) | {"cause": ""}
+        finding = pools.held_up(view, state.pools[pool.name])
+        obstacle = view.scrub(pool.obstacle or finding.summary)
+        return asdict(pool) | {"obstacle": obstacle, "cause": finding.cause}
 
     problems = [show(problem, "id", "message") for problem in summary.problems]
     return {

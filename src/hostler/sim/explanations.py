@@ -59,7 +59,9 @@ class Explanations:
         for obstacle in given:
             holds = self._holds(pool, obstacle)
             if holds is None:
-                world.coverage.excuse(Case.CAUSES, "places may be promised to leases that wait")
+                world.coverage.excuse(
+                    Case.CAUSES, "a cap or budget may be reached, by what is on its way"
+                )
             elif holds:
                 world.coverage.check(Case.CAUSES, obstacle.kind.name.lower())
             else:
@@ -79,9 +81,13 @@ class Explanations:
             case Kind.MACHINES_FAIL:
                 return world.failures.last_at(failures.machines(name, obstacle.provider)) > -inf
             case Kind.BUDGET:
-                return world.spending.at_most(pool) >= pool.daily_budget
+                return _between(
+                    world.spending.is_spent(pool), world.spending.at_most(pool) >= pool.daily_budget
+                )
             case Kind.FORGE_CAP:
-                return world.waits.at_runner_cap(obstacle.forge)
+                cap = world.forges[obstacle.forge].spec.max_runners or inf
+                full = len(world.witness.active(obstacle.forge)) >= cap
+                return _between(full, world.waits.at_runner_cap(obstacle.forge))
             case Kind.POOL_CAP:  # to raise it achieves nothing once the budget is spent
                 taken = sum(m.pool.name == name for m in machines)
                 taken += sum(c.pool == name and c.needs_a_slot for c in world.callers.values())
@@ -90,12 +96,10 @@ class Explanations:
             case Kind.RATE_LIMIT:
                 return world.waits.is_throttled(pool)
             case Kind.PROVIDER_CAP:
-                cap = world.controller.spec.providers[obstacle.provider].max_machines
-                if (
-                    cap is not None
-                    and sum(m.provider == obstacle.provider for m in machines) >= cap
-                ):
-                    return True
-                return (
-                    None if world.waits.provider_room(obstacle.provider, machines) <= 0 else False
-                )
+                cap = world.controller.spec.providers[obstacle.provider].max_machines or inf
+                full = sum(m.provider == obstacle.provider for m in machines) >= cap
+                return _between(full, world.waits.provider_room(obstacle.provider, machines) <= 0)
+
+
+def _between(surely: bool, possibly: bool) -> bool | None:
+    return True if surely else None if possibly else False

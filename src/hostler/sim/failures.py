@@ -40,12 +40,19 @@ class Failures:
     def __init__(self, world: World) -> None:
         self.world, self.clock = world, world.clock
         self._series: dict[Key, Series] = {}
+        self.ever_at: dict[tuple[str, str], float] = {}  # by pool and provider, worked since or not
+        self.lost = 0.0  # by hostler's clock, in all its restarts
 
     def add(self, key: Key, at_least: float = 0.0) -> None:
         series = self._live(key) or Series()
         self._series[key] = series
         series.count, series.last_at = series.count + 1, self.clock.now
         self._extend(series, at_least)
+        for pool in self.world.scenario.spec.pools.values():
+            for source in pool.sources:
+                of_runners = key[:2] == ("runners", pool.name)  # on any of its providers
+                if of_runners or key in machines(pool.name, source.provider):
+                    self.ever_at[pool.name, source.provider] = self.clock.now
 
     def tried(self, keys: tuple[Key, ...]) -> None:
         """After two failures in a row, each try is followed by another delay."""
@@ -76,6 +83,7 @@ class Failures:
 
     def restarted(self, lost: float) -> None:
         """A stored deadline is on hostler's clock, which may have lost time while it was down."""
+        self.lost += lost
         for series in self._series.values():
             series.until += lost
 

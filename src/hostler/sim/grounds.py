@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec
-from hostler.sim.truth import TrueMachine, TrueRunner
+from hostler.sim.truth import TrueJob, TrueMachine, TrueRunner
 
 if TYPE_CHECKING:
     from hostler.sim.world import World
@@ -39,7 +39,7 @@ class Grounds:
 
     def of_machine(self, machine: TrueMachine) -> Ground | None:
         pool = self.world.controller.spec.pools.get(machine.pool.name)
-        found = self.failure(machine) or self._order(machine, pool)
+        found = self.failure(machine) or self.order(machine, pool)
         return found or (self._need(machine, pool) if pool else None)
 
     def failure(self, machine: TrueMachine) -> Ground | None:
@@ -68,7 +68,7 @@ class Grounds:
                 return Ground(fault, False, True)
         return None
 
-    def _order(self, machine: TrueMachine, pool: PoolSpec | None) -> Ground | None:
+    def order(self, machine: TrueMachine, pool: PoolSpec | None) -> Ground | None:
         """What the operator or the config asks for."""
         world, then = self.world, machine.pool
         stopping = world.controller.stopping and then.delete_on_shutdown
@@ -162,22 +162,28 @@ class Grounds:
                 return Ground("false news says that its one job is over", False)
         if now <= machine.unsure_until:
             return Ground("the provider has put its machine in doubt", False)
-        return PASSED_BY if self._passed_by(runner, pool) else None
+        return PASSED_BY if self.passed_by(runner) is not None else None
 
-    def _passed_by(self, runner: TrueRunner, pool: PoolSpec) -> bool:
-        """Whether it has listened for long enough beside a job that was just shown as queued."""
+    def passed_by(self, runner: TrueRunner) -> list[TrueJob] | None:
+        """The jobs that were just shown as queued, beside which it has listened for long enough.
+
+        Empty if a count has stood for so long, and None if there is neither.
+        """
         world, spec = self.world, self.world.forges[runner.forge].spec
-        patience = min(spec.deaf_after, max(pool.grace, 3 * spec.settle))
+        patience = min(spec.deaf_after, max(runner.pool.grace, 3 * spec.settle))
         if not self._lasted(runner.launched_at, patience):
-            return False
-        counted_at = world.news.counted_at.get((runner.forge, runner.labels), inf)
-        return self._lasted(counted_at, patience) or any(
-            job.labels <= runner.labels
-            and self._lasted(job.first_told_at, patience)
-            and world.controller.may_seem_since(runner.launched_at) - patience
-            >= self.clock.now - job.last_told_at
-            for job in world.news.seem_queued[runner.forge]
+            return None
+        if self._lasted(world.news.counted_at.get((runner.forge, runner.labels), inf), patience):
+            return []
+        shown_since = (
+            self.clock.now - world.controller.may_seem_since(runner.launched_at) + patience
         )
+        return [
+            job
+            for job in world.news.seem_queued[runner.forge]
+            if job.labels <= runner.labels and job.last_told_at >= shown_since
+            if self._lasted(job.first_told_at, patience)
+        ] or None
 
 
 def is_current(machine: TrueMachine, pool: PoolSpec) -> bool:

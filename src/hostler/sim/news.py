@@ -119,5 +119,7 @@ class News:
 
     def restarted(self) -> None:
         for forge in self.world.forges.values():
+            for job in forge.jobs.values():  # it may have forgotten them, and believe a late hook
+                job.told_running = False
             for job in forge.queue if forge.manners.hooks == "counts" else ():
                 job.told_at = inf  # a count is not stored, and the next may be late

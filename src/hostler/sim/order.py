@@ -147,7 +147,11 @@ class Order:
         if world.grounds.near_budget(pool) or waits.is_throttled(pool):
             return True
         if provider:
-            return waits.at_runner_cap(job.forge)
+            creating = any(
+                m.pool.name == pool.name and (not m.answered or m.unsure_until > -inf)
+                for m in machines
+            )
+            return creating or waits.at_runner_cap(job.forge)
         return not any(waits.has_headroom(pool, s.provider, machines) for s in pool.sources)
 
     def _has_unready(self, pool: PoolSpec) -> bool:

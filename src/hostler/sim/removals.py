@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.sim.coverage import Case, first_true
-from hostler.sim.grounds import NEW_IMAGE, PASSED_BY, Ground, is_current
+from hostler.sim.grounds import NEW_IMAGE, Ground, is_current
 from hostler.sim.invariants import Violation
 from hostler.sim.truth import TrueJob, TrueMachine, TrueRunner
 
@@ -119,8 +119,8 @@ class Removals:
             return
         runner.retired = True
         ground = world.grounds.of_runner(runner, machine)
-        if ground is PASSED_BY:
-            world.waits.may_hold(runner)
+        if (jobs := world.grounds.passed_by(runner)) is not None:
+            world.waits.may_hold(runner, jobs)
         pool = world.controller.spec.pools.get(runner.pool.name)
         breach = self._retired_too_soon(runner, machine, pool) if pool else None
         if ground is None and breach is not None:

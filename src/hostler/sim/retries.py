@@ -16,7 +16,7 @@ from hostler.sim.truth import TrueMachine
 if TYPE_CHECKING:
     from hostler.sim.world import World
 
-AT_ONCE = 10.0  # a machine that is made so soon after a failure is its retry
+RETRY_WITHIN = 900.0  # the next machine after a failure is its retry, unless it comes so late
 STEADY_FOR = 900.0  # after a re-run, its pool keeps off capacity that can be taken back
 
 
@@ -24,7 +24,6 @@ class Retries:
     def __init__(self, world: World) -> None:
         self.world, self.clock = world, world.clock
         self._failed: dict[str, tuple[float, str]] = {}  # by pool: when, and on which provider
-        self._booted_at: dict[tuple[str, str], float] = {}
         self._rerun_at: dict[str, float] = {}  # by pool
 
     def failed(self, machine: TrueMachine) -> None:
@@ -33,11 +32,17 @@ class Retries:
         world.failures.add(("machines", pool, machine.provider))
         for forge in machine.pool.offers if machine.landings else ():
             world.failures.add(("runners", pool, forge))
-        if machine.pool.calls_home and not (machine.known_ready or machine.doomed):
+        ordered_away = world.grounds.order(machine, world.controller.spec.pools.get(pool))
+        if machine.pool.calls_home and not (machine.known_ready or machine.doomed or ordered_away):
             self._failed[pool] = self.clock.now, machine.provider
 
-    def booted(self, machine: TrueMachine) -> None:
-        self._booted_at[machine.pool.name, machine.provider] = self.clock.now
+    def leasing(self, name: str, forge: str) -> None:
+        """A lease in one pool may be the retry for another that fits the same jobs."""
+        pools = self.world.controller.spec.pools
+        labels = pools[name].offers.get(forge, frozenset()) if name in pools else frozenset()
+        for other in [other for other in self._failed if other != name and other in pools]:
+            if not labels.isdisjoint(pools[other].offers.get(forge, ())):
+                del self._failed[other]
 
     def rerunning(self, pool: str) -> None:
         self._rerun_at[pool] = self.clock.now
@@ -50,21 +55,27 @@ class Retries:
 
     def ordering(self, machine: TrueMachine) -> None:
         world, pool = self.world, machine.pool
+        at, provider = self._failed.pop(pool.name, (-inf, ""))
         if len(pool.sources) < 2:
             return
         failed_at = {
-            source.provider: world.failures.last_at(failures.machines(pool.name, source.provider))
-            for source in pool.sources
+            s.provider: world.failures.ever_at.get((pool.name, s.provider), -inf)
+            for s in pool.sources
         }
-        free = [name for name, at in failed_at.items() if at == -inf and self._has_room(pool, name)]
-        at, provider = self._failed.get(pool.name, (-inf, ""))
-        retry = self.clock.now - at <= AT_ONCE and failed_at.get(provider) == at
-        retry = retry and self._booted_at.get((pool.name, provider), -inf) < at
+        seems = world.controller.may_seem_since
+        retry = at > world.witness.configured_at and seems(at) < RETRY_WITHIN
+        lately = self.clock.now - world.failures.lost <= max(failed_at.values()) + RETRY_WITHIN
+        free = [
+            name
+            for name in failed_at
+            if world.failures.last_at(failures.machines(pool.name, name)) == -inf
+            if self._has_room(pool, name) and (not retry or failed_at[name] < at)
+        ]
         exemption = first_true({
             "it may be for the suspended tier": pool.warm.min_suspended,
             "no provider is sure to be free": not free,
             "the pool takes turns, or has lately failed": not retry
-            and (pool.strategy != "ordered" or max(failed_at.values()) > -inf),
+            and (pool.strategy != "ordered" or lately),
         })  # fmt: skip
         if not world.coverage.note(Case.CHOICES, exemption):
             return

@@ -35,6 +35,7 @@ class TrueJob:
     told_at: float = inf  # since when it has had good word of that
     misled_at: float = -inf  # when it last had cause to think that a queued job is not
     told_running: bool = False
+    passed_by: int = 0  # runners that may have been retired for not getting it
     false_end_at: float = -inf  # when an earlier attempt's end was told of during this one
 
 
@@ -126,6 +127,7 @@ class TrueMachine:
     # What the core has done or been told.
     faults: dict[str, float] = field(default_factory=dict)  # that may cost it its place, until when
     left_for: str = ""  # the true cause for which it was drained or deleted
+    answered: bool = False  # its create
     known_ready: bool = False
     unanswered_at: float = inf  # when its create failed with an unknown outcome
     unsure_until: float = -inf  # the provider has given cause to doubt that it exists

@@ -31,11 +31,14 @@ class Waits:
         self._short_since: dict[tuple[str, ...], float] = {}
         self._skipped: dict[TrueJob, str] = {}
 
-    def may_hold(self, runner: TrueRunner) -> None:
-        """A queued job has passed this runner by, so one job may be left to wait for a while."""
+    def may_hold(self, runner: TrueRunner, jobs: list[TrueJob]) -> None:
+        """These jobs, or a count, have passed the runner by. One may be left to wait a while."""
         holds, pools = self.holds[runner.forge], self.world.controller.spec.pools.values()
-        wait = HOLDS[min(len(holds), len(HOLDS) - 1)]
-        wait += runner.pool.blind_confirmation if len(holds) >= len(HOLDS) - 1 else 0.0
+        before = max((job.passed_by for job in jobs), default=len(holds))
+        for job in jobs:
+            job.passed_by += 1
+        wait = HOLDS[min(before, len(HOLDS) - 1)]
+        wait += runner.pool.blind_confirmation if before >= len(HOLDS) - 1 else 0.0
         if sum(runner.forge in pool.offers for pool in pools) > 1:  # it waits for the others
             wait += max(pool.boot_timeout + 2 * pool.grace for pool in pools)
         holds.append(self.clock.now + wait + 1)
@@ -225,6 +228,9 @@ class Waits:
                 owed += world.news.most_waiting(pool) + pool.max_machines * asks_for_spares(
                     pool.warm
                 )
+        unanswered = [m for m in machines if not (m.answered or m.known_ready or m.left_for)]
+        unsure = [m for m in machines if m.unsure_until > -inf and not m.known_ready]
+        owed += 2 * len(unanswered) >= cap or len(unsure) > 1  # these leave the last place
         return cap - owed - len(world.witness.swept) - sum(m.provider == name for m in machines)
 
     def _owed_a_machine(self, caller: Caller, provider: str) -> bool:

@@ -191,7 +191,7 @@ class Witness:
                 asked_about.written_off_at = max(asked_about.written_off_at, next_try)
 
     def _create_failed(self, machine: TrueMachine, fault: Fault) -> None:
-        world, wait = self.world, fault.retry_after
+        world, wait, machine.answered = self.world, fault.retry_after, True
         of_pool, of_provider = failures.machines(machine.pool.name, machine.provider)
         if fault.kind is FaultKind.OUTCOME_UNKNOWN:
             machine.unsure_until = machine.unanswered_at = self.clock.now
@@ -204,7 +204,8 @@ class Witness:
         world.failures.add(of_provider if fault.kind is FaultKind.THROTTLED else of_pool, wait)
 
     def _created(self, event: e.MachineCreated) -> None:
-        self.world.machines[event.machine].uncertain_until = -inf
+        machine = self.world.machines[event.machine]
+        machine.uncertain_until, machine.answered = -inf, True
 
     def _machine_read(self, event: e.MachineRead) -> None:
         machine = self.world.machines[event.machine]
@@ -230,7 +231,6 @@ class Witness:
         machine.known_lost = isinstance(event, e.GuestLost)
         if isinstance(event, e.GuestSeen):
             machine.known_ready = True
-            self.world.retries.booted(machine)
         if isinstance(event, e.GuestFailed):
             machine.known_bad = "reported as failed by its guest"
         elif machine.idle_since == inf:
@@ -267,6 +267,9 @@ class Witness:
             world.safety.landed(lease, self._landed[lease.id], self._owners.get(lease.id))
         for record in machines:
             self._leaving(record)
+        for lease in leases:
+            if lease.forge and lease.id not in self._opened:
+                world.retries.leasing(lease.pool, lease.forge)
         for record in machines:
             if record.id in self._ordered:
                 world.order.ordering(self._ordered[record.id])
