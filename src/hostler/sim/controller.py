@@ -150,10 +150,10 @@ class Controller:
         if self.inbox:
             self._answer(refusals)
         if step.records:
-            world.witness.committed(step.records)
+            world.decisions.committed(step.records)
         for action in step.actions:
             log((now, action))
-            world.witness.decided(action)
+            world.decisions.decided(action)
         if world.coverage.note(Case.STEPS, "not sampled" if self.steps % REPLAN_EVERY else ""):
             self._plan_again(its_now)
         wake_at = step.wake_at - self.skew

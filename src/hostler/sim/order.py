@@ -127,7 +127,7 @@ class Order:
             "another limit may hold the older job": self._is_limited(other, job, provider),
             "the older job's pool has failed": failed or world.failures.hold_up(keys, trying=True),
             "a job has passed a runner by": held,
-            "the pool had no place": world.witness.empty_at.get(pool.name, now) >= now,
+            "the pool had no place": world.decisions.empty_at.get(pool.name, now) >= now,
             "a caller needs a machine as well": pool.name in callers or other.name in callers,
             "the place may be for a warm runner": standby,
             "a count does not say how long its jobs have waited": counted,

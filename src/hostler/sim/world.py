@@ -8,6 +8,7 @@ from hostler.sim.callers import Caller
 from hostler.sim.clock import Clock
 from hostler.sim.controller import Controller
 from hostler.sim.coverage import Case, Coverage
+from hostler.sim.decisions import Decisions
 from hostler.sim.explanations import Explanations
 from hostler.sim.failures import Failures
 from hostler.sim.faults import OUTAGES, Dice
@@ -71,6 +72,7 @@ class World:
         self.operator, self.coverage = Operator(self), Coverage.empty()
         self.news, self.failures = News(self), Failures(self)
         self.witness, self.grounds = Witness(self), Grounds(self)
+        self.decisions = Decisions(self)
         self.safety, self.spending, self.removals = Safety(self), Spending(self), Removals(self)
         self.waits, self.order, self.progress = Waits(self), Order(self), Progress(self)
         self.explanations, self.retries = Explanations(self), Retries(self)
