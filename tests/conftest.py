@@ -24,8 +24,8 @@ settings.load_profile("seeded")
 
 os.environ["PATH"] += f"{os.pathsep}{TOOLS / 'bin'}"
 
-# A shell's background job ignores these, and so would every runner that the tests start.
-for number in (signal.SIGINT, signal.SIGQUIT):
+# A shell's background job or `nohup` ignores these, and so would every runner that the tests start.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, signal.SIG_DFL)
 

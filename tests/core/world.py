@@ -1,6 +1,7 @@
 """A small, obliging world around the real core. Tests make it misbehave by setting fields."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 from hostler.core import actions as a
 from hostler.core import events as e
@@ -359,6 +360,12 @@ class World:
         return [e.LossHandled(name, True)]
 
     # Looking at the outcome.
+
+    def as_runtime(self):
+        """Enough of one for the answers that draw on the core alone."""
+        clock = SimpleNamespace(now=lambda: self.now, offset=0.0)
+        parts = {"store": SimpleNamespace(history=None), "journal": SimpleNamespace(scrub=str)}
+        return SimpleNamespace(core=self.core, clock=clock, stalled="", **parts)
 
     def did(self, kind):
         return [action for action in self.actions if isinstance(action, kind)]

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -84,15 +83,8 @@ async def test_all_give_the_same_cause_and_the_same_counts(scene, cause, words):
         assert counts == {(1, 1)} and words in sentence
 
 
-def view_of(world):
-    """A view of the core alone, which is all that these answers draw on."""
-    clock = SimpleNamespace(now=lambda: world.now, offset=0.0)
-    parts = {"store": SimpleNamespace(history=None), "journal": SimpleNamespace(scrub=str)}
-    return View(SimpleNamespace(core=world.core, clock=clock, stalled="", **parts))
-
-
 def causes(world, job):
-    view = view_of(world)
+    view = View(world.as_runtime())
     of_job = queued.outlook(view, world.state.jobs[f"main/{job.id}"]).finding
     return of_job.cause, pools.standing(view, next(iter(world.state.pools.values()))).cause
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -21,6 +22,12 @@ def sweep(engine, machine):
     subprocess.run(["node", MAIN, "sweep", machine, "0"], env=_environment(engine))
 
 
+def _accepts(path):
+    """A socket's file is there a moment before anything listens on it."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @contextmanager
 def relay_of(engine, machine, mode):
     """Yields the engine as slot 0 of that container sees it."""
@@ -28,7 +35,7 @@ def relay_of(engine, machine, mode):
     (sockets := engine.socket.parent / machine).mkdir()
     command = ["node", MAIN, "serve", machine, "1", sockets, mode]
     with subprocess.Popen(command, env=_environment(engine)) as relay:
-        while not (sockets / "0").exists():
+        while not _accepts(sockets / "0"):
             assert relay.poll() is None
             time.sleep(0.02)
         try:

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -99,12 +98,14 @@ def test_a_count_of_5_that_no_runner_gets_is_a_problem_that_has_an_alert():
     world = World(pool(idle_time=0))
     world.tell(DemandCounted("main", {frozenset(["linux"]): 5}))
     world.wait(3600)
-    clock = SimpleNamespace(now=lambda: world.state.now)
-    gauges = Gauges(SimpleNamespace(core=world, clock=clock, stalled=""))
+    gauges = Gauges(world.as_runtime())
     samples = {gauge.name: gauge.samples for gauge in gauges.collect()}
     assert [sample.labels for sample in samples["hostler_problems"]] == [{"kind": "unserved"}]
     assert 'kind="unserved"' in RULES["HostlerJobsNotTaken"]
     assert [sample.value for sample in samples["hostler_pool_stalled_jobs"]] == [0]
+    assert [sample.labels["cause"] for sample in samples["hostler_pool_waiting_jobs"]] == [
+        "not_given"
+    ]
 
 
 async def test_no_job_and_no_machine_adds_a_series(tmp_path):

@@ -14,6 +14,8 @@ from tests.real.workflow import actions
 
 @pytest.fixture(scope="session")
 def shared_host():
+    if not programs.any_runner():  # `make test-real` then builds no job image
+        pytest.skip(f"none of {', '.join(programs.RUNNERS)} is here; try `make runners`")
     with running_host() as host:
         yield host
 

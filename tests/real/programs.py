@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import TOOLS
 
+RUNNERS = ("gitea-runner", "forgejo-runner", "github-runner", "gitlab-runner")
+
 
 def program(name):
     """Such as "gitea-runner", which $GITEA_RUNNER can name."""
@@ -43,7 +45,9 @@ def gitea(version):
     pytest.skip(f"Gitea {version} is not on the PATH, and GITEA does not name it")
 
 
+def any_runner():
+    return any(map(_find, RUNNERS))
+
+
 if __name__ == "__main__":  # exits 0 if there is any runner to test
-    sys.exit(
-        not any(_find(f"{forge}-runner") for forge in ("gitea", "forgejo", "github", "gitlab"))
-    )
+    sys.exit(not any_runner())
