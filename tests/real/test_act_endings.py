@@ -5,6 +5,7 @@ A test's stories run side by side, each with a repository and a hostler of its o
 
 import asyncio
 import json
+import signal
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -98,6 +99,31 @@ async def test_a_cancelled_job_stops_and_an_idle_runner_is_retired(side_by_side)
 
     brief = {"grace": "2s", "idle_confirmation": "1s"}
     await side_by_side(*in_both_modes(cancelled, docker="runner"), (retired, brief))
+
+
+@pytest.mark.parametrize("forge", FORGES[:1])
+async def test_a_rerun_between_two_polls_gets_a_machine_and_a_transfer_ends_no_job(side_by_side):
+    async def rerun(repo, hostler):
+        old = await begin(repo, hostler)
+        await hostler.until(lambda: hostler.logged("job.running"), "the job to be named")
+        hostler.process.send_signal(signal.SIGSTOP)
+        await asyncio.to_thread(repo.server.press, repo.name, 1, "cancel", "rerun")
+        hostler.process.send_signal(signal.SIGCONT)
+        await hostler.until(lambda: len(hostler.logged("job.running")) == 2, "the re-run")
+        assert old in [entry["machine"] for entry in hostler.logged("machine.gone")]
+        await asyncio.to_thread(repo.server.press, repo.name, 1, "cancel")
+
+    async def transferred(repo, hostler):
+        scopes = "write:organization", "read:repository"
+        hostler.config["forges"]["main"]["token"] = repo.server.owners_token(repo.owner, *scopes)
+        await begin(repo, hostler, job("echo begun-$((1 + 1)); sleep 30"))
+        await hostler.until(lambda: hostler.logged("job.running"), "the job to be named")
+        repo.name = await asyncio.to_thread(repo.server.transfer_out, repo.name)
+        await hostler.until(lambda: hostler.logged("runner.finished"), "the job to end")
+        (ended,) = await asyncio.to_thread(repo.server.jobs, f"repo:{repo.name}")
+        assert ended["conclusion"] == "success"
+
+    await side_by_side(*in_both_modes(rerun, max_machines=1), (transferred, {}))
 
 
 @pytest.mark.parametrize("forge", FORGES)
