@@ -5,7 +5,14 @@ from dataclasses import replace
 import pytest
 
 from hostler.core import events as e
-from hostler.core.actions import FailJob, ReadDemand, ReadRunner, StopRunner
+from hostler.core.actions import (
+    DeregisterRunner,
+    FailJob,
+    ReadDemand,
+    ReadMachine,
+    ReadRunner,
+    StopRunner,
+)
 from hostler.core.reports import Demand, JobState, Presence
 from hostler.core.spec import ProviderSpec
 from tests.core.world import World, fault, pool
@@ -215,3 +222,41 @@ def test_a_late_queued_hook_does_not_hide_which_runner_has_the_job():
     world.tell(e.JobsHinted("main", (job.report(JobState.QUEUED),)))
     world.tell(e.RunnerRead(job.runner, began, Presence.BUSY, job.report()))
     assert world.state.jobs["main/1"].state is JobState.RUNNING
+
+
+def test_a_denial_that_was_under_way_does_not_take_the_place_of_a_delete():
+    world = World(providers=[ProviderSpec("box", horizon=20)])
+    (job,) = world.running()
+    world.denied.update(world.machines)
+    world.unanswered = (ReadMachine,)
+    world.tell(e.MachineChanged(world.machine_of(job)))
+    world.finish(job)
+    world.release_pending()
+    assert not world.machines
+
+
+def test_a_hook_brings_back_a_job_that_only_a_lagging_list_had_ended():
+    world = World(pool(min_idle=1, listening=True))
+    world.wait(60)
+    world.assigning = False
+    (job,) = world.queue()
+    world.unanswered = (ReadDemand,)
+    world.now += 1
+    world.tell(e.DemandRead("main", world.now, Demand((), True, True)))
+    assert not world.state.jobs.get("main/1")
+    world.assigning = True
+    world.tell(*world.assign())
+    world.tell(e.JobsHinted("main", (job.report(),)))
+    assert world.state.jobs["main/1"].state is JobState.RUNNING
+
+
+def test_a_job_that_is_named_only_after_its_runner_died_is_failed():
+    world = World()
+    world.faults[DeregisterRunner] = fault("unavailable")
+    (job,) = world.queue(stale_until=world.now + 60)
+    world.wait(world.boot)
+    world.runners[job.runner].alive = False
+    world.tell(e.RunnerReported(world.machine_of(job), job.runner, True, 137))
+    job.killed = True
+    world.wait(120)
+    assert len(world.did(FailJob)) == 1

@@ -41,6 +41,13 @@ def review(state: State, runner: Runner) -> None:
         _rerun(state, runner)
 
 
+def named_late(state: State, runner: Runner) -> None:
+    """The forge has only now said which job it has. If it has died in that, look again."""
+    if runner.cleanup is Cleanup.DEREGISTER and runner.exit_code and runner.stop_sent_at is None:
+        runner.lost, runner.read_at = True, NEVER
+        moves.set_cleanup(state, runner, Cleanup.VERIFY)
+
+
 def _lost_job(runner: Runner) -> JobReport:
     return JobReport(state=JobState.RUNNING, runner=runner.id, **runner.lost_job)
 

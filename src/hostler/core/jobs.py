@@ -4,7 +4,7 @@ A job that a runner of ours has is not over because a list lacks it or a read gi
 queued because a list says so. Such news is *disputed*, and the runner is read by id.
 """
 
-from hostler.core import claims, index, overlap, runners
+from hostler.core import claims, cleanup, index, overlap, runners
 from hostler.core.job_moves import RANK, doubt_runner, move, wake_pinned
 from hostler.core.model import NEVER, Job, Runner
 from hostler.core.model import RunnerState as R
@@ -73,7 +73,11 @@ def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
     agreed = True
     if job is None:
         job = _record(state, forge, report)
-    elif report.attempt > job.attempt or RANK[report.state] > RANK[job.state]:
+    elif (
+        report.attempt > job.attempt
+        or RANK[report.state] > RANK[job.state]
+        or _was_not_over(state, job, report)
+    ):
         _update(state, forge, job, report)
     elif report.state is job.state and job.state is JobState.DONE:
         _update(state, forge, job, report)
@@ -90,6 +94,14 @@ def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
         job.ready_at = state.now  # pushed news is taken to be prompt
     job.seen_at, job.provisional = state.now, True
     return agreed
+
+
+def _was_not_over(state: State, job: Job, report: JobReport) -> bool:
+    """Whether only its absence from a list has ended it, and a runner of ours is at work on it."""
+    runner = state.runners.get(report.runner)
+    working = runner is not None and runner.state is R.WORKING and runner.spent_at is None
+    inferred = job.state is JobState.DONE and not job.conclusion
+    return working and inferred and report.state is JobState.RUNNING
 
 
 def _find(forge: ForgeState, report: JobReport) -> Job | None:
@@ -198,6 +210,8 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
         runners.mark_working(state, runner, "the forge names it as a job's runner")
         if not job.live:
             doubt_runner(state, forge, job)
+        else:
+            cleanup.named_late(state, runner)
 
 
 def _supersede(state: State, old: Runner, job: Job, new: Runner | None) -> None:

@@ -94,7 +94,9 @@ class Failures:
 
     def served(self, machine: TrueMachine) -> None:
         for key in machines(machine.pool.name, machine.provider):
-            self.end(key, machine.decided_at if not machine.call_failed else -inf)
+            self.end(
+                key, machine.decided_at if machine.answered and not machine.call_failed else -inf
+            )
 
     def worked(self, runner: TrueRunner) -> None:
         """Hostler has been told that it has a job."""

@@ -105,6 +105,8 @@ class Removals:
         elif runner and runner.running_job is job:
             if job.false_end_at >= job.since:
                 exemption = "false news says that it is over"
+            elif runner.machine and runner.machine.forced:
+                exemption = "an operator is ending it by force"
             elif runner.named_at < self.clock.now and not (job.former or runner.over):
                 message = f"{job.id} is taken to be over, and {runner.name} still runs it"
                 raise Violation(14, message, job.id, runner.name)
