@@ -9,7 +9,6 @@ from hostler.core.actions import (
     DeregisterRunner,
     FailJob,
     ReadDemand,
-    ReadMachine,
     ReadRunner,
     StopRunner,
 )
@@ -222,17 +221,6 @@ def test_a_late_queued_hook_does_not_hide_which_runner_has_the_job():
     world.tell(e.JobsHinted("main", (job.report(JobState.QUEUED),)))
     world.tell(e.RunnerRead(job.runner, began, Presence.BUSY, job.report()))
     assert world.state.jobs["main/1"].state is JobState.RUNNING
-
-
-def test_a_denial_that_was_under_way_does_not_take_the_place_of_a_delete():
-    world = World(providers=[ProviderSpec("box", horizon=20)])
-    (job,) = world.running()
-    world.denied.update(world.machines)
-    world.unanswered = (ReadMachine,)
-    world.tell(e.MachineChanged(world.machine_of(job)))
-    world.finish(job)
-    world.release_pending()
-    assert not world.machines
 
 
 def test_a_hook_brings_back_a_job_that_only_a_lagging_list_had_ended():

@@ -27,12 +27,9 @@ def denied(state: State, machine: Machine, began: float) -> None:
     elif began >= readable_at(state, machine) or (
         machine.delete_accepted_at is not None and machine.sighted
     ):
-        deleting = machine.state is MachineState.DELETING
-        if deleting and machine.heard and machine.delete_accepted_at is None:
-            return  # its guest was in touch, so only the delete can tell
         if began < machine.since:  # what spoke for it when the read began may be gone by now
             machine.suspect = True
-        elif deleting or not _is_disputed(state, machine, began):
+        elif machine.state is MachineState.DELETING or not _is_disputed(state, machine, began):
             if machine.calls_home:
                 removal.fail(state, machine, "it has vanished")
             gone(state, machine, "the provider no longer has it")
