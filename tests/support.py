@@ -73,3 +73,8 @@ async def until(condition, what="the condition", timeout=90.0, every=0.05):
             return value
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         await asyncio.sleep(every)
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

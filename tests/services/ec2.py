@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import TOOLS, free_port, need
+from tests.support import TOOLS, free_port, listens, need
 
 MOTO = TOOLS / "moto"
 REGION = "eu-west-1"
@@ -66,18 +65,13 @@ def running_moto():
             process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
         try:
             deadline = time.monotonic() + 180
-            while not _listens(port):
+            while not listens(port):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
             yield Moto(port)
         finally:
             process.kill()
             process.wait()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import free_port, need, scratch
+from tests.support import free_port, listens, need, scratch
 
 # Each transaction gets another of the server's sessions where it can, and always a clean one.
 SETTINGS = {
@@ -59,18 +58,13 @@ def running_pgbouncer(postgres, database="*", **settings):
         with (home / "log").open("ab") as log:
             process = subprocess.Popen([program, "config"], cwd=home, stderr=log, **user)
         try:
-            while not _listens(pooler.port):
+            while not listens(pooler.port):
                 assert process.poll() is None, (home / "log").read_text()
                 time.sleep(0.02)
             yield pooler
         finally:
             process.kill()
             process.wait()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(scope="session")

@@ -98,10 +98,8 @@ def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
 
 def _was_not_over(state: State, job: Job, report: JobReport) -> bool:
     """Whether only its absence from a list has ended it, and a runner of ours is at work on it."""
-    runner = state.runners.get(report.runner)
-    working = runner is not None and runner.state is R.WORKING and runner.spent_at is None
     inferred = job.state is JobState.DONE and not job.conclusion
-    return working and inferred and report.state is JobState.RUNNING
+    return _is_working(state, report.runner) and inferred and report.state is JobState.RUNNING
 
 
 def _find(forge: ForgeState, report: JobReport) -> Job | None:
@@ -110,9 +108,12 @@ def _find(forge: ForgeState, report: JobReport) -> Job | None:
 
 
 def _runs_here(state: State, job: Job) -> bool:
-    runner = state.runners.get(job.runner)
-    working = runner is not None and runner.state is R.WORKING and runner.spent_at is None
-    return working and job.state is JobState.RUNNING
+    return _is_working(state, job.runner) and job.state is JobState.RUNNING
+
+
+def _is_working(state: State, name: str) -> bool:
+    runner = state.runners.get(name)
+    return runner is not None and runner.state is R.WORKING and runner.spent_at is None
 
 
 def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
