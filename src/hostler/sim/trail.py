@@ -31,7 +31,9 @@ class Trail:
         self.decisions.append((len(self.entries), now, decisions))
 
     def digest(self) -> str:
-        return blake2b(_ENCODER.encode(self.entries).encode(), digest_size=16).hexdigest()
+        """Return a hash of every event, action and decision, so that two runs can be compared."""
+        text = _ENCODER.encode((self.entries, self.decisions))
+        return blake2b(text.encode(), digest_size=16).hexdigest()
 
     def timeline(self, last: int, about: tuple[str, ...] = ()) -> list[str]:
         """The last lines, after the earlier ones that name something in `about`."""
