@@ -26,10 +26,10 @@ from pathlib import Path
 from aiohttp import web
 
 from benchmarks import Result
-from hostler.testing.standins.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import GiteaStandin
 from tests.e2e.harness import Hostler
-from tests.ec2.region import OF_WRITES, running_region
-from tests.ec2.wire import take_tables, values, xml
+from tests.providers.ec2.region import OF_WRITES, running_region
+from tests.providers.ec2.wire import take_tables, values, xml
 from tests.services.ec2 import MOTO, running_moto
 from tests.services.kubernetes import BIN, Namespace, running_cluster
 from tests.support import free_port

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import Result, percentile
 from hostler.core.engine import Step
-from hostler.core.model import Decision, Runner, RunnerState
+from hostler.core.model.records import Decision, Runner, RunnerState
 from hostler.store import Batch, Store
 
 

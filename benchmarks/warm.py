@@ -10,13 +10,20 @@ from math import ceil
 
 from benchmarks import Result, percentile
 from hostler.errors import ConfigError
-from hostler.replay.ledger import JobEntry, Ledger
-from hostler.replay.rivals import frontier
-from hostler.replay.settings import Setting
-from hostler.replay.specs import DEFAULT_POOL, Timing, one_pool
-from hostler.replay.sweep import HIGHEST_PRICE, Study, idle_hours_at
-from hostler.replay.trace import read_trace
-from tests.replay.traces import DAY, SMALL_CAP, SMALL_POOL, play, small_pool_week, waits_with_room
+from hostler.traces.replay.ledger import JobEntry, Ledger
+from hostler.traces.replay.rivals import frontier
+from hostler.traces.replay.settings import Setting
+from hostler.traces.replay.specs import DEFAULT_POOL, Timing, one_pool
+from hostler.traces.replay.tuning import HIGHEST_PRICE, Study, idle_hours_at
+from hostler.traces.trace_file import read_trace
+from tests.traces.replay.traces import (
+    DAY,
+    SMALL_CAP,
+    SMALL_POOL,
+    play,
+    small_pool_week,
+    waits_with_room,
+)
 
 TARGETS = {"iree": 0.08, "bitcoin": 0.34, "kafka": 0.64}
 GOALS = {

@@ -22,10 +22,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks import Result, percentile
-from hostler.testing.standins.github import GitHubStandin, signed
-from hostler.testing.standins.github.shapes import Shapes
-from hostler.testing.standins.github.switches import Switches
-from hostler.testing.standins.github.world import World
+from hostler.testing.fakes.github import GitHubStandin, signed
+from hostler.testing.fakes.github.shapes import Shapes
+from hostler.testing.fakes.github.switches import Switches
+from hostler.testing.fakes.github.world import World
 from tests.e2e.harness import HOSTLER, Hostler
 
 RATE, SECONDS, REPOS, BODY_BYTES = 1000, 15, 500, 12_000

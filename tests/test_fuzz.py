@@ -20,11 +20,11 @@ from hostler.config import assemble, parse
 from hostler.core.engine import Core
 from hostler.core.events import JobsHinted
 from hostler.errors import BadPayload, ConfigError, HostlerError
-from hostler.replay.trace import read_trace
 from hostler.settings import parse_duration
 from hostler.store import Batch
 from hostler.store.keys import Key
 from hostler.store.rows import record_row
+from hostler.traces.trace_file import read_trace
 
 fuzz = settings(max_examples=int(os.environ.get("HOSTLER_FUZZ", "40")))
 

@@ -1,6 +1,6 @@
 """Where the command starts. It holds signals first, since the imports take most of a second."""
 
-from hostler import signals
+from hostler.util import signals
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hostler.guest.launch import CacheServer
-from hostler.guest.outfit import DockerMode, Network
+from hostler.guest.machine_profile import DockerMode, Network
 from hostler.settings import Settings
 
 # For a pool whose forges have no usual image. It has bash, git, curl and Node.

@@ -9,15 +9,15 @@ from click.testing import CliRunner
 
 from hostler.cli import main
 from hostler.config import parse
-from hostler.config.outfit import OutfitConfig
+from hostler.config.machine_profile import OutfitConfig
 from hostler.errors import ConfigError
 from hostler.guest import boot
+from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch
-from hostler.guest.outfit import Outfit
-from hostler.guest.preparation import preparation
+from hostler.guest.machine_profile import Outfit
 from hostler.providers.port import ProviderTraits
 from tests.config.support import config, errors, pool
-from tests.machines.proxy import Proxy
+from tests.e2e.machines.proxy import Proxy
 
 P = "pools.small."
 VIRTUAL = ProviderTraits(halt_command="halt")

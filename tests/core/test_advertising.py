@@ -3,9 +3,9 @@
 import pytest
 
 from hostler.core import actions as a
-from hostler.core import advertising as module
 from hostler.core import events as e
 from hostler.core.reports import JobState
+from hostler.core.scaling import advertising as module
 from hostler.core.spec import ForgeSpec, ProviderSpec, Source
 from tests.core.world import World, fault, pool
 

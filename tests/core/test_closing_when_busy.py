@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.core import actions as a
-from hostler.core.runners import MAX_DOOR_TRIES
+from hostler.core.lifecycle.runners import MAX_DOOR_TRIES
 from hostler.core.spec import ForgeSpec
 from tests.core.world import World, fault, pool
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.model import MachineState
-from hostler.core.overview import overview
+from hostler.core.model.records import MachineState
+from hostler.core.queries.overview import overview
 from hostler.core.reports import JobState
 from hostler.core.spec import ForgeSpec, ProviderSpec
 from tests.core.world import World, pool

@@ -6,7 +6,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.model import RunnerState
+from hostler.core.model.records import RunnerState
 from hostler.core.reports import JobReport, JobState, Power, Presence, Shortage, Sighting
 from hostler.core.spec import ForgeSpec
 from tests.core.world import World, pool

@@ -3,9 +3,9 @@
 import pytest
 
 from hostler.core import events as e
-from hostler.core import scale
 from hostler.core.actions import CreateMachine
 from hostler.core.reports import JobState
+from hostler.core.scaling import scale
 from hostler.core.spec import ForgeSpec, ProviderSpec
 from tests.core.world import World, fault, pool
 

@@ -2,8 +2,8 @@
 
 from hostler.core import events as e
 from hostler.core.actions import CreateMachine, ReadDemand
-from hostler.core.matching import Matching
 from hostler.core.reports import Demand, JobState
+from hostler.core.scaling.bipartite import Matching
 from tests.core.world import World, pool
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.model import Ending, LeaseState, MachineState
+from hostler.core.model.records import Ending, LeaseState, MachineState
 from hostler.core.reports import Power
 from hostler.core.spec import ProviderSpec, Rate
 from hostler.errors import LeaseNotFound, LeaseSuspended, NoCapacity, Refused

@@ -2,8 +2,8 @@
 
 import pytest
 
-from hostler.core.model import Job
-from hostler.core.overview import overview
+from hostler.core.model.records import Job
+from hostler.core.queries.overview import overview
 from hostler.core.reports import JobState
 from hostler.core.spec import ForgeSpec
 from tests.core.world import World, pool

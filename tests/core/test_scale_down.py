@@ -2,7 +2,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.model import RunnerState
+from hostler.core.model.records import RunnerState
 from hostler.core.reports import JobState, Presence, RunnerReport
 from tests.core.world import World, fault, pool
 

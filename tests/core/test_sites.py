@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hostler.core import events as e
-from hostler.core.model import Memo
+from hostler.core.model.records import Memo
 from hostler.core.spec import ProviderSpec
 from hostler.errors import ConfigError
 from hostler.store import codec

@@ -1,7 +1,7 @@
 """A runner that no guest reports on, and that no job shows to be online."""
 
 from hostler.core import actions as a
-from hostler.core.model import RunnerState
+from hostler.core.model.records import RunnerState
 from tests.core.world import World, pool
 
 

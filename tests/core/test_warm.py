@@ -6,9 +6,9 @@ import pytest
 
 from hostler.core import events as e
 from hostler.core.actions import ReadDemand
-from hostler.core.forecast import odds, runs
 from hostler.core.reports import JobReport, JobState
 from hostler.core.spec import ForgeSpec, WarmRule
+from hostler.core.warm.forecast import odds, runs
 from tests.core.world import START, World, pool
 
 QUIET = {"poll": 1e9, "sweep_interval": 1e9}  # so that only what a test says is heard

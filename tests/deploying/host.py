@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hostler.forges.gitea import Gitea
-from hostler.testing.standins import act_runner
+from hostler.testing.fakes import act_runner
 from tests.services.engines import PATH, Engine, running_docker
 from tests.services.gitea import RealGitea, program, running_gitea
 from tests.support import ROOT, TOOLS

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 
-from hostler.testing.standins.act_runner import runner_program
+from hostler.testing.fakes.act_runner import runner_program
 from tests.e2e.harness import Hostler
 
 HOOK_SECRET = "the-webhook-secret-of-the-tests"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from hostler.testing.standins.act_runner import runner_program
-from hostler.testing.standins.forgejo import ForgejoStandin
+from hostler.testing.fakes.act_runner import runner_program
+from hostler.testing.fakes.forgejo import ForgejoStandin
 from tests.e2e.project import MODES
 from tests.e2e.stage import QUICK, pull_the_plug
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from hostler.testing.standins.github import GitHubStandin, install_runner
+from hostler.testing.fakes.github import GitHubStandin, install_runner
 from tests.e2e.project import MODES
 from tests.e2e.stage import QUICK, pull_the_plug
-from tests.github import schemas
-from tests.github.stage import SECRET, Clock, key_pair
+from tests.forges.github import schemas
+from tests.forges.github.stage import SECRET, Clock, key_pair
 
 pytestmark = pytest.mark.slow
 

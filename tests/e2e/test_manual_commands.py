@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from hostler.testing.standins.github import GitHubStandin
+from hostler.testing.fakes.github import GitHubStandin
 from tests.e2e.stage import Stage
-from tests.importing.test_import import SAMPLES
+from tests.onboarding.importers.test_import import SAMPLES
 from tests.support import free_port, until
 from tests.test_manual import blocks
 

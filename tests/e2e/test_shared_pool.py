@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from hostler.testing.standins.forgejo import ForgejoStandin
-from hostler.testing.standins.github import GitHubStandin, install_runner
-from hostler.testing.standins.gitlab import GitLabStandIn
-from hostler.testing.standins.gitlab import install_runner as install_gitlab_runner
-from hostler.testing.standins.gitlab.world import OWNER
+from hostler.testing.fakes.forgejo import ForgejoStandin
+from hostler.testing.fakes.github import GitHubStandin, install_runner
+from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.gitlab import install_runner as install_gitlab_runner
+from hostler.testing.fakes.gitlab.world import OWNER
 from tests.e2e.stage import QUICK
 
 pytestmark = pytest.mark.slow

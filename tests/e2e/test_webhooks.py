@@ -2,7 +2,7 @@
 
 import pytest
 
-from hostler.server.hooks import LARGEST_BODY
+from hostler.server.webhooks import LARGEST_BODY
 from tests.e2e.project import PATIENT
 from tests.e2e.relay import relay
 

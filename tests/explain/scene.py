@@ -16,8 +16,8 @@ from hostler.config.plugins import Kinds
 from hostler.core.reports import MachineRef
 from hostler.providers.local import Local
 from hostler.server.app import serve
-from hostler.testing.standins.act_runner import runner_program
-from hostler.testing.standins.gitea import GiteaStandin
+from hostler.testing.fakes.act_runner import runner_program
+from hostler.testing.fakes.gitea import GiteaStandin
 from tests.e2e.harness import TOKEN, toml
 from tests.support import free_port, until
 

@@ -137,7 +137,7 @@ async def test_a_job_whose_runner_took_a_later_job_is_told_what_now_holds_it(sce
 
 
 async def test_jobs_that_idle_runners_never_get_become_a_problem(scene, monkeypatch):
-    monkeypatch.setattr("hostler.core.strikes.HOLDS", (0.1, 600))
+    monkeypatch.setattr("hostler.core.lifecycle.unassigned_jobs.HOLDS", (0.1, 600))
     scene.forge["settle"] = "100ms"
     scene.pool |= {"grace": "300ms", "idle_confirmation": "100ms"}
     async with scene.running():

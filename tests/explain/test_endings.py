@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from hostler.core import delivery
 from hostler.core.events import DemandRead, GuestSeen, JobsHinted, RunnerRead, RunnerReported
+from hostler.core.lifecycle import undelivered_jobs
 from hostler.core.reports import Demand, JobReport, JobState, Presence
 from hostler.explain.view import View
 from hostler.explain.why import why
 from hostler.forges.port import ForgeTraits
 from hostler.runtime.service import Runtime
-from hostler.server.status import status
+from hostler.server.api.status import status
 from tests.runtime import fakes
 from tests.support import until
 
@@ -21,7 +21,7 @@ QUEUED = JobReport("1", JobState.QUEUED, frozenset({"linux"}))
 @pytest.fixture
 async def runtime(tmp_path, monkeypatch):
     monkeypatch.setattr(fakes.FakeForge, "traits", ForgeTraits(settle=0.01, may_lose_jobs=True))
-    monkeypatch.setattr(delivery, "MARGIN", 0)
+    monkeypatch.setattr(undelivered_jobs, "MARGIN", 0)
     async with Runtime.open(fakes.config(tmp_path)) as runtime, runtime.running():
         await runtime.submit(JobsHinted("main", (QUEUED,)))
         await until(lambda: runtime.setup.providers["box"].made)

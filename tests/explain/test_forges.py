@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from hostler.testing.standins.forgejo import ForgejoStandin
-from hostler.testing.standins.github import GitHubStandin
-from hostler.testing.standins.gitlab import GitLabStandIn
+from hostler.testing.fakes.forgejo import ForgejoStandin
+from hostler.testing.fakes.github import GitHubStandin
+from hostler.testing.fakes.gitlab import GitLabStandIn
 from tests.support import until
 
 pytestmark = pytest.mark.slow

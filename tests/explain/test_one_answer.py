@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hostler.config.models import PoolConfig, ServerConfig, WarmConfig
-from hostler.core.overview import overview
+from hostler.core.queries.overview import overview
 from hostler.core.spec import ForgeSpec, Rate
 from hostler.errors import NoCapacity
 from hostler.explain import pools, queued

@@ -236,7 +236,7 @@ async def test_a_concurrency_group_holds_it(scene):
 
 
 async def test_a_machine_that_cannot_be_deleted_holds_the_last_place(scene, monkeypatch):
-    monkeypatch.setattr("hostler.core.backoff.delay", lambda *_, **__: 0.05)
+    monkeypatch.setattr("hostler.core.accounting.backoff.delay", lambda *_, **__: 0.05)
     scene.pool["max_machines"] = 1
     async with scene.running():
         scene.box.stuck = Unavailable("it is locked")

@@ -5,8 +5,8 @@ import time
 
 from hostler.forges.forgejo import Forgejo
 from hostler.forges.gitea import Gitea
+from hostler.testing.fakes.act_runner import RpcError, rpc, runner_program
 from hostler.testing.forge_conformance import POOL, ForgeHarness
-from hostler.testing.standins.act_runner import RpcError, rpc, runner_program
 
 SECRET = "hook-secret"
 

@@ -5,9 +5,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from hostler.testing.fakes.forgejo import ForgejoStandin
+from hostler.testing.fakes.gitea import GiteaStandin
 from hostler.testing.forge_conformance import Scene
-from hostler.testing.standins.forgejo import ForgejoStandin
-from hostler.testing.standins.gitea import GiteaStandin
 from tests.forges.act import ForgejoHarness, GiteaStandinHarness
 
 # Forgejo's spec is not ours to ship.

@@ -1,7 +1,7 @@
 import pytest
 
+from hostler.testing.fakes.forgejo import ForgejoStandin
 from hostler.testing.forge_conformance import ForgeConformance
-from hostler.testing.standins.forgejo import ForgejoStandin
 from tests.forges.act import ForgejoHarness
 
 

@@ -12,8 +12,8 @@ import jsonschema
 import pytest
 from aiohttp import web
 
+from hostler.testing.fakes.forgejo import ForgejoStandin
 from hostler.testing.forge_conformance import ForgeConformance
-from hostler.testing.standins.forgejo import ForgejoStandin
 from tests.forges.act import ForgejoHarness
 
 SPEC = json.loads(Path(os.environ["FORGEJO_SPEC"]).read_text())

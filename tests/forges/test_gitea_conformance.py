@@ -1,8 +1,8 @@
 import pytest
 from aiohttp import web
 
+from hostler.testing.fakes.gitea import GiteaStandin
 from hostler.testing.forge_conformance import ForgeConformance
-from hostler.testing.standins.gitea import GiteaStandin
 from tests.forges.act import SECRET, GiteaStandinHarness, RealGiteaHarness
 
 

@@ -21,8 +21,8 @@ from hostler.errors import (
     Throttled,
     Unavailable,
 )
-from hostler.forges import webhooks
-from hostler.http_client import Http, Reply
+from hostler.forges import webhook_verification
+from hostler.util.http_client import Http, Reply
 
 
 @pytest.fixture
@@ -175,12 +175,12 @@ def test_only_the_right_signature_verifies():
     # Test case 2 of RFC 4231.
     key, body = SecretStr("Jefe"), b"what do ya want for nothing?"
     right = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"
-    webhooks.verify_hmac(key, body, f"sha256={right.upper()}", "sha256=")
+    webhook_verification.verify_hmac(key, body, f"sha256={right.upper()}", "sha256=")
     for signature in (None, "", right[:-1], "é\udc80"):
         with pytest.raises(BadSignature):
-            webhooks.verify_hmac(key, body, signature)
+            webhook_verification.verify_hmac(key, body, signature)
     with pytest.raises(BadSignature):
-        webhooks.verify_hmac(key, body + b" ", right)
+        webhook_verification.verify_hmac(key, body + b" ", right)
 
 
 class Event(BaseModel):
@@ -189,14 +189,24 @@ class Event(BaseModel):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"[]", b"\xff", b'{"a": NaN}', b'{"a":' * 5000, b" " * webhooks.MAX_BODY + b"{}"],
+    [
+        b"",
+        b"[]",
+        b"\xff",
+        b'{"a": NaN}',
+        b'{"a":' * 5000,
+        b" " * webhook_verification.MAX_BODY + b"{}",
+    ],
     ids=range(6),
 )
 def test_a_body_that_is_no_bounded_json_object_is_a_bad_payload(body):
     with pytest.raises(BadPayload):
-        webhooks.parse_model(Event, body)
+        webhook_verification.parse_model(Event, body)
 
 
 def test_a_form_reads_as_its_payload():
     form = "application/x-www-form-urlencoded; charset=utf-8"
-    assert webhooks.parse_model(Event, b"payload=%7B%22a%22%3A+%22%2B%22%7D", form).a == "+"
+    assert (
+        webhook_verification.parse_model(Event, b"payload=%7B%22a%22%3A+%22%2B%22%7D", form).a
+        == "+"
+    )

@@ -10,7 +10,7 @@ import pytest
 
 from hostler.core.actions import ClearSlot, PingGuest, SendNotice
 from hostler.core.events import GuestEnrolled, GuestLost, GuestSeen, RunnerReported, SlotCleared
-from hostler.core.model import MachineState
+from hostler.core.model.records import MachineState
 from hostler.core.reports import Shortage
 from hostler.errors import MachineLost, MachineNotFound, Refused, StateError
 from hostler.guest.hub import Progress, Timing

@@ -10,7 +10,7 @@ from hostler.config.certificates import server_context
 from hostler.config.own_certificate import OwnCertificate
 from hostler.core.events import GuestSeen
 from hostler.guest import boot
-from hostler.guest.outfit import Network, Outfit
+from hostler.guest.machine_profile import Network, Outfit
 from tests.guest.world import SECRET
 from tests.server.ports import PrivateCa
 from tests.support import until

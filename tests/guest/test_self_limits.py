@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from hostler.core.events import RunnerReported
-from hostler.guest import boot, preparation
+from hostler.guest import boot, bootstrap
 from hostler.guest.launch import Launch, Preparation
-from hostler.guest.outfit import Outfit
+from hostler.guest.machine_profile import Outfit
 from tests.guest.world import runs
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("box", ["dash"], indirect=True)]
@@ -22,7 +22,7 @@ LONG = Outfit(max_job_time=10**6, boot_timeout=10**6, max_idle=10**6)
 
 @pytest.fixture(autouse=True)
 def hurried(box, monkeypatch):
-    monkeypatch.setattr(preparation, "MARGIN", 10)
+    monkeypatch.setattr(bootstrap, "MARGIN", 10)
     sleep = box.sh.with_name("sleep")
     sleep.write_text(f'#!/bin/sh\necho "$1" >>"$OUT/naps"; exec {SLEEP} "$1e-2"\n')
     sleep.chmod(0o755)
@@ -81,7 +81,7 @@ async def test_a_job_that_never_ends_is_told_why_and_halts_the_machine_after_its
 async def test_a_guest_that_has_lost_hostler_halts_under_a_job_that_never_ends(
     box, server, monkeypatch, why
 ):
-    monkeypatch.setattr(preparation, "MARGIN", 1)
+    monkeypatch.setattr(bootstrap, "MARGIN", 1)
     await box.ready(server, patience=0, outfit=replace(LONG, max_job_time=1))
     server.start_runner(HANGS, probe="true")
     await server.home.hears(RunnerReported, had_job=True)

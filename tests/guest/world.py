@@ -14,7 +14,7 @@ from aiohttp import web
 from hostler.config.own_certificate import OwnCertificate
 from hostler.core.actions import StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled, GuestSeen, RunnerReported
-from hostler.core.model import Machine, MachineState
+from hostler.core.model.records import Machine, MachineState
 from hostler.core.reports import RunnerRef
 from hostler.errors import Refused
 from hostler.guest import boot

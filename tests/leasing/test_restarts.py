@@ -12,12 +12,12 @@ import pytest
 import hostler
 from hostler.config import load
 from hostler.server.app import serve
-from hostler.testing.standins.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import GiteaStandin
 from tests.e2e.harness import TOKEN
+from tests.e2e.machines.support import forge_table
 from tests.guest.world import runs
 from tests.leasing.support import finished, output, site, spawn
 from tests.leasing.test_gitlab_executor import BUILD_FAILURE, Job
-from tests.machines.support import forge_table
 from tests.support import until
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 from hostler.config import load
 from hostler.config.plugins import Kinds
 from hostler.core.events import Acquire, GuestSeen, Release
-from hostler.core.model import LeaseState
+from hostler.core.model.records import LeaseState
 from hostler.errors import Misconfigured, NoCapacity, Throttled, Unavailable
 from hostler.providers.port import ProviderTraits
 from hostler.runtime.clock import Clock

@@ -15,7 +15,7 @@ from hostler.errors import Misconfigured
 from hostler.guest.launch import CacheServer
 from hostler.providers.docker import Docker, caches, cloud_role, networks
 from hostler.testing.provider_conformance import STAYS
-from tests.machines.relay import relay_of
+from tests.e2e.machines.relay import relay_of
 from tests.providers.bridged import bridged, serving
 from tests.providers.support import output_of, watched
 from tests.support import until

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from hostler.errors import ConfigError
 from hostler.providers import local_host
 from hostler.runtime.service import Runtime
-from tests.hetzner import standin
+from tests.providers.hetzner import standin
 from tests.providers.moving import config, is_refused, leave_a_machine, starts, with_a_machine
 from tests.providers.support import program
 from tests.support import until

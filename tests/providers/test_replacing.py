@@ -4,8 +4,8 @@ import pytest
 
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
-from hostler.core.model import Machine, MachineState
-from hostler.core.restore import restore
+from hostler.core.handlers.startup import restore
+from hostler.core.model.records import Machine, MachineState
 from hostler.errors import ConfigError
 
 HETZNER = {"kind": "hetzner", "token": "a-token", "server_types": "a"}

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import pytest
 
-from hostler.testing.standins.forgejo import ForgejoStandin
+from hostler.testing.fakes.forgejo import ForgejoStandin
 from tests.real import programs
 from tests.real.act import ForgejoRepo, GiteaRepo, gitea_with_actions
 from tests.real.host import GATEWAY, Mirror, podman_host, running_host, serving

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from hostler.forges.github import GitHub
-from hostler.testing.standins.github import GitHubStandin
+from hostler.testing.fakes.github import GitHubStandin
 from tests.e2e.harness import Hostler
 from tests.real.host import GATEWAY, JOB_IMAGE
 from tests.real.one_line import one_line

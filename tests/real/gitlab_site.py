@@ -6,8 +6,8 @@ import subprocess
 from contextlib import asynccontextmanager
 
 from hostler.forges.gitlab import GitLab
-from hostler.testing.standins.gitlab import GitLabStandIn
-from hostler.testing.standins.gitlab.world import FINISHED
+from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.gitlab.world import FINISHED
 from tests.e2e.harness import Hostler
 from tests.real.host import GATEWAY, JOB_IMAGE
 from tests.real.workflow import project

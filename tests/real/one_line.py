@@ -3,7 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 
-from tests.starting.support import hostler, running
+from tests.onboarding.support import hostler, running
 from tests.support import until
 
 

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from tests.onboarding.support import sets
 from tests.real.act import job
 from tests.real.host import BUSYBOX_IMAGE, GATEWAY, JOB_IMAGE
 from tests.real.one_line import one_line
 from tests.real.workflow import ordinary_jobs, use
-from tests.starting.support import sets
 
 LABEL = "ubuntu-latest"
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.gitlab.support import with_the_runners_token
+from tests.forges.gitlab.support import with_the_runners_token
 from tests.real.act import job
 from tests.real.github_site import site_on
 from tests.real.gitlab_site import Site, ended, gitlab_site, printed, provide_images, publish

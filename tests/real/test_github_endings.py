@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 
-from tests.github.stage import SECRET
+from tests.forges.github.stage import SECRET
 from tests.real import programs
 from tests.real.github_site import site_on
 from tests.support import until

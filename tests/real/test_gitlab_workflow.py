@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.onboarding.support import sets
 from tests.real.gitlab_site import (
     PROJECT,
     binary,
@@ -16,7 +17,6 @@ from tests.real.gitlab_site import (
 from tests.real.host import BUSYBOX_IMAGE, GATEWAY, JOB_IMAGE, SERVICE_IMAGE
 from tests.real.one_line import one_line
 from tests.real.programs import program
-from tests.starting.support import sets
 from tests.support import until
 
 BUILD = """

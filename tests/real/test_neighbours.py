@@ -1,10 +1,10 @@
 """Jobs that harm nobody else, from the one line with a real Gitea and its runner."""
 
+from tests.onboarding.support import sets
 from tests.real import act, programs
 from tests.real.act import GiteaRepo, job
 from tests.real.test_act_workflows import LABEL, start
 from tests.real.workflow import ordinary_jobs
-from tests.starting.support import sets
 
 # Bounded, so that an engine that ignores the limit fails this test and spares the host.
 HOG = "dd if=/dev/zero of=/dev/null bs=900M count=1"

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
-from tests.machines.proxy import _pipe
+from tests.e2e.machines.proxy import _pipe
 from tests.real.act import job
 from tests.real.host import GATEWAY
 

@@ -11,14 +11,14 @@ from hostler.config import assemble
 from hostler.core import actions as do
 from hostler.core import events
 from hostler.core.reports import Demand, FaultKind, JobReport, JobState, MachineRef, RunnerRef
-from hostler.runtime.calls import CALLS
+from hostler.runtime.adapter_calls import CALLS
+from hostler.runtime.adapter_supervisor import Keeper, reusing
 from hostler.runtime.clock import Clock
 from hostler.runtime.executor import Executor
-from hostler.runtime.journal import Journal
-from hostler.runtime.keeper import Keeper, reusing
+from hostler.runtime.instruments import Meters
 from hostler.runtime.leadership import Leadership
-from hostler.runtime.meters import Meters
-from hostler.runtime.scrub import Scrubber
+from hostler.runtime.logs.logger import Journal
+from hostler.util.redaction import Scrubber
 from tests.runtime import fakes
 
 pytestmark = pytest.mark.looptime

@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from hostler.runtime import log_buffer
-from hostler.runtime.log_buffer import LogBuffer
+from hostler.runtime.logs import buffer as log_buffer
+from hostler.runtime.logs.buffer import LogBuffer
 
 
 def notice(lines):

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.core.events import GuestFailed, GuestLost, GuestSeen
-from hostler.core.model import Machine, MachineState
+from hostler.core.model.records import Machine, MachineState
 from hostler.errors import Throttled, Unavailable
 from hostler.providers.port import ProviderTraits
-from hostler.runtime.journal import Journal
+from hostler.runtime.logs.logger import Journal
 from hostler.runtime.metadata import MetadataGate
-from hostler.runtime.scrub import Scrubber
+from hostler.util.redaction import Scrubber
 
 pytestmark = pytest.mark.looptime
 

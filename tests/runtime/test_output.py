@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.core.model import Decision
-from hostler.runtime.journal import Journal
-from hostler.runtime.output import log_to
-from hostler.runtime.scrub import Scrubber
-from hostler.text import printable
+from hostler.core.model.records import Decision
+from hostler.runtime.logs.formats import log_to
+from hostler.runtime.logs.logger import Journal
+from hostler.util.redaction import Scrubber
+from hostler.util.text import printable
 
 SECRET = 'hunter2"\\secret'
 HOSTILE = f"\x1b]0;owned\x07\x9b2J\u202egnp\nerror forged {SECRET}"

@@ -1,12 +1,12 @@
 import pytest
 
-from hostler.server import hooks
+from hostler.server import webhooks
 from tests.server.site import serving
 
 
 @pytest.fixture(autouse=True)
 def webhooks_outwait_a_slow_disk(monkeypatch):
-    monkeypatch.setattr(hooks, "COMMIT_TIMEOUT", 60)
+    monkeypatch.setattr(webhooks, "COMMIT_TIMEOUT", 60)
 
 
 @pytest.fixture

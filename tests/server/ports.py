@@ -12,8 +12,8 @@ from aiohttp import web
 
 from hostler.config.own_certificate import OwnCertificate
 from hostler.config.server import ServerConfig
-from hostler.server.clients import client_address
-from hostler.server.listening import bind, serving
+from hostler.server.auth.clients import client_address
+from hostler.server.http.listeners import bind, serving
 
 OWN = OwnCertificate(b"the state's secret")
 

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from hostler.server.access import api_token
 from hostler.server.app import serve
+from hostler.server.auth.access import api_token
 from tests.runtime import fakes
 from tests.support import until
 

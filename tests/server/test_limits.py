@@ -7,8 +7,11 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 import hostler
-from hostler.server import api, follower, hooks, listening, metrics
-from hostler.server.connections import Limits
+from hostler.server import metrics, webhooks
+from hostler.server.api import routing
+from hostler.server.ha import follower
+from hostler.server.http import listeners
+from hostler.server.http.connections import Limits
 from tests.server import ports
 from tests.server.ports import connect, get
 from tests.server.site import SIGNED, bearer, serving
@@ -63,7 +66,7 @@ async def test_with_every_connection_being_served_a_newcomer_is_refused_at_once(
 
 
 async def test_headers_that_are_late_or_too_large_are_refused(monkeypatch):
-    monkeypatch.setattr(listening, "ROUND", 0.02)
+    monkeypatch.setattr(listeners, "ROUND", 0.02)
     async with ports.listening(Limits(head_time=0.05)) as site:
         await closed(await connect(site.url, HALF_A_HEAD))
     async with ports.listening() as site:
@@ -85,7 +88,7 @@ async def statuses(send, count=15):
 
 
 async def test_a_token_beyond_its_rate_is_refused_and_no_other_is(tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "CALLS_A_SECOND", 0.2)
+    monkeypatch.setattr(routing, "CALLS_A_SECOND", 0.2)
     server = {"listen": "127.0.0.1:0", "url": "http://127.0.0.1:1", "tokens": {"a": {"token": "a"}}}
     async with serving(tmp_path, server=server) as (runtime, http):
         flood = {"Authorization": "Bearer a"}
@@ -101,7 +104,7 @@ async def test_a_client_waits_out_its_rate(site, monkeypatch):
         if refusals:
             raise refusals.pop()
 
-    monkeypatch.setattr(api.Allowance, "spend", spend)
+    monkeypatch.setattr(routing.Allowance, "spend", spend)
     token = bearer(runtime)["Authorization"].split()[1]
     async with hostler.Client(str(http._base_url), token, patience=60) as client:
         with pytest.raises(hostler.LeaseNotFound):  # a throttled try cannot have released it
@@ -110,7 +113,7 @@ async def test_a_client_waits_out_its_rate(site, monkeypatch):
 
 
 async def test_only_signed_webhooks_use_up_a_forges_rate(site, monkeypatch):
-    monkeypatch.setattr(hooks, "DELIVERIES_A_SECOND", 0.5)
+    monkeypatch.setattr(webhooks, "DELIVERIES_A_SECOND", 0.5)
     http = site[1]
     assert await statuses(lambda: http.post("/hooks/main", data=b"one 7")) == {401}
     assert await statuses(lambda: http.post("/hooks/main", data=b"x 7", headers=SIGNED)) == {

@@ -9,8 +9,8 @@ import yarl
 
 from hostler.config.server import ServerConfig
 from hostler.errors import HostlerError
-from hostler.server.listening import API, GUESTS, HOOKS, PEERS, bind, serving
-from hostler.server.tls import PEER_NAME
+from hostler.server.http.listeners import API, GUESTS, HOOKS, PEERS, bind, serving
+from hostler.server.http.tls import PEER_NAME
 from tests.server.ports import OWN, PrivateCa, app_saying, connect, get, listening
 
 APART = dict.fromkeys((HOOKS, GUESTS, API), "127.0.0.1:0")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hostler.runtime.output import _worth_saying
+from hostler.runtime.logs.formats import _worth_saying
 from tests.server.site import bearer
 
 pytestmark = pytest.mark.slow

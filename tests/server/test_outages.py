@@ -5,7 +5,7 @@ import asyncio
 import psycopg
 import pytest
 
-from hostler.runtime import writer
+from hostler.runtime import control_loop
 from hostler.store import election
 from tests.server.site import SIGNED, bearer, serving
 from tests.services.postgres import running_postgres
@@ -46,7 +46,7 @@ async def test_a_commit_that_hangs_is_told_of(tmp_path, postgres, monkeypatch):
         with psycopg.connect(url) as other:
             other.execute("LOCK machines IN SHARE MODE")
             await until(lambda: runtime._writer.idle)
-            monkeypatch.setattr(writer, "SLOW_COMMIT", 0.2)
+            monkeypatch.setattr(control_loop, "SLOW_COMMIT", 0.2)
             hook = asyncio.ensure_future(http.post("/hooks/main", data="one 1", headers=SIGNED))
             await until(lambda: "a commit has not ended" in runtime.stalled)
             assert (await http.get("/healthz")).status == 503

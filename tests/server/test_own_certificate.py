@@ -11,14 +11,14 @@ from aiohttp.test_utils import TestClient, TestServer
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.cli.reaching import client_of
+from hostler.cli.support.pool_access import client_of
 from hostler.config.certificates import trusting_only
 from hostler.config.own_certificate import NAME, OwnCertificate
 from hostler.errors import Refused
 from hostler.guest.protocol import PREFIX
-from hostler.server import access
 from hostler.server.app import serve
-from hostler.server.follower import Relay
+from hostler.server.auth import access
+from hostler.server.ha.follower import Relay
 from hostler.store.election import Leader
 from tests.runtime import fakes
 from tests.server.ports import OWN, PrivateCa, listening
@@ -108,9 +108,9 @@ async def test_a_follower_passes_calls_only_to_a_leader_that_proves_itself(tmp_p
 
 
 async def test_exec_says_how_to_trust_the_own_certificate(tmp_path, monkeypatch):
-    monkeypatch.setattr("hostler.cli.exec.PATIENCE", 0.0)
-    monkeypatch.setattr("hostler.cli.terminal.until_signalled", asyncio.run)
-    monkeypatch.setattr("hostler.cli.terminal.standard_input", lambda: None)
+    monkeypatch.setattr("hostler.cli.commands.exec.PATIENCE", 0.0)
+    monkeypatch.setattr("hostler.cli.support.terminal.until_signalled", asyncio.run)
+    monkeypatch.setattr("hostler.cli.support.terminal.standard_input", lambda: None)
     async with listening() as ports:
         words = f"exec --url https://127.0.0.1:{ports.port} --pool small true"
         done = await asyncio.to_thread(CliRunner().invoke, main, words, env={"HOSTLER_TOKEN": "t"})

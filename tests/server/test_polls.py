@@ -9,10 +9,10 @@ import pytest
 
 from hostler.config.certificates import trusting_only
 from hostler.config.server import ServerConfig
-from hostler.server import polls as polls_module
 from hostler.server.guests import POLLS
-from hostler.server.listening import bind, serving
-from hostler.server.polls import Polls
+from hostler.server.http import poll_fast_path as polls_module
+from hostler.server.http.listeners import bind, serving
+from hostler.server.http.poll_fast_path import Polls
 from tests.server.ports import OWN, app_saying
 from tests.support import until
 

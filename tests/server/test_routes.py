@@ -12,8 +12,8 @@ from hostler.core.events import Acquire, Release
 from hostler.errors import ConfigError, PoolNotFound, StateError
 from hostler.runtime import service
 from hostler.runtime.service import Runtime
-from hostler.server.clients import is_from_this_host
-from hostler.server.hooks import LARGEST_BODY
+from hostler.server.auth.clients import is_from_this_host
+from hostler.server.webhooks import LARGEST_BODY
 from tests.runtime import fakes
 from tests.server.site import SIGNED, bearer, serving
 from tests.support import until

@@ -1,4 +1,4 @@
-"""moto's imitation of AWS, on loopback. tests/ec2/region.py adds what it lacks."""
+"""moto's imitation of AWS, on loopback. tests/providers/ec2/region.py adds what it lacks."""
 
 import json
 import os

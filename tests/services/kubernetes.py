@@ -1,6 +1,6 @@
 """A real control plane on loopback: etcd, the API server, the scheduler and some controllers.
 
-It has no kubelet. tests/kubernetes/node.py plays one.
+It has no kubelet. tests/providers/kubernetes/node.py plays one.
 """
 
 import http.client

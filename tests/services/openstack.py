@@ -18,7 +18,7 @@ import pytest
 from tests.support import ROOT, TOOLS, free_port, need
 
 LIBRARIES = TOOLS / "openstack"
-FILES = ROOT / "tests" / "openstack" / "cloud"
+FILES = ROOT / "tests" / "providers" / "openstack" / "cloud"
 PYTHON = "/usr/bin/python3"  # the one that Debian's packages were built for
 PATHS = {
     "nova": "/v2.1",

@@ -1,6 +1,10 @@
 """Bugs that other autoscalers have shipped, or that would be easy to make."""
 
-from hostler.core import callers, capacity, demand, engine, index, retire, scale, sweep, yielding
+from hostler.core import engine
+from hostler.core.accounting import capacity, indexes
+from hostler.core.handlers import forge_jobs, lease_api
+from hostler.core.lifecycle import orphans, runner_retirement
+from hostler.core.scaling import scale, yielding
 from hostler.core.spec import WarmRule, WarmSpec
 from hostler.sim.scenario import Shifts
 from tests.sim.mutation import Mutant, no_guest, on_both, plain
@@ -30,14 +34,14 @@ CLASSIC = [
     Mutant(
         "one not-busy reading trusted",
         (1, 7),
-        retire.quiet_for,
+        runner_retirement.quiet_for,
         "runner.read_at - runner.idle_since",
         "inf",
     ),
     Mutant(
         "the idle mark kept on a warm runner",
         (1, 7),
-        retire.mark_spare,
+        runner_retirement.mark_spare,
         "if spare else None), None",
         "if spare else None), runner.idle_since",
         faults={"job_cancelled": 0.3},
@@ -48,7 +52,7 @@ CLASSIC = [
     Mutant(
         "no grace",
         (7,),
-        retire.listening,
+        runner_retirement.listening,
         "grace_ends(state, runner)",
         "runner.since",
     ),
@@ -66,7 +70,7 @@ CLASSIC = [
     Mutant(
         "always the first matching pool",
         (9,),
-        index.offering,
+        indexes.offering,
         "pool.spec.offers[name])",
         "pool.spec.offers[name])[:1]",
     ),
@@ -80,7 +84,7 @@ CLASSIC = [
     Mutant(
         "a failed read taken as empty",
         (7,),
-        demand.read_failed,
+        forge_jobs.read_failed,
         "    _freshen(state, forge)",
         "    for job in list(forge.jobs.values()):\n"
         "        _unshown(state, forge, job, True, True)\n"
@@ -99,7 +103,7 @@ CLASSIC = [
     Mutant(
         "replace is release then acquire",
         (5,),
-        callers.replace,
+        lease_api.replace,
         "    lease = _held(state, request)",
         "    lease = _held(state, request)\n"
         "    release(state, request)\n"
@@ -133,14 +137,14 @@ CLASSIC = [
     Mutant(
         "whatever bears our name is swept as a leak",
         (8,),
-        sweep.machines,
+        orphans.machines,
         'state.ids.issued(key, "m")',
         "True",
     ),
     Mutant(
         "a leaked registration is never swept",
         (11,),
-        sweep.runners,
+        orphans.runners,
         "if began > seen_before.get(key, now):",
         "if False:",
     ),

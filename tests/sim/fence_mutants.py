@@ -1,6 +1,7 @@
 """Bugs that would open a fence, or a machine to a second repository."""
 
-from hostler.core import place, sweep
+from hostler.core.lifecycle import orphans
+from hostler.core.scaling import place
 from tests.sim.mutation import Mutant
 
 FENCES = [
@@ -23,7 +24,7 @@ FENCES = [
     Mutant(
         "a leaked runner is looked for in the whole scope",
         (11,),
-        sweep.runners,
+        orphans.runners,
         "report.repo",
         '""',
         fenced=True,

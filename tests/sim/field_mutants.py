@@ -2,25 +2,12 @@
 
 from dataclasses import replace
 
-from hostler.core import (
-    absence,
-    admission,
-    claims,
-    corrections,
-    demand,
-    drift,
-    fairness,
-    jobs,
-    obstacles,
-    restore,
-    runner_news,
-    runners,
-    sources,
-    strikes,
-    yielding,
-)
+from hostler.core.accounting import claims, provider_choice
+from hostler.core.handlers import config_changes, forge_jobs, forge_runners, startup
+from hostler.core.lifecycle import drift, jobs, missing_machines, runners, unassigned_jobs
+from hostler.core.scaling import admission, blockers, fairness, yielding
 from hostler.core.spec import WarmRule, WarmSpec
-from hostler.sim.manners import FORGEJO, GITEA, GITHUB, GITHUB_HOOKS
+from hostler.sim.world.forge_profiles import FORGEJO, GITEA, GITHUB, GITHUB_HOOKS
 from tests.sim.mutation import Mutant, no_guest, on_both, plain, simple
 
 NO_FAULTS = {"hook_doubled": 0.01}
@@ -30,7 +17,7 @@ FIELD = [
     Mutant(
         "a 404 for a job ends it, whatever its runner's registration says",
         (1,),
-        runner_news._has_lost_its_job,
+        forge_runners._has_lost_its_job,
         " or (report.state is JobState.DONE and not report.conclusion)",
         "",
         faults={"job_out_of_sight": 0.3},
@@ -46,15 +33,15 @@ FIELD = [
     Mutant(
         "a machine that its provider denies is gone, though its guest calls",
         (14,),
-        absence._is_disputed,
-        "if awake and removal.has_witness(machine):",
+        missing_machines._is_disputed,
+        "if awake and draining.has_witness(machine):",
         "if False:",
         faults={"machine_denied": 0.5},
     ),
     Mutant(
         "with no guest, it is gone though the forge hears from its runner",
         (14,),
-        absence._is_disputed,
+        missing_machines._is_disputed,
         "(vouched and ",
         "(False and ",
         faults={"machine_denied": 0.5},
@@ -63,7 +50,7 @@ FIELD = [
     Mutant(
         "a repository that was not read has no jobs",
         (7,),
-        demand.read,
+        forge_jobs.read,
         "job.repo not in unread",
         "True",
         faults={"repo_unreadable": 0.3},
@@ -80,7 +67,7 @@ FIELD = [
     Mutant(
         "a runner stays though the forge has given its job's id to another",
         (11,),
-        runner_news._has_lost_its_job,
+        forge_runners._has_lost_its_job,
         "return presence is not Presence.BUSY",
         "return False",
         manners=GITHUB,
@@ -145,7 +132,7 @@ FIELD = [
     Mutant(
         "a job that one runner group shuts out is tried there again and again",
         (11, 16),
-        strikes._tried,
+        unassigned_jobs._tried,
         "if open_to_it - tried:",
         "if False:",
         manners=GITHUB_HOOKS,
@@ -154,7 +141,7 @@ FIELD = [
     Mutant(
         "a machine that has failed is made again by the same provider",
         (16,),
-        sources._failures,
+        provider_choice._failures,
         "if not backoff.retries(state, pool):",
         "if True:",
         faults={"boot_fails": 0.1},
@@ -164,7 +151,7 @@ FIELD = [
     Mutant(
         "ordered takes a provider with no price for the cheapest",
         (16,),
-        sources.in_order,
+        provider_choice.in_order,
         "if all(",
         "if any(",
         faults=NO_FAULTS,
@@ -173,7 +160,7 @@ FIELD = [
     Mutant(
         "a corrected config waits out the backoff",
         (9, 15),
-        corrections._is_about,
+        config_changes._is_about,
         "return pool in pools or provider in providers",
         "return False",
         faults={"create_fails": 0.8, "config_changes": 1},
@@ -204,7 +191,7 @@ FIELD = [
     Mutant(
         "a reload forgets what a pool waited for, so the history blames it for ever",
         (15,),
-        restore.configure,
+        startup.configure,
         "state.memory_of(name)",
         "pool.memory",
         faults={"config_changes": 1},
@@ -213,7 +200,7 @@ FIELD = [
     Mutant(
         "a reload forgets to keep a re-run off spot capacity",
         (16,),
-        restore.configure,
+        startup.configure,
         "state.memory_of(name)",
         "pool.memory.__class__(state.memory_of(name).obstacle)",
         faults={"config_changes": 1, "runner_crashes": 0.2},
@@ -223,14 +210,14 @@ FIELD = [
         "a job with a handle begins to run with no word in its history",
         (15,),
         runners.mark_working,
-        "job_moves.move(state, state.forges[runner.forge], pinned, JobState.RUNNING)",
+        "job_states.move(state, state.forges[runner.forge], pinned, JobState.RUNNING)",
         "pinned.state = JobState.RUNNING; state.save(pinned)",
         manners=FORGEJO,
     ),
     Mutant(
         "a cap is named as the cause, though the budget is spent as well",
         (15,),
-        obstacles.of_asker,
+        blockers.of_asker,
         "and budget.exceeds(state, pool)",
         "and budget.exceeds(state, pool) and capacity.pool_room(pool)",
         faults=NO_FAULTS,

@@ -2,25 +2,22 @@
 
 from dataclasses import replace
 
-from hostler.core import (
-    advertising,
-    backoff,
-    capacity,
-    delivery,
-    exits,
-    guest_news,
+from hostler.core.accounting import backoff, capacity, quotas
+from hostler.core.handlers import guest_events, provider_events
+from hostler.core.lifecycle import (
+    draining,
+    job_stops,
     leases,
     machines,
-    provider_news,
-    removal,
-    retire,
-    shares,
-    stops,
-    strikes,
+    runner_exits,
+    runner_retirement,
+    unassigned_jobs,
+    undelivered_jobs,
 )
+from hostler.core.model.state import State
+from hostler.core.scaling import advertising
 from hostler.core.spec import WarmRule, WarmSpec
-from hostler.core.state import State
-from hostler.sim.manners import FORGEJO, GITEA, GITHUB_HOOKS, GITLAB, SCALE_SET
+from hostler.sim.world.forge_profiles import FORGEJO, GITEA, GITHUB_HOOKS, GITLAB, SCALE_SET
 from tests.sim.mutation import Mutant, no_guest, simple, with_guest
 
 
@@ -47,7 +44,7 @@ FOUND = [
     Mutant(
         "a door that was closed before its runner started is trusted",
         (1,),
-        retire.retiring,
+        runner_retirement.retiring,
         "if runner.closed_early and ",
         "if False and ",
         manners=GITEA,
@@ -73,7 +70,7 @@ FOUND = [
     Mutant(
         "a delete that could not find a new machine is taken as done",
         (3, 7),
-        provider_news.delete_accepted,
+        provider_events.delete_accepted,
         "or machine.sighted",
         "or True",
         faults={"crash_after_action": 0.03, "operator_removes": 1, "lagging_list": 0.7},
@@ -81,7 +78,7 @@ FOUND = [
     Mutant(
         "a job that has ended keeps its owner's place while its runner is pinned",
         (9, 11),
-        shares.follow,
+        quotas.follow,
         "job.state is JobState.QUEUED and job.id in state.pins",
         "job.id in state.pins",
         manners=FORGEJO,
@@ -90,7 +87,7 @@ FOUND = [
     Mutant(
         "where a guest reports, a door that was closed before its runner started is trusted",
         (1,),
-        retire.retiring,
+        runner_retirement.retiring,
         "and not runner.commanded:\n        if runner.calling",
         "and not witnessed:\n        if runner.calling",
         manners=GITEA,
@@ -100,7 +97,7 @@ FOUND = [
     Mutant(
         "a runner that has yet to come online is stopped as it does",
         (1,),
-        retire._may_start_until,
+        runner_retirement._may_start_until,
         "if offline else",
         "if False else",
         manners=FORGEJO,
@@ -117,7 +114,7 @@ FOUND = [
     Mutant(
         "a machine with no guest is deleted while its runner may yet start",
         (1,),
-        retire._may_start_until,
+        runner_retirement._may_start_until,
         "return inf if landed_at is None else state.deadline(landed_at, timeout)",
         "return -inf",
         manners=GITEA,
@@ -126,7 +123,7 @@ FOUND = [
     Mutant(
         "a deleted runner with no guest is taken to be idle, since it reads as gone",
         (1,),
-        retire._may_work_unseen,
+        runner_retirement._may_work_unseen,
         "return not listed and ",
         "return False and ",
         manners=GITHUB_HOOKS,
@@ -163,7 +160,7 @@ FOUND = [
     Mutant(
         "an expired lease reads as released if its machine goes while it is cleared",
         (5,),
-        removal.evict,
+        draining.evict,
         "reason, lease.outcome)",
         "reason)",
         faults={"caller_vanishes": 0.8, "operator_removes": 1, "slow_call": 1},
@@ -182,7 +179,7 @@ FOUND = [
     Mutant(
         "a runner that starts when its guest is back in touch is stopped on an old reading",
         (1,),
-        guest_news.seen,
+        guest_events.seen,
         "and runner.closed_early:",
         "and False:",
         manners=GITEA,
@@ -192,7 +189,7 @@ FOUND = [
     Mutant(
         "a runner that reads as offline in its job is deleted at boot_timeout, and seen no more",
         (1,),
-        retire._would_show_by,
+        runner_retirement._would_show_by,
         "max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation",
         "-inf",
         manners=GITHUB_HOOKS,
@@ -202,9 +199,9 @@ FOUND = [
     Mutant(
         "a provider's notice is passed over while the machine is suspended",
         (4,),
-        provider_news._heed_notice,
+        provider_events._heed_notice,
         "if sighting.doomed:",
-        "if sighting.doomed and machine.state not in removal.ASLEEP:",
+        "if sighting.doomed and machine.state not in draining.ASLEEP:",
         faults={"slow_call": 0.5, "machine_preempted": 1},
         edit=lambda scenario: replace(suspending(scenario), jobs=scenario.jobs[::2], callers=[]),
         pools=lambda pool: replace(pool, warm=WarmSpec(min_suspended=5)),
@@ -212,7 +209,7 @@ FOUND = [
     Mutant(
         "throttled calls to suspend a machine end the leases that are parked on it",
         (5, 7),
-        provider_news.call_failed,
+        provider_events.call_failed,
         "if parked and ",
         "if False and ",
         faults={"provider_throttled": 0.6},
@@ -221,7 +218,7 @@ FOUND = [
     Mutant(
         "a lagging list's word that a machine is suspended stands until the next list",
         (6,),
-        provider_news._glimpsed,
+        provider_events._glimpsed,
         "sighting.power not in ALIVE",
         "sighting.power in DEAD",
         faults={"lagging_list": 0.5},
@@ -233,7 +230,7 @@ FOUND = [
     Mutant(
         "runners reach max_age before an old job that they never get is asked about",
         (10,),
-        strikes.ask,
+        unassigned_jobs.ask,
         "job.doubted = True",
         "pass",
         manners=GITHUB_HOOKS,
@@ -249,7 +246,7 @@ FOUND = [
     Mutant(
         "a job that its runner never got is taken to be running",
         (11,),
-        delivery.in_doubt,
+        undelivered_jobs.in_doubt,
         "return may_lose and ",
         "return False and ",
         manners=GITEA,
@@ -258,7 +255,7 @@ FOUND = [
     Mutant(
         "a job that is still on its way to its runner is taken to be lost",
         (1,),
-        delivery.overdue_at,
+        undelivered_jobs.overdue_at,
         "state.forges[runner.forge].spec.settle + MARGIN",
         "0",
         manners=GITEA,
@@ -267,7 +264,7 @@ FOUND = [
     Mutant(
         "an exit with 0 is taken for the end of the job",
         (11,),
-        exits._after_a_job,
+        runner_exits._after_a_job,
         "Cleanup.AWAIT_END",
         "Cleanup.DEREGISTER",
         manners=GITLAB,
@@ -276,7 +273,7 @@ FOUND = [
     Mutant(
         "a job is stopped with no word of why",
         (1,),
-        stops.review,
+        job_stops.review,
         "_notify(state, machine, runner, runner.cause)",
         "pass",
         manners=GITLAB,
@@ -304,7 +301,7 @@ FOUND = [
     Mutant(
         "a job that is never given keeps one runner after another listening, with no guest",
         (10,),
-        strikes._strike,
+        unassigned_jobs._strike,
         "hold += runner.blind_confirmation",
         "pass",
         manners=SCALE_SET,

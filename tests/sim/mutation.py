@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from hostler.core.spec import PoolSpec, Source, WarmSpec
 from hostler.sim import campaign, scenario
-from hostler.sim.manners import Manners
+from hostler.sim.world.forge_profiles import Manners
 
 
 def with_guest(pool, **settings):

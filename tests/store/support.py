@@ -1,8 +1,8 @@
 import sqlite3
 from contextlib import closing
 
-from hostler.core import model
 from hostler.core.engine import Step
+from hostler.core.model import records
 from hostler.core.reports import JobState
 from hostler.store import Batch, Store
 from hostler.store.codec import encode, kind_of
@@ -23,28 +23,28 @@ def open_store(location):
     return Store.open(str(location), key_for(location))
 
 
-def machine(name="m1", state=model.MachineState.READY, pool="small"):
-    return model.Machine(name, pool, "box", state, 1.0, "1 queued", 1.0)
+def machine(name="m1", state=records.MachineState.READY, pool="small"):
+    return records.Machine(name, pool, "box", state, 1.0, "1 queued", 1.0)
 
 
 def runner(**more):
-    state, offer = model.RunnerState.WORKING, frozenset({"linux", "x64"})
+    state, offer = records.RunnerState.WORKING, frozenset({"linux", "x64"})
     more = {"offer": offer, "credentials": dict(CREDENTIALS)} | more
-    return model.Runner("r1", "main", "small", state, 2.0, "took a job", 1.0, **more)
+    return records.Runner("r1", "main", "small", state, 2.0, "took a job", 1.0, **more)
 
 
 def job(created_at=1.0, state=JobState.QUEUED, **more):
-    return model.Job("main/7", "main", "7", state, created_at, created_at, **more)
+    return records.Job("main/7", "main", "7", state, created_at, created_at, **more)
 
 
 def one_of_each():
     return [
         machine(),
-        model.Lease("l1", "small", model.LeaseState.HELD, 1.0, "placed", 1.0, 3, machine="m1"),
-        runner(cleanup=model.Cleanup.VERIFY),
+        records.Lease("l1", "small", records.LeaseState.HELD, 1.0, "placed", 1.0, 3, machine="m1"),
+        runner(cleanup=records.Cleanup.VERIFY),
         job(labels=frozenset({"linux"}), run="12"),
-        model.Problem("create/small/box", "no capacity", 1.0, until=float("inf")),
-        model.Memo("counter", {"next": [1, 2]}),
+        records.Problem("create/small/box", "no capacity", 1.0, until=float("inf")),
+        records.Memo("counter", {"next": [1, 2]}),
     ]
 
 

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from hostler.core.model import Decision, MachineState
+from hostler.core.model.records import Decision, MachineState
 from hostler.errors import StateError
 from hostler.store import Store, copying
 from hostler.store.keys import Key, key_of

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import event
 
-from hostler.core.model import Decision
+from hostler.core.model.records import Decision
 from hostler.errors import Deposed, StateError, StateUnavailable
 from hostler.store import Store, election
 from hostler.store.election import Election

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hostler.core.model import Decision
+from hostler.core.model.records import Decision
 from hostler.errors import StateError
 from hostler.store import Batch, Store
 from tests.support import ROOT, kernel_refuses

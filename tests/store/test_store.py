@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hostler.core.model import Cleanup, Decision, MachineState, Memo
+from hostler.core.model.records import Cleanup, Decision, MachineState, Memo
 from hostler.core.reports import JobState
 from hostler.errors import StateError
 from hostler.store import read_secret

@@ -5,10 +5,10 @@ import importlib
 import click
 from click.shell_completion import CompletionItem
 
-from hostler import signals
 from hostler.errors import ConfigError, HostlerError
+from hostler.util import signals
 
-# Each name is a module of this package that defines `command`.
+# Each name is a module in commands/ that defines `command`.
 COMMANDS = {
     "run": "Watch the forges and scale the pools.",
     "init": "Write a config from a few answers.",
@@ -46,7 +46,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         signals.release(to_server=cmd_name == "run")
-        command: click.Command = importlib.import_module(f"hostler.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"hostler.cli.commands.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

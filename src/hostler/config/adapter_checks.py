@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from hostler.adapters import Installation
 from hostler.config.assembly import make_forge, make_provider, needs_of, with_secrets
 from hostler.config.fences import check_fence
+from hostler.config.machine_profile_checks import check_outfit
 from hostler.config.models import Config, PoolConfig
-from hostler.config.outfit_checks import check_outfit
 from hostler.config.problems import Place, Problems
 from hostler.core.reports import RunnerRef
 from hostler.errors import HostlerError
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
+from hostler.guest.bootstrap import one_job_preparation
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.preparation import one_job_preparation
 from hostler.providers.port import AnyProvider, MachineRequest
 
 _WITHOUT = {"image": "remove it", "size": "remove it, or on Docker set `memory` and `cpus`"}

@@ -20,11 +20,11 @@ from hostler.core.spec import (
     WarmRule,
     WarmSpec,
 )
-from hostler.core.timetable import CronTimetable, Period, Schedule
+from hostler.core.warm.schedules import CronTimetable, Period, Schedule
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.outfit import Outfit
+from hostler.guest.machine_profile import Outfit
 from hostler.guest.scripts import exports
 from hostler.providers.port import AnyProvider, ProviderConfig
 from hostler.settings import Settings

@@ -2,10 +2,10 @@
 
 from urllib.parse import urlsplit
 
-from hostler.addresses import HOST_ALIASES, is_in_clear
 from hostler.config.models import Config
 from hostler.config.problems import Place, Problems, dotted, quoted
 from hostler.config.server import ServerConfig
+from hostler.util.addresses import HOST_ALIASES, is_in_clear
 
 
 def check_exposure(config: Config, problems: Problems) -> None:

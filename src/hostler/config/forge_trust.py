@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
+from hostler.config.machine_profile import OutfitConfig
 from hostler.config.models import PoolConfig
-from hostler.config.outfit import OutfitConfig
 from hostler.config.problems import Problems
 from hostler.forges.port import ForgeConfig
-from hostler.http_client import first_problem
+from hostler.util.http_client import first_problem
 
 _END = "-----END CERTIFICATE-----\n"
 

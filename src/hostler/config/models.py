@@ -13,7 +13,7 @@ from pydantic import (
     field_validator,
 )
 
-from hostler.config.outfit import OutfitConfig
+from hostler.config.machine_profile import OutfitConfig
 from hostler.config.server import ServerConfig
 from hostler.config.values import (
     Count,
@@ -24,7 +24,7 @@ from hostler.config.values import (
 )
 from hostler.core.spec import BLIND_CONFIRMATION, LONGEST_JOB, PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
-from hostler.guest.outfit import Outfit
+from hostler.guest.machine_profile import Outfit
 from hostler.providers.port import AnyProvider, ProviderConfig, ProviderTraits
 from hostler.settings import Duration, Repos, Secret, Settings, Words, as_environment, split_commas
 from hostler.store import locations

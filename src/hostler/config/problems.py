@@ -8,7 +8,7 @@ from heapq import nlargest
 from itertools import pairwise
 
 from hostler.errors import ConfigError
-from hostler.text import printable
+from hostler.util.text import printable
 
 Place = tuple[str | int, ...]
 

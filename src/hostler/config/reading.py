@@ -8,7 +8,7 @@ from typing import Any
 
 from hostler.errors import ConfigError
 from hostler.settings import decode_text
-from hostler.text import printable
+from hostler.util.text import printable
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32

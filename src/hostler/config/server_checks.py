@@ -2,13 +2,13 @@
 
 from urllib.parse import urlsplit
 
-from hostler.addresses import HOST_ALIASES, is_loopback
 from hostler.config.certificates import server_context
 from hostler.config.models import Config
 from hostler.config.problems import Place, Problems, quoted, suggestion
 from hostler.config.server import ServerConfig
 from hostler.config.values import NAME, NAME_RULE, split_listen
 from hostler.store.locations import is_postgres
+from hostler.util.addresses import HOST_ALIASES, is_loopback
 
 
 def check_server(config: Config, problems: Problems) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hostler.core import restore
-from hostler.core.absorb import HANDLERS
 from hostler.core.actions import Action
+from hostler.core.dispatch import HANDLERS
 from hostler.core.events import Event
-from hostler.core.model import Decision, Record
-from hostler.core.plan import plan
+from hostler.core.handlers import startup
+from hostler.core.model.records import Decision, Record
+from hostler.core.planner import plan
 from hostler.core.spec import Spec
 
 
@@ -40,7 +40,7 @@ class Core:
         `records` are the live ones from the store, and `stopped_at` the `now` of its last commit.
         `now` never goes back, not even across a restart. Raises `ConfigError` like `Reconfigured`.
         """
-        self.state = restore.restore(spec, prefix, now, records, stopped_at)
+        self.state = startup.restore(spec, prefix, now, records, stopped_at)
 
     def absorb(self, event: Event, now: float) -> None:
         self.state.now = now

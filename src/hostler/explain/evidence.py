@@ -1,6 +1,6 @@
 """A finding as an answer, with the last lines of the machine that bears it out."""
 
-from hostler.core.model import Machine
+from hostler.core.model.records import Machine
 from hostler.explain.answer import Answer, Finding
 from hostler.explain.view import View
 

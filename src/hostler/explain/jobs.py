@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
-from hostler.core import causes, cleanup, index
-from hostler.core.model import Job, Machine, Runner, RunnerState
+from hostler.core.accounting import indexes
+from hostler.core.lifecycle import runner_cleanup
+from hostler.core.model import job_messages
+from hostler.core.model.records import Job, Machine, Runner, RunnerState
 from hostler.core.reports import CANCELLED, JobState
 from hostler.explain import labels, past, queued, waits
 from hostler.explain.answer import Answer, Cause, Finding, Wait
@@ -27,7 +29,7 @@ def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     if runner is not None:
         return [runner.pool]
     forge = view.state.forges.get(job.forge)
-    return [pool.spec.name for pool in index.fitting(forge, job)] if forge else []
+    return [pool.spec.name for pool in indexes.fitting(forge, job)] if forge else []
 
 
 def title(view: View, job: Job) -> str:
@@ -133,7 +135,7 @@ def _not_waiting(
     where = f"on {runner.machine}" if runner else "on a runner that the forge did not name"
     likely = " most likely" if runner and not job.runner else ""
     summary = f"It{likely} {'is running' if runs else 'ran'} {where}{outcome}"
-    if runner and runner.cause == causes.UNDELIVERED and _was_cut_short(runner, job):
+    if runner and runner.cause == job_messages.UNDELIVERED and _was_cut_short(runner, job):
         summary = f"The forge gave it to a runner {where}, which never received it, so it is lost."
         return Finding(Cause.LOST, summary, "Run it again, unless `reruns` has done so.")
     if wait is None:
@@ -170,7 +172,7 @@ def _cancelled(job: Job, runner: Runner | None, wait: Wait | None, reason: str) 
 
 
 def _was_cut_short(runner: Runner, job: Job) -> bool:
-    if runner.state is not RunnerState.FINISHED or runner.reason == cleanup.ENDED:
+    if runner.state is not RunnerState.FINISHED or runner.reason == runner_cleanup.ENDED:
         return False
     if runner.suspected and not runner.lost_job:  # it ended in order, before its job showed
         return False
@@ -185,7 +187,7 @@ def _blocked(view: View, job: Job) -> Finding:
         "`needs`, an approval or a concurrency group. It gets a machine once it is queued."
     )
     forge = view.state.forges.get(job.forge)
-    if forge and job.labels and not index.fitting(forge, job):
+    if forge and job.labels and not indexes.fitting(forge, job):
         summary = summary.replace("It gets a machine once it is queued.", "Then it will be stuck.")
         summary += f" {labels.no_pool(forge, job).summary}"
     return Finding(Cause.BLOCKED, summary, "Look at its run on the forge.")

@@ -2,10 +2,10 @@
 
 from difflib import SequenceMatcher
 
-from hostler.core import fences, index
-from hostler.core.model import Job
+from hostler.core.accounting import fences, indexes
+from hostler.core.model.records import Job
+from hostler.core.model.state import ForgeState
 from hostler.core.spec import Labels
-from hostler.core.state import ForgeState
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.words import listed, quote
 
@@ -15,10 +15,10 @@ LONGEST_COMPARED = 64
 
 
 def no_pool(forge: ForgeState, job: Job) -> Finding:
-    pools = [pool.spec.name for pool in index.offering(forge, job.labels)]
+    pools = [pool.spec.name for pool in indexes.offering(forge, job.labels)]
     if not pools:
         for other in forge.same_server:
-            for pool in index.offering(other, job.labels):
+            for pool in indexes.offering(other, job.labels):
                 summary = (
                     f"Pool {pool.spec.name} has its labels, but serves only the scope of forge "
                     f"{other.spec.name}, which has not listed this job of {quote(job.repo)}."

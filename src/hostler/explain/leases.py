@@ -1,7 +1,7 @@
 """Why a lease waits, or how it ended."""
 
-from hostler.core.model import Lease, LeaseState, Machine
-from hostler.explain import holdups, past, troubles, waits
+from hostler.core.model.records import Lease, LeaseState, Machine
+from hostler.explain import past, pool_blockers, problem_advice, waits
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -12,7 +12,7 @@ async def explain(view: View, lease: Lease) -> Answer:
     state, machine, finding = lease.state, None, None
     if state is LeaseState.WAITING and lease.id in view.state.leases:
         finding, machine = _waiting(view, lease)
-        finding = troubles.of_state(view) or finding
+        finding = problem_advice.of_state(view) or finding
     decisions = await view.decisions(lease=lease.id)
     machine = machine or await view.record(Machine, lease.machine)
     asked = [d.at for d in decisions if d.kind == "lease.waiting"]
@@ -38,13 +38,13 @@ def _waiting(view: View, lease: Lease) -> tuple[Finding, Machine | None]:
     pool, forge = view.state.pools[lease.pool], view.state.forges.get(lease.forge)
     if not lease.admitted:
         place = pool.knocking.position(lease) + 1
-        return holdups.in_line(holdups.holdup(view, pool, None), place), None
+        return pool_blockers.in_line(pool_blockers.holdup(view, pool, None), place), None
     position = pool.waiting.position(lease)
-    machine = None if pool.paused else holdups.coming_for(pool, lease)
+    machine = None if pool.paused else pool_blockers.coming_for(pool, lease)
     if machine is None:
         place = max(0, position - pool.supply) + 1
-        return holdups.in_line(holdups.holdup(view, pool, forge), place), None
-    return holdups.on_the_way(view, pool, machine, lease.forge), machine
+        return pool_blockers.in_line(pool_blockers.holdup(view, pool, forge), place), None
+    return pool_blockers.on_the_way(view, pool, machine, lease.forge), machine
 
 
 def _settled(view: View, lease: Lease, reason: str) -> Finding:

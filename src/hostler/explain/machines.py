@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from hostler.core import capacity
-from hostler.core.model import (
+from hostler.core.accounting import capacity
+from hostler.core.model.records import (
     CALLERS,
     Decision,
     Lease,
@@ -12,8 +12,8 @@ from hostler.core.model import (
     MachineState,
     RunnerState,
 )
-from hostler.core.state import PoolState
-from hostler.explain import holdups, troubles
+from hostler.core.model.state import PoolState
+from hostler.explain import pool_blockers, problem_advice
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -60,13 +60,13 @@ def standing(view: View, machine: Machine) -> Finding:
     if stage in capacity.PARKED:
         return Finding(Cause.SUSPENDED, f"It is {stage}: {quote(machine.reason)}.")
     if stage in capacity.ON_THE_WAY:
-        progress = holdups.booting(view, machine).replace(f"machine {machine.id}", "It")
+        progress = pool_blockers.booting(view, machine).replace(f"machine {machine.id}", "It")
         return Finding(Cause.BOOTING, f"{progress}.")
     if machine.silent:
         summary = f"Its guest has been silent for {view.age(machine.unheard_since)}, so it is "
         return Finding(Cause.MACHINE_FAILS, summary + "given nothing, and goes if that lasts.")
     if using:
-        cause = Cause.BUSY if holdups.use_of(view, machine) == "busy" else Cause.IDLE
+        cause = Cause.BUSY if pool_blockers.use_of(view, machine) == "busy" else Cause.IDLE
         return Finding(cause, f"It is kept for {listed(using)}.")
     return _idle(view, pool, machine)
 
@@ -125,6 +125,6 @@ def _removed(view: View, machine: Machine, decisions: list[Decision]) -> Finding
         cause = Cause.CREATE_FAILS if machine.sent_at else Cause.REMOVED
         return Finding(cause, f"It never came to exist: {quote(first)}.")
     if machine.failed:
-        failure = troubles.of_failure(view, machine.pool, machine.provider, first)
+        failure = problem_advice.of_failure(view, machine.pool, machine.provider, first)
         return replace(failure, summary=f"It was removed {life}: {failure.summary}.")
     return Finding(Cause.REMOVED, f"It was removed {life}: {quote(first)}.")

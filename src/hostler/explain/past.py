@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from hostler.core.model import Decision
+from hostler.core.model.records import Decision
 from hostler.explain.view import View
 from hostler.explain.words import quote
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from hostler.core import obstacles
-from hostler.core.state import PoolState
-from hostler.explain import holdups, queued, troubles
+from hostler.core.model.state import PoolState
+from hostler.core.scaling import blockers
+from hostler.explain import pool_blockers, problem_advice, queued
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -32,22 +32,22 @@ async def explain(view: View, pool: PoolState) -> Answer:
 
 def held_up(view: View, pool: PoolState) -> Finding:
     """Why those wait who have no machine on the way."""
-    found = obstacles.of_pool(view.state, pool)
+    found = blockers.of_pool(view.state, pool)
     if not found and (kept_back := view.kept_back.get(pool.spec.name)):
         return queued.outlook(view, kept_back[0]).finding
-    return troubles.of_state(view) or holdups.of_obstacles(view, pool, found)
+    return problem_advice.of_state(view) or pool_blockers.of_obstacles(view, pool, found)
 
 
 def standing(view: View, pool: PoolState) -> Finding:
     state, name = view.state, pool.spec.name
-    has = holdups.make_up(view, pool) or "none"
-    if unwritable := troubles.of_state(view):
+    has = pool_blockers.make_up(view, pool) or "none"
+    if unwritable := problem_advice.of_state(view):
         return unwritable
     if not pool.configured:
         return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
-    unserved = obstacles.unserved(state, pool) + len(view.kept_back.get(name, ()))
+    unserved = blockers.unserved(state, pool) + len(view.kept_back.get(name, ()))
     if pool.paused:
-        finding = holdups.paused(pool)
+        finding = pool_blockers.paused(pool)
         return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
     if unserved:
         finding = held_up(view, pool)
@@ -55,19 +55,21 @@ def standing(view: View, pool: PoolState) -> Finding:
         if finding.cause in (Cause.NOT_GIVEN, Cause.SHARE_CAP):
             wait = f"That is the first of {count(unserved, 'job')} that hostler holds back."
         return replace(finding, summary=f"{finding.summary} {wait}")
-    if pool.waiting and (machine := holdups.coming_for(pool, pool.waiting.at(0))):
-        return holdups.on_the_way(view, pool, machine, pool.waiting.at(0).forge)
+    if pool.waiting and (machine := pool_blockers.coming_for(pool, pool.waiting.at(0))):
+        return pool_blockers.on_the_way(view, pool, machine, pool.waiting.at(0).forge)
     failing = [
-        *(troubles.of_reading(view, forge) for forge in pool.spec.offers),
-        *(troubles.of_runners(view, forge, name) for forge in pool.spec.offers),
-        *(troubles.of_machines(view, name, source.provider) for source in pool.spec.sources),
+        *(problem_advice.of_reading(view, forge) for forge in pool.spec.offers),
+        *(problem_advice.of_runners(view, forge, name) for forge in pool.spec.offers),
+        *(problem_advice.of_machines(view, name, source.provider) for source in pool.spec.sources),
     ]
     if found := [finding for finding in failing if finding]:
-        return holdups.combined(found)
+        return pool_blockers.combined(found)
     summary = f"Nothing waits for pool {name}. It has {len(pool.machines)} of "
     summary += count(pool.spec.max_machines, "machine") + (f" ({has})" if pool.machines else "")
     if pool.level.create:
         summary += f", and keeps {count(pool.level.create, 'slot')} warm ({pool.level.reason})"
-    busy = pool.in_use and any(holdups.use_of(view, m) == "busy" for m in pool.machines.values())
+    busy = pool.in_use and any(
+        pool_blockers.use_of(view, m) == "busy" for m in pool.machines.values()
+    )
     cause = Cause.BUSY if busy else Cause.WARM if pool.level.create else Cause.IDLE
     return Finding(cause, f"{summary}.")

@@ -6,12 +6,13 @@ runners that are furthest along, which is the order in which forges hand jobs ou
 
 from dataclasses import dataclass, replace
 
-from hostler.core import claims, index, obstacles
-from hostler.core.matching import Matching
-from hostler.core.model import Job, Lease, Machine, MachineState, Runner, RunnerState
+from hostler.core.accounting import claims, indexes
+from hostler.core.model.records import Job, Lease, Machine, MachineState, Runner, RunnerState
+from hostler.core.model.state import ForgeState, PoolState, Queue, Target
 from hostler.core.reports import JobState
-from hostler.core.state import ForgeState, PoolState, Queue, Target
-from hostler.explain import holdups, labels, troubles
+from hostler.core.scaling import blockers
+from hostler.core.scaling.bipartite import Matching
+from hostler.explain import labels, pool_blockers, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, duration, quote, sentence
@@ -31,9 +32,11 @@ def outlook(view: View, job: Job) -> Outlook:
     forge = view.state.forges[job.forge]
     found = _outlook(view, forge, job)
     ordinary = found.finding.cause in (Cause.BOOTING, Cause.RUNNER_START, Cause.NOTICING)
-    if unwritable := troubles.of_state(view):
+    if unwritable := problem_advice.of_state(view):
         return replace(found, finding=unwritable)
-    if (reading := troubles.of_reading(view, job.forge)) and reading.cause != found.finding.cause:
+    if (
+        reading := problem_advice.of_reading(view, job.forge)
+    ) and reading.cause != found.finding.cause:
         if ordinary and forge.reading.failures:  # the runner will need that forge too
             summary = f"{reading.summary} When it was last seen, the job was queued."
             return replace(found, finding=replace(reading, summary=summary))
@@ -43,7 +46,7 @@ def outlook(view: View, job: Job) -> Outlook:
 
 
 def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
-    if not index.fitting(forge, job):
+    if not indexes.fitting(forge, job):
         return Outlook(labels.no_pool(forge, job))
     if job.barred:
         return Outlook(_barred(job))
@@ -52,7 +55,7 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
         return Outlook(_not_given(job, then))
     if runner := view.state.pins.get(job.id):
         return _with_runner(view, job, runner)
-    queue = forge.queues.get(index.queue_key(forge, job))
+    queue = forge.queues.get(indexes.queue_key(forge, job))
     if queue is None or forge.stale_until > view.now:
         summary = f"hostler is waiting for forge {job.forge} to confirm that it needs a runner."
         return Outlook(Finding(Cause.NOTICING, summary))
@@ -61,9 +64,9 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
     if position < len(covers):
         return _covered(view, job, *covers[position])
     pools = queue.fits
-    if refused := obstacles.of_repo(view.state, forge, queue.repo):
-        return Outlook(holdups.of_obstacles(view, pools[0], [refused]))
-    finding = holdups.combined([holdups.holdup(view, pool, forge) for pool in pools])
+    if refused := blockers.of_repo(view.state, forge, queue.repo):
+        return Outlook(pool_blockers.of_obstacles(view, pools[0], [refused]))
+    finding = pool_blockers.combined([pool_blockers.holdup(view, pool, forge) for pool in pools])
     rivals = any(
         other is not queue and pool in other.fits
         for pool in pools
@@ -73,7 +76,7 @@ def _outlook(view: View, forge: ForgeState, job: Job) -> Outlook:
     # Other pools may be ahead under a cap that they share.
     rivals = rivals or any(pool.shares_a_cap for pool in pools)
     among = " among the jobs with its labels" if rivals else ""
-    finding = holdups.in_line(finding, position - len(covers) + 1, among)
+    finding = pool_blockers.in_line(finding, position - len(covers) + 1, among)
     return Outlook(finding, pools[0].spec.name if len(pools) == 1 else "")
 
 
@@ -85,7 +88,7 @@ def _barred(job: Job) -> Finding:
     key = "max_per_repo" if job.deferred.name.startswith("repo") else "max_per_owner"
     advice = f"Wait, or raise forges.{job.forge}.{key}."
     finding = Finding(Cause.SHARE_CAP, sentence(quote(job.barred)), advice)
-    return holdups.in_line(finding, job.deferred.deferred.position(job) + 1)
+    return pool_blockers.in_line(finding, job.deferred.deferred.position(job) + 1)
 
 
 def _not_given(job: Job, then: str) -> Finding:
@@ -149,10 +152,10 @@ def _covered(view: View, job: Job, pool: PoolState, cover: Cover) -> Outlook:
         return Outlook(Finding(Cause.RUNNER_START, summary), name)
     if isinstance(cover, Runner):
         return _with_runner(view, job, cover)
-    machine = holdups.coming_for(pool, cover)
+    machine = pool_blockers.coming_for(pool, cover)
     if machine is None:
-        return Outlook(holdups.holdup(view, pool, None), name)
-    finding = holdups.on_the_way(view, pool, machine, job.forge)
+        return Outlook(pool_blockers.holdup(view, pool, None), name)
+    finding = pool_blockers.on_the_way(view, pool, machine, job.forge)
     if job.strikes and finding.cause is Cause.BOOTING:
         finding = _not_given(job, "another is on its way")
     return Outlook(finding, name, machine)
@@ -171,12 +174,12 @@ def _with_runner(view: View, job: Job, runner: Runner) -> Outlook:
     elif job.strikes:
         finding = _not_given(job, "another is being tried")
     elif trouble := (
-        troubles.of_runners(view, job.forge, runner.pool)
-        or troubles.of_repo(view, job.forge, runner.repo)
+        problem_advice.of_runners(view, job.forge, runner.pool)
+        or problem_advice.of_repo(view, job.forge, runner.repo)
     ):
         finding = replace(trouble, summary=f"{trouble.summary} Trying again: {progress}.")
     elif machine.state in (MachineState.CREATING, MachineState.BOOTING):
-        finding = holdups.on_the_way(view, pool, machine)
+        finding = pool_blockers.on_the_way(view, pool, machine)
     else:
         finding = Finding(Cause.RUNNER_START, f"Nothing has gone wrong: {progress}.")
     return Outlook(finding, runner.pool, machine, runner)

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from hostler.core.model import Job
+from hostler.core.model.records import Job
 from hostler.core.reports import JobState
-from hostler.explain import holdups, troubles
+from hostler.explain import pool_blockers, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.links import Link, host_of
 from hostler.explain.view import View
@@ -100,9 +100,12 @@ def _ranked(view: View, found: list[Job]) -> list[Job]:
 def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -> Finding:
     """`host` is that of a link which no forge has."""
     state, config = view.state, view.runtime.setup.config
-    failing = troubles.of_state(view), *(troubles.of_reading(view, name) for name in forges)
+    failing = (
+        problem_advice.of_state(view),
+        *(problem_advice.of_reading(view, name) for name in forges),
+    )
     if unread := [found for found in failing if found]:
-        finding = holdups.combined(unread)
+        finding = pool_blockers.combined(unread)
         return Finding(finding.cause, f"hostler has not seen it. {finding.summary}", finding.advice)
     ahead = [job for job in siblings if job.live and state.forges[job.forge].complete]
     if ahead:

@@ -6,11 +6,11 @@ of the planner's queues, matching or capacity sums, which would agree with any m
 
 from collections import Counter
 
-from hostler.core import budget, fences
-from hostler.core.model import LeaseState, MachineState, RunnerState
+from hostler.core.accounting import budget, fences
+from hostler.core.model.records import LeaseState, MachineState, RunnerState
+from hostler.core.model.state import State
 from hostler.core.reports import JobState, Power
 from hostler.core.spec import PoolSpec
-from hostler.core.state import State
 
 _LISTENS_SOON = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
 _READY_SOON = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)

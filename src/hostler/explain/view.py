@@ -7,10 +7,10 @@ from functools import cached_property
 from math import inf
 from typing import TypeVar
 
-from hostler.core import counts
-from hostler.core.model import Decision, Job, Lease, Machine, Runner
+from hostler.core.model.records import Decision, Job, Lease, Machine, Runner
+from hostler.core.model.state import PoolState
+from hostler.core.queries import counts
 from hostler.core.reports import JobState
-from hostler.core.state import PoolState
 from hostler.errors import AdapterError
 from hostler.explain.answer import Entry
 from hostler.explain.words import LONGEST_QUOTE, duration, time_of_day

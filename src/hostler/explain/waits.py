@@ -2,7 +2,7 @@
 
 from math import inf
 
-from hostler.core.model import Job, Machine, Runner
+from hostler.core.model.records import Job, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.explain.answer import Cause, Wait
 

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from hostler.core.model import Job, Lease, Machine, Runner
+from hostler.core.model.records import Job, Lease, Machine, Runner
 from hostler.errors import Refused
 from hostler.explain import jobs, leases, links, machines, pools, search
 from hostler.explain.answer import LONGEST_SUBJECT, SHORTEST_ENDING, Answer

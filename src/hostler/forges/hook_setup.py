@@ -9,7 +9,7 @@ from hostler.forges.github.client import HEADERS
 from hostler.forges.github.config import GitHubConfig
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.port import ForgeConfig
-from hostler.http_client import Http, Reply
+from hostler.util.http_client import Http, Reply
 
 MOST_PAGES = 20
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from hostler.text import printable
+from hostler.util.text import printable
 
 
 class ScopeName:

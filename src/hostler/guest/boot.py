@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from hostler.guest import scripts
+from hostler.guest.bootstrap import network_settings, self_limits
 from hostler.guest.launch import CacheServer, Launch, Needs, Preparation
-from hostler.guest.outfit import Network, Outfit
-from hostler.guest.preparation import network_settings, self_limits
+from hostler.guest.machine_profile import Network, Outfit
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from hostler.core.actions import ClearSlot, PingGuest, SendNotice, StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled
-from hostler.core.model import Machine, MachineState
+from hostler.core.model.records import Machine, MachineState
 from hostler.errors import MachineNotFound, Refused, StateError, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution, Progress, Stream

@@ -6,7 +6,6 @@ from collections.abc import Set
 from contextlib import suppress
 from typing import Protocol
 
-from hostler.allowance import Allowance
 from hostler.core.events import (
     Event,
     GuestFailed,
@@ -15,7 +14,7 @@ from hostler.core.events import (
     RunnerReported,
     SlotCleared,
 )
-from hostler.core.model import Machine
+from hostler.core.model.records import Machine
 from hostler.errors import Refused, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.commands import Commands
@@ -23,6 +22,7 @@ from hostler.guest.execution import Execution, Progress
 from hostler.guest.launch import Preparation
 from hostler.guest.link import Link, Timing
 from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, Report, TaskReport
+from hostler.util.rate_limits import Allowance
 
 POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more
 _REVOKE = "[ ! -e revoke ] || sh revoke >/dev/null 2>&1"

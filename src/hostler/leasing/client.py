@@ -3,12 +3,12 @@
 from ssl import SSLContext
 from typing import Self
 
-from hostler.addresses import is_in_clear
 from hostler.errors import Refused, Unauthorized
 from hostler.leasing.pool import Pools
 from hostler.leasing.remote import RemoteDesk
 from hostler.leasing.values import DEFAULT_TTL
 from hostler.settings import parse_url
+from hostler.util.addresses import is_in_clear
 
 
 class Client(Pools):

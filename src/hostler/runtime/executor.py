@@ -12,12 +12,12 @@ from hostler.core.reports import Fault, FaultKind
 from hostler.errors import Misconfigured
 from hostler.forges.port import AnyForge, Forge
 from hostler.providers.port import AnyProvider, MachineRequest
-from hostler.runtime.calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
+from hostler.runtime.adapter_calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
 from hostler.runtime.clock import Clock
-from hostler.runtime.journal import Journal, describe
+from hostler.runtime.instruments import Meters
 from hostler.runtime.leadership import Leadership
-from hostler.runtime.meters import Meters
-from hostler.runtime.scrub import Scrubber
+from hostler.runtime.logs.logger import Journal, describe
+from hostler.util.redaction import Scrubber
 
 Adapter = AnyForge | AnyProvider
 LONGEST_MESSAGE = 1000

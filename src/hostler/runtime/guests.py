@@ -7,15 +7,15 @@ from hostler.config.own_certificate import OwnCertificate
 from hostler.core import actions as do
 from hostler.core.engine import Core
 from hostler.core.events import Event, RunnerReported
-from hostler.core.model import Machine, MachineState
+from hostler.core.model.records import Machine, MachineState
 from hostler.core.reports import RunnerRef
 from hostler.errors import Misconfigured
 from hostler.guest import boot
+from hostler.guest.bootstrap import one_job_preparation, preparation
 from hostler.guest.hub import GuestHub
 from hostler.guest.launch import Launch, Preparation
-from hostler.guest.preparation import one_job_preparation, preparation
-from hostler.runtime.evidence import Evidence
-from hostler.runtime.journal import Journal, describe
+from hostler.runtime.failures.collector import Evidence
+from hostler.runtime.logs.logger import Journal, describe
 from hostler.runtime.metadata import MetadataGate
 
 CANNOT_EXECUTE = 126

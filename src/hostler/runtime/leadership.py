@@ -3,7 +3,7 @@
 import asyncio
 
 from hostler.errors import Deposed
-from hostler.runtime.journal import Journal
+from hostler.runtime.logs.logger import Journal
 from hostler.store.election import Election
 
 LOOK_EVERY = 0.1

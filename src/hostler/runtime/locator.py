@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hostler.config import Setup
-from hostler.core import sites
 from hostler.core.engine import Core
 from hostler.core.events import Event, Reconfigured
+from hostler.core.queries import sites
 from hostler.core.reports import Power
 from hostler.core.spec import ProviderSpec, Site, Spec
 from hostler.errors import ConfigError, Misconfigured, StateError, Unavailable

@@ -12,9 +12,9 @@ from typing import Any
 from hostler.config import Setup
 from hostler.core.engine import Core
 from hostler.core.events import Event, GuestFailed, GuestLost, GuestSeen
-from hostler.core.model import Machine, MachineState
+from hostler.core.model.records import Machine, MachineState
 from hostler.errors import AdapterError, Misconfigured
-from hostler.runtime.journal import Journal
+from hostler.runtime.logs.logger import Journal
 
 PAUSES = (1, 2, 4, 8, 15, 30, 60)  # between tries
 _STARTING = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)

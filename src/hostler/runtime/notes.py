@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from hostler.adapters import Notes
-from hostler.core.model import Memo
+from hostler.core.model.records import Memo
 from hostler.errors import StateError
 from hostler.store import History
 

@@ -11,26 +11,26 @@ from typing import TypeVar
 
 from hostler.adapters import Installation
 from hostler.config import Config, assemble
-from hostler.core import sites
 from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
-from hostler.core.model import Machine, Record
+from hostler.core.model.records import Machine, Record
+from hostler.core.queries import sites
 from hostler.errors import StateError
 from hostler.forges.port import Forge
+from hostler.runtime.adapter_supervisor import Keeper, reusing
 from hostler.runtime.clock import Clock
+from hostler.runtime.control_loop import Writer
 from hostler.runtime.executor import Adapter, Executor
 from hostler.runtime.guests import Guests
-from hostler.runtime.journal import Journal, describe
-from hostler.runtime.keeper import Keeper, reusing
+from hostler.runtime.instruments import Meters
 from hostler.runtime.leadership import Leadership
 from hostler.runtime.locator import Locator
-from hostler.runtime.meters import Meters
+from hostler.runtime.logs.logger import Journal, describe
 from hostler.runtime.notes import StoredNotes
-from hostler.runtime.scrub import Scrubber
-from hostler.runtime.writer import Writer
 from hostler.store import Batch, Store
 from hostler.store.election import Election
+from hostler.util.redaction import Scrubber
 
 T = TypeVar("T")
 

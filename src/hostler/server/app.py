@@ -8,26 +8,13 @@ from aiohttp import web
 
 from hostler.config import Config
 from hostler.config.own_certificate import OwnCertificate
-from hostler.runtime.desk import LeaseDesk
+from hostler.runtime.lease_service import LeaseDesk
 from hostler.runtime.service import Runtime
-from hostler.server import (
-    api,
-    certificate,
-    dashboard,
-    guests,
-    hooks,
-    leases,
-    logs,
-    metrics,
-    openapi,
-    operations,
-    status,
-    trials,
-    why,
-)
-from hostler.server.access import origin
-from hostler.server.clients import peer_proof
-from hostler.server.listening import Ports, bind, serving
+from hostler.server import certificate, dashboard, guests, metrics, webhooks
+from hostler.server.api import leases, logs, openapi, operations, routing, status, trials, why
+from hostler.server.auth.access import origin
+from hostler.server.auth.clients import peer_proof
+from hostler.server.http.listeners import Ports, bind, serving
 from hostler.store.election import Election
 
 
@@ -45,9 +32,9 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
             return web.Response(status=503, text="the state cannot be written\n")
         return web.Response(text="ok\n")
 
-    app = web.Application(middlewares=[api.guard(runtime)])
+    app = web.Application(middlewares=[routing.guard(runtime)])
     app.router.add_get("/healthz", healthz)
-    for routes in (metrics, hooks, why, status, operations, logs, dashboard, certificate):
+    for routes in (metrics, webhooks, why, status, operations, logs, dashboard, certificate):
         routes.add_routes(app, runtime)
     openapi.serve_document(app)
     trials.add_routes(app)

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from aiohttp import web
 
 from hostler.runtime.service import Runtime
-from hostler.server import api, openapi
+from hostler.server.api import openapi, routing
 
-PATH = f"{api.PREFIX}/certificate"
+PATH = f"{routing.PREFIX}/certificate"
 
 
 @dataclass(frozen=True, slots=True)

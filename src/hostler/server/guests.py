@@ -11,7 +11,7 @@ from hostler.errors import BadPayload, HostlerError, Throttled
 from hostler.guest import scripts
 from hostler.guest.hub import GuestHub
 from hostler.guest.protocol import AGAIN, MAX_BODY, OK, PREFIX, render_orders
-from hostler.server.polls import Polls
+from hostler.server.http.poll_fast_path import Polls
 
 Call = Callable[[bytes], Awaitable[bytes]]
 

@@ -12,18 +12,18 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from hostler.allowance import Allowance
-from hostler.core.model import LeaseState
-from hostler.core.overview import PoolOverview, overview
-from hostler.core.state import PoolState, State
+from hostler.core.model.records import LeaseState
+from hostler.core.model.state import PoolState, State
+from hostler.core.queries.overview import PoolOverview, overview
 from hostler.errors import Throttled
 from hostler.explain.pools import held_up
 from hostler.explain.stalls import stalled
 from hostler.explain.view import View
 from hostler.runtime.service import Runtime
-from hostler.server.access import Grant
-from hostler.server.api import bearer, grant_of, refusal, throttled, unauthorized
-from hostler.server.clients import is_from_this_host
+from hostler.server.api.routing import bearer, grant_of, refusal, throttled, unauthorized
+from hostler.server.auth.access import Grant
+from hostler.server.auth.clients import is_from_this_host
+from hostler.util.rate_limits import Allowance
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPES_A_SECOND, SHARE_OF_A_CORE = 100, 0.25

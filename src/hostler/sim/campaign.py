@@ -11,12 +11,12 @@ from functools import partial
 from hashlib import blake2b
 from math import inf
 
-from hostler.sim.coverage import Coverage
-from hostler.sim.faults import Dice
+from hostler.sim.checks.coverage import Coverage
+from hostler.sim.checks.invariants import INVARIANTS, Violation
 from hostler.sim.fences import with_fences
-from hostler.sim.invariants import INVARIANTS, Violation
 from hostler.sim.scenario import Scenario, draw
-from hostler.sim.world import World
+from hostler.sim.world.faults import Dice
+from hostler.sim.world.run import World
 
 TIMELINE = 40
 SEEDS_AT_A_TIME = 20

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from hostler.core.spec import PoolSpec, WarmRule, WarmSpec
-from hostler.sim.faults import Dice
-from hostler.sim.invariants import Violation
+from hostler.sim.checks.invariants import Violation
 from hostler.sim.scenario import SHUT_OUT, Scenario
-from hostler.sim.truth import TrueMachine
+from hostler.sim.world.faults import Dice
+from hostler.sim.world.truth import TrueMachine
 
 # Values of `repos`, each with the repositories that it admits.
 ADMITTED = {

@@ -14,8 +14,8 @@ from hostler.core.spec import (
     WarmRule,
     WarmSpec,
 )
-from hostler.sim.faults import FAULTS, Dice
-from hostler.sim.manners import MANNERS, Manners
+from hostler.sim.world.faults import FAULTS, Dice
+from hostler.sim.world.forge_profiles import MANNERS, Manners
 
 LEAST_JOBS = 50
 LIKELIEST = 0.8  # however far faults are scaled, so that something gets through

@@ -11,9 +11,9 @@ from typing import Any
 
 from hostler.core.actions import Action
 from hostler.core.events import DemandCounted, Reconfigured
-from hostler.core.model import Decision
+from hostler.core.model.records import Decision
 from hostler.core.reports import JobReport, MachineRef, RunnerRef, RunnerReport, Sighting
-from hostler.sim.controller import PREFIX
+from hostler.sim.world.controller import PREFIX
 
 LONGEST_LINE = 220
 

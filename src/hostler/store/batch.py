@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hostler.core.engine import Step
-from hostler.core.model import Decision
+from hostler.core.model.records import Decision
 from hostler.store.codec import encode, kind_of
 
 

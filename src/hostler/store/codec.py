@@ -10,7 +10,7 @@ from enum import Enum
 from operator import attrgetter, itemgetter
 from typing import Any, get_args, get_origin, get_type_hints
 
-from hostler.core.model import Record
+from hostler.core.model.records import Record
 
 Convert = Callable[[Any], Any]
 

@@ -17,7 +17,7 @@ from sqlalchemy import (
     tuple_,
 )
 
-from hostler.core.model import Decision, Record
+from hostler.core.model.records import Decision, Record
 from hostler.errors import StateError
 from hostler.store import bulk, schema
 from hostler.store.database import Database, existing

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
-from hostler.addresses import is_loopback
+from hostler.util.addresses import is_loopback
 
 UNVERIFIED = re.compile(
     "does not support SSL|certificate verify failed|does not match host name|root certificate file"

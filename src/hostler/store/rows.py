@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 from sqlalchemy import RowMapping
 
-from hostler.core.model import Decision, Job, Record
+from hostler.core.model.records import Decision, Job, Record
 from hostler.store.codec import decode
 from hostler.store.database import Database
 from hostler.store.keys import Key

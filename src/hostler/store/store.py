@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, null, select, true
 
-from hostler.core.model import Record, Runner
+from hostler.core.model.records import Record, Runner
 from hostler.errors import StateError
 from hostler.store import bulk, reserve, schema
 from hostler.store.batch import Batch

@@ -20,7 +20,7 @@ from hostler.core.reports import (
 )
 from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, Unavailable
-from hostler.forges import webhooks
+from hostler.forges import webhook_verification
 from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, is_repo, version_of
 from hostler.forges.act.labels import parse_labels
 from hostler.forges.act.machine import Runners
@@ -32,7 +32,7 @@ from hostler.forges.port import Forge, ForgeTraits
 from hostler.forges.repo_runners import RepoRunners, named_repos
 from hostler.forges.scope_name import ScopeName
 from hostler.guest.launch import Needs
-from hostler.http_client import MAX_REDIRECTS, Http, Reply, excerpt
+from hostler.util.http_client import MAX_REDIRECTS, Http, Reply, excerpt
 
 C = TypeVar("C", bound=ActConfig)
 
@@ -345,9 +345,9 @@ class ActForge(Forge[C]):
     def _verified(self, headers: Mapping[str, str], body: bytes) -> bytes:
         """A delivery's JSON. A form's signature covers that, and not the encoded body."""
         if body.startswith(b"payload="):
-            body = webhooks.json_body(body, headers.get("content-type", ""))
+            body = webhook_verification.json_body(body, headers.get("content-type", ""))
         signature = headers.get(f"x-{self.product.lower()}-signature")
-        webhooks.verify_hmac(self.config.webhook_secret, body, signature)
+        webhook_verification.verify_hmac(self.config.webhook_secret, body, signature)
         return body
 
     async def _login(self) -> str:

@@ -13,7 +13,7 @@ from hostler.forges.act.config import ActConfig, ActPoolOptions
 from hostler.forges.act.labels import HOST
 from hostler.forges.act.rpc import Credentials, identity
 from hostler.guest.launch import CacheServer, Needs
-from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env, shadowed
+from hostler.guest.machine_profile import CA_IN_CONTAINERS, CA_VARIABLES, container_env, shadowed
 from hostler.guest.scripts import assign, compact, digest, exports
 
 # No runner has these, so the forge's refusal proves that a runner can reach it.

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from hostler.core.causes import LOST
+from hostler.core.model.job_messages import LOST
 from hostler.core.reports import Registration
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
-from hostler.http_client import Http, Reply
+from hostler.util.http_client import Http, Reply
 
 Credentials = Mapping[str, str]  # a runner's `uuid` and `token`
 

@@ -31,8 +31,8 @@ from hostler.forges.forgejo import launch, wire
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import Usual
 from hostler.guest.launch import Launch
-from hostler.http_client import Reply
 from hostler.settings import Url
+from hostler.util.http_client import Reply
 
 MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead runner holds
 NAME_KEPT_FOR = 30.0

@@ -11,7 +11,7 @@ from math import inf
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import AdapterError, Misconfigured, Unavailable
-from hostler.forges import webhooks
+from hostler.forges import webhook_verification
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.details import Details
 from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params
@@ -22,9 +22,9 @@ from hostler.forges.gitea import launch, wire
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import ForgeTraits, Usual
 from hostler.guest.launch import Launch
-from hostler.http_client import Reply
 from hostler.settings import Url
-from hostler.text import printable
+from hostler.util.http_client import Reply
+from hostler.util.text import printable
 
 MAX_RECHECKS = 8  # in one read of demand
 MAX_TASK_PAGES = 40
@@ -168,7 +168,7 @@ class Gitea(ActForge[GiteaConfig]):
         payload = self._verified(headers, body)
         if headers.get("x-gitea-event") != "workflow_job":
             return None
-        event = webhooks.parse_model(wire.JobEvent, payload)
+        event = webhook_verification.parse_model(wire.JobEvent, payload)
         if self._scope.kind != "instance":
             if not self._owner:
                 return ()

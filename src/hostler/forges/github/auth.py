@@ -11,7 +11,7 @@ from hostler.forges.github.budget import LISTING, Clock, Ration
 from hostler.forges.github.client import Client, Denied
 from hostler.forges.github.config import GitHubConfig, signing_key
 from hostler.forges.github.payloads import Numbered, Token
-from hostler.http_client import Reply
+from hostler.util.http_client import Reply
 
 RENEW_EARLY = 600.0
 

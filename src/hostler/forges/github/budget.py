@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import inf
 
 from hostler.errors import Throttled
-from hostler.http_client import MAX_RETRY_AFTER, Reply
+from hostler.util.http_client import MAX_RETRY_AFTER, Reply
 
 Clock = Callable[[], float]  # Unix time
 

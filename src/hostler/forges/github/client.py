@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges.github.budget import Clock, RateLimit, Ration
 from hostler.forges.github.config import GitHubConfig
-from hostler.http_client import Http, M, Reply
+from hostler.util.http_client import Http, M, Reply
 
 HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 MAX_PAGES = 200

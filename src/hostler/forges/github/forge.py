@@ -45,7 +45,7 @@ from hostler.forges.inference import HeldJobs, inferred_end, is_inferred_end
 from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
 from hostler.forges.repo_runners import RepoRunners, named_repos
 from hostler.forges.scope_name import ScopeName
-from hostler.forges.webhooks import parse_model, verify_hmac
+from hostler.forges.webhook_verification import parse_model, verify_hmac
 from hostler.guest.launch import Launch, Needs
 
 MAX_LABELS = 100

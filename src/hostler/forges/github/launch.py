@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from hostler.adapters import PoolView
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.outfit import Network, container_env, shadowed
+from hostler.guest.machine_profile import Network, container_env, shadowed
 from hostler.guest.scripts import assign, compact, exports
 
 CONNECT_TIMEOUT = 60  # the runner tries every 30 seconds

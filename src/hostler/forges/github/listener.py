@@ -17,8 +17,8 @@ from hostler.forges.github.service import decode
 from hostler.forges.github.session import Lost, Session
 from hostler.forges.github.tally import Tally
 from hostler.forges.port import Emit
-from hostler.http_client import Reply
-from hostler.text import printable
+from hostler.util.http_client import Reply
+from hostler.util.text import printable
 
 SHORTEST_POLL = 0.5  # so that a server that answers nothing at once is not hammered
 LONGEST_PAUSE = 30.0

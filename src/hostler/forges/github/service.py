@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 from hostler.errors import Misconfigured, Throttled, Unavailable
 from hostler.forges.github.auth import Api
 from hostler.forges.github.payloads import Part
-from hostler.http_client import Http, M, Reply, first_problem
+from hostler.util.http_client import Http, M, Reply, first_problem
 
 API_VERSION = "6.0-preview"
 RENEW_EARLY = 120.0

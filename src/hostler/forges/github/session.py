@@ -14,7 +14,7 @@ from hostler.forges.github.finishing import finishing
 from hostler.forges.github.payloads import Part
 from hostler.forges.github.scale_sets import SETS, ScaleSet, ScaleSets, Statistics
 from hostler.forges.github.service import API_VERSION, decode, raised
-from hostler.http_client import Reply
+from hostler.util.http_client import Reply
 
 POLL_TIMEOUT = 90.0  # GitHub answers after about 50 s, but a poll can hang
 CLOSE_TIMEOUT = 3.0

@@ -15,7 +15,7 @@ from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.budget import Budget
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.scope_name import ScopeName
-from hostler.http_client import Http, Reply, first_problem
+from hostler.util.http_client import Http, Reply, first_problem
 
 MAX_PAGES = 50
 BLIND_RETRY = 60.0  # GitLab's limit on job lists counts by the minute, and sends no header

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from hostler.forges.port import ForgeConfig
-from hostler.http_client import first_problem
 from hostler.settings import Secret, Settings, Url
+from hostler.util.http_client import first_problem
 
 USUAL_IMAGE = "ghcr.io/catthehacker/ubuntu:act-24.04"
 

@@ -7,7 +7,7 @@ from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.errors import Misconfigured
-from hostler.forges import webhooks
+from hostler.forges import webhook_verification
 from hostler.forges.gitlab import labels, wire
 from hostler.forges.gitlab.advice import advice
 from hostler.forges.gitlab.api import Api
@@ -107,11 +107,11 @@ class GitLab(Forge[GitLabConfig]):
         return trial(self.config, pool)
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
-        webhooks.verify_token(self.config.webhook_secret, headers.get("x-gitlab-token"))
-        if webhooks.parse_model(wire.HookKind, body).object_kind != "build":
+        webhook_verification.verify_token(self.config.webhook_secret, headers.get("x-gitlab-token"))
+        if webhook_verification.parse_model(wire.HookKind, body).object_kind != "build":
             return None
         # It does not carry the job's tags, so all that it can do is prompt a read.
-        hook = webhooks.parse_model(wire.JobHook, body)
+        hook = webhook_verification.parse_model(wire.JobHook, body)
         if hook.build_status != "created" and self._poller.projects.wake(hook.project_id):
             return ()
         return None

@@ -9,7 +9,7 @@ from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, segment
 from hostler.forges.gitlab.labels import Labeller
 from hostler.forges.inference import inferred_end
-from hostler.http_client import Reply
+from hostler.util.http_client import Reply
 
 _KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))
 

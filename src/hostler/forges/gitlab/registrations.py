@@ -17,7 +17,7 @@ from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import MAX_PAGES, Api, Page, Scope, segment
 from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.labels import options_of, tags_of
-from hostler.http_client import Reply
+from hostler.util.http_client import Reply
 
 SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a runner
 # A runner sends a job's first lines 3 s after it has the job. Before that come two calls, and

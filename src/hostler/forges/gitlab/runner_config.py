@@ -10,7 +10,7 @@ from hostler.forges.gitlab.config import USUAL_IMAGE, GitLabConfig
 from hostler.forges.gitlab.executor import executor_of, has_a_source
 from hostler.forges.gitlab.labels import options_of
 from hostler.forges.gitlab.toml_script import Text, Texts, secrets_in, write_table
-from hostler.guest.outfit import CA_IN_CONTAINERS, CA_VARIABLES, container_env
+from hostler.guest.machine_profile import CA_IN_CONTAINERS, CA_VARIABLES, container_env
 
 SOCKET = "/var/run/docker.sock"
 DIND_CERTIFICATES = "/certs/client"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from shlex import quote
 
 from hostler.adapters import PoolView
-from hostler.guest.outfit import CA_VARIABLES
+from hostler.guest.machine_profile import CA_VARIABLES
 from hostler.guest.scripts import exports
 
 # Every gitlab-runner command reads these, and dies of a value that it does not know. Among those

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from hostler.addresses import is_in_clear
 from hostler.providers.port import ProviderConfig
 from hostler.settings import FilePath, Logins, Settings, Size, resolve_path
+from hostler.util.addresses import is_in_clear
 
 LEAST_MEMORY = 6 * 1024**2  # Docker's own floor
 HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostler.core.reports import Power, Shortage, Sighting
-from hostler.guest.outfit import SHARED_ENGINE, DockerMode
+from hostler.guest.machine_profile import SHARED_ENGINE, DockerMode
 from hostler.providers.docker.config import ContainerOptions
 
 MACHINE_LABEL = "hostler.machine"

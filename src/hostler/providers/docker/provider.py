@@ -11,7 +11,7 @@ from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Shortage, Sighting
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
-from hostler.guest.outfit import SHARED_ENGINE
+from hostler.guest.machine_profile import SHARED_ENGINE
 from hostler.providers.docker import container, images, leftovers, networks
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.container import MACHINE_LABEL

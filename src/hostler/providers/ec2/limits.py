@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from copy import copy
 from functools import cache
 
-from hostler.core.containers import Bucket
+from hostler.core.model.structures import Bucket
 from hostler.core.spec import Rate
 from hostler.errors import Throttled
 

@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.queries.sites import FINGERPRINT
 from hostler.core.reports import MachineRef, Power, Sighting
-from hostler.core.sites import FINGERPRINT
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.providers import access

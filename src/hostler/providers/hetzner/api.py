@@ -14,9 +14,9 @@ from hostler.errors import (
     Throttled,
     Unavailable,
 )
-from hostler.http_client import Http, Reply, excerpt, first_problem
 from hostler.providers.hetzner import wire
 from hostler.providers.hetzner.config import HetznerConfig
+from hostler.util.http_client import Http, Reply, excerpt, first_problem
 
 M = TypeVar("M", bound=BaseModel)
 

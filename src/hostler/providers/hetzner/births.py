@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from hostler.core.reports import Power, Sighting
-from hostler.http_client import excerpt
 from hostler.providers.hetzner import wire
 from hostler.providers.hetzner.api import Api
+from hostler.util.http_client import excerpt
 
 ACTIONS_A_READ = 25
 

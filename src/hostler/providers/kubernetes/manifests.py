@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from hostler.adapters import PoolView
 from hostler.errors import Misconfigured
-from hostler.guest.outfit import Network
+from hostler.guest.machine_profile import Network
 from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
 from hostler.providers.kubernetes.template import Json, merged
 

@@ -10,14 +10,14 @@ from aiohttp import web
 from hostler.errors import Forbidden, Refused
 from hostler.explain.view import View
 from hostler.runtime.service import Runtime
-from hostler.server import openapi
-from hostler.server.api import PREFIX, bearer, refusal, shown, unauthorized
+from hostler.server.api import openapi
+from hostler.server.api.routing import PREFIX, bearer, refusal, shown, unauthorized
+from hostler.server.auth.sessions import PASSES, TICKET_LIFE, Passes
 from hostler.server.dashboard.lists import LISTS, Wanted
 from hostler.server.dashboard.past import Charts
 from hostler.server.dashboard.present import glance
 from hostler.server.dashboard.recorder import Recorder
 from hostler.server.dashboard.series import RANGES
-from hostler.server.passes import PASSES, TICKET_LIFE, Passes
 
 MOST_WORDS = 8
 POLICY = (

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
 
-from hostler.core import capacity
-from hostler.core.counts import is_queued
-from hostler.core.model import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
-from hostler.core.model import RunnerState as R
-from hostler.core.state import State
+from hostler.core.accounting import capacity
+from hostler.core.model.records import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
+from hostler.core.model.records import RunnerState as R
+from hostler.core.model.state import State
+from hostler.core.queries.counts import is_queued
 from hostler.explain import waits
 from hostler.explain.answer import Wait
 from hostler.server.dashboard.levels import ALL, levels

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from hostler.core import capacity, counts
-from hostler.core.model import RunnerState
-from hostler.core.state import State
+from hostler.core.accounting import capacity
+from hostler.core.model.records import RunnerState
+from hostler.core.model.state import State
+from hostler.core.queries import counts
 
 ALL = ""  # in place of a pool's name
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hostler.core import index
-from hostler.core.model import Job, Machine, Runner
+from hostler.core.accounting import indexes
+from hostler.core.model.records import Job, Machine, Runner
 from hostler.core.reports import JobState
-from hostler.explain import holdups, machines, queued, waits
+from hostler.explain import machines, pool_blockers, queued, waits
 from hostler.explain.view import View
 from hostler.explain.words import count, duration, listed, quote
 
@@ -98,7 +98,7 @@ def _live_jobs(view: View, wanted: Wanted) -> list[Job]:
         if job.state is JobState.RUNNING:
             runner = state.runners.get(job.runner)
             return runner is not None and runner.pool == wanted.pool
-        fits = job.filed.fits if job.filed else index.fitting(state.forges[job.forge], job)
+        fits = job.filed.fits if job.filed else indexes.fitting(state.forges[job.forge], job)
         return any(pool.spec.name == wanted.pool for pool in fits)
 
     found = [job for job in state.jobs.values() if not (job.anonymous or job.duplicate_of)]
@@ -122,7 +122,7 @@ def _machine_text(view: View, machine: Machine) -> str:
 
 def _doing(view: View, machine: Machine) -> str:
     if machine.live:
-        return holdups.doing(view, machine)
+        return pool_blockers.doing(view, machine)
     return "failed" if machine.failed or machine.landed_at is None else "removed"
 
 

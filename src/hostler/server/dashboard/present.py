@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
-from hostler.core import capacity
-from hostler.core.counts import is_queued
-from hostler.core.model import Problem
-from hostler.core.state import PoolState
-from hostler.explain import holdups, labels, pools, troubles
+from hostler.core.accounting import capacity
+from hostler.core.model.records import Problem
+from hostler.core.model.state import PoolState
+from hostler.core.queries.counts import is_queued
+from hostler.explain import labels, pool_blockers, pools, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, quote, sentence
@@ -18,7 +18,7 @@ from hostler.server.dashboard.levels import ALL, levels
 
 MOST_PROBLEMS = 20
 NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
-_CHOSEN = (*holdups.LIMITS, Cause.PAUSED, Cause.BUDGET)  # by an operator, and so no fault
+_CHOSEN = (*pool_blockers.LIMITS, Cause.PAUSED, Cause.BUDGET)  # by an operator, and so no fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ def _pool(pool: PoolState) -> dict[str, Any]:
 
 def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
     state = view.state
-    if unwritable := troubles.of_state(view):
+    if unwritable := problem_advice.of_state(view):
         yield _Trouble(unwritable)
     # Those of single machines and runners may be many, and so they come last.
     single = [p for p in state.problems.values() if p.id.startswith(("delete/", "deregister/"))]
@@ -111,15 +111,15 @@ def _of_problem(view: View, problem: Problem) -> _Trouble:
     finding, subject = None, ""
     match problem.id.split("/"):
         case ["read", forge]:
-            finding = troubles.of_reading(view, forge)
+            finding = problem_advice.of_reading(view, forge)
         case ["register", forge]:
-            finding = troubles.of_runners(view, forge, "")
+            finding = problem_advice.of_runners(view, forge, "")
         case ["register", forge, *repo]:
-            finding = troubles.of_repo(view, forge, "/".join(repo))
+            finding = problem_advice.of_repo(view, forge, "/".join(repo))
         case ["start", forge, subject]:
-            finding = troubles.of_runners(view, forge, subject)
+            finding = problem_advice.of_runners(view, forge, subject)
         case ["create" | "boot" | "lost", subject, provider]:
-            finding = troubles.of_machines(view, subject, provider)
+            finding = problem_advice.of_machines(view, subject, provider)
         case ["budget" | "suspend" | "delete" | "deregister", subject]:
             pass
     finding = finding or Finding(Cause.STALLED, sentence(quote(problem.message)))

@@ -1,0 +1,201 @@
+"""`hostler init`: a few questions or flags, a proof that they work, and a short config."""
+
+import json
+import os
+import secrets
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from hostler.cli.support import prompts
+from hostler.cli.support.options import DEFAULT_CONFIG, config_option, json_option
+from hostler.cli.support.output_files import check_free, save
+from hostler.cli.support.secret_files import file_for, take_out
+from hostler.cli.support.start_flags import answer_options, answers_of, say
+from hostler.cli.support.terminal import to_its_end
+from hostler.config import Config
+from hostler.errors import AdapterError, ConfigError
+from hostler.forges.hook_setup import install_webhook, why_no_webhook
+from hostler.onboarding.config_builder import Draft
+from hostler.onboarding.container_network import chosen_address
+from hostler.onboarding.discovery import assume, find_forge, guess_forge, place_state, prove
+from hostler.onboarding.options import Answers
+from hostler.settings import parse_url
+
+HEADING = [
+    "hostler's config. `hostler check --live` tries it, and SIGHUP reloads it.",
+    "`hostler schema` lists every key.",
+]
+HOOK_SECRET = ".webhook-secret"  # the suffix of its file
+
+
+@click.command("init")
+@config_option
+@answer_options
+@click.option(
+    "--webhook", metavar="URL", help="Install a webhook; URL is how the forge reaches us."
+)
+@click.option("--offline", is_flag=True, help="Call no forge and try no machine.")
+@click.option("--force", is_flag=True, help="Replace a config or its secrets' files.")
+@json_option
+@click.pass_context
+def command(
+    ctx: click.Context,
+    /,
+    config_path: Path,
+    webhook: str | None,
+    offline: bool,
+    force: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Write a config from a few answers.
+
+    On a terminal it asks for what the flags leave out, unless they give --forge and --token.
+    It writes nothing until the token and a machine have worked.
+    """
+    check_free(config_path, force)
+    asking = not (flags["forge"] and flags["token"])
+    if asking and not sys.stdin.isatty():
+        raise click.UsageError("give --forge and --token, or run this on a terminal to be asked")
+    if webhook and offline:
+        raise click.UsageError("--webhook calls the forge, so it cannot go with --offline")
+    webhook = webhook and _address(webhook)
+    base_dir, source = config_path.absolute().parent, str(config_path)
+
+    def find(answers: Answers) -> Any:
+        answers = _seen_from_anywhere(answers)
+        if offline:
+            return guess_forge(answers, base_dir)
+        return to_its_end(find_forge(answers, base_dir))
+
+    site, scopes = prompts.forge(flags, find) if asking else find(answers_of(flags))
+    say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
+    no_hook = next(filter(None, (why_no_webhook(site.kind, scope) for scope in scopes)), "")
+    if webhook and no_hook:
+        raise ConfigError(f"--webhook: {no_hook}")
+    if asking:
+        prompts.machines(flags, site.kind)
+        if not (webhook or no_hook or offline):
+            webhook = prompts.webhook(site.kind)
+    answers = _seen_from_anywhere(answers_of(flags))
+    if offline:
+        draft = assume(replace(answers, token="unread"), site, scopes, base_dir, source)
+    else:
+        draft = to_its_end(prove(answers, site, scopes, base_dir, source, say))
+    place_state(draft, base_dir)
+    hook_secret = _hook_secret(config_path, force) if webhook else ""
+    if webhook:
+        _put_in_forges(draft, "webhook_secret", hook_secret)
+        if not chosen_address(answers.setting("server", "listen") or answers.listen):
+            _listen_for(draft, webhook, base_dir, source)
+    config = draft.config(base_dir, source)
+    files = _save(draft, config, config_path, answers.token, hook_secret, force)
+    hooks = to_its_end(_install(config, webhook)) if webhook else {}
+    _report(config_path, files, hooks, config, as_json)
+    ctx.exit(1 if any(hooks.values()) else 0)
+
+
+def _address(text: str) -> str:
+    try:
+        return parse_url(text).removesuffix("/hooks/main")
+    except ValueError as error:
+        raise ConfigError(f"--webhook: {error}") from None
+
+
+def _seen_from_anywhere(answers: Answers) -> Answers:
+    """A path on the command line starts from here, and one in the config from the config."""
+    scheme, _, path = answers.token.partition(":")
+    if scheme.lower() != "file" or path.strip().startswith("~"):
+        return answers
+    return replace(answers, token=f"file:{Path(path.strip()).absolute()}")
+
+
+def _hook_secret(config_path: Path, force: bool) -> str:
+    """A replaced config keeps its secret, since the forge may refuse to update the old hook."""
+    return (force and _read(file_for(config_path, HOOK_SECRET))) or secrets.token_urlsafe(32)
+
+
+def _put_in_forges(draft: Draft, key: str, value: str, comment: str = "") -> None:
+    for name in draft.tables["forges"]:
+        draft.put(("forges", name, key), value, comment)
+
+
+def _listen_for(draft: Draft, webhook: str, base_dir: Path, source: str) -> None:
+    """A forge that calls our port directly needs us to listen where it calls."""
+    server = draft.config(base_dir, source).server
+    scheme = "https://" if server.tls_cert else "http://"
+    direct = webhook.startswith(scheme) and webhook.endswith(f":{server.port}")
+    called = (urlsplit(webhook).hostname or "").replace("localhost", "127.0.0.1")
+    if direct and server.host not in (called, "0.0.0.0", "::"):
+        say(f"warning: hostler will listen on every address, so that {webhook} reaches it")
+        draft.put(("server", "listen"), f"0.0.0.0:{server.port}", "for machines and the forge")
+
+
+def _save(
+    draft: Draft, config: Config, path: Path, token: str, hook_secret: str, force: bool
+) -> list[Path]:
+    files = {}
+    if token.partition(":")[0].strip().lower() not in ("env", "file"):
+        files[file := file_for(path, ".token")] = token
+        token = f"file:{file}"
+    _put_in_forges(draft, "token", token, "it never reaches a machine")
+    if hook_secret:
+        files[file := file_for(path, HOOK_SECRET)] = hook_secret
+        _put_in_forges(draft, "webhook_secret", f"file:{file}")
+    files |= take_out(draft, config, path)
+    draft.heading = HEADING
+    for file, secret in files.items():
+        if os.path.lexists(file) and _read(file) != secret.strip():  # another config may read it
+            check_free(file, force)
+    for file, secret in files.items():
+        save(file, f"{secret.strip()}\n", private=True)
+    text = draft.text()
+    save(path, text, private=any(secret in text for secret in config.secrets()))
+    return [path, *files]
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+async def _install(config: Config, address: str) -> dict[str, str | None]:
+    """The problem, if any, by the hook's URL."""
+    hooks: dict[str, str | None] = {}
+    for name, forge in config.forges.items():
+        url = f"{address}/hooks/{name}"
+        try:
+            await install_webhook(forge, url)
+            hooks[url] = None
+        except AdapterError as error:
+            hooks[url] = str(error)
+    return hooks
+
+
+def _report(
+    path: Path, files: list[Path], hooks: dict[str, str | None], config: Config, as_json: bool
+) -> None:
+    if as_json:
+        report = {"files": list(map(str, files)), "webhooks": hooks, "warnings": config.warnings}
+        click.echo(json.dumps(report, indent=2))
+        return
+    for warning in config.warnings:
+        say(f"warning: {warning}")
+    click.echo(f"Wrote {', '.join(map(str, files))}.")
+    for url, problem in hooks.items():
+        if problem:
+            say(f"No webhook was installed for {url}, so jobs are found by polling: {problem}")
+        else:
+            click.echo(f"Installed a webhook for {url}.")
+    if hooks and any(forge.kind == "gitea" for forge in config.forges.values()):
+        click.echo("Gitea calls a private address only if its [webhook] ALLOWED_HOST_LIST has it.")
+    flag = "" if path == DEFAULT_CONFIG else f" -c {shlex.quote(str(path))}"
+    click.echo(f"Start with `hostler run{flag}`; `hostler dashboard{flag}` then shows it.")

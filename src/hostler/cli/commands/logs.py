@@ -1,0 +1,111 @@
+"""`hostler logs`: the evidence on disk and, from a running hostler, that of live machines."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+from rich.console import Console
+
+from hostler.cli.support.api_client import ask, running_config
+from hostler.cli.support.options import config_option, json_option
+from hostler.cli.support.pool_access import is_listening
+from hostler.cli.support.tables import rough_duration, table
+from hostler.config import Config
+from hostler.errors import HostlerError
+from hostler.runtime.failures.failure_store import Casebook, nothing_kept
+from hostler.util.text import printable
+
+MOST_ROWS = 40  # in the table; --json has them all
+
+
+@click.command("logs")
+@click.argument("name", metavar="[MACHINE | RUNNER | JOB]", required=False)
+@click.option("--pool", metavar="NAME", help="List only this pool's machines.")
+@click.option("--last", is_flag=True, help="Show the newest failure instead of the list.")
+@config_option
+@json_option
+def command(
+    name: str | None, pool: str | None, last: bool, config_path: Path, as_json: bool
+) -> None:
+    """List the machines that ended badly, or show one's output and console."""
+    if name is not None and (pool or last):
+        raise click.UsageError("give a name, or --pool and --last, but not both")
+    config = running_config(config_path)
+    book = Casebook(config.server.data_dir)
+    try:
+        if name is None:
+            rows = [case.summary() for case in book.all() if pool in (None, case.pool)]
+            none = printable(f"no machine {f'of pool {pool} ' if pool else ''}has ended badly")
+            if not last:
+                _list(rows, as_json, none)
+                return
+            if not rows:
+                raise HostlerError(none)
+            name = str(rows[0]["machine"])
+        case = _find(config, book, name.strip())
+    except OSError as error:
+        raise HostlerError(f"cannot read {book.directory}: {error.strerror}") from None
+    click.echo(json.dumps(case, indent=2) if as_json else "\n".join(map(printable, _lines(case))))
+
+
+def _find(config: Config, book: Casebook, name: str) -> dict[str, Any]:
+    if name.strip(".") and config.server.api_address[1] and is_listening(config):
+        return ask(config, "GET", f"/api/v1/logs/{quote(name, safe='', errors='replace')}")
+    if case := book.find(name):
+        return asdict(case)
+    raise HostlerError(printable(nothing_kept(name)))
+
+
+def _list(rows: list[dict[str, Any]], as_json: bool, none: str) -> None:
+    if as_json:
+        click.echo(json.dumps({"machines": rows}, indent=2))
+        return
+    if not rows:
+        click.echo(none)
+        return
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a line for each row, for grep
+    cells = (
+        (
+            row["machine"],
+            row["pool"],
+            rough_duration(time.time() - row["at"]),
+            row["cause"],
+            row["reason"],
+        )
+        for row in rows[:MOST_ROWS]
+    )
+    console.print(table(("machine", "pool", "ago", "cause", "note"), cells))
+    if len(rows) > MOST_ROWS:
+        console.print(f"and {len(rows) - MOST_ROWS} more; --json lists them all", style="dim")
+
+
+def _lines(case: dict[str, Any]) -> Iterator[str]:
+    yield f"machine {case['machine']} of pool {case['pool']} on {case['provider']}"
+    if case["reason"]:
+        when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(case["at"]))
+        yield f"{when}: {case['reason']}"
+    if case["cause"]:
+        yield f"cause: {case['cause']}"
+    for output in case["outputs"]:
+        title = f"runner {output['runner']}" if output["runner"] else "preparation"
+        if output["job"]:
+            title += f", job {output['job']}"
+        if output["exit_code"] is not None:
+            title += f", exit code {output['exit_code']}"
+        yield from _section(title, output["text"] or "(no output was received)")
+    unread = case["console_problem"] and f"(it could not be read: {case['console_problem']})"
+    yield from _section("console", case["console"] or unread or "(it is empty)")
+
+
+def _section(title: str, text: str) -> Iterator[str]:
+    yield ""
+    yield f"{title}:"
+    # Indented, so that no line of a job's can pass for one of ours.
+    yield from (f"  {line.expandtabs()}" for line in text.split("\n"))

@@ -1,0 +1,206 @@
+"""`hostler run`: the process around the runtime, with its signals and its log."""
+
+import asyncio
+import logging
+import os
+import resource
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from hostler.cli.support.api_client import server_note
+from hostler.cli.support.options import DEFAULT_CONFIG, config_option, json_option
+from hostler.cli.support.output_files import save
+from hostler.cli.support.signal_events import signals_to
+from hostler.cli.support.start_flags import answer_options, answers_of
+from hostler.cli.support.terminal import to_its_end
+from hostler.config import Config, load
+from hostler.errors import ConfigError, HostlerError
+from hostler.onboarding.config_builder import Draft
+from hostler.onboarding.discovery import find_forge, place_state, prove
+from hostler.onboarding.options import Answers
+from hostler.runtime.gc_tuning import short_pauses
+from hostler.runtime.logs.formats import drain_log, log_to_stderr
+from hostler.runtime.logs.logger import Journal, describe
+from hostler.runtime.service import Runtime
+from hostler.server.app import Server
+from hostler.server.auth.access import api_token
+from hostler.server.dashboard import sign_in_link
+from hostler.server.ha.replica import take_part
+from hostler.store.locations import is_postgres
+from hostler.util import signals
+from hostler.util.redaction import Scrubber
+
+LONGEST_STOP = 60.0  # more than all the time-outs of an orderly one
+FLAGS = "the flags"  # as messages name the config that they stand for
+WARNING = "warning: "
+
+
+@click.command("run")
+@config_option
+@json_option
+@answer_options
+@click.pass_context
+def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: Any) -> None:
+    """Watch the forges and scale the pools.
+
+    With --forge and --token it needs no config: it finds out which forge that is, and gives each
+    job a Docker or Podman container.
+
+    SIGTERM or Ctrl-C stops hostler and leaves jobs running; the next start picks them up.
+    SIGHUP reloads the config.
+    """
+    scrub = Scrubber(())
+    log_to_stderr(scrub, as_json=as_json)
+    read = partial(load, config_path)
+    if any(flags.values()):
+        _check_usage(ctx, config_path, flags)
+        draft = _without_file(answers_of(flags), Journal(scrub))
+        read = partial(draft.config, Path.cwd(), FLAGS)
+    signals.take_hangup()  # one that has come by now is answered by this read
+    config = read()
+    scrub.learn(config.secrets())
+    _allow_many_connections()
+    asyncio.run(_Process(config, read, scrub, sys.stderr.isatty() and not as_json).run())
+
+
+def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -> None:
+    if not (flags["forge"] and flags["token"]):
+        raise click.UsageError("to run with no config, give both --forge and --token")
+    if ctx.get_parameter_source("config_path") is ParameterSource.COMMANDLINE or (
+        config_path != DEFAULT_CONFIG
+    ):
+        raise click.UsageError("--forge takes the place of a config, so it cannot go with -c")
+    if os.access(config_path, os.F_OK):
+        raise click.UsageError(
+            f"{config_path} is here, and --forge would use its state without its pools; "
+            "leave out the flags, or run this in another directory"
+        )
+
+
+def _without_file(answers: Answers, journal: Journal) -> Draft:
+    def say(message: str) -> None:
+        level = logging.WARNING if message.startswith(WARNING) else logging.INFO
+        journal.say("starting", message.removeprefix(WARNING), level)
+
+    async def survey() -> Draft:
+        site, scopes = await find_forge(answers, Path.cwd())
+        say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
+        if answers.provider == "local":
+            say(f"{WARNING}local machines have no isolation: jobs run as this user")
+        draft = await prove(answers, site, scopes, Path.cwd(), FLAGS, say)
+        place_state(draft, Path.cwd())
+        if not is_postgres(state := draft.config(Path.cwd(), FLAGS).server.state):
+            say(f"the state is in {state}")
+        return draft
+
+    return to_its_end(survey(), signals.STOPS)
+
+
+class _Process:
+    def __init__(
+        self, config: Config, read: Callable[[], Config], scrub: Scrubber, watched: bool
+    ) -> None:
+        self._config = config
+        self._earlier: list[Config] = []  # than those that were read while it followed
+        self._read = read
+        self._journal = Journal(scrub)
+        self._watched = watched
+        self._stop, self._hangup = asyncio.Event(), asyncio.Event()
+        self._runtime: Runtime | None = None  # while it leads
+
+    async def run(self) -> None:
+        reloading = asyncio.create_task(self._reload())
+        try:
+            with signals_to(self._hangup, self._stop, LONGEST_STOP, self._cut_short):
+                async with short_pauses():
+                    await take_part(
+                        lambda: self._config, self._fall_back, self._lead, self._stop, self._journal
+                    )
+        finally:
+            reloading.cancel()
+        self._journal.say("stopped", "stopped; machines are left as they are")
+
+    def _cut_short(self) -> None:
+        """As a kill would, which loses nothing."""
+        message = f"still not stopped after {LONGEST_STOP:g}s, so it exits now"
+        self._journal.warn("stop.cut_short", message)
+        drain_log()
+        os._exit(1)
+
+    def _fall_back(self, error: ConfigError) -> None:
+        if not self._earlier:
+            raise error
+        self._config = self._earlier.pop()
+        self._refuse(error)
+
+    def _refuse(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, HostlerError) else describe(error)
+        for problem in error.problems if isinstance(error, ConfigError) else (cause,):
+            self._journal.warn("config.refused", f"the old config stays in force: {problem}")
+
+    async def _lead(self, server: Server) -> None:
+        runtime = server.runtime
+        if self._config.source == FLAGS:
+            _leave_note(runtime)
+            runtime.leave_forges_at_stop()  # the next start may have other flags, or never come
+        runtime.journal.say(
+            "started",
+            f"{runtime.installation.prefix} is listening on {server.url}, "
+            f"with {len(runtime.core.state.machines)} machines from before",
+            url=server.url,
+        )
+        if self._watched:  # not through the log, since the link signs a browser in
+            click.echo(f"Dashboard: {sign_in_link(server.app, server.url)}", err=True)
+        ends = [asyncio.create_task(end.wait()) for end in (self._stop, runtime.broken)]
+        self._runtime = runtime
+        if runtime.setup.config is not self._config:  # it was read again while the state loaded
+            self._hangup.set()
+        else:
+            self._earlier.clear()
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        self._runtime = None
+        for end in ends:
+            end.cancel()
+
+    async def _reload(self) -> None:
+        journal = self._journal
+        while True:
+            await self._hangup.wait()
+            self._hangup.clear()
+            try:
+                config = await asyncio.to_thread(self._read)
+                journal.scrub.learn(config.secrets())
+                if self._runtime:
+                    await self._runtime.reload(config)
+            except Exception as error:  # even a plugin's bug may not end a running hostler
+                self._refuse(error)
+            else:
+                self._earlier = [] if self._runtime else [*self._earlier, self._config]
+                self._config = config
+                journal.say("config.reloaded", f"reloaded {config.source}")
+
+
+def _leave_note(runtime: Runtime) -> None:
+    """So that `hostler status` and the others find this process, from the same directory."""
+    note, server = Draft(), runtime.setup.config.server
+    for key in ("listen", "api_listen", "tls_cert", "tls_key", "state", "data_dir"):
+        note.put(("server", key), (value := getattr(server, key)) and str(value))
+    if server.token or server.state_key:  # never the key itself, which is to lie elsewhere
+        note.put(("server", "token"), api_token(server, lambda: runtime.store.secret))
+    save(server_note(), note.text(), private=True)
+
+
+def _allow_many_connections() -> None:
+    """Each guest holds one open, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,82 @@
+"""`hostler state`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from hostler.cli.support.api_client import running_config
+from hostler.cli.support.options import config_option, json_option
+from hostler.errors import ConfigError
+from hostler.store import copying, locations
+from hostler.store.files import StateFiles
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group("state")
+def command() -> None:
+    """Back up the state or its key, or move it to PostgreSQL."""
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@click.option("--with-key", is_flag=True, help="Also copy the key, to FILE-key.")
+@config_option
+@json_option
+def backup(file: Path, with_key: bool, config_path: Path, as_json: bool) -> None:
+    """Copy the state to FILE. hostler may be running.
+
+    FILE is a state in SQLite, whichever database it came from. A restore needs the state's key
+    too, which `hostler state key` writes out.
+    """
+    server = running_config(config_path).server
+    rows = copying.back_up(server.state, server.key, file, with_key)
+    without = "without the key; keep that elsewhere, with `hostler state key FILE`"
+    _report(rows, f"to {file}, {f'and the key to {file}-key' if with_key else without}", as_json)
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@config_option
+@json_option
+def key(file: Path, config_path: Path, as_json: bool) -> None:
+    """Write the state's key to FILE, to keep it apart from the database and its backups."""
+    server = running_config(config_path).server
+    copying.copy_key(server.state, server.key, file)
+    said = f"Wrote the key to {file}."
+    if not server.state_key:
+        line = f"state_key = {json.dumps(f'file:{file.absolute()}', ensure_ascii=False)}"
+        if locations.is_postgres(server.state):
+            said += f" Add {line} to [server]; the next start erases it from the database."
+        else:
+            beside = StateFiles.at(server.state).key
+            said += f" To keep it only there, add {line} to [server], and delete {beside}."
+    click.echo(json.dumps({"file": str(file)}, indent=2) if as_json else said)
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@config_option
+@json_option
+def move(file: Path, config_path: Path, as_json: bool) -> None:
+    """Move the state in FILE to the empty PostgreSQL database that server.state names.
+
+    Stop hostler first. Jobs go on, and its next start picks them up.
+    """
+    server = running_config(config_path).server
+    if not locations.is_postgres(server.state):
+        raise ConfigError(f"{config_path}: server.state: set it to the new postgresql:// URL first")
+    if server.key is None:
+        line = f'state_key = "file:{StateFiles.at(file).key}"'
+        raise ConfigError(f"{config_path}: server.state_key: is needed; add {line} to [server]")
+    own = StateFiles.at(file).data_dir
+    if own != server.data_dir.resolve() and any(own.glob("*")):
+        raise ConfigError(f'{config_path}: server.data_dir: set it to "{own}", which is in use')
+    rows = copying.move(file, server.state, server.key)
+    _report(rows, f"to {locations.shown(server.state)}; now start hostler", as_json)
+
+
+def _report(rows: dict[str, int], where: str, as_json: bool) -> None:
+    sentence = f"Copied {sum(rows.values()):,} rows {where}."
+    click.echo(json.dumps({"rows": rows}, indent=2) if as_json else sentence)

@@ -1,0 +1,89 @@
+"""`hostler why`: asks the running hostler, and shows its answer."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from hostler.cli.support.api_client import ask, running_config
+from hostler.cli.support.operations import complete
+from hostler.cli.support.options import config_option, json_option
+from hostler.explain.answer import LONGEST_SUBJECT
+from hostler.explain.words import duration, listed
+from hostler.util.text import printable
+
+_PARTS = {
+    "noticing": "noticing",
+    "room": "waiting for room",
+    "booting": "booting",
+    "runner_start": "runner start",
+}
+
+
+@click.command("why")
+@click.argument("subject", shell_complete=complete("pools", "machines"))
+@config_option
+@json_option
+def command(subject: str, config_path: Path, as_json: bool) -> None:
+    """Explain a job, lease, machine or pool.
+
+    SUBJECT is the URL of a job or a run, a job's id, a lease's key or id, the name of a machine
+    or a runner, or a pool.
+    """
+    if not 0 < len(subject.strip()) <= LONGEST_SUBJECT:
+        raise click.BadParameter(f"give 1 to {LONGEST_SUBJECT} characters", param_hint="SUBJECT")
+    answer = ask(running_config(config_path), "GET", "/api/v1/why", subject=subject)
+    if as_json:
+        click.echo(json.dumps(answer, indent=2))
+        return
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 2000  # a line for each entry, for grep
+    with console.capture() as shown:
+        for part in _render(answer):
+            console.print(part, "", sep="\n")
+    click.echo(re.sub(r"(?m) +$", "", shown.get()).rstrip("\n"), color=True)
+
+
+def _render(answer: dict[str, Any]) -> Iterator[RenderableType]:
+    name = f" ({answer['name']})" if answer["name"] else ""
+    heading = f"{answer['kind']} {answer['id']}".strip() + f"{name}: {answer['state']}"
+    lines = [_text(heading, "dim"), _text(answer["summary"], "bold"), _text(answer["advice"])]
+    yield Text("\n").join(filter(None, lines))
+    if wait := answer["wait"]:
+        parts = [
+            f"{duration(wait[key])} {part}" for key, part in _PARTS.items() if wait[key] is not None
+        ]
+        yield _text(f"Wait: {duration(wait['total'])} = {' + '.join(parts)}")
+    if answer["console"]:
+        lines = [_text(f"  {line.expandtabs()}", "dim") for line in answer["console"]]
+        yield Text("\n").join([_text(f"Last console lines of {answer['console_of']}:"), *lines])
+    if answer["timeline"]:
+        yield Padding.indent(_timeline(answer["timeline"]), 2)
+    if answer["others"]:
+        yield _text(f"Other jobs of that run or id: {listed(answer['others'])}", "dim")
+
+
+def _timeline(entries: list[dict[str, Any]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, style="dim")
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    moments = [datetime.fromtimestamp(entry["at"], UTC).astimezone() for entry in entries]
+    form = "%H:%M:%S" if moments[0].date() == datetime.now().astimezone().date() else "%F %H:%M:%S"
+    for moment, entry in zip(moments, entries, strict=True):
+        cells = moment.strftime(form), entry["kind"], entry["message"]
+        table.add_row(*map(_text, cells), style="yellow" if entry["warning"] else None)
+    return table
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

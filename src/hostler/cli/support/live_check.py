@@ -1,0 +1,49 @@
+"""`hostler check --live`: the adapters first, then machines, beside a running hostler or none."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from hostler.cli.support.api_client import ask, ask_status
+from hostler.cli.support.start_flags import say
+from hostler.config import Config
+from hostler.config.problems import dotted
+from hostler.errors import HostlerError
+from hostler.onboarding.trial.adapter_check import Finding, check_live
+from hostler.onboarding.trial.callback import Home, own_home
+from hostler.onboarding.trial.machine_check import check_machines
+from hostler.server import certificate
+from hostler.server.api.trials import API_PATH, Trial
+from hostler.server.http.listeners import PortInUse
+
+
+class _RunningHome:
+    def __init__(self, config: Config, pin: str) -> None:
+        self._config = config
+        self.pin = pin
+
+    async def open(self, trial_id: str, script: str) -> None:
+        opening = {"id": trial_id, "script": script}
+        await asyncio.to_thread(ask, self._config, "POST", API_PATH, opening)
+
+    async def read(self, trial_id: str) -> Trial:
+        return Trial(**await asyncio.to_thread(ask, self._config, "GET", f"{API_PATH}/{trial_id}"))
+
+
+async def try_everything(config: Config, billed_too: bool) -> list[Finding]:
+    findings = await check_live(config)
+    failed = {found.place for found in findings if found.problem}
+    broken = {name for name in config.providers if dotted(("providers", name)) in failed}
+    async with AsyncExitStack() as stack:
+
+        async def find_home() -> Home:
+            server = config.server
+            if not server.port:
+                raise HostlerError("server.listen has port 0")
+            try:
+                return await stack.enter_async_context(own_home(server))
+            except PortInUse:
+                await asyncio.to_thread(ask_status, config)
+                own = await asyncio.to_thread(ask, config, "GET", certificate.PATH)
+                return _RunningHome(config, own["pin"])
+
+        return findings + await check_machines(config, find_home, broken, billed_too, say)

@@ -1,0 +1,101 @@
+"""What `drain`, `pause`, `resume` and `remove` share."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from hostler.cli.support.api_client import ask, ask_status, running_config
+from hostler.config import Config
+from hostler.config.problems import quoted, suggestion
+from hostler.errors import HostlerError, Refused
+from hostler.explain.answer import SHORTEST_ENDING
+from hostler.util.text import printable
+
+WAIT_INTERVAL = 0.5
+
+force_option = click.option("--force", is_flag=True, help="End its jobs and leases now.")
+wait_option = click.option("--wait", is_flag=True, help="Return once the machines are gone.")
+
+
+def complete(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """A shell's completion of the running hostler's "pools" or "machines"."""
+
+    def names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
+        try:
+            report = ask_status(running_config(ctx.params["config_path"]))
+        except HostlerError:
+            return []
+        found = (row.get("name") or row["id"] for kind in kinds for row in report[kind])
+        return [name for name in found if name.startswith(begun)]
+
+    return names
+
+
+def act(
+    config_path: Path,
+    verb: str,
+    target: str,
+    kinds: tuple[str, ...],
+    *,
+    as_json: bool,
+    force: bool = False,
+    wait: bool = False,
+) -> None:
+    config = running_config(config_path)
+    pool, machine = _find(ask_status(config), verb, target.strip(), kinds)
+    path = f"/api/v1/pools/{quote(pool, safe='')}"
+    if machine:
+        path += f"/machines/{quote(machine, safe='')}"
+    outcome = ask(config, "POST", f"{path}/{verb}", **({"force": "true"} if force else {}))
+    click.echo(json.dumps(outcome, indent=2) if as_json else _sentence(outcome, machine))
+    if wait:
+        _wait_until_gone(config, set(outcome["leaving"]))
+
+
+def _find(
+    report: dict[str, Any], verb: str, target: str, kinds: tuple[str, ...]
+) -> tuple[str, str]:
+    """The pool, and the machine if one is meant."""
+    pools = [pool["name"] for pool in report["pools"]]
+    pool_of = {machine["id"]: machine["pool"] for machine in report["machines"]}
+    if target in pools:
+        if "pools" not in kinds:
+            raise Refused(f"{target} is a pool, and {verb} takes a machine; use `hostler drain`")
+        return target, ""
+    ends_so = [m for m in pool_of if len(target) >= SHORTEST_ENDING and m.endswith(target)]
+    if ends_so and "machines" not in kinds:
+        raise Refused(f"{ends_so[0]} is a machine, and {verb} takes a pool")
+    if len(ends_so) > 1:
+        raise Refused(f"{target} is the end of {len(ends_so)} machines' ids; give more of it")
+    if ends_so and not pool_of[ends_so[0]]:
+        raise Refused(f"{ends_so[0]} is a leak, and is already being deleted")
+    if ends_so:
+        return pool_of[ends_so[0]], ends_so[0]
+    what = " or ".join(kind.removesuffix("s") for kind in kinds)
+    hint = suggestion(target, pools if "pools" in kinds else ()) or "; `hostler status` lists them"
+    raise Refused(printable(f"no {what} {quoted(target)}{hint}"))
+
+
+def _sentence(outcome: dict[str, Any], machine: str) -> str:
+    pool, busy, count = outcome["pool"], outcome["busy"], len(outcome["leaving"])
+    work = "1 job or lease" if busy == 1 else f"{busy} jobs or leases"
+    fate = f"; {work} ended by force" if outcome["forced"] else f", but {work} may finish first"
+    if machine:
+        return f"{machine} will be deleted{fate if busy else ''}"
+    undo = f"`hostler resume {pool}` undoes this"
+    if outcome["mode"] == "draining":
+        machines = f"{count} machine{'' if count == 1 else 's'} will be deleted"
+        return f"{pool} is draining: {machines}{fate if busy else ''}; {undo}"
+    if outcome["mode"] == "paused":
+        return f"{pool} is paused: running jobs go on, and nothing new starts; {undo}"
+    return f"{pool} is active"
+
+
+def _wait_until_gone(config: Config, leaving: set[str]) -> None:
+    while leaving := leaving & {machine["id"] for machine in ask_status(config)["machines"]}:
+        time.sleep(WAIT_INTERVAL)

@@ -1,0 +1,134 @@
+"""What `replay` and `tune` share: the trace, the pools and the timings, from their options."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+import click
+
+from hostler.config import load
+from hostler.config.problems import quoted, suggestion
+from hostler.errors import ConfigError
+from hostler.settings import parse_duration
+from hostler.traces.replay.specs import UNCAPPED, Fleet, Timing, from_config, one_pool
+from hostler.traces.trace_file import TraceJob, read_trace
+from hostler.util.text import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not isfinite(value):
+        raise click.BadParameter("must be a number")
+    return value
+
+
+def _time(
+    name: str, default: float, what: str, least: str = "0s", most: str = "1d"
+) -> Callable[[F], F]:
+    def duration(value: object) -> float:
+        seconds = parse_duration(value)
+        if seconds > parse_duration(most) or 0 < seconds < parse_duration(least):
+            raise ValueError(f"must be from {least} to {most}")
+        return seconds
+
+    return click.option(name, type=duration, default=default, help=f"{what} Default: {default:g}s.")
+
+
+def study_options(command: F) -> F:
+    usual = Timing()
+    options = (
+        click.argument("trace", type=click.Path(path_type=Path)),
+        click.option(
+            "-c",
+            "--config",
+            metavar="FILE",
+            help="Use this config's pools. Default: one pool that takes every job.",
+        ),
+        click.option("--pool", metavar="NAME", help="The config's pool to set and report."),
+        _time("--boot", usual.boot, "From create to ready."),
+        _time("--poll", usual.poll, "Between reads of the forge; 0 sees all at once.", "1s"),
+        _time("--start-time", usual.start, "For a runner to start on a ready machine."),
+        _time("--resume-time", usual.resume, "For a suspended machine to wake."),
+        _time("--delete-time", usual.delete, "For a machine to go; it is billed."),
+        _time("--learn", 0, "Leave so much of the start out of the figures.", most="7300d"),
+        click.option(
+            "--max-machines",
+            type=click.IntRange(1, UNCAPPED),
+            metavar="N",
+            help="The cap, with no config.",
+        ),
+        click.option(
+            "--price",
+            type=click.FloatRange(0, 1e9),
+            callback=finite,
+            metavar="X",
+            help="Of a machine for an hour, with no config.",
+        ),
+        click.option(
+            "--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 03/04/2026."
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    trace: Path
+    jobs: list[TraceJob]
+    fleet: Fleet
+    pool: str | None
+    timing: Timing
+    learning: float
+
+
+def read_inputs(options: dict[str, Any]) -> Inputs:
+    """From the values of `study_options`."""
+    fleet, pool = _fleet(options), options["pool"]
+    if pool is not None and pool not in fleet.spec.pools:
+        hint = suggestion(pool, fleet.spec.pools)
+        raise ConfigError(f"--pool: no pool {quoted(pool)} serves a forge{hint}")
+    timing = Timing(
+        *(options[key] for key in ("boot", "poll", "start_time", "resume_time", "delete_time"))
+    )
+    fleet.check(timing)
+    jobs = read_trace(options["trace"], options["date_order"])
+    if (span := jobs[-1].queued_at - jobs[0].queued_at) < options["learn"]:
+        raise ConfigError(f"--learn: the trace spans only {span / 86400:.2g} days")
+    return Inputs(options["trace"], jobs, fleet, pool, timing, options["learn"])
+
+
+def _fleet(options: dict[str, Any]) -> Fleet:
+    path = options["config"] or click.get_current_context().meta.get("config")
+    cap, price = options["max_machines"], options["price"]
+    if path is None:
+        return one_pool(cap or UNCAPPED, price or 0.0)
+    if cap is not None or price is not None:
+        raise click.UsageError("--max-machines and --price are for use with no config")
+    return from_config(load(Path(path)))
+
+
+@contextmanager
+def writing(path: Path, trace: Path) -> Iterator[TextIO]:
+    """Fails before the long work if it cannot be written. An old file stays until that is done."""
+    shown = printable(str(path))
+    if path.exists() and path.samefile(trace):
+        raise ConfigError(f"{shown}: is the trace itself; choose another name")
+    special = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if special else path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        if not special:
+            draft.replace(path)
+    except OSError as error:
+        raise ConfigError(f"{shown}: cannot be written: {error.strerror}") from None
+    finally:
+        if not special and draft.exists():
+            draft.unlink()

@@ -1,0 +1,42 @@
+"""Moves each secret of a config in the making to a private file, so the config can be shared."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from pydantic import BaseModel, SecretStr
+
+from hostler.config import Config
+from hostler.onboarding.config_builder import Draft, Key
+from hostler.onboarding.state_directory import private_directory
+from hostler.settings import is_reference
+from hostler.store.locations import passwords
+
+
+def file_for(config_path: Path, suffix: str) -> Path:
+    """Of a secret. One that lies beside the config already stays there."""
+    beside = config_path.absolute().with_suffix(suffix)
+    return beside if os.path.lexists(beside) else private_directory(beside.parent) / beside.name
+
+
+def take_out(draft: Draft, config: Config, config_path: Path) -> dict[Path, str]:
+    """Point `draft` at a file for each secret that is pasted in it. Says what to write in each."""
+    read = {"server": config.server, "forges": config.forges}
+    places = [*_secrets_in(read | {"providers": config.providers, "pools": config.pools})]
+    if passwords(config.server.state):
+        places.append(("server", "state"))
+    files = {}
+    for at in places:
+        if isinstance(pasted := draft.get(*at), str) and not is_reference(pasted):
+            files[file := file_for(config_path, f".{quote('-'.join(at), safe='')}")] = pasted
+            draft.put(at, f"file:{file}")
+    return files
+
+
+def _secrets_in(value: object, at: Key = ()) -> Iterator[Key]:
+    if isinstance(value, SecretStr):
+        yield at
+    elif isinstance(value, BaseModel | Mapping):
+        for key, item in dict(value).items():
+            yield from _secrets_in(item, (*at, key))

@@ -1,0 +1,139 @@
+"""A pool's keys for what is on its machines, and their defaults on each kind of provider."""
+
+import re
+import ssl
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+
+from hostler.config.problems import quoted
+from hostler.guest.machine_profile import DockerMode, Network, Outfit
+from hostler.providers.port import ProviderTraits
+from hostler.settings import Env, Logins, Secret, Settings, Url, Words, read_text, resolve_path
+
+DEFAULT_USER = "runner"
+MAX_SCRIPT = 64 * 1024
+MAX_BUNDLE = 1024 * 1024
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def _user(name: str) -> str:
+    if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", name := name.strip()):
+        raise ValueError('must be a user\'s name in lower case, such as "runner"')
+    return name
+
+
+def _script(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        value = "\n".join(value)
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"(?i)file:.+", value.strip()):
+        value = read_text(resolve_path(value.strip()[5:].strip(), info), MAX_SCRIPT, "a script")
+    if "\0" in value:
+        raise ValueError("cannot hold a NUL")
+    return value.lstrip("\ufeff").replace("\r\n", "\n")
+
+
+def _proxy(secret: SecretStr) -> SecretStr:
+    url = secret.get_secret_value().removesuffix("/")
+    url = url if "://" in url else f"http://{url}"
+    try:
+        parts = urlsplit(url)
+        sound = parts.hostname and parts.port != 0 and not (parts.path or parts.query)
+    except ValueError:
+        sound = False
+    if not (sound and re.fullmatch(r"(?i:https?)://[^\s\"'`\\#]+", url) and url.isascii()):
+        raise ValueError(
+            'must be like "http://proxy.example.org:3128"; percent-encode a password in it'
+        )
+    return SecretStr(url)
+
+
+def _hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    hosts = tuple(host for entry in hosts for host in re.split(r"[\s;]+", entry) if host)
+    for host in hosts:
+        if not re.fullmatch(r"[\w.*:/\[\]-]+", host, re.ASCII) or "://" in host:
+            raise ValueError(f"{quoted(host)} must be a host, a domain or a range of addresses")
+    return hosts
+
+
+def _certificates(value: Any, info: ValidationInfo) -> str:
+    """Only the certificates, so that a key in the same file never reaches a machine."""
+    path = resolve_path(value.removeprefix("file:") if isinstance(value, str) else value, info)
+    found = _CERTIFICATE.findall(read_text(path, MAX_BUNDLE, "a CA bundle"))
+    text = "".join(f"{line.strip()}\n" for each in found for line in each.splitlines() if line)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text or " ")
+    except (ssl.SSLError, TypeError):
+        raise ValueError(f"{path} must hold certificates in PEM form") from None
+    return text
+
+
+Script = Annotated[str, Field(max_length=MAX_SCRIPT), BeforeValidator(_script)]
+
+
+class OutfitConfig(Settings):
+    """None stands for the provider's default."""
+
+    user: Annotated[str, AfterValidator(_user)] | None = None
+    sudo: bool | None = None
+    env: Env = Field(default_factory=dict, repr=False)
+    recipe: bool | None = None
+    setup: Script = Field(default="", repr=False)
+    ready_command: Script = Field(default="", repr=False)
+    tools: Words = ()
+    docker: DockerMode | None = None
+    proxy: Annotated[Secret, AfterValidator(_proxy)] | None = None
+    no_proxy: Annotated[Words, AfterValidator(_hosts)] = ()
+    ca_bundle: Annotated[str, BeforeValidator(_certificates)] = Field(default="", repr=False)
+    registry_mirror: Url | None = None
+    registries: Logins = Field(default_factory=dict)
+
+    @property
+    def network(self) -> Network:
+        logins = {
+            registry: (login.username, login.password.get_secret_value())
+            for registry, login in self.registries.items()
+        }
+        proxy = self.proxy.get_secret_value() if self.proxy else ""
+        return Network(proxy, self.no_proxy, self.ca_bundle, self.registry_mirror or "", logins)
+
+    @property
+    def needs_root(self) -> bool:
+        changes = self.user or self.recipe or self.setup or self.ca_bundle
+        return bool(changes or self.docker == "private")
+
+    def outfit(self, traits: ProviderTraits) -> Outfit:
+        stock = traits.stock_images
+        docker = self.docker or ("private" if stock else "none")
+        recipe = stock if self.recipe is None else self.recipe
+        # A virtual machine's guest is root, or becomes root for these. Its jobs should not be.
+        as_root = bool(traits.halt_command) and bool(
+            stock or recipe or self.user or self.sudo or docker == "private"
+        )
+        user = self.user or (DEFAULT_USER if as_root else "")
+        # A job that has an engine can become root, so refusing sudo would only break workflows.
+        root_anyway = user not in ("", "root") and docker in ("private", "host")
+        return Outfit(
+            user=user,
+            sudo=root_anyway if self.sudo is None else self.sudo,
+            env=self.env,
+            recipe=recipe,
+            setup=self.setup,
+            ready_command=self.ready_command,
+            tools=(*self.tools, "sudo") if self.sudo else self.tools,
+            docker=docker,
+            network=self.network,
+            shares_host=traits.shares_host,
+            becomes_root=as_root and not stock,
+        )
+
+    def shape(self) -> dict[str, Any]:
+        """The keys that were set and make a machine what it is."""
+        keys = set(OutfitConfig.model_fields) - {"ready_command"}
+        shape = self.model_dump(include=keys, exclude_defaults=True)
+        if self.proxy:
+            shape["proxy"] = self.proxy.get_secret_value().rpartition("@")[2].split("://")[-1]
+        return shape

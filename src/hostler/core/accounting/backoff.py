@@ -1,0 +1,227 @@
+"""Problems, and the backoff that keeps a failing thing from being tried in a loop."""
+
+from collections.abc import Iterable
+from math import inf
+
+from hostler.core.model.records import NEVER, Decision, Machine, Problem, Runner
+from hostler.core.model.state import PoolState, State
+from hostler.core.reports import Fault, FaultKind
+
+LONGEST = 300.0
+FORGOTTEN_AFTER = 900.0
+LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
+PAID_KINDS = ("boot", "lost", "start")  # of problems in which each failure uses up a machine
+FIRST_DELAY = {
+    FaultKind.NO_CAPACITY: 15.0,
+    FaultKind.THROTTLED: 2.0,
+    FaultKind.MISCONFIGURED: 5.0,
+    FaultKind.UNAVAILABLE: 1.0,
+    FaultKind.OUTCOME_UNKNOWN: 1.0,
+}
+
+
+def delay(failures: int, first: float, longest: float = LONGEST) -> float:
+    return min(longest, first * 2.0 ** min(failures - 1, 20))
+
+
+def report(state: State, key: str, message: str, pool: str = "", warning: bool = True) -> Problem:
+    """Record a problem. It is announced when it is new, or says something new."""
+    problem = state.problems.get(key)
+    if problem is None:
+        problem = state.problems[key] = Problem(key, "", state.now)
+    if problem.message != message:
+        problem.message = message
+        state.save(problem)
+        state.decisions.append(Decision(state.now, "problem", message, pool, warning=warning))
+    return problem
+
+
+def clear(state: State, key: str) -> None:
+    problem = state.problems.pop(key, None)
+    if problem is not None:
+        problem.live = False
+        state.save(problem)
+        state.timers.cancel(("problem", key))
+        state.decisions.append(Decision(state.now, "problem.over", f"over: {problem.message}"))
+        _replan(state)
+
+
+def fail(
+    state: State,
+    key: str,
+    message: str,
+    began: float,
+    fault: Fault | None = None,
+    of: Machine | Runner | None = None,
+) -> None:
+    """Count a failed attempt. Those already under way at the last failure count as one with it.
+
+    With no `fault` the first failure is retried at once: one bad machine is only bad luck.
+    """
+    problem = report(state, key, message, of.pool if of else "")
+    if of is not None and of.provider:
+        _owe_a_retry(state, state.pools[of.pool], of.provider)
+    blame(state, problem, fault)
+    if not problem.failures or began >= problem.failed_at:
+        problem.failures += 1
+        problem.failed_at = state.now
+    problem.latest_at = state.now
+    state.save(problem)
+    if fault is not None:
+        wait = max(delay(problem.failures, FIRST_DELAY[fault.kind]), fault.retry_after)
+    else:
+        wait = delay(problem.failures, 1.0) if problem.failures > 1 else 0.0
+    pause(state, problem, state.now + max(wait, _paid_delay(state, problem)))
+    _replan(state)
+
+
+def _owe_a_retry(state: State, pool: PoolState, provider: str) -> None:
+    pool.memory.retries = min(retries(state, pool) + 1, max(1, pool.spec.max_machines))
+    pool.memory.failed_on[provider] = state.now
+    state.remember(pool)
+
+
+def retries(state: State, pool: PoolState) -> int:
+    """How many of the pool's next machines replace failed ones, and so go elsewhere if they can."""
+    memory = pool.memory
+    recent = memory.retries and max(memory.failed_on.values()) > state.now - FORGOTTEN_AFTER
+    return memory.retries if recent else 0
+
+
+def retried(state: State, pool: PoolState) -> None:
+    if pool.memory.retries:
+        pool.memory.retries -= 1
+        state.remember(pool)
+
+
+def _paid_delay(state: State, problem: Problem) -> float:
+    """Where each try buys a billing period, the tries thin out to one in a period."""
+    kind, *names = problem.id.split("/")
+    if kind not in PAID_KINDS or problem.failures < 2 or problem.fault == FaultKind.NO_CAPACITY:
+        return 0.0
+    providers = names[1:]
+    if kind == "start":  # it holds up the runners on all the pool's providers
+        pool = state.pools.get(names[1])
+        providers = [source.provider for source in pool.spec.sources] if pool else []
+    specs = (state.providers[name].spec for name in providers if name in state.providers)
+    period = min((spec.billing_period for spec in specs), default=0.0)
+    return delay(problem.failures - 1, period / 16, period)
+
+
+def shorten(state: State, problem: Problem) -> None:
+    """The config has been read again, so something may be mended. A billing period is too long."""
+    if problem.id.split("/")[0] in PAID_KINDS:
+        cut_short(state, problem, problem.failed_at + LONGEST)
+
+
+def cut_short(state: State, problem: Problem, until: float) -> None:
+    until = max(until, state.now)
+    if until < problem.until:
+        problem.until = until
+        state.save(problem)
+        state.timers.set(("problem", problem.id), until)
+
+
+def failed_at(state: State, keys: Iterable[str]) -> float:
+    """When the last of these failed, unless it has worked since."""
+    found = filter(None, map(state.problems.get, keys))
+    return max((problem.latest_at for problem in found if problem.failures), default=NEVER)
+
+
+def blame(state: State, problem: Problem, fault: Fault | None) -> None:
+    kind = fault.kind.value if fault else ""
+    if problem.fault != kind:
+        problem.fault = kind
+        state.save(problem)
+
+
+def pause(state: State, problem: Problem, until: float) -> None:
+    if until > problem.until:
+        problem.until = until
+        state.save(problem)
+    if not state.wait_until(problem.until, "problem", problem.id):
+        state.wait_until(problem.until + FORGOTTEN_AFTER, "problem", problem.id)
+
+
+def allowance(state: State, keys: tuple[str, ...]) -> float:
+    """How many attempts may begin now. After two failures in a row, one probe a period."""
+    allowed = inf
+    for key in keys:
+        problem = state.problems.get(key)
+        if problem is not None:
+            if problem.until > state.now:
+                return 0
+            if problem.failures > 1:
+                allowed = 1.0
+    return allowed
+
+
+def spend(state: State, keys: tuple[str, ...]) -> None:
+    """An attempt begins. If it is a probe, the next waits for its outcome or another period."""
+    for key in keys:
+        problem = state.problems.get(key)
+        if problem is not None and problem.failures > 1:
+            wait = max(delay(problem.failures, 10.0), _paid_delay(state, problem))
+            pause(state, problem, state.now + wait)
+
+
+def blocking(state: State, keys: tuple[str, ...]) -> Problem | None:
+    found = (state.problems.get(key) for key in keys)
+    return next((problem for problem in found if problem and problem.until > state.now), None)
+
+
+def review(state: State, problem: Problem) -> None:
+    """A backoff has run out, or has been left alone for long enough to be forgotten."""
+    if not problem.until or state.wait_until(problem.until, "problem", problem.id):
+        return
+    if problem.failures and state.wait_until(
+        problem.until + FORGOTTEN_AFTER, "problem", problem.id
+    ):
+        _replan(state)
+    else:
+        clear(state, problem.id)
+
+
+def create_landed(state: State, machine: Machine) -> None:
+    """A machine has come to exist, whether or not its create was answered."""
+    problem = state.problems.get(f"create/{machine.pool}/{machine.provider}")
+    if problem is not None and machine.created_at > problem.failed_at:
+        clear(state, problem.id)
+    elif problem is not None and problem.fault == FaultKind.OUTCOME_UNKNOWN:
+        cut_short(state, problem, problem.failed_at + delay(problem.failures, 1.0))
+
+
+def count_jobless(state: State, runner: Runner) -> None:
+    """It ended with no sign of a job. Those under way at the last such end count as one with it."""
+    rows = state.forges[runner.forge].jobless
+    count, last_at = rows.get(runner.pool, (0, NEVER))
+    if runner.created_at >= last_at:
+        rows[runner.pool] = count + 1, state.now
+
+
+def too_many_jobless(state: State, runner: Runner) -> bool:
+    """Whether its pool's runners are failing, whatever their registrations say."""
+    count, _ = state.forges[runner.forge].jobless.get(runner.pool, (0, NEVER))
+    return count >= LONGEST_ROW
+
+
+def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
+    """Space out the failing calls about one record."""
+    record.call_failures += 1
+    wait = delay(record.call_failures, FIRST_DELAY[fault.kind], longest=120.0)
+    record.next_call_at = state.now + max(wait, fault.retry_after)
+
+
+def machine_gates(pool: str, provider: str) -> tuple[str, ...]:
+    """The backoffs that can hold up a pool's creates on one provider."""
+    where = f"{pool}/{provider}"
+    return f"throttle/{provider}", f"create/{where}", f"boot/{where}", f"lost/{where}"
+
+
+def runner_gates(forge: str, pool: str) -> tuple[str, ...]:
+    """The backoffs that can hold up a forge's runners in one pool."""
+    return f"register/{forge}", f"start/{forge}/{pool}"
+
+
+def _replan(state: State) -> None:
+    state.due_pools.update(dict.fromkeys(state.pools.values()))

@@ -1,0 +1,53 @@
+"""What a pool has spent today, by the UTC day."""
+
+from math import inf
+
+from hostler.core.accounting import backoff
+from hostler.core.model.state import PoolState, State
+
+DAY = 86400.0
+WARM_SHARE = 0.8  # of the budget; the rest is kept for jobs
+
+
+def spent(state: State, pool: PoolState) -> float:
+    memo = state.memos.get(f"spent/{pool.spec.name}")
+    amount, at = memo.value if memo else (0.0, state.now)
+    midnight = _midnight(state)
+    if at < midnight:
+        amount, at = 0.0, midnight
+    return float(amount + pool.hourly_cost * (state.now - at) / 3600)
+
+
+def accrue(state: State, pool: PoolState, extra: float = 0.0) -> None:
+    """Book the spending so far. Called before the hourly cost changes."""
+    if pool.spec.daily_budget < inf:
+        state.keep(f"spent/{pool.spec.name}", [spent(state, pool) + extra, state.now])
+
+
+def exceeds(state: State, pool: PoolState, share: float = 1.0) -> bool:
+    budget = pool.spec.daily_budget
+    return budget < inf and spent(state, pool) >= budget * share - 1e-6
+
+
+def review(state: State, pool: PoolState) -> None:
+    """Report a spent budget, and wake the pool when it next crosses a line."""
+    name, budget = pool.spec.name, pool.spec.daily_budget
+    if f"spent/{name}" not in state.memos:  # a new budget counts the machines that there are
+        accrue(state, pool)
+    tomorrow = _midnight(state) + DAY
+    if exceeds(state, pool, WARM_SHARE):
+        stopped = "new machines" if exceeds(state, pool) else "warm capacity"
+        message = f"pool {name} is near or at its daily budget of {budget:g}: no {stopped} today"
+        problem = backoff.report(state, f"budget/{name}", message, name)
+        backoff.cut_short(state, problem, tomorrow)  # the clock may have stepped
+        backoff.pause(state, problem, tomorrow)
+    else:
+        backoff.clear(state, f"budget/{name}")
+    if pool.hourly_cost > 0:
+        for share in (WARM_SHARE, 1.0):
+            left = budget * share - spent(state, pool)
+            state.wait_until(state.now + left / pool.hourly_cost * 3600 + 1e-3, "pool", name)
+
+
+def _midnight(state: State) -> float:
+    return (state.now + state.wall_offset + 1e-3) // DAY * DAY - state.wall_offset

@@ -1,0 +1,397 @@
+"""The one module that counts capacity.
+
+existing   everything that may cost money, deleting and uncertain machines too; caps apply to it
+supply     free slots on healthy machines that are ready or on their way
+removable  ready, no lease, past its idle time, not already being removed
+
+A dedicated machine's free slots are no supply. They count for its own tenant alone.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+from hostler.core.accounting import backoff, budget, provider_choice
+from hostler.core.model.records import CALLERS, Machine, MachineState
+from hostler.core.model.state import PoolState, ProviderState, State
+from hostler.core.reports import Power
+
+ON_THE_WAY = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
+PARKED = (MachineState.SUSPENDING, MachineState.SUSPENDED)
+ALIVE = (None, Power.STARTING, Power.RUNNING)
+
+
+class Tally(NamedTuple):
+    """What one machine adds to the counts."""
+
+    supply: int = 0
+    rank: int = -1  # how many slots are taken, if a lease could land on it now
+    idle: bool = False
+    parked: bool = False
+    resumable: int = 0
+    leaving: bool = False
+    cost: float = 0.0
+    kept: bool = False
+    dedicated: int = 0  # free slots for one tenant
+    tenant: str = ""  # that one, while there are any
+    fallback: bool = False
+    unanswered: bool = False  # its create is under way
+    unsure: bool = False  # that has had an unknown outcome
+
+
+NOTHING = Tally()
+
+
+def free_slots(state: State, machine: Machine) -> int:
+    free = machine.slots - len(state.tenants[machine.id])
+    return min(free, machine.max_uses - machine.uses) if machine.max_uses else free
+
+
+def is_healthy(state: State, machine: Machine) -> bool:
+    return (
+        not machine.missing
+        and not machine.silent
+        and (machine.denied_at is None or machine.heard)
+        and machine.power in ALIVE
+        and machine.health_failures < state.pools[machine.pool].spec.failure_threshold
+    )
+
+
+def tally(state: State, machine: Machine) -> Tally:
+    counts = _tally(state, machine)
+    if machine.missing and machine.live:
+        counts = counts._replace(unsure=True)
+    if machine.fallback and machine.state is MachineState.READY:
+        counts = counts._replace(fallback=True)
+        if not state.pools[machine.pool].falls_back:
+            return counts._replace(supply=0, rank=-1)
+    if tenant := counts.supply and machine.dedicated_to:
+        return counts._replace(supply=0, rank=-1, dedicated=counts.supply, tenant=tenant)
+    return counts
+
+
+def _tally(state: State, machine: Machine) -> Tally:
+    stage, cost = machine.state, machine.price
+    if stage is MachineState.READY:
+        taken = len(state.tenants[machine.id])
+        free = free_slots(state, machine) if is_healthy(state, machine) else 0
+        rank = taken if free and machine.heard else -1
+        return Tally(free, rank, not taken, False, 0, False, cost)
+    if stage in ON_THE_WAY:
+        free = free_slots(state, machine) if is_healthy(state, machine) else 0
+        awaits_runner = free and not machine.calls_home and machine.sent_at is None
+        unanswered = machine.landed_at is None and not machine.missing
+        return Tally(free, 0 if awaits_runner else -1, cost=cost, unanswered=unanswered)
+    if stage is MachineState.GONE:
+        return NOTHING
+    if stage in PARKED:
+        parked = not state.tenants[machine.id]
+        asleep = stage is MachineState.SUSPENDED
+        billed = not asleep or state.providers[machine.provider].spec.billing_period
+        resumable = free_slots(state, machine) if parked and asleep else 0
+        return Tally(parked=parked, resumable=resumable, cost=cost if billed else 0.0)
+    leaving = stage is MachineState.DELETING and not machine.call_failures
+    kept = stage is MachineState.DRAINING and bool(machine.kept_until)
+    return Tally(0, -1, False, False, 0, leaving, cost, kept)
+
+
+def enter(state: State, machine: Machine) -> None:
+    """Count a machine that existed before these indexes did, and whose cost is already booked."""
+    pool, provider = state.pool(machine.pool), state.providers[machine.provider]
+    pool.machines[machine.id] = provider.machines[machine.id] = machine
+    machine.tally = Tally(cost=tally(state, machine).cost)
+    pool.hourly_cost += machine.tally.cost
+    recount(state, machine)
+
+
+def recount(state: State, machine: Machine) -> None:
+    """Bring the counts up to date with one machine."""
+    old: Tally | None = machine.tally
+    new = tally(state, machine)
+    live = machine.state is not MachineState.GONE
+    if new == old and live:
+        return
+    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
+    key = machine.id
+    shared = old is None or not live
+    if old is None:
+        old = NOTHING
+        pool.machines[key] = provider.machines[key] = machine
+    if not live:
+        del pool.machines[key], provider.machines[key]
+    machine.tally = new
+    pool.supply += new.supply - old.supply
+    pool.resumable += new.resumable - old.resumable
+    pool.unanswered += new.unanswered - old.unanswered
+    pool.unsure += new.unsure - old.unsure
+    provider.unsure += new.unsure - old.unsure
+    if new.leaving != old.leaving:
+        shared = True
+        pool.leaving += new.leaving - old.leaving
+        provider.leaving += new.leaving - old.leaving
+    if new.rank != old.rank:
+        if old.rank >= 0:
+            del pool.open[old.rank][key]
+            if not pool.open[old.rank]:
+                del pool.open[old.rank]
+        if new.rank >= 0:
+            pool.open.setdefault(new.rank, {})[key] = machine
+    if new.tenant != old.tenant:
+        if old.tenant:
+            del pool.dedicated[old.tenant][key]
+            if not pool.dedicated[old.tenant]:
+                del pool.dedicated[old.tenant]
+        if new.tenant:
+            pool.dedicated.setdefault(new.tenant, {})[key] = machine
+    if new.idle != old.idle:
+        _include(pool.idle, machine, new.idle)
+    if new.parked != old.parked:
+        _include(pool.parked, machine, new.parked)
+    if new.fallback != old.fallback:
+        _include(pool.fallbacks, machine, new.fallback)
+    if new.kept != old.kept:
+        shared = True
+        _include(pool.kept, machine, new.kept)
+    if new.cost != old.cost:
+        budget.accrue(state, pool)
+        pool.hourly_cost = pool.hourly_cost + new.cost - old.cost if pool.machines else 0.0
+    state.due_pools[pool] = None
+    if provider.spec.max_machines is not None:
+        if new.idle or new.parked or new.kept or new.rank >= 0 or new.dedicated:
+            provider.unfilled[key] = machine
+        else:
+            provider.unfilled.pop(key, None)
+        if shared or new.unsure != old.unsure:
+            state.due_providers[provider] = None
+
+
+def _include(members: dict[str, Machine], machine: Machine, included: bool) -> None:
+    if included:
+        members[machine.id] = machine
+    else:
+        del members[machine.id]
+
+
+def existing(owner: PoolState | ProviderState) -> int:
+    return len(owner.machines)
+
+
+def over_cap(state: State, machine: Machine) -> bool:
+    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
+    cap = provider.spec.max_machines
+    return existing(pool) > pool.spec.max_machines or (cap is not None and existing(provider) > cap)
+
+
+def staying_over_cap(pool: PoolState) -> int:
+    """A delete that keeps failing is still a removal, and is no reason for another."""
+    staying = sum(m.state is not MachineState.DELETING for m in pool.machines.values())
+    return max(0, staying - pool.spec.max_machines)
+
+
+def pool_room(pool: PoolState) -> int:
+    return max(0, pool.spec.max_machines - existing(pool))
+
+
+def provider_room(provider: ProviderState, pool: PoolState) -> float:
+    """Machines under the provider's cap that are not promised to another pool."""
+    cap = provider.spec.max_machines
+    if cap is None:
+        return inf
+    promised = provider.promised - pool.promises.get(provider.spec.name, 0)
+    return max(0, cap - existing(provider) - promised - leaves_one(provider, pool))
+
+
+def leaves_one(provider: ProviderState, pool: PoolState) -> bool:
+    """Whether the pool must leave the last place under a shared cap to the others.
+
+    A create with an unknown outcome holds its place until the horizon. So neither a burst of
+    creates that have no answer yet, nor the retries of such failures, may take every place.
+    """
+    cap = provider.spec.max_machines
+    if cap is None or len(provider.pools) < 2:
+        return False
+    return 2 * pool.unanswered >= max(cap, 1) or (pool.unsure > 0 and provider.unsure > 1)
+
+
+def source_allowance(state: State, pool: PoolState, provider: str) -> float:
+    if not state.problems:
+        return inf
+    return backoff.allowance(state, backoff.machine_gates(pool.spec.name, provider))
+
+
+def may_add_machines(state: State, pool: PoolState) -> bool:
+    return not (state.stopping or pool.paused or budget.exceeds(state, pool))
+
+
+def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
+    """Machines that the pool may add: `at_once`, or when pauses, backoffs and budgets allow."""
+    room = pool_room(pool)
+    if not room or state.stopping or (at_once and not may_add_machines(state, pool)):
+        return 0
+    available = 0.0
+    for source in pool.spec.sources:
+        free = provider_room(state.providers[source.provider], pool)
+        available += min(free, source_allowance(state, pool, source.provider)) if at_once else free
+    return int(min(room, available))
+
+
+def spare(pool: PoolState) -> int:
+    """Supply that no admitted lease will need. Negative when machines must be added."""
+    if pool.spec.dedicates:
+        return pool.supply - _in_whole_machines(pool, pool.reserved)
+    return pool.supply - len(pool.waiting) - pool.reserved
+
+
+def needed(pool: PoolState) -> int:
+    """The supply that the waiting leases will take."""
+    return _in_whole_machines(pool, 0) if pool.spec.dedicates else len(pool.waiting)
+
+
+def _in_whole_machines(pool: PoolState, reserved: int) -> int:
+    asking = pool.asking | {CALLERS: pool.asking.get(CALLERS, 0) + reserved}
+    machines = sum(machines_for(pool, n - dedicated(pool, name)) for name, n in asking.items())
+    return machines * pool.spec.slots_per_machine
+
+
+def dedicated(pool: PoolState, tenant: str) -> int:
+    """The free slots on a tenant's own machines, but for those that it has given up."""
+    avoided = {lease.avoid for lease in pool.avoiding.values()}
+    machines = pool.dedicated.get(tenant, {}).values()
+    return sum(machine.tally.dedicated for machine in machines if machine.id not in avoided)
+
+
+def asked(pool: PoolState, tenant: str) -> int:
+    """A tenant's admitted leases that have no slot yet."""
+    return pool.asking.get(tenant, 0) + (pool.reserved if tenant == CALLERS else 0)
+
+
+def lacking(pool: PoolState, tenant: str) -> int:
+    """Slots that a tenant needs beyond its own machines. Negative when it has some to spare."""
+    return asked(pool, tenant) - dedicated(pool, tenant)
+
+
+def ready(pool: PoolState) -> int:
+    """The supply that has finished booting."""
+    return sum(m.tally.supply for machines in pool.open.values() for m in machines.values())
+
+
+def available(pool: PoolState) -> int:
+    """Slots that a new caller could land on at once."""
+    own = max(0, -lacking(pool, CALLERS)) if pool.dedicated else 0
+    return 0 if pool.paused else own + max(0, min(ready(pool), spare(pool)))
+
+
+def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
+    """How many more leases the pool can admit. Negative when it has admitted too many."""
+    added = growth(state, pool, at_once=at_once) * pool.spec.slots_per_machine
+    room = spare(pool) + pool.resumable
+    if room < 0 and pool.reserved and added and at_once:
+        # A reservation starts nothing, so it may not use up the one create that a backoff allows.
+        later = headroom(state, pool, at_once=False)
+        return min(later, min(0, room + pool.reserved) + added)
+    return room + added
+
+
+def headroom_for(state: State, pool: PoolState, tenant: str, *, at_once: bool = True) -> int:
+    """With the slots of machines that are dedicated to the tenant, or will be."""
+    room = headroom(state, pool, at_once=at_once)
+    if not pool.spec.dedicates:
+        return room
+    slots = pool.spec.slots_per_machine
+    room -= room % slots  # machines of an earlier config may leave a remainder
+    if (short := lacking(pool, tenant)) < 0:
+        return max(0, room) - short
+    return room if room < 0 else room + -short % slots
+
+
+def machines_for(pool: PoolState, slots: int) -> int:
+    return max(0, -(-slots // pool.spec.slots_per_machine))
+
+
+def machines_owed(pool: PoolState, besides: int = 0) -> int:
+    """Those that the pool must add for the leases that it has admitted, and so many more."""
+    return machines_for(pool, besides - min(0, spare(pool) + pool.resumable))
+
+
+def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
+    """Slots to add. A lease that was replaced cannot use the machine that it gave up."""
+    short = needed(pool) + warm_slots - pool.supply
+    if pool.avoiding:
+        for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
+            unusable = state.machines[avoided].tally.supply if avoided in state.machines else 0
+            short = max(short, count - (pool.supply - unusable))
+    return short
+
+
+def promise(state: State, pool: PoolState) -> None:
+    """Set aside, under shared caps, the machines that the pool's admitted leases will need."""
+    owed = machines_owed(pool)
+    if not owed and not pool.promises:
+        return
+    before, pool.promises = pool.promises, {}
+    for name, count in before.items():
+        state.providers[name].promised -= count
+    owed = min(owed, pool_room(pool))
+    names = [source.provider for source in provider_choice.in_order(state, pool)]
+    if len(names) > 1:
+        names.sort(key=lambda name: not source_allowance(state, pool, name))
+        if pool.paused or budget.exceeds(state, pool):  # it may be long, so it blocks nobody
+            names.sort(key=lambda name: state.providers[name].spec.max_machines is not None)
+    for name in names:
+        provider = state.providers[name]
+        share = int(min(owed, provider_room(provider, pool)))
+        owed -= share
+        if share and provider.spec.max_machines is not None:
+            pool.promises[name] = share
+            provider.promised += share
+    for name, count in before.items():
+        if pool.promises.get(name, 0) < count:
+            state.due_providers[state.providers[name]] = None
+
+
+def removable(state: State, pool: PoolState) -> Iterator[Machine]:
+    """Idle machines past their idle time. The pool is woken when the next one gets there."""
+    for machine in pool.idle.values():
+        if state.wait_until(machine.idle_since + pool.level.idle_time, "pool", pool.spec.name):
+            return
+        yield machine
+
+
+def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
+    """Failed machines that are kept, then other pools' unneeded ones, under a shared cap."""
+    pools = dict.fromkeys(state.pools[machine.pool] for machine in provider.unfilled.values())
+    for pool in pools:
+        yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
+    for pool in pools:
+        if pool is asking or not (pool.idle or pool.parked):
+            continue
+        unneeded = spare(pool) + pool.resumable
+        dedicated_to_spare = set(unneeded_dedicated(pool))
+        for machine in (*pool.parked.values(), *pool.idle.values()):
+            slots = machine.tally.supply + machine.tally.resumable
+            settled = machine.state is not MachineState.SUSPENDING
+            if machine.tally.dedicated and machine not in dedicated_to_spare:
+                continue
+            if machine.provider == provider.spec.name and slots <= unneeded and settled:
+                unneeded -= slots
+                yield machine
+
+
+def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:
+    """Dedicated machines whose free slots no admitted lease needs; the longest idle first."""
+    for tenant, machines in pool.dedicated.items():
+        need = asked(pool, tenant)
+        to_spare = dedicated(pool, tenant) - need
+        for machine in sorted(machines.values(), key=lambda m: (not m.tally.idle, m.idle_since)):
+            if not need or machine.tally.dedicated <= to_spare:
+                to_spare -= machine.tally.dedicated
+                yield machine
+
+
+def numbers(pool: PoolState) -> str:
+    """The counts behind a decision."""
+    return (
+        f"{len(pool.waiting)} waiting, {pool.supply} free, {pool.in_use} busy, "
+        f"{existing(pool)} of {pool.spec.max_machines} machines"
+    )

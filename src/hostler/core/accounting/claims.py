@@ -1,0 +1,96 @@
+"""Runners that have taken a job which the forge may still list as queued.
+
+A guest reports a job before the forge says which one it is, so that runner *claims* one queued
+job, and no other runner is started for it. A job may also leave the queue with no word of its
+runner. Such a departure settles one claim, or the job would count twice: once as gone, and once
+in the claim, which would then stand for a job that really waits.
+"""
+
+from math import inf
+
+from hostler.core.model.records import Cleanup, Job, Runner, RunnerState
+from hostler.core.model.state import Claim, Departure, ForgeState, Queue, State, Target
+from hostler.core.reports import CANCELLED
+
+LIMIT = 300.0  # where no complete read ever comes
+REPORT_LAG = 30.0  # the longest that a guest's word of a job is expected after the forge's
+
+
+def claim(state: State, runner: Runner) -> None:
+    """The runner has taken a job, and nothing says which."""
+    forge = state.forges[runner.forge]
+    if runner.job or runner.pin or runner.id in forge.claims:
+        return
+    made = Claim(runner.pool, state.now, runner.repo)
+    # It cannot have taken a job that left before the runner could run.
+    machine = state.machines[runner.machine]
+    ran_from = runner.created_at if machine.calls_home else machine.ready_at or machine.created_at
+    for left in forge.departures.values():
+        recent = left.at >= max(ran_from, state.now - REPORT_LAG)
+        if recent and left.settled is None and (made.pool, made.repo) in left.targets:
+            left.settled, runner.claim_settled = (runner.id, made), True
+            state.save(runner)
+            return
+    forge.claims[runner.id] = made
+
+
+def departed(state: State, forge: ForgeState, job: Job, queue: Queue) -> None:
+    """The job has left its queue for a runner, or for good, and no runner is named."""
+    if job.conclusion in (*CANCELLED, "skipped") or not queue.fits:
+        return
+    targets = frozenset((pool.spec.name, repo) for pool, repo in queue.targets)
+    left = forge.departures[job.id] = Departure(state.now, targets)
+    for name, made in forge.claims.items():
+        if (made.pool, made.repo) in targets:
+            left.settled = name, made
+            _settle(state, forge, name)
+            return
+
+
+def identified(state: State, forge: ForgeState, job: Job, name: str) -> None:
+    """The forge names the job's runner, which ends any guess about either."""
+    if made := forge.claims.pop(name, None):
+        state.rematch(forge, state.pools[made.pool])
+    left = forge.departures.pop(job.id, None)
+    if left is None or left.settled is None or left.settled[0] == name:
+        return
+    other, made = left.settled
+    runner = state.runners.get(other)
+    if runner is not None and not runner.job and made.at >= forge.complete_at:
+        forge.claims[other], runner.claim_settled = made, False
+        state.save(runner)
+        state.rematch(forge, state.pools[made.pool])
+
+
+def by_target(state: State, forge: ForgeState) -> dict[Target, int]:
+    counts: dict[Target, int] = {}
+    for made in forge.claims.values():
+        target = state.pools[made.pool], made.repo
+        counts[target] = counts.get(target, 0) + 1
+    return counts
+
+
+def all_read_at(state: State, forge: ForgeState) -> float:
+    """Reading every queued job by id settles a claim as well as a complete list does."""
+    times = [job.read_at for queue in forge.queues.values() if queue.fits for job in queue.jobs]
+    return max(min(state.now - forge.spec.settle, *times, inf), state.now - LIMIT)
+
+
+def drop(state: State, forge: ForgeState, made_before: float) -> None:
+    """Forget the claims that a read has settled, and the departures that can settle none."""
+    for key in [key for key, left in forge.departures.items() if left.at < state.now - REPORT_LAG]:
+        del forge.departures[key]
+    for name in [name for name, made in forge.claims.items() if made.at < made_before]:
+        _settle(state, forge, name)
+
+
+def _settle(state: State, forge: ForgeState, name: str) -> None:
+    state.rematch(forge, state.pools[forge.claims.pop(name).pool])
+    runner = state.runners.get(name)
+    if runner is not None and runner.state is RunnerState.WORKING and not runner.job:
+        runner.claim_settled = True
+        state.save(runner)
+        runner.suspect = True  # its job may have been cancelled before we ever saw it run
+        state.due_runners[runner] = None
+    elif runner is not None and runner.cleanup is Cleanup.AWAIT_END:
+        state.due_runners[runner] = None

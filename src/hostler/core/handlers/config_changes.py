@@ -1,0 +1,79 @@
+"""A changed config may be a corrected one, so it ends the backoffs of what it changes.
+
+A reload that changes nothing ends none, or a script that reloads often would defeat them.
+"""
+
+from hostler.core.accounting import backoff, indexes
+from hostler.core.lifecycle import unassigned_jobs
+from hostler.core.model.records import NEVER
+from hostler.core.model.state import Poll, State
+from hostler.core.spec import Spec
+
+
+def apply(state: State) -> None:
+    """Compare the config with the one that was last in force."""
+    now = _digests(state.spec)
+    memo = state.memos.get("digests")
+    if memo is not None and memo.value == now:
+        return
+    before = memo.value if memo else now
+    state.keep("digests", now)
+    forges, providers, pools = (
+        {name for name, digest in now[table].items() if before[table].get(name) != digest}
+        for table in ("forges", "providers", "pools")
+    )
+    for key in [key for key in state.problems if _is_about(state, key, forges, providers, pools)]:
+        backoff.clear(state, key)
+    for pool in state.pools.values():
+        mended = pool.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
+        if mended and pool.memory.failed_on:
+            pool.memory.failed_on, pool.memory.retries = {}, 0
+            state.remember(pool)
+    for name, forge in state.forges.items():
+        forge.jobless = {p: n for p, n in forge.jobless.items() if p not in pools}
+        if name in forges:
+            forge.jobless = {}
+            _retry(state, forge.reading, "read", name)
+            _retry(state, forge.listing, "runners", name)
+            for runner in forge.runners.values():
+                runner.next_call_at = NEVER
+        for job in [job for job in forge.struck.values() if job.held_until is not None]:
+            if name in forges or any(p.spec.name in pools for p in indexes.fitting(forge, job)):
+                job.tried_in = ()
+                unassigned_jobs.release(state, job)
+    for name in (name for name in state.providers if name in providers):
+        _retry(state, state.providers[name].listing, "machines", name)
+        for machine in state.providers[name].machines.values():
+            machine.next_call_at = NEVER
+
+
+def _digests(spec: Spec) -> dict[str, dict[str, str]]:
+    return {
+        "forges": {name: forge.digest for name, forge in spec.forges.items()},
+        "providers": {name: provider.digest for name, provider in spec.providers.items()},
+        "pools": {
+            name: " ".join((pool.digest, *(source.template for source in pool.sources)))
+            for name, pool in spec.pools.items()
+        },
+    }
+
+
+def _is_about(
+    state: State, key: str, forges: set[str], providers: set[str], pools: set[str]
+) -> bool:
+    match key.split("/"):
+        case ["create" | "boot" | "lost", pool, provider]:
+            return pool in pools or provider in providers
+        case ["register", forge, *_]:  # it may refuse a pool's labels or runner group
+            return forge in forges or any(forge in state.pools[p].spec.offers for p in pools)
+        case ["start", forge, pool]:
+            return forge in forges or pool in pools
+        case ["suspend", pool]:
+            return pool in pools
+    return False
+
+
+def _retry(state: State, poll: Poll, kind: str, name: str) -> None:
+    if poll.failures:
+        poll.failures, poll.due = 0, state.now
+        state.timers.set((kind, name), state.now)

@@ -1,0 +1,124 @@
+"""Absorbing reads, counts and hints of a forge's jobs."""
+
+from dataclasses import replace
+
+from hostler.core import events as e
+from hostler.core.accounting import claims
+from hostler.core.handlers import forge_runners
+from hostler.core.lifecycle import job_states, jobs, overlapping_forges, polling, unassigned_jobs
+from hostler.core.model.ids import spell
+from hostler.core.model.records import NEVER, Job
+from hostler.core.model.state import ForgeState, State
+from hostler.core.reports import Fault, JobReport, JobState
+from hostler.core.spec import Labels
+
+FORGOTTEN_AFTER = 86400.0  # with no word of a job
+MOST_COUNTED = 100_000
+
+
+def hinted(state: State, event: e.JobsHinted) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is not None:
+        agreed = [jobs.hint(state, forge, report) for report in event.jobs]
+        if not agreed or not all(agreed):
+            polling.read_soon(state, forge)
+
+
+def read_ahead(state: State, event: e.JobsRead) -> None:
+    if forge := state.forges.get(event.forge):
+        _shown(state, forge, event.jobs, event.began)
+
+
+def _shown(state: State, forge: ForgeState, reports: tuple[JobReport, ...], began: float) -> None:
+    for report in reports:
+        job = jobs.learn(state, forge, report, began)
+        job.listed_at = began
+        if report.state is JobState.RUNNING:
+            job.disputed_at = None
+
+
+def read(state: State, event: e.DemandRead) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is None:
+        return
+    demand, began = event.demand, event.began
+    _shown(state, forge, demand.jobs, began)
+    unread = set(demand.unread)
+    for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
+        read = job.repo not in unread
+        _unshown(
+            state, forge, job, read and demand.queued_complete, read and demand.running_complete
+        )
+    if forge.same_server:
+        overlapping_forges.review(state, forge, began)
+    forge_runners.glimpse(state, demand.runners, began)
+    forge.complete = demand.queued_complete
+    if forge.complete:
+        forge.complete_at = began
+    if demand.running_complete and not unread:
+        forge.all_running_at = began
+    if forge.claims or forge.departures:
+        claims.drop(state, forge, began if forge.complete else claims.all_read_at(state, forge))
+    _freshen(state, forge)
+    unassigned_jobs.judge(state, forge)
+    problem = demand.problem and f"forge {event.forge} was read only in part: {demand.problem}"
+    polling.succeeded(state, forge.reading, "read", event.forge, forge.spec.poll, problem)
+
+
+def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
+    """What we believed stands."""
+    name = forge.spec.name
+    claims.drop(state, forge, state.now - claims.LIMIT)
+    _freshen(state, forge)
+    what = f"forge {name} cannot be read"
+    polling.failed(state, forge.reading, "read", name, forge.spec.poll, fault, what)
+
+
+def _freshen(state: State, forge: ForgeState) -> None:
+    if forge.stale_until != NEVER:
+        forge.stale_until = NEVER
+        state.due_pools.update(dict.fromkeys(forge.pools))
+
+
+def _unshown(
+    state: State, forge: ForgeState, job: Job, all_queued: bool, all_running: bool
+) -> None:
+    if job.anonymous:
+        return
+    if job.state is JobState.QUEUED and all_queued and not job.counted:
+        job_states.move(state, forge, job, JobState.DONE if all_running else JobState.RUNNING)
+    elif (job.state is JobState.RUNNING and all_running and not job.counted) or (
+        state.deadline(max(job.seen_at, job.since), FORGOTTEN_AFTER) < state.now
+    ):
+        jobs.missing(state, forge, job)
+
+
+def counted(state: State, event: e.DemandCounted) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is None:
+        return
+    for report in event.jobs:
+        jobs.hint(state, forge, report)
+    for labels, count in event.waiting.items():
+        _resize(state, forge, labels, max(0, min(count, MOST_COUNTED)))
+    claims.drop(state, forge, state.now - forge.spec.settle)
+
+
+def _resize(state: State, forge: ForgeState, labels: Labels, count: int) -> None:
+    """Keep one nameless job for each of a count. The oldest stay, with any strikes against them.
+
+    A count also falls when a pool advertises less, so strikes pass on to the next job that comes.
+    """
+    stand_ins = forge.anonymous.setdefault(labels, [])
+    while len(stand_ins) > count:
+        if (job := stand_ins.pop()).strikes:
+            forge.uncounted[labels] = replace(job)
+        job_states.move(state, forge, job, JobState.DONE)
+    name, now = forge.spec.name, state.now
+    while len(stand_ins) < count:
+        job = Job(f"{name}/~{spell(state.ids.serial())}", name, "", JobState.QUEUED, now, now)
+        job.labels, job.anonymous = labels, True
+        job_states.move(state, forge, job, JobState.QUEUED)
+        stand_ins.append(job)
+        if earlier := forge.uncounted.pop(labels, None):
+            unassigned_jobs.inherit(state, forge, job, earlier)

@@ -1,0 +1,207 @@
+"""Absorbing what forges say about runners."""
+
+from hostler.core import events as e
+from hostler.core.accounting import backoff, claims, fences, indexes, mutations
+from hostler.core.actions import DeregisterRunner, ReadRunner, RegisterRunner, RunnerCall
+from hostler.core.lifecycle import (
+    draining,
+    jobs,
+    orphans,
+    polling,
+    runner_cleanup,
+    runner_retirement,
+    runners,
+)
+from hostler.core.model.records import NEVER, Cleanup, Runner, RunnerState
+from hostler.core.model.state import ForgeState, State
+from hostler.core.reports import (
+    UNREGISTERED,
+    Fault,
+    FaultKind,
+    JobReport,
+    JobState,
+    Presence,
+    RunnerReport,
+)
+
+
+def answered(state: State, event: e.RunnerEvent) -> None:
+    runner = state.runners.get(event.runner)
+    if runner is None:
+        return
+    runner.calling, runner.call_failures, runner.next_call_at = False, 0, NEVER
+    state.due_runners[runner] = None
+    if isinstance(event, e.RunnerRegistered):
+        runner.ref, runner.credentials = (
+            event.registration.ref,
+            dict(event.registration.credentials),
+        )
+        state.save(runner)
+        if state.problems:
+            backoff.clear(state, f"register/{runner.forge}")
+            backoff.clear(state, fences.gate(runner.forge, runner.repo))
+    elif isinstance(event, e.RunnerDeregistered):
+        runner_cleanup.deregistered(state, runner, event)
+    elif isinstance(event, e.RunnerRead):
+        _read(state, runner, event)
+    elif isinstance(event, e.LossHandled):
+        runner_cleanup.loss_handled(state, runner, event)
+    elif isinstance(event, e.DoorAnswered):
+        _door_answered(state, runner, event.closed)
+
+
+def _door_answered(state: State, runner: Runner, closed: bool) -> None:
+    state.save(runner)
+    if closed:
+        runner.door_closed_at, runner.idle_since = state.now, None
+        mutations.note_runner(state, runner, "runner.door_closed", "it can be given no new job")
+    else:
+        runner.cordoned = False
+        observe(state, runner, Presence.BUSY, state.now)
+        runner.next_call_at = state.now + state.forges[runner.forge].spec.recheck_after
+
+
+def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
+    report, presence = event.job, event.presence
+    if presence is Presence.UNDELIVERED:
+        runner.undelivered_at, presence = event.began, Presence.BUSY
+    if presence is Presence.SPENT:
+        _spend(state, runner)  # first, since it then disputes nothing about its job
+    if report is not None:
+        jobs.learn(state, state.forges[runner.forge], report, event.began)
+    if _has_lost_its_job(state, runner, presence, report):
+        presence = Presence.SPENT
+        _spend(state, runner)
+    runner.read_at, runner.suspect = event.began, False
+    observe(state, runner, presence, event.began)
+    if presence is not Presence.BUSY:
+        runner_retirement.quiet_reading(
+            runner, event.began, runner_retirement.window_opens(state, runner)
+        )
+
+
+def _has_lost_its_job(
+    state: State, runner: Runner, presence: Presence, report: JobReport | None
+) -> bool:
+    """Whether the forge says that the job is over for this runner. A 404 does not say so."""
+    if report is None or (report.state is JobState.DONE and not report.conclusion):
+        told = runner.superseded or bool(runner_cleanup.conclusion(state, runner))
+        return presence is Presence.GONE and told
+    if f"{runner.forge}/{report.id}" != runner.job:
+        return False
+    if report.state is JobState.QUEUED:  # again, and the forge itself has deleted the runner
+        job, settle = state.jobs.get(runner.job), state.forges[runner.forge].spec.settle
+        again = job is not None and job.former_runner == runner.id
+        settled = job is not None and state.now >= (job.queued_at or state.now) + settle
+        return again and settled and presence is Presence.GONE and not runner.cordoned
+    if report.runner in ("", runner.id):
+        return report.state is JobState.DONE
+    return presence is not Presence.BUSY  # the id is in use again, by another runner
+
+
+def _spend(state: State, runner: Runner) -> None:
+    if runner.spent_at is None:
+        runner.spent_at = state.now
+        state.save(runner)
+
+
+def observe(state: State, runner: Runner, presence: Presence, began: float) -> None:
+    """Take in one reading of a runner, from a list or by id."""
+    presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
+    news = presence is not runner.presence
+    if began >= runner.presence_at:
+        runner.presence, runner.presence_at = presence, began
+    if runner.state is RunnerState.FINISHED or runner.state is RunnerState.WORKING:
+        return
+    if not draining.was_started(state.machines[runner.machine], runner):
+        return
+    if presence is Presence.BUSY or presence is Presence.IDLE:
+        runner.online_at = min(runner.online_at, state.now)
+        runners.mark_online(state, runner)
+        if runner.state is RunnerState.STARTING:
+            mutations.move_runner(
+                state, runner, RunnerState.LISTENING, "the forge has heard from it"
+            )
+    if presence is Presence.BUSY:
+        _busy(state, runner)
+    elif runner.working_at is not None:  # only an unbroken busy spell counts as job time
+        runner.working_at, runner.uncounted = None, 0.0
+        state.save(runner)
+    if news:
+        state.due_runners[runner] = None
+
+
+def _busy(state: State, runner: Runner) -> None:
+    pinned = state.jobs.get(runner.pin)
+    if pinned is not None and pinned.handle == runner.handle:
+        runners.mark_working(state, runner, "it is busy, and can have only one job")
+        return
+    runner_retirement.disturb(state, runner)
+    if runner.working_at is None:
+        if not runner.was_busy:
+            claims.claim(state, runner)
+            mutations.note_runner(state, runner, "runner.busy", "the forge says that it is busy")
+            backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
+        runner.was_busy, runner.working_at = True, state.now
+        state.save(runner)
+        indexes.file_runner(state, runner)
+        state.due_runners[runner] = None
+
+
+def glimpse(state: State, reports: tuple[RunnerReport, ...], began: float) -> None:
+    """Readings from a list, which can never prove that a runner is gone."""
+    for report in reports:
+        runner = state.runners.get(report.name)
+        if runner is not None and report.presence not in UNREGISTERED:
+            observe(state, runner, report.presence, began)
+
+
+def listed(state: State, event: e.RunnersListed) -> None:
+    forge = state.forges.get(event.forge)
+    if forge is None:
+        return
+    glimpse(state, event.runners, event.began)
+    reports = {report.name: report for report in event.runners}
+    _suspect_missing(state, forge, reports, event.began)
+    orphans.runners(state, forge, reports, event.began)
+    polling.succeeded(state, forge.listing, "runners", event.forge, forge.spec.sweep_interval)
+
+
+def _suspect_missing(
+    state: State, forge: ForgeState, reports: dict[str, RunnerReport], began: float
+) -> None:
+    for runner in forge.runners.values():
+        listening = runner.state is RunnerState.LISTENING or runner.state is RunnerState.STARTING
+        if listening and runner.since < began and runner.id not in reports:
+            runner.suspect = True
+            state.due_runners[runner] = None
+
+
+def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
+    runner = state.runners.get(call.runner.name)
+    if runner is None:
+        return
+    runner.calling = False
+    state.due_runners[runner] = None
+    if isinstance(call, RegisterRunner):
+        _register_failed(state, runner, fault)
+        return
+    backoff.retry_later(state, runner, fault)
+    if isinstance(call, ReadRunner):
+        runner_retirement.disturb(state, runner)
+    elif isinstance(call, DeregisterRunner) and runner.call_failures == 8:
+        message = f"cannot deregister {runner.id} from {runner.forge}: {fault.message}"
+        backoff.report(state, f"deregister/{runner.id}", message)
+
+
+def _register_failed(state: State, runner: Runner, fault: Fault) -> None:
+    key, message = f"register/{runner.forge}", f"forge {runner.forge} cannot register runners"
+    if runner.repo and fault.kind in (FaultKind.MISCONFIGURED, FaultKind.NO_CAPACITY):
+        key, message = fences.gate(runner.forge, runner.repo), f"{message} for {runner.repo}"
+    backoff.fail(state, key, f"{message}: {fault.message}", runner.created_at, fault)
+    if runner.state is RunnerState.REGISTERING:
+        # Its name is never used again, since the registration may yet have been made.
+        unknown = fault.kind is FaultKind.OUTCOME_UNKNOWN
+        reason = f"its registration failed ({fault.kind.replace('_', ' ')})"
+        left = Cleanup.DEREGISTER if unknown else Cleanup.DONE
+        mutations.finish_runner(state, runner, reason, left, used=False)

@@ -1,0 +1,184 @@
+"""Leases that programs hold. A request that is refused changes nothing."""
+
+from itertools import islice
+
+from hostler.core import events as e
+from hostler.core.accounting import capacity, mutations
+from hostler.core.lifecycle import leases
+from hostler.core.model.records import CALLERS, Decision, Ending, Lease, LeaseState, Machine
+from hostler.core.model.state import PoolState, State
+from hostler.core.warm.forecast import learning
+from hostler.errors import (
+    LeaseConflict,
+    LeaseNotFound,
+    LeaseSuspended,
+    MachineNotFound,
+    NoCapacity,
+    PoolNotFound,
+    Refused,
+)
+
+MOST_KNOCKING = 100_000
+
+
+def find_pool(state: State, name: str) -> PoolState:
+    pool = state.pools.get(name)
+    if pool is None or not (pool.configured or pool.keys):
+        known = ", ".join(name for name, pool in state.pools.items() if pool.configured)
+        raise PoolNotFound(f'no pool "{name}"; there are: {known}')
+    return pool
+
+
+def find_lease(state: State, pool: str, key: str) -> Lease:
+    lease = find_pool(state, pool).keys.get(key)
+    if lease is None:
+        raise LeaseNotFound(f'key "{key}" holds nothing in pool {pool}')
+    return lease
+
+
+def places(state: State, pool: PoolState) -> int:
+    """How many more reservations the pool would accept now."""
+    if pool.knocking or pool.paused or state.stopping or not pool.spec.calls_home:
+        return 0
+    free = capacity.headroom_for(state, pool, CALLERS, at_once=False)
+    unneeded = capacity.unneeded_dedicated(pool)
+    others = sum(machine.tally.idle and machine.dedicated_to != CALLERS for machine in unneeded)
+    free += others * pool.spec.slots_per_machine
+    unused_cap = capacity.pool_room(pool) - capacity.growth(state, pool, at_once=False)
+    for source in pool.spec.sources if unused_cap else ():
+        idle = capacity.yieldable(state, state.providers[source.provider], pool)
+        yielded = len(list(islice(idle, unused_cap)))
+        free, unused_cap = free + yielded * pool.spec.slots_per_machine, unused_cap - yielded
+    if pool.spec.reservation_throttling:
+        # Reservations may pin half of the places that nobody holds, and always one.
+        free = min(free, max(1, (free + pool.reserved) // 2) - pool.reserved)
+    return max(0, free)
+
+
+def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
+    pool = find_pool(state, request.pool)
+    if not pool.configured:
+        raise PoolNotFound(f"pool {request.pool} has left the config")
+    if not pool.spec.calls_home:
+        raise Refused(f"pool {request.pool} cannot lease: its machines have no url to call")
+    if request.key in pool.keys:
+        raise LeaseConflict(f'key "{request.key}" is already in use in pool {request.pool}')
+    return pool
+
+
+def reserve(state: State, request: e.Reserve) -> None:
+    pool = _open_pool(state, request)
+    if not places(state, pool):
+        raise NoCapacity(f"pool {request.pool} has no place left: {capacity.numbers(pool)}")
+    lease = mutations.open_lease(state, pool, LeaseState.RESERVED, "reserved", key=request.key)
+    lease.ttl, lease.renewed_at = request.ttl, state.now
+    capacity.promise(state, pool)
+
+
+def unreserve(state: State, request: e.Unreserve) -> None:
+    lease = find_lease(state, request.pool, request.key)
+    if lease.state is not LeaseState.RESERVED:
+        raise LeaseConflict(f'key "{request.key}" is past its reservation; release it instead')
+    mutations.end_lease(state, lease, "unreserved")
+
+
+def acquire(state: State, request: e.Acquire) -> None:
+    lease = find_pool(state, request.pool).keys.get(request.key)
+    if lease is not None and lease.state is LeaseState.RESERVED:
+        mutations.move_lease(state, lease, LeaseState.WAITING, "its caller waits for a slot")
+    else:
+        pool = _open_pool(state, request)
+        if len(pool.knocking) >= MOST_KNOCKING:
+            raise NoCapacity(f"{MOST_KNOCKING} callers already wait for pool {request.pool}")
+        reason = "a caller waits for a slot"
+        lease = mutations.open_lease(
+            state, pool, LeaseState.WAITING, reason, key=request.key, admitted=False
+        )
+    lease.ttl, lease.renewed_at = request.ttl, state.now
+    _set_timeout(state, lease, request.timeout)
+    learning.caller_came(state, state.pools[lease.pool])
+
+
+def _set_timeout(state: State, lease: Lease, timeout: float | None) -> None:
+    lease.timeout = state.pools[lease.pool].spec.acquire_timeout if timeout is None else timeout
+    lease.asked_at = state.now
+
+
+def _held(state: State, request: e.LeaseRequest) -> Lease:
+    lease = find_lease(state, request.pool, request.key)
+    if lease.state is LeaseState.SUSPENDED:
+        raise LeaseSuspended(f'the slot of key "{request.key}" is suspended; resume it first')
+    if lease.state is not LeaseState.HELD or not lease.confirmed:
+        raise LeaseNotFound(f'key "{request.key}" holds no slot in pool {request.pool} yet')
+    return lease
+
+
+def replace(state: State, request: e.Replace) -> None:
+    """In one step: the old slot is given up, and the key waits again at its old place."""
+    lease = find_lease(state, request.pool, request.key)
+    if lease.state is LeaseState.SUSPENDED and lease.ending is not None:
+        lease.waking = False  # there is nothing left to resume
+        mutations.move_lease(state, lease, LeaseState.HELD, lease.reason)
+    lease = _held(state, request)
+    machine, slot = state.machines.get(lease.machine), lease.slot
+    holds_slot = lease.ending is None
+    mutations.vacate(state, lease, used=True)
+    lease.avoid, lease.ending, lease.renewed_at = lease.machine, None, state.now
+    _set_timeout(state, lease, request.timeout)
+    mutations.move_lease(state, lease, LeaseState.WAITING, f"its caller gave up {lease.machine}")
+    lease.machine = ""
+    if holds_slot and machine is not None and leases.needs_clearing(state, machine, 0):
+        leases.keep_for_clearing(state, lease, machine, slot)
+
+
+def release(state: State, request: e.Release) -> None:
+    leases.give_up(state, find_lease(state, request.pool, request.key), "released", Ending.RELEASED)
+
+
+def renew(state: State, request: e.Renew) -> None:
+    find_lease(state, request.pool, request.key).renewed_at = state.now
+
+
+def suspend(state: State, request: e.Suspend) -> None:
+    lease = _held(state, request)
+    _check_not_lost(lease)
+    mutations.move_lease(state, lease, LeaseState.SUSPENDED, "suspended by its caller")
+
+
+def resume(state: State, request: e.Resume) -> None:
+    lease = find_lease(state, request.pool, request.key)
+    if lease.state is not LeaseState.SUSPENDED:
+        raise LeaseConflict(f'key "{request.key}" is not suspended')
+    _check_not_lost(lease)
+    lease.waking, lease.renewed_at = True, state.now
+    state.save(lease)
+    mutations.touch_machine(state, state.machines[lease.machine])
+
+
+def _check_not_lost(lease: Lease) -> None:
+    if lease.ending is not None:
+        raise LeaseNotFound(f'the machine of key "{lease.key}" is gone: {lease.reason}')
+
+
+def find_machine(state: State, machine_id: str) -> Machine:
+    machine = state.machines.get(machine_id)
+    if machine is None:
+        raise MachineNotFound(f'no machine "{machine_id}"')
+    return machine
+
+
+def health_reported(state: State, report: e.HealthReported) -> None:
+    threshold = find_pool(state, report.pool).spec.failure_threshold
+    machine = find_machine(state, report.machine)
+    if machine.pool != report.pool:
+        raise MachineNotFound(f'no machine "{machine.id}" in pool {report.pool}')
+    machine.health_failures = 0 if report.healthy else machine.health_failures + 1
+    state.save(machine)
+    mutations.touch_machine(state, machine)
+    if machine.health_failures == threshold:
+        message = f"{threshold} health failures in a row: it is handed to nobody"
+        state.decisions.append(
+            Decision(
+                state.now, "machine.unhealthy", message, machine.pool, machine.id, warning=True
+            )
+        )

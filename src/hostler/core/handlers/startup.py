@@ -1,0 +1,226 @@
+"""Building the indexes, from stored records at a start or from live ones for a new config."""
+
+from collections.abc import Iterable
+
+from hostler.core.accounting import backoff, capacity, fences, indexes, mutations
+from hostler.core.handlers import config_changes
+from hostler.core.lifecycle import polling
+from hostler.core.model.ids import Ids
+from hostler.core.model.records import (
+    Cleanup,
+    Job,
+    Lease,
+    LeaseState,
+    Machine,
+    MachineState,
+    Memo,
+    Problem,
+    Record,
+    Runner,
+    RunnerState,
+)
+from hostler.core.model.state import Claim, ForgeState, PoolState, ProviderState, State
+from hostler.core.model.structures import Bucket
+from hostler.core.queries import sites
+from hostler.core.reports import JobState
+from hostler.core.scaling import advertising
+from hostler.core.spec import PoolSpec, ProviderSpec, Spec
+
+FIRST_READ_PATIENCE = 10.0
+
+
+def restore(
+    spec: Spec, prefix: str, now: float, records: Iterable[Record], stopped_at: float | None
+) -> State:
+    stored = sorted(records, key=lambda record: record.id)
+    memos = {record.id: record for record in stored if isinstance(record, Memo)}
+    highest = max((r.place for r in stored if isinstance(r, Lease | Job)), default=0)
+    silent_on_waits = "issued" in memos and "digests" not in memos  # as in format 1
+    state = State(spec, Ids(prefix, now, memos.pop("issued", None), highest), now)
+    state.memos = memos
+    downtime = 0.0 if stopped_at is None else now - stopped_at
+    for record in stored:
+        if isinstance(record, Machine):
+            state.machines[record.id] = record
+            _doubt_machine(record, now)
+        elif isinstance(record, Lease):
+            state.leases[record.id] = record
+        elif isinstance(record, Runner):
+            state.runners[record.id] = record
+            # A quick restart is not worth writing every runner again.
+            if record.working_at is not None and downtime > record.max_job_time / 1000:
+                record.uncounted += downtime
+                state.save(record)
+        elif isinstance(record, Job):
+            state.jobs[record.id] = record
+        elif isinstance(record, Problem):
+            state.problems[record.id] = record
+    configure(state, spec)
+    for pool in state.pools.values() if silent_on_waits else ():
+        pool.memory.obstacle = "unknown"  # so that the history is told how things stand
+    for runner in list(state.runners.values()):
+        if runner.state is RunnerState.REGISTERING and not runner.ref:
+            reason = "hostler stopped while it was being registered"
+            mutations.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
+        elif runner.state is RunnerState.WORKING and not (runner.job or runner.claim_settled):
+            state.forges[runner.forge].claims[runner.id] = Claim(
+                runner.pool, runner.since, runner.repo
+            )
+    for forge in state.forges.values():
+        if forge.queues:
+            forge.stale_until = now + FIRST_READ_PATIENCE
+    return state
+
+
+def _doubt_machine(machine: Machine, now: float) -> None:
+    """Whatever call was under way has an unknown outcome, and its guest has yet to be heard."""
+    machine.unheard_since = machine.unsure_since = now
+    unconfirmed = machine.state is MachineState.DELETING and machine.delete_accepted_at is None
+    machine.suspect = unconfirmed or (machine.sent_at is not None and machine.landed_at is None)
+
+
+def configure(state: State, spec: Spec) -> None:
+    sites.check(state, spec)
+    state.spec = spec
+    old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
+    state.providers = {
+        name: _provider(
+            ProviderState(entry, _bucket(state, "provider", entry)), old_providers.get(name)
+        )
+        for name, entry in spec.providers.items()
+    }
+    state.forges = {
+        name: _forge(ForgeState(entry), old_forges.get(name)) for name, entry in spec.forges.items()
+    }
+    state.pools = {}
+    for name, entry in spec.pools.items():
+        pool = state.pools[name] = PoolState(entry, _bucket(state, "pool", entry))
+        pool.mode, pool.memory = state.mode_of(name), state.memory_of(name)
+        if old := old_pools.get(name):
+            pool.level = old.level
+        for source in entry.sources:
+            state.providers[source.provider].pools.append(pool)
+        for forge in entry.offers:
+            state.forges[forge].pools.append(pool)
+            if forge in entry.fenced:
+                state.forges[forge].fenced.append(pool)
+    _link_caps(state)
+    servers: dict[str, list[ForgeState]] = {}
+    for each in (each for each in state.forges.values() if each.spec.server):
+        servers.setdefault(each.spec.server, []).append(each)
+    for group in servers.values():
+        for each in group:
+            each.same_server = [other for other in group if other is not each]
+    state.due_pools, state.due_forges, state.due_providers = {}, {}, {}
+    advertising.link(state)
+    _file_everything(state)
+    state.due_pools = dict.fromkeys(state.pools.values())
+    state.due_forges = dict.fromkeys(state.forges.values())
+    for name in state.forges:
+        state.forges[name].last_stored = state.ids.last
+        state.timers.set(("read", name), state.now)
+        state.timers.set(("runners", name), state.now)
+    for name in state.providers:
+        state.timers.set(("machines", name), state.now)
+    polling.apply_intervals(state)
+    for problem in state.problems.values():
+        backoff.shorten(state, problem)
+        if not problem.until and problem.id.split("/")[0] not in ("delete", "deregister"):
+            problem.until = state.now  # it is reported again if it still holds
+        state.timers.set(("problem", problem.id), state.now)
+    config_changes.apply(state)
+
+
+def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> Bucket:
+    bucket = Bucket(spec.create_rate)
+    if spec.create_rate and (memo := state.memos.get(f"rate/{kind}/{spec.name}")):
+        empty = state.now + spec.create_rate.burst / spec.create_rate.per_second
+        bucket.full_at = min(memo.value, empty)  # the rate may have been raised
+    return bucket
+
+
+def _link_caps(state: State) -> None:
+    state.capped = [p for p in state.providers.values() if p.spec.max_machines is not None]
+    for provider in state.capped:
+        for pool in provider.pools:
+            pool.capped.append(provider)
+    forges = [forge for forge in state.forges.values() if forge.spec.max_runners is not None]
+    owners: list[ProviderState | ForgeState] = [*state.capped, *forges]
+    for pools in (owner.pools for owner in owners if len(owner.pools) > 1):
+        for pool in pools:
+            pool.shares_a_cap = True
+
+
+def _provider(new: ProviderState, old: ProviderState | None) -> ProviderState:
+    if old is not None:
+        new.listing, new.leaks, new.deleted = old.listing, old.leaks, old.deleted
+    return new
+
+
+def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
+    if old is not None:
+        new.reading, new.listing, new.leaks = old.reading, old.listing, old.leaks
+        new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
+        new.stale_until, new.complete_at = old.stale_until, old.complete_at
+        new.jobless, new.departures, new.uncounted = old.jobless, old.departures, old.uncounted
+        new.complete, new.all_running_at = old.complete, old.all_running_at
+    return new
+
+
+def _file_everything(state: State) -> None:
+    state.tenants = {key: {} for key in state.machines}
+    state.pins = {}
+    for machine in sorted(state.machines.values(), key=lambda machine: machine.idle_since):
+        capacity.enter(state, machine)
+        state.due_machines[machine] = None
+    for lease in list(state.leases.values()):
+        _file_lease(state, lease)
+    # Running jobs take their places under the caps first, then the queued in their order.
+    for job in sorted(state.jobs.values(), key=lambda j: (j.state is JobState.QUEUED, j.place)):
+        _file_job(state, job)
+    for runner in state.runners.values():
+        state.pool(runner.pool)
+        runner.filed = None
+        state.forges[runner.forge].runners[runner.id] = runner
+        if runner.state is not RunnerState.FINISHED:
+            state.runner_of[runner.lease] = runner
+        indexes.file_runner(state, runner)
+        state.due_runners[runner] = None
+    for forge in state.forges.values():
+        for claim in forge.claims.values():
+            state.pool(claim.pool)
+
+
+def _file_lease(state: State, lease: Lease) -> None:
+    pool = state.pool(lease.pool)
+    lease.filed = None
+    if lease.forge and not lease.machine:
+        if lease.forge not in pool.spec.offers:
+            mutations.end_lease(state, lease, "withdrawn: its pool no longer serves the forge")
+            return
+        if not fences.may_register(pool.spec, state.forges[lease.forge].spec, lease.repo):
+            mutations.end_lease(state, lease, "withdrawn: its pool's repositories have changed")
+            return
+    indexes.file_lease(state, lease)
+    if not lease.forge:
+        state.due_leases[lease] = None
+        if lease.key and lease.state is not LeaseState.RELEASING:
+            pool.keys[lease.key] = lease
+
+
+def _file_job(state: State, job: Job) -> None:
+    job.filed, job.shares, job.deferred, job.barred = None, (), None, ""
+    forge = state.forges.get(job.forge)
+    if forge is None:
+        job.state, job.live = JobState.DONE, False
+        del state.jobs[job.id]
+        if not job.anonymous:
+            state.save(job)
+        return
+    forge.jobs[job.id] = job
+    forge.has_handles = forge.has_handles or bool(job.handle)
+    if job.strikes and job.state is JobState.QUEUED:
+        forge.struck[job.id] = job
+    if job.held_until is not None or job.tried_in:
+        state.timers.set(("job", job.id), job.held_until or state.now)
+    indexes.file_job(state, job)

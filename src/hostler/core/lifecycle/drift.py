@@ -1,0 +1,113 @@
+"""Machines that no longer match their pool's config, and the warm ones that are kept for now.
+
+A new image or setting may be a bad one. So warm machines of the old config stay as *fallbacks*
+until a machine of the new one is ready. They serve only while the new ones fail, and they go at
+once if the change limits what jobs may do.
+"""
+
+from math import inf
+
+from hostler.core.accounting import backoff, capacity, indexes, mutations, provider_choice
+from hostler.core.lifecycle import draining
+from hostler.core.model.records import NEVER, Decision, Machine, MachineState
+from hostler.core.model.state import PoolState, State
+from hostler.core.spec import Source
+from hostler.core.warm import warm_target
+
+CHANGED = "its pool's image or provider settings have changed"
+
+
+def outdated(state: State, machine: Machine) -> str:
+    """Why the machine must go, if the config has changed under it."""
+    pool = state.pools[machine.pool]
+    spec, source = pool.spec, _source(pool, machine)
+    if (spec.slots, spec.max_uses, spec.calls_home) != (
+        machine.slots, machine.max_uses, machine.calls_home,
+    ):  # fmt: skip
+        return "its pool's slots, uses or way home have changed"
+    if machine.uses and bool(machine.dedicated_to) != spec.dedicates:
+        return "its pool's rule on sharing machines has changed"
+    if source is not None and source.template == machine.template:
+        if machine.guard != source.guard:  # it was stored before machines had one
+            machine.guard = source.guard
+            state.save(machine)
+        if machine.fallback:
+            _mark(state, pool, machine, False)
+        return ""
+    if not any(each.guard == machine.guard for each in spec.sources):
+        return CHANGED
+    if not machine.fallback:
+        if not _is_warm(state, pool, machine) or _new_config_works(state, pool):
+            return CHANGED
+        _mark(state, pool, machine, True)
+    return ""
+
+
+def review(state: State, pool: PoolState) -> None:
+    """Let fallbacks go that are not needed, and put the rest to use if the new machines fail."""
+    keep = 0 if _new_config_works(state, pool) else capacity.machines_for(pool, pool.level.keep)
+    for machine in list(pool.fallbacks.values())[keep:]:
+        draining.drain(state, machine, CHANGED)
+    failing = bool(pool.fallbacks) and _new_config_fails(state, pool)
+    if failing != pool.falls_back:
+        pool.falls_back = failing
+        for machine in pool.fallbacks.values():
+            mutations.touch_machine(state, machine)
+
+
+def make_room(state: State, pool: PoolState) -> None:
+    """Give up one fallback where the caps leave no other place in which to try the new config."""
+    tried = any(_is_current(pool, machine) for machine in pool.machines.values())
+    if tried or pool.falls_back or not capacity.may_add_machines(state, pool):
+        return
+    leaving = any(machine.state in draining.LEAVING for machine in pool.machines.values())
+    if not leaving and not capacity.growth(state, pool, at_once=False):
+        draining.drain(state, next(iter(pool.fallbacks.values())), CHANGED)
+
+
+def _source(pool: PoolState, machine: Machine) -> Source | None:
+    return next((each for each in pool.spec.sources if each.provider == machine.provider), None)
+
+
+def _is_current(pool: PoolState, machine: Machine) -> bool:
+    source = _source(pool, machine)
+    return source is not None and source.template == machine.template
+
+
+def _new_config_works(state: State, pool: PoolState) -> bool:
+    """Whether a machine of it is as ready as a warm one: up, or with its runner heard from."""
+    for machine in pool.machines.values():
+        if machine.ready_at is None or machine.failed or not _is_current(pool, machine):
+            continue
+        runners = (state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values())
+        heard = (r is None or r.online_at < inf or r.working_at is not None for r in runners)
+        if not (machine.calls_home and warm_target.listens(pool.spec)) or any(heard):
+            return True
+    return False
+
+
+def _new_config_fails(state: State, pool: PoolState) -> bool:
+    starts = (f"start/{forge}/{pool.spec.name}" for forge in pool.spec.offers)
+    return (
+        max(provider_choice.all_failed_at(state, pool), backoff.failed_at(state, starts)) != NEVER
+    )
+
+
+def _is_warm(state: State, pool: PoolState, machine: Machine) -> bool:
+    if machine.state is not MachineState.READY or not warm_target.asks_for_spares(pool.spec):
+        return False
+    runners = [state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values()]
+    listening = all(r is not None and r.filed in indexes.LISTENING_SHELVES for r in runners)
+    return listening and not machine.dedicated_to
+
+
+def _mark(state: State, pool: PoolState, machine: Machine, fallback: bool) -> None:
+    machine.fallback = fallback
+    state.save(machine)
+    mutations.touch_machine(state, machine)
+    state.due_pools[pool] = None
+    if fallback:
+        message = f"{CHANGED}; it is kept until a new machine is ready"
+        state.decisions.append(
+            Decision(state.now, "machine.fallback", message, machine.pool, machine.id)
+        )

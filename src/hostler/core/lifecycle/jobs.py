@@ -1,0 +1,225 @@
+"""What we believe about each job. Newer evidence wins, and hints only ever move a job forward.
+
+A job that a runner of ours has is not over because a list lacks it or a read gives 404, and not
+queued because a list says so. Such news is *disputed*, and the runner is read by id.
+"""
+
+from hostler.core.accounting import claims, indexes
+from hostler.core.lifecycle import overlapping_forges, runner_cleanup, runners
+from hostler.core.lifecycle.job_states import RANK, doubt_runner, move, wake_pinned
+from hostler.core.model.records import NEVER, Job, Runner
+from hostler.core.model.records import RunnerState as R
+from hostler.core.model.state import ForgeState, State
+from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
+
+
+def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> Job:
+    """Take in what a read says."""
+    job = _find(forge, report)
+    if job is None:
+        job = _record(state, forge, report)
+    elif began < job.seen_at and not _overtaken_by_a_late_hint(state, job, report):
+        _identify(state, forge, job, report.runner)
+        return job
+    elif _is_outweighed(state, job, report):
+        _dispute(state, job)
+        return job
+    else:
+        _update(state, forge, job, report)
+    job.seen_at, job.provisional = max(began, job.seen_at), False
+    return job
+
+
+def _overtaken_by_a_late_hint(state: State, job: Job, report: JobReport) -> bool:
+    """Whether only a webhook says that it is queued, and the read shows it on a runner of ours."""
+    first_attempt = not job.former_runner and report.attempt >= job.attempt
+    ours = report.state is JobState.RUNNING and report.runner in state.runners
+    return ours and first_attempt and job.provisional and job.state is JobState.QUEUED
+
+
+def missing(state: State, forge: ForgeState, job: Job) -> None:
+    """Nothing shows the job any more, so it is over, unless its runner says otherwise."""
+    if _runs_here(state, job):
+        _dispute(state, job)
+    else:
+        move(state, forge, job, JobState.DONE)
+
+
+def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
+    if report.state is JobState.RUNNING or not _runs_here(state, job):
+        return False
+    if report.state is JobState.DONE:
+        return not report.conclusion  # the adapter has only inferred it
+    if report.handle != job.handle or report.attempt > job.attempt:
+        return False
+    # The list is stale, or the id is in use again. A job that waits must not wait on the doubt.
+    runner = state.runners[job.runner]
+    if job.disputed_at is None:
+        return True
+    if runner.read_at >= job.disputed_at and runner.presence in UNREGISTERED:
+        return False
+    vouched = runner.presence is Presence.BUSY and runner.read_at >= job.disputed_at
+    return vouched or state.now < job.disputed_at + runner.blind_confirmation
+
+
+def _dispute(state: State, job: Job) -> None:
+    if job.disputed_at is None:
+        job.disputed_at = state.now
+        state.due_runners[state.runners[job.runner]] = None
+
+
+def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
+    """Take in pushed news. False if it conflicts with what we believe, so a read must settle it."""
+    job = _find(forge, report)
+    agreed = True
+    if job is None:
+        job = _record(state, forge, report)
+    elif (
+        report.attempt > job.attempt
+        or RANK[report.state] > RANK[job.state]
+        or _was_not_over(state, job, report)
+    ):
+        _update(state, forge, job, report)
+    elif report.state is job.state and job.state is JobState.DONE:
+        _update(state, forge, job, report)
+        return True
+    elif RANK[job.state] == 0 and report.state is not job.state and report.attempt == job.attempt:
+        job.doubted, agreed = True, False
+        if report.state is JobState.BLOCKED and not job.provisional:
+            return False
+        _update(state, forge, job, report)
+    else:
+        _identify(state, forge, job, report.runner)
+        return False
+    if job.queued_at == state.now and report.created_at is None:
+        job.ready_at = state.now  # pushed news is taken to be prompt
+    job.seen_at, job.provisional = state.now, True
+    return agreed
+
+
+def _was_not_over(state: State, job: Job, report: JobReport) -> bool:
+    """Whether only its absence from a list has ended it, and a runner of ours is at work on it."""
+    inferred = job.state is JobState.DONE and not job.conclusion
+    return _is_working(state, report.runner) and inferred and report.state is JobState.RUNNING
+
+
+def _find(forge: ForgeState, report: JobReport) -> Job | None:
+    key = f"{forge.spec.name}/{report.id}"
+    return forge.jobs.get(key) or forge.done.get(key)
+
+
+def _runs_here(state: State, job: Job) -> bool:
+    return _is_working(state, job.runner) and job.state is JobState.RUNNING
+
+
+def _is_working(state: State, name: str) -> bool:
+    runner = state.runners.get(name)
+    return runner is not None and runner.state is R.WORKING and runner.spent_at is None
+
+
+def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
+    name, now = forge.spec.name, state.now
+    job = Job(f"{name}/{report.id}", name, report.id, report.state, now, now)
+    _describe(state, forge, job, report)
+    _date(state, forge, job, report)
+    if forge.same_server:
+        overlapping_forges.first_seen(state, forge, job)
+    move(state, forge, job, report.state)
+    _identify(state, forge, job, report.runner)
+    return job
+
+
+def _date(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
+    """A job that is about to be filed as queued was not so at any of these times."""
+    if report.state is JobState.QUEUED:
+        created = NEVER if report.created_at is None else report.created_at - state.wall_offset
+        earliest = max(created, forge.complete_at, job.seen_at)
+        job.ready_at = None if earliest == NEVER else min(earliest, state.now)
+
+
+def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
+    if not RANK[report.state] and (RANK[job.state] or report.handle != job.handle):
+        doubt_runner(state, forge, job)
+        job.former_runner = job.runner or job.former_runner
+        job.runner = job.conclusion = ""  # a new attempt
+        job.started_at = None
+    described = _describe(state, forge, job, report)
+    if report.state is not job.state:
+        if RANK[report.state]:
+            job.runner = job.runner or report.runner
+        _date(state, forge, job, report)
+        move(state, forge, job, report.state)
+    elif described:
+        state.save(job)
+        indexes.file_job(state, job)
+        wake_pinned(state, job)
+    _identify(state, forge, job, report.runner)
+
+
+def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> bool:
+    """Copy what the report knows. True if any of it is new."""
+    old = (
+        job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
+        job.conclusion, job.counted,
+    )  # fmt: skip
+    new = (
+        report.labels if report.labels or not RANK[report.state] else job.labels,
+        report.handle or job.handle,
+        max(report.attempt, job.attempt),
+        report.repo or job.repo,
+        report.run or job.run,
+        report.workflow or job.workflow,
+        report.name or job.name,
+        report.url or job.url,
+        report.conclusion or job.conclusion,
+        report.counted,
+    )
+    if new == old:
+        return False
+    if (new[0], new[3]) != (job.labels, job.repo):
+        indexes.unfile_job(state, job)
+    (
+        job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
+        job.conclusion, job.counted,
+    ) = new  # fmt: skip
+    forge.has_handles = forge.has_handles or bool(job.handle)
+    return True
+
+
+def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
+    """The forge names the runner that has, or had, this job."""
+    if not name:
+        return
+    runner = state.runners.get(name)
+    if RANK[job.state] == 0:
+        # Old news of an earlier attempt, or overtaken by a late hint: its runner is used even so.
+        if runner is not None:
+            runners.mark_working(state, runner, "the forge names it as a job's runner")
+        return
+    claims.identified(state, forge, job, name)
+    for earlier in (job.former_runner, job.runner):
+        if earlier and earlier != name and (old := state.runners.get(earlier)):
+            _supersede(state, old, job, runner)
+    if job.runner != name and (not job.runner or runner is not None):
+        job.runner = name
+        state.save(job)
+        indexes.file_job(state, job)
+    # Another forge on the same server may list it too, but the runner follows its own forge.
+    if runner is not None and runner.job != job.id and runner.forge == job.forge:
+        runner.job = job.id
+        state.save(runner)
+        state.due_runners[runner] = None
+        runners.mark_working(state, runner, "the forge names it as a job's runner")
+        if not job.live:
+            doubt_runner(state, forge, job)
+        else:
+            runner_cleanup.named_late(state, runner)
+
+
+def _supersede(state: State, old: Runner, job: Job, new: Runner | None) -> None:
+    """The id is in use again, or the news is of an earlier attempt. A read of the runner tells."""
+    later = new is None or new.working_at is None or new.working_at >= (old.working_at or 0.0)
+    if old.job == job.id and old.state is R.WORKING and later and not old.superseded:
+        old.superseded = old.suspect = True
+        state.save(old)
+        state.due_runners[old] = None

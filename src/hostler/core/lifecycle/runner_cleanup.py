@@ -1,0 +1,227 @@
+"""What a finished runner leaves at its forge: its registration, and perhaps a job."""
+
+from hostler.core import events as e
+from hostler.core.accounting import backoff, mutations
+from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
+from hostler.core.lifecycle import draining, undelivered_jobs
+from hostler.core.lifecycle.runner_calls import before, call, may_call, read_every
+from hostler.core.model import job_messages
+from hostler.core.model.records import NEVER, Cleanup, Job, Runner
+from hostler.core.model.state import State
+from hostler.core.reports import CANCELLED, UNREGISTERED, JobReport, JobState, Presence
+
+VERIFY_TIMEOUT = 600.0
+LOSS_TIMEOUT = 6 * 3600.0  # for a run to end, so that it can be cancelled or run again
+LOSS_INTERVAL = 30.0
+STEADY_FOR = 900.0  # after a re-run, its pool avoids capacity that can be taken back
+RERUNS_KEPT = 1000
+ENDED = "its job has ended"
+JOB_FACTS = ("id", "handle", "attempt", "repo", "run", "workflow", "name", "url", "counted")
+
+
+def review(state: State, runner: Runner) -> None:
+    step = runner.cleanup
+    if step is Cleanup.DONE or runner.calling:
+        return
+    if step is Cleanup.DEREGISTER:
+        if may_call(state, runner):
+            call(state, runner, DeregisterRunner(runner.reason, runner.forge, runner.as_ref()))
+    elif step is Cleanup.AWAIT_END:
+        _await_end(state, runner)
+    elif step is Cleanup.VERIFY:
+        _verify(state, runner)
+    elif _too_late(state, runner, LOSS_TIMEOUT):
+        runner.lost = False
+        mutations.set_cleanup(
+            state, runner, Cleanup.DONE if step is Cleanup.RERUN else Cleanup.DEREGISTER
+        )
+    elif step is Cleanup.FAIL_JOB:
+        if may_call(state, runner):
+            action = FailJob(runner.reason, runner.forge, runner.as_ref(), _lost_job(runner))
+            call(state, runner, action)
+    else:
+        _rerun(state, runner)
+
+
+def named_late(state: State, runner: Runner) -> None:
+    """The forge has only now said which job it has. If it has died in that, look again."""
+    if runner.cleanup is Cleanup.DEREGISTER and runner.exit_code and runner.stop_sent_at is None:
+        runner.lost, runner.read_at = True, NEVER
+        mutations.set_cleanup(state, runner, Cleanup.VERIFY)
+
+
+def _lost_job(runner: Runner) -> JobReport:
+    return JobReport(state=JobState.RUNNING, runner=runner.id, **runner.lost_job)
+
+
+def _too_late(state: State, runner: Runner, limit: float) -> bool:
+    return state.now >= state.deadline(runner.since, limit)
+
+
+def conclusion(state: State, runner: Runner) -> str:
+    """How the forge says that the runner's job ended. A job that only left a list has none."""
+    job = state.forges[runner.forge].done.get(runner.job)
+    return job.conclusion if job and job.runner == runner.id else ""
+
+
+def _running_job(state: State, runner: Runner) -> Job | None:
+    job = state.jobs.get(runner.job)
+    running = job is not None and job.state is JobState.RUNNING and job.runner in ("", runner.id)
+    return job if running else None
+
+
+def _await_end(state: State, runner: Runner) -> None:
+    """An exit with 0 can hide a death. Only a job that outlasts the usual news costs a request."""
+    forge = state.forges[runner.forge]
+    running = _running_job(state, runner)
+    unnamed = not runner.job and (runner.cordoned or runner.id in forge.claims)
+    patience = min(forge.spec.settle + 2 * forge.spec.poll, VERIFY_TIMEOUT / 2)
+    due = state.deadline(runner.since, patience)
+    if (running or unnamed) and not state.stopping and before(state, runner, due):
+        return
+    if (running and not state.stopping) or (runner.cordoned and runner.job):
+        runner.lost, runner.read_at = True, NEVER
+        mutations.set_cleanup(state, runner, Cleanup.VERIFY)
+    else:
+        runner.cause = "" if runner.job and not running else runner.cause
+        mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
+
+
+def _verify(state: State, runner: Runner) -> None:
+    # A machine that halts by itself may do so just before the forge shows the result.
+    halted = runner.exit_code is None and runner.lost and not runner.calls_home
+    halted = halted and runner.cause != job_messages.UNDELIVERED
+    due = runner.since + (state.forges[runner.forge].spec.settle if halted else 0.0)
+    verified = runner.read_at >= due
+    job = _running_job(state, runner)
+    # A job that is being cancelled may be missing from the lists, and still run.
+    unlisted = halted and runner.job and runner.job not in state.jobs and not runner.cordoned
+    ended = unlisted or conclusion(state, runner)
+    if job is not None and verified and _left_behind(runner, job):
+        if runner.reason == ENDED:
+            runner.reason = f"it exited with {runner.exit_code}, and left its job running"
+        _lose(state, runner, job)
+        mutations.set_cleanup(state, runner, Cleanup.FAIL_JOB)
+    elif verified or ended or _too_late(state, runner, VERIFY_TIMEOUT):
+        runner.lost = False
+        mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
+    else:
+        runner.suspect = False
+        read_every(state, runner, due, "did it leave a job behind?")
+
+
+def _left_behind(runner: Runner, job: Job) -> bool:
+    if runner.presence is Presence.GONE and runner.reason == ENDED and not runner.cordoned:
+        return job.read_at >= runner.read_at  # or else the news of its end is only late
+    return runner.presence is not Presence.SPENT
+
+
+def _lose(state: State, runner: Runner, job: Job) -> None:
+    mutations.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
+    report = job.as_report()
+    runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
+
+
+def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
+    """A runner that ended with no sign of a job has failed if it never used its registration."""
+    key = f"start/{runner.forge}/{runner.pool}"
+    # The verdict is late, which must not make failures in a row look simultaneous.
+    began = runner.created_at + (state.now - runner.since)
+    if unused and not runner.job:
+        message = f"machines of pool {runner.pool} end before any job: {runner.reason}"
+        if runner.calls_home:
+            message = f"runners of pool {runner.pool} for {runner.forge} fail: {runner.reason}"
+            if machine := state.machines.get(runner.machine):
+                machine.failed = True
+                state.save(machine)
+                draining.drain(state, machine, "its runner failed")
+        backoff.fail(state, key, message, began, of=runner)
+        state.forges[runner.forge].claims.pop(runner.id, None)
+    elif runner.job or not (runner.calls_home or backoff.too_many_jobless(state, runner)):
+        backoff.clear(state, key)
+
+
+def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> None:
+    backoff.clear(state, f"deregister/{runner.id}")
+    if runner.suspected:
+        _judge_suspect(state, runner, event.unused)
+    if _cancelled_by_its_door(state, runner):
+        runner.lost, runner.cause = True, ""
+        runner.reason = "the forge cancelled a job that it gave just as the runner was retired"
+        _lose(state, runner, state.forges[runner.forge].done[runner.job])
+    if not event.unused and _held_a_job_unseen(state, runner):
+        runner.job = runner.pin
+        runner.reason = (
+            undelivered_jobs.REASON if runner.cause == job_messages.UNDELIVERED else runner.reason
+        )
+        mutations.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
+    mutations.note_runner(state, runner, "runner.deregistered", "its registration is gone")
+    again = runner.lost and runner.lost_job and _may_rerun(state, runner)
+    mutations.set_cleanup(state, runner, Cleanup.RERUN if again else Cleanup.DONE)
+
+
+def _cancelled_by_its_door(state: State, runner: Runner) -> bool:
+    accounted_for = runner.lost_job or runner.stop_reason
+    return runner.cordoned and not accounted_for and conclusion(state, runner) in CANCELLED
+
+
+def _held_a_job_unseen(state: State, runner: Runner) -> bool:
+    """Whether a runner that turns out to have had a job must have left it unfinished.
+
+    A forge with handles never names a job's runner, but deletes the runner as its job ends.
+    """
+    fresh = runner.read_at >= runner.since or runner.stop_sent_at is not None  # a stop follows one
+    outlived = fresh and runner.presence not in UNREGISTERED
+    return state.forges[runner.forge].has_handles and outlived and not runner.job
+
+
+def _may_rerun(state: State, runner: Runner) -> bool:
+    allowed = state.forges[runner.forge].spec.reruns
+    return allowed > 0 and state.memo("reruns", []).value.count(_rerun_key(runner)) < allowed
+
+
+def _rerun_key(runner: Runner) -> str:
+    job = _lost_job(runner)
+    return f"{runner.forge}/{job.repo}/{job.run}/{job.name}"  # a re-run may have a new id
+
+
+def _run_of(state: State, runner: Runner) -> tuple[str, str]:
+    job = _lost_job(runner) if runner.lost_job else state.jobs.get(runner.job)
+    return (job.repo, job.run) if job and job.run else ("", runner.id)
+
+
+def _lost_with(state: State, runner: Runner) -> list[Runner]:
+    """The runners that lost a job of the same run. Forges re-run those in one attempt."""
+    run, others = _run_of(state, runner), state.forges[runner.forge].runners.values()
+    return [other for other in others if other.lost and _run_of(state, other) == run]
+
+
+def _rerun(state: State, runner: Runner) -> None:
+    if not may_call(state, runner):
+        return
+    group = _lost_with(state, runner)
+    if group[0] is not runner or any(other.cleanup is not Cleanup.RERUN for other in group):
+        runner.next_call_at = state.now + LOSS_INTERVAL
+        state.due_runners[runner] = None
+        return
+    for other in group:
+        other.commanded = True
+        state.pools[other.pool].memory.steady_until = state.now + STEADY_FOR
+        state.remember(state.pools[other.pool])
+    jobs = tuple(map(_lost_job, group))
+    call(state, runner, RerunJobs("their machines died", runner.forge, runner.as_ref(), jobs))
+
+
+def loss_handled(state: State, runner: Runner, event: e.LossHandled) -> None:
+    if not event.done:
+        runner.next_call_at = state.now + LOSS_INTERVAL
+    elif runner.cleanup is Cleanup.FAIL_JOB:
+        mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
+    else:
+        memo = state.memo("reruns", [])
+        for other in _lost_with(state, runner):
+            if other.commanded and other.cleanup is Cleanup.RERUN:
+                memo.value = [*memo.value[-RERUNS_KEPT:], _rerun_key(other)]
+                mutations.note_runner(state, other, "job.rerun", "its lost job is run again")
+                mutations.set_cleanup(state, other, Cleanup.DONE)
+        state.save(memo)

@@ -1,0 +1,210 @@
+"""Retiring a runner that got no job. A forge's "not busy" is only ever a hint.
+
+1. It has listened for `grace`, and every reading across `idle_confirmation` said not busy.
+2. The door is closed, and any assignment in flight is waited out.
+3. After a fresh read, its guest stops it unless it has a job. Where no guest reports, a second
+   unbroken window of readings, longer than the forge can be stale, takes the guest's place.
+
+Where closing the door deletes the runner, it cancels a job that has slipped in. So with no guest,
+the readings of step 1 come first there, whatever the runner is retired for.
+"""
+
+from math import inf
+
+from hostler.core.accounting import mutations
+from hostler.core.actions import CloseDoor, StopRunner
+from hostler.core.lifecycle import draining
+from hostler.core.lifecycle.runner_calls import call, may_call, read_every
+from hostler.core.model import job_messages
+from hostler.core.model.records import Cleanup, Machine, Runner, RunnerState
+from hostler.core.model.state import State
+from hostler.core.reports import UNREGISTERED, Presence
+from hostler.core.warm import warm_target
+
+START_TIMEOUT = 120.0  # for a guest to start a runner
+STOP_TIMEOUT = 120.0  # and to stop one
+
+
+def mark_spare(state: State, runner: Runner, spare: bool) -> None:
+    """No job or warm target wants it, or one does again. Either way its window starts afresh."""
+    runner.spare_since, runner.idle_since = (state.now if spare else None), None
+    state.due_runners[runner] = None
+
+
+def disturb(state: State, runner: Runner) -> None:
+    """A busy reading or a failed read breaks the window."""
+    runner.disturbed_at, runner.idle_since, runner.confirmed_idle = state.now, None, False
+
+
+def quiet_reading(runner: Runner, began: float, earliest: float) -> None:
+    if runner.idle_since is None and began >= max(earliest, runner.disturbed_at):
+        runner.idle_since = began
+
+
+def window_opens(state: State, runner: Runner) -> float:
+    """The time from which a not-busy reading counts."""
+    if runner.state is RunnerState.RETIRING:
+        if runner.door_closed_at is None:
+            return runner.since if door_must_wait(state, runner) else inf
+        settled = state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
+        return max(settled, _may_start_until(state, runner))
+    if runner.was_busy:
+        return state.started_at
+    return inf if runner.spare_since is None else runner.spare_since
+
+
+def door_must_wait(state: State, runner: Runner) -> bool:
+    if not state.forges[runner.forge].spec.door_deletes or runner.confirmed_idle:
+        return False
+    # A machine that is being taken back must get no job. For a late boot, see `_would_show_by`.
+    machine = state.machines[runner.machine]
+    late = machine.failed and machine.ready_at is None
+    return not (draining.has_witness(machine) or machine.doomed or late)
+
+
+def _may_start_until(state: State, runner: Runner) -> float:
+    """A runner that was never online may yet start, and open its door again."""
+    if not runner.closed_early or runner.presence in UNREGISTERED:
+        return -inf
+    if runner.calls_home:
+        offline = runner.presence is Presence.OFFLINE
+        told_by = max(runner.since, runner.disturbed_at)
+        return state.deadline(told_by, START_TIMEOUT) if offline else -inf
+    landed_at = state.machines[runner.machine].landed_at
+    timeout = state.pools[runner.pool].spec.boot_timeout
+    return inf if landed_at is None else state.deadline(landed_at, timeout)
+
+
+def grace_ends(state: State, runner: Runner) -> float:
+    pool = state.pools[runner.pool]
+    if warm_target.keeps_runners(pool.spec):
+        return runner.since + max(pool.spec.grace, pool.level.idle_time)
+    return runner.since + pool.spec.grace
+
+
+def quiet_for(runner: Runner) -> float:
+    """How long its unbroken not-busy readings span; negative if there are none."""
+    return -1.0 if runner.idle_since is None else runner.read_at - runner.idle_since
+
+
+def listening(state: State, machine: Machine, runner: Runner) -> None:
+    opens = window_opens(state, runner)
+    if opens == inf:
+        read_every(state, runner, inf, "is it still registered?")
+        return
+    window = state.pools[runner.pool].spec.idle_confirmation
+    grace_end = grace_ends(state, runner)
+    if quiet_for(runner) >= window and runner.read_at >= grace_end:
+        reason = f"no job for {state.now - runner.since:.0f} s; not busy across {window:g} s"
+        runner.confirmed_idle = True
+        mutations.move_runner(state, runner, RunnerState.RETIRING, reason)
+    else:
+        _keep_reading(state, runner, max(opens, grace_end - window), window, grace_end)
+
+
+def retiring(state: State, machine: Machine, runner: Runner) -> None:
+    witnessed = draining.has_witness(machine)
+    if runner.closed_early and runner.presence is Presence.IDLE and not runner.commanded:
+        if runner.calling:
+            return
+        runner.closed_early, runner.door_closed_at, runner.idle_since = False, None, None
+        state.save(runner)
+    if runner.door_closed_at is None:
+        if runner.presence in UNREGISTERED:
+            runner.door_closed_at, runner.vanished, runner.idle_since = state.now, True, None
+            state.save(runner)
+        elif runner.read_at < (shown_by := _would_show_by(state, machine, runner)):
+            due = runner.read_at + state.forges[runner.forge].spec.recheck_after
+            read_every(state, runner, min(due, shown_by), "is it online?")
+            return
+        elif door_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
+            _keep_reading(state, runner, runner.since, runner.blind_confirmation)
+            return
+        else:
+            if may_call(state, runner):
+                online = runner.presence in (Presence.IDLE, Presence.BUSY)
+                could_take_a_job = not runner.pin or runner.pin in state.jobs
+                runner.closed_early = could_take_a_job and not online
+                runner.cordoned = state.forges[runner.forge].spec.door_deletes
+                state.save(runner)
+                call(state, runner, CloseDoor(runner.reason, runner.forge, runner.as_ref()))
+            return
+    quiet = quiet_for(runner)
+    blind = 0.0 if runner.spent_at is not None else runner.blind_confirmation
+    if witnessed and not runner.commanded:
+        if quiet >= 0 and runner.read_at >= machine.unheard_since:
+            runner.commanded, runner.stop_sent_at = True, state.now
+            state.save(runner)
+            slot = state.leases[runner.lease].slot
+            state.act(StopRunner(runner.reason, machine.id, slot, runner.id, True))
+    elif witnessed:
+        # A guest that neither stops it nor shows a job is no witness after all.
+        if quiet >= max(runner.blind_confirmation, 60.0):
+            abandon(state, machine, runner, "its guest did not stop it")
+            return
+    elif quiet >= blind and not _may_work_unseen(state, machine, runner):
+        reason = f"retired: not busy across {quiet:.0f} s after its door was closed"
+        abandon(state, machine, runner, reason, warning=False)
+        return
+    window = max(runner.blind_confirmation, 60.0) if witnessed else blind
+    _keep_reading(state, runner, window_opens(state, runner), window)
+
+
+def _would_show_by(state: State, machine: Machine, runner: Runner) -> float:
+    """A runner that missed `boot_timeout` may be in a job, and only read as offline.
+
+    A closed door may end its readings. So where no list of running jobs would show that job, the
+    door stays open for one window in which to boot, and one in which to be seen.
+    """
+    if machine.calls_home or not machine.failed:
+        return -inf
+    if state.now < state.forges[runner.forge].all_running_at + runner.blind_confirmation:
+        return -inf
+    return max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation
+
+
+def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
+    """A deleted runner reads as gone even in a job, which only the list of running jobs shows.
+
+    With no such list it is left to halt by itself, for as long as a job may last. A machine that
+    has failed will not halt, and gets the window alone.
+    """
+    if runner.presence is not Presence.GONE or runner.spent_at is not None:
+        return False
+    if machine.failed and (machine.calls_home or runner.closed_early):  # else it booted after all
+        return False
+    opens = window_opens(state, runner)
+    listed = state.forges[runner.forge].all_running_at >= opens + runner.blind_confirmation
+    return not listed and state.now < opens + runner.max_job_time
+
+
+def _keep_reading(
+    state: State, runner: Runner, first: float, window: float, last: float = -inf
+) -> None:
+    recheck_after = state.forges[runner.forge].spec.recheck_after
+    interval = max(0.25, min(window / 4, recheck_after))
+    due = max(first, runner.read_at + (recheck_after if runner.was_busy else interval))
+    if runner.idle_since is not None:
+        closes = max(runner.idle_since + window, last) + 1e-3
+        due = runner.read_at + interval
+        due = min(due, closes) if runner.read_at < closes else due
+    elif runner.read_at < first:
+        due = first
+    read_every(state, runner, due, "is it idle?")
+
+
+def abandon(
+    state: State, machine: Machine, runner: Runner, reason: str, warning: bool = True
+) -> None:
+    """End a runner by removing its machine, whatever the guest says or fails to say."""
+    if machine.calls_home:
+        slot = state.leases[runner.lease].slot
+        state.act(StopRunner(reason, machine.id, slot, runner.id, False))
+    machine.failed = machine.failed or warning
+    draining.forbid_keeping(state, machine)  # only its deletion is sure to end the job
+    draining.drain(state, machine, reason)
+    cut_short = runner.working_at is not None and runner.spent_at is None
+    left = Cleanup.VERIFY if cut_short else Cleanup.DEREGISTER
+    if runner.spent_at is None and not runner.cause:
+        runner.cause = job_messages.LOST if cut_short else job_messages.UNDELIVERED
+    mutations.finish_runner(state, runner, reason, left, warning=warning)

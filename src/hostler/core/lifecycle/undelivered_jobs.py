@@ -1,0 +1,44 @@
+"""A job that the forge gave to a runner, and that the runner never got.
+
+Where the forge's answer can be lost, nobody runs such a job and the runner listens on. A guest
+settles it with a stop that spares a job. With no guest, the forge's own word has to do.
+"""
+
+from hostler.core.actions import StopRunner
+from hostler.core.lifecycle import draining, runner_retirement
+from hostler.core.lifecycle.runner_calls import before, read_every
+from hostler.core.model import job_messages
+from hostler.core.model.records import Machine, Runner, RunnerState
+from hostler.core.model.state import State
+
+MARGIN = 10.0  # beyond `settle`, for the job to show at the guest or in the forge's log
+REASON = "it never received the job that the forge gave it"
+
+
+def overdue_at(state: State, runner: Runner) -> float:
+    return state.deadline(runner.since, state.forges[runner.forge].spec.settle + MARGIN)
+
+
+def in_doubt(state: State, runner: Runner) -> bool:
+    """Whether only the forge says that it has a job, and that forge may be wrong."""
+    may_lose = state.forges[runner.forge].spec.may_lose_jobs
+    return may_lose and runner.state is RunnerState.WORKING and not runner.delivered
+
+
+def review(state: State, machine: Machine, runner: Runner) -> None:
+    due = overdue_at(state, runner)
+    if before(state, runner, due):
+        return
+    if draining.has_witness(machine):
+        if not runner.challenged:
+            runner.challenged, runner.stop_sent_at = True, state.now
+            state.save(runner)
+            slot = state.leases[runner.lease].slot
+            state.act(StopRunner("its guest shows no job", machine.id, slot, runner.id, True))
+        # A guest that neither stops it nor shows a job is no witness after all.
+        due = (runner.stop_sent_at or due) + runner_retirement.STOP_TIMEOUT
+    if runner.undelivered_at >= due:
+        runner.cause, runner.lost = job_messages.UNDELIVERED, True
+        runner_retirement.abandon(state, machine, runner, REASON, warning=False)
+    elif runner.read_at < due:
+        read_every(state, runner, due, "did it get its job?")

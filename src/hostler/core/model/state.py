@@ -1,0 +1,341 @@
+"""All that the core believes: the records, their indexes, and what the current step has changed."""
+
+from collections import Counter, OrderedDict
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from math import inf
+from typing import Any, NamedTuple
+
+from hostler.core.actions import Action
+from hostler.core.model.ids import Ids
+from hostler.core.model.records import (
+    NEVER,
+    Decision,
+    Job,
+    Lease,
+    Machine,
+    Memo,
+    Problem,
+    Record,
+    Runner,
+)
+from hostler.core.model.structures import Bucket, Line, Timers
+from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
+
+Rank = tuple[float, int]  # since when someone waits, and their place; lower goes first
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A warm policy's answer, in slots."""
+
+    create: int = 0  # make spare capacity up to this
+    keep: int = 0  # and remove none at or below this
+    idle_time: float = 0.0
+    newest_first: bool = False
+    wake_at: float = inf
+    reason: str = ""
+
+
+class PoolMode(StrEnum):
+    ACTIVE = "active"
+    PAUSED = "paused"  # it starts nothing new
+    DRAINING = "draining"  # paused, and its machines go as their jobs end
+
+
+@dataclass(slots=True, eq=False)
+class Poll:
+    due: float = NEVER
+    began: float = NEVER
+    in_flight: bool = False
+    failures: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class ProviderState:
+    spec: ProviderSpec
+    bucket: Bucket
+    pools: list["PoolState"] = field(default_factory=list)
+    machines: dict[str, Machine] = field(default_factory=dict)
+    leaving: int = 0  # machines whose removal is under way and going well
+    unsure: int = 0  # machines whose creates have had an unknown outcome
+    promised: int = 0  # machines that admitted leases will need
+    # These four are kept only under a cap.
+    contested: bool = False  # a pool waits for room under it
+    line: dict["PoolState", Rank] = field(default_factory=dict)  # those that want a machine
+    unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
+    withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
+    listing: Poll = field(default_factory=Poll)
+    leaks: dict[str, float] = field(default_factory=dict)  # by id, when first seen
+    deleted: dict[str, float] = field(default_factory=dict)  # lists may still show these
+
+
+@dataclass(slots=True)
+class PoolMemory:
+    """What no record shows, and yet decides or explains. `State.remember` stores it."""
+
+    obstacle: str = ""  # the kind of reason last given for waiting
+    steady_until: float = 0.0  # it avoids capacity that can be taken back
+    spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
+    failed_on: dict[str, float] = field(default_factory=dict)  # by provider, when it last did
+    retries: int = 0  # failures that no machine has been made for since; see `sources`
+    busy_until: float = 0.0  # when its last lease ended
+    passed_until: float = 0.0  # it has gone ahead of the jobs that were queued by then
+
+
+@dataclass(slots=True, eq=False)
+class PoolState:
+    spec: PoolSpec
+    bucket: Bucket
+    configured: bool = True  # false: it has left the config, and drains
+    mode: PoolMode = PoolMode.ACTIVE
+    level: Level = Level()
+    machines: dict[str, Machine] = field(default_factory=dict)
+    supply: int = 0
+    leaving: int = 0
+    unanswered: int = 0  # machines whose creates are under way
+    unsure: int = 0  # and those whose creates have had an unknown outcome
+    in_use: int = 0  # slots with a job or a caller
+    open: dict[int, dict[str, Machine]] = field(default_factory=dict)  # by slots taken
+    idle: dict[str, Machine] = field(default_factory=dict)  # longest idle first
+    parked: dict[str, Machine] = field(default_factory=dict)  # the suspended tier
+    resumable: int = 0  # its slots
+    kept: dict[str, Machine] = field(default_factory=dict)  # failed, and held for a look
+    # By tenant, the dedicated machines that have a free slot, and the admitted leases that wait.
+    dedicated: dict[str, dict[str, Machine]] = field(default_factory=dict)
+    asking: dict[str, int] = field(default_factory=dict)
+    hourly_cost: float = 0.0
+    waiting: Line[Lease] = field(default_factory=Line)
+    knocking: Line[Lease] = field(default_factory=Line)  # callers not yet admitted
+    reserved: int = 0
+    avoiding: dict[str, Lease] = field(default_factory=dict)
+    keys: dict[str, Lease] = field(default_factory=dict)
+    promises: dict[str, int] = field(default_factory=dict)  # machines, by provider
+    backlog: dict[str, int] = field(default_factory=dict)  # by forge, jobs with no lease
+    turn: int = 0  # of its callers
+    oldest: dict[str, Rank] = field(default_factory=dict)  # by forge, the first of those
+    leases: int = 0  # admitted ones
+    capped: list[ProviderState] = field(default_factory=list)  # its providers that have a cap
+    shares_a_cap: bool = False  # one of those, or a forge's, with another pool
+    fallbacks: dict[str, Machine] = field(default_factory=dict)
+    falls_back: bool = False  # its new machines fail, so those are in use
+    memory: PoolMemory = field(default_factory=PoolMemory)
+
+    @property
+    def paused(self) -> bool:
+        return self.mode is not PoolMode.ACTIVE
+
+
+# Where a runner serves: a pool and, if that is fenced, one repository.
+Target = tuple[PoolState, str]
+
+
+class Claim(NamedTuple):
+    """A runner took a job that may still be listed as queued."""
+
+    pool: str
+    at: float
+    repo: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Departure:
+    """A job left the queue, and the forge did not say with which runner."""
+
+    at: float
+    targets: frozenset[tuple[str, str]]  # the pools that fit it, each with a claim's `repo`
+    settled: tuple[str, Claim] | None = None  # the runner that is taken to have it
+
+
+QueueKey = tuple[Labels, str, tuple[str, ...]]
+
+
+@dataclass(slots=True, eq=False)
+class Queue:
+    """A forge's queued jobs with one set of labels and, where a fence matters, one repository."""
+
+    labels: Labels
+    repo: str
+    tried_in: tuple[str, ...]  # pools that fit its jobs, and are left out for now
+    fits: tuple[PoolState, ...]
+    targets: tuple[Target, ...]  # one for each of those
+    number: int  # its place among the forge's queues
+    turn: int
+    jobs: Line[Job] = field(default_factory=Line)
+    times: list[float] = field(default_factory=list)  # one for each job; see `fairness`
+
+
+@dataclass(slots=True, eq=False)
+class Cover:
+    """What one target has that can still take a job from one forge."""
+
+    pool: PoolState
+    repo: str
+    waiting: Line[Lease] = field(default_factory=Line)
+    wanted: dict[str, Runner] = field(default_factory=dict)
+    spare: dict[str, Runner] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Share:
+    """One owner's or one repository's cap on jobs."""
+
+    name: str
+    cap: int
+    taken: dict[str, None] = field(default_factory=dict)  # by job
+    deferred: Line[Job] = field(default_factory=Line)
+
+
+@dataclass(slots=True, eq=False)
+class ForgeState:
+    spec: ForgeSpec
+    pools: list[PoolState] = field(default_factory=list)
+    fenced: list[PoolState] = field(default_factory=list)  # those of them that are
+    same_server: list["ForgeState"] = field(default_factory=list)  # the other forges there
+    jobs: dict[str, Job] = field(default_factory=dict)
+    done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
+    queues: dict[QueueKey, Queue] = field(default_factory=dict)
+    queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
+    shares: dict[str, Share] = field(default_factory=dict)
+    covers: dict[Target, Cover] = field(default_factory=dict)
+    runners: dict[str, Runner] = field(default_factory=dict)
+    leases: int = 0
+    serving: Counter[str] = field(default_factory=Counter)  # by pool, runners not being retired
+    # By pool, how many runners in a row have ended with no job, and when the last did.
+    jobless: dict[str, tuple[int, float]] = field(default_factory=dict)
+    claims: dict[str, Claim] = field(default_factory=dict)  # by runner
+    departures: dict[str, Departure] = field(default_factory=dict)  # by job
+    struck: dict[str, Job] = field(default_factory=dict)
+    # By labels, a counted job that was never given, and that a lower count has hidden since.
+    uncounted: dict[Labels, Job] = field(default_factory=dict)
+    anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
+    backlogged: dict[PoolState, None] = field(default_factory=dict)
+    has_handles: bool = False
+    complete: bool = False  # its last read showed every queued job
+    complete_at: float = NEVER  # when the last such read began
+    all_running_at: float = NEVER  # the same, for a read that showed every running job
+    stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
+    last_stored: int = 0  # the number of the last queue that was made from stored jobs
+    reading: Poll = field(default_factory=Poll)
+    listing: Poll = field(default_factory=Poll)
+    leaks: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Advert:
+    """What one pool asks of one forge that wants to be told."""
+
+    forge: ForgeState
+    pool: PoolState
+    held: int = 0  # places that the forge has there
+    free: int = 0  # and those that it may have besides
+    displaces: bool = False  # its one free place is held by warm capacity, which must give way
+    told: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class AdvertGroup:
+    """Adverts that draw on the same places, in the order of their turns."""
+
+    adverts: list[Advert] = field(default_factory=list)
+    turn_ends: float = inf
+
+
+class State:
+    def __init__(self, spec: Spec, ids: Ids, now: float) -> None:
+        self.spec = spec
+        self.ids = ids
+        self.now = now
+        self.started_at = now  # no deadline counts time from before this process
+        self.interrupted_at = NEVER  # nor does a time to live from before this
+        self.wall_offset = 0.0
+        self.stopping = False
+
+        self.machines: dict[str, Machine] = {}
+        self.leases: dict[str, Lease] = {}
+        self.runners: dict[str, Runner] = {}
+        self.jobs: dict[str, Job] = {}
+        self.problems: dict[str, Problem] = {}
+        self.memos: dict[str, Memo] = {}
+
+        self.pools: dict[str, PoolState] = {}
+        self.providers: dict[str, ProviderState] = {}
+        self.capped: list[ProviderState] = []  # those of them that have a cap
+        self.forges: dict[str, ForgeState] = {}
+        self.tenants: dict[str, dict[int, Lease]] = {}  # by machine, then slot
+        self.runner_of: dict[str, Runner] = {}  # by lease
+        self.pins: dict[str, Runner] = {}  # by job
+        self.advert_groups: dict[PoolState, AdvertGroup] = {}
+        self.timers = Timers()
+        self.foresight: Any = None  # what `forecast.learning` has made of the memos
+
+        # Dicts serve as ordered sets throughout, so that nothing depends on hash order.
+        self.due_machines: dict[Machine, None] = {}
+        self.due_leases: dict[Lease, None] = {}
+        self.due_runners: dict[Runner, None] = {}
+        self.due_pools: dict[PoolState, None] = {}
+        self.due_providers: dict[ProviderState, None] = {}  # the room under their caps has changed
+        # With the pools whose demand or runners changed there. None stands for them all.
+        self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
+        self.due_adverts: dict[AdvertGroup, None] = {}
+        self.expiring: dict[Lease, None] = {}  # waits whose time is up, unless placed this step
+
+        self.changed: dict[Record, None] = {}
+        self.decisions: list[Decision] = []
+        self.actions: list[Action] = []
+
+    def save(self, record: Record) -> None:
+        self.changed[record] = None
+
+    def act(self, action: Action) -> None:
+        self.actions.append(action)
+
+    def rematch(self, forge: ForgeState, *pools: PoolState) -> None:
+        if (due := self.due_forges.setdefault(forge, {})) is not None:
+            for pool in pools:
+                due[pool] = None
+
+    def name(self, kind: str) -> str:
+        self.changed[self.ids.memo] = None
+        return self.ids.issue(kind)
+
+    def deadline(self, since: float, limit: float) -> float:
+        return (since if since > self.started_at else self.started_at) + limit
+
+    def wait_until(self, at: float, kind: str, name: str) -> bool:
+        """Whether `at` is still ahead; if so, the named thing is looked at again then."""
+        if at > self.now:
+            self.timers.set((kind, name), at)
+            return True
+        return False
+
+    def pool(self, name: str) -> PoolState:
+        """A pool by name. One that is not in the config has no room and offers nothing."""
+        pool = self.pools.get(name)
+        if pool is None:
+            spec = PoolSpec(name, max_machines=0)
+            pool = self.pools[name] = PoolState(spec, Bucket(None), configured=False)
+            pool.mode, pool.memory = self.mode_of(name), self.memory_of(name)
+        return pool
+
+    def mode_of(self, pool: str) -> PoolMode:
+        memo = self.memos.get(f"mode/{pool}")
+        return PoolMode(memo.value) if memo else PoolMode.ACTIVE
+
+    def memory_of(self, pool: str) -> PoolMemory:
+        memo = self.memos.get(f"pool/{pool}")
+        return PoolMemory(**deepcopy(memo.value)) if memo else PoolMemory()
+
+    def remember(self, pool: PoolState) -> None:
+        """Store the pool's `memory`, which has changed."""
+        self.keep(f"pool/{pool.spec.name}", asdict(pool.memory))
+
+    def keep(self, name: str, value: object) -> None:
+        """Store a memo."""
+        memo = self.memo(name, value)
+        memo.value = value
+        self.save(memo)
+
+    def memo(self, name: str, default: object) -> Memo:
+        return self.memos.get(name) or self.memos.setdefault(name, Memo(name, default))

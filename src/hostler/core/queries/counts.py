@@ -1,0 +1,62 @@
+"""The counts that `status`, the dashboard and the metrics show, so that they agree."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from hostler.core.accounting import indexes
+from hostler.core.model.records import Job, RunnerState
+from hostler.core.model.state import ForgeState, PoolState, State
+from hostler.core.reports import JobState
+
+
+def is_queued(job: Job) -> bool:
+    """A job that a count or another forge's record stands for is not counted again."""
+    return job.state is JobState.QUEUED and not (job.counted or job.duplicate_of)
+
+
+def callers(pool: PoolState) -> int:
+    """Those that wait for a slot."""
+    return len(pool.knocking) + sum(not lease.forge for lease in pool.waiting)
+
+
+def queued(state: State) -> Counter[str]:
+    """By pool, the callers that wait, and the jobs that fit it and have not started."""
+    found = Counter({name: callers(pool) for name, pool in state.pools.items()})
+    for job, runner in state.pins.items():
+        found[runner.pool] += job in state.jobs and is_queued(state.jobs[job])
+    for forge in state.forges.values():
+        for queue in forge.queues.values():
+            for pool in indexes.fitting(forge, queue.jobs.at(0)) if queue.tried_in else queue.fits:
+                found[pool.spec.name] += len(queue.jobs)
+    found.update({name: len(jobs) for name, jobs in kept_back(state).items()})
+    return found
+
+
+def kept_back(state: State) -> dict[str, list[Job]]:
+    """By pool, the queued jobs that fit it and are no demand for now."""
+    found: dict[str, list[Job]] = {}
+    for forge in state.forges.values():
+        for job in _kept_back(state, forge):
+            for pool in indexes.fitting(forge, job):
+                found.setdefault(pool.spec.name, []).append(job)
+    return found
+
+
+def _kept_back(state: State, forge: ForgeState) -> Iterator[Job]:
+    """Those that are held, or at an owner's or repository's cap."""
+    for job in forge.struck.values():
+        if job.held_until is not None and is_queued(job) and job.id not in state.pins:
+            yield job
+    for share in forge.shares.values():
+        yield from share.deferred
+
+
+def busy(state: State) -> Counter[str]:
+    """By pool, the slots with a job or a caller. A runner that is only being stopped has none."""
+    found = Counter({name: pool.in_use for name, pool in state.pools.items()})
+    for runner in state.runners.values():
+        if runner.state is RunnerState.WORKING:
+            found[runner.pool] -= runner.is_stopping
+        elif runner.filed is indexes.Shelf.FLAGGED_BUSY:
+            found[runner.pool] += not runner.is_stopping
+    return found

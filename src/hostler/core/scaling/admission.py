@@ -1,0 +1,219 @@
+"""Opening leases for the jobs and callers that have none, within each pool's headroom.
+
+Forges, sets of labels and callers take turns. Where pools share a cap, `fairness` gives the order
+instead, and whoever finds no room asks `yielding` for it before anyone later is served.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from heapq import heapify, heappop, heappush
+from math import inf
+
+from hostler.core.accounting import backoff, capacity, fences, indexes, mutations, provider_choice
+from hostler.core.model.records import CALLERS, NEVER, LeaseState, tenant_name
+from hostler.core.model.state import ForgeState, PoolState, Queue, Rank, State, Target
+from hostler.core.scaling import fairness
+from hostler.core.scaling.bipartite import Matching
+from hostler.core.scaling.dedication import Yielding
+from hostler.core.scaling.yielding import Places
+
+
+def gates(forge: str, target: Target) -> tuple[str, ...]:
+    pool, repo = target
+    keys = backoff.runner_gates(forge, pool.spec.name)
+    return (*keys, fences.gate(forge, repo)) if repo else keys
+
+
+def _startable(state: State, forge: ForgeState, target: Target) -> float:
+    """How many runners may be started there now, whatever room the pool has."""
+    if state.stopping or target[0].paused:
+        return 0
+    cap = forge.spec.max_runners
+    left = inf if cap is None else max(0, cap - forge.leases)
+    if left and state.problems:
+        return min(left, backoff.allowance(state, gates(forge.spec.name, target)))
+    return left
+
+
+def room(state: State, forge: ForgeState, target: Target) -> int:
+    """How many runner leases could be opened there now."""
+    if not _startable(state, forge, target):
+        return 0
+    pool, repo = target
+    if pool.spec.dedicates:
+        return capacity.headroom_for(state, pool, tenant_name(forge.spec.name, repo))
+    return capacity.headroom(state, pool)
+
+
+def open_for_runner(state: State, forge: ForgeState, target: Target, reason: str) -> None:
+    name, (pool, repo) = forge.spec.name, target
+    mutations.open_lease(state, pool, LeaseState.WAITING, reason, forge=name, repo=repo)
+    capacity.promise(state, pool)
+    if state.problems:
+        backoff.spend(state, gates(name, target))
+
+
+def open_in_turn(
+    state: State, matchings: dict[ForgeState, Matching], pools: list[PoolState]
+) -> None:
+    places, dedicated = Places(state), Yielding(state)
+    for pool in pools:
+        if pool.capped and pool.waiting:
+            places.find_for_admitted(pool)
+    askers: list[_Asker] = [
+        _Jobs(state, places, dedicated, forge, matching, queue)
+        for forge, matching in matchings.items()
+        for queue in matching.unmatched
+    ]
+    askers += [_Callers(state, places, dedicated, pool) for pool in pools if pool.knocking]
+    line = [(asker.rank(), number) for number, asker in enumerate(askers)]
+    heapify(line)
+    while line:
+        rank, number = heappop(line)
+        asker = askers[number]
+        # Its pool may have had a place meanwhile, and then no longer goes ahead.
+        if asker.rank() > rank or (asker.serve() and asker.waiting()):
+            heappush(line, (asker.rank(), number))
+
+
+@dataclass(slots=True)
+class _Asker(ABC):
+    """A queue's jobs or a pool's callers, who get one place at a time."""
+
+    state: State
+    places: Places
+    dedicated: Yielding
+
+    @abstractmethod
+    def waiting(self) -> int:
+        """How many have neither a lease nor a place that is being freed for them."""
+
+    @abstractmethod
+    def rank(self) -> Rank:
+        """That of the next of those."""
+
+    @abstractmethod
+    def serve(self) -> bool:
+        """Open a lease for the next, or find a place for it. False if neither can be done."""
+
+    def _among(self, pools: Sequence[PoolState], rank: Rank) -> Rank:
+        first = not any(map(self.places.has_any, pools))
+        return fairness.among(self.state, pools, rank, first=first)
+
+
+@dataclass(slots=True)
+class _Callers(_Asker):
+    pool: PoolState
+    placed: int = 0
+
+    def waiting(self) -> int:
+        return len(self.pool.knocking) - self.placed
+
+    def rank(self) -> Rank:
+        if not self.pool.shares_a_cap:
+            return NEVER, self.pool.turn
+        return self._among([self.pool], fairness.of_caller(self.pool, self.placed))
+
+    def serve(self) -> bool:
+        state, pool = self.state, self.pool
+        if not self.placed:
+            free = 0 if pool.paused else capacity.headroom_for(state, pool, CALLERS, at_once=False)
+            if self.places.withhold(pool, CALLERS, free) > 0:
+                self._admit()
+                return True
+            if pool.dedicated:
+                self.dedicated.make_room(pool, CALLERS, len(pool.knocking))
+        found = bool(pool.capped) and self.places.find(pool, CALLERS)
+        self.placed += found
+        return found
+
+    def _admit(self) -> None:
+        state, pool = self.state, self.pool
+        fairness.admitting(state, [pool], fairness.of_caller(pool, 0))
+        lease = pool.knocking.at(0)
+        lease.admitted, pool.turn = True, state.ids.serial()
+        state.save(lease)
+        indexes.file_lease(state, lease)
+        capacity.promise(state, pool)
+
+
+@dataclass(slots=True)
+class _Jobs(_Asker):
+    forge: ForgeState
+    matching: Matching
+    queue: Queue
+    placed: int = 0
+
+    def waiting(self) -> int:
+        return self.matching.unmatched.get(self.queue, 0) - self.placed
+
+    def _next(self) -> Rank:
+        return fairness.of_job(self.queue, len(self.queue.jobs) - self.waiting())
+
+    def rank(self) -> Rank:
+        if not any(pool.shares_a_cap for pool in self.queue.fits):
+            return NEVER, self.queue.turn
+        return self._among(self.queue.fits, self._next())
+
+    def serve(self) -> bool:
+        if not self.placed:
+            if self._open():
+                return True
+            for pool, tenant in self._askable():
+                if pool.spec.dedicates and self.dedicated.make_room(pool, tenant, self.waiting()):
+                    break
+        found = any(p.capped and self.places.find(p, tenant) for p, tenant in self._askable())
+        self.placed += found
+        return found
+
+    def _askable(self) -> list[tuple[PoolState, str]]:
+        """The pools that could start one more of its runners, each with the tenant."""
+        return [
+            (pool, tenant_name(self.forge.spec.name, repo))
+            for pool, repo in self.queue.targets
+            if _startable(self.state, self.forge, (pool, repo)) > self.placed
+        ]
+
+    def _room(self, target: Target) -> int:
+        pool, repo = target
+        free = room(self.state, self.forge, target)
+        return self.places.withhold(pool, tenant_name(self.forge.spec.name, repo), free)
+
+    def _open(self) -> bool:
+        state, queue, rank = self.state, self.queue, self._next()
+        failed = _failures(state, queue)
+
+        def preference(target: Target) -> tuple[float, ...]:
+            return failed.get(target[0], NEVER), *_preference(self.forge, target)
+
+        target = self.matching.push(queue, self._room, 1, preference)
+        if target is None:
+            return False
+        if failed and target[0] is not (last := max(failed, key=failed.__getitem__)):
+            backoff.retried(state, last)
+        fairness.admitting(state, queue.fits, rank)
+        queue.turn = state.ids.serial()
+        labels = ", ".join(sorted(queue.labels))
+        whose = f" in {queue.repo}" if queue.repo else ""
+        reason = f"{len(queue.jobs)} queued on {self.forge.spec.name}{whose} for [{labels}]"
+        open_for_runner(state, self.forge, target, reason)
+        return True
+
+
+def _preference(forge: ForgeState, target: Target) -> tuple[float, ...]:
+    """Capacity that would only go to waste; then the plainest pool; then the least loaded."""
+    name, (pool, repo) = forge.spec.name, target
+    if pool.dedicated and capacity.lacking(pool, tenant_name(name, repo)) < 0:
+        return False, len(pool.spec.offers[name]), False, 0.0
+    spare = capacity.spare(pool)
+    load = (capacity.existing(pool) - spare) / max(1, pool.spec.max_machines)
+    return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, load
+
+
+def _failures(state: State, queue: Queue) -> dict[PoolState, float]:
+    """The queue's pools that a retry should avoid, each with the time of its failure."""
+    owing = (pool for pool in queue.fits if pool.memory.retries) if len(queue.fits) > 1 else ()
+    return {
+        pool: at for pool in owing if (at := provider_choice.exhausted_at(state, pool)) != NEVER
+    }

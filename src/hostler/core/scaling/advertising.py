@@ -1,0 +1,190 @@
+"""How many jobs each pool asks a forge for, where that forge assigns no more than it is told.
+
+Such a forge cancels a job that it has assigned and that is not served. So a pool advertises the
+runners and leases that it has, plus its part of the free places. A free place under a shared cap
+is advertised once. A pool that advertises nothing is told of no demand, so where there are too few
+places for all, they move on in turn. Warm capacity gives way only to a job that waits, so a pool
+whose place it holds advertises one job all the same.
+"""
+
+from collections.abc import Iterable
+from math import ceil, inf
+
+from hostler.core.accounting import backoff, capacity
+from hostler.core.actions import Advertise
+from hostler.core.model.state import Advert, AdvertGroup, ForgeState, PoolState, State
+from hostler.core.scaling.allotment import Allotment
+from hostler.core.warm import warm_target
+
+TURN = 60.0  # longer than a forge's long poll, so that it is heard
+
+
+def link(state: State) -> None:
+    """Group the adverts that share a pool or a cap. A change to a pool concerns only its group."""
+    state.advert_groups, state.due_adverts = {}, {}
+    for forge in state.forges.values():
+        for pool in forge.pools if forge.spec.advertises else ():
+            if pool not in state.advert_groups:
+                _gather(state, pool, AdvertGroup())
+            state.advert_groups[pool].adverts.append(Advert(forge, pool))
+
+
+def _gather(state: State, pool: PoolState, group: AdvertGroup) -> None:
+    unvisited = [pool]
+    while unvisited:
+        pool = unvisited.pop()
+        if pool in state.advert_groups:
+            continue
+        state.advert_groups[pool] = group
+        unvisited += _under_its_providers_caps(state, pool)
+        for forge in (state.forges[name] for name in pool.spec.offers):
+            if forge.spec.advertises and forge.spec.max_runners is not None:
+                unvisited += forge.pools
+
+
+def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
+    providers = (state.providers[source.provider] for source in pool.spec.sources)
+    return [other for p in providers if p.spec.max_machines is not None for other in p.pools]
+
+
+def doubt(state: State, pools: Iterable[PoolState]) -> None:
+    """What these pools advertise may have changed."""
+    for pool in pools:
+        if group := state.advert_groups.get(pool):
+            state.due_adverts[group] = None
+
+
+def review(state: State, group: AdvertGroup) -> None:
+    """Tell the forges of each number that has changed."""
+    _take_turns(state, group)
+    willing = dict.fromkeys(advert for advert in group.adverts if _limit(state, advert) > 0)
+    hopeful = dict.fromkeys(a for a in willing if capacity.headroom(state, a.pool) > 0)
+    places = _Places(state)
+    for position, advert in enumerate(willing):
+        advert.displaces = advert not in hopeful and (
+            _still_waits(advert) or _would_be_given_way(state, advert)
+        )
+        if advert.displaces:
+            hopeful[advert] = None
+            places.take(advert, int(min(1, places.allowed(advert))))
+        else:
+            places.take(advert, ceil(places.room(advert) / (len(willing) - position)))
+    for advert in willing:
+        places.take(advert, places.room(advert))
+    for advert in group.adverts:
+        if advert not in willing:
+            advert.displaces = _yields_a_runner(state, advert)
+            advert.free = int(advert.displaces)
+    if all(advert.free for advert in hopeful):
+        group.turn_ends = inf
+    else:
+        group.turn_ends = min(group.turn_ends, state.now + TURN)
+        state.wait_until(group.turn_ends, "pool", group.adverts[0].pool.spec.name)
+    for advert in group.adverts:
+        _tell(state, advert)
+
+
+def _take_turns(state: State, group: AdvertGroup) -> None:
+    """Those that have used a place, or had one for a whole turn, go to the back."""
+    over = state.now >= group.turn_ends
+    group.adverts.sort(key=lambda a: _held(a) > a.held or (over and a.free > 0))
+    if over or any(_held(advert) > advert.held for advert in group.adverts):
+        group.turn_ends = inf
+    for advert in group.adverts:
+        advert.held, advert.free = _held(advert), 0
+
+
+def _held(advert: Advert) -> int:
+    """The forge's runners in the pool that have a job or can take one, and its waiting leases."""
+    name = advert.pool.spec.name
+    cover = advert.forge.covers.get((advert.pool, ""))
+    return advert.forge.serving[name] + (len(cover.waiting) if cover else 0)
+
+
+def _limit(state: State, advert: Advert) -> float:
+    """How many more runners it may start, whatever room the pool has."""
+    forge, pool = advert.forge, advert.pool
+    if state.stopping or pool.paused:
+        return 0
+    gates = backoff.runner_gates(forge.spec.name, pool.spec.name)
+    cap = forge.spec.max_runners
+    return min(backoff.allowance(state, gates), inf if cap is None else cap - forge.leases)
+
+
+def _tell(state: State, advert: Advert) -> None:
+    forge, pool, held = advert.forge, advert.pool, advert.held
+    if (state.stopping or pool.paused) and (cover := forge.covers.get((pool, ""))):
+        held -= len(cover.wanted) + len(cover.spare) + len(cover.waiting)
+    if advert.told != held + advert.free:
+        advert.told = held + advert.free
+        reason = f"{held} places taken, and {advert.free} free"
+        state.act(Advertise(reason, forge.spec.name, pool.spec.name, advert.told))
+
+
+def _still_waits(advert: Advert) -> bool:
+    """Whether it has been assigned the job for which warm capacity is now giving way."""
+    return advert.displaces and advert.forge.spec.name in advert.pool.backlog
+
+
+def _would_be_given_way(state: State, advert: Advert) -> bool:
+    """Whether its place is held by something that yields, but only to a job that waits."""
+    pool = advert.pool
+    if any(forge is not advert.forge for forge in _standby_forges(state, pool)):
+        return True
+    if not capacity.may_add_machines(state, pool):
+        return False
+    if pool.kept or not capacity.pool_room(pool):
+        return bool(pool.kept)
+    for source in pool.spec.sources:
+        provider = state.providers[source.provider]
+        if provider.spec.max_machines is None:
+            continue
+        if capacity.source_allowance(state, pool, source.provider) and (
+            next(capacity.yieldable(state, provider, pool), None)
+            or any(other is not pool and _standby_forges(state, other) for other in provider.pools)
+        ):
+            return True
+    return False
+
+
+def _yields_a_runner(state: State, advert: Advert) -> bool:
+    """The same at `max_runners`, where other pools' warm runners give way."""
+    forge, pool = advert.forge, advert.pool
+    if state.stopping or not warm_target.lacks_only_runners(state, forge, pool):
+        return False
+    others = (other for other in forge.pools if other is not pool)
+    return _still_waits(advert) or any(_has_standby(forge, other) for other in others)
+
+
+def _standby_forges(state: State, pool: PoolState) -> list[ForgeState]:
+    forges = (state.forges[name] for name in pool.spec.offers)
+    return [forge for forge in forges if _has_standby(forge, pool)]
+
+
+def _has_standby(forge: ForgeState, pool: PoolState) -> bool:
+    """Whether it keeps warm runners there that no queued job is waiting for."""
+    cover = forge.covers.get((pool, ""))
+    idle = cover and (cover.wanted or cover.waiting) and not forge.queues_of.get(pool)
+    return bool(idle and pool.level.keep and warm_target.listens(pool.spec))
+
+
+class _Places:
+    """The free places of one group, as they are dealt out."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._slots = Allotment(state)
+        self._runners: dict[ForgeState, int] = {}
+
+    def allowed(self, advert: Advert) -> float:
+        cap = advert.forge.spec.max_runners
+        taken = advert.forge.leases + self._runners.get(advert.forge, 0)
+        return min(_limit(self._state, advert) - advert.free, inf if cap is None else cap - taken)
+
+    def room(self, advert: Advert) -> int:
+        return int(max(0, min(self.allowed(advert), self._slots.headroom(advert.pool))))
+
+    def take(self, advert: Advert, count: int) -> None:
+        advert.free += count
+        self._runners[advert.forge] = self._runners.get(advert.forge, 0) + count
+        self._slots.take(advert.pool, count)

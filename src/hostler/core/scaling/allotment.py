@@ -1,0 +1,46 @@
+"""Headroom that is set aside for several pools, so that no place is counted twice."""
+
+from collections import Counter
+
+from hostler.core.accounting import capacity
+from hostler.core.model.state import PoolState, State
+from hostler.core.scaling.yielding import slots_to_withhold
+
+
+class Allotment:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._slots: Counter[PoolState] = Counter()
+        self._machines: Counter[tuple[PoolState, str]] = Counter()  # to be made, by provider
+        self._of_provider: Counter[str] = Counter()
+
+    def headroom(self, pool: PoolState) -> int:
+        addable = sum(self._room(pool, source.provider) for source in pool.spec.sources)
+        if not capacity.may_add_machines(self._state, pool):
+            addable = 0
+        shared = self._unused(pool) + addable * pool.spec.slots_per_machine
+        awaited = (p for p in pool.capped if p.contested and any(o is not pool for o in p.line))
+        withheld = sum(slots_to_withhold(self._state, pool, each, "") for each in awaited)
+        return int(min(capacity.headroom(self._state, pool) - self._slots[pool], shared)) - withheld
+
+    def take(self, pool: PoolState, slots: int) -> None:
+        self._slots[pool] += slots
+        providers = self._state.providers
+        names = [source.provider for source in pool.spec.sources] if slots else []
+        for name in sorted(names, key=lambda name: providers[name].spec.max_machines is not None):
+            needed = capacity.machines_for(pool, -self._unused(pool))
+            count = int(min(needed, self._room(pool, name)))
+            self._machines[pool, name] += count
+            self._of_provider[name] += count
+
+    def _unused(self, pool: PoolState) -> int:
+        """Slots left on the machines that it has, and on those that are set aside for it."""
+        added = sum(self._machines[pool, source.provider] for source in pool.spec.sources)
+        slots = capacity.spare(pool) + pool.resumable + added * pool.spec.slots_per_machine
+        return slots - self._slots[pool]
+
+    def _room(self, pool: PoolState, name: str) -> float:
+        provider = self._state.providers[name]
+        free = capacity.provider_room(provider, pool) - self._of_provider[name]
+        allowed = capacity.source_allowance(self._state, pool, name) - self._machines[pool, name]
+        return max(0, min(free, allowed))

@@ -1,0 +1,153 @@
+"""Why a pool keeps someone waiting. `status`, `why`, the dashboard and the metrics all ask here."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hostler.core.accounting import backoff, budget, capacity, fences
+from hostler.core.model.records import Decision, Problem
+from hostler.core.model.state import ForgeState, PoolState, State
+
+
+class Kind(Enum):
+    """In the order in which they are named, when there are several."""
+
+    PAUSED = auto()
+    STOPPING = auto()
+    RUNNERS_FAIL = auto()
+    REPO_REFUSES = auto()
+    MACHINES_FAIL = auto()
+    BUDGET = auto()
+    FORGE_CAP = auto()
+    POOL_CAP = auto()
+    RATE_LIMIT = auto()
+    PROVIDER_CAP = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    kind: Kind
+    sentence: str
+    forge: str = ""
+    provider: str = ""
+    repo: str = ""
+
+    @property
+    def id(self) -> str:
+        return "/".join(filter(None, (self.kind.name, self.forge, self.provider, self.repo)))
+
+
+def unserved(state: State, pool: PoolState) -> int:
+    """The jobs and callers that wait for the pool with no machine on the way."""
+    admitted = len(pool.waiting)
+    if admitted and not pool.paused:
+        admitted = min(admitted, max(0, capacity.shortfall(state, pool, 0)))
+    return sum(pool.backlog.values()) + len(pool.knocking) + admitted
+
+
+def of_pool(state: State, pool: PoolState) -> list[Obstacle]:
+    """For all who wait there. Empty when each has a machine on the way."""
+    if not unserved(state, pool):
+        return []
+    found: list[Obstacle] = []
+    for forge in (state.forges[name] for name in pool.backlog):
+        repos = dict.fromkeys(queue.repo for queue in forge.queues_of.get(pool, ()))
+        refused = [each for repo in repos if (each := of_repo(state, forge, repo))]
+        found += refused if len(refused) == len(repos) > 0 else of_asker(state, pool, forge)
+    if unserved(state, pool) > sum(pool.backlog.values()):
+        found += of_asker(state, pool, None)
+    return sorted(dict.fromkeys(found), key=lambda obstacle: obstacle.kind.value)
+
+
+def of_repo(state: State, forge: ForgeState, repo: str) -> Obstacle | None:
+    name = forge.spec.name
+    problem = backoff.blocking(state, (fences.gate(name, repo),)) if repo else None
+    return Obstacle(Kind.REPO_REFUSES, problem.message, name, repo=repo) if problem else None
+
+
+def of_asker(state: State, pool: PoolState, forge: ForgeState | None) -> list[Obstacle]:
+    """For a job of this forge, or for a caller. Several providers may each have their own.
+
+    The one named is the one to mend first. So a cap that is filled by attempts which keep failing
+    is not the cause, and nor is a cap under which a spent budget would allow no machine either.
+    """
+    name = pool.spec.name
+    if pool.paused:
+        return [Obstacle(Kind.PAUSED, f"pool {name} is {pool.mode}")]
+    if state.stopping:
+        return [Obstacle(Kind.STOPPING, "hostler is shutting down")]
+    if forge and (problem := _failing(state, pool, backoff.runner_gates(forge.spec.name, name))):
+        return [Obstacle(Kind.RUNNERS_FAIL, problem.message, forge.spec.name)]
+    withheld = [each for each in pool.capped if pool in each.withheld]
+    has_room = not withheld and capacity.headroom(state, pool) > 0
+    if not has_room and not withheld and budget.exceeds(state, pool):
+        limit = pool.spec.daily_budget
+        return [Obstacle(Kind.BUDGET, f"pool {name} has spent its daily budget of {limit:g}")]
+    providers = [_of_provider(state, pool, source.provider) for source in pool.spec.sources]
+    failing = [each for each in providers if each and each.kind is Kind.MACHINES_FAIL]
+    if not (has_room or pool.in_use) and 0 < len(failing) == len(providers):
+        return failing
+    if forge and (cap := forge.spec.max_runners) is not None and forge.leases >= cap:
+        sentence = f"forge {forge.spec.name} is at its cap of {cap} runners"
+        return [Obstacle(Kind.FORGE_CAP, sentence, forge.spec.name)]
+    if withheld:
+        return [_provider_cap(state, each.spec.name) for each in withheld]
+    if not capacity.pool_room(pool):
+        return [Obstacle(Kind.POOL_CAP, f"pool {name} is at its cap of {pool.spec.max_machines}")]
+    if problem := backoff.blocking(state, (f"rate/{name}",)):
+        return [Obstacle(Kind.RATE_LIMIT, problem.message)]
+    if not all(providers) and capacity.pool_room(pool) <= capacity.machines_owed(pool):
+        cap = pool.spec.max_machines
+        return [Obstacle(Kind.POOL_CAP, f"pool {name} is at its cap of {cap}, with reservations")]
+    return sorted(filter(None, providers), key=lambda obstacle: obstacle.kind.value)
+
+
+def _failing(state: State, pool: PoolState, keys: tuple[str, ...]) -> Problem | None:
+    """A backoff that holds now, or a failure after which nothing in the pool is at work."""
+    if pool.in_use or not state.problems:
+        return backoff.blocking(state, keys)
+    found = filter(None, map(state.problems.get, keys))
+    return backoff.blocking(state, keys) or max(found, key=lambda p: p.failed_at, default=None)
+
+
+def _of_provider(state: State, pool: PoolState, name: str) -> Obstacle | None:
+    keys = backoff.machine_gates(pool.spec.name, name)
+    provider = state.providers[name]
+    full = capacity.provider_room(provider, pool) <= pool.promises.get(name, 0)
+    others = (
+        full
+        and not pool.unsure
+        and any(m.pool != pool.spec.name for m in provider.machines.values())
+    )
+    # A place that another pool holds is not freed by mending this one.
+    problem = backoff.blocking(state, keys) if others else _failing(state, pool, keys)
+    if problem:
+        return Obstacle(Kind.MACHINES_FAIL, problem.message, provider=name)
+    return _provider_cap(state, name) if full else None
+
+
+def _provider_cap(state: State, name: str) -> Obstacle:
+    cap = state.providers[name].spec.max_machines
+    return Obstacle(Kind.PROVIDER_CAP, f"provider {name} is at its cap of {cap}", provider=name)
+
+
+def sentence(obstacles: list[Obstacle]) -> str:
+    return "; ".join(dict.fromkeys(obstacle.sentence for obstacle in obstacles))
+
+
+def explain(state: State, pool: PoolState) -> None:
+    """Record the decision to wait, once for each cause."""
+    if any(state.forges[name].stale_until > state.now for name in pool.spec.offers):
+        return  # its stored jobs wait for the first read, and what was recorded stands
+    found = of_pool(state, pool)
+    kinds = " ".join(obstacle.id for obstacle in found)
+    if kinds == pool.memory.obstacle:
+        return
+    pool.memory.obstacle = kinds
+    state.remember(pool)
+    if found:
+        waiting = sum(pool.backlog.values()) + len(pool.knocking)
+        message = f"{sentence(found)}: {waiting} more in line, {capacity.numbers(pool)}"
+        state.decisions.append(Decision(state.now, "pool.waiting", message, pool.spec.name))
+    else:
+        message = "nobody waits for room now"
+        state.decisions.append(Decision(state.now, "pool.served", message, pool.spec.name))

@@ -1,0 +1,78 @@
+"""Sharing a cap among repositories, where a reused machine is dedicated to the first that uses it.
+
+A dedicated machine is of no use to another repository, so at the cap it must give way. One that
+its own repository no longer wants goes first. A repository that holds nothing may also take one
+that is wanted, or a steady stream of jobs would keep it waiting for ever.
+"""
+
+from itertools import islice
+
+from hostler.core.accounting import capacity, mutations
+from hostler.core.lifecycle import draining
+from hostler.core.model.records import Lease, Machine, MachineState, RunnerState, tenant_name
+from hostler.core.model.state import PoolState, State
+
+
+class Yielding:
+    """The places that one pass frees, so that each is counted on by one tenant alone."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._counted: dict[PoolState, int] = {}
+
+    def make_room(self, pool: PoolState, tenant: str, slots: int) -> bool:
+        """Remove other tenants' machines for these slots. True if any place is being freed."""
+        state = self._state
+        if capacity.growth(state, pool, at_once=False):
+            return False
+        if not capacity.may_add_machines(state, pool):
+            return False
+        wanted, counted = capacity.machines_for(pool, slots), self._counted.get(pool, 0)
+        coming = min(wanted, max(0, pool.leaving - counted))
+        others = [
+            machine
+            for machine in capacity.unneeded_dedicated(pool)
+            if machine.dedicated_to != tenant
+            and machine.state is MachineState.READY
+            and capacity.source_allowance(state, pool, machine.provider)
+        ]
+        idle = sorted((m for m in others if m.tally.idle), key=lambda m: m.idle_since)
+        queued = self._queued(pool) if others else set()
+        victims = list(islice((m for m in idle if m.dedicated_to not in queued), wanted - coming))
+        if others and not (victims or coming or _holds_any(pool, tenant)):
+            victims = idle[:1] or self._to_drain(pool, others)
+        for machine in victims:
+            reason = f"it serves another repository, and gives way at the cap of {pool.spec.name}"
+            if machine.tally.idle:
+                mutations.move_machine(state, machine, MachineState.DELETING, reason)
+                coming += 1
+            else:
+                draining.drain(state, machine, reason)
+        self._counted[pool] = counted + coming
+        return bool(coming or victims)
+
+    def _queued(self, pool: PoolState) -> set[str]:
+        return {
+            tenant_name(name, queue.repo)
+            for name in pool.spec.offers
+            for queue in self._state.forges[name].queues_of.get(pool, ())
+        }
+
+    def _to_drain(self, pool: PoolState, machines: list[Machine]) -> list[Machine]:
+        """One machine at a time, and none whose runners or callers have yet to begin."""
+        if any(machine.state is MachineState.DRAINING for machine in pool.machines.values()):
+            return []
+        tenants = self._state.tenants
+        working = [m for m in machines if all(map(self._has_begun, tenants[m.id].values()))]
+        return sorted(working, key=lambda machine: len(tenants[machine.id]))[:1]
+
+    def _has_begun(self, lease: Lease) -> bool:
+        runner = self._state.runner_of.get(lease.id)
+        return runner.state is RunnerState.WORKING if runner else lease.confirmed
+
+
+def _holds_any(pool: PoolState, tenant: str) -> bool:
+    return bool(pool.asking.get(tenant)) or any(
+        machine.dedicated_to == tenant and machine.state not in draining.LEAVING
+        for machine in pool.machines.values()
+    )

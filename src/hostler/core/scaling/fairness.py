@@ -1,0 +1,176 @@
+"""Who is first at a cap that pools share: a provider's `max_machines`, or a forge's `max_runners`.
+
+Places go in the order in which jobs and callers waited. There are two exceptions:
+
+- A pool that has had no place since its job came goes ahead, so that another pool's long backlog
+  does not shut it out. It passes each older job only once.
+- A pool whose machine or runner has failed waits from that failure.
+
+The forge picks the job that a runner gets, so the times belong to a queue and not to its jobs.
+Whichever job is served uses up the oldest time. A job that is passed over again and again would
+otherwise keep its pool at the front.
+"""
+
+from bisect import insort
+from collections.abc import Sequence
+from math import inf
+
+from hostler.core.accounting import backoff, budget, capacity, provider_choice
+from hostler.core.model.records import Job, Machine, Problem
+from hostler.core.model.state import ForgeState, PoolState, ProviderState, Queue, Rank, State
+from hostler.core.warm import warm_target
+
+ADMITTED: Rank = (-inf, 0)  # a lease that already has its place under the pool's own cap
+WARM: Rank = (inf, 0)
+FIRST_PAUSE = 60.0  # before a create with an unknown outcome is sent again, into the last place
+
+
+def of_job(queue: Queue, position: int) -> Rank:
+    return queue.times[position], queue.jobs.places[position]
+
+
+def of_caller(pool: PoolState, position: int) -> Rank:
+    lease = pool.knocking.at(position)
+    return lease.created_at, lease.place
+
+
+def served(forge: ForgeState, queue: Queue, job: Job, pool: PoolState | None) -> None:
+    """The job is about to leave its queue for a runner, which is of this pool if that is known.
+
+    It uses up the oldest time of all the jobs that the runner could have had.
+    """
+    own, oldest = queue.times[queue.jobs.position(job)], queue
+    for other in forge.queues_of.get(pool, ()) if pool and pool.shares_a_cap else ():
+        if other.repo == queue.repo and other.times[0] < oldest.times[0]:
+            oldest = other
+    del oldest.times[0]
+    insort(oldest.times, own)
+
+
+def among(state: State, pools: Sequence[PoolState], rank: Rank, *, first: bool = True) -> Rank:
+    """The rank, with the two exceptions, of someone whom any of these pools could serve.
+
+    `first` is false once one of them is sure of a place.
+    """
+    since, place = rank
+    if first and _goes_ahead(pools, since):
+        since = max(pool.memory.passed_until for pool in pools)
+    if state.problems:
+        since = max(since, min(_failed_at(state, pool) for pool in pools))
+    return since, place
+
+
+def _goes_ahead(pools: Sequence[PoolState], since: float) -> bool:
+    return all(
+        not pool.leases and max(pool.memory.busy_until, pool.memory.passed_until) < since
+        for pool in pools
+    )
+
+
+def _failed_at(state: State, pool: PoolState) -> float:
+    starts = (f"start/{forge}/{pool.spec.name}" for forge in pool.spec.offers)
+    machines = (provider_choice.failed_at(state, pool, each.spec.name) for each in pool.capped)
+    return max([backoff.failed_at(state, starts), *machines])
+
+
+def admitting(state: State, pools: Sequence[PoolState], rank: Rank) -> None:
+    """One of these pools is about to give a place to someone of this rank."""
+    if any(pool.shares_a_cap for pool in pools) and _goes_ahead(pools, rank[0]):
+        for pool in pools:
+            pool.memory.passed_until = rank[0]
+            state.remember(pool)
+
+
+def line_up(state: State, pool: PoolState) -> None:
+    """Note, at each of the pool's capped providers, whether it wants a machine and since when."""
+    rank = _wants(state, pool) if pool.capped else None
+    for provider in pool.capped:
+        if rank is not None and capacity.source_allowance(state, pool, provider.spec.name):
+            provider.line[pool] = rank
+        else:
+            provider.line.pop(pool, None)
+
+
+def _wants(state: State, pool: PoolState) -> Rank | None:
+    if not capacity.pool_room(pool) or not capacity.may_add_machines(state, pool):
+        return None
+    if pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable:
+        return ADMITTED
+    callers = [among(state, [pool], of_caller(pool, 0))] if pool.knocking else []
+    if ranks := [*pool.oldest.values(), *callers]:
+        return min(ranks)
+    spares = pool.level.create and (
+        warm_target.listens(pool.spec) or pool.supply < pool.level.create
+    )
+    parked = pool.spec.warm.min_suspended > len(pool.parked)
+    return WARM if spares or parked or capacity.machines_owed(pool) else None
+
+
+def free_places(provider: ProviderState) -> int:
+    return max(0, (provider.spec.max_machines or 0) - capacity.existing(provider))
+
+
+def contenders(state: State, provider: ProviderState) -> list[PoolState]:
+    """The pools to plan with any other, so that nobody takes a place out of turn.
+
+    Only as many are needed as there are places to be had, which keeps a step's cost apart from
+    the number of pools that wait.
+    """
+    places = free_places(provider)
+    if provider.unfilled:
+        places += len(provider.unfilled) + provider.leaving
+    found = list(provider.withheld)
+    for pool in sorted(provider.line, key=provider.line.__getitem__) if places else ():
+        if not places or provider.line[pool] == WARM:
+            break
+        if _is_kept_waiting(state, pool):
+            found.append(pool)
+            places -= 1
+    return found
+
+
+def offer_the_rest(state: State, provider: ProviderState, planned: dict[PoolState, None]) -> None:
+    """Its room has changed. What the first in line have left is for the others."""
+    if free_places(provider) > provider.promised:
+        state.due_pools.update(dict.fromkeys(p for p in provider.line if p not in planned))
+
+
+def note_contest(state: State, provider: ProviderState) -> None:
+    """Warm runners give way while anyone waits for a place under the cap."""
+    contested = any(
+        rank != WARM and _is_kept_waiting(state, pool) and not capacity.growth(state, pool)
+        for pool, rank in provider.line.items()
+    )
+    if contested != provider.contested:
+        provider.contested = contested
+        listening = (p for p in provider.pools if p.level.keep and warm_target.listens(p.spec))
+        state.due_pools.update(dict.fromkeys(listening))
+
+
+def _is_kept_waiting(state: State, pool: PoolState) -> bool:
+    """Whether someone waits who could start, if the pool had one more machine."""
+    if budget.exceeds(state, pool):
+        return False
+    if pool.knocking or (pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable):
+        return True
+    for forge in (state.forges[name] for name in pool.backlog):
+        cap, gates = forge.spec.max_runners, backoff.runner_gates(forge.spec.name, pool.spec.name)
+        if (cap is None or forge.leases < cap) and backoff.allowance(state, gates):
+            return True
+    return False
+
+
+def leave_room(state: State, machine: Machine, problem: Problem) -> None:
+    """Keep a pool's creates with unknown outcomes from filling a cap that it shares.
+
+    Each holds its place until the provider's horizon, and none may be given up before.
+    """
+    provider = state.providers[machine.provider]
+    cap = provider.spec.max_machines
+    if cap is None or len(provider.pools) < 2:
+        return
+    unsure = [other.unsure_since for other in provider.machines.values() if other.missing]
+    if free_places(provider) <= 1 or 2 * len(unsure) >= cap:
+        settled = min(unsure) + provider.spec.horizon
+        soonest = inf if problem.failures > 1 or len(unsure) > 1 else state.now + FIRST_PAUSE
+        backoff.pause(state, problem, min(settled, soonest))

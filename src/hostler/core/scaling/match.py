@@ -1,0 +1,179 @@
+"""The first pass: demand against the runners that can still take a job.
+
+The shortfall opens leases, in turn and within each pool's headroom. The surplus is withdrawn or
+marked spare.
+"""
+
+from itertools import islice
+
+from hostler.core.accounting import capacity, claims, indexes, mutations, provider_choice
+from hostler.core.lifecycle import runner_retirement
+from hostler.core.model.records import RunnerState
+from hostler.core.model.state import Cover, ForgeState, PoolState, Rank, State
+from hostler.core.scaling import admission, fairness
+from hostler.core.scaling.bipartite import Matching, linked
+from hostler.core.warm import warm_target
+
+NO_ROOM = "withdrawn: the pool has no room for it now"
+
+
+def match(
+    state: State, forges: dict[ForgeState, dict[PoolState, None] | None], pools: list[PoolState]
+) -> None:
+    matchings = {}
+    for forge, changed in forges.items():
+        if state.wait_until(forge.stale_until, "forge", forge.spec.name):
+            changed = _free_of_stored_jobs(forge, changed)
+            if not changed:
+                continue
+        matchings[forge] = _match_existing(state, forge, Matching(forge, changed))
+    # What was just withdrawn is headroom for the others.
+    for forge, matching in matchings.items():
+        _trim(state, forge, matching)
+    admission.open_in_turn(state, matchings, pools)
+    for forge, matching in matchings.items():
+        _record_backlog(state, forge, matching)
+    for forge, matching in matchings.items():
+        _open_standby(state, forge, matching)
+
+
+def withdraw_stuck(state: State, pool: PoolState) -> None:
+    """Runner leases never wait on a full or failing pool: another may be able to serve the job."""
+    if capacity.spare(pool) >= 0 and not pool.paused:
+        return
+    if state.problems:
+        _withdraw_for_a_retry(state, pool)
+    excess = len(pool.waiting) if pool.paused else -capacity.headroom(state, pool)
+    if excess > 0 and pool.spec.dedicates and not pool.paused:
+        # A machine is no longer needed only once several of one tenant's leases have gone.
+        for lease in reversed([lease for lease in pool.waiting if lease.forge]):
+            if capacity.lacking(pool, lease.tenant) > 0 > capacity.headroom(state, pool):
+                mutations.end_lease(state, lease, NO_ROOM)
+        capacity.promise(state, pool)
+    elif excess > 0:
+        youngest = (pool.waiting.at(-1 - i) for i in range(len(pool.waiting)))
+        for lease in list(islice((lease for lease in youngest if lease.forge), excess)):
+            mutations.end_lease(state, lease, NO_ROOM)
+        capacity.promise(state, pool)
+
+
+def _withdraw_for_a_retry(state: State, pool: PoolState) -> None:
+    """A lease whose machine has just failed is opened afresh, in another pool if one fits."""
+    if provider_choice.all_failed_at(state, pool) < state.now:
+        return
+    for lease in reversed([lease for lease in pool.waiting if lease.forge]):
+        forge = state.forges[lease.forge]
+        elsewhere = any(len(queue.fits) > 1 for queue in forge.queues_of.get(pool, ()))
+        if lease.created_at < state.now and (elsewhere or pool.shares_a_cap):
+            if capacity.spare(pool) >= 0:
+                break
+            mutations.end_lease(state, lease, "withdrawn: its machine has failed")
+    capacity.promise(state, pool)
+
+
+def _free_of_stored_jobs(
+    forge: ForgeState, changed: dict[PoolState, None] | None
+) -> dict[PoolState, None]:
+    """The pools with new jobs, which need not wait to learn what became of the old."""
+    if forge.spec.max_runners is not None:
+        return {}
+    stored = (queue for queue in forge.queues.values() if queue.number <= forge.last_stored)
+    doubted, _ = linked(forge, {pool: None for queue in stored for pool in queue.fits})
+    pools = forge.pools if changed is None else changed
+    return {pool: None for pool in pools if forge.queues_of.get(pool) and pool not in doubted}
+
+
+def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matching:
+    """Runners are matched before waiting leases, so that any surplus falls on the leases."""
+    if not matching.unmatched:
+        return matching
+    limits = claims.by_target(state, forge)
+    for target, cover in forge.covers.items():
+        if cover.wanted or cover.spare:
+            limits[target] = limits.get(target, 0) + len(cover.wanted) + len(cover.spare)
+    if limits:
+        matching.fill(limits)
+    waiting = {
+        target: len(cover.waiting) for target, cover in forge.covers.items() if cover.waiting
+    }
+    if waiting and matching.unmatched:
+        for target, count in waiting.items():
+            limits[target] = limits.get(target, 0) + count
+        matching.fill(limits)
+    return matching
+
+
+def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
+    claimed = claims.by_target(state, forge)
+    for target, cover in list(forge.covers.items()):
+        runners = len(cover.wanted) + len(cover.spare)
+        if not runners and not cover.waiting:
+            del forge.covers[target]
+            continue
+        pool = cover.pool
+        if not matching.concerns(pool):
+            continue
+        needed = max(0, matching.load.get(target, 0) - claimed.get(target, 0))
+        create, keep = warm_target.standby(state, pool, forge)
+        surplus = min(len(cover.waiting), runners + len(cover.waiting) - needed - create)
+        if state.stopping:
+            surplus = len(cover.waiting)
+        if surplus > 0:
+            for _ in range(surplus):
+                mutations.end_lease(state, cover.waiting.at(-1), "withdrawn: no job needs it now")
+            capacity.promise(state, pool)
+        if len(cover.wanted) != min(runners, needed + keep):
+            _mark_spares(state, cover, needed + keep)
+
+
+def _mark_spares(state: State, cover: Cover, wanted: int) -> None:
+    """Those least far along are the first to be spare, and the last to be wanted again."""
+    excess = len(cover.wanted) - wanted
+    runners = list((cover.wanted if excess > 0 else cover.spare).values())
+    runners.sort(key=lambda runner: (runner.state is RunnerState.LISTENING, -runner.since))
+    for runner in runners[:excess] if excess > 0 else runners[excess:]:
+        runner_retirement.mark_spare(state, runner, excess > 0)
+        indexes.file_runner(state, runner)
+
+
+def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
+    for pool in forge.pools:
+        if not (pool.level.create and matching.concerns(pool)):
+            continue
+        create, _ = warm_target.standby(state, pool, forge)
+        target = pool, ""
+        cover = forge.covers.get(target)
+        have = len(cover.wanted) + len(cover.spare) + len(cover.waiting) if cover else 0
+        needed = matching.load.get(target, 0) - claims.by_target(state, forge).get(target, 0)
+        for _ in range(min(create, max(0, needed) + create - have)):
+            if admission.room(state, forge, target) <= 0:
+                break
+            admission.open_for_runner(state, forge, target, f"standby: {pool.level.reason}")
+
+
+def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None:
+    """Tell each pool how many jobs wait for its headroom, and say why they do."""
+    if not matching.unmatched and not forge.backlogged:
+        return
+    name = forge.spec.name
+    before = forge.backlogged if matching.pools is None else matching.pools
+    backlog = {pool: 0 for pool in before if pool in forge.backlogged}
+    oldest: dict[PoolState, Rank] = {}
+    for queue, count in matching.unmatched.items():
+        for pool in queue.fits:
+            backlog[pool] = backlog.get(pool, 0) + count
+        if capped := [pool for pool in queue.fits if pool.capped]:
+            first = fairness.of_job(queue, len(queue.jobs) - count)
+            first = fairness.among(state, queue.fits, first)
+            oldest |= {pool: min(first, oldest.get(pool, first)) for pool in capped}
+    for pool, count in backlog.items():
+        if pool.backlog.get(name, 0) != count or pool.oldest.get(name) != oldest.get(pool):
+            state.due_pools[pool] = None
+        if count:
+            forge.backlogged[pool], pool.backlog[name] = None, count
+        else:
+            del forge.backlogged[pool], pool.backlog[name]
+        if pool in oldest:
+            pool.oldest[name] = oldest[pool]
+        else:
+            pool.oldest.pop(name, None)

@@ -1,0 +1,104 @@
+"""The second pass: waiting leases onto free slots of healthy machines, oldest lease first."""
+
+from hostler.core.accounting import backoff, capacity, mutations
+from hostler.core.model.records import (
+    Job,
+    Lease,
+    LeaseState,
+    Machine,
+    MachineState,
+    Runner,
+    RunnerState,
+)
+from hostler.core.model.state import ForgeState, PoolState, State, Target
+from hostler.core.warm import warm_target
+
+
+def place(state: State, pool: PoolState) -> None:
+    position = 0
+    while (pool.open or pool.dedicated) and not pool.paused and position < len(pool.waiting):
+        lease = pool.waiting.at(position)
+        own = _own_machines(pool, lease) if pool.dedicated else []
+        machine = next((m for m in own if m.id != lease.avoid), None)
+        machine = machine or _best_machine(pool, lease.avoid)
+        if machine is None and (own or pool.open) and _must_fall_back(state, pool, lease):
+            machine = state.machines[lease.avoid]
+        if machine is None:
+            position += 1
+        else:
+            _hold(state, pool, lease, machine)
+
+
+def _own_machines(pool: PoolState, lease: Lease) -> list[Machine]:
+    """Those dedicated to its tenant that it could land on now, in the order of `_best_machine`."""
+    machines = reversed(pool.dedicated.get(lease.tenant, {}).values())
+    ready = [m for m in machines if m.state is MachineState.READY and m.heard]
+    return sorted(ready, key=lambda machine: machine.tally.dedicated)
+
+
+def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
+    """The fullest, then the latest to come free, so that the others can drain.
+
+    One whose place under a cap another pool waits for comes last.
+    """
+    awaited = [provider.spec.name for provider in pool.capped if provider.contested]
+    last_resort = None
+    for rank in sorted(pool.open, reverse=True):
+        for machine in reversed(pool.open[rank].values()):
+            if machine.id != avoid and machine.provider not in awaited:
+                return machine
+            if machine.id != avoid:
+                last_resort = last_resort or machine
+    return last_resort
+
+
+def _must_fall_back(state: State, pool: PoolState, lease: Lease) -> bool:
+    """Whether the machine that the lease gave up is the only room there is or can be."""
+    elsewhere = pool.supply - state.machines[lease.avoid].tally.supply + pool.resumable
+    return bool(elsewhere <= 0 and capacity.growth(state, pool) <= 0)
+
+
+def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None:
+    taken = state.tenants[machine.id]
+    lease.machine = machine.id
+    lease.slot = next(slot for slot in range(machine.slots) if slot not in taken)
+    lease.confirmed = bool(lease.forge) or not pool.spec.heartbeat
+    machine.uses += 1
+    if pool.spec.dedicates:
+        machine.dedicated_to = lease.tenant
+    state.save(machine)
+    reason = f"slot {lease.slot} of {machine.id}, after {state.now - lease.since:.1f} s"
+    if lease.avoid == machine.id:
+        reason += "; the same machine, since no other has room and the pool cannot grow"
+    mutations.move_lease(state, lease, LeaseState.HELD, reason)
+    lease.avoid = ""
+    if state.problems:
+        backoff.clear(state, f"lost/{machine.pool}/{machine.provider}")
+    if lease.forge:
+        mutations.add_runner(state, _runner_for(state, pool, lease, machine))
+
+
+def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -> Runner:
+    spec, now = pool.spec, state.now
+    runner = Runner(
+        state.name("r"), lease.forge, spec.name, RunnerState.REGISTERING, now, "it has a slot", now,
+        lease.id, machine.id, spec.offers.get(lease.forge, frozenset()), machine.calls_home,
+        spec.max_job_time, spec.blind_confirmation,
+    )  # fmt: skip
+    runner.repo, runner.own_timeout = lease.repo, spec.own_timeouts
+    runner.provider = machine.provider
+    forge = state.forges[lease.forge]
+    if forge.has_handles and (job := _job_to_pin(forge, (pool, lease.repo))):
+        runner.pin, runner.handle = job.id, job.handle
+    return runner
+
+
+def _job_to_pin(forge: ForgeState, target: Target) -> Job | None:
+    """The oldest job of those with the fewest other pools to go to."""
+    cover = forge.covers.get(target)
+    if warm_target.keeps_runners(target[0].spec) or (cover and (cover.wanted or cover.spare)):
+        return None  # a runner with no handle would race it for the job
+    queues = [q for q in forge.queues.values() if target in q.targets and q.jobs.at(0).handle]
+    if not queues:
+        return None
+    return min(queues, key=lambda queue: (len(queue.fits), queue.jobs.at(0).place)).jobs.at(0)

@@ -1,0 +1,202 @@
+"""The jobs that no run announces, from the week's rhythm and from what has just happened."""
+
+from bisect import bisect_left
+from math import exp, expm1, inf
+from operator import mul, neg
+from typing import Any
+
+from hostler.core.warm.forecast.blend import Blend
+from hostler.core.warm.forecast.bursts import Bursts
+from hostler.core.warm.forecast.odds import HORIZONS, Prices, Tail
+from hostler.core.warm.forecast.rhythm import DAY, HOUR, SLOT, Rhythm
+
+# Each arrival, and each job's end, leaves an echo that fades over so many seconds.
+ARRIVAL_ECHOES = (10.0, 60.0, 300.0, 1800.0, 10800.0)
+END_ECHOES = (20.0, 600.0)
+ECHOES = ARRIVAL_ECHOES + END_ECHOES
+SEASONS = 5  # the rhythm's four rates, and the hour's scaled by how busy these days are
+FIRST_GUESS = (0.1, 0.15, 0.15, 0.05, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0)
+TREND = 3 * DAY
+TOGETHER = 0.5  # jobs within so many seconds are one arrival
+NOTICEABLE = 0.2  # as a change of the rate
+SHORTEST_STEP = 10.0
+LEAST_RATE = 1 / (365 * DAY)
+QUIET = 6 * HOUR  # with no news, after which it asks whether any spare can pay before the next
+SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
+
+
+class Background:
+    def __init__(self, now: float) -> None:
+        self.rhythm, self.blend, self.bursts = Rhythm(), Blend(FIRST_GUESS), Bursts()
+        self.echoes = [0.0] * len(ECHOES)  # as rates, at `watched`
+        self.trend = [0.0, 0.0]  # lately: arrivals, and those that the rhythm expected
+        self.watched = self.stirred = now
+        self.arrived = now - DAY
+        self.offset = 0.0  # of the wall clock
+        self._known: dict[float, tuple[list[Tail], float]] = {}  # by lead
+        self._rate = self._unseen = 0.0  # at the last look, and added since
+        self._news_at = now
+        self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
+
+    def arrive(self, now: float, lead: float) -> None:
+        if now - self.arrived >= TOGETHER:
+            self._watch(now, to_the_end=True)
+            seasons = self._seasons(now)
+            self.blend.count(seasons + self.echoes, _least(seasons))
+            self.bursts.begin(now, lead, self._expected(now, seasons, [lead])[0])
+            # One long burst must not pass for a busy hour.
+            weight = 1 / (1 + self.echoes[1] * ECHOES[1])
+            self.rhythm.count(now + self.offset, weight)
+            self.trend[0] += weight
+            for i, span in enumerate(ARRIVAL_ECHOES):
+                self.echoes[i] += 1 / span
+            self.arrived = self.stirred = self._news_at = now
+            self._known.clear()
+        self.bursts.count(now, now)
+
+    def job_ended(self, now: float) -> bool:
+        """Whether that is worth a new look."""
+        self._watch(now, to_the_end=now - self.watched >= SHORTEST_STEP)
+        self.stirred, more = now, 0.0
+        for i, span in enumerate(END_ECHOES, start=len(ARRIVAL_ECHOES)):
+            self.echoes[i] += 1 / span
+            more += self.blend.weights[SEASONS + i] / span
+        self._unseen += more
+        if self._unseen <= NOTICEABLE * self._rate:
+            return False
+        self._news_at = now
+        self._known.clear()
+        return True
+
+    def tails(self, now: float, prices: Prices, step: float) -> tuple[list[Tail], float]:
+        """For each of `HORIZONS`, and when they are next worth a look."""
+        lead = prices.lead
+        known = self._known.get(lead)
+        if known is None or now >= known[1]:
+            self._watch(now, to_the_end=False)
+            self.bursts.close(now)
+            expected = self._expected(now, self._seasons(now + lead), [h * lead for h in HORIZONS])
+            self._rate, self._unseen = expected[1] / lead, 0.0
+            sizes = self.bursts.tail(expected[1])
+            tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
+            faded = now + max(step, (now - self._news_at) / 2) - 1e-3
+            known = self._known[lead] = tails, min(faded, self._slot_end(now + lead) - lead - 1e-4)
+        return (known[0], inf) if self._is_dormant(now, prices) else known
+
+    def _is_dormant(self, now: float, prices: Prices) -> bool:
+        """Whether even the busiest time of the week is far from worth a spare.
+
+        That holds until there is news, since quiet only lowers the rates.
+        """
+        if now < self.stirred + QUIET:
+            return False
+        asked_at, dormant = self._dormant.get(prices.lead, (-inf, False))
+        if asked_at < self.stirred or (not dormant and now >= asked_at + DAY):
+            peaks = self.rhythm.peaks()
+            signals = [*peaks, peaks[1] * (self.trend[0] + 2) / 2, *self.echoes]
+            weights = map(max, self.blend.weights, FIRST_GUESS)  # which they drift back to
+            dormant = sum(map(mul, weights, signals)) * prices.worth < 0.5
+            self._dormant[prices.lead] = now, dormant
+        return dormant
+
+    def jobs_within(self, now: float, seconds: float) -> float:
+        return self._expected(now, self._seasons(now), [seconds])[0] * sum(self.bursts.tails[-1])
+
+    def is_stirred(self, now: float) -> bool:
+        """Whether what has just happened counts for more than the rhythm."""
+        rhythm = sum(map(mul, self.blend.weights, self._seasons(now)))
+        return self._expected(now, [], [1.0])[0] > rhythm
+
+    def _slot_end(self, at: float) -> float:
+        return ((at + self.offset + 1e-3) // SLOT + 1) * SLOT - self.offset
+
+    def _seasons(self, at: float) -> list[float]:
+        rates = self.rhythm.rates(at + self.offset + 1e-3)
+        return [*rates, rates[1] * (self.trend[0] + 2) / (self.trend[1] + 2)]
+
+    def _expected(self, now: float, seasons: list[float], within: list[float]) -> list[float]:
+        """Arrivals within each of those times, if none comes to stir up more."""
+        weights, age = self.blend.weights, now - self.watched
+        rate = sum(map(mul, weights, seasons))
+        expected = [rate * seconds for seconds in within]
+        for weight, echo, span in zip(weights[SEASONS:], self.echoes, ECHOES, strict=True):
+            if (left := weight * echo * span * exp(-age / span)) > 1e-9:
+                for i, seconds in enumerate(within):
+                    expected[i] -= left * expm1(-seconds / span)
+        return expected
+
+    def _watch(self, now: float, to_the_end: bool) -> None:
+        """Learn from the time that has passed, in steps over which the signals change little."""
+        while self.watched < now:
+            start = self.watched
+            if now - start > DAY + SLOT and start >= self.stirred + QUIET:
+                self._watch_quiet(int((now - start) / SLOT))
+                continue
+            end = min(start + max(SHORTEST_STEP, start - self.stirred), self._slot_end(start))
+            if end > now and not to_the_end:
+                return
+            self.watched = min(end, now)
+            seconds, seasons = self.watched - start, self._seasons(start)
+            signals = seasons.copy()
+            for i, span in enumerate(ECHOES):
+                faded = -self.echoes[i] * expm1(-seconds / span)
+                signals.append(faded * span / seconds)
+                self.echoes[i] -= faded
+            self.blend.watch(signals, seconds, _least(seasons))
+            self.rhythm.watch(start + self.offset + 1e-3, seconds)
+            kept = exp(-seconds / TREND)
+            self.trend = [self.trend[0] * kept, self.trend[1] * kept + seasons[1] * seconds]
+
+    def _watch_quiet(self, slots: int) -> None:
+        """Days or years in one step, so that the cost follows the jobs and not the calendar."""
+        start, seconds = self.watched, slots * SLOT
+        self.watched += seconds
+        samples = [self._seasons(start + (n + 0.5) * seconds / SAMPLES) for n in range(SAMPLES)]
+        for seasons in samples:
+            self.blend.watch(seasons + [0.0] * len(ECHOES), seconds / SAMPLES, _least(seasons))
+        self.blend.fit()
+        self.rhythm.watch_slots(start + self.offset + 1e-3, slots)
+        self.echoes = [0.0] * len(ECHOES)
+        kept, hourly = exp(-seconds / TREND), sum(seasons[1] for seasons in samples) / SAMPLES
+        self.trend = [self.trend[0] * kept, self.trend[1] * kept + hourly * TREND * (1 - kept)]
+
+    def _lessons(self) -> dict[str, list[Any]]:
+        return {
+            "arrivals": self.rhythm.arrivals,
+            "seconds": self.rhythm.seconds,
+            "weights": self.blend.weights,
+            "products": self.blend.products,
+            "hits": self.blend.hits,
+            "bursts": self.bursts.seen,
+            "sizes": self.bursts.tails,
+            "trend": self.trend,
+            "echoes": self.echoes,
+        }
+
+    def dump(self) -> dict[str, Any]:
+        self.blend.fit()
+        return {"at": self.watched, **{name: _copy(v) for name, v in self._lessons().items()}}
+
+    def load(self, dumped: dict[str, Any]) -> None:
+        """The time since is not taken for quiet: nobody was watching."""
+        lessons = self._lessons()
+        if all(len(dumped.get(name, ())) == len(values) for name, values in lessons.items()):
+            for name, values in lessons.items():
+                values[:] = _copy(dumped[name])
+            age = max(0.0, self.watched - dumped["at"])
+            self.echoes = [
+                e * exp(-age / span) for e, span in zip(self.echoes, ECHOES, strict=True)
+            ]
+
+
+def _scaled(sizes: Tail, chance: float, negligible: float) -> Tail:
+    length = bisect_left(sizes, -negligible / chance, key=neg) if chance else 0
+    return [chance * size for size in sizes[:length]]
+
+
+def _least(seasons: list[float]) -> float:
+    return max(LEAST_RATE, seasons[0] / 10)
+
+
+def _copy(values: list[Any]) -> list[Any]:
+    return [row.copy() for row in values] if isinstance(values[0], list) else values.copy()

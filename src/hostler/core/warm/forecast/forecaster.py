@@ -1,0 +1,132 @@
+"""One pool's forecast: what runs announce and what comes unannounced, as a number of spares."""
+
+from dataclasses import replace
+from math import ceil, inf
+from statistics import median
+from typing import Any, NamedTuple
+
+from hostler.core.model.state import Level
+from hostler.core.warm.forecast import odds
+from hostler.core.warm.forecast.background import Background
+from hostler.core.warm.forecast.odds import Chances, Prices
+from hostler.core.warm.forecast.runs import Run, Runs
+
+FIRST_LEADS = {"boot": 60.0, "resume": 20.0}  # until one has been timed
+LEADS_KEPT = 15
+SHORTEST_LEAD = 1.0
+STEPS_A_LEAD = 12
+SHORTEST_STEP = 0.25
+DELETE_TIME = 10.0
+
+Near = dict[Run, list[Chances]]  # the runs that may queue jobs within the horizons
+
+
+class Terms(NamedTuple):
+    """What a spare costs in this pool."""
+
+    wait_cost: float  # in seconds of one idle slot
+    most: int  # slots
+    linger: float  # how long an unwanted spare takes to go
+    billing_period: float
+    suspended: int  # slots in that tier
+
+
+class Forecaster:
+    def __init__(self, pool: str, terms: Terms, now: float) -> None:
+        self.pool, self.terms = pool, terms
+        self.background = Background(now)
+        self.timings: dict[str, list[float]] = {kind: [] for kind in FIRST_LEADS}
+        self.leads = dict(FIRST_LEADS)
+        self.watching: dict[Run, None] = {}  # those that may yet queue a job for it
+        self.due = self._explained_at = -inf
+        self._level = Level()
+
+    @property
+    def step(self) -> float:
+        return max(SHORTEST_STEP, ceil(self.leads["boot"]) / STEPS_A_LEAD)
+
+    def time(self, kind: str, *seconds: float) -> None:
+        timings = self.timings[kind] = [*self.timings[kind], *seconds][-LEADS_KEPT:]
+        if timings:
+            self.leads[kind] = max(SHORTEST_LEAD, float(f"{median(timings):.2g}"))
+
+    def dump(self) -> dict[str, Any]:
+        return {"timings": self.timings.copy(), **self.background.dump()}
+
+    def load(self, dumped: dict[str, Any]) -> None:
+        self.background.load(dumped)
+        for kind, seconds in dumped["timings"].items():
+            self.time(kind, *seconds)
+
+    def look_again(self, at: float) -> None:
+        """By the next step from then. Keeping to steps lets one look serve many runs."""
+        if at < self.due:
+            self.due = min(self.due, ceil(at / self.step - 1e-3) * self.step)
+
+    def level(self, runs: Runs, now: float) -> Level:
+        """The same answer until its `wake_at`, or until `due` is brought forward."""
+        if now >= self.due:
+            self.due = inf
+            self._level = self._decide(runs, now)
+        if self._level.wake_at != self.due:
+            self._level = replace(self._level, wake_at=self.due)
+        return self._level
+
+    def _decide(self, runs: Runs, now: float) -> Level:
+        create, keep, near = self._levels(runs, now, self.leads["boot"])
+        if tier := self.terms.suspended:
+            # The suspended tier stands in for as many spares, and is woken just in time.
+            to_wake, awake, _ = self._levels(runs, now, self.leads["resume"])
+            create, keep = max(to_wake, create - tier), max(awake, keep - tier)
+        reason = self._level.reason
+        if not keep:
+            reason = "no job is likely enough to come soon"
+        elif (
+            create != self._level.create
+            or now >= self._explained_at + self.leads["boot"]
+            or not self._level.keep
+        ):
+            reason, self._explained_at = self._reason(near, now), now
+        return Level(create, keep, 0.0, False, self.due, reason)
+
+    def _levels(self, runs: Runs, now: float, lead: float) -> tuple[int, int, Near]:
+        terms, step, period = self.terms, self.step, self.terms.billing_period
+        prices = Prices(
+            terms.wait_cost, lead, lead + DELETE_TIME + terms.linger, period,
+            self.background.jobs_within(now, period) if period else 0.0,
+        )  # fmt: skip
+        unannounced, due = self.background.tails(now, prices, step)
+        tails, near = [], {}
+        for run in list(self.watching):
+            outlook = runs.outlook(run, self.pool, lead, now)
+            if now >= outlook.good_until:
+                outlook.refresh(now, prices, step)
+            if outlook.good_until == inf and lead >= self.leads["boot"]:
+                del self.watching[run]
+            elif outlook.chances:
+                near[run] = outlook.chances
+            due = min(due, outlook.good_until)
+        self.look_again(max(due, now + step / 2))
+        for i, tail in enumerate(unannounced):
+            announced = [chances[i] for chances in near.values() if len(chances[i]) > 1]
+            tails.append(odds.total(tail, announced, terms.most, prices.negligible))
+        return *odds.levels(tails, prices), near
+
+    def _reason(self, near: Near, now: float) -> str:
+        lead = self.leads["boot"]
+        expected = {run: odds.mean(chances[-1]) for run, chances in near.items()}
+        unannounced = self.background.jobs_within(now, odds.HORIZONS[-1] * lead)
+        if sum(expected.values()) <= unannounced:
+            hourly = unannounced * 3600 / (odds.HORIZONS[-1] * lead)
+            rate = f"about {hourly:.{0 if hourly >= 10 else 1}f} jobs an hour"
+            if self.background.is_stirred(now):
+                return f"after the latest jobs, {rate} are likely"
+            return f"{rate} usually come at this time"
+        run = max(expected, key=expected.__getitem__)
+        chances = {count: chance for count, chance in near[run][-1].items() if count}
+        count = max(chances, key=lambda count: count * chances[count])
+        often = "usually" if sum(chances.values()) >= 0.5 else "sometimes"
+        reason = f"run {run.title} {often} queues {count} job{'s' * (count > 1)} about now"
+        if others := sum(jobs >= 0.5 for other, jobs in expected.items() if other is not run):
+            reason += f", and {others} more run{'s' * (others > 1)} may too"
+        return reason

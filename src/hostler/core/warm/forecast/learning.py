@@ -1,0 +1,200 @@
+"""What the forecast is told, what it answers, and what of it is stored."""
+
+from collections.abc import Iterable
+from math import inf
+
+from hostler.core.model.records import Job, Machine, MachineState
+from hostler.core.model.state import Level, PoolState, State
+from hostler.core.reports import JobState
+from hostler.core.spec import PoolSpec, Spec
+from hostler.core.warm.forecast import runs
+from hostler.core.warm.forecast.background import TOGETHER
+from hostler.core.warm.forecast.forecaster import Forecaster, Terms
+from hostler.core.warm.forecast.runs import Run, Runs
+
+MOST_SPARES = 1000
+SAVE_EVERY = 600.0  # while jobs come
+SAVE_AT_LEAST_EVERY = 6 * 3600.0
+FIRST_READS = 30.0  # a job found running so soon after a start may be hours old
+
+
+class Foresight:
+    """Made anew for each config."""
+
+    def __init__(self, state: State, old: "Foresight | None") -> None:
+        self.spec = spec = state.spec
+        self.pools: dict[str, Forecaster] = {}
+        self.saved_at: dict[str, float] = {}
+        self.naming: dict[str, None] = {}  # forges whose counts come with the jobs' names
+        for name, pool in spec.pools.items():
+            if pool.warm.wait_cost:
+                self.pools[name] = _forecaster(state, pool, old.pools.get(name) if old else None)
+        self.by_forge = {
+            forge: [f for name, f in self.pools.items() if forge in spec.pools[name].offers]
+            for forge in spec.forges
+        }
+        # The plainest pool that fits a job is the one that matching prefers.
+        self._offers = {
+            forge: sorted(
+                (
+                    (pool.offers[forge], name)
+                    for name, pool in spec.pools.items()
+                    if forge in pool.offers
+                ),
+                key=lambda offer: (len(offer[0]), offer[1] not in self.pools),
+            )
+            for forge in spec.forges
+        }
+        memos = (memo for key, memo in state.memos.items() if key.startswith(runs.MEMO))
+        self.runs = Runs(memos if self.pools else (), self.pool_for)
+        self.runs.tidy(state.now)
+        for run in self.runs.open.values():
+            for forecaster in self.by_forge.get(run.forge, ()):
+                forecaster.watching[run] = None
+
+    def pool_for(self, forge: str, labels: Iterable[str]) -> str:
+        for offer, name in self._offers.get(forge, ()):
+            if offer.issuperset(labels):
+                return name if name in self.pools else ""
+        return ""
+
+
+def _forecaster(state: State, pool: PoolSpec, old: Forecaster | None) -> Forecaster:
+    forecaster = Forecaster(pool.name, _terms(state.spec, pool), state.now)
+    if old is not None:
+        forecaster.load(old.dump())
+    elif memo := state.memos.get(f"forecast/{pool.name}"):
+        forecaster.load(memo.value)
+    return forecaster
+
+
+def _terms(spec: Spec, pool: PoolSpec) -> Terms:
+    providers = [spec.providers[source.provider] for source in pool.sources]
+    slots, linger = pool.slots_per_machine, 0.0
+    if pool.offers and (pool.warm.listening or not pool.calls_home):  # a runner must be retired
+        linger = max(pool.grace, pool.idle_confirmation)
+        linger += 0.0 if pool.calls_home else pool.blind_confirmation
+    suspends = any(provider.can_suspend for provider in providers)
+    return Terms(
+        wait_cost=pool.warm.wait_cost * slots,
+        most=min(MOST_SPARES, pool.max_machines * slots),
+        linger=linger,
+        billing_period=max((provider.billing_period for provider in providers), default=0.0),
+        suspended=pool.warm.min_suspended * slots * suspends,
+    )
+
+
+def _foresight(state: State) -> Foresight:
+    foresight: Foresight | None = state.foresight
+    if foresight is None or foresight.spec is not state.spec:
+        foresight = state.foresight = Foresight(state, foresight)
+    return foresight
+
+
+def level(state: State, pool: PoolState) -> Level:
+    foresight, name, now = _foresight(state), pool.spec.name, state.now
+    forecaster = foresight.pools[name]
+    forecaster.background.offset = state.wall_offset
+    answer = forecaster.level(foresight.runs, now)
+    saved_at = foresight.saved_at.get(name, -inf)
+    news = forecaster.background.arrived >= saved_at
+    gap = 0.0 if state.stopping else SAVE_EVERY if news else SAVE_AT_LEAST_EVERY
+    if now > saved_at + gap:
+        foresight.saved_at[name] = now
+        memo = state.memo(f"forecast/{name}", None)
+        memo.value = forecaster.dump()
+        state.save(memo)
+    return answer
+
+
+def job_moved(state: State, job: Job) -> None:
+    foresight = _foresight(state)
+    if not foresight.by_forge.get(job.forge) or (job.barred and job.deferred is None):
+        return
+    if job.duplicate_of:
+        return
+    if job.counted:
+        foresight.naming[job.forge] = None
+    elif job.anonymous and job.forge in foresight.naming:
+        return
+    if job.state is JobState.QUEUED:
+        _job_came(state, foresight, job)
+    elif job.state is JobState.RUNNING:
+        # It was queued and taken between two reads.
+        if job.queued_at is None and state.now > state.started_at + FIRST_READS:
+            _job_came(state, foresight, job)
+        run = foresight.runs.find(job) if job.run else None
+        if run is not None and foresight.runs.start(run, job, state.now):
+            _run_moved(state, foresight, run)
+    elif job.state is JobState.DONE:
+        _job_ended(state, foresight, job)
+
+
+def _job_came(state: State, foresight: Foresight, job: Job) -> None:
+    history, now = foresight.runs, state.now
+    history.tidy(now)
+    for dropped in history.make_room():
+        dropped.memo.live = False
+        state.save(state.memos.pop(dropped.memo.id))
+    announced_at = None
+    if job.run:
+        run = history.find(job) or history.begin(job)
+        if run.waits_for(job):
+            return
+        if len(run.entries) < runs.LARGEST_RUN:
+            history.queue(run, job, now)
+            _run_moved(state, foresight, run)
+            began = run.entries[0]["queued"]
+            announced_at = began if run.familiar and now - began >= TOGETHER else None
+    if forecaster := foresight.pools.get(foresight.pool_for(job.forge, job.labels)):
+        if announced_at is None:
+            _unannounced(state, forecaster)
+        else:
+            forecaster.background.bursts.count(now, announced_at)
+
+
+def _job_ended(state: State, foresight: Foresight, job: Job) -> None:
+    run = foresight.runs.find(job) if job.run else None
+    if run is not None and run.waits_for(job):
+        foresight.runs.end(run, job, state.now)
+        _run_moved(state, foresight, run)
+    forecaster = foresight.pools.get(foresight.pool_for(job.forge, job.labels))
+    if forecaster and job.started_at is not None and forecaster.background.job_ended(state.now):
+        _look(state, forecaster, steps=1)
+
+
+def _run_moved(state: State, foresight: Foresight, run: Run) -> None:
+    state.memos[run.memo.id] = run.memo
+    state.save(run.memo)
+    stage = run.stages[-1]
+    if state.now in (stage.began, stage.started):
+        for forecaster in foresight.by_forge[run.forge]:
+            forecaster.watching[run] = None
+            _look(state, forecaster, steps=0 if stage.began == state.now else 1)
+
+
+def _unannounced(state: State, forecaster: Forecaster) -> None:
+    forecaster.background.offset = state.wall_offset
+    forecaster.background.arrive(state.now, forecaster.leads["boot"])
+    _look(state, forecaster, steps=0)
+
+
+def _look(state: State, forecaster: Forecaster, steps: int) -> None:
+    if steps:
+        forecaster.look_again(state.now + steps * forecaster.step)
+    else:
+        forecaster.due = -inf
+    state.due_pools[state.pools[forecaster.pool]] = None
+
+
+def caller_came(state: State, pool: PoolState) -> None:
+    if pool.spec.warm.wait_cost:
+        _unannounced(state, _foresight(state).pools[pool.spec.name])
+
+
+def machine_ready(state: State, machine: Machine) -> None:
+    forecaster = _foresight(state).pools.get(machine.pool)
+    resumed = machine.state is MachineState.RESUMING
+    began = machine.since if resumed else machine.created_at
+    if forecaster is not None and began >= state.started_at:  # or our downtime would count
+        forecaster.time("resume" if resumed else "boot", state.now - began)

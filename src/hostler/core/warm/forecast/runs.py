@@ -1,0 +1,215 @@
+"""The runs that have been seen. Each is a memo of its jobs' times; all else follows from those."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable
+from math import inf
+from typing import TypedDict
+from zlib import crc32
+
+from hostler.core.model.records import Job, Memo
+from hostler.core.warm.forecast.stages import Examples, Outlook, Stage
+from hostler.util.text import printable
+
+MEMO = "run/"
+JOBS_KEPT = 30_000  # in all runs together
+LARGEST_RUN = 500  # jobs; any more are not followed
+OVER_AFTER = 3600.0  # with no job left
+ABANDONED_AFTER = 86400.0  # with no news
+TIDY_EVERY = 600.0
+LONGEST_NAME = 60
+GOOD_ENDS = ("", "success", "skipped")
+_SERIAL = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|\d{4,}")  # a commit, a date, a request
+
+PoolFor = Callable[[str, Iterable[str]], str]  # from a forge and labels; empty if none forecasts
+
+
+class Entry(TypedDict):
+    id: int
+    name: int
+    labels: list[str]
+    queued: float
+    started: float | None
+    ended: float | None
+    failed: bool
+
+
+def digest(text: str) -> int:
+    return crc32(text.encode(errors="replace"))
+
+
+class Run:
+    def __init__(self, memo: Memo) -> None:
+        self.memo = memo
+        self.forge: str = memo.value["forge"]
+        self.key: tuple[str, int, int] = (self.forge, memo.value["repo"], memo.value["run"])
+        self.title = printable(memo.value["title"])
+        self.entries: list[Entry] = memo.value["jobs"]
+        self.unfinished: dict[int, Entry] = {}
+        self.unstarted: dict[int, Entry] = {}
+        self.arrivals: dict[str, list[float]] = {}
+        self.stages: list[Stage] = []
+        self.outlooks: dict[tuple[str, float], Outlook] = {}  # by pool and lead, for its stage
+        self.familiar = False  # when we last looked, others had been at its stage
+        self.news_at = -inf
+        self._count = self._names = self._last = 0
+        self._failed = False
+
+    def waits_for(self, job: Job) -> bool:
+        return digest(job.id) in self.unfinished
+
+    def queue(self, entry: Entry, pool: str) -> None:
+        self.unfinished[entry["id"]] = self.unstarted[entry["id"]] = entry
+        self._count, self._last = self._count + 1, entry["name"]
+        self._names += entry["name"] + 1  # a sum, since their order is chance
+        if pool:
+            self.arrivals.setdefault(pool, []).append(entry["queued"])
+
+    def end(self, entry: Entry) -> bool:
+        """Whether that takes it to another stage."""
+        self.unfinished.pop(entry["id"], None)
+        self.unstarted.pop(entry["id"], None)
+        first_failure = entry["failed"] and not self._failed
+        self._failed = self._failed or first_failure
+        return first_failure or not self.unfinished
+
+    def keys(self) -> tuple[Hashable, ...]:
+        """The coarser ones carry what was learned across a renamed workflow or job."""
+        workflow = self.memo.value["workflow"]
+        where = (*self.key[:2], self._failed, not self.unfinished)
+        return (
+            (where, workflow, self._names, None),
+            (where, None, self._names, None),
+            (where, workflow, None, self._count),
+            (where, None, None, self._last),
+        )
+
+
+class Runs:
+    def __init__(self, memos: Iterable[Memo], pool_for: PoolFor) -> None:
+        self.pool_for = pool_for
+        self.examples = Examples()
+        self.kept: dict[Run, None] = {}  # oldest first
+        self.open: dict[tuple[str, int, int], Run] = {}
+        self.jobs = self.serial = 0
+        self._tidied = -inf
+        for memo in sorted(memos, key=lambda memo: int(memo.id.removeprefix(MEMO))):
+            self._restore(memo)
+
+    def find(self, job: Job) -> Run | None:
+        return self.open.get((job.forge, digest(job.repo), digest(job.run)))
+
+    def begin(self, job: Job) -> Run:
+        self.serial += 1
+        value = {
+            "forge": job.forge,
+            "repo": digest(job.repo),
+            "run": digest(job.run),
+            "title": job.run[:LONGEST_NAME],
+            "workflow": digest(re.sub(r"\d+", "#", _SERIAL.sub("#", job.workflow[:500]))),
+            "jobs": [],
+        }
+        return self._open(Memo(f"{MEMO}{self.serial}", value))
+
+    def queue(self, run: Run, job: Job, now: float) -> None:
+        entry = Entry(
+            id=digest(job.id),
+            name=digest(_SERIAL.sub("#", job.name[:500])),
+            labels=sorted(job.labels),
+            queued=now,
+            started=None,
+            ended=None,
+            failed=False,
+        )
+        run.entries.append(entry)
+        self._queued(run, entry, now)
+
+    def start(self, run: Run, job: Job, now: float) -> bool:
+        """Whether that is news."""
+        entry = run.unstarted.get(digest(job.id))
+        if entry is not None:
+            entry["started"] = now
+            self._started(run, entry, now)
+        return entry is not None
+
+    def end(self, run: Run, job: Job, now: float) -> None:
+        entry = run.unfinished[digest(job.id)]
+        entry["ended"], entry["failed"] = now, job.conclusion not in GOOD_ENDS
+        self._ended(run, entry, now)
+
+    def outlook(self, run: Run, pool: str, lead: float, now: float) -> Outlook:
+        outlook = run.outlooks.get((pool, lead))
+        if outlook is None:
+            stage = run.stages[-1]
+            examples = self.examples.like(stage) if stage.ended is None else []
+            run.familiar = bool(examples)
+            outlook = run.outlooks[pool, lead] = Outlook.of(stage, examples, pool, lead, now)
+        return outlook
+
+    def tidy(self, now: float) -> None:
+        """Close the runs that are over."""
+        if now >= self._tidied + TIDY_EVERY:
+            self._tidied = now
+            for run in list(self.open.values()):
+                if now - run.news_at > (ABANDONED_AFTER if run.unfinished else OVER_AFTER):
+                    self._close(run)
+
+    def make_room(self) -> list[Run]:
+        """Returns the runs that it has forgotten."""
+        dropped = []
+        while self.jobs > JOBS_KEPT:
+            run = next(iter(self.kept))
+            self._close(run)
+            del self.kept[run]
+            self.jobs -= len(run.entries)
+            for stage in run.stages:
+                self.examples.remove(stage)
+            dropped.append(run)
+        return dropped
+
+    def _open(self, memo: Memo) -> Run:
+        run = Run(memo)
+        if earlier := self.open.get(run.key):
+            self._close(earlier)
+        self.open[run.key], self.kept[run] = run, None
+        return run
+
+    def _close(self, run: Run) -> None:
+        if self.open.get(run.key) is run:
+            del self.open[run.key]
+            run.stages[-1].ended, run.outlooks = inf, {}
+
+    def _queued(self, run: Run, entry: Entry, now: float) -> None:
+        self.jobs += 1
+        run.queue(entry, self.pool_for(run.forge, entry["labels"]))
+        self._enter_stage(run, now)
+
+    def _started(self, run: Run, entry: Entry, now: float) -> None:
+        run.unstarted.pop(entry["id"], None)
+        if not run.unstarted:
+            run.stages[-1].started, run.outlooks = now, {}
+
+    def _ended(self, run: Run, entry: Entry, now: float) -> None:
+        run.news_at = now
+        if run.end(entry):
+            self._enter_stage(run, now)
+
+    def _enter_stage(self, run: Run, now: float) -> None:
+        if run.stages:
+            run.stages[-1].ended = now
+            if run.stages[-1].began == now:  # no forecast is ever made from such a one
+                self.examples.remove(run.stages.pop())
+        run.stages.append(Stage(run.keys(), now, run.arrivals))
+        run.news_at, run.outlooks = now, {}
+        self.examples.add(run.stages[-1])
+
+    def _restore(self, memo: Memo) -> None:
+        self.serial = int(memo.id.removeprefix(MEMO))
+        run = self._open(memo)
+        news = [
+            (at, step, entry)
+            for entry in run.entries
+            for step, at in enumerate((entry["queued"], entry["started"], entry["ended"]))
+            if at is not None
+        ]
+        for at, step, entry in sorted(news, key=lambda item: item[:2]):
+            (self._queued, self._started, self._ended)[step](run, entry, at)

@@ -1,0 +1,121 @@
+"""The warm target: how much capacity to keep ahead of demand, and in what form."""
+
+from math import ceil, inf
+
+from hostler.core.accounting import backoff, budget, capacity
+from hostler.core.model.records import Decision
+from hostler.core.model.state import ForgeState, Level, PoolState, State
+from hostler.core.spec import PoolSpec, WarmRule
+from hostler.core.warm.forecast import learning
+
+
+def refresh(state: State, pool: PoolState) -> None:
+    old, new = pool.level, level(state, pool)
+    pool.level = new
+    if new.wake_at < inf:
+        state.wait_until(new.wake_at, "pool", pool.spec.name)
+    if new.create != old.create:
+        message = f"warm target {new.create}: {new.reason}"
+        state.decisions.append(Decision(state.now, "pool.warm", message, pool.spec.name))
+    if new.idle_time != old.idle_time:
+        for name in pool.spec.offers:
+            cover = state.forges[name].covers.get((pool, ""))
+            state.due_runners.update(dict.fromkeys(cover.spare.values() if cover else ()))
+
+
+def level(state: State, pool: PoolState) -> Level:
+    warm = pool.spec.warm
+    rule, wake_at = warm.rule, inf
+    if warm.timetable is not None:
+        scheduled, ask_again = warm.timetable.rule_at(state.now + state.wall_offset)
+        rule, wake_at = scheduled or rule, max(ask_again - state.wall_offset, state.now + 1e-3)
+    slots, reason = _by_rule(rule, pool.in_use)
+    ahead = learning.level(state, pool) if warm.wait_cost else None  # it learns even while paused
+    if pool.paused:
+        return Level(idle_time=rule.idle_time, wake_at=wake_at, reason=f"the pool is {pool.mode}")
+    if pool.spec.daily_budget < inf:
+        budget.review(state, pool)
+        if budget.exceeds(state, pool, budget.WARM_SHARE):
+            return Level(wake_at=wake_at, reason="the daily budget is nearly spent")
+    newest_first = rule.remove_first == "newest"
+    if ahead is None:
+        return Level(slots, slots, rule.idle_time, newest_first, wake_at, reason)
+    # The forecast weighs each spare's worth from moment to moment, so it needs no idle time.
+    reason = reason if slots and slots >= ahead.create else ahead.reason
+    create, keep = max(slots, ahead.create), max(slots, ahead.keep)
+    return Level(create, keep, 0.0, newest_first, min(wake_at, ahead.wake_at), reason)
+
+
+def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
+    scaled = ceil(rule.scale_factor * in_use - 1e-9)
+    scaled = min(scaled, rule.scale_factor_limit or scaled)
+    if scaled > rule.min_idle:
+        return scaled, f"{rule.scale_factor:g} of the {in_use} slots in use"
+    return rule.min_idle, rule.name
+
+
+def listens(spec: PoolSpec) -> bool:
+    """Whether its spare slots are listening runners rather than bare machines."""
+    return bool(spec.offers) and (spec.warm.listening or not spec.calls_home)
+
+
+def asks_for_spares(spec: PoolSpec) -> bool:
+    warm, rule = spec.warm, spec.warm.rule
+    return bool(rule.min_idle or rule.scale_factor or warm.timetable or warm.wait_cost)
+
+
+def keeps_runners(spec: PoolSpec) -> bool:
+    """Whether it ever asks for listening spares, so that `idle_time` applies to its runners."""
+    return listens(spec) and asks_for_spares(spec)
+
+
+def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:
+    """This forge's share of the pool's listening spares: how many to make, and to keep."""
+    if not pool.level.keep or not listens(pool.spec) or forge.spec.name not in pool.spec.offers:
+        return 0, 0
+    if forge.spec.name in pool.spec.fenced:  # a spare has no repository to be registered with
+        return 0, 0
+    # A listening runner serves one forge only, so it gives way to anyone who waits for its place.
+    if pool.knocking or any(name != forge.spec.name for name in pool.backlog):
+        return 0, 0
+    if any(state.providers[source.provider].contested for source in pool.spec.sources):
+        return 0, 0
+    if any(
+        other is not pool and lacks_only_runners(state, forge, other) for other in forge.backlogged
+    ):
+        return 0, 0
+    names = list(pool.spec.offers)
+    position = names.index(forge.spec.name)
+
+    def share(total: int) -> int:
+        return total // len(names) + (position < total % len(names))
+
+    old = _on_fallbacks(state, pool, forge) if pool.fallbacks and not pool.falls_back else 0
+    return share(pool.level.create) + old, share(pool.level.keep) + old
+
+
+def _on_fallbacks(state: State, pool: PoolState, forge: ForgeState) -> int:
+    """Spare runners on machines of an earlier config. Their successors are started beside them."""
+    cover = forge.covers.get((pool, ""))
+    runners = (*cover.wanted.values(), *cover.spare.values()) if cover else ()
+    return sum(runner.machine in pool.fallbacks for runner in runners)
+
+
+def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool:
+    """Whether the pool could start one of the forge's runners, but for `max_runners`."""
+    cap = forge.spec.max_runners
+    if cap is None or forge.leases < cap or pool.paused:
+        return False
+    gates = backoff.runner_gates(forge.spec.name, pool.spec.name)
+    return bool(backoff.allowance(state, gates)) and capacity.headroom(state, pool) > 0
+
+
+def suspended_target(state: State, pool: PoolState) -> int:
+    wanted = pool.spec.warm.min_suspended
+    if not wanted or state.stopping or pool.paused:
+        return min(wanted, len(pool.parked))
+    if budget.exceeds(state, pool, budget.WARM_SHARE):
+        return min(wanted, len(pool.parked))
+    if not backoff.allowance(state, (f"suspend/{pool.spec.name}",)):
+        return min(wanted, len(pool.parked))
+    return wanted

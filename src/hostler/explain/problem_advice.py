@@ -1,0 +1,118 @@
+"""The core's problems, each as a cause with its remedy."""
+
+import re
+from dataclasses import replace
+
+from hostler.core.accounting import backoff, fences
+from hostler.core.model.records import Problem
+from hostler.core.reports import FaultKind
+from hostler.explain.answer import Cause, Finding
+from hostler.explain.view import View
+from hostler.explain.words import duration, quote
+
+
+def of_state(view: View) -> Finding | None:
+    if not view.runtime.stalled:
+        return None
+    summary = f"hostler starts nothing until its state can be written: {view.runtime.stalled}."
+    advice = "Free the disk, or bring the database back; hostler then goes on by itself."
+    return Finding(Cause.STATE_UNWRITABLE, summary, advice)
+
+
+def of_reading(view: View, forge: str) -> Finding | None:
+    problem = view.state.problems.get(f"read/{forge}")
+    if problem is None:
+        return None
+    return _of_forge(view, forge, problem, "read" if problem.failures else "read in full")
+
+
+def of_runners(view: View, forge: str, pool: str) -> Finding | None:
+    """What went wrong with the last runner, unless one has worked since."""
+    problems = view.state.problems
+    if problem := problems.get(f"register/{forge}"):
+        return _of_forge(view, forge, problem, "asked for a runner")
+    if problem := problems.get(f"start/{forge}/{pool}"):
+        summary = (
+            f"Runners in pool {pool} have failed to start since {view.clock(problem.since)}: "
+            f"{_detail(problem)}."
+        )
+        advice = f"Check that the machines can run forges.{forge}.runner and reach the forge."
+        return Finding(Cause.RUNNER_FAILS, summary, advice, pool, problem.since)
+    return None
+
+
+def of_repo(view: View, forge: str, repo: str) -> Finding | None:
+    """Why a fenced pool cannot register a runner with this repository."""
+    problem = view.state.problems.get(fences.gate(forge, repo))
+    doing = f"asked for a runner for {quote(repo)}"
+    return _of_forge(view, forge, problem, doing) if problem else None
+
+
+def _of_forge(view: View, forge: str, problem: Problem, doing: str) -> Finding:
+    since = f"since {view.clock(problem.since)}, when {doing}: {_detail(problem)}."
+    if problem.fault == FaultKind.MISCONFIGURED:
+        advice = f"Mend the token or scope of forges.{forge}, and reload."
+        return Finding(Cause.FORGE_REFUSES, f"Forge {forge} has refused hostler {since}", advice)
+    if problem.fault == FaultKind.THROTTLED:
+        advice = f"Raise forges.{forge}.poll, or use a token that nothing else uses."
+        return Finding(Cause.RATE_LIMIT, f"Forge {forge} has throttled hostler {since}", advice)
+    advice = f"Check that the forge is up, and that hostler can reach forges.{forge}.url."
+    summary = f"Forge {forge} has not answered properly {since}"
+    return Finding(Cause.FORGE_UNREACHABLE, summary, advice)
+
+
+def of_machines(view: View, pool: str, provider: str) -> Finding | None:
+    """What went wrong with the last machine there, unless one has worked since."""
+    found = map(view.state.problems.get, backoff.machine_gates(pool, provider))
+    problem = max(filter(None, found), key=lambda problem: problem.failed_at, default=None)
+    if problem is None:
+        return None
+    since, detail = view.clock(problem.since), _detail(problem)
+    if problem.fault == FaultKind.NO_CAPACITY:
+        summary = f"Provider {provider} has had no capacity since {since}: {detail}."
+        advice = f"Ask for more quota, or give pool {pool} another size or a further provider."
+        return Finding(Cause.NO_CAPACITY, summary, advice)
+    if problem.fault == FaultKind.THROTTLED:
+        summary = f"Provider {provider} has throttled hostler since {since}: {detail}."
+        return Finding(Cause.RATE_LIMIT, summary, f"Set or lower pools.{pool}.create_rate.")
+    if problem.id.startswith("create/"):
+        summary = f"Provider {provider} has failed to create machines since {since}: {detail}."
+        advice = f"Check providers.{provider}, and the image and size of pool {pool}."
+        return Finding(Cause.CREATE_FAILS, summary, advice)
+    finding = of_failure(view, pool, provider, problem.message.partition(": ")[2])
+    times = f"{problem.failures} times in a row" if problem.failures > 1 else "once"
+    failures = f"Machines of pool {pool} on {provider} have failed {times} since {since}"
+    summary = f"{failures}: {re.sub('^it ', 'the last one ', finding.summary)}."
+    return replace(finding, summary=summary, failing_pool=pool, failing_since=problem.since)
+
+
+def of_failure(view: View, pool: str, provider: str, reason: str) -> Finding:
+    """From the reason for which the core gave up on one machine. The summary is a clause."""
+    if reason.startswith("it did not call home"):
+        url = view.runtime.setup.home_urls.get(provider)
+        advice = (
+            f"Check that the machines can reach {url} and have curl; "
+            f"if they are only slow, raise pools.{pool}.boot_timeout."
+        )
+        return Finding(Cause.NEVER_CALLED_HOME, quote(reason), advice)
+    if reason.startswith("its runner did not come online"):
+        advice = (
+            "Check that the machines can reach the forge; "
+            f"if they are only slow, raise pools.{pool}.boot_timeout."
+        )
+        return Finding(Cause.RUNNER_FAILS, quote(reason), advice)
+    if reason.startswith("it could not be made ready"):
+        advice = f"Mend pools.{pool}.ready_command or the image, and reload."
+        return Finding(Cause.SETUP_FAILS, quote(reason), advice)
+    advice = f"Check the image of pool {pool}, and what else may stop machines on {provider}."
+    return Finding(Cause.MACHINE_FAILS, quote(reason), advice)
+
+
+def next_try(view: View, keys: tuple[str, ...]) -> str:
+    problem = backoff.blocking(view.state, keys)
+    return f" The next try is in {duration(problem.until - view.now)}." if problem else ""
+
+
+def _detail(problem: Problem) -> str:
+    """The adapter's or the machine's own words, without the core's preamble."""
+    return quote(problem.message.partition(": ")[2] or problem.message)

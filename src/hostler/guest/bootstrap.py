@@ -1,0 +1,198 @@
+"""The shell that gets a machine ready, from a pool's outfit. It holds only the parts in use."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from shlex import join, quote
+
+from hostler.core.model import job_messages
+from hostler.core.spec import BLIND_CONFIRMATION
+from hostler.guest.launch import Needs, Preparation
+from hostler.guest.machine_profile import (
+    CA_IN_CONTAINERS,
+    CA_VARIABLES,
+    SHARED_ENGINE,
+    Network,
+    Outfit,
+    basic_auth,
+)
+from hostler.guest.scripts import assign, exports, part, relay, source, with_fetch, write
+
+TOOL_CACHE = "/opt/hostedtoolcache"
+# hostler's own, explained stop comes first, though it may learn of a job a whole window late.
+MARGIN = 2 * BLIND_CONFIRMATION
+_LONGEST = 10**9  # seconds that any shell can count
+_DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
+
+
+def recipe(outfit: Outfit) -> str:
+    """The recipe alone, to run as root while baking an image."""
+    return f"#!/bin/sh\n{_settings(outfit)}\n{source('users.sh')}\n{source('recipe.sh')}\nrecipe\n"
+
+
+def network_settings(network: Network) -> str:
+    """For a boot script, since the guest's first call needs them. It takes $state."""
+    script = exports(network.proxy_env)
+    if network.ca_bundle:
+        script += write("ca.pem", network.ca_bundle) + part("trust")
+        script += 'export HOSTLER_CA_BUNDLE="${state%/*}/ca.pem"\n'
+        script += 'bundle_certificates "$HOSTLER_CA_BUNDLE"\n'
+        script += f'for each in {join(CA_VARIABLES)}; do export "$each=$HOSTLER_CA_BUNDLE"; done\n'
+    return script
+
+
+def one_job_preparation(outfit: Outfit, needs: Sequence[Needs], machine_id: str) -> Preparation:
+    """Boot data is scarce, and fetching ahead gains nothing unless machines share the result."""
+    if not outfit.shares_host:
+        needs = [replace(each, script="") for each in needs]
+    return preparation(outfit, needs, machine_id)
+
+
+def preparation(
+    outfit: Outfit, needs: Sequence[Needs] = (), machine_id: str = "", slots: int = 1
+) -> Preparation:
+    """Its script is empty if there is nothing to do."""
+    steps = "".join(
+        (
+            *_system(outfit),
+            *_profile(outfit),
+            *_docker(outfit, machine_id, slots),
+            _setup(outfit.setup),
+            *_ca_for_containers(outfit),
+            *_tools(outfit, needs),
+            *(_runner_ahead(each.script, outfit) for each in needs if each.script),
+            _pools_script("ready_command", with_fetch(outfit.ready_command), "sh "),
+        )
+    )
+    if not steps:
+        return Preparation()
+    if (
+        outfit.user
+        or outfit.env
+        or outfit.recipe
+        or outfit.docker != "none"
+        or any(each.script for each in needs)
+    ):
+        steps += f'for_tasks HOSTLER_RUNNERS "$HOSTLER_RUNNERS"\n{write("enter", part("enter"))}'
+    # A provider may give the guest a PATH without these.
+    start = f"PATH=$PATH:/usr/sbin:/sbin\n{_settings(outfit)}{part('users')}{part('prepare')}"
+    return Preparation(start + steps, outfit.network.secrets)
+
+
+def _settings(outfit: Outfit) -> str:
+    docker = {"private": "engine", "host": "client"}.get(outfit.docker, "")
+    return assign(user=outfit.user, sudo="yes" if outfit.sudo else "", docker=docker)
+
+
+def _system(outfit: Outfit) -> Iterator[str]:
+    trusts = bool(outfit.network.ca_bundle) and not outfit.shares_host
+    if trusts:
+        yield part("trust") + part("system_trust") + "trust_everywhere\n"
+    if outfit.recipe:
+        yield part("recipe") + "recipe\n"
+        if trusts:  # the recipe may have brought the system's certificates
+            yield "trust_everywhere\n"
+    elif outfit.user:
+        yield "add_user\n"
+
+
+def _profile(outfit: Outfit) -> Iterator[str]:
+    if outfit.user:
+        yield part("switch") + "switch_user\n"
+    if outfit.recipe:
+        yield f"for_tasks RUNNER_TOOL_CACHE {TOOL_CACHE}\n"
+        yield f"for_tasks AGENT_TOOLSDIRECTORY {TOOL_CACHE}\n"
+    if outfit.env:
+        yield f'printf %s {quote(exports(outfit.env))} >>"$state/profile"\n'
+
+
+def _docker(outfit: Outfit, machine_id: str, slots: int) -> Iterator[str]:
+    network = outfit.network
+    client = _client_config(network, outfit.docker != "none")
+    if client or outfit.docker != "none":
+        yield part("docker")
+    if outfit.docker != "none":
+        yield f"describe_engine {outfit.docker}\n"
+    if client:
+        yield f"configure_client {quote(json.dumps(client))}\n"
+    if outfit.docker == "private":
+        mirror = network.registry_mirror
+        daemon = json.dumps({"registry-mirrors": [mirror]}) if mirror else ""
+        yield f"{part('private_engine')}start_engine {join((daemon, _service_settings(network)))}\n"
+        yield "await_engine\n"
+    elif outfit.docker in SHARED_ENGINE:
+        arguments = join((outfit.docker, machine_id, str(slots)))
+        yield f"{relay()}{part('shared_engine')}start_relay {arguments}\n"
+
+
+def _client_config(network: Network, runs_containers: bool) -> dict[str, object]:
+    """Runners read their logins from it too, as do kaniko, buildah and the like."""
+    config: dict[str, object] = {}
+    if network.logins:
+        config["auths"] = {
+            _DOCKER_HUB if registry == "docker.io" else registry: {"auth": basic_auth(login)}
+            for registry, login in network.logins.items()
+        }
+    if runs_containers and (env := network.proxy_env):
+        names = {"httpProxy": "http_proxy", "httpsProxy": "https_proxy", "noProxy": "no_proxy"}
+        config["proxies"] = {"default": {key: env[name] for key, name in names.items()}}
+    return config
+
+
+def _service_settings(network: Network) -> str:
+    lines = (f'Environment="{name}={value}"\n' for name, value in network.proxy_env.items())
+    return f"[Service]\n{''.join(lines)}".replace("%", "%%") if network.proxy else ""
+
+
+def _ca_for_containers(outfit: Outfit) -> Iterator[str]:
+    if outfit.network.ca_bundle and outfit.docker != "none":
+        flags = " ".join(f"-e {name}={CA_IN_CONTAINERS}" for name in CA_VARIABLES)
+        yield f"wrap_client {quote(flags)}\n"
+
+
+def _tools(outfit: Outfit, needs: Sequence[Needs]) -> Iterator[str]:
+    if outfit.shares_host:  # its tools are the operator's own, and a look would slow every start
+        needs = ()
+    required = _joined(outfit.tools, *(each.tools for each in needs))
+    usual = _joined(*(each.usual_tools for each in needs))
+    if outfit.docker in ("private", "host"):
+        usual = _joined(usual, ["docker"])
+    if outfit.recipe:  # it has promised them
+        required, usual = _joined(required, usual), ()
+    if required:
+        yield f'look_for {join(required)} || fail "this machine lacks ${{lacking% }}"\n'
+    if usual:
+        warning = "its machines lack ${lacking% }, which many jobs need"
+        yield f'look_for {join(usual)} || hostler_warn "{warning}"\n'
+
+
+def _joined(*groups: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for group in groups for name in group))
+
+
+def _runner_ahead(script: str, outfit: Outfit) -> str:
+    warning = "a runner could not be fetched ahead of its job"
+    if outfit.shares_host:  # one machine fetches it while the others wait
+        script = f'exec 9<"$HOSTLER_RUNNERS"\nflock 9\n{script}'
+    return f'(\n. "$state/profile"\n{script}) || hostler_warn "{warning}"\n'
+
+
+def _setup(text: str) -> str:
+    if text.lstrip().startswith("#!"):
+        return _pools_script("setup", text.lstrip(), "")
+    return _pools_script("setup", with_fetch(text), "sh -e ")
+
+
+def _pools_script(name: str, text: str, shell: str) -> str:
+    return f"run_script {name} {quote(text)} {shell}./{name}\n" if text.strip() else ""
+
+
+def self_limits(outfit: Outfit) -> str:
+    """The settings by which a machine that hostler does not reach limits its own life."""
+    limits = {
+        "boot_limit": outfit.boot_timeout + MARGIN,
+        "idle_limit": outfit.max_idle,
+        "job_limit": outfit.max_job_time + MARGIN,
+    }
+    seconds = {name: f"{min(limit, _LONGEST):.0f}" for name, limit in limits.items()}
+    return assign(**seconds, limit_notice=job_messages.time_limit(outfit.max_job_time))

@@ -1,0 +1,66 @@
+"""Translations that several formats need."""
+
+from hostler.core.spec import PoolSpec
+from hostler.onboarding.config_builder import Key
+from hostler.onboarding.importers.result import FILL_IN, Note, Result
+from hostler.onboarding.importers.source import Source
+
+LINUX_ONLY = "hostler's machines are Linux only"
+DEFAULT_CAP = PoolSpec("").max_machines
+
+
+def is_linux(source: Source, key: str) -> bool:
+    if (system := (source.text(key) or "linux").lower()) not in ("linux", "windows", "osx"):
+        raise source.error('must be "linux", "windows" or "osx"', key)
+    return system == "linux"
+
+
+def set_cap(result: Result, pool: Key, cap: int | None, origin: str) -> int:
+    if cap is None:
+        result.guess((*pool, "max_machines"), DEFAULT_CAP, "a cap; the old settings had none")
+    else:
+        result.put((*pool, "max_machines"), cap, origin)
+    return DEFAULT_CAP if cap is None else cap
+
+
+def spares(result: Result, source: Source, key: str, room: int) -> int | None:
+    """A count of idle runners, which here may not pass the cap."""
+    if (count := source.count(key)) is not None and count > room:
+        result.change(source, key, f"lowered to {room}, which is all that the cap allows")
+        return room
+    return count
+
+
+def minutes(source: Source, key: str) -> str | None:
+    return f"{amount:g}m" if (amount := source.number(key)) else None
+
+
+def need_way_home(result: Result) -> None:
+    if not result.draft.get("server", "url"):
+        what = "how machines reach hostler, which reused machines must; set `listen` to match"
+        result.guess(("server", "url"), f"https://{FILL_IN.lower()}.invalid", what)
+
+
+def github_token(result: Result, forge: Key, scope: str) -> None:
+    result.secret((*forge, "token"), "GITHUB_TOKEN", f"a token that manages the runners of {scope}")
+
+
+def github_app(result: Result, forge: Key, app_id: str | None) -> None:
+    number = int(app_id) if app_id and app_id.isascii() and app_id.isdigit() else app_id
+    result.put_or_guess((*forge, "app_id"), number, FILL_IN, "the GitHub App's id")
+    app = result.draft.get(*forge, "app_id")
+    result.secret((*forge, "private_key"), "GITHUB_APP_KEY", f"App {app}'s private key, as PEM")
+
+
+def github_webhook(result: Result, forge: Key) -> None:
+    result.draft.put((*forge, "mode"), "webhook")
+    result.secret((*forge, "webhook_secret"), "GITHUB_WEBHOOK_SECRET", "the webhook's secret")
+    result.to_do.append(Note(".".join(forge), f"point the webhook at hostler's /hooks/{forge[1]}"))
+
+
+def garm_provider(result: Result, provider: Key, name: str) -> None:
+    """One of GARM's provider programs, whose paths are not known."""
+    result.draft.put((*provider, "kind"), "garm")
+    what = f"the path of GARM's provider program for {name}"
+    result.guess((*provider, "executable"), f"garm-provider-{name}", what)
+    result.guess((*provider, "config_file"), f"garm-provider-{name}.toml", "that program's config")

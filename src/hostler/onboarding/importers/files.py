@@ -1,0 +1,104 @@
+"""Read a file of JSON, TOML or YAML, whatever its name, within limits. No error quotes it."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hostler.config.reading import MAX_DEPTH, TOO_DEEP, parse_toml
+from hostler.errors import ConfigError
+from hostler.onboarding.importers import limits
+from hostler.onboarding.importers.limits import MAX_BYTES
+from hostler.settings import decode_text
+from hostler.util.text import printable
+
+LONGEST_NUMBER = 20
+
+_JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
+_TOML = re.compile(r"""\s*(\[|[\w."'-]+\s*=)""")
+
+_Quickest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Quickest):  # type: ignore[misc]
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """A long number stays text: YAML's base 60 takes quadratic time."""
+        if node.tag.endswith((":int", ":float")) and len(node.value) > LONGEST_NUMBER:
+            return self.construct_scalar(node)
+        try:
+            return super().construct_object(node, deep)
+        except (LookupError, AttributeError):  # as for `!!bool maybe`
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark) from None
+
+
+def read_documents(path: str) -> list[Any]:
+    """Most files hold one. `-` is standard input."""
+    name = printable(path)
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigError(f"{name}: {limits.TOO_LARGE}")
+        documents = _parse(decode_text(data).rstrip("\x1a"), name)
+        return [_plain(each, name) for each in documents if each is not None]
+    except OSError as error:
+        raise ConfigError(f"{name}: cannot read it: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{name}: not UTF-8 or UTF-16 text") from None
+    except RecursionError:
+        raise ConfigError(f"{name}: {TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ConfigError(f"{name}: {place}: not valid JSON: {error.msg}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise ConfigError(f"{name}: {place}not valid YAML, JSON or TOML") from None
+
+
+def _parse(text: str, name: str) -> list[Any]:
+    if name.endswith((".tf", ".tfvars")):
+        raise ConfigError(
+            f"{name}: HCL is not read; give the variables as JSON, such as a .tfvars.json file"
+        )
+    if text.lstrip().startswith(("```", "//")):
+        raise ConfigError(f"{name}: line 1: remove the Markdown fence or the comment")
+    content = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    if _JSON.match(text):
+        limits.check_json_or_toml(text, name)
+        return list(_json_values(text))
+    if _TOML.match(content):
+        limits.check_json_or_toml(text, name)
+        return [parse_toml(text, name)]
+    limits.check_yaml(text, name, _Loader)
+    return list(yaml.load_all(text, _Loader))
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    """One after another, as when two exports go to one file."""
+    decoder, at = json.JSONDecoder(), 0
+    while found := re.compile(r"\S").search(text, at):
+        value, at = decoder.raw_decode(text, found.start())
+        yield value
+
+
+def _plain(value: Any, name: str, depth: int = 0) -> Any:
+    """A copy that TOML can hold: no nulls, text for keys, and nothing shared."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"{name}: {TOO_DEEP}")
+    if isinstance(value, dict):
+        pairs = ((key, item) for key, item in value.items() if item is not None)
+        return {_plain(str(k), name): _plain(v, name, depth + 1) for k, v in pairs}
+    if isinstance(value, list | tuple):
+        return [_plain(item, name, depth + 1) for item in value if item is not None]
+    if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
+        return value
+    return str(value).encode(errors="replace").decode()

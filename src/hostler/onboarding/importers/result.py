@@ -1,0 +1,183 @@
+"""The config that an import builds, and its account of what it did not carry over."""
+
+import re
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unicodedata import combining, normalize
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from hostler.config import parse
+from hostler.config.checks import LEFT_TO_FILL_IN
+from hostler.config.loading import MAX_TABLES
+from hostler.config.problems import Place, dotted
+from hostler.config.reading import MAX_BYTES
+from hostler.errors import ConfigError
+from hostler.onboarding.config_builder import Draft, Key
+from hostler.onboarding.importers.secrecy import without_secrets
+from hostler.onboarding.importers.source import Source
+from hostler.util.redaction import SHORTEST_SECRET
+from hostler.util.text import printable
+
+FILL_IN = "FILL-IN"
+NO_MATCH = "hostler has no such setting"
+MAY_BE_SECRET = "it may hold a secret; copy it by hand"
+MOST_MENDS = 20  # rounds of leaving out what hostler's own checks refuse
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    place: str
+    text: str
+
+
+class Result:
+    """`scope` and `labels` are the user's, for a format that does not hold them."""
+
+    def __init__(self, secrets: set[str], scope: str | None, labels: Sequence[str]) -> None:
+        self.scope = scope
+        self.labels = list(labels)
+        self.draft = Draft()
+        self.to_do: list[Note] = []  # places in the new config
+        self.changed: list[Note] = []  # places in the old settings, as in `left`
+        self.left: list[Note] = []
+        self.variables: dict[str, str] = {}  # what each must hold
+        self._secrets = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
+        self._size = 0  # roughly, of all that was put
+        self._origins: dict[Key, str] = {}
+        self._shared: dict[tuple[str, str], str] = {}
+
+    def put(self, key: Key, value: object, origin: str = "") -> None:
+        """Whatever comes from the old settings goes through here. Empty values are left out."""
+        self._size += len(repr(value))
+        if self._size > MAX_BYTES:  # one setting may be copied to every pool
+            limit = f"the limit of {MAX_BYTES // 2**20} MiB"
+            raise ConfigError(f"{origin or dotted(key)}: the config would be larger than {limit}")
+        dropped: list[Place] = []
+        value = without_secrets(value, self._secrets, key, dropped)
+        for place in dropped:
+            below = dotted(place[len(key) :])
+            whole = origin or dotted(key)
+            self.left.append(Note(printable(f"{whole}.{below}".rstrip(".")), MAY_BE_SECRET))
+        if value not in (None, "", [], {}):
+            self.draft.put(key, value)
+            self._origins[key] = origin
+
+    def copy(self, table: Key, source: Source, **keys: str) -> None:
+        """Values that need no translating: ours by theirs."""
+        for ours, theirs in keys.items():
+            self.put((*table, ours), source.value(theirs), source.place(theirs))
+
+    def secret(self, key: Key, variable: str, meaning: str) -> None:
+        """A variable's name is not given to two meanings."""
+        name, number = variable, 1
+        while self.variables.setdefault(name, meaning) != meaning:
+            name = f"{variable}_{(number := number + 1)}"
+        self.draft.put(key, f"env:{name}")
+
+    def guess(self, key: Key, value: object, what: str) -> None:
+        """For what a config needs and the old settings do not say."""
+        self.draft.put(key, value, f"{FILL_IN}: {what}")
+        self.to_do.append(Note(dotted(key), what))
+
+    def put_or_guess(self, key: Key, value: object, guess: object, what: str) -> None:
+        self.put(key, value)
+        if self.draft.get(*key) is None:
+            self.guess(key, guess, what)
+
+    def leave(self, source: Source, key: str, reason: str) -> None:
+        if source.value(key) is not None:
+            self.left.append(Note(source.place(key), reason))
+
+    def leave_whole(self, source: Source, reason: str) -> None:
+        source.skip_all()
+        self.left.append(Note(source.place(), reason))
+
+    def change(self, source: Source, key: str, text: str) -> None:
+        self.changed.append(Note(source.place(key), text))
+
+    def leave_the_rest(self, source: Source, reasons: Mapping[str, str]) -> None:
+        """`reasons` is by a pattern of the key, in lower case."""
+        for pattern, reason in (*reasons.items(), ("", NO_MATCH)):
+            for table, key in list(source.unread(pattern)):
+                self.leave(table, key, reason)
+
+    def new(self, section: str, wish: str) -> Key:
+        """The key of a new table, with a name that is allowed and free."""
+        if len(self.draft.get(section) or ()) >= MAX_TABLES:
+            raise ConfigError(f"a config holds at most {MAX_TABLES} {section}")
+        if any(secret in wish for secret in self._secrets):
+            wish = ""
+        wish = "".join(c for c in normalize("NFKD", wish) if not combining(c))
+        stem = re.sub(r"[^A-Za-z0-9_.]+", "-", wish)[:50].strip("-_.") or section.removesuffix("s")
+        name, number = stem, 1
+        while self.draft.get(section, name) is not None:
+            name = f"{stem}-{(number := number + 1)}"
+        self.draft.put((section, name), {})
+        return section, name
+
+    def shared(self, section: str, wish: str, identity: object) -> tuple[Key, bool]:
+        """Like `new`, but once for each identity; and whether this is the first time."""
+        if first := (known := (section, repr(identity))) not in self._shared:
+            self._shared[known] = self.new(section, wish)[1]
+        return (section, self._shared[known]), first
+
+    def link(self, pool: Key, forge: Key, provider: Key) -> tuple[Key, Key]:
+        """The keys of the pool's options for each."""
+        self.draft.update(pool, forges=[forge[1]], providers=[provider[1]])
+        return (*pool, "forge", forge[1]), (*pool, "provider", provider[1])
+
+    def finish(self) -> tuple[str, ...]:
+        """Leave out whatever would keep the config from loading. Returns its warnings."""
+        for _ in range(MOST_MENDS):
+            if not self.draft.get("pools"):
+                reasons = (f"{note.place}: {note.text}" for note in self.left)
+                raise ConfigError("there is no pool that hostler can serve", *reasons)
+            try:
+                return parse(self._with_secrets(deepcopy(self.draft.tables)), Path(), "").warnings
+            except ConfigError as error:
+                problems = error.problems
+            if not self._mend(problems):
+                break
+        raise ConfigError(*(f"the config would not load: {problem}" for problem in problems))
+
+    def _mend(self, problems: Sequence[str]) -> bool:
+        mended, paths = False, {key: dotted(key) for key in self._origins}
+        for problem in problems:
+            place, _, cause = problem.partition(": ")
+            for key, origin in list(self._origins.items()):
+                if origin and f"{place}.".startswith((f"{paths[key]}.", f"{paths[key]}[")):
+                    del self.draft.get(*key[:-1])[key[-1]], self._origins[key]
+                    self.left.append(Note(origin, f"as {place} it is refused: {cause}"))
+                    mended = True
+        return mended
+
+    def _with_secrets(self, value: Any, key: str = "") -> Any:
+        """The variables are not set yet, nor the guesses filled in, so each gets a value."""
+        if isinstance(value, dict):
+            return {name: self._with_secrets(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._with_secrets(item, key) for item in value]
+        if isinstance(value, str) and value.removeprefix("env:") in self.variables:
+            return _any_private_key() if key == "private_key" else "a-placeholder"
+        if value == FILL_IN and key in ("plain_http", "whole_instance"):
+            return True
+        return LEFT_TO_FILL_IN.sub("filled-in", value) if isinstance(value, str) else value
+
+
+@cache
+def _any_private_key() -> str:
+    return (
+        rsa.generate_private_key(65537, 1024)
+        .private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        .decode()
+    )

@@ -1,0 +1,94 @@
+"""What a trial machine runs, and what its report means. It does all that a job's machine does."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+from hostler.config import Setup
+from hostler.errors import AdapterError
+from hostler.guest import boot, scripts
+from hostler.guest.bootstrap import preparation
+from hostler.guest.launch import Launch
+from hostler.guest.protocol import plain
+from hostler.util.http_client import excerpt
+
+_FORGE = re.compile(r"hostler-trial forge (\d{1,3}) (\d{1,3}) (\d{1,3}) ?(.*)")
+_PREPARED = re.compile(r"hostler-trial prepared (\d{1,3})")
+_HOME = re.compile(r"hostler-trial home (\d{1,3})")
+_WARNING = re.compile(r"hostler: warning: (.+)")
+_OWN_LINES = re.compile(r"hostler-trial .*|hostler: the \w+ exited with code \d+")
+NO_ANSWER = "there is no answer, as when a firewall drops the call"
+# By curl's exit code.
+_CAUSES = {
+    "5": "the proxy's name does not resolve",
+    "6": "its name does not resolve",
+    "7": "no connection can be made",
+    "22": "something else answers there",
+    "28": NO_ANSWER,
+    "35": "the TLS handshake fails",
+    "60": "its certificate is not trusted, for which the pool has `ca_bundle`",
+    "90": "its certificate is not hostler's, and no CA that the machine trusts has signed it",
+    "126": "the image has no curl, which https needs; wget needs `server.plain_http`",
+    "127": "the image has neither curl nor wget",
+}
+
+
+@dataclass(slots=True)
+class Outcome:
+    failure: str = ""  # why the machine got no further
+    unprepared: bool = False  # that was in its preparation
+    no_way_home: str = ""  # the cause, if it had a url to call and could not
+    unreachable: dict[str, str] = field(default_factory=dict)  # the cause, by forge
+    no_runner: dict[str, str] = field(default_factory=dict)  # the runner's last words, by forge
+    warnings: tuple[str, ...] = ()  # of a preparation that succeeded
+    arrived_at: str = ""  # the address of ours that it called
+    left_behind: str = ""  # the id of a machine that would not go
+
+
+async def boot_script(
+    setup: Setup, pool: str, provider: str, machine_id: str, home: str, pin: str = ""
+) -> str:
+    """`home` is where the machine reports, besides on its console; empty for nowhere."""
+    functions = scripts.compact((files(__package__) / "trial.sh").read_text(encoding="utf-8"))
+    calls = ""
+    for number, name in enumerate(setup.config.pools[pool].forges):
+        forge, runner = setup.forges[name], ""
+        with suppress(AdapterError):  # the forge's own check says why
+            runner = scripts.with_fetch(await forge.trial(forge.pools[pool]))
+        url = forge.config.runner_url or forge.config.url
+        calls += f"try_forge {number} {shlex.join((url, runner))}\n"
+    halt = f'{functions}report "$state" {shlex.join((home, pin))}\n'
+    halt += setup.providers[provider].traits.halt_command
+    outfit = setup.outfit(pool, provider)
+    first = preparation(outfit, setup.needs(pool), machine_id)
+    return boot.one_job(Launch(functions + calls, "true"), halt, first, outfit)
+
+
+def read_report(text: str, forges: Sequence[str], outcome: Outcome) -> bool:
+    """Fill in the outcome. False if this is no report, as when the machine did not get so far."""
+    if not (prepared := _PREPARED.search(text := plain(text))):
+        return False
+    if (home := _HOME.search(text)) and not outcome.arrived_at:
+        # A call that went well and did not reach us reached someone else.
+        outcome.no_way_home = _cause("22" if home[1] == "0" else home[1])
+    tried = {int(number): result for number, *result in _FORGE.findall(text)}
+    if prepared[1] != "0" or tried.keys() != set(range(len(forges))):
+        outcome.unprepared = prepared[1] != "0"
+        said = excerpt(_OWN_LINES.sub("", text).strip()[-400:], 400)
+        what = "its preparation failed" if outcome.unprepared else "it could not start a runner"
+        outcome.failure = f"{what}: {said}"
+        return True
+    outcome.warnings = tuple(dict.fromkeys(_WARNING.findall(_OWN_LINES.sub("", text))))
+    for number, (reached, started, said) in tried.items():
+        if reached != "0":
+            outcome.unreachable[forges[number]] = _cause(reached)
+        elif started != "0":
+            outcome.no_runner[forges[number]] = said.strip() or f"it exited with code {started}"
+    return True
+
+
+def _cause(code: str) -> str:
+    return _CAUSES.get(code, f"curl fails with code {code}")

@@ -1,0 +1,174 @@
+"""The one writer: absorb what is waiting, plan, commit, and only then act."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import NamedTuple
+
+from hostler.core.engine import Core, Step
+from hostler.core.events import Event, Interrupted
+from hostler.errors import HostlerError, StateError
+from hostler.runtime.clock import Clock
+from hostler.runtime.logs.logger import Journal, describe
+from hostler.store import Batch
+
+HEARTBEAT = 60.0  # keeps `stopped_at` recent, so a restart knows how long jobs had run
+FIRST_RETRY, LAST_RETRY = 0.1, 5.0
+SLOW_COMMIT = 10.0  # then it is told of as a stall
+LATE = 2.0  # a turn so long overdue means that the process was frozen, or a commit stalled
+
+# Called with a committed step, and how long the oldest of its events waited for that.
+Act = Callable[[Step, float | None], None]
+
+
+class _Letter(NamedTuple):
+    event: Event
+    posted_at: float
+    receipt: asyncio.Future[None] | None
+    on_absorbed: Callable[[], None] | None
+
+
+class Writer:
+    def __init__(
+        self,
+        core: Core,
+        clock: Clock,
+        commit: Callable[[Batch], Awaitable[None]],
+        act: Act,
+        journal: Journal,
+        was_in_doubt: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._core = core
+        self._clock = clock
+        self._commit = commit
+        self._act = act
+        self._journal = journal
+        self._was_in_doubt = was_in_doubt
+        self._wake_at = inf
+        self._inbox: deque[_Letter] = deque()
+        self._receipts: list[tuple[asyncio.Future[None], HostlerError | None]] = []
+        self._wake = asyncio.Event()
+        self._committed_at = -inf
+        self._busy = False
+        self._closed = False
+        self.stalled = ""  # why the state cannot be written, while that lasts
+
+    @property
+    def idle(self) -> bool:
+        return not (self._busy or self._inbox)
+
+    def post(self, event: Event) -> None:
+        if not self._closed:
+            self._inbox.append(_Letter(event, self._clock.now(), None, None))
+            self._wake.set()
+
+    async def submit(self, event: Event, on_absorbed: Callable[[], None] | None = None) -> None:
+        """`on_absorbed` runs if the core takes the event, before it sees another or plans."""
+        if self._closed:
+            raise StateError("hostler has stopped")
+        receipt = asyncio.get_running_loop().create_future()
+        self._inbox.append(_Letter(event, self._clock.now(), receipt, on_absorbed))
+        self._wake.set()
+        await receipt
+
+    async def run(self) -> None:
+        """Until cancelled. An error from the core ends it: half-changed state may not decide."""
+        try:
+            while True:
+                self._busy = True
+                self._wake_at = await self._turn()
+                self._busy = False
+                await self._sleep(self._wake_at)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        waiting = [receipt for receipt, _ in self._receipts]
+        waiting += [letter.receipt for letter in self._inbox if letter.receipt]
+        self._inbox.clear()
+        self._receipts = [(receipt, StateError("hostler has stopped")) for receipt in waiting]
+        self._answer()
+
+    async def _turn(self) -> float:
+        now = self._clock.now()
+        oldest = self._inbox[0].posted_at if self._inbox else None
+        if stepped := self._clock.stepped():
+            self._core.absorb(stepped, now)
+        if self._was_in_doubt() or now > self._wake_at + LATE:
+            self._core.absorb(Interrupted(), now)
+        while self._inbox:
+            self._absorb(self._inbox.popleft(), now)
+        step = self._core.plan(now)
+        if step.records or step.decisions or now >= self._heartbeat_at():
+            await self._persist(Batch.of(step))
+            self._committed_at = now
+        self._act(step, None if oldest is None else self._clock.now() - oldest)
+        self._answer()
+        return min(step.wake_at, self._heartbeat_at())
+
+    def _heartbeat_at(self) -> float:
+        return self._committed_at + HEARTBEAT if self._core.state.runners else inf
+
+    def _absorb(self, letter: _Letter, now: float) -> None:
+        refusal = None
+        try:
+            self._core.absorb(letter.event, now)
+        except HostlerError as error:
+            refusal = error
+        else:
+            if letter.on_absorbed:
+                letter.on_absorbed()
+        finally:
+            # A refusal waits too, since it may rest on an event that is not yet committed.
+            if letter.receipt:
+                self._receipts.append((letter.receipt, refusal))
+
+    def _answer(self) -> None:
+        receipts, self._receipts = self._receipts, []
+        for receipt, refusal in receipts:
+            if receipt.done():
+                continue
+            if refusal:
+                receipt.set_exception(refusal)
+            else:
+                receipt.set_result(None)
+
+    async def _persist(self, batch: Batch) -> None:
+        delay, loop = FIRST_RETRY, asyncio.get_running_loop()
+        while True:
+            hung = f"a commit has not ended after {SLOW_COMMIT:g} s"
+            alarm = loop.call_later(SLOW_COMMIT, self._stall, hung)
+            try:
+                await self._commit(batch)
+                break
+            except Exception as error:
+                self._stall(str(error) if isinstance(error, StateError) else describe(error))
+            finally:
+                alarm.cancel()
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, LAST_RETRY)
+        self.stalled = ""
+        if self._journal.mended("commit"):
+            self._journal.say("state.recovered", "the state can be written again")
+
+    def _stall(self, cause: str) -> None:
+        self.stalled = self._journal.scrub(cause)
+        message = f"starting nothing until the state can be written: {cause}"
+        self._journal.complain("commit", "state.stalled", message)
+
+    async def _sleep(self, wake_at: float) -> None:
+        self._wake.clear()
+        delay = wake_at - self._clock.now()
+        if self._inbox or delay <= 0:
+            await asyncio.sleep(0)  # lets the calls that were just dispatched go out
+            return
+        loop = asyncio.get_running_loop()
+        # A timer may fire a hair early, and the core would then only ask for it again.
+        timer = loop.call_later(delay + 0.001, self._wake.set) if delay < inf else None
+        try:
+            await self._wake.wait()
+        finally:
+            if timer:
+                timer.cancel()

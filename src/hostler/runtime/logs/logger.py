@@ -1,0 +1,68 @@
+"""What the runtime says. It goes to the standard logger "hostler", whose set-up is the host's."""
+
+import logging
+import traceback
+from collections.abc import Iterable
+
+from hostler.core.model.records import Decision
+from hostler.util.redaction import Scrubber
+from hostler.util.text import printable
+
+Topic = str | tuple[object, ...]
+
+_SUBJECTS = ("pool", "machine", "lease", "runner", "job")
+
+
+class Journal:
+    def __init__(self, scrub: Scrubber) -> None:
+        self.scrub = scrub
+        self._logger = logging.getLogger("hostler")
+        self._standing: set[Topic] = set()
+
+    def say(self, kind: str, message: str, level: int = logging.INFO, **fields: str) -> None:
+        if self._logger.isEnabledFor(level):
+            clean = {name: self._clean(value) for name, value in fields.items()}
+            # `log` would walk the stack to find its caller, which is always this line.
+            record = self._logger.makeRecord(
+                "hostler", level, __file__, 0, self._clean(message), (), None,
+                extra={"kind": kind, **clean},
+            )  # fmt: skip
+            self._logger.handle(record)
+
+    def warn(self, kind: str, message: str) -> None:
+        self.say(kind, message, logging.WARNING)
+
+    def decided(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            subjects = {name: value for name in _SUBJECTS if (value := getattr(decision, name))}
+            level = logging.WARNING if decision.warning else logging.INFO
+            self.say(decision.kind, decision.message, level, **subjects)
+
+    def complain(
+        self, topic: Topic, kind: str, message: str, bug: BaseException | None = None
+    ) -> None:
+        """Say it once, and not again until the topic is `mended`."""
+        if topic in self._standing:
+            return
+        self._standing.add(topic)
+        if bug is None:
+            self.warn(kind, message)
+        else:
+            # Frames alone: the caller has put the error's text, made safe, in the message.
+            frames = traceback.extract_tb(bug.__traceback__)
+            stack = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
+            self.say(kind, message, logging.ERROR, stack=stack)
+
+    def mended(self, topic: Topic) -> bool:
+        """Whether there was a complaint to take back."""
+        standing = topic in self._standing
+        self._standing.discard(topic)
+        return standing
+
+    def _clean(self, text: str) -> str:
+        return printable(self.scrub(text))
+
+
+def describe(error: BaseException) -> str:
+    """An error that nobody meant to raise, in words."""
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,119 @@
+"""The lease routes. A dropped connection ends no lease: only its time to live does."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from aiohttp import web
+from pydantic import Field
+
+from hostler.errors import Refused
+from hostler.leasing.values import (
+    DEFAULT_TTL,
+    LONGEST_HOLD,
+    LONGEST_TIME,
+    SHORTEST_TTL,
+    Capacity,
+    Lease,
+    checked_key,
+)
+from hostler.providers.port import ConnectInfo
+from hostler.runtime.lease_service import LeaseDesk
+from hostler.server.api import commands, openapi
+from hostler.server.api.routing import PREFIX
+from hostler.server.http.bodies import Body, read_body
+
+POOL = f"{PREFIX}/pools/{{pool:[^/]+}}"
+LEASE = f"{POOL}/leases/{{key:[^/]+}}"
+REFUSALS = {
+    400: "`bad_request`",
+    404: "`pool_not_found`, `lease_not_found` or `machine_not_found`",
+    409: "`no_capacity`, `acquire_timeout`, `lease_conflict` or `lease_suspended`",
+    410: "`machine_lost`",
+    502: "`unavailable`: the provider or the machine failed",
+    503: "`stopping`: try again",
+}
+
+Ttl = Annotated[float, Field(ge=SHORTEST_TTL, le=LONGEST_TIME, description="Seconds to live.")]
+Timeout = Annotated[float, Field(ge=0, le=LONGEST_TIME, description="Seconds to wait for a slot.")]
+
+
+class Reservation(Body):
+    ttl: Ttl = DEFAULT_TTL
+
+
+class Replacement(Body):
+    timeout: Timeout | None = None
+
+
+class Acquisition(Reservation, Replacement):
+    pass
+
+
+class Health(Body):
+    healthy: bool
+
+
+def add_routes(app: web.Application, desk: LeaseDesk) -> None:
+    def add(
+        name: str,
+        method: str,
+        path: str,
+        call: Callable[..., Awaitable[Any]],
+        summary: str,
+        body: type[Body] | None = None,
+        reply: type | None = None,
+    ) -> None:
+        """`call` is given the names in the path, then the body's fields by name."""
+
+        async def handle(request: web.Request) -> web.Response:
+            given = dict(await read_body(request, body)) if body else {}
+            result = await call(*_names(request), **given)
+            return web.json_response(asdict(result)) if reply else web.Response(status=204)
+
+        openapi.route(
+            app, method, path, handle, summary, name=name, body=body, reply=reply, refusals=REFUSALS
+        )
+
+    async def get_lease(request: web.Request) -> web.Response:
+        pool, key = _names(request)
+        return web.json_response(asdict(await desk.read(pool, key, _wait(request))))
+
+    for verb, call, summary, body, reply in (
+        ("reserve", desk.reserve, "Hold a place, and start nothing.", Reservation, Lease),
+        ("unreserve", desk.unreserve, "Give up a reservation.", None, None),
+        ("acquire", desk.acquire, "Begin to wait for a slot.", Acquisition, Lease),
+        ("replace", desk.replace, "Give up the slot, and wait for another.", Replacement, Lease),
+        ("renew", desk.renew, "Start its time to live afresh.", None, None),
+        ("suspend", desk.suspend, "Park the slot.", None, Lease),
+        ("resume", desk.resume, "Begin to wake the slot.", None, Lease),
+        ("connect", desk.connect_info, "How to reach its machine.", None, ConnectInfo),
+    ):
+        add(verb, "POST", f"{LEASE}/{verb}", call, summary, body, reply)
+    add("release", "DELETE", LEASE, desk.release, "Give up whatever the key has.")
+    add("capacity", "GET", f"{POOL}/capacity", desk.capacity, "The pool's slots.", None, Capacity)
+    health = f"{POOL}/machines/{{machine:[^/]+}}/health"
+    add("report_health", "POST", health, desk.report_health, "Report on a machine.", Health)
+    wait = f"Seconds, at most {LONGEST_HOLD:g}, to hold the answer while it waits or resumes."
+    openapi.route(
+        app, "GET", LEASE, get_lease, "What the key holds.",
+        query={"wait": wait}, reply=Lease, refusals=REFUSALS,
+    )  # fmt: skip
+    summary = "Run a command in the slot, over a WebSocket."
+    openapi.route(
+        app, "GET", f"{LEASE}/run", commands.handler(desk), summary, status=101, refusals=REFUSALS
+    )
+
+
+def _names(request: web.Request) -> list[str]:
+    found = request.match_info.items()
+    return [checked_key(value) if name == "key" else value for name, value in found]
+
+
+def _wait(request: web.Request) -> float:
+    try:
+        if 0 <= (wait := float(request.query.get("wait", "0"))) <= LONGEST_HOLD:
+            return wait
+    except ValueError:
+        pass
+    raise Refused(f"wait must be a number of seconds from 0 to {LONGEST_HOLD:g}")

@@ -1,0 +1,29 @@
+"""GET /api/v1/logs: what machines that ended badly have left."""
+
+from dataclasses import asdict
+
+from aiohttp import web
+
+from hostler.runtime.failures.failure_store import Case, nothing_kept
+from hostler.runtime.service import Runtime
+from hostler.server.api import openapi
+from hostler.server.api.routing import PREFIX, refusal
+
+
+def add_routes(app: web.Application, runtime: Runtime) -> None:
+    async def list_logs(request: web.Request) -> web.Response:
+        cases = await runtime.evidence.cases()
+        return web.json_response({"machines": [case.summary() for case in cases]})
+
+    async def get_logs(request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        if case := await runtime.evidence.find(name):
+            return web.json_response(asdict(case))
+        return refusal(404, "no_logs", nothing_kept(name))
+
+    summary = "The machines that ended badly, the newest first."
+    openapi.route(app, "GET", f"{PREFIX}/logs", list_logs, summary, reply={"type": "object"})
+    summary = "The output and console of a machine, named by itself, a runner or a job."
+    refusals = {404: "`no_logs`"}
+    path = f"{PREFIX}/logs/{{name:.+}}"
+    openapi.route(app, "GET", path, get_logs, summary, reply=Case, refusals=refusals)

@@ -1,0 +1,113 @@
+"""/api/v1: every route under it needs a token, and the guard checks what that token may do.
+
+A read-only token may only GET, and not from a handler marked `acts`. A token that is limited to
+pools may use only a path whose `{pool}` is one of them, so any other route is closed to it.
+A browser's pass may use only a handler marked `shown`.
+"""
+
+from collections import defaultdict
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from hostler.errors import Forbidden, HostlerError, StateError, Throttled
+from hostler.leasing.refusals import refusal_of
+from hostler.runtime.service import Runtime
+from hostler.server.auth.access import ADMIN, Grant, grant_for
+from hostler.server.auth.sessions import PASSES
+from hostler.util.rate_limits import Allowance
+
+PREFIX = "/api/v1"
+CALLS_A_SECOND = 5000  # of the admin's token; each other has a tenth of that
+
+H = TypeVar("H", bound=Handler)
+
+
+def refusal(status: int, error: str, message: str) -> web.Response:
+    """`error` is a stable word for programs; `message` is for people."""
+    return web.json_response({"error": error, "message": message}, status=status)
+
+
+def acts(handler: H) -> H:
+    """Mark a GET that changes something, or gives the means to."""
+    vars(handler)["acts"] = True
+    return handler
+
+
+def shown(handler: H) -> H:
+    """Mark a GET that the dashboard's pass may use."""
+    vars(handler)["shown"] = True
+    return handler
+
+
+def bearer(request: web.Request) -> str:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def grant_of(runtime: Runtime, token: str) -> Grant | None:
+    return grant_for(token, runtime.setup.config.server, lambda: runtime.store.secret)
+
+
+def unauthorized() -> web.Response:
+    response = refusal(401, "unauthorized", "send an API token as Authorization: Bearer")
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def throttled(error: Throttled) -> web.Response:
+    response = refusal(429, "throttled", str(error))
+    response.headers["Retry-After"] = "1"
+    return response
+
+
+def guard(runtime: Runtime) -> Middleware:
+    allowances: dict[str, Allowance] = defaultdict(Allowance)
+
+    @web.middleware
+    async def check_token(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not request.path.startswith(f"{PREFIX}/"):
+            return await handler(request)
+        given = bearer(request)
+        granted = grant_of(runtime, given)
+        takes_pass = hasattr(request.match_info.handler, "shown")
+        if granted is None and takes_pass and request.app[PASSES].admits(given):
+            granted = Grant("of the dashboard", read_only=True)
+        if granted is None:
+            return unauthorized()
+        try:
+            allowances[granted.name].spend(CALLS_A_SECOND / (1 if granted.name == ADMIN else 10))
+        except Throttled as error:
+            return throttled(error)
+        if unrouted := request.match_info.http_exception:
+            return _unrouted(request, unrouted)
+        try:
+            _check_rights(request, granted)
+            if "pool" in request.match_info and (doubt := runtime.leadership.doubt):
+                raise StateError(doubt)  # what we know of leases may be out of date
+            return await handler(request)
+        except HostlerError as error:
+            return refusal(*refusal_of(error), runtime.journal.scrub(str(error)))
+
+    return check_token
+
+
+def _unrouted(request: web.Request, error: web.HTTPException) -> web.Response:
+    if not isinstance(error, web.HTTPMethodNotAllowed):
+        return refusal(404, "no_such_route", "the API has no such route")
+    allowed = ", ".join(sorted(error.allowed_methods))
+    response = refusal(405, "method_not_allowed", f"this route takes {allowed}")
+    response.headers["Allow"] = allowed
+    return response
+
+
+def _check_rights(request: web.Request, granted: Grant) -> None:
+    route = request.match_info
+    reads = request.method in ("GET", "HEAD") and not hasattr(route.handler, "acts")
+    if granted.read_only and not reads:
+        raise Forbidden(f"token {granted.name} is read-only")
+    if "pool" in route:
+        granted.check(route["pool"])
+    elif granted.pools is not None:
+        raise granted.beyond_its_pools()

@@ -1,0 +1,53 @@
+"""GET /api/v1/status. Times are Unix seconds."""
+
+from dataclasses import asdict
+from typing import Any
+
+from aiohttp import web
+
+from hostler.core.model.records import Machine, Problem, Runner
+from hostler.core.queries.overview import PoolOverview, overview
+from hostler.explain import pools
+from hostler.explain.view import View
+from hostler.runtime.service import Runtime
+from hostler.server.api import openapi
+from hostler.server.api.routing import PREFIX
+
+_MACHINE = ("id", "pool", "provider", "state", "reason")
+_RUNNER = ("id", "pool", "forge", "machine", "job", "state", "reason")
+
+
+def status(runtime: Runtime) -> dict[str, Any]:
+    state, offset = runtime.core.state, runtime.clock.offset
+    summary, view = overview(state), View(runtime)
+
+    # Fields are named one by one: a record also holds credentials.
+    def show(record: Machine | Runner | Problem, *fields: str) -> dict[str, Any]:
+        return {name: getattr(record, name) for name in fields} | {"since": record.since + offset}
+
+    def show_pool(pool: PoolOverview) -> dict[str, Any]:
+        if not pool.unserved:
+            return asdict(pool) | {"cause": ""}
+        finding = pools.held_up(view, state.pools[pool.name])
+        obstacle = view.scrub(pool.obstacle or finding.summary)
+        return asdict(pool) | {"obstacle": obstacle, "cause": finding.cause}
+
+    problems = [show(problem, "id", "message") for problem in summary.problems]
+    return {
+        "installation": runtime.installation.prefix,
+        "now": runtime.clock.now() + offset,
+        "stalled": runtime.stalled,
+        "problems": [p | {"message": runtime.journal.scrub(p["message"])} for p in problems],
+        "pools": [show_pool(pool) for pool in summary.pools],
+        "forges": [asdict(forge) for forge in summary.forges],
+        "machines": [show(machine, *_MACHINE) for machine in state.machines.values()],
+        "runners": [show(runner, *_RUNNER) for runner in state.runners.values()],
+    }
+
+
+def add_routes(app: web.Application, runtime: Runtime) -> None:
+    async def get_status(request: web.Request) -> web.Response:
+        return web.json_response(status(runtime))
+
+    summary = "Pools, machines, runners and problems."
+    openapi.route(app, "GET", f"{PREFIX}/status", get_status, summary, reply={"type": "object"})

@@ -1,0 +1,70 @@
+"""How a browser gets in, so that it never has to keep a token.
+
+It trades a token, or a link's ticket, for a pass that only reads what the dashboard shows. A
+ticket works once and briefly, so one that is left in a terminal or a history is worth nothing.
+"""
+
+import hmac
+import re
+import secrets
+import time
+
+from aiohttp import web
+
+from hostler.runtime.service import Runtime
+from hostler.server.auth.access import api_token, grant_for
+
+TICKET_LIFE = 600.0
+PASS_LIFE = 7 * 86400
+MOST_TICKETS = 100
+
+_PASS = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
+
+
+class Passes:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._tickets: dict[str, float] = {}  # when each runs out, the oldest first
+        self.used_at: float | None = None  # when a pass was last shown, by `time.monotonic`
+
+    def fragment(self) -> str:
+        """The end of a link that signs in. A browser sends a fragment to no server or proxy."""
+        ticket = secrets.token_urlsafe(16)
+        self._tickets[ticket] = time.monotonic() + TICKET_LIFE
+        if len(self._tickets) > MOST_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        return f"#ticket={ticket}"
+
+    def pass_for(self, offered: str) -> str | None:
+        """Raises `Forbidden` for a token that may not see every pool."""
+        config, store = self._runtime.setup.config, self._runtime.store
+        if self._tickets.pop(offered, 0.0) > time.monotonic():
+            offered = api_token(config.server, lambda: store.secret)
+        granted = grant_for(offered, config.server, lambda: store.secret)
+        if granted is None:
+            return None
+        if granted.pools is not None:
+            raise granted.beyond_its_pools()
+        return self._signed(offered, int(time.time()) + PASS_LIFE)
+
+    def admits(self, offered: str) -> bool:
+        """A pass lasts only while its token is in the config."""
+        parts = _PASS.fullmatch(offered)
+        if parts is None or int(parts[1]) < time.time():
+            return False
+        config = self._runtime.setup.config
+        tokens = [
+            api_token(config.server, lambda: self._runtime.store.secret),
+            *(t.token.get_secret_value() for t in config.server.tokens.values() if t.pools is None),
+        ]
+        if any(hmac.compare_digest(offered, self._signed(t, int(parts[1]))) for t in tokens):
+            self.used_at = time.monotonic()
+            return True
+        return False
+
+    def _signed(self, token: str, until: int) -> str:
+        proof = hmac.digest(self._runtime.store.secret, f"pass {until} {token}".encode(), "sha256")
+        return f"pass.{until}.{proof.hex()}"
+
+
+PASSES = web.AppKey("passes", Passes)

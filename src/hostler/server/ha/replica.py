@@ -1,0 +1,59 @@
+"""A process's life: with SQLite it leads once; with PostgreSQL it follows and leads in turn."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from hostler.config import Config
+from hostler.errors import ConfigError, StateUnavailable
+from hostler.runtime.logs.logger import Journal
+from hostler.server.app import Server, serve
+from hostler.server.ha.follower import follow
+from hostler.server.http.listeners import bind
+from hostler.store.election import Election
+from hostler.store.locations import is_postgres
+
+
+async def take_part(
+    config: Callable[[], Config],
+    fall_back: Callable[[ConfigError], None],
+    lead: Callable[[Server], Awaitable[None]],
+    stop: asyncio.Event,
+    journal: Journal,
+) -> None:
+    """Until `stop` is set. `lead` must return then, and when its runtime is broken.
+
+    Only a leader can check a config against the state. If that fails, `fall_back` must go back to
+    an earlier one, or raise.
+    """
+    fixed = config().server
+    if not is_postgres(fixed.state):
+        async with serve(config()) as server:
+            await lead(server)
+        return
+    with bind(fixed) as ports:
+        while not stop.is_set():
+            election = Election(fixed.state, fixed.key)
+            try:
+                if await _unless(stop, follow(election, ports, journal)):
+                    async with serve(config(), ports, election) as server:
+                        await lead(server)
+            except StateUnavailable as error:
+                journal.warn("replica.deposed", f"no longer leading: {error}")
+            except ConfigError as error:
+                fall_back(error)
+            finally:
+                await asyncio.to_thread(election.close)
+
+
+async def _unless(stop: asyncio.Event, work: Awaitable[None]) -> bool:
+    """Whether the work was done first."""
+    tasks = asyncio.ensure_future(work), asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    if not tasks[0].cancelled():
+        tasks[0].result()
+    return not stop.is_set()

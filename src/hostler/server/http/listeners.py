@@ -1,0 +1,291 @@
+"""The ports. They are bound apart from being served, so one app can follow another on them.
+
+While nothing accepts, callers wait in the kernel's backlog, and none is refused. With `tls_cert` a
+port speaks only TLS. Without, it speaks TLS with hostler's own certificate to callers that begin
+so, and plain HTTP to the rest, such as a proxy, a forge's webhooks or a command on this host.
+"""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from ssl import SSLContext
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from hostler.config.own_certificate import OwnCertificate
+from hostler.config.server import ServerConfig
+from hostler.config.values import split_listen
+from hostler.errors import HostlerError
+from hostler.guest.protocol import PREFIX as GUEST_PREFIX
+from hostler.server.auth.access import origin
+from hostler.server.auth.clients import PEER_PROOF, PROXIES, peers_client
+from hostler.server.guests import POLLS
+from hostler.server.http.connections import Connection, Crowd, Limits
+from hostler.server.http.poll_fast_path import Polls
+from hostler.server.http.tls import Certificate, speaks_tls
+
+BACKLOG = 16384  # after a restart every guest calls at once
+ACCEPTS_AT_ONCE = 64  # so that a flood of callers leaves the loop time for the rest
+RETRY = 0.05  # seconds until a crowded port accepts again
+ROUND = 1.0  # seconds between looks for overdue clients and a renewed certificate
+
+# The families of routes, by the key that moves each; and replicas, which may use them all.
+HOOKS, GUESTS, API, PEERS = "hooks_listen", "guest_listen", "api_listen", "listen"
+
+_FULL = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
+
+
+class PortInUse(HostlerError):
+    """Another process listens there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    config: ServerConfig
+    sockets: dict[socket.socket, frozenset[str]]  # with the families that each serves
+    certificate: Certificate | None
+    crowd: Crowd
+
+    @property
+    def url(self) -> str:
+        """Of the API and the dashboard, as seen from this host."""
+        return self.url_of(API)
+
+    @property
+    def port(self) -> int:
+        """The one that was really bound for `listen`."""
+        return self._port_of(PEERS)
+
+    @property
+    def tls(self) -> bool:
+        return self.certificate is not None
+
+    @property
+    def certificate_sha256(self) -> str | None:
+        """In hex. A caller that asks for `tls.PEER_NAME` gets this one even after a renewal."""
+        return self.certificate.sha256 if self.certificate else None
+
+    def url_of(self, family: str) -> str:
+        host = split_listen(getattr(self.config, family) or self.config.listen)[0]
+        return origin(host, self._port_of(family), tls=self.tls)
+
+    def _port_of(self, family: str) -> int:
+        return next(int(s.getsockname()[1]) for s, has in self.sockets.items() if family in has)
+
+
+@contextmanager
+def bind(config: ServerConfig, limits: Limits | None = None) -> Iterator[Ports]:
+    certificate = None
+    if config.tls_cert and config.tls_key:
+        try:
+            certificate = Certificate(config.tls_cert, config.tls_key)
+        except ValueError as error:
+            raise HostlerError(f"server.tls_cert: {error}") from None
+    shared: dict[str, list[str]] = {}
+    for key in (PEERS, HOOKS, GUESTS, API):
+        own = getattr(config, key)
+        # Each port 0 is a port of its own.
+        place = f"{own} {key}" if own and key != PEERS and own.endswith(":0") else own
+        shared.setdefault(place or config.listen, []).append(key)
+    with ExitStack() as stack:
+        sockets = {
+            listener: frozenset(keys)
+            for keys in shared.values()
+            for listener in _listen(keys[0], getattr(config, keys[0]), stack)
+        }
+        yield Ports(config, sockets, certificate, Crowd(limits or Limits()))
+
+
+def _listen(key: str, address: str, stack: ExitStack) -> list[socket.socket]:
+    """On each address that the host's name has, and that this host can use."""
+    host, port = split_listen(address)
+    listeners: list[socket.socket] = []
+    try:
+        found = dict.fromkeys(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        for left, (family, _, _, _, (ip, *_)) in enumerate(found, 1 - len(found)):
+            try:
+                listener = socket.create_server((ip, port), family=family, backlog=BACKLOG)
+            except OSError as error:
+                if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT) and (listeners or left):
+                    continue
+                raise
+            listeners.append(stack.enter_context(listener))
+            if hasattr(socket, "TCP_DEFER_ACCEPT"):  # so that a poll is there to be peeked at
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+            port = listener.getsockname()[1]
+    except (OSError, UnicodeError) as error:
+        kind = PortInUse if getattr(error, "errno", 0) == errno.EADDRINUSE else HostlerError
+        raise kind(f"server.{key}: cannot listen on {address}: {_cause(error)}") from None
+    return listeners
+
+
+def _cause(error: OSError | UnicodeError) -> str:
+    if not isinstance(error, OSError):
+        return "that is not a host's name"
+    if error.errno == errno.EADDRINUSE:
+        return "the port is in use; stop what holds it, or choose another"
+    return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+
+
+class _Served:
+    """One app on the ports."""
+
+    def __init__(
+        self,
+        ports: Ports,
+        own: OwnCertificate,
+        server: web.Server,
+        polls: Polls | None,
+        stack: ExitStack,
+    ) -> None:
+        self._ports, self._own, self._server = ports, own, server
+        self._polls = polls
+        self._loop = asyncio.get_running_loop()
+        # Copies, so that two apps that overlap do not take each other's place in the loop.
+        self._listeners = {stack.enter_context(s.dup()): has for s, has in ports.sockets.items()}
+        self._greetings: dict[asyncio.Task[None], Connection] = {}
+        self._retry: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self.stop()
+        for listener in self._listeners:
+            listener.setblocking(False)
+            self._loop.add_reader(listener, self._accept, listener)
+
+    def stop(self) -> None:
+        if self._retry is not None:
+            self._retry.cancel()
+        for listener in self._listeners:
+            self._loop.remove_reader(listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        crowd = self._ports.crowd
+        for _ in range(ACCEPTS_AT_ONCE):
+            if crowd.crowded and not (crowd.full or crowd.can_make_room()):
+                return self._try_later()
+            try:
+                accepted = listener.accept()[0]
+            except (BlockingIOError, ConnectionError):
+                return None
+            except OSError:  # out of files or memory
+                crowd.make_room()
+                return self._try_later()
+            accepted.setblocking(False)
+            if crowd.full:
+                self._turn_away(accepted)
+                continue
+            if crowd.crowded:
+                crowd.make_room()
+            families = self._listeners[listener]
+            polls = self._polls if GUESTS in families else None
+            if polls is not None and not self._ports.tls and polls.take(accepted):
+                continue
+            connection = Connection(self._server, crowd, accepted, families)
+            crowd.admit(connection)
+            greeting = self._loop.create_task(self._greet(connection, accepted, polls))
+            self._greetings[greeting] = connection
+            greeting.add_done_callback(self._greetings.pop)
+        return None
+
+    def _try_later(self) -> None:
+        self.stop()
+        self._retry = self._loop.call_later(RETRY, self.start)
+
+    def _turn_away(self, accepted: socket.socket) -> None:
+        with accepted, suppress(OSError):
+            if not self._ports.tls:
+                accepted.send(_FULL)
+                accepted.recv(65536)  # closing with unread data would reset the connection
+
+    async def _greet(
+        self, connection: Connection, accepted: socket.socket, polls: Polls | None
+    ) -> None:
+        context: SSLContext | None
+        if self._ports.certificate:
+            context = self._ports.certificate.context
+        else:
+            context = self._own.context if await speaks_tls(accepted) else None
+        first = polls.over_tls(connection) if context and polls is not None else None
+        with suppress(OSError):  # a failed handshake, which has closed the socket
+            await self._loop.connect_accepted_socket(
+                lambda: first or connection, accepted, ssl=context
+            )
+            if first is None or await first.handed_on:
+                return
+        self._ports.crowd.forget(connection)
+
+    async def finish_greetings(self) -> None:
+        if self._greetings:
+            _, late = await asyncio.wait(self._greetings, timeout=0.25)
+            for greeting in late:
+                self._greetings[greeting].drop()
+            await asyncio.gather(*late)
+
+    async def do_rounds(self) -> None:
+        while True:
+            await asyncio.sleep(ROUND)
+            self._ports.crowd.drop_overdue()
+            if self._ports.certificate:
+                self._ports.certificate.renew()
+
+
+@asynccontextmanager
+async def serving(
+    ports: Ports, app: web.Application, own: OwnCertificate, peer_proof: str | None = None
+) -> AsyncIterator[None]:
+    """Accept for `app`, which must be new. At the end its connections are closed."""
+    app[PEER_PROOF], app[PROXIES] = peer_proof, ports.config.trusted_proxies
+    polls = app.get(POLLS)
+    ports.crowd.others = () if polls is None else polls
+    app.middlewares.insert(0, _gate(ports.crowd))
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
+    await runner.setup()
+    assert runner.server is not None
+    try:
+        with ExitStack() as stack:
+            served = _Served(ports, own, runner.server, polls, stack)
+            stack.callback(asyncio.create_task(served.do_rounds()).cancel)
+            try:
+                served.start()
+                yield
+            finally:
+                served.stop()
+                await served.finish_greetings()
+    finally:
+        await runner.cleanup()
+        if polls is not None:
+            await polls.close()
+
+
+def _gate(crowd: Crowd) -> Middleware:
+    @web.middleware
+    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = request.protocol
+        assert isinstance(connection, Connection)
+        crowd.begin(connection, request)
+        try:
+            if not _belongs(request, connection.families):
+                raise web.HTTPNotFound
+            return await handler(request)
+        finally:
+            crowd.end(connection)
+
+    return gate
+
+
+def _belongs(request: web.Request, families: frozenset[str]) -> bool:
+    path = request.path
+    if "/.." in path:  # whoever passes it on might resolve that
+        family = API
+    elif path.startswith(GUEST_PREFIX):
+        family = GUESTS
+    else:
+        family = HOOKS if path.startswith("/hooks/") else API
+    if family in families or path == "/healthz":
+        return True
+    return PEERS in families and peers_client(request) is not None

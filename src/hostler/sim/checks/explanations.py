@@ -1,0 +1,105 @@
+"""The judge of invariant 15: what hostler says of a wait, now and in its history, is true."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core.model.records import Decision, Job
+from hostler.core.reports import JobState
+from hostler.core.scaling import blockers
+from hostler.core.scaling.blockers import Kind, Obstacle
+from hostler.core.spec import PoolSpec
+from hostler.sim.checks import failures
+from hostler.sim.checks.coverage import Case
+from hostler.sim.checks.invariants import Violation
+from hostler.sim.checks.progress import asks_for_spares
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+STATES = frozenset(state.value for state in JobState)
+FIRST_READ = 15.0  # after a start, what is on record stands for so long
+
+
+class Explanations:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self._waiting: dict[str, str] = {}  # by pool, the reason that the history has in force
+        self._told: dict[str, str] = {}  # by job, the last state that the history has
+
+    def recorded(self, decisions: list[Decision]) -> None:
+        for decision in decisions:
+            if decision.kind == "pool.waiting":
+                self._waiting[decision.pool] = decision.message
+            elif decision.kind == "pool.served":
+                self._waiting.pop(decision.pool, None)
+            elif decision.job and (state := decision.kind[4:]) in STATES:
+                self._told[decision.job] = state
+
+    def job_saved(self, job: Job) -> None:
+        if self._told.get(job.id) != job.state:
+            raise Violation(
+                15, f"{job.id} is {job.state}, and its history does not say so", job.ref
+            )
+
+    def audit(self, pool: PoolSpec) -> None:
+        world, name = self.world, pool.name
+        if self.clock.now < world.controller.started_at + FIRST_READ:
+            return
+        state = world.controller.core.state
+        given = blockers.of_pool(state, state.pools[name])
+        if not given and blockers.unserved(state, state.pools[name]):
+            raise Violation(15, f"someone waits for {name}, and no cause is given", name)
+        if name in self._waiting and not (
+            world.news.most_waiting(pool) or asks_for_spares(pool.warm)
+        ):
+            message = f"nobody waits for {name}, and its history says: {self._waiting[name]}"
+            raise Violation(15, message, name)
+        for obstacle in given:
+            holds = self._holds(pool, obstacle)
+            if holds is None:
+                world.coverage.excuse(
+                    Case.CAUSES, "a cap or budget may be reached, by what is on its way"
+                )
+            elif holds:
+                world.coverage.check(Case.CAUSES, obstacle.kind.name.lower())
+            else:
+                raise Violation(15, f"it is not the cause in {name} that {obstacle.sentence}", name)
+
+    def _holds(self, pool: PoolSpec, obstacle: Obstacle) -> bool | None:
+        """None where the world cannot tell."""
+        world, name = self.world, pool.name
+        machines = list(world.witness.counted.values())
+        match obstacle.kind:
+            case Kind.PAUSED:
+                return name in world.witness.paused
+            case Kind.STOPPING:
+                return world.controller.stopping
+            case Kind.RUNNERS_FAIL | Kind.REPO_REFUSES:
+                return world.failures.last_at(failures.runners(obstacle.forge, name)) > -inf
+            case Kind.MACHINES_FAIL:
+                return world.failures.last_at(failures.machines(name, obstacle.provider)) > -inf
+            case Kind.BUDGET:
+                return _between(
+                    world.spending.is_spent(pool), world.spending.at_most(pool) >= pool.daily_budget
+                )
+            case Kind.FORGE_CAP:
+                cap = world.forges[obstacle.forge].spec.max_runners or inf
+                full = len(world.witness.active(obstacle.forge)) >= cap
+                return _between(full, world.waits.at_runner_cap(obstacle.forge))
+            case Kind.POOL_CAP:  # to raise it achieves nothing once the budget is spent
+                taken = sum(m.pool.name == name for m in machines)
+                taken += sum(c.pool == name and c.needs_a_slot for c in world.callers.values())
+                full = taken >= pool.max_machines
+                return full and not world.spending.is_spent(pool)
+            case Kind.RATE_LIMIT:
+                return world.waits.is_throttled(pool)
+            case Kind.PROVIDER_CAP:
+                cap = world.controller.spec.providers[obstacle.provider].max_machines or inf
+                full = sum(m.provider == obstacle.provider for m in machines) >= cap
+                return _between(full, world.waits.provider_room(obstacle.provider, machines) <= 0)
+
+
+def _between(surely: bool, possibly: bool) -> bool | None:
+    return True if surely else None if possibly else False

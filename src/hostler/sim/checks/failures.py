@@ -1,0 +1,112 @@
+"""The failures that hostler has really met, and the longest that each lets it back off.
+
+These are the documented delays, counted from the world's side. No record of the core's is read.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.sim.world.truth import TrueMachine, TrueRunner
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+FIRST_DELAY = 15.0  # the longest of the first delays
+LONGEST_DELAY = 300.0
+FORGOTTEN_AFTER = 900.0
+
+Key = tuple[str, ...]
+
+
+def machines(pool: str, provider: str) -> tuple[Key, Key]:
+    return ("machines", pool, provider), ("throttle", provider)
+
+
+def runners(forge: str, pool: str) -> tuple[Key, Key]:
+    return ("runners", pool, forge), ("register", forge)
+
+
+@dataclass(slots=True)
+class Series:
+    count: int = 0
+    last_at: float = -inf
+    until: float = -inf
+
+
+class Failures:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self._series: dict[Key, Series] = {}
+        self.ever_at: dict[tuple[str, str], float] = {}  # by pool and provider, worked since or not
+        self.lost = 0.0  # by hostler's clock, in all its restarts
+
+    def add(self, key: Key, at_least: float = 0.0) -> None:
+        series = self._live(key) or Series()
+        self._series[key] = series
+        series.count, series.last_at = series.count + 1, self.clock.now
+        self._extend(series, at_least)
+        for pool in self.world.scenario.spec.pools.values():
+            for source in pool.sources:
+                of_runners = key[:2] == ("runners", pool.name)  # on any of its providers
+                if of_runners or key in machines(pool.name, source.provider):
+                    self.ever_at[pool.name, source.provider] = self.clock.now
+
+    def tried(self, keys: tuple[Key, ...]) -> None:
+        """After two failures in a row, each try is followed by another delay."""
+        for key in keys if self._series else ():
+            if (series := self._live(key)) and series.count > 1:
+                self._extend(series, 0.0)
+
+    def _extend(self, series: Series, at_least: float) -> None:
+        delay = min(LONGEST_DELAY, FIRST_DELAY * 2.0 ** min(series.count - 1, 20))
+        billed = max(p.billing_period for p in self.world.controller.spec.providers.values())
+        wait = max(delay, at_least, billed if series.count > 1 else 0.0)
+        series.until = max(series.until, self.clock.now + wait + 1)
+
+    def _live(self, key: Key) -> Series | None:
+        series = self._series.get(key)
+        return series if series and self.clock.now <= series.until + FORGOTTEN_AFTER else None
+
+    def last_at(self, keys: tuple[Key, ...]) -> float:
+        """Of those that nothing has worked after."""
+        return max((series.last_at for key in keys if (series := self._live(key))), default=-inf)
+
+    def hold_up(self, keys: tuple[Key, ...], *, trying: bool) -> bool:
+        """While one try is under way, no second one is owed."""
+        for series in filter(None, map(self._live, keys)):
+            if self.clock.now <= series.until or (trying and series.count > 1):
+                return True
+        return False
+
+    def restarted(self, lost: float) -> None:
+        """A stored deadline is on hostler's clock, which may have lost time while it was down."""
+        self.lost += lost
+        for series in self._series.values():
+            series.until += lost
+
+    def end(self, key: Key, began: float = inf) -> None:
+        """Something that began then has worked."""
+        if (series := self._series.get(key)) and series.last_at < began:
+            del self._series[key]
+
+    def served(self, machine: TrueMachine) -> None:
+        for key in machines(machine.pool.name, machine.provider):
+            self.end(
+                key, machine.decided_at if machine.answered and not machine.call_failed else -inf
+            )
+
+    def worked(self, runner: TrueRunner) -> None:
+        """Hostler has been told that it has a job."""
+        machine = runner.machine
+        if self._series and machine and runner.running_job and not runner.over:
+            self.served(machine)
+            for key in runners(runner.forge, runner.pool.name):
+                self.end(key, runner.registered_at)
+
+    def corrected(self, pool: str) -> None:
+        for key in [key for key in self._series if key[0] in ("machines", "runners")]:
+            if key[1] == pool:
+                del self._series[key]

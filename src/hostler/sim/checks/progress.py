@@ -1,0 +1,186 @@
+"""The judge of invariants 10 and 11, and of waste: jobs are served, and at no needless cost."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core.actions import FailJob, RerunJobs
+from hostler.core.model.records import Lease, Machine, Runner
+from hostler.core.reports import JobState
+from hostler.core.spec import WarmSpec
+from hostler.sim.checks.coverage import Case, first_true
+from hostler.sim.checks.invariants import Violation
+from hostler.sim.checks.removals import keeps_runners_warm
+from hostler.sim.fences import admits
+from hostler.sim.scenario import shut_out
+from hostler.sim.world.faults import BLINDING
+from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+FREE_TRIES = 8  # rounds of creates that may fail before they must slow down
+SLOWED = 30.0  # and the least time between rounds from then on
+
+
+class Progress:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self._created: dict[str, list[TrueMachine]] = defaultdict(list)
+        self._rerun: dict[tuple[str, str], bool] = {}
+        self.blinded_at = -inf  # when a fault last kept news from hostler
+
+    def fitting(self, job: TrueJob) -> tuple[str, ...]:
+        if shut_out(self.world.forges[job.forge].spec, job.repo):
+            return ()
+        return tuple(
+            pool.name
+            for pool in self.world.controller.spec.pools.values()
+            if job.forge in pool.offers and job.labels <= pool.offers[job.forge]
+            if admits(pool, job.repo)
+        )
+
+    def creating(self, machine: TrueMachine) -> None:
+        created = self._created[machine.pool.name]
+        created.append(machine)
+        self.world.coverage.check(Case.SERIES)
+        most = self.world.scenario.spec.pools[machine.pool.name].max_machines
+        for failures, earlier in enumerate(reversed(created), 1):
+            if earlier.uses or (earlier.sent and earlier.shown and not earlier.failed):
+                break
+            allowed = (
+                FREE_TRIES * max(1, len(machine.pool.offers))
+                + (self.clock.now - earlier.ordered_at) / SLOWED
+            )
+            if failures > allowed * max(most, machine.pool.max_machines) * len(
+                machine.pool.sources
+            ):
+                message = f"{failures} machines in a row failed in {machine.pool.name}, unslowed"
+                raise Violation(10, message, machine.id)
+
+    def handling_loss(self, call: FailJob | RerunJobs) -> None:
+        """A job that its machine took with it is owed one more run, where the config says so."""
+        if isinstance(call, RerunJobs):
+            self._rerun.update({(call.forge, job.name): True for job in call.jobs})
+            return
+        record = self.world.controller.disk.records[Runner, call.runner.name]
+        if isinstance(record, Runner) and record.lost and self.world.forges[call.forge].spec.reruns:
+            self._rerun.setdefault((call.forge, call.job.name), False)
+
+    def timed_out(self, job: TrueJob, runner: TrueRunner) -> None:
+        """The forge has had to end a job by itself. The core must have noticed first."""
+        world = self.world
+        named = not world.forges[job.forge].manners.handles
+        witnessed = runner.unreached or (runner.exit_code is not None and runner.pool.calls_home)
+        hidden = job.unnamed or job.out_of_sight or (runner.host and runner.host.cut_off_at < inf)
+        hidden = hidden or self._blinded_since(runner.launched_at)
+        exemption = first_true({
+            "the forge names no runners": not named,
+            "no guest saw it end": not witnessed,
+            "a fault has kept news from hostler": hidden,
+        })  # fmt: skip
+        if world.coverage.note(Case.STRANDED, exemption) and not runner.reported_lost:
+            raise Violation(11, f"nobody ran {job.id}, and that went unnoticed", runner.name)
+
+    def struck(self, fault: str) -> None:
+        if fault in BLINDING:
+            self.blinded_at = self.clock.now
+
+    def _blinded_since(self, then: float) -> bool:
+        return self.blinded_at >= then - 180 - 130 * self.world.pace  # retries, and downtime
+
+    def audit(self) -> None:
+        for forge in self.world.forges.values():
+            for job in forge.queue:
+                if job.withheld:
+                    self._check_courting(job, self.fitting(job))
+        for machine in self.world.witness.counted.values():
+            for runner in machine.runners.values():
+                if runner.jobless_since < inf and runner.alive and not machine.dismissed:
+                    self._check_stopped(runner, machine)
+
+    def _check_stopped(self, runner: TrueRunner, machine: TrueMachine) -> None:
+        """A runner whose job's id is in use again must go, and not wait for `max_job_time`."""
+        world, forge = self.world, self.world.forges[runner.forge]
+        assert runner.job
+        # Only Gitea's deletion of a runner says that its job is over. Elsewhere a successor does.
+        successor = runner.job.runner
+        proven_at = runner.jobless_since
+        if forge.manners.door != "label":
+            proven_at = (
+                successor.named_at if successor and runner.named_at < runner.jobless_since else inf
+            )
+        if proven_at == inf:
+            return
+        blind = self._blinded_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
+        exemption = "a fault has kept news from hostler" if blind else ""
+        late = self.clock.now - proven_at - 2 * forge.spec.poll - forge.spec.recheck_after
+        if world.coverage.note(Case.STRANDED, exemption) and late > 30 * world.pace:
+            message = f"{runner.name} runs on, long after {runner.job.id} was taken from it"
+            raise Violation(11, message, runner.name, runner.job.id)
+
+    def _check_courting(self, job: TrueJob, names: tuple[str, ...]) -> None:
+        """Runners must not wait for ever for a job that they are never given."""
+        world, now = self.world, self.clock.now
+        pools = [world.controller.spec.pools[name] for name in names]
+        forge = world.forges[job.forge]
+        courted = any(runner.pool.name in names for runner in forge.listening.values())
+        alone = sum(bool(other.withheld or other.only_in) for other in forge.jobs.values()) == 1
+        warm = any(keeps_runners_warm(pool) and asks_for_spares(pool.warm) for pool in pools)
+        if warm or not (courted and alone) or now < world.began_at + world.scenario.calm_at:
+            job.courted_since = inf
+            return
+        job.courted_since = min(job.courted_since, now)
+        one_try = max(pool.grace + 3 * pool.blind_confirmation for pool in pools)
+        if now - job.courted_since > 3 * one_try:
+            message = f"runners have waited {now - job.courted_since:.0f} s on end for {job.id}"
+            raise Violation(10, message, job.id)
+
+    def unserved(self) -> list[str]:
+        jobs = (job for forge in self.world.forges.values() for job in forge.jobs.values())
+        unfinished = [job for job in jobs if job.state is not JobState.DONE]
+        kinds = {(job.forge, job.labels, job.repo): job for job in unfinished}
+        fit = {kind for kind, job in kinds.items() if self.fitting(job)}
+        return [
+            *(f"job {j.id}" for j in unfinished if (j.forge, j.labels, j.repo) in fit),
+            *(f"re-run {name}" for (_, name), done in self._rerun.items() if not done),
+            *(f"caller {key}" for key in self.world.callers),
+        ]
+
+    def leftovers(self) -> list[str]:
+        world = self.world
+        return [
+            *(f"machine {m.id}" for m in world.witness.counted.values()),
+            *(
+                f"registration {name}"
+                for forge in world.forges.values()
+                for name in forge.registered
+            ),
+            *(
+                f"record {id}"
+                for kind, id in world.controller.disk.records
+                if kind in (Machine, Lease, Runner)
+            ),
+        ]
+
+    def check_waste(self) -> None:
+        """With no faults, a pool that keeps nothing warm makes at most a machine for each job."""
+        world = self.world
+        jobs = [job for forge in world.forges.values() for job in forge.jobs.values()]
+        fits = Counter(self.fitting(job) for job in jobs)
+        # A job that is shut out may still take a runner, if that was started for another.
+        fits.update((j.runner.pool.name,) for j in jobs if j.runner and not self.fitting(j))
+        for name, pool in world.scenario.spec.pools.items():
+            shares = any(name in names and len(names) > 1 for names in fits)
+            called = any(pool_name == name for _, pool_name in world.scenario.callers)
+            if asks_for_spares(pool.warm) or pool.warm.min_suspended:
+                continue
+            made, needed = len(self._created[name]), fits[name,]
+            if made > needed and not (shares or called):
+                raise Violation(10, f"{name} made {made} machines for {needed} jobs", name)
+
+
+def asks_for_spares(warm: WarmSpec) -> bool:
+    return bool(warm.timetable or warm.rule.min_idle or warm.rule.scale_factor or warm.wait_cost)

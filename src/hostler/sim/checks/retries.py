@@ -1,0 +1,119 @@
+"""The judge of invariant 16: which provider is tried next, and what a new config may cost."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core import actions as a
+from hostler.core.spec import PoolSpec
+from hostler.sim.checks import failures
+from hostler.sim.checks.coverage import Case, first_true
+from hostler.sim.checks.exemptions import is_current
+from hostler.sim.checks.invariants import Violation
+from hostler.sim.world.truth import TrueMachine
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+RETRY_WITHIN = 900.0  # the next machine after a failure is its retry, unless it comes so late
+STEADY_FOR = 900.0  # after a re-run, its pool keeps off capacity that can be taken back
+
+
+class Retries:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self._failed: dict[str, tuple[float, str]] = {}  # by pool: when, and on which provider
+        self._rerun_at: dict[str, float] = {}  # by pool
+
+    def failed(self, machine: TrueMachine) -> None:
+        """Hostler has given the machine up, and it has really failed."""
+        world, pool = self.world, machine.pool.name
+        world.failures.add(("machines", pool, machine.provider))
+        for forge in machine.pool.offers if machine.landings else ():
+            world.failures.add(("runners", pool, forge))
+        ordered_away = world.grounds.order(machine, world.controller.spec.pools.get(pool))
+        if machine.pool.calls_home and not (machine.known_ready or machine.doomed or ordered_away):
+            self._failed[pool] = self.clock.now, machine.provider
+
+    def leasing(self, name: str, forge: str) -> None:
+        """A lease in one pool may be the retry for another that fits the same jobs."""
+        pools = self.world.controller.spec.pools
+        labels = pools[name].offers.get(forge, frozenset()) if name in pools else frozenset()
+        for other in [other for other in self._failed if other != name and other in pools]:
+            if not labels.isdisjoint(pools[other].offers.get(forge, ())):
+                del self._failed[other]
+
+    def rerunning(self, pool: str) -> None:
+        self._rerun_at[pool] = self.clock.now
+
+    def creating(self, machine: TrueMachine, create: a.CreateMachine) -> None:
+        since = self._rerun_at.get(machine.pool.name)
+        recent = since is not None and self.world.controller.may_seem_since(since) < STEADY_FOR
+        if recent and since != self.clock.now and not create.steady:
+            raise Violation(16, f"{machine.id} may be taken back, just after a re-run", machine.id)
+
+    def ordering(self, machine: TrueMachine) -> None:
+        world, pool = self.world, machine.pool
+        at, provider = self._failed.pop(pool.name, (-inf, ""))
+        if len(pool.sources) < 2:
+            return
+        failed_at = {
+            s.provider: world.failures.ever_at.get((pool.name, s.provider), -inf)
+            for s in pool.sources
+        }
+        seems = world.controller.may_seem_since
+        retry = at > world.witness.configured_at and seems(at) < RETRY_WITHIN
+        lately = self.clock.now - world.failures.lost <= max(failed_at.values()) + RETRY_WITHIN
+        free = [
+            name
+            for name in failed_at
+            if world.failures.last_at(failures.machines(pool.name, name)) == -inf
+            if self._has_room(pool, name) and (not retry or failed_at[name] < at)
+        ]
+        exemption = first_true({
+            "it may be for the suspended tier": pool.warm.min_suspended,
+            "no provider is sure to be free": not free,
+            "the pool takes turns, or has lately failed": not retry
+            and (pool.strategy != "ordered" or lately),
+        })  # fmt: skip
+        if not world.coverage.note(Case.CHOICES, exemption):
+            return
+        if retry and machine.provider == provider:
+            message = f"{machine.id} is tried on {provider} again, though {free[0]} is free"
+            raise Violation(16, message, machine.id)
+        by_price = all(source.price for source in pool.sources)
+        names = [s.provider for s in sorted(pool.sources, key=lambda s: s.price * by_price)]
+        ahead = names[: names.index(machine.provider)]
+        if not retry and (first := next((name for name in ahead if name in free), "")):
+            message = f"{machine.id} is made on {machine.provider}, though {first} comes first"
+            raise Violation(16, message, machine.id)
+
+    def _has_room(self, pool: PoolSpec, provider: str) -> bool:
+        world = self.world
+        promised = sum(map(world.news.most_waiting, world.grounds.rivals(pool, provider)))
+        return world.waits.provider_room(provider, list(world.witness.counted.values())) > promised
+
+    def replacing(self, machine: TrueMachine, pool: PoolSpec) -> None:
+        """It goes because the image has changed. The last warm one must wait for a good new one."""
+        world = self.world
+        if not (pool.warm.rule.min_idle and world.removals.rule(pool).min_idle):
+            return
+        if machine.leases or machine.was_parked or not machine.known_ready or machine.landings:
+            return
+        counted = list(world.witness.counted.values())
+        others = [m for m in world.witness.staying(pool) if m is not machine and not m.left_for]
+        rivals = any(world.grounds.rivals(pool, source.provider) for source in pool.sources)
+        before = [m for m in counted if m.decided_at < self.clock.now]
+        exemption = first_true({
+            "its pool keeps nothing warm now": pool.name in world.witness.paused
+            or world.grounds.near_budget(pool),
+            "its place may be needed": rivals
+            or not all(world.waits.has_headroom(pool, s.provider, before) for s in pool.sources),
+        })  # fmt: skip
+        if not world.coverage.note(Case.FALLBACKS, exemption):
+            return
+        ready = (m for m in counted if m.known_ready and m.pool.name == pool.name)
+        if not any(m in others or is_current(m, pool) for m in ready):
+            message = f"{machine.id} is the last warm machine, and no new one has worked yet"
+            raise Violation(16, message, machine.id)

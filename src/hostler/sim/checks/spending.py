@@ -1,0 +1,64 @@
+"""The judge of the daily budget, which is a cap in the sense of invariant 3."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core.spec import PoolSpec
+from hostler.sim.checks.coverage import Case
+from hostler.sim.checks.invariants import Violation
+from hostler.sim.world.truth import TrueMachine
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+DAY = 86400.0
+
+
+class Spending:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self._spells: list[tuple[TrueMachine, float, float]] = []  # of running: from, until
+
+    def powered_off(self, machine: TrueMachine) -> None:
+        if machine.running:
+            self._spells.append((machine, machine.powered_at, self.clock.now))
+
+    def ordering(self, machine: TrueMachine) -> None:
+        pool = machine.pool
+        if pool.daily_budget == inf:
+            return
+        spent = self._at_least(pool)
+        exemption = "the clock has stepped, or the pool has left the config" * (spent is None)
+        if self.world.coverage.note(Case.BUDGETS, exemption) and self.is_spent(pool):
+            message = f"{machine.id} is made with {spent:.3f} of {pool.daily_budget:.3f} spent"
+            raise Violation(3, message, machine.id)
+
+    def is_spent(self, pool: PoolSpec) -> bool:
+        """Beyond doubt."""
+        return pool.daily_budget < inf and (self._at_least(pool) or 0) > pool.daily_budget * 1.001
+
+    def _at_least(self, pool: PoolSpec) -> float | None:
+        """For its machines' running time today. None if there is no telling when today began."""
+        world, now = self.world, self.clock.now
+        if pool.name in world.witness.dropped_pools or world.dice.struck["clock_steps"]:
+            return None
+        midnight = now - world.controller.wall % DAY
+        running = [(m, m.powered_at, now) for m in world.witness.counted.values() if m.running]
+        return sum(
+            other.price * max(0.0, until - max(since, midnight)) / 3600
+            for other, since, until in (*self._spells, *running)
+            if other.pool.name == pool.name
+        )
+
+    def at_most(self, pool: PoolSpec) -> float:
+        """For all the time that hostler has had to count its machines, in whole billing periods."""
+        world, now, total = self.world, self.clock.now, 1e-5
+        for machine in world.machines.values():
+            if machine.price and machine.pool.name == pool.name:
+                counted = world.controller.may_seem_since(machine.decided_at)
+                counted -= max(0.0, now - machine.forgotten_at)
+                period = world.controller.spec.providers[machine.provider].billing_period
+                total += machine.price * (counted + period) / 3600
+        return total

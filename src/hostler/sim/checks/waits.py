@@ -1,0 +1,262 @@
+"""The judge of invariant 9: no job waits beside headroom with nothing on the way."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core.spec import PoolSpec
+from hostler.sim.checks import failures
+from hostler.sim.checks.coverage import Case
+from hostler.sim.checks.invariants import Violation
+from hostler.sim.checks.progress import asks_for_spares
+from hostler.sim.checks.removals import room
+from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
+
+if TYPE_CHECKING:
+    from hostler.sim.world.callers import Caller
+    from hostler.sim.world.forge import Forge
+    from hostler.sim.world.run import World
+
+HOLDS = (10.0, 60.0, 300.0, 900.0)  # of a job that one runner after another was not given
+SHORT = "short"
+
+
+class Waits:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock = world, world.clock
+        self.polled_at: dict[str, float] = {}
+        self.holds: dict[str, list[float]] = defaultdict(list)  # by forge, until when
+        self._short_since: dict[tuple[str, ...], float] = {}
+        self._skipped: dict[TrueJob, str] = {}
+
+    def may_hold(self, runner: TrueRunner, jobs: list[TrueJob]) -> None:
+        """These jobs, or a count, have passed the runner by. One may be left to wait a while."""
+        holds, pools = self.holds[runner.forge], self.world.controller.spec.pools.values()
+        before = max((job.passed_by for job in jobs), default=len(holds))
+        for job in jobs:
+            job.passed_by += 1
+        wait = HOLDS[min(before, len(HOLDS) - 1)]
+        wait += runner.pool.blind_confirmation if before >= len(HOLDS) - 1 else 0.0
+        if sum(runner.forge in pool.offers for pool in pools) > 1:  # it waits for the others
+            wait += max(pool.boot_timeout + 2 * pool.grace for pool in pools)
+        holds.append(self.clock.now + wait + 1)
+
+    def restarted(self, lost: float) -> None:
+        for holds in self.holds.values():
+            holds[:] = (until + lost for until in holds)
+
+    def count_jobs(self) -> None:
+        """At the end. A job is exempt if any look has had to leave it out."""
+        for forge in self.world.forges.values():
+            for job in forge.jobs.values():
+                self.world.coverage.note(Case.JOBS, self._skipped.get(job, ""))
+
+    def _assigned(self, forge: Forge) -> list[TrueJob]:
+        """The queued jobs, less those that wait at the forge for a pool to advertise room."""
+        if not forge.manners.advertises:
+            return forge.queue
+        counts, assigned = Counter(self.world.news.counts), []
+        for job in forge.queue:
+            counts[job.forge, job.labels] -= 1
+            if counts[job.forge, job.labels] >= 0:
+                assigned.append(job)
+        return assigned
+
+    def is_owed(self, job: TrueJob) -> bool:
+        """Whether hostler has good word that it is queued."""
+        now, former = self.clock.now, job.former
+        if job.told_at >= now:
+            return False
+        if former is None or former.over:
+            return True
+        # Its last runner must be read first.
+        return now > max(job.told_at + 10, former.unreadable_until) + 60 * self.world.pace
+
+    def audit(self) -> None:
+        world, now = self.world, self.clock.now
+        waiting: dict[tuple[str, ...], list[TrueJob]] = defaultdict(list)
+        for name, forge in world.forges.items():
+            self._check_polls(name)
+            fits: dict[tuple[frozenset[str], str], tuple[str, ...]] = {}
+            for job in () if forge.hooks.count_is_late else self._assigned(forge):
+                names = fits.get((job.labels, job.repo))
+                if names is None:
+                    names = fits[job.labels, job.repo] = world.progress.fitting(job)
+                if names and self.is_owed(job):
+                    waiting[names].append(job)
+                elif job.told_at == inf and job.first_told_at < job.misled_at > job.since:
+                    self._skipped[job] = "false news said for a while that it was not queued"
+        short = {}
+        for pools, jobs in waiting.items():
+            verdict = self._verdict(pools, jobs)
+            world.coverage.note(Case.SHORTAGES, "" if verdict == SHORT else verdict)
+            if verdict == SHORT:
+                short[pools] = jobs
+        self._short_since = {pools: self._short_since.get(pools, now) for pools in short}
+        for pools, jobs in short.items():
+            since = max(self._short_since[pools], world.controller.started_at)
+            if now - since > world.forges[jobs[0].forge].spec.poll + 10 * world.pace:
+                message = (
+                    f"{len(jobs)} jobs, such as {jobs[-1].id}, have waited {now - since:.0f} s "
+                    f"beside headroom in {' or '.join(pools)}, with too little on the way"
+                )
+                raise Violation(9, message, jobs[-1].id)
+
+    def _check_polls(self, name: str) -> None:
+        world, forge = self.world, self.world.forges[name]
+        last = max(self.polled_at.get(name, -inf), world.controller.started_at)
+        late = self.clock.now - last > 2 * forge.spec.poll + 40 * world.pace
+        if (
+            late
+            and forge.manners.lists
+            and not world.failures.hold_up((("read", name),), trying=False)
+        ):
+            raise Violation(
+                9, f"{name} has not been polled for {self.clock.now - last:.0f} s", name
+            )
+
+    def machines(self) -> list[TrueMachine]:
+        """Those that hostler still has cause to count."""
+        return [m for m in self.world.witness.counted.values() if m.written_off_at > self.clock.now]
+
+    def coming(self, names: tuple[str, ...], machines: list[TrueMachine]) -> int:
+        """The most jobs that these pools could be expected to take with what they have."""
+        slots = sum(_on_the_way(m) for m in machines if m.pool.name in names and not m.dismissed)
+        return slots + sum(runner.pool.name in names for runner in self.world.news.unaccounted)
+
+    def held(self, forges: set[str]) -> int:
+        return sum(until >= self.clock.now for forge in forges for until in self.holds[forge])
+
+    def _verdict(self, names: tuple[str, ...], jobs: list[TrueJob]) -> str:
+        """`SHORT`, or an exemption, or empty if enough is on the way or there is no headroom."""
+        world, spec, machines = self.world, self.world.controller.spec, self.machines()
+        coming = self.coming(names, machines)
+        if coming >= len(jobs):
+            return ""
+        if coming >= len(jobs := self.within_shares(jobs)):
+            return "an owner or repository may be at its cap"
+        if sum(m.dismissed for m in machines) < len(jobs):
+            machines = [m for m in machines if not m.kept]  # they must give way
+        roomy = [
+            (name, source.provider)
+            for name in names
+            if name not in world.witness.paused
+            for source in spec.pools[name].sources
+            if self.has_headroom(spec.pools[name], source.provider, machines)
+        ]
+        forges = {job.forge for job in jobs}
+        if not roomy:
+            return ""
+        if coming + self.held(forges) >= len(jobs):
+            return "a job has passed a runner by, and may be held"
+        if any(map(self.at_runner_cap, forges)):
+            return "the forge may be at max_runners"
+        if any(self.is_throttled(spec.pools[name]) for name in names):
+            return "a create_rate"  # its leases wait in line there, and do not move to another pool
+        reasons = [self._held_up(spec.pools[n], provider, forges, coming) for n, provider in roomy]
+        return reasons[0] if all(reasons) else SHORT
+
+    def _held_up(self, pool: PoolSpec, provider: str, forges: set[str], coming: int) -> str:
+        keys = (
+            *failures.machines(pool.name, provider),
+            *(key for forge in forges for key in failures.runners(forge, pool.name)),
+        )
+        if self.world.failures.hold_up(keys, trying=coming > 0):
+            return "a backoff after a true failure"
+        spent = pool.daily_budget < inf and self.world.spending.at_most(pool) >= pool.daily_budget
+        return "the budget may be spent" if spent else ""
+
+    def within_shares(self, jobs: list[TrueJob]) -> list[TrueJob]:
+        """Those that fit under their caps, even if every other job that seems live is ahead."""
+        specs = self.world.controller.spec.forges
+        if not any(spec.max_per_repo or spec.max_per_owner for spec in specs.values()):
+            return jobs
+        taken: Counter[tuple[str, str]] = Counter()
+        for forge in self.world.forges.values():
+            running = (r.job for r in self.world.witness.active(forge.spec.name) if r.job)
+            for job in {*self.world.news.seem_live[forge.spec.name], *running} - {*jobs}:
+                taken.update(_shares(job))
+        within = []
+        for job in jobs:
+            spec, (repo, owner) = specs[job.forge], _shares(job)
+            if taken[repo] < (spec.max_per_repo or inf) and taken[owner] < (
+                spec.max_per_owner or inf
+            ):
+                taken.update((repo, owner))
+                within.append(job)
+        return within
+
+    def at_runner_cap(self, forge: str) -> bool:
+        """Whether its runners, and those that may have a machine on the way, could fill the cap."""
+        world, cap = self.world, self.world.forges[forge].spec.max_runners
+        if cap is None:
+            return False
+        pools = {n: p for n, p in world.controller.spec.pools.items() if forge in p.offers}
+        restarted = self.clock.now < world.controller.started_at + 20  # no guest has called yet
+        coming = self.coming(tuple(pools), [m for m in self.machines() if m.unready or restarted])
+        throttled = any(map(self.is_throttled, pools.values()))
+        return throttled or len(world.witness.active(forge)) + coming >= cap
+
+    def is_throttled(self, pool: PoolSpec) -> bool:
+        """Whether it or one of its providers has made a machine within the gap of its rate."""
+        providers = self.world.controller.spec.providers
+        rates = {("pool", pool.name): pool.create_rate}
+        rates |= {("provider", s.provider): providers[s.provider].create_rate for s in pool.sources}
+        ordered_at = self.world.witness.ordered_at
+        return any(
+            rate and self.clock.now - ordered_at.get(key, -inf) <= 1 / rate.per_second + 2
+            for key, rate in rates.items()
+        )
+
+    def has_headroom(self, pool: PoolSpec, source: str, machines: list[TrueMachine]) -> bool:
+        callers = self.world.callers.values()
+        promised = sum(caller.pool == pool.name for caller in callers)
+        if promised + sum(m.pool.name == pool.name for m in machines) >= pool.max_machines:
+            return False
+        return self.provider_room(source, machines) > 0
+
+    def provider_room(self, name: str, machines: list[TrueMachine]) -> float:
+        """The least that is left under its cap."""
+        world, cap = self.world, self.world.controller.spec.providers[name].max_machines
+        if cap is None:
+            return inf
+        owed = sum(self._owed_a_machine(caller, name) for caller in world.callers.values())
+        for pool in world.controller.spec.pools.values():
+            if any(source.provider == name for source in pool.sources) and self.is_throttled(pool):
+                owed += world.news.most_waiting(pool) + pool.max_machines * asks_for_spares(
+                    pool.warm
+                )
+        unanswered = [m for m in machines if not (m.answered or m.known_ready or m.left_for)]
+        unsure = [m for m in machines if m.unsure_until > -inf and not m.known_ready]
+        owed += 2 * len(unanswered) >= cap or len(unsure) > 1  # these leave the last place
+        return cap - owed - len(world.witness.swept) - sum(m.provider == name for m in machines)
+
+    def _owed_a_machine(self, caller: Caller, provider: str) -> bool:
+        """An admitted caller keeps its place under a provider's cap, if it has no way around."""
+        spec = self.world.controller.spec
+        pool = spec.pools.get(caller.pool)
+        lost = caller.place and (
+            caller.place[0].dismissed or caller.place[0].id not in self.world.witness.counted
+        )
+        if pool is None or caller.ticket == inf or (caller.landed and not lost):
+            return False
+        names = [source.provider for source in pool.sources]
+        stalled = pool.daily_budget < inf or pool.name in self.world.witness.paused
+        uncapped = any(spec.providers[name].max_machines is None for name in names)
+        return provider in names and not (stalled and uncapped)
+
+
+def _shares(job: TrueJob) -> tuple[tuple[str, str], tuple[str, str]]:
+    return (job.forge, job.repo), (job.forge, job.repo.partition("/")[0])
+
+
+def _on_the_way(machine: TrueMachine) -> int:
+    """The most jobs that the core could still expect it to take, from what it has been told."""
+    busy = [runner for runner in machine.runners.values() if runner.known_used]
+    if machine.boot_runner:
+        return 0 if machine.boot_runner.known_used else 1
+    untold = sum(bool(r.job and not r.known_used) for r in machine.runners.values())
+    free = machine.pool.slots - sum(runner.alive for runner in busy)
+    return min(free, room(machine, machine.uses - untold))

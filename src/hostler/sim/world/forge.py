@@ -1,0 +1,256 @@
+"""A forge's own life: jobs come, are given to runners, and end."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from hostler.core.reports import JobReport, JobState, Presence
+from hostler.core.spec import ForgeSpec, Labels
+from hostler.sim.fences import admits
+from hostler.sim.world.forge_profiles import Manners
+from hostler.sim.world.truth import TrueJob, TrueRunner
+from hostler.sim.world.webhooks import Hooks
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+ZOMBIE_TIMEOUT = 150  # until a job whose runner has gone silent is failed
+
+
+class Forge:
+    def __init__(self, world: World, spec: ForgeSpec, manners: Manners) -> None:
+        self.world, self.clock, self.dice = world, world.clock, world.dice
+        self.spec, self.manners = spec, manners
+        self.jobs: dict[str, TrueJob] = {}
+        self.queue: list[TrueJob] = []
+        self.listed: dict[str, JobReport] = {}  # shown as queued or running
+        self.registered: dict[str, TrueRunner] = {}
+        self.listening: dict[str, TrueRunner] = {}
+        self.advertised: dict[str, int] = {}  # by pool
+        self.hooks = Hooks(world, self)
+
+    def submit(self, labels: Labels, duration: float, repo: str, name: str = "") -> None:
+        world, dice, pace = self.world, self.dice, self.world.pace
+        id = f"j{len(self.jobs) + 1}"
+        job = TrueJob(id, name or id, self.spec.name, labels, duration, repo)
+        self.jobs[job.id] = job
+        if dice.strikes("job_hangs"):
+            job.duration = 700.0 * pace
+        if dice.strikes("job_never_given"):
+            job.withheld = True
+            self.clock.after(dice.pick((60, 200, 200, 1500)) * pace, self._give_after_all, job)
+        elif len(pools := self._pools_for(job)) > 1 and dice.strikes("runner_group"):
+            job.only_in = dice.pick(pools)
+        if dice.strikes("job_cancelled"):
+            world.later(dice.between(0, dice.pick((5, 20, 90)) * pace), self.cancel, job)
+        if dice.strikes("rival_runner"):
+            world.later(dice.between(0, 20 * pace), self._give_to_rival, job)
+        if dice.strikes("job_gated"):
+            if dice.chance(0.5):
+                self.hooks.send(job, self._report(job, JobState.QUEUED))
+            self.show(job)
+            self.clock.after(dice.between(1, 60 * pace), self._approve, job)
+        else:
+            self._enqueue(job)
+
+    def _pools_for(self, job: TrueJob) -> list[str]:
+        pools = self.world.scenario.spec.pools.values()
+        fit = (pool for pool in pools if job.labels <= pool.offers.get(job.forge, frozenset()))
+        return [pool.name for pool in fit if admits(pool, job.repo)]
+
+    def run_again(self, job: TrueJob) -> None:
+        if not self.manners.reuses_ids:
+            self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.repo, job.name)
+        elif job.state is JobState.DONE:
+            self._queue_again(job)
+
+    def _queue_again(self, job: TrueJob) -> None:
+        job.former, job.runner, job.conclusion = job.runner or job.former, None, ""
+        job.misled_at, job.hidden_until, job.told_running = self.clock.now, -inf, False
+        job.out_of_sight = job.unnamed = False
+        self._enqueue(job)
+
+    def _use_id_again(self, job: TrueJob, runner: TrueRunner) -> None:
+        """A cancel and a re-run between two polls, or a restore from a backup. No hook tells."""
+        if runner.running_job is job and runner.had_job and not job.out_of_sight:
+            self.world.trail.note(self.clock.now, f"{job.forge} queues {job.id} again")
+            self.deregister(runner)
+            self.world.programs.forgotten(runner)
+            self._queue_again(job)
+
+    def _lose_sight(self, job: TrueJob, runner: TrueRunner) -> None:
+        if runner.running_job is job and job.shown[-1][1].state is JobState.RUNNING:
+            self.world.trail.note(self.clock.now, f"{job.id} leaves the token's sight")
+            job.out_of_sight = True
+            self.listed.pop(job.id, None)
+
+    def _approve(self, job: TrueJob) -> None:
+        if job.state is JobState.BLOCKED:
+            self._enqueue(job)
+
+    def _enqueue(self, job: TrueJob) -> None:
+        job.state, job.since, job.told_at = JobState.QUEUED, self.clock.now, inf
+        self.queue.append(job)
+        self.show(job)
+        self._offer(job)
+
+    def _give_after_all(self, job: TrueJob) -> None:
+        job.withheld = False
+        if job.state is JobState.QUEUED:
+            job.since = self.clock.now
+            self._offer(job)
+
+    def _offer(self, job: TrueJob) -> None:
+        if takers := [runner for runner in self.listening.values() if _takes(runner, job)]:
+            self._assign(job, self.dice.pick(takers))
+
+    def listen(self, runner: TrueRunner) -> None:
+        runner.contacted = True
+        if self.manners.door == "label":
+            runner.door_closed = False  # a runner that starts declares its own labels
+        if runner.door_closed:
+            return
+        self.listening[runner.name] = runner
+        if jobs := [job for job in self.queue if _takes(runner, job)]:
+            self._assign(jobs[0] if self.manners.oldest_first else self.dice.pick(jobs), runner)
+        if self.manners.door == "deregister" and self.dice.strikes("registration_vanishes"):
+            self.world.later(self.dice.between(1, 30 * self.world.pace), self._vanish, runner)
+
+    def _assign(self, job: TrueJob, runner: TrueRunner) -> None:
+        dice, now = self.dice, self.clock.now
+        del self.listening[runner.name]
+        self._start(job)
+        job.runner, runner.job = runner, job
+        self.world.trail.note(now, f"{job.forge} gives {job.id} to {runner.name}")
+        self.world.safety.job_given(runner)
+        if self.manners.lists and not self.manners.handles:
+            job.unnamed = dice.strikes("runner_unnamed")
+            if dice.strikes("job_out_of_sight"):
+                self.world.later(dice.between(0, job.duration), self._lose_sight, job, runner)
+            if dice.strikes("id_used_again"):
+                self.world.later(dice.between(0, job.duration), self._use_id_again, job, runner)
+        flight = dice.up_to(self.spec.settle) if dice.strikes("slow_assignment") else 0
+        hidden = flight if flight and dice.chance(0.6) else 0
+        runner.stale = (now, now + hidden, Presence.IDLE)
+        if self.manners.stale_flags and dice.strikes("stale_busy_flag"):
+            hidden = self._go_stale(job, runner, hidden)
+        if hidden:
+            job.hidden_until = now + hidden
+            self.clock.after(hidden, self.show, job)
+        else:
+            self.show(job)
+        if self.manners.loses_jobs and dice.strikes("delivery_lost"):
+            self.world.programs.miss(runner)
+            self.clock.after(ZOMBIE_TIMEOUT * self.world.pace, self._time_out, job, runner)
+        elif dice.strikes("cancelled_at_pick_up"):
+            self.clock.after(flight, self.cancel, job)
+        else:
+            self.clock.after(flight, self.world.programs.receive, runner, job)
+
+    def _go_stale(self, job: TrueJob, runner: TrueRunner, hidden: float) -> float:
+        """One spell in which the runner does not read as busy. Returns how long its job hides."""
+        dice, pool = self.dice, runner.pool
+        witnessed = pool.calls_home and "network_lost" not in self.world.scenario.faults
+        length = dice.up_to(pool.blind_confirmation * (5 if witnessed else 1) - 1)
+        if runner.dismissed and not pool.calls_home:
+            length //= 2  # its boot may have been late by a part of the same window
+        delay = 0 if hidden or dice.chance(0.7) else dice.between(1, job.duration)
+        begins = self.clock.now + delay
+        shows = Presence.IDLE if dice.chance(0.8) else Presence.OFFLINE
+        runner.stale = (begins, begins + length, shows)
+        if dice.chance(0.3):
+            job.duration = max(job.duration, min(2.5 * length // 1, pool.max_job_time // 2))
+        return length if not delay and dice.chance(0.6) else hidden
+
+    def _start(self, job: TrueJob) -> None:
+        self.queue.remove(job)
+        job.state, job.since = JobState.RUNNING, self.clock.now
+
+    def _give_to_rival(self, job: TrueJob) -> None:
+        if job.state is JobState.QUEUED:
+            self._start(job)
+            self.show(job)
+            self.clock.after(
+                min(job.duration, 30 * self.world.pace), self.end, job, None, "success"
+            )
+
+    def cancel(self, job: TrueJob) -> None:
+        runner = job.runner
+        if self.end(job, runner, "cancelled") and runner:
+            self.world.programs.job_cancelled(runner)
+
+    def abandon(self, runner: TrueRunner) -> None:
+        """The program has gone without a word."""
+        self.listening.pop(runner.name, None)
+        if runner.job and runner.job.state is JobState.RUNNING:
+            self.clock.after(ZOMBIE_TIMEOUT * self.world.pace, self._time_out, runner.job, runner)
+
+    def _time_out(self, job: TrueJob, runner: TrueRunner) -> None:
+        if self.end(job, runner, "failure"):
+            self.world.progress.timed_out(job, runner)
+
+    def advertise(self, pool: str, capacity: int) -> None:
+        self.advertised[pool] = capacity
+        self.hooks.reconnect()
+
+    def end(self, job: TrueJob, runner: TrueRunner | None, conclusion: str) -> bool:
+        if job.state is JobState.DONE or job.runner is not runner:
+            return False
+        if job.state is JobState.QUEUED:
+            self.queue.remove(job)
+        job.state, job.conclusion, job.hidden_until = JobState.DONE, conclusion, -inf
+        self.world.trail.note(self.clock.now, f"{job.forge} ends {job.id}: {conclusion}")
+        if runner and self.manners.ephemeral:
+            self.deregister(runner)
+        self.show(job)
+        if self.dice.strikes("job_rerun"):
+            self.world.later(self.dice.between(1, 40 * self.world.pace), self.run_again, job)
+        return True
+
+    def _vanish(self, runner: TrueRunner) -> None:
+        if runner.name in self.listening:
+            self.world.trail.note(self.clock.now, f"{runner.name} vanishes from {runner.forge}")
+            self.deregister(runner)
+            self.world.programs.orphaned(runner)
+
+    def close_door(self, runner: TrueRunner) -> None:
+        runner.door_closed = True
+        self.listening.pop(runner.name, None)
+
+    def deregister(self, runner: TrueRunner) -> None:
+        self.close_door(runner)
+        runner.registered = False
+        self.registered.pop(runner.name, None)
+
+    def show(self, job: TrueJob) -> None:
+        """Let the API and the webhooks catch up with the job."""
+        if self.clock.now < job.hidden_until or (job.shown and job.shown[-1][1].state is job.state):
+            return
+        report = self._report(job, job.state)
+        job.shown.append((self.clock.now, report))
+        if job.state is JobState.QUEUED or job.state is JobState.RUNNING:
+            self.listed[job.id] = report
+        else:
+            self.listed.pop(job.id, None)
+        if not job.out_of_sight:
+            self.hooks.send(job, report)
+
+    def _report(self, job: TrueJob, state: JobState) -> JobReport:
+        handle = runner = ""
+        if self.manners.handles:
+            handle = job.id
+        elif job.runner:
+            runner = "" if job.unnamed else job.runner.name
+        elif state is JobState.RUNNING:
+            runner = "rival"
+        return JobReport(
+            job.id, state, job.labels, runner, handle, repo=job.repo, run=job.id[:2],
+            name=job.name, conclusion=job.conclusion, counted=self.manners.hooks == "counts",
+        )  # fmt: skip
+
+
+def _takes(runner: TrueRunner, job: TrueJob) -> bool:
+    if runner.repo not in ("", job.repo) or job.only_in not in ("", runner.pool.name):
+        return False
+    return job.labels <= runner.labels and not job.withheld and runner.handle in ("", job.id)

@@ -1,0 +1,173 @@
+"""A forge as its adapter shows it to the core, with every way in which a call goes wrong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from hostler.core import actions as a
+from hostler.core import events as e
+from hostler.core.reports import (
+    Demand,
+    Fault,
+    FaultKind,
+    JobReport,
+    JobState,
+    Presence,
+    Registration,
+    RunnerReport,
+)
+from hostler.sim.checks.invariants import Violation
+from hostler.sim.scenario import REPOS
+from hostler.sim.world.forge import Forge
+from hostler.sim.world.truth import TrueRunner
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+UNAVAILABLE = Fault(FaultKind.UNAVAILABLE, "502 Bad Gateway")
+TIMED_OUT = Fault(FaultKind.OUTCOME_UNKNOWN, "timed out")
+LISTED = (JobState.QUEUED, JobState.RUNNING)
+STILL_BUSY = Fault(FaultKind.UNAVAILABLE, "422 the runner is running a job")
+
+
+class ForgeApi:
+    def __init__(self, world: World, forge: Forge, strangers: tuple[str, ...]) -> None:
+        self.world, self.forge, self.dice = world, forge, world.dice
+        self.name, self.manners = forge.spec.name, forge.manners
+        self._strangers = [RunnerReport(name, Presence.OFFLINE, name) for name in strangers]
+
+    def answer(self, call: a.ForgeCall, began: float) -> e.Event | Fault:
+        dice = self.dice
+        if dice.strikes("forge_throttled"):
+            return Fault(FaultKind.THROTTLED, "429", dice.between(0, 30 * self.world.pace))
+        if isinstance(call, a.ReadDemand | a.ListRunners | a.ReadRunner):
+            return UNAVAILABLE if dice.strikes("forge_read_fails") else self._read(call, began)
+        assert isinstance(call, a.RunnerCall)
+        if dice.strikes("forge_write_fails"):
+            return dice.pick((UNAVAILABLE, TIMED_OUT))
+        runner = self.world.runners.get(call.runner.name)
+        if not dice.strikes("forge_reply_lost"):
+            return self._write(call, runner)
+        late = isinstance(call, a.RegisterRunner) and dice.chance(0.3)
+        if late:
+            self.world.pending(dice.between(1, 30 * self.world.pace), self._write, call, runner)
+        else:
+            self._write(call, runner)
+        return TIMED_OUT
+
+    def _read(self, call: a.ForgeCall, began: float) -> e.Event:
+        if isinstance(call, a.ReadDemand):
+            return e.DemandRead(self.name, began, self._demand(call.recheck))
+        if not isinstance(call, a.ReadRunner):
+            return e.RunnersListed(self.name, began, self._runners())
+        runner = self.world.runners.get(call.runner.name)
+        presence = self._presence(runner)
+        job = self._job(call.job) if call.job else None
+        if runner and runner.job and self.manners.door != "deregister" and not self.manners.handles:
+            shown = runner.job.shown[-1][1]
+            if shown.runner == runner.name and presence is Presence.BUSY:
+                job = job if runner.job.out_of_sight else shown
+            if presence is Presence.BUSY and self.manners.loses_jobs and not runner.had_job:
+                presence = Presence.UNDELIVERED
+        return e.RunnerRead(call.runner.name, began, presence, job)
+
+    def _job(self, asked: JobReport) -> JobReport | None:
+        job = self.forge.jobs.get(asked.id)
+        if job is None or self.manners.hooks == "counts":
+            return None
+        if job.out_of_sight:  # a 404
+            return replace(asked, state=JobState.DONE, conclusion="")
+        return self.forge.listed.get(job.id) if self.manners.handles else job.shown[-1][1]
+
+    def _demand(self, recheck: tuple[JobReport, ...]) -> Demand:
+        dice, complete = self.dice, self.manners.lists
+        jobs = self.forge.listed if complete else {}
+        if complete and dice.strikes("lagging_list"):
+            jobs = self._listed_at(self.world.clock.now - dice.between(1, 15 * self.world.pace))
+        problem = ""
+        if complete and dice.strikes("partial_list"):
+            jobs = {id: job for id, job in jobs.items() if dice.chance(0.5)}
+            complete, problem = False, dice.pick(("", "page 2: 502 Bad Gateway"))
+        unread: tuple[str, ...] = ()
+        if complete and dice.strikes("repo_unreadable"):
+            unread, problem = (dice.pick(REPOS),), "a repository answers 451"
+            jobs = {id: job for id, job in jobs.items() if job.repo not in unread}
+            recheck = tuple(job for job in recheck if job.repo not in unread)
+        by_id = [found for job in recheck if job.id not in jobs and (found := self._job(job))]
+        runners = self._runners() if self.manners.handles else ()
+        return Demand((*jobs.values(), *by_id), complete, complete, runners, problem, unread)
+
+    def _listed_at(self, then: float) -> dict[str, JobReport]:
+        listed = {}
+        for job in self.forge.jobs.values():
+            past = [report for at, report in job.shown if at <= then]
+            if past and past[-1].state in LISTED and not job.out_of_sight:
+                listed[job.id] = past[-1]
+        return listed
+
+    def _runners(self) -> tuple[RunnerReport, ...]:
+        ours = self.forge.registered.values()
+        reports = [RunnerReport(r.name, self._presence(r), r.ref, r.repo) for r in ours]
+        reports += self._strangers
+        if self.dice.strikes("partial_list"):
+            reports = [report for report in reports if self.dice.chance(0.6)]
+        return tuple(reports)
+
+    def _presence(self, runner: TrueRunner | None) -> Presence:
+        if runner is None or not runner.registered:
+            return Presence.SPENT if self.manners.door == "label" else Presence.GONE
+        if job := runner.job:
+            if job.state is not JobState.RUNNING or job.runner is not runner:
+                return Presence.SPENT
+            begins, ends, shows = runner.stale
+            if begins <= self.world.clock.now < ends:
+                return shows
+            if (runner.alive and not runner.unreached) or not self.manners.handles:
+                return Presence.BUSY
+        online = runner.contacted and (runner.alive or self.manners.door == "pause")
+        return Presence.IDLE if online else Presence.OFFLINE
+
+    def _write(self, call: a.RunnerCall, runner: TrueRunner | None) -> e.Event | Fault:
+        forge, name = self.forge, call.runner.name
+        assert runner is not None, "the judge lets no call for a stranger through"
+        if isinstance(call, a.RegisterRunner):
+            runner.ref, runner.registered, runner.door_closed = f"#{name}", True, False
+            forge.registered[name] = runner
+            return e.RunnerRegistered(name, Registration(runner.ref, {"token": name}))
+        if call.runner.repo != runner.repo:
+            raise Violation(11, f"{name} is looked for where it is not registered", name)
+        refuses = self.manners.door == "deregister" and self._presence(runner) is Presence.BUSY
+        if isinstance(call, a.CloseDoor):
+            if self.manners.door != "deregister":
+                forge.close_door(runner)
+            elif not refuses:
+                forge.deregister(runner)
+                # The runner cancels a job that has slipped in, if it hears of this in time.
+                if (job := runner.running_job) and self.dice.chance(0.5):
+                    forge.cancel(job)
+            return e.DoorAnswered(name, not refuses)
+        if isinstance(call, a.DeregisterRunner):
+            if refuses:
+                return STILL_BUSY
+            unused = runner.registered and (runner.job is None or self.manners.stale_flags)
+            if self.manners.door == "label":
+                self.world.safety.ending(runner, call)
+            forge.deregister(runner)
+            return e.RunnerDeregistered(name, unused)
+        return e.LossHandled(name, self._handle_loss(call, runner))
+
+    def _handle_loss(self, call: a.RunnerCall, runner: TrueRunner) -> bool:
+        if isinstance(call, a.FailJob):
+            job = self.forge.jobs.get(call.job.id)
+            if job and job.runner is runner and self.manners.door != "deregister":
+                self.world.safety.ending(runner, call)
+                self.forge.end(job, runner, "failure")
+            return True
+        assert isinstance(call, a.RerunJobs)
+        jobs = [self.forge.jobs[job.id] for job in call.jobs if job.id in self.forge.jobs]
+        if any(job.state is JobState.RUNNING for job in jobs):
+            return False
+        for job in jobs:
+            self.forge.run_again(job)
+        return True

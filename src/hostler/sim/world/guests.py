@@ -1,0 +1,190 @@
+"""The guests on the machines, and the hub that they call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hostler.core import actions as a
+from hostler.core import events as e
+from hostler.core.lifecycle.leases import CLEAR_TIMEOUT
+from hostler.sim.world.truth import TrueMachine, TrueRunner
+
+if TYPE_CHECKING:
+    from hostler.sim.world.run import World
+
+PING_TIMEOUT = 5
+SILENCE = 15  # until the hub gives a guest up for lost
+PATIENCE = 200  # until a guest that cannot call home, and has no job, halts
+
+
+@dataclass(slots=True)
+class Line:
+    """What the hub remembers of one guest, until hostler stops."""
+
+    in_touch: bool = False
+    calls: int = 0
+    commands: list[a.GuestCommand] = field(default_factory=list)
+    reported: dict[str, e.RunnerReported] = field(default_factory=dict)
+
+
+class Guests:
+    def __init__(self, world: World) -> None:
+        self.world, self.clock, self.dice = world, world.clock, world.dice
+        self._lines: dict[str, Line] = {}
+
+    def boot(self, machine: TrueMachine) -> None:
+        if not machine.running:
+            return
+        if machine.boot_runner:
+            if self.dice.strikes("boot_fails"):
+                self._halt(machine)
+            else:
+                self.world.programs.start(machine.boot_runner, machine, 0)
+        elif machine.cut_off:
+            self._boot_again(machine)
+        else:
+            self.world.controller.submit(
+                e.GuestEnrolled(machine.id, f"key of {machine.id}"),
+                done=partial(self._prepare, machine),
+                refused=lambda _: self._halt(machine),
+                lost=partial(self._boot_again, machine),
+            )
+
+    def _boot_again(self, machine: TrueMachine) -> None:
+        self.clock.after(5 * self.world.pace, self.boot, machine)
+
+    def _prepare(self, machine: TrueMachine) -> None:
+        if self.dice.strikes("boot_fails"):
+            self.world.controller.post(e.GuestFailed(machine.id, "the ready command failed"))
+        else:
+            machine.ready = True
+            self._call(machine)
+
+    def _halt(self, machine: TrueMachine) -> None:
+        self.world.providers[machine.provider].stop(machine)
+
+    def _line(self, machine: TrueMachine) -> Line:
+        line = self._lines.get(machine.id)
+        if line is None:
+            line = self._lines[machine.id] = Line()
+        return line
+
+    def _call(self, machine: TrueMachine) -> None:
+        """The guest calls afresh, says how its slots are, and takes its commands."""
+        if not (machine.reachable and self.world.controller.up):
+            return
+        line = self._line(machine)
+        line.calls += 1
+        if not line.in_touch:
+            line.in_touch = True
+            self.world.controller.post(e.GuestSeen(machine.id))
+        for runner in machine.runners.values():
+            if self._state_of(runner, machine) != line.reported.get(runner.name):
+                self.report(runner)
+        self._obey(machine, line)
+
+    @staticmethod
+    def _state_of(runner: TrueRunner, machine: TrueMachine) -> e.RunnerReported:
+        return e.RunnerReported(machine.id, runner.name, runner.had_job, runner.exit_code)
+
+    def report(self, runner: TrueRunner) -> None:
+        machine = runner.machine
+        if (
+            machine
+            and machine.reachable
+            and (line := self._lines.get(machine.id))
+            and line.in_touch
+        ):
+            event = line.reported[runner.name] = self._state_of(runner, machine)
+            self.world.controller.post(event)
+
+    def command(self, command: a.GuestCommand) -> None:
+        machine = self.world.machines[command.machine]
+        line = self._line(machine)
+        if isinstance(command, a.PingGuest):
+            line.in_touch = False
+            self.clock.after(1, self._call, machine)
+            self.clock.after(PING_TIMEOUT, self._give_up, machine, line, line.calls)
+            return
+        line.commands.append(command)
+        delay = self.dice.between(1, 8 * self.world.pace) if self.dice.strikes("slow_call") else 0
+        if delay >= CLEAR_TIMEOUT:
+            machine.faults["its guest was slow"] = self.clock.now + delay
+        self.clock.after(delay, self._obey, machine, line)
+
+    def _obey(self, machine: TrueMachine, line: Line) -> None:
+        if not (line.in_touch and machine.reachable and self._lines.get(machine.id) is line):
+            return
+        programs, runners = self.world.programs, self.world.runners
+        commands, line.commands = line.commands, []
+        for command in commands:
+            if isinstance(command, a.StartRunner):
+                runner = runners[command.runner.name]
+                if runner.machine is None:
+                    programs.start(runner, machine, command.slot)
+                self.report(runner)
+            elif isinstance(command, a.StopRunner):
+                runner = runners[command.runner]
+                runner.machine = machine
+                programs.stop(runner, command)
+            elif isinstance(command, a.SendNotice):
+                runners[command.runner].notice = command.text
+            elif isinstance(command, a.ClearSlot):
+                self.world.safety.clearing(machine, command)
+                self.world.controller.post(e.SlotCleared(machine.id, command.lease))
+
+    def _falls_silent(self, machine: TrueMachine) -> None:
+        if (line := self._lines.get(machine.id)) and line.in_touch and not machine.dismissed:
+            self.clock.after(SILENCE * self.world.pace, self._give_up, machine, line, line.calls)
+
+    def _give_up(self, machine: TrueMachine, line: Line, calls: int) -> None:
+        if self._lines.get(machine.id) is line and line.calls == calls and not machine.dismissed:
+            line.in_touch = False
+            self.world.controller.post(e.GuestLost(machine.id))
+
+    def cut_off(self, machine: TrueMachine) -> None:
+        if machine.running:
+            self.world.trail.note(self.clock.now, f"{machine.id} cannot reach hostler")
+            machine.cut_off, machine.cut_off_at = True, self.clock.now
+            self._falls_silent(machine)
+            length = self.dice.pick((3, 20, 60, 150, PATIENCE)) * self.world.pace
+            mend = self._reconnect if length < PATIENCE * self.world.pace else self._despair
+            self.clock.after(length, mend, machine)
+
+    def _reconnect(self, machine: TrueMachine) -> None:
+        machine.cut_off = False
+        self._call(machine)
+
+    def _despair(self, machine: TrueMachine) -> None:
+        if machine.suspended or any(runner.running_job for runner in machine.runners.values()):
+            self.clock.after(SILENCE * self.world.pace, self._despair, machine)
+        else:
+            self._halt(machine)
+
+    def power_off(self, machine: TrueMachine, cause: a.Action | None) -> None:
+        for runner in machine.runners.values():
+            self.world.programs.kill(runner, cause)
+        if cause and machine.running:
+            self.world.safety.evicting(machine, cause)
+        self.world.spending.powered_off(machine)
+        machine.running = False
+        self._falls_silent(machine)
+
+    def freeze(self, machine: TrueMachine, cause: a.Action) -> None:
+        self.power_off(machine, cause)
+        machine.suspended = True
+
+    def thaw(self, machine: TrueMachine) -> None:
+        machine.suspended, machine.running = False, True
+        machine.powered_at = self.clock.now
+        self.clock.after(2 * self.world.pace, self._call, machine)
+
+    def hub_stopped(self) -> None:
+        self._lines = {}
+
+    def hub_started(self) -> None:
+        for machine in self.world.machines.values():
+            if machine.reachable:
+                self.clock.after(self.dice.between(0, 5), self._call, machine)

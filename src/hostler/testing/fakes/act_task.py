@@ -1,0 +1,37 @@
+"""A job as Gitea and Forgejo hand it to a runner: its workflow, context and needs."""
+
+import base64
+import json
+import secrets
+
+from hostler.testing.fakes.act_records import Job, Json
+from hostler.testing.fakes.artifacts import runtime_token
+from hostler.testing.fakes.git import BRANCH
+
+
+def task_for(job: Job, commit: str, server_url: str) -> Json:
+    steps = {"name": job.name, "runs-on": job.labels, "steps": [{"run": job.script}]}
+    own = {key: value for key, value in job.definition.items() if key != "needs"}
+    key = job.name if job.definition else "build"
+    workflow = {"name": job.workflow, "on": "push", "jobs": {key: steps | own}}
+    payload = json.dumps(workflow, ensure_ascii=False)
+    context = {
+        "repository": job.repo,
+        "run_id": str(job.run_id),
+        "run_attempt": str(job.attempt),
+        "workflow": job.workflow,
+        "job": key,
+        "event_name": "push",
+        "event": {"ref": BRANCH},
+        "ref": BRANCH,
+        "sha": commit,
+        "token": secrets.token_hex(20),
+        "gitea_runtime_token": runtime_token(job.run_id, job.id),
+        "gitea_default_actions_url": server_url,
+    }
+    return {
+        "id": str(job.task),
+        "workflowPayload": base64.b64encode(payload.encode()).decode(),
+        "context": context,
+        "needs": {name: {"result": "RESULT_SUCCESS"} for name in job.definition.get("needs", ())},
+    }

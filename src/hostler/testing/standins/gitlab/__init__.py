@@ -1,5 +1,0 @@
-"""A stand-in GitLab server and `gitlab-runner run-single`, from GitLab's docs and source."""
-
-from hostler.testing.standins.gitlab.server import GitLabStandIn, install_runner
-
-__all__ = ["GitLabStandIn", "install_runner"]

@@ -1,0 +1,133 @@
+"""What happened in a replay, and its figures."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from typing import TextIO
+
+from hostler.traces.trace_file import TraceJob
+
+Span = tuple[float, float]
+
+
+@dataclass(slots=True, eq=False)
+class JobEntry:
+    job: TraceJob
+    pool: str = ""  # empty: it ran elsewhere, or never
+    started: float | None = None
+    killed: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class MachineEntry:
+    pool: str
+    price: float
+    billing_period: float
+    created: float
+    ready: float | None = None
+    deleted: float = 0.0  # when its delete was over
+    first_job: JobEntry | None = None
+    idle: list[Span] = field(default_factory=list)  # ready, with no job
+    asleep: list[Span] = field(default_factory=list)
+
+    def billed(self, since: float) -> float:
+        if not self.billing_period:
+            return _after([(self.created, self.deleted)], since) - _after(self.asleep, since)
+        periods = ceil((self.deleted - self.created) / self.billing_period - 1e-9)
+        return _after([(self.created, self.created + periods * self.billing_period)], since)
+
+    def wasted(self, since: float) -> float:
+        """All that was paid for a machine that never got a job; else its time without one."""
+        return self.billed(since) if self.first_job is None else _after(self.idle, since)
+
+
+def _after(spans: Sequence[Span], since: float) -> float:
+    return sum(max(0.0, end - max(start, since)) for start, end in spans)
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    jobs: int
+    mean_wait_s: float
+    p50_wait_s: float
+    p90_wait_s: float
+    p95_wait_s: float
+    max_wait_s: float
+    runs: int
+    mean_run_wait_s: float  # of each run's longest
+    p95_run_wait_s: float
+    machines: int
+    unused_machines: int
+    machine_hours: float
+    idle_machine_hours: float
+    cost: float
+    killed_jobs: int  # by `max_job_time`
+
+
+@dataclass(slots=True)
+class Ledger:
+    jobs: list[JobEntry]
+    machines: list[MachineEntry]
+
+    @property
+    def began(self) -> float:
+        return self.jobs[0].job.queued_at
+
+    @property
+    def elsewhere(self) -> int:
+        return sum(entry.started is not None and not entry.pool for entry in self.jobs)
+
+    @property
+    def unserved(self) -> int:
+        return sum(entry.started is None for entry in self.jobs)
+
+    def figures(self, learning: float = 0.0, pool: str | None = None) -> Figures:
+        """Of one pool or of all, leaving out the first `learning` seconds."""
+        since = self.began + learning
+        jobs = [e for e in self.jobs if e.pool and pool in (None, e.pool)]
+        jobs = [entry for entry in jobs if entry.job.queued_at >= since]
+        waits = [(entry.started or 0.0) - entry.job.queued_at for entry in jobs]
+        longest: dict[object, float] = {}
+        for entry, wait in zip(jobs, waits, strict=True):
+            run = entry.job.run or entry
+            longest[run] = max(wait, longest.get(run, 0.0))
+        waits, by_run = sorted(waits), sorted(longest.values())
+        machines = [m for m in self.machines if pool in (None, m.pool) and m.deleted >= since]
+        return Figures(
+            jobs=len(waits),
+            mean_wait_s=_mean(waits),
+            p50_wait_s=percentile(waits, 0.5),
+            p90_wait_s=percentile(waits, 0.9),
+            p95_wait_s=percentile(waits, 0.95),
+            max_wait_s=percentile(waits, 1.0),
+            runs=len(by_run),
+            mean_run_wait_s=_mean(by_run),
+            p95_run_wait_s=percentile(by_run, 0.95),
+            machines=len(machines),
+            unused_machines=sum(machine.first_job is None for machine in machines),
+            machine_hours=round(sum(m.billed(since) for m in machines) / 3600, 4),
+            idle_machine_hours=round(sum(m.wasted(since) for m in machines) / 3600, 4),
+            cost=round(sum(m.billed(since) * m.price for m in machines) / 3600, 4),
+            killed_jobs=sum(entry.killed for entry in jobs),
+        )
+
+    def write_machines(self, file: TextIO) -> None:
+        def seconds(at: float | None) -> str:
+            return "" if at is None else f"{at - self.began:.3f}".rstrip("0").rstrip(".")
+
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(("created_s", "ready_s", "started_s", "deleted_s", "job_row"))
+        for machine in self.machines:
+            first = machine.first_job
+            started = first.started if first else None
+            times = (machine.created, machine.ready, started, machine.deleted)
+            writer.writerow((*map(seconds, times), first.job.row if first else ""))
+
+
+def _mean(values: Sequence[float]) -> float:
+    return round(sum(values) / max(1, len(values)), 3)
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    return round(ordered[max(0, ceil(share * len(ordered)) - 1)], 3) if ordered else 0.0

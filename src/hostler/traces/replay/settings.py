@@ -1,0 +1,72 @@
+"""A warm setting, as the core takes it and as its user would write it."""
+
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo
+
+from hostler.core.spec import WarmRule, WarmSpec
+from hostler.core.warm.schedules import CronTimetable, Period, Schedule
+
+POLICIES = ("wait_cost", "fixed", "scheduled", "gitlab")
+DAYS = {5: "mon-fri", 6: "mon-sat", 7: "*"}
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Some hours of each of the week's first days, in UTC."""
+
+    start: int
+    hours: int
+    days: int
+    min_idle: int
+
+    @property
+    def period(self) -> str:
+        return f"* {self.start}-{(self.start + self.hours - 1) % 24} * * {DAYS[self.days]}"
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    policy: str
+    rule: WarmRule = WarmRule()
+    window: Window | None = None
+    wait_cost: float = 0.0
+
+    def over(self, warm: WarmSpec) -> WarmSpec:
+        """The form that a pool's spares take stays as it is."""
+        timetable = None
+        if window := self.window:
+            rule = WarmRule(window.min_idle, self.rule.idle_time, name="schedule 1")
+            periods = (Period.parse(window.period),)
+            timetable = CronTimetable([Schedule(periods, ZoneInfo("UTC"), rule)])
+        return replace(warm, rule=self.rule, timetable=timetable, wait_cost=self.wait_cost)
+
+    def keys(self) -> list[str]:
+        rule, usual = self.rule, WarmRule()
+        if self.wait_cost:
+            return [f"wait_cost = {self.wait_cost:g}"]
+        keys = [f"min_idle = {rule.min_idle}"]
+        if rule.scale_factor:
+            keys.append(f"scale_factor = {rule.scale_factor:g}")
+            keys.append(f"scale_factor_limit = {rule.scale_factor_limit}")
+        if rule.idle_time != usual.idle_time:
+            keys.append(f'idle_time = "{rule.idle_time:g}s"')
+        return keys
+
+    @property
+    def label(self) -> str:
+        label = ", ".join(self.keys()).replace('"', "")
+        if window := self.window:
+            days = "daily" if window.days == 7 else DAYS[window.days]
+            end = (window.start + window.hours) % 24
+            label += f"; {window.min_idle} from {window.start}:00 to {end}:00 UTC, {days}"
+        return label
+
+    def config(self, pool: str, warm: WarmSpec) -> str:
+        table = f'pools."{pool}".warm' if "." in pool else f"pools.{pool}.warm"
+        lines = [f"[{table}]", *self.keys()]
+        lines += ["listening = true"] * warm.listening
+        lines += [f"min_suspended = {warm.min_suspended}"] * bool(warm.min_suspended)
+        if window := self.window:
+            lines += ["", f"[[{table}.schedule]]", f'periods = ["{window.period}"]']
+            lines += ['timezone = "UTC"', f"min_idle = {window.min_idle}"]
+        return "\n".join(lines) + "\n"

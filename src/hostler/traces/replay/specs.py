@@ -1,0 +1,85 @@
+"""The pools that a trace is replayed against. A trace names no forge, so there is one."""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+from hostler.config import Config, assemble
+from hostler.config.adapter_checks import trial_installation
+from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Source, Spec, WarmSpec
+from hostler.errors import ConfigError
+from hostler.traces.trace_file import TraceJob
+
+FORGE = "trace"
+DEFAULT_POOL = "default"
+UNCAPPED = 1_000_000
+RARELY = 1e10
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """In seconds."""
+
+    boot: float = 60.0
+    poll: float = 0.0  # 0: every change is seen at once
+    start: float = 0.0  # for a runner, on a machine that is ready
+    resume: float = 20.0
+    delete: float = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    spec: Spec
+    takes_all: bool = False  # whatever a job's labels
+
+    def labels(self, job: TraceJob) -> Labels:
+        return frozenset(() if self.takes_all else map(str.lower, job.labels))
+
+    def warmed(self, warm: WarmSpec, pool: str) -> "Fleet":
+        pools = {**self.spec.pools, pool: replace(self.spec.pools[pool], warm=warm)}
+        return replace(self, spec=replace(self.spec, pools=pools))
+
+    def check(self, timing: Timing) -> None:
+        for name, pool in self.spec.pools.items():
+            if max(timing.boot + timing.start, timing.resume) >= pool.boot_timeout:
+                raise ConfigError(f"pools.{name}.boot_timeout: no machine would be ready within it")
+
+    def timed(self, timing: Timing) -> Spec:
+        """Nothing is lost or leaks in a replay, so lists are read only where they are the news."""
+        blind = not all(pool.calls_home for pool in self.spec.pools.values())
+        forge = replace(self.spec.forges[FORGE], poll=timing.poll or RARELY)
+        forge = forge if blind else replace(forge, sweep_interval=RARELY)
+        providers = {n: replace(p, list_interval=RARELY) for n, p in self.spec.providers.items()}
+        return Spec({FORGE: forge}, providers, self.spec.pools)
+
+
+def one_pool(max_machines: int = UNCAPPED, price: float = 0.0) -> Fleet:
+    pool = PoolSpec(
+        DEFAULT_POOL,
+        (Source(FORGE, price=price),),
+        {FORGE: frozenset()},
+        max_machines,
+        max_job_time=inf,
+        boot_timeout=inf,
+    )
+    spec = Spec({FORGE: ForgeSpec(FORGE)}, {FORGE: ProviderSpec(FORGE)}, {pool.name: pool})
+    return Fleet(spec, takes_all=True)
+
+
+def from_config(config: Config) -> Fleet:
+    """Its pools that serve a forge, each with the labels that it has on any."""
+    spec = assemble(config, trial_installation(config)).spec
+    pools = {}
+    for name, pool in spec.pools.items():
+        if pool.offers:
+            labels = frozenset(label.lower() for offer in pool.offers.values() for label in offer)
+            pools[name] = replace(pool, offers={FORGE: labels})
+    if not pools:
+        raise ConfigError(f"{config.source}: no pool serves a forge, so none would get a job")
+    forges = list(spec.forges.values())
+    caps = [forge.max_runners for forge in forges if forge.max_runners is not None]
+    forge = ForgeSpec(
+        FORGE,
+        settle=max(forge.settle for forge in forges),
+        max_runners=sum(caps) if len(caps) == len(forges) else None,
+    )
+    return Fleet(Spec({FORGE: forge}, spec.providers, pools))

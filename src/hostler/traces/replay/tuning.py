@@ -1,0 +1,141 @@
+"""Replaying one pool under many settings, on several cores."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+from hostler.traces.replay.ledger import Figures
+from hostler.traces.replay.rivals import Estimate, Sketch, frontier
+from hostler.traces.replay.settings import POLICIES, Setting
+from hostler.traces.replay.specs import FORGE, Fleet, Timing
+from hostler.traces.replay.world import replay
+from hostler.traces.trace_file import TraceJob
+
+FIRST_PRICES = (1.0, 5.0, 25.0, 125.0)
+HIGHEST_PRICE = 10_000.0
+
+
+class Point(NamedTuple):
+    setting: Setting
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Study:
+    jobs: Sequence[TraceJob]
+    fleet: Fleet
+    pool: str
+    timing: Timing
+    learning: float  # seconds at the start that are not scored
+
+    def sketch(self) -> Sketch:
+        spec = self.fleet.spec.pools[self.pool]
+        jobs = [job for job in self.jobs if self.fleet.labels(job) <= spec.offers[FORGE]]
+        since = self.jobs[0].queued_at + self.learning
+        return Sketch(jobs, self.timing, since, spec.max_machines * spec.slots_per_machine)
+
+    def measure(self, setting: Setting) -> Point:
+        warm = setting.over(self.fleet.spec.pools[self.pool].warm)
+        ledger = replay(self.jobs, self.fleet.warmed(warm, self.pool), self.timing)
+        return Point(setting, ledger.figures(self.learning, self.pool))
+
+
+_tasks: dict[str, Callable[[Setting], Any]] = {}  # in a worker
+
+
+def _begin_work(study: Study) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # its parent ends it
+    _tasks.update(_tasks_of(study))
+
+
+def _tasks_of(study: Study) -> dict[str, Callable[[Setting], Any]]:
+    return {"sketch": study.sketch().gitlab, "replay": study.measure}
+
+
+def _work(order: tuple[str, Setting]) -> Any:
+    return _tasks[order[0]](order[1])
+
+
+@contextmanager
+def _workers(study: Study, count: int) -> Iterator[Callable[[str, list[Setting]], Iterator[Any]]]:
+    if count == 1:
+        tasks = _tasks_of(study)
+        yield lambda task, settings: map(tasks[task], settings)
+        return
+    with get_context("spawn").Pool(count, _begin_work, (study,)) as pool:
+        yield lambda task, settings: pool.imap(_work, [(task, one) for one in settings])
+
+
+def sweep(study: Study, points: int, workers: int, done: Callable[[float], object]) -> list[Point]:
+    """No spares, then `points` prices, and fewer of each rival. `done` is told the share."""
+    sketch = study.sketch()
+    trials = sketch.gitlab_settings()
+    with _workers(study, workers) as each:
+        sketched, estimates = each("sketch", trials), []
+        fixed = [sketch.fixed(level) for level in sketch.levels()]
+        scheduled = sketch.scheduled()
+        for estimate in sketched:
+            estimates.append(estimate)
+            done(0.1 * len(estimates) / len(trials))
+        settings = [Setting("fixed"), *map(_priced, FIRST_PRICES[:points])]
+        for rival in (fixed, scheduled, estimates):
+            settings += _spread(
+                frontier([fixed[0], *rival])[1:], max(2, points * 2 // 3), study.timing.boot
+            )
+        share = 0.9 / (len(settings) + max(0, points - len(FIRST_PRICES)))
+        found: list[Point] = []
+        while settings:
+            for point in each("replay", settings):
+                found.append(point)
+                done(0.1 + share * len(found))
+            priced = [point for point in found if point.setting.wait_cost]
+            settings = _between(priced, found[0], min(2, points - len(priced)))
+
+    found[1:] = sorted(
+        found[1:], key=lambda p: (POLICIES.index(p.setting.policy), p.figures.idle_machine_hours)
+    )
+    return found
+
+
+def _priced(price: float) -> Setting:
+    return Setting("wait_cost", wait_cost=float(f"{price:.2g}"))
+
+
+def _spread(estimates: list[Estimate], count: int, boot: float) -> list[Setting]:
+    """Those on each side of the waits that the report quotes, then those that fill the gaps."""
+    half, fifth = (sum(e.mean_wait > boot * share for e in estimates) for share in (1 / 2, 1 / 5))
+    places = dict.fromkeys((half, fifth, half - 1, fifth - 1))
+    chosen = [estimates[place] for place in places if 0 <= place < len(estimates)][:count]
+    while len(chosen) < min(count, len(estimates)):
+        waits = [boot, *(estimate.mean_wait for estimate in chosen)]
+        chosen.append(max(estimates, key=lambda e: min(abs(e.mean_wait - w) for w in waits)))
+    return [estimate.setting for estimate in chosen]
+
+
+def _between(priced: list[Point], reactive: Point, count: int) -> list[Setting]:
+    """The prices that would fill the widest gaps in the curve, or take it further."""
+    curve = sorted((point.setting.wait_cost, point.figures.mean_wait_s) for point in priced)
+    gaps = [(high - low, (a * b) ** 0.5) for (a, high), (b, low) in pairwise(curve)]
+    gaps.append((reactive.figures.mean_wait_s - curve[0][1], curve[0][0] / 3))
+    gaps.append(
+        (curve[-1][1] - reactive.figures.mean_wait_s / 20, min(HIGHEST_PRICE, curve[-1][0] * 3))
+    )
+    known = {point.setting for point in priced}
+    settings = (_priced(price) for _, price in sorted(gaps, reverse=True))
+    return [setting for setting in settings if setting not in known][:count]
+
+
+def idle_hours_at(curve: Sequence[tuple[float, float]], wait: float) -> float | None:
+    """The least for that wait, from (idle hours, wait) points or a mix of two. None if none do."""
+    enough = [point for point in curve if point[1] <= wait]
+    mixes = (
+        hours + (other - hours) * (wait - short) / (long - short)
+        for hours, short in enough
+        for other, long in curve
+        if long > wait
+    )
+    return min((*(hours for hours, _ in enough), *mixes), default=None)

@@ -1,0 +1,174 @@
+"""The trace file: one row for each past job, as CSV or gzip CSV."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from hostler.errors import ConfigError
+from hostler.traces import cells
+from hostler.traces.cells import DateOrder
+from hostler.util.text import printable
+
+COLUMNS = ("queued_at", "duration_s", "labels", "run_id", "workflow", "job")
+REQUIRED = COLUMNS[:2]
+MOST_BYTES = 256 * 2**20  # after unpacking
+LONGEST_SPAN = 20 * 366 * 86400.0
+HEADER_WITHIN = 20  # lines
+PROBLEMS_SHOWN = 10
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+class TraceJob(NamedTuple):
+    queued_at: float  # Unix time
+    duration: float
+    labels: tuple[str, ...] = ()
+    run: str = ""
+    workflow: str = ""
+    name: str = ""
+    row: int = 0  # among the file's jobs, from 0
+
+
+def write_trace(jobs: Iterable[TraceJob], file: TextIO) -> None:
+    """`file` must have been opened with `newline=""`."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for job in jobs:
+        moment = datetime.fromtimestamp(round(job.queued_at, 3), UTC).replace(tzinfo=None)
+        queued = moment.isoformat(timespec="milliseconds").removesuffix(".000") + "Z"
+        texts = map(printable, (";".join(job.labels), job.run, job.workflow, job.name))
+        inert = ("'" + text if _FORMULA.match(text) else text for text in texts)
+        writer.writerow((queued, f"{job.duration:.2f}".rstrip("0").rstrip("."), *inert))
+
+
+def save_trace(jobs: Iterable[TraceJob], path: Path) -> None:
+    """Compressed if the name ends in ".gz". Raises `OSError`."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
+        write_trace(jobs, file)
+
+
+def read_trace(path: Path, date_order: DateOrder | None = None) -> list[TraceJob]:
+    """The jobs, oldest first. Raises `ConfigError` with the rows that are wrong."""
+    source = printable(str(path))
+    try:
+        delimiter, rows = _table(_text(path))
+        jobs, problems = _jobs(rows, delimiter, date_order)
+    except OSError as error:
+        raise ConfigError(f"{source}: cannot be read: {error.strerror or error}") from None
+    except (ValueError, EOFError, zlib.error) as error:
+        raise ConfigError(f"{source}: {error}") from None
+    if len(problems) > PROBLEMS_SHOWN:
+        problems[PROBLEMS_SHOWN:] = [f"and {len(problems) - PROBLEMS_SHOWN:,} more"]
+    if problems:
+        raise ConfigError(*(f"{source}: {problem}" for problem in problems))
+    if not jobs:
+        raise ConfigError(f"{source}: has no jobs")
+    # Jobs of one instant get an order of their own, so that the file's makes no difference.
+    jobs.sort(key=lambda job: (job.queued_at, job.run, job.name, job))
+    if jobs[-1].queued_at - jobs[0].queued_at > LONGEST_SPAN:
+        raise ConfigError(f"{source}: spans more than 20 years; check its first and last dates")
+    return jobs
+
+
+def _text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if data.startswith(b"\x1f\x8b") and len(data) <= MOST_BYTES:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise ValueError(f"is larger than {MOST_BYTES >> 20} MiB")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise ValueError("is a workbook or an archive; save the sheet as CSV")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells as in COLUMNS
+
+
+def _column(title: str) -> str:
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", title)).strip("_").lower()
+
+
+def _table(text: str) -> tuple[str, list[Row]]:
+    lines = io.StringIO(text.rstrip("\x1a"), newline=None)
+    for number in range(1, HEADER_WITHIN + 1):
+        line = lines.readline()[:10_000]
+        for delimiter in ",;\t|":
+            header = [_column(title) for title in next(csv.reader([line], delimiter=delimiter), [])]
+            if all(name in header for name in REQUIRED):
+                if twice := [name for name in COLUMNS if header.count(name) > 1]:
+                    raise ValueError(f"row {number}: has two columns named {twice[0]}")
+                return delimiter, list(_rows(lines, delimiter, header, number))
+    raise ValueError(
+        f"has no header with {' and '.join(REQUIRED)}; a trace begins with {','.join(COLUMNS)}"
+    )
+
+
+def _rows(lines: TextIO, delimiter: str, header: list[str], number: int) -> Iterator[Row]:
+    places = [header.index(name) if name in header else None for name in COLUMNS]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            number += 1
+            row = [cell.strip() for cell in row]
+            if not any(row) or (row[0].startswith("#") and places[0] == 0):
+                continue
+            if any(row[len(header) :]):
+                raise ValueError(f"row {number}: has more cells than the header; quote the text")
+            row += [""] * (len(header) - len(row))
+            picked = ["" if place is None else row[place] for place in places]
+            if picked[0][:1].isdigit() or _column(picked[0]) != COLUMNS[0]:  # or files were joined
+                yield number, picked
+    except csv.Error as error:
+        raise ValueError(f"row {number + 1}: is not CSV: {error}") from None
+
+
+def _unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _jobs(
+    rows: list[Row], delimiter: str, order: DateOrder | None
+) -> tuple[list[TraceJob], list[str]]:
+    order = order or cells.date_order(row[0] for _, row in rows)
+    mark = cells.decimal_mark(row[1] for _, row in rows) or ("." if delimiter == "," else "")
+    jobs: list[TraceJob] = []
+    problems: list[str] = []
+
+    def value(number: int, column: str, text: str, parse: Callable[[str], float]) -> float:
+        try:
+            if len(text) > 100:
+                raise ValueError("is too long")
+            return parse(text.removeprefix("'"))
+        except ValueError as error:
+            cause = f'"{printable(text[:40])}" {error}' if text else "is empty"
+            problems.append(f"row {number}: {column} {cause}")
+            return 0.0
+
+    for number, (queued, duration, *texts) in rows:
+        labels, run, workflow, name = map(_unescaped, texts)
+        if cells.ROUNDED.fullmatch(run):
+            problems.append(f'row {number}: run_id "{run}" was rounded; format the column as text')
+        job = TraceJob(
+            value(number, COLUMNS[0], queued, lambda text: cells.parse_time(text, order)),
+            value(number, COLUMNS[1], duration, lambda text: cells.parse_seconds(text, mark)),
+            tuple(label.strip() for label in labels.split(";") if label.strip()),
+            run, workflow, name, len(jobs),
+        )  # fmt: skip
+        jobs.append(job)
+    return jobs, problems

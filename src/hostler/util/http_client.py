@@ -1,0 +1,255 @@
+"""The HTTP client of the adapters. It turns each failure into one of the five errors."""
+
+import json
+import math
+import os
+import ssl
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from pydantic import BaseModel, ValidationError
+from yarl import URL
+
+from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Throttled, Unavailable
+from hostler.util.addresses import is_loopback
+
+MAX_REPLY = 32 * 1024 * 1024
+MAX_REDIRECTS = 3
+MAX_RETRY_AFTER = 3600.0
+
+Params = Mapping[str, str | int] | Sequence[tuple[str, str | int]]
+M = TypeVar("M", bound=BaseModel)
+
+
+def excerpt(text: str, most: int = 200) -> str:
+    """A server's words on one short line, safe for a log or a terminal."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:most]).split())
+
+
+def first_problem(error: ValidationError) -> str:
+    """Where and why validation failed, without the value, which may be a secret."""
+    problem = error.errors(include_url=False, include_input=False)[0]
+    place = ".".join(map(str, problem["loc"]))
+    return excerpt(f"{place}: {problem['msg']}" if place else problem["msg"])
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    request: str  # such as "GET https://host/path", for messages; never the query
+    write: bool
+    status: int
+    headers: Mapping[str, str]  # in any letter case
+    body: bytes = field(repr=False)
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            raise self.garbled("it is not JSON; is a proxy or a login page in the way?") from None
+
+    def parse(self, model: type[M]) -> M:
+        try:
+            return model.model_validate_json(self.body)
+        except ValidationError as error:
+            raise self.garbled(first_problem(error)) from None
+
+    def garbled(self, why: str) -> AdapterError:
+        """The error for an answer that cannot be understood."""
+        kind = OutcomeUnknown if self.write else Unavailable
+        return kind(f"{self.request}: unexpected answer: {why}")
+
+    @property
+    def message(self) -> str:
+        """The server's own explanation, if it gave a short one."""
+        try:
+            data = json.loads(self.body)
+        except (ValueError, RecursionError):
+            text = self.body[:200].decode(errors="replace")
+            return "" if "<" in text else excerpt(text)
+        if not isinstance(data, dict):
+            return ""
+        keys = ("message", "error_description", "error")
+        return excerpt(next((str(data[key]) for key in keys if data.get(key)), ""))
+
+    @property
+    def summary(self) -> str:
+        return f"{self.request} answered {self.status} {self.message}".rstrip()
+
+    @property
+    def retry_after(self) -> float:
+        """Seconds, from either form of the header; 0 if it is absent or makes no sense."""
+        value = self.headers.get("Retry-After", "")
+        try:
+            seconds = float(value)
+        except ValueError:
+            try:
+                seconds = parsedate_to_datetime(value).timestamp() - time.time()
+            except (ValueError, OverflowError):
+                return 0.0
+        return 0.0 if math.isnan(seconds) else min(max(seconds, 0.0), MAX_RETRY_AFTER)
+
+    def error(self) -> AdapterError:
+        """What this status means on most servers."""
+        if self.status == 429 or (self.status == 503 and self.retry_after and not self.write):
+            return Throttled(self.summary, self.retry_after)
+        if self.status >= 500:
+            return (OutcomeUnknown if self.write else Unavailable)(self.summary)
+        if self.status in (408, 409, 423, 425):
+            return Unavailable(self.summary)
+        return Misconfigured(self.summary)
+
+
+# Sees every reply, good or bad, before the usual rules do. An error that it returns is raised.
+Classify = Callable[[Reply], AdapterError | None]
+
+
+class Http:
+    """Calls to one server. Making one does no I/O, and needs no event loop."""
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        ca_file: str | None = None,
+        classify: Classify | None = None,
+        timeout: float = 30.0,
+        max_reply: int = MAX_REPLY,
+    ) -> None:
+        self._base_url = base_url.rstrip("/")
+        self._headers = {"User-Agent": "hostler", "Accept": "application/json", **(headers or {})}
+        self._ca_file = ca_file
+        self._classify = classify
+        self._timeout = timeout
+        self._max_reply = max_reply
+        self._session: aiohttp.ClientSession | None = None
+        self._proxies: dict[URL, str | None] = {}
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Params | None = None,
+        json: Any = None,
+        data: bytes | Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        allow: Collection[int] = (),
+        write: bool | None = None,
+        timeout: float | None = None,
+    ) -> Reply:
+        """Return a reply whose status is 2xx or in `allow`, and raise for any other.
+
+        `path` follows the base URL, or is a whole URL; the client's own headers go only to the
+        base URL's origin. `write` is for a POST that changes nothing, or a GET that does.
+        """
+        write = method not in ("GET", "HEAD") if write is None else write
+        try:
+            url = URL(path if path.startswith(("http://", "https://")) else self._base_url + path)
+            at_home = url.origin() == URL(self._base_url).origin()
+        except ValueError:
+            raise Misconfigured(f"{method}: the address is not a valid URL") from None
+        if params:
+            url = url.extend_query(params)
+        ours = self._headers if at_home else {"User-Agent": "hostler"}
+        options = {
+            "headers": {**ours, **(headers or {})},
+            "json": json,
+            "data": data,
+            "timeout": aiohttp.ClientTimeout(total=timeout or self._timeout, sock_connect=10),
+        }
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = await self._send(method, url, write, options)
+            if reply.status in allow or reply.status not in (301, 302, 303, 307, 308):
+                break
+            url = _redirected(reply, method, url)
+        if self._classify and (error := self._classify(reply)):
+            raise error
+        if 200 <= reply.status < 300 or reply.status in allow:
+            return reply
+        raise reply.error()
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    async def _send(self, method: str, url: URL, write: bool, options: dict[str, Any]) -> Reply:
+        request = f"{method} {url.with_user(None).with_query(None)}"
+        lost = OutcomeUnknown if write else Unavailable
+        session = self._session = self._session or self._open()
+        try:
+            async with session.request(
+                method, url, allow_redirects=False, proxy=self._proxy(url), **options
+            ) as response:
+                body = bytearray()
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > self._max_reply:
+                        raise lost(f"{request}: the answer is over {self._max_reply} bytes")
+                return Reply(request, write, response.status, response.headers, bytes(body))
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", "not trusted")
+            raise Misconfigured(
+                f"{request}: bad certificate ({cause}); for a private authority, set ca_file"
+            ) from None
+        except aiohttp.ClientConnectorError as error:
+            raise Unavailable(f"{request}: cannot connect: {_cause(error)}") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise Unavailable(f"{request}: cannot connect: timed out") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unavailable(f"{request}: the proxy answered {error.status}") from None
+        except TimeoutError:
+            raise lost(f"{request}: no answer in {options['timeout'].total:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            # Their text can hold the query or the headers.
+            raise lost(f"{request}: the connection broke ({type(error).__name__})") from None
+        except ValueError:
+            raise Misconfigured(
+                f"{request}: cannot be sent; is there a line break in the token?"
+            ) from None
+
+    def _open(self) -> aiohttp.ClientSession:
+        trust: ssl.SSLContext | bool = True
+        if self._ca_file:
+            trust = context = ssl.create_default_context()
+            try:
+                context.load_verify_locations(self._ca_file)
+            except OSError as error:
+                raise Misconfigured(f"ca_file {self._ca_file}: {error.strerror}") from None
+        # Not `trust_env`, which would also send credentials from ~/.netrc.
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trust), cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    def _proxy(self, url: URL) -> str | None:
+        origin = url.origin()
+        if origin not in self._proxies:
+            direct = is_loopback(url.host or "") or proxy_bypass(f"{url.host}:{url.port}")
+            proxy = None if direct else getproxies().get(url.scheme)
+            self._proxies[origin] = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+        return self._proxies[origin]
+
+
+def _redirected(reply: Reply, method: str, url: URL) -> URL:
+    """Follow a renamed repository, but take no token elsewhere and turn no write into a GET."""
+    try:
+        target = url.join(URL(reply.headers.get("Location", "")))
+        if target.origin() == url.origin() and (method == "GET" or reply.status in (307, 308)):
+            return target
+        place = excerpt(str(target.with_user(None).with_query(None)))
+    except ValueError:
+        place = "an invalid address"
+    raise Misconfigured(f"{reply.request} is redirected to {place}; correct `url` or `scope`")
+
+
+def _cause(error: aiohttp.ClientConnectorError) -> str:
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed; does the server speak https?"
+    number = error.os_error.errno
+    return os.strerror(number) if number and number > 0 else str(error.os_error.strerror)

@@ -1,0 +1,226 @@
+"""The recipe in a real Debian, and jobs in containers made from that.
+
+One file, so that one worker bakes the image once.
+"""
+
+import asyncio
+import base64
+import json
+import re
+from shlex import quote
+
+import pytest
+
+from hostler.guest import boot
+from hostler.guest.bootstrap import preparation
+from hostler.guest.launch import Launch
+from hostler.guest.machine_profile import Network, Outfit
+from tests.e2e.harness import Hostler
+from tests.e2e.machines.debian import BAKED, RUNNER, STOCK, Debian
+from tests.e2e.machines.proxy import PASSWORD, Proxy
+from tests.e2e.machines.support import ODD, forge_table, passes
+from tests.e2e.project import MODES, Project
+from tests.services.engines import running_docker
+from tests.support import free_port
+
+pytestmark = pytest.mark.slow
+
+LONG = {"timeout": 300}
+PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+CHECK_OUT_AND_RUN_NODE = """\
+git clone -q "$(echo "$SERVER" | sed 's|//|//x:${{ github.token }}@|')/$GITHUB_REPOSITORY" .
+node -e 'console.log("REPORT", Buffer.from(JSON.stringify({
+  user: os.userInfo().username, home: process.env.HOME, odd: process.env.ODD,
+  cloned: fs.existsSync(".gitea/workflows/ci.yml"), setup: fs.readFileSync("/etc/by-setup", "utf8"),
+  guest: child_process.spawnSync("ls", ["/hostler/guest/state"]).status === 0,
+  tools: fs.mkdtempSync(process.env.RUNNER_TOOL_CACHE + "/x").slice(0, 20),
+})).toString("base64"))'
+"""
+REPORT = {
+    "user": "runner",
+    "home": "/home/runner",
+    "odd": ODD,
+    "cloned": True,
+    "setup": "root runner\n",
+    "guest": False,
+    "tools": "/opt/hostedtoolcache",
+}
+
+
+@pytest.fixture(scope="module")
+def debian(tmp_path_factory):
+    with running_docker() as engine:  # its own, so that other files meet nothing that it leaves
+        yield Debian.on(engine, tmp_path_factory.mktemp("standin"))
+
+
+@pytest.fixture(scope="module")
+def baked(debian):
+    return debian.bake()
+
+
+def on_standin(standin, directory, provider, **pool):
+    main = forge_table(standin, RUNNER, scope="repo:acme/app")
+    small = {"labels": ["linux"], "forges": ["main"], "max_machines": 1, **pool}
+    return Hostler(
+        directory, forges={"main": main}, providers={"box": provider}, pools={"small": small}
+    )
+
+
+def outfitted(project, debian, server, **pool):
+    keys = {
+        "user": "runner",
+        "recipe": True,
+        "env": {"ODD": ODD, "SERVER": server},
+        "setup": 'echo "$(id -un) $HOSTLER_USER" >/etc/by-setup',
+        **pool,
+    }
+    hostler = project.hostler(forge={"runner": RUNNER, "runner_url": server}, pool=keys)
+    hostler.config["providers"]["box"] = debian.provider()
+    return hostler
+
+
+async def report_of(project, hostler, script):
+    gitea = project.gitea
+    await hostler.start()
+    await asyncio.to_thread(gitea.push_jobs, project.repo, 1, [project.label], script)
+    (job,) = await hostler.until(lambda: project.jobs("completed"), "the job", every=0.5, **LONG)
+    log = await hostler.until(lambda: gitea.log(project.repo, job["id"]), "its log")
+    assert job["conclusion"] == "success", log
+    await project.cleaned(hostler)
+    assert hostler.warnings() == []
+    return json.loads(base64.b64decode(log.partition("REPORT ")[2].split()[0]))
+
+
+def test_the_recipe_installs_what_jobs_expect_and_a_second_run_changes_nothing(debian, baked):
+    assert "installing" in baked.output and " curl" not in baked.output.splitlines()[0]
+    again = debian.run(BAKED, debian.recipe)
+    assert (again.code, again.output) == (0, "")
+    assert not debian.engine.call("GET", f"/containers/{again.container}/changes")
+    there = debian.run(
+        BAKED,
+        "set -e; for each in git node docker dockerd jq zstd; do $each --help >/dev/null; done"
+        "; ldconfig -p | grep -q libicuuc; id -Gn garm; stat -c %U /opt/hostedtoolcache",
+    )
+    assert (there.code, there.output) == (0, "garm docker\ngarm\n")
+
+
+async def test_a_gitea_job_clones_and_runs_node_as_the_unprivileged_user(
+    debian, baked, gitea, tmp_path
+):
+    """On a machine that cannot call home. The next test has the other mode."""
+    project = Project(gitea, tmp_path)
+    async with outfitted(project, debian, gitea.url) as hostler:
+        hostler.config["server"] |= MODES["one job"]
+        assert await report_of(project, hostler, CHECK_OUT_AND_RUN_NODE) == REPORT
+
+
+async def test_the_same_job_passes_through_a_proxy_with_a_private_ca(
+    debian, baked, gitea, tmp_path
+):
+    project = Project(gitea, tmp_path)
+    hostler = outfitted(project, debian, "https://git.invalid")
+    ports = {"git.invalid": gitea.port, "hostler.invalid": hostler.port}
+    by_the_system_alone = 'env -i https_proxy="$https_proxy" curl -fsS "$SERVER/api/healthz"\n'
+    async with Proxy(tmp_path, ports) as proxy, hostler:
+        hostler.config["server"]["url"] = "https://hostler.invalid"
+        hostler.config["pools"]["small"] |= {"proxy": proxy.url, "ca_bundle": proxy.ca}
+        script = by_the_system_alone + CHECK_OUT_AND_RUN_NODE
+        assert await report_of(project, hostler, script) == REPORT
+    assert proxy.reached == set(ports) and PASSWORD not in hostler.log_text
+
+
+async def test_a_stock_image_is_told_what_it_lacks_once_and_still_runs_jobs(
+    debian, standin, tmp_path
+):
+    async with on_standin(standin, tmp_path, debian.provider(STOCK)) as hostler:
+        await hostler.start()
+        for _ in range(2):
+            await passes(hostler, standin, "true")
+        assert hostler.warnings() == [
+            "pool small: its machines lack git node, which many jobs need"
+        ]
+        kinds = [entry["kind"] for entry in hostler.logged("pool.warning", "runner.registering")]
+        assert kinds[0] == "pool.warning"
+
+
+def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debian, baked):
+    """No engine can start in here, so systemctl and docker only take notes."""
+
+    def booted(outfit, job):
+        return quote(boot.one_job(Launch(job, "true"), "", preparation(outfit), outfit))
+
+    like_garms = booted(Outfit(user="garm", sudo=True, recipe=True), "sudo -n id -un")
+    logins = {"docker.io": ("ci", "sesame")}
+    network = Network("http://ci:a%40b@127.0.0.1:9", (), PEM, "https://m.invalid", logins)
+    outfit = Outfit(user="runner", docker="private", network=network, becomes_root=True)
+    ca_alone = booted(Outfit(docker="private", network=Network(ca_bundle=PEM)), "true")
+    job = "{ id -un; id -Gn; docker run alpine; cat ~/.docker/config.json; } >/tmp/job"
+    ran = debian.run(
+        BAKED,
+        f"""set -e; cd /tmp; printf %s {like_garms} >1.sh; printf %s {booted(outfit, job)} >2.sh
+        sh 1.sh | grep -qx root
+        mkdir -p /run/systemd/system /etc/docker; echo '{{"debug": true}}' >/etc/docker/daemon.json
+        printf '#!/bin/sh\\necho "$@" >>/tmp/systemctl' >/usr/local/bin/systemctl
+        printf '#!/bin/sh\\ntest -e /tmp/systemctl && echo "$@"' >/usr/local/bin/docker
+        chmod +x /usr/local/bin/*; su garm -c 'sh 2.sh' >out || {{ cat out; exit 1; }}
+        printf %s {ca_alone} >3.sh; sh 3.sh >out || {{ cat out; exit 1; }}
+        cat /etc/systemd/system/docker.service.d/hostler.conf; echo @@@
+        for file in /etc/docker/daemon.json systemctl job; do cat $file; echo @@@; done""",
+    )
+    assert ran.code == 0, ran.output
+    service, daemon, systemctl, seen, _ = ran.output.split("@@@\n")
+    assert 'Environment="HTTPS_PROXY=http://ci:a%%40b@127.0.0.1:9"' in service
+    assert json.loads(daemon) == {"debug": True, "registry-mirrors": ["https://m.invalid"]}
+    assert systemctl == "daemon-reload\nrestart docker\nrestart docker\n"  # the last for the CA
+    user, groups, command, client = seen.split("\n", 3)
+    assert (user, groups) == ("runner", "runner docker")
+    assert re.match(
+        r"run -v /\S+/ca.pem:/etc/hostler/ca.pem:ro -e SSL_CERT_FILE=.* alpine", command
+    )
+    assert json.loads(client)["auths"] == {"https://index.docker.io/v1/": {"auth": "Y2k6c2VzYW1l"}}
+    assert json.loads(client)["proxies"]["default"]["httpsProxy"] == network.proxy
+
+
+async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size(
+    debian, standin, tmp_path
+):
+    curl = 'curl -fsS --retry 60 --retry-delay 1 --retry-all-errors -H "Authorization: Bearer'
+    curl += ' $CACHE_SECRET" "$ACTIONS_CACHE_URL"'
+    provider = debian.provider(
+        STOCK, cache_size="1m", cache_port=free_port(), cache_on_every_address=True
+    )
+
+    def servers():
+        return [each for each in debian.engine.containers() if "hostler.cache" in each["Labels"]]
+
+    async with on_standin(standin, tmp_path, provider) as hostler:
+        await hostler.start()
+        await passes(hostler, standin, f"echo saved >a; {curl}1 -T a")
+        await hostler.stop()
+        await hostler.start()
+        (server,) = servers()
+        debian.engine.call("POST", f"/containers/{server['Id']}/stop?t=1")
+        await passes(hostler, standin, f'[ "$({curl}1)" = saved ]')
+        assert [each["Id"] for each in servers()] == [server["Id"]]
+
+        too_large = f"head -c 2000000 /dev/zero >b; {curl}2 -T b\n"
+        too_large += f'while [ "$({curl}2 | wc -c)" != 0 ]; do sleep 1; done\n'
+        await passes(hostler, standin, f'{too_large}[ "$({curl}1)" = saved ]')
+
+        (holder,) = standin.queue(run="exec sleep 300")
+        await hostler.until(lambda: holder.status == "running", "a job that uses the server")
+        hostler.config["providers"]["box"]["cache_size"] = "2m"
+        hostler.config["pools"]["small"]["max_machines"] = 2
+        assert await hostler.reload()
+        await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')
+        assert [each["Id"] for each in servers()] == [server["Id"]]
+        standin.cancel(holder)
+        await hostler.drained()
+        await passes(hostler, standin, f'[ "$({curl}1)" = saved ]')
+        assert [each["Id"] for each in servers()] != [server["Id"]]
+        await hostler.drained()
+
+        del hostler.config["providers"]["box"]["cache_size"]
+        assert await hostler.reload()
+        await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')
+        await hostler.until(lambda: not servers(), "the server to go")

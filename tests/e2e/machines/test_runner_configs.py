@@ -1,0 +1,157 @@
+"""The config files that the real runners would get, written by a real shell.
+
+The keys are those of each runner's own example config and source; no real runner reads them here.
+"""
+
+import hashlib
+import os
+import shlex
+import signal
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from hostler.adapters import Installation
+from hostler.config import assemble, parse
+from hostler.core.reports import RunnerRef
+from hostler.guest import boot
+from hostler.guest.machine_profile import Network
+from tests.e2e.machines.proxy import Proxy
+from tests.e2e.machines.support import ODD
+
+IN_CONTAINERS = "/etc/hostler/ca.pem"
+SECRET_KEYS = {"gitea": "external_secret", "forgejo": "secret"}
+RUNNER = RunnerRef("r1", "small", "7", {"uuid": "u-1", "token": "one0job"})
+on_both = pytest.mark.parametrize("kind", SECRET_KEYS)
+
+
+@pytest.fixture
+def home(tmp_path):
+    (home := tmp_path / "it's #1 & |\\ home").mkdir()
+    return home
+
+
+@pytest.fixture
+def behind_a_proxy(tmp_path):
+    ca = Proxy(tmp_path, {"git.invalid": 0}).ca
+    return {"proxy": "proxy.invalid:3128", "no_proxy": ".lan", "ca_bundle": str(ca)}
+
+
+@pytest.fixture
+def started(home, tmp_path):
+    (runner := tmp_path / "runner").write_text('#!/bin/sh\necho "$NO_PROXY" >no_proxy\n')
+    runner.chmod(0o755)
+
+    def start(kind, options, of_provider=None, forge=None, **pool):
+        scope = "project:a/b" if kind == "gitlab" else "org:a"
+        main = {"kind": kind, "url": "https://git.invalid", "scope": scope, "token": "admin-token"}
+        small = {"labels": "linux", "forges": "main", "forge": {"main": options}, **pool}
+        data = {
+            "forges": {"main": main | (forge or {"runner": str(runner)})},
+            "providers": {"box": {"kind": "local"}},
+            "pools": {"small": small},
+        }
+        setup = assemble(parse(data, tmp_path), Installation("hostler", "abc123", tmp_path))
+        launch = setup.forges["main"].launch(RUNNER)
+        env = {
+            **setup.config.pools["small"].network.proxy_env,
+            "PATH": os.defpath,
+            "HOSTLER_CA_BUNDLE": f"{home}/ca.pem",
+            "HOSTLER_LOG": os.devnull,
+            **(of_provider(*setup.needs("small")) if of_provider else {}),
+        }
+        subprocess.run(["sh"], input=launch.script.encode(), cwd=home, env=env, check=True)
+        if kind == "gitlab":
+            return tomllib.loads((home / "config.toml").read_text())["runners"][0], launch
+        return yaml.safe_load((home / "config.yaml").read_text()), launch
+
+    return start
+
+
+def no_proxy_of(home):
+    """As the runner has it, from where it passes it to containers."""
+    return (home / "no_proxy").read_text().strip().split(",")
+
+
+@on_both
+def test_job_containers_get_the_env_the_proxy_and_the_ca(started, home, behind_a_proxy, kind):
+    own = {"container": {"options": "--cpus 2", "valid_volumes": ["data"]}}
+    env = {"ODD": ODD, "PATH": "/of/the/machine"}
+    config, _ = started(kind, {"runner_config": own}, env=env, **behind_a_proxy)
+    flags = shlex.split(config["container"]["options"])
+    assert "envs" not in config["runner"]  # which would override a workflow's own
+    assert {"--env=ODD", "--env=https_proxy", "--env=HTTP_PROXY", "--env=no_proxy"} < set(flags)
+    assert "--env=PATH" not in flags
+    assert {".lan", "localhost", "169.254.169.254", ".svc"} < set(no_proxy_of(home))
+    assert f"--volume={home}/ca.pem:{IN_CONTAINERS}:ro" in flags and flags[-2:] == ["--cpus", "2"]
+    assert f"--env=NODE_EXTRA_CA_CERTS={IN_CONTAINERS}" in flags
+    assert config["container"]["valid_volumes"] == ["data", f"{home}/ca.pem"]
+
+
+@on_both
+def test_a_named_cache_server_is_reached_past_the_proxy(started, home, behind_a_proxy, kind):
+    options = {"cache_server": "http://cache.invalid:8088", "cache_secret": "a-shared-secret"}
+    config, launch = started(kind, options, **behind_a_proxy)
+    assert config["cache"]["external_server"] == "http://cache.invalid:8088/"
+    assert config["cache"][SECRET_KEYS[kind]] == "a-shared-secret"
+    assert "cache.invalid" in no_proxy_of(home)
+    assert "a-shared-secret" in launch.secrets
+
+
+@on_both
+def test_the_providers_cache_server_is_used_and_has_the_same_secret_key(
+    started, home, behind_a_proxy, tmp_path, kind
+):
+    def kept(needs):
+        (tmp_path / needs.cache_server.key).write_text("http://192.0.2.7:8471 abc123\n")
+        settings = {"DIR": "/nowhere", "HOST": "", "PORT": "8471", "SECRET": "abc123", "LIMIT": "1"}
+        script = boot.cache_server(needs.cache_server, settings, Network())
+        env = {"PATH": os.defpath, "HOSTLER_DIR": str(tmp_path)}
+        server = subprocess.Popen(["sh", "-c", script], env=env, start_new_session=True)
+        assert server.wait() == 0
+        os.killpg(server.pid, signal.SIGKILL)  # the loop that trims
+        return {"HOSTLER_CACHES": str(tmp_path)}
+
+    config, _ = started(kind, {}, kept, **behind_a_proxy)
+    of_server = yaml.safe_load((tmp_path / "state/config.yaml").read_text())["cache"]
+    assert of_server.pop("repo_size_limit", None) == (0 if kind == "gitea" else None)
+    assert of_server == {"dir": "/nowhere", "host": "", "port": 8471, SECRET_KEYS[kind]: "abc123"}
+    assert config["cache"]["external_server"] == "http://192.0.2.7:8471/"
+    assert config["cache"][SECRET_KEYS[kind]] == "abc123"
+    assert "192.0.2.7" in no_proxy_of(home)
+
+
+def test_gitlabs_containers_get_the_env_the_ca_and_the_cache(started, home, behind_a_proxy):
+    cache = {"Type": "s3", "Shared": True, "s3": {"BucketName": "ci", "SecretKey": "s3-secret"}}
+    options = {"executor": "docker", "image": "alpine", "docker": {"volumes": ["/cache"]}}
+    entry, launch = started(
+        "gitlab", options | {"cache": cache}, env={"ODD": ODD}, docker="host", **behind_a_proxy
+    )
+    # The runner expands each with Go's os.Expand, and its $$ is a dollar.
+    env = dict(line.replace("$$", "$").split("=", 1) for line in entry["environment"])
+    assert env["ODD"] == ODD and "$" not in "".join(entry["environment"]).replace("$$", "")
+    assert (env["https_proxy"], env["GIT_SSL_CAINFO"]) == (
+        "http://proxy.invalid:3128",
+        IN_CONTAINERS,
+    )
+    assert entry["docker"]["volumes"] == ["/cache", f"{home}/ca.pem:{IN_CONTAINERS}:ro"]
+    assert entry["cache"] == cache and "s3-secret" in launch.secrets
+
+
+@pytest.mark.parametrize("kind", ["forgejo", "gitlab"])
+def test_a_runner_that_was_fetched_ahead_is_not_fetched_again(started, home, tmp_path, kind):
+    runner = tmp_path / "release"
+    runner.write_text("#!/bin/sh\ntouch ran\n")
+    digest = hashlib.sha256(runner.read_bytes()).hexdigest()
+    cpus = ("x64", "arm64") if kind == "gitlab" else ("linux-amd64", "linux-arm64")
+
+    def ahead(needs):
+        env = {"PATH": os.defpath, "HOSTLER_RUNNERS": f"{tmp_path}/it's runners"}
+        fetch = f'hostler_fetch() {{ [ "$2" = {digest} ] && cp {runner} "$3"; }}\n'
+        subprocess.run(["sh", "-c", fetch + needs.script], env=env, check=True)
+        return env  # the runner's own script has no hostler_fetch here
+
+    started(kind, {}, ahead, {"runner_sha256": dict.fromkeys(cpus, digest)})
+    assert (home / "ran").exists()

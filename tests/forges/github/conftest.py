@@ -1,0 +1,33 @@
+import pytest
+
+from hostler.testing.fakes.github import GitHubStandin
+from tests.forges.github import schemas
+from tests.forges.github.stage import Clock, Stage
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def github(clock):
+    """Whatever a test sends it, and whatever it answers, must match the official schemas."""
+    async with GitHubStandin(clock) as standin:
+        yield standin
+    if schemas.FILE.exists():
+        schemas.check_traffic(standin)
+
+
+@pytest.fixture
+async def stage(github, clock, tmp_path):
+    stage = Stage(github, clock, tmp_path)
+    yield stage
+    await stage.close()
+
+
+@pytest.fixture(autouse=True)
+def patient_polls(monkeypatch):
+    """A busy host must not make a repository count as slow."""
+    for name in ("STALLED_AFTER", "PATIENCE"):
+        monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

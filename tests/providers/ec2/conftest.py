@@ -1,0 +1,38 @@
+import pytest
+
+from hostler.providers.ec2 import Ec2, limits
+from tests.providers.ec2.region import running_region
+from tests.providers.keyed import KeyedHarness
+from tests.services.ec2 import cut_off_from_aws
+from tests.support import free_port
+
+
+class Ec2Harness(KeyedHarness):
+    def __init__(self, region, directory):
+        super().__init__(Ec2, region.provider_config(), directory)
+        self.region = region
+
+    def unreachable(self):
+        return {"endpoint": f"http://127.0.0.1:{free_port()}"}
+
+    async def halt(self, request, ref):
+        await self.region.halt(ref)
+
+
+@pytest.fixture(autouse=True)
+def no_aws(monkeypatch):
+    cut_off_from_aws(monkeypatch)
+    limits.limits_of.cache_clear()  # a port may be used twice
+
+
+@pytest.fixture
+async def region(moto):
+    async with running_region(moto) as region:
+        yield region
+
+
+@pytest.fixture
+async def aws(region, tmp_path):
+    harness = Ec2Harness(region, tmp_path)
+    yield harness
+    await harness.close()

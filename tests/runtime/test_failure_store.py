@@ -1,0 +1,56 @@
+"""The evidence on disk."""
+
+import os
+import time
+from dataclasses import replace
+
+import pytest
+
+from hostler.runtime.failures import failure_store
+from hostler.runtime.failures.failure_store import Case, Casebook, Output, cause_of
+
+CASE = Case("m1", "small", "box", 1.0, "it has stopped")
+
+
+@pytest.mark.parametrize(
+    ("reason", "console", "cause"),
+    [
+        ("the provider is taking it back", "", "spot"),
+        ("it has stopped: Server.SpotInstanceTermination", "", "spot"),
+        ("it has stopped: Preempted", "", "spot"),
+        ("gives way to pool spot-large at the cap of box", "", ""),
+        ("gives way to pool spot at the cap of max_job_time", "", ""),
+        ("it has stopped: node spot-7 is not ready", "", ""),
+        ("it has stopped: exit code 137: out of memory", "", "memory"),
+        ("it has stopped", "[ 9.1] oom-kill:constraint=CONSTRAINT_NONE", "memory"),
+        ("it has stopped", "tar: No space left on device", "disk"),
+        ("its job passed max_job_time (60 s)", "Out of memory", "time limit"),
+        ("it has stopped", "a job may print spot or max_job_time", ""),
+    ],
+)
+def test_the_cause_is_named_where_it_can_be_known(reason, console, cause):
+    assert cause_of(replace(CASE, reason=reason, console=console)) == cause
+
+
+def test_a_later_look_adds_to_a_case_and_takes_nothing_away():
+    first = replace(CASE, outputs=(Output("r1", "main/7", 3, "bye"),), console="booted")
+    later = replace(
+        CASE, reason="gone", outputs=(Output("r1", "", None, "b"),), console_problem="?"
+    )
+    assert first.merged(later) == first
+
+
+def test_the_oldest_and_the_expired_go_and_a_damaged_file_hides_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(failure_store, "MAX_CASES", 3)
+    book = Casebook(tmp_path)
+    for age in range(5):
+        book.write(
+            replace(CASE, machine=f"m{age}", at=-age, outputs=(Output("r", f"a/{age}", 1, ""),))
+        )
+        os.utime(book.directory / f"m{age}.json", (0, time.time() - age * 1000))
+    book.prune(10_000)
+    assert [case.machine for case in book.all()] == ["m0", "m1", "m2"]
+    book.prune(1500)
+    (book.directory / "m0.json").write_text('{"machine": ')
+    assert [case.machine for case in book.all()] == ["m1"]
+    assert book.find("1") == book.find("a/1") == book.find("m1") and book.find("../m1") is None

@@ -1,0 +1,110 @@
+"""Who may see what, through the real server."""
+
+import asyncio
+import json
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from hostler.cli import main
+from hostler.server.auth import sessions
+from hostler.server.dashboard import sign_in_link
+from tests.e2e.harness import TOKEN
+from tests.explain.scene import READER
+
+DATA = (
+    "dashboard/present",
+    "dashboard/past?range=1h",
+    "dashboard/list?of=running",
+    "why?subject=1",
+)
+
+
+async def call(scene, method, path, secret):
+    async with scene.http.request(method, path, headers={"Authorization": f"Bearer {secret}"}) as r:
+        return r.status, await r.json()
+
+
+async def sign_in(scene, secret):
+    status, body = await call(scene, "POST", "/dashboard/sign-in", secret)
+    return body["pass"] if status == 200 else status
+
+
+async def statuses(scene, secret, paths=DATA, method="GET"):
+    return {(await call(scene, method, f"/api/v1/{path}", secret))[0] for path in paths}
+
+
+def ticket_of(link):
+    return link.partition("#ticket=")[2].strip()
+
+
+async def test_data_needs_a_token_that_sees_every_pool_and_a_read_only_one_will_do(scene):
+    scene.tables["server"]["tokens"]["team"] = {"token": "a-teams-token", "pools": ["small"]}
+    async with scene.running():
+        for secret, status in (("", 401), ("wrong", 401), ("a-teams-token", 403), (READER, 200)):
+            assert await statuses(scene, secret) == {status}
+        assert [await sign_in(scene, s) for s in ("", "é", "a-teams-token")] == [401, 401, 403]
+        assert await statuses(scene, READER, ["dashboard/link"], "POST") == {403}
+        bad = ("past?range=1y", "list?of=secrets", "list?of=running&page=-1")
+        assert await statuses(scene, READER, [f"dashboard/{path}" for path in bad]) == {400}
+
+
+async def test_a_pass_made_from_the_admin_token_only_reads_the_dashboard(scene):
+    async with scene.running():
+        given = await sign_in(scene, TOKEN)
+        assert TOKEN not in given and await statuses(scene, given) == {200}
+        assert await statuses(scene, given, ["status", "pools/small/leases/key", "logs"]) == {401}
+        assert await statuses(scene, given, ["dashboard/link", "pools/small/pause"], "POST") == {
+            401
+        }
+        assert await sign_in(scene, given) == 401, "it cannot renew itself"
+        _, until, proof = given.split(".")
+        assert await statuses(scene, f"pass.{int(until) + 1}.{proof}") == {401}
+
+
+async def test_a_pass_outlives_a_restart_but_not_its_token_or_its_week(scene, monkeypatch):
+    async with scene.running():
+        readers, admins = await sign_in(scene, READER), await sign_in(scene, TOKEN)
+    async with scene.running():
+        assert await statuses(scene, readers) == {200}
+        scene.tables["server"]["tokens"].clear()
+        await scene.reload()
+        assert (await statuses(scene, readers), await statuses(scene, admins)) == ({401}, {200})
+        later = time.time() + sessions.PASS_LIFE + 1
+        monkeypatch.setattr(sessions.time, "time", lambda: later)
+        assert await statuses(scene, admins) == {401}
+
+
+async def test_a_link_works_once_and_briefly_and_is_never_logged(scene, monkeypatch, caplog):
+    caplog.set_level("DEBUG")
+    async with scene.running():
+        arguments = ["-c", scene.config_file(), "dashboard", "--json"]
+        link = json.loads((await asyncio.to_thread(CliRunner().invoke, main, arguments)).output)
+        ticket = ticket_of(link["url"])
+        assert link["url"] == f"{scene.url}/#ticket={ticket}"
+        assert await statuses(scene, ticket) == {401}
+        given = await sign_in(scene, ticket)
+        assert (await statuses(scene, given), await sign_in(scene, ticket)) == ({200}, 401)
+        monkeypatch.setattr(sessions, "TICKET_LIFE", 0)
+        assert await sign_in(scene, ticket_of(sign_in_link(scene.server.app, scene.url))) == 401
+    assert not [secret for secret in (ticket, given, TOKEN) if secret in caplog.text]
+
+
+@pytest.mark.parametrize("name", ["..%2F__init__.py", "%2Fetc%2Fpasswd", "missing.js"])
+async def test_only_the_pages_own_files_are_served(scene, name):
+    async with scene.running():
+        async with scene.http.get(f"/dashboard/{name}") as reply:
+            assert reply.status == 404
+        async with scene.http.get("/") as reply:
+            assert "default-src 'none'" in reply.headers["Content-Security-Policy"]
+        async with scene.http.get("/", headers={"If-None-Match": reply.headers["ETag"]}) as again:
+            assert again.status == 304
+
+
+async def test_charts_that_cannot_be_read_do_not_keep_hostler_from_starting(scene, caplog):
+    async with scene.running():
+        scene.runtime.store.history.keep_notes({"chart/odd": {"range": "1h"}}, time.time())
+    async with scene.running():
+        assert await statuses(scene, READER) == {200}
+    assert "charts start afresh" in caplog.text
