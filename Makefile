@@ -4,7 +4,7 @@ GET := xargs -P 2 -I % sh -c 'sh % || echo "could not get: %"'
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-real runners lint bench services
+.PHONY: demo test test-fast test-real runners lint docs bench services
 
 demo: .venv/base
 	@$(BIN)/hostler demo
@@ -31,6 +31,10 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+# Writes the generated parts of the manual. A test fails while one is stale.
+docs: .venv/dev
+	$(BIN)/python scripts/key_tables.py
 
 bench: .venv/dev services
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -3,8 +3,6 @@ FROM python:3.11-slim-bookworm AS build
 ARG EXTRAS=kubernetes,postgresql
 WORKDIR /source
 COPY pyproject.toml README.md ./
-# The package links to some of the manual's pages.
-COPY docs docs
 COPY src src
 RUN python -m venv /opt/hostler \
     && /opt/hostler/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"

@@ -69,7 +69,10 @@ def choices(kind: Any) -> list[str]:
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys. Reads a choice in any letter case, and one value as a list of one."""
+    """Refuses unknown keys. Reads a choice in any letter case, and one value as a list of one.
+
+    The docstring under a field describes that key, in `hostler schema` and in the manual.
+    """
 
     model_config = ConfigDict(
         extra="forbid",
@@ -77,6 +80,7 @@ class Settings(BaseModel):
         hide_input_in_errors=True,
         allow_inf_nan=False,
         defer_build=True,
+        use_attribute_docstrings=True,
     )
 
     @field_validator("*", mode="before")
@@ -260,7 +264,9 @@ FilePath = Annotated[Path, BeforeValidator(resolve_path)]  # absolute; it need n
 
 class Login(Settings):
     username: str
+    """The user name at the registry."""
     password: Secret
+    """The password or access token at the registry."""
 
 
 Logins = dict[str, Login]  # by registry

@@ -25,6 +25,7 @@ class AnvilConfig(ForgeConfig):
 
 class AnvilOptions(Settings):
     group: str = "default"
+    """A plugin's own words."""
 
 
 class Anvil(Forge):

@@ -1,31 +1,32 @@
 import re
 import tomllib
+from importlib.metadata import distribution
 
 import pytest
 
 from hostler.adapters import Installation
-from hostler.config import assemble, models, parse
-from hostler.forges.port import ForgeConfig
-from hostler.providers.port import ProviderConfig
+from hostler.config import assemble, parse
+from scripts import key_tables
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs/config.md").read_text()
-SECTIONS = {
-    "Server": models.ServerConfig,
-    "Forges": ForgeConfig,
-    "Providers": ProviderConfig,
-    "Pools": models.PoolConfig,
-    "Warm capacity": models.WarmConfig,
-    "Schedules": models.ScheduleConfig,
-}
 FIRST, *LATER = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))
 
 
-@pytest.mark.parametrize("heading", SECTIONS)
-def test_the_reference_lists_every_key_and_no_other(heading):
-    section = PAGE.split(f"\n## {heading}\n")[1].split("\n#")[0]
-    cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
-    assert set(re.findall(r"`(\w+)`", cells)) == set(SECTIONS[heading].model_fields)
+def test_the_key_tables_are_what_the_models_say():
+    pages = {page.name: page.read_text() for page in key_tables.DOCS.rglob("*.md")}
+    stale = [name for name, text in pages.items() if key_tables.refreshed(text) != text]
+    assert not stale, "run `make docs`"
+
+
+def test_every_table_of_keys_is_in_the_manual():
+    manual = "".join(page.read_text() for page in key_tables.DOCS.rglob("*.md"))
+    names = {"server", "token", "forge", "provider", "pool", "machine", "warm", "schedule"}
+    for point in distribution("hostler").entry_points:
+        if noun := re.fullmatch(r"hostler\.(forge|provider)s", point.group):
+            names |= {f"{noun[1]}.{point.name}", f"{noun[1]}.{point.name}.pool"}
+    shown = {found[2] for found in key_tables.MARKED.finditer(manual)}
+    assert shown == {name for name in names if key_tables.fields(name)}
 
 
 @pytest.mark.parametrize("example", [{}, *LATER])

@@ -8,6 +8,7 @@ from jsonschema import Draft7Validator
 
 from hostler.cli import main
 from hostler.config.schema import config_schema
+from hostler.settings import Settings
 from tests.config.support import BASE
 from tests.support import ROOT
 
@@ -50,18 +51,23 @@ def test_mistakes_in_our_keys_and_in_an_adapters_are_caught(complaints):
         assert complaints(mistake), mistake
 
 
-def test_keys_have_the_manuals_words():
+def test_every_key_of_ours_has_a_description():
+    def models(base):
+        for model in base.__subclasses__():
+            yield model
+            yield from models(model)
+
     tables = config_schema()["definitions"]
-    told = {
-        (name, key): keys.get("description", "")
-        for name, table in tables.items()
-        for key, keys in table.get("properties", {}).items()
-    }
-    assert told["PoolConfig", "max_machines"].startswith("Hard cap")
-    assert told["DockerConfig", "max_machines"] == "Cap over all pools."
-    assert told["PoolConfig", "grace"].endswith("A duration; a bare number is seconds.")
-    assert told["GitHubConfig", "runner_group"] != told["GitHubPool", "runner_group"]
-    assert not [text for text in told.values() if "](" in text]
-    untold = [place for place, text in told.items() if not text]
-    assert not [place for place in untold if place[0] in ("ServerConfig", "PoolConfig")]
-    assert len(untold) < len(told) / 10
+    titles = {table.get("title", name) for name, table in tables.items()}
+    ours = [m for m in models(Settings) if m.__module__.startswith("hostler.")]
+    keys = [(m.__name__, *key) for m in ours for key in m.model_fields.items()]
+    assert {"PoolConfig", "TokenConfig", "GitHubPool", "Ec2Config"} <= titles
+    assert [key[:2] for key in keys if key[0] in titles and not key[2].description] == []
+
+
+def test_a_description_says_what_a_key_means_and_how_it_is_written():
+    tables = config_schema()["definitions"]
+    grace = tables["PoolConfig"]["properties"]["grace"]["description"]
+    assert grace.startswith("How long") and grace.endswith("a bare number is seconds.")
+    assert tables["AnvilOptions"]["properties"]["group"]["description"] == "A plugin's own words."
+    assert "description" not in tables["BarnConfig"]["properties"]["mood"]

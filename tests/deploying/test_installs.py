@@ -21,7 +21,6 @@ EXTRAS = {"asyncssh", "boto3", "botocore", "lightkube", "openstacksdk", "psycopg
 # One of each sort of file that is not a module, and a migration, which nothing imports.
 DATA = {
     "hostler/py.typed",
-    "hostler/config/manual/config.md",
     "hostler/guest/sh/guest.sh",
     "hostler/server/dashboard/static/index.html",
     "hostler/store/migrations/versions/v1_first_tables.py",

@@ -1,13 +1,10 @@
 """Helpers for providers that have many keys."""
 
-import re
 import subprocess
 import sys
 
 from hostler.adapters import PoolView
-from hostler.providers.port import ProviderConfig
 from hostler.testing.provider_conformance import Harness
-from tests.support import ROOT
 
 
 class ChangingHarness(Harness):
@@ -34,16 +31,6 @@ class KeyedHarness(ChangingHarness):
     async def close(self):
         self._machines.clear()
         await super().close()
-
-
-def own_keys(config):
-    return config.model_fields.keys() - ProviderConfig.model_fields.keys()
-
-
-def documented_keys(page, *headings):
-    text = (ROOT / "docs" / page).read_text()
-    sections = "".join(text.split(f"\n## {each}\n")[1].split("\n#")[0] for each in headings)
-    return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", sections, re.M))))
 
 
 def check_without(module, kind, directory):

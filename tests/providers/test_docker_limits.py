@@ -12,7 +12,6 @@ from hostler.providers.docker import Docker, disk
 from hostler.providers.docker.engine import Abilities
 from hostler.providers.docker.limits import GIB, Budget, Demand
 from hostler.testing.provider_conformance import Harness
-from tests.providers.keyed import documented_keys, own_keys
 from tests.providers.support import output_of
 
 Options = Docker.PoolOptions
@@ -29,12 +28,6 @@ def budget(gib, *pools, cap=None, **abilities):
 
 def limits(given, host=None, **keys):
     return given.limited({"HostConfig": host or {}}, Options(**keys), given.share)["HostConfig"]
-
-
-def test_the_manual_lists_every_key():
-    of_pools = documented_keys("docker.md", "Container options")
-    assert of_pools == Options.model_fields.keys()
-    assert documented_keys("docker.md", "Keys") | of_pools == own_keys(Docker.Config)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,7 @@ import tomllib
 import pytest
 
 from hostler.config import parse
-from hostler.providers.garm import Garm
-from hostler.providers.hetzner import Hetzner
-from hostler.providers.openstack import OpenStack
-from hostler.providers.port import ProviderConfig, ProviderTraits
+from hostler.providers.port import ProviderTraits
 from tests.providers.support import from_docs
 from tests.support import ROOT
 
@@ -17,12 +14,6 @@ from tests.support import ROOT
 def in_first_columns(page):
     cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / page).read_text(), re.MULTILINE)
     return set(re.findall(r"`(\w+)`", " ".join(cells)))
-
-
-@pytest.mark.parametrize("adapter", [Garm, Hetzner, OpenStack])
-def test_a_page_lists_every_key_and_no_other(adapter):
-    keys = adapter.Config.model_fields.keys() - ProviderConfig.model_fields.keys()
-    assert in_first_columns(f"{adapter.__name__.lower()}.md") == keys
 
 
 def test_every_trait_is_explained():

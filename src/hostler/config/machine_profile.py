@@ -75,21 +75,44 @@ Script = Annotated[str, Field(max_length=MAX_SCRIPT), BeforeValidator(_script)]
 
 
 class OutfitConfig(Settings):
-    """None stands for the provider's default."""
+    """What is on a pool's machines. An unset key has the provider's default."""
 
     user: Annotated[str, AfterValidator(_user)] | None = None
+    """The user that runners, jobs and callers' commands run as. hostler adds the user if the image
+    lacks it. Default: `"runner"` on clouds; elsewhere the image's."""
     sudo: bool | None = None
+    """Let `user` become root without a password. Default: `true` if the pool has a `user` and a
+    `"private"` or `"host"` engine."""
     env: Env = Field(default_factory=dict, repr=False)
+    """Environment variables for runners, jobs, callers' commands, `setup` and `ready_command`.
+    Values are not expanded."""
     recipe: bool | None = None
+    """Install git, Node, Docker and the other usual tools at boot, on Debian or Ubuntu. Default:
+    `true` on clouds."""
     setup: Script = Field(default="", repr=False)
+    """A shell script, or `"file:PATH"`, that must succeed before a machine is ready. At most 64
+    KiB."""
     ready_command: Script = Field(default="", repr=False)
+    """A shell command that must succeed, as the last step, before a machine is ready."""
     tools: Words = ()
+    """Programs that jobs need. A machine that lacks one fails before it takes a job."""
     docker: DockerMode | None = None
+    """Which Docker engine jobs get. `"none"`: no engine. `"runner"`: the runner starts job
+    containers and services on the host's engine, which jobs cannot reach. `"private"`: an engine on
+    the machine itself. `"host"`: the host's engine, and with it root on the host. Default:
+    `"private"` on clouds; elsewhere not set."""
     proxy: Annotated[Secret, AfterValidator(_proxy)] | None = None
+    """The URL of an HTTP proxy for the machine's outgoing connections. It may hold a password."""
     no_proxy: Annotated[Words, AfterValidator(_hosts)] = ()
+    """Hosts, domains and ranges that bypass `proxy`. Loopback, the cloud's metadata address and a
+    cluster's own names always do."""
     ca_bundle: Annotated[str, BeforeValidator(_certificates)] = Field(default="", repr=False)
+    """The path of CA certificates that machines trust besides the system's."""
     registry_mirror: Url | None = None
+    """The URL of a Docker Hub mirror, for a `"private"` engine."""
     registries: Logins = Field(default_factory=dict)
+    """Registry logins for jobs, such as
+    `{ "ghcr.io" = { username = "ci", password = "env:GHCR_TOKEN" } }`."""
 
     @property
     def network(self) -> Network:

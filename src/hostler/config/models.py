@@ -36,15 +36,22 @@ MAX_AGE = 86400.0  # so that warm and reused machines get their image's patches
 
 class RuleConfig(Settings):
     min_idle: Count = _RULE.min_idle
+    """How many free slots to keep ready. The caps still apply."""
     idle_time: Duration = _RULE.idle_time
+    """How long a machine beyond the warm target stays idle before hostler deletes it."""
     scale_factor: float = Field(default=_RULE.scale_factor, ge=0, le=100)
+    """How many free slots to keep for each slot that is in use."""
     scale_factor_limit: Count = _RULE.scale_factor_limit
+    """The most free slots that `scale_factor` may ask for. 0 means no limit."""
     remove_first: Literal["oldest", "newest"] = _RULE.remove_first
+    """Which idle machine is deleted first: `"oldest"` or `"newest"`."""
 
 
 class ScheduleConfig(RuleConfig):
     periods: tuple[CronPeriod, ...] = Field(default=("* * * * *",), max_length=100)
+    """Cron expressions. The entry applies during every minute that one of them matches."""
     timezone: ZoneName = Field(default="local", validate_default=True)
+    """The time zone of `periods`, such as `"Europe/Berlin"` or `"UTC"`. `"local"` is the host's."""
 
     @field_validator("periods")
     @classmethod
@@ -56,14 +63,23 @@ class ScheduleConfig(RuleConfig):
 
 class WarmConfig(RuleConfig):
     listening: bool = False
+    """Keep each free slot as a registered runner that listens for a job, and not only as a booted
+    machine."""
     min_suspended: Count = 0
+    """How many machines to keep booted and then suspended. Every provider of the pool must be able
+    to suspend."""
     wait_cost: float = Field(default=0.0, ge=0, le=10_000)
+    """How many seconds of machine time you would pay to save one job a second of waiting. Above 0,
+    the pool forecasts its jobs and boots machines ahead of them."""
     schedule: tuple[ScheduleConfig, ...] = Field(default=(), max_length=100)
+    """Up to 100 entries that replace the warm rule at certain times."""
 
 
 class SourceConfig(Settings):
     provider: str
+    """The name of a provider."""
     weight: PositiveCount = 1
+    """The provider's part of the new machines under `strategy = "spread"`."""
 
 
 def _sources(value: Any) -> Any:
@@ -75,36 +91,87 @@ def _sources(value: Any) -> Any:
 
 class PoolConfig(OutfitConfig):
     labels: Words = ()
+    """The labels that the pool's runners offer; on GitLab, their tags. A job fits the pool if all
+    of its labels are among these."""
     forges: Words = ()
+    """The names of the forges whose jobs the pool serves. A pool with none serves only the lease
+    API."""
     providers: Annotated[tuple[SourceConfig, ...], BeforeValidator(_sources)] = ()
+    """The names of the providers that make the pool's machines. To give one a weight, write
+    `{ provider = "box", weight = 2 }`. Default: the only provider in the config."""
     strategy: Literal["ordered", "spread"] = _POOL.strategy
+    """How a provider is chosen for a new machine. `"ordered"` takes the first that has capacity, or
+    the cheapest if every provider has a `price`. `"spread"` takes them in turn, by weight."""
     image: str | None = Field(default=None, min_length=1)
+    """The image that machines are made from, as the provider names it. It is an error if no
+    provider of the pool uses images, as with `local`. Default: the provider's."""
     size: str | None = Field(default=None, min_length=1)
+    """The instance type, flavor or named size of the machines. It is an error if no provider of the
+    pool uses sizes, as with `docker` and `local`. Default: the provider's."""
     max_machines: Count = _POOL.max_machines
+    """The most machines that the pool may have, including those being created or deleted. 0 stops
+    new machines."""
     slots: int = Field(default=_POOL.slots, ge=1, le=1000)
-    max_uses: Count | None = None  # None: as many as `slots`
+    """How many jobs or leases one machine runs at once."""
+    max_uses: Count | None = None
+    """How many jobs or leases one machine serves before it is deleted. 0 means no limit. Default:
+    the value of `slots`."""
     share_machines: bool = False
-    repos: Repos | None = None  # None: every repository
+    """Let jobs of different repositories and forges use the same machine. Without it, a reused
+    machine serves only the repository that first used it, and a pool with several forges cannot
+    reuse machines."""
+    repos: Repos | None = None
+    """The only repositories whose jobs can run in this pool, such as `["acme/deploy"]`. Default:
+    every repository."""
     secrets: dict[str, Secret] = Field(default_factory=dict, repr=False)
-    max_job_time: Duration | None = Field(default=None, gt=0)  # None: each job's own time-out
+    """Secret environment variables for this pool's jobs, such as
+    `{ DEPLOY_KEY = "file:deploy.key" }`."""
+    max_job_time: Duration | None = Field(default=None, gt=0)
+    """hostler ends a job or a lease that runs for longer than this. Without it, the forge ends a
+    job at the job's own time-out, and a lease lasts while its caller renews it, both for at most 31
+    days. Default: the job's own time-out."""
     grace: Duration = _POOL.grace
-    idle_confirmation: Duration | None = None  # None: by whether its machines call home
+    """How long a new runner may listen for a job before hostler may retire it."""
+    idle_confirmation: Duration | None = None
+    """How long the forge must show a runner as idle, in every reading, before hostler retires it.
+    Default: `"30s"`; `"15m"` in an agentless pool."""
     boot_timeout: Duration = Field(default=_POOL.boot_timeout, gt=0)
-    max_age: Duration = MAX_AGE  # 0: none
+    """A machine that is not ready within this time is deleted and replaced."""
+    max_age: Duration = MAX_AGE
+    """An older machine has expired: it takes no new work and is replaced. 0 means no limit, but an
+    agentless machine always expires after about an hour. Keep it at least twice `grace`, or hostler
+    may never back off from a job that the forge does not assign."""
     daily_budget: float | None = Field(default=None, ge=0)
+    """The most that the pool may spend in a UTC day, counted from its providers' `price`. It stops
+    keeping warm machines at 80%, and stops creating machines at 100%. Default: no limit."""
     create_rate: PerSecond | None = None
+    """The most machines to create each second, or a rate such as `"30/min"`. Default: no limit."""
     create_burst: PositiveCount | None = None
+    """How many machines may be created at once before `create_rate` applies. Default: the value of
+    `max_machines`."""
     acquire_timeout: Duration = Field(default=_POOL.acquire_timeout, gt=0)
+    """Lease API: how long a caller waits for a slot."""
     failure_threshold: PositiveCount = _POOL.failure_threshold
+    """Lease API: a machine gets no further lease after callers have reported this many health
+    failures in a row."""
     heartbeat: bool = _POOL.heartbeat
+    """Lease API: ping a machine, and wait for its answer, before a caller gets it."""
     reservation_throttling: bool = _POOL.reservation_throttling
+    """Lease API: let open reservations hold only half of the unused capacity, so that they cannot
+    tie up every idle machine."""
     delete_on_shutdown: bool = _POOL.delete_on_shutdown
+    """Delete the pool's machines when hostler stops, except those that have a job or a lease."""
     keep_failed: Duration = _POOL.keep_failed
+    """How long to keep a failed machine, so that you can inspect it."""
     max_kept: PositiveCount = _POOL.max_kept
+    """The most failed machines to keep at once."""
     warm: WarmConfig = Field(default_factory=WarmConfig)
-    # By adapter name; the loader replaces each table by that adapter's `PoolOptions`.
+    """The table that says how much spare capacity to keep. Default: none."""
+    # The loader replaces each table by that adapter's `PoolOptions`.
     forge: dict[str, Any] = Field(default_factory=dict)
+    """The pool's options for each forge, in `[pools.NAME.forge.FORGE]`."""
     provider: dict[str, Any] = Field(default_factory=dict)
+    """The pool's options for each provider, in `[pools.NAME.provider.PROVIDER]`."""
 
     @field_validator("repos")
     @classmethod

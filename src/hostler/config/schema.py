@@ -10,8 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
 from hostler import settings
-from hostler.config import meanings
-from hostler.config.models import PoolConfig, ScheduleConfig, WarmConfig
+from hostler.config.models import PoolConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig
 from hostler.config.values import NAME
@@ -23,26 +22,20 @@ Json = dict[str, Any]
 _TEXT: Json = {"type": "string"}
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _DEFS = "#/definitions/"
-_HEADINGS: dict[type[settings.Settings], str] = {
-    ServerConfig: "Server",
-    PoolConfig: "Pools",
-    WarmConfig: "Warm capacity",
-    ScheduleConfig: "Schedules",
-}
 
 
 def _amount(examples: list[str], meaning: str) -> Json:
     shape = {"type": ["string", "number"], "pattern": r"^\s*[0-9.]", "minimum": 0}
-    return shape | {"examples": examples, "description": meaning}
+    return shape | {"examples": examples, "title": meaning}
 
 
 _WRITTEN_AS: dict[object, Json] = {
     settings.parse_duration: _amount(["90s", "1h30m"], "A duration; a bare number is seconds."),
     settings.parse_size: _amount(["512MiB", "2g"], "A size; a bare number is bytes."),
     settings.parse_url: _TEXT | {"pattern": r"^\s*[Hh][Tt][Tt][Pp][Ss]?://"},
-    settings.resolve_path: _TEXT | {"description": "A path, relative to this file."},
+    settings.resolve_path: _TEXT | {"title": "A path, relative to this file."},
 }
-_SECRET = _TEXT | {"description": 'A secret: "env:NAME", "file:PATH" or the value itself.'}
+_SECRET = _TEXT | {"title": 'A secret: "env:NAME", "file:PATH" or the value itself.'}
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -74,6 +67,14 @@ class _AsWritten(GenerateJsonSchema):
         default = {"default": field.pop("default")} if "default" in field else {}
         return {"anyOf": [field, field.get("items", {})], **default}  # one value is a list of one
 
+    def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> Json:
+        """Each key's description says what it means, and then how its value is written."""
+        table = super().model_fields_schema(schema)
+        for key in table["properties"].values():
+            if words := f"{key.get('description', '')} {key.pop('title', '')}".split():
+                key["description"] = " ".join(words)
+        return table
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -104,29 +105,9 @@ def _tables(each: Json) -> Json:
     return {"type": "object", "propertyNames": names, "additionalProperties": each}
 
 
-def _meanings(ports: dict[str, dict[str, Any]]) -> dict[Any, meanings.Meanings]:
-    found: dict[Any, meanings.Meanings] = {m: meanings.of_section(h) for m, h in _HEADINGS.items()}
-    found[ScheduleConfig] |= meanings.of_section("Warm capacity")
-    for noun, adapters in ports.items():
-        common = meanings.of_section(f"{noun.title()}s")
-        for kind, adapter in adapters.items():
-            if adapter:
-                found[adapter.Config] = meanings.of_adapter(kind, in_pool=False) | common
-                found.setdefault(adapter.PoolOptions, meanings.of_adapter(kind, in_pool=True))
-    return found
-
-
-def _describe(table: Json, words: meanings.Meanings) -> None:
-    """What a key means, and then how it is written."""
-    keys = table.get("properties", {})
-    for key in keys.keys() & words.keys():
-        told = f"{words[key]} {keys[key].get('description', '')}".strip()
-        keys[key] = keys[key] | {"description": told}
-
-
 def config_schema() -> Json:
     ports = {"forge": _adapters("forge", Forge), "provider": _adapters("provider", Provider)}
-    models: list[type[settings.Settings]] = list(_HEADINGS)
+    models: list[type[settings.Settings]] = [ServerConfig, PoolConfig]
     for adapter in (a for adapters in ports.values() for a in adapters.values() if a):
         models += [adapter.Config, adapter.PoolOptions]
     made, shared = models_json_schema(
@@ -149,8 +130,6 @@ def config_schema() -> Json:
         # A schema cannot follow a name to its kind, so any kind's options will do.
         options = [ref[adapter.PoolOptions] for adapter in adapters.values() if adapter]
         tables[PoolConfig]["properties"][noun] = _tables({"anyOf": options})
-    for model, words in _meanings(ports).items():
-        _describe(tables[model], words)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "hostler.toml",

@@ -50,8 +50,12 @@ ApiToken = Annotated[Secret, AfterValidator(_fits_a_header)]
 
 class TokenConfig(Settings):
     token: ApiToken
+    """What the caller sends in the header `Authorization: Bearer TOKEN`."""
     read_only: bool = False
-    pools: Words | None = None  # None: every pool
+    """The token may read, but cannot take leases or act on pools and machines."""
+    pools: Words | None = None
+    """The only pools that the token may use. Such a token cannot use routes that belong to no pool,
+    such as `/metrics`. Default: every pool and route."""
 
     @field_validator("pools")
     @classmethod
@@ -63,22 +67,52 @@ class TokenConfig(Settings):
 
 class ServerConfig(Settings):
     listen: Listen = f"127.0.0.1:{DEFAULT_PORT}"
-    hooks_listen: Listen | None = None  # None: at `listen`
+    """The address and port that hostler listens on. `":8470"` means every IPv4 address, and port 0
+    picks a free port."""
+    hooks_listen: Listen | None = None
+    """A separate address for forges' webhooks. Default: the value of `listen`."""
     guest_listen: Listen | None = None
+    """A separate address for the connections from machines. Default: the value of `listen`."""
     api_listen: Listen | None = None
+    """A separate address for the API, the dashboard and `/metrics`. Default: the value of
+    `listen`."""
     tls_cert: FilePath | None = None
+    """The path of a PEM certificate chain. With it, every address serves only HTTPS. hostler picks
+    up a renewed file within a second. Default: a certificate that hostler makes."""
     tls_key: FilePath | None = None
+    """The path of the private key for `tls_cert`."""
     trusted_proxies: Networks = ()
+    """The addresses or ranges of reverse proxies whose `X-Forwarded-For` header hostler
+    believes."""
     url: Url | None = None
-    plain_http: bool = False  # allows an http:// url beyond loopback
+    """The URL at which machines connect to hostler. `https://` works without `tls_cert`. With no
+    `url` here or on the provider, machines are agentless: each boots with one runner and never
+    connects."""
+    plain_http: bool = False
+    """Allow `http://` beyond loopback in `url`, `peer_url` and a provider's `url`. Runners'
+    credentials and the commands for machines then travel unencrypted. An image that has only
+    busybox `wget` needs this."""
     state: str = Field(default="hostler.db", validate_default=True, repr=False)
+    """Where hostler keeps its state: the path of an SQLite file, or a `postgresql://` URL. Like a
+    secret, it may be `env:NAME` or `file:PATH`."""
     state_key: Annotated[Secret, AfterValidator(_is_a_key)] | None = None
+    """The state's encryption key, as 64 hexadecimal digits. PostgreSQL requires it. Default:
+    generated, in a file beside the SQLite state."""
     data_dir: Path = Field(default=Path(), validate_default=True)
+    """The directory for failure reports and local machines. Default: the SQLite file's path plus
+    `-data`; with PostgreSQL, `hostler.db-data` beside the config."""
     peer_url: Url | None = None
+    """The URL at which other replicas reach this one. Only for a state in PostgreSQL. Default:
+    worked out from `listen`."""
     token: ApiToken | None = None
+    """The API token that may do everything. Default: derived from the state's key."""
     tokens: dict[str, TokenConfig] = Field(default_factory=dict)
+    """Further API tokens by name, each in a table `[server.tokens.NAME]`."""
     name: InstallationName = "hostler"
+    """The prefix of the name of every machine and runner. Up to 30 letters, digits and hyphens,
+    starting with a letter."""
     history: Duration = Field(default=30 * 86400.0, gt=0)
+    """How long hostler keeps its decisions, and its records of ended jobs and machines."""
 
     @field_validator("state")
     @classmethod

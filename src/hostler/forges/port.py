@@ -30,21 +30,46 @@ class ForgeConfig(Settings):
     """The keys that every [forges.NAME] table has."""
 
     kind: str
+    """`"github"`, `"gitea"`, `"forgejo"`, `"gitlab"`, or the kind of an installed plugin."""
     url: Url
+    """The forge's address."""
     scope: str
+    """Whose jobs to serve, such as `"org:acme"`, `"repo:acme/app"` or `"instance"`. Each kind of
+    forge has its own scopes."""
     webhook_secret: Secret | None = None
+    """The secret of the webhook that the forge sends to `POST /hooks/NAME`. Without it, hostler
+    refuses webhooks for this forge."""
     poll: Duration = Field(default=5.0, gt=0)
-    ca_file: FilePath | None = None  # a private CA's certificate
-    plain_http: bool = False  # allows an http:// address beyond loopback
-    runner: str | None = None  # the runner program on the machine; fetched and verified if unset
-    runner_url: Url | None = None  # how machines reach the forge, if not by `url`
+    """How often hostler reads the forge's queue."""
+    ca_file: FilePath | None = None
+    """The path of the certificate of a private CA that signed the forge's. The machines of the
+    forge's pools trust it too."""
+    plain_http: bool = False
+    """Allow `http://` beyond loopback in `url` and `runner_url`. The forge's token then travels
+    unencrypted."""
+    runner: str | None = None
+    """The path of the runner program on the machine; for GitHub, of the directory that holds
+    `run.sh`. Default: the image's runner, or else a verified download."""
+    runner_url: Url | None = None
+    """The forge's address as machines reach it, if they cannot use `url`. GitHub does not take it.
+    Default: the value of `url`."""
     max_runners: int | None = Field(default=None, ge=0)
+    """The most runners that hostler may have at this forge, over all pools. Default: no limit."""
     reruns: int = Field(default=0, ge=0, le=5)
-    settle: Duration | None = None  # replaces the adapter's own settle time
+    """How many times to run a job again after its machine or runner died under it. At most 5."""
+    settle: Duration | None = None
+    """The longest that the forge can take to deliver a job after assigning it. hostler waits this
+    long between cordoning a runner and stopping it. Default: depends on `kind`."""
     allow: Repos = ()
+    """The only owners or repositories whose jobs get a machine, such as `["acme", "labs/app-*"]`.
+    Default: all in the scope."""
     deny: Repos = ()
+    """Owners or repositories whose jobs get no machine, even if `allow` matches them."""
     max_per_owner: int | None = Field(default=None, ge=1)
+    """The most jobs of one owner that hostler starts runners for at once. Default: no limit."""
     max_per_repo: int | None = Field(default=None, ge=1)
+    """The most jobs of one repository that hostler starts runners for at once. Default: no
+    limit."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,9 @@ class AccessOptions(Settings):
     """A key of every cloud that hostler makes a firewall on."""
 
     ssh_from: Ranges | None = None
+    """The addresses or ranges that may connect to port 22, in the security group or firewall that
+    hostler makes. `[]` closes the port. Default: closed; if you name an SSH key, the private
+    ranges, or on Hetzner every address."""
 
     @model_validator(mode="before")
     @classmethod

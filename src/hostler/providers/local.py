@@ -49,9 +49,15 @@ class LocalConfig(ProviderConfig):
     """The keys of [providers.NAME]. `hostler check` reports what this model refuses."""
 
     directory: FilePath | None = None
+    """Each machine gets the directory `DIRECTORY/SERVER_NAME/PROVIDER/MACHINE`. Default: `machines`
+    in `server.data_dir`."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Environment variables for every machine."""
     boot_delay: Duration = Field(default=0.0, ge=0)
-    whole_instance: bool = False  # allows it to serve every repository of a forge
+    """A wait before the guest starts, to imitate a slow boot."""
+    whole_instance: bool = False
+    """Allow this provider to serve a forge whose scope is a whole instance or enterprise. Anyone
+    who can push there can then read the administrator's token. `--provider local` sets it."""
 
 
 class Local(Provider[LocalConfig]):

@@ -23,12 +23,21 @@ class ProviderConfig(Settings):
     """The keys that every [providers.NAME] table has."""
 
     kind: str
+    """`"docker"`, `"kubernetes"`, `"ec2"`, `"openstack"`, `"hetzner"`, `"garm"`, `"local"`, or the
+    kind of an installed plugin."""
     max_machines: int | None = Field(default=None, ge=0)
+    """The most machines that this provider may have, over all pools. Default: no limit."""
     # How its machines reach hostler, if not by the server's `url`. False: they cannot.
     url: Url | Literal[False] | None = None
-    poll: Duration | None = Field(default=None, gt=0)  # replaces the adapter's list interval
-    price: float = Field(default=0.0, ge=0)  # of one machine for an hour
-    moved_from: str = ""  # what a refused move names, to give up the machines at the old place
+    """The URL at which this provider's machines connect to hostler. `false` makes them agentless.
+    Default: the value of `server.url`."""
+    poll: Duration | None = Field(default=None, gt=0)
+    """How often hostler lists the provider's machines. Default: depends on `kind`."""
+    price: float = Field(default=0.0, ge=0)
+    """What one machine costs for an hour, in any currency. Budgets and the dashboard use it."""
+    moved_from: str = ""
+    """Set this to the value that hostler names when it refuses a change of region, account, cluster
+    or engine. hostler then forgets the machines at the old site, and never deletes them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,8 @@ import pytest
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
 from hostler.errors import ConfigError, Throttled
-from hostler.providers.ec2.config import Ec2Config
 from hostler.providers.ec2.limits import Limits
-from tests.providers.keyed import check_without, documented_keys, own_keys
+from tests.providers.keyed import check_without
 from tests.providers.support import from_docs
 
 USUAL = {"kind": "ec2", "image": "ami-1", "instance_types": "m5.large", "url": False}
@@ -28,8 +27,7 @@ def assembled(directory, keys=(), **pool):
     return assemble(parse(tables, directory), Installation("hostler", "abc123", directory))
 
 
-def test_the_manual_lists_every_key_and_its_examples_load(tmp_path):
-    assert documented_keys("ec2.md", "Keys", "Instance options") == own_keys(Ec2Config)
+def test_the_manuals_examples_load(tmp_path):
     config = parse(tomllib.loads("".join(from_docs("ec2.md", "toml"))), tmp_path)
     assert config.warnings == ()
 

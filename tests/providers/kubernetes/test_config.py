@@ -9,9 +9,8 @@ from hostler.adapters import Installation
 from hostler.config import assemble, parse
 from hostler.errors import ConfigError, Misconfigured
 from hostler.providers.kubernetes import manifests
-from hostler.providers.kubernetes.config import KubernetesConfig
 from hostler.providers.port import MachineRequest
-from tests.providers.keyed import check_without, documented_keys, own_keys
+from tests.providers.keyed import check_without
 from tests.providers.support import from_docs
 
 POD = """\
@@ -41,8 +40,7 @@ def pod(directory, keys=(), **pool):
     return manifests.pod("machine", {}, box.config, box.pools["small"])
 
 
-def test_the_manual_lists_every_key_and_its_examples_load(tmp_path):
-    assert documented_keys("kubernetes.md", "Keys") == own_keys(KubernetesConfig)
+def test_the_manuals_examples_load(tmp_path):
     config = parse(tomllib.loads("".join(from_docs("kubernetes.md", "toml"))), tmp_path)
     assert config.warnings == ()
 

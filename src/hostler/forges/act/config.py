@@ -89,10 +89,14 @@ Digest = Annotated[str, BeforeValidator(_digest)]
 
 class ActConfig(ForgeConfig):
     token: Secret
+    """The access token for the forge's API. It never reaches a machine."""
     runner_version: str
     runner_mirror: Url
     runner_sha256: dict[Platform, Digest] = Field(default_factory=dict)
+    """The SHA-256 of the runner's download for each platform:
+    `{ linux-amd64 = "...", linux-arm64 = "..." }`. Default: read from the mirror."""
     runner_config: RunnerConfig = Field(default_factory=dict, repr=False)
+    """Settings that are merged into the runner's own `config.yaml`."""
 
     @field_validator("scope")
     @classmethod
@@ -114,8 +118,11 @@ class ActConfig(ForgeConfig):
 
 class ActPoolOptions(Settings):
     runner_config: RunnerConfig = Field(default_factory=dict, repr=False)
+    """Settings for the runner's `config.yaml`, merged over the forge's `runner_config`."""
     cache_server: Url | None = None
+    """The URL of a cache server that you run, for this pool's jobs."""
     cache_secret: Secret | None = None
+    """The secret that `cache_server` shares with runners."""
 
     @model_validator(mode="after")
     def _whole_cache(self) -> Self:

@@ -44,7 +44,9 @@ TOO_MANY_RUNNERS = "the scope has so many runners that a poll reads only some of
 
 class ForgejoConfig(ActConfig):
     runner_version: str = "12.13.1"
+    """The version of forgejo-runner that a machine downloads if its image has none."""
     runner_mirror: Url = "https://code.forgejo.org/forgejo/runner/releases/download"
+    """Where to download the runner. It must serve `vVERSION/forgejo-runner-VERSION-linux-ARCH`."""
 
     @field_validator("reruns")
     @classmethod

@@ -34,7 +34,9 @@ MAX_WARNED_OF = 1000  # jobs without labels, by name
 
 class GiteaConfig(ActConfig):
     runner_version: str = "3.3.0"
+    """The version of the runner that a machine downloads if its image has none."""
     runner_mirror: Url = "https://dl.gitea.com"
+    """Where to download the runner. It must serve `NAME/VERSION/NAME-VERSION-linux-ARCH`."""
 
 
 class Gitea(ActForge[GiteaConfig]):

@@ -55,20 +55,40 @@ class Scope:
 
 class GitHubPool(Settings):
     runner_group: Name | None = None
+    """The runner group of this pool's runners. Default: the forge's `runner_group`."""
     scale_set: Name | None = None
+    """The name of this pool's scale set. Default: `server.name` and the pool's name, as in
+    `hostler-small`."""
 
 
 class GitHubConfig(ForgeConfig):
     url: Url = "https://github.com"
+    """The address of github.com, `https://NAME.ghe.com` or an Enterprise Server, with no path."""
     token: Secret | None = None
-    app_id: int | Name | None = None  # or the App's client id
+    """A personal access token. Set either this, or `app_id` and `private_key`. None of them reaches
+    a machine."""
+    app_id: int | Name | None = None
+    """The id or the client id of a GitHub App."""
     private_key: Secret | None = None
+    """The App's RSA private key, such as `"file:app.pem"`."""
     installation_id: int | None = Field(default=None, gt=0)
+    """The id of the App's installation. Leave it out, and hostler also finds the App after it has
+    been installed again. Default: found from `scope`."""
     mode: Literal["scale_set", "webhook"] | None = None
+    """How hostler learns of jobs: `"scale_set"` or `"webhook"`. Default: `"webhook"` if
+    `webhook_secret` is set, else `"scale_set"`."""
     runner_group: Name | None = None
+    """The name of the runner group that runners join. A repository has no groups. Default: the
+    default group."""
     runner_version: str | None = None
+    """The runner release that a machine downloads if its image has none. Set `runner_sha256` with
+    it. Default: GitHub's current release."""
     runner_mirror: Url | None = None
+    """Where to download the runner. It must serve
+    `vVERSION/actions-runner-PLATFORM-VERSION.tar.gz`. Default: GitHub's releases."""
     runner_sha256: dict[Platform, Digest] = Field(default_factory=dict)
+    """The SHA-256 of the runner's download: one digest for `linux-x64`, or a table with keys such
+    as `linux-x64`, `linux-arm64` and `linux-arm`. Default: GitHub's digest."""
 
     @field_validator("url")
     @classmethod

@@ -18,11 +18,18 @@ _MAX_DEPTH = 4
 
 class GitLabConfig(ForgeConfig):
     token: Secret
+    """A personal, group or project access token with the scope `api`. It never reaches a
+    machine."""
     # Half of what GitLab allows one user for job lists.
     requests_per_minute: float = Field(default=300, ge=1)
+    """The request rate that polling keeps to. Other requests count towards it, but do not wait."""
     runner_version: str = "19.3.0"
+    """The version of gitlab-runner that a machine downloads if its image has none."""
     runner_mirror: Url = "https://gitlab-runner-downloads.s3.amazonaws.com"
+    """Where to download the runner. It must serve `vVERSION/binaries/gitlab-runner-linux-ARCH`."""
     runner_sha256: dict[Literal["x64", "arm64"], str] = Field(default_factory=dict)
+    """The SHA-256 of the runner's download: one digest, or `{ x64 = "...", arm64 = "..." }`.
+    Default: read from the mirror."""
 
     @field_validator("scope")
     @classmethod
@@ -72,11 +79,19 @@ class GitLabConfig(ForgeConfig):
 
 class GitLabPoolOptions(Settings):
     run_untagged: bool = False
-    protected: bool = False  # only jobs of protected branches and tags
-    executor: Literal["shell", "docker"] | None = None  # `executor_of` has the default
-    image: str | None = None  # for jobs that name none
-    docker: dict[str, Any] = Field(default_factory=dict)  # as in [runners.docker]
-    cache: dict[str, Any] = Field(default_factory=dict)  # as in [runners.cache]
+    """Also take jobs that have no tags."""
+    protected: bool = False
+    """Take only jobs of protected branches and tags."""
+    executor: Literal["shell", "docker"] | None = None
+    """The executor of gitlab-runner: `"docker"` or `"shell"`. Default: `"docker"` if the pool has
+    `docker = "runner"`, else `"shell"`."""
+    image: str | None = None
+    """The Docker executor's image for jobs that name none. Default: the machines' `image` if you
+    set one and the pool has `docker = "runner"`, else `ghcr.io/catthehacker/ubuntu:act-24.04`."""
+    docker: dict[str, Any] = Field(default_factory=dict)
+    """Passed to gitlab-runner as its `[runners.docker]` table."""
+    cache: dict[str, Any] = Field(default_factory=dict)
+    """Passed to gitlab-runner as its `[runners.cache]` table."""
 
     @field_validator("docker", "cache")
     @classmethod

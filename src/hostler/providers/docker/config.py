@@ -45,19 +45,39 @@ class ContainerOptions(Settings):
     """What the provider sets for all its containers, and a pool may set for its own."""
 
     pull: Literal["daily", "missing", "always", "never"] = "daily"
-    # For these four, None is the default of limits.py, and 0 is no limit.
+    """When to pull the image: `"daily"`, `"missing"`, `"always"` or `"never"`."""
     cpus: float | None = Field(default=None, ge=0, le=4096)
+    """The CPU limit in cores, such as `1.5`. 0 means no limit. Default: all of the engine's cores
+    but one, and at least three quarters of them."""
     memory: Size | None = None
+    """The memory limit, at least 6 MiB, with no swap. 0 means no limit. Default: a part of the
+    engine's memory."""
     pids_limit: int | None = Field(default=None, ge=0)
+    """The most processes and threads. 0 means no limit. Default: 4096 for each slot."""
     disk: Size | None = None
-    network: str | None = Field(default=None, min_length=1)  # None: one for each machine
+    """A disk quota on each container's own files. 0 means no limit. On Btrfs it applies only if you
+    set it. Default: 40 GiB on ZFS, and on XFS with `pquota`."""
+    network: str | None = Field(default=None, min_length=1)
+    """The name of a network for the machines, or `"host"`. Machines on one network can reach each
+    other. Default: a new network for each machine."""
     cloud_role: bool = False
+    """Allow machines even though their jobs can get the host's cloud credentials from the metadata
+    service."""
     volumes: tuple[Annotated[str, AfterValidator(_volume)], ...] = ()
+    """Mounts, such as `"/host/path:/path"`, `"name:/path:ro"` or `"/path"`. A source that begins
+    with `.` is relative to the config file."""
     extra_hosts: tuple[Annotated[str, AfterValidator(_extra_host)], ...] = ()
+    """Entries for `/etc/hosts`, such as `"git.example.org:10.0.0.5"`."""
     user: str | None = None
+    """The container's user, which the guest runs as. The pool's own `user` key applies only to
+    runners and jobs. Default: the image's."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Environment variables of the container. Anyone who may inspect it can read them."""
     init: bool = True
+    """Run the engine's init program as the first process. Podman needs `catatonit` for this."""
     create_options: dict[str, Any] = Field(default_factory=dict)
+    """Merged into the Engine API's request to create the container: tables are merged and lists are
+    joined. `Cmd`, `Image`, `RestartPolicy` and `AutoRemove` are refused."""
 
     @field_validator("memory", "disk")
     @classmethod
@@ -98,18 +118,37 @@ _RESERVED = {
 
 class DockerConfig(ProviderConfig, ContainerOptions):
     host: str | None = None
+    """The engine: a socket's path, or a `unix://`, `tcp://`, `http://`, `https://` or `ssh://`
+    address. Default: `DOCKER_HOST`, or else the first socket found."""
     ca_file: FilePath | None = None
+    """The path of the CA certificate of a `tcp://` or `https://` engine. With this key or
+    `cert_file`, `tcp://` means TLS. Default: the system's CAs."""
     cert_file: FilePath | None = None
+    """The path of hostler's client certificate for the engine."""
     key_file: FilePath | None = None
+    """The path of the private key for `cert_file`."""
     plain_http: bool = False
+    """Allow an engine beyond loopback without TLS. Machines' secrets then travel unencrypted."""
     image: str | None = None
+    """The image for pools that set no `image`. Default: the default image for the pool's forge."""
     registries: Logins = Field(default_factory=dict)
+    """Logins for pulling machines' images, such as
+    `{ "ghcr.io" = { username = "ci", password = "env:GHCR_TOKEN" } }`. They never reach a job."""
     cache_size: Size | None = None
+    """Run a cache server of this size for each pool that serves Gitea or Forgejo."""
     cache_port: int = Field(default=8471, ge=1, le=65000)
+    """The port of the first cache server. Further servers count up from it."""
     cache_on_every_address: bool = False
+    """Allow a cache server with `network = "host"`, where it listens on all of the host's
+    addresses."""
     attach: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")], ...] = ()
+    """The names of containers that machines must reach, such as a forge. hostler connects them to
+    every machine's network."""
     host_ports: tuple[Annotated[int, Field(ge=1, le=65535)], ...] = ()
+    """Ports on the host's loopback address that hostler relays to machines."""
     min_free_disk: Size | None = Field(default=None, exclude=True)  # it shapes no machine
+    """When the engine's disk has less free space than this, hostler stops the machine that filled
+    it. 0 turns that off. Default: 2 GiB, or a tenth of a smaller disk."""
 
     @property
     def has_tls_keys(self) -> bool:

@@ -43,26 +43,53 @@ class InstanceOptions(AccessOptions):
     """What the provider sets for all its instances, and a pool may set for its own."""
 
     image_owners: Names = Field(default=("self",), min_length=1)
+    """The accounts whose AMIs an `image` name may match."""
     image_filters: dict[str, Names] = Field(default_factory=dict)
+    """Further filters for an `image` name, such as `{ "tag:stage" = "stable" }`."""
     instance_types: Names = Field(default=(), max_length=100)
+    """Up to 100 instance types of one architecture. On-demand launches try them in order, and spot
+    launches choose by price and capacity. Default: the pool's `size`, or the launch template's
+    type."""
     market: Literal["on-demand", "spot-first", "spot-only"] = "on-demand"
+    """`"on-demand"`, `"spot-first"` (on-demand when there is no spot capacity) or `"spot-only"`."""
     subnets: Names = Field(default=(), max_length=100)
+    """Up to 100 subnet ids. Each launch offers EC2 one subnet in every zone. Default: those of the
+    default VPC."""
     security_groups: Names = ()
+    """Security group ids. Default: a group that hostler makes."""
     public_ip: bool | None = None
+    """Whether instances get a public address. Default: the subnet's setting."""
     metadata_for_jobs: bool | None = None
+    """Let jobs use the metadata service, and so the instance's role and boot data. Default: `true`
+    if the pool's own table names a role, else not set."""
     instance_profile: str | None = Field(default=None, min_length=1)
+    """The name or ARN of an instance profile. Jobs get its role only with `metadata_for_jobs`."""
     key_name: str | None = Field(default=None, min_length=1)
+    """The name of an EC2 key pair."""
     disk_size: Size | None = None
+    """The size of the root volume, which is gp3 unless the image asks for a better type. Every EBS
+    volume is deleted with its instance. Default: the image's."""
     encrypted: bool = True
+    """Encrypt the root volume."""
     kms_key: str | None = Field(default=None, min_length=1)
+    """The KMS key for that encryption. Default: the account's default key."""
     launch_template: str | None = Field(default=None, min_length=1)
+    """The name or id of your own launch template. Its settings apply where hostler's keys are
+    unset, and it may supply the image, the instance type and `user_data`. Its market options, and
+    its protection from stops and termination, are ignored."""
     launch_template_version: str = "$Default"
+    """A version number of `launch_template`, `"$Default"` or `"$Latest"`."""
     tags: dict[str, str] = Field(default_factory=dict)
+    """Up to 45 tags for instances, volumes, network interfaces and fleets."""
     user_data: UserData | None = Field(default=None, repr=False)
+    """Your own cloud-init data, or `"file:PATH"`. hostler adds its boot script beside it."""
     template_options: dict[str, Any] = Field(default_factory=dict)
+    """Any other field of EC2's `RequestLaunchTemplateData`, passed on unchanged."""
     fleet_options: dict[str, Any] = Field(default_factory=dict)
+    """Any other field of EC2's `CreateFleet`, passed on unchanged."""
     # A change in an excluded key replaces no machine.
     private_address: bool = Field(default=False, exclude=True)
+    """Lease API: give callers the private address, even if the instance has a public one."""
 
     @property
     def names_role(self) -> bool:
@@ -132,12 +159,22 @@ class InstanceOptions(AccessOptions):
 
 class Ec2Config(ProviderConfig, InstanceOptions):
     region: str | None = None
+    """The AWS region. Default: the one that the AWS SDK finds."""
     profile: str | None = Field(default=None, min_length=1)
+    """A profile in `~/.aws/config`, which may assume a role."""
     access_key_id: Secret | None = None
+    """An access key's id. With neither this nor `profile`, the AWS SDK looks for credentials in the
+    environment, in its files and in the host's role."""
     secret_access_key: Secret | None = None
+    """The secret of `access_key_id`."""
     endpoint: Url | None = None
+    """One URL for both EC2 and SSM. For separate ones, set `AWS_ENDPOINT_URL_EC2` and
+    `AWS_ENDPOINT_URL_SSM`. Default: the region's."""
     request_share: float = Field(default=1.0, ge=0.01, le=100, exclude=True)
+    """The multiple of AWS's default API rate limits that hostler may use, from 0.01 to 100."""
     image: str | None = Field(default=None, min_length=1)
+    """The image for pools that set no `image`: an AMI id, `ssm:PARAMETER`, or a name pattern.
+    Default: the launch template's."""
 
     @field_validator("region")
     @classmethod

@@ -14,9 +14,16 @@ class InstanceOptions(Settings):
     """What the provider sets for all its instances, and a pool may set for its own."""
 
     arch: Literal["amd64", "arm64", "arm"] = "amd64"
+    """`"amd64"`, `"arm64"` or `"arm"`."""
     extra_specs: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """GARM's extra specs, passed on unchanged, except that hostler sets `runner_install_template`.
+    A pool's are merged over the provider's by key."""
     ssh_keys: tuple[str, ...] = ()
+    """Public SSH keys for the user `runner`."""
     metadata_for_jobs: bool | None = None
+    """Let jobs use the cloud's metadata service. If the provider's `extra_specs` have
+    `iam_instance_profile` or `service_accounts`, each pool must set this, and `false` leaves them
+    out. Default: `true` if the pool's own `extra_specs` name a role, else not set."""
 
     @property
     def roles(self) -> list[str]:
@@ -42,8 +49,15 @@ class InstanceOptions(Settings):
 
 class GarmConfig(ProviderConfig, InstanceOptions):
     executable: FilePath
+    """The path of the GARM provider executable."""
     config_file: FilePath
+    """The path of the executable's own config file, which hostler passes to it."""
     image: str | None = None
+    """The image for pools that set no `image`, as the executable names it. Every pool needs one."""
     flavor: str | None = None
-    environment_variables: tuple[str, ...] = ()  # prefixes of those passed on, as in GARM
+    """The flavor for pools that set no `size`. Every pool needs one."""
+    environment_variables: tuple[str, ...] = ()
+    """Prefixes of the variables in hostler's environment that the executable gets, such as
+    `["AWS_"]`. Besides those it gets only `PATH` and the proxy variables."""
     timeout: Duration = Field(default=600.0, gt=0)
+    """The time limit of one create or delete. A list gets at most two minutes."""

@@ -27,18 +27,33 @@ class ServerOptions(AccessOptions):
     """What the provider sets for all its servers, and a pool may set for its own."""
 
     locations: Names = Field(default=(), max_length=20)
+    """Up to 20 locations, in order of preference. Default: Hetzner's choice."""
     ssh_keys: Names = ()
+    """Names or ids of SSH keys in the project. With none, hostler adds a key `NAME-no-login` whose
+    private half it does not keep, so that Hetzner sets and mails no root password."""
     networks: Names = ()
+    """Names or ids of private networks. Hetzner's firewalls do not filter these, so their members
+    can reach every port."""
     firewalls: Names = ()
+    """Names or ids of firewalls. Default: a firewall that hostler makes."""
     metadata_for_jobs: bool = False
+    """Let jobs use the metadata service, which serves the boot data."""
     placement_group: Names = Field(default=(), max_length=1)
+    """The name or id of a placement group."""
     ipv4: bool = True
+    """Give each server a public IPv4 address. With neither this nor `ipv6`, set `networks` and give
+    them a route out."""
     ipv6: bool = True
+    """Give each server a public IPv6 address."""
     labels: dict[str, str] = Field(default_factory=dict)
+    """Further labels for servers. Keys that begin with `hostler/` are reserved."""
     user_data: UserData | None = Field(default=None, repr=False)
+    """Your own cloud-init data, or `"file:PATH"`. hostler adds its boot script beside it."""
     create_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Any other field of `POST /servers`, passed on unchanged."""
     # A change in an excluded key replaces no machine.
     private_address: bool = Field(default=False, exclude=True)
+    """Lease API: give callers the server's private address."""
 
     @field_validator("labels")
     @classmethod
@@ -62,6 +77,13 @@ class ServerOptions(AccessOptions):
 
 class HetznerConfig(ProviderConfig, ServerOptions):
     token: Secret
+    """A project's API token with Read & Write permission."""
     endpoint: Url = "https://api.hetzner.cloud/v1"
+    """The API's URL, including `/v1`."""
     image: str | None = Field(default=None, min_length=1, coerce_numbers_to_str=True)
+    """The image for pools that set no `image`: a name, an id, a snapshot's description, or a label
+    selector such as `"role=ci"`. Of several matches, hostler takes the newest finished one for the
+    server type's architecture."""
     server_types: Names = Field(default=(), max_length=20)
+    """Up to 20 server types in order of preference, for pools that set no `size`. A pool's `size`
+    may also list several, with commas."""

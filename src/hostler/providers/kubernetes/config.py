@@ -34,21 +34,39 @@ class PodOptions(Settings):
     template: Annotated[dict[str, Any], BeforeValidator(read_template)] = Field(
         default_factory=dict, repr=False
     )
+    """A pod template: the path of a YAML file, or a table. A pool's is merged over the
+    provider's."""
 
 
 class KubernetesConfig(ProviderConfig, PodOptions):
-    kubeconfig: FilePath | None = None  # None: the service account of the pod that we run in
+    kubeconfig: FilePath | None = None
+    """The path of a kubeconfig of up to 4 MiB. hostler does not read `KUBECONFIG` or
+    `~/.kube/config` by itself. Default: the service account of hostler's own pod."""
     context: str | None = Field(default=None, min_length=1)
+    """The context in `kubeconfig`. It is required if the file has several, since `kubectl` changes
+    the current one. Default: the file's current context."""
     namespace: str | None = None
+    """The namespace for machines' pods. Default: the context's, or that of hostler's own pod."""
     image: str | None = None
+    """The image for pools that set no `image`. Its entrypoint is not run. Default: the template's,
+    or else the default image for the pool's forge."""
     size: str | None = None
+    """The entry of `sizes` for pools that set no `size`. Default: built-in requests and limits."""
     sizes: dict[str, Annotated[dict[str, str], BeforeValidator(_resources)]] = Field(
         default_factory=dict
     )
+    """Named sets of resources, such as `{ small = { cpu = 2, memory = "4Gi" } }`. Each value is
+    both the request and the limit."""
     # A change in an excluded key replaces no machine.
     schedule_timeout: Duration | None = Field(default=None, exclude=True)
-    follow_cordons: bool | None = Field(default=None, exclude=True)  # None: if we may
+    """How long a pod may wait for a node before hostler takes the cluster to be full. A node
+    autoscaler acts only on a waiting pod. Keep the pool's `boot_timeout` longer than this. Default:
+    `"5m"`; 0 for a pool that has another provider."""
+    follow_cordons: bool | None = Field(default=None, exclude=True)
+    """Drain the machines on a cordoned node. Default: `true` if hostler may list nodes."""
     concurrency: int = Field(default=16, ge=1, le=256, exclude=True)
+    """The most API calls of one kind at once, up to 256. A create takes two requests, so 16 make at
+    most 8 pods a second where admission takes 2 s. Raise it if admission webhooks are slow."""
 
     @field_validator("context")
     @classmethod

@@ -43,17 +43,34 @@ class ServerOptions(AccessOptions):
     """What the provider sets for all its servers, and a pool may set for its own."""
 
     networks: tuple[Name, ...] = ()
+    """Names or ids of the networks that each server joins. Default: Nova's choice."""
     zone: Name | None = None
+    """The availability zone. For several zones, define a provider for each. Default: Nova's
+    choice."""
     security_groups: tuple[Name, ...] = ()
+    """Names or ids of security groups. A network without port security takes only `["default"]`,
+    and filters nothing. Default: a group that hostler makes."""
     metadata_for_jobs: bool = False
+    """Let jobs use the metadata service and the config drive, which hold the boot data."""
     key_name: Name | None = None
+    """The name of a key pair."""
     user_data: UserData | None = Field(default=None, repr=False)
+    """Your own cloud-init data, or `"file:PATH"`. hostler adds its boot script beside it."""
     volume_size: Size | None = None
+    """Boot from a new volume of this size, in whole GiB."""
     volume_type: Name | None = None
+    """The type of the boot volume. Default: Cinder's choice."""
     volume_zone: Name | None = None
+    """The availability zone of the boot volume. Default: Cinder's choice."""
     suspend_by: Literal["stop", "suspend", "shelve"] = "stop"
+    """How a server is suspended: `"stop"`, `"suspend"` (which keeps its memory) or `"shelve"`
+    (which frees its host)."""
     create_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Any other field of a Nova server, or `"os:scheduler_hints"`, passed on unchanged. Metadata,
+    tags and block devices are added to hostler's. A volume that Nova makes for such a block device
+    is deleted with its server, unless you set `delete_on_termination = false`."""
     volume_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Any other field of the Cinder boot volume, passed on unchanged."""
 
     @field_validator("volume_size")
     @classmethod
@@ -76,19 +93,36 @@ class ServerOptions(AccessOptions):
 
 class OpenStackConfig(ProviderConfig, ServerOptions):
     cloud: Name | None = None
+    """The name of an entry in `clouds.yaml`, with any login method of openstacksdk. Default:
+    `OS_CLOUD`."""
     clouds_file: FilePath | None = None
+    """The path of `clouds.yaml`. A `secure.yaml` beside it is read too. Default: openstacksdk's
+    usual paths, and the `OS_` variables."""
     auth_url: Url | None = None
+    """Keystone's URL, to log in with an application credential and no `clouds.yaml`."""
     application_credential_id: Name | None = None
+    """The id of that application credential."""
     application_credential_secret: Secret | None = None
+    """The secret of that application credential."""
     region: Name | None = None
+    """The region. Default: the one in `clouds.yaml`."""
     ca_file: FilePath | None = None
+    """The path of the cloud's CA certificate. Default: the one in `clouds.yaml`."""
     image: Name | None = None
+    """The name or id of the image for pools that set no `image`. Of several with one name, hostler
+    takes the newest active one. A community or hidden image needs its id."""
     flavor: Name | None = None
+    """The name or id of the flavor for pools that set no `size`."""
     microversion: str = f"2.{LEAST_MICROVERSION}"
+    """Nova's API microversion. Raise it for `create_options` that need a later one."""
     # A change in an excluded key replaces no machine.
     concurrency: int = Field(default=16, ge=1, le=256, exclude=True)
+    """The most API calls of one kind at once."""
     timeout: Duration = Field(default=60.0, gt=0, exclude=True)
+    """The time limit of one request."""
     volume_timeout: Duration = Field(default=600.0, gt=0, exclude=True)
+    """How long Cinder may take to copy the image to a boot volume. This time also counts towards
+    the pool's `boot_timeout`."""
 
     @field_validator("microversion", mode="before")
     @classmethod
