@@ -12,8 +12,13 @@ from hostler.config.loading import SECTIONS
 from hostler.errors import ConfigError
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+DOCS = ROOT / "docs"
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
 FORGE = {"kind": "gitea", "url": "https://git.example.org", "scope": "org:acme", "token": "any"}
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
 def anchors(page):
@@ -21,7 +26,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_and_command_exists(page):
     text = page.read_text()
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
@@ -30,9 +35,21 @@ def test_every_link_and_command_exists(page):
     assert set(re.findall(r"`hostler ([a-z]+)", text)) <= set(COMMANDS)
 
 
-def test_the_readme_lists_every_page_and_its_config_loads(tmp_path, monkeypatch):
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    listed = set(re.findall(r"\]\(([^)#]+)", index.read_text()))
+    assert {name_of(page) for page in DOCS.rglob("*.md") if page != index} - listed == set()
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [p for top in ("src", "deploy", "scripts") for p in (ROOT / top).rglob("*")]
+    texts = (p.read_text() for p in files if p.suffix in (".py", ".sh", ".yml", ".yaml"))
+    named = {page for text in texts for page in re.findall(r"\bdocs/[\w/-]+\.md", text)}
+    assert named and [page for page in named if not (ROOT / page).is_file()] == []
+
+
+def test_the_readmes_config_loads(tmp_path, monkeypatch):
     text = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in text] == []
     monkeypatch.setenv("GITEA_TOKEN", "a-token")
     (example,) = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
     assert parse(tomllib.loads(example), tmp_path).warnings == ()
@@ -41,7 +58,7 @@ def test_the_readme_lists_every_page_and_its_config_loads(tmp_path, monkeypatch)
 def blocks(*languages):
     fenced = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
     found = ((page, *block) for page in PAGES for block in fenced.findall(page.read_text()))
-    return [(page.name, text) for page, language, text in found if language in languages]
+    return [(name_of(page), text) for page, language, text in found if language in languages]
 
 
 def assert_usable(words, command=main):
@@ -74,7 +91,9 @@ def examples():
     pages = {}
     for name, text in blocks("toml"):
         # config.md's are alternatives, and have a test of their own.
-        if name != "config.md" and (tables := tomllib.loads(text)).keys() <= set(SECTIONS):
+        if name != "reference/config.md" and (tables := tomllib.loads(text)).keys() <= set(
+            SECTIONS
+        ):
             pages[name] = merged(pages.get(name, {}), tables)
             yield pytest.param(pages[name], id=name)
 
@@ -107,7 +126,7 @@ def test_every_config_loads_once_what_it_leaves_out_is_filled_in(example, tmp_pa
 
 
 def test_every_security_claim_names_tests_that_exist():
-    table = (ROOT / "docs/security.md").read_text().split("## ")[1]
+    table = (ROOT / "docs/operating/security.md").read_text().split("## ")[1]
     claims = [row.split("|")[2] for row in table.splitlines() if row.startswith("| ")][1:]
     files = [re.findall(r"`(\S+\.py)`", claim) for claim in claims]
     assert claims and all(files)

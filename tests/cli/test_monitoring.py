@@ -120,7 +120,7 @@ async def test_every_metric_is_in_the_manual_and_every_one_that_is_queried_exist
     async with site(tmp_path) as hostler:
         served = set(re.findall(r"^# TYPE hostler_(\w+)", await hostler.util.text(), re.MULTILINE))
     served = {name for name in served if not name.endswith("_seconds_created")}
-    manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/operating/monitoring.md").read_text()))
     assert {name for name in served - manual if not name.endswith("_created")} == set()
     queried = re.findall(r"hostler_(\w+)", " ".join([*RULES.values(), *QUERIES]))
     assert {name.removesuffix("_bucket") for name in queried} <= served

@@ -9,7 +9,7 @@ from hostler.config import assemble, parse
 from scripts import key_tables
 from tests.support import ROOT
 
-PAGE = (ROOT / "docs/config.md").read_text()
+PAGE = (ROOT / "docs/reference/config.md").read_text()
 FIRST, *LATER = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))
 
 

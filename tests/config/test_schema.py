@@ -24,7 +24,7 @@ def complaints():
 
 def test_every_example_in_the_manual_fits(complaints):
     """Most are parts of a config, so a key may be missing."""
-    pages = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    pages = "\n".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
     examples = re.findall(r"```toml\n(.*?)```", pages, re.DOTALL)
     ours = [text for text in examples if re.match(r"\[+(server|forges|providers|pools)", text)]
     assert len(ours) > 10

@@ -33,7 +33,9 @@ exec /lib/systemd/systemd
 
 
 def manual(word):
-    (lines,) = (text for page, text in blocks("sh") if page == "deploying.md" and word in text)
+    (lines,) = (
+        text for page, text in blocks("sh") if page == "start/installing.md" and word in text
+    )
     return lines
 
 

@@ -145,7 +145,9 @@ async def test_an_answer_that_is_lost_does_not_fail_a_call_that_took_effect(api,
 
 @pytest.mark.slow
 async def test_the_manuals_example_runs(tmp_path):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/leases.md").read_text(), re.S)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/lease-api.md").read_text(), re.S
+    )
     async with site(tmp_path) as place:
         place.prepare()
         printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path)

@@ -19,7 +19,7 @@ from tests.support import ROOT, until
 
 pytestmark = pytest.mark.slow
 BUILD_FAILURE, SYSTEM_FAILURE = 41, 42  # a driver must take them from its environment
-PAGE = (ROOT / "docs/gitlab-executor.md").read_text()
+PAGE = (ROOT / "docs/forges/gitlab-custom-executor.md").read_text()
 CUSTOM = tomllib.loads(re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)[-1])["runners"][0][
     "custom"
 ]

@@ -17,10 +17,18 @@ def in_first_columns(page):
 
 
 def test_every_trait_is_explained():
-    assert set(ProviderTraits.__slots__) <= in_first_columns("providers.md")
+    assert set(ProviderTraits.__slots__) <= in_first_columns("providers/overview.md")
 
 
-@pytest.mark.parametrize("page", ["garm.md", "hetzner.md", "openstack.md", "providers.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "providers/garm.md",
+        "providers/hetzner.md",
+        "providers/openstack.md",
+        "providers/overview.md",
+    ],
+)
 def test_the_example_loads_without_a_warning(page, tmp_path, monkeypatch):
     monkeypatch.setenv("HCLOUD_TOKEN", "a-token")
     forge = {"kind": "gitea", "url": "https://git.example.org", "scope": "org:a", "token": "t"}

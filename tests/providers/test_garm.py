@@ -35,7 +35,7 @@ class GarmHarness(Harness):
         super().__init__(Garm, {"kind": "garm", **keys, **self._file(engine.host)}, directory)
 
     def _file(self, host):
-        pod = yaml.safe_load(from_docs("garm.md", "yaml")[0])["podTemplate"]["spec"]
+        pod = yaml.safe_load(from_docs("providers/garm.md", "yaml")[0])["podTemplate"]["spec"]
         shared = self.directory / "shared"  # with jobs
         settings = {
             "host": host,

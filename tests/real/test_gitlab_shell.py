@@ -89,7 +89,7 @@ async def test_the_live_check_starts_the_runner_and_registers_none(runner, host,
 
 
 async def test_the_manuals_custom_executor_runs_a_job(runner, host, tmp_path):
-    page = (ROOT / "docs/gitlab-executor.md").read_text()
+    page = (ROOT / "docs/forges/gitlab-custom-executor.md").read_text()
     config = tomllib.loads(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[-1])
     (tools := tmp_path / "bin").mkdir()
     (tools / "gitlab-runner").symlink_to(runner)

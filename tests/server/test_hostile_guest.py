@@ -1,4 +1,4 @@
-"""The claims of docs/security.md about a job that has its guest's key, and says what it likes."""
+"""The claims of docs/operating/security.md about a job that has its guest's key."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""The limits of docs/security.md, each made small enough to reach."""
+"""The limits of docs/operating/security.md, each made small enough to reach."""
 
 import asyncio
 from contextlib import suppress

@@ -8,7 +8,7 @@ SHORTEST_ENDING = 4  # of a machine's id, where it stands for the whole
 
 
 class Cause(StrEnum):
-    """The answer in one stable word. docs/why.md says what each means."""
+    """The answer in one stable word. docs/reference/why.md says what each means."""
 
     # The job is not demand.
     UNSEEN = "unseen"

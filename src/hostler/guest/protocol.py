@@ -1,4 +1,4 @@
-"""Version 1 of what a guest and hostler say to each other; docs/guest.md describes it.
+"""Version 1 of what a guest and hostler say to each other; docs/internals/guest.md describes it.
 
 Guests outlive upgrades, so nothing here may change its meaning. A change is a new version, served
 beside this one. Everything that a guest sends is hostile until it has passed through this module.

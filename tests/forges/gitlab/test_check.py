@@ -122,7 +122,9 @@ def test_the_manuals_example_loads_and_its_secrets_are_known_to_the_log(tmp_path
     secrets = {"GITLAB_TOKEN": "glpat-one", "CACHE_ID": "cache-two", "CACHE_KEY": "cache-three"}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
-    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/gitlab.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```toml\n(.*?)```", (ROOT / "docs/forges/gitlab.md").read_text(), re.DOTALL
+    )
     path = tmp_path / "hostler.toml"
     path.write_text("".join(blocks) + '[providers.box]\nkind = "local"\n')
     assert set(secrets.values()) <= set(load(path).secrets())

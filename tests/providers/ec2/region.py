@@ -57,7 +57,7 @@ class Region:
         self.moto, self.session = moto, session
         self.url = ""
         self.account = ACCOUNT  # that the keys are of
-        statements = json.loads(from_docs("ec2.md", "json")[0])["Statement"]
+        statements = json.loads(from_docs("providers/ec2.md", "json")[0])["Statement"]
         self.allowed = {action for statement in statements for action in statement["Action"]}
         (tagging,) = (each for each in statements if each["Action"] == ["ec2:CreateTags"])
         self.may_tag = tagging["Condition"]["StringEquals"]["ec2:CreateAction"]

@@ -28,7 +28,7 @@ def assembled(directory, keys=(), **pool):
 
 
 def test_the_manuals_examples_load(tmp_path):
-    config = parse(tomllib.loads("".join(from_docs("ec2.md", "toml"))), tmp_path)
+    config = parse(tomllib.loads("".join(from_docs("providers/ec2.md", "toml"))), tmp_path)
     assert config.warnings == ()
 
 

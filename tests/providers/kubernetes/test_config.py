@@ -41,7 +41,7 @@ def pod(directory, keys=(), **pool):
 
 
 def test_the_manuals_examples_load(tmp_path):
-    config = parse(tomllib.loads("".join(from_docs("kubernetes.md", "toml"))), tmp_path)
+    config = parse(tomllib.loads("".join(from_docs("providers/kubernetes.md", "toml"))), tmp_path)
     assert config.warnings == ()
 
 

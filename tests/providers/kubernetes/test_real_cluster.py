@@ -276,7 +276,7 @@ async def test_a_watch_goes_on_where_the_server_ended_it(kube, monkeypatch):
 async def test_the_manuals_template_runs_under_the_restricted_standard(kube, node, tmp_path):
     kube.namespace.enforce("restricted")
     assert "violates PodSecurity" in await refusal(kube.provider().check)
-    (tmp_path / "pod.yaml").write_text(from_docs("kubernetes.md", "yaml")[0])
+    (tmp_path / "pod.yaml").write_text(from_docs("providers/kubernetes.md", "yaml")[0])
     box = kube.having(template=str(tmp_path / "pod.yaml"))
     await box.check()
     assert (await output_of(kube, box, 'mkdir "$HOSTLER_DIR" && id -u'))[1] == "1000"
