@@ -104,7 +104,7 @@ async def test_a_client_waits_out_its_rate(site, monkeypatch):
         if refusals:
             raise refusals.pop()
 
-    monkeypatch.setattr(routing.Allowance, "spend", spend)
+    monkeypatch.setattr(routing.RateLimiter, "spend", spend)
     token = bearer(runtime)["Authorization"].split()[1]
     async with hostler.Client(str(http._base_url), token, patience=60) as client:
         with pytest.raises(hostler.LeaseNotFound):  # a throttled try cannot have released it

@@ -1,8 +1,10 @@
 """Ends of jobs that no forge has stated. Only a missing `conclusion` tells the core of that."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
+from math import inf
+
+from cachetools import TTLCache
 
 from hostler.core.reports import Demand, JobReport, JobState
 
@@ -26,24 +28,29 @@ class HeldJobs:
 
     def __init__(self, prefix: str) -> None:
         self._prefix = f"{prefix}-"
-        self._jobs: dict[str, tuple[JobReport, float]] = {}  # by id, and when it was seen
+        self._jobs: TTLCache[str, JobReport] = TTLCache(inf, HELD_FOR)  # by id
 
     def note(self, jobs: Iterable[JobReport]) -> None:
         for job in jobs:
             if job.state is JobState.RUNNING and job.runner.startswith(self._prefix):
-                self._jobs[job.id] = job, time.monotonic()
+                self._jobs[job.id] = job
             else:
                 self._jobs.pop(job.id, None)
 
     def forget(self, runner: str) -> None:
-        self._jobs = {key: held for key, held in self._jobs.items() if held[0].runner != runner}
+        for job in self._held():
+            if job.runner == runner:
+                self._jobs.pop(job.id, None)
 
     def guarded(self, demand: Demand) -> Demand:
         """Name the repository of each one that the read lacks as unread."""
         jobs = [job for job in demand.jobs if not (job.id in self._jobs and is_inferred_end(job))]
         self.note(jobs)
-        oldest, shown = time.monotonic() - HELD_FOR, {job.id for job in jobs}
-        self._jobs = {key: held for key, held in self._jobs.items() if held[1] > oldest}
-        missing = {job.repo for job, _ in self._jobs.values() if job.id not in shown}
+        shown = {job.id for job in jobs}
+        missing = {job.repo for job in self._held() if job.id not in shown}
         unread = {*demand.unread, *(missing if demand.running_complete else ())}
         return replace(demand, jobs=tuple(jobs), unread=tuple(sorted(unread)))
+
+    def _held(self) -> list[JobReport]:
+        with self._jobs.timer:  # stops the cache's clock, so that nothing expires midway
+            return list(self._jobs.values())

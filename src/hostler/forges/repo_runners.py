@@ -7,6 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from math import inf
+
+from cachetools import TTLCache
 
 from hostler.adapters import Pools
 from hostler.core.reports import RunnerRef, RunnerReport
@@ -24,7 +27,7 @@ class RepoRunners:
 
     def __init__(self) -> None:
         self._used_at: dict[str, float] = {}  # in the order in which they will be listed
-        self._resting_until: dict[str, float] = {}
+        self._resting: TTLCache[str, None] = TTLCache(inf, REST)
 
     def note(self, runner: RunnerRef) -> None:
         if runner.repo:
@@ -41,14 +44,12 @@ class RepoRunners:
                     async with asyncio.timeout(PATIENCE):
                         return [replace(report, repo=repo) for report in await read(repo)]
             except TimeoutError:
-                self._resting_until[repo] = time.monotonic() + REST
+                self._resting[repo] = None
             return []
 
-        now = time.monotonic()
-        oldest = now - REMEMBERED_FOR
-        self._resting_until = {repo: at for repo, at in self._resting_until.items() if at > now}
+        oldest = time.monotonic() - REMEMBERED_FOR
         self._used_at = {repo: at for repo, at in self._used_at.items() if at > oldest}
-        due = (repo for repo in self._used_at if repo not in self._resting_until)
+        due = (repo for repo in self._used_at if repo not in self._resting)
         repos = list(islice(due, LISTED_AT_ONCE))
         for repo in repos:
             self._used_at[repo] = self._used_at.pop(repo)

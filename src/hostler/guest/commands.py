@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Set
 
+from cachetools import FIFOCache
+
 from hostler.errors import MachineLost, StateError
 from hostler.guest.execution import Execution, Progress
 from hostler.guest.link import Link, Timing
@@ -21,7 +23,8 @@ class Commands:
         self._timing = timing
         self._orphans: set[str] = set()  # those with no caller, already told to stop
         self._detached: dict[str, asyncio.TimerHandle] = {}  # those that wait for their callers
-        self._endings: dict[str, int | None] = {}  # of resumable ones; None if abandoned
+        # The exit codes of resumable commands. None for one that was abandoned.
+        self._endings: FIFOCache[str, int | None] = FIFOCache(MAX_ENDINGS)
         self._cleared: list[str] = []  # how the names of those in released leases begin
 
     def start(self, task: tuple[str, ...], progress: Progress | None = None) -> Execution:
@@ -95,7 +98,7 @@ class Commands:
             execution = self.executions.pop(name)
             execution.end(MachineLost(why))
             if execution.progress:
-                self._remember(name, execution.exit_code)
+                self._endings[name] = execution.exit_code
 
     def hand_over(self) -> None:
         """hostler is stopping. Resumable commands run on, for the next one."""
@@ -113,7 +116,7 @@ class Commands:
             execution.end(StateError("its caller has gone"))
             self._wait_for_caller(name, self._timing.reattach)
         elif execution.exit_code is None:
-            self._remember(name, None)
+            self._endings[name] = None
         else:
             self._drop(name, execution.exit_code)
 
@@ -121,7 +124,7 @@ class Commands:
         self.executions.pop(name, None)
         self._link.order_once("drop", name)
         if name.startswith(RESUMABLE) and name not in self._endings:
-            self._remember(name, code)
+            self._endings[name] = code
 
     def _wait_for_caller(self, name: str, seconds: float) -> None:
         if name not in self._detached:
@@ -130,10 +133,5 @@ class Commands:
 
     def _abandon(self, name: str) -> None:
         self._detached.pop(name).cancel()
-        self._remember(name, self._codes.get(name))
+        self._endings[name] = self._codes.get(name)
         self._link.order("stop", name, "now")
-
-    def _remember(self, name: str, code: int | None) -> None:
-        self._endings[name] = code
-        if len(self._endings) > MAX_ENDINGS:
-            del self._endings[next(iter(self._endings))]

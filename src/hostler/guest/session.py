@@ -22,7 +22,7 @@ from hostler.guest.execution import Execution, Progress
 from hostler.guest.launch import Preparation
 from hostler.guest.link import Link, Timing
 from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, Report, TaskReport
-from hostler.util.rate_limits import Allowance
+from hostler.util.rate_limits import RateLimiter
 
 POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more
 _REVOKE = "[ ! -e revoke ] || sh revoke >/dev/null 2>&1"
@@ -48,13 +48,13 @@ class Home(Protocol):
 class Session:
     def __init__(self, machine_id: str, home: Home, timing: Timing) -> None:
         self.link = Link(timing, self._lose)
-        self.pieces = Allowance()
+        self.pieces = RateLimiter()
         self.commands = Commands(self.link, timing)
         self.outputs: dict[str, str] = {}  # the latest of each runner or preparation that runs
         self._machine = machine_id
         self._home = home
         self._timing = timing
-        self._polls = Allowance()
+        self._polls = RateLimiter()
         self._closed = False
         self._in_touch: bool | None = None  # what the core was last told
         self._failed = False

@@ -18,6 +18,7 @@ from hostler.leasing.refusals import error_of
 from hostler.leasing.remote_command import RemoteCommand
 from hostler.leasing.values import LONGEST_HOLD, RESTART_PATIENCE, Capacity, Command, Lease
 from hostler.providers.port import ConnectInfo
+from hostler.util.retries import delays
 
 T = TypeVar("T", Capacity, ConnectInfo, Lease)
 
@@ -166,7 +167,7 @@ class RemoteDesk:
         patience: float = 0.0,
     ) -> Any:
         """`repeat` is how hostler refuses this request when it has already carried it out."""
-        url, pause = self._address(path, query), FIRST_RETRY
+        url, pauses = self._address(path, query), delays(FIRST_RETRY, LAST_RETRY)
         give_up_at, may_have_landed = None, False
         while True:
             try:
@@ -180,8 +181,7 @@ class RemoteDesk:
                 give_up_at = give_up_at or time.monotonic() + max(patience, self._patience)
                 if time.monotonic() >= give_up_at:
                     raise errors.Unavailable(f"no answer from {self._url}: {error}") from None
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LAST_RETRY)
+            await asyncio.sleep(next(pauses))
 
     async def _send(self, method: str, url: URL, body: object) -> Any:
         async with self._http().request(method, url, json=body, allow_redirects=False) as reply:

@@ -2,10 +2,11 @@
 
 import asyncio
 import re
-import time
 from collections.abc import Callable, Coroutine, Mapping
+from math import inf
 from typing import Annotated, Any, Generic, TypeVar
 
+from cachetools import TTLCache
 from pydantic import BeforeValidator
 
 from hostler.adapters import PoolView
@@ -51,22 +52,9 @@ def without_login(url: str) -> str:
     return re.sub(r"(?<=//)[^/]*@", "", url, count=1).rstrip("/")
 
 
-class Recent:
-    """Keys that are each remembered for a while."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._until: dict[str, float] = {}
-
-    def add(self, key: str) -> None:
-        now = time.monotonic()
-        self._until.pop(key, None)
-        self._until[key] = now + self._seconds
-        while self._until[oldest := next(iter(self._until))] < now:
-            del self._until[oldest]
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._until and self._until[key] > time.monotonic()
+def expiring_keys(seconds: float) -> TTLCache[str, None]:
+    """Return a cache that forgets each key `seconds` after it was last set."""
+    return TTLCache(inf, seconds)
 
 
 class Lookups(Generic[T]):
@@ -77,7 +65,7 @@ class Lookups(Generic[T]):
     def __init__(self, look_up: Callable[[str], Coroutine[Any, Any, T]]) -> None:
         self._look_up = look_up
         self._known: dict[str, T] = {}
-        self._fresh = Recent(self.LIFETIME)
+        self._fresh = expiring_keys(self.LIFETIME)
         self._running: dict[str, asyncio.Task[T]] = {}
 
     async def get(self, pool: str) -> T:
@@ -99,7 +87,7 @@ class Lookups(Generic[T]):
     async def _refresh(self, pool: str) -> T:
         try:
             self._known[pool] = await self._look_up(pool)
-            self._fresh.add(pool)
+            self._fresh[pool] = None
         except (Throttled, Unavailable):
             if pool not in self._known:
                 raise

@@ -15,6 +15,7 @@ from hostler.runtime.adapter_calls import fault_of
 from hostler.runtime.control_loop import Writer
 from hostler.runtime.executor import Adapter, Executor, stopping, title
 from hostler.runtime.logs.logger import Journal, describe
+from hostler.util.retries import delays
 
 A = TypeVar("A", bound=Adapter)
 
@@ -124,7 +125,7 @@ class Keeper:
             else:
                 await adapter.watch(lambda machine: self._writer.post(MachineChanged(machine)))
 
-        loop, delay = asyncio.get_running_loop(), FIRST_RETRY
+        loop, pauses = asyncio.get_running_loop(), delays(FIRST_RETRY, LAST_RETRY)
         topic = title(adapter), "watch"
         while True:
             steady = loop.call_later(STEADY, self._journal.mended, topic)
@@ -135,9 +136,8 @@ class Keeper:
             if error is None:
                 return  # it has nothing to watch
             if loop.time() >= steady.when():
-                delay = FIRST_RETRY
-            await asyncio.sleep(max(delay, getattr(error, "retry_after", 0.0)))
-            delay = min(2 * delay, LAST_RETRY)
+                pauses = delays(FIRST_RETRY, LAST_RETRY)
+            await asyncio.sleep(max(next(pauses), getattr(error, "retry_after", 0.0)))
 
     async def _attempt(
         self,

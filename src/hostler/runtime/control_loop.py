@@ -12,6 +12,7 @@ from hostler.errors import HostlerError, StateError
 from hostler.runtime.clock import Clock
 from hostler.runtime.logs.logger import Journal, describe
 from hostler.store import Batch
+from hostler.util.retries import delays
 
 HEARTBEAT = 60.0  # keeps `stopped_at` recent, so a restart knows how long jobs had run
 FIRST_RETRY, LAST_RETRY = 0.1, 5.0
@@ -136,8 +137,8 @@ class Writer:
                 receipt.set_result(None)
 
     async def _persist(self, batch: Batch) -> None:
-        delay, loop = FIRST_RETRY, asyncio.get_running_loop()
-        while True:
+        loop = asyncio.get_running_loop()
+        for delay in delays(FIRST_RETRY, LAST_RETRY):
             hung = f"a commit has not ended after {SLOW_COMMIT:g} s"
             alarm = loop.call_later(SLOW_COMMIT, self._stall, hung)
             try:
@@ -148,7 +149,6 @@ class Writer:
             finally:
                 alarm.cancel()
             await asyncio.sleep(delay)
-            delay = min(2 * delay, LAST_RETRY)
         self.stalled = ""
         if self._journal.mended("commit"):
             self._journal.say("state.recovered", "the state can be written again")

@@ -15,8 +15,9 @@ from hostler.core.events import Event, GuestFailed, GuestLost, GuestSeen
 from hostler.core.model.records import Machine, MachineState
 from hostler.errors import AdapterError, Misconfigured
 from hostler.runtime.logs.logger import Journal
+from hostler.util.retries import delays
 
-PAUSES = (1, 2, 4, 8, 15, 30, 60)  # between tries
+PAUSES = tuple(delays(1, 60, times=7))  # between tries
 _STARTING = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
 
 

@@ -23,7 +23,7 @@ from hostler.runtime.service import Runtime
 from hostler.server.api.routing import bearer, grant_of, refusal, throttled, unauthorized
 from hostler.server.auth.access import Grant
 from hostler.server.auth.clients import is_from_this_host
-from hostler.util.rate_limits import Allowance
+from hostler.util.rate_limits import RateLimiter
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPES_A_SECOND, SHARE_OF_A_CORE = 100, 0.25
@@ -141,7 +141,7 @@ def _oldest_waits(state: State, now: float) -> dict[str, float]:
 
 
 def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) -> Handler:
-    allowance = Allowance()
+    limiter = RateLimiter()
 
     async def scrape(request: web.Request) -> web.Response:
         if not is_from_this_host(request):
@@ -150,13 +150,13 @@ def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) 
             if grant.pools is not None:
                 return refusal(403, "forbidden", str(grant.beyond_its_pools()))
         try:
-            allowance.spend(SCRAPES_A_SECOND)
+            limiter.spend(SCRAPES_A_SECOND)
         except Throttled as error:
             return throttled(error)
         began = time.thread_time()
         body = render()
         # Its cost grows with the fleet.
-        allowance.charge(SHARE_OF_A_CORE, time.thread_time() - began)
+        limiter.charge(SHARE_OF_A_CORE, time.thread_time() - began)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     return scrape

@@ -13,7 +13,7 @@ from hostler.forges.port import AnyForge
 from hostler.runtime.logs.logger import describe
 from hostler.runtime.service import Runtime
 from hostler.server.http.bodies import read_up_to
-from hostler.util.rate_limits import Allowance
+from hostler.util.rate_limits import RateLimiter
 
 LARGEST_BODY = 1024 * 1024  # a job's delivery is 5 to 30 kB
 DELIVERIES_A_SECOND = 2000  # of one forge; only signed ones count, so no stranger can use them up
@@ -33,13 +33,13 @@ STATUS = {
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
-    allowances: dict[str, Allowance] = defaultdict(Allowance)
+    limiters: dict[str, RateLimiter] = defaultdict(RateLimiter)
 
     async def deliver(request: web.Request) -> web.Response:
         name = request.match_info["forge"]
         if name not in runtime.setup.forges:
             return web.Response(status=404, text="no such forge\n")
-        outcome, cause = await _receive(request, runtime, name, allowances[name])
+        outcome, cause = await _receive(request, runtime, name, limiters[name])
         runtime.meters.webhooks.labels(name, outcome).inc()
         if outcome in ("malformed", "bad_signature", "too_large"):
             # Never mended: anyone can send these, and must not be able to fill the log.
@@ -51,7 +51,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 
 
 async def _receive(
-    request: web.Request, runtime: Runtime, name: str, allowance: Allowance
+    request: web.Request, runtime: Runtime, name: str, limiter: RateLimiter
 ) -> tuple[str, str]:
     forges = runtime.setup.forges
     try:
@@ -64,7 +64,7 @@ async def _receive(
         return "too_large", f"it is larger than {LARGEST_BODY} bytes"
     try:
         hints = _hints(forges, name, {k.lower(): v for k, v in request.headers.items()}, body)
-        allowance.spend(DELIVERIES_A_SECOND)
+        limiter.spend(DELIVERIES_A_SECOND)
     except Throttled:
         return "throttled", ""
     except BadSignature as error:

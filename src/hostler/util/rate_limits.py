@@ -1,22 +1,30 @@
-"""Limits on the rate of requests."""
+"""A rate limiter for the requests that hostler serves."""
 
 import time
 
 from hostler.errors import Throttled
+from hostler.util.token_bucket import TokenBucket
+
+BURST_SECONDS = 10
 
 
-class Allowance:
-    """A rate of calls, of which ten seconds' worth may come at once."""
+class RateLimiter:
+    """Limits one client's calls. Ten seconds' worth may come at once.
 
-    __slots__ = ("_spent_until",)
+    Its tokens are seconds, so each call can name its own rate.
+    """
+
+    __slots__ = ("_bucket",)
 
     def __init__(self) -> None:
-        self._spent_until = 0.0
+        self._bucket = TokenBucket(1, BURST_SECONDS)
 
     def spend(self, per_second: float) -> None:
-        if self._spent_until > time.monotonic() + 10:
+        """Count one call, or raise `Throttled` if the client is over the limit."""
+        if self._bucket.level(time.monotonic()) < 0:
             raise Throttled(f"the limit is {per_second:g} such calls a second", 1)
         self.charge(per_second, 1)
 
     def charge(self, per_second: float, calls: float) -> None:
-        self._spent_until = max(time.monotonic(), self._spent_until) + calls / per_second
+        """Count work that is already done as so many calls. It never refuses."""
+        self._bucket.take(time.monotonic(), calls / per_second)

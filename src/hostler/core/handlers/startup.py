@@ -20,11 +20,11 @@ from hostler.core.model.records import (
     RunnerState,
 )
 from hostler.core.model.state import Claim, ForgeState, PoolState, ProviderState, State
-from hostler.core.model.structures import Bucket
 from hostler.core.queries import sites
 from hostler.core.reports import JobState
 from hostler.core.scaling import advertising
 from hostler.core.spec import PoolSpec, ProviderSpec, Spec
+from hostler.util.token_bucket import TokenBucket
 
 FIRST_READ_PATIENCE = 10.0
 
@@ -131,8 +131,9 @@ def configure(state: State, spec: Spec) -> None:
     config_changes.apply(state)
 
 
-def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> Bucket:
-    bucket = Bucket(spec.create_rate)
+def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> TokenBucket:
+    rate = spec.create_rate
+    bucket = TokenBucket(rate.per_second, rate.burst) if rate else TokenBucket()
     if spec.create_rate and (memo := state.memos.get(f"rate/{kind}/{spec.name}")):
         empty = state.now + spec.create_rate.burst / spec.create_rate.per_second
         bucket.full_at = min(memo.value, empty)  # the rate may have been raised

@@ -20,8 +20,9 @@ from hostler.core.model.records import (
     Record,
     Runner,
 )
-from hostler.core.model.structures import Bucket, Line, Timers
+from hostler.core.model.structures import Line, Timers
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
+from hostler.util.token_bucket import TokenBucket
 
 Rank = tuple[float, int]  # since when someone waits, and their place; lower goes first
 
@@ -55,7 +56,7 @@ class Poll:
 @dataclass(slots=True, eq=False)
 class ProviderState:
     spec: ProviderSpec
-    bucket: Bucket
+    bucket: TokenBucket
     pools: list["PoolState"] = field(default_factory=list)
     machines: dict[str, Machine] = field(default_factory=dict)
     leaving: int = 0  # machines whose removal is under way and going well
@@ -87,7 +88,7 @@ class PoolMemory:
 @dataclass(slots=True, eq=False)
 class PoolState:
     spec: PoolSpec
-    bucket: Bucket
+    bucket: TokenBucket
     configured: bool = True  # false: it has left the config, and drains
     mode: PoolMode = PoolMode.ACTIVE
     level: Level = Level()
@@ -315,7 +316,7 @@ class State:
         pool = self.pools.get(name)
         if pool is None:
             spec = PoolSpec(name, max_machines=0)
-            pool = self.pools[name] = PoolState(spec, Bucket(None), configured=False)
+            pool = self.pools[name] = PoolState(spec, TokenBucket(), configured=False)
             pool.mode, pool.memory = self.mode_of(name), self.memory_of(name)
         return pool
 

@@ -7,7 +7,6 @@ from math import inf
 from typing import Generic, TypeVar
 
 from hostler.core.model.records import Job, Lease
-from hostler.core.spec import Rate
 
 T = TypeVar("T", Job, Lease)
 
@@ -76,22 +75,3 @@ class Timers:
         key = heappop(self.heap)[1]
         del self.due[key]
         return key
-
-
-class Bucket:
-    """A token bucket, kept as the time at which it will be full again."""
-
-    __slots__ = ("full_at", "rate")
-
-    def __init__(self, rate: Rate | None) -> None:
-        self.rate = rate
-        self.full_at = -inf
-
-    def ready_at(self) -> float:
-        if self.rate is None:
-            return -inf
-        return self.full_at - (self.rate.burst - 1) / self.rate.per_second - 1e-3
-
-    def take(self, now: float) -> None:
-        if self.rate is not None:
-            self.full_at = max(self.full_at, now) + 1 / self.rate.per_second

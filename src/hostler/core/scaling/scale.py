@@ -83,7 +83,7 @@ def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
         backoff.pause(state, problem, ready_at + 1.0)
         return True
     for kind, owner in (("pool", pool), ("provider", provider)):
-        if owner.bucket.rate is not None:
+        if owner.bucket.is_limited:
             owner.bucket.take(state.now)
             state.keep(f"rate/{kind}/{owner.spec.name}", owner.bucket.full_at)
     return False

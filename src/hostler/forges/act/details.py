@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import islice
 from math import inf
+
+from cachetools import FIFOCache
 
 from hostler.errors import AdapterError
 
@@ -19,8 +20,8 @@ class Details:
 
     def __init__(self, kept_for: float = inf) -> None:
         self._kept_for = kept_for
-        self._known: dict[int, str] = {}
-        self._asked_at: dict[int, float] = {}
+        self._known: FIFOCache[int, str] = FIFOCache(REMEMBERED)
+        self._asked_at: FIFOCache[int, float] = FIFOCache(REMEMBERED)
 
     def __getitem__(self, key: int) -> str:
         return self._known.get(key, "")
@@ -34,10 +35,6 @@ class Details:
         with suppress(AdapterError, TimeoutError):
             async with asyncio.timeout(PATIENCE):
                 self._known.update(await read())
-        for key in list(islice(self._asked_at, max(len(self._asked_at) - REMEMBERED, 0))):
-            del self._asked_at[key]
-        for key in list(islice(self._known, max(len(self._known) - REMEMBERED, 0))):
-            del self._known[key]
 
     async def learn_each(self, keys: Iterable[int], read: Callable[[int], Awaitable[str]]) -> None:
         """Look up a few keys. The rest wait for the next call."""

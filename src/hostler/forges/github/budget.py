@@ -10,6 +10,7 @@ from math import inf
 
 from hostler.errors import Throttled
 from hostler.util.http_client import MAX_RETRY_AFTER, Reply
+from hostler.util.token_bucket import TokenBucket
 
 Clock = Callable[[], float]  # Unix time
 
@@ -37,32 +38,25 @@ UPKEEP = Share(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard 
 LISTING = Share(0.10, 0.005, floor=0.2, refunded=True)
 
 
-class Bucket:
-    """It starts full, and can go into debt so that a read of many pages is finished."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._at = clock()
-        self.spent = 0.0
-
-    def has_room(self, per_second: float, burst: float) -> bool:
-        then, self._at = self._at, self._clock()
-        self.spent = max(0.0, self.spent - max(0.0, self._at - then) * per_second)
-        return self.spent + 1 <= max(burst, 1)
-
-
 class RateLimit:
     """What GitHub last said about one credential's limits."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.limit = USUAL_LIMIT
-        self.minute = Bucket(clock)
+        self.minute = TokenBucket(READS_A_MINUTE / 60, READS_A_MINUTE)
+        self._elapsed, self._read_at = 0.0, clock()
         self._remaining = inf
         self._reset_at = 0.0
         self._held_until = self._quiet_until = 0.0
         self._why = ""
         self._strikes = 0
+
+    def elapsed(self) -> float:
+        """Return the time for the token buckets. Unlike the clock, it never steps back."""
+        before, self._read_at = self._read_at, self.clock()
+        self._elapsed += max(0.0, self._read_at - before)
+        return self._elapsed
 
     def above(self, floor: float) -> bool:
         now = self.clock()
@@ -115,7 +109,7 @@ class RateLimit:
 class Ration:
     def __init__(self, limit: RateLimit, share: Share) -> None:
         self._limit, self._share = limit, share
-        self._bucket = Bucket(limit.clock)
+        self._bucket = TokenBucket()
 
     @property
     def above_floor(self) -> bool:
@@ -132,21 +126,29 @@ class Ration:
         return self._has_room(0.5)
 
     def _has_room(self, part: float) -> bool:
-        share, limit = self._share, self._limit.limit
-        return (
-            self._bucket.has_room(share.hourly * limit / HOUR, part * share.burst * limit)
-            and self._limit.minute.has_room(READS_A_MINUTE / 60, part * READS_A_MINUTE)
-            and self.above_floor
+        """Return whether one more read would stay within `part` of each burst."""
+        now = self._resize()
+        return self.above_floor and all(
+            bucket.ready_at(1 + bucket.burst - max(part * bucket.burst, 1)) <= now
+            for bucket in (self._bucket, self._limit.minute)
         )
 
     def charge(self) -> None:
         if not self.above_floor:
             raise Reserved
-        self._bucket.spent += 1
-        self._limit.minute.spent += 1
+        now = self._resize()
+        self._bucket.take(now)
+        self._limit.minute.take(now)
 
     def unchanged(self) -> None:
-        self._bucket.spent -= self._share.refunded
+        if self._share.refunded:
+            self._bucket.take(self._resize(), -1)
+
+    def _resize(self) -> float:
+        """Fit the bucket to the limit that GitHub last announced, and return the bucket's time."""
+        now, share, limit = self._limit.elapsed(), self._share, self._limit.limit
+        self._bucket.resize(now, share.hourly * limit / HOUR, share.burst * limit)
+        return now
 
 
 class Reserved(Exception):

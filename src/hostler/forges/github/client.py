@@ -2,11 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 from urllib.parse import parse_qsl
+
+from cachetools import LRUCache
 
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges.github.budget import Clock, RateLimit, Ration
@@ -48,7 +49,7 @@ class Client(ABC):
             classify=self.limit.observe,
         )
         self.redirected = False  # a call about the scope has been, as after a rename
-        self._pages: OrderedDict[tuple[object, ...], Page[Any]] = OrderedDict()
+        self._pages: LRUCache[tuple[object, ...], Page[Any]] = LRUCache(MAX_REMEMBERED)
 
     @abstractmethod
     async def token(self) -> str: ...
@@ -107,8 +108,6 @@ class Client(ABC):
         self._pages.pop(key, None)
         if page.etag:
             self._pages[key] = page
-            if len(self._pages) > MAX_REMEMBERED:
-                self._pages.popitem(last=False)
         return page
 
     async def get(self, path: str, model: type[M], ration: Ration | None = None) -> M:

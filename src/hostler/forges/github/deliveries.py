@@ -1,10 +1,10 @@
 """Finding the webhooks that failed to reach us. GitHub lists them, but never sends them again."""
 
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from cachetools import FIFOCache
 from pydantic import AwareDatetime, RootModel, ValidationError
 
 from hostler.forges.github.auth import Api
@@ -73,7 +73,7 @@ class Log:
     newest: float = 0.0
     resume: Query | None = None  # the next page of a walk that is under way
     due_at: float = 0.0
-    missed: OrderedDict[str, int] = field(default_factory=OrderedDict)  # the oldest last
+    missed: dict[str, int] = field(default_factory=dict)  # the oldest last
 
 
 class Deliveries:
@@ -81,7 +81,7 @@ class Deliveries:
         self._api, self._forge, self._ration = api, forge, ration
         self._logs: dict[str, Log] = {}
         self._search_at = 0.0
-        self._settled: OrderedDict[str, None] = OrderedDict()
+        self._settled: FIFOCache[str, None] = FIFOCache(MAX_REMEMBERED)
         self.problem = ""
 
     async def recover(self, tell: Tell, may: Callable[[], bool]) -> bool:
@@ -161,5 +161,3 @@ class Deliveries:
     def _settle(self, log: Log, guid: str) -> None:
         log.missed.pop(guid, None)
         self._settled[guid] = None
-        if len(self._settled) > MAX_REMEMBERED:
-            self._settled.popitem(last=False)

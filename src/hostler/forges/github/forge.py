@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
+from cachetools import FIFOCache
 from yarl import URL
 
 from hostler.adapters import Installation, Pools, PoolView
@@ -82,7 +82,8 @@ class GitHub(Forge[GitHubConfig]):
             SetRegistry(self._api, sets, self._sets) if self._sets else RestRegistry(self._api)
         )
         self._repo_runners = RepoRunners()
-        self._taken: OrderedDict[str, JobReport] = OrderedDict()  # by the name of our runner
+        # The job that each of our runners has taken, by the runner's name.
+        self._taken: FIFOCache[str, JobReport] = FIFOCache(MAX_REMEMBERED)
 
     @property
     def traits(self) -> ForgeTraits:
@@ -225,8 +226,6 @@ class GitHub(Forge[GitHubConfig]):
             if job.runner.startswith(f"{self.installation.prefix}-"):
                 # A re-run copies its finished jobs, runner and all, under new ids.
                 self._taken.setdefault(job.runner, job)
-                if len(self._taken) > MAX_REMEMBERED:
-                    self._taken.popitem(last=False)
 
     # Runners.
 

@@ -1,8 +1,9 @@
 """Reading jobs and runs, and what can be done for a job whose machine died."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
+
+from cachetools import FIFOCache
 
 from hostler.core.reports import JobReport, JobState
 from hostler.errors import Misconfigured
@@ -29,7 +30,7 @@ def _run_path(repo: str, run: str) -> str:
 class Jobs:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._lost: OrderedDict[str, None] = OrderedDict()  # names of runners that died at work
+        self._lost: FIFOCache[str, None] = FIFOCache(MAX_LOST)  # runners that died in a job
 
     async def of_run(
         self, repo: str, run: str, ration: Ration | None = None, attempts: str = "latest"
@@ -106,8 +107,6 @@ class Jobs:
     async def fail(self, runner: str, job: JobReport) -> bool:
         """GitHub cannot cancel one job, so cancel its run once only lost jobs are left in it."""
         self._lost[runner] = None
-        if len(self._lost) > MAX_LOST:
-            self._lost.popitem(last=False)
         try:
             listed = await self.of_run(job.repo, job.run) if job.repo and job.run else []
         except Denied:

@@ -18,6 +18,7 @@ from hostler.forges.github.session import Lost, Session
 from hostler.forges.github.tally import Tally
 from hostler.forges.port import Emit
 from hostler.util.http_client import Reply
+from hostler.util.retries import delays
 from hostler.util.text import printable
 
 SHORTEST_POLL = 0.5  # so that a server that answers nothing at once is not hammered
@@ -31,7 +32,7 @@ class Listener:
         self._forge, self._server, self._offer = forge, server, offer
         self._tally = Tally(clock)
         self.error: AdapterError | None = None
-        self.failures = 0
+        self.reconnect_delays = delays(1, LONGEST_PAUSE)
         self._capacity = 0
         self._changed = asyncio.Event()
         self._interrupted_at = -inf
@@ -46,18 +47,20 @@ class Listener:
         """Until the session fails or is cancelled."""
         self._tally.told(session.first_statistics)
         await self._count(emit)
-        self.error, self._last, retries = None, 0, 0
+        self.error, self._last = None, 0
         while True:
+            await self._receive_with_retries(session, emit)
+            self.reconnect_delays = delays(1, LONGEST_PAUSE)
+
+    async def _receive_with_retries(self, session: Session, emit: Emit) -> None:
+        for delay in delays(SHORTEST_POLL, LONGEST_PAUSE, times=RETRIES):
             try:
-                await self._receive(session, emit)
-                self.failures = retries = 0
+                return await self._receive(session, emit)
+            except (Lost, Misconfigured):
+                raise
             except AdapterError as error:
-                if isinstance(error, Lost | Misconfigured) or retries == RETRIES:
-                    raise
-                await asyncio.sleep(
-                    max(SHORTEST_POLL * 2**retries, getattr(error, "retry_after", 0))
-                )
-                retries += 1
+                await asyncio.sleep(max(delay, getattr(error, "retry_after", 0)))
+        return await self._receive(session, emit)
 
     async def _receive(self, session: Session, emit: Emit) -> None:
         began = time.monotonic()
@@ -127,11 +130,10 @@ async def keep_listening(listeners: Mapping[Listener, Callable[[], Awaitable[Non
                 await listeners[listener]()
             except AdapterError as error:
                 listener.error = error
-                listener.failures += 1
                 down.add(listener)
                 if len(down) == len(listeners):
                     raise
-            await asyncio.sleep(min(2.0 ** min(listener.failures - 1, 5), LONGEST_PAUSE))
+            await asyncio.sleep(next(listener.reconnect_delays))
 
     await together([partial(persist, listener) for listener in listeners])
 

@@ -1,6 +1,9 @@
 """How many of a scale set's jobs wait, from numbers that do not always agree."""
 
 from collections.abc import Sequence
+from math import inf
+
+from cachetools import TTLCache
 
 from hostler.core.reports import JobReport, JobState
 from hostler.forges.github.budget import Clock
@@ -13,11 +16,11 @@ FORGOTTEN_AFTER = 600.0
 
 class Tally:
     def __init__(self, clock: Clock) -> None:
-        self._clock = clock
         self._told = Statistics()  # by the session or its last message
         self._read = Statistics()  # from the set since then
-        self._assigned: dict[str, float] = {}  # jobs that have not started, and since when
-        self._withdrawn: dict[str, float] = {}
+        # Ids of the jobs that are assigned and have not started, and of those taken back.
+        self._assigned: TTLCache[str, bool] = TTLCache(inf, FORGOTTEN_AFTER, clock)
+        self._withdrawn: TTLCache[str, bool] = TTLCache(inf, FORGOTTEN_AFTER, clock)
 
     def told(
         self, statistics: Statistics | None, news: Sequence[JobReport] = ()
@@ -29,9 +32,9 @@ class Tally:
         for job in news:
             self._assigned.pop(job.id, None)
             if job.state is JobState.BLOCKED:
-                self._withdrawn[job.id] = self._clock()
+                self._withdrawn[job.id] = True
             elif job.state is JobState.QUEUED:
-                self._assigned[job.id] = self._clock()
+                self._assigned[job.id] = True
                 if self._withdrawn.pop(job.id, None):
                     returned.append(job)
         return returned
@@ -42,15 +45,9 @@ class Tally:
 
     def waiting(self, capacity: int, caught_up: bool = True) -> int:
         """`caught_up` is false while more messages are known to follow."""
-        self._forget_old()
         # The statistics have been seen to read 0 beside a new assignment.
         floor = len(self._assigned) if caught_up else 0
         count = max(floor, *(each.assigned - each.running for each in (self._told, self._read)))
         if self._told.assigned >= capacity:  # so these cannot start a machine
             count += max(self._told.available, self._read.available, 0)
         return min(count, MAX_WAITING)
-
-    def _forget_old(self) -> None:
-        oldest = self._clock() - FORGOTTEN_AFTER
-        self._assigned = {job: at for job, at in self._assigned.items() if at > oldest}
-        self._withdrawn = {job: at for job, at in self._withdrawn.items() if at > oldest}

@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Mapping
 
+from hostler.util.token_bucket import TokenBucket
+
 SPARED = 0.2  # of a limit that GitLab announces, polling leaves this share alone
 RECOVERY = 600.0  # seconds in which the rate climbs back after a refusal
 SLOWEST = 1 / 16
@@ -15,7 +17,8 @@ class Budget:
     def __init__(self, per_minute: float, poll: float) -> None:
         self._rate = per_minute / 60
         self.burst = max(4.0, self._rate * min(max(poll, 10.0), 30.0))
-        self._level = self.burst
+        # The rate varies, so the bucket's clock counts the requests earned so far, not seconds.
+        self._bucket, self._earned = TokenBucket(1, self.burst), 0.0
         self._at = self.clock()
         self._share = 1.0  # of the rate; each refusal halves it
         self._resting_until = -math.inf
@@ -29,7 +32,7 @@ class Budget:
     @property
     def level(self) -> float:
         self._fill()
-        return self._level
+        return round(self._bucket.level(self._earned), 6)
 
     @property
     def resting_for(self) -> float:
@@ -37,11 +40,11 @@ class Budget:
 
     def spend(self) -> None:
         # A burst of registrations must not blind polling for minutes.
-        self._level = max(self.level - 1, -self.burst)
+        self._set_level(max(self.level - 1, -self.burst))
 
     def refused(self, retry_after: float) -> None:
         if not self.resting_for:
-            self._level = min(self.level, 1.0)
+            self._set_level(min(self.level, 1.0))
             self._share = max(self._share / 2, SLOWEST)
             self._resting_until = self.clock() + retry_after
 
@@ -55,15 +58,17 @@ class Budget:
             return
         usable = max(0.0, remaining - SPARED * limit)
         window = min(max(reset - time.time(), 1.0), 3600.0)
-        self._level = min(self.level, usable)
-        self._pace = (usable - max(self._level, 0.0)) / window
+        self._set_level(level := min(self.level, usable))
+        self._pace = (usable - max(level, 0.0)) / window
         self._paced_until = self.clock() + window
+
+    def _set_level(self, level: float) -> None:
+        self._bucket.set_level(self._earned, level)
 
     def _fill(self) -> None:
         now = self.clock()
         start, self._at = min(now, max(self._at, self._resting_until)), now
         paced = max(0.0, min(now, self._paced_until) - start)
         rate = self._rate * self._share
-        gain = paced * min(rate, self._pace) + (now - start - paced) * rate
-        self._level = min(self.burst, self._level + gain)
+        self._earned += paced * min(rate, self._pace) + (now - start - paced) * rate
         self._share = min(1.0, self._share + (now - start) / RECOVERY)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import cast
 
+from cachetools import LRUCache
+
 from hostler.adapters import Pools, PoolView
 from hostler.core.reports import JobState
 from hostler.core.spec import Labels
@@ -54,7 +56,8 @@ class Labeller:
     def __init__(self, api: Api, pools: Pools) -> None:
         self._api = api
         self._pools = pools
-        self._known: dict[tuple[str, str, bool], tuple[float, bool]] = {}
+        # When each ref was read, and whether it is protected. A started job may use an old entry.
+        self._known: LRUCache[tuple[str, str, bool], tuple[float, bool]] = LRUCache(MAX_REFS)
 
     async def labels(self, project: str, job: wire.Job) -> Labels:
         labels = _as_labels(job.tag_list) or frozenset({UNTAGGED})
@@ -71,10 +74,7 @@ class Labeller:
     async def _protected(self, project: str, ref: str, is_tag: bool) -> bool:
         key, now = (project, ref, is_tag), self._api.budget.clock()
         if key not in self._known or now - self._known[key][0] > PROTECTION_TTL:
-            protected = await self._read(project, ref, is_tag)
-            if len(self._known) >= MAX_REFS:
-                self._known.clear()
-            self._known[key] = (now, protected)
+            self._known[key] = (now, await self._read(project, ref, is_tag))
         return self._known[key][1]
 
     async def _read(self, project: str, ref: str, is_tag: bool) -> bool:

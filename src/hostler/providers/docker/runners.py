@@ -9,7 +9,10 @@ import json
 import logging
 import time
 from contextlib import suppress
+from math import inf
 from typing import Any
+
+from cachetools import TTLCache
 
 from hostler.errors import AdapterError, OutcomeUnknown, Unavailable
 from hostler.guest.scripts import digest
@@ -30,7 +33,7 @@ class Runners:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._fetches: dict[str, asyncio.Task[str]] = {}  # each gives its volume's label, if any
-        self._failed_at: dict[str, float] = {}
+        self._failed: TTLCache[str, None] = TTLCache(inf, RETRY_AFTER)
 
     @property
     def _client(self) -> Any:
@@ -42,7 +45,7 @@ class Runners:
             return {}
         job = container.description(image, options, {}, await self._engine.is_podman())
         name = f"hostler-runners-{digest(json.dumps([script, job], sort_keys=True, default=str))}"
-        if name in self._failed_at and time.monotonic() < self._failed_at[name] + RETRY_AFTER:
+        if name in self._failed:
             return {}
         if (fetch := self._fetches.get(name)) is None:
             fetch = self._fetches[name] = asyncio.create_task(self._try(name, script, job))
@@ -72,7 +75,7 @@ class Runners:
                     await self._fetch(name, script, job)
             return await self._label(name)
         except AdapterError as error:
-            self._failed_at[name] = time.monotonic()
+            self._failed[name] = None
             message = f"each machine will fetch its own runner program, since this failed: {error}"
             logging.getLogger("hostler").warning(message, extra={"kind": "runner.not_shared"})
             return ""

@@ -3,12 +3,11 @@
 import asyncio
 import time
 from collections.abc import Hashable
-from copy import copy
 from functools import cache
 
-from hostler.core.model.structures import Bucket
 from hostler.core.spec import Rate
 from hostler.errors import Throttled
+from hostler.util.token_bucket import TokenBucket
 
 LONGEST_WAIT = 15.0
 # A slow connection bunches requests up on their way, so a part of each burst is left unused.
@@ -33,7 +32,7 @@ _INSTANCES = {
 class Limits:
     def __init__(self, share: float) -> None:
         self._share = share
-        self._buckets: dict[tuple[str, str], Bucket] = {}
+        self._buckets: dict[tuple[str, str], TokenBucket] = {}
 
     def rate(self, operation: str) -> Rate:
         return self._ours(_REQUESTS.get(operation, _OTHER_REQUESTS))
@@ -48,11 +47,10 @@ class Limits:
         if rate := _INSTANCES.get(operation):
             costs.append((self._bucket("instances", operation, self._ours(rate)), instances))
         now = time.monotonic()
-        if (wait := max(_ready_at(*cost, now) for cost in costs) - now) > LONGEST_WAIT:
+        if (wait := max(bucket.ready_at(count) for bucket, count in costs) - now) > LONGEST_WAIT:
             raise Throttled(f"holding back {operation} to stay inside AWS's limits", wait)
         for bucket, count in costs:
-            for _ in range(count):
-                bucket.take(now)
+            bucket.take(now, count)
         if wait > 0:
             await asyncio.sleep(wait)
 
@@ -60,16 +58,8 @@ class Limits:
         burst = int(rate.burst * self._share * USED_BURST)
         return Rate(rate.per_second * self._share, max(1, burst))
 
-    def _bucket(self, kind: str, operation: str, rate: Rate) -> Bucket:
-        return self._buckets.setdefault((kind, operation), Bucket(rate))
-
-
-def _ready_at(bucket: Bucket, count: int, now: float) -> float:
-    """When the last of so many tokens can be had."""
-    trial = copy(bucket)
-    for _ in range(count - 1):
-        trial.take(now)
-    return trial.ready_at()
+    def _bucket(self, kind: str, operation: str, rate: Rate) -> TokenBucket:
+        return self._buckets.setdefault((kind, operation), TokenBucket(rate.per_second, rate.burst))
 
 
 @cache

@@ -6,8 +6,9 @@ from hostler.errors import Misconfigured, Unavailable
 from hostler.providers.ec2.api import Api, Json
 from hostler.providers.ec2.faults import code_of
 from hostler.providers.ec2.instances import Instances
+from hostler.util.retries import delays
 
-PAUSES = (0.25, 0.5, 1, 2, 4, 4, 4, 4)  # between looks at a change that is pending
+PAUSES = tuple(delays(0.25, 4, times=8))  # between looks at a change that is pending
 
 
 def is_off(instance: Json) -> bool:

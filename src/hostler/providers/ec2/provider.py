@@ -11,7 +11,7 @@ from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers import access, cloud_init
 from hostler.providers.checking import check_each
-from hostler.providers.clouds import Lookups, Recent, for_pool, sizes
+from hostler.providers.clouds import Lookups, expiring_keys, for_pool, sizes
 from hostler.providers.ec2 import faults, instances, launch, metadata, site
 from hostler.providers.ec2.api import CONCURRENCY, Api, Json, tag_list
 from hostler.providers.ec2.config import (
@@ -24,6 +24,7 @@ from hostler.providers.ec2.config import (
 from hostler.providers.ec2.faults import code_of
 from hostler.providers.ec2.instances import Instances, state_of
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+from hostler.util.retries import delays
 
 HORIZON = 300.0
 TIMEOUT = 240.0
@@ -45,9 +46,9 @@ class Ec2(Provider[Ec2Config]):
         self._plans = Lookups(self._prepare)
         self._site = Lookups(lambda _: site.look_up(self._api))
         self._uses_spot = any(self._options(pool).market != "on-demand" for pool in pools)
-        self._without_spot = Recent(SPOT_PAUSE)  # pools
-        self._launched = Recent(HORIZON)  # instances that parts of EC2 may not know yet
-        self._deleted = Recent(2 * 3600)  # instances that EC2 may still show
+        self._without_spot = expiring_keys(SPOT_PAUSE)  # pools
+        self._launched = expiring_keys(HORIZON)  # instances that parts of EC2 may not know yet
+        self._deleted = expiring_keys(2 * 3600)  # instances that EC2 may still show
         self._doomed: set[str] = set()
 
     @property
@@ -90,7 +91,7 @@ class Ec2(Provider[Ec2Config]):
             try:
                 return await self._launch(plan, request, spot=True)
             except NoCapacity:
-                self._without_spot.add(request.pool)
+                self._without_spot[request.pool] = None
         return await self._launch(plan, request, spot=market == "spot-only")
 
     async def list(self) -> Sequence[Sighting]:
@@ -113,17 +114,17 @@ class Ec2(Provider[Ec2Config]):
             if code_of(error) != instances.NOT_FOUND or ref in self._launched:
                 raise
             state = "terminated"
-        self._deleted.add(ref)
+        self._deleted[ref] = None
         return state == "terminated"
 
     async def suspend(self, machine: MachineRef) -> None:
         """Returns once it has stopped, since EC2 will not start it before."""
-        deadline, pause = time.monotonic() + TIMEOUT * 0.7, 0.25
+        deadline, pauses = time.monotonic() + TIMEOUT * 0.7, delays(0.5, 5.0)
         state = await self._instances.stop.ask(await self._existing_ref(machine))
         while state != "stopped":
             if state in ("shutting-down", "terminated") or time.monotonic() > deadline:
                 raise Unavailable(f"{machine.id} has not stopped: it is {state}")
-            await asyncio.sleep(pause := min(pause * 2, 5.0))
+            await asyncio.sleep(next(pauses))
             instance = await self._instances.find.ask(machine.id)
             state = state_of(instance) if instance else state
 
@@ -274,6 +275,6 @@ class Ec2(Provider[Ec2Config]):
         # Errors may stand beside an instance: they are about what was tried before it.
         for group in reply.get("Instances", ()):
             for ref in group.get("InstanceIds", ()):
-                self._launched.add(ref)
+                self._launched[ref] = None
                 return str(ref)
         raise faults.of_empty_fleet(reply.get("Errors", ()))

@@ -15,7 +15,7 @@ from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.providers import access
-from hostler.providers.clouds import Recent
+from hostler.providers.clouds import expiring_keys
 from hostler.providers.garm import wire
 from hostler.providers.garm.config import GarmConfig, InstanceOptions
 from hostler.providers.garm.program import READ_TIMEOUT, Program, Unclear
@@ -48,7 +48,7 @@ class Garm(Provider[GarmConfig]):
         self._lists_begun = 0
         self._last_list: tuple[int, Sequence[wire.Instance]] = (0, ())
         self._misses: dict[str, tuple[float, int]] = {}  # by machine: since when, and how many
-        self._deleted = Recent(3600.0)  # GetInstance may still show them
+        self._deleted = expiring_keys(3600.0)  # GetInstance may still show them
 
     @property
     def traits(self) -> ProviderTraits:
@@ -112,7 +112,7 @@ class Garm(Provider[GarmConfig]):
             if await self.get(machine):
                 raise
         if refs:
-            self._deleted.add(machine.id)
+            self._deleted[machine.id] = None
         left = await self._named(machine.id)
         for twin in (seen for seen in left if seen.ref not in refs):
             await self._program.ask("DeleteInstance", twin.ref)

@@ -4,7 +4,7 @@ Only its actions tell a server that is about to start from one that has halted, 
 failed or vanished.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 
 from hostler.core.reports import Power, Sighting
@@ -23,7 +23,7 @@ class _Birth:
 
 
 class Births:
-    def __init__(self, api: Api, sold_out: Callable[[str], None]) -> None:
+    def __init__(self, api: Api, sold_out: MutableMapping[str, None]) -> None:
         self._api = api
         self._sold_out = sold_out
         self._births: dict[str, _Birth] = {}
@@ -58,7 +58,7 @@ class Births:
             if seen := judge(key, birth.ref, birth.actions.values()):
                 found[key] = seen
                 if seen.power is Power.NO_CAPACITY:
-                    self._sold_out(birth.choice)
+                    self._sold_out[birth.choice] = None
             else:
                 self.forget(key)
         return found

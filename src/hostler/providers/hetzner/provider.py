@@ -38,8 +38,8 @@ class Hetzner(Provider[HetznerConfig]):
         self._marks = {f"{OUR_LABELS}name": installation.name, f"{OUR_LABELS}provider": name}
         self._defaults = Defaults(self._api, installation)
         self._orders = clouds.Lookups(self._look_up)
-        self._sold_out = clouds.Recent(SOLD_OUT_FOR)
-        self._births = Births(self._api, self._sold_out.add)
+        self._sold_out = clouds.expiring_keys(SOLD_OUT_FOR)
+        self._births = Births(self._api, self._sold_out)
 
     @property
     def traits(self) -> ProviderTraits:
@@ -72,7 +72,7 @@ class Hetzner(Provider[HetznerConfig]):
             try:
                 created = await self._api.create(server)
             except SoldOut as error:
-                self._sold_out.add(str(choice))
+                self._sold_out[str(choice)] = None
                 refusal = str(error)
             except Misconfigured:
                 self._orders.forget(request.pool)  # a snapshot or our firewall may have gone

@@ -10,7 +10,7 @@ from hostler.errors import NoCapacity, Unavailable
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.api import NOVA, Api, Json, Reply
 from hostler.providers.openstack.marks import AWAKE, Marks, machine_of
-from hostler.providers.openstack.waiting import pauses
+from hostler.util.retries import delays
 
 CONSOLE_LINES = 2000
 POWERED_ON = 1  # of OS-EXT-STS:power_state
@@ -142,7 +142,7 @@ class Servers:
     ) -> None:
         """Return when it is done: Nova refuses the next change until then. The caller times out."""
         accepted = ""
-        for pause in pauses():
+        for pause in delays(0.2, 5.0, factor=1.4):
             if (server := await self.find(machine)) is None:
                 raise Unavailable(f"the server {machine.id} is gone")
             status, seen = server.get("status", ""), sighting(server)

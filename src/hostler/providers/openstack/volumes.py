@@ -15,7 +15,7 @@ from hostler.errors import AdapterError, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.api import CINDER, Api, Json
 from hostler.providers.openstack.marks import Marks, machine_of
-from hostler.providers.openstack.waiting import pauses
+from hostler.util.retries import delays
 
 HELD = ("reserved", "attaching", "in-use")
 
@@ -38,7 +38,7 @@ class Volumes:
         reply = await self._api.send(CINDER, "POST", "/volumes", {"volume": volume})
         volume = reply.read("volume")
         deadline, state = time.monotonic() + patience, volume["status"]
-        for pause in pauses():
+        for pause in delays(0.2, 5.0, factor=1.4):
             await asyncio.sleep(pause)
             try:
                 reply = await self._api.send(CINDER, "GET", f"/volumes/{volume['id']}")

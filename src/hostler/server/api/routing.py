@@ -16,7 +16,7 @@ from hostler.leasing.refusals import refusal_of
 from hostler.runtime.service import Runtime
 from hostler.server.auth.access import ADMIN, Grant, grant_for
 from hostler.server.auth.sessions import PASSES
-from hostler.util.rate_limits import Allowance
+from hostler.util.rate_limits import RateLimiter
 
 PREFIX = "/api/v1"
 CALLS_A_SECOND = 5000  # of the admin's token; each other has a tenth of that
@@ -63,7 +63,7 @@ def throttled(error: Throttled) -> web.Response:
 
 
 def guard(runtime: Runtime) -> Middleware:
-    allowances: dict[str, Allowance] = defaultdict(Allowance)
+    limiters: dict[str, RateLimiter] = defaultdict(RateLimiter)
 
     @web.middleware
     async def check_token(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -77,7 +77,7 @@ def guard(runtime: Runtime) -> Middleware:
         if granted is None:
             return unauthorized()
         try:
-            allowances[granted.name].spend(CALLS_A_SECOND / (1 if granted.name == ADMIN else 10))
+            limiters[granted.name].spend(CALLS_A_SECOND / (1 if granted.name == ADMIN else 10))
         except Throttled as error:
             return throttled(error)
         if unrouted := request.match_info.http_exception:

@@ -10,11 +10,12 @@ from typing import TypeVar
 from hostler.errors import Throttled, Unavailable
 from hostler.explain.words import duration
 from hostler.traces.trace_file import TraceJob
+from hostler.util.retries import delays
 
 T = TypeVar("T")
 
 AT_ONCE = 4
-RETRIES = (1.0, 5.0, 25.0)
+RETRIES = tuple(delays(1, 25, factor=5, times=3))
 MOST_THROTTLES = 10  # of one request
 NEVER_RAN = "never ran, or has not ended"
 
