@@ -9,6 +9,7 @@ from hostler.core.actions import (
     DeregisterRunner,
     FailJob,
     ReadDemand,
+    ReadMachine,
     ReadRunner,
     StopRunner,
 )
@@ -248,3 +249,14 @@ def test_a_job_that_is_named_only_after_its_runner_died_is_failed():
     job.killed = True
     world.wait(120)
     assert len(world.did(FailJob)) == 1
+
+
+def test_a_denial_that_was_under_way_does_not_take_the_place_of_a_delete():
+    world = World(providers=[ProviderSpec("box", horizon=20)])
+    (job,) = world.running()
+    world.denied.update(world.machines)
+    world.unanswered = (ReadMachine,)
+    world.tell(e.MachineChanged(world.machine_of(job)))
+    world.finish(job)
+    world.release_pending()
+    assert not world.machines

@@ -29,9 +29,13 @@ def denied(state: State, machine: Machine, began: float) -> None:
     elif began >= readable_at(state, machine) or (
         machine.delete_accepted_at is not None and machine.sighted
     ):
+        deleting = machine.state is MachineState.DELETING
+        untried = machine.delete_accepted_at is None and not machine.call_failures
+        if deleting and machine.heard and untried:
+            return  # its guest was in touch, so the delete is still sent
         if began < machine.since:  # what spoke for it when the read began may be gone by now
             machine.suspect = True
-        elif machine.state is MachineState.DELETING or not _is_disputed(state, machine, began):
+        elif deleting or not _is_disputed(state, machine, began):
             if machine.calls_home:
                 draining.fail(state, machine, "it has vanished")
             gone(state, machine, "the provider no longer has it")

@@ -116,6 +116,7 @@ class Progress:
             return
         blind = self._blinded_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
         exemption = "a fault has kept news from hostler" if blind else ""
+        proven_at = max(proven_at, world.controller.started_at)  # a restart starts its reads afresh
         late = self.clock.now - proven_at - 2 * forge.spec.poll - forge.spec.recheck_after
         if world.coverage.note(Case.STRANDED, exemption) and late > 30 * world.pace:
             message = f"{runner.name} runs on, long after {runner.job.id} was taken from it"

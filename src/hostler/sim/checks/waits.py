@@ -71,8 +71,9 @@ class Waits:
             return False
         if former is None or former.over:
             return True
-        # Its last runner must be read first.
-        return now > max(job.told_at + 10, former.unreadable_until) + 60 * self.world.pace
+        # Its last runner must be read first, and again after a restart.
+        asked_at = max(job.told_at, self.world.controller.started_at) + 10
+        return now > max(asked_at, former.unreadable_until) + 60 * self.world.pace
 
     def audit(self) -> None:
         world, now = self.world, self.clock.now
@@ -137,7 +138,9 @@ class Waits:
             return ""
         if coming >= len(jobs := self.within_shares(jobs)):
             return "an owner or repository may be at its cap"
-        if sum(m.dismissed for m in machines) < len(jobs):
+        addable = sum(spec.pools[name].max_machines for name in names)
+        addable -= sum(m.pool.name in names for m in machines)
+        if sum(m.dismissed for m in machines) < min(len(jobs), addable):
             machines = [m for m in machines if not m.kept]  # they must give way
         roomy = [
             (name, source.provider)
