@@ -79,7 +79,7 @@ async def test_a_planner_that_overlooks_jobs_shows_as_a_stall_at_once(tmp_path, 
 async def test_jobs_at_the_cap_wait_and_cost_but_are_not_stalled(tmp_path):
     async with site(tmp_path, max_machines=2) as hostler:
         assert await hostler.value("pool_oldest_wait_seconds") == 0
-        assert 'hostler_job_wait_seconds_count{forge="main"} 0.0' in await hostler.util.text()
+        assert 'hostler_job_wait_seconds_count{forge="main"} 0.0' in await hostler.text()
         await hostler.queue(1, 2, 3)
         assert await hostler.value("pool_stalled_jobs") == 0
         assert await hostler.value("pool_hourly_cost") == 1
@@ -112,13 +112,13 @@ async def test_no_job_and_no_machine_adds_a_series(tmp_path):
     async with site(tmp_path) as hostler:
         await hostler.queue("job-seven", repo="acme/private", name="<script>")
         (machine,) = hostler.runtime.core.state.machines
-        text = await hostler.util.text()
+        text = await hostler.text()
     assert not re.search(f"job-seven|acme|<script|{machine}", text)
 
 
 async def test_every_metric_is_in_the_manual_and_every_one_that_is_queried_exists(tmp_path):
     async with site(tmp_path) as hostler:
-        served = set(re.findall(r"^# TYPE hostler_(\w+)", await hostler.util.text(), re.MULTILINE))
+        served = set(re.findall(r"^# TYPE hostler_(\w+)", await hostler.text(), re.MULTILINE))
     served = {name for name in served if not name.endswith("_seconds_created")}
     manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/operating/monitoring.md").read_text()))
     assert {name for name in served - manual if not name.endswith("_created")} == set()
@@ -141,7 +141,7 @@ async def test_old_history_goes_while_hostler_runs_and_what_is_alive_stays(tmp_p
 async def test_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries(tmp_path):
     async with site(tmp_path) as hostler:
         await hostler.queue(1)
-        promtool("check", "metrics", input=await hostler.util.text())
+        promtool("check", "metrics", input=await hostler.text())
     promtool("check", "config", DEPLOY / "prometheus.yml")
     promtool("test", "rules", DEPLOY / "alerts.test.yml")
     assert set(re.findall(r"alertname: (\w+)", (DEPLOY / "alerts.test.yml").read_text())) == {

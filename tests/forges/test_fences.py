@@ -11,9 +11,7 @@ from hostler.testing.fakes.gitea import GiteaStandin
 from hostler.testing.fakes.gitlab.world import OWNER
 from hostler.testing.forge_conformance import POOL
 from tests.forges.act import ForgejoHarness, GiteaStandinHarness, RealGiteaHarness
-from tests.forges.github.conftest import (
-    stage,  # noqa: F401
-)
+from tests.forges.github.conftest import clock, github, stage  # noqa: F401
 from tests.forges.github.stage import SMALL
 from tests.forges.gitlab.conftest import gitlab  # noqa: F401
 from tests.forges.gitlab.support import build
