@@ -36,7 +36,7 @@ from tests.support import free_port
 
 JOBS, CREATE_TIME = 500, 2.0
 FLEET, LISTS = 1000, 3
-PATIENCE = {"timeout": 900, "every": 0.5}
+SLOW_WAIT = {"timeout": 900, "every": 0.5}
 
 
 class Untidy(Hostler):
@@ -153,7 +153,7 @@ async def kubernetes(directory):
 async def burst(service, hostler, gitea):
     began = time.monotonic()
     gitea.queue(count=JOBS)
-    await hostler.until(lambda: len(service.creates()) >= JOBS, "the creates", **PATIENCE)
+    await hostler.until(lambda: len(service.creates()) >= JOBS, "the creates", **SLOW_WAIT)
     took = service.creates()[JOBS - 1] - began
     await booting(hostler, JOBS)
     further = len(service.creates()) - JOBS
@@ -169,7 +169,7 @@ async def burst(service, hostler, gitea):
 
 
 async def booting(hostler, count):
-    await hostler.until(lambda: hostler.log_text.count("machine.booting") >= count, **PATIENCE)
+    await hostler.until(lambda: hostler.log_text.count("machine.booting") >= count, **SLOW_WAIT)
 
 
 async def at_rest(service, hostler):
@@ -187,7 +187,7 @@ async def at_rest(service, hostler):
         async def reached():
             return await lists() >= goal
 
-        await hostler.until(reached, "a list", **PATIENCE)
+        await hostler.until(reached, "a list", **SLOW_WAIT)
         return service.calls()
 
     before = len(await calls_after(1))

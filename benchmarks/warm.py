@@ -10,11 +10,11 @@ from math import ceil
 
 from benchmarks import Result, percentile
 from hostler.errors import ConfigError
+from hostler.traces.replay.baselines import frontier
 from hostler.traces.replay.ledger import JobEntry, Ledger
-from hostler.traces.replay.rivals import frontier
 from hostler.traces.replay.settings import Setting
 from hostler.traces.replay.specs import DEFAULT_POOL, Timing, one_pool
-from hostler.traces.replay.tuning import HIGHEST_PRICE, Study, idle_hours_at
+from hostler.traces.replay.tuning import MAX_PRICE, Study, idle_hours_at
 from hostler.traces.trace_file import read_trace
 from tests.traces.replay.traces import (
     DAY,
@@ -57,15 +57,15 @@ def ours(name, study, measured, key, wait, price):
     while True:
         low = max((p for p in measured if getattr(measured[p], key) > wait), default=0)
         high = min((p for p in measured if p > low), default=None)
-        if (high and high <= max(low * STRIDE * 1.1, 0.1)) or low >= HIGHEST_PRICE:
+        if (high and high <= max(low * STRIDE * 1.1, 0.1)) or low >= MAX_PRICE:
             curve = [(f.idle_machine_hours, getattr(f, key)) for f in measured.values()]
             return idle_hours_at([(0.0, study.timing.boot), *curve], wait)
-        if not low < price < (high or HIGHEST_PRICE):
+        if not low < price < (high or MAX_PRICE):
             price = low * stride if price <= low else high / stride
             stride *= STRIDE
             if low and high and not low < price < high:
                 price = (low * high) ** 0.5
-        price = float(f"{min(price, HIGHEST_PRICE):.3g}")
+        price = float(f"{min(price, MAX_PRICE):.3g}")
         began = time.process_time()
         found = measured[price] = study.measure(Setting("wait_cost", wait_cost=price)).figures
         print(
@@ -76,16 +76,16 @@ def ours(name, study, measured, key, wait, price):
         )
 
 
-def fixed_curves(sketch):
+def fixed_curves(estimator):
     curves = {"mean_wait_s": [], "mean_run_wait_s": []}
-    scored = [job for job in sketch.jobs if job.queued_at >= sketch.since]
-    for level in range(sketch.levels()[-1] + 1):
-        waits = zip(scored, sketch.waits(level), strict=True)
+    scored = [job for job in estimator.jobs if job.queued_at >= estimator.since]
+    for level in range(estimator.levels()[-1] + 1):
+        waits = zip(scored, estimator.waits(level), strict=True)
         entries = [JobEntry(job, DEFAULT_POOL, job.queued_at + wait) for job, wait in waits]
-        figures, hours = Ledger(entries, []).figures(), sketch.fixed(level).idle_hours
+        figures, hours = Ledger(entries, []).figures(), estimator.fixed(level).idle_hours
         for key, curve in curves.items():
             curve.append((hours, getattr(figures, key)))
-        if figures.mean_run_wait_s < sketch.timing.boot / 10:
+        if figures.mean_run_wait_s < estimator.timing.boot / 10:
             break
     return curves
 
@@ -97,7 +97,7 @@ def share(hours, of):
 def compare(path, boot, anonymous=False, goals=tuple(GOALS)):
     trace, study = path.name.partition(".")[0], study_of(path, boot, anonymous)
     name = f"{trace}{' with no run ids' * anonymous}, {boot} s boot"
-    fixed, measured, results = fixed_curves(study.sketch()), {}, []
+    fixed, measured, results = fixed_curves(study.estimator()), {}, []
     prices = dict(zip(GOALS, FIRST_PRICES.get((trace, boot), (10, 100, 100)), strict=True))
     for goal in goals:
         key, part = GOALS[goal]
@@ -114,11 +114,11 @@ def compare(path, boot, anonymous=False, goals=tuple(GOALS)):
 
 
 def rivals(path):
-    sketch, results = study_of(path, 60).sketch(), []
-    usual = idle_hours_at(fixed_curves(sketch)["mean_wait_s"], 30)
-    gitlab = map(sketch.gitlab, sketch.gitlab_settings())
-    for name, estimates in (("a schedule", sketch.scheduled()), ("GitLab-style", gitlab)):
-        hours = idle_hours_at([e[:2] for e in frontier([sketch.fixed(0), *estimates])], 30)
+    estimator, results = study_of(path, 60).estimator(), []
+    usual = idle_hours_at(fixed_curves(estimator)["mean_wait_s"], 30)
+    gitlab = map(estimator.gitlab, estimator.gitlab_settings())
+    for name, estimates in (("a schedule", estimator.scheduled()), ("GitLab-style", gitlab)):
+        hours = idle_hours_at([e[:2] for e in frontier([estimator.fixed(0), *estimates])], 30)
         what = f"{path.name.partition('.')[0]}, 60 s boot: half the wait by {name}"
         results.append(Result(what, share(hours, usual)))
         print(f"{what}: {results[-1].measured}", flush=True)

@@ -24,7 +24,7 @@ class Scaler(Pools):
         """Leaving it keeps machines and leases for the next start, but see `delete_on_shutdown`."""
         config = await asyncio.to_thread(load, Path(config_path))
         async with serve(config) as server:
-            scaler = cls(server.desk, ttl)
+            scaler = cls(server.lease_service, ttl)
             try:
                 yield scaler
             finally:

@@ -97,9 +97,9 @@ def test_the_idle_window_follows_whether_machines_call_home(change, expected):
 
 
 def test_a_providers_url_replaces_the_servers():
-    assert setup().home_urls == {"box": "http://127.0.0.1:8470"}
-    assert setup('providers.box.url = "https://h.test/"').home_urls == {"box": "https://h.test"}
-    assert setup(BLIND).home_urls == {"box": None}
+    assert setup().callback_urls == {"box": "http://127.0.0.1:8470"}
+    assert setup('providers.box.url = "https://h.test/"').callback_urls == {"box": "https://h.test"}
+    assert setup(BLIND).callback_urls == {"box": None}
 
 
 def test_the_config_overrides_an_adapters_traits():

@@ -364,7 +364,7 @@ class World:
     def as_runtime(self):
         """Enough of one for the answers that draw on the core alone."""
         clock = SimpleNamespace(now=lambda: self.now, offset=0.0)
-        parts = {"store": SimpleNamespace(history=None), "journal": SimpleNamespace(scrub=str)}
+        parts = {"store": SimpleNamespace(history=None), "logger": SimpleNamespace(redact=str)}
         return SimpleNamespace(core=self.core, clock=clock, stalled="", **parts)
 
     def did(self, kind):

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aiohttp
 import pytest
 
-from hostler.store.election import LIFE, RENEW_EVERY
+from hostler.store.election import LOCK_TTL, RENEW_INTERVAL
 from tests.e2e.harness import TOKEN, processes_in
 from tests.e2e.project import Project
 from tests.server.ports import PrivateCa
@@ -79,7 +79,7 @@ async def stopped_after_an_overlap_with_a_refused_config(project, postgres):
         await second.kill()  # guests needed it to boot; now it starts beside three busy machines
         second.spawn()
         await second.until(lambda: len(second.logged("replica.following")) == 2)
-        await asyncio.sleep(LIFE + RENEW_EVERY)  # longer than a lock lasts by itself
+        await asyncio.sleep(LOCK_TTL + RENEW_INTERVAL)  # longer than a lock lasts by itself
         assert [await each.metric("hostler_leader") for each in (first, second)] == [1, 0]
         assert {entry["kind"] for entry in second.logged()} == {"replica.following"}
 

@@ -135,7 +135,7 @@ async def healthy(hostler):
 @pytest.mark.parametrize("reader", ["stays away", "comes back", "has gone"])
 async def test_a_log_that_nobody_reads_holds_up_nothing(tmp_path, reader):
     small = "from hostler import cli; import hostler.runtime.logs.buffer as buffer\n"
-    small += "buffer.MOST_BYTES = 999; cli.main()"
+    small += "buffer.MAX_BYTES = 999; cli.main()"
     program = (sys.executable, "-c", small) if reader == "comes back" else HOSTLER
     async with idle(tmp_path, program=program) as hostler:
         with with_a_full_log(hostler) as log:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hostler.server.webhooks import LARGEST_BODY
+from hostler.server.webhooks import MAX_BODY
 from tests.e2e.project import PATIENT
 from tests.e2e.relay import relay
 
@@ -20,7 +20,7 @@ async def test_doubled_webhooks_alone_give_one_machine_a_job_and_bad_ones_are_re
         assert set(between.answers) == {202}
         assert await hostler.metric("hostler_machines_created_total") == 3
         real = between.deliveries[0]
-        for body, status in ((real.body + b" ", 401), (b" " * (LARGEST_BODY + 1), 413)):
+        for body, status in ((real.body + b" ", 401), (b" " * (MAX_BODY + 1), 413)):
             async with hostler.http.post("/hooks/main", data=body, headers=real.headers) as reply:
                 assert reply.status == status
 

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 import hostler
-from hostler.leasing.remote import RemoteDesk
+from hostler.leasing.remote import RemoteLeaseService
 from tests.e2e.harness import TOKEN
 from tests.leasing.support import output, site
 from tests.runtime import fakes
@@ -123,16 +123,16 @@ async def test_the_openapi_document_describes_the_real_answers(api):
 
 async def test_an_answer_that_is_lost_does_not_fail_a_call_that_took_effect(api, monkeypatch):
     runtime, _, url = api
-    send, seen = RemoteDesk._send, set()
+    send, seen = RemoteLeaseService._send, set()
 
-    async def losing_each_first_answer(desk, method, address, body):
-        answer = await send(desk, method, address, body)
+    async def losing_each_first_answer(backend, method, address, body):
+        answer = await send(backend, method, address, body)
         if (method, address) not in seen:
             seen.add((method, address))
             raise aiohttp.ServerDisconnectedError
         return answer
 
-    monkeypatch.setattr(RemoteDesk, "_send", losing_each_first_answer)
+    monkeypatch.setattr(RemoteLeaseService, "_send", losing_each_first_answer)
     async with hostler.Client(url, TOKEN) as client:
         pool = client.pool("small")
         await pool.reserve("a")

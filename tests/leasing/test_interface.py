@@ -204,7 +204,7 @@ async def test_a_machine_that_dies_is_named_and_its_key_can_be_replaced(connect)
         await running
 
     async def is_lost():
-        return (await pool._desk.read("small", "a")).state == "lost"
+        return (await pool._backend.read("small", "a")).state == "lost"
 
     await until(is_lost)
     for verb in (pool.get, pool.suspend, pool.resume):
@@ -229,13 +229,13 @@ async def test_get_renews_at_once_so_that_brief_callers_can_hand_a_lease_on(tmp_
 async def test_a_wait_does_not_take_over_the_next_lease_of_its_key(connect):
     pool = (await connect(max_machines=1)).pool("small")
     await pool.acquire("other")
-    read, late = pool._desk.read, asyncio.Event()
+    read, late = pool._backend.read, asyncio.Event()
 
     async def delayed(*arguments):
         await late.wait()
         return await read(*arguments)
 
-    pool._desk.read = delayed
+    pool._backend.read = delayed
     first = asyncio.create_task(pool.acquire("a"))
     await shows(pool, waiting=1)
     await pool.release("a")

@@ -5,8 +5,8 @@ import pytest
 from hostler.config import parse
 from hostler.errors import HostlerError
 from hostler.onboarding import container_network
-from hostler.onboarding.config_builder import Draft
-from hostler.onboarding.trial.callback import own_home
+from hostler.onboarding.config_builder import ConfigBuilder
+from hostler.onboarding.trial.callback import own_callback
 from hostler.onboarding.trial.machine_check import _problems, check_machines
 from hostler.onboarding.trial.trial_machine import Outcome
 from hostler.onboarding.trial.trial_script import NO_ANSWER
@@ -26,13 +26,13 @@ async def test_a_hostler_that_stops_during_the_check_is_a_finding(tmp_path):
 async def test_a_failed_trial_of_the_one_line_shows_no_secret_and_no_escape(tmp_path, monkeypatch):
     failed = Outcome(failure="its console ends: \x1b[2J the-proxys-password")
     monkeypatch.setattr(container_network, "find_engine", AsyncMock(return_value="Docker"))
-    monkeypatch.setattr(container_network.Wiring, "_try", AsyncMock(return_value=failed))
-    draft = Draft()
-    draft.put(("server", "url"), "http://127.0.0.1:1")
-    draft.put(("providers", "box", "kind"), "docker")
-    draft.put(("pools", "small", "proxy"), "http://me:the-proxys-password@127.0.0.1:1")
+    monkeypatch.setattr(container_network.NetworkProbe, "_try", AsyncMock(return_value=failed))
+    builder = ConfigBuilder()
+    builder.put(("server", "url"), "http://127.0.0.1:1")
+    builder.put(("providers", "box", "kind"), "docker")
+    builder.put(("pools", "small", "proxy"), "http://me:the-proxys-password@127.0.0.1:1")
     with pytest.raises(HostlerError) as raised:
-        await container_network.Wiring(tmp_path, "the flags", None, print).settle(draft)
+        await container_network.NetworkProbe(tmp_path, "the flags", None, print).settle(builder)
     assert str(raised.value).endswith(r"its console ends: \x1b[2J [secret]")
 
 
@@ -42,13 +42,15 @@ async def test_a_failed_trial_of_the_one_line_shows_no_secret_and_no_escape(tmp_
 )
 async def test_with_a_certificate_containers_call_over_https(tmp_path, monkeypatch, network, url):
     monkeypatch.setattr(container_network, "find_engine", AsyncMock(return_value="Docker"))
-    monkeypatch.setattr(container_network.Wiring, "_try", AsyncMock(return_value=Outcome()))
-    draft = Draft()
-    draft.update(("server",), **PrivateCa(tmp_path).issue())
-    draft.update(("providers", "box"), kind="docker", network=network)
-    draft.update(("forges", "main"), kind="github", scope="org:acme", token="a-token")
-    draft.update(("pools", "small"), providers=["box"], forges=["main"], labels=["a"])
-    settled = await container_network.Wiring(tmp_path, "the flags", None, print).settle(draft)
+    monkeypatch.setattr(container_network.NetworkProbe, "_try", AsyncMock(return_value=Outcome()))
+    builder = ConfigBuilder()
+    builder.update(("server",), **PrivateCa(tmp_path).issue())
+    builder.update(("providers", "box"), kind="docker", network=network)
+    builder.update(("forges", "main"), kind="github", scope="org:acme", token="a-token")
+    builder.update(("pools", "small"), providers=["box"], forges=["main"], labels=["a"])
+    settled = await container_network.NetworkProbe(tmp_path, "the flags", None, print).settle(
+        builder
+    )
     assert settled.config(tmp_path, "the flags").server.url == url
 
 
@@ -62,7 +64,7 @@ async def test_a_trial_machine_reports_only_to_the_pinned_key(tmp_path, impostor
         "pools": {"small": {}},
     }
     config = parse(tables, tmp_path)
-    async with own_home(config.server) as home:
+    async with own_callback(config.server) as home:
         home.pin = OWN.pin if impostor else home.pin
         (found,) = await check_machines(config, AsyncMock(return_value=home), set(), True, print)
     assert "its certificate is not hostler's" in found.problem if impostor else not found.problem
@@ -73,5 +75,5 @@ def test_a_dropped_call_from_a_machines_own_bridge_names_its_interface(tmp_path,
     box = {"kind": "docker", **({"network": network} if network else {})}
     tables = {"server": {"url": "https://host.docker.internal:8470", "listen": "0.0.0.0:8470"}}
     config = parse(tables | {"providers": {"box": box}, "pools": {"small": {}}}, tmp_path)
-    said = _problems(config, "box", Outcome(no_way_home=NO_ANSWER))
+    said = _problems(config, "box", Outcome(callback_error=NO_ANSWER))
     assert ("`hostler+`" in "; ".join(said)) == (network is None)

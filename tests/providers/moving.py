@@ -23,7 +23,7 @@ def config(directory, provider, **server):
 
 @asynccontextmanager
 async def opened(directory, provider, **server):
-    with patch.object(locator, "PATIENCE", 120):  # for a loaded host
+    with patch.object(locator, "LOCATE_TIMEOUT", 120):  # for a loaded host
         async with Runtime.open(config(directory, provider, **server)) as runtime:
             yield runtime
 

@@ -12,9 +12,9 @@ from hostler.core.events import ClockStepped, Interrupted, Release, Renew
 from hostler.core.model.records import Memo
 from hostler.errors import LeaseNotFound, StateError
 from hostler.runtime.clock import Clock
-from hostler.runtime.control_loop import Writer
-from hostler.runtime.logs.logger import Journal
-from hostler.util.redaction import Scrubber
+from hostler.runtime.control_loop import ControlLoop
+from hostler.runtime.logs.logger import Logger
+from hostler.util.redaction import Redactor
 
 pytestmark = pytest.mark.looptime
 
@@ -29,8 +29,8 @@ class Bench:
         loop = asyncio.get_running_loop()
         origin = loop.time()
         self.clock = Clock(stopped_at, lambda: 1000 + loop.time() - origin + self.skew)
-        self.writer = Writer(self, self.clock, self.commit, self.act, Journal(Scrubber()))
-        self.task = asyncio.create_task(self.writer.run())
+        self.control_loop = ControlLoop(self, self.clock, self.commit, self.act, Logger(Redactor()))
+        self.task = asyncio.create_task(self.control_loop.run())
 
     def absorb(self, event, now):
         if event is REFUSED:
@@ -65,14 +65,14 @@ async def start():
 
 async def test_waiting_events_share_one_commit_which_comes_before_their_actions(start):
     bench = start()
-    bench.writer.post(NEWS)
-    bench.writer.post(NEWS)
-    await bench.writer.submit(NEWS)
+    bench.control_loop.post(NEWS)
+    bench.control_loop.post(NEWS)
+    await bench.control_loop.submit(NEWS)
     assert bench.trace == ["commit", NEWS, NEWS, NEWS]
 
 
 async def test_a_refusal_reaches_its_own_caller_and_no_other(start):
-    submit = start().writer.submit
+    submit = start().control_loop.submit
     refused, taken = await asyncio.gather(submit(REFUSED), submit(NEWS), return_exceptions=True)
     assert isinstance(refused, LeaseNotFound)
     assert taken is None
@@ -100,19 +100,19 @@ async def test_a_failed_commit_holds_back_actions_says_so_once_and_recovers(star
     caplog.set_level(logging.INFO)
     bench = start()
     bench.disk_full = True
-    submitted = asyncio.create_task(bench.writer.submit(NEWS))
+    submitted = asyncio.create_task(bench.control_loop.submit(NEWS))
     await asyncio.sleep(600)
     assert (bench.trace, submitted.done()) == ([], False)
-    assert bench.writer.stalled == "the disk is full"
+    assert bench.control_loop.stalled == "the disk is full"
     bench.disk_full = False
     await submitted
-    assert (bench.trace, bench.writer.stalled) == (["commit", NEWS], "")
+    assert (bench.trace, bench.control_loop.stalled) == (["commit", NEWS], "")
     assert [record.kind for record in caplog.records] == ["state.stalled", "state.recovered"]
 
 
 async def test_a_cancelled_callers_event_still_takes_effect(start):
     bench = start()
-    submitted = asyncio.create_task(bench.writer.submit(NEWS))
+    submitted = asyncio.create_task(bench.control_loop.submit(NEWS))
     await asyncio.sleep(0)
     submitted.cancel()
     await asyncio.sleep(1)
@@ -122,21 +122,21 @@ async def test_a_cancelled_callers_event_still_takes_effect(start):
 
 async def test_a_bug_in_the_core_commits_nothing_and_leaves_no_caller_hanging(start):
     bench = start()
-    callers = [bench.writer.submit(event) for event in (NEWS, POISON, NEWS)]
+    callers = [bench.control_loop.submit(event) for event in (NEWS, POISON, NEWS)]
     answers = await asyncio.gather(*callers, return_exceptions=True)
     assert [type(answer) for answer in answers] == [StateError] * 3
     assert isinstance(bench.task.exception(), KeyError)
     assert bench.trace == []
     with pytest.raises(StateError):
-        await bench.writer.submit(NEWS)
+        await bench.control_loop.submit(NEWS)
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
 async def test_a_stepped_wall_clock_is_reported_once_and_does_not_move_ours(start, skew):
     bench = start()
     bench.skew = skew
-    await bench.writer.submit(NEWS)
-    await bench.writer.submit(NEWS)
+    await bench.control_loop.submit(NEWS)
+    await bench.control_loop.submit(NEWS)
     assert bench.trace == ["commit", ClockStepped(pytest.approx(skew)), NEWS, "commit", NEWS]
     assert bench.clock.now() == pytest.approx(1000, abs=1)
 
@@ -151,7 +151,7 @@ async def test_the_clock_never_goes_back_across_a_restart(start):
 async def test_the_core_is_told_when_a_stall_has_made_it_late(start):
     bench = start()
     bench.wake_at, bench.disk_full = 1005, True
-    bench.writer.post(NEWS)
+    bench.control_loop.post(NEWS)
     await asyncio.sleep(20)
     bench.disk_full = False
     await asyncio.sleep(20)

@@ -12,13 +12,13 @@ from hostler.core import actions as do
 from hostler.core import events
 from hostler.core.reports import Demand, FaultKind, JobReport, JobState, MachineRef, RunnerRef
 from hostler.runtime.adapter_calls import CALLS
-from hostler.runtime.adapter_supervisor import Keeper, reusing
+from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
 from hostler.runtime.clock import Clock
 from hostler.runtime.executor import Executor
-from hostler.runtime.instruments import Meters
+from hostler.runtime.instruments import Instruments
 from hostler.runtime.leadership import Leadership
-from hostler.runtime.logs.logger import Journal
-from hostler.util.redaction import Scrubber
+from hostler.runtime.logs.logger import Logger
+from hostler.util.redaction import Redactor
 from tests.runtime import fakes
 
 pytestmark = pytest.mark.looptime
@@ -37,20 +37,22 @@ class Rig:
         self.box, self.forge = self.setup.providers["box"], self.setup.forges["main"]
         self.answers, self.clock = [], Clock(None)
         self.boot_script = lambda *_: "the boot script"
-        journal = Journal(Scrubber(self.setup.config.secrets()))
+        logger = Logger(Redactor(self.setup.config.secrets()))
         self.election = SimpleNamespace(doubt="")
         self.executor = Executor(
             self.clock,
             self.answers.append,
             lambda *a: self.boot_script(*a),
-            journal,
-            Meters(),
-            Leadership(self.election, journal),
+            logger,
+            Instruments(),
+            Leadership(self.election, logger),
             lambda provider: provider.locate(),
         )
-        writer = SimpleNamespace(post=self.answers.append, submit=None)
+        control_loop = SimpleNamespace(post=self.answers.append, submit=None)
         self.unreadable = set()
-        self.keeper = Keeper(writer, self.executor, journal, self.unreadable.__contains__)
+        self.supervisor = AdapterSupervisor(
+            control_loop, self.executor, logger, self.unreadable.__contains__
+        )
 
     def assemble(self, **tables):
         installation = Installation("hostler", "abc123", self.directory)
@@ -67,7 +69,7 @@ class Rig:
 async def rig(tmp_path):
     yield (made := Rig(tmp_path))
     await made.executor.close()
-    await made.keeper.close()
+    await made.supervisor.close()
 
 
 async def test_no_call_goes_out_while_another_replica_may_lead(rig):
@@ -170,7 +172,7 @@ async def test_waiting_for_a_turn_is_not_part_of_a_read_or_of_its_time_out(rig):
 
 async def test_a_failing_watch_is_called_again_ever_more_slowly_and_named_once(rig, caplog):
     rig.box.behave["watch"] = errors.Unavailable("the stream broke")
-    rig.keeper.keep(rig.setup)
+    rig.supervisor.supervise(rig.setup)
     await asyncio.sleep(200)
     assert rig.box.calls.count("watch") == 9  # at 0, 1, 3, 7, 15, 31, 63, 123 and 183 s
     assert rig.forge.calls.count("watch") == 1, "it returned, so it has nothing to watch"
@@ -182,7 +184,7 @@ async def test_a_failing_watch_is_called_again_ever_more_slowly_and_named_once(r
 async def test_what_the_check_at_the_start_names_is_logged(rig, caplog):
     rig.forge.behave["check"] = errors.Misconfigured("the token lacks write:organization")
     rig.box.behave["check"] = 31
-    rig.keeper.keep(rig.setup)
+    rig.supervisor.supervise(rig.setup)
     await asyncio.sleep(100)
     assert caplog.messages == [
         "forges.main: check: the token lacks write:organization",
@@ -192,7 +194,7 @@ async def test_what_the_check_at_the_start_names_is_logged(rig, caplog):
 
 async def test_a_fault_that_the_next_read_reports_is_not_named_a_second_time(rig, caplog):
     rig.forge.behave = dict.fromkeys(("check", "watch"), errors.Misconfigured("a wrong token"))
-    rig.keeper.keep(rig.setup)
+    rig.supervisor.supervise(rig.setup)
     await asyncio.sleep(rig.forge.config.poll)
     rig.unreadable.add(rig.forge)
     await asyncio.sleep(100)
@@ -201,10 +203,10 @@ async def test_a_fault_that_the_next_read_reports_is_not_named_a_second_time(rig
 
 async def test_a_reload_keeps_unchanged_adapters_and_lets_a_replaced_one_finish(rig):
     rig.box.behave = {"create": 10, "watch": 10_000}
-    rig.keeper.keep(rig.setup)
+    rig.supervisor.supervise(rig.setup)
     await rig.run(CREATE, seconds=1)
     changed = rig.assemble(providers={"box": {"kind": "fake", "price": 1}})
-    rig.keeper.keep(setup := reusing(rig.setup, changed))
+    rig.supervisor.supervise(setup := reusing(rig.setup, changed))
     await asyncio.sleep(1)
     assert "close" not in rig.box.calls
     await asyncio.sleep(10)

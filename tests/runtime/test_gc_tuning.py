@@ -7,7 +7,7 @@ import pytest
 
 from hostler.runtime import gc_tuning
 
-LOOK = gc_tuning.YOUNG_INTERVAL * gc_tuning.YOUNG_TO_A_LOOK
+LOOK = gc_tuning.YOUNG_INTERVAL * gc_tuning.TICKS_PER_HEAP_CHECK
 
 
 class Cycle:

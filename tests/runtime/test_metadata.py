@@ -9,9 +9,9 @@ from hostler.core.events import GuestFailed, GuestLost, GuestSeen
 from hostler.core.model.records import Machine, MachineState
 from hostler.errors import Throttled, Unavailable
 from hostler.providers.port import ProviderTraits
-from hostler.runtime.logs.logger import Journal
+from hostler.runtime.logs.logger import Logger
 from hostler.runtime.metadata import MetadataGate
-from hostler.util.redaction import Scrubber
+from hostler.util.redaction import Redactor
 
 pytestmark = pytest.mark.looptime
 
@@ -30,7 +30,7 @@ def gate_with(answers):
     machine = Machine("m", "small", "box", MachineState.BOOTING, 0, "", 0)
     core = SimpleNamespace(state=SimpleNamespace(machines={"m": machine}))
     setup, heard = SimpleNamespace(providers={"box": box}), []
-    return MetadataGate(core, lambda: setup, heard.append, Journal(Scrubber(()))), heard
+    return MetadataGate(core, lambda: setup, heard.append, Logger(Redactor(()))), heard
 
 
 async def test_a_guest_waits_while_the_provider_is_throttled_or_hangs():

@@ -41,15 +41,18 @@ async def status(url, sent):
 
 @pytest.mark.parametrize("sent", [b"", HALF_A_HEAD, HALF_A_BODY, get("/")])
 async def test_slow_and_idle_clients_make_room_and_a_held_poll_never_does(sent):
-    release, limits = asyncio.Event(), Limits(connections=5, fair_chance=0.05, head_time=600)
+    release, limits = (
+        asyncio.Event(),
+        Limits(connections=5, eviction_grace=0.05, header_timeout=600),
+    )
     async with ports.listening(limits, release) as site:
         guest = await connect(site.url, get("/held"))
-        await until(lambda: len(site.crowd) and not site.crowd._waited_for, every=0.005)
+        await until(lambda: len(site.tracker) and not site.tracker._pending, every=0.005)
         slow = [await connect(site.url, sent) for _ in range(12)]
         # The kernel holds silent ones back for a second, and then passes them on in any order.
         await until(lambda: sum(map(was_dropped, slow)) == 8, every=0.005)
         assert await status(site.url, get("/")) == 200
-        assert len(site.crowd) <= 5
+        assert len(site.tracker) <= 5
         release.set()
         assert b"200" in await guest[0].readline()
         for _, writer in (guest, *slow):
@@ -57,17 +60,17 @@ async def test_slow_and_idle_clients_make_room_and_a_held_poll_never_does(sent):
 
 
 async def test_with_every_connection_being_served_a_newcomer_is_refused_at_once():
-    async with ports.listening(Limits(connections=2, fair_chance=600), asyncio.Event()) as site:
+    async with ports.listening(Limits(connections=2, eviction_grace=600), asyncio.Event()) as site:
         held = [await connect(site.url, get("/held")) for _ in range(2)]
-        await until(lambda: site.crowd.full, every=0.005)
+        await until(lambda: site.tracker.full, every=0.005)
         assert await status(site.url, b"") == 503
         for _, writer in held:
             writer.close()
 
 
 async def test_headers_that_are_late_or_too_large_are_refused(monkeypatch):
-    monkeypatch.setattr(listeners, "ROUND", 0.02)
-    async with ports.listening(Limits(head_time=0.05)) as site:
+    monkeypatch.setattr(listeners, "HOUSEKEEPING_INTERVAL", 0.02)
+    async with ports.listening(Limits(header_timeout=0.05)) as site:
         await closed(await connect(site.url, HALF_A_HEAD))
     async with ports.listening() as site:
         for headers in (f"A: {'a' * 9000}\r\n", "A: a\r\n" * 200):
@@ -75,7 +78,7 @@ async def test_headers_that_are_late_or_too_large_are_refused(monkeypatch):
 
 
 async def test_unfinished_bodies_cannot_fill_the_memory():
-    async with ports.listening(Limits(buffered=100_000, head_time=600)) as site:
+    async with ports.listening(Limits(buffered=100_000, header_timeout=600)) as site:
         small = await connect(site.url, HALF_A_HEAD)
         await closed(await connect(site.url, HALF_A_BODY + bytes(200_000)))
         small[1].write(b": x\r\n\r\n")
@@ -88,7 +91,7 @@ async def statuses(send, count=15):
 
 
 async def test_a_token_beyond_its_rate_is_refused_and_no_other_is(tmp_path, monkeypatch):
-    monkeypatch.setattr(routing, "CALLS_A_SECOND", 0.2)
+    monkeypatch.setattr(routing, "CALLS_PER_SECOND", 0.2)
     server = {"listen": "127.0.0.1:0", "url": "http://127.0.0.1:1", "tokens": {"a": {"token": "a"}}}
     async with serving(tmp_path, server=server) as (runtime, http):
         flood = {"Authorization": "Bearer a"}
@@ -113,7 +116,7 @@ async def test_a_client_waits_out_its_rate(site, monkeypatch):
 
 
 async def test_only_signed_webhooks_use_up_a_forges_rate(site, monkeypatch):
-    monkeypatch.setattr(webhooks, "DELIVERIES_A_SECOND", 0.5)
+    monkeypatch.setattr(webhooks, "DELIVERIES_PER_SECOND", 0.5)
     http = site[1]
     assert await statuses(lambda: http.post("/hooks/main", data=b"one 7")) == {401}
     assert await statuses(lambda: http.post("/hooks/main", data=b"x 7", headers=SIGNED)) == {
@@ -123,12 +126,12 @@ async def test_only_signed_webhooks_use_up_a_forges_rate(site, monkeypatch):
 
 
 async def test_scrapes_get_only_a_share_of_the_core(site, monkeypatch):
-    monkeypatch.setattr(metrics, "SHARE_OF_A_CORE", 1e-6)
+    monkeypatch.setattr(metrics, "MAX_CPU_SHARE", 1e-6)
     assert await statuses(lambda: site[1].get("/metrics"), 3) == {200, 429}
 
 
 async def test_a_followers_scrapes_are_limited_too(monkeypatch):
-    monkeypatch.setattr(metrics, "SHARE_OF_A_CORE", 1e-6)
+    monkeypatch.setattr(metrics, "MAX_CPU_SHARE", 1e-6)
     async with TestClient(TestServer(follower.Relay(None, "", "", None).app(None))) as http:
         assert await statuses(lambda: http.get("/metrics"), 3) == {200, 429}
 

@@ -40,7 +40,7 @@ async def test_a_lease_outlasts_an_outage_that_is_longer_than_its_time_to_live(t
 
 
 async def test_a_commit_that_hangs_is_told_of(tmp_path, postgres, monkeypatch):
-    monkeypatch.setattr(election, "LIFE", 60.0)  # a leader in doubt would refuse the webhook
+    monkeypatch.setattr(election, "LOCK_TTL", 60.0)  # a leader in doubt would refuse the webhook
     url = postgres.new_database()
     async with serving(tmp_path, server=on(url)) as (runtime, http):
         with psycopg.connect(url) as other:

@@ -45,7 +45,7 @@ async def test_a_handshake_that_begins_after_the_accept_is_still_taken_for_tls(m
     monkeypatch.delattr("socket.TCP_DEFER_ACCEPT")
     async with listening() as ports:
         reader, writer = await asyncio.open_connection("127.0.0.1", ports.port)
-        while not len(ports.crowd):
+        while not len(ports.tracker):
             await asyncio.sleep(0.001)
         await writer.start_tls(trusting_only(OWN.pem))
         writer.write(b"GET / HTTP/1.0\r\n\r\n")
@@ -102,13 +102,13 @@ async def test_a_follower_passes_calls_only_to_a_leader_that_proves_itself(tmp_p
     connector = aiohttp.TCPConnector(ssl=trusted)
     async with listening(**keys) as ports, aiohttp.ClientSession(connector=connector) as session:
         relay = Relay(session, "proof", OWN.sha256, Mock())
-        relay.turn_to(Leader("c", "p", f"https://127.0.0.1:{ports.port}", OWN.sha256))
+        relay.set_leader(Leader("c", "p", f"https://127.0.0.1:{ports.port}", OWN.sha256))
         async with TestClient(TestServer(relay.app(None))) as http:
             assert (await http.get("/")).status == (503 if "impostor" in leader_has else 200)
 
 
 async def test_exec_says_how_to_trust_the_own_certificate(tmp_path, monkeypatch):
-    monkeypatch.setattr("hostler.cli.commands.exec.PATIENCE", 0.0)
+    monkeypatch.setattr("hostler.cli.commands.exec.RECONNECT_TIMEOUT", 0.0)
     monkeypatch.setattr("hostler.cli.support.terminal.until_signalled", asyncio.run)
     monkeypatch.setattr("hostler.cli.support.terminal.standard_input", lambda: None)
     async with listening() as ports:

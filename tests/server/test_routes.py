@@ -13,7 +13,7 @@ from hostler.errors import ConfigError, PoolNotFound, StateError
 from hostler.runtime import service
 from hostler.runtime.service import Runtime
 from hostler.server.auth.clients import is_from_this_host
-from hostler.server.webhooks import LARGEST_BODY
+from hostler.server.webhooks import MAX_BODY
 from tests.runtime import fakes
 from tests.server.site import SIGNED, bearer, serving
 from tests.support import until
@@ -56,7 +56,7 @@ async def test_bad_webhooks_are_refused_change_nothing_and_cannot_fill_the_log(s
     runtime, http = site
 
     async def unmeasured():
-        yield b"x" * (LARGEST_BODY + 1)
+        yield b"x" * (MAX_BODY + 1)
 
     packed = {"Content-Encoding": "gzip", **SIGNED}
     for _ in range(2):
@@ -65,9 +65,9 @@ async def test_bad_webhooks_are_refused_change_nothing_and_cannot_fill_the_log(s
             (401, "main", b"one 7", {}),
             (400, "main", b"nonsense", SIGNED),
             (404, "mian", b"one 7", SIGNED),
-            (413, "main", b"x" * (LARGEST_BODY + 1), SIGNED),
+            (413, "main", b"x" * (MAX_BODY + 1), SIGNED),
             (413, "main", unmeasured(), SIGNED),
-            (400, "main", gzip.compress(b"x" * 2 * LARGEST_BODY, mtime=0), packed),
+            (400, "main", gzip.compress(b"x" * 2 * MAX_BODY, mtime=0), packed),
             (202, "main", b"elsewhere 7", SIGNED),
         ]:
             data = io.BytesIO(body) if isinstance(body, bytes) else body

@@ -40,7 +40,7 @@ def test_a_live_leader_keeps_the_lock_and_is_named(store, url):
     store.election.advertise("http://leader:1", "")
     with closing(Election(url, KEY)) as rival:
         rival.join()
-        eventually(lambda: rival.stand().url == "http://leader:1")
+        eventually(lambda: rival.try_acquire().url == "http://leader:1")
     with pytest.raises(StateError, match=r"in use by another hostler \(pid \d+ on "):
         Store.open(url, KEY)
     store.commit(batch(1.0, machine()))
@@ -104,19 +104,21 @@ def test_a_database_that_has_gone_back_in_time_deposes_its_leader(store, url):
 
 
 def test_a_leader_whose_own_work_hangs_lets_the_lock_go(store, url, monkeypatch):
-    monkeypatch.setattr(election, "LONGEST_HANG", 0.0)
-    store.election.pulse()
+    monkeypatch.setattr(election, "MAX_HANG", 0.0)
+    store.election.heartbeat()
     eventually(lambda: store.election.doubt)
     Store.open(url, KEY).close()
 
 
 def test_of_replicas_that_start_together_on_an_empty_database_one_leads(url, monkeypatch):
-    monkeypatch.setattr(election, "LIFE", 60.0)  # or a winner that is paused is rightly succeeded
+    monkeypatch.setattr(
+        election, "LOCK_TTL", 60.0
+    )  # or a winner that is paused is rightly succeeded
     replicas, holders = [Election(url, KEY) for _ in range(4)], []
 
     def start(replica):
         replica.join()
-        holders.append(replica.stand())
+        holders.append(replica.try_acquire())
 
     threads = [threading.Thread(target=start, args=[replica]) for replica in replicas]
     for step in ("start", "join"):
@@ -201,7 +203,7 @@ def test_one_that_freezes_while_it_takes_the_lock_does_not_end_elections(url):
 
     def stand(replica):
         with suppress(StateUnavailable):
-            return replica.stand() is None
+            return replica.try_acquire() is None
 
     with closing(Election(url, KEY)) as first, closing(Election(url, KEY)) as second:
         first.join()

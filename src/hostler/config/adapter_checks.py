@@ -52,14 +52,14 @@ def check_adapters(config: Config, problems: Problems) -> None:
     forges: list[AnyForge] = []
     for name in (name for name in config.forges if name in config.forge_types):
         at = ("forges", name)
-        with _reporting(problems, at, sound=problems.sound(at)):
+        with _reporting(problems, at, sound=problems.was_read(at)):
             forge = make_forge(config, name, installation)
             _check_forge(config, forge, problems)
             forges.append(forge)
     ignored: dict[str, tuple[str, ...]] = {}
     for name in (name for name in config.providers if name in config.provider_types):
         at = ("providers", name)
-        with _reporting(problems, at, sound=problems.sound(at)):
+        with _reporting(problems, at, sound=problems.was_read(at)):
             provider = make_provider(config, name, installation)
             ignored[name] = provider.traits.ignores
             _check_provider(config, provider, forges, problems)
@@ -73,7 +73,7 @@ def check_adapters(config: Config, problems: Problems) -> None:
 def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
     for name, view in forge.pools.items():
         at = ("pools", name)
-        sound = problems.sound(at, "labels") and problems.sound((*at, "forge"), forge.name)
+        sound = problems.was_read(at, "labels") and problems.was_read((*at, "forge"), forge.name)
         with _reporting(problems, (*at, "labels"), f'forge "{forge.name}": ', sound):
             forge.offer(view)
         check_fence(config, name, forge, problems)
@@ -82,7 +82,7 @@ def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
 def _check_provider(
     config: Config, provider: AnyProvider, forges: list[AnyForge], problems: Problems
 ) -> None:
-    if not problems.sound(("providers", provider.name)):
+    if not problems.was_read(("providers", provider.name)):
         return
     machine_id = _machine_id(provider.installation)
     for name in provider.pools:
@@ -98,10 +98,12 @@ def _check_provider(
                 "set 0 to let a repository's jobs follow each other on a machine, or 1 to accept "
                 "the cost",
             )
-        needs = needs_of(name, forges) if problems.sound(at, "labels", "forge") else []
+        needs = needs_of(name, forges) if problems.was_read(at, "labels", "forge") else []
         check_outfit(pool, at, provider, needs, problems)
         launches = [with_secrets(_trial_launch(f, name), pool) for f in forges if name in f.pools]
-        if problems.sound(at, "image", "size") and problems.sound((*at, "provider"), provider.name):
+        if problems.was_read(at, "image", "size") and problems.was_read(
+            (*at, "provider"), provider.name
+        ):
             with _reporting(problems, at, f'provider "{provider.name}": '):
                 for script in _boot_scripts(config, pool, provider, launches, needs):
                     provider.validate(MachineRequest(machine_id, name, script))
@@ -116,7 +118,7 @@ def _boot_scripts(
 ) -> list[str]:
     halt = provider.traits.halt_command
     machine_id, outfit = _machine_id(provider.installation), pool.outfit(provider.traits)
-    if url := config.home_url(provider.name):
+    if url := config.callback_url(provider.name):
         return [boot.calling_home(machine_id, url, _TOKEN, halt, outfit)]
     first = one_job_preparation(outfit, needs, machine_id)
     return [boot.one_job(launch, halt, first, outfit) for launch in launches]

@@ -36,7 +36,7 @@ class Setup:
     spec: Spec
     forges: dict[str, AnyForge]
     providers: dict[str, AnyProvider]
-    home_urls: dict[str, str | None]  # by provider; None where its machines cannot call home
+    callback_urls: dict[str, str | None]  # by provider; None where its machines cannot call home
 
     def outfit(self, pool: str, provider: str) -> Outfit:
         """A bare one, if either has left the config."""
@@ -73,7 +73,7 @@ def assemble(config: Config, installation: Installation) -> Setup:
     spec = Spec(
         forges={name: _forge_spec(forge) for name, forge in forges.items()},
         providers={
-            name: _provider_spec(provider, config.home_url(name))
+            name: _provider_spec(provider, config.callback_url(name))
             for name, provider in providers.items()
         },
         pools={
@@ -85,7 +85,7 @@ def assemble(config: Config, installation: Installation) -> Setup:
             for name, forge in config.forges.items()
         },
     )
-    return Setup(config, spec, forges, providers, {n: config.home_url(n) for n in providers})
+    return Setup(config, spec, forges, providers, {n: config.callback_url(n) for n in providers})
 
 
 def make_forge(config: Config, name: str, installation: Installation) -> AnyForge:
@@ -175,14 +175,14 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
     )
 
 
-def _provider_spec(provider: AnyProvider, home_url: str | None) -> ProviderSpec:
+def _provider_spec(provider: AnyProvider, callback_url: str | None) -> ProviderSpec:
     config, traits = provider.config, provider.traits
     return ProviderSpec(
         name=provider.name,
         max_machines=config.max_machines,
         horizon=traits.horizon,
         reads_lag=traits.reads_lag,
-        digest=digests.of_table([config, home_url], provider.installation.secret),
+        digest=digests.of_table([config, callback_url], provider.installation.secret),
         list_interval=config.poll or traits.list_interval,
         can_suspend=traits.can_suspend,
         billing_period=traits.billing_period,
@@ -194,7 +194,7 @@ def _provider_spec(provider: AnyProvider, home_url: str | None) -> ProviderSpec:
 
 def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: bytes) -> PoolSpec:
     pool = config.pools[name]
-    calls_home = config.home_url(pool.provider_names[0]) is not None
+    calls_home = config.callback_url(pool.provider_names[0]) is not None
     confirmation = pool.idle_confirmation
     if confirmation is None:
         confirmation = PoolSpec(name).idle_confirmation if calls_home else BLIND_CONFIRMATION

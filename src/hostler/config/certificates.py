@@ -6,13 +6,13 @@ from pathlib import Path
 
 from hostler.settings import read_text
 
-_LARGEST = 1024 * 1024
+MAX_BYTES = 1024 * 1024
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 
 def first_certificate(chain: Path) -> bytes:
     """As DER."""
-    if not (found := _PEM.search(read_text(chain, _LARGEST, "certificates"))):
+    if not (found := _PEM.search(read_text(chain, MAX_BYTES, "certificates"))):
         raise ValueError(f"{chain} holds no PEM certificate")
     return ssl.PEM_cert_to_DER_cert(found[0])
 
@@ -22,7 +22,7 @@ def server_context(chain: Path, key: Path) -> ssl.SSLContext:
         raise ValueError(f"{key} has a passphrase; give hostler a copy without one")
 
     first_certificate(chain)
-    if "PRIVATE KEY-----" not in read_text(key, _LARGEST, "a key"):
+    if "PRIVATE KEY-----" not in read_text(key, MAX_BYTES, "a key"):
         raise ValueError(f"{key} holds no PEM private key")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2

@@ -37,7 +37,7 @@ def check_units(data: dict[str, Any], problems: Problems) -> None:
     for section, ranges in _BARE_RANGES.items():
         for at, table in _tables(data, section):
             for key, (least, most, unit) in ranges.items():
-                if not (isinstance(table, dict) and key in table and problems.sound(at, key)):
+                if not (isinstance(table, dict) and key in table and problems.was_read(at, key)):
                     continue
                 try:
                     bare = float(table[key])
@@ -79,29 +79,33 @@ def check_config(config: Config, problems: Problems) -> None:
 
 
 def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:
-    if not problems.sound(("server",), "url"):
+    if not problems.was_read(("server",), "url"):
         return
     calls_home = {
-        name: config.home_url(name) is not None
+        name: config.callback_url(name) is not None
         for name in pool.provider_names
-        if name in config.providers and problems.sound(("providers", name), "url")
+        if name in config.providers and problems.was_read(("providers", name), "url")
     }
     if all(calls_home.values()):
         return
-    blind = next(name for name, calls in calls_home.items() if not calls)
+    agentless = next(name for name, calls in calls_home.items() if not calls)
     if caller := next((name for name, calls in calls_home.items() if calls), None):
-        message = f'machines of "{caller}" call home and those of "{blind}" do not; use two pools'
+        message = (
+            f'machines of "{caller}" call home and those of "{agentless}" do not; use two pools'
+        )
         problems.error((*at, "providers"), message)
         return
-    remedy = f"providers.{blind}.url" if config.providers[blind].url is False else "server.url"
-    needs_home: dict[Place, object] = {
+    remedy = (
+        f"providers.{agentless}.url" if config.providers[agentless].url is False else "server.url"
+    )
+    needs_guest: dict[Place, object] = {
         ("slots",): pool.slots != 1 and "more than 1",
         ("max_uses",): pool.max_uses not in (None, 1) and "anything but 1",
-        ("forges",): not pool.forges and problems.sound(at, "forges") and "a pool with none",
+        ("forges",): not pool.forges and problems.was_read(at, "forges") and "a pool with none",
         ("heartbeat",): pool.heartbeat and "a heartbeat",
         ("warm", "min_suspended"): pool.warm.min_suspended and "a suspended tier",
     }
-    for key, what in needs_home.items():
+    for key, what in needs_guest.items():
         if what:
             problems.error((*at, *key), f"{what} needs machines that call home; set {remedy}")
     if pool.idle_confirmation is not None and pool.idle_confirmation < BLIND_CONFIRMATION:
@@ -113,7 +117,7 @@ def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems)
 
 
 def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:
-    if not pool.forges and problems.sound(at, "forges"):
+    if not pool.forges and problems.was_read(at, "forges"):
         if pool.labels:
             message = "none is listed, so no job comes for the pool's labels"
             problems.error((*at, "forges"), f"{message}; list one, or remove `labels`")
@@ -137,13 +141,13 @@ def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems)
             "machine after another",
         )
     shared = pool.uses != 1 and len(pool.forges) > 1
-    if shared and not pool.share_machines and problems.sound(at, "share_machines", "max_uses"):
+    if shared and not pool.share_machines and problems.was_read(at, "share_machines", "max_uses"):
         problems.error(
             (*at, "share_machines"),
             f"jobs of {' and '.join(pool.forges)} would share a machine; "
             "set share_machines = true, or give each forge a pool",
         )
-    if pool.create_burst and pool.create_rate is None and problems.sound(at, "create_rate"):
+    if pool.create_burst and pool.create_rate is None and problems.was_read(at, "create_rate"):
         problems.error((*at, "create_burst"), "needs a create_rate")
     if pool.daily_budget is not None and _providers_read(config, pool, at, problems, "price"):
         free = [name for name in pool.provider_names if not config.providers[name].price]
@@ -158,9 +162,9 @@ def _providers_read(
 ) -> bool:
     return (
         bool(pool.providers)
-        and problems.sound(at, "providers")
+        and problems.was_read(at, "providers")
         and all(
-            name in config.providers and problems.sound(("providers", name), key)
+            name in config.providers and problems.was_read(("providers", name), key)
             for name in pool.provider_names
         )
     )
@@ -168,13 +172,13 @@ def _providers_read(
 
 def _check_warm(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:
     warm = pool.warm
-    if warm.listening and not pool.forges and problems.sound(at, "forges"):
+    if warm.listening and not pool.forges and problems.was_read(at, "forges"):
         problems.error((*at, "warm", "listening"), "needs a forge to listen to")
     for index, schedule in enumerate(warm.schedule):
         if index and "* * * * *" in schedule.periods:
             message = "covers every minute and the last match wins, so those before it never apply"
             problems.warn((*at, "warm", "schedule", index), message)
-    if not problems.sound(at, "max_machines", "slots", "max_uses"):
+    if not problems.was_read(at, "max_machines", "slots", "max_uses"):
         return
     cap, whose = pool.max_machines, "max_machines"
     if _providers_read(config, pool, at, problems, "max_machines"):

@@ -9,7 +9,7 @@ from hostler.util.addresses import HOST_ALIASES, is_in_clear
 
 
 def check_exposure(config: Config, problems: Problems) -> None:
-    _check_way_home(config, problems)
+    _check_callback_urls_use_tls(config, problems)
     _check_forges(config, problems)
     _check_local_providers(config, problems)
 
@@ -18,9 +18,9 @@ def is_whole_instance(scope: str) -> bool:
     return scope.partition(":")[0].strip().lower() in ("instance", "enterprise")
 
 
-def _check_way_home(config: Config, problems: Problems) -> None:
+def _check_callback_urls_use_tls(config: Config, problems: Problems) -> None:
     server = config.server
-    if server.plain_http or not problems.sound(("server",), "plain_http"):
+    if server.plain_http or not problems.was_read(("server",), "plain_http"):
         return
     urls: dict[Place, object] = {
         ("server", key): getattr(server, key) for key in ("url", "peer_url")
@@ -46,7 +46,7 @@ def _over_tls(url: str, server: ServerConfig) -> str:
 def _check_forges(config: Config, problems: Problems) -> None:
     for name, forge in config.forges.items():
         at = ("forges", name)
-        if forge.plain_http or not problems.sound(at, "plain_http"):
+        if forge.plain_http or not problems.was_read(at, "plain_http"):
             continue
         remedy = f"in clear; use https://, or add plain_http = true to [{dotted(at)}]"
         runner_url = forge.runner_url or ""
@@ -64,7 +64,7 @@ def _check_local_providers(config: Config, problems: Problems) -> None:
             continue
         pools = [pool for pool in config.pools.values() if name in pool.provider_names]
         served = [forge for forge in whole if any(forge in pool.forges for pool in pools)]
-        if served and problems.sound(at, "whole_instance"):
+        if served and problems.was_read(at, "whole_instance"):
             problems.error(
                 at,
                 f"anyone who can push to forge {quoted(served[0])} would run code as hostler's "

@@ -29,7 +29,7 @@ def _reuses_unshared(pool: PoolConfig) -> bool:
 
 def check_fence(config: Config, name: str, forge: AnyForge, problems: Problems) -> None:
     at, pool = ("pools", name), config.pools[name]
-    if not problems.sound(at, "repos", "max_uses", "slots", "share_machines"):
+    if not problems.was_read(at, "repos", "max_uses", "slots", "share_machines"):
         return
     if forge.traits.single_repo:
         _check_the_one_repo(pool, at, forge, problems)
@@ -41,18 +41,18 @@ def check_fence(config: Config, name: str, forge: AnyForge, problems: Problems) 
         )
     if not is_fenced(pool, forge):
         return
-    obstacle = forge.cannot_fence(forge.pools[name]) or _needs_spare_runners(config, pool)
-    if not obstacle:
+    reason = forge.cannot_fence(forge.pools[name]) or _needs_spare_runners(config, pool)
+    if not reason:
         return
     for key in (key for key in ("allow", "deny") if getattr(forge.config, key)):
-        message = f'cannot be enforced in pool "{name}": {obstacle}'
+        message = f'cannot be enforced in pool "{name}": {reason}'
         problems.error(("forges", forge.name, key), f"{message}; or remove `{key}`")
     if pool.only_repos:
-        problems.error((*at, "repos"), f'cannot be enforced on "{forge.name}": {obstacle}')
+        problems.error((*at, "repos"), f'cannot be enforced on "{forge.name}": {reason}')
     if dedicates(pool, forge):
         problems.error(
             (*at, "share_machines"),
-            f'a reused machine cannot be kept to one repository of "{forge.name}": {obstacle}; '
+            f'a reused machine cannot be kept to one repository of "{forge.name}": {reason}; '
             "or, if they all trust each other, add share_machines = true",
         )
 
@@ -105,8 +105,8 @@ def _needs_spare_runners(config: Config, pool: PoolConfig) -> str:
     if warm.listening:
         return f"{why}; remove warm.listening"
     known = [name for name in pool.provider_names if name in config.providers]
-    blind = any(config.home_url(name) is None for name in known)
-    return f"{why}; set server.url, so that warm machines need no runner" if blind else ""
+    agentless = any(config.callback_url(name) is None for name in known)
+    return f"{why}; set server.url, so that warm machines need no runner" if agentless else ""
 
 
 def _check_the_one_repo(pool: PoolConfig, at: Place, forge: AnyForge, problems: Problems) -> None:

@@ -78,12 +78,14 @@ class _Loader:
             misplaced = key in ServerConfig.model_fields
             hint = '; it belongs in the "server" table' if misplaced else suggestion(key, SECTIONS)
             self.problems.error((key,), f"unknown key{hint}")
-            self.problems.doubt(("server", key) if misplaced else (closest(key, SECTIONS) or key,))
+            self.problems.mark_unread(
+                ("server", key) if misplaced else (closest(key, SECTIONS) or key,)
+            )
         server = self._validate(ServerConfig, self.data.get("server", {}), "server")
         forges = self._adapters(Kinds("forge", Forge), ForgeConfig)
         providers = self._adapters(Kinds("provider", Provider), ProviderConfig)
         pools = {name: self._pool(name, table) for name, table in self._section("pools").items()}
-        if not pools and self.problems.sound(("pools",)):
+        if not pools and self.problems.was_read(("pools",)):
             self.problems.error(("pools",), "there is none; add a [pools.NAME] table")
         readable = {name: pool for name, pool in pools.items() if pool}
         return Config(
@@ -135,7 +137,7 @@ class _Loader:
         if not (pool := self._validate(PoolConfig, table, "pools", name)):
             return None
         at, known = ("pools", name), list(self.tables["providers"])
-        if not pool.providers and self.problems.sound(at, "providers"):
+        if not pool.providers and self.problems.was_read(at, "providers"):
             if len(known) == 1 and "providers" not in table:
                 pool = pool.model_copy(update={"providers": (SourceConfig(provider=known[0]),)})
             elif known or not self._section_is_broken("providers"):
@@ -150,7 +152,7 @@ class _Loader:
         return pool.model_copy(update=options)
 
     def _section_is_broken(self, section: str) -> bool:
-        return not self.tables[section] and not self.problems.sound((section,))
+        return not self.tables[section] and not self.problems.was_read((section,))
 
     def _options(
         self, pool: str, noun: str, used: tuple[str, ...], tables: dict[str, Any]
@@ -161,14 +163,14 @@ class _Loader:
         for name in tables:
             if name in used:
                 continue
-            if name in known and not self.problems.sound(at, section):
+            if name in known and not self.problems.was_read(at, section):
                 continue
             hint = suggestion(name, used) or f"; add it to the pool's {section}"
             message = f"the pool uses no {noun} {quoted(name)}{hint}"
             self.problems.unreadable((*at, noun, name), message)
         for name in dict.fromkeys(used):
             if name not in known:
-                self.problems.doubt((*at, section))
+                self.problems.mark_unread((*at, section))
                 if not self._section_is_broken(section):
                     hint = suggestion(name, known) or f"; add a [{section}.NAME] table"
                     self.problems.error((*at, section), f"no {noun} {quoted(name)}{hint}")

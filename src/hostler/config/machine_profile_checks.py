@@ -25,11 +25,11 @@ def check_outfit(
                 f'machines of "{provider.name}" are processes on this host, which hostler does '
                 "not change; remove it, or use a provider of containers or virtual machines",
             )
-    elif pool.sudo and not outfit.user and problems.sound(at, "user"):
+    elif pool.sudo and not outfit.user and problems.was_read(at, "user"):
         problems.error((*at, "sudo"), f'needs a user on "{provider.name}"; set user = "runner"')
-    if pool.no_proxy and not pool.proxy and problems.sound(at, "proxy"):
+    if pool.no_proxy and not pool.proxy and problems.was_read(at, "proxy"):
         problems.error((*at, "no_proxy"), "does nothing without `proxy`; set that, or remove it")
-    if problems.sound(at, "docker"):
+    if problems.was_read(at, "docker"):
         _check_docker(pool, outfit, at, provider, needs, problems)
     _check_env(pool, at, problems)
 

@@ -238,7 +238,7 @@ class Config:
     provider_types: Mapping[str, type[AnyProvider]] = field(repr=False)
     warnings: tuple[str, ...] = ()
 
-    def home_url(self, provider: str) -> str | None:
+    def callback_url(self, provider: str) -> str | None:
         """Where this provider's machines call home, if they can."""
         own = self.providers[provider].url
         return self.server.url if own is None else own or None

@@ -13,7 +13,7 @@ from hostler.util.text import printable
 Place = tuple[str | int, ...]
 
 MAX_PROBLEMS = 200
-MOST_COMPARED = 20  # names, by difflib, which is slow
+MAX_COMPARED = 20  # names, by difflib, which is slow
 
 
 def quoted(word: object) -> str:
@@ -36,7 +36,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     by_folded = {name.casefold(): name for name in known}
     folded = word[:80].casefold()
     pairs = _pairs(folded)
-    likely = nlargest(MOST_COMPARED, by_folded, key=lambda name: _share(pairs, _pairs(name)))
+    likely = nlargest(MAX_COMPARED, by_folded, key=lambda name: _share(pairs, _pairs(name)))
     matches = difflib.get_close_matches(folded, likely, n=1, cutoff=0.65)
     return by_folded[matches[0]] if matches else None
 
@@ -64,8 +64,8 @@ class Problems:
         self.source = source
         self.errors: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
-        self._doubted: set[Place] = set()
-        self._above_doubted: set[Place] = set()
+        self._unread: set[Place] = set()
+        self._above_unread: set[Place] = set()
 
     def error(self, place: Place, message: str) -> None:
         if len(self.errors) == MAX_PROBLEMS:
@@ -75,20 +75,20 @@ class Problems:
     def warn(self, place: Place, message: str) -> None:
         self.warnings[self._line(place, message)] = None
 
-    def doubt(self, place: Place) -> None:
+    def mark_unread(self, place: Place) -> None:
         """The value here could not be read, so a check that needs it would only mislead."""
-        self._doubted.add(place)
-        self._above_doubted.update(place[:depth] for depth in range(len(place)))
+        self._unread.add(place)
+        self._above_unread.update(place[:depth] for depth in range(len(place)))
 
     def unreadable(self, place: Place, message: str) -> None:
         self.error(place, message)
-        self.doubt(place)
+        self.mark_unread(place)
 
-    def sound(self, table: Place, *keys: str) -> bool:
+    def was_read(self, table: Place, *keys: str) -> bool:
         """Whether these keys of a table, or with none the whole of it, were read as written."""
         places = [(*table, key) for key in keys] or [table]
         holders = (place[:depth] for place in places for depth in range(len(place) + 1))
-        return self._above_doubted.isdisjoint(places) and self._doubted.isdisjoint(holders)
+        return self._above_unread.isdisjoint(places) and self._unread.isdisjoint(holders)
 
     def raise_errors(self) -> None:
         if self.errors:

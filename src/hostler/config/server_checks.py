@@ -12,7 +12,7 @@ from hostler.util.addresses import HOST_ALIASES, is_loopback
 
 
 def check_server(config: Config, problems: Problems) -> None:
-    _check_home_urls(config, problems)
+    _check_callback_urls(config, problems)
     _check_tokens(config, problems)
     _check_tls(config.server, problems)
     _check_state(config.server, problems)
@@ -27,16 +27,19 @@ def _check_tokens(config: Config, problems: Problems) -> None:
         elif not NAME.fullmatch(name):
             problems.error(at, NAME_RULE)
         own = f"server.tokens.{name}"
-        if problems.sound(at, "token") and (first := holders.setdefault(entry.token, own)) != own:
+        if (
+            problems.was_read(at, "token")
+            and (first := holders.setdefault(entry.token, own)) != own
+        ):
             problems.error((*at, "token"), f"is the same as {first}")
         for pool in entry.pools or ():
-            if pool not in config.pools and problems.sound(("pools", pool)):
+            if pool not in config.pools and problems.was_read(("pools", pool)):
                 hint = suggestion(pool, config.pools)
                 problems.error((*at, "pools"), f"no pool {quoted(pool)}{hint}")
 
 
 def _check_tls(server: ServerConfig, problems: Problems) -> None:
-    if not all(problems.sound(("server",), key) for key in ("tls_cert", "tls_key")):
+    if not all(problems.was_read(("server",), key) for key in ("tls_cert", "tls_key")):
         return
     if server.tls_cert and server.tls_key:
         try:
@@ -48,7 +51,7 @@ def _check_tls(server: ServerConfig, problems: Problems) -> None:
 
 
 def _check_state(server: ServerConfig, problems: Problems) -> None:
-    if not all(problems.sound(("server",), key) for key in ("state", "state_key")):
+    if not all(problems.was_read(("server",), key) for key in ("state", "state_key")):
         return
     if server.peer_url and not is_postgres(server.state):
         message = "has no effect, since only a state in PostgreSQL has replicas; remove it"
@@ -62,15 +65,15 @@ def _check_state(server: ServerConfig, problems: Problems) -> None:
         )
 
 
-def _check_home_urls(config: Config, problems: Problems) -> None:
+def _check_callback_urls(config: Config, problems: Problems) -> None:
     urls: dict[Place, object] = {("server", "url"): config.server.url}
     urls |= {("providers", name, "url"): table.url for name, table in config.providers.items()}
     for at, url in urls.items():
-        if isinstance(url, str) and problems.sound(("server",), "listen"):
+        if isinstance(url, str) and problems.was_read(("server",), "listen"):
             _check_reach(config, url, at, problems)
     for name, provider in config.providers.items():
         on_this_host = provider.kind == "local" or getattr(provider, "network", "") == "host"
-        url = config.home_url(name)
+        url = config.callback_url(name)
         if url and not on_this_host and is_loopback(urlsplit(url).hostname or ""):
             problems.warn(
                 ("providers", name),

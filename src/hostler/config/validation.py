@@ -33,7 +33,7 @@ _MESSAGES = {
     **dict.fromkeys(("list_type", "tuple_type", "set_type", "frozen_set_type"), "must be a list"),
     **dict.fromkeys(("dict_type", "model_type", "model_attributes_type"), "must be a table"),
 }
-_MENDING_ROUNDS = 4
+MAX_FIX_ROUNDS = 4
 
 
 def plain(value: Any) -> Any:
@@ -46,7 +46,7 @@ def plain(value: Any) -> Any:
 def validate(model: type[M], table: Any, at: Place, base_dir: Path, problems: Problems) -> M | None:
     """The model, with defaults for the keys that were wrong; None if it cannot do without them."""
     table = plain(table)
-    for attempt in range(_MENDING_ROUNDS):
+    for attempt in range(MAX_FIX_ROUNDS):
         try:
             return model.model_validate(table, context={"base_dir": base_dir})
         except ValidationError as failure:
@@ -54,7 +54,7 @@ def validate(model: type[M], table: Any, at: Place, base_dir: Path, problems: Pr
         if attempt == 0:
             _report(model, table, errors, at, problems)
         for place, error in [(_place(table, error), error) for error in errors]:
-            problems.doubt((*at, *place))
+            problems.mark_unread((*at, *place))
             _drop(table, place, is_secret=SecretStr in _types_at(model, error["loc"]))
     return None
 
@@ -72,7 +72,7 @@ def _report(
             problems.error((*at, *place), f"unknown key{_remedy(model, key, known)}")
             if (meant := closest(key, known)) and meant not in _value_at(table, place[:-1]):
                 told.add((*place[:-1], meant))
-                problems.doubt((*at, *place[:-1], meant))
+                problems.mark_unread((*at, *place[:-1], meant))
         elif place not in told:  # a union gives one error for each of its members
             told.add(place)
             problems.error((*at, *place), _message(model, error))

@@ -8,7 +8,7 @@ MOST_TRIED = 3  # the last machine's console may not have been saved yet
 
 
 async def answered(view: View, kind: str, name: str, state: str, finding: Finding) -> Answer:
-    summary, advice = view.scrub(finding.summary), view.scrub(finding.advice)
+    summary, advice = view.redact(finding.summary), view.redact(finding.advice)
     answer = Answer(kind, name, str(state), finding.cause, summary, advice)
     if pool := finding.failing_pool:
         drained = await view.between(finding.failing_since, view.now, ["machine.draining"], pool)

@@ -33,7 +33,7 @@ def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
 
 
 def title(view: View, job: Job) -> str:
-    parts = (quote(part) for part in map(view.scrub, (job.repo, job.workflow, job.name)))
+    parts = (quote(part) for part in map(view.redact, (job.repo, job.workflow, job.name)))
     return " / ".join(filter(None, parts))
 
 
@@ -67,7 +67,7 @@ async def explain(view: View, job: Job) -> Answer:
         finding = _not_waiting(view, job, runner, wait, reason)
     answer = await answered(view, "job", job.id, state, finding)
     answer.name = title(view, job)
-    answer.url, answer.pool, answer.wait = view.scrub(job.url), pool, wait
+    answer.url, answer.pool, answer.wait = view.redact(job.url), pool, wait
     served = []
     if machine is not None:
         answer.machine = machine.id

@@ -89,7 +89,7 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
 def of_failure(view: View, pool: str, provider: str, reason: str) -> Finding:
     """From the reason for which the core gave up on one machine. The summary is a clause."""
     if reason.startswith("it did not call home"):
-        url = view.runtime.setup.home_urls.get(provider)
+        url = view.runtime.setup.callback_urls.get(provider)
         advice = (
             f"Check that the machines can reach {url} and have curl; "
             f"if they are only slow, raise pools.{pool}.boot_timeout."

@@ -31,7 +31,7 @@ class View:
         self.runtime = runtime
         self.state = runtime.core.state
         self.history = runtime.store.history
-        self.scrub = runtime.journal.scrub
+        self.redact = runtime.logger.redact
         self.now = runtime.clock.now()  # the state's own is that of its last step
         self.make_ups: dict[PoolState, str] = {}  # a list of jobs asks for the same one often
         self._offset = runtime.clock.offset
@@ -82,7 +82,7 @@ class View:
     async def console(self, machine: str) -> list[str]:
         try:
             async with asyncio.timeout(CONSOLE_PATIENCE):
-                return await self.runtime.evidence.last_lines(machine, CONSOLE_LINES)
+                return await self.runtime.failures.last_lines(machine, CONSOLE_LINES)
         except TimeoutError:
             return []
 
@@ -96,7 +96,7 @@ class View:
         return ""
 
     def _entry(self, decision: Decision) -> Entry:
-        message = self.scrub(decision.message)  # it may end in a machine's whole last output
+        message = self.redact(decision.message)  # it may end in a machine's whole last output
         brief = message.partition("\n")[0][:LONGEST_QUOTE]
         brief += "" if brief == message else "..."
         return Entry(

@@ -5,7 +5,7 @@ from typing import Self
 
 from hostler.errors import Refused, Unauthorized
 from hostler.leasing.pool import Pools
-from hostler.leasing.remote import RemoteDesk
+from hostler.leasing.remote import RemoteLeaseService
 from hostler.leasing.values import DEFAULT_TTL
 from hostler.settings import parse_url
 from hostler.util.addresses import is_in_clear
@@ -42,7 +42,7 @@ class Client(Pools):
         token = (token or "").strip()
         if not (token and token.isascii() and token.isprintable()):
             raise Unauthorized("an API token is needed, such as the config's server.token")
-        self._remote = RemoteDesk(url, token, patience, ttl, ssl, restart_patience)
+        self._remote = RemoteLeaseService(url, token, patience, ttl, ssl, restart_patience)
         super().__init__(self._remote, ttl)
 
     async def __aenter__(self) -> Self:

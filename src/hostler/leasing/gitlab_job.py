@@ -14,7 +14,7 @@ from hostler.leasing.pool import Pool
 from hostler.leasing.values import Sink
 
 TTL = 600.0  # nobody renews between stages, and the runner may pause 5 minutes there
-MOST_MACHINES = 3  # in one prepare; the runner itself prepares up to three times
+MAX_MACHINES = 3  # in one prepare; the runner itself prepares up to three times
 DIAL_TIMEOUT = 30.0
 UNLINK_TIMEOUT = 5.0
 
@@ -63,7 +63,7 @@ class GitLabJob:
             await pool.release(self.key)  # an attempt that was killed before its cleanup
         say(f"waiting for a machine of pool {pool.name}")
         slot = await pool.acquire(self.key)
-        for tried in range(1, MOST_MACHINES + 1):
+        for tried in range(1, MAX_MACHINES + 1):
             failure = await self._dial(pool, output)
             report = pool.health_failure if failure else pool.health_success
             with suppress(MachineNotFound):
@@ -71,7 +71,7 @@ class GitLabJob:
             if not failure:
                 say(f"running on {slot.machine_id}")
                 return
-            if tried == MOST_MACHINES:
+            if tried == MAX_MACHINES:
                 raise MachineLost(f"{tried} machines in a row were of no use; the last: {failure}")
             say(f"{slot.machine_id} is of no use ({failure}); taking another")
             slot = await pool.replace(self.key)

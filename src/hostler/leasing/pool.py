@@ -6,10 +6,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Mapping, Se
 from contextlib import asynccontextmanager, suppress
 
 from hostler.errors import Forbidden, HostlerError, LeaseNotFound, LeaseSuspended, MachineLost
-from hostler.leasing.port import Desk
+from hostler.leasing.port import LeaseBackend
 from hostler.leasing.renewal import Renewal
 from hostler.leasing.values import (
-    SHORTEST_TTL,
+    MIN_TTL,
     Capacity,
     Command,
     Lease,
@@ -27,18 +27,18 @@ HOLD = 25.0  # of one request while waiting; under the idle limit of usual proxi
 class Pool:
     """The caller picks each key. A call that is refused changes nothing."""
 
-    def __init__(self, name: str, desk: Desk, renewal: Renewal, ttl: float) -> None:
+    def __init__(self, name: str, backend: LeaseBackend, renewal: Renewal, ttl: float) -> None:
         self.name = name
-        self._desk = desk
+        self._backend = backend
         self._renewal = renewal
         self._ttl = ttl
 
     async def reserve(self, key: str) -> None:
         """Hold a place, and start nothing. Raises `NoCapacity` rather than wait."""
-        await self._obtain(key, self._desk.reserve(self.name, checked_key(key), self._ttl))
+        await self._obtain(key, self._backend.reserve(self.name, checked_key(key), self._ttl))
 
     async def unreserve(self, key: str) -> None:
-        await self._desk.unreserve(self.name, checked_key(key))
+        await self._backend.unreserve(self.name, checked_key(key))
         self._renewal.drop(self.name, key)
 
     async def acquire(self, key: str, timeout: float | None = None) -> Slot:
@@ -47,53 +47,53 @@ class Pool:
         After `timeout`, by default the pool's `acquire_timeout`, it raises `AcquireTimeout`.
         Then, or when it is cancelled, the key holds nothing.
         """
-        request = self._desk.acquire(self.name, checked_key(key), self._ttl, _checked(timeout))
+        request = self._backend.acquire(self.name, checked_key(key), self._ttl, _checked(timeout))
         return _slot(await self._obtain(key, request))
 
     async def replace(self, key: str, timeout: float | None = None) -> Slot:
         """Give up the slot and wait, at the same place in line, for one on another machine."""
-        request = self._desk.replace(self.name, checked_key(key), _checked(timeout))
+        request = self._backend.replace(self.name, checked_key(key), _checked(timeout))
         return _slot(await self._obtain(key, request))
 
     async def get(self, key: str) -> Slot:
         """The key's slot, whose lease is renewed from here on, whoever acquired it."""
-        lease = await self._desk.read(self.name, checked_key(key))
+        lease = await self._backend.read(self.name, checked_key(key))
         if lease.machine_id:
             with suppress(Forbidden):  # a token that may only read
                 # At once: its last caller may be long gone, and this one may not stay either.
-                await self._desk.renew(self.name, key)
+                await self._backend.renew(self.name, key)
                 self._renewal.keep(lease)
         return _slot(usable(lease))
 
     async def release(self, key: str) -> None:
         """Give up whatever the key has: a slot, a wait or a reservation."""
         try:
-            await self._desk.release(self.name, checked_key(key))
+            await self._backend.release(self.name, checked_key(key))
         finally:
             self._renewal.drop(self.name, key)  # if the call failed, the lease expires
 
     async def suspend(self, key: str) -> None:
         """Keep the slot and its files. Its machine is suspended once nothing else runs there."""
-        await self._desk.suspend(self.name, checked_key(key))
+        await self._backend.suspend(self.name, checked_key(key))
 
     async def resume(self, key: str) -> Slot:
-        lease = await self._desk.resume(self.name, checked_key(key))
+        lease = await self._backend.resume(self.name, checked_key(key))
         self._renewal.keep(lease)
         return _slot(usable(await self._settled(lease)))
 
     async def capacity(self) -> Capacity:
-        return await self._desk.capacity(self.name)
+        return await self._backend.capacity(self.name)
 
     async def health_failure(self, machine_id: str) -> None:
         """At the pool's `failure_threshold` in a row, the machine is handed to nobody."""
-        await self._desk.report_health(self.name, machine_id, False)
+        await self._backend.report_health(self.name, machine_id, False)
 
     async def health_success(self, machine_id: str) -> None:
-        await self._desk.report_health(self.name, machine_id, True)
+        await self._backend.report_health(self.name, machine_id, True)
 
     async def connect_info(self, key: str) -> ConnectInfo:
         """How to reach the key's machine without hostler."""
-        return await self._desk.connect_info(self.name, checked_key(key))
+        return await self._backend.connect_info(self.name, checked_key(key))
 
     async def run(
         self,
@@ -111,7 +111,7 @@ class Pool:
         """
         pieces = _once(stdin) if isinstance(stdin, bytes) else stdin
         whole = checked_command(Command(command, env or {}, pieces, stdout, stderr))
-        return await self._desk.run(self.name, checked_key(key), whole)
+        return await self._backend.run(self.name, checked_key(key), whole)
 
     @asynccontextmanager
     async def lease(
@@ -148,7 +148,7 @@ class Pool:
     async def _settled(self, lease: Lease) -> Lease:
         ours = lease.id
         while lease.pending:
-            lease = await self._desk.read(self.name, lease.key, HOLD)
+            lease = await self._backend.read(self.name, lease.key, HOLD)
             if lease.id != ours:
                 raise LeaseNotFound(f'key "{lease.key}" was released, and is in use again')
         return lease
@@ -157,14 +157,14 @@ class Pool:
 class Pools:
     """What `Scaler` and `Client` share."""
 
-    def __init__(self, desk: Desk, ttl: float) -> None:
-        self._desk = desk
-        self._ttl = checked_seconds("ttl", ttl, SHORTEST_TTL)
-        self._renewal = Renewal(desk)
+    def __init__(self, backend: LeaseBackend, ttl: float) -> None:
+        self._backend = backend
+        self._ttl = checked_seconds("ttl", ttl, MIN_TTL)
+        self._renewal = Renewal(backend)
 
     def pool(self, name: str) -> Pool:
         """An unknown name raises `PoolNotFound` at the pool's first call."""
-        return Pool(name, self._desk, self._renewal, self._ttl)
+        return Pool(name, self._backend, self._renewal, self._ttl)
 
 
 def usable(lease: Lease) -> Lease:

@@ -6,7 +6,7 @@ from hostler.leasing.values import Capacity, Command, Lease
 from hostler.providers.port import ConnectInfo
 
 
-class Desk(Protocol):
+class LeaseBackend(Protocol):
     async def reserve(self, pool: str, key: str, ttl: float) -> Lease: ...
 
     async def unreserve(self, pool: str, key: str) -> None: ...

@@ -16,13 +16,13 @@ from yarl import URL
 from hostler import errors
 from hostler.leasing.refusals import error_of
 from hostler.leasing.remote_command import RemoteCommand
-from hostler.leasing.values import LONGEST_HOLD, RESTART_PATIENCE, Capacity, Command, Lease
+from hostler.leasing.values import MAX_HOLD, RESTART_TIMEOUT, Capacity, Command, Lease
 from hostler.providers.port import ConnectInfo
 from hostler.util.retries import delays
 
 T = TypeVar("T", Capacity, ConnectInfo, Lease)
 
-TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=LONGEST_HOLD + 20)
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=MAX_HOLD + 20)
 SILENCE = aiohttp.ClientWSTimeout(ws_receive=65, ws_close=10)  # hostler pings every 20 s
 FIRST_RETRY, LAST_RETRY = 0.05, 1.0
 REATTACH_EVERY = 0.5
@@ -37,7 +37,7 @@ class _Throttled(_Unanswered):
     """It was turned away unread."""
 
 
-class RemoteDesk:
+class RemoteLeaseService:
     def __init__(
         self,
         url: str,
@@ -52,7 +52,7 @@ class RemoteDesk:
         self._patience = patience or 0.0
         self._patience_once_reached = ttl if patience is None else patience
         self._wait_patience = restart_patience or 0.0
-        self._restart_patience = RESTART_PATIENCE if restart_patience is None else restart_patience
+        self._restart_patience = RESTART_TIMEOUT if restart_patience is None else restart_patience
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 
@@ -168,16 +168,16 @@ class RemoteDesk:
     ) -> Any:
         """`repeat` is how hostler refuses this request when it has already carried it out."""
         url, pauses = self._address(path, query), delays(FIRST_RETRY, LAST_RETRY)
-        give_up_at, may_have_landed = None, False
+        give_up_at, may_have_arrived = None, False
         while True:
             try:
                 return await self._send(method, url, body)
             except errors.Refused as refusal:
-                if may_have_landed and repeat and isinstance(refusal, repeat):
+                if may_have_arrived and repeat and isinstance(refusal, repeat):
                     return None
                 raise
             except (aiohttp.ClientError, _Unanswered) as error:
-                may_have_landed |= not isinstance(error, aiohttp.ClientConnectorError | _Throttled)
+                may_have_arrived |= not isinstance(error, aiohttp.ClientConnectorError | _Throttled)
                 give_up_at = give_up_at or time.monotonic() + max(patience, self._patience)
                 if time.monotonic() >= give_up_at:
                     raise errors.Unavailable(f"no answer from {self._url}: {error}") from None

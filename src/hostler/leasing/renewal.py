@@ -3,15 +3,15 @@
 import asyncio
 
 from hostler.errors import HostlerError, Refused
-from hostler.leasing.port import Desk
+from hostler.leasing.port import LeaseBackend
 from hostler.leasing.values import Lease
 
 TRIES = 3  # within one time to live
 
 
 class Renewal:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, backend: LeaseBackend) -> None:
+        self._backend = backend
         self._tasks: dict[tuple[str, str], tuple[str, asyncio.Task[None]]] = {}
 
     def keep(self, lease: Lease) -> None:
@@ -34,7 +34,7 @@ class Renewal:
         while True:
             await asyncio.sleep(lease.ttl / TRIES)
             try:
-                await self._desk.renew(lease.pool, lease.key)
+                await self._backend.renew(lease.pool, lease.key)
             except Refused:
                 del self._tasks[lease.pool, lease.key]  # its next call tells the caller
                 return

@@ -20,7 +20,7 @@ from hostler.leasing.values import Sink
 MORE_INPUT, STDOUT, STDERR, CONFIRM = b"\x00", b"\x01", b"\x02", b"\x03"
 CONFIRMED, CANCEL = "confirmed", "cancel"  # texts from the caller
 PIECE = 64 * 1024
-LARGEST_MESSAGE = 8 * 1024 * 1024
+MAX_MESSAGE = 8 * 1024 * 1024
 
 
 async def deliver(sink: Sink, data: bytes) -> None:

@@ -7,11 +7,11 @@ from typing import Literal
 from hostler.errors import Refused
 
 DEFAULT_TTL = 60.0
-RESTART_PATIENCE = 600.0  # of a command that is under way; enough for an upgrade
-SHORTEST_TTL = 1.0
-LONGEST_TIME = 30 * 86400.0  # for a time to live or a time-out
-LONGEST_KEY = 200
-LONGEST_HOLD = 50.0  # of one request that waits for a slot
+RESTART_TIMEOUT = 600.0  # of a command that is under way; enough for an upgrade
+MIN_TTL = 1.0
+MAX_TIME = 30 * 86400.0  # for a time to live or a time-out
+MAX_KEY = 200
+MAX_HOLD = 50.0  # of one request that waits for a slot
 
 Sink = Callable[[bytes], object]  # if it returns an awaitable, the command waits for that
 Stage = Literal["reserved", "waiting", "held", "suspended", "resuming", "lost"]
@@ -66,16 +66,16 @@ class Command:
 
 
 def checked_key(key: object) -> str:
-    fit = isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()
+    fit = isinstance(key, str) and 0 < len(key) <= MAX_KEY and key.isprintable()
     if not fit or key in (".", ".."):
-        raise Refused(f'a key must be 1 to {LONGEST_KEY} printable characters, and not "." or ".."')
+        raise Refused(f'a key must be 1 to {MAX_KEY} printable characters, and not "." or ".."')
     return str(key)
 
 
 def checked_seconds(name: str, value: object, least: float = 0.0) -> float:
-    if isinstance(value, int | float) and least <= value <= LONGEST_TIME:
+    if isinstance(value, int | float) and least <= value <= MAX_TIME:
         return float(value)
-    raise Refused(f"{name} must be a number of seconds from {least:g} to {LONGEST_TIME:.0f}")
+    raise Refused(f"{name} must be a number of seconds from {least:g} to {MAX_TIME:.0f}")
 
 
 def checked_command(command: Command) -> Command:

@@ -19,7 +19,7 @@ _OWN_HEADER = ("warm", "forge", "provider", "tokens")  # any other table goes on
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
-class Draft:
+class ConfigBuilder:
     def __init__(self) -> None:
         self.tables: dict[str, Any] = {}
         self.heading: list[str] = []

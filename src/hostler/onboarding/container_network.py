@@ -9,10 +9,10 @@ from hostler.config import Config
 from hostler.config.adapter_checks import trial_installation
 from hostler.config.assembly import make_provider
 from hostler.errors import AdapterError, Misconfigured, Unavailable
-from hostler.onboarding.config_builder import Draft
+from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.options import POOL, PROVIDER
 from hostler.onboarding.trial.adapter_check import finding
-from hostler.onboarding.trial.callback import own_home
+from hostler.onboarding.trial.callback import own_callback
 from hostler.onboarding.trial.trial_machine import Say, try_machine
 from hostler.onboarding.trial.trial_script import NO_ANSWER, Outcome
 from hostler.providers.docker.config import DockerConfig
@@ -26,7 +26,7 @@ EVERYWHERE = "0.0.0.0"
 BOX = ("providers", PROVIDER)
 
 
-class Unprepared(Misconfigured):
+class BootstrapFailed(Misconfigured):
     """The trial container's preparation failed."""
 
 
@@ -53,23 +53,25 @@ def chosen_address(listen: object) -> str | None:
     return None if listen is None or str(listen).strip().isdecimal() else str(listen)
 
 
-def assume_bridge(draft: Draft, config: Config, listen: str | None) -> None:
+def assume_bridge(builder: ConfigBuilder, config: Config, listen: str | None) -> None:
     """What works on most hosts."""
     port = config.server.port
-    draft.put(("server", "listen"), listen or f"{EVERYWHERE}:{port}", "where containers can call")
-    draft.put(("server", "url"), listen_url(config.server, HOST_ALIAS), "how they reach hostler")
+    builder.put(("server", "listen"), listen or f"{EVERYWHERE}:{port}", "where containers can call")
+    builder.put(("server", "url"), listen_url(config.server, HOST_ALIAS), "how they reach hostler")
     for name, forge in config.forges.items():
         parts = urlsplit(forge.url)
         if is_loopback(parts.hostname or "") and not forge.runner_url and forge.kind != "github":
             alias = parts._replace(netloc=HOST_ALIAS + (f":{parts.port}" if parts.port else ""))
-            draft.put(("forges", name, "runner_url"), alias.geturl(), "how they reach the forge")
+            builder.put(("forges", name, "runner_url"), alias.geturl(), "how they reach the forge")
 
 
 def firewall_hints(config: Config, provider: str, outcome: Outcome) -> list[str]:
     """A rule for the engine's default bridge does not cover machines' own."""
     box = config.providers[provider]
     has_own_bridges = isinstance(box, DockerConfig) and box.network is None
-    if not (has_own_bridges and NO_ANSWER in (outcome.no_way_home, *outcome.unreachable.values())):
+    if not (
+        has_own_bridges and NO_ANSWER in (outcome.callback_error, *outcome.unreachable.values())
+    ):
         return []
     return [
         "each machine has a bridge of its own, so this host's firewall must admit them all; "
@@ -77,7 +79,7 @@ def firewall_hints(config: Config, provider: str, outcome: Outcome) -> list[str]
     ]
 
 
-class Wiring:
+class NetworkProbe:
     """`listen` is the user's own choice, if there is one."""
 
     def __init__(
@@ -94,18 +96,18 @@ class Wiring:
         self._listen = listen
         self._say = say
 
-    async def settle(self, draft: Draft) -> Draft:
-        config = draft.config(self._base_dir, self._source)
+    async def settle(self, builder: ConfigBuilder) -> ConfigBuilder:
+        config = builder.config(self._base_dir, self._source)
         engine = await find_engine(getattr(config.providers[PROVIDER], "host", None))
         pool = make_provider(config, PROVIDER, trial_installation(config)).pools[POOL]
         self._say(f"trying a {engine} container of {pool.image or pool.usual_image}")
-        if draft.get("server", "url") or draft.get(*BOX, "url") is not None:
-            return await self._proven(draft)
-        if draft.get(*BOX, "network") == "host":
+        if builder.get("server", "url") or builder.get(*BOX, "url") is not None:
+            return await self._proven(builder)
+        if builder.get(*BOX, "network") == "host":
             if self._job_containers:
                 raise NeedsHostNetwork("machines are on this host's network")
-            return await self._proven(self._on_host_network(draft, config))
-        bridged = deepcopy(draft)
+            return await self._proven(self._on_host_network(builder, config))
+        bridged = deepcopy(builder)
         assume_bridge(bridged, config, self._listen)
         outcome = await self._try(bridged)
         forges = [config.forges[name] for name in outcome.unreachable]
@@ -113,10 +115,11 @@ class Wiring:
         if on_loopback := [url for url in urls if is_loopback(url.hostname or "")]:
             outcome = await self._through_the_host(bridged, on_loopback, outcome)
         _raise_unless_usable(outcome, config)
-        if outcome.no_way_home:
+        if outcome.callback_error:
             self._say(
-                f"warning: containers cannot call hostler ({outcome.no_way_home}), so each boots "
-                f"with its one job; for warm machines, let them reach port {config.server.port}"
+                f"warning: containers cannot call hostler ({outcome.callback_error}), so each "
+                "boots with its one job; for warm machines, let them reach port "
+                f"{config.server.port}"
             )
             del bridged.tables["server"]["url"]
             bridged.put(("server", "listen"), config.server.listen, "containers cannot call here")
@@ -131,13 +134,13 @@ class Wiring:
         return bridged
 
     async def _through_the_host(
-        self, draft: Draft, urls: list[SplitResult], first: Outcome
+        self, builder: ConfigBuilder, urls: list[SplitResult], first: Outcome
     ) -> Outcome:
         """Relay the forge's port. The host's network would open every other port to jobs too."""
         ports = {url.port or (443 if url.scheme == "https" else 80) for url in urls}
-        ports.update(draft.get(*BOX, "host_ports") or ())
-        draft.put((*BOX, "host_ports"), sorted(ports), "the forge listens only on loopback")
-        outcome = await self._try(draft)
+        ports.update(builder.get(*BOX, "host_ports") or ())
+        builder.put((*BOX, "host_ports"), sorted(ports), "the forge listens only on loopback")
+        outcome = await self._try(builder)
         if outcome.failure or outcome.unreachable:
             raise Misconfigured(
                 "a container cannot reach the forge on this host's loopback: "
@@ -148,24 +151,24 @@ class Wiring:
         self._say("the forge answers only on this host's loopback, so hostler relays its port")
         return outcome
 
-    def _on_host_network(self, draft: Draft, config: Config) -> Draft:
-        draft.put(("server", "url"), listen_url(config.server), "how machines reach hostler")
-        draft.put((*BOX, "network"), "host", "jobs can reach this host's loopback")
-        return draft
+    def _on_host_network(self, builder: ConfigBuilder, config: Config) -> ConfigBuilder:
+        builder.put(("server", "url"), listen_url(config.server), "how machines reach hostler")
+        builder.put((*BOX, "network"), "host", "jobs can reach this host's loopback")
+        return builder
 
-    async def _proven(self, draft: Draft) -> Draft:
-        config, outcome = draft.config(self._base_dir, self._source), await self._try(draft)
+    async def _proven(self, builder: ConfigBuilder) -> ConfigBuilder:
+        config, outcome = builder.config(self._base_dir, self._source), await self._try(builder)
         _raise_unless_usable(outcome, config)
-        if outcome.no_way_home:
-            url = config.home_url(PROVIDER)
-            raise Misconfigured(f"a container cannot call {url}: {outcome.no_way_home}")
-        return draft
+        if outcome.callback_error:
+            url = config.callback_url(PROVIDER)
+            raise Misconfigured(f"a container cannot call {url}: {outcome.callback_error}")
+        return builder
 
-    async def _try(self, draft: Draft) -> Outcome:
-        config = draft.config(self._base_dir, self._source)
+    async def _try(self, builder: ConfigBuilder) -> Outcome:
+        config = builder.config(self._base_dir, self._source)
         try:
-            async with own_home(config.server) as home:
-                outcome = await try_machine(config, POOL, PROVIDER, home, self._say)
+            async with own_callback(config.server) as callback:
+                outcome = await try_machine(config, POOL, PROVIDER, callback, self._say)
         except PortInUse:
             raise Misconfigured(
                 f"cannot listen on {config.server.listen}: the port is in use; "
@@ -180,7 +183,7 @@ class Wiring:
 def _raise_unless_usable(outcome: Outcome, config: Config) -> None:
     if outcome.failure:
         failure = finding(config, PROVIDER, outcome.failure).problem
-        kind = Unprepared if outcome.unprepared else Misconfigured
+        kind = BootstrapFailed if outcome.bootstrap_failed else Misconfigured
         raise kind(f"a trial container failed: {failure}")
     for said in outcome.no_runner.values():
         said = str(finding(config, PROVIDER, said).problem)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from hostler.config.plugins import Kinds
 from hostler.forges.port import Forge, Usual
-from hostler.onboarding.config_builder import Draft
-from hostler.onboarding.options import FORGE, POOL, PROVIDER, Answers
+from hostler.onboarding.config_builder import ConfigBuilder
+from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions
 
 _WITH_PRIVATE_ENGINE = ("ec2", "hetzner", "openstack")  # by default, on a virtual machine
 # Whoever sets one of these expects jobs to run on the machine itself.
@@ -33,14 +33,14 @@ class FirstPool:
     job_image: str | None  # None where jobs run on the machine itself
 
     @classmethod
-    def of(cls, answers: Answers, kind: str) -> "FirstPool":
-        usual, provider = usual_of(kind), answers.provider
-        labels = answers.labels or usual.labels
-        image = answers.image or answers.text("pools", POOL, "image")
-        image = image or answers.text("providers", PROVIDER, "image")
-        docker, on_cloud = answers.docker, provider in _WITH_PRIVATE_ENGINE
+    def of(cls, options: StartOptions, kind: str) -> "FirstPool":
+        usual, provider = usual_of(kind), options.provider
+        labels = options.labels or usual.labels
+        image = options.image or options.text("pools", POOL, "image")
+        image = image or options.text("providers", PROVIDER, "image")
+        docker, on_cloud = options.docker, provider in _WITH_PRIVATE_ENGINE
         may_choose = usual.isolates_jobs and not (
-            any(answers.sets(*key) for key in _OF_THE_MACHINE)
+            any(options.sets(*key) for key in _OF_THE_MACHINE)
             or any(label.endswith(":host") for label in labels)
         )
         if docker is None and may_choose and provider == "docker":
@@ -50,7 +50,7 @@ class FirstPool:
         )
         of_jobs = image if provider in ("docker", "kubernetes") else None
         job_image = (of_jobs or usual.image) if in_containers else None
-        return cls(kind, labels, docker, answers.docker is not None, image, job_image)
+        return cls(kind, labels, docker, options.docker is not None, image, job_image)
 
     def on_usual_machines(self) -> "FirstPool | None":
         """For a job image that cannot be a machine as well, such as one without Node."""
@@ -64,19 +64,21 @@ class FirstPool:
         docker = self.docker if self.chosen else None
         return replace(self, docker=docker, image=image, job_image=None)
 
-    def write(self, draft: Draft, forges: list[str]) -> None:
+    def write(self, builder: ConfigBuilder, forges: list[str]) -> None:
         at, labels = ("pools", POOL), list(self.labels)
         if self.job_image and self.kind != "gitlab":
             labels = [x if ":" in x else f"{x}:docker://{self.job_image}" for x in labels]
-        draft.put((*at, "labels"), labels, "a job fits if it asks for no others")
-        draft.put((*at, "forges"), forges)
-        draft.put((*at, "image"), self.image, "what each job's clean machine is made from")
-        draft.put((*at, "docker"), self.docker, _MODES.get(self.docker or "", ""))
+        builder.put((*at, "labels"), labels, "a job fits if it asks for no others")
+        builder.put((*at, "forges"), forges)
+        builder.put((*at, "image"), self.image, "what each job's clean machine is made from")
+        builder.put((*at, "docker"), self.docker, _MODES.get(self.docker or "", ""))
         for name in forges if self.kind == "gitlab" else ():
-            draft.put((*at, "forge", name, "run_untagged"), True, "most jobs have no tags")
+            builder.put((*at, "forge", name, "run_untagged"), True, "most jobs have no tags")
             if self.job_image:
-                draft.put((*at, "forge", name, "executor"), "docker")
-                draft.put((*at, "forge", name, "image"), self.job_image, "for jobs that name none")
+                builder.put((*at, "forge", name, "executor"), "docker")
+                builder.put(
+                    (*at, "forge", name, "image"), self.job_image, "for jobs that name none"
+                )
 
     def describe(self, provider: str) -> Iterator[str]:
         """What the author of a workflow needs to know."""

@@ -10,8 +10,8 @@ from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.github.config import api_url, bare_url
 from hostler.util.http_client import Http, Reply
 
-MOST_ORGS = 50
-DEEPEST_ROOT = 3  # path segments before a forge's own
+MAX_ORGS = 50
+MAX_ROOT_DEPTH = 3  # path segments before a forge's own
 
 _ANY_STATUS = range(300, 429)  # a refusal tells as much as an answer
 # Where the path of a repository, group or organisation ends and its pages begin.
@@ -79,7 +79,7 @@ class Detector:
         bare = known_site(self._address, "unknown")
         assert bare is not None
         moved = ""
-        for depth in range(min(len(bare.path), DEEPEST_ROOT) + 1):
+        for depth in range(min(len(bare.path), MAX_ROOT_DEPTH) + 1):
             root = "/".join((bare.url, *bare.path[:depth]))
             version = await self._get(f"{root}/api/v1/version")
             if kind := await self._kind_at(root, version):
@@ -169,9 +169,9 @@ class Detector:
         if await manages("/admin"):
             return ["instance"]
         scopes = ["user"] if await manages("/user") else []
-        listed = await self._as_user(site, f"/user/orgs?limit={MOST_ORGS}")
+        listed = await self._as_user(site, f"/user/orgs?limit={MAX_ORGS}")
         orgs: Any = listed.json() if listed.status == 200 else []
-        for org in orgs[:MOST_ORGS] if isinstance(orgs, list) else ():
+        for org in orgs[:MAX_ORGS] if isinstance(orgs, list) else ():
             name = str(org.get("username", "")) if isinstance(org, dict) else ""
             if re.fullmatch(r"\w[\w.-]*", name) and await manages(f"/orgs/{name}"):
                 scopes.append(f"org:{name}")

@@ -10,7 +10,7 @@ FORGE, PROVIDER, POOL = "main", "box", "small"
 
 
 @dataclass(frozen=True, slots=True)
-class Answers:
+class StartOptions:
     forge: str  # the address of any of its pages
     token: str  # as it goes in the config
     labels: tuple[str, ...]  # none: the forge's usual ones

@@ -12,18 +12,18 @@ from hostler.core.events import MachineChanged
 from hostler.forges.advice import Advises
 from hostler.forges.port import Forge
 from hostler.runtime.adapter_calls import fault_of
-from hostler.runtime.control_loop import Writer
+from hostler.runtime.control_loop import ControlLoop
 from hostler.runtime.executor import Adapter, Executor, stopping, title
-from hostler.runtime.logs.logger import Journal, describe
+from hostler.runtime.logs.logger import Logger, describe
 from hostler.util.retries import delays
 
 A = TypeVar("A", bound=Adapter)
 
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
-STEADY = 60.0  # a watch that lasted so long was working
+STABLE_AFTER = 60.0  # a watch that lasted so long was working
 CLOSE_TIMEOUT = 2.0
 LEAVE_TIMEOUT = 20.0
-LONGEST_HUSH = 10.0
+MAX_WARNING_DELAY = 10.0
 
 
 def adapters(setup: Setup) -> list[Adapter]:
@@ -44,38 +44,38 @@ def reusing(old: Setup, new: Setup) -> Setup:
     )
 
 
-class Keeper:
+class AdapterSupervisor:
     """`unreadable` says whether the core already reports that an adapter's reads fail."""
 
     def __init__(
         self,
-        writer: Writer,
+        control_loop: ControlLoop,
         executor: Executor,
-        journal: Journal,
+        logger: Logger,
         unreadable: Callable[[Adapter], bool],
     ) -> None:
         self._unreadable = unreadable
-        self._writer = writer
+        self._control_loop = control_loop
         self._executor = executor
-        self._journal = journal
-        self._tending: dict[Adapter, list[asyncio.Task[None]]] = {}
+        self._logger = logger
+        self._supervised: dict[Adapter, list[asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._open: set[Adapter] = set()
-        self._ever_kept: WeakSet[Adapter] = WeakSet()
+        self._ever_supervised: WeakSet[Adapter] = WeakSet()
         self._served: set[str] = set()  # the forges that the config names
         self.leaving = False  # they are served no more once hostler stops
 
-    def keep(self, setup: Setup) -> None:
+    def supervise(self, setup: Setup) -> None:
         """Tend exactly these adapters. Others are closed once their calls have been answered."""
         wanted, self._served = adapters(setup), set(setup.forges)
-        for adapter in [adapter for adapter in self._tending if adapter not in wanted]:
-            self._spawn(self._dismiss(adapter, self._tending.pop(adapter)))
+        for adapter in [adapter for adapter in self._supervised if adapter not in wanted]:
+            self._spawn(self._retire(adapter, self._supervised.pop(adapter)))
         for adapter in wanted:
-            if adapter not in self._tending:
+            if adapter not in self._supervised:
                 self._open.add(adapter)
-                self._ever_kept.add(adapter)
-                duties = self._check(adapter), self._watch(adapter)
-                self._tending[adapter] = [self._spawn(duty) for duty in duties]
+                self._ever_supervised.add(adapter)
+                tasks = self._check(adapter), self._watch(adapter)
+                self._supervised[adapter] = [self._spawn(operation) for operation in tasks]
 
     async def close(self) -> None:
         await _cancel(list(self._tasks))
@@ -86,17 +86,17 @@ class Keeper:
     async def close_unused(self, asked: Iterable[Adapter]) -> None:
         """Those that were only asked about a config, which never came into force."""
         for adapter in asked:
-            if adapter not in self._ever_kept:
+            if adapter not in self._ever_supervised:
                 await self._attempt(adapter, "close", adapter.close, CLOSE_TIMEOUT)
 
-    def _spawn(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(duty)
+    def _spawn(self, operation: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(operation)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _dismiss(self, adapter: Adapter, duties: list[asyncio.Task[None]]) -> None:
-        await _cancel(duties)
+    async def _retire(self, adapter: Adapter, tasks: list[asyncio.Task[None]]) -> None:
+        await _cancel(tasks)
         await self._executor.finished_with(adapter)
         await self._close(adapter)
 
@@ -108,7 +108,7 @@ class Keeper:
         self._open.discard(adapter)
 
     async def _check(self, adapter: Adapter) -> None:
-        self._journal.mended((title(adapter), "check"))
+        self._logger.resolved((title(adapter), "check"))
         failed = await self._attempt(adapter, "check", adapter.check, adapter.traits.timeout)
         if isinstance(adapter, Advises) and not failed and not self.leaving:
             advise = partial(self._warn_of, adapter, adapter.advice)
@@ -116,33 +116,35 @@ class Keeper:
 
     async def _warn_of(self, adapter: Adapter, ask: Callable[[], Awaitable[Sequence[str]]]) -> None:
         for sentence in await ask():
-            self._journal.warn("config.warning", f"{title(adapter)}: {sentence}")
+            self._logger.warn("config.warning", f"{title(adapter)}: {sentence}")
 
     async def _watch(self, adapter: Adapter) -> None:
         async def watch() -> None:
             if isinstance(adapter, Forge):
-                await adapter.watch(self._writer.submit)
+                await adapter.watch(self._control_loop.submit)
             else:
-                await adapter.watch(lambda machine: self._writer.post(MachineChanged(machine)))
+                await adapter.watch(
+                    lambda machine: self._control_loop.post(MachineChanged(machine))
+                )
 
         loop, pauses = asyncio.get_running_loop(), delays(FIRST_RETRY, LAST_RETRY)
         topic = title(adapter), "watch"
         while True:
-            steady = loop.call_later(STEADY, self._journal.mended, topic)
+            stable = loop.call_later(STABLE_AFTER, self._logger.resolved, topic)
             try:
                 error = await self._attempt(adapter, "watch", watch, None)
             finally:
-                steady.cancel()
+                stable.cancel()
             if error is None:
                 return  # it has nothing to watch
-            if loop.time() >= steady.when():
+            if loop.time() >= stable.when():
                 pauses = delays(FIRST_RETRY, LAST_RETRY)
             await asyncio.sleep(max(next(pauses), getattr(error, "retry_after", 0.0)))
 
     async def _attempt(
         self,
         adapter: Adapter,
-        duty: str,
+        operation: str,
         call: Callable[[], Awaitable[None]],
         timeout: float | None,
     ) -> BaseException | None:
@@ -160,21 +162,23 @@ class Keeper:
                 cause, bug = str(error), None
             else:
                 cause, bug = describe(error), error
-            message = f"{name}: {duty}: {cause}"
-            complain = partial(self._journal.complain, (name, duty), f"{duty}.failed", message, bug)
-            if bug or duty in ("close", "leave"):
-                complain()
+            message = f"{name}: {operation}: {cause}"
+            warn_once = partial(
+                self._logger.warn_once, (name, operation), f"{operation}.failed", message, bug
+            )
+            if bug or operation in ("close", "leave"):
+                warn_once()
             else:
-                self._spawn(self._unless_reported(adapter, complain))
+                self._spawn(self._unless_reported(adapter, warn_once))
             return error
         return None
 
-    async def _unless_reported(self, adapter: Adapter, complain: Callable[[], None]) -> None:
+    async def _unless_reported(self, adapter: Adapter, warn_once: Callable[[], None]) -> None:
         """A wrong token fails the next read too, and one fault is worth one message."""
         poll = adapter.config.poll if isinstance(adapter, Forge) else 0.0
-        await asyncio.sleep(min(poll + FIRST_RETRY, LONGEST_HUSH))
-        if adapter in self._tending and not self._unreadable(adapter):
-            complain()
+        await asyncio.sleep(min(poll + FIRST_RETRY, MAX_WARNING_DELAY))
+        if adapter in self._supervised and not self._unreadable(adapter):
+            warn_once()
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -10,7 +10,7 @@ from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Interrupted
 from hostler.errors import HostlerError, StateError
 from hostler.runtime.clock import Clock
-from hostler.runtime.logs.logger import Journal, describe
+from hostler.runtime.logs.logger import Logger, describe
 from hostler.store import Batch
 from hostler.util.retries import delays
 
@@ -23,31 +23,31 @@ LATE = 2.0  # a turn so long overdue means that the process was frozen, or a com
 Act = Callable[[Step, float | None], None]
 
 
-class _Letter(NamedTuple):
+class _QueuedEvent(NamedTuple):
     event: Event
     posted_at: float
     receipt: asyncio.Future[None] | None
-    on_absorbed: Callable[[], None] | None
+    on_handled: Callable[[], None] | None
 
 
-class Writer:
+class ControlLoop:
     def __init__(
         self,
         core: Core,
         clock: Clock,
         commit: Callable[[Batch], Awaitable[None]],
         act: Act,
-        journal: Journal,
+        logger: Logger,
         was_in_doubt: Callable[[], bool] = lambda: False,
     ) -> None:
         self._core = core
         self._clock = clock
         self._commit = commit
         self._act = act
-        self._journal = journal
+        self._logger = logger
         self._was_in_doubt = was_in_doubt
         self._wake_at = inf
-        self._inbox: deque[_Letter] = deque()
+        self._inbox: deque[_QueuedEvent] = deque()
         self._receipts: list[tuple[asyncio.Future[None], HostlerError | None]] = []
         self._wake = asyncio.Event()
         self._committed_at = -inf
@@ -61,15 +61,15 @@ class Writer:
 
     def post(self, event: Event) -> None:
         if not self._closed:
-            self._inbox.append(_Letter(event, self._clock.now(), None, None))
+            self._inbox.append(_QueuedEvent(event, self._clock.now(), None, None))
             self._wake.set()
 
-    async def submit(self, event: Event, on_absorbed: Callable[[], None] | None = None) -> None:
-        """`on_absorbed` runs if the core takes the event, before it sees another or plans."""
+    async def submit(self, event: Event, on_handled: Callable[[], None] | None = None) -> None:
+        """`on_handled` runs if the core takes the event, before it sees another or plans."""
         if self._closed:
             raise StateError("hostler has stopped")
         receipt = asyncio.get_running_loop().create_future()
-        self._inbox.append(_Letter(event, self._clock.now(), receipt, on_absorbed))
+        self._inbox.append(_QueuedEvent(event, self._clock.now(), receipt, on_handled))
         self._wake.set()
         await receipt
 
@@ -87,7 +87,7 @@ class Writer:
     def close(self) -> None:
         self._closed = True
         waiting = [receipt for receipt, _ in self._receipts]
-        waiting += [letter.receipt for letter in self._inbox if letter.receipt]
+        waiting += [queued.receipt for queued in self._inbox if queued.receipt]
         self._inbox.clear()
         self._receipts = [(receipt, StateError("hostler has stopped")) for receipt in waiting]
         self._answer()
@@ -100,7 +100,7 @@ class Writer:
         if self._was_in_doubt() or now > self._wake_at + LATE:
             self._core.absorb(Interrupted(), now)
         while self._inbox:
-            self._absorb(self._inbox.popleft(), now)
+            self._handle_event(self._inbox.popleft(), now)
         step = self._core.plan(now)
         if step.records or step.decisions or now >= self._heartbeat_at():
             await self._persist(Batch.of(step))
@@ -112,19 +112,19 @@ class Writer:
     def _heartbeat_at(self) -> float:
         return self._committed_at + HEARTBEAT if self._core.state.runners else inf
 
-    def _absorb(self, letter: _Letter, now: float) -> None:
+    def _handle_event(self, queued: _QueuedEvent, now: float) -> None:
         refusal = None
         try:
-            self._core.absorb(letter.event, now)
+            self._core.absorb(queued.event, now)
         except HostlerError as error:
             refusal = error
         else:
-            if letter.on_absorbed:
-                letter.on_absorbed()
+            if queued.on_handled:
+                queued.on_handled()
         finally:
             # A refusal waits too, since it may rest on an event that is not yet committed.
-            if letter.receipt:
-                self._receipts.append((letter.receipt, refusal))
+            if queued.receipt:
+                self._receipts.append((queued.receipt, refusal))
 
     def _answer(self) -> None:
         receipts, self._receipts = self._receipts, []
@@ -150,13 +150,13 @@ class Writer:
                 alarm.cancel()
             await asyncio.sleep(delay)
         self.stalled = ""
-        if self._journal.mended("commit"):
-            self._journal.say("state.recovered", "the state can be written again")
+        if self._logger.resolved("commit"):
+            self._logger.info("state.recovered", "the state can be written again")
 
     def _stall(self, cause: str) -> None:
-        self.stalled = self._journal.scrub(cause)
+        self.stalled = self._logger.redact(cause)
         message = f"starting nothing until the state can be written: {cause}"
-        self._journal.complain("commit", "state.stalled", message)
+        self._logger.warn_once("commit", "state.stalled", message)
 
     async def _sleep(self, wake_at: float) -> None:
         self._wake.clear()

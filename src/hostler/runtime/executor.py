@@ -14,14 +14,14 @@ from hostler.forges.port import AnyForge, Forge
 from hostler.providers.port import AnyProvider, MachineRequest
 from hostler.runtime.adapter_calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
 from hostler.runtime.clock import Clock
-from hostler.runtime.instruments import Meters
+from hostler.runtime.instruments import Instruments
 from hostler.runtime.leadership import Leadership
-from hostler.runtime.logs.logger import Journal, describe
-from hostler.util.redaction import Scrubber
+from hostler.runtime.logs.logger import Logger, describe
+from hostler.util.redaction import Redactor
 
 Adapter = AnyForge | AnyProvider
-LONGEST_MESSAGE = 1000
-JOBS_IN_A_PIECE, BETWEEN_PIECES = 1000, 0.002
+MAX_MESSAGE = 1000
+JOBS_PER_CHUNK, CHUNK_PAUSE = 1000, 0.002
 
 
 def title(adapter: Adapter) -> str:
@@ -35,8 +35,8 @@ class Executor:
         clock: Clock,
         post: Callable[[Event], None],
         boot_script: Callable[[do.CreateMachine, Setup], str],
-        journal: Journal,
-        meters: Meters,
+        logger: Logger,
+        instruments: Instruments,
         leadership: Leadership,
         confirm_site: Callable[[AnyProvider], Awaitable[None]],
     ) -> None:
@@ -45,15 +45,15 @@ class Executor:
         self._clock = clock
         self._post = post
         self._boot_script = boot_script
-        self._journal = journal
-        self._meters = meters
+        self._logger = logger
+        self._instruments = instruments
         self._lanes: dict[tuple[str, Lane, int], asyncio.Semaphore] = {}
-        self._flying: dict[asyncio.Task[None], tuple[Adapter, Lane]] = {}
+        self._in_flight: dict[asyncio.Task[None], tuple[Adapter, Lane]] = {}
 
     @property
     def only_polling(self) -> bool:
         """Whether stopping now would lose nothing."""
-        return all(lane is Lane.POLL for _, lane in self._flying.values())
+        return all(lane is Lane.POLL for _, lane in self._in_flight.values())
 
     def start(self, call: Call, setup: Setup) -> None:
         adapter: Adapter | None
@@ -65,18 +65,18 @@ class Executor:
             self._post(Failed(call, Fault(FaultKind.MISCONFIGURED, f"{name} has left the config")))
             return
         task = asyncio.create_task(self._answer(call, adapter, setup))
-        self._flying[task] = adapter, CALLS[type(call)][1]
-        task.add_done_callback(self._flying.pop)
+        self._in_flight[task] = adapter, CALLS[type(call)][1]
+        task.add_done_callback(self._in_flight.pop)
 
     async def finished_with(self, adapter: Adapter) -> None:
-        if tasks := [task for task, (used, _) in self._flying.items() if used is adapter]:
+        if tasks := [task for task, (used, _) in self._in_flight.items() if used is adapter]:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
-        for task in self._flying:
+        for task in self._in_flight:
             task.cancel()
-        if self._flying:
-            await asyncio.wait(list(self._flying), timeout=2)
+        if self._in_flight:
+            await asyncio.wait(list(self._in_flight), timeout=2)
 
     async def _answer(self, call: Call, adapter: Adapter, setup: Setup) -> None:
         method, lane = CALLS[type(call)]
@@ -94,18 +94,20 @@ class Executor:
                 if stopping():
                     raise
                 if limit.expired():
-                    fault = _unsure(lane, f"{name}: {method} got no answer in {traits.timeout:g}s")
+                    fault = _unknown_outcome(
+                        lane, f"{name}: {method} got no answer in {traits.timeout:g}s"
+                    )
                 else:
                     fault = fault_of(error) or self._bug(call, name, error)
-                answer, outcome = Failed(call, self._scrubbed(fault, call)), fault.kind.value
+                answer, outcome = Failed(call, self._redacted(fault, call)), fault.kind.value
         if isinstance(answer, DemandRead):
-            pieces, answer = _in_pieces(answer)
+            pieces, answer = _in_chunks(answer)
             while pieces:
                 self._post(pieces.popleft())
-                await asyncio.sleep(BETWEEN_PIECES)
+                await asyncio.sleep(CHUNK_PAUSE)
         self._post(answer)
-        self._meters.calls.labels(name, method, outcome).inc()
-        self._meters.call_time.labels(name, method).observe(self._clock.now() - began)
+        self._instruments.calls.labels(name, method, outcome).inc()
+        self._instruments.call_time.labels(name, method).observe(self._clock.now() - began)
 
     async def _ask(self, call: Call, setup: Setup, began: float) -> Event:
         if isinstance(call, do.ForgeCall):
@@ -124,28 +126,28 @@ class Executor:
         request = MachineRequest(machine.id, machine.pool, script, call.steady, downloads)
         provider.validate(request)
         ref = await provider.create(request)
-        self._meters.created.labels(machine.pool, call.provider).inc()
+        self._instruments.created.labels(machine.pool, call.provider).inc()
         return MachineCreated(machine.id, ref)
 
     def _bug(self, call: Call, name: str, error: BaseException) -> Fault:
         method, lane = CALLS[type(call)]
-        fault = _unsure(lane, f"{name}: {method} raised {describe(error)}")
-        message = self._scrubbed(fault, call).message
-        self._journal.complain((name, method, type(error)), "adapter.bug", message, error)
+        fault = _unknown_outcome(lane, f"{name}: {method} raised {describe(error)}")
+        message = self._redacted(fault, call).message
+        self._logger.warn_once((name, method, type(error)), "adapter.bug", message, error)
         return fault
 
-    def _scrubbed(self, fault: Fault, call: Call) -> Fault:
+    def _redacted(self, fault: Fault, call: Call) -> Fault:
         """The core stores this message and shows it, so it is not left to the adapter's care."""
         runner = getattr(call, "runner", None)
-        own = Scrubber(runner.credentials.values() if runner else ())
-        return replace(fault, message=own(self._journal.scrub(fault.message))[:LONGEST_MESSAGE])
+        own = Redactor(runner.credentials.values() if runner else ())
+        return replace(fault, message=own(self._logger.redact(fault.message))[:MAX_MESSAGE])
 
 
-def _in_pieces(read: DemandRead) -> tuple[deque[JobsRead], DemandRead]:
+def _in_chunks(read: DemandRead) -> tuple[deque[JobsRead], DemandRead]:
     jobs = read.demand.jobs
-    starts = range(JOBS_IN_A_PIECE, len(jobs), JOBS_IN_A_PIECE)
-    ahead = deque(JobsRead(read.forge, read.began, jobs[n - JOBS_IN_A_PIECE : n]) for n in starts)
-    rest = jobs[len(ahead) * JOBS_IN_A_PIECE :]
+    starts = range(JOBS_PER_CHUNK, len(jobs), JOBS_PER_CHUNK)
+    ahead = deque(JobsRead(read.forge, read.began, jobs[n - JOBS_PER_CHUNK : n]) for n in starts)
+    rest = jobs[len(ahead) * JOBS_PER_CHUNK :]
     return ahead, replace(read, demand=replace(read.demand, jobs=rest))
 
 
@@ -155,5 +157,5 @@ def stopping() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def _unsure(lane: Lane, message: str) -> Fault:
+def _unknown_outcome(lane: Lane, message: str) -> Fault:
     return Fault(FaultKind.OUTCOME_UNKNOWN if lane.writes else FaultKind.UNAVAILABLE, message)

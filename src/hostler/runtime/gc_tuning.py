@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 YOUNG_INTERVAL = 0.25
-YOUNG_TO_A_LOOK = 240
+TICKS_PER_HEAP_CHECK = 240
 GROWTH = 1.25  # of the heap since its last full collection, at which it is worth another
 
 
@@ -24,10 +24,10 @@ class Collector:
     def tick(self) -> None:
         self._ticks += 1
         gc.collect(1)
-        if self._ticks % YOUNG_TO_A_LOOK == 0:
-            self._look()
+        if self._ticks % TICKS_PER_HEAP_CHECK == 0:
+            self._check_heap()
 
-    def _look(self) -> None:
+    def _check_heap(self) -> None:
         blocks = sys.getallocatedblocks()
         if not blocks or blocks > GROWTH * self._least_blocks > 0:  # some allocators do not count
             gc.collect()

@@ -14,14 +14,14 @@ from hostler.guest import boot
 from hostler.guest.bootstrap import one_job_preparation, preparation
 from hostler.guest.hub import GuestHub
 from hostler.guest.launch import Launch, Preparation
-from hostler.runtime.failures.collector import Evidence
-from hostler.runtime.logs.logger import Journal, describe
+from hostler.runtime.failures.collector import FailureCollector
+from hostler.runtime.logs.logger import Logger, describe
 from hostler.runtime.metadata import MetadataGate
 
 CANNOT_EXECUTE = 126
 
 
-class Guests:
+class GuestService:
     """Also the hub's `Home`."""
 
     def __init__(
@@ -31,16 +31,16 @@ class Guests:
         post: Callable[[Event], None],
         submit: Callable[[Event], Awaitable[None]],
         secret: bytes,
-        journal: Journal,
+        logger: Logger,
     ) -> None:
         self._core = core
         self._setup = setup
         self._submit = submit
-        self._journal = journal
-        self.metadata = MetadataGate(core, setup, post, journal)
+        self._logger = logger
+        self.metadata = MetadataGate(core, setup, post, logger)
         self.hub = GuestHub(self, secret)
         self.certificate = OwnCertificate(secret)
-        self.evidence = Evidence(core, setup, self.hub.outputs, post, journal)
+        self.failures = FailureCollector(core, setup, self.hub.outputs, post, logger)
 
     def post(self, event: Event) -> None:
         self.metadata.post(event)
@@ -57,7 +57,7 @@ class Guests:
         return preparation(outfit, setup.needs(machine.pool), machine.id, machine.slots)
 
     def warned(self, machine: Machine, text: str) -> None:
-        self.evidence.warn(machine, text)
+        self.failures.warn(machine, text)
 
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
         machine = create.machine
@@ -67,7 +67,7 @@ class Guests:
             launch = setup.launch(create.forge, create.runner)
             first = one_job_preparation(outfit, setup.needs(machine.pool), machine.id)
             return boot.one_job(launch, halt, first, outfit)
-        url = setup.home_urls[create.provider]
+        url = setup.callback_urls[create.provider]
         if url is None:
             raise Misconfigured(f"machines of {create.provider} have no url to call")
         token, pin = self.hub.boot_token(machine.id), self.certificate.pin
@@ -102,5 +102,5 @@ class Guests:
             return self._setup().launch(forge, runner)
         except Exception as error:
             message = f"forges.{forge}: launch raised {describe(error)}"
-            self._journal.complain((forge, "launch", type(error)), "adapter.bug", message, error)
+            self._logger.warn_once((forge, "launch", type(error)), "adapter.bug", message, error)
             return None

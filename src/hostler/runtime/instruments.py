@@ -11,7 +11,7 @@ _CALLS = (0.01, 0.05, 0.25, 1, 2.5, 10, 30, 120)
 _WAITS = (1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
-class Meters:
+class Instruments:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.calls = self._counter(

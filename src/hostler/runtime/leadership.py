@@ -3,22 +3,22 @@
 import asyncio
 
 from hostler.errors import Deposed
-from hostler.runtime.logs.logger import Journal
+from hostler.runtime.logs.logger import Logger
 from hostler.store.election import Election
 
-LOOK_EVERY = 0.1
+CHECK_INTERVAL = 0.1
 
 
 class Leadership:
-    def __init__(self, election: Election | None, journal: Journal) -> None:
+    def __init__(self, election: Election | None, logger: Logger) -> None:
         self._election = election
-        self._journal = journal
+        self._logger = logger
         self._doubted = False
 
     @property
     def doubt(self) -> str:
         """Why another replica may be leading by now. Empty while none can be."""
-        return self._journal.scrub(self._election.doubt) if self._election else ""
+        return self._logger.redact(self._election.doubt) if self._election else ""
 
     def was_in_doubt(self) -> bool:
         """Now, or at any time since this was last asked."""
@@ -28,7 +28,7 @@ class Leadership:
     async def confirmed(self) -> None:
         """Return once there is no doubt: at once, after the next renewal, or never."""
         while self.doubt:
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(CHECK_INTERVAL)
 
     async def watch(self) -> None:
         """Show the lock's keeper that the loop is alive. Raises `Deposed`, and never returns."""
@@ -36,12 +36,12 @@ class Leadership:
             await asyncio.Event().wait()
             return
         while not self._election.deposed:
-            self._election.pulse()
+            self._election.heartbeat()
             if doubt := self.doubt:
                 self._doubted = True
                 message = f"starting nothing until the lock is renewed: {doubt}"
-                self._journal.complain("lock", "state.stalled", message)
-            elif self._journal.mended("lock"):
-                self._journal.say("state.recovered", "the lock has been renewed")
-            await asyncio.sleep(LOOK_EVERY)
+                self._logger.warn_once("lock", "state.stalled", message)
+            elif self._logger.resolved("lock"):
+                self._logger.info("state.recovered", "the lock has been renewed")
+            await asyncio.sleep(CHECK_INTERVAL)
         raise Deposed(self.doubt)

@@ -30,13 +30,13 @@ from hostler.providers.port import ConnectInfo
 from hostler.runtime import ssh_access
 from hostler.runtime.service import Runtime
 
-MOST_ENDINGS = 10_000
+MAX_ENDINGS = 10_000
 CONNECT_TIMEOUT = 60.0
 
 Name = tuple[str, str]  # a pool and a key
 
 
-class LeaseDesk:
+class LeaseService:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._leases: dict[Name, Lease] = {}
@@ -210,7 +210,7 @@ class LeaseDesk:
         ending = lease.ending or lease.outcome
         if ending is not records.Ending.RELEASED:
             self._endings.setdefault(name, (ending, lease.reason))
-            if len(self._endings) > MOST_ENDINGS:
+            if len(self._endings) > MAX_ENDINGS:
                 self._endings.popitem(last=False)
 
 

@@ -15,7 +15,7 @@ from hostler.core.spec import ProviderSpec, Site, Spec
 from hostler.errors import ConfigError, Misconfigured, StateError, Unavailable
 from hostler.providers.port import AnyProvider
 
-PATIENCE = 5.0  # of a start or a reload
+LOCATE_TIMEOUT = 5.0  # of a start or a reload
 READ_BY_ID = 3  # machines, where a list shows none
 
 
@@ -39,7 +39,7 @@ class Locator:
 
         async def locate(name: str, provider: AnyProvider) -> None:
             with suppress(Exception):  # `confirm` meets the same error, and it is reported then
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(LOCATE_TIMEOUT):
                     entry, site = entries[name], await _site_of(provider)
                     # A new fingerprint says nothing until the provider has been read.
                     plain = {key: site[key] for key in site if key != sites.FINGERPRINT}

@@ -14,7 +14,7 @@ from hostler.core.engine import Core
 from hostler.core.events import Event, GuestFailed, GuestLost, GuestSeen
 from hostler.core.model.records import Machine, MachineState
 from hostler.errors import AdapterError, Misconfigured
-from hostler.runtime.logs.logger import Journal
+from hostler.runtime.logs.logger import Logger
 from hostler.util.retries import delays
 
 PAUSES = tuple(delays(1, 60, times=7))  # between tries
@@ -27,12 +27,12 @@ class MetadataGate:
         core: Core,
         setup: Callable[[], Setup],
         post: Callable[[Event], None],
-        journal: Journal,
+        logger: Logger,
     ) -> None:
         self._core = core
         self._setup = setup
         self._post = post
-        self._journal = journal
+        self._logger = logger
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by machine, until it leaves
 
     def post(self, event: Event) -> None:
@@ -78,9 +78,9 @@ class MetadataGate:
     async def _close_under_its_runner(self, machine: Machine) -> None:
         topic = machine.provider, "close_metadata"
         if failure := await self._turn_off(machine):
-            self._journal.complain(topic, "metadata.open", f"pool {machine.pool}: {failure}")
+            self._logger.warn_once(topic, "metadata.open", f"pool {machine.pool}: {failure}")
         else:
-            self._journal.mended(topic)
+            self._logger.resolved(topic)
 
     async def _turn_off(self, machine: Machine) -> str:
         """Why that failed, if it did."""
@@ -94,7 +94,7 @@ class MetadataGate:
                         await provider.close_metadata(machine.as_ref())
                         return ""
             except AdapterError as error:
-                cause = self._journal.scrub(str(error))
+                cause = self._logger.redact(str(error))
                 if isinstance(error, Misconfigured):
                     break
         return f"its metadata service could not be turned off: {cause}"

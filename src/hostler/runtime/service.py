@@ -18,19 +18,19 @@ from hostler.core.model.records import Machine, Record
 from hostler.core.queries import sites
 from hostler.errors import StateError
 from hostler.forges.port import Forge
-from hostler.runtime.adapter_supervisor import Keeper, reusing
+from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
 from hostler.runtime.clock import Clock
-from hostler.runtime.control_loop import Writer
+from hostler.runtime.control_loop import ControlLoop
 from hostler.runtime.executor import Adapter, Executor
-from hostler.runtime.guests import Guests
-from hostler.runtime.instruments import Meters
+from hostler.runtime.guests import GuestService
+from hostler.runtime.instruments import Instruments
 from hostler.runtime.leadership import Leadership
 from hostler.runtime.locator import Locator
-from hostler.runtime.logs.logger import Journal, describe
+from hostler.runtime.logs.logger import Logger, describe
 from hostler.runtime.notes import StoredNotes
 from hostler.store import Batch, Store
 from hostler.store.election import Election
-from hostler.util.redaction import Scrubber
+from hostler.util.redaction import Redactor
 
 T = TypeVar("T")
 
@@ -73,25 +73,25 @@ class Runtime:
         self.core = Core(
             self.setup.spec, self.installation.prefix, self.clock.now(), records, stopped_at
         )
-        self.meters = Meters()
-        self.journal = Journal(Scrubber(config.secrets()))
-        self.leadership = Leadership(store.election, self.journal)
+        self.instruments = Instruments()
+        self.logger = Logger(Redactor(config.secrets()))
+        self.leadership = Leadership(store.election, self.logger)
         self._server = server
         self._thread = thread
         self._subscribers: list[Callable[[Step], None]] = []
-        self._writer = Writer(
+        self._control_loop = ControlLoop(
             self.core,
             self.clock,
             self._commit,
             self._act,
-            self.journal,
+            self.logger,
             self.leadership.was_in_doubt,
         )
-        self._guests = Guests(
-            self.core, lambda: self.setup, self.post, self.submit, store.secret, self.journal
+        self._guests = GuestService(
+            self.core, lambda: self.setup, self.post, self.submit, store.secret, self.logger
         )
         self.hub = self._guests.hub
-        self.evidence = self._guests.evidence
+        self.failures = self._guests.failures
         self.certificate = self._guests.certificate
         self._reloading = asyncio.Lock()
         self._locator = Locator(self.core, lambda: self.setup, self.submit, self._reloading)
@@ -99,12 +99,14 @@ class Runtime:
             self.clock,
             self.post,
             self._guests.boot_script,
-            self.journal,
-            self.meters,
+            self.logger,
+            self.instruments,
             self.leadership,
             self._locator.confirm,
         )
-        self._keeper = Keeper(self._writer, self._executor, self.journal, self._unreadable)
+        self._supervisor = AdapterSupervisor(
+            self._control_loop, self._executor, self.logger, self._unreadable
+        )
         self.broken = asyncio.Event()  # by a bug or a successor; leaving `running` raises that
 
     @classmethod
@@ -116,7 +118,7 @@ class Runtime:
         async with AsyncExitStack() as stack:
             stack.callback(thread.shutdown, wait=False)
             if won:
-                store = await run(thread, Store.led_by, won)
+                store = await run(thread, Store.from_election, won)
             else:
                 store = await run(thread, Store.open, config.server.state, config.server.key)
             stack.push_async_callback(asyncio.to_thread, store.close)
@@ -124,9 +126,9 @@ class Runtime:
             records, stopped_at = await run(thread, store.load)
             runtime = cls(config, store, thread, records, stopped_at, skew)
             del records  # or they would outlive the core's use of them
-            stack.callback(runtime._writer.close)
+            stack.callback(runtime._control_loop.close)
             stack.push_async_callback(
-                runtime._keeper.close_unused, runtime.setup.providers.values()
+                runtime._supervisor.close_unused, runtime.setup.providers.values()
             )
             sites.check(runtime.core.state, await runtime._locator.located(runtime.setup))
             yield runtime
@@ -138,7 +140,7 @@ class Runtime:
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
         chores = [asyncio.create_task(chore) for chore in (self._prune(), self._keep_reserve())]
-        self._keeper.keep(self.setup)
+        self._supervisor.supervise(self.setup)
         try:
             yield
         finally:
@@ -151,27 +153,27 @@ class Runtime:
                 writing.cancel()
                 await asyncio.wait([writing, *chores])
                 self.hub.close()
-                await self.evidence.close()
+                await self.failures.close()
                 await self._guests.metadata.close()
                 await self._executor.close()
-                await self._keeper.close()
+                await self._supervisor.close()
             if not writing.cancelled():
                 writing.result()
 
     @property
     def stalled(self) -> str:
         """Why the state cannot be written, while that lasts."""
-        return self._writer.stalled or self.leadership.doubt
+        return self._control_loop.stalled or self.leadership.doubt
 
     def post(self, event: Event) -> None:
-        self._writer.post(event)
+        self._control_loop.post(event)
 
     async def submit(self, event: Event) -> None:
         """Return once the event is committed, or raise what the core refused it with.
 
         Events take effect in the order of the calls, even if the caller is then cancelled.
         """
-        await self._writer.submit(event)
+        await self._control_loop.submit(event)
 
     @contextmanager
     def subscribe(self, subscriber: Callable[[Step], None]) -> Iterator[None]:
@@ -186,39 +188,42 @@ class Runtime:
             self._subscribers.remove(subscriber)
 
     def leave_forges_at_stop(self) -> None:
-        self._keeper.leaving = True
+        self._supervisor.leaving = True
 
     async def reload(self, config: Config) -> None:
         """Raises `ConfigError`, and the old config then stays in force."""
         async with self._reloading:
-            self.journal.scrub.learn(config.secrets())
+            self.logger.redact.learn(config.secrets())
             setup = reusing(self.setup, assemble(config, self.installation))
 
             def switch() -> None:
                 self.setup = setup
-                self._keeper.keep(setup)
+                self._supervisor.supervise(setup)
 
             try:
-                await self._writer.submit(Reconfigured(await self._locator.located(setup)), switch)
+                await self._control_loop.submit(
+                    Reconfigured(await self._locator.located(setup)), switch
+                )
             finally:
-                await self._keeper.close_unused(setup.providers.values())
+                await self._supervisor.close_unused(setup.providers.values())
         self._warn(config)
 
     async def _write_while_leading(self) -> None:
-        duties = [
-            asyncio.create_task(duty) for duty in (self._writer.run(), self.leadership.watch())
+        tasks = [
+            asyncio.create_task(task)
+            for task in (self._control_loop.run(), self.leadership.watch())
         ]
         try:
-            await asyncio.gather(*duties)
+            await asyncio.gather(*tasks)
         finally:
-            for duty in duties:
-                duty.cancel()
-            await asyncio.wait(duties)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
     def _warn(self, config: Config) -> None:
         fixed = [k for k in FIXED_AT_START if getattr(config.server, k) != getattr(self._server, k)]
         for warning in (*config.warnings, *(f"server.{key} needs a restart" for key in fixed)):
-            self.journal.warn("config.warning", warning)
+            self.logger.warn("config.warning", warning)
 
     def _unreadable(self, adapter: Adapter) -> bool:
         reads = "read" if isinstance(adapter, Forge) else "machines"
@@ -233,10 +238,10 @@ class Runtime:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _act(self, step: Step, reaction: float | None) -> None:
-        self.evidence.observe(step)
+        self.failures.observe(step)
         for action in step.actions:
             if isinstance(action, DeleteMachine):
-                self.evidence.before(action.machine.id, partial(self._call, action))
+                self.failures.before_delete(action.machine.id, partial(self._call, action))
             elif isinstance(action, ForgeCall | ProviderCall):
                 self._call(action)
             elif isinstance(action, GuestCommand):
@@ -246,15 +251,15 @@ class Runtime:
         for record in step.records:
             if isinstance(record, Machine):
                 self._guests.changed(record)
-        self.meters.step(step, reaction)
+        self.instruments.step(step, reaction)
         for subscriber in tuple(self._subscribers):
             try:
                 subscriber(step)
             except Exception as error:
                 message = f"a subscriber raised {describe(error)}"
-                self.journal.complain(("subscriber", type(error)), "bug", message, error)
+                self.logger.warn_once(("subscriber", type(error)), "bug", message, error)
         if step.decisions:  # after the calls have gone out
-            asyncio.get_running_loop().call_soon(self.journal.decided, step.decisions)
+            asyncio.get_running_loop().call_soon(self.logger.decided, step.decisions)
 
     def _call(self, call: ForgeCall | ProviderCall) -> None:
         self._executor.start(call, self.setup)
@@ -265,13 +270,13 @@ class Runtime:
         except Exception as error:
             message = f"forges.{action.forge}: advertise raised {describe(error)}"
             topic = action.forge, "advertise", type(error)
-            self.journal.complain(topic, "adapter.bug", message, error)
+            self.logger.warn_once(topic, "adapter.bug", message, error)
 
     async def _wind_down(self) -> None:
         await self.submit(ShuttingDown())
         while not (
             self.broken.is_set()
-            or (self._writer.idle and self._executor.only_polling and self.evidence.idle)
+            or (self._control_loop.idle and self._executor.only_polling and self.failures.idle)
         ):
             await asyncio.sleep(0.01)
 
@@ -289,9 +294,9 @@ class Runtime:
             try:
                 while await self._in_store(partial(self.store.history.prune, before)):
                     pass  # in pieces, so that commits go in between
-                await self.evidence.prune()
+                await self.failures.prune()
             except Exception as error:
-                self.journal.complain("prune", "state.prune", f"history was not pruned: {error}")
+                self.logger.warn_once("prune", "state.prune", f"history was not pruned: {error}")
             else:
-                self.journal.mended("prune")
+                self.logger.resolved("prune")
             await asyncio.sleep(min(PRUNE_INTERVAL, self.setup.config.server.history / 4 + 1))

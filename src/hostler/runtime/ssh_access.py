@@ -18,7 +18,7 @@ from hostler.guest.protocol import plain
 from hostler.guest.scripts import assign, digest, part
 from hostler.providers.port import ConnectInfo
 
-LONGEST_REPLY = 16 * 1024
+MAX_REPLY = 16 * 1024
 _USER = re.compile(r"^user ([\w.-]{1,64})$", re.MULTILINE | re.ASCII)
 _HOST_KEY = re.compile(r"(?:ssh-ed25519|ecdsa-sha2-nistp\d{3}|ssh-rsa) [A-Za-z0-9+/]+=*")
 
@@ -41,7 +41,7 @@ async def admit(
     async with start(names + scripts + options + part("ssh_admit")) as execution:
         execution.close_input()
         async for _, data in execution.output():
-            reply = (reply + data)[:LONGEST_REPLY]
+            reply = (reply + data)[:MAX_REPLY]
     text = plain(reply.decode(errors="replace"))
     user, host_keys = _USER.search(text), _HOST_KEY.findall(text)
     if not (user and host_keys):

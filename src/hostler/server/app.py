@@ -8,7 +8,7 @@ from aiohttp import web
 
 from hostler.config import Config
 from hostler.config.own_certificate import OwnCertificate
-from hostler.runtime.lease_service import LeaseDesk
+from hostler.runtime.lease_service import LeaseService
 from hostler.runtime.service import Runtime
 from hostler.server import certificate, dashboard, guests, metrics, webhooks
 from hostler.server.api import leases, logs, openapi, operations, routing, status, trials, why
@@ -21,12 +21,12 @@ from hostler.store.election import Election
 @dataclass(frozen=True, slots=True)
 class Server:
     runtime: Runtime
-    desk: LeaseDesk
+    lease_service: LeaseService
     url: str  # as seen from this host, with the port that was really bound
     app: web.Application
 
 
-def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
+def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
     async def healthz(request: web.Request) -> web.Response:
         if runtime.stalled:
             return web.Response(status=503, text="the state cannot be written\n")
@@ -38,7 +38,7 @@ def build(runtime: Runtime, desk: LeaseDesk) -> web.Application:
         routes.add_routes(app, runtime)
     openapi.serve_document(app)
     trials.add_routes(app)
-    leases.add_routes(app, desk)
+    leases.add_routes(app, lease_service)
     guests.add_routes(app, runtime.hub, lambda: bool(runtime.leadership.doubt))
     return app
 
@@ -49,16 +49,16 @@ async def serve(
 ) -> AsyncIterator[Server]:
     """All of hostler. It takes the lock, then the ports, unless it is given them, and then acts."""
     async with Runtime.open(config, won) as runtime:
-        desk = LeaseDesk(runtime)
-        app, election = build(runtime, desk), runtime.store.election
+        lease_service = LeaseService(runtime)
+        app, election = build(runtime, lease_service), runtime.store.election
         with nullcontext(ports) if ports else bind(config.server) as bound:
             proof = peer_proof(runtime.store.secret) if election else None
             async with serving(bound, app, runtime.certificate, proof):
                 if election:
                     _advertise(election, bound, runtime.certificate)
-                with desk.open():
+                with lease_service.open():
                     async with runtime.running():
-                        yield Server(runtime, desk, bound.url, app)
+                        yield Server(runtime, lease_service, bound.url, app)
 
 
 def _advertise(election: Election, ports: Ports, own: OwnCertificate) -> None:

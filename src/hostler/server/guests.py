@@ -11,15 +11,15 @@ from hostler.errors import BadPayload, HostlerError, Throttled
 from hostler.guest import scripts
 from hostler.guest.hub import GuestHub
 from hostler.guest.protocol import AGAIN, MAX_BODY, OK, PREFIX, render_orders
-from hostler.server.http.poll_fast_path import Polls
+from hostler.server.http.poll_fast_path import PollFastPath
 
 Call = Callable[[bytes], Awaitable[bytes]]
 
-BODY_TIME = 30.0  # seconds in which a call's body must arrive
+BODY_TIMEOUT = 30.0  # seconds in which a call's body must arrive
 HARMLESS = (AGAIN, OK, render_orders("", ()))
 
 
-POLLS = web.AppKey("polls", Polls)
+POLL_FAST_PATH = web.AppKey("polls", PollFastPath)
 
 
 def add_routes(
@@ -61,7 +61,7 @@ def add_routes(
     app.router.add_get(f"{PREFIX}/guest.sh", script)
     for name, call in calls.items():
         app.router.add_post(f"{PREFIX}/{name}", partial(handle, call))
-    app[POLLS] = Polls(partial(answer, hub.poll))
+    app[POLL_FAST_PATH] = PollFastPath(partial(answer, hub.poll))
     app.on_shutdown.append(release_held_calls)
 
 
@@ -76,7 +76,7 @@ async def _body(request: web.Request) -> bytes:
     if request.content.is_eof():  # the usual case, which needs no timer
         return request.content.read_nowait()
     try:
-        async with asyncio.timeout(BODY_TIME):
+        async with asyncio.timeout(BODY_TIMEOUT):
             return await request.content.readexactly(length)
     except TimeoutError:
         raise web.HTTPRequestTimeout from None

@@ -26,7 +26,7 @@ from hostler.server.auth.clients import is_from_this_host
 from hostler.util.rate_limits import RateLimiter
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-SCRAPES_A_SECOND, SHARE_OF_A_CORE = 100, 0.25
+SCRAPES_PER_SECOND, MAX_CPU_SHARE = 100, 0.25
 LEADER = "leader", "1 on the replica that leads. The others have no further figures."
 
 # By name: the overview's field, and the help.
@@ -150,13 +150,13 @@ def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) 
             if grant.pools is not None:
                 return refusal(403, "forbidden", str(grant.beyond_its_pools()))
         try:
-            limiter.spend(SCRAPES_A_SECOND)
+            limiter.spend(SCRAPES_PER_SECOND)
         except Throttled as error:
             return throttled(error)
         began = time.thread_time()
         body = render()
         # Its cost grows with the fleet.
-        limiter.charge(SHARE_OF_A_CORE, time.thread_time() - began)
+        limiter.charge(MAX_CPU_SHARE, time.thread_time() - began)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     return scrape
@@ -168,7 +168,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     ProcessCollector(registry=registry)
 
     def render() -> bytes:
-        runtime.meters.begin_at_zero(runtime.setup.spec)
-        return generate_latest(registry) + generate_latest(runtime.meters.registry)
+        runtime.instruments.begin_at_zero(runtime.setup.spec)
+        return generate_latest(registry) + generate_latest(runtime.instruments.registry)
 
     app.router.add_get("/metrics", scraper(render, partial(grant_of, runtime)))

@@ -15,8 +15,8 @@ from hostler.runtime.service import Runtime
 from hostler.server.http.bodies import read_up_to
 from hostler.util.rate_limits import RateLimiter
 
-LARGEST_BODY = 1024 * 1024  # a job's delivery is 5 to 30 kB
-DELIVERIES_A_SECOND = 2000  # of one forge; only signed ones count, so no stranger can use them up
+MAX_BODY = 1024 * 1024  # a job's delivery is 5 to 30 kB
+DELIVERIES_PER_SECOND = 2000  # of one forge; only signed ones count, so no stranger can use them up
 COMMIT_TIMEOUT = 4.0  # Gitea gives up after 5 s
 
 STATUS = {
@@ -40,11 +40,11 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         if name not in runtime.setup.forges:
             return web.Response(status=404, text="no such forge\n")
         outcome, cause = await _receive(request, runtime, name, limiters[name])
-        runtime.meters.webhooks.labels(name, outcome).inc()
+        runtime.instruments.webhooks.labels(name, outcome).inc()
         if outcome in ("malformed", "bad_signature", "too_large"):
             # Never mended: anyone can send these, and must not be able to fill the log.
             message = f"forges.{name}: a webhook was refused: {cause}"
-            runtime.journal.complain((name, "hook", outcome), "webhook.refused", message)
+            runtime.logger.warn_once((name, "hook", outcome), "webhook.refused", message)
         return web.Response(status=STATUS[outcome], text=f"{outcome.replace('_', ' ')}\n")
 
     app.router.add_post("/hooks/{forge}", deliver)
@@ -55,16 +55,18 @@ async def _receive(
 ) -> tuple[str, str]:
     forges = runtime.setup.forges
     try:
-        body = await read_up_to(request, LARGEST_BODY)
+        body = await read_up_to(request, MAX_BODY)
     except TimeoutError:
         return "too_slow", ""
     except (ConnectionError, web.RequestPayloadError):
         return "malformed", "its body was cut short or badly encoded"
     if body is None:
-        return "too_large", f"it is larger than {LARGEST_BODY} bytes"
+        return "too_large", f"it is larger than {MAX_BODY} bytes"
     try:
-        hints = _hints(forges, name, {k.lower(): v for k, v in request.headers.items()}, body)
-        limiter.spend(DELIVERIES_A_SECOND)
+        notifications = _verify_and_parse(
+            forges, name, {k.lower(): v for k, v in request.headers.items()}, body
+        )
+        limiter.spend(DELIVERIES_PER_SECOND)
     except Throttled:
         return "throttled", ""
     except BadSignature as error:
@@ -73,22 +75,22 @@ async def _receive(
         return "malformed", str(error)
     except Exception as error:
         message = f"forges.{name}: webhook raised {describe(error)}"
-        runtime.journal.complain((name, "hook", type(error)), "adapter.bug", message, error)
+        runtime.logger.warn_once((name, "hook", type(error)), "adapter.bug", message, error)
         return "failed", ""
-    if not hints:
+    if not notifications:
         return "ignored", ""
     if runtime.stalled:
         return "unavailable", ""
     try:
         async with asyncio.timeout(COMMIT_TIMEOUT):
-            for hint in hints:
-                await runtime.submit(hint)
+            for notification in notifications:
+                await runtime.submit(notification)
     except (TimeoutError, StateError):
         return "unavailable", ""
     return "accepted", ""
 
 
-def _hints(
+def _verify_and_parse(
     forges: Mapping[str, AnyForge], name: str, headers: Mapping[str, str], body: bytes
 ) -> list[JobsHinted]:
     named = forges[name]

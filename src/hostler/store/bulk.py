@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table
 
-MOST_ROWS = 64  # in one statement, which keeps within the oldest SQLite's 999 parameters
+MAX_ROWS = 64  # in one statement, which keeps within the oldest SQLite's 999 parameters
 
 Row = Mapping[str, Any]
 
@@ -42,7 +42,7 @@ def _pieces(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """In powers of two, so that there are few statements to prepare."""
     first = 0
     while left := len(items) - first:
-        size = min(MOST_ROWS, 1 << left.bit_length() - 1)
+        size = min(MAX_ROWS, 1 << left.bit_length() - 1)
         yield items[first : first + size]
         first += size
 

@@ -25,19 +25,19 @@ def back_up(location: str, given: Key | None, path: Path, with_key: bool = False
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(existing(location)))
         key = _proven_key(source, location, given) if with_key else None
-        draft = Sqlite(files.beside(".new"))
-        with draft.failures("write"):
+        copy = Sqlite(files.beside(".new"))
+        with copy.failures("write"):
             if taken := [
                 p for p in (files.database, files.key, files.beside("-wal")) if p.exists()
             ]:
                 raise StateError(f"{taken[0]} exists already; it was left as it is")
-            draft.files.database.touch(mode=0o600, exist_ok=False)
-            cleanup.callback(draft.files.database.unlink, missing_ok=True)
-            with closing(draft), draft.writing("write") as into:
-                counts = _copy(source, draft, into)
+            copy.files.database.touch(mode=0o600, exist_ok=False)
+            cleanup.callback(copy.files.database.unlink, missing_ok=True)
+            with closing(copy), copy.writing("write") as into:
+                counts = _copy(source, copy, into)
             if key:
                 key.write(files)
-            draft.files.database.replace(files.database)
+            copy.files.database.replace(files.database)
     return counts
 
 

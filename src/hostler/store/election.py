@@ -17,11 +17,11 @@ from hostler.store.keys import Key
 from hostler.store.postgres import Postgres
 from hostler.store.versions import bring_up_to_date
 
-LIFE = 3.0  # of the lock, from its last renewal
-RENEW_EVERY = 0.5
-LOOK_EVERY = 0.2
+LOCK_TTL = 3.0  # of the lock, from its last renewal
+RENEW_INTERVAL = 0.5
+POLL_INTERVAL = 0.2
 MARGIN = 0.5  # the holder stops trusting the lock so long before another may take it
-LONGEST_HANG = 30.0  # of the holder's own work, after which it lets the lock expire
+MAX_HANG = 30.0  # of the holder's own work, after which it lets the lock expire
 
 _row = schema.leader
 
@@ -54,12 +54,12 @@ class Election:
         self.deposed = False
         self._ours = _row.c.client == self.database.client
         self._sure_until = -inf
-        self._pulse_at = inf
-        self._trouble = ""
+        self._heartbeat_at = inf
+        self._last_error = ""
         self._commits = 0
         self._address = {"url": "", "certificate": ""}
         self._renewing: threading.Thread | None = None
-        self._nudge = threading.Event()
+        self._wake_renewer = threading.Event()
         self._released = False
 
     def join(self) -> None:
@@ -83,9 +83,9 @@ class Election:
             if stored or not check:
                 connection.execute(_row.update().values(key_check=self.key.check, key=None))
 
-    def stand(self) -> Leader | None:
+    def try_acquire(self) -> Leader | None:
         """Take the lock if it is free, and then keep it. Otherwise, who has it."""
-        began, now, life = _uptime(), func.clock_timestamp(), timedelta(seconds=LIFE)
+        began, now, life = _uptime(), func.clock_timestamp(), timedelta(seconds=LOCK_TTL)
         # After a restart of the database, the holder has its usual time in which to renew.
         ends = func.greatest(_row.c.expires_at, func.pg_postmaster_start_time() + life)
         free = _row.c.expires_at.is_(None) | (ends < now) | self._ours
@@ -109,26 +109,26 @@ class Election:
                 )
             )
             # With a limit, since the one that was quicker may freeze while it has the row.
-            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LIFE}s'")
-            self.database.limit_pauses(connection, LIFE)
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_TTL}s'")
+            self.database.limit_pauses(connection, LOCK_TTL)
             if not connection.execute(taking).rowcount:
                 return holder
-        self._sure_until = began + LIFE - MARGIN
+        self._sure_until = began + LOCK_TTL - MARGIN
         self._renewing = threading.Thread(target=self._keep, name="hostler-lock", daemon=True)
         self._renewing.start()
         return None
 
-    def win(self) -> None:
+    def acquire(self) -> None:
         """Join, and wait out a lock that nobody renews. Refuses to wait for a live holder."""
         self.join()
-        give_up_at = _uptime() + LIFE + RENEW_EVERY
-        while holder := self.stand():
+        give_up_at = _uptime() + LOCK_TTL + RENEW_INTERVAL
+        while holder := self.try_acquire():
             if _uptime() > give_up_at:
                 raise StateError(
                     f"{self.database.name} is in use by another hostler ({holder.process}); "
                     "stop that one, or ask it with hostler.Client"
                 )
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_INTERVAL)
 
     @property
     def doubt(self) -> str:
@@ -137,15 +137,15 @@ class Election:
             return "another replica has taken over"
         if _uptime() < self._sure_until and not self._released:
             return ""
-        return self._trouble or f"the lock in {self.database.name} was not renewed in time"
+        return self._last_error or f"the lock in {self.database.name} was not renewed in time"
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Once called, it must be called again and again, or the lock is left to expire."""
-        self._pulse_at = _uptime()
+        self._heartbeat_at = _uptime()
 
     def advertise(self, url: str, certificate: str) -> None:
         self._address = {"url": url, "certificate": certificate}
-        self._nudge.set()
+        self._wake_renewer.set()
 
     def fence(self, connection: Connection, counted: bool) -> None:
         """The last statement of every write: its row is then held for only an instant.
@@ -168,24 +168,24 @@ class Election:
     def _keep(self) -> None:
         """In a thread, so that a long step of the core does not cost the lock."""
         while not (self._released or self.deposed):
-            if _uptime() < self._pulse_at + LONGEST_HANG:
+            if _uptime() < self._heartbeat_at + MAX_HANG:
                 try:
                     self._renew()
                 except StateError as error:
-                    self._trouble = str(error)
-            self._nudge.wait(RENEW_EVERY)
-            self._nudge.clear()
+                    self._last_error = str(error)
+            self._wake_renewer.wait(RENEW_INTERVAL)
+            self._wake_renewer.clear()
         if self._released:
             with suppress(StateError), self.database.writing("reach", "lock") as connection:
                 connection.execute(_row.update().where(self._ours).values(expires_at=None))
 
     def _renew(self) -> None:
-        began, until = _uptime(), func.clock_timestamp() + timedelta(seconds=LIFE)
+        began, until = _uptime(), func.clock_timestamp() + timedelta(seconds=LOCK_TTL)
         renewal = _row.update().where(self._ours).values(expires_at=until, **self._address)
         with self.database.writing("reach", "lock") as connection:
             kept = connection.execute(renewal).rowcount
         if kept:
-            self._sure_until, self._trouble = began + LIFE - MARGIN, ""
+            self._sure_until, self._last_error = began + LOCK_TTL - MARGIN, ""
         else:
             self.deposed = True
 
@@ -194,10 +194,10 @@ class Election:
         if self._released:
             return
         self._released = True
-        self._nudge.set()
+        self._wake_renewer.set()
         if self._renewing:
-            self._renewing.join(RENEW_EVERY * 2)
+            self._renewing.join(RENEW_INTERVAL * 2)
         self.database.interrupt()
         if self._renewing:
-            self._renewing.join(LIFE)
+            self._renewing.join(LOCK_TTL)
         self.database.close()

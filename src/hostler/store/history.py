@@ -38,7 +38,7 @@ class History:
         self._transaction = transaction
 
     @classmethod
-    def beside_its_writer(cls, location: str) -> "History":
+    def read_only(cls, location: str) -> "History":
         """It takes no lock and only reads, so hostler may be running or not."""
         database = existing(location)
 

@@ -43,7 +43,7 @@ _ENDING = text(
     "AND starts_with(application_name, :name) AND usename = session_user "
     "AND pid <> pg_backend_pid()"
 )
-LONGEST_SETUP_PAUSE = 30.0
+MAX_SETUP_PAUSE = 30.0
 
 
 class Postgres(Database):
@@ -149,7 +149,7 @@ class Postgres(Database):
     def setting_up(self, doing: str) -> Iterator[tuple[Connection, int]]:
         """A transaction that waits for any other that may be making the state, and its version."""
         with self.writing(doing) as connection:
-            self.limit_pauses(connection, LONGEST_SETUP_PAUSE)
+            self.limit_pauses(connection, MAX_SETUP_PAUSE)
             connection.exec_driver_sql(
                 "SELECT pg_advisory_xact_lock(hashtext('hostler'), hashtext(current_schema()))"
             )

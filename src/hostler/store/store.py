@@ -60,12 +60,12 @@ class Store:
         election = Election(location, key)
         with ExitStack() as cleanup:
             cleanup.callback(election.close)
-            election.win()
+            election.acquire()
             cleanup.pop_all()
-        return cls.led_by(election)
+        return cls.from_election(election)
 
     @classmethod
-    def led_by(cls, election: Election) -> "Store":
+    def from_election(cls, election: Election) -> "Store":
         """Migrate the state whose lock that has won. It is closed with the store, or on failure."""
         database = election.database
         with ExitStack() as cleanup:

@@ -9,7 +9,7 @@ from hostler.settings import parse_duration
 
 DateOrder = Literal["dmy", "mdy"]
 
-LONGEST_JOB = 366 * 86400.0
+MAX_DURATION = 366 * 86400.0
 SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC).timestamp()
 MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september",
@@ -134,7 +134,7 @@ def parse_seconds(text: str, mark: str) -> float:
             seconds = parse_duration(text)
         except ValueError:
             raise ValueError("is not a number of seconds") from None
-    if seconds > LONGEST_JOB:
+    if seconds > MAX_DURATION:
         raise ValueError("is longer than a year")
     return seconds
 

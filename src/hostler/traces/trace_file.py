@@ -18,8 +18,8 @@ from hostler.util.text import printable
 
 COLUMNS = ("queued_at", "duration_s", "labels", "run_id", "workflow", "job")
 REQUIRED = COLUMNS[:2]
-MOST_BYTES = 256 * 2**20  # after unpacking
-LONGEST_SPAN = 20 * 366 * 86400.0
+MAX_BYTES = 256 * 2**20  # after unpacking
+MAX_SPAN = 20 * 366 * 86400.0
 HEADER_WITHIN = 20  # lines
 PROBLEMS_SHOWN = 10
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
@@ -73,18 +73,18 @@ def read_trace(path: Path, date_order: DateOrder | None = None) -> list[TraceJob
         raise ConfigError(f"{source}: has no jobs")
     # Jobs of one instant get an order of their own, so that the file's makes no difference.
     jobs.sort(key=lambda job: (job.queued_at, job.run, job.name, job))
-    if jobs[-1].queued_at - jobs[0].queued_at > LONGEST_SPAN:
+    if jobs[-1].queued_at - jobs[0].queued_at > MAX_SPAN:
         raise ConfigError(f"{source}: spans more than 20 years; check its first and last dates")
     return jobs
 
 
 def _text(path: Path) -> str:
     with path.open("rb") as file:
-        data = file.read(MOST_BYTES + 1)
-    if data.startswith(b"\x1f\x8b") and len(data) <= MOST_BYTES:
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
-    if len(data) > MOST_BYTES:
-        raise ValueError(f"is larger than {MOST_BYTES >> 20} MiB")
+        data = file.read(MAX_BYTES + 1)
+    if data.startswith(b"\x1f\x8b") and len(data) <= MAX_BYTES:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"is larger than {MAX_BYTES >> 20} MiB")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("is a workbook or an archive; save the sheet as CSV")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

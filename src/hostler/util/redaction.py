@@ -6,7 +6,7 @@ from collections.abc import Iterable
 SHORTEST_SECRET = 6
 
 
-class Scrubber:
+class Redactor:
     """Strikes out every secret that it was ever told, so that a replaced one stays hidden."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:

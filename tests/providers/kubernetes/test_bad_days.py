@@ -11,7 +11,7 @@ from aiohttp.test_utils import RawTestServer
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, OutcomeUnknown, Throttled, Unavailable
 from hostler.providers.kubernetes import Kubernetes, provider, status
-from hostler.runtime.failures.failure_store import Case, cause_of
+from hostler.runtime.failures.failure_store import FailureReport, cause_of
 from hostler.testing.provider_conformance import Harness
 from tests.services.kubernetes import Cluster
 
@@ -78,7 +78,7 @@ def test_what_a_pods_status_means(state, power):
 )
 def test_a_pod_that_ran_out_of_something_tells_the_cause(state, cause):
     seen = status.sighting(pod(**state), 0, 0)
-    assert (seen.power, cause_of(Case("m", "small", "box", 0, seen.detail))) == (
+    assert (seen.power, cause_of(FailureReport("m", "small", "box", 0, seen.detail))) == (
         Power.STOPPED,
         cause,
     )

@@ -7,7 +7,7 @@ import pytest
 from hostler.core.spec import WarmSpec
 from hostler.core.warm.forecast.blend import Blend
 from hostler.core.warm.forecast.rhythm import SLOT, Rhythm
-from hostler.traces.replay.rivals import Sketch
+from hostler.traces.replay.baselines import Estimator
 from hostler.traces.replay.specs import DEFAULT_POOL, FORGE, Fleet, Timing, one_pool
 from hostler.traces.replay.world import replay
 from hostler.traces.trace_file import TraceJob
@@ -97,7 +97,7 @@ def test_with_no_run_ids_it_learns_the_weeks_rhythm():
     jobs, learning = office(21, 24), 14 * DAY
     ledger = play(jobs, wait_cost=60)
     figures = ledger.figures(learning)
-    fixed = Sketch(jobs, Timing(), jobs[0].queued_at + learning, 1).fixed(1)
+    fixed = Estimator(jobs, Timing(), jobs[0].queued_at + learning, 1).fixed(1)
     assert figures.mean_wait_s < 12
     assert figures.idle_machine_hours < 0.5 * fixed.idle_hours
     night = MONDAY + 16 * DAY + 2 * HOUR

@@ -20,8 +20,8 @@ STUDY = Study(office(9, 20, together=0.5), one_pool(), DEFAULT_POOL, Timing(), D
 GITLAB = Setting("gitlab", WarmRule(1, 60.0, 4.0, 3))
 
 
-def best_schedule(sketch):
-    return min(sketch.scheduled(), key=lambda estimate: abs(estimate.mean_wait - 10))
+def best_schedule(estimator):
+    return min(estimator.scheduled(), key=lambda estimate: abs(estimate.mean_wait - 10))
 
 
 @pytest.mark.parametrize(
@@ -30,13 +30,13 @@ def best_schedule(sketch):
     ids=["fixed", "gitlab", "scheduled"],
 )
 def test_a_sketch_agrees_with_the_core(estimate, error):
-    hours, wait, setting = estimate(STUDY.sketch())
+    hours, wait, setting = estimate(STUDY.estimator())
     figures = STUDY.measure(setting).figures
     assert (hours, wait) == pytest.approx((figures.idle_machine_hours, figures.mean_wait_s), error)
 
 
 def test_hindsight_finds_the_office_hours():
-    assert best_schedule(STUDY.sketch()).setting.window.period == "* 9-16 * * mon-fri"
+    assert best_schedule(STUDY.estimator()).setting.window.period == "* 9-16 * * mon-fri"
 
 
 @pytest.mark.parametrize(

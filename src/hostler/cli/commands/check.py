@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from hostler.cli.support.options import config_option, json_option
-from hostler.cli.support.terminal import to_its_end
+from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, load
 from hostler.errors import ConfigError
 from hostler.onboarding.trial.adapter_check import Finding
@@ -41,10 +41,10 @@ def command(ctx: click.Context, config_path: Path, live: bool, boot: bool, as_js
     findings = []
     if live or boot:
         from hostler.cli.support.live_check import (
-            try_everything,  # it brings the server, which is slow to load
+            check_everything,  # it brings the server, which is slow to load
         )
 
-        findings = to_its_end(try_everything(config, boot))
+        findings = run_to_completion(check_everything(config, boot))
     if as_json:
         _print_json((), config.warnings, findings)
     else:

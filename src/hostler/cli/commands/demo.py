@@ -23,14 +23,14 @@ from hostler.config import Config, assemble, parse
 from hostler.core.reports import MachineRef
 from hostler.errors import HostlerError
 from hostler.server.app import Server, serve
-from hostler.server.auth.sessions import PASSES
+from hostler.server.auth.sessions import SESSIONS
 from hostler.server.dashboard import sign_in_link
 from hostler.testing.fakes.act_runner import runner_program
 from hostler.testing.fakes.gitea import GiteaStandin
 
 CAP, WARM, BOOT_SECONDS = 6, 2, 2
 JOBS = [f"sleep {seconds}" for seconds in (2, 3, 1, 2, 4, 1, 2, 3, 1, 2, 1, 2)]
-PATIENCE = 50.0
+DEMO_TIMEOUT = 50.0
 UNWATCHED = 120.0  # a page that is closed or hidden stops reading
 INTERRUPTED = 130
 
@@ -61,7 +61,7 @@ def command(stay: bool, as_json: bool) -> None:
     if failed := len(JOBS) - summary["passed"]:
         raise HostlerError(f"{failed} of {len(JOBS)} jobs did not pass")
     if summary["machines_left"] or summary["registrations_left"]:
-        raise HostlerError(f"hostler had not cleaned up after {PATIENCE:g} s")
+        raise HostlerError(f"hostler had not cleaned up after {DEMO_TIMEOUT:g} s")
 
 
 async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
@@ -82,10 +82,10 @@ async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
                     clean = not (server.runtime.core.state.machines or forge.runners)
                     if passed and clean and (stay or _watched(server)):
                         view.conclude(summary)
-                        view.announce_encore(stay)
+                        view.announce_more_jobs(stay)
                         traffic.add_pools(settings)
                         await server.runtime.reload(parse(settings, directory, "demo"))
-                        await _encore(server, forge, stay, interrupted)
+                        await _send_more_jobs(server, forge, stay, interrupted)
                         return None
             finally:
                 left = await _delete_machines(parse(settings, directory, "demo"))
@@ -113,7 +113,7 @@ async def _play(
     if not view.quiet and on_a_desktop():
         open_in_browser(f"{sign_in_link(server.app, server.url)}&range=5m")
     with view.watching(runtime, forge), suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEMO_TIMEOUT):
             view.announce(
                 f"A pool of at most {CAP} machines, {WARM} kept warm."
                 f" Each boots in {BOOT_SECONDS} s."
@@ -129,11 +129,13 @@ async def _play(
 
 
 def _watched(server: Server) -> bool:
-    used_at = server.app[PASSES].used_at
+    used_at = server.app[SESSIONS].used_at
     return used_at is not None and time.monotonic() - used_at < UNWATCHED
 
 
-async def _encore(server: Server, forge: GiteaStandin, stay: bool, stop: asyncio.Event) -> None:
+async def _send_more_jobs(
+    server: Server, forge: GiteaStandin, stay: bool, stop: asyncio.Event
+) -> None:
     sending = asyncio.create_task(traffic.send(forge))
     try:
         while (stay or _watched(server)) and not (stop.is_set() or server.runtime.broken.is_set()):

@@ -16,7 +16,7 @@ from hostler.leasing.pool import Pool
 from hostler.leasing.values import Command, checked_seconds
 from hostler.settings import parse_duration
 
-PATIENCE = 10.0  # for a hostler that is restarting; Ctrl-C may have to wait this long
+RECONNECT_TIMEOUT = 10.0  # for a hostler that is restarting; Ctrl-C may have to wait this long
 FAILED = 125  # as with env and docker run: it was not the command that failed
 _HOW_TO_TRUST = "; set HOSTLER_CERT to a file that holds the output of `hostler certificate`"
 
@@ -99,7 +99,7 @@ def command(
 async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIterator[Pool]:
     if url:
         name = pool_access.pool_name(None, name)
-        async with pool_access.client_of(url, patience=PATIENCE) as client:
+        async with pool_access.client_of(url, patience=RECONNECT_TIMEOUT) as client:
             yield client.pool(name)
         return
     if not config_path.exists():
@@ -110,7 +110,7 @@ async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIt
     config = load(config_path)
     name = pool_access.pool_name(config, name)
     if pool_access.is_listening(config):
-        async with pool_access.client_of(config, patience=PATIENCE) as client:
+        async with pool_access.client_of(config, patience=RECONNECT_TIMEOUT) as client:
             yield client.pool(name)
         return
     from hostler.cli.support import embedded  # the whole runtime, which a client does without

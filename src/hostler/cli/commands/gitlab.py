@@ -12,10 +12,12 @@ from hostler.cli.support.options import config_option
 from hostler.errors import HostlerError, Refused
 from hostler.leasing.gitlab_job import TTL, GitLabJob
 from hostler.leasing.pool import Pool
-from hostler.leasing.values import RESTART_PATIENCE
+from hostler.leasing.values import RESTART_TIMEOUT
 from hostler.runtime.logs.logger import describe
 
-PATIENCE = 30.0  # for a hostler that is restarting, in the stages that cannot fail a job at once
+RECONNECT_TIMEOUT = (
+    30.0  # for a hostler that is restarting, in the stages that cannot fail a job at once
+)
 REFUSED = (
     "this job has `image:` or `services:`, but the custom executor runs it on the machine itself; "
     'use a pool that polls GitLab, with executor = "docker", or add --ignore-images to prepare_args'
@@ -54,7 +56,7 @@ def command(
     """Serve as gitlab-runner's custom executor. The runner itself adds SCRIPT and STEP."""
 
     async def work(job: GitLabJob) -> int:
-        patience = RESTART_PATIENCE if stage == "run" else PATIENCE
+        patience = RESTART_TIMEOUT if stage == "run" else RECONNECT_TIMEOUT
         client, name = pool_access.reach(config_path, url, pool, TTL, patience)
         async with client:
             return await _stage(stage, job, client.pool(name), script, step or "")

@@ -45,9 +45,9 @@ def command(
         check_free(output, force)
     result = translate(files, scope, split_commas(labels))
     warnings = result.finish()
-    result.draft.heading = ["Made by `hostler import`. `hostler check --live` tries it."]
-    result.draft.heading += [f"Needs {name}: {what}" for name, what in result.variables.items()]
-    text = result.draft.text()
+    result.builder.heading = ["Made by `hostler import`. `hostler check --live` tries it."]
+    result.builder.heading += [f"Needs {name}: {what}" for name, what in result.variables.items()]
+    text = result.builder.text()
     if output:
         save(output, text)
     if as_json:

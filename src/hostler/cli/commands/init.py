@@ -16,27 +16,27 @@ from hostler.cli.support import prompts
 from hostler.cli.support.options import DEFAULT_CONFIG, config_option, json_option
 from hostler.cli.support.output_files import check_free, save
 from hostler.cli.support.secret_files import file_for, take_out
-from hostler.cli.support.start_flags import answer_options, answers_of, say
-from hostler.cli.support.terminal import to_its_end
+from hostler.cli.support.start_flags import options_of, say, start_options
+from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config
 from hostler.errors import AdapterError, ConfigError
 from hostler.forges.hook_setup import install_webhook, why_no_webhook
-from hostler.onboarding.config_builder import Draft
+from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.container_network import chosen_address
 from hostler.onboarding.discovery import assume, find_forge, guess_forge, place_state, prove
-from hostler.onboarding.options import Answers
+from hostler.onboarding.options import StartOptions
 from hostler.settings import parse_url
 
 HEADING = [
     "hostler's config. `hostler check --live` tries it, and SIGHUP reloads it.",
     "`hostler schema` lists every key.",
 ]
-HOOK_SECRET = ".webhook-secret"  # the suffix of its file
+WEBHOOK_SECRET = ".webhook-secret"  # the suffix of its file
 
 
 @click.command("init")
 @config_option
-@answer_options
+@start_options
 @click.option(
     "--webhook", metavar="URL", help="Install a webhook; URL is how the forge reaches us."
 )
@@ -68,37 +68,37 @@ def command(
     webhook = webhook and _address(webhook)
     base_dir, source = config_path.absolute().parent, str(config_path)
 
-    def find(answers: Answers) -> Any:
-        answers = _seen_from_anywhere(answers)
+    def find(options: StartOptions) -> Any:
+        options = _seen_from_anywhere(options)
         if offline:
-            return guess_forge(answers, base_dir)
-        return to_its_end(find_forge(answers, base_dir))
+            return guess_forge(options, base_dir)
+        return run_to_completion(find_forge(options, base_dir))
 
-    site, scopes = prompts.forge(flags, find) if asking else find(answers_of(flags))
+    site, scopes = prompts.forge(flags, find) if asking else find(options_of(flags))
     say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
-    no_hook = next(filter(None, (why_no_webhook(site.kind, scope) for scope in scopes)), "")
-    if webhook and no_hook:
-        raise ConfigError(f"--webhook: {no_hook}")
+    no_webhook = next(filter(None, (why_no_webhook(site.kind, scope) for scope in scopes)), "")
+    if webhook and no_webhook:
+        raise ConfigError(f"--webhook: {no_webhook}")
     if asking:
         prompts.machines(flags, site.kind)
-        if not (webhook or no_hook or offline):
+        if not (webhook or no_webhook or offline):
             webhook = prompts.webhook(site.kind)
-    answers = _seen_from_anywhere(answers_of(flags))
+    options = _seen_from_anywhere(options_of(flags))
     if offline:
-        draft = assume(replace(answers, token="unread"), site, scopes, base_dir, source)
+        builder = assume(replace(options, token="unread"), site, scopes, base_dir, source)
     else:
-        draft = to_its_end(prove(answers, site, scopes, base_dir, source, say))
-    place_state(draft, base_dir)
-    hook_secret = _hook_secret(config_path, force) if webhook else ""
+        builder = run_to_completion(prove(options, site, scopes, base_dir, source, say))
+    place_state(builder, base_dir)
+    webhook_secret = _webhook_secret(config_path, force) if webhook else ""
     if webhook:
-        _put_in_forges(draft, "webhook_secret", hook_secret)
-        if not chosen_address(answers.setting("server", "listen") or answers.listen):
-            _listen_for(draft, webhook, base_dir, source)
-    config = draft.config(base_dir, source)
-    files = _save(draft, config, config_path, answers.token, hook_secret, force)
-    hooks = to_its_end(_install(config, webhook)) if webhook else {}
-    _report(config_path, files, hooks, config, as_json)
-    ctx.exit(1 if any(hooks.values()) else 0)
+        _put_in_forges(builder, "webhook_secret", webhook_secret)
+        if not chosen_address(options.setting("server", "listen") or options.listen):
+            _listen_for(builder, webhook, base_dir, source)
+    config = builder.config(base_dir, source)
+    files = _save(builder, config, config_path, options.token, webhook_secret, force)
+    webhooks = run_to_completion(_install(config, webhook)) if webhook else {}
+    _report(config_path, files, webhooks, config, as_json)
+    ctx.exit(1 if any(webhooks.values()) else 0)
 
 
 def _address(text: str) -> str:
@@ -108,54 +108,54 @@ def _address(text: str) -> str:
         raise ConfigError(f"--webhook: {error}") from None
 
 
-def _seen_from_anywhere(answers: Answers) -> Answers:
+def _seen_from_anywhere(options: StartOptions) -> StartOptions:
     """A path on the command line starts from here, and one in the config from the config."""
-    scheme, _, path = answers.token.partition(":")
+    scheme, _, path = options.token.partition(":")
     if scheme.lower() != "file" or path.strip().startswith("~"):
-        return answers
-    return replace(answers, token=f"file:{Path(path.strip()).absolute()}")
+        return options
+    return replace(options, token=f"file:{Path(path.strip()).absolute()}")
 
 
-def _hook_secret(config_path: Path, force: bool) -> str:
+def _webhook_secret(config_path: Path, force: bool) -> str:
     """A replaced config keeps its secret, since the forge may refuse to update the old hook."""
-    return (force and _read(file_for(config_path, HOOK_SECRET))) or secrets.token_urlsafe(32)
+    return (force and _read(file_for(config_path, WEBHOOK_SECRET))) or secrets.token_urlsafe(32)
 
 
-def _put_in_forges(draft: Draft, key: str, value: str, comment: str = "") -> None:
-    for name in draft.tables["forges"]:
-        draft.put(("forges", name, key), value, comment)
+def _put_in_forges(builder: ConfigBuilder, key: str, value: str, comment: str = "") -> None:
+    for name in builder.tables["forges"]:
+        builder.put(("forges", name, key), value, comment)
 
 
-def _listen_for(draft: Draft, webhook: str, base_dir: Path, source: str) -> None:
+def _listen_for(builder: ConfigBuilder, webhook: str, base_dir: Path, source: str) -> None:
     """A forge that calls our port directly needs us to listen where it calls."""
-    server = draft.config(base_dir, source).server
+    server = builder.config(base_dir, source).server
     scheme = "https://" if server.tls_cert else "http://"
     direct = webhook.startswith(scheme) and webhook.endswith(f":{server.port}")
     called = (urlsplit(webhook).hostname or "").replace("localhost", "127.0.0.1")
     if direct and server.host not in (called, "0.0.0.0", "::"):
         say(f"warning: hostler will listen on every address, so that {webhook} reaches it")
-        draft.put(("server", "listen"), f"0.0.0.0:{server.port}", "for machines and the forge")
+        builder.put(("server", "listen"), f"0.0.0.0:{server.port}", "for machines and the forge")
 
 
 def _save(
-    draft: Draft, config: Config, path: Path, token: str, hook_secret: str, force: bool
+    builder: ConfigBuilder, config: Config, path: Path, token: str, webhook_secret: str, force: bool
 ) -> list[Path]:
     files = {}
     if token.partition(":")[0].strip().lower() not in ("env", "file"):
         files[file := file_for(path, ".token")] = token
         token = f"file:{file}"
-    _put_in_forges(draft, "token", token, "it never reaches a machine")
-    if hook_secret:
-        files[file := file_for(path, HOOK_SECRET)] = hook_secret
-        _put_in_forges(draft, "webhook_secret", f"file:{file}")
-    files |= take_out(draft, config, path)
-    draft.heading = HEADING
+    _put_in_forges(builder, "token", token, "it never reaches a machine")
+    if webhook_secret:
+        files[file := file_for(path, WEBHOOK_SECRET)] = webhook_secret
+        _put_in_forges(builder, "webhook_secret", f"file:{file}")
+    files |= take_out(builder, config, path)
+    builder.heading = HEADING
     for file, secret in files.items():
         if os.path.lexists(file) and _read(file) != secret.strip():  # another config may read it
             check_free(file, force)
     for file, secret in files.items():
         save(file, f"{secret.strip()}\n", private=True)
-    text = draft.text()
+    text = builder.text()
     save(path, text, private=any(secret in text for secret in config.secrets()))
     return [path, *files]
 
@@ -169,33 +169,33 @@ def _read(file: Path) -> str:
 
 async def _install(config: Config, address: str) -> dict[str, str | None]:
     """The problem, if any, by the hook's URL."""
-    hooks: dict[str, str | None] = {}
+    webhooks: dict[str, str | None] = {}
     for name, forge in config.forges.items():
         url = f"{address}/hooks/{name}"
         try:
             await install_webhook(forge, url)
-            hooks[url] = None
+            webhooks[url] = None
         except AdapterError as error:
-            hooks[url] = str(error)
-    return hooks
+            webhooks[url] = str(error)
+    return webhooks
 
 
 def _report(
-    path: Path, files: list[Path], hooks: dict[str, str | None], config: Config, as_json: bool
+    path: Path, files: list[Path], webhooks: dict[str, str | None], config: Config, as_json: bool
 ) -> None:
     if as_json:
-        report = {"files": list(map(str, files)), "webhooks": hooks, "warnings": config.warnings}
+        report = {"files": list(map(str, files)), "webhooks": webhooks, "warnings": config.warnings}
         click.echo(json.dumps(report, indent=2))
         return
     for warning in config.warnings:
         say(f"warning: {warning}")
     click.echo(f"Wrote {', '.join(map(str, files))}.")
-    for url, problem in hooks.items():
+    for url, problem in webhooks.items():
         if problem:
             say(f"No webhook was installed for {url}, so jobs are found by polling: {problem}")
         else:
             click.echo(f"Installed a webhook for {url}.")
-    if hooks and any(forge.kind == "gitea" for forge in config.forges.values()):
+    if webhooks and any(forge.kind == "gitea" for forge in config.forges.values()):
         click.echo("Gitea calls a private address only if its [webhook] ALLOWED_HOST_LIST has it.")
     flag = "" if path == DEFAULT_CONFIG else f" -c {shlex.quote(str(path))}"
     click.echo(f"Start with `hostler run{flag}`; `hostler dashboard{flag}` then shows it.")

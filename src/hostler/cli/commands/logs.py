@@ -17,10 +17,10 @@ from hostler.cli.support.pool_access import is_listening
 from hostler.cli.support.tables import rough_duration, table
 from hostler.config import Config
 from hostler.errors import HostlerError
-from hostler.runtime.failures.failure_store import Casebook, nothing_kept
+from hostler.runtime.failures.failure_store import FailureStore, no_report_message
 from hostler.util.text import printable
 
-MOST_ROWS = 40  # in the table; --json has them all
+MAX_ROWS = 40  # in the table; --json has them all
 
 
 @click.command("logs")
@@ -36,10 +36,10 @@ def command(
     if name is not None and (pool or last):
         raise click.UsageError("give a name, or --pool and --last, but not both")
     config = running_config(config_path)
-    book = Casebook(config.server.data_dir)
+    store = FailureStore(config.server.data_dir)
     try:
         if name is None:
-            rows = [case.summary() for case in book.all() if pool in (None, case.pool)]
+            rows = [report.summary() for report in store.all() if pool in (None, report.pool)]
             none = printable(f"no machine {f'of pool {pool} ' if pool else ''}has ended badly")
             if not last:
                 _list(rows, as_json, none)
@@ -47,18 +47,20 @@ def command(
             if not rows:
                 raise HostlerError(none)
             name = str(rows[0]["machine"])
-        case = _find(config, book, name.strip())
+        report = _find(config, store, name.strip())
     except OSError as error:
-        raise HostlerError(f"cannot read {book.directory}: {error.strerror}") from None
-    click.echo(json.dumps(case, indent=2) if as_json else "\n".join(map(printable, _lines(case))))
+        raise HostlerError(f"cannot read {store.directory}: {error.strerror}") from None
+    click.echo(
+        json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report)))
+    )
 
 
-def _find(config: Config, book: Casebook, name: str) -> dict[str, Any]:
+def _find(config: Config, store: FailureStore, name: str) -> dict[str, Any]:
     if name.strip(".") and config.server.api_address[1] and is_listening(config):
         return ask(config, "GET", f"/api/v1/logs/{quote(name, safe='', errors='replace')}")
-    if case := book.find(name):
-        return asdict(case)
-    raise HostlerError(printable(nothing_kept(name)))
+    if report := store.find(name):
+        return asdict(report)
+    raise HostlerError(printable(no_report_message(name)))
 
 
 def _list(rows: list[dict[str, Any]], as_json: bool, none: str) -> None:
@@ -79,29 +81,29 @@ def _list(rows: list[dict[str, Any]], as_json: bool, none: str) -> None:
             row["cause"],
             row["reason"],
         )
-        for row in rows[:MOST_ROWS]
+        for row in rows[:MAX_ROWS]
     )
     console.print(table(("machine", "pool", "ago", "cause", "note"), cells))
-    if len(rows) > MOST_ROWS:
-        console.print(f"and {len(rows) - MOST_ROWS} more; --json lists them all", style="dim")
+    if len(rows) > MAX_ROWS:
+        console.print(f"and {len(rows) - MAX_ROWS} more; --json lists them all", style="dim")
 
 
-def _lines(case: dict[str, Any]) -> Iterator[str]:
-    yield f"machine {case['machine']} of pool {case['pool']} on {case['provider']}"
-    if case["reason"]:
-        when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(case["at"]))
-        yield f"{when}: {case['reason']}"
-    if case["cause"]:
-        yield f"cause: {case['cause']}"
-    for output in case["outputs"]:
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"machine {report['machine']} of pool {report['pool']} on {report['provider']}"
+    if report["reason"]:
+        when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(report["at"]))
+        yield f"{when}: {report['reason']}"
+    if report["cause"]:
+        yield f"cause: {report['cause']}"
+    for output in report["outputs"]:
         title = f"runner {output['runner']}" if output["runner"] else "preparation"
         if output["job"]:
             title += f", job {output['job']}"
         if output["exit_code"] is not None:
             title += f", exit code {output['exit_code']}"
         yield from _section(title, output["text"] or "(no output was received)")
-    unread = case["console_problem"] and f"(it could not be read: {case['console_problem']})"
-    yield from _section("console", case["console"] or unread or "(it is empty)")
+    unread = report["console_problem"] and f"(it could not be read: {report['console_problem']})"
+    yield from _section("console", report["console"] or unread or "(it is empty)")
 
 
 def _section(title: str, text: str) -> Iterator[str]:

@@ -18,26 +18,26 @@ from hostler.cli.support.api_client import server_note
 from hostler.cli.support.options import DEFAULT_CONFIG, config_option, json_option
 from hostler.cli.support.output_files import save
 from hostler.cli.support.signal_events import signals_to
-from hostler.cli.support.start_flags import answer_options, answers_of
-from hostler.cli.support.terminal import to_its_end
+from hostler.cli.support.start_flags import options_of, start_options
+from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, load
 from hostler.errors import ConfigError, HostlerError
-from hostler.onboarding.config_builder import Draft
+from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.discovery import find_forge, place_state, prove
-from hostler.onboarding.options import Answers
+from hostler.onboarding.options import StartOptions
 from hostler.runtime.gc_tuning import short_pauses
 from hostler.runtime.logs.formats import drain_log, log_to_stderr
-from hostler.runtime.logs.logger import Journal, describe
+from hostler.runtime.logs.logger import Logger, describe
 from hostler.runtime.service import Runtime
 from hostler.server.app import Server
 from hostler.server.auth.access import api_token
 from hostler.server.dashboard import sign_in_link
-from hostler.server.ha.replica import take_part
+from hostler.server.ha.replica import run_replica
 from hostler.store.locations import is_postgres
 from hostler.util import signals
-from hostler.util.redaction import Scrubber
+from hostler.util.redaction import Redactor
 
-LONGEST_STOP = 60.0  # more than all the time-outs of an orderly one
+STOP_TIMEOUT = 60.0  # more than all the time-outs of an orderly one
 FLAGS = "the flags"  # as messages name the config that they stand for
 WARNING = "warning: "
 
@@ -45,7 +45,7 @@ WARNING = "warning: "
 @click.command("run")
 @config_option
 @json_option
-@answer_options
+@start_options
 @click.pass_context
 def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: Any) -> None:
     """Watch the forges and scale the pools.
@@ -56,18 +56,18 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
     SIGTERM or Ctrl-C stops hostler and leaves jobs running; the next start picks them up.
     SIGHUP reloads the config.
     """
-    scrub = Scrubber(())
-    log_to_stderr(scrub, as_json=as_json)
+    redact = Redactor(())
+    log_to_stderr(redact, as_json=as_json)
     read = partial(load, config_path)
     if any(flags.values()):
         _check_usage(ctx, config_path, flags)
-        draft = _without_file(answers_of(flags), Journal(scrub))
-        read = partial(draft.config, Path.cwd(), FLAGS)
+        builder = _without_file(options_of(flags), Logger(redact))
+        read = partial(builder.config, Path.cwd(), FLAGS)
     signals.take_hangup()  # one that has come by now is answered by this read
     config = read()
-    scrub.learn(config.secrets())
+    redact.learn(config.secrets())
     _allow_many_connections()
-    asyncio.run(_Process(config, read, scrub, sys.stderr.isatty() and not as_json).run())
+    asyncio.run(_Process(config, read, redact, sys.stderr.isatty() and not as_json).run())
 
 
 def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -> None:
@@ -84,33 +84,33 @@ def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -
         )
 
 
-def _without_file(answers: Answers, journal: Journal) -> Draft:
+def _without_file(options: StartOptions, logger: Logger) -> ConfigBuilder:
     def say(message: str) -> None:
         level = logging.WARNING if message.startswith(WARNING) else logging.INFO
-        journal.say("starting", message.removeprefix(WARNING), level)
+        logger.log("starting", message.removeprefix(WARNING), level)
 
-    async def survey() -> Draft:
-        site, scopes = await find_forge(answers, Path.cwd())
+    async def discover() -> ConfigBuilder:
+        site, scopes = await find_forge(options, Path.cwd())
         say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
-        if answers.provider == "local":
+        if options.provider == "local":
             say(f"{WARNING}local machines have no isolation: jobs run as this user")
-        draft = await prove(answers, site, scopes, Path.cwd(), FLAGS, say)
-        place_state(draft, Path.cwd())
-        if not is_postgres(state := draft.config(Path.cwd(), FLAGS).server.state):
+        builder = await prove(options, site, scopes, Path.cwd(), FLAGS, say)
+        place_state(builder, Path.cwd())
+        if not is_postgres(state := builder.config(Path.cwd(), FLAGS).server.state):
             say(f"the state is in {state}")
-        return draft
+        return builder
 
-    return to_its_end(survey(), signals.STOPS)
+    return run_to_completion(discover(), signals.STOPS)
 
 
 class _Process:
     def __init__(
-        self, config: Config, read: Callable[[], Config], scrub: Scrubber, watched: bool
+        self, config: Config, read: Callable[[], Config], redact: Redactor, watched: bool
     ) -> None:
         self._config = config
         self._earlier: list[Config] = []  # than those that were read while it followed
         self._read = read
-        self._journal = Journal(scrub)
+        self._logger = Logger(redact)
         self._watched = watched
         self._stop, self._hangup = asyncio.Event(), asyncio.Event()
         self._runtime: Runtime | None = None  # while it leads
@@ -118,19 +118,19 @@ class _Process:
     async def run(self) -> None:
         reloading = asyncio.create_task(self._reload())
         try:
-            with signals_to(self._hangup, self._stop, LONGEST_STOP, self._cut_short):
+            with signals_to(self._hangup, self._stop, STOP_TIMEOUT, self._cut_short):
                 async with short_pauses():
-                    await take_part(
-                        lambda: self._config, self._fall_back, self._lead, self._stop, self._journal
+                    await run_replica(
+                        lambda: self._config, self._fall_back, self._lead, self._stop, self._logger
                     )
         finally:
             reloading.cancel()
-        self._journal.say("stopped", "stopped; machines are left as they are")
+        self._logger.info("stopped", "stopped; machines are left as they are")
 
     def _cut_short(self) -> None:
         """As a kill would, which loses nothing."""
-        message = f"still not stopped after {LONGEST_STOP:g}s, so it exits now"
-        self._journal.warn("stop.cut_short", message)
+        message = f"still not stopped after {STOP_TIMEOUT:g}s, so it exits now"
+        self._logger.warn("stop.cut_short", message)
         drain_log()
         os._exit(1)
 
@@ -143,14 +143,14 @@ class _Process:
     def _refuse(self, error: Exception) -> None:
         cause = str(error) if isinstance(error, HostlerError) else describe(error)
         for problem in error.problems if isinstance(error, ConfigError) else (cause,):
-            self._journal.warn("config.refused", f"the old config stays in force: {problem}")
+            self._logger.warn("config.refused", f"the old config stays in force: {problem}")
 
     async def _lead(self, server: Server) -> None:
         runtime = server.runtime
         if self._config.source == FLAGS:
             _leave_note(runtime)
             runtime.leave_forges_at_stop()  # the next start may have other flags, or never come
-        runtime.journal.say(
+        runtime.logger.info(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "
             f"with {len(runtime.core.state.machines)} machines from before",
@@ -170,13 +170,13 @@ class _Process:
             end.cancel()
 
     async def _reload(self) -> None:
-        journal = self._journal
+        logger = self._logger
         while True:
             await self._hangup.wait()
             self._hangup.clear()
             try:
                 config = await asyncio.to_thread(self._read)
-                journal.scrub.learn(config.secrets())
+                logger.redact.learn(config.secrets())
                 if self._runtime:
                     await self._runtime.reload(config)
             except Exception as error:  # even a plugin's bug may not end a running hostler
@@ -184,12 +184,12 @@ class _Process:
             else:
                 self._earlier = [] if self._runtime else [*self._earlier, self._config]
                 self._config = config
-                journal.say("config.reloaded", f"reloaded {config.source}")
+                logger.info("config.reloaded", f"reloaded {config.source}")
 
 
 def _leave_note(runtime: Runtime) -> None:
     """So that `hostler status` and the others find this process, from the same directory."""
-    note, server = Draft(), runtime.setup.config.server
+    note, server = ConfigBuilder(), runtime.setup.config.server
     for key in ("listen", "api_listen", "tls_cert", "tls_key", "state", "data_dir"):
         note.put(("server", key), (value := getattr(server, key)) and str(value))
     if server.token or server.state_key:  # never the key itself, which is to lie elsewhere

@@ -12,7 +12,7 @@ from rich.console import Console
 from hostler.adapters import Installation
 from hostler.cli.support.options import config_option, json_option, plain_http_option
 from hostler.cli.support.tables import table
-from hostler.cli.support.terminal import to_its_end
+from hostler.cli.support.terminal import run_to_completion
 from hostler.config import load
 from hostler.config.problems import Problems
 from hostler.config.validation import validate
@@ -53,7 +53,7 @@ def list_sets(
         async with _listed(configs) as listed:
             return [_row(*each) for each in listed]
 
-    rows = to_its_end(read())
+    rows = run_to_completion(read())
     if as_json:
         click.echo(json.dumps({"scale_sets": rows}, indent=2))
     elif rows:
@@ -87,7 +87,7 @@ def delete(
             await adapter.scale_sets.delete(found.id)
             return _row(adapter, found)
 
-    row = to_its_end(work())
+    row = run_to_completion(work())
     said = printable(f"Deleted scale set {row['name']} of {row['scope']}.")
     click.echo(json.dumps({"deleted": row}, indent=2) if as_json else said)
 

@@ -19,7 +19,7 @@ from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.util.text import printable
 
-MOST_MACHINES = 40  # in the table; --json has them all
+MAX_MACHINES = 40  # in the table; --json has them all
 WATCH_INTERVAL = 1.0
 
 
@@ -122,11 +122,11 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
                     age(m),
                     ", ".join(runners.get(m["id"], [m["reason"]])),
                 )
-                for m in machines[:MOST_MACHINES]
+                for m in machines[:MAX_MACHINES]
             ),
         )
-        if len(machines) > MOST_MACHINES:
-            yield Text(f"and {len(machines) - MOST_MACHINES} more; --json lists them all", "dim")
+        if len(machines) > MAX_MACHINES:
+            yield Text(f"and {len(machines) - MAX_MACHINES} more; --json lists them all", "dim")
 
 
 def _note(pool: dict[str, Any]) -> str:

@@ -23,10 +23,10 @@ from hostler.settings import parse_duration
 from hostler.traces.export import forges, recorded
 from hostler.traces.export.result import Harvest
 from hostler.traces.trace_file import TraceJob, save_trace, write_trace
-from hostler.util.redaction import Scrubber
+from hostler.util.redaction import Redactor
 from hostler.util.text import printable
 
-MOST_NOTES = 10
+MAX_NOTES = 10
 
 
 @click.group("trace")
@@ -83,14 +83,14 @@ def export(
         raise click.UsageError("--token, --scope and --ca-file go with --forge URL and each other")
     if output and not os.access(output.absolute().parent, os.W_OK):
         raise click.UsageError(f"-o: {output.parent} is not a directory that can be written")
-    scrub = Scrubber()
+    redact = Redactor()
     with Console(stderr=True).status("reading") as status:
 
         async def from_forges(address: str) -> None:
             configs = await _forges(config_path, address, token, scope, ca_file, plain_http)
             for config in configs:
                 secret = getattr(config, "token", None)
-                scrub.learn([secret.get_secret_value()] if secret else [])
+                redact.learn([secret.get_secret_value()] if secret else [])
                 await forges.export(config, harvest)
 
         harvest = Harvest(since, say, lambda news: status.update(Text(printable(news))))
@@ -102,10 +102,10 @@ def export(
         except (HostlerError, KeyboardInterrupt):
             if output and harvest.jobs:
                 partial = output.with_name(f"partial-{output.name}")
-                _write(_rows(harvest, scrub), partial)
+                _write(_rows(harvest, redact), partial)
                 say(f"it did not finish; {partial} has {count(len(harvest.jobs), 'job')}")
             raise
-    if rows := _rows(harvest, scrub):
+    if rows := _rows(harvest, redact):
         _write(rows, output)
     _report(rows, harvest, output, as_json)
 
@@ -128,8 +128,8 @@ async def _forges(
     return [known[forge]]
 
 
-def _rows(harvest: Harvest, scrub: Scrubber) -> list[TraceJob]:
-    return [job._replace(name=scrub(job.name)) for job in sorted(harvest.jobs.values())]
+def _rows(harvest: Harvest, redact: Redactor) -> list[TraceJob]:
+    return [job._replace(name=redact(job.name)) for job in sorted(harvest.jobs.values())]
 
 
 def _write(rows: list[TraceJob], output: Path | None) -> None:
@@ -144,7 +144,7 @@ def _write(rows: list[TraceJob], output: Path | None) -> None:
 
 def _report(rows: list[TraceJob], harvest: Harvest, output: Path | None, as_json: bool) -> None:
     left_out, notes = dict(+harvest.left_out), list(harvest.notes)
-    for note in notes[:MOST_NOTES] if not (as_json and rows) else ():
+    for note in notes[:MAX_NOTES] if not (as_json and rows) else ():
         say(f"note: {note}")
     skipped = "".join(f"; left out {jobs:,} ({reason})" for reason, jobs in left_out.items())
     if not rows:

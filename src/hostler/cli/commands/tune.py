@@ -69,8 +69,10 @@ def _study(inputs: Inputs) -> Study:
         raise ConfigError(f"give --pool, with one of: {', '.join(pools)}")
     pool = inputs.pool or pools[0]
     study = Study(inputs.jobs, inputs.fleet, pool, inputs.timing, inputs.learning)
-    sketch = study.sketch()
-    if not sketch.most or not any(job.queued_at >= sketch.since for job in sketch.jobs):
+    estimator = study.estimator()
+    if not estimator.max_spares or not any(
+        job.queued_at >= estimator.since for job in estimator.jobs
+    ):
         raise ConfigError(
             f"pools.{pool}: would get none of the trace's jobs; check its labels and cap"
         )

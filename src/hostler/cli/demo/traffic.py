@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hostler.testing.fakes.gitea import GiteaStandin
 
-MOST_UNFINISHED = 16  # so a slow host is not buried
+MAX_UNFINISHED = 16  # so a slow host is not buried
 
 
 class Workflow(NamedTuple):
@@ -54,7 +54,7 @@ async def send(forge: GiteaStandin) -> None:
     dice = random.Random(0)
     while True:
         for flow in dice.sample(WORKFLOWS, len(WORKFLOWS)):
-            if sum(not job.done for job in forge.jobs) < MOST_UNFINISHED:
+            if sum(not job.done for job in forge.jobs) < MAX_UNFINISHED:
                 lengths = (round(flow.seconds * dice.uniform(0.6, 1.4)) for _ in range(flow.jobs))
                 run = [f"sleep {seconds}" for seconds in lengths]
                 forge.queue(

@@ -35,7 +35,7 @@ class View:
         self._began = time.monotonic()
         self._live: Live | None = None
         self._names: dict[str, str] = {}  # short names, by machine id
-        self._homes: dict[str, str] = {}  # machine ids, by runner name
+        self._machine_ids: dict[str, str] = {}  # machine ids, by runner name
         self._told: dict[int, str] = {}  # the last status shown, by job id
         self._peak = 0
         self._reason = ""  # for the last create
@@ -54,14 +54,14 @@ class View:
     def pool(self) -> PoolOverview:
         return overview(self._runtime.core.state).pools[0]
 
-    def announce(self, news: str) -> None:
+    def announce(self, line: str) -> None:
         self.refresh()
-        self._say(news, "bold")
+        self._say(line, "bold")
 
     def offer(self, link: str) -> None:
         self._console.print(Text.assemble(("Dashboard: ", "bold"), link, "\n"), soft_wrap=True)
 
-    def announce_encore(self, for_good: bool) -> None:
+    def announce_more_jobs(self, for_good: bool) -> None:
         span = "" if for_good else " while the dashboard is open"
         self._console.print(f"\nMore pools and jobs follow{span}. Ctrl-C stops.", style="bold")
 
@@ -117,7 +117,7 @@ class View:
             if isinstance(record, Machine):
                 self._names.setdefault(record.id, f"machine {len(self._names) + 1}")
             elif isinstance(record, Runner):
-                self._homes[record.id] = record.machine
+                self._machine_ids[record.id] = record.machine
         self._peak = max(self._peak, self.pool.existing)
         creates = (d.message for d in step.decisions if d.kind == "machine.creating")
         for reason in dict.fromkeys(creates):
@@ -131,7 +131,7 @@ class View:
         self._console.print(line_text, soft_wrap=True)
 
     def _machine_of(self, job: Job) -> str:
-        return self._names.get(self._homes.get(job.runner.name, ""), "") if job.runner else ""
+        return self._names.get(self._machine_ids.get(job.runner.name, ""), "") if job.runner else ""
 
     def _picture(self) -> Group:
         jobs = self._forge.jobs

@@ -39,7 +39,7 @@ async def own_pool(config: Config, name: str) -> AsyncIterator[Pool]:
     left: list[str] = []
     try:
         async with serve(_narrowed(config, name, directory)) as server:
-            pools = Pools(server.desk, DEFAULT_TTL)
+            pools = Pools(server.lease_service, DEFAULT_TTL)
             try:
                 yield pools.pool(name)
             finally:

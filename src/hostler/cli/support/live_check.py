@@ -9,14 +9,14 @@ from hostler.config import Config
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
 from hostler.onboarding.trial.adapter_check import Finding, check_live
-from hostler.onboarding.trial.callback import Home, own_home
+from hostler.onboarding.trial.callback import Callback, own_callback
 from hostler.onboarding.trial.machine_check import check_machines
 from hostler.server import certificate
 from hostler.server.api.trials import API_PATH, Trial
 from hostler.server.http.listeners import PortInUse
 
 
-class _RunningHome:
+class _RunningCallback:
     def __init__(self, config: Config, pin: str) -> None:
         self._config = config
         self.pin = pin
@@ -29,21 +29,21 @@ class _RunningHome:
         return Trial(**await asyncio.to_thread(ask, self._config, "GET", f"{API_PATH}/{trial_id}"))
 
 
-async def try_everything(config: Config, billed_too: bool) -> list[Finding]:
+async def check_everything(config: Config, billed_too: bool) -> list[Finding]:
     findings = await check_live(config)
     failed = {found.place for found in findings if found.problem}
     broken = {name for name in config.providers if dotted(("providers", name)) in failed}
     async with AsyncExitStack() as stack:
 
-        async def find_home() -> Home:
+        async def find_callback() -> Callback:
             server = config.server
             if not server.port:
                 raise HostlerError("server.listen has port 0")
             try:
-                return await stack.enter_async_context(own_home(server))
+                return await stack.enter_async_context(own_callback(server))
             except PortInUse:
                 await asyncio.to_thread(ask_status, config)
                 own = await asyncio.to_thread(ask, config, "GET", certificate.PATH)
-                return _RunningHome(config, own["pin"])
+                return _RunningCallback(config, own["pin"])
 
-        return findings + await check_machines(config, find_home, broken, billed_too, say)
+        return findings + await check_machines(config, find_callback, broken, billed_too, say)

@@ -12,13 +12,13 @@ from hostler.config import Config, load
 from hostler.config.certificates import trusting_only
 from hostler.errors import PoolNotFound, Refused, Unauthorized
 from hostler.leasing.client import Client
-from hostler.leasing.values import DEFAULT_TTL, RESTART_PATIENCE
+from hostler.leasing.values import DEFAULT_TTL, RESTART_TIMEOUT
 from hostler.server.auth.access import own_token, own_trust, own_url
 from hostler.util.addresses import is_in_clear
 
 _YES = ("true", "1", "yes")
 # `client_of` makes its own check of plain HTTP, to name the variable that allows it.
-_client = partial(Client, restart_patience=RESTART_PATIENCE, plain_http=True)
+_client = partial(Client, restart_patience=RESTART_TIMEOUT, plain_http=True)
 
 pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
 url_option = click.option(

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import click
 from pydantic import SecretStr
 
-from hostler.cli.support.start_flags import DEFAULTS, answers_of, say
+from hostler.cli.support.start_flags import DEFAULTS, options_of, say
 from hostler.config.plugins import Kinds
 from hostler.errors import HostlerError
 from hostler.onboarding.first_pool import usual_of
-from hostler.onboarding.options import POOL, PROVIDER, Answers
+from hostler.onboarding.options import POOL, PROVIDER, StartOptions
 from hostler.providers.port import Provider
 from hostler.settings import parse_url
 
@@ -22,7 +22,7 @@ def _ask(question: str, **options: Any) -> Any:
     return click.prompt(question, err=True, **options)
 
 
-def forge(flags: dict[str, Any], find: Callable[[Answers], T]) -> T:
+def forge(flags: dict[str, Any], find: Callable[[StartOptions], T]) -> T:
     """Until `find` accepts the address and the token."""
     address, token = flags["forge"], flags["token"]
     while True:
@@ -36,9 +36,9 @@ def forge(flags: dict[str, Any], find: Callable[[Answers], T]) -> T:
             default=flags["token"],
             show_default=False,
         )
-        answers = answers_of(flags)
+        options = options_of(flags)
         try:
-            return find(answers)
+            return find(options)
         except HostlerError as error:
             say(str(error))
             address = token = None
@@ -55,7 +55,7 @@ def machines(flags: dict[str, Any], forge_kind: str) -> None:
         unisolated = "Local jobs run as this user, and can read its files and the token. Go on?"
         if kind != "local" or click.confirm(unisolated, err=True):
             flags["provider"] = kind
-    if answers_of(flags).provider not in ("docker", "local"):
+    if options_of(flags).provider not in ("docker", "local"):
         _cloud(flags, kinds)
     if not flags["max_machines"]:
         flags["max_machines"] = _ask(
@@ -65,9 +65,9 @@ def machines(flags: dict[str, Any], forge_kind: str) -> None:
 
 def _cloud(flags: dict[str, Any], kinds: Kinds) -> None:
     """The keys that this kind cannot do without."""
-    answers = answers_of(flags)
+    options = options_of(flags)
     try:
-        fields = kinds.load(answers.provider).Config.model_fields
+        fields = kinds.load(options.provider).Config.model_fields
     except ValueError as error:
         raise click.UsageError(f"--provider: {error}") from None
     for name, field in fields.items():
@@ -83,12 +83,12 @@ def _cloud(flags: dict[str, Any], kinds: Kinds) -> None:
         "server.url": "URL at which machines reach hostler, with https:// (Enter if they cannot)",
     }
     for key, question in optional.items():
-        if not (answers.image and key.endswith("image")):
+        if not (options.image and key.endswith("image")):
             _setting(flags, key, question, default="", show_default=False)
 
 
 def _setting(flags: dict[str, Any], key: str, question: str, **options: Any) -> None:
-    if answers_of(flags).setting(*key.split(".")) is None and (value := _ask(question, **options)):
+    if options_of(flags).setting(*key.split(".")) is None and (value := _ask(question, **options)):
         flags["settings"] += (f"{key}={json.dumps(value, ensure_ascii=False)}",)
 
 

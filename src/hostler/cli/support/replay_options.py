@@ -121,14 +121,14 @@ def writing(path: Path, trace: Path) -> Iterator[TextIO]:
     if path.exists() and path.samefile(trace):
         raise ConfigError(f"{shown}: is the trace itself; choose another name")
     special = path.is_symlink() or (path.exists() and not path.is_file())
-    draft = path if special else path.with_name(f".{path.name}.{os.getpid()}")
+    temporary = path if special else path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
+        with temporary.open("w", encoding="utf-8", newline="") as file:
             yield file
         if not special:
-            draft.replace(path)
+            temporary.replace(path)
     except OSError as error:
         raise ConfigError(f"{shown}: cannot be written: {error.strerror}") from None
     finally:
-        if not special and draft.exists():
-            draft.unlink()
+        if not special and temporary.exists():
+            temporary.unlink()

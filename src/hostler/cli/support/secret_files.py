@@ -8,7 +8,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, SecretStr
 
 from hostler.config import Config
-from hostler.onboarding.config_builder import Draft, Key
+from hostler.onboarding.config_builder import ConfigBuilder, Key
 from hostler.onboarding.state_directory import private_directory
 from hostler.settings import is_reference
 from hostler.store.locations import passwords
@@ -20,17 +20,17 @@ def file_for(config_path: Path, suffix: str) -> Path:
     return beside if os.path.lexists(beside) else private_directory(beside.parent) / beside.name
 
 
-def take_out(draft: Draft, config: Config, config_path: Path) -> dict[Path, str]:
-    """Point `draft` at a file for each secret that is pasted in it. Says what to write in each."""
+def take_out(builder: ConfigBuilder, config: Config, config_path: Path) -> dict[Path, str]:
+    """Replace each pasted secret by a `file:` reference. Return what to write in each file."""
     read = {"server": config.server, "forges": config.forges}
     places = [*_secrets_in(read | {"providers": config.providers, "pools": config.pools})]
     if passwords(config.server.state):
         places.append(("server", "state"))
     files = {}
     for at in places:
-        if isinstance(pasted := draft.get(*at), str) and not is_reference(pasted):
+        if isinstance(pasted := builder.get(*at), str) and not is_reference(pasted):
             files[file := file_for(config_path, f".{quote('-'.join(at), safe='')}")] = pasted
-            draft.put(at, f"file:{file}")
+            builder.put(at, f"file:{file}")
     return files
 
 

@@ -16,15 +16,15 @@ from hostler.util import signals
 
 @contextmanager
 def signals_to(
-    hangup: asyncio.Event, stop: asyncio.Event, patience: float, give_up: Callable[[], None]
+    hangup: asyncio.Event, stop: asyncio.Event, timeout: float, give_up: Callable[[], None]
 ) -> Iterator[None]:
-    """`give_up` is called if the process is still there `patience` seconds after a stop signal."""
+    """`give_up` is called if the process is still there `timeout` seconds after a stop signal."""
     loop = asyncio.get_running_loop()
 
     def caught(number: int, _: object) -> None:
         if number in signals.STOPS and not signal.getitimer(signal.ITIMER_REAL)[0]:
             signal.signal(signal.SIGALRM, lambda *_: give_up())
-            signal.setitimer(signal.ITIMER_REAL, patience)
+            signal.setitimer(signal.ITIMER_REAL, timeout)
         if not loop.is_closed():
             loop.call_soon_threadsafe((stop if number in signals.STOPS else hangup).set)
 

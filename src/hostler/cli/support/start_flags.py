@@ -8,7 +8,7 @@ import click
 from hostler.cli.support.options import plain_http_option
 from hostler.guest.machine_profile import DockerMode
 from hostler.onboarding.config_builder import parse_setting
-from hostler.onboarding.options import Answers
+from hostler.onboarding.options import StartOptions
 from hostler.settings import split_commas
 from hostler.util.text import printable
 
@@ -26,7 +26,7 @@ _OPTIONS = (
 )
 
 
-def answer_options(command: F) -> F:
+def start_options(command: F) -> F:
     options = [click.option(flag, metavar=value, help=text) for flag, value, text in _OPTIONS]
     options += [
         click.option(
@@ -58,7 +58,7 @@ def answer_options(command: F) -> F:
     return command
 
 
-def answers_of(flags: dict[str, Any]) -> Answers:
+def options_of(flags: dict[str, Any]) -> StartOptions:
     given: dict[str, Any] = DEFAULTS | {name: value for name, value in flags.items() if value}
     provider = str(given["provider"]).strip().lower()
     ready: dict[str, Any] = {
@@ -66,7 +66,7 @@ def answers_of(flags: dict[str, Any]) -> Answers:
         "provider": "docker" if provider == "podman" else provider,
         "settings": tuple(map(parse_setting, flags["settings"])),
     }
-    return Answers(**given | ready)
+    return StartOptions(**given | ready)
 
 
 def say(message: str) -> None:

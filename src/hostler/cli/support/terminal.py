@@ -83,7 +83,7 @@ def until_signalled(work: Coroutine[Any, Any, int], stops: Sequence[int] = STOP_
             signal.signal(number, handler)
 
 
-def to_its_end(work: Coroutine[Any, Any, T], stops: Sequence[int] = STOP_SIGNALS) -> T:
+def run_to_completion(work: Coroutine[Any, Any, T], stops: Sequence[int] = STOP_SIGNALS) -> T:
     """The work's result. After a signal the process exits, once the work has cleaned up."""
     results: list[T] = []
 

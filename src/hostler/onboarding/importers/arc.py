@@ -43,7 +43,7 @@ def _scale_set(source: Source, result: Result) -> None:
     namespace = source.text("namespaceOverride")
     provider, first = result.shared("providers", "cluster", namespace)
     if first:
-        result.draft.put((*provider, "kind"), "kubernetes", "outside a pod, set `kubeconfig`")
+        result.builder.put((*provider, "kind"), "kubernetes", "outside a pod, set `kubeconfig`")
         result.copy(provider, source, namespace="namespaceOverride")
     for_forge, for_provider = result.link(pool, _forge(source, result), provider)
     result.put((*for_forge, "scale_set"), name)
@@ -86,7 +86,7 @@ def _forge(source: Source, result: Result) -> Key:
     forge, first = result.shared("forges", (scope or "github").rpartition(":")[2], (url, scope))
     given = source.value("githubConfigSecret")
     if first:
-        result.draft.update(forge, kind="github", url=url)
+        result.builder.update(forge, kind="github", url=url)
         result.put_or_guess((*forge, "scope"), scope, f"org:{FILL_IN}", "whose jobs to serve")
         login = Source(
             source.file, given if isinstance(given, dict) else {}, ("githubConfigSecret",)
@@ -98,7 +98,7 @@ def _forge(source: Source, result: Result) -> Key:
                 (*forge, "installation_id"), installation, source.place("githubConfigSecret")
             )
         else:
-            common.github_token(result, forge, result.draft.get(*forge, "scope"))
+            common.github_token(result, forge, result.builder.get(*forge, "scope"))
     if isinstance(given, str):
         reason = "hostler does not read that Secret; if it holds an App, set app_id and private_key"
         result.leave(source, "githubConfigSecret", reason)

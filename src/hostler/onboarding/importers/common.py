@@ -35,8 +35,8 @@ def minutes(source: Source, key: str) -> str | None:
     return f"{amount:g}m" if (amount := source.number(key)) else None
 
 
-def need_way_home(result: Result) -> None:
-    if not result.draft.get("server", "url"):
+def need_callback_url(result: Result) -> None:
+    if not result.builder.get("server", "url"):
         what = "how machines reach hostler, which reused machines must; set `listen` to match"
         result.guess(("server", "url"), f"https://{FILL_IN.lower()}.invalid", what)
 
@@ -48,19 +48,19 @@ def github_token(result: Result, forge: Key, scope: str) -> None:
 def github_app(result: Result, forge: Key, app_id: str | None) -> None:
     number = int(app_id) if app_id and app_id.isascii() and app_id.isdigit() else app_id
     result.put_or_guess((*forge, "app_id"), number, FILL_IN, "the GitHub App's id")
-    app = result.draft.get(*forge, "app_id")
+    app = result.builder.get(*forge, "app_id")
     result.secret((*forge, "private_key"), "GITHUB_APP_KEY", f"App {app}'s private key, as PEM")
 
 
 def github_webhook(result: Result, forge: Key) -> None:
-    result.draft.put((*forge, "mode"), "webhook")
+    result.builder.put((*forge, "mode"), "webhook")
     result.secret((*forge, "webhook_secret"), "GITHUB_WEBHOOK_SECRET", "the webhook's secret")
     result.to_do.append(Note(".".join(forge), f"point the webhook at hostler's /hooks/{forge[1]}"))
 
 
 def garm_provider(result: Result, provider: Key, name: str) -> None:
     """One of GARM's provider programs, whose paths are not known."""
-    result.draft.put((*provider, "kind"), "garm")
+    result.builder.put((*provider, "kind"), "garm")
     what = f"the path of GARM's provider program for {name}"
     result.guess((*provider, "executable"), f"garm-provider-{name}", what)
     result.guess((*provider, "config_file"), f"garm-provider-{name}.toml", "that program's config")

@@ -17,7 +17,7 @@ from hostler.onboarding.importers.limits import MAX_BYTES
 from hostler.settings import decode_text
 from hostler.util.text import printable
 
-LONGEST_NUMBER = 20
+MAX_NUMBER_LENGTH = 20
 
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _TOML = re.compile(r"""\s*(\[|[\w."'-]+\s*=)""")
@@ -28,7 +28,7 @@ _Quickest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class _Loader(_Quickest):  # type: ignore[misc]
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         """A long number stays text: YAML's base 60 takes quadratic time."""
-        if node.tag.endswith((":int", ":float")) and len(node.value) > LONGEST_NUMBER:
+        if node.tag.endswith((":int", ":float")) and len(node.value) > MAX_NUMBER_LENGTH:
             return self.construct_scalar(node)
         try:
             return super().construct_object(node, deep)

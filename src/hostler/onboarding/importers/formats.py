@@ -46,7 +46,7 @@ def translate(paths: Sequence[str], scope: str | None, labels: Sequence[str]) ->
             by_format.setdefault(found, []).append(source)
     for how, sources in by_format.items():
         how(sources, result)
-    _way_home_for_local(result)
+    _callback_url_for_local(result)
     _ask_for_consent(result)
     return result
 
@@ -59,22 +59,22 @@ def _sources(path: str, documents: list[Any]) -> Iterator[Source]:
         yield Source(path, terraform.variables(item), (number,) if len(items) > 1 else ())
 
 
-def _way_home_for_local(result: Result) -> None:
+def _callback_url_for_local(result: Result) -> None:
     """Local machines always have one, whatever the others need."""
-    if result.draft.get("providers", "local", "kind") == "local":
-        result.draft.put(("providers", "local", "url"), "http://127.0.0.1:8470")
+    if result.builder.get("providers", "local", "kind") == "local":
+        result.builder.put(("providers", "local", "url"), "http://127.0.0.1:8470")
 
 
 def _ask_for_consent(result: Result) -> None:
     """The old settings never said that these risks are meant, so the operator must."""
-    forges = result.draft.get("forges") or {}
+    forges = result.builder.get("forges") or {}
     for name, forge in forges.items():
         if any(is_in_clear(forge.get(key)) for key in ("url", "runner_url")):
             what = "true sends its token in clear; better, use https:// and remove this key"
             result.guess(("forges", name, "plain_http"), FILL_IN, what)
-    if result.draft.get("providers", "local", "kind") == "local" and any(
+    if result.builder.get("providers", "local", "kind") == "local" and any(
         is_whole_instance(str(forges[name].get("scope")))
-        for pool in (result.draft.get("pools") or {}).values()
+        for pool in (result.builder.get("pools") or {}).values()
         if "local" in pool.get("providers", ())
         for name in pool.get("forges", ())
     ):

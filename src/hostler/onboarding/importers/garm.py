@@ -62,7 +62,7 @@ def _pool(source: Source, programs: dict[str | None, Source], result: Result) ->
     cap = common.set_cap(result, pool, source.count("max_runners"), source.place("max_runners"))
     # An export leaves out whatever is false or zero.
     if not source.flag("enabled"):
-        result.draft.put((*pool, "max_machines"), 0, f"disabled in GARM, with a cap of {cap}")
+        result.builder.put((*pool, "max_machines"), 0, f"disabled in GARM, with a cap of {cap}")
         result.change(source, "enabled", "a disabled pool gets max_machines = 0")
     timeout = "runner_bootstrap_timeout"
     result.put((*pool, "boot_timeout"), common.minutes(source, timeout), source.place(timeout))
@@ -106,7 +106,7 @@ def _forge(source: Source, scale_sets: bool, result: Result) -> Key:
         result.put((*forge, "kind"), kind)
         result.put_or_guess((*forge, "url"), url, "https://fill-in.invalid", "the forge's address")
         result.put_or_guess((*forge, "scope"), scope, f"org:{FILL_IN}", "whose jobs to serve")
-        scope = result.draft.get(*forge, "scope")
+        scope = result.builder.get(*forge, "scope")
         if kind == "github":
             common.github_token(result, forge, scope)
         else:
@@ -129,7 +129,7 @@ def _provider(source: Source, programs: dict[str | None, Source], result: Result
     external.skip("interface_version")
     folder = external.text("provider_dir")
     path = external.text("provider_executable") or (folder and f"{folder}/garm-external-provider")
-    result.draft.put((*provider, "kind"), "garm")
+    result.builder.put((*provider, "kind"), "garm")
     result.put_or_guess((*provider, "executable"), path, FILL_IN, "the provider program's path")
     config = external.text("config_file")
     result.put_or_guess((*provider, "config_file"), config, FILL_IN, "that program's config")

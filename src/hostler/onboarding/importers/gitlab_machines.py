@@ -20,7 +20,7 @@ def provider(
     if executor in ("shell", "docker"):
         kind = "local" if executor == "shell" else "docker"
         table, _ = result.shared("providers", kind, kind)
-        result.draft.put((*table, "kind"), kind, "no isolation" if kind == "local" else "")
+        result.builder.put((*table, "kind"), kind, "no isolation" if kind == "local" else "")
         return table
     if executor == "kubernetes":
         result.change(runner, "executor", _NO_IMAGES)
@@ -62,7 +62,7 @@ def _image_and_size(pool: Key, image: str | None, size: str | None, result: Resu
 
 
 def _ec2(settings: Source, table: Key, pool: Key, in_a_group: bool, result: Result) -> None:
-    result.draft.put((*table, "kind"), "ec2")
+    result.builder.put((*table, "kind"), "ec2")
     result.copy(table, settings, region="region", profile="profile")
     if in_a_group:
         result.leave(
@@ -75,7 +75,7 @@ def _ec2(settings: Source, table: Key, pool: Key, in_a_group: bool, result: Resu
     result.put((*table, "subnets"), settings.words("subnet_id"), settings.place("subnet_id"))
     result.copy(table, settings, instance_profile="iam_instance_profile")
     if settings.text("iam_instance_profile"):  # its jobs had the role
-        result.draft.put((*table, "metadata_for_jobs"), True)
+        result.builder.put((*table, "metadata_for_jobs"), True)
     result.leave(settings, "security_group", "give the groups' ids in `security_groups`")
     if settings.value("secret_key") or settings.value("access_key"):
         settings.skip("access_key")
@@ -91,7 +91,7 @@ def _ec2(settings: Source, table: Key, pool: Key, in_a_group: bool, result: Resu
 
 
 def _hetzner(settings: Source, table: Key, pool: Key, result: Result) -> None:
-    result.draft.put((*table, "kind"), "hetzner")
+    result.builder.put((*table, "kind"), "hetzner")
     settings.skip("token", "api_token", "name")
     result.secret((*table, "token"), "HCLOUD_TOKEN", "the Hetzner project's API token")
     result.put_or_guess((*pool, "image"), settings.text("image"), FILL_IN, "the machines' image")
@@ -106,7 +106,7 @@ def _hetzner(settings: Source, table: Key, pool: Key, result: Result) -> None:
 
 
 def _openstack(settings: Source, table: Key, pool: Key, result: Result) -> None:
-    result.draft.put((*table, "kind"), "openstack")
+    result.builder.put((*table, "kind"), "openstack")
     settings.skip("name")
     what = "the cloud's name in clouds.yaml"
     result.put_or_guess((*table, "cloud"), settings.text("cloud"), FILL_IN, what)
@@ -125,7 +125,7 @@ def _openstack(settings: Source, table: Key, pool: Key, result: Result) -> None:
 
 def _kubernetes(settings: Source, pool: Key, result: Result) -> Key:
     table = result.new("providers", "cluster")
-    result.draft.put((*table, "kind"), "kubernetes", "outside a pod, set `kubeconfig`")
+    result.builder.put((*table, "kind"), "kubernetes", "outside a pod, set `kubeconfig`")
     result.copy(table, settings, namespace="namespace")
     result.copy(pool, settings, image="image")
     resources = {

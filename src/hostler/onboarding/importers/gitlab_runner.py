@@ -47,11 +47,11 @@ def _forge(root: Source, runner: Source, result: Result) -> Key:
     url = (runner.text("url") or "https://gitlab.com").rstrip("/").removesuffix("/ci")
     forge, first = result.shared("forges", "gitlab", url)
     if first:
-        result.draft.put((*forge, "kind"), "gitlab")
+        result.builder.put((*forge, "kind"), "gitlab")
         result.put_or_guess((*forge, "url"), url, "https://fill-in.invalid", "GitLab's address")
         what = 'whose jobs to serve: "group:PATH", "project:PATH" or "instance"'
         result.put_or_guess((*forge, "scope"), result.scope, "group:FILL-IN", what)
-        meaning = f"an access token of {result.draft.get(*forge, 'url')} with the scope api"
+        meaning = f"an access token of {result.builder.get(*forge, 'url')} with the scope api"
         result.secret((*forge, "token"), "GITLAB_TOKEN", f"{meaning}; a runner's token will not do")
         result.put((*forge, "max_runners"), root.count("concurrent") or None)
         result.copy(forge, runner, runner_url="clone_url")
@@ -83,7 +83,7 @@ def _pool(root: Source, runner: Source, executor: str, result: Result) -> None:
             mode = "host" if any(host_access(kept)) else "runner"
             result.put((*pool, "docker"), mode, runner.place("executor"))
     elif executor != "kubernetes":  # both ignore `image:` and `services:`
-        result.draft.put((*options, "executor"), "shell")
+        result.builder.put((*options, "executor"), "shell")
     _environment(runner, pool, result)
     _cache(runner.table("cache"), (*options, "cache"), result)
 
@@ -94,8 +94,8 @@ def _reuse(source: Source, key: str, slots: int, pool: Key, result: Result) -> N
         result.put((*pool, "slots"), slots if slots > 1 else None)
         result.put((*pool, "max_uses"), uses)
         what = "true lets different projects' jobs use one machine, as gitlab-runner does"
-        result.draft.put((*pool, "share_machines"), False, what)
-        common.need_way_home(result)
+        result.builder.put((*pool, "share_machines"), False, what)
+        common.need_callback_url(result)
 
 
 def _duration(source: Source, key: str) -> str | None:
@@ -118,7 +118,7 @@ def _autoscaler(runner: Source, scaler: Source, pool: Key, room: int, result: Re
     result.put((*pool, "acquire_timeout"), _duration(scaler, key), scaler.place(key))
     if runner.table("feature_flags").flag("FF_USE_FLEETING_ACQUIRE_HEARTBEATS"):
         result.put((*pool, "heartbeat"), True)
-        common.need_way_home(result)
+        common.need_callback_url(result)
     throttle = scaler.table("scale_throttle")
     if (throttle.number("limit") or 0) > 0:
         result.copy(pool, throttle, create_rate="limit", create_burst="burst")
@@ -180,7 +180,7 @@ def _warm(rules: list[tuple[dict[str, Any], str]], pool: Key, origin: str, resul
 
 
 def _docker(docker: Source, options: Key, result: Result) -> dict[str, Any]:
-    result.draft.put((*options, "executor"), "docker")
+    result.builder.put((*options, "executor"), "docker")
     what = "the image for jobs that name none"
     result.put_or_guess((*options, "image"), docker.text("image"), "debian:stable", what)
     docker.skip("host", "tls_cert_path", "tls_verify")  # they lead to the old engine

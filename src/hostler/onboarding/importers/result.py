@@ -18,7 +18,7 @@ from hostler.config.loading import MAX_TABLES
 from hostler.config.problems import Place, dotted
 from hostler.config.reading import MAX_BYTES
 from hostler.errors import ConfigError
-from hostler.onboarding.config_builder import Draft, Key
+from hostler.onboarding.config_builder import ConfigBuilder, Key
 from hostler.onboarding.importers.secrecy import without_secrets
 from hostler.onboarding.importers.source import Source
 from hostler.util.redaction import SHORTEST_SECRET
@@ -27,7 +27,7 @@ from hostler.util.text import printable
 FILL_IN = "FILL-IN"
 NO_MATCH = "hostler has no such setting"
 MAY_BE_SECRET = "it may hold a secret; copy it by hand"
-MOST_MENDS = 20  # rounds of leaving out what hostler's own checks refuse
+MAX_FIX_ROUNDS = 20  # rounds of leaving out what hostler's own checks refuse
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Result:
     def __init__(self, secrets: set[str], scope: str | None, labels: Sequence[str]) -> None:
         self.scope = scope
         self.labels = list(labels)
-        self.draft = Draft()
+        self.builder = ConfigBuilder()
         self.to_do: list[Note] = []  # places in the new config
         self.changed: list[Note] = []  # places in the old settings, as in `left`
         self.left: list[Note] = []
@@ -65,7 +65,7 @@ class Result:
             whole = origin or dotted(key)
             self.left.append(Note(printable(f"{whole}.{below}".rstrip(".")), MAY_BE_SECRET))
         if value not in (None, "", [], {}):
-            self.draft.put(key, value)
+            self.builder.put(key, value)
             self._origins[key] = origin
 
     def copy(self, table: Key, source: Source, **keys: str) -> None:
@@ -78,16 +78,16 @@ class Result:
         name, number = variable, 1
         while self.variables.setdefault(name, meaning) != meaning:
             name = f"{variable}_{(number := number + 1)}"
-        self.draft.put(key, f"env:{name}")
+        self.builder.put(key, f"env:{name}")
 
     def guess(self, key: Key, value: object, what: str) -> None:
         """For what a config needs and the old settings do not say."""
-        self.draft.put(key, value, f"{FILL_IN}: {what}")
+        self.builder.put(key, value, f"{FILL_IN}: {what}")
         self.to_do.append(Note(dotted(key), what))
 
     def put_or_guess(self, key: Key, value: object, guess: object, what: str) -> None:
         self.put(key, value)
-        if self.draft.get(*key) is None:
+        if self.builder.get(*key) is None:
             self.guess(key, guess, what)
 
     def leave(self, source: Source, key: str, reason: str) -> None:
@@ -109,16 +109,16 @@ class Result:
 
     def new(self, section: str, wish: str) -> Key:
         """The key of a new table, with a name that is allowed and free."""
-        if len(self.draft.get(section) or ()) >= MAX_TABLES:
+        if len(self.builder.get(section) or ()) >= MAX_TABLES:
             raise ConfigError(f"a config holds at most {MAX_TABLES} {section}")
         if any(secret in wish for secret in self._secrets):
             wish = ""
         wish = "".join(c for c in normalize("NFKD", wish) if not combining(c))
         stem = re.sub(r"[^A-Za-z0-9_.]+", "-", wish)[:50].strip("-_.") or section.removesuffix("s")
         name, number = stem, 1
-        while self.draft.get(section, name) is not None:
+        while self.builder.get(section, name) is not None:
             name = f"{stem}-{(number := number + 1)}"
-        self.draft.put((section, name), {})
+        self.builder.put((section, name), {})
         return section, name
 
     def shared(self, section: str, wish: str, identity: object) -> tuple[Key, bool]:
@@ -129,33 +129,33 @@ class Result:
 
     def link(self, pool: Key, forge: Key, provider: Key) -> tuple[Key, Key]:
         """The keys of the pool's options for each."""
-        self.draft.update(pool, forges=[forge[1]], providers=[provider[1]])
+        self.builder.update(pool, forges=[forge[1]], providers=[provider[1]])
         return (*pool, "forge", forge[1]), (*pool, "provider", provider[1])
 
     def finish(self) -> tuple[str, ...]:
         """Leave out whatever would keep the config from loading. Returns its warnings."""
-        for _ in range(MOST_MENDS):
-            if not self.draft.get("pools"):
+        for _ in range(MAX_FIX_ROUNDS):
+            if not self.builder.get("pools"):
                 reasons = (f"{note.place}: {note.text}" for note in self.left)
                 raise ConfigError("there is no pool that hostler can serve", *reasons)
             try:
-                return parse(self._with_secrets(deepcopy(self.draft.tables)), Path(), "").warnings
+                return parse(self._with_secrets(deepcopy(self.builder.tables)), Path(), "").warnings
             except ConfigError as error:
                 problems = error.problems
-            if not self._mend(problems):
+            if not self._drop_refused(problems):
                 break
         raise ConfigError(*(f"the config would not load: {problem}" for problem in problems))
 
-    def _mend(self, problems: Sequence[str]) -> bool:
-        mended, paths = False, {key: dotted(key) for key in self._origins}
+    def _drop_refused(self, problems: Sequence[str]) -> bool:
+        dropped, paths = False, {key: dotted(key) for key in self._origins}
         for problem in problems:
             place, _, cause = problem.partition(": ")
             for key, origin in list(self._origins.items()):
                 if origin and f"{place}.".startswith((f"{paths[key]}.", f"{paths[key]}[")):
-                    del self.draft.get(*key[:-1])[key[-1]], self._origins[key]
+                    del self.builder.get(*key[:-1])[key[-1]], self._origins[key]
                     self.left.append(Note(origin, f"as {place} it is refused: {cause}"))
-                    mended = True
-        return mended
+                    dropped = True
+        return dropped
 
     def _with_secrets(self, value: Any, key: str = "") -> Any:
         """The variables are not set yet, nor the guesses filled in, so each gets a value."""

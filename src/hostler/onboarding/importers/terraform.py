@@ -54,7 +54,7 @@ def is_variables(source: Source) -> bool:
 def translate(sources: Sequence[Source], result: Result) -> None:
     for source in sources:
         provider = result.new("providers", "aws")
-        result.draft.put((*provider, "kind"), "ec2")
+        result.builder.put((*provider, "kind"), "ec2")
         result.copy(provider, source, region="aws_region", key_name="key_name")
         _network(source, provider, result)
         several = source.table("multi_runner_config")
@@ -110,7 +110,7 @@ def _pool(
     user = source.text("runner_run_as") or "ec2-user"
     result.put((*pool, "user"), "root" if source.flag("runner_as_root") else user)
     if user == "ec2-user" and not source.flag("runner_as_root"):
-        result.draft.put((*pool, "sudo"), True, "as ec2-user had")
+        result.builder.put((*pool, "sudo"), True, "as ec2-user had")
     _image(source, pool, options, cpu, result)
     _instances(root, source, options, result)
     if source is not root:
@@ -127,7 +127,7 @@ def _forge(root: Source, source: Source, result: Result) -> Key:
     scope = result.scope or (f"repo:{repos[0]}" if alone else owner and f"org:{owner}")
     forge, first = result.shared("forges", "github", (root.file, scope))
     if first:
-        result.draft.put((*forge, "kind"), "github")
+        result.builder.put((*forge, "kind"), "github")
         result.put((*forge, "url"), url, root.place("ghes_url"))
         result.put_or_guess((*forge, "scope"), scope, f"org:{FILL_IN}", "whose jobs to serve")
         app = root.table("github_app")

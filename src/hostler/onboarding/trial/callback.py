@@ -13,7 +13,7 @@ from hostler.server.api.trials import Trial, Trials
 from hostler.server.http.listeners import bind, serving
 
 
-class Home(Protocol):
+class Callback(Protocol):
     pin: str  # of its certificate's key
 
     async def open(self, trial_id: str, script: str) -> None:
@@ -22,7 +22,7 @@ class Home(Protocol):
     async def read(self, trial_id: str) -> Trial: ...
 
 
-class _OwnHome:
+class _OwnCallback:
     def __init__(self, trials: Trials, pin: str) -> None:
         self._trials = trials
         self.pin = pin
@@ -35,7 +35,7 @@ class _OwnHome:
 
 
 @asynccontextmanager
-async def own_home(server: ServerConfig) -> AsyncIterator[Home]:
+async def own_callback(server: ServerConfig) -> AsyncIterator[Callback]:
     """Listen in hostler's place. Raises `PortInUse`, or another `HostlerError`."""
 
     async def not_yet(request: web.Request) -> web.Response:
@@ -48,4 +48,4 @@ async def own_home(server: ServerConfig) -> AsyncIterator[Home]:
     certificate = OwnCertificate(secrets.token_bytes(32))  # there may be no state yet
     with bind(server) as ports:
         async with serving(ports, app, certificate):
-            yield _OwnHome(trials, certificate.pin)
+            yield _OwnCallback(trials, certificate.pin)

@@ -8,17 +8,17 @@ from hostler.config.problems import dotted
 from hostler.errors import HostlerError
 from hostler.onboarding.container_network import firewall_hints
 from hostler.onboarding.trial.adapter_check import Finding, finding
-from hostler.onboarding.trial.callback import Home
+from hostler.onboarding.trial.callback import Callback
 from hostler.onboarding.trial.trial_machine import Say, try_machine
 from hostler.onboarding.trial.trial_script import Outcome
 
 FREE_KINDS = ("local", "docker")  # whose machines appear on no bill
-AT_ONCE = 4
+MAX_CONCURRENT_TRIALS = 4
 
 
 async def check_machines(
     config: Config,
-    find_home: Callable[[], Awaitable[Home]],
+    find_callback: Callable[[], Awaitable[Callback]],
     skipped: set[str],
     billed_too: bool,
     say: Say,
@@ -37,15 +37,15 @@ async def check_machines(
     if not wanted:
         return untried
     try:
-        home = await find_home()
+        callback = await find_callback()
     except HostlerError as error:
         return untried + [_untried(*pair, f"it could not call here: {error}") for pair in wanted]
-    turn = asyncio.Semaphore(AT_ONCE)
+    turn = asyncio.Semaphore(MAX_CONCURRENT_TRIALS)
 
     async def check(pool: str, name: str) -> Finding:
         async with turn:
             say(f"{_place(pool, name)}: booting a trial machine")
-            outcome = await try_machine(config, pool, name, home, say)
+            outcome = await try_machine(config, pool, name, callback, say)
         problem = "; ".join(_problems(config, name, outcome))
         return finding(config, _place(pool, name), problem or None, outcome.warnings)
 
@@ -65,13 +65,13 @@ def _untried(pool: str, provider: str, why: str) -> Finding:
 
 def _problems(config: Config, provider: str, outcome: Outcome) -> list[str]:
     problems = []
-    url = config.home_url(provider)
+    url = config.callback_url(provider)
     if outcome.failure:
         problems.append(f"the trial machine failed: {outcome.failure}")
-    if outcome.no_way_home:
+    if outcome.callback_error:
         key = f"providers.{provider}.url" if config.providers[provider].url else "server.url"
         problems.append(
-            f"a machine cannot call {url}: {outcome.no_way_home}; set {key} to an address that "
+            f"a machine cannot call {url}: {outcome.callback_error}; set {key} to an address that "
             f"leads from a machine to {config.server.listen}, or set providers.{provider}.url = "
             "false for machines that never call"
         )

@@ -14,7 +14,7 @@ from hostler.config.assembly import make_provider
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import AdapterError, HostlerError, Misconfigured, OutcomeUnknown, Throttled
 from hostler.guest import boot
-from hostler.onboarding.trial.callback import Home
+from hostler.onboarding.trial.callback import Callback
 from hostler.onboarding.trial.trial_script import Outcome, boot_script, read_report
 from hostler.providers.port import MachineRequest
 from hostler.server.api.trials import CALL_PATH
@@ -26,14 +26,16 @@ DELETE_TIMEOUT = 300.0
 _ENDED = (Power.STOPPED, Power.BROKEN, Power.NO_CAPACITY)
 
 
-async def try_machine(config: Config, pool: str, provider: str, home: Home, say: Say) -> Outcome:
+async def try_machine(
+    config: Config, pool: str, provider: str, callback: Callback, say: Say
+) -> Outcome:
     """The machine has a name of its own, so that a running hostler takes no notice of it."""
     with TemporaryDirectory(prefix="hostler-check-") as scratch:
         us = Installation(f"{config.server.name[:24]}-check", secrets.token_hex(3), Path(scratch))
         setup = assemble(config, us)
         # With no forges, so that it starts no cache server, which would outlast the trial.
         setup.providers[provider] = make_provider(config, provider, us)
-        trial = _Trial(setup, pool, provider, home, say)
+        trial = _Trial(setup, pool, provider, callback, say)
         try:
             await trial.run()
         finally:
@@ -42,11 +44,11 @@ async def try_machine(config: Config, pool: str, provider: str, home: Home, say:
 
 
 class _Trial:
-    def __init__(self, setup: Setup, pool: str, name: str, home: Home, say: Say) -> None:
+    def __init__(self, setup: Setup, pool: str, name: str, callback: Callback, say: Say) -> None:
         self._setup = setup
         self._pool = setup.config.pools[pool]
         self._provider = provider = setup.providers[name]
-        self._home = home
+        self._callback = callback
         self._say = say
         self._machine = MachineRef(f"{provider.installation.prefix}-{secrets.token_hex(5)}", pool)
         self._may_exist = False
@@ -54,34 +56,36 @@ class _Trial:
         self.outcome = Outcome()
 
     async def run(self) -> None:
-        url, patience = self._setup.home_urls[self._provider.name], self._pool.boot_timeout
+        url, timeout = self._setup.callback_urls[self._provider.name], self._pool.boot_timeout
         trial_id = secrets.token_hex(16) if url else ""
         try:
             await self._create(
                 await self._request(trial_id, url and f"{url}{CALL_PATH}/{trial_id}")
             )
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await self._await_report(trial_id)
         except HostlerError as error:
             self.outcome.failure = str(error)
         except TimeoutError:
-            await self._read_console(f"it gave no sign of life in {patience:g}s (boot_timeout)")
+            await self._read_console(f"it gave no sign of life in {timeout:g}s (boot_timeout)")
 
-    async def _request(self, trial_id: str, home: str | None) -> MachineRequest:
+    async def _request(self, trial_id: str, callback: str | None) -> MachineRequest:
         setup, provider, pool = self._setup, self._provider, self._machine.pool
-        pin = self._home.pin
-        script = await boot_script(setup, pool, provider.name, self._machine.id, home or "", pin)
+        pin = self._callback.pin
+        script = await boot_script(
+            setup, pool, provider.name, self._machine.id, callback or "", pin
+        )
         request = MachineRequest(self._machine.id, pool, script, downloads=setup.downloads(pool))
-        if not home:
+        if not callback:
             return request
         try:
             provider.validate(request)
         except Misconfigured:  # too much for its boot data; a job's machine fetches most of it too
-            await self._home.open(trial_id, script)
+            await self._callback.open(trial_id, script)
             outfit = setup.outfit(pool, provider.name)
-            stub = boot.fetching(home, pin, provider.traits.halt_command, outfit)
+            stub = boot.fetching(callback, pin, provider.traits.halt_command, outfit)
             return replace(request, boot_script=stub)
-        await self._home.open(trial_id, "")
+        await self._callback.open(trial_id, "")
         return request
 
     async def _create(self, request: MachineRequest) -> None:
@@ -112,7 +116,7 @@ class _Trial:
             with suppress(AdapterError):
                 seen = await self._provider.get(self._machine)
             # In this order, since it calls before it stops.
-            if trial_id and (trial := await self._home.read(trial_id)).report is not None:
+            if trial_id and (trial := await self._callback.read(trial_id)).report is not None:
                 self.outcome.arrived_at = trial.address
                 if not read_report(trial.report, self._pool.forges, self.outcome):
                     self.outcome.failure = "its report makes no sense"

@@ -17,7 +17,7 @@ from hostler.util.http_client import excerpt
 
 _FORGE = re.compile(r"hostler-trial forge (\d{1,3}) (\d{1,3}) (\d{1,3}) ?(.*)")
 _PREPARED = re.compile(r"hostler-trial prepared (\d{1,3})")
-_HOME = re.compile(r"hostler-trial home (\d{1,3})")
+_CALLBACK = re.compile(r"hostler-trial home (\d{1,3})")
 _WARNING = re.compile(r"hostler: warning: (.+)")
 _OWN_LINES = re.compile(r"hostler-trial .*|hostler: the \w+ exited with code \d+")
 NO_ANSWER = "there is no answer, as when a firewall drops the call"
@@ -39,8 +39,8 @@ _CAUSES = {
 @dataclass(slots=True)
 class Outcome:
     failure: str = ""  # why the machine got no further
-    unprepared: bool = False  # that was in its preparation
-    no_way_home: str = ""  # the cause, if it had a url to call and could not
+    bootstrap_failed: bool = False  # that was in its preparation
+    callback_error: str = ""  # the cause, if it had a url to call and could not
     unreachable: dict[str, str] = field(default_factory=dict)  # the cause, by forge
     no_runner: dict[str, str] = field(default_factory=dict)  # the runner's last words, by forge
     warnings: tuple[str, ...] = ()  # of a preparation that succeeded
@@ -49,9 +49,9 @@ class Outcome:
 
 
 async def boot_script(
-    setup: Setup, pool: str, provider: str, machine_id: str, home: str, pin: str = ""
+    setup: Setup, pool: str, provider: str, machine_id: str, callback: str, pin: str = ""
 ) -> str:
-    """`home` is where the machine reports, besides on its console; empty for nowhere."""
+    """`callback` is where the machine reports, besides on its console; empty for nowhere."""
     functions = scripts.compact((files(__package__) / "trial.sh").read_text(encoding="utf-8"))
     calls = ""
     for number, name in enumerate(setup.config.pools[pool].forges):
@@ -60,7 +60,7 @@ async def boot_script(
             runner = scripts.with_fetch(await forge.trial(forge.pools[pool]))
         url = forge.config.runner_url or forge.config.url
         calls += f"try_forge {number} {shlex.join((url, runner))}\n"
-    halt = f'{functions}report "$state" {shlex.join((home, pin))}\n'
+    halt = f'{functions}report "$state" {shlex.join((callback, pin))}\n'
     halt += setup.providers[provider].traits.halt_command
     outfit = setup.outfit(pool, provider)
     first = preparation(outfit, setup.needs(pool), machine_id)
@@ -71,14 +71,16 @@ def read_report(text: str, forges: Sequence[str], outcome: Outcome) -> bool:
     """Fill in the outcome. False if this is no report, as when the machine did not get so far."""
     if not (prepared := _PREPARED.search(text := plain(text))):
         return False
-    if (home := _HOME.search(text)) and not outcome.arrived_at:
+    if (callback := _CALLBACK.search(text)) and not outcome.arrived_at:
         # A call that went well and did not reach us reached someone else.
-        outcome.no_way_home = _cause("22" if home[1] == "0" else home[1])
+        outcome.callback_error = _cause("22" if callback[1] == "0" else callback[1])
     tried = {int(number): result for number, *result in _FORGE.findall(text)}
     if prepared[1] != "0" or tried.keys() != set(range(len(forges))):
-        outcome.unprepared = prepared[1] != "0"
+        outcome.bootstrap_failed = prepared[1] != "0"
         said = excerpt(_OWN_LINES.sub("", text).strip()[-400:], 400)
-        what = "its preparation failed" if outcome.unprepared else "it could not start a runner"
+        what = (
+            "its preparation failed" if outcome.bootstrap_failed else "it could not start a runner"
+        )
         outcome.failure = f"{what}: {said}"
         return True
     outcome.warnings = tuple(dict.fromkeys(_WARNING.findall(_OWN_LINES.sub("", text))))

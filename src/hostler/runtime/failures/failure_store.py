@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-MAX_CASES = 1000
+MAX_REPORTS = 1000
 
 _FROM_PROVIDER = "(it has stopped|it is being deleted from outside|the provider [a-z ]+): "
 _RECLAIMED = r"(?<![\w-])(spot|preempt)[a-z]*(?![\w-])"  # and not as a part of a name
@@ -36,7 +36,7 @@ class Output:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class FailureReport:
     """What is known of one machine. `reason` is empty if nothing has gone wrong with it."""
 
     machine: str
@@ -49,7 +49,7 @@ class Case:
     console: str = ""
     console_problem: str = ""  # why it could not be read
 
-    def merged(self, later: "Case") -> "Case":
+    def merged(self, later: "FailureReport") -> "FailureReport":
         """The first reason stands, since what follows is mostly its consequence."""
         outputs = {output.runner: output for output in self.outputs}
         for output in later.outputs:
@@ -76,54 +76,56 @@ class Case:
         return [line for text in texts for line in text.splitlines() if line.strip()][-count:]
 
 
-def cause_of(case: Case) -> str:
-    everything = "\n".join((case.reason, *(o.text for o in case.outputs), case.console))
-    for patterns, text in ((_FROM_REASON, case.reason), (_FROM_ANYWHERE, everything)):
+def cause_of(report: FailureReport) -> str:
+    everything = "\n".join((report.reason, *(o.text for o in report.outputs), report.console))
+    for patterns, text in ((_FROM_REASON, report.reason), (_FROM_ANYWHERE, everything)):
         for cause, pattern in patterns.items():
             if pattern.search(text):
                 return cause
-    return case.cause
+    return report.cause
 
 
-class Casebook:
+class FailureStore:
     """Every call blocks, and may raise `OSError`. A file that is damaged reads as none."""
 
     def __init__(self, data_dir: Path) -> None:
         self.directory = data_dir / "evidence"
 
-    def read(self, machine_id: str) -> Case | None:
+    def read(self, machine_id: str) -> FailureReport | None:
         if not re.fullmatch(r"[\w-]{1,128}", machine_id, re.ASCII):
             return None
         try:
             fields = json.loads((self.directory / f"{machine_id}.json").read_bytes())
-            return Case(**fields | {"outputs": tuple(Output(**o) for o in fields["outputs"])})
+            return FailureReport(
+                **fields | {"outputs": tuple(Output(**o) for o in fields["outputs"])}
+            )
         except (FileNotFoundError, ValueError, TypeError, KeyError):
             return None
 
-    def all(self) -> list[Case]:
+    def all(self) -> list[FailureReport]:
         """The newest first."""
-        cases = filter(None, (self.read(file.stem) for _, file in self._files()))
-        return sorted(cases, key=lambda case: -case.at)
+        reports = filter(None, (self.read(file.stem) for _, file in self._files()))
+        return sorted(reports, key=lambda report: -report.at)
 
-    def find(self, name: str) -> Case | None:
+    def find(self, name: str) -> FailureReport | None:
         """By its machine, one of its runners or one of their jobs."""
         if not name:
             return None
         return self.read(name) or next(
-            (case for case in self.all() if any(_names(o, name) for o in case.outputs)), None
+            (report for report in self.all() if any(_names(o, name) for o in report.outputs)), None
         )
 
-    def write(self, case: Case) -> None:
+    def write(self, report: FailureReport) -> None:
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.directory.mkdir(mode=0o700, exist_ok=True)
-        draft = self.directory / "draft"
-        draft.write_text(json.dumps(asdict(case)), encoding="ascii")
-        draft.replace(self.directory / f"{case.machine}.json")
+        temporary = self.directory / "draft"
+        temporary.write_text(json.dumps(asdict(report)), encoding="ascii")
+        temporary.replace(self.directory / f"{report.machine}.json")
 
     def prune(self, lifetime: float) -> None:
         """Remove those that are too old or too many."""
         for rank, (written, file) in enumerate(sorted(self._files(), reverse=True)):
-            if rank >= MAX_CASES or written < time.time() - lifetime:
+            if rank >= MAX_REPORTS or written < time.time() - lifetime:
                 file.unlink(missing_ok=True)
 
     def _files(self) -> Iterator[tuple[float, Path]]:
@@ -138,7 +140,7 @@ def _names(output: Output, name: str) -> bool:
     return name in (output.runner, output.job, output.job.partition("/")[2])
 
 
-def nothing_kept(name: str) -> str:
+def no_report_message(name: str) -> str:
     return (
         f'no logs of "{name[:80]}": it is no machine that exists, and no machine, runner or job '
         "that ended badly; `hostler logs` lists those"

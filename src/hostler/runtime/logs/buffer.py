@@ -11,8 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-MOST_BYTES = 4 * 2**20
-LAST_WAIT = 2.0  # for the reader, at exit
+MAX_BYTES = 4 * 2**20
+DRAIN_TIMEOUT = 2.0  # for the reader, at exit
 
 
 class LogBuffer(io.BufferedIOBase):
@@ -47,7 +47,7 @@ class LogBuffer(io.BufferedIOBase):
         with self._changed:
             if self._direct:
                 self._send(data)
-            elif self._overflow or self._kept + len(data) > MOST_BYTES:
+            elif self._overflow or self._kept + len(data) > MAX_BYTES:
                 self._overflow += data.count(b"\n")
             else:
                 self._waiting += data
@@ -57,7 +57,7 @@ class LogBuffer(io.BufferedIOBase):
 
     def drain(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not (self._kept or self._overflow), LAST_WAIT)
+            self._changed.wait_for(lambda: not (self._kept or self._overflow), DRAIN_TIMEOUT)
 
     def _pass_on(self) -> None:
         while True:

@@ -13,19 +13,19 @@ from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, WrappedLogger
 
 from hostler.runtime.logs.buffer import LogBuffer
-from hostler.util.redaction import Scrubber
+from hostler.util.redaction import Redactor
 from hostler.util.text import printable
 
 _COLOURS = {"warning": "\x1b[33m", "error": "\x1b[31m", "critical": "\x1b[31m"}
 _DIM, _RESET = "\x1b[2m", "\x1b[0m"
 
 
-def log_to_stderr(scrub: Scrubber, *, as_json: bool) -> None:
+def log_to_stderr(redact: Redactor, *, as_json: bool) -> None:
     """From now on nothing that writes to `sys.stderr` waits for its reader."""
     if sys.stderr is None:  # it was closed, and the next file to be opened would take its place
         sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    formatter = _formatter(scrub, as_json, colour)
+    formatter = _formatter(redact, as_json, colour)
 
     def notice(lines: int) -> bytes:
         message = f"{lines} lines of the log were dropped, since standard error did not take them"
@@ -36,7 +36,7 @@ def log_to_stderr(scrub: Scrubber, *, as_json: bool) -> None:
         buffer = LogBuffer(real.fileno(), notice)
         atexit.register(drain_log)
         sys.stderr = io.TextIOWrapper(buffer, real.encoding, "backslashreplace", write_through=True)
-    log_to(sys.stderr, scrub, as_json=as_json, colour=colour)
+    log_to(sys.stderr, redact, as_json=as_json, colour=colour)
 
 
 def drain_log() -> None:
@@ -45,21 +45,21 @@ def drain_log() -> None:
         buffer.drain()
 
 
-def log_to(stream: TextIO, scrub: Scrubber, *, as_json: bool, colour: bool = False) -> None:
-    """Every logger's lines, other libraries' too, pass through `scrub`."""
+def log_to(stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = False) -> None:
+    """Every logger's lines, other libraries' too, pass through `redact`."""
     handler = logging.StreamHandler(stream)
-    handler.addFilter(_worth_saying)
-    handler.setFormatter(_formatter(scrub, as_json, colour))
+    handler.addFilter(_should_log)
+    handler.setFormatter(_formatter(redact, as_json, colour))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("hostler").setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
-def _formatter(scrub: Scrubber, as_json: bool, colour: bool) -> logging.Formatter:
+def _formatter(redact: Redactor, as_json: bool, colour: bool) -> logging.Formatter:
     def clean(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
         entry["message"] = entry.pop("event")
         head = {key: entry.pop(key) for key in ("time", "level", "kind", "message") if key in entry}
-        return {key: printable(scrub(str(value))) for key, value in (head | dict(entry)).items()}
+        return {key: printable(redact(str(value))) for key, value in (head | dict(entry)).items()}
 
     return structlog.stdlib.ProcessorFormatter(
         foreign_pre_chain=[structlog.stdlib.ExtraAdder(), structlog.stdlib.add_log_level],
@@ -75,7 +75,7 @@ def _formatter(scrub: Scrubber, as_json: bool, colour: bool) -> logging.Formatte
     )
 
 
-def _worth_saying(record: logging.LogRecord) -> bool:
+def _should_log(record: logging.LogRecord) -> bool:
     """Anyone who reaches the port can send broken HTTP, and must not be able to fill the log."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 

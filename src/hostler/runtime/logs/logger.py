@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterable
 
 from hostler.core.model.records import Decision
-from hostler.util.redaction import Scrubber
+from hostler.util.redaction import Redactor
 from hostler.util.text import printable
 
 Topic = str | tuple[object, ...]
@@ -13,54 +13,57 @@ Topic = str | tuple[object, ...]
 _SUBJECTS = ("pool", "machine", "lease", "runner", "job")
 
 
-class Journal:
-    def __init__(self, scrub: Scrubber) -> None:
-        self.scrub = scrub
-        self._logger = logging.getLogger("hostler")
-        self._standing: set[Topic] = set()
+class Logger:
+    def __init__(self, redact: Redactor) -> None:
+        self.redact = redact
+        self._target = logging.getLogger("hostler")
+        self._warned: set[Topic] = set()
 
-    def say(self, kind: str, message: str, level: int = logging.INFO, **fields: str) -> None:
-        if self._logger.isEnabledFor(level):
+    def log(self, kind: str, message: str, level: int, **fields: str) -> None:
+        if self._target.isEnabledFor(level):
             clean = {name: self._clean(value) for name, value in fields.items()}
             # `log` would walk the stack to find its caller, which is always this line.
-            record = self._logger.makeRecord(
+            record = self._target.makeRecord(
                 "hostler", level, __file__, 0, self._clean(message), (), None,
                 extra={"kind": kind, **clean},
             )  # fmt: skip
-            self._logger.handle(record)
+            self._target.handle(record)
+
+    def info(self, kind: str, message: str, **fields: str) -> None:
+        self.log(kind, message, logging.INFO, **fields)
 
     def warn(self, kind: str, message: str) -> None:
-        self.say(kind, message, logging.WARNING)
+        self.log(kind, message, logging.WARNING)
 
     def decided(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
             subjects = {name: value for name in _SUBJECTS if (value := getattr(decision, name))}
             level = logging.WARNING if decision.warning else logging.INFO
-            self.say(decision.kind, decision.message, level, **subjects)
+            self.log(decision.kind, decision.message, level, **subjects)
 
-    def complain(
+    def warn_once(
         self, topic: Topic, kind: str, message: str, bug: BaseException | None = None
     ) -> None:
-        """Say it once, and not again until the topic is `mended`."""
-        if topic in self._standing:
+        """Say it once, and not again until the topic is `resolved`."""
+        if topic in self._warned:
             return
-        self._standing.add(topic)
+        self._warned.add(topic)
         if bug is None:
             self.warn(kind, message)
         else:
             # Frames alone: the caller has put the error's text, made safe, in the message.
             frames = traceback.extract_tb(bug.__traceback__)
             stack = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
-            self.say(kind, message, logging.ERROR, stack=stack)
+            self.log(kind, message, logging.ERROR, stack=stack)
 
-    def mended(self, topic: Topic) -> bool:
+    def resolved(self, topic: Topic) -> bool:
         """Whether there was a complaint to take back."""
-        standing = topic in self._standing
-        self._standing.discard(topic)
+        standing = topic in self._warned
+        self._warned.discard(topic)
         return standing
 
     def _clean(self, text: str) -> str:
-        return printable(self.scrub(text))
+        return printable(self.redact(text))
 
 
 def describe(error: BaseException) -> str:

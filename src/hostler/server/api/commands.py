@@ -13,8 +13,8 @@ from hostler.errors import HostlerError, Refused
 from hostler.guest.hub import Execution, Progress
 from hostler.leasing import streams
 from hostler.leasing.refusals import refusal_of
-from hostler.runtime.lease_service import LeaseDesk
-from hostler.server.api.routing import acts
+from hostler.runtime.lease_service import LeaseService
+from hostler.server.api.routing import mutating
 from hostler.server.http.bodies import BODY_TIMEOUT, Body, parse_body
 
 KEEPALIVE = 20.0  # so that a proxy leaves a quiet command alone, and a dead caller shows
@@ -26,10 +26,10 @@ class Start(Body):
     env: dict[str, str] = Field(default_factory=dict)
 
 
-def handler(desk: LeaseDesk) -> Handler:
-    @acts
+def handler(lease_service: LeaseService) -> Handler:
+    @mutating
     async def run(request: web.Request) -> web.StreamResponse:
-        socket = web.WebSocketResponse(max_msg_size=streams.LARGEST_MESSAGE, compress=False)
+        socket = web.WebSocketResponse(max_msg_size=streams.MAX_MESSAGE, compress=False)
         if not socket.can_prepare(request):
             raise Refused("this route takes a WebSocket")
         resuming = _resuming(request.query)
@@ -38,7 +38,9 @@ def handler(desk: LeaseDesk) -> Handler:
         with suppress(ConnectionError):  # the caller has gone
             try:
                 start = await _start_message(socket)
-                async with desk.start(lease, start.command, start.env, resuming) as execution:
+                async with lease_service.start(
+                    lease, start.command, start.env, resuming
+                ) as execution:
                     await _Attachment(socket, execution).serve()
             except HostlerError as error:
                 await socket.send_json({"error": refusal_of(error)[1], "message": str(error)})

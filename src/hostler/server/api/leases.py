@@ -10,15 +10,15 @@ from pydantic import Field
 from hostler.errors import Refused
 from hostler.leasing.values import (
     DEFAULT_TTL,
-    LONGEST_HOLD,
-    LONGEST_TIME,
-    SHORTEST_TTL,
+    MAX_HOLD,
+    MAX_TIME,
+    MIN_TTL,
     Capacity,
     Lease,
     checked_key,
 )
 from hostler.providers.port import ConnectInfo
-from hostler.runtime.lease_service import LeaseDesk
+from hostler.runtime.lease_service import LeaseService
 from hostler.server.api import commands, openapi
 from hostler.server.api.routing import PREFIX
 from hostler.server.http.bodies import Body, read_body
@@ -34,8 +34,8 @@ REFUSALS = {
     503: "`stopping`: try again",
 }
 
-Ttl = Annotated[float, Field(ge=SHORTEST_TTL, le=LONGEST_TIME, description="Seconds to live.")]
-Timeout = Annotated[float, Field(ge=0, le=LONGEST_TIME, description="Seconds to wait for a slot.")]
+Ttl = Annotated[float, Field(ge=MIN_TTL, le=MAX_TIME, description="Seconds to live.")]
+Timeout = Annotated[float, Field(ge=0, le=MAX_TIME, description="Seconds to wait for a slot.")]
 
 
 class Reservation(Body):
@@ -54,7 +54,7 @@ class Health(Body):
     healthy: bool
 
 
-def add_routes(app: web.Application, desk: LeaseDesk) -> None:
+def add_routes(app: web.Application, lease_service: LeaseService) -> None:
     def add(
         name: str,
         method: str,
@@ -77,31 +77,53 @@ def add_routes(app: web.Application, desk: LeaseDesk) -> None:
 
     async def get_lease(request: web.Request) -> web.Response:
         pool, key = _names(request)
-        return web.json_response(asdict(await desk.read(pool, key, _wait(request))))
+        return web.json_response(asdict(await lease_service.read(pool, key, _wait(request))))
 
     for verb, call, summary, body, reply in (
-        ("reserve", desk.reserve, "Hold a place, and start nothing.", Reservation, Lease),
-        ("unreserve", desk.unreserve, "Give up a reservation.", None, None),
-        ("acquire", desk.acquire, "Begin to wait for a slot.", Acquisition, Lease),
-        ("replace", desk.replace, "Give up the slot, and wait for another.", Replacement, Lease),
-        ("renew", desk.renew, "Start its time to live afresh.", None, None),
-        ("suspend", desk.suspend, "Park the slot.", None, Lease),
-        ("resume", desk.resume, "Begin to wake the slot.", None, Lease),
-        ("connect", desk.connect_info, "How to reach its machine.", None, ConnectInfo),
+        ("reserve", lease_service.reserve, "Hold a place, and start nothing.", Reservation, Lease),
+        ("unreserve", lease_service.unreserve, "Give up a reservation.", None, None),
+        ("acquire", lease_service.acquire, "Begin to wait for a slot.", Acquisition, Lease),
+        (
+            "replace",
+            lease_service.replace,
+            "Give up the slot, and wait for another.",
+            Replacement,
+            Lease,
+        ),
+        ("renew", lease_service.renew, "Start its time to live afresh.", None, None),
+        ("suspend", lease_service.suspend, "Park the slot.", None, Lease),
+        ("resume", lease_service.resume, "Begin to wake the slot.", None, Lease),
+        ("connect", lease_service.connect_info, "How to reach its machine.", None, ConnectInfo),
     ):
         add(verb, "POST", f"{LEASE}/{verb}", call, summary, body, reply)
-    add("release", "DELETE", LEASE, desk.release, "Give up whatever the key has.")
-    add("capacity", "GET", f"{POOL}/capacity", desk.capacity, "The pool's slots.", None, Capacity)
+    add("release", "DELETE", LEASE, lease_service.release, "Give up whatever the key has.")
+    add(
+        "capacity",
+        "GET",
+        f"{POOL}/capacity",
+        lease_service.capacity,
+        "The pool's slots.",
+        None,
+        Capacity,
+    )
     health = f"{POOL}/machines/{{machine:[^/]+}}/health"
-    add("report_health", "POST", health, desk.report_health, "Report on a machine.", Health)
-    wait = f"Seconds, at most {LONGEST_HOLD:g}, to hold the answer while it waits or resumes."
+    add(
+        "report_health", "POST", health, lease_service.report_health, "Report on a machine.", Health
+    )
+    wait = f"Seconds, at most {MAX_HOLD:g}, to hold the answer while it waits or resumes."
     openapi.route(
         app, "GET", LEASE, get_lease, "What the key holds.",
         query={"wait": wait}, reply=Lease, refusals=REFUSALS,
     )  # fmt: skip
     summary = "Run a command in the slot, over a WebSocket."
     openapi.route(
-        app, "GET", f"{LEASE}/run", commands.handler(desk), summary, status=101, refusals=REFUSALS
+        app,
+        "GET",
+        f"{LEASE}/run",
+        commands.handler(lease_service),
+        summary,
+        status=101,
+        refusals=REFUSALS,
     )
 
 
@@ -112,8 +134,8 @@ def _names(request: web.Request) -> list[str]:
 
 def _wait(request: web.Request) -> float:
     try:
-        if 0 <= (wait := float(request.query.get("wait", "0"))) <= LONGEST_HOLD:
+        if 0 <= (wait := float(request.query.get("wait", "0"))) <= MAX_HOLD:
             return wait
     except ValueError:
         pass
-    raise Refused(f"wait must be a number of seconds from 0 to {LONGEST_HOLD:g}")
+    raise Refused(f"wait must be a number of seconds from 0 to {MAX_HOLD:g}")

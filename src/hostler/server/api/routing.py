@@ -1,8 +1,8 @@
 """/api/v1: every route under it needs a token, and the guard checks what that token may do.
 
-A read-only token may only GET, and not from a handler marked `acts`. A token that is limited to
+A read-only token may only GET, and not from a handler marked `mutating`. A token that is limited to
 pools may use only a path whose `{pool}` is one of them, so any other route is closed to it.
-A browser's pass may use only a handler marked `shown`.
+A browser's pass may use only a handler marked `open_to_sessions`.
 """
 
 from collections import defaultdict
@@ -15,11 +15,11 @@ from hostler.errors import Forbidden, HostlerError, StateError, Throttled
 from hostler.leasing.refusals import refusal_of
 from hostler.runtime.service import Runtime
 from hostler.server.auth.access import ADMIN, Grant, grant_for
-from hostler.server.auth.sessions import PASSES
+from hostler.server.auth.sessions import SESSIONS
 from hostler.util.rate_limits import RateLimiter
 
 PREFIX = "/api/v1"
-CALLS_A_SECOND = 5000  # of the admin's token; each other has a tenth of that
+CALLS_PER_SECOND = 5000  # of the admin's token; each other has a tenth of that
 
 H = TypeVar("H", bound=Handler)
 
@@ -29,15 +29,15 @@ def refusal(status: int, error: str, message: str) -> web.Response:
     return web.json_response({"error": error, "message": message}, status=status)
 
 
-def acts(handler: H) -> H:
+def mutating(handler: H) -> H:
     """Mark a GET that changes something, or gives the means to."""
-    vars(handler)["acts"] = True
+    vars(handler)["mutating"] = True
     return handler
 
 
-def shown(handler: H) -> H:
+def open_to_sessions(handler: H) -> H:
     """Mark a GET that the dashboard's pass may use."""
-    vars(handler)["shown"] = True
+    vars(handler)["open_to_sessions"] = True
     return handler
 
 
@@ -71,13 +71,13 @@ def guard(runtime: Runtime) -> Middleware:
             return await handler(request)
         given = bearer(request)
         granted = grant_of(runtime, given)
-        takes_pass = hasattr(request.match_info.handler, "shown")
-        if granted is None and takes_pass and request.app[PASSES].admits(given):
+        takes_session = hasattr(request.match_info.handler, "open_to_sessions")
+        if granted is None and takes_session and request.app[SESSIONS].is_valid(given):
             granted = Grant("of the dashboard", read_only=True)
         if granted is None:
             return unauthorized()
         try:
-            limiters[granted.name].spend(CALLS_A_SECOND / (1 if granted.name == ADMIN else 10))
+            limiters[granted.name].spend(CALLS_PER_SECOND / (1 if granted.name == ADMIN else 10))
         except Throttled as error:
             return throttled(error)
         if unrouted := request.match_info.http_exception:
@@ -88,7 +88,7 @@ def guard(runtime: Runtime) -> Middleware:
                 raise StateError(doubt)  # what we know of leases may be out of date
             return await handler(request)
         except HostlerError as error:
-            return refusal(*refusal_of(error), runtime.journal.scrub(str(error)))
+            return refusal(*refusal_of(error), runtime.logger.redact(str(error)))
 
     return check_token
 
@@ -104,7 +104,7 @@ def _unrouted(request: web.Request, error: web.HTTPException) -> web.Response:
 
 def _check_rights(request: web.Request, granted: Grant) -> None:
     route = request.match_info
-    reads = request.method in ("GET", "HEAD") and not hasattr(route.handler, "acts")
+    reads = request.method in ("GET", "HEAD") and not hasattr(route.handler, "mutating")
     if granted.read_only and not reads:
         raise Forbidden(f"token {granted.name} is read-only")
     if "pool" in route:

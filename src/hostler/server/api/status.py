@@ -29,7 +29,7 @@ def status(runtime: Runtime) -> dict[str, Any]:
         if not pool.unserved:
             return asdict(pool) | {"cause": ""}
         finding = pools.held_up(view, state.pools[pool.name])
-        obstacle = view.scrub(pool.obstacle or finding.summary)
+        obstacle = view.redact(pool.obstacle or finding.summary)
         return asdict(pool) | {"obstacle": obstacle, "cause": finding.cause}
 
     problems = [show(problem, "id", "message") for problem in summary.problems]
@@ -37,7 +37,7 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "installation": runtime.installation.prefix,
         "now": runtime.clock.now() + offset,
         "stalled": runtime.stalled,
-        "problems": [p | {"message": runtime.journal.scrub(p["message"])} for p in problems],
+        "problems": [p | {"message": runtime.logger.redact(p["message"])} for p in problems],
         "pools": [show_pool(pool) for pool in summary.pools],
         "forges": [asdict(forge) for forge in summary.forges],
         "machines": [show(machine, *_MACHINE) for machine in state.machines.values()],

@@ -12,7 +12,7 @@ from hostler.server.http.bodies import Body, parse_body, read_up_to
 
 CALL_PATH = f"{protocol.PREFIX}/trial"  # beside the guests' routes, so a proxy passes both
 API_PATH = f"{routing.PREFIX}/trials"
-MOST_TRIALS = 64
+MAX_TRIALS = 64
 MAX_REPORT = 16 * 1024
 MAX_SCRIPT = 2 * 1024 * 1024
 
@@ -37,7 +37,7 @@ class Trials:
         self._scripts: dict[str, str] = {}
 
     def open(self, trial_id: str, script: str) -> Trial:
-        if len(self._trials) >= MOST_TRIALS:
+        if len(self._trials) >= MAX_TRIALS:
             self._scripts.pop(self._trials.pop(next(iter(self._trials))).id, None)
         self._trials[trial_id], self._scripts[trial_id] = Trial(trial_id), script
         return self._trials[trial_id]

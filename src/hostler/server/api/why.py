@@ -9,16 +9,16 @@ from hostler.explain.view import View
 from hostler.explain.why import NotFound, why
 from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
-from hostler.server.api.routing import PREFIX, refusal, shown
+from hostler.server.api.routing import PREFIX, open_to_sessions, refusal
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
-    @shown
+    @open_to_sessions
     async def get_why(request: web.Request) -> web.Response:
         try:
             answer = await why(View(runtime), request.query.get("subject", ""))
         except NotFound as error:
-            return refusal(404, "not_found", runtime.journal.scrub(str(error)))
+            return refusal(404, "not_found", runtime.logger.redact(str(error)))
         return web.json_response(asdict(answer))
 
     openapi.route(

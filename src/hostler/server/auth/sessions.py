@@ -14,42 +14,42 @@ from aiohttp import web
 from hostler.runtime.service import Runtime
 from hostler.server.auth.access import api_token, grant_for
 
-TICKET_LIFE = 600.0
-PASS_LIFE = 7 * 86400
-MOST_TICKETS = 100
+LOGIN_CODE_TTL = 600.0
+SESSION_TTL = 7 * 86400
+MAX_LOGIN_CODES = 100
 
-_PASS = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
+_SESSION = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
 
 
-class Passes:
+class Sessions:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._tickets: dict[str, float] = {}  # when each runs out, the oldest first
+        self._login_codes: dict[str, float] = {}  # when each runs out, the oldest first
         self.used_at: float | None = None  # when a pass was last shown, by `time.monotonic`
 
     def fragment(self) -> str:
         """The end of a link that signs in. A browser sends a fragment to no server or proxy."""
-        ticket = secrets.token_urlsafe(16)
-        self._tickets[ticket] = time.monotonic() + TICKET_LIFE
-        if len(self._tickets) > MOST_TICKETS:
-            del self._tickets[next(iter(self._tickets))]
-        return f"#ticket={ticket}"
+        code = secrets.token_urlsafe(16)
+        self._login_codes[code] = time.monotonic() + LOGIN_CODE_TTL
+        if len(self._login_codes) > MAX_LOGIN_CODES:
+            del self._login_codes[next(iter(self._login_codes))]
+        return f"#ticket={code}"
 
-    def pass_for(self, offered: str) -> str | None:
+    def start_session(self, offered: str) -> str | None:
         """Raises `Forbidden` for a token that may not see every pool."""
         config, store = self._runtime.setup.config, self._runtime.store
-        if self._tickets.pop(offered, 0.0) > time.monotonic():
+        if self._login_codes.pop(offered, 0.0) > time.monotonic():
             offered = api_token(config.server, lambda: store.secret)
         granted = grant_for(offered, config.server, lambda: store.secret)
         if granted is None:
             return None
         if granted.pools is not None:
             raise granted.beyond_its_pools()
-        return self._signed(offered, int(time.time()) + PASS_LIFE)
+        return self._signed(offered, int(time.time()) + SESSION_TTL)
 
-    def admits(self, offered: str) -> bool:
+    def is_valid(self, offered: str) -> bool:
         """A pass lasts only while its token is in the config."""
-        parts = _PASS.fullmatch(offered)
+        parts = _SESSION.fullmatch(offered)
         if parts is None or int(parts[1]) < time.time():
             return False
         config = self._runtime.setup.config
@@ -67,4 +67,4 @@ class Passes:
         return f"pass.{until}.{proof.hex()}"
 
 
-PASSES = web.AppKey("passes", Passes)
+SESSIONS = web.AppKey("sessions", Sessions)

@@ -11,15 +11,15 @@ from hostler.errors import Forbidden, Refused
 from hostler.explain.view import View
 from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
-from hostler.server.api.routing import PREFIX, bearer, refusal, shown, unauthorized
-from hostler.server.auth.sessions import PASSES, TICKET_LIFE, Passes
-from hostler.server.dashboard.lists import LISTS, Wanted
+from hostler.server.api.routing import PREFIX, bearer, open_to_sessions, refusal, unauthorized
+from hostler.server.auth.sessions import LOGIN_CODE_TTL, SESSIONS, Sessions
+from hostler.server.dashboard.lists import LISTS, ListQuery
 from hostler.server.dashboard.past import Charts
-from hostler.server.dashboard.present import glance
+from hostler.server.dashboard.present import snapshot
 from hostler.server.dashboard.recorder import Recorder
 from hostler.server.dashboard.series import RANGES
 
-MOST_WORDS = 8
+MAX_WORDS = 8
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -31,29 +31,29 @@ _UNCACHED = {"Cache-Control": "no-store"}
 
 def sign_in_link(app: web.Application, url: str) -> str:
     """Good for one browser, for ten minutes, and only to read."""
-    return f"{url}/{app[PASSES].fragment()}"
+    return f"{url}/{app[SESSIONS].fragment()}"
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
-    passes = app[PASSES] = Passes(runtime)
+    sessions = app[SESSIONS] = Sessions(runtime)
     recorder, charts = Recorder(runtime), Charts()
     app.cleanup_ctx.append(recorder.recording)
 
     async def sign_in(request: web.Request) -> web.Response:
         try:
-            given = passes.pass_for(bearer(request))
+            given = sessions.start_session(bearer(request))
         except Forbidden as error:
             return refusal(403, "forbidden", f"{error}; the dashboard shows every pool")
         return web.json_response({"pass": given}, headers=_UNCACHED) if given else unauthorized()
 
     async def make_dashboard_link(request: web.Request) -> web.Response:
-        return web.json_response({"fragment": passes.fragment(), "expires_in": TICKET_LIFE})
+        return web.json_response({"fragment": sessions.fragment(), "expires_in": LOGIN_CODE_TTL})
 
-    @shown
+    @open_to_sessions
     async def get_dashboard_present(request: web.Request) -> web.Response:
-        return web.json_response(glance(View(runtime)), headers=_UNCACHED)
+        return web.json_response(snapshot(View(runtime)), headers=_UNCACHED)
 
-    @shown
+    @open_to_sessions
     async def get_dashboard_past(request: web.Request) -> web.Response:
         name = request.query.get("range", "")
         if name not in RANGES:
@@ -62,11 +62,11 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         pool = request.query.get("pool", "")
         body = await asyncio.to_thread(charts.figures, name, start, buckets, pool)
         for row in (*body["costs"]["repos"], *body["costs"]["workflows"]):
-            row["name"] = runtime.journal.scrub(row["name"])
+            row["name"] = runtime.logger.redact(row["name"])
         body |= {"start": start + runtime.clock.offset, "step": RANGES[name].step}
         return web.json_response(body, headers=_UNCACHED)
 
-    @shown
+    @open_to_sessions
     async def get_dashboard_list(request: web.Request) -> web.Response:
         query = request.query
         name, page = query.get("of", ""), query.get("page", "0")
@@ -74,9 +74,9 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
             raise Refused(f"of: give one of {', '.join(LISTS)}")
         if not (page.isdecimal() and len(page) < 10):
             raise Refused("page: give a number, from 0")
-        words = query.get("filter", "").lower().split()[:MOST_WORDS]
+        words = query.get("filter", "").lower().split()[:MAX_WORDS]
         view = View(runtime)
-        body = await LISTS[name](view, Wanted(query.get("pool", ""), words, int(page)))
+        body = await LISTS[name](view, ListQuery(query.get("pool", ""), words, int(page)))
         return web.json_response(body | {"now": view.wall(view.now)}, headers=_UNCACHED)
 
     app.router.add_get("/", _serve_file)

@@ -23,9 +23,9 @@ from hostler.server.dashboard.series import Key, Series, Sums
 
 SEEN = ("seen", ALL)  # seconds for which hostler ran
 CALLERS = "(leases)"  # in place of a repository
-LONGEST_NAME = 120
+MAX_NAME = 120
 NAMED_WITHIN = 900.0  # after its runner's end, or else a job's workflow stays unknown
-SHORTEST_WAIT, BIN_GROWTH = 0.05, 1.08  # so a percentile is within 4% of the true one
+MIN_WAIT, BIN_GROWTH = 0.05, 1.08  # so a percentile is within 4% of the true one
 
 
 class _Charge(NamedTuple):
@@ -127,7 +127,7 @@ class Ledger:
 
     def _name(self, served: _Served, job: Job, now: float) -> None:
         runner, machine = served.runner, served.machine
-        earlier, workflow = served.workflow, (job.repo[:LONGEST_NAME], job.workflow[:LONGEST_NAME])
+        earlier, workflow = served.workflow, (job.repo[:MAX_NAME], job.workflow[:MAX_NAME])
         if earlier == workflow or (earlier and runner.state is R.FINISHED):
             return
         served.workflow = workflow  # a webhook may have left out what a poll now adds
@@ -181,7 +181,7 @@ class Ledger:
                     del self._users[key], self._rates[key]
 
     def _count_wait(self, pool: str, wait: Wait) -> None:
-        number = round(log(max(wait.total, SHORTEST_WAIT) / SHORTEST_WAIT, BIN_GROWTH))
+        number = round(log(max(wait.total, MIN_WAIT) / MIN_WAIT, BIN_GROWTH))
         self._amounts["waits", pool, str(number)] += 1
         for part, seconds in waits.parts(wait).items():
             self._amounts["waited", pool, part.value] += seconds

@@ -15,17 +15,17 @@ from hostler.explain.words import count, duration, listed, quote
 R = TypeVar("R", Job, Machine)
 
 PAGE = 12
-MOST_ENDED = 500  # the last to end; `why` finds any other that history has
+MAX_ENDED = 500  # the last to end; `why` finds any other that history has
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ListQuery:
     pool: str
     words: Sequence[str]  # in lower case; a row has them all
     page: int
 
 
-async def waiting_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
+async def waiting_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
     found = [j for j in _live_jobs(view, wanted) if j.state in (JobState.QUEUED, JobState.BLOCKED)]
     found.sort(key=lambda job: (job.state is JobState.BLOCKED, job.place))
 
@@ -39,14 +39,14 @@ async def waiting_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
     return _page(found, wanted, row)
 
 
-async def running_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
+async def running_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
     found = [job for job in _live_jobs(view, wanted) if job.state is JobState.RUNNING]
     found.sort(key=lambda job: -job.since)
     runners = view.state.runners
     return _page(found, wanted, lambda job: _served(view, job, runners.get(job.runner)))
 
 
-async def finished_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
+async def finished_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
     ended = (job for job in await _ended(view, Job) if not job.duplicate_of)
     found = [job for job in ended if _has(_job_text(job), wanted)]
     named = found if wanted.pool else _slice(found, wanted)[1]
@@ -56,7 +56,7 @@ async def finished_jobs(view: View, wanted: Wanted) -> dict[str, Any]:
     return _page(found, wanted, lambda job: _served(view, job, runners.get(job.runner)))
 
 
-async def live_machines(view: View, wanted: Wanted) -> dict[str, Any]:
+async def live_machines(view: View, wanted: ListQuery) -> dict[str, Any]:
     pool = view.state.pools.get(wanted.pool) if wanted.pool else view.state
     found = list(pool.machines.values())[::-1] if pool else []
     if wanted.words:
@@ -64,7 +64,7 @@ async def live_machines(view: View, wanted: Wanted) -> dict[str, Any]:
     return _page(found, wanted, lambda m: _machine(view, m, machines.standing(view, m).summary))
 
 
-async def removed_machines(view: View, wanted: Wanted) -> dict[str, Any]:
+async def removed_machines(view: View, wanted: ListQuery) -> dict[str, Any]:
     ended = await _ended(view, Machine, pool=wanted.pool)
     found = [machine for machine in ended if _has(_machine_text(view, machine), wanted)]
 
@@ -87,11 +87,11 @@ LISTS = {
 async def _ended(view: View, sort: type[R], pool: str = "") -> list[R]:
     """The last to end comes first."""
     kind = sort.__name__.lower()
-    found = await asyncio.to_thread(view.history.ended, kind, limit=MOST_ENDED, pool=pool)
+    found = await asyncio.to_thread(view.history.ended, kind, limit=MAX_ENDED, pool=pool)
     return [record for record in reversed(found) if isinstance(record, sort)]
 
 
-def _live_jobs(view: View, wanted: Wanted) -> list[Job]:
+def _live_jobs(view: View, wanted: ListQuery) -> list[Job]:
     state = view.state
 
     def in_pool(job: Job) -> bool:
@@ -107,7 +107,7 @@ def _live_jobs(view: View, wanted: Wanted) -> list[Job]:
     return [job for job in found if _has(_job_text(job), wanted)] if wanted.words else found
 
 
-def _has(text: str, wanted: Wanted) -> bool:
+def _has(text: str, wanted: ListQuery) -> bool:
     lower = text.lower()
     return all(word in lower for word in wanted.words)
 
@@ -126,13 +126,13 @@ def _doing(view: View, machine: Machine) -> str:
     return "failed" if machine.failed or machine.landed_at is None else "removed"
 
 
-def _slice(found: list[R], wanted: Wanted) -> tuple[int, list[R]]:
+def _slice(found: list[R], wanted: ListQuery) -> tuple[int, list[R]]:
     """A page beyond the end is the last one, since lists shrink while they are read."""
     first = min(wanted.page, max(0, len(found) - 1) // PAGE) * PAGE
     return first, found[first : first + PAGE]
 
 
-def _page(found: list[R], wanted: Wanted, row: Callable[[R], dict[str, Any]]) -> dict[str, Any]:
+def _page(found: list[R], wanted: ListQuery, row: Callable[[R], dict[str, Any]]) -> dict[str, Any]:
     first, some = _slice(found, wanted)
     return {"total": len(found), "first": first, "size": PAGE, "rows": [row(r) for r in some]}
 
@@ -153,12 +153,12 @@ def _job(view: View, job: Job, pool: str, note: str) -> dict[str, Any]:
     place = " / ".join(filter(None, (job.repo, job.workflow)))
     return {
         "id": job.id,
-        "name": quote(view.scrub(job.name)) or job.id,
-        "detail": quote(view.scrub(place or listed(sorted(job.labels)))),
+        "name": quote(view.redact(job.name)) or job.id,
+        "detail": quote(view.redact(place or listed(sorted(job.labels)))),
         "state": quote(job.conclusion) or job.state,
         "pool": pool,
         "since": view.wall(job.since),
-        "note": view.scrub(note).replace(f"{view.state.ids.prefix}-", ""),
+        "note": view.redact(note).replace(f"{view.state.ids.prefix}-", ""),
     }
 
 
@@ -170,5 +170,5 @@ def _machine(view: View, machine: Machine, note: str) -> dict[str, Any]:
         "state": _doing(view, machine),
         "pool": machine.pool,
         "since": view.wall(machine.created_at if machine.live else machine.since),
-        "note": view.scrub(note),
+        "note": view.redact(note),
     }

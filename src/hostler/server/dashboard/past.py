@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
-from hostler.server.dashboard.ledger import BIN_GROWTH, CALLERS, SEEN, SHORTEST_WAIT
+from hostler.server.dashboard.ledger import BIN_GROWTH, CALLERS, MIN_WAIT, SEEN
 from hostler.server.dashboard.levels import ALL, Levels
 from hostler.server.dashboard.series import Key, Sums
 
 Buckets = Sequence[Mapping[Key, float]]
 
 WAIT_COLUMNS = 30
-MOST_ROWS = 8
+MAX_ROWS = 8
 _PERCENTILES = (50, 90, 95, 99)
 _UNITS = ("seconds", "cost")
 _ROUNDING = 0.25  # seconds of work that are not worth a row
@@ -78,7 +78,7 @@ def _waits(sums: Sums) -> dict[str, Any]:
     for percentile in _PERCENTILES:
         left, wait = float(ceil(jobs * percentile / 100)), None
         for number, count in bins:
-            wait, left = round(SHORTEST_WAIT * BIN_GROWTH**number, 2), left - count
+            wait, left = round(MIN_WAIT * BIN_GROWTH**number, 2), left - count
             if left <= 0:
                 break
         found[f"p{percentile}"] = wait
@@ -119,7 +119,7 @@ def _rows(figures: dict[Key, list[float]], names: slice, jobs: list[float]) -> l
     ranked = sorted(
         ((name, _add(some)) for name, some in grouped.items()), key=lambda r: _size(r[1])
     )
-    rows = [row for row in ranked[:MOST_ROWS] if row[1][0] > _ROUNDING]
+    rows = [row for row in ranked[:MAX_ROWS] if row[1][0] > _ROUNDING]
     rest = _less(jobs, *(figure for _, figure in rows))
     if rest[0] > _ROUNDING:
         rows.append(("(other or unnamed)", rest))

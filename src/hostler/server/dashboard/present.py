@@ -16,38 +16,38 @@ from hostler.explain.view import View
 from hostler.explain.words import count, quote, sentence
 from hostler.server.dashboard.levels import ALL, levels
 
-MOST_PROBLEMS = 20
+MAX_PROBLEMS = 20
 NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
 _CHOSEN = (*pool_blockers.LIMITS, Cause.PAUSED, Cause.BUDGET)  # by an operator, and so no fault
 
 
 @dataclass(frozen=True, slots=True)
-class _Trouble:
+class _Notice:
     finding: Finding
     subject: str = ""  # what to ask `why` about
     since: float | None = None
     fault: bool = True
 
 
-def glance(view: View) -> dict[str, Any]:
+def snapshot(view: View) -> dict[str, Any]:
     state = view.state
     by_pool = levels(state, sum(map(is_queued, state.jobs.values())))
     shown = [p for name, p in state.pools.items() if p.configured or (name and p.machines)]
-    distinct = {t.finding.summary: t for t in islice(_troubles(view, shown), MOST_PROBLEMS + 1)}
+    distinct = {t.finding.summary: t for t in islice(_notices(view, shown), MAX_PROBLEMS + 1)}
     return {
         "installation": view.runtime.installation.name,
         "now": view.wall(view.now),
         "problems": [
             {
-                "summary": view.scrub(trouble.finding.summary),
-                "advice": view.scrub(trouble.finding.advice),
-                "subject": trouble.subject,
-                "since": trouble.since and view.wall(trouble.since),
-                "fault": trouble.fault,
+                "summary": view.redact(notice.finding.summary),
+                "advice": view.redact(notice.finding.advice),
+                "subject": notice.subject,
+                "since": notice.since and view.wall(notice.since),
+                "fault": notice.fault,
             }
-            for trouble in sorted(distinct.values(), key=lambda t: not t.fault)[:MOST_PROBLEMS]
+            for notice in sorted(distinct.values(), key=lambda t: not t.fault)[:MAX_PROBLEMS]
         ],
-        "more_problems": len(distinct) > MOST_PROBLEMS,
+        "more_problems": len(distinct) > MAX_PROBLEMS,
         "priced": any(source.price for pool in shown for source in pool.spec.sources),
         "total": {
             "machines": len(state.machines),
@@ -74,10 +74,10 @@ def _pool(pool: PoolState) -> dict[str, Any]:
     }
 
 
-def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
+def _notices(view: View, shown: list[PoolState]) -> Iterator[_Notice]:
     state = view.state
     if unwritable := problem_advice.of_state(view):
-        yield _Trouble(unwritable)
+        yield _Notice(unwritable)
     # Those of single machines and runners may be many, and so they come last.
     single = [p for p in state.problems.values() if p.id.startswith(("delete/", "deregister/"))]
     for problem in state.problems.values():
@@ -89,14 +89,14 @@ def _troubles(view: View, shown: list[PoolState]) -> Iterator[_Trouble]:
             since = _waiting_since(view, pool)
             lasts = pool.paused or (since is not None and view.now - since >= NOTABLE_WAIT)
             if lasts and finding.cause in (*_CHOSEN, Cause.STALLED):
-                yield _Trouble(finding, pool.spec.name, since, finding.cause is Cause.STALLED)
+                yield _Notice(finding, pool.spec.name, since, finding.cause is Cause.STALLED)
     for forge in state.forges.values():
         for queue in (queue for queue in forge.queues.values() if queue.jobs and not queue.fits):
             first = queue.jobs.at(0)
             finding = labels.no_pool(forge, first)
             summary = f"{count(len(queue.jobs), 'job')} cannot start. {finding.summary}"
             subject = "" if first.anonymous else first.id
-            yield _Trouble(Finding(finding.cause, summary, finding.advice), subject, first.since)
+            yield _Notice(Finding(finding.cause, summary, finding.advice), subject, first.since)
     yield from (_of_problem(view, problem) for problem in single)
 
 
@@ -107,7 +107,7 @@ def _waiting_since(view: View, pool: PoolState) -> float | None:
     return min((*(job.since for job in jobs), *(lease.since for lease in leases)), default=None)
 
 
-def _of_problem(view: View, problem: Problem) -> _Trouble:
+def _of_problem(view: View, problem: Problem) -> _Notice:
     finding, subject = None, ""
     match problem.id.split("/"):
         case ["read", forge]:
@@ -123,4 +123,4 @@ def _of_problem(view: View, problem: Problem) -> _Trouble:
         case ["budget" | "suspend" | "delete" | "deregister", subject]:
             pass
     finding = finding or Finding(Cause.STALLED, sentence(quote(problem.message)))
-    return _Trouble(finding, subject, problem.since, not problem.id.startswith("budget/"))
+    return _Notice(finding, subject, problem.since, not problem.id.startswith("budget/"))

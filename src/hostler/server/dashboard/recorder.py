@@ -49,7 +49,7 @@ class Recorder:
         try:
             return Series(self._history.notes(NOTES))
         except (StateError, ValueError, TypeError, KeyError):  # no reason to serve no jobs
-            self._runtime.journal.warn("dashboard.lost", "the dashboard's charts start afresh")
+            self._runtime.logger.warn("dashboard.lost", "the dashboard's charts start afresh")
             return Series()
 
     def _observe(self, step: Step) -> None:

@@ -11,7 +11,7 @@ Sums = defaultdict[Key, float]
 NOTES = "chart/"  # how the names of the stored buckets begin
 OF_WORKFLOWS = ("workflow_seconds", "workflow_cost")
 # A bucket forgets its smallest workflows beyond these. Their pools' sums still count them.
-MOST_WHILE_OPEN, MOST_WHEN_CLOSED = 1000, 100
+MAX_WHILE_OPEN, MAX_WHEN_CLOSED = 1000, 100
 
 
 class Range(NamedTuple):
@@ -70,7 +70,7 @@ class Series:
             (step, buckets), kept = RANGES[name], self._buckets[name]
             if number in kept:
                 closed = (number + 1) * step <= (self.until or 0.0)
-                kept[number] = _trim(kept[number], MOST_WHEN_CLOSED if closed else MOST_WHILE_OPEN)
+                kept[number] = _trim(kept[number], MAX_WHEN_CLOSED if closed else MAX_WHILE_OPEN)
                 note = {
                     "range": name,
                     "step": step,

@@ -12,8 +12,8 @@ from yarl import URL
 
 from hostler.config.own_certificate import OwnCertificate
 from hostler.errors import StateUnavailable
-from hostler.leasing.streams import LARGEST_MESSAGE
-from hostler.runtime.logs.logger import Journal
+from hostler.leasing.streams import MAX_MESSAGE
+from hostler.runtime.logs.logger import Logger
 from hostler.server import metrics, webhooks
 from hostler.server.api.routing import refusal
 from hostler.server.auth.access import Grant, grant_for
@@ -21,10 +21,10 @@ from hostler.server.auth.clients import PEER_HEADER, client_address, peer_proof,
 from hostler.server.http.bodies import read_up_to
 from hostler.server.http.listeners import Ports, serving
 from hostler.server.http.tls import PEER_NAME
-from hostler.store.election import LOOK_EVERY, Election, Leader
+from hostler.store.election import POLL_INTERVAL, Election, Leader
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=2)  # a guest's or a caller's wait may be long
-_OF_ONE_HOP = frozenset({
+_HOP_BY_HOP = frozenset({
     "connection", "content-length", "expect", "keep-alive", "te", "trailer", "transfer-encoding",
     "upgrade", "sec-websocket-extensions", "sec-websocket-key", "sec-websocket-version",
     PEER_HEADER.lower(),
@@ -38,9 +38,9 @@ _UNREACHED = (
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse[bool]
 
 
-async def follow(election: Election, ports: Ports, journal: Journal) -> None:
+async def follow(election: Election, ports: Ports, logger: Logger) -> None:
     """Serve until `election` is won. Raises `StateError` for a state that we could never lead."""
-    await _join(election, journal)
+    await _join(election, logger)
     proof, own = peer_proof(election.key.secret), OwnCertificate(election.key.secret)
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
@@ -49,45 +49,45 @@ async def follow(election: Election, ports: Ports, journal: Journal) -> None:
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
     ) as http:
-        relay = Relay(http, proof, own.sha256, journal)
-        if not await _stand(election, relay, journal):
+        relay = Relay(http, proof, own.sha256, logger)
+        if not await _try_to_lead(election, relay, logger):
             app = relay.app(
                 lambda given: grant_for(given, ports.config, lambda: election.key.secret)
             )
             async with serving(ports, app, own, proof):
-                while not await _stand(election, relay, journal):
-                    await asyncio.sleep(LOOK_EVERY)
+                while not await _try_to_lead(election, relay, logger):
+                    await asyncio.sleep(POLL_INTERVAL)
 
 
-async def _join(election: Election, journal: Journal) -> None:
+async def _join(election: Election, logger: Logger) -> None:
     while True:
         try:
             return await asyncio.to_thread(election.join)
         except StateUnavailable as error:
-            journal.complain("database", "state.stalled", f"waiting for the database: {error}")
+            logger.warn_once("database", "state.stalled", f"waiting for the database: {error}")
             await asyncio.sleep(1)
 
 
-async def _stand(election: Election, relay: "Relay", journal: Journal) -> bool:
+async def _try_to_lead(election: Election, relay: "Relay", logger: Logger) -> bool:
     try:
-        leader = await asyncio.to_thread(election.stand)
+        leader = await asyncio.to_thread(election.try_acquire)
     except StateUnavailable as error:  # the leader may still reach it, so calls are passed on
-        journal.complain("database", "state.stalled", f"waiting for the database: {error}")
+        logger.warn_once("database", "state.stalled", f"waiting for the database: {error}")
         return False
-    if journal.mended("database"):
-        journal.say("state.recovered", "the database answers again")
-    relay.turn_to(leader)
+    if logger.resolved("database"):
+        logger.info("state.recovered", "the database answers again")
+    relay.set_leader(leader)
     return leader is None
 
 
 class Relay:
     def __init__(
-        self, http: aiohttp.ClientSession, proof: str, own_certificate: str, journal: Journal
+        self, http: aiohttp.ClientSession, proof: str, own_certificate: str, logger: Logger
     ) -> None:
         self._http = http
         self._proof = proof
         self._own_certificate = own_certificate  # its SHA-256
-        self._journal = journal
+        self._logger = logger
         self._leader: Leader | None = None
         self._calls: set[asyncio.Timeout] = set()
 
@@ -101,7 +101,7 @@ class Relay:
         app.router.add_route("*", "/{path:.*}", self._answer)
         return app
 
-    def turn_to(self, leader: Leader | None) -> None:
+    def set_leader(self, leader: Leader | None) -> None:
         if leader == self._leader:
             return
         self._leader = leader
@@ -110,35 +110,35 @@ class Relay:
                 call.reschedule(0)
         if leader and leader.url:
             message = f"following {leader.process} at {leader.url}"
-            self._journal.say("replica.following", message, url=leader.url)
+            self._logger.info("replica.following", message, url=leader.url)
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         leader = self._leader
         if not (leader and leader.url) or peers_client(request) is not None:
             return _no_leader()
         try:
-            body = await read_up_to(request, webhooks.LARGEST_BODY)  # no route takes more
+            body = await read_up_to(request, webhooks.MAX_BODY)  # no route takes more
         except TimeoutError:
             raise web.HTTPRequestTimeout from None
         except (ConnectionError, web.RequestPayloadError):
             raise web.HTTPBadRequest from None
         if body is None:
-            raise web.HTTPRequestEntityTooLarge(webhooks.LARGEST_BODY)
-        socket = web.WebSocketResponse(max_msg_size=LARGEST_MESSAGE, compress=False)
+            raise web.HTTPRequestEntityTooLarge(webhooks.MAX_BODY)
+        socket = web.WebSocketResponse(max_msg_size=MAX_MESSAGE, compress=False)
         try:
             async with asyncio.timeout(None if leader == self._leader else 0) as call:
                 self._calls.add(call)
                 try:
-                    return await self._pass_on(request, body, leader, socket)
+                    return await self._forward(request, body, leader, socket)
                 finally:
                     self._calls.discard(call)
         except (aiohttp.ClientError, OSError) as error:
             if isinstance(error, _UNREACHED):
                 message = f"no answer from the leader; if it runs, set its server.peer_url: {error}"
-                self._journal.complain(("leader", leader), "replica.cut_off", message)
+                self._logger.warn_once(("leader", leader), "replica.cut_off", message)
             return socket if socket.prepared else _no_leader()
 
-    async def _pass_on(
+    async def _forward(
         self, request: web.Request, body: bytes, leader: Leader, socket: web.WebSocketResponse
     ) -> web.StreamResponse:
         send = partial(self._send, request, body, leader, socket)
@@ -171,7 +171,7 @@ class Relay:
                     url, headers=headers, ssl=trust, server_hostname=name
                 ) as upstream:
                     await socket.prepare(request)
-                    await _join_up(socket, upstream)
+                    await _bridge(socket, upstream)
                 return socket
             except aiohttp.WSServerHandshakeError as error:
                 return web.Response(status=error.status)
@@ -196,7 +196,7 @@ def _fingerprint(sha256: str) -> aiohttp.Fingerprint:
 
 def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """Without those that were not text, which cannot be sent again."""
-    return [(k, v) for k, v in headers.items() if k.lower() not in _OF_ONE_HOP and v.isprintable()]
+    return [(k, v) for k, v in headers.items() if k.lower() not in _HOP_BY_HOP and v.isprintable()]
 
 
 def _no_leader() -> web.Response:
@@ -205,7 +205,7 @@ def _no_leader() -> web.Response:
     return response
 
 
-async def _join_up(one: Socket, other: Socket) -> None:
+async def _bridge(one: Socket, other: Socket) -> None:
     async def pump(source: Socket, sink: Socket) -> None:
         with suppress(ConnectionError):
             async for message in source:

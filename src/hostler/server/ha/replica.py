@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from hostler.config import Config
 from hostler.errors import ConfigError, StateUnavailable
-from hostler.runtime.logs.logger import Journal
+from hostler.runtime.logs.logger import Logger
 from hostler.server.app import Server, serve
 from hostler.server.ha.follower import follow
 from hostler.server.http.listeners import bind
@@ -13,12 +13,12 @@ from hostler.store.election import Election
 from hostler.store.locations import is_postgres
 
 
-async def take_part(
+async def run_replica(
     config: Callable[[], Config],
     fall_back: Callable[[ConfigError], None],
     lead: Callable[[Server], Awaitable[None]],
     stop: asyncio.Event,
-    journal: Journal,
+    logger: Logger,
 ) -> None:
     """Until `stop` is set. `lead` must return then, and when its runtime is broken.
 
@@ -34,11 +34,11 @@ async def take_part(
         while not stop.is_set():
             election = Election(fixed.state, fixed.key)
             try:
-                if await _unless(stop, follow(election, ports, journal)):
+                if await _unless(stop, follow(election, ports, logger)):
                     async with serve(config(), ports, election) as server:
                         await lead(server)
             except StateUnavailable as error:
-                journal.warn("replica.deposed", f"no longer leading: {error}")
+                logger.warn("replica.deposed", f"no longer leading: {error}")
             except ConfigError as error:
                 fall_back(error)
             finally:

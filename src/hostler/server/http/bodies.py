@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hostler.errors import Refused
 
-LARGEST_BODY = 16 * 1024
+MAX_BODY = 16 * 1024
 BODY_TIMEOUT = 10.0
 
 
@@ -35,11 +35,11 @@ async def read_up_to(request: web.Request, limit: int) -> bytes | None:
 async def read_body(request: web.Request, kind: type[B]) -> B:
     """No body is an empty object."""
     try:
-        data = await read_up_to(request, LARGEST_BODY)
+        data = await read_up_to(request, MAX_BODY)
     except TimeoutError:
         raise Refused(f"the body did not arrive in {BODY_TIMEOUT:g} s") from None
     if data is None:
-        raise Refused(f"the body is limited to {LARGEST_BODY} bytes")
+        raise Refused(f"the body is limited to {MAX_BODY} bytes")
     return parse_body(data or b"{}", kind)
 
 

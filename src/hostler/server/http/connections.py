@@ -28,19 +28,23 @@ def _by_file_limit() -> int:
 @dataclass(frozen=True, slots=True)
 class Limits:
     connections: int = field(default_factory=_by_file_limit)
-    waited_for: int = 4096
+    pending: int = 4096
     buffered: int = 64 * 1024 * 1024  # bytes, over all that are waited for
-    head_time: float = 10.0  # for the TLS handshake and a request's headers
-    fair_chance: float = 1.0  # seconds before a connection may have to make room
+    header_timeout: float = 10.0  # for the TLS handshake and a request's headers
+    eviction_grace: float = 1.0  # seconds before a connection may have to make room
     header_size: int = 8190
     headers: int = 128
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_crowd", "_socket", "buffered", "families", "request")
+    __slots__ = ("_socket", "_tracker", "buffered", "request", "route_groups")
 
     def __init__(
-        self, server: web.Server, crowd: "Crowd", accepted: socket.socket, families: frozenset[str]
+        self,
+        server: web.Server,
+        tracker: "ConnectionTracker",
+        accepted: socket.socket,
+        route_groups: frozenset[str],
     ) -> None:
         super().__init__(
             server,
@@ -48,28 +52,28 @@ class Connection(web.RequestHandler):
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,  # so a limit on a body bounds the work too
             logger=logging.getLogger("hostler.http"),
-            max_line_size=crowd.limits.header_size,
-            max_field_size=crowd.limits.header_size,
-            max_headers=crowd.limits.headers,
+            max_line_size=tracker.limits.header_size,
+            max_field_size=tracker.limits.header_size,
+            max_headers=tracker.limits.headers,
         )
-        self._crowd, self._socket = crowd, accepted
-        self.families = families
+        self._tracker, self._socket = tracker, accepted
+        self.route_groups = route_groups
         self.request: web.Request | None = None  # the one that a handler has
         self.buffered = 0
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if data:
-            self._crowd.heard(self, len(data))
+            self._tracker.received(self, len(data))
 
     def pause_writing(self) -> None:
         super().pause_writing()
         if self.transport is not None:
-            self._crowd.charge(self, self.transport.get_write_buffer_size())
+            self._tracker.charge(self, self.transport.get_write_buffer_size())
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._crowd.forget(self)
+        self._tracker.forget(self)
 
     def drop(self) -> None:
         if self.transport is not None:
@@ -79,7 +83,7 @@ class Connection(web.RequestHandler):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-class Crowd:
+class ConnectionTracker:
     """Every open connection, on all addresses."""
 
     def __init__(self, limits: Limits, now: Callable[[], float] = time.monotonic) -> None:
@@ -88,8 +92,8 @@ class Crowd:
         self._now = now
         self._open: set[Connection] = set()
         # Both say since when, the oldest first. The second holds those whose headers are due.
-        self._waited_for: OrderedDict[Connection, float] = OrderedDict()
-        self._heading: dict[Connection, float] = {}
+        self._pending: OrderedDict[Connection, float] = OrderedDict()
+        self._awaiting_headers: dict[Connection, float] = {}
         self._buffered = 0
 
     def __len__(self) -> int:
@@ -98,73 +102,73 @@ class Crowd:
     @property
     def full(self) -> bool:
         """Of callers that are being served, so that waiting would not help a newcomer."""
-        return len(self) >= self.limits.connections and not self._waited_for
+        return len(self) >= self.limits.connections and not self._pending
 
     @property
-    def crowded(self) -> bool:
+    def at_limit(self) -> bool:
         limits = self.limits
-        return len(self) >= limits.connections or len(self._waited_for) >= limits.waited_for
+        return len(self) >= limits.connections or len(self._pending) >= limits.pending
 
-    def can_make_room(self) -> bool:
-        since = next(iter(self._waited_for.values()), None)
-        return since is not None and self._now() - since >= self.limits.fair_chance
+    def can_evict(self) -> bool:
+        since = next(iter(self._pending.values()), None)
+        return since is not None and self._now() - since >= self.limits.eviction_grace
 
-    def make_room(self) -> None:
-        if self.can_make_room():
-            self._drop(next(iter(self._waited_for)))
+    def evict_oldest(self) -> None:
+        if self.can_evict():
+            self._drop(next(iter(self._pending)))
 
     def admit(self, connection: Connection) -> None:
         self._open.add(connection)
-        self._waited_for[connection] = self._heading[connection] = self._now()
+        self._pending[connection] = self._awaiting_headers[connection] = self._now()
 
-    def heard(self, connection: Connection, size: int) -> None:
-        if connection not in self._waited_for:
+    def received(self, connection: Connection, size: int) -> None:
+        if connection not in self._pending:
             return
         if connection.request is None:
-            if connection not in self._heading:  # an idle one begins its next request
-                self._waited_for[connection] = self._heading[connection] = self._now()
-                self._waited_for.move_to_end(connection)
+            if connection not in self._awaiting_headers:  # an idle one begins its next request
+                self._pending[connection] = self._awaiting_headers[connection] = self._now()
+                self._pending.move_to_end(connection)
         elif connection.request.content.is_eof():
-            self._stop_waiting(connection)
+            self._leave_pending(connection)
             return
         self.charge(connection, size)
 
     def begin(self, connection: Connection, request: web.Request) -> None:
         """Its headers are here. The handler that reads a body limits the time for that."""
         connection.request = request
-        self._heading.pop(connection, None)
+        self._awaiting_headers.pop(connection, None)
         if request.content.is_eof():
-            self._stop_waiting(connection)
+            self._leave_pending(connection)
 
     def end(self, connection: Connection) -> None:
         connection.request = None
-        self._stop_waiting(connection)
+        self._leave_pending(connection)
         if connection in self._open:
-            self._waited_for[connection] = self._now()
+            self._pending[connection] = self._now()
 
     def charge(self, connection: Connection, size: int) -> None:
-        if connection not in self._waited_for:
+        if connection not in self._pending:
             return
         connection.buffered += size
         self._buffered += size
         if self._buffered > self.limits.buffered:
             # The largest go, since real requests are small; and many, so that sorting is rare.
-            largest_last = sorted(self._waited_for, key=lambda each: each.buffered)
+            largest_last = sorted(self._pending, key=lambda each: each.buffered)
             while self._buffered > self.limits.buffered * 3 // 4:
                 self._drop(largest_last.pop())
 
     def drop_overdue(self) -> None:
-        due = self._now() - self.limits.head_time
-        for connection in [each for each, since in self._heading.items() if since <= due]:
+        due = self._now() - self.limits.header_timeout
+        for connection in [each for each, since in self._awaiting_headers.items() if since <= due]:
             self._drop(connection)
 
     def forget(self, connection: Connection) -> None:
         self._open.discard(connection)
-        self._heading.pop(connection, None)
-        self._stop_waiting(connection)
+        self._awaiting_headers.pop(connection, None)
+        self._leave_pending(connection)
 
-    def _stop_waiting(self, connection: Connection) -> None:
-        self._waited_for.pop(connection, None)
+    def _leave_pending(self, connection: Connection) -> None:
+        self._pending.pop(connection, None)
         self._buffered -= connection.buffered
         connection.buffered = 0
 

@@ -24,15 +24,15 @@ from hostler.errors import HostlerError
 from hostler.guest.protocol import PREFIX as GUEST_PREFIX
 from hostler.server.auth.access import origin
 from hostler.server.auth.clients import PEER_PROOF, PROXIES, peers_client
-from hostler.server.guests import POLLS
-from hostler.server.http.connections import Connection, Crowd, Limits
-from hostler.server.http.poll_fast_path import Polls
+from hostler.server.guests import POLL_FAST_PATH
+from hostler.server.http.connections import Connection, ConnectionTracker, Limits
+from hostler.server.http.poll_fast_path import PollFastPath
 from hostler.server.http.tls import Certificate, speaks_tls
 
 BACKLOG = 16384  # after a restart every guest calls at once
-ACCEPTS_AT_ONCE = 64  # so that a flood of callers leaves the loop time for the rest
+MAX_ACCEPTS = 64  # so that a flood of callers leaves the loop time for the rest
 RETRY = 0.05  # seconds until a crowded port accepts again
-ROUND = 1.0  # seconds between looks for overdue clients and a renewed certificate
+HOUSEKEEPING_INTERVAL = 1.0  # seconds between looks for overdue clients and a renewed certificate
 
 # The families of routes, by the key that moves each; and replicas, which may use them all.
 HOOKS, GUESTS, API, PEERS = "hooks_listen", "guest_listen", "api_listen", "listen"
@@ -49,7 +49,7 @@ class Ports:
     config: ServerConfig
     sockets: dict[socket.socket, frozenset[str]]  # with the families that each serves
     certificate: Certificate | None
-    crowd: Crowd
+    tracker: ConnectionTracker
 
     @property
     def url(self) -> str:
@@ -70,12 +70,12 @@ class Ports:
         """In hex. A caller that asks for `tls.PEER_NAME` gets this one even after a renewal."""
         return self.certificate.sha256 if self.certificate else None
 
-    def url_of(self, family: str) -> str:
-        host = split_listen(getattr(self.config, family) or self.config.listen)[0]
-        return origin(host, self._port_of(family), tls=self.tls)
+    def url_of(self, group: str) -> str:
+        host = split_listen(getattr(self.config, group) or self.config.listen)[0]
+        return origin(host, self._port_of(group), tls=self.tls)
 
-    def _port_of(self, family: str) -> int:
-        return next(int(s.getsockname()[1]) for s, has in self.sockets.items() if family in has)
+    def _port_of(self, group: str) -> int:
+        return next(int(s.getsockname()[1]) for s, has in self.sockets.items() if group in has)
 
 
 @contextmanager
@@ -98,7 +98,7 @@ def bind(config: ServerConfig, limits: Limits | None = None) -> Iterator[Ports]:
             for keys in shared.values()
             for listener in _listen(keys[0], getattr(config, keys[0]), stack)
         }
-        yield Ports(config, sockets, certificate, Crowd(limits or Limits()))
+        yield Ports(config, sockets, certificate, ConnectionTracker(limits or Limits()))
 
 
 def _listen(key: str, address: str, stack: ExitStack) -> list[socket.socket]:
@@ -132,7 +132,7 @@ def _cause(error: OSError | UnicodeError) -> str:
     return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
 
 
-class _Served:
+class _Acceptor:
     """One app on the ports."""
 
     def __init__(
@@ -140,7 +140,7 @@ class _Served:
         ports: Ports,
         own: OwnCertificate,
         server: web.Server,
-        polls: Polls | None,
+        polls: PollFastPath | None,
         stack: ExitStack,
     ) -> None:
         self._ports, self._own, self._server = ports, own, server
@@ -148,7 +148,7 @@ class _Served:
         self._loop = asyncio.get_running_loop()
         # Copies, so that two apps that overlap do not take each other's place in the loop.
         self._listeners = {stack.enter_context(s.dup()): has for s, has in ports.sockets.items()}
-        self._greetings: dict[asyncio.Task[None], Connection] = {}
+        self._handshakes: dict[asyncio.Task[None], Connection] = {}
         self._retry: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
@@ -164,32 +164,32 @@ class _Served:
             self._loop.remove_reader(listener)
 
     def _accept(self, listener: socket.socket) -> None:
-        crowd = self._ports.crowd
-        for _ in range(ACCEPTS_AT_ONCE):
-            if crowd.crowded and not (crowd.full or crowd.can_make_room()):
+        tracker = self._ports.tracker
+        for _ in range(MAX_ACCEPTS):
+            if tracker.at_limit and not (tracker.full or tracker.can_evict()):
                 return self._try_later()
             try:
                 accepted = listener.accept()[0]
             except (BlockingIOError, ConnectionError):
                 return None
             except OSError:  # out of files or memory
-                crowd.make_room()
+                tracker.evict_oldest()
                 return self._try_later()
             accepted.setblocking(False)
-            if crowd.full:
+            if tracker.full:
                 self._turn_away(accepted)
                 continue
-            if crowd.crowded:
-                crowd.make_room()
-            families = self._listeners[listener]
-            polls = self._polls if GUESTS in families else None
+            if tracker.at_limit:
+                tracker.evict_oldest()
+            route_groups = self._listeners[listener]
+            polls = self._polls if GUESTS in route_groups else None
             if polls is not None and not self._ports.tls and polls.take(accepted):
                 continue
-            connection = Connection(self._server, crowd, accepted, families)
-            crowd.admit(connection)
-            greeting = self._loop.create_task(self._greet(connection, accepted, polls))
-            self._greetings[greeting] = connection
-            greeting.add_done_callback(self._greetings.pop)
+            connection = Connection(self._server, tracker, accepted, route_groups)
+            tracker.admit(connection)
+            handshake = self._loop.create_task(self._handshake(connection, accepted, polls))
+            self._handshakes[handshake] = connection
+            handshake.add_done_callback(self._handshakes.pop)
         return None
 
     def _try_later(self) -> None:
@@ -202,8 +202,8 @@ class _Served:
                 accepted.send(_FULL)
                 accepted.recv(65536)  # closing with unread data would reset the connection
 
-    async def _greet(
-        self, connection: Connection, accepted: socket.socket, polls: Polls | None
+    async def _handshake(
+        self, connection: Connection, accepted: socket.socket, polls: PollFastPath | None
     ) -> None:
         context: SSLContext | None
         if self._ports.certificate:
@@ -217,19 +217,19 @@ class _Served:
             )
             if first is None or await first.handed_on:
                 return
-        self._ports.crowd.forget(connection)
+        self._ports.tracker.forget(connection)
 
-    async def finish_greetings(self) -> None:
-        if self._greetings:
-            _, late = await asyncio.wait(self._greetings, timeout=0.25)
-            for greeting in late:
-                self._greetings[greeting].drop()
+    async def finish_handshakes(self) -> None:
+        if self._handshakes:
+            _, late = await asyncio.wait(self._handshakes, timeout=0.25)
+            for handshake in late:
+                self._handshakes[handshake].drop()
             await asyncio.gather(*late)
 
-    async def do_rounds(self) -> None:
+    async def keep_house(self) -> None:
         while True:
-            await asyncio.sleep(ROUND)
-            self._ports.crowd.drop_overdue()
+            await asyncio.sleep(HOUSEKEEPING_INTERVAL)
+            self._ports.tracker.drop_overdue()
             if self._ports.certificate:
                 self._ports.certificate.renew()
 
@@ -240,52 +240,52 @@ async def serving(
 ) -> AsyncIterator[None]:
     """Accept for `app`, which must be new. At the end its connections are closed."""
     app[PEER_PROOF], app[PROXIES] = peer_proof, ports.config.trusted_proxies
-    polls = app.get(POLLS)
-    ports.crowd.others = () if polls is None else polls
-    app.middlewares.insert(0, _gate(ports.crowd))
+    polls = app.get(POLL_FAST_PATH)
+    ports.tracker.others = () if polls is None else polls
+    app.middlewares.insert(0, _gate(ports.tracker))
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
     await runner.setup()
     assert runner.server is not None
     try:
         with ExitStack() as stack:
-            served = _Served(ports, own, runner.server, polls, stack)
-            stack.callback(asyncio.create_task(served.do_rounds()).cancel)
+            acceptor = _Acceptor(ports, own, runner.server, polls, stack)
+            stack.callback(asyncio.create_task(acceptor.keep_house()).cancel)
             try:
-                served.start()
+                acceptor.start()
                 yield
             finally:
-                served.stop()
-                await served.finish_greetings()
+                acceptor.stop()
+                await acceptor.finish_handshakes()
     finally:
         await runner.cleanup()
         if polls is not None:
             await polls.close()
 
 
-def _gate(crowd: Crowd) -> Middleware:
+def _gate(tracker: ConnectionTracker) -> Middleware:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         connection = request.protocol
         assert isinstance(connection, Connection)
-        crowd.begin(connection, request)
+        tracker.begin(connection, request)
         try:
-            if not _belongs(request, connection.families):
+            if not _belongs(request, connection.route_groups):
                 raise web.HTTPNotFound
             return await handler(request)
         finally:
-            crowd.end(connection)
+            tracker.end(connection)
 
     return gate
 
 
-def _belongs(request: web.Request, families: frozenset[str]) -> bool:
+def _belongs(request: web.Request, route_groups: frozenset[str]) -> bool:
     path = request.path
     if "/.." in path:  # whoever passes it on might resolve that
-        family = API
+        group = API
     elif path.startswith(GUEST_PREFIX):
-        family = GUESTS
+        group = GUESTS
     else:
-        family = HOOKS if path.startswith("/hooks/") else API
-    if family in families or path == "/healthz":
+        group = HOOKS if path.startswith("/hooks/") else API
+    if group in route_groups or path == "/healthz":
         return True
-    return PEERS in families and peers_client(request) is not None
+    return PEERS in route_groups and peers_client(request) is not None

@@ -15,8 +15,8 @@ from http import HTTPStatus
 
 from hostler.guest.protocol import PREFIX
 
-LARGEST = 8192
-SEND_TIME = 30.0
+MAX_REQUEST = 8192
+SEND_TIMEOUT = 30.0
 
 _OTHERS = rb"(?:(?:Host|User-Agent|Accept|Content-Type|Connection): [ -~]{0,255}\r\n){0,5}"
 _HEAD = re.compile(
@@ -72,7 +72,7 @@ class OverTls(asyncio.Protocol):
             self.handed_on.set_result(False)
 
 
-class Polls:
+class PollFastPath:
     def __init__(self, answer: Callable[[bytes], Awaitable[tuple[HTTPStatus, bytes]]]) -> None:
         self._answer = answer
         self._loop = asyncio.get_running_loop()
@@ -84,7 +84,7 @@ class Polls:
     def take(self, caller: socket.socket) -> bool:
         """Whether this new connection is now ours."""
         try:
-            data = caller.recv(LARGEST, socket.MSG_PEEK)
+            data = caller.recv(MAX_REQUEST, socket.MSG_PEEK)
             if (body := _body_of(data)) is None:
                 return False
             caller.recv(len(data))
@@ -118,13 +118,15 @@ class Polls:
 
     async def _serve_over_tls(self, caller: asyncio.Transport, body: bytes) -> None:
         caller.write(await self._reply(body))
-        await asyncio.sleep(SEND_TIME)  # the guest hangs up when it has it all, which cancels this
+        await asyncio.sleep(
+            SEND_TIMEOUT
+        )  # the guest hangs up when it has it all, which cancels this
 
     async def _serve(self, caller: socket.socket, body: bytes) -> None:
         data = await self._reply(body)
         with suppress(OSError):
             if unsent := data[caller.send(data) :]:
-                async with asyncio.timeout(SEND_TIME):
+                async with asyncio.timeout(SEND_TIMEOUT):
                     await self._loop.sock_sendall(caller, unsent)
 
     def _drop(self, task: asyncio.Task[None]) -> None:

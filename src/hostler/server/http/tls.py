@@ -39,14 +39,14 @@ class Certificate:
 
     def __init__(self, chain: Path, key: Path) -> None:
         self._chain, self._key = chain, key
-        self._versions = self._look()
+        self._versions = self._file_versions()
         self.context = self._newest = server_context(chain, key)
         self.context.sni_callback = self._choose
         self.sha256 = hashlib.sha256(first_certificate(chain)).hexdigest()
 
     def renew(self) -> None:
         """Take up files that have changed. While they are unusable, the old certificate stays."""
-        if (versions := self._look()) == self._versions:
+        if (versions := self._file_versions()) == self._versions:
             return
         self._versions = versions
         try:
@@ -61,7 +61,7 @@ class Certificate:
         if name != PEER_NAME:
             connection.context = self._newest
 
-    def _look(self) -> list[tuple[int, int, int]]:
+    def _file_versions(self) -> list[tuple[int, int, int]]:
         try:
             found = self._chain.stat(), self._key.stat()
         except OSError:

@@ -12,7 +12,7 @@ from hostler.forges.github.config import GitHubConfig
 from hostler.forges.gitlab.config import GitLabConfig
 from hostler.forges.port import ForgeConfig
 from hostler.onboarding.discovery import find_forge
-from hostler.onboarding.options import FORGE, Answers
+from hostler.onboarding.options import FORGE, StartOptions
 from hostler.traces.export import act, github, gitlab
 from hostler.traces.export.result import Harvest
 
@@ -30,8 +30,10 @@ async def at_address(
     """A config for each scope that the address stands for."""
     trust = {"ca_file": ca_file} if ca_file else {}
     settings = tuple((("forges", FORGE, key), value) for key, value in trust.items())
-    answers = Answers(address, token, (), "", 0, scope, plain_http=plain_http, settings=settings)
-    site, scopes = await find_forge(answers, Path.cwd())
+    options = StartOptions(
+        address, token, (), "", 0, scope, plain_http=plain_http, settings=settings
+    )
+    site, scopes = await find_forge(options, Path.cwd())
     model, problems = _CONFIGS[site.kind], Problems("")
     table = {"kind": site.kind, "url": site.url, "token": token, **trust}
     found = [validate(model, table | {"scope": s}, (), Path.cwd(), problems) for s in scopes]

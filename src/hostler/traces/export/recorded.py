@@ -7,7 +7,7 @@ from hostler.traces.trace_file import TraceJob
 
 
 def export(location: str, harvest: Harvest) -> None:
-    for job in History.beside_its_writer(location).each_ended("job", harvest.since):
+    for job in History.read_only(location).each_ended("job", harvest.since):
         if not isinstance(job, Job) or job.duplicate_of:
             continue
         if job.started_at is None:

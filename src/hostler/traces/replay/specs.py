@@ -45,9 +45,9 @@ class Fleet:
 
     def timed(self, timing: Timing) -> Spec:
         """Nothing is lost or leaks in a replay, so lists are read only where they are the news."""
-        blind = not all(pool.calls_home for pool in self.spec.pools.values())
+        agentless = not all(pool.calls_home for pool in self.spec.pools.values())
         forge = replace(self.spec.forges[FORGE], poll=timing.poll or RARELY)
-        forge = forge if blind else replace(forge, sweep_interval=RARELY)
+        forge = forge if agentless else replace(forge, sweep_interval=RARELY)
         providers = {n: replace(p, list_interval=RARELY) for n, p in self.spec.providers.items()}
         return Spec({FORGE: forge}, providers, self.spec.pools)
 

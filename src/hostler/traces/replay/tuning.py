@@ -8,15 +8,15 @@ from itertools import pairwise
 from multiprocessing import get_context
 from typing import Any, NamedTuple
 
+from hostler.traces.replay.baselines import Estimate, Estimator, frontier
 from hostler.traces.replay.ledger import Figures
-from hostler.traces.replay.rivals import Estimate, Sketch, frontier
 from hostler.traces.replay.settings import POLICIES, Setting
 from hostler.traces.replay.specs import FORGE, Fleet, Timing
 from hostler.traces.replay.world import replay
 from hostler.traces.trace_file import TraceJob
 
 FIRST_PRICES = (1.0, 5.0, 25.0, 125.0)
-HIGHEST_PRICE = 10_000.0
+MAX_PRICE = 10_000.0
 
 
 class Point(NamedTuple):
@@ -32,11 +32,11 @@ class Study:
     timing: Timing
     learning: float  # seconds at the start that are not scored
 
-    def sketch(self) -> Sketch:
+    def estimator(self) -> Estimator:
         spec = self.fleet.spec.pools[self.pool]
         jobs = [job for job in self.jobs if self.fleet.labels(job) <= spec.offers[FORGE]]
         since = self.jobs[0].queued_at + self.learning
-        return Sketch(jobs, self.timing, since, spec.max_machines * spec.slots_per_machine)
+        return Estimator(jobs, self.timing, since, spec.max_machines * spec.slots_per_machine)
 
     def measure(self, setting: Setting) -> Point:
         warm = setting.over(self.fleet.spec.pools[self.pool].warm)
@@ -53,7 +53,7 @@ def _begin_work(study: Study) -> None:
 
 
 def _tasks_of(study: Study) -> dict[str, Callable[[Setting], Any]]:
-    return {"sketch": study.sketch().gitlab, "replay": study.measure}
+    return {"estimate": study.estimator().gitlab, "replay": study.measure}
 
 
 def _work(order: tuple[str, Setting]) -> Any:
@@ -72,19 +72,19 @@ def _workers(study: Study, count: int) -> Iterator[Callable[[str, list[Setting]]
 
 def sweep(study: Study, points: int, workers: int, done: Callable[[float], object]) -> list[Point]:
     """No spares, then `points` prices, and fewer of each rival. `done` is told the share."""
-    sketch = study.sketch()
-    trials = sketch.gitlab_settings()
+    estimator = study.estimator()
+    trials = estimator.gitlab_settings()
     with _workers(study, workers) as each:
-        sketched, estimates = each("sketch", trials), []
-        fixed = [sketch.fixed(level) for level in sketch.levels()]
-        scheduled = sketch.scheduled()
-        for estimate in sketched:
+        estimated, estimates = each("estimate", trials), []
+        fixed = [estimator.fixed(level) for level in estimator.levels()]
+        scheduled = estimator.scheduled()
+        for estimate in estimated:
             estimates.append(estimate)
             done(0.1 * len(estimates) / len(trials))
         settings = [Setting("fixed"), *map(_priced, FIRST_PRICES[:points])]
-        for rival in (fixed, scheduled, estimates):
+        for baseline in (fixed, scheduled, estimates):
             settings += _spread(
-                frontier([fixed[0], *rival])[1:], max(2, points * 2 // 3), study.timing.boot
+                frontier([fixed[0], *baseline])[1:], max(2, points * 2 // 3), study.timing.boot
             )
         share = 0.9 / (len(settings) + max(0, points - len(FIRST_PRICES)))
         found: list[Point] = []
@@ -122,7 +122,7 @@ def _between(priced: list[Point], reactive: Point, count: int) -> list[Setting]:
     gaps = [(high - low, (a * b) ** 0.5) for (a, high), (b, low) in pairwise(curve)]
     gaps.append((reactive.figures.mean_wait_s - curve[0][1], curve[0][0] / 3))
     gaps.append(
-        (curve[-1][1] - reactive.figures.mean_wait_s / 20, min(HIGHEST_PRICE, curve[-1][0] * 3))
+        (curve[-1][1] - reactive.figures.mean_wait_s / 20, min(MAX_PRICE, curve[-1][0] * 3))
     )
     known = {point.setting for point in priced}
     settings = (_priced(price) for _, price in sorted(gaps, reverse=True))

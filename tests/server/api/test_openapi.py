@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hostler.runtime.logs.formats import _worth_saying
+from hostler.runtime.logs.formats import _should_log
 from tests.server.site import bearer
 
 pytestmark = pytest.mark.slow
@@ -39,6 +39,6 @@ async def test_every_route_keeps_to_the_document(site, tmp_path, caplog, known):
         subprocess.run, command, cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    said = filter(_worth_saying, caplog.records)
+    said = filter(_should_log, caplog.records)
     assert [record.message for record in said if record.levelname == "ERROR"] == []
     assert not known or runtime.store.history.ended("lease") or runtime.core.state.leases

@@ -50,11 +50,11 @@ def _hour_of_week(at: float) -> int:
 
 
 @dataclass(frozen=True)
-class Sketch:
+class Estimator:
     jobs: Sequence[TraceJob]  # of one pool
     timing: Timing
     since: float  # nothing earlier is scored
-    most: int  # spares
+    max_spares: int
 
     @property
     def _first(self) -> int:
@@ -68,7 +68,7 @@ class Sketch:
         """From 0 to the most that a burst could use, in growing steps."""
         times = [job.queued_at for job in self.jobs]
         burst = max(i + 1 - bisect_left(times, at - self.timing.boot) for i, at in enumerate(times))
-        levels, top = [0], min(burst, self.most)
+        levels, top = [0], min(burst, self.max_spares)
         while levels[-1] < top:
             levels.append(min(top, max(levels[-1] + 1, round(levels[-1] * 1.25))))
         return levels

@@ -132,7 +132,7 @@ def test_a_bad_row_is_refused_with_its_number(read, row, message):
     ids=["empty", "header", "xlsx", "cut", "huge"],
 )
 def test_a_file_that_is_no_trace_is_refused(read, monkeypatch, content, message):
-    monkeypatch.setattr(trace_file, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(trace_file, "MAX_BYTES", 2**20)
     with pytest.raises(ConfigError, match=message):
         read(content)
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from hostler.runtime.failures import failure_store
-from hostler.runtime.failures.failure_store import Case, Casebook, Output, cause_of
+from hostler.runtime.failures.failure_store import FailureReport, FailureStore, Output, cause_of
 
-CASE = Case("m1", "small", "box", 1.0, "it has stopped")
+CASE = FailureReport("m1", "small", "box", 1.0, "it has stopped")
 
 
 @pytest.mark.parametrize(
@@ -41,16 +41,16 @@ def test_a_later_look_adds_to_a_case_and_takes_nothing_away():
 
 
 def test_the_oldest_and_the_expired_go_and_a_damaged_file_hides_no_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(failure_store, "MAX_CASES", 3)
-    book = Casebook(tmp_path)
+    monkeypatch.setattr(failure_store, "MAX_REPORTS", 3)
+    store = FailureStore(tmp_path)
     for age in range(5):
-        book.write(
+        store.write(
             replace(CASE, machine=f"m{age}", at=-age, outputs=(Output("r", f"a/{age}", 1, ""),))
         )
-        os.utime(book.directory / f"m{age}.json", (0, time.time() - age * 1000))
-    book.prune(10_000)
-    assert [case.machine for case in book.all()] == ["m0", "m1", "m2"]
-    book.prune(1500)
-    (book.directory / "m0.json").write_text('{"machine": ')
-    assert [case.machine for case in book.all()] == ["m1"]
-    assert book.find("1") == book.find("a/1") == book.find("m1") and book.find("../m1") is None
+        os.utime(store.directory / f"m{age}.json", (0, time.time() - age * 1000))
+    store.prune(10_000)
+    assert [report.machine for report in store.all()] == ["m0", "m1", "m2"]
+    store.prune(1500)
+    (store.directory / "m0.json").write_text('{"machine": ')
+    assert [report.machine for report in store.all()] == ["m1"]
+    assert store.find("1") == store.find("a/1") == store.find("m1") and store.find("../m1") is None

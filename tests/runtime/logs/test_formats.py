@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from hostler.core.model.records import Decision
 from hostler.runtime.logs.formats import log_to
-from hostler.runtime.logs.logger import Journal
-from hostler.util.redaction import Scrubber
+from hostler.runtime.logs.logger import Logger
+from hostler.util.redaction import Redactor
 from hostler.util.text import printable
 
 SECRET = 'hunter2"\\secret'
@@ -23,7 +23,7 @@ def output():
     root.handlers.clear()
 
     def start(as_json):
-        log_to(stream := io.StringIO(), Scrubber([SECRET]), as_json=as_json)
+        log_to(stream := io.StringIO(), Redactor([SECRET]), as_json=as_json)
         return stream
 
     yield start
@@ -34,7 +34,7 @@ def output():
 
 def test_a_decision_is_one_json_object_with_its_subjects(output):
     stream = output(as_json=True)
-    Journal(Scrubber()).decided([Decision(1, "machine.creating", "create 1", "small", "m-1")])
+    Logger(Redactor()).decided([Decision(1, "machine.creating", "create 1", "small", "m-1")])
     entry = json.loads(stream.getvalue())
     assert entry.pop("time").endswith("Z")
     assert entry == {
@@ -49,7 +49,7 @@ def test_a_decision_is_one_json_object_with_its_subjects(output):
 def test_a_readable_line_says_what_happened_to_what_and_repeats_nothing(output):
     stream = output(as_json=False)
     decision = Decision(1, "machine.creating", "create 1 in small", "small", "m-1", job="main/7")
-    Journal(Scrubber()).decided([decision])
+    Logger(Redactor()).decided([decision])
     line = " info    machine.creating    m-1: create 1 in small  job=main/7\n"
     assert stream.getvalue().endswith(line)
 
@@ -57,7 +57,7 @@ def test_a_readable_line_says_what_happened_to_what_and_repeats_nothing(output):
 @pytest.mark.parametrize("as_json", [True, False])
 def test_no_secret_or_escape_reaches_the_log_even_from_another_library(output, as_json):
     stream = output(as_json)
-    Journal(Scrubber()).decided([Decision(1, "job.queued", "job \x1b[2J", job="\x1b[2J")])
+    Logger(Redactor()).decided([Decision(1, "job.queued", "job \x1b[2J", job="\x1b[2J")])
     logging.getLogger("plugin").warning("got %s", HOSTILE, exc_info=ValueError(HOSTILE))
     lines = stream.getvalue().splitlines()
     assert len(lines) == 2
@@ -68,13 +68,13 @@ def test_no_secret_or_escape_reaches_the_log_even_from_another_library(output, a
 
 
 def test_an_embedding_programs_own_log_gets_no_secret_either(caplog):
-    Journal(Scrubber([SECRET])).warn("x", HOSTILE)
+    Logger(Redactor([SECRET])).warn("x", HOSTILE)
     assert caplog.messages[0].isprintable()
     assert "hunter2" not in caplog.messages[0]
 
 
 def test_a_secret_that_contains_another_is_struck_out_whole():
-    assert Scrubber(["abcdef", "abcdef-and-more"])("x abcdef-and-more") == "x [secret]"
+    assert Redactor(["abcdef", "abcdef-and-more"])("x abcdef-and-more") == "x [secret]"
 
 
 @given(st.text(st.characters()))

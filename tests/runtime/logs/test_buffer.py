@@ -16,10 +16,10 @@ def notice(lines):
 def test_an_unread_pipe_costs_bounded_memory_and_every_line_is_written_or_counted(
     monkeypatch, blocking
 ):
-    monkeypatch.setattr(log_buffer, "MOST_BYTES", 2**18)
-    reader, writer = os.pipe()
-    os.set_blocking(writer, blocking)
-    buffer, lines = LogBuffer(writer, notice), 2000
+    monkeypatch.setattr(log_buffer, "MAX_BYTES", 2**18)
+    reader, control_loop = os.pipe()
+    os.set_blocking(control_loop, blocking)
+    buffer, lines = LogBuffer(control_loop, notice), 2000
     tracemalloc.start()
     for number in range(lines):
         buffer.write(b"%10000d\n" % number)
@@ -34,7 +34,7 @@ def test_an_unread_pipe_costs_bounded_memory_and_every_line_is_written_or_counte
         assert line == notice(lines - written)
         buffer.write(b"again\n")
         assert log.readline() == b"again\n"
-    os.close(writer)
+    os.close(control_loop)
 
 
 def test_lines_that_a_full_disk_refused_are_counted_once_it_has_room(tmp_path, monkeypatch):

@@ -9,10 +9,10 @@ import pytest
 
 from hostler.config.certificates import trusting_only
 from hostler.config.server import ServerConfig
-from hostler.server.guests import POLLS
+from hostler.server.guests import POLL_FAST_PATH
 from hostler.server.http import poll_fast_path as polls_module
 from hostler.server.http.listeners import bind, serving
-from hostler.server.http.poll_fast_path import Polls
+from hostler.server.http.poll_fast_path import PollFastPath
 from tests.server.ports import OWN, app_saying
 from tests.support import until
 
@@ -36,7 +36,7 @@ async def test_a_plain_poll_is_answered_whole_and_closed(pair, times):
         return HTTPStatus.OK, body * times
 
     pair[1].sendall(CURL)
-    assert Polls(answer).take(pair[0])
+    assert PollFastPath(answer).take(pair[0])
     with pair[1].makefile("rb") as file:
         head, _, body = (await asyncio.to_thread(file.read)).partition(b"\r\n\r\n")
     assert head.startswith(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n" % len(body))
@@ -57,14 +57,14 @@ async def test_a_plain_poll_is_answered_whole_and_closed(pair, times):
 )
 async def test_anything_else_is_left_untouched(pair, sent):
     pair[1].sendall(sent)
-    assert not Polls(None).take(pair[0])
+    assert not PollFastPath(None).take(pair[0])
     assert pair[0].recv(9000) == sent
 
 
 @pytest.mark.parametrize("hangs_up", [True, False])
 async def test_a_held_poll_is_cancelled_by_a_hang_up_or_by_closing(pair, hangs_up):
     held = asyncio.get_running_loop().create_future()
-    polls = Polls(lambda _: held)
+    polls = PollFastPath(lambda _: held)
     pair[1].sendall(CURL)
     assert polls.take(pair[0])
     await asyncio.sleep(0)
@@ -77,14 +77,14 @@ async def test_a_held_poll_is_cancelled_by_a_hang_up_or_by_closing(pair, hangs_u
 async def over_tls(answer):
     """A connection to a port whose app answers "usual", and that port's crowd."""
     app = app_saying("usual")
-    app[POLLS] = Polls(answer)
+    app[POLL_FAST_PATH] = PollFastPath(answer)
     with bind(ServerConfig(listen="127.0.0.1:0")) as ports:
         async with serving(ports, app, OWN):
             trust = trusting_only(OWN.pem)
             reader, writer = await asyncio.open_connection("127.0.0.1", ports.port, ssl=trust)
-            yield reader, writer, ports.crowd
+            yield reader, writer, ports.tracker
             writer.close()
-            await until(lambda: not len(ports.crowd), every=0.001)
+            await until(lambda: not len(ports.tracker), every=0.001)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +102,9 @@ async def test_over_tls_only_a_poll_takes_the_short_way(sent, end):
 
 async def test_over_tls_a_held_poll_counts_once_and_is_cancelled_by_a_hang_up():
     held = asyncio.get_running_loop().create_future()
-    async with over_tls(lambda _: held) as (_, writer, crowd):
+    async with over_tls(lambda _: held) as (_, writer, tracker):
         writer.write(CURL)
-        await until(lambda: len(crowd.others) == len(crowd) == 1, every=0.001)
+        await until(lambda: len(tracker.others) == len(tracker) == 1, every=0.001)
     assert held.cancelled()
 
 
@@ -112,14 +112,14 @@ async def test_over_tls_a_caller_that_stays_after_its_answer_is_dropped(monkeypa
     async def answer(body):
         return HTTPStatus.OK, body
 
-    monkeypatch.setattr(polls_module, "SEND_TIME", 0.01)
-    async with over_tls(answer) as (reader, writer, crowd):
+    monkeypatch.setattr(polls_module, "SEND_TIMEOUT", 0.01)
+    async with over_tls(answer) as (reader, writer, tracker):
         writer.write(CURL)
         with suppress(ConnectionError):
             await reader.read()
-        await until(lambda: not len(crowd), every=0.001)
+        await until(lambda: not len(tracker), every=0.001)
 
 
 async def test_over_tls_a_caller_that_says_nothing_leaves_nothing():
-    async with over_tls(None) as (_, _, crowd):
-        assert len(crowd) == 1
+    async with over_tls(None) as (_, _, tracker):
+        assert len(tracker) == 1

@@ -71,7 +71,7 @@ async def test_a_pass_outlives_a_restart_but_not_its_token_or_its_week(scene, mo
         scene.tables["server"]["tokens"].clear()
         await scene.reload()
         assert (await statuses(scene, readers), await statuses(scene, admins)) == ({401}, {200})
-        later = time.time() + sessions.PASS_LIFE + 1
+        later = time.time() + sessions.SESSION_TTL + 1
         monkeypatch.setattr(sessions.time, "time", lambda: later)
         assert await statuses(scene, admins) == {401}
 
@@ -86,7 +86,7 @@ async def test_a_link_works_once_and_briefly_and_is_never_logged(scene, monkeypa
         assert await statuses(scene, ticket) == {401}
         given = await sign_in(scene, ticket)
         assert (await statuses(scene, given), await sign_in(scene, ticket)) == ({200}, 401)
-        monkeypatch.setattr(sessions, "TICKET_LIFE", 0)
+        monkeypatch.setattr(sessions, "LOGIN_CODE_TTL", 0)
         assert await sign_in(scene, ticket_of(sign_in_link(scene.server.app, scene.url))) == 401
     assert not [secret for secret in (ticket, given, TOKEN) if secret in caplog.text]
 
