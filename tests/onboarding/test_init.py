@@ -9,12 +9,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from click.testing import CliRunner
 
+from hostler.adapters import Installation
 from hostler.cli import main
 from hostler.config import load
 from hostler.forges.gitea import Gitea
 from hostler.forges.github import GitHub
 from hostler.forges.gitlab import GitLab
-from hostler.forges.hook_setup import install_webhook
 from hostler.onboarding.forge_detection import Site
 from hostler.onboarding.state_directory import private_directory
 from tests.cli.support import Terminal
@@ -68,12 +68,21 @@ async def test_answers_on_a_terminal_give_a_config_whose_webhook_brings_a_job(gi
         assert "webhook.refused" not in log()
 
 
+async def install_webhook(adapter, url, /, **keys):
+    installation = Installation("hostler", "abc123", Path())
+    forge = adapter("main", adapter.Config(kind="any", **keys), installation, {})
+    try:
+        await forge.install_webhook(url, "s")
+    finally:
+        await forge.close()
+
+
 @pytest.mark.slow
 async def test_an_administrators_hook_is_replaced_too(gitea):
     keys = {"url": gitea.url, "scope": "instance", "token": gitea.token, "webhook_secret": "s"}
     url = f"http://127.0.0.1:{free_port()}/hooks/main"
     for _ in range(2):
-        await install_webhook(Gitea.Config(kind="gitea", **keys), url)
+        await install_webhook(Gitea, url, **keys)
     (hook,) = (h for h in gitea.api("GET", "/admin/hooks") if h["config"]["url"] == url)
     await asyncio.to_thread(gitea.api, "DELETE", f"/admin/hooks/{hook['id']}")
     assert hook["events"] == ["workflow_job"]
@@ -99,7 +108,7 @@ async def test_other_forges_are_asked_for_job_events(adapter, scope, route, want
     app.router.add_route("*", "/{path:.*}", handle)
     async with TestServer(app) as server:
         keys = {"url": str(server.make_url(api)), "token": "t", "webhook_secret": "s"}
-        await install_webhook(adapter.Config(kind="any", scope=scope, **keys), "https://h/hooks/a")
+        await install_webhook(adapter, "https://h/hooks/a", scope=scope, **keys)
     assert wanted.items() <= made[route].items()
 
 
@@ -150,7 +159,7 @@ def test_a_bare_port_leaves_the_address_to_where_containers_can_call(init, tmp_p
 )
 def test_a_webhook_opens_the_port_only_if_it_must_and_may(init, monkeypatch, flags, listen):
     monkeypatch.setattr("hostler.onboarding.discovery.check_live", AsyncMock(return_value=[]))
-    monkeypatch.setattr("hostler.cli.commands.init.install_webhook", AsyncMock())
+    monkeypatch.setattr(Gitea, "install_webhook", AsyncMock(return_value=""))
     found = AsyncMock(return_value=(Site("gitea", "http://127.0.0.1:1", ()), ["org:acme"]))
     monkeypatch.setattr("hostler.cli.commands.init.find_forge", found)
     keys = PrivateCa(Path.cwd()).issue()

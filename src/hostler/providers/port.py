@@ -1,8 +1,19 @@
-"""What hostler needs from a provider.
+"""The provider port: what hostler needs from a source of machines.
 
-Calls raise only the five kinds of `AdapterError`, and never repeat a create that could make a
-second machine: the core decides when to try again. A name that a person must mend goes in the
-message; a secret never does.
+To add a provider, subclass `Provider`, set its `Config`, and name the class in the entry point
+group `hostler.providers`. `hostler.testing.provider_conformance` tests it against these rules.
+
+Errors. An async method raises only the five kinds of `AdapterError` in `hostler.errors`. A write
+whose answer was lost raises `OutcomeUnknown`; a failed read raises `Unavailable`. The message names
+what a person must fix, and never holds a secret. Any other exception is logged as a bug.
+
+Retries. The core decides when to try again. An adapter never repeats a create that could make a
+second machine. hostler cancels a call after `ProviderTraits.timeout`, and may repeat any call but
+`create`, also from a new process.
+
+Ownership. Every machine carries its id, the installation's name and the provider's name, as tags or
+in its own name, from the moment that it exists. That is how hostler finds it after a crash. An
+adapter never changes a machine that lacks these tags.
 """
 
 from abc import ABC, abstractmethod
@@ -42,14 +53,16 @@ class ProviderConfig(Settings):
 
 @dataclass(frozen=True, slots=True)
 class ProviderTraits:
-    # Run by the guest when it is done. Only a provider of whole virtual machines may set it.
+    """How a provider behaves, as far as the core and the runtime must know. Times are in seconds."""
+
+    # The guest runs it to power the machine off. Only a provider of virtual machines may set it.
     halt_command: str = ""
-    horizon: float = 300.0  # by then a create has landed and can be read, or never will
-    list_interval: float = 30.0
-    can_suspend: bool = False
+    horizon: float = 300.0  # consistency window: a create shows in reads by then, or never
+    list_interval: float = 30.0  # between calls of `list`
+    can_suspend: bool = False  # it has `suspend` and `resume`
     billing_period: float = 0.0  # a started period is paid in full
-    create_rate: Rate | None = None
-    concurrency: int = 16  # calls at once
+    create_rate: Rate | None = None  # the core creates machines no faster
+    concurrency: int = 16  # calls at once of each sort: starts, lists, reads and removals
     timeout: float = 120.0  # of one call
     # The values of a pool's `docker` that it offers besides "none". Whole virtual machines, which
     # are those with a `halt_command`, always offer "private".
@@ -66,12 +79,14 @@ class ProviderTraits:
 
 @dataclass(frozen=True, slots=True)
 class MachineRequest:
+    """One machine to create. Its image and size are in `Provider.pools[pool]`."""
+
     id: str  # a lower-case DNS label of at most 48 characters
     pool: str
     # A POSIX shell script that holds a secret. The machine runs it with `sh`, and is done when
     # it exits. It keeps its files in $HOSTLER_DIR, or else in a directory of its own choice.
     boot_script: str = field(repr=False)
-    steady: bool = False  # not on capacity that can be taken back
+    steady: bool = False  # use on-demand capacity, not spot
     # A script that gets the pool's runner programs into the directory $HOSTLER_RUNNERS. A provider
     # may run it once, and give every machine the result, read-only, under that variable.
     downloads: str = field(default="", repr=False)
@@ -79,7 +94,7 @@ class MachineRequest:
 
 @dataclass(frozen=True, slots=True)
 class ConnectInfo:
-    """How a caller can reach a machine itself."""
+    """How the holder of a lease can reach its machine without hostler."""
 
     protocol: str  # "local", "docker", "kubernetes" or "ssh"
     address: str  # a directory, a container, a pod or a host
@@ -93,10 +108,18 @@ C = TypeVar("C", bound=ProviderConfig)
 
 
 class Provider(ABC, Generic[C]):
-    """Making one does no I/O, and needs no event loop."""
+    """An adapter for one source of machines, such as a Docker engine or a cloud's region.
 
-    Config: ClassVar[type[ProviderConfig]]
-    PoolOptions: ClassVar[type[Settings]] = Settings
+    Lifetime. hostler makes an adapter whenever it checks a config, so the constructor does no I/O
+    and needs no event loop, and many adapters are only asked `traits` and `validate`. For one that
+    comes into use, hostler calls `check`, `watch` and the other methods at the same time, on one
+    event loop, and `close` last. A reload that changes the provider's keys or its pools replaces
+    the adapter. Machines outlive their adapter, so a new one must be able to read and delete them,
+    even those of a pool that has left the config.
+    """
+
+    Config: ClassVar[type[ProviderConfig]]  # the keys of [providers.NAME]
+    PoolOptions: ClassVar[type[Settings]] = Settings  # the keys of [pools.POOL.provider.NAME]
 
     def __init__(self, name: str, config: C, installation: Installation, pools: Pools) -> None:
         self.name = name
@@ -106,73 +129,129 @@ class Provider(ABC, Generic[C]):
 
     @property
     def traits(self) -> ProviderTraits:
+        """Return the provider's traits. They may depend on the config and the pools."""
         return ProviderTraits()
 
     def validate(self, request: MachineRequest) -> None:
-        """Raise `Misconfigured` if such a request could never succeed. Does no I/O."""
+        """Raise `Misconfigured` if such a request could never succeed. Does no I/O.
+
+        An example is a boot script over the cloud's size limit. Called with made-up requests when a
+        config is checked, and with the real one before each `create`.
+        """
         return None
 
     async def locate(self) -> Site:
-        """Where it looks for machines, such as its region and account, in values for people.
+        """Return the site in which the adapter looks for machines, such as a region and an account.
 
-        A change is refused while it has machines, unless the new place shows one of them. An
-        empty value is unknown. Where only a secret tells, give its digest as "fingerprint". It is
-        called before every other call, so keep what takes a request.
+        The values are shown to people, and an empty one means unknown. Where only a secret tells
+        sites apart, give `installation.fingerprint` of it under the key "fingerprint". While the
+        provider has machines, hostler refuses a change of site unless the new site shows one of
+        them, since it would take them all to be gone.
+
+        It is called before the core's every other call, so cache whatever takes a request.
         """
         return {}
 
     @abstractmethod
     async def create(self, request: MachineRequest) -> str:
-        """Make and start a machine, marked with its id, and return the provider's id for it."""
+        """Create and start one machine that runs `request.boot_script`, tagged with `request.id`.
+
+        Return the provider's own id for it, which comes back as `MachineRef.ref`. There is no need
+        to wait for the boot; `get` and `list` report a later failure.
+
+        Raise `NoCapacity`, `Throttled`, `Misconfigured` or `Unavailable` only if no machine was
+        made. In any doubt raise `OutcomeUnknown`: hostler then looks for the id until
+        `ProviderTraits.horizon` has passed. A failed create is followed by one with a new id.
+        """
 
     @abstractmethod
     async def list(self) -> Sequence[Sighting]:
-        """Machines marked with our installation's name and this provider's name.
+        """Return every machine that is tagged with this installation's name and this provider's.
 
-        That includes other installations' of the same name, which the core reports and leaves.
+        Called every `ProviderTraits.list_interval`, to find stopped machines and orphans. Include
+        stopped ones, and those of other installations with the same name, which the core reports
+        and leaves alone. The list may lag behind a create. Raise if it could be read only in part.
         """
 
     @abstractmethod
     async def get(self, machine: MachineRef) -> Sighting | None:
-        """None only when the provider says that there is no such machine."""
+        """Read one machine afresh, by `machine.id` if `ref` is empty.
+
+        Return None only if the provider says that there is no such machine, since the core then
+        stops counting it. Raise for any other failure.
+        """
 
     @abstractmethod
     async def delete(self, machine: MachineRef) -> bool:
-        """Safe to repeat. True if it is gone, False if it is on its way out."""
+        """Delete the machine in whatever state it is, with all that was made for it.
+
+        Find it by `machine.id` if `ref` is empty. Return True if it is gone, also if it never
+        existed, and False if its deletion is under way; hostler then checks again. Safe to repeat.
+        """
 
     async def suspend(self, machine: MachineRef) -> None:
-        """Safe to repeat."""
+        """Suspend an idle machine and keep its disk. Needed only with `can_suspend`.
+
+        Return once `resume` would be accepted. The machine then reads as SUSPENDED or STOPPED. Safe
+        to repeat.
+        """
         raise Misconfigured(f"provider {self.name} cannot suspend machines")
 
     async def resume(self, machine: MachineRef) -> None:
-        """Safe to repeat."""
+        """Start a suspended machine again. Needed only with `can_suspend`.
+
+        Its guest must go on running, or be started again. Raise `NoCapacity` if there is no room
+        for the machine. Safe to repeat.
+        """
         raise Misconfigured(f"provider {self.name} cannot resume machines")
 
     async def close_metadata(self, machine: MachineRef) -> None:
-        """Turn off its metadata service, unless its pool grants that to jobs. Safe to repeat.
+        """Turn off the machine's metadata service, unless its pool grants that to jobs.
 
-        Called after each boot, and where the machine calls home, before it gets a job.
+        Needed only with `closes_metadata`. The service holds the boot script, with its secret.
+        Called after each boot and, on a machine with a guest, before its first job. Return once the
+        change is in force. Safe to repeat.
         """
         return None
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
-        """May also raise `Refused`, with the key that would let callers in."""
+        """Return how the holder of a lease can reach the machine, or None if there is no way.
+
+        Optional. It may also raise `Refused`, naming the config key that would let callers in.
+        """
         return None
 
     async def console(self, machine: MachineRef) -> str:
-        """The machine's last output."""
+        """Return the machine's last output, for a failure report, or "" if there is none.
+
+        Optional. Called before a failed machine is deleted, so it should work on a stopped one.
+        hostler redacts the secrets that it knows.
+        """
         return ""
 
     async def watch(self, changed: Callable[[str], None]) -> None:
-        """Name each machine that stops or fails, until cancelled. Called again after an error."""
+        """Call `changed` with the id of each machine that stops or fails, until cancelled.
+
+        Optional: it only makes hostler read that machine sooner, so a missed or needless call does
+        no harm. It has no time limit. After an error it is called again, with backoff. If it
+        returns, it is not called again.
+        """
         return None
 
     async def check(self) -> None:
-        """Prove that the credentials work and that each pool's image exists."""
+        """Prove that the credentials work, and that each pool's image exists.
+
+        Called when the adapter comes into use, and by `hostler check --live`. Raise `Misconfigured`
+        with the remedy. It must leave no machine behind. A failure is reported, and does not stop
+        other calls, so they must not rely on this one.
+        """
         await self.list()
 
     async def close(self) -> None:
-        """Let go of connections."""
+        """Close connections and end background tasks, within two seconds. Machines keep running.
+
+        It is the last call, and may be the only one.
+        """
         return None
 
 

@@ -142,11 +142,13 @@ class Http:
         allow: Collection[int] = (),
         write: bool | None = None,
         timeout: float | None = None,
+        classify: Classify | None = None,
     ) -> Reply:
         """Return a reply whose status is 2xx or in `allow`, and raise for any other.
 
         `path` follows the base URL, or is a whole URL; the client's own headers go only to the
         base URL's origin. `write` is for a POST that changes nothing, or a GET that does.
+        `timeout` and `classify` replace the client's own for this call.
         """
         write = method not in ("GET", "HEAD") if write is None else write
         try:
@@ -168,7 +170,7 @@ class Http:
             if reply.status in allow or reply.status not in (301, 302, 303, 307, 308):
                 break
             url = _redirected(reply, method, url)
-        if self._classify and (error := self._classify(reply)):
+        if (classify := classify or self._classify) and (error := classify(reply)):
             raise error
         if 200 <= reply.status < 300 or reply.status in allow:
             return reply

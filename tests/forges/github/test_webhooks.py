@@ -5,7 +5,6 @@ import pytest
 from jsonschema import ValidationError
 
 from hostler.errors import BadPayload, BadSignature, Misconfigured
-from hostler.forges.hook_setup import install_webhook
 from hostler.testing.fakes.github import signed
 from tests.forges.github import schemas
 from tests.forges.github.stage import SECRET, SMALL, states
@@ -148,8 +147,8 @@ async def test_rerunning_one_job_of_six_is_one_queued_job(stage):
 async def test_installing_a_webhook_again_gives_the_same_one_the_new_secret(stage):
     url = "https://hostler.invalid/hooks/main"
     with pytest.raises(Misconfigured, match="Webhooks: write"):
-        await install_webhook(stage.forge().config, url)
+        await stage.forge().install_webhook(url, "refused")
     stage.github.gate.user.permissions["organization_hooks"] = "write"
     for secret in ("the first", "the second"):
-        await install_webhook(stage.forge(webhook_secret=secret).config, url)
+        await stage.forge().install_webhook(url, secret)
     assert [(hook.url, hook.secret) for hook in stage.github.hooks.hooks] == [(url, "the second")]

@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
+from hostler.forges import history as export_result
+from hostler.forges.github import history as github_export
 from hostler.testing.fakes.github import GitHubStandin
-from hostler.traces.export import github as github_export
-from hostler.traces.export import result as export_result
 from hostler.traces.trace_file import read_trace
 from tests.e2e.project import Project
 from tests.forges.github import schemas

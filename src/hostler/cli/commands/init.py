@@ -19,8 +19,11 @@ from hostler.cli.support.secret_files import file_for, take_out
 from hostler.cli.support.start_flags import options_of, say, start_options
 from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config
+from hostler.config.adapter_checks import trial_installation
+from hostler.config.assembly import make_forge
+from hostler.config.plugins import Kinds
 from hostler.errors import AdapterError, ConfigError
-from hostler.forges.hook_setup import install_webhook, why_no_webhook
+from hostler.forges.port import Forge
 from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.container_network import chosen_address
 from hostler.onboarding.discovery import assume, find_forge, guess_forge, place_state, prove
@@ -76,7 +79,11 @@ def command(
 
     site, scopes = prompts.forge(flags, find) if asking else find(options_of(flags))
     say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
-    no_webhook = next(filter(None, (why_no_webhook(site.kind, scope) for scope in scopes)), "")
+    try:
+        adapter = Kinds("forge", Forge).load(site.kind)
+    except ValueError as error:
+        raise ConfigError(f"--set: {error}") from None
+    no_webhook = next(filter(None, map(adapter.cannot_install_webhook, scopes)), "")
     if webhook and no_webhook:
         raise ConfigError(f"--webhook: {no_webhook}")
     if asking:
@@ -96,8 +103,8 @@ def command(
             _listen_for(builder, webhook, base_dir, source)
     config = builder.config(base_dir, source)
     files = _save(builder, config, config_path, options.token, webhook_secret, force)
-    webhooks = run_to_completion(_install(config, webhook)) if webhook else {}
-    _report(config_path, files, webhooks, config, as_json)
+    webhooks, remarks = run_to_completion(_install(config, webhook)) if webhook else ({}, [])
+    _report(config_path, files, webhooks, remarks, config, as_json)
     ctx.exit(1 if any(webhooks.values()) else 0)
 
 
@@ -167,21 +174,30 @@ def _read(file: Path) -> str:
         return ""
 
 
-async def _install(config: Config, address: str) -> dict[str, str | None]:
-    """The problem, if any, by the hook's URL."""
+async def _install(config: Config, address: str) -> tuple[dict[str, str | None], list[str]]:
+    """Install each forge's webhook. Return the problem, if any, by URL, and the forges' remarks."""
     webhooks: dict[str, str | None] = {}
-    for name, forge in config.forges.items():
-        url = f"{address}/hooks/{name}"
+    remarks = []
+    for name in config.forges:
+        url, forge = f"{address}/hooks/{name}", make_forge(config, name, trial_installation(config))
+        secret = forge.config.webhook_secret.get_secret_value()
         try:
-            await install_webhook(forge, url)
+            remarks.append(await forge.install_webhook(url, secret))
             webhooks[url] = None
         except AdapterError as error:
             webhooks[url] = str(error)
-    return webhooks
+        finally:
+            await forge.close()
+    return webhooks, list(filter(None, dict.fromkeys(remarks)))
 
 
 def _report(
-    path: Path, files: list[Path], webhooks: dict[str, str | None], config: Config, as_json: bool
+    path: Path,
+    files: list[Path],
+    webhooks: dict[str, str | None],
+    remarks: list[str],
+    config: Config,
+    as_json: bool,
 ) -> None:
     if as_json:
         report = {"files": list(map(str, files)), "webhooks": webhooks, "warnings": config.warnings}
@@ -195,7 +211,7 @@ def _report(
             say(f"No webhook was installed for {url}, so jobs are found by polling: {problem}")
         else:
             click.echo(f"Installed a webhook for {url}.")
-    if webhooks and any(forge.kind == "gitea" for forge in config.forges.values()):
-        click.echo("Gitea calls a private address only if its [webhook] ALLOWED_HOST_LIST has it.")
+    for remark in remarks:
+        click.echo(remark)
     flag = "" if path == DEFAULT_CONFIG else f" -c {shlex.quote(str(path))}"
     click.echo(f"Start with `hostler run{flag}`; `hostler dashboard{flag}` then shows it.")

@@ -17,11 +17,11 @@ from hostler.cli.support.options import config_option, json_option, plain_http_o
 from hostler.cli.support.start_flags import say
 from hostler.config import load
 from hostler.errors import ConfigError, HostlerError
-from hostler.explain.words import count, listed
-from hostler.forges.port import ForgeConfig
+from hostler.explain.words import count, duration, listed
+from hostler.forges.history import JobHistory
+from hostler.forges.port import AnyForge
 from hostler.settings import parse_duration
 from hostler.traces.export import forges, recorded
-from hostler.traces.export.result import Harvest
 from hostler.traces.trace_file import TraceJob, save_trace, write_trace
 from hostler.util.redaction import Redactor
 from hostler.util.text import printable
@@ -87,27 +87,34 @@ def export(
     with Console(stderr=True).status("reading") as status:
 
         async def from_forges(address: str) -> None:
-            configs = await _forges(config_path, address, token, scope, ca_file, plain_http)
-            for config in configs:
-                secret = getattr(config, "token", None)
+            for adapter in await _forges(config_path, address, token, scope, ca_file, plain_http):
+                secret = getattr(adapter.config, "token", None)
                 redact.learn([secret.get_secret_value()] if secret else [])
-                await forges.export(config, harvest)
+                try:
+                    await adapter.history(history)
+                finally:
+                    await adapter.close()
 
-        harvest = Harvest(since, say, lambda news: status.update(Text(printable(news))))
+        history = JobHistory(
+            since,
+            say,
+            progress=lambda line: status.update(Text(printable(line))),
+            throttled=lambda wait: say(f"waiting {duration(wait)} for the forge's rate limit"),
+        )
         try:
             if forge:
                 asyncio.run(from_forges(forge))
             else:
-                recorded.export(running_config(config_path).server.state, harvest)
+                recorded.export(running_config(config_path).server.state, history)
         except (HostlerError, KeyboardInterrupt):
-            if output and harvest.jobs:
+            if output and history.jobs:
                 partial = output.with_name(f"partial-{output.name}")
-                _write(_rows(harvest, redact), partial)
-                say(f"it did not finish; {partial} has {count(len(harvest.jobs), 'job')}")
+                _write(_rows(history, redact), partial)
+                say(f"it did not finish; {partial} has {count(len(history.jobs), 'job')}")
             raise
-    if rows := _rows(harvest, redact):
+    if rows := _rows(history, redact):
         _write(rows, output)
-    _report(rows, harvest, output, as_json)
+    _report(rows, history, output, as_json)
 
 
 async def _forges(
@@ -117,19 +124,20 @@ async def _forges(
     scope: str | None,
     ca_file: str | None,
     plain_http: bool,
-) -> list[ForgeConfig]:
+) -> list[AnyForge]:
     if token:
         return await forges.at_address(forge, token, scope, ca_file, plain_http)
     if set(forge) & set(":/."):
         raise ConfigError("--forge: an address needs --token")
-    known = load(config_path).forges
+    config = load(config_path)
+    known = config.forges
     if forge not in known:
         raise ConfigError(f'--forge: no forge "{printable(forge)}"; there are: {listed(known)}')
-    return [known[forge]]
+    return [forges.for_history(config.forge_types[forge], forge, known[forge])]
 
 
-def _rows(harvest: Harvest, redact: Redactor) -> list[TraceJob]:
-    return [job._replace(name=redact(job.name)) for job in sorted(harvest.jobs.values())]
+def _rows(history: JobHistory, redact: Redactor) -> list[TraceJob]:
+    return [TraceJob(*job._replace(name=redact(job.name))) for job in sorted(history.jobs.values())]
 
 
 def _write(rows: list[TraceJob], output: Path | None) -> None:
@@ -142,8 +150,8 @@ def _write(rows: list[TraceJob], output: Path | None) -> None:
         raise HostlerError(f"cannot write {output}: {error.strerror}") from None
 
 
-def _report(rows: list[TraceJob], harvest: Harvest, output: Path | None, as_json: bool) -> None:
-    left_out, notes = dict(+harvest.left_out), list(harvest.notes)
+def _report(rows: list[TraceJob], history: JobHistory, output: Path | None, as_json: bool) -> None:
+    left_out, notes = dict(+history.left_out), list(history.notes)
     for note in notes[:MAX_NOTES] if not (as_json and rows) else ():
         say(f"note: {note}")
     skipped = "".join(f"; left out {jobs:,} ({reason})" for reason, jobs in left_out.items())

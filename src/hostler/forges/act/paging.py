@@ -1,13 +1,18 @@
 """Reading a list whose pages shift while it is read."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Generic, Protocol, TypeVar
 
+from pydantic import BaseModel, ValidationError
+
 from hostler.errors import Unavailable
+from hostler.util.http_client import Reply, first_problem
 
 LARGEST_PAGE = 1000  # the server lowers it to its own limit, 50 by default
+USUAL_PAGE = 50
 MAX_PAGES = 400
 MAX_SECONDS = 15.0
 
@@ -65,3 +70,39 @@ async def _read_once(read: ReadPage[T], first: int, items: dict[int, T], deadlin
             steady = [item.id for item in seam] == [last]
         page += 1
     return steady and len(items) >= total
+
+
+class Numbered(BaseModel):
+    id: int
+
+
+N = TypeVar("N", bound=Numbered)
+
+
+async def each_page(
+    get: Callable[..., Awaitable[Reply]], model: type[N], key: str = ""
+) -> AsyncIterator[list[N]]:
+    """Yield a list page by page, for a caller that may stop early.
+
+    `get` takes the keywords `page` and `limit`, and `key` names the field that holds the list. The
+    server may make pages smaller than is asked, so only a page with nothing new marks the end.
+    """
+    seen: set[int] = set()
+    for number in count(1):
+        reply = await get(page=number, limit=USUAL_PAGE)
+        body = reply.json()
+        wrapper = body if isinstance(body, dict) else {}
+        listed = (wrapper.get(key) if key else body) or []
+        if not isinstance(listed, list):
+            raise reply.garbled("it is not a list")
+        try:
+            items = [model.model_validate(item) for item in listed]
+        except ValidationError as error:
+            raise reply.garbled(first_problem(error)) from None
+        fresh = [item for item in items if item.id not in seen]
+        if not fresh:
+            return
+        seen.update(item.id for item in fresh)
+        yield fresh
+        if len(seen) == wrapper.get("total_count"):
+            return

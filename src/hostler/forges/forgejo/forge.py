@@ -28,6 +28,8 @@ from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import LARGEST_PAGE, Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.forgejo import launch, wire
+from hostler.forges.forgejo.history import ForgejoHistory
+from hostler.forges.history import JobHistory
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import Usual
 from hostler.guest.launch import Launch
@@ -140,6 +142,13 @@ class Forgejo(ActForge[ForgejoConfig]):
         # Forgejo sends nothing about jobs, but a push or a finished run often brings some.
         self._verified(headers, body)
         return ()
+
+    async def history(self, history: JobHistory) -> None:
+        await ForgejoHistory(self._api, history).read(self._scope)
+
+    @classmethod
+    def cannot_install_webhook(cls, scope: str) -> str:
+        return "forgejo sends no webhook for a job, and is polled"
 
     def _runners_of(self, pool: PoolView) -> Runners:
         return launch.runners(self.config, pool, self._places(pool))

@@ -18,7 +18,9 @@ from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params
 from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
-from hostler.forges.gitea import launch, wire
+from hostler.forges.gitea import launch, webhook_setup, wire
+from hostler.forges.gitea.history import GiteaHistory
+from hostler.forges.history import JobHistory
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import ForgeTraits, Usual
 from hostler.guest.launch import Launch
@@ -191,6 +193,17 @@ class Gitea(ActForge[GiteaConfig]):
             "the token lacks read:repository, so a job whose machine dies shows as running until"
             " Gitea's own time-out; make a token that has it too",
         )
+
+    async def history(self, history: JobHistory) -> None:
+        await GiteaHistory(self._api, history).read(self._scope)
+
+    @classmethod
+    def cannot_install_webhook(cls, scope: str) -> str:
+        return ""
+
+    async def install_webhook(self, url: str, secret: str) -> str:
+        await webhook_setup.install(self._api, self._scope, url, secret)
+        return webhook_setup.ALLOWED_HOSTS
 
     def _runners_of(self, pool: PoolView) -> Runners:
         return launch.runners(self.config, pool, self._places(pool))

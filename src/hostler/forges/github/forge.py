@@ -23,11 +23,12 @@ from hostler.core.reports import (
 )
 from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
-from hostler.forges.github import advice, launch, payloads
+from hostler.forges.github import advice, launch, payloads, webhook_setup
 from hostler.forges.github.auth import Api
 from hostler.forges.github.budget import Clock
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 from hostler.forges.github.demand import Poller
+from hostler.forges.github.history import read_history
 from hostler.forges.github.jobs import Jobs
 from hostler.forges.github.ledger import Ledger
 from hostler.forges.github.listener import Listener, keep_listening
@@ -41,6 +42,7 @@ from hostler.forges.github.scale_sets import ScaleSets
 from hostler.forges.github.service import Service
 from hostler.forges.github.session import Session, Vanished
 from hostler.forges.github.set_registry import SetRegistry
+from hostler.forges.history import JobHistory
 from hostler.forges.inference import HeldJobs, inferred_end, is_inferred_end
 from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
 from hostler.forges.repo_runners import RepoRunners, named_repos
@@ -347,6 +349,21 @@ class GitHub(Forge[GitHubConfig]):
             *self._releases.advice(),
             *self._scope_name.advice(),
         ]
+
+    async def history(self, history: JobHistory) -> None:
+        await read_history(self._api, history)
+
+    @classmethod
+    def cannot_install_webhook(cls, scope: str) -> str:
+        return (
+            f"github has no API for a job webhook on {scope}"
+            if scope.partition(":")[0] == "enterprise"
+            else ""
+        )
+
+    async def install_webhook(self, url: str, secret: str) -> str:
+        await webhook_setup.install(self._api, url, secret)
+        return ""
 
     async def leave(self) -> Sequence[str]:
         return await self._old_sets.delete_all()

@@ -8,16 +8,18 @@ from hostler.core.reports import Demand, JobReport, Presence, Registration, Runn
 from hostler.core.spec import Labels
 from hostler.errors import Misconfigured
 from hostler.forges import webhook_verification
-from hostler.forges.gitlab import labels, wire
+from hostler.forges.gitlab import labels, webhook_setup, wire
 from hostler.forges.gitlab.advice import advice
 from hostler.forges.gitlab.api import Api
 from hostler.forges.gitlab.check import check
 from hostler.forges.gitlab.config import USUAL_IMAGE, GitLabConfig, GitLabPoolOptions
 from hostler.forges.gitlab.executor import check_executor
+from hostler.forges.gitlab.history import read_history
 from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.launch import launch, needs, trial
 from hostler.forges.gitlab.poller import Poller
 from hostler.forges.gitlab.registrations import Registrations
+from hostler.forges.history import JobHistory
 from hostler.forges.inference import HeldJobs
 from hostler.forges.port import Forge, ForgeTraits, Usual
 from hostler.forges.repo_runners import RepoRunners
@@ -121,6 +123,17 @@ class GitLab(Forge[GitLabConfig]):
 
     async def advice(self) -> Sequence[str]:
         return [*await advice(self._api, self.pools), *self._api.scope_name.advice()]
+
+    async def history(self, history: JobHistory) -> None:
+        await read_history(self._api, history)
+
+    @classmethod
+    def cannot_install_webhook(cls, scope: str) -> str:
+        return f"gitlab has no API for a job webhook on {scope}" if scope == "instance" else ""
+
+    async def install_webhook(self, url: str, secret: str) -> str:
+        await webhook_setup.install(self._api, url, secret)
+        return ""
 
     async def close(self) -> None:
         await self._poller.close()

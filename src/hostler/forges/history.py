@@ -1,35 +1,47 @@
-"""What an export has gathered so far, and the manners that it shows to every forge."""
+"""What `Forge.history` fills in: the past jobs of a scope, for `hostler trace export`."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hostler.errors import Throttled, Unavailable
-from hostler.explain.words import duration
-from hostler.traces.trace_file import TraceJob
 from hostler.util.retries import delays
 
 T = TypeVar("T")
 
 AT_ONCE = 4
 RETRIES = tuple(delays(1, 25, factor=5, times=3))
-MOST_THROTTLES = 10  # of one request
+MAX_THROTTLES = 10  # of one request
 NEVER_RAN = "never ran, or has not ended"
 
 
-@dataclass(slots=True)
-class Harvest:
-    since: float  # Unix time
-    say: Callable[[str], None]
-    progress: Callable[[str], None]
-    jobs: dict[object, TraceJob] = field(default_factory=dict)  # by id, since pages shift
-    left_out: Counter[str] = field(default_factory=Counter)  # jobs, by reason
-    notes: dict[str, None] = field(default_factory=dict)  # what the reader should allow for
+class PastJob(NamedTuple):
+    """A job that ran to its end."""
 
-    def add(self, key: object, job: TraceJob) -> None:
+    queued_at: float  # Unix time at which it began to wait for a runner
+    duration: float  # seconds for which it held the runner
+    labels: tuple[str, ...] = ()
+    run: str = ""  # the same for the jobs of one attempt of one run
+    workflow: str = ""  # the same for every run of a workflow, such as "acme/app/ci.yml"
+    name: str = ""
+
+
+@dataclass(slots=True)
+class JobHistory:
+    """Collects past jobs while they are read, so that a read which fails midway keeps them."""
+
+    since: float  # Unix time; earlier jobs are not wanted
+    say: Callable[[str], None]  # shows a line to the operator
+    progress: Callable[[str], None]  # replaces the progress line
+    throttled: Callable[[float], None]  # announces a wait of so many seconds for a rate limit
+    jobs: dict[object, PastJob] = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)  # numbers of jobs, by reason
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def add(self, key: object, job: PastJob) -> None:
         if job.queued_at >= self.since:
             self.jobs[key] = job._replace(duration=max(0.0, job.duration))
 
@@ -44,17 +56,17 @@ class Harvest:
         known = [at for at in times if at is not None]
         return bool(known) and max(known) < self.since
 
-    async def patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+    async def with_retries(self, read: Callable[[], Awaitable[T]]) -> T:
         """Wait out a rate limit, and try a failed read again."""
         pauses, throttles = iter(RETRIES), 0
         while True:
             try:
                 return await read()
             except Throttled as error:
-                if (throttles := throttles + 1) > MOST_THROTTLES:
+                if (throttles := throttles + 1) > MAX_THROTTLES:
                     raise
                 pause = error.retry_after or RETRIES[-1]
-                self.say(f"waiting {duration(pause)} for the forge's rate limit")
+                self.throttled(pause)
             except Unavailable:
                 if not (pause := next(pauses, 0.0)):
                     raise
