@@ -1,6 +1,6 @@
 """A burst of jobs, and then a large fleet at rest, on EC2 and on Kubernetes.
 
-The real `hostler run` polls a stand-in Gitea. EC2 is moto behind the tests' proxy, which enforces
+The real `hostler run` polls a fake Gitea. EC2 is moto behind the tests' proxy, which enforces
 AWS's default request limits. Kubernetes is a real control plane with no node, in which an admission
 webhook makes creates slow. No machine boots. moto takes minutes to list 1,000 tagged instances, so
 here the proxy answers lists itself.
@@ -26,7 +26,7 @@ from pathlib import Path
 from aiohttp import web
 
 from benchmarks import Result
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import Hostler
 from tests.providers.ec2.region import OF_WRITES, running_region
 from tests.providers.ec2.wire import take_tables, values, xml
@@ -202,7 +202,7 @@ async def at_rest(service, hostler):
 
 
 async def measure(place, directory):
-    async with place(directory) as service, GiteaStandin() as gitea:
+    async with place(directory) as service, FakeGitea() as gitea:
         forge = {"kind": "gitea", "url": gitea.url, "scope": "org:acme", "token": gitea.token}
         pool = {"labels": ["linux"], "forges": ["main"], "max_machines": FLEET}
         hostler = Untidy(

@@ -1,7 +1,7 @@
 """Signed GitHub webhooks into the real `hostler run`, which is held to one core, with SQLite.
 
 Each job sends `queued`, then `in_progress` and `completed` two and four seconds later, from one of
-500 repositories. The bodies are the stand-in's, with steps added up to 12 kB, a little over
+500 repositories. The bodies are the fake's, with steps added up to 12 kB, a little over
 GitHub's largest example. Every job fits a pool, whose cap is 0 so that no machine shares the
 core. Deliveries leave on a fixed timetable, each on a new connection as GitHub's do, and their
 time runs from when they were due. An answer follows the durable commit. Afterwards hostler is
@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import Result, percentile
-from hostler.testing.fakes.github import GitHubStandin, signed
+from hostler.testing.fakes.github import FakeGitHub, signed
 from hostler.testing.fakes.github.shapes import Shapes
 from hostler.testing.fakes.github.switches import Switches
 from hostler.testing.fakes.github.world import World
@@ -112,7 +112,7 @@ def a_core_to_itself(process):
 async def measure(directory, program=HOSTLER):
     requests = deliveries()
     gc.freeze()
-    async with GitHubStandin() as github:
+    async with FakeGitHub() as github:
         forge = {"kind": "github", "url": github.url, "scope": "org:acme", "token": github.token}
         forge |= {"webhook_secret": SECRET, "runner": "/opt/runner"}
         for number in range(REPOS):

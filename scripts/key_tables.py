@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
-from hostler.config.machine_profile import OutfitConfig
+from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig, RuleConfig, ScheduleConfig, WarmConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig, TokenConfig
@@ -31,8 +31,8 @@ _CORE: dict[str, list[type[Settings]]] = {
     "token": [TokenConfig],
     "forge": [ForgeConfig],
     "provider": [ProviderConfig],
-    "pool": [PoolConfig, OutfitConfig],
-    "machine": [OutfitConfig],
+    "pool": [PoolConfig, MachineProfileConfig],
+    "machine": [MachineProfileConfig],
     "warm": [WarmConfig],
     "schedule": [ScheduleConfig, RuleConfig],
 }

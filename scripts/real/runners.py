@@ -1,7 +1,7 @@
 """Download the official releases that `make test-real` runs, into .tools/bin.
 
 They are the versions that hostler fetches by default, each checked against its published digest.
-Forgejo's, GitLab's and GitHub's servers are not among them, since the tests use stand-ins.
+Forgejo's, GitLab's and GitHub's servers are not among them, since the tests use fakes.
 """
 
 import hashlib

@@ -1,14 +1,14 @@
 import pytest
 
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.stage import QUICK, Stage
 
 
 @pytest.fixture
 async def forge():
-    async with GiteaStandin() as standin:
-        yield standin
+    async with FakeGitea() as fake:
+        yield fake
 
 
 @pytest.fixture

@@ -103,7 +103,12 @@ def test_secrets_come_only_with_the_pools_own_runners_and_are_struck_from_output
         made.launch("main", RunnerRef("r", p, "1", credentials)) for p in ("small", "other")
     )
     assert key in own.script and key in own.secrets and key in made.config.secrets()
-    elsewhere = other.script, made.downloads("small"), made.outfit("small", "box").env, made.config
+    elsewhere = (
+        other.script,
+        made.downloads("small"),
+        made.machine_profile("small", "box").env,
+        made.config,
+    )
     assert "first-line" not in str(elsewhere)
 
 
@@ -117,8 +122,8 @@ def test_a_forges_private_ca_reaches_the_machines_of_its_pools_once(setup, tmp_p
     (tmp_path / "forge.pem").write_text(forges)
     (tmp_path / "both.pem").write_text(own + forges)
     made = setup('ca_bundle = "both.pem"', f'{GITEA}\nca_file = "forge.pem"')
-    assert made.outfit("other", "box").network.ca_bundle == forges
-    assert made.outfit("small", "box").network.ca_bundle == own + forges
+    assert made.machine_profile("other", "box").network.ca_bundle == forges
+    assert made.machine_profile("small", "box").network.ca_bundle == own + forges
     with pytest.raises(ConfigError, match=r"forges\.main\.ca_file: cannot read .*absent\.pem"):
         setup("", f'{GITEA}\nca_file = "absent.pem"')
 

@@ -1,7 +1,7 @@
 """A user's host: Docker at its usual socket, Compose, and Gitea in a container on port 3000.
 
 No registry is called. The two public images that hostler names are stood in for by Debian's root
-file system, with Python, the wheels that an index would give, and the stand-in runner.
+file system, with Python, the wheels that an index would give, and the fake runner.
 """
 
 import io
@@ -25,7 +25,7 @@ DEBIAN = TOOLS / "debian.tar"
 WHEELS = TOOLS / "wheels"
 GATEWAY = "172.30.0.1"
 BASE_IMAGE = re.search(r"^FROM (\S+)", (ROOT / "deploy/Dockerfile").read_text(), re.MULTILINE)[1]
-STAND_IN = """\
+FAKE = """\
 FROM localhost/debian:stock
 COPY wheels /wheels
 COPY act_runner.py /usr/lib/python3/dist-packages/
@@ -59,13 +59,13 @@ class Host:
         return done.stdout
 
 
-def stand_in_for_images(engine):
+def fake_images(engine):
     engine.call("POST", "/images/create?fromSrc=-&repo=localhost/debian:stock", DEBIAN.read_bytes())
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         entry = tarfile.TarInfo("Dockerfile")
-        entry.size = len(STAND_IN)
-        archive.addfile(entry, io.BytesIO(STAND_IN.encode()))
+        entry.size = len(FAKE)
+        archive.addfile(entry, io.BytesIO(FAKE.encode()))
         for path in (WHEELS, Path(act_runner.__file__)):
             archive.add(path, path.name)
     output = engine.call("POST", f"/build?t={BASE_IMAGE}&t={Gitea.usual.image}", context.getvalue())
@@ -100,6 +100,6 @@ def users_host(directory):
     with running_docker(bridge=GATEWAY) as engine:
         Path("/run/docker.sock").symlink_to(engine.socket)
         assert Path("/var/run/docker.sock").resolve() == engine.socket.resolve()
-        stand_in_for_images(engine)
+        fake_images(engine)
         with running_gitea(port=3000, contained=lambda at: gitea_container(engine, at)) as gitea:
             yield Host(engine, gitea, directory)

@@ -1,4 +1,4 @@
-"""A config around stand-in forges, and shell for jobs that a test can hold up or pull down."""
+"""A config around fake forges, and shell for jobs that a test can hold up or pull down."""
 
 import signal
 from contextlib import suppress

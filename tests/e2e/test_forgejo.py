@@ -1,9 +1,9 @@
-"""The real hostler process and local machines, against the stand-ins for Forgejo and its runner."""
+"""The real hostler process and local machines, against the fakes for Forgejo and its runner."""
 
 import pytest
 
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.forgejo import ForgejoStandin
+from hostler.testing.fakes.forgejo import FakeForgejo
 from tests.e2e.project import MODES
 from tests.e2e.stage import QUICK, pull_the_plug
 
@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 async def forgejo():
-    async with ForgejoStandin() as standin:
-        yield standin
+    async with FakeForgejo() as fake:
+        yield fake
 
 
 @pytest.fixture

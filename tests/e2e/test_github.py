@@ -1,8 +1,8 @@
-"""The real hostler process and local machines, against the stand-ins for GitHub and its runner."""
+"""The real hostler process and local machines, against the fakes for GitHub and its runner."""
 
 import pytest
 
-from hostler.testing.fakes.github import GitHubStandin, install_runner
+from hostler.testing.fakes.github import FakeGitHub, install_runner
 from tests.e2e.project import MODES
 from tests.e2e.stage import QUICK, pull_the_plug
 from tests.forges.github import schemas
@@ -13,10 +13,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 async def github():
-    async with GitHubStandin(Clock()) as standin:
-        yield standin
+    async with FakeGitHub(Clock()) as fake:
+        yield fake
     if schemas.FILE.exists():
-        schemas.check_traffic(standin)
+        schemas.check_traffic(fake)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from hostler.testing.fakes.github import GitHubStandin
+from hostler.testing.fakes.github import FakeGitHub
 from tests.e2e.stage import Stage
 from tests.onboarding.importers.test_import import SAMPLES
 from tests.support import free_port, until
@@ -97,7 +97,7 @@ async def test_a_start_serves_until_it_is_stopped(line, project):
 
 
 async def test_a_scale_set_that_was_left_is_listed_and_deleted(tmp_path):
-    async with GitHubStandin() as github:
+    async with FakeGitHub() as github:
         main = {"kind": "github", "url": github.url, "scope": "org:acme", "token": github.token}
         async with Stage(tmp_path).hostler({"main": main}) as hostler:
             await hostler.start()

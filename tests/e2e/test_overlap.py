@@ -5,14 +5,14 @@ import json
 import pytest
 
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.machines.support import command, forge_table
 from tests.e2e.stage import Stage
 
 
 @pytest.mark.slow
 async def test_three_jobs_are_three_in_machines_history_and_metrics(tmp_path):
-    async with GiteaStandin() as gitea:
+    async with FakeGitea() as gitea:
         gitea.repos.append("acme/infra")
         wide = forge_table(gitea, runner_program(tmp_path))
         forges = {"main": wide, "infra": wide | {"scope": "repo:acme/infra"}}

@@ -1,12 +1,12 @@
-"""One hostler and one pool for the real Gitea and the stand-ins for the other three forges."""
+"""One hostler and one pool for the real Gitea and the fakes for the other three forges."""
 
 from pathlib import Path
 
 import pytest
 
-from hostler.testing.fakes.forgejo import ForgejoStandin
-from hostler.testing.fakes.github import GitHubStandin, install_runner
-from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.forgejo import FakeForgejo
+from hostler.testing.fakes.github import FakeGitHub, install_runner
+from hostler.testing.fakes.gitlab import FakeGitLab
 from hostler.testing.fakes.gitlab import install_runner as install_gitlab_runner
 from hostler.testing.fakes.gitlab.world import OWNER
 from tests.e2e.stage import QUICK
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 async def test_one_warm_machine_serves_whichever_of_four_forges_needs_it(project, stage):
-    async with ForgejoStandin() as forgejo, GitHubStandin() as github, GitLabStandIn() as gitlab:
+    async with FakeForgejo() as forgejo, FakeGitHub() as github, FakeGitLab() as gitlab:
         gitlab.project("acme/app")
         labels = [project.label]
         forges = {

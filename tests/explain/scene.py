@@ -1,4 +1,4 @@
-"""The real server, runtime, core and store in this process, against the stand-in Gitea.
+"""The real server, runtime, core and store in this process, against the fake Gitea.
 
 Machines are local processes with the real guest. `Cloud` is the local provider with faults to
 switch on.
@@ -17,7 +17,7 @@ from hostler.core.reports import MachineRef
 from hostler.providers.local import Local
 from hostler.server.app import serve
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import TOKEN, toml
 from tests.support import free_port, until
 
@@ -111,7 +111,7 @@ class Scene:
         return f"{self.gitea.url}/{job.repo}/actions/runs/{job.run_id}/jobs/{job.id}"
 
     async def why(self, subject):
-        """A stand-in's job is asked about by its URL, as a person would."""
+        """A fake's job is asked about by its URL, as a person would."""
         subject = subject if isinstance(subject, str) else self.url_of(subject)
         return await self.get("why", subject=subject)
 
@@ -159,5 +159,5 @@ async def _empty(provider):
 
 @asynccontextmanager
 async def staged(directory):
-    async with GiteaStandin() as gitea:
+    async with FakeGitea() as gitea:
         yield Scene(directory, gitea)

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from hostler.testing.fakes.forgejo import ForgejoStandin
-from hostler.testing.fakes.github import GitHubStandin
-from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.forgejo import FakeForgejo
+from hostler.testing.fakes.github import FakeGitHub
+from hostler.testing.fakes.gitlab import FakeGitLab
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ async def test_on_the_real_gitea_a_page_numbers_runs_and_jobs_in_its_own_way(sce
 
 @pytest.mark.parametrize("mode", ["webhook", "scale_set"])
 async def test_on_github(scene, mode):
-    async with GitHubStandin() as github, serve(scene, "github", github, "org:acme", mode=mode):
+    async with FakeGitHub() as github, serve(scene, "github", github, "org:acme", mode=mode):
         if mode == "scale_set":
             scene.pool["max_machines"], scene.provider["boot_delay"] = 1, "10m"
             await scene.reload()
@@ -54,12 +54,12 @@ async def test_on_github(scene, mode):
 async def test_a_job_that_github_never_showed_may_be_shut_out_by_its_runner_group(scene):
     async with scene.running():
         assert "runner group" not in (await scene.why("4711"))["advice"]
-    async with GitHubStandin() as github, serve(scene, "github", github, "org:acme"):
+    async with FakeGitHub() as github, serve(scene, "github", github, "org:acme"):
         assert "refuses public" in (await scene.why("4711"))["advice"]
 
 
 async def test_on_gitlab(scene):
-    async with GitLabStandIn() as gitlab:
+    async with FakeGitLab() as gitlab:
         job = gitlab.add_job("acme/tools/cli")
         async with serve(scene, "gitlab", gitlab, "group:acme"):
             await named(scene, 1)
@@ -70,7 +70,7 @@ async def test_on_gitlab(scene):
 
 @pytest.mark.parametrize(("version", "exact"), [("15.0.1", False), ("17.0.0", True)])
 async def test_on_forgejo(scene, version, exact):
-    async with ForgejoStandin(version) as forgejo, serve(scene, "forgejo", forgejo, "org:acme"):
+    async with FakeForgejo(version) as forgejo, serve(scene, "forgejo", forgejo, "org:acme"):
         forgejo.queue()
         await named(scene, 1)
         await until(lambda: scene.state.jobs["main/1"].repo == "acme/app")

@@ -1,4 +1,4 @@
-"""Harnesses for Gitea and Forgejo, real or stand-in."""
+"""Harnesses for Gitea and Forgejo, real or fake."""
 
 import asyncio
 import time
@@ -56,7 +56,7 @@ class ActHarness(ForgeHarness):
         await self.rpc(runner, "UpdateTask", {"state": state})
 
 
-class StandinHarness(ActHarness):
+class FakeHarness(ActHarness):
     repo = "acme/app"
 
     async def queue(self, labels, count=1):
@@ -66,7 +66,7 @@ class StandinHarness(ActHarness):
         self.server.cancel(self.server.jobs[int(job.id) - 1])
 
 
-class GiteaStandinHarness(StandinHarness):
+class FakeGiteaHarness(FakeHarness):
     adapter = Gitea
 
     def __init__(self, server, scope, directory):
@@ -79,7 +79,7 @@ class GiteaStandinHarness(StandinHarness):
         return self.server.deliveries
 
 
-class ForgejoHarness(StandinHarness):
+class ForgejoHarness(FakeHarness):
     adapter = Forgejo
     names_runners = False
 

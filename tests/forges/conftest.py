@@ -5,10 +5,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from hostler.testing.fakes.forgejo import ForgejoStandin
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.forgejo import FakeForgejo
+from hostler.testing.fakes.gitea import FakeGitea
 from hostler.testing.forge_conformance import Scene
-from tests.forges.act import ForgejoHarness, GiteaStandinHarness
+from tests.forges.act import FakeGiteaHarness, ForgejoHarness
 
 # Forgejo's spec is not ours to ship.
 collect_ignore = [] if os.environ.get("FORGEJO_SPEC") else ["test_forgejo_spec.py"]
@@ -48,11 +48,11 @@ def scene_of(stack):
 
 
 @pytest.fixture
-def standin(stack, scene_of, tmp_path):
-    """Start a stand-in of either kind. Returns it, and a scene over it."""
+def fake(stack, scene_of, tmp_path):
+    """Start a fake of either kind. Returns it, and a scene over it."""
     kinds = {
-        "gitea": (GiteaStandin, GiteaStandinHarness),
-        "forgejo": (ForgejoStandin, ForgejoHarness),
+        "gitea": (FakeGitea, FakeGiteaHarness),
+        "forgejo": (FakeForgejo, ForgejoHarness),
     }
 
     async def start(kind, *version, **changes):

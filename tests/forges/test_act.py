@@ -49,8 +49,8 @@ def test_keys_read_as_people_write_them(kind):
     assert (read.scope, read.url, read.runner_version) == ("org:Acme", "https://f.invalid", "1.2.3")
 
 
-async def test_a_pool_offers_the_names_of_its_labels_and_nothing_else(standin, kind):
-    _, scene = await standin(kind)
+async def test_a_pool_offers_the_names_of_its_labels_and_nothing_else(fake, kind):
+    _, scene = await fake(kind)
     pool = PoolView("p", ("Linux", "big:host", "node:docker://node:22"))
     assert scene.forge.offer(pool) == {"Linux", "big", "node"}
     for bad in ([], [""], ["a:vm"], ["a:docker"], ["a,b"], ["a", "a:docker://b"], ["(no runs-on)"]):
@@ -67,8 +67,8 @@ async def test_a_pool_offers_the_names_of_its_labels_and_nothing_else(standin, k
         ("repo:acme/web", {"acme/web"}),
     ],
 )
-async def test_each_scope_sees_and_serves_its_own_jobs(standin, kind, scope, repos):
-    server, scene = await standin(kind, scope=scope)
+async def test_each_scope_sees_and_serves_its_own_jobs(fake, kind, scope, repos):
+    server, scene = await fake(kind, scope=scope)
     for repo in ("acme/app", "acme/web", "root/own"):
         server.queue(repo=repo)
     server.queue(blocked=True)
@@ -79,33 +79,33 @@ async def test_each_scope_sees_and_serves_its_own_jobs(standin, kind, scope, rep
     assert {job.repo for job in server.jobs if job.runner} == repos
 
 
-async def test_the_other_kind_of_server_is_named_with_the_kind_to_set(standin, kind):
+async def test_the_other_kind_of_server_is_named_with_the_kind_to_set(fake, kind):
     other = {"gitea": "forgejo", "forgejo": "gitea"}[kind]
-    server, _ = await standin(other)
-    _, scene = await standin(kind, url=server.url, token=server.token)
+    server, _ = await fake(other)
+    _, scene = await fake(kind, url=server.url, token=server.token)
     for call in (scene.forge.check, scene.forge.demand):
         with pytest.raises(Misconfigured, match=f'is {other.title()} .*set kind = "{other}"'):
             await call()
 
 
-async def test_a_server_that_is_too_old_is_told_what_to_upgrade_to(standin, kind):
+async def test_a_server_that_is_too_old_is_told_what_to_upgrade_to(fake, kind):
     old, needed = {"gitea": ("1.24.7", "1.25"), "forgejo": ("14.0.2", "15.0")}[kind]
-    _, scene = await standin(kind, old)
+    _, scene = await fake(kind, old)
     with pytest.raises(Misconfigured, match=f"{old}.*upgrade it to {needed}"):
         await scene.forge.check()
 
 
-async def test_a_server_that_is_no_forge_is_named(standin, serve, kind):
+async def test_a_server_that_is_no_forge_is_named(fake, serve, kind):
     async def front_page(_):
         return web.Response(text="<html>")
 
-    _, scene = await standin(kind, url=await serve(front_page))
+    _, scene = await fake(kind, url=await serve(front_page))
     with pytest.raises(Misconfigured, match=f"is not a {kind.title()}"):
         await scene.forge.check()
 
 
-async def test_a_token_that_only_reads_is_told_what_it_lacks(standin, scene_of, kind):
-    server, scene = await standin(kind)
+async def test_a_token_that_only_reads_is_told_what_it_lacks(fake, scene_of, kind):
+    server, scene = await fake(kind)
     reader = scene_of(scene.harness, token=server.new_token("read:organization"))
     with pytest.raises(Misconfigured, match="an owner of acme, with write:organization"):
         await reader.forge.check()
@@ -114,14 +114,14 @@ async def test_a_token_that_only_reads_is_told_what_it_lacks(standin, scene_of, 
 @pytest.mark.parametrize(
     ("scope", "words"), [("org:typo", "org:typo exists"), ("user:other", "token is root's")]
 )
-async def test_a_scope_that_the_token_cannot_serve_is_named(standin, kind, scope, words):
-    _, scene = await standin(kind, scope=scope)
+async def test_a_scope_that_the_token_cannot_serve_is_named(fake, kind, scope, words):
+    _, scene = await fake(kind, scope=scope)
     with pytest.raises(Misconfigured, match=words):
         await scene.forge.check()
 
 
-async def test_a_404_that_is_not_about_the_runner_does_not_end_it(standin, kind):
-    server, scene = await standin(kind)
+async def test_a_404_that_is_not_about_the_runner_does_not_end_it(fake, kind):
+    server, scene = await fake(kind)
     runner = await scene.registered()
     server.repos.clear()
     for call in (scene.forge.runner, scene.forge.deregister):
@@ -129,8 +129,8 @@ async def test_a_404_that_is_not_about_the_runner_does_not_end_it(standin, kind)
             await call(runner)
 
 
-async def test_a_runner_outside_a_changed_scope_may_still_finish_its_job(standin, scene_of, kind):
-    server, scene = await standin(kind)
+async def test_a_runner_outside_a_changed_scope_may_still_finish_its_job(fake, scene_of, kind):
+    server, scene = await fake(kind)
     runner, _ = await scene.working()
     narrowed = scene_of(scene.harness, scope="repo:acme/app").forge
     assert (await narrowed.runner(runner))[0] is Presence.GONE
@@ -138,15 +138,15 @@ async def test_a_runner_outside_a_changed_scope_may_still_finish_its_job(standin
     assert (await narrowed.runner(runner))[0] is Presence.SPENT
 
 
-async def test_anothers_runner_under_our_old_id_is_left_alone(standin, kind):
-    server, scene = await standin(kind)
+async def test_anothers_runner_under_our_old_id_is_left_alone(fake, kind):
+    server, scene = await fake(kind)
     theirs = await scene.registered()
     assert not await scene.forge.deregister(RunnerRef("ours", "small", theirs.ref))
     assert len(server.runners) == 1
 
 
-async def test_a_registration_whose_reply_is_lost_is_found_on_any_page(standin, kind):
-    server, scene = await standin(kind)
+async def test_a_registration_whose_reply_is_lost_is_found_on_any_page(fake, kind):
+    server, scene = await fake(kind)
     server.habits.forced_paging, server.habits.page_size = True, 2
     for _ in range(4):
         await scene.registered()
@@ -157,8 +157,8 @@ async def test_a_registration_whose_reply_is_lost_is_found_on_any_page(standin, 
     assert len(server.runners) == 4
 
 
-async def test_a_runner_missing_from_a_broken_list_is_not_taken_as_gone(standin, kind):
-    server, scene = await standin(kind)
+async def test_a_runner_missing_from_a_broken_list_is_not_taken_as_gone(fake, kind):
+    server, scene = await fake(kind)
     server.habits.forced_paging, server.habits.page_size = True, 1
     _, last = await scene.registered(), await scene.registered()
     server.habits.after_page = lambda _: server.habits.failing.add("runners")
@@ -166,8 +166,8 @@ async def test_a_runner_missing_from_a_broken_list_is_not_taken_as_gone(standin,
         await scene.forge.deregister(replace(last, ref=""))
 
 
-async def test_deregistering_a_dead_runner_fails_its_job_and_no_other(standin, kind):
-    server, scene = await standin(kind)
+async def test_deregistering_a_dead_runner_fails_its_job_and_no_other(fake, kind):
+    server, scene = await fake(kind)
     server.habits.stale_busy = True
     server.queue(run=["true"], name="twin"), server.queue(run=["true"], name="twin")
     dead, alive, idle = [await scene.registered() for _ in range(3)]

@@ -39,9 +39,9 @@ def transfer(server, fate):
 @pytest.mark.parametrize("fate", ["seen", "hidden", "replaced"])
 @pytest.mark.parametrize("restarted", [False, True])
 async def test_a_job_that_leaves_the_scope_runs_while_its_runner_is_registered(
-    standin, scene_of, kind, repo, fate, restarted
+    fake, scene_of, kind, repo, fate, restarted
 ):
-    server, scene = await standin(kind)
+    server, scene = await fake(kind)
     runner, job = await working(scene, repo)
     transfer(server, fate)
     forge = scene_of(scene.harness).forge if restarted else scene.forge
@@ -60,8 +60,8 @@ async def test_a_job_that_leaves_the_scope_runs_while_its_runner_is_registered(
 
 
 @both
-async def test_a_job_whose_runner_cannot_be_read_is_left_as_it_was(standin, kind):
-    server, scene = await standin(kind)
+async def test_a_job_whose_runner_cannot_be_read_is_left_as_it_was(fake, kind):
+    server, scene = await fake(kind)
     await working(scene)
     transfer(server, "hidden")
     server.habits.failing.add("runner")
@@ -71,8 +71,8 @@ async def test_a_job_whose_runner_cannot_be_read_is_left_as_it_was(standin, kind
 
 
 @both
-async def test_an_inferred_end_has_no_conclusion(standin, kind):
-    server, scene = await standin(kind)
+async def test_an_inferred_end_has_no_conclusion(fake, kind):
+    server, scene = await fake(kind)
     (job,) = await scene.queued()
     server.jobs.clear()
     ended = await scene.forge.job(replace(job, conclusion="failure"))
@@ -80,8 +80,8 @@ async def test_an_inferred_end_has_no_conclusion(standin, kind):
 
 
 @both
-async def test_after_a_cancel_and_a_rerun_the_old_runner_is_spent_and_the_job_queued(standin, kind):
-    server, scene = await standin(kind)
+async def test_after_a_cancel_and_a_rerun_the_old_runner_is_spent_and_the_job_queued(fake, kind):
+    server, scene = await fake(kind)
     runner, job = await working(scene)
     server.cancel(server.jobs[0])
     server.rerun(server.jobs[0])
@@ -91,8 +91,8 @@ async def test_after_a_cancel_and_a_rerun_the_old_runner_is_spent_and_the_job_qu
 
 
 @both
-async def test_after_a_restore_the_old_runner_is_spent_and_its_ids_heirs_are_spared(standin, kind):
-    server, scene = await standin(kind)
+async def test_after_a_restore_the_old_runner_is_spent_and_its_ids_heirs_are_spared(fake, kind):
+    server, scene = await fake(kind)
     runner, job = await working(scene)
     server.jobs.clear()
     heir = server.runners[int(runner.ref)]
@@ -111,9 +111,9 @@ async def test_after_a_restore_the_old_runner_is_spent_and_its_ids_heirs_are_spa
 
 @both
 async def test_a_renamed_repository_is_served_after_a_restart_with_one_warning(
-    standin, scene_of, kind, caplog
+    fake, scene_of, kind, caplog
 ):
-    server, before = await standin(kind, scope="repo:acme/app")
+    server, before = await fake(kind, scope="repo:acme/app")
     server.move("acme/app", "acme/new")
     before.harness.repo = "acme/new"
     for scene in (before, scene_of(before.harness, scope="repo:acme/app")):
@@ -127,8 +127,8 @@ async def test_a_renamed_repository_is_served_after_a_restart_with_one_warning(
         assert 'scope = "repo:acme/new"' in warning and warning in await scene.forge.advice()
 
 
-async def test_a_renamed_repositorys_webhooks_are_still_news(standin):
-    server, scene = await standin("gitea", scope="repo:acme/app")
+async def test_a_renamed_repositorys_webhooks_are_still_news(fake):
+    server, scene = await fake("gitea", scope="repo:acme/app")
     server.move("acme/app", "acme/new")
     await scene.forge.demand()
     server.queue(repo="acme/new")
@@ -136,8 +136,8 @@ async def test_a_renamed_repositorys_webhooks_are_still_news(standin):
 
 
 @both
-async def test_a_repository_that_takes_the_scopes_old_name_gets_the_runners(standin, kind):
-    server, scene = await standin(kind, scope="repo:acme/app")
+async def test_a_repository_that_takes_the_scopes_old_name_gets_the_runners(fake, kind):
+    server, scene = await fake(kind, scope="repo:acme/app")
     await scene.registered()
     server.move("acme/app", "acme/old")
     if kind == "gitea":
@@ -147,8 +147,8 @@ async def test_a_repository_that_takes_the_scopes_old_name_gets_the_runners(stan
 
 
 @pytest.mark.parametrize(("version", "warnings"), [("1.25.5", 1), ("1.26.0", 1), ("1.27.0", 0)])
-async def test_a_job_whose_labels_gitea_hides_is_warned_of_once(standin, caplog, version, warnings):
-    server, scene = await standin("gitea", version)
+async def test_a_job_whose_labels_gitea_hides_is_warned_of_once(fake, caplog, version, warnings):
+    server, scene = await fake("gitea", version)
     for _ in range(2):
         server.queue([], name="call")
         server.queue(["linux"])
@@ -157,8 +157,8 @@ async def test_a_job_whose_labels_gitea_hides_is_warned_of_once(standin, caplog,
     assert all("call of acme/app" in said and "1.27" in said for said in caplog.messages)
 
 
-async def test_9900_other_runners_cost_a_forgejo_poll_a_few_requests(standin):
-    server, scene = await standin("forgejo")
+async def test_9900_other_runners_cost_a_forgejo_poll_a_few_requests(fake):
+    server, scene = await fake("forgejo")
     server.habits.forced_paging = True
     runner, _ = await scene.working()
     for number in range(9900):

@@ -1,4 +1,4 @@
-"""What the real Gitea and the real runners were seen to do, on their stand-ins."""
+"""What the real Gitea and the real runners were seen to do, on their fakes."""
 
 import asyncio
 import signal
@@ -20,8 +20,8 @@ async def states(scene):
 @pytest.mark.parametrize(
     ("version", "state"), [("1.27.0", JobState.BLOCKED), ("1.26.0", JobState.QUEUED)]
 )
-async def test_from_1_27_a_job_that_calls_a_workflow_is_not_demand(standin, version, state):
-    server, scene = await standin("gitea", version)
+async def test_from_1_27_a_job_that_calls_a_workflow_is_not_demand(fake, version, state):
+    server, scene = await fake("gitea", version)
     server.add_caller(*server.queue(["macos"]))
     server.queue([], name="alone")
     assert await states(scene) == {
@@ -32,8 +32,8 @@ async def test_from_1_27_a_job_that_calls_a_workflow_is_not_demand(standin, vers
 
 
 @pytest.mark.parametrize("permissions", [["all"], ["write:organization"]])
-async def test_a_job_that_cleans_up_after_a_cancel_runs_until_it_has(standin, permissions):
-    server, scene = await standin("gitea", "1.27.0")
+async def test_a_job_that_cleans_up_after_a_cancel_runs_until_it_has(fake, permissions):
+    server, scene = await fake("gitea", "1.27.0")
     server.tokens[server.token] = set(permissions)
     (job,), runner = server.queue(), await scene.registered()
     assert await scene.harness.take(runner)
@@ -45,8 +45,8 @@ async def test_a_job_that_cleans_up_after_a_cancel_runs_until_it_has(standin, pe
     assert await states(scene) == {}
 
 
-async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(standin):
-    server, scene = await standin("gitea", "1.27.0")
+async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(fake):
+    server, scene = await fake("gitea", "1.27.0")
     (job,), runner = server.queue(), await scene.registered()
     assert await scene.harness.take(runner)
     await scene.forge.demand()
@@ -55,8 +55,8 @@ async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(s
     assert job.done and job.log[-1] == "::error::hostler: It ran out of memory."
 
 
-async def test_a_job_is_undelivered_only_while_gitea_has_no_line_of_it(standin):
-    server, scene = await standin("gitea")
+async def test_a_job_is_undelivered_only_while_gitea_has_no_line_of_it(fake):
+    server, scene = await fake("gitea")
     server.habits.stale_busy = True
     (job,), runner = server.queue(), await scene.registered()
     assert await scene.harness.take(runner, report=False)
@@ -65,8 +65,8 @@ async def test_a_job_is_undelivered_only_while_gitea_has_no_line_of_it(standin):
     assert (await scene.forge.runner(runner))[0] is Presence.BUSY
 
 
-async def test_a_door_that_a_restart_has_opened_is_closed_again(standin):
-    server, scene = await standin("gitea", "1.25.5")
+async def test_a_door_that_a_restart_has_opened_is_closed_again(fake):
+    server, scene = await fake("gitea", "1.25.5")
     runner = await scene.registered()
     await scene.forge.close_door(runner)
     await scene.harness.rpc(runner, "Declare", {"labels": ["linux"]})
@@ -76,8 +76,8 @@ async def test_a_door_that_a_restart_has_opened_is_closed_again(standin):
 
 
 @pytest.mark.slow
-async def test_before_1_27_a_runner_that_loses_races_still_gets_a_job(standin, tmp_path):
-    server, scene = await standin("gitea", "1.25.5", runner_config=QUICK)
+async def test_before_1_27_a_runner_that_loses_races_still_gets_a_job(fake, tmp_path):
+    server, scene = await fake("gitea", "1.25.5", runner_config=QUICK)
     (job,), server.habits.lost_races = server.queue(), 2
     async with scene.started(await scene.registered(), tmp_path) as (process, _):
         assert await asyncio.to_thread(process.wait, 90) == 0
@@ -85,8 +85,8 @@ async def test_before_1_27_a_runner_that_loses_races_still_gets_a_job(standin, t
 
 
 @pytest.mark.slow
-async def test_from_1_27_a_runner_is_not_restarted(standin, tmp_path):
-    server, scene = await standin("gitea", "1.27.0", runner_config=QUICK)
+async def test_from_1_27_a_runner_is_not_restarted(fake, tmp_path):
+    server, scene = await fake("gitea", "1.27.0", runner_config=QUICK)
     async with scene.started(await scene.registered(), tmp_path):
         await until(lambda: server.calls["FetchTask"] > 3)
     assert server.calls["Declare"] == 1
@@ -94,10 +94,8 @@ async def test_from_1_27_a_runner_is_not_restarted(standin, tmp_path):
 
 @pytest.mark.slow
 @both
-async def test_a_job_with_services_on_the_machine_itself_fails_and_says_why(
-    standin, tmp_path, kind
-):
-    server, scene = await standin(kind)
+async def test_a_job_with_services_on_the_machine_itself_fails_and_says_why(fake, tmp_path, kind):
+    server, scene = await fake(kind)
     service = {"services": {"db": {"image": "postgres"}}, "steps": [{"run": "sleep 300"}]}
     (job,) = server.run_workflow({"test": {"runs-on": "linux", **service}})
     async with scene.started(await scene.registered(), tmp_path) as (process, probe):
@@ -110,9 +108,9 @@ async def test_a_job_with_services_on_the_machine_itself_fails_and_says_why(
 @both
 @pytest.mark.parametrize("notice", ["", "It passed its time limit."])
 async def test_a_runner_reports_its_jobs_end_unless_hostler_has_a_reason_to_write(
-    standin, tmp_path, kind, notice
+    fake, tmp_path, kind, notice
 ):
-    server, scene = await standin(kind, runner_config=QUICK)
+    server, scene = await fake(kind, runner_config=QUICK)
     (job,) = server.queue(
         run=f'echo -n "{notice}" >"$HOSTLER_NOTICE"; touch {tmp_path}/on; sleep 300'
     )

@@ -68,9 +68,9 @@ async def mirror(serve):
     ],
 )
 async def test_a_missing_runner_is_fetched_by_its_published_digest(
-    standin, run, mirror, kind, version, arch, path
+    fake, run, mirror, kind, version, arch, path
 ):
-    _, scene = await standin(kind, runner=None, runner_mirror=mirror.url, runner_version=version)
+    _, scene = await fake(kind, runner=None, runner_mirror=mirror.url, runner_version=version)
     assert "--config" in (await run(scene.forge, arch=arch)).given
     assert mirror.asked == [f"{path}.sha256", path]
 
@@ -86,24 +86,24 @@ async def test_a_missing_runner_is_fetched_by_its_published_digest(
     ],
 )
 async def test_a_runner_that_cannot_be_verified_is_not_run(
-    standin, run, mirror, published, pinned, arch, words
+    fake, run, mirror, published, pinned, arch, words
 ):
     mirror.digest = published
-    _, scene = await standin("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
+    _, scene = await fake("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
     done = await run(scene.forge, arch=arch)
     assert (done.returncode, done.given) == (1, [])
     assert words in done.stderr.decode()
 
 
-async def test_a_pinned_digest_replaces_the_published_one(standin, run, mirror):
+async def test_a_pinned_digest_replaces_the_published_one(fake, run, mirror):
     mirror.digest, pinned = "0" * 64, {"linux-amd64": DIGEST.upper()}
-    _, scene = await standin("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
+    _, scene = await fake("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
     assert "daemon" in (await run(scene.forge)).given
 
 
-async def test_gitea_gets_its_registration_in_a_private_file(standin, run, mirror):
+async def test_gitea_gets_its_registration_in_a_private_file(fake, run, mirror):
     changes = {"runner": None, "runner_mirror": mirror.url, "runner_url": "http://inside.invalid"}
-    _, scene = await standin("gitea", **changes)
+    _, scene = await fake("gitea", **changes)
     scene.forge.pools = {POOL.name: replace(POOL, labels=("linux", "node:docker://node:22"))}
     done = await run(scene.forge, image=["act_runner"])
     assert done.given == ["daemon", "--config", "config.yaml", "--once"]
@@ -119,8 +119,8 @@ async def test_gitea_gets_its_registration_in_a_private_file(standin, run, mirro
     }
 
 
-async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(standin, run):
-    _, scene = await standin("forgejo", runner="forgejo-runner")
+async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(fake, run):
+    _, scene = await fake("forgejo", runner="forgejo-runner")
     done = await run(scene.forge, replace(RUNNER, handle="-h $(x)"), image=["forgejo-runner"])
     flags = done.given
     assert {"one-job", "--wait", "--handle=-h $(x)", "--label=linux:host"} <= set(flags)
@@ -129,10 +129,10 @@ async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(sta
 
 
 @both
-async def test_a_pools_runner_config_is_merged_into_the_forges(standin, run, kind):
+async def test_a_pools_runner_config_is_merged_into_the_forges(fake, run, kind):
     odd = "it's $(not) `run` \U0001f600\nEOF"
     of_forge = {"runner": {"envs": {"A": odd, "B": "forge"}}, "cache": {"secret": "shh"}}
-    _, scene = await standin(kind, runner="program", runner_config=of_forge)
+    _, scene = await fake(kind, runner="program", runner_config=of_forge)
     options = scene.forge.PoolOptions(runner_config={"runner": {"envs": {"B": "on"}}})
     scene.forge.pools = {POOL.name: replace(POOL, options=options)}
     await run(scene.forge, image=["program"])
@@ -144,9 +144,9 @@ async def test_a_pools_runner_config_is_merged_into_the_forges(standin, run, kin
 
 
 @pytest.fixture
-def config_of(standin, run):
+def config_of(fake, run):
     async def write(kind, pool, **env):
-        _, scene = await standin(kind, runner="program")
+        _, scene = await fake(kind, runner="program")
         scene.forge.pools = {POOL.name: replace(POOL, **pool)}
         await run(scene.forge, image=["program"], **env)
         return yaml.safe_load((run.home / "config.yaml").read_bytes())
@@ -172,8 +172,8 @@ async def test_only_a_pool_that_gives_jobs_the_engine_mounts_it(config_of, kind,
 
 
 @both
-async def test_with_the_engine_kept_from_jobs_none_runs_on_the_machine(standin, run, kind):
-    _, scene = await standin(kind, runner="program")
+async def test_with_the_engine_kept_from_jobs_none_runs_on_the_machine(fake, run, kind):
+    _, scene = await fake(kind, runner="program")
     scene.forge.pools = {POOL.name: replace(POOL, docker="runner", image="golang:1")}
     assert "linux:docker://golang:1" in scene.forge.launch(RUNNER).script
     with pytest.raises(ValueError, match="would be root on its host"):
@@ -190,10 +190,8 @@ async def test_gitea_keeps_the_machines_tool_cache_and_removes_nothing_of_the_ho
 
 @pytest.mark.slow
 @both
-async def test_the_probe_sees_a_job_however_quiet_the_user_wants_the_runner(
-    standin, tmp_path, kind
-):
-    server, scene = await standin(kind, runner_config={"log": {"level": "error"}})
+async def test_the_probe_sees_a_job_however_quiet_the_user_wants_the_runner(fake, tmp_path, kind):
+    server, scene = await fake(kind, runner_config={"log": {"level": "error"}})
     server.queue(run="sleep 300")
     async with scene.started(await scene.registered(), tmp_path) as (_, probe):
         await until(probe)
@@ -201,10 +199,8 @@ async def test_the_probe_sees_a_job_however_quiet_the_user_wants_the_runner(
 
 
 @pytest.mark.slow
-async def test_the_stop_signal_lets_a_gitea_job_finish(standin, tmp_path):
-    server, scene = await standin(
-        "gitea", runner_config={"runner": {"state_report_interval": "20ms"}}
-    )
+async def test_the_stop_signal_lets_a_gitea_job_finish(fake, tmp_path):
+    server, scene = await fake("gitea", runner_config={"runner": {"state_report_interval": "20ms"}})
     server.queue(run=f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
     async with scene.started(await scene.registered(), tmp_path) as (process, probe):
         await until(probe)
@@ -217,8 +213,8 @@ async def test_the_stop_signal_lets_a_gitea_job_finish(standin, tmp_path):
 
 
 @pytest.mark.slow
-async def test_a_forgejo_job_runs_once_though_the_answer_to_its_fetch_is_lost(standin, tmp_path):
-    server, scene = await standin("forgejo", runner_config={"runner": {"fetch_interval": "20ms"}})
+async def test_a_forgejo_job_runs_once_though_the_answer_to_its_fetch_is_lost(fake, tmp_path):
+    server, scene = await fake("forgejo", runner_config={"runner": {"fetch_interval": "20ms"}})
     (job,) = await scene.queued()
     server.habits.lost_replies["FetchSingleTask"] = 1
     async with scene.started(await scene.registered(job.handle), tmp_path) as (process, _):

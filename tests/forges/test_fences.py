@@ -1,4 +1,4 @@
-"""Each adapter's runners for one repository, against the forge's stand-in."""
+"""Each adapter's runners for one repository, against the forge's fake."""
 
 from dataclasses import replace
 
@@ -6,11 +6,11 @@ import pytest
 
 from hostler.core.reports import Presence, RunnerRef
 from hostler.errors import Misconfigured
-from hostler.testing.fakes.forgejo import ForgejoStandin
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.forgejo import FakeForgejo
+from hostler.testing.fakes.gitea import FakeGitea
 from hostler.testing.fakes.gitlab.world import OWNER
 from hostler.testing.forge_conformance import POOL
-from tests.forges.act import ForgejoHarness, GiteaStandinHarness, RealGiteaHarness
+from tests.forges.act import FakeGiteaHarness, ForgejoHarness, RealGiteaHarness
 from tests.forges.github.conftest import clock, github, stage  # noqa: F401
 from tests.forges.github.stage import SMALL
 from tests.forges.gitlab.conftest import gitlab  # noqa: F401
@@ -33,11 +33,9 @@ async def assert_it_is_listed_read_and_removed(forge, runner):
 @pytest.fixture(params=["gitea", "forgejo"])
 async def act(request, tmp_path):
     is_gitea = request.param == "gitea"
-    async with GiteaStandin() if is_gitea else ForgejoStandin() as server:
+    async with FakeGitea() if is_gitea else FakeForgejo() as server:
         server.repos.append("acme/deploy")
-        harness = (GiteaStandinHarness if is_gitea else ForgejoHarness)(
-            server, "org:acme", tmp_path
-        )
+        harness = (FakeGiteaHarness if is_gitea else ForgejoHarness)(server, "org:acme", tmp_path)
         harness.forge = harness.build()
         yield harness
         await harness.forge.close()

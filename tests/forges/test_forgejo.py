@@ -10,8 +10,8 @@ from tests.core.world import World, pool
 from tests.forges.act import SECRET
 
 
-async def test_a_runner_with_a_handle_takes_that_job_and_no_other(standin):
-    server, scene = await standin("forgejo")
+async def test_a_runner_with_a_handle_takes_that_job_and_no_other(fake):
+    server, scene = await fake("forgejo")
     _, second = sorted(await scene.queued(count=2), key=lambda job: job.id)
     runner = await scene.registered(second.handle)
     assert await scene.harness.take(runner)
@@ -20,8 +20,8 @@ async def test_a_runner_with_a_handle_takes_that_job_and_no_other(standin):
     assert (presence, job.id, job.runner) == (Presence.BUSY, second.id, runner.name)
 
 
-async def test_a_runner_whose_job_another_took_is_not_credited_with_it(standin):
-    _, scene = await standin("forgejo")
+async def test_a_runner_whose_job_another_took_is_not_credited_with_it(fake):
+    _, scene = await fake("forgejo")
     _, job = await scene.working()
     late = await scene.registered(job.handle)
     assert not await scene.harness.take(late)
@@ -30,8 +30,8 @@ async def test_a_runner_whose_job_another_took_is_not_credited_with_it(standin):
     assert await scene.jobs(JobState.RUNNING) == [job]
 
 
-async def test_demand_says_which_runners_are_busy_and_stands_without_them(standin):
-    server, scene = await standin("forgejo")
+async def test_demand_says_which_runners_are_busy_and_stands_without_them(fake):
+    server, scene = await fake("forgejo")
     runner, job = await scene.working()
     busy = RunnerReport(runner.name, Presence.BUSY, runner.ref)
     assert (await scene.forge.demand()).runners == (busy,)
@@ -41,14 +41,14 @@ async def test_demand_says_which_runners_are_busy_and_stands_without_them(standi
     assert "database is locked" in demand.problem
 
 
-async def test_a_job_without_runs_on_fits_no_pool(standin):
-    _, scene = await standin("forgejo")
+async def test_a_job_without_runs_on_fits_no_pool(fake):
+    _, scene = await fake("forgejo")
     (job,) = await scene.queued([])
     assert not job.labels <= scene.forge.offer(POOL)
 
 
-async def test_a_rerun_is_a_new_attempt_that_an_old_loss_cannot_fail(standin):
-    server, scene = await standin("forgejo", "17.0.0")
+async def test_a_rerun_is_a_new_attempt_that_an_old_loss_cannot_fail(fake):
+    server, scene = await fake("forgejo", "17.0.0")
     old_runner, old = await scene.working()
     server.end(server.jobs[0], "failure")
     server.rerun(server.jobs[0])
@@ -59,8 +59,8 @@ async def test_a_rerun_is_a_new_attempt_that_an_old_loss_cannot_fail(standin):
     assert server.jobs[0].status == "running"
 
 
-async def test_names_are_looked_up_once_and_a_narrow_token_does_without(standin, scene_of):
-    server, scene = await standin("forgejo", "17.0.0")
+async def test_names_are_looked_up_once_and_a_narrow_token_does_without(fake, scene_of):
+    server, scene = await fake("forgejo", "17.0.0")
     server.queue(count=2, workflow="release.yml")
     await scene.forge.demand()
     job = (await scene.forge.demand()).jobs[0]
@@ -70,8 +70,8 @@ async def test_names_are_looked_up_once_and_a_narrow_token_does_without(standin,
     assert (await narrow.demand()).jobs[0].repo == "#1"
 
 
-async def test_a_run_is_cancelled_only_once_nothing_else_in_it_is_live(standin):
-    server, scene = await standin("forgejo", "17.0.0")
+async def test_a_run_is_cancelled_only_once_nothing_else_in_it_is_live(fake):
+    server, scene = await fake("forgejo", "17.0.0")
     job, _ = sorted(await scene.queued(count=2), key=lambda job: job.id)
     dead, alive = await scene.registered(job.handle), await scene.registered()
     assert await scene.harness.take(dead)
@@ -84,15 +84,15 @@ async def test_a_run_is_cancelled_only_once_nothing_else_in_it_is_live(standin):
     assert [job.status for job in server.jobs] == ["cancelled", "success"]
 
 
-async def test_any_signed_event_is_worth_a_read(standin):
-    _, scene = await standin("forgejo")
+async def test_any_signed_event_is_worth_a_read(fake):
+    _, scene = await fake("forgejo")
     signature = hmac.digest(SECRET.encode(), b"{}", "sha256").hex()
     assert scene.forge.webhook({"x-forgejo-signature": signature}, b"{}") == ()
 
 
-async def test_reruns_are_refused_since_no_api_has_them(standin):
+async def test_reruns_are_refused_since_no_api_has_them(fake):
     with pytest.raises(ValidationError, match="no API to re-run"):
-        await standin("forgejo", reruns=1)
+        await fake("forgejo", reruns=1)
 
 
 class Unnamed(World):

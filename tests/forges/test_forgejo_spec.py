@@ -1,4 +1,4 @@
-"""Every request of the adapter, and every answer of the stand-in, against Forgejo's own spec.
+"""Every request of the adapter, and every answer of the fake, against Forgejo's own spec.
 
 FORGEJO_SPEC=swagger.v1.json pytest tests/forges/test_forgejo_spec.py
 """
@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 from aiohttp import web
 
-from hostler.testing.fakes.forgejo import ForgejoStandin
+from hostler.testing.fakes.forgejo import FakeForgejo
 from hostler.testing.forge_conformance import ForgeConformance
 from tests.forges.act import ForgejoHarness
 
@@ -76,7 +76,7 @@ class TestAgainstTheSpec(ForgeConformance):
                 exchanges.append((request, body, response))
             return response
 
-        server = ForgejoStandin("17.0.0")
+        server = FakeForgejo("17.0.0")
         server.app.middlewares.append(record)
         async with server:
             harness = ForgejoHarness(server, request.param, tmp_path)

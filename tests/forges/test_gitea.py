@@ -14,8 +14,8 @@ def ids(jobs):
 
 
 @pytest.mark.parametrize(("version", "requests"), [("1.25.5", 1), ("1.26.0", 5)])
-async def test_a_long_queue_is_read_whole_with_or_without_forced_paging(standin, version, requests):
-    server, scene = await standin("gitea", version)
+async def test_a_long_queue_is_read_whole_with_or_without_forced_paging(fake, version, requests):
+    server, scene = await fake("gitea", version)
     jobs = server.queue(count=120)
     demand = await scene.forge.demand()
     assert ids(demand.jobs) == ids(jobs) and len(demand.jobs) == 120
@@ -23,8 +23,8 @@ async def test_a_long_queue_is_read_whole_with_or_without_forced_paging(standin,
     assert server.calls["jobs"] == requests
 
 
-async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(standin):
-    server, scene = await standin("gitea", "1.26.0")
+async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(fake):
+    server, scene = await fake("gitea", "1.26.0")
     server.habits.page_size, dice, verdicts = 3, random.Random(1), set()
     server.queue(count=10)
 
@@ -44,8 +44,8 @@ async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(st
     assert verdicts == {True, False}
 
 
-async def test_queued_jobs_come_back_when_running_ones_cannot_be_read(standin):
-    server, scene = await standin("gitea")
+async def test_queued_jobs_come_back_when_running_ones_cannot_be_read(fake):
+    server, scene = await fake("gitea")
     runner, _ = await scene.working()
     jobs = server.queue(count=60)
     server.habits.failing.add("running_jobs")
@@ -59,8 +59,8 @@ async def test_queued_jobs_come_back_when_running_ones_cannot_be_read(standin):
             await call(runner)
 
 
-async def test_a_job_is_named_in_full_with_one_look_at_its_run(standin):
-    server, scene = await standin("gitea")
+async def test_a_job_is_named_in_full_with_one_look_at_its_run(fake):
+    server, scene = await fake("gitea")
     server.queue(["linux"], workflow="release.yml", name="pack")
     await scene.forge.demand()
     (job,) = (await scene.forge.demand()).jobs
@@ -72,8 +72,8 @@ async def test_a_job_is_named_in_full_with_one_look_at_its_run(standin):
     assert [job.workflow for job in (await scene.forge.demand()).jobs] == ["release.yml", ""]
 
 
-async def test_only_a_few_unlisted_jobs_are_read_by_id(standin):
-    server, scene = await standin("gitea")
+async def test_only_a_few_unlisted_jobs_are_read_by_id(fake):
+    server, scene = await fake("gitea")
     known = await scene.queued(count=30)
     for job in server.jobs[10:]:
         server.cancel(job)
@@ -82,16 +82,16 @@ async def test_only_a_few_unlisted_jobs_are_read_by_id(standin):
     assert {job.conclusion for job in ended} == {"cancelled"}
 
 
-async def test_a_runner_with_a_job_is_busy_whatever_its_flag_says(standin):
-    server, scene = await standin("gitea")
+async def test_a_runner_with_a_job_is_busy_whatever_its_flag_says(fake):
+    server, scene = await fake("gitea")
     server.habits.stale_busy = True
     runner, job = await scene.working()
     assert [listed.presence for listed in await scene.forge.runners()] == [Presence.IDLE]
     assert await scene.forge.runner(runner) == (Presence.BUSY, job)
 
 
-async def test_a_job_in_a_repository_that_is_gone_is_done(standin):
-    server, scene = await standin("gitea")
+async def test_a_job_in_a_repository_that_is_gone_is_done(fake):
+    server, scene = await fake("gitea")
     scene.harness.repo = "acme/web"
     (job,) = await scene.queued()
     server.repos.remove("acme/web")
@@ -100,8 +100,8 @@ async def test_a_job_in_a_repository_that_is_gone_is_done(standin):
     assert (await scene.forge.job(job)).state is JobState.DONE
 
 
-async def test_a_rotated_registration_token_costs_one_try(standin):
-    server, scene = await standin("gitea")
+async def test_a_rotated_registration_token_costs_one_try(fake):
+    server, scene = await fake("gitea")
     await scene.registered(), await scene.registered()
     assert server.calls["registration_token"] == 1
     server.registration_tokens.clear()
@@ -111,8 +111,8 @@ async def test_a_rotated_registration_token_costs_one_try(standin):
 
 
 @pytest.mark.parametrize("lost", [1, 2])
-async def test_lost_jobs_run_again_together_once_their_run_has_ended(standin, lost):
-    server, scene = await standin("gitea", "1.26.0", reruns=1)
+async def test_lost_jobs_run_again_together_once_their_run_has_ended(fake, lost):
+    server, scene = await fake("gitea", "1.26.0", reruns=1)
     await scene.forge.check()
     jobs = await scene.queued(count=3)
     for job in server.jobs[:2]:
@@ -123,8 +123,8 @@ async def test_lost_jobs_run_again_together_once_their_run_has_ended(standin, lo
     assert ids(await scene.jobs(JobState.QUEUED)) == ids(jobs[:lost])
 
 
-async def test_check_says_that_1_25_cannot_rerun(standin):
-    _, scene = await standin("gitea", reruns=1)
+async def test_check_says_that_1_25_cannot_rerun(fake):
+    _, scene = await fake("gitea", reruns=1)
     with pytest.raises(Misconfigured, match=r"1\.26 or later, or remove `reruns`"):
         await scene.forge.check()
 
@@ -138,8 +138,8 @@ async def test_check_says_that_1_25_cannot_rerun(standin):
         ("user", ["root/own"]),
     ],
 )
-async def test_an_instance_wide_hook_is_news_only_of_our_scope(standin, scope, ours):
-    server, scene = await standin("gitea", scope=scope)
+async def test_an_instance_wide_hook_is_news_only_of_our_scope(fake, scope, ours):
+    server, scene = await fake("gitea", scope=scope)
     await scene.forge.demand()
     for repo in ("acme/app", "acme/app2", "acme2/app", "root/own"):
         server.queue(repo=repo)
@@ -147,8 +147,8 @@ async def test_an_instance_wide_hook_is_news_only_of_our_scope(standin, scope, o
     assert [jobs[0].repo for jobs in news if jobs is not None] == ours
 
 
-async def test_a_blocked_job_is_not_demand_and_other_events_are_ignored(standin):
-    server, scene = await standin("gitea")
+async def test_a_blocked_job_is_not_demand_and_other_events_are_ignored(fake):
+    server, scene = await fake("gitea")
     server.queue(blocked=True)
     ((headers, body),) = server.deliveries
     assert [job.state for job in scene.forge.webhook(headers, body)] == [JobState.BLOCKED]

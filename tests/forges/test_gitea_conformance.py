@@ -1,16 +1,16 @@
 import pytest
 from aiohttp import web
 
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from hostler.testing.forge_conformance import ForgeConformance
-from tests.forges.act import SECRET, GiteaStandinHarness, RealGiteaHarness
+from tests.forges.act import SECRET, FakeGiteaHarness, RealGiteaHarness
 
 
-class TestStandinGitea(ForgeConformance):
+class TestFakeGitea(ForgeConformance):
     @pytest.fixture
     async def harness(self, tmp_path):
-        async with GiteaStandin() as server:
-            yield GiteaStandinHarness(server, "org:acme", tmp_path)
+        async with FakeGitea() as server:
+            yield FakeGiteaHarness(server, "org:acme", tmp_path)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from hostler.config.certificates import server_context
 from hostler.config.own_certificate import OwnCertificate
 from hostler.core.events import GuestSeen
 from hostler.guest import boot
-from hostler.guest.machine_profile import Network, Outfit
+from hostler.guest.machine_profile import MachineProfile, Network
 from tests.guest.world import SECRET
 from tests.server.ports import PrivateCa
 from tests.support import until
@@ -72,7 +72,7 @@ def signed_by(ca, name="127.0.0.1"):
 
 
 def trusting(ca):
-    return Outfit(network=Network(ca_bundle=ca.file.read_text()))
+    return MachineProfile(network=Network(ca_bundle=ca.file.read_text()))
 
 
 def shows(box, words):
@@ -82,7 +82,7 @@ def shows(box, words):
 @pytest.mark.parametrize("impostor", ["another hostler", "another name", "no TLS"])
 async def test_a_machine_takes_no_guest_from_an_impostor(box, server, ca, impostor):
     context = {"another hostler": ANOTHERS.context, "another name": signed_by(ca, "x.invalid")}
-    async with booted(box, server, context.get(impostor), outfit=trusting(ca)) as front:
+    async with booted(box, server, context.get(impostor), profile=trusting(ca)) as front:
         cause = f"refusing {front.url}/guest/v1: its certificate is not hostler's"
         await shows(box, cause if impostor in context else "curl: (35)")
         assert b"guest.sh" not in front.heard
@@ -92,7 +92,7 @@ async def test_a_machine_takes_no_guest_from_an_impostor(box, server, ca, impost
 
 
 async def test_a_guest_that_met_the_pinned_key_talks_to_no_other(box, server, ca):
-    async with booted(box, server, OWN.context, outfit=trusting(ca)) as front:
+    async with booted(box, server, OWN.context, profile=trusting(ca)) as front:
         await server.home.hears(GuestSeen)
         front.context = signed_by(ca)
         front.hang_up()
@@ -107,7 +107,7 @@ async def test_a_guest_that_met_the_pinned_key_talks_to_no_other(box, server, ca
 
 async def test_behind_a_proxy_that_a_ca_vouches_for_it_goes_on_checking(box, server, ca):
     """Also after a reboot, which runs the boot script again."""
-    async with booted(box, server, signed_by(ca), outfit=trusting(ca)) as front:
+    async with booted(box, server, signed_by(ca), profile=trusting(ca)) as front:
         await server.home.hears(GuestSeen)
         assert box.console.read_text() == ""
         await box.power_off()

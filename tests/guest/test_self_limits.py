@@ -8,7 +8,7 @@ import pytest
 from hostler.core.events import RunnerReported
 from hostler.guest import boot, bootstrap
 from hostler.guest.launch import Launch, Preparation
-from hostler.guest.machine_profile import Outfit
+from hostler.guest.machine_profile import MachineProfile
 from tests.guest.world import runs
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("box", ["dash"], indirect=True)]
@@ -17,7 +17,7 @@ HALT = 'echo halted >>"$OUT/halted"'
 SLEEP = shutil.which("sleep")
 HANGS = f'echo $$ >"$OUT/pid"; exec {SLEEP} 300'
 HAS_JOB = '[ -e "$OUT/job" ]'
-LONG = Outfit(max_job_time=10**6, boot_timeout=10**6, max_idle=10**6)
+LONG = MachineProfile(max_job_time=10**6, boot_timeout=10**6, max_idle=10**6)
 
 
 @pytest.fixture(autouse=True)
@@ -40,8 +40,8 @@ async def halts(box, words):
 
 
 async def test_a_preparation_that_hangs_halts_the_machine(box):
-    outfit = replace(LONG, boot_timeout=100)
-    box.boot(boot.one_job(Launch('touch "$OUT/ran"', ""), HALT, Preparation(HANGS), outfit))
+    profile = replace(LONG, boot_timeout=100)
+    box.boot(boot.one_job(Launch('touch "$OUT/ran"', ""), HALT, Preparation(HANGS), profile))
     await halts(box, "halting: the preparation has passed its time limit")
     assert not (box.out / "ran").exists()
 
@@ -82,7 +82,7 @@ async def test_a_guest_that_has_lost_hostler_halts_under_a_job_that_never_ends(
     box, server, monkeypatch, why
 ):
     monkeypatch.setattr(bootstrap, "MARGIN", 1)
-    await box.ready(server, patience=0, outfit=replace(LONG, max_job_time=1))
+    await box.ready(server, patience=0, profile=replace(LONG, max_job_time=1))
     server.start_runner(HANGS, probe="true")
     await server.home.hears(RunnerReported, had_job=True)
     if why == "unknown":

@@ -12,7 +12,7 @@ import pytest
 import hostler
 from hostler.config import load
 from hostler.server.app import serve
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import TOKEN
 from tests.e2e.machines.support import forge_table
 from tests.guest.world import runs
@@ -128,7 +128,7 @@ async def test_a_command_whose_exit_code_was_lost_on_the_way_is_not_run_again(tm
 async def test_a_lease_gets_its_pools_secrets_only_until_the_pool_is_fenced(tmp_path):
     async with site(tmp_path, secrets={"KEY": "hunter2"}) as server:
         await server.start()
-        async with hostler.Client(server.url, TOKEN) as client, GiteaStandin() as gitea:
+        async with hostler.Client(server.url, TOKEN) as client, FakeGitea() as gitea:
             pool = client.pool("small")
             await pool.acquire("a")
             assert await output(pool, "a", "echo $KEY") == "hunter2\n"

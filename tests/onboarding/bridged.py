@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.onboarding.support import hostler, quick_jobs, running, test_image
 from tests.services.engines import running_docker
 from tests.support import until
@@ -32,7 +32,7 @@ async def stories(engine, directory):
         assert done.returncode == 0, done.stderr
         return tomllib.loads((here / "hostler.toml").read_text()), done.stderr
 
-    async with GiteaStandin(host="0.0.0.0") as forge:
+    async with FakeGitea(host="0.0.0.0") as forge:
         (job,) = forge.queue(["ubuntu-latest"], run="! ip link | grep docker0")
         async with running(*access(forge, "run"), "--listen=9000", **env) as log:
             await until(lambda: job.done and not engine.containers(), "the job")
@@ -45,7 +45,7 @@ async def stories(engine, directory):
         assert "url" not in config["server"]
         assert "network" not in config["providers"]["box"]
 
-    async with GiteaStandin() as forge:
+    async with FakeGitea() as forge:
         config, said = await init(forge, "loopback")
         assert "the forge answers only on this host's loopback" in said
         assert "network" not in config["providers"]["box"]
@@ -56,7 +56,7 @@ async def stories(engine, directory):
             await until(lambda: job.done and not engine.containers(), "the job")
             assert job.status == "success"
 
-    async with GiteaStandin(host="127.0.0.2") as forge:  # where no relay leads
+    async with FakeGitea(host="127.0.0.2") as forge:  # where no relay leads
         here, *given = access(forge, "stopped")
         done = await hostler(here, "init", *given, **env)
         assert done.returncode == 1 and "--set providers.box.network=host" in done.stderr

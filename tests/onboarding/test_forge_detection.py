@@ -4,9 +4,9 @@ from aiohttp.test_utils import TestServer
 
 from hostler.errors import Misconfigured
 from hostler.onboarding.forge_detection import Detector, known_site, scope_by_path
-from hostler.testing.fakes.forgejo import ForgejoStandin
-from hostler.testing.fakes.github import GitHubStandin
-from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.forgejo import FakeForgejo
+from hostler.testing.fakes.github import FakeGitHub
+from hostler.testing.fakes.gitlab import FakeGitLab
 from tests.services.gitea import running_gitea
 
 
@@ -37,8 +37,8 @@ def test_a_well_known_host_needs_no_request(address, kind, scope):
     assert (site.kind, scope_by_path(site)) == (kind, scope)
 
 
-async def test_each_stand_in_is_told_from_the_others():
-    async with ForgejoStandin() as forgejo, GitHubStandin() as github, GitLabStandIn() as gitlab:
+async def test_each_fake_is_told_from_the_others():
+    async with FakeForgejo() as forgejo, FakeGitHub() as github, FakeGitLab() as gitlab:
         gitlab.project("acme/labs/app")
         for server, path, kind, scope in [
             (forgejo, "acme/app", "forgejo", "repo:acme/app"),
@@ -52,7 +52,7 @@ async def test_each_stand_in_is_told_from_the_others():
 
 
 async def test_a_personal_account_on_github_is_asked_for_a_repository():
-    async with GitHubStandin() as github:
+    async with FakeGitHub() as github:
         github.world.add_repo("mona/app")
         github.world.users.add("mona")
         with pytest.raises(Misconfigured, match=r"personal account.*/mona/REPOSITORY"):

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import HOSTLER, Hostler
 from tests.e2e.stage import Stage
 from tests.support import free_port, until
@@ -32,7 +32,7 @@ async def mirror(request):
 
 async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine):
     nowhere, engine = f"http://127.0.0.1:{free_port()}", docker_engine
-    async with GiteaStandin() as forge, RawTestServer(mirror) as releases:
+    async with FakeGitea() as forge, RawTestServer(mirror) as releases:
         providers = {
             "good": engine.provider_config(),
             "busybox": engine.provider_config() | {"volumes": []},  # wget, and no curl
@@ -67,7 +67,7 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
 
 async def test_beside_a_running_hostler_the_machine_calls_that_one_and_troubles_nobody(tmp_path):
     async with (
-        GiteaStandin() as forge,
+        FakeGitea() as forge,
         Stage(tmp_path).hostler(
             {"main": table(forge, runner=runner_program(tmp_path))}, provider={"price": 1}
         ) as hostler,

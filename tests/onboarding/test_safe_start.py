@@ -7,7 +7,7 @@ from hostler.cli import main
 from hostler.config import load
 from hostler.onboarding.state_directory import private_directory
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from hostler.util.http_client import Http
 from tests.onboarding import support
 from tests.support import free_port
@@ -74,7 +74,7 @@ async def test_the_one_line_keeps_its_state_elsewhere_unless_one_is_here(tmp_pat
             assert "BEGIN CERTIFICATE" in (await support.hostler(here, "certificate")).stdout
             return log().partition(" is listening on")[0].split()[-1]
 
-    async with GiteaStandin() as forge:
+    async with FakeGitea() as forge:
         flags = f"--forge={forge.url}/acme", f"--token={forge.token}", "--provider=local"
         flags += f"--listen={free_port()}", *support.quick_jobs(runner_program(tmp_path))
         first = await installation()

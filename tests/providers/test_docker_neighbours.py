@@ -188,7 +188,7 @@ async def test_only_machines_reach_a_port_of_the_hosts_loopback_and_only_that_po
 
 @on("docker")
 async def test_no_machine_is_made_where_a_container_can_get_the_hosts_cloud_role(box):
-    """The stand-in has the metadata address in this network alone."""
+    """The fake has the metadata address in this network alone."""
     roles = {
         "/latest/meta-data/iam/security-credentials/": ("X-aws-ec2-metadata-token", "a-token"),
         "/computeMetadata/v1/instance/service-accounts/default/token": (

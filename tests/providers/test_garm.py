@@ -1,4 +1,4 @@
-"""Against a stand-in executable whose instances are containers."""
+"""Against a fake executable whose instances are containers."""
 
 import json
 import shutil
@@ -23,14 +23,14 @@ from tests.support import need, until
 
 pytestmark = pytest.mark.slow
 
-STANDIN = Path(__file__).with_name("garm_standin.py")
+FAKE = Path(__file__).with_name("garm_fake.py")
 
 
 class GarmHarness(Harness):
     def __init__(self, engine, directory, habits):
         need(shutil.which("docker"), "docker")
         self.engine, self.directory, self.habits = engine, directory, habits
-        executable = program(directory / "provider", f'exec "{sys.executable}" -IS "{STANDIN}"')
+        executable = program(directory / "provider", f'exec "{sys.executable}" -IS "{FAKE}"')
         keys = {"executable": executable, "image": engine.image, "flavor": "default"}
         super().__init__(Garm, {"kind": "garm", **keys, **self._file(engine.host)}, directory)
 

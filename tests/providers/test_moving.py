@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from hostler.errors import ConfigError
 from hostler.providers import local_host
 from hostler.runtime.service import Runtime
-from tests.providers.hetzner import standin
+from tests.providers.hetzner import fake
 from tests.providers.moving import config, is_refused, leave_a_machine, starts, with_a_machine
 from tests.providers.support import program
 from tests.support import until
@@ -30,11 +30,11 @@ esac
 async def hetzner():
     """Two projects."""
     async with AsyncExitStack() as stack:
-        projects = [standin.Project(), standin.Project()]
+        projects = [fake.Project(), fake.Project()]
         for project in projects:
             server = await stack.enter_async_context(TestServer(project.app))
             project.keys = {"kind": "hetzner", "image": "debian-13", "server_types": "cx23"}
-            project.keys |= {"token": standin.TOKEN, "endpoint": str(server.make_url("/v1"))}
+            project.keys |= {"token": fake.TOKEN, "endpoint": str(server.make_url("/v1"))}
         yield projects
 
 
@@ -59,10 +59,10 @@ async def test_another_project_is_refused_until_the_old_one_is_given_up(hetzner,
 async def test_a_new_token_for_the_same_project_is_taken(hetzner, tmp_path, monkeypatch):
     keys = hetzner[0].keys
     async with with_a_machine(tmp_path, keys) as runtime:
-        monkeypatch.setattr(standin, "TOKEN", "the-second-token")
+        monkeypatch.setattr(fake, "TOKEN", "the-second-token")
         await runtime.reload(config(tmp_path, keys | {"token": "the-second-token"}))
         assert "token" not in json.dumps([memo.value for memo in runtime.core.state.memos.values()])
-    monkeypatch.setattr(standin, "TOKEN", "the-third-token")
+    monkeypatch.setattr(fake, "TOKEN", "the-third-token")
     await starts(tmp_path, keys | {"token": "the-third-token"})
 
 

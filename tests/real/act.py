@@ -1,4 +1,4 @@
-"""A repository on a real Gitea or on the stand-in Forgejo, with that forge's real runner."""
+"""A repository on a real Gitea or on the fake Forgejo, with that forge's real runner."""
 
 import asyncio
 import base64

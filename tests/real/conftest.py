@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import pytest
 
-from hostler.testing.fakes.forgejo import ForgejoStandin
+from hostler.testing.fakes.forgejo import FakeForgejo
 from tests.real import programs
 from tests.real.act import ForgejoRepo, GiteaRepo, gitea_with_actions
 from tests.real.host import GATEWAY, Mirror, podman_host, running_host, serving
@@ -69,7 +69,7 @@ async def new_repo(forge, act_runner, giteas, host, mirror):
     if forge != "forgejo":
         yield partial(GiteaRepo, giteas(forge), act_runner, host, mirror)
         return
-    async with ForgejoStandin(host=GATEWAY) as server:
+    async with FakeForgejo(host=GATEWAY) as server:
         for repo, files in actions().items():
             server.git.commit(repo, files)
         yield partial(ForgejoRepo, server, act_runner, host, mirror)

@@ -1,4 +1,4 @@
-"""The stand-in for GitHub on the tests' host, and what its real runner needs there."""
+"""The fake for GitHub on the tests' host, and what its real runner needs there."""
 
 import asyncio
 import io
@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from hostler.forges.github import GitHub
-from hostler.testing.fakes.github import GitHubStandin
+from hostler.testing.fakes.github import FakeGitHub
 from tests.e2e.harness import Hostler
 from tests.real.host import GATEWAY, JOB_IMAGE
 from tests.real.one_line import one_line
@@ -60,7 +60,7 @@ class Site:
 @asynccontextmanager
 async def site_on(host, runner, directory):
     await asyncio.to_thread(host.build, GitHub.usual.image, _RUNNER_IMAGE, runner=runner)
-    async with GitHubStandin(host=GATEWAY) as github:
+    async with FakeGitHub(host=GATEWAY) as github:
         try:
             yield Site(github, host, directory)
         finally:

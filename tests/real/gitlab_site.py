@@ -1,4 +1,4 @@
-"""A stand-in GitLab with a repository, and the images that the real gitlab-runner needs."""
+"""A fake GitLab with a repository, and the images that the real gitlab-runner needs."""
 
 import platform
 import re
@@ -6,7 +6,7 @@ import subprocess
 from contextlib import asynccontextmanager
 
 from hostler.forges.gitlab import GitLab
-from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.gitlab import FakeGitLab
 from hostler.testing.fakes.gitlab.world import FINISHED
 from tests.e2e.harness import Hostler
 from tests.real.host import GATEWAY, JOB_IMAGE
@@ -49,7 +49,7 @@ def publish(mirror, runner):
 @asynccontextmanager
 async def gitlab_site():
     """It prints every job's log as it closes, which pytest shows if the test fails."""
-    async with GitLabStandIn(GATEWAY) as gitlab:
+    async with FakeGitLab(GATEWAY) as gitlab:
         gitlab.project(PROJECT)
         script = "console.log(`node says ${6 * 7}`)"
         gitlab.repositories.commit(PROJECT, project() | {"answer.js": script})

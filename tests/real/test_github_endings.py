@@ -1,4 +1,4 @@
-"""How jobs and runners end, with GitHub's real runner and the stand-in for its server."""
+"""How jobs and runners end, with GitHub's real runner and the fake for its server."""
 
 import asyncio
 from math import inf

@@ -1,4 +1,4 @@
-"""Workflows from the one line, with GitHub's real runner and the stand-in for its server."""
+"""Workflows from the one line, with GitHub's real runner and the fake for its server."""
 
 import asyncio
 import re

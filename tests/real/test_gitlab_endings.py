@@ -1,4 +1,4 @@
-"""How jobs and the real gitlab-runner end, with a stand-in GitLab.
+"""How jobs and the real gitlab-runner end, with a fake GitLab.
 
 Each story has a project, a forge and a pool of its own, and they run side by side.
 """
@@ -33,7 +33,7 @@ def configured(forge=None, **pool):
 
 
 class Story:
-    """One story's part of the stand-in and of hostler."""
+    """One story's part of the fake and of hostler."""
 
     def __init__(self, name, hostler, host):
         self.name, self.hostler, self.host, self.gitlab = name, hostler, host, hostler.gitlab

@@ -1,4 +1,4 @@
-"""The real gitlab-runner's shell and custom executors, and its trial, with a stand-in GitLab."""
+"""The real gitlab-runner's shell and custom executors, and its trial, with a fake GitLab."""
 
 import asyncio
 import os

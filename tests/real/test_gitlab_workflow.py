@@ -1,4 +1,4 @@
-"""An ordinary pipeline from the one line, with the real gitlab-runner and a stand-in GitLab."""
+"""An ordinary pipeline from the one line, with the real gitlab-runner and a fake GitLab."""
 
 import re
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from hostler.adapters import Installation
 from hostler.config.assembly import make_forge, make_provider, needs_of, with_secrets
 from hostler.config.fences import check_fence
-from hostler.config.machine_profile_checks import check_outfit
+from hostler.config.machine_profile_checks import check_machine_profile
 from hostler.config.models import Config, PoolConfig
 from hostler.config.problems import Place, Problems
 from hostler.core.reports import RunnerRef
@@ -99,7 +99,7 @@ def _check_provider(
                 "the cost",
             )
         needs = needs_of(name, forges) if problems.was_read(at, "labels", "forge") else []
-        check_outfit(pool, at, provider, needs, problems)
+        check_machine_profile(pool, at, provider, needs, problems)
         launches = [with_secrets(_trial_launch(f, name), pool) for f in forges if name in f.pools]
         if problems.was_read(at, "image", "size") and problems.was_read(
             (*at, "provider"), provider.name
@@ -117,11 +117,11 @@ def _boot_scripts(
     needs: list[Needs],
 ) -> list[str]:
     halt = provider.traits.halt_command
-    machine_id, outfit = _machine_id(provider.installation), pool.outfit(provider.traits)
+    machine_id, profile = _machine_id(provider.installation), pool.machine_profile(provider.traits)
     if url := config.callback_url(provider.name):
-        return [boot.calling_home(machine_id, url, _TOKEN, halt, outfit)]
-    first = one_job_preparation(outfit, needs, machine_id)
-    return [boot.one_job(launch, halt, first, outfit) for launch in launches]
+        return [boot.calling_home(machine_id, url, _TOKEN, halt, profile)]
+    first = one_job_preparation(profile, needs, machine_id)
+    return [boot.one_job(launch, halt, first, profile) for launch in launches]
 
 
 def _machine_id(installation: Installation) -> str:

@@ -24,7 +24,7 @@ from hostler.core.warm.schedules import CronTimetable, Period, Schedule
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.machine_profile import Outfit
+from hostler.guest.machine_profile import MachineProfile
 from hostler.guest.scripts import exports
 from hostler.providers.port import AnyProvider, ProviderConfig
 from hostler.settings import Settings
@@ -38,11 +38,11 @@ class Setup:
     providers: dict[str, AnyProvider]
     callback_urls: dict[str, str | None]  # by provider; None where its machines cannot call home
 
-    def outfit(self, pool: str, provider: str) -> Outfit:
+    def machine_profile(self, pool: str, provider: str) -> MachineProfile:
         """A bare one, if either has left the config."""
         if pool not in self.config.pools or provider not in self.providers:
-            return Outfit()
-        return self.config.pools[pool].outfit(self.providers[provider].traits)
+            return MachineProfile()
+        return self.config.pools[pool].machine_profile(self.providers[provider].traits)
 
     def launch(self, forge: str, runner: RunnerRef) -> Launch:
         return with_secrets(self.forges[forge].launch(runner), self.config.pools.get(runner.pool))

@@ -21,8 +21,8 @@ def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str
         config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
         pool.provider[provider].model_dump(exclude_defaults=True),
     ]
-    if outfit := pool.shape():
-        shape.append(outfit)
+    if profile := pool.shape():
+        shape.append(profile)
     return _digest([*shape, *_access(config, pool, key)])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
-from hostler.config.machine_profile import OutfitConfig
+from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig
 from hostler.config.problems import Problems
 from hostler.forges.port import ForgeConfig
@@ -29,7 +29,7 @@ def _bundle(name: str, forge: ForgeConfig, problems: Problems) -> str:
     if forge.ca_file is None:
         return ""
     try:
-        return OutfitConfig.model_validate({"ca_bundle": forge.ca_file}).ca_bundle
+        return MachineProfileConfig.model_validate({"ca_bundle": forge.ca_file}).ca_bundle
     except ValidationError as error:
         problems.error(("forges", name, "ca_file"), first_problem(error).partition(", ")[2])
         return ""

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
 
 from hostler.config.problems import quoted
-from hostler.guest.machine_profile import DockerMode, Network, Outfit
+from hostler.guest.machine_profile import DockerMode, MachineProfile, Network
 from hostler.providers.port import ProviderTraits
 from hostler.settings import Env, Logins, Secret, Settings, Url, Words, read_text, resolve_path
 
@@ -74,7 +74,7 @@ def _certificates(value: Any, info: ValidationInfo) -> str:
 Script = Annotated[str, Field(max_length=MAX_SCRIPT), BeforeValidator(_script)]
 
 
-class OutfitConfig(Settings):
+class MachineProfileConfig(Settings):
     """What is on a pool's machines. An unset key has the provider's default."""
 
     user: Annotated[str, AfterValidator(_user)] | None = None
@@ -128,7 +128,7 @@ class OutfitConfig(Settings):
         changes = self.user or self.recipe or self.setup or self.ca_bundle
         return bool(changes or self.docker == "private")
 
-    def outfit(self, traits: ProviderTraits) -> Outfit:
+    def machine_profile(self, traits: ProviderTraits) -> MachineProfile:
         stock = traits.stock_images
         docker = self.docker or ("private" if stock else "none")
         recipe = stock if self.recipe is None else self.recipe
@@ -139,7 +139,7 @@ class OutfitConfig(Settings):
         user = self.user or (DEFAULT_USER if as_root else "")
         # A job that has an engine can become root, so refusing sudo would only break workflows.
         root_anyway = user not in ("", "root") and docker in ("private", "host")
-        return Outfit(
+        return MachineProfile(
             user=user,
             sudo=root_anyway if self.sudo is None else self.sudo,
             env=self.env,
@@ -155,7 +155,7 @@ class OutfitConfig(Settings):
 
     def shape(self) -> dict[str, Any]:
         """The keys that were set and make a machine what it is."""
-        keys = set(OutfitConfig.model_fields) - {"ready_command"}
+        keys = set(MachineProfileConfig.model_fields) - {"ready_command"}
         shape = self.model_dump(include=keys, exclude_defaults=True)
         if self.proxy:
             shape["proxy"] = self.proxy.get_secret_value().rpartition("@")[2].split("://")[-1]

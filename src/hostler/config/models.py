@@ -13,7 +13,7 @@ from pydantic import (
     field_validator,
 )
 
-from hostler.config.machine_profile import OutfitConfig
+from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.server import ServerConfig
 from hostler.config.values import (
     Count,
@@ -24,7 +24,7 @@ from hostler.config.values import (
 )
 from hostler.core.spec import BLIND_CONFIRMATION, LONGEST_JOB, PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
-from hostler.guest.machine_profile import Outfit
+from hostler.guest.machine_profile import MachineProfile
 from hostler.providers.port import AnyProvider, ProviderConfig, ProviderTraits
 from hostler.settings import Duration, Repos, Secret, Settings, Words, as_environment, split_commas
 from hostler.store import locations
@@ -89,7 +89,7 @@ def _sources(value: Any) -> Any:
     return [{"provider": item} if isinstance(item, str) else item for item in items]
 
 
-class PoolConfig(OutfitConfig):
+class PoolConfig(MachineProfileConfig):
     labels: Words = ()
     """The labels that the pool's runners offer; on GitLab, their tags. A job fits the pool if all
     of its labels are among these."""
@@ -186,10 +186,10 @@ class PoolConfig(OutfitConfig):
         as_environment({name: value.get_secret_value() for name, value in secrets.items()})
         return secrets
 
-    def outfit(self, traits: ProviderTraits) -> Outfit:
+    def machine_profile(self, traits: ProviderTraits) -> MachineProfile:
         windows = 3 * max(self.idle_confirmation or 0, BLIND_CONFIRMATION)  # to retire its runner
         return replace(
-            super().outfit(traits),
+            super().machine_profile(traits),
             max_job_time=self.longest_job,
             boot_timeout=self.boot_timeout,
             max_idle=self.one_job_max_age + windows,

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from hostler.guest import scripts
 from hostler.guest.bootstrap import network_settings, self_limits
 from hostler.guest.launch import CacheServer, Launch, Needs, Preparation
-from hostler.guest.machine_profile import Network, Outfit
+from hostler.guest.machine_profile import MachineProfile, Network
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
 
@@ -32,7 +32,7 @@ def calling_home(
     url: str,
     boot_token: str,
     halt_command: str,
-    outfit: Outfit | None = None,
+    profile: MachineProfile | None = None,
     *,
     pin: str = "",
     patience: int = PATIENCE,
@@ -42,9 +42,9 @@ def calling_home(
     settings = _home(url.rstrip("/") + PREFIX, pin) + assign(
         halt=halt_command, patience=str(patience), grace=str(grace)
     )
-    outfit = outfit or Outfit()
+    profile = profile or MachineProfile()
     return (
-        _opening(machine_id, settings + self_limits(outfit), outfit)
+        _opening(machine_id, settings + self_limits(profile), profile)
         + write("token", f"{machine_id} {boot_token}\n")
         + scripts.part("stub")
         + _SERVE
@@ -55,26 +55,26 @@ def one_job(
     launch: Launch,
     halt_command: str,
     preparation: Preparation | None = None,
-    outfit: Outfit | None = None,
+    profile: MachineProfile | None = None,
 ) -> str:
     """A whole guest that prepares the machine, runs one runner, prints its output and halts."""
-    outfit = outfit or Outfit()
-    launch = launch.hiding(outfit.network.secrets)
+    profile = profile or MachineProfile()
+    launch = launch.hiding(profile.network.secrets)
     job = f"run runner {shlex.join(scripts.runner_task(f'{RUNNER}job', launch))}\n"
     if preparation and preparation.script:
         job = f"run preparation {shlex.join(scripts.preparation_task(preparation))}\n{job}"
     return (
-        _opening(digest(job), assign(halt=halt_command) + self_limits(outfit), outfit)
+        _opening(digest(job), assign(halt=halt_command) + self_limits(profile), profile)
         + write("guest.sh", scripts.guest(calls_home=False))
         + write("job", job)
         + _SERVE
     )
 
 
-def fetching(url: str, pin: str, halt_command: str, outfit: Outfit) -> str:
+def fetching(url: str, pin: str, halt_command: str, profile: MachineProfile) -> str:
     """Fetches a boot script that is too large for the provider, and becomes it."""
     settings = _home(url, pin) + assign(halt=halt_command)
-    return _opening(digest(url), settings, outfit) + _FETCH_AND_BOOT
+    return _opening(digest(url), settings, profile) + _FETCH_AND_BOOT
 
 
 def cache_server(server: CacheServer, settings: Mapping[str, str], network: Network) -> str:
@@ -98,13 +98,13 @@ def _home(url: str, pin: str) -> str:
     return assign(url=url, pinned_key=pin if url.startswith("https:") else "")
 
 
-def _opening(name: str, settings: str, outfit: Outfit) -> str:
+def _opening(name: str, settings: str, profile: MachineProfile) -> str:
     # The directory is named for the machine, so that an image baked from another starts afresh.
     return (
-        f"#!/bin/sh\n{_BECOME_ROOT if outfit.becomes_root else ''}"
+        f"#!/bin/sh\n{_BECOME_ROOT if profile.becomes_root else ''}"
         + assign(name=f"hostler-{name}")
         + settings
         + scripts.part("place")
         + write("settings", settings)
-        + network_settings(outfit.network)
+        + network_settings(profile.network)
     )

@@ -1,4 +1,4 @@
-"""The shell that gets a machine ready, from a pool's outfit. It holds only the parts in use."""
+"""The bootstrap script: shell that makes a machine ready, with only the parts that it needs."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,8 +12,8 @@ from hostler.guest.machine_profile import (
     CA_IN_CONTAINERS,
     CA_VARIABLES,
     SHARED_ENGINE,
+    MachineProfile,
     Network,
-    Outfit,
     basic_auth,
 )
 from hostler.guest.scripts import assign, exports, part, relay, source, with_fetch, write
@@ -25,9 +25,9 @@ _LONGEST = 10**9  # seconds that any shell can count
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
 
 
-def recipe(outfit: Outfit) -> str:
+def recipe(profile: MachineProfile) -> str:
     """The recipe alone, to run as root while baking an image."""
-    return f"#!/bin/sh\n{_settings(outfit)}\n{source('users.sh')}\n{source('recipe.sh')}\nrecipe\n"
+    return f"#!/bin/sh\n{_settings(profile)}\n{source('users.sh')}\n{source('recipe.sh')}\nrecipe\n"
 
 
 def network_settings(network: Network) -> str:
@@ -41,87 +41,89 @@ def network_settings(network: Network) -> str:
     return script
 
 
-def one_job_preparation(outfit: Outfit, needs: Sequence[Needs], machine_id: str) -> Preparation:
+def one_job_preparation(
+    profile: MachineProfile, needs: Sequence[Needs], machine_id: str
+) -> Preparation:
     """Boot data is scarce, and fetching ahead gains nothing unless machines share the result."""
-    if not outfit.shares_host:
+    if not profile.shares_host:
         needs = [replace(each, script="") for each in needs]
-    return preparation(outfit, needs, machine_id)
+    return preparation(profile, needs, machine_id)
 
 
 def preparation(
-    outfit: Outfit, needs: Sequence[Needs] = (), machine_id: str = "", slots: int = 1
+    profile: MachineProfile, needs: Sequence[Needs] = (), machine_id: str = "", slots: int = 1
 ) -> Preparation:
     """Its script is empty if there is nothing to do."""
     steps = "".join(
         (
-            *_system(outfit),
-            *_profile(outfit),
-            *_docker(outfit, machine_id, slots),
-            _setup(outfit.setup),
-            *_ca_for_containers(outfit),
-            *_tools(outfit, needs),
-            *(_runner_ahead(each.script, outfit) for each in needs if each.script),
-            _pools_script("ready_command", with_fetch(outfit.ready_command), "sh "),
+            *_system(profile),
+            *_profile(profile),
+            *_docker(profile, machine_id, slots),
+            _setup(profile.setup),
+            *_ca_for_containers(profile),
+            *_tools(profile, needs),
+            *(_runner_ahead(each.script, profile) for each in needs if each.script),
+            _pools_script("ready_command", with_fetch(profile.ready_command), "sh "),
         )
     )
     if not steps:
         return Preparation()
     if (
-        outfit.user
-        or outfit.env
-        or outfit.recipe
-        or outfit.docker != "none"
+        profile.user
+        or profile.env
+        or profile.recipe
+        or profile.docker != "none"
         or any(each.script for each in needs)
     ):
         steps += f'for_tasks HOSTLER_RUNNERS "$HOSTLER_RUNNERS"\n{write("enter", part("enter"))}'
     # A provider may give the guest a PATH without these.
-    start = f"PATH=$PATH:/usr/sbin:/sbin\n{_settings(outfit)}{part('users')}{part('prepare')}"
-    return Preparation(start + steps, outfit.network.secrets)
+    start = f"PATH=$PATH:/usr/sbin:/sbin\n{_settings(profile)}{part('users')}{part('prepare')}"
+    return Preparation(start + steps, profile.network.secrets)
 
 
-def _settings(outfit: Outfit) -> str:
-    docker = {"private": "engine", "host": "client"}.get(outfit.docker, "")
-    return assign(user=outfit.user, sudo="yes" if outfit.sudo else "", docker=docker)
+def _settings(profile: MachineProfile) -> str:
+    docker = {"private": "engine", "host": "client"}.get(profile.docker, "")
+    return assign(user=profile.user, sudo="yes" if profile.sudo else "", docker=docker)
 
 
-def _system(outfit: Outfit) -> Iterator[str]:
-    trusts = bool(outfit.network.ca_bundle) and not outfit.shares_host
+def _system(profile: MachineProfile) -> Iterator[str]:
+    trusts = bool(profile.network.ca_bundle) and not profile.shares_host
     if trusts:
         yield part("trust") + part("system_trust") + "trust_everywhere\n"
-    if outfit.recipe:
+    if profile.recipe:
         yield part("recipe") + "recipe\n"
         if trusts:  # the recipe may have brought the system's certificates
             yield "trust_everywhere\n"
-    elif outfit.user:
+    elif profile.user:
         yield "add_user\n"
 
 
-def _profile(outfit: Outfit) -> Iterator[str]:
-    if outfit.user:
+def _profile(profile: MachineProfile) -> Iterator[str]:
+    if profile.user:
         yield part("switch") + "switch_user\n"
-    if outfit.recipe:
+    if profile.recipe:
         yield f"for_tasks RUNNER_TOOL_CACHE {TOOL_CACHE}\n"
         yield f"for_tasks AGENT_TOOLSDIRECTORY {TOOL_CACHE}\n"
-    if outfit.env:
-        yield f'printf %s {quote(exports(outfit.env))} >>"$state/profile"\n'
+    if profile.env:
+        yield f'printf %s {quote(exports(profile.env))} >>"$state/profile"\n'
 
 
-def _docker(outfit: Outfit, machine_id: str, slots: int) -> Iterator[str]:
-    network = outfit.network
-    client = _client_config(network, outfit.docker != "none")
-    if client or outfit.docker != "none":
+def _docker(profile: MachineProfile, machine_id: str, slots: int) -> Iterator[str]:
+    network = profile.network
+    client = _client_config(network, profile.docker != "none")
+    if client or profile.docker != "none":
         yield part("docker")
-    if outfit.docker != "none":
-        yield f"describe_engine {outfit.docker}\n"
+    if profile.docker != "none":
+        yield f"describe_engine {profile.docker}\n"
     if client:
         yield f"configure_client {quote(json.dumps(client))}\n"
-    if outfit.docker == "private":
+    if profile.docker == "private":
         mirror = network.registry_mirror
         daemon = json.dumps({"registry-mirrors": [mirror]}) if mirror else ""
         yield f"{part('private_engine')}start_engine {join((daemon, _service_settings(network)))}\n"
         yield "await_engine\n"
-    elif outfit.docker in SHARED_ENGINE:
-        arguments = join((outfit.docker, machine_id, str(slots)))
+    elif profile.docker in SHARED_ENGINE:
+        arguments = join((profile.docker, machine_id, str(slots)))
         yield f"{relay()}{part('shared_engine')}start_relay {arguments}\n"
 
 
@@ -144,20 +146,20 @@ def _service_settings(network: Network) -> str:
     return f"[Service]\n{''.join(lines)}".replace("%", "%%") if network.proxy else ""
 
 
-def _ca_for_containers(outfit: Outfit) -> Iterator[str]:
-    if outfit.network.ca_bundle and outfit.docker != "none":
+def _ca_for_containers(profile: MachineProfile) -> Iterator[str]:
+    if profile.network.ca_bundle and profile.docker != "none":
         flags = " ".join(f"-e {name}={CA_IN_CONTAINERS}" for name in CA_VARIABLES)
         yield f"wrap_client {quote(flags)}\n"
 
 
-def _tools(outfit: Outfit, needs: Sequence[Needs]) -> Iterator[str]:
-    if outfit.shares_host:  # its tools are the operator's own, and a look would slow every start
+def _tools(profile: MachineProfile, needs: Sequence[Needs]) -> Iterator[str]:
+    if profile.shares_host:  # its tools are the operator's own, and a look would slow every start
         needs = ()
-    required = _joined(outfit.tools, *(each.tools for each in needs))
+    required = _joined(profile.tools, *(each.tools for each in needs))
     usual = _joined(*(each.usual_tools for each in needs))
-    if outfit.docker in ("private", "host"):
+    if profile.docker in ("private", "host"):
         usual = _joined(usual, ["docker"])
-    if outfit.recipe:  # it has promised them
+    if profile.recipe:  # it has promised them
         required, usual = _joined(required, usual), ()
     if required:
         yield f'look_for {join(required)} || fail "this machine lacks ${{lacking% }}"\n'
@@ -170,9 +172,9 @@ def _joined(*groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
-def _runner_ahead(script: str, outfit: Outfit) -> str:
+def _runner_ahead(script: str, profile: MachineProfile) -> str:
     warning = "a runner could not be fetched ahead of its job"
-    if outfit.shares_host:  # one machine fetches it while the others wait
+    if profile.shares_host:  # one machine fetches it while the others wait
         script = f'exec 9<"$HOSTLER_RUNNERS"\nflock 9\n{script}'
     return f'(\n. "$state/profile"\n{script}) || hostler_warn "{warning}"\n'
 
@@ -187,12 +189,12 @@ def _pools_script(name: str, text: str, shell: str) -> str:
     return f"run_script {name} {quote(text)} {shell}./{name}\n" if text.strip() else ""
 
 
-def self_limits(outfit: Outfit) -> str:
+def self_limits(profile: MachineProfile) -> str:
     """The settings by which a machine that hostler does not reach limits its own life."""
     limits = {
-        "boot_limit": outfit.boot_timeout + MARGIN,
-        "idle_limit": outfit.max_idle,
-        "job_limit": outfit.max_job_time + MARGIN,
+        "boot_limit": profile.boot_timeout + MARGIN,
+        "idle_limit": profile.max_idle,
+        "job_limit": profile.max_job_time + MARGIN,
     }
     seconds = {name: f"{min(limit, _LONGEST):.0f}" for name, limit in limits.items()}
-    return assign(**seconds, limit_notice=job_messages.time_limit(outfit.max_job_time))
+    return assign(**seconds, limit_notice=job_messages.time_limit(profile.max_job_time))

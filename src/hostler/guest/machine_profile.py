@@ -57,7 +57,7 @@ class Network:
 
 
 @dataclass(frozen=True, slots=True)
-class Outfit:
+class MachineProfile:
     """A pool's keys, with the defaults for one provider filled in."""
 
     user: str = ""  # empty: whoever runs the guest

@@ -53,7 +53,7 @@ class ProviderConfig(Settings):
 
 @dataclass(frozen=True, slots=True)
 class ProviderTraits:
-    """How a provider behaves, as far as the core and the runtime must know. Times are in seconds."""
+    """What the core and the runtime must know of a provider. Times are in seconds."""
 
     # The guest runs it to power the machine off. Only a provider of virtual machines may set it.
     halt_command: str = ""

@@ -53,8 +53,8 @@ class GuestService:
 
     def preparation(self, machine: Machine) -> Preparation:
         setup = self._setup()
-        outfit = setup.outfit(machine.pool, machine.provider)
-        return preparation(outfit, setup.needs(machine.pool), machine.id, machine.slots)
+        profile = setup.machine_profile(machine.pool, machine.provider)
+        return preparation(profile, setup.needs(machine.pool), machine.id, machine.slots)
 
     def warned(self, machine: Machine, text: str) -> None:
         self.failures.warn(machine, text)
@@ -62,16 +62,16 @@ class GuestService:
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
         machine = create.machine
         halt = setup.providers[create.provider].traits.halt_command
-        outfit = setup.outfit(machine.pool, create.provider)
+        profile = setup.machine_profile(machine.pool, create.provider)
         if create.runner is not None:
             launch = setup.launch(create.forge, create.runner)
-            first = one_job_preparation(outfit, setup.needs(machine.pool), machine.id)
-            return boot.one_job(launch, halt, first, outfit)
+            first = one_job_preparation(profile, setup.needs(machine.pool), machine.id)
+            return boot.one_job(launch, halt, first, profile)
         url = setup.callback_urls[create.provider]
         if url is None:
             raise Misconfigured(f"machines of {create.provider} have no url to call")
         token, pin = self.hub.boot_token(machine.id), self.certificate.pin
-        return boot.calling_home(machine.id, url, token, halt, outfit, pin=pin)
+        return boot.calling_home(machine.id, url, token, halt, profile, pin=pin)
 
     def command(self, command: do.GuestCommand) -> None:
         match command:

@@ -1,1 +1,1 @@
-"""Stand-ins and conformance suites, for the demo and for plugin authors."""
+"""Fakes and conformance suites, for the demo and for plugin authors."""

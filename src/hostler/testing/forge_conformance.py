@@ -36,7 +36,7 @@ class ForgeHarness(ABC):
     """The other side of an adapter: the forge's users and its runner program."""
 
     adapter: type[Forge[Any]]
-    # The forge's table. `runner` names a real or stand-in runner; `webhook_secret` is set.
+    # The forge's table. `runner` names a real or fake runner; `webhook_secret` is set.
     settings: Mapping[str, Any]
     wrong_credentials: Mapping[str, Any] = {"token": "not-the-token"}  # replaces some of it
     reusable_secrets: Sequence[str] = ()  # admin and registration tokens

@@ -4,7 +4,7 @@ import pytest
 import pytest_asyncio
 
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.machines.shared import RUNNER, Pool
 from tests.e2e.machines.support import forge_table
 from tests.e2e.stage import Stage
@@ -14,8 +14,8 @@ NUMBERS = itertools.count()
 
 
 @pytest.fixture
-async def standin():
-    async with GiteaStandin() as server:
+async def fake():
+    async with FakeGitea() as server:
         yield server
 
 
@@ -26,20 +26,20 @@ def stage(tmp_path):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def shared(tmp_path_factory):
-    """The real process, and the stand-ins for Gitea and its runner."""
+    """The real process, and the fakes for Gitea and its runner."""
     directory = tmp_path_factory.mktemp("shared")
     (programs := directory / "programs").mkdir()
     runner = program(programs / "faulty", RUNNER.format(runner_program(programs)))
-    async with GiteaStandin() as standin:
-        main = forge_table(standin, runner)
+    async with FakeGitea() as fake:
+        main = forge_table(fake, runner)
         async with Stage(directory).hostler({"main": main}, providers=["box"]) as hostler:
             await hostler.start()
-            yield hostler, standin
+            yield hostler, fake
 
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def add_pool(shared):
-    hostler, standin = shared
+    hostler, fake = shared
     pools = hostler.config["pools"]
     name = f"pool{next(NUMBERS)}"
 
@@ -48,12 +48,12 @@ async def add_pool(shared):
         hostler.config["providers"][name] = {"kind": "local", "url": url, **(provider or {})}
         pools[name] = pools["small"] | {"labels": [name], "providers": [name], **keys}
         assert await hostler.reload()
-        return Pool(name, hostler, standin)
+        return Pool(name, hostler, fake)
 
     yield add
     if name in pools:
         pools[name] |= {"max_machines": 0, "warm": {"idle_time": "300ms"}, "keep_failed": 0}
         assert await hostler.reload()
-        await Pool(name, hostler, standin).drained()
+        await Pool(name, hostler, fake).drained()
         del pools[name], hostler.config["providers"][name]
     assert hostler.logged(level="error") == []

@@ -12,7 +12,7 @@ from tests.services.engines import Engine
 from tests.support import TOOLS, need
 
 STOCK, BAKED = "localhost/debian:stock", "localhost/debian:baked"
-RUNNER = "/opt/standin/runner"
+RUNNER = "/opt/fake/runner"
 BAKERS_CONFIG = """
 server = { url = "https://hostler.invalid:8470", listen = ":8470" }
 providers.box.kind = "docker"
@@ -30,7 +30,7 @@ class Ran:
 @dataclass(frozen=True)
 class Debian:
     engine: Engine
-    standin: Path
+    fake: Path
 
     @classmethod
     def on(cls, engine, directory):
@@ -44,7 +44,7 @@ class Debian:
         return cls(engine, directory)
 
     def provider(self, image=BAKED, **keys):
-        volumes = [f"{self.standin}:/opt/standin:ro"]
+        volumes = [f"{self.fake}:/opt/fake:ro"]
         return (
             self.engine.provider_config() | {"image": image, "volumes": volumes, "env": {}} | keys
         )
@@ -76,7 +76,7 @@ class Debian:
 
     @property
     def recipe(self):
-        (config := self.standin / "hostler.toml").write_text(BAKERS_CONFIG)
+        (config := self.fake / "hostler.toml").write_text(BAKERS_CONFIG)
         printed = CliRunner().invoke(main, ["recipe", "-c", str(config), "--pool", "small"])
         assert printed.exit_code == 0, printed.output
         return printed.stdout

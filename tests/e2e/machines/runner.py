@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The stand-in for Gitea's and Forgejo's runners, with two more of their habits.
+"""The fake for Gitea's and Forgejo's runners, with two more of their habits.
 
 Like any Go program it honours https_proxy and SSL_CERT_FILE. Its `cache-server` takes the real
 ones' config and keeps their layout on disk, behind a far simpler protocol: PUT and GET of /ID with

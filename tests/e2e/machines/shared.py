@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import Hostler
 from tests.e2e.machines.support import logs, passes
 
@@ -14,13 +14,13 @@ RUNNER = 'eval "$INSTEAD"; exec {} "$@"'
 class Pool:
     name: str
     hostler: Hostler
-    standin: GiteaStandin
+    fake: FakeGitea
 
     def queue(self, **job):
-        return self.standin.queue([self.name], **job)
+        return self.fake.queue([self.name], **job)
 
     async def passes(self, script):
-        await passes(self.hostler, self.standin, script, labels=[self.name])
+        await passes(self.hostler, self.fake, script, labels=[self.name])
 
     def logged(self, kind):
         return [entry for entry in self.hostler.logged(kind) if entry.get("pool") == self.name]

@@ -9,12 +9,12 @@ from tests.e2e.stage import QUICK
 ODD = """'single' "double" $(exit 1) `id` $HOME ${X:-y} \\n \\ %s é\U0001f600\n\n\tEND\n#x \n"""
 
 
-def forge_table(standin, runner, kind="gitea", **keys):
+def forge_table(fake, runner, kind="gitea", **keys):
     return {
         "kind": kind,
-        "url": standin.url,
+        "url": fake.url,
         "scope": "org:acme",
-        "token": standin.token,
+        "token": fake.token,
         "runner": runner,
         "runner_config": {"runner": {"fetch_interval": "250ms"}},
         **QUICK,
@@ -22,8 +22,8 @@ def forge_table(standin, runner, kind="gitea", **keys):
     }
 
 
-async def passes(hostler, standin, script, **job):
-    (job,) = standin.queue(run=script, **job)
+async def passes(hostler, fake, script, **job):
+    (job,) = fake.queue(run=script, **job)
     await hostler.until(lambda: job.done, "the job", timeout=300)
     assert job.status == "success", script
 

@@ -14,7 +14,7 @@ import pytest
 from hostler.guest import boot
 from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch
-from hostler.guest.machine_profile import Network, Outfit
+from hostler.guest.machine_profile import MachineProfile, Network
 from tests.e2e.harness import Hostler
 from tests.e2e.machines.debian import BAKED, RUNNER, STOCK, Debian
 from tests.e2e.machines.proxy import PASSWORD, Proxy
@@ -50,7 +50,7 @@ REPORT = {
 @pytest.fixture(scope="module")
 def debian(tmp_path_factory):
     with running_docker() as engine:  # its own, so that other files meet nothing that it leaves
-        yield Debian.on(engine, tmp_path_factory.mktemp("standin"))
+        yield Debian.on(engine, tmp_path_factory.mktemp("fake"))
 
 
 @pytest.fixture(scope="module")
@@ -58,15 +58,15 @@ def baked(debian):
     return debian.bake()
 
 
-def on_standin(standin, directory, provider, **pool):
-    main = forge_table(standin, RUNNER, scope="repo:acme/app")
+def on_fake(fake, directory, provider, **pool):
+    main = forge_table(fake, RUNNER, scope="repo:acme/app")
     small = {"labels": ["linux"], "forges": ["main"], "max_machines": 1, **pool}
     return Hostler(
         directory, forges={"main": main}, providers={"box": provider}, pools={"small": small}
     )
 
 
-def outfitted(project, debian, server, **pool):
+def configured(project, debian, server, **pool):
     keys = {
         "user": "runner",
         "recipe": True,
@@ -109,7 +109,7 @@ async def test_a_gitea_job_clones_and_runs_node_as_the_unprivileged_user(
 ):
     """On a machine that cannot call home. The next test has the other mode."""
     project = Project(gitea, tmp_path)
-    async with outfitted(project, debian, gitea.url) as hostler:
+    async with configured(project, debian, gitea.url) as hostler:
         hostler.config["server"] |= MODES["one job"]
         assert await report_of(project, hostler, CHECK_OUT_AND_RUN_NODE) == REPORT
 
@@ -118,7 +118,7 @@ async def test_the_same_job_passes_through_a_proxy_with_a_private_ca(
     debian, baked, gitea, tmp_path
 ):
     project = Project(gitea, tmp_path)
-    hostler = outfitted(project, debian, "https://git.invalid")
+    hostler = configured(project, debian, "https://git.invalid")
     ports = {"git.invalid": gitea.port, "hostler.invalid": hostler.port}
     by_the_system_alone = 'env -i https_proxy="$https_proxy" curl -fsS "$SERVER/api/healthz"\n'
     async with Proxy(tmp_path, ports) as proxy, hostler:
@@ -129,13 +129,11 @@ async def test_the_same_job_passes_through_a_proxy_with_a_private_ca(
     assert proxy.reached == set(ports) and PASSWORD not in hostler.log_text
 
 
-async def test_a_stock_image_is_told_what_it_lacks_once_and_still_runs_jobs(
-    debian, standin, tmp_path
-):
-    async with on_standin(standin, tmp_path, debian.provider(STOCK)) as hostler:
+async def test_a_stock_image_is_told_what_it_lacks_once_and_still_runs_jobs(debian, fake, tmp_path):
+    async with on_fake(fake, tmp_path, debian.provider(STOCK)) as hostler:
         await hostler.start()
         for _ in range(2):
-            await passes(hostler, standin, "true")
+            await passes(hostler, fake, "true")
         assert hostler.warnings() == [
             "pool small: its machines lack git node, which many jobs need"
         ]
@@ -146,18 +144,18 @@ async def test_a_stock_image_is_told_what_it_lacks_once_and_still_runs_jobs(
 def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debian, baked):
     """No engine can start in here, so systemctl and docker only take notes."""
 
-    def booted(outfit, job):
-        return quote(boot.one_job(Launch(job, "true"), "", preparation(outfit), outfit))
+    def booted(profile, job):
+        return quote(boot.one_job(Launch(job, "true"), "", preparation(profile), profile))
 
-    like_garms = booted(Outfit(user="garm", sudo=True, recipe=True), "sudo -n id -un")
+    like_garms = booted(MachineProfile(user="garm", sudo=True, recipe=True), "sudo -n id -un")
     logins = {"docker.io": ("ci", "sesame")}
     network = Network("http://ci:a%40b@127.0.0.1:9", (), PEM, "https://m.invalid", logins)
-    outfit = Outfit(user="runner", docker="private", network=network, becomes_root=True)
-    ca_alone = booted(Outfit(docker="private", network=Network(ca_bundle=PEM)), "true")
+    profile = MachineProfile(user="runner", docker="private", network=network, becomes_root=True)
+    ca_alone = booted(MachineProfile(docker="private", network=Network(ca_bundle=PEM)), "true")
     job = "{ id -un; id -Gn; docker run alpine; cat ~/.docker/config.json; } >/tmp/job"
     ran = debian.run(
         BAKED,
-        f"""set -e; cd /tmp; printf %s {like_garms} >1.sh; printf %s {booted(outfit, job)} >2.sh
+        f"""set -e; cd /tmp; printf %s {like_garms} >1.sh; printf %s {booted(profile, job)} >2.sh
         sh 1.sh | grep -qx root
         mkdir -p /run/systemd/system /etc/docker; echo '{{"debug": true}}' >/etc/docker/daemon.json
         printf '#!/bin/sh\\necho "$@" >>/tmp/systemctl' >/usr/local/bin/systemctl
@@ -182,7 +180,7 @@ def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debi
 
 
 async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size(
-    debian, standin, tmp_path
+    debian, fake, tmp_path
 ):
     curl = 'curl -fsS --retry 60 --retry-delay 1 --retry-all-errors -H "Authorization: Bearer'
     curl += ' $CACHE_SECRET" "$ACTIONS_CACHE_URL"'
@@ -193,34 +191,34 @@ async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size
     def servers():
         return [each for each in debian.engine.containers() if "hostler.cache" in each["Labels"]]
 
-    async with on_standin(standin, tmp_path, provider) as hostler:
+    async with on_fake(fake, tmp_path, provider) as hostler:
         await hostler.start()
-        await passes(hostler, standin, f"echo saved >a; {curl}1 -T a")
+        await passes(hostler, fake, f"echo saved >a; {curl}1 -T a")
         await hostler.stop()
         await hostler.start()
         (server,) = servers()
         debian.engine.call("POST", f"/containers/{server['Id']}/stop?t=1")
-        await passes(hostler, standin, f'[ "$({curl}1)" = saved ]')
+        await passes(hostler, fake, f'[ "$({curl}1)" = saved ]')
         assert [each["Id"] for each in servers()] == [server["Id"]]
 
         too_large = f"head -c 2000000 /dev/zero >b; {curl}2 -T b\n"
         too_large += f'while [ "$({curl}2 | wc -c)" != 0 ]; do sleep 1; done\n'
-        await passes(hostler, standin, f'{too_large}[ "$({curl}1)" = saved ]')
+        await passes(hostler, fake, f'{too_large}[ "$({curl}1)" = saved ]')
 
-        (holder,) = standin.queue(run="exec sleep 300")
+        (holder,) = fake.queue(run="exec sleep 300")
         await hostler.until(lambda: holder.status == "running", "a job that uses the server")
         hostler.config["providers"]["box"]["cache_size"] = "2m"
         hostler.config["pools"]["small"]["max_machines"] = 2
         assert await hostler.reload()
-        await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')
+        await passes(hostler, fake, '[ -z "$ACTIONS_CACHE_URL" ]')
         assert [each["Id"] for each in servers()] == [server["Id"]]
-        standin.cancel(holder)
+        fake.cancel(holder)
         await hostler.drained()
-        await passes(hostler, standin, f'[ "$({curl}1)" = saved ]')
+        await passes(hostler, fake, f'[ "$({curl}1)" = saved ]')
         assert [each["Id"] for each in servers()] != [server["Id"]]
         await hostler.drained()
 
         del hostler.config["providers"]["box"]["cache_size"]
         assert await hostler.reload()
-        await passes(hostler, standin, '[ -z "$ACTIONS_CACHE_URL" ]')
+        await passes(hostler, fake, '[ -z "$ACTIONS_CACHE_URL" ]')
         await hostler.until(lambda: not servers(), "the server to go")

@@ -1,4 +1,4 @@
-"""A baked runner that ages, through the real process against the stand-in for GitHub."""
+"""A baked runner that ages, through the real process against the fake for GitHub."""
 
 import os
 import re
@@ -11,14 +11,14 @@ from aiohttp import web
 
 from hostler.adapters import Installation, PoolView
 from hostler.forges.github import GitHub
-from hostler.testing.fakes.github import GitHubStandin, install_runner
+from hostler.testing.fakes.github import FakeGitHub, install_runner
 from tests.e2e.project import MODES
 from tests.e2e.stage import QUICK
 
 pytestmark = pytest.mark.slow
 
 DAY = 86400
-# The stand-in's own route knows no day that is still to come, and every version.
+# The fake's own route knows no day that is still to come, and every version.
 DAYS_LEFT = {"2.336.0": None, "2.335.1": 12, "2.335.0": -3}
 
 
@@ -30,17 +30,17 @@ def day(days):
 async def github():
     async def deprecation(request):
         version = request.match_info["version"]
-        if version not in standin.days_left:
+        if version not in fake.days_left:
             return web.json_response({"message": "Not Found"}, status=404)
-        end = (days := standin.days_left[version]) and day(days).isoformat()
+        end = (days := fake.days_left[version]) and day(days).isoformat()
         return web.json_response({"runner_version": version, "runtime_deprecates_at": end})
 
-    standin = GitHubStandin()
-    standin.days_left, standin.rest.deprecation = DAYS_LEFT, deprecation
-    standin.switches.oldest_version = "2.335.1"
-    async with standin:
-        standin.release_runner("2.336.0")
-        yield standin
+    fake = FakeGitHub()
+    fake.days_left, fake.rest.deprecation = DAYS_LEFT, deprecation
+    fake.switches.oldest_version = "2.335.1"
+    async with fake:
+        fake.release_runner("2.336.0")
+        yield fake
 
 
 def forge_with(github, directory, baked):

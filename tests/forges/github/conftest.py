@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.testing.fakes.github import GitHubStandin
+from hostler.testing.fakes.github import FakeGitHub
 from tests.forges.github import schemas
 from tests.forges.github.stage import Clock, Stage
 
@@ -13,10 +13,10 @@ def clock():
 @pytest.fixture
 async def github(clock):
     """Whatever a test sends it, and whatever it answers, must match the official schemas."""
-    async with GitHubStandin(clock) as standin:
-        yield standin
+    async with FakeGitHub(clock) as fake:
+        yield fake
     if schemas.FILE.exists():
-        schemas.check_traffic(standin)
+        schemas.check_traffic(fake)
 
 
 @pytest.fixture

@@ -87,9 +87,9 @@ def check_event(payload):
 _checked = set()
 
 
-def check_traffic(standin):
+def check_traffic(fake):
     """Every request and reply. Of those that differ only in their numbers, one is enough."""
-    for exchange in standin.gate.log:
+    for exchange in fake.gate.log:
         text = (
             f"{exchange.method} {exchange.path} {exchange.query} {exchange.body} {exchange.reply}"
         )

@@ -1,4 +1,4 @@
-"""Adapters before a stand-in GitHub, on one clock that a test can move."""
+"""Adapters before a fake GitHub, on one clock that a test can move."""
 
 import asyncio
 import itertools

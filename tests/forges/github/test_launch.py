@@ -1,4 +1,4 @@
-"""The start script and the probe, run by a real shell around the stand-in runner."""
+"""The start script and the probe, run by a real shell around the fake runner."""
 
 import hashlib
 import json

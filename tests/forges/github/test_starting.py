@@ -1,9 +1,9 @@
-"""`hostler init` and the one line, as processes before the stand-in."""
+"""`hostler init` and the one line, as processes before the fake."""
 
 import pytest
 
 from hostler.onboarding.state_directory import private_directory
-from hostler.testing.fakes.github import GitHubStandin
+from hostler.testing.fakes.github import FakeGitHub
 from tests.onboarding.support import hostler, running
 from tests.support import free_port, until
 
@@ -11,8 +11,8 @@ from tests.support import free_port, until
 @pytest.fixture
 async def github(clock):
     """With no check against GitHub's schemas, since detection tries other forges' routes."""
-    async with GitHubStandin(clock) as standin:
-        yield standin
+    async with FakeGitHub(clock) as fake:
+        yield fake
 
 
 def on_this_host(stage):

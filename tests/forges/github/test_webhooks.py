@@ -34,7 +34,7 @@ async def test_githubs_published_examples_are_understood(stage, form):
     assert seen == ["running", "done", "done", "running", "running", "queued", "blocked", "blocked"]
 
 
-async def test_the_stand_in_sends_what_the_official_schemas_describe(stage):
+async def test_the_fake_sends_what_the_official_schemas_describe(stage):
     forge = stage.forge()
     stage.app()
     hook = stage.hook(forge, "app")

@@ -5,20 +5,20 @@ import psutil
 import pytest
 
 from hostler.guest import scripts
-from hostler.testing.fakes.gitlab import GitLabStandIn, install_runner
+from hostler.testing.fakes.gitlab import FakeGitLab, install_runner
 from tests.forges.gitlab.support import build, machine_env, registered
 
 
 @pytest.fixture
 async def gitlab():
-    async with GitLabStandIn() as server:
+    async with FakeGitLab() as server:
         server.project("acme/app")
         yield server
 
 
 @pytest.fixture
 async def forge(gitlab):
-    """Makes adapters for the stand-in, and closes them."""
+    """Makes adapters for the fake, and closes them."""
     made = []
 
     def make(scope="group:acme", **changes):

@@ -1,4 +1,4 @@
-"""The real hostler process and local machines, against the stand-ins for GitLab and its runner."""
+"""The real hostler process and local machines, against the fakes for GitLab and its runner."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""How a launch ends and what the job's log says, with the stand-in for gitlab-runner."""
+"""How a launch ends and what the job's log says, with the fake for gitlab-runner."""
 
 import os
 import signal

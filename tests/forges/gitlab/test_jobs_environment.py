@@ -1,4 +1,4 @@
-"""What a job gets from its pool and machine, with the stand-in for gitlab-runner."""
+"""What a job gets from its pool and machine, with the fake for gitlab-runner."""
 
 import os
 import tomllib

@@ -1,4 +1,4 @@
-"""The start script, run by a real shell, with the stand-in for gitlab-runner."""
+"""The start script, run by a real shell, with the fake for gitlab-runner."""
 
 import hashlib
 import os

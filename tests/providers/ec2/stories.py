@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.project import Project
 from tests.services.vm import AS_IT_IS, BOOTED
 
@@ -47,7 +47,7 @@ class Stories:
 
     async def test_a_job_lost_with_its_spot_instance_runs_again_on_demand(self, project, region):
         shared, provider = project.shared, region.provider_config(poll="500ms", market="spot-first")
-        async with GiteaStandin("1.26.0") as gitea:  # the real one here has no re-runs
+        async with FakeGitea("1.26.0") as gitea:  # the real one here has no re-runs
             forge = {"url": gitea.url, "token": gitea.token, "scope": "org:acme", "reruns": 1}
             async with project.hostler(forge=forge, provider=provider, pool=AS_IT_IS) as hostler:
                 run = f"[ -e {shared}/go ] || {{ echo a b c >>{shared}/ran; sleep 600; }}"

@@ -2,7 +2,7 @@ import pytest
 from aiohttp.test_utils import TestServer
 
 from hostler.providers.hetzner import Hetzner
-from tests.providers.hetzner.standin import TOKEN, Project
+from tests.providers.hetzner.fake import TOKEN, Project
 from tests.providers.keyed import KeyedHarness
 from tests.support import free_port
 

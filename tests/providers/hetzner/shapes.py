@@ -1,4 +1,4 @@
-"""The stand-in's objects, with the fields that the OpenAPI document requires."""
+"""The fake's objects, with the fields that the OpenAPI document requires."""
 
 THEN = "2024-01-01T00:00:00+00:00"
 LOCATIONS = ("fsn1", "nbg1", "ash")

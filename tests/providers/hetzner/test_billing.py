@@ -7,7 +7,7 @@ from hostler.config import assemble, parse
 from hostler.core.reports import JobState
 from tests.core.world import World
 from tests.e2e.project import Project
-from tests.providers.hetzner.standin import TOKEN
+from tests.providers.hetzner.fake import TOKEN
 from tests.services.vm import AS_IT_IS
 
 

@@ -1,4 +1,4 @@
-"""Against the stand-in."""
+"""Against the fake."""
 
 import asyncio
 import base64
@@ -13,7 +13,7 @@ from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled,
 from hostler.providers.cloud_init import user_data
 from hostler.testing.provider_conformance import STAYS, ProviderConformance
 from tests.providers.hetzner import shapes
-from tests.providers.hetzner.standin import READ_ONLY_TOKEN, TOKEN
+from tests.providers.hetzner.fake import READ_ONLY_TOKEN, TOKEN
 
 LATER = "2025-01-01T00:00:00+00:00"
 

@@ -10,12 +10,12 @@ from click.testing import CliRunner
 from hostler.cli import main
 from hostler.forges import history as export_result
 from hostler.forges.github import history as github_export
-from hostler.testing.fakes.github import GitHubStandin
+from hostler.testing.fakes.github import FakeGitHub
 from hostler.traces.trace_file import read_trace
 from tests.e2e.project import Project
 from tests.forges.github import schemas
 from tests.support import until
-from tests.traces.export import standins
+from tests.traces.export import fakes
 
 HOUR_AGO = int(time.time()) - 3600
 LONG_AGO = HOUR_AGO - 40 * 86400
@@ -52,7 +52,7 @@ def ran_on_github(github, created, started, ended, **traits):
 
 
 async def test_github_gives_true_queue_times_and_no_copies_of_earlier_attempts(export):
-    async with GitHubStandin() as github:
+    async with FakeGitHub() as github:
         github.switches.page_size, world, at = 2, github.world, HOUR_AGO
         for _ in range(7):
             ran_on_github(github, LONG_AGO, LONG_AGO + 1, LONG_AGO + 2)
@@ -78,7 +78,7 @@ async def test_github_gives_true_queue_times_and_no_copies_of_earlier_attempts(e
 
 async def test_githubs_errors_and_limits_are_waited_out(export, monkeypatch):
     monkeypatch.setattr(github_export, "LOOK_AGAIN", 0.01)
-    async with GitHubStandin() as github:
+    async with FakeGitHub() as github:
         for second in range(9):
             ran_on_github(github, HOUR_AGO + second, HOUR_AGO + 20, HOUR_AGO + 30)
         begin, looks = github_export.Api.__init__, []
@@ -95,7 +95,7 @@ async def test_githubs_errors_and_limits_are_waited_out(export, monkeypatch):
 
 async def test_gitlab_dates_a_later_stage_from_when_it_was_queued(export, monkeypatch):
     monkeypatch.setattr("hostler.forges.gitlab.api.BLIND_RETRY", 0.2)
-    async with standins.GitLab() as gitlab:
+    async with fakes.GitLab() as gitlab:
 
         def ran(project, created, pending, started, ended, **traits):
             job = gitlab.add_job(project, ["linux"], status="success", **traits)
@@ -130,7 +130,7 @@ def ran_on_forgejo(forgejo, job, created, started, ended):
 
 @pytest.mark.parametrize(("version", "labels"), [("15.0.1", ()), ("16.0.0", ("linux",))])
 async def test_forgejo_estimates_later_stages_and_says_what_it_lacks(export, version, labels):
-    async with standins.Forgejo(version) as forgejo:
+    async with fakes.Forgejo(version) as forgejo:
         forgejo.habits.page_size, at = 2, HOUR_AGO
         for job in forgejo.queue(count=9):
             ran_on_forgejo(forgejo, job, LONG_AGO, LONG_AGO, LONG_AGO + 1)
@@ -156,7 +156,7 @@ async def test_forgejo_estimates_later_stages_and_says_what_it_lacks(export, ver
 
 
 async def test_what_was_read_before_a_failure_is_kept_beside_an_earlier_trace(tmp_path, export):
-    async with standins.Forgejo("16.0.0") as forgejo:
+    async with fakes.Forgejo("16.0.0") as forgejo:
         for repo in ("acme/app", "acme/api"):
             ran_on_forgejo(forgejo, forgejo.queue(repo=repo)[0], HOUR_AGO, HOUR_AGO, HOUR_AGO + 1)
         await export(f"{forgejo.url}/acme", forgejo.token)
@@ -177,7 +177,7 @@ async def test_what_was_read_before_a_failure_is_kept_beside_an_earlier_trace(tm
 async def test_bad_usage_and_refusals_are_named_and_write_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hostler.toml").write_text("[server]\n")
-    async with standins.Forgejo("16.0.0") as forgejo:
+    async with fakes.Forgejo("16.0.0") as forgejo:
         address = "--forge", f"{forgejo.url}/acme/app"
         for flags, code, words in (
             (["--since", "yesterday"], 2, "give an age"),

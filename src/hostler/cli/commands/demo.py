@@ -26,7 +26,7 @@ from hostler.server.app import Server, serve
 from hostler.server.auth.sessions import SESSIONS
 from hostler.server.dashboard import sign_in_link
 from hostler.testing.fakes.act_runner import runner_program
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 
 CAP, WARM, BOOT_SECONDS = 6, 2, 2
 JOBS = [f"sleep {seconds}" for seconds in (2, 3, 1, 2, 4, 1, 2, 3, 1, 2, 1, 2)]
@@ -72,7 +72,7 @@ async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
     with tempfile.TemporaryDirectory(prefix="hostler-demo-") as place:
         directory = Path(place)
-        async with GiteaStandin() as forge:
+        async with FakeGitea() as forge:
             settings = _settings(forge, directory)
             try:
                 async with serve(parse(settings, directory, "demo")) as server:
@@ -95,7 +95,7 @@ async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
 async def _play(
     view: View,
     server: Server,
-    forge: GiteaStandin,
+    forge: FakeGitea,
     settings: dict[str, Any],
     directory: Path,
     interrupted: asyncio.Event,
@@ -134,7 +134,7 @@ def _watched(server: Server) -> bool:
 
 
 async def _send_more_jobs(
-    server: Server, forge: GiteaStandin, stay: bool, stop: asyncio.Event
+    server: Server, forge: FakeGitea, stay: bool, stop: asyncio.Event
 ) -> None:
     sending = asyncio.create_task(traffic.send(forge))
     try:
@@ -144,7 +144,7 @@ async def _send_more_jobs(
         sending.cancel()
 
 
-def _settings(forge: GiteaStandin, directory: Path) -> dict[str, Any]:
+def _settings(forge: FakeGitea, directory: Path) -> dict[str, Any]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     return {

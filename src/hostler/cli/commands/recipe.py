@@ -7,7 +7,7 @@ import click
 
 from hostler.cli.support.options import config_option, json_option
 from hostler.config import load
-from hostler.config.machine_profile import OutfitConfig
+from hostler.config.machine_profile import MachineProfileConfig
 from hostler.guest.bootstrap import recipe
 from hostler.providers.port import ProviderTraits
 from hostler.util.text import printable
@@ -26,12 +26,12 @@ def command(pool: str | None, config_path: Path, as_json: bool) -> None:
     Run it as root in the image that you are baking. It holds no secret, and with no --pool it
     needs no config.
     """
-    keys = OutfitConfig()
+    keys = MachineProfileConfig()
     if pool is not None:
         config = load(config_path)
         if pool not in config.pools:
             known = ", ".join(config.pools)
             raise click.UsageError(printable(f'no pool "{pool}"; there are: {known}'))
         keys = config.pools[pool]
-    script = recipe(keys.outfit(_CLOUD))
+    script = recipe(keys.machine_profile(_CLOUD))
     click.echo(json.dumps({"script": script}, indent=2) + "\n" if as_json else script, nl=False)

@@ -4,7 +4,7 @@ import asyncio
 import random
 from typing import Any, NamedTuple
 
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 
 MAX_UNFINISHED = 16  # so a slow host is not buried
 
@@ -48,7 +48,7 @@ def add_pools(settings: dict[str, Any]) -> None:
         }
 
 
-async def send(forge: GiteaStandin) -> None:
+async def send(forge: FakeGitea) -> None:
     """Until cancelled. One job asks for a label that no pool has, for `why` to explain."""
     forge.queue(["gpu"], repo="acme/models", workflow="nightly.yml", name="benchmark")
     dice = random.Random(0)

@@ -16,7 +16,7 @@ from hostler.core.model.records import Machine, MachineState, Runner
 from hostler.core.queries.overview import PoolOverview, overview
 from hostler.runtime.service import Runtime
 from hostler.testing.fakes.act_records import Job
-from hostler.testing.fakes.gitea import GiteaStandin
+from hostler.testing.fakes.gitea import FakeGitea
 from hostler.util.text import printable
 
 # By the forge's word for it: ours, and how it looks.
@@ -41,7 +41,7 @@ class View:
         self._reason = ""  # for the last create
 
     @contextmanager
-    def watching(self, runtime: Runtime, forge: GiteaStandin) -> Iterator[None]:
+    def watching(self, runtime: Runtime, forge: FakeGitea) -> Iterator[None]:
         self._runtime, self._forge = runtime, forge
         with ExitStack() as stack:
             stack.enter_context(runtime.subscribe(self._note))
@@ -74,7 +74,7 @@ class View:
                 self._told[job.id] = job.status
                 self._say(f"job {job.id} {_look(job)[0]} on {self._machine_of(job)}")
 
-    def summary(self, forge: GiteaStandin) -> dict[str, Any]:
+    def summary(self, forge: FakeGitea) -> dict[str, Any]:
         """Results and times are the forge's, not hostler's."""
         jobs = [
             {

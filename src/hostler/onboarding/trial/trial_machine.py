@@ -82,8 +82,8 @@ class _Trial:
             provider.validate(request)
         except Misconfigured:  # too much for its boot data; a job's machine fetches most of it too
             await self._callback.open(trial_id, script)
-            outfit = setup.outfit(pool, provider.name)
-            stub = boot.fetching(callback, pin, provider.traits.halt_command, outfit)
+            profile = setup.machine_profile(pool, provider.name)
+            stub = boot.fetching(callback, pin, provider.traits.halt_command, profile)
             return replace(request, boot_script=stub)
         await self._callback.open(trial_id, "")
         return request

@@ -62,9 +62,9 @@ async def boot_script(
         calls += f"try_forge {number} {shlex.join((url, runner))}\n"
     halt = f'{functions}report "$state" {shlex.join((callback, pin))}\n'
     halt += setup.providers[provider].traits.halt_command
-    outfit = setup.outfit(pool, provider)
-    first = preparation(outfit, setup.needs(pool), machine_id)
-    return boot.one_job(Launch(functions + calls, "true"), halt, first, outfit)
+    profile = setup.machine_profile(pool, provider)
+    first = preparation(profile, setup.needs(pool), machine_id)
+    return boot.one_job(Launch(functions + calls, "true"), halt, first, profile)
 
 
 def read_report(text: str, forges: Sequence[str], outcome: Outcome) -> bool:

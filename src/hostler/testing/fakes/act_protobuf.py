@@ -1,6 +1,6 @@
 """The runner protocol's binary form, which the real runners speak, to and from its JSON form.
 
-Only the fields that the stand-ins use are known. Others are skipped, as protobuf allows.
+Only the fields that the fakes use are known. Others are skipped, as protobuf allows.
 """
 
 import base64

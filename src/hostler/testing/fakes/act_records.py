@@ -1,4 +1,4 @@
-"""The jobs and runners that the stand-ins for Gitea and Forgejo keep."""
+"""The jobs and runners that the fakes for Gitea and Forgejo keep."""
 
 import secrets
 import uuid

@@ -1,4 +1,4 @@
-"""A stand-in for `gitea-runner daemon` and `forgejo-runner one-job`.
+"""A fake for `gitea-runner daemon` and `forgejo-runner one-job`.
 
 It takes their arguments and files, speaks their protocol and prints their log lines. It keeps
 their bad habits: it has no idle time-out, goes on when its registration is deleted, trusts a cached

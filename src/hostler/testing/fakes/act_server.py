@@ -1,4 +1,4 @@
-"""What the stand-ins for Gitea and Forgejo share: the server, and the runner protocol."""
+"""What the fakes for Gitea and Forgejo share: the server, and the runner protocol."""
 
 import inspect
 import itertools

@@ -1,4 +1,4 @@
-"""A stand-in Forgejo, after Forgejo's source. It is used as `GiteaStandin` is, but has no webhooks.
+"""A fake Forgejo, after Forgejo's source. It is used as `FakeGitea` is, but has no webhooks.
 
 Version 16 adds a run's jobs and cancelling, and 17 stands for the newest code, whose jobs name
 their run. Its routes, for `Habits`: jobs, runners, runner, create_runner, delete_runner,
@@ -11,7 +11,7 @@ from hostler.testing.fakes.act_records import Job, Json, Runner
 from hostler.testing.fakes.act_server import REPO, SCOPE, ActServer, RpcError, refusal
 
 
-class ForgejoStandin(ActServer):
+class FakeForgejo(ActServer):
     unlabelled_jobs_run = False
 
     def __init__(

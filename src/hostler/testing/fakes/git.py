@@ -1,4 +1,4 @@
-"""Repositories that a stand-in serves over HTTP, so that real runners can clone them."""
+"""Repositories that a fake serves over HTTP, so that real runners can clone them."""
 
 import asyncio
 import os

@@ -1,6 +1,6 @@
-"""A stand-in Gitea, after Gitea's source and what 1.25.5 was seen to do.
+"""A fake Gitea, after Gitea's source and what 1.25.5 was seen to do.
 
-    async with GiteaStandin() as gitea:          # scope "org:acme", gitea.url, gitea.token
+    async with FakeGitea() as gitea:          # scope "org:acme", gitea.url, gitea.token
         gitea.add_webhook("http://127.0.0.1:8470/hooks/main", "secret")
         jobs = gitea.queue(["linux"], count=20, run="sleep 1")
         gitea.habits.failing.add("running_jobs")
@@ -34,7 +34,7 @@ _SHOWN["cancelling"] = "in_progress"  # by id; no filter lists it
 _ORDER = [*_ENDINGS, "waiting", "running", "blocked"]  # the numbers that Gitea stores
 
 
-class GiteaStandin(ActServer):
+class FakeGitea(ActServer):
     unlabelled_jobs_run = True
 
     def __init__(self, version: str = "1.25.5", host: str = "127.0.0.1", port: int = 0) -> None:

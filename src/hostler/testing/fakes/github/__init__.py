@@ -1,9 +1,9 @@
-"""A stand-in for GitHub and its runner. To a client it is an Enterprise Server.
+"""A fake for GitHub and its runner. To a client it is an Enterprise Server.
 
 It follows GitHub's OpenAPI schemas and the source of actions/scaleset and actions/runner, and the
 real runner can take its jobs.
 
-    async with GitHubStandin() as github:
+    async with FakeGitHub() as github:
         job = github.world.queue(["linux"], "make test")
         github.switches.busy_lag = 60
 """
@@ -28,10 +28,10 @@ from hostler.testing.fakes.github.storage import Storage
 from hostler.testing.fakes.github.switches import Switches
 from hostler.testing.fakes.github.world import World
 
-__all__ = ["GitHubStandin", "Switches", "install_runner", "signed"]
+__all__ = ["FakeGitHub", "Switches", "install_runner", "signed"]
 
 
-class GitHubStandin:
+class FakeGitHub:
     def __init__(self, clock: Callable[[], float] = time.time, host: str = "127.0.0.1") -> None:
         self._host = host
         self.switches = Switches()

@@ -1,4 +1,4 @@
-"""The stand-in runner's files, installed or as a release."""
+"""The fake runner's files, installed or as a release."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""The stand-in's bad habits. The defaults are a GitHub on a good day. Times are in seconds."""
+"""The fake's bad habits. The defaults are a GitHub on a good day. Times are in seconds."""
 
 from dataclasses import dataclass, field
 

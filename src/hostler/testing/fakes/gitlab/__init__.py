@@ -1,5 +1,5 @@
-"""A stand-in GitLab server and `gitlab-runner run-single`, from GitLab's docs and source."""
+"""A fake GitLab server and `gitlab-runner run-single`, from GitLab's docs and source."""
 
-from hostler.testing.fakes.gitlab.server import GitLabStandIn, install_runner
+from hostler.testing.fakes.gitlab.server import FakeGitLab, install_runner
 
-__all__ = ["GitLabStandIn", "install_runner"]
+__all__ = ["FakeGitLab", "install_runner"]

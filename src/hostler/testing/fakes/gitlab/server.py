@@ -1,4 +1,4 @@
-"""The stand-in server: the REST API, the runners' API, webhooks and faults."""
+"""The fake server: the REST API, the runners' API, webhooks and faults."""
 
 import asyncio
 import shlex
@@ -32,8 +32,8 @@ def install_runner(path: Path, check_interval: float = 0.1) -> Path:
     return path
 
 
-class GitLabStandIn(RestApi, RunnerApi):
-    """Use as `async with GitLabStandIn() as gitlab`. `token` is an administrator's."""
+class FakeGitLab(RestApi, RunnerApi):
+    """Use as `async with FakeGitLab() as gitlab`. `token` is an administrator's."""
 
     def __init__(self, address: str = "127.0.0.1") -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What the stand-in GitLab holds, and its rules for giving jobs to runners. No HTTP."""
+"""What the fake GitLab holds, and its rules for giving jobs to runners. No HTTP."""
 
 import itertools
 import secrets

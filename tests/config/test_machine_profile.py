@@ -9,12 +9,12 @@ from click.testing import CliRunner
 
 from hostler.cli import main
 from hostler.config import parse
-from hostler.config.machine_profile import OutfitConfig
+from hostler.config.machine_profile import MachineProfileConfig
 from hostler.errors import ConfigError
 from hostler.guest import boot
 from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch
-from hostler.guest.machine_profile import Outfit
+from hostler.guest.machine_profile import MachineProfile
 from hostler.providers.port import ProviderTraits
 from tests.config.support import config, errors, pool
 from tests.e2e.machines.proxy import Proxy
@@ -28,8 +28,8 @@ GITEA = 'forges.main.kind = "gitea"\n' + P + 'labels = ["node:docker://node:22"]
 
 
 def test_stock_cloud_images_get_the_recipe_a_user_and_an_engine():
-    outfit = OutfitConfig().outfit(replace(VIRTUAL, stock_images=True))
-    assert outfit == Outfit(user="runner", sudo=True, recipe=True, docker="private")
+    profile = MachineProfileConfig().machine_profile(replace(VIRTUAL, stock_images=True))
+    assert profile == MachineProfile(user="runner", sudo=True, recipe=True, docker="private")
 
 
 @pytest.mark.parametrize(
@@ -43,19 +43,19 @@ def test_stock_cloud_images_get_the_recipe_a_user_and_an_engine():
     ],
 )
 def test_a_job_that_can_become_root_has_sudo_and_only_a_pool_that_asks_insists(keys, sudo, tools):
-    outfit = OutfitConfig(user="ci", **keys).outfit(ProviderTraits())
-    assert (outfit.sudo, outfit.tools) == (sudo, tools)
+    profile = MachineProfileConfig(user="ci", **keys).machine_profile(ProviderTraits())
+    assert (profile.sudo, profile.tools) == (sudo, tools)
 
 
 @pytest.mark.parametrize("traits", [ProviderTraits(), VIRTUAL])
 def test_any_other_machine_is_left_as_it_is(traits):
-    outfit = OutfitConfig().outfit(traits)
-    assert outfit == Outfit() and preparation(outfit).script == ""
+    profile = MachineProfileConfig().machine_profile(traits)
+    assert profile == MachineProfile() and preparation(profile).script == ""
 
 
 def test_a_virtual_machine_that_becomes_root_for_the_recipe_runs_no_job_as_root():
-    outfit = OutfitConfig(recipe=True).outfit(VIRTUAL)
-    assert (outfit.becomes_root, outfit.user) == (True, "runner")
+    profile = MachineProfileConfig(recipe=True).machine_profile(VIRTUAL)
+    assert (profile.becomes_root, profile.user) == (True, "runner")
 
 
 @pytest.mark.parametrize(
@@ -120,8 +120,8 @@ def test_passwords_are_secrets_in_every_form():
 
 
 def test_any_forges_runner_has_the_pools_passwords_struck_before_they_reach_a_console():
-    outfit = OutfitConfig(proxy="http://ci:hunter2@p").outfit(ProviderTraits())
-    assert "\nhunter2\n" in boot.one_job(Launch("true", "true"), "", None, outfit)
+    profile = MachineProfileConfig(proxy="http://ci:hunter2@p").machine_profile(ProviderTraits())
+    assert "\nhunter2\n" in boot.one_job(Launch("true", "true"), "", None, profile)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

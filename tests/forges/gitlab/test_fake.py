@@ -1,4 +1,4 @@
-"""The stand-in, as python-gitlab sees it: a client that was written for the real server."""
+"""The fake, as python-gitlab sees it: a client that was written for the real server."""
 
 import asyncio
 import functools

@@ -1,11 +1,11 @@
-"""The stand-ins, with the routes and fields about the past that an autoscaler never reads."""
+"""The fakes, with the routes and fields about the past that an autoscaler never reads."""
 
 from datetime import datetime, timedelta, timezone
 
 from hostler.testing.fakes.act_records import covers
 from hostler.testing.fakes.act_server import REPO, SCOPE
-from hostler.testing.fakes.forgejo import ForgejoStandin
-from hostler.testing.fakes.gitlab import GitLabStandIn
+from hostler.testing.fakes.forgejo import FakeForgejo
+from hostler.testing.fakes.gitlab import FakeGitLab
 
 SERVERS_ZONE = timezone(timedelta(hours=2))  # Forgejo writes its local time
 
@@ -14,7 +14,7 @@ def stamp(at):
     return datetime.fromtimestamp(int(at or 0), SERVERS_ZONE).isoformat()
 
 
-class Forgejo(ForgejoStandin):
+class Forgejo(FakeForgejo):
     """After its OpenAPI spec. A task is made when a runner takes a job, and has no labels."""
 
     def __init__(self, version):
@@ -67,7 +67,7 @@ class Forgejo(ForgejoStandin):
         return self._listing(request, tasks)
 
 
-class GitLab(GitLabStandIn):
+class GitLab(FakeGitLab):
     """Every job of a pipeline is created with it. `queued_duration` counts from "pending"."""
 
     def __init__(self):
