@@ -8,7 +8,7 @@ from hostler.core import actions as a
 from hostler.core import events as e
 from hostler.core.reports import Power, Sighting
 from hostler.core.spec import ProviderSpec
-from tests.core.truth import Machine
+from hostler.virtual.records import Machine
 from tests.core.world import World, pool
 
 HOUR = 3600
@@ -88,7 +88,7 @@ def test_a_config_that_may_be_mended_does_not_wait_out_the_hour(reread):
 def test_a_machine_that_halted_idle_while_hostler_was_down_has_not_failed(seen_online):
     world = World(pool(calls_home=False, max_age=HOUR, min_idle=1))
     world.wait(120 if seen_online else 1)
-    world.agenda.clear()
+    world.cancel_timers()
     (first,) = world.created
     world.power_off(first)
     world.restart(after=2 * HOUR)

@@ -12,8 +12,8 @@ def swamped(count, **settings):
     """A burst, with its first runner listening and the other machines still booting."""
     world = World(pool(idle_time=1, **settings))
     world.assigning, world.unanswered = False, (ReadDemand,)
+    world.boot_time = lambda: world.boot + 30 * (len(world.machines) > 1)
     jobs = world.queue(count, nameless=True)
-    world.agenda[1:] = [(at + 30, then) for at, then in world.agenda[1:]]
     world.wait(world.boot + 2)
     return world, jobs, *world.runners.values()
 

@@ -8,7 +8,8 @@ from hostler.core.engine import Core
 from hostler.core.reports import JobReport, JobState, Power
 from hostler.core.spec import ForgeSpec
 from hostler.errors import ConfigError, Refused
-from tests.core.world import Machine, World, fault, pool
+from hostler.virtual.records import Machine
+from tests.core.world import World, fault, pool
 
 both_modes = pytest.mark.parametrize("calls_home", [True, False])
 LINUX = frozenset({"linux"})

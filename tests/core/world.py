@@ -1,4 +1,4 @@
-"""A small, obliging world around the real core. Tests make it misbehave by setting fields."""
+"""The faultless virtual world, with faults that tests script by setting its fields."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -13,13 +13,12 @@ from hostler.core.reports import (
     JobState,
     Power,
     Presence,
-    Registration,
-    RunnerReport,
-    Sighting,
 )
 from hostler.core.spec import ForgeSpec, PoolSpec, ProviderSpec, Source, Spec, WarmRule, WarmSpec
 from hostler.store import codec
-from tests.core.truth import Job, Machine, Runner
+from hostler.virtual.clock import Clock
+from hostler.virtual.world import FaultlessWorld
+from tests.core.truth import Job
 
 START = 1_800_000_000.0
 
@@ -42,13 +41,12 @@ def fault(kind, retry_after=0.0):
     return Fault(FaultKind(kind), f"it says {kind}", retry_after)
 
 
-class World:
+class World(FaultlessWorld):
     def __init__(self, *pools, providers=(), forges=(), boot=20.0, prefix="hostler-abc123"):
         self.forge_specs, self.provider_specs = list(forges), list(providers)
-        self.spec = self.spec_of(pools or [pool()])
-        self.prefix, self.now, self.boot = prefix, START, boot
-        self.jobs, self.runners, self.machines = {}, {}, {}
-        self.actions, self.decisions, self.stored, self.agenda = [], [], {}, []
+        super().__init__(self.spec_of(pools or [pool()]), prefix, START)
+        self.prefix, self.boot = prefix, boot
+        self.jobs, self.actions, self.decisions, self.stored = {}, [], [], {}
         self.faults = {}  # by action type: a Fault, or a function of the action that may give one
         self.unanswered = ()  # action types that the world sits on
         self.pending = []
@@ -57,7 +55,6 @@ class World:
         self.hidden = set()  # names that lists leave out
         self.denied = set()  # machines that their provider says it does not have
         self.most_machines = 0
-        self.core = Core(self.spec, prefix, self.now)
         self.tell()
 
     def spec_of(self, pools):
@@ -71,40 +68,32 @@ class World:
     def state(self):
         return self.core.state
 
+    @property
+    def now(self):
+        return self.clock.now
+
+    @now.setter
+    def now(self, now):
+        self.clock.now = now
+
     # Driving the core.
 
-    def step(self, *events):
-        """One step, whose actions are returned and not carried out."""
-        for event in events:
-            self.core.absorb(event, self.now)
-        step = self.core.plan(self.now)
+    def stepped(self, step):
         for record in step.records:
             self.stored[codec.kind_of(record), record.id] = record.live and codec.encode(record)
         self.decisions += step.decisions
         self.actions += step.actions
-        self.wake_at = step.wake_at
         assert all(action.reason for action in step.actions)
         again = self.core.plan(self.now)
         assert (again.actions, again.records) == ([], []), "planning again did something"
-        return step.actions
-
-    def tell(self, *events):
-        """Steps, until the world has nothing more to say at this instant."""
-        first = actions = self.step(*events)
-        while (
-            news := [event for action in actions for event in self.answer(action)] + self.assign()
-        ):
-            actions = self.step(*news)
-        return first
 
     def wait(self, seconds):
         end = self.now + seconds
-        while (at := min([self.wake_at, *(at for at, _ in self.agenda)])) <= end:
-            self.now = max(self.now, at)
-            due = [then for at, then in self.agenda if at <= self.now]
-            self.agenda = [(at, then) for at, then in self.agenda if at > self.now]
-            self.tell(*(event for then in due for event in then()))
-        self.now = end
+        while self.skip_ahead(end):
+            self.tell(*self.run_timers())
+
+    def cancel_timers(self):
+        self.clock = Clock(self.now)
 
     def stored_records(self):
         return [codec.decode(kind, data) for (kind, _), data in self.stored.items() if data]
@@ -191,17 +180,13 @@ class World:
         for runner in machine.runners:
             runner.alive = False
 
-    def give(self, job, runner):
-        job.state, job.runner, runner.job = JobState.RUNNING, runner.name, job
-        return self.report(runner)
-
     def assign(self):
-        news = []
+        events = []
         for runner in self.runners.values() if self.assigning else ():
             if runner.alive and runner.registered and runner.door_open and not runner.job:
                 job = next((job for job in self.jobs.values() if self.fits(job, runner)), None)
-                news += self.give(job, runner) if job else []
-        return news
+                events += self.give(job, runner) if job else []
+        return events
 
     @staticmethod
     def fits(job, runner):
@@ -211,28 +196,7 @@ class World:
         in_group = job.only_in in ("", runner.pool)
         return wanted and pinned and in_scope and in_group and job.labels <= runner.labels
 
-    def guest(self, machine, event):
-        return [event] if machine.calls_home and machine.reachable else []
-
-    def report(self, runner):
-        code = None if runner.alive else 0
-        event = e.RunnerReported(runner.machine, runner.name, runner.has_job, code)
-        return self.guest(self.machines[runner.machine], event)
-
-    def exit(self, runner):
-        if runner.alive and runner.has_job and runner.job.state is JobState.RUNNING:
-            runner.job.killed = True
-        runner.alive = False
-        if not self.machines[runner.machine].calls_home:
-            self.machines[runner.machine].power = Power.STOPPED
-        return self.report(runner)
-
-    def start(self, machine, ref):
-        runner = self.runners[ref.name]
-        if not runner.machine:
-            runner.machine, runner.alive, runner.handle = machine.id, True, ref.handle
-            machine.runners.append(runner)
-        return self.report(runner)
+    # Scripted faults.
 
     def shown(self, job):
         if job.hidden:
@@ -241,13 +205,9 @@ class World:
         return job.report(JobState.QUEUED if stale else None)
 
     def presence(self, runner):
-        if not runner.registered:
-            return Presence.SPENT
-        if runner.job and self.now >= runner.job.stale_until:
-            return Presence.UNDELIVERED if runner.job.undelivered else Presence.BUSY
-        return Presence.IDLE if runner.alive else Presence.OFFLINE
-
-    # Answers to the core.
+        if runner.registered and runner.job and self.now < runner.job.stale_until:
+            return Presence.IDLE if runner.alive else Presence.OFFLINE
+        return super().presence(runner)
 
     def answer(self, action):
         if isinstance(action, self.unanswered):
@@ -258,106 +218,46 @@ class World:
             return [e.Failed(action, failure)]
         return self.carry_out(action)
 
-    def carry_out(self, action):
-        if isinstance(action, a.ProviderCall):
-            return self.provider(action)
-        if isinstance(action, a.ForgeCall):
-            return self.forge(action)
-        if isinstance(action, a.Advertise | a.SendNotice):
-            return []
+    def command(self, action):
         machine = self.machines.get(action.machine)
-        if not machine or machine.power is not Power.RUNNING or not machine.reachable:
-            if isinstance(action, a.PingGuest):
-                self.agenda.append((self.now + 5, lambda: [e.GuestLost(action.machine)]))
-            return []
-        match action:
-            case a.StartRunner():
-                return self.start(machine, action.runner)
-            case a.StopRunner():
-                runner = self.runners[action.runner]
-                spared = action.only_if_idle and runner.has_job
-                return self.report(runner) if spared else self.exit(runner)
-            case a.ClearSlot():
-                return [e.SlotCleared(machine.id, action.lease)]
-        return [e.GuestSeen(machine.id)]
+        if machine and machine.power is Power.RUNNING and machine.reachable:
+            return super().command(action)
+        if isinstance(action, a.PingGuest):
+            self.after(5, lambda: [e.GuestLost(action.machine)])
+        return []
 
-    def provider(self, action):
-        if isinstance(action, a.ListMachines):
-            here = [m for m in self.machines.values() if m.provider == action.provider]
-            left_out = self.hidden | self.denied
-            seen = tuple(Sighting(m.id, m.power) for m in here if m.id not in left_out)
-            return [e.MachinesListed(action.provider, self.now, seen)]
-        key = action.machine.id
-        machine = self.machines.get(key)
-        match action:
-            case a.CreateMachine():
-                machine = self.machines[key] = Machine(key, action.provider)
-                machine.calls_home = action.runner is None
-                self.most_machines = max(self.most_machines, len(self.machines))
-                self.agenda.append((self.now + self.boot, lambda: self.booted(machine, action)))
-                return [e.MachineCreated(key, key)]
-            case a.ReadMachine() if key in self.denied:
-                return [e.MachineRead(key, self.now, None)]
-            case a.ReadMachine():
-                return [e.MachineRead(key, self.now, machine and Sighting(key, machine.power))]
-            case a.SuspendMachine():
-                machine.power = Power.SUSPENDED
-                return [e.MachineSuspended(key)]
-            case a.ResumeMachine():
-                machine.power = Power.RUNNING
-                return [e.MachineResumed(key)]
-        if machine:
-            for runner in machine.runners:
-                self.exit(runner)
-            machine.power = Power.DELETING
-        if not self.slow_deletes:
-            self.machines.pop(key, None)
-        return [e.DeleteAccepted(key, key not in self.machines)]
+    def create(self, action):
+        events = super().create(action)
+        self.most_machines = max(self.most_machines, len(self.machines))
+        return events
 
-    def booted(self, machine, action):
-        if machine.power is not Power.STARTING or not machine.reachable:
-            return []
-        machine.power = Power.RUNNING
-        return self.start(machine, action.runner) if action.runner else [e.GuestSeen(machine.id)]
+    def finish_delete(self, machine_id):
+        if self.slow_deletes and machine_id in self.machines:
+            return [e.DeleteAccepted(machine_id, gone=False)]
+        return super().finish_delete(machine_id)
 
-    def forge(self, action):
-        if isinstance(action, a.ReadDemand):
-            states = [JobState.QUEUED] + ([] if self.running_list_fails else [JobState.RUNNING])
-            asked = {job.id for job in action.recheck}
-            shown = (self.shown(job) for job in self.jobs.values() if action.forge in job.scopes)
-            states = [] if self.webhooks_only else states
-            jobs = tuple(job for job in shown if job.state in states or job.id in asked)
-            demand = Demand(jobs, JobState.QUEUED in states, JobState.RUNNING in states)
-            return [e.DemandRead(action.forge, self.now, demand)]
-        if isinstance(action, a.ListRunners):
-            here = [r for r in self.runners.values() if r.registered and r.forge == action.forge]
-            listed = (r for r in here if r.name not in self.hidden)
-            reports = tuple(RunnerReport(r.name, self.presence(r), r.name) for r in listed)
-            return [e.RunnersListed(action.forge, self.now, reports)]
-        name = action.runner.name
-        runner = self.runners.get(name)
-        match action:
-            case a.RegisterRunner():
-                labels = self.spec.pools[action.runner.pool].offers[action.forge]
-                assert runner is None, "a name was used twice"
-                self.runners[name] = Runner(
-                    name, action.forge, labels, repo=action.runner.repo, pool=action.runner.pool
-                )
-                return [e.RunnerRegistered(name, Registration(name, {"token": "secret"}))]
-            case a.ReadRunner():
-                job = runner.job and self.shown(runner.job)
-                return [e.RunnerRead(name, self.now, self.presence(runner), job)]
-            case a.CloseDoor():
-                runner.door_open = False
-                return [e.DoorAnswered(name, True)]
-            case a.DeregisterRunner():
-                unused = bool(runner and runner.registered and not runner.job)
-                if runner:
-                    runner.registered = False
-                return [e.RunnerDeregistered(name, unused)]
-            case a.FailJob():
-                self.jobs[action.job.id].state = JobState.DONE
-        return [e.LossHandled(name, True)]
+    def read_machine(self, machine_id):
+        return None if machine_id in self.denied else super().read_machine(machine_id)
+
+    def listed_machines(self, provider):
+        return (name for name in super().listed_machines(provider) if name not in self.hidden)
+
+    def listed_runners(self, forge):
+        listed = super().listed_runners(forge)
+        return (runner for runner in listed if runner.registered and runner.name not in self.hidden)
+
+    def read_demand(self, action):
+        states = [JobState.QUEUED] + ([] if self.running_list_fails else [JobState.RUNNING])
+        asked = {job.id for job in action.recheck}
+        shown = (self.shown(job) for job in self.jobs.values() if action.forge in job.scopes)
+        states = [] if self.webhooks_only else states
+        jobs = tuple(job for job in shown if job.state in states or job.id in asked)
+        demand = Demand(jobs, JobState.QUEUED in states, JobState.RUNNING in states)
+        return [e.DemandRead(action.forge, self.now, demand)]
+
+    def fail_job(self, action):
+        self.jobs[action.job.id].state = JobState.DONE
+        return []
 
     # Looking at the outcome.
 

@@ -22,7 +22,6 @@ from hostler.sim.checks.waits import Waits
 from hostler.sim.scenario import Scenario, cooled
 from hostler.sim.trail import Trail
 from hostler.sim.world.callers import Caller
-from hostler.sim.world.clock import Clock
 from hostler.sim.world.controller import Controller
 from hostler.sim.world.faults import OUTAGES, Dice
 from hostler.sim.world.forge import Forge
@@ -32,6 +31,7 @@ from hostler.sim.world.operator import Operator
 from hostler.sim.world.programs import Programs
 from hostler.sim.world.provider import Provider
 from hostler.sim.world.truth import TrueMachine, TrueRunner
+from hostler.virtual.clock import Clock
 
 MIDNIGHT = 1_800_057_600.0  # a real Unix time, so that floats round as they do in use
 # Another installation of the same name, and somebody's own.

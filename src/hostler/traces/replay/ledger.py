@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import TextIO
 
+from hostler.core.reports import Power
 from hostler.traces.trace_file import TraceJob
 
 Span = tuple[float, float]
@@ -30,6 +31,28 @@ class MachineEntry:
     first_job: JobEntry | None = None
     idle: list[Span] = field(default_factory=list)  # ready, with no job
     asleep: list[Span] = field(default_factory=list)
+    _power: Power = Power.STARTING
+    _since: float = 0.0  # when it last became idle, or was suspended
+    _jobs: int = 0  # that are running
+
+    def switch(self, power: Power, now: float) -> None:
+        """Record a change of power, closing any idle or suspended span."""
+        if now > self._since:
+            if self._power is Power.SUSPENDED:
+                self.asleep.append((self._since, now))
+            elif self._power is Power.RUNNING and not self._jobs:
+                self.idle.append((self._since, now))
+        if power is Power.RUNNING and self.ready is None:
+            self.ready = now
+        self._power, self._since = power, now
+
+    def job_started(self, job: JobEntry, now: float) -> None:
+        self.switch(self._power, now)
+        self.first_job = self.first_job or job
+        self._jobs += 1
+
+    def job_ended(self, now: float) -> None:
+        self._jobs, self._since = self._jobs - 1, now
 
     def billed(self, since: float) -> float:
         if not self.billing_period:

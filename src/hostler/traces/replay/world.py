@@ -1,85 +1,235 @@
-"""The real core in virtual time, between a forge that plays a trace and a faultless provider."""
+"""Replay a trace: queue its jobs in a faultless world, and record each wait and each machine."""
 
 import gc
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from math import ceil, inf
 
 from hostler.core import actions as a
-from hostler.core.engine import Core, Step
-from hostler.traces.replay.agenda import Agenda
-from hostler.traces.replay.forge import Forge
-from hostler.traces.replay.ledger import JobEntry, Ledger
-from hostler.traces.replay.specs import Fleet, Timing
+from hostler.core import events as e
+from hostler.core.engine import Step
+from hostler.core.reports import Demand, JobState, Power, RunnerRef
+from hostler.core.spec import Labels
+from hostler.traces.replay.ledger import JobEntry, Ledger, MachineEntry
+from hostler.traces.replay.specs import FORGE, Fleet, Timing
 from hostler.traces.trace_file import TraceJob
+from hostler.virtual.records import Job, Machine, Runner
+from hostler.virtual.world import Events, FaultlessWorld
 
 GIVE_UP_AFTER = 2 * 86400.0  # with jobs queued and none running: longer than a budget's pause
 
+Watch = Callable[[Step], object]
+
 
 def replay(
-    jobs: Sequence[TraceJob],
-    fleet: Fleet,
-    timing: Timing,
-    watch: Callable[[Step], object] | None = None,
+    jobs: Sequence[TraceJob], fleet: Fleet, timing: Timing, watch: Watch | None = None
 ) -> Ledger:
-    """`jobs` are oldest first. The pools start empty at the first, and stop when the last ends."""
+    """Run the jobs, given oldest first, through the core. Call `watch` with each step.
+
+    The pools start empty when the first job is queued, and stop when the last job ends.
+    """
     collecting = gc.isenabled()
-    gc.disable()  # a replay leaves no cycles behind, and the search for them grows with its length
+    gc.disable()  # a replay makes almost no cycles, and the search for them grows with its length
     try:
-        return _replay(jobs, fleet, timing, watch)
+        return _Replay(jobs, fleet, timing, watch).run()
     finally:
         if collecting:
             gc.enable()
 
 
-def _replay(
-    jobs: Sequence[TraceJob], fleet: Fleet, timing: Timing, watch: Callable[[Step], object] | None
-) -> Ledger:
-    entries, agenda = [JobEntry(job) for job in jobs], Agenda(jobs[0].queued_at)
-    core, forge = (
-        Core(fleet.timed(timing), "replay", agenda.now),
-        Forge(entries, fleet, timing, agenda),
-    )
-    handlers = _handlers(forge)
-    while True:
-        now = agenda.now
-        agenda.carry_out()
-        forge.assign()
-        stuck_at = forge.moved_at + GIVE_UP_AFTER
-        if not (forge.to_come or forge.running) and (not forge.live or now >= stuck_at):
-            break
-        for event in agenda.news:
-            core.absorb(event, now)
-        agenda.news.clear()
-        step = core.plan(now)
-        if watch is not None:
-            watch(step)
-        for action in step.actions:
-            handlers[type(action)](action)
-        if not step.actions:
-            due = min(step.wake_at, agenda.next())
-            agenda.now = max(now, due if forge.to_come or forge.running else min(due, stuck_at))
-    forge.provider.close()
-    return Ledger(entries, forge.provider.entries)
+class _Replay(FaultlessWorld):
+    """Gives each job to the first listening runner that fits it. A job's id is its index."""
 
+    def __init__(
+        self, jobs: Sequence[TraceJob], fleet: Fleet, timing: Timing, watch: Watch | None
+    ) -> None:
+        super().__init__(fleet.timed(timing), "replay", jobs[0].queued_at)
+        self.boot, self.start_time = timing.boot, timing.start
+        self.resume_time, self.delete_time = timing.resume, timing.delete
+        self._fleet, self._timing, self._watch = fleet, timing, watch
+        self._ledger = Ledger([JobEntry(job) for job in jobs], [])
+        self._entries: dict[str, MachineEntry] = {}  # by machine id
+        self._to_come, self._running = len(jobs), 0
+        self._progress_at = self.clock.now  # when a job was last queued or ended
+        self._live: dict[Job, None] = {}
+        self._changed: dict[Job, None] = {}  # since the core was last told
+        self._queues: dict[Labels, deque[Job]] = {}
+        self._offers = {name: pool.offers[FORGE] for name, pool in fleet.spec.pools.items()}
+        self._listening: dict[str, dict[Runner, None]] = {name: {} for name in self._offers}
+        # By kind of read: its answer, when the core asked, and how often the core asks.
+        self._held: dict[type, tuple[Callable[[], Events], float, float]] = {}
+        self.at(self.clock.now, self._queue, 0)
 
-def _handlers(forge: Forge) -> dict[type[a.Action], Callable[[Any], None]]:
-    provider = forge.provider
-    return {
-        a.CreateMachine: provider.create,
-        a.ReadMachine: provider.read,
-        a.ListMachines: provider.list_all,
-        a.SuspendMachine: provider.suspend,
-        a.ResumeMachine: provider.resume,
-        a.PingGuest: provider.ping,
-        a.DeleteMachine: forge.delete_machine,
-        a.ReadDemand: forge.read_demand,
-        a.ListRunners: forge.list_runners,
-        a.RegisterRunner: forge.register,
-        a.ReadRunner: forge.read_runner,
-        a.CloseDoor: forge.close_door,
-        a.FailJob: forge.fail_job,
-        a.DeregisterRunner: forge.deregister,
-        a.StartRunner: forge.start,
-        a.StopRunner: forge.stop,
-        a.SendNotice: lambda _: None,
-    }
+    def run(self) -> Ledger:
+        while not self._is_over():
+            active = self._to_come or self._running
+            self.skip_ahead(inf if active else self._progress_at + GIVE_UP_AFTER)
+            self.tell(*self.run_timers(), *self.assign())
+        for machine in self.machines.values():
+            if machine.power is not Power.DELETING:
+                self.set_power(machine, Power.DELETING)
+        return self._ledger
+
+    def _is_over(self) -> bool:
+        if self._to_come or self._running:
+            return False
+        return not self._live or self.clock.now >= self._progress_at + GIVE_UP_AFTER
+
+    def step(self, *events: e.Event) -> Sequence[a.Action]:
+        # After the last job the core would still buy warm machines, which must not be counted.
+        return () if self._is_over() else super().step(*events)
+
+    def stepped(self, step: Step) -> None:
+        if self._watch is not None:
+            self._watch(step)
+
+    # Jobs.
+
+    def _queue(self, index: int) -> Events:
+        self._release_held_reads()
+        entries = self._ledger.jobs
+        past = entries[index].job
+        labels = self._fleet.labels(past)
+        job = Job(str(index), labels, run=past.run, workflow=past.workflow, name=past.name)
+        self._live[job] = self._changed[job] = None
+        self._to_come, self._progress_at = self._to_come - 1, self.clock.now
+        if any(labels <= offer for offer in self._offers.values()):
+            self._queues.setdefault(labels, deque()).append(job)
+        else:
+            self._begin(job)  # on someone else's runner, at once
+        if self._to_come:
+            self.at(entries[index + 1].job.queued_at, self._queue, index + 1)
+        return []
+
+    def assign(self) -> Events:
+        """Start the jobs that can start, oldest first, and send a webhook for what has changed."""
+        events: Events = []
+        for pool, runners in self._listening.items():
+            while runners and self._queues:
+                fitting = [q for labels, q in self._queues.items() if labels <= self._offers[pool]]
+                if not fitting:
+                    break
+                job = min(fitting, key=lambda queue: int(queue[0].id)).popleft()
+                if not self._queues[job.labels]:
+                    del self._queues[job.labels]
+                events += self.give(job, next(iter(runners)))
+        if self._changed and not self._timing.poll:
+            events.append(e.JobsHinted(FORGE, tuple(map(Job.report, self._changed))))
+            self._changed = {}
+        return events
+
+    def give(self, job: Job, runner: Runner) -> Events:
+        del self._listening[runner.pool][runner]
+        entry = self._ledger.jobs[int(job.id)]
+        entry.pool = runner.pool
+        self._entries[runner.machine].job_started(entry, self.clock.now)
+        self._begin(job)
+        return super().give(job, runner)
+
+    def _begin(self, job: Job) -> None:
+        entry = self._ledger.jobs[int(job.id)]
+        job.state, entry.started = JobState.RUNNING, self.clock.now
+        self._running += 1
+        self._changed[job] = None
+        self.after(entry.job.duration, self._end, job)
+
+    def _end(self, job: Job) -> Events:
+        if job.state is JobState.DONE:
+            return []
+        job.state, self._changed[job] = JobState.DONE, None
+        self._running, self._progress_at = self._running - 1, self.clock.now
+        del self._live[job]
+        if (runner := self.runners.get(job.runner)) is None:
+            return []
+        self._entries[runner.machine].job_ended(self.clock.now)
+        return self.exit(runner)
+
+    def fail_job(self, action: a.FailJob) -> Events:
+        return self.exit(self.runners[action.runner.name])
+
+    # Runners.
+
+    def register(self, action: a.RegisterRunner) -> Events:
+        self._release_held_reads()
+        return super().register(action)
+
+    def start(self, machine: Machine, ref: RunnerRef) -> Events:
+        return super().start(machine, ref) if ref.name in self.runners else []
+
+    def listen(self, runner: Runner) -> Events:
+        if not runner.registered:
+            return []
+        if runner.door_open:
+            self._listening[runner.pool][runner] = None
+        return super().listen(runner)
+
+    def cordon(self, runner: Runner) -> None:
+        super().cordon(runner)
+        self._listening[runner.pool].pop(runner, None)
+
+    def exit(self, runner: Runner) -> Events:
+        """End the runner's process. The forge notices at once, and ends its job."""
+        if not runner.registered:
+            return self.report(runner)
+        if runner.job and runner.job.state is JobState.RUNNING:
+            self._ledger.jobs[int(runner.job.id)].killed = True
+            return self._end(runner.job)
+        self._listening[runner.pool].pop(runner, None)
+        runner.registered = False
+        return super().exit(runner)
+
+    def deregister(self, name: str) -> Events:
+        runner = self.runners[name]
+        events = self.exit(runner) if runner.registered else []
+        del self.runners[name]  # or every list would grow with the trace
+        return [*events, e.RunnerDeregistered(name, runner.job is None)]
+
+    # Polls. While the forge is empty they are held unanswered, so a quiet year costs one read.
+
+    def read_demand(self, action: a.ReadDemand) -> Events:
+        return self._answer_or_hold(action, self._demand, self._timing.poll)
+
+    def list_runners(self, action: a.ListRunners) -> Events:
+        interval = self._fleet.spec.forges[FORGE].sweep_interval
+        return self._answer_or_hold(action, partial(super().list_runners, action), interval)
+
+    def _demand(self) -> Events:
+        jobs = tuple(map(Job.report, {**self._changed, **self._live}))
+        self._changed = {}
+        return [e.DemandRead(FORGE, self.clock.now, Demand(jobs, True, True))]
+
+    def _answer_or_hold(
+        self, read: a.ForgeCall, answer: Callable[[], Events], interval: float
+    ) -> Events:
+        if interval and self._to_come and not (self._live or self._changed or self.runners):
+            self._held[type(read)] = answer, self.clock.now, interval
+            return []
+        return answer()
+
+    def _release_held_reads(self) -> None:
+        """Answer each held read at the time when the core would have polled next."""
+        for answer, asked_at, interval in self._held.values():
+            self.at(asked_at + ceil((self.clock.now - asked_at) / interval) * interval, answer)
+        self._held = {}
+
+    # Machines.
+
+    def create(self, action: a.CreateMachine) -> Events:
+        pool = self.spec.pools[action.machine.pool]
+        price = next(source.price for source in pool.sources if source.provider == action.provider)
+        period = self.spec.providers[action.provider].billing_period
+        entry = MachineEntry(pool.name, price, period, self.clock.now)
+        self._entries[action.machine.id] = entry
+        self._ledger.machines.append(entry)
+        return super().create(action)
+
+    def halt(self, machine: Machine) -> Events:
+        return [*super().halt(machine), e.MachineChanged(machine.id)]
+
+    def set_power(self, machine: Machine, power: Power) -> None:
+        super().set_power(machine, power)
+        entry = self._entries[machine.id]
+        entry.switch(power, self.clock.now)
+        if power is Power.DELETING:
+            entry.deleted = self.clock.now + self._timing.delete
