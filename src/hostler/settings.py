@@ -4,7 +4,8 @@ Relative paths start from the config file's directory, which the loader passes a
 context's `base_dir`. A model that is built directly takes them from the working directory.
 """
 
-import codecs
+import io
+import json
 import os
 import re
 from datetime import timedelta
@@ -98,15 +99,9 @@ class Settings(BaseModel):
         return value
 
 
-def decode_text(data: bytes) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16, with any BOM and any line ends."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Decode UTF-8 or UTF-16, dropping any BOM and turning every line end into a newline."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
 
 
 def _amount(value: object, example: str) -> float | str:

@@ -5,7 +5,8 @@ import pytest
 from hostler.core.model.records import Decision, MachineState
 from hostler.errors import StateError
 from hostler.store import Store, copying
-from hostler.store.keys import Key, key_of
+from hostler.store.keys import Key
+from hostler.store.opening import key_of
 from tests.store.support import KEY, batch, durable, key_for, machine, one_of_each, query, sql
 
 

@@ -10,7 +10,8 @@ from hostler.cli import main
 from hostler.config.loading import load_server
 from hostler.errors import StateError
 from hostler.store import Store, copying
-from hostler.store.keys import Key, key_of
+from hostler.store.keys import Key
+from hostler.store.opening import key_of
 from tests.store.support import (
     CREDENTIALS,
     KEY,

@@ -40,12 +40,18 @@ def read(tmp_path):
         gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        SEMICOLONS.encode("cp1252"),
+        SEMICOLONS,
     ],
     ids=["clean", "gzip", "bom", "utf-16", "european"],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(read, content):
     assert read(content) == JOBS
+
+
+def test_names_in_a_legacy_code_page_stay_distinct(read):
+    first, second = read(SEMICOLONS.replace(";7;;", ";7;Dèploiement;").encode("cp1252"))
+    assert first._replace(workflow="Déploiement") == JOBS[0]
+    assert first.workflow != second.workflow
 
 
 def test_an_unsorted_trace_is_sorted_and_its_jobs_keep_their_rows(read):
@@ -72,6 +78,8 @@ def test_an_unsorted_trace_is_sorted_and_its_jobs_keep_their_rows(read):
         "April 22nd, 2026 at 9:10:34 pm",
         "Wed, 22 Apr 2026 21:10:34 GMT",
         "Wed Apr 22 21:10:34 UTC 2026",
+        "Wed Apr 22 2026 23:10:34 GMT+0200",
+        "22. 4. 2026 21:10:34",
         "20260422T211034Z",
         "1776892234",
         "1776892234000",
@@ -105,7 +113,10 @@ def test_an_ambiguous_date_is_settled_by_another_row_or_by_the_caller(read):
         ("2026-04-22T21:10:34Z,NaN", "row 5: duration_s .* is not a number"),
         ("2026-04-22T21:10:34Z,1e99", "row 5: duration_s .* is longer than a year"),
         ("2026-04-22T21:10:34Z", "row 5: duration_s is empty"),
-        ("2026-02-30 10:00,5", "row 5: queued_at .* is not a real date"),
+        ("2026-02-30 10:00,5", "row 5: queued_at .* is not a time"),
+        ("21:10:34,5", "row 5: queued_at .* is not a time"),
+        ("April 2026,5", "row 5: queued_at .* is not a time"),
+        ("13/04/2026,5\n04/13/2026,5", "row 6: queued_at .* is not a time"),
         ("2026-04-22 21:10 CEST,5", "row 5: queued_at .* is not a time"),
         ("\x1b[2J,5", r'row 5: queued_at "\\x1b\[2J" is not a time'),
         ("1971-01-01,5", "spans more than 20 years"),

@@ -1,11 +1,12 @@
 """The lease calls, inside the process. Callers are told only what has been committed."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
+
+from cachetools import FIFOCache
 
 from hostler.core import events as e
 from hostler.core.accounting import capacity
@@ -41,7 +42,7 @@ class LeaseService:
         self._runtime = runtime
         self._leases: dict[Name, Lease] = {}
         self._directories: dict[Name, str] = {}
-        self._endings: OrderedDict[Name, tuple[records.Ending, str]] = OrderedDict()
+        self._endings: FIFOCache[Name, tuple[records.Ending, str]] = FIFOCache(MAX_ENDINGS)
         self._changes: dict[Name, asyncio.Event] = {}
         self._closed = False
         for pool in runtime.core.state.pools.values():
@@ -210,8 +211,6 @@ class LeaseService:
         ending = lease.ending or lease.outcome
         if ending is not records.Ending.RELEASED:
             self._endings.setdefault(name, (ending, lease.reason))
-            if len(self._endings) > MAX_ENDINGS:
-                self._endings.popitem(last=False)
 
 
 def _view(lease: records.Lease) -> Lease:

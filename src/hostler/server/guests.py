@@ -11,15 +11,12 @@ from hostler.errors import BadPayload, HostlerError, Throttled
 from hostler.guest import scripts
 from hostler.guest.hub import GuestHub
 from hostler.guest.protocol import AGAIN, MAX_BODY, OK, PREFIX, render_orders
-from hostler.server.http.poll_fast_path import PollFastPath
+from hostler.server.http.poll_fast_path import POLL_FAST_PATH, PollFastPath
 
 Call = Callable[[bytes], Awaitable[bytes]]
 
 BODY_TIMEOUT = 30.0  # seconds in which a call's body must arrive
 HARMLESS = (AGAIN, OK, render_orders("", ()))
-
-
-POLL_FAST_PATH = web.AppKey("polls", PollFastPath)
 
 
 def add_routes(

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hostler.store.batch import Batch
     from hostler.store.history import History
-    from hostler.store.keys import read_secret
+    from hostler.store.opening import read_secret
     from hostler.store.store import Store
 
 __all__ = ["Batch", "History", "Store", "read_secret"]
 
-_MODULES = {"Batch": "batch", "History": "history", "Store": "store", "read_secret": "keys"}
+_MODULES = {"Batch": "batch", "History": "history", "Store": "store", "read_secret": "opening"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,9 +8,10 @@ from sqlalchemy import Connection, func, select
 
 from hostler.errors import StateError
 from hostler.store import schema
-from hostler.store.database import Database, existing
+from hostler.store.database import Database
 from hostler.store.files import StateFiles, write_private
-from hostler.store.keys import Key, key_of, mark_of
+from hostler.store.keys import Key, mark_of
+from hostler.store.opening import key_of, open_existing
 from hostler.store.postgres import Postgres
 from hostler.store.sqlite import Sqlite
 from hostler.store.store import Store
@@ -23,7 +24,7 @@ def back_up(location: str, given: Key | None, path: Path, with_key: bool = False
     """Write a state in SQLite, as of one instant. Says how many rows of each table."""
     files = StateFiles.at(path)
     with ExitStack() as cleanup:
-        source = cleanup.enter_context(closing(existing(location)))
+        source = cleanup.enter_context(closing(open_existing(location)))
         key = _proven_key(source, location, given) if with_key else None
         copy = Sqlite(files.beside(".new"))
         with copy.failures("write"):
@@ -42,7 +43,7 @@ def back_up(location: str, given: Key | None, path: Path, with_key: bool = False
 
 
 def copy_key(location: str, given: Key | None, path: Path) -> None:
-    with closing(existing(location)) as source:
+    with closing(open_existing(location)) as source:
         key = _proven_key(source, location, given)
     if os.path.lexists(path):
         raise StateError(f"{path} exists already; it was left as it is")

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager
 from sqlalchemy import Connection, Engine
 
 from hostler.errors import StateError
-from hostler.store.locations import is_postgres
 
 
 class Database(ABC):
@@ -46,14 +45,3 @@ class Database(ABC):
             f"{self.name} is damaged ({detail}); it was left as it is; "
             "restore it from a backup, or move it away to start afresh"
         )
-
-
-def existing(location: str) -> Database:
-    """For reading, with no lock, so hostler may be running or not."""
-    if is_postgres(location):
-        from hostler.store.postgres import Postgres
-
-        return Postgres(location).existing()
-    from hostler.store.sqlite import Sqlite
-
-    return Sqlite(location).existing()

@@ -20,7 +20,8 @@ from sqlalchemy import (
 from hostler.core.model.records import Decision, Record
 from hostler.errors import StateError
 from hostler.store import bulk, schema
-from hostler.store.database import Database, existing
+from hostler.store.database import Database
+from hostler.store.opening import open_existing
 from hostler.store.rows import decision_from, indexable, record_from
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
@@ -40,7 +41,7 @@ class History:
     @classmethod
     def read_only(cls, location: str) -> "History":
         """It takes no lock and only reads, so hostler may be running or not."""
-        database = existing(location)
+        database = open_existing(location)
 
         def refuse() -> NoReturn:
             raise StateError(f"{database.name} was opened for reading")

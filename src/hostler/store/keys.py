@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from hostler.errors import StateError
 from hostler.settings import decode_text
 from hostler.store.files import StateFiles, write_private
-from hostler.store.locations import is_postgres
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -109,20 +108,3 @@ def key_of_file(files: StateFiles, given: Key | None) -> Key | None:
             'to a safe place and set state_key = "file:PATH", or remove state_key'
         )
     return given or beside
-
-
-def key_of(location: str, given: Key | None = None) -> Key:
-    """Without the state's lock. `given` is `server.state_key`."""
-    if is_postgres(location):
-        from hostler.store.postgres import stored_key
-
-        return given or stored_key(location)
-    files = StateFiles.at(location)
-    if key := key_of_file(files, given):
-        return key
-    raise StateError(f"there is no {files.key}; has `hostler run` been started with this config?")
-
-
-def read_secret(location: str, given: Key | None = None) -> bytes:
-    """A state's `Store.secret`."""
-    return key_of(location, given).secret

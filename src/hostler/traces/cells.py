@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import partial
 from typing import Literal
+
+from dateutil import parser
 
 from hostler.settings import parse_duration
 
@@ -11,23 +14,13 @@ DateOrder = Literal["dmy", "mdy"]
 
 MAX_DURATION = 366 * 86400.0
 SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC).timestamp()
-MONTHS = (
-    "january", "february", "march", "april", "may", "june", "july", "august", "september",
-    "october", "november", "december",
-)  # fmt: skip
 
-_CLOCK = re.compile(
-    r"(?:(?<=\d)t|(?<![\d:+-]))(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(?:z\b|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?:\s*utc)?"
-)
-_FILLER = re.compile(
-    r"\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|of)\b|(?<=\d)(?:st|nd|rd|th)\b"
-)
 _YEAR_LAST = re.compile(r"(?<![\d./:-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:e\+?\d\d?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _SPAN = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 ROUNDED = re.compile(r"\d[.,]\d{1,7}E\+\d\d", re.IGNORECASE)  # a long number, by a spreadsheet
+_DEFAULTS = datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC)
 _NO_TIME = "is not a time; write it like 2026-04-22T21:10:34Z"
 
 
@@ -53,7 +46,7 @@ def parse_time(text: str, order: DateOrder | None) -> float:
     try:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
-        moment = _spelled(text, order)
+        moment = _parse_spelled(text.upper(), order)
     if not 1970 <= moment.year < 2200:
         raise ValueError("is not between 1970 and 2200")
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -68,46 +61,35 @@ def _from_number(number: float) -> float:
     raise ValueError(_NO_TIME)
 
 
-def _spelled(text: str, order: DateOrder | None) -> datetime:
-    clock = _CLOCK.search(text)
-    date = text.replace(clock[0], " ") if clock else text
-    year, month, day = _date(_FILLER.sub(" ", date).strip(" ,"), order)
-    hour, minute, second, half, sign, hours, minutes = clock.groups("") if clock else ("",) * 7
-    try:
-        ahead = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
-        zone = timezone(-ahead if sign == "-" else ahead)
-        of_24 = int(hour) % 12 + 12 * (half == "p") if half and int(hour) <= 12 else int(hour or 0)
-        seconds = float(second.replace(",", ".") or 0)
-        moment = datetime(year, month, day, of_24, int(minute or 0), int(seconds), tzinfo=zone)
-    except (ValueError, OverflowError):
-        raise ValueError("is not a real date and time") from None
-    return moment + timedelta(seconds=seconds % 1)
-
-
-def _date(text: str, order: DateOrder | None) -> tuple[int, int, int]:
-    numbers, words = re.findall(r"\d{1,9}", text), re.findall(r"[^\W\d]+", text)
-    if len(words) == 1 and len(numbers) == 2:
-        named = [n for n, name in enumerate(MONTHS, 1) if name.startswith(words[0])]
-        if len(named) == 1:
-            day, year = reversed(numbers) if len(numbers[0]) == 4 else numbers
-            return _year(year), named[0], int(day)
-    elif not words and len(numbers) == 3 and len(numbers[0]) == 4:
-        return int(numbers[0]), int(numbers[1]), int(numbers[2])
-    elif found := _YEAR_LAST.fullmatch(text):
-        first, second = int(found[1]), int(found[3])
-        if order is None and found[2] == ".":
+def _parse_spelled(text: str, order: DateOrder | None) -> datetime:
+    """Parse with dateutil, and refuse wherever it would guess."""
+    text = re.sub(r"(UTC|GMT) ?(?=[+-]\d)", "", text)  # dateutil reads GMT+2 as two hours behind
+    day = None
+    if numeric := _YEAR_LAST.search(text):
+        first, second = int(numeric[1]), int(numeric[3])
+        if order is None and numeric[2] == ".":
             order = "dmy"  # nobody puts the month first with dots
         if order is None and first != second and max(first, second) <= 12:
             raise ValueError(
                 "is ambiguous: is the day or the month first? Give --date-order dmy or mdy"
             )
-        month, day = (first, second) if order == "mdy" else (second, first)
-        return _year(found[4]), month, day
-    raise ValueError(_NO_TIME)
+        day = second if order == "mdy" else first
+    parse = partial(parser.parse, text, dayfirst=bool(day) and order != "mdy", tzinfos=_offset)
+    try:
+        moment, again = (parse(default=default) for default in _DEFAULTS)
+    except (ValueError, ArithmeticError):
+        raise ValueError(_NO_TIME) from None
+    # The two differ if a part of the date is missing. The day differs if dateutil swapped it.
+    if moment != again or day not in (None, moment.day):
+        raise ValueError(_NO_TIME)
+    return moment
 
 
-def _year(digits: str) -> int:
-    return int(digits) + 2000 * (len(digits) == 2)
+def _offset(name: str | None, seconds: int | None) -> tzinfo:
+    """Return the zone for a numeric offset. A bare name, such as CST, can mean several."""
+    if name and seconds is None:
+        raise ValueError(name)
+    return timezone(timedelta(seconds=seconds or 0))
 
 
 def decimal_mark(texts: Iterable[str]) -> str:

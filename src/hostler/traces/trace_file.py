@@ -1,6 +1,5 @@
 """The trace file: one row for each past job, as CSV or gzip CSV."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from hostler.errors import ConfigError
+from hostler.settings import decode_text
 from hostler.traces import cells
 from hostler.traces.cells import DateOrder
 from hostler.util.text import printable
@@ -87,14 +87,8 @@ def _text(path: Path) -> str:
         raise ValueError(f"is larger than {MAX_BYTES >> 20} MiB")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("is a workbook or an archive; save the sheet as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+    # Names are only compared, so one that is saved in a legacy code page may keep its escapes.
+    return decode_text(data, "backslashreplace")
 
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells as in COLUMNS
@@ -105,7 +99,7 @@ def _column(title: str) -> str:
 
 
 def _table(text: str) -> tuple[str, list[Row]]:
-    lines = io.StringIO(text.rstrip("\x1a"), newline=None)
+    lines = io.StringIO(text.rstrip("\x1a"))
     for number in range(1, HEADER_WITHIN + 1):
         line = lines.readline()[:10_000]
         for delimiter in ",;\t|":

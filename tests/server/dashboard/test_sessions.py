@@ -86,9 +86,13 @@ async def test_a_link_works_once_and_briefly_and_is_never_logged(scene, monkeypa
         assert await statuses(scene, ticket) == {401}
         given = await sign_in(scene, ticket)
         assert (await statuses(scene, given), await sign_in(scene, ticket)) == ({200}, 401)
-        monkeypatch.setattr(sessions, "LOGIN_CODE_TTL", 0)
-        assert await sign_in(scene, ticket_of(sign_in_link(scene.server.app, scene.url))) == 401
     assert not [secret for secret in (ticket, given, TOKEN) if secret in caplog.text]
+
+
+async def test_a_link_expires(scene, monkeypatch):
+    monkeypatch.setattr(sessions, "LOGIN_CODE_TTL", 0)
+    async with scene.running():
+        assert await sign_in(scene, ticket_of(sign_in_link(scene.server.app, scene.url))) == 401
 
 
 @pytest.mark.parametrize("name", ["..%2F__init__.py", "%2Fetc%2Fpasswd", "missing.js"])

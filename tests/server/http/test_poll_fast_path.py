@@ -9,10 +9,9 @@ import pytest
 
 from hostler.config.certificates import trusting_only
 from hostler.config.server import ServerConfig
-from hostler.server.guests import POLL_FAST_PATH
 from hostler.server.http import poll_fast_path as polls_module
 from hostler.server.http.listeners import bind, serving
-from hostler.server.http.poll_fast_path import PollFastPath
+from hostler.server.http.poll_fast_path import POLL_FAST_PATH, PollFastPath
 from tests.server.ports import OWN, app_saying
 from tests.support import until
 

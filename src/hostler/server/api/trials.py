@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from aiohttp import web
+from cachetools import FIFOCache
 from pydantic import Field
 
 from hostler.errors import MachineNotFound, Refused
@@ -33,12 +34,10 @@ class Trials:
     """Only in memory, and only the latest."""
 
     def __init__(self) -> None:
-        self._trials: dict[str, Trial] = {}
-        self._scripts: dict[str, str] = {}
+        self._trials: FIFOCache[str, Trial] = FIFOCache(MAX_TRIALS)
+        self._scripts: FIFOCache[str, str] = FIFOCache(MAX_TRIALS)
 
     def open(self, trial_id: str, script: str) -> Trial:
-        if len(self._trials) >= MAX_TRIALS:
-            self._scripts.pop(self._trials.pop(next(iter(self._trials))).id, None)
         self._trials[trial_id], self._scripts[trial_id] = Trial(trial_id), script
         return self._trials[trial_id]
 
@@ -49,7 +48,8 @@ class Trials:
 
     def serve_calls(self, app: web.Application) -> None:
         async def fetch(request: web.Request) -> web.Response:
-            if not (script := self._scripts.get(request.match_info["trial"])):
+            trial_id = request.match_info["trial"]
+            if trial_id not in self._trials or not (script := self._scripts.get(trial_id)):
                 raise web.HTTPNotFound
             return web.Response(text=script)
 

@@ -10,6 +10,7 @@ import secrets
 import time
 
 from aiohttp import web
+from cachetools import TTLCache
 
 from hostler.runtime.service import Runtime
 from hostler.server.auth.access import api_token, grant_for
@@ -24,21 +25,19 @@ _SESSION = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
 class Sessions:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._login_codes: dict[str, float] = {}  # when each runs out, the oldest first
+        self._login_codes: TTLCache[str, bool] = TTLCache(MAX_LOGIN_CODES, LOGIN_CODE_TTL)
         self.used_at: float | None = None  # when a pass was last shown, by `time.monotonic`
 
     def fragment(self) -> str:
         """The end of a link that signs in. A browser sends a fragment to no server or proxy."""
         code = secrets.token_urlsafe(16)
-        self._login_codes[code] = time.monotonic() + LOGIN_CODE_TTL
-        if len(self._login_codes) > MAX_LOGIN_CODES:
-            del self._login_codes[next(iter(self._login_codes))]
+        self._login_codes[code] = True
         return f"#ticket={code}"
 
     def start_session(self, offered: str) -> str | None:
         """Raises `Forbidden` for a token that may not see every pool."""
         config, store = self._runtime.setup.config, self._runtime.store
-        if self._login_codes.pop(offered, 0.0) > time.monotonic():
+        if self._login_codes.pop(offered, False):
             offered = api_token(config.server, lambda: store.secret)
         granted = grant_for(offered, config.server, lambda: store.secret)
         if granted is None:

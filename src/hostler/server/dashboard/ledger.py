@@ -5,11 +5,13 @@ A machine is charged for as long as it exists. Parts of that are also charged to
 as soon as the forge says which job it is.
 """
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import log
+from math import inf, log
 from typing import NamedTuple
+
+from cachetools import TTLCache
 
 from hostler.core.accounting import capacity
 from hostler.core.model.records import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
@@ -54,7 +56,8 @@ class Ledger:
         self._levels: dict[Key, float] = {}
         self._amounts: Sums = defaultdict(float)
         self._served: dict[str, _Served] = {}  # by runner
-        self._unnamed: OrderedDict[str, float] = OrderedDict()  # runners, by when they finished
+        # By runner: those that finished before the forge said which job they ran.
+        self._unnamed: TTLCache[str, _Served] = TTLCache(inf, NAMED_WITHIN, lambda: self._at)
         self._answered: dict[str, float] = {}  # by lease, the start of its last counted wait
         # Followed step by step, since a look at every job would hold up a large fleet's loop.
         self._queued = {key for key, j in state.jobs.items() if is_queued(j) and not j.anonymous}
@@ -68,8 +71,7 @@ class Ledger:
         self._at = now = max(now, self._at)
         self.series.count(now, self._rates | self._levels, self._amounts)
         self._amounts.clear()
-        while self._unnamed and next(iter(self._unnamed.values())) < now - NAMED_WITHIN:
-            self._served.pop(self._unnamed.popitem(last=False)[0], None)
+        self._unnamed.expire()
 
     def sample(self) -> None:
         self._levels = {SEEN: 1.0}
@@ -92,7 +94,7 @@ class Ledger:
                 if record.runner:
                     jobs.append(record)
         for job in jobs:
-            if served := self._served.get(job.runner):
+            if served := self._served.get(job.runner) or self._unnamed.get(job.runner):
                 self._name(served, job, now)
 
     def _machine(self, machine: Machine, now: float) -> None:
@@ -109,7 +111,7 @@ class Ledger:
             self._amounts["machine_cost", machine.pool] += machine.price * unused / 3600
 
     def _runner(self, runner: Runner, now: float) -> None:
-        served = self._served.get(runner.id)
+        served = self._served.get(runner.id) or self._unnamed.get(runner.id)
         if served is None:
             machine = self._state.machines.get(runner.machine)
             if machine is None or runner.state is R.FINISHED:
@@ -121,9 +123,9 @@ class Ledger:
         if forge and (job := forge.jobs.get(runner.job) or forge.done.get(runner.job)):
             self._name(served, job, now)
         if runner.state is R.FINISHED:
-            self._unnamed.setdefault(runner.id, now)
-            if served.workflow:
-                del self._served[runner.id], self._unnamed[runner.id]
+            self._served.pop(runner.id, None)
+            if not served.workflow:
+                self._unnamed.setdefault(runner.id, served)
 
     def _name(self, served: _Served, job: Job, now: float) -> None:
         runner, machine = served.runner, served.machine

@@ -24,9 +24,8 @@ from hostler.errors import HostlerError
 from hostler.guest.protocol import PREFIX as GUEST_PREFIX
 from hostler.server.auth.access import origin
 from hostler.server.auth.clients import PEER_PROOF, PROXIES, peers_client
-from hostler.server.guests import POLL_FAST_PATH
 from hostler.server.http.connections import Connection, ConnectionTracker, Limits
-from hostler.server.http.poll_fast_path import PollFastPath
+from hostler.server.http.poll_fast_path import POLL_FAST_PATH, PollFastPath
 from hostler.server.http.tls import Certificate, speaks_tls
 
 BACKLOG = 16384  # after a restart every guest calls at once

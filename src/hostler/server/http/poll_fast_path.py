@@ -13,6 +13,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPStatus
 
+from aiohttp import web
+
 from hostler.guest.protocol import PREFIX
 
 MAX_REQUEST = 8192
@@ -136,3 +138,6 @@ class PollFastPath:
                 self._loop.remove_reader(caller.fileno())
         elif not caller.is_closing():
             caller.abort()
+
+
+POLL_FAST_PATH = web.AppKey("poll fast path", PollFastPath)

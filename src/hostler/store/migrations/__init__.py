@@ -17,7 +17,6 @@ def upgrade(connection: Connection, versions: Sequence[Path] = (HERE / "versions
         "script_location": str(HERE),
         "version_locations": ":".join(map(str, versions)),
         "path_separator": ":",
-        "version_path_separator": ":",
     }.items():
         config.set_main_option(option, value.replace("%", "%%"))
     command.upgrade(config, "head")
