@@ -1,4 +1,4 @@
-"""Each action as the adapter call that it stands for, and the event that answers it."""
+"""Maps each action to the adapter method that carries it out, and to the event that answers it."""
 
 from enum import Enum, auto
 
@@ -21,7 +21,7 @@ Call = do.ForgeCall | do.ProviderCall
 
 
 class Lane(Enum):
-    """Calls wait only behind those of their own lane, so slow deletes never delay a create."""
+    """A concurrency group. Each has its own limit, so slow deletes never delay a create."""
 
     START = auto()
     POLL = auto()
@@ -30,6 +30,7 @@ class Lane(Enum):
 
     @property
     def writes(self) -> bool:
+        """Whether calls in this lane change something at the forge or provider."""
         return self in (Lane.START, Lane.END)
 
 
@@ -61,7 +62,7 @@ _KINDS: dict[type[AdapterError], FaultKind] = {
 
 
 def fault_of(error: BaseException) -> Fault | None:
-    """None for anything but the five kinds that an adapter may raise."""
+    """Convert one of the five errors that an adapter may raise. Return None for any other."""
     for sort, kind in _KINDS.items():
         if isinstance(error, sort):
             return Fault(kind, str(error), getattr(error, "retry_after", 0.0))
@@ -69,7 +70,7 @@ def fault_of(error: BaseException) -> Fault | None:
 
 
 async def ask_provider(provider: AnyProvider, call: do.ProviderCall, began: float) -> Event:
-    """Every call but a create, which needs its boot script."""
+    """Make a provider call and return its event. The executor itself handles creates."""
     match call:
         case do.ListMachines():
             return events.MachinesListed(call.provider, began, tuple(await provider.list()))
@@ -87,6 +88,7 @@ async def ask_provider(provider: AnyProvider, call: do.ProviderCall, began: floa
 
 
 async def ask_forge(forge: AnyForge, call: do.ForgeCall, began: float) -> Event:
+    """Make a forge call and return its event. `began` is when the call was sent."""
     match call:
         case do.ReadDemand():
             return events.DemandRead(call.forge, began, await forge.demand(call.recheck))

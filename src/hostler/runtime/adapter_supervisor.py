@@ -1,4 +1,4 @@
-"""Looks after the adapters: checks each once, keeps its watch going, and closes it."""
+"""Supervises the adapters: checks each once, keeps its watch running, and closes it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -20,7 +20,7 @@ from hostler.util.retries import delays
 A = TypeVar("A", bound=Adapter)
 
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
-STABLE_AFTER = 60.0  # a watch that lasted so long was working
+STABLE_AFTER = 60.0  # a watch that lasted this long counts as working
 CLOSE_TIMEOUT = 2.0
 LEAVE_TIMEOUT = 20.0
 MAX_WARNING_DELAY = 10.0
@@ -31,7 +31,7 @@ def adapters(setup: Setup) -> list[Adapter]:
 
 
 def reusing(old: Setup, new: Setup) -> Setup:
-    """The new setup with those old adapters that did not change, which keep their sessions."""
+    """Return the new setup with each unchanged adapter carried over, so it keeps its sessions."""
 
     def pick(was: A | None, now: A) -> A:
         same = was is not None and (was.config, was.pools) == (now.config, now.pools)
@@ -45,7 +45,10 @@ def reusing(old: Setup, new: Setup) -> Setup:
 
 
 class AdapterSupervisor:
-    """`unreadable` says whether the core already reports that an adapter's reads fail."""
+    """Runs each adapter's background tasks from when it enters the config until it leaves.
+
+    `unreadable` tells whether the core already reports that an adapter's reads fail.
+    """
 
     def __init__(
         self,
@@ -63,10 +66,10 @@ class AdapterSupervisor:
         self._open: set[Adapter] = set()
         self._ever_supervised: WeakSet[Adapter] = WeakSet()
         self._served: set[str] = set()  # the forges that the config names
-        self.leaving = False  # they are served no more once hostler stops
+        self.leaving = False  # if set, shutdown also leaves the forges
 
     def supervise(self, setup: Setup) -> None:
-        """Tend exactly these adapters. Others are closed once their calls have been answered."""
+        """Supervise exactly these adapters. Close any other once its calls have been answered."""
         wanted, self._served = adapters(setup), set(setup.forges)
         for adapter in [adapter for adapter in self._supervised if adapter not in wanted]:
             self._spawn(self._retire(adapter, self._supervised.pop(adapter)))
@@ -84,7 +87,7 @@ class AdapterSupervisor:
         await asyncio.gather(*map(self._close, list(self._open)))
 
     async def close_unused(self, asked: Iterable[Adapter]) -> None:
-        """Those that were only asked about a config, which never came into force."""
+        """Close adapters that were built only to check a config that never came into force."""
         for adapter in asked:
             if adapter not in self._ever_supervised:
                 await self._attempt(adapter, "close", adapter.close, CLOSE_TIMEOUT)
@@ -108,6 +111,7 @@ class AdapterSupervisor:
         self._open.discard(adapter)
 
     async def _check(self, adapter: Adapter) -> None:
+        """Run the adapter's self-check, and log any advice that it has."""
         self._logger.resolved((title(adapter), "check"))
         failed = await self._attempt(adapter, "check", adapter.check, adapter.traits.timeout)
         if isinstance(adapter, Advises) and not failed and not self.leaving:
@@ -119,6 +123,8 @@ class AdapterSupervisor:
             self._logger.warn("config.warning", f"{title(adapter)}: {sentence}")
 
     async def _watch(self, adapter: Adapter) -> None:
+        """Run the adapter's watch for pushed changes, and restart it with backoff when it fails."""
+
         async def watch() -> None:
             if isinstance(adapter, Forge):
                 await adapter.watch(self._control_loop.submit)
@@ -148,7 +154,7 @@ class AdapterSupervisor:
         call: Callable[[], Awaitable[None]],
         timeout: float | None,
     ) -> BaseException | None:
-        """The error that ended the call, which is reported."""
+        """Make one call. Log and return the error that ended it, or return None."""
         name = title(adapter)
         try:
             async with asyncio.timeout(timeout) as limit:
@@ -174,7 +180,10 @@ class AdapterSupervisor:
         return None
 
     async def _unless_reported(self, adapter: Adapter, warn_once: Callable[[], None]) -> None:
-        """A wrong token fails the next read too, and one fault is worth one message."""
+        """Wait for the next poll, then warn unless the core has reported the same fault.
+
+        A wrong token fails the next read too, and should be logged only once.
+        """
         poll = adapter.config.poll if isinstance(adapter, Forge) else 0.0
         await asyncio.sleep(min(poll + FIRST_RETRY, MAX_WARNING_DELAY))
         if adapter in self._supervised and not self._unreadable(adapter):

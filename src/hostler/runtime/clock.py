@@ -1,4 +1,4 @@
-"""The core's clock: Unix time at the start, and steady from then on."""
+"""The core's clock. It starts at Unix time and is monotonic from then on."""
 
 import asyncio
 import time
@@ -10,6 +10,8 @@ TOLERANCE = 1.0
 
 
 class Clock:
+    """Never runs backwards, not even across a restart: it starts no earlier than `stopped_at`."""
+
     def __init__(self, stopped_at: float | None, wall: Callable[[], float] = time.time) -> None:
         self._wall = wall
         self._monotonic = asyncio.get_running_loop().time
@@ -21,7 +23,7 @@ class Clock:
         return self._start + (self._monotonic() - self._origin)
 
     def stepped(self) -> ClockStepped | None:
-        """News for the core, once for each time that the wall clock has moved away."""
+        """Return an event for the core if the wall clock has jumped since the last call."""
         offset = self._wall() - self.now()
         if abs(offset - self.offset) <= TOLERANCE:
             return None

@@ -1,4 +1,8 @@
-"""The one writer: absorb what is waiting, plan, commit, and only then act."""
+"""The control loop: handle the waiting events, plan, commit, and only then act.
+
+No other code changes the core's state. Because an action is committed before it is sent, a crash
+can never leave a machine or a runner that the database does not know of.
+"""
 
 import asyncio
 from collections import deque
@@ -16,8 +20,8 @@ from hostler.util.retries import delays
 
 HEARTBEAT = 60.0  # keeps `stopped_at` recent, so a restart knows how long jobs had run
 FIRST_RETRY, LAST_RETRY = 0.1, 5.0
-SLOW_COMMIT = 10.0  # then it is told of as a stall
-LATE = 2.0  # a turn so long overdue means that the process was frozen, or a commit stalled
+SLOW_COMMIT = 10.0  # a commit that takes longer is reported as a stall
+LATE = 2.0  # a step this overdue means that the process was frozen, or a commit stalled
 
 # Called with a committed step, and how long the oldest of its events waited for that.
 Act = Callable[[Step, float | None], None]
@@ -31,6 +35,8 @@ class _QueuedEvent(NamedTuple):
 
 
 class ControlLoop:
+    """Queues events, and runs one step of the core for each batch of them."""
+
     def __init__(
         self,
         core: Core,
@@ -60,12 +66,16 @@ class ControlLoop:
         return not (self._busy or self._inbox)
 
     def post(self, event: Event) -> None:
+        """Queue an event without waiting for it."""
         if not self._closed:
             self._inbox.append(_QueuedEvent(event, self._clock.now(), None, None))
             self._wake.set()
 
     async def submit(self, event: Event, on_handled: Callable[[], None] | None = None) -> None:
-        """`on_handled` runs if the core takes the event, before it sees another or plans."""
+        """Queue an event and wait until it is committed. Raise the error if the core refuses it.
+
+        `on_handled` runs right after the core accepts the event, before it sees another or plans.
+        """
         if self._closed:
             raise StateError("hostler has stopped")
         receipt = asyncio.get_running_loop().create_future()
@@ -74,7 +84,7 @@ class ControlLoop:
         await receipt
 
     async def run(self) -> None:
-        """Until cancelled. An error from the core ends it: half-changed state may not decide."""
+        """Run until cancelled. An error from the core ends the loop, as its state may be broken."""
         try:
             while True:
                 self._busy = True
@@ -85,6 +95,7 @@ class ControlLoop:
             self.close()
 
     def close(self) -> None:
+        """Stop taking events, and fail every caller that is still waiting."""
         self._closed = True
         waiting = [receipt for receipt, _ in self._receipts]
         waiting += [queued.receipt for queued in self._inbox if queued.receipt]
@@ -93,6 +104,7 @@ class ControlLoop:
         self._answer()
 
     async def _turn(self) -> float:
+        """Run one step. Return when the next one is due, if no event comes first."""
         now = self._clock.now()
         oldest = self._inbox[0].posted_at if self._inbox else None
         if stepped := self._clock.stepped():
@@ -127,6 +139,7 @@ class ControlLoop:
                 self._receipts.append((queued.receipt, refusal))
 
     def _answer(self) -> None:
+        """Wake the callers whose events were part of the step that was just committed."""
         receipts, self._receipts = self._receipts, []
         for receipt, refusal in receipts:
             if receipt.done():
@@ -137,6 +150,7 @@ class ControlLoop:
                 receipt.set_result(None)
 
     async def _persist(self, batch: Batch) -> None:
+        """Commit the batch, retrying until that succeeds. No action is sent meanwhile."""
         loop = asyncio.get_running_loop()
         for delay in delays(FIRST_RETRY, LAST_RETRY):
             hung = f"a commit has not ended after {SLOW_COMMIT:g} s"

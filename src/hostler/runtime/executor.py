@@ -1,4 +1,4 @@
-"""Carries out committed actions. It has no choices, and answers each call exactly once."""
+"""Carries out committed actions. It decides nothing, and answers each call exactly once."""
 
 import asyncio
 from collections import deque
@@ -25,11 +25,16 @@ JOBS_PER_CHUNK, CHUNK_PAUSE = 1000, 0.002
 
 
 def title(adapter: Adapter) -> str:
-    """Its place in the config, since a forge and a provider may share a name."""
+    """Return the adapter's config path, since a forge and a provider may share a name."""
     return f"{'forges' if isinstance(adapter, Forge) else 'providers'}.{adapter.name}"
 
 
 class Executor:
+    """Runs each adapter call as a task, within the adapter's concurrency limit and timeout.
+
+    A call that fails is answered with a `Failed` event. Only the core decides whether to retry.
+    """
+
     def __init__(
         self,
         clock: Clock,
@@ -52,10 +57,11 @@ class Executor:
 
     @property
     def only_polling(self) -> bool:
-        """Whether stopping now would lose nothing."""
+        """Whether every call in flight is a poll, so that stopping now would lose nothing."""
         return all(lane is Lane.POLL for _, lane in self._in_flight.values())
 
     def start(self, call: Call, setup: Setup) -> None:
+        """Start a call in the background. Its answer is posted as an event."""
         adapter: Adapter | None
         if isinstance(call, do.ForgeCall):
             name, adapter = call.forge, setup.forges.get(call.forge)
@@ -69,6 +75,7 @@ class Executor:
         task.add_done_callback(self._in_flight.pop)
 
     async def finished_with(self, adapter: Adapter) -> None:
+        """Wait for this adapter's calls that are in flight."""
         if tasks := [task for task, (used, _) in self._in_flight.items() if used is adapter]:
             await asyncio.wait(tasks)
 
@@ -130,6 +137,7 @@ class Executor:
         return MachineCreated(machine.id, ref)
 
     def _bug(self, call: Call, name: str, error: BaseException) -> Fault:
+        """Log an error that no adapter should raise, and return it as a fault."""
         method, lane = CALLS[type(call)]
         fault = _unknown_outcome(lane, f"{name}: {method} raised {describe(error)}")
         message = self._redacted(fault, call).message
@@ -137,13 +145,14 @@ class Executor:
         return fault
 
     def _redacted(self, fault: Fault, call: Call) -> Fault:
-        """The core stores this message and shows it, so it is not left to the adapter's care."""
+        """Redact and shorten a fault's message, which the core will store and show."""
         runner = getattr(call, "runner", None)
         own = Redactor(runner.credentials.values() if runner else ())
         return replace(fault, message=own(self._logger.redact(fault.message))[:MAX_MESSAGE])
 
 
 def _in_chunks(read: DemandRead) -> tuple[deque[JobsRead], DemandRead]:
+    """Split a large poll result into several events, so that no single step takes long."""
     jobs = read.demand.jobs
     starts = range(JOBS_PER_CHUNK, len(jobs), JOBS_PER_CHUNK)
     ahead = deque(JobsRead(read.forge, read.began, jobs[n - JOBS_PER_CHUNK : n]) for n in starts)
@@ -152,10 +161,11 @@ def _in_chunks(read: DemandRead) -> tuple[deque[JobsRead], DemandRead]:
 
 
 def stopping() -> bool:
-    """Whether we cancelled this task, as against an adapter letting a cancellation escape."""
+    """Whether this task was really cancelled, rather than an adapter leaking a cancellation."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 
 
 def _unknown_outcome(lane: Lane, message: str) -> Fault:
+    """Return the fault for a call with no clear result. A write may have taken effect."""
     return Fault(FaultKind.OUTCOME_UNKNOWN if lane.writes else FaultKind.UNAVAILABLE, message)

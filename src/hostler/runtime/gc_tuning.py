@@ -1,8 +1,10 @@
-"""When the process collects cyclic garbage. A program that embeds hostler decides for itself.
+"""Schedules Python's cyclic garbage collector, to keep its pauses short in a large fleet.
 
-Python's own schedule counts allocations less frees. While guests' connections come and go that
-stays near zero, so the young generation grows to the size of the fleet; and its full collections
-stop the loop for a third of a second at 10,000 machines, mostly to find nothing.
+Python's own schedule counts allocations minus frees. While guests' connections come and go, that
+count stays near zero, so the young generation grows to the size of the fleet. Its full collections
+then stop the loop for a third of a second at 10,000 machines, and mostly find nothing.
+
+Only `hostler run` uses this. A program that embeds hostler keeps its own schedule.
 """
 
 import asyncio
@@ -13,13 +15,13 @@ from contextlib import asynccontextmanager
 
 YOUNG_INTERVAL = 0.25
 TICKS_PER_HEAP_CHECK = 240
-GROWTH = 1.25  # of the heap since its last full collection, at which it is worth another
+GROWTH = 1.25  # a full collection runs once the heap has grown by this factor
 
 
 class Collector:
     def __init__(self) -> None:
         self._ticks = 0
-        self._least_blocks = 0  # since the last full collection; 0 until the first look
+        self._least_blocks = 0  # smallest heap since the last full collection; 0 at first
 
     def tick(self) -> None:
         self._ticks += 1
@@ -38,7 +40,7 @@ class Collector:
 
 @asynccontextmanager
 async def short_pauses() -> AsyncIterator[None]:
-    """Collect the young often, and everything only once the heap has grown."""
+    """Collect the young generations often, and the whole heap only once it has grown."""
     loop, collector = asyncio.get_running_loop(), Collector()
     timer: asyncio.TimerHandle
 

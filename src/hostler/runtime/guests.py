@@ -1,4 +1,4 @@
-"""The runtime's side of the guests: boot scripts, and commands for the hub."""
+"""Connects the core to the guests: makes boot scripts, and passes commands to the guest hub."""
 
 from collections.abc import Awaitable, Callable
 
@@ -22,7 +22,7 @@ CANNOT_EXECUTE = 126
 
 
 class GuestService:
-    """Also the hub's `Home`."""
+    """Owns the guest hub, and answers the hub's questions about machines."""
 
     def __init__(
         self,
@@ -60,6 +60,7 @@ class GuestService:
         self.failures.warn(machine, text)
 
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
+        """Return a new machine's boot script: the guest or, if agentless, its one runner."""
         machine = create.machine
         halt = setup.providers[create.provider].traits.halt_command
         profile = setup.machine_profile(machine.pool, create.provider)
@@ -74,6 +75,7 @@ class GuestService:
         return boot.calling_home(machine.id, url, token, halt, profile, pin=pin)
 
     def command(self, command: do.GuestCommand) -> None:
+        """Send one of the core's commands to a machine's guest."""
         match command:
             case do.StartRunner(runner=runner):
                 if launch := self._launch(command.forge, runner):
@@ -93,11 +95,13 @@ class GuestService:
                 self.hub.ping(command)
 
     def changed(self, machine: Machine) -> None:
+        """Follow a committed change to a machine, and forget the machine once it is deleted."""
         self.metadata.changed(machine)
         if machine.state in (MachineState.DELETING, MachineState.GONE):
             self.hub.forget(machine.id)
 
     def _launch(self, forge: str, runner: RunnerRef) -> Launch | None:
+        """Ask the forge how to start a runner. Return None if its adapter raises."""
         try:
             return self._setup().launch(forge, runner)
         except Exception as error:

@@ -1,4 +1,7 @@
-"""What is measured as it happens. Every label's values come from the config or from the code."""
+"""The Prometheus counters and histograms. The gauges are in `server/metrics.py`.
+
+Every label value comes from the config or the code, so the number of series is bounded.
+"""
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
@@ -37,7 +40,7 @@ class Instruments:
         )
 
     def begin_at_zero(self, spec: Spec) -> None:
-        """`rate` cannot see the first event of a series that is born with it."""
+        """Create the series at zero, since Prometheus's `rate` misses a series' first increment."""
         for forge in spec.forges:
             self._waits.labels(forge)
         for name, pool in spec.pools.items():
@@ -46,6 +49,7 @@ class Instruments:
                 self._boots.labels(name, source.provider)
 
     def step(self, step: Step, reaction: float | None) -> None:
+        """Count a committed step's decisions, job waits and boot times."""
         if step.actions and reaction is not None:
             self._reaction.observe(reaction)
         for decision in step.decisions:

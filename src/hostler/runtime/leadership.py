@@ -1,4 +1,7 @@
-"""Whether this process may still act. With SQLite it always may, since its lock ends with it."""
+"""Tracks whether this replica still holds the leader lock, and so may act.
+
+With SQLite it always may, because a file lock lasts as long as its process.
+"""
 
 import asyncio
 
@@ -17,21 +20,21 @@ class Leadership:
 
     @property
     def doubt(self) -> str:
-        """Why another replica may be leading by now. Empty while none can be."""
+        """Why another replica may have become the leader, or "" if none can have."""
         return self._logger.redact(self._election.doubt) if self._election else ""
 
     def was_in_doubt(self) -> bool:
-        """Now, or at any time since this was last asked."""
+        """Whether leadership is in doubt now, or has been since the last call."""
         doubted, self._doubted = self._doubted, False
         return doubted or bool(self.doubt)
 
     async def confirmed(self) -> None:
-        """Return once there is no doubt: at once, after the next renewal, or never."""
+        """Wait until leadership is certain. For a deposed replica this never returns."""
         while self.doubt:
             await asyncio.sleep(CHECK_INTERVAL)
 
     async def watch(self) -> None:
-        """Show the lock's keeper that the loop is alive. Raises `Deposed`, and never returns."""
+        """Tell the lock's renewal thread that the event loop is alive, until raising `Deposed`."""
         if self._election is None:
             await asyncio.Event().wait()
             return

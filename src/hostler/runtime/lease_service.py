@@ -1,4 +1,4 @@
-"""The lease calls, inside the process. Callers are told only what has been committed."""
+"""Serves the lease calls from the core in this process, for the HTTP API and for `Scaler`."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +38,12 @@ Name = tuple[str, str]  # a pool and a key
 
 
 class LeaseService:
+    """Submits each call to the core as an event, and answers from committed state only.
+
+    It keeps its own copy of each lease, updated after every commit, because the core's state may
+    already hold changes that a crash would lose. It implements `leasing.port.LeaseBackend`.
+    """
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._leases: dict[Name, Lease] = {}
@@ -51,6 +57,7 @@ class LeaseService:
 
     @contextmanager
     def open(self) -> Iterator[None]:
+        """Follow commits while the block runs. At its end, wake every waiting caller."""
         try:
             with self._runtime.subscribe(self._committed):
                 yield
@@ -144,6 +151,7 @@ class LeaseService:
         env: Mapping[str, str] | None = None,
         resuming: tuple[str, Progress] | None = None,
     ) -> Execution:
+        """Start a command in a lease's slot, or reattach to one with `resuming`."""
         lease, directory = usable(self._find(*name)), self._directories[name]
         table = self._runtime.setup.config.pools.get(lease.pool)
         env = {**(table.secret_env if table and not table.only_repos else {}), **(env or {})}
@@ -160,7 +168,7 @@ class LeaseService:
         return self._find(request.pool, request.key, awaited=True)
 
     async def _change_slot(self, request: e.LeaseRequest) -> Lease:
-        """A key whose machine is gone still has its place, and its caller must learn that."""
+        """Like `_change`, but raise `MachineLost` if the refusal is because the machine is gone."""
         try:
             return await self._change(request)
         except Refused:
@@ -174,6 +182,7 @@ class LeaseService:
         return lease is not None and lease.pending and not self._closed
 
     def _find(self, pool: str, key: str, awaited: bool = False) -> Lease:
+        """Return the key's lease, or raise an error that says how its last lease ended."""
         if self._closed:
             raise StateError("hostler has stopped")
         if lease := self._leases.get((pool, key)):
@@ -205,7 +214,7 @@ class LeaseService:
         self._endings.pop(name, None)
 
     def _ended(self, name: Name, lease: records.Lease) -> None:
-        """A caller between two requests is still owed the cause."""
+        """Forget a lease but remember why it ended, for a caller that is between two requests."""
         self._leases.pop(name, None)
         self._directories.pop(name, None)
         ending = lease.ending or lease.outcome
@@ -214,6 +223,7 @@ class LeaseService:
 
 
 def _view(lease: records.Lease) -> Lease:
+    """Convert the core's lease record to what callers see."""
     stage: Stage = "waiting"
     if lease.ending is not None:
         stage = "lost"

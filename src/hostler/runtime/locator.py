@@ -1,4 +1,8 @@
-"""Asks providers where they point, so that the core can refuse a move away from live machines."""
+"""Asks each provider for its site: the region or account that it points at.
+
+The core refuses a change of site while machines are live, because those machines would look deleted
+and keep costing money.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -15,11 +19,13 @@ from hostler.core.spec import ProviderSpec, Site, Spec
 from hostler.errors import ConfigError, Misconfigured, StateError, Unavailable
 from hostler.providers.port import AnyProvider
 
-LOCATE_TIMEOUT = 5.0  # of a start or a reload
-READ_BY_ID = 3  # machines, where a list shows none
+LOCATE_TIMEOUT = 5.0  # how long a start or a reload waits for a provider
+READ_BY_ID = 3  # how many machines to read by id, if the list shows none of ours
 
 
 class Locator:
+    """Reads providers' sites at start and reload, and confirms them before each call."""
+
     def __init__(
         self,
         core: Core,
@@ -34,7 +40,10 @@ class Locator:
         self._confirming: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def located(self, setup: Setup) -> Spec:
-        """Its spec, with what its providers can tell now. An outage must not prevent a start."""
+        """Return the setup's spec, with the site of each provider that answers in time.
+
+        The others are skipped, since an outage must not prevent a start.
+        """
         entries = dict(setup.spec.providers)
 
         async def locate(name: str, provider: AnyProvider) -> None:
@@ -50,7 +59,7 @@ class Locator:
         return replace(setup.spec, providers=entries)
 
     async def confirm(self, provider: AnyProvider) -> None:
-        """Before each call. It fails while the provider points away from its machines."""
+        """Record the provider's current site. Raise if it points away from its live machines."""
         name, site = provider.name, await _site_of(provider)
 
         def settled() -> bool:
@@ -79,6 +88,7 @@ class Locator:
             raise Unavailable(str(error)) from None
 
     async def _entry(self, provider: AnyProvider, entry: ProviderSpec, site: Site) -> ProviderSpec:
+        """Return the provider's spec at `site`, allowing the move if our machines are there."""
         entry = replace(entry, site={**entry.site, **site})
         left = sites.differences(self._core.state, provider.name, entry.site)
         if left and entry.moved_from not in left.values() and await self._is_same(provider, left):
@@ -86,7 +96,7 @@ class Locator:
         return entry
 
     async def _is_same(self, provider: AnyProvider, left: Site) -> bool:
-        """Whether it shows one of our machines, and so only has a new address or credential."""
+        """Whether the provider still shows one of our machines, so only its address has changed."""
         machines = {m.id: m for m in sites.at_stake(self._core.state, provider.name, left)}
         if not machines:
             return False

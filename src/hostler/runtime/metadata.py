@@ -1,7 +1,7 @@
-"""Has a provider turn off a machine's metadata service, once the machine has booted from it.
+"""Turns off a machine's cloud metadata service after boot, so jobs cannot read its boot data.
 
-The core hears of a guest only after that, so no job starts before. A machine that cannot call home
-gives no sign of its boot until its runner is online.
+The core is told that a guest has connected only once that is done, so no job starts earlier. An
+agentless machine gives no sign of booting, so its service is turned off once its runner is online.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ _STARTING = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
 
 
 class MetadataGate:
+    """Sits between the guest hub and the control loop, and delays a guest's first event."""
+
     def __init__(
         self,
         core: Core,
@@ -36,7 +38,7 @@ class MetadataGate:
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by machine, until it leaves
 
     def post(self, event: Event) -> None:
-        """Pass on what a guest says."""
+        """Pass on a guest's event. Hold back `GuestSeen` until the metadata service is off."""
         if isinstance(event, GuestLost):
             self._cancel(event.machine)  # its next call is a `GuestSeen` again
         elif isinstance(event, GuestSeen):
@@ -47,6 +49,7 @@ class MetadataGate:
         self._post(event)
 
     def changed(self, machine: Machine) -> None:
+        """Turn off an agentless machine's service once it is ready, and forget deleted machines."""
         if machine.state in (MachineState.DELETING, MachineState.GONE):
             self._cancel(machine.id)
             return
@@ -83,7 +86,7 @@ class MetadataGate:
             self._logger.resolved(topic)
 
     async def _turn_off(self, machine: Machine) -> str:
-        """Why that failed, if it did."""
+        """Turn the service off, with retries. Return why that failed, or ""."""
         cause = "the provider gave no answer"
         for pause in (0, *PAUSES):
             await asyncio.sleep(pause)

@@ -1,4 +1,4 @@
-"""Adapters' notes, kept in the state so that whichever replica leads next finds them."""
+"""Keeps adapters' key-value notes in the database, so that the next leader finds them."""
 
 import asyncio
 import time
@@ -13,6 +13,8 @@ PREFIX = "adapter/"
 
 
 class StoredNotes(Notes):
+    """Falls back on memory alone while the database cannot be reached."""
+
     def __init__(self, history: History) -> None:
         super().__init__()
         self._history = history

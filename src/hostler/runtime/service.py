@@ -1,4 +1,4 @@
-"""One running installation: its state, its core and its adapters."""
+"""`Runtime`: one running installation, with its store, its core and its adapters."""
 
 import asyncio
 import hmac
@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 GRACE = 5.0  # at shutdown, for calls in flight
 FIRST_PRUNE, PRUNE_INTERVAL = 300.0, 3600.0
-FIRST_RESERVE, RESERVE_INTERVAL = 1.0, 60.0  # the work of starting goes first
+FIRST_RESERVE, RESERVE_INTERVAL = 1.0, 60.0  # delayed so that start-up goes first
 FIXED_AT_START = (
     "listen", "hooks_listen", "guest_listen", "api_listen", "tls_cert", "tls_key",
     "trusted_proxies", "state", "state_key", "data_dir", "peer_url", "name",
@@ -44,10 +44,11 @@ FIXED_AT_START = (
 
 
 class Runtime:
-    """Use it as `async with Runtime.open(config) as runtime, runtime.running():`.
+    """Builds the runtime's parts and connects them.
 
-    Between the two it holds the lock and does nothing, which is the time to bind a port. It
-    installs no signal handler and leaves logging as it finds it.
+    Use it as `async with Runtime.open(config) as runtime, runtime.running():`. Between the two
+    steps it holds the state's lock and does nothing, which is the time to bind a port. It installs
+    no signal handler and does not configure logging.
     """
 
     def __init__(
@@ -107,12 +108,15 @@ class Runtime:
         self._supervisor = AdapterSupervisor(
             self._control_loop, self._executor, self.logger, self._unreadable
         )
-        self.broken = asyncio.Event()  # by a bug or a successor; leaving `running` raises that
+        self.broken = asyncio.Event()  # set on a bug or when deposed; `running` then raises
 
     @classmethod
     @asynccontextmanager
     async def open(cls, config: Config, won: Election | None = None) -> AsyncIterator["Runtime"]:
-        """Take the lock unless it is `won`, and load. Raises `StateError` or `ConfigError`."""
+        """Take the state's lock, unless `won` holds it already, and load the records.
+
+        Raises `StateError` or `ConfigError`.
+        """
         run = asyncio.get_running_loop().run_in_executor
         thread = ThreadPoolExecutor(1, "hostler-store")
         async with AsyncExitStack() as stack:
@@ -135,7 +139,7 @@ class Runtime:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Decide and act. Leaving it leaves jobs running, for the next start to pick up."""
+        """Run the control loop and the adapters. On exit, jobs keep running for the next start."""
         self._warn(self.setup.config)
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
@@ -162,10 +166,11 @@ class Runtime:
 
     @property
     def stalled(self) -> str:
-        """Why the state cannot be written, while that lasts."""
+        """Why the state cannot be written at the moment, or ""."""
         return self._control_loop.stalled or self.leadership.doubt
 
     def post(self, event: Event) -> None:
+        """Queue an event for the core without waiting for it."""
         self._control_loop.post(event)
 
     async def submit(self, event: Event) -> None:
@@ -177,9 +182,9 @@ class Runtime:
 
     @contextmanager
     def subscribe(self, subscriber: Callable[[Step], None]) -> Iterator[None]:
-        """Call it with each committed step, before any `submit` of that step returns.
+        """Call `subscriber` with each committed step, before any `submit` of that step returns.
 
-        Only during that call is `core.state` sure to be what was committed. It may not block.
+        Only during that call is `core.state` sure to match the database. The call must not block.
         """
         self._subscribers.append(subscriber)
         try:
@@ -188,10 +193,11 @@ class Runtime:
             self._subscribers.remove(subscriber)
 
     def leave_forges_at_stop(self) -> None:
+        """Make shutdown also remove what hostler has set up on its forges."""
         self._supervisor.leaving = True
 
     async def reload(self, config: Config) -> None:
-        """Raises `ConfigError`, and the old config then stays in force."""
+        """Switch to a new config. On `ConfigError` the old one stays in force."""
         async with self._reloading:
             self.logger.redact.learn(config.secrets())
             setup = reusing(self.setup, assemble(config, self.installation))
@@ -226,6 +232,7 @@ class Runtime:
             self.logger.warn("config.warning", warning)
 
     def _unreadable(self, adapter: Adapter) -> bool:
+        """Whether the core reports that this adapter's polls are failing."""
         reads = "read" if isinstance(adapter, Forge) else "machines"
         problem = self.core.state.problems.get(f"{reads}/{adapter.name}")
         return problem is not None and problem.failures > 0
@@ -234,10 +241,11 @@ class Runtime:
         await self._in_store(partial(self.store.commit, batch))
 
     async def _in_store(self, work: Callable[[], T]) -> T:
-        """The store has a thread of its own, since adapters may fill the shared ones."""
+        """Run a store call in the store's own thread, since adapters may fill the shared pool."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _act(self, step: Step, reaction: float | None) -> None:
+        """Send out a committed step's actions, and notify the subscribers."""
         self.failures.observe(step)
         for action in step.actions:
             if isinstance(action, DeleteMachine):
@@ -273,6 +281,7 @@ class Runtime:
             self.logger.warn_once(topic, "adapter.bug", message, error)
 
     async def _wind_down(self) -> None:
+        """Tell the core about the shutdown, and wait for the calls that matter to finish."""
         await self.submit(ShuttingDown())
         while not (
             self.broken.is_set()
@@ -281,6 +290,7 @@ class Runtime:
             await asyncio.sleep(0.01)
 
     async def _keep_reserve(self) -> None:
+        """Top up the disk space that SQLite keeps in reserve, until cancelled."""
         await asyncio.sleep(FIRST_RESERVE)
         while True:
             with suppress(StateError):  # the disk is full, which is what the reserve is for
@@ -288,6 +298,7 @@ class Runtime:
             await asyncio.sleep(RESERVE_INTERVAL)
 
     async def _prune(self) -> None:
+        """Delete history and failure reports older than `server.history`, until cancelled."""
         await asyncio.sleep(min(FIRST_PRUNE, self.setup.config.server.history))
         while True:
             before = self.clock.now() - self.setup.config.server.history

@@ -1,7 +1,7 @@
-"""Lets a caller into its machine by SSH.
+"""Gives a lease's holder SSH access to its machine.
 
-The guest installs the lease's own key and reads the host key there. So neither is in the boot
-data, and the first connection need take nothing on trust. The key goes when the slot is cleared.
+The guest installs a key for that lease and reads back the host key. So no key is in the boot data,
+and the first connection can verify the host. The key is removed when the slot is cleared.
 """
 
 import hmac
@@ -24,7 +24,7 @@ _HOST_KEY = re.compile(r"(?:ssh-ed25519|ecdsa-sha2-nistp\d{3}|ssh-rsa) [A-Za-z0-
 
 
 def key_of(machine_id: str, directory: str, secret: bytes) -> Ed25519PrivateKey:
-    """Derived, so that it survives a restart and is stored nowhere."""
+    """Derive the lease's SSH key, so that it survives a restart without being stored."""
     seed = hmac.digest(secret, f"ssh key {machine_id} {directory}".encode(), "sha256")
     return Ed25519PrivateKey.from_private_bytes(seed)
 
@@ -32,7 +32,11 @@ def key_of(machine_id: str, directory: str, secret: bytes) -> Ed25519PrivateKey:
 async def admit(
     info: ConnectInfo, key: Ed25519PrivateKey, start: Callable[[str], Execution], reused: bool
 ) -> ConnectInfo:
-    """A tunnel needs no session, so nothing could end it. It would reach a later lease."""
+    """Install the key through the guest. Return `info` with the user, the key and the host key.
+
+    On a reused machine the key cannot forward ports. A tunnel has no session to end, so it would
+    stay open into a later lease.
+    """
     public = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
     reply, port = b"", info.port or 22
     names = assign(key=public.decode(), marker=f"HOSTLER_SSH_{digest(public.decode())}")

@@ -1,4 +1,4 @@
-"""Puts the routes together, and serves them for as long as the runtime runs."""
+"""Builds the web application, and serves it for as long as the runtime runs."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -20,6 +20,8 @@ from hostler.store.election import Election
 
 @dataclass(frozen=True, slots=True)
 class Server:
+    """A running hostler."""
+
     runtime: Runtime
     lease_service: LeaseService
     url: str  # as seen from this host, with the port that was really bound
@@ -27,6 +29,8 @@ class Server:
 
 
 def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
+    """Return the application with every route."""
+
     async def healthz(request: web.Request) -> web.Response:
         if runtime.stalled:
             return web.Response(status=503, text="the state cannot be written\n")
@@ -47,7 +51,10 @@ def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
 async def serve(
     config: Config, ports: Ports | None = None, won: Election | None = None
 ) -> AsyncIterator[Server]:
-    """All of hostler. It takes the lock, then the ports, unless it is given them, and then acts."""
+    """Run all of hostler: take the state's lock, bind the ports, then start the control loop.
+
+    A replica passes in the `ports` that it has bound and the election that it has `won`.
+    """
     async with Runtime.open(config, won) as runtime:
         lease_service = LeaseService(runtime)
         app, election = build(runtime, lease_service), runtime.store.election
@@ -62,6 +69,7 @@ async def serve(
 
 
 def _advertise(election: Election, ports: Ports, own: OwnCertificate) -> None:
+    """Publish the address and certificate at which followers can reach this leader."""
     host = ports.config.host
     if host in ("0.0.0.0", "::"):
         host = election.database.own_host() or host

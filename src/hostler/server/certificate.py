@@ -1,4 +1,4 @@
-"""Gives hostler's own certificate to those who must trust it."""
+"""GET /api/v1/certificate: hostler's own certificate, for clients that must trust it."""
 
 from dataclasses import asdict, dataclass
 

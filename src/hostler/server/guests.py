@@ -1,4 +1,4 @@
-"""The routes that guests call. They carry their own keys, so they take no API token."""
+"""The routes that guests call. A guest carries its own key, so these take no API token."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,7 @@ HARMLESS = (AGAIN, OK, render_orders("", ()))
 def add_routes(
     app: web.Application, hub: GuestHub, in_doubt: Callable[[], bool] = lambda: False
 ) -> None:
-    """`in_doubt` says whether another replica may have taken over."""
+    """Add the guests' routes. `in_doubt` tells whether another replica may have taken over."""
 
     async def script(_: web.Request) -> web.Response:
         return web.Response(text=scripts.guest(calls_home=True))
@@ -30,8 +30,9 @@ def add_routes(
     async def answer(call: Call, body: bytes) -> tuple[HTTPStatus, bytes]:
         try:
             reply = await call(body)
-            # Reports are still heard, or a lost database would make every machine look dead. But
-            # a leader that is behind would call its successor's machines unknown, and they halt.
+            # While leadership is in doubt, reports are still accepted, or a database outage would
+            # make every machine look dead. But no order is sent: a deposed leader would tell its
+            # successor's machines that they are unknown, and they would halt.
             if reply in HARMLESS or not in_doubt():
                 return HTTPStatus.OK, reply
         except BadPayload as error:

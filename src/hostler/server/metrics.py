@@ -1,4 +1,4 @@
-"""GET /metrics: the runtime's meters, and gauges read from the core at each scrape."""
+"""GET /metrics: the runtime's counters and histograms, and gauges read from the core."""
 
 import time
 from collections import Counter
@@ -55,6 +55,8 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
 
 
 class Gauges(Collector):
+    """Reads the gauges from the core's state at each scrape."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._version = version("hostler")
@@ -141,6 +143,7 @@ def _oldest_waits(state: State, now: float) -> dict[str, float]:
 
 
 def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) -> Handler:
+    """Return the /metrics handler. It is rate-limited, and needs a token from other hosts."""
     limiter = RateLimiter()
 
     async def scrape(request: web.Request) -> web.Response:

@@ -1,4 +1,8 @@
-"""POST /hooks/{forge}: the adapter verifies and parses, and the answer follows the commit."""
+"""Receives webhooks at POST /hooks/{forge}.
+
+The forge's adapter parses each delivery, after verifying its signature with
+`forges/webhook_verification.py`. The response is sent only once the jobs in it are committed.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -16,7 +20,7 @@ from hostler.server.http.bodies import read_up_to
 from hostler.util.rate_limits import RateLimiter
 
 MAX_BODY = 1024 * 1024  # a job's delivery is 5 to 30 kB
-DELIVERIES_PER_SECOND = 2000  # of one forge; only signed ones count, so no stranger can use them up
+DELIVERIES_PER_SECOND = 2000  # for each forge; only verified ones count against it
 COMMIT_TIMEOUT = 4.0  # Gitea gives up after 5 s
 
 STATUS = {
@@ -42,7 +46,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         outcome, cause = await _receive(request, runtime, name, limiters[name])
         runtime.instruments.webhooks.labels(name, outcome).inc()
         if outcome in ("malformed", "bad_signature", "too_large"):
-            # Never mended: anyone can send these, and must not be able to fill the log.
+            # Never resolved: anyone can send these, and must not be able to fill the log.
             message = f"forges.{name}: a webhook was refused: {cause}"
             runtime.logger.warn_once((name, "hook", outcome), "webhook.refused", message)
         return web.Response(status=STATUS[outcome], text=f"{outcome.replace('_', ' ')}\n")
@@ -53,6 +57,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 async def _receive(
     request: web.Request, runtime: Runtime, name: str, limiter: RateLimiter
 ) -> tuple[str, str]:
+    """Read, verify and commit one delivery. Return its outcome, and the cause of a refusal."""
     forges = runtime.setup.forges
     try:
         body = await read_up_to(request, MAX_BODY)
@@ -93,6 +98,7 @@ async def _receive(
 def _verify_and_parse(
     forges: Mapping[str, AnyForge], name: str, headers: Mapping[str, str], body: bytes
 ) -> list[JobsHinted]:
+    """Have the adapter verify and parse a delivery. Return an event for each forge that it is for."""
     named = forges[name]
     if (jobs := named.webhook(headers, body)) is not None:
         return [JobsHinted(name, tuple(jobs))]

@@ -1,4 +1,19 @@
-"""Durable state. SQLAlchemy is imported only on the first use of a name that needs it."""
+"""Durable state, in SQLite or PostgreSQL.
+
+The control loop commits each step's records and decisions in one transaction. At start, the live
+records are loaded into the core. Ended records stay as history until they are pruned. Read
+`store.py` first.
+
+- Writing: `batch.py` copies a step, `codec.py` and `rows.py` turn records into rows, and `bulk.py`
+  inserts them. `schema.py` has the tables; `versions.py` and `migrations/` upgrade them.
+- Reading the past: `history.py`. `opening.py` opens a state without its lock.
+- The two databases: `database.py` is their interface, and `locations.py` parses `server.state`.
+- SQLite: `sqlite.py`, its `files.py`, its `lock.py`, and `reserve.py` for a full disk.
+- PostgreSQL: `postgres.py`, `postgres_tls.py`, and the leader lock in `election.py`.
+- `keys.py` encrypts runners' credentials. `copying.py` makes backups and moves a state.
+
+SQLAlchemy is slow to load, so the names here are imported on first use.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

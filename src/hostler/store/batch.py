@@ -1,4 +1,4 @@
-"""What one step asks the store to keep."""
+"""`Batch`: the records and decisions of one step, ready to commit."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,7 @@ from hostler.store.codec import encode, kind_of
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """A copy, so another thread can commit it while the core goes on."""
+    """A copy of the step's data, so another thread can commit it while the core goes on."""
 
     now: float
     records: tuple[tuple[str, bool, dict[str, Any]], ...] = field(repr=False)  # kind, live, fields

@@ -1,7 +1,7 @@
 """Writes many rows in few statements.
 
-The driver gives up the interpreter's lock at each statement, and on a busy loop is slow to get it
-back. A statement for each row would make a commit longest just when it is largest.
+The driver releases the GIL at each statement, and is slow to get it back from a busy event loop.
+With one statement for each row, commits would be slowest just when they are largest.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ Row = Mapping[str, Any]
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Of rows with one key, the last stands. A key that the rows lack is left to the database."""
+    """Insert or update rows. Of rows with one key the last wins. The database fills a missing key."""
     names = tuple(rows[0])
     key = tuple(column.name for column in table.primary_key if column.name in names)
     if key and len(rows) > 1:
@@ -29,7 +29,7 @@ def upsert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
 
 
 def for_each(connection: Connection, statement: Callable[[str], str], ids: Sequence[str]) -> None:
-    """`statement` is given the marks that stand for some of the ids."""
+    """Run a statement over the ids in chunks. `statement` is given each chunk's placeholders."""
     for some in _pieces(ids):
         connection.exec_driver_sql(statement(", ".join([_mark(connection)] * len(some))), (*some,))
 
@@ -39,7 +39,7 @@ def _mark(connection: Connection) -> str:
 
 
 def _pieces(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """In powers of two, so that there are few statements to prepare."""
+    """Split into chunks whose sizes are powers of two, so that few statements need preparing."""
     first = 0
     while left := len(items) - first:
         size = min(MAX_ROWS, 1 << left.bit_length() - 1)
@@ -49,7 +49,7 @@ def _pieces(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 @cache
 def _insert(table: str, names: tuple[str, ...], key: tuple[str, ...], rows: int, mark: str) -> str:
-    """SQLite and PostgreSQL spell this alike."""
+    """Return a multi-row upsert, whose syntax is the same in SQLite and PostgreSQL."""
     row = f"({', '.join([mark] * len(names))})"
     insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES {', '.join([row] * rows)}"
     if not key:

@@ -1,7 +1,7 @@
-"""Records as plain JSON data and back, driven by their dataclass fields.
+"""Converts records to plain JSON data and back, driven by their dataclass fields.
 
-A field that the data lacks takes its default, and a key that the record lacks is dropped, so
-adding or removing a field with a default needs no migration.
+A missing field takes its default and an unknown key is dropped, so adding or removing a field with
+a default needs no migration. Renaming a field does need one, or its data is silently lost.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def _copy(value: Any) -> Any:
 
 
 def _converters(hint: Any) -> tuple[Convert, Convert] | None:
-    """To JSON data and back, or None for a value that is both as it stands."""
+    """Return functions to JSON data and back, or None if the type needs no conversion."""
     if type(None) in get_args(hint):
         (hint,) = (member for member in get_args(hint) if member is not type(None))
     origin = get_origin(hint) or hint
@@ -44,6 +44,8 @@ def _converters(hint: Any) -> tuple[Convert, Convert] | None:
 
 
 class _Layout:
+    """The stored fields of one record type, worked out once."""
+
     def __init__(self, kind: str, cls: type[Record]) -> None:
         self.kind = kind
         self.cls: Callable[..., Record] = cls
@@ -64,7 +66,7 @@ def kind_of(record: Record) -> str:
 
 
 def encode(record: Record) -> dict[str, Any]:
-    """The durable fields. The result shares nothing that can change with the record."""
+    """Return the record's stored fields. The result shares nothing mutable with the record."""
     layout = _BY_TYPE[type(record)]
     data = dict(zip(layout.names, layout.values(record), strict=True))
     for name, to_data, _ in layout.converted:
@@ -74,7 +76,7 @@ def encode(record: Record) -> dict[str, Any]:
 
 
 def decode(kind: str, data: dict[str, Any]) -> Record:
-    """It uses `data` up."""
+    """Build a record from stored fields. This modifies `data`."""
     layout = _BY_KIND[kind]
     for name, _, from_data in layout.converted:
         if (value := data.get(name)) is not None:

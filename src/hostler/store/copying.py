@@ -1,4 +1,4 @@
-"""Copies of a whole state: a backup in a file, its key, and a move from SQLite to PostgreSQL."""
+"""Copies a whole state: a backup to a file, its key, or a move from SQLite to PostgreSQL."""
 
 import os
 from contextlib import ExitStack, closing
@@ -21,7 +21,7 @@ ROWS_AT_A_TIME = 2000
 
 
 def back_up(location: str, given: Key | None, path: Path, with_key: bool = False) -> dict[str, int]:
-    """Write a state in SQLite, as of one instant. Says how many rows of each table."""
+    """Write a consistent snapshot to a new SQLite file. Return the row count of each table."""
     files = StateFiles.at(path)
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(open_existing(location)))
@@ -43,6 +43,7 @@ def back_up(location: str, given: Key | None, path: Path, with_key: bool = False
 
 
 def copy_key(location: str, given: Key | None, path: Path) -> None:
+    """Write the state's key to a new private file."""
     with closing(open_existing(location)) as source:
         key = _proven_key(source, location, given)
     if os.path.lexists(path):
@@ -54,6 +55,7 @@ def copy_key(location: str, given: Key | None, path: Path) -> None:
 
 
 def _proven_key(source: Database, location: str, given: Key | None) -> Key:
+    """Return the key, after checking that the state was last run with it."""
     key = key_of(location, given)
     with source.reading() as connection:
         if source.key_mark(connection) not in (0, mark_of(key.check)):
@@ -63,7 +65,10 @@ def _proven_key(source: Database, location: str, given: Key | None) -> Key:
 
 
 def move(path: Path, url: str, key: Key) -> dict[str, int]:
-    """All or nothing. From then on the file is refused, since two copies may never run."""
+    """Move an SQLite state into an empty PostgreSQL database, in one transaction.
+
+    The file is then marked as moved and refuses to open, because two copies must never run.
+    """
     files = Sqlite(path).existing().files
     with closing(Store.open(str(path), key)), closing(Postgres(url)) as target:
         source = Sqlite(path)

@@ -1,4 +1,4 @@
-"""What the store needs of SQLite and of PostgreSQL alike."""
+"""`Database`: the interface that the store needs from SQLite and from PostgreSQL."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from hostler.errors import StateError
 
 
 class Database(ABC):
-    """Every call blocks, and raises `StateError` with a message that holds no record's data."""
+    """Every call blocks. Errors are `StateError`, with messages that hold no record's data."""
 
     name: str  # for messages
     _reader: Engine
@@ -21,26 +21,27 @@ class Database(ABC):
 
     @abstractmethod
     def writing(self, doing: str) -> AbstractContextManager[Connection]:
-        """A transaction on the writer's one connection."""
+        """Open a transaction on the one connection that writes. `doing` names it in errors."""
 
     @abstractmethod
     def mark_as_ours(self, connection: Connection) -> None:
-        """Add to a new state what only this kind of database has."""
+        """Add to a new state whatever only this kind of database needs."""
 
     @abstractmethod
     def key_mark(self, connection: Connection) -> int:
-        """`keys.mark_of` the key that the state was last run with."""
+        """Return `keys.mark_of` for the key that the state was last run with."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One view of the state, on a connection of its own. It holds up no commit."""
+        """Open a consistent snapshot on a separate connection. It blocks no commit."""
         with self.failures("read"), self._reader.connect() as connection:
             yield connection
 
     def damaged(self, detail: str) -> StateError:
+        """Return the error to raise for corrupt data."""
         return StateError(
             f"{self.name} is damaged ({detail}); it was left as it is; "
             "restore it from a backup, or move it away to start afresh"

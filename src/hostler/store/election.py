@@ -1,4 +1,10 @@
-"""One leader to a state in PostgreSQL: a lock that expires, and a fence for every write."""
+"""Leader election among replicas that share a PostgreSQL database.
+
+The lock is one row with an expiry time, which the leader renews from a thread. An advisory lock
+would not do, since it never expires under a frozen leader. Every write ends by updating that row
+(`fence`), so a deposed leader's writes fail. A new leader also ends its predecessor's open
+transactions, whose row locks would otherwise block it.
+"""
 
 import os
 import socket
@@ -17,22 +23,24 @@ from hostler.store.keys import Key
 from hostler.store.postgres import Postgres
 from hostler.store.versions import bring_up_to_date
 
-LOCK_TTL = 3.0  # of the lock, from its last renewal
+LOCK_TTL = 3.0  # the lock expires this long after its last renewal
 RENEW_INTERVAL = 0.5
 POLL_INTERVAL = 0.2
-MARGIN = 0.5  # the holder stops trusting the lock so long before another may take it
-MAX_HANG = 30.0  # of the holder's own work, after which it lets the lock expire
+MARGIN = 0.5  # the holder stops trusting the lock this long before another may take it
+MAX_HANG = 30.0  # with no heartbeat for this long, the holder lets the lock expire
 
 _row = schema.leader
 
 
 def _uptime() -> float:
-    """Unlike `time.monotonic`, this runs on while the host sleeps."""
+    """Return monotonic time that, unlike `time.monotonic`, advances while the host sleeps."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 @dataclass(frozen=True, slots=True)
 class Leader:
+    """The replica that holds the lock."""
+
     client: str  # new each time that a replica leads
     process: str  # for people
     url: str  # empty until it serves
@@ -40,11 +48,14 @@ class Leader:
 
 
 class AlreadyCommitted(Exception):
-    """An earlier try of this commit took effect, though its answer was lost."""
+    """An earlier attempt at this commit took effect, though its answer was lost."""
 
 
 class Election:
-    """Good for leading once. Calls that reach the database block, and raise `StateError`."""
+    """One replica's attempt to lead, good for one term.
+
+    Calls that reach the database block, and raise `StateError`.
+    """
 
     def __init__(self, url: str, key: Key | None) -> None:
         if key is None:
@@ -63,7 +74,7 @@ class Election:
         self._released = False
 
     def join(self) -> None:
-        """Make the state if there is none, and refuse one that we could never lead."""
+        """Create the state if there is none, and check that our key is its key."""
         database = self.database
         with database.setting_up("open") as (connection, version):
             if not version:
@@ -84,7 +95,7 @@ class Election:
                 connection.execute(_row.update().values(key_check=self.key.check, key=None))
 
     def try_acquire(self) -> Leader | None:
-        """Take the lock if it is free, and then keep it. Otherwise, who has it."""
+        """Take the lock if it is free, start renewing it, and return None. Else return its holder."""
         began, now, life = _uptime(), func.clock_timestamp(), timedelta(seconds=LOCK_TTL)
         # After a restart of the database, the holder has its usual time in which to renew.
         ends = func.greatest(_row.c.expires_at, func.pg_postmaster_start_time() + life)
@@ -119,7 +130,7 @@ class Election:
         return None
 
     def acquire(self) -> None:
-        """Join, and wait out a lock that nobody renews. Refuses to wait for a live holder."""
+        """Join, and wait for an abandoned lock to expire. Raise if its holder is alive."""
         self.join()
         give_up_at = _uptime() + LOCK_TTL + RENEW_INTERVAL
         while holder := self.try_acquire():
@@ -132,7 +143,7 @@ class Election:
 
     @property
     def doubt(self) -> str:
-        """Why another may be leading by now. Empty while none can be."""
+        """Why another replica may have become the leader, or "" if none can have."""
         if self.deposed:
             return "another replica has taken over"
         if _uptime() < self._sure_until and not self._released:
@@ -140,17 +151,20 @@ class Election:
         return self._last_error or f"the lock in {self.database.name} was not renewed in time"
 
     def heartbeat(self) -> None:
-        """Once called, it must be called again and again, or the lock is left to expire."""
+        """Show that the event loop is alive. Once these calls stop, the lock is left to expire."""
         self._heartbeat_at = _uptime()
 
     def advertise(self, url: str, certificate: str) -> None:
+        """Publish our URL and certificate hash, so that followers can forward requests to us."""
         self._address = {"url": url, "certificate": certificate}
         self._wake_renewer.set()
 
     def fence(self, connection: Connection, counted: bool) -> None:
-        """The last statement of every write: its row is then held for only an instant.
+        """Check that we still lead, as the last statement of a write. Raise `Deposed` if not.
 
-        A successor takes that same row, so it reads this write or this write fails.
+        A successor updates the same row, so either it sees this write or this write fails. Coming
+        last, the row is locked for only an instant. A `counted` write also advances the commit
+        count, which shows whether a commit whose answer was lost took effect.
         """
         in_step = self._ours & (_row.c.commits == self._commits)
         fencing = _row.update().where(in_step if counted else self._ours)
@@ -166,7 +180,7 @@ class Election:
         self._commits += 1
 
     def _keep(self) -> None:
-        """In a thread, so that a long step of the core does not cost the lock."""
+        """Renew the lock. This runs in a thread, so that a long step does not cost the lock."""
         while not (self._released or self.deposed):
             if _uptime() < self._heartbeat_at + MAX_HANG:
                 try:
@@ -190,7 +204,7 @@ class Election:
             self.deposed = True
 
     def close(self) -> None:
-        """Let another lead at once. It gives up soon on a database that does not answer."""
+        """Release the lock so that another replica can lead at once. Gives up on a silent server."""
         if self._released:
             return
         self._released = True

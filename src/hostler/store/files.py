@@ -1,4 +1,4 @@
-"""The files of one SQLite state, all private to their owner."""
+"""The files that make up one SQLite state. Only their owner may read them."""
 
 import os
 import stat
@@ -42,7 +42,7 @@ class StateFiles:
         return self.beside("-data")
 
     def make_private(self) -> None:
-        """SQLite gives the side files that it makes later the database's own mode."""
+        """Create the database and restrict its files. SQLite gives later side files the same mode."""
         self.data_dir.mkdir(mode=0o700, exist_ok=True)
         if not self.database.exists():
             self.database.touch(mode=0o600)
@@ -53,7 +53,7 @@ class StateFiles:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Whole or not at all, and on the disk when this returns."""
+    """Write a file with mode 600, atomically, and sync it to the disk."""
     temporary = Path(f"{path}.new")
     temporary.unlink(missing_ok=True)
     with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

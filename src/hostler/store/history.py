@@ -1,4 +1,4 @@
-"""Questions about the past, and forgetting it."""
+"""Queries over past decisions and ended records, and their pruning."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,7 +32,7 @@ def _matching(table: Table, wanted: dict[str, str]) -> list[ColumnElement[bool]]
 
 
 class History:
-    """Every call blocks. Reads may come from any thread, and hold up no commit."""
+    """Every call blocks. Reads may come from any thread, and block no commit."""
 
     def __init__(self, database: Database, transaction: Transaction) -> None:
         self._database = database
@@ -40,7 +40,7 @@ class History:
 
     @classmethod
     def read_only(cls, location: str) -> "History":
-        """It takes no lock and only reads, so hostler may be running or not."""
+        """Open a state's history without its lock. hostler may be running or not."""
         database = open_existing(location)
 
         def refuse() -> NoReturn:
@@ -53,7 +53,10 @@ class History:
             return list(connection.execute(query).mappings())
 
     def decisions(self, *, since: float = -inf, limit: int = 200, **about: str) -> list[Decision]:
-        """The last `limit`, oldest first, about a pool, machine, lease, runner or job, or all."""
+        """Return the last `limit` decisions, oldest first.
+
+        `about` filters by pool, machine, lease, runner or job.
+        """
         table = schema.decisions
         query = select(table).where(*_matching(table, about))
         if since > -inf:
@@ -64,7 +67,7 @@ class History:
     def decisions_between(
         self, start: float, end: float, kinds: Iterable[str], limit: int = 200, **about: str
     ) -> list[Decision]:
-        """The last `limit` of these kinds in a span of time, oldest first."""
+        """Return the last `limit` decisions of these kinds in a span of time, oldest first."""
         table = schema.decisions
         at, number = table.c.at, table.c.number
         # A span of numbers, unlike one of times, narrows the search in the subject's own index.
@@ -80,12 +83,12 @@ class History:
         return [decision_from(row) for row in reversed(rows)]
 
     def records(self, kind: str, column: str, values: Iterable[str]) -> list[Record]:
-        """Those, live or not, that have one of these values. The last to change comes last."""
+        """Return the records, live or not, with one of these values, in order of last change."""
         table = schema.RECORD_TABLES[kind]
         return self._latest(kind, table.c[column].in_([indexable(value) for value in values]))
 
     def jobs_under(self, page: str) -> list[Record]:
-        """The jobs whose URL is this one or lies below it. The last to change comes last."""
+        """Return the jobs whose URL is `page` or lies below it, in order of last change."""
         url, page = schema.RECORD_TABLES["job"].c.url, indexable(page)
         return self._latest("job", (url == page) | ((url > f"{page}/") & (url < f"{page}0")))
 
@@ -95,7 +98,7 @@ class History:
         return [record_from(kind, row, self._database) for row in reversed(self._read(query))]
 
     def record(self, kind: str, record_id: str) -> Record | None:
-        """As last committed, live or not. Of a job that ran again, its last life."""
+        """Return a record as last committed, live or not. For a re-run job, the latest attempt."""
         table = schema.RECORD_TABLES[kind]
         query = select(table).where(table.c.id == indexable(record_id))
         rows = self._read(query.order_by(*(key.desc() for key in table.primary_key)).limit(1))
@@ -110,7 +113,10 @@ class History:
         limit: int = 200,
         **having: str,
     ) -> list[Record]:
-        """The last `limit` to end, oldest first; by id, pool, forge or run if the kind has it."""
+        """Return the last `limit` records to end, oldest first.
+
+        `having` filters by id, pool, forge or run, where the kind has that column.
+        """
         table = schema.RECORD_TABLES[kind]
         at = table.c.updated_at
         query = select(table).where(table.c.live == false(), at >= since, at < before)
@@ -118,7 +124,7 @@ class History:
         return [record_from(kind, row, self._database) for row in reversed(rows)]
 
     def each_ended(self, kind: str, since: float) -> Iterator[Record]:
-        """All that ended since then, however many, from one view of the state."""
+        """Yield every record that ended since then, from one snapshot."""
         table = schema.RECORD_TABLES[kind]
         query = select(table).where(table.c.live == false(), table.c.updated_at >= since)
         with self._database.reading() as connection:
@@ -126,13 +132,17 @@ class History:
                 yield record_from(kind, row, self._database)
 
     def notes(self, prefix: str) -> list[Any]:
-        """Those whose name begins so."""
+        """Return the values of the notes whose names begin with `prefix`."""
         table = schema.RECORD_TABLES["memo"]
         query = select(table.c.data).where(table.c.live == false(), table.c.id.startswith(prefix))
         return [json.loads(row["data"])["value"] for row in self._read(query)]
 
     def keep_notes(self, notes: Mapping[str, Any], now: float) -> None:
-        """Plain JSON data by name. As ended memos they age with history, unseen by the core."""
+        """Store JSON values by name.
+
+        They are stored as ended memos, so the core never loads them and they are pruned with
+        history.
+        """
         table = schema.RECORD_TABLES["memo"]
         memos = ({"id": name, "value": value, "live": False} for name, value in notes.items())
         rows = [
@@ -145,9 +155,9 @@ class History:
             bulk.upsert(connection, table, rows)
 
     def prune(self, before: float, limit: int = 1000) -> int:
-        """Forget up to `limit` old decisions and ended records, and say how many.
+        """Delete up to `limit` old decisions and ended records, and return how many.
 
-        Call it again until it returns 0. Commits can go in between.
+        Call it until it returns 0. Commits can run between the calls.
         """
         old = {schema.decisions: schema.decisions.c.at < before}
         for table in schema.RECORD_TABLES.values():

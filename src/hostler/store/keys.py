@@ -1,4 +1,7 @@
-"""The installation's key. Kept outside the database, a copy of that alone holds no secret."""
+"""The installation's key, which encrypts runners' credentials and from which tokens derive.
+
+It is kept outside the database, so a copy of the database alone holds no secret.
+"""
 
 import hmac
 import json
@@ -30,6 +33,7 @@ class Key:
 
     @classmethod
     def read(cls, files: StateFiles) -> "Key | None":
+        """Read the key file beside an SQLite state. Return None if there is none."""
         try:
             with files.key.open("rb") as file:
                 return cls.parse(decode_text(file.read(200)))
@@ -63,12 +67,12 @@ class Key:
 
     @property
     def secret(self) -> bytes:
-        """For making tokens. It cannot open what is sealed."""
+        """A derived secret for making tokens. It cannot decrypt credentials."""
         return self._derive(b"secret")
 
     @property
     def check(self) -> str:
-        """Tells keys apart, and gives nothing away."""
+        """A derived value that identifies the key without revealing it."""
         return self._derive(b"check").hex()
 
     @cached_property
@@ -78,13 +82,14 @@ class Key:
         return AESGCM(self._derive(b"credentials"))
 
     def seal(self, credentials: Any, runner: str) -> bytes:
+        """Encrypt credentials, bound to the runner's name."""
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(
             nonce, json.dumps(credentials).encode(), runner.encode()
         )
 
     def unseal(self, sealed: bytes, runner: str) -> Any:
-        """None unless it was sealed with this key, for this runner."""
+        """Decrypt credentials. Return None unless this key sealed them for this runner."""
         from cryptography.exceptions import InvalidTag
 
         nonce, box = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
@@ -95,12 +100,12 @@ class Key:
 
 
 def mark_of(check: str | None) -> int:
-    """As much of a key's `check` as fits in an SQLite file's header. 0 stands for no key."""
+    """Shorten a key's `check` to fit in an SQLite file's header. 0 stands for no key."""
     return int(check[:7], 16) + 1 if check else 0
 
 
 def key_of_file(files: StateFiles, given: Key | None) -> Key | None:
-    """Of a state in SQLite. None if it has none yet."""
+    """Return an SQLite state's key, or None if it has none yet. `given` is `server.state_key`."""
     beside = Key.read(files)
     if given and beside and given.check != beside.check:
         raise StateError(

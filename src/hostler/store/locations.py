@@ -1,4 +1,4 @@
-"""What `server.state` may name. A URL may hold a password, so no message repeats one whole."""
+"""Parses `server.state`: an SQLite path or a PostgreSQL URL. No message shows a URL's password."""
 
 import re
 from urllib.parse import unquote
@@ -12,7 +12,7 @@ def is_postgres(location: str) -> bool:
 
 
 def refusal(location: str) -> str | None:
-    """Why this location cannot be used."""
+    """Return why this location cannot be used, or None."""
     if is_postgres(location):
         if _parts(location):
             return None
@@ -30,12 +30,13 @@ def for_driver(url: str) -> str:
 
 
 def shown(url: str) -> str:
+    """Return the URL without its login or parameters, for messages."""
     parts = _parts(url)
     return f"postgresql://{parts['place'] if parts else ''}"
 
 
 def passwords(location: str) -> set[str]:
-    """As written and as meant."""
+    """Return the URL's passwords, both percent-encoded and decoded, for redaction."""
     if not (is_postgres(location) and (parts := _parts(location))):
         return set()
     written = re.findall(r"password=([^&]+)", parts["query"] or "")

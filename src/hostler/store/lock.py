@@ -1,4 +1,4 @@
-"""One process to a state in SQLite."""
+"""The file lock that keeps a second process out of an SQLite state."""
 
 import errno
 import fcntl
@@ -24,6 +24,8 @@ def held_here(files: StateFiles) -> bool:
 
 
 class StateLock:
+    """Takes the lock, or raises a `StateError` that names the holder."""
+
     def __init__(self, files: StateFiles) -> None:
         self._files = files
         with _guard:
@@ -56,7 +58,7 @@ class StateLock:
         )
 
     def release(self) -> None:
-        """The file stays: removing it would let two starters lock two different files."""
+        """Unlock, but keep the file: without it, two starters could lock two different files."""
         with _guard:
             os.close(self._fd)
             _held.discard(self._files.lock)

@@ -24,7 +24,7 @@ def open_existing(location: str) -> "Database":
 
 
 def key_of(location: str, given: Key | None = None) -> Key:
-    """Without the state's lock. `given` is `server.state_key`."""
+    """Return a state's key. `given` is `server.state_key`."""
     if is_postgres(location):
         from hostler.store.postgres import stored_key
 
@@ -36,5 +36,5 @@ def key_of(location: str, given: Key | None = None) -> Key:
 
 
 def read_secret(location: str, given: Key | None = None) -> bytes:
-    """A state's `Store.secret`."""
+    """Return what `Store.secret` would be for this state."""
     return key_of(location, given).secret

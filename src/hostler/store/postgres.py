@@ -1,7 +1,7 @@
-"""All that is particular to PostgreSQL but the election: connecting, and what its errors mean.
+"""PostgreSQL: connecting, and classifying its errors. Leader election is in `election.py`.
 
-Nothing here outlasts a transaction in the server's session: no prepared statement, setting, lock
-or process id. A pooler may give each transaction another session.
+Nothing here outlasts a transaction in the server's session: no prepared statement, setting, lock or
+process id. So it works through a pooler that gives each transaction another session.
 """
 
 import os
@@ -99,6 +99,7 @@ class Postgres(Database):
 
     @contextmanager
     def failures(self, doing: str) -> Iterator[None]:
+        """Raise `StateUnavailable` for an error that may pass, and `StateError` for any other."""
         try:
             yield
         except (SQLAlchemyError, self._driver.Error) as error:
@@ -116,7 +117,10 @@ class Postgres(Database):
 
     @contextmanager
     def writing(self, doing: str, line: str = "writer") -> Iterator[Connection]:
-        """Each line is a connection, for one thread at a time. After a failure it is made anew."""
+        """Open a transaction on the connection named `line`, reconnecting after a failure.
+
+        Only one thread at a time may use each line.
+        """
         with self.failures(doing):
             if new := line not in self._lines:
                 self._lines[line] = self._engines[line].connect()
@@ -132,7 +136,7 @@ class Postgres(Database):
                 raise
 
     def end_transactions(self, connection: Connection, name: str) -> None:
-        """End the other open ones, of every connection whose name starts so."""
+        """End the open transactions of every other connection whose name begins with `name`."""
         connection.execute(_ENDING, {"name": name})
 
     def limit_pauses(self, connection: Connection, seconds: float) -> None:
@@ -147,7 +151,7 @@ class Postgres(Database):
 
     @contextmanager
     def setting_up(self, doing: str) -> Iterator[tuple[Connection, int]]:
-        """A transaction that waits for any other that may be making the state, and its version."""
+        """Yield a transaction and the state's version, while no other replica can create it."""
         with self.writing(doing) as connection:
             self.limit_pauses(connection, MAX_SETUP_PAUSE)
             connection.exec_driver_sql(
@@ -156,6 +160,7 @@ class Postgres(Database):
             yield connection, self.version(connection)
 
     def version(self, connection: Connection) -> int:
+        """Return the state's version, or 0 if empty. Raise if the tables are another program's."""
         tables = inspect(connection).get_table_names()
         if tables and not {schema.leader.name, schema.installation.name} <= set(tables):
             raise StateError(
@@ -171,7 +176,7 @@ class Postgres(Database):
         return self
 
     def own_host(self) -> str:
-        """The address from which the database is reached, and so likely other replicas too."""
+        """Return our address on the database's network, where other replicas can likely reach us."""
         for end in self._sockets():
             if end.family in (socket.AF_INET, socket.AF_INET6):
                 return str(end.getsockname()[0])
@@ -185,7 +190,7 @@ class Postgres(Database):
                     yield end
 
     def interrupt(self) -> None:
-        """End every call that waits for a silent server, and refuse further ones."""
+        """Abort every call that waits for a silent server, and refuse further calls."""
         self._closed = True
         for end in self._sockets():
             with suppress(OSError):
@@ -202,7 +207,7 @@ class Postgres(Database):
 
 
 def stored_key(url: str) -> Key:
-    """Of a state that has not been started with a `state_key` yet."""
+    """Return the key that a database holds until it is first started with `state_key`."""
     with closing(Postgres(url)) as database, database.existing().reading() as connection:
         if stored := connection.scalar(select(schema.leader.c.key)):
             return Key.parse(stored)

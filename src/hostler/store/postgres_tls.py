@@ -1,4 +1,4 @@
-"""Verifies a PostgreSQL server beyond loopback, where libpq by itself would trust anyone."""
+"""Makes libpq verify a PostgreSQL server beyond loopback. By default it would trust anyone."""
 
 import os
 import re
@@ -17,7 +17,7 @@ REMEDY = (
 
 
 def verification(given: Mapping[str, object]) -> dict[str, str]:
-    """The parameters to add to those of a URL. None, if that has an `sslmode` of its own."""
+    """Return the parameters to add to a URL's own. There are none if it sets `sslmode`."""
     hosts = given.get("hostaddr") or given.get("host") or os.environ.get("PGHOST", "")
     # libpq ignores these on a Unix socket.
     if "sslmode" in given or all(map(is_loopback, str(hosts).split(","))):

@@ -1,10 +1,11 @@
-"""Room inside SQLite's own files, so that commits go on when a job has filled the disk.
+"""Reserves space inside SQLite's files, so that commits still work when a job fills the disk.
 
-hostler must commit before it deletes that job's machine. A spare file would not do: the job could
-take its room as soon as it was removed. Free pages, and a log that is already long, are ours alone.
+hostler must commit before it can delete that job's machine. A spare file would not do, since the
+job could take the space as soon as the file was removed. Free pages in the database, and a
+write-ahead log that is already long, can be used only by SQLite.
 
-The log must never take the last of the disk. It can start again only once its pages have been
-copied into the database, which needs room for them.
+The log must never take the last of the disk. It can be reused only after its pages are copied into
+the database, which needs space for them.
 """
 
 import json
@@ -25,7 +26,7 @@ Transaction = Callable[[], AbstractContextManager[Connection]]
 
 
 def fit_log(database: Sqlite, transaction: Transaction) -> int:
-    """Keep the log short enough for the disk. Returns the reserve to write now, or 0."""
+    """Limit the write-ahead log to what the disk allows. Return the bytes to reserve now, or 0."""
     with transaction() as connection:
         pages, page_size = (
             connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
@@ -41,7 +42,10 @@ def fit_log(database: Sqlite, transaction: Transaction) -> int:
 
 
 def top_up(database: Sqlite, transaction: Transaction) -> None:
-    """Write one large row and delete it. In one transaction, its pages would never be written."""
+    """Create free pages by writing one large row and deleting it.
+
+    That takes two transactions, since in one the pages would never be written.
+    """
     if not (size := fit_log(database, transaction)):
         return
     memos = schema.RECORD_TABLES["memo"]

@@ -1,4 +1,4 @@
-"""Records and decisions as table rows and back."""
+"""Converts records and decisions to table rows and back."""
 
 import hashlib
 import json
@@ -24,14 +24,14 @@ _REPEATED = {
 
 
 def storable(value: Any) -> Any:
-    """JSON from a forge can spell half a character or a NUL, which a text column cannot hold."""
+    """Escape NULs and lone surrogates, which a forge's JSON can hold and a text column cannot."""
     if not isinstance(value, str) or value.isprintable():
         return value
     return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def indexable(value: Any) -> Any:
-    """As a column that is searched holds it. The record itself keeps the whole."""
+    """Return a value as an indexed column holds it: a long one is shortened and hashed."""
     value = storable(value)
     if not isinstance(value, str) or len(whole := value.encode()) <= MAX_INDEXED:
         return value
@@ -39,6 +39,7 @@ def indexable(value: Any) -> Any:
 
 
 def record_row(kind: str, live: bool, data: dict[str, Any], now: float, key: Key) -> dict[str, Any]:
+    """Return a record's row. A live runner's credentials are encrypted; an ended one's dropped."""
     row = {name: indexable(data[name]) for name in _REPEATED[kind]}
     if kind == "runner":
         data = dict(data)
@@ -51,16 +52,16 @@ def record_row(kind: str, live: bool, data: dict[str, Any], now: float, key: Key
 def record_from(kind: str, row: RowMapping, database: Database) -> Record:
     record = record_of(kind, row["id"], row["data"], database)
     if isinstance(record, Job):
-        record.live = row["live"]  # a later life may have ended this one
+        record.live = row["live"]  # a re-run may have ended this attempt
     return record
 
 
 def record_of(kind: str, record_id: str, data: str, database: Database) -> Record:
-    """A runner comes without its credentials."""
+    """Decode a stored record. A runner comes without its credentials."""
     try:
         try:
             fields = from_json(data)  # much the quicker, and it shares the strings that repeat
-        except ValueError:  # but it refuses half a character
+        except ValueError:  # but it refuses a lone surrogate
             fields = json.loads(data)
         return decode(kind, fields)
     except (ValueError, TypeError, KeyError, AttributeError):

@@ -1,4 +1,4 @@
-"""The tables as they are now. A change here needs a migration and a new `VERSION`."""
+"""The current tables. A change here needs a migration and a new `VERSION`."""
 
 from sqlalchemy import (
     BigInteger,
@@ -67,7 +67,10 @@ decisions = Table(
 
 
 def _records(name: str, *extras: SchemaItem) -> Table:
-    """`data` has the record. Any extra column but `sealed` repeats a field, for queries."""
+    """Define a table of records, with each record as JSON in `data`.
+
+    Any extra column but `sealed` repeats one of the record's fields, for queries.
+    """
     return Table(
         name,
         metadata,
@@ -86,7 +89,7 @@ RECORD_TABLES = {
     "runner": _records(
         "runners", Column("pool", Text), Column("forge", Text), Column("sealed", LargeBinary)
     ),
-    # A re-run may reuse a job's id. Each life has its own row.
+    # A re-run may reuse a job's id. Each attempt has its own row.
     "job": _records(
         "jobs",
         Column("created_at", Double, primary_key=True),

@@ -1,4 +1,4 @@
-"""All that is particular to SQLite: connecting, and telling our files from others."""
+"""SQLite: connecting, and refusing files that are foreign, damaged or sealed with another key."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -81,7 +81,11 @@ class Sqlite(Database):
                 raise
 
     def _restart_log(self) -> None:
-        """On a full disk the next try can then reuse it. SQLite does this only after a success."""
+        """Checkpoint the write-ahead log after a failed write, so a full disk's next try can reuse
+        it.
+
+        SQLite itself does this only after a write that succeeded.
+        """
         if writer := vars(self).get("_writer"):
             with suppress(sqlite3.Error), closing(writer.connection.cursor()) as cursor:
                 cursor.execute("PRAGMA wal_checkpoint(PASSIVE)")
@@ -97,7 +101,7 @@ class Sqlite(Database):
             connection.exec_driver_sql(f"PRAGMA user_version = {mark}")
 
     def use_wal(self) -> None:
-        """Only once the file is marked: a mark that is still in the log is not in the header."""
+        """Switch to write-ahead logging. Mark the file first, or the mark may not reach its header."""
         with closing(self._writer.connection.cursor()) as cursor:
             cursor.execute("PRAGMA journal_mode = WAL")
 
@@ -113,7 +117,11 @@ class Sqlite(Database):
         return self
 
     def refuse_foreign(self) -> None:
-        """By the header alone, since SQLite would leave side files beside another's data."""
+        """Raise unless the file is ours.
+
+        Only the header is read, since opening it would leave side files beside another program's
+        data.
+        """
         # Closing any handle on the file would drop the locks of a connection that is open here.
         if held_here(self.files) or not self._path.exists():
             return
@@ -127,7 +135,7 @@ class Sqlite(Database):
             )
 
     def refuse_unusable(self, given: Key | None) -> None:
-        """On a connection that cannot change the state."""
+        """Raise if the state was moved, is damaged, or needs another key. This writes nothing."""
         files = self.files
         if files.moved.exists():
             raise StateError(

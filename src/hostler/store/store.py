@@ -1,4 +1,4 @@
-"""The one writer of a state."""
+"""`Store`: opens a state under its lock, loads its live records, and commits each step."""
 
 import threading
 import time
@@ -26,6 +26,7 @@ from hostler.store.versions import bring_up_to_date
 
 
 def _end_earlier_lives(ids: str) -> str:
+    """Return SQL that ends a job's earlier rows, since a re-run may reuse the job's id."""
     return (
         f"UPDATE jobs SET live = false WHERE id IN ({ids}) AND live AND created_at < "
         "(SELECT max(created_at) FROM jobs AS lives WHERE lives.id = jobs.id)"
@@ -33,7 +34,7 @@ def _end_earlier_lives(ids: str) -> str:
 
 
 class Store:
-    """Every call blocks, and may come from any thread."""
+    """The only writer of a state. Every call blocks, and may come from any thread."""
 
     def __init__(
         self, database: Database, key: Key, cleanup: ExitStack, election: Election | None = None
@@ -54,7 +55,7 @@ class Store:
 
     @classmethod
     def open(cls, location: str, key: Key | None = None) -> "Store":
-        """Take the lock, and make or migrate the state. Raises `StateError`."""
+        """Take the lock, and create or migrate the state. Raises `StateError`."""
         if not is_postgres(location):
             return cls._of_file(Sqlite(location), key)
         election = Election(location, key)
@@ -66,7 +67,10 @@ class Store:
 
     @classmethod
     def from_election(cls, election: Election) -> "Store":
-        """Migrate the state whose lock that has won. It is closed with the store, or on failure."""
+        """Open and migrate the state whose lock `election` has won.
+
+        The election is closed with the store, or at once on failure.
+        """
         database = election.database
         with ExitStack() as cleanup:
             cleanup.callback(election.close)
@@ -95,6 +99,7 @@ class Store:
 
     @contextmanager
     def _transaction(self, doing: str = "write", counted: bool = False) -> Iterator[Connection]:
+        """Open a write transaction, which in PostgreSQL commits only while we lead."""
         with self._turn:
             if self._closed:
                 raise StateError(f"{self._database.name} is closed")
@@ -106,7 +111,7 @@ class Store:
                 self.election.committed()
 
     def skew(self) -> float:
-        """How far the database's clock is ahead of ours. Replicas must agree on the time."""
+        """Return how far the database's clock is ahead of ours, so replicas agree on the time."""
         if self.election is None:
             return 0.0
         with self._transaction("read") as connection:
@@ -114,7 +119,7 @@ class Store:
             return float(now or 0) - time.time()
 
     def load(self) -> tuple[list[Record], float | None]:
-        """The live records, and the time of the last commit."""
+        """Return the live records, and the time of the last commit."""
         records: list[Record] = []
         with self._transaction("read") as connection:
             for kind, table in schema.RECORD_TABLES.items():
@@ -133,7 +138,7 @@ class Store:
         return record
 
     def commit(self, batch: Batch) -> None:
-        """All or nothing, and on the disk when this returns. After a failure, repeat that batch."""
+        """Write the batch atomically and durably. After a failure, retry with the same batch."""
         rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for kind, live, data in batch.records:
             rows[kind].append(record_row(kind, live, data, batch.now, self._key))
@@ -159,12 +164,12 @@ class Store:
             connection.execute(schema.installation.update(), {"committed_at": now})
 
     def keep_reserve(self) -> None:
-        """Set room aside for a full disk. A database server has a disk of its own."""
+        """Top up SQLite's reserve against a full disk. PostgreSQL has a disk of its own."""
         if isinstance(self._database, Sqlite):
             reserve.top_up(self._database, self._transaction)
 
     def close(self) -> None:
-        """Safe to repeat."""
+        """Release the lock and the connections. Calling this again does nothing."""
         if self.election:  # first, since a commit may be waiting for a silent server
             self.election.close()
         with self._turn:

@@ -1,4 +1,4 @@
-"""Make a new state's tables, or bring an old one's up to date."""
+"""Creates a new state's tables, or migrates an old state's."""
 
 import secrets
 import string
@@ -14,7 +14,7 @@ _stamp = Table("alembic_version", MetaData(), Column("version_num", String(32), 
 
 
 def version_of(connection: Connection, database: Database) -> int:
-    """0 for an empty database. Refuses one from a newer hostler."""
+    """Return the state's version, or 0 if it is empty. Raise if a newer hostler wrote it."""
     tables = inspect(connection).get_table_names()
     if not tables:
         return 0

@@ -1,4 +1,4 @@
-"""Keeps what a machine that ended badly leaves: its runners' last output, and its console."""
+"""Collects a failed machine's last runner output and its console, before it is deleted."""
 
 import asyncio
 import re
@@ -31,6 +31,8 @@ MAX_WARNINGS = 1000
 
 
 class FailureCollector:
+    """Builds failure reports from committed steps, and saves them in the background."""
+
     def __init__(
         self,
         core: Core,
@@ -55,7 +57,11 @@ class FailureCollector:
         self._warned: set[tuple[str, str]] = set()
 
     def observe(self, step: Step) -> None:
-        """Call it before the hub forgets the step's machines."""
+        """Start a report for each failure in the step.
+
+        Call this before the guest hub forgets the step's machines, since the hub holds their
+        output.
+        """
         machines = {r.id: r for r in step.records if isinstance(r, Machine)}
         runners = {r.id: r for r in step.records if isinstance(r, Runner)}
         for decision in step.decisions:
@@ -74,7 +80,7 @@ class FailureCollector:
         return not self._tasks
 
     def before_delete(self, machine_id: str, delete: Callable[[], None]) -> None:
-        """Call `delete` once the machine's console is safe, or at once if that is not wanted."""
+        """Call `delete` once the machine's console has been read, or at once if none is wanted."""
         if machine := self._live(machine_id):
             self._machine_changed(machine, machine.reason)  # for after a restart
         read = self._final_reads.get(machine_id)
@@ -89,18 +95,18 @@ class FailureCollector:
         self._spawn(after_the_read())
 
     def warn(self, machine: Machine, text: str) -> None:
-        """Say what a preparation warns of, once for each pool."""
+        """Log the warnings that a bootstrap script printed, once for each pool."""
         for line in _WARNING.findall(text):
             if (machine.pool, line) not in self._warned and len(self._warned) < MAX_WARNINGS:
                 self._warned.add((machine.pool, line))
                 self._logger.warn("pool.warning", f"pool {machine.pool}: {line}")
 
     async def reports(self) -> list[FailureReport]:
-        """The newest first."""
+        """Return every saved report, newest first."""
         return await asyncio.to_thread(self._store.all)
 
     async def find(self, name: str) -> FailureReport | None:
-        """By a machine, a runner or a job. For a machine that exists, it is as of now."""
+        """Return the report for a machine, runner or job. A live machine's is read afresh."""
         async with self._writing:  # so that what is being kept is found
             report = await asyncio.to_thread(self._store.find, name)
         runner = self._core.state.runners.get(name)
@@ -111,7 +117,7 @@ class FailureCollector:
         return report.merged(fresh) if report else fresh
 
     async def last_lines(self, machine_id: str, count: int = 10) -> list[str]:
-        """Of a live or gone machine's console, or else of its runner's output."""
+        """Return the last lines of a machine's console and runner output, live or deleted."""
         try:
             report = await self.find(machine_id)
         except OSError:
@@ -140,6 +146,10 @@ class FailureCollector:
         self._spawn(self._save(report))
 
     def _machine_changed(self, machine: Machine, reason: str) -> None:
+        """Report a machine when it first fails, and read its console when it is deleted.
+
+        An agentless machine's console is always read, since nothing else shows how it ended.
+        """
         leaving = machine.state in (MachineState.DELETING, MachineState.GONE)
         if machine.landed_at is None or not machine.pool:
             return
@@ -166,6 +176,7 @@ class FailureCollector:
         return FailureReport(*where, time.time(), reason, outputs=outputs)
 
     async def _read_and_save(self, report: FailureReport, machine: Machine) -> None:
+        """Add the console to the report, and save the report if the machine failed."""
         failed = machine.failed
         report = await self._with_console(report, machine)
         if not machine.calls_home:
@@ -190,6 +201,8 @@ class FailureCollector:
         return replace(report, console=self._clean(text[-4 * MAX_CONSOLE :])[-MAX_CONSOLE:])
 
     async def _save(self, report: FailureReport) -> None:
+        """Merge the report into the machine's file, and tell the core when the file is new."""
+
         def write() -> tuple[bool, FailureReport]:
             earlier = self._store.read(report.machine)
             whole = earlier.merged(report) if earlier else report
@@ -221,7 +234,7 @@ class FailureCollector:
 
 
 def _agentless_failure(report: FailureReport) -> str:
-    """What went wrong on a machine that does not call home, if anything did."""
+    """Return what went wrong on an agentless machine, judged by its console, or ""."""
     if exits := list(_EXIT.finditer(report.console)):
         if exits[-1][1] != "0":
             return exits[-1][0].replace("hostler: the", "its")

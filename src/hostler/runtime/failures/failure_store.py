@@ -1,4 +1,4 @@
-"""The evidence on disk: a file for each machine that ended badly."""
+"""Failure reports, and their files: one for each machine that failed."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _FROM_ANYWHERE = {
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """The last that a runner printed. With no runner, it is the preparation's."""
+    """The last output of a runner or, if `runner` is empty, of the bootstrap script."""
 
     runner: str
     job: str
@@ -37,7 +37,7 @@ class Output:
 
 @dataclass(frozen=True, slots=True)
 class FailureReport:
-    """What is known of one machine. `reason` is empty if nothing has gone wrong with it."""
+    """What is known of one machine's failure. `reason` is empty if it has not failed."""
 
     machine: str
     pool: str
@@ -50,7 +50,7 @@ class FailureReport:
     console_problem: str = ""  # why it could not be read
 
     def merged(self, later: "FailureReport") -> "FailureReport":
-        """The first reason stands, since what follows is mostly its consequence."""
+        """Add a later report. The first reason is kept, since later ones mostly follow from it."""
         outputs = {output.runner: output for output in self.outputs}
         for output in later.outputs:
             known = outputs.get(output.runner)
@@ -77,6 +77,7 @@ class FailureReport:
 
 
 def cause_of(report: FailureReport) -> str:
+    """Return the cause that the report's text points to, such as "memory" or "disk"."""
     everything = "\n".join((report.reason, *(o.text for o in report.outputs), report.console))
     for patterns, text in ((_FROM_REASON, report.reason), (_FROM_ANYWHERE, everything)):
         for cause, pattern in patterns.items():
@@ -86,7 +87,7 @@ def cause_of(report: FailureReport) -> str:
 
 
 class FailureStore:
-    """Every call blocks, and may raise `OSError`. A file that is damaged reads as none."""
+    """The reports on disk. Every call blocks and may raise `OSError`. Damaged files are skipped."""
 
     def __init__(self, data_dir: Path) -> None:
         self.directory = data_dir / "evidence"
@@ -103,12 +104,12 @@ class FailureStore:
             return None
 
     def all(self) -> list[FailureReport]:
-        """The newest first."""
+        """Return every report, newest first."""
         reports = filter(None, (self.read(file.stem) for _, file in self._files()))
         return sorted(reports, key=lambda report: -report.at)
 
     def find(self, name: str) -> FailureReport | None:
-        """By its machine, one of its runners or one of their jobs."""
+        """Return the report that names this machine, runner or job."""
         if not name:
             return None
         return self.read(name) or next(
@@ -123,7 +124,7 @@ class FailureStore:
         temporary.replace(self.directory / f"{report.machine}.json")
 
     def prune(self, lifetime: float) -> None:
-        """Remove those that are too old or too many."""
+        """Delete the reports that are older than `lifetime`, or beyond `MAX_REPORTS`."""
         for rank, (written, file) in enumerate(sorted(self._files(), reverse=True)):
             if rank >= MAX_REPORTS or written < time.time() - lifetime:
                 file.unlink(missing_ok=True)

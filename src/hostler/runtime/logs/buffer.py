@@ -1,6 +1,6 @@
-"""A stream for the log that never waits for its reader: it keeps some lines, and drops the rest.
+"""A log stream that never blocks: it buffers for a slow reader, and drops what does not fit.
 
-The descriptor is not made non-blocking, since other processes share that flag.
+A thread does the writing. The descriptor stays blocking, since other processes share that flag.
 """
 
 import io
@@ -16,7 +16,7 @@ DRAIN_TIMEOUT = 2.0  # for the reader, at exit
 
 
 class LogBuffer(io.BufferedIOBase):
-    """`notice` gives the line that stands in the place of so many dropped ones."""
+    """`notice` makes the line that reports how many lines were dropped."""
 
     name = "<stderr>"
 
@@ -25,9 +25,9 @@ class LogBuffer(io.BufferedIOBase):
         self._notice = notice
         self._changed = threading.Condition()
         self._waiting = bytearray()
-        self._kept = 0  # bytes, with those that are being written
-        self._overflow = 0  # lines that came after those
-        self._lost = 0  # lines that are yet to be told of
+        self._kept = 0  # bytes buffered or being written
+        self._overflow = 0  # lines dropped because the buffer was full
+        self._lost = 0  # dropped lines that no notice has reported yet
         self._mid_line = False
         # A file has no reader to wait for. Written at once, its last lines survive a kill.
         self._direct = stat.S_ISREG(os.fstat(descriptor).st_mode)
@@ -56,6 +56,7 @@ class LogBuffer(io.BufferedIOBase):
         return len(data)
 
     def drain(self) -> None:
+        """Wait briefly for the buffered lines to be written."""
         with self._changed:
             self._changed.wait_for(lambda: not (self._kept or self._overflow), DRAIN_TIMEOUT)
 
@@ -79,7 +80,7 @@ class LogBuffer(io.BufferedIOBase):
         self._lost += (data if self._lost else self._write(data)).count(b"\n")
 
     def _write(self, data: bytes) -> bytes:
-        """Returns what could not be written."""
+        """Write as much as possible, and return the rest."""
         left = memoryview(data)
         while left:
             try:

@@ -1,4 +1,4 @@
-"""Log output for the `hostler` command. A program that embeds hostler sets up its own."""
+"""Formats the log of the `hostler` command. A program that embeds hostler sets up its own."""
 
 import atexit
 import io
@@ -21,7 +21,7 @@ _DIM, _RESET = "\x1b[2m", "\x1b[0m"
 
 
 def log_to_stderr(redact: Redactor, *, as_json: bool) -> None:
-    """From now on nothing that writes to `sys.stderr` waits for its reader."""
+    """Send the log to standard error, and make all writes to `sys.stderr` non-blocking."""
     if sys.stderr is None:  # it was closed, and the next file to be opened would take its place
         sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
@@ -40,13 +40,13 @@ def log_to_stderr(redact: Redactor, *, as_json: bool) -> None:
 
 
 def drain_log() -> None:
-    """Before an exit: give the log's reader a moment to take the last lines."""
+    """Give the log's reader a moment to take the last lines. Call this before exiting."""
     if isinstance(buffer := getattr(sys.stderr, "buffer", None), LogBuffer):
         buffer.drain()
 
 
 def log_to(stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = False) -> None:
-    """Every logger's lines, other libraries' too, pass through `redact`."""
+    """Send every logger's lines to `stream`, other libraries' too, with secrets redacted."""
     handler = logging.StreamHandler(stream)
     handler.addFilter(_should_log)
     handler.setFormatter(_formatter(redact, as_json, colour))
@@ -76,7 +76,7 @@ def _formatter(redact: Redactor, as_json: bool, colour: bool) -> logging.Formatt
 
 
 def _should_log(record: logging.LogRecord) -> bool:
-    """Anyone who reaches the port can send broken HTTP, and must not be able to fill the log."""
+    """Drop errors about malformed HTTP, or anyone who reaches the port could fill the log."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 

@@ -1,4 +1,4 @@
-"""What the runtime says. It goes to the standard logger "hostler", whose set-up is the host's."""
+"""Writes redacted, structured lines to the standard logger "hostler"."""
 
 import logging
 import traceback
@@ -14,6 +14,8 @@ _SUBJECTS = ("pool", "machine", "lease", "runner", "job")
 
 
 class Logger:
+    """Each line has a `kind`, which is its stable event name, and a message for people."""
+
     def __init__(self, redact: Redactor) -> None:
         self.redact = redact
         self._target = logging.getLogger("hostler")
@@ -36,6 +38,7 @@ class Logger:
         self.log(kind, message, logging.WARNING)
 
     def decided(self, decisions: Iterable[Decision]) -> None:
+        """Log the core's decisions."""
         for decision in decisions:
             subjects = {name: value for name in _SUBJECTS if (value := getattr(decision, name))}
             level = logging.WARNING if decision.warning else logging.INFO
@@ -44,7 +47,10 @@ class Logger:
     def warn_once(
         self, topic: Topic, kind: str, message: str, bug: BaseException | None = None
     ) -> None:
-        """Say it once, and not again until the topic is `resolved`."""
+        """Warn, unless this topic has been warned of and not `resolved` since.
+
+        With `bug`, the line is an error and includes that exception's stack.
+        """
         if topic in self._warned:
             return
         self._warned.add(topic)
@@ -57,7 +63,7 @@ class Logger:
             self.log(kind, message, logging.ERROR, stack=stack)
 
     def resolved(self, topic: Topic) -> bool:
-        """Whether there was a complaint to take back."""
+        """Allow the topic to be warned of again. Return whether a warning was outstanding."""
         standing = topic in self._warned
         self._warned.discard(topic)
         return standing
@@ -67,5 +73,5 @@ class Logger:
 
 
 def describe(error: BaseException) -> str:
-    """An error that nobody meant to raise, in words."""
+    """Return an unexpected exception's type and message."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")

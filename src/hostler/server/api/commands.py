@@ -1,4 +1,4 @@
-"""A caller's command over a WebSocket; `leasing/streams.py` has the messages."""
+"""Runs a caller's command in its slot, over a WebSocket. `leasing/streams.py` has the protocol."""
 
 import asyncio
 import re
@@ -51,6 +51,7 @@ def handler(lease_service: LeaseService) -> Handler:
 
 
 def _resuming(query: Mapping[str, str]) -> tuple[str, Progress] | None:
+    """Parse the command's id and stream positions, by which a caller can reconnect to it."""
     if (name := query.get("id")) is None:
         return None
     counts = [query.get(stream, "0") for stream in ("stdin", "stdout", "stderr")]
@@ -69,7 +70,7 @@ async def _start_message(socket: web.WebSocketResponse) -> Start:
 
 
 class _Attachment:
-    """One socket's time with a command."""
+    """Relays one WebSocket connection to a running command."""
 
     def __init__(self, socket: web.WebSocketResponse, execution: Execution) -> None:
         self._socket = socket

@@ -1,4 +1,4 @@
-"""The lease routes. A dropped connection ends no lease: only its time to live does."""
+"""The lease routes. A dropped connection never ends a lease; a time to live that runs out does."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict

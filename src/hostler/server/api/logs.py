@@ -1,4 +1,4 @@
-"""GET /api/v1/logs: what machines that ended badly have left."""
+"""GET /api/v1/logs: the failure reports of machines."""
 
 from dataclasses import asdict
 

@@ -1,4 +1,4 @@
-"""The API's OpenAPI document. A route that is added through `route` is described in it."""
+"""Builds the API's OpenAPI document from the routes that are added through `route`."""
 
 import re
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ def route(
     media_type: str = "application/json",
     refusals: Mapping[int, str] | None = None,
 ) -> None:
-    """Serve `handler` and describe it.
+    """Add a route, and describe it in the OpenAPI document.
 
     `name` is the operation's id, by default the handler's name. `query` and `refusals` say what
     each optional parameter and each error status means. With no `reply`, success is 204.

@@ -1,4 +1,4 @@
-"""What operators ask for: pause, drain, resume and remove. Only `force` ends a job."""
+"""The operator's routes: pause, resume, drain and remove. Only `force` ends a running job."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -121,6 +121,7 @@ class Operations:
     def _note(
         self, request: web.Request, verb: str, force: bool, pool: str, machine: str = ""
     ) -> None:
+        """Record who asked for the operation, as an audit trail."""
         message = (
             f"token {self._grant(request).name} asked to {verb} {machine or f'pool {pool}'}"
             f"{' by force' if force else ''}, from {client_address(request)}"

@@ -1,8 +1,8 @@
-"""/api/v1: every route under it needs a token, and the guard checks what that token may do.
+"""Authenticates, authorises and rate-limits every request under /api/v1.
 
-A read-only token may only GET, and not from a handler marked `mutating`. A token that is limited to
-pools may use only a path whose `{pool}` is one of them, so any other route is closed to it.
-A browser's pass may use only a handler marked `open_to_sessions`.
+- A read-only token may only GET, and not from a handler marked `mutating`.
+- A token that is limited to pools may use only a path whose `{pool}` is one of them.
+- A dashboard session may use only a handler marked `open_to_sessions`.
 """
 
 from collections import defaultdict
@@ -19,29 +19,30 @@ from hostler.server.auth.sessions import SESSIONS
 from hostler.util.rate_limits import RateLimiter
 
 PREFIX = "/api/v1"
-CALLS_PER_SECOND = 5000  # of the admin's token; each other has a tenth of that
+CALLS_PER_SECOND = 5000  # for the admin token; each other token gets a tenth of that
 
 H = TypeVar("H", bound=Handler)
 
 
 def refusal(status: int, error: str, message: str) -> web.Response:
-    """`error` is a stable word for programs; `message` is for people."""
+    """Return an error response. `error` is a stable word for programs; `message` is for people."""
     return web.json_response({"error": error, "message": message}, status=status)
 
 
 def mutating(handler: H) -> H:
-    """Mark a GET that changes something, or gives the means to."""
+    """Mark a GET handler that changes something, or gives the means to."""
     vars(handler)["mutating"] = True
     return handler
 
 
 def open_to_sessions(handler: H) -> H:
-    """Mark a GET that the dashboard's pass may use."""
+    """Mark a GET handler that a dashboard session may use."""
     vars(handler)["open_to_sessions"] = True
     return handler
 
 
 def bearer(request: web.Request) -> str:
+    """Return the request's bearer token, or ""."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     return given.strip() if scheme.lower() == "bearer" else ""
 
@@ -63,6 +64,7 @@ def throttled(error: Throttled) -> web.Response:
 
 
 def guard(runtime: Runtime) -> Middleware:
+    """Return the middleware that protects the API, and turns errors into JSON responses."""
     limiters: dict[str, RateLimiter] = defaultdict(RateLimiter)
 
     @web.middleware

@@ -1,4 +1,4 @@
-"""GET /api/v1/status. Times are Unix seconds."""
+"""GET /api/v1/status: pools, forges, machines, runners and problems. Times are Unix seconds."""
 
 from dataclasses import asdict
 from typing import Any

@@ -1,4 +1,4 @@
-"""Where a trial machine of `hostler check --live` calls, to prove that it has a way home."""
+"""The routes by which a trial machine of `hostler check --live` proves it can reach hostler."""
 
 from dataclasses import asdict, dataclass
 
@@ -31,13 +31,14 @@ class Opening(Body):
 
 
 class Trials:
-    """Only in memory, and only the latest."""
+    """The most recent trials, kept only in memory."""
 
     def __init__(self) -> None:
         self._trials: FIFOCache[str, Trial] = FIFOCache(MAX_TRIALS)
         self._scripts: FIFOCache[str, str] = FIFOCache(MAX_TRIALS)
 
     def open(self, trial_id: str, script: str) -> Trial:
+        """Expect a call from the trial machine with this id, and serve it `script` if it asks."""
         self._trials[trial_id], self._scripts[trial_id] = Trial(trial_id), script
         return self._trials[trial_id]
 
@@ -47,6 +48,8 @@ class Trials:
         return self._trials[trial_id]
 
     def serve_calls(self, app: web.Application) -> None:
+        """Add the routes that trial machines call. The trial's id is their only credential."""
+
         async def fetch(request: web.Request) -> web.Response:
             trial_id = request.match_info["trial"]
             if trial_id not in self._trials or not (script := self._scripts.get(trial_id)):

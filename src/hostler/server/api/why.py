@@ -1,4 +1,4 @@
-"""GET /api/v1/why."""
+"""GET /api/v1/why: explains a job, lease, machine or pool, with `hostler.explain`."""
 
 from dataclasses import asdict
 

@@ -1,4 +1,7 @@
-"""How to reach the API, and what each token may do. The commands use this too, so it is light."""
+"""API tokens and what each may do, and how a local command finds the API.
+
+The commands import this too, so it must stay quick to load.
+"""
 
 import hmac
 import ssl
@@ -36,7 +39,7 @@ class Grant:
 
 
 def api_token(server: ServerConfig, state_secret: Callable[[], bytes]) -> str:
-    """The configured token, or else one that only a reader of the state can work out."""
+    """Return the admin token: `server.token`, or else one derived from the state's key."""
     if server.token is not None:
         return server.token.get_secret_value()
     return hmac.digest(state_secret(), b"api token", "sha256").hex()
@@ -45,6 +48,8 @@ def api_token(server: ServerConfig, state_secret: Callable[[], bytes]) -> str:
 def grant_for(
     offered: str, server: ServerConfig, state_secret: Callable[[], bytes]
 ) -> Grant | None:
+    """Return what the offered token may do, or None if it is unknown."""
+
     def matches(token: str) -> bool:
         return hmac.compare_digest(offered.encode(errors="surrogateescape"), token.encode())
 
@@ -58,20 +63,20 @@ def grant_for(
 
 
 def origin(host: str, port: int, *, tls: bool = False) -> str:
-    """Where a program on this host finds a server that listens there."""
+    """Return the URL at which a program on this host reaches a server on that address."""
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     scheme = "https" if tls else "http"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def listen_url(server: ServerConfig, host: str | None = None) -> str:
-    """Of `server.listen`, for machines. `host` is the name that they know this host by."""
+    """Return the URL of `server.listen` for machines, which know this host as `host`."""
     tls = server.tls_cert is not None or not server.plain_http
     return origin(host or server.host, server.port, tls=tls)
 
 
 def own_url(config: Config) -> str:
-    """Of the API, for a command that has the config. A token leaves this host only over TLS."""
+    """Return the API's URL for a command that has the config. Beyond this host it uses TLS."""
     server = config.server
     host, port = server.api_address
     here = host in ("0.0.0.0", "::") or is_this_host(host)
@@ -79,6 +84,7 @@ def own_url(config: Config) -> str:
 
 
 def own_token(config: Config) -> str:
+    """Return the admin token for a command that has the config."""
     return api_token(config.server, lambda: read_secret(config.server.state, config.server.key))
 
 
@@ -89,6 +95,7 @@ def _own_certificate(server: ServerConfig) -> str:
 
 
 def own_trust(config: Config) -> ssl.SSLContext | None:
+    """Return a TLS context that trusts only hostler's certificate, or None for plain HTTP."""
     if not own_url(config).startswith("https:"):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Whose request it is, when another replica or a proxy has passed it on."""
+"""Finds a caller's real address when a proxy or another replica has forwarded its request."""
 
 import hmac
 from collections.abc import Sequence
@@ -18,11 +18,12 @@ PEER_PROOF = web.AppKey[str | None]("peer proof")
 
 
 def peer_proof(state_secret: bytes) -> str:
+    """Return the secret by which replicas of one state recognise each other."""
     return hmac.digest(state_secret, b"peer", "sha256").hex()
 
 
 def peers_client(request: web.Request) -> str | None:
-    """The address for which a replica speaks; None if the request does not prove to be one's."""
+    """Return the client's address if a replica provably forwarded the request, else None."""
     if (header := request.headers.get(PEER_HEADER)) is None:
         return None
     offered, _, address = header.partition(" ")
@@ -33,18 +34,19 @@ def peers_client(request: web.Request) -> str | None:
 
 
 def is_from_this_host(request: web.Request) -> bool:
-    """Over loopback, and not passed on by a proxy that says so."""
+    """Whether the request came over loopback, with no header that a proxy would add."""
     passed_on = any(name in request.headers for name in _OF_PROXIES)
     return not passed_on and is_loopback(request.remote or "")
 
 
 def client_address(request: web.Request) -> str:
+    """Return the caller's address, believing only replicas and `trusted_proxies`."""
     if (address := peers_client(request)) is not None:
         return address
     address, proxies = request.remote or "", request.app.get(PROXIES)
     if not proxies:
         return address
-    # Each proxy appends its caller, so whatever is left of the first stranger may be made up.
+    # Each proxy appends its caller, so whatever is left of the first untrusted hop may be forged.
     hops = ",".join(request.headers.getall("X-Forwarded-For", ())).split(",")
     try:
         while hops and any(ip_address(address) in network for network in proxies):

@@ -1,7 +1,8 @@
-"""How a browser gets in, so that it never has to keep a token.
+"""Dashboard sessions, so that a browser never has to keep an API token.
 
-It trades a token, or a link's ticket, for a pass that only reads what the dashboard shows. A
-ticket works once and briefly, so one that is left in a terminal or a history is worth nothing.
+The browser trades a token, or the login code in a link, for a session that can only read what the
+dashboard shows. A login code works once and briefly, so one left in a terminal is worthless. On the
+wire a session is called a pass, and a login code a ticket.
 """
 
 import hmac
@@ -23,19 +24,24 @@ _SESSION = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
 
 
 class Sessions:
+    """Issues login codes and sessions. A session is signed, so none is stored."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._login_codes: TTLCache[str, bool] = TTLCache(MAX_LOGIN_CODES, LOGIN_CODE_TTL)
-        self.used_at: float | None = None  # when a pass was last shown, by `time.monotonic`
+        self.used_at: float | None = None  # when a session was last used, by `time.monotonic`
 
     def fragment(self) -> str:
-        """The end of a link that signs in. A browser sends a fragment to no server or proxy."""
+        """Return a URL fragment with a new login code. Browsers send no fragment to any server."""
         code = secrets.token_urlsafe(16)
         self._login_codes[code] = True
         return f"#ticket={code}"
 
     def start_session(self, offered: str) -> str | None:
-        """Raises `Forbidden` for a token that may not see every pool."""
+        """Return a session for a token or a login code, or None if that is not valid.
+
+        Raises `Forbidden` for a token that may not see every pool.
+        """
         config, store = self._runtime.setup.config, self._runtime.store
         if self._login_codes.pop(offered, False):
             offered = api_token(config.server, lambda: store.secret)
@@ -47,7 +53,7 @@ class Sessions:
         return self._signed(offered, int(time.time()) + SESSION_TTL)
 
     def is_valid(self, offered: str) -> bool:
-        """A pass lasts only while its token is in the config."""
+        """Whether the session is unexpired, and the token that it came from is still configured."""
         parts = _SESSION.fullmatch(offered)
         if parts is None or int(parts[1]) < time.time():
             return False

@@ -1,4 +1,13 @@
-"""The dashboard: a static page that holds no data, and the routes from which it reads them."""
+"""The dashboard: a static page (`static/`), and the routes from which it reads its data.
+
+- `present.py`: current problems, and a summary of each pool.
+- `lists.py`: pages of jobs and machines.
+- The charts: `recorder.py` feeds each committed step to `ledger.py`, which accounts for machine
+  time and waits. `series.py` sums those in time buckets, and `past.py` turns buckets into charts.
+
+The page itself holds no data and needs no login. Its requests carry a read-only session from
+`auth/sessions.py`.
+"""
 
 import asyncio
 import hashlib
@@ -30,7 +39,7 @@ _UNCACHED = {"Cache-Control": "no-store"}
 
 
 def sign_in_link(app: web.Application, url: str) -> str:
-    """Good for one browser, for ten minutes, and only to read."""
+    """Return a link that signs one browser in, read-only, within ten minutes."""
     return f"{url}/{app[SESSIONS].fragment()}"
 
 

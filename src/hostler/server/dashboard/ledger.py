@@ -1,8 +1,8 @@
-"""What the machines' time went on, and how long jobs waited, counted as the steps go by.
+"""Accounts for machines' time and jobs' waits, step by step.
 
-A machine is charged for as long as it exists. Parts of that are also charged to `booting` and to
-`jobs`, so idle is what remains. A job's part is charged once more, to its workflow, from its start,
-as soon as the forge says which job it is.
+A machine is charged for as long as it exists. Parts of that time are also charged to `booting` and
+to `jobs`, so the remainder is idle. A job's time is charged once more to its workflow, backdated to
+its start, as soon as the forge says which job it is.
 """
 
 from collections import defaultdict
@@ -26,11 +26,13 @@ from hostler.server.dashboard.series import Key, Series, Sums
 SEEN = ("seen", ALL)  # seconds for which hostler ran
 CALLERS = "(leases)"  # in place of a repository
 MAX_NAME = 120
-NAMED_WITHIN = 900.0  # after its runner's end, or else a job's workflow stays unknown
+NAMED_WITHIN = 900.0  # how long after a runner's end the forge may still name its job
 MIN_WAIT, BIN_GROWTH = 0.05, 1.08  # so a percentile is within 4% of the true one
 
 
 class _Charge(NamedTuple):
+    """A cost that accrues for as long as it is open."""
+
     part: str  # machine, booting, jobs or workflow
     whose: Key  # a pool, and for a workflow its repository and name
     share: float  # of a machine
@@ -39,6 +41,8 @@ class _Charge(NamedTuple):
 
 @dataclass(slots=True)
 class _Served:
+    """A runner and its machine, tracked until the runner's job is accounted for."""
+
     runner: Runner
     machine: Machine
     workflow: Key = ()  # once the forge has named its job
@@ -46,7 +50,7 @@ class _Served:
 
 class Ledger:
     def __init__(self, state: State, series: Series, now: float) -> None:
-        """What exists is taken to have gone on as it is since the series ended."""
+        """Start from the core's state, assuming that nothing has changed since the series ended."""
         self._state = state
         self.series = series
         self._began = self._at = min(series.until or now, now)
@@ -68,12 +72,14 @@ class Ledger:
         self.sample()
 
     def advance(self, now: float) -> None:
+        """Add everything that has accrued up to `now` to the series."""
         self._at = now = max(now, self._at)
         self.series.count(now, self._rates | self._levels, self._amounts)
         self._amounts.clear()
         self._unnamed.expire()
 
     def sample(self) -> None:
+        """Read the current counts of queued jobs and of busy, idle and starting slots."""
         self._levels = {SEEN: 1.0}
         forges = self._state.forges.values()
         nameless = sum(len(jobs) for forge in forges for jobs in forge.anonymous.values())
@@ -81,6 +87,7 @@ class Ledger:
             self._levels |= {(name, pool): count for name, count in vars(level).items() if count}
 
     def observe(self, records: Iterable[Record], now: float) -> None:
+        """Open and close charges for the records that a step changed."""
         jobs = []
         for record in records:
             if isinstance(record, Machine):
@@ -128,6 +135,7 @@ class Ledger:
                 self._unnamed.setdefault(runner.id, served)
 
     def _name(self, served: _Served, job: Job, now: float) -> None:
+        """Charge a runner's time to its job's workflow, and count the job's wait once."""
         runner, machine = served.runner, served.machine
         earlier, workflow = served.workflow, (job.repo[:MAX_NAME], job.workflow[:MAX_NAME])
         if earlier == workflow or (earlier and runner.state is R.FINISHED):
@@ -151,6 +159,7 @@ class Ledger:
         self._work(lease.id, machine, (CALLERS, ""), now)
 
     def _work(self, name: str, machine: Machine | None, workflow: Key, at: float) -> None:
+        """Open the charges for a runner or lease that works on `machine`. None closes them."""
         job = named = None
         if machine is not None:
             share = 1 / min(machine.slots, machine.max_uses or machine.slots)
@@ -172,7 +181,11 @@ class Ledger:
             self._shift(new, 1, at)
 
     def _shift(self, charge: _Charge, sign: int, at: float) -> None:
-        """`advance` applies a rate from its last call on; the amount makes up the difference."""
+        """Add or remove a charge's rate as of `at`.
+
+        `advance` applies each rate from its own last call, so a one-off amount corrects the
+        difference.
+        """
         for unit, rate in (("seconds", charge.share), ("cost", charge.share * charge.price / 3600)):
             if rate:
                 key = (f"{charge.part}_{unit}", *charge.whose)

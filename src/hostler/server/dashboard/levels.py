@@ -1,4 +1,4 @@
-"""How much is queued, busy and idle at this moment. All but `queued` count slots."""
+"""Counts what is queued, busy and idle at this moment. All but `queued` count slots."""
 
 from dataclasses import dataclass
 

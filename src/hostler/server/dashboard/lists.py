@@ -1,4 +1,4 @@
-"""Jobs and machines, a page at a time, so that a reply's size does not follow the fleet's."""
+"""Lists jobs and machines a page at a time, so that a reply stays small in a large fleet."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -85,7 +85,7 @@ LISTS = {
 
 
 async def _ended(view: View, sort: type[R], pool: str = "") -> list[R]:
-    """The last to end comes first."""
+    """Return the records that ended most recently, newest first."""
     kind = sort.__name__.lower()
     found = await asyncio.to_thread(view.history.ended, kind, limit=MAX_ENDED, pool=pool)
     return [record for record in reversed(found) if isinstance(record, sort)]
@@ -127,7 +127,7 @@ def _doing(view: View, machine: Machine) -> str:
 
 
 def _slice(found: list[R], wanted: ListQuery) -> tuple[int, list[R]]:
-    """A page beyond the end is the last one, since lists shrink while they are read."""
+    """Return the page's offset and rows. A page beyond the end gives the last, as lists shrink."""
     first = min(wanted.page, max(0, len(found) - 1) // PAGE) * PAGE
     return first, found[first : first + PAGE]
 

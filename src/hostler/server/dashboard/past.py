@@ -1,4 +1,4 @@
-"""A range's buckets as the dashboard's charts and tables. It may run in another thread."""
+"""Turns a time range's buckets into the dashboard's charts and tables. It runs in a thread."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ _ROUNDING = 0.25  # seconds of work that are not worth a row
 
 
 class _Settled(NamedTuple):
-    """All columns but the last, which change only when the range moves on."""
+    """The sums of every column but the last. They change only when the range moves on."""
 
     start: float
     pool: str
@@ -59,7 +59,7 @@ def _sum(buckets: Iterable[Mapping[Key, float]], pool: str) -> Sums:
 
 
 def _means(buckets: Buckets, key: Key) -> list[float | None]:
-    """None where hostler did not run."""
+    """Return a level's mean in each bucket, or None where hostler was not running."""
     return [round(b.get(key, 0.0) / b[SEEN], 2) if b.get(SEEN) else None for b in buckets]
 
 
@@ -72,6 +72,7 @@ def _split(sums: Sums, measure: str) -> dict[str, float]:
 
 
 def _waits(sums: Sums) -> dict[str, Any]:
+    """Return the count and the percentiles of waits, from their histogram."""
     bins = sorted((int(number), count) for number, count in _split(sums, "waits").items())
     jobs = round(sum(count for _, count in bins))
     found: dict[str, Any] = {"count": jobs}
@@ -86,7 +87,7 @@ def _waits(sums: Sums) -> dict[str, Any]:
 
 
 def _costs(total: Sums) -> dict[str, Any]:
-    """Each figure is a pair: machine-seconds, and cost."""
+    """Return the costs by pool, repository and workflow, each as [machine-seconds, money]."""
 
     def figure(part: str, *whose: str) -> list[float]:
         return [max(0.0, total.get((f"{part}_{unit}", *whose), 0.0)) for unit in _UNITS]
@@ -111,7 +112,7 @@ def _costs(total: Sums) -> dict[str, Any]:
 
 
 def _rows(figures: dict[Key, list[float]], names: slice, jobs: list[float]) -> list[dict[str, Any]]:
-    """The dearest. The last row has the rest, and the jobs that the forge never named."""
+    """Return the most expensive rows, then one for the rest and for jobs with no known name."""
     grouped = defaultdict(list)
     for key, figure in figures.items():
         if key[names][-1] or key[1] == CALLERS:

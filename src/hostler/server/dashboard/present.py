@@ -1,4 +1,4 @@
-"""The top of the page: what is wrong now, and each pool at a glance."""
+"""The top of the dashboard: current problems, and a summary of each pool."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Keeps the ledger up to date while hostler runs, and its series in the state."""
+"""Feeds committed steps to the ledger, and saves its series in the database."""
 
 import asyncio
 import time
@@ -14,8 +14,8 @@ from hostler.runtime.service import Runtime
 from hostler.server.dashboard.ledger import Ledger
 from hostler.server.dashboard.series import NOTES, Key, Series
 
-SAMPLE_AFTER = 0.5  # a change, so that a burst of steps is sampled once
-REST = 100  # times as long as a sample took, which grows with the fleet
+SAMPLE_AFTER = 0.5  # seconds after a change, so that a burst of steps is sampled once
+REST = 100  # pause this many times as long as a sample took, which grows with the fleet
 SAVE_INTERVAL = 60.0
 SUMS_AT_A_TIME = 2000
 
@@ -29,6 +29,7 @@ class Recorder:
         self._unsaved: dict[str, Any] = {}
 
     async def recording(self, _: web.Application) -> AsyncIterator[None]:
+        """Record for as long as the application runs. This is an aiohttp cleanup context."""
         runtime = self._runtime
         series = await asyncio.to_thread(self._load)
         self._ledger = Ledger(runtime.core.state, series, runtime.clock.now())
@@ -73,7 +74,7 @@ class Recorder:
             last, now = stopping.is_set(), self._runtime.clock.now()
             self._ledger.advance(now)
             changed = self._ledger.series.unsaved()
-            with suppress(StateError):  # the writer reports that, and these are tried again
+            with suppress(StateError):  # the control loop reports that; these are retried
                 while some := self._unsaved or _next_few(changed):
                     self._unsaved = some
                     await asyncio.to_thread(self._history.keep_notes, some, now)
@@ -83,7 +84,7 @@ class Recorder:
 
 
 def _next_few(notes: Iterator[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-    """The loop waits while they are made, and the scaler's own commits while they are stored."""
+    """Take a small batch of notes. Making them blocks the loop, and storing them blocks commits."""
     some, sums = {}, 0
     for name, note in notes:
         some[name] = note

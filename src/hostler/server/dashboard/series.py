@@ -1,4 +1,4 @@
-"""Sums over time. Each range has a fixed number of buckets, so the whole has a fixed size."""
+"""Time series for the charts. Each range has a fixed number of buckets, so the size is bounded."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,7 +42,7 @@ class Series:
                 self.until = max(self.until or 0.0, note["until"])
 
     def count(self, end: float, rates: Mapping[Key, float], amounts: Mapping[Key, float]) -> None:
-        """Add so much a second since the last call, and these amounts at `end`."""
+        """Add `rates` for each second since the last call, and `amounts` once, at `end`."""
         start = end if self.until is None else min(self.until, end)
         self.until = end
         for name, (step, buckets) in RANGES.items():
@@ -56,7 +56,7 @@ class Series:
                 sums[key] += amount
 
     def window(self, name: str) -> tuple[float, list[Mapping[Key, float]]]:
-        """When its first bucket begins, and every bucket. Another thread may read them."""
+        """Return a range's start time and its buckets, which another thread may safely read."""
         step, buckets = RANGES[name]
         last = int((self.until or 0.0) // step)
         first, kept = last - buckets + 1, self._buckets[name]
@@ -64,7 +64,7 @@ class Series:
         return first * step, [*closed, dict(kept.get(last, {}))]
 
     def unsaved(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The buckets that changed, as notes. Each takes the place of one that is out of range."""
+        """Yield the changed buckets as notes. The names form a ring, so old ones are overwritten."""
         for name, number in sorted(self._unsaved):
             self._unsaved.remove((name, number))
             (step, buckets), kept = RANGES[name], self._buckets[name]
@@ -91,6 +91,7 @@ class Series:
 
 
 def _trim(sums: Sums, most: int) -> Sums:
+    """Drop all but the `most` largest workflows from a bucket."""
     workflows = [key for key in sums if key[0] == OF_WORKFLOWS[0]]
     if len(workflows) <= most:
         return sums

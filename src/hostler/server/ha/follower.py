@@ -1,4 +1,4 @@
-"""A replica that does not lead. It passes every call on to the leader, and stands for election."""
+"""A replica that does not lead: it forwards requests to the leader, and stands for election."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -39,7 +39,7 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse[bool]
 
 
 async def follow(election: Election, ports: Ports, logger: Logger) -> None:
-    """Serve until `election` is won. Raises `StateError` for a state that we could never lead."""
+    """Forward requests until `election` is won. Raises `StateError` for an unusable state."""
     await _join(election, logger)
     proof, own = peer_proof(election.key.secret), OwnCertificate(election.key.secret)
     async with aiohttp.ClientSession(
@@ -69,6 +69,7 @@ async def _join(election: Election, logger: Logger) -> None:
 
 
 async def _try_to_lead(election: Election, relay: "Relay", logger: Logger) -> bool:
+    """Try once to take the lock. If another replica holds it, point the relay there."""
     try:
         leader = await asyncio.to_thread(election.try_acquire)
     except StateUnavailable as error:  # the leader may still reach it, so calls are passed on
@@ -81,6 +82,8 @@ async def _try_to_lead(election: Election, relay: "Relay", logger: Logger) -> bo
 
 
 class Relay:
+    """A reverse proxy to the current leader, for HTTP and WebSockets."""
+
     def __init__(
         self, http: aiohttp.ClientSession, proof: str, own_certificate: str, logger: Logger
     ) -> None:
@@ -102,6 +105,7 @@ class Relay:
         return app
 
     def set_leader(self, leader: Leader | None) -> None:
+        """Switch to another leader, and abort the requests that wait for the old one."""
         if leader == self._leader:
             return
         self._leader = leader
@@ -190,12 +194,12 @@ class Relay:
 
 @lru_cache(maxsize=8)
 def _fingerprint(sha256: str) -> aiohttp.Fingerprint:
-    """The same object each time, or aiohttp would reuse no connection."""
+    """Return the same object for each hash, or aiohttp would reuse no connection."""
     return aiohttp.Fingerprint(bytes.fromhex(sha256))
 
 
 def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Without those that were not text, which cannot be sent again."""
+    """Return the headers to forward: not hop-by-hop ones, nor those that are not valid text."""
     return [(k, v) for k, v in headers.items() if k.lower() not in _HOP_BY_HOP and v.isprintable()]
 
 
@@ -206,6 +210,8 @@ def _no_leader() -> web.Response:
 
 
 async def _bridge(one: Socket, other: Socket) -> None:
+    """Copy messages both ways between two WebSockets until they close."""
+
     async def pump(source: Socket, sink: Socket) -> None:
         with suppress(ConnectionError):
             async for message in source:

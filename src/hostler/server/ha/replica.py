@@ -1,4 +1,4 @@
-"""A process's life: with SQLite it leads once; with PostgreSQL it follows and leads in turn."""
+"""A process's outer loop. With SQLite it just leads; with PostgreSQL it follows and leads in turn."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,10 +20,10 @@ async def run_replica(
     stop: asyncio.Event,
     logger: Logger,
 ) -> None:
-    """Until `stop` is set. `lead` must return then, and when its runtime is broken.
+    """Run until `stop` is set. `lead` must return then, and also when its runtime is broken.
 
-    Only a leader can check a config against the state. If that fails, `fall_back` must go back to
-    an earlier one, or raise.
+    Only a leader can check a config against the state. If that check fails, `fall_back` must switch
+    to an earlier config, or raise.
     """
     fixed = config().server
     if not is_postgres(fixed.state):
@@ -46,7 +46,7 @@ async def run_replica(
 
 
 async def _unless(stop: asyncio.Event, work: Awaitable[None]) -> bool:
-    """Whether the work was done first."""
+    """Run `work` until it ends or `stop` is set. Return False if it was stopped."""
     tasks = asyncio.ensure_future(work), asyncio.create_task(stop.wait())
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Request bodies: bounded in size and time, and for the API parsed as JSON."""
+"""Reads request bodies within limits of size and time, and parses the API's as JSON."""
 
 import asyncio
 from typing import TypeVar
@@ -20,7 +20,7 @@ B = TypeVar("B", bound=Body)
 
 
 async def read_up_to(request: web.Request, limit: int) -> bytes | None:
-    """None if it is larger. Raises `TimeoutError` if it is too slow."""
+    """Return the body, or None if it is over `limit`. Raises `TimeoutError` if it is too slow."""
     if (request.content_length or 0) > limit:
         return None
     body = bytearray()
@@ -33,7 +33,7 @@ async def read_up_to(request: web.Request, limit: int) -> bytes | None:
 
 
 async def read_body(request: web.Request, kind: type[B]) -> B:
-    """No body is an empty object."""
+    """Read and validate a JSON body. An empty body counts as an empty object."""
     try:
         data = await read_up_to(request, MAX_BODY)
     except TimeoutError:

@@ -1,9 +1,9 @@
-"""Keeps slow and idle clients from using up the room that guests and webhooks need.
+"""Keeps slow and idle clients from using up the connections that guests and webhooks need.
 
-Nothing is counted by address, since a proxy, a NAT or another replica may stand for every guest.
-A connection is either *waited for* (its request is not whole yet, or it has none) or being
-served. Only a caller with a key is ever served for long, so room is made among the others: the
-one that has been waited for longest goes first.
+A connection is either *pending* (idle, or its request is still arriving) or being served. Only a
+caller with a credential is ever served for long, so at the limit the oldest pending connection is
+evicted. Nothing is counted by address, since a proxy, a NAT or another replica may stand for every
+guest.
 """
 
 import asyncio
@@ -29,14 +29,16 @@ def _by_file_limit() -> int:
 class Limits:
     connections: int = field(default_factory=_by_file_limit)
     pending: int = 4096
-    buffered: int = 64 * 1024 * 1024  # bytes, over all that are waited for
+    buffered: int = 64 * 1024 * 1024  # bytes, over all pending connections
     header_timeout: float = 10.0  # for the TLS handshake and a request's headers
-    eviction_grace: float = 1.0  # seconds before a connection may have to make room
+    eviction_grace: float = 1.0  # seconds before a pending connection may be evicted
     header_size: int = 8190
     headers: int = 128
 
 
 class Connection(web.RequestHandler):
+    """aiohttp's connection handler, reporting its traffic to the tracker."""
+
     __slots__ = ("_socket", "_tracker", "buffered", "request", "route_groups")
 
     def __init__(
@@ -84,14 +86,14 @@ class Connection(web.RequestHandler):
 
 
 class ConnectionTracker:
-    """Every open connection, on all addresses."""
+    """Tracks every open connection on all ports, and enforces the `Limits`."""
 
     def __init__(self, limits: Limits, now: Callable[[], float] = time.monotonic) -> None:
         self.limits = limits
         self.others: Sized = ()  # connections that are served outside aiohttp
         self._now = now
         self._open: set[Connection] = set()
-        # Both say since when, the oldest first. The second holds those whose headers are due.
+        # Both map a connection to when it began to wait, oldest first.
         self._pending: OrderedDict[Connection, float] = OrderedDict()
         self._awaiting_headers: dict[Connection, float] = {}
         self._buffered = 0
@@ -101,7 +103,7 @@ class ConnectionTracker:
 
     @property
     def full(self) -> bool:
-        """Of callers that are being served, so that waiting would not help a newcomer."""
+        """Whether the limit is reached and no connection is pending, so none can be evicted."""
         return len(self) >= self.limits.connections and not self._pending
 
     @property
@@ -110,6 +112,7 @@ class ConnectionTracker:
         return len(self) >= limits.connections or len(self._pending) >= limits.pending
 
     def can_evict(self) -> bool:
+        """Whether the oldest pending connection has used up its grace period."""
         since = next(iter(self._pending.values()), None)
         return since is not None and self._now() - since >= self.limits.eviction_grace
 
@@ -122,6 +125,7 @@ class ConnectionTracker:
         self._pending[connection] = self._awaiting_headers[connection] = self._now()
 
     def received(self, connection: Connection, size: int) -> None:
+        """Note that data has arrived on a connection."""
         if connection not in self._pending:
             return
         if connection.request is None:
@@ -134,19 +138,21 @@ class ConnectionTracker:
         self.charge(connection, size)
 
     def begin(self, connection: Connection, request: web.Request) -> None:
-        """Its headers are here. The handler that reads a body limits the time for that."""
+        """Note that a request's headers are complete. Its handler limits the time for its body."""
         connection.request = request
         self._awaiting_headers.pop(connection, None)
         if request.content.is_eof():
             self._leave_pending(connection)
 
     def end(self, connection: Connection) -> None:
+        """Note that a request has been answered, so its connection is pending again."""
         connection.request = None
         self._leave_pending(connection)
         if connection in self._open:
             self._pending[connection] = self._now()
 
     def charge(self, connection: Connection, size: int) -> None:
+        """Count a pending connection's buffered bytes, and evict if the total is over the limit."""
         if connection not in self._pending:
             return
         connection.buffered += size
@@ -158,6 +164,7 @@ class ConnectionTracker:
                 self._drop(largest_last.pop())
 
     def drop_overdue(self) -> None:
+        """Close the connections whose headers have not arrived in time."""
         due = self._now() - self.limits.header_timeout
         for connection in [each for each, since in self._awaiting_headers.items() if since <= due]:
             self._drop(connection)

@@ -1,8 +1,11 @@
-"""The ports. They are bound apart from being served, so one app can follow another on them.
+"""Binds the ports and accepts connections.
 
-While nothing accepts, callers wait in the kernel's backlog, and none is refused. With `tls_cert` a
-port speaks only TLS. Without, it speaks TLS with hostler's own certificate to callers that begin
-so, and plain HTTP to the rest, such as a proxy, a forge's webhooks or a command on this host.
+Binding (`bind`) is separate from serving (`serving`), so a follower's app and then the leader's can
+use the same sockets. In between, callers wait in the kernel's backlog and none is refused.
+
+With `tls_cert`, a port speaks only TLS. Without it, a port speaks TLS with hostler's own
+certificate to a caller that begins a handshake, and plain HTTP to the rest, such as a proxy, a
+forge's webhooks or a command on this host.
 """
 
 import asyncio
@@ -30,34 +33,36 @@ from hostler.server.http.tls import Certificate, speaks_tls
 
 BACKLOG = 16384  # after a restart every guest calls at once
 MAX_ACCEPTS = 64  # so that a flood of callers leaves the loop time for the rest
-RETRY = 0.05  # seconds until a crowded port accepts again
+RETRY = 0.05  # seconds until a port at its limit accepts again
 HOUSEKEEPING_INTERVAL = 1.0  # seconds between looks for overdue clients and a renewed certificate
 
-# The families of routes, by the key that moves each; and replicas, which may use them all.
+# The route groups, named by the config key that sets each one's port. Replicas may use any route.
 HOOKS, GUESTS, API, PEERS = "hooks_listen", "guest_listen", "api_listen", "listen"
 
 _FULL = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 
 
 class PortInUse(HostlerError):
-    """Another process listens there."""
+    """Another process listens on the port."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ports:
+    """The bound sockets, and what every app on them shares."""
+
     config: ServerConfig
-    sockets: dict[socket.socket, frozenset[str]]  # with the families that each serves
+    sockets: dict[socket.socket, frozenset[str]]  # with the route groups that each serves
     certificate: Certificate | None
     tracker: ConnectionTracker
 
     @property
     def url(self) -> str:
-        """Of the API and the dashboard, as seen from this host."""
+        """The URL of the API and the dashboard, as seen from this host."""
         return self.url_of(API)
 
     @property
     def port(self) -> int:
-        """The one that was really bound for `listen`."""
+        """The port that was really bound for `listen`."""
         return self._port_of(PEERS)
 
     @property
@@ -66,7 +71,7 @@ class Ports:
 
     @property
     def certificate_sha256(self) -> str | None:
-        """In hex. A caller that asks for `tls.PEER_NAME` gets this one even after a renewal."""
+        """The hash of `tls_cert` at start, in hex. Replicas are served that one after a renewal."""
         return self.certificate.sha256 if self.certificate else None
 
     def url_of(self, group: str) -> str:
@@ -79,6 +84,7 @@ class Ports:
 
 @contextmanager
 def bind(config: ServerConfig, limits: Limits | None = None) -> Iterator[Ports]:
+    """Bind every configured address for as long as the block runs."""
     certificate = None
     if config.tls_cert and config.tls_key:
         try:
@@ -101,7 +107,7 @@ def bind(config: ServerConfig, limits: Limits | None = None) -> Iterator[Ports]:
 
 
 def _listen(key: str, address: str, stack: ExitStack) -> list[socket.socket]:
-    """On each address that the host's name has, and that this host can use."""
+    """Listen on each address that the host name resolves to and that this host can use."""
     host, port = split_listen(address)
     listeners: list[socket.socket] = []
     try:
@@ -132,7 +138,7 @@ def _cause(error: OSError | UnicodeError) -> str:
 
 
 class _Acceptor:
-    """One app on the ports."""
+    """Accepts connections on the ports for one app."""
 
     def __init__(
         self,
@@ -204,6 +210,7 @@ class _Acceptor:
     async def _handshake(
         self, connection: Connection, accepted: socket.socket, polls: PollFastPath | None
     ) -> None:
+        """Complete TLS if the caller speaks it, and attach the connection's protocol."""
         context: SSLContext | None
         if self._ports.certificate:
             context = self._ports.certificate.context
@@ -226,6 +233,7 @@ class _Acceptor:
             await asyncio.gather(*late)
 
     async def keep_house(self) -> None:
+        """Drop overdue clients and pick up a renewed certificate, until cancelled."""
         while True:
             await asyncio.sleep(HOUSEKEEPING_INTERVAL)
             self._ports.tracker.drop_overdue()
@@ -237,7 +245,7 @@ class _Acceptor:
 async def serving(
     ports: Ports, app: web.Application, own: OwnCertificate, peer_proof: str | None = None
 ) -> AsyncIterator[None]:
-    """Accept for `app`, which must be new. At the end its connections are closed."""
+    """Serve `app`, which must not have been served before. On exit, close its connections."""
     app[PEER_PROOF], app[PROXIES] = peer_proof, ports.config.trusted_proxies
     polls = app.get(POLL_FAST_PATH)
     ports.tracker.others = () if polls is None else polls
@@ -262,6 +270,8 @@ async def serving(
 
 
 def _gate(tracker: ConnectionTracker) -> Middleware:
+    """Return the middleware that tracks each request, and hides routes of other ports."""
+
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         connection = request.protocol
@@ -278,6 +288,7 @@ def _gate(tracker: ConnectionTracker) -> Middleware:
 
 
 def _belongs(request: web.Request, route_groups: frozenset[str]) -> bool:
+    """Whether the request's route may be served on the port where it arrived."""
     path = request.path
     if "/.." in path:  # whoever passes it on might resolve that
         group = API

@@ -1,9 +1,10 @@
-"""A short way for the one request that every machine keeps open.
+"""Answers guests' long polls on the raw socket, bypassing aiohttp.
 
-A poll that aiohttp holds costs several times the memory and time. So one that arrives whole and
-plain, as curl sends it, is answered here. The request is only peeked at, and anything else, or in
-the least unusual, goes to aiohttp untouched. The connection closes after one answer.
-Over TLS nothing can be peeked at, so there the first data is read, and handed on if it is no poll.
+Every machine keeps one poll open, and one that aiohttp holds costs several times the memory and
+time. So a poll that arrives whole and exactly as curl sends it is answered here, and its connection
+is then closed. The request is only peeked at, so anything else reaches aiohttp untouched.
+
+TLS allows no peeking. There the first data is read, and handed on to aiohttp if it is not a poll.
 """
 
 import asyncio
@@ -29,13 +30,13 @@ _ANSWER = b"HTTP/1.1 %d %b\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%b"
 
 
 def _body_of(data: bytes) -> bytes | None:
-    """None unless this is one whole poll."""
+    """Return the body if `data` is exactly one whole poll, else None."""
     head = _HEAD.match(data)
     return data[head.end() :] if head and len(data) == head.end() + int(head[1]) else None
 
 
 class OverTls(asyncio.Protocol):
-    """A connection until its first data, and from then on if that was a poll."""
+    """A TLS connection's first protocol. It keeps a poll, and hands any other request on."""
 
     __slots__ = ("_hold", "_task", "_usual", "handed_on", "transport")
 
@@ -75,6 +76,8 @@ class OverTls(asyncio.Protocol):
 
 
 class PollFastPath:
+    """Holds the open polls, each as one task and one socket."""
+
     def __init__(self, answer: Callable[[bytes], Awaitable[tuple[HTTPStatus, bytes]]]) -> None:
         self._answer = answer
         self._loop = asyncio.get_running_loop()
@@ -84,7 +87,7 @@ class PollFastPath:
         return len(self._held)
 
     def take(self, caller: socket.socket) -> bool:
-        """Whether this new connection is now ours."""
+        """Take over a new plain connection if it holds a poll. Return whether it did."""
         try:
             data = caller.recv(MAX_REQUEST, socket.MSG_PEEK)
             if (body := _body_of(data)) is None:
@@ -99,7 +102,7 @@ class PollFastPath:
         return True
 
     def over_tls(self, usual: asyncio.Protocol) -> OverTls:
-        """The protocol for a new connection, which gives all but a poll to `usual`."""
+        """Return the protocol for a new TLS connection, which gives all but a poll to `usual`."""
         return OverTls(self._hold, usual)
 
     def _hold(self, caller: asyncio.Transport, body: bytes) -> asyncio.Task[None]:

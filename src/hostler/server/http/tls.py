@@ -1,4 +1,4 @@
-"""The operator's certificate, which may be renewed while hostler runs, and telling TLS apart."""
+"""Reloads the operator's certificate when it is renewed, and tells TLS from plain HTTP."""
 
 import asyncio
 import hashlib
@@ -18,7 +18,7 @@ sslproto.SSLProtocol.max_size = 4096
 
 
 async def speaks_tls(caller: socket.socket) -> bool:
-    """Wait for its first byte, and leave that unread."""
+    """Whether the caller's first byte begins a TLS handshake. The byte is left unread."""
     loop, readable = asyncio.get_running_loop(), asyncio.Event()
     while True:
         try:
@@ -35,7 +35,7 @@ async def speaks_tls(caller: socket.socket) -> bool:
 
 
 class Certificate:
-    """Raises `ValueError` if the files cannot be used."""
+    """The operator's `tls_cert` and `tls_key`. Raises `ValueError` if they cannot be used."""
 
     def __init__(self, chain: Path, key: Path) -> None:
         self._chain, self._key = chain, key
@@ -45,7 +45,7 @@ class Certificate:
         self.sha256 = hashlib.sha256(first_certificate(chain)).hexdigest()
 
     def renew(self) -> None:
-        """Take up files that have changed. While they are unusable, the old certificate stays."""
+        """Reload the files if they have changed. While they are unusable, keep the old ones."""
         if (versions := self._file_versions()) == self._versions:
             return
         self._versions = versions

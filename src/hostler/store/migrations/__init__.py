@@ -1,4 +1,7 @@
-"""Bring an older state up to date. Only this package imports Alembic."""
+"""Upgrades an older state's tables. Only this package imports Alembic.
+
+Each file in `versions/` is one migration. `store/versions.py` decides when to run them.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +14,7 @@ HERE = Path(__file__).parent
 
 
 def upgrade(connection: Connection, versions: Sequence[Path] = (HERE / "versions",)) -> None:
-    """Runs in the caller's transaction, so a migration that fails changes nothing."""
+    """Migrate within the caller's transaction, so a migration that fails changes nothing."""
     config = Config(attributes={"connection": connection})
     for option, value in {
         "script_location": str(HERE),
