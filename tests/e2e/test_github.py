@@ -22,8 +22,8 @@ async def github():
 @pytest.fixture
 def hostler_for(github, stage):
     def make(source, mode="calling home", forge=None, **pool):
-        private, github.gate.app_keys["7"] = key_pair()
-        github.gate.install("acme")
+        private, github.gateway.app_keys["7"] = key_pair()
+        github.gateway.install("acme")
         main = {
             "kind": "github",
             "url": github.url,
@@ -37,7 +37,7 @@ def hostler_for(github, stage):
         }
         hostler = stage.hostler({"main": main}, server=MODES[mode], **pool)
         if source == "webhooks":
-            github.hooks.add("app", f"{hostler.url}/hooks/main", SECRET)
+            github.webhooks.add("app", f"{hostler.url}/hooks/main", SECRET)
         return hostler
 
     return make
@@ -51,7 +51,7 @@ async def ended(hostler, jobs):
 async def cleaned(hostler, github):
     await hostler.drained()
     assert github.world.runners == {}
-    assert not any(token in hostler.log_text for token in github.gate.tokens)
+    assert not any(token in hostler.log_text for token in github.gateway.tokens)
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,8 @@ async def test_a_revoked_key_is_reported_once_and_the_running_job_is_untouched(
     async with hostler_for(source) as hostler:
         await hostler.start()
         await stage.started(hostler, "job")
-        github.gate.app_keys["7"] = key_pair(1)[1]
-        github.gate.tokens.clear()
+        github.gateway.app_keys["7"] = key_pair(1)[1]
+        github.gateway.tokens.clear()
         github.world.clock.advance(github.switches.token_life)
 
         async def retried():

@@ -178,7 +178,7 @@ async def test_a_job_that_a_webhook_announces_was_noticed_at_once(scene):
         await until(lambda: scene.state.forges["main"].complete)
         (pushed,) = scene.gitea.queue(["windows"])
         await scene.seen(pushed)
-        scene.gitea.habits.webhooks = "lost"
+        scene.gitea.faults.webhooks = "lost"
         (polled,) = scene.gitea.queue(["windows"])
         scene.runtime.post(JobsHinted("main"))
         await scene.seen(polled)

@@ -204,7 +204,7 @@ async def test_the_token_is_wrong_so_the_job_was_never_seen(scene):
 
 
 async def test_the_forge_is_down(scene):
-    scene.gitea.habits.failing.add("jobs")
+    scene.gitea.faults.failing.add("jobs")
     async with scene.running():
         (job,) = scene.gitea.queue()
         await scene.problem("read/main")

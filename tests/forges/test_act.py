@@ -147,10 +147,10 @@ async def test_anothers_runner_under_our_old_id_is_left_alone(fake, kind):
 
 async def test_a_registration_whose_reply_is_lost_is_found_on_any_page(fake, kind):
     server, scene = await fake(kind)
-    server.habits.forced_paging, server.habits.page_size = True, 2
+    server.faults.forced_paging, server.faults.page_size = True, 2
     for _ in range(4):
         await scene.registered()
-    server.habits.lost_replies.update(["Register", "create_runner"])
+    server.faults.lost_replies.update(["Register", "create_runner"])
     with pytest.raises(OutcomeUnknown):
         await scene.forge.register(RunnerRef("lost", "small"))
     assert await scene.forge.deregister(RunnerRef("lost", "small"))
@@ -159,16 +159,16 @@ async def test_a_registration_whose_reply_is_lost_is_found_on_any_page(fake, kin
 
 async def test_a_runner_missing_from_a_broken_list_is_not_taken_as_gone(fake, kind):
     server, scene = await fake(kind)
-    server.habits.forced_paging, server.habits.page_size = True, 1
+    server.faults.forced_paging, server.faults.page_size = True, 1
     _, last = await scene.registered(), await scene.registered()
-    server.habits.after_page = lambda _: server.habits.failing.add("runners")
+    server.faults.after_page = lambda _: server.faults.failing.add("runners")
     with pytest.raises(Unavailable):
         await scene.forge.deregister(replace(last, ref=""))
 
 
 async def test_deregistering_a_dead_runner_fails_its_job_and_no_other(fake, kind):
     server, scene = await fake(kind)
-    server.habits.stale_busy = True
+    server.faults.stale_busy = True
     server.queue(run=["true"], name="twin"), server.queue(run=["true"], name="twin")
     dead, alive, idle = [await scene.registered() for _ in range(3)]
     assert [await scene.harness.take(runner) for runner in (dead, alive, idle)] == [1, 1, 0]

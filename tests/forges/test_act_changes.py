@@ -64,7 +64,7 @@ async def test_a_job_whose_runner_cannot_be_read_is_left_as_it_was(fake, kind):
     server, scene = await fake(kind)
     await working(scene)
     transfer(server, "hidden")
-    server.habits.failing.add("runner")
+    server.faults.failing.add("runner")
     demand = await scene.forge.demand()
     assert (demand.jobs, demand.unread) == ((), ("acme/app",))
     assert "acme/app" in demand.problem
@@ -159,7 +159,7 @@ async def test_a_job_whose_labels_gitea_hides_is_warned_of_once(fake, caplog, ve
 
 async def test_9900_other_runners_cost_a_forgejo_poll_a_few_requests(fake):
     server, scene = await fake("forgejo")
-    server.habits.forced_paging = True
+    server.faults.forced_paging = True
     runner, _ = await scene.working()
     for number in range(9900):
         server.add_runner(f"other-{number}", "orgs/acme", [], False).online_at = 2e9

@@ -57,7 +57,7 @@ async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(f
 
 async def test_a_job_is_undelivered_only_while_gitea_has_no_line_of_it(fake):
     server, scene = await fake("gitea")
-    server.habits.stale_busy = True
+    server.faults.stale_busy = True
     (job,), runner = server.queue(), await scene.registered()
     assert await scene.harness.take(runner, report=False)
     assert (await scene.forge.runner(runner))[0] is Presence.UNDELIVERED
@@ -78,7 +78,7 @@ async def test_a_door_that_a_restart_has_opened_is_closed_again(fake):
 @pytest.mark.slow
 async def test_before_1_27_a_runner_that_loses_races_still_gets_a_job(fake, tmp_path):
     server, scene = await fake("gitea", "1.25.5", runner_config=QUICK)
-    (job,), server.habits.lost_races = server.queue(), 2
+    (job,), server.faults.lost_races = server.queue(), 2
     async with scene.started(await scene.registered(), tmp_path) as (process, _):
         assert await asyncio.to_thread(process.wait, 90) == 0
     assert (job.status, server.calls["Declare"]) == ("success", 3)

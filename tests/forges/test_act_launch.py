@@ -216,7 +216,7 @@ async def test_the_stop_signal_lets_a_gitea_job_finish(fake, tmp_path):
 async def test_a_forgejo_job_runs_once_though_the_answer_to_its_fetch_is_lost(fake, tmp_path):
     server, scene = await fake("forgejo", runner_config={"runner": {"fetch_interval": "20ms"}})
     (job,) = await scene.queued()
-    server.habits.lost_replies["FetchSingleTask"] = 1
+    server.faults.lost_replies["FetchSingleTask"] = 1
     async with scene.started(await scene.registered(job.handle), tmp_path) as (process, _):
         await asyncio.to_thread(process.wait, 90)
     assert (server.jobs[0].status, server.jobs[0].starts) == ("success", 1)

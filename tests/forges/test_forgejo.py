@@ -35,7 +35,7 @@ async def test_demand_says_which_runners_are_busy_and_stands_without_them(fake):
     runner, job = await scene.working()
     busy = RunnerReport(runner.name, Presence.BUSY, runner.ref)
     assert (await scene.forge.demand()).runners == (busy,)
-    server.habits.failing.add("runners")
+    server.faults.failing.add("runners")
     demand = await scene.forge.demand()
     assert (demand.jobs, demand.runners, demand.queued_complete) == ((job,), (), True)
     assert "database is locked" in demand.problem

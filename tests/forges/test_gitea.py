@@ -25,7 +25,7 @@ async def test_a_long_queue_is_read_whole_with_or_without_forced_paging(fake, ve
 
 async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(fake):
     server, scene = await fake("gitea", "1.26.0")
-    server.habits.page_size, dice, verdicts = 3, random.Random(1), set()
+    server.faults.page_size, dice, verdicts = 3, random.Random(1), set()
     server.queue(count=10)
 
     def shift(_):
@@ -34,7 +34,7 @@ async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(fa
             server.cancel(dice.choice([job for job in server.jobs if not job.done]))
             server.queue()
 
-    server.habits.after_page = shift
+    server.faults.after_page = shift
     for _ in range(25):
         before = list(server.jobs)
         demand = await scene.forge.demand()
@@ -48,8 +48,8 @@ async def test_queued_jobs_come_back_when_running_ones_cannot_be_read(fake):
     server, scene = await fake("gitea")
     runner, _ = await scene.working()
     jobs = server.queue(count=60)
-    server.habits.failing.add("running_jobs")
-    server.habits.stale_busy = True
+    server.faults.failing.add("running_jobs")
+    server.faults.stale_busy = True
     demand = await scene.forge.demand()
     assert ids(demand.jobs) == ids(jobs)
     assert (demand.queued_complete, demand.running_complete) == (True, False)
@@ -67,7 +67,7 @@ async def test_a_job_is_named_in_full_with_one_look_at_its_run(fake):
     assert (job.repo, job.run, job.workflow, job.name) == ("acme/app", "1", "release.yml", "pack")
     assert job.url.startswith(f"{server.url}/acme/app/actions/runs/1")
     assert server.calls["runs"] == 1
-    server.habits.failing.add("runs")
+    server.faults.failing.add("runs")
     server.queue()
     assert [job.workflow for job in (await scene.forge.demand()).jobs] == ["release.yml", ""]
 
@@ -84,7 +84,7 @@ async def test_only_a_few_unlisted_jobs_are_read_by_id(fake):
 
 async def test_a_runner_with_a_job_is_busy_whatever_its_flag_says(fake):
     server, scene = await fake("gitea")
-    server.habits.stale_busy = True
+    server.faults.stale_busy = True
     runner, job = await scene.working()
     assert [listed.presence for listed in await scene.forge.runners()] == [Presence.IDLE]
     assert await scene.forge.runner(runner) == (Presence.BUSY, job)

@@ -75,7 +75,7 @@ async def test_an_adapter_sees_each_reply_first_and_may_name_its_error(serve, cl
     [("7", 7), ("-1", 0), ("nan", 0), ("soon", 0), ("1e99", 3600), (formatdate(2**32), 3600)],
 )
 def test_retry_after_is_always_a_sane_number(header, seconds):
-    assert Reply("", False, 429, {"Retry-After": header}, b"").retry_after == seconds
+    assert Reply("GET", "", False, 429, {"Retry-After": header}, b"").retry_after == seconds
 
 
 @pytest.mark.parametrize("fault", ["hang up", "never answer", "say too much"])

@@ -120,7 +120,7 @@ async def test_a_restart_fails_a_command_ends_it_and_still_clears_its_files(gues
 
 
 async def test_a_lost_guest_is_an_error_and_not_an_exit_code(box, server, home):
-    await server.start(replace(PATIENT, dropped=0.1, blip=0.5))
+    await server.start(replace(PATIENT, dropped=0.1, loss_grace=0.5))
     await box.ready(server)
     execution = server.hub.execute("m1", 0, "l1", "echo up; exec sleep 300")
     await first_line(execution)

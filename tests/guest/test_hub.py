@@ -289,7 +289,7 @@ async def test_a_flood_of_news_is_throttled_and_piles_up_no_orders(caller, home)
 
 
 async def test_a_body_that_stalls_is_given_up(server, monkeypatch):
-    monkeypatch.setattr("hostler.server.guests.BODY_TIME", 0.01)
+    monkeypatch.setattr("hostler.server.guests.BODY_TIMEOUT", 0.01)
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     writer.write(b"POST /guest/v1/poll HTTP/1.1\r\nHost: h\r\nContent-Length: 99\r\n\r\nm1")
     assert b" 408 " in await reader.readline()

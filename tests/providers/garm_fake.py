@@ -1,7 +1,7 @@
 """A GARM provider executable, after garm-provider-common's `execution` and `cloudconfig`.
 
 Its instances are containers, so a halt ends only them. Its config file is JSON: `host` (the
-engine), `volumes`, `pod_command`, and `habits`, which are those of one real executable:
+engine), `volumes`, `pod_command`, and `faults`, which are those of one real executable:
 
 lxd  the id is the name; exit codes 30 and 31; a new instance is stopped until it is started
 aws  ids of its own; exit 1 for every error; `null` for an empty list; lists by pool alone;

@@ -139,7 +139,7 @@ async def test_creates_share_a_slow_private_pull_that_outlasts_them(harness, reg
     provider = harness.having(image=registry.image, pull="missing", registries=registry.logins)
     registry.flowing.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(images, "PATIENCE", 0.01)
+        patch.setattr(images, "PULL_WAIT", 0.01)
         with pytest.raises(Throttled, match="still pulling"):
             await harness.create(provider)
     creates = asyncio.gather(*(harness.running(provider) for _ in range(2)))

@@ -9,8 +9,8 @@ import pytest
 
 from hostler.errors import Misconfigured
 from hostler.providers.docker import Docker, disk
-from hostler.providers.docker.engine import Abilities
-from hostler.providers.docker.limits import GIB, Budget, Demand
+from hostler.providers.docker.engine import Capabilities
+from hostler.providers.docker.limits import GIB, PoolResources, ResourcePlan
 from hostler.testing.provider_conformance import Harness
 from tests.providers.support import output_of
 
@@ -18,47 +18,50 @@ Options = Docker.PoolOptions
 LIMITS = {"Memory", "MemorySwap", "NanoCpus", "PidsLimit"}
 
 
-def budget(gib, *pools, cap=None, **abilities):
+def resources(gib, *pools, cap=None, **capabilities):
     named = {
-        f"p{n}": Demand(count, Options(**keys), *slots)
+        f"p{n}": PoolResources(count, Options(**keys), *slots)
         for n, (count, keys, *slots) in enumerate(pools)
     }
-    return Budget(Abilities(gib * GIB, 2, **abilities), named, cap)
+    return ResourcePlan(Capabilities(gib * GIB, 2, **capabilities), named, cap)
 
 
 def limits(given, host=None, **keys):
-    return given.limited({"HostConfig": host or {}}, Options(**keys), given.share)["HostConfig"]
+    return given.limited({"HostConfig": host or {}}, Options(**keys), given.slot_memory)[
+        "HostConfig"
+    ]
 
 
 @pytest.mark.parametrize(
-    ("gib", "machines", "share"), [(1, 10, 0.5), (2, 4, 1), (8, 10, 2), (32, 4, 7), (32, 1, 28)]
+    ("gib", "machines", "slot_memory"),
+    [(1, 10, 0.5), (2, 4, 1), (8, 10, 2), (32, 4, 7), (32, 1, 28)],
 )
-def test_a_share_suits_an_ordinary_job_and_leaves_memory_for_the_host(gib, machines, share):
-    assert budget(gib, (machines, {})).share == share * GIB
+def test_a_share_suits_an_ordinary_job_and_leaves_memory_for_the_host(gib, machines, slot_memory):
+    assert resources(gib, (machines, {})).slot_memory == slot_memory * GIB
 
 
 def test_pools_share_what_others_leave_and_a_providers_cap_counts():
-    assert budget(32, (2, {"memory": "8g"}), (3, {})).share == 4 * GIB
-    assert budget(32, (10, {}), (10, {}), cap=4).share == 7 * GIB
-    assert budget(32, (1, {}, 5), (2, {})).share == 4 * GIB  # of each slot
+    assert resources(32, (2, {"memory": "8g"}), (3, {})).slot_memory == 4 * GIB
+    assert resources(32, (10, {}), (10, {}), cap=4).slot_memory == 7 * GIB
+    assert resources(32, (1, {}, 5), (2, {})).slot_memory == 4 * GIB  # of each slot
 
 
 def test_memory_that_pools_promise_together_and_the_host_lacks_is_named():
     pools = (2, {"memory": "12g"}), (10, {"memory": "1g"})
-    (said,) = budget(32, *pools).advice()
+    (said,) = resources(32, *pools).advice()
     assert "34.0 GiB of memory together, and the engine has 32.0 GiB" in said
-    assert not list(budget(32, *pools, cap=8).advice())
+    assert not list(resources(32, *pools, cap=8).advice())
 
 
 def test_an_engine_that_cannot_apply_a_limit_is_not_asked_to_and_that_is_said():
-    rootless = budget(32, (4, {}), lacks=("memory", "cpus"))
+    rootless = resources(32, (4, {}), lacks=("memory", "cpus"))
     assert limits(rootless).keys() & LIMITS == {"PidsLimit"}
     (said,) = rootless.advice()
     assert "cannot apply memory, cpus" in said
 
 
 def test_each_limit_can_be_lifted_or_replaced():
-    given = budget(32, (4, {}), may_have_quotas=True)
+    given = resources(32, (4, {}), may_have_quotas=True)
     lifted = limits(given, {"CapAdd": ["NET_RAW"]}, memory=0, cpus=0, pids_limit=0)
     assert lifted == {"CapAdd": ["NET_RAW"], "PidsLimit": -1, "OomScoreAdj": 500}
     assert given.quota(Options()) and not given.quota(Options(disk=0))
@@ -69,9 +72,11 @@ def test_each_limit_can_be_lifted_or_replaced():
 async def test_the_disk_of_containerds_store_is_watched_too(tmp_path, monkeypatch):
     """Where a new Docker keeps containers' files, whatever its own root."""
     monkeypatch.setattr(disk, "CONTAINERD", tmp_path)
-    engine = SimpleNamespace(host="unix:///engine", abilities=AsyncMock())
+    engine = SimpleNamespace(host="unix:///engine", capabilities=AsyncMock())
     for in_containerd, watched in (False, [Path("/")]), (True, [Path("/"), tmp_path]):
-        engine.abilities.return_value = Abilities(GIB, 1, root="/", in_containerd=in_containerd)
+        engine.capabilities.return_value = Capabilities(
+            GIB, 1, root="/", in_containerd=in_containerd
+        )
         assert await disk.Disk(engine, None, str).paths() == watched
 
 

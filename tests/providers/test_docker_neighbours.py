@@ -124,7 +124,7 @@ async def test_each_pool_has_a_cache_server_that_only_its_machines_reach(box):
     box.config = {**box.config, "cache_size": "1m"}
     provider, machines, told = box.make("box", box.installation, pools), [], []
     try:
-        await provider._maker.caches.tend()
+        await provider._factory.caches.reconcile()
         for box.pool in (pools["a"], pools["a"], pools["b"]):
             machines.append((await box.create(provider)).id)
             url, secret = (await box.run(machines[-1], "cat $HOSTLER_CACHES/forge")).split()
@@ -151,25 +151,25 @@ async def test_only_the_upkeep_makes_a_cache_server_and_never_replaces_one_in_us
     old = box.having(cache_size="1m")
     await box.remove(old, await box.create(old))
     assert servers() == []
-    await old._maker.caches.tend()
+    await old._factory.caches.reconcile()
     (first,) = servers()
 
     # A reload comes between the offer of the server and the making of the machine's container.
-    new, create = box.having(cache_size="2m"), old._maker._create
+    new, create = box.having(cache_size="2m"), old._factory._create
 
     async def overtaken(*arguments):
-        await new._maker.caches.tend()
+        await new._factory.caches.reconcile()
         return await create(*arguments)
 
-    old._maker._create = overtaken
+    old._factory._create = overtaken
     user = await box.create(old)
     box.engine.call("POST", f"/containers/{first}/kill")
-    await new._maker.caches.tend()
+    await new._factory.caches.reconcile()
     url, _ = (await box.run(user.id, "cat $HOSTLER_CACHES/forge")).split()
     assert await box.run(user.id, wait_for(url.removeprefix("http://"))) == "served"
     assert servers() == [first]
     await box.remove(new, user)
-    await new._maker.caches.tend()
+    await new._factory.caches.reconcile()
     assert servers() not in ([], [first])
 
 

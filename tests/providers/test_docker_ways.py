@@ -72,7 +72,7 @@ async def test_a_cache_server_on_the_hosts_network_is_refused_without_its_key(ha
     harness.pool = replace(harness.pool, cache_servers=(CacheServer("forge", ":"),))
     with pytest.raises(Misconfigured, match="cache_on_every_address = true"):
         harness.provider().validate(MachineRequest("machine", "small", ""))
-    assert not harness.provider()._maker.caches._plans  # so the upkeep starts none
+    assert not harness.provider()._factory.caches._plans  # so the upkeep starts none
 
 
 @pytest.mark.parametrize(
@@ -108,12 +108,12 @@ async def test_a_moved_tag_is_pulled_daily_and_no_create_waits_for_it(harness, c
         assert await provider.delete(await harness.create(provider))
         assert not registry.requests  # within its day
 
-        provider._maker.images._fresh_until.clear()
+        provider._factory.images._fresh_until.clear()
         registry.flowing.clear()
         machine = await harness.running(provider)
         await registry.asked_for_layer.wait()
         registry.flowing.set()
-        await asyncio.gather(*provider._maker.images._refreshes.values())
+        await asyncio.gather(*provider._factory.images._refreshes.values())
         assert old in known()
         assert await provider.delete(machine)  # the last that used it
         (new,) = known() - before

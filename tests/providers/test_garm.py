@@ -27,9 +27,9 @@ FAKE = Path(__file__).with_name("garm_fake.py")
 
 
 class GarmHarness(Harness):
-    def __init__(self, engine, directory, habits):
+    def __init__(self, engine, directory, faults):
         need(shutil.which("docker"), "docker")
-        self.engine, self.directory, self.habits = engine, directory, habits
+        self.engine, self.directory, self.faults = engine, directory, faults
         executable = program(directory / "provider", f'exec "{sys.executable}" -IS "{FAKE}"')
         keys = {"executable": executable, "image": engine.image, "flavor": "default"}
         super().__init__(Garm, {"kind": "garm", **keys, **self._file(engine.host)}, directory)
@@ -39,7 +39,7 @@ class GarmHarness(Harness):
         shared = self.directory / "shared"  # with jobs
         settings = {
             "host": host,
-            "habits": self.habits,
+            "habits": self.faults,
             "volumes": [*self.engine.volumes, f"{shared}:{shared}"],
             "pod_command": pod["containers"][0]["command"],
         }

@@ -83,7 +83,7 @@ async def test_a_job_that_slips_in_before_its_runners_delete_is_reported_and_say
     site.github.rest.before_delete = slip_in
     warm = {"min_idle": 1, "listening": True}
     async with site.hostler({"small": {"warm": warm}}, webhook_secret=SECRET) as hostler:
-        site.github.hooks.add("orgs/acme", f"{hostler.url}/hooks/main", SECRET)
+        site.github.webhooks.add("orgs/acme", f"{hostler.url}/hooks/main", SECRET)
         await hostler.start()
         await hostler.until(lambda: any(r.online for r in world.runners.values()), "a runner")
         await hostler.command("drain", "small")

@@ -8,7 +8,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from hostler.testing.fakes.gitlab.habits import RateLimit
+from hostler.testing.fakes.gitlab.responses import RateLimit
 from tests.real.gitlab_site import Site, ended, gitlab_site, printed, provide_images, publish
 from tests.real.host import GATEWAY
 from tests.real.programs import program

@@ -9,11 +9,11 @@ from hostler.core.reports import JobReport, JobState
 from hostler.errors import AdapterError, Throttled
 
 STALLED_AFTER = 1.0  # the next read then begins beside it
-PATIENCE = 5.0  # a round then ends without it, and it goes on
-LONG_PATIENCE = 30.0  # where rounds are too far apart for late news to be of use
+ROUND_TIMEOUT = 5.0  # a round then ends without it, and it goes on
+LONG_ROUND_TIMEOUT = 30.0  # where rounds are too far apart for late news to be of use
 MAX_UNDER_WAY = 16
 FRESH_FOR = 10.0  # seconds for which news of a live job may wait for the next round
-FIRST_REST, LONGEST_REST = 5.0, 60.0  # after the second failure in a row
+FIRST_BACKOFF, MAX_BACKOFF = 5.0, 60.0  # after the second failure in a row
 RETRY_GAP = 20.0  # between retries, on average, however many repositories fail
 OUTAGE = 10  # so many repositories failing in a row are the forge's fault, or the token's
 NAMED = 5
@@ -95,7 +95,7 @@ class RepoReads:
         `scope_size` is the number of repositories, if `turns` goes through them all in time.
         """
         self._scope_size, self._throttled = scope_size, None
-        patient = self._drop_stale_news()
+        patient = self._drop_stale_jobs()
         begun: dict[str, asyncio.Task[None]] = {}
         pacing: set[asyncio.Task[None]] = set()
         slow = set(self._slow)
@@ -114,7 +114,7 @@ class RepoReads:
         brisk = [task for repo, task in begun.items() if repo not in slow]
         if begun:
             awaited = brisk if brisk and not patient else begun.values()
-            await asyncio.wait(awaited, timeout=LONG_PATIENCE if patient else PATIENCE)
+            await asyncio.wait(awaited, timeout=LONG_ROUND_TIMEOUT if patient else ROUND_TIMEOUT)
         if len(self._under_way) >= scope_size > 0:  # there is nobody to hold up
             await asyncio.wait(self._under_way.values(), return_when=asyncio.FIRST_COMPLETED)
         for task in filter(asyncio.Task.done, begun.values()):
@@ -128,7 +128,7 @@ class RepoReads:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _drop_stale_news(self) -> bool:
+    def _drop_stale_jobs(self) -> bool:
         """The core dates all news by the read that brings it. True if any was too old for that."""
         oldest, live = time.monotonic() - FRESH_FOR, (JobState.QUEUED, JobState.RUNNING)
         found = self._found
@@ -142,8 +142,8 @@ class RepoReads:
         except Throttled as error:
             self._throttled = error
         except AdapterError as error:
-            last, longest = self.failed.get(repo), max(LONGEST_REST, RETRY_GAP * len(self.failed))
-            rest = min(max(2 * last.rest, FIRST_REST), longest) if last else 0.0
+            last, longest = self.failed.get(repo), max(MAX_BACKOFF, RETRY_GAP * len(self.failed))
+            rest = min(max(2 * last.rest, FIRST_BACKOFF), longest) if last else 0.0
             self.failed[repo] = Failure(error, rest, self._clock())
             self._failed_in_a_row.add(repo)
         else:
@@ -151,7 +151,9 @@ class RepoReads:
             self._failed_in_a_row.clear()
         finally:
             del self._under_way[repo]
-            (self._slow.add if time.monotonic() - began >= PATIENCE else self._slow.discard)(repo)
+            (self._slow.add if time.monotonic() - began >= ROUND_TIMEOUT else self._slow.discard)(
+                repo
+            )
 
 
 async def _unfinished_and_not_stalled(tasks: set[asyncio.Task[None]]) -> set[asyncio.Task[None]]:

@@ -17,7 +17,7 @@ from hostler.errors import AdapterError
 
 REMEMBERED_FOR = 900.0  # seconds; by then a registration whose reply was lost has been swept
 LISTED_AT_ONCE = 8
-PATIENCE = 5.0  # for one repository's list
+LIST_TIMEOUT = 5.0  # for one repository's list
 REST = 60.0  # for a repository whose list took longer
 CHECKED = 20
 
@@ -41,7 +41,7 @@ class RepoRunners:
         async def of(repo: str) -> list[RunnerReport]:
             try:
                 with suppress(AdapterError):
-                    async with asyncio.timeout(PATIENCE):
+                    async with asyncio.timeout(LIST_TIMEOUT):
                         return [replace(report, repo=repo) for report in await read(repo)]
             except TimeoutError:
                 self._resting[repo] = None

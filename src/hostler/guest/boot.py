@@ -10,7 +10,7 @@ from hostler.guest.machine_profile import MachineProfile, Network
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
 
-PATIENCE = 1800  # seconds of failed calls after which a guest with no job halts
+SILENCE_TIMEOUT = 1800  # seconds of failed calls after which a guest with no job halts
 GRACE = 10  # seconds between asking a task to stop and killing it
 _WITHOUT_GUEST = 'state=$HOSTLER_DIR/state\nmkdir -p "$state" && cd "$state" || exit 1\n'
 _SERVE = 'exec sh "$state/guest.sh" serve </dev/null\n'
@@ -35,11 +35,11 @@ def calling_home(
     profile: MachineProfile | None = None,
     *,
     pin: str = "",
-    patience: int = PATIENCE,
+    patience: int = SILENCE_TIMEOUT,
     grace: int = GRACE,
 ) -> str:
     """A stub that fetches the guest from `url` and becomes it. `pin` is hostler's own key."""
-    settings = _home(url.rstrip("/") + PREFIX, pin) + assign(
+    settings = _callback_settings(url.rstrip("/") + PREFIX, pin) + assign(
         halt=halt_command, patience=str(patience), grace=str(grace)
     )
     profile = profile or MachineProfile()
@@ -73,7 +73,7 @@ def one_job(
 
 def fetching(url: str, pin: str, halt_command: str, profile: MachineProfile) -> str:
     """Fetches a boot script that is too large for the provider, and becomes it."""
-    settings = _home(url, pin) + assign(halt=halt_command)
+    settings = _callback_settings(url, pin) + assign(halt=halt_command)
     return _opening(digest(url), settings, profile) + _FETCH_AND_BOOT
 
 
@@ -94,7 +94,7 @@ def downloads(needs: Sequence[Needs], network: Network) -> str:
     return steps and _WITHOUT_GUEST + network_settings(network) + warn + scripts.with_fetch(steps)
 
 
-def _home(url: str, pin: str) -> str:
+def _callback_settings(url: str, pin: str) -> str:
     return assign(url=url, pinned_key=pin if url.startswith("https:") else "")
 
 
@@ -104,7 +104,7 @@ def _opening(name: str, settings: str, profile: MachineProfile) -> str:
         f"#!/bin/sh\n{_BECOME_ROOT if profile.becomes_root else ''}"
         + assign(name=f"hostler-{name}")
         + settings
-        + scripts.part("place")
+        + scripts.part("state_dir")
         + write("settings", settings)
         + network_settings(profile.network)
     )

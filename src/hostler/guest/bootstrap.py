@@ -21,7 +21,7 @@ from hostler.guest.scripts import assign, exports, part, relay, source, with_fet
 TOOL_CACHE = "/opt/hostedtoolcache"
 # hostler's own, explained stop comes first, though it may learn of a job a whole window late.
 MARGIN = 2 * BLIND_CONFIRMATION
-_LONGEST = 10**9  # seconds that any shell can count
+_MAX_SECONDS = 10**9  # seconds that any shell can count
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
 
 
@@ -196,5 +196,5 @@ def self_limits(profile: MachineProfile) -> str:
         "idle_limit": profile.max_idle,
         "job_limit": profile.max_job_time + MARGIN,
     }
-    seconds = {name: f"{min(limit, _LONGEST):.0f}" for name, limit in limits.items()}
+    seconds = {name: f"{min(limit, _MAX_SECONDS):.0f}" for name, limit in limits.items()}
     return assign(**seconds, limit_notice=job_messages.time_limit(profile.max_job_time))

@@ -30,8 +30,8 @@ class Commands:
     def start(self, task: tuple[str, ...], progress: Progress | None = None) -> Execution:
         """With `progress`, take over the command of that name, and start it only if it is new."""
         name = task[0]
-        let_go = self._detach if progress else None
-        execution = Execution(name, task[1], self._link.order, progress, let_go)
+        detach = self._detach if progress else None
+        execution = Execution(name, task[1], self._link.order, progress, detach)
         if name in self._endings:
             code = self._endings[name]
             execution.end(MachineLost(ABANDONED) if code is None else code)
@@ -70,7 +70,7 @@ class Commands:
         tidies = order[0] == "drop" or (order[0] == "stop" and order[1] in self._orphans)
         return tidies and order[1] not in report.tasks
 
-    def absorb(self, report: Report) -> None:
+    def handle_report(self, report: Report) -> None:
         self.reported = {name for name in report.tasks if name.startswith(COMMAND)}
         self._codes = {name: report.tasks[name].exit_code for name in self.reported}
         for name, each in list(self.executions.items()):

@@ -41,13 +41,13 @@ class Execution:
         directory: str,
         order: Callable[..., object],
         progress: Progress | None = None,
-        let_go: Callable[["Execution"], None] | None = None,
+        detach: Callable[["Execution"], None] | None = None,
     ) -> None:
         self.task = task
         self.directory = directory
         self.progress = progress
         self._order = order
-        self._let_go = let_go
+        self._detach = detach
         self._changed = asyncio.Event()
         self._unread: deque[tuple[Stream, bytes]] = deque()
         start = progress or Progress()
@@ -64,8 +64,8 @@ class Execution:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._let_go:
-            self._let_go(self)
+        if self._detach:
+            self._detach(self)
         else:
             self.abandon()
 

@@ -14,9 +14,9 @@ from hostler.guest.execution import Execution, Progress, Stream
 from hostler.guest.launch import Launch
 from hostler.guest.link import Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Identity, wire_id
-from hostler.guest.session import Home, Session
+from hostler.guest.session import HubRuntime, Session
 
-__all__ = ["Execution", "GuestHub", "Home", "Progress", "Timing"]
+__all__ = ["Execution", "GuestHub", "HubRuntime", "Progress", "Timing"]
 
 # For each slot of a machine. Real use stays far below them.
 PIECES_A_SECOND = 1000
@@ -27,8 +27,8 @@ MAX_LINES = 64  # of a report
 class GuestHub:
     """Use it only on the event loop. The methods for the core's actions never wait."""
 
-    def __init__(self, home: Home, secret: bytes, timing: Timing = Timing()) -> None:  # noqa: B008
-        self._home = home
+    def __init__(self, runtime: HubRuntime, secret: bytes, timing: Timing = Timing()) -> None:  # noqa: B008
+        self._runtime = runtime
         self._secret = secret
         self._timing = timing
         self._sessions: dict[str, Session] = {}
@@ -144,7 +144,7 @@ class GuestHub:
             if not hmac.compare_digest(identity.boot_token, self.boot_token(machine.id)):
                 return None
             try:
-                await self._home.submit(GuestEnrolled(machine.id, digest))
+                await self._runtime.submit(GuestEnrolled(machine.id, digest))
             except Refused as refusal:  # the next try learns whether another key won
                 raise Unavailable(str(refusal)) from None
             machine = self._machine(identity.machine)
@@ -156,12 +156,12 @@ class GuestHub:
         return (machine, session) if session else None
 
     def _machine(self, machine_id: str) -> Machine | None:
-        machine = self._home.machine(machine_id)
+        machine = self._runtime.machine(machine_id)
         if machine is None or machine.state in (MachineState.DELETING, MachineState.GONE):
             return None
         return machine if machine.calls_home else None
 
     def _session(self, machine_id: str) -> Session | None:
         if machine_id not in self._sessions and not self._closed and self._machine(machine_id):
-            self._sessions[machine_id] = Session(machine_id, self._home, self._timing)
+            self._sessions[machine_id] = Session(machine_id, self._runtime, self._timing)
         return self._sessions.get(machine_id)

@@ -18,7 +18,7 @@ class Timing:
     overdue: float = 15.0  # from a reply to the next poll
     dropped: float = 2.5  # from noticing a closed connection to the next poll
     ping: float = 5.0
-    blip: float = 30.0  # how long a running command outlasts the loss of its guest
+    loss_grace: float = 30.0  # how long a running command outlasts the loss of its guest
     # How long a resumable one waits for its caller: after a closed socket, and after a restart.
     reattach: float = 30.0
     return_after_restart: float = 660.0

@@ -80,14 +80,14 @@ def runner_script(launch: Launch, slot: int = 0) -> str:
 
 def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
     """The arguments of the guest's `start`, as are the results of the next two functions."""
-    secrets = _to_strike(launch.secrets)
+    secrets = _to_redact(launch.secrets)
     script = runner_script(launch, slot)
     drains = str(int(launch.stop_drains))
     return task, task, signal_name(launch.stop_signal), drains, script, launch.probe, secrets
 
 
 def preparation_task(preparation: Preparation) -> tuple[str, ...]:
-    script, secrets = with_fetch(preparation.script), _to_strike(preparation.secrets)
+    script, secrets = with_fetch(preparation.script), _to_redact(preparation.secrets)
     return PREPARATION, PREPARATION, "TERM", "0", script, "", secrets
 
 
@@ -109,7 +109,7 @@ def command_task(
     return task, directory, "TERM", "0", script, "", ""
 
 
-def _to_strike(secrets: Iterable[str]) -> str:
+def _to_redact(secrets: Iterable[str]) -> str:
     """The guest strikes line by line. The longest go first, since one may hold another."""
     lines = {line.strip() for secret in secrets for line in secret.splitlines()} - {""}
     return "".join(f"{line}\n" for line in sorted(lines, key=lambda s: (-len(s), s)))

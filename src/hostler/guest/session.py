@@ -28,7 +28,7 @@ POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as o
 _REVOKE = "[ ! -e revoke ] || sh revoke >/dev/null 2>&1"
 
 
-class Home(Protocol):
+class HubRuntime(Protocol):
     """The runtime, as the hub sees it."""
 
     def post(self, event: Event) -> None: ...
@@ -46,13 +46,13 @@ class Home(Protocol):
 
 
 class Session:
-    def __init__(self, machine_id: str, home: Home, timing: Timing) -> None:
+    def __init__(self, machine_id: str, runtime: HubRuntime, timing: Timing) -> None:
         self.link = Link(timing, self._lose)
         self.pieces = RateLimiter()
         self.commands = Commands(self.link, timing)
         self.outputs: dict[str, str] = {}  # the latest of each runner or preparation that runs
         self._machine = machine_id
-        self._home = home
+        self._runtime = runtime
         self._timing = timing
         self._polls = RateLimiter()
         self._closed = False
@@ -64,12 +64,12 @@ class Session:
         self._used: set[str] | None = None  # directories of leases; None until the guest has said
         self._clearing: dict[str, tuple[int, str]] = {}  # by directory: the order, and the lease
         self._revoking: dict[str, Execution | None] = {}  # by directory; None once it is done
-        self._blip: asyncio.TimerHandle | None = None
+        self._loss_timer: asyncio.TimerHandle | None = None
 
     def stop_runner(self, task: str, only_if_idle: bool) -> None:
         self._on_record.discard(task)  # so that an end is told again
         if only_if_idle and self._runners.get(task):
-            self._home.post(RunnerReported(self._machine, task.removeprefix(RUNNER), True))
+            self._runtime.post(RunnerReported(self._machine, task.removeprefix(RUNNER), True))
             return
         self.link.withdraw(lambda words: words[:2] == ("start", task))
         self.link.order_once("stop", task, "idle" if only_if_idle else "now")
@@ -85,7 +85,7 @@ class Session:
     def clear(self, directory: str, lease: str) -> None:
         active = self.commands.in_directory(directory)
         if self._used is not None and not ({directory, directory + ACCESS} & self._used or active):
-            self._home.post(SlotCleared(self._machine, lease))
+            self._runtime.post(SlotCleared(self._machine, lease))
             return
         for execution in active:
             execution.abandon()
@@ -102,12 +102,12 @@ class Session:
         self._polls.spend(POLLS_A_SECOND * machine.slots)
 
     async def poll(self, machine: Machine, report: Report) -> bytes:
-        self._polls.charge(POLLS_A_SECOND * machine.slots, self._news_in(report))
+        self._polls.charge(POLLS_A_SECOND * machine.slots, self._changes_in(report))
         if self.link.is_overtaken(report):
             return protocol.AGAIN
         self.link.release()
         self.link.expect_call(self._timing.overdue)
-        self._end_blip()
+        self._cancel_loss_timer()
         continuous = self.link.acknowledge(report)
         # A guest that never obeys must not make its orders pile up.
         self.link.withdraw(lambda words: self.commands.is_moot(words, report))
@@ -116,9 +116,9 @@ class Session:
             for task in report.tasks.values()
             if task.output and task.exit_code is None
         }
-        self.commands.absorb(report)
-        self._absorb_leases(report, continuous)
-        await self._absorb_runners(report)
+        self.commands.handle_report(report)
+        self._handle_leases(report, continuous)
+        await self._handle_runners(report)
         if self._closed:
             self.link.close()
             raise Unavailable("the guest's session has ended")
@@ -129,19 +129,19 @@ class Session:
     def close(self, why: str) -> None:
         self._closed = True
         self._end_ping()
-        self._end_blip()
+        self._cancel_loss_timer()
         self._fail_executions(why)
         self.commands.hand_over()
         self.link.close()
 
-    def _news_in(self, report: Report) -> int:
+    def _changes_in(self, report: Report) -> int:
         return sum(
             task.exit_code is not None or self._runners.get(task.id) != task.had_job
             for task in report.tasks.values()
             if task.id.startswith(RUNNER)
         )
 
-    async def _absorb_runners(self, report: Report) -> None:
+    async def _handle_runners(self, report: Report) -> None:
         known, self._runners = self._runners, {}
         self._on_record &= report.tasks.keys()
         ended = []
@@ -155,7 +155,7 @@ class Session:
                 continue
             had_job = self._runners[task.id] = task.had_job or known.get(task.id, False)
             if known.get(task.id) != had_job:
-                self._home.post(RunnerReported(self._machine, task.id[len(RUNNER) :], had_job))
+                self._runtime.post(RunnerReported(self._machine, task.id[len(RUNNER) :], had_job))
         if ended:
             await asyncio.gather(*map(self._record_end, ended))
 
@@ -166,13 +166,13 @@ class Session:
             said, code = task.detail, task.exit_code
             shortage = protocol.shortage(said) if code else None
             with suppress(Refused):
-                await self._home.submit(
+                await self._runtime.submit(
                     RunnerReported(self._machine, name, task.had_job, code, said, shortage)
                 )
             self._on_record.add(task.id)
         self.link.order_once("drop", task.id)
 
-    def _absorb_leases(self, report: Report, continuous: bool) -> None:
+    def _handle_leases(self, report: Report, continuous: bool) -> None:
         self._used = {*report.leases, *(e.directory for e in self.commands.executions.values())}
         for directory, (number, lease) in list(self._clearing.items()):
             if number > self.link.obeyed:
@@ -185,7 +185,7 @@ class Session:
             else:
                 del self._clearing[directory]
                 self._revoking.pop(directory + ACCESS, None)
-                self._home.post(SlotCleared(self._machine, lease))
+                self._runtime.post(SlotCleared(self._machine, lease))
 
     def _revoke(self, access: str) -> None:
         """If that fails the slot is never reported as clear, and the machine is replaced."""
@@ -203,17 +203,17 @@ class Session:
         if task is None:
             # A machine that was once ready is not prepared under its jobs by a newer config.
             was_ready = machine.ready_at is not None or self._in_touch
-            preparation = Preparation() if was_ready else self._home.preparation(machine)
+            preparation = Preparation() if was_ready else self._runtime.preparation(machine)
             if preparation.script:
                 self.link.withdraw(lambda words: words[:2] == ("start", PREPARATION))
                 self.link.order("start", *scripts.preparation_task(preparation))
             return not preparation.script
         if task.exit_code == 0 and task.output and not self._in_touch:
-            self._home.warned(machine, task.detail)
+            self._runtime.warned(machine, task.detail)
         if task.exit_code and not self._failed:
             self._failed = True
             detail = f"its preparation exited with code {task.exit_code}\n{task.detail}"
-            self._home.post(GuestFailed(self._machine, detail.strip()))
+            self._runtime.post(GuestFailed(self._machine, detail.strip()))
         return task.exit_code == 0
 
     def _greet(self) -> None:
@@ -224,7 +224,7 @@ class Session:
         elif self._in_touch:
             return
         self._in_touch = True
-        self._home.post(GuestSeen(self._machine))
+        self._runtime.post(GuestSeen(self._machine))
 
     def _end_ping(self) -> None:
         if self._ping:
@@ -238,22 +238,22 @@ class Session:
     def _lose(self) -> None:
         # A command that is under way may be a job, which a short fault must not end.
         why = "its guest stopped calling"
-        spared, blip = self.commands.reported, self._timing.blip
+        spared, loss_grace = self.commands.reported, self._timing.loss_grace
         if self._used is None:  # it may still be waiting for an answer from the hostler before us
-            spared, blip = self.commands.resumable, self._timing.hold + blip
+            spared, loss_grace = self.commands.resumable, self._timing.hold + loss_grace
         self._fail_executions(why, spared)
-        if self.commands.executions and self._blip is None:
+        if self.commands.executions and self._loss_timer is None:
             loop = asyncio.get_running_loop()
-            self._blip = loop.call_later(blip, self._fail_executions, why)
+            self._loss_timer = loop.call_later(loss_grace, self._fail_executions, why)
         if self._in_touch is not False:
             self._in_touch = False
             self._runners = {}
-            self._home.post(GuestLost(self._machine))
+            self._runtime.post(GuestLost(self._machine))
 
-    def _end_blip(self) -> None:
-        if self._blip is not None:
-            self._blip.cancel()
-            self._blip = None
+    def _cancel_loss_timer(self) -> None:
+        if self._loss_timer is not None:
+            self._loss_timer.cancel()
+            self._loss_timer = None
 
     def _fail_executions(self, why: str, spared: Set[str] = frozenset()) -> None:
         self.commands.fail(f"machine {self._machine} was lost: {why}", spared)

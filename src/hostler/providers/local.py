@@ -90,49 +90,49 @@ class Local(Provider[LocalConfig]):
         return {"directory": os.path.realpath(self._base)}
 
     async def create(self, request: MachineRequest) -> str:
-        await self._call(self._start, self._place(request.id), request.boot_script)
+        await self._call(self._start, self._path(request.id), request.boot_script)
         return request.id
 
     async def list(self) -> Sequence[Sighting]:
         def read_all() -> Sequence[Sighting]:
-            places = sorted(self._root.iterdir()) if self._root.exists() else []
-            ours = (p for p in places if p.name.startswith(f"{self.installation.name}-"))
+            paths = sorted(self._root.iterdir()) if self._root.exists() else []
+            ours = (p for p in paths if p.name.startswith(f"{self.installation.name}-"))
             return [seen for seen in map(self._read, ours) if seen]
 
         return await self._call(read_all)
 
     async def get(self, machine: MachineRef) -> Sighting | None:
-        return await self._call(self._read, self._place(machine.id))
+        return await self._call(self._read, self._path(machine.id))
 
     async def delete(self, machine: MachineRef) -> bool:
-        place = self._place(machine.id)
+        path = self._path(machine.id)
         # The directory goes last, so that the machine stays listed until nothing else is left.
-        if not await self._call(local_host.kill, place):
+        if not await self._call(local_host.kill, path):
             return False
         if machine.pool in self.pools and self.pools[machine.pool].docker == "host":
             from hostler.providers.docker import leftovers
 
             engine = self.config.env.get("DOCKER_HOST", "unix:///var/run/docker.sock")
-            await leftovers.try_to_sweep(engine, machine.id)
-        await self._call(local_workspaces.release, place)
-        await self._call(local_host.remove_tree, place)
+            await leftovers.try_to_remove(engine, machine.id)
+        await self._call(local_workspaces.release, path)
+        await self._call(local_host.remove_tree, path)
         return True
 
     async def suspend(self, machine: MachineRef) -> None:
-        place = self._place(machine.id)
-        await self._call((place / "suspended").touch)
-        await self._call(local_host.freeze, place)
+        path = self._path(machine.id)
+        await self._call((path / "suspended").touch)
+        await self._call(local_host.freeze, path)
 
     async def resume(self, machine: MachineRef) -> None:
-        place = self._place(machine.id)
-        await self._call(local_host.thaw, place)
-        await self._call((place / "suspended").unlink, True)
+        path = self._path(machine.id)
+        await self._call(local_host.thaw, path)
+        await self._call((path / "suspended").unlink, True)
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
-        return ConnectInfo("local", str(self._place(machine.id) / "home"))
+        return ConnectInfo("local", str(self._path(machine.id) / "home"))
 
     async def console(self, machine: MachineRef) -> str:
-        return await self._call(local_host.tail, self._place(machine.id) / "console.log")
+        return await self._call(local_host.tail, self._path(machine.id) / "console.log")
 
     async def watch(self, changed: Callable[[str], None]) -> None:
         named: set[str] = set()
@@ -149,54 +149,54 @@ class Local(Provider[LocalConfig]):
             raise Misconfigured(f"cannot make machines in {nearest}: set `directory` to another")
         await self.list()
 
-    def _place(self, machine_id: str) -> Path:
+    def _path(self, machine_id: str) -> Path:
         if "/" in machine_id or machine_id in ("", ".", ".."):
             raise Misconfigured(f"{machine_id!r} is not a machine's id")
         return self._root / machine_id
 
-    def _start(self, place: Path, boot_script: str) -> None:
+    def _start(self, path: Path, boot_script: str) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
         with self._starting:
-            place.mkdir(mode=0o700)
+            path.mkdir(mode=0o700)
             try:
-                process = self._boot(place, boot_script)
+                process = self._boot(path, boot_script)
             except OSError:
-                local_host.remove_tree(place)  # the error that we raise says: nothing was made
+                local_host.remove_tree(path)  # the error that we raise says: nothing was made
                 raise
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
 
-    def _boot(self, place: Path, boot_script: str) -> subprocess.Popen[bytes]:
-        own = {"HOME": place / "home", "TMPDIR": place / "tmp", "HOSTLER_DIR": place / "guest"}
+    def _boot(self, path: Path, boot_script: str) -> subprocess.Popen[bytes]:
+        own = {"HOME": path / "home", "TMPDIR": path / "tmp", "HOSTLER_DIR": path / "guest"}
         for directory in own.values():
             directory.mkdir()
         own["HOSTLER_RUNNERS"] = self._base / ".runners"  # fetched once for all machines
         own["HOSTLER_RUNNERS"].mkdir(exist_ok=True)
-        own["HOSTLER_WORKSPACES"] = local_workspaces.claim(self._base, place)
+        own["HOSTLER_WORKSPACES"] = local_workspaces.claim(self._base, path)
         # The script holds a secret, so it goes in a file and not in arguments or variables.
-        (place / "boot.sh").write_text(boot_script, encoding="utf-8")
+        (path / "boot.sh").write_text(boot_script, encoding="utf-8")
         env: dict[str, str | Path] = {"PATH": local_host.search_path(), **self.config.env, **own}
-        with (place / "alive").open("wb") as alive, (place / "console.log").open("ab") as console:
+        with (path / "alive").open("wb") as alive, (path / "console.log").open("ab") as console:
             fcntl.flock(alive, fcntl.LOCK_EX)
             return subprocess.Popen(
-                ["/bin/sh", "-c", FIRST_PROCESS, place.name, f"{self.config.boot_delay:g}"],
+                ["/bin/sh", "-c", FIRST_PROCESS, path.name, f"{self.config.boot_delay:g}"],
                 cwd=own["HOME"],
-                env=env | {local_host.MARK: place.resolve()},
+                env=env | {local_host.MARK: path.resolve()},
                 stdin=alive,
                 stdout=console,
                 stderr=console,
                 start_new_session=True,  # neither our exit nor a Ctrl-C reaches it
             )
 
-    def _read(self, place: Path) -> Sighting | None:
+    def _read(self, path: Path) -> Sighting | None:
         with self._starting:
-            if local_host.is_locked(place / "alive"):
-                power = Power.SUSPENDED if (place / "suspended").exists() else Power.RUNNING
-                return Sighting(place.name, power, place.name)
-            if not place.is_dir():
+            if local_host.is_locked(path / "alive"):
+                power = Power.SUSPENDED if (path / "suspended").exists() else Power.RUNNING
+                return Sighting(path.name, power, path.name)
+            if not path.is_dir():
                 return None
-        code = local_host.tail(place / "exit").strip()
+        code = local_host.tail(path / "exit").strip()
         detail = f"exit code {code}" if code.isdigit() else "killed"
-        return Sighting(place.name, Power.STOPPED, place.name, detail)
+        return Sighting(path.name, Power.STOPPED, path.name, detail)
 
     async def _call(self, work: Callable[..., T], *args: object) -> T:
         """Keep blocking work off the loop, and turn its failures into the port's errors."""

@@ -12,7 +12,7 @@ import psutil
 
 MARK = "HOSTLER_LOCAL_MACHINE"  # in the environment of a machine's processes: its directory
 TAIL_BYTES = 64 * 1024
-KILL_PATIENCE = 5.0
+KILL_TIMEOUT = 5.0
 FREEZE_ROUNDS = 50
 OUT_OF_REACH = (psutil.Error, ProcessLookupError, PermissionError)
 
@@ -43,26 +43,26 @@ def tail(path: Path) -> str:
         return ""
 
 
-def remove_tree(place: Path) -> None:
+def remove_tree(path: Path) -> None:
     """Remove a directory, read-only parts too (Go's module cache is one), following no link."""
-    shutil.rmtree(place, ignore_errors=True)
-    if not place.exists():
+    shutil.rmtree(path, ignore_errors=True)
+    if not path.exists():
         return
-    pending = [place]
+    pending = [path]
     while pending:
         directory = pending.pop()
         directory.chmod(0o700)
         pending += [p for p in directory.iterdir() if not p.is_symlink() and p.is_dir()]
-    shutil.rmtree(place)
+    shutil.rmtree(path)
 
 
-def processes(place: Path) -> set[psutil.Process]:
+def processes(path: Path) -> set[psutil.Process]:
     """Those that carry the machine's mark, and all that descend from them or share a session.
 
     A job may leave its process group, its session and its parent, or clear its environment. No
     pid is ever stored, so none is mistaken after reuse.
     """
-    mark = str(place.resolve())
+    mark = str(path.resolve())
     pending: list[psutil.Process] = []
     children: dict[int, list[psutil.Process]] = defaultdict(list)
     sessions: dict[int, list[psutil.Process]] = defaultdict(list)
@@ -91,11 +91,11 @@ def processes(place: Path) -> set[psutil.Process]:
     return {process for process in found if _is_alive(process.pid)}
 
 
-def freeze(place: Path) -> set[psutil.Process]:
+def freeze(path: Path) -> set[psutil.Process]:
     """Stop every process, and look again until none has forked meanwhile."""
     frozen: set[psutil.Process] = set()
     for _ in range(FREEZE_ROUNDS):
-        fresh = processes(place) - frozen
+        fresh = processes(path) - frozen
         if not fresh:
             break
         for process in fresh:
@@ -105,19 +105,19 @@ def freeze(place: Path) -> set[psutil.Process]:
     return frozen
 
 
-def thaw(place: Path) -> None:
-    for process in processes(place):
+def thaw(path: Path) -> None:
+    for process in processes(path):
         with suppress(*OUT_OF_REACH):
             process.resume()
 
 
-def kill(place: Path) -> bool:
+def kill(path: Path) -> bool:
     """True once no process is left. They are frozen first, so that none is orphaned unseen."""
-    doomed = freeze(place)
+    doomed = freeze(path)
     for process in doomed:
         with suppress(*OUT_OF_REACH):
             process.kill()
-    deadline = time.monotonic() + KILL_PATIENCE
+    deadline = time.monotonic() + KILL_TIMEOUT
     while any(process.is_running() and _is_alive(process.pid) for process in doomed):
         if time.monotonic() > deadline:
             return False

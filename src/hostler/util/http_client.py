@@ -26,9 +26,9 @@ Params = Mapping[str, str | int] | Sequence[tuple[str, str | int]]
 M = TypeVar("M", bound=BaseModel)
 
 
-def excerpt(text: str, most: int = 200) -> str:
+def excerpt(text: str, limit: int = 200) -> str:
     """A server's words on one short line, safe for a log or a terminal."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:most]).split())
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:limit]).split())
 
 
 def first_problem(error: ValidationError) -> str:
@@ -40,11 +40,17 @@ def first_problem(error: ValidationError) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    request: str  # such as "GET https://host/path", for messages; never the query
+    method: str
+    url: str  # after any redirect, and without the query or a login
     write: bool
     status: int
     headers: Mapping[str, str]  # in any letter case
     body: bytes = field(repr=False)
+
+    @property
+    def request(self) -> str:
+        """Name the request for a message, as in "GET https://host/path"."""
+        return f"{self.method} {self.url}"
 
     def json(self) -> Any:
         try:
@@ -182,7 +188,8 @@ class Http:
             await session.close()
 
     async def _send(self, method: str, url: URL, write: bool, options: dict[str, Any]) -> Reply:
-        request = f"{method} {url.with_user(None).with_query(None)}"
+        shown = str(url.with_user(None).with_query(None))
+        request = f"{method} {shown}"
         lost = OutcomeUnknown if write else Unavailable
         session = self._session = self._session or self._open()
         try:
@@ -194,7 +201,7 @@ class Http:
                     body += chunk
                     if len(body) > self._max_reply:
                         raise lost(f"{request}: the answer is over {self._max_reply} bytes")
-                return Reply(request, write, response.status, response.headers, bytes(body))
+                return Reply(method, shown, write, response.status, response.headers, bytes(body))
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "not trusted")
             raise Misconfigured(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 # Striking out something shorter would mangle ordinary words, and show the secret by its gaps.
-SHORTEST_SECRET = 6
+MIN_SECRET_LENGTH = 6
 
 
 class Redactor:
@@ -14,7 +14,7 @@ class Redactor:
         self.learn(secrets)
 
     def learn(self, secrets: Iterable[str]) -> None:
-        known = {*self._secrets, *(s for s in secrets if len(s) >= SHORTEST_SECRET)}
+        known = {*self._secrets, *(s for s in secrets if len(s) >= MIN_SECRET_LENGTH)}
         self._secrets = sorted(known, key=len, reverse=True)  # one may contain another
 
     def __call__(self, text: str) -> str:

@@ -54,7 +54,7 @@ async def test_a_baked_runner_that_github_would_refuse_is_replaced(github, stage
     main = forge_with(github, stage.directory, baked) | QUICK
     async with stage.hostler({"main": main}, server=MODES[mode]) as hostler:
         await hostler.start()
-        await hostler.until(lambda: any(e.path.endswith("2.335.0") for e in github.gate.log))
+        await hostler.until(lambda: any(e.path.endswith("2.335.0") for e in github.gateway.log))
         job = github.world.queue(["linux"], "cat $HOSTLER_RUNNER/externals/version")
         await hostler.until(lambda: job.conclusion, "the job")
         await hostler.drained()

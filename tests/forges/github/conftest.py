@@ -29,5 +29,5 @@ async def stage(github, clock, tmp_path):
 @pytest.fixture(autouse=True)
 def patient_polls(monkeypatch):
     """A busy host must not make a repository count as slow."""
-    for name in ("STALLED_AFTER", "PATIENCE"):
+    for name in ("STALLED_AFTER", "ROUND_TIMEOUT"):
         monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

@@ -89,7 +89,7 @@ _checked = set()
 
 def check_traffic(fake):
     """Every request and reply. Of those that differ only in their numbers, one is enough."""
-    for exchange in fake.gate.log:
+    for exchange in fake.gateway.log:
         text = (
             f"{exchange.method} {exchange.path} {exchange.query} {exchange.body} {exchange.reply}"
         )

@@ -101,9 +101,9 @@ class Stage:
 
     def app(self, *owners):
         """Install an App, and give the keys for it."""
-        private, self.github.gate.app_keys["7"] = key_pair()
+        private, self.github.gateway.app_keys["7"] = key_pair()
         for owner in owners or ["acme"]:
-            self.github.gate.install(owner)
+            self.github.gateway.install(owner)
         return {"token": None, "app_id": 7, "private_key": private}
 
     def hook(self, forge, scope="orgs/acme"):
@@ -116,7 +116,7 @@ class Stage:
                 return 401
             return 202
 
-        return self.github.hooks.add(scope, "http://127.0.0.1/hooks/main", SECRET, receive)
+        return self.github.webhooks.add(scope, "http://127.0.0.1/hooks/main", SECRET, receive)
 
     def watch(self, forge, advertises=True):
         for view in forge.pools.values() if advertises else ():
@@ -137,7 +137,7 @@ class Stage:
         return self.world.take(self.world.named(runner.name))
 
     def requests(self, part="", method=None):
-        log = self.github.gate.log
+        log = self.github.gateway.log
         return [e for e in log if part in e.path and method in (None, e.method)]
 
     async def close(self):

@@ -59,7 +59,7 @@ async def test_when_every_repository_fails_so_does_the_read_and_it_costs_little(
 
 
 async def test_a_repository_that_hangs_is_named_and_holds_up_no_other(stage, monkeypatch):
-    for name in ("STALLED_AFTER", "PATIENCE"):
+    for name in ("STALLED_AFTER", "ROUND_TIMEOUT"):
         monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 0.01)
     stage.add_repos(1)
     stage.switches.silent_repos = {"acme/app"}
@@ -78,7 +78,7 @@ async def test_a_repository_that_hangs_is_named_and_holds_up_no_other(stage, mon
 
 
 async def test_a_slow_repository_is_waited_for_when_polls_are_too_far_apart(stage, monkeypatch):
-    for name in ("STALLED_AFTER", "PATIENCE", "FRESH_FOR"):
+    for name in ("STALLED_AFTER", "ROUND_TIMEOUT", "FRESH_FOR"):
         monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 0)
     stage.add_repos(1)
     stage.switches.silent_repos = {"acme/app"}
@@ -130,14 +130,14 @@ async def test_9900_other_runners_cost_an_idle_hostler_little(stage, monkeypatch
     stage.switches.page_size = 1
     for number in range(99):
         stage.world.register("orgs/acme", f"other-{number}", ["linux"])
-    page = stage.github.gate.page
+    page = stage.github.gateway.page
 
     def all_but_the_last(request, *more):
         stage.switches.server_errors = int(request.query.get("page") == "98")
         return page(request, *more)
 
     if fault != "none":
-        monkeypatch.setattr(stage.github.gate, "page", all_but_the_last)
+        monkeypatch.setattr(stage.github.gateway, "page", all_but_the_last)
     forge = stage.forge(mode="scale_set")
     for minute in range(59):
         # One more changes `total_count`, and so every page's ETag. This does that, and adds none.

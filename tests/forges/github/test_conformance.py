@@ -22,12 +22,14 @@ class Harness(ForgeHarness):
             "runner": str(install_runner(stage.directory / "image")),
             **keys,
         }
-        stage.github.hooks.add("orgs/acme", "", SECRET, lambda *sent: self.sent.append(sent) or 202)
+        stage.github.webhooks.add(
+            "orgs/acme", "", SECRET, lambda *sent: self.sent.append(sent) or 202
+        )
 
     @property
     def reusable_secrets(self):
         github = self.stage.github
-        return [*github.gate.tokens, *github.rest.registration_tokens, *github.service.admins]
+        return [*github.gateway.tokens, *github.rest.registration_tokens, *github.service.admins]
 
     def build(self, **changes):
         return self.stage.forge(POOL, **{"webhook_secret": None, **self.settings, **changes})

@@ -40,17 +40,17 @@ async def test_a_token_is_renewed_early_and_kept_while_renewal_fails(stage):
 async def test_an_app_that_is_installed_again_is_found_again(stage):
     forge = stage.forge(**stage.app())
     await forge.runners()
-    stage.github.gate.tokens.clear()
-    stage.github.gate.installations.clear()
+    stage.github.gateway.tokens.clear()
+    stage.github.gateway.installations.clear()
     with pytest.raises(Misconfigured, match="App 7 is not installed on org:acme; install it"):
         await forge.runners()
-    stage.github.gate.install("acme")
+    stage.github.gateway.install("acme")
     assert await forge.runners() == []
 
 
 async def test_a_revoked_key_is_named_with_its_remedy(stage):
     forge = stage.forge(**stage.app())
-    stage.github.gate.app_keys["7"] = key_pair(1)[1]
+    stage.github.gateway.app_keys["7"] = key_pair(1)[1]
     with pytest.raises(Misconfigured, match=r"refuses the key of App 7.*generate another"):
         await forge.check()
 
@@ -74,7 +74,7 @@ async def test_a_wrong_id_is_named(stage, keys, complaint):
     ],
 )
 async def test_a_missing_permission_is_named(stage, app, keys, permission, level, named):
-    forge, gate = stage.forge(**keys, **stage.app() if app else {}), stage.github.gate
+    forge, gate = stage.forge(**keys, **stage.app() if app else {}), stage.github.gateway
     for account in (gate.user, *gate.installations.values()):
         del account.permissions[permission]
         account.permissions |= {permission: level} if level else {}
@@ -84,7 +84,7 @@ async def test_a_missing_permission_is_named(stage, app, keys, permission, level
 
 async def test_reruns_need_the_right_to_write_and_scale_sets_alone_need_none(stage):
     app = stage.app()
-    (installation,) = stage.github.gate.installations.values()
+    (installation,) = stage.github.gateway.installations.values()
     del installation.permissions["actions"]
     await stage.forge(mode="scale_set", **app).check()
     with pytest.raises(Misconfigured, match="Actions: write"):

@@ -25,11 +25,11 @@ async def test_polls_that_find_no_change_are_free(stage):
     forge = stage.forge(scope=REPO)
     job = stage.world.queue(["linux"])
     await forge.demand()
-    used = stage.github.gate.user.used
+    used = stage.github.gateway.user.used
     for _ in range(10):
         demand = await forge.demand()
         assert demand.queued_complete and states(demand.jobs) == {job.id: "queued"}
-    assert stage.github.gate.user.used == used
+    assert stage.github.gateway.user.used == used
 
 
 async def test_a_run_that_leaves_the_lists_is_read_once_more(stage):
@@ -63,7 +63,7 @@ async def test_a_failed_poll_never_claims_to_be_complete(stage):
 async def test_a_missing_permission_stays_reported_between_turns_of_the_rotation(stage):
     stage.add_repos(50)
     forge = stage.forge()
-    del stage.github.gate.user.permissions["actions"]
+    del stage.github.gateway.user.permissions["actions"]
     for _ in range(40):
         with pytest.raises(Misconfigured, match="Actions: read"):
             await forge.demand()
@@ -124,7 +124,7 @@ async def test_a_delivery_that_failed_is_recovered_once(stage, large, hook, faul
 
 async def test_a_start_goes_back_to_when_deliveries_last_arrived(stage, large):
     stage.switches.page_size = 10
-    hook = stage.github.hooks.add("orgs/acme", "http://127.0.0.1/hooks/main", "", lambda *_: 202)
+    hook = stage.github.webhooks.add("orgs/acme", "http://127.0.0.1/hooks/main", "", lambda *_: 202)
     for _ in range(40):
         stage.world.finish(stage.world.queue(["linux"], repo=large))
     hook.receiver = lambda *_: 502
@@ -138,7 +138,7 @@ async def test_a_start_goes_back_to_when_deliveries_last_arrived(stage, large):
 async def test_deliveries_that_cannot_be_read_are_a_problem_with_a_remedy(stage, large):
     forge = stage.forge()
     stage.hook(forge)
-    del stage.github.gate.user.permissions["organization_hooks"]
+    del stage.github.gateway.user.permissions["organization_hooks"]
     assert "Webhooks: read" in (await forge.demand()).problem
 
 

@@ -148,6 +148,6 @@ async def test_a_long_list_of_runners_keeps_to_its_share(stage):
         for number in range(10):
             stage.world.register("orgs/acme", f"more-{number}", ["linux"])
             await forge.runners()
-    assert stage.github.gate.user.used < 50
+    assert stage.github.gateway.user.used < 50
     stage.clock.advance(3600)
     assert await forge.runners()

@@ -71,7 +71,7 @@ async def test_a_job_that_github_has_failed_needs_no_cancel(run):
 
 async def test_a_cancel_that_is_not_permitted_names_the_permission(run):
     runner, lost, _ = await run.lose()
-    run.stage.github.gate.user.permissions["actions"] = "read"
+    run.stage.github.gateway.user.permissions["actions"] = "read"
     with pytest.raises(Misconfigured, match="Actions: write"):
         await run.forge.fail_job(runner, lost)
 

@@ -111,6 +111,6 @@ async def test_a_runner_that_the_token_may_no_longer_see_is_not_taken_for_gone(s
     runner = await stage.register(forge)
     stage.world.queue(["linux"])
     stage.take(runner)
-    stage.github.gate.user.owner = "another"
+    stage.github.gateway.user.owner = "another"
     with pytest.raises(Misconfigured, match="Administration: write"):
         await forge.runner(runner)

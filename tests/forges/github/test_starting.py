@@ -22,13 +22,13 @@ def on_this_host(stage):
 
 async def test_a_hook_that_cannot_be_updated_still_has_the_configs_secret(stage, tmp_path):
     flags = *on_this_host(stage), f"--webhook=http://127.0.0.1:{free_port()}", "--force"
-    rights = stage.github.gate.user.permissions
+    rights = stage.github.gateway.user.permissions
     rights["organization_hooks"] = "write"
     assert (await hostler(tmp_path, "init", *flags, TOKEN=stage.github.token)).returncode == 0
     del rights["organization_hooks"]
     again = await hostler(tmp_path, "init", *flags, TOKEN=stage.github.token)
     assert again.returncode == 1 and "Webhooks: write" in again.stderr
-    (hook,) = stage.github.hooks.hooks
+    (hook,) = stage.github.webhooks.webhooks
     assert (
         private_directory(tmp_path) / "hostler.webhook-secret"
     ).read_text() == f"{hook.secret}\n"

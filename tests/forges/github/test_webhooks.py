@@ -148,7 +148,9 @@ async def test_installing_a_webhook_again_gives_the_same_one_the_new_secret(stag
     url = "https://hostler.invalid/hooks/main"
     with pytest.raises(Misconfigured, match="Webhooks: write"):
         await stage.forge().install_webhook(url, "refused")
-    stage.github.gate.user.permissions["organization_hooks"] = "write"
+    stage.github.gateway.user.permissions["organization_hooks"] = "write"
     for secret in ("the first", "the second"):
         await stage.forge().install_webhook(url, secret)
-    assert [(hook.url, hook.secret) for hook in stage.github.hooks.hooks] == [(url, "the second")]
+    assert [(hook.url, hook.secret) for hook in stage.github.webhooks.webhooks] == [
+        (url, "the second")
+    ]

@@ -76,7 +76,7 @@ class Clock:
 def clock(monkeypatch):
     """The time that adapters see. It moves only when a test moves it."""
     clock = Clock()
-    for module in ("budget", "projects"):
+    for module in ("rate_limits", "projects"):
         monkeypatch.setattr(f"hostler.forges.gitlab.{module}.time", clock)
     return clock
 
@@ -84,5 +84,5 @@ def clock(monkeypatch):
 @pytest.fixture(autouse=True)
 def patient_polls(monkeypatch):
     """A busy host must not make a project count as slow."""
-    for name in ("STALLED_AFTER", "PATIENCE"):
+    for name in ("STALLED_AFTER", "ROUND_TIMEOUT"):
         monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

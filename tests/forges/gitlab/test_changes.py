@@ -114,7 +114,7 @@ async def test_a_project_that_fails_is_named_and_holds_up_no_other(gitlab, forge
 
 
 async def test_a_project_that_hangs_is_named_and_holds_up_no_other(gitlab, forge, monkeypatch):
-    monkeypatch.setattr("hostler.forges.repo_reads.PATIENCE", 0.01)
+    monkeypatch.setattr("hostler.forges.repo_reads.ROUND_TIMEOUT", 0.01)
     adapter, late = forge(), gitlab.add_job("acme/lib")
     answers = gitlab.stalled[f"/projects/{late.project.id}/jobs"] = asyncio.Event()
     for _ in range(3):

@@ -8,7 +8,7 @@ import gitlab as python_gitlab
 import pytest
 
 from hostler.testing.fakes.gitlab import install_runner
-from hostler.testing.fakes.gitlab.habits import RateLimit
+from hostler.testing.fakes.gitlab.responses import RateLimit
 from tests.support import until
 
 

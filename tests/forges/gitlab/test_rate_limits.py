@@ -5,7 +5,7 @@ import pytest
 
 from hostler.core.reports import JobState
 from hostler.errors import Throttled
-from hostler.testing.fakes.gitlab.habits import RateLimit
+from hostler.testing.fakes.gitlab.responses import RateLimit
 from tests.forges.gitlab.support import SECRET, by_id, delivery, registered
 
 POLL = 5

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.providers.ec2 import Ec2, limits
+from hostler.providers.ec2 import Ec2, rate_limits
 from tests.providers.ec2.region import running_region
 from tests.providers.keyed import KeyedHarness
 from tests.services.ec2 import cut_off_from_aws
@@ -22,7 +22,7 @@ class Ec2Harness(KeyedHarness):
 @pytest.fixture(autouse=True)
 def no_aws(monkeypatch):
     cut_off_from_aws(monkeypatch)
-    limits.limits_of.cache_clear()  # a port may be used twice
+    rate_limits.limiter_for.cache_clear()  # a port may be used twice
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
 from hostler.errors import ConfigError, Throttled
-from hostler.providers.ec2.limits import Limits
+from hostler.providers.ec2.rate_limits import RateLimiter
 from tests.providers.keyed import check_without
 from tests.providers.support import from_docs
 
@@ -94,7 +94,7 @@ def test_only_what_shapes_an_instance_replaces_idle_ones(tmp_path):
 
 
 async def test_launches_are_held_back_once_the_bucket_of_instances_is_empty():
-    limits = Limits(share=1)
+    limits = RateLimiter(share=1)
     for _ in range(6):
         await limits.take_turn("create_fleet", 150)
     with pytest.raises(Throttled) as raised:

@@ -168,7 +168,7 @@ async def test_a_list_whose_pages_expire_begins_again(scripted):
 
 
 async def test_a_watch_that_expires_catches_up_by_a_list(scripted, monkeypatch):
-    monkeypatch.setattr(provider, "SHORTEST_WATCH", 0)
+    monkeypatch.setattr(provider, "MIN_WATCH_TIME", 0)
     (box, replies, ours, _), named = scripted, []
     replies["GET pods"] = [page(), page(ours)]
     replies["WATCH pods"] = [(200, {"type": "ERROR", "object": refusal(410)[1]}), refusal(503)]

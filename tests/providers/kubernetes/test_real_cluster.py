@@ -165,7 +165,7 @@ async def test_check_has_the_server_judge_the_template_and_stores_nothing(kube):
 
 
 async def test_an_unknown_image_is_named_by_check_and_breaks_its_machine(kube, node, monkeypatch):
-    monkeypatch.setattr(checks, "PROBE_PATIENCE", kube.patience)
+    monkeypatch.setattr(checks, "PROBE_TIMEOUT", kube.patience)
     box = kube.having(image="example.org/nothing:1")
     with pytest.raises(Misconfigured, match=r"pool small: .*example.org/nothing:1.*not found"):
         await box.check()
@@ -261,7 +261,7 @@ async def test_a_list_costs_a_call_for_each_page(kube, monkeypatch):
 
 async def test_a_watch_goes_on_where_the_server_ended_it(kube, monkeypatch):
     monkeypatch.setattr(api, "WATCH_SECONDS", 1)
-    monkeypatch.setattr(provider, "SHORTEST_WATCH", 0)
+    monkeypatch.setattr(provider, "MIN_WATCH_TIME", 0)
     box, named = kube.having(schedule_timeout="1h"), []
     machine = await kube.create(box)
     watching = asyncio.create_task(box.watch(named.append))

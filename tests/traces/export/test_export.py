@@ -71,7 +71,7 @@ async def test_github_gives_true_queue_times_and_no_copies_of_earlier_attempts(e
         (71, 10, linux, "acme/app/CI", r'=cmd("a,b")\x1b[2J'),
     ]
     assert report["left_out"] == {export_result.NEVER_RAN: 3, "copied from an earlier attempt": 1}
-    for exchange in github.gate.log if schemas.FILE.exists() else ():
+    for exchange in github.gateway.log if schemas.FILE.exists() else ():
         if "/repos" in exchange.path:  # the rest found out which forge this is
             schemas.check_exchange(exchange)
 
@@ -94,7 +94,7 @@ async def test_githubs_errors_and_limits_are_waited_out(export, monkeypatch):
 
 
 async def test_gitlab_dates_a_later_stage_from_when_it_was_queued(export, monkeypatch):
-    monkeypatch.setattr("hostler.forges.gitlab.api.BLIND_RETRY", 0.2)
+    monkeypatch.setattr("hostler.forges.gitlab.api.DEFAULT_RETRY_AFTER", 0.2)
     async with fakes.GitLab() as gitlab:
 
         def ran(project, created, pending, started, ended, **traits):
@@ -131,7 +131,7 @@ def ran_on_forgejo(forgejo, job, created, started, ended):
 @pytest.mark.parametrize(("version", "labels"), [("15.0.1", ()), ("16.0.0", ("linux",))])
 async def test_forgejo_estimates_later_stages_and_says_what_it_lacks(export, version, labels):
     async with fakes.Forgejo(version) as forgejo:
-        forgejo.habits.page_size, at = 2, HOUR_AGO
+        forgejo.faults.page_size, at = 2, HOUR_AGO
         for job in forgejo.queue(count=9):
             ran_on_forgejo(forgejo, job, LONG_AGO, LONG_AGO, LONG_AGO + 1)
         ran_on_forgejo(forgejo, forgejo.queue(repo="acme/api")[0], at + 1, at + 2, at + 5)
@@ -164,7 +164,7 @@ async def test_what_was_read_before_a_failure_is_kept_beside_an_earlier_trace(tm
 
         def then_fail(request, items):
             if "acme/api" in request.path:
-                forgejo.habits.failing.add("runs")
+                forgejo.faults.failing.add("runs")
             return list_runs(request, items)
 
         forgejo._listing = then_fail

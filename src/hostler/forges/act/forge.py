@@ -23,10 +23,10 @@ from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhook_verification
 from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, is_repo, version_of
 from hostler.forges.act.labels import parse_labels
-from hostler.forges.act.machine import Runners
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.rpc import RunnerService
-from hostler.forges.act.witnesses import Witnesses
+from hostler.forges.act.runner_setup import RunnerSetup
+from hostler.forges.act.running_jobs import RunningJobs
 from hostler.forges.inference import is_inferred_end
 from hostler.forges.port import Forge, ForgeTraits
 from hostler.forges.repo_runners import RepoRunners, named_repos
@@ -91,7 +91,7 @@ class ActForge(Forge[C]):
         )
         self._rpc = RunnerService(config.url, ca_file)
         self._repo_runners = RepoRunners()
-        self._witnesses = Witnesses(self._is_registered)
+        self._running_jobs = RunningJobs(self._is_registered)
         self._scope_name = ScopeName(name, self._scope.kind, self._scope.name)
 
     @property
@@ -100,18 +100,18 @@ class ActForge(Forge[C]):
         return ForgeTraits(settle=35.0, exit_allowance=10.0, single_repo=self._scope.kind == "repo")
 
     def offer(self, pool: PoolView) -> Labels:
-        return frozenset(self._places(pool))
+        return frozenset(self._targets(pool))
 
     def needs(self, pool: PoolView) -> Needs:
-        return self._runners_of(pool).needs()
+        return self._runner_setup(pool).needs()
 
     def cannot_fence(self, pool: PoolView) -> str:
         return ""
 
     async def job(self, job: JobReport) -> JobReport | None:
         fresh = await self._read_job(job)
-        doubted = fresh and is_inferred_end(fresh) and self._is_ours(job.runner)
-        return None if doubted and await self._witnesses.still_runs(job) else fresh
+        needs_check = fresh and is_inferred_end(fresh) and self._is_ours(job.runner)
+        return None if needs_check and await self._running_jobs.still_runs(job) else fresh
 
     async def runners(self) -> Sequence[RunnerReport]:
         return [*await self._reports(), *await self._repo_runners.listed(self._reports)]
@@ -119,24 +119,24 @@ class ActForge(Forge[C]):
     async def register(self, runner: RunnerRef) -> Registration:
         self._repo_runners.note(runner)
         made = await self._register(runner)
-        self._witnesses.meet(replace(runner, ref=made.ref, credentials=made.credentials))
+        self._running_jobs.note_runner(replace(runner, ref=made.ref, credentials=made.credentials))
         return made
 
     async def close_door(self, runner: RunnerRef) -> bool:
         # Without credentials it was never started.
         if runner.credentials:
-            await self._rpc.close_door(runner.name, runner.credentials)
+            await self._rpc.cordon(runner.name, runner.credentials)
         return True
 
     async def deregister(self, runner: RunnerRef) -> bool:
         # The server deletes a one-job runner when its job ends, so one that is there ended none.
         if not (found := await self._find_runner(runner)):
-            self._witnesses.forget(runner)
+            self._running_jobs.forget(runner)
             return False
         had_job = await self._release(runner, found)
         path = f"{self._runners_route(runner.repo)}/{found.id}"
         reply = await self._write("DELETE", path)
-        self._witnesses.forget(runner)
+        self._running_jobs.forget(runner)
         return not self._is_missing(reply) and not had_job
 
     async def check(self) -> None:
@@ -167,7 +167,7 @@ class ActForge(Forge[C]):
         await self._rpc.close()
 
     @abstractmethod
-    def _runners_of(self, pool: PoolView) -> Runners: ...
+    def _runner_setup(self, pool: PoolView) -> RunnerSetup: ...
 
     @abstractmethod
     async def _read_job(self, job: JobReport) -> JobReport | None:
@@ -244,9 +244,9 @@ class ActForge(Forge[C]):
             found = None  # its repository has been deleted, or is hidden from us
         presence = found.presence if found else await self._absence(runner)
         if presence is Presence.SPENT:
-            self._witnesses.forget(runner)
+            self._running_jobs.forget(runner)
         elif runner.credentials:
-            self._witnesses.meet(runner)
+            self._running_jobs.note_runner(runner)
         return found, presence
 
     async def _is_registered(self, runner: RunnerRef) -> bool:
@@ -294,7 +294,7 @@ class ActForge(Forge[C]):
         if reply.status == 404:
             await self._check_server()
             raise self._not_found(reply)
-        if path.startswith(f"{self._scope.route}/") and (now := _NAMED_SCOPE.search(reply.request)):
+        if path.startswith(f"{self._scope.route}/") and (now := _NAMED_SCOPE.search(reply.url)):
             self._scope_is_called(now[1] or now[2])
         return reply
 
@@ -302,7 +302,7 @@ class ActForge(Forge[C]):
         self._scope_name.seen(name)
 
     def _not_found(self, reply: Reply) -> AdapterError:
-        match = _RUNNERS_OF_A_REPO.search(reply.request)
+        match = _RUNNERS_OF_A_REPO.search(reply.url)
         place = f"repo:{match[1]}" if match else self._scope
         return NotFound(
             f"{reply.summary}; check that {place} exists, that the token can see it,"
@@ -315,9 +315,9 @@ class ActForge(Forge[C]):
                 f"{self.config.url} does not accept the token; set `token` to"
                 f" {self._scope.permission}"
             )
-        if reply.status == 403 and f"{self._scope.route}/actions/" in reply.request:
+        if reply.status == 403 and f"{self._scope.route}/actions/" in reply.url:
             return Misconfigured(f"{reply.summary}; {self._scope} needs {self._scope.permission}")
-        if reply.status == 403 and _RUNNERS_OF_A_REPO.search(reply.request):
+        if reply.status == 403 and _RUNNERS_OF_A_REPO.search(reply.url):
             return Misconfigured(f"{_FOR_FENCES} ({reply.summary})")
         return None
 
@@ -358,17 +358,19 @@ class ActForge(Forge[C]):
             raise Misconfigured(f"the pool {runner.pool} no longer serves the forge {self.name}")
         return self.pools[runner.pool]
 
-    def _places(self, pool: PoolView) -> dict[str, str]:
+    def _targets(self, pool: PoolView) -> dict[str, str]:
         if pool.docker != "runner":
             return parse_labels(pool.labels, self.schemes)
         image = pool.image or self.usual.image
-        places = parse_labels(pool.labels, self.schemes, bare=f"docker://{image}")
-        for name in (name for name, place in places.items() if not place.startswith("docker://")):
+        targets = parse_labels(pool.labels, self.schemes, bare=f"docker://{image}")
+        for name in (
+            name for name, target in targets.items() if not target.startswith("docker://")
+        ):
             raise ValueError(
                 f'with docker = "runner" a job on the machine itself would be root on its host;'
                 f' write "{name}" or "{name}:docker://IMAGE"'
             )
-        return places
+        return targets
 
 
 def report_of(listed: Listed) -> RunnerReport:

@@ -10,15 +10,15 @@ def parse_labels(labels: Sequence[str], schemes: Sequence[str], bare: str = HOST
     """By name, where a job runs. That is always spelled out: the runners' defaults differ."""
     if not labels:
         raise ValueError("the pool needs at least one label")
-    places: dict[str, str] = {}
+    targets: dict[str, str] = {}
     for label in labels:
-        name, colon, place = label.strip().partition(":")
-        place = place if colon else bare
+        name, colon, target = label.strip().partition(":")
+        target = target if colon else bare
         if not name or name != name.strip() or not name.isprintable() or re.search(r"[,?()]", name):
             raise ValueError(f"the label {label!r} needs a name without any of , ? ( )")
-        if not re.fullmatch(rf"host|({'|'.join(schemes)})://[!-~]+", place):
+        if not re.fullmatch(rf"host|({'|'.join(schemes)})://[!-~]+", target):
             forms = ", ".join(f'"{name}:{scheme}://IMAGE"' for scheme in schemes)
             raise ValueError(f'the label {label!r} must be one of "{name}", "{name}:host", {forms}')
-        if places.setdefault(name, place) != place:
+        if targets.setdefault(name, target) != target:
             raise ValueError(f"the label {name!r} is given twice, with different meanings")
-    return places
+    return targets

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from hostler.errors import Unavailable
 from hostler.util.http_client import Reply, first_problem
 
-LARGEST_PAGE = 1000  # the server lowers it to its own limit, 50 by default
+MAX_PAGE_SIZE = 1000  # the server lowers it to its own limit, 50 by default
 USUAL_PAGE = 50
 MAX_PAGES = 400
 MAX_SECONDS = 15.0
@@ -54,7 +54,7 @@ async def read_all(read: ReadPage[T], *, at_once: bool = True) -> Listing[T]:
 
 
 async def _read_once(read: ReadPage[T], first: int, items: dict[int, T], deadline: float) -> bool:
-    batch, total = await read(first, LARGEST_PAGE)
+    batch, total = await read(first, MAX_PAGE_SIZE)
     items.update((item.id, item) for item in batch)
     size, page, steady = len(batch), 1, True
     while batch and page * size < total:

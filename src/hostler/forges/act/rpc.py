@@ -74,7 +74,7 @@ class RunnerService:
             raise Unavailable(str(error)) from None
         return True
 
-    async def close_door(self, name: str, credentials: Credentials) -> None:
+    async def cordon(self, name: str, credentials: Credentials) -> None:
         """Replace its labels with one that no job asks for. A job that it has is not touched."""
         labels = {"version": "retiring", "labels": [f"closed-{name}"]}
         # Without this, Gitea 1.27 would cancel a job that slips in before its clean-up steps.

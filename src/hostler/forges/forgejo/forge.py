@@ -22,11 +22,11 @@ from hostler.core.reports import (
 )
 from hostler.errors import Unavailable
 from hostler.forges.act.config import ActConfig
-from hostler.forges.act.details import Details
 from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params, report_of
-from hostler.forges.act.machine import Runners
-from hostler.forges.act.paging import LARGEST_PAGE, Listing, read_all
+from hostler.forges.act.name_cache import NameCache
+from hostler.forges.act.paging import MAX_PAGE_SIZE, Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
+from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.forgejo import launch, wire
 from hostler.forges.forgejo.history import ForgejoHistory
 from hostler.forges.history import JobHistory
@@ -40,7 +40,7 @@ MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead
 NAME_KEPT_FOR = 30.0
 POLLED_PAGES = 4  # of the scope's runners, and one more for every 25 of ours
 POLLED_BY_ID = 8
-RUNNERS_PATIENCE = 8.0
+RUNNERS_TIMEOUT = 8.0
 TOO_MANY_RUNNERS = "the scope has so many runners that a poll reads only some of ours"
 
 
@@ -70,8 +70,8 @@ class Forgejo(ActForge[ForgejoConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         # A fence goes by the name, so it must not stay unknown, nor outlive a transfer for long.
-        self._repos = Details(NAME_KEPT_FOR if self._fences else inf)
-        self._workflows = Details()
+        self._repos = NameCache(NAME_KEPT_FOR if self._fences else inf)
+        self._workflows = NameCache()
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         # The list is never partial, so `recheck` needs no request.
@@ -79,15 +79,15 @@ class Forgejo(ActForge[ForgejoConfig]):
         await self._learn_names(jobs)
         demand = Demand(tuple(map(self._report, jobs)), True, True)
         try:
-            async with asyncio.timeout(RUNNERS_PATIENCE):
+            async with asyncio.timeout(RUNNERS_TIMEOUT):
                 demand = await self._with_runners(demand)
         except Unavailable as error:
             demand = replace(demand, problem=str(error))
         except TimeoutError:
             demand = replace(demand, problem="the runners take too long to read")
         self._note_holders(demand)
-        self._witnesses.asked_about(recheck)
-        return await self._witnesses.completed(demand)
+        self._running_jobs.asked_about(recheck)
+        return await self._running_jobs.completed(demand)
 
     async def _read_job(self, job: JobReport) -> JobReport | None:
         return self._fate(job, await self._list_jobs())
@@ -101,12 +101,12 @@ class Forgejo(ActForge[ForgejoConfig]):
             # Another runner may take its job, but one that is at work can have no other.
             for own in jobs:
                 if own.handle == runner.handle and own.state is JobState.RUNNING:
-                    return presence, self._witnesses.hold(runner, self._report(own))
+                    return presence, self._running_jobs.hold(runner, self._report(own))
         if job is None:
             return presence, None
         fresh = self._fate(job, jobs)
         if is_inferred_end(fresh) and may_hold(runner, presence, job):
-            fresh = self._witnesses.hold(runner, job)
+            fresh = self._running_jobs.hold(runner, job)
         return presence, fresh
 
     async def _register(self, runner: RunnerRef) -> Registration:
@@ -133,10 +133,10 @@ class Forgejo(ActForge[ForgejoConfig]):
         return True
 
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch.launch(self._runners_of(self._pool(runner)), runner)
+        return launch.launch(self._runner_setup(self._pool(runner)), runner)
 
     async def trial(self, pool: PoolView) -> str:
-        return launch.trial(self._runners_of(pool))
+        return launch.trial(self._runner_setup(pool))
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         # Forgejo sends nothing about jobs, but a push or a finished run often brings some.
@@ -150,8 +150,8 @@ class Forgejo(ActForge[ForgejoConfig]):
     def cannot_install_webhook(cls, scope: str) -> str:
         return "forgejo sends no webhook for a job, and is polled"
 
-    def _runners_of(self, pool: PoolView) -> Runners:
-        return launch.runners(self.config, pool, self._places(pool))
+    def _runner_setup(self, pool: PoolView) -> RunnerSetup:
+        return launch.runner_setup(self.config, pool, self._targets(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
         return job.report(self._repo_of(job), self._workflows[job.run_id])
@@ -168,10 +168,10 @@ class Forgejo(ActForge[ForgejoConfig]):
 
     async def _with_runners(self, demand: Demand) -> Demand:
         """Only the head of a long list, which is by last contact, and a few more of ours by id."""
-        ours = self._witnesses.runners
+        ours = self._running_jobs.runners
         reports: dict[str, RunnerReport] = {}
         for page in range(1, POLLED_PAGES + len(ours) // 25 + 1):
-            batch, total = await self._runners_page("", page, LARGEST_PAGE)
+            batch, total = await self._runners_page("", page, MAX_PAGE_SIZE)
             reports.update((str(listed.id), report_of(listed)) for listed in batch)
             if not batch or len(reports) >= total:
                 break
@@ -189,10 +189,10 @@ class Forgejo(ActForge[ForgejoConfig]):
         """No job names its runner, but a busy runner with a handle can have only that job."""
         running = {job.handle: job for job in demand.jobs if job.state is JobState.RUNNING}
         for report in demand.runners:
-            runner = self._witnesses.runners.get(report.name)
+            runner = self._running_jobs.runners.get(report.name)
             busy = report.presence is Presence.BUSY
             if busy and runner and runner.handle and runner.handle in running:
-                self._witnesses.hold(runner, running[runner.handle])
+                self._running_jobs.hold(runner, running[runner.handle])
 
     async def _list_runners(self, repo: str = "") -> Listing[Listed]:
         return await read_all(partial(self._runners_page, repo))

@@ -8,25 +8,25 @@ from hostler.adapters import PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig
-from hostler.forges.act.machine import NO_CREDENTIALS, Runners
+from hostler.forges.act.runner_setup import NO_CREDENTIALS, RunnerSetup
 from hostler.guest.launch import Launch
 
 # The path goes in a URL, where these characters mean something else.
 _TOKEN_URL = """\"file:$(pwd | sed 's/%/%25/g; s/ /%20/g; s/#/%23/g; s/?/%3F/g')/token\""""
 
 
-def runners(config: ActConfig, pool: PoolView, places: Mapping[str, str]) -> Runners:
+def runner_setup(config: ActConfig, pool: PoolView, targets: Mapping[str, str]) -> RunnerSetup:
     version = config.runner_version
     stem = f"{config.runner_mirror}/v{version}/forgejo-runner-{version}"
-    return Runners(config, pool, places, program.Release(("forgejo-runner",), stem), "secret")
+    return RunnerSetup(config, pool, targets, program.Release(("forgejo-runner",), stem), "secret")
 
 
-def launch(of_pool: Runners, runner: RunnerRef) -> Launch:
-    settings = of_pool.settings({}, {})
+def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:
+    settings = setup.settings({}, {})
     script = (
-        of_pool.prepare(settings)
+        setup.prepare(settings)
         + program.write_private("token", runner.credentials["token"])
-        + of_pool.supervise(_command(of_pool, runner, settings), settings, runner.credentials)
+        + setup.supervise(_command(setup, runner, settings), settings, runner.credentials)
     )
     # A signal cancels a job at once, so only the probe and the closed door protect one.
     return Launch(
@@ -36,19 +36,19 @@ def launch(of_pool: Runners, runner: RunnerRef) -> Launch:
     )
 
 
-def trial(of_pool: Runners) -> str:
-    settings, nobody = of_pool.settings({}, {}), RunnerRef("trial", credentials=NO_CREDENTIALS)
+def trial(setup: RunnerSetup) -> str:
+    settings, nobody = setup.settings({}, {}), RunnerRef("trial", credentials=NO_CREDENTIALS)
     return (
-        of_pool.prepare(settings)
+        setup.prepare(settings)
         + program.write_private("token", NO_CREDENTIALS["token"])
-        + of_pool.trial(_command(of_pool, nobody, settings))
+        + setup.trial(_command(setup, nobody, settings))
     )
 
 
-def _command(of_pool: Runners, runner: RunnerRef, settings: Mapping[str, Any]) -> str:
+def _command(setup: RunnerSetup, runner: RunnerRef, settings: Mapping[str, Any]) -> str:
     # Without --wait, one lost answer would leave the job running with nobody on it.
-    flags = ["--config", "config.yaml", "--wait", "--url", of_pool.address]
-    flags += ["--uuid", runner.credentials["uuid"], *(f"--label={each}" for each in of_pool.labels)]
+    flags = ["--config", "config.yaml", "--wait", "--url", setup.address]
+    flags += ["--uuid", runner.credentials["uuid"], *(f"--label={each}" for each in setup.labels)]
     if runner.handle:
         flags.append(f"--handle={runner.handle}")
     if interval := settings["runner"].get("fetch_interval"):

@@ -13,11 +13,11 @@ from hostler.core.reports import Demand, JobReport, JobState, Presence, Registra
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhook_verification
 from hostler.forges.act.config import ActConfig
-from hostler.forges.act.details import Details
 from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params
-from hostler.forges.act.machine import Runners
+from hostler.forges.act.name_cache import NameCache
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
+from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.gitea import launch, webhook_setup, wire
 from hostler.forges.gitea.history import GiteaHistory
 from hostler.forges.history import JobHistory
@@ -52,7 +52,7 @@ class Gitea(ActForge[GiteaConfig]):
         self, name: str, config: GiteaConfig, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._workflows = Details()
+        self._workflows = NameCache()
         self._owner = self._scope.name  # for the scope "user", learned with the first read
         self._registration_token = ""
         self._token_lock = asyncio.Lock()
@@ -81,13 +81,15 @@ class Gitea(ActForge[GiteaConfig]):
         for caller in await self._callers(listing.items):
             jobs[caller] = replace(jobs[caller], state=JobState.BLOCKED)
         await self._warn_of_hidden_labels(listing.items)
-        self._witnesses.asked_about(recheck)
+        self._running_jobs.asked_about(recheck)
         for job in listing.items:
             if job.state is JobState.RUNNING and self._is_ours(job.runner_name):
                 runner = RunnerRef(job.runner_name, ref=str(job.runner_id))
-                self._witnesses.hold(runner, jobs[str(job.id)])
+                self._running_jobs.hold(runner, jobs[str(job.id)])
         flags = listing.complete, listing.complete and not problem
-        demand = await self._witnesses.completed(Demand((*jobs.values(),), *flags, problem=problem))
+        demand = await self._running_jobs.completed(
+            Demand((*jobs.values(),), *flags, problem=problem)
+        )
         shown = {job.id for job in demand.jobs}
         unlisted = [job for job in recheck if job.id not in shown][:MAX_RECHECKS]
         fresh = filter(None, await asyncio.gather(*map(self._recheck, unlisted)))
@@ -120,7 +122,7 @@ class Gitea(ActForge[GiteaConfig]):
             if found and runner.closed and launch.RESTARTS in runner.credentials:
                 await self.close_door(runner)  # at a restart it declares its labels again
             return presence, fresh
-        held = self._witnesses.hold(runner, held)
+        held = self._running_jobs.hold(runner, held)
         if not found:
             return presence, held
         unheard = presence is not Presence.BUSY and await self._has_no_log(runner, held)
@@ -163,10 +165,10 @@ class Gitea(ActForge[GiteaConfig]):
         return "is not done" not in reply.message
 
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch.launch(self._runners_of(self._pool(runner)), runner)
+        return launch.launch(self._runner_setup(self._pool(runner)), runner)
 
     async def trial(self, pool: PoolView) -> str:
-        return launch.trial(self._runners_of(pool))
+        return launch.trial(self._runner_setup(pool))
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         payload = self._verified(headers, body)
@@ -205,8 +207,8 @@ class Gitea(ActForge[GiteaConfig]):
         await webhook_setup.install(self._api, self._scope, url, secret)
         return webhook_setup.ALLOWED_HOSTS
 
-    def _runners_of(self, pool: PoolView) -> Runners:
-        return launch.runners(self.config, pool, self._places(pool))
+    def _runner_setup(self, pool: PoolView) -> RunnerSetup:
+        return launch.runner_setup(self.config, pool, self._targets(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
         return job.report(self._workflows[job.run_id])
@@ -289,7 +291,7 @@ class Gitea(ActForge[GiteaConfig]):
         return None
 
     async def _release(self, runner: RunnerRef, found: Listed) -> bool:
-        if held := await self._held_by(found) or self._witnesses.job_of(runner):
+        if held := await self._held_by(found) or self._running_jobs.job_of(runner):
             await self.fail_job(runner, held)
         return held is not None or found.presence is Presence.BUSY
 

@@ -9,7 +9,7 @@ from hostler.adapters import PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig, version_of
-from hostler.forges.act.machine import NO_CREDENTIALS, Runners
+from hostler.forges.act.runner_setup import NO_CREDENTIALS, RunnerSetup
 from hostler.guest.launch import Launch
 from hostler.guest.scripts import compact
 
@@ -28,26 +28,26 @@ check=$PWD/before_fetch
 """
 
 
-def runners(config: ActConfig, pool: PoolView, places: Mapping[str, str]) -> Runners:
+def runner_setup(config: ActConfig, pool: PoolView, targets: Mapping[str, str]) -> RunnerSetup:
     version = config.runner_version
     name = "gitea-runner" if version_of(version) >= (1,) else "act_runner"
     stem = f"{config.runner_mirror}/{name}/{version}/{name}-{version}"
     release = program.Release(("gitea-runner", "act_runner"), stem)
     # The provider's `cache_size` is the one limit.
-    return Runners(config, pool, places, release, "external_secret", "  repo_size_limit: 0\n")
+    return RunnerSetup(config, pool, targets, release, "external_secret", "  repo_size_limit: 0\n")
 
 
-def launch(of_pool: Runners, runner: RunnerRef) -> Launch:
+def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:
     restarts = RESTARTS in runner.credentials
-    settings = _settings(of_pool, restarts)
+    settings = _settings(setup, restarts)
     check = compact(files(__package__).joinpath("before_fetch.sh").read_text())
     script = (
         program.write_private("before_fetch", f"#!/bin/sh\n{check}")
         + _INSTALL_CHECK
-        + of_pool.prepare(settings)
-        + _registration(of_pool, runner)
+        + setup.prepare(settings)
+        + _registration(setup, runner)
         + f"echo $(($(date +%s) + {RESTART_FOR if restarts else 0})) >restart_until\n"
-        + of_pool.supervise(_COMMAND, settings, runner.credentials)
+        + setup.supervise(_COMMAND, settings, runner.credentials)
     )
     return Launch(
         script,
@@ -58,13 +58,13 @@ def launch(of_pool: Runners, runner: RunnerRef) -> Launch:
     )
 
 
-def trial(of_pool: Runners) -> str:
+def trial(setup: RunnerSetup) -> str:
     nobody = RunnerRef("trial", ref="0", credentials=NO_CREDENTIALS)
-    settings = _settings(of_pool, restarts=False)
-    return of_pool.prepare(settings) + _registration(of_pool, nobody) + of_pool.trial(_COMMAND)
+    settings = _settings(setup, restarts=False)
+    return setup.prepare(settings) + _registration(setup, nobody) + setup.trial(_COMMAND)
 
 
-def _settings(of_pool: Runners, restarts: bool) -> dict[str, Any]:
+def _settings(setup: RunnerSetup, restarts: bool) -> dict[str, Any]:
     usual: dict[str, Any] = {
         "runner": {"fetch_timeout": f"{FETCH_TIMEOUT}s"},
         "health_check": {
@@ -76,20 +76,20 @@ def _settings(of_pool: Runners, restarts: bool) -> dict[str, Any]:
     }
     if restarts:
         usual["runner"]["fetch_interval"] = "1s"
-    if of_pool.on_machine:  # after such a job, the runner removes OWNER/REPO under this
+    if setup.on_machine:  # after such a job, the runner removes OWNER/REPO under this
         usual["container"] = {"workdir_parent": f"{program.variable('HOSTLER_WORK')}/workspace"}
     # At TERM it then ends its job, and removes the job's containers.
-    return of_pool.settings(usual, {"runner": {"shutdown_timeout": "0s"}})
+    return setup.settings(usual, {"runner": {"shutdown_timeout": "0s"}})
 
 
-def _registration(of_pool: Runners, runner: RunnerRef) -> str:
+def _registration(setup: RunnerSetup, runner: RunnerRef) -> str:
     registration = {
         "id": int(runner.ref),
         "uuid": runner.credentials["uuid"],
         "name": runner.name,
         "token": runner.credentials["token"],
-        "address": of_pool.address,
-        "labels": of_pool.labels,
+        "address": setup.address,
+        "labels": setup.labels,
         "ephemeral": True,
     }
     return program.write_private(".runner", json.dumps(registration)) + _OWN_LABELS

@@ -24,7 +24,7 @@ async def install(api: Http, scope: Scope, url: str, secret: str) -> None:
 
     path, call = f"{scope.route}/hooks", partial(api.call, classify=refusal)
     pages = each_page(lambda **query: call("GET", path, params=query), _Webhook)
-    earlier = [hook.id async for page in pages for hook in page if hook.config.get("url") == url]
+    earlier = [each.id async for page in pages for each in page if each.config.get("url") == url]
     config = {"url": url, "content_type": "json", "secret": secret}
     if scope.kind == "instance":  # otherwise it is only a template for new repositories
         config["is_system_webhook"] = "true"

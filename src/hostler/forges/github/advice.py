@@ -11,7 +11,7 @@ from hostler.forges.github.client import Denied, Query
 from hostler.forges.github.config import GitHubConfig
 from hostler.forges.github.registry import group_name
 
-MOST_PAGES = 10  # of repositories, in search of a public one
+MAX_REPO_PAGES = 10  # of repositories, in search of a public one
 
 _HOSTED = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]*)(-(arm|intel|x?large))?", re.I)
 _ADDRESS = re.compile(r"\d+(\.\d+){3}(/\d+|:\d+)?")
@@ -64,7 +64,7 @@ async def _may_have_public_repos(api: Api) -> bool:
         return True
     query: Query | None = {"per_page": 100}
     with suppress(Denied):
-        for _ in range(MOST_PAGES):
+        for _ in range(MAX_REPO_PAGES):
             if query is None:
                 return False
             page = await api.page(f"{api.scope.path}/repos", payloads.Repos, query)

@@ -7,10 +7,10 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from hostler.errors import AdapterError, Misconfigured, Throttled, Unavailable
-from hostler.forges.github.budget import LISTING, Clock, Ration
 from hostler.forges.github.client import Client, Denied
 from hostler.forges.github.config import GitHubConfig, signing_key
 from hostler.forges.github.payloads import Numbered, Token
+from hostler.forges.github.rate_limits import LISTING, ApiQuota, Clock
 from hostler.util.http_client import Reply
 
 RENEW_EARLY = 600.0
@@ -77,7 +77,7 @@ class Api(Client):
     def __init__(self, config: GitHubConfig, clock: Clock) -> None:
         super().__init__(config, clock)
         self.app = App(config, clock) if config.token is None else None
-        self.listing = Ration(self.limit, LISTING)  # for every long list of runners
+        self.listing = ApiQuota(self.limit, LISTING)  # for every long list of runners
         self.granted: Token | None = None
         self._renew_at = 0.0
         self._renewing = asyncio.Lock()

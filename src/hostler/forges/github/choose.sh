@@ -7,12 +7,12 @@ refuse() {
 }
 command -v hostler_warn >/dev/null || hostler_warn() { echo "hostler: warning: $*"; }
 
-# Sets $fate and $day for version $1.
-judge() {
+# Sets $expiry and $day for version $1.
+look_up_expiry() {
     verdict=$(printf '%s\n' "$downloads" | awk -v ours="$1" '
         function rank(text, n) { split(text, n, "."); return (n[1] * 1e5 + n[2]) * 1e5 + n[3] }
         $1 == "version" && ours != "" && rank($2) <= rank(ours) { print $3, $4; exit }')
-    fate=${verdict% *} day=${verdict#* }
+    expiry=${verdict% *} day=${verdict#* }
 }
 
 version_in() {
@@ -21,12 +21,11 @@ version_in() {
 
 # Sets $fetched to a release that was unpacked ahead, or else unpacks one under directory $1.
 fetch_release() {
-    case $(uname -s) in Darwin) platform=osx ;; *) platform=linux ;; esac
     case $(uname -m) in
-        x86_64 | amd64) platform=$platform-x64 ;;
-        aarch64 | arm64) platform=$platform-arm64 ;;
-        arm*) platform=$platform-arm ;;
-        *) platform=$platform-$(uname -m) ;;
+        x86_64 | amd64) platform=linux-x64 ;;
+        aarch64 | arm64) platform=linux-arm64 ;;
+        arm*) platform=linux-arm ;;
+        *) platform=linux-$(uname -m) ;;
     esac
     found=$(printf '%s\n' "$downloads" | sed -n "s/^$platform //p")
     if [ -z "$found" ]; then
@@ -59,8 +58,8 @@ choose() {
         installed=$fetched remedy="raise or remove runner_version"
     fi
     version=$(version_in "$installed")
-    judge "$version"
-    case $fate in
+    look_up_expiry "$version"
+    case $expiry in
     ends) hostler_warn "GitHub gives runner $version no jobs after $day; $remedy" ;;
     older) hostler_warn "runner $version is not the current one, and will expire; $remedy" ;;
     ended)

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl
 from cachetools import LRUCache
 
 from hostler.errors import AdapterError, Misconfigured, Unavailable
-from hostler.forges.github.budget import Clock, RateLimit, Ration
 from hostler.forges.github.config import GitHubConfig
+from hostler.forges.github.rate_limits import ApiQuota, Clock, RateLimit
 from hostler.util.http_client import Http, M, Reply
 
 HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
@@ -83,23 +83,23 @@ class Client(ABC):
                 break
         if reply.status in refusals and reply.status not in allow:
             raise self.explain(path, reply)
-        if path.startswith(f"{self.scope.path}/") and not reply.request.endswith(path):
+        if path.startswith(f"{self.scope.path}/") and not reply.url.endswith(path):
             self.redirected = True
         return reply
 
     async def page(
-        self, path: str, model: type[M], query: Query, ration: Ration | None = None
+        self, path: str, model: type[M], query: Query, quota: ApiQuota | None = None
     ) -> Page[M]:
         key = (path, *query.items())
         known = self._pages.get(key)
-        if ration:
-            ration.charge()
+        if quota:
+            quota.charge()
         condition = {"If-None-Match": known.etag} if known else {}
         reply = await self.call("GET", path, params=query, headers=condition, allow=(304,))
         if known and reply.status == 304:
             page = known
-            if ration:
-                ration.unchanged()
+            if quota:
+                quota.unchanged()
         else:
             # Only the link's query is used, so that the token goes nowhere else.
             link = _NEXT.search(reply.headers.get("Link", ""))
@@ -110,22 +110,22 @@ class Client(ABC):
             self._pages[key] = page
         return page
 
-    async def get(self, path: str, model: type[M], ration: Ration | None = None) -> M:
-        return (await self.page(path, model, {}, ration)).content
+    async def get(self, path: str, model: type[M], quota: ApiQuota | None = None) -> M:
+        return (await self.page(path, model, {}, quota)).content
 
     async def pages(
-        self, path: str, model: type[M], ration: Ration | None = None, **filters: str
+        self, path: str, model: type[M], quota: ApiQuota | None = None, **filters: str
     ) -> list[M]:
-        return await self.pages_from({**filters, "per_page": 100}, path, model, ration)
+        return await self.pages_from({**filters, "per_page": 100}, path, model, quota)
 
     async def pages_from(
-        self, query: Query | None, path: str, model: type[M], ration: Ration | None
+        self, query: Query | None, path: str, model: type[M], quota: ApiQuota | None
     ) -> list[M]:
         contents: list[M] = []
         while query is not None:
             if len(contents) == MAX_PAGES:
                 raise Unavailable(f"GET {path}: the list is over {MAX_PAGES} pages long")
-            page = await self.page(path, model, query, ration)
+            page = await self.page(path, model, query, quota)
             contents.append(page.content)
             query = page.following
         return contents

@@ -14,6 +14,7 @@ from hostler.forges.act.config import Digest
 from hostler.forges.port import ForgeConfig
 from hostler.settings import Secret, Settings, Url
 
+# Runners run only on Linux. Digests for macOS are accepted, and never used.
 Platform = Literal["linux-x64", "linux-arm64", "linux-arm", "osx-x64", "osx-arm64"]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 

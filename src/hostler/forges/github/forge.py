@@ -25,22 +25,22 @@ from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.forges.github import advice, launch, payloads, webhook_setup
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import Clock
 from hostler.forges.github.config import GitHubConfig, GitHubPool
-from hostler.forges.github.demand import Poller
 from hostler.forges.github.history import read_history
 from hostler.forges.github.jobs import Jobs
-from hostler.forges.github.ledger import Ledger
 from hostler.forges.github.listener import Listener, keep_listening
 from hostler.forges.github.messages import withdrawn
 from hostler.forges.github.old_sets import OldSets
+from hostler.forges.github.poller import Poller
 from hostler.forges.github.pool_sets import PoolSets
+from hostler.forges.github.rate_limits import Clock
 from hostler.forges.github.registry import Registry, Removal, RestRegistry, group_name, pool_options
 from hostler.forges.github.releases import Releases
 from hostler.forges.github.repo_registry import RepoRegistry
 from hostler.forges.github.scale_sets import ScaleSets
 from hostler.forges.github.service import Service
 from hostler.forges.github.session import Session, Vanished
+from hostler.forges.github.set_records import SetRecords
 from hostler.forges.github.set_registry import SetRegistry
 from hostler.forges.history import JobHistory
 from hostler.forges.inference import HeldJobs, inferred_end, is_inferred_end
@@ -77,9 +77,9 @@ class GitHub(Forge[GitHubConfig]):
         self._held = HeldJobs(installation.prefix)
         self._releases = Releases(self._api)
         self.scale_sets = sets = ScaleSets(Service(self._api))
-        ledger = Ledger(installation.notes, name)
-        self._old_sets = OldSets(self._api, sets, installation, ledger)
-        self._sets = PoolSets(self._api, sets, installation, ledger) if config.scale_sets else None
+        records = SetRecords(installation.notes, name)
+        self._old_sets = OldSets(self._api, sets, installation, records)
+        self._sets = PoolSets(self._api, sets, installation, records) if config.scale_sets else None
         self._registry = (
             SetRegistry(self._api, sets, self._sets) if self._sets else RestRegistry(self._api)
         )
@@ -154,7 +154,7 @@ class GitHub(Forge[GitHubConfig]):
         if not self._poller.ours(event):
             return None
         job = event.report()
-        self._poller.heard(job)
+        self._poller.on_webhook(job)
         self._note([job])
         return [job]
 
@@ -170,9 +170,9 @@ class GitHub(Forge[GitHubConfig]):
             listener.advertise(capacity)
 
     async def watch(self, emit: Emit) -> None:
-        async def note_and_emit(news: JobsHinted | DemandCounted) -> None:
-            self._note(news.jobs)
-            await emit(news)
+        async def note_and_emit(update: JobsHinted | DemandCounted) -> None:
+            self._note(update.jobs)
+            await emit(update)
 
         with suppress(AdapterError):
             await self._releases.table()  # so that the first job's machine shares its download

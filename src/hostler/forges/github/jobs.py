@@ -9,12 +9,12 @@ from hostler.core.reports import JobReport, JobState
 from hostler.errors import Misconfigured
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import Ration
 from hostler.forges.github.client import Denied
+from hostler.forges.github.rate_limits import ApiQuota
 from hostler.forges.inference import inferred_end
 
 # A job can read as queued for ever in a run that has ended. After so long, we ask about the run.
-DOUBT_AFTER = 600.0
+CHECK_RUN_AFTER = 600.0
 MAX_LOST = 4096
 
 
@@ -33,56 +33,56 @@ class Jobs:
         self._lost: FIFOCache[str, None] = FIFOCache(MAX_LOST)  # runners that died in a job
 
     async def of_run(
-        self, repo: str, run: str, ration: Ration | None = None, attempts: str = "latest"
+        self, repo: str, run: str, quota: ApiQuota | None = None, attempts: str = "latest"
     ) -> list[payloads.Job]:
         path = f"{_run_path(repo, run)}/jobs"
-        pages = await self._api.pages(path, payloads.Jobs, ration, filter=attempts)
+        pages = await self._api.pages(path, payloads.Jobs, quota, filter=attempts)
         return [job for page in pages for job in page.jobs]
 
-    async def run_ended(self, repo: str, run: str, ration: Ration | None = None) -> bool:
-        found = await self._api.get(_run_path(repo, run), payloads.Run, ration)
+    async def run_ended(self, repo: str, run: str, quota: ApiQuota | None = None) -> bool:
+        found = await self._api.get(_run_path(repo, run), payloads.Run, quota)
         return found.status == "completed"
 
     async def refresh(
-        self, known: Sequence[JobReport], ration: Ration | None = None
+        self, known: Sequence[JobReport], quota: ApiQuota | None = None
     ) -> list[JobReport]:
         """These jobs of one run as they are now, less those that we may not read."""
         repo, run = known[0].repo, known[0].run
         if not (repo and run):
             return []
         try:
-            return await self._refresh(known, ration)
+            return await self._refresh(known, quota)
         except Denied as denied:
-            deleted = denied.reply.status == 404 and await self._readable(repo, ration)
+            deleted = denied.reply.status == 404 and await self._readable(repo, quota)
             return [inferred_end(job) for job in known] if deleted else []
 
-    async def _refresh(self, known: Sequence[JobReport], ration: Ration | None) -> list[JobReport]:
+    async def _refresh(self, known: Sequence[JobReport], quota: ApiQuota | None) -> list[JobReport]:
         repo, run = known[0].repo, known[0].run
         if len(known) == 1 and not known[0].counted:
             path = f"/repos/{repo}/actions/jobs/{known[0].id}"
-            listed = [await self._api.get(path, payloads.Job, ration)]
+            listed = [await self._api.get(path, payloads.Job, quota)]
         else:
-            listed = await self.of_run(repo, run, ration, "all")
-        fresh, doubt = [], False
+            listed = await self.of_run(repo, run, quota, "all")
+        fresh, unsure = [], False
         for job in known:
             if (found := _among(listed, job)) is None:
                 fresh.append(inferred_end(job))
-                doubt = True
+                unsure = True
                 continue
             now = found.report(repo)
             fresh.append(
                 replace(now, id=job.id, labels=job.labels, counted=True) if job.counted else now
             )
             age = self._api.clock() - (found.created_at.timestamp() if found.created_at else 0)
-            doubt |= now.state in (JobState.QUEUED, JobState.BLOCKED) and age >= DOUBT_AFTER
-        if doubt and await self.run_ended(repo, run, ration):
+            unsure |= now.state in (JobState.QUEUED, JobState.BLOCKED) and age >= CHECK_RUN_AFTER
+        if unsure and await self.run_ended(repo, run, quota):
             return [ended(job) for job in fresh]
         return [job for job in fresh if _among(listed, job)]
 
-    async def _readable(self, repo: str, ration: Ration | None) -> bool:
+    async def _readable(self, repo: str, quota: ApiQuota | None) -> bool:
         try:
             path = f"/repos/{repo}/actions/runs"
-            await self._api.page(path, payloads.Runs, {"per_page": 1}, ration)
+            await self._api.page(path, payloads.Runs, {"per_page": 1}, quota)
         except Denied:
             return False
         return True

@@ -11,18 +11,18 @@ from hostler.core.events import DemandCounted
 from hostler.core.reports import JobReport
 from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured
-from hostler.forges.github.budget import Clock
 from hostler.forges.github.messages import STATES, Items, Message
+from hostler.forges.github.rate_limits import Clock
 from hostler.forges.github.service import decode
 from hostler.forges.github.session import Lost, Session
-from hostler.forges.github.tally import Tally
+from hostler.forges.github.waiting_jobs import WaitingJobs
 from hostler.forges.port import Emit
 from hostler.util.http_client import Reply
 from hostler.util.retries import delays
 from hostler.util.text import printable
 
-SHORTEST_POLL = 0.5  # so that a server that answers nothing at once is not hammered
-LONGEST_PAUSE = 30.0
+MIN_POLL_TIME = 0.5  # so that a server that answers nothing at once is not hammered
+MAX_PAUSE = 30.0
 RETRIES = 4  # within a session
 FULL_MESSAGE = 50  # items
 
@@ -30,9 +30,9 @@ FULL_MESSAGE = 50  # items
 class Listener:
     def __init__(self, forge: str, server: str, offer: Labels, clock: Clock) -> None:
         self._forge, self._server, self._offer = forge, server, offer
-        self._tally = Tally(clock)
+        self._waiting_jobs = WaitingJobs(clock)
         self.error: AdapterError | None = None
-        self.reconnect_delays = delays(1, LONGEST_PAUSE)
+        self.reconnect_delays = delays(1, MAX_PAUSE)
         self._capacity = 0
         self._changed = asyncio.Event()
         self._interrupted_at = -inf
@@ -45,15 +45,15 @@ class Listener:
 
     async def listen(self, session: Session, emit: Emit) -> None:
         """Until the session fails or is cancelled."""
-        self._tally.told(session.first_statistics)
+        self._waiting_jobs.on_message(session.first_statistics)
         await self._count(emit)
         self.error, self._last = None, 0
         while True:
             await self._receive_with_retries(session, emit)
-            self.reconnect_delays = delays(1, LONGEST_PAUSE)
+            self.reconnect_delays = delays(1, MAX_PAUSE)
 
     async def _receive_with_retries(self, session: Session, emit: Emit) -> None:
-        for delay in delays(SHORTEST_POLL, LONGEST_PAUSE, times=RETRIES):
+        for delay in delays(MIN_POLL_TIME, MAX_PAUSE, times=RETRIES):
             try:
                 return await self._receive(session, emit)
             except (Lost, Misconfigured):
@@ -67,9 +67,9 @@ class Listener:
         if (reply := await self._poll(session)) is None:
             return
         if reply.status == 202 or not reply.body.strip():
-            await asyncio.sleep(began + SHORTEST_POLL - time.monotonic())
+            await asyncio.sleep(began + MIN_POLL_TIME - time.monotonic())
             # A count can change with no message, as when a run is re-run.
-            self._tally.read(await session.statistics())
+            self._waiting_jobs.on_read(await session.statistics())
             await self._count(emit)
             return
         message = decode(reply, Message)
@@ -77,10 +77,12 @@ class Listener:
             items = decode(reply, Items, message.body or "[]").root
             if available := [item.request for item in items if item.kind == "JobAvailable"]:
                 await session.acquire(available)
-            news = [item.report(self._offer, self._server) for item in items if item.kind in STATES]
-            if returned := self._tally.told(message.statistics, news):
+            update = [
+                item.report(self._offer, self._server) for item in items if item.kind in STATES
+            ]
+            if returned := self._waiting_jobs.on_message(message.statistics, update):
                 _warn_of_withdrawals(session.scale_set.name, returned)
-            await self._count(emit, news, caught_up=len(items) < FULL_MESSAGE)
+            await self._count(emit, update, caught_up=len(items) < FULL_MESSAGE)
         await session.acknowledge(message.id)
         self._last = message.id
 
@@ -99,14 +101,14 @@ class Listener:
 
     async def _change(self) -> None:
         await self._changed.wait()
-        await asyncio.sleep(self._interrupted_at + SHORTEST_POLL - time.monotonic())
+        await asyncio.sleep(self._interrupted_at + MIN_POLL_TIME - time.monotonic())
         self._interrupted_at = time.monotonic()
 
     async def _count(
-        self, emit: Emit, news: Sequence[JobReport] = (), caught_up: bool = True
+        self, emit: Emit, update: Sequence[JobReport] = (), caught_up: bool = True
     ) -> None:
-        waiting = {self._offer: self._tally.waiting(self._capacity, caught_up)}
-        await emit(DemandCounted(self._forge, waiting, tuple({j.id: j for j in news}.values())))
+        waiting = {self._offer: self._waiting_jobs.waiting(self._capacity, caught_up)}
+        await emit(DemandCounted(self._forge, waiting, tuple({j.id: j for j in update}.values())))
 
 
 def _warn_of_withdrawals(scale_set: str, jobs: Sequence[JobReport]) -> None:

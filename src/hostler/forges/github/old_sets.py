@@ -12,11 +12,11 @@ from hostler.adapters import Installation
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.github.auth import Api
-from hostler.forges.github.ledger import Entry, Ledger
 from hostler.forges.github.listener import Listener, together
 from hostler.forges.github.scale_sets import ScaleSet, ScaleSets
 from hostler.forges.github.service import Service
 from hostler.forges.github.session import Session, Taken, Vanished
+from hostler.forges.github.set_records import SetRecord, SetRecords
 from hostler.forges.port import Emit
 
 PAUSE = 5.0  # between looks at the ledger, and at a set that still has runners
@@ -29,7 +29,7 @@ class _Empty(Exception):
     """The set has no runner left."""
 
 
-def _left(entry: Entry, why: object) -> str:
+def _left(entry: SetRecord, why: object) -> str:
     return (
         f"scale set {entry.name} is left in {entry.scope} at {entry.url}, and may draw jobs "
         f"({why}); remove it with `hostler scalesets delete`"
@@ -38,9 +38,9 @@ def _left(entry: Entry, why: object) -> str:
 
 class OldSets:
     def __init__(
-        self, api: Api, sets: ScaleSets, installation: Installation, ledger: Ledger
+        self, api: Api, sets: ScaleSets, installation: Installation, records: SetRecords
     ) -> None:
-        self._api, self._sets, self._installation, self._ledger = api, sets, installation, ledger
+        self._api, self._sets, self._installation, self._records = api, sets, installation, records
         self._task: asyncio.Task[None] | None = None
 
     def start(self, pools: Collection[str], emit: Emit) -> asyncio.Task[None]:
@@ -56,14 +56,14 @@ class OldSets:
             await asyncio.wait([task])
 
     async def _watch(self, pools: Collection[str], emit: Emit) -> None:
-        draining: dict[Entry, asyncio.Task[None]] = {}
+        draining: dict[SetRecord, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             for look in count():
                 if not look % RENEW_EVERY:
-                    await self._ledger.renew()
+                    await self._records.renew()
                 await asyncio.sleep(PAUSE)  # first, so that a renamed pool can claim its set
                 draining = {entry: task for entry, task in draining.items() if not task.done()}
-                for entry in await self._ledger.entries():
+                for entry in await self._records.entries():
                     in_use = entry.pool in pools and entry.is_in(self._api.config)
                     if not in_use and entry not in draining:
                         draining[entry] = tasks.create_task(self._retire(entry, emit))
@@ -72,7 +72,7 @@ class OldSets:
         """Returns a sentence for each set that has to stay."""
         await self.stop()
         left = []
-        for entry in await self._ledger.entries():
+        for entry in await self._records.entries():
             try:
                 async with self._session(entry) as (sets, session):
                     if await session.has_runners():
@@ -84,14 +84,14 @@ class OldSets:
             except AdapterError as error:
                 left.append(_left(entry, error))
                 continue
-            await self._ledger.forget(entry)
+            await self._records.forget(entry)
         return left
 
-    async def _retire(self, entry: Entry, emit: Emit) -> None:
+    async def _retire(self, entry: SetRecord, emit: Emit) -> None:
         try:
             async with self._session(entry) as (sets, session):
                 await self._drain(entry, session, emit)
-                if entry not in await self._ledger.entries():
+                if entry not in await self._records.entries():
                     return  # another forge has taken it over
                 await sets.delete(entry.id)
         except Vanished:
@@ -102,24 +102,24 @@ class OldSets:
                 await asyncio.sleep(max(12 * PAUSE, getattr(error, "retry_after", 0)))
                 return
             logging.getLogger("hostler").warning(_left(entry, error), extra={"kind": "set.left"})
-        await self._ledger.forget(entry)
+        await self._records.forget(entry)
 
-    async def _drain(self, entry: Entry, session: Session, emit: Emit) -> None:
+    async def _drain(self, entry: SetRecord, session: Session, emit: Emit) -> None:
         """Advertise no room, and pass on the news of the jobs that still run."""
 
         warned = False
 
-        async def pass_on(news: JobsHinted | DemandCounted) -> None:
+        async def pass_on(update: JobsHinted | DemandCounted) -> None:
             nonlocal warned
-            if isinstance(news, DemandCounted) and any(news.waiting.values()) and not warned:
+            if isinstance(update, DemandCounted) and any(update.waiting.values()) and not warned:
                 warned = True
                 message = (
                     f"jobs wait in the scale set {entry.name}, which no pool has any more;"
                     " GitHub takes them back after some minutes"
                 )
                 logging.getLogger("hostler").warning(message, extra={"kind": "set.left"})
-            if isinstance(news, DemandCounted) and (jobs := [j for j in news.jobs if j.runner]):
-                await emit(replace(news, waiting={}, jobs=tuple(jobs)))
+            if isinstance(update, DemandCounted) and (jobs := [j for j in update.jobs if j.runner]):
+                await emit(replace(update, waiting={}, jobs=tuple(jobs)))
 
         async def await_last_runner() -> None:
             while await session.has_runners():
@@ -127,12 +127,12 @@ class OldSets:
             await asyncio.sleep(PAUSE)  # for the last job's news
             raise _Empty
 
-        listener = Listener(self._ledger.forge, self._api.config.url, LABELS, self._api.clock)
+        listener = Listener(self._records.forge, self._api.config.url, LABELS, self._api.clock)
         with suppress(_Empty):
             await together([partial(listener.listen, session, pass_on), await_last_runner])
 
     @asynccontextmanager
-    async def _session(self, entry: Entry) -> AsyncIterator[tuple[ScaleSets, Session]]:
+    async def _session(self, entry: SetRecord) -> AsyncIterator[tuple[ScaleSets, Session]]:
         """Holding it proves that nobody else is using the set."""
         async with self._sets_of(entry) as sets:
             session = Session(sets, ScaleSet(id=entry.id, name=entry.name), self._installation)
@@ -140,7 +140,7 @@ class OldSets:
                 yield sets, session
 
     @asynccontextmanager
-    async def _sets_of(self, entry: Entry) -> AsyncIterator[ScaleSets]:
+    async def _sets_of(self, entry: SetRecord) -> AsyncIterator[ScaleSets]:
         """A scope that the forge had before is tried with today's credentials."""
         config = self._api.config
         if entry.is_in(config):

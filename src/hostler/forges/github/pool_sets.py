@@ -6,19 +6,19 @@ from collections import defaultdict
 from hostler.adapters import Installation, PoolView
 from hostler.errors import Misconfigured
 from hostler.forges.github.auth import Api
-from hostler.forges.github.finishing import finishing
-from hostler.forges.github.ledger import Entry, Ledger
+from hostler.forges.github.cancellation import finish_despite_cancel
 from hostler.forges.github.payloads import folded
 from hostler.forges.github.registry import DEFAULT_GROUP, group_name, no_such_group, pool_options
 from hostler.forges.github.scale_sets import ScaleSet, ScaleSets
 from hostler.forges.github.session import Session
+from hostler.forges.github.set_records import SetRecord, SetRecords
 
 
 class PoolSets:
     def __init__(
-        self, api: Api, sets: ScaleSets, installation: Installation, ledger: Ledger
+        self, api: Api, sets: ScaleSets, installation: Installation, records: SetRecords
     ) -> None:
-        self._api, self._sets, self._installation, self._ledger = api, sets, installation, ledger
+        self._api, self._sets, self._installation, self._records = api, sets, installation, records
         self._current: dict[str, ScaleSet] = {}
         self._making: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._drops_labels = False  # as Enterprise Server up to 3.20: a set's name is its label
@@ -35,7 +35,9 @@ class PoolSets:
     async def of(self, pool: PoolView) -> ScaleSet:
         async with self._making[pool.name]:
             if pool.name not in self._current:
-                self._current[pool.name] = await finishing(self._settle_and_record(pool))
+                self._current[pool.name] = await finish_despite_cancel(
+                    self._settle_and_record(pool)
+                )
             return self._current[pool.name]
 
     async def _settle_and_record(self, pool: PoolView) -> ScaleSet:
@@ -74,7 +76,7 @@ class PoolSets:
         )
 
     async def _recorded(self, pool: PoolView) -> ScaleSet | None:
-        for entry in await self._ledger.entries():
+        for entry in await self._records.entries():
             if entry.pool == pool.name and entry.is_in(self._api.config):
                 return await self._sets.read(entry.id)
         return None
@@ -103,7 +105,7 @@ class PoolSets:
             await self._sets.move(old.id, group, name)
 
     async def _record(self, found: ScaleSet, pool: str) -> None:
-        config, forge = self._api.config, self._ledger.forge
-        await self._ledger.record(
-            Entry(config.url, config.scope, found.id, found.name, forge, pool)
+        config, forge = self._api.config, self._records.forge
+        await self._records.record(
+            SetRecord(config.url, config.scope, found.id, found.name, forge, pool)
         )

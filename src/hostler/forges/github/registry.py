@@ -8,9 +8,9 @@ from hostler.core.reports import Presence, RunnerReport
 from hostler.errors import Misconfigured, NoCapacity, Throttled, Unavailable
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import Reserved
 from hostler.forges.github.client import Denied
 from hostler.forges.github.config import GitHubConfig, GitHubPool
+from hostler.forges.github.rate_limits import QuotaReserved
 
 DEFAULT_GROUP = 1
 IDLE_RELIST = 3600.0
@@ -44,7 +44,7 @@ class Registry(ABC):
     def __init__(self, api: Api) -> None:
         self.api = api
         self.path = f"{api.scope.path}/actions/runners"
-        self._ration = api.listing
+        self._quota = api.listing
         self._is_long = False  # the last list had several pages
         self._without_ours_until = 0.0
 
@@ -60,7 +60,7 @@ class Registry(ABC):
         now = self.api.clock()
         if now < self._without_ours_until:
             return []
-        if self._is_long and not self._ration.open:
+        if self._is_long and not self._quota.open:
             raise Throttled(TOO_LONG, 60)
         self._without_ours_until = now + IDLE_RELIST  # a registration meanwhile undoes it
         try:
@@ -74,16 +74,16 @@ class Registry(ABC):
 
     async def _read_list(self) -> list[RunnerReport]:
         try:
-            ration = self._ration if self._is_long else None
-            may_go_on = self._ration.open
-            first = await self.api.page(self.path, payloads.Runners, {"per_page": 100}, ration)
+            quota = self._quota if self._is_long else None
+            may_go_on = self._quota.open
+            first = await self.api.page(self.path, payloads.Runners, {"per_page": 100}, quota)
             self._is_long = first.following is not None
             if self._is_long and not may_go_on:
-                raise Reserved
+                raise QuotaReserved
             rest = await self.api.pages_from(
-                first.following, self.path, payloads.Runners, self._ration
+                first.following, self.path, payloads.Runners, self._quota
             )
-        except Reserved:
+        except QuotaReserved:
             raise Throttled(TOO_LONG, 60) from None
         pages = first.content, *rest
         reports = {runner.id: runner.report() for page in pages for runner in page.runners}

@@ -18,9 +18,9 @@ from pydantic import AwareDatetime, RootModel
 from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.act.config import version_of
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import HOUR
 from hostler.forges.github.client import Denied
 from hostler.forges.github.payloads import Part
+from hostler.forges.github.rate_limits import HOUR
 
 RELEASES = "https://github.com/actions/runner/releases/download"
 DATES_LAST = 6 * HOUR
@@ -34,7 +34,7 @@ DIGESTS = {
     }
 }
 
-_FILE = re.compile(r"actions-runner-((?:linux|osx)-[a-z0-9]+)-([0-9.]+)\.tar\.gz")
+_FILE = re.compile(r"actions-runner-(linux-[a-z0-9]+)-([0-9.]+)\.tar\.gz")
 
 
 class Download(Part):
@@ -73,7 +73,7 @@ class Releases:
     @property
     def known(self) -> str:
         """The table as last read."""
-        return "\n".join([*(self._lines or ()), *self._fates()])
+        return "\n".join([*(self._lines or ()), *self._expiry_lines()])
 
     async def table(self) -> str:
         async with self._reading:
@@ -141,13 +141,13 @@ class Releases:
     def _has_ended(self, end: datetime | None) -> bool:
         return end is not None and end.timestamp() <= self._api.clock() + MARGIN
 
-    def _fates(self) -> list[str]:
+    def _expiry_lines(self) -> list[str]:
         lines, beyond = [], "older -"
         for version, end in self._ends.items():
-            fate = "ended" if self._has_ended(end) else "ends"
-            verdict = f"{fate} {end:%Y-%m-%d}" if end else "fine -"
+            status = "ended" if self._has_ended(end) else "ends"
+            verdict = f"{status} {end:%Y-%m-%d}" if end else "fine -"
             lines.append(f"version {version} {verdict}")
-            beyond = verdict if fate == "ended" else beyond
+            beyond = verdict if status == "ended" else beyond
         return [*lines, f"version 0.0.0 {beyond}"] if lines else []
 
     def _line(self, platform: str, version: str, digest: str, url: str = "") -> str:

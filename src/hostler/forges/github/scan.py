@@ -13,15 +13,15 @@ from hostler.core.reports import JobReport, JobState
 from hostler.errors import Unavailable
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import POLLING, ROTATION, Ration, Reserved
 from hostler.forges.github.client import Denied
 from hostler.forges.github.jobs import Jobs, ended
+from hostler.forges.github.rate_limits import POLLING, ROTATION, ApiQuota, QuotaReserved
 from hostler.forges.repo_reads import RepoReads, Visit, some_of
 
 FEW_REPOS = 5  # so many are read on every poll, even with webhooks
 RELIST_AFTER, RELIST_AFTER_FAILURE = 900.0, 60.0
 REMEMBER_REPO = 86400.0
-FEWEST_RUNS, MOST_RUNS = 8, 200  # of one repository in one read; the ration decides in between
+MIN_RUNS, MAX_RUNS = 8, 200  # of one repository in one read; the ration decides in between
 OTHERS_WAIT = 60.0  # a run with no job for us is read so much later, where not all can be
 MAX_FOLLOWED = 1000
 AT_ONCE = 4
@@ -43,11 +43,11 @@ class Followed:
 class Scanner:
     def __init__(self, api: Api, jobs: Jobs, fits: Callable[[JobReport], bool]) -> None:
         self._api, self._jobs, self._fits = api, jobs, fits
-        self._polling, self._rotation = (Ration(api.limit, s) for s in (POLLING, ROTATION))
+        self._polling, self._rotation = (ApiQuota(api.limit, s) for s in (POLLING, ROTATION))
         self.reads = RepoReads(api.clock, at_once=1)  # GitHub asks for one request at a time
         # By name in lower case, the next to be read first.
         self._repos: OrderedDict[str, str] = OrderedDict()
-        self._customers: OrderedDict[str, float] = OrderedDict()  # when each last had a job for us
+        self._served_at: OrderedDict[str, float] = OrderedDict()  # when each last had a job for us
         self._turns = cycle((True, False))
         self._relist_at = -inf
         self._listing_problem = ""
@@ -64,7 +64,7 @@ class Scanner:
         return self._api.config.webhook_secret is None or len(self._repos) <= FEW_REPOS
 
     @property
-    def ration(self) -> Ration:
+    def quota(self) -> ApiQuota:
         return self._polling if self.eager else self._rotation
 
     @property
@@ -78,14 +78,14 @@ class Scanner:
         busy = behind and f"{some_of(behind)} has more live runs than a poll can read"
         return "; ".join(filter(None, (self._listing_problem, self.reads.problem, busy or "")))
 
-    def heard(self, job: JobReport) -> None:
+    def on_webhook(self, job: JobReport) -> None:
         """Lists lag behind webhooks, and a complete scan must not miss what one has told."""
         if self._api.scope.kind == "enterprise":
             return
         key = job.repo.lower()
         self._repos.setdefault(key, job.repo)
         if self._fits(job):
-            self._customers[key] = self._api.clock()
+            self._served_at[key] = self._api.clock()
         if self.eager and job.state is not JobState.DONE:
             followed = self._followed.setdefault(key, {})
             if len(followed) < MAX_FOLLOWED:
@@ -94,7 +94,7 @@ class Scanner:
     async def scan(self, found: list[JobReport], in_time: Callable[[], bool]) -> bool:
         """Read as many repositories as the ration covers. False if it covers nothing."""
         self.complete = False
-        if not self.ration.open:
+        if not self.quota.open:
             return False
         await self._list_repos()
         left = set(self._repos)
@@ -106,15 +106,15 @@ class Scanner:
         if outage := self.reads.outage:
             raise outage
         # The core takes a complete read to show which queued jobs our runners have taken.
-        doubt = any(run.waits for runs in self._skipped.values() for run in runs)
+        unsure = any(run.waits for runs in self._skipped.values() for run in runs)
         reached = all(self._repos[key] in self.unread for key in left & self._repos.keys())
         some_read = not self.unread or len(self.unread) < len(self._repos)
-        self.complete = self.eager and reached and some_read and not doubt
+        self.complete = self.eager and reached and some_read and not unsure
         return True
 
     def _in_turn(self, left: set[str], in_time: Callable[[], bool]) -> Iterator[tuple[str, Visit]]:
         due = {key for key in left if self.reads.is_due(self._repos[key])}
-        while (due := due & self._repos.keys()) and self.ration.open and in_time():
+        while (due := due & self._repos.keys()) and self.quota.open and in_time():
             key = self._next(due)
             due.remove(key)
             left.remove(key)
@@ -126,9 +126,9 @@ class Scanner:
             for repo, failure in self.reads.failed.items():
                 if isinstance(failure.error, Unavailable) and repo.lower() in due:
                     return repo.lower()
-            for key in self._customers:
+            for key in self._served_at:
                 if key in due:
-                    self._customers.move_to_end(key)
+                    self._served_at.move_to_end(key)
                     return key
         key = next(key for key in self._repos if key in due)
         self._repos.move_to_end(key)
@@ -139,7 +139,7 @@ class Scanner:
         if scope.kind == "repo" or now < self._relist_at:
             return
         try:
-            pages = await self._api.pages(f"{scope.path}/repos", payloads.Repos, self.ration)
+            pages = await self._api.pages(f"{scope.path}/repos", payloads.Repos, self.quota)
         except Unavailable as error:
             if self._relist_at == -inf:
                 raise
@@ -151,7 +151,7 @@ class Scanner:
         listed = {repo.full_name.lower(): repo.full_name for repo in live}
         for key in self._repos.keys() - listed.keys():
             gone = self._repos[key] in self.reads.failed
-            if gone or now - self._customers.get(key, 0) > REMEMBER_REPO:
+            if gone or now - self._served_at.get(key, 0) > REMEMBER_REPO:
                 self._drop(key)
         for key, repo in listed.items():
             if self._repos.get(key, repo) != repo:
@@ -161,13 +161,13 @@ class Scanner:
 
     def _drop(self, key: str) -> None:
         self.reads.forget(self._repos.get(key, ""))
-        for table in (self._repos, self._customers, self._followed, self._skipped):
+        for table in (self._repos, self._served_at, self._followed, self._skipped):
             table.pop(key, None)
 
     async def _visit(self, key: str, repo: str) -> None:
         if key in self._repos:
             self._skipped[key] = []  # until it has been read to its end
-        with suppress(Reserved):
+        with suppress(QuotaReserved):
             listed, whole, name = await self._list_runs(repo)
             if key in self._repos and (key := self._renamed(key, name)):
                 await self._read_runs(key, self._repos[key], listed, whole)
@@ -178,7 +178,7 @@ class Scanner:
         # A run that is under way, or waits for an approval, can hold queued jobs too.
         for status in ("queued", "in_progress", "waiting")[: 3 if self.eager else 2]:
             path = f"/repos/{repo}/actions/runs"
-            pages = await self._api.pages(path, payloads.Runs, self.ration, status=status)
+            pages = await self._api.pages(path, payloads.Runs, self.quota, status=status)
             runs = {str(run.id): run for page in pages for run in page.workflow_runs}
             whole &= all(page.total_count <= len(runs) for page in pages)
             name = next((run.repository.full_name for run in runs.values() if run.repository), name)
@@ -206,7 +206,7 @@ class Scanner:
         # Of those never read, the newest first.
         order = sorted(followed, key=lambda run: (followed[run].due_at, -int(run)))
         count = 0
-        while count < min(len(order), MOST_RUNS) and (count < FEWEST_RUNS or self.ration.plentiful):
+        while count < min(len(order), MAX_RUNS) and (count < MIN_RUNS or self.quota.half_open):
             reads = (self._read_run(repo, run, followed, listed) for run in order[count:][:AT_ONCE])
             for error in await asyncio.gather(*reads, return_exceptions=True):
                 if error:
@@ -223,10 +223,10 @@ class Scanner:
         self, repo: str, run: str, followed: dict[str, Followed], listed: Collection[str]
     ) -> None:
         try:
-            jobs = [job.report(repo) for job in await self._jobs.of_run(repo, run, self.ration)]
+            jobs = [job.report(repo) for job in await self._jobs.of_run(repo, run, self.quota)]
             over = all(job.state is JobState.DONE for job in jobs)
             if not over and run not in listed:
-                over = await self._jobs.run_ended(repo, run, self.ration)
+                over = await self._jobs.run_ended(repo, run, self.quota)
         except Denied as denied:
             if denied.reply.status != 404:
                 raise

@@ -10,7 +10,7 @@ from yarl import URL
 
 from hostler.adapters import Installation
 from hostler.errors import AdapterError, Unavailable
-from hostler.forges.github.finishing import finishing
+from hostler.forges.github.cancellation import finish_despite_cancel
 from hostler.forges.github.payloads import Part
 from hostler.forges.github.scale_sets import SETS, ScaleSet, ScaleSets, Statistics
 from hostler.forges.github.service import API_VERSION, decode, raised
@@ -54,7 +54,7 @@ class Session:
 
     async def __aenter__(self) -> Self:
         try:
-            await finishing(self._open())
+            await finish_despite_cancel(self._open())
         except BaseException:
             await self.__aexit__()
             raise

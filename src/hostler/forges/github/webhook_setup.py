@@ -3,7 +3,7 @@
 from hostler.errors import Misconfigured
 from hostler.forges.github.auth import Api
 from hostler.forges.github.client import Denied
-from hostler.forges.github.deliveries import Hooks
+from hostler.forges.github.missed_webhooks import Webhooks
 
 NEEDS = 'the permission "Webhooks: write" (classic: admin:org_hook or admin:repo_hook)'
 
@@ -13,8 +13,8 @@ async def install(api: Api, url: str, secret: str) -> None:
     path, config = f"{api.scope.path}/hooks", {"url": url, "content_type": "json", "secret": secret}
     webhook = {"active": True, "events": ["workflow_job"], "config": config}
     try:
-        pages = await api.pages(path, Hooks)
-        earlier = sorted(hook.id for page in pages for hook in page.root if hook.config.url == url)
+        pages = await api.pages(path, Webhooks)
+        earlier = sorted(each.id for page in pages for each in page.root if each.config.url == url)
         if earlier:
             await api.call("PATCH", f"{path}/{earlier.pop()}", json=webhook)
         else:

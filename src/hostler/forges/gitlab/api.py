@@ -12,13 +12,13 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from hostler.adapters import Notes
 from hostler.errors import AdapterError, Misconfigured, Throttled
 from hostler.forges.gitlab import wire
-from hostler.forges.gitlab.budget import Budget
 from hostler.forges.gitlab.config import GitLabConfig
+from hostler.forges.gitlab.rate_limits import ApiQuota
 from hostler.forges.scope_name import ScopeName
 from hostler.util.http_client import Http, Reply, first_problem
 
 MAX_PAGES = 50
-BLIND_RETRY = 60.0  # GitLab's limit on job lists counts by the minute, and sends no header
+DEFAULT_RETRY_AFTER = 60.0  # GitLab's limit on job lists counts by the minute, and sends no header
 
 M = TypeVar("M", bound=BaseModel)
 Query = Sequence[tuple[str, str | int]]
@@ -87,7 +87,7 @@ class Api:
         self.config = config
         self.scope_name = ScopeName(forge, config.scope_kind, config.scope_path)
         self._notes = notes or Notes()
-        self.budget = Budget(config.requests_per_minute, config.poll)
+        self.quota = ApiQuota(config.requests_per_minute, config.poll)
         self.url = config.url
         self._scope: Scope | None = None
         self._http = Http(
@@ -106,7 +106,7 @@ class Api:
         json: object = None,
         allow: Collection[int] = (),
     ) -> Reply:
-        self.budget.spend()
+        self.quota.spend()
         return await self._http.call(method, path, params=query, json=json, allow=allow)
 
     async def find(self, path: str, model: type[M], absent: Collection[int] = (404,)) -> M | None:
@@ -169,10 +169,10 @@ class Api:
         return None
 
     def _classify(self, reply: Reply) -> AdapterError | None:
-        self.budget.observe(reply.headers)
+        self.quota.observe(reply.headers)
         if reply.status == 429:
-            wait = reply.retry_after or BLIND_RETRY
-            self.budget.refused(wait)
+            wait = reply.retry_after or DEFAULT_RETRY_AFTER
+            self.quota.refused(wait)
             return Throttled(
                 f"the rate limit of GitLab at {self.url} is used up; if this recurs, lower "
                 "`requests_per_minute` or give hostler a user of its own",

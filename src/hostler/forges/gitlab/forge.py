@@ -69,7 +69,10 @@ class GitLab(Forge[GitLabConfig]):
     async def runners(self) -> Sequence[RunnerReport]:
         busy = self._poller.busy_runners()
         of_repo = partial(self._registrations.list_all, busy)
-        return [*await self._registrations.swept(busy), *await self._repo_runners.listed(of_repo)]
+        return [
+            *await self._registrations.list_when_due(busy),
+            *await self._repo_runners.listed(of_repo),
+        ]
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
@@ -110,11 +113,11 @@ class GitLab(Forge[GitLabConfig]):
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Sequence[JobReport] | None:
         webhook_verification.verify_token(self.config.webhook_secret, headers.get("x-gitlab-token"))
-        if webhook_verification.parse_model(wire.HookKind, body).object_kind != "build":
+        if webhook_verification.parse_model(wire.WebhookKind, body).object_kind != "build":
             return None
         # It does not carry the job's tags, so all that it can do is prompt a read.
-        hook = webhook_verification.parse_model(wire.JobHook, body)
-        if hook.build_status != "created" and self._poller.projects.wake(hook.project_id):
+        webhook = webhook_verification.parse_model(wire.JobWebhook, body)
+        if webhook.build_status != "created" and self._poller.projects.wake(webhook.project_id):
             return ()
         return None
 

@@ -61,7 +61,7 @@ async def _pages(
 ) -> AsyncIterator[list[M]]:
     query: Query | None = [*first, ("per_page", 100)]
     while query is not None:
-        while api.budget.level < 1:
+        while api.quota.level < 1:
             await asyncio.sleep(LOOK_AGAIN)
         allow = (403, 404) if unless_denied else ()
         reply = await history.with_retries(partial(api.call, "GET", path, query, allow=allow))

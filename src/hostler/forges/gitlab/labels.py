@@ -72,7 +72,7 @@ class Labeller:
         return labels if protected else labels | {UNPROTECTED}
 
     async def _protected(self, project: str, ref: str, is_tag: bool) -> bool:
-        key, now = (project, ref, is_tag), self._api.budget.clock()
+        key, now = (project, ref, is_tag), self._api.quota.clock()
         if key not in self._known or now - self._known[key][0] > PROTECTION_TTL:
             self._known[key] = (now, await self._read(project, ref, is_tag))
         return self._known[key][1]

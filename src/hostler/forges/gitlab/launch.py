@@ -16,7 +16,7 @@ from hostler.guest.scripts import assign, compact
 PROBE = """grep -qF 'Checking for jobs... received' "$HOSTLER_LOG"\n"""
 CONNECT_WITHIN = 20  # seconds from a new runner's first failed call
 WARN_AHEAD = 90  # of the time limit; a runner may send a job's log only once a minute
-_LONGEST_JOB = 10**9  # seconds, for the shell's arithmetic
+_MAX_JOB_TIME = 10**9  # seconds, for the shell's arithmetic
 
 # The runner finds its shell on the PATH. A job's variables could switch off any of its own hooks.
 _REVOKE_BEFORE_ANY_STAGE = r"""mkdir gate && gate=$PWD/gate: || exit 1
@@ -38,7 +38,7 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
         script = "echo 'hostler: the pool of this runner has left the config' >&2\nexit 1\n"
         return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True)
     script, secrets = _set_up(config, pool, runner.name, runner.credentials.get("token", ""))
-    limit = int(min(pool.max_job_time, _LONGEST_JOB))
+    limit = int(min(pool.max_job_time, _MAX_JOB_TIME))
     ahead = min(WARN_AHEAD, limit * 2 // 3)
     script += assign(
         name=runner.name,

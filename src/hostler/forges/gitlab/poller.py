@@ -12,12 +12,12 @@ from hostler.errors import AdapterError, Misconfigured, Throttled
 from hostler.forges.gitlab.api import Api
 from hostler.forges.gitlab.jobs import Hidden, Jobs
 from hostler.forges.gitlab.projects import Project, Projects
-from hostler.forges.repo_reads import PATIENCE, RepoReads, Visit, some_of
+from hostler.forges.repo_reads import ROUND_TIMEOUT, RepoReads, Visit, some_of
 
 WORKERS = 6
 ACTIVE_FOR = 900.0
 FAIR_TURN = 3  # every third read of a project goes to the one that has waited longest
-HOOK_RESERVE = 0.25  # of the budget's burst, kept for projects that a webhook wakes
+WEBHOOK_RESERVE = 0.25  # of the budget's burst, kept for projects that a webhook wakes
 READS_BY_ID = 10  # for each project in one read
 TIME_LIMIT = 20.0  # no further project is begun after it
 
@@ -25,10 +25,10 @@ TIME_LIMIT = 20.0  # no further project is begun after it
 class Poller:
     def __init__(self, api: Api, jobs: Jobs) -> None:
         self._api = api
-        self._budget = api.budget
+        self._quota = api.quota
         self._jobs = jobs
         self._turn = 0
-        self._reads = RepoReads(api.budget.clock, WORKERS)
+        self._reads = RepoReads(api.quota.clock, WORKERS)
         self._in_part: set[str] = set()  # projects whose last list may have missed a job
         self.projects = Projects(api, jobs.project_ids)
 
@@ -36,9 +36,9 @@ class Poller:
         return {job.runner for one in self.projects.by_id.values() for job in one.live.values()}
 
     async def read(self, recheck: Sequence[JobReport]) -> Demand:
-        if wait := self._budget.resting_for:
+        if wait := self._quota.resting_for:
             raise Throttled(f"the rate limit of GitLab at {self._api.url} is used up", wait)
-        if self._budget.level < 1:
+        if self._quota.level < 1:
             for job in recheck:
                 self._expect(job)
             return Demand(problem=self._problem())
@@ -49,7 +49,7 @@ class Poller:
             if not self.projects.by_id or isinstance(error, Misconfigured | Throttled):
                 raise
             errors.append(error)
-        strays = [job for job in recheck if not self._expect(job)]
+        projectless = [job for job in recheck if not self._expect(job)]
         paths = self._forget_former_paths()
         visited: set[str] = set()
         try:
@@ -59,7 +59,7 @@ class Poller:
         jobs = {job.id: job for job in self._reads.take()}
         # Before the next wait, in which a late visit could end and keep its jobs from this read.
         unread, problem = self._reads.unread | self._in_part, self._problem()
-        jobs = {job.id: job for job in await self._read_strays(strays, errors)} | jobs
+        jobs = {job.id: job for job in await self._read_projectless(projectless, errors)} | jobs
         throttled = next((error for error in errors if isinstance(error, Throttled)), None)
         if not jobs and (failure := throttled or self._reads.outage):
             raise failure
@@ -86,7 +86,7 @@ class Poller:
     def _visits(self, visited: set[str]) -> Iterator[tuple[str, Visit]]:
         for project in self._in_turn():
             # Before the request, so that a webhook which arrives during it wakes the project again.
-            project.read_at, project.woken_at = self._budget.clock(), inf
+            project.read_at, project.woken_at = self._quota.clock(), inf
             visited.add(project.path)
             yield project.path, partial(self._visit, project)
 
@@ -99,17 +99,17 @@ class Poller:
 
     def _in_turn(self) -> Iterator[Project]:
         """Woken projects, then active ones, then the rest, for as long as the budget lasts."""
-        began = self._budget.clock()
+        began = self._quota.clock()
         due = (p for p in self.projects.by_id.values() if self._reads.is_due(p.path))
         everyone = sorted(due, key=lambda p: (p.read_at, -p.active_at))
         woken = sorted((p for p in everyone if p.woken_at < inf), key=lambda p: p.woken_at)
         active = [p for p in everyone if p.live or began - p.active_at < ACTIVE_FOR]
         lines = [dict.fromkeys(line) for line in (woken, active, everyone)]
-        reserve = HOOK_RESERVE * self._budget.burst if self._api.config.webhook_secret else 0
-        while lines[-1] and not self._budget.resting_for:
-            if self._budget.level < (1 if lines[0] else 1 + reserve):
+        reserve = WEBHOOK_RESERVE * self._quota.burst if self._api.config.webhook_secret else 0
+        while lines[-1] and not self._quota.resting_for:
+            if self._quota.level < (1 if lines[0] else 1 + reserve):
                 return
-            if self._budget.clock() - began > TIME_LIMIT:
+            if self._quota.clock() - began > TIME_LIMIT:
                 return
             self._turn += 1
             first = next(line for line in lines if line) if self._turn % FAIR_TURN else lines[-1]
@@ -155,15 +155,15 @@ class Poller:
             else:
                 del project.live[number]
 
-    async def _read_strays(
-        self, strays: Sequence[JobReport], errors: list[AdapterError]
+    async def _read_projectless(
+        self, projectless: Sequence[JobReport], errors: list[AdapterError]
     ) -> list[JobReport]:
         found = []
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
-                for job in strays[:READS_BY_ID]:
+            async with asyncio.timeout(ROUND_TIMEOUT):
+                for job in projectless[:READS_BY_ID]:
                     try:
-                        if not self._budget.resting_for and (fresh := await self._jobs.read(job)):
+                        if not self._quota.resting_for and (fresh := await self._jobs.read(job)):
                             found.append(_out_of_reach(fresh) if self.projects.listed else fresh)
                     except AdapterError as error:
                         errors.append(error)

@@ -29,8 +29,10 @@ _PUBLISHED_DIGEST = r"""published() {
 
 def fetch_ahead(config: GitLabConfig) -> str:
     """Shell that leaves the program where `find` looks. It writes nothing if that is done."""
-    place = _place(config)
-    return "" if config.runner else f"mkdir -p {place} && cd {place} || exit\n{find(config)}"
+    directory = _directory(config)
+    return (
+        "" if config.runner else f"mkdir -p {directory} && cd {directory} || exit\n{find(config)}"
+    )
 
 
 def find(config: GitLabConfig) -> str:
@@ -40,9 +42,9 @@ def find(config: GitLabConfig) -> str:
     script = f"release={quote(f'{config.runner_mirror}/v{config.runner_version}')}\n"
     digests = dict.fromkeys(("x64", "arm64"), "" if config.runner_sha256 else "$(published)")
     digests.update(config.runner_sha256.items())
-    fetch = _FETCH % {**digests, "ahead": _place(config)}
+    fetch = _FETCH % {**digests, "ahead": _directory(config)}
     return script + ("" if config.runner_sha256 else _PUBLISHED_DIGEST) + fetch
 
 
-def _place(config: GitLabConfig) -> str:
+def _directory(config: GitLabConfig) -> str:
     return fetched_ahead(config.runner_mirror, config.runner_version, str(config.runner_sha256))

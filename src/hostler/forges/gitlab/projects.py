@@ -10,8 +10,8 @@ from hostler.forges.gitlab.api import Api, Page, Query, Scope
 
 REFRESH = 300.0
 PAGES_PER_READ = 3  # so a large instance is listed over many reads, and polled meanwhile
-STRANGERS_PER_READ = 5
-MAX_STRANGERS = 1000
+UNKNOWN_PER_READ = 5
+MAX_UNKNOWN = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -28,14 +28,14 @@ class Project:
 class Projects:
     def __init__(self, api: Api, ids_by_path: dict[str, int]) -> None:
         self._api = api
-        self._clock = api.budget.clock
+        self._clock = api.quota.clock
         self._ids_by_path = ids_by_path
         self.by_id: dict[int, Project] = {}
         self.listed = False  # a listing has reached its end
         self._due = -inf
         self._next: Query | None = None  # of the listing under way
         self._unseen: set[int] = set()  # by that listing
-        self._strangers: dict[int, None] = {}  # named by a webhook, in order of arrival
+        self._unknown: dict[int, None] = {}  # named by a webhook, in order of arrival
         self._outside: set[int] = set()  # strangers found not to be ours
 
     def named(self, path: str) -> Project | None:
@@ -47,8 +47,8 @@ class Projects:
             project.woken_at = min(project.woken_at, self._clock())
         elif number in self._outside:
             return False
-        elif len(self._strangers) < MAX_STRANGERS:
-            self._strangers[number] = None
+        elif len(self._unknown) < MAX_UNKNOWN:
+            self._unknown[number] = None
         return True
 
     def close(self, project: Project) -> None:
@@ -77,23 +77,23 @@ class Projects:
             self._next = page.next
             if page.next is None:
                 self._finish_listing()
-        for number in list(self._strangers)[:STRANGERS_PER_READ]:
-            await self._meet(scope, number)
+        for number in list(self._unknown)[:UNKNOWN_PER_READ]:
+            await self._look_up(scope, number)
 
     def _finish_listing(self) -> None:
         self.listed, self._due = True, self._clock() + REFRESH
         self._outside.clear()
         # Pages shift, so a project that none showed is read by id before it is dropped.
-        self._strangers.update(dict.fromkeys(sorted(self._unseen)))
+        self._unknown.update(dict.fromkeys(sorted(self._unseen)))
 
-    async def _meet(self, scope: Scope, number: int) -> None:
+    async def _look_up(self, scope: Scope, number: int) -> None:
         if number in self._unseen or number not in self.by_id:
             found = await self._api.find(f"/projects/{number}", wire.Project, absent=(403, 404))
             if found:
                 self._admit(scope, found)
             else:
                 self._exclude(number)
-        del self._strangers[number]
+        del self._unknown[number]
         if number in self.by_id:
             self.wake(number)
 
@@ -111,7 +111,7 @@ class Projects:
 
     def _exclude(self, number: int) -> None:
         self._unseen.discard(number)
-        if len(self._outside) < MAX_STRANGERS:
+        if len(self._outside) < MAX_UNKNOWN:
             self._outside.add(number)
         if number in self.by_id:
             self.close(self.by_id[number])

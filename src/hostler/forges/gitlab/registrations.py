@@ -19,11 +19,11 @@ from hostler.forges.gitlab.jobs import Jobs
 from hostler.forges.gitlab.labels import options_of, tags_of
 from hostler.util.http_client import Reply
 
-SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a runner
+MIN_JOB_TIMEOUT, MAX_JOB_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a runner
 # A runner sends a job's first lines 3 s after it has the job. Before that come two calls, and
 # GitLab gives up on a call after a minute.
 DELIVERED_WITHIN = 120.0
-SWEEP_SHARE = 0.1  # of the budget, for a list of several pages
+LIST_QUOTA = 0.1  # of the budget, for a list of several pages
 TOO_LONG = "the list is so long that it is read less often, to spare GitLab's rate limit"
 
 
@@ -43,7 +43,7 @@ def may_not_manage_runners(scope: Scope) -> Misconfigured:
 class Registrations:
     def __init__(self, api: Api, jobs: Jobs, prefix: str) -> None:
         self._prefix = f"{prefix}-"
-        self._next_sweep = -inf
+        self._next_list_at = -inf
         self._api = api
         self._jobs = jobs
         self._in_scope: dict[int, bool] = {}  # of the runners that a subgroup lists
@@ -59,7 +59,7 @@ class Registrations:
             "access_level": "ref_protected" if options.protected else "not_protected",
             "locked": scope.kind == "project",  # one shared with another project cannot be deleted
             # The runner then ends the job itself, and says so, even where no guest can be told to.
-            "maximum_timeout": ceil(min(max(pool.max_job_time, SHORTEST_TIMEOUT), LONGEST_TIMEOUT)),
+            "maximum_timeout": ceil(min(max(pool.max_job_time, MIN_JOB_TIMEOUT), MAX_JOB_TIMEOUT)),
         }
         if scope.id:
             body[f"{scope.kind}_id"] = scope.id
@@ -88,9 +88,9 @@ class Registrations:
             raise NoSuchProject(f"there is no project {repo}, or the token may not see it")
         return Scope("project", project.id, repo)
 
-    async def swept(self, busy: Collection[str]) -> list[RunnerReport]:
+    async def list_when_due(self, busy: Collection[str]) -> list[RunnerReport]:
         """The scope's list, which may have thousands that are not ours, and then waits its turn."""
-        if (wait := self._next_sweep - self._api.budget.clock()) > 0:
+        if (wait := self._next_list_at - self._api.quota.clock()) > 0:
             raise Throttled(TOO_LONG, wait)
         return await self.list_all(busy)
 
@@ -103,7 +103,7 @@ class Registrations:
             raise (
                 may_not_manage_runners(scope) if first.status == 403 else self._api.missing_scope()
             )
-        self._put_off_sweep(first)
+        self._postpone_next_list(first)
         listed, _ = await self._api.all_pages(path, first, wire.Runner)
         runners = {runner.id: runner for runner in listed}
         if scope.nested:  # the list has its ancestors' runners too, which may be another forge's
@@ -126,13 +126,13 @@ class Registrations:
             for one in runners.values()
         ]
 
-    def _put_off_sweep(self, first: Reply) -> None:
+    def _postpone_next_list(self, first: Reply) -> None:
         """Charged before the list is read, so that one which fails midway is not read sooner."""
         if Page.of(first, wire.Runner).next:
             total = first.headers.get("X-Total-Pages", "")[:9]  # absent beyond 10,000 rows
             pages = min(int(total), MAX_PAGES) if total.isdecimal() else MAX_PAGES
-            minutes = pages / (SWEEP_SHARE * self._api.config.requests_per_minute)
-            self._next_sweep = max(self._next_sweep, self._api.budget.clock()) + 60 * minutes
+            minutes = pages / (LIST_QUOTA * self._api.config.requests_per_minute)
+            self._next_list_at = max(self._next_list_at, self._api.quota.clock()) + 60 * minutes
 
     async def read(
         self, runner: RunnerRef, job: JobReport | None

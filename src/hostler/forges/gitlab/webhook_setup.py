@@ -20,7 +20,7 @@ async def install(api: Api, url: str, secret: str) -> None:
     earlier, _ = await api.all_pages(path, first, _Webhook)
     webhook = {"url": url, "token": secret, "job_events": True, "push_events": False}
     _allowed(await api.call("POST", path, json=webhook, allow=_REFUSALS))
-    for number in (hook.id for hook in earlier if hook.url == url):
+    for number in (each.id for each in earlier if each.url == url):
         await api.call("DELETE", f"{path}/{number}", allow=[404])
 
 

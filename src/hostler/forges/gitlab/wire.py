@@ -104,10 +104,10 @@ class Member(BaseModel):
     member_role: Identified | None = None  # a custom role, which may grant more
 
 
-class HookKind(BaseModel):
+class WebhookKind(BaseModel):
     object_kind: str = ""
 
 
-class JobHook(BaseModel):
+class JobWebhook(BaseModel):
     build_status: str
     project_id: int

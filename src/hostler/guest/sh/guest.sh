@@ -227,7 +227,7 @@ serve() {
   fi
   series=- obeyed=0 failures=0 silence=0 poll=$state/poll
   while :; do
-    news=
+    woke=
     report >"$poll"
     began=$(date +%s)
     if interruptibly send poll "$poll" && answered "$poll"; then
@@ -245,7 +245,7 @@ serve() {
         continue
       fi
     fi
-    [ -z "$news" ] || continue
+    [ -z "$woke" ] || continue
     [ "$failures" != 1 ] || say "cannot reach $url: $(cat "$poll.error")"
     interruptibly sleep "$((failures < 4 ? failures : 4))"
     failures=$((failures + 1))

@@ -12,8 +12,8 @@ run() {
   load "$1"
   shown=0 stage=$what left=$idle_limit
   [ "$id" != p ] || left=$boot_limit
-  while news='' && running; do
-    interruptibly sleep 5 && show_news 2>/dev/null
+  while woke='' && running; do
+    interruptibly sleep 5 && show_output 2>/dev/null
     keep_time
   done
   read -r code <"$t/exit"
@@ -59,9 +59,9 @@ keep_time() {
 }
 
 # If the machine dies, the console is all that is left. A serial one is slow, so it gets little.
-show_news() {
+show_output() {
   lines=$(wc -l <"$t/1") && [ "$lines" -gt "$shown" ] || return 0
-  sed -n "$((shown + 1)),$((lines))p" "$t/1" | strike | tail -c 4096
+  sed -n "$((shown + 1)),$((lines))p" "$t/1" | redact | tail -c 4096
   shown=$lines
 }
 

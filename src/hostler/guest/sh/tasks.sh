@@ -54,10 +54,10 @@ notify() { alive "$state/guest" && kill -USR1 "$pid"; }
 interruptibly() {
   "$@" &
   child=$!
-  [ -z "$news" ] || kill -9 "$child"
+  [ -z "$woke" ] || kill -9 "$child"
   wait "$child"
   status=$?
-  [ -z "$news" ] || wait "$child" # the signal ended the first wait, not the command
+  [ -z "$woke" ] || wait "$child" # the signal ended the first wait, not the command
   child=
   return "$status"
 } 2>/dev/null
@@ -78,7 +78,7 @@ members() {
 
 # End them all. They are frozen first, so that none forks or is orphaned out of sight.
 # shellcheck disable=SC2086
-sweep() {
+reap() {
   [ -n "$marker" ] || return 0
   rounds=0
   while found=$(members "${1:-x}" x) && [ -n "$found" ]; do
@@ -112,9 +112,9 @@ watch_for_job() {
   notify
 }
 
-# awk strikes the secrets, since the shell's patterns take minutes over a long one. Without awk
+# awk redacts the secrets, since the shell's patterns take minutes over a long one. Without awk
 # no output is kept.
-strike() {
+redact() {
   tr -d '\000' | LC_ALL=C SECRETS=$t/secrets awk '
     BEGIN { while ((got = (getline secret <ENVIRON["SECRETS"])) > 0) secrets[++count] = secret }
     got < 0 { exit }
@@ -139,7 +139,7 @@ last_output() (
   first=1
   [ "$(wc -c <"$t/1")" -le 65536 ] || first=2
   {
-    { tail -c 65536 "$t/1"; [ -z "$1" ] || echo; } | tail -n "+$first" | sed "${1:+\$d}" | strike
+    { tail -c 65536 "$t/1"; [ -z "$1" ] || echo; } | tail -n "+$first" | sed "${1:+\$d}" | redact
     [ -n "$1" ] || printf %s "$cause"
   } | tail -c 4096
 )
@@ -168,12 +168,12 @@ finish() {
   # The preparation may leave services running, and a lease keeps its files until it is cleared.
   case $id in
   r.*)
-    sweep "$2"
+    reap "$2"
     has_job
     [ ! -s "$t/after" ] || timeout 60 sh "$t/after"
     for each in "$work/$id" "$work/$id.notice" "$workspace"; do remove "$each"; done
     ;;
-  c.*) sweep "$2" ;;
+  c.*) reap "$2" ;;
   esac
   [ ! -d "$work/$id.own" ] || rm -rf "$work/$id.own"
   # shellcheck disable=SC2086
@@ -182,7 +182,7 @@ finish() {
   if [ "$id$1" != p0 ]; then
     rm -f "$t/1"
   elif [ -s "$t/warnings" ]; then
-    strike <"$t/warnings" | tail -c 4096 >"$t/output"
+    redact <"$t/warnings" | tail -c 4096 >"$t/output"
   else
     rm -f "$t/output"
   fi
@@ -268,7 +268,7 @@ end_tasks() {
     load "${task##*/}" || continue
     if alive "$t/keeper"; then kill -9 "-$pid"; fi
     alive "$t/pid" || pid=
-    sweep "$pid"
+    reap "$pid"
   done
 } 2>/dev/null
 
@@ -296,7 +296,7 @@ close_down() {
 may_wait() { alive "$state/guest" && [ "$((left -= 1))" -ge 0 ]; }
 
 wake() {
-  news=1
+  woke=1
   [ -z "$child" ] || kill -9 "$child" 2>/dev/null
 }
 
@@ -314,5 +314,5 @@ take_charge() {
   done
 }
 
-news='' child='' closing='' leaving='' senders='' kills='' cause='' newline='
+woke='' child='' closing='' leaving='' senders='' kills='' cause='' newline='
 '

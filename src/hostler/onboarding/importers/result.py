@@ -21,7 +21,7 @@ from hostler.errors import ConfigError
 from hostler.onboarding.config_builder import ConfigBuilder, Key
 from hostler.onboarding.importers.secrecy import without_secrets
 from hostler.onboarding.importers.source import Source
-from hostler.util.redaction import SHORTEST_SECRET
+from hostler.util.redaction import MIN_SECRET_LENGTH
 from hostler.util.text import printable
 
 FILL_IN = "FILL-IN"
@@ -47,7 +47,7 @@ class Result:
         self.changed: list[Note] = []  # places in the old settings, as in `left`
         self.left: list[Note] = []
         self.variables: dict[str, str] = {}  # what each must hold
-        self._secrets = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
+        self._secrets = {secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
         self._size = 0  # roughly, of all that was put
         self._origins: dict[Key, str] = {}
         self._shared: dict[tuple[str, str], str] = {}

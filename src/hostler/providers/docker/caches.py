@@ -20,7 +20,7 @@ from hostler.providers.docker import container
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.docker.images import Images, StillPulling
-from hostler.providers.docker.limits import Budget
+from hostler.providers.docker.limits import ResourcePlan
 from hostler.providers.docker.networks import Networks
 
 LABEL = "hostler.cache"  # its value is the installation's id
@@ -28,7 +28,7 @@ SHAPE = "hostler.shape"
 USES = "hostler.caches"  # on a machine: the names of the servers whose address it has
 DIRECTORY = "/cache"
 INTERVAL = 10.0
-PATIENCE = 20.0  # of a create, for a server that is about to start
+START_TIMEOUT = 20.0  # of a create, for a server that is about to start
 
 Pool = tuple[PoolView, str, ContainerOptions]  # with its image and its options
 
@@ -52,33 +52,36 @@ class Caches:
         engine: Engine,
         images: Images,
         networks: Networks,
-        budget: Callable[[], Awaitable[Budget]],
+        resources: Callable[[], Awaitable[ResourcePlan]],
         config: DockerConfig,
         installation: Installation,
-        marks: Mapping[str, str],
+        owner_labels: Mapping[str, str],
         pools: Sequence[Pool],
     ) -> None:
         self._engine = engine
         self._images = images
         self._networks = networks
-        self._budget = budget
+        self._resources = resources
         self._size = config.cache_size or 0
         self._secret = installation.secret
-        self._of_machines = [*(f"{key}={value}" for key, value in marks.items()), "hostler.machine"]
-        self._marks = {**marks, LABEL: installation.id}
+        self._of_machines = [
+            *(f"{key}={value}" for key, value in owner_labels.items()),
+            "hostler.machine",
+        ]
+        self._owner_labels = {**owner_labels, LABEL: installation.id}
         self._plans: dict[tuple[str, str], _Plan] = {}
         for pool in pools if self._size else ():
             if pool[2].network == "host" and not config.cache_on_every_address:
                 continue  # `validate` refuses its machines
             for server in pool[0].cache_servers:
                 key = server.key, pool[0].name
-                name = f"{installation.prefix}-cache-{digest(repr((marks, key)))[:8]}"
+                name = f"{installation.prefix}-cache-{digest(repr((owner_labels, key)))[:8]}"
                 on_host = sum(plan.pool[2].network == "host" for plan in self._plans.values())
                 port = config.cache_port + (on_host if pool[2].network == "host" else 0)
                 self._plans.setdefault(key, _Plan(name, port, server, pool))
         self._current: dict[str, tuple[str, str]] = {}  # by name: its id, and "URL SECRET"
         self._hurry = asyncio.Event()
-        self._next_round: asyncio.Event | None = None  # of `keep`, while that runs
+        self._next_round: asyncio.Event | None = None  # of `maintain`, while that runs
         self._tidied = False
         self._failing: set[str] = set()
 
@@ -104,7 +107,7 @@ class Caches:
                         found[plan.server.key] = address
                         names.append(plan.name)
                 except AdapterError as error:
-                    self._complain(plan.name, f"a job runs with no lasting cache: {error}")
+                    self._warn_once(plan.name, f"a job runs with no lasting cache: {error}")
             more = {
                 "Labels": {USES: " ".join(names)},
                 "Env": [f"HOSTLER_CACHES=/{container.CACHES}"] if found else [],
@@ -114,13 +117,13 @@ class Caches:
         finally:
             _offered.subtract(plan.name for plan in plans)
 
-    async def keep(self) -> None:
+    async def maintain(self) -> None:
         """Tend the servers until cancelled."""
         try:
             while True:
                 done, self._next_round = self._next_round or asyncio.Event(), asyncio.Event()
                 self._hurry.clear()
-                await self.tend()
+                await self.reconcile()
                 done.set()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(INTERVAL):
@@ -128,7 +131,7 @@ class Caches:
         finally:
             self._next_round = None
 
-    async def tend(self) -> None:
+    async def reconcile(self) -> None:
         """Start, replace and remove servers. One that a machine uses is never removed."""
         await self._tidy()
         for plan in self._plans.values():
@@ -138,17 +141,17 @@ class Caches:
             except StillPulling:
                 pass
             except (AdapterError, OSError) as error:
-                self._complain(plan.name, f"jobs run with no lasting cache: {error}")
+                self._warn_once(plan.name, f"jobs run with no lasting cache: {error}")
 
     async def _await_a_round(self) -> None:
         self._hurry.set()
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(START_TIMEOUT):
                 if self._next_round:
                     await self._next_round.wait()
 
     async def _address_of(self, plan: _Plan) -> str:
-        """Empty unless the server that `tend` has made sure of still runs."""
+        """Empty unless the server that `reconcile` has made sure of still runs."""
         ref, address = self._current.get(plan.name, ("", ""))
         with suppress(AdapterError), self._engine.errors("inspect a cache server"):
             handle = self._engine.client.containers.container(ref)
@@ -176,22 +179,22 @@ class Caches:
         if self._tidied:
             return
         wanted = {plan.name for plan in self._plans.values()}
-        filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
+        filters = {"label": [f"{key}={value}" for key, value in self._owner_labels.items()]}
         in_use = False
         try:
             with self._engine.errors("remove an unused cache server"), unless_missing():
                 for row in await self._engine.client.containers.list(all=True, filters=filters):
-                    ours = self._marks.items() <= row["Labels"].items()
+                    ours = self._owner_labels.items() <= row["Labels"].items()
                     if not ours or (name := row["Names"][0].lstrip("/")) in wanted:
                         continue
                     if await self._is_in_use(name):
                         in_use = True
                     else:
                         await row.delete(force=True, v=True)
-                        _say("cache.removed", f"removed the cache server {name}: no pool has it")
+                        _log("cache.removed", f"removed the cache server {name}: no pool has it")
             self._tidied = not in_use
         except AdapterError as error:
-            self._complain("", str(error))
+            self._warn_once("", str(error))
 
     async def _running(self, plan: _Plan) -> tuple[str, str]:
         view, image, options = plan.pool
@@ -208,11 +211,11 @@ class Caches:
                 seen = await handle.show()
             # One that was never started may lack its script.
             unstarted = seen and container.POWER.get(seen["State"]["Status"]) is Power.STARTING
-            outdated = seen and seen["Config"]["Labels"].get(SHAPE) != body["Labels"][SHAPE]
-            if unstarted or (outdated and not await self._is_in_use(plan.name)):
+            drifted = seen and seen["Config"]["Labels"].get(SHAPE) != body["Labels"][SHAPE]
+            if unstarted or (drifted and not await self._is_in_use(plan.name)):
                 await handle.delete(force=True, v=True)
-                _say("cache.removed", f"removed the cache server {plan.name}, to make it anew")
-                seen, outdated = None, False
+                _log("cache.removed", f"removed the cache server {plan.name}, to make it anew")
+                seen, drifted = None, False
             if seen is None:
                 await self._images.ensure(image, options.pull)
                 await self._engine.client.containers.create(body, name=plan.name)
@@ -220,8 +223,8 @@ class Caches:
             if seen is None or seen["State"]["Status"] in ("exited", "stopped"):
                 await handle.start()
                 seen = await handle.show()
-                _say("cache.started", f"started the cache server {plan.name}")
-            if outdated:
+                _log("cache.started", f"started the cache server {plan.name}")
+            if drifted:
                 raise Unavailable(f"{plan.name} is replaced once the machines that use it go")
             if seen["State"]["Status"] != "running":
                 said = "".join(await handle.log(stdout=True, stderr=True, tail=1)).strip()
@@ -233,21 +236,23 @@ class Caches:
         network = options.network or await self._networks.make(plan.name, of_server=True)
         # Root owns a new volume.
         as_root = options.model_copy(update={"user": "0", "network": network})
-        body = container.description(image, as_root, self._marks, await self._engine.is_podman())
+        body = container.description(
+            image, as_root, self._owner_labels, await self._engine.is_podman()
+        )
         lasting = {"Binds": [f"{plan.name}:{DIRECTORY}"], "RestartPolicy": {"Name": "always"}}
-        budget = await self._budget()
+        resources = await self._resources()
         body = container.merged(body, {"HostConfig": lasting})
-        body = budget.limited(body, options, budget.least_share)
+        body = resources.limited(body, options, resources.min_slot_memory)
         body["Labels"][SHAPE] = digest(json.dumps([body, script], sort_keys=True, default=str))
         return body
 
-    def _complain(self, name: str, message: str) -> None:
+    def _warn_once(self, name: str, message: str) -> None:
         if name not in self._failing:
             self._failing.add(name)
             logging.getLogger("hostler").warning(message, extra={"kind": "cache.failed"})
 
 
-def _say(kind: str, message: str) -> None:
+def _log(kind: str, message: str) -> None:
     logging.getLogger("hostler").info(message, extra={"kind": kind})
 
 

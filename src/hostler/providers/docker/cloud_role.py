@@ -40,9 +40,9 @@ REFUSAL = (
 
 
 class CloudRole:
-    def __init__(self, engine: Engine, marks: Mapping[str, str]) -> None:
+    def __init__(self, engine: Engine, owner_labels: Mapping[str, str]) -> None:
         self._engine = engine
-        self._marks = marks
+        self._owner_labels = owner_labels
         self._closed: set[str | None] = set()
         self._asking = asyncio.Lock()
 
@@ -58,7 +58,7 @@ class CloudRole:
                 self._closed.add(network)
 
     async def _exit_code(self, machine: Mapping[str, Any]) -> int:
-        labels = {**self._marks, MADE: str(time.time())}
+        labels = {**self._owner_labels, MADE: str(time.time())}
         body = {**machine, "Cmd": ["/bin/sh", "-c", PROBE], "Labels": labels}
         with self._engine.errors(f"start a container of image {machine['Image']}"):
             made = await self._engine.client.containers.create(body)

@@ -11,7 +11,7 @@ from hostler.providers.port import ProviderConfig
 from hostler.settings import FilePath, Logins, Settings, Size, resolve_path
 from hostler.util.addresses import is_in_clear
 
-LEAST_MEMORY = 6 * 1024**2  # Docker's own floor
+MIN_MEMORY = 6 * 1024**2  # Docker's own floor
 HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")
 
 
@@ -82,7 +82,7 @@ class ContainerOptions(Settings):
     @field_validator("memory", "disk")
     @classmethod
     def _enough_bytes(cls, size: int | None) -> int | None:
-        if size and size < LEAST_MEMORY:
+        if size and size < MIN_MEMORY:
             raise ValueError('must be at least 6MiB; write a unit, as in "4g"')
         return size
 

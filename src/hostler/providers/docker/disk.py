@@ -36,7 +36,7 @@ class Disk:
 
     async def paths(self) -> list[Path]:
         """A place on each of the engine's disks that we can see."""
-        has = await self._engine.abilities()
+        has = await self._engine.capabilities()
         if not str(self._engine.host).startswith("unix://"):
             return []
         roots = [Path(has.root), *([CONTAINERD] if has.in_containerd else [])]
@@ -75,7 +75,7 @@ class Disk:
         self._counted_at = -REST
         with unless_missing():
             await self._engine.client.containers.container(ref).kill()
-        await leftovers.sweep(self._engine, machine)
+        await leftovers.remove(self._engine, machine)
 
 
 def written(containers: Sequence[Any], volumes: Sequence[Any], usage: Any) -> Counter[str]:

@@ -32,7 +32,7 @@ OUT_OF_ROOM = re.compile(
 )
 MISSING = re.compile(r"no such (?!host|file)|(?<!service )not known")
 RATE_LIMITED = re.compile(r"toomanyrequests|too many requests|rate limit")
-MENDABLE = re.compile(
+FIXABLE = re.compile(
     r"not found|no such (image|file|network)|not known|unknown|invalid|denied|unauthorized"
     r"|unable to find|no matching|does not exist|short-name|read-only|authentication required"
     r"|no basic auth|x509|host-gateway"
@@ -48,7 +48,7 @@ _LIMITS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Abilities:
+class Capabilities:
     memory: int
     cpus: int
     lacks: tuple[str, ...] = ()  # the keys of the limits that it cannot apply
@@ -91,7 +91,7 @@ class Engine:
     def __init__(self, host: str | None, config: DockerConfig | None = None) -> None:
         self.host = host
         self._config = config or DockerConfig(kind="docker")
-        self._abilities: Abilities | None = None
+        self._capabilities: Capabilities | None = None
         self._client: aiodocker.Docker | None = None
         self._podman: bool | None = None
 
@@ -125,8 +125,8 @@ class Engine:
             raise ValueError(f"cannot read {reading}: {error.strerror}") from error
         return context
 
-    async def abilities(self) -> Abilities:
-        if self._abilities is None:
+    async def capabilities(self) -> Capabilities:
+        if self._capabilities is None:
             podman = await self.is_podman()
             with self.errors("ask what the engine can do"):
                 info = dict(await self.client.system.info())
@@ -137,7 +137,7 @@ class Engine:
                 storage = {info["Driver"], *(value for _, value in info.get("DriverStatus") or ())}
                 # Podman makes up a new ID for each answer.
                 identity = f"{info['Name']}:{info['DockerRootDir']}" if podman else info["ID"]
-                self._abilities = Abilities(
+                self._capabilities = Capabilities(
                     identity=identity,
                     memory=info["MemTotal"],
                     cpus=info["NCPU"],
@@ -149,7 +149,7 @@ class Engine:
                     in_containerd="io.containerd.snapshotter.v1" in storage
                     and (info.get("Containerd") or {}).get("Address") == SYSTEMS_CONTAINERD,
                 )
-        return self._abilities
+        return self._capabilities
 
     async def is_podman(self) -> bool:
         if self._podman is None:
@@ -222,6 +222,6 @@ def _refusal(what: str, status: int, reason: str) -> AdapterError:
         return Throttled(message, retry_after=60.0)
     if "container-init" in words or "catatonit" in words:
         return Misconfigured(f"{message}; install catatonit, or set `init = false`")
-    if status in (400, 401, 403, 404) or MENDABLE.search(words):
+    if status in (400, 401, 403, 404) or FIXABLE.search(words):
         return Misconfigured(message)
     return Unavailable(message)

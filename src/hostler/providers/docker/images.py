@@ -12,7 +12,7 @@ from hostler.errors import AdapterError, Misconfigured, Throttled, Unavailable
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.settings import Login
 
-PATIENCE = 20.0  # a create waits this long for a pull, which then goes on without it
+PULL_WAIT = 20.0  # a create waits this long for a pull, which then goes on without it
 PULL_TIMEOUT = 3600.0
 REFRESH_AFTER = 86400.0
 RETRY_AFTER = 3600.0
@@ -112,7 +112,7 @@ class Images:
         if (pull := self._pulls.get(image)) is None:
             pull = self._pulls[image] = asyncio.create_task(self._pull(image))
             pull.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.wait([pull], timeout=PATIENCE)
+        await asyncio.wait([pull], timeout=PULL_WAIT)
         if not pull.done() or pull.cancelled():
             raise StillPulling(f"still pulling image {image}", retry_after=1.0)
         if self._pulls.get(image) is pull:

@@ -9,7 +9,7 @@ from hostler.providers.docker.engine import Engine, unless_missing
 LABEL = "hostler.left-by"
 
 
-async def sweep(engine: Engine, machine_id: str) -> None:
+async def remove(engine: Engine, machine_id: str) -> None:
     """Containers first, since they hold the rest. What another's container uses is left."""
     from aiodocker import DockerError
 
@@ -33,11 +33,11 @@ async def sweep(engine: Engine, machine_id: str) -> None:
                     await (await client.volumes.get(volume["Name"])).delete()
 
 
-async def try_to_sweep(host: str, machine_id: str) -> None:
+async def try_to_remove(host: str, machine_id: str) -> None:
     """For a machine that does not live on the engine, and must go even while that is down."""
     engine = Engine(host)
     with suppress(AdapterError):
         try:
-            await sweep(engine, machine_id)
+            await remove(engine, machine_id)
         finally:
             await engine.close()

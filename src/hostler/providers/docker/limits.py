@@ -6,10 +6,10 @@ from typing import Any
 
 from hostler.errors import Misconfigured
 from hostler.providers.docker.config import ContainerOptions
-from hostler.providers.docker.engine import Abilities
+from hostler.providers.docker.engine import Capabilities
 
 MIB, GIB = 1024**2, 1024**3
-LEAST_SHARE = 2 * GIB  # with less, ordinary builds fail
+MIN_SLOT_MEMORY = 2 * GIB  # with less, ordinary builds fail
 PROCESSES = 4096
 DISK = 40 * GIB
 OOM_SCORE = 500  # if the host runs short all the same, the kernel takes a job before its servers
@@ -18,7 +18,7 @@ _OTHER_CPU_LIMITS = {"cpuquota", "cpuperiod"}  # the engine refuses these beside
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class PoolResources:
     """A pool, as far as its limits go."""
 
     machines: int
@@ -27,35 +27,37 @@ class Demand:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
-    abilities: Abilities
-    pools: Mapping[str, Demand]
+class ResourcePlan:
+    capabilities: Capabilities
+    pools: Mapping[str, PoolResources]
     cap: int | None  # the provider's `max_machines`
 
     @property
-    def least_share(self) -> int:
-        return min(LEAST_SHARE, self._for_jobs)
+    def min_slot_memory(self) -> int:
+        return min(MIN_SLOT_MEMORY, self._for_jobs)
 
     @property
-    def share(self) -> int:
+    def slot_memory(self) -> int:
         """The memory of a slot whose pool names none: an even part of what the others leave."""
-        sharing = self._most(lambda pool: pool.slots if pool.options.memory is None else 0)
-        even = (self._for_jobs - self._promised(share=0)) // max(1, sharing)
-        return max(even // MIB * MIB, self.least_share)
+        sharing = self._largest_sum(lambda pool: pool.slots if pool.options.memory is None else 0)
+        even = (self._for_jobs - self._promised(slot_memory=0)) // max(1, sharing)
+        return max(even // MIB * MIB, self.min_slot_memory)
 
     @property
     def _for_jobs(self) -> int:
-        total = self.abilities.memory
+        total = self.capabilities.memory
         return (total - min(total // 2, max(GIB, total // 8))) // MIB * MIB
 
-    def _promised(self, share: int) -> int:
+    def _promised(self, slot_memory: int) -> int:
         """The most that machines may hold at once."""
-        return self._most(lambda pool: self._memory(pool.options, share, pool.slots))
+        return self._largest_sum(lambda pool: self._memory(pool.options, slot_memory, pool.slots))
 
-    def _memory(self, options: ContainerOptions, share: int, slots: int) -> int:
-        return min(share * slots, self._for_jobs) if options.memory is None else options.memory
+    def _memory(self, options: ContainerOptions, slot_memory: int, slots: int) -> int:
+        return (
+            min(slot_memory * slots, self._for_jobs) if options.memory is None else options.memory
+        )
 
-    def _most(self, of_a_machine: Callable[[Demand], int]) -> int:
+    def _largest_sum(self, of_a_machine: Callable[[PoolResources], int]) -> int:
         """The largest sum over the machines that may exist at once."""
         room, total = self.cap or sum(pool.machines for pool in self.pools.values()), 0
         for pool in sorted(self.pools.values(), key=of_a_machine, reverse=True):
@@ -64,9 +66,9 @@ class Budget:
         return total
 
     def check(self) -> None:
-        has, problems = self.abilities, []
-        for pool, demand in self.pools.items():
-            options = demand.options
+        has, problems = self.capabilities, []
+        for pool, wanted in self.pools.items():
+            options = wanted.options
             if (memory := options.memory or 0) > has.memory:
                 problems.append(
                     f"pool {pool} has memory = {in_words(memory)}, "
@@ -80,7 +82,7 @@ class Budget:
             raise Misconfigured("; ".join(problems))
 
     def advice(self) -> Iterator[str]:
-        has = self.abilities
+        has = self.capabilities
         all_options = [pool.options for pool in self.pools.values()]
         if unheld := [key for key in has.lacks if any(getattr(o, key) != 0 for o in all_options)]:
             yield (
@@ -88,7 +90,10 @@ class Budget:
                 "host has; give it those cgroup controllers, which a rootless engine has only by "
                 "delegation under cgroup v2"
             )
-        if "memory" not in has.lacks and (promised := self._promised(self.share)) > has.memory:
+        if (
+            "memory" not in has.lacks
+            and (promised := self._promised(self.slot_memory)) > has.memory
+        ):
             yield (
                 f"its pools' machines may take {in_words(promised)} of memory together, and the "
                 f"engine has {in_words(has.memory)}, so jobs that need theirs at once are killed; "
@@ -96,13 +101,13 @@ class Budget:
             )
 
     def limited(
-        self, body: Mapping[str, Any], options: ContainerOptions, share: int, slots: int = 1
+        self, body: Mapping[str, Any], options: ContainerOptions, slot_memory: int, slots: int = 1
     ) -> dict[str, Any]:
         """The body of a create, with each limit that `create_options` has not set."""
-        has, host = self.abilities, body["HostConfig"]
+        has, host = self.capabilities, body["HostConfig"]
         own = {key.lower(): value for key, value in host.items()}
         ours: dict[str, Any] = {"OomScoreAdj": OOM_SCORE}
-        memory = own.get("memory", self._memory(options, share, slots))
+        memory = own.get("memory", self._memory(options, slot_memory, slots))
         if memory and "memory" not in has.lacks:
             ours |= {"Memory": memory} | ({"MemorySwap": memory} if has.limits_swap else {})
         cpus = _given(options.cpus, max(has.cpus - 1, has.cpus * 0.75))
@@ -117,7 +122,7 @@ class Budget:
 
     def quota(self, options: ContainerOptions) -> dict[str, Any]:
         """What a create takes besides. Only trying tells whether the engine has quotas."""
-        size = _given(options.disk, DISK if self.abilities.may_have_quotas else 0)
+        size = _given(options.disk, DISK if self.capabilities.may_have_quotas else 0)
         return {"StorageOpt": {"size": str(size)}} if size else {}
 
 

@@ -24,7 +24,7 @@ MADE = "hostler.made"  # a Unix time
 LEFT_AFTER = 120.0  # no create takes so long
 PREFIX = 24
 TRIES = 20
-LONGEST_PAUSE = 0.3  # at random, so that providers on one engine stop taking each other's subnets
+MAX_PAUSE = 0.3  # at random, so that providers on one engine stop taking each other's subnets
 MTU = "com.docker.network.driver.mtu"
 
 Row = Mapping[str, Any]
@@ -51,9 +51,11 @@ def is_left(labels: Mapping[str, str]) -> bool:
 
 
 class Networks:
-    def __init__(self, engine: Engine, marks: Mapping[str, str], attach: Sequence[str]) -> None:
+    def __init__(
+        self, engine: Engine, owner_labels: Mapping[str, str], attach: Sequence[str]
+    ) -> None:
         self._engine = engine
-        self._marks = marks
+        self._owner_labels = owner_labels
         self._attach = attach
         self._pools: set[str] = set()
         self._choosing = asyncio.Lock()
@@ -74,7 +76,7 @@ class Networks:
                     with _unless("overlap"):  # someone else has just taken the subnet
                         if name in rows or await self._create(name, owner, rows, podman):
                             break
-                    await asyncio.sleep(random.uniform(0, LONGEST_PAUSE))
+                    await asyncio.sleep(random.uniform(0, MAX_PAUSE))
                 else:
                     raise NoCapacity(f"cannot make the network {name}: no subnet stays free")
         for container in self._attach:
@@ -83,7 +85,7 @@ class Networks:
 
     async def _create(self, name: str, owner: str, rows: Mapping[str, Row], podman: bool) -> bool:
         """False if it has only learnt of a free pool."""
-        labels = {**self._marks, OWNER: owner, MADE: str(time.time())}
+        labels = {**self._owner_labels, OWNER: owner, MADE: str(time.time())}
         options = {"isolate": "true"} if podman else _docker_options(name, rows["bridge"])
         body = {"Name": name, "CheckDuplicate": True, "Driver": "bridge", "Options": options}
         if free := next(self._free(rows.values()), None):
@@ -139,7 +141,7 @@ class Networks:
 
     async def _ours(self, label: str) -> list[Row]:
         rows = await self._client.networks.list(filters={"label": [label]})
-        ours = (row for row in rows if self._marks.items() <= labels_of(row).items())
+        ours = (row for row in rows if self._owner_labels.items() <= labels_of(row).items())
         return [row for row in ours if OWNER in labels_of(row)]
 
     async def _remove(self, row: Row) -> None:

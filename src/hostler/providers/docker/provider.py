@@ -15,16 +15,16 @@ from hostler.guest.machine_profile import SHARED_ENGINE
 from hostler.providers.docker import container, images, leftovers, networks
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.container import MACHINE_LABEL
+from hostler.providers.docker.container_factory import ContainerFactory
 from hostler.providers.docker.disk import Disk
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.docker.host_ports import HostPorts
-from hostler.providers.docker.making import Maker
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 if TYPE_CHECKING:
     from aiodocker.containers import DockerContainer
 
-TENDING_INTERVAL = 0.5
+UPKEEP_INTERVAL = 0.5
 TIDYING_INTERVAL = 10.0
 CONSOLE_LINES = 500
 CONSOLE_CHARACTERS = 64 * 1024
@@ -39,12 +39,14 @@ class Docker(Provider[DockerConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         self._engine = Engine(config.host, config)
-        self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
-        self._filters = {"label": [f"{key}={value}" for key, value in self._marks.items()]}
+        self._owner_labels = {"hostler.installation": installation.name, "hostler.provider": name}
+        self._filters = {"label": [f"{key}={value}" for key, value in self._owner_labels.items()]}
         self._creating: set[str] = set()
         self._vanished: set[MachineRef] = set()
-        self._maker = Maker(self._engine, config, installation, self._marks, pools)
-        named = {network for pool in pools if (network := self._maker.settings(pool)[1].network)}
+        self._factory = ContainerFactory(
+            self._engine, config, installation, self._owner_labels, pools
+        )
+        named = {network for pool in pools if (network := self._factory.settings(pool)[1].network)}
         self._host_ports = HostPorts(self._engine, config.host_ports, named)
         self._disk = Disk(self._engine, config.min_free_disk, self._machine_id)
 
@@ -62,13 +64,13 @@ class Docker(Provider[DockerConfig]):
         )
 
     def validate(self, request: MachineRequest) -> None:
-        image, options = self._maker.settings(request.pool)
-        if self._maker.pool(request.pool).docker == "private" and options.network == "host":
+        image, options = self._factory.settings(request.pool)
+        if self._factory.pool(request.pool).docker == "private" and options.network == "host":
             raise Misconfigured(
                 'docker = "private" on network = "host" would change the host\'s own bridges '
                 "and firewall; use another network"
             )
-        has_cache = self.config.cache_size and self._maker.pool(request.pool).cache_servers
+        has_cache = self.config.cache_size and self._factory.pool(request.pool).cache_servers
         if has_cache and options.network == "host" and not self.config.cache_on_every_address:
             raise Misconfigured(
                 'on network = "host" the cache server would listen on every address of this host; '
@@ -79,15 +81,15 @@ class Docker(Provider[DockerConfig]):
             raise Misconfigured(f"{image!r} is not the name of an image")
 
     async def locate(self) -> Site:
-        return {"engine": (await self._engine.abilities()).identity}
+        return {"engine": (await self._engine.capabilities()).identity}
 
     async def create(self, request: MachineRequest) -> str:
         self.validate(request)
         await self._host_ports.open()
-        fetched = await self._maker.fetch(request)
+        fetched = await self._factory.fetch(request)
         self._creating.add(request.id)
         try:
-            return await self._maker.start(request, fetched)
+            return await self._factory.start(request, fetched)
         except OutcomeUnknown:
             raise
         except AdapterError as error:
@@ -118,10 +120,12 @@ class Docker(Provider[DockerConfig]):
         with self._engine.errors("list containers"):
             rows = await self._engine.client.containers.list(all=True, filters=self._filters)
         for row in rows:
-            if self._marks.items() <= row["Labels"].items() and networks.is_left(row["Labels"]):
+            if self._owner_labels.items() <= row["Labels"].items() and networks.is_left(
+                row["Labels"]
+            ):
                 with suppress(AdapterError), self._engine.errors("remove a container"):
                     await row.delete(force=True, v=True)
-        await self._maker.networks.tidy(
+        await self._factory.networks.tidy(
             {row["Names"][0].lstrip("/") for row in rows} | self._creating
         )
 
@@ -131,9 +135,9 @@ class Docker(Provider[DockerConfig]):
             self._vanished.add(machine)
         return seen
 
-    async def _sweep_vanished(self) -> None:
+    async def _clean_up_vanished(self) -> None:
         for machine in list(self._vanished):
-            await self._sweep(machine)
+            await self._remove_leftovers(machine)
             self._vanished.discard(machine)
 
     async def _inspect(self, machine: MachineRef) -> Sighting | None:
@@ -153,17 +157,17 @@ class Docker(Provider[DockerConfig]):
 
     async def delete(self, machine: MachineRef) -> bool:
         gone = await self._remove(machine)
-        await self._sweep(machine, network_too=gone)
+        await self._remove_leftovers(machine, network_too=gone)
         return gone
 
-    async def _sweep(self, machine: MachineRef, network_too: bool = True) -> None:
+    async def _remove_leftovers(self, machine: MachineRef, network_too: bool = True) -> None:
         pool = self.pools.get(machine.pool)  # if it has left the config, we cannot know
         if pool is None or pool.docker in SHARED_ENGINE:
-            await leftovers.sweep(self._engine, machine.id)
+            await leftovers.remove(self._engine, machine.id)
         if network_too:
-            await self._maker.networks.remove(machine.id)
+            await self._factory.networks.remove(machine.id)
             self._disk.stopped.pop(machine.id, None)
-            await self._maker.images.remove_replaced()
+            await self._factory.images.remove_replaced()
 
     async def _remove(self, machine: MachineRef) -> bool:
         if (seen := await self._inspect(machine)) is None:
@@ -194,7 +198,7 @@ class Docker(Provider[DockerConfig]):
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
         return ConnectInfo(
-            "docker", machine.id, username=self._maker.settings(machine.pool)[1].user
+            "docker", machine.id, username=self._factory.settings(machine.pool)[1].user
         )
 
     async def console(self, machine: MachineRef) -> str:
@@ -212,10 +216,10 @@ class Docker(Provider[DockerConfig]):
         # `since` covers the moments that it takes to connect.
         reading = asyncio.create_task(events.run(filters=filters, since=int(time.time()) - 1))
         upkeep = (
-            _repeat(TENDING_INTERVAL, self._host_ports.open, self._disk.guard),
-            _repeat(TENDING_INTERVAL, self._sweep_vanished),
+            _repeat(UPKEEP_INTERVAL, self._host_ports.open, self._disk.guard),
+            _repeat(UPKEEP_INTERVAL, self._clean_up_vanished),
             _repeat(TIDYING_INTERVAL, self._tidy),
-            self._maker.caches.keep(),
+            self._factory.caches.maintain(),
         )
         tasks = [reading, *map(asyncio.create_task, upkeep)]
         try:
@@ -235,14 +239,14 @@ class Docker(Provider[DockerConfig]):
         await self.list()
         for pool in self.pools:
             self.validate(MachineRequest("", pool, ""))
-            image, options = self._maker.settings(pool)
+            image, options = self._factory.settings(pool)
             with suppress(images.StillPulling):  # so the registry has not refused it
                 policy = "never" if options.pull == "never" else "missing"
-                await self._maker.images.ensure(image, policy)
-        (await self._maker.budget()).check()
+                await self._factory.images.ensure(image, policy)
+        (await self._factory.resources()).check()
 
     async def advice(self) -> Sequence[str]:
-        said = [*(await self._maker.budget()).advice()]
+        said = [*(await self._factory.resources()).advice()]
         if self.config.min_free_disk != 0 and not await self._disk.paths():
             said.append(
                 "hostler cannot see the engine's disk, so it cannot stop a job that fills it; "
@@ -252,20 +256,20 @@ class Docker(Provider[DockerConfig]):
 
     async def close(self) -> None:
         self._host_ports.close()
-        await self._maker.close()
+        await self._factory.close()
         await self._engine.close()
 
     async def _undo(self, machine_id: str) -> bool:
         with suppress(AdapterError):
             if await self._remove(MachineRef(machine_id)):
                 with suppress(AdapterError):  # or `_tidy` removes it
-                    await self._maker.networks.remove(machine_id)
+                    await self._factory.networks.remove(machine_id)
                 return True
         return False
 
     def _machine_id(self, labels: Mapping[str, str] | None) -> str:
         """Empty unless the labels are this provider's. The engine's filter is not relied on."""
-        if labels and self._marks.items() <= labels.items():
+        if labels and self._owner_labels.items() <= labels.items():
             return labels.get(MACHINE_LABEL, "")
         return ""
 

@@ -15,7 +15,7 @@ from botocore.session import Session
 from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
 from hostler.providers.ec2 import faults, shapes
 from hostler.providers.ec2.config import Ec2Config
-from hostler.providers.ec2.limits import limits_of
+from hostler.providers.ec2.rate_limits import limiter_for
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Api:
     def __init__(self, config: Ec2Config) -> None:
         self._config = config
         account = config.endpoint, config.region, config.profile, config.access_key_id
-        self.limits = limits_of(account, config.request_share)
+        self.limits = limiter_for(account, config.request_share)
         self._threads: ThreadPoolExecutor | None = None
         self._clients: dict[str, Any] = {}
         self._making = threading.Lock()

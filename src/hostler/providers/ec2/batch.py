@@ -9,7 +9,7 @@ from hostler.errors import AdapterError
 T = TypeVar("T")
 
 GATHERING = 0.05  # seconds
-LARGEST = 150  # a call may have 200 filter values in all
+MAX_BATCH = 150  # a call may have 200 filter values in all
 
 
 class Batch(Generic[T]):
@@ -18,10 +18,10 @@ class Batch(Generic[T]):
     def __init__(
         self,
         send: Callable[[Sequence[str]], Awaitable[Mapping[str, T | AdapterError]]],
-        largest: int = LARGEST,
+        max_size: int = MAX_BATCH,
     ) -> None:
         self._send = send
-        self._largest = min(largest, LARGEST)
+        self._max_size = min(max_size, MAX_BATCH)
         self._waiting: list[tuple[str, asyncio.Future[T]]] = []
         self._sender: asyncio.Task[None] | None = None
 
@@ -42,7 +42,7 @@ class Batch(Generic[T]):
     async def _serve(self) -> None:
         await asyncio.sleep(GATHERING)
         while waiting := [entry for entry in self._waiting if not entry[1].done()]:
-            taken, self._waiting = waiting[: self._largest], waiting[self._largest :]
+            taken, self._waiting = waiting[: self._max_size], waiting[self._max_size :]
             try:
                 await self._answer(taken)
             finally:

@@ -24,13 +24,13 @@ async def vpc_of(api: Api, subnets: Sequence[str]) -> str:
 
 
 async def closed_group(
-    api: Api, vpc: str, ssh_from: Sequence[str], marks: Mapping[str, str], *, dry_run: bool
+    api: Api, vpc: str, ssh_from: Sequence[str], owner_tags: Mapping[str, str], *, dry_run: bool
 ) -> str:
     """Its id. It admits nothing but SSH from there. A dry run changes nothing, and may give "".
 
     A VPC takes a name once, and each step may be repeated, so a race or a crash does no harm.
     """
-    name = access.firewall_name(marks[INSTALLATION_TAG], ssh_from)
+    name = access.firewall_name(owner_tags[INSTALLATION_TAG], ssh_from)
     if not (group := await _find(api, vpc, name)):
         await _change(
             api,
@@ -39,7 +39,7 @@ async def closed_group(
             GroupName=name,
             Description="Machines of hostler, which dial out",
             VpcId=vpc,
-            TagSpecifications=[{"ResourceType": "security-group", "Tags": tag_list(marks)}],
+            TagSpecifications=[{"ResourceType": "security-group", "Tags": tag_list(owner_tags)}],
             **({"DryRun": True} if dry_run else {}),
         )
         if dry_run:

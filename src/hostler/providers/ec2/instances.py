@@ -70,9 +70,9 @@ def sighting(instance: Json, *, deleted: bool, doomed: bool, young: bool) -> Sig
 
 
 class Instances:
-    def __init__(self, api: Api, marks: Mapping[str, str]) -> None:
+    def __init__(self, api: Api, owner_tags: Mapping[str, str]) -> None:
         self._api = api
-        self._ours = {f"tag:{key}": [value] for key, value in marks.items()}
+        self._ours = {f"tag:{key}": [value] for key, value in owner_tags.items()}
         self.find: Batch[Json | None] = Batch(self._find)  # by machine id
         # By instance id. Each answers with the state that the instance is then in.
         self.terminate = self._changing("terminate_instances", "TerminatingInstances")
@@ -110,7 +110,7 @@ class Instances:
 
     def _changing(self, operation: str, key: str) -> Batch[str]:
         return Batch(
-            partial(self._change, operation, key), self._api.limits.most_instances(operation)
+            partial(self._change, operation, key), self._api.limits.max_instances(operation)
         )
 
     async def _change(

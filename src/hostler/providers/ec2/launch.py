@@ -25,13 +25,13 @@ class Plan:
     options: Ec2Config  # with the pool's keys, and what the user's launch template adds to them
     image: str
     zones: tuple[tuple[str, ...], ...]  # the subnets in each
-    marks: Mapping[str, str]
+    owner_tags: Mapping[str, str]
     template: Json = field(repr=False)
 
     @property
     def template_name(self) -> str:
         """Named for its content, so it is made once and never changes."""
-        text = json.dumps([self.template, self.marks], sort_keys=True, default=str)
+        text = json.dumps([self.template, self.owner_tags], sort_keys=True, default=str)
         return f"hostler-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
     def fleet(self, request: MachineRequest, tags: Mapping[str, str], *, spot: bool) -> Json:
@@ -95,7 +95,9 @@ async def with_users_template(api: Api, options: Ec2Config) -> Ec2Config:
     return _on_top_of(await _users_template(api, options), options)
 
 
-async def plan(api: Api, options: Ec2Config, marks: Mapping[str, str], *, dry_run: bool) -> Plan:
+async def plan(
+    api: Api, options: Ec2Config, owner_tags: Mapping[str, str], *, dry_run: bool
+) -> Plan:
     """It makes the security group, if the options name none and this is no dry run."""
     require_keys(options)
     architecture = await images.architecture_of(api, options.instance_types)
@@ -105,9 +107,11 @@ async def plan(api: Api, options: Ec2Config, marks: Mapping[str, str], *, dry_ru
         interfaces = options.template_options.get("NetworkInterfaces", ())
         subnets = options.subnets or [i["SubnetId"] for i in interfaces if "SubnetId" in i]
         vpc = await groups.vpc_of(api, subnets)
-        if ours := await groups.closed_group(api, vpc, options.ssh_sources, marks, dry_run=dry_run):
+        if ours := await groups.closed_group(
+            api, vpc, options.ssh_sources, owner_tags, dry_run=dry_run
+        ):
             options = options.model_copy(update={"security_groups": (ours,)})
-    return Plan(options, image["ImageId"], zones, marks, _template(options, image))
+    return Plan(options, image["ImageId"], zones, owner_tags, _template(options, image))
 
 
 async def _by_zone(api: Api, subnets: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:

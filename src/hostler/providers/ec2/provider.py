@@ -39,10 +39,10 @@ class Ec2(Provider[Ec2Config]):
         self, name: str, config: Ec2Config, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._marks = {INSTALLATION_TAG: installation.name, f"{OUR_TAGS}provider": name}
+        self._owner_tags = {INSTALLATION_TAG: installation.name, f"{OUR_TAGS}provider": name}
         self._trial_id = f"{installation.prefix}-check"
         self._api = Api(config)
-        self._instances = Instances(self._api, self._marks)
+        self._instances = Instances(self._api, self._owner_tags)
         self._plans = Lookups(self._prepare)
         self._site = Lookups(lambda _: site.look_up(self._api))
         self._uses_spot = any(self._options(pool).market != "on-demand" for pool in pools)
@@ -195,7 +195,10 @@ class Ec2(Provider[Ec2Config]):
             raise access.beside_own_rules("security_groups")
 
     def _tags(self, request: MachineRequest) -> dict[str, str]:
-        return self._marks | {instances.MACHINE_TAG: request.id, f"{OUR_TAGS}pool": request.pool}
+        return self._owner_tags | {
+            instances.MACHINE_TAG: request.id,
+            f"{OUR_TAGS}pool": request.pool,
+        }
 
     def _sighting(self, instance: Json) -> Sighting | None:
         ref = instance["InstanceId"]
@@ -233,7 +236,7 @@ class Ec2(Provider[Ec2Config]):
     async def _plan(self, pool: str, *, dry_run: bool) -> launch.Plan:
         options = await launch.with_users_template(self._api, self._options(pool))
         self._require_grants(pool, options)
-        return await launch.plan(self._api, options, self._marks, dry_run=dry_run)
+        return await launch.plan(self._api, options, self._owner_tags, dry_run=dry_run)
 
     async def _prepare(self, pool: str) -> launch.Plan:
         plan = await self._plan(pool, dry_run=False)
@@ -241,7 +244,7 @@ class Ec2(Provider[Ec2Config]):
         return plan
 
     async def _make_template(self, plan: launch.Plan, **more: bool) -> None:
-        tags = tag_list(self._marks)
+        tags = tag_list(self._owner_tags)
         parameters: Json = {
             "LaunchTemplateName": plan.template_name,
             "LaunchTemplateData": plan.template,

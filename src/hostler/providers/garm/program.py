@@ -15,7 +15,7 @@ EXIT_NOT_FOUND = 30
 EXIT_DUPLICATE = 31
 MAX_OUTPUT = 32 * 1024**2
 READ_TIMEOUT = 120.0
-STOP_PATIENCE = 5.0
+STOP_TIMEOUT = 5.0
 ALWAYS_PASSED = ("PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 WRITES = ("CreateInstance", "DeleteInstance")
 
@@ -119,7 +119,7 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal_number)
         with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), STOP_PATIENCE)
+            await asyncio.wait_for(process.wait(), STOP_TIMEOUT)
 
 
 def _failure(what: str, code: int, text: str, unsure: type[AdapterError]) -> AdapterError:

@@ -112,8 +112,8 @@ def _refusal(reply: Reply) -> AdapterError | None:
     except ValidationError:
         # Only Hetzner's own 404 says that a server is gone.
         return Unavailable(reply.summary) if reply.status == 404 else reply.error()
-    probing = reply.request.startswith("POST") and not reply.write
-    by_id = reply.request.rpartition("/")[2].isdigit()
+    probing = reply.method == "POST" and not reply.write
+    by_id = reply.url.rpartition("/")[2].isdigit()
     if (error.code == "not_found" and by_id) or (error.code == "invalid_input" and probing):
         return None
     message = f"{reply.request} answered {reply.status} {excerpt(str(error), 400)}"

@@ -14,9 +14,9 @@ from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
 from hostler.providers.hetzner import catalog, wire
 from hostler.providers.hetzner.api import Api, SoldOut
-from hostler.providers.hetzner.births import Births, judge
 from hostler.providers.hetzner.config import OUR_LABELS, HetznerConfig, ServerOptions
 from hostler.providers.hetzner.defaults import Defaults, gets_our_firewall, ssh_sources
+from hostler.providers.hetzner.pending_creates import PendingCreates, sighting_from_actions
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 MAX_USER_DATA = 32 * 1024
@@ -35,11 +35,11 @@ class Hetzner(Provider[HetznerConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         self._api = Api(config)
-        self._marks = {f"{OUR_LABELS}name": installation.name, f"{OUR_LABELS}provider": name}
+        self._owner_labels = {f"{OUR_LABELS}name": installation.name, f"{OUR_LABELS}provider": name}
         self._defaults = Defaults(self._api, installation)
         self._orders = clouds.Lookups(self._look_up)
         self._sold_out = clouds.expiring_keys(SOLD_OUT_FOR)
-        self._births = Births(self._api, self._sold_out)
+        self._pending = PendingCreates(self._api, self._sold_out)
 
     @property
     def traits(self) -> ProviderTraits:
@@ -78,34 +78,34 @@ class Hetzner(Provider[HetznerConfig]):
                 self._orders.forget(request.pool)  # a snapshot or our firewall may have gone
                 raise
             else:
-                self._births.add(request.id, str(choice), created)
+                self._pending.add(request.id, str(choice), created)
                 return str(created.server.id)
         raise NoCapacity(f"sold out: {', '.join(map(str, order.choices))}; {refusal}")
 
     async def list(self) -> Sequence[Sighting]:
-        unfinished = await self._births.unfinished()
+        unfinished = await self._pending.unfinished()
         seen = {
             server.labels[MACHINE]: self._sighting(server.labels[MACHINE], server, unfinished)
-            for server in await self._marked()
+            for server in await self._owned()
         }
         return tuple((unfinished | seen).values())
 
     async def get(self, machine: MachineRef) -> Sighting | None:
-        unfinished = await self._births.unfinished(machine.id)
+        unfinished = await self._pending.unfinished(machine.id)
         if (server := await self._find(machine)) is None:
             return unfinished.get(machine.id)
         seen = self._sighting(machine.id, server, unfinished)
         if seen.power is Power.STOPPED:  # or else about to start, and made before our restart
             actions = await self._api.every(wire.Action, f"/servers/{server.id}/actions")
-            birth = [a for a in actions if a.command in ("create_server", "start_server")]
-            return judge(machine.id, seen.ref, birth) or seen
+            starting = [a for a in actions if a.command in ("create_server", "start_server")]
+            return sighting_from_actions(machine.id, seen.ref, starting) or seen
         return seen
 
     async def delete(self, machine: MachineRef) -> bool:
-        numbers = [int(machine.ref)] if machine.ref else [s.id for s in await self._marked(machine)]
+        numbers = [int(machine.ref)] if machine.ref else [s.id for s in await self._owned(machine)]
         for number in numbers:
             await self._api.delete(number)
-        self._births.forget(machine.id)
+        self._pending.forget(machine.id)
         return True  # a deleted server leaves the project at once
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
@@ -117,7 +117,7 @@ class Hetzner(Provider[HetznerConfig]):
         return ConnectInfo("ssh", address, access.SSH_PORT)
 
     async def check(self) -> None:
-        await self._marked()
+        await self._owned()
         await self._api.prove_write_access()
         await check_each(self.pools, self._check_pool)
 
@@ -127,10 +127,10 @@ class Hetzner(Provider[HetznerConfig]):
 
     def _server(self, request: MachineRequest, order: catalog.Order) -> dict[str, Any]:
         options = self._options(request.pool)
-        marks = self._marks | {MACHINE: request.id, f"{OUR_LABELS}pool": request.pool}
+        owner_labels = self._owner_labels | {MACHINE: request.id, f"{OUR_LABELS}pool": request.pool}
         ours = {
             "name": request.id,
-            "labels": options.labels | marks,
+            "labels": options.labels | owner_labels,
             "user_data": _user_data(request, options),
             "public_net": {"enable_ipv4": options.ipv4, "enable_ipv6": options.ipv6},
         }
@@ -143,16 +143,18 @@ class Hetzner(Provider[HetznerConfig]):
             return unfinished[name]
         return Sighting(name, server.power, str(server.id), final=server.power is Power.STOPPED)
 
-    async def _marked(self, machine: MachineRef | None = None) -> Sequence[wire.Server]:
-        marks = self._marks | ({MACHINE: machine.id} if machine else {})
-        selector = ",".join(f"{key}={value}" for key, value in marks.items())
+    async def _owned(self, machine: MachineRef | None = None) -> Sequence[wire.Server]:
+        owner_labels = self._owner_labels | ({MACHINE: machine.id} if machine else {})
+        selector = ",".join(f"{key}={value}" for key, value in owner_labels.items())
         found = await self._api.every(wire.Server, "/servers", label_selector=selector, sort="id")
-        return [s for s in found if MACHINE in s.labels and marks.items() <= s.labels.items()]
+        return [
+            s for s in found if MACHINE in s.labels and owner_labels.items() <= s.labels.items()
+        ]
 
     async def _find(self, machine: MachineRef) -> wire.Server | None:
         if machine.ref:
             return await self._api.one(wire.Server, "server", int(machine.ref))
-        return next(iter(await self._marked(machine)), None)
+        return next(iter(await self._owned(machine)), None)
 
     async def _look_up(self, pool: str) -> catalog.Order:
         options = self._complete_options(pool)

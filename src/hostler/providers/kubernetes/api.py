@@ -101,11 +101,11 @@ class Api:
                         raise refusal(doing, event["object"]["code"], event["object"])
                     yield event["type"], event["object"]
 
-    async def tail(self, doing: str, path: str, most_bytes: int, **query: Any) -> str:
+    async def tail(self, doing: str, path: str, max_bytes: int, **query: Any) -> str:
         text = b""
         async with self._reply(doing, "GET", path, query) as reply:
             async for chunk in reply.aiter_bytes():
-                text = (text + chunk)[-most_bytes:]
+                text = (text + chunk)[-max_bytes:]
         return text.decode(errors="replace")
 
     async def _pages(self, doing: str, path: str, query: Json) -> tuple[list[Json], str]:
@@ -185,7 +185,7 @@ def _failures(doing: str, server: str, write: bool) -> Iterator[None]:
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout) as error:
         if _is_distrust(error):
             problem = f"the certificate of {server} is not trusted: {error}"
-            raise Misconfigured(f"{problem}; mend the kubeconfig's certificate-authority") from None
+            raise Misconfigured(f"{problem}; fix the kubeconfig's certificate-authority") from None
         reason = str(error) or "no answer"
         raise Unavailable(f"cannot reach the API server at {server}: {reason}") from error
     except httpx2.TimeoutException as error:

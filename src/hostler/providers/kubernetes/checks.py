@@ -21,7 +21,7 @@ PERMISSIONS = (
 )
 FOR_CORDONS = ("list", "nodes")
 PROBE_LABEL = "hostler.check"
-PROBE_PATIENCE = 15.0  # a registry refuses at once, so a pull that lasts this long was allowed
+PROBE_TIMEOUT = 15.0  # a registry refuses at once, so a pull that lasts this long was allowed
 PROBE_LIFETIME = 120
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -46,7 +46,7 @@ async def admission(api: Api, pool: str, pod: Json) -> None:
 
 async def images(api: Api, pods: Mapping[str, Json]) -> None:
     """Only a node can tell whether an image exists, so each kind of pod is tried once."""
-    await _sweep(api)
+    await _remove_old_probes(api)
     probes: dict[str, tuple[str, Json]] = {}
     for pool, pod in pods.items():
         probe = manifests.probe(pod, {PROBE_LABEL: "image"}, PROBE_LIFETIME)
@@ -71,7 +71,7 @@ async def _try(api: Api, pool: str, probe: Json) -> str:
         pod = await api.create("try an image", "pods", probe)
     except AdapterError:
         return ""  # a quota or a policy that refuses the probe says nothing of the image
-    path, deadline = f"pods/{pod['metadata']['name']}", time.monotonic() + PROBE_PATIENCE
+    path, deadline = f"pods/{pod['metadata']['name']}", time.monotonic() + PROBE_TIMEOUT
     try:
         while time.monotonic() < deadline:
             if problem := status.bad_image(pod):
@@ -87,7 +87,7 @@ async def _try(api: Api, pool: str, probe: Json) -> str:
     return ""
 
 
-async def _sweep(api: Api) -> None:
+async def _remove_old_probes(api: Api) -> None:
     """Remove the probes of a check that was killed."""
     for pod in await api.items("list pods", "pods", labelSelector=f"{PROBE_LABEL}=image"):
         if status.seconds_since(pod["metadata"]["creationTimestamp"], time.time()) > PROBE_LIFETIME:

@@ -10,7 +10,7 @@ from hostler.providers.port import ProviderConfig
 from hostler.settings import Duration, FilePath, Settings
 
 _QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE]\d+)?", re.ASCII)
-_LEAST_BYTES = 2**20
+_MIN_BYTES = 2**20
 
 
 def _resources(table: object) -> dict[str, str]:
@@ -21,7 +21,7 @@ def _resources(table: object) -> dict[str, str]:
         if not (match := _QUANTITY.fullmatch(amount)):
             raise ValueError(f'{name} must be a Kubernetes quantity, such as 2, "500m" or "4Gi"')
         # Kubernetes reads "512m" as half a byte.
-        too_few = match[2] in (None, "m") and float(match[1]) < _LEAST_BYTES
+        too_few = match[2] in (None, "m") and float(match[1]) < _MIN_BYTES
         if name in ("memory", "ephemeral-storage") and too_few:
             raise ValueError(f'{name} needs a unit of bytes, as in "512Mi" or "4Gi"')
     return amounts

@@ -18,7 +18,7 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 CONSOLE_LINES = 500
 CONSOLE_BYTES = 64 * 1024
 TIME_FOR_A_NODE = 300.0  # an autoscaler adds one only for a pod that stays pending
-SHORTEST_WATCH = 5.0  # a proxy may end each one at once
+MIN_WATCH_TIME = 5.0  # a proxy may end each one at once
 
 
 class Kubernetes(Provider[KubernetesConfig]):
@@ -30,8 +30,8 @@ class Kubernetes(Provider[KubernetesConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         self._api = Api(config)
-        self._marks = {"hostler.installation": installation.name, "hostler.provider": name}
-        self._selector = ",".join(f"{key}={value}" for key, value in self._marks.items())
+        self._owner_labels = {"hostler.installation": installation.name, "hostler.provider": name}
+        self._selector = ",".join(f"{key}={value}" for key, value in self._owner_labels.items())
         self._cordoned: frozenset[str] = frozenset()
 
     @property
@@ -95,7 +95,7 @@ class Kubernetes(Provider[KubernetesConfig]):
     async def console(self, machine: MachineRef) -> str:
         if (pod := await self._read(machine)) is None:
             return ""
-        if container := status.speaker(pod):
+        if container := status.console_container(pod):
             with suppress(Missing):
                 return await self._api.tail(
                     f"read the log of pod {machine.id}",
@@ -116,7 +116,7 @@ class Kubernetes(Provider[KubernetesConfig]):
                 version = await self._follow(version, changed)
             except Expired:
                 version = ""
-            await asyncio.sleep(began + SHORTEST_WATCH - time.monotonic())
+            await asyncio.sleep(began + MIN_WATCH_TIME - time.monotonic())
 
     async def check(self) -> None:
         await checks.permissions(self._api, bool(self.config.follow_cordons))
@@ -204,21 +204,21 @@ class Kubernetes(Provider[KubernetesConfig]):
     def _is_ours(self, pod: Json) -> bool:
         """A copy of one of our pods has our labels, but not the name that they give."""
         metadata = pod["metadata"]
-        marks = self._marks | {status.MACHINE_LABEL: metadata["name"]}
-        return marks.items() <= dict(metadata.get("labels", {})).items()
+        owner_labels = self._owner_labels | {status.MACHINE_LABEL: metadata["name"]}
+        return owner_labels.items() <= dict(metadata.get("labels", {})).items()
 
     def _is_ending(self, pod: Json) -> bool:
         seen = self._sighting(pod)
         return seen.doomed or seen.power not in (Power.STARTING, Power.RUNNING)
 
     def _sighting(self, pod: Json) -> Sighting:
-        if (patience := self.config.schedule_timeout) is None:
+        if (timeout := self.config.schedule_timeout) is None:
             pool = self._pool(pod["metadata"]["labels"].get("hostler.pool", ""))
-            patience = 0.0 if pool.has_other_providers else TIME_FOR_A_NODE
-        return status.sighting(pod, time.time(), patience, self._cordoned)
+            timeout = 0.0 if pool.has_other_providers else TIME_FOR_A_NODE
+        return status.sighting(pod, time.time(), timeout, self._cordoned)
 
     def _pod(self, machine_id: str, pool: str) -> Json:
-        labels = self._marks | {status.MACHINE_LABEL: machine_id, "hostler.pool": pool}
+        labels = self._owner_labels | {status.MACHINE_LABEL: machine_id, "hostler.pool": pool}
         return manifests.pod(machine_id, labels, self.config, self._pool(pool))
 
     def _pool(self, name: str) -> PoolView:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Set
 from datetime import datetime
+from typing import NamedTuple
 
 from hostler.core.reports import Power, Shortage, Sighting
 from hostler.providers.kubernetes.manifests import MAIN_CONTAINER
@@ -30,20 +31,26 @@ _PASSING = re.compile(
 # The scheduler says this of every pod with a volume of its own, until the volume is made.
 _AWAITS_A_VOLUME = re.compile(r"waiting for ephemeral volume|unbound immediate", re.IGNORECASE)
 _EVICTIONS = {
-    "low on resource: memory": "out of memory",
-    "Usage of EmptyDir volume": "the disk is full",
-    "ephemeral local storage usage exceeds": "the disk is full",
-    "exceeded its local ephemeral storage limit": "the disk is full",
+    "low on resource: memory": Shortage.MEMORY,
+    "Usage of EmptyDir volume": Shortage.DISK,
+    "ephemeral local storage usage exceeds": Shortage.DISK,
+    "exceeded its local ephemeral storage limit": Shortage.DISK,
 }
-_SHORTAGES = {"out of memory": Shortage.MEMORY, "the disk is full": Shortage.DISK}
+_SHORTAGE_WORDS = {Shortage.MEMORY: "out of memory", Shortage.DISK: "the disk is full", None: ""}
 _CORDON = "node.kubernetes.io/unschedulable"
+
+
+class _State(NamedTuple):
+    power: Power
+    detail: str = ""
+    shortage: Shortage | None = None
 
 
 def sighting(
     pod: Json, now: float, schedule_timeout: float, cordoned: Set[str] = frozenset()
 ) -> Sighting:
     metadata = pod["metadata"]
-    power, detail = _power(pod, now, schedule_timeout)
+    power, detail, shortage = _state(pod, now, schedule_timeout)
     doomed = False
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         doomed, detail = True, _joined(detail, _cause(disruption))
@@ -51,12 +58,8 @@ def sighting(
         doomed = power is Power.RUNNING
     elif pod["spec"].get("nodeName") in cordoned:
         doomed = not _tolerates_a_cordon(pod)  # or its replacement could land there too
-    name, shortage = metadata["labels"][MACHINE_LABEL], _SHORTAGES.get(_lack(detail))
+    name = metadata["labels"][MACHINE_LABEL]
     return Sighting(name, power, metadata["uid"], detail, doomed, shortage=shortage)
-
-
-def _lack(detail: str) -> str:
-    return next((words for words in _SHORTAGES if words in detail), "")
 
 
 def seconds_since(timestamp: str, now: float) -> float:
@@ -74,9 +77,9 @@ def main_container(pod: Json) -> str:
     return str(named or pod["spec"]["containers"][0]["name"])
 
 
-def speaker(pod: Json) -> str | None:
+def console_container(pod: Json) -> str | None:
     """The container whose output tells most: the guest's, or else the last to start before it."""
-    started = [each for each in _gating(pod) if _has_run(each)]
+    started = [each for each in _required_statuses(pod) if _has_run(each)]
     failed = [each for each in started if _ending(each).get("exitCode")]
     if started and started[-1]["name"] == main_container(pod):
         return main_container(pod)
@@ -86,12 +89,12 @@ def speaker(pod: Json) -> str | None:
 def bad_image(pod: Json) -> str:
     """Why one of its images cannot be had, if that is so."""
     statuses = pod.get("status", {}).get("containerStatuses", ())
-    return next(filter(None, (_obstacle(each, _BAD_IMAGE) for each in statuses)), "")
+    return next(filter(None, (_blocker(each, _BAD_IMAGE) for each in statuses)), "")
 
 
 def has_its_images(pod: Json) -> bool:
     statuses = pod.get("status", {}).get("containerStatuses", ())
-    return bool(statuses) and all(_has_run(s) or _obstacle(s, _BAD_CONTAINER) for s in statuses)
+    return bool(statuses) and all(_has_run(s) or _blocker(s, _BAD_CONTAINER) for s in statuses)
 
 
 def has_no_node(pod: Json) -> bool:
@@ -100,38 +103,42 @@ def has_no_node(pod: Json) -> bool:
     return failed or bool(_condition(pod, "PodScheduled", "False"))
 
 
-def _power(pod: Json, now: float, schedule_timeout: float) -> tuple[Power, str]:
-    status, statuses = pod.get("status", {}), _gating(pod)
+def _state(pod: Json, now: float, schedule_timeout: float) -> _State:
+    status, statuses = pod.get("status", {}), _required_statuses(pod)
     main = next((each for each in statuses if each["name"] == main_container(pod)), {})
     state = main.get("state", {})
     if "deletionTimestamp" in pod["metadata"]:
         has_time = pod["metadata"].get("deletionGracePeriodSeconds", 0) > OUR_GRACE_PERIOD
         finishing = "running" in state and has_time and not is_overdue(pod, now)
-        return Power.RUNNING if finishing else Power.DELETING, ""
+        return _State(Power.RUNNING if finishing else Power.DELETING)
     if status.get("phase") == "Failed" and status.get("reason"):  # the node's doing
         rejected = status["reason"].startswith("OutOf") or "was rejected" in _cause(status)
         if rejected:
-            return Power.NO_CAPACITY, _cause(status)
-        lack = (words for sign, words in _EVICTIONS.items() if sign in _cause(status))
-        return Power.STOPPED, _joined(next(lack, ""), _cause(status))
+            return _State(Power.NO_CAPACITY, _cause(status))
+        shortage = next((kind for sign, kind in _EVICTIONS.items() if sign in _cause(status)), None)
+        return _State(Power.STOPPED, _joined(_SHORTAGE_WORDS[shortage], _cause(status)), shortage)
     if ended := state.get("terminated"):  # sidecars may keep the pod's phase at Running
         power = Power.BROKEN if ended.get("reason") in _NEVER_STARTED else Power.STOPPED
-        return power, _exit(ended)
+        return _State(power, _exit(ended), _shortage(ended))
     if status.get("phase") in ("Succeeded", "Failed"):
         for each in statuses:
             if _ending(each).get("exitCode") and not _condition(pod, "DisruptionTarget", "True"):
-                return Power.BROKEN, f"container {each['name']}: {_exit(_ending(each))}"
-        return Power.STOPPED, ""
+                return _State(
+                    Power.BROKEN,
+                    f"container {each['name']}: {_exit(_ending(each))}",
+                    _shortage(_ending(each)),
+                )
+        return _State(Power.STOPPED)
     # From here on it may have a job, so no sidecar's trouble makes it broken.
     if "running" in state or (status.get("phase") in ("Running", "Unknown") and not state):
-        return Power.RUNNING, ""
+        return _State(Power.RUNNING)
     for each in statuses:
-        if obstacle := _obstacle(each, _BAD_IMAGE + _BAD_CONTAINER):
-            return Power.BROKEN, obstacle
+        if blocker := _blocker(each, _BAD_IMAGE + _BAD_CONTAINER):
+            return _State(Power.BROKEN, blocker)
     if unplaced := _condition(pod, "PodScheduled", "False"):
         given_up = _has_no_room(pod, unplaced, now, schedule_timeout)
-        return Power.NO_CAPACITY if given_up else Power.STARTING, _cause(unplaced)
-    return Power.STARTING, _cause(state.get("waiting", {}))
+        return _State(Power.NO_CAPACITY if given_up else Power.STARTING, _cause(unplaced))
+    return _State(Power.STARTING, _cause(state.get("waiting", {})))
 
 
 def _has_no_room(pod: Json, unplaced: Json, now: float, timeout: float) -> bool:
@@ -143,7 +150,7 @@ def _has_no_room(pod: Json, unplaced: Json, now: float, timeout: float) -> bool:
     )
 
 
-def _gating(pod: Json) -> list[Json]:
+def _required_statuses(pod: Json) -> list[Json]:
     """The statuses of the containers that the guest needs, in the order of their starts."""
     status, name = pod.get("status", {}), main_container(pod)
     main = [each for each in status.get("containerStatuses", ()) if each["name"] == name]
@@ -159,7 +166,7 @@ def _has_run(container: Json) -> bool:
     return "running" in container.get("state", {}) or bool(_ending(container))
 
 
-def _obstacle(container: Json, reasons: tuple[str, ...]) -> str:
+def _blocker(container: Json, reasons: tuple[str, ...]) -> str:
     waiting = container.get("state", {}).get("waiting", {})
     if waiting.get("reason") not in reasons or _PASSING.search(waiting.get("message", "")):
         return ""
@@ -176,6 +183,10 @@ def _tolerates_a_cordon(pod: Json) -> bool:
         each.get("key", _CORDON) == _CORDON and each.get("effect", "NoSchedule") == "NoSchedule"
         for each in pod["spec"].get("tolerations", ())
     )
+
+
+def _shortage(ended: Json) -> Shortage | None:
+    return Shortage.MEMORY if ended.get("reason") == "OOMKilled" else None
 
 
 def _exit(ended: Json) -> str:

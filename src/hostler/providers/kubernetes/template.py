@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationInfo
 
-from hostler.settings import decode_text, resolve_path
+from hostler.settings import resolve_path
 
 Json = dict[str, Any]
 
@@ -48,10 +48,10 @@ def read_yaml(path: Path, max_bytes: int) -> Json:
             data = file.read(max_bytes + 1)
         if len(data) > max_bytes:
             raise ValueError(f"larger than the limit of {max_bytes // 1024} KiB")
-        documents = [each for each in yaml.safe_load_all(decode_text(data)) if each is not None]
+        documents = [each for each in yaml.safe_load_all(data) if each is not None]
     except OSError as error:
         raise ValueError(f"cannot read it: {error.strerror}") from None
-    except UnicodeError:
+    except yaml.reader.ReaderError:
         raise ValueError("not UTF-8 or UTF-16 text") from None
     except RecursionError:
         raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
@@ -118,8 +118,8 @@ def _pod_in(document: Json) -> Json:
         document = {"spec": {k: v for k, v in document.items() if k not in ("apiVersion", "kind")}}
     if not isinstance(document, dict):
         raise ValueError("template must be a table")
-    if strays := document.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
-        raise ValueError(f"{min(strays)} must go under `spec` or `metadata`")
+    if unknown := document.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
+        raise ValueError(f"{min(unknown)} must go under `spec` or `metadata`")
     metadata, spec = document.get("metadata", {}), document.get("spec", {})
     _check_shape(metadata, "metadata")
     _check_shape(spec, "spec")

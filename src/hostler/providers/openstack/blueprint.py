@@ -9,8 +9,8 @@ from hostler.providers import access, cloud_init
 from hostler.providers.clouds import for_pool, merged
 from hostler.providers.openstack.api import Json
 from hostler.providers.openstack.config import DISKS, GIB, OpenStackConfig, ServerOptions
-from hostler.providers.openstack.marks import AWAKE, Marks
 from hostler.providers.openstack.names import Ids
+from hostler.providers.openstack.ownership import AWAKE, Ownership
 from hostler.providers.port import MachineRequest
 
 MAX_USER_DATA = 65535 // 4 * 3  # Nova's limit is on the base64
@@ -22,10 +22,10 @@ class Blueprint:
     image: str
     flavor: str
     options: ServerOptions
-    marks: Marks
+    ownership: Ownership
 
     @classmethod
-    def of(cls, config: OpenStackConfig, pool: PoolView, marks: Marks) -> "Blueprint":
+    def of(cls, config: OpenStackConfig, pool: PoolView, ownership: Ownership) -> "Blueprint":
         if not (image := pool.image or config.image):
             raise Misconfigured("set `image` on the provider or on the pool")
         if not (flavor := pool.size or config.flavor):
@@ -37,7 +37,7 @@ class Blueprint:
                     raise Misconfigured(f"`{key}` needs `volume_size`")
         if options.ssh_from and options.security_groups:
             raise access.beside_own_rules("security_groups")
-        return cls(image, flavor, options, marks)
+        return cls(image, flavor, options, ownership)
 
     def user_data(self, request: MachineRequest) -> str:
         own, granted = self.options.user_data, self.options.metadata_for_jobs
@@ -77,7 +77,7 @@ class Blueprint:
             "metadata": self._metadata(request),
         }
         server = merged(_given(ours), options.create_options)
-        server["tags"] = [*self.marks.tags(request.id), AWAKE, *server.get("tags", ())]
+        server["tags"] = [*self.ownership.tags(request.id), AWAKE, *server.get("tags", ())]
         further = [_going_with_its_server(each) for each in server.get(DISKS, ())]
         if disks := [disk, *further] if volume else further:
             server[DISKS] = disks
@@ -85,7 +85,7 @@ class Blueprint:
         return _given({"server": server, HINTS: hints})
 
     def _metadata(self, request: MachineRequest) -> dict[str, str]:
-        return self.marks.metadata(request.id) | {"hostler-pool": request.pool}
+        return self.ownership.metadata(request.id) | {"hostler-pool": request.pool}
 
 
 def _going_with_its_server(disk: Json) -> Json:

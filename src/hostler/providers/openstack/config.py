@@ -13,7 +13,7 @@ from hostler.settings import Duration, FilePath, Secret, Size, Url
 
 GIB = 1024**3
 DISKS = "block_device_mapping_v2"
-LEAST_MICROVERSION = 52  # the first to take tags at create
+MIN_MICROVERSION = 52  # the first to take tags at create
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
 
@@ -113,7 +113,7 @@ class OpenStackConfig(ProviderConfig, ServerOptions):
     takes the newest active one. A community or hidden image needs its id."""
     flavor: Name | None = None
     """The name or id of the flavor for pools that set no `size`."""
-    microversion: str = f"2.{LEAST_MICROVERSION}"
+    microversion: str = f"2.{MIN_MICROVERSION}"
     """Nova's API microversion. Raise it for `create_options` that need a later one."""
     # A change in an excluded key replaces no machine.
     concurrency: int = Field(default=16, ge=1, le=256, exclude=True)
@@ -129,8 +129,8 @@ class OpenStackConfig(ProviderConfig, ServerOptions):
     def _new_enough(cls, version: object) -> object:
         # A bare 2.90 would be read as 2.9.
         match = isinstance(version, str) and re.fullmatch(r"2\.([1-9]\d{1,2})", version)
-        if not match or int(match[1]) < LEAST_MICROVERSION:
-            raise ValueError(f'must be "2.{LEAST_MICROVERSION}" or later, in quotes')
+        if not match or int(match[1]) < MIN_MICROVERSION:
+            raise ValueError(f'must be "2.{MIN_MICROVERSION}" or later, in quotes')
         return version
 
     @model_validator(mode="after")

@@ -16,7 +16,7 @@ from hostler.errors import (
 )
 
 DEFAULT_WAIT = 10.0
-LONGEST_WAIT = 3600.0
+MAX_WAIT = 3600.0
 # A quota is a 403 in Nova, like a missing permission, and a 413 in Cinder, like a rate limit.
 _QUOTA = re.compile(r"quota|maximum number of \w+ (allowed \(\d+\) )?exceeded", re.IGNORECASE)
 _FULL = re.compile(
@@ -66,7 +66,7 @@ def _wait(header: str) -> float:
         seconds = int(header) if header.isdigit() else _until(header)
     except (ValueError, OverflowError):
         return DEFAULT_WAIT
-    return min(max(float(seconds), 1.0), LONGEST_WAIT)
+    return min(max(float(seconds), 1.0), MAX_WAIT)
 
 
 def _until(date: str) -> float:

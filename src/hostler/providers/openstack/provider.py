@@ -14,8 +14,8 @@ from hostler.providers.openstack.api import Api, Json
 from hostler.providers.openstack.blueprint import Blueprint
 from hostler.providers.openstack.config import OpenStackConfig, ServerOptions
 from hostler.providers.openstack.groups import Groups, gets_our_group, ssh_sources
-from hostler.providers.openstack.marks import Marks
 from hostler.providers.openstack.names import Ids, Names
+from hostler.providers.openstack.ownership import Ownership
 from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
 
 
@@ -28,12 +28,12 @@ class OpenStack(Provider[OpenStackConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         self._api = Api(config)
-        self._marks = Marks(installation.name, name)
+        self._ownership = Ownership(installation.name, name)
         self._names = Names(self._api)
         self._groups = Groups(self._api, installation.name)
         self._ids = clouds.Lookups(self._look_up)
-        self._servers = servers.Servers(self._api, self._marks)
-        self._volumes = volumes.Volumes(self._api, self._marks)
+        self._servers = servers.Servers(self._api, self._ownership)
+        self._volumes = volumes.Volumes(self._api, self._ownership)
         self._uses_volumes = bool(config.volume_size) or any(
             self._options(pool).volume_size for pool in pools
         )
@@ -42,16 +42,16 @@ class OpenStack(Provider[OpenStackConfig]):
     @property
     def traits(self) -> ProviderTraits:
         # Nova goes on with a request that its proxy has given up, so both allow for a slow one.
-        patience = max(300.0, 5 * self.config.timeout)
+        timeout = max(300.0, 5 * self.config.timeout)
         return ProviderTraits(
             halt_command=cloud_init.HALT,
             stock_images=True,
-            horizon=patience,
+            horizon=timeout,
             list_interval=10.0,  # only a list shows that there was no host for a server
             can_suspend=True,
             site=self.config.region or "",
             concurrency=self.config.concurrency,
-            timeout=patience + (self.config.volume_timeout if self._uses_volumes else 0),
+            timeout=timeout + (self.config.volume_timeout if self._uses_volumes else 0),
         )
 
     def validate(self, request: MachineRequest) -> None:
@@ -73,7 +73,7 @@ class OpenStack(Provider[OpenStackConfig]):
     async def list(self) -> Sequence[Sighting]:
         # In the order in which they are made, so that no volume seems to lack its server.
         alone = [self._without_server(volume) for volume in await self._boot_volumes()]
-        found = [servers.sighting(server) for server in await self._servers.marked()]
+        found = [servers.sighting(server) for server in await self._servers.owned()]
         return tuple({seen.id: seen for seen in (*alone, *found)}.values())
 
     async def get(self, machine: MachineRef) -> Sighting | None:
@@ -87,7 +87,7 @@ class OpenStack(Provider[OpenStackConfig]):
         return replace(seen, power=Power.RUNNING) if hidden else seen
 
     async def delete(self, machine: MachineRef) -> bool:
-        found = {server["id"]: server for server in await self._servers.marked(machine.id)}
+        found = {server["id"]: server for server in await self._servers.owned(machine.id)}
         if machine.ref and machine.ref not in found and (lone := await self._servers.find(machine)):
             found[lone["id"]] = lone
         for server in found.values():
@@ -102,10 +102,10 @@ class OpenStack(Provider[OpenStackConfig]):
 
     async def suspend(self, machine: MachineRef) -> None:
         how = self._options(machine.pool).suspend_by
-        await self._servers.put_to_sleep(machine, "os-stop" if how == "stop" else how)
+        await self._servers.suspend(machine, "os-stop" if how == "stop" else how)
 
     async def resume(self, machine: MachineRef) -> None:
-        await self._servers.wake(machine)
+        await self._servers.resume(machine)
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
         options = self._options(machine.pool)
@@ -160,7 +160,7 @@ class OpenStack(Provider[OpenStackConfig]):
             raise
 
     async def _boot_volumes(self, machine_id: str = "") -> Sequence[Json]:
-        return await self._volumes.marked(machine_id) if self._uses_volumes else ()
+        return await self._volumes.owned(machine_id) if self._uses_volumes else ()
 
     def _without_server(self, volume: Json) -> Sighting:
         seen = volumes.sighting(volume)
@@ -173,4 +173,4 @@ class OpenStack(Provider[OpenStackConfig]):
         return clouds.for_pool(self.config, self._pool(pool))
 
     def _blueprint(self, pool: str) -> Blueprint:
-        return Blueprint.of(self.config, self._pool(pool), self._marks)
+        return Blueprint.of(self.config, self._pool(pool), self._ownership)

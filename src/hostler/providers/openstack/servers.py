@@ -9,7 +9,7 @@ from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import NoCapacity, Unavailable
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.api import NOVA, Api, Json, Reply
-from hostler.providers.openstack.marks import AWAKE, Marks, machine_of
+from hostler.providers.openstack.ownership import AWAKE, Ownership, machine_of
 from hostler.util.retries import delays
 
 CONSOLE_LINES = 2000
@@ -75,23 +75,23 @@ def _task(server: Json) -> str | None:
 
 
 class Servers:
-    def __init__(self, api: Api, marks: Marks) -> None:
+    def __init__(self, api: Api, ownership: Ownership) -> None:
         self._api = api
-        self._marks = marks
+        self._ownership = ownership
 
     async def create(self, body: Json) -> str:
         return str((await self._api.send(NOVA, "POST", "/servers", body)).read("server")["id"])
 
-    async def marked(self, machine_id: str = "") -> list[Json]:
-        tags = ",".join(self._marks.tags(machine_id))
+    async def owned(self, machine_id: str = "") -> list[Json]:
+        tags = ",".join(self._ownership.tags(machine_id))
         listed = await self._api.pages(NOVA, "/servers/detail", "servers", tags=tags)
-        return self._marks.on(listed, machine_id)
+        return self._ownership.on(listed, machine_id)
 
     async def find(self, machine: MachineRef) -> Json | None:
         if machine.ref and (server := await self._read(machine.ref, machine.id)):
             return server
         # The reply to its create was lost, or a proxy sent that request twice and left a twin.
-        for server in await self.marked(machine.id):
+        for server in await self.owned(machine.id):
             # A list has no fault for a server in another cell than the API's own.
             failed = server.get("status") == "ERROR"
             return await self._read(server["id"], machine.id) if failed else server
@@ -105,7 +105,7 @@ class Servers:
         if reply.absent or (server := reply.read("server")).get("status") == "DELETED":
             return None
         # It is ours by its id, even if its metadata has been replaced or is out of reach.
-        return {**server, "metadata": self._marks.metadata(machine_id)}
+        return {**server, "metadata": self._ownership.metadata(machine_id)}
 
     async def delete(self, server: Json) -> None:
         # Where a cloud keeps deleted servers for a while, only this frees their volumes.
@@ -121,11 +121,11 @@ class Servers:
             return ""
         return str(reply.read("output", str))
 
-    async def put_to_sleep(self, machine: MachineRef, action: str) -> None:
+    async def suspend(self, machine: MachineRef, action: str) -> None:
         await self._mark_awake(machine, False)
         await self._change(machine, tuple(_WAKE), {"ACTIVE": action})
 
-    async def wake(self, machine: MachineRef) -> None:
+    async def resume(self, machine: MachineRef) -> None:
         await self._change(machine, ("ACTIVE",), _WAKE)
         await self._mark_awake(machine, True)
 

@@ -14,7 +14,7 @@ from hostler.core.reports import Power, Sighting
 from hostler.errors import AdapterError, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers.openstack import errors
 from hostler.providers.openstack.api import CINDER, Api, Json
-from hostler.providers.openstack.marks import Marks, machine_of
+from hostler.providers.openstack.ownership import Ownership, machine_of
 from hostler.util.retries import delays
 
 HELD = ("reserved", "attaching", "in-use")
@@ -29,15 +29,15 @@ def sighting(volume: Json) -> Sighting:
 
 
 class Volumes:
-    def __init__(self, api: Api, marks: Marks) -> None:
+    def __init__(self, api: Api, ownership: Ownership) -> None:
         self._api = api
-        self._marks = marks
+        self._ownership = ownership
 
-    async def create(self, volume: Json, patience: float) -> Json:
+    async def create(self, volume: Json, timeout: float) -> Json:
         """Return once a server can boot from it."""
         reply = await self._api.send(CINDER, "POST", "/volumes", {"volume": volume})
         volume = reply.read("volume")
-        deadline, state = time.monotonic() + patience, volume["status"]
+        deadline, state = time.monotonic() + timeout, volume["status"]
         for pause in delays(0.2, 5.0, factor=1.4):
             await asyncio.sleep(pause)
             try:
@@ -56,11 +56,11 @@ class Volumes:
             raise OutcomeUnknown(f"the boot volume is still {state}; see `volume_timeout`")
         return dict(volume)
 
-    async def marked(self, machine_id: str = "") -> list[Json]:
-        wanted = json.dumps(self._marks.metadata(machine_id))
+    async def owned(self, machine_id: str = "") -> list[Json]:
+        wanted = json.dumps(self._ownership.metadata(machine_id))
         listed = await self._api.pages(CINDER, "/volumes/detail", "volumes", metadata=wanted)
         # A volume restored from a backup of ours has our metadata, but can have another name.
-        return [v for v in self._marks.on(listed, machine_id) if v.get("name") == machine_of(v)]
+        return [v for v in self._ownership.on(listed, machine_id) if v.get("name") == machine_of(v)]
 
     async def free(self, volume: Json, is_gone: Callable[[str], Awaitable[bool]]) -> None:
         """Nova deletes a server even when it fails to detach the volume, which then stays held."""

@@ -28,7 +28,7 @@ _CATEGORIES = {"admin": "admin", "user": "user", "orgs": "organization"}
 
 
 @dataclass
-class Habits:
+class Faults:
     """Faults to switch on. A route's name is an RPC method, or one given to `ActServer.route`."""
 
     stale_busy: bool = False  # no runner ever reads as busy
@@ -65,7 +65,7 @@ class ActServer:
         self.hidden: set[str] = set()  # repositories that no token may see
         self.jobs: list[Job] = []
         self.runners: dict[int, Runner] = {}
-        self.habits = Habits()
+        self.faults = Faults()
         self.calls: Counter[str] = Counter()  # by route
         self.app = web.Application()
         self.git = Repositories()
@@ -190,7 +190,7 @@ class ActServer:
             result = await result if inspect.isawaitable(result) else result
             return result if isinstance(result, web.Response) else web.json_response(result)
 
-        self.app.router.add_route(method, path, self._with_habits(name, handle))
+        self.app.router.add_route(method, path, self._with_faults(name, handle))
 
     def rpc(self, method: str, act: Callable[[Runner, Json], Json]) -> None:
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -212,7 +212,7 @@ class ActServer:
 
     def serve_rpc(self, method: str, handle: Handler) -> None:
         path = f"/api/actions/runner.v1.RunnerService/{method}"
-        self.app.router.add_post(path, self._with_habits(method, handle))
+        self.app.router.add_post(path, self._with_faults(method, handle))
 
     def add_runner(self, name: str, scope: str, labels: list[str], ephemeral: bool) -> Runner:
         runner = Runner(next(self._runner_ids), name, scope, labels, ephemeral)
@@ -232,7 +232,7 @@ class ActServer:
         page, limit = (int(request.query.get(key, 0)) for key in ("page", "limit"))
         if not page and not forced:
             return items
-        page, size = max(page, 1), min(limit or 30, self.habits.page_size)
+        page, size = max(page, 1), min(limit or 30, self.faults.page_size)
         return items[(page - 1) * size : page * size]
 
     def runners_in(self, request: web.Request) -> list[Runner]:
@@ -241,7 +241,7 @@ class ActServer:
 
     def runners_page(self, request: web.Request, runners: list[Runner]) -> tuple[list[Runner], int]:
         latest_first = sorted(runners, key=lambda runner: -int(runner.online_at))
-        return self.page_of(request, latest_first, self.habits.forced_paging), len(runners)
+        return self.page_of(request, latest_first, self.faults.forced_paging), len(runners)
 
     def runner_of(self, request: web.Request) -> Runner:
         for runner in self.runners_in(request):
@@ -257,7 +257,7 @@ class ActServer:
     def activity(self, runner: Runner) -> str:
         if time.time() - runner.online_at > 60:
             return "offline"
-        active = time.time() - runner.active_at <= 10 and not self.habits.stale_busy
+        active = time.time() - runner.active_at <= 10 and not self.faults.stale_busy
         return "active" if active else "idle"
 
     def fetch_task(self, runner: Runner, body: Json) -> Json:
@@ -271,8 +271,8 @@ class ActServer:
             fits = set(job.labels) <= set(runner.labels) and covers(runner.scope, job.repo)
             asked_for = (body.get("handle") or job.handle) == job.handle
             if fits and asked_for and (job.labels or self.unlabelled_jobs_run):
-                if self.habits.lost_races:
-                    self.habits.lost_races -= 1
+                if self.faults.lost_races:
+                    self.faults.lost_races -= 1
                     return reply
                 job.runner, job.task, job.started_at = runner, next(self._task_ids), time.time()
                 job.starts += 1
@@ -290,16 +290,16 @@ class ActServer:
         self._tasks_version += status == "waiting"
         self.changed(job, before)
 
-    def _with_habits(self, name: str, handle: Handler) -> Handler:
+    def _with_faults(self, name: str, handle: Handler) -> Handler:
         async def serve(request: web.Request) -> web.StreamResponse:
             self.calls[name] += 1
-            if name in self.habits.failing:
+            if name in self.faults.failing:
                 raise refusal(web.HTTPInternalServerError, "database is locked")
             response = await handle(request)
-            if self.habits.after_page and "limit" in request.query:
-                self.habits.after_page(int(request.query.get("page", 1)))
-            if self.habits.lost_replies[name] > 0 and request.transport:
-                self.habits.lost_replies[name] -= 1
+            if self.faults.after_page and "limit" in request.query:
+                self.faults.after_page(int(request.query.get("page", 1)))
+            if self.faults.lost_replies[name] > 0 and request.transport:
+                self.faults.lost_replies[name] -= 1
                 request.transport.abort()
             return response
 

@@ -1,7 +1,7 @@
 """A fake Forgejo, after Forgejo's source. It is used as `FakeGitea` is, but has no webhooks.
 
 Version 16 adds a run's jobs and cancelling, and 17 stands for the newest code, whose jobs name
-their run. Its routes, for `Habits`: jobs, runners, runner, create_runner, delete_runner,
+their run. Its routes, for `Faults`: jobs, runners, runner, create_runner, delete_runner,
 repository, run, run_jobs, cancel, and the RPC methods.
 """
 

@@ -5,7 +5,7 @@
         jobs = gitea.queue(["linux"], count=20, run="sleep 1")
         gitea.habits.failing.add("running_jobs")
 
-Its routes, for `Habits`: jobs, running_jobs (any list that includes them; `failing` only), job,
+Its routes, for `Faults`: jobs, running_jobs (any list that includes them; `failing` only), job,
 runs, tasks, rerun, runners, runner, delete_runner, registration_token, and the RPC methods.
 """
 
@@ -57,7 +57,7 @@ class FakeGitea(ActServer):
         self.serve_rpc("Register", self._register)
         self._minor = int(version.split(".")[1])
         if self._minor >= 26:
-            self.habits.forced_paging = True
+            self.faults.forced_paging = True
             for what in ("jobs/{id}/rerun", "rerun-failed-jobs"):
                 self.route("rerun", "POST", f"{REPO}/actions/runs/{{run}}/{what}", self._rerun)
 
@@ -122,7 +122,7 @@ class FakeGitea(ActServer):
     def _delays(self, job: Job) -> list[float]:
         late = {"blocked": 3.0, "waiting": 2.0, "running": 1.0}.get(job.status, 0.0)
         delays = {"sent": [0.0], "lost": [], "doubled": [0.0, late], "reordered": [late]}
-        return delays[self.habits.webhooks]
+        return delays[self.faults.webhooks]
 
     async def _deliver(self, url: str, headers: dict[str, str], body: bytes, delay: float) -> None:
         await asyncio.sleep(delay)
@@ -162,16 +162,16 @@ class FakeGitea(ActServer):
 
     def _list_jobs(self, request: web.Request) -> Json:
         wants_running = "in_progress" in request.query.getall("status", ["in_progress"])
-        if wants_running and "running_jobs" in self.habits.failing:
+        if wants_running and "running_jobs" in self.faults.failing:
             raise refusal(web.HTTPInternalServerError, "database is locked")
         jobs = sorted(self._selected(request), key=lambda job: _ORDER.index(job.status))
-        page = self.page_of(request, jobs, self.habits.forced_paging)
+        page = self.page_of(request, jobs, self.faults.forced_paging)
         return {"jobs": [self._show(job) for job in page], "total_count": len(jobs)}
 
     def _list_runs(self, request: web.Request) -> Json:
         workflows = {job.run_id: job.workflow for job in reversed(self._selected(request))}
         runs = [{"id": run, "path": f"{file}@refs/heads/main"} for run, file in workflows.items()]
-        page = self.page_of(request, runs, self.habits.forced_paging)
+        page = self.page_of(request, runs, self.faults.forced_paging)
         return {"workflow_runs": page, "total_count": len(runs)}
 
     def _get_job(self, request: web.Request) -> Json:

@@ -16,8 +16,7 @@ from typing import Self
 from aiohttp import web
 
 from hostler.testing.fakes.github.broker import Broker
-from hostler.testing.fakes.github.gate import Gate
-from hostler.testing.fakes.github.hooks import Hooks, signed
+from hostler.testing.fakes.github.gateway import Gateway
 from hostler.testing.fakes.github.identity import TokenService
 from hostler.testing.fakes.github.packing import VERSION, install_runner, runner_archive
 from hostler.testing.fakes.github.rest import Rest
@@ -26,6 +25,7 @@ from hostler.testing.fakes.github.service import Service
 from hostler.testing.fakes.github.shapes import Shapes
 from hostler.testing.fakes.github.storage import Storage
 from hostler.testing.fakes.github.switches import Switches
+from hostler.testing.fakes.github.webhooks import Webhooks, signed
 from hostler.testing.fakes.github.world import World
 
 __all__ = ["FakeGitHub", "Switches", "install_runner", "signed"]
@@ -36,10 +36,10 @@ class FakeGitHub:
         self._host = host
         self.switches = Switches()
         self.world = World(clock, self.switches)
-        self.gate = Gate(self.world)
+        self.gateway = Gateway(self.world)
         self.shapes = Shapes(self.world)
-        self.rest = Rest(self.gate, self.shapes)
-        self.hooks = Hooks(self.rest)
+        self.rest = Rest(self.gateway, self.shapes)
+        self.webhooks = Webhooks(self.rest)
         self.scale_sets = ScaleSets(self.world)
         self.service = Service(self.rest, self.scale_sets)
         self.storage = Storage(self.world)
@@ -51,7 +51,7 @@ class FakeGitHub:
 
     @property
     def token(self) -> str:
-        return self.gate.token
+        return self.gateway.token
 
     def release_runner(self, version: str = VERSION) -> bytes:
         """Publish a version of the runner for download, as the current one."""
@@ -59,9 +59,9 @@ class FakeGitHub:
         return self.rest.releases[version]
 
     async def __aenter__(self) -> Self:
-        app = web.Application(middlewares=[self.gate.middleware])
+        app = web.Application(middlewares=[self.gateway.middleware])
         for_runners = TokenService(self.world), Broker(self.shapes)
-        for part in (self.rest, self.hooks, self.service, *for_runners):
+        for part in (self.rest, self.webhooks, self.service, *for_runners):
             app.add_routes(part.routes())
         self.storage.add_routes(app)
         self._server = web.AppRunner(
@@ -79,7 +79,7 @@ class FakeGitHub:
 
     async def __aexit__(self, *_: object) -> None:
         self._ticking.cancel()
-        await self.hooks.drain()
+        await self.webhooks.drain()
         await self._server.cleanup()
 
     async def _tick(self) -> None:

@@ -7,7 +7,7 @@ import uuid
 from aiohttp import web
 
 from hostler.testing.fakes.artifacts import runtime_token
-from hostler.testing.fakes.github.gate import bearer
+from hostler.testing.fakes.github.gateway import bearer
 from hostler.testing.fakes.github.identity import BROKER
 from hostler.testing.fakes.github.job_requests import RUN_SERVICE, job_request
 from hostler.testing.fakes.github.shapes import Json, Shapes, stamp
@@ -78,7 +78,7 @@ class Broker:
                 )
             if time.monotonic() - began >= world.switches.long_poll:
                 return web.Response(status=202)
-            await world.news(0.5)
+            await world.wait_for_change(0.5)
 
     def _message(self, runner: Runner) -> tuple[str, Json] | None:
         if (job := runner.job) and job.cancelled_at is not None and not runner.told_to_cancel:

@@ -23,7 +23,7 @@ from urllib.parse import urlencode, urlsplit
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = {100: "Succeeded", 102: "Failed", 103: "Canceled"}  # by the worker's exit code
 SHA256_PREFIX = bytes.fromhex("3031300d060960864801650304020105000420")  # of PKCS #1
-MOST_POLL_ERRORS = 10
+MAX_POLL_ERRORS = 10
 PAUSE = 0.5  # the real one waits up to a minute after an error
 
 
@@ -125,7 +125,7 @@ class Listener:
     def poll(self) -> None:
         """It goes on during a job."""
         errors = 0
-        while errors < MOST_POLL_ERRORS:
+        while errors < MAX_POLL_ERRORS:
             try:
                 url = f"{self.broker}message?runnerVersion={self.version}"
                 _, message = call("GET", url, self.token)

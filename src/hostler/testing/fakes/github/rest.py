@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from hostler.testing.fakes.github.gate import PREFIX, Gate, Refusal, found
+from hostler.testing.fakes.github.gateway import PREFIX, Gateway, Refusal, found
 from hostler.testing.fakes.github.identity import jit_config
 from hostler.testing.fakes.github.shapes import Shapes, stamp
 from hostler.testing.fakes.github.world import Job, Run, Runner
@@ -20,8 +20,8 @@ def valid_name(name: str) -> bool:
 
 
 class Rest:
-    def __init__(self, gate: Gate, shapes: Shapes) -> None:
-        self.gate, self.shapes, self.world = gate, shapes, gate.world
+    def __init__(self, gateway: Gateway, shapes: Shapes) -> None:
+        self.gateway, self.shapes, self.world = gateway, shapes, gateway.world
         self.registration_tokens: dict[str, str] = {}  # to their scopes
         self.releases: dict[str, bytes] = {}  # by version; the last is the current one
         self.downloaded = 0
@@ -55,7 +55,7 @@ class Rest:
 
     def scope(self, request: web.Request, permission: str, level: str = "read") -> str:
         scope = self._named(request)
-        self.gate.require(request, scope.split("/")[1], permission, level)
+        self.gateway.require(request, scope.split("/")[1], permission, level)
         found(next((r for r in self.world.repos if self.world.covers(scope, r)), None))
         if scope.removeprefix("orgs/") in self.world.users:
             raise Refusal(404, "Not Found")
@@ -76,20 +76,20 @@ class Rest:
 
     async def installation(self, request: web.Request) -> web.Response:
         owner = self._named(request).split("/")[1].lower()
-        installed = self.gate.installations.items()
+        installed = self.gateway.installations.items()
         number, account = found(next((i for i in installed if i[1].owner == owner), None))
         return web.json_response(self.shapes.installation(number, owner, account.permissions))
 
     async def access_token(self, request: web.Request) -> web.Response:
-        account = found(self.gate.installations.get(int(request.match_info["id"])))
-        token, expires_at = self.gate.issue(account)
+        account = found(self.gateway.installations.get(int(request.match_info["id"])))
+        token, expires_at = self.gateway.issue(account)
         body = {"token": token, "expires_at": stamp(expires_at), "permissions": account.permissions}
         return web.json_response(body, status=201)
 
     async def repos(self, request: web.Request) -> web.Response:
         scope = self.scope(request, "metadata")
         names = [name for name in self.world.repos if self.world.covers(scope, name)]
-        return self.gate.page(request, names, self.shapes.repo)
+        return self.gateway.page(request, names, self.shapes.repo)
 
     async def repo(self, request: web.Request) -> web.Response:
         scope = self.scope(request, "metadata")
@@ -109,11 +109,11 @@ class Rest:
         if scope.startswith("repos/"):
             raise Refusal(404, "Not Found")
         shape = self.shapes.group
-        return self.gate.page(request, groups, lambda g: shape(g, scope), "runner_groups")
+        return self.gateway.page(request, groups, lambda g: shape(g, scope), "runner_groups")
 
     async def runners(self, request: web.Request) -> web.Response:
         listed = self.world.runners_in(self._runner_scope(request), request.query.get("name"))
-        response = self.gate.page(request, listed, self.shapes.runner, "runners")
+        response = self.gateway.page(request, listed, self.shapes.runner, "runners")
         if self.world.switches.shift_pages and "Link" in response.headers:
             self.world.switches.shift_pages = False
             self.world.remove(listed[0])
@@ -209,7 +209,7 @@ class Rest:
         repo, status = self.scope(request, "actions")[len("repos/") :], request.query.get("status")
         newest_first = reversed(self.world.runs.values())
         runs = [r for r in newest_first if r.repo.lower() == repo and status in (None, r.status)]
-        return self.gate.page(request, runs[:1000], self.shapes.run, "workflow_runs")
+        return self.gateway.page(request, runs[:1000], self.shapes.run, "workflow_runs")
 
     async def run(self, request: web.Request) -> web.Response:
         return web.json_response(self.shapes.run(self._run(request)))
@@ -217,7 +217,7 @@ class Rest:
     async def jobs(self, request: web.Request) -> web.Response:
         run = self._run(request)
         jobs = run.jobs if request.query.get("filter") == "all" else run.latest
-        return self.gate.page(request, jobs, self.shapes.job, "jobs")
+        return self.gateway.page(request, jobs, self.shapes.job, "jobs")
 
     async def job(self, request: web.Request) -> web.Response:
         return web.json_response(self.shapes.job(self._job(request)))

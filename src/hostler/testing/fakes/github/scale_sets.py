@@ -7,7 +7,7 @@ from hostler.testing.fakes.github.shapes import Json, stamp
 from hostler.testing.fakes.github.world import Job, World
 
 BATCH = 50
-MOST_WITHDRAWALS = 3  # the job is then cancelled
+MAX_WITHDRAWALS = 3  # the job is then cancelled
 NO_TIME = "0001-01-01T00:00:00Z"
 RESULTS = {"success": "succeeded", "failure": "failed"}
 
@@ -73,7 +73,7 @@ class ScaleSets:
 
     def withdraw(self, job: Job) -> None:
         job.withdrawals += 1
-        if job.withdrawals > MOST_WITHDRAWALS:
+        if job.withdrawals > MAX_WITHDRAWALS:
             self.world.finish(job, "cancelled")
             return
         scale_set, job.scale_set = self.sets[job.scale_set], 0

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import jwt
 from aiohttp import web
 
-from hostler.testing.fakes.github.gate import PREFIX, Refusal, bearer
+from hostler.testing.fakes.github.gateway import PREFIX, Refusal, bearer
 from hostler.testing.fakes.github.identity import jit_config
 from hostler.testing.fakes.github.rest import Rest, valid_name
 from hostler.testing.fakes.github.scale_sets import ScaleSet, ScaleSets, Session
@@ -232,7 +232,7 @@ class Service:
         while (message := self.sets.message(self._queue(request))) is None:
             if time.monotonic() - began >= self.world.switches.long_poll:
                 return 202
-            await self.world.news(0.05)
+            await self.world.wait_for_change(0.05)
         return message
 
     async def acknowledge(self, request: web.Request) -> int:

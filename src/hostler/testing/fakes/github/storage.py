@@ -9,7 +9,7 @@ from aiohttp import web
 
 from hostler.testing.fakes.artifacts import Artifacts, Blobs
 from hostler.testing.fakes.git import Repositories
-from hostler.testing.fakes.github.gate import bearer
+from hostler.testing.fakes.github.gateway import bearer
 from hostler.testing.fakes.github.job_requests import CACHE_SERVICE
 from hostler.testing.fakes.github.shapes import Json
 from hostler.testing.fakes.github.world import World

@@ -29,7 +29,7 @@ class Switches:
     # Webhooks. Each of these sets holds actions, such as "queued".
     unsent: set[str] = field(default_factory=set)  # never attempted, and so never listed
     dropped: set[str] = field(default_factory=set)  # listed as timed out
-    held: set[str] = field(default_factory=set)  # until `Hooks.release`, in any order
+    held: set[str] = field(default_factory=set)  # until `Webhooks.release`, in any order
     doubled: bool = False
     form_encoded: bool = False
     badly_signed: bool = False

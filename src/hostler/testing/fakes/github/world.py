@@ -113,7 +113,7 @@ class World:
         self.observers: list[Callable[[str, Job], None]] = []  # told each webhook action
         self.ids = itertools.count(1001)
         self.random = random.Random(0)
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def add_repo(self, name: str) -> None:
         if name not in self.repos:
@@ -327,10 +327,10 @@ class World:
         self.wake()
 
     def wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
-    async def news(self, within: float) -> None:
+    async def wait_for_change(self, within: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
-                await self._news.wait()
+                await self._changed.wait()

@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.web import Request, Response, json_response
 
 from hostler.testing.fakes.gitlab import shapes
-from hostler.testing.fakes.gitlab.habits import (
+from hostler.testing.fakes.gitlab.responses import (
     RateLimit,
     Refusal,
     flag,

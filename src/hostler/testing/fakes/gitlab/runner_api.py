@@ -7,7 +7,7 @@ from aiohttp import web
 
 from hostler.testing.fakes.git import Repositories
 from hostler.testing.fakes.gitlab import shapes
-from hostler.testing.fakes.gitlab.habits import Refusal, forbidden, not_found, parameters
+from hostler.testing.fakes.gitlab.responses import Refusal, forbidden, not_found, parameters
 from hostler.testing.fakes.gitlab.world import Job, Runner, World
 
 

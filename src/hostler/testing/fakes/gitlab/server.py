@@ -15,7 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from hostler.testing.fakes.gitlab import shapes
-from hostler.testing.fakes.gitlab.habits import RateLimit, Refusal
+from hostler.testing.fakes.gitlab.responses import RateLimit, Refusal
 from hostler.testing.fakes.gitlab.rest import RestApi
 from hostler.testing.fakes.gitlab.runner_api import RunnerApi
 from hostler.testing.fakes.gitlab.world import Job

@@ -8,10 +8,10 @@ from hostler.util.token_bucket import TokenBucket
 
 SPARED = 0.2  # of a limit that GitLab announces, polling leaves this share alone
 RECOVERY = 600.0  # seconds in which the rate climbs back after a refusal
-SLOWEST = 1 / 16
+MIN_RATE_FACTOR = 1 / 16
 
 
-class Budget:
+class ApiQuota:
     """A token bucket. Every request is charged, but only polling asks first, so it can owe."""
 
     def __init__(self, per_minute: float, poll: float) -> None:
@@ -20,7 +20,7 @@ class Budget:
         # The rate varies, so the bucket's clock counts the requests earned so far, not seconds.
         self._bucket, self._earned = TokenBucket(1, self.burst), 0.0
         self._at = self.clock()
-        self._share = 1.0  # of the rate; each refusal halves it
+        self._rate_factor = 1.0  # of the rate; each refusal halves it
         self._resting_until = -math.inf
         self._pace = math.inf  # what GitLab's headers leave us, a second
         self._paced_until = -math.inf
@@ -45,7 +45,7 @@ class Budget:
     def refused(self, retry_after: float) -> None:
         if not self.resting_for:
             self._set_level(min(self.level, 1.0))
-            self._share = max(self._share / 2, SLOWEST)
+            self._rate_factor = max(self._rate_factor / 2, MIN_RATE_FACTOR)
             self._resting_until = self.clock() + retry_after
 
     def observe(self, headers: Mapping[str, str]) -> None:
@@ -69,6 +69,6 @@ class Budget:
         now = self.clock()
         start, self._at = min(now, max(self._at, self._resting_until)), now
         paced = max(0.0, min(now, self._paced_until) - start)
-        rate = self._rate * self._share
+        rate = self._rate * self._rate_factor
         self._earned += paced * min(rate, self._pace) + (now - start - paced) * rate
-        self._share = min(1.0, self._share + (now - start) / RECOVERY)
+        self._rate_factor = min(1.0, self._rate_factor + (now - start) / RECOVERY)

@@ -72,7 +72,7 @@ class Exchange:
     reply: bytes
 
 
-class Gate:
+class Gateway:
     def __init__(self, world: World) -> None:
         self.world = world
         self.user = Account()
@@ -167,7 +167,7 @@ class Gate:
     async def _enter_repo(self, request: web.Request, repo: str, rest: str) -> None:
         world = self.world
         while repo in world.switches.silent_repos:
-            await world.news(0.05)
+            await world.wait_for_change(0.05)
         if status := world.switches.failing_repos.get(repo):
             raise Refusal(status, "Server Error" if status >= 500 else "Repository access blocked")
         if repo in world.former_names and repo not in world.repos:

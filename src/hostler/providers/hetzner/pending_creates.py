@@ -16,32 +16,32 @@ ACTIONS_A_READ = 25
 
 
 @dataclass(slots=True)
-class _Birth:
+class _PendingCreate:
     ref: str
     choice: str
     actions: dict[int, wire.Action]
 
 
-class Births:
+class PendingCreates:
     def __init__(self, api: Api, sold_out: MutableMapping[str, None]) -> None:
         self._api = api
         self._sold_out = sold_out
-        self._births: dict[str, _Birth] = {}
+        self._pending: dict[str, _PendingCreate] = {}
 
     def add(self, machine_id: str, choice: str, created: wire.Created) -> None:
         actions = {a.id: a for a in (created.action, *(created.next_actions or ()))}
-        self._births[machine_id] = _Birth(str(created.server.id), choice, actions)
+        self._pending[machine_id] = _PendingCreate(str(created.server.id), choice, actions)
 
     def forget(self, machine_id: str) -> None:
-        self._births.pop(machine_id, None)
+        self._pending.pop(machine_id, None)
 
     async def unfinished(self, only: str = "") -> dict[str, Sighting]:
         """Those that are still starting, or have failed to."""
-        births = {key: birth for key, birth in self._births.items() if only in ("", key)}
+        pending = {key: create for key, create in self._pending.items() if only in ("", key)}
         running = {
-            action.id: birth
-            for birth in births.values()
-            for action in birth.actions.values()
+            action.id: create
+            for create in pending.values()
+            for action in create.actions.values()
             if action.status == "running"
         }
         ids = list(running)
@@ -54,17 +54,19 @@ class Births:
                 else:  # it went with its server
                     running[number].actions.pop(number, None)
         found = {}
-        for key, birth in births.items():
-            if seen := judge(key, birth.ref, birth.actions.values()):
+        for key, create in pending.items():
+            if seen := sighting_from_actions(key, create.ref, create.actions.values()):
                 found[key] = seen
                 if seen.power is Power.NO_CAPACITY:
-                    self._sold_out[birth.choice] = None
+                    self._sold_out[create.choice] = None
             else:
                 self.forget(key)
         return found
 
 
-def judge(machine_id: str, ref: str, actions: Iterable[wire.Action]) -> Sighting | None:
+def sighting_from_actions(
+    machine_id: str, ref: str, actions: Iterable[wire.Action]
+) -> Sighting | None:
     """None if they have all succeeded."""
     unfinished = [action for action in actions if action.status != "success"]
     for action in unfinished:

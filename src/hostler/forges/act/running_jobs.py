@@ -16,16 +16,16 @@ from hostler.forges.repo_reads import some_of
 
 ASKED_IN_A_READ = 100
 AT_ONCE = 8
-PATIENCE = 5.0
+READ_TIMEOUT = 5.0
 
 
-class Witnesses:
+class RunningJobs:
     def __init__(self, is_registered: Callable[[RunnerRef], Awaitable[bool]]) -> None:
         self._is_registered = is_registered
         self.runners: dict[str, RunnerRef] = {}  # ours, by name, as far as calls have shown them
         self._held: dict[str, tuple[RunnerRef, JobReport]] = {}  # by the runner's name
 
-    def meet(self, runner: RunnerRef) -> None:
+    def note_runner(self, runner: RunnerRef) -> None:
         self.runners[runner.name] = runner
 
     def forget(self, runner: RunnerRef) -> None:
@@ -82,7 +82,7 @@ class Witnesses:
 
         async def work() -> None:
             with suppress(TimeoutError):
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(READ_TIMEOUT):
                     for runner in turns:
                         with suppress(AdapterError):
                             answers[runner.name] = await self._is_registered(runner)

@@ -19,7 +19,7 @@ from hostler.guest.scripts import digest
 from hostler.providers.docker import container
 from hostler.providers.docker.config import ContainerOptions
 from hostler.providers.docker.engine import Engine, unless_missing
-from hostler.providers.docker.images import PATIENCE, StillPulling
+from hostler.providers.docker.images import PULL_WAIT, StillPulling
 
 LABEL = "hostler.runners"  # its value is the Unix time at which the volume was made
 DIRECTORY = "/hostler-runners"
@@ -29,7 +29,7 @@ LEFT_AFTER = 60.0  # a container that has not run for so long was left by a host
 KEPT_FOR = 30 * 86400.0
 
 
-class Runners:
+class RunnerVolumes:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._fetches: dict[str, asyncio.Task[str]] = {}  # each gives its volume's label, if any
@@ -49,7 +49,7 @@ class Runners:
             return {}
         if (fetch := self._fetches.get(name)) is None:
             fetch = self._fetches[name] = asyncio.create_task(self._try(name, script, job))
-        await asyncio.wait([fetch], timeout=PATIENCE)
+        await asyncio.wait([fetch], timeout=PULL_WAIT)
         if not fetch.done() or fetch.cancelled():
             raise StillPulling("still fetching the runner program", retry_after=1.0)
         if fetch.result() and fetch.result() == await self._label(name):

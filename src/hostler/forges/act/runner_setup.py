@@ -58,10 +58,10 @@ exit 1
 
 
 @dataclass(frozen=True, slots=True)
-class Runners:
+class RunnerSetup:
     config: ActConfig
     pool: PoolView
-    places: Mapping[str, str]  # where the jobs of each label run
+    targets: Mapping[str, str]  # where the jobs of each label run
     release: program.Release
     secret_key: str  # what the runner's config calls the secret that it shares with a cache server
     cache_keys: str = ""  # more lines for a cache server's config
@@ -73,12 +73,12 @@ class Runners:
     @property
     def labels(self) -> list[str]:
         """As the runner program takes them."""
-        return [f"{name}:{place}" for name, place in self.places.items()]
+        return [f"{name}:{target}" for name, target in self.targets.items()]
 
     @property
     def on_machine(self) -> bool:
         """Whether any job runs on the machine itself."""
-        return HOST in self.places.values()
+        return HOST in self.targets.values()
 
     @property
     def _options(self) -> ActPoolOptions:
@@ -133,7 +133,7 @@ class Runners:
                 rpc=f"{self.address}/api/actions/runner.v1.RunnerService",
                 refusal=NO_SERVICES,
                 verbose="yes" if verbose else "",
-                mixed="yes" if set(self.places.values()) != {HOST} else "",
+                mixed="yes" if set(self.targets.values()) != {HOST} else "",
             )
             script += _shell("services.sh")
             outputs = f"2>&8 8>&-{'' if verbose else ' >/dev/null'}"

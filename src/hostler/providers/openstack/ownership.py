@@ -11,7 +11,7 @@ AWAKE = "hostler-awake"  # a tag that tells a server that has halted from one th
 
 
 @dataclass(frozen=True, slots=True)
-class Marks:
+class Ownership:
     """Lists are filtered by tags, which hold 60 characters. Metadata has the last word."""
 
     installation: str

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp import web
 
-from hostler.testing.fakes.github.gate import PREFIX, Refusal, found
+from hostler.testing.fakes.github.gateway import PREFIX, Refusal, found
 from hostler.testing.fakes.github.rest import SCOPE, Rest
 from hostler.testing.fakes.github.shapes import Json, identity, stamp
 from hostler.testing.fakes.github.world import Job
@@ -29,7 +29,7 @@ class Delivery:
 
 
 @dataclass
-class Hook:
+class Webhook:
     id: int
     scope: str  # "app", or as in a path
     url: str
@@ -53,17 +53,17 @@ def signed(
     }, body
 
 
-class Hooks:
+class Webhooks:
     def __init__(self, rest: Rest) -> None:
         self.rest, self.world = rest, rest.world
-        self.hooks: list[Hook] = []
-        self.held: list[tuple[Hook, str, Json]] = []
+        self.webhooks: list[Webhook] = []
+        self.held: list[tuple[Webhook, str, Json]] = []
         self._sending: set[asyncio.Task[None]] = set()
         self.world.observers.append(self._announce)
 
-    def add(self, scope: str, url: str, secret: str, receiver: Receiver | None = None) -> Hook:
-        self.hooks.append(Hook(next(self.world.ids), scope.lower(), url, secret, receiver))
-        return self.hooks[-1]
+    def add(self, scope: str, url: str, secret: str, receiver: Receiver | None = None) -> Webhook:
+        self.webhooks.append(Webhook(next(self.world.ids), scope.lower(), url, secret, receiver))
+        return self.webhooks[-1]
 
     def release(self, *order: int) -> None:
         """Send what was held: by these indexes, or else all of it, last first."""
@@ -79,8 +79,8 @@ class Hooks:
         if action in switches.unsent:
             return
         owner = job.run.repo.partition("/")[0].lower()
-        installed = [n for n, a in self.rest.gate.installations.items() if a.owner == owner]
-        for hook in self.hooks:
+        installed = [n for n, a in self.rest.gateway.installations.items() if a.owner == owner]
+        for hook in self.webhooks:
             payload = self.rest.shapes.event(action, job)
             if hook.scope == "app" and installed:
                 payload["installation"] = identity(installed[0])
@@ -94,7 +94,7 @@ class Hooks:
                 for _ in range(1 + switches.doubled):
                     self._send(hook, guid, payload)
 
-    def _send(self, hook: Hook, guid: str, payload: Json) -> None:
+    def _send(self, hook: Webhook, guid: str, payload: Json) -> None:
         switches = self.world.switches
         secret = "not the secret" if switches.badly_signed else hook.secret
         headers, body = signed(payload, secret, form=switches.form_encoded, guid=guid)
@@ -103,10 +103,10 @@ class Hooks:
             return
 
         async def post() -> None:
-            patience = aiohttp.ClientTimeout(total=10)
+            timeout = aiohttp.ClientTimeout(total=10)
             try:
                 async with aiohttp.request(
-                    "POST", hook.url, headers=headers, data=body, timeout=patience
+                    "POST", hook.url, headers=headers, data=body, timeout=timeout
                 ) as reply:
                     self._record(hook, guid, payload, reply.status)
             except (aiohttp.ClientError, TimeoutError):
@@ -116,7 +116,7 @@ class Hooks:
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)
 
-    def _record(self, hook: Hook, guid: str, payload: Json, status_code: int) -> None:
+    def _record(self, hook: Webhook, guid: str, payload: Json, status_code: int) -> None:
         number, now = next(self.world.ids), self.world.clock()
         hook.deliveries.append(Delivery(number, guid, now, payload, status_code))
 
@@ -131,18 +131,18 @@ class Hooks:
             routes.append(web.get(hook + r"/deliveries/{id:\d+}", self.delivery))
         return routes
 
-    def _visible(self, request: web.Request) -> list[Hook]:
+    def _visible(self, request: web.Request) -> list[Webhook]:
         scope = request.match_info.get("scope", "app")
         if scope != "app":
             kind = "repository" if scope.startswith("repos/") else "organization"
             level = "read" if request.method == "GET" else "write"
             scope = self.rest.scope(request, f"{kind}_hooks", level)
         number = request.match_info.get("hook")
-        return [h for h in self.hooks if h.scope == scope and number in (None, str(h.id))]
+        return [h for h in self.webhooks if h.scope == scope and number in (None, str(h.id))]
 
     async def list_hooks(self, request: web.Request) -> web.Response:
         shape = self.rest.shapes.hook
-        return self.rest.gate.page(
+        return self.rest.gateway.page(
             request, self._visible(request), lambda hook: shape(hook.id, hook.scope, hook.url)
         )
 
@@ -165,7 +165,7 @@ class Hooks:
     async def deliveries(self, request: web.Request) -> web.Response:
         cursor = int(request.query.get("cursor", "v1_0").removeprefix("v1_"))
         rest = [d for d in self._deliveries(request) if not cursor or d.id <= cursor]
-        size = self.rest.gate.page_size(request)
+        size = self.rest.gateway.page_size(request)
         response = web.json_response([_summary(delivery) for delivery in rest[:size]])
         if len(rest) > size:
             following = request.url.update_query(cursor=f"v1_{rest[size].id}")

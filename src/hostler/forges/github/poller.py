@@ -9,15 +9,15 @@ from functools import partial
 from hostler.core.reports import Demand, JobReport, JobState
 from hostler.errors import AdapterError, Throttled, Unavailable
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import REPAIR, UPKEEP, Clock, Ration, Reserved
-from hostler.forges.github.deliveries import Deliveries
 from hostler.forges.github.jobs import Jobs
+from hostler.forges.github.missed_webhooks import MissedWebhooks
 from hostler.forges.github.payloads import JobEvent
+from hostler.forges.github.rate_limits import REPAIR, UPKEEP, ApiQuota, Clock, QuotaReserved
 from hostler.forges.github.scan import Scanner
 from hostler.forges.repo_reads import RepoReads, Visit
 from hostler.forges.scope_name import ScopeName
 
-PATIENCE = 15.0  # no read begins later than this into a poll
+POLL_TIME_LIMIT = 15.0  # no read begins later than this into a poll
 MAX_BACKLOG = 10_000  # runs
 PAUSED = (
     "polling is paused to keep the rest of GitHub's rate limit for registering runners; "
@@ -28,8 +28,8 @@ PAUSED = (
 class Backlog:
     """Jobs to read by id, in the order asked. Those of one run share a request."""
 
-    def __init__(self, jobs: Jobs, ration: Ration, clock: Clock) -> None:
-        self._jobs, self.ration = jobs, ration
+    def __init__(self, jobs: Jobs, quota: ApiQuota, clock: Clock) -> None:
+        self._jobs, self.quota = jobs, quota
         self._runs: dict[str, dict[str, JobReport]] = {}
         self.reads = RepoReads(clock, at_once=1)
 
@@ -57,7 +57,7 @@ class Backlog:
 
     def _turns(self, in_time: Callable[[], bool]) -> Iterator[tuple[str, Visit]]:
         for run in list(self._runs):
-            if not (self.ration.open and in_time()):
+            if not (self.quota.open and in_time()):
                 return
             known = list(self._runs.get(run, {}).values())
             if known and self.reads.is_due(known[0].repo):
@@ -65,9 +65,9 @@ class Backlog:
                 yield known[0].repo, partial(self._read_run, known)
 
     async def _read_run(self, known: list[JobReport]) -> None:
-        with suppress(Reserved):
+        with suppress(QuotaReserved):
             try:
-                self.reads.add(await self._jobs.refresh(known, self.ration))
+                self.reads.add(await self._jobs.refresh(known, self.quota))
             except BaseException:
                 for job in known:
                     self.add(job)
@@ -79,9 +79,9 @@ class Poller:
         self, api: Api, jobs: Jobs, forge: str, fits: Callable[[JobReport], bool], name: ScopeName
     ) -> None:
         self._api, self._jobs, self._fits, self._scope_name = api, jobs, fits, name
-        self._urgent = Backlog(jobs, Ration(api.limit, REPAIR), api.clock)
-        self._upkeep = Backlog(jobs, Ration(api.limit, UPKEEP), api.clock)
-        self._deliveries = Deliveries(api, forge, self._urgent.ration)
+        self._urgent = Backlog(jobs, ApiQuota(api.limit, REPAIR), api.clock)
+        self._upkeep = Backlog(jobs, ApiQuota(api.limit, UPKEEP), api.clock)
+        self._missed_webhooks = MissedWebhooks(api, forge, self._urgent.quota)
         self._scanner = Scanner(api, jobs, fits)
         self._scans = not api.config.scale_sets and api.scope.kind != "enterprise"
         # A part's error stands until it next succeeds, however seldom it has its turn.
@@ -92,8 +92,8 @@ class Poller:
         scope = replace(self._api.scope, name=self._scope_name.now)
         return scope.holds(event.repository.full_name, enterprise)
 
-    def heard(self, job: JobReport) -> None:
-        self._scanner.heard(job)
+    def on_webhook(self, job: JobReport) -> None:
+        self._scanner.on_webhook(job)
         if job.state in (JobState.RUNNING, JobState.DONE):
             self._forget(job)
 
@@ -101,7 +101,7 @@ class Poller:
         for job in recheck:
             self._ask(job)
         self._api.limit.admit()
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + POLL_TIME_LIMIT
         found: list[JobReport] = []
 
         def in_time() -> bool:
@@ -131,8 +131,8 @@ class Poller:
 
     def _shortcoming(self) -> str:
         if self._api.config.webhook_secret:
-            return self._deliveries.problem if self._recovers else ""
-        return PAUSED if self._scans and not self._scanner.ration.above_floor else ""
+            return self._missed_webhooks.problem if self._recovers else ""
+        return PAUSED if self._scans and not self._scanner.quota.above_floor else ""
 
     @property
     def _recovers(self) -> bool:
@@ -143,17 +143,17 @@ class Poller:
         if not self._recovers:
             return True
         await self._api.token()  # which settles the App's installation
-        ration = self._urgent.ration
+        quota = self._urgent.quota
 
         async def missed(event: JobEvent) -> None:
             # The payload is old news, so the job is read afresh.
             if self.ours(event) and self._fits(job := event.report()):
                 try:
-                    found.extend(await self._jobs.refresh([job], ration))
+                    found.extend(await self._jobs.refresh([job], quota))
                 except Unavailable:  # its repository must not hold up the later deliveries
                     self._urgent.add(job)
 
-        return await self._deliveries.recover(missed, lambda: ration.open and in_time())
+        return await self._missed_webhooks.recover(missed, lambda: quota.open and in_time())
 
     def _ask(self, job: JobReport) -> None:
         waits_for_us = job.state is not JobState.RUNNING and not job.counted and self._fits(job)
@@ -167,7 +167,7 @@ class Poller:
         try:
             if await work():
                 self._errors.pop(part, None)
-        except Reserved:
+        except QuotaReserved:
             pass
         except AdapterError as error:
             self._errors[part] = error

@@ -10,18 +10,18 @@ from cachetools import FIFOCache
 
 from hostler.errors import AdapterError
 
-PATIENCE = 1.0
+LOOKUP_TIMEOUT = 1.0
 AT_ONCE = 8
-REMEMBERED = 20_000
+MAX_REMEMBERED = 20_000
 
 
-class Details:
+class NameCache:
     """Each key is asked for once, whatever the answer, and again after `kept_for` seconds."""
 
     def __init__(self, kept_for: float = inf) -> None:
         self._kept_for = kept_for
-        self._known: FIFOCache[int, str] = FIFOCache(REMEMBERED)
-        self._asked_at: FIFOCache[int, float] = FIFOCache(REMEMBERED)
+        self._known: FIFOCache[int, str] = FIFOCache(MAX_REMEMBERED)
+        self._asked_at: FIFOCache[int, float] = FIFOCache(MAX_REMEMBERED)
 
     def __getitem__(self, key: int) -> str:
         return self._known.get(key, "")
@@ -33,7 +33,7 @@ class Details:
             return
         self._asked_at.update(dict.fromkeys(new, time.monotonic()))
         with suppress(AdapterError, TimeoutError):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(LOOKUP_TIMEOUT):
                 self._known.update(await read())
 
     async def learn_each(self, keys: Iterable[int], read: Callable[[int], Awaitable[str]]) -> None:

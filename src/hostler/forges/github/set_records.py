@@ -16,7 +16,7 @@ NOTE = "github/scale-sets"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class SetRecord:
     url: str
     scope: str
     id: int
@@ -27,35 +27,35 @@ class Entry:
     def is_in(self, config: GitHubConfig) -> bool:
         return (self.url, self.scope.lower()) == (config.url, config.scope.lower())
 
-    def is_same_set(self, other: "Entry") -> bool:
+    def is_same_set(self, other: "SetRecord") -> bool:
         return (self.url, self.scope.lower(), self.id) == (other.url, other.scope.lower(), other.id)
 
 
-_ENTRIES = TypeAdapter(list[Entry])
+_ENTRIES = TypeAdapter(list[SetRecord])
 _locks: WeakKeyDictionary[Notes, asyncio.Lock] = WeakKeyDictionary()
 
 
-class Ledger:
+class SetRecords:
     """One forge's entries."""
 
     def __init__(self, notes: Notes, forge: str) -> None:
         self._notes, self.forge = notes, forge
         self._lock = _locks.setdefault(notes, asyncio.Lock())
 
-    async def entries(self) -> list[Entry]:
+    async def entries(self) -> list[SetRecord]:
         return [entry for entry in await self._all() if entry.forge == self.forge]
 
-    async def record(self, new: Entry) -> None:
+    async def record(self, new: SetRecord) -> None:
         """The set that its pool had until now is left with no pool."""
 
-        def displaced(old: Entry) -> Entry:
+        def displaced(old: SetRecord) -> SetRecord:
             return replace(old, pool="") if (old.forge, old.pool) == (new.forge, new.pool) else old
 
         async with self._lock:
             others = [displaced(old) for old in await self._all() if not old.is_same_set(new)]
             await self._write([*others, new])
 
-    async def forget(self, gone: Entry) -> None:
+    async def forget(self, gone: SetRecord) -> None:
         async with self._lock:
             await self._write([old for old in await self._all() if not old.is_same_set(gone)])
 
@@ -65,11 +65,11 @@ class Ledger:
             if entries := await self._all():
                 await self._write(entries)
 
-    async def _all(self) -> list[Entry]:
+    async def _all(self) -> list[SetRecord]:
         try:
             return _ENTRIES.validate_json(await self._notes.read(NOTE))
         except ValidationError:  # as when there is no note yet
             return []
 
-    async def _write(self, entries: list[Entry]) -> None:
+    async def _write(self, entries: list[SetRecord]) -> None:
         await self._notes.write(NOTE, _ENTRIES.dump_json(entries).decode())

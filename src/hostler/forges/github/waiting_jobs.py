@@ -6,7 +6,7 @@ from math import inf
 from cachetools import TTLCache
 
 from hostler.core.reports import JobReport, JobState
-from hostler.forges.github.budget import Clock
+from hostler.forges.github.rate_limits import Clock
 from hostler.forges.github.scale_sets import Statistics
 
 MAX_WAITING = 10_000  # a runner group holds no more
@@ -14,22 +14,22 @@ MAX_WAITING = 10_000  # a runner group holds no more
 FORGOTTEN_AFTER = 600.0
 
 
-class Tally:
+class WaitingJobs:
     def __init__(self, clock: Clock) -> None:
-        self._told = Statistics()  # by the session or its last message
+        self._from_message = Statistics()  # by the session or its last message
         self._read = Statistics()  # from the set since then
         # Ids of the jobs that are assigned and have not started, and of those taken back.
         self._assigned: TTLCache[str, bool] = TTLCache(inf, FORGOTTEN_AFTER, clock)
         self._withdrawn: TTLCache[str, bool] = TTLCache(inf, FORGOTTEN_AFTER, clock)
 
-    def told(
-        self, statistics: Statistics | None, news: Sequence[JobReport] = ()
+    def on_message(
+        self, statistics: Statistics | None, update: Sequence[JobReport] = ()
     ) -> list[JobReport]:
         """Returns the jobs that GitHub had taken back, and has now assigned again."""
         if statistics:
-            self._told, self._read = statistics, Statistics()
+            self._from_message, self._read = statistics, Statistics()
         returned = []
-        for job in news:
+        for job in update:
             self._assigned.pop(job.id, None)
             if job.state is JobState.BLOCKED:
                 self._withdrawn[job.id] = True
@@ -39,7 +39,7 @@ class Tally:
                     returned.append(job)
         return returned
 
-    def read(self, statistics: Statistics | None) -> None:
+    def on_read(self, statistics: Statistics | None) -> None:
         """It may only add to the count, since GitHub's own clients never go by it."""
         self._read = statistics or Statistics()
 
@@ -47,7 +47,9 @@ class Tally:
         """`caught_up` is false while more messages are known to follow."""
         # The statistics have been seen to read 0 beside a new assignment.
         floor = len(self._assigned) if caught_up else 0
-        count = max(floor, *(each.assigned - each.running for each in (self._told, self._read)))
-        if self._told.assigned >= capacity:  # so these cannot start a machine
-            count += max(self._told.available, self._read.available, 0)
+        count = max(
+            floor, *(each.assigned - each.running for each in (self._from_message, self._read))
+        )
+        if self._from_message.assigned >= capacity:  # so these cannot start a machine
+            count += max(self._from_message.available, self._read.available, 0)
         return min(count, MAX_WAITING)

@@ -13,9 +13,9 @@ from hostler.providers.docker.cloud_role import CloudRole
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine
 from hostler.providers.docker.images import Images
-from hostler.providers.docker.limits import Budget, Demand
+from hostler.providers.docker.limits import PoolResources, ResourcePlan
 from hostler.providers.docker.networks import Networks
-from hostler.providers.docker.runners import Runners
+from hostler.providers.docker.runner_volumes import RunnerVolumes
 from hostler.providers.port import MachineRequest
 
 if TYPE_CHECKING:
@@ -24,26 +24,33 @@ if TYPE_CHECKING:
 NO_QUOTAS = re.compile(r"storage.opt|quota|overlay\.size", re.IGNORECASE)
 
 
-class Maker:
+class ContainerFactory:
     def __init__(
         self,
         engine: Engine,
         config: DockerConfig,
         installation: Installation,
-        marks: Mapping[str, str],
+        owner_labels: Mapping[str, str],
         pools: Pools,
     ) -> None:
         self._engine = engine
         self._config = config
-        self._marks = marks
+        self._owner_labels = owner_labels
         self._pools = pools
         self.images = Images(engine, config.registries)
-        self.networks = Networks(engine, marks, config.attach)
-        self._runners = Runners(engine)
-        self._cloud_role = CloudRole(engine, marks)
+        self.networks = Networks(engine, owner_labels, config.attach)
+        self._runners = RunnerVolumes(engine)
+        self._cloud_role = CloudRole(engine, owner_labels)
         of_pools = [(pools[pool], *self.settings(pool)) for pool in sorted(pools)]
         self.caches = Caches(
-            engine, self.images, self.networks, self.budget, config, installation, marks, of_pools
+            engine,
+            self.images,
+            self.networks,
+            self.resources,
+            config,
+            installation,
+            owner_labels,
+            of_pools,
         )
         self._refused: set[int | None] = set()  # values of `disk`
 
@@ -59,12 +66,12 @@ class Maker:
             options = options.model_copy(update={"user": "0"})
         return (image or pool.usual_image).strip(), options
 
-    async def budget(self) -> Budget:
+    async def resources(self) -> ResourcePlan:
         pools = {
-            name: Demand(pool.max_machines, self.settings(name)[1], _slots(pool))
+            name: PoolResources(pool.max_machines, self.settings(name)[1], _slots(pool))
             for name, pool in self._pools.items()
         }
-        return Budget(await self._engine.abilities(), pools, self._config.max_machines)
+        return ResourcePlan(await self._engine.capabilities(), pools, self._config.max_machines)
 
     async def fetch(self, request: MachineRequest) -> dict[str, Any]:
         """Get the image and the runner, which makes no machine. Returns what `start` takes."""
@@ -77,19 +84,23 @@ class Maker:
         (image, options), pool = self.settings(request.pool), self.pool(request.pool)
         own = None if options.network else await self.networks.make(request.id)
         placed = options.model_copy(update={"network": options.network or own})
-        labels = {**self._marks, container.MACHINE_LABEL: request.id, "hostler.pool": request.pool}
+        labels = {
+            **self._owner_labels,
+            container.MACHINE_LABEL: request.id,
+            "hostler.pool": request.pool,
+        }
         if self._config.host_ports:  # for the guest's relay
             labels["hostler.host-ports"] = str(sorted(set(self._config.host_ports)))
         body = container.description(image, placed, labels, await self._engine.is_podman())
-        budget = await self.budget()
+        resources = await self.resources()
         if not options.cloud_role:
-            probe = budget.limited(body, options, budget.share)
+            probe = resources.limited(body, options, resources.slot_memory)
             await self._cloud_role.refuse_if_open(probe, options.network)
         for_jobs = container.for_jobs(pool.docker, options, *self._engine.socket)
         async with self.caches.offer(pool, own) as (caches, for_caches):
             for more in (for_jobs, fetched, for_caches):
                 body = container.merged(body, more)
-            body = budget.limited(body, options, budget.share, _slots(pool))
+            body = resources.limited(body, options, resources.slot_memory, _slots(pool))
             made = await self._create(request.id, container.with_grace(body), options)
             archive = container.boot_archive(request.boot_script, caches)
             with self._engine.errors(f"start a container of image {image}", write=True):
@@ -104,7 +115,7 @@ class Maker:
     async def _create(
         self, name: str, body: dict[str, Any], options: ContainerOptions
     ) -> "DockerContainer":
-        quota = {} if options.disk in self._refused else (await self.budget()).quota(options)
+        quota = {} if options.disk in self._refused else (await self.resources()).quota(options)
         try:
             with self._engine.errors(f"start a container of image {body['Image']}", write=True):
                 with_quota = container.merged({"HostConfig": quota}, body)

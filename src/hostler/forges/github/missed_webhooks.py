@@ -8,29 +8,29 @@ from cachetools import FIFOCache
 from pydantic import AwareDatetime, RootModel, ValidationError
 
 from hostler.forges.github.auth import Api
-from hostler.forges.github.budget import Ration
 from hostler.forges.github.client import Client, Denied, Query
 from hostler.forges.github.payloads import JobEvent, Part
+from hostler.forges.github.rate_limits import ApiQuota
 
 EVERY = 60.0
 OVERLAP = 45.0  # an attempt is listed only once it has ended, which can take 30 s
 SEARCH_EVERY = 900.0  # for the hooks themselves
 RECENT = 900.0
-LONGEST_QUEUE = 86400.0
+MAX_QUEUE_TIME = 86400.0
 MAX_REMEMBERED = 50_000
 
 Tell = Callable[[JobEvent], Awaitable[None]]
 
 
-class HookConfig(Part):
+class WebhookConfig(Part):
     url: str = ""
 
 
-class Hook(Part):
+class Webhook(Part):
     id: int
     active: bool
     events: list[str]
-    config: HookConfig
+    config: WebhookConfig
 
 
 class Attempt(Part):
@@ -55,7 +55,7 @@ class Delivery(Part):
     request: Sent
 
 
-class Hooks(RootModel[list[Hook]]):
+class Webhooks(RootModel[list[Webhook]]):
     pass
 
 
@@ -64,7 +64,7 @@ class Attempts(RootModel[list[Attempt]]):
 
 
 @dataclass(eq=False)
-class Log:
+class DeliveryLog:
     """One hook's deliveries, which are read from the newest back."""
 
     client: Client
@@ -76,10 +76,10 @@ class Log:
     missed: dict[str, int] = field(default_factory=dict)  # the oldest last
 
 
-class Deliveries:
-    def __init__(self, api: Api, forge: str, ration: Ration) -> None:
-        self._api, self._forge, self._ration = api, forge, ration
-        self._logs: dict[str, Log] = {}
+class MissedWebhooks:
+    def __init__(self, api: Api, forge: str, quota: ApiQuota) -> None:
+        self._api, self._forge, self._quota = api, forge, quota
+        self._logs: dict[str, DeliveryLog] = {}
         self._search_at = 0.0
         self._settled: FIFOCache[str, None] = FIFOCache(MAX_REMEMBERED)
         self.problem = ""
@@ -106,25 +106,27 @@ class Deliveries:
         why = f"{api.scope} has no webhook for workflow_job whose URL ends in /hooks/{self._forge}"
         try:
             if api.scope.kind != "enterprise":  # which has no API for its hooks
-                pages = await api.pages(f"{api.scope.path}/hooks", Hooks, self._ration)
-                for hook in self._ours([hook for page in pages for hook in page.root]):
-                    wanted[f"{api.scope.path}/hooks/{hook.id}/deliveries"] = api
+                pages = await api.pages(f"{api.scope.path}/hooks", Webhooks, self._quota)
+                for webhook in self._ours([webhook for page in pages for webhook in page.root]):
+                    wanted[f"{api.scope.path}/hooks/{webhook.id}/deliveries"] = api
         except Denied as denied:
             why = str(denied)
-        self._logs = {path: self._logs.get(path) or Log(c, path) for path, c in wanted.items()}
+        self._logs = {
+            path: self._logs.get(path) or DeliveryLog(c, path) for path, c in wanted.items()
+        }
         fine = wanted or api.scope.kind == "enterprise"
         self.problem = "" if fine else f"missed webhooks are found only by slow polling: {why}"
 
-    def _ours(self, hooks: list[Hook]) -> list[Hook]:
+    def _ours(self, webhooks: list[Webhook]) -> list[Webhook]:
         """By their URL or, since a proxy may rewrite that, the only one that could be."""
-        able = [h for h in hooks if h.active and {"workflow_job", "*"} & set(h.events)]
+        able = [h for h in webhooks if h.active and {"workflow_job", "*"} & set(h.events)]
         named = [h for h in able if h.config.url.rstrip("/").endswith(f"/hooks/{self._forge}")]
         return named or (able if len(able) == 1 else [])
 
-    async def _turn_page(self, log: Log) -> None:
+    async def _turn_page(self, log: DeliveryLog) -> None:
         # The `status` filter would hide the attempts that timed out.
         query = log.resume or {"per_page": 100}
-        page = await log.client.page(log.path, Attempts, query, self._ration)
+        page = await log.client.page(log.path, Attempts, query, self._quota)
         attempts, now = page.content.root, self._api.clock()
         for attempt in attempts:
             if attempt.event == "workflow_job" and attempt.action == "queued":
@@ -135,29 +137,29 @@ class Deliveries:
             enough = oldest < log.read_up_to - OVERLAP
         else:  # we have just started: go back to when deliveries last arrived
             healthy = oldest < now - RECENT and all(a.arrived for a in attempts[-10:])
-            enough = healthy or oldest < now - LONGEST_QUEUE
+            enough = healthy or oldest < now - MAX_QUEUE_TIME
         log.resume = None if enough else page.following
         if log.resume is None:
             log.read_up_to, log.due_at = log.newest, now + EVERY
 
-    def _note(self, log: Log, attempt: Attempt) -> None:
+    def _note(self, log: DeliveryLog, attempt: Attempt) -> None:
         app = self._api.app
         foreign = log.client is app and app and attempt.installation_id != app.installation
-        expired = attempt.delivered_at.timestamp() < self._api.clock() - LONGEST_QUEUE
+        expired = attempt.delivered_at.timestamp() < self._api.clock() - MAX_QUEUE_TIME
         if attempt.arrived:
             self._settle(log, attempt.guid)
         elif not (foreign or expired or attempt.guid in self._settled):
             log.missed[attempt.guid] = attempt.id
 
-    async def _fetch(self, log: Log, tell: Tell) -> None:
+    async def _fetch(self, log: DeliveryLog, tell: Tell) -> None:
         guid, number = next(reversed(log.missed.items()))
         try:
-            delivery = await log.client.get(f"{log.path}/{number}", Delivery, self._ration)
+            delivery = await log.client.get(f"{log.path}/{number}", Delivery, self._quota)
             await tell(JobEvent.model_validate(delivery.request.payload))
         except (Denied, ValidationError):
             pass  # GitHub no longer has it, which leaves the job to polling
         self._settle(log, guid)
 
-    def _settle(self, log: Log, guid: str) -> None:
+    def _settle(self, log: DeliveryLog, guid: str) -> None:
         log.missed.pop(guid, None)
         self._settled[guid] = None

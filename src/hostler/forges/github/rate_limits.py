@@ -20,7 +20,7 @@ READS_A_MINUTE = 300  # a third of the secondary limit, which counts a 304 too
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class QuotaPolicy:
     """Fractions of the hourly limit."""
 
     hourly: float
@@ -29,13 +29,13 @@ class Share:
     refunded: bool = False  # a 304 costs it nothing
 
 
-POLLING = Share(0.30, 0.05, floor=0.5, refunded=True)  # every repository, on every poll
+POLLING = QuotaPolicy(0.30, 0.05, floor=0.5, refunded=True)  # every repository, on every poll
 # The rest come to under a quarter of the limit, even in an hour that uses every burst.
-ROTATION = Share(0.08, 0.005, floor=0.5)  # a few repositories at a time
-REPAIR = Share(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that wait for our runners
-UPKEEP = Share(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
+ROTATION = QuotaPolicy(0.08, 0.005, floor=0.5)  # a few repositories at a time
+REPAIR = QuotaPolicy(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that wait for our runners
+UPKEEP = QuotaPolicy(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
 # The list of a scope's runners, if it has several pages.
-LISTING = Share(0.10, 0.005, floor=0.2, refunded=True)
+LISTING = QuotaPolicy(0.10, 0.005, floor=0.2, refunded=True)
 
 
 class RateLimit:
@@ -50,7 +50,7 @@ class RateLimit:
         self._reset_at = 0.0
         self._held_until = self._quiet_until = 0.0
         self._why = ""
-        self._strikes = 0
+        self._secondary_hits = 0
 
     def elapsed(self) -> float:
         """Return the time for the token buckets. Unlike the clock, it never steps back."""
@@ -79,10 +79,10 @@ class RateLimit:
                 remaining,
                 min(reset_at, now + HOUR),
             )
-        limited = remaining == 0 or reply.retry_after or "rate limit" in _complaint(reply)
+        limited = remaining == 0 or reply.retry_after or "rate limit" in _refusal_text(reply)
         if not (reply.status == 429 or (reply.status == 403 and limited)):
             if now >= self._held_until:
-                self._strikes = 0
+                self._secondary_hits = 0
             return None
         if remaining == 0 and not is_main:
             wait = reply.retry_after or min(max((reset_at or 0) - now, 0), HOUR) + 1
@@ -95,8 +95,10 @@ class RateLimit:
                 "give hostler an App of its own, or use scale sets, which need almost none"
             )
         else:
-            self._strikes += now >= self._held_until  # calls in flight together count once
-            wait = reply.retry_after or min(30.0 * 2 ** min(self._strikes, 7), MAX_RETRY_AFTER)
+            self._secondary_hits += now >= self._held_until  # calls in flight together count once
+            wait = reply.retry_after or min(
+                30.0 * 2 ** min(self._secondary_hits, 7), MAX_RETRY_AFTER
+            )
             self._why = (
                 "GitHub's secondary rate limit was hit, by too many requests in a minute; "
                 "if it recurs, give hostler an App of its own, or use scale sets"
@@ -106,14 +108,14 @@ class RateLimit:
         return Throttled(self._why, wait)
 
 
-class Ration:
-    def __init__(self, limit: RateLimit, share: Share) -> None:
-        self._limit, self._share = limit, share
+class ApiQuota:
+    def __init__(self, limit: RateLimit, policy: QuotaPolicy) -> None:
+        self._limit, self._policy = limit, policy
         self._bucket = TokenBucket()
 
     @property
     def above_floor(self) -> bool:
-        return self._limit.above(self._share.floor)
+        return self._limit.above(self._policy.floor)
 
     @property
     def open(self) -> bool:
@@ -121,7 +123,7 @@ class Ration:
         return self._has_room(1.0)
 
     @property
-    def plentiful(self) -> bool:
+    def half_open(self) -> bool:
         """Whether one repository may go on reading. The other half of a burst is for the rest."""
         return self._has_room(0.5)
 
@@ -135,23 +137,23 @@ class Ration:
 
     def charge(self) -> None:
         if not self.above_floor:
-            raise Reserved
+            raise QuotaReserved
         now = self._resize()
         self._bucket.take(now)
         self._limit.minute.take(now)
 
     def unchanged(self) -> None:
-        if self._share.refunded:
+        if self._policy.refunded:
             self._bucket.take(self._resize(), -1)
 
     def _resize(self) -> float:
         """Fit the bucket to the limit that GitHub last announced, and return the bucket's time."""
-        now, share, limit = self._limit.elapsed(), self._share, self._limit.limit
-        self._bucket.resize(now, share.hourly * limit / HOUR, share.burst * limit)
+        now, policy, limit = self._limit.elapsed(), self._policy, self._limit.limit
+        self._bucket.resize(now, policy.hourly * limit / HOUR, policy.burst * limit)
         return now
 
 
-class Reserved(Exception):
+class QuotaReserved(Exception):
     """What is left of the limit is for registration."""
 
 
@@ -160,5 +162,5 @@ def _number(reply: Reply, name: str) -> int | None:
     return int(value) if value.isdecimal() and len(value) < 16 else None
 
 
-def _complaint(reply: Reply) -> str:
+def _refusal_text(reply: Reply) -> str:
     return reply.message.lower() if reply.status == 403 else ""

@@ -9,7 +9,7 @@ from hostler.core.spec import Rate
 from hostler.errors import Throttled
 from hostler.util.token_bucket import TokenBucket
 
-LONGEST_WAIT = 15.0
+MAX_WAIT = 15.0
 # A slow connection bunches requests up on their way, so a part of each burst is left unused.
 USED_BURST = 0.9
 
@@ -29,7 +29,7 @@ _INSTANCES = {
 }
 
 
-class Limits:
+class RateLimiter:
     def __init__(self, share: float) -> None:
         self._share = share
         self._buckets: dict[tuple[str, str], TokenBucket] = {}
@@ -37,7 +37,7 @@ class Limits:
     def rate(self, operation: str) -> Rate:
         return self._ours(_REQUESTS.get(operation, _OTHER_REQUESTS))
 
-    def most_instances(self, operation: str) -> int:
+    def max_instances(self, operation: str) -> int:
         """A call for more would never get its turn."""
         return self._ours(_INSTANCES[operation]).burst
 
@@ -47,7 +47,7 @@ class Limits:
         if rate := _INSTANCES.get(operation):
             costs.append((self._bucket("instances", operation, self._ours(rate)), instances))
         now = time.monotonic()
-        if (wait := max(bucket.ready_at(count) for bucket, count in costs) - now) > LONGEST_WAIT:
+        if (wait := max(bucket.ready_at(count) for bucket, count in costs) - now) > MAX_WAIT:
             raise Throttled(f"holding back {operation} to stay inside AWS's limits", wait)
         for bucket, count in costs:
             bucket.take(now, count)
@@ -63,6 +63,6 @@ class Limits:
 
 
 @cache
-def limits_of(account_and_region: Hashable, share: float) -> Limits:
+def limiter_for(account_and_region: Hashable, share: float) -> RateLimiter:
     """Providers that share an account and a region share its limits, and so does a reload."""
-    return Limits(share)
+    return RateLimiter(share)
