@@ -1,7 +1,18 @@
-"""One autoscaler for self-hosted CI runners.
+"""hostler: one autoscaler for self-hosted CI runners.
 
-The names here are the library. Those that need aiohttp are imported on first use, so that the
+The names here are the Python library: `Scaler` runs hostler inside your program, and `Client`
+leases machines from a running one. Those that need aiohttp are imported on first use, so that the
 command starts quickly.
+
+To read the code, start with ARCHITECTURE.md. In short:
+
+- `core/` makes every decision, with no I/O. `explain/` says why.
+- `runtime/` runs the core, `store/` keeps its state, and `server/` is its HTTP side.
+- `forges/` and `providers/` are the adapters. `guest/` is the agent on each machine.
+- `config/` loads the config file, and `onboarding/` writes a first one.
+- `leasing/` is the library's lease API, and `cli/` the `hostler` command.
+- `traces/` replays past jobs, in the world of `virtual/`. `sim/` tests the core under faults.
+- `testing/` has the conformance suites and fake forges, and `util/` small shared helpers.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Where the command starts. It holds signals first, since the imports take most of a second."""
+"""The entry point of the command. It defers signals first, as the imports take most of a second."""
 
 from hostler.util import signals
 

@@ -1,4 +1,4 @@
-"""`hostler.Scaler`."""
+"""`hostler.Scaler`: all of hostler, run inside another program."""
 
 import asyncio
 import os
@@ -14,14 +14,18 @@ from hostler.server.app import serve
 
 
 class Scaler(Pools):
-    """All of hostler, inside your program: it takes the state's lock and listens for guests."""
+    """Runs hostler in this process: it takes the state's lock and listens for guests."""
 
     @classmethod
     @asynccontextmanager
     async def open(
         cls, config_path: str | os.PathLike[str], *, ttl: float = DEFAULT_TTL
     ) -> AsyncIterator[Self]:
-        """Leaving it keeps machines and leases for the next start, but see `delete_on_shutdown`."""
+        """Run hostler for the duration of the block.
+
+        On exit, machines and leases are kept for the next start, unless `delete_on_shutdown` is
+        set.
+        """
         config = await asyncio.to_thread(load, Path(config_path))
         async with serve(config) as server:
             scaler = cls(server.lease_service, ttl)

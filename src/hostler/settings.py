@@ -51,7 +51,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The types that an annotation allows, without None and without annotations of their own."""
+    """Return the types that an annotation allows, without None and without `Annotated`."""
     origin = get_origin(annotation)
     if origin is Annotated:
         return alternatives(get_args(annotation)[0])
@@ -61,7 +61,7 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def choices(kind: Any) -> list[str]:
-    """The words that a `Literal` or an enum allows."""
+    """Return the words that a `Literal` or an enum allows."""
     if get_origin(kind) is Literal:
         return [word for word in get_args(kind) if isinstance(word, str)]
     if isinstance(kind, type) and issubclass(kind, Enum):
@@ -105,7 +105,7 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 
 
 def _amount(value: object, example: str) -> float | str:
-    """A number as it is, or text in lower case. Neither is negative."""
+    """Return a number unchanged, or text in lower case. Refuse a negative amount."""
     if isinstance(value, bool) or not isinstance(value, int | float | str) or value != value:
         raise ValueError(f"must be {example}")
     if isinstance(value, str):
@@ -118,7 +118,7 @@ def _amount(value: object, example: str) -> float | str:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from "90s", "1h30m", "1.5h", "5 min" or a bare number of seconds."""
+    """Return the seconds in "90s", "1h30m", "1.5h", "5 min" or a bare number."""
     example = 'a duration, such as "90s", "5m" or "1h30m"'
     amount = _amount(value.total_seconds() if isinstance(value, timedelta) else value, example)
     if isinstance(amount, str):
@@ -132,7 +132,7 @@ def parse_duration(value: object) -> float:
 
 
 def parse_size(value: object) -> int:
-    """Bytes, from "512MiB", "2g" or a bare number. As in Docker, every unit is a power of 1024."""
+    """Return the bytes in "512MiB", "2g" or a bare number. As in Docker, units are binary."""
     example = 'a size, such as "512MiB" or "2g"'
     amount = _amount(value, example)
     if isinstance(amount, str):
@@ -145,6 +145,7 @@ def parse_size(value: object) -> int:
 
 
 def parse_url(value: object) -> str:
+    """Return an http or https URL, normalised and with no trailing slash."""
     text = value.strip() if isinstance(value, str) else ""
     if not re.fullmatch(r"(?i:https?)://[^\s\x00-\x1f\x7f\"'`<>\\]+", text):
         raise ValueError('must be a URL that begins with "https://" or "http://"')
@@ -163,6 +164,7 @@ def parse_url(value: object) -> str:
 
 
 def resolve_path(value: object, info: ValidationInfo) -> Path:
+    """Return an absolute path. A relative one starts from the config file's directory."""
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("must be a path")
     base = Path((info.context or {}).get("base_dir", "."))
@@ -173,6 +175,7 @@ def resolve_path(value: object, info: ValidationInfo) -> Path:
 
 
 def read_text(path: Path, limit: int, what: str) -> str:
+    """Read a text file of at most `limit` bytes. `what` names its content in errors."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -186,10 +189,12 @@ def read_text(path: Path, limit: int, what: str) -> str:
 
 
 def is_reference(text: str) -> bool:
+    """Whether the text is "env:NAME" or "file:PATH", rather than a secret itself."""
     return re.match(r"(?i)\s*(env|file)\s*:", text) is not None
 
 
 def resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
+    """Read a secret from "env:NAME" or "file:PATH", or take the text as the secret."""
     if isinstance(value, SecretStr):
         return value
     if not isinstance(value, str):
@@ -213,7 +218,7 @@ def resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
 
 
 def split_commas(value: Any) -> Any:
-    """ "a, b" is the list of a and b: no label or name can hold a comma."""
+    """Read "a, b" as a list of two. No label or name can hold a comma."""
     items = [value] if isinstance(value, str | dict) else value
     if not isinstance(items, list | tuple):
         return value

@@ -1,4 +1,12 @@
-"""The `hostler` command. A subcommand's module is imported only when it runs, so help is quick."""
+"""The `hostler` command.
+
+Each subcommand is a module in `commands/`, listed in `COMMANDS` below. Its module is imported only
+when it runs, so that help and completion are quick. `support/` has what several commands share, and
+`demo/` the display and traffic of `hostler demo`.
+
+A command reports a failure by raising `HostlerError`. The group prints it, and exits with 2 for a
+`ConfigError` and 1 for any other.
+"""
 
 import importlib
 
@@ -39,6 +47,8 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    """A click group that imports each subcommand on demand."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -54,7 +64,7 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        """From the table, since click's own would import every command."""
+        """Complete names from `COMMANDS`, since click's own method would import every command."""
         names = [name for name in COMMANDS if name.startswith(incomplete)]
         commands = [CompletionItem(name, help=COMMANDS[name]) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)

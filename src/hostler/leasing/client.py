@@ -1,4 +1,4 @@
-"""`hostler.Client`."""
+"""`hostler.Client`: leases from a running hostler, over its HTTP API."""
 
 from ssl import SSLContext
 from typing import Self
@@ -12,12 +12,14 @@ from hostler.util.addresses import is_in_clear
 
 
 class Client(Pools):
-    """Leases from a running hostler. Use it in `async with`, or call `close`.
+    """A connection to a running hostler. Use it in `async with`, or call `close`.
 
-    A lease ends `ttl` seconds after its caller has gone. Calls wait `patience` seconds for a
-    hostler that is restarting: by default `ttl`, once it has answered at all. A command that is
-    under way waits 10 minutes; `restart_patience` changes that, and holds for a wait for a slot
-    too. `ssl` says which certificates to trust, if not the system's.
+    - `ttl`: a lease ends this many seconds after its caller stops renewing it.
+    - `patience`: how long a call waits for a hostler that is restarting. The default is `ttl` once
+      hostler has answered at least once, and no wait before that.
+    - `restart_patience`: the same for a running command, by default 10 minutes. If given, it also
+      applies while waiting for a slot.
+    - `ssl`: the certificates to trust, if not the system's.
     """
 
     def __init__(

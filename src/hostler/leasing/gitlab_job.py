@@ -1,4 +1,7 @@
-"""One job of gitlab-runner's custom executor, on a leased slot. Each stage is a new process."""
+"""Runs one job of gitlab-runner's custom executor in a leased slot.
+
+gitlab-runner starts a new process for each stage, so the lease's key is derived from the job.
+"""
 
 import asyncio
 import hashlib
@@ -37,7 +40,10 @@ class GitLabJob:
 
     @classmethod
     def from_response(cls, path: Path, directory: str) -> "GitLabJob":
-        """Only this file can be trusted: a pipeline's author can set any CUSTOM_ENV variable."""
+        """Read the job from JOB_RESPONSE_FILE.
+
+        Only that file can be trusted: a pipeline's author can set any CUSTOM_ENV variable.
+        """
         try:
             job = json.loads(path.read_bytes())
             # Ids repeat between servers, and another job must not be able to guess the link.
@@ -59,6 +65,7 @@ class GitLabJob:
         }
 
     async def prepare(self, pool: Pool, say: Callable[[str], None], output: Sink) -> None:
+        """Lease a slot and create the job's directories. Replace a machine that does not work."""
         with suppress(LeaseNotFound):
             await pool.release(self.key)  # an attempt that was killed before its cleanup
         say(f"waiting for a machine of pool {pool.name}")
@@ -77,7 +84,7 @@ class GitLabJob:
             slot = await pool.replace(self.key)
 
     async def _dial(self, pool: Pool, output: Sink) -> str:
-        """What went wrong, if anything."""
+        """Set up the job's directories on the machine. Return what went wrong, or ""."""
         env = {"link": str(self.link)}
         try:
             async with asyncio.timeout(DIAL_TIMEOUT):
@@ -89,7 +96,7 @@ class GitLabJob:
         return f"it cannot make {self.link}" if code else ""
 
     async def run(self, pool: Pool, step: str, script: bytes, stdout: Sink, stderr: Sink) -> int:
-        """The script holds the job's secrets, so it goes in on standard input."""
+        """Run one step. Its script holds the job's secrets, so it is sent on standard input."""
         await pool.get(self.key)
         # The runner's own steps call gitlab-runner, which must not take the pool's variables.
         users = step in ("build_script", "after_script") or step.startswith("step_")
@@ -97,7 +104,7 @@ class GitLabJob:
         return await pool.run(self.key, shell, stdin=script, stdout=stdout, stderr=stderr)
 
     async def cleanup(self, pool: Pool) -> None:
-        """It may come with nothing leased, and more than once."""
+        """Release the slot. gitlab-runner may call this with nothing leased, and more than once."""
         with suppress(HostlerError, TimeoutError):
             async with asyncio.timeout(UNLINK_TIMEOUT):
                 await pool.run(self.key, ["rm", "-f", str(self.link)])

@@ -1,4 +1,4 @@
-"""A pool as a program uses it, the same in `Scaler` and `Client`."""
+"""`Pool`: the lease calls that a program makes, the same for `Scaler` and `Client`."""
 
 import asyncio
 import secrets
@@ -21,11 +21,14 @@ from hostler.leasing.values import (
 )
 from hostler.providers.port import ConnectInfo
 
-HOLD = 25.0  # of one request while waiting; under the idle limit of usual proxies
+HOLD = 25.0  # seconds that each request waits; under the idle limit of usual proxies
 
 
 class Pool:
-    """The caller picks each key. A call that is refused changes nothing."""
+    """Leases slots from one pool. The caller names each lease by a key of its own choice.
+
+    A call that is refused changes nothing.
+    """
 
     def __init__(self, name: str, backend: LeaseBackend, renewal: Renewal, ttl: float) -> None:
         self.name = name
@@ -34,7 +37,7 @@ class Pool:
         self._ttl = ttl
 
     async def reserve(self, key: str) -> None:
-        """Hold a place, and start nothing. Raises `NoCapacity` rather than wait."""
+        """Reserve capacity without starting a machine. Raises `NoCapacity` rather than wait."""
         await self._obtain(key, self._backend.reserve(self.name, checked_key(key), self._ttl))
 
     async def unreserve(self, key: str) -> None:
@@ -42,21 +45,21 @@ class Pool:
         self._renewal.drop(self.name, key)
 
     async def acquire(self, key: str, timeout: float | None = None) -> Slot:
-        """Wait for a slot, in the key's reserved place or else at the back of the line.
+        """Wait for a slot, using the key's reservation if it has one.
 
-        After `timeout`, by default the pool's `acquire_timeout`, it raises `AcquireTimeout`.
-        Then, or when it is cancelled, the key holds nothing.
+        After `timeout`, by default the pool's `acquire_timeout`, this raises `AcquireTimeout`. The
+        key then holds nothing, as it does if the call is cancelled.
         """
         request = self._backend.acquire(self.name, checked_key(key), self._ttl, _checked(timeout))
         return _slot(await self._obtain(key, request))
 
     async def replace(self, key: str, timeout: float | None = None) -> Slot:
-        """Give up the slot and wait, at the same place in line, for one on another machine."""
+        """Give up the slot and wait for one on another machine, keeping the queue position."""
         request = self._backend.replace(self.name, checked_key(key), _checked(timeout))
         return _slot(await self._obtain(key, request))
 
     async def get(self, key: str) -> Slot:
-        """The key's slot, whose lease is renewed from here on, whoever acquired it."""
+        """Return the key's slot, and renew its lease from here on, whoever acquired it."""
         lease = await self._backend.read(self.name, checked_key(key))
         if lease.machine_id:
             with suppress(Forbidden):  # a token that may only read
@@ -85,14 +88,14 @@ class Pool:
         return await self._backend.capacity(self.name)
 
     async def health_failure(self, machine_id: str) -> None:
-        """At the pool's `failure_threshold` in a row, the machine is handed to nobody."""
+        """Report a failure. After `failure_threshold` in a row, the machine gets no new lease."""
         await self._backend.report_health(self.name, machine_id, False)
 
     async def health_success(self, machine_id: str) -> None:
         await self._backend.report_health(self.name, machine_id, True)
 
     async def connect_info(self, key: str) -> ConnectInfo:
-        """How to reach the key's machine without hostler."""
+        """Return how to reach the key's machine directly."""
         return await self._backend.connect_info(self.name, checked_key(key))
 
     async def run(
@@ -127,6 +130,7 @@ class Pool:
                 await asyncio.shield(self.release(key))
 
     async def _obtain(self, key: str, request: Awaitable[Lease]) -> Lease:
+        """Make a request and wait for its lease. If cancelled, release what the request got."""
         asking = asyncio.ensure_future(request)
         try:
             lease = await asyncio.shield(asking)
@@ -146,6 +150,7 @@ class Pool:
             await self.release(key)
 
     async def _settled(self, lease: Lease) -> Lease:
+        """Wait until the lease is no longer pending."""
         ours = lease.id
         while lease.pending:
             lease = await self._backend.read(self.name, lease.key, HOLD)
@@ -155,7 +160,7 @@ class Pool:
 
 
 class Pools:
-    """What `Scaler` and `Client` share."""
+    """The base of `Scaler` and `Client`: hands out `Pool` objects, and renews their leases."""
 
     def __init__(self, backend: LeaseBackend, ttl: float) -> None:
         self._backend = backend
@@ -163,12 +168,12 @@ class Pools:
         self._renewal = Renewal(backend)
 
     def pool(self, name: str) -> Pool:
-        """An unknown name raises `PoolNotFound` at the pool's first call."""
+        """Return the named pool. An unknown name raises `PoolNotFound` at the pool's first call."""
         return Pool(name, self._backend, self._renewal, self._ttl)
 
 
 def usable(lease: Lease) -> Lease:
-    """The lease, if its caller may use its slot now."""
+    """Return the lease if its slot can be used now. Otherwise raise an error that says why not."""
     if lease.state == "lost":
         raise MachineLost(f'the machine of key "{lease.key}" is gone: {lease.reason}')
     if lease.state in ("suspended", "resuming"):

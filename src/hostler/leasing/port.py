@@ -1,4 +1,4 @@
-"""The lease calls, one for each route. None but `read` and `run` waits for a machine."""
+"""`LeaseBackend`: the lease calls behind a `Pool`, one for each route of the API."""
 
 from typing import Protocol
 
@@ -7,6 +7,8 @@ from hostler.providers.port import ConnectInfo
 
 
 class LeaseBackend(Protocol):
+    """Only `read` and `run` wait for a machine. The others return once they are committed."""
+
     async def reserve(self, pool: str, key: str, ttl: float) -> Lease: ...
 
     async def unreserve(self, pool: str, key: str) -> None: ...
@@ -16,7 +18,7 @@ class LeaseBackend(Protocol):
     async def replace(self, pool: str, key: str, timeout: float | None) -> Lease: ...
 
     async def read(self, pool: str, key: str, wait: float = 0.0) -> Lease:
-        """Once it is no longer pending, or after `wait` seconds."""
+        """Return the key's lease, waiting up to `wait` seconds while it is pending."""
 
     async def renew(self, pool: str, key: str) -> None: ...
 

@@ -1,8 +1,8 @@
-"""Errors as the API sends them, so that a client raises what the server raised."""
+"""Maps errors to the API's error words and back, so a client raises what the server raised."""
 
 from hostler import errors
 
-# By the stable word: the error and its status. A kind comes before the one it derives from.
+# By error word: the exception and its HTTP status. A subclass comes before its base.
 REFUSALS: dict[str, tuple[type[errors.HostlerError], int]] = {
     "unauthorized": (errors.Unauthorized, 401),
     "forbidden": (errors.Forbidden, 403),

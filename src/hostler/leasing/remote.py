@@ -1,4 +1,4 @@
-"""The lease calls over HTTP. They ride out a restart of hostler."""
+"""Makes the lease calls over HTTP, and retries them through a restart of hostler."""
 
 import asyncio
 import json
@@ -30,14 +30,16 @@ PROXY_FAULTS = (502, 503, 504)
 
 
 class _Unanswered(Exception):
-    """hostler gave no answer, and may or may not have had the request."""
+    """hostler gave no answer, and may or may not have received the request."""
 
 
 class _Throttled(_Unanswered):
-    """It was turned away unread."""
+    """hostler's rate limiter refused the request, so it had no effect."""
 
 
 class RemoteLeaseService:
+    """A `LeaseBackend` that calls a running hostler."""
+
     def __init__(
         self,
         url: str,
@@ -98,6 +100,7 @@ class RemoteLeaseService:
         return _made(ConnectInfo, await self._call("POST", (pool, "leases", key, "connect")))
 
     async def run(self, pool: str, key: str, command: Command) -> int:
+        """Run a command, and reattach to it whenever the connection breaks."""
         await self.read(pool, key)  # waits out a restart, and a refused upgrade would say no more
         remote, give_up_at = RemoteCommand(command), inf
         try:
@@ -166,7 +169,12 @@ class RemoteLeaseService:
         repeat: type[errors.Refused] | None = None,
         patience: float = 0.0,
     ) -> Any:
-        """`repeat` is how hostler refuses this request when it has already carried it out."""
+        """Send a request, retrying while hostler does not answer.
+
+        `repeat` is the error that hostler gives for a request that it has already carried out.
+        After an attempt that may have arrived, that error counts as success, and the result is
+        None.
+        """
         url, pauses = self._address(path, query), delays(FIRST_RETRY, LAST_RETRY)
         give_up_at, may_have_arrived = None, False
         while True:
@@ -203,7 +211,7 @@ class RemoteLeaseService:
 
 
 def _made(kind: type[T], answer: Any) -> T:
-    """Fields that a later hostler adds are ignored."""
+    """Build `kind` from a JSON answer, ignoring any field that a later hostler has added."""
     try:
         return kind(**{field.name: answer[field.name] for field in fields(kind)})
     except (KeyError, TypeError):

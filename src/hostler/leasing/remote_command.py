@@ -1,4 +1,4 @@
-"""A caller's end of one command, over as many sockets as it takes."""
+"""The client's end of a running command. It survives reconnecting on a new WebSocket."""
 
 import asyncio
 import secrets
@@ -18,6 +18,8 @@ _DATA = (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY)
 
 
 class RemoteCommand:
+    """Counts the pieces of each stream, so that none is lost or repeated after reconnecting."""
+
     def __init__(self, command: Command) -> None:
         self._command = command
         self._id = secrets.token_hex(8)
@@ -31,7 +33,10 @@ class RemoteCommand:
         return f"?id={self._id}" + "".join(f"&{name}={n}" for name, n in self._arrived.items())
 
     async def attach(self, socket: Socket) -> int:
-        """The exit code. Raises `StateError` if the command goes on without this socket."""
+        """Relay the command's streams over this socket, and return its exit code.
+
+        Raises `StateError` if the socket is lost while the command may still be running.
+        """
         words, env = self._command.words, dict(self._command.env)
         await socket.send_json(
             {"command": words if isinstance(words, str) else [*words], "env": env}

@@ -1,4 +1,4 @@
-"""Renews a caller's leases for as long as it lives."""
+"""Renews a caller's leases in the background, for as long as the caller runs."""
 
 import asyncio
 
@@ -15,11 +15,12 @@ class Renewal:
         self._tasks: dict[tuple[str, str], tuple[str, asyncio.Task[None]]] = {}
 
     def keep(self, lease: Lease) -> None:
+        """Start renewing the lease."""
         self.drop(lease.pool, lease.key)
         self._tasks[lease.pool, lease.key] = lease.id, asyncio.create_task(self._renew(lease))
 
     def drop(self, pool: str, key: str, only: str | None = None) -> None:
-        """With `only`, a lease's id, a later lease of the key is kept."""
+        """Stop renewing the key's lease. With `only`, do so only if the lease has that id."""
         if (kept := self._tasks.get((pool, key))) and only in (None, kept[0]):
             del self._tasks[pool, key]
             kept[1].cancel()

@@ -1,13 +1,13 @@
-"""A command's streams on a WebSocket, and what both ends of one do with them.
+"""The WebSocket protocol for a command's streams, and helpers that both ends use.
 
-The caller sends a JSON text with `command` and `env`, then its input as binary messages, and an
-empty one at the end. A binary message back begins with one byte: it is output of that stream, or
-it asks for the next piece of input. So input never backs up, and a close always gets through.
-The last message is a JSON text with `exit_code`, or with `error` and `message`.
+The caller sends a JSON text with `command` and `env`, then its input as binary messages, ending
+with an empty one. Each binary message from the server begins with one byte, which marks it as
+stdout, stderr, or a request for the next piece of input. So input never backs up, and a close
+always gets through. The last message is a JSON text with `exit_code`, or `error` and `message`.
 
-A caller that names its command in the query can connect again, also to the next hostler. It says
-there how many pieces of each stream have arrived, confirms each piece of output when it is asked
-to, and ends the command with a message, since a closed socket no longer does.
+A caller that gives its command an id in the query can reconnect, even after hostler restarts. It
+then says in the query how many pieces of each stream have arrived, and confirms each piece of
+output when asked. Closing the socket does not end such a command; a cancel message does.
 """
 
 import asyncio
@@ -29,7 +29,10 @@ async def deliver(sink: Sink, data: bytes) -> None:
 
 
 async def feeding(feed: Coroutine[Any, Any, None], drain: Coroutine[Any, Any, int]) -> int:
-    """The result of `drain`. The input need not end, but an error in it ends the command."""
+    """Run both, and return the result of `drain`.
+
+    `feed` need not finish, but an error in it ends the command.
+    """
     feeder, drainer = asyncio.create_task(feed), asyncio.create_task(drain)
     try:
         await asyncio.wait([feeder, drainer], return_when=asyncio.FIRST_COMPLETED)

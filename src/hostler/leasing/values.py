@@ -1,4 +1,4 @@
-"""What the lease calls take and give."""
+"""The values that the lease calls take and return, and the checks on their arguments."""
 
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +7,11 @@ from typing import Literal
 from hostler.errors import Refused
 
 DEFAULT_TTL = 60.0
-RESTART_TIMEOUT = 600.0  # of a command that is under way; enough for an upgrade
+RESTART_TIMEOUT = 600.0  # how long a running command waits for hostler; enough for an upgrade
 MIN_TTL = 1.0
 MAX_TIME = 30 * 86400.0  # for a time to live or a time-out
 MAX_KEY = 200
-MAX_HOLD = 50.0  # of one request that waits for a slot
+MAX_HOLD = 50.0  # the longest that one request may wait for a slot
 
 Sink = Callable[[bytes], object]  # if it returns an awaitable, the command waits for that
 Stage = Literal["reserved", "waiting", "held", "suspended", "resuming", "lost"]
@@ -19,7 +19,7 @@ Stage = Literal["reserved", "waiting", "held", "suspended", "resuming", "lost"]
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """One place on a machine."""
+    """The share of a machine that one lease holds."""
 
     pool: str
     key: str
@@ -29,7 +29,7 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
-    """A pool's slots."""
+    """Counts of a pool's slots."""
 
     available: int  # on ready machines, and promised to nobody
     potential: int  # how many more reservations would be accepted now

@@ -1,4 +1,4 @@
-"""A config in the making: plain tables, with a comment for any key."""
+"""Builds a config key by key, and renders it as TOML with comments."""
 
 import re
 import tomllib
@@ -20,13 +20,15 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 class ConfigBuilder:
+    """Nested plain tables, with an optional comment for each key."""
+
     def __init__(self) -> None:
         self.tables: dict[str, Any] = {}
         self.heading: list[str] = []
         self._comments: dict[Key, str] = {}
 
     def put(self, key: Key, value: object, comment: str = "") -> None:
-        """None is left out."""
+        """Set a key, creating its tables. A value of None is ignored."""
         if value is None:
             return
         table = self.tables
@@ -48,6 +50,7 @@ class ConfigBuilder:
         return value
 
     def config(self, base_dir: Path, source: str) -> Config:
+        """Validate the tables as a config. Raises `ConfigError`."""
         return parse(self.tables, base_dir, source)
 
     def text(self) -> str:
@@ -84,7 +87,7 @@ def _key(parts: Iterable[str]) -> str:
 
 
 def _escaped(toml: str) -> str:
-    """A config may go to a terminal, and tomlkit escapes only ASCII's control characters."""
+    """Escape all that is not printable, since tomlkit escapes only ASCII's control characters."""
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in toml)
 
 
@@ -101,7 +104,7 @@ def _inline(value: Any) -> Any:
 
 
 def parse_setting(text: str) -> tuple[Key, object]:
-    """KEY=VALUE from a command line. A value that is not TOML is text."""
+    """Parse KEY=VALUE from the command line. A value that is not valid TOML is taken as text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (equals and re.fullmatch(r"[\w-]+(\.[\w-]+){1,8}", key)):
         raise ConfigError('--set: write KEY=VALUE, as in "pools.small.warm.min_idle=1"')

@@ -1,4 +1,4 @@
-"""Find, by booting containers, the closest settings under which they reach us and the forge."""
+"""Boots containers to find the narrowest settings under which they reach hostler and the forge."""
 
 import socket
 from copy import deepcopy
@@ -27,15 +27,15 @@ BOX = ("providers", PROVIDER)
 
 
 class BootstrapFailed(Misconfigured):
-    """The trial container's preparation failed."""
+    """The trial container's bootstrap script failed."""
 
 
 class NeedsHostNetwork(Misconfigured):
-    """Machines are to share the host's network, which jobs' own containers cannot."""
+    """Machines are set to share the host's network, which jobs' own containers cannot."""
 
 
 async def find_engine(host: str | None) -> str:
-    """ "Docker" or "Podman"."""
+    """Return "Docker" or "Podman". Raise if no engine answers."""
     engine = Engine(host)
     try:
         return "Podman" if await engine.is_podman() else "Docker"
@@ -49,12 +49,12 @@ async def find_engine(host: str | None) -> str:
 
 
 def chosen_address(listen: object) -> str | None:
-    """What the user asked to listen on, unless that is only a port and leaves the rest to us."""
+    """Return the address that the user asked to listen on, or None if it is only a port."""
     return None if listen is None or str(listen).strip().isdecimal() else str(listen)
 
 
 def assume_bridge(builder: ConfigBuilder, config: Config, listen: str | None) -> None:
-    """What works on most hosts."""
+    """Set the addresses that work on most hosts, where containers are on a bridge."""
     port = config.server.port
     builder.put(("server", "listen"), listen or f"{EVERYWHERE}:{port}", "where containers can call")
     builder.put(("server", "url"), listen_url(config.server, HOST_ALIAS), "how they reach hostler")
@@ -66,7 +66,7 @@ def assume_bridge(builder: ConfigBuilder, config: Config, listen: str | None) ->
 
 
 def firewall_hints(config: Config, provider: str, outcome: Outcome) -> list[str]:
-    """A rule for the engine's default bridge does not cover machines' own."""
+    """Return advice if a firewall seems to drop calls from machines' own bridges."""
     box = config.providers[provider]
     has_own_bridges = isinstance(box, DockerConfig) and box.network is None
     if not (
@@ -80,7 +80,7 @@ def firewall_hints(config: Config, provider: str, outcome: Outcome) -> list[str]
 
 
 class NetworkProbe:
-    """`listen` is the user's own choice, if there is one."""
+    """Tries network settings with trial containers. `listen` is the user's choice, if any."""
 
     def __init__(
         self,
@@ -97,6 +97,7 @@ class NetworkProbe:
         self._say = say
 
     async def settle(self, builder: ConfigBuilder) -> ConfigBuilder:
+        """Return the config with network settings that a trial container has proven."""
         config = builder.config(self._base_dir, self._source)
         engine = await find_engine(getattr(config.providers[PROVIDER], "host", None))
         pool = make_provider(config, PROVIDER, trial_installation(config)).pools[POOL]
@@ -136,7 +137,7 @@ class NetworkProbe:
     async def _through_the_host(
         self, builder: ConfigBuilder, urls: list[SplitResult], first: Outcome
     ) -> Outcome:
-        """Relay the forge's port. The host's network would open every other port to jobs too."""
+        """Relay only the forge's loopback port. The host's network would expose every port."""
         ports = {url.port or (443 if url.scheme == "https" else 80) for url in urls}
         ports.update(builder.get(*BOX, "host_ports") or ())
         builder.put((*BOX, "host_ports"), sorted(ports), "the forge listens only on loopback")
@@ -197,7 +198,7 @@ def _raise_unless_usable(outcome: Outcome, config: Config) -> None:
 
 
 def _lasts(address: str, engine: str) -> bool:
-    """Whether we can listen on this address alone. Podman's bridge goes with its last container."""
+    """Whether we can listen on this address alone. Podman removes its bridge when it is unused."""
     if engine == "Podman" and not is_loopback(address):
         return False
     try:

@@ -1,4 +1,4 @@
-"""From a few answers to a config, by asking the forge and trying a machine."""
+"""Goes from a few options to a working config, by asking the forge and trying a machine."""
 
 import re
 from pathlib import Path
@@ -48,7 +48,7 @@ def _access(options: StartOptions, base_dir: Path, token: str) -> _Access:
 
 
 async def find_forge(options: StartOptions, base_dir: Path) -> tuple[Site, list[str]]:
-    """The forge, and the scopes to serve on it."""
+    """Ask the server which forge it is. Return that, and the scopes to serve on it."""
     access = _access(options, base_dir, options.token)
     detector = Detector(access.forge, access.token.get_secret_value(), str(access.ca_file or ""))
     try:
@@ -60,7 +60,7 @@ async def find_forge(options: StartOptions, base_dir: Path) -> tuple[Site, list[
 
 
 def guess_forge(options: StartOptions, base_dir: Path) -> tuple[Site, list[str]]:
-    """Like `find_forge`, with no network."""
+    """Like `find_forge`, but from the address alone, with no request."""
     access = _access(options, base_dir, "unread")
     site = known_site(access.forge, str(options.setting("forges", FORGE, "kind") or ""))
     if site is None:
@@ -75,6 +75,7 @@ def guess_forge(options: StartOptions, base_dir: Path) -> tuple[Site, list[str]]
 def first_config(
     options: StartOptions, site: Site, scopes: list[str], first: FirstPool
 ) -> ConfigBuilder:
+    """Build the config from the options, before anything is tried."""
     builder, pool = ConfigBuilder(), ("pools", POOL)
     builder.put(("server", "listen"), options.listen)
     names = [FORGE, *(f"{FORGE}-{number}" for number in range(2, len(scopes) + 1))]
@@ -105,7 +106,7 @@ def first_config(
 
 
 def _allow_plain_http(builder: ConfigBuilder, forges: list[str]) -> None:
-    """Only for the addresses that need it, so machines still call hostler over TLS."""
+    """Set `plain_http` only where an address needs it, so that the rest still use TLS."""
     for name in forges:
         if any(is_in_clear(builder.get("forges", name, key)) for key in ("url", "runner_url")):
             builder.put(("forges", name, "plain_http"), True, "the token travels in clear")
@@ -114,7 +115,7 @@ def _allow_plain_http(builder: ConfigBuilder, forges: list[str]) -> None:
 
 
 def place_state(builder: ConfigBuilder, base_dir: Path) -> None:
-    """Out of `base_dir`, unless it is there already or the user has chosen its place."""
+    """Put the state outside `base_dir`, unless it is there already or the user chose a path."""
     if (directory := state_directory(base_dir)) == base_dir:
         return
     if not builder.get("server", "state"):
@@ -135,7 +136,7 @@ def _server(builder: ConfigBuilder, base_dir: Path = Path()) -> ServerConfig:
 async def prove(
     options: StartOptions, site: Site, scopes: list[str], base_dir: Path, source: str, say: Say
 ) -> ConfigBuilder:
-    """A draft with its way home settled. Raises if the token or a machine does not work."""
+    """Build the config and try it. Raises if the token or a trial container does not work."""
     first = FirstPool.of(options, site.kind)
     builder = first_config(options, site, scopes, first)
     _server(builder)
@@ -162,6 +163,7 @@ async def prove(
 
 
 def _next_best(first: FirstPool, error: Misconfigured, say: Say) -> FirstPool:
+    """Return a simpler pool to try after a failed trial, or raise if there is none."""
     if isinstance(error, BootstrapFailed):
         if other := first.on_usual_machines():
             say(f"{first.image} is for jobs alone, since {error}")
@@ -177,7 +179,7 @@ def _next_best(first: FirstPool, error: Misconfigured, say: Say) -> FirstPool:
 def assume(
     options: StartOptions, site: Site, scopes: list[str], base_dir: Path, source: str
 ) -> ConfigBuilder:
-    """In place of `prove`, where nothing may be tried."""
+    """Like `prove`, but with the usual settings and no trial, for --offline."""
     builder = first_config(options, site, scopes, FirstPool.of(options, site.kind))
     config = builder.config(base_dir, source)
     if config.providers[PROVIDER].kind == "docker" and not config.server.url:

@@ -1,4 +1,4 @@
-"""The pool that the one line and `init` make: what suits its forge, and how its jobs get Docker."""
+"""Chooses the pool of a first config: its labels, its image, and how its jobs get Docker."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -53,11 +53,17 @@ class FirstPool:
         return cls(kind, labels, docker, options.docker is not None, image, job_image)
 
     def on_usual_machines(self) -> "FirstPool | None":
-        """For a job image that cannot be a machine as well, such as one without Node."""
+        """Return this pool with the default machine image, or None if it has that already.
+
+        This is for a job image that cannot also be a machine, such as one without Node.
+        """
         return replace(self, image=None) if self.job_image and self.image else None
 
     def on_the_machines(self) -> "FirstPool | None":
-        """For a host where jobs cannot have containers beside their machines."""
+        """Return this pool with jobs run directly on machines, or None if that is ruled out.
+
+        This is for a host where jobs cannot have containers beside their machines.
+        """
         if not self.job_image or (self.chosen and self.docker == "runner"):
             return None
         image = None if self.job_image == usual_of(self.kind).image else self.job_image
@@ -81,7 +87,7 @@ class FirstPool:
                 )
 
     def describe(self, provider: str) -> Iterator[str]:
-        """What the author of a workflow needs to know."""
+        """Yield what the author of a workflow needs to know about this pool."""
         name = self.labels[0].partition(":")[0]
         if self.kind == "gitlab":
             yield f"it runs jobs that have no tags, and those with `tags: [{name}]`"

@@ -1,4 +1,4 @@
-"""From the address of a forge's page to its kind, its root and the scopes to serve."""
+"""Finds a forge's kind, its root URL and the scopes to serve, from the address of any page."""
 
 import re
 from contextlib import suppress
@@ -20,6 +20,8 @@ _GITLAB_PAGES = "-"
 
 @dataclass(frozen=True, slots=True)
 class Site:
+    """A forge's kind and root URL."""
+
     kind: str
     url: str
     path: tuple[str, ...]  # what the address had beyond `url`
@@ -33,7 +35,7 @@ def _field(reply: Reply, key: str) -> str:
 
 
 def known_site(address: str, kind: str = "") -> Site | None:
-    """With no request: by a well-known host, or as `kind` at the root of its host."""
+    """Identify a forge with no request: by a well-known host, or as `kind` at its host's root."""
     parts = urlsplit(address)
     host = (parts.hostname or "").removeprefix("www.")
     if host in ("github.com", "api.github.com") or host.endswith(".ghe.com"):
@@ -47,7 +49,7 @@ def known_site(address: str, kind: str = "") -> Site | None:
 
 
 def scope_by_path(site: Site) -> str:
-    """The likeliest scope, with no request. Empty if the address names nothing."""
+    """Return the scope that the address most likely names, or "". This makes no request."""
     path = site.path
     if site.kind == "gitlab":
         path = path[: path.index(_GITLAB_PAGES)] if _GITLAB_PAGES in path else path
@@ -63,7 +65,7 @@ def scope_by_path(site: Site) -> str:
 
 
 class Detector:
-    """The token is sent only once a server has answered as a forge does."""
+    """Asks a server what it is. The token is sent only once it has answered as a forge does."""
 
     def __init__(self, address: str, token: str, ca_file: str | None = None) -> None:
         self._address = address
@@ -92,7 +94,7 @@ class Detector:
         )
 
     async def scopes(self, site: Site) -> list[str]:
-        """What the address names; or with none named, all that the token is in charge of."""
+        """Return the scope that the address names or, if none, all that the token administers."""
         scope = scope_by_path(site)
         kind, _, name = scope.partition(":")
         if site.kind == "gitlab":

@@ -1,4 +1,4 @@
-"""What the user has said in place of a config, and the names of the tables that it goes in."""
+"""The options that take the place of a config, and the names of the tables that they fill."""
 
 from dataclasses import dataclass
 

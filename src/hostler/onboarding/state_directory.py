@@ -1,7 +1,7 @@
-"""Where the one line and `init` keep a state and its secrets.
+"""Chooses where `hostler run --forge` and `hostler init` keep the state and the secrets.
 
-That is never the working directory, which may be a checkout that gets committed or copied into
-an image. Each directory has a place of its own, so commands that are run there find it again.
+That is never the working directory, which may be a checkout that gets committed or copied into an
+image. Each working directory maps to its own private one, so later commands there find it again.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ STATE, DATA = "hostler.db", "hostler.db-data"
 
 
 def private_directory(base_dir: Path) -> Path:
-    """It may not exist yet."""
+    """Return the private directory for `base_dir`. It may not exist yet."""
     if given := os.environ.get("STATE_DIRECTORY"):  # as systemd sets it
         return Path(given.partition(":")[0]).absolute()
     states = Path(os.environ.get("XDG_STATE_HOME", ""))
@@ -30,7 +30,7 @@ def private_directory(base_dir: Path) -> Path:
 
 
 def state_directory(base_dir: Path) -> Path:
-    """A state that lies in `base_dir` already stays there, with its machines."""
+    """Return the state's directory. A state that is already in `base_dir` stays there."""
     if any(os.access(base_dir / name, os.F_OK) for name in (STATE, DATA)):
         return base_dir
     return private_directory(base_dir)

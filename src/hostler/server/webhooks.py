@@ -98,7 +98,7 @@ async def _receive(
 def _verify_and_parse(
     forges: Mapping[str, AnyForge], name: str, headers: Mapping[str, str], body: bytes
 ) -> list[JobsHinted]:
-    """Have the adapter verify and parse a delivery. Return an event for each forge that it is for."""
+    """Have the adapter verify and parse a delivery. Return an event for each forge concerned."""
     named = forges[name]
     if (jobs := named.webhook(headers, body)) is not None:
         return [JobsHinted(name, tuple(jobs))]

@@ -17,7 +17,7 @@ Row = Mapping[str, Any]
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Insert or update rows. Of rows with one key the last wins. The database fills a missing key."""
+    """Insert or update rows. Of rows with one key the last wins. A missing key is generated."""
     names = tuple(rows[0])
     key = tuple(column.name for column in table.primary_key if column.name in names)
     if key and len(rows) > 1:

@@ -95,7 +95,7 @@ class Election:
                 connection.execute(_row.update().values(key_check=self.key.check, key=None))
 
     def try_acquire(self) -> Leader | None:
-        """Take the lock if it is free, start renewing it, and return None. Else return its holder."""
+        """Take the lock if it is free, keep renewing it, and return None. Or return its holder."""
         began, now, life = _uptime(), func.clock_timestamp(), timedelta(seconds=LOCK_TTL)
         # After a restart of the database, the holder has its usual time in which to renew.
         ends = func.greatest(_row.c.expires_at, func.pg_postmaster_start_time() + life)
@@ -204,7 +204,7 @@ class Election:
             self.deposed = True
 
     def close(self) -> None:
-        """Release the lock so that another replica can lead at once. Gives up on a silent server."""
+        """Release the lock so another replica can lead at once. Give up on a silent server."""
         if self._released:
             return
         self._released = True

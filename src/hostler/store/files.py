@@ -42,7 +42,7 @@ class StateFiles:
         return self.beside("-data")
 
     def make_private(self) -> None:
-        """Create the database and restrict its files. SQLite gives later side files the same mode."""
+        """Create the database and restrict its files. Later side files inherit its mode."""
         self.data_dir.mkdir(mode=0o700, exist_ok=True)
         if not self.database.exists():
             self.database.touch(mode=0o600)

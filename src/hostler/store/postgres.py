@@ -176,7 +176,7 @@ class Postgres(Database):
         return self
 
     def own_host(self) -> str:
-        """Return our address on the database's network, where other replicas can likely reach us."""
+        """Return our address on the database's network, where replicas can likely reach us."""
         for end in self._sockets():
             if end.family in (socket.AF_INET, socket.AF_INET6):
                 return str(end.getsockname()[0])

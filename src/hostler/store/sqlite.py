@@ -101,7 +101,7 @@ class Sqlite(Database):
             connection.exec_driver_sql(f"PRAGMA user_version = {mark}")
 
     def use_wal(self) -> None:
-        """Switch to write-ahead logging. Mark the file first, or the mark may not reach its header."""
+        """Switch to write-ahead logging. Mark the file first, so the mark is in its header."""
         with closing(self._writer.connection.cursor()) as cursor:
             cursor.execute("PRAGMA journal_mode = WAL")
 

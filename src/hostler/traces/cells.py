@@ -1,4 +1,4 @@
-"""Times and durations as spreadsheets and people spell them. What is ambiguous is refused."""
+"""Parses a trace's times and durations as spreadsheets save them, and refuses ambiguous ones."""
 
 import re
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ _NO_TIME = "is not a time; write it like 2026-04-22T21:10:34Z"
 
 
 def date_order(texts: Iterable[str]) -> DateOrder | None:
-    """Whether dates such as 03/04/2026 put the day first, if one of them settles it."""
+    """Return the order of dates such as 03/04/2026, if one of the texts settles it."""
     for text in texts:
         if found := _YEAR_LAST.search(text[:100]):
             first, second = int(found[1]), int(found[3])
@@ -37,7 +37,7 @@ def date_order(texts: Iterable[str]) -> DateOrder | None:
 
 
 def parse_time(text: str, order: DateOrder | None) -> float:
-    """Unix time. One with no zone is in UTC."""
+    """Return Unix time. A time with no zone is in UTC."""
     text = " ".join(text.lower().split())
     if ROUNDED.fullmatch(text):
         raise ValueError("was rounded; format the column as text")
@@ -53,6 +53,7 @@ def parse_time(text: str, order: DateOrder | None) -> float:
 
 
 def _from_number(number: float) -> float:
+    """Read a bare number as Unix seconds, Unix milliseconds or a spreadsheet's day count."""
     if 30_000 <= number < 80_000:  # days, as a spreadsheet counts them
         return float(round(SPREADSHEET_EPOCH + number * 86400))
     for unit in (1, 1000):
@@ -93,7 +94,7 @@ def _offset(name: str | None, seconds: int | None) -> tzinfo:
 
 
 def decimal_mark(texts: Iterable[str]) -> str:
-    """The column's decimal mark, if one of its numbers settles it."""
+    """Return the column's decimal mark if one of its numbers settles it, else ""."""
     for text in texts:
         if found := re.fullmatch(r"[\d.,' ]*\d([.,])(\d\d?|\d{4,})|0([.,])\d+", text):
             return found[1] or found[3]
@@ -101,7 +102,7 @@ def decimal_mark(texts: Iterable[str]) -> str:
 
 
 def parse_seconds(text: str, mark: str) -> float:
-    """From a number, "1:02:03" or "5m". `mark` is the decimal mark, if it is known."""
+    """Parse a number, "1:02:03" or "5m". `mark` is the decimal mark, if it is known."""
     text = " ".join(text.lower().split()).removeprefix("+")
     if re.match(r"[-\N{MINUS SIGN}(] ?[\d.]", text):
         raise ValueError("is negative")

@@ -1,4 +1,4 @@
-"""The trace file: one row for each past job, as CSV or gzip CSV."""
+"""Reads and writes a trace file: one row for each past job, as CSV or gzip CSV."""
 
 import csv
 import gzip
@@ -37,7 +37,7 @@ class TraceJob(NamedTuple):
 
 
 def write_trace(jobs: Iterable[TraceJob], file: TextIO) -> None:
-    """`file` must have been opened with `newline=""`."""
+    """Write the jobs as CSV. `file` must have been opened with `newline=""`."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(COLUMNS)
     for job in jobs:
@@ -49,14 +49,14 @@ def write_trace(jobs: Iterable[TraceJob], file: TextIO) -> None:
 
 
 def save_trace(jobs: Iterable[TraceJob], path: Path) -> None:
-    """Compressed if the name ends in ".gz". Raises `OSError`."""
+    """Write the jobs to a file, compressed if its name ends in ".gz". Raises `OSError`."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "wt", encoding="utf-8", newline="") as file:
         write_trace(jobs, file)
 
 
 def read_trace(path: Path, date_order: DateOrder | None = None) -> list[TraceJob]:
-    """The jobs, oldest first. Raises `ConfigError` with the rows that are wrong."""
+    """Return the jobs, oldest first. Raises `ConfigError`, naming the rows that are wrong."""
     source = printable(str(path))
     try:
         delimiter, rows = _table(_text(path))
@@ -99,6 +99,7 @@ def _column(title: str) -> str:
 
 
 def _table(text: str) -> tuple[str, list[Row]]:
+    """Find the header, and return the delimiter that it uses and the rows below it."""
     lines = io.StringIO(text.rstrip("\x1a"))
     for number in range(1, HEADER_WITHIN + 1):
         line = lines.readline()[:10_000]

@@ -1,4 +1,4 @@
-"""`hostler certificate`"""
+"""`hostler certificate`: prints the certificate that hostler makes for itself."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`hostler check`: every problem in the config, and with --live in what it points to."""
+"""`hostler check`: validates the config and, with --live, tries its forges and providers."""
 
 import json
 from pathlib import Path

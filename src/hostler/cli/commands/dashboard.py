@@ -1,4 +1,4 @@
-"""`hostler dashboard`: a link that signs a browser in, with no token in it."""
+"""`hostler dashboard`: prints and opens a link that signs a browser in."""
 
 import json
 import os
@@ -35,14 +35,14 @@ def command(config_path: Path, as_json: bool) -> None:
 
 
 def on_a_desktop() -> bool:
-    """Elsewhere `webbrowser` would start a text browser, or one that nobody can see."""
+    """Whether a graphical browser can be shown. Elsewhere `webbrowser` may start a text one."""
     screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     local_mac = sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ
     return sys.stdout.isatty() and bool(screen or local_mac)
 
 
 def open_in_browser(url: str) -> threading.Thread:
-    """In a thread, since some launchers return only when the browser is closed."""
+    """Open the URL from a thread, since some launchers return only when the browser closes."""
     thread = threading.Thread(target=webbrowser.open, args=[url], daemon=True)
     thread.start()
     return thread

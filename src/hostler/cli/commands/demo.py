@@ -1,4 +1,4 @@
-"""`hostler demo`: the real hostler, guests and local machines, against a built-in Gitea."""
+"""`hostler demo`: runs the real hostler, guests and local machines against a fake Gitea."""
 
 import asyncio
 import json
@@ -31,7 +31,7 @@ from hostler.testing.fakes.gitea import FakeGitea
 CAP, WARM, BOOT_SECONDS = 6, 2, 2
 JOBS = [f"sleep {seconds}" for seconds in (2, 3, 1, 2, 4, 1, 2, 3, 1, 2, 1, 2)]
 DEMO_TIMEOUT = 50.0
-UNWATCHED = 120.0  # a page that is closed or hidden stops reading
+UNWATCHED = 120.0  # seconds without a read, after which the dashboard counts as closed
 INTERRUPTED = 130
 
 
@@ -65,8 +65,8 @@ def command(stay: bool, as_json: bool) -> None:
 
 
 async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
-    """None if the summary has been shown, before more jobs for the dashboard."""
-    # A signal cancels only the play, so that a second one cannot cut the cleaning short.
+    """Run the demo. Return its summary, or None if that was shown and more jobs followed."""
+    # A signal cancels only `_play`, so that a second one cannot cut the clean-up short.
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
@@ -100,6 +100,8 @@ async def _play(
     directory: Path,
     interrupted: asyncio.Event,
 ) -> None:
+    """Warm the pool, run the burst of jobs, and wait for the pool to scale down."""
+
     async def until(condition: Callable[[], object]) -> None:
         while not condition():
             if interrupted.is_set() or runtime.broken.is_set():
@@ -129,6 +131,7 @@ async def _play(
 
 
 def _watched(server: Server) -> bool:
+    """Whether a browser has read the dashboard recently."""
     used_at = server.app[SESSIONS].used_at
     return used_at is not None and time.monotonic() - used_at < UNWATCHED
 
@@ -173,7 +176,7 @@ def _settings(forge: FakeGitea, directory: Path) -> dict[str, Any]:
 
 
 async def _delete_machines(config: Config) -> int:
-    """How many there were. Local machines outlive hostler, and the demo's must not."""
+    """Delete any machines that are left, and return how many. Local ones outlive hostler."""
     installation = Installation(config.server.name, "", config.server.data_dir)
     providers = assemble(config, installation).providers.values()
     left = [(provider, seen) for provider in providers for seen in await provider.list()]

@@ -1,4 +1,4 @@
-"""`hostler drain`."""
+"""`hostler drain`: empties a pool or a machine once its jobs have finished."""
 
 from pathlib import Path
 

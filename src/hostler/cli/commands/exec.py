@@ -1,4 +1,4 @@
-"""`hostler exec`"""
+"""`hostler exec`: runs one command on a leased machine."""
 
 import os
 from collections.abc import AsyncIterator
@@ -97,6 +97,7 @@ def command(
 
 @asynccontextmanager
 async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIterator[Pool]:
+    """Reach the pool at `url`, or through a running hostler, or else by starting a private one."""
     if url:
         name = pool_access.pool_name(None, name)
         async with pool_access.client_of(url, patience=RECONNECT_TIMEOUT) as client:

@@ -1,4 +1,4 @@
-"""`hostler import`: another autoscaler's settings as a config, with an account of the rest."""
+"""`hostler import`: converts another autoscaler's settings, and lists what was left out."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`hostler init`: a few questions or flags, a proof that they work, and a short config."""
+"""`hostler init`: takes a few answers or flags, proves that they work, and writes a config."""
 
 import json
 import os
@@ -116,7 +116,7 @@ def _address(text: str) -> str:
 
 
 def _seen_from_anywhere(options: StartOptions) -> StartOptions:
-    """A path on the command line starts from here, and one in the config from the config."""
+    """Make a token file's path absolute, since the config would read it from elsewhere."""
     scheme, _, path = options.token.partition(":")
     if scheme.lower() != "file" or path.strip().startswith("~"):
         return options
@@ -124,7 +124,7 @@ def _seen_from_anywhere(options: StartOptions) -> StartOptions:
 
 
 def _webhook_secret(config_path: Path, force: bool) -> str:
-    """A replaced config keeps its secret, since the forge may refuse to update the old hook."""
+    """Return a new secret, or a replaced config's own: the forge may keep its old webhook."""
     return (force and _read(file_for(config_path, WEBHOOK_SECRET))) or secrets.token_urlsafe(32)
 
 
@@ -134,7 +134,7 @@ def _put_in_forges(builder: ConfigBuilder, key: str, value: str, comment: str = 
 
 
 def _listen_for(builder: ConfigBuilder, webhook: str, base_dir: Path, source: str) -> None:
-    """A forge that calls our port directly needs us to listen where it calls."""
+    """Listen on every address if the forge will call our port directly."""
     server = builder.config(base_dir, source).server
     scheme = "https://" if server.tls_cert else "http://"
     direct = webhook.startswith(scheme) and webhook.endswith(f":{server.port}")
@@ -147,6 +147,7 @@ def _listen_for(builder: ConfigBuilder, webhook: str, base_dir: Path, source: st
 def _save(
     builder: ConfigBuilder, config: Config, path: Path, token: str, webhook_secret: str, force: bool
 ) -> list[Path]:
+    """Write the config, with each pasted secret in a private file. Return the paths written."""
     files = {}
     if token.partition(":")[0].strip().lower() not in ("env", "file"):
         files[file := file_for(path, ".token")] = token
@@ -175,7 +176,7 @@ def _read(file: Path) -> str:
 
 
 async def _install(config: Config, address: str) -> tuple[dict[str, str | None], list[str]]:
-    """Install each forge's webhook. Return the problem, if any, by URL, and the forges' remarks."""
+    """Install each forge's webhook. Return the error, or None, by the webhook's URL."""
     webhooks: dict[str, str | None] = {}
     remarks = []
     for name in config.forges:

@@ -1,4 +1,4 @@
-"""`hostler logs`: the evidence on disk and, from a running hostler, that of live machines."""
+"""`hostler logs`: shows failure reports, and a live machine's output if hostler is running."""
 
 import json
 import time

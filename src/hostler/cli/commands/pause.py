@@ -1,4 +1,4 @@
-"""`hostler pause`."""
+"""`hostler pause`: stops a pool from taking new work."""
 
 from pathlib import Path
 

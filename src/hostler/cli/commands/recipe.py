@@ -1,4 +1,4 @@
-"""`hostler recipe`: what a machine would run at boot, to run once while baking an image."""
+"""`hostler recipe`: prints the install script of a machine's boot, for baking into an image."""
 
 import json
 from pathlib import Path

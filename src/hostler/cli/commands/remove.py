@@ -1,4 +1,4 @@
-"""`hostler remove`."""
+"""`hostler remove`: deletes one machine."""
 
 from pathlib import Path
 

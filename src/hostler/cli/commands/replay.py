@@ -1,4 +1,4 @@
-"""`hostler replay`"""
+"""`hostler replay`: runs a trace through the core, and prints the waits and the cost."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`hostler resume`."""
+"""`hostler resume`: undoes a pause or a drain."""
 
 from pathlib import Path
 

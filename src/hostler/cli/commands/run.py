@@ -1,4 +1,4 @@
-"""`hostler run`: the process around the runtime, with its signals and its log."""
+"""`hostler run`: the server's process, with its signals, its log and its config reloads."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ from hostler.util import signals
 from hostler.util.redaction import Redactor
 
 STOP_TIMEOUT = 60.0  # more than all the time-outs of an orderly one
-FLAGS = "the flags"  # as messages name the config that they stand for
+FLAGS = "the flags"  # how messages name a config that was built from flags
 WARNING = "warning: "
 
 
@@ -85,6 +85,8 @@ def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -
 
 
 def _without_file(options: StartOptions, logger: Logger) -> ConfigBuilder:
+    """Build a config from the flags, by asking the forge and trying a machine."""
+
     def say(message: str) -> None:
         level = logging.WARNING if message.startswith(WARNING) else logging.INFO
         logger.log("starting", message.removeprefix(WARNING), level)
@@ -104,11 +106,13 @@ def _without_file(options: StartOptions, logger: Logger) -> ConfigBuilder:
 
 
 class _Process:
+    """Runs the server until a stop signal, and reloads its config on SIGHUP."""
+
     def __init__(
         self, config: Config, read: Callable[[], Config], redact: Redactor, watched: bool
     ) -> None:
         self._config = config
-        self._earlier: list[Config] = []  # than those that were read while it followed
+        self._earlier: list[Config] = []  # to fall back on, if reloads came while following
         self._read = read
         self._logger = Logger(redact)
         self._watched = watched
@@ -128,13 +132,14 @@ class _Process:
         self._logger.info("stopped", "stopped; machines are left as they are")
 
     def _cut_short(self) -> None:
-        """As a kill would, which loses nothing."""
+        """Exit at once because the orderly stop hangs. Like a kill, this loses no state."""
         message = f"still not stopped after {STOP_TIMEOUT:g}s, so it exits now"
         self._logger.warn("stop.cut_short", message)
         drain_log()
         os._exit(1)
 
     def _fall_back(self, error: ConfigError) -> None:
+        """Go back to the previous config, since a new leader found this one unusable."""
         if not self._earlier:
             raise error
         self._config = self._earlier.pop()
@@ -146,6 +151,7 @@ class _Process:
             self._logger.warn("config.refused", f"the old config stays in force: {problem}")
 
     async def _lead(self, server: Server) -> None:
+        """Announce the start, then wait for a stop signal or for the runtime to break."""
         runtime = server.runtime
         if self._config.source == FLAGS:
             _leave_note(runtime)
@@ -188,7 +194,7 @@ class _Process:
 
 
 def _leave_note(runtime: Runtime) -> None:
-    """So that `hostler status` and the others find this process, from the same directory."""
+    """Save the [server] table, so that other commands in this directory find this process."""
     note, server = ConfigBuilder(), runtime.setup.config.server
     for key in ("listen", "api_listen", "tls_cert", "tls_key", "state", "data_dir"):
         note.put(("server", key), (value := getattr(server, key)) and str(value))
@@ -198,7 +204,7 @@ def _leave_note(runtime: Runtime) -> None:
 
 
 def _allow_many_connections() -> None:
-    """Each guest holds one open, and the usual soft limit is 1,024."""
+    """Raise the limit on open files, usually 1,024: each guest holds a connection."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     if 0 <= soft < wanted:

@@ -1,4 +1,4 @@
-"""`hostler scalesets`"""
+"""`hostler scalesets`: lists and deletes GitHub's runner scale sets."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -137,7 +137,7 @@ def _only(listed: Listed, name: str) -> tuple[GitHub, ScaleSet]:
 
 
 async def _prove_unused(adapter: GitHub, found: ScaleSet) -> None:
-    """Only one listener can have a set's session."""
+    """Raise if the scale set has runners or a listener. GitHub allows one session at a time."""
     try:
         async with Session(adapter.scale_sets, found, adapter.installation) as session:
             if not await session.has_runners():

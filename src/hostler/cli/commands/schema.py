@@ -1,4 +1,4 @@
-"""`hostler schema`."""
+"""`hostler schema`: prints the config's JSON Schema."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`hostler simulate`"""
+"""`hostler simulate`: runs the simulator (`hostler.sim`), and prints its report."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`hostler state`"""
+"""`hostler state`: backs up the state or its key, or moves it to PostgreSQL."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`hostler status`: asks the running hostler, and shows what it says."""
+"""`hostler status`: prints the running hostler's pools, machines and problems."""
 
 import json
 import time
@@ -52,7 +52,7 @@ def _page(report: dict[str, Any]) -> RenderableType:
 
 
 def _reports(config: Config) -> Iterator[dict[str, Any]]:
-    """For ever, and through a restart of hostler."""
+    """Yield the status again and again, or an error while hostler does not answer."""
     while True:
         began = time.monotonic()
         try:

@@ -1,4 +1,4 @@
-"""`hostler trace export`: past jobs as a trace, for `replay` and `tune`."""
+"""`hostler trace export`: writes past jobs as a trace, for `replay` and `tune`."""
 
 import asyncio
 import json

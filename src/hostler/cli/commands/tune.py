@@ -1,4 +1,4 @@
-"""`hostler tune`"""
+"""`hostler tune`: replays a trace under many warm settings, and charts cost against wait."""
 
 import json
 import sys

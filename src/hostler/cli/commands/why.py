@@ -1,4 +1,4 @@
-"""`hostler why`: asks the running hostler, and shows its answer."""
+"""`hostler why`: prints the running hostler's explanation of a job, lease, machine or pool."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What `hostler demo` goes on with while its dashboard is open: a small company's working day."""
+"""Made-up jobs for `hostler demo` to run while its dashboard is open."""
 
 import asyncio
 import random
@@ -49,7 +49,7 @@ def add_pools(settings: dict[str, Any]) -> None:
 
 
 async def send(forge: FakeGitea) -> None:
-    """Until cancelled. One job asks for a label that no pool has, for `why` to explain."""
+    """Queue jobs until cancelled. One asks for a label that no pool has, for `why` to explain."""
     forge.queue(["gpu"], repo="acme/models", workflow="nightly.yml", name="benchmark")
     dice = random.Random(0)
     while True:

@@ -19,7 +19,7 @@ from hostler.testing.fakes.act_records import Job
 from hostler.testing.fakes.gitea import FakeGitea
 from hostler.util.text import printable
 
-# By the forge's word for it: ours, and how it looks.
+# By the forge's status: the word and the style that we show.
 _JOBS = {
     "waiting": ("queued", "dim"),
     "running": ("running", "yellow"),
@@ -75,7 +75,7 @@ class View:
                 self._say(f"job {job.id} {_look(job)[0]} on {self._machine_of(job)}")
 
     def summary(self, forge: FakeGitea) -> dict[str, Any]:
-        """Results and times are the forge's, not hostler's."""
+        """Return the results. Outcomes and times are as the forge saw them, not hostler."""
         jobs = [
             {
                 "job": job.id,

@@ -1,4 +1,4 @@
-"""How a command asks the running hostler."""
+"""Calls the running hostler's API, with the standard library alone so that commands start fast."""
 
 import json
 import os
@@ -19,12 +19,12 @@ TIMEOUT = 10.0
 
 
 def server_note() -> Path:
-    """Where `hostler run --forge`, which has no config, leaves its [server] table."""
+    """Return where `hostler run --forge`, which has no config, saves its [server] table."""
     return state_directory(Path.cwd()) / DATA / "server.toml"
 
 
 def running_config(path: Path) -> Config:
-    """As much of the config as `ask` needs: it has no forges, providers or pools."""
+    """Load only the [server] table, which is all that `ask` needs."""
     without_file = path == DEFAULT_CONFIG and not os.access(path, os.F_OK)
     has_note = without_file and os.access(server_note(), os.F_OK)
     return load_server(server_note() if has_note else path)
@@ -33,7 +33,7 @@ def running_config(path: Path) -> Config:
 def ask(
     config: Config, method: str, path: str, given: object = None, /, **query: str
 ) -> dict[str, Any]:
-    """The JSON answer. Raises a `HostlerError` that says what to do, whatever goes wrong."""
+    """Call the API and return its JSON. Any failure is a `HostlerError` that says what to do."""
     if not config.server.api_address[1]:
         key = "api_listen" if config.server.api_listen else "listen"
         raise HostlerError(f"server.{key} has port 0, so there is no telling where hostler is")

@@ -1,4 +1,4 @@
-"""A hostler for one command, where none is running: one pool, no forge, nothing left after."""
+"""A temporary hostler for one `hostler exec`: one pool, no forge, and nothing left afterwards."""
 
 import asyncio
 import shutil
@@ -35,6 +35,7 @@ def local_config() -> Config:
 
 @asynccontextmanager
 async def own_pool(config: Config, name: str) -> AsyncIterator[Pool]:
+    """Run a hostler with only this pool and a temporary state. Delete its machines on exit."""
     directory = Path(tempfile.mkdtemp(prefix="hostler-exec-"))
     left: list[str] = []
     try:
@@ -85,7 +86,7 @@ def _free_port() -> int:
 
 
 async def _empty(runtime: Runtime, pool: str) -> list[str]:
-    """The machines that would not go."""
+    """Drain the pool. Return the machines that were not deleted in time."""
     await runtime.submit(SetPoolMode(pool, "draining"))
     give_up_at = runtime.clock.now() + CLEANUP_TIMEOUT
     while runtime.core.state.machines and runtime.clock.now() < give_up_at:

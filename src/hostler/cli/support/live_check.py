@@ -1,4 +1,4 @@
-"""`hostler check --live`: the adapters first, then machines, beside a running hostler or none."""
+"""`hostler check --live`: tries the adapters, then machines, whether or not hostler is running."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -17,6 +17,8 @@ from hostler.server.http.listeners import PortInUse
 
 
 class _RunningCallback:
+    """Receives trial machines' calls through the running hostler, which holds the port."""
+
     def __init__(self, config: Config, pin: str) -> None:
         self._config = config
         self.pin = pin

@@ -1,4 +1,4 @@
-"""What `drain`, `pause`, `resume` and `remove` share."""
+"""The shared code of `drain`, `pause`, `resume` and `remove`."""
 
 import json
 import time
@@ -23,7 +23,7 @@ wait_option = click.option("--wait", is_flag=True, help="Return once the machine
 
 
 def complete(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    """A shell's completion of the running hostler's "pools" or "machines"."""
+    """Return a shell completer for the running hostler's "pools" or "machines"."""
 
     def names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
         try:
@@ -46,6 +46,7 @@ def act(
     force: bool = False,
     wait: bool = False,
 ) -> None:
+    """Ask the running hostler to apply `verb` to a pool or a machine, and print the outcome."""
     config = running_config(config_path)
     pool, machine = _find(ask_status(config), verb, target.strip(), kinds)
     path = f"/api/v1/pools/{quote(pool, safe='')}"
@@ -60,7 +61,7 @@ def act(
 def _find(
     report: dict[str, Any], verb: str, target: str, kinds: tuple[str, ...]
 ) -> tuple[str, str]:
-    """The pool, and the machine if one is meant."""
+    """Resolve `target` to a pool and a machine. The machine is "" if the target is a pool."""
     pools = [pool["name"] for pool in report["pools"]]
     pool_of = {machine["id"]: machine["pool"] for machine in report["machines"]}
     if target in pools:

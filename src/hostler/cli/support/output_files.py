@@ -1,4 +1,4 @@
-"""Files that a command writes for its user."""
+"""Writes the files that a command makes for its user."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from hostler.store.files import write_private
 
 
 def check_free(path: Path, force: bool) -> None:
-    """Before any work, so that none is wasted."""
+    """Raise unless the file may be written. Call this before any work, so none is wasted."""
     if path.is_dir():
         raise ConfigError(f"{path} is a directory; name a file")
     if os.path.lexists(path) and not force:
@@ -18,7 +18,7 @@ def check_free(path: Path, force: bool) -> None:
 
 
 def save(path: Path, text: str, *, private: bool = False) -> None:
-    """Whole or not at all."""
+    """Write the file atomically."""
     try:
         if private:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""How a command that leases finds its pool."""
+"""Finds the pool and the client for the commands that lease: `exec` and `gitlab`."""
 
 import os
 import socket
@@ -46,7 +46,7 @@ def pool_name(config: Config | None, name: str | None) -> str:
 def client_of(
     config: Config | str, ttl: float = DEFAULT_TTL, patience: float | None = None
 ) -> Client:
-    """For a config or a URL."""
+    """Return a client for the hostler that a config describes, or that is at a URL."""
     if isinstance(config, str):
         if not (token := os.environ.get("HOSTLER_TOKEN", "")):
             raise Unauthorized(f"set HOSTLER_TOKEN to an API token of {config}")

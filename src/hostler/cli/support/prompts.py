@@ -1,4 +1,4 @@
-"""What `hostler init` asks on a terminal. Each answer fills in the flag of the same name."""
+"""The questions of `hostler init`. Each answer fills in the flag of the same name."""
 
 import json
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def _ask(question: str, **options: Any) -> Any:
 
 
 def forge(flags: dict[str, Any], find: Callable[[StartOptions], T]) -> T:
-    """Until `find` accepts the address and the token."""
+    """Ask for the forge's address and token until `find` accepts them."""
     address, token = flags["forge"], flags["token"]
     while True:
         flags["forge"] = address or _ask(
@@ -64,7 +64,7 @@ def machines(flags: dict[str, Any], forge_kind: str) -> None:
 
 
 def _cloud(flags: dict[str, Any], kinds: Kinds) -> None:
-    """The keys that this kind cannot do without."""
+    """Ask for the keys that this kind of provider requires."""
     options = options_of(flags)
     try:
         fields = kinds.load(options.provider).Config.model_fields

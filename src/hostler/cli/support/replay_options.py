@@ -1,4 +1,4 @@
-"""What `replay` and `tune` share: the trace, the pools and the timings, from their options."""
+"""The options that `replay` and `tune` share: the trace, the pools and the timings."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -89,7 +89,7 @@ class Inputs:
 
 
 def read_inputs(options: dict[str, Any]) -> Inputs:
-    """From the values of `study_options`."""
+    """Load the trace and the pools that the values of `study_options` name."""
     fleet, pool = _fleet(options), options["pool"]
     if pool is not None and pool not in fleet.spec.pools:
         hint = suggestion(pool, fleet.spec.pools)
@@ -116,7 +116,10 @@ def _fleet(options: dict[str, Any]) -> Fleet:
 
 @contextmanager
 def writing(path: Path, trace: Path) -> Iterator[TextIO]:
-    """Fails before the long work if it cannot be written. An old file stays until that is done."""
+    """Open an output file before the long work, so that a bad path fails early.
+
+    An existing file is replaced only once the block has succeeded.
+    """
     shown = printable(str(path))
     if path.exists() and path.samefile(trace):
         raise ConfigError(f"{shown}: is the trace itself; choose another name")

@@ -1,4 +1,4 @@
-"""Moves each secret of a config in the making to a private file, so the config can be shared."""
+"""Moves the secrets of a new config into private files, so that the config can be shared."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from hostler.store.locations import passwords
 
 
 def file_for(config_path: Path, suffix: str) -> Path:
-    """Of a secret. One that lies beside the config already stays there."""
+    """Return the path for a secret. A file that is already beside the config stays there."""
     beside = config_path.absolute().with_suffix(suffix)
     return beside if os.path.lexists(beside) else private_directory(beside.parent) / beside.name
 

@@ -1,7 +1,7 @@
-"""A running hostler's signals, as events of its loop.
+"""Turns the server's signals into asyncio events.
 
-The loop's own `add_signal_handler` will not do: closing the loop brings the defaults back, and a
-SIGHUP would then kill a process that is about to exit cleanly.
+The loop's own `add_signal_handler` will not do: closing the loop restores the default handlers, and
+a SIGHUP would then kill a process that is about to exit cleanly.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from hostler.util import signals
 def signals_to(
     hangup: asyncio.Event, stop: asyncio.Event, timeout: float, give_up: Callable[[], None]
 ) -> Iterator[None]:
-    """`give_up` is called if the process is still there `timeout` seconds after a stop signal."""
+    """Set the events on signals. Call `give_up` if a stop takes over `timeout` seconds."""
     loop = asyncio.get_running_loop()
 
     def caught(number: int, _: object) -> None:

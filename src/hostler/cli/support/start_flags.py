@@ -1,4 +1,4 @@
-"""The flags that stand for a config, which `run` and `init` share."""
+"""The flags that take the place of a config, which `run` and `init` share."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args

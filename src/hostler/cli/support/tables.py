@@ -1,4 +1,4 @@
-"""The tables that several commands print."""
+"""Formats the tables and ages that several commands print."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from hostler.util.text import printable
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    """Cells stay text: neither markup nor escapes in them have any effect."""
+    """Return a table whose cells are plain text: markup and escapes in them have no effect."""
     made = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         made.add_column(heading, no_wrap=heading != "note", overflow="fold")

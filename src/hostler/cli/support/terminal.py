@@ -1,4 +1,4 @@
-"""This process's streams, for a command on a machine; its signals, for work that must clean up."""
+"""Relays this process's standard streams to a remote command, and stops cleanly on signals."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 async def standard_input() -> AsyncIterator[bytes]:
-    """Read by a thread, since a file cannot be polled. It never holds up the exit."""
+    """Yield standard input. A daemon thread reads it, since a file cannot be polled."""
     loop = asyncio.get_running_loop()
     pieces: asyncio.Queue[bytes] = asyncio.Queue(1)
     room = threading.Semaphore()
@@ -43,7 +43,7 @@ async def standard_input() -> AsyncIterator[bytes]:
 
 
 def writer(descriptor: int) -> Sink:
-    """A reader that is behind holds up the command, but not the lease's renewal."""
+    """Return a sink for the descriptor. A slow reader delays the command, but not lease renewal."""
 
     async def write(data: bytes) -> None:
         while data:
@@ -55,7 +55,7 @@ def writer(descriptor: int) -> Sink:
 
 
 def until_signalled(work: Coroutine[Any, Any, int], stops: Sequence[int] = STOP_SIGNALS) -> int:
-    """The work's exit code, or 128 + N once signal N has cancelled it and it has cleaned up."""
+    """Return the work's exit code, or 128 + N once signal N has cancelled it."""
 
     async def main() -> int:
         task, loop = asyncio.create_task(work), asyncio.get_running_loop()
@@ -84,7 +84,7 @@ def until_signalled(work: Coroutine[Any, Any, int], stops: Sequence[int] = STOP_
 
 
 def run_to_completion(work: Coroutine[Any, Any, T], stops: Sequence[int] = STOP_SIGNALS) -> T:
-    """The work's result. After a signal the process exits, once the work has cleaned up."""
+    """Return the work's result. On a signal, let the work clean up, and then exit."""
     results: list[T] = []
 
     async def keep() -> int:

@@ -1,4 +1,4 @@
-"""Actions Runner Controller: the Helm values of its chart gha-runner-scale-set."""
+"""Imports Actions Runner Controller: the Helm values of its chart gha-runner-scale-set."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -106,7 +106,7 @@ def _forge(source: Source, result: Result) -> Key:
 
 
 def _template(source: Source, pool: Key, result: Result) -> dict[str, Any]:
-    """The runner's image goes to the pool, and its command gives way to the guest."""
+    """Return the pod template, without the runner's image and command, which hostler sets."""
     template = source.table("template")
     spec = template.table("spec")
     containers = []

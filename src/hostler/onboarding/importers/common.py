@@ -24,7 +24,7 @@ def set_cap(result: Result, pool: Key, cap: int | None, origin: str) -> int:
 
 
 def spares(result: Result, source: Source, key: str, room: int) -> int | None:
-    """A count of idle runners, which here may not pass the cap."""
+    """Read a count of idle runners, and lower it to `room` if it is more."""
     if (count := source.count(key)) is not None and count > room:
         result.change(source, key, f"lowered to {room}, which is all that the cap allows")
         return room
@@ -59,7 +59,7 @@ def github_webhook(result: Result, forge: Key) -> None:
 
 
 def garm_provider(result: Result, provider: Key, name: str) -> None:
-    """One of GARM's provider programs, whose paths are not known."""
+    """Add a provider that runs one of GARM's programs, with guesses for its paths."""
     result.builder.put((*provider, "kind"), "garm")
     what = f"the path of GARM's provider program for {name}"
     result.guess((*provider, "executable"), f"garm-provider-{name}", what)

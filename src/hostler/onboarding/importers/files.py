@@ -1,4 +1,7 @@
-"""Read a file of JSON, TOML or YAML, whatever its name, within limits. No error quotes it."""
+"""Reads a JSON, TOML or YAML file within limits. No error quotes it, as it may hold secrets.
+
+The content decides the format, since the input may be a pipe and have no name.
+"""
 
 import json
 import math
@@ -27,7 +30,7 @@ _Quickest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 class _Loader(_Quickest):  # type: ignore[misc]
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        """A long number stays text: YAML's base 60 takes quadratic time."""
+        """Keep a long number as text, since YAML's base 60 takes quadratic time."""
         if node.tag.endswith((":int", ":float")) and len(node.value) > MAX_NUMBER_LENGTH:
             return self.construct_scalar(node)
         try:
@@ -37,7 +40,7 @@ class _Loader(_Quickest):  # type: ignore[misc]
 
 
 def read_documents(path: str) -> list[Any]:
-    """Most files hold one. `-` is standard input."""
+    """Return the file's documents; most files hold one. `-` is standard input."""
     name = printable(path)
     try:
         if path == "-":
@@ -83,7 +86,7 @@ def _parse(text: str, name: str) -> list[Any]:
 
 
 def _json_values(text: str) -> Iterator[Any]:
-    """One after another, as when two exports go to one file."""
+    """Yield each of several JSON values in a row, as when two exports go to one file."""
     decoder, at = json.JSONDecoder(), 0
     while found := re.compile(r"\S").search(text, at):
         value, at = decoder.raw_decode(text, found.start())
@@ -91,7 +94,7 @@ def _json_values(text: str) -> Iterator[Any]:
 
 
 def _plain(value: Any, name: str, depth: int = 0) -> Any:
-    """A copy that TOML can hold: no nulls, text for keys, and nothing shared."""
+    """Return a copy that TOML can hold: no nulls, only text for keys, and nothing shared."""
     if depth > MAX_DEPTH:
         raise ConfigError(f"{name}: {TOO_DEEP}")
     if isinstance(value, dict):

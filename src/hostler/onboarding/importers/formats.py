@@ -1,4 +1,4 @@
-"""Tell the formats apart, and run each file through its own translation."""
+"""Recognises which autoscaler each file is from, and runs it through that one's translator."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ _UNKNOWN = (
 
 
 def translate(paths: Sequence[str], scope: str | None, labels: Sequence[str]) -> Result:
-    """Raises `ConfigError`. The result is not yet `finish`ed."""
+    """Import the files. Raises `ConfigError`. The caller must still `finish` the result."""
     documents = [(path, read_documents(path)) for path in paths]
     secrets = {secret for _, each in documents for secret in secrets_in(each)}
     if len(secrets) > MAX_SECRETS:
@@ -60,13 +60,13 @@ def _sources(path: str, documents: list[Any]) -> Iterator[Source]:
 
 
 def _callback_url_for_local(result: Result) -> None:
-    """Local machines always have one, whatever the others need."""
+    """Give local machines a URL to reach hostler, which on this host always works."""
     if result.builder.get("providers", "local", "kind") == "local":
         result.builder.put(("providers", "local", "url"), "http://127.0.0.1:8470")
 
 
 def _ask_for_consent(result: Result) -> None:
-    """The old settings never said that these risks are meant, so the operator must."""
+    """Leave each risky setting for the operator to confirm, since the old tool never asked."""
     forges = result.builder.get("forges") or {}
     for name, forge in forges.items():
         if any(is_in_clear(forge.get(key)) for key in ("url", "runner_url")):

@@ -1,4 +1,4 @@
-"""GARM: `garm-cli pool list --format json`, the same of scale sets, and its config.toml."""
+"""Imports GARM: its pools or scale sets from `garm-cli ... --format json`, and its config.toml."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Where a gitlab-runner's machines come from: its executor, fleeting plugin or machine driver."""
+"""Chooses a provider from a gitlab-runner's executor, fleeting plugin or machine driver."""
 
 import re
 
@@ -46,7 +46,7 @@ def provider(
 
 
 def _options(machine: Source) -> Source:
-    """ "amazonec2-vpc-id=x" becomes the key "vpc_id". One that is repeated becomes a list."""
+    """Parse MachineOptions: "amazonec2-vpc-id=x" sets "vpc_id". Repeats are joined by commas."""
     options: dict[str, str] = {}
     entries = machine.value("MachineOptions") or []
     for entry in entries if isinstance(entries, list) else [entries]:

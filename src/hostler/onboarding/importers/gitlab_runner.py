@@ -1,4 +1,4 @@
-"""gitlab-runner: its config.toml. Each [[runners]] entry becomes a pool."""
+"""Imports gitlab-runner's config.toml. Each [[runners]] entry becomes a pool."""
 
 import re
 from collections.abc import Sequence
@@ -99,7 +99,7 @@ def _reuse(source: Source, key: str, slots: int, pool: Key, result: Result) -> N
 
 
 def _duration(source: Source, key: str) -> str | None:
-    """Go takes a bare number as nanoseconds."""
+    """Read a Go duration, in which a bare number is nanoseconds."""
     if isinstance(value := source.value(key), int | float):
         return f"{value / 1e9:g}s"
     return source.text(key)
@@ -137,7 +137,7 @@ def _autoscaler(runner: Source, scaler: Source, pool: Key, room: int, result: Re
 
 
 def _texts(source: Source, key: str) -> list[str]:
-    """Not `words`, since these may have commas."""
+    """Read a list of texts. Unlike `Source.words`, this does not split at commas."""
     texts = source.value(key) or []
     return [str(each).strip() for each in (texts if isinstance(texts, list) else [texts])]
 
@@ -164,7 +164,10 @@ def _machine(machine: Source, pool: Key, room: int, result: Result) -> None:
 
 
 def _warm(rules: list[tuple[dict[str, Any], str]], pool: Key, origin: str, result: Result) -> None:
-    """In both programs the last rule that applies wins, so one for all times hides those before."""
+    """Write the warm rules.
+
+    In both programs the last match wins, so an always-on rule hides earlier ones.
+    """
     base: dict[str, Any] = {}
     schedule: list[dict[str, Any]] = []
     base_origin = origin

@@ -1,4 +1,4 @@
-"""Refuse a file that holds too much, before its values are built. Building is what takes long."""
+"""Refuses a file with too many values before they are built, since building is the slow part."""
 
 import re
 from itertools import islice
@@ -29,7 +29,7 @@ def check_json_or_toml(text: str, name: str) -> None:
 
 
 def check_yaml(text: str, name: str, loader: type[yaml.SafeLoader]) -> None:
-    """An alias counts as all that it stands for."""
+    """Raise if the YAML is too large or too deep once its aliases are expanded."""
     values = letters = 0
     opened: list[tuple[str | None, int, int]] = []  # each with the counts before it
     sizes: dict[str | None, tuple[int, int]] = {}  # by anchor

@@ -1,4 +1,4 @@
-"""The config that an import builds, and its account of what it did not carry over."""
+"""The config that an import builds, and its report of what was changed or left out."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,10 @@ class Note:
 
 
 class Result:
-    """`scope` and `labels` are the user's, for a format that does not hold them."""
+    """Collects what the translators write.
+
+    `scope` and `labels` come from the user, for a format that does not hold them.
+    """
 
     def __init__(self, secrets: set[str], scope: str | None, labels: Sequence[str]) -> None:
         self.scope = scope
@@ -53,7 +56,10 @@ class Result:
         self._shared: dict[tuple[str, str], str] = {}
 
     def put(self, key: Key, value: object, origin: str = "") -> None:
-        """Whatever comes from the old settings goes through here. Empty values are left out."""
+        """Set a key from the old settings, without secrets. An empty value is left out.
+
+        `origin` names the old setting, for the report.
+        """
         self._size += len(repr(value))
         if self._size > MAX_BYTES:  # one setting may be copied to every pool
             limit = f"the limit of {MAX_BYTES // 2**20} MiB"
@@ -69,19 +75,19 @@ class Result:
             self._origins[key] = origin
 
     def copy(self, table: Key, source: Source, **keys: str) -> None:
-        """Values that need no translating: ours by theirs."""
+        """Copy values that need no translating. Each keyword is our key, and its value theirs."""
         for ours, theirs in keys.items():
             self.put((*table, ours), source.value(theirs), source.place(theirs))
 
     def secret(self, key: Key, variable: str, meaning: str) -> None:
-        """A variable's name is not given to two meanings."""
+        """Read a key from an environment variable, numbering its name if that is taken."""
         name, number = variable, 1
         while self.variables.setdefault(name, meaning) != meaning:
             name = f"{variable}_{(number := number + 1)}"
         self.builder.put(key, f"env:{name}")
 
     def guess(self, key: Key, value: object, what: str) -> None:
-        """For what a config needs and the old settings do not say."""
+        """Set a key that the old settings do not give, and list it for the user to fill in."""
         self.builder.put(key, value, f"{FILL_IN}: {what}")
         self.to_do.append(Note(dotted(key), what))
 
@@ -91,6 +97,7 @@ class Result:
             self.guess(key, guess, what)
 
     def leave(self, source: Source, key: str, reason: str) -> None:
+        """Report that a setting was not carried over."""
         if source.value(key) is not None:
             self.left.append(Note(source.place(key), reason))
 
@@ -99,16 +106,17 @@ class Result:
         self.left.append(Note(source.place(), reason))
 
     def change(self, source: Source, key: str, text: str) -> None:
+        """Report that a setting was carried over with another value or meaning."""
         self.changed.append(Note(source.place(key), text))
 
     def leave_the_rest(self, source: Source, reasons: Mapping[str, str]) -> None:
-        """`reasons` is by a pattern of the key, in lower case."""
+        """Report every unread setting. `reasons` maps patterns of lower-case keys to why."""
         for pattern, reason in (*reasons.items(), ("", NO_MATCH)):
             for table, key in list(source.unread(pattern)):
                 self.leave(table, key, reason)
 
     def new(self, section: str, wish: str) -> Key:
-        """The key of a new table, with a name that is allowed and free."""
+        """Add a table with a valid, unused name close to `wish`, and return its key."""
         if len(self.builder.get(section) or ()) >= MAX_TABLES:
             raise ConfigError(f"a config holds at most {MAX_TABLES} {section}")
         if any(secret in wish for secret in self._secrets):
@@ -122,18 +130,18 @@ class Result:
         return section, name
 
     def shared(self, section: str, wish: str, identity: object) -> tuple[Key, bool]:
-        """Like `new`, but once for each identity; and whether this is the first time."""
+        """Like `new`, but once for each `identity`. Also return whether the table is new."""
         if first := (known := (section, repr(identity))) not in self._shared:
             self._shared[known] = self.new(section, wish)[1]
         return (section, self._shared[known]), first
 
     def link(self, pool: Key, forge: Key, provider: Key) -> tuple[Key, Key]:
-        """The keys of the pool's options for each."""
+        """Make the pool use the forge and the provider. Return the keys of its options for each."""
         self.builder.update(pool, forges=[forge[1]], providers=[provider[1]])
         return (*pool, "forge", forge[1]), (*pool, "provider", provider[1])
 
     def finish(self) -> tuple[str, ...]:
-        """Leave out whatever would keep the config from loading. Returns its warnings."""
+        """Drop the imported values that keep the config from loading. Return its warnings."""
         for _ in range(MAX_FIX_ROUNDS):
             if not self.builder.get("pools"):
                 reasons = (f"{note.place}: {note.text}" for note in self.left)
@@ -158,7 +166,7 @@ class Result:
         return dropped
 
     def _with_secrets(self, value: Any, key: str = "") -> Any:
-        """The variables are not set yet, nor the guesses filled in, so each gets a value."""
+        """Return the tables with placeholders for secrets and guesses, so they can be checked."""
         if isinstance(value, dict):
             return {name: self._with_secrets(item, name) for name, item in value.items()}
         if isinstance(value, list):

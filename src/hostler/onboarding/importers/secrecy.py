@@ -1,4 +1,4 @@
-"""What in the other program's settings may be a secret, and so is never copied or shown."""
+"""Recognises what may be a secret in the old settings, so that it is never copied or shown."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def is_harmless_variable(name: str, value: object) -> bool:
 
 
 def secrets_in(value: Any, key: str = "") -> Iterator[str]:
-    """The values under secrets' names, to be kept out wherever else they stand."""
+    """Yield the values under keys that name a secret, to be left out wherever else they appear."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from secrets_in(item, str(value.get("name", "")) if name == "value" else name)
@@ -44,7 +44,10 @@ def secrets_in(value: Any, key: str = "") -> Iterator[str]:
 
 
 def without_secrets(value: Any, known: set[str], at: Place, dropped: list[Place]) -> Any:
-    """A copy, or None if nothing can be kept. A list of texts is kept whole or not at all."""
+    """Return a copy without secrets, or None if nothing is left. Note each in `dropped`.
+
+    A list of texts is kept whole or not at all.
+    """
     key = next((part for part in reversed(at) if isinstance(part, str)), "")
     if isinstance(value, dict):
         if key == "env" and "value" in value:

@@ -1,4 +1,4 @@
-"""A table of the other program's settings, which remembers what has been read of it."""
+"""`Source`: a table of the old settings that remembers which keys have been read."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ class Source:
         return None if value in ("", [], {}) else value
 
     def skip(self, *keys: str) -> None:
-        """For keys that mean nothing outside the other program."""
+        """Mark keys as read, because they mean nothing outside the other program."""
         self._read.update(key.lower() for key in keys)
 
     def skip_all(self) -> None:
@@ -74,7 +74,7 @@ class Source:
         return None if value is None else _TRUTH[str(value).lower()]
 
     def words(self, key: str) -> list[str]:
-        """A list of texts, or one text with commas."""
+        """Read a list of texts, or one text with commas."""
         value = self.value(key) or []
         items = value.split(",") if isinstance(value, str) else value
         if not isinstance(items, list) or any(isinstance(item, dict | list) for item in items):
@@ -95,7 +95,7 @@ class Source:
         return part
 
     def unread(self, pattern: str = "") -> Iterator[tuple["Source", str]]:
-        """Keys with a value that nobody has read, here and in the tables below."""
+        """Yield the keys with a value that nobody has read, here and in the tables below."""
         for folded, key in self._spelling.items():
             wanted = folded not in self._read and re.search(pattern, folded)
             if wanted and self.data[key] not in ("", [], {}):

@@ -1,4 +1,4 @@
-"""terraform-aws-github-runner: the variables of its root or multi-runner module, as JSON."""
+"""Imports terraform-aws-github-runner: its root or multi-runner module's variables, as JSON."""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ _REASONS = {
 
 
 def variables(data: dict[str, Any]) -> dict[str, Any]:
-    """From a .tfvars.json, from `terraform show -json PLAN`, or from a .tf.json of one module."""
+    """Extract the variables from a .tfvars.json, `terraform show -json PLAN` or a .tf.json."""
     if isinstance(planned := data.get("variables"), dict):
         pairs = planned.items()
         return {k: v["value"] for k, v in pairs if isinstance(v, dict) and "value" in v}
@@ -139,7 +139,7 @@ def _forge(root: Source, source: Source, result: Result) -> Key:
 
 
 def _image(source: Source, pool: Key, options: Key, cpu: str, result: Result) -> None:
-    """Releases before 7 have the keys of `ami` at the top."""
+    """Translate the AMI. The module's releases before 7 have the keys of `ami` at the top level."""
     ami = source.table("ami")
     filters = ami.table("filter") if "filter" in ami else source.table("ami_filter")
     parameter = ami.text("id_ssm_parameter_arn") or source.text("ami_id_ssm_parameter_name")
@@ -177,7 +177,10 @@ def _instances(root: Source, source: Source, options: Key, result: Result) -> No
 
 
 def _rule(source: Source, cap: int, result: Result) -> dict[str, Any] | None:
-    """The module tops its pool up at each firing. Here the size holds for those whole hours."""
+    """Translate a `pool_config` entry to a schedule.
+
+    The module tops its pool up at each firing. Here the size holds for those whole hours.
+    """
     text = (source.text("schedule_expression") or "").lower()
     fields = match[1].split() if (match := re.fullmatch(r"cron\((.*)\)", text)) else []
     if re.fullmatch(r"rate\(\d+ minutes?\)", text):

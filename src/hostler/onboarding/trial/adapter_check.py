@@ -1,4 +1,4 @@
-"""Try every forge and provider at once, with no state."""
+"""Runs every forge's and provider's own check, concurrently and without a state."""
 
 import asyncio
 from collections.abc import Iterable
@@ -22,6 +22,8 @@ _CLOSE_TIMEOUT = 5.0
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The result of trying one table of the config."""
+
     place: str
     problem: str | None
     advice: tuple[str, ...] = ()  # on what works, but could work better
@@ -29,10 +31,10 @@ class Finding:
 
 
 def finding(config: Config, place: str, problem: str | None, advice: Iterable[str] = ()) -> Finding:
-    """Fit for a terminal."""
+    """Return a finding that is safe to print: secrets redacted, control characters escaped."""
 
     def clean(text: str) -> str:
-        # Striking out a shorter one would mangle ordinary words.
+        # Redacting a shorter one would mangle ordinary words.
         for secret in (secret for secret in config.secrets() if len(secret) >= 6):
             text = text.replace(secret, "[secret]")
         return printable(text)

@@ -1,4 +1,4 @@
-"""The end that a trial machine calls: a listener of our own, or the running hostler."""
+"""Receives a trial machine's call: on a temporary listener, or through the running hostler."""
 
 import secrets
 from collections.abc import AsyncIterator
@@ -17,7 +17,7 @@ class Callback(Protocol):
     pin: str  # of its certificate's key
 
     async def open(self, trial_id: str, script: str) -> None:
-        """Expect its report, and hand out its boot script if that is not empty."""
+        """Expect the trial's report, and serve `script` to its machine if that is not empty."""
 
     async def read(self, trial_id: str) -> Trial: ...
 
@@ -36,7 +36,7 @@ class _OwnCallback:
 
 @asynccontextmanager
 async def own_callback(server: ServerConfig) -> AsyncIterator[Callback]:
-    """Listen in hostler's place. Raises `PortInUse`, or another `HostlerError`."""
+    """Listen on hostler's ports for trial calls. Raises `PortInUse` or another `HostlerError`."""
 
     async def not_yet(request: web.Request) -> web.Response:
         """For the guests of an earlier run, which try again."""

@@ -1,4 +1,4 @@
-"""The part of a live check that boots machines: which to try, and what to mend."""
+"""Chooses the machines that a live check boots, and turns their outcomes into advice."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -23,7 +23,7 @@ async def check_machines(
     billed_too: bool,
     say: Say,
 ) -> list[Finding]:
-    """One machine for each pool and each of its providers, but for those in `skipped`."""
+    """Try one machine for each pool and each of its providers, except those in `skipped`."""
     wanted, untried = [], []
     for pool, table in config.pools.items():
         for name in table.provider_names:

@@ -1,4 +1,4 @@
-"""Boot one real machine, learn whether it could run a job, and delete it."""
+"""Boots one real machine, learns whether it could run a job, and deletes it."""
 
 import asyncio
 import secrets
@@ -29,7 +29,7 @@ _ENDED = (Power.STOPPED, Power.BROKEN, Power.NO_CAPACITY)
 async def try_machine(
     config: Config, pool: str, provider: str, callback: Callback, say: Say
 ) -> Outcome:
-    """The machine has a name of its own, so that a running hostler takes no notice of it."""
+    """Run one trial. Its machine has another name prefix, so a running hostler ignores it."""
     with TemporaryDirectory(prefix="hostler-check-") as scratch:
         us = Installation(f"{config.server.name[:24]}-check", secrets.token_hex(3), Path(scratch))
         setup = assemble(config, us)
@@ -97,7 +97,7 @@ class _Trial:
                 async with asyncio.timeout(self._provider.traits.timeout):
                     ref = await self._provider.create(request)
             except (TimeoutError, OutcomeUnknown):
-                return  # it may land all the same
+                return  # the machine may have been created all the same
             except AdapterError as error:
                 self._may_exist = False
                 late = asyncio.get_running_loop().time() > give_up_at

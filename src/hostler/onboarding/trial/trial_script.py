@@ -1,4 +1,4 @@
-"""What a trial machine runs, and what its report means. It does all that a job's machine does."""
+"""Builds a trial machine's script, and parses its report. It boots as a job's machine does."""
 
 import re
 import shlex
@@ -38,20 +38,22 @@ _CAUSES = {
 
 @dataclass(slots=True)
 class Outcome:
+    """What a trial machine showed."""
+
     failure: str = ""  # why the machine got no further
-    bootstrap_failed: bool = False  # that was in its preparation
+    bootstrap_failed: bool = False  # the failure was in its bootstrap script
     callback_error: str = ""  # the cause, if it had a url to call and could not
     unreachable: dict[str, str] = field(default_factory=dict)  # the cause, by forge
     no_runner: dict[str, str] = field(default_factory=dict)  # the runner's last words, by forge
-    warnings: tuple[str, ...] = ()  # of a preparation that succeeded
+    warnings: tuple[str, ...] = ()  # from a bootstrap script that succeeded
     arrived_at: str = ""  # the address of ours that it called
-    left_behind: str = ""  # the id of a machine that would not go
+    left_behind: str = ""  # the id of a machine that could not be deleted
 
 
 async def boot_script(
     setup: Setup, pool: str, provider: str, machine_id: str, callback: str, pin: str = ""
 ) -> str:
-    """`callback` is where the machine reports, besides on its console; empty for nowhere."""
+    """Return the script. It reports on the console and, unless that is "", to `callback`."""
     functions = scripts.compact((files(__package__) / "trial.sh").read_text(encoding="utf-8"))
     calls = ""
     for number, name in enumerate(setup.config.pools[pool].forges):
@@ -68,7 +70,7 @@ async def boot_script(
 
 
 def read_report(text: str, forges: Sequence[str], outcome: Outcome) -> bool:
-    """Fill in the outcome. False if this is no report, as when the machine did not get so far."""
+    """Fill in the outcome. Return False if the text holds no report, as after an early failure."""
     if not (prepared := _PREPARED.search(text := plain(text))):
         return False
     if (callback := _CALLBACK.search(text)) and not outcome.arrived_at:

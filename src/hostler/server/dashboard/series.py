@@ -64,7 +64,7 @@ class Series:
         return first * step, [*closed, dict(kept.get(last, {}))]
 
     def unsaved(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Yield the changed buckets as notes. The names form a ring, so old ones are overwritten."""
+        """Yield the changed buckets as notes. Names repeat, so old buckets are overwritten."""
         for name, number in sorted(self._unsaved):
             self._unsaved.remove((name, number))
             (step, buckets), kept = RANGES[name], self._buckets[name]

@@ -1,4 +1,4 @@
-"""A process's outer loop. With SQLite it just leads; with PostgreSQL it follows and leads in turn."""
+"""A process's outer loop. With SQLite it leads; with PostgreSQL it follows and leads in turn."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -1,1 +1,8 @@
-"""Past jobs run through the real core, to see what a setting would cost and save."""
+"""Runs past jobs through the real core, to see what a warm setting would cost and save.
+
+`hostler replay`: `world.py` plays a trace in the faultless world of `hostler.virtual`, against the
+pools and timings of `specs.py`. `ledger.py` records the result, and computes its figures.
+
+`hostler tune`: `tuning.py` replays one pool under many settings (`settings.py`). `baselines.py`
+picks the best settings of the usual policies to compare with, and `report.py` draws the chart.
+"""

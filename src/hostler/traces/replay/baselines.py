@@ -1,7 +1,8 @@
-"""The usual policies, tuned in hindsight.
+"""The usual warm policies, tuned in hindsight, as baselines for the forecast.
 
-Thousands of settings are sketched on one uncapped pool of single-use machines, which needs no
-core. Only the best are worth a replay.
+They are a fixed `min_idle`, a schedule, and gitlab-runner's scale factor. Thousands of settings are
+estimated with a simple model: one uncapped pool of single-use machines, with no core. Only the best
+are then replayed.
 """
 
 from bisect import bisect_left
@@ -19,7 +20,7 @@ from hostler.traces.replay.specs import Timing
 from hostler.traces.trace_file import TraceJob
 
 HOUR, WEEK_HOURS = 3600, 168
-PRICES = tuple(1.25**power for power in range(-6, 40))  # of waiting, at which to seek the best
+PRICES = tuple(1.25**power for power in range(-6, 40))  # of a second of waiting
 
 
 class Estimate(NamedTuple):
@@ -29,7 +30,7 @@ class Estimate(NamedTuple):
 
 
 def frontier(estimates: Iterable[Estimate]) -> list[Estimate]:
-    """Those that no other, and no mix of two others, beats. The cheapest is first."""
+    """Return the estimates that no other, and no mix of two others, beats. Cheapest first."""
     best: list[Estimate] = []
     for new in sorted(estimates, key=lambda estimate: estimate[:2]):
         if best and new.mean_wait >= best[-1].mean_wait:
@@ -51,6 +52,8 @@ def _hour_of_week(at: float) -> int:
 
 @dataclass(frozen=True)
 class Estimator:
+    """Estimates a setting's idle hours and mean wait without replaying it."""
+
     jobs: Sequence[TraceJob]  # of one pool
     timing: Timing
     since: float  # nothing earlier is scored
@@ -65,7 +68,7 @@ class Estimator:
         return max(job.queued_at + job.duration for job in self.jobs)
 
     def levels(self) -> list[int]:
-        """From 0 to the most that a burst could use, in growing steps."""
+        """Return the `min_idle` values to try: from 0 to the largest burst, in growing steps."""
         times = [job.queued_at for job in self.jobs]
         burst = max(i + 1 - bisect_left(times, at - self.timing.boot) for i, at in enumerate(times))
         levels, top = [0], min(burst, self.max_spares)
@@ -74,7 +77,7 @@ class Estimator:
         return levels
 
     def waits(self, level: int) -> list[float]:
-        """Each scored job takes the machine that was made when the job `level` before it came."""
+        """Return each scored job's wait. It gets the machine created `level` jobs earlier."""
         jobs, boot = self.jobs, self.timing.boot
         return [
             max(0.0, jobs[max(0, i - level)].queued_at + boot - jobs[i].queued_at)
@@ -82,7 +85,7 @@ class Estimator:
         ]
 
     def _estimate(self, setting: Setting, spare_seconds: float, saved: float) -> Estimate:
-        """A spare stands idle for all of its time but what it saves a job."""
+        """Build an estimate. A spare is idle for all its time but the wait that it saves."""
         wait = self.timing.boot - saved / (len(self.jobs) - self._first)
         return Estimate(max(0.0, spare_seconds - saved) / HOUR, wait, setting)
 
@@ -92,7 +95,7 @@ class Estimator:
         return self._estimate(setting, level * (self._until - self.since), saved)
 
     def scheduled(self) -> list[Estimate]:
-        """At each price of waiting, the best window, with the best level inside it and outside."""
+        """For each price of waiting, estimate the best window and levels in and outside it."""
         levels = self.levels()
         # For each hour of the week: its seconds, and then the wait that each level saves in it.
         table = [[0.0] * (len(levels) + 1) for _ in range(WEEK_HOURS)]
@@ -127,7 +130,7 @@ class Estimator:
         ]
 
     def gitlab(self, setting: Setting) -> Estimate:
-        """Spares in proportion to the jobs that run. Those left over go after their idle time."""
+        """Estimate gitlab-runner's policy: spares in proportion to the jobs that are running."""
         rule, boot, since = setting.rule, self.timing.boot, self.since
         coming, queued = deque(self.jobs), deque[TraceJob]()
         booting, ready = deque[float](), deque[float]()  # when each is or was ready
@@ -166,7 +169,7 @@ class Estimator:
 def _windows(
     table: list[list[float]],
 ) -> Iterator[tuple[tuple[int, int, int], list[float], list[float]]]:
-    """Each window, with the table's sums inside it and outside."""
+    """Yield each weekly window, with the table's sums inside and outside it."""
     whole = [sum(column) for column in zip(*table, strict=True)]
     for days, start in product(DAYS, range(24)):
         inside = [0.0] * len(whole)
@@ -179,7 +182,7 @@ def _windows(
 def _best_level(
     sums: list[float], levels: list[int], price: float
 ) -> tuple[float, int, float, float]:
-    """Its net cost, the level, the seconds of spares that it takes and the wait that it saves."""
+    """Return the cheapest level as (net cost, level, seconds of spares, wait saved)."""
     seconds, *savings = sums
     return min(
         (level * seconds - (1 + price) * saved, level, level * seconds, saved)

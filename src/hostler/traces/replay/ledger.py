@@ -1,4 +1,4 @@
-"""What happened in a replay, and its figures."""
+"""Records what happened to each job and machine in a replay, and computes the figures."""
 
 import csv
 from collections.abc import Sequence
@@ -55,13 +55,14 @@ class MachineEntry:
         self._jobs, self._since = self._jobs - 1, now
 
     def billed(self, since: float) -> float:
+        """Return the seconds that are paid for after `since`."""
         if not self.billing_period:
             return _after([(self.created, self.deleted)], since) - _after(self.asleep, since)
         periods = ceil((self.deleted - self.created) / self.billing_period - 1e-9)
         return _after([(self.created, self.created + periods * self.billing_period)], since)
 
     def wasted(self, since: float) -> float:
-        """All that was paid for a machine that never got a job; else its time without one."""
+        """Return the idle seconds after `since`; if it never got a job, all that were billed."""
         return self.billed(since) if self.first_job is None else _after(self.idle, since)
 
 
@@ -106,7 +107,7 @@ class Ledger:
         return sum(entry.started is None for entry in self.jobs)
 
     def figures(self, learning: float = 0.0, pool: str | None = None) -> Figures:
-        """Of one pool or of all, leaving out the first `learning` seconds."""
+        """Return the figures of one pool or of all, without the first `learning` seconds."""
         since = self.began + learning
         jobs = [e for e in self.jobs if e.pool and pool in (None, e.pool)]
         jobs = [entry for entry in jobs if entry.job.queued_at >= since]

@@ -1,4 +1,4 @@
-"""The outcome of a sweep: as data, and as one page that needs nothing else."""
+"""Presents the results of `hostler tune`: as JSON data, and as one self-contained HTML page."""
 
 import json
 from base64 import b64encode
@@ -15,7 +15,7 @@ from hostler.util.text import printable
 
 
 def describe(study: Study, points: Sequence[Point], trace: str) -> dict[str, Any]:
-    """The first point keeps no spares, and so begins every policy's curve."""
+    """Return the report's data. The first point has no warm machines, and begins every curve."""
     warm, reactive = study.fleet.spec.pools[study.pool].warm, points[0]
 
     def needed(policy: str, share: float) -> float | None:

@@ -1,4 +1,4 @@
-"""A warm setting, as the core takes it and as its user would write it."""
+"""One warm setting to try, both as the core takes it and as a user would write it."""
 
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
@@ -12,7 +12,7 @@ DAYS = {5: "mon-fri", 6: "mon-sat", 7: "*"}
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """Some hours of each of the week's first days, in UTC."""
+    """The same hours, in UTC, on each of the week's first `days` days."""
 
     start: int
     hours: int
@@ -32,7 +32,7 @@ class Setting:
     wait_cost: float = 0.0
 
     def over(self, warm: WarmSpec) -> WarmSpec:
-        """The form that a pool's spares take stays as it is."""
+        """Apply this setting to a pool's warm spec, keeping `listening` and `min_suspended`."""
         timetable = None
         if window := self.window:
             rule = WarmRule(window.min_idle, self.rule.idle_time, name="schedule 1")

@@ -1,4 +1,4 @@
-"""The pools that a trace is replayed against. A trace names no forge, so there is one."""
+"""The pools and timings that a trace is replayed against. All jobs come from one forge."""
 
 from dataclasses import dataclass, replace
 from math import inf
@@ -17,7 +17,7 @@ RARELY = 1e10
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """In seconds."""
+    """How long things take in a replay, in seconds."""
 
     boot: float = 60.0
     poll: float = 0.0  # 0: every change is seen at once
@@ -44,7 +44,7 @@ class Fleet:
                 raise ConfigError(f"pools.{name}.boot_timeout: no machine would be ready within it")
 
     def timed(self, timing: Timing) -> Spec:
-        """Nothing is lost or leaks in a replay, so lists are read only where they are the news."""
+        """Return the spec for a replay. Nothing is ever lost there, so needless polls are off."""
         agentless = not all(pool.calls_home for pool in self.spec.pools.values())
         forge = replace(self.spec.forges[FORGE], poll=timing.poll or RARELY)
         forge = forge if agentless else replace(forge, sweep_interval=RARELY)
@@ -66,7 +66,7 @@ def one_pool(max_machines: int = UNCAPPED, price: float = 0.0) -> Fleet:
 
 
 def from_config(config: Config) -> Fleet:
-    """Its pools that serve a forge, each with the labels that it has on any."""
+    """Return the config's pools that serve a forge, each with its labels from all its forges."""
     spec = assemble(config, trial_installation(config)).spec
     pools = {}
     for name, pool in spec.pools.items():

@@ -1,4 +1,4 @@
-"""Replaying one pool under many settings, on several cores."""
+"""Replays one pool under many warm settings, on several cores."""
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +26,8 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
+    """A trace, and the pool whose warm setting is being tuned on it."""
+
     jobs: Sequence[TraceJob]
     fleet: Fleet
     pool: str
@@ -71,7 +73,10 @@ def _workers(study: Study, count: int) -> Iterator[Callable[[str, list[Setting]]
 
 
 def sweep(study: Study, points: int, workers: int, done: Callable[[float], object]) -> list[Point]:
-    """No spares, then `points` prices, and fewer of each rival. `done` is told the share."""
+    """Replay with no spares, `points` values of `wait_cost`, and a few of each baseline.
+
+    `done` is called with the share of the work that is complete.
+    """
     estimator = study.estimator()
     trials = estimator.gitlab_settings()
     with _workers(study, workers) as each:
@@ -106,7 +111,7 @@ def _priced(price: float) -> Setting:
 
 
 def _spread(estimates: list[Estimate], count: int, boot: float) -> list[Setting]:
-    """Those on each side of the waits that the report quotes, then those that fill the gaps."""
+    """Choose settings on both sides of the waits that the report quotes, then fill the gaps."""
     half, fifth = (sum(e.mean_wait > boot * share for e in estimates) for share in (1 / 2, 1 / 5))
     places = dict.fromkeys((half, fifth, half - 1, fifth - 1))
     chosen = [estimates[place] for place in places if 0 <= place < len(estimates)][:count]
@@ -117,7 +122,7 @@ def _spread(estimates: list[Estimate], count: int, boot: float) -> list[Setting]
 
 
 def _between(priced: list[Point], reactive: Point, count: int) -> list[Setting]:
-    """The prices that would fill the widest gaps in the curve, or take it further."""
+    """Return the prices that would fill the widest gaps in the curve, or extend it."""
     curve = sorted((point.setting.wait_cost, point.figures.mean_wait_s) for point in priced)
     gaps = [(high - low, (a * b) ** 0.5) for (a, high), (b, low) in pairwise(curve)]
     gaps.append((reactive.figures.mean_wait_s - curve[0][1], curve[0][0] / 3))
@@ -130,7 +135,10 @@ def _between(priced: list[Point], reactive: Point, count: int) -> list[Setting]:
 
 
 def idle_hours_at(curve: Sequence[tuple[float, float]], wait: float) -> float | None:
-    """The least for that wait, from (idle hours, wait) points or a mix of two. None if none do."""
+    """Return the fewest idle hours that reach `wait`, or None if no point does.
+
+    `curve` holds (idle hours, wait) points, and a mix of two of them counts too.
+    """
     enough = [point for point in curve if point[1] <= wait]
     mixes = (
         hours + (other - hours) * (wait - short) / (long - short)
