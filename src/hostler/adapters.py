@@ -1,4 +1,4 @@
-"""What forge and provider adapters have in common."""
+"""The values that hostler gives to every forge and provider adapter when it makes one."""
 
 import hmac
 import os
@@ -15,12 +15,18 @@ PLAIN_IMAGE = "docker.io/library/node:24-bookworm"
 
 
 class Notes:
-    """Short texts that are no secret. A running hostler keeps them in its state, as best it can."""
+    """A small key-value store in which an adapter keeps what must outlive a restart.
+
+    A running hostler backs it with its state, on a best-effort basis: a note may be lost, and old
+    ones are pruned with the history. Notes must hold no secret. This base class keeps them in
+    memory.
+    """
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
 
     async def read(self, name: str) -> str:
+        """Return the note of this name, or "" if there is none."""
         return self._texts.get(name, "")
 
     async def write(self, name: str, text: str) -> None:
@@ -29,7 +35,10 @@ class Notes:
 
 @dataclass(frozen=True, slots=True)
 class Installation:
-    """Who we are. Every machine id and runner name begins with `prefix` and a hyphen."""
+    """The identity of this hostler.
+
+    Every machine id and runner name begins with `prefix` and "-".
+    """
 
     name: str  # from the config; "hostler" by default
     id: str  # random, and kept in the state
@@ -43,7 +52,7 @@ class Installation:
         return f"{self.name}-{self.id}"
 
     def fingerprint(self, data: bytes) -> str:
-        """A digest that may be stored and shown, even of a secret."""
+        """Return a keyed digest of `data` that may be stored and shown, even for a secret."""
         return hmac.digest(self.secret, b"fingerprint " + data, "sha256").hex()[:12]
 
 

@@ -1,20 +1,20 @@
-"""Every error that hostler raises on purpose. Messages are for people and hold no secret."""
+"""Every error that hostler raises on purpose. Messages are for people, and hold no secret."""
 
 
 class HostlerError(Exception):
-    """The base of all our errors."""
+    """The base class of all of hostler's errors."""
 
 
 class AdapterError(HostlerError):
-    """A call to a forge or provider failed. Adapters raise only its five kinds."""
+    """A call to a forge or provider failed. Adapters raise only its five subclasses."""
 
 
 class NoCapacity(AdapterError):
-    """There is no room now: a full pool, a sold-out zone, a quota. Nothing was made."""
+    """There is no room at present: a full pool, a sold-out zone or a quota. Nothing was made."""
 
 
 class Throttled(AdapterError):
-    """A rate limit refused the call. Nothing was made."""
+    """A rate limit refused the call, and nothing was made. `retry_after` is in seconds."""
 
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
@@ -22,7 +22,7 @@ class Throttled(AdapterError):
 
 
 class Misconfigured(AdapterError):
-    """A person must mend something: a token, a permission, an image. Nothing was made."""
+    """A person must fix something, such as a token, a permission or an image. Nothing was made."""
 
 
 class Unavailable(AdapterError):
@@ -54,11 +54,11 @@ class StateError(HostlerError):
 
 
 class StateUnavailable(StateError):
-    """The database does not answer, or cannot do it now. That may pass."""
+    """The database does not answer, or cannot do the work at present. A retry may succeed."""
 
 
 class Deposed(StateUnavailable):
-    """Another replica leads, so nothing more of ours is written."""
+    """Another replica has become the leader, so this one may write nothing more."""
 
 
 class Refused(HostlerError):
@@ -74,7 +74,7 @@ class MachineNotFound(Refused):
 
 
 class LeaseNotFound(Refused):
-    """The key holds nothing: it was never used, or was released, or expired."""
+    """No lease has this key: it was never acquired, was released, or has expired."""
 
 
 class LeaseSuspended(Refused):
@@ -90,12 +90,12 @@ class Unauthorized(Refused):
 
 
 class Forbidden(Refused):
-    """The token is good, but not for this."""
+    """The API token is valid, but does not allow this request."""
 
 
 class AcquireTimeout(NoCapacity, TimeoutError):
-    """No slot came in time. The key holds nothing any more."""
+    """No slot became free in time. The request has been withdrawn."""
 
 
 class MachineLost(HostlerError):
-    """The machine is gone or out of touch, so the outcome of a command on it is unknown."""
+    """The machine is gone or unreachable, so the outcome of a command on it is unknown."""

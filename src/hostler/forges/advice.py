@@ -1,4 +1,4 @@
-"""What an adapter may add to `hostler check --live`, beyond passing or failing."""
+"""An optional method by which an adapter adds warnings to its check."""
 
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
@@ -6,5 +6,7 @@ from typing import Protocol, runtime_checkable
 
 @runtime_checkable
 class Advises(Protocol):
+    """An adapter with this method is asked for warnings after `check` has succeeded."""
+
     async def advice(self) -> Sequence[str]:
-        """What will work less well than it could, each with its remedy."""
+        """Return a sentence, with the remedy, for each thing that will work badly."""

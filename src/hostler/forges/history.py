@@ -42,22 +42,28 @@ class JobHistory:
     notes: dict[str, None] = field(default_factory=dict)
 
     def add(self, key: object, job: PastJob) -> None:
+        """Record a job unless it is too old.
+
+        `key` identifies it, since shifting pages repeat jobs.
+        """
         if job.queued_at >= self.since:
             self.jobs[key] = job._replace(duration=max(0.0, job.duration))
 
     def note(self, text: str) -> None:
+        """Record a caveat for the trace's reader. Each text is kept once."""
         self.notes[text] = None
 
     def reading(self, repo: str) -> None:
+        """Show which repository is being read."""
         self.progress(f"{len(self.jobs):,} jobs so far; reading {repo}")
 
     def all_older(self, times: Iterable[float | None]) -> bool:
-        """Whether a list that has the newest first may be left after this page."""
+        """Return whether a page's times are all too old, so a newest-first list can be left."""
         known = [at for at in times if at is not None]
         return bool(known) and max(known) < self.since
 
     async def with_retries(self, read: Callable[[], Awaitable[T]]) -> T:
-        """Wait out a rate limit, and try a failed read again."""
+        """Return the result of `read`, waiting out rate limits and retrying `Unavailable`."""
         pauses, throttles = iter(RETRIES), 0
         while True:
             try:
@@ -74,7 +80,7 @@ class JobHistory:
 
 
 async def each(items: Iterable[T], read: Callable[[T], Awaitable[None]]) -> None:
-    """A few at a time. The first error ends the rest."""
+    """Call `read` for every item, a few at a time. The first error cancels the rest."""
     queue = iter(items)
 
     async def work() -> None:
@@ -90,5 +96,8 @@ async def each(items: Iterable[T], read: Callable[[T], Awaitable[None]]) -> None
 
 
 def unix(moment: datetime | None) -> float | None:
-    """Gitea and Forgejo write a time that is not set as 1970, or as the year 1."""
+    """Return a Unix time, or None for an unset one.
+
+    Gitea and Forgejo write that as 1970 or year 1.
+    """
     return moment.timestamp() if moment and moment.year > 1970 else None

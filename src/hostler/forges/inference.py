@@ -1,4 +1,8 @@
-"""Ends of jobs that no forge has stated. Only a missing `conclusion` tells the core of that."""
+"""Job ends that an adapter infers, because the forge has stopped showing the job.
+
+An inferred end is a DONE report with no `conclusion`, which is how the core tells it from a stated
+one.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,10 +12,11 @@ from cachetools import TTLCache
 
 from hostler.core.reports import Demand, JobReport, JobState
 
-HELD_FOR = 3600.0  # with no word of the job; the core then asks its runner
+HELD_FOR = 3600.0  # an unmentioned job is forgotten after so long; the core reads its runner
 
 
 def inferred_end(job: JobReport) -> JobReport:
+    """Return the job as ended, with no conclusion."""
     return replace(job, state=JobState.DONE, conclusion="")
 
 
@@ -20,10 +25,10 @@ def is_inferred_end(job: JobReport) -> bool:
 
 
 class HeldJobs:
-    """The jobs last seen on our runners. A poll never infers the end of one.
+    """The jobs last seen running on our runners, whose end a poll must never infer.
 
-    Such a job also vanishes when its repository is transferred or hidden from the token. Only the
-    forge's word, or a read of its runner, tells that from an end.
+    Such a job also vanishes when its repository is transferred or hidden from the token. Only a
+    stated end, or a read of its runner, tells that from a real end.
     """
 
     def __init__(self, prefix: str) -> None:
@@ -31,6 +36,7 @@ class HeldJobs:
         self._jobs: TTLCache[str, JobReport] = TTLCache(inf, HELD_FOR)  # by id
 
     def note(self, jobs: Iterable[JobReport]) -> None:
+        """Remember the jobs that run on our runners, and forget the others."""
         for job in jobs:
             if job.state is JobState.RUNNING and job.runner.startswith(self._prefix):
                 self._jobs[job.id] = job
@@ -43,7 +49,11 @@ class HeldJobs:
                 self._jobs.pop(job.id, None)
 
     def guarded(self, demand: Demand) -> Demand:
-        """Name the repository of each one that the read lacks as unread."""
+        """Return the poll without inferred ends of held jobs.
+
+        The repository of each held job that the poll lacks is marked as unread, so that the core
+        leaves the job as it is.
+        """
         jobs = [job for job in demand.jobs if not (job.id in self._jobs and is_inferred_end(job))]
         self.note(jobs)
         shown = {job.id for job in jobs}

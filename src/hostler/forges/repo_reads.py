@@ -1,4 +1,4 @@
-"""Reading repositories one by one, so that one which fails or hangs holds up no other."""
+"""Read repositories one by one, so that one which fails or hangs holds up no other."""
 
 import asyncio
 import time
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from hostler.core.reports import JobReport, JobState
 from hostler.errors import AdapterError, Throttled
 
-STALLED_AFTER = 1.0  # the next read then begins beside it
-ROUND_TIMEOUT = 5.0  # a round then ends without it, and it goes on
-LONG_ROUND_TIMEOUT = 30.0  # where rounds are too far apart for late news to be of use
+STALLED_AFTER = 1.0  # after so long, the next visit begins beside a slow one
+ROUND_TIMEOUT = 5.0  # after so long, a round ends and leaves slow visits running
+LONG_ROUND_TIMEOUT = 30.0  # where rounds are so far apart that late results would be stale
 MAX_UNDER_WAY = 16
-FRESH_FOR = 10.0  # seconds for which news of a live job may wait for the next round
+FRESH_FOR = 10.0  # seconds for which a report of a live job may wait for the next round
 FIRST_BACKOFF, MAX_BACKOFF = 5.0, 60.0  # after the second failure in a row
 RETRY_GAP = 20.0  # between retries, on average, however many repositories fail
 OUTAGE = 10  # so many repositories failing in a row are the forge's fault, or the token's
@@ -22,6 +22,7 @@ Visit = Callable[[], Awaitable[None]]
 
 
 def some_of(repos: Collection[str]) -> str:
+    """Name the first few repositories, for a message."""
     more = f" and {len(repos) - NAMED} more" if len(repos) > NAMED else ""
     return ", ".join(sorted(repos)[:NAMED]) + more
 
@@ -34,11 +35,17 @@ class Failure:
 
 
 class RepoReads:
+    """Runs one read, a "visit", for each repository, in rounds. One round belongs to one poll.
+
+    A slow visit goes on in the background after its round, and a later round delivers its jobs. A
+    repository that keeps failing is backed off.
+    """
+
     def __init__(self, clock: Callable[[], float], at_once: int) -> None:
         self._clock, self._at_once = clock, at_once
         self.failed: dict[str, Failure] = {}  # each stands until its repository is next read
         self._failed_in_a_row: set[str] = set()
-        self._slow: set[str] = set()  # when last read
+        self._slow: set[str] = set()  # repositories whose last visit was slow
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._found: list[tuple[float, JobReport]] = []
         self._throttled: Throttled | None = None
@@ -46,11 +53,12 @@ class RepoReads:
 
     @property
     def unread(self) -> set[str]:
+        """Return the repositories whose last visit failed or has not ended."""
         return {*self.failed, *self._under_way}
 
     @property
     def outage(self) -> AdapterError | None:
-        """One of the errors, if every repository seems to fail."""
+        """Return one of the errors if every repository seems to fail, and otherwise None."""
         failing = self._failed_in_a_row
         if failing and len(failing) >= min(OUTAGE, self._scope_size or OUTAGE):
             return self.failed[min(failing)].error
@@ -58,6 +66,7 @@ class RepoReads:
 
     @property
     def problem(self) -> str:
+        """Describe the unread repositories, for `Demand.problem`."""
         said = []
         if self.failed:
             error = self.failed[min(self.failed)].error
@@ -67,7 +76,10 @@ class RepoReads:
         return "; ".join(said)
 
     def is_due(self, repo: str) -> bool:
-        """In an outage none rests, since the core then spaces out whole reads."""
+        """Return whether the repository may be visited.
+
+        In an outage none is backed off, since the core then backs off from the whole forge.
+        """
         if repo in self._under_way:
             return False
         if repo in self._slow and len(self._under_way) >= MAX_UNDER_WAY / 2:
@@ -81,18 +93,19 @@ class RepoReads:
         self._slow.discard(repo)
 
     def add(self, jobs: Iterable[JobReport]) -> None:
-        """A visit hands over each job as soon as it has read it."""
+        """Record jobs that a visit has just read."""
         self._found += ((time.monotonic(), job) for job in jobs)
 
     def take(self) -> list[JobReport]:
-        """The jobs found since the last call, oldest news first."""
+        """Return the jobs recorded since the last call, in the order of their reads."""
         found, self._found = self._found, []
         return [job for _, job in found]
 
     async def round(self, turns: Iterable[tuple[str, Visit]], scope_size: int = 0) -> None:
-        """Make these visits, whose repositories are due. Raises only `Throttled`.
+        """Start these visits, and wait a limited time for them. Raises only `Throttled`.
 
-        `scope_size` is the number of repositories, if `turns` goes through them all in time.
+        `scope_size` is the number of repositories in the scope, if `turns` covers them all over
+        time.
         """
         self._scope_size, self._throttled = scope_size, None
         patient = self._drop_stale_jobs()
@@ -101,9 +114,8 @@ class RepoReads:
         slow = set(self._slow)
         for repo, visit in turns:
             begun[repo] = self._under_way[repo] = asyncio.create_task(self._visit(repo, visit))
-            await asyncio.sleep(
-                0
-            )  # it charges its first request before `turns` looks at the budget
+            # Let the visit charge its first request before `turns` looks at the API quota.
+            await asyncio.sleep(0)
             if repo not in slow:
                 pacing.add(begun[repo])
             if len(pacing) >= self._at_once:
@@ -129,7 +141,11 @@ class RepoReads:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _drop_stale_jobs(self) -> bool:
-        """The core dates all news by the read that brings it. True if any was too old for that."""
+        """Drop live jobs that were read too long ago, and return whether there were any.
+
+        The core dates every report by the poll that brings it, so an old report would pass for
+        fresh.
+        """
         oldest, live = time.monotonic() - FRESH_FOR, (JobState.QUEUED, JobState.RUNNING)
         found = self._found
         self._found = [(at, job) for at, job in found if at > oldest or job.state not in live]

@@ -1,4 +1,4 @@
-"""Runners that are registered with one repository, which a wider scope's list leaves out."""
+"""List runners that are registered with one repository, which a wider scope's list leaves out."""
 
 import asyncio
 import re
@@ -15,15 +15,15 @@ from hostler.adapters import Pools
 from hostler.core.reports import RunnerRef, RunnerReport
 from hostler.errors import AdapterError
 
-REMEMBERED_FOR = 900.0  # seconds; by then a registration whose reply was lost has been swept
+REMEMBERED_FOR = 900.0  # by then orphan collection has found a runner whose reply was lost
 LISTED_AT_ONCE = 8
 LIST_TIMEOUT = 5.0  # for one repository's list
-REST = 60.0  # for a repository whose list took longer
-CHECKED = 20
+REST = 60.0  # a repository whose list took longer is skipped for so long
+CHECKED = 20  # repositories that `check` tries
 
 
 class RepoRunners:
-    """The repositories that have lately had a runner of ours."""
+    """Remembers the repositories that have lately had a runner of ours, and lists them in turn."""
 
     def __init__(self) -> None:
         self._used_at: dict[str, float] = {}  # in the order in which they will be listed
@@ -36,7 +36,10 @@ class RepoRunners:
     async def listed(
         self, read: Callable[[str], Awaitable[Sequence[RunnerReport]]]
     ) -> list[RunnerReport]:
-        """The runners of a few of them, in turn. One that is left out is read by id."""
+        """Return the runners of the next few repositories. Errors are ignored.
+
+        The core reads a runner by id if no list shows it.
+        """
 
         async def of(repo: str) -> list[RunnerReport]:
             try:
@@ -57,10 +60,11 @@ class RepoRunners:
 
 
 def is_one_repo(pattern: str) -> bool:
+    """Return whether a pattern of `repos` names one repository, with no wildcard."""
     return "/" in pattern and not re.search(r"[*?\[]", pattern)
 
 
 def named_repos(pools: Pools) -> list[str]:
-    """Some that the pools' `repos` spell out, for a check that each exists and takes runners."""
+    """Return the first repositories that the pools' `repos` name in full, for `check` to try."""
     patterns = dict.fromkeys(pattern for pool in pools.values() for pattern in pool.repos)
     return list(filter(is_one_repo, patterns))[:CHECKED]

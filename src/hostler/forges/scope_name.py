@@ -1,4 +1,4 @@
-"""The present name of a forge's scope, which may have been renamed since the config was written."""
+"""Follow a forge's scope that has been renamed since the config was written."""
 
 import logging
 
@@ -6,6 +6,8 @@ from hostler.util.text import printable
 
 
 class ScopeName:
+    """A scope's configured name, and in `now` the name that the forge last gave it."""
+
     def __init__(self, forge: str, kind: str, configured: str) -> None:
         self._forge, self._kind, self._configured = forge, kind, configured
         self.now = configured
@@ -15,7 +17,10 @@ class ScopeName:
         return self.now.lower() != self._configured.lower()
 
     def seen(self, name: str) -> bool:
-        """The forge calls the scope this. True if that is news, which is then a warning too."""
+        """Record the name that the forge uses.
+
+        If it is a new one, log a warning and return True.
+        """
         if name.lower() == self.now.lower():
             return False
         self.now = name

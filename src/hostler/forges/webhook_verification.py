@@ -1,4 +1,4 @@
-"""Verifying and parsing webhook deliveries. Nothing is parsed before it is verified."""
+"""Verify and parse webhook deliveries. Each forge's `webhook` method calls these functions."""
 
 import hmac
 from typing import TypeVar
@@ -17,18 +17,18 @@ M = TypeVar("M", bound=BaseModel)
 def verify_hmac(
     secret: SecretStr | None, body: bytes, signature: str | None, prefix: str = ""
 ) -> None:
-    """Require `signature` to be `prefix` and the hex HMAC-SHA256 of the body."""
+    """Raise `BadSignature` unless `signature` is `prefix` plus the hex HMAC-SHA256 of the body."""
     digest = hmac.digest(_key(secret), body, "sha256").hex()
     _compare((prefix + digest).encode(), signature and signature.lower())
 
 
 def verify_token(secret: SecretStr | None, token: str | None) -> None:
-    """Require `token` to be the secret itself."""
+    """Raise `BadSignature` unless `token` is the secret itself, as GitLab sends it."""
     _compare(_key(secret), token)
 
 
 def json_body(body: bytes, content_type: str = "") -> bytes:
-    """The JSON text of a delivery, which a form carries in its field `payload`."""
+    """Return a delivery's JSON text, which a form-encoded one has in its field `payload`."""
     if len(body) > MAX_BODY:
         raise BadPayload(f"the body is over {MAX_BODY} bytes")
     if not content_type.lower().startswith("application/x-www-form-urlencoded"):
@@ -40,6 +40,7 @@ def json_body(body: bytes, content_type: str = "") -> bytes:
 
 
 def parse_model(model: type[M], body: bytes, content_type: str = "") -> M:
+    """Parse a delivery that has been verified, or raise `BadPayload`."""
     try:
         return model.model_validate_json(json_body(body, content_type))
     except ValidationError as error:

@@ -38,7 +38,11 @@ def calling_home(
     patience: int = SILENCE_TIMEOUT,
     grace: int = GRACE,
 ) -> str:
-    """A stub that fetches the guest from `url` and becomes it. `pin` is hostler's own key."""
+    """Return a boot script that fetches the guest from `url` and runs it.
+
+    `pin` is the digest of hostler's own TLS key. After `patience` seconds without an answer, a
+    machine with no job halts.
+    """
     settings = _callback_settings(url.rstrip("/") + PREFIX, pin) + assign(
         halt=halt_command, patience=str(patience), grace=str(grace)
     )
@@ -57,7 +61,10 @@ def one_job(
     preparation: Preparation | None = None,
     profile: MachineProfile | None = None,
 ) -> str:
-    """A whole guest that prepares the machine, runs one runner, prints its output and halts."""
+    """Return an agentless boot script: it bootstraps the machine, runs one runner and halts.
+
+    The runner's output goes to the console, which is all that hostler can read.
+    """
     profile = profile or MachineProfile()
     launch = launch.hiding(profile.network.secrets)
     job = f"run runner {shlex.join(scripts.runner_task(f'{RUNNER}job', launch))}\n"
@@ -72,13 +79,13 @@ def one_job(
 
 
 def fetching(url: str, pin: str, halt_command: str, profile: MachineProfile) -> str:
-    """Fetches a boot script that is too large for the provider, and becomes it."""
+    """Return a boot script that fetches and runs another, which is too large for the provider."""
     settings = _callback_settings(url, pin) + assign(halt=halt_command)
     return _opening(digest(url), settings, profile) + _FETCH_AND_BOOT
 
 
 def cache_server(server: CacheServer, settings: Mapping[str, str], network: Network) -> str:
-    """`settings` are its variables, less "CACHE_". It keeps its own files in $HOSTLER_DIR."""
+    """Return the script of a cache server. `settings` are its variables, without "CACHE_"."""
     return (
         _WITHOUT_GUEST
         + network_settings(network)
@@ -88,7 +95,7 @@ def cache_server(server: CacheServer, settings: Mapping[str, str], network: Netw
 
 
 def downloads(needs: Sequence[Needs], network: Network) -> str:
-    """Gets the runner programs into $HOSTLER_RUNNERS. Empty if there is nothing to get."""
+    """Return a script that fetches the runner programs into $HOSTLER_RUNNERS, or "" for none."""
     steps = "".join(f"(\n{each.script}) || exit\n" for each in needs if each.script)
     warn = "hostler_warn() { :; }\n"  # each machine gives the warning itself
     return steps and _WITHOUT_GUEST + network_settings(network) + warn + scripts.with_fetch(steps)
@@ -99,6 +106,7 @@ def _callback_settings(url: str, pin: str) -> str:
 
 
 def _opening(name: str, settings: str, profile: MachineProfile) -> str:
+    """Return the start of every boot script, which finds $state and sets up the network."""
     # The directory is named for the machine, so that an image baked from another starts afresh.
     return (
         f"#!/bin/sh\n{_BECOME_ROOT if profile.becomes_root else ''}"

@@ -26,12 +26,15 @@ _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
 
 
 def recipe(profile: MachineProfile) -> str:
-    """The recipe alone, to run as root while baking an image."""
+    """Return the recipe as a script of its own, to run as root while baking an image."""
     return f"#!/bin/sh\n{_settings(profile)}\n{source('users.sh')}\n{source('recipe.sh')}\nrecipe\n"
 
 
 def network_settings(network: Network) -> str:
-    """For a boot script, since the guest's first call needs them. It takes $state."""
+    """Return shell that sets the proxy and the CA. It needs $state.
+
+    It is part of the boot script, since the guest's first call needs both.
+    """
     script = exports(network.proxy_env)
     if network.ca_bundle:
         script += write("ca.pem", network.ca_bundle) + part("trust")
@@ -44,7 +47,10 @@ def network_settings(network: Network) -> str:
 def one_job_preparation(
     profile: MachineProfile, needs: Sequence[Needs], machine_id: str
 ) -> Preparation:
-    """Boot data is scarce, and fetching ahead gains nothing unless machines share the result."""
+    """Return the bootstrap script for an agentless machine.
+
+    Boot data is scarce, so the runner is fetched ahead only where machines share the download.
+    """
     if not profile.shares_host:
         needs = [replace(each, script="") for each in needs]
     return preparation(profile, needs, machine_id)
@@ -53,7 +59,7 @@ def one_job_preparation(
 def preparation(
     profile: MachineProfile, needs: Sequence[Needs] = (), machine_id: str = "", slots: int = 1
 ) -> Preparation:
-    """Its script is empty if there is nothing to do."""
+    """Return the bootstrap script for a machine profile. It is empty if there is nothing to do."""
     steps = "".join(
         (
             *_system(profile),
@@ -128,7 +134,7 @@ def _docker(profile: MachineProfile, machine_id: str, slots: int) -> Iterator[st
 
 
 def _client_config(network: Network, runs_containers: bool) -> dict[str, object]:
-    """Runners read their logins from it too, as do kaniko, buildah and the like."""
+    """Return Docker's config.json. Runners, kaniko and buildah read their logins from it too."""
     config: dict[str, object] = {}
     if network.logins:
         config["auths"] = {
@@ -190,7 +196,7 @@ def _pools_script(name: str, text: str, shell: str) -> str:
 
 
 def self_limits(profile: MachineProfile) -> str:
-    """The settings by which a machine that hostler does not reach limits its own life."""
+    """Return the settings by which a machine limits its own life if hostler cannot reach it."""
     limits = {
         "boot_limit": profile.boot_timeout + MARGIN,
         "idle_limit": profile.max_idle,

@@ -1,4 +1,7 @@
-"""Callers' commands on one machine. None of it is stored: the guest and the callers restore it."""
+"""Track the lease API's commands on one machine.
+
+Nothing here is stored. After a restart, the guest's reports and the returning callers restore it.
+"""
 
 import asyncio
 from collections.abc import Set
@@ -15,6 +18,8 @@ ABANDONED = "the command was ended, since its caller was away for too long"
 
 
 class Commands:
+    """One machine's commands. A resumable command keeps running while its caller is away."""
+
     def __init__(self, link: Link, timing: Timing) -> None:
         self.executions: dict[str, Execution] = {}
         self.reported: set[str] = set()  # those in the last report
@@ -28,7 +33,7 @@ class Commands:
         self._cleared: list[str] = []  # how the names of those in released leases begin
 
     def start(self, task: tuple[str, ...], progress: Progress | None = None) -> Execution:
-        """With `progress`, take over the command of that name, and start it only if it is new."""
+        """Start a command. With `progress`, attach to the one of that name, or start it if new."""
         name = task[0]
         detach = self._detach if progress else None
         execution = Execution(name, task[1], self._link.order, progress, detach)
@@ -56,21 +61,23 @@ class Commands:
         return [each for each in self.executions.values() if each.directory == directory]
 
     def awaits_caller(self, name: str) -> bool:
-        """Whether the guest should keep a command's streams, though nobody is attached."""
+        """Return whether the guest should keep a command's streams while no caller is attached."""
         over = name in self._endings or name.startswith(tuple(self._cleared))
         return name.startswith(RESUMABLE) and not over
 
     def give_up_in(self, directory: str) -> None:
-        """A command that waits for its caller would keep the directory from being cleared."""
+        """Stop waiting for the callers of a released lease, so its directory can be cleared."""
         self._cleared = [*self._cleared[-MAX_ENDINGS:], resumable_task(directory, "")]
         for name in [name for name in self._detached if not self.awaits_caller(name)]:
             self._abandon(name)
 
     def is_moot(self, order: tuple[str, ...], report: Report) -> bool:
+        """Return whether an order only cleans up a task that the guest does not report any more."""
         tidies = order[0] == "drop" or (order[0] == "stop" and order[1] in self._orphans)
         return tidies and order[1] not in report.tasks
 
     def handle_report(self, report: Report) -> None:
+        """End the commands that have exited or vanished, and stop those that have no caller."""
         self.reported = {name for name in report.tasks if name.startswith(COMMAND)}
         self._codes = {name: report.tasks[name].exit_code for name in self.reported}
         for name, each in list(self.executions.items()):
@@ -92,6 +99,7 @@ class Commands:
         self._orphans = self.reported - self.executions.keys() - self._detached.keys()
 
     def fail(self, why: str, spared: Set[str] = frozenset()) -> None:
+        """End every command but the `spared` with `MachineLost`."""
         failed = [name for name in self.executions if name not in spared]
         self._link.withdraw(lambda words: len(words) > 1 and words[1] in failed)
         for name in failed:
@@ -101,7 +109,7 @@ class Commands:
                 self._endings[name] = execution.exit_code
 
     def hand_over(self) -> None:
-        """hostler is stopping. Resumable commands run on, for the next one."""
+        """Detach from resumable commands as hostler stops. They run on, for the next hostler."""
         for name in self.resumable:
             self.executions.pop(name).end(StateError("hostler is stopping"))
         while self._detached:

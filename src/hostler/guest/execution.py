@@ -1,4 +1,4 @@
-"""A caller's command on a machine: its input, its output and its end."""
+"""One command of the lease API on a machine: its input, its output and its exit code."""
 
 import asyncio
 from collections import deque
@@ -26,13 +26,14 @@ class Progress:
 
 
 class Execution:
-    """Use it in `async with`, which cancels a command that has not ended.
+    """A running command. Use it in `async with`, which cancels a command that has not ended.
 
     As with a pipe, the command waits while its output is not read, and one that reads its input
     waits until that is written or closed.
 
-    A resumable one, which has a `progress`, is only let go of there. The guest keeps each piece of
-    output until its caller has it, so another hostler can take over with nothing lost.
+    A resumable command, which has a `progress`, is only detached at the end of the block. The guest
+    keeps each piece of output until the caller has it, so another hostler can take over with
+    nothing lost.
     """
 
     def __init__(
@@ -95,7 +96,7 @@ class Execution:
         self._changed.set()
 
     async def output(self) -> AsyncIterator[tuple[Stream, bytes]]:
-        """Each stream's bytes in order, until the command ends. Raises `MachineLost`."""
+        """Yield each stream's bytes in order, until the command ends. Raises `MachineLost`."""
         while True:
             await self._until(lambda: bool(self._unread))
             if not self._unread:
@@ -108,7 +109,9 @@ class Execution:
             self._changed.set()
 
     async def wait(self) -> int:
-        """The exit code (128 + N after signal N), once all that it started has ended."""
+        """Return the exit code (128 + N after signal N), once all the command's processes have
+        ended.
+        """
         await self._until(lambda: False)
         if isinstance(self._outcome, int):
             return self._outcome
@@ -116,7 +119,7 @@ class Execution:
         raise type(self._outcome)(str(self._outcome))
 
     def signal(self, name: str) -> None:
-        """Signal its process group."""
+        """Send a signal to the command's process group."""
         name = protocol.signal_name(name)
         if self._outcome is None:
             self._order("signal", self.task, name)
@@ -127,7 +130,7 @@ class Execution:
             self._order("stop", self.task, "now")
 
     def abandon(self) -> None:
-        """Cancel it and discard its further output, so that it ends with nobody reading."""
+        """Cancel the command and discard its output, so that it ends with nobody reading."""
         if not self.abandoned:
             self.abandoned = True
             self.cancel()
@@ -141,6 +144,10 @@ class Execution:
             self._changed.set()
 
     async def take_output(self, stream: Stream, piece: Piece, hold: float) -> bytes:
+        """Accept a piece of output from the guest, and return the reply.
+
+        Waits up to `hold` for room.
+        """
         await self._hold(lambda: len(self._unread) < MAX_UNREAD or self.abandoned, hold)
         self._check_attached()
         if self.abandoned or self._outcome is not None:
@@ -164,6 +171,7 @@ class Execution:
         return protocol.OK if is_done_with() else protocol.AGAIN
 
     async def give_input(self, number: int, hold: float) -> bytes:
+        """Return the reply that gives the guest this piece of input. Waits up to `hold` for it."""
         if self.progress and number == self._input_number + 1 == self.progress.stdin + 1:
             # The guest has the piece that its caller is about to send again.
             await self._hold(lambda: bool(self._input) or self._input_closed, hold)
@@ -179,7 +187,7 @@ class Execution:
         return protocol.END if self._input_closed or self._outcome is not None else protocol.AGAIN
 
     def _check_attached(self) -> None:
-        """The guest repeats a call that fails, until its caller is back."""
+        """Raise `Unavailable` while the caller is away, which makes the guest repeat its call."""
         if isinstance(self._outcome, StateError):
             raise Unavailable(str(self._outcome))
 

@@ -1,4 +1,4 @@
-"""hostler's end of every guest: it turns the core's commands into orders, and reports to events."""
+"""hostler's end of every guest: the core's actions become orders, and reports become events."""
 
 import hashlib
 import hmac
@@ -25,7 +25,10 @@ MAX_LINES = 64  # of a report
 
 
 class GuestHub:
-    """Use it only on the event loop. The methods for the core's actions never wait."""
+    """Holds a session for each machine.
+
+    Use it only on the event loop. The methods for the core's actions never wait.
+    """
 
     def __init__(self, runtime: HubRuntime, secret: bytes, timing: Timing = Timing()) -> None:  # noqa: B008
         self._runtime = runtime
@@ -35,6 +38,7 @@ class GuestHub:
         self._closed = False
 
     def boot_token(self, machine_id: str) -> str:
+        """Return the token with which a machine enrols its own key, on its first call."""
         return hmac.new(self._secret, f"boot token {machine_id}".encode(), "sha256").hexdigest()
 
     def start_runner(self, action: StartRunner, launch: Launch) -> None:
@@ -43,7 +47,7 @@ class GuestHub:
             session.link.order_once("start", *task)
 
     def stop_runner(self, action: StopRunner) -> None:
-        """The guest remembers how the runner's launch said to stop it."""
+        """Order a runner to stop. The guest knows from the runner's launch which signal to use."""
         if session := self._session(action.machine):
             session.stop_runner(wire_id(RUNNER, action.runner), action.only_if_idle)
 
@@ -70,7 +74,8 @@ class GuestHub:
     ) -> Execution:
         """Start a shell script or an argument list in a lease's directory.
 
-        `resuming` gives it a name of its caller's choice, by which it can be taken up again.
+        `resuming` gives the command a name of the caller's choice, by which the caller can attach
+        to it again.
         """
         task, progress = wire_id(COMMAND, secrets.token_hex(8)), None
         if resuming:
@@ -90,7 +95,7 @@ class GuestHub:
         return session.execute(words, progress)
 
     def outputs(self, machine_id: str) -> dict[str, str]:
-        """What its running runners last printed, by name. The preparation's name is empty."""
+        """Return the last output of each runner by name, and the bootstrap script's as ""."""
         session = self._sessions.get(machine_id)
         return {
             "" if task == PREPARATION else task.removeprefix(RUNNER): text
@@ -102,7 +107,10 @@ class GuestHub:
             session.close("it is being removed")
 
     def close(self) -> None:
-        """Answer every held call. Jobs go on, and the guests call until hostler is back."""
+        """Answer every waiting call.
+
+        Jobs go on, and the guests keep calling until hostler is back.
+        """
         self._closed = True
         while self._sessions:
             session = self._sessions.popitem()[1]
@@ -112,7 +120,7 @@ class GuestHub:
     # Guests' calls. They raise `BadPayload`, `Throttled` or `Unavailable`.
 
     async def poll(self, body: bytes) -> bytes:
-        """The server must cancel it if the guest hangs up."""
+        """Handle a guest's long poll. The server must cancel this call if the guest hangs up."""
         identity, rest = protocol.split_call(body)
         if (caller := await self._authenticate(identity)) is None:
             return protocol.UNKNOWN
@@ -138,6 +146,10 @@ class GuestHub:
         return await execution.take_output(stream, piece, self._timing.hold)
 
     async def _authenticate(self, identity: Identity) -> tuple[Machine, Session] | None:
+        """Return the caller's machine and session, or None.
+
+        A first call enrols the machine's key.
+        """
         machine = self._machine(identity.machine)
         digest = hashlib.sha256(identity.key.encode()).hexdigest()
         if machine is not None and not machine.key_digest:

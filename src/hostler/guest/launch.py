@@ -1,4 +1,4 @@
-"""How a guest starts a runner."""
+"""What a forge adapter supplies so that a guest can start its runner."""
 
 from dataclasses import dataclass, field, replace
 
@@ -28,18 +28,19 @@ class Launch:
     stop_signal: str = "TERM"  # for an idle runner; sent to its main process only
     # The signal lets a job finish, so it is never followed by a kill.
     stop_drains: bool = False
-    secrets: tuple[str, ...] = field(default=(), repr=False)  # struck from any output we keep
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # redacted from stored output
 
     def hiding(self, secrets: tuple[str, ...]) -> "Launch":
+        """Return the launch with more secrets to redact."""
         return replace(self, secrets=(*self.secrets, *secrets))
 
 
 @dataclass(frozen=True, slots=True)
 class Preparation:
-    """Shell that must succeed before a machine is ready; empty for none."""
+    """A bootstrap script: shell that must succeed before a machine is ready. Empty for none."""
 
     script: str = field(default="", repr=False)
-    secrets: tuple[str, ...] = field(default=(), repr=False)  # struck from any output we keep
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # redacted from stored output
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The line to one guest: its numbered orders, its held poll, and whether it is in touch."""
+"""The connection to one guest: its numbered orders, its long poll, and its timeout."""
 
 import asyncio
 import random
@@ -12,19 +12,24 @@ from hostler.guest.protocol import Report
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """In seconds."""
+    """The timeouts of the guest protocol, in seconds."""
 
     hold: float = 50.0  # the longest that a call is held: under the 60 s of common proxies
     overdue: float = 15.0  # from a reply to the next poll
     dropped: float = 2.5  # from noticing a closed connection to the next poll
     ping: float = 5.0
-    loss_grace: float = 30.0  # how long a running command outlasts the loss of its guest
-    # How long a resumable one waits for its caller: after a closed socket, and after a restart.
+    loss_grace: float = 30.0  # how long a running command outlives its guest's silence
+    # How long a resumable command waits for its caller: after a closed socket, and after a restart.
     reattach: float = 30.0
     return_after_restart: float = 660.0
 
 
 class Link:
+    """Delivers orders to one guest. An order is repeated until a report acknowledges it.
+
+    `on_silence` is called when the guest's next poll is overdue.
+    """
+
     def __init__(self, timing: Timing, on_silence: Callable[[], None]) -> None:
         self._timing = timing
         self._on_silence = on_silence
@@ -37,7 +42,7 @@ class Link:
         self.obeyed = 0
 
     def order(self, *words: str) -> int:
-        """Queue an order until the guest says that it has obeyed, and return its number."""
+        """Queue an order until the guest acknowledges it, and return its number."""
         self._issued += 1
         self._orders[self._issued] = words
         self.release()
@@ -46,6 +51,7 @@ class Link:
         return self._issued
 
     def order_once(self, *words: str) -> None:
+        """Queue an order, unless the same one is waiting already."""
         if words not in self._orders.values():
             self.order(*words)
 
@@ -53,11 +59,14 @@ class Link:
         self._orders = {n: words for n, words in self._orders.items() if not unwanted(words)}
 
     def is_overtaken(self, report: Report) -> bool:
-        """Whether it was sent before one that we have had already."""
+        """Return whether the report is older than one that has been handled."""
         return report.series == self._series and report.obeyed < self.obeyed
 
     def acknowledge(self, report: Report) -> bool:
-        """False if the guest has obeyed nothing since it or this link began."""
+        """Drop the orders that the guest has carried out.
+
+        Return False if it has carried out none since the guest or this link was started.
+        """
         if report.series != self._series:
             return False
         self.obeyed = min(report.obeyed, self._issued)
@@ -65,7 +74,10 @@ class Link:
         return True
 
     async def reply(self) -> bytes:
-        """Hold the poll until there is an order. A newer poll takes an older one's place."""
+        """Wait until there is an order or the poll's time is up.
+
+        A newer poll replaces an older one.
+        """
         self.release()
         if self._orders:
             self.expect_call(self._timing.overdue)
@@ -81,6 +93,7 @@ class Link:
         return protocol.render_orders(self._series, self._orders.items())
 
     def release(self, next_call_within: float | None = None) -> None:
+        """Answer the waiting poll, if any, and start the timer for the next."""
         held, self._held = self._held, None
         if held is not None:
             if not held.done():

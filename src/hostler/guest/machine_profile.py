@@ -1,4 +1,4 @@
-"""What a pool puts on its machines. Plain values: `preparation.py` turns them into shell."""
+"""The machine profile: what a pool puts on its machines. `bootstrap.py` turns it into shell."""
 
 import base64
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ _OF_THE_MACHINE = frozenset({"PATH", "HOME", "TMPDIR", "DOCKER_HOST", "RUNNER_TO
 
 @dataclass(frozen=True, slots=True)
 class Network:
-    """How machines reach the world."""
+    """How machines reach other hosts: a proxy, a private CA, a registry mirror and logins."""
 
     proxy: str = field(default="", repr=False)  # a URL, perhaps with a password
     no_proxy: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Network:
 
     @property
     def proxy_env(self) -> dict[str, str]:
-        """In both letter cases, since programs disagree on which counts."""
+        """Return the proxy variables in both letter cases, since programs read only one."""
         if not self.proxy:
             return {}
         direct = ",".join(dict.fromkeys((*THIS_HOST, *OF_THE_PLATFORM, *self.no_proxy)))
@@ -48,7 +48,7 @@ class Network:
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        """The passwords, in each form that a program may print."""
+        """Return the passwords, in each form in which a program may print them."""
         proxy, logins = urlsplit(self.proxy), list(self.logins.values())
         if proxy.password:
             logins.append((unquote(proxy.username or ""), unquote(proxy.password)))
@@ -58,7 +58,7 @@ class Network:
 
 @dataclass(frozen=True, slots=True)
 class MachineProfile:
-    """A pool's keys, with the defaults for one provider filled in."""
+    """A pool's keys for its machines, with the defaults for one provider filled in."""
 
     user: str = ""  # empty: whoever runs the guest
     sudo: bool = False
@@ -82,11 +82,11 @@ def basic_auth(login: tuple[str, str]) -> str:
 
 
 def container_env(env: Mapping[str, str], network: Network) -> dict[str, str]:
-    """For the containers that a runner makes for a job."""
+    """Return the variables for the containers that a runner makes for a job."""
     own = {name: value for name, value in env.items() if name not in _OF_THE_MACHINE}
     return network.proxy_env | own
 
 
 def shadowed(env: Mapping[str, str]) -> dict[str, str]:
-    """Those that a runner's script may overwrite, since its own variables are in lower case."""
+    """Return the lower-case variables, which a launch script may overwrite and must restore."""
     return {name: value for name, value in env.items() if name.islower()}

@@ -1,7 +1,7 @@
-"""Version 1 of what a guest and hostler say to each other; docs/internals/guest.md describes it.
+"""Version 1 of the guest protocol, which docs/internals/guest.md describes.
 
 Guests outlive upgrades, so nothing here may change its meaning. A change is a new version, served
-beside this one. Everything that a guest sends is hostile until it has passed through this module.
+beside this one. Everything that a guest sends is untrusted until this module has parsed it.
 """
 
 import base64
@@ -66,13 +66,13 @@ class TaskReport:
 
     @property
     def detail(self) -> str:
-        """Its last output, as text that is safe to print."""
+        """Return the task's last output, as text that is safe to print."""
         return plain(self.output.decode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """All that a guest has to say. Each poll carries one, so a lost call loses nothing."""
+    """The state of all of a guest's tasks. Each poll carries one, so a lost call loses nothing."""
 
     series: str  # with `obeyed`, the last order that it carried out
     obeyed: int
@@ -82,26 +82,31 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """One numbered chunk of a command's input or output."""
+
     task: str
     number: int
     data: bytes = field(repr=False)
 
 
 def plain(output: str) -> str:
-    """A machine's output without what a terminal would act on or hide."""
+    """Return a machine's output without escape sequences, control or invisible characters."""
     text = _ESCAPE.sub("", output)
     kept = (c for c in text if c in "\n\t" or unicodedata.category(c) not in _UNPRINTABLE)
     return "".join(kept).strip()
 
 
 def shortage(output: str) -> Shortage | None:
-    """What the guest found wanting after a task failed, which it adds to the end of the output."""
+    """Return what a failed task ran out of.
+
+    The guest reports that in fixed lines at the end of the output, which are part of the protocol.
+    """
     last = [line.strip() for line in output.strip().splitlines()[-len(_SHORTAGES) :]]
     return next((kind for said, kind in _SHORTAGES.items() if any(said in s for s in last)), None)
 
 
 def split_call(body: bytes) -> tuple[Identity, bytes]:
-    """Who calls, and the rest, which is not worth parsing until the key has been checked."""
+    """Return a call's identity and the rest, which is parsed only once the key is checked."""
     if len(body) > MAX_BODY:
         raise BadPayload(f"a guest's call is limited to {MAX_BODY} bytes")
     first, _, rest = body.partition(b"\n")
@@ -132,20 +137,23 @@ def parse_piece(body: bytes) -> Piece:
 
 
 def render_orders(series: str, orders: Iterable[tuple[int, tuple[str, ...]]]) -> bytes:
-    """A poll's reply: shell that calls the guest's `order`, with every word quoted."""
+    """Return a poll's reply: shell that calls the guest's `order`, with every word quoted."""
     text = "".join(f"order {series} {number} {shlex.join(words)}\n" for number, words in orders)
     return OK + text.encode(errors="surrogateescape") + b"#end\n"
 
 
 def wire_id(kind: str, name: str) -> str:
-    """The id of a task or directory, which the guest uses as a file's name."""
+    """Return the id of a task or directory. The guest uses it as a file name, so it is checked."""
     if not re.fullmatch(_NAME, name):
         raise Refused(f"{name[:80]!r} is not a name that a guest can be given")
     return kind + name
 
 
 def resumable_task(directory: str, name: str) -> str:
-    """It names its lease's directory, so that no other lease's caller can attach to it."""
+    """Return a resumable command's id.
+
+    It includes the lease, so no other lease can attach to it.
+    """
     return wire_id(RESUMABLE, f"{directory}-{name}")
 
 

@@ -1,4 +1,4 @@
-"""Shell text: the guest, joined from its parts in sh/, and the tasks that it runs."""
+"""Build shell text: the guest, joined from its parts in sh/, and the tasks that it runs."""
 
 import hashlib
 import re
@@ -21,14 +21,14 @@ _WORKSPACE = """\
 
 @cache
 def source(file: str) -> str:
-    """One file of sh/, without the lines that are there for the linter."""
+    """Return one file of sh/, without the lines that are there for the linter."""
     text = (files("hostler.guest") / "sh" / file).read_text(encoding="utf-8")
     return re.sub(r"(?m)^ *#(!| shellcheck ).*\n", "", text)
 
 
 @cache
 def relay() -> str:
-    """Shell that writes the Docker relay's files to $state/relay."""
+    """Return shell that writes the Docker relay's files to $state/relay."""
     folder = files("hostler.guest") / "relay"
     texts = sorted((file.name, file.read_text(encoding="utf-8")) for file in folder.iterdir())
     return 'mkdir -p "$state/relay"\n' + "".join(write(f"relay/{n}", text) for n, text in texts)
@@ -36,11 +36,12 @@ def relay() -> str:
 
 @cache
 def part(name: str) -> str:
+    """Return one file of sh/ in compact form."""
     return compact(source(f"{name}.sh"))
 
 
 def compact(text: str) -> str:
-    """Shell without its indentation, blank lines and lines of comment."""
+    """Return shell without its indentation, blank lines and comment lines. Boot data is scarce."""
     lines = (line.strip() for line in text.splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
 
@@ -54,7 +55,7 @@ def exports(env: Mapping[str, str]) -> str:
 
 
 def write(file: str, text: str) -> str:
-    """Shell that writes whole lines to a file in $state."""
+    """Return shell that writes `text`, which must end in a line break, to a file in $state."""
     end = f"END_{digest(text)}"  # no text can hold its own digest
     return f"cat >\"$state/{file}\" <<'{end}'\n{text}{end}\n"
 
@@ -64,13 +65,13 @@ def digest(text: str) -> str:
 
 
 def fetched_ahead(*release: str) -> str:
-    """A shell word: the directory for a release that a machine got before its first job."""
+    """Return a shell word for the directory of a release that was fetched before the first job."""
     return f'"${{HOSTLER_RUNNERS:-/dev/null}}"/{digest(" ".join(release))}'
 
 
 @cache
 def guest(*, calls_home: bool) -> str:
-    """The whole guest. The stub knows by its last line that a download is complete."""
+    """Return the whole guest. The stub knows by its last line that a download is complete."""
     return part("tasks") + part("guest" if calls_home else "one_job") + '"$@" #hostler\n'
 
 
@@ -79,7 +80,7 @@ def runner_script(launch: Launch, slot: int = 0) -> str:
 
 
 def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
-    """The arguments of the guest's `start`, as are the results of the next two functions."""
+    """Return the arguments of the guest's `start` for a runner."""
     secrets = _to_redact(launch.secrets)
     script = runner_script(launch, slot)
     drains = str(int(launch.stop_drains))
@@ -87,6 +88,7 @@ def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
 
 
 def preparation_task(preparation: Preparation) -> tuple[str, ...]:
+    """Return the arguments of the guest's `start` for the bootstrap script."""
     script, secrets = with_fetch(preparation.script), _to_redact(preparation.secrets)
     return PREPARATION, PREPARATION, "TERM", "0", script, "", secrets
 
@@ -94,6 +96,7 @@ def preparation_task(preparation: Preparation) -> tuple[str, ...]:
 def command_task(
     task: str, directory: str, slot: int, command: str | Sequence[str], env: Mapping[str, str]
 ) -> tuple[str, ...]:
+    """Return the arguments of the guest's `start` for a lease's command, or raise `Refused`."""
     if not isinstance(command, str) and not command:
         raise Refused("the command is empty")
     script = ""
@@ -110,10 +113,14 @@ def command_task(
 
 
 def _to_redact(secrets: Iterable[str]) -> str:
-    """The guest strikes line by line. The longest go first, since one may hold another."""
+    """Return the secrets as lines, longest first.
+
+    The guest redacts by line, and one may hold another.
+    """
     lines = {line.strip() for secret in secrets for line in secret.splitlines()} - {""}
     return "".join(f"{line}\n" for line in sorted(lines, key=lambda s: (-len(s), s)))
 
 
 def with_fetch(script: str) -> str:
+    """Return the script, preceded by the function `hostler_fetch` if it uses that."""
     return part("fetch") + script if "hostler_fetch" in script else script

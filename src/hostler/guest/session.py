@@ -1,4 +1,7 @@
-"""What hostler knows of one guest. None of it is stored: the guest's next report restores it."""
+"""Turn one guest's reports into events for the core.
+
+Nothing here is stored. After a restart, the guest's next report restores it.
+"""
 
 import asyncio
 import secrets
@@ -24,33 +27,35 @@ from hostler.guest.link import Link, Timing
 from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, Report, TaskReport
 from hostler.util.rate_limits import RateLimiter
 
-POLLS_A_SECOND = 30  # for each slot; each piece of news of a runner counts as one more
+POLLS_A_SECOND = 30  # for each slot; each change in a runner's state counts as one more
 _REVOKE = "[ ! -e revoke ] || sh revoke >/dev/null 2>&1"
 
 
 class HubRuntime(Protocol):
-    """The runtime, as the hub sees it."""
+    """What the hub needs of the runtime."""
 
     def post(self, event: Event) -> None: ...
 
     async def submit(self, event: Event) -> None:
-        """Return once the event is committed. Raises `Refused`."""
+        """Queue an event, and return once it is committed. Raises `Refused`."""
 
     def machine(self, machine_id: str, /) -> Machine | None:
-        """The live record."""
+        """Return the core's record of a machine, if it has one."""
 
     def preparation(self, machine: Machine, /) -> Preparation: ...
 
     def warned(self, machine: Machine, text: str, /) -> None:
-        """Its preparation has succeeded, with these lines of warning."""
+        """Report the warnings of a bootstrap script that has succeeded."""
 
 
 class Session:
+    """What hostler knows of one guest: its runners, its leases, and whether it is reachable."""
+
     def __init__(self, machine_id: str, runtime: HubRuntime, timing: Timing) -> None:
         self.link = Link(timing, self._lose)
         self.pieces = RateLimiter()
         self.commands = Commands(self.link, timing)
-        self.outputs: dict[str, str] = {}  # the latest of each runner or preparation that runs
+        self.outputs: dict[str, str] = {}  # the latest of each running task but commands
         self._machine = machine_id
         self._runtime = runtime
         self._timing = timing
@@ -83,6 +88,7 @@ class Session:
         return self.commands.start(task, progress)
 
     def clear(self, directory: str, lease: str) -> None:
+        """Order a released lease's directory to be emptied. `SlotCleared` follows when it is."""
         active = self.commands.in_directory(directory)
         if self._used is not None and not ({directory, directory + ACCESS} & self._used or active):
             self._runtime.post(SlotCleared(self._machine, lease))
@@ -93,6 +99,7 @@ class Session:
         self._clearing[directory] = self.link.order("clear", directory), lease
 
     def ping(self) -> None:
+        """Ask the guest for a fresh call. `GuestSeen` or `GuestLost` follows."""
         loop = asyncio.get_running_loop()
         deadline = self._ping[1] if self._ping else loop.call_later(self._timing.ping, self._miss)
         self.link.withdraw(lambda words: words == ("ping",))
@@ -102,6 +109,7 @@ class Session:
         self._polls.spend(POLLS_A_SECOND * machine.slots)
 
     async def poll(self, machine: Machine, report: Report) -> bytes:
+        """Handle a report, and return the reply once there are orders or the poll's time is up."""
         self._polls.charge(POLLS_A_SECOND * machine.slots, self._changes_in(report))
         if self.link.is_overtaken(report):
             return protocol.AGAIN
@@ -135,6 +143,7 @@ class Session:
         self.link.close()
 
     def _changes_in(self, report: Report) -> int:
+        """Count the runners whose state the report changes, for the rate limit."""
         return sum(
             task.exit_code is not None or self._runners.get(task.id) != task.had_job
             for task in report.tasks.values()
@@ -160,7 +169,7 @@ class Session:
             await asyncio.gather(*map(self._record_end, ended))
 
     async def _record_end(self, task: TaskReport) -> None:
-        """The guest repeats an end until it is committed, so no crash of ours can lose one."""
+        """Commit a runner's exit, and only then let the guest drop it, so no crash can lose it."""
         if task.id not in self._on_record:
             name = task.id.removeprefix(RUNNER)
             said, code = task.detail, task.exit_code
@@ -188,7 +197,10 @@ class Session:
                 self._runtime.post(SlotCleared(self._machine, lease))
 
     def _revoke(self, access: str) -> None:
-        """If that fails the slot is never reported as clear, and the machine is replaced."""
+        """Run the script that revokes a lease's SSH access.
+
+        If it fails, the slot is never reported as clear, and the machine is replaced.
+        """
         if access not in self._revoking:
             if not self.commands.in_directory(access):
                 name = protocol.wire_id(COMMAND, secrets.token_hex(8))
@@ -200,6 +212,7 @@ class Session:
             self.link.order("clear", access)
 
     def _prepared(self, machine: Machine, task: TaskReport | None) -> bool:
+        """Return whether the bootstrap script has succeeded, and order it if it has not begun."""
         if task is None:
             # A machine that was once ready is not prepared under its jobs by a newer config.
             was_ready = machine.ready_at is not None or self._in_touch
@@ -217,6 +230,7 @@ class Session:
         return task.exit_code == 0
 
     def _greet(self) -> None:
+        """Tell the core that the guest is reachable, if it does not know or has asked."""
         if self._ping:
             if self._ping[0] > self.link.obeyed:  # this call may be older than the ping
                 return
@@ -236,6 +250,10 @@ class Session:
         self._lose()
 
     def _lose(self) -> None:
+        """Tell the core that the guest is silent.
+
+        Its running commands fail after a grace period.
+        """
         # A command that is under way may be a job, which a short fault must not end.
         why = "its guest stopped calling"
         spared, loss_grace = self.commands.reported, self._timing.loss_grace

@@ -1,1 +1,16 @@
-"""The provider port and its adapters. Adapters translate and decide nothing."""
+"""The provider port, and its adapters, which create and delete machines.
+
+An adapter translates between one service's API and the values in `hostler.core.reports`. It starts
+a machine with a boot script, tags it so that it can be found again, and reports its state. The core
+makes every scaling decision.
+
+Read `port.py` first: it states the whole contract. `local.py` is the simplest adapter. The others
+are `docker/`, `kubernetes/`, `ec2/`, `hetzner/`, `openstack/` and `garm/`.
+
+Helpers for providers of virtual machines:
+
+- `cloud_init.py`: wrap the boot script in user data.
+- `clouds.py`: merge a pool's options, and cache the lookups of names.
+- `access.py`: SSH rules, and jobs' access to cloud roles.
+- `checking.py`: error messages for unknown names and reserved options.
+"""

@@ -1,4 +1,4 @@
-"""Who may reach a cloud's machines, and whether their jobs may reach its metadata service."""
+"""Who may reach a cloud's machines by SSH, and whether jobs may use its metadata service."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
 
 
 def _ranges(texts: tuple[str, ...]) -> tuple[str, ...]:
-    """In the form in which clouds give them back."""
+    """Return address ranges in the normal form in which clouds give them back."""
     try:
         return tuple(sorted({str(ip_network(text)) for text in texts}))
     except ValueError:
@@ -50,12 +50,13 @@ class AccessOptions(Settings):
 
 
 def firewall_name(installation: str, ssh_from: Sequence[str]) -> str:
-    """Named for its rules, so that it never changes and whoever finds it can use it."""
+    """Return a name derived from the rules, so a firewall never changes and can be shared."""
     digest = hashlib.sha256(" ".join(sorted(ssh_from)).encode()).hexdigest()[:12]
     return f"{installation}-ssh-{digest}" if ssh_from else f"{installation}-closed"
 
 
 def opened(kind: str, name: str, key: str) -> Misconfigured:
+    """Return the error for a firewall of hostler's to which someone has added a rule."""
     return Misconfigured(
         f'the {kind} "{name}" has an inbound rule that hostler did not add; remove the rule, '
         f"or name a {kind} of your own in `{key}`"

@@ -1,4 +1,4 @@
-"""Telling a person what is wrong with the names and options that they gave a cloud."""
+"""Error messages for the names and options that a config gives to a cloud."""
 
 import difflib
 import json
@@ -9,6 +9,7 @@ from hostler.errors import Misconfigured
 
 
 def unknown(kind: str, name: str, known: Iterable[str] = ()) -> Misconfigured:
+    """Return the error for a name that does not exist, with the closest known one."""
     near = difflib.get_close_matches(name, list(known), 1)
     return Misconfigured(f'no {kind} "{name}"' + (f'; did you mean "{near[0]}"?' if near else ""))
 
@@ -26,7 +27,10 @@ async def check_each(pools: Iterable[str], check: Callable[[str], Awaitable[obje
 
 
 def passable(options: dict[str, Any], reserved: Mapping[str, str]) -> dict[str, Any]:
-    """Options that go into a JSON request as they are. `reserved` gives the reason for each key."""
+    """Return options for a JSON request, or raise `ValueError` if they cannot be passed on.
+
+    `reserved` maps each key that hostler sets itself to the reason.
+    """
     for key in sorted(options.keys() & reserved.keys()):
         raise ValueError(f"cannot set {key}: {reserved[key]}")
     try:

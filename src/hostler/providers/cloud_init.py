@@ -1,6 +1,6 @@
-"""User data for virtual machines: the user's own cloud-init data, and then our boot script.
+"""Build a virtual machine's user data: the user's own cloud-init data, and then the boot script.
 
-Ours is a script part and no cloud-config, so it cannot replace a list in the user's.
+hostler's part is a script and not a cloud-config, so it cannot replace a list in the user's.
 """
 
 import base64
@@ -91,9 +91,9 @@ class _Part:
 
 
 def user_data(boot_script: str, own: str | None, metadata_for_jobs: bool | None = False) -> bytes:
-    """A MIME document in ASCII. The boot script runs as root on each boot, after all of `own`.
+    """Return a MIME document in ASCII. It runs the boot script as root on each boot, after `own`.
 
-    Unless jobs may have them, the metadata service is closed and the boot data removed first.
+    Without `metadata_for_jobs`, it first blocks the metadata service and deletes the boot data.
     """
     script = boot_script.removesuffix("\n") + "\n"
     if not metadata_for_jobs:
@@ -115,7 +115,10 @@ def user_data(boot_script: str, own: str | None, metadata_for_jobs: bool | None 
 
 
 def within(limit: int, data: bytes, *, may_compress: bool = False) -> bytes:
-    """`data`, gzipped only if it must be. Raises `Misconfigured` if it is over `limit` bytes."""
+    """Return `data`, gzipped only if it must be.
+
+    Raise `Misconfigured` if it is over `limit` bytes.
+    """
     if len(data) > limit and may_compress:
         data = gzip.compress(data, mtime=0)
     if len(data) > limit:
@@ -133,6 +136,7 @@ def _digest(text: str) -> str:
 
 @lru_cache(maxsize=64)
 def _parts(own: str) -> tuple[_Part, ...]:
+    """Split user data into MIME parts, or raise `ValueError` if cloud-init would ignore it."""
     text = own.lstrip("\ufeff \t\r\n").replace("\r\n", "\n")
     if not text:
         return ()
@@ -163,7 +167,10 @@ def _mime_parts(message: Message) -> Iterator[_Part]:
 
 
 def _check_yaml(body: bytes) -> None:
-    """cloud-init would skip it with a warning, and jobs would run on a machine not set up."""
+    """Refuse an invalid cloud-config.
+
+    cloud-init would skip it, and leave the machine unprepared.
+    """
     try:
         document = yaml.compose(body, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -175,7 +182,7 @@ def _check_yaml(body: bytes) -> None:
 
 
 def as_text(data: bytes) -> str:
-    """User data as it may be stored, gzipped too. A `ValueError` says what is wrong with it."""
+    """Decode and check user data, which may be gzipped. A `ValueError` says what is wrong."""
     try:
         if data.startswith(b"\x1f\x8b"):
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_OWN_BYTES + 1)

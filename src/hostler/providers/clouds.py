@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def names(value: object) -> object:
-    """A list of names, from a list or a string, either with commas. A number is an id."""
+    """Parse a list of names from a list or a string, splitting at commas. A number is an id."""
     items = [value] if type(value) in (str, int) else value
     if not isinstance(items, list | tuple) or any(type(item) not in (str, int) for item in items):
         raise ValueError("must be a name, or a list of names")
@@ -30,11 +30,15 @@ Names = Annotated[tuple[str, ...], BeforeValidator(names)]
 
 
 def sizes(pool: PoolView) -> tuple[str, ...]:
+    """Return the instance types that a pool's `size` lists."""
     return tuple(filter(None, map(str.strip, (pool.size or "").split(","))))
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables are merged at every depth. Any other value replaces."""
+    """Return `base` with `changes` applied.
+
+    Tables are merged at every depth; other values replace.
+    """
     result = dict(base)
     for key, value in changes.items():
         both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
@@ -43,12 +47,13 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def for_pool(config: S, pool: PoolView) -> S:
-    """The provider's keys, with the pool's own laid over them."""
+    """Return the provider's config, with the keys that the pool sets merged over it."""
     own = {key: getattr(pool.options, key) for key in pool.options.model_fields_set}
     return config.model_copy(update=merged({key: getattr(config, key) for key in own}, own))
 
 
 def without_login(url: str) -> str:
+    """Return the URL without a user name or password."""
     return re.sub(r"(?<=//)[^/]*@", "", url, count=1).rstrip("/")
 
 
@@ -58,7 +63,11 @@ def expiring_keys(seconds: float) -> TTLCache[str, None]:
 
 
 class Lookups(Generic[T]):
-    """What each pool's names stand for. Creates at once share one look-up, and its failure."""
+    """Caches what each pool's names resolve to, such as the id of its image.
+
+    Concurrent creates share one lookup, and its failure. If a refresh fails for a passing reason,
+    the old value is used.
+    """
 
     LIFETIME = 600.0  # so that a newer image is picked up
 

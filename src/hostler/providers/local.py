@@ -1,7 +1,7 @@
-"""Machines as processes on this host, each in a directory of its own. It isolates nothing.
+"""The local provider: each machine is a process tree on this host, in a directory of its own.
 
-This is also the example to read before writing a provider. Note that it remembers nothing:
-hostler may be killed at any line, so every answer comes from the machines themselves.
+It isolates nothing. It is also the example to read before writing a provider. Note that it keeps no
+state in memory: hostler may be killed at any line, so every answer is read from the machines.
 """
 
 import asyncio
@@ -67,7 +67,7 @@ class Local(Provider[LocalConfig]):
         self, name: str, config: LocalConfig, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        # A machine's place is its mark: whatever lies here is this provider's.
+        # The directory stands for a cloud's tags: every machine under it is this provider's.
         self._base = (config.directory or installation.data_dir / "machines").absolute()
         self._root = self._base / installation.name / name
         self._starting = threading.Lock()  # a half-made machine must not be read as stopped
@@ -199,7 +199,7 @@ class Local(Provider[LocalConfig]):
         return Sighting(path.name, Power.STOPPED, path.name, detail)
 
     async def _call(self, work: Callable[..., T], *args: object) -> T:
-        """Keep blocking work off the loop, and turn its failures into the port's errors."""
+        """Run blocking work in a thread, and turn its failures into the port's errors."""
         try:
             return await asyncio.to_thread(work, *args)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""The processes and files of a local machine. Everything here blocks."""
+"""Find, freeze and kill the processes of a local machine. Every function here blocks."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ OUT_OF_REACH = (psutil.Error, ProcessLookupError, PermissionError)
 
 
 def search_path() -> str:
-    """Our PATH, less its relative entries, and with the system's directories for certain."""
+    """Return hostler's PATH without its relative entries, and with the system's directories."""
     entries = [*os.get_exec_path(), "/usr/local/bin", "/usr/bin", "/bin"]
     return os.pathsep.join(dict.fromkeys(e for e in entries if e.startswith("/")))
 
@@ -44,7 +44,7 @@ def tail(path: Path) -> str:
 
 
 def remove_tree(path: Path) -> None:
-    """Remove a directory, read-only parts too (Go's module cache is one), following no link."""
+    """Remove a directory, following no link. Read-only parts go too, such as Go's module cache."""
     shutil.rmtree(path, ignore_errors=True)
     if not path.exists():
         return
@@ -57,10 +57,10 @@ def remove_tree(path: Path) -> None:
 
 
 def processes(path: Path) -> set[psutil.Process]:
-    """Those that carry the machine's mark, and all that descend from them or share a session.
+    """Return the machine's processes: those with `MARK` set, their descendants and their sessions.
 
-    A job may leave its process group, its session and its parent, or clear its environment. No
-    pid is ever stored, so none is mistaken after reuse.
+    A job may leave its process group, its session and its parent, or clear its environment, so no
+    one test is enough. No pid is ever stored, so a reused pid is never mistaken for ours.
     """
     mark = str(path.resolve())
     pending: list[psutil.Process] = []
@@ -92,7 +92,7 @@ def processes(path: Path) -> set[psutil.Process]:
 
 
 def freeze(path: Path) -> set[psutil.Process]:
-    """Stop every process, and look again until none has forked meanwhile."""
+    """Stop every process of the machine, looking again until none has forked. Return them."""
     frozen: set[psutil.Process] = set()
     for _ in range(FREEZE_ROUNDS):
         fresh = processes(path) - frozen
@@ -112,7 +112,10 @@ def thaw(path: Path) -> None:
 
 
 def kill(path: Path) -> bool:
-    """True once no process is left. They are frozen first, so that none is orphaned unseen."""
+    """Kill the machine's processes, and return whether all are gone.
+
+    They are frozen first, so that none can fork or lose its parent unseen.
+    """
     doomed = freeze(path)
     for process in doomed:
         with suppress(*OUT_OF_REACH):

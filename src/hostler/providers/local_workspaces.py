@@ -1,7 +1,7 @@
-"""Where the jobs of local machines work. Everything here blocks.
+"""Assign workspace folders to local machines. Every function here blocks.
 
-A machine gets the folder with the lowest number that no other has, so that jobs find themselves at
-the same few paths, as their caches expect. A link in the folder names the machine.
+A machine gets the free folder with the lowest number, so that jobs run at the same few paths, as
+their caches expect. A link in the folder names the machine.
 """
 
 import errno
@@ -16,6 +16,7 @@ from hostler.providers.local_host import remove_tree
 
 
 def claim(base: Path, machine: Path) -> Path:
+    """Give the machine the lowest free folder, and return it."""
     # Forgejo's and GitLab's runners fail under a path with a space.
     root = Path(f"/var/tmp/hostler-{os.getuid()}") if " " in str(base) else base / ".work"
     root.mkdir(mode=0o700, exist_ok=True)
@@ -29,7 +30,7 @@ def claim(base: Path, machine: Path) -> Path:
 
 
 def release(machine: Path) -> None:
-    """Safe to repeat."""
+    """Delete the machine's folder, if it still has one. Safe to repeat."""
     folder = (machine / "work").resolve()
     if (folder / "machine").resolve() == machine.resolve():
         for entry in folder.iterdir():

@@ -1,1 +1,6 @@
-"""Fakes and conformance suites, for the demo and for plugin authors."""
+"""Tools for testing adapters, which plugin authors may use too.
+
+- `forge_conformance.py`, `provider_conformance.py`: pytest suites that check an adapter against its
+  port's contract. Subclass one, and give it a harness.
+- `fakes/`: fake forges and runner programs, for the tests and for `hostler demo`.
+"""

@@ -33,7 +33,7 @@ POOL = PoolView("small", labels=("linux", "x64"))
 
 
 class ForgeHarness(ABC):
-    """The other side of an adapter: the forge's users and its runner program."""
+    """Acts as the forge's users and its runner program, for the adapter under test."""
 
     adapter: type[Forge[Any]]
     # The forge's table. `runner` names a real or fake runner; `webhook_secret` is set.
@@ -44,6 +44,7 @@ class ForgeHarness(ABC):
     fails_jobs = True  # `fail_job` ends a job that is alone in its run
 
     def build(self, **changes: Any) -> AnyForge:
+        """Return a new adapter, with these config keys changed."""
         config = self.adapter.Config.model_validate({**self.settings, **changes})
         pools = {POOL.name: replace(POOL, options=self.adapter.PoolOptions())}
         return self.adapter("main", config, Installation("hostler", "abc123", Path()), pools)
@@ -58,23 +59,23 @@ class ForgeHarness(ABC):
 
     @abstractmethod
     async def take(self, runner: RunnerRef) -> bool:
-        """Ask once for a job, as this runner of `POOL` would, connecting it the first time."""
+        """Ask once for a job, as this runner of `POOL` would, and return whether it got one."""
 
     @abstractmethod
     async def finish(self, runner: RunnerRef) -> None:
-        """Report that the job which it took has succeeded."""
+        """Report that the job which the runner took has succeeded."""
 
     async def deliveries(self) -> Sequence[Delivery] | None:
-        """The webhooks sent so far. None if the forge sends none about jobs."""
+        """Return the webhooks sent so far, or None if the forge sends none about jobs."""
         return None
 
     async def jobs(self, forge: AnyForge, known: Sequence[JobReport]) -> Sequence[JobReport]:
-        """The jobs that the adapter can see now; `known` are those that it has reported before."""
+        """Return the jobs that the adapter sees. `known` are those that it has reported before."""
         return (await forge.demand(known)).jobs
 
 
 async def eventually(read: Callable[[], Awaitable[T | None]], what: str) -> T:
-    """The first true value. The time-out only ends a hang."""
+    """Call `read` until it returns a true value, and return that. The timeout only ends a hang."""
     deadline = time.monotonic() + 90
     while not (value := await read()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

@@ -5,7 +5,7 @@
         def harness(self, tmp_path):
             return Harness(Mine, {"kind": "mine"}, tmp_path)
 
-Where the service under test boots nothing, subclass `Harness` and play the machine.
+Where the service under test boots nothing, subclass `Harness` and act as the machine.
 """
 
 import asyncio
@@ -59,12 +59,14 @@ class Harness:
         self._machines: list[tuple[AnyProvider, MachineRef]] = []
 
     def make(self, name: str, installation: Installation, pools: Pools) -> AnyProvider:
-        """A new provider object on the same service, as after a restart."""
+        """Return a new provider object on the same service, as after a restart."""
         config = self.adapter.Config.model_validate(self.config)
         return self.adapter(name, config, installation, pools)
 
     def unreachable(self) -> Mapping[str, Any] | None:
-        """Config keys that point the provider at a service that is down, if there can be one."""
+        """Return config keys that point the provider at a service that is down, if there can be
+        one.
+        """
         return None
 
     async def boot(self, request: MachineRequest, ref: str) -> None:
@@ -74,7 +76,7 @@ class Harness:
         """Called after `boot` for a script that exits: do what the machine's halt would."""
 
     async def tick(self) -> None:
-        """Called between looks while a test waits: finish deletions and the like."""
+        """Called between polls while a test waits: finish deletions and the like."""
 
     def provider(self, name: str = "box", installation: Installation | None = None) -> AnyProvider:
         made = self.make(name, installation or self.installation, {self.pool.name: self.pool})
@@ -82,7 +84,7 @@ class Harness:
         return made
 
     def request(self, provider: AnyProvider, script: str = STAYS, id: str = "") -> MachineRequest:
-        """A request whose machine is deleted after the test."""
+        """Return a request whose machine is deleted after the test."""
         machine_id = id or f"{provider.installation.prefix}-{secrets.token_hex(4)}"
         self._machines.append((provider, MachineRef(machine_id, self.pool.name)))
         return MachineRequest(machine_id, self.pool.name, script)
@@ -117,7 +119,7 @@ class Harness:
         return await self.until(look, f"{machine.id} to be {' or '.join(powers)}")
 
     async def lists(self, provider: AnyProvider, *machines: MachineRef) -> dict[str, Sighting]:
-        """Wait until exactly these are listed, each once. Any other must be on its way out."""
+        """Wait until exactly these machines are listed, each once. Any other must be DELETING."""
         listed: dict[str, Sighting] = {}
 
         async def look() -> bool:
@@ -161,7 +163,7 @@ class Harness:
 
 @pytest.mark.asyncio
 class ProviderConformance:
-    """Subclass it under a name that begins with Test, and give it a `harness` fixture."""
+    """The suite. Subclass it under a name that begins with Test, and add a `harness` fixture."""
 
     @pytest_asyncio.fixture
     async def provider(self, harness: Harness) -> AsyncIterator[AnyProvider]:

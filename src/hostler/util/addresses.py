@@ -16,7 +16,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_in_clear(url: object) -> bool:
-    """Whether it is a URL to which calls cross a network unencrypted."""
+    """Return whether calls to this URL would cross a network unencrypted."""
     try:
         parts = urlsplit(str(url).strip())
     except ValueError:
@@ -25,7 +25,10 @@ def is_in_clear(url: object) -> bool:
 
 
 def is_this_host(host: str) -> bool:
-    """Whether calls to it never leave this host. It asks for the route, and sends nothing."""
+    """Return whether `host` is an address of this host.
+
+    It looks up the route, and sends nothing.
+    """
     if is_loopback(host):
         return True
     try:

@@ -27,12 +27,12 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def excerpt(text: str, limit: int = 200) -> str:
-    """A server's words on one short line, safe for a log or a terminal."""
+    """Return a server's text as one short line that is safe for a log or a terminal."""
     return " ".join("".join(c if c.isprintable() else " " for c in text[:limit]).split())
 
 
 def first_problem(error: ValidationError) -> str:
-    """Where and why validation failed, without the value, which may be a secret."""
+    """Describe the first validation error, without the value, which may be a secret."""
     problem = error.errors(include_url=False, include_input=False)[0]
     place = ".".join(map(str, problem["loc"]))
     return excerpt(f"{place}: {problem['msg']}" if place else problem["msg"])
@@ -40,6 +40,8 @@ def first_problem(error: ValidationError) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A complete HTTP response, with helpers that parse it and turn it into an error."""
+
     method: str
     url: str  # after any redirect, and without the query or a login
     write: bool
@@ -65,13 +67,13 @@ class Reply:
             raise self.garbled(first_problem(error)) from None
 
     def garbled(self, why: str) -> AdapterError:
-        """The error for an answer that cannot be understood."""
+        """Return the error for a response that cannot be parsed."""
         kind = OutcomeUnknown if self.write else Unavailable
         return kind(f"{self.request}: unexpected answer: {why}")
 
     @property
     def message(self) -> str:
-        """The server's own explanation, if it gave a short one."""
+        """Return the server's own explanation from the body, or "" if it gave no short one."""
         try:
             data = json.loads(self.body)
         except (ValueError, RecursionError):
@@ -88,7 +90,7 @@ class Reply:
 
     @property
     def retry_after(self) -> float:
-        """Seconds, from either form of the header; 0 if it is absent or makes no sense."""
+        """Return the header Retry-After in seconds, or 0 if it is absent or invalid."""
         value = self.headers.get("Retry-After", "")
         try:
             seconds = float(value)
@@ -100,7 +102,7 @@ class Reply:
         return 0.0 if math.isnan(seconds) else min(max(seconds, 0.0), MAX_RETRY_AFTER)
 
     def error(self) -> AdapterError:
-        """What this status means on most servers."""
+        """Return the error that this status means on most servers."""
         if self.status == 429 or (self.status == 503 and self.retry_after and not self.write):
             return Throttled(self.summary, self.retry_after)
         if self.status >= 500:
@@ -115,7 +117,11 @@ Classify = Callable[[Reply], AdapterError | None]
 
 
 class Http:
-    """Calls to one server. Making one does no I/O, and needs no event loop."""
+    """A client for one server. The constructor does no I/O, and needs no event loop.
+
+    It never retries. Its job is to tell a request that was not sent (`Unavailable`) from a write
+    whose outcome is unknown (`OutcomeUnknown`).
+    """
 
     def __init__(
         self,
@@ -246,7 +252,10 @@ class Http:
 
 
 def _redirected(reply: Reply, method: str, url: URL) -> URL:
-    """Follow a renamed repository, but take no token elsewhere and turn no write into a GET."""
+    """Return the URL to follow, as after a repository's rename, or raise `Misconfigured`.
+
+    A redirect is refused if it would send the token to another origin, or turn a write into a GET.
+    """
     try:
         target = url.join(URL(reply.headers.get("Location", "")))
         if target.origin() == url.origin() and (method == "GET" or reply.status in (307, 308)):

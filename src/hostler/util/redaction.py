@@ -1,13 +1,13 @@
-"""Keeps secrets out of what is logged, stored and shown."""
+"""Redact secrets from what is logged, stored and shown."""
 
 from collections.abc import Iterable
 
-# Striking out something shorter would mangle ordinary words, and show the secret by its gaps.
+# Redacting something shorter would mangle ordinary words, and show the secret by its gaps.
 MIN_SECRET_LENGTH = 6
 
 
 class Redactor:
-    """Strikes out every secret that it was ever told, so that a replaced one stays hidden."""
+    """Replaces secrets in a text. It forgets none, so a rotated secret stays hidden too."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets: list[str] = []

@@ -1,4 +1,7 @@
-"""Signals from the command's first line until its event loop runs. It imports next to nothing."""
+"""Handle signals between a command's start and its event loop.
+
+This module is loaded first, so it imports almost nothing.
+"""
 
 import os
 import signal
@@ -11,13 +14,13 @@ _held: list[int] = []
 
 
 def hold() -> None:
-    """Put them off until `release`, since it is not yet known which command this is."""
+    """Record SIGHUP, SIGTERM and SIGINT until `release`, as the command is not yet known."""
     for number in (signal.SIGHUP, *STOPS):
         _usual[number] = signal.signal(number, lambda number, _: _held.append(number))
 
 
 def release(*, to_server: bool) -> None:
-    """Give signals their usual effect, or a starting server's. Those that came have it now."""
+    """Restore the signals' usual handlers, or set a starting server's, and replay the held ones."""
     if _usual and to_server:
         for number in STOPS:  # it has begun nothing yet; a SIGHUP stays held
             signal.signal(number, lambda *_: os._exit(0))
@@ -31,7 +34,7 @@ def release(*, to_server: bool) -> None:
 
 
 def take_hangup() -> bool:
-    """Whether a SIGHUP has been held since the last call."""
+    """Return whether a SIGHUP has been held since the last call."""
     came = signal.SIGHUP in _held
     _held.clear()
     return came

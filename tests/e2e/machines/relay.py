@@ -18,8 +18,8 @@ def _environment(engine):
     return {"PATH": os.environ["PATH"], "DOCKER_HOST": engine.host}
 
 
-def sweep(engine, machine):
-    subprocess.run(["node", MAIN, "sweep", machine, "0"], env=_environment(engine))
+def clean(engine, machine):
+    subprocess.run(["node", MAIN, "clean", machine, "0"], env=_environment(engine))
 
 
 def _accepts(path):
@@ -42,5 +42,5 @@ def relay_of(engine, machine, mode):
             yield replace(engine, socket=sockets / "0")
         finally:
             relay.kill()
-            sweep(engine, machine)
+            clean(engine, machine)
             shutil.rmtree(sockets)

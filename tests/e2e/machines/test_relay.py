@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.e2e.machines.relay import relay_of, sweep
+from tests.e2e.machines.relay import clean, relay_of
 from tests.support import need
 
 pytestmark = pytest.mark.slow
@@ -27,12 +27,12 @@ def create(engine, name="", **host):
 
 @contextmanager
 def relayed(engine, mode):
-    """Yields the engine as slot 0 of a new machine sees it, and a function that sweeps the slot."""
+    """Yields the engine as slot 0 of a new machine sees it, and a function that cleans the slot."""
     machine, binds = f"m{secrets.token_hex(4)}", ["/usr:/given:ro"]
     create(engine, machine, **LIMITS, Binds=[*binds, f"{machine}-own:/hostler"])
     try:
         with relay_of(engine, machine, mode) as seen:
-            yield seen, lambda: sweep(engine, machine)
+            yield seen, lambda: clean(engine, machine)
     finally:
         engine.call("DELETE", f"/containers/{machine}?force=1")
         engine.call("DELETE", f"/volumes/{machine}-own")
@@ -118,11 +118,11 @@ def test_a_volume_that_the_engine_makes_for_a_runner_goes_with_the_job(docker_en
     def volumes():
         return {row["Name"] for row in docker_engine.call("GET", "/volumes")["Volumes"]}
 
-    with relayed(docker_engine, "host") as (engine, sweep):
+    with relayed(docker_engine, "host") as (engine, clean):
         mount = {"Type": "volume", "Source": "workspace", "Target": "/w"}
         create(engine, "GITEA-ACTIONS-TASK-1", Mounts=[mount])
         assert "workspace" in volumes()
-        sweep()
+        clean()
         assert "workspace" not in volumes()
 
 

@@ -1,4 +1,4 @@
-"""The half of the port that is the same on Gitea and Forgejo."""
+"""The part of the forge port that is the same on Gitea and Forgejo."""
 
 import re
 from abc import abstractmethod
@@ -72,6 +72,8 @@ class _User(BaseModel):
 
 
 class ActForge(Forge[C]):
+    """The base class of both adapters. The abstract methods are where the two APIs differ."""
+
     PoolOptions = ActPoolOptions
 
     product: ClassVar[str]
@@ -171,7 +173,7 @@ class ActForge(Forge[C]):
 
     @abstractmethod
     async def _read_job(self, job: JobReport) -> JobReport | None:
-        """As `job`, but its runner is not asked."""
+        """Read a job as `job` does, but without checking an inferred end against its runner."""
 
     @abstractmethod
     async def _register(self, runner: RunnerRef) -> Registration: ...
@@ -184,7 +186,10 @@ class ActForge(Forge[C]):
 
     @abstractmethod
     async def _release(self, runner: RunnerRef, found: Listed) -> bool:
-        """Fail a job that it holds, which would hang once it is deleted. True if there was one."""
+        """Fail any job that the runner holds, and return whether there was one.
+
+        The job would hang once the runner is deleted.
+        """
 
     @abstractmethod
     async def _check_permissions(self) -> None:
@@ -192,6 +197,7 @@ class ActForge(Forge[C]):
 
     @property
     def _fences(self) -> bool:
+        """Return whether any pool registers its runners with one repository each."""
         return self._scope.kind != "repo" and any(pool.fenced for pool in self.pools.values())
 
     def _is_ours(self, runner: str) -> bool:
@@ -204,18 +210,21 @@ class ActForge(Forge[C]):
                 await self._check_may_delete(repo)
 
     async def _check_writes_repos(self) -> None:
-        """The forge looks at the token's permissions before it looks for the repository."""
+        """Prove that the token has write:repository, with a delete in a made-up repository.
+
+        The forge checks the token's permissions before it looks for the repository.
+        """
         await self._api.call("DELETE", f"{self._runners_route(_NO_REPO)}/0", allow=[404])
 
     async def _check_may_delete(self, repo: str = "") -> None:
-        """No runner has this id, so it proves the right to write and changes nothing."""
+        """Prove that the token may delete runners, by deleting id 0, which no runner has."""
         path = f"{self._runners_route(repo)}/0"
         self._is_missing(await self._write("DELETE", path, follow=not repo))
 
     async def _write(
         self, method: str, path: str, *, follow: bool = True, allow: Sequence[int] = (), **more: Any
     ) -> Reply:
-        """The reply may be a 404. A renamed repository redirects with 301, even a write."""
+        """Send a write, following the 301 of a renamed repository. The reply may be a 404."""
         for _ in range(MAX_REDIRECTS if follow else 0):
             reply = await self._api.call(method, path, allow=[301, 404, *allow], **more)
             if reply.status != 301:
@@ -235,6 +244,7 @@ class ActForge(Forge[C]):
         return f"{(Scope('repo', repo) if repo else self._scope).route}/actions/runners"
 
     async def _read_runner(self, runner: RunnerRef) -> tuple[Listed | None, Presence]:
+        """Return the runner as the forge lists it, if it does, and its presence."""
         self._repo_runners.note(runner)
         try:
             found = await self._look_up(runner)
@@ -276,12 +286,19 @@ class ActForge(Forge[C]):
         return found
 
     async def _absence(self, runner: RunnerRef) -> Presence:
-        """A runner is also absent once `scope` has changed, and its job then lives on."""
+        """Return the presence of a runner that the API does not show.
+
+        A runner is also absent after `scope` has changed, while its job lives on. So it is SPENT
+        only if the forge refuses its credentials too, or it has none.
+        """
         alive = runner.credentials and await self._rpc.knows(runner.credentials)
         return Presence.GONE if alive else Presence.SPENT
 
     def _is_missing(self, reply: Reply) -> bool:
-        """A proxy's 404, or one for a scope that is hidden from us, says nothing of the runner."""
+        """Return whether the reply says that the runner does not exist, and raise for another 404.
+
+        A proxy's 404, or one for a scope that the token cannot see, says nothing of the runner.
+        """
         if reply.status != 404:
             return False
         if _NO_SUCH_RUNNER.search(reply.body[:1000]):
@@ -289,7 +306,7 @@ class ActForge(Forge[C]):
         raise self._not_found(reply)
 
     async def _get(self, path: str, params: Sequence[tuple[str, str | int]] = ()) -> Reply:
-        """Read a route of the scope, which every supported server has."""
+        """Read a route that every supported server has, so a 404 means a wrong server or scope."""
         reply = await self._api.call("GET", path, params=params, allow=[404])
         if reply.status == 404:
             await self._check_server()
@@ -322,6 +339,7 @@ class ActForge(Forge[C]):
         return None
 
     async def _check_server(self) -> tuple[int, ...]:
+        """Return the server's version, or raise if it is another product or too old."""
         url = self.config.url
         reply = await self._api.call("GET", "/api/v1/version", allow=[404])
         try:
@@ -343,7 +361,10 @@ class ActForge(Forge[C]):
         return version_of(version)
 
     def _verified(self, headers: Mapping[str, str], body: bytes) -> bytes:
-        """A delivery's JSON. A form's signature covers that, and not the encoded body."""
+        """Verify a delivery, and return its JSON.
+
+        In a form, the signature covers only that JSON.
+        """
         if body.startswith(b"payload="):
             body = webhook_verification.json_body(body, headers.get("content-type", ""))
         signature = headers.get(f"x-{self.product.lower()}-signature")
@@ -359,6 +380,7 @@ class ActForge(Forge[C]):
         return self.pools[runner.pool]
 
     def _targets(self, pool: PoolView) -> dict[str, str]:
+        """Return where the jobs of each of the pool's labels run. See `labels.parse_labels`."""
         if pool.docker != "runner":
             return parse_labels(pool.labels, self.schemes)
         image = pool.image or self.usual.image
@@ -378,7 +400,7 @@ def report_of(listed: Listed) -> RunnerReport:
 
 
 def may_hold(runner: RunnerRef, presence: Presence, job: JobReport) -> bool:
-    """Whether the runner, as it now reads, still has a job that the core gives as its own."""
+    """Return whether the runner may still have the job that the core believes it has."""
     started = job.state in (JobState.RUNNING, JobState.DONE) and not job.conclusion
     its_own = job.runner == runner.name or (not job.runner and presence is Presence.BUSY)
     return started and its_own and presence is not Presence.SPENT

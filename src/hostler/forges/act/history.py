@@ -21,6 +21,8 @@ ESTIMATED = "this forge records no queue time, so those of later stages are esti
 
 
 class Ran(NamedTuple):
+    """One start of a job, with its Unix times."""
+
     id: int
     name: str
     labels: tuple[str, ...]
@@ -39,7 +41,7 @@ class _Repo(Numbered):
 
 
 class Unreadable(Misconfigured):
-    """The route is missing, or not for this token."""
+    """The server lacks the route, or the token may not read it."""
 
 
 class HistoryReader(ABC):
@@ -75,6 +77,7 @@ class HistoryReader(ABC):
     def _add(
         self, repo: str, run: int, workflow: str, created: float, ran: list[Ran], listed: int
     ) -> None:
+        """Record the jobs of one run. `listed` also counts those that never ran."""
         history = self._history
         history.reading(repo)
         history.left_out[NEVER_RAN] += listed - len(ran)
@@ -105,10 +108,11 @@ def _refusal(reply: Reply) -> Misconfigured | None:
 
 
 def queue_times(created: float, jobs: Sequence[Ran]) -> Iterator[tuple[Ran, float]]:
-    """A job is taken to have been queued when the last other job to end before its start did.
+    """Yield each job of a run with the estimated time at which it was queued.
 
-    The legs of a matrix, such as "test (1)", are queued together however long some then waited.
-    Nothing says when a re-run was asked for, so it counts from its start.
+    That is the last end of another job before its own start, or else the run's creation. The legs
+    of a matrix, such as "test (1)", are queued together, however long some then waited. Nothing
+    says when a re-run was asked for, so a re-run counts from its start.
     """
     firsts = sorted((job for job in jobs if not job.again), key=lambda job: job.started)
     queued: dict[str, float] = {}

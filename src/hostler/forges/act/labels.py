@@ -1,4 +1,4 @@
-"""A label is `name`, `name:host` or `name:docker://image`. Only the name reaches the forge."""
+"""Parse labels: `name`, `name:host` or `name:docker://image`. Only the name reaches the forge."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,10 @@ HOST = "host"  # the place of a job that runs on the machine itself
 
 
 def parse_labels(labels: Sequence[str], schemes: Sequence[str], bare: str = HOST) -> dict[str, str]:
-    """By name, where a job runs. That is always spelled out: the runners' defaults differ."""
+    """Return each label's target by name: "host", or an image. A bare name gets `bare`.
+
+    The target is always spelled out, because the two runners have different defaults.
+    """
     if not labels:
         raise ValueError("the pool needs at least one label")
     targets: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Reading a list whose pages shift while it is read."""
+"""Read paged lists from Gitea and Forgejo, whose pages shift while they are read."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -31,13 +31,15 @@ ReadPage = Callable[[int, int], Awaitable[tuple[Sequence[T], int]]]
 
 @dataclass(frozen=True, slots=True)
 class Listing(Generic[T]):
+    """The items of a list. `complete` means that certainly none is missing."""
+
     items: tuple[T, ...]
     complete: bool
     problem: str = ""
 
 
 async def read_all(read: ReadPage[T], *, at_once: bool = True) -> Listing[T]:
-    """Raises only if nothing could be read. A list that moved is read once more."""
+    """Read a whole list, and once more if it changed meanwhile. Raises only if nothing was read."""
     deadline = time.monotonic() + MAX_SECONDS
     items: dict[int, T] = {}
     for _ in range(2):
@@ -54,6 +56,7 @@ async def read_all(read: ReadPage[T], *, at_once: bool = True) -> Listing[T]:
 
 
 async def _read_once(read: ReadPage[T], first: int, items: dict[int, T], deadline: float) -> bool:
+    """Add every page to `items`, and return whether certainly none was missed."""
     batch, total = await read(first, MAX_PAGE_SIZE)
     items.update((item.id, item) for item in batch)
     size, page, steady = len(batch), 1, True

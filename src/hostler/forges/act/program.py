@@ -1,4 +1,4 @@
-"""Shell that finds or fetches the runner program, and writes its files."""
+"""Shell that finds or fetches the runner program, and writes its config file."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -48,12 +48,14 @@ _PINNED_DIGEST = """\
 
 @dataclass(frozen=True, slots=True)
 class Release:
+    """Where one version of a runner program is downloaded from."""
+
     names: tuple[str, ...]  # of the program, the usual one first
     stem: str  # its URL, up to the system's name
 
 
 def find_runner(config: ActConfig, release: Release) -> str:
-    """Shell that sets $runner, and fetches it into the working directory if it must."""
+    """Return shell that sets $runner, fetching the program into the current folder if need be."""
     if config.runner:
         return f"runner={quote(config.runner)}\n"
     pinned = config.runner_sha256
@@ -69,6 +71,7 @@ def find_runner(config: ActConfig, release: Release) -> str:
 
 
 def fetch_ahead(config: ActConfig, release: Release) -> str:
+    """Return shell that fetches the program into $HOSTLER_RUNNERS, before any job."""
     if config.runner:
         return ""
     place = fetched_ahead(release.stem, str(config.runner_sha256))
@@ -76,22 +79,25 @@ def fetch_ahead(config: ActConfig, release: Release) -> str:
 
 
 def limit(max_job_time: float) -> str:
-    """The runner's own time limit, which must not come before the pool's."""
+    """Return the runner's own job time limit, which must not end a job before the pool's does."""
     return f"{min(max_job_time + 3600, MAX_LIMIT):.0f}s"
 
 
 def write_private(file: str, text: str) -> str:
-    """Shell that writes a file. `printf` is built in, so no process gets the text as argument."""
+    """Return shell that writes a private file.
+
+    `printf` is built in, so `ps` never shows the text.
+    """
     return f"(umask 077 && printf %s {quote(text)} >{file})\n"
 
 
 def variable(name: str) -> str:
-    """Stands in a config for the value that a shell variable has on the machine."""
+    """Return a placeholder that `write_config` replaces with a shell variable on the machine."""
     return f"@HOSTLER:{name}@"
 
 
 class _Dumper(yaml.SafeDumper):
-    """Puts variables in single quotes, where only a quote needs escaping."""
+    """Puts values that hold a placeholder in single quotes, where only a quote needs escaping."""
 
     def choose_scalar_style(self) -> str:
         style: str = super().choose_scalar_style()
@@ -100,7 +106,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def write_config(config: Mapping[str, Any]) -> str:
-    """The table `cache` comes last."""
+    """Return shell that writes config.yaml. The table `cache` comes last, so lines can be added."""
     tables = dict(sorted(config.items(), key=lambda table: table[0] == "cache"))
     text = yaml.dump(tables, Dumper=_Dumper, allow_unicode=True, width=1 << 30, sort_keys=False)
     words = "".join(
@@ -111,8 +117,8 @@ def write_config(config: Mapping[str, Any]) -> str:
 
 
 def runner_config(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """The runner's config file: each layer merged into those before it."""
-    # By default the slots of a machine would share both places, and one would lock the cache.
+    """Return the runner's config: hostler's defaults, with each layer merged over them in turn."""
+    # By default the slots of a machine would share both directories, and one would lock the cache.
     config: dict[str, Any] = {
         "runner": {"env_file": ".env"},
         "container": {"docker_host": variable("engine")},
@@ -127,6 +133,7 @@ def runner_config(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def secrets_in(config: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the values whose keys end in "secret", "token" or "password"."""
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from secrets_in(value)

@@ -1,4 +1,4 @@
-"""The runner protocol, Connect RPC as plain JSON, as far as a controller speaks it."""
+"""The calls of the runner protocol that hostler makes itself, as Connect RPC in plain JSON."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,6 +33,8 @@ class _LogEnd(BaseModel):
 
 
 class RunnerService:
+    """A client of the API that runners use. Most calls are made with one runner's credentials."""
+
     def __init__(self, url: str, ca_file: str | None) -> None:
         self._http = Http(f"{url}/api/actions", ca_file=ca_file, timeout=20)
 
@@ -42,7 +44,10 @@ class RunnerService:
     async def call(
         self, method: str, body: Mapping[str, Any], credentials: Credentials | None = None
     ) -> Reply:
-        """The reply, whatever error of the protocol's own it holds."""
+        """Call a method, and return the reply even if it holds an RPC error.
+
+        Raises `Unregistered` if the forge does not know the credentials.
+        """
         headers = identity(credentials) if credentials else {}
         # Gitea sends every error as a 500, so only the words tell them apart.
         reply = await self._http.call(
@@ -59,13 +64,14 @@ class RunnerService:
         return reply
 
     async def ping(self) -> None:
+        """Prove that the server has Actions turned on, and that this API can be reached."""
         path = "/ping.v1.PingService/Ping"
         reply = await self._http.call("POST", path, json={}, allow=(401, 403, 404), write=False)
         if reply.status != 200:
             raise _no_service(reply)
 
     async def knows(self, credentials: Credentials) -> bool:
-        """Whether the runner is still registered. Asking makes it read as busy for 10 s."""
+        """Return whether the runner is still registered. Asking makes it read as busy for 10 s."""
         try:
             _is_foreign(await self.call("UpdateLog", {"taskId": "-1"}, credentials))
         except Unregistered:
@@ -75,7 +81,10 @@ class RunnerService:
         return True
 
     async def cordon(self, name: str, credentials: Credentials) -> None:
-        """Replace its labels with one that no job asks for. A job that it has is not touched."""
+        """Replace the runner's labels with one that no job asks for.
+
+        A running job is not affected.
+        """
         labels = {"version": "retiring", "labels": [f"closed-{name}"]}
         # Without this, Gitea 1.27 would cancel a job that slips in before its clean-up steps.
         labels["capabilities"] = ["cancelling"]
@@ -83,12 +92,16 @@ class RunnerService:
             _expect(await self.call("Declare", labels, credentials))
 
     async def log_length(self, task: int, credentials: Credentials) -> int | None:
-        """How many lines the forge has of a task's log. None if the task is another runner's."""
+        """Return the number of lines in a task's log, or None if the task is another runner's."""
         reply = await self.call("UpdateLog", {"taskId": str(task)}, credentials)
         return None if _is_foreign(reply) else reply.parse(_LogEnd).ackIndex
 
     async def fail_task(self, task: int, credentials: Credentials, cause: str) -> bool:
-        """False if the task is another runner's, which the forge itself refuses to change."""
+        """Write `cause` to a task's log, and fail the task.
+
+        Return False if the task is another runner's. The forge itself refuses such a change, so it
+        is safe to try any task.
+        """
         state = {"id": str(task)}
         if _is_foreign(await self.call("UpdateTask", {"state": state}, credentials)):
             return False
@@ -110,7 +123,7 @@ class RunnerService:
 
 
 def identity(credentials: Credentials) -> dict[str, str]:
-    """The headers by which the forge knows a runner."""
+    """Return the headers that authenticate a runner."""
     return {f"x-runner-{key}": credentials[key] for key in ("uuid", "token")}
 
 
@@ -127,6 +140,10 @@ def _expect(reply: Reply) -> Reply:
 
 
 def _is_foreign(reply: Reply) -> bool:
+    """Return whether the forge refused because the task is not this runner's.
+
+    Raise for other errors.
+    """
     if any(words in reply.message for words in ("invalid runner for task", "does not exist")):
         return True
     _expect(reply)

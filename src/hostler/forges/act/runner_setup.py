@@ -1,4 +1,4 @@
-"""One pool's runners on a machine: what they need of it, their config file, and their script."""
+"""Build the config file and the launch script of a pool's Gitea or Forgejo runners."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -59,6 +59,8 @@ exit 1
 
 @dataclass(frozen=True, slots=True)
 class RunnerSetup:
+    """One pool's runners: what they need of a machine, their config, and their scripts."""
+
     config: ActConfig
     pool: PoolView
     targets: Mapping[str, str]  # where the jobs of each label run
@@ -72,12 +74,12 @@ class RunnerSetup:
 
     @property
     def labels(self) -> list[str]:
-        """As the runner program takes them."""
+        """Return the labels with their targets, as the runner program takes them."""
         return [f"{name}:{target}" for name, target in self.targets.items()]
 
     @property
     def on_machine(self) -> bool:
-        """Whether any job runs on the machine itself."""
+        """Return whether any job runs on the machine itself, and not in a container."""
         return HOST in self.targets.values()
 
     @property
@@ -95,7 +97,10 @@ class RunnerSetup:
         )
 
     def settings(self, usual: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
-        """The runner's config. The user's own `runner_config` wins over `usual`, but not `ours`."""
+        """Return the runner's config.
+
+        The user's `runner_config` overrides `usual`, but not `ours`.
+        """
         options = self._options
         of_pool: dict[str, Any] = {"runner": {"timeout": program.limit(self.pool.max_job_time)}}
         if options.cache_secret:
@@ -110,7 +115,7 @@ class RunnerSetup:
         return settings
 
     def prepare(self, settings: Mapping[str, Any]) -> str:
-        """Shell that sets $runner and writes config.yaml."""
+        """Return shell that sets $runner and writes config.yaml."""
         server = self._cache_server()
         script = "set -e\n" + program.find_runner(self.config, self.release) + _OF_THE_MACHINE
         script += _FIND_KEPT_CACHE.format(key=server.key) if server else ""
@@ -123,7 +128,7 @@ class RunnerSetup:
         return script + (_KEPT_CACHE.format(name=self.secret_key) if server else "")
 
     def supervise(self, command: str, settings: Mapping[str, Any], credentials: Credentials) -> str:
-        """Shell that follows `prepare`, and runs the runner with this command."""
+        """Return shell that runs the runner with this command. It must follow `prepare`."""
         script, outputs = "", ""
         if self.on_machine:
             verbose = settings["log"]["level"] != "info"
@@ -144,11 +149,15 @@ class RunnerSetup:
         return f"{script}set -- {command}\n{_shell('supervise.sh')}"
 
     def trial(self, command: str) -> str:
-        """Like `supervise`, for a runner with `NO_CREDENTIALS`."""
+        """Return shell that runs the runner with `NO_CREDENTIALS`, and expects a refusal."""
         return _TRIAL.format(command=command)
 
     def _for_containers(self, container: Mapping[str, Any]) -> dict[str, Any]:
-        """Variables go by name, below a workflow's own, which `runner.envs` would override."""
+        """Return the config's `container` table, with the pool's variables and CA added.
+
+        Variables are passed as `--env` flags, so that a workflow's own override them. Those in
+        `runner.envs` would override the workflow's.
+        """
         result, network = dict(container), self.pool.network
         flags = [f"--label=hostler.job=1{program.variable('hosts')}"]
         flags += [f"--env={name}" for name in container_env(self.pool.env, network)]
@@ -162,7 +171,7 @@ class RunnerSetup:
         return result | {"options": f"{' '.join(flags)} {container.get('options') or ''}".strip()}
 
     def _cache_server(self) -> CacheServer | None:
-        """None if the pool names its own, or has turned the cache off."""
+        """Return the cache server that a provider may run, unless the pool has its own or none."""
         cache = self.settings({}, {})["cache"]
         if cache.get("enabled") is False or cache.keys() & {"external_server", self.secret_key}:
             return None

@@ -1,8 +1,8 @@
-"""Our runners' registrations, as evidence of jobs that the scope's list no longer shows.
+"""Keep reporting jobs that run on our runners while the scope's job list lacks them.
 
 A job leaves that list when it ends, but also when its repository is transferred, and from Gitea
-1.27 while it cleans up after a cancel. The server deletes a one-job runner as its job ends, so
-the job of one that is still registered is running.
+1.27 while it cleans up after a cancel. The server deletes an ephemeral runner when its job ends, so
+a runner that is still registered is evidence that its job still runs.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ READ_TIMEOUT = 5.0
 
 
 class RunningJobs:
+    """Remembers our runners, and the job that each was last known to have."""
+
     def __init__(self, is_registered: Callable[[RunnerRef], Awaitable[bool]]) -> None:
         self._is_registered = is_registered
         self.runners: dict[str, RunnerRef] = {}  # ours, by name, as far as calls have shown them
@@ -42,16 +44,20 @@ class RunningJobs:
         return self._held[runner.name][1] if runner.name in self._held else None
 
     def asked_about(self, jobs: Iterable[JobReport]) -> None:
-        """The core also learns from guests which runner has a job."""
+        """Learn which runners have jobs from the core's `recheck`, which guests also inform."""
         for job in jobs:
             if job.state is JobState.RUNNING and job.runner in self.runners:
                 self.hold(self.runners[job.runner], job)
 
     async def still_runs(self, job: JobReport) -> bool:
+        """Return whether the job's runner is still registered."""
         return await self._is_registered(self.runners.get(job.runner) or RunnerRef(job.runner))
 
     async def completed(self, demand: Demand) -> Demand:
-        """Add the running jobs that it lacks, or else name their repositories as unread."""
+        """Return the poll with the running jobs that it lacks.
+
+        If a job's runner cannot be read, its repository is marked as unread.
+        """
         listed = {job.id: job for job in demand.jobs}
         missing = []
         for name, (runner, job) in list(self._held.items()):
@@ -77,7 +83,7 @@ class RunningJobs:
         return replace(demand, jobs=jobs, unread=tuple(sorted(unread)), problem=problem)
 
     async def _ask(self, runners: list[RunnerRef]) -> dict[str, bool]:
-        """Whether each is registered, for those whose answer comes in time."""
+        """Return whether each runner is registered, by name, for those that are read in time."""
         answers, turns = dict[str, bool](), iter(runners)
 
         async def work() -> None:

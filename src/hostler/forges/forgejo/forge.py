@@ -1,4 +1,4 @@
-"""The Forgejo adapter."""
+"""The forge port on Forgejo."""
 
 import asyncio
 import random
@@ -160,6 +160,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         return self._scope_name.now if self._scope.kind == "repo" else self._repos[job.repo_id]
 
     def _fate(self, job: JobReport, jobs: Sequence[wire.Job]) -> JobReport:
+        """Return the job as the list shows it, or as ended if the list lacks it."""
         listed = next((other for other in jobs if str(other.id) == job.id), None)
         return self._report(listed) if listed else inferred_end(job)
 
@@ -167,7 +168,11 @@ class Forgejo(ActForge[ForgejoConfig]):
         return (await self._get(f"{self._runners_route()}/jobs")).parse(wire.Jobs).root or []
 
     async def _with_runners(self, demand: Demand) -> Demand:
-        """Only the head of a long list, which is by last contact, and a few more of ours by id."""
+        """Add runners' statuses to a poll, since Forgejo's jobs do not name their runners.
+
+        A long list is sorted by last contact. Only its first pages are read, and a few more of our
+        runners by id.
+        """
         ours = self._running_jobs.runners
         reports: dict[str, RunnerReport] = {}
         for page in range(1, POLLED_PAGES + len(ours) // 25 + 1):
@@ -186,7 +191,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         return replace(demand, runners=(*reports.values(), *of_repos))
 
     def _note_holders(self, demand: Demand) -> None:
-        """No job names its runner, but a busy runner with a handle can have only that job."""
+        """Pair each busy runner with the job of its handle, which is the only one it can have."""
         running = {job.handle: job for job in demand.jobs if job.state is JobState.RUNNING}
         for report in demand.runners:
             runner = self._running_jobs.runners.get(report.name)
@@ -229,7 +234,10 @@ class Forgejo(ActForge[ForgejoConfig]):
         return False
 
     async def _cancel_run(self, lost: wire.Job) -> bool:
-        """The last resort, for a job whose runner someone deleted. False while others live."""
+        """Cancel a lost job's whole run, or return False while the run has other live jobs.
+
+        This is the last resort, for a job whose runner someone has deleted.
+        """
         if not (lost.run_id and (repo := self._repo_of(lost))):
             return True
         run = f"/api/v1/repos/{repo}/actions/runs/{lost.run_id}"

@@ -29,7 +29,7 @@ class _Task(Numbered):
 
 class ForgejoHistory(HistoryReader):
     async def _read_repo(self, repo: str) -> None:
-        """Its jobs have no times. Those of its tasks, one for each start of a job, stand in."""
+        """Read the repository's tasks, one for each start of a job, and then match them to runs."""
         history, base = self._history, f"/repos/{repo}/actions"
         tasks: dict[int, list[_Task]] = defaultdict(list)
         async for page in self._pages(f"{base}/tasks", _Task, "workflow_runs"):
@@ -59,6 +59,7 @@ class ForgejoHistory(HistoryReader):
                 return
 
     async def _labels(self, path: str) -> dict[str, tuple[str, ...]]:
+        """Return the labels of a run's jobs by name. Forgejo before 16 gives none."""
         old = "Forgejo before 16 does not give the labels of past jobs"
         if old not in self._history.notes:
             try:

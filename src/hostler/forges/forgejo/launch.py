@@ -1,4 +1,4 @@
-"""Starting `forgejo-runner one-job`."""
+"""The scripts that start `forgejo-runner one-job`."""
 
 import shlex
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:
         + program.write_private("token", runner.credentials["token"])
         + setup.supervise(_command(setup, runner, settings), settings, runner.credentials)
     )
-    # A signal cancels a job at once, so only the probe and the closed door protect one.
+    # A signal cancels a job at once, so only the probe and the cordon protect one.
     return Launch(
         script,
         probe=f"grep -Eq 'successfully fetched one task|{program.TASK_LINE}' \"$HOSTLER_LOG\"",

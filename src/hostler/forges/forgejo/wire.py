@@ -1,4 +1,4 @@
-"""The parts of Forgejo's answers that we read."""
+"""The fields that hostler reads of Forgejo's API replies."""
 
 from pydantic import BaseModel, RootModel
 
@@ -44,7 +44,7 @@ class Job(BaseModel):
 
 
 class Jobs(RootModel[list[Job] | None]):
-    """The server sends null for none, whatever its spec says."""
+    """A list of jobs. Forgejo sends null for an empty one, although its spec says otherwise."""
 
 
 class Runner(BaseModel):

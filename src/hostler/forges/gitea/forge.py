@@ -1,4 +1,4 @@
-"""The Gitea adapter."""
+"""The forge port on Gitea."""
 
 import asyncio
 import logging
@@ -233,19 +233,29 @@ class Gitea(ActForge[GiteaConfig]):
         return reply.parse(wire.Runner)
 
     async def _is_before(self, *version: int) -> bool:
+        """Return whether the server is older than this version.
+
+        An unnumbered build counts as new.
+        """
         if time.monotonic() > self._version[1] + VERSION_KEPT_FOR:
             self._version = await self._check_server(), time.monotonic()
         return () < self._version[0] < version
 
     async def _callers(self, jobs: Sequence[wire.Job]) -> list[str]:
-        """From 1.27, a job that calls a workflow shows its children's status and no label."""
+        """Return the ids of queued jobs that only call a reusable workflow, and need no runner.
+
+        From 1.27, Gitea lists such a job with its children's status and no label.
+        """
         queued = [job for job in jobs if job.state is JobState.QUEUED]
         runs = {job.run_id for job in queued if job.labels}
         found = [str(job.id) for job in queued if not job.labels and job.run_id in runs]
         return [] if found and await self._is_before(1, 27) else found
 
     async def _warn_of_hidden_labels(self, jobs: Sequence[wire.Job]) -> None:
-        """No pool can be chosen for such a job, since Gitea gives it to whichever runner asks."""
+        """Warn once of each job that Gitea before 1.27 lists with no labels.
+
+        No pool can be chosen for such a job, since Gitea gives it to whichever runner asks.
+        """
         new = {(job.repo, job.name) for job in jobs if not job.labels} - self._warned_of
         if not new or len(self._warned_of) >= MAX_WARNED_OF or not await self._is_before(1, 27):
             return
@@ -263,7 +273,10 @@ class Gitea(ActForge[GiteaConfig]):
             self._owner, self._registration_token = name, ""
 
     async def _has_no_log(self, runner: RunnerRef, job: JobReport) -> bool:
-        """A runner sends its first lines within seconds of getting a job."""
+        """Return whether the job's log is empty, which means that its runner never received it.
+
+        A runner sends its first lines within seconds of getting a job.
+        """
         if runner.credentials and job.repo:
             with suppress(Unregistered):
                 async for task in self._running_tasks(job):
@@ -278,10 +291,12 @@ class Gitea(ActForge[GiteaConfig]):
         return None
 
     async def _is_absent(self, job: JobReport) -> bool:
+        """Return whether a complete list of the live jobs lacks this one."""
         listing = await self._list_jobs("waiting", "queued", "in_progress")
         return listing.complete and all(str(other.id) != job.id for other in listing.items)
 
     async def _held_by(self, runner: Listed) -> JobReport | None:
+        """Return the running job that names this runner, if any."""
         listing = await self._list_jobs("in_progress")
         for job in listing.items:
             if job.runner_id == runner.id:
@@ -296,7 +311,10 @@ class Gitea(ActForge[GiteaConfig]):
         return held is not None or found.presence is Presence.BUSY
 
     async def _running_tasks(self, job: JobReport) -> AsyncIterator[int]:
-        """The tasks that may be this job's, newest first. Gitea does not say which one is."""
+        """Yield the ids of the tasks that may be this job's, newest first.
+
+        Gitea does not say which.
+        """
         for page in range(1, MAX_TASK_PAGES + 1):
             path = f"/api/v1/repos/{job.repo}/actions/tasks?page={page}&limit=50"
             reply = await self._get_if_allowed(path)
@@ -308,7 +326,7 @@ class Gitea(ActForge[GiteaConfig]):
                     yield task.id
 
     async def _get_if_allowed(self, path: str) -> Reply | None:
-        """Read a repository's route, for which an organisation's or admin's token is not enough."""
+        """Read a repository's route, or return None if the token lacks read:repository."""
         reply = await self._api.call("GET", path, allow=[403, 404])
         return None if reply.status == 403 else reply
 

@@ -1,4 +1,4 @@
-"""Starting Gitea's runner: `act_runner` up to 0.x, `gitea-runner` from 1.0."""
+"""The scripts that start Gitea's runner: `act_runner` up to 0.x, and `gitea-runner` from 1.0."""
 
 import json
 from collections.abc import Mapping
@@ -83,6 +83,7 @@ def _settings(setup: RunnerSetup, restarts: bool) -> dict[str, Any]:
 
 
 def _registration(setup: RunnerSetup, runner: RunnerRef) -> str:
+    """Return shell that writes the file `.runner`, as the runner's `register` command would."""
     registration = {
         "id": int(runner.ref),
         "uuid": runner.credentials["uuid"],

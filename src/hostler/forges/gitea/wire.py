@@ -1,4 +1,4 @@
-"""The parts of Gitea's answers and webhooks that we read."""
+"""The fields that hostler reads of Gitea's API replies and webhooks."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What will keep jobs from a pool although every call to GitHub works."""
+"""Warnings about settings that keep jobs from a pool, although every call to GitHub works."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ _ADDRESS = re.compile(r"\d+(\.\d+){3}(/\d+|:\d+)?")
 
 
 def on_settings(config: GitHubConfig, pool: PoolView) -> Iterator[str]:
+    """Yield warnings about a pool's own keys."""
     if config.hosted and (labels := list(filter(_HOSTED.fullmatch, pool.labels))):
         yield (
             f"pool {pool.name} has the label {', '.join(labels)} of GitHub's hosted runners, so "
@@ -31,7 +32,10 @@ def on_settings(config: GitHubConfig, pool: PoolView) -> Iterator[str]:
 
 
 async def on_groups(api: Api, pools: Pools) -> list[str]:
-    """A job that its group refuses waits for a day, and a scale set is never told of it."""
+    """Return warnings about runner groups that refuse some jobs.
+
+    A job that its group refuses waits for a day, and a scale set is never told of it.
+    """
     if api.scope.kind == "repo":
         return []
     names = {(group_name(api.config, pool) or "").casefold() for pool in pools.values()}

@@ -1,4 +1,4 @@
-"""The two credentials: an App's key, and the token that does the work."""
+"""Authenticate to GitHub's REST API, as an App or with a token."""
 
 import asyncio
 from functools import cached_property
@@ -24,7 +24,7 @@ RUNNER_RIGHTS = {
 
 
 class App(Client):
-    """Calls made as the App itself."""
+    """The client for calls made as the App itself, with a JWT signed by its private key."""
 
     def __init__(self, config: GitHubConfig, clock: Clock) -> None:
         super().__init__(config, clock)
@@ -56,6 +56,7 @@ class App(Client):
         return Denied(absent, reply)
 
     async def installation_token(self) -> Token:
+        """Return a new token for the App's installation on the scope."""
         if self.installation:
             try:
                 return await self._mint()
@@ -72,7 +73,10 @@ class App(Client):
 
 
 class Api(Client):
-    """Calls made with a personal token, or as the App's installation on the scope."""
+    """The main client.
+
+    It uses a personal token, or the App's installation token, which it renews.
+    """
 
     def __init__(self, config: GitHubConfig, clock: Clock) -> None:
         super().__init__(config, clock)
@@ -132,7 +136,7 @@ class Api(Client):
         return Denied(f"{reply.summary}; {remedy}", reply)
 
     async def registration_token(self) -> str:
-        """It changes nothing, but needs the right to manage runners."""
+        """Return a runner registration token. This changes nothing, but proves the permission."""
         path = f"{self.scope.path}/actions/runners/registration-token"
         return (await self.call("POST", path, write=False)).parse(Token).token
 

@@ -1,4 +1,4 @@
-"""Calls that make something at GitHub, which must be on record before they are given up."""
+"""Let a call that creates something at GitHub record it, even if the caller is cancelled."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def finish_despite_cancel(work: Coroutine[Any, Any, T]) -> T:
-    """Await `work`. If cancelled, first give it a moment to finish."""
+    """Await `work`. If the caller is cancelled, first give `work` a few seconds to finish."""
     task = asyncio.create_task(work)
     try:
         return await asyncio.shield(task)

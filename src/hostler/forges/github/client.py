@@ -1,4 +1,4 @@
-"""Requests to the REST API under one credential: limits, conditional reads and pages."""
+"""Requests to GitHub's REST API under one credential, with rate limits, ETags and paging."""
 
 import re
 from abc import ABC, abstractmethod
@@ -24,7 +24,7 @@ _NEXT = re.compile(r'<[^<>?]*\?([^<>]*)>;\s*rel="next"')
 
 
 class Denied(Misconfigured):
-    """GitHub answers 404 both for what is absent and for what a token may not see."""
+    """GitHub refused a request. It answers 404 both for what is absent and for what is hidden."""
 
     def __init__(self, message: str, reply: Reply) -> None:
         super().__init__(message)
@@ -33,12 +33,16 @@ class Denied(Misconfigured):
 
 @dataclass(frozen=True, slots=True)
 class Page(Generic[M]):
+    """One page of a reply. `following` is the query for the next page, if there is one."""
+
     content: M
     following: Query | None
     etag: str
 
 
 class Client(ABC):
+    """The base of the two clients in `auth.py`, which supply the token and explain refusals."""
+
     def __init__(self, config: GitHubConfig, clock: Clock) -> None:
         self.config, self.scope, self.clock = config, config.where, clock
         self.limit = RateLimit(clock)
@@ -48,7 +52,7 @@ class Client(ABC):
             ca_file=str(config.ca_file or ""),
             classify=self.limit.observe,
         )
-        self.redirected = False  # a call about the scope has been, as after a rename
+        self.redirected = False  # a call about the scope was redirected, as after a rename
         self._pages: LRUCache[tuple[object, ...], Page[Any]] = LRUCache(MAX_REMEMBERED)
 
     @abstractmethod
@@ -56,10 +60,10 @@ class Client(ABC):
 
     @abstractmethod
     def explain(self, path: str, reply: Reply) -> AdapterError:
-        """The error for a 401, 403, 404 or 451, with its remedy."""
+        """Return the error for a 401, 403, 404 or 451, with its remedy."""
 
     def discard(self, token: str) -> bool:
-        """GitHub has refused this token. True if another can be had."""
+        """Forget a token that GitHub has refused, and return whether a new one can be had."""
         return False
 
     async def call(
@@ -71,6 +75,7 @@ class Client(ABC):
         headers: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Reply:
+        """Send a request, and once more with a new token after a 401."""
         refusals = (401, 403, 404, 451)
         for _ in range(2):
             self.limit.admit()
@@ -90,6 +95,10 @@ class Client(ABC):
     async def page(
         self, path: str, model: type[M], query: Query, quota: ApiQuota | None = None
     ) -> Page[M]:
+        """Read one page.
+
+        A known ETag is sent, since a 304 does not count against the hourly limit.
+        """
         key = (path, *query.items())
         known = self._pages.get(key)
         if quota:

@@ -1,4 +1,4 @@
-"""The forge port, in either mode: scale sets, or webhooks with polling behind them."""
+"""The forge port on GitHub, in either mode: scale sets, or webhooks backed by polling."""
 
 import asyncio
 import time
@@ -160,7 +160,7 @@ class GitHub(Forge[GitHubConfig]):
 
     @cached_property
     def _listeners(self) -> dict[str, Listener]:
-        """By pool."""
+        """Return each pool's scale set listener, by the pool's name. Empty in webhook mode."""
         pools = self.pools.values() if self._sets else ()
         url, clock = self.config.url, self._api.clock
         return {pool.name: Listener(self.name, url, self.offer(pool), clock) for pool in pools}
@@ -223,6 +223,7 @@ class GitHub(Forge[GitHubConfig]):
         return next(iter(await self._jobs.refresh([job])), None)
 
     def _note(self, jobs: Sequence[JobReport]) -> None:
+        """Remember which jobs our runners have taken."""
         self._held.note(jobs)
         for job in jobs:
             if job.runner.startswith(f"{self.installation.prefix}-"):
@@ -238,7 +239,10 @@ class GitHub(Forge[GitHubConfig]):
         return [*scope, *await of_repos(lambda repo: RepoRegistry(self._api, repo).listed())]
 
     async def _learn_scope_name(self) -> None:
-        """Only a repository's old name redirects. An organisation's answers 404."""
+        """Read the new name of a renamed repository scope.
+
+        A renamed organisation just answers 404.
+        """
         api = self._api
         if api.scope.kind == "repo" and (api.redirected or self._scope_name.has_changed):
             with suppress(AdapterError):
@@ -289,7 +293,7 @@ class GitHub(Forge[GitHubConfig]):
         self._held.forget(runner.name)
         used = self._taken.pop(runner.name, None) is not None
         if used and runner.pool:
-            # GitHub removes it with its job's end. If not, the sweep finds it and asks again.
+            # GitHub removes it with its job's end. If not, orphan collection removes it.
             return False
         # One that is refused as busy also goes with its job, which GitHub ends in time.
         return await self._remove(runner) is Removal.REMOVED and not used

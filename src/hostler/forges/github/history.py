@@ -1,4 +1,4 @@
-"""Past jobs from GitHub. A job is made when it is queued, so its queue time is the true one."""
+"""Read past jobs from GitHub. It creates a job when it queues it, so queue times are exact."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -104,6 +104,7 @@ class _Reader:
             query = page.following
 
     async def _spare_the_limit(self) -> None:
+        """Wait while little is left of the hourly rate limit."""
         async with self._resting:
             if not self._api.limit.above(SPARED):
                 self._history.say("waiting, for up to an hour, so as to spare GitHub's rate limit")

@@ -1,4 +1,4 @@
-"""Reading jobs and runs, and what can be done for a job whose machine died."""
+"""Read GitHub's jobs and runs, and cancel or re-run a job whose machine has died."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ MAX_LOST = 4096
 
 
 def ended(job: JobReport) -> JobReport:
-    """A job that GitHub has just shown, of a run that has ended."""
+    """Return a job of a run that has ended as ended, even if GitHub still shows it as live."""
     return job if job.state is JobState.DONE else inferred_end(job)
 
 
@@ -46,7 +46,7 @@ class Jobs:
     async def refresh(
         self, known: Sequence[JobReport], quota: ApiQuota | None = None
     ) -> list[JobReport]:
-        """These jobs of one run as they are now, less those that we may not read."""
+        """Read these jobs of one run afresh. Those that the token may not read are left out."""
         repo, run = known[0].repo, known[0].run
         if not (repo and run):
             return []
@@ -80,6 +80,7 @@ class Jobs:
         return [job for job in fresh if _among(listed, job)]
 
     async def _readable(self, repo: str, quota: ApiQuota | None) -> bool:
+        """Return whether the token can read the repo's runs, so that a 404 means "deleted"."""
         try:
             path = f"/repos/{repo}/actions/runs"
             await self._api.page(path, payloads.Runs, {"per_page": 1}, quota)
@@ -88,7 +89,10 @@ class Jobs:
         return True
 
     async def check(self, write: bool) -> None:
-        """Only an App's token says what it may do. Any other is tried on one repository."""
+        """Prove that the token may read jobs or, with `write`, re-run them.
+
+        Only an App's token lists its permissions. Any other is tried with a read of one repository.
+        """
         api, level = self._api, "write" if write else "read"
         if api.granted and api.granted.permissions is not None:
             if api.granted.permissions.get("actions") not in (level, "write"):
@@ -105,7 +109,10 @@ class Jobs:
             await api.page(f"/repos/{repo}/actions/runs", payloads.Runs, {"per_page": 1})
 
     async def fail(self, runner: str, job: JobReport) -> bool:
-        """GitHub cannot cancel one job, so cancel its run once only lost jobs are left in it."""
+        """Cancel a lost job's run once only lost jobs are left in it.
+
+        GitHub cannot cancel one job.
+        """
         self._lost[runner] = None
         try:
             listed = await self.of_run(job.repo, job.run) if job.repo and job.run else []
@@ -120,6 +127,7 @@ class Jobs:
         return True
 
     async def rerun(self, lost: Sequence[JobReport]) -> bool:
+        """Re-run the lost jobs of one run. Return False until the run has ended."""
         if not (lost and lost[0].repo and lost[0].run):
             return True
         repo, run = lost[0].repo, lost[0].run
@@ -152,7 +160,11 @@ class Jobs:
 
 
 def _among(listed: Sequence[payloads.Job], job: JobReport) -> payloads.Job | None:
-    """A scale set's id for a job means nothing to the REST API, but its runner's name does."""
+    """Find a job in its run's list.
+
+    A scale set's id for a job means nothing to the REST API, so such a job is found by its runner's
+    name.
+    """
     if job.counted:
         return next((j for j in listed if job.runner and j.runner_name == job.runner), None)
     return next((j for j in listed if str(j.id) == job.id), None)

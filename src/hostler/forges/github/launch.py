@@ -1,4 +1,4 @@
-"""Starting GitHub's runner on a machine, and telling whether it has a job."""
+"""The scripts that start GitHub's runner on a machine, and tell whether it has a job."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ CONNECT_TIMEOUT = 60  # the runner tries every 30 seconds
 TRACE = "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT"
 
 # The listener prints this line before it starts Runner.Worker, and long before any job hook.
-# The worker's log is the second witness, should the output ever change.
+# The worker's log is further evidence, should the output ever change.
 PROBE = """\
 grep -q '^[0-9-]* [0-9:]*Z: Running job: ' "$HOSTLER_LOG" 2>/dev/null && exit 0
 for log in runner/_diag/Worker_*.log; do [ -e "$log" ] && exit 0; done
@@ -29,9 +29,10 @@ _FILES = TypeAdapter(dict[str, Any])
 
 
 def credentials(jit_config: str) -> dict[str, str]:
-    """Take the file `.runner` out of a config, since only the machine knows its work folder.
+    """Split a just-in-time config into the settings of its file `.runner`, and the rest.
 
-    Raises `ValueError` if the config is not a set of files with that one among them.
+    The machine writes that file itself, since only it knows the work folder. Raises `ValueError` if
+    the config is not a set of files with that one among them.
     """
     contents = _FILES.validate_json(base64.b64decode(jit_config))
     settings = _FILES.validate_json(
@@ -43,6 +44,7 @@ def credentials(jit_config: str) -> dict[str, str]:
 
 
 def render(given: Mapping[str, str], installed: str, pool: PoolView) -> Launch:
+    """Return the launch for a runner with the credentials `given`."""
     jit_config, settings, downloads = (
         given.get(key, "") for key in ("jit_config", "settings", "downloads")
     )
@@ -69,7 +71,10 @@ def trial(installed: str, downloads: str, pool: PoolView, addresses: Iterable[st
 
 
 def needs(installed: str, downloads: str) -> Needs:
-    """The runner brings its own Node."""
+    """Return what the runner needs of a machine.
+
+    Node is not among it: the runner brings its own.
+    """
     ahead = f'{_choosing(installed, downloads)}choose "$HOSTLER_RUNNERS"\n'
     return Needs(usual_tools=("bash", "git", "tar"), script=ahead if downloads else "")
 

@@ -1,4 +1,4 @@
-"""Polling a scale set: its capacity goes out, and counts of demand and news of jobs come in."""
+"""Long-poll a scale set: send the pool's capacity, and receive job counts and job events."""
 
 import asyncio
 import logging
@@ -24,10 +24,12 @@ from hostler.util.text import printable
 MIN_POLL_TIME = 0.5  # so that a server that answers nothing at once is not hammered
 MAX_PAUSE = 30.0
 RETRIES = 4  # within a session
-FULL_MESSAGE = 50  # items
+FULL_MESSAGE = 50  # a message with so many items has more behind it
 
 
 class Listener:
+    """Turns one scale set's messages into `DemandCounted` events. It outlives its sessions."""
+
     def __init__(self, forge: str, server: str, offer: Labels, clock: Clock) -> None:
         self._forge, self._server, self._offer = forge, server, offer
         self._waiting_jobs = WaitingJobs(clock)
@@ -36,7 +38,7 @@ class Listener:
         self._capacity = 0
         self._changed = asyncio.Event()
         self._interrupted_at = -inf
-        self._last = 0  # message
+        self._last = 0  # the id of the last message handled
 
     def advertise(self, capacity: int) -> None:
         if capacity != self._capacity:
@@ -44,7 +46,7 @@ class Listener:
             self._changed.set()
 
     async def listen(self, session: Session, emit: Emit) -> None:
-        """Until the session fails or is cancelled."""
+        """Handle messages until the session fails or the task is cancelled."""
         self._waiting_jobs.on_message(session.first_statistics)
         await self._count(emit)
         self.error, self._last = None, 0
@@ -87,7 +89,10 @@ class Listener:
         self._last = message.id
 
     async def _poll(self, session: Session) -> Reply | None:
-        """None if it was broken off for a new capacity. An unacknowledged message comes again."""
+        """Wait for the next message, or return None if a change of capacity cut the poll short.
+
+        Nothing is lost by that, since GitHub sends an unacknowledged message again.
+        """
         self._changed.clear()
         poll = asyncio.create_task(session.poll(self._last, self._capacity))
         change = asyncio.create_task(self._change())
@@ -122,7 +127,7 @@ def _warn_of_withdrawals(scale_set: str, jobs: Sequence[JobReport]) -> None:
 
 
 async def keep_listening(listeners: Mapping[Listener, Callable[[], Awaitable[None]]]) -> None:
-    """A set that fails is tried again without disturbing the others. Raises once all are down."""
+    """Run every listener, restarting a failed one with backoff. Raise once all are down."""
     down: set[Listener] = set()
 
     async def persist(listener: Listener) -> None:
@@ -141,7 +146,10 @@ async def keep_listening(listeners: Mapping[Listener, Callable[[], Awaitable[Non
 
 
 async def together(duties: Sequence[Callable[[], Awaitable[None]]]) -> None:
-    """Until all have ended or one fails. Each is cancelled once, so that it closes its session."""
+    """Run the duties until all have ended or one fails.
+
+    Each is cancelled only once, so that it can still close its session.
+    """
     tasks = [asyncio.ensure_future(duty()) for duty in duties]
     try:
         await asyncio.gather(*tasks)

@@ -1,4 +1,4 @@
-"""A scale set's messages, and what they say of jobs."""
+"""A scale set's messages, and the job reports that they stand for."""
 
 from pydantic import Field, RootModel
 
@@ -61,4 +61,5 @@ class Items(RootModel[list[Item]]):
 
 
 def withdrawn(job: JobReport) -> bool:
+    """Return whether GitHub has withdrawn the job from its set, perhaps to assign it again."""
     return job.counted and job.state is JobState.BLOCKED

@@ -1,4 +1,4 @@
-"""Finding the webhooks that failed to reach us. GitHub lists them, but never sends them again."""
+"""Recover webhooks that never reached hostler. GitHub lists them, but does not send them again."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -12,9 +12,9 @@ from hostler.forges.github.client import Client, Denied, Query
 from hostler.forges.github.payloads import JobEvent, Part
 from hostler.forges.github.rate_limits import ApiQuota
 
-EVERY = 60.0
+EVERY = 60.0  # between reads of a delivery list
 OVERLAP = 45.0  # an attempt is listed only once it has ended, which can take 30 s
-SEARCH_EVERY = 900.0  # for the hooks themselves
+SEARCH_EVERY = 900.0  # between searches for our webhooks
 RECENT = 900.0
 MAX_QUEUE_TIME = 86400.0
 MAX_REMEMBERED = 50_000
@@ -65,7 +65,7 @@ class Attempts(RootModel[list[Attempt]]):
 
 @dataclass(eq=False)
 class DeliveryLog:
-    """One hook's deliveries, which are read from the newest back."""
+    """The progress through one webhook's list of deliveries, which is read from the newest back."""
 
     client: Client
     path: str
@@ -77,6 +77,8 @@ class DeliveryLog:
 
 
 class MissedWebhooks:
+    """Finds our webhooks, reads their delivery lists, and fetches each failed `queued` event."""
+
     def __init__(self, api: Api, forge: str, quota: ApiQuota) -> None:
         self._api, self._forge, self._quota = api, forge, quota
         self._logs: dict[str, DeliveryLog] = {}
@@ -85,7 +87,10 @@ class MissedWebhooks:
         self.problem = ""
 
     async def recover(self, tell: Tell, may: Callable[[], bool]) -> bool:
-        """Pass on each `queued` event that we missed. False if nothing was due."""
+        """Pass each missed `queued` event to `tell`, while `may` allows.
+
+        False if nothing was due.
+        """
         worked, now = False, self._api.clock()
         if now >= self._search_at and may():
             await self._search()
@@ -96,7 +101,7 @@ class MissedWebhooks:
                     await (self._fetch(log, tell) if log.missed else self._turn_page(log))
                     worked = True
             except Denied:
-                del self._logs[log.path]  # the hook is gone, or the App has none
+                del self._logs[log.path]  # the webhook is gone, or the App has none
         return worked
 
     async def _search(self) -> None:
@@ -105,7 +110,7 @@ class MissedWebhooks:
             wanted["/app/hook/deliveries"] = api.app
         why = f"{api.scope} has no webhook for workflow_job whose URL ends in /hooks/{self._forge}"
         try:
-            if api.scope.kind != "enterprise":  # which has no API for its hooks
+            if api.scope.kind != "enterprise":  # which has no API for its webhooks
                 pages = await api.pages(f"{api.scope.path}/hooks", Webhooks, self._quota)
                 for webhook in self._ours([webhook for page in pages for webhook in page.root]):
                     wanted[f"{api.scope.path}/hooks/{webhook.id}/deliveries"] = api
@@ -118,7 +123,7 @@ class MissedWebhooks:
         self.problem = "" if fine else f"missed webhooks are found only by slow polling: {why}"
 
     def _ours(self, webhooks: list[Webhook]) -> list[Webhook]:
-        """By their URL or, since a proxy may rewrite that, the only one that could be."""
+        """Pick our webhooks by URL or, as a proxy may rewrite that, the only one for job events."""
         able = [h for h in webhooks if h.active and {"workflow_job", "*"} & set(h.events)]
         named = [h for h in able if h.config.url.rstrip("/").endswith(f"/hooks/{self._forge}")]
         return named or (able if len(able) == 1 else [])
@@ -161,5 +166,6 @@ class MissedWebhooks:
         self._settle(log, guid)
 
     def _settle(self, log: DeliveryLog, guid: str) -> None:
+        """Record that a delivery has arrived or been recovered."""
         log.missed.pop(guid, None)
         self._settled[guid] = None

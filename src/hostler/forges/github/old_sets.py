@@ -1,4 +1,4 @@
-"""Deleting the scale sets that no pool has any more, once their runners are gone."""
+"""Delete the scale sets that no pool uses any more, once their runners are gone."""
 
 import asyncio
 import logging
@@ -19,9 +19,9 @@ from hostler.forges.github.session import Session, Taken, Vanished
 from hostler.forges.github.set_records import SetRecord, SetRecords
 from hostler.forges.port import Emit
 
-PAUSE = 5.0  # between looks at the ledger, and at a set that still has runners
-RENEW_EVERY = 120  # looks
-# They are of no pool, so that no runner is started for them.
+PAUSE = 5.0  # between checks of the records, and of a set that still has runners
+RENEW_EVERY = 120  # checks
+# The labels of an old set's jobs. They fit no pool, so no runner is started for them.
 LABELS = frozenset({"(old scale set)"})
 
 
@@ -37,6 +37,8 @@ def _left(entry: SetRecord, why: object) -> str:
 
 
 class OldSets:
+    """Drains and deletes this forge's unused scale sets, in a background task."""
+
     def __init__(
         self, api: Api, sets: ScaleSets, installation: Installation, records: SetRecords
     ) -> None:
@@ -44,7 +46,7 @@ class OldSets:
         self._task: asyncio.Task[None] | None = None
 
     def start(self, pools: Collection[str], emit: Emit) -> asyncio.Task[None]:
-        """`pools` are those that keep their sets."""
+        """Start the task, unless it runs already. The sets of `pools` are kept."""
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._watch(pools, emit))
         return self._task
@@ -69,7 +71,10 @@ class OldSets:
                         draining[entry] = tasks.create_task(self._retire(entry, emit))
 
     async def delete_all(self) -> list[str]:
-        """Returns a sentence for each set that has to stay."""
+        """Delete every set of this forge that has no runners.
+
+        Return a sentence for each that stays.
+        """
         await self.stop()
         left = []
         for entry in await self._records.entries():
@@ -105,7 +110,7 @@ class OldSets:
         await self._records.forget(entry)
 
     async def _drain(self, entry: SetRecord, session: Session, emit: Emit) -> None:
-        """Advertise no room, and pass on the news of the jobs that still run."""
+        """Advertise no capacity, and pass on running jobs' events, until no runner is left."""
 
         warned = False
 
@@ -124,7 +129,7 @@ class OldSets:
         async def await_last_runner() -> None:
             while await session.has_runners():
                 await asyncio.sleep(PAUSE)
-            await asyncio.sleep(PAUSE)  # for the last job's news
+            await asyncio.sleep(PAUSE)  # for the last job's final event
             raise _Empty
 
         listener = Listener(self._records.forge, self._api.config.url, LABELS, self._api.clock)
@@ -133,7 +138,7 @@ class OldSets:
 
     @asynccontextmanager
     async def _session(self, entry: SetRecord) -> AsyncIterator[tuple[ScaleSets, Session]]:
-        """Holding it proves that nobody else is using the set."""
+        """Open the set's one session, which proves that nobody else is using the set."""
         async with self._sets_of(entry) as sets:
             session = Session(sets, ScaleSet(id=entry.id, name=entry.name), self._installation)
             async with session:
@@ -141,7 +146,10 @@ class OldSets:
 
     @asynccontextmanager
     async def _sets_of(self, entry: SetRecord) -> AsyncIterator[ScaleSets]:
-        """A scope that the forge had before is tried with today's credentials."""
+        """Yield a client for the set's scope.
+
+        A former scope is tried with the present credentials.
+        """
         config = self._api.config
         if entry.is_in(config):
             yield self._sets

@@ -1,4 +1,4 @@
-"""The parts of GitHub's JSON that we use, and what they mean."""
+"""The fields that hostler reads of GitHub's REST replies and webhooks."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -28,6 +28,7 @@ RepoName = Annotated[str, AfterValidator(_repo_name)]  # it goes into paths
 
 
 def folded(labels: Iterable[str]) -> Labels:
+    """Return labels in the form in which GitHub compares them, which ignores letter case."""
     return frozenset(label.casefold() for label in labels)
 
 
@@ -48,6 +49,7 @@ class Job(Part):
     created_at: AwareDatetime | None = None
 
     def report(self, repo: str, action: str = "") -> JobReport:
+        """Return the job as a report. `action` is that of the webhook which brought it, if any."""
         state = STATES.get(self.status, JobState.BLOCKED)
         # The status may lag behind the action, or run ahead of it. The later stage is true.
         if action == "completed":

@@ -1,4 +1,7 @@
-"""One poll: missed deliveries, then jobs to re-check, then repositories, each within its share."""
+"""One poll of GitHub: scan repositories, recover missed webhooks, and re-read known jobs.
+
+Each part has its own API quota, from `rate_limits.py`.
+"""
 
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -26,7 +29,7 @@ PAUSED = (
 
 
 class Backlog:
-    """Jobs to read by id, in the order asked. Those of one run share a request."""
+    """Jobs that wait to be read by id, in the order asked. Jobs of one run share a request."""
 
     def __init__(self, jobs: Jobs, quota: ApiQuota, clock: Clock) -> None:
         self._jobs, self.quota = jobs, quota
@@ -75,6 +78,8 @@ class Backlog:
 
 
 class Poller:
+    """Runs the parts of a poll within their quotas, and merges their jobs and errors."""
+
     def __init__(
         self, api: Api, jobs: Jobs, forge: str, fits: Callable[[JobReport], bool], name: ScopeName
     ) -> None:
@@ -88,6 +93,7 @@ class Poller:
         self._errors: dict[str, AdapterError] = {}
 
     def ours(self, event: JobEvent) -> bool:
+        """Return whether a webhook's job is in the scope."""
         enterprise = event.enterprise.slug if event.enterprise else ""
         scope = replace(self._api.scope, name=self._scope_name.now)
         return scope.holds(event.repository.full_name, enterprise)
@@ -130,6 +136,7 @@ class Poller:
             await part.reads.close()
 
     def _shortcoming(self) -> str:
+        """Return why jobs may be found late although no request fails, or ""."""
         if self._api.config.webhook_secret:
             return self._missed_webhooks.problem if self._recovers else ""
         return PAUSED if self._scans and not self._scanner.quota.above_floor else ""
@@ -146,7 +153,7 @@ class Poller:
         quota = self._urgent.quota
 
         async def missed(event: JobEvent) -> None:
-            # The payload is old news, so the job is read afresh.
+            # The payload is stale, so the job is read afresh.
             if self.ours(event) and self._fits(job := event.report()):
                 try:
                     found.extend(await self._jobs.refresh([job], quota))
@@ -156,6 +163,7 @@ class Poller:
         return await self._missed_webhooks.recover(missed, lambda: quota.open and in_time())
 
     def _ask(self, job: JobReport) -> None:
+        """Queue a job to be read by id: urgently if it may be waiting for one of our runners."""
         waits_for_us = job.state is not JobState.RUNNING and not job.counted and self._fits(job)
         (self._urgent if waits_for_us else self._upkeep).add(job)
 

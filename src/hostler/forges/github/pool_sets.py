@@ -1,4 +1,4 @@
-"""Giving each pool a scale set with its name, group and labels."""
+"""Give each pool a scale set with the pool's name, runner group and labels."""
 
 import asyncio
 from collections import defaultdict
@@ -15,6 +15,8 @@ from hostler.forges.github.set_records import SetRecord, SetRecords
 
 
 class PoolSets:
+    """Finds or creates each pool's scale set on first use, and caches it."""
+
     def __init__(
         self, api: Api, sets: ScaleSets, installation: Installation, records: SetRecords
     ) -> None:
@@ -28,7 +30,7 @@ class PoolSets:
         return pool_options(pool).scale_set or f"{self._installation.name}-{pool.name}"
 
     def labels(self, pool: PoolView) -> tuple[str, ...]:
-        """Its name is among them, since `runs-on` usually gives a set's name."""
+        """Return the set's labels. Its name is one of them, since `runs-on` usually gives that."""
         name = self.name(pool)
         return pool.labels if name.casefold() in folded(pool.labels) else (*pool.labels, name)
 
@@ -46,7 +48,7 @@ class PoolSets:
         return found
 
     def forget(self, pool: PoolView) -> None:
-        """Its set has vanished, and will be made again."""
+        """Forget a pool's set that has vanished, so that it is created again."""
         self._current.pop(pool.name, None)
 
     async def group(self, pool: PoolView) -> int:
@@ -84,7 +86,7 @@ class PoolSets:
     async def _obtain(
         self, group: int, name: str, labels: tuple[str, ...], had: ScaleSet | None
     ) -> ScaleSet | None:
-        """None if the server drops the labels."""
+        """Find, move or create a set with this name and labels. None if the server drops labels."""
         if namesake := await self._sets.named(group, name):
             if namesake.has_labels(labels):
                 return namesake
@@ -98,7 +100,10 @@ class PoolSets:
         return None
 
     async def _set_aside(self, old: ScaleSet, group: int) -> None:
-        """Free its name. Its session proves that nobody else is using it."""
+        """Rename a set that has the wrong labels, to free its name. `OldSets` deletes it later.
+
+        Opening its session first proves that nobody else is using it.
+        """
         async with Session(self._sets, old, self._installation):
             name = f"{old.name[:40]}-old-{old.id}"
             await self._record(old.model_copy(update={"name": name}), "")

@@ -1,6 +1,6 @@
-"""GitHub's rate limits, and the shares of them that background reads may use.
+"""GitHub's rate limits, and the API quota that each kind of background read gets of them.
 
-Registration and the reads that protect a job have no share: they may use all that is left.
+Registration, and the reads that protect a job, have no quota: they may use all that is left.
 """
 
 import time
@@ -21,12 +21,12 @@ READS_A_MINUTE = 300  # a third of the secondary limit, which counts a 304 too
 
 @dataclass(frozen=True, slots=True)
 class QuotaPolicy:
-    """Fractions of the hourly limit."""
+    """The size of one API quota. The numbers are fractions of GitHub's hourly limit."""
 
-    hourly: float
-    burst: float
-    floor: float  # it stops when no more than this is left, whoever used the rest
-    refunded: bool = False  # a 304 costs it nothing
+    hourly: float  # the steady rate
+    burst: float  # what may be spent at once
+    floor: float  # reads stop when only this much of the limit is left, whoever used the rest
+    refunded: bool = False  # a 304 is not charged
 
 
 POLLING = QuotaPolicy(0.30, 0.05, floor=0.5, refunded=True)  # every repository, on every poll
@@ -39,7 +39,7 @@ LISTING = QuotaPolicy(0.10, 0.005, floor=0.2, refunded=True)
 
 
 class RateLimit:
-    """What GitHub last said about one credential's limits."""
+    """One credential's rate limits, as GitHub's replies have last described them."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
@@ -59,16 +59,18 @@ class RateLimit:
         return self._elapsed
 
     def above(self, floor: float) -> bool:
+        """Return whether more than the fraction `floor` of the hourly limit is left for reads."""
         now = self.clock()
         plenty = now >= self._reset_at or self._remaining > floor * self.limit
         return plenty and now >= self._quiet_until
 
     def admit(self) -> None:
-        """Calling on while limited risks a ban."""
+        """Raise `Throttled` while a limit is in force, since further calls would risk a ban."""
         if (wait := self._held_until - self.clock()) > 0:
             raise Throttled(self._why, wait)
 
     def observe(self, reply: Reply) -> Throttled | None:
+        """Learn from a reply's headers, and return the error if a rate limit refused it."""
         now = self.clock()
         limit, remaining, reset_at = (_number(reply, n) for n in ("limit", "remaining", "reset"))
         # Registration tokens have a limit of their own, which holds up no other call.
@@ -109,6 +111,11 @@ class RateLimit:
 
 
 class ApiQuota:
+    """The requests that one kind of read may make.
+
+    A read that has begun may go into debt, so that a list of many pages is finished.
+    """
+
     def __init__(self, limit: RateLimit, policy: QuotaPolicy) -> None:
         self._limit, self._policy = limit, policy
         self._bucket = TokenBucket()
@@ -119,12 +126,15 @@ class ApiQuota:
 
     @property
     def open(self) -> bool:
-        """Whether another read may begin."""
+        """Return whether another read may begin."""
         return self._has_room(1.0)
 
     @property
     def half_open(self) -> bool:
-        """Whether one repository may go on reading. The other half of a burst is for the rest."""
+        """Return whether one repository may go on reading.
+
+        Half of a burst is kept for the others.
+        """
         return self._has_room(0.5)
 
     def _has_room(self, part: float) -> bool:
@@ -136,6 +146,7 @@ class ApiQuota:
         )
 
     def charge(self) -> None:
+        """Count one request, or raise `QuotaReserved` if the hourly limit is down to the floor."""
         if not self.above_floor:
             raise QuotaReserved
         now = self._resize()
@@ -143,6 +154,7 @@ class ApiQuota:
         self._limit.minute.take(now)
 
     def unchanged(self) -> None:
+        """Give back a request that GitHub answered with 304, if the policy refunds those."""
         if self._policy.refunded:
             self._bucket.take(self._resize(), -1)
 
@@ -154,7 +166,7 @@ class ApiQuota:
 
 
 class QuotaReserved(Exception):
-    """What is left of the limit is for registration."""
+    """What is left of the hourly limit is kept for registering runners."""
 
 
 def _number(reply: Reply, name: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Registering and removing runners through the REST API."""
+"""Read, register and remove runners through GitHub's REST API."""
 
 from abc import ABC, abstractmethod
 from enum import Enum, auto
@@ -39,7 +39,7 @@ def no_such_group(api: Api, name: str) -> Misconfigured:
 
 
 class Registry(ABC):
-    """Runners are read in one way, but made and removed in a way for each mode."""
+    """A scope's runners. Both modes read them alike, and each subclass adds and removes them."""
 
     def __init__(self, api: Api) -> None:
         self.api = api
@@ -49,13 +49,14 @@ class Registry(ABC):
         self._without_ours_until = 0.0
 
     def expect_ours(self) -> None:
-        """A runner of ours may be in the list, so even a long one is worth its requests."""
+        """Note that the scope may have a runner of ours, so that even a long list is read."""
         self._without_ours_until = 0.0
 
     async def listed(self, prefix: str = "") -> list[RunnerReport]:
-        """The scope may have thousands that are not ours, so a long list has to wait its turn.
+        """Return the scope's runners. A list of several pages is rate-limited.
 
-        One with no name that begins with `prefix` is taken to stay so for a time.
+        The scope may have thousands of runners that are not ours. If a long list has no name that
+        begins with `prefix`, it is reported as empty for the next hour, or until a registration.
         """
         now = self.api.clock()
         if now < self._without_ours_until:
@@ -90,16 +91,19 @@ class Registry(ABC):
         return list(reports.values())
 
     async def find(self, name: str) -> str:
-        """The id of the runner with this name, if there is one."""
+        """Return the id of the runner with this name, or ""."""
         pages = await self.api.pages(self.path, payloads.Runners, name=name)
         return next((str(r.id) for page in pages for r in page.runners if r.name == name), "")
 
     async def prove_visible(self) -> None:
-        """A token that has lost the scope gets a 404 for every runner, and for this list too."""
+        """Raise if the token has lost the scope, in which case every runner would read as gone."""
         await self.api.page(self.path, payloads.Runners, {"per_page": 1})
 
     async def presence(self, ref: str, name: str) -> Presence:
-        """An Enterprise Server that is restored from a backup gives our ids to others."""
+        """Read a runner by id. One with another name counts as gone.
+
+        An Enterprise Server that is restored from a backup gives our ids to other runners.
+        """
         try:
             found = await self.api.get(f"{self.path}/{ref}", payloads.Runner)
         except Denied as denied:
@@ -122,6 +126,8 @@ class Registry(ABC):
 
 
 class RestRegistry(Registry):
+    """The runners of webhook mode, which belong to no scale set."""
+
     def __init__(self, api: Api) -> None:
         super().__init__(api)
         self._groups: dict[str, int] = {}

@@ -1,11 +1,10 @@
-"""Which runner to fetch for a machine that has none, its digest, and when older ones expire.
+"""Which runner release a machine should fetch, its digest, and when older releases expire.
 
-Machines get it as a table with two kinds of line:
+`choose.sh` gets this as a table. A line "PLATFORM DIGEST URL" names the release to fetch. Lines
+"version VERSION STATUS DAY" follow, newest first, and each also covers the versions between it and
+the line before.
 
-    PLATFORM DIGEST URL          the release to fetch
-    version VERSION FATE DAY     the newest first; each also covers the versions up to the last
-
-A fate is "fine", "ends" on that day, "ended" or about to, or "older" where GitHub names no day.
+STATUS is "fine", "ends" (on that day), "ended" (or about to), or "older" where GitHub names no day.
 """
 
 import asyncio
@@ -24,7 +23,7 @@ from hostler.forges.github.rate_limits import HOUR
 
 RELEASES = "https://github.com/actions/runner/releases/download"
 DATES_LAST = 6 * HOUR
-MARGIN = 24 * HOUR  # a runner that ends sooner is replaced: it may yet wait for its job
+MARGIN = 24 * HOUR  # a release that expires sooner counts as expired: a runner may wait long
 MINORS, PATCHES = 6, 3  # how far back to ask. No route lists the versions.
 # For a server that offers this version and gives no digest.
 DIGESTS = {
@@ -59,6 +58,8 @@ class Deprecation(Part):
 
 
 class Releases:
+    """Reads the table from GitHub, and caches it for an hour."""
+
     def __init__(self, api: Api) -> None:
         self._api, self._config = api, api.config
         self._path = f"{api.scope.path}/actions/runners"
@@ -72,10 +73,14 @@ class Releases:
 
     @property
     def known(self) -> str:
-        """The table as last read."""
+        """Return the table as it was last read, with no request."""
         return "\n".join([*(self._lines or ()), *self._expiry_lines()])
 
     async def table(self) -> str:
+        """Return the table, after reading it again if it is stale.
+
+        A failed read keeps the old one.
+        """
         async with self._reading:
             now = self._api.clock()
             if now >= self._stale_at:
@@ -100,6 +105,7 @@ class Releases:
                 self._ends_of, self._ends_stale_at = version, now + DATES_LAST
 
     async def _offered(self) -> tuple[str, list[str]]:
+        """Return the version that GitHub offers, and the table's line for each platform."""
         try:
             offered = (await self._api.get(f"{self._path}/downloads", Downloads)).root
         except Denied:
@@ -119,7 +125,7 @@ class Releases:
         return version, lines
 
     async def _read_ends(self, current: str) -> dict[str, datetime | None]:
-        """From the current version back to the first that has ended."""
+        """Return each version's expiry, from the current one back to the first that has expired."""
         newest = version_of(current)
         if len(newest) != 3 or (said := await self._deprecation(current)) is None:
             return {current: None}

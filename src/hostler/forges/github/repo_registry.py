@@ -1,7 +1,7 @@
-"""Runners that are registered with one repository of an organisation.
+"""Register runners with one repository of an organisation.
 
 Such a runner is in no runner group, so it would also serve a repository that the organisation's
-default group shuts out. Those are refused here, unless the config names them.
+default group shuts out. Those repositories are refused here, unless the config names them.
 """
 
 from hostler.adapters import PoolView

@@ -1,4 +1,4 @@
-"""The Actions service's scale sets: finding, making, changing and deleting them."""
+"""Find, create, change and delete scale sets at the Actions service."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -32,7 +32,7 @@ class ScaleSet(Part):
     statistics: Statistics | None = None
 
     def has_labels(self, labels: Iterable[str]) -> bool:
-        """These and no others."""
+        """Return whether the set has these labels and no others."""
         return folded(label.name for label in self.labels) == folded(labels)
 
 
@@ -75,12 +75,12 @@ class ScaleSets:
             return made
 
     async def move(self, number: int, group: int, name: str) -> ScaleSet:
-        """A set's group and name can be changed, but not its labels."""
+        """Change a set's runner group and name. GitHub cannot change its labels."""
         wanted = {"name": name, "runnerGroupId": group, "RunnerSetting": {"disableUpdate": True}}
         return await self._write("PATCH", f"{SETS}/{number}", wanted)
 
     async def delete(self, number: int) -> None:
-        """A runner that is left in it listens for ever."""
+        """Delete a set. A runner that is left in it would listen for ever, so drain it first."""
         await self.service.call("DELETE", f"{SETS}/{number}", allow=(404,))
 
     async def _write(self, method: str, path: str, body: dict[str, Any]) -> ScaleSet:

@@ -1,4 +1,4 @@
-"""Finding jobs by reading repositories. GitHub has no list of jobs, nor of an owner's runs."""
+"""Find jobs by reading repositories, since GitHub lists neither a scope's jobs nor its runs."""
 
 import asyncio
 from collections import OrderedDict
@@ -21,15 +21,18 @@ from hostler.forges.repo_reads import RepoReads, Visit, some_of
 FEW_REPOS = 5  # so many are read on every poll, even with webhooks
 RELIST_AFTER, RELIST_AFTER_FAILURE = 900.0, 60.0
 REMEMBER_REPO = 86400.0
-MIN_RUNS, MAX_RUNS = 8, 200  # of one repository in one read; the ration decides in between
-OTHERS_WAIT = 60.0  # a run with no job for us is read so much later, where not all can be
+MIN_RUNS, MAX_RUNS = 8, 200  # of one repository in one read; between the two, the quota decides
+OTHERS_WAIT = 60.0  # if not every run can be read, one with no job for us waits so much longer
 MAX_FOLLOWED = 1000
 AT_ONCE = 4
 
 
 @dataclass(slots=True)
 class Followed:
-    """A run that was last seen live. One that changes status between lists can be in neither."""
+    """A run that was live when last seen.
+
+    It is followed by id, since a run that changes its status between two lists is in neither.
+    """
 
     read_at: float = -inf
     for_us: bool = False  # a live job of its fits a pool
@@ -41,6 +44,8 @@ class Followed:
 
 
 class Scanner:
+    """Reads each repository's live runs, and then each run's jobs, as far as the quota allows."""
+
     def __init__(self, api: Api, jobs: Jobs, fits: Callable[[JobReport], bool]) -> None:
         self._api, self._jobs, self._fits = api, jobs, fits
         self._polling, self._rotation = (ApiQuota(api.limit, s) for s in (POLLING, ROTATION))
@@ -60,7 +65,7 @@ class Scanner:
 
     @property
     def eager(self) -> bool:
-        """Whether each poll tries to read everything."""
+        """Return whether each poll tries to read every repository, and not only the next few."""
         return self._api.config.webhook_secret is None or len(self._repos) <= FEW_REPOS
 
     @property
@@ -79,7 +84,10 @@ class Scanner:
         return "; ".join(filter(None, (self._listing_problem, self.reads.problem, busy or "")))
 
     def on_webhook(self, job: JobReport) -> None:
-        """Lists lag behind webhooks, and a complete scan must not miss what one has told."""
+        """Follow a webhook's run.
+
+        Lists lag behind webhooks, and a complete scan must not miss it.
+        """
         if self._api.scope.kind == "enterprise":
             return
         key = job.repo.lower()
@@ -92,7 +100,7 @@ class Scanner:
                 followed.setdefault(job.run, Followed())
 
     async def scan(self, found: list[JobReport], in_time: Callable[[], bool]) -> bool:
-        """Read as many repositories as the ration covers. False if it covers nothing."""
+        """Add the jobs of as many repositories as the quota covers. False if it covers none."""
         self.complete = False
         if not self.quota.open:
             return False
@@ -121,7 +129,10 @@ class Scanner:
             yield self._repos[key], partial(self._visit, key, self._repos[key])
 
     def _next(self, due: set[str]) -> str:
-        """In rotation. Every other turn is for a retry, or a repository that uses our runners."""
+        """Return the next repository in rotation.
+
+        With webhooks, every other turn goes to a retry, or to a repository that uses our runners.
+        """
         if not self.eager and next(self._turns):
             for repo, failure in self.reads.failed.items():
                 if isinstance(failure.error, Unavailable) and repo.lower() in due:
@@ -173,7 +184,7 @@ class Scanner:
                 await self._read_runs(key, self._repos[key], listed, whole)
 
     async def _list_runs(self, repo: str) -> tuple[set[str], bool, str]:
-        """Its live runs, whether that is all, and its name as they give it."""
+        """Return a repository's live runs, whether those are all, and its name as they give it."""
         listed, whole, name = set[str](), True, repo
         # A run that is under way, or waits for an approval, can hold queued jobs too.
         for status in ("queued", "in_progress", "waiting")[: 3 if self.eager else 2]:
@@ -186,7 +197,7 @@ class Scanner:
         return listed, whole, name
 
     def _renamed(self, key: str, name: str) -> str:
-        """The key of a repository that may have redirected us. Empty if it has left the scope."""
+        """Follow a repository's rename, and return its key, or "" if it has left the scope."""
         if name.lower() != key:
             followed, scope = self._followed.get(key, {}), self._api.scope
             self._drop(key)
@@ -198,6 +209,7 @@ class Scanner:
         return key
 
     async def _read_runs(self, key: str, repo: str, listed: set[str], whole: bool) -> None:
+        """Read the jobs of the most overdue runs, and record those that were skipped."""
         followed = self._followed.setdefault(key, {})
         for run in () if self.eager else followed.keys() - listed:
             del followed[run]  # webhooks tell of its end

@@ -1,4 +1,4 @@
-"""The Actions service, which has the scale sets. The protocol is that of actions/scaleset."""
+"""A client of the Actions service, which has the scale sets. It follows actions/scaleset."""
 
 import asyncio
 import codecs
@@ -20,12 +20,17 @@ RENEW_EARLY = 120.0
 
 
 class Tenant(Part):
+    """The service's URL for one scope, and an admin token for it."""
+
     url: str = Field(pattern="^https?://")
     token: str = Field(min_length=1, repr=False)
 
 
 def decode(reply: Reply, model: type[M], text: str | None = None) -> M:
-    """Keys come in either letter case, so the models have them in lower case. Null is absent."""
+    """Parse a reply of the service.
+
+    Nulls are dropped, and keys are lower-cased, as their case varies.
+    """
 
     def lower(fields: dict[str, Any]) -> dict[str, Any]:
         return {key.lower(): value for key, value in fields.items() if value is not None}
@@ -39,7 +44,7 @@ def decode(reply: Reply, model: type[M], text: str | None = None) -> M:
 
 
 def raised(reply: Reply, exception: str) -> bool:
-    """Errors are told apart by a .NET type's name. Their statuses vary."""
+    """Return whether the reply names this .NET exception. The status of each error varies."""
     return reply.status >= 400 and f"{exception}Exception".encode() in reply.body
 
 
@@ -61,7 +66,7 @@ class Service:
         allow: Collection[int] = (),
         **options: Any,
     ) -> Reply:
-        """With the admin token, unless another is given."""
+        """Call the service with the admin token, renewed once if refused, or with `token`."""
         query = {**(params or {}), "api-version": API_VERSION}
         for _ in range(2):
             tenant = await self.connect()
@@ -88,6 +93,7 @@ class Service:
         return replace(reply, body=reply.body.removeprefix(codecs.BOM_UTF8))
 
     async def connect(self) -> Tenant:
+        """Return the scope's tenant, signing in again shortly before its token expires."""
         async with self._connecting:
             now = self._api.clock()
             if self._tenant is None or now >= self._renew_at:

@@ -1,4 +1,4 @@
-"""A scale set's message session, of which there can be only one."""
+"""A scale set's message session. A set can have only one at a time."""
 
 import asyncio
 from contextlib import suppress
@@ -21,16 +21,18 @@ CLOSE_TIMEOUT = 3.0
 
 
 class Lost(Unavailable):
-    """The session is over, so that trying again within it is of no use."""
+    """The session has ended, so a retry needs a new one."""
 
 
 class Vanished(Lost):
+    """The scale set has been deleted."""
+
     def __init__(self, scale_set: ScaleSet) -> None:
         super().__init__(f"scale set {scale_set.name} is gone, and will be made again")
 
 
 class Taken(Unavailable):
-    """Another listener has the set."""
+    """Another listener holds the set's session."""
 
 
 class Grant(Part):
@@ -41,7 +43,7 @@ class Grant(Part):
 
 
 class Session:
-    """Open within `async with`."""
+    """The session of one scale set, which is open within `async with`."""
 
     def __init__(self, sets: ScaleSets, scale_set: ScaleSet, installation: Installation) -> None:
         self._sets, self.scale_set, self._installation = sets, scale_set, installation
@@ -101,7 +103,7 @@ class Session:
         return found.statistics
 
     async def has_runners(self) -> bool:
-        """True too if GitHub does not say."""
+        """Return whether the set has runners or running jobs. True too if GitHub does not say."""
         statistics = await self.statistics() or self.first_statistics
         return statistics is None or statistics.runners > 0 or statistics.running > 0
 
@@ -120,7 +122,7 @@ class Session:
         await self._as_listener("POST", json=requests)
 
     async def _as_listener(self, method: str, suffix: str = "", **options: Any) -> Reply:
-        """A call with the session's own token, which is renewed when it is refused."""
+        """Make a call with the session's own token, which is renewed once if it is refused."""
         for last_try in (False, True):
             assert self._grant is not None
             token = self._grant.token

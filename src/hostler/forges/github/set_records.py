@@ -1,4 +1,4 @@
-"""Which scale sets this installation has taken, so that none is forgotten when the config changes.
+"""Remember which scale sets this installation uses, so that a config change leaves none behind.
 
 All its forges share one note, since a set can pass from one forge's name to another's.
 """
@@ -17,6 +17,8 @@ NOTE = "github/scale-sets"
 
 @dataclass(frozen=True, slots=True)
 class SetRecord:
+    """One scale set. Its fields are stored in the state."""
+
     url: str
     scope: str
     id: int
@@ -36,7 +38,7 @@ _locks: WeakKeyDictionary[Notes, asyncio.Lock] = WeakKeyDictionary()
 
 
 class SetRecords:
-    """One forge's entries."""
+    """One forge's view of the shared note."""
 
     def __init__(self, notes: Notes, forge: str) -> None:
         self._notes, self.forge = notes, forge
@@ -46,7 +48,7 @@ class SetRecords:
         return [entry for entry in await self._all() if entry.forge == self.forge]
 
     async def record(self, new: SetRecord) -> None:
-        """The set that its pool had until now is left with no pool."""
+        """Record a set. If its pool had another, that one stays on record with no pool."""
 
         def displaced(old: SetRecord) -> SetRecord:
             return replace(old, pool="") if (old.forge, old.pool) == (new.forge, new.pool) else old
@@ -60,7 +62,7 @@ class SetRecords:
             await self._write([old for old in await self._all() if not old.is_same_set(gone)])
 
     async def renew(self) -> None:
-        """Notes age with the state's history."""
+        """Write the note again, since old notes are pruned with the state's history."""
         async with self._lock:
             if entries := await self._all():
                 await self._write(entries)

@@ -1,4 +1,4 @@
-"""Registering and removing a scale set's runners, through the Actions service."""
+"""Register and remove a scale set's runners, through the Actions service."""
 
 from pydantic import Field
 
@@ -47,7 +47,7 @@ class SetRegistry(Registry):
         return str(runners[0].id) if runners else ""
 
     async def presence(self, ref: str, name: str) -> Presence:
-        """Only the REST API has a busy flag, but the service is the one to say that it is gone."""
+        """Read the busy flag from the REST API, but let only the service say "gone"."""
         presence = await super().presence(ref, name)
         if presence is not Presence.GONE:
             return presence

@@ -1,4 +1,4 @@
-"""How many of a scale set's jobs wait, from numbers that do not always agree."""
+"""Count a scale set's waiting jobs, from statistics and job events that do not always agree."""
 
 from collections.abc import Sequence
 from math import inf
@@ -10,13 +10,13 @@ from hostler.forges.github.rate_limits import Clock
 from hostler.forges.github.scale_sets import Statistics
 
 MAX_WAITING = 10_000  # a runner group holds no more
-# GitHub takes an assignment back after 5 minutes. So after this long, its news was lost.
+# GitHub takes an assignment back after 5 minutes. After this long, that message was lost.
 FORGOTTEN_AFTER = 600.0
 
 
 class WaitingJobs:
     def __init__(self, clock: Clock) -> None:
-        self._from_message = Statistics()  # by the session or its last message
+        self._from_message = Statistics()  # from the session's start or last message
         self._read = Statistics()  # from the set since then
         # Ids of the jobs that are assigned and have not started, and of those taken back.
         self._assigned: TTLCache[str, bool] = TTLCache(inf, FORGOTTEN_AFTER, clock)
@@ -25,7 +25,7 @@ class WaitingJobs:
     def on_message(
         self, statistics: Statistics | None, update: Sequence[JobReport] = ()
     ) -> list[JobReport]:
-        """Returns the jobs that GitHub had taken back, and has now assigned again."""
+        """Take in a message, and return the jobs that GitHub withdrew and has assigned again."""
         if statistics:
             self._from_message, self._read = statistics, Statistics()
         returned = []
@@ -40,11 +40,17 @@ class WaitingJobs:
         return returned
 
     def on_read(self, statistics: Statistics | None) -> None:
-        """It may only add to the count, since GitHub's own clients never go by it."""
+        """Take in statistics that were read from the set.
+
+        They may only raise the count, since GitHub's own clients never rely on them.
+        """
         self._read = statistics or Statistics()
 
     def waiting(self, capacity: int, caught_up: bool = True) -> int:
-        """`caught_up` is false while more messages are known to follow."""
+        """Return how many jobs wait.
+
+        `caught_up` is false while more messages are known to follow.
+        """
         # The statistics have been seen to read 0 beside a new assignment.
         floor = len(self._assigned) if caught_up else 0
         count = max(

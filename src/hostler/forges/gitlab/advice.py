@@ -1,4 +1,4 @@
-"""What `check --live` and the one line say about a GitLab that works."""
+"""Warnings about a GitLab setup that works, but may lose jobs."""
 
 from hostler.adapters import Pools
 from hostler.forges.gitlab import wire
@@ -7,7 +7,11 @@ from hostler.forges.gitlab.labels import options_of
 
 
 async def advice(api: Api, pools: Pools) -> list[str]:
-    """With no minutes left, GitLab fails a job that fits an instance runner and no online one."""
+    """Warn if instance runners compete for untagged jobs.
+
+    Once the compute minutes are used up, GitLab fails a job that fits an instance runner and no
+    online runner of ours.
+    """
     scope = await api.scope()
     if not scope.id or not any(options_of(pool).run_untagged for pool in pools.values()):
         return []

@@ -1,4 +1,4 @@
-"""Requests to GitLab: the token, the budget, paging, and what its refusals mean."""
+"""Requests to GitLab's REST API: the token, the API quota, paging, and what refusals mean."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -27,6 +27,7 @@ _NEXT = re.compile(r'<[^<>?]*\?([^<>]*)>;\s*rel="next"')
 
 
 def segment(text: str | int) -> str:
+    """Quote a path or id as one segment of a URL."""
     return quote(str(text), safe="")
 
 
@@ -70,7 +71,7 @@ class Scope:
         return self.kind == "instance" or project.id == self.id
 
     def closed_because(self, project: wire.Project) -> str:
-        """Why this scope's runners would get none of the project's jobs, if so."""
+        """Return why the scope's runners would get none of the project's jobs, or ""."""
         if project.archived:
             return "is archived"
         if project.builds_access_level == "disabled":
@@ -117,7 +118,7 @@ class Api:
         return await self.call("GET", path, [*query, ("per_page", 100)], allow=allow)
 
     async def all_pages(self, path: str, first: Reply, model: type[M]) -> tuple[list[M], bool]:
-        """The list that `first` begins, and whether it certainly misses nothing."""
+        """Return the whole list that begins with `first`, and whether it is surely complete."""
         page = Page.of(first, model)
         items, whole = page.items, True
         for _ in range(MAX_PAGES - 1):
@@ -144,7 +145,7 @@ class Api:
         )
 
     async def _read_scope(self) -> Scope:
-        """By its path or, once that has changed, by the id that it last had."""
+        """Find the scope by its path or, after a rename, by the id that it last had."""
         kind, path = self.config.scope_kind, self.config.scope_path
         if kind == "instance":
             return Scope(kind)

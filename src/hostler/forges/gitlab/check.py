@@ -1,4 +1,4 @@
-"""Proving that the server is a GitLab that we can use, and that the token can do the work."""
+"""Prove that the server is a supported GitLab, and that the token can do the work."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Which of gitlab-runner's executors a pool uses, and whether the pool's settings suit it."""
+"""Choose gitlab-runner's executor for a pool, and check that the pool's settings suit it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -41,12 +41,15 @@ def check_executor(pool: PoolView) -> None:
 
 
 def has_a_source(volume: object) -> bool:
-    """Whether an entry of `volumes` names a path or volume. For the others the runner makes one."""
+    """Return whether an entry of `volumes` names a path or volume.
+
+    Otherwise the runner makes one.
+    """
     return bool(_HAS_A_SOURCE.match(str(volume)))
 
 
 def host_access(table: Mapping[str, Any]) -> Iterator[str]:
-    """The keys of a [runners.docker] table that reach beyond a job's own containers."""
+    """Yield the keys of a [runners.docker] table that reach beyond a job's own containers."""
     for key, value in table.items():
         if key == "volumes" and isinstance(value, list):
             reaches = any(map(has_a_source, value))

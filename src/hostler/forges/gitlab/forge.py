@@ -1,4 +1,4 @@
-"""The forge port, for one project, group or instance of GitLab."""
+"""The forge port on GitLab, for one project, group or instance."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

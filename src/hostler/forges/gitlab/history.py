@@ -1,4 +1,4 @@
-"""Past jobs from GitLab, which says for how long each was queued."""
+"""Read past jobs from GitLab, which says how long each was queued."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Listing, reading, cancelling and retrying the jobs of one project."""
+"""List, read, cancel and retry GitLab's jobs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ _KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))
 
 
 class Hidden(Misconfigured):
-    """A project whose jobs we may not see. One that is gone has been deleted, or looks so."""
+    """The token may not read a project's jobs. `is_gone` means a 404, as for a deleted project."""
 
     def __init__(self, repo: str, is_gone: bool) -> None:
         super().__init__(
@@ -26,7 +26,7 @@ class Hidden(Misconfigured):
 
 
 class Jobs:
-    """Projects are addressed by id where we know it, since their paths can change."""
+    """The job routes. A project is addressed by id where that is known, since paths can change."""
 
     def __init__(self, api: Api, labeller: Labeller) -> None:
         self._api = api
@@ -35,7 +35,7 @@ class Jobs:
         self.project_ids: dict[str, int] = {}  # by present and former path
 
     async def live(self, repo: str) -> tuple[list[JobReport], bool]:
-        """Its queued and running jobs, and whether that is all."""
+        """Return a project's queued and running jobs, and whether those are certainly all."""
         path, statuses = self._route(repo), self._live
         query = [*(("scope[]", status) for status in statuses), *_KEYSET]
         refusals = (400, 403, 404) if "canceling" in statuses else (403, 404)
@@ -55,7 +55,11 @@ class Jobs:
         return [await self._report(repo, job) for job in page.items]
 
     async def read(self, job: JobReport, released: bool = False) -> JobReport | None:
-        """`released`: its runner has just been read, and does not have it."""
+        """Read one job, as `Forge.job` does.
+
+        `released` means that its runner has just been read, and does not have it. Without that, a
+        404 does not end a job that was running.
+        """
         if not (job.repo and job.id.isdecimal()):
             return None
         reply = await self._get(job)
@@ -70,7 +74,7 @@ class Jobs:
         return None if hidden or held else inferred_end(job)
 
     async def cancel(self, runner: str, job: JobReport) -> bool:
-        """True once the job no longer runs on that runner."""
+        """Cancel the job if it runs on this runner. Return True once it runs there no more."""
         reply = await self._get(job)
         if reply.status == 404:
             return True
@@ -87,12 +91,15 @@ class Jobs:
         return now.state is JobState.DONE
 
     async def has_a_log(self, job: JobReport) -> bool:
-        """True also if we may not read the log."""
+        """Return whether the job's log has any text. True too if the token may not read it."""
         reply = await self._api.call("GET", f"{self._job_route(job)}/trace", allow=(403, 404))
         return reply.status != 200 or bool(reply.body)
 
     async def retry(self, jobs: Sequence[JobReport]) -> bool:
-        """Retry those that have no successor yet, so that asking twice runs each once."""
+        """Retry the jobs that have no successor yet, so a repeat is safe.
+
+        False while one is live.
+        """
         settled = True
         for repo, run in dict.fromkeys((job.repo, job.run) for job in jobs):
             path = f"/projects/{self._project(repo)}/pipelines/{segment(run)}/jobs"

@@ -1,4 +1,4 @@
-"""GitLab's matching rules as labels. Tags compare exactly, letter case included."""
+"""Express GitLab's matching rules as labels. Tags compare exactly, letter case included."""
 
 import re
 from collections.abc import Iterable
@@ -28,6 +28,7 @@ def options_of(pool: PoolView) -> GitLabPoolOptions:
 
 
 def tags_of(pool: PoolView) -> list[str]:
+    """Return the tags of the pool's runners, or raise `ValueError` if GitLab would refuse them."""
     tags = sorted({label.strip() for label in pool.labels})
     for tag in tags:
         if not tag or "," in tag or len(tag) > 255:
@@ -40,18 +41,23 @@ def tags_of(pool: PoolView) -> list[str]:
 
 
 def offer(pool: PoolView) -> Labels:
+    """Return the pool's tags, plus a label in brackets for each rule that its runners meet."""
     options = options_of(pool)
     rules = {UNTAGGED: options.run_untagged, UNPROTECTED: not options.protected}
     return _as_labels(tags_of(pool)) | {label for label, met in rules.items() if met}
 
 
 def _as_labels(tags: Iterable[str]) -> Labels:
-    """A tag that begins with a bracket gains a pair, so that it cannot pass for a rule."""
+    """Return tags as labels. One that begins with a bracket gains a pair, to differ from a rule."""
     return frozenset(f"({tag})" if tag.startswith("(") else tag for tag in tags)
 
 
 class Labeller:
-    """Jobs do not say whether they are protected, so their refs are read where it matters."""
+    """Gives jobs their labels.
+
+    A job does not say whether its ref is protected. So the ref is read, but only if a pool with
+    `protected` could take the job.
+    """
 
     def __init__(self, api: Api, pools: Pools) -> None:
         self._api = api

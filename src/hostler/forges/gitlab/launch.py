@@ -69,6 +69,7 @@ def needs(config: GitLabConfig, pool: PoolView) -> Needs:
 def _set_up(
     config: GitLabConfig, pool: PoolView, name: str, token: str
 ) -> tuple[str, tuple[str, ...]]:
+    """Return shell that finds the runner and writes its config, and the secrets in that shell."""
     written, secrets = write_config(config, pool, name, token)
     url = assign(url=config.runner_url or config.url)
     return shield_runner(pool) + program.find(config) + written + url, secrets

@@ -1,4 +1,4 @@
-"""One read of demand. GitLab lists jobs only by project, so large scopes are read in turn."""
+"""One poll of GitLab. It lists jobs only by project, so a large scope is read over many polls."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -17,12 +17,14 @@ from hostler.forges.repo_reads import ROUND_TIMEOUT, RepoReads, Visit, some_of
 WORKERS = 6
 ACTIVE_FOR = 900.0
 FAIR_TURN = 3  # every third read of a project goes to the one that has waited longest
-WEBHOOK_RESERVE = 0.25  # of the budget's burst, kept for projects that a webhook wakes
+WEBHOOK_RESERVE = 0.25  # of the API quota's burst, kept for projects that a webhook wakes
 READS_BY_ID = 10  # for each project in one read
 TIME_LIMIT = 20.0  # no further project is begun after it
 
 
 class Poller:
+    """Reads as many projects as the API quota allows, the most urgent first."""
+
     def __init__(self, api: Api, jobs: Jobs) -> None:
         self._api = api
         self._quota = api.quota
@@ -33,6 +35,7 @@ class Poller:
         self.projects = Projects(api, jobs.project_ids)
 
     def busy_runners(self) -> set[str]:
+        """Return the names of the runners that the known live jobs are on."""
         return {job.runner for one in self.projects.by_id.values() for job in one.live.values()}
 
     async def read(self, recheck: Sequence[JobReport]) -> Demand:
@@ -76,7 +79,7 @@ class Poller:
         return self._reads.problem or in_part or ""
 
     def _forget_former_paths(self) -> set[str]:
-        """Returns the present ones."""
+        """Drop the failures of paths that no project has any more, and return the present paths."""
         paths = {project.path for project in self.projects.by_id.values()}
         for path in self._reads.failed.keys() - paths:
             self._reads.forget(path)
@@ -91,14 +94,19 @@ class Poller:
             yield project.path, partial(self._visit, project)
 
     def _expect(self, job: JobReport) -> bool:
-        """Have its project's next read account for it, as after a restart. False: it has none."""
+        """Make the next read of the job's project account for it.
+
+        False if the project is unknown.
+        """
         if project := self.projects.named(job.repo):
             project.live.setdefault(job.id, job)
             self.projects.wake(project.id)
         return project is not None
 
     def _in_turn(self) -> Iterator[Project]:
-        """Woken projects, then active ones, then the rest, for as long as the budget lasts."""
+        """Yield projects while the quota lasts: those woken by a webhook, the active, then the
+        rest.
+        """
         began = self._quota.clock()
         due = (p for p in self.projects.by_id.values() if self._reads.is_due(p.path))
         everyone = sorted(due, key=lambda p: (p.read_at, -p.active_at))
@@ -138,12 +146,15 @@ class Poller:
             self.projects.close(project)
 
     def _give_up(self, project: Project) -> None:
-        """Nothing can be learned of its jobs, and none is ours to run."""
+        """Forget the jobs of an unreadable project, and report its queued ones as blocked."""
         live, project.live = project.live, {}
         self._reads.add(_out_of_reach(j) for j in live.values() if j.state is JobState.QUEUED)
 
     async def _account_for(self, project: Project, missing: set[str]) -> None:
-        """Learn what became of jobs that have left the list. The rest wait for its next turn."""
+        """Read what became of jobs that have left the list.
+
+        Any beyond a limit wait for next time.
+        """
         if len(missing) > 2:
             for job in await self._jobs.lately_finished(project.path):
                 if job.id in missing:
@@ -158,6 +169,7 @@ class Poller:
     async def _read_projectless(
         self, projectless: Sequence[JobReport], errors: list[AdapterError]
     ) -> list[JobReport]:
+        """Read, by id, jobs whose project is not among the scope's known ones."""
         found = []
         with suppress(TimeoutError):
             async with asyncio.timeout(ROUND_TIMEOUT):
@@ -183,5 +195,5 @@ class Poller:
 
 
 def _out_of_reach(job: JobReport) -> JobReport:
-    """No runner of this scope would be given it, so it is not demand."""
+    """Report a queued job as blocked, since no runner of this scope would be given it."""
     return replace(job, state=JobState.BLOCKED) if job.state is JobState.QUEUED else job

@@ -28,7 +28,10 @@ _PUBLISHED_DIGEST = r"""published() {
 
 
 def fetch_ahead(config: GitLabConfig) -> str:
-    """Shell that leaves the program where `find` looks. It writes nothing if that is done."""
+    """Return shell that leaves the program where `find` looks.
+
+    If it is there, nothing is written.
+    """
     directory = _directory(config)
     return (
         "" if config.runner else f"mkdir -p {directory} && cd {directory} || exit\n{find(config)}"
@@ -36,7 +39,7 @@ def fetch_ahead(config: GitLabConfig) -> str:
 
 
 def find(config: GitLabConfig) -> str:
-    """Shell that sets $runner, or exits."""
+    """Return shell that sets $runner, fetching the program if need be, or exits."""
     if config.runner:
         return f"runner={quote(config.runner)}\n"
     script = f"release={quote(f'{config.runner_mirror}/v{config.runner_version}')}\n"

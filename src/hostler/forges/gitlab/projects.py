@@ -1,4 +1,4 @@
-"""The scope's projects, and what we remember of each."""
+"""Discover the scope's projects, and keep the polling state of each."""
 
 import time
 from dataclasses import dataclass, field
@@ -21,11 +21,13 @@ class Project:
     read_at: float = -inf
     active_at: float = -inf
     woken_at: float = inf
-    open: bool = True  # false: it has left the scope, and stays only to see its jobs out
+    open: bool = True  # false: it has left the scope, and is kept until its jobs end
     live: dict[str, JobReport] = field(default_factory=dict)  # not yet reported as ended
 
 
 class Projects:
+    """The known projects. The list is refreshed a few pages at a time, between polls."""
+
     def __init__(self, api: Api, ids_by_path: dict[str, int]) -> None:
         self._api = api
         self._clock = api.quota.clock
@@ -35,14 +37,14 @@ class Projects:
         self._due = -inf
         self._next: Query | None = None  # of the listing under way
         self._unseen: set[int] = set()  # by that listing
-        self._unknown: dict[int, None] = {}  # named by a webhook, in order of arrival
-        self._outside: set[int] = set()  # strangers found not to be ours
+        self._unknown: dict[int, None] = {}  # ids to look up, as from a webhook, oldest first
+        self._outside: set[int] = set()  # unknown projects found to be outside the scope
 
     def named(self, path: str) -> Project | None:
         return self.by_id.get(self._ids_by_path.get(path, 0))
 
     def wake(self, number: int) -> bool:
-        """Put it first in line. False if it is known to be outside the scope."""
+        """Put a project first in line for polling. False if it is known to be outside the scope."""
         if project := self.by_id.get(number):
             project.woken_at = min(project.woken_at, self._clock())
         elif number in self._outside:
@@ -52,12 +54,13 @@ class Projects:
         return True
 
     def close(self, project: Project) -> None:
+        """Take a project out of the scope. It is kept until its live jobs have ended."""
         project.open = False
         if not project.live:
             self.by_id.pop(project.id, None)
 
     async def refresh(self) -> None:
-        """Do the next part of the discovery, if any is due."""
+        """Read the next pages of the project list, and a few unknown projects, if any are due."""
         starting = self._next is None and self._clock() >= self._due
         scope = await self._api.scope(fresh=starting and self.listed)
         if scope.kind == "project":

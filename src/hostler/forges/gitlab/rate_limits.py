@@ -1,4 +1,4 @@
-"""How many requests polling may spend, so that registration is never left without."""
+"""Limit the requests that polling makes, so that some are always left for registration."""
 
 import math
 import time
@@ -6,13 +6,16 @@ from collections.abc import Mapping
 
 from hostler.util.token_bucket import TokenBucket
 
-SPARED = 0.2  # of a limit that GitLab announces, polling leaves this share alone
+SPARED = 0.2  # polling leaves this fraction of GitLab's announced limit unused
 RECOVERY = 600.0  # seconds in which the rate climbs back after a refusal
 MIN_RATE_FACTOR = 1 / 16
 
 
 class ApiQuota:
-    """A token bucket. Every request is charged, but only polling asks first, so it can owe."""
+    """A token bucket whose rate drops after a 429, and follows GitLab's RateLimit headers.
+
+    Every request is charged, but only polling checks `level` first. So the level can be negative.
+    """
 
     def __init__(self, per_minute: float, poll: float) -> None:
         self._rate = per_minute / 60
@@ -20,9 +23,9 @@ class ApiQuota:
         # The rate varies, so the bucket's clock counts the requests earned so far, not seconds.
         self._bucket, self._earned = TokenBucket(1, self.burst), 0.0
         self._at = self.clock()
-        self._rate_factor = 1.0  # of the rate; each refusal halves it
+        self._rate_factor = 1.0  # each 429 halves it
         self._resting_until = -math.inf
-        self._pace = math.inf  # what GitLab's headers leave us, a second
+        self._pace = math.inf  # the requests a second that GitLab's headers allow
         self._paced_until = -math.inf
 
     @staticmethod
@@ -36,13 +39,15 @@ class ApiQuota:
 
     @property
     def resting_for(self) -> float:
+        """Return the seconds left of the pause that a 429 asked for."""
         return max(0.0, self._resting_until - self.clock())
 
     def spend(self) -> None:
-        # A burst of registrations must not blind polling for minutes.
+        # A burst of registrations must not stop polling for minutes.
         self._set_level(max(self.level - 1, -self.burst))
 
     def refused(self, retry_after: float) -> None:
+        """Pause after a 429, and halve the rate."""
         if not self.resting_for:
             self._set_level(min(self.level, 1.0))
             self._rate_factor = max(self._rate_factor / 2, MIN_RATE_FACTOR)

@@ -1,4 +1,4 @@
-"""Runners as GitLab records them. Ours carry their name as their description."""
+"""Create, read, pause and delete runners at GitLab. A runner's description holds its name."""
 
 from collections.abc import Collection
 from math import ceil, inf
@@ -23,12 +23,12 @@ MIN_JOB_TIMEOUT, MAX_JOB_TIMEOUT = 600, 2**31 - 1  # that GitLab takes for a run
 # A runner sends a job's first lines 3 s after it has the job. Before that come two calls, and
 # GitLab gives up on a call after a minute.
 DELIVERED_WITHIN = 120.0
-LIST_QUOTA = 0.1  # of the budget, for a list of several pages
+LIST_QUOTA = 0.1  # the fraction of the API quota that a runner list of several pages may use
 TOO_LONG = "the list is so long that it is read less often, to spare GitLab's rate limit"
 
 
 class NoSuchProject(Misconfigured):
-    """It has been deleted or moved, or is hidden from the token."""
+    """The project has been deleted or moved, or is hidden from the token."""
 
 
 def may_not_manage_runners(scope: Scope) -> Misconfigured:
@@ -79,7 +79,7 @@ class Registrations:
         return Registration(str(runner.id), {"token": runner.token})
 
     async def scope_of(self, repo: str) -> Scope:
-        """A project, or with none the forge's own scope."""
+        """Return the scope of the project `repo`, or the forge's own scope if that is empty."""
         if not repo:
             return await self._api.scope()
         project = await self._api.find(f"/projects/{segment(repo)}", wire.Project, (403, 404))
@@ -89,13 +89,17 @@ class Registrations:
         return Scope("project", project.id, repo)
 
     async def list_when_due(self, busy: Collection[str]) -> list[RunnerReport]:
-        """The scope's list, which may have thousands that are not ours, and then waits its turn."""
+        """List the scope's runners, or raise `Throttled` if a long list was read too recently."""
         if (wait := self._next_list_at - self._api.quota.clock()) > 0:
             raise Throttled(TOO_LONG, wait)
         return await self.list_all(busy)
 
     async def list_all(self, busy: Collection[str] = (), repo: str = "") -> list[RunnerReport]:
-        """`busy` names those that the job lists show at work, which older servers do not flag."""
+        """List the runners of the scope or of `repo`.
+
+        `busy` names the runners that the job lists show at work, since older servers have no busy
+        flag.
+        """
         scope = await self.scope_of(repo)
         path = f"{scope.route}/runners" if scope.id else "/runners/all"
         first = await self._api.first_page(path, [("type", f"{scope.kind}_type")], allow=(403, 404))
@@ -127,7 +131,7 @@ class Registrations:
         ]
 
     def _postpone_next_list(self, first: Reply) -> None:
-        """Charged before the list is read, so that one which fails midway is not read sooner."""
+        """Delay the next list by this one's length, up front, so that a failed list counts too."""
         if Page.of(first, wire.Runner).next:
             total = first.headers.get("X-Total-Pages", "")[:9]  # absent beyond 10,000 rows
             pages = min(int(total), MAX_PAGES) if total.isdecimal() else MAX_PAGES
@@ -137,7 +141,11 @@ class Registrations:
     async def read(
         self, runner: RunnerRef, job: JobReport | None
     ) -> tuple[Presence, JobReport | None]:
-        """Never SPENT: its token can always ask for another job, and its job survives deletion."""
+        """Return a runner's presence and its job, as `Forge.runner` does.
+
+        It is never SPENT: a GitLab runner's token can always ask for another job, and its job
+        survives its deletion.
+        """
         presence, live = Presence.GONE, []
         for route, flags in list((await self._routes(runner)).items())[:1]:
             taken = await self._taken(route)
@@ -159,7 +167,7 @@ class Registrations:
             await self._call("PUT", route, {"paused": True})
 
     async def delete(self, runner: RunnerRef) -> bool:
-        """True if it was there and had never had a job."""
+        """Delete the runner. Return True if it existed and had never had a job."""
         unused = []
         self._delivered.pop(runner.name, None)
         for route in await self._routes(runner):
@@ -174,6 +182,9 @@ class Registrations:
         return bool(unused) and all(unused)
 
     async def _undelivered(self, runner: RunnerRef, job: wire.RunnersJob) -> bool:
+        """Return whether the job has had no log for so long that its runner cannot have received
+        it.
+        """
         if (job.duration or 0) < DELIVERED_WITHIN or self._delivered.get(runner.name) == job.id:
             return False
         if not await self._jobs.has_a_log(self._report(runner, job)):
@@ -182,7 +193,10 @@ class Registrations:
         return False
 
     async def _end_passed_over(self, runner: RunnerRef, earlier: list[wire.RunnersJob]) -> None:
-        """A runner that never received its job asks again, and hostler follows only its last."""
+        """Cancel a runner's earlier jobs that it never received.
+
+        Such a runner asks again, and hostler follows only its last job, so the others would hang.
+        """
         for job in (self._report(runner, one) for one in earlier if one.status in wire.LIVE):
             if not await self._jobs.has_a_log(job):
                 await self._jobs.cancel(runner.name, job)
@@ -193,9 +207,9 @@ class Registrations:
         return JobReport(str(job.id), JobState.RUNNING, runner=runner.name, repo=repo)
 
     async def _routes(self, runner: RunnerRef) -> dict[str, Presence]:
-        """Where it is, and how it reads there. Descriptions are not unique, so there may be more.
+        """Return the runner's API routes, each with its presence. Descriptions are not unique.
 
-        A GitLab that is restored from a backup gives our ids to others, so the name must agree.
+        A GitLab that is restored from a backup gives our ids to others, so the name must match too.
         """
         if runner.ref:
             route = f"/runners/{segment(runner.ref)}"
@@ -213,7 +227,7 @@ class Registrations:
         return {f"/runners/{segment(one.ref)}": one.presence for one in named}
 
     async def _taken(self, route: str) -> list[wire.RunnersJob] | None:
-        """The latest jobs that it has taken, newest first. None if it is not registered."""
+        """Return the runner's latest jobs, newest first, or None if it is not registered."""
         reply = await self._call("GET", f"{route}/jobs?order_by=id&sort=desc")
         return None if reply.status == 404 else Page.of(reply, wire.RunnersJob).items
 

@@ -48,9 +48,10 @@ trap '[ $? = 0 ] || [ "$hostler_killed" = "$(hostler_kills)" ] ||
 def write_config(
     config: GitLabConfig, pool: PoolView, name: str, token: str
 ) -> tuple[str, tuple[str, ...]]:
-    """Shell that writes config.toml, and the secrets in it. It follows `shield_runner`.
+    """Return shell that writes config.toml, and the secrets in it. It must follow `shield_runner`.
 
-    A file, because the shell executor hands the runner's whole environment to the job.
+    The settings go in a file because the shell executor hands the runner's whole environment to the
+    job.
     """
     in_containers = executor_of(pool) == "docker"
     entry = {

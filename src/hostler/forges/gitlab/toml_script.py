@@ -13,20 +13,23 @@ _QUOTED = r"""quoted() { printf '"%s"' "$(printf %s "$1" | sed 's/[\\"]/\\&/g')"
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """One text: the value of a shell word."""
+    """A TOML string whose value is that of a shell word."""
 
     word: str
 
 
 @dataclass(frozen=True, slots=True)
 class Texts:
-    """In a list: one text for each field that these shell words expand to, and perhaps none."""
+    """Items of a TOML list: one string for each field that these shell words expand to, or none."""
 
     words: str
 
 
 def write_table(file: str, heading: str, table: Mapping[str, object]) -> str:
-    """Only its owner can read the file. It defines `quoted`, which also makes JSON texts."""
+    """Return shell that writes a table to a private file.
+
+    It also defines the shell function `quoted`, which makes a TOML or JSON string.
+    """
     words, literal = [], f"{heading}\n"
     for key, value in table.items():
         for piece in (f"{key} = ", *_pieces(value), "\n"):

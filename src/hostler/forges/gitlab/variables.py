@@ -1,6 +1,7 @@
-"""A pool's `env` is for jobs. gitlab-runner and its helper commands must not take it as theirs.
+"""Pass a pool's `env` to jobs, and keep it from gitlab-runner and its helper commands.
 
-So the launch takes it out of the runner's environment, and the runner's config hands it to jobs.
+They would take some variables as their own settings. So the launch unsets the pool's variables, and
+the runner's config hands them to jobs.
 """
 
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ _ENGINE = ("DOCKER_HOST", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
 
 
 def taken_from_runner(pool: PoolView) -> dict[str, str]:
-    """All but those that describe the machine."""
+    """Return the pool's variables that the runner must not see: all but the machine's own."""
     kept = ("PATH", "HOME", *(_ENGINE if "DOCKER_HOST" in pool.env else ()))
     return {
         name: value
@@ -27,7 +28,7 @@ def taken_from_runner(pool: PoolView) -> dict[str, str]:
 
 
 def shield_runner(pool: PoolView) -> str:
-    """Shell that sets $job_path, and gives the runner the machine's own proxy and CA again."""
+    """Return shell that unsets those variables, restores the proxy and CA, and sets $job_path."""
     taken, network = taken_from_runner(pool), pool.network
     script = f"unset {' '.join(dict.fromkeys((*READ_BY_HELPERS, *taken)))}\n"
     script += exports({name: value for name, value in network.proxy_env.items() if name in taken})
@@ -37,7 +38,7 @@ def shield_runner(pool: PoolView) -> str:
 
 
 def for_every_stage(env: dict[str, str]) -> Iterable[str]:
-    """For `environment`, in which the runner expands variables and reads $$ as a dollar."""
+    """Return entries for the config's `environment`, where a dollar must be written as $$."""
     return (
         f"{name}={value.replace('$', '$$')}"
         for name, value in env.items()
@@ -46,7 +47,10 @@ def for_every_stage(env: dict[str, str]) -> Iterable[str]:
 
 
 def for_the_script(pool: PoolView) -> str:
-    """Shell that gives a job's script the rest, unless the job has a value of its own."""
+    """Return shell that gives a job's script the variables that `for_every_stage` leaves out.
+
+    A job's own value wins.
+    """
     return "".join(
         f'[ -n "${{{name}+set}}" ] || export {name}={quote(pool.env[name])}\n'
         for name in READ_BY_HELPERS

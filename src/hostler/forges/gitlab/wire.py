@@ -1,4 +1,4 @@
-"""The fields that we read of GitLab's answers. All others are ignored."""
+"""The fields that hostler reads of GitLab's API replies and webhooks."""
 
 from datetime import datetime
 

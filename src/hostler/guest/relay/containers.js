@@ -2,7 +2,7 @@
 //
 // - The machine's paths in bind mounts become the host's.
 // - A runner's containers take no fixed port of the host, so two jobs cannot collide.
-// - The machine's network stands in for the engine's default one, which all containers share.
+// - The machine's network replaces the engine's default one, which all containers share.
 // - One with the label `hostler.job` also joins the machine's network, where caches are.
 // - For a job on the machine itself, published ports answer on the machine's localhost too.
 "use strict";

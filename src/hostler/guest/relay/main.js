@@ -1,7 +1,7 @@
-// Stands between a machine and a Docker engine that others use too.
+// The relay: a proxy between a machine and a Docker engine that other machines use too.
 //
 //   serve MACHINE SLOTS DIRECTORY MODE   listen on DIRECTORY/0, DIRECTORY/1 and so on, by slot
-//   sweep MACHINE SLOT                   remove what was made through that slot's sockets
+//   clean MACHINE SLOT                   remove what was made through that slot's sockets
 //
 // containers.js and limits.js say what happens to containers, and guard.js what "runner" refuses.
 "use strict";
@@ -19,7 +19,7 @@ const [verb, machine, number, directory, mode] = process.argv.slice(2);
 const CREATE = /^(?:\/v[\d.]+)?\/(containers|networks|volumes)\/create(?:\?|$)/;
 const START = /^(?:\/v[\d.]+)?\/containers\/([^/]+)\/start(?:\?|$)/;
 const NO_SUBNET = /address pool|free subnet/; // Docker has about 30, and each job takes one
-const SUBNET_PATIENCE = 30 * 60_000;
+const SUBNET_TIMEOUT = 30 * 60_000;
 const marks = (slot) => ({ "hostler.left-by": machine, "hostler.slot": String(slot) });
 let containers;
 
@@ -63,7 +63,7 @@ async function forward(request, response, client) {
 
 // A job waits for another's network to go, rather than fail.
 async function onceASubnetIsFree(send) {
-  for (const end = Date.now() + SUBNET_PATIENCE; ; await sleep(2000)) {
+  for (const end = Date.now() + SUBNET_TIMEOUT; ; await sleep(2000)) {
     const reply = await send(), said = await readAll(reply);
     if (reply.statusCode < 400 || !NO_SUBNET.test(said) || Date.now() > end) {
       const { statusCode, headers } = reply;
@@ -105,7 +105,7 @@ async function serve() {
   }
 }
 
-async function sweep() {
+async function clean() {
   const label = Object.entries(marks(number)).map((pair) => pair.join("="));
   const query = `all=1&filters=${encodeURIComponent(JSON.stringify({ label }))}`;
   for (const list of ["containers/json", "networks", "volumes"]) {
@@ -118,7 +118,7 @@ async function sweep() {
   }
 }
 
-(verb === "serve" ? serve : sweep)().catch((error) => {
+(verb === "serve" ? serve : clean)().catch((error) => {
   console.error(error.message);
   process.exit(1);
 });

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Sourced as a runner or command starts, if the preparation left a profile. It puts that before
+# Sourced as a runner or command starts, if the bootstrap script left a profile. It puts that before
 # the task's script, and hands the task's files to the pool's user.
 # shellcheck disable=SC2154,SC2034
 

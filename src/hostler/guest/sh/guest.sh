@@ -1,5 +1,6 @@
 #!/bin/sh
-# The guest that calls home: protocol version 1, in docs/internals/guest.md. It follows tasks.sh.
+# The guest that connects to hostler, by version 1 of the protocol in docs/internals/guest.md.
+# It follows tasks.sh.
 # shellcheck disable=SC2154,SC2034 # variables are shared with tasks.sh
 
 # send ROUTE FILE: become the client that posts FILE and leaves the answer in FILE.reply. The key is

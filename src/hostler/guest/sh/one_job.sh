@@ -1,5 +1,5 @@
 #!/bin/sh
-# The guest that boots with its one job. It follows tasks.sh.
+# The agentless guest, which runs the one runner in its boot script and halts. It follows tasks.sh.
 # shellcheck disable=SC2154,SC2034 # variables are shared with tasks.sh
 
 # run WHAT, then the arguments of `start`. After a reboot it only tells how the task ended.
@@ -58,7 +58,8 @@ keep_time() {
   halt_machine 1
 }
 
-# If the machine dies, the console is all that is left. A serial one is slow, so it gets little.
+# Copies new output to the console, which is all that is left if the machine dies. A serial
+# console is slow, so it gets only the end.
 show_output() {
   lines=$(wc -l <"$t/1") && [ "$lines" -gt "$shown" ] || return 0
   sed -n "$((shown + 1)),$((lines))p" "$t/1" | redact | tail -c 4096

@@ -1,5 +1,5 @@
 #!/bin/sh
-# What every preparation may use. It follows users.sh, and runs as the task $state/tasks/p.
+# Helpers for the bootstrap script. It follows users.sh, and runs as the task $state/tasks/p.
 # shellcheck disable=SC2154
 
 state=${HOSTLER_LOG%/tasks/*}

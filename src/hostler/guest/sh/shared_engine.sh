@@ -21,5 +21,5 @@ start_relay() {
   done
   for_tasks DOCKER_HOST "unix://$sockets/"
   echo 'DOCKER_HOST=$DOCKER_HOST${HOSTLER_SLOT:-'"$3}" >>"$state/profile"
-  echo "'$node'"' "${0%/tasks/*}/relay/main.js" sweep '"$2"' "$slot"' >"$state/after"
+  echo "'$node'"' "${0%/tasks/*}/relay/main.js" clean '"$2"' "$slot"' >"$state/after"
 }

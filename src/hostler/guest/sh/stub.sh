@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fetches the guest that calls home. It follows state_dir.sh. A machine keeps the guest that it got.
+# Fetches the guest from hostler, once: a machine keeps the guest that it got. It follows state_dir.sh.
 # shellcheck disable=SC2154
 
 get() { curl -qfsS --connect-timeout 5 -m 30 "$@" "$url/guest.sh"; }

@@ -2,13 +2,13 @@
 # Starts, watches and ends tasks. Both modes begin with this part; `scripts.py` joins the parts.
 #
 # A task is a directory, $state/tasks/ID, and $t names the one in hand. Its id says what it is:
-# `p` the preparation, `r.NAME` a runner, `c.NAME` a caller's command. Its files:
+# `p` the bootstrap script, `r.NAME` a runner, `c.NAME` a caller's command. Its files:
 #   script probe secrets   what was sent
 #   settings               cwd, signal, drains and marker, and a runner's workspace
 #   keeper pid             stamps of the process that waits for it, and of its main process
 #   job                    the probe has succeeded
 #   after                  run once a runner has ended, if the pool has such a step
-#   warnings               what a preparation that succeeds has to say
+#   warnings               the warnings of a bootstrap script that succeeds
 #   exit output            it has ended, with all that it started
 # shellcheck disable=SC2154 # these come from the settings files
 
@@ -76,7 +76,7 @@ members() {
   } 2>/dev/null | cut -d/ -f3 | sort -u
 }
 
-# End them all. They are frozen first, so that none forks or is orphaned out of sight.
+# Kill the task's processes. They are frozen first, so that none forks or is orphaned out of sight.
 # shellcheck disable=SC2086
 reap() {
   [ -n "$marker" ] || return 0
@@ -165,7 +165,7 @@ find_cause() {
 finish() {
   cause=
   [ "$1" = 0 ] || [ ! -f "$t/1" ] || find_cause
-  # The preparation may leave services running, and a lease keeps its files until it is cleared.
+  # The bootstrap script may leave services running. A lease keeps its files until it is cleared.
   case $id in
   r.*)
     reap "$2"

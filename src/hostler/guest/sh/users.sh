@@ -1,5 +1,5 @@
 #!/bin/sh
-# The start of the preparation and of the recipe: small helpers, and the user that jobs run as.
+# The start of the bootstrap script and of the recipe: small helpers, and the jobs' user.
 # shellcheck disable=SC2154 # $user, $sudo and $docker are set before it
 
 has() { command -v "$1" >/dev/null; }

@@ -1,4 +1,4 @@
-"""The cache servers that outlast machines: a container and a volume for each pool and forge."""
+"""Run the cache servers that outlive machines: a container and a volume for each pool and forge."""
 
 import asyncio
 import hmac
@@ -24,11 +24,11 @@ from hostler.providers.docker.limits import ResourcePlan
 from hostler.providers.docker.networks import Networks
 
 LABEL = "hostler.cache"  # its value is the installation's id
-SHAPE = "hostler.shape"
+SHAPE = "hostler.shape"  # a digest of the server's settings, to detect drift
 USES = "hostler.caches"  # on a machine: the names of the servers whose address it has
 DIRECTORY = "/cache"
 INTERVAL = 10.0
-START_TIMEOUT = 20.0  # of a create, for a server that is about to start
+START_TIMEOUT = 20.0  # how long a create waits for a server that is about to start
 
 Pool = tuple[PoolView, str, ContainerOptions]  # with its image and its options
 
@@ -38,7 +38,10 @@ _offered: Counter[str] = Counter()
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
-    """A server runs as the machines of its pool do, whose image has its runner."""
+    """One wanted server.
+
+    It runs with its pool's image and options, so it has the runner program.
+    """
 
     name: str
     port: int
@@ -47,6 +50,8 @@ class _Plan:
 
 
 class Caches:
+    """Keeps the wanted cache servers running, and connects new machines to them."""
+
     def __init__(
         self,
         engine: Engine,
@@ -89,9 +94,10 @@ class Caches:
     async def offer(
         self, pool: PoolView, network: str | None
     ) -> AsyncIterator[tuple[dict[str, str], dict[str, Any]]]:
-        """By each server's key, "URL SECRET", and what the create within the block takes besides.
+        """Yield "URL SECRET" by server key, and additions to the create that runs within the block.
 
-        `network` is the machine's own, if it has one. A job with no server is slower, but runs.
+        `network` is the machine's own, if it has one. A server that is down is left out, since a
+        job still runs without it.
         """
         plans = [self._plans[server.key, pool.name] for server in pool.cache_servers if self._size]
         if self._next_round and not all([await self._address_of(plan) for plan in plans]):
@@ -118,7 +124,7 @@ class Caches:
             _offered.subtract(plan.name for plan in plans)
 
     async def maintain(self) -> None:
-        """Tend the servers until cancelled."""
+        """Reconcile the servers at intervals, until cancelled."""
         try:
             while True:
                 done, self._next_round = self._next_round or asyncio.Event(), asyncio.Event()
@@ -151,7 +157,7 @@ class Caches:
                     await self._next_round.wait()
 
     async def _address_of(self, plan: _Plan) -> str:
-        """Empty unless the server that `reconcile` has made sure of still runs."""
+        """Return the server's "URL SECRET" if its last known container still runs, or ""."""
         ref, address = self._current.get(plan.name, ("", ""))
         with suppress(AdapterError), self._engine.errors("inspect a cache server"):
             handle = self._engine.client.containers.container(ref)
@@ -160,14 +166,17 @@ class Caches:
         return ""
 
     async def _join(self, plan: _Plan, network: str) -> str:
-        """Its address there."""
+        """Connect the server to a machine's network, and return its IP address there."""
         await self._networks.join(network, plan.name)
         with self._engine.errors(f"inspect the cache server {plan.name}"):
             seen = await self._engine.client.containers.container(plan.name).show()
             return str(seen["NetworkSettings"]["Networks"][network]["IPAddress"])
 
     async def _is_in_use(self, name: str) -> bool:
-        """Gitea's jobs also send artifacts through it, and a new server would not know them."""
+        """Return whether a machine has the server's address. Such a server is never replaced.
+
+        Gitea's jobs also send artifacts through it, and a new server would not know those jobs.
+        """
         if _offered[name]:
             return True
         machines = await self._engine.client.containers.list(filters={"label": self._of_machines})
@@ -175,7 +184,7 @@ class Caches:
         return bool(_offered[name]) or any(name in used for used in users)
 
     async def _tidy(self) -> None:
-        """Stop the servers that the config no longer has. Their volumes stay."""
+        """Remove the servers that the config does not have. Their volumes stay."""
         if self._tidied:
             return
         wanted = {plan.name for plan in self._plans.values()}
@@ -197,6 +206,7 @@ class Caches:
             self._warn_once("", str(error))
 
     async def _running(self, plan: _Plan) -> tuple[str, str]:
+        """Start or replace the server if need be, and return its id and "URL SECRET"."""
         view, image, options = plan.pool
         secret = hmac.digest(self._secret, plan.name.encode(), "sha256").hex()
         # It has another address on each machine's network, so those know it by name.

@@ -40,6 +40,8 @@ REFUSAL = (
 
 
 class CloudRole:
+    """Runs a probe container once for each network, and remembers the networks that are safe."""
+
     def __init__(self, engine: Engine, owner_labels: Mapping[str, str]) -> None:
         self._engine = engine
         self._owner_labels = owner_labels
@@ -47,7 +49,10 @@ class CloudRole:
         self._asking = asyncio.Lock()
 
     async def refuse_if_open(self, machine: Mapping[str, Any], network: str | None) -> None:
-        """`machine` is the body of its create, and `network` the one that its pool names."""
+        """Raise `Misconfigured` if a container like this one can get the host's cloud credentials.
+
+        `machine` is the body of its create, and `network` the network that its pool names.
+        """
         mode = machine["HostConfig"].get("NetworkMode", "none")
         if mode in ("host", "none") or mode.startswith("container:"):
             return  # the operator has given it the host's own ways, or it has none

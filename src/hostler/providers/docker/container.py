@@ -1,4 +1,4 @@
-"""What the engine is asked to make, and what its answers mean. No I/O."""
+"""Build the body of a container's create, and read a container's state. No I/O."""
 
 import io
 import tarfile
@@ -36,7 +36,10 @@ KILLED = 137
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables are merged and lists are joined. Any other value of `over` replaces the base's."""
+    """Return `base` with `over` applied.
+
+    Tables are merged, lists are joined, other values replace.
+    """
     result = dict(base)
     for key, value in over.items():
         old = result.get(key)
@@ -49,7 +52,7 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def for_pool(provider: ContainerOptions, pool: ContainerOptions) -> ContainerOptions:
-    """Each key that the pool sets replaces the provider's, but tables are merged."""
+    """Return the provider's options, with each that the pool sets replaced. Tables are merged."""
     changes = {key: getattr(pool, key) for key in pool.model_fields_set}
     changes["env"] = provider.env | pool.env
     changes["create_options"] = raw = merged(provider.create_options, pool.create_options)
@@ -61,7 +64,7 @@ def for_pool(provider: ContainerOptions, pool: ContainerOptions) -> ContainerOpt
 def description(
     image: str, options: ContainerOptions, labels: Mapping[str, str], podman: bool
 ) -> dict[str, Any]:
-    """The body of a create. It holds no secret: anyone who may inspect a container sees it."""
+    """Return the body of a create. It holds no secret, since anyone who may inspect it sees it."""
     host_config = {
         "Init": options.init,
         "NetworkMode": options.network,
@@ -82,7 +85,7 @@ def description(
 
 
 def with_grace(body: Mapping[str, Any]) -> dict[str, Any]:
-    """A machine's guest is told how long a stop waits for it."""
+    """Add the stop timeout to a create, and tell the guest of it in $HOSTLER_GRACE."""
     seconds = body.get("StopTimeout", STOP_TIMEOUT)
     told = 2**31 - 1 if seconds == -1 else seconds  # which is no limit
     return merged({"StopTimeout": seconds, "Env": [f"HOSTLER_GRACE={told}"]}, body)
@@ -91,7 +94,7 @@ def with_grace(body: Mapping[str, Any]) -> dict[str, Any]:
 def for_jobs(
     mode: DockerMode | None, options: ContainerOptions, socket: str, group: int | None
 ) -> dict[str, Any]:
-    """What a create takes besides, so that jobs have an engine. `socket` is on the host."""
+    """Return the additions to a create that give jobs an engine. `socket` is a path on the host."""
     if mode == "private":
         # Its layers cannot lie on the container's own.
         return {"Volumes": {"/var/lib/docker": {}}, "HostConfig": {"Privileged": True}}
@@ -120,7 +123,10 @@ def _hosts(options: ContainerOptions, network: str, podman: bool) -> list[str]:
 
 
 def boot_archive(boot_script: str, caches: Mapping[str, str] | None = None) -> bytes:
-    """To unpack at the root. The modes are open because the image's user may be anyone."""
+    """Return a tar file with the boot script, to unpack at the container's root.
+
+    Its modes are open because the image's user may be anyone.
+    """
     texts = {f"{CACHES}/{key}": address for key, address in (caches or {}).items()}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:

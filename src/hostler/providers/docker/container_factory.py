@@ -1,4 +1,4 @@
-"""Puts a machine's container together: its image, network, caches, runner and limits."""
+"""Create a machine's container, with its image, network, caches, runner program and limits."""
 
 import logging
 import re
@@ -58,7 +58,7 @@ class ContainerFactory:
         return self._pools.get(name) or PoolView(name)
 
     def settings(self, pool_name: str) -> tuple[str, ContainerOptions]:
-        """Its image and its options."""
+        """Return a pool's image and container options."""
         pool = self.pool(pool_name)
         own = pool.options if isinstance(pool.options, ContainerOptions) else ContainerOptions()
         image, options = pool.image or self._config.image, container.for_pool(self._config, own)
@@ -74,13 +74,16 @@ class ContainerFactory:
         return ResourcePlan(await self._engine.capabilities(), pools, self._config.max_machines)
 
     async def fetch(self, request: MachineRequest) -> dict[str, Any]:
-        """Get the image and the runner, which makes no machine. Returns what `start` takes."""
+        """Pull the image and fetch the runner program. Return the additions that `start` takes."""
         image, options = self.settings(request.pool)
         await self.images.ensure(image, options.pull)
         return await self._runners.mount(request.downloads, image, options)
 
     async def start(self, request: MachineRequest, fetched: Mapping[str, Any]) -> str:
-        """The container's id. After a failure it, or its network, may be left."""
+        """Create and start the container, and return its id.
+
+        After a failure the container or its network may be left, and the caller removes them.
+        """
         (image, options), pool = self.settings(request.pool), self.pool(request.pool)
         own = None if options.network else await self.networks.make(request.id)
         placed = options.model_copy(update={"network": options.network or own})
@@ -115,6 +118,7 @@ class ContainerFactory:
     async def _create(
         self, name: str, body: dict[str, Any], options: ContainerOptions
     ) -> "DockerContainer":
+        """Create the container with a disk quota, or without one if the engine has no quotas."""
         quota = {} if options.disk in self._refused else (await self.resources()).quota(options)
         try:
             with self._engine.errors(f"start a container of image {body['Image']}", write=True):

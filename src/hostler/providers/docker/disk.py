@@ -1,4 +1,4 @@
-"""Stops the machine that fills the engine's disk. Few engines have quotas, none on volumes."""
+"""Stop the machine that fills the engine's disk. Few engines have quotas, and none on volumes."""
 
 import os
 import re
@@ -16,14 +16,17 @@ from hostler.providers.docker.limits import GIB, in_words
 
 FLOOR = 2 * GIB  # or a tenth of a smaller disk
 CONTAINERD = Path("/var/lib/containerd")  # the engine does not tell
-REST = 30.0  # between counts that find nobody, since the engine walks every file for one
+REST = 30.0  # between counts that stop no machine, since each makes the engine walk every file
 # Images take longest to count. Docker's API from 1.52 lists sizes only if asked to.
 USAGE = "system/df?type=container&type=volume&verbose=1"
 _ANONYMOUS = re.compile(r"[0-9a-f]{64}")
 
 
 class Disk:
-    """`machine_id` names the machine of a container's labels, if it is this provider's."""
+    """Watches free space.
+
+    `machine_id` returns the machine that a container's labels name, or "".
+    """
 
     def __init__(
         self, engine: Engine, floor: int | None, machine_id: Callable[[Mapping[str, str]], str]
@@ -35,7 +38,7 @@ class Disk:
         self.stopped: dict[str, str] = {}  # why, by machine
 
     async def paths(self) -> list[Path]:
-        """A place on each of the engine's disks that we can see."""
+        """Return a path on each of the engine's disks that hostler can see."""
         has = await self._engine.capabilities()
         if not str(self._engine.host).startswith("unix://"):
             return []
@@ -44,6 +47,7 @@ class Disk:
         return seen or ([Path("/")] if Path("/.dockerenv").exists() else [])
 
     async def guard(self) -> None:
+        """If free space is below the floor, kill the machine that has written most."""
         if self._floor == 0 or not (paths := await self.paths()):
             return
         disks = [
@@ -79,10 +83,10 @@ class Disk:
 
 
 def written(containers: Sequence[Any], volumes: Sequence[Any], usage: Any) -> Counter[str]:
-    """Bytes by machine, with its jobs' containers and the volumes that go when it does.
+    """Return the bytes that each machine has written, with its jobs' containers and its volumes.
 
-    A suspended one writes nothing, and is left out. `usage` gives only the sizes, since Podman's
-    has no labels.
+    A suspended machine writes nothing, and is left out. Only the sizes are taken from `usage`,
+    since Podman gives no labels there.
     """
     layers = {row["Id"]: row.get("SizeRw") or 0 for row in _items(usage, "Container")}
     owners = {row["Name"]: (row["Labels"] or {}).get(leftovers.LABEL) for row in volumes}

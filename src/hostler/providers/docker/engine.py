@@ -1,4 +1,4 @@
-"""The connection to an engine, and its failures as the port's errors."""
+"""Connect to a Docker or Podman engine, and turn its failures into the port's errors."""
 
 import os
 import re
@@ -49,6 +49,8 @@ _LIMITS = {
 
 @dataclass(frozen=True, slots=True)
 class Capabilities:
+    """The engine's size, and which limits it can apply."""
+
     memory: int
     cpus: int
     lacks: tuple[str, ...] = ()  # the keys of the limits that it cannot apply
@@ -86,7 +88,10 @@ def find_host(env: Mapping[str, str], sockets: Sequence[Path]) -> str:
 
 
 class Engine:
-    """Connects when first used, and stays with the engine that it found."""
+    """The client of one engine.
+
+    It connects on first use, and stays with the engine that it found.
+    """
 
     def __init__(self, host: str | None, config: DockerConfig | None = None) -> None:
         self.host = host
@@ -160,7 +165,7 @@ class Engine:
 
     @property
     def socket(self) -> tuple[str, int | None]:
-        """Its socket on its own host, and the group that may open it, if we can see that."""
+        """Return the path of the engine's socket on its own host, and its group if known."""
         if not (self.host or "").startswith("unix://"):
             return "/var/run/docker.sock", None
         path = Path(str(self.host).removeprefix("unix://"))
@@ -173,6 +178,7 @@ class Engine:
 
     @contextmanager
     def errors(self, doing: str, write: bool = False) -> Iterator[None]:
+        """Turn failures within the block into the port's errors. `doing` completes "cannot ..."."""
         from aiodocker import DockerError
         from aiohttp import ClientConnectorError, ClientError, ClientSSLError
 

@@ -1,4 +1,4 @@
-"""Lets machines reach chosen ports of the host's loopback, and nothing else that listens there."""
+"""Relay chosen ports of the host's loopback address to machines, and no other port."""
 
 import asyncio
 import errno
@@ -17,7 +17,10 @@ NOT_HERE = "`host_ports` needs hostler to run on the host of a Docker engine tha
 
 
 class HostPorts:
-    """It listens where `host.docker.internal` leads. `named` are the networks that pools name."""
+    """Listens at the address of `host.docker.internal`.
+
+    `named` are the networks that pools name.
+    """
 
     def __init__(self, engine: Engine, ports: Sequence[int], named: Collection[str]) -> None:
         self._engine = engine
@@ -29,7 +32,10 @@ class HostPorts:
         self._read_at = 0.0
 
     async def open(self) -> None:
-        """Safe to repeat. A port that is taken is served by another hostler, or by its owner."""
+        """Listen on every port. Safe to repeat.
+
+        A port that is taken is skipped: another hostler relays it, or its owner listens there too.
+        """
         async with self._opening:
             for port in (port for port in self._ports if port not in self._servers):
                 address = await self._gateway()
@@ -41,7 +47,7 @@ class HostPorts:
                         raise Misconfigured(f"{NOT_HERE}: {error.strerror or error}") from error
 
     def close(self) -> None:
-        """Calls under way go on, so that a reload cuts none."""
+        """Stop listening. Open connections go on, so that a reload cuts none."""
         while self._servers:
             self._servers.popitem()[1].close()
 
@@ -56,7 +62,7 @@ class HostPorts:
             return await self._engine.client.networks.list()
 
     async def _admits(self, peer: IPv4Address) -> bool:
-        """Only machines and their jobs: any container can call this address."""
+        """Return whether the peer is a machine or one of its jobs. Any container can call here."""
         is_fresh = time.monotonic() < self._read_at + FRESH_FOR
         if not (is_fresh and any(peer in subnet for subnet in self._admitted)):
             self._admitted = networks.subnets(

@@ -1,4 +1,4 @@
-"""Getting images onto the engine: one pull of each at a time, however many creates wait."""
+"""Pull images onto the engine: one pull of each at a time, however many creates wait for it."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ NAME = re.compile(r"(?!.*\.\.)[A-Za-z0-9\[][\w.:/@+\[\]-]{0,511}", re.ASCII)
 
 
 class StillPulling(Throttled):
-    """The core tries again soon, and holds nothing against the provider."""
+    """A download is under way. The core retries soon, and does not count a failure."""
 
 
 def registry_of(image: str) -> str | None:
@@ -29,7 +29,10 @@ def registry_of(image: str) -> str | None:
 
 
 def may_move(image: str, inspected: Mapping[str, Any]) -> bool:
-    """Whether it is a registry's tag. A pull would replace a local build with a stranger's."""
+    """Return whether the image is a registry's tag, which may be pulled again.
+
+    A pull would replace a local build with whatever a registry has under that name.
+    """
     if "@" in image or image.startswith("localhost/"):
         return False
     # Podman and containerd's store give a local build a digest too, and not all name its builder.
@@ -58,6 +61,7 @@ class Images:
         self._replaced: set[str] = set()  # ids, until no container uses them
 
     async def ensure(self, image: str, policy: str) -> None:
+        """Make sure that the engine has the image, by the pool's `pull` policy."""
         present = await self._inspect(image)
         if present and policy != "always":
             self._pulls.pop(image, None)
@@ -84,13 +88,13 @@ class Images:
         await asyncio.gather(*pulls, return_exceptions=True)
 
     async def _inspect(self, image: str) -> Mapping[str, Any]:
-        """Empty if the engine lacks it."""
+        """Return the engine's description of the image, or {} if it lacks the image."""
         with self._engine.errors(f"look for image {image}"), unless_missing():
             return await self._engine.client.images.inspect(image)
         return {}
 
     async def _refresh(self, image: str, old_id: str) -> None:
-        """No create waits for it: machines get the image that is there."""
+        """Pull the image again in the background. Meanwhile, machines get the old one."""
         try:
             await self._pull(image)
             if (await self._inspect(image)).get("Id") != old_id:
@@ -101,7 +105,11 @@ class Images:
         await self.remove_replaced()
 
     async def remove_replaced(self) -> None:
-        """The engine refuses while a container uses one, so call it again when a machine goes."""
+        """Delete the images that a refresh has replaced.
+
+        The engine refuses while a container uses one, so this is called again whenever a machine
+        goes.
+        """
         for replaced in list(self._replaced):
             with suppress(AdapterError), self._engine.errors("remove a replaced image"):
                 if (seen := await self._inspect(replaced)) and not seen.get("RepoTags"):

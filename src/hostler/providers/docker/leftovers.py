@@ -1,4 +1,4 @@
-"""Removing what a machine's jobs have left on a shared engine. The guest's relay labels it."""
+"""Remove what a machine's jobs have left on a shared engine. The guest's relay labels it all."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,7 +10,7 @@ LABEL = "hostler.left-by"
 
 
 async def remove(engine: Engine, machine_id: str) -> None:
-    """Containers first, since they hold the rest. What another's container uses is left."""
+    """Remove the machine's containers, and then the networks and volumes that nothing else uses."""
     from aiodocker import DockerError
 
     def ours(labels: dict[str, str] | None) -> bool:  # the engine's filter is not relied on
@@ -34,7 +34,7 @@ async def remove(engine: Engine, machine_id: str) -> None:
 
 
 async def try_to_remove(host: str, machine_id: str) -> None:
-    """For a machine that does not live on the engine, and must go even while that is down."""
+    """Like `remove`, but ignore errors. A local machine must be deleted even if Docker is down."""
     engine = Engine(host)
     with suppress(AdapterError):
         try:

@@ -1,4 +1,4 @@
-"""What one machine may take of its host: the defaults, and what to say of them. No I/O."""
+"""Work out the memory, CPU, process and disk limits of each machine. No I/O."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _OTHER_CPU_LIMITS = {"cpuquota", "cpuperiod"}  # the engine refuses these beside
 
 @dataclass(frozen=True, slots=True)
 class PoolResources:
-    """A pool, as far as its limits go."""
+    """The settings of a pool that bear on its limits."""
 
     machines: int
     options: ContainerOptions
@@ -28,6 +28,8 @@ class PoolResources:
 
 @dataclass(frozen=True, slots=True)
 class ResourcePlan:
+    """Divides one engine's resources among the machines of its pools."""
+
     capabilities: Capabilities
     pools: Mapping[str, PoolResources]
     cap: int | None  # the provider's `max_machines`
@@ -38,18 +40,19 @@ class ResourcePlan:
 
     @property
     def slot_memory(self) -> int:
-        """The memory of a slot whose pool names none: an even part of what the others leave."""
+        """Return the memory of a slot whose pool sets none: an even part of what is left."""
         sharing = self._largest_sum(lambda pool: pool.slots if pool.options.memory is None else 0)
         even = (self._for_jobs - self._promised(slot_memory=0)) // max(1, sharing)
         return max(even // MIB * MIB, self.min_slot_memory)
 
     @property
     def _for_jobs(self) -> int:
+        """Return the engine's memory, less a part that is kept for the host."""
         total = self.capabilities.memory
         return (total - min(total // 2, max(GIB, total // 8))) // MIB * MIB
 
     def _promised(self, slot_memory: int) -> int:
-        """The most that machines may hold at once."""
+        """Return the most memory that all machines together may use."""
         return self._largest_sum(lambda pool: self._memory(pool.options, slot_memory, pool.slots))
 
     def _memory(self, options: ContainerOptions, slot_memory: int, slots: int) -> int:
@@ -58,7 +61,7 @@ class ResourcePlan:
         )
 
     def _largest_sum(self, of_a_machine: Callable[[PoolResources], int]) -> int:
-        """The largest sum over the machines that may exist at once."""
+        """Return the largest sum of `of_a_machine` over the machines that may exist at once."""
         room, total = self.cap or sum(pool.machines for pool in self.pools.values()), 0
         for pool in sorted(self.pools.values(), key=of_a_machine, reverse=True):
             total += of_a_machine(pool) * min(pool.machines, room)
@@ -66,6 +69,7 @@ class ResourcePlan:
         return total
 
     def check(self) -> None:
+        """Raise `Misconfigured` if a pool asks for more memory or CPUs than the engine has."""
         has, problems = self.capabilities, []
         for pool, wanted in self.pools.items():
             options = wanted.options
@@ -103,7 +107,7 @@ class ResourcePlan:
     def limited(
         self, body: Mapping[str, Any], options: ContainerOptions, slot_memory: int, slots: int = 1
     ) -> dict[str, Any]:
-        """The body of a create, with each limit that `create_options` has not set."""
+        """Return the body of a create, with each limit that `create_options` has not set."""
         has, host = self.capabilities, body["HostConfig"]
         own = {key.lower(): value for key, value in host.items()}
         ours: dict[str, Any] = {"OomScoreAdj": OOM_SCORE}
@@ -121,13 +125,16 @@ class ResourcePlan:
         return {**body, "HostConfig": without_raw_sockets(host)}
 
     def quota(self, options: ContainerOptions) -> dict[str, Any]:
-        """What a create takes besides. Only trying tells whether the engine has quotas."""
+        """Return the HostConfig keys for a disk quota.
+
+        Only a create shows if the engine has quotas.
+        """
         size = _given(options.disk, DISK if self.capabilities.may_have_quotas else 0)
         return {"StorageOpt": {"size": str(size)}} if size else {}
 
 
 def without_raw_sockets(host: dict[str, Any]) -> dict[str, Any]:
-    """With them a job could answer for another's address."""
+    """Drop the capability NET_RAW, with which a job could answer for another's address."""
 
     def names_them(capabilities: Sequence[str]) -> bool:
         return any(str(each).upper() in ("NET_RAW", "CAP_NET_RAW", "ALL") for each in capabilities)

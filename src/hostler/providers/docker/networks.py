@@ -1,8 +1,8 @@
-"""A network for each machine, so that no machine can reach another.
+"""Give each machine a network of its own, so that no machine can reach another.
 
-The engine keeps its bridges apart. Docker has only about 30 address pools, which jobs need too, so
-one pool is divided among many machines. What all machines may reach, such as a cache server, joins
-each of their networks.
+The engine isolates its bridges from each other. Docker has only about 30 address pools, which jobs
+need too, so one pool is divided among many machines. A container that all machines may reach, such
+as a cache server, joins each of their networks.
 """
 
 import asyncio
@@ -31,7 +31,11 @@ Row = Mapping[str, Any]
 
 
 def name_for(owner: str, of_server: bool = False) -> str:
-    """Docker routes a container through its first network by name, and these must never be it."""
+    """Return the name of a container's network. It sorts late on purpose.
+
+    Docker routes a container through its first network by name, and an attached container must keep
+    its own.
+    """
     return f"z-{owner}" if of_server else f"zz-{owner}"
 
 
@@ -46,7 +50,7 @@ def labels_of(row: Row) -> Mapping[str, str]:
 
 
 def is_left(labels: Mapping[str, str]) -> bool:
-    """Whether whoever made it has had the time to finish with it."""
+    """Return whether a network or probe container is so old that its create must have ended."""
     return MADE in labels and float(labels[MADE]) < time.time() - LEFT_AFTER
 
 
@@ -65,7 +69,10 @@ class Networks:
         return self._engine.client  # its networks have no types
 
     async def make(self, owner: str, of_server: bool = False) -> str | None:
-        """Its name. None on an engine without bridges, where a container has no network at all."""
+        """Create the network for `owner`, and return its name.
+
+        None if the engine has no bridges.
+        """
         name, podman = name_for(owner, of_server), await self._engine.is_podman()
         with self._engine.errors(f"make the network {name}", write=True):
             async with self._choosing:
@@ -84,7 +91,11 @@ class Networks:
         return name
 
     async def _create(self, name: str, owner: str, rows: Mapping[str, Row], podman: bool) -> bool:
-        """False if it has only learnt of a free pool."""
+        """Create the network in a free subnet of a known address pool.
+
+        With no such subnet, let the engine pick. If it picks a large pool, remember that, delete
+        the network and return False, so that the caller tries again.
+        """
         labels = {**self._owner_labels, OWNER: owner, MADE: str(time.time())}
         options = {"isolate": "true"} if podman else _docker_options(name, rows["bridge"])
         body = {"Name": name, "CheckDuplicate": True, "Driver": "bridge", "Options": options}
@@ -123,9 +134,9 @@ class Networks:
                     await self._remove(row)
 
     async def tidy(self, containers: Collection[str]) -> None:
-        """Remove what a crash has left, and attach again a container that was made anew.
+        """Remove the networks that a crash has left, and attach again any container made anew.
 
-        `containers` are the names of all that are ours.
+        `containers` are the names of all of this provider's containers.
         """
         with suppress(AdapterError), self._engine.errors("tidy networks"):
             rows = await self._ours(OWNER)
@@ -145,7 +156,11 @@ class Networks:
         return [row for row in ours if OWNER in labels_of(row)]
 
     async def _remove(self, row: Row) -> None:
-        """Stopped containers leave it too, since one whose network has gone cannot start again."""
+        """Disconnect every container, and delete the network.
+
+        Stopped ones are disconnected too, since a container whose network has gone cannot start
+        again.
+        """
         gone = "not found|no such|not connected"
         with _unless(gone):
             network = await self._client.networks.get(row["Id"])
@@ -157,7 +172,10 @@ class Networks:
 
 
 def _docker_options(name: str, default: Row) -> dict[str, str]:
-    """The interface's name lets one firewall rule cover all. Docker passes no MTU on by itself."""
+    """Return a bridge's options: the default bridge's MTU, and a name that begins with "hostler".
+
+    The name lets one firewall rule cover all machines.
+    """
     mtu = {key: value for key, value in (default.get("Options") or {}).items() if key == MTU}
     return mtu | {"com.docker.network.bridge.name": f"hostler{digest(name)[:8]}"}
 

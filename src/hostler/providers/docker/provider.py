@@ -116,7 +116,7 @@ class Docker(Provider[DockerConfig]):
         return sightings
 
     async def _tidy(self) -> None:
-        """After a crash in the middle of a create, no delete may ever come."""
+        """Remove old probe containers and unused networks, which a crash during a create leaves."""
         with self._engine.errors("list containers"):
             rows = await self._engine.client.containers.list(all=True, filters=self._filters)
         for row in rows:
@@ -209,7 +209,10 @@ class Docker(Provider[DockerConfig]):
         return ""
 
     async def watch(self, changed: Callable[[str], None]) -> None:
-        """Also does the upkeep of all that is no machine, since only the leader watches."""
+        """Follow the engine's events.
+
+        The background upkeep runs here too, as only the leader watches.
+        """
         events: Any = self._engine.client.events
         subscription = events.subscribe(create_task=False)
         filters = self._filters | {"type": ["container"]}
@@ -260,6 +263,7 @@ class Docker(Provider[DockerConfig]):
         await self._engine.close()
 
     async def _undo(self, machine_id: str) -> bool:
+        """Remove what a failed create has made, and return whether the container is gone."""
         with suppress(AdapterError):
             if await self._remove(MachineRef(machine_id)):
                 with suppress(AdapterError):  # or `_tidy` removes it
@@ -268,7 +272,7 @@ class Docker(Provider[DockerConfig]):
         return False
 
     def _machine_id(self, labels: Mapping[str, str] | None) -> str:
-        """Empty unless the labels are this provider's. The engine's filter is not relied on."""
+        """Return the machine that the labels name, or "" if they are not this provider's."""
         if labels and self._owner_labels.items() <= labels.items():
             return labels.get(MACHINE_LABEL, "")
         return ""
@@ -277,6 +281,7 @@ class Docker(Provider[DockerConfig]):
         return self._engine.client.containers.container(name_or_id)
 
     async def _ref_unless(self, machine: MachineRef, power: Power) -> str | None:
+        """Return the container's id, or None if it is in this state already."""
         if (seen := await self._inspect(machine)) is None:
             raise Unavailable(f"container {machine.id} is gone")
         return None if seen.power is power else seen.ref

@@ -1,6 +1,6 @@
-"""Runner programs, fetched once for an engine into a volume that machines get read-only.
+"""Fetch runner programs once for each engine, into a volume that machines mount read-only.
 
-A volume is named for the script and the image that fill it, so every hostler on the engine may
+A volume is named after the script and the image that fill it, so every hostler on the engine may
 share it. Only the container of the same name ever writes to it, and that runs no job.
 """
 
@@ -40,7 +40,10 @@ class RunnerVolumes:
         return self._engine.client  # its volumes have no types
 
     async def mount(self, script: str, image: str, options: ContainerOptions) -> dict[str, Any]:
-        """What a create takes besides. Nothing after a failure, when machines fetch their own."""
+        """Return the additions to a create that mount the volume, filling it first if need be.
+
+        After a failure there are none, and each machine fetches its own runner program.
+        """
         if not script:
             return {}
         job = container.description(image, options, {}, await self._engine.is_podman())
@@ -104,7 +107,7 @@ class RunnerVolumes:
                 await made.delete(force=True, v=True)
 
     async def _take_turn(self, name: str, body: dict[str, Any]) -> Any:
-        """Make the container, once any other of its name has done its work or been left."""
+        """Create the fetching container, once any other of its name has ended or been abandoned."""
         from aiodocker import DockerError
 
         containers, last_ran, seen = self._engine.client.containers, time.monotonic(), ""
@@ -120,7 +123,7 @@ class RunnerVolumes:
                     await containers.container(name).delete(force=True, v=True)
 
     async def _label(self, name: str) -> str:
-        """Empty if there is no such volume."""
+        """Return the volume's label, which is its time of creation, or "" if it does not exist."""
         with self._engine.errors(f"look for the volume {name}"):
             return (await self._volumes()).get(name, "")
 
@@ -129,7 +132,10 @@ class RunnerVolumes:
         return {row["Name"]: row["Labels"][LABEL] for row in rows}
 
     async def _remove_old_volumes(self) -> None:
-        """The engine keeps those in use. Any other that is still wanted is filled again."""
+        """Delete old volumes.
+
+        The engine keeps those in use, and any other is refilled on demand.
+        """
         from aiodocker import DockerError
 
         for name, made_at in (await self._volumes()).items():

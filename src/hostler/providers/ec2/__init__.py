@@ -1,4 +1,14 @@
-"""Amazon EC2: an instance for each machine."""
+"""The Amazon EC2 provider: each machine is an instance. Start with `provider.py`.
+
+A create is an instant fleet for one instance, from a launch template that hostler makes for the
+pool. Other calls are batched, so that a large pool stays within AWS's rate limits.
+
+- `launch.py`, `images.py`, `groups.py`: the template and fleet, the AMI, the security group.
+- `instances.py`, `batch.py`: read, stop, start and terminate instances.
+- `metadata.py`: turn the metadata service off.
+- `site.py`: find the region and the account.
+- `api.py`, `rate_limits.py`, `faults.py`, `shapes.py`: calls through boto3, and their errors.
+"""
 
 from hostler.providers.ec2.provider import Ec2
 

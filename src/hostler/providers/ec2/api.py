@@ -1,4 +1,4 @@
-"""Calls to AWS. The SDK blocks, so each provider has threads of its own to wait in."""
+"""Call AWS through boto3. It blocks, so each provider has its own threads."""
 
 import asyncio
 import threading
@@ -50,7 +50,7 @@ class Api:
         )
 
     async def pages(self, operation: str, key: str, **parameters: Any) -> list[Json]:
-        """Any page may be short or empty, and still have another after it."""
+        """Return the items of every page. A page may be short or empty without being the last."""
         items: list[Json] = []
         while True:
             page = await self.call(operation, MaxResults=PAGE, **parameters)
@@ -63,7 +63,7 @@ class Api:
 
     @property
     def region(self) -> str:
-        """As the SDK has resolved it. Empty until a call has been made."""
+        """Return the region that the SDK has resolved, or "" before the first call."""
         return str(self._clients["ec2"].meta.region_name) if "ec2" in self._clients else ""
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Turns calls about one machine each into calls about many."""
+"""Combine concurrent calls about one machine each into one call about many."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,7 +13,11 @@ MAX_BATCH = 150  # a call may have 200 filter values in all
 
 
 class Batch(Generic[T]):
-    """An answer always comes from a call that was sent after the question was asked."""
+    """Collects keys for a moment, and passes them to `send` together.
+
+    An answer always comes from a call that was sent after its question was asked, so it is never
+    stale.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""AWS's error codes as our five kinds."""
+"""Map AWS's error codes to the port's five errors."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ _BAD_KEYS = re.compile(
 
 
 class Refusal(Exception):
-    """AWS's own answer. It is the cause of the `AdapterError` that stands for it."""
+    """Carries AWS's error code, as the `__cause__` of an `AdapterError`."""
 
     def __init__(self, code: str) -> None:
         super().__init__(code)
@@ -40,6 +40,7 @@ class Refusal(Exception):
 
 
 def code_of(error: AdapterError) -> str:
+    """Return AWS's code for this error, or ""."""
     return error.__cause__.code if isinstance(error.__cause__, Refusal) else ""
 
 
@@ -65,9 +66,10 @@ def refused(what: str, code: str, message: str, *, write: bool, status: int = 40
 
 
 def of_empty_fleet(reports: Sequence[Mapping[str, Any]]) -> AdapterError:
-    """A fleet has an error for each type and subnet that it tried, and the gravest is not first.
+    """Return the most telling error of a fleet that launched nothing.
 
-    One type that a zone does not offer is reported as a mistake, beside the real shortage.
+    A fleet has an error for each type and subnet that it tried, in no useful order. A type that one
+    zone does not offer is reported as a config error, beside the real shortage.
     """
     errors = [
         refused("CreateFleet", each.get("ErrorCode", ""), each.get("ErrorMessage", ""), write=True)

@@ -1,4 +1,4 @@
-"""The security group for instances whose config names none."""
+"""Make the security group for instances whose config names none."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ _OWN = "name a group of your own in `security_groups`"
 
 
 async def vpc_of(api: Api, subnets: Sequence[str]) -> str:
-    """With no subnet, the default VPC."""
+    """Return the VPC of these subnets or, with none, the default VPC."""
     default = {"Filters": filters({"default-for-az": ["true"]})}
     which: Json = {"SubnetIds": [*subnets]} if subnets else {**default}
     vpcs = {each["VpcId"] for each in (await api.call("describe_subnets", **which))["Subnets"]}
@@ -26,9 +26,10 @@ async def vpc_of(api: Api, subnets: Sequence[str]) -> str:
 async def closed_group(
     api: Api, vpc: str, ssh_from: Sequence[str], owner_tags: Mapping[str, str], *, dry_run: bool
 ) -> str:
-    """Its id. It admits nothing but SSH from there. A dry run changes nothing, and may give "".
+    """Find or create a group that admits only SSH from `ssh_from`, and return its id.
 
-    A VPC takes a name once, and each step may be repeated, so a race or a crash does no harm.
+    A dry run changes nothing, and may return "". Names are unique within a VPC and each step may be
+    repeated, so a race or a crash does no harm.
     """
     name = access.firewall_name(owner_tags[INSTALLATION_TAG], ssh_from)
     if not (group := await _find(api, vpc, name)):
@@ -91,7 +92,7 @@ def _ssh_rule(source: str) -> Json:
 
 
 def _ssh_sources(rule: Json) -> list[str]:
-    """The ranges from which it admits SSH, or "" if it admits anything else."""
+    """Return the ranges from which a rule admits SSH, or [""] if it admits anything else."""
     ports = rule["IpProtocol"], rule.get("FromPort"), rule.get("ToPort")
     by_name = rule.get("UserIdGroupPairs") or rule.get("PrefixListIds")
     if by_name or ports != ("tcp", access.SSH_PORT, access.SSH_PORT):

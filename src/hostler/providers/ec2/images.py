@@ -1,4 +1,4 @@
-"""The AMI that an `image` stands for, and the architecture that it must have."""
+"""Resolve a pool's `image` to an AMI of the right architecture."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ _AMI = re.compile(r"ami-[0-9a-f]+")
 
 
 async def architecture_of(api: Api, instance_types: Sequence[str]) -> str | None:
+    """Return the one architecture of these instance types, or None if there are no types."""
     if not instance_types:
         return None
     reply = await api.call("describe_instance_types", InstanceTypes=list(instance_types))

@@ -1,4 +1,4 @@
-"""Reading, stopping, starting and terminating our instances, many in a call."""
+"""Read, stop, start and terminate our instances, many in one call."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -48,9 +48,11 @@ def machine_id(instance: Json) -> str:
 
 
 def sighting(instance: Json, *, deleted: bool, doomed: bool, young: bool) -> Sighting | None:
-    """An instance that ended by itself shows as stopped, with its cause, until we delete it.
+    """Return an instance's state for the core, or None if it is gone.
 
-    So does a young one that somebody else terminated, whose absence would be taken for lag.
+    An instance that ended by itself reads as stopped, with its cause, until hostler deletes it. So
+    does a young one that someone else terminated, since its absence would be taken for eventual
+    consistency.
     """
     state, name, ref = state_of(instance), machine_id(instance), instance["InstanceId"]
     if state in _POWER:
@@ -84,7 +86,7 @@ class Instances:
         return await self._describe({"instance-state-name": [*_POWER, "shutting-down"]})
 
     async def given_notice(self) -> set[str]:
-        """The ids of the spot instances that EC2 is about to take back."""
+        """Return the ids of the spot instances that have an interruption notice."""
         marked = filters({"status-code": ["marked-for-termination", "marked-for-stop"]})
         requests = await self._api.pages(
             "describe_spot_instance_requests", "SpotInstanceRequests", Filters=marked
@@ -116,6 +118,7 @@ class Instances:
     async def _change(
         self, operation: str, key: str, ids: Sequence[str]
     ) -> dict[str, str | AdapterError]:
+        """Apply an operation to many instances. If one of them fails the call, split the batch."""
         try:
             reply = await self._api.call(operation, InstanceIds=list(ids))
         except AdapterError as error:

@@ -1,4 +1,4 @@
-"""How a pool's instances are launched: the launch template, and the fleet request for one."""
+"""Build a pool's launch template, and the fleet request for one instance."""
 
 import base64
 import hashlib
@@ -22,6 +22,8 @@ _TAGGED = ("instance", "volume", "network-interface")
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """Everything that is resolved once for all of a pool's launches."""
+
     options: Ec2Config  # with the pool's keys, and what the user's launch template adds to them
     image: str
     zones: tuple[tuple[str, ...], ...]  # the subnets in each
@@ -30,7 +32,7 @@ class Plan:
 
     @property
     def template_name(self) -> str:
-        """Named for its content, so it is made once and never changes."""
+        """Return a name derived from the content, so a template is made once and never changes."""
         text = json.dumps([self.template, self.owner_tags], sort_keys=True, default=str)
         return f"hostler-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
@@ -98,7 +100,10 @@ async def with_users_template(api: Api, options: Ec2Config) -> Ec2Config:
 async def plan(
     api: Api, options: Ec2Config, owner_tags: Mapping[str, str], *, dry_run: bool
 ) -> Plan:
-    """It makes the security group, if the options name none and this is no dry run."""
+    """Resolve the pool's image and subnets.
+
+    Unless `dry_run`, also make any needed security group.
+    """
     require_keys(options)
     architecture = await images.architecture_of(api, options.instance_types)
     image = await images.find(api, options.image or "", options, architecture)
@@ -139,7 +144,10 @@ async def _users_template(api: Api, options: Ec2Config) -> Json:
 
 
 def _on_top_of(template: Json, options: Ec2Config) -> Ec2Config:
-    """A fleet cannot override all that we must, so the user's template is copied into ours."""
+    """Return the options with the user's launch template merged in beneath them.
+
+    A fleet cannot override all that hostler must, so that template is copied into hostler's own.
+    """
     tags = {
         tag["Key"]: tag.get("Value", "")
         for entry in template.pop("TagSpecifications", ())
@@ -207,7 +215,10 @@ def _template(options: Ec2Config, image: Json) -> Json:
 
 
 def _disks(options: Ec2Config, image: Json) -> list[Json]:
-    """Every EBS volume goes with its instance, whatever the image says."""
+    """Return the block devices.
+
+    Every EBS volume goes with its instance, whatever the image says.
+    """
     root = image.get("RootDeviceName", "")
     in_image = {m["DeviceName"]: m["Ebs"] for m in image["BlockDeviceMappings"] if "Ebs" in m}
     disks: dict[str, Json] = {name: {"DeviceName": name, "Ebs": {}} for name in in_image}

@@ -1,4 +1,4 @@
-"""Turning an instance's metadata service off and on, which nothing on the instance can undo."""
+"""Turn an instance's metadata service off and on. Nothing on the instance can undo that."""
 
 import asyncio
 
@@ -16,7 +16,7 @@ def is_off(instance: Json) -> bool:
 
 
 async def turn_off(api: Api, instances: Instances, machine_id: str, ref: str) -> None:
-    """Returns once EC2 has applied it."""
+    """Turn the service off, and return once EC2 has applied the change."""
     await _set(api, ref, "disabled")
     for pause in PAUSES:
         await asyncio.sleep(pause)

@@ -118,7 +118,7 @@ class Ec2(Provider[Ec2Config]):
         return state == "terminated"
 
     async def suspend(self, machine: MachineRef) -> None:
-        """Returns once it has stopped, since EC2 will not start it before."""
+        """Stop the instance and wait, since EC2 will not start one that is still stopping."""
         deadline, pauses = time.monotonic() + TIMEOUT * 0.7, delays(0.5, 5.0)
         state = await self._instances.stop.ask(await self._existing_ref(machine))
         while state != "stopped":
@@ -188,6 +188,7 @@ class Ec2(Provider[Ec2Config]):
         return options.model_copy(update=changes)
 
     def _require_grants(self, pool: str, options: Ec2Config) -> None:
+        """Refuse a role that jobs were not granted, and `ssh_from` beside the user's own groups."""
         if options.names_role and options.metadata_for_jobs is None:
             source = "`instance_profile`" if options.instance_profile else "the launch template"
             raise access.role_not_granted(source, pool, self.name)
@@ -266,9 +267,8 @@ class Ec2(Provider[Ec2Config]):
                 return await self._send(fleet)
             raise doubt
         except Misconfigured as error:
-            self._plans.forget(
-                request.pool
-            )  # the image, our group or our template may have been deleted
+            # The image, our group or our template may have been deleted.
+            self._plans.forget(request.pool)
             if code_of(error).startswith("InvalidLaunchTemplate") and "NotFound" in code_of(error):
                 raise Unavailable(str(error)) from None
             raise

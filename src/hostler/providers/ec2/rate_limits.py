@@ -1,4 +1,4 @@
-"""AWS's default request limits, kept on our side so that it never has to refuse us."""
+"""Stay within AWS's default rate limits, so that it never has to refuse a request."""
 
 import asyncio
 import time
@@ -30,6 +30,8 @@ _INSTANCES = {
 
 
 class RateLimiter:
+    """A token bucket for each of AWS's own, scaled by the provider's `request_share`."""
+
     def __init__(self, share: float) -> None:
         self._share = share
         self._buckets: dict[tuple[str, str], TokenBucket] = {}
@@ -38,11 +40,11 @@ class RateLimiter:
         return self._ours(_REQUESTS.get(operation, _OTHER_REQUESTS))
 
     def max_instances(self, operation: str) -> int:
-        """A call for more would never get its turn."""
+        """Return the most instances that one call may name, which is its bucket's size."""
         return self._ours(_INSTANCES[operation]).burst
 
     async def take_turn(self, operation: str, instances: int) -> None:
-        """Wait until the call may be sent. Raises `Throttled` if that is far off."""
+        """Wait until the call may be sent, or raise `Throttled` if that is far off."""
         costs = [(self._bucket("requests", operation, self.rate(operation)), 1)]
         if rate := _INSTANCES.get(operation):
             costs.append((self._bucket("instances", operation, self._ours(rate)), instances))
@@ -64,5 +66,5 @@ class RateLimiter:
 
 @cache
 def limiter_for(account_and_region: Hashable, share: float) -> RateLimiter:
-    """Providers that share an account and a region share its limits, and so does a reload."""
+    """Return the one limiter for an account and region, shared by providers and across reloads."""
     return RateLimiter(share)

@@ -1,4 +1,4 @@
-"""What the EC2 API accepts, by the SDK's own description of it."""
+"""Check options against the SDK's own description of the EC2 API."""
 
 from difflib import get_close_matches
 from functools import cache
@@ -33,7 +33,7 @@ def check(options: dict[str, Any], shape_name: str) -> None:
 
 
 def as_request(described: dict[str, Any]) -> dict[str, Any]:
-    """A launch template as it was read, without the fields that only EC2 may write."""
+    """Return a launch template as it was read, less the fields that only EC2 may write."""
     return dict(_pruned(described, _model().shape_for(TEMPLATE)))
 
 

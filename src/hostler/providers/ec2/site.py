@@ -1,4 +1,4 @@
-"""The region and the account that the config, the environment and the credentials come to."""
+"""Find the region and the account that the config, environment and credentials lead to."""
 
 from contextlib import suppress
 
@@ -17,7 +17,7 @@ async def look_up(api: Api) -> Site:
 
 
 async def _owner_of_default_groups(api: Api) -> str:
-    """Each VPC has one, which cannot be shared with another account."""
+    """Return the account's id from its default security groups, which cannot be shared, or ""."""
     named = filters({"group-name": ["default"]})
     try:
         groups = await api.pages("describe_security_groups", "SecurityGroups", Filters=named)

@@ -1,4 +1,4 @@
-"""Running a provider executable: one process for each command."""
+"""Run a GARM provider executable, as one process for each command."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ WRITES = ("CreateInstance", "DeleteInstance")
 
 
 class Unclear(Unavailable):
-    """GetInstance has failed in unknown words, which may be how it says "no such instance"."""
+    """GetInstance failed with an unknown message, which may or may not mean "no such instance"."""
 
 
 class Program:
@@ -112,7 +112,7 @@ async def _read(stream: asyncio.StreamReader) -> bytes:
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
-    """SIGTERM comes first, since it lets an executable take back what it has half made."""
+    """End the process. SIGTERM comes first, so that it can remove what it has half made."""
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         if process.returncode is not None:
             return

@@ -25,7 +25,7 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 NAMESPACE = uuid.UUID("6f0c1d0e-5b0a-4c57-9d3e-8a41b7c2e915")
 MAX_PACKED_SCRIPT = 32 * 1024  # what fits OpenStack's user data once it is wrapped
 ALIVE = (Power.STARTING, Power.RUNNING)
-MISSES = 3  # lists without an instance, over the horizon, that stand in for a clear GetInstance
+MISSES = 3  # if GetInstance is unclear, so many lists without an instance prove that it is gone
 
 
 class Garm(Provider[GarmConfig]):
@@ -63,7 +63,7 @@ class Garm(Provider[GarmConfig]):
             )
 
     async def locate(self) -> Site:
-        """Only the executable understands its config file, which it reads anew for each call."""
+        """Return a fingerprint of the config file, which only the executable understands."""
         try:
             settings = await asyncio.to_thread(self.config.config_file.read_bytes)
         except OSError as error:
@@ -148,7 +148,10 @@ class Garm(Provider[GarmConfig]):
         )
 
     async def _left_nothing(self, machine_id: str, failure: AdapterError) -> bool:
-        """Clear up after a failed create. A machine that is alive may have a job, and stays."""
+        """Clean up after a failed create, and return whether no instance is left.
+
+        An instance that is alive may have a job, so it stays.
+        """
         try:
             if any(seen.power in ALIVE for seen in await self._named(machine_id)):
                 return False
@@ -161,7 +164,10 @@ class Garm(Provider[GarmConfig]):
             return type(error) is type(failure)
 
     async def _find(self, machine: MachineRef) -> wire.Instance | None:
-        """No list proves an absence: GCP's is empty in an outage, and OCI's is a single page."""
+        """Find an instance in the list, or else with GetInstance.
+
+        No list proves an absence: GCP's is empty during an outage, and OCI's is a single page.
+        """
         if listed := [each for each in await self._instances() if each.sighting.id == machine.id]:
             return next((each for each in listed if each.sighting.ref == machine.ref), listed[0])
         since, misses = self._misses.pop(machine.id, (monotonic(), 0))
@@ -180,7 +186,7 @@ class Garm(Provider[GarmConfig]):
         return [seen for seen in await self.list() if seen.id == machine_id]
 
     async def _instances(self) -> Sequence[wire.Instance]:
-        """A list that began after this call did. Calls that wait together share one."""
+        """Return a list that was begun after this call. Callers that wait together share one."""
         wanted = self._lists_begun + 1
         async with self._listing:
             if self._last_list[0] < wanted:
@@ -195,7 +201,7 @@ class Garm(Provider[GarmConfig]):
             return self._last_list[1]
 
     def _settled(self, instance: wire.Instance) -> wire.Instance:
-        """LXD and Incus list an instance as stopped between making it and starting it."""
+        """Report a stopped instance as starting during its create, as LXD and Incus need."""
         seen = instance.sighting
         if seen.power is Power.STOPPED and seen.id in self._creating_during_list:
             return replace(instance, sighting=replace(seen, power=Power.STARTING, final=False))

@@ -1,4 +1,4 @@
-"""What is said to a provider executable and what it answers, in interface v0.1.0. No I/O."""
+"""The input and output of a provider executable, in interface v0.1.0. No I/O."""
 
 import base64
 import gzip
@@ -104,6 +104,7 @@ def pack(boot_script: str) -> str:
 def bootstrap(
     name: str, pool_id: str, image: str, flavor: str, options: InstanceOptions, boot_script: str
 ) -> dict[str, Any]:
+    """Return the input of CreateInstance."""
     packed = pack(boot_script)
     as_root = scripts.part("shutdown") + _HALT_AT_REBOOT
     as_root += "exit 0\n" if options.metadata_for_jobs else scripts.part("close")
@@ -136,11 +137,12 @@ def bootstrap(
 
 
 def cause_of(text: str) -> type[AdapterError] | None:
+    """Return the kind of error that a cloud's message stands for, if it is a known one."""
     return next((kind for kind, words in CAUSES if re.search(words, text, re.IGNORECASE)), None)
 
 
 def readable(text: str) -> str:
-    """Error text on one line, without the boot data that some clouds echo in it."""
+    """Return error text as one short line, without the boot data that some clouds echo in it."""
     text = " ".join(re.sub(r"[A-Za-z0-9+/=]{60,}", "[...]", text).split())
     return text if len(text) <= 600 else f"{text[:200]} ... {text[-400:]}"
 

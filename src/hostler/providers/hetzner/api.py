@@ -1,4 +1,4 @@
-"""Requests to Hetzner Cloud: its error codes, its pages and its hourly allowance."""
+"""Requests to Hetzner Cloud, with its error codes, paging and hourly rate limit."""
 
 import time
 from contextlib import suppress
@@ -23,7 +23,7 @@ M = TypeVar("M", bound=BaseModel)
 PAGE = 50  # the most that it gives
 MAX_PAGES = 200
 RESERVE = 200  # requests that creates leave for lists and deletes
-# RateLimit-Reset is when the whole hour's allowance is back, but one request returns each second.
+# RateLimit-Reset is when the whole hourly limit is back, but one request returns each second.
 THROTTLE_WAIT = 10.0
 
 _KINDS: dict[str, type[AdapterError]] = {
@@ -37,7 +37,7 @@ _KINDS: dict[str, type[AdapterError]] = {
 
 
 class SoldOut(NoCapacity):
-    """Of one server type in one location; another may be had."""
+    """One server type is sold out in one location. Another may be available."""
 
 
 class Api:
@@ -62,7 +62,7 @@ class Api:
         await self._http.call("POST", f"/{kind}s", json=form)
 
     async def prove_write_access(self) -> None:
-        """A request that can make nothing: the token is judged before the body is."""
+        """Send an empty create, which makes nothing. Hetzner checks the token before the body."""
         await self._http.call("POST", "/servers", json={}, allow=(400, 422), write=False)
 
     async def delete(self, server: int) -> None:
@@ -73,7 +73,7 @@ class Api:
         return None if reply.status == 404 else _items(reply, model, kind, single=True)[0]
 
     async def every(self, model: type[M], path: str, **query: str | list[int]) -> list[M]:
-        """Pages shift while they are read, so an item may be missing or come twice."""
+        """Return the items of every page. Pages shift, so an item may be missing or come twice."""
         pairs = [(k, x) for k, v in query.items() for x in (v if isinstance(v, list) else [v])]
         items: list[M] = []
         for page in range(1, MAX_PAGES + 1):
@@ -106,7 +106,7 @@ def _items(reply: Reply, model: type[M], key: str, single: bool = False) -> list
 
 
 def _refusal(reply: Reply) -> AdapterError | None:
-    """None for those that are an answer: a 404 by id, and the refusal of an empty create."""
+    """Return the error for a refusal, or None for an expected one: a 404 by id, an empty create."""
     try:
         error = wire.Refusal.model_validate_json(reply.body).error
     except ValidationError:

@@ -1,4 +1,4 @@
-"""What a pool's names stand for in the project, and what Hetzner would refuse of them."""
+"""Resolve a pool's names to the project's ids, and refuse what Hetzner would refuse."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ N = TypeVar("N", bound=wire.Named)
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """One combination of server type, location and image to try."""
+
     server_type: str
     location: str  # empty leaves it to Hetzner
     image: int
@@ -26,6 +28,8 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Order:
+    """Everything that is resolved once for all of a pool's creates."""
+
     choices: Sequence[Choice]  # the most wanted first
     attachments: dict[str, Any]  # as keys of a create
 
@@ -87,7 +91,7 @@ async def _named(api: Api, model: type[N], kind: str, names: Sequence[str]) -> l
 
 
 async def _image(api: Api, name: str, architecture: str) -> wire.Image:
-    """By id, by labels, by name or by description. Of several, the newest."""
+    """Find an image by id, label selector, name or description. Of several, take the newest."""
     others: list[wire.Image] = []
     if name.isascii() and name.isdigit():
         found = [image] if (image := await api.one(wire.Image, "image", int(name))) else []

@@ -1,6 +1,6 @@
-"""The firewall and the SSH key for servers whose config names none.
+"""Make the firewall and the SSH key for servers whose config names none.
 
-A project takes a name once, so of several that make one at once, all get the same.
+Names are unique within a project, so concurrent callers all end up with the same one.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ def ssh_sources(options: ServerOptions) -> tuple[str, ...]:
 
 
 def gets_our_firewall(options: ServerOptions) -> bool:
-    """Hetzner refuses a firewall for a server with no public address."""
+    """Return whether hostler adds its firewall. Hetzner refuses one without a public address."""
     public = {"enable_ipv4": options.ipv4, "enable_ipv6": options.ipv6}
     if isinstance(given := options.create_options.get("public_net"), dict):
         public = {key: given.get(key, value) for key, value in public.items()}
@@ -42,7 +42,7 @@ class Defaults:
         self._name = installation.name
 
     async def attachments(self, options: ServerOptions) -> dict[str, Any]:
-        """As keys of a create."""
+        """Find or make the firewall and the key, and return them as keys of a create."""
         keys: dict[str, Any] = {}
         if gets_our_firewall(options):
             sources = ssh_sources(options)
@@ -57,7 +57,7 @@ class Defaults:
         return keys
 
     async def check(self, options: ServerOptions) -> None:
-        """Makes nothing."""
+        """Raise if hostler's firewall exists and has been opened. Makes nothing."""
         if gets_our_firewall(options):
             name = access.firewall_name(self._name, ssh_sources(options))
             if firewall := await self._find(wire.Firewall, "firewall", name):
@@ -81,7 +81,10 @@ class Defaults:
 
 
 def _rules(sources: Sequence[str]) -> dict[str, Any]:
-    """With no rule, a firewall drops all that comes in and nothing that goes out."""
+    """Return the firewall's rules.
+
+    With none, it drops all inbound traffic and no outbound traffic.
+    """
     ssh = {"direction": "in", "protocol": "tcp", "port": str(access.SSH_PORT)}
     return {"rules": [{**ssh, "source_ips": [*sources]}] if sources else []}
 
@@ -94,6 +97,6 @@ def _require_closed(firewall: wire.Firewall, sources: Sequence[str]) -> None:
 
 
 def _unusable_key() -> dict[str, Any]:
-    """Its private half is never kept."""
+    """Return a public key whose private half is thrown away."""
     public = Ed25519PrivateKey.generate().public_key()
     return {"public_key": public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()}

@@ -1,7 +1,7 @@
-"""Servers on their way up.
+"""Follow new servers until they have started or failed.
 
-Only its actions tell a server that is about to start from one that has halted, and why one has
-failed or vanished.
+A server that is about to start reads as "off", like one that has halted. Only its actions tell them
+apart, and say why a server has failed or vanished.
 """
 
 from collections.abc import Iterable, MutableMapping
@@ -36,7 +36,7 @@ class PendingCreates:
         self._pending.pop(machine_id, None)
 
     async def unfinished(self, only: str = "") -> dict[str, Sighting]:
-        """Those that are still starting, or have failed to."""
+        """Return the machines that are still starting or have failed to, by id. Forget the rest."""
         pending = {key: create for key, create in self._pending.items() if only in ("", key)}
         running = {
             action.id: create
@@ -67,7 +67,7 @@ class PendingCreates:
 def sighting_from_actions(
     machine_id: str, ref: str, actions: Iterable[wire.Action]
 ) -> Sighting | None:
-    """None if they have all succeeded."""
+    """Return the state that a server's actions show, or None if they have all succeeded."""
     unfinished = [action for action in actions if action.status != "success"]
     for action in unfinished:
         if action.status == "error":

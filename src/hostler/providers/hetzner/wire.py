@@ -1,4 +1,4 @@
-"""The parts of Hetzner Cloud's answers that we read."""
+"""The fields that hostler reads of Hetzner Cloud's replies."""
 
 import ipaddress
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Calls to the API server, and their failures as the port's errors.
+"""Call the API server, and turn its failures into the port's errors.
 
 Objects stay plain JSON, since typed models would drop the fields of a newer cluster's template.
 """
@@ -40,11 +40,11 @@ class Exists(OutcomeUnknown):
 
 
 class Expired(Unavailable):
-    """The server no longer has the version that a page or a watch goes on from."""
+    """The resource version from which a list or a watch continues is too old."""
 
 
 class Api:
-    """A path that does not begin with "/" is within the namespace."""
+    """The client of one cluster. A path that does not begin with "/" is within the namespace."""
 
     def __init__(self, config: KubernetesConfig) -> None:
         self._config = config
@@ -81,7 +81,7 @@ class Api:
         return (await self.snapshot(doing, path, **query))[0]
 
     async def snapshot(self, doing: str, path: str, **query: Any) -> tuple[list[Json], str]:
-        """Every page, all from one moment, and the version from which a watch can go on."""
+        """Return a consistent list, and the resource version from which a watch can continue."""
         with suppress(Expired):
             return await self._pages(doing, path, query)
         return await self._pages(doing, path, query)
@@ -89,7 +89,7 @@ class Api:
     async def events(
         self, doing: str, path: str, **query: Any
     ) -> AsyncGenerator[tuple[str, Json], None]:
-        """One watch, until the server ends it."""
+        """Yield the type and object of each event of one watch, until the server ends it."""
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
         async with self._reply(doing, "GET", path, query, silence=WATCH_SECONDS + TIMEOUT) as reply:
             # Not `aiter_lines`, which also splits at Unicode's line ends within a string.
@@ -166,7 +166,7 @@ async def _send(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.R
 
 
 async def _status(reply: httpx2.Response) -> Json:
-    """Empty unless the refusal is the API server's own, and not a proxy's."""
+    """Return a refusal's Status object, or {} if it came from a proxy and not the API server."""
     data = b""
     async for chunk in reply.aiter_bytes():
         if len(data := data + chunk) > MAX_REFUSAL_BYTES:

@@ -1,4 +1,4 @@
-"""What only the cluster can say of a config: permissions, templates and images."""
+"""The checks of a config that need the cluster: permissions, admission and images."""
 
 import asyncio
 import time
@@ -37,7 +37,7 @@ async def permissions(api: Api, cordons: bool) -> None:
 
 
 async def admission(api: Api, pool: str, pod: Json) -> None:
-    """Have the server judge a pool's pod and Secret as it would real ones, and store neither."""
+    """Create a pool's pod and Secret as a dry run, so that the server validates them."""
     with suppress(NoCapacity, Throttled):  # a quota is looked at last, and may be full for now
         made = await api.create(f"make a pod for pool {pool}", "pods", pod, dryRun="All")
         secret = manifests.secret(made, {"boot.sh": b":"})
@@ -45,7 +45,7 @@ async def admission(api: Api, pool: str, pod: Json) -> None:
 
 
 async def images(api: Api, pods: Mapping[str, Json]) -> None:
-    """Only a node can tell whether an image exists, so each kind of pod is tried once."""
+    """Start a probe pod for each distinct pool, since only a node can tell if an image exists."""
     await _remove_old_probes(api)
     probes: dict[str, tuple[str, Json]] = {}
     for pool, pod in pods.items():
@@ -57,6 +57,7 @@ async def images(api: Api, pods: Mapping[str, Json]) -> None:
 
 
 async def may(api: Api, verb: str, what: str) -> bool:
+    """Return whether the credentials may use this verb on this resource."""
     resource, _, subresource = what.partition("/")
     asked = {"verb": verb, "resource": resource, "subresource": subresource}
     if resource != "nodes":
@@ -67,6 +68,7 @@ async def may(api: Api, verb: str, what: str) -> bool:
 
 
 async def _try(api: Api, pool: str, probe: Json) -> str:
+    """Run one probe, and return why its image cannot be pulled, or ""."""
     try:
         pod = await api.create("try an image", "pods", probe)
     except AdapterError:

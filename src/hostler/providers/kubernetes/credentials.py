@@ -1,4 +1,4 @@
-"""Finding the cluster and logging in, which lightkube does."""
+"""Find the cluster and its credentials, in a kubeconfig or a service account, with lightkube."""
 
 import hashlib
 from pathlib import Path
@@ -31,7 +31,7 @@ class Connection(NamedTuple):
 
 
 def connect(config: KubernetesConfig, timeout: float) -> Connection:
-    """It reads files, and calls nothing."""
+    """Return a client for the cluster. This reads files, and makes no request."""
     try:
         chosen, cluster = _from_file(config) if config.kubeconfig else (_from_our_pod(), {})
         nearby = urlsplit(chosen.cluster.server).hostname in ("localhost", "127.0.0.1", "::1")
@@ -57,7 +57,10 @@ def connect(config: KubernetesConfig, timeout: float) -> Connection:
 
 
 def _authority(chosen: SingleConfig) -> str:
-    """A digest of its CA, since clusters share addresses: in a pod, or through a tunnel."""
+    """Return a digest of the cluster's CA.
+
+    It tells apart clusters that have the same address, as they do from a pod or through a tunnel.
+    """
     data, file = (
         (chosen.cluster.certificate_auth_data or "").encode(),
         chosen.cluster.certificate_auth,
@@ -122,7 +125,10 @@ def _entry(document: Json, kind: str, name: Any) -> Json:
 
 
 def _adapt_plugin(plugin: Json, config: KubernetesConfig) -> None:
-    """Run a credential plugin as kubectl does. lightkube knows only v1beta1, which v1 repeats."""
+    """Change a credential plugin's entry so that lightkube runs it as kubectl would.
+
+    lightkube knows only v1beta1, which has the same fields as v1.
+    """
     assert config.kubeconfig
     call = (
         f'{{"apiVersion":"{plugin.get("apiVersion")}","kind":"ExecCredential",'

@@ -1,4 +1,4 @@
-"""The objects that the API server is asked to make. No I/O."""
+"""Build the pods and Secrets that hostler creates. No I/O."""
 
 import base64
 import re
@@ -46,7 +46,10 @@ _OF_ITS_CONTAINERS = ("name", "image", "imagePullPolicy", "resources", "security
 
 
 def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: PoolView) -> Json:
-    """It holds no secret: many may read pods. Those are in the Secret of the same name."""
+    """Return a machine's pod.
+
+    Many may read pods, so its secrets are in the Secret of the same name.
+    """
     template = template_of(config, pool)
     main = _main_container(template)
     defaults: Json = {
@@ -105,6 +108,7 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
 
 
 def template_of(config: KubernetesConfig, pool: PoolView) -> Json:
+    """Return the provider's pod template, with the pool's merged over it."""
     own = pool.options.template if isinstance(pool.options, PodOptions) else {}
     return merged(merged({"metadata": {}, "spec": {}}, config.template), own)
 
@@ -114,7 +118,7 @@ def _named(containers: list[Json], name: str) -> Json:
 
 
 def _bounds(container: Json, size: Mapping[str, tuple[str, str]]) -> Json:
-    """What to lay over a container, so that its job cannot harm its node or its neighbours."""
+    """Return the limits to merge into a container, so that it cannot harm its neighbours."""
     given = container.get("resources", {})
     named = {*given.get("requests", ()), *given.get("limits", ())}
     rest = {name: amounts for name, amounts in size.items() if name not in named}
@@ -147,7 +151,7 @@ def secret_files(boot_script: str, pool: PoolView) -> dict[str, bytes]:
 
 
 def secret(owner: Json, files: Mapping[str, bytes]) -> Json:
-    """The cluster deletes it with its pod, whoever deletes that, and whether we run or not."""
+    """Return the Secret for a pod. The pod owns it, so the cluster deletes both together."""
     name, uid, labels = (owner["metadata"][key] for key in ("name", "uid", "labels"))
     return {
         "apiVersion": "v1",
@@ -163,7 +167,7 @@ def secret(owner: Json, files: Mapping[str, bytes]) -> Json:
 
 
 def probe(machine: Json, labels: Mapping[str, str], lifetime: int) -> Json:
-    """A pod that pulls a machine's images where the machine would, and does nothing else."""
+    """Return a pod that pulls a machine's images where the machine would, and does nothing else."""
     spec = machine["spec"]
     containers = [
         {key: each[key] for key in _OF_ITS_CONTAINERS if key in each}
@@ -211,7 +215,7 @@ def _items(file: str) -> list[Json]:
 
 
 def _engine(secret_name: str, network: Network) -> Json:
-    """Docker as a sidecar, which starts before the guest and ends with it."""
+    """Return a Docker engine as a sidecar, which starts before the guest and ends with it."""
     # GitHub's runner binds the usual socket into job containers, whatever DOCKER_HOST says.
     args = ["dockerd", "--host=unix:///var/run/docker.sock", f"--host=unix://{_SOCKET}"]
     if network.registry_mirror:

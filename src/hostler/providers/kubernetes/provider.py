@@ -147,6 +147,7 @@ class Kubernetes(Provider[KubernetesConfig]):
         await self._api.close()
 
     async def _catch_up(self, changed: Callable[[str], None]) -> str:
+        """Report every pod that is ending, and return the resource version to watch from."""
         pods, version = await self._api.snapshot("list pods", "pods", labelSelector=self._selector)
         for pod in pods:
             if self._is_ours(pod) and self._is_ending(pod):
@@ -154,7 +155,7 @@ class Kubernetes(Provider[KubernetesConfig]):
         return version
 
     async def _follow(self, version: str, changed: Callable[[str], None]) -> str:
-        """Until the server ends the watch. Returns the version to go on from."""
+        """Watch until the server ends the watch, and return the version to continue from."""
         query = {"labelSelector": self._selector, "resourceVersion": version}
         async with aclosing(self._api.events("watch pods", "pods", **query)) as events:
             async for kind, pod in events:
@@ -202,7 +203,10 @@ class Kubernetes(Provider[KubernetesConfig]):
         return None
 
     def _is_ours(self, pod: Json) -> bool:
-        """A copy of one of our pods has our labels, but not the name that they give."""
+        """Return whether the pod is ours.
+
+        A copy of one has our labels, but another name than theirs.
+        """
         metadata = pod["metadata"]
         owner_labels = self._owner_labels | {status.MACHINE_LABEL: metadata["name"]}
         return owner_labels.items() <= dict(metadata.get("labels", {})).items()

@@ -1,4 +1,4 @@
-"""What a pod's status means. No I/O."""
+"""Read a pod's status as a machine's state. No I/O."""
 
 import re
 from collections.abc import Set
@@ -49,6 +49,10 @@ class _State(NamedTuple):
 def sighting(
     pod: Json, now: float, schedule_timeout: float, cordoned: Set[str] = frozenset()
 ) -> Sighting:
+    """Return a pod's state for the core.
+
+    An eviction or a cordoned node is an interruption notice.
+    """
     metadata = pod["metadata"]
     power, detail, shortage = _state(pod, now, schedule_timeout)
     doomed = False
@@ -67,7 +71,10 @@ def seconds_since(timestamp: str, now: float) -> float:
 
 
 def is_overdue(pod: Json, now: float) -> bool:
-    """Only its node can confirm that a pod has ended, so on a lost one it would stay for ever."""
+    """Return whether the pod's deletion is long overdue.
+
+    Only its node can confirm that a pod has ended, so on a lost node it would stay for ever.
+    """
     due = pod["metadata"].get("deletionTimestamp")
     return bool(due) and seconds_since(due, now) > OVERDUE
 
@@ -78,7 +85,7 @@ def main_container(pod: Json) -> str:
 
 
 def console_container(pod: Json) -> str | None:
-    """The container whose output tells most: the guest's, or else the last to start before it."""
+    """Return the container whose log says most: the guest's, or else an init container's."""
     started = [each for each in _required_statuses(pod) if _has_run(each)]
     failed = [each for each in started if _ending(each).get("exitCode")]
     if started and started[-1]["name"] == main_container(pod):
@@ -87,7 +94,7 @@ def console_container(pod: Json) -> str | None:
 
 
 def bad_image(pod: Json) -> str:
-    """Why one of its images cannot be had, if that is so."""
+    """Return why one of the pod's images cannot be pulled, or ""."""
     statuses = pod.get("status", {}).get("containerStatuses", ())
     return next(filter(None, (_blocker(each, _BAD_IMAGE) for each in statuses)), "")
 
@@ -98,7 +105,7 @@ def has_its_images(pod: Json) -> bool:
 
 
 def has_no_node(pod: Json) -> bool:
-    """It was turned away, by the scheduler or by its node."""
+    """Return whether the scheduler or the node has refused the pod."""
     failed = pod.get("status", {}).get("phase") == "Failed"
     return failed or bool(_condition(pod, "PodScheduled", "False"))
 
@@ -129,7 +136,7 @@ def _state(pod: Json, now: float, schedule_timeout: float) -> _State:
                     _shortage(_ending(each)),
                 )
         return _State(Power.STOPPED)
-    # From here on it may have a job, so no sidecar's trouble makes it broken.
+    # From here on it may have a job, so no sidecar's failure makes it broken.
     if "running" in state or (status.get("phase") in ("Running", "Unknown") and not state):
         return _State(Power.RUNNING)
     for each in statuses:
@@ -151,7 +158,7 @@ def _has_no_room(pod: Json, unplaced: Json, now: float, timeout: float) -> bool:
 
 
 def _required_statuses(pod: Json) -> list[Json]:
-    """The statuses of the containers that the guest needs, in the order of their starts."""
+    """Return the statuses of the init containers and the guest's container, in starting order."""
     status, name = pod.get("status", {}), main_container(pod)
     main = [each for each in status.get("containerStatuses", ()) if each["name"] == name]
     return [*status.get("initContainerStatuses", ()), *main]
@@ -167,6 +174,7 @@ def _has_run(container: Json) -> bool:
 
 
 def _blocker(container: Json, reasons: tuple[str, ...]) -> str:
+    """Return why a container is stuck for one of these reasons, or "" if it may recover."""
     waiting = container.get("state", {}).get("waiting", {})
     if waiting.get("reason") not in reasons or _PASSING.search(waiting.get("message", "")):
         return ""

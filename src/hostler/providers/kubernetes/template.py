@@ -1,4 +1,4 @@
-"""The user's pod template: reading one, and laying one over another."""
+"""Read the user's pod template, and merge one template over another."""
 
 from collections.abc import Iterator, Mapping
 from datetime import date
@@ -29,7 +29,7 @@ _TABLES = ("labels", "annotations", "resources", "requests", "limits")
 
 
 def read_template(value: object, info: ValidationInfo) -> Json:
-    """`metadata` and `spec`, from a table or a file that holds a Pod, a PodTemplate or a spec."""
+    """Return `metadata` and `spec` from a table or a file with a Pod, a PodTemplate or a spec."""
     if isinstance(value, Mapping):
         return _pod_in(_plain(value, count()))
     if not isinstance(value, str | Path):
@@ -42,7 +42,7 @@ def read_template(value: object, info: ValidationInfo) -> Json:
 
 
 def read_yaml(path: Path, max_bytes: int) -> Json:
-    """Raises `ValueError`, which quotes nothing: the file may hold a secret."""
+    """Read a file of one YAML mapping. A `ValueError` quotes nothing, as it may hold a secret."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -65,7 +65,7 @@ def read_yaml(path: Path, max_bytes: int) -> Json:
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
-    """Shares parts with both, so change nothing in the result."""
+    """Merge two templates as `kubectl patch` does. The result shares parts with both."""
     result = dict(base)
     for key, value in over.items():
         old = result.get(key)
@@ -88,7 +88,7 @@ def _merged_items(base: list[Json], over: list[Json], key: str) -> list[Json]:
 
 
 def _plain(value: Any, seen: Iterator[int], depth: int = 0) -> Any:
-    """A copy that JSON can carry, without nulls."""
+    """Return a copy that JSON can carry, without nulls."""
     if next(seen) > MAX_VALUES:
         raise ValueError(f"holds more than {MAX_VALUES} values")
     if depth > MAX_DEPTH:
@@ -130,7 +130,7 @@ def _pod_in(document: Json) -> Json:
 
 
 def _check_shape(table: object, place: str) -> None:
-    """Only as far as merging relies on it. The API server judges the rest."""
+    """Check as much of a template as merging relies on. The API server checks the rest."""
     if not isinstance(table, dict):
         raise ValueError(f"{place} must be a table")
     for key, value in table.items():

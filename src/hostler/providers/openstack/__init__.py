@@ -1,4 +1,12 @@
-"""Machines that are Nova servers."""
+"""The OpenStack provider: each machine is a Nova server. Start with `provider.py`.
+
+- `blueprint.py`, `names.py`: build the requests, and resolve images, flavors and networks.
+- `servers.py`, `volumes.py`, `groups.py`: servers, boot volumes, and the security group.
+- `ownership.py`: the tags and metadata by which hostler finds its servers and volumes.
+- `api.py`, `login.py`, `errors.py`: requests, Keystone, and what refusals mean.
+
+openstacksdk is used only to log in, so that hostler decides when a request is repeated.
+"""
 
 from hostler.providers.openstack.provider import OpenStack
 

@@ -1,4 +1,4 @@
-"""Requests to OpenStack's services. None is repeated, unless its token was refused."""
+"""Requests to OpenStack's services. A request is repeated only if its token was refused."""
 
 import asyncio
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ class Reply:
 
     @property
     def absent(self) -> bool:
-        """Nova or Cinder says so. A load balancer's 404 proves nothing."""
+        """Return whether Nova or Cinder says "not found". A load balancer's 404 proves nothing."""
         return self.status == 404 and isinstance(self.body, dict) and "itemNotFound" in self.body
 
     def error(self) -> AdapterError:
@@ -59,6 +59,7 @@ class Reply:
         return errors.refusal(self.what, self.status, self.headers, reason, writes=self.writes)
 
     def read(self, key: str, kind: type = dict) -> Any:
+        """Return the body's value under `key`, or raise the error that the reply stands for."""
         if not self.ok:
             raise self.error()
         if not isinstance(self.body, dict) or not isinstance(self.body.get(key), kind):
@@ -97,7 +98,7 @@ class Api:
         return reply
 
     async def project(self) -> str:
-        """The id of the one that we are logged in to."""
+        """Return the id of the project that hostler is logged in to."""
 
         def ask() -> str:
             return str(self._login.prepare(NEUTRON.type)[0].get_project_id())
@@ -109,7 +110,7 @@ class Api:
         return await loop.run_in_executor(self._threads, self._login.site, NOVA.type)
 
     async def pages(self, service: Service, path: str, key: str, **query: Any) -> list[Json]:
-        """Every item once, or an error."""
+        """Return every item of a list once, or raise."""
         items: dict[str, Json] = {}
         query["limit"] = PAGE
         for _ in range(MAX_PAGES):

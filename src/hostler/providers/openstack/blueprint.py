@@ -1,4 +1,4 @@
-"""What a pool's machines are made of, and the bodies of the requests that make them."""
+"""Build the requests that create a pool's servers and boot volumes."""
 
 import base64
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ HINTS = "os:scheduler_hints"  # the one option that goes beside the server, not 
 
 @dataclass(frozen=True, slots=True)
 class Blueprint:
+    """A pool's image, flavor and options, after they have been checked."""
+
     image: str
     flavor: str
     options: ServerOptions
@@ -89,7 +91,7 @@ class Blueprint:
 
 
 def _going_with_its_server(disk: Json) -> Json:
-    """By default Nova keeps a volume that it has made, and nothing would find it again."""
+    """Make Nova delete a volume that it creates with the server. Nothing else would find it."""
     made = disk.get("destination_type") == "volume" and disk.get("source_type") != "volume"
     return {"delete_on_termination": True, **disk} if made else disk
 

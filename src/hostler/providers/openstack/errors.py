@@ -1,4 +1,4 @@
-"""What OpenStack's refusals mean, in words that hold no boot data."""
+"""Map OpenStack's refusals to the port's errors, in messages that hold no boot data."""
 
 import re
 import time
@@ -32,12 +32,12 @@ def lacks_capacity(message: str) -> bool:
 
 
 def plain(message: object) -> str:
-    """One short line. Nova quotes what it rejects, up to the whole request with its user data."""
+    """Return a message as one short line, without what Nova quotes, which may be the user data."""
     return " ".join(_ECHO.sub("[...]", str(message)[:300_000]).split())[:400]
 
 
 def explanation(body: Any) -> str:
-    """Every service wraps its message in one object, each under a key of its own."""
+    """Return the message in an error's body. Each service wraps it under a key of its own."""
     for part in (body, *body.values()) if isinstance(body, dict) else ():
         if isinstance(part, dict) and isinstance(part.get("message"), str):
             return plain(part["message"])

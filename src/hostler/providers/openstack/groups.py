@@ -1,7 +1,7 @@
-"""The security group for servers whose config names none.
+"""Make the security group for servers whose config names none.
 
-Neutron takes a name any number of times. Of several that make the group at once, all use the
-oldest, and each deletes its own if that is another.
+Neutron allows duplicate names. So if several callers make the group at once, all use the oldest,
+and each deletes its own duplicate.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class Groups:
         self._making = asyncio.Lock()
 
     async def ensure(self, sources: Sequence[str]) -> str:
-        """The id of a group that admits nothing but SSH from there."""
+        """Find or create a group that admits only SSH from `sources`, and return its id."""
         name = access.firewall_name(self._installation, sources)
         try:
             async with self._making:
@@ -48,7 +48,7 @@ class Groups:
         return str(group["id"])
 
     async def check(self, sources: Sequence[str]) -> None:
-        """Makes nothing."""
+        """Raise if hostler's group exists and has been opened. Makes nothing."""
         if group := await self._oldest(access.firewall_name(self._installation, sources)):
             _admitted(group, sources)
 
@@ -99,7 +99,7 @@ def _inbound(group: Json) -> list[Json]:
 
 
 def _admitted(group: Json, sources: Sequence[str]) -> set[str]:
-    """Those of the sources that it has a rule for. Raises if it admits anything else."""
+    """Return the sources that the group has a rule for. Raise if it admits anything else."""
     for rule in _inbound(group):
         ports = rule["protocol"], rule["port_range_min"], rule["port_range_max"]
         ssh = ports == ("tcp", access.SSH_PORT, access.SSH_PORT)

@@ -1,4 +1,4 @@
-"""openstacksdk's part: reading clouds.yaml, and every way to log in. All of it blocks."""
+"""Read clouds.yaml and log in, through openstacksdk. Every function here blocks."""
 
 import re
 import threading
@@ -33,7 +33,7 @@ class Login:
         self._failure: tuple[float, AdapterError] | None = None
 
     def prepare(self, service: str) -> tuple[Any, str, dict[str, str]]:
-        """The session, the service's URL, and headers that hold a fresh token."""
+        """Return the session, the service's URL, and headers that hold a fresh token."""
         asked_at = time.monotonic()
         with self._lock:
             if self._failure and asked_at < self._failure[0]:
@@ -49,7 +49,7 @@ class Login:
                 failure = Misconfigured(f"cannot log in: {errors.plain(error)}")
             lasts = REFUSAL_STANDS if isinstance(failure, Misconfigured) else 0.0
             self._failure = time.monotonic() + lasts, failure
-            self._region = None  # so that a mended clouds.yaml is read
+            self._region = None  # so that a fixed clouds.yaml is read
             raise failure
 
     def site(self, service: str) -> Site:
@@ -104,6 +104,7 @@ class Login:
 
 
 def versioned(url: str, version: str) -> str:
+    """Return an endpoint's URL with this API version, in place of any that it has."""
     url, found = re.subn(r"(?<!/)/v\d(\.\d)?(?=/|$)", f"/{version}", url.rstrip("/"), count=1)
     return url if found else f"{url}/{version}"
 
@@ -141,7 +142,7 @@ def _read_cloud(config: OpenStackConfig) -> Any:
 
 
 def _check_readable(path: Path) -> None:
-    """The loader would pass over such a file."""
+    """Raise for a file that cannot be read or parsed, which the SDK's loader would pass over."""
     try:
         yaml.safe_load(path.read_text("utf-8"))
     except OSError as error:

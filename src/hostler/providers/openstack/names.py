@@ -1,4 +1,4 @@
-"""Finding images, flavors and networks by name or id, and checking the other names."""
+"""Find images, flavors and networks by name or id, and check a pool's other names."""
 
 import re
 from dataclasses import dataclass
@@ -38,7 +38,10 @@ class Names:
         return Ids(found[0]["id"], found[1]["id"], tuple(each["id"] for each in networks))
 
     async def image(self, name: str) -> Json:
-        """The newest, since a rebuilt image is often uploaded before the old one is removed."""
+        """Return the newest active image of this name.
+
+        A rebuilt one often overlaps with the old.
+        """
         if _UUID.fullmatch(name):  # no list has community or hidden images by default
             reply = await self._api.send(GLANCE, "GET", f"/images/{name.lower()}")
             images = [] if reply.status == 404 or not reply.read("id", str) else [reply.body]
@@ -60,7 +63,9 @@ class Names:
         return _one("network", name, await self._api.pages(NEUTRON, "/networks", "networks", **by))
 
     async def check(self, options: ServerOptions) -> None:
-        """The names that are sent as they are, which Nova or Cinder would refuse at each create."""
+        """Check the names that are sent unresolved, which Nova or Cinder would refuse at each
+        create.
+        """
         if options.security_groups:
             groups = await self._api.pages(NEUTRON, "/security-groups", "security_groups")
             for group in options.security_groups:

@@ -1,4 +1,4 @@
-"""How our servers and volumes are marked, and so found again."""
+"""The tags and metadata by which hostler finds its own servers and volumes."""
 
 import hashlib
 from dataclasses import dataclass
@@ -12,7 +12,11 @@ AWAKE = "hostler-awake"  # a tag that tells a server that has halted from one th
 
 @dataclass(frozen=True, slots=True)
 class Ownership:
-    """Lists are filtered by tags, which hold 60 characters. Metadata has the last word."""
+    """Marks what one provider owns.
+
+    Lists are filtered by a tag, which holds only 60 characters and so is a digest. The metadata has
+    the full names, and decides.
+    """
 
     installation: str
     provider: str
@@ -29,7 +33,10 @@ class Ownership:
         return {OWNER: self.owner} | ({MACHINE: machine_id} if machine_id else {})
 
     def on(self, items: list[Json], machine_id: str = "") -> list[Json]:
-        """Those that are ours. A service that does not know a filter returns everything."""
+        """Return the items that are ours.
+
+        A service that does not know a filter returns everything.
+        """
         wanted = self.metadata(machine_id).items()
         return [i for i in items if machine_of(i) and wanted <= i["metadata"].items()]
 

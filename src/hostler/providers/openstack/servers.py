@@ -1,4 +1,4 @@
-"""Nova's servers: finding ours, reading their state, and changing it."""
+"""Find our Nova servers, read their state, and change it."""
 
 import asyncio
 import ipaddress
@@ -17,6 +17,8 @@ POWERED_ON = 1  # of OS-EXT-STS:power_state
 
 
 class Sleep(NamedTuple):
+    """One way to suspend a server: the statuses that result, and the action that undoes it."""
+
     statuses: tuple[str, ...]
     wake: str
 
@@ -56,7 +58,7 @@ def sighting(server: Json) -> Sighting:
 
 
 def address(server: Json, networks: tuple[str, ...]) -> str | None:
-    """A floating address before a fixed one, then by the order of `networks`, then IPv4 first."""
+    """Return a server's best address: floating before fixed, by order of `networks`, IPv4 first."""
     ranked = [
         (
             entry.get("OS-EXT-IPS:type") != "floating",
@@ -140,7 +142,10 @@ class Servers:
     async def _change(
         self, machine: MachineRef, goal: tuple[str, ...], actions: dict[str, str]
     ) -> None:
-        """Return when it is done: Nova refuses the next change until then. The caller times out."""
+        """Send the action for the server's status, and wait until its status is in `goal`.
+
+        Nova refuses the next change until then. There is no limit but the caller's timeout.
+        """
         accepted = ""
         for pause in delays(0.2, 5.0, factor=1.4):
             if (server := await self.find(machine)) is None:

@@ -1,7 +1,8 @@
-"""Boot volumes.
+"""Create and delete boot volumes.
 
-Nova could make them, but it leaves them unmarked, and loses one whose server fails or is deleted
-while the image is being copied. So we make them, and a volume counts as its machine until it goes.
+Nova could create them, but it leaves them untagged, and loses one whose server fails or is deleted
+while the image is being copied. So hostler creates them, and a machine counts as existing until its
+volume is gone.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ HELD = ("reserved", "attaching", "in-use")
 
 
 def sighting(volume: Json) -> Sighting:
-    """Of a machine for which Nova shows no server."""
+    """Return the state of a machine that has a volume but no server."""
     status = volume["status"]
     power = Power.DELETING if status == "deleting" else Power.STOPPED
     detail = f"it has no server, only the volume {volume['id']} ({status})"
@@ -34,7 +35,7 @@ class Volumes:
         self._ownership = ownership
 
     async def create(self, volume: Json, timeout: float) -> Json:
-        """Return once a server can boot from it."""
+        """Create a volume, and return it once a server can boot from it."""
         reply = await self._api.send(CINDER, "POST", "/volumes", {"volume": volume})
         volume = reply.read("volume")
         deadline, state = time.monotonic() + timeout, volume["status"]
@@ -63,7 +64,10 @@ class Volumes:
         return [v for v in self._ownership.on(listed, machine_id) if v.get("name") == machine_of(v)]
 
     async def free(self, volume: Json, is_gone: Callable[[str], Awaitable[bool]]) -> None:
-        """Nova deletes a server even when it fails to detach the volume, which then stays held."""
+        """Delete a volume's attachments to servers that are gone.
+
+        Nova deletes a server even if it fails to detach the volume, which then stays attached.
+        """
         if volume["status"] in ("creating", "downloading", "available", "deleting"):
             return
         for held in await self._api.pages(
@@ -87,7 +91,7 @@ class Volumes:
             raise reply.error()
 
     async def discard(self, volume: Json) -> None:
-        """If this fails, the next list shows the volume as a leaked machine."""
+        """Try to delete a volume. If that fails, the next list shows it as an orphan."""
         with suppress(AdapterError):
             await self.delete(volume)
 

@@ -1,4 +1,4 @@
-"""The runner protocol's binary form, which the real runners speak, to and from its JSON form.
+"""Convert the runner protocol between protobuf, which the real runners speak, and JSON.
 
 Only the fields that the fakes use are known. Others are skipped, as protobuf allows.
 """
@@ -90,7 +90,7 @@ def _varint(number: int) -> bytes:
 
 
 def _split(data: bytes) -> Iterator[tuple[int, int | bytes]]:
-    """The runners send only varints and fields with a length."""
+    """Yield each field's number and raw value. Runners send only varints and sized fields."""
     stream = iter(data)
 
     def varint(first: int) -> int:

@@ -56,6 +56,7 @@ class Job:
 
 
 def covers(scope: str, repo: str) -> bool:
+    """Return whether a runner's scope includes the repository."""
     owner = repo.partition("/")[0]
     mine = "user" if owner == USER else f"orgs/{owner}"
     return scope.lower() in ("admin", mine.lower(), f"repos/{repo}".lower())

@@ -1,11 +1,11 @@
 """A fake for `gitea-runner daemon` and `forgejo-runner one-job`.
 
-It takes their arguments and files, speaks their protocol and prints their log lines. It keeps
-their bad habits: it has no idle time-out, goes on when its registration is deleted, trusts a cached
-`tasksVersion`, lets its config's variables override a workflow's, drops `services:` without a word,
-and exits 0 after a failed job. It runs `run:` steps on the host and skips `uses:`.
+It takes their arguments and files, speaks their protocol and prints their log lines. It keeps their
+quirks: it has no idle timeout, goes on when its registration is deleted, trusts a cached
+`tasksVersion`, lets its config's variables override a workflow's, silently drops `services:`, and
+exits 0 after a failed job. It runs `run:` steps on the host, and skips `uses:`.
 
-It is started by the hundred, so it runs as a lone script and imports little.
+Tests start hundreds of these, so it runs as a lone script and imports little.
 """
 
 import base64

@@ -52,7 +52,7 @@ def refusal(kind: type[web.HTTPException], message: str, **more: Any) -> web.HTT
 
 
 class ActServer:
-    """Use it as `async with`, and call it from the same loop."""
+    """The base of both fake servers. Use it in `async with`, and call it from the same loop."""
 
     unlabelled_jobs_run: ClassVar[bool]
 
@@ -135,7 +135,7 @@ class ActServer:
                 self.release(job) if passed else self.end(job, "skipped")
 
     def release(self, job: Job) -> None:
-        """What it was blocked on is over."""
+        """Queue a job that was blocked or held."""
         job.held, job.queued_at = False, time.time()
         self._set_status(job, "waiting")
 
@@ -158,7 +158,7 @@ class ActServer:
         self.release(job)
 
     def move(self, repo: str, to: str) -> None:
-        """Rename or transfer it. Its old name redirects until another repository takes that."""
+        """Rename or transfer a repository. Its old name redirects until another takes that name."""
         self.repos[self.repos.index(repo)] = self._redirects[repo] = to
         for job in self.jobs:
             job.repo = to if job.repo == repo else job.repo
@@ -261,6 +261,7 @@ class ActServer:
         return "active" if active else "idle"
 
     def fetch_task(self, runner: Runner, body: Json) -> Json:
+        """Answer a runner's request for work, with the oldest waiting job that fits it."""
         reply: Json = {"tasksVersion": str(self._tasks_version)}
         if int(body.get("tasksVersion", 0)) == self._tasks_version:
             return reply

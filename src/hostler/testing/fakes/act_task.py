@@ -1,4 +1,4 @@
-"""A job as Gitea and Forgejo hand it to a runner: its workflow, context and needs."""
+"""Build the task that Gitea and Forgejo hand to a runner: its workflow, context and needs."""
 
 import base64
 import json

@@ -13,7 +13,7 @@ SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService"
 
 
 def runtime_token(run: object, job: object) -> str:
-    """A job's token, from which the client reads whose artifacts it may use."""
+    """Return a job's token, from which the client reads whose artifacts it may use."""
     claims = {"scp": f"Actions.Results:{run}:{job}", "exp": 2**31 - 1}
     return jwt.encode(claims, secrets.token_bytes(32), "HS256")
 

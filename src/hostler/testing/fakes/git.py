@@ -14,7 +14,7 @@ _REPO = r"/{repo:.+?}{suffix:(\.git)?}"
 
 
 class Repositories:
-    """Anyone may read them. No file is made until the first commit."""
+    """Git repositories that anyone may read. No file is made until the first commit."""
 
     def __init__(self) -> None:
         self._scratch: TemporaryDirectory[str] | None = None
@@ -40,7 +40,7 @@ class Repositories:
         return self.head(repo)
 
     def head(self, repo: str) -> str:
-        """The last commit's id, or an empty text if there is none."""
+        """Return the id of the repository's last commit, or "" if it has none."""
         path = self._paths.get(repo)
         return _git(path, "rev-parse", "HEAD").decode().strip() if path else ""
 

@@ -70,18 +70,18 @@ class FakeGitea(ActServer):
             await self._session.close()
 
     def add_webhook(self, url: str | None, secret: str) -> None:
-        """An instance-wide hook. With no URL, its deliveries are only kept."""
+        """Add an instance-wide webhook. With no URL, its deliveries are only recorded."""
         self._hooks.append((url, secret))
 
     def cancel(self, job: Job) -> None:
-        """From 1.27 a running job is over only once its runner has cleaned up and said so."""
+        """Cancel a job. From 1.27, a running one ends only once its runner has cleaned up."""
         if self._minor >= 27 and job.status == "running":
             self._set_status(job, "cancelling")
         else:
             super().cancel(job)
 
     def add_caller(self, child: Job) -> Job:
-        """From 1.27 the job that calls a workflow is listed too. No runner ever gets it."""
+        """Add the job that calls `child`'s workflow, which 1.27 lists and no runner ever gets."""
         (caller,) = self.queue([], repo=child.repo, name="call")
         caller.run_id, caller.held = child.run_id, True
         return caller

@@ -1,4 +1,4 @@
-"""The jobs that hostler has seen itself."""
+"""Export the jobs in hostler's own history."""
 
 from hostler.core.model.records import Job
 from hostler.forges.history import JobHistory, PastJob
@@ -6,6 +6,7 @@ from hostler.store import History
 
 
 def export(location: str, history: JobHistory) -> None:
+    """Add the finished jobs of the state at `location` to `history`. hostler may be running."""
     for job in History.read_only(location).each_ended("job", history.since):
         if not isinstance(job, Job) or job.duplicate_of:
             continue

@@ -60,7 +60,10 @@ class Broker:
         return web.json_response({})
 
     async def poll(self, request: web.Request) -> web.Response:
-        """A runner goes on with it during its job, and so hears of a cancel or of its removal."""
+        """Answer a runner's long poll.
+
+        It polls during a job too, to hear of a cancel or its removal.
+        """
         world, version, began = self.world, request.query["runnerVersion"], time.monotonic()
         while True:
             runner = self._runner(request)
@@ -123,6 +126,6 @@ class Broker:
 
 
 def _is_told_of_removal(world: World, runner: Runner) -> bool:
-    """One that went with its job's end is left to exit by itself."""
+    """Return whether the runner is told that it is gone. One whose job has ended is not."""
     spent = runner.job is not None and runner.job.status == "completed"
     return not (runner.id in world.runners or spent or world.switches.deaf_when_removed)

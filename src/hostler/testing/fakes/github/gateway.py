@@ -1,4 +1,4 @@
-"""What every REST request passes: credentials, permissions, rate limits, ETags and pages."""
+"""The middleware of the fake's REST API: credentials, permissions, rate limits and ETags."""
 
 import hashlib
 import json
@@ -62,6 +62,8 @@ class Account:
 
 @dataclass(frozen=True)
 class Exchange:
+    """One request and its response, as recorded in `Gateway.log`."""
+
     at: float
     method: str
     path: str  # without /api/v3

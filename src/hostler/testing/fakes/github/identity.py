@@ -1,4 +1,4 @@
-"""A just-in-time runner's config, and the token service at which its key buys a token."""
+"""A just-in-time runner's config, and the service that exchanges its key for a token."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ TOKENS = "/_services/vstoken/_apis/oauth2/token"
 
 @cache
 def _key() -> rsa.RSAPrivateKey:
-    """GitHub makes one for each runner, which would slow a test of many."""
+    """Return the one key of all runners. GitHub makes one for each, which would slow the tests."""
     return rsa.generate_private_key(65537, 2048)
 
 

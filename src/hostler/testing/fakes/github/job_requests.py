@@ -86,7 +86,7 @@ def _step(number: int, step: Json) -> Json:
 
 
 def _token(value: object) -> object:
-    """A piece of a workflow file, as a template token."""
+    """Return a piece of a workflow file as one of the runner's template tokens."""
     if isinstance(value, dict):
         return {"type": 2, "map": [{"Key": k, "Value": _token(v)} for k, v in value.items()]}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The fake runner's files, installed or as a release."""
+"""Install the fake runner in a directory, or pack it as a release."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Runner.Listener and Runner.Worker, by the name that this file is run under.
+"""A fake Runner.Listener or Runner.Worker, depending on the name that this file is run under.
 
 They speak the real runner's protocol and print its lines, but run only `run` steps. The file is
 copied into a runner's directory, so it imports nothing of hostler's.
@@ -44,7 +44,7 @@ def setting(file: str) -> Any:
 
 
 def call(method: str, url: str, token: str, body: object = None) -> tuple[int, Any]:
-    """A text is sent as a form, bytes as they are, and all else as JSON."""
+    """Send a request. A string goes as a form, bytes as they are, and anything else as JSON."""
     parts, headers = urlsplit(url), {"Authorization": f"Bearer {token}"}
     if isinstance(body, str):
         headers["Content-Type"] = "application/x-www-form-urlencoded"
@@ -63,7 +63,7 @@ def call(method: str, url: str, token: str, body: object = None) -> tuple[int, A
 
 
 def access_token() -> str:
-    """Empty if the registration is gone."""
+    """Return a token for the broker, or "" if the registration is gone."""
     client, key = setting(".credentials")["Data"], setting(".credentials_rsaparams")
     d, modulus = (int.from_bytes(base64.b64decode(key[name])) for name in ("d", "modulus"))
 
@@ -102,7 +102,7 @@ class Listener:
         return code
 
     def connect(self) -> int | None:
-        """It tries for ever, and says so once."""
+        """Open a session, retrying for ever. Return an exit code, or None once connected."""
         said = False
         while True:
             try:
@@ -123,7 +123,7 @@ class Listener:
                 return 0
 
     def poll(self) -> None:
-        """It goes on during a job."""
+        """Pass the broker's messages to `events`, also during a job."""
         errors = 0
         while errors < MAX_POLL_ERRORS:
             try:
@@ -164,7 +164,7 @@ class Listener:
         return code
 
     def dispatch(self, request: str, service: str) -> bool:
-        """False if the job was cancelled before the runner could acknowledge it."""
+        """Start a worker for the job. False if it was cancelled before it could be acknowledged."""
         asked = {"runnerRequestId": request}
         if call("POST", f"{self.broker}acknowledge", self.token, asked)[0] == 404:
             return False
@@ -237,7 +237,7 @@ class Worker:
         return not path or (path.endswith(".sh") and self.step("bash", "-e", path))
 
     def step(self, *command: str) -> bool:
-        """Its output goes through a pipe to GitHub, and not to the runner's own."""
+        """Run a step, and upload its output, which stays out of the runner's own."""
         output, ours = os.pipe()
         self.process = subprocess.Popen(
             command, cwd=self.workspace, stdin=subprocess.DEVNULL, stdout=ours, stderr=ours

@@ -62,7 +62,7 @@ class Rest:
         return scope.lower()
 
     def _named(self, request: web.Request) -> str:
-        """The request's scope. A redirect gives a repository by its id."""
+        """Return the request's scope by name. A redirect gives a repository by its id."""
         scope = request.match_info["scope"]
         if not scope.startswith("repositories/"):
             return scope

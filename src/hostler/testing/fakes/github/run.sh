@@ -1,5 +1,5 @@
 #!/bin/bash
-# Stands in for the runner's run.sh, with its exit codes and its handling of signals.
+# A fake of the runner's run.sh, with its exit codes and its handling of signals.
 root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 listen() {

@@ -1,4 +1,4 @@
-"""Scale sets: which jobs each is given, and the messages that say so."""
+"""The fake's scale sets: which jobs each is assigned, and the messages that say so."""
 
 import json
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ class ScaleSets:
         world.observers.append(self._announce)
 
     def delete(self, scale_set: ScaleSet) -> None:
-        """Its runners stay, and listen in vain."""
+        """Delete a set. Its runners stay, and never get a job."""
         del self.sets[scale_set.id]
         for job in self._jobs(scale_set):
             job.scale_set = 0
@@ -88,7 +88,7 @@ class ScaleSets:
         return [job.id for job in won]
 
     def message(self, scale_set: ScaleSet) -> Json | None:
-        """The same one, until it is acknowledged."""
+        """Return the set's next message, which stays the same until it is acknowledged."""
         self.route()
         if scale_set.unacknowledged is None:
             if not scale_set.items:

@@ -157,7 +157,7 @@ class Service:
         return self._shape(self._set(request, self._scope(request)))
 
     async def update(self, request: web.Request) -> Json:
-        """Labels are ignored."""
+        """Change a set's name and group. Labels are ignored, as on GitHub."""
         scale_set, asked = self._set(request, self._scope(request)), await request.json()
         name, group = asked.get("name", scale_set.name), asked.get("runnerGroupId", scale_set.group)
         if set(self._named(scale_set.scope, group, name)) - {scale_set}:

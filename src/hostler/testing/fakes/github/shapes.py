@@ -1,4 +1,4 @@
-"""JSON with every field that GitHub's OpenAPI schemas require."""
+"""Build JSON with every field that GitHub's OpenAPI schemas require."""
 
 import base64
 from datetime import UTC, datetime

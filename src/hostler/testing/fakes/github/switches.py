@@ -1,4 +1,4 @@
-"""The fake's bad habits. The defaults are a GitHub on a good day. Times are in seconds."""
+"""The fake's faults and quirks. The defaults are a healthy GitHub. Times are in seconds."""
 
 from dataclasses import dataclass, field
 
@@ -62,7 +62,7 @@ class Switches:
     sessions_without_queue: int = 0
 
     def use(self, countdown: str) -> bool:
-        """Whether a switch that counts its turns has one left, which is then used."""
+        """Return whether a switch that counts down is above zero, and count it down."""
         left: int = getattr(self, countdown)
         setattr(self, countdown, max(0, left - 1))
         return left > 0

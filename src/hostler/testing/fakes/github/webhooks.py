@@ -1,4 +1,4 @@
-"""Webhooks: sent once, never retried, and listed afterwards."""
+"""The fake's webhooks. As on GitHub, each is sent once, never retried, and listed afterwards."""
 
 import asyncio
 import hmac
@@ -41,7 +41,7 @@ class Webhook:
 def signed(
     payload: Json, secret: str, *, form: bool = False, guid: str = ""
 ) -> tuple[dict[str, str], bytes]:
-    """The headers, in lower case, and the body of a workflow_job delivery."""
+    """Return the headers, in lower case, and the body of a workflow_job delivery."""
     text = json.dumps(payload, separators=(",", ":"))
     body = (urlencode({"payload": text}) if form else text).encode()
     return {
@@ -66,7 +66,7 @@ class Webhooks:
         return self.webhooks[-1]
 
     def release(self, *order: int) -> None:
-        """Send what was held: by these indexes, or else all of it, last first."""
+        """Send the held deliveries with these indexes, or else all of them, last first."""
         held, self.held = self.held, []
         for index in order or reversed(range(len(held))):
             self._send(*held[index])

@@ -1,4 +1,4 @@
-"""Runs, jobs and runners, and the rules by which GitHub brings them together."""
+"""The fake's runs, jobs and runners, and the rules by which GitHub assigns jobs. No HTTP."""
 
 import asyncio
 import itertools
@@ -78,7 +78,7 @@ class Runner:
     secret: str = field(default_factory=secrets.token_hex, repr=False)  # its access token
     online: bool = False
     offline_since: float = 0.0
-    heard_at: float | None = None  # None: a test plays its part, so it never falls silent
+    heard_at: float | None = None  # None: a test acts for it, so it never falls silent
     offered: Job | None = field(default=None, repr=False)  # and not yet acquired
     job: Job | None = field(default=None, repr=False)
     told_to_cancel: bool = False
@@ -120,7 +120,7 @@ class World:
             self.repos[name] = next(self.ids)
 
     def move_repo(self, name: str, to: str) -> None:
-        """Rename or transfer it."""
+        """Rename or transfer a repository."""
         self.repos[to] = self.former_names[name] = self.repos.pop(name)
         for run in self.runs.values():
             run.repo = to if run.repo == name else run.repo
@@ -196,7 +196,7 @@ class World:
         self._queue_ready(job.run)
 
     def cancel(self, run: Run) -> None:
-        """A running job ends when its runner says so, or else after a time."""
+        """Cancel a run. A running job ends when its runner says so, or else after a timeout."""
         for job in run.latest:
             job.cancelled_at = self.clock()
             runner = job.runner
@@ -205,7 +205,10 @@ class World:
         self.wake()
 
     def rerun(self, run: Run, again: Iterable[Job]) -> None:
-        """Every job gets a new id. Those carried over are announced as completed, and only so."""
+        """Begin a new attempt.
+
+        Every job gets a new id; those not in `again` are copied as completed.
+        """
         previous, again = run.latest, set(again)
         run.attempt += 1
         for old in previous:
@@ -250,14 +253,14 @@ class World:
         self.wake()
 
     def take(self, runner: Runner) -> Job | None:
-        """Play a runner that asks for work, and acquires what it is offered."""
+        """Act as a runner that asks for work, and acquires the job that it is offered."""
         runner.online = True
         if job := self.offer(runner):
             self.start(runner, job)
         return job
 
     def offer(self, runner: Runner) -> Job | None:
-        """Any one job that fits. It is queued again unless the runner acquires it in time."""
+        """Offer the runner any one job that fits. It is queued again unless acquired in time."""
         if runner.job or runner.offered or runner.id not in self.runners:
             return None
         now = self.clock()
@@ -296,7 +299,7 @@ class World:
         young = self.clock() - job.started_at < self.switches.busy_lag
         return not young and self.random.random() >= self.switches.busy_flicker
 
-    # Time and news.
+    # Time and events.
 
     def tick(self) -> None:
         """Do whatever has fallen due."""

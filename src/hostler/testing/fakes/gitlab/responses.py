@@ -1,4 +1,4 @@
-"""How GitLab refuses, pages and limits."""
+"""GitLab's refusals, paging and rate limits, for the fake's routes."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from yarl import URL
 
 
 class Refusal(Exception):
-    """Becomes a JSON answer. The framework's own refusals use the key `error`."""
+    """An error that becomes a JSON response. The framework's own refusals use the key `error`."""
 
     def __init__(self, status: int, text: str, key: str = "message", **more: str) -> None:
         self.response = web.json_response({key: text, **more}, status=status)
@@ -33,7 +33,7 @@ def invalid(parameter: str) -> Refusal:
 
 
 async def parameters(request: web.Request) -> dict[str, Any]:
-    """The query and the JSON body as one."""
+    """Return the query and the JSON body as one mapping."""
     try:
         return {**request.query, **json.loads(await request.read() or "{}")}
     except (ValueError, TypeError):
@@ -60,7 +60,7 @@ def page(
     count: bool = True,
     keyset: bool = False,
 ) -> web.Response:
-    """One page of rows that are already in order. Links lead to the server's `external_url`."""
+    """Return one page of rows that are already in order. Links lead to `external_url`."""
     query = request.query
     size = min(int(query.get("per_page", 20)), 100)
     here = URL(external_url + request.raw_path, encoded=True)

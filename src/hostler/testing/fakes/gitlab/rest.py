@@ -93,7 +93,7 @@ class RestApi(World):
         return user
 
     def _find(self, request: Request, among: Mapping[int, P], what: str, role: int) -> P:
-        """What the caller cannot see does not exist."""
+        """Return the group or project of the request. One that the caller cannot see is a 404."""
         user, key = self._user(request), request.match_info["id"].lower()
         found = next((x for x in among.values() if key in (str(x.id), x.path.lower())), None)
         if found is None or not user.may(1, found):

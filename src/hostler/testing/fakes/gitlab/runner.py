@@ -96,7 +96,10 @@ class Runner:
             self.aborted = True
 
     def rest(self, polls: int) -> None:
-        """SIGQUIT does not cut it short."""
+        """Sleep for so many poll intervals.
+
+        As in the real runner, SIGQUIT does not cut it short.
+        """
         for _ in range(polls):
             if not self.aborted:
                 time.sleep(self.interval)
@@ -104,7 +107,7 @@ class Runner:
     def call(
         self, method: str, path: str, body: bytes, headers: dict[str, str]
     ) -> tuple[int, str, bytes]:
-        """The status (0 for a network error), the Job-Status header and the body."""
+        """Return the status (0 for a network error), the Job-Status header and the body."""
         url = urlsplit(self.config["url"])
         connection = HTTPConnection(url.netloc, timeout=60)
         try:
@@ -121,7 +124,7 @@ class Runner:
         return self.call(method, path, json.dumps(body).encode(), headers)
 
     def update(self, job: Json, state: str, **more: object) -> bool:
-        """False once the server no longer wants the job run."""
+        """Report a job's state. Return False if the server has ended or cancelled the job."""
         path = f"/jobs/{job['id']}"
         status, job_status, _ = self.send("PUT", path, token=job["token"], state=state, **more)
         wanted = status != 403 and job_status not in ("canceling", "canceled", "failed")
@@ -184,7 +187,10 @@ class Build:
         self.runner.update(self.job, state, failure_reason=reason, exit_code=code)
 
     def stages(self) -> int:
-        """The shell executor ignores `image` and `services`."""
+        """Run the job, and return its exit code.
+
+        The shell executor ignores `image` and `services`.
+        """
         job, executor = self.job, self.config["executor"]
         if self.config.get("feature_flags", {}).get("FF_LOG_IMAGES_CONFIGURED_FOR_JOB"):
             if job["image"]:
@@ -217,7 +223,7 @@ class Build:
         return f"{self.config.get('pre_get_sources_script', '')}\n{clone}"
 
     def stage(self, commands: str, cancellable: bool = True) -> int:
-        """The shell executor's are login shells, which inherit all that the runner was given."""
+        """Run one stage. The shell executor uses a login shell, with the runner's environment."""
         shell = [self.config.get("shell", "bash")] + ["-l"] * (self.config["executor"] == "shell")
         exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in self.variables.items())
         body = f"{exports}cd {shlex.quote(self.directory)}\n{commands}"

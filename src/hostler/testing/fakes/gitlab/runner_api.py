@@ -59,7 +59,7 @@ class RunnerApi(World):
         return web.Response(status=204, headers={"X-GitLab-Last-Update": uuid.uuid4().hex})
 
     def _held_job(self, request: web.Request, token: object) -> Job:
-        """Only the job's own token counts, so a job outlives its runner's deletion."""
+        """Return the job if the token is its own. So a job outlives its runner's deletion."""
         job = self.jobs.get(int(request.match_info["id"]))
         if job is None or not token or token != job.token:
             raise forbidden()
@@ -100,7 +100,7 @@ class RunnerApi(World):
         return web.json_response(201, status=201)
 
     async def _give_artifacts(self, request: web.Request) -> web.Response:
-        """To a running job that needs them."""
+        """Send a job's artifacts to a running job that needs them."""
         token, wanted = request.headers.get("JOB-TOKEN"), int(request.match_info["id"])
         running = (job for job in self.jobs.values() if job.status == "running")
         needs = (needed for job in running if job.token == token for needed in job.keywords.needs)

@@ -33,7 +33,7 @@ def install_runner(path: Path, check_interval: float = 0.1) -> Path:
 
 
 class FakeGitLab(RestApi, RunnerApi):
-    """Use as `async with FakeGitLab() as gitlab`. `token` is an administrator's."""
+    """The server. Use it as `async with FakeGitLab() as gitlab`. `token` is an administrator's."""
 
     def __init__(self, address: str = "127.0.0.1") -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class FakeGitLab(RestApi, RunnerApi):
 
     @staticmethod
     def hook(job: Job, secret: str) -> tuple[dict[str, str], shapes.Json]:
-        """The headers and body of the webhook for a job as it is now."""
+        """Return the headers and body of the webhook for a job's present state."""
         headers = {
             "X-Gitlab-Event": "Job Hook",
             "X-Gitlab-Token": secret,

@@ -118,7 +118,7 @@ def job(world: World, one: Job, url: str) -> Json:
 
 
 def job_for_runner(one: Job, url: str, commit: str) -> Json:
-    """`commit` is empty for a project with no repository, whose jobs then clone nothing."""
+    """Return a job as a runner gets it. With an empty `commit`, the job clones nothing."""
     keywords, name = one.keywords, one.project.path.rpartition("/")[2]
     variables = {
         "CI": "true",
@@ -187,7 +187,7 @@ def _dependency(needed: Job, by: Job) -> Json:
 
 
 def job_hook(one: Job) -> Json:
-    """It names the runner's tags, but never the job's."""
+    """Return a job's webhook. As on GitLab, it has the runner's tags, but never the job's."""
     holder = one.runner
     return {
         "object_kind": "build",

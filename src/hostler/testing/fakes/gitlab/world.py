@@ -151,14 +151,14 @@ class World:
     def add_user(
         self, roles: dict[str, int] | None = None, scopes: Iterable[str] = ("api",)
     ) -> User:
-        """With no roles given, an administrator."""
+        """Add a user with a token. With no roles given, it is an administrator."""
         token = f"glpat-{secrets.token_hex(10)}"
         user = User(next(self._ids), token, tuple(scopes), roles is None, roles or {})
         self.users[token] = user
         return user
 
     def group(self, path: str) -> Group:
-        """Find it, or make it and its ancestors."""
+        """Return the group, after making it and its ancestors if need be."""
         found = next((group for group in self.groups.values() if group.path == path), None)
         if found is None:
             if "/" in path:
@@ -168,7 +168,7 @@ class World:
         return found
 
     def project(self, path: str) -> Project:
-        """Find it, or make it and its groups."""
+        """Return the project, after making it and its groups if need be."""
         found = next((one for one in self.projects.values() if one.path == path), None)
         if found is None:
             self.group(path.rpartition("/")[0])
@@ -194,7 +194,7 @@ class World:
         status: str = "pending",
         **keywords: Any,
     ) -> Job:
-        """`keywords` are the fields of `Keywords`."""
+        """Add a job. `keywords` are the fields of `Keywords`."""
         home, number = self.project(project), next(self._ids)
         job = self.jobs[number] = Job(
             number, home, pipeline or next(self._ids), name or f"job-{number}", frozenset(tags),
@@ -226,7 +226,7 @@ class World:
         return (job for job in self.jobs.values() if job.runner is runner)
 
     def assign(self, runner: Runner) -> Job | None:
-        """Give it the oldest job that it may take, whether or not it already has one."""
+        """Give the runner the oldest job that it may take, whether or not it already has one."""
         runner.contacted_at = time.time()
         job = next((job for job in self.jobs.values() if _fits(job, runner)), None)
         if job is None or runner.paused:
@@ -237,7 +237,10 @@ class World:
         return job
 
     def cancel(self, job: Job, force: bool = False) -> None:
-        """Where it does not apply it does nothing, and says nothing."""
+        """Cancel a job.
+
+        As on GitLab, this silently does nothing in a state where it does not apply.
+        """
         if force and self.version >= (17, 11):
             if job.status == "canceling":
                 self.move(job, "canceled")
