@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import Result, percentile
 from hostler.core.engine import Step
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Runner, RunnerState
 from hostler.store import Batch, Store
 
@@ -24,10 +25,22 @@ def timed(call):
 def commit(store, numbers):
     names = [f"hostler-abc123-{number:010}" for number in numbers]
     runners = [
-        Runner(name, "main", "small", RunnerState.STARTING, 1, "", 1, credentials={"token": name})
+        Runner(
+            name,
+            "main",
+            "small",
+            RunnerState.STARTING,
+            1,
+            Reason.REGISTERED(),
+            1,
+            credentials={"token": name},
+        )
         for name in names
     ]
-    decisions = [Decision(1, "runner.starting", "1 queued", "small", runner=name) for name in names]
+    decisions = [
+        Decision(1, "runner.starting", Reason.OTHER(text="1 queued"), "small", runner=name)
+        for name in names
+    ]
     return timed(lambda: store.commit(Batch.of(Step(1, runners, decisions, [], 2))))
 
 

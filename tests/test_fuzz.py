@@ -122,7 +122,7 @@ def deliver(setup, body):
     headers |= dict.fromkeys(("x-gitea-event", "x-github-event"), "workflow_job")
     for name, forge in setup.forges.items():
         with suppress(BadPayload):
-            core.absorb(JobsHinted(name, tuple(forge.webhook(headers, body) or ())), 1.8e9)
+            core.handle(JobsHinted(name, tuple(forge.webhook(headers, body) or ())), 1.8e9)
     for record in Batch.of(core.plan(1.8e9)).records:
         record_row(*record, 1.8e9, Key.new())
     return {job.forge for job in core.state.jobs.values()}

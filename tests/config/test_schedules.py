@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hostler.core.schedules import CronTimetable, Period, Schedule
 from hostler.core.spec import WarmRule
-from hostler.core.warm.schedules import CronTimetable, Period, Schedule
 from tests.config.support import pool
 
 MONDAY = datetime(2026, 6, 1, tzinfo=UTC)

@@ -15,7 +15,7 @@ class Fleet:
         spec = setup(f"[pools.small]\nforges = []\nlabels = []\n{settings}").spec
         self.now, self.machines, self.busy = 1000.0, 0, 0
         self.core = Core(spec, "hostler-abc123", self.now)
-        self.core.absorb(events.MachinesListed("box", self.now, ()), self.now)
+        self.core.handle(events.MachinesListed("box", self.now, ()), self.now)
         self.settle()
 
     def settle(self):
@@ -23,14 +23,14 @@ class Fleet:
             for create in made:
                 self.machines += 1
                 name = create.machine.id
-                self.core.absorb(events.MachineCreated(name, name), self.now)
-                self.core.absorb(events.GuestEnrolled(name, "digest"), self.now)
-                self.core.absorb(events.GuestSeen(name), self.now)
+                self.core.handle(events.MachineCreated(name, name), self.now)
+                self.core.handle(events.GuestEnrolled(name, "digest"), self.now)
+                self.core.handle(events.GuestSeen(name), self.now)
 
     def machines_with(self, busy):
         while self.busy < busy:
             self.busy += 1
-            self.core.absorb(events.Acquire("small", f"key-{self.busy}", 3600), self.now)
+            self.core.handle(events.Acquire("small", f"key-{self.busy}", 3600), self.now)
             self.settle()
         return self.machines
 

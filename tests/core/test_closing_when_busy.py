@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.core import actions as a
-from hostler.core.lifecycle.runners import MAX_DOOR_TRIES
+from hostler.core.lifecycle.runners import MAX_CORDON_ATTEMPTS
 from hostler.core.spec import ForgeSpec
 from tests.core.world import World, fault, pool
 
@@ -20,7 +20,7 @@ def test_the_door_is_closed_once_and_the_job_goes_on(calls_home):
     world.wait(1800)
     world.restart()
     world.wait(1800)
-    assert len(world.did(a.CloseDoor)) == 1
+    assert len(world.did(a.CordonRunner)) == 1
     world.drain()
     world.assert_all_ran_and_nothing_is_left()
     assert world.warnings == []
@@ -29,7 +29,7 @@ def test_the_door_is_closed_once_and_the_job_goes_on(calls_home):
 def test_other_forges_doors_stay_open():
     world = world_with(closes_when_busy=False)
     world.running()
-    assert world.did(a.CloseDoor) == []
+    assert world.did(a.CordonRunner) == []
 
 
 def test_a_runner_that_waits_for_its_job_keeps_its_door_open():
@@ -37,12 +37,12 @@ def test_a_runner_that_waits_for_its_job_keeps_its_door_open():
     world.assigning = False
     world.queue()
     world.wait(world.boot + 10)
-    assert world.runners and world.did(a.CloseDoor) == []
+    assert world.runners and world.did(a.CordonRunner) == []
 
 
 def test_a_call_that_fails_is_made_again():
     world = world_with()
-    world.faults[a.CloseDoor] = fault("unavailable")
+    world.faults[a.CordonRunner] = fault("unavailable")
     (job,) = world.running()
     assert world.runners[job.runner].door_open
     world.faults.clear()
@@ -52,7 +52,7 @@ def test_a_call_that_fails_is_made_again():
 
 def test_a_call_that_a_restart_cut_short_is_made_again():
     world = world_with()
-    world.unanswered = (a.CloseDoor,)
+    world.unanswered = (a.CordonRunner,)
     (job,) = world.running()
     world.unanswered = ()
     world.restart()
@@ -62,10 +62,10 @@ def test_a_call_that_a_restart_cut_short_is_made_again():
 
 def test_a_door_that_cannot_be_closed_is_warned_of_once_and_the_job_goes_on():
     world = world_with()
-    world.faults[a.CloseDoor] = fault("misconfigured")
+    world.faults[a.CordonRunner] = fault("misconfigured")
     world.running()
     world.wait(3600)
-    assert len(world.did(a.CloseDoor)) == MAX_DOOR_TRIES
+    assert len(world.did(a.CordonRunner)) == MAX_CORDON_ATTEMPTS
     (warning,) = world.warnings
     assert "could not be closed" in warning
     world.drain()

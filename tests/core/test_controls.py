@@ -109,7 +109,7 @@ def test_deny_wins_over_allow_and_letter_case_does_not_matter():
     world = World(pool(), forges=[forge])
     hint(world, "Acme/Site", "acme/forks", "labs/app-1", "labs/other", "acmecorp/site")
     assert demand(world) == ["Acme/Site", "labs/app-1"]
-    assert world.state.jobs["main/x1"].barred == "acme/forks is on the deny list of forge main"
+    assert world.state.jobs["main/x1"].refusal == "acme/forks is on the deny list of forge main"
 
 
 def test_a_cap_keeps_back_one_owner_or_repository_and_frees_the_oldest_first():
@@ -120,7 +120,7 @@ def test_a_cap_keeps_back_one_owner_or_repository_and_frees_the_oldest_first():
     assert demand(world) == ["a/x", "a/y", "b/x"]
     hint(world, "a/x", state=JobState.DONE)
     assert demand(world) == ["a/x", "a/x", "a/y", "b/x"]
-    assert world.state.jobs["main/x4"].barred == "owner a is at its cap of 3 jobs on forge main"
+    assert world.state.jobs["main/x4"].refusal == "owner a is at its cap of 3 jobs on forge main"
     hint(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x", state=JobState.DONE)
     assert world.state.forges["main"].shares == {}
 

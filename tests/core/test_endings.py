@@ -186,7 +186,7 @@ def test_undelivered_means_busy_on_a_forge_that_loses_no_jobs():
     world.idle_runner()
     world.add_jobs(undelivered=True, nameless=True)
     world.wait(7200)
-    assert not world.did(a.CloseDoor) and not world.deleted
+    assert not world.did(a.CordonRunner) and not world.deleted
 
 
 @both_modes
@@ -228,7 +228,7 @@ def test_a_runner_that_is_online_beside_its_job_is_soon_taken_for_deaf():
     world = world_with(deaf_after=15)
     world.queue(unobtainable=True)
     world.wait(world.boot + 30)
-    assert world.did(a.CloseDoor)
+    assert world.did(a.CordonRunner)
 
 
 def test_but_not_one_that_is_slow_to_start():
@@ -236,7 +236,7 @@ def test_but_not_one_that_is_slow_to_start():
     world.presence = lambda runner: Presence.OFFLINE
     world.queue(unobtainable=True)
     world.wait(world.boot + 200)
-    assert not world.did(a.CloseDoor)
+    assert not world.did(a.CordonRunner)
 
 
 def listening(world):
@@ -256,7 +256,7 @@ def test_runners_whose_jobs_are_cancelled_before_pick_up_have_not_failed(code):
         runner.registered = False
         world.cancel(job)
         if code:
-            world.unanswered = (a.CloseDoor, a.StopRunner)
+            world.unanswered = (a.CordonRunner, a.StopRunner)
             world.tell(e.RunnerRead(runner.name, world.now, Presence.GONE))
         exits(world, runner, code)
     assert not world.warnings and not world.state.problems

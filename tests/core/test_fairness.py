@@ -3,9 +3,9 @@
 import pytest
 
 from hostler.core import events as e
+from hostler.core import planner
 from hostler.core.actions import CreateMachine
 from hostler.core.reports import JobState
-from hostler.core.scaling import scale
 from hostler.core.spec import ForgeSpec, ProviderSpec
 from tests.core.world import World, fault, pool
 
@@ -144,8 +144,8 @@ def test_an_event_at_a_providers_cap_plans_for_few_of_its_pools(monkeypatch):
     for each in pools:
         world.queue(2, labels=(each.name,))
     world.wait(world.boot + 10)
-    planned, real = set(), scale.scale
-    monkeypatch.setattr(scale, "scale", lambda s, p: (planned.add(p), real(s, p)))
+    planned, real = set(), planner.scale_up
+    monkeypatch.setattr(planner, "scale_up", lambda s, p: planned.add(p) or real(s, p))
     world.finish(world.jobs["1"])
     assert len(world.created) == 21 and len(planned) <= 4
 

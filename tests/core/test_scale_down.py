@@ -52,9 +52,9 @@ def test_a_new_idle_runner_is_left_alone_for_grace(calls_home):
     world = World(pool(grace=1200, calls_home=calls_home))
     world.idle_runner()
     world.wait(1199)
-    assert not world.did(a.CloseDoor)
+    assert not world.did(a.CordonRunner)
     world.wait(62)
-    assert world.did(a.CloseDoor)
+    assert world.did(a.CordonRunner)
 
 
 @both_modes
@@ -168,7 +168,7 @@ def test_a_runner_missing_from_a_list_is_not_removed_until_a_read_by_id_agrees()
     (job,) = world.running()
     world.hidden = {*world.runners, *world.machines}
     world.wait(1800)
-    assert not job.killed and not world.deleted and not world.did(a.CloseDoor)
+    assert not job.killed and not world.deleted and not world.did(a.CordonRunner)
 
 
 def test_a_retired_runner_leaves_its_machine_unused():

@@ -136,7 +136,7 @@ def test_the_history_is_bounded(monkeypatch):
     assert [name for name in memos(world) if name.startswith("run/")] == [
         f"run/{number}" for number in range(8, 13)
     ]
-    assert max(map(len, world.state.foresight.runs.examples.by_key.values())) == 5
+    assert max(map(len, world.state.forecast.runs.examples.by_key.values())) == 5
 
 
 def test_nothing_is_stored_without_wait_cost():

@@ -145,7 +145,10 @@ async def test_jobs_that_idle_runners_never_get_become_a_problem(scene, monkeypa
         for job in jobs:
             job.held = True
         await until(
-            lambda: all(j.strikes > 1 for j in scene.state.jobs.values()) and scene.state.jobs
+            lambda: (
+                all(j.missed_assignments > 1 for j in scene.state.jobs.values())
+                and scene.state.jobs
+            )
         )
         assert [(await scene.why(job))["cause"] for job in jobs] == ["not_given"] * 5
         (problem,) = (await scene.get("dashboard/present"))["problems"]
@@ -207,7 +210,7 @@ async def test_a_machine_says_that_it_stays_for_a_runner_that_a_restored_state_l
     async with scene.running():
         await until(lambda: scene.state.pools["small"].idle)
         (machine,) = scene.state.machines.values()
-        machine.strays = ("unknown",)
+        machine.unknown_runners = ("unknown",)
         await scene.runtime.submit(RemoveMachine(machine.id))
         answer = await scene.why(machine.id)
         assert answer["cause"] == "draining" and "stays for runner unknown" in answer["summary"]

@@ -86,7 +86,7 @@ async def test_all_give_the_same_cause_and_the_same_counts(scene, cause, words):
 def causes(world, job):
     view = View(world.as_runtime())
     of_job = queued.outlook(view, world.state.jobs[f"main/{job.id}"]).finding
-    return of_job.cause, pools.standing(view, next(iter(world.state.pools.values()))).cause
+    return of_job.cause, pools.standing(view, view.queries.pools()[0]).cause
 
 
 def test_a_job_that_has_its_lease_is_not_said_to_wait_for_max_runners():

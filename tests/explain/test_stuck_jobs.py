@@ -231,7 +231,7 @@ async def test_a_concurrency_group_holds_it(scene):
     async with scene.running():
         (job,) = scene.gitea.queue()
         job.held = True
-        await until(lambda: scene.state.forges["main"].struck)
+        await until(lambda: scene.state.forges["main"].unassigned)
         await stuck(scene, job, "not_given", "does not hand it over", "1 runner listened in vain")
 
 

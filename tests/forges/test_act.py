@@ -7,7 +7,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from hostler.adapters import PoolView
-from hostler.core.model.job_messages import LOST
+from hostler.core.job_messages import LOST
 from hostler.core.reports import JobState, Presence, RunnerRef
 from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
 from hostler.forges.forgejo import Forgejo

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from hostler.core.model.job_messages import LOST
+from hostler.core.job_messages import LOST
 from hostler.core.reports import JobState, Presence
 from hostler.errors import Misconfigured
 from hostler.forges.forgejo import Forgejo

@@ -54,6 +54,6 @@ def test_a_provider_cannot_be_moved_away_from_its_machines(tmp_path, box, key):
         return [*state.memos.values(), made]
 
     with pytest.raises(ConfigError, match=r'providers\.box: its site was "north-1" and is now'):
-        restore(spec("south-1"), "hostler-abc123", 0, stored(landed_at=0), None)
-    for site, records in (("north-1", stored(landed_at=0)), ("south-1", stored())):
+        restore(spec("south-1"), "hostler-abc123", 0, stored(confirmed_at=0), None)
+    for site, records in (("north-1", stored(confirmed_at=0)), ("south-1", stored())):
         assert restore(spec(site), "hostler-abc123", 0, records, None).machines

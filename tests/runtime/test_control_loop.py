@@ -23,7 +23,7 @@ NEWS, REFUSED, POISON = Renew("p", "news"), Release("p", "unknown"), Release("p"
 
 class Bench:
     def __init__(self, stopped_at=None):
-        self.state = SimpleNamespace(runners={})
+        self.queries = SimpleNamespace(runners={})
         self.trace, self.plans, self.fresh = [], [], []
         self.wake_at, self.disk_full, self.skew = inf, False, 0.0
         loop = asyncio.get_running_loop()
@@ -32,7 +32,7 @@ class Bench:
         self.control_loop = ControlLoop(self, self.clock, self.commit, self.act, Logger(Redactor()))
         self.task = asyncio.create_task(self.control_loop.run())
 
-    def absorb(self, event, now):
+    def handle(self, event, now):
         if event is REFUSED:
             raise LeaseNotFound("no such key")
         if event is POISON:
@@ -88,10 +88,10 @@ async def test_an_idle_loop_wakes_only_when_the_core_asked(start):
 
 async def test_the_time_is_committed_each_minute_while_a_runner_lives(start):
     bench = start()
-    bench.state.runners["r"] = object()
+    bench.queries.runners["r"] = object()
     await asyncio.sleep(150)
     assert bench.trace == ["commit"] * 3
-    bench.state.runners.clear()
+    bench.queries.runners.clear()
     await asyncio.sleep(3600)
     assert bench.trace == ["commit"] * 3
 

@@ -105,7 +105,7 @@ def test_every_call_that_the_core_can_ask_for_has_a_lane():
         do.ListRunners("", "main"),
         do.RegisterRunner("", "main", RUNNER),
         do.ReadRunner("", "main", RUNNER),
-        do.CloseDoor("", "main", RUNNER),
+        do.CordonRunner("", "main", RUNNER),
         do.DeregisterRunner("", "main", RUNNER),
         do.FailJob("", "main", RUNNER, JobReport("7", JobState.RUNNING)),
         do.RerunJobs("", "main", RUNNER, ()),

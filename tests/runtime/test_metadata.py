@@ -28,7 +28,7 @@ def gate_with(answers):
         traits=ProviderTraits(closes_metadata=True), close_metadata=close_metadata
     )
     machine = Machine("m", "small", "box", MachineState.BOOTING, 0, "", 0)
-    core = SimpleNamespace(state=SimpleNamespace(machines={"m": machine}))
+    core = SimpleNamespace(queries=SimpleNamespace(machines={"m": machine}))
     setup, heard = SimpleNamespace(providers={"box": box}), []
     return MetadataGate(core, lambda: setup, heard.append, Logger(Redactor(()))), heard
 

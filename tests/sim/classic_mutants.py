@@ -4,7 +4,7 @@ from hostler.core import engine
 from hostler.core.accounting import capacity, indexes
 from hostler.core.handlers import forge_jobs, lease_api
 from hostler.core.lifecycle import orphans, runner_retirement
-from hostler.core.scaling import scale, yielding
+from hostler.core.scaling import scale_down, scale_up, yielding
 from hostler.core.spec import WarmRule, WarmSpec
 from hostler.sim.scenario import Shifts
 from tests.sim.mutation import Mutant, no_guest, on_both, plain
@@ -20,14 +20,14 @@ CLASSIC = [
     Mutant(
         "a deleting machine counted again in scale-down",
         (6,),
-        scale._shrink,
+        scale_down._remove_surplus,
         "surplus = pool.supply - ",
         "surplus = pool.supply + pool.leaving - ",
     ),
     Mutant(
         "a deleting machine counted towards the machines to remove",
         (6,),
-        scale._shrink,
+        scale_down._remove_surplus,
         "surplus = pool.supply - ",
         "surplus = pool.supply - pool.leaving - ",
     ),
@@ -59,12 +59,12 @@ CLASSIC = [
     Mutant(
         "creation skipped when one runner is idle",
         (9, 15),
-        scale.scale,
+        scale_up.scale_up,
         "    if count:",
         "    if count and not any(\n"
-        "        cover.wanted or cover.spare\n"
+        "        supply.wanted or supply.spare\n"
         "        for name in pool.spec.offers\n"
-        "        if (cover := state.forges[name].covers.get((pool, '')))\n"
+        "        if (supply := state.forges[name].runner_supply.get((pool, '')))\n"
         "    ):",
     ),
     Mutant(
@@ -85,10 +85,10 @@ CLASSIC = [
         "a failed read taken as empty",
         (7,),
         forge_jobs.read_failed,
-        "    _freshen(state, forge)",
+        "    _end_startup_wait(state, forge)",
         "    for job in list(forge.jobs.values()):\n"
-        "        _unshown(state, forge, job, True, True)\n"
-        "    _freshen(state, forge)",
+        "        _unlisted(state, forge, job, True, True)\n"
+        "    _end_startup_wait(state, forge)",
     ),
     Mutant(
         "acting before recording",
@@ -119,7 +119,7 @@ CLASSIC = [
     Mutant(
         "a machine gives way at a shared cap, though enough are already leaving",
         (6, 7),
-        yielding.Places._find,
+        yielding.FreedCapacity._find,
         "if self._is_freeing(provider)), None)",
         "if False), None)",
         cap=6,
@@ -127,9 +127,9 @@ CLASSIC = [
     Mutant(
         "one provider's backoff holds up the pool's others",
         (9,),
-        capacity.source_allowance,
-        "backoff.machine_gates(pool.spec.name, provider)",
-        "sum((backoff.machine_gates(pool.spec.name, p) for p in state.providers), ())",
+        capacity.creates_allowed,
+        "machine_backoffs(pool.spec.name, provider)",
+        "sum((machine_backoffs(pool.spec.name, p) for p in state.providers), ())",
         faults={"create_fails": 0.5},
         edit=on_both,
         pools=plain,

@@ -9,8 +9,8 @@ FENCES = [
         "a fenced pool's runner is registered with the whole scope",
         (4, 9, 10, 11, 12),
         place._runner_for,
-        "= lease.repo, spec.own_timeouts",
-        '= "", spec.own_timeouts',
+        "repo=lease.repo",
+        'repo=""',
         fenced=True,
     ),
     Mutant(

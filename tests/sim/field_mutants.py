@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hostler.core.accounting import claims, provider_choice
+from hostler.core.accounting import claims, indexes, provider_choice
 from hostler.core.handlers import config_changes, forge_jobs, forge_runners, startup
 from hostler.core.lifecycle import drift, jobs, missing_machines, runners, unassigned_jobs
 from hostler.core.scaling import admission, blockers, fairness, yielding
@@ -34,7 +34,7 @@ FIELD = [
         "a machine that its provider denies is gone, though its guest calls",
         (14,),
         missing_machines._is_disputed,
-        "if awake and draining.has_witness(machine):",
+        "if awake and draining.has_live_guest(machine):",
         "if False:",
         faults={"machine_denied": 0.5},
     ),
@@ -87,7 +87,7 @@ FIELD = [
     Mutant(
         "a machine with several slots is filled again and again, and never gives way",
         (13,),
-        yielding.Places.withhold,
+        yielding.FreedCapacity.withhold,
         "if awaited and ",
         "if False and ",
         faults=NO_FAULTS,
@@ -109,7 +109,7 @@ FIELD = [
     Mutant(
         "a job that is never given keeps its pool at the front",
         (13,),
-        fairness.served,
+        indexes.use_oldest_turn,
         "    del oldest.times[0]",
         "    return",
         manners=GITHUB,
@@ -161,7 +161,7 @@ FIELD = [
         "a corrected config waits out the backoff",
         (9, 15),
         config_changes._is_about,
-        "return pool in pools or provider in providers",
+        "return key.pool in pools or key.provider in providers",
         "return False",
         faults={"create_fails": 0.8, "config_changes": 1},
         edit=simple,
@@ -170,7 +170,7 @@ FIELD = [
     Mutant(
         "a bad image costs the last good warm machine",
         (16,),
-        drift.outdated,
+        drift.reason_to_replace,
         "if not _is_warm(",
         "if True or not _is_warm(",
         faults={"bad_image": 0.3},
@@ -202,7 +202,7 @@ FIELD = [
         (16,),
         startup.configure,
         "state.memory_of(name)",
-        "pool.memory.__class__(state.memory_of(name).obstacle)",
+        "pool.memory.__class__(state.memory_of(name).blocker)",
         faults={"config_changes": 1, "runner_crashes": 0.2},
         edit=lambda scenario: simple(scenario, reruns=1),
     ),
@@ -217,7 +217,7 @@ FIELD = [
     Mutant(
         "a cap is named as the cause, though the budget is spent as well",
         (15,),
-        blockers.of_asker,
+        blockers.of_requester,
         "and budget.exceeds(state, pool)",
         "and budget.exceeds(state, pool) and capacity.pool_room(pool)",
         faults=NO_FAULTS,

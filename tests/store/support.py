@@ -3,6 +3,8 @@ from contextlib import closing
 
 from hostler.core.engine import Step
 from hostler.core.model import records
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Reason
 from hostler.core.reports import JobState
 from hostler.store import Batch, Store
 from hostler.store.codec import encode, kind_of
@@ -24,13 +26,15 @@ def open_store(location):
 
 
 def machine(name="m1", state=records.MachineState.READY, pool="small"):
-    return records.Machine(name, pool, "box", state, 1.0, "1 queued", 1.0)
+    return records.Machine(name, pool, "box", state, 1.0, Reason.OTHER(text="1 queued"), 1.0)
 
 
 def runner(**more):
     state, offer = records.RunnerState.WORKING, frozenset({"linux", "x64"})
     more = {"offer": offer, "credentials": dict(CREDENTIALS)} | more
-    return records.Runner("r1", "main", "small", state, 2.0, "took a job", 1.0, **more)
+    return records.Runner(
+        "r1", "main", "small", state, 2.0, Reason.OTHER(text="took a job"), 1.0, **more
+    )
 
 
 def job(created_at=1.0, state=JobState.QUEUED, **more):
@@ -40,10 +44,24 @@ def job(created_at=1.0, state=JobState.QUEUED, **more):
 def one_of_each():
     return [
         machine(),
-        records.Lease("l1", "small", records.LeaseState.HELD, 1.0, "placed", 1.0, 3, machine="m1"),
+        records.Lease(
+            "l1",
+            "small",
+            records.LeaseState.HELD,
+            1.0,
+            Reason.OTHER(text="placed"),
+            1.0,
+            3,
+            machine="m1",
+        ),
         runner(cleanup=records.Cleanup.VERIFY),
         job(labels=frozenset({"linux"}), run="12"),
-        records.Problem("create/small/box", "no capacity", 1.0, until=float("inf")),
+        records.Problem(
+            ProblemKind.CREATE("small", "box"),
+            Reason.OTHER(text="no capacity"),
+            1.0,
+            until=float("inf"),
+        ),
         records.Memo("counter", {"next": [1, 2]}),
     ]
 

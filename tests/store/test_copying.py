@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, MachineState
 from hostler.errors import StateError
 from hostler.store import Store, copying
@@ -11,7 +12,7 @@ from tests.store.support import KEY, batch, durable, key_for, machine, one_of_ea
 
 
 def fill(store):
-    said = [Decision(float(n), "k", f"#{n}", machine="m1") for n in range(3)]
+    said = [Decision(float(n), "k", Reason.OTHER(text=f"#{n}"), machine="m1") for n in range(3)]
     store.commit(batch(5.0, *one_of_each(), machine("old", MachineState.GONE), decisions=said))
     return contents(store)
 
@@ -32,13 +33,13 @@ def test_a_backup_beside_the_writer_is_a_whole_private_state(store, location, tm
 
 
 def test_a_backup_is_of_one_instant(store, location, tmp_path, monkeypatch):
-    before, make_tables = fill(store), copying.make_tables
+    before, make_tables = fill(store), copying.make_tables_of
 
     def with_a_commit_meanwhile(*arguments):
         store.commit(batch(6.0, machine("later")))
-        make_tables(*arguments)
+        return make_tables(*arguments)
 
-    monkeypatch.setattr(copying, "make_tables", with_a_commit_meanwhile)
+    monkeypatch.setattr(copying, "make_tables_of", with_a_commit_meanwhile)
     copying.back_up(location, None, tmp_path / "copy.db")
     key = key_of(location, key_for(location))
     with closing(Store.open(str(tmp_path / "copy.db"), key)) as restored:
@@ -69,7 +70,7 @@ def test_a_moved_state_is_whole_goes_on_and_cannot_run_twice(store, path, url):
     assert key.text not in str(query(url, "SELECT * FROM leader"))
     with closing(Store.open(url, key)) as moved:
         assert contents(moved) == before
-        moved.commit(batch(6.0, decisions=[Decision(6.0, "k", "new")]))
+        moved.commit(batch(6.0, decisions=[Decision(6.0, "k", Reason.OTHER(text="new"))]))
         assert moved.history.decisions()[-1].message == "new"
     with pytest.raises(StateError, match="was moved to PostgreSQL"):
         Store.open(str(path))

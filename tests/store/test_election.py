@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import event
 
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision
 from hostler.errors import Deposed, StateError, StateUnavailable
 from hostler.store import Store, election
@@ -50,7 +51,9 @@ def test_a_leader_that_was_overtaken_writes_nothing(store, url):
     stop_renewing(store, url)
     with closing(Store.open(url, KEY)) as successor:
         for write in (
-            lambda: store.commit(batch(1.0, machine(), decisions=[Decision(1.0, "k", "m")])),
+            lambda: store.commit(
+                batch(1.0, machine(), decisions=[Decision(1.0, "k", Reason.OTHER(text="m"))])
+            ),
             lambda: store.history.keep_notes({"a": 1}, 1.0),
         ):
             with pytest.raises(Deposed):
@@ -78,7 +81,10 @@ def test_a_leader_frozen_inside_a_commit_holds_up_no_successor(store, url):
 
 
 def test_a_commit_whose_answer_was_lost_counts_once(store, url):
-    writing, step = store._database.writing, batch(1.0, decisions=[Decision(1.0, "k", "m")])
+    writing, step = (
+        store._database.writing,
+        batch(1.0, decisions=[Decision(1.0, "k", Reason.OTHER(text="m"))]),
+    )
 
     @contextmanager
     def with_no_answer(doing, line="writer"):

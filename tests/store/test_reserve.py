@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision
 from hostler.errors import StateError
 from hostler.store import Batch, Store
@@ -26,7 +27,13 @@ def commits_on_a_full_disk(directory, with_reserve):
     fill(directory)
     with suppress(StateError):
         for number in range(1000):
-            store.commit(Batch(number, (), (Decision(number, "machine.deleting", "x" * 500),)))
+            store.commit(
+                Batch(
+                    number,
+                    (),
+                    (Decision(number, "machine.deleting", Reason.OTHER(text="x" * 500)),),
+                )
+            )
     return len(store.history.decisions(limit=2000))
 
 
@@ -39,7 +46,9 @@ def commits_with_little_room(directory, keeps_reserve, filled_after):
                 store.keep_reserve()
         if number == filled_after:
             fill(directory)
-        store.commit(Batch(number, (), (Decision(number, "machine.deleting", "x" * 100),)))
+        store.commit(
+            Batch(number, (), (Decision(number, "machine.deleting", Reason.OTHER(text="x" * 100)),))
+        )
     return len(store.history.decisions(limit=2000))
 
 

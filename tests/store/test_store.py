@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Cleanup, Decision, MachineState, Memo
 from hostler.core.reports import JobState
 from hostler.errors import StateError
@@ -47,7 +48,7 @@ def test_a_batch_is_a_copy(store):
 
 def test_a_failed_commit_keeps_nothing_and_can_be_repeated(store, location):
     sql(location, "ALTER TABLE decisions RENAME TO away")
-    step = batch(1.0, runner(), decisions=[Decision(1.0, "k", "m")])
+    step = batch(1.0, runner(), decisions=[Decision(1.0, "k", Reason.OTHER(text="m"))])
     with pytest.raises(StateError, match=r"cannot write .*decisions"):
         store.commit(step)
     assert store.load() == ([], None)
@@ -131,7 +132,13 @@ def test_a_jobs_new_life_ends_the_last_and_keeps_it_as_history(store):
 
 def test_any_text_from_a_forge_can_be_stored(store):
     text = "'; DROP TABLE jobs; --\ud800\0:id"
-    store.commit(batch(1.0, job(name=text, run=text), decisions=[Decision(1, "k", text, job=text)]))
+    store.commit(
+        batch(
+            1.0,
+            job(name=text, run=text),
+            decisions=[Decision(1, "k", Reason.OTHER(text=text), job=text)],
+        )
+    )
     assert store.load()[0][0].name == text
     assert store.history.decisions(job=text)[0].message.startswith("'; DROP")
 
@@ -156,7 +163,10 @@ def test_notes_are_replaced_and_never_loaded(store):
 
 
 def test_decisions_are_found_by_subject_in_order(store):
-    made = [Decision(float(n), "k", f"#{n}", pool="small", machine=f"m{n % 2}") for n in range(6)]
+    made = [
+        Decision(float(n), "k", Reason.OTHER(text=f"#{n}"), pool="small", machine=f"m{n % 2}")
+        for n in range(6)
+    ]
     store.commit(batch(6.0, decisions=made))
     history = store.history
     assert history.decisions() == made
@@ -175,9 +185,9 @@ def test_ended_records_are_found_by_pool_and_time(store):
 
 def test_pruning_forgets_only_what_is_old_and_ended_in_bounded_batches(store):
     gone = [machine(f"old{n}", MachineState.GONE) for n in range(3)]
-    old = [Decision(1.0, "k", "old")] * 3
+    old = [Decision(1.0, "k", Reason.OTHER(text="old"))] * 3
     store.commit(batch(1.0, machine("live"), job(live=False), *gone, decisions=old))
-    new = [Decision(9.0, "k", "new")]
+    new = [Decision(9.0, "k", Reason.OTHER(text="new"))]
     store.commit(batch(9.0, machine("new", MachineState.GONE), decisions=new))
     assert [store.history.prune(5.0, limit=4) for _ in range(3)] == [4, 3, 0]
     assert store.history.decisions() == new

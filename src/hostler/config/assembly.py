@@ -9,6 +9,7 @@ from hostler.config import digests, fences
 from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
 from hostler.config.values import zone_named
 from hostler.core.reports import RunnerRef
+from hostler.core.schedules import CronTimetable, Period, Schedule
 from hostler.core.spec import (
     BLIND_CONFIRMATION,
     ForgeSpec,
@@ -20,7 +21,6 @@ from hostler.core.spec import (
     WarmRule,
     WarmSpec,
 )
-from hostler.core.warm.schedules import CronTimetable, Period, Schedule
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
 from hostler.guest.launch import Launch, Needs
@@ -145,7 +145,11 @@ def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
         view, max_machines=pool.max_machines, has_other_providers=len(pool.providers) > 1
     )
     return replace(
-        view, docker=pool.docker, env=pool.env, network=pool.network, max_job_time=pool.longest_job
+        view,
+        docker=pool.docker,
+        env=pool.env,
+        network=pool.network,
+        max_job_time=pool.lease_time_limit,
     )
 
 

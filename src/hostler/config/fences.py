@@ -4,7 +4,7 @@ import re
 
 from hostler.config.models import Config, PoolConfig
 from hostler.config.problems import Place, Problems, quoted
-from hostler.core.accounting import fences
+from hostler.core import fences
 from hostler.forges.port import AnyForge, ForgeConfig
 from hostler.forges.repo_runners import is_one_repo
 

@@ -22,7 +22,7 @@ from hostler.config.values import (
     PositiveCount,
     ZoneName,
 )
-from hostler.core.spec import BLIND_CONFIRMATION, LONGEST_JOB, PoolSpec, WarmRule
+from hostler.core.spec import BLIND_CONFIRMATION, MAX_OWN_TIMEOUT, PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
 from hostler.guest.machine_profile import MachineProfile
 from hostler.providers.port import AnyProvider, ProviderConfig, ProviderTraits
@@ -190,7 +190,7 @@ class PoolConfig(MachineProfileConfig):
         windows = 3 * max(self.idle_confirmation or 0, BLIND_CONFIRMATION)  # to retire its runner
         return replace(
             super().machine_profile(traits),
-            max_job_time=self.longest_job,
+            max_job_time=self.lease_time_limit,
             boot_timeout=self.boot_timeout,
             max_idle=self.one_job_max_age + windows,
         )
@@ -201,8 +201,8 @@ class PoolConfig(MachineProfileConfig):
         return min(self.max_age or inf, max(3600.0, self.boot_timeout + 2 * self.grace))
 
     @property
-    def longest_job(self) -> float:
-        return self.max_job_time or LONGEST_JOB
+    def lease_time_limit(self) -> float:
+        return self.max_job_time or MAX_OWN_TIMEOUT
 
     @property
     def only_repos(self) -> tuple[str, ...]:

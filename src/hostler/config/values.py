@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork
 
 from hostler.config.problems import quoted, suggestion
-from hostler.core.warm.schedules import Period
+from hostler.core.schedules import Period
 from hostler.settings import parse_duration, split_commas
 
 DEFAULT_PORT = 8470

@@ -95,8 +95,8 @@ class ReadRunner(RunnerCall):
 
 
 @dataclass(frozen=True, slots=True)
-class CloseDoor(RunnerCall):
-    """Answer: `DoorAnswered`."""
+class CordonRunner(RunnerCall):
+    """Answer: `CordonAnswered`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from hostler.core.handlers import (
     startup,
 )
 from hostler.core.lifecycle import polling
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Cleanup
 from hostler.core.model.state import State
 
@@ -28,20 +29,18 @@ def _failed(state: State, event: e.Failed) -> None:
     elif isinstance(action, a.ProviderCall):
         if provider := state.providers.get(action.provider):
             provider_events.list_failed(state, provider)
-            what = f"provider {action.provider} cannot list machines"
+            what = Reason.CANNOT_LIST_MACHINES(provider=action.provider)
             interval = provider.spec.list_interval
-            polling.failed(
-                state, provider.listing, "machines", action.provider, interval, fault, what
-            )
+            polling.failed(state, provider.listing, interval, fault, what)
     elif forge := state.forges.get(action.forge):
         if isinstance(action, a.ReadDemand):
             forge_jobs.read_failed(state, forge, fault)
         else:
             # While its jobs cannot be read either, that one problem says it all.
-            quiet = f"read/{action.forge}" in state.problems or forge.reading.in_flight
-            what = "" if quiet else f"forge {action.forge} cannot list runners"
+            quiet = forge.reading.problem in state.problems or forge.reading.in_flight
+            problem = None if quiet else Reason.CANNOT_LIST_RUNNERS(forge=action.forge)
             interval = forge.spec.sweep_interval
-            polling.failed(state, forge.listing, "runners", action.forge, interval, fault, what)
+            polling.failed(state, forge.listing, interval, fault, problem)
 
 
 def _reconfigured(state: State, event: e.Reconfigured) -> None:
@@ -50,7 +49,7 @@ def _reconfigured(state: State, event: e.Reconfigured) -> None:
 
 def _clock_stepped(state: State, event: e.ClockStepped) -> None:
     state.wall_offset = event.offset
-    state.due_pools.update(dict.fromkeys(state.pools.values()))
+    state.replan_each(state.pools.values())
 
 
 def _interrupted(state: State, _: e.Interrupted) -> None:
@@ -61,20 +60,20 @@ def _shutting_down(state: State, _: e.ShuttingDown) -> None:
     state.stopping = True
     awaiting = (runner for runner in state.runners.values() if runner.cleanup is Cleanup.AWAIT_END)
     state.due_runners.update(dict.fromkeys(awaiting))
-    state.due_pools.update(dict.fromkeys(state.pools.values()))
+    state.replan_each(state.pools.values())
     state.due_machines.update(dict.fromkeys(state.machines.values()))
 
 
 HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.Failed: _failed,
-    e.JobsHinted: forge_jobs.hinted,
+    e.JobsHinted: forge_jobs.notified,
     e.DemandCounted: forge_jobs.counted,
     e.JobsRead: forge_jobs.read_ahead,
     e.DemandRead: forge_jobs.read,
     e.RunnersListed: forge_runners.listed,
     e.RunnerRegistered: forge_runners.answered,
     e.RunnerRead: forge_runners.answered,
-    e.DoorAnswered: forge_runners.answered,
+    e.CordonAnswered: forge_runners.answered,
     e.RunnerDeregistered: forge_runners.answered,
     e.LossHandled: forge_runners.answered,
     e.MachinesListed: provider_events.listed,

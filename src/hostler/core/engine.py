@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from hostler.core.actions import Action
 from hostler.core.dispatch import HANDLERS
 from hostler.core.events import Event
-from hostler.core.handlers import startup
+from hostler.core.handlers import site_changes, startup
 from hostler.core.model.records import Decision, Record
 from hostler.core.planner import plan
+from hostler.core.queries import Queries
 from hostler.core.spec import Spec
 
 
@@ -41,8 +42,13 @@ class Core:
         `now` never goes back, not even across a restart. Raises `ConfigError` like `Reconfigured`.
         """
         self.state = startup.restore(spec, prefix, now, records, stopped_at)
+        self.queries = Queries(self.state)
 
-    def absorb(self, event: Event, now: float) -> None:
+    def check_sites(self, spec: Spec) -> None:
+        """Record where each adapter points, or raise `ConfigError` if that abandons a machine."""
+        site_changes.check(self.state, spec)
+
+    def handle(self, event: Event, now: float) -> None:
         self.state.now = now
         HANDLERS[type(event)](self.state, event)
 

@@ -92,7 +92,7 @@ class RunnerRead(RunnerEvent):
 
 
 @dataclass(slots=True)
-class DoorAnswered(RunnerEvent):
+class CordonAnswered(RunnerEvent):
     closed: bool  # false: the forge refused, because the runner is busy
 
 

@@ -3,16 +3,19 @@
 from hostler.core.accounting import backoff, capacity
 from hostler.core.lifecycle import drift, leases, machines, polling, runners, unassigned_jobs
 from hostler.core.model.state import PoolState, State
-from hostler.core.scaling import advertising, blockers, fairness, match, place, scale
+from hostler.core.model.structures import Wake
+from hostler.core.scaling import advertising, blockers, fairness, match, place
+from hostler.core.scaling.scale_down import scale_down
+from hostler.core.scaling.scale_up import scale_up
 from hostler.core.warm import warm_target
 
-MOST_ROUNDS = 50  # far more than any chain of consequences needs
+MAX_ROUNDS = 50  # far more than any chain of consequences needs
 
 
 def plan(state: State) -> bool:
     """False if work is left, which the next step takes up."""
     touched: dict[PoolState, None] = {}
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         while state.timers.next() <= state.now:
             _wake(state, *state.timers.pop())
         _review(state)
@@ -24,7 +27,7 @@ def plan(state: State) -> bool:
                 leases.expire_wait(state, lease)
         elif state.timers.next() > state.now:
             for pool in touched:
-                if pool.memory.obstacle or pool.backlog or pool.knocking or pool.waiting:
+                if pool.memory.blocker or pool.backlog or pool.pending_admission or pool.waiting:
                     blockers.explain(state, pool)
             groups, state.due_adverts = state.due_adverts, {}
             for group in groups:
@@ -67,7 +70,7 @@ def _passes(state: State) -> dict[PoolState, None]:
     pools.update(state.due_pools)
     for pool in _in_order(pools):
         place.place(state, pool)
-        scale.scale(state, pool)
+        scale_down(state, pool, to_park=scale_up(state, pool))
         if not pool.spec.calls_home:
             place.place(state, pool)  # such a machine is made for a lease, before its create
     for provider in providers:
@@ -78,9 +81,9 @@ def _passes(state: State) -> dict[PoolState, None]:
         if provider.line or provider.contested:
             fairness.note_contest(state, provider)
     if state.advert_groups:
-        advertising.doubt(state, (*pools, *(p.pools[0] for p in providers if p.pools)))
+        advertising.mark_changed(state, (*pools, *(p.pools[0] for p in providers if p.pools)))
         for forge, changed in forges.items():
-            advertising.doubt(state, forge.pools if changed is None else changed)
+            advertising.mark_changed(state, forge.pools if changed is None else changed)
     return pools
 
 
@@ -89,30 +92,29 @@ def _in_order(pools: dict[PoolState, None]) -> list[PoolState]:
 
 
 def _oldest_wait(pool: PoolState) -> tuple[bool, int]:
-    return not pool.waiting, pool.waiting.places[0] if pool.waiting else 0
+    return not pool.waiting, pool.waiting.sequences[0] if pool.waiting else 0
 
 
-def _wake(state: State, kind: str, name: str) -> None:
-    if kind == "runner":
-        state.due_runners[state.runners[name]] = None
-    elif kind == "machine":
-        state.due_machines[state.machines[name]] = None
-    elif kind == "lease":
-        state.due_leases[state.leases[name]] = None
-    elif kind == "pool":
-        state.due_pools[state.pool(name)] = None
-    elif kind == "problem":
-        backoff.review(state, state.problems[name])
-    elif kind == "job":
-        if job := state.jobs.get(name):
+def _wake(state: State, kind: Wake, name: str) -> None:
+    """Act on a timer that has run out. What it names may be gone since."""
+    match kind:
+        case Wake.RUNNER:
+            state.review_runner(state.runners[name])
+        case Wake.MACHINE:
+            state.review_machine(state.machines[name])
+        case Wake.LEASE:
+            state.review_lease(state.leases[name])
+        case Wake.POOL:
+            state.replan(state.pool(name))
+        case Wake.PROBLEM:
+            backoff.review(state, state.problems[name])
+        case Wake.JOB if job := state.jobs.get(name):
             unassigned_jobs.review(state, job)
-    elif kind == "machines":
-        if provider := state.providers.get(name):
+        case Wake.LIST_MACHINES if provider := state.providers.get(name):
             polling.list_machines(state, provider)
-    elif forge := state.forges.get(name):
-        if kind == "read":
+        case Wake.READ_JOBS if forge := state.forges.get(name):
             polling.read_demand(state, forge)
-        elif kind == "runners":
+        case Wake.LIST_RUNNERS if forge := state.forges.get(name):
             polling.list_runners(state, forge)
-        else:
-            state.due_pools.update(dict.fromkeys(forge.pools))
+        case Wake.FORGE if forge := state.forges.get(name):
+            state.replan_each(forge.pools)

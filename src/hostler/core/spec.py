@@ -7,10 +7,12 @@ from typing import Literal, Protocol
 
 Labels = frozenset[str]
 Site = Mapping[str, str]  # where an adapter looks, such as {"region": "eu-west-1"}; never a secret
+# The key of a site for a digest of settings, such as a token, that may change without a move.
+FINGERPRINT = "fingerprint"
 
 # Longer than the stalest busy flag seen in the field (12 min 15 s).
 BLIND_CONFIRMATION = 900.0
-LONGEST_JOB = 31 * 86400.0  # GitLab's ceiling for a job's own time-out; GitHub's is 5 days
+MAX_OWN_TIMEOUT = 31 * 86400.0  # GitLab's ceiling for a job's own time-out; GitHub's is 5 days
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,8 +144,8 @@ class PoolSpec:
     digest: str = ""  # of its table in the config; see `corrections`
 
     @property
-    def longest_job(self) -> float:
-        return LONGEST_JOB if self.own_timeouts else self.max_job_time
+    def lease_time_limit(self) -> float:
+        return MAX_OWN_TIMEOUT if self.own_timeouts else self.max_job_time
 
     @property
     def slots_per_machine(self) -> int:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-LONGEST_SUBJECT = 600  # even if each character is four escaped bytes, it fits in a request line
-SHORTEST_ENDING = 4  # of a machine's id, where it stands for the whole
+MAX_SUBJECT = 600  # even if each character is four escaped bytes, it fits in a request line
+MIN_ID_SUFFIX = 4  # of a machine's id, where it stands for the whole
 
 
 class Cause(StrEnum):

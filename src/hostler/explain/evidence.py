@@ -4,7 +4,7 @@ from hostler.core.model.records import Machine
 from hostler.explain.answer import Answer, Finding
 from hostler.explain.view import View
 
-MOST_TRIED = 3  # the last machine's console may not have been saved yet
+MAX_CONSOLES_TRIED = 3  # the last machine's console may not have been saved yet
 
 
 async def answered(view: View, kind: str, name: str, state: str, finding: Finding) -> Answer:
@@ -16,7 +16,7 @@ async def answered(view: View, kind: str, name: str, state: str, finding: Findin
         failed = [
             d.machine for d in drained if d.machine in machines and machines[d.machine].failed
         ]
-        for machine in failed[::-1][:MOST_TRIED]:
+        for machine in failed[::-1][:MAX_CONSOLES_TRIED]:
             if lines := await view.console(machine):
                 answer.console_of, answer.console = machine, lines
                 break

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from hostler.core.accounting import indexes
-from hostler.core.lifecycle import runner_cleanup
-from hostler.core.model import job_messages
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Job, Machine, Runner, RunnerState
 from hostler.core.reports import CANCELLED, JobState
 from hostler.explain import labels, past, queued, waits
@@ -28,8 +26,8 @@ def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     """The pool that it ran in, or else those that fit it."""
     if runner is not None:
         return [runner.pool]
-    forge = view.state.forges.get(job.forge)
-    return [pool.spec.name for pool in indexes.fitting(forge, job)] if forge else []
+    forge = view.queries.forge(job.forge)
+    return forge.pools_for(job) if forge else []
 
 
 def title(view: View, job: Job) -> str:
@@ -38,13 +36,13 @@ def title(view: View, job: Job) -> str:
 
 
 async def explain(view: View, job: Job) -> Answer:
-    job = view.state.jobs.get(job.id, job)
+    job = view.queries.jobs.get(job.id, job)
     job = await view.record(Job, job.duplicate_of) or job
     if job.state is JobState.DONE and not job.conclusion:
         job = replace(job, conclusion=await view.conclusion(job))
     state, waiting = job.state, job.live and job.state is JobState.QUEUED
     finding, pool = None, ""
-    if waiting and job.id in view.state.jobs:
+    if waiting and job.id in view.queries.jobs:
         outlook = queued.outlook(view, job)
         finding, pool = outlook.finding, outlook.pool
         runner, machine = outlook.runner, outlook.machine
@@ -57,7 +55,7 @@ async def explain(view: View, job: Job) -> Answer:
     end = waits.waited_until(job, runner, view.now)
     own = await view.decisions(job=job.id)
     pools = _pools_of(view, job, runner)
-    held = await past.holdups(view, pools, start, end) if wait else []
+    held = await past.blockers_during(view, pools, start, end) if wait else []
     if finding is None:
         room_ended = start + wait.room if wait else start
         reason = past.chief([*own, *held], start, room_ended)
@@ -87,7 +85,7 @@ async def explain(view: View, job: Job) -> Answer:
 
 
 async def _last_made(view: View, pools: list[str], start: float, end: float) -> Machine | None:
-    for pool in pools[: past.MOST_POOLS]:
+    for pool in pools[: past.MAX_POOLS]:
         for decision in await view.between(start, end, ["machine.creating"], pool, limit=1):
             return await view.record(Machine, decision.machine)
     return None
@@ -105,7 +103,7 @@ async def _likely_runner(view: View, job: Job) -> Runner | None:
     if job.runner or job.queued_at is None or job.conclusion in (*CANCELLED, "skipped"):
         return None
     end = job.since if job.started_at is None else job.started_at
-    forge = view.state.spec.forges.get(job.forge)
+    forge = view.queries.spec.forges.get(job.forge)
     start = max(job.queued_at, end - (forge.poll if forge else 0.0) - LAG)
     took = await view.between(start, end + LAG, ["runner.working"], "")
     runners = (await view.records(Runner, (decision.runner for decision in took))).values()
@@ -135,7 +133,7 @@ def _not_waiting(
     where = f"on {runner.machine}" if runner else "on a runner that the forge did not name"
     likely = " most likely" if runner and not job.runner else ""
     summary = f"It{likely} {'is running' if runs else 'ran'} {where}{outcome}"
-    if runner and runner.cause == job_messages.UNDELIVERED and _was_cut_short(runner, job):
+    if runner and runner.cause.code is Reason.LOG_UNDELIVERED and _was_cut_short(runner, job):
         summary = f"The forge gave it to a runner {where}, which never received it, so it is lost."
         return Finding(Cause.LOST, summary, "Run it again, unless `reruns` has done so.")
     if wait is None:
@@ -150,9 +148,7 @@ def _not_waiting(
     if runner and _was_cut_short(runner, job):
         lost = "It was lost with its runner" if runner.lost else "Its runner was stopped"
         exited = runner.exit_code is not None  # its output follows, and is shown apart
-        summary += (
-            f" {lost}: {quote(runner.reason.partition(': ')[0] if exited else runner.reason)}."
-        )
+        summary += f" {lost}: {quote(runner.reason.summary if exited else runner.reason)}."
         if runner.lost:
             return Finding(Cause.LOST, summary, f"Read `hostler logs {runner.machine}`.")
     advice = f"A webhook, or a shorter forges.{job.forge}.poll, makes that quicker."
@@ -172,9 +168,9 @@ def _cancelled(job: Job, runner: Runner | None, wait: Wait | None, reason: str) 
 
 
 def _was_cut_short(runner: Runner, job: Job) -> bool:
-    if runner.state is not RunnerState.FINISHED or runner.reason == runner_cleanup.ENDED:
+    if runner.state is not RunnerState.FINISHED or runner.reason.code is Reason.JOB_ENDED:
         return False
-    if runner.suspected and not runner.lost_job:  # it ended in order, before its job showed
+    if runner.may_have_failed and not runner.lost_job:  # it ended in order, before its job showed
         return False
     # A machine that cannot call home halts after its job, which by itself looks like a loss.
     unseen_end = runner.lost and not runner.calls_home and not runner.lost_job
@@ -184,10 +180,11 @@ def _was_cut_short(runner: Runner, job: Job) -> bool:
 def _blocked(view: View, job: Job) -> Finding:
     summary = (
         f"Forge {job.forge} has held it back for {view.age(job.since)}, for the jobs that it "
-        "`needs`, an approval or a concurrency group. It gets a machine once it is queued."
+        "`needs`, an approval or a concurrency group."
     )
-    forge = view.state.forges.get(job.forge)
-    if forge and job.labels and not indexes.fitting(forge, job):
-        summary = summary.replace("It gets a machine once it is queued.", "Then it will be stuck.")
-        summary += f" {labels.no_pool(forge, job).summary}"
+    forge = view.queries.forge(job.forge)
+    if forge and job.labels and not forge.pools_for(job):
+        summary += f" Then it will be stuck. {labels.no_pool(forge, job).summary}"
+    else:
+        summary += " It gets a machine once it is queued."
     return Finding(Cause.BLOCKED, summary, "Look at its run on the forge.")

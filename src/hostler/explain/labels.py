@@ -2,25 +2,25 @@
 
 from difflib import SequenceMatcher
 
-from hostler.core.accounting import fences, indexes
+from hostler.core import fences
 from hostler.core.model.records import Job
-from hostler.core.model.state import ForgeState
+from hostler.core.queries import ForgeQueries
 from hostler.core.spec import Labels
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.words import listed, quote
 
 SIMILAR = 0.5
-MOST_COMPARED = 8  # a job's author chooses how many labels it has, and how long they are
-LONGEST_COMPARED = 64
+MAX_COMPARED_LABELS = 8  # a job's author chooses how many labels it has, and how long they are
+MAX_COMPARED_LENGTH = 64
 
 
-def no_pool(forge: ForgeState, job: Job) -> Finding:
-    pools = [pool.spec.name for pool in indexes.offering(forge, job.labels)]
+def no_pool(forge: ForgeQueries, job: Job) -> Finding:
+    pools = forge.pools_with(job.labels)
     if not pools:
-        for other in forge.same_server:
-            for pool in indexes.offering(other, job.labels):
+        for other in forge.on_same_server():
+            for pool in other.pools_with(job.labels):
                 summary = (
-                    f"Pool {pool.spec.name} has its labels, but serves only the scope of forge "
+                    f"Pool {pool} has its labels, but serves only the scope of forge "
                     f"{other.spec.name}, which has not listed this job of {quote(job.repo)}."
                 )
                 return Finding(Cause.DENIED, summary, "Change the job's labels.")
@@ -37,9 +37,9 @@ def no_pool(forge: ForgeState, job: Job) -> Finding:
     return Finding(Cause.DENIED, summary, advice)
 
 
-def _lacking_labels(forge: ForgeState, labels: Labels) -> Finding:
+def _lacking_labels(forge: ForgeQueries, labels: Labels) -> Finding:
     name = forge.spec.name
-    offers = {pool.spec.name: pool.spec.offers[name] for pool in forge.pools}
+    offers = forge.offers()
     if not offers:
         advice = f'Add "{name}" to the `forges` of a pool.'
         return Finding(Cause.NO_POOL, f"No pool serves forge {name}.", advice)
@@ -49,8 +49,8 @@ def _lacking_labels(forge: ForgeState, labels: Labels) -> Finding:
         pool = min(offers, key=lambda pool: len(labels - offers[pool]))
         lacking = _names(sorted(labels - offers[pool]))
         summary = (
-            f"No one pool has all of {_names(sorted(labels))}; "
-            f"the nearest is {pool}, which lacks {lacking}."
+            f"No one pool has all of {_names(sorted(labels))}; the nearest is {pool}, which lacks "
+            f"{lacking}."
         )
         return Finding(Cause.NO_POOL, summary, f"Add {lacking} to pools.{pool}.labels.")
     if rules := [label for label in unknown if label.startswith("(")]:
@@ -61,7 +61,9 @@ def _lacking_labels(forge: ForgeState, labels: Labels) -> Finding:
     summary = f"No pool has the label{'s' if len(unknown) > 1 else ''} {_names(unknown)}"
     plain = sorted(label for label in offered - labels if not label.startswith("("))
     pairs = [
-        (_likeness(asked, label), label) for asked in unknown[:MOST_COMPARED] for label in plain
+        (_likeness(asked, label), label)
+        for asked in unknown[:MAX_COMPARED_LABELS]
+        for label in plain
     ]
     likeness, nearest = max(pairs, key=lambda pair: pair[0], default=(0.0, ""))
     if likeness >= SIMILAR:
@@ -84,6 +86,6 @@ def _names(labels: list[str]) -> str:
 
 
 def _likeness(asked: str, offered: str) -> float:
-    asked, offered = (label[:LONGEST_COMPARED].lower() for label in (asked, offered))
+    asked, offered = (label[:MAX_COMPARED_LENGTH].lower() for label in (asked, offered))
     ratio = SequenceMatcher(None, asked, offered).ratio()
     return (1 + ratio) / 2 if asked in offered or offered in asked else ratio

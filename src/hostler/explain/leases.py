@@ -10,7 +10,7 @@ from hostler.explain.words import quote
 
 async def explain(view: View, lease: Lease) -> Answer:
     state, machine, finding = lease.state, None, None
-    if state is LeaseState.WAITING and lease.id in view.state.leases:
+    if state is LeaseState.WAITING and lease.id in view.queries.leases:
         finding, machine = _waiting(view, lease)
         finding = problem_advice.of_state(view) or finding
     decisions = await view.decisions(lease=lease.id)
@@ -24,7 +24,7 @@ async def explain(view: View, lease: Lease) -> Answer:
         ]
         end = answers[0].at if answers else view.now
         wait = waits.split(start, end, machine, end if answers and machine else None)
-        held = await past.holdups(view, [lease.pool], start, end)
+        held = await past.blockers_during(view, [lease.pool], start, end)
         reason = past.chief(held, start, start + wait.room)
     finding = finding or _settled(view, lease, reason)
     answer = await answered(view, "lease", lease.id, state, finding)
@@ -35,15 +35,11 @@ async def explain(view: View, lease: Lease) -> Answer:
 
 
 def _waiting(view: View, lease: Lease) -> tuple[Finding, Machine | None]:
-    pool, forge = view.state.pools[lease.pool], view.state.forges.get(lease.forge)
-    if not lease.admitted:
-        place = pool.knocking.position(lease) + 1
-        return pool_blockers.in_line(pool_blockers.holdup(view, pool, None), place), None
-    position = pool.waiting.position(lease)
-    machine = None if pool.paused else pool_blockers.coming_for(pool, lease)
+    pool = view.queries.pool(lease.pool)
+    machine = pool.machine_for(lease) if lease.admitted and not pool.paused else None
     if machine is None:
-        place = max(0, position - pool.supply) + 1
-        return pool_blockers.in_line(pool_blockers.holdup(view, pool, forge), place), None
+        finding = pool_blockers.why_blocked(view, pool, lease.forge)
+        return pool_blockers.in_line(finding, pool.position(lease)), None
     return pool_blockers.on_the_way(view, pool, machine, lease.forge), machine
 
 

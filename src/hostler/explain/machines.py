@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 
-from hostler.core.accounting import capacity
+from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.records import (
-    CALLERS,
+    ON_THE_WAY,
+    PARKED,
     Decision,
     Lease,
     LeaseState,
     Machine,
     MachineState,
+    Runner,
     RunnerState,
 )
-from hostler.core.model.state import PoolState
+from hostler.core.queries import Idleness, PoolQueries, Use
 from hostler.explain import pool_blockers, problem_advice
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
@@ -24,7 +26,7 @@ _LEAVING = ("machine.draining", "machine.deleting", "machine.gone")
 
 async def explain(view: View, machine: Machine) -> Answer:
     state = machine.state
-    finding = standing(view, machine) if machine.id in view.state.machines else None
+    finding = standing(view, machine) if machine.id in view.queries.machines else None
     decisions = await view.decisions(machine=machine.id)
     finding = finding or _removed(view, machine, decisions)
     answer = await answered(view, "machine", machine.id, state, finding)
@@ -37,14 +39,14 @@ async def explain(view: View, machine: Machine) -> Answer:
 
 def standing(view: View, machine: Machine) -> Finding:
     """For a machine that still exists."""
-    pool, stage = view.state.pools[machine.pool], machine.state
+    pool, stage = view.queries.pool(machine.pool), machine.state
     using = occupants(view, machine)
-    if problem := view.state.problems.get(f"delete/{machine.id}"):
-        detail = quote(problem.message.partition(": ")[2])
+    if problem := view.queries.problems.get(ProblemKind.DELETE(machine.id)):
+        detail = quote(problem.message.detail)
         summary = f"It should be gone, but {machine.provider} fails to delete it: {detail}."
         advice = "hostler keeps trying. Until then it counts against the caps, and may cost money."
         return Finding(Cause.DELETE_FAILS, summary, advice)
-    if machine.missing:
+    if machine.uncertain:
         summary = f"Its create got no clear answer, so it counts until {machine.provider} shows "
         return Finding(Cause.CREATE_FAILS, summary + "whether it exists.")
     if machine.id in pool.kept and machine.kept_until:
@@ -57,28 +59,26 @@ def standing(view: View, machine: Machine) -> Finding:
         return Finding(Cause.DRAINING, summary, advice)
     if stage in (MachineState.DRAINING, MachineState.DELETING):
         return Finding(Cause.REMOVED, f"It is being deleted: {quote(machine.reason)}.")
-    if stage in capacity.PARKED:
+    if stage in PARKED:
         return Finding(Cause.SUSPENDED, f"It is {stage}: {quote(machine.reason)}.")
-    if stage in capacity.ON_THE_WAY:
-        progress = pool_blockers.booting(view, machine).replace(f"machine {machine.id}", "It")
+    if stage in ON_THE_WAY:
+        progress = pool_blockers.booting(view, machine, "It")
         return Finding(Cause.BOOTING, f"{progress}.")
     if machine.silent:
-        summary = f"Its guest has been silent for {view.age(machine.unheard_since)}, so it is "
+        summary = f"Its guest has been silent for {view.age(machine.disconnected_since)}, so it is "
         return Finding(Cause.MACHINE_FAILS, summary + "given nothing, and goes if that lasts.")
     if using:
-        cause = Cause.BUSY if pool_blockers.use_of(view, machine) == "busy" else Cause.IDLE
+        cause = Cause.BUSY if view.queries.use_of(machine) is Use.BUSY else Cause.IDLE
         return Finding(cause, f"It is kept for {listed(using)}.")
     return _idle(view, pool, machine)
 
 
 def occupants(view: View, machine: Machine) -> list[str]:
-    leases = view.state.tenants.get(machine.id, {}).values()
-    strays = (f"runner {quote(name)}" for name in machine.strays)
-    return [*(_occupant(view, lease) for lease in leases), *strays]
+    strays = (f"runner {quote(name)}" for name in machine.unknown_runners)
+    return [*(_occupant(view, *each) for each in view.queries.occupants(machine)), *strays]
 
 
-def _occupant(view: View, lease: Lease) -> str:
-    runner = view.state.runner_of.get(lease.id)
+def _occupant(view: View, lease: Lease, runner: Runner | None) -> str:
     if runner is None:
         if lease.state is LeaseState.RELEASING:
             return "a slot that is being cleared"
@@ -94,23 +94,23 @@ def _occupant(view: View, lease: Lease) -> str:
     return f"a runner that has been {runner.state} for {view.age(runner.since)}"
 
 
-def _idle(view: View, pool: PoolState, machine: Machine) -> Finding:
-    level, idle = pool.level, f"It has been idle for {view.age(machine.idle_since)}"
-    beyond = pool.supply - len(pool.waiting) - machine.tally.supply
-    if machine.fallback:
+def _idle(view: View, pool: PoolQueries, machine: Machine) -> Finding:
+    level, idle = pool.warm_level, f"It has been idle for {view.age(machine.idle_since)}"
+    kept_for = view.queries.idleness(machine)
+    if kept_for is Idleness.FALLBACK:
         summary = f"{idle}. It is of an earlier config, and is kept until a new machine is ready."
         return Finding(Cause.WARM, summary)
-    if machine.dedicated_to:
-        idle += ", and may serve only the repository or the callers that have used it"
-    elif beyond < level.keep:
+    if kept_for is Idleness.WARM:
         target = f"a warm target of {count(level.keep, 'slot')} ({level.reason})"
         return Finding(Cause.WARM, f"{idle}, and is kept because pool {machine.pool} has {target}.")
-    if beyond < pool.reserved and machine.dedicated_to in ("", CALLERS):
+    if machine.dedicated_to:
+        idle += ", and may serve only the repository or the callers that have used it"
+    if kept_for is Idleness.RESERVED:
         return Finding(Cause.RESERVED, f"{idle}, and is kept for a caller's reservation.")
     left = machine.idle_since + level.idle_time - view.now
     if left > 0:
         return Finding(Cause.IDLE, f"{idle}, and may go in {duration(left)}, at its `idle_time`.")
-    if view.state.providers[machine.provider].spec.billing_period:
+    if view.queries.spec.providers[machine.provider].billing_period:
         return Finding(
             Cause.IDLE, f"{idle}, and is kept to the end of the period that is paid for."
         )
@@ -121,7 +121,7 @@ def _removed(view: View, machine: Machine, decisions: list[Decision]) -> Finding
     """The first decision to be rid of it has the reason; later ones only carry that out."""
     first = next((d.message for d in decisions if d.kind in _LEAVING), machine.reason)
     life = f"at {view.clock(machine.since)}, after {duration(machine.since - machine.created_at)}"
-    if machine.landed_at is None:
+    if machine.confirmed_at is None:
         cause = Cause.CREATE_FAILS if machine.sent_at else Cause.REMOVED
         return Finding(cause, f"It never came to exist: {quote(first)}.")
     if machine.failed:

@@ -1,24 +1,23 @@
 """What held a wait up, from the decisions that were recorded at the time."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision
 from hostler.explain.view import View
 from hostler.explain.words import quote
 
 LOOK_BACK = 86400.0  # for the decision that was in force when the wait began
-MOST_POOLS = 3
+MAX_POOLS = 3
 
 _WAITING = ("pool.waiting", "pool.served")
-_NUMBERS = re.compile(r": \d+ more in line, .*", re.S)
 
 
-async def holdups(view: View, pools: list[str], start: float, end: float) -> list[Decision]:
+async def blockers_during(view: View, pools: list[str], start: float, end: float) -> list[Decision]:
     """The pools' decisions to wait, and their failed machines, in a span of time."""
     found: list[Decision] = []
-    for pool in pools[:MOST_POOLS]:
+    for pool in pools[:MAX_POOLS]:
         before = await view.between(start - LOOK_BACK, start - 1e-6, _WAITING, pool, limit=1)
         found += [decision for decision in before if decision.kind == "pool.waiting"]
         during = await view.between(start, end, (*_WAITING, "problem"), pool)
@@ -70,9 +69,13 @@ def _reasons(decisions: list[Decision], start: float, end: float) -> Counter[str
 
 def _reason(decision: Decision) -> str:
     if decision.kind == "job.queued":
-        return "no pool had its labels" if decision.message.endswith("no pool has them all") else ""
+        return (
+            "no pool had its labels" if decision.message.code is Reason.QUEUED_WITHOUT_POOL else ""
+        )
     if decision.kind == "job.held":
         return "the forge did not hand it to the runners that listened for it"
-    if decision.kind in ("pool.waiting", "problem", "job.barred"):
-        return quote(_NUMBERS.sub("", decision.message))
+    if decision.kind == "pool.waiting":
+        return quote(decision.message.summary)  # without the counts of that moment
+    if decision.kind in ("problem", "job.barred"):
+        return quote(decision.message)
     return ""

@@ -2,21 +2,23 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
 
-from hostler.core.accounting import backoff, budget, capacity, fences
-from hostler.core.model.records import Lease, Machine, MachineState, Runner, RunnerState
-from hostler.core.model.state import ForgeState, PoolMode, PoolState, ProviderState
-from hostler.core.scaling import blockers
-from hostler.core.scaling.blockers import Kind, Obstacle
+from hostler.core.model.problem_keys import (
+    ProblemKey,
+    ProblemKind,
+    machine_backoffs,
+    runner_backoffs,
+)
+from hostler.core.model.records import Machine, MachineState
+from hostler.core.queries import Blocker, BlockerKind, PoolMode, PoolQueries
 from hostler.explain import problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, duration, listed, ordinal
 
+DAY = 86400.0
 LIMITS = (Cause.POOL_CAP, Cause.PROVIDER_CAP, Cause.FORGE_CAP, Cause.SHARE_CAP, Cause.RATE_LIMIT)
-MOST_FINDINGS = 3
-_USES = ("busy", "waiting for a job", "stopping a runner")  # a machine is named for the first
+MAX_FINDINGS = 3
 
 
 def combined(findings: list[Finding]) -> Finding:
@@ -26,7 +28,7 @@ def combined(findings: list[Finding]) -> Finding:
 
 def joined(findings: list[Finding]) -> Finding:
     summaries = list(dict.fromkeys(finding.summary for finding in findings))
-    return replace(findings[0], summary=" ".join(summaries[:MOST_FINDINGS]))
+    return replace(findings[0], summary=" ".join(summaries[:MAX_FINDINGS]))
 
 
 def in_line(finding: Finding, place: int, among: str = "") -> Finding:
@@ -35,159 +37,128 @@ def in_line(finding: Finding, place: int, among: str = "") -> Finding:
     return replace(finding, summary=f"{finding.summary} It is {ordinal(place)} in line{among}.")
 
 
-def paused(pool: PoolState) -> Finding:
+def paused(pool: PoolQueries) -> Finding:
     name = pool.spec.name
     how = "paused" if pool.mode is PoolMode.PAUSED else "drained"
     summary = f"Pool {name} has been {how} by an operator, and starts nothing new."
     return Finding(Cause.PAUSED, summary, f"Run `hostler resume {name}`.")
 
 
-def holdup(view: View, pool: PoolState, forge: ForgeState | None) -> Finding:
+def why_blocked(view: View, pool: PoolQueries, forge: str = "") -> Finding:
     """For someone who waits with no machine on the way."""
-    return of_obstacles(view, pool, blockers.of_asker(view.state, pool, forge))
+    return of_blockers(view, pool, pool.blockers_for(forge))
 
 
-def of_obstacles(view: View, pool: PoolState, found: list[Obstacle]) -> Finding:
+def of_blockers(view: View, pool: PoolQueries, found: list[Blocker]) -> Finding:
     """The core's reasons, in its order, with what to do about the first."""
     if found:
-        return joined([_finding(view, pool, obstacle) for obstacle in found])
+        return joined([_finding(view, pool, blocker) for blocker in found])
     summary = f"Pool {pool.spec.name} has room, and yet nothing is on the way."
     return Finding(Cause.STALLED, summary, "This is a bug: restart hostler, and report it.")
 
 
-def _finding(view: View, pool: PoolState, obstacle: Obstacle) -> Finding:
-    name, forge = pool.spec.name, obstacle.forge
-    match obstacle.kind:
-        case Kind.PAUSED:
+def _finding(view: View, pool: PoolQueries, blocker: Blocker) -> Finding:
+    name, forge = pool.spec.name, blocker.forge
+    match blocker.kind:
+        case BlockerKind.PAUSED:
             return paused(pool)
-        case Kind.STOPPING:
+        case BlockerKind.STOPPING:
             return Finding(Cause.PAUSED, "hostler is shutting down, and starts nothing new.")
-        case Kind.RUNNERS_FAIL:
+        case BlockerKind.RUNNERS_FAIL:
             failure = problem_advice.of_runners(view, forge, name)
-            return _with_next_try(view, failure, backoff.runner_gates(forge, name))
-        case Kind.REPO_REFUSES:
-            failure = problem_advice.of_repo(view, forge, obstacle.repo)
-            return _with_next_try(view, failure, (fences.gate(forge, obstacle.repo),))
-        case Kind.MACHINES_FAIL:
-            failure = problem_advice.of_machines(view, name, obstacle.provider)
-            return _with_next_try(view, failure, backoff.machine_gates(name, obstacle.provider))
-        case Kind.BUDGET:
+            return _with_next_try(view, failure, runner_backoffs(forge, name))
+        case BlockerKind.REPO_REFUSES:
+            failure = problem_advice.of_repo(view, forge, blocker.repo)
+            return _with_next_try(
+                view, failure, (ProblemKind.REGISTER_IN_REPO(forge, blocker.repo),)
+            )
+        case BlockerKind.MACHINES_FAIL:
+            failure = problem_advice.of_machines(view, name, blocker.provider)
+            return _with_next_try(view, failure, machine_backoffs(name, blocker.provider))
+        case BlockerKind.BUDGET:
             return _budget(view, pool)
-        case Kind.FORGE_CAP:
-            return _forge_cap(view.state.forges[forge])
-        case Kind.POOL_CAP:
+        case BlockerKind.FORGE_CAP:
+            return _forge_cap(view, forge)
+        case BlockerKind.POOL_CAP:
             return _pool_cap(view, pool)
-        case Kind.RATE_LIMIT:
+        case BlockerKind.RATE_LIMIT:
             return _rate_limit(view, pool)
-        case Kind.PROVIDER_CAP:
-            return _provider_cap(view.state.providers[obstacle.provider], pool)
+        case BlockerKind.PROVIDER_CAP:
+            return _provider_cap(view, blocker.provider, pool)
 
 
-def _with_next_try(view: View, failure: Finding | None, keys: tuple[str, ...]) -> Finding:
+def _with_next_try(view: View, failure: Finding | None, keys: tuple[ProblemKey, ...]) -> Finding:
     assert failure is not None, "the core names only problems that are on record"
     return replace(failure, summary=failure.summary + problem_advice.next_try(view, keys))
 
 
-def _forge_cap(forge: ForgeState) -> Finding:
-    name, cap = forge.spec.name, forge.spec.max_runners or 0
+def _forge_cap(view: View, name: str) -> Finding:
+    cap = view.queries.spec.forges[name].max_runners or 0
     summary = f"Forge {name} is at its cap of {count(cap, 'runner')}."
     return Finding(Cause.FORGE_CAP, summary, f"Wait, or raise forges.{name}.max_runners.")
 
 
-def _budget(view: View, pool: PoolState) -> Finding:
+def _budget(view: View, pool: PoolQueries) -> Finding:
     name, limit = pool.spec.name, pool.spec.daily_budget
-    left = duration(budget.DAY - view.wall(view.now) % budget.DAY)
+    left = duration(DAY - view.wall(view.now) % DAY)
     summary = (
-        f"Pool {name} has spent its daily budget of {limit:g}, "
-        f"and makes no machine until midnight UTC, in {left}."
+        f"Pool {name} has spent its daily budget of {limit:g}, and makes no machine until midnight "
+        f"UTC, in {left}."
     )
     return Finding(Cause.BUDGET, summary, f"Raise pools.{name}.daily_budget, and reload.")
 
 
-def _pool_cap(view: View, pool: PoolState) -> Finding:
+def _pool_cap(view: View, pool: PoolQueries) -> Finding:
     name = pool.spec.name
     summary = f"Pool {name} is at its cap of {count(pool.spec.max_machines, 'machine')}"
-    summary += f" ({make_up(view, pool)})" if pool.machines else ""
-    summary += ", with callers' reservations." if capacity.pool_room(pool) else "."
+    summary += f" ({composition(view, pool)})" if pool.machines else ""
+    summary += "." if pool.is_full else ", with callers' reservations."
     advice = f"Wait, or raise pools.{name}.max_machines."
-    if stuck := [m for m in pool.machines if f"delete/{m}" in view.state.problems]:
+    if stuck := [m for m in pool.machines if ProblemKind.DELETE(m) in view.queries.problems]:
         advice = f"A machine that cannot be deleted holds a place: see `hostler why {stuck[0]}`."
     return Finding(Cause.POOL_CAP, summary, advice)
 
 
-def _rate_limit(view: View, pool: PoolState) -> Finding:
+def _rate_limit(view: View, pool: PoolQueries) -> Finding:
     name = pool.spec.name
     summary = f"Pool {name} is creating machines as fast as its rate limits allow."
-    if pool.bucket.ready_at() > view.state.now:
+    if pool.is_at_create_rate:
         return Finding(Cause.RATE_LIMIT, summary, f"Wait, or raise pools.{name}.create_rate.")
     advice = "Wait. The limit is what the provider's API allows; a further provider adds to it."
     return Finding(Cause.RATE_LIMIT, summary, advice)
 
 
-def _provider_cap(provider: ProviderState, pool: PoolState) -> Finding:
-    name = provider.spec.name
-    held = Counter(machine.pool for machine in provider.machines.values())
+def _provider_cap(view: View, name: str, pool: PoolQueries) -> Finding:
+    held = view.queries.machines_by_pool(name)
     shares = [f"{n} in {by}" for by, n in held.most_common() if by]
     summary = f"Provider {name} is at its cap of "
-    summary += count(provider.spec.max_machines or 0, "machine")
+    summary += count(view.queries.spec.providers[name].max_machines or 0, "machine")
     summary += f" ({listed(shares)})." if shares else "."
-    if pool in provider.withheld:
+    if pool.withholds_slots(name):
         summary += f" Pool {pool.spec.name} leaves its free slots empty, for an older job's sake."
     return Finding(Cause.PROVIDER_CAP, summary, f"Wait, or raise providers.{name}.max_machines.")
 
 
-def use_of(view: View, machine: Machine) -> str:
-    leases = view.state.tenants[machine.id].values()
-    uses = {_use(view.state.runner_of.get(lease.id)) for lease in leases}
-    return next((use for use in _USES if use in uses), "idle")
-
-
-def _use(runner: Runner | None) -> str:
-    if runner is None:
-        return "busy"  # with a caller's lease
-    if runner.is_stopping or (runner.state is RunnerState.RETIRING and not runner.was_busy):
-        return "stopping a runner"
-    working = runner.state is RunnerState.WORKING or runner.was_busy
-    return "busy" if working else "waiting for a job"
-
-
 def doing(view: View, machine: Machine) -> str:
     if machine.state is MachineState.READY:
-        return use_of(view, machine)
-    return "kept after failing" if machine.tally.kept else machine.state.value
+        return view.queries.use_of(machine).value
+    kept = machine.state is MachineState.DRAINING and machine.kept_until
+    return "kept after failing" if kept else machine.state.value
 
 
-def make_up(view: View, pool: PoolState) -> str:
+def composition(view: View, pool: PoolQueries) -> str:
     """Its machines by what they are doing, such as "3 busy and 1 booting"."""
-    if pool not in view.make_ups:
+    if pool.name not in view.compositions:
         counts = Counter(doing(view, machine) for machine in pool.machines.values())
-        view.make_ups[pool] = listed(f"{number} {what}" for what, number in counts.most_common())
-    return view.make_ups[pool]
+        view.compositions[pool.name] = listed(
+            f"{number} {what}" for what, number in counts.most_common()
+        )
+    return view.compositions[pool.name]
 
 
-def coming_for(pool: PoolState, lease: Lease) -> Machine | None:
-    """The machine that this waiting lease gets, if they boot in order."""
-    position = pool.waiting.position(lease)
-    if pool.spec.dedicates:
-        ahead = [other.tenant for other in islice(pool.waiting, position)]
-        position = ahead.count(lease.tenant)
-        for machine in pool.dedicated.get(lease.tenant, {}).values():
-            position -= machine.tally.dedicated
-            if position < 0:
-                return machine
-        for tenant in set(ahead) - {lease.tenant}:  # each takes whole machines
-            lacking = ahead.count(tenant) - capacity.dedicated(pool, tenant)
-            position += capacity.machines_for(pool, lacking) * pool.spec.slots_per_machine
-    for machine in pool.machines.values():  # the oldest first
-        position -= machine.tally.supply
-        if position < 0:
-            return machine
-    return None
-
-
-def on_the_way(view: View, pool: PoolState, machine: Machine, forge: str = "") -> Finding:
+def on_the_way(view: View, pool: PoolQueries, machine: Machine, forge: str = "") -> Finding:
     """For someone who has this machine coming. It may be a second try, or a second choice."""
-    name, progress = pool.spec.name, booting(view, machine)
+    name, progress = pool.spec.name, booting(view, machine, f"machine {machine.id}")
     others = [s.provider for s in pool.spec.sources if s.provider != machine.provider]
     again = problem_advice.of_machines(view, name, machine.provider)
     if again := again or (problem_advice.of_runners(view, forge, name) if forge else None):
@@ -202,8 +173,7 @@ def on_the_way(view: View, pool: PoolState, machine: Machine, forge: str = "") -
     return Finding(Cause.BOOTING, f"Nothing has gone wrong: {progress}.", advice)
 
 
-def booting(view: View, machine: Machine) -> str:
-    subject = f"machine {machine.id}"
+def booting(view: View, machine: Machine, subject: str) -> str:
     if machine.state is MachineState.CREATING:
         return f"{subject} was asked of {machine.provider} {view.age(machine.created_at)} ago"
     if machine.state is MachineState.READY:

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from hostler.core.model.state import PoolState
-from hostler.core.scaling import blockers
+from hostler.core.queries import PoolQueries, Use
 from hostler.explain import pool_blockers, problem_advice, queued
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
@@ -21,7 +20,7 @@ _NOTABLE = (
 )  # fmt: skip
 
 
-async def explain(view: View, pool: PoolState) -> Answer:
+async def explain(view: View, pool: PoolQueries) -> Answer:
     name = pool.spec.name
     answer = await answered(view, "pool", name, pool.mode, standing(view, pool))
     answer.pool = name
@@ -30,33 +29,33 @@ async def explain(view: View, pool: PoolState) -> Answer:
     return answer
 
 
-def held_up(view: View, pool: PoolState) -> Finding:
+def why_waiting(view: View, pool: PoolQueries) -> Finding:
     """Why those wait who have no machine on the way."""
-    found = blockers.of_pool(view.state, pool)
+    found = pool.blockers()
     if not found and (kept_back := view.kept_back.get(pool.spec.name)):
         return queued.outlook(view, kept_back[0]).finding
-    return problem_advice.of_state(view) or pool_blockers.of_obstacles(view, pool, found)
+    return problem_advice.of_state(view) or pool_blockers.of_blockers(view, pool, found)
 
 
-def standing(view: View, pool: PoolState) -> Finding:
-    state, name = view.state, pool.spec.name
-    has = pool_blockers.make_up(view, pool) or "none"
+def standing(view: View, pool: PoolQueries) -> Finding:
+    name = pool.name
+    has = pool_blockers.composition(view, pool) or "none"
     if unwritable := problem_advice.of_state(view):
         return unwritable
     if not pool.configured:
         return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
-    unserved = blockers.unserved(state, pool) + len(view.kept_back.get(name, ()))
+    unserved = pool.unserved() + len(view.kept_back.get(name, ()))
     if pool.paused:
         finding = pool_blockers.paused(pool)
         return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
     if unserved:
-        finding = held_up(view, pool)
+        finding = why_waiting(view, pool)
         wait = f"{unserved} {'is' if unserved == 1 else 'are'} waiting for room."
         if finding.cause in (Cause.NOT_GIVEN, Cause.SHARE_CAP):
             wait = f"That is the first of {count(unserved, 'job')} that hostler holds back."
         return replace(finding, summary=f"{finding.summary} {wait}")
-    if pool.waiting and (machine := pool_blockers.coming_for(pool, pool.waiting.at(0))):
-        return pool_blockers.on_the_way(view, pool, machine, pool.waiting.at(0).forge)
+    if (first := pool.first_waiting()) and (machine := pool.machine_for(first)):
+        return pool_blockers.on_the_way(view, pool, machine, first.forge)
     failing = [
         *(problem_advice.of_reading(view, forge) for forge in pool.spec.offers),
         *(problem_advice.of_runners(view, forge, name) for forge in pool.spec.offers),
@@ -66,10 +65,10 @@ def standing(view: View, pool: PoolState) -> Finding:
         return pool_blockers.combined(found)
     summary = f"Nothing waits for pool {name}. It has {len(pool.machines)} of "
     summary += count(pool.spec.max_machines, "machine") + (f" ({has})" if pool.machines else "")
-    if pool.level.create:
-        summary += f", and keeps {count(pool.level.create, 'slot')} warm ({pool.level.reason})"
-    busy = pool.in_use and any(
-        pool_blockers.use_of(view, m) == "busy" for m in pool.machines.values()
-    )
-    cause = Cause.BUSY if busy else Cause.WARM if pool.level.create else Cause.IDLE
+    if pool.warm_level.create:
+        summary += (
+            f", and keeps {count(pool.warm_level.create, 'slot')} warm ({pool.warm_level.reason})"
+        )
+    busy = pool.in_use and any(view.queries.use_of(m) is Use.BUSY for m in pool.machines.values())
+    cause = Cause.BUSY if busy else Cause.WARM if pool.warm_level.create else Cause.IDLE
     return Finding(cause, f"{summary}.")

@@ -1,9 +1,9 @@
 """The core's problems, each as a cause with its remedy."""
 
-import re
 from dataclasses import replace
 
-from hostler.core.accounting import backoff, fences
+from hostler.core.model.problem_keys import ProblemKey, ProblemKind, machine_backoffs
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Problem
 from hostler.core.reports import FaultKind
 from hostler.explain.answer import Cause, Finding
@@ -20,7 +20,7 @@ def of_state(view: View) -> Finding | None:
 
 
 def of_reading(view: View, forge: str) -> Finding | None:
-    problem = view.state.problems.get(f"read/{forge}")
+    problem = view.queries.problems.get(ProblemKind.READ_JOBS(forge))
     if problem is None:
         return None
     return _of_forge(view, forge, problem, "read" if problem.failures else "read in full")
@@ -28,10 +28,10 @@ def of_reading(view: View, forge: str) -> Finding | None:
 
 def of_runners(view: View, forge: str, pool: str) -> Finding | None:
     """What went wrong with the last runner, unless one has worked since."""
-    problems = view.state.problems
-    if problem := problems.get(f"register/{forge}"):
+    problems = view.queries.problems
+    if problem := problems.get(ProblemKind.REGISTER(forge)):
         return _of_forge(view, forge, problem, "asked for a runner")
-    if problem := problems.get(f"start/{forge}/{pool}"):
+    if problem := problems.get(ProblemKind.RUNNER_START(forge, pool)):
         summary = (
             f"Runners in pool {pool} have failed to start since {view.clock(problem.since)}: "
             f"{_detail(problem)}."
@@ -43,7 +43,7 @@ def of_runners(view: View, forge: str, pool: str) -> Finding | None:
 
 def of_repo(view: View, forge: str, repo: str) -> Finding | None:
     """Why a fenced pool cannot register a runner with this repository."""
-    problem = view.state.problems.get(fences.gate(forge, repo))
+    problem = view.queries.problems.get(ProblemKind.REGISTER_IN_REPO(forge, repo))
     doing = f"asked for a runner for {quote(repo)}"
     return _of_forge(view, forge, problem, doing) if problem else None
 
@@ -63,7 +63,7 @@ def _of_forge(view: View, forge: str, problem: Problem, doing: str) -> Finding:
 
 def of_machines(view: View, pool: str, provider: str) -> Finding | None:
     """What went wrong with the last machine there, unless one has worked since."""
-    found = map(view.state.problems.get, backoff.machine_gates(pool, provider))
+    found = map(view.queries.problems.get, machine_backoffs(pool, provider))
     problem = max(filter(None, found), key=lambda problem: problem.failed_at, default=None)
     if problem is None:
         return None
@@ -75,44 +75,46 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
     if problem.fault == FaultKind.THROTTLED:
         summary = f"Provider {provider} has throttled hostler since {since}: {detail}."
         return Finding(Cause.RATE_LIMIT, summary, f"Set or lower pools.{pool}.create_rate.")
-    if problem.id.startswith("create/"):
+    if problem.id.kind is ProblemKind.CREATE:
         summary = f"Provider {provider} has failed to create machines since {since}: {detail}."
         advice = f"Check providers.{provider}, and the image and size of pool {pool}."
         return Finding(Cause.CREATE_FAILS, summary, advice)
-    finding = of_failure(view, pool, provider, problem.message.partition(": ")[2])
+    cause = problem.message.detail
+    reason = cause if isinstance(cause, Message) else Reason.OTHER(text=cause)
+    finding = of_failure(view, pool, provider, reason)
     times = f"{problem.failures} times in a row" if problem.failures > 1 else "once"
     failures = f"Machines of pool {pool} on {provider} have failed {times} since {since}"
-    summary = f"{failures}: {re.sub('^it ', 'the last one ', finding.summary)}."
+    summary = f"{failures}. The last time, {finding.summary}."
     return replace(finding, summary=summary, failing_pool=pool, failing_since=problem.since)
 
 
-def of_failure(view: View, pool: str, provider: str, reason: str) -> Finding:
+def of_failure(view: View, pool: str, provider: str, reason: Message) -> Finding:
     """From the reason for which the core gave up on one machine. The summary is a clause."""
-    if reason.startswith("it did not call home"):
+    if reason.code is Reason.BOOT_TIMEOUT:
         url = view.runtime.setup.callback_urls.get(provider)
         advice = (
-            f"Check that the machines can reach {url} and have curl; "
-            f"if they are only slow, raise pools.{pool}.boot_timeout."
+            f"Check that the machines can reach {url} and have curl; if they are only slow, raise "
+            f"pools.{pool}.boot_timeout."
         )
         return Finding(Cause.NEVER_CALLED_HOME, quote(reason), advice)
-    if reason.startswith("its runner did not come online"):
+    if reason.code is Reason.RUNNER_BOOT_TIMEOUT:
         advice = (
-            "Check that the machines can reach the forge; "
-            f"if they are only slow, raise pools.{pool}.boot_timeout."
+            "Check that the machines can reach the forge; if they are only slow, raise "
+            f"pools.{pool}.boot_timeout."
         )
         return Finding(Cause.RUNNER_FAILS, quote(reason), advice)
-    if reason.startswith("it could not be made ready"):
+    if reason.code is Reason.BOOTSTRAP_FAILED:
         advice = f"Mend pools.{pool}.ready_command or the image, and reload."
         return Finding(Cause.SETUP_FAILS, quote(reason), advice)
     advice = f"Check the image of pool {pool}, and what else may stop machines on {provider}."
     return Finding(Cause.MACHINE_FAILS, quote(reason), advice)
 
 
-def next_try(view: View, keys: tuple[str, ...]) -> str:
-    problem = backoff.blocking(view.state, keys)
+def next_try(view: View, keys: tuple[ProblemKey, ...]) -> str:
+    problem = view.queries.backoff(keys)
     return f" The next try is in {duration(problem.until - view.now)}." if problem else ""
 
 
 def _detail(problem: Problem) -> str:
     """The adapter's or the machine's own words, without the core's preamble."""
-    return quote(problem.message.partition(": ")[2] or problem.message)
+    return quote(problem.message.detail or problem.message)

@@ -22,7 +22,7 @@ class Found:
 
 
 async def by_id(view: View, text: str) -> Found:
-    ids = [text, *(f"{forge}/{text}" for forge in view.state.forges)]
+    ids = [text, *(f"{forge}/{text}" for forge in view.queries.spec.forges)]
     return Found(_ranked(view, list((await view.records(Job, ids)).values())))
 
 
@@ -43,7 +43,12 @@ async def by_link(view: View, link: Link) -> Found:
     if vague := [job for job in run if job.url.endswith(link.page)]:
         return Found(vague, caveat="The forge does not tell this run's jobs apart.")
     if link.page and not run:
-        live = (j for name in forges_at(view, link) for j in view.state.forges[name].jobs.values())
+        live = (
+            j
+            for name in forges_at(view, link)
+            for j in view.queries.jobs.values()
+            if j.forge == name
+        )
         if vague := [job for job in live if not job.url and job.repo and link.is_of(job.repo)]:
             caveat = "The forge gives no URLs, so this is about a current job of that repository."
             return Found(_ranked(view, vague[:100]), caveat=caveat)
@@ -52,7 +57,7 @@ async def by_link(view: View, link: Link) -> Found:
 
 async def _run(view: View, link: Link) -> list[Job]:
     """History is one commit behind the state, so the live jobs are searched too."""
-    live = view.state.jobs.values()
+    live = view.queries.jobs.values()
     if not link.page:
         of_run = await view.having(Job, "run", [link.run]) if link.run else []
         of_run += [job for job in live if link.run and job.run == link.run]
@@ -85,21 +90,21 @@ def forges_named(view: View, link: Link) -> list[str]:
 
 def forges_at(view: View, link: Link) -> list[str]:
     """Those with the link's host or, since it may be an alias, all."""
-    return forges_named(view, link) or list(view.state.forges)
+    return forges_named(view, link) or list(view.queries.spec.forges)
 
 
 def _ranked(view: View, found: list[Job]) -> list[Job]:
     """Each as it is now: the longest waiting, then the last to end."""
-    latest = {job.id: view.state.jobs.get(job.id, job) for job in found}
+    latest = {job.id: view.queries.jobs.get(job.id, job) for job in found}
     return sorted(
         (job for job in latest.values() if job.duplicate_of not in latest),
-        key=lambda job: (_URGENCY.index(job.state), job.place if job.live else -job.since),
+        key=lambda job: (_URGENCY.index(job.state), job.sequence if job.live else -job.since),
     )
 
 
 def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -> Finding:
     """`host` is that of a link which no forge has."""
-    state, config = view.state, view.runtime.setup.config
+    config = view.runtime.setup.config
     failing = (
         problem_advice.of_state(view),
         *(problem_advice.of_reading(view, name) for name in forges),
@@ -107,7 +112,8 @@ def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -
     if unread := [found for found in failing if found]:
         finding = pool_blockers.combined(unread)
         return Finding(finding.cause, f"hostler has not seen it. {finding.summary}", finding.advice)
-    ahead = [job for job in siblings if job.live and state.forges[job.forge].complete]
+    complete = {forge.name for forge in view.queries.forges() if forge.lists_all_queued}
+    ahead = [job for job in siblings if job.live and job.forge in complete]
     if ahead:
         names = listed(f"{quote(job.name) or job.id} is {job.state}" for job in ahead)
         summary = (

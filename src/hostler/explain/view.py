@@ -8,20 +8,18 @@ from math import inf
 from typing import TypeVar
 
 from hostler.core.model.records import Decision, Job, Lease, Machine, Runner
-from hostler.core.model.state import PoolState
-from hostler.core.queries import counts
 from hostler.core.reports import JobState
 from hostler.errors import AdapterError
 from hostler.explain.answer import Entry
-from hostler.explain.words import LONGEST_QUOTE, duration, time_of_day
+from hostler.explain.words import MAX_QUOTE, duration, time_of_day
 from hostler.runtime.service import Runtime
 
 R = TypeVar("R", Job, Lease, Machine, Runner)
 
-LONGEST_TIMELINE = 60
+MAX_TIMELINE = 60
 CONSOLE_LINES = 10
-CONSOLE_PATIENCE = 2.5  # a live machine's comes from its provider, which may be what is wrong
-FORGE_PATIENCE = 2.0
+CONSOLE_TIMEOUT = 2.5  # a live machine's comes from its provider, which may be what is wrong
+FORGE_TIMEOUT = 2.0
 
 
 class View:
@@ -29,16 +27,16 @@ class View:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.state = runtime.core.state
+        self.queries = runtime.core.queries
         self.history = runtime.store.history
         self.redact = runtime.logger.redact
         self.now = runtime.clock.now()  # the state's own is that of its last step
-        self.make_ups: dict[PoolState, str] = {}  # a list of jobs asks for the same one often
+        self.compositions: dict[str, str] = {}  # a list of jobs asks for the same one often
         self._offset = runtime.clock.offset
 
     @cached_property
     def kept_back(self) -> dict[str, list[Job]]:
-        return counts.kept_back(self.state)
+        return self.queries.kept_back()
 
     def wall(self, at: float) -> float:
         return at + self._offset
@@ -51,7 +49,7 @@ class View:
 
     async def records(self, sort: type[R], ids: Iterable[str]) -> dict[str, R]:
         """By id, live or past. Those that history has forgotten are left out."""
-        live: dict[str, R] = getattr(self.state, f"{sort.__name__.lower()}s")
+        live: dict[str, R] = getattr(self.queries, f"{sort.__name__.lower()}s")
         wanted = [name for name in dict.fromkeys(ids) if name]
         found = {name: live[name] for name in wanted if name in live}
         if missing := [name for name in wanted if name not in found]:
@@ -70,7 +68,7 @@ class View:
         if not any(about.values()):
             return []
         return await asyncio.to_thread(
-            lambda: self.history.decisions(since=-inf, limit=LONGEST_TIMELINE, **about)
+            lambda: self.history.decisions(since=-inf, limit=MAX_TIMELINE, **about)
         )
 
     async def between(
@@ -81,7 +79,7 @@ class View:
 
     async def console(self, machine: str) -> list[str]:
         try:
-            async with asyncio.timeout(CONSOLE_PATIENCE):
+            async with asyncio.timeout(CONSOLE_TIMEOUT):
                 return await self.runtime.failures.last_lines(machine, CONSOLE_LINES)
         except TimeoutError:
             return []
@@ -90,14 +88,14 @@ class View:
         """How a job ended, from its forge. A poll shows only that it has left the lists."""
         forge = self.runtime.setup.forges.get(job.forge)
         with suppress(AdapterError, TimeoutError):
-            async with asyncio.timeout(FORGE_PATIENCE):
+            async with asyncio.timeout(FORGE_TIMEOUT):
                 report = await forge.job(job.as_report()) if forge else None
                 return report.conclusion if report and report.state is JobState.DONE else ""
         return ""
 
     def _entry(self, decision: Decision) -> Entry:
         message = self.redact(decision.message)  # it may end in a machine's whole last output
-        brief = message.partition("\n")[0][:LONGEST_QUOTE]
+        brief = message.partition("\n")[0][:MAX_QUOTE]
         brief += "" if brief == message else "..."
         return Entry(
             self.wall(decision.at), decision.kind, brief, decision.warning,
@@ -107,4 +105,4 @@ class View:
     def timeline(self, *threads: Iterable[Decision]) -> list[Entry]:
         """Merged by time. Within one step, an earlier thread's decisions come first."""
         merged = dict.fromkeys(self._entry(decision) for thread in threads for decision in thread)
-        return sorted(merged, key=lambda entry: entry.at)[-LONGEST_TIMELINE:]
+        return sorted(merged, key=lambda entry: entry.at)[-MAX_TIMELINE:]

@@ -5,12 +5,12 @@ from difflib import get_close_matches
 from hostler.core.model.records import Job, Lease, Machine, Runner
 from hostler.errors import Refused
 from hostler.explain import jobs, leases, links, machines, pools, search
-from hostler.explain.answer import LONGEST_SUBJECT, SHORTEST_ENDING, Answer
+from hostler.explain.answer import MAX_SUBJECT, MIN_ID_SUFFIX, Answer
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
 from hostler.explain.words import quote
 
-MOST_OTHERS = 50
+MAX_OTHERS = 50
 
 
 class NotFound(Refused):
@@ -19,32 +19,31 @@ class NotFound(Refused):
 
 async def why(view: View, subject: str) -> Answer:
     subject = subject.strip().strip("<>")  # as a chat or a mail wraps a link
-    if not 0 < len(subject) <= LONGEST_SUBJECT:
-        raise Refused(f"name a job, lease, machine or pool, in 1 to {LONGEST_SUBJECT} characters")
+    if not 0 < len(subject) <= MAX_SUBJECT:
+        raise Refused(f"name a job, lease, machine or pool, in 1 to {MAX_SUBJECT} characters")
     if links.is_url(subject):
         return await _of_url(view, subject)
-    pool = view.state.pools.get(subject)
-    if pool and (pool.configured or pool.machines):
+    if pool := next((each for each in view.queries.pools() if each.name == subject), None):
         return await pools.explain(view, pool)
     if (found := await search.by_id(view, subject)).jobs:
         return await _of_jobs(view, found)
     if answer := await _of_machine(view, subject) or await _of_lease(view, subject):
         return answer
     forge, _, number = subject.rpartition("/")
-    if number.isdecimal() and (not forge or forge in view.state.forges):
-        finding = search.unseen(view, [forge] if forge else list(view.state.forges), [])
+    if number.isdecimal() and (not forge or forge in view.queries.spec.forges):
+        finding = search.unseen(view, [forge] if forge else list(view.queries.spec.forges), [])
         return await answered(view, "job", subject, "unknown", finding)
-    ends_so = [m for name, m in view.state.machines.items() if name.endswith(subject)]
-    if len(ends_so) == 1 and len(subject) >= SHORTEST_ENDING:
+    ends_so = [m for name, m in view.queries.machines.items() if name.endswith(subject)]
+    if len(ends_so) == 1 and len(subject) >= MIN_ID_SUFFIX:
         return await machines.explain(view, ends_so[0])
-    names = list(view.state.spec.pools)
+    names = list(view.queries.spec.pools)
     hint = "".join(f'; did you mean "{name}"?' for name in get_close_matches(subject, names, 1))
     raise NotFound(f'no job, lease, machine or pool "{quote(subject)}"{hint}')
 
 
 def full_ids(view: View, name: str) -> list[str]:
     """A machine or runner may be named without the prefix that all of them share."""
-    return [name, f"{view.state.ids.prefix}-{name}"]
+    return [name, f"{view.queries.prefix}-{name}"]
 
 
 async def _of_url(view: View, url: str) -> Answer:
@@ -57,14 +56,14 @@ async def _of_url(view: View, url: str) -> Answer:
     stranger = "" if search.forges_named(view, link) or found.siblings else link.host
     finding = search.unseen(view, search.forges_at(view, link), found.siblings, stranger)
     answer = await answered(view, "job", "", "unknown", finding)
-    answer.name, answer.others = link.repo, [job.id for job in found.siblings[:MOST_OTHERS]]
+    answer.name, answer.others = link.repo, [job.id for job in found.siblings[:MAX_OTHERS]]
     return answer
 
 
 async def _of_jobs(view: View, found: search.Found) -> Answer:
     first, *others = found.jobs
     answer = await jobs.explain(view, first)
-    answer.others = [job.id for job in others[:MOST_OTHERS]]
+    answer.others = [job.id for job in others[:MAX_OTHERS]]
     answer.summary = f"{answer.summary} {found.caveat}".rstrip()
     return answer
 
@@ -91,5 +90,5 @@ async def _of_lease(view: View, name: str) -> Answer | None:
     ]
     meant = [lease for lease in found if name in (lease.id, lease.key) or lease.pool == pool]
     for lease in sorted(meant, key=lambda lease: not lease.live):
-        return await leases.explain(view, view.state.leases.get(lease.id, lease))
+        return await leases.explain(view, view.queries.leases.get(lease.id, lease))
     return None

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-LONGEST_QUOTE = 240
-MOST_NAMED = 8
+MAX_QUOTE = 240
+MAX_NAMED = 8
 
 _UNITS = (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
 
@@ -38,9 +38,9 @@ def count(number: int, noun: str) -> str:
 
 def listed(names: Iterable[str], form: str = "{}") -> str:
     names = list(names)
-    shown = [form.format(name) for name in names[:MOST_NAMED]]
-    if len(names) > MOST_NAMED:
-        shown.append(f"{len(names) - MOST_NAMED} more")
+    shown = [form.format(name) for name in names[:MAX_NAMED]]
+    if len(names) > MAX_NAMED:
+        shown.append(f"{len(names) - MAX_NAMED} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
@@ -50,7 +50,7 @@ def quote(text: str) -> str:
     # What the guest adds to a program's output says less than the program's own last word.
     last = next((line for line in lines[:0:-1] if not line.startswith("hostler: ")), lines[-1])
     line = lines[0] if len(lines) == 1 else f"{lines[0].rstrip(':')}: {last}"
-    return line.rstrip(".: ") if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}..."
+    return line.rstrip(".: ") if len(line) <= MAX_QUOTE else f"{line[:MAX_QUOTE]}..."
 
 
 def sentence(text: str) -> str:

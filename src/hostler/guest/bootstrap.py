@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from shlex import join, quote
 
-from hostler.core.model import job_messages
+from hostler.core import job_messages
 from hostler.core.spec import BLIND_CONFIRMATION
 from hostler.guest.launch import Needs, Preparation
 from hostler.guest.machine_profile import (

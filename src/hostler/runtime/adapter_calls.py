@@ -46,7 +46,7 @@ CALLS: dict[type[Call], tuple[str, Lane]] = {
     do.ReadRunner: ("runner", Lane.READ),
     do.DeleteMachine: ("delete", Lane.END),
     do.SuspendMachine: ("suspend", Lane.END),
-    do.CloseDoor: ("close_door", Lane.END),
+    do.CordonRunner: ("close_door", Lane.END),
     do.DeregisterRunner: ("deregister", Lane.END),
     do.FailJob: ("fail_job", Lane.END),
     do.RerunJobs: ("rerun", Lane.END),
@@ -98,8 +98,8 @@ async def ask_forge(forge: AnyForge, call: do.ForgeCall, began: float) -> Event:
             return events.RunnerRegistered(runner.name, await forge.register(runner))
         case do.ReadRunner(runner=runner):
             return events.RunnerRead(runner.name, began, *await forge.runner(runner, call.job))
-        case do.CloseDoor(runner=runner):
-            return events.DoorAnswered(runner.name, await forge.close_door(runner))
+        case do.CordonRunner(runner=runner):
+            return events.CordonAnswered(runner.name, await forge.close_door(runner))
         case do.DeregisterRunner(runner=runner):
             return events.RunnerDeregistered(runner.name, await forge.deregister(runner))
         case do.FailJob(runner=runner):

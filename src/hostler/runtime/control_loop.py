@@ -108,9 +108,9 @@ class ControlLoop:
         now = self._clock.now()
         oldest = self._inbox[0].posted_at if self._inbox else None
         if stepped := self._clock.stepped():
-            self._core.absorb(stepped, now)
+            self._core.handle(stepped, now)
         if self._was_in_doubt() or now > self._wake_at + LATE:
-            self._core.absorb(Interrupted(), now)
+            self._core.handle(Interrupted(), now)
         while self._inbox:
             self._handle_event(self._inbox.popleft(), now)
         step = self._core.plan(now)
@@ -122,12 +122,12 @@ class ControlLoop:
         return min(step.wake_at, self._heartbeat_at())
 
     def _heartbeat_at(self) -> float:
-        return self._committed_at + HEARTBEAT if self._core.state.runners else inf
+        return self._committed_at + HEARTBEAT if self._core.queries.runners else inf
 
     def _handle_event(self, queued: _QueuedEvent, now: float) -> None:
         refusal = None
         try:
-            self._core.absorb(queued.event, now)
+            self._core.handle(queued.event, now)
         except HostlerError as error:
             refusal = error
         else:

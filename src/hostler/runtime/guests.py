@@ -49,7 +49,7 @@ class GuestService:
         await self._submit(event)
 
     def machine(self, machine_id: str) -> Machine | None:
-        return self._core.state.machines.get(machine_id)
+        return self._core.queries.machines.get(machine_id)
 
     def preparation(self, machine: Machine) -> Preparation:
         setup = self._setup()

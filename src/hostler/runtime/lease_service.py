@@ -9,9 +9,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from hostler.core import events as e
-from hostler.core.accounting import capacity
 from hostler.core.engine import Step
-from hostler.core.handlers import lease_api
 from hostler.core.model import records
 from hostler.errors import (
     AcquireTimeout,
@@ -51,8 +49,8 @@ class LeaseService:
         self._endings: FIFOCache[Name, tuple[records.Ending, str]] = FIFOCache(MAX_ENDINGS)
         self._changes: dict[Name, asyncio.Event] = {}
         self._closed = False
-        for pool in runtime.core.state.pools.values():
-            for lease in pool.keys.values():
+        for pool in runtime.core.queries.pools():
+            for lease in pool.leases_by_key.values():
                 self._show(lease)
 
     @contextmanager
@@ -111,18 +109,16 @@ class LeaseService:
         return await self._change_slot(e.Resume(pool, key))
 
     async def capacity(self, pool: str) -> Capacity:
-        state = self._runtime.core.state
-        found = lease_api.find_pool(state, pool)
-        waiting = len(found.waiting) + len(found.knocking)
-        potential = lease_api.places(state, found)
-        return Capacity(capacity.available(found), potential, found.reserved, waiting, found.in_use)
+        found = self._runtime.core.queries.find_pool(pool)
+        potential = found.reservable()
+        return Capacity(found.available(), potential, found.reserved, found.waiting, found.in_use)
 
     async def report_health(self, pool: str, machine_id: str, healthy: bool) -> None:
         await self._runtime.submit(e.HealthReported(machine_id, pool, healthy))
 
     async def connect_info(self, pool: str, key: str) -> ConnectInfo:
         lease, runtime = usable(self._find(pool, key)), self._runtime
-        machine = lease_api.find_machine(runtime.core.state, lease.machine_id)
+        machine = runtime.core.queries.find_machine(lease.machine_id)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 provider = runtime.setup.providers[machine.provider]
@@ -187,7 +183,7 @@ class LeaseService:
             raise StateError("hostler has stopped")
         if lease := self._leases.get((pool, key)):
             return lease
-        lease_api.find_pool(self._runtime.core.state, pool)
+        self._runtime.core.queries.find_pool(pool)
         ending, reason = self._endings.get((pool, key), (None, ""))
         kind: type[HostlerError] = LeaseNotFound
         if awaited and ending is records.Ending.TIMED_OUT:
@@ -195,13 +191,13 @@ class LeaseService:
         raise kind(f'key "{key}" holds nothing in pool {pool}: {reason}'.removesuffix(": "))
 
     def _committed(self, step: Step) -> None:
-        pools = self._runtime.core.state.pools
+        queries = self._runtime.core.queries
         for record in step.records:
             if type(record) is not records.Lease or not record.key:
                 continue
             name = record.pool, record.key
             # The key may have a newer lease than this record by now.
-            if current := pools[record.pool].keys.get(record.key):
+            if current := queries.pool(record.pool).leases_by_key.get(record.key):
                 self._show(current)
             else:
                 self._ended(name, record)

@@ -13,9 +13,8 @@ from dataclasses import replace
 from hostler.config import Setup
 from hostler.core.engine import Core
 from hostler.core.events import Event, Reconfigured
-from hostler.core.queries import sites
 from hostler.core.reports import Power
-from hostler.core.spec import ProviderSpec, Site, Spec
+from hostler.core.spec import FINGERPRINT, ProviderSpec, Site, Spec
 from hostler.errors import ConfigError, Misconfigured, StateError, Unavailable
 from hostler.providers.port import AnyProvider
 
@@ -51,7 +50,7 @@ class Locator:
                 async with asyncio.timeout(LOCATE_TIMEOUT):
                     entry, site = entries[name], await _site_of(provider)
                     # A new fingerprint says nothing until the provider has been read.
-                    plain = {key: site[key] for key in site if key != sites.FINGERPRINT}
+                    plain = {key: site[key] for key in site if key != FINGERPRINT}
                     entries[name] = replace(entry, site={**entry.site, **plain})
                     entries[name] = await self._entry(provider, entry, site)
 
@@ -64,7 +63,7 @@ class Locator:
 
         def settled() -> bool:
             replaced = self._setup().providers.get(name) is not provider
-            return replaced or sites.is_recorded(self._core.state, name, site)
+            return replaced or self._core.queries.is_site_recorded(name, site)
 
         if settled():
             return
@@ -77,7 +76,7 @@ class Locator:
                     await self._record(entry)
 
     async def _record(self, entry: ProviderSpec) -> None:
-        spec = self._core.state.spec
+        spec = self._core.queries.spec
         providers = {**spec.providers, entry.name: entry}
         try:
             # A new server.name that awaits a restart is no reason to refuse this.
@@ -90,20 +89,20 @@ class Locator:
     async def _entry(self, provider: AnyProvider, entry: ProviderSpec, site: Site) -> ProviderSpec:
         """Return the provider's spec at `site`, allowing the move if our machines are there."""
         entry = replace(entry, site={**entry.site, **site})
-        left = sites.differences(self._core.state, provider.name, entry.site)
+        left = self._core.queries.site_differences(provider.name, entry.site)
         if left and entry.moved_from not in left.values() and await self._is_same(provider, left):
             return replace(entry, moved_from=next(iter(left.values())))
         return entry
 
     async def _is_same(self, provider: AnyProvider, left: Site) -> bool:
         """Whether the provider still shows one of our machines, so only its address has changed."""
-        machines = {m.id: m for m in sites.at_stake(self._core.state, provider.name, left)}
+        machines = {m.id: m for m in self._core.queries.machines_at_stake(provider.name, left)}
         if not machines:
             return False
         found = [seen for seen in await provider.list() if seen.id in machines]
         for machine in [] if found else list(machines.values())[-READ_BY_ID:]:
             found += filter(None, [await provider.get(machine.as_ref())])
-        may_be_a_copy = set(left) != {sites.FINGERPRINT}  # in which nothing runs
+        may_be_a_copy = set(left) != {FINGERPRINT}  # in which nothing runs
         return any(
             machines[seen.id].ref in ("", seen.ref)
             and not (may_be_a_copy and seen.power is Power.STOPPED)

@@ -42,7 +42,7 @@ class MetadataGate:
         if isinstance(event, GuestLost):
             self._cancel(event.machine)  # its next call is a `GuestSeen` again
         elif isinstance(event, GuestSeen):
-            machine = self._core.state.machines.get(event.machine)
+            machine = self._core.queries.machines.get(event.machine)
             if machine and machine.state in _STARTING and self._can_close(machine):
                 self._start(machine, self._admit(machine, event))
                 return

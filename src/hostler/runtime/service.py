@@ -14,8 +14,8 @@ from hostler.config import Config, assemble
 from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
+from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.records import Machine, Record
-from hostler.core.queries import sites
 from hostler.errors import StateError
 from hostler.forges.port import Forge
 from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
@@ -134,7 +134,7 @@ class Runtime:
             stack.push_async_callback(
                 runtime._supervisor.close_unused, runtime.setup.providers.values()
             )
-            sites.check(runtime.core.state, await runtime._locator.located(runtime.setup))
+            runtime.core.check_sites(await runtime._locator.located(runtime.setup))
             yield runtime
 
     @asynccontextmanager
@@ -184,7 +184,7 @@ class Runtime:
     def subscribe(self, subscriber: Callable[[Step], None]) -> Iterator[None]:
         """Call `subscriber` with each committed step, before any `submit` of that step returns.
 
-        Only during that call is `core.state` sure to match the database. The call must not block.
+        Only during that call is `core.queries` sure to match the database. The call must not block.
         """
         self._subscribers.append(subscriber)
         try:
@@ -233,8 +233,8 @@ class Runtime:
 
     def _unreadable(self, adapter: Adapter) -> bool:
         """Whether the core reports that this adapter's polls are failing."""
-        reads = "read" if isinstance(adapter, Forge) else "machines"
-        problem = self.core.state.problems.get(f"{reads}/{adapter.name}")
+        kind = ProblemKind.READ_JOBS if isinstance(adapter, Forge) else ProblemKind.LIST_MACHINES
+        problem = self.core.queries.problems.get(kind(adapter.name))
         return problem is not None and problem.failures > 0
 
     async def _commit(self, batch: Batch) -> None:

@@ -12,12 +12,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from hostler.core.model.records import LeaseState
-from hostler.core.model.state import PoolState, State
-from hostler.core.queries.overview import PoolOverview, overview
+from hostler.core.queries import PoolOverview, PoolQueries
 from hostler.errors import Throttled
-from hostler.explain.pools import held_up
-from hostler.explain.stalls import stalled
+from hostler.explain.pools import why_waiting
 from hostler.explain.view import View
 from hostler.runtime.service import Runtime
 from hostler.server.api.routing import bearer, grant_of, refusal, throttled, unauthorized
@@ -62,7 +59,7 @@ class Gauges(Collector):
         self._version = version("hostler")
 
     def collect(self) -> Iterator[Metric]:
-        summary = overview(self._runtime.core.state)
+        summary = self._runtime.core.queries.overview()
         machines = _gauge("machines", "Machines that may cost money.", "pool", "state")
         for pool in summary.pools:
             for state, count in pool.machines.items():
@@ -80,7 +77,7 @@ class Gauges(Collector):
         yield from self._of_pools([pool.name for pool in summary.pools])
         yield self._by_cause(summary.pools)
         problems = _gauge("problems", "Current problems; `hostler status` names them.", "kind")
-        for kind, count in Counter(p.id.partition("/")[0] for p in summary.problems).items():
+        for kind, count in Counter(p.id.kind.label for p in summary.problems).items():
             problems.add_metric([kind], count)
         yield problems
         writable = _gauge("state_writable", "0 while a commit is failing.")
@@ -97,15 +94,15 @@ class Gauges(Collector):
         view = None
         for pool in (pool for pool in summaries if pool.unserved):
             view = view or View(self._runtime)
-            cause = held_up(view, view.state.pools[pool.name]).cause
+            cause = why_waiting(view, view.queries.pool(pool.name)).cause
             gauge.add_metric([pool.name, cause], pool.unserved)
         return gauge
 
     def _of_pools(self, names: list[str]) -> Iterator[Metric]:
-        state, now = self._runtime.core.state, self._runtime.clock.now()
-        pools = [state.pools[name] for name in names]
-        stalls, oldest = stalled(state, now), _oldest_waits(state, now)
-        readings: dict[tuple[str, str], Callable[[PoolState], float]] = {
+        queries, now = self._runtime.core.queries, self._runtime.clock.now()
+        pools = [queries.pool(name) for name in names]
+        stalls, oldest = queries.stalled(now), queries.oldest_waits(now)
+        readings: dict[tuple[str, str], Callable[[PoolQueries], float]] = {
             ("stalled_jobs", "Jobs and callers beside free headroom, with nothing on the way."): (
                 lambda pool: stalls[pool.spec.name]
             ),
@@ -120,26 +117,6 @@ class Gauges(Collector):
             for pool in pools:
                 gauge.add_metric([pool.spec.name], read(pool))
             yield gauge
-
-
-def _oldest_waits(state: State, now: float) -> dict[str, float]:
-    """By pool. A job counts in each pool that fits it."""
-    began = [
-        (lease.pool, lease.asked_at)
-        for lease in state.leases.values()
-        if lease.key and lease.state is LeaseState.WAITING
-    ]
-    for forge in state.forges.values():
-        for queue in forge.queues.values():
-            first = min((job.queued_at or job.since for job in queue.jobs), default=now)
-            began += [(pool.spec.name, first) for pool in queue.fits]
-    for job_id, runner in state.pins.items():
-        if job := state.jobs.get(job_id):
-            began.append((runner.pool, job.queued_at or job.since))
-    oldest: dict[str, float] = {}
-    for name, since in began:
-        oldest[name] = max(oldest.get(name, 0.0), now - since)
-    return oldest
 
 
 def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) -> Handler:

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import fields
 from enum import Enum
 from operator import attrgetter, itemgetter
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
+from hostler.core.model.problem_keys import ProblemKey
+from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import Record
 
 Convert = Callable[[Any], Any]
@@ -25,6 +27,26 @@ def _copy(value: Any) -> Any:
     return value
 
 
+def _message_to_data(message: Message) -> Any:
+    """Return a message as [code, summary, detail], or as plain text if it has no code."""
+    if message.code is Reason.OTHER:
+        return str(message)
+    detail = message.detail
+    return [
+        message.code._name_,
+        message.summary,
+        _message_to_data(detail) if isinstance(detail, Message) else detail,
+    ]
+
+
+def _message_from_data(data: Any) -> Message:
+    if isinstance(data, str):
+        return Message(Reason.OTHER, data) if data else NO_MESSAGE
+    code, summary, detail = data
+    nested = isinstance(detail, list)
+    return Message(Reason[code], summary, _message_from_data(detail) if nested else detail)
+
+
 def _converters(hint: Any) -> tuple[Convert, Convert] | None:
     """Return functions to JSON data and back, or None if the type needs no conversion."""
     if type(None) in get_args(hint):
@@ -32,6 +54,10 @@ def _converters(hint: Any) -> tuple[Convert, Convert] | None:
     origin = get_origin(hint) or hint
     if origin in (str, int, float, bool):
         return None
+    if origin is Message:
+        return _message_to_data, _message_from_data
+    if origin is ProblemKey:
+        return str, ProblemKey.from_id
     if origin in (frozenset, set):
         return sorted, origin
     if origin is tuple:
@@ -49,12 +75,14 @@ class _Layout:
     def __init__(self, kind: str, cls: type[Record]) -> None:
         self.kind = kind
         self.cls: Callable[..., Record] = cls
-        self.names = tuple(f.name for f in fields(cls) if not f.metadata.get("volatile"))
-        assert self.names == tuple(f.name for f in fields(cls))[: len(self.names)], "volatile last"
-        self.in_order = itemgetter(*self.names)
+        stored = [f for f in fields(cls) if not f.metadata.get("volatile")]
+        assert stored == list(fields(cls))[: len(stored)], "volatile fields come last"
+        self.names = tuple(f.name for f in stored)
+        self.keys = tuple(f.metadata.get("stored_as", f.name) for f in stored)
+        self.in_order = itemgetter(*self.keys)
         self.values = attrgetter(*self.names)
-        hints = get_type_hints(cls)
-        self.converted = [(n, *pair) for n in self.names if (pair := _converters(hints[n]))]
+        converters = ((key, _converters(f.type)) for key, f in zip(self.keys, stored, strict=True))
+        self.converted = [(key, *pair) for key, pair in converters if pair]
 
 
 _BY_KIND = {kind: _Layout(kind, cls) for kind, cls in RECORD_TYPES.items()}
@@ -68,7 +96,7 @@ def kind_of(record: Record) -> str:
 def encode(record: Record) -> dict[str, Any]:
     """Return the record's stored fields. The result shares nothing mutable with the record."""
     layout = _BY_TYPE[type(record)]
-    data = dict(zip(layout.names, layout.values(record), strict=True))
+    data = dict(zip(layout.keys, layout.values(record), strict=True))
     for name, to_data, _ in layout.converted:
         if (value := data[name]) is not None:
             data[name] = to_data(value)
@@ -84,5 +112,6 @@ def decode(kind: str, data: dict[str, Any]) -> Record:
     try:
         values = layout.in_order(data)  # several times quicker than by name
     except KeyError:
-        return layout.cls(**{name: data[name] for name in layout.names if name in data})
+        names = zip(layout.names, layout.keys, strict=True)
+        return layout.cls(**{name: data[key] for name, key in names if key in data})
     return layout.cls(*values)

@@ -15,7 +15,7 @@ from hostler.store.opening import key_of, open_existing
 from hostler.store.postgres import Postgres
 from hostler.store.sqlite import Sqlite
 from hostler.store.store import Store
-from hostler.store.versions import make_tables, version_of
+from hostler.store.versions import make_tables_of, version_of
 
 ROWS_AT_A_TIME = 2000
 
@@ -88,18 +88,18 @@ def move(path: Path, url: str, key: Key) -> dict[str, int]:
 
 
 def _copy(source: Database, target: Database, into: Connection) -> dict[str, int]:
-    counts = dict.fromkeys(schema.metadata.tables, 0)
+    """Copy every row. The copy keeps the source's format, so the release that wrote it opens it."""
     with source.reading() as connection:
-        if version_of(connection, source) != schema.VERSION:
-            raise StateError(f"{source.name} is from an older hostler; copy it with that one")
+        version = version_of(connection, source)
         with target.failures("write"):
-            make_tables(into, target)
+            tables = make_tables_of(version, into, target)
+        counts = {table.name: 0 for table in tables}
         if isinstance(target, Sqlite):
             target.set_key_mark(into, source.key_mark(connection))
-        for name, table in schema.metadata.tables.items():
+        for table in tables:
             query = select(table).execution_options(yield_per=ROWS_AT_A_TIME)
             for rows in connection.execute(query).mappings().partitions():
                 with target.failures("write"):  # or the source would be blamed
                     into.execute(table.insert(), [dict(row) for row in rows])
-                counts[name] += len(rows)
+                counts[table.name] += len(rows)
     return counts

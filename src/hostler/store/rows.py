@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 from sqlalchemy import RowMapping
 
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, Job, Record
 from hostler.store.codec import decode
 from hostler.store.database import Database
@@ -73,6 +74,8 @@ def decision_row(decision: Decision) -> dict[str, Any]:
         "at": decision.at,
         "kind": decision.kind,
         "message": storable(decision.message[:MAX_MESSAGE]),
+        "code": decision.message.code._name_,
+        "summary_length": len(storable(decision.message.summary)),
         "warning": decision.warning,
         **{subject: indexable(getattr(decision, subject)) or None for subject in SUBJECTS},
     }
@@ -80,4 +83,6 @@ def decision_row(decision: Decision) -> dict[str, Any]:
 
 def decision_from(row: RowMapping) -> Decision:
     subjects = {subject: row[subject] or "" for subject in SUBJECTS}
-    return Decision(row["at"], row["kind"], row["message"], warning=row["warning"], **subjects)
+    text, length = row["message"], row["summary_length"] or len(row["message"])
+    message = Message(Reason[row["code"] or "OTHER"], text[:length], text[length + len(": ") :])
+    return Decision(row["at"], row["kind"], message, warning=row["warning"], **subjects)

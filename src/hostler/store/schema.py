@@ -16,7 +16,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.schema import SchemaItem
 
-VERSION = 1
+VERSION = 2
 SUBJECTS = ("pool", "machine", "lease", "runner", "job")
 
 # Compared byte by byte, as in SQLite, whatever the database's language.
@@ -54,6 +54,9 @@ decisions = Table(
     Column("message", Text, nullable=False),
     Column("warning", Boolean, nullable=False),
     *(Column(subject, Text) for subject in SUBJECTS),
+    # The message's `Reason`, and how much of it comes before its detail. Null in older rows.
+    Column("code", Text),
+    Column("summary_length", Integer),
     *(
         Index(
             f"ix_decisions_{subject}",

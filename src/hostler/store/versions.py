@@ -46,3 +46,17 @@ def make_tables(connection: Connection, database: Database) -> None:
     schema.metadata.create_all(connection)
     _stamp.create(connection)
     connection.execute(_stamp.insert().values(version_num=str(schema.VERSION)))
+
+
+def make_tables_of(version: int, connection: Connection, database: Database) -> list[Table]:
+    """Make the tables of this format, or of an older one, so that such a state can be copied."""
+    if version == schema.VERSION:
+        make_tables(connection, database)
+        return list(schema.metadata.tables.values())
+    from hostler.store.migrations import upgrade
+
+    database.mark_as_ours(connection)
+    upgrade(connection, str(version))
+    older = MetaData()
+    older.reflect(connection)
+    return [table for table in older.tables.values() if table.name != _stamp.name]

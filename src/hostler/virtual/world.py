@@ -64,7 +64,7 @@ class FaultlessWorld(ABC):
         """Hand the events to the core and plan once. Return the actions, not yet carried out."""
         now = self.clock.now
         for event in events:
-            self.core.absorb(event, now)
+            self.core.handle(event, now)
         step = self.core.plan(now)
         self.wake_at = step.wake_at
         self.stepped(step)
@@ -154,9 +154,9 @@ class FaultlessWorld(ABC):
                 runner = self.runners[ref.name]
                 job = self.shown(runner.job) if runner.job else None
                 return [e.RunnerRead(ref.name, self.clock.now, self.presence(runner), job)]
-            case a.CloseDoor(runner=ref):
+            case a.CordonRunner(runner=ref):
                 self.cordon(self.runners[ref.name])
-                return [e.DoorAnswered(ref.name, True)]
+                return [e.CordonAnswered(ref.name, True)]
             case a.DeregisterRunner(runner=ref):
                 return self.deregister(ref.name)
             case a.FailJob(runner=ref):

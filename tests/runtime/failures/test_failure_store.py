@@ -6,8 +6,15 @@ from dataclasses import replace
 
 import pytest
 
+from hostler.core.model.reasons import Reason
 from hostler.runtime.failures import failure_store
-from hostler.runtime.failures.failure_store import FailureReport, FailureStore, Output, cause_of
+from hostler.runtime.failures.failure_store import (
+    FailureReport,
+    FailureStore,
+    Output,
+    cause_of,
+    stated_cause,
+)
 
 CASE = FailureReport("m1", "small", "box", 1.0, "it has stopped")
 
@@ -15,21 +22,22 @@ CASE = FailureReport("m1", "small", "box", 1.0, "it has stopped")
 @pytest.mark.parametrize(
     ("reason", "console", "cause"),
     [
-        ("the provider is taking it back", "", "spot"),
-        ("it has stopped: Server.SpotInstanceTermination", "", "spot"),
-        ("it has stopped: Preempted", "", "spot"),
-        ("gives way to pool spot-large at the cap of box", "", ""),
-        ("gives way to pool spot at the cap of max_job_time", "", ""),
-        ("it has stopped: node spot-7 is not ready", "", ""),
-        ("it has stopped: exit code 137: out of memory", "", "memory"),
-        ("it has stopped", "[ 9.1] oom-kill:constraint=CONSTRAINT_NONE", "memory"),
-        ("it has stopped", "tar: No space left on device", "disk"),
-        ("its job passed max_job_time (60 s)", "Out of memory", "time limit"),
-        ("it has stopped", "a job may print spot or max_job_time", ""),
+        (Reason.INTERRUPTED(), "", "spot"),
+        (Reason.STOPPED("Server.SpotInstanceTermination"), "", "spot"),
+        (Reason.STOPPED("Preempted"), "", "spot"),
+        (Reason.YIELDS_TO_POOL(pool="spot-large", provider="box"), "", ""),
+        (Reason.YIELDS_TO_POOL(pool="spot", provider="max_job_time"), "", ""),
+        (Reason.STOPPED("node spot-7 is not ready"), "", ""),
+        (Reason.STOPPED("exit code 137: out of memory"), "", "memory"),
+        (Reason.STOPPED(), "[ 9.1] oom-kill:constraint=CONSTRAINT_NONE", "memory"),
+        (Reason.STOPPED(), "tar: No space left on device", "disk"),
+        (Reason.JOB_TIME_LIMIT(limit=60), "Out of memory", "time limit"),
+        (Reason.STOPPED(), "a job may print spot or max_job_time", ""),
     ],
 )
 def test_the_cause_is_named_where_it_can_be_known(reason, console, cause):
-    assert cause_of(replace(CASE, reason=reason, console=console)) == cause
+    report = replace(CASE, reason=reason, cause=stated_cause(reason), console=console)
+    assert cause_of(report) == cause
 
 
 def test_a_later_look_adds_to_a_case_and_takes_nothing_away():

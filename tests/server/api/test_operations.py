@@ -60,7 +60,7 @@ async def test_a_token_for_one_pools_leases_cannot_end_the_jobs_of_others(site):
 async def test_a_machine_with_a_runner_that_a_restored_state_lacks_goes_only_by_force(site):
     runtime, post = site
     (machine,) = runtime.core.state.pools["small"].machines.values()
-    machine.strays = ("unknown",)
+    machine.unknown_runners = ("unknown",)
     assert await post(f"pools/small/machines/{machine.id}/drain") == 200
     path = f"pools/small/machines/{machine.id}/remove"
     assert await post(path) == 409

@@ -27,7 +27,7 @@ class Watched(World):
     def step(self, *events):
         if self.ledger is None or self.watching is not self.core:
             self.watching, plan = self.core, self.core.plan
-            self.ledger = Ledger(self.state, Series(self.notes.values()), self.now)
+            self.ledger = Ledger(self.core.queries, Series(self.notes.values()), self.now)
 
             def recorded(now):
                 step = plan(now)

@@ -79,7 +79,7 @@ async def _demo(view: View, stay: bool) -> dict[str, Any] | None:
                     await _play(view, server, forge, settings, directory, interrupted)
                     summary = view.summary(forge) | {"machines_left": 0, "registrations_left": 0}
                     passed = summary["passed"] == len(JOBS)
-                    clean = not (server.runtime.core.state.machines or forge.runners)
+                    clean = not (server.runtime.core.queries.machines or forge.runners)
                     if passed and clean and (stay or _watched(server)):
                         view.conclude(summary)
                         view.announce_more_jobs(stay)
@@ -109,7 +109,7 @@ async def _play(
             view.refresh()
             await asyncio.sleep(0.1)
 
-    runtime, state = server.runtime, server.runtime.core.state
+    runtime, queries = server.runtime, server.runtime.core.queries
     forge.add_webhook(f"{server.url}/hooks/demo", settings["forges"]["demo"]["webhook_secret"])
     view.offer(f"{sign_in_link(server.app, server.url)}&range=5m")
     if not view.quiet and on_a_desktop():
@@ -127,7 +127,7 @@ async def _play(
             view.announce("The jobs are done, and the warm target is lowered to 0.")
             settings["pools"]["small"]["warm"]["min_idle"] = 0
             await runtime.reload(parse(settings, directory, "demo"))
-            await until(lambda: not (state.machines or state.runners))
+            await until(lambda: not (queries.machines or queries.runners))
 
 
 def _watched(server: Server) -> bool:

@@ -159,7 +159,7 @@ class _Process:
         runtime.logger.info(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "
-            f"with {len(runtime.core.state.machines)} machines from before",
+            f"with {len(runtime.core.queries.machines)} machines from before",
             url=server.url,
         )
         if self._watched:  # not through the log, since the link signs a browser in

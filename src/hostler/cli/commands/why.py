@@ -16,7 +16,7 @@ from rich.text import Text
 from hostler.cli.support.api_client import ask, running_config
 from hostler.cli.support.operations import complete
 from hostler.cli.support.options import config_option, json_option
-from hostler.explain.answer import LONGEST_SUBJECT
+from hostler.explain.answer import MAX_SUBJECT
 from hostler.explain.words import duration, listed
 from hostler.util.text import printable
 
@@ -38,8 +38,8 @@ def command(subject: str, config_path: Path, as_json: bool) -> None:
     SUBJECT is the URL of a job or a run, a job's id, a lease's key or id, the name of a machine
     or a runner, or a pool.
     """
-    if not 0 < len(subject.strip()) <= LONGEST_SUBJECT:
-        raise click.BadParameter(f"give 1 to {LONGEST_SUBJECT} characters", param_hint="SUBJECT")
+    if not 0 < len(subject.strip()) <= MAX_SUBJECT:
+        raise click.BadParameter(f"give 1 to {MAX_SUBJECT} characters", param_hint="SUBJECT")
     answer = ask(running_config(config_path), "GET", "/api/v1/why", subject=subject)
     if as_json:
         click.echo(json.dumps(answer, indent=2))

@@ -13,7 +13,7 @@ from rich.text import Text
 from hostler.cli.support.tables import table
 from hostler.core.engine import Step
 from hostler.core.model.records import Machine, MachineState, Runner
-from hostler.core.queries.overview import PoolOverview, overview
+from hostler.core.queries import PoolOverview
 from hostler.runtime.service import Runtime
 from hostler.testing.fakes.act_records import Job
 from hostler.testing.fakes.gitea import FakeGitea
@@ -52,7 +52,7 @@ class View:
 
     @property
     def pool(self) -> PoolOverview:
-        return overview(self._runtime.core.state).pools[0]
+        return self._runtime.core.queries.overview().pools[0]
 
     def announce(self, line: str) -> None:
         self.refresh()
@@ -140,7 +140,7 @@ class View:
         for word, _ in _JOBS.values():
             bar.append(f"  {sum(_look(job)[0] == word for job in jobs)} {word}")
         lines = [Text(), bar, Text()]
-        for machine in self._runtime.core.state.machines.values():
+        for machine in self._runtime.core.queries.machines.values():
             name = self._names.get(machine.id, "")
             if job := running.get(name):
                 doing = f"running job {job.id}", "yellow"

@@ -89,6 +89,6 @@ async def _empty(runtime: Runtime, pool: str) -> list[str]:
     """Drain the pool. Return the machines that were not deleted in time."""
     await runtime.submit(SetPoolMode(pool, "draining"))
     give_up_at = runtime.clock.now() + CLEANUP_TIMEOUT
-    while runtime.core.state.machines and runtime.clock.now() < give_up_at:
+    while runtime.core.queries.machines and runtime.clock.now() < give_up_at:
         await asyncio.sleep(0.02)
-    return list(runtime.core.state.machines)
+    return list(runtime.core.queries.machines)

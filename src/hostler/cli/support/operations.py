@@ -13,7 +13,7 @@ from hostler.cli.support.api_client import ask, ask_status, running_config
 from hostler.config import Config
 from hostler.config.problems import quoted, suggestion
 from hostler.errors import HostlerError, Refused
-from hostler.explain.answer import SHORTEST_ENDING
+from hostler.explain.answer import MIN_ID_SUFFIX
 from hostler.util.text import printable
 
 WAIT_INTERVAL = 0.5
@@ -68,7 +68,7 @@ def _find(
         if "pools" not in kinds:
             raise Refused(f"{target} is a pool, and {verb} takes a machine; use `hostler drain`")
         return target, ""
-    ends_so = [m for m in pool_of if len(target) >= SHORTEST_ENDING and m.endswith(target)]
+    ends_so = [m for m in pool_of if len(target) >= MIN_ID_SUFFIX and m.endswith(target)]
     if ends_so and "machines" not in kinds:
         raise Refused(f"{ends_so[0]} is a machine, and {verb} takes a pool")
     if len(ends_so) > 1:

@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from math import inf
 
+from hostler.core.model.problem_keys import ProblemKey, ProblemKind
+from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import NEVER, Decision, Machine, Problem, Runner
 from hostler.core.model.state import PoolState, State
+from hostler.core.model.structures import Wake
 from hostler.core.reports import Fault, FaultKind
 
-LONGEST = 300.0
+MAX_DELAY = 300.0
 FORGOTTEN_AFTER = 900.0
-LONGEST_ROW = 5  # of runners that end with no job, while no job leaves the queue
-PAID_KINDS = ("boot", "lost", "start")  # of problems in which each failure uses up a machine
+MAX_JOBLESS_EXITS = 5  # of runners that end with no job, while no job leaves the queue
+# Problems in which each failure uses up a machine.
+PAID_KINDS = (ProblemKind.BOOT, ProblemKind.LOST_BEFORE_USE, ProblemKind.RUNNER_START)
 FIRST_DELAY = {
     FaultKind.NO_CAPACITY: 15.0,
     FaultKind.THROTTLED: 2.0,
@@ -20,15 +24,17 @@ FIRST_DELAY = {
 }
 
 
-def delay(failures: int, first: float, longest: float = LONGEST) -> float:
+def delay(failures: int, first: float, longest: float = MAX_DELAY) -> float:
     return min(longest, first * 2.0 ** min(failures - 1, 20))
 
 
-def report(state: State, key: str, message: str, pool: str = "", warning: bool = True) -> Problem:
+def report(
+    state: State, key: ProblemKey, message: Message, pool: str = "", warning: bool = True
+) -> Problem:
     """Record a problem. It is announced when it is new, or says something new."""
     problem = state.problems.get(key)
     if problem is None:
-        problem = state.problems[key] = Problem(key, "", state.now)
+        problem = state.problems[key] = Problem(key, NO_MESSAGE, state.now)
     if problem.message != message:
         problem.message = message
         state.save(problem)
@@ -36,20 +42,22 @@ def report(state: State, key: str, message: str, pool: str = "", warning: bool =
     return problem
 
 
-def clear(state: State, key: str) -> None:
+def clear(state: State, key: ProblemKey) -> None:
     problem = state.problems.pop(key, None)
     if problem is not None:
         problem.live = False
         state.save(problem)
-        state.timers.cancel(("problem", key))
-        state.decisions.append(Decision(state.now, "problem.over", f"over: {problem.message}"))
+        state.timers.cancel((Wake.PROBLEM, key))
+        state.decisions.append(
+            Decision(state.now, "problem.over", Reason.PROBLEM_OVER(problem.message))
+        )
         _replan(state)
 
 
 def fail(
     state: State,
-    key: str,
-    message: str,
+    key: ProblemKey,
+    message: Message,
     began: float,
     fault: Fault | None = None,
     of: Machine | Runner | None = None,
@@ -96,12 +104,12 @@ def retried(state: State, pool: PoolState) -> None:
 
 def _paid_delay(state: State, problem: Problem) -> float:
     """Where each try buys a billing period, the tries thin out to one in a period."""
-    kind, *names = problem.id.split("/")
-    if kind not in PAID_KINDS or problem.failures < 2 or problem.fault == FaultKind.NO_CAPACITY:
+    key = problem.id
+    if key.kind not in PAID_KINDS or problem.failures < 2 or problem.fault == FaultKind.NO_CAPACITY:
         return 0.0
-    providers = names[1:]
-    if kind == "start":  # it holds up the runners on all the pool's providers
-        pool = state.pools.get(names[1])
+    providers = [key.provider]
+    if key.kind is ProblemKind.RUNNER_START:  # it holds up the runners on all the pool's providers
+        pool = state.pools.get(key.pool)
         providers = [source.provider for source in pool.spec.sources] if pool else []
     specs = (state.providers[name].spec for name in providers if name in state.providers)
     period = min((spec.billing_period for spec in specs), default=0.0)
@@ -110,8 +118,8 @@ def _paid_delay(state: State, problem: Problem) -> float:
 
 def shorten(state: State, problem: Problem) -> None:
     """The config has been read again, so something may be mended. A billing period is too long."""
-    if problem.id.split("/")[0] in PAID_KINDS:
-        cut_short(state, problem, problem.failed_at + LONGEST)
+    if problem.id.kind in PAID_KINDS:
+        cut_short(state, problem, problem.failed_at + MAX_DELAY)
 
 
 def cut_short(state: State, problem: Problem, until: float) -> None:
@@ -119,10 +127,10 @@ def cut_short(state: State, problem: Problem, until: float) -> None:
     if until < problem.until:
         problem.until = until
         state.save(problem)
-        state.timers.set(("problem", problem.id), until)
+        state.timers.set((Wake.PROBLEM, problem.id), until)
 
 
-def failed_at(state: State, keys: Iterable[str]) -> float:
+def failed_at(state: State, keys: Iterable[ProblemKey]) -> float:
     """When the last of these failed, unless it has worked since."""
     found = filter(None, map(state.problems.get, keys))
     return max((problem.latest_at for problem in found if problem.failures), default=NEVER)
@@ -139,11 +147,11 @@ def pause(state: State, problem: Problem, until: float) -> None:
     if until > problem.until:
         problem.until = until
         state.save(problem)
-    if not state.wait_until(problem.until, "problem", problem.id):
-        state.wait_until(problem.until + FORGOTTEN_AFTER, "problem", problem.id)
+    if not state.wait_until(problem.until, Wake.PROBLEM, problem.id):
+        state.wait_until(problem.until + FORGOTTEN_AFTER, Wake.PROBLEM, problem.id)
 
 
-def allowance(state: State, keys: tuple[str, ...]) -> float:
+def attempts_allowed(state: State, keys: tuple[ProblemKey, ...]) -> float:
     """How many attempts may begin now. After two failures in a row, one probe a period."""
     allowed = inf
     for key in keys:
@@ -156,7 +164,7 @@ def allowance(state: State, keys: tuple[str, ...]) -> float:
     return allowed
 
 
-def spend(state: State, keys: tuple[str, ...]) -> None:
+def spend(state: State, keys: tuple[ProblemKey, ...]) -> None:
     """An attempt begins. If it is a probe, the next waits for its outcome or another period."""
     for key in keys:
         problem = state.problems.get(key)
@@ -165,26 +173,26 @@ def spend(state: State, keys: tuple[str, ...]) -> None:
             pause(state, problem, state.now + wait)
 
 
-def blocking(state: State, keys: tuple[str, ...]) -> Problem | None:
+def blocking(state: State, keys: tuple[ProblemKey, ...]) -> Problem | None:
     found = (state.problems.get(key) for key in keys)
     return next((problem for problem in found if problem and problem.until > state.now), None)
 
 
 def review(state: State, problem: Problem) -> None:
     """A backoff has run out, or has been left alone for long enough to be forgotten."""
-    if not problem.until or state.wait_until(problem.until, "problem", problem.id):
+    if not problem.until or state.wait_until(problem.until, Wake.PROBLEM, problem.id):
         return
     if problem.failures and state.wait_until(
-        problem.until + FORGOTTEN_AFTER, "problem", problem.id
+        problem.until + FORGOTTEN_AFTER, Wake.PROBLEM, problem.id
     ):
         _replan(state)
     else:
         clear(state, problem.id)
 
 
-def create_landed(state: State, machine: Machine) -> None:
+def create_confirmed(state: State, machine: Machine) -> None:
     """A machine has come to exist, whether or not its create was answered."""
-    problem = state.problems.get(f"create/{machine.pool}/{machine.provider}")
+    problem = state.problems.get(ProblemKind.CREATE(machine.pool, machine.provider))
     if problem is not None and machine.created_at > problem.failed_at:
         clear(state, problem.id)
     elif problem is not None and problem.fault == FaultKind.OUTCOME_UNKNOWN:
@@ -202,7 +210,7 @@ def count_jobless(state: State, runner: Runner) -> None:
 def too_many_jobless(state: State, runner: Runner) -> bool:
     """Whether its pool's runners are failing, whatever their registrations say."""
     count, _ = state.forges[runner.forge].jobless.get(runner.pool, (0, NEVER))
-    return count >= LONGEST_ROW
+    return count >= MAX_JOBLESS_EXITS
 
 
 def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
@@ -212,16 +220,5 @@ def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
     record.next_call_at = state.now + max(wait, fault.retry_after)
 
 
-def machine_gates(pool: str, provider: str) -> tuple[str, ...]:
-    """The backoffs that can hold up a pool's creates on one provider."""
-    where = f"{pool}/{provider}"
-    return f"throttle/{provider}", f"create/{where}", f"boot/{where}", f"lost/{where}"
-
-
-def runner_gates(forge: str, pool: str) -> tuple[str, ...]:
-    """The backoffs that can hold up a forge's runners in one pool."""
-    return f"register/{forge}", f"start/{forge}/{pool}"
-
-
 def _replan(state: State) -> None:
-    state.due_pools.update(dict.fromkeys(state.pools.values()))
+    state.replan_each(state.pools.values())

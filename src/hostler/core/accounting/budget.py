@@ -3,7 +3,10 @@
 from math import inf
 
 from hostler.core.accounting import backoff
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Reason
 from hostler.core.model.state import PoolState, State
+from hostler.core.model.structures import Wake
 
 DAY = 86400.0
 WARM_SHARE = 0.8  # of the budget; the rest is kept for jobs
@@ -24,9 +27,9 @@ def accrue(state: State, pool: PoolState, extra: float = 0.0) -> None:
         state.keep(f"spent/{pool.spec.name}", [spent(state, pool) + extra, state.now])
 
 
-def exceeds(state: State, pool: PoolState, share: float = 1.0) -> bool:
+def exceeds(state: State, pool: PoolState, portion: float = 1.0) -> bool:
     budget = pool.spec.daily_budget
-    return budget < inf and spent(state, pool) >= budget * share - 1e-6
+    return budget < inf and spent(state, pool) >= budget * portion - 1e-6
 
 
 def review(state: State, pool: PoolState) -> None:
@@ -37,16 +40,16 @@ def review(state: State, pool: PoolState) -> None:
     tomorrow = _midnight(state) + DAY
     if exceeds(state, pool, WARM_SHARE):
         stopped = "new machines" if exceeds(state, pool) else "warm capacity"
-        message = f"pool {name} is near or at its daily budget of {budget:g}: no {stopped} today"
-        problem = backoff.report(state, f"budget/{name}", message, name)
+        message = Reason.BUDGET_LOW(pool=name, budget=budget, stopped=stopped)
+        problem = backoff.report(state, ProblemKind.BUDGET(name), message, name)
         backoff.cut_short(state, problem, tomorrow)  # the clock may have stepped
         backoff.pause(state, problem, tomorrow)
     else:
-        backoff.clear(state, f"budget/{name}")
+        backoff.clear(state, ProblemKind.BUDGET(name))
     if pool.hourly_cost > 0:
-        for share in (WARM_SHARE, 1.0):
-            left = budget * share - spent(state, pool)
-            state.wait_until(state.now + left / pool.hourly_cost * 3600 + 1e-3, "pool", name)
+        for portion in (WARM_SHARE, 1.0):
+            left = budget * portion - spent(state, pool)
+            state.wait_until(state.now + left / pool.hourly_cost * 3600 + 1e-3, Wake.POOL, name)
 
 
 def _midnight(state: State) -> float:

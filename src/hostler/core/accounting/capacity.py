@@ -10,58 +10,47 @@ A dedicated machine's free slots are no supply. They count for its own tenant al
 from collections import Counter
 from collections.abc import Iterator
 from math import inf
-from typing import NamedTuple
 
 from hostler.core.accounting import backoff, budget, provider_choice
-from hostler.core.model.records import CALLERS, Machine, MachineState
+from hostler.core.model.problem_keys import machine_backoffs
+from hostler.core.model.records import (
+    CALLERS,
+    ON_THE_WAY,
+    PARKED,
+    UNCOUNTED,
+    Contribution,
+    Machine,
+    MachineState,
+)
 from hostler.core.model.state import PoolState, ProviderState, State
+from hostler.core.model.structures import Wake
 from hostler.core.reports import Power
 
-ON_THE_WAY = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
-PARKED = (MachineState.SUSPENDING, MachineState.SUSPENDED)
 ALIVE = (None, Power.STARTING, Power.RUNNING)
 
 
-class Tally(NamedTuple):
-    """What one machine adds to the counts."""
-
-    supply: int = 0
-    rank: int = -1  # how many slots are taken, if a lease could land on it now
-    idle: bool = False
-    parked: bool = False
-    resumable: int = 0
-    leaving: bool = False
-    cost: float = 0.0
-    kept: bool = False
-    dedicated: int = 0  # free slots for one tenant
-    tenant: str = ""  # that one, while there are any
-    fallback: bool = False
-    unanswered: bool = False  # its create is under way
-    unsure: bool = False  # that has had an unknown outcome
-
-
-NOTHING = Tally()
+NOTHING = Contribution()
 
 
 def free_slots(state: State, machine: Machine) -> int:
-    free = machine.slots - len(state.tenants[machine.id])
+    free = machine.slots - len(state.leases_on[machine.id])
     return min(free, machine.max_uses - machine.uses) if machine.max_uses else free
 
 
 def is_healthy(state: State, machine: Machine) -> bool:
     return (
-        not machine.missing
+        not machine.uncertain
         and not machine.silent
-        and (machine.denied_at is None or machine.heard)
+        and (machine.denied_at is None or machine.connected)
         and machine.power in ALIVE
         and machine.health_failures < state.pools[machine.pool].spec.failure_threshold
     )
 
 
-def tally(state: State, machine: Machine) -> Tally:
-    counts = _tally(state, machine)
-    if machine.missing and machine.live:
-        counts = counts._replace(unsure=True)
+def contribution(state: State, machine: Machine) -> Contribution:
+    counts = _by_state(state, machine)
+    if machine.uncertain and machine.live:
+        counts = counts._replace(uncertain=True)
     if machine.fallback and machine.state is MachineState.READY:
         counts = counts._replace(fallback=True)
         if not state.pools[machine.pool].falls_back:
@@ -71,61 +60,60 @@ def tally(state: State, machine: Machine) -> Tally:
     return counts
 
 
-def _tally(state: State, machine: Machine) -> Tally:
+def _by_state(state: State, machine: Machine) -> Contribution:
     stage, cost = machine.state, machine.price
     if stage is MachineState.READY:
-        taken = len(state.tenants[machine.id])
+        taken = len(state.leases_on[machine.id])
         free = free_slots(state, machine) if is_healthy(state, machine) else 0
-        rank = taken if free and machine.heard else -1
-        return Tally(free, rank, not taken, False, 0, False, cost)
+        rank = taken if free and machine.connected else -1
+        return Contribution(free, rank, not taken, False, 0, False, cost)
     if stage in ON_THE_WAY:
         free = free_slots(state, machine) if is_healthy(state, machine) else 0
         awaits_runner = free and not machine.calls_home and machine.sent_at is None
-        unanswered = machine.landed_at is None and not machine.missing
-        return Tally(free, 0 if awaits_runner else -1, cost=cost, unanswered=unanswered)
+        unanswered = machine.confirmed_at is None and not machine.uncertain
+        return Contribution(free, 0 if awaits_runner else -1, cost=cost, unanswered=unanswered)
     if stage is MachineState.GONE:
         return NOTHING
     if stage in PARKED:
-        parked = not state.tenants[machine.id]
+        parked = not state.leases_on[machine.id]
         asleep = stage is MachineState.SUSPENDED
         billed = not asleep or state.providers[machine.provider].spec.billing_period
         resumable = free_slots(state, machine) if parked and asleep else 0
-        return Tally(parked=parked, resumable=resumable, cost=cost if billed else 0.0)
+        return Contribution(parked=parked, resumable=resumable, cost=cost if billed else 0.0)
     leaving = stage is MachineState.DELETING and not machine.call_failures
     kept = stage is MachineState.DRAINING and bool(machine.kept_until)
-    return Tally(0, -1, False, False, 0, leaving, cost, kept)
+    return Contribution(0, -1, False, False, 0, leaving, cost, kept)
 
 
 def enter(state: State, machine: Machine) -> None:
     """Count a machine that existed before these indexes did, and whose cost is already booked."""
     pool, provider = state.pool(machine.pool), state.providers[machine.provider]
     pool.machines[machine.id] = provider.machines[machine.id] = machine
-    machine.tally = Tally(cost=tally(state, machine).cost)
-    pool.hourly_cost += machine.tally.cost
+    machine.contribution = Contribution(cost=contribution(state, machine).cost)
+    pool.hourly_cost += machine.contribution.cost
     recount(state, machine)
 
 
 def recount(state: State, machine: Machine) -> None:
     """Bring the counts up to date with one machine."""
-    old: Tally | None = machine.tally
-    new = tally(state, machine)
+    old = machine.contribution
+    new = contribution(state, machine)
     live = machine.state is not MachineState.GONE
-    if new == old and live:
+    if new == old and old is not UNCOUNTED and live:
         return
     pool, provider = state.pools[machine.pool], state.providers[machine.provider]
     key = machine.id
-    shared = old is None or not live
-    if old is None:
-        old = NOTHING
+    shared = old is UNCOUNTED or not live
+    if old is UNCOUNTED:
         pool.machines[key] = provider.machines[key] = machine
     if not live:
         del pool.machines[key], provider.machines[key]
-    machine.tally = new
+    machine.contribution = new
     pool.supply += new.supply - old.supply
     pool.resumable += new.resumable - old.resumable
     pool.unanswered += new.unanswered - old.unanswered
-    pool.unsure += new.unsure - old.unsure
-    provider.unsure += new.unsure - old.unsure
+    pool.uncertain += new.uncertain - old.uncertain
+    provider.uncertain += new.uncertain - old.uncertain
     if new.leaving != old.leaving:
         shared = True
         pool.leaving += new.leaving - old.leaving
@@ -156,13 +144,13 @@ def recount(state: State, machine: Machine) -> None:
     if new.cost != old.cost:
         budget.accrue(state, pool)
         pool.hourly_cost = pool.hourly_cost + new.cost - old.cost if pool.machines else 0.0
-    state.due_pools[pool] = None
+    state.replan(pool)
     if provider.spec.max_machines is not None:
         if new.idle or new.parked or new.kept or new.rank >= 0 or new.dedicated:
             provider.unfilled[key] = machine
         else:
             provider.unfilled.pop(key, None)
-        if shared or new.unsure != old.unsure:
+        if shared or new.uncertain != old.uncertain:
             state.due_providers[provider] = None
 
 
@@ -211,13 +199,13 @@ def leaves_one(provider: ProviderState, pool: PoolState) -> bool:
     cap = provider.spec.max_machines
     if cap is None or len(provider.pools) < 2:
         return False
-    return 2 * pool.unanswered >= max(cap, 1) or (pool.unsure > 0 and provider.unsure > 1)
+    return 2 * pool.unanswered >= max(cap, 1) or (pool.uncertain > 0 and provider.uncertain > 1)
 
 
-def source_allowance(state: State, pool: PoolState, provider: str) -> float:
+def creates_allowed(state: State, pool: PoolState, provider: str) -> float:
     if not state.problems:
         return inf
-    return backoff.allowance(state, backoff.machine_gates(pool.spec.name, provider))
+    return backoff.attempts_allowed(state, machine_backoffs(pool.spec.name, provider))
 
 
 def may_add_machines(state: State, pool: PoolState) -> bool:
@@ -232,7 +220,7 @@ def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
     available = 0.0
     for source in pool.spec.sources:
         free = provider_room(state.providers[source.provider], pool)
-        available += min(free, source_allowance(state, pool, source.provider)) if at_once else free
+        available += min(free, creates_allowed(state, pool, source.provider)) if at_once else free
     return int(min(room, available))
 
 
@@ -258,7 +246,7 @@ def dedicated(pool: PoolState, tenant: str) -> int:
     """The free slots on a tenant's own machines, but for those that it has given up."""
     avoided = {lease.avoid for lease in pool.avoiding.values()}
     machines = pool.dedicated.get(tenant, {}).values()
-    return sum(machine.tally.dedicated for machine in machines if machine.id not in avoided)
+    return sum(machine.contribution.dedicated for machine in machines if machine.id not in avoided)
 
 
 def asked(pool: PoolState, tenant: str) -> int:
@@ -273,7 +261,7 @@ def lacking(pool: PoolState, tenant: str) -> int:
 
 def ready(pool: PoolState) -> int:
     """The supply that has finished booting."""
-    return sum(m.tally.supply for machines in pool.open.values() for m in machines.values())
+    return sum(m.contribution.supply for machines in pool.open.values() for m in machines.values())
 
 
 def available(pool: PoolState) -> int:
@@ -319,7 +307,9 @@ def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
     short = needed(pool) + warm_slots - pool.supply
     if pool.avoiding:
         for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
-            unusable = state.machines[avoided].tally.supply if avoided in state.machines else 0
+            unusable = (
+                state.machines[avoided].contribution.supply if avoided in state.machines else 0
+            )
             short = max(short, count - (pool.supply - unusable))
     return short
 
@@ -335,16 +325,16 @@ def promise(state: State, pool: PoolState) -> None:
     owed = min(owed, pool_room(pool))
     names = [source.provider for source in provider_choice.in_order(state, pool)]
     if len(names) > 1:
-        names.sort(key=lambda name: not source_allowance(state, pool, name))
+        names.sort(key=lambda name: not creates_allowed(state, pool, name))
         if pool.paused or budget.exceeds(state, pool):  # it may be long, so it blocks nobody
             names.sort(key=lambda name: state.providers[name].spec.max_machines is not None)
     for name in names:
         provider = state.providers[name]
-        share = int(min(owed, provider_room(provider, pool)))
-        owed -= share
-        if share and provider.spec.max_machines is not None:
-            pool.promises[name] = share
-            provider.promised += share
+        portion = int(min(owed, provider_room(provider, pool)))
+        owed -= portion
+        if portion and provider.spec.max_machines is not None:
+            pool.promises[name] = portion
+            provider.promised += portion
     for name, count in before.items():
         if pool.promises.get(name, 0) < count:
             state.due_providers[state.providers[name]] = None
@@ -353,7 +343,7 @@ def promise(state: State, pool: PoolState) -> None:
 def removable(state: State, pool: PoolState) -> Iterator[Machine]:
     """Idle machines past their idle time. The pool is woken when the next one gets there."""
     for machine in pool.idle.values():
-        if state.wait_until(machine.idle_since + pool.level.idle_time, "pool", pool.spec.name):
+        if state.wait_until(machine.idle_since + pool.level.idle_time, Wake.POOL, pool.spec.name):
             return
         yield machine
 
@@ -369,9 +359,9 @@ def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Itera
         unneeded = spare(pool) + pool.resumable
         dedicated_to_spare = set(unneeded_dedicated(pool))
         for machine in (*pool.parked.values(), *pool.idle.values()):
-            slots = machine.tally.supply + machine.tally.resumable
+            slots = machine.contribution.supply + machine.contribution.resumable
             settled = machine.state is not MachineState.SUSPENDING
-            if machine.tally.dedicated and machine not in dedicated_to_spare:
+            if machine.contribution.dedicated and machine not in dedicated_to_spare:
                 continue
             if machine.provider == provider.spec.name and slots <= unneeded and settled:
                 unneeded -= slots
@@ -383,9 +373,11 @@ def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:
     for tenant, machines in pool.dedicated.items():
         need = asked(pool, tenant)
         to_spare = dedicated(pool, tenant) - need
-        for machine in sorted(machines.values(), key=lambda m: (not m.tally.idle, m.idle_since)):
-            if not need or machine.tally.dedicated <= to_spare:
-                to_spare -= machine.tally.dedicated
+        for machine in sorted(
+            machines.values(), key=lambda m: (not m.contribution.idle, m.idle_since)
+        ):
+            if not need or machine.contribution.dedicated <= to_spare:
+                to_spare -= machine.contribution.dedicated
                 yield machine
 
 

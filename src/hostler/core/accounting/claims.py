@@ -90,7 +90,7 @@ def _settle(state: State, forge: ForgeState, name: str) -> None:
     if runner is not None and runner.state is RunnerState.WORKING and not runner.job:
         runner.claim_settled = True
         state.save(runner)
-        runner.suspect = True  # its job may have been cancelled before we ever saw it run
-        state.due_runners[runner] = None
+        runner.needs_refresh = True  # its job may have been cancelled before we ever saw it run
+        state.review_runner(runner)
     elif runner is not None and runner.cleanup is Cleanup.AWAIT_END:
-        state.due_runners[runner] = None
+        state.review_runner(runner)

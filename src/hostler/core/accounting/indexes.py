@@ -1,37 +1,33 @@
 """Where leases, runners and jobs are filed. Each record remembers its place in `filed`."""
 
 from bisect import insort
-from enum import Enum, auto
 
-from hostler.core.accounting import capacity, fences, quotas
-from hostler.core.model.records import Job, Lease, LeaseState, Runner, RunnerState
-from hostler.core.model.state import Cover, ForgeState, PoolState, Queue, QueueKey, State, Target
+from hostler.core import fences
+from hostler.core.accounting import capacity, quotas
+from hostler.core.model.records import Category, Job, Lease, LeaseState, Runner, RunnerState
+from hostler.core.model.state import (
+    ForgeState,
+    PoolState,
+    Queue,
+    QueueKey,
+    RunnerSupply,
+    State,
+    Target,
+)
 from hostler.core.reports import JobState
 from hostler.core.spec import Labels
 
 CAN_TAKE_A_JOB = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
 
 
-class Shelf(Enum):
-    KNOCKING = auto()
-    RESERVED = auto()
-    WAITING = auto()
-    ON_MACHINE = auto()
-    WANTED = auto()
-    SPARE = auto()
-    PINNED = auto()
-    WORKING = auto()
-    FLAGGED_BUSY = auto()
+UNADMITTED = (None, Category.PENDING_ADMISSION)
+UNPINNED = (Category.WANTED, Category.SPARE)
 
 
-UNADMITTED = (None, Shelf.KNOCKING)
-LISTENING_SHELVES = (Shelf.WANTED, Shelf.SPARE)
-
-
-def cover(forge: ForgeState, pool: PoolState, repo: str) -> Cover:
-    found = forge.covers.get((pool, repo))
+def supply(forge: ForgeState, pool: PoolState, repo: str) -> RunnerSupply:
+    found = forge.runner_supply.get((pool, repo))
     if found is None:
-        found = forge.covers[pool, repo] = Cover(pool, repo)
+        found = forge.runner_supply[pool, repo] = RunnerSupply(pool, repo)
     return found
 
 
@@ -57,47 +53,47 @@ def queue_key(forge: ForgeState, job: Job) -> QueueKey:
     return job.labels, job.repo if fenced else "", job.tried_in
 
 
-def _lease_shelf(lease: Lease) -> Shelf | None:
+def _lease_category(lease: Lease) -> Category | None:
     if lease.state is LeaseState.WAITING:
-        return Shelf.WAITING if lease.admitted else Shelf.KNOCKING
+        return Category.WAITING if lease.admitted else Category.PENDING_ADMISSION
     if lease.state is LeaseState.ENDED:
         return None
     # A caller whose machine was lost keeps its place, for `replace`.
     holds_no_slot = lease.state is LeaseState.RESERVED or lease.ending is not None
-    return Shelf.RESERVED if holds_no_slot else Shelf.ON_MACHINE
+    return Category.RESERVED if holds_no_slot else Category.ON_MACHINE
 
 
-def file_lease(state: State, lease: Lease) -> None:
-    old, new = lease.filed, _lease_shelf(lease)
+def index_lease(state: State, lease: Lease) -> None:
+    old, new = lease.category, _lease_category(lease)
     if old is new:
         return
-    lease.filed = new
+    lease.category = new
     pool = state.pools[lease.pool]
     if lease.forge and (old is None or new is None):
         state.forges[lease.forge].leases += 1 if old is None else -1
         state.rematch(state.forges[lease.forge], pool)
     pool.leases += (new not in UNADMITTED) - (old not in UNADMITTED)
-    if not pool.leases and old is Shelf.ON_MACHINE and pool.shares_a_cap:
+    if not pool.leases and old is Category.ON_MACHINE and pool.shares_a_cap:
         pool.memory.busy_until = state.now
         state.remember(pool)
-    for shelf, adding in ((old, False), (new, True)):
-        if shelf is Shelf.ON_MACHINE:
+    for category, adding in ((old, False), (new, True)):
+        if category is Category.ON_MACHINE:
             _occupy(state, pool, lease, adding)
-        elif shelf is Shelf.WAITING:
+        elif category is Category.WAITING:
             _queue_up(state, pool, lease, adding)
-        elif shelf is Shelf.RESERVED:
+        elif category is Category.RESERVED:
             pool.reserved += 1 if adding else -1
-        elif shelf is Shelf.KNOCKING and adding:
-            if not pool.knocking:
+        elif category is Category.PENDING_ADMISSION and adding:
+            if not pool.pending_admission:
                 pool.turn = state.ids.serial()
-            pool.knocking.add(lease)
-        elif shelf is Shelf.KNOCKING:
-            pool.knocking.remove(lease)
-    state.due_pools[pool] = None
+            pool.pending_admission.add(lease)
+        elif category is Category.PENDING_ADMISSION:
+            pool.pending_admission.remove(lease)
+    state.replan(pool)
 
 
 def _occupy(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
-    machine, tenants = state.machines[lease.machine], state.tenants[lease.machine]
+    machine, tenants = state.machines[lease.machine], state.leases_on[lease.machine]
     if adding:
         tenants[lease.slot] = lease
     else:
@@ -105,13 +101,13 @@ def _occupy(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
     if not lease.forge:
         pool.in_use += 1 if adding else -1
     capacity.recount(state, machine)
-    state.due_machines[machine] = None
+    state.review_machine(machine)
 
 
 def _queue_up(state: State, pool: PoolState, lease: Lease, adding: bool) -> None:
     lines = [pool.waiting]
     if lease.forge:
-        lines.append(cover(state.forges[lease.forge], pool, lease.repo).waiting)
+        lines.append(supply(state.forges[lease.forge], pool, lease.repo).waiting)
     for line in lines:
         (line.add if adding else line.remove)(lease)
     if pool.spec.dedicates:
@@ -124,52 +120,65 @@ def _queue_up(state: State, pool: PoolState, lease: Lease, adding: bool) -> None
         pool.avoiding.pop(lease.id, None)
 
 
-def _runner_shelf(runner: Runner) -> Shelf | None:
+def _runner_category(runner: Runner) -> Category | None:
     if runner.state is RunnerState.WORKING:
-        return Shelf.WORKING
+        return Category.WORKING
     # A one-job runner that was ever busy is no longer capacity, whatever its flag says now.
     if runner.was_busy and runner.state is not RunnerState.FINISHED:
-        return Shelf.FLAGGED_BUSY
+        return Category.FLAGGED_BUSY
     if runner.state not in CAN_TAKE_A_JOB:
         return None
     if runner.pin:
-        return Shelf.PINNED
-    return Shelf.WANTED if runner.spare_since is None else Shelf.SPARE
+        return Category.PINNED
+    return Category.WANTED if runner.spare_since is None else Category.SPARE
 
 
-def file_runner(state: State, runner: Runner) -> None:
-    old, new = runner.filed, _runner_shelf(runner)
+def index_runner(state: State, runner: Runner) -> None:
+    old, new = runner.category, _runner_category(runner)
     if old is new:
         return
-    runner.filed = new
+    runner.category = new
     forge, pool = state.forges[runner.forge], state.pools[runner.pool]
-    if old is Shelf.WANTED:
-        del cover(forge, pool, runner.repo).wanted[runner.id]
-    elif old is Shelf.SPARE:
-        del cover(forge, pool, runner.repo).spare[runner.id]
-    elif old is Shelf.PINNED:
+    if old is Category.WANTED:
+        del supply(forge, pool, runner.repo).wanted[runner.id]
+    elif old is Category.SPARE:
+        del supply(forge, pool, runner.repo).spare[runner.id]
+    elif old is Category.PINNED:
         del state.pins[runner.pin]
-    if new is Shelf.WANTED:
-        cover(forge, pool, runner.repo).wanted[runner.id] = runner
-    elif new is Shelf.SPARE:
-        cover(forge, pool, runner.repo).spare[runner.id] = runner
-    elif new is Shelf.PINNED:
+    if new is Category.WANTED:
+        supply(forge, pool, runner.repo).wanted[runner.id] = runner
+    elif new is Category.SPARE:
+        supply(forge, pool, runner.repo).spare[runner.id] = runner
+    elif new is Category.PINNED:
         state.pins[runner.pin] = runner
-    if Shelf.WORKING in (old, new):
-        pool.in_use += 1 if new is Shelf.WORKING else -1
-        state.due_pools[pool] = None
+    if Category.WORKING in (old, new):
+        pool.in_use += 1 if new is Category.WORKING else -1
+        state.replan(pool)
     forge.serving[runner.pool] += (old is None) - (new is None)
     if group := state.advert_groups.get(pool):
         state.due_adverts[group] = None
     if runner.pin in state.jobs:
-        file_job(state, state.jobs[runner.pin])
+        index_job(state, state.jobs[runner.pin])
     state.rematch(forge, pool)
 
 
-def unfile_job(state: State, job: Job) -> None:
-    queue: Queue | None = job.filed
+def use_oldest_turn(forge: ForgeState, queue: Queue, job: Job, pool: PoolState | None) -> None:
+    """The job is about to leave its queue for a runner, which is of this pool if that is known.
+
+    It uses up the oldest time of all the jobs that the runner could have had.
+    """
+    own, oldest = queue.times[queue.jobs.position(job)], queue
+    for other in forge.queues_of.get(pool, ()) if pool and pool.shares_a_cap else ():
+        if other.repo == queue.repo and other.times[0] < oldest.times[0]:
+            oldest = other
+    del oldest.times[0]
+    insort(oldest.times, own)
+
+
+def unindex_job(state: State, job: Job) -> None:
+    queue: Queue | None = job.queue
     if queue is not None:
-        job.filed = None
+        job.queue = None
         forge = state.forges[job.forge]
         del queue.times[queue.jobs.position(job)]
         queue.jobs.remove(job)
@@ -180,7 +189,7 @@ def unfile_job(state: State, job: Job) -> None:
         state.rematch(forge, *queue.fits)
 
 
-def file_job(state: State, job: Job) -> None:
+def index_job(state: State, job: Job) -> None:
     """A job is demand while it is queued, not held back, and has no runner of its very own."""
     forge = state.forges[job.forge]
     wanted = (
@@ -192,8 +201,8 @@ def file_job(state: State, job: Job) -> None:
     if job.repo and forge.spec.screens_jobs:
         wanted = _screen(state, forge, job, wanted)
     if not wanted:
-        unfile_job(state, job)
-    elif job.filed is None:
+        unindex_job(state, job)
+    elif job.queue is None:
         key = queue_key(forge, job)
         queue = forge.queues.get(key)
         if queue is None:
@@ -205,14 +214,14 @@ def file_job(state: State, job: Job) -> None:
                 forge.queues_of.setdefault(pool, {})[queue] = None
         queue.jobs.add(job)
         insort(queue.times, job.waits_since)
-        job.filed = queue
+        job.queue = queue
         state.rematch(forge, *queue.fits)
 
 
 def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:
     if wanted and fitting(forge, job):
         return quotas.admit(state, forge, job)
-    for share in quotas.follow(state, forge, job):
-        while share.deferred and len(share.taken) < share.cap:
-            file_job(state, share.deferred.at(0))
+    for quota in quotas.follow(state, forge, job):
+        while quota.waiting and len(quota.taken) < quota.cap:
+            index_job(state, quota.waiting.at(0))
     return wanted

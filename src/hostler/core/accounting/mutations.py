@@ -3,8 +3,10 @@
 from hostler.core.accounting import budget, capacity, indexes
 from hostler.core.model import transitions
 from hostler.core.model.ids import spell
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import (
     NEVER,
+    Category,
     Cleanup,
     Decision,
     Ending,
@@ -12,39 +14,39 @@ from hostler.core.model.records import (
     LeaseState,
     Machine,
     MachineState,
+    Retirement,
     Runner,
-    RunnerState,
 )
 from hostler.core.model.state import PoolState, State
-from hostler.core.model.transitions import IllegalMove
+from hostler.core.model.structures import Wake
+from hostler.core.model.transitions import Trigger
 
 
 def add_machine(state: State, machine: Machine) -> None:
     state.pool(machine.pool)
     state.machines[machine.id] = machine
-    state.tenants[machine.id] = {}
+    state.leases_on[machine.id] = {}
     _machine_moved(state, machine, warning=False)
 
 
 def move_machine(
-    state: State, machine: Machine, to: MachineState, reason: str, warning: bool = False
+    state: State, machine: Machine, trigger: Trigger, reason: Message, warning: bool = False
 ) -> None:
-    if to not in transitions.MACHINE[machine.state]:
-        raise IllegalMove(machine.id, machine.state, to)
+    to = transitions.follow(transitions.MACHINE, machine.id, machine.state, trigger)
     machine.state, machine.since, machine.reason = to, state.now, reason
-    machine.call_failures, machine.next_call_at, machine.commanded = 0, NEVER, False
+    machine.call_failures, machine.next_call_at, machine.resume_accepted = 0, NEVER, False
     _machine_moved(state, machine, warning)
     if to is MachineState.GONE:
-        del state.machines[machine.id], state.tenants[machine.id]
-        state.timers.cancel(("machine", machine.id))
+        del state.machines[machine.id], state.leases_on[machine.id]
+        state.timers.cancel((Wake.MACHINE, machine.id))
         period = state.providers[machine.provider].spec.billing_period
-        if period and machine.landed_at is not None:
-            unused = -(state.now - machine.landed_at) % period
+        if period and machine.confirmed_at is not None:
+            unused = -(state.now - machine.confirmed_at) % period
             budget.accrue(state, state.pools[machine.pool], machine.price * unused / 3600)
 
 
 def _machine_moved(state: State, machine: Machine, warning: bool) -> None:
-    state.changed[machine] = None
+    state.save(machine)
     touch_machine(state, machine)
     kind = "machine." + machine.state
     state.decisions.append(
@@ -55,20 +57,20 @@ def _machine_moved(state: State, machine: Machine, warning: bool) -> None:
 def touch_machine(state: State, machine: Machine) -> None:
     """Something about the machine has changed: count it again, and review it and its tenants."""
     capacity.recount(state, machine)
-    state.due_machines[machine] = None
-    for lease in state.tenants[machine.id].values():
+    state.review_machine(machine)
+    for lease in state.leases_on[machine.id].values():
         runner = state.runner_of.get(lease.id)
         if runner is not None:
-            state.due_runners[runner] = None
+            state.review_runner(runner)
         else:
-            state.due_leases[lease] = None
+            state.review_lease(lease)
 
 
 def open_lease(
     state: State,
     pool: PoolState,
     to: LeaseState,
-    reason: str,
+    reason: Message,
     *,
     forge: str = "",
     key: str = "",
@@ -76,8 +78,19 @@ def open_lease(
     repo: str = "",
 ) -> Lease:
     place, now = state.ids.serial(), state.now
-    lease = Lease("l" + spell(place), pool.spec.name, to, now, reason, now, place, forge, key)
-    lease.admitted, lease.repo = admitted, repo
+    lease = Lease(
+        "l" + spell(place),
+        pool.spec.name,
+        to,
+        since=now,
+        reason=reason,
+        created_at=now,
+        sequence=place,
+        forge=forge,
+        key=key,
+        admitted=admitted,
+        repo=repo,
+    )
     add_lease(state, lease)
     return lease
 
@@ -89,10 +102,9 @@ def add_lease(state: State, lease: Lease) -> None:
     _lease_moved(state, lease)
 
 
-def move_lease(state: State, lease: Lease, to: LeaseState, reason: str) -> None:
-    if to not in transitions.LEASE[lease.state]:
-        raise IllegalMove(lease.id, lease.state, to)
-    lease.state, lease.since, lease.reason, lease.commanded = to, state.now, reason, False
+def move_lease(state: State, lease: Lease, trigger: Trigger, reason: Message) -> None:
+    to = transitions.follow(transitions.LEASE, lease.id, lease.state, trigger)
+    lease.state, lease.since, lease.reason, lease.command_sent = to, state.now, reason, False
     lease.answered = False
     if to is LeaseState.RELEASING or to is LeaseState.ENDED:
         keys = state.pools[lease.pool].keys
@@ -101,16 +113,16 @@ def move_lease(state: State, lease: Lease, to: LeaseState, reason: str) -> None:
     _lease_moved(state, lease)
     if to is LeaseState.ENDED:
         del state.leases[lease.id]
-        state.timers.cancel(("lease", lease.id))
+        state.timers.cancel((Wake.LEASE, lease.id))
 
 
 def _lease_moved(state: State, lease: Lease) -> None:
-    state.changed[lease] = None
-    indexes.file_lease(state, lease)
+    state.save(lease)
+    indexes.index_lease(state, lease)
     if not lease.forge:
-        state.due_leases[lease] = None
+        state.review_lease(lease)
         if lease.machine in state.machines:
-            state.due_machines[state.machines[lease.machine]] = None
+            state.review_machine(state.machines[lease.machine])
     kind = "lease." + lease.state
     state.decisions.append(
         Decision(state.now, kind, lease.reason, lease.pool, lease.machine, lease.id)
@@ -119,21 +131,26 @@ def _lease_moved(state: State, lease: Lease) -> None:
 
 def vacate(state: State, lease: Lease, *, used: bool) -> None:
     """Settle the machine's account for a lease that is about to leave its slot."""
-    if lease.filed is indexes.Shelf.ON_MACHINE:
+    if lease.category is Category.ON_MACHINE:
         machine = state.machines[lease.machine]
         machine.idle_since = state.now
         machine.uses -= not used
         if not machine.uses:
             machine.dedicated_to = ""
-        state.changed[machine] = None
+        state.save(machine)
 
 
 def end_lease(
-    state: State, lease: Lease, reason: str, ending: Ending = Ending.RELEASED, *, used: bool = True
+    state: State,
+    lease: Lease,
+    reason: Message,
+    ending: Ending = Ending.RELEASED,
+    *,
+    used: bool = True,
 ) -> None:
     vacate(state, lease, used=used)
     lease.ending = ending
-    move_lease(state, lease, LeaseState.ENDED, reason)
+    move_lease(state, lease, Trigger.END, reason)
 
 
 def add_runner(state: State, runner: Runner) -> None:
@@ -145,23 +162,33 @@ def add_runner(state: State, runner: Runner) -> None:
 
 
 def move_runner(
-    state: State, runner: Runner, to: RunnerState, reason: str, warning: bool = False
+    state: State, runner: Runner, trigger: Trigger, reason: Message, warning: bool = False
 ) -> None:
-    if to not in transitions.RUNNER[runner.state]:
-        raise IllegalMove(runner.id, runner.state, to)
+    to = transitions.follow(transitions.RUNNER, runner.id, runner.state, trigger)
     runner.state, runner.since, runner.reason = to, state.now, reason
-    runner.commanded, runner.idle_since = False, None
+    runner.command_sent, runner.idle_since = False, None
     _runner_moved(state, runner, warning)
 
 
+def move_retirement(state: State, runner: Runner, trigger: Trigger) -> None:
+    """Move a runner to its next retirement phase. A cordon, or its end, restarts the readings."""
+    table = transitions.RETIREMENT
+    runner.retirement = transitions.follow(table, runner.id, runner.retirement, trigger)
+    if trigger is not Trigger.STOP_SENT:
+        runner.cordoned_at = None if runner.retirement is Retirement.OPEN else state.now
+        runner.idle_since = None
+    state.save(runner)
+
+
 def _runner_moved(state: State, runner: Runner, warning: bool) -> None:
-    state.changed[runner] = state.due_runners[runner] = None
-    indexes.file_runner(state, runner)
+    state.save(runner)
+    state.review_runner(runner)
+    indexes.index_runner(state, runner)
     note_runner(state, runner, "runner." + runner.state, runner.reason, warning)
 
 
 def note_runner(
-    state: State, runner: Runner, kind: str, message: str, warning: bool = False
+    state: State, runner: Runner, kind: str, message: Message, warning: bool = False
 ) -> None:
     state.decisions.append(
         Decision(
@@ -174,24 +201,25 @@ def note_runner(
 def finish_runner(
     state: State,
     runner: Runner,
-    reason: str,
+    reason: Message,
     cleanup: Cleanup,
     *,
     used: bool = True,
     warning: bool = False,
 ) -> None:
     """Its process has ended, or its machine is going. An unused slot counts as never leased."""
-    move_runner(state, runner, RunnerState.FINISHED, reason, warning)
+    move_runner(state, runner, Trigger.FINISH, reason, warning)
     del state.runner_of[runner.lease]
-    end_lease(state, state.leases[runner.lease], "its runner has finished", used=used)
+    end_lease(state, state.leases[runner.lease], Reason.RUNNER_FINISHED(), used=used)
     set_cleanup(state, runner, cleanup)
 
 
 def set_cleanup(state: State, runner: Runner, cleanup: Cleanup) -> None:
     runner.cleanup, runner.call_failures, runner.next_call_at = cleanup, 0, NEVER
-    state.changed[runner] = state.due_runners[runner] = None
+    state.save(runner)
+    state.review_runner(runner)
     if cleanup is Cleanup.RERUN or cleanup is Cleanup.DONE:
         runner.credentials = {}
     if cleanup is Cleanup.DONE:
         del state.runners[runner.id], state.forges[runner.forge].runners[runner.id]
-        state.timers.cancel(("runner", runner.id))
+        state.timers.cancel((Wake.RUNNER, runner.id))

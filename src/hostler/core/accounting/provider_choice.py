@@ -1,6 +1,7 @@
 """Which of a pool's providers makes its next machine."""
 
 from hostler.core.accounting import backoff
+from hostler.core.model.problem_keys import machine_backoffs
 from hostler.core.model.records import NEVER
 from hostler.core.model.state import PoolState, State
 from hostler.core.spec import Source
@@ -46,7 +47,7 @@ def _share(pool: PoolState, source: Source) -> float:
 
 
 def failed_at(state: State, pool: PoolState, provider: str) -> float:
-    return backoff.failed_at(state, backoff.machine_gates(pool.spec.name, provider))
+    return backoff.failed_at(state, machine_backoffs(pool.spec.name, provider))
 
 
 def all_failed_at(state: State, pool: PoolState) -> float:

@@ -5,6 +5,7 @@ A reload that changes nothing ends none, or a script that reloads often would de
 
 from hostler.core.accounting import backoff, indexes
 from hostler.core.lifecycle import unassigned_jobs
+from hostler.core.model.problem_keys import ProblemKey, ProblemKind
 from hostler.core.model.records import NEVER
 from hostler.core.model.state import Poll, State
 from hostler.core.spec import Spec
@@ -22,27 +23,28 @@ def apply(state: State) -> None:
         {name for name, digest in now[table].items() if before[table].get(name) != digest}
         for table in ("forges", "providers", "pools")
     )
-    for key in [key for key in state.problems if _is_about(state, key, forges, providers, pools)]:
-        backoff.clear(state, key)
+    for problem in list(state.problems.values()):
+        if _is_about(state, problem.id, forges, providers, pools):
+            backoff.clear(state, problem.id)
     for pool in state.pools.values():
-        mended = pool.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
-        if mended and pool.memory.failed_on:
+        corrected = pool.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
+        if corrected and pool.memory.failed_on:
             pool.memory.failed_on, pool.memory.retries = {}, 0
             state.remember(pool)
     for name, forge in state.forges.items():
         forge.jobless = {p: n for p, n in forge.jobless.items() if p not in pools}
         if name in forges:
             forge.jobless = {}
-            _retry(state, forge.reading, "read", name)
-            _retry(state, forge.listing, "runners", name)
+            _retry(state, forge.reading)
+            _retry(state, forge.listing)
             for runner in forge.runners.values():
                 runner.next_call_at = NEVER
-        for job in [job for job in forge.struck.values() if job.held_until is not None]:
+        for job in [job for job in forge.unassigned.values() if job.held_until is not None]:
             if name in forges or any(p.spec.name in pools for p in indexes.fitting(forge, job)):
                 job.tried_in = ()
                 unassigned_jobs.release(state, job)
     for name in (name for name in state.providers if name in providers):
-        _retry(state, state.providers[name].listing, "machines", name)
+        _retry(state, state.providers[name].listing)
         for machine in state.providers[name].machines.values():
             machine.next_call_at = NEVER
 
@@ -59,21 +61,21 @@ def _digests(spec: Spec) -> dict[str, dict[str, str]]:
 
 
 def _is_about(
-    state: State, key: str, forges: set[str], providers: set[str], pools: set[str]
+    state: State, key: ProblemKey, forges: set[str], providers: set[str], pools: set[str]
 ) -> bool:
-    match key.split("/"):
-        case ["create" | "boot" | "lost", pool, provider]:
-            return pool in pools or provider in providers
-        case ["register", forge, *_]:  # it may refuse a pool's labels or runner group
-            return forge in forges or any(forge in state.pools[p].spec.offers for p in pools)
-        case ["start", forge, pool]:
-            return forge in forges or pool in pools
-        case ["suspend", pool]:
-            return pool in pools
+    match key.kind:
+        case ProblemKind.CREATE | ProblemKind.BOOT | ProblemKind.LOST_BEFORE_USE:
+            return key.pool in pools or key.provider in providers
+        case ProblemKind.REGISTER | ProblemKind.REGISTER_IN_REPO:
+            # The forge may be refusing a pool's labels or runner group.
+            offers = (state.pools[pool].spec.offers for pool in pools)
+            return key.forge in forges or any(key.forge in each for each in offers)
+        case ProblemKind.RUNNER_START | ProblemKind.SUSPEND:
+            return key.forge in forges or key.pool in pools
     return False
 
 
-def _retry(state: State, poll: Poll, kind: str, name: str) -> None:
+def _retry(state: State, poll: Poll) -> None:
     if poll.failures:
         poll.failures, poll.due = 0, state.now
-        state.timers.set((kind, name), state.now)
+        state.timers.set(poll.timer, state.now)

@@ -7,19 +7,20 @@ from hostler.core.accounting import claims
 from hostler.core.handlers import forge_runners
 from hostler.core.lifecycle import job_states, jobs, overlapping_forges, polling, unassigned_jobs
 from hostler.core.model.ids import spell
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import NEVER, Job
 from hostler.core.model.state import ForgeState, State
 from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.spec import Labels
 
 FORGOTTEN_AFTER = 86400.0  # with no word of a job
-MOST_COUNTED = 100_000
+MAX_COUNTED = 100_000
 
 
-def hinted(state: State, event: e.JobsHinted) -> None:
+def notified(state: State, event: e.JobsHinted) -> None:
     forge = state.forges.get(event.forge)
     if forge is not None:
-        agreed = [jobs.hint(state, forge, report) for report in event.jobs]
+        agreed = [jobs.apply_notification(state, forge, report) for report in event.jobs]
         if not agreed or not all(agreed):
             polling.read_soon(state, forge)
 
@@ -31,7 +32,7 @@ def read_ahead(state: State, event: e.JobsRead) -> None:
 
 def _shown(state: State, forge: ForgeState, reports: tuple[JobReport, ...], began: float) -> None:
     for report in reports:
-        job = jobs.learn(state, forge, report, began)
+        job = jobs.apply_read(state, forge, report, began)
         job.listed_at = began
         if report.state is JobState.RUNNING:
             job.disputed_at = None
@@ -46,12 +47,12 @@ def read(state: State, event: e.DemandRead) -> None:
     unread = set(demand.unread)
     for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
         read = job.repo not in unread
-        _unshown(
+        _unlisted(
             state, forge, job, read and demand.queued_complete, read and demand.running_complete
         )
     if forge.same_server:
         overlapping_forges.review(state, forge, began)
-    forge_runners.glimpse(state, demand.runners, began)
+    forge_runners.observe_listed(state, demand.runners, began)
     forge.complete = demand.queued_complete
     if forge.complete:
         forge.complete_at = began
@@ -59,28 +60,28 @@ def read(state: State, event: e.DemandRead) -> None:
         forge.all_running_at = began
     if forge.claims or forge.departures:
         claims.drop(state, forge, began if forge.complete else claims.all_read_at(state, forge))
-    _freshen(state, forge)
-    unassigned_jobs.judge(state, forge)
-    problem = demand.problem and f"forge {event.forge} was read only in part: {demand.problem}"
-    polling.succeeded(state, forge.reading, "read", event.forge, forge.spec.poll, problem)
+    _end_startup_wait(state, forge)
+    unassigned_jobs.check(state, forge)
+    problem = Reason.READ_IN_PART(demand.problem, forge=event.forge) if demand.problem else None
+    polling.succeeded(state, forge.reading, forge.spec.poll, problem)
 
 
 def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
     """What we believed stands."""
     name = forge.spec.name
     claims.drop(state, forge, state.now - claims.LIMIT)
-    _freshen(state, forge)
-    what = f"forge {name} cannot be read"
-    polling.failed(state, forge.reading, "read", name, forge.spec.poll, fault, what)
+    _end_startup_wait(state, forge)
+    what = Reason.CANNOT_READ_FORGE(forge=name)
+    polling.failed(state, forge.reading, forge.spec.poll, fault, what)
 
 
-def _freshen(state: State, forge: ForgeState) -> None:
+def _end_startup_wait(state: State, forge: ForgeState) -> None:
     if forge.stale_until != NEVER:
         forge.stale_until = NEVER
-        state.due_pools.update(dict.fromkeys(forge.pools))
+        state.replan_each(forge.pools)
 
 
-def _unshown(
+def _unlisted(
     state: State, forge: ForgeState, job: Job, all_queued: bool, all_running: bool
 ) -> None:
     if job.anonymous:
@@ -98,9 +99,9 @@ def counted(state: State, event: e.DemandCounted) -> None:
     if forge is None:
         return
     for report in event.jobs:
-        jobs.hint(state, forge, report)
+        jobs.apply_notification(state, forge, report)
     for labels, count in event.waiting.items():
-        _resize(state, forge, labels, max(0, min(count, MOST_COUNTED)))
+        _resize(state, forge, labels, max(0, min(count, MAX_COUNTED)))
     claims.drop(state, forge, state.now - forge.spec.settle)
 
 
@@ -109,16 +110,16 @@ def _resize(state: State, forge: ForgeState, labels: Labels, count: int) -> None
 
     A count also falls when a pool advertises less, so strikes pass on to the next job that comes.
     """
-    stand_ins = forge.anonymous.setdefault(labels, [])
-    while len(stand_ins) > count:
-        if (job := stand_ins.pop()).strikes:
+    anonymous_jobs = forge.anonymous.setdefault(labels, [])
+    while len(anonymous_jobs) > count:
+        if (job := anonymous_jobs.pop()).missed_assignments:
             forge.uncounted[labels] = replace(job)
         job_states.move(state, forge, job, JobState.DONE)
     name, now = forge.spec.name, state.now
-    while len(stand_ins) < count:
+    while len(anonymous_jobs) < count:
         job = Job(f"{name}/~{spell(state.ids.serial())}", name, "", JobState.QUEUED, now, now)
         job.labels, job.anonymous = labels, True
         job_states.move(state, forge, job, JobState.QUEUED)
-        stand_ins.append(job)
+        anonymous_jobs.append(job)
         if earlier := forge.uncounted.pop(labels, None):
             unassigned_jobs.inherit(state, forge, job, earlier)

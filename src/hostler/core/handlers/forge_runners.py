@@ -1,7 +1,7 @@
 """Absorbing what forges say about runners."""
 
 from hostler.core import events as e
-from hostler.core.accounting import backoff, claims, fences, indexes, mutations
+from hostler.core.accounting import backoff, claims, indexes, mutations
 from hostler.core.actions import DeregisterRunner, ReadRunner, RegisterRunner, RunnerCall
 from hostler.core.lifecycle import (
     draining,
@@ -12,8 +12,11 @@ from hostler.core.lifecycle import (
     runner_retirement,
     runners,
 )
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import NEVER, Cleanup, Runner, RunnerState
 from hostler.core.model.state import ForgeState, State
+from hostler.core.model.transitions import Trigger
 from hostler.core.reports import (
     UNREGISTERED,
     Fault,
@@ -30,7 +33,7 @@ def answered(state: State, event: e.RunnerEvent) -> None:
     if runner is None:
         return
     runner.calling, runner.call_failures, runner.next_call_at = False, 0, NEVER
-    state.due_runners[runner] = None
+    state.review_runner(runner)
     if isinstance(event, e.RunnerRegistered):
         runner.ref, runner.credentials = (
             event.registration.ref,
@@ -38,25 +41,25 @@ def answered(state: State, event: e.RunnerEvent) -> None:
         )
         state.save(runner)
         if state.problems:
-            backoff.clear(state, f"register/{runner.forge}")
-            backoff.clear(state, fences.gate(runner.forge, runner.repo))
+            backoff.clear(state, ProblemKind.REGISTER(runner.forge))
+            backoff.clear(state, ProblemKind.REGISTER_IN_REPO(runner.forge, runner.repo))
     elif isinstance(event, e.RunnerDeregistered):
         runner_cleanup.deregistered(state, runner, event)
     elif isinstance(event, e.RunnerRead):
         _read(state, runner, event)
     elif isinstance(event, e.LossHandled):
         runner_cleanup.loss_handled(state, runner, event)
-    elif isinstance(event, e.DoorAnswered):
-        _door_answered(state, runner, event.closed)
+    elif isinstance(event, e.CordonAnswered):
+        _cordon_answered(state, runner, event.closed)
 
 
-def _door_answered(state: State, runner: Runner, closed: bool) -> None:
+def _cordon_answered(state: State, runner: Runner, closed: bool) -> None:
     state.save(runner)
     if closed:
-        runner.door_closed_at, runner.idle_since = state.now, None
-        mutations.note_runner(state, runner, "runner.door_closed", "it can be given no new job")
+        mutations.move_retirement(state, runner, Trigger.CORDONED)
+        mutations.note_runner(state, runner, "runner.door_closed", Reason.CORDONED())
     else:
-        runner.cordoned = False
+        runner.deleted_by_cordon = False
         observe(state, runner, Presence.BUSY, state.now)
         runner.next_call_at = state.now + state.forges[runner.forge].spec.recheck_after
 
@@ -68,11 +71,11 @@ def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
     if presence is Presence.SPENT:
         _spend(state, runner)  # first, since it then disputes nothing about its job
     if report is not None:
-        jobs.learn(state, state.forges[runner.forge], report, event.began)
+        jobs.apply_read(state, state.forges[runner.forge], report, event.began)
     if _has_lost_its_job(state, runner, presence, report):
         presence = Presence.SPENT
         _spend(state, runner)
-    runner.read_at, runner.suspect = event.began, False
+    runner.read_at, runner.needs_refresh = event.began, False
     observe(state, runner, presence, event.began)
     if presence is not Presence.BUSY:
         runner_retirement.quiet_reading(
@@ -93,7 +96,7 @@ def _has_lost_its_job(
         job, settle = state.jobs.get(runner.job), state.forges[runner.forge].spec.settle
         again = job is not None and job.former_runner == runner.id
         settled = job is not None and state.now >= (job.queued_at or state.now) + settle
-        return again and settled and presence is Presence.GONE and not runner.cordoned
+        return again and settled and presence is Presence.GONE and not runner.deleted_by_cordon
     if report.runner in ("", runner.id):
         return report.state is JobState.DONE
     return presence is not Presence.BUSY  # the id is in use again, by another runner
@@ -108,7 +111,7 @@ def _spend(state: State, runner: Runner) -> None:
 def observe(state: State, runner: Runner, presence: Presence, began: float) -> None:
     """Take in one reading of a runner, from a list or by id."""
     presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
-    news = presence is not runner.presence
+    changed = presence is not runner.presence
     if began >= runner.presence_at:
         runner.presence, runner.presence_at = presence, began
     if runner.state is RunnerState.FINISHED or runner.state is RunnerState.WORKING:
@@ -119,36 +122,34 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
         runner.online_at = min(runner.online_at, state.now)
         runners.mark_online(state, runner)
         if runner.state is RunnerState.STARTING:
-            mutations.move_runner(
-                state, runner, RunnerState.LISTENING, "the forge has heard from it"
-            )
+            mutations.move_runner(state, runner, Trigger.CAME_ONLINE, Reason.ONLINE())
     if presence is Presence.BUSY:
         _busy(state, runner)
     elif runner.working_at is not None:  # only an unbroken busy spell counts as job time
         runner.working_at, runner.uncounted = None, 0.0
         state.save(runner)
-    if news:
-        state.due_runners[runner] = None
+    if changed:
+        state.review_runner(runner)
 
 
 def _busy(state: State, runner: Runner) -> None:
     pinned = state.jobs.get(runner.pin)
     if pinned is not None and pinned.handle == runner.handle:
-        runners.mark_working(state, runner, "it is busy, and can have only one job")
+        runners.mark_working(state, runner, Reason.BUSY_AND_PINNED())
         return
-    runner_retirement.disturb(state, runner)
+    runner_retirement.break_window(state, runner)
     if runner.working_at is None:
         if not runner.was_busy:
             claims.claim(state, runner)
-            mutations.note_runner(state, runner, "runner.busy", "the forge says that it is busy")
-            backoff.clear(state, f"start/{runner.forge}/{runner.pool}")
+            mutations.note_runner(state, runner, "runner.busy", Reason.BUSY())
+            backoff.clear(state, ProblemKind.RUNNER_START(runner.forge, runner.pool))
         runner.was_busy, runner.working_at = True, state.now
         state.save(runner)
-        indexes.file_runner(state, runner)
-        state.due_runners[runner] = None
+        indexes.index_runner(state, runner)
+        state.review_runner(runner)
 
 
-def glimpse(state: State, reports: tuple[RunnerReport, ...], began: float) -> None:
+def observe_listed(state: State, reports: tuple[RunnerReport, ...], began: float) -> None:
     """Readings from a list, which can never prove that a runner is gone."""
     for report in reports:
         runner = state.runners.get(report.name)
@@ -160,21 +161,21 @@ def listed(state: State, event: e.RunnersListed) -> None:
     forge = state.forges.get(event.forge)
     if forge is None:
         return
-    glimpse(state, event.runners, event.began)
+    observe_listed(state, event.runners, event.began)
     reports = {report.name: report for report in event.runners}
-    _suspect_missing(state, forge, reports, event.began)
+    _refresh_missing(state, forge, reports, event.began)
     orphans.runners(state, forge, reports, event.began)
-    polling.succeeded(state, forge.listing, "runners", event.forge, forge.spec.sweep_interval)
+    polling.succeeded(state, forge.listing, forge.spec.sweep_interval)
 
 
-def _suspect_missing(
+def _refresh_missing(
     state: State, forge: ForgeState, reports: dict[str, RunnerReport], began: float
 ) -> None:
     for runner in forge.runners.values():
         listening = runner.state is RunnerState.LISTENING or runner.state is RunnerState.STARTING
         if listening and runner.since < began and runner.id not in reports:
-            runner.suspect = True
-            state.due_runners[runner] = None
+            runner.needs_refresh = True
+            state.review_runner(runner)
 
 
 def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
@@ -182,26 +183,30 @@ def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
     if runner is None:
         return
     runner.calling = False
-    state.due_runners[runner] = None
+    state.review_runner(runner)
     if isinstance(call, RegisterRunner):
         _register_failed(state, runner, fault)
         return
     backoff.retry_later(state, runner, fault)
     if isinstance(call, ReadRunner):
-        runner_retirement.disturb(state, runner)
+        runner_retirement.break_window(state, runner)
     elif isinstance(call, DeregisterRunner) and runner.call_failures == 8:
-        message = f"cannot deregister {runner.id} from {runner.forge}: {fault.message}"
-        backoff.report(state, f"deregister/{runner.id}", message)
+        message = Reason.CANNOT_DEREGISTER(fault.message, runner=runner.id, forge=runner.forge)
+        backoff.report(state, ProblemKind.DEREGISTER(runner.id), message)
 
 
 def _register_failed(state: State, runner: Runner, fault: Fault) -> None:
-    key, message = f"register/{runner.forge}", f"forge {runner.forge} cannot register runners"
+    key = ProblemKind.REGISTER(runner.forge)
+    message = Reason.CANNOT_REGISTER(fault.message, forge=runner.forge)
     if runner.repo and fault.kind in (FaultKind.MISCONFIGURED, FaultKind.NO_CAPACITY):
-        key, message = fences.gate(runner.forge, runner.repo), f"{message} for {runner.repo}"
-    backoff.fail(state, key, f"{message}: {fault.message}", runner.created_at, fault)
+        key = ProblemKind.REGISTER_IN_REPO(runner.forge, runner.repo)
+        message = Reason.CANNOT_REGISTER_IN_REPO(
+            fault.message, forge=runner.forge, repo=runner.repo
+        )
+    backoff.fail(state, key, message, runner.created_at, fault)
     if runner.state is RunnerState.REGISTERING:
         # Its name is never used again, since the registration may yet have been made.
         unknown = fault.kind is FaultKind.OUTCOME_UNKNOWN
-        reason = f"its registration failed ({fault.kind.replace('_', ' ')})"
+        reason = Reason.REGISTRATION_FAILED(fault=fault.kind.replace("_", " "))
         left = Cleanup.DEREGISTER if unknown else Cleanup.DONE
         mutations.finish_runner(state, runner, reason, left, used=False)

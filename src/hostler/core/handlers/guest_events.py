@@ -1,12 +1,14 @@
 """Absorbing what guests say. A guest can speak only of its own machine."""
 
 from hostler.core import events as e
+from hostler.core import job_messages
 from hostler.core.accounting import mutations
 from hostler.core.handlers import provider_events
 from hostler.core.lifecycle import draining, runner_exits, runner_retirement, runners
-from hostler.core.model import job_messages
-from hostler.core.model.records import LeaseState, MachineState, RunnerState
+from hostler.core.model.reasons import Reason
+from hostler.core.model.records import ASLEEP, LEAVING, LeaseState, MachineState, RunnerState
 from hostler.core.model.state import State
+from hostler.core.model.transitions import Trigger
 from hostler.errors import MachineNotFound, Refused
 
 AWAITING_GUEST = (MachineState.CREATING, MachineState.BOOTING)
@@ -20,7 +22,7 @@ def enrolled(state: State, event: e.GuestEnrolled) -> None:
         raise Refused(f"the boot token of {machine.id} has already been used")
     machine.key_digest = event.key_digest
     state.save(machine)
-    provider_events.land(state, machine)
+    provider_events.confirm_created(state, machine)
 
 
 def seen(state: State, event: e.GuestSeen) -> None:
@@ -28,20 +30,20 @@ def seen(state: State, event: e.GuestSeen) -> None:
     if machine is None:
         return
     resuming = machine.state is MachineState.RESUMING
-    if machine.state in draining.ASLEEP and not (resuming and machine.commanded):
+    if machine.state in ASLEEP and not (resuming and machine.resume_accepted):
         return
-    for lease in () if machine.heard else state.tenants[machine.id].values():
-        if (runner := state.runner_of.get(lease.id)) and runner.closed_early:
-            runner_retirement.disturb(
+    for lease in () if machine.connected else state.leases_on[machine.id].values():
+        if (runner := state.runner_of.get(lease.id)) and runner.cordoned_early:
+            runner_retirement.break_window(
                 state, runner
             )  # its guest may only now get the order to start it
-    machine.heard, machine.silent, machine.heard_at = True, False, state.now
-    provider_events.land(state, machine)
+    machine.connected, machine.silent, machine.connected_at = True, False, state.now
+    provider_events.confirm_created(state, machine)
     if resuming or machine.state in AWAITING_GUEST:
         machine.power = None
-        runners.mark_ready(state, machine, "its guest has called")
-    for lease in state.tenants[machine.id].values():
-        if not lease.confirmed and lease.commanded:
+        runners.mark_ready(state, machine, Reason.GUEST_CONNECTED())
+    for lease in state.leases_on[machine.id].values():
+        if not lease.confirmed and lease.command_sent:
             lease.answered = True
     mutations.touch_machine(state, machine)
 
@@ -50,69 +52,69 @@ def lost(state: State, event: e.GuestLost) -> None:
     machine = state.machines.get(event.machine)
     if machine is None or machine.state is MachineState.DELETING:
         return
-    if machine.state in draining.ASLEEP:
+    if machine.state in ASLEEP:
         return
-    if machine.heard or machine.ready_at is not None:
-        if machine.heard:
-            machine.unheard_since = state.now
-        machine.heard, machine.silent = False, True
-    machine.suspect = True
+    if machine.connected or machine.ready_at is not None:
+        if machine.connected:
+            machine.disconnected_since = state.now
+        machine.connected, machine.silent = False, True
+    machine.needs_refresh = True
     mutations.touch_machine(state, machine)
 
 
 def failed(state: State, event: e.GuestFailed) -> None:
     if machine := state.machines.get(event.machine):
-        provider_events.land(state, machine)
-        draining.fail(state, machine, f"it could not be made ready: {event.detail}")
+        provider_events.confirm_created(state, machine)
+        draining.fail(state, machine, Reason.BOOTSTRAP_FAILED(event.detail))
 
 
 def slot_cleared(state: State, event: e.SlotCleared) -> None:
     lease = state.leases.get(event.lease)
     if lease is not None and lease.machine == event.machine and lease.state is LeaseState.RELEASING:
-        mutations.end_lease(state, lease, "its slot is clear", lease.outcome)
+        mutations.end_lease(state, lease, Reason.SLOT_CLEARED(), lease.outcome)
 
 
 def runner_reported(state: State, event: e.RunnerReported) -> None:
     runner = state.runners.get(event.runner)
     if runner is None:
-        _stray_reported(state, event)
+        _unknown_runner_reported(state, event)
     if runner is None or runner.machine != event.machine:
         return
     if runner.state is RunnerState.FINISHED or runner.state is RunnerState.REGISTERING:
         return
     if event.had_job:
         runner.delivered = True
-        runners.mark_working(state, runner, "its guest reports a job")
+        runners.mark_working(state, runner, Reason.JOB_SEEN_BY_GUEST())
     if event.exit_code is not None:
         runner_exits.exited(state, state.machines[runner.machine], runner, event.exit_code, event)
     elif runner.state is RunnerState.STARTING:
-        mutations.move_runner(state, runner, RunnerState.LISTENING, "its guest has started it")
+        mutations.move_runner(state, runner, Trigger.CAME_ONLINE, Reason.STARTED_BY_GUEST())
 
 
 def console_read(state: State, event: e.ConsoleRead) -> None:
     """It comes after the machine has gone, and mostly before its job is failed."""
     for runner in state.runners.values():
-        if runner.machine == event.machine and runner.cause == job_messages.LOST:
+        if runner.machine == event.machine and runner.cause.code is Reason.LOG_MACHINE_LOST:
             died = job_messages.runner_died(event.exit_code)
             runner.cause = job_messages.SHORT_OF[event.shortage] if event.shortage else died
             state.save(runner)
 
 
-def _stray_reported(state: State, event: e.RunnerReported) -> None:
+def _unknown_runner_reported(state: State, event: e.RunnerReported) -> None:
     """A machine that was idle when a backup was taken may have been given a job since."""
     machine = state.machines.get(event.machine)
     if machine is None:
         return
-    strays = tuple(name for name in machine.strays if name != event.runner)
+    unknown = tuple(name for name in machine.unknown_runners if name != event.runner)
     if event.exit_code is None:
         # Only a first report from a machine with no lease counts, or a job could buy time so.
-        first = machine.created_at < state.started_at and not machine.heard
-        idle = machine.state not in draining.LEAVING and not state.tenants[machine.id]
-        if not (first and (idle or machine.strays)) or len(strays) >= machine.slots:
+        first = machine.created_at < state.started_at and not machine.connected
+        idle = machine.state not in LEAVING and not state.leases_on[machine.id]
+        if not (first and (idle or machine.unknown_runners)) or len(unknown) >= machine.slots:
             return
-        strays += (event.runner,)
-        draining.drain(state, machine, "it has a runner that the state does not know")
-    if strays != machine.strays:
-        machine.strays = strays
+        unknown += (event.runner,)
+        draining.drain(state, machine, Reason.UNKNOWN_RUNNER())
+    if unknown != machine.unknown_runners:
+        machine.unknown_runners = unknown
         state.save(machine)
         mutations.touch_machine(state, machine)

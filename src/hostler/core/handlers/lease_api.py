@@ -5,8 +5,10 @@ from itertools import islice
 from hostler.core import events as e
 from hostler.core.accounting import capacity, mutations
 from hostler.core.lifecycle import leases
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import CALLERS, Decision, Ending, Lease, LeaseState, Machine
 from hostler.core.model.state import PoolState, State
+from hostler.core.model.transitions import Trigger
 from hostler.core.warm.forecast import learning
 from hostler.errors import (
     LeaseConflict,
@@ -18,7 +20,7 @@ from hostler.errors import (
     Refused,
 )
 
-MOST_KNOCKING = 100_000
+MAX_PENDING_ADMISSION = 100_000
 
 
 def find_pool(state: State, name: str) -> PoolState:
@@ -36,13 +38,15 @@ def find_lease(state: State, pool: str, key: str) -> Lease:
     return lease
 
 
-def places(state: State, pool: PoolState) -> int:
+def reservable(state: State, pool: PoolState) -> int:
     """How many more reservations the pool would accept now."""
-    if pool.knocking or pool.paused or state.stopping or not pool.spec.calls_home:
+    if pool.pending_admission or pool.paused or state.stopping or not pool.spec.calls_home:
         return 0
     free = capacity.headroom_for(state, pool, CALLERS, at_once=False)
     unneeded = capacity.unneeded_dedicated(pool)
-    others = sum(machine.tally.idle and machine.dedicated_to != CALLERS for machine in unneeded)
+    others = sum(
+        machine.contribution.idle and machine.dedicated_to != CALLERS for machine in unneeded
+    )
     free += others * pool.spec.slots_per_machine
     unused_cap = capacity.pool_room(pool) - capacity.growth(state, pool, at_once=False)
     for source in pool.spec.sources if unused_cap else ():
@@ -53,6 +57,13 @@ def places(state: State, pool: PoolState) -> int:
         # Reservations may pin half of the places that nobody holds, and always one.
         free = min(free, max(1, (free + pool.reserved) // 2) - pool.reserved)
     return max(0, free)
+
+
+def find_machine(state: State, machine_id: str) -> Machine:
+    machine = state.machines.get(machine_id)
+    if machine is None:
+        raise MachineNotFound(f'no machine "{machine_id}"')
+    return machine
 
 
 def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
@@ -68,9 +79,11 @@ def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
 
 def reserve(state: State, request: e.Reserve) -> None:
     pool = _open_pool(state, request)
-    if not places(state, pool):
+    if not reservable(state, pool):
         raise NoCapacity(f"pool {request.pool} has no place left: {capacity.numbers(pool)}")
-    lease = mutations.open_lease(state, pool, LeaseState.RESERVED, "reserved", key=request.key)
+    lease = mutations.open_lease(
+        state, pool, LeaseState.RESERVED, Reason.RESERVED(), key=request.key
+    )
     lease.ttl, lease.renewed_at = request.ttl, state.now
     capacity.promise(state, pool)
 
@@ -79,18 +92,20 @@ def unreserve(state: State, request: e.Unreserve) -> None:
     lease = find_lease(state, request.pool, request.key)
     if lease.state is not LeaseState.RESERVED:
         raise LeaseConflict(f'key "{request.key}" is past its reservation; release it instead')
-    mutations.end_lease(state, lease, "unreserved")
+    mutations.end_lease(state, lease, Reason.UNRESERVED())
 
 
 def acquire(state: State, request: e.Acquire) -> None:
     lease = find_pool(state, request.pool).keys.get(request.key)
     if lease is not None and lease.state is LeaseState.RESERVED:
-        mutations.move_lease(state, lease, LeaseState.WAITING, "its caller waits for a slot")
+        mutations.move_lease(state, lease, Trigger.ACQUIRE, Reason.RESERVATION_USED())
     else:
         pool = _open_pool(state, request)
-        if len(pool.knocking) >= MOST_KNOCKING:
-            raise NoCapacity(f"{MOST_KNOCKING} callers already wait for pool {request.pool}")
-        reason = "a caller waits for a slot"
+        if len(pool.pending_admission) >= MAX_PENDING_ADMISSION:
+            raise NoCapacity(
+                f"{MAX_PENDING_ADMISSION} callers already wait for pool {request.pool}"
+            )
+        reason = Reason.CALLER_WAITS()
         lease = mutations.open_lease(
             state, pool, LeaseState.WAITING, reason, key=request.key, admitted=False
         )
@@ -118,21 +133,23 @@ def replace(state: State, request: e.Replace) -> None:
     lease = find_lease(state, request.pool, request.key)
     if lease.state is LeaseState.SUSPENDED and lease.ending is not None:
         lease.waking = False  # there is nothing left to resume
-        mutations.move_lease(state, lease, LeaseState.HELD, lease.reason)
+        mutations.move_lease(state, lease, Trigger.RESUME, lease.reason)
     lease = _held(state, request)
     machine, slot = state.machines.get(lease.machine), lease.slot
     holds_slot = lease.ending is None
     mutations.vacate(state, lease, used=True)
     lease.avoid, lease.ending, lease.renewed_at = lease.machine, None, state.now
     _set_timeout(state, lease, request.timeout)
-    mutations.move_lease(state, lease, LeaseState.WAITING, f"its caller gave up {lease.machine}")
+    mutations.move_lease(state, lease, Trigger.REQUEUE, Reason.REPLACED(machine=lease.machine))
     lease.machine = ""
     if holds_slot and machine is not None and leases.needs_clearing(state, machine, 0):
         leases.keep_for_clearing(state, lease, machine, slot)
 
 
 def release(state: State, request: e.Release) -> None:
-    leases.give_up(state, find_lease(state, request.pool, request.key), "released", Ending.RELEASED)
+    leases.give_up(
+        state, find_lease(state, request.pool, request.key), Reason.RELEASED(), Ending.RELEASED
+    )
 
 
 def renew(state: State, request: e.Renew) -> None:
@@ -142,7 +159,7 @@ def renew(state: State, request: e.Renew) -> None:
 def suspend(state: State, request: e.Suspend) -> None:
     lease = _held(state, request)
     _check_not_lost(lease)
-    mutations.move_lease(state, lease, LeaseState.SUSPENDED, "suspended by its caller")
+    mutations.move_lease(state, lease, Trigger.SUSPEND, Reason.SUSPENDED_BY_CALLER())
 
 
 def resume(state: State, request: e.Resume) -> None:
@@ -160,13 +177,6 @@ def _check_not_lost(lease: Lease) -> None:
         raise LeaseNotFound(f'the machine of key "{lease.key}" is gone: {lease.reason}')
 
 
-def find_machine(state: State, machine_id: str) -> Machine:
-    machine = state.machines.get(machine_id)
-    if machine is None:
-        raise MachineNotFound(f'no machine "{machine_id}"')
-    return machine
-
-
 def health_reported(state: State, report: e.HealthReported) -> None:
     threshold = find_pool(state, report.pool).spec.failure_threshold
     machine = find_machine(state, report.machine)
@@ -176,7 +186,7 @@ def health_reported(state: State, report: e.HealthReported) -> None:
     state.save(machine)
     mutations.touch_machine(state, machine)
     if machine.health_failures == threshold:
-        message = f"{threshold} health failures in a row: it is handed to nobody"
+        message = Reason.MARKED_UNHEALTHY(failures=threshold)
         state.decisions.append(
             Decision(
                 state.now, "machine.unhealthy", message, machine.pool, machine.id, warning=True

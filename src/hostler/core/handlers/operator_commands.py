@@ -1,16 +1,17 @@
 """What operators ask for. Nothing here ends a job, unless it is forced."""
 
 from hostler.core import events as e
+from hostler.core import job_messages
 from hostler.core.handlers import lease_api
 from hostler.core.lifecycle import draining, job_stops
-from hostler.core.model import job_messages
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision
 from hostler.core.model.state import PoolMode, State
 
 ANNOUNCEMENTS = {
-    PoolMode.ACTIVE: "resumed by an operator",
-    PoolMode.PAUSED: "paused by an operator: it starts nothing new",
-    PoolMode.DRAINING: "drained by an operator: its machines go as their jobs end",
+    PoolMode.ACTIVE: Reason.OPERATOR_RESUMED(),
+    PoolMode.PAUSED: Reason.OPERATOR_PAUSED(),
+    PoolMode.DRAINING: Reason.OPERATOR_DRAINED(),
 }
 
 
@@ -21,17 +22,17 @@ def set_pool_mode(state: State, request: e.SetPoolMode) -> None:
     pool.mode = mode
     state.keep(f"mode/{request.pool}", mode.value)
     state.decisions.append(Decision(state.now, f"pool.{mode}", ANNOUNCEMENTS[mode], request.pool))
-    state.due_pools[pool] = None
+    state.replan(pool)
     state.due_machines.update(dict.fromkeys(pool.machines.values()))
 
 
 def remove_machine(state: State, request: e.RemoveMachine) -> None:
     machine = lease_api.find_machine(state, request.machine)
-    reason = "removed by an operator" + (", by force" if request.force else "")
+    reason = Reason.REMOVED_BY_FORCE() if request.force else Reason.REMOVED()
     draining.forbid_keeping(state, machine)
     draining.drain(state, machine, reason)
     if request.force:
-        for lease in state.tenants[machine.id].values():
+        for lease in state.leases_on[machine.id].values():
             runner = state.runner_of.get(lease.id)
             if runner and runner.working_at is not None and not runner.stop_reason:
                 job_stops.begin(state, machine, runner, reason, job_messages.REMOVED)
@@ -39,9 +40,6 @@ def remove_machine(state: State, request: e.RemoveMachine) -> None:
 
 
 def noted(state: State, note: e.Noted) -> None:
-    state.decisions.append(
-        Decision(
-            state.now, note.kind, note.message, note.pool, note.machine, note.lease, note.runner,
-            note.job,
-        )
-    )  # fmt: skip
+    subjects = note.pool, note.machine, note.lease, note.runner, note.job
+    message = Reason.OTHER(text=note.message)
+    state.decisions.append(Decision(state.now, note.kind, message, *subjects))

@@ -1,6 +1,7 @@
 """Absorbing what providers say. A list only raises suspicion; a read by id settles it."""
 
 from hostler.core import events as e
+from hostler.core import job_messages
 from hostler.core.accounting import backoff, mutations
 from hostler.core.accounting.capacity import ALIVE
 from hostler.core.actions import (
@@ -11,33 +12,35 @@ from hostler.core.actions import (
     ReadMachine,
     ResumeMachine,
 )
+from hostler.core.handlers import failed_creates
 from hostler.core.lifecycle import draining, missing_machines, orphans, polling
-from hostler.core.model import job_messages
-from hostler.core.model.records import NEVER, Cleanup, Decision, Machine, MachineState
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import NO_MESSAGE, Reason
+from hostler.core.model.records import ASLEEP, NEVER, Machine, MachineState
 from hostler.core.model.state import ProviderState, State
+from hostler.core.model.transitions import Trigger
 from hostler.core.reports import Fault, FaultKind, Power, Shortage, Sighting
-from hostler.core.scaling import fairness
 
 DEAD = (Power.STOPPED, Power.DELETING, Power.NO_CAPACITY, Power.BROKEN)
 
 
 def created(state: State, event: e.MachineCreated) -> None:
     if machine := _answered(state, event.machine):
-        backoff.clear(state, f"create/{machine.pool}/{machine.provider}")
-        backoff.clear(state, f"throttle/{machine.provider}")
-        land(state, machine, event.ref)
+        backoff.clear(state, ProblemKind.CREATE(machine.pool, machine.provider))
+        backoff.clear(state, ProblemKind.PROVIDER_THROTTLES(machine.provider))
+        confirm_created(state, machine, event.ref)
 
 
-def land(state: State, machine: Machine, ref: str = "") -> None:
+def confirm_created(state: State, machine: Machine, ref: str = "") -> None:
     """We now know that it exists."""
-    if machine.landed_at is None or (ref and not machine.ref):
+    if machine.confirmed_at is None or (ref and not machine.ref):
         machine.ref = machine.ref or ref
-        if machine.landed_at is None:
-            machine.landed_at, machine.missing = state.now, False
-            backoff.create_landed(state, machine)
+        if machine.confirmed_at is None:
+            machine.confirmed_at, machine.uncertain = state.now, False
+            backoff.create_confirmed(state, machine)
         state.save(machine)
         if machine.state is MachineState.CREATING:
-            mutations.move_machine(state, machine, MachineState.BOOTING, "the provider has made it")
+            mutations.move_machine(state, machine, Trigger.CREATED, Reason.CREATED())
         else:
             mutations.touch_machine(state, machine)
 
@@ -47,28 +50,28 @@ def listed(state: State, event: e.MachinesListed) -> None:
     if provider is None:
         return
     sightings = {sighting.id: sighting for sighting in event.sightings}
-    awaited_since, pressed = NEVER, any(pool.memory.obstacle for pool in provider.pools)
+    awaited_since, pressed = NEVER, any(pool.memory.blocker for pool in provider.pools)
     for machine in provider.machines.values():
         sighting = sightings.pop(machine.id, None)
         if machine.sent_at is None:
             continue
         if sighting is not None:
-            missing_machines.sighted(state, machine, event.began)
-            _heed_notice(state, machine, sighting)
+            missing_machines.observed(state, machine, event.began)
+            _apply_interruption_notice(state, machine, sighting)
         if machine.calling:
             continue
         if machine.delete_accepted_at is not None:
             awaited_since = max(awaited_since, state.now if pressed else machine.delete_accepted_at)
-        elif machine.landed_at is None:
-            awaited_since = max(awaited_since, machine.unsure_since)
+        elif machine.confirmed_at is None:
+            awaited_since = max(awaited_since, machine.uncertain_since)
         if sighting is not None:
-            _glimpsed(state, machine, sighting, event.began)
-        elif machine.landed_at is not None and machine.landed_at < event.began:
-            _suspect(state, machine)
+            _observe_listed(state, machine, sighting, event.began)
+        elif machine.confirmed_at is not None and machine.confirmed_at < event.began:
+            _refresh(state, machine)
     missing_machines.review(state, provider)
     orphans.machines(state, provider, sightings, event.began)
     spec = provider.spec
-    polling.succeeded(state, provider.listing, "machines", spec.name, spec.list_interval)
+    polling.succeeded(state, provider.listing, spec.list_interval)
     if awaited_since != NEVER:
         polling.list_soon(state, provider, state.now - awaited_since)
 
@@ -77,78 +80,78 @@ def list_failed(state: State, provider: ProviderState) -> None:
     """The machines that are on their way out hold places, so they are asked about by id."""
     for machine in provider.machines.values():
         if machine.delete_accepted_at is not None:
-            _suspect(state, machine)
+            _refresh(state, machine)
 
 
-def _sighted(state: State, machine: Machine, sighting: Sighting) -> None:
-    if not machine.sighted:
-        machine.sighted = True
+def _observe(state: State, machine: Machine, sighting: Sighting) -> None:
+    if not machine.observed:
+        machine.observed = True
         state.save(machine)
-    land(state, machine, sighting.ref)
+    confirm_created(state, machine, sighting.ref)
 
 
-def _heed_notice(state: State, machine: Machine, sighting: Sighting) -> None:
+def _apply_interruption_notice(state: State, machine: Machine, sighting: Sighting) -> None:
     """It holds whatever the machine is doing: asleep, or in the middle of a call."""
     if sighting.doomed:
         if not machine.doomed:
             machine.doomed = True
             state.save(machine)
             mutations.touch_machine(state, machine)
-        draining.drain(state, machine, "the provider is taking it back", warning=True)
+        draining.drain(state, machine, Reason.INTERRUPTED(), warning=True)
 
 
-def _glimpsed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
-    _sighted(state, machine, sighting)
+def _observe_listed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
+    _observe(state, machine, sighting)
     if machine.state is MachineState.DELETING or began < machine.since:
         return
-    if machine.state in draining.ASLEEP:
+    if machine.state in ASLEEP:
         if sighting.power in DEAD and sighting.power is not Power.STOPPED:
-            _suspect(state, machine)
+            _refresh(state, machine)
     elif sighting.power is not machine.power or sighting.power in DEAD:
         machine.power = sighting.power
-        machine.suspect = machine.suspect or sighting.power not in ALIVE
+        machine.needs_refresh = machine.needs_refresh or sighting.power not in ALIVE
         mutations.touch_machine(state, machine)
 
 
 def changed(state: State, event: e.MachineChanged) -> None:
     machine = state.machines.get(event.machine)
     if machine is not None and machine.state is not MachineState.DELETING:
-        _suspect(state, machine)
+        _refresh(state, machine)
 
 
-def _suspect(state: State, machine: Machine) -> None:
-    machine.suspect = True
-    state.due_machines[machine] = None
+def _refresh(state: State, machine: Machine) -> None:
+    machine.needs_refresh = True
+    state.review_machine(machine)
 
 
 def read(state: State, event: e.MachineRead) -> None:
     machine = state.machines.get(event.machine)
     if machine is None:
         return
-    machine.calling = machine.suspect = False
-    state.due_machines[machine] = None
+    machine.calling = machine.needs_refresh = False
+    state.review_machine(machine)
     sighting = event.sighting
     if sighting is None:
         missing_machines.denied(state, machine, event.began)
         return
-    missing_machines.sighted(state, machine, event.began)
-    _sighted(state, machine, sighting)
+    missing_machines.observed(state, machine, event.began)
+    _observe(state, machine, sighting)
     if machine.state is MachineState.DELETING:
         if sighting.power is Power.DELETING and machine.delete_accepted_at is None:
             _accept_delete(state, machine)
     elif sighting.power in DEAD and not _may_be_asleep(state, machine, sighting, event.began):
         _died(state, machine, sighting)
-    elif machine.state not in draining.ASLEEP:
+    elif machine.state not in ASLEEP:
         machine.power = None if sighting.power is Power.STOPPED else sighting.power
         mutations.touch_machine(state, machine)
-    _heed_notice(state, machine, sighting)
+    _apply_interruption_notice(state, machine, sighting)
 
 
 def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: float) -> bool:
     """Whether "stopped" may describe a suspension, present or not long past."""
     if sighting.power is not Power.STOPPED:
         return False
-    if machine.state in draining.ASLEEP:
+    if machine.state in ASLEEP:
         return True
     horizon = state.providers[machine.provider].spec.horizon
     return machine.resumed_at is not None and began < state.deadline(machine.resumed_at, horizon)
@@ -156,16 +159,16 @@ def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: fl
 
 def _died(state: State, machine: Machine, sighting: Sighting) -> None:
     what = {
-        Power.STOPPED: "it has stopped",
-        Power.DELETING: "it is being deleted from outside",
-        Power.NO_CAPACITY: "the provider has nowhere to run it",
-        Power.BROKEN: "the provider cannot run it",
+        Power.STOPPED: Reason.STOPPED(),
+        Power.DELETING: Reason.DELETED_FROM_OUTSIDE(),
+        Power.NO_CAPACITY: Reason.UNSCHEDULABLE(),
+        Power.BROKEN: Reason.BROKEN(),
     }[sighting.power]
-    reason = f"{what}: {sighting.detail}" if sighting.detail else what
+    reason = what.with_detail(sighting.detail)
     if sighting.power is Power.NO_CAPACITY or sighting.power is Power.BROKEN:
         kind = FaultKind.MISCONFIGURED if sighting.power is Power.BROKEN else FaultKind.NO_CAPACITY
-        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
-        key = f"boot/{machine.pool}/{machine.provider}"
+        message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)
+        key = ProblemKind.BOOT(machine.pool, machine.provider)
         backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine)
         draining.drain(state, machine, reason, warning=True)
     elif machine.calls_home:
@@ -174,7 +177,7 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         draining.drain(state, machine, reason)
     if sighting.shortage is Shortage.DISK:
         draining.forbid_keeping(state, machine)
-    cause = job_messages.SHORT_OF[sighting.shortage] if sighting.shortage else ""
+    cause = job_messages.SHORT_OF[sighting.shortage] if sighting.shortage else NO_MESSAGE
     missing_machines.evict(
         state, machine, reason, job_messages.RECLAIMED if sighting.doomed else cause
     )
@@ -188,10 +191,10 @@ def delete_accepted(state: State, event: e.DeleteAccepted) -> None:
             _accept_delete(state, machine)
         elif (
             machine.ref
-            or machine.sighted
+            or machine.observed
             or machine.called_at >= missing_machines.readable_at(state, machine)
         ):
-            missing_machines.gone(state, machine, "deleted")
+            missing_machines.gone(state, machine, Reason.DELETED())
         else:
             missing_machines.ask_again(
                 state, machine
@@ -207,15 +210,15 @@ def _accept_delete(state: State, machine: Machine) -> None:
 def suspended(state: State, event: e.MachineSuspended) -> None:
     machine = _answered(state, event.machine)
     if machine is not None and machine.state is MachineState.SUSPENDING:
-        backoff.clear(state, f"suspend/{machine.pool}")
-        machine.heard = False
-        mutations.move_machine(state, machine, MachineState.SUSPENDED, machine.reason)
+        backoff.clear(state, ProblemKind.SUSPEND(machine.pool))
+        machine.connected = False
+        mutations.move_machine(state, machine, Trigger.SUSPENDED, machine.reason)
 
 
 def resumed(state: State, event: e.MachineResumed) -> None:
     machine = _answered(state, event.machine)
     if machine is not None and machine.state is MachineState.RESUMING:
-        machine.commanded, machine.resumed_at = True, state.now
+        machine.resume_accepted, machine.resumed_at = True, state.now
         state.save(machine)
         state.act(PingGuest("resumed", machine.id))
 
@@ -225,7 +228,7 @@ def _answered(state: State, machine_id: str) -> Machine | None:
     if machine is not None:
         recovered = machine.call_failures
         machine.calling, machine.call_failures, machine.next_call_at = False, 0, NEVER
-        state.due_machines[machine] = None
+        state.review_machine(machine)
         if recovered:
             mutations.touch_machine(state, machine)
     return machine
@@ -237,42 +240,20 @@ def call_failed(state: State, call: MachineCall, fault: Fault) -> None:
         return
     machine.calling = False
     if isinstance(call, CreateMachine):
-        _create_failed(state, machine, fault)
+        failed_creates.handle(state, machine, fault)
         return
     backoff.retry_later(state, machine, fault)
-    parked = machine.state in draining.ASLEEP and state.tenants[machine.id]
+    parked = machine.state in ASLEEP and state.leases_on[machine.id]
     if parked and fault.kind is FaultKind.THROTTLED:
         machine.throttled_until = machine.next_call_at
     mutations.touch_machine(state, machine)
     if isinstance(call, ReadMachine) and machine.state is MachineState.DELETING:
-        machine.suspect = False  # deleting again is safe, so the read need not hold it up
+        machine.needs_refresh = False  # deleting again is safe, so the read need not hold it up
     elif isinstance(call, DeleteMachine) and machine.call_failures > 1:
         backoff.report(
-            state, f"delete/{machine.id}", f"cannot delete {machine.id}: {fault.message}"
+            state,
+            ProblemKind.DELETE(machine.id),
+            Reason.CANNOT_DELETE(fault.message, machine=machine.id),
         )
     elif isinstance(call, ResumeMachine) and fault.kind is FaultKind.NO_CAPACITY:
-        draining.drain(state, machine, f"it could not be resumed: {fault.message}", warning=True)
-
-
-def _create_failed(state: State, machine: Machine, fault: Fault) -> None:
-    if machine.landed_at is not None:  # its guest has called, so only the reply was lost
-        state.due_machines[machine] = None
-        return
-    pool, provider = machine.pool, machine.provider
-    throttled = fault.kind is FaultKind.THROTTLED
-    key = f"throttle/{provider}" if throttled else f"create/{pool}/{provider}"
-    message = f"provider {provider} cannot create machines for pool {pool}: {fault.message}"
-    backoff.fail(state, key, message, machine.sent_at or state.now, fault, machine)
-    if fault.kind is FaultKind.OUTCOME_UNKNOWN:
-        machine.missing = machine.suspect = True
-        machine.unsure_since = state.now
-        mutations.touch_machine(state, machine)
-        fairness.leave_room(state, machine, state.problems[key])
-        polling.list_soon(state, state.providers[provider])
-        note = "its create may or may not land; it counts against the caps until we know"
-        state.decisions.append(Decision(state.now, "machine.uncertain", note, pool, machine.id))
-        return
-    reason = f"its create was refused ({fault.kind.replace('_', ' ')})"
-    for lease in list(state.tenants[machine.id].values()):
-        mutations.finish_runner(state, state.runner_of[lease.id], reason, Cleanup.DEREGISTER)
-    mutations.move_machine(state, machine, MachineState.GONE, reason)
+        draining.drain(state, machine, Reason.RESUME_FAILED(fault.message), warning=True)

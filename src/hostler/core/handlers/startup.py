@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from hostler.core.accounting import backoff, capacity, fences, indexes, mutations
-from hostler.core.handlers import config_changes
+from hostler.core import fences
+from hostler.core.accounting import backoff, capacity, indexes, mutations
+from hostler.core.handlers import config_changes, site_changes
 from hostler.core.lifecycle import polling
 from hostler.core.model.ids import Ids
+from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import (
     Cleanup,
     Job,
@@ -20,13 +22,13 @@ from hostler.core.model.records import (
     RunnerState,
 )
 from hostler.core.model.state import Claim, ForgeState, PoolState, ProviderState, State
-from hostler.core.queries import sites
+from hostler.core.model.structures import Wake
 from hostler.core.reports import JobState
 from hostler.core.scaling import advertising
 from hostler.core.spec import PoolSpec, ProviderSpec, Spec
 from hostler.util.token_bucket import TokenBucket
 
-FIRST_READ_PATIENCE = 10.0
+FIRST_READ_TIMEOUT = 10.0
 
 
 def restore(
@@ -34,7 +36,7 @@ def restore(
 ) -> State:
     stored = sorted(records, key=lambda record: record.id)
     memos = {record.id: record for record in stored if isinstance(record, Memo)}
-    highest = max((r.place for r in stored if isinstance(r, Lease | Job)), default=0)
+    highest = max((r.sequence for r in stored if isinstance(r, Lease | Job)), default=0)
     silent_on_waits = "issued" in memos and "digests" not in memos  # as in format 1
     state = State(spec, Ids(prefix, now, memos.pop("issued", None), highest), now)
     state.memos = memos
@@ -42,7 +44,7 @@ def restore(
     for record in stored:
         if isinstance(record, Machine):
             state.machines[record.id] = record
-            _doubt_machine(record, now)
+            _assume_unknown_outcomes(record, now)
         elif isinstance(record, Lease):
             state.leases[record.id] = record
         elif isinstance(record, Runner):
@@ -57,10 +59,10 @@ def restore(
             state.problems[record.id] = record
     configure(state, spec)
     for pool in state.pools.values() if silent_on_waits else ():
-        pool.memory.obstacle = "unknown"  # so that the history is told how things stand
+        pool.memory.blocker = "unknown"  # so that the history is told how things stand
     for runner in list(state.runners.values()):
         if runner.state is RunnerState.REGISTERING and not runner.ref:
-            reason = "hostler stopped while it was being registered"
+            reason = Reason.REGISTRATION_INTERRUPTED()
             mutations.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
         elif runner.state is RunnerState.WORKING and not (runner.job or runner.claim_settled):
             state.forges[runner.forge].claims[runner.id] = Claim(
@@ -68,19 +70,21 @@ def restore(
             )
     for forge in state.forges.values():
         if forge.queues:
-            forge.stale_until = now + FIRST_READ_PATIENCE
+            forge.stale_until = now + FIRST_READ_TIMEOUT
     return state
 
 
-def _doubt_machine(machine: Machine, now: float) -> None:
+def _assume_unknown_outcomes(machine: Machine, now: float) -> None:
     """Whatever call was under way has an unknown outcome, and its guest has yet to be heard."""
-    machine.unheard_since = machine.unsure_since = now
+    machine.disconnected_since = machine.uncertain_since = now
     unconfirmed = machine.state is MachineState.DELETING and machine.delete_accepted_at is None
-    machine.suspect = unconfirmed or (machine.sent_at is not None and machine.landed_at is None)
+    machine.needs_refresh = unconfirmed or (
+        machine.sent_at is not None and machine.confirmed_at is None
+    )
 
 
 def configure(state: State, spec: Spec) -> None:
-    sites.check(state, spec)
+    site_changes.check(state, spec)
     state.spec = spec
     old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
     state.providers = {
@@ -113,21 +117,21 @@ def configure(state: State, spec: Spec) -> None:
             each.same_server = [other for other in group if other is not each]
     state.due_pools, state.due_forges, state.due_providers = {}, {}, {}
     advertising.link(state)
-    _file_everything(state)
+    _index_everything(state)
     state.due_pools = dict.fromkeys(state.pools.values())
     state.due_forges = dict.fromkeys(state.forges.values())
     for name in state.forges:
         state.forges[name].last_stored = state.ids.last
-        state.timers.set(("read", name), state.now)
-        state.timers.set(("runners", name), state.now)
+        state.timers.set((Wake.READ_JOBS, name), state.now)
+        state.timers.set((Wake.LIST_RUNNERS, name), state.now)
     for name in state.providers:
-        state.timers.set(("machines", name), state.now)
+        state.timers.set((Wake.LIST_MACHINES, name), state.now)
     polling.apply_intervals(state)
     for problem in state.problems.values():
         backoff.shorten(state, problem)
-        if not problem.until and problem.id.split("/")[0] not in ("delete", "deregister"):
+        if not problem.until and not problem.id.subject:
             problem.until = state.now  # it is reported again if it still holds
-        state.timers.set(("problem", problem.id), state.now)
+        state.timers.set((Wake.PROBLEM, problem.id), state.now)
     config_changes.apply(state)
 
 
@@ -154,13 +158,13 @@ def _link_caps(state: State) -> None:
 
 def _provider(new: ProviderState, old: ProviderState | None) -> ProviderState:
     if old is not None:
-        new.listing, new.leaks, new.deleted = old.listing, old.leaks, old.deleted
+        new.listing, new.orphans, new.deleted = old.listing, old.orphans, old.deleted
     return new
 
 
 def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
     if old is not None:
-        new.reading, new.listing, new.leaks = old.reading, old.listing, old.leaks
+        new.reading, new.listing, new.orphans = old.reading, old.listing, old.orphans
         new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
         new.stale_until, new.complete_at = old.stale_until, old.complete_at
         new.jobless, new.departures, new.uncounted = old.jobless, old.departures, old.uncounted
@@ -168,49 +172,49 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
     return new
 
 
-def _file_everything(state: State) -> None:
-    state.tenants = {key: {} for key in state.machines}
+def _index_everything(state: State) -> None:
+    state.leases_on = {key: {} for key in state.machines}
     state.pins = {}
     for machine in sorted(state.machines.values(), key=lambda machine: machine.idle_since):
         capacity.enter(state, machine)
-        state.due_machines[machine] = None
+        state.review_machine(machine)
     for lease in list(state.leases.values()):
-        _file_lease(state, lease)
+        _index_lease(state, lease)
     # Running jobs take their places under the caps first, then the queued in their order.
-    for job in sorted(state.jobs.values(), key=lambda j: (j.state is JobState.QUEUED, j.place)):
-        _file_job(state, job)
+    for job in sorted(state.jobs.values(), key=lambda j: (j.state is JobState.QUEUED, j.sequence)):
+        _index_job(state, job)
     for runner in state.runners.values():
         state.pool(runner.pool)
-        runner.filed = None
+        runner.category = None
         state.forges[runner.forge].runners[runner.id] = runner
         if runner.state is not RunnerState.FINISHED:
             state.runner_of[runner.lease] = runner
-        indexes.file_runner(state, runner)
-        state.due_runners[runner] = None
+        indexes.index_runner(state, runner)
+        state.review_runner(runner)
     for forge in state.forges.values():
         for claim in forge.claims.values():
             state.pool(claim.pool)
 
 
-def _file_lease(state: State, lease: Lease) -> None:
+def _index_lease(state: State, lease: Lease) -> None:
     pool = state.pool(lease.pool)
-    lease.filed = None
+    lease.category = None
     if lease.forge and not lease.machine:
         if lease.forge not in pool.spec.offers:
-            mutations.end_lease(state, lease, "withdrawn: its pool no longer serves the forge")
+            mutations.end_lease(state, lease, Reason.WITHDRAWN_FORGE_CHANGED())
             return
         if not fences.may_register(pool.spec, state.forges[lease.forge].spec, lease.repo):
-            mutations.end_lease(state, lease, "withdrawn: its pool's repositories have changed")
+            mutations.end_lease(state, lease, Reason.WITHDRAWN_REPOS_CHANGED())
             return
-    indexes.file_lease(state, lease)
+    indexes.index_lease(state, lease)
     if not lease.forge:
-        state.due_leases[lease] = None
+        state.review_lease(lease)
         if lease.key and lease.state is not LeaseState.RELEASING:
             pool.keys[lease.key] = lease
 
 
-def _file_job(state: State, job: Job) -> None:
-    job.filed, job.shares, job.deferred, job.barred = None, (), None, ""
+def _index_job(state: State, job: Job) -> None:
+    job.queue, job.quotas, job.blocked_by, job.refusal = None, (), None, NO_MESSAGE
     forge = state.forges.get(job.forge)
     if forge is None:
         job.state, job.live = JobState.DONE, False
@@ -220,8 +224,8 @@ def _file_job(state: State, job: Job) -> None:
         return
     forge.jobs[job.id] = job
     forge.has_handles = forge.has_handles or bool(job.handle)
-    if job.strikes and job.state is JobState.QUEUED:
-        forge.struck[job.id] = job
+    if job.missed_assignments and job.state is JobState.QUEUED:
+        forge.unassigned[job.id] = job
     if job.held_until is not None or job.tried_in:
-        state.timers.set(("job", job.id), job.held_until or state.now)
-    indexes.file_job(state, job)
+        state.timers.set((Wake.JOB, job.id), job.held_until or state.now)
+    indexes.index_job(state, job)

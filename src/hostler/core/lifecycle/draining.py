@@ -1,45 +1,48 @@
 """How a machine leaves service: drained of its leases, or lost with them."""
 
+from hostler.core import job_messages
 from hostler.core.accounting import backoff, claims, indexes, mutations
 from hostler.core.lifecycle import polling
-from hostler.core.model import job_messages
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import (
+    ASLEEP,
+    LEAVING,
     Cleanup,
     Decision,
     Ending,
     Lease,
     LeaseState,
     Machine,
-    MachineState,
     Runner,
     RunnerState,
 )
 from hostler.core.model.state import State
+from hostler.core.model.structures import Wake
+from hostler.core.model.transitions import Trigger
 from hostler.core.reports import JobState
 
-READ_ALLOWANCE = 10.0
-ASLEEP = (MachineState.SUSPENDING, MachineState.SUSPENDED, MachineState.RESUMING)
-LEAVING = (MachineState.DRAINING, MachineState.DELETING, MachineState.GONE)
+PINNED_JOB_HOLD = 10.0
 
 
-def drain(state: State, machine: Machine, reason: str, warning: bool = False) -> None:
+def drain(state: State, machine: Machine, reason: Message, warning: bool = False) -> None:
     """Give it no more leases. It is deleted when it has none. A warning marks it as failed."""
     if machine.state in LEAVING:
         return
     machine.failed = machine.failed or warning
     if machine.state in ASLEEP:
         evict(state, machine, reason)  # nothing runs there, and it will not be woken
-    mutations.move_machine(state, machine, MachineState.DRAINING, reason, warning)
+    mutations.move_machine(state, machine, Trigger.DRAIN, reason, warning)
 
 
-def fail(state: State, machine: Machine, reason: str) -> None:
+def fail(state: State, machine: Machine, reason: Message) -> None:
     """Drain a machine that let us down, and back off if it never did any work."""
     if machine.state in LEAVING:
         return
     if machine.ready_at is None or not machine.uses:
-        kind = "boot" if machine.ready_at is None else "lost"
-        message = f"machines of pool {machine.pool} on {machine.provider} fail: {reason}"
-        key = f"{kind}/{machine.pool}/{machine.provider}"
+        kind = ProblemKind.BOOT if machine.ready_at is None else ProblemKind.LOST_BEFORE_USE
+        message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)
+        key = kind(machine.pool, machine.provider)
         backoff.fail(state, key, message, machine.created_at, of=machine)
     drain(state, machine, reason, warning=True)
 
@@ -51,21 +54,26 @@ def forbid_keeping(state: State, machine: Machine) -> None:
     mutations.touch_machine(state, machine)
 
 
-def has_witness(machine: Machine) -> bool:
+def has_live_guest(machine: Machine) -> bool:
     """Whether a guest can be counted on to say what its runners do."""
     return machine.calls_home and not machine.silent
 
 
 def evict(
-    state: State, machine: Machine, reason: str, cause: str = "", *, died: bool = True
+    state: State,
+    machine: Machine,
+    reason: Message,
+    cause: Message = NO_MESSAGE,
+    *,
+    died: bool = True,
 ) -> None:
     """End every lease's hold on a machine that is dead or must go now.
 
     `cause` is for its jobs' logs, where more is known than that the machine was lost.
     """
     cause = cause or (job_messages.RECLAIMED if machine.doomed else job_messages.LOST)
-    machine.strays = ()
-    for lease in list(state.tenants[machine.id].values()):
+    machine.unknown_runners = ()
+    for lease in list(state.leases_on[machine.id].values()):
         runner = state.runner_of.get(lease.id)
         if runner is not None:
             if not runner.stop_reason:
@@ -82,17 +90,17 @@ def evict(
         else:
             lease.ending, lease.reason = Ending.LOST, reason
             state.save(lease)
-            indexes.file_lease(state, lease)
+            indexes.index_lease(state, lease)
             state.decisions.append(
                 Decision(state.now, "lease.lost", reason, lease.pool, machine.id, lease.id)
             )
 
 
-def requeue(state: State, lease: Lease, reason: str) -> None:
+def requeue(state: State, lease: Lease, reason: Message) -> None:
     """Send a lease that its caller was never given back to its place in line."""
     mutations.vacate(state, lease, used=False)
     lease.confirmed, lease.avoid = True, lease.machine
-    mutations.move_lease(state, lease, LeaseState.WAITING, reason)
+    mutations.move_lease(state, lease, Trigger.REQUEUE, reason)
     lease.machine = ""
 
 
@@ -101,22 +109,24 @@ def was_started(machine: Machine, runner: Runner) -> bool:
     return runner.state is not RunnerState.REGISTERING and machine.sent_at is not None
 
 
-def _evict_runner(state: State, machine: Machine, runner: Runner, reason: str, died: bool) -> None:
+def _evict_runner(
+    state: State, machine: Machine, runner: Runner, reason: Message, died: bool
+) -> None:
     if not was_started(machine, runner):
         mutations.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
         return
     runner.lost = died
     if died and runner.state in indexes.CAN_TAKE_A_JOB and not runner.was_busy:
-        key = f"start/{runner.forge}/{runner.pool}"
+        key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
         if machine.calls_home:
-            message = f"machines of pool {runner.pool} die under their runners: {reason}"
+            message = Reason.MACHINES_DIE(reason, pool=runner.pool)
             backoff.fail(state, key, message, runner.created_at, of=runner)
         else:
             # Halting is also how a whole job, run between two reads, looks from here.
-            runner.suspected = True
+            runner.may_have_failed = True
             backoff.count_jobless(state, runner)
             if backoff.too_many_jobless(state, runner):
-                message = f"machines of pool {runner.pool} end before any job: {reason}"
+                message = Reason.MACHINES_END_EARLY(reason, pool=runner.pool)
                 backoff.fail(state, key, message, runner.created_at, of=runner)
             claims.claim(state, runner)
             hold_pinned(state, runner)
@@ -128,7 +138,7 @@ def hold_pinned(state: State, runner: Runner) -> None:
     """Until a read says whether it ran, the runner's one job must not be pinned to another."""
     job = state.jobs.get(runner.pin)
     if job is not None and job.state is JobState.QUEUED:
-        job.held_until = state.now + READ_ALLOWANCE
-        state.timers.set(("job", job.id), job.held_until)
+        job.held_until = state.now + PINNED_JOB_HOLD
+        state.timers.set((Wake.JOB, job.id), job.held_until)
         state.save(job)
         polling.read_soon(state, state.forges[runner.forge])

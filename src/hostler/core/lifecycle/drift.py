@@ -9,45 +9,45 @@ from math import inf
 
 from hostler.core.accounting import backoff, capacity, indexes, mutations, provider_choice
 from hostler.core.lifecycle import draining
-from hostler.core.model.records import NEVER, Decision, Machine, MachineState
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Message, Reason
+from hostler.core.model.records import LEAVING, NEVER, Decision, Machine, MachineState
 from hostler.core.model.state import PoolState, State
 from hostler.core.spec import Source
 from hostler.core.warm import warm_target
 
-CHANGED = "its pool's image or provider settings have changed"
 
-
-def outdated(state: State, machine: Machine) -> str:
+def reason_to_replace(state: State, machine: Machine) -> Message | None:
     """Why the machine must go, if the config has changed under it."""
     pool = state.pools[machine.pool]
     spec, source = pool.spec, _source(pool, machine)
     if (spec.slots, spec.max_uses, spec.calls_home) != (
         machine.slots, machine.max_uses, machine.calls_home,
     ):  # fmt: skip
-        return "its pool's slots, uses or way home have changed"
+        return Reason.LAYOUT_DRIFTED()
     if machine.uses and bool(machine.dedicated_to) != spec.dedicates:
-        return "its pool's rule on sharing machines has changed"
+        return Reason.SHARING_DRIFTED()
     if source is not None and source.template == machine.template:
         if machine.guard != source.guard:  # it was stored before machines had one
             machine.guard = source.guard
             state.save(machine)
         if machine.fallback:
             _mark(state, pool, machine, False)
-        return ""
+        return None
     if not any(each.guard == machine.guard for each in spec.sources):
-        return CHANGED
+        return Reason.TEMPLATE_DRIFTED()
     if not machine.fallback:
         if not _is_warm(state, pool, machine) or _new_config_works(state, pool):
-            return CHANGED
+            return Reason.TEMPLATE_DRIFTED()
         _mark(state, pool, machine, True)
-    return ""
+    return None
 
 
 def review(state: State, pool: PoolState) -> None:
     """Let fallbacks go that are not needed, and put the rest to use if the new machines fail."""
     keep = 0 if _new_config_works(state, pool) else capacity.machines_for(pool, pool.level.keep)
     for machine in list(pool.fallbacks.values())[keep:]:
-        draining.drain(state, machine, CHANGED)
+        draining.drain(state, machine, Reason.TEMPLATE_DRIFTED())
     failing = bool(pool.fallbacks) and _new_config_fails(state, pool)
     if failing != pool.falls_back:
         pool.falls_back = failing
@@ -60,9 +60,9 @@ def make_room(state: State, pool: PoolState) -> None:
     tried = any(_is_current(pool, machine) for machine in pool.machines.values())
     if tried or pool.falls_back or not capacity.may_add_machines(state, pool):
         return
-    leaving = any(machine.state in draining.LEAVING for machine in pool.machines.values())
+    leaving = any(machine.state in LEAVING for machine in pool.machines.values())
     if not leaving and not capacity.growth(state, pool, at_once=False):
-        draining.drain(state, next(iter(pool.fallbacks.values())), CHANGED)
+        draining.drain(state, next(iter(pool.fallbacks.values())), Reason.TEMPLATE_DRIFTED())
 
 
 def _source(pool: PoolState, machine: Machine) -> Source | None:
@@ -79,7 +79,7 @@ def _new_config_works(state: State, pool: PoolState) -> bool:
     for machine in pool.machines.values():
         if machine.ready_at is None or machine.failed or not _is_current(pool, machine):
             continue
-        runners = (state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values())
+        runners = (state.runner_of.get(lease.id) for lease in state.leases_on[machine.id].values())
         heard = (r is None or r.online_at < inf or r.working_at is not None for r in runners)
         if not (machine.calls_home and warm_target.listens(pool.spec)) or any(heard):
             return True
@@ -87,7 +87,7 @@ def _new_config_works(state: State, pool: PoolState) -> bool:
 
 
 def _new_config_fails(state: State, pool: PoolState) -> bool:
-    starts = (f"start/{forge}/{pool.spec.name}" for forge in pool.spec.offers)
+    starts = (ProblemKind.RUNNER_START(forge, pool.spec.name) for forge in pool.spec.offers)
     return (
         max(provider_choice.all_failed_at(state, pool), backoff.failed_at(state, starts)) != NEVER
     )
@@ -96,8 +96,8 @@ def _new_config_fails(state: State, pool: PoolState) -> bool:
 def _is_warm(state: State, pool: PoolState, machine: Machine) -> bool:
     if machine.state is not MachineState.READY or not warm_target.asks_for_spares(pool.spec):
         return False
-    runners = [state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values()]
-    listening = all(r is not None and r.filed in indexes.LISTENING_SHELVES for r in runners)
+    runners = [state.runner_of.get(lease.id) for lease in state.leases_on[machine.id].values()]
+    listening = all(r is not None and r.category in indexes.UNPINNED for r in runners)
     return listening and not machine.dedicated_to
 
 
@@ -105,9 +105,9 @@ def _mark(state: State, pool: PoolState, machine: Machine, fallback: bool) -> No
     machine.fallback = fallback
     state.save(machine)
     mutations.touch_machine(state, machine)
-    state.due_pools[pool] = None
+    state.replan(pool)
     if fallback:
-        message = f"{CHANGED}; it is kept until a new machine is ready"
+        message = Reason.KEPT_AS_FALLBACK()
         state.decisions.append(
             Decision(state.now, "machine.fallback", message, machine.pool, machine.id)
         )

@@ -1,11 +1,13 @@
 """The only code that changes a job's state."""
 
 from hostler.core.accounting import backoff, claims, indexes, quotas
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, Job
 from hostler.core.model.records import RunnerState as R
 from hostler.core.model.state import ForgeState, State
+from hostler.core.model.structures import Wake
 from hostler.core.reports import CANCELLED, JobState
-from hostler.core.scaling import fairness
 from hostler.core.spec import ForgeSpec
 from hostler.core.warm.forecast import learning
 
@@ -18,40 +20,34 @@ EXIT_ALLOWANCE = 5.0  # for a runner to exit by itself before its job's end is l
 def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     """`job.runner` is already the runner that the same news names, if it names one."""
     now = state.now
-    if job.filed is not None and RANK[to] and not job.anonymous:
+    if job.queue is not None and RANK[to] and not job.anonymous:
         if not job.runner:
-            claims.departed(state, forge, job, job.filed)
+            claims.departed(state, forge, job, job.queue)
         runner = state.runners.get(job.runner)
         if runner or (not job.runner and job.conclusion not in CANCELLED):
-            fairness.served(forge, job.filed, job, state.pools[runner.pool] if runner else None)
+            indexes.use_oldest_turn(
+                forge, job.queue, job, state.pools[runner.pool] if runner else None
+            )
     elif job.counted and job.state is JobState.QUEUED and RANK[to]:
         _counted_job_left(state, forge, job)
-    indexes.unfile_job(state, job)
+    indexes.unindex_job(state, job)
     job.disputed_at, job.tried_in = None, ()
     job.state, job.since, job.held_until, job.live = to, now, None, to is not JobState.DONE
-    message = job.conclusion if to is JobState.DONE else ""
     if to is JobState.QUEUED:
-        quotas.undefer(job)  # it is filed there by its old place
-        job.place, job.queued_at = state.ids.serial(), now
-    indexes.file_job(state, job)
-    if to is JobState.QUEUED:
-        message = f"labels {', '.join(sorted(job.labels)) or '(none)'}"
-        if job.filed is not None and not job.filed.fits:
-            fenced = any(indexes.offering(each, job.labels) for each in (forge, *forge.same_server))
-            message += (
-                f"; no pool with them serves {job.repo}" if fenced else "; no pool has them all"
-            )
-    elif to is JobState.RUNNING and job.started_at is None:
+        quotas.stop_waiting(job)  # it is filed there by its old place
+        job.sequence, job.queued_at = state.ids.serial(), now
+    indexes.index_job(state, job)
+    if to is JobState.RUNNING and job.started_at is None:
         job.started_at = now
     if job.live:
         forge.done.pop(job.id, None)
         state.jobs[job.id] = forge.jobs[job.id] = job
     else:
-        _bury(state, forge, job)
-    if to is not JobState.QUEUED and job.id in forge.struck:
-        del forge.struck[job.id]
-        if not forge.struck:
-            backoff.clear(state, f"unserved/{job.forge}")
+        _archive(state, forge, job)
+    if to is not JobState.QUEUED and job.id in forge.unassigned:
+        del forge.unassigned[job.id]
+        if not forge.unassigned:
+            backoff.clear(state, ProblemKind.JOBS_NOT_ASSIGNED(job.forge))
     if forge.jobless and RANK[to]:  # it may be the job for which a runner came and went
         for pool in indexes.fitting(forge, job):
             forge.jobless.pop(pool.spec.name, None)
@@ -60,23 +56,35 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     if not job.anonymous:
         state.save(job)
     if not (job.anonymous or job.duplicate_of):
-        state.decisions.append(Decision(now, "job." + to, message or to, job=job.id))
+        state.decisions.append(Decision(now, "job." + to, _announcement(forge, job), job=job.id))
+
+
+def _announcement(forge: ForgeState, job: Job) -> Message:
+    if job.state is not JobState.QUEUED:
+        ended = job.state is JobState.DONE and job.conclusion
+        return Reason.JOB_MOVED(outcome=ended or job.state)
+    labels = ", ".join(sorted(job.labels)) or "(none)"
+    if job.queue is None or job.queue.fits:
+        return Reason.QUEUED(labels=labels)
+    if any(indexes.offering(each, job.labels) for each in (forge, *forge.same_server)):
+        return Reason.QUEUED_OUTSIDE_FENCE(labels=labels, repo=job.repo)
+    return Reason.QUEUED_WITHOUT_POOL(labels=labels)
 
 
 def _counted_job_left(state: State, forge: ForgeState, job: Job) -> None:
     """A count that stays level hides that one job has gone and another has come."""
     if job.conclusion not in CANCELLED:  # as a scale set takes back a job that nobody runs
         forge.uncounted.pop(job.labels, None)
-        for stand_in in forge.anonymous.get(job.labels, ())[-1:]:  # the next to go
-            stand_in.strikes = 0
+        for anonymous in forge.anonymous.get(job.labels, ())[-1:]:  # the next to go
+            anonymous.missed_assignments = 0
         if queue := forge.queues.get((job.labels, "", ())):
             queue.times[:] = *queue.times[1:], state.now
 
 
-def _bury(state: State, forge: ForgeState, job: Job) -> None:
+def _archive(state: State, forge: ForgeState, job: Job) -> None:
     state.jobs.pop(job.id, None)
     forge.jobs.pop(job.id, None)
-    state.timers.cancel(("job", job.id))
+    state.timers.cancel((Wake.JOB, job.id))
     if job.anonymous:
         return
     forge.done[job.id] = job
@@ -88,16 +96,16 @@ def _bury(state: State, forge: ForgeState, job: Job) -> None:
             forge.done.move_to_end(oldest.id)
             break
         forge.done.popitem(last=False)
-    doubt_runner(state, forge, job)
+    refresh_runner(state, forge, job)
 
 
-def doubt_runner(state: State, forge: ForgeState, job: Job) -> None:
+def refresh_runner(state: State, forge: ForgeState, job: Job) -> None:
     """Have the job's runner read by id, since it may no longer have the job."""
     runner = state.runners.get(job.runner)
     if runner is not None:
-        state.due_runners[runner] = None
-        if runner.state is R.WORKING and not runner.suspect:
-            runner.suspect = True
+        state.review_runner(runner)
+        if runner.state is R.WORKING and not runner.needs_refresh:
+            runner.needs_refresh = True
             runner.next_call_at = max(runner.next_call_at, state.now + exit_allowance(forge.spec))
 
 
@@ -107,4 +115,4 @@ def exit_allowance(forge: ForgeSpec) -> float:
 
 def wake_pinned(state: State, job: Job) -> None:
     if job.id in state.pins:
-        state.due_runners[state.pins[job.id]] = None
+        state.review_runner(state.pins[job.id])

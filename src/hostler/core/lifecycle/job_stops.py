@@ -4,11 +4,12 @@ On some forges only the machine can write to a job's log. There the machine is k
 runner has exited, for at most the forge's `notice_allowance`.
 """
 
+from hostler.core import job_messages
 from hostler.core.accounting import mutations
 from hostler.core.actions import SendNotice, StopRunner
 from hostler.core.lifecycle import draining
 from hostler.core.lifecycle.runner_calls import before
-from hostler.core.model import job_messages
+from hostler.core.model.reasons import Message
 from hostler.core.model.records import Cleanup, Machine, Runner
 from hostler.core.model.state import State
 
@@ -19,14 +20,14 @@ def pass_on_notice(state: State, machine: Machine, runner: Runner) -> None:
         _notify(state, machine, runner, job_messages.RECLAIMED)
 
 
-def begin(state: State, machine: Machine, runner: Runner, reason: str, cause: str) -> bool:
+def begin(state: State, machine: Machine, runner: Runner, reason: Message, cause: Message) -> bool:
     """Announce the job's end. True if its runner gets time to log that, and `review` ends it."""
     runner.cause = cause
     state.save(runner)
-    if not (state.forges[runner.forge].spec.notice_allowance and draining.has_witness(machine)):
+    if not (state.forges[runner.forge].spec.notice_allowance and draining.has_live_guest(machine)):
         _notify(state, machine, runner, cause)
         return False
-    runner.stop_reason, runner.stopping_since, runner.commanded = reason, state.now, False
+    runner.stop_reason, runner.stopping_since, runner.command_sent = reason, state.now, False
     mutations.note_runner(state, runner, "runner.stopping", reason)
     draining.forbid_keeping(state, machine)
     draining.drain(state, machine, reason)
@@ -34,21 +35,19 @@ def begin(state: State, machine: Machine, runner: Runner, reason: str, cause: st
 
 
 def review(state: State, machine: Machine, runner: Runner) -> None:
-    if not runner.commanded:
-        runner.commanded = True
+    if not runner.command_sent:
+        runner.command_sent = True
         _notify(state, machine, runner, runner.cause)
         slot = state.leases[runner.lease].slot
         state.act(StopRunner(runner.stop_reason, machine.id, slot, runner.id, False))
-    allowance = state.forges[runner.forge].spec.notice_allowance
-    if machine.silent or not before(
-        state, runner, state.deadline(runner.stopping_since, allowance)
-    ):
+    limit = state.forges[runner.forge].spec.notice_allowance
+    if machine.silent or not before(state, runner, state.deadline(runner.stopping_since, limit)):
         finish(state, machine, runner)
 
 
 def finish(state: State, machine: Machine, runner: Runner, output: str = "") -> None:
     """The job is failed if the forge still has it running. It was not lost, so it is not re-run."""
-    reason = f"{runner.stop_reason}: {output}" if output else runner.stop_reason
+    reason = runner.stop_reason.with_detail(output)
     mutations.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=machine.failed)
 
 

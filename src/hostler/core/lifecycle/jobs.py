@@ -6,19 +6,20 @@ queued because a list says so. Such news is *disputed*, and the runner is read b
 
 from hostler.core.accounting import claims, indexes
 from hostler.core.lifecycle import overlapping_forges, runner_cleanup, runners
-from hostler.core.lifecycle.job_states import RANK, doubt_runner, move, wake_pinned
+from hostler.core.lifecycle.job_states import RANK, move, refresh_runner, wake_pinned
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import NEVER, Job, Runner
 from hostler.core.model.records import RunnerState as R
 from hostler.core.model.state import ForgeState, State
 from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
 
 
-def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> Job:
+def apply_read(state: State, forge: ForgeState, report: JobReport, began: float) -> Job:
     """Take in what a read says."""
     job = _find(forge, report)
     if job is None:
         job = _record(state, forge, report)
-    elif began < job.seen_at and not _overtaken_by_a_late_hint(state, job, report):
+    elif began < job.seen_at and not _overtaken_by_a_late_webhook(state, job, report):
         _identify(state, forge, job, report.runner)
         return job
     elif _is_outweighed(state, job, report):
@@ -30,7 +31,7 @@ def learn(state: State, forge: ForgeState, report: JobReport, began: float) -> J
     return job
 
 
-def _overtaken_by_a_late_hint(state: State, job: Job, report: JobReport) -> bool:
+def _overtaken_by_a_late_webhook(state: State, job: Job, report: JobReport) -> bool:
     """Whether only a webhook says that it is queued, and the read shows it on a runner of ours."""
     first_attempt = not job.former_runner and report.attempt >= job.attempt
     ours = report.state is JobState.RUNNING and report.runner in state.runners
@@ -65,10 +66,10 @@ def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
 def _dispute(state: State, job: Job) -> None:
     if job.disputed_at is None:
         job.disputed_at = state.now
-        state.due_runners[state.runners[job.runner]] = None
+        state.review_runner(state.runners[job.runner])
 
 
-def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
+def apply_notification(state: State, forge: ForgeState, report: JobReport) -> bool:
     """Take in pushed news. False if it conflicts with what we believe, so a read must settle it."""
     job = _find(forge, report)
     agreed = True
@@ -84,7 +85,7 @@ def hint(state: State, forge: ForgeState, report: JobReport) -> bool:
         _update(state, forge, job, report)
         return True
     elif RANK[job.state] == 0 and report.state is not job.state and report.attempt == job.attempt:
-        job.doubted, agreed = True, False
+        job.needs_refresh, agreed = True, False
         if report.state is JobState.BLOCKED and not job.provisional:
             return False
         _update(state, forge, job, report)
@@ -139,7 +140,7 @@ def _date(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
 
 def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
     if not RANK[report.state] and (RANK[job.state] or report.handle != job.handle):
-        doubt_runner(state, forge, job)
+        refresh_runner(state, forge, job)
         job.former_runner = job.runner or job.former_runner
         job.runner = job.conclusion = ""  # a new attempt
         job.started_at = None
@@ -151,7 +152,7 @@ def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> Non
         move(state, forge, job, report.state)
     elif described:
         state.save(job)
-        indexes.file_job(state, job)
+        indexes.index_job(state, job)
         wake_pinned(state, job)
     _identify(state, forge, job, report.runner)
 
@@ -177,7 +178,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
     if new == old:
         return False
     if (new[0], new[3]) != (job.labels, job.repo):
-        indexes.unfile_job(state, job)
+        indexes.unindex_job(state, job)
     (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
         job.conclusion, job.counted,
@@ -194,7 +195,7 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
     if RANK[job.state] == 0:
         # Old news of an earlier attempt, or overtaken by a late hint: its runner is used even so.
         if runner is not None:
-            runners.mark_working(state, runner, "the forge names it as a job's runner")
+            runners.mark_working(state, runner, Reason.JOB_NAMED_BY_FORGE())
         return
     claims.identified(state, forge, job, name)
     for earlier in (job.former_runner, job.runner):
@@ -203,15 +204,15 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
     if job.runner != name and (not job.runner or runner is not None):
         job.runner = name
         state.save(job)
-        indexes.file_job(state, job)
+        indexes.index_job(state, job)
     # Another forge on the same server may list it too, but the runner follows its own forge.
     if runner is not None and runner.job != job.id and runner.forge == job.forge:
         runner.job = job.id
         state.save(runner)
-        state.due_runners[runner] = None
-        runners.mark_working(state, runner, "the forge names it as a job's runner")
+        state.review_runner(runner)
+        runners.mark_working(state, runner, Reason.JOB_NAMED_BY_FORGE())
         if not job.live:
-            doubt_runner(state, forge, job)
+            refresh_runner(state, forge, job)
         else:
             runner_cleanup.named_late(state, runner)
 
@@ -220,6 +221,6 @@ def _supersede(state: State, old: Runner, job: Job, new: Runner | None) -> None:
     """The id is in use again, or the news is of an earlier attempt. A read of the runner tells."""
     later = new is None or new.working_at is None or new.working_at >= (old.working_at or 0.0)
     if old.job == job.id and old.state is R.WORKING and later and not old.superseded:
-        old.superseded = old.suspect = True
+        old.superseded = old.needs_refresh = True
         state.save(old)
-        state.due_runners[old] = None
+        state.review_runner(old)

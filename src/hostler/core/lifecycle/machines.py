@@ -11,10 +11,14 @@ from hostler.core.actions import (
     SuspendMachine,
 )
 from hostler.core.lifecycle import draining, drift
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, LeaseState, Machine, MachineState, RunnerState
 from hostler.core.model.state import PoolMode, State
+from hostler.core.model.structures import Wake
+from hostler.core.model.transitions import Trigger
 
-PATIENCE = 15.0  # for a guest's first call after our restart
+RECONNECT_TIMEOUT = 15.0  # for a guest's first call after our restart
 SILENCE_LIMIT = 60.0
 DELETE_TIMEOUT = 600.0  # then an accepted delete is sent again
 
@@ -26,30 +30,30 @@ def review(state: State, machine: Machine) -> None:
     if machine.sent_at is None:
         _unsent(state, machine)
         return
-    if machine.landed_at is None and not machine.calling and not machine.suspect:
+    if machine.confirmed_at is None and not machine.calling and not machine.needs_refresh:
         horizon = state.providers[machine.provider].spec.horizon
-        machine.suspect = not _before(state, machine, machine.unsure_since + horizon)
-    if machine.suspect and not _changing_power(machine) and _may_call(state, machine):
+        machine.needs_refresh = not _before(state, machine, machine.uncertain_since + horizon)
+    if machine.needs_refresh and not _changing_power(machine) and _may_call(state, machine):
         _call(state, machine, ReadMachine("confirm by id", machine.provider, machine.as_ref()))
     if machine.ping_due:
         machine.ping_due = False
         state.act(PingGuest("its provider denies it", machine.id))
-    if machine.calls_home and not machine.heard and machine.ready_at is not None:
-        _unheard(state, machine)
+    if machine.calls_home and not machine.connected and machine.ready_at is not None:
+        _disconnected(state, machine)
     STAGES[machine.state](state, machine)
 
 
 def _changing_power(machine: Machine) -> bool:
     """Its suspend or resume goes before any read, whose failures would count against it."""
-    resuming = machine.state is MachineState.RESUMING and not machine.commanded
+    resuming = machine.state is MachineState.RESUMING and not machine.resume_accepted
     return resuming or machine.state is MachineState.SUSPENDING
 
 
 def _unsent(state: State, machine: Machine) -> None:
     forge, runner_ref = "", None
-    tenants = state.tenants[machine.id]
+    tenants = state.leases_on[machine.id]
     if not tenants and (machine.state is MachineState.DRAINING or not machine.calls_home):
-        mutations.move_machine(state, machine, MachineState.GONE, "not needed after all")
+        mutations.move_machine(state, machine, Trigger.NOT_CREATED, Reason.NOT_NEEDED())
         return
     if not machine.calls_home:
         runner = state.runner_of[tenants[0].id]
@@ -57,9 +61,9 @@ def _unsent(state: State, machine: Machine) -> None:
             return
         forge, runner_ref = runner.forge, runner.as_ref()
     if capacity.over_cap(state, machine):
-        reason = "a cap was lowered before it was made"
+        reason = Reason.CAP_LOWERED()
         draining.evict(state, machine, reason)
-        mutations.move_machine(state, machine, MachineState.GONE, reason)
+        mutations.move_machine(state, machine, Trigger.NOT_CREATED, reason)
         return
     machine.sent_at = state.now
     state.save(machine)
@@ -81,103 +85,103 @@ def _booting(state: State, machine: Machine) -> None:
         draining.drain(state, machine, reason)
     elif _overdue(state, machine):
         timeout = state.pools[machine.pool].spec.boot_timeout
-        draining.fail(state, machine, f"it did not call home within {timeout:g} s")
+        draining.fail(state, machine, Reason.BOOT_TIMEOUT(timeout=timeout))
 
 
-def _unheard(state: State, machine: Machine) -> None:
+def _disconnected(state: State, machine: Machine) -> None:
     if machine.state is not MachineState.READY and machine.state is not MachineState.DRAINING:
         return
-    if not machine.silent and not _before(state, machine, machine.unheard_since + PATIENCE):
-        machine.silent = machine.suspect = True
+    if not machine.silent and not _before(
+        state, machine, machine.disconnected_since + RECONNECT_TIMEOUT
+    ):
+        machine.silent = machine.needs_refresh = True
         mutations.touch_machine(state, machine)
-    if machine.silent and not _before(state, machine, machine.unheard_since + SILENCE_LIMIT):
-        draining.fail(state, machine, f"its guest has been silent for {SILENCE_LIMIT:g} s")
+    if machine.silent and not _before(state, machine, machine.disconnected_since + SILENCE_LIMIT):
+        draining.fail(state, machine, Reason.GUEST_SILENT(seconds=SILENCE_LIMIT))
 
 
 def _ready(state: State, machine: Machine) -> None:
-    tenants = state.tenants[machine.id]
+    tenants = state.leases_on[machine.id]
     if not tenants and machine.max_uses and machine.uses >= machine.max_uses:
-        draining.drain(state, machine, f"used {machine.uses} of {machine.max_uses} times")
+        draining.drain(state, machine, Reason.USED_UP(uses=machine.uses, max_uses=machine.max_uses))
     elif not tenants and (
         machine.health_failures >= state.pools[machine.pool].spec.failure_threshold
     ):
-        draining.fail(state, machine, f"{machine.health_failures} health failures in a row")
-    elif reason := _outdated(state, machine):
+        draining.fail(state, machine, Reason.UNHEALTHY(failures=machine.health_failures))
+    elif reason := _reason_to_drain(state, machine):
         draining.drain(state, machine, reason)
     elif tenants and _can_sleep(state, machine):
-        mutations.move_machine(
-            state, machine, MachineState.SUSPENDING, "all its leases are suspended"
-        )
+        mutations.move_machine(state, machine, Trigger.SUSPEND, Reason.LEASES_SUSPENDED())
 
 
 def _can_sleep(state: State, machine: Machine) -> bool:
     return state.providers[machine.provider].spec.can_suspend and all(
         lease.state is LeaseState.SUSPENDED and not lease.waking
-        for lease in state.tenants[machine.id].values()
+        for lease in state.leases_on[machine.id].values()
     )
 
 
-def _unwanted(state: State, machine: Machine) -> str:
+def _unwanted(state: State, machine: Machine) -> Message | None:
     pool = state.pools[machine.pool]
     if not pool.configured:
-        return "its pool has left the config"
+        return Reason.POOL_REMOVED()
     if pool.mode is PoolMode.DRAINING:
-        return "its pool is being drained"
+        return Reason.POOL_DRAINED()
     if state.stopping and pool.spec.delete_on_shutdown:
-        return "hostler is shutting down"
-    return ""
+        return Reason.SHUTDOWN()
+    return None
 
 
-def _outdated(state: State, machine: Machine) -> str:
-    if reason := _unwanted(state, machine) or drift.outdated(state, machine):
+def _reason_to_drain(state: State, machine: Machine) -> Message | None:
+    if reason := _unwanted(state, machine) or drift.reason_to_replace(state, machine):
         return reason
     spec = state.pools[machine.pool].spec
     if not _before(state, machine, machine.created_at + spec.max_age):
-        return f"it is older than {spec.max_age:g} s"
-    return ""
+        return Reason.EXPIRED(max_age=spec.max_age)
+    return None
 
 
 def _suspending(state: State, machine: Machine) -> None:
     if _overdue(state, machine) or _keeps_failing(machine):
-        message = f"{machine.provider} fails to suspend machines of pool {machine.pool}"
-        backoff.fail(state, f"suspend/{machine.pool}", message, machine.created_at)
-        draining.drain(state, machine, "it could not be suspended", warning=True)
+        message = Reason.CANNOT_SUSPEND(provider=machine.provider, pool=machine.pool)
+        backoff.fail(state, ProblemKind.SUSPEND(machine.pool), message, machine.created_at)
+        draining.drain(state, machine, Reason.SUSPEND_FAILED(), warning=True)
     elif _may_call(state, machine):
         _call(state, machine, SuspendMachine(machine.reason, machine.provider, machine.as_ref()))
 
 
 def _suspended(state: State, machine: Machine) -> None:
-    if not state.tenants[machine.id]:
-        if reason := _outdated(state, machine):
+    if not state.leases_on[machine.id]:
+        if reason := _reason_to_drain(state, machine):
             draining.drain(state, machine, reason)
     elif not _can_sleep(state, machine):
-        resume(state, machine, "a lease on it is wanted again")
+        resume(state, machine, Reason.LEASE_WANTED_AGAIN())
 
 
-def resume(state: State, machine: Machine, reason: str) -> None:
-    machine.power, machine.heard, machine.silent = None, False, False
-    mutations.move_machine(state, machine, MachineState.RESUMING, reason)
+def resume(state: State, machine: Machine, reason: Message) -> None:
+    machine.power, machine.connected, machine.silent = None, False, False
+    mutations.move_machine(state, machine, Trigger.RESUME, reason)
 
 
 def _resuming(state: State, machine: Machine) -> None:
-    if _overdue(state, machine) or (_keeps_failing(machine) and not machine.commanded):
-        draining.drain(state, machine, "it could not be resumed", warning=True)
-    elif not machine.commanded and _may_call(state, machine):
+    if _overdue(state, machine) or (_keeps_failing(machine) and not machine.resume_accepted):
+        draining.drain(state, machine, Reason.RESUME_FAILED(), warning=True)
+    elif not machine.resume_accepted and _may_call(state, machine):
         _call(state, machine, ResumeMachine(machine.reason, machine.provider, machine.as_ref()))
 
 
 def _draining(state: State, machine: Machine) -> None:
     # A delete that overtook an unsettled create would leave a machine behind.
-    if state.tenants[machine.id] or machine.landed_at is None:
+    if state.leases_on[machine.id] or machine.confirmed_at is None:
         return
-    limit = state.pools[machine.pool].spec.longest_job
-    if machine.strays and _before(state, machine, machine.since + limit):
+    limit = state.pools[machine.pool].spec.lease_time_limit
+    if machine.unknown_runners and _before(state, machine, machine.since + limit):
         return
-    if not (machine.failed and _kept_for_a_look(state, machine)):
-        mutations.move_machine(state, machine, MachineState.DELETING, machine.reason)
+    if not (machine.failed and _kept_for_inspection(state, machine)):
+        mutations.move_machine(state, machine, Trigger.EMPTIED, machine.reason)
 
 
-def _kept_for_a_look(state: State, machine: Machine) -> bool:
+def _kept_for_inspection(state: State, machine: Machine) -> bool:
     pool = state.pools[machine.pool]
     spec = pool.spec
     if not spec.keep_failed or pool.mode is PoolMode.DRAINING:
@@ -190,7 +194,7 @@ def _kept_for_a_look(state: State, machine: Machine) -> bool:
         machine.kept_until = state.now + spec.keep_failed
         state.save(machine)
         capacity.recount(state, machine)
-        message = f"kept for a look, for up to {spec.keep_failed:g} s: {machine.reason}"
+        message = Reason.KEPT_FOR_INSPECTION(machine.reason, seconds=spec.keep_failed)
         state.decisions.append(Decision(state.now, "machine.kept", message, spec.name, machine.id))
     return _before(state, machine, machine.kept_until)
 
@@ -217,7 +221,7 @@ STAGES = {
 
 
 def _before(state: State, machine: Machine, at: float) -> bool:
-    return state.wait_until(at, "machine", machine.id)
+    return state.wait_until(at, Wake.MACHINE, machine.id)
 
 
 def _overdue(state: State, machine: Machine) -> bool:

@@ -5,78 +5,94 @@ once the machine should be readable, and never against a witness: a guest that s
 for a while, a runner that the forge still has.
 """
 
+from hostler.core import job_messages
 from hostler.core.accounting import backoff, mutations
 from hostler.core.accounting.indexes import CAN_TAKE_A_JOB
 from hostler.core.lifecycle import draining
-from hostler.core.model import job_messages
-from hostler.core.model.records import NEVER, Cleanup, Machine, MachineState, Runner, RunnerState
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
+from hostler.core.model.records import (
+    ASLEEP,
+    NEVER,
+    Cleanup,
+    Machine,
+    MachineState,
+    Runner,
+    RunnerState,
+)
 from hostler.core.model.state import ProviderState, State
+from hostler.core.model.transitions import Trigger
 from hostler.core.reports import UNREGISTERED
 
-SHORTEST_DOUBT = 120.0  # a forge goes on showing a dead runner, so its word counts for so long
-SOONEST_READ = 3.0
+MIN_DENIAL = 120.0  # a forge goes on showing a dead runner, so its word counts for so long
+MIN_READ_GAP = 3.0
 
 
 def denied(state: State, machine: Machine, began: float) -> None:
     """A read by id, which began then, has not found it."""
     horizon = state.providers[machine.provider].spec.horizon
-    if machine.landed_at is None:
-        if began >= machine.unsure_since + horizon:
-            gone(state, machine, "its create never landed")
+    if machine.confirmed_at is None:
+        if began >= machine.uncertain_since + horizon:
+            gone(state, machine, Reason.NEVER_CREATED())
         else:
-            machine.missing = True
+            machine.uncertain = True
             mutations.touch_machine(state, machine)
     elif began >= readable_at(state, machine) or (
-        machine.delete_accepted_at is not None and machine.sighted
+        machine.delete_accepted_at is not None and machine.observed
     ):
         deleting = machine.state is MachineState.DELETING
         untried = machine.delete_accepted_at is None and not machine.call_failures
-        if deleting and machine.heard and untried:
+        if deleting and machine.connected and untried:
             return  # its guest was in touch, so the delete is still sent
         if began < machine.since:  # what spoke for it when the read began may be gone by now
-            machine.suspect = True
+            machine.needs_refresh = True
         elif deleting or not _is_disputed(state, machine, began):
             if machine.calls_home:
-                draining.fail(state, machine, "it has vanished")
-            gone(state, machine, "the provider no longer has it")
+                draining.fail(state, machine, Reason.VANISHED())
+            gone(state, machine, Reason.NOT_AT_PROVIDER())
     elif machine.state is not MachineState.DELETING or machine.delete_accepted_at is not None:
-        machine.suspect = True
+        machine.needs_refresh = True
         ask_again(state, machine)
 
 
 def _is_disputed(state: State, machine: Machine, began: float) -> bool:
     """Whether something better says that it exists. If so, the next look is arranged."""
-    if began < machine.sighted_at:
+    if began < machine.observed_at:
         return True
     runners = [r for r in _runners(state, machine) if draining.was_started(machine, r)]
     if machine.denied_at is None:
         machine.denied_at = state.now
         mutations.touch_machine(state, machine)
         for runner in runners:
-            runner.suspect = True
-    booted = machine.heard or machine.ready_at is not None
-    awake = booted and machine.state not in draining.ASLEEP
-    if awake and draining.has_witness(machine):
-        if machine.heard and state.now > machine.denied_at:
+            runner.needs_refresh = True
+    booted = machine.connected or machine.ready_at is not None
+    awake = booted and machine.state not in ASLEEP
+    if awake and draining.has_live_guest(machine):
+        if machine.connected and state.now > machine.denied_at:
             _report(state, machine.provider)
-        machine.ping_due = machine.heard  # if it does not answer, the machine is read again
+        machine.ping_due = machine.connected  # if it does not answer, the machine is read again
         return True
     spec = state.providers[machine.provider].spec
-    disproved = machine.heard_at >= machine.denied_at  # so this provider's word counts for little
-    lasted = began - max(machine.denied_at, machine.unheard_since if disproved else NEVER)
+    disproved = (
+        machine.connected_at >= machine.denied_at
+    )  # so this provider's word counts for little
+    lasted = began - max(machine.denied_at, machine.disconnected_since if disproved else NEVER)
     preparing = bool(machine.key_digest) and machine.state is MachineState.BOOTING
     vouched = preparing or any(_may_run(runner, machine.denied_at) for runner in runners)
     doubted = disproved or (vouched and spec.reads_lag and not machine.doomed)
-    if (doubted and lasted < max(SHORTEST_DOUBT, spec.horizon)) or (
-        awake and began < machine.unheard_since
+    if (doubted and lasted < max(MIN_DENIAL, spec.horizon)) or (
+        awake and began < machine.disconnected_since
     ):
-        machine.suspect, machine.next_call_at = True, state.now + max(SOONEST_READ, lasted / 4)
+        machine.needs_refresh, machine.next_call_at = (
+            True,
+            state.now + max(MIN_READ_GAP, lasted / 4),
+        )
         return True
     return False
 
 
 def _runners(state: State, machine: Machine) -> list[Runner]:
-    leases = state.tenants[machine.id].values()
+    leases = state.leases_on[machine.id].values()
     return [state.runner_of[lease.id] for lease in leases if lease.forge]
 
 
@@ -89,15 +105,12 @@ def _may_run(runner: Runner, since: float) -> bool:
 
 
 def _report(state: State, provider: str) -> None:
-    message = (
-        f"provider {provider} denies having machines that are in use; their guests still call, "
-        "so they are kept. Check that its credentials may read them"
-    )
-    backoff.report(state, f"denied/{provider}", message)
+    message = Reason.MACHINES_DENIED(provider=provider)
+    backoff.report(state, ProblemKind.MACHINES_DENIED(provider), message)
 
 
-def sighted(state: State, machine: Machine, began: float) -> None:
-    machine.sighted_at = max(machine.sighted_at, began)
+def observed(state: State, machine: Machine, began: float) -> None:
+    machine.observed_at = max(machine.observed_at, began)
     if machine.denied_at is not None and began >= machine.denied_at:
         machine.denied_at = None
         mutations.touch_machine(state, machine)
@@ -105,7 +118,7 @@ def sighted(state: State, machine: Machine, began: float) -> None:
 
 def review(state: State, provider: ProviderState) -> None:
     """After a list, end the problem if no machine is denied any more."""
-    key = f"denied/{provider.spec.name}"
+    key = ProblemKind.MACHINES_DENIED(provider.spec.name)
     if key in state.problems and all(m.denied_at is None for m in provider.machines.values()):
         backoff.clear(state, key)
 
@@ -113,9 +126,9 @@ def review(state: State, provider: ProviderState) -> None:
 def readable_at(state: State, machine: Machine) -> float:
     """Until then the provider may deny a machine that it has made, since reads lag."""
     spec = state.providers[machine.provider].spec
-    if machine.landed_at is not None and not spec.reads_lag:
-        return machine.landed_at
-    return state.deadline(machine.landed_at or machine.created_at, spec.horizon)
+    if machine.confirmed_at is not None and not spec.reads_lag:
+        return machine.confirmed_at
+    return state.deadline(machine.confirmed_at or machine.created_at, spec.horizon)
 
 
 def ask_again(state: State, machine: Machine) -> None:
@@ -123,11 +136,11 @@ def ask_again(state: State, machine: Machine) -> None:
     machine.next_call_at = min(readable_at(state, machine), state.now + horizon / 4)
 
 
-def evict(state: State, machine: Machine, reason: str, cause: str = "") -> None:
+def evict(state: State, machine: Machine, reason: Message, cause: Message = NO_MESSAGE) -> None:
     """One that cannot call home halts by itself some time after `max_age`, which is no failure."""
     max_age = state.pools[machine.pool].spec.max_age
     if not machine.calls_home and state.now >= machine.created_at + max_age:
-        for lease in list(state.tenants[machine.id].values()):
+        for lease in list(state.leases_on[machine.id].values()):
             runner = state.runner_of.get(lease.id)
             if runner and runner.state in CAN_TAKE_A_JOB and not runner.was_busy:
                 runner.lost, runner.cause = (
@@ -135,14 +148,14 @@ def evict(state: State, machine: Machine, reason: str, cause: str = "") -> None:
                     cause or job_messages.LOST,
                 )  # if it had a job after all
                 mutations.finish_runner(
-                    state, runner, f"{reason}, past its max_age", Cleanup.VERIFY
+                    state, runner, Reason.HALTED_PAST_MAX_AGE(reason=reason), Cleanup.VERIFY
                 )
     draining.evict(state, machine, reason, cause)
 
 
-def gone(state: State, machine: Machine, reason: str) -> None:
+def gone(state: State, machine: Machine, reason: Message) -> None:
     evict(state, machine, reason)
-    if machine.landed_at is not None:
+    if machine.confirmed_at is not None:
         state.providers[machine.provider].deleted[machine.id] = state.now
-    backoff.clear(state, f"delete/{machine.id}")
-    mutations.move_machine(state, machine, MachineState.GONE, reason)
+    backoff.clear(state, ProblemKind.DELETE(machine.id))
+    mutations.move_machine(state, machine, Trigger.CONFIRMED_GONE, reason)

@@ -6,11 +6,12 @@ original. The others are duplicates, which are neither demand nor history.
 
 from collections import Counter
 
-from hostler.core.accounting import fences, indexes
+from hostler.core import fences
+from hostler.core.accounting import indexes, runner_headroom
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Job
 from hostler.core.model.state import ForgeState, PoolState, State
 from hostler.core.reports import JobState
-from hostler.core.scaling import admission
 
 
 def first_seen(state: State, forge: ForgeState, job: Job) -> None:
@@ -36,12 +37,12 @@ def review(state: State, forge: ForgeState, began: float) -> None:
             _take_over(state, job, original)  # it is run again, or the other forge has gone
         elif pools and original.state is JobState.QUEUED and not _pools(state, original):
             _take_over(state, job, original)
-        elif original.filed is not None:
-            full = original.filed.fits
+        elif original.queue is not None:
+            full = original.queue.fits
             if all(pool.backlog.get(original.forge, 0) > given[pool] for pool in full):
                 for pool in pools:
                     if (
-                        admission.room(state, forge, indexes.target(forge, pool, job.repo))
+                        runner_headroom.room(state, forge, indexes.target(forge, pool, job.repo))
                         > taken[pool]
                     ):
                         taken[pool] += 1
@@ -67,7 +68,7 @@ def _pools(state: State, job: Job) -> tuple[PoolState, ...]:
 def _take_over(state: State, job: Job, original: Job | None) -> None:
     job.duplicate_of = ""
     state.save(job)
-    indexes.file_job(state, job)
+    indexes.index_job(state, job)
     if original is not None:
         _demote(state, original, job)
 
@@ -75,6 +76,6 @@ def _take_over(state: State, job: Job, original: Job | None) -> None:
 def _demote(state: State, original: Job, successor: Job) -> None:
     original.duplicate_of = successor.id
     state.save(original)
-    indexes.file_job(state, original)
-    message = f"forge {successor.forge} serves it, and not {original.forge}, which also lists it"
+    indexes.index_job(state, original)
+    message = Reason.TAKEN_OVER(forge=successor.forge, other=original.forge)
     state.decisions.append(Decision(state.now, "job.moved", message, job=successor.id))

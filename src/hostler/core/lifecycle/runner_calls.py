@@ -3,11 +3,12 @@
 from hostler.core.actions import ReadRunner, RunnerCall
 from hostler.core.model.records import Runner
 from hostler.core.model.state import State
+from hostler.core.model.structures import Wake
 
 
 def before(state: State, runner: Runner, at: float) -> bool:
     """Whether `at` is still ahead; if so, the runner is reviewed again then."""
-    return state.wait_until(at, "runner", runner.id)
+    return state.wait_until(at, Wake.RUNNER, runner.id)
 
 
 def may_call(state: State, runner: Runner) -> bool:
@@ -21,7 +22,7 @@ def call(state: State, runner: Runner, action: RunnerCall) -> None:
 
 def read_every(state: State, runner: Runner, due: float, reason: str) -> None:
     """Read it by id when that is due, or sooner if it is suspect."""
-    if (runner.suspect or not before(state, runner, due)) and may_call(state, runner):
+    if (runner.needs_refresh or not before(state, runner, due)) and may_call(state, runner):
         job = state.jobs.get(runner.job) or state.forges[runner.forge].done.get(runner.job)
         report = job.as_report() if job else None
         call(state, runner, ReadRunner(reason, runner.forge, runner.as_ref(), report))

@@ -3,9 +3,10 @@
 from hostler.core import events as e
 from hostler.core.accounting import backoff, mutations
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
-from hostler.core.lifecycle import draining, undelivered_jobs
+from hostler.core.lifecycle import draining
 from hostler.core.lifecycle.runner_calls import before, call, may_call, read_every
-from hostler.core.model import job_messages
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import NEVER, Cleanup, Job, Runner
 from hostler.core.model.state import State
 from hostler.core.reports import CANCELLED, UNREGISTERED, JobReport, JobState, Presence
@@ -15,7 +16,6 @@ LOSS_TIMEOUT = 6 * 3600.0  # for a run to end, so that it can be cancelled or ru
 LOSS_INTERVAL = 30.0
 STEADY_FOR = 900.0  # after a re-run, its pool avoids capacity that can be taken back
 RERUNS_KEPT = 1000
-ENDED = "its job has ended"
 JOB_FACTS = ("id", "handle", "attempt", "repo", "run", "workflow", "name", "url", "counted")
 
 
@@ -74,67 +74,73 @@ def _await_end(state: State, runner: Runner) -> None:
     """An exit with 0 can hide a death. Only a job that outlasts the usual news costs a request."""
     forge = state.forges[runner.forge]
     running = _running_job(state, runner)
-    unnamed = not runner.job and (runner.cordoned or runner.id in forge.claims)
-    patience = min(forge.spec.settle + 2 * forge.spec.poll, VERIFY_TIMEOUT / 2)
-    due = state.deadline(runner.since, patience)
+    unnamed = not runner.job and (runner.deleted_by_cordon or runner.id in forge.claims)
+    timeout = min(forge.spec.settle + 2 * forge.spec.poll, VERIFY_TIMEOUT / 2)
+    due = state.deadline(runner.since, timeout)
     if (running or unnamed) and not state.stopping and before(state, runner, due):
         return
-    if (running and not state.stopping) or (runner.cordoned and runner.job):
+    if (running and not state.stopping) or (runner.deleted_by_cordon and runner.job):
         runner.lost, runner.read_at = True, NEVER
         mutations.set_cleanup(state, runner, Cleanup.VERIFY)
     else:
-        runner.cause = "" if runner.job and not running else runner.cause
+        runner.cause = NO_MESSAGE if runner.job and not running else runner.cause
         mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
 
 
 def _verify(state: State, runner: Runner) -> None:
     # A machine that halts by itself may do so just before the forge shows the result.
     halted = runner.exit_code is None and runner.lost and not runner.calls_home
-    halted = halted and runner.cause != job_messages.UNDELIVERED
+    halted = halted and runner.cause.code is not Reason.LOG_UNDELIVERED
     due = runner.since + (state.forges[runner.forge].spec.settle if halted else 0.0)
     verified = runner.read_at >= due
     job = _running_job(state, runner)
     # A job that is being cancelled may be missing from the lists, and still run.
-    unlisted = halted and runner.job and runner.job not in state.jobs and not runner.cordoned
+    unlisted = (
+        halted and runner.job and runner.job not in state.jobs and not runner.deleted_by_cordon
+    )
     ended = unlisted or conclusion(state, runner)
     if job is not None and verified and _left_behind(runner, job):
-        if runner.reason == ENDED:
-            runner.reason = f"it exited with {runner.exit_code}, and left its job running"
+        if runner.reason.code is Reason.JOB_ENDED:
+            runner.reason = Reason.LEFT_JOB_RUNNING(code=runner.exit_code)
         _lose(state, runner, job)
         mutations.set_cleanup(state, runner, Cleanup.FAIL_JOB)
     elif verified or ended or _too_late(state, runner, VERIFY_TIMEOUT):
         runner.lost = False
         mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
     else:
-        runner.suspect = False
+        runner.needs_refresh = False
         read_every(state, runner, due, "did it leave a job behind?")
 
 
 def _left_behind(runner: Runner, job: Job) -> bool:
-    if runner.presence is Presence.GONE and runner.reason == ENDED and not runner.cordoned:
+    if (
+        runner.presence is Presence.GONE
+        and runner.reason.code is Reason.JOB_ENDED
+        and not runner.deleted_by_cordon
+    ):
         return job.read_at >= runner.read_at  # or else the news of its end is only late
     return runner.presence is not Presence.SPENT
 
 
 def _lose(state: State, runner: Runner, job: Job) -> None:
-    mutations.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
+    mutations.note_runner(state, runner, "job.lost", Reason.JOB_LOST(runner.reason), True)
     report = job.as_report()
     runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
 
 
-def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
+def _check_start_failure(state: State, runner: Runner, unused: bool) -> None:
     """A runner that ended with no sign of a job has failed if it never used its registration."""
-    key = f"start/{runner.forge}/{runner.pool}"
+    key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
     # The verdict is late, which must not make failures in a row look simultaneous.
     began = runner.created_at + (state.now - runner.since)
     if unused and not runner.job:
-        message = f"machines of pool {runner.pool} end before any job: {runner.reason}"
+        message = Reason.MACHINES_END_EARLY(runner.reason, pool=runner.pool)
         if runner.calls_home:
-            message = f"runners of pool {runner.pool} for {runner.forge} fail: {runner.reason}"
+            message = Reason.RUNNERS_FAIL(runner.reason, pool=runner.pool, forge=runner.forge)
             if machine := state.machines.get(runner.machine):
                 machine.failed = True
                 state.save(machine)
-                draining.drain(state, machine, "its runner failed")
+                draining.drain(state, machine, Reason.RUNNER_FAILED())
         backoff.fail(state, key, message, began, of=runner)
         state.forges[runner.forge].claims.pop(runner.id, None)
     elif runner.job or not (runner.calls_home or backoff.too_many_jobless(state, runner)):
@@ -142,27 +148,26 @@ def _judge_suspect(state: State, runner: Runner, unused: bool) -> None:
 
 
 def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> None:
-    backoff.clear(state, f"deregister/{runner.id}")
-    if runner.suspected:
-        _judge_suspect(state, runner, event.unused)
-    if _cancelled_by_its_door(state, runner):
-        runner.lost, runner.cause = True, ""
-        runner.reason = "the forge cancelled a job that it gave just as the runner was retired"
+    backoff.clear(state, ProblemKind.DEREGISTER(runner.id))
+    if runner.may_have_failed:
+        _check_start_failure(state, runner, event.unused)
+    if _cancelled_by_cordon(state, runner):
+        runner.lost, runner.cause = True, NO_MESSAGE
+        runner.reason = Reason.CANCELLED_BY_CORDON()
         _lose(state, runner, state.forges[runner.forge].done[runner.job])
     if not event.unused and _held_a_job_unseen(state, runner):
         runner.job = runner.pin
-        runner.reason = (
-            undelivered_jobs.REASON if runner.cause == job_messages.UNDELIVERED else runner.reason
-        )
-        mutations.note_runner(state, runner, "job.lost", f"its job is lost: {runner.reason}", True)
-    mutations.note_runner(state, runner, "runner.deregistered", "its registration is gone")
+        if runner.cause.code is Reason.LOG_UNDELIVERED:
+            runner.reason = Reason.UNDELIVERED()
+        mutations.note_runner(state, runner, "job.lost", Reason.JOB_LOST(runner.reason), True)
+    mutations.note_runner(state, runner, "runner.deregistered", Reason.DEREGISTERED())
     again = runner.lost and runner.lost_job and _may_rerun(state, runner)
     mutations.set_cleanup(state, runner, Cleanup.RERUN if again else Cleanup.DONE)
 
 
-def _cancelled_by_its_door(state: State, runner: Runner) -> bool:
+def _cancelled_by_cordon(state: State, runner: Runner) -> bool:
     accounted_for = runner.lost_job or runner.stop_reason
-    return runner.cordoned and not accounted_for and conclusion(state, runner) in CANCELLED
+    return runner.deleted_by_cordon and not accounted_for and conclusion(state, runner) in CANCELLED
 
 
 def _held_a_job_unseen(state: State, runner: Runner) -> bool:
@@ -202,10 +207,10 @@ def _rerun(state: State, runner: Runner) -> None:
     group = _lost_with(state, runner)
     if group[0] is not runner or any(other.cleanup is not Cleanup.RERUN for other in group):
         runner.next_call_at = state.now + LOSS_INTERVAL
-        state.due_runners[runner] = None
+        state.review_runner(runner)
         return
     for other in group:
-        other.commanded = True
+        other.in_rerun = True
         state.pools[other.pool].memory.steady_until = state.now + STEADY_FOR
         state.remember(state.pools[other.pool])
     jobs = tuple(map(_lost_job, group))
@@ -220,8 +225,8 @@ def loss_handled(state: State, runner: Runner, event: e.LossHandled) -> None:
     else:
         memo = state.memo("reruns", [])
         for other in _lost_with(state, runner):
-            if other.commanded and other.cleanup is Cleanup.RERUN:
+            if other.in_rerun and other.cleanup is Cleanup.RERUN:
                 memo.value = [*memo.value[-RERUNS_KEPT:], _rerun_key(other)]
-                mutations.note_runner(state, other, "job.rerun", "its lost job is run again")
+                mutations.note_runner(state, other, "job.rerun", Reason.JOB_RERUN())
                 mutations.set_cleanup(state, other, Cleanup.DONE)
         state.save(memo)

@@ -1,22 +1,26 @@
 """What a runner's exit means. Its code alone does not say, so the forge often has the last word."""
 
+from hostler.core import job_messages
 from hostler.core.accounting import backoff, claims, mutations
 from hostler.core.events import RunnerReported
 from hostler.core.lifecycle import draining, job_stops, polling, runner_cleanup, undelivered_jobs
-from hostler.core.model import job_messages
-from hostler.core.model.records import Cleanup, Machine, Runner, RunnerState
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import NO_MESSAGE, Reason
+from hostler.core.model.records import VANISHED_PHASES, Cleanup, Machine, Runner, RunnerState
 from hostler.core.model.state import State
 from hostler.core.reports import CANCELLED, UNREGISTERED, Shortage
 
 
-def exited(state: State, machine: Machine, runner: Runner, code: int, news: RunnerReported) -> None:
+def exited(
+    state: State, machine: Machine, runner: Runner, code: int, report: RunnerReported
+) -> None:
     runner.exit_code = code
     if runner.stop_reason:
-        job_stops.finish(state, machine, runner, news.detail)
+        job_stops.finish(state, machine, runner, report.detail)
         return
-    if news.shortage:
-        runner.cause = job_messages.SHORT_OF[news.shortage]
-        if news.shortage is Shortage.DISK:
+    if report.shortage:
+        runner.cause = job_messages.SHORT_OF[report.shortage]
+        if report.shortage is Shortage.DISK:
             draining.forbid_keeping(state, machine)  # others may need the room that it holds
     elif machine.doomed:
         runner.cause = job_messages.RECLAIMED
@@ -25,56 +29,54 @@ def exited(state: State, machine: Machine, runner: Runner, code: int, news: Runn
     else:
         runner.cause = job_messages.UNDELIVERED
     # A runner that the forge has deleted may well exit with an error.
-    deleted = runner.presence in UNREGISTERED or runner.cordoned
+    deleted = runner.presence in UNREGISTERED or runner.deleted_by_cordon
     in_order = code == 0 or (deleted and not runner.delivered)
     if runner.state is RunnerState.WORKING or runner.was_busy:
-        _after_a_job(state, machine, runner, in_order, news.detail)
+        _after_a_job(state, machine, runner, in_order, report.detail)
     elif runner.stop_sent_at is not None or (runner.state is RunnerState.RETIRING and in_order):
         _retired(state, runner)
     else:
-        _before_any_job(state, machine, runner, in_order, news.detail)
+        _before_any_job(state, machine, runner, in_order, report.detail)
 
 
 def _after_a_job(
     state: State, machine: Machine, runner: Runner, in_order: bool, output: str
 ) -> None:
     if runner.spent_at is not None or runner_cleanup.conclusion(state, runner) in CANCELLED:
-        runner.cause = ""
-        mutations.finish_runner(state, runner, runner_cleanup.ENDED, Cleanup.DEREGISTER)
+        runner.cause = NO_MESSAGE
+        mutations.finish_runner(state, runner, Reason.JOB_ENDED(), Cleanup.DEREGISTER)
     elif runner.stop_sent_at is not None and undelivered_jobs.in_doubt(state, runner):
         runner.lost = True
-        mutations.finish_runner(
-            state, runner, f"{undelivered_jobs.REASON}: {output}", Cleanup.VERIFY
-        )
+        mutations.finish_runner(state, runner, Reason.UNDELIVERED(output), Cleanup.VERIFY)
     elif in_order:
-        mutations.finish_runner(state, runner, runner_cleanup.ENDED, Cleanup.AWAIT_END)
+        mutations.finish_runner(state, runner, Reason.JOB_ENDED(), Cleanup.AWAIT_END)
     else:
         runner.lost = True
-        reason = f"it exited with {runner.exit_code} during its job: {output}"
+        reason = Reason.EXITED_IN_JOB(output, code=runner.exit_code)
         mutations.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=True)
         machine.failed = True
         if state.pools[machine.pool].spec.keep_failed:
-            draining.drain(state, machine, "its runner failed during a job")
+            draining.drain(state, machine, Reason.RUNNER_FAILED_IN_JOB())
 
 
 def _retired(state: State, runner: Runner) -> None:
     # Only a stop that we asked for, after a fresh read, proves that the slot is still clean.
     # And the forge must agree, since a job can take its guest's key and deny that it ran.
     stopped = runner.stop_sent_at is not None
-    clean = stopped and not runner.vanished and runner.spent_at is None
-    left = Cleanup.AWAIT_END if runner.cordoned and not stopped else Cleanup.DEREGISTER
-    mutations.finish_runner(state, runner, "retired", left, used=not clean)
+    clean = stopped and runner.retirement not in VANISHED_PHASES and runner.spent_at is None
+    left = Cleanup.AWAIT_END if runner.deleted_by_cordon and not stopped else Cleanup.DEREGISTER
+    mutations.finish_runner(state, runner, Reason.RETIRED(), left, used=not clean)
 
 
 def _before_any_job(
     state: State, machine: Machine, runner: Runner, in_order: bool, output: str
 ) -> None:
-    reason = f"it exited with {runner.exit_code} before any job: {output}"
+    reason = Reason.EXITED_BEFORE_JOB(output, code=runner.exit_code)
     runner.lost = True
     backoff.count_jobless(state, runner)
     if in_order and not backoff.too_many_jobless(state, runner):
         # Its job may have been cancelled, or refused by the runner. Its registration will tell.
-        runner.suspected = True
+        runner.may_have_failed = True
         forge = state.forges[runner.forge]
         if forge.complete:
             claims.claim(state, runner)
@@ -82,9 +84,9 @@ def _before_any_job(
         draining.hold_pinned(state, runner)
         mutations.finish_runner(state, runner, reason, Cleanup.VERIFY)
         return
-    message = f"runners of pool {runner.pool} for {runner.forge} fail: {reason}"
-    key = f"start/{runner.forge}/{runner.pool}"
+    message = Reason.RUNNERS_FAIL(reason, pool=runner.pool, forge=runner.forge)
+    key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
     backoff.fail(state, key, message, runner.created_at, of=runner)
     mutations.finish_runner(state, runner, reason, Cleanup.VERIFY)
     machine.failed = True
-    draining.drain(state, machine, "its runner failed")
+    draining.drain(state, machine, Reason.RUNNER_FAILED())

@@ -11,68 +11,97 @@ the readings of step 1 come first there, whatever the runner is retired for.
 
 from math import inf
 
+from hostler.core import fences, job_messages
 from hostler.core.accounting import mutations
-from hostler.core.actions import CloseDoor, StopRunner
+from hostler.core.actions import CordonRunner, StopRunner
 from hostler.core.lifecycle import draining
 from hostler.core.lifecycle.runner_calls import call, may_call, read_every
-from hostler.core.model import job_messages
-from hostler.core.model.records import Cleanup, Machine, Runner, RunnerState
+from hostler.core.model.reasons import Message, Reason
+from hostler.core.model.records import (
+    Cleanup,
+    Machine,
+    MachineState,
+    Retirement,
+    Runner,
+    RunnerState,
+)
 from hostler.core.model.state import State
-from hostler.core.reports import UNREGISTERED, Presence
+from hostler.core.model.transitions import Trigger
+from hostler.core.reports import UNREGISTERED, JobState, Presence
 from hostler.core.warm import warm_target
 
 START_TIMEOUT = 120.0  # for a guest to start a runner
 STOP_TIMEOUT = 120.0  # and to stop one
 
 
+def cannot_serve(state: State, machine: Machine, runner: Runner) -> Message | None:
+    """Why the runner can no longer be counted on to take a job, if that is so."""
+    if machine.state is MachineState.DRAINING:
+        return Reason.MACHINE_DRAINING()
+    if machine.silent or machine.uncertain or (machine.denied_at and not machine.calls_home):
+        return Reason.MACHINE_UNREACHABLE()
+    if runner.presence in UNREGISTERED:
+        return Reason.UNREGISTERED()
+    if state.pools[runner.pool].spec.offers.get(runner.forge) != runner.offer:
+        return Reason.LABELS_DRIFTED()
+    pool, forge = state.pools[runner.pool].spec, state.forges[runner.forge].spec
+    if (pool.fenced or runner.repo) and not fences.may_register(pool, forge, runner.repo):
+        return Reason.REPOS_DRIFTED()
+    if runner.pin:
+        job = state.jobs.get(runner.pin)
+        if job is None or job.state is not JobState.QUEUED or job.handle != runner.handle:
+            return Reason.PINNED_JOB_GONE()
+    return None
+
+
 def mark_spare(state: State, runner: Runner, spare: bool) -> None:
     """No job or warm target wants it, or one does again. Either way its window starts afresh."""
     runner.spare_since, runner.idle_since = (state.now if spare else None), None
-    state.due_runners[runner] = None
+    state.review_runner(runner)
 
 
-def disturb(state: State, runner: Runner) -> None:
+def break_window(state: State, runner: Runner) -> None:
     """A busy reading or a failed read breaks the window."""
-    runner.disturbed_at, runner.idle_since, runner.confirmed_idle = state.now, None, False
+    runner.window_broken_at, runner.idle_since, runner.confirmed_idle = state.now, None, False
 
 
 def quiet_reading(runner: Runner, began: float, earliest: float) -> None:
-    if runner.idle_since is None and began >= max(earliest, runner.disturbed_at):
+    if runner.idle_since is None and began >= max(earliest, runner.window_broken_at):
         runner.idle_since = began
 
 
 def window_opens(state: State, runner: Runner) -> float:
     """The time from which a not-busy reading counts."""
     if runner.state is RunnerState.RETIRING:
-        if runner.door_closed_at is None:
-            return runner.since if door_must_wait(state, runner) else inf
-        settled = state.deadline(runner.door_closed_at, state.forges[runner.forge].spec.settle)
+        if runner.cordoned_at is None:
+            return runner.since if cordon_must_wait(state, runner) else inf
+        settled = state.deadline(runner.cordoned_at, state.forges[runner.forge].spec.settle)
         return max(settled, _may_start_until(state, runner))
     if runner.was_busy:
         return state.started_at
     return inf if runner.spare_since is None else runner.spare_since
 
 
-def door_must_wait(state: State, runner: Runner) -> bool:
+def cordon_must_wait(state: State, runner: Runner) -> bool:
     if not state.forges[runner.forge].spec.door_deletes or runner.confirmed_idle:
         return False
     # A machine that is being taken back must get no job. For a late boot, see `_would_show_by`.
     machine = state.machines[runner.machine]
     late = machine.failed and machine.ready_at is None
-    return not (draining.has_witness(machine) or machine.doomed or late)
+    return not (draining.has_live_guest(machine) or machine.doomed or late)
 
 
 def _may_start_until(state: State, runner: Runner) -> float:
     """A runner that was never online may yet start, and open its door again."""
-    if not runner.closed_early or runner.presence in UNREGISTERED:
+    if not runner.cordoned_early or runner.presence in UNREGISTERED:
         return -inf
     if runner.calls_home:
         offline = runner.presence is Presence.OFFLINE
-        told_by = max(runner.since, runner.disturbed_at)
+        told_by = max(runner.since, runner.window_broken_at)
         return state.deadline(told_by, START_TIMEOUT) if offline else -inf
-    landed_at = state.machines[runner.machine].landed_at
+    confirmed_at = state.machines[runner.machine].confirmed_at
     timeout = state.pools[runner.pool].spec.boot_timeout
-    return inf if landed_at is None else state.deadline(landed_at, timeout)
+    return inf if confirmed_at is None else state.deadline(confirmed_at, timeout)
 
 
 def grace_ends(state: State, runner: Runner) -> float:
@@ -95,58 +124,65 @@ def listening(state: State, machine: Machine, runner: Runner) -> None:
     window = state.pools[runner.pool].spec.idle_confirmation
     grace_end = grace_ends(state, runner)
     if quiet_for(runner) >= window and runner.read_at >= grace_end:
-        reason = f"no job for {state.now - runner.since:.0f} s; not busy across {window:g} s"
+        reason = Reason.NO_JOB(seconds=state.now - runner.since, window=window)
         runner.confirmed_idle = True
-        mutations.move_runner(state, runner, RunnerState.RETIRING, reason)
+        mutations.move_runner(state, runner, Trigger.RETIRE, reason)
     else:
         _keep_reading(state, runner, max(opens, grace_end - window), window, grace_end)
 
 
 def retiring(state: State, machine: Machine, runner: Runner) -> None:
-    witnessed = draining.has_witness(machine)
-    if runner.closed_early and runner.presence is Presence.IDLE and not runner.commanded:
+    if runner.cordoned_early and runner.presence is Presence.IDLE and not runner.command_sent:
         if runner.calling:
             return
-        runner.closed_early, runner.door_closed_at, runner.idle_since = False, None, None
+        runner.cordoned_early = False
+        mutations.move_retirement(state, runner, Trigger.REOPENED)
+    if runner.retirement is Retirement.OPEN and runner.presence in UNREGISTERED:
+        mutations.move_retirement(state, runner, Trigger.VANISHED)
+    if runner.retirement is Retirement.OPEN:
+        _cordon(state, machine, runner)
+    else:
+        _stop(state, machine, runner)
+
+
+def _cordon(state: State, machine: Machine, runner: Runner) -> None:
+    """Ask the forge to cordon the runner, once the readings that must come first are in."""
+    forge = state.forges[runner.forge].spec
+    if runner.read_at < (shown_by := _would_show_by(state, machine, runner)):
+        due = runner.read_at + forge.recheck_after
+        read_every(state, runner, min(due, shown_by), "is it online?")
+    elif cordon_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
+        _keep_reading(state, runner, runner.since, runner.blind_confirmation)
+    elif may_call(state, runner):
+        online = runner.presence in (Presence.IDLE, Presence.BUSY)
+        could_take_a_job = not runner.pin or runner.pin in state.jobs
+        runner.cordoned_early = could_take_a_job and not online
+        runner.deleted_by_cordon = forge.door_deletes
         state.save(runner)
-    if runner.door_closed_at is None:
-        if runner.presence in UNREGISTERED:
-            runner.door_closed_at, runner.vanished, runner.idle_since = state.now, True, None
-            state.save(runner)
-        elif runner.read_at < (shown_by := _would_show_by(state, machine, runner)):
-            due = runner.read_at + state.forges[runner.forge].spec.recheck_after
-            read_every(state, runner, min(due, shown_by), "is it online?")
-            return
-        elif door_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
-            _keep_reading(state, runner, runner.since, runner.blind_confirmation)
-            return
-        else:
-            if may_call(state, runner):
-                online = runner.presence in (Presence.IDLE, Presence.BUSY)
-                could_take_a_job = not runner.pin or runner.pin in state.jobs
-                runner.closed_early = could_take_a_job and not online
-                runner.cordoned = state.forges[runner.forge].spec.door_deletes
-                state.save(runner)
-                call(state, runner, CloseDoor(runner.reason, runner.forge, runner.as_ref()))
-            return
-    quiet = quiet_for(runner)
-    blind = 0.0 if runner.spent_at is not None else runner.blind_confirmation
-    if witnessed and not runner.commanded:
-        if quiet >= 0 and runner.read_at >= machine.unheard_since:
-            runner.commanded, runner.stop_sent_at = True, state.now
-            state.save(runner)
+        call(state, runner, CordonRunner(runner.reason, runner.forge, runner.as_ref()))
+
+
+def _stop(state: State, machine: Machine, runner: Runner) -> None:
+    """End a runner that can get no new job, once fresh readings show that it has none."""
+    has_guest, quiet = draining.has_live_guest(machine), quiet_for(runner)
+    if has_guest:
+        window = max(runner.blind_confirmation, 60.0)
+    else:
+        window = 0.0 if runner.spent_at is not None else runner.blind_confirmation
+    if has_guest and not runner.command_sent:
+        if quiet >= 0 and runner.read_at >= machine.disconnected_since:
+            runner.command_sent, runner.stop_sent_at = True, state.now
+            mutations.move_retirement(state, runner, Trigger.STOP_SENT)
             slot = state.leases[runner.lease].slot
             state.act(StopRunner(runner.reason, machine.id, slot, runner.id, True))
-    elif witnessed:
-        # A guest that neither stops it nor shows a job is no witness after all.
-        if quiet >= max(runner.blind_confirmation, 60.0):
-            abandon(state, machine, runner, "its guest did not stop it")
+    elif has_guest:
+        # A guest that neither stops the runner nor reports a job cannot be relied on.
+        if quiet >= window:
+            abandon(state, machine, runner, Reason.NOT_STOPPED_BY_GUEST())
             return
-    elif quiet >= blind and not _may_work_unseen(state, machine, runner):
-        reason = f"retired: not busy across {quiet:.0f} s after its door was closed"
-        abandon(state, machine, runner, reason, warning=False)
+    elif quiet >= window and not _may_work_unseen(state, machine, runner):
+        abandon(state, machine, runner, Reason.RETIRED_WITHOUT_GUEST(seconds=quiet), warning=False)
         return
-    window = max(runner.blind_confirmation, 60.0) if witnessed else blind
     _keep_reading(state, runner, window_opens(state, runner), window)
 
 
@@ -160,7 +196,7 @@ def _would_show_by(state: State, machine: Machine, runner: Runner) -> float:
         return -inf
     if state.now < state.forges[runner.forge].all_running_at + runner.blind_confirmation:
         return -inf
-    return max(runner.since, runner.disturbed_at) + 2 * runner.blind_confirmation
+    return max(runner.since, runner.window_broken_at) + 2 * runner.blind_confirmation
 
 
 def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
@@ -171,7 +207,7 @@ def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
     """
     if runner.presence is not Presence.GONE or runner.spent_at is not None:
         return False
-    if machine.failed and (machine.calls_home or runner.closed_early):  # else it booted after all
+    if machine.failed and (machine.calls_home or runner.cordoned_early):  # else it booted after all
         return False
     opens = window_opens(state, runner)
     listed = state.forges[runner.forge].all_running_at >= opens + runner.blind_confirmation
@@ -194,7 +230,7 @@ def _keep_reading(
 
 
 def abandon(
-    state: State, machine: Machine, runner: Runner, reason: str, warning: bool = True
+    state: State, machine: Machine, runner: Runner, reason: Message, warning: bool = True
 ) -> None:
     """End a runner by removing its machine, whatever the guest says or fails to say."""
     if machine.calls_home:

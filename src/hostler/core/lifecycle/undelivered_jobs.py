@@ -4,15 +4,15 @@ Where the forge's answer can be lost, nobody runs such a job and the runner list
 settles it with a stop that spares a job. With no guest, the forge's own word has to do.
 """
 
+from hostler.core import job_messages
 from hostler.core.actions import StopRunner
 from hostler.core.lifecycle import draining, runner_retirement
 from hostler.core.lifecycle.runner_calls import before, read_every
-from hostler.core.model import job_messages
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Machine, Runner, RunnerState
 from hostler.core.model.state import State
 
 MARGIN = 10.0  # beyond `settle`, for the job to show at the guest or in the forge's log
-REASON = "it never received the job that the forge gave it"
 
 
 def overdue_at(state: State, runner: Runner) -> float:
@@ -29,9 +29,9 @@ def review(state: State, machine: Machine, runner: Runner) -> None:
     due = overdue_at(state, runner)
     if before(state, runner, due):
         return
-    if draining.has_witness(machine):
-        if not runner.challenged:
-            runner.challenged, runner.stop_sent_at = True, state.now
+    if draining.has_live_guest(machine):
+        if not runner.stop_tried:
+            runner.stop_tried, runner.stop_sent_at = True, state.now
             state.save(runner)
             slot = state.leases[runner.lease].slot
             state.act(StopRunner("its guest shows no job", machine.id, slot, runner.id, True))
@@ -39,6 +39,6 @@ def review(state: State, machine: Machine, runner: Runner) -> None:
         due = (runner.stop_sent_at or due) + runner_retirement.STOP_TIMEOUT
     if runner.undelivered_at >= due:
         runner.cause, runner.lost = job_messages.UNDELIVERED, True
-        runner_retirement.abandon(state, machine, runner, REASON, warning=False)
+        runner_retirement.abandon(state, machine, runner, Reason.UNDELIVERED(), warning=False)
     elif runner.read_at < due:
         read_every(state, runner, due, "did it get its job?")

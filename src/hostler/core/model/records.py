@@ -4,12 +4,17 @@ A record's `live` turns false when the core drops it. The store then keeps it as
 """
 
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from math import inf
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from hostler.core.model.problem_keys import ProblemKey
+from hostler.core.model.reasons import NO_MESSAGE, Message
 from hostler.core.reports import JobReport, JobState, MachineRef, Power, Presence, RunnerRef
 from hostler.core.spec import Labels
+
+if TYPE_CHECKING:
+    from hostler.core.model.state import Queue, Quota
 
 T = TypeVar("T")
 NEVER = -inf
@@ -17,6 +22,11 @@ NEVER = -inf
 
 def volatile(default: T) -> T:
     return field(default=default, repr=False, metadata={"volatile": True})
+
+
+def stored_as(key: str, default: T) -> T:
+    """Declare a field that the store keeps under another name."""
+    return field(default=default, metadata={"stored_as": key})
 
 
 def tenant_name(forge: str = "", repo: str = "") -> str:
@@ -39,6 +49,12 @@ class MachineState(StrEnum):
     GONE = "gone"
 
 
+ON_THE_WAY = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
+PARKED = (MachineState.SUSPENDING, MachineState.SUSPENDED)
+ASLEEP = (MachineState.SUSPENDING, MachineState.SUSPENDED, MachineState.RESUMING)
+LEAVING = (MachineState.DRAINING, MachineState.DELETING, MachineState.GONE)
+
+
 class LeaseState(StrEnum):
     RESERVED = "reserved"
     WAITING = "waiting"
@@ -55,6 +71,20 @@ class RunnerState(StrEnum):
     RETIRING = "retiring"
     WORKING = "working"
     FINISHED = "finished"
+
+
+class Retirement(StrEnum):
+    """How far a runner is on its way from taking jobs to being stopped."""
+
+    OPEN = "open"  # the forge may still give it a job
+    CORDONED = "cordoned"
+    STOPPING = "stopping"
+    # The forge dropped it before any cordon, as it does after a job. So its slot counts as used.
+    VANISHED = "vanished"
+    STOPPING_VANISHED = "stopping_vanished"
+
+
+VANISHED_PHASES = (Retirement.VANISHED, Retirement.STOPPING_VANISHED)
 
 
 class Cleanup(StrEnum):
@@ -77,6 +107,39 @@ class Ending(StrEnum):
     LOST = "lost"  # its machine or pool went away
 
 
+class Contribution(NamedTuple):
+    """What one machine adds to the counts."""
+
+    supply: int = 0
+    rank: int = -1  # how many slots are taken, if a lease could land on it now
+    idle: bool = False
+    parked: bool = False
+    resumable: int = 0
+    leaving: bool = False
+    cost: float = 0.0
+    kept: bool = False
+    dedicated: int = 0  # free slots for one tenant
+    tenant: str = ""  # that one, while there are any
+    fallback: bool = False
+    unanswered: bool = False  # its create is under way
+    uncertain: bool = False  # that has had an unknown outcome
+
+
+class Category(Enum):
+    PENDING_ADMISSION = auto()
+    RESERVED = auto()
+    WAITING = auto()
+    ON_MACHINE = auto()
+    WANTED = auto()
+    SPARE = auto()
+    PINNED = auto()
+    WORKING = auto()
+    FLAGGED_BUSY = auto()
+
+
+UNCOUNTED = Contribution()  # known by identity: the machine is in no count yet
+
+
 @dataclass(slots=True, eq=False)
 class Machine:
     id: str
@@ -84,7 +147,7 @@ class Machine:
     provider: str
     state: MachineState
     since: float
-    reason: str
+    reason: Message
     created_at: float
     slots: int = 1
     max_uses: int = 1
@@ -93,7 +156,7 @@ class Machine:
     price: float = 0.0
     ref: str = ""
     sent_at: float | None = None  # when its create was sent
-    landed_at: float | None = None  # when we first knew that it exists
+    confirmed_at: float | None = stored_as("landed_at", None)  # when we first knew that it exists
     ready_at: float | None = None
     resumed_at: float | None = None
     idle_since: float = 0.0
@@ -101,10 +164,14 @@ class Machine:
     health_failures: int = 0
     key_digest: str = ""
     delete_accepted_at: float | None = None
-    sighted: bool = False  # a read has shown it, so its absence after a delete is no lag
+    observed: bool = stored_as(
+        "sighted", False
+    )  # a read has shown it, so its absence after a delete is no lag
     failed: bool = False  # it, or a runner on it, came to a bad end
     kept_until: float | None = None  # for a look; None until that is decided
-    strays: tuple[str, ...] = ()  # runners on it that a state from a backup knows nothing of
+    unknown_runners: tuple[str, ...] = stored_as(
+        "strays", ()
+    )  # runners on it that a state from a backup knows nothing of
     doomed: bool = False  # the provider has given notice that it will take it back
     dedicated_to: str = ""  # a `tenant_name`; no other may use it
     guard: str = ""  # its source's, when it was made
@@ -115,19 +182,19 @@ class Machine:
     throttled_until: float = volatile(NEVER)  # while leases were parked on it
     next_call_at: float = volatile(NEVER)
     called_at: float = volatile(NEVER)
-    suspect: bool = volatile(False)  # worth reading by id
+    needs_refresh: bool = volatile(False)  # worth reading by id
     power: Power | None = volatile(None)
-    missing: bool = volatile(False)  # its create has an unknown outcome
-    unsure_since: float = volatile(NEVER)
-    commanded: bool = volatile(False)  # its resume has been accepted
-    heard: bool = volatile(False)  # its guest is in touch
-    heard_at: float = volatile(NEVER)  # when it last called afresh
-    unheard_since: float = volatile(NEVER)
+    uncertain: bool = volatile(False)  # its create has an unknown outcome
+    uncertain_since: float = volatile(NEVER)
+    resume_accepted: bool = volatile(False)
+    connected: bool = volatile(False)  # its guest is in touch
+    connected_at: float = volatile(NEVER)  # when it last called afresh
+    disconnected_since: float = volatile(NEVER)
     silent: bool = volatile(False)  # out of touch for too long to count on
-    sighted_at: float = volatile(NEVER)  # when the last read that showed it began
+    observed_at: float = volatile(NEVER)  # when the last read that showed it began
     denied_at: float | None = volatile(None)  # since when reads deny it; see `absence`
     ping_due: bool = volatile(False)
-    tally: Any = volatile(None)  # what it adds to the counts; see `capacity`
+    contribution: Contribution = volatile(UNCOUNTED)
 
     @property
     def live(self) -> bool:
@@ -143,9 +210,9 @@ class Lease:
     pool: str
     state: LeaseState
     since: float
-    reason: str
+    reason: Message
     created_at: float
-    place: int  # in line; lower goes first
+    sequence: int = field(metadata={"stored_as": "place"})  # lower goes first
     forge: str = ""  # set when it is for a runner
     key: str = ""  # set while a caller owns it
     admitted: bool = True  # false: a caller still waits for the pool to have headroom
@@ -164,8 +231,8 @@ class Lease:
 
     renewed_at: float = volatile(NEVER)
     answered: bool = volatile(False)  # its heartbeat
-    commanded: bool = volatile(False)
-    filed: Any = volatile(None)  # where the indexes have it
+    command_sent: bool = volatile(False)
+    category: Category | None = volatile(None)
 
     @property
     def live(self) -> bool:
@@ -193,7 +260,7 @@ class Runner:
     pool: str
     state: RunnerState
     since: float
-    reason: str
+    reason: Message
     created_at: float
     lease: str = ""
     machine: str = ""
@@ -209,21 +276,27 @@ class Runner:
     job: str = ""
     working_at: float | None = None
     uncounted: float = 0.0  # time across restarts, when the clock cannot be trusted
-    door_closed_at: float | None = None
-    closed_early: bool = False  # before it was online, so its start may open the door again
-    vanished: bool = False  # from its forge before we closed its door, as a finished job makes it
+    retirement: Retirement = Retirement.OPEN
+    cordoned_at: float | None = stored_as("door_closed_at", None)
+    cordoned_early: bool = stored_as(
+        "closed_early", False
+    )  # before it was online, so its start may open the door again
     was_busy: bool = False  # the forge has said so, though nothing names a job
     spent_at: float | None = None  # when we learned that the forge has ended its job
     stop_sent_at: float | None = None
     cleanup: Cleanup | None = None
     lost: bool = False  # its machine died under its job
     lost_job: dict[str, Any] = field(default_factory=dict)  # outlives that job's own record
-    suspected: bool = False  # it ended with no sign of a job, which may be a failure
+    may_have_failed: bool = stored_as(
+        "suspected", False
+    )  # it ended with no sign of a job, which may be a failure
     exit_code: int | None = None
-    cause: str = ""  # for the log of a job that it leaves unfinished; see `causes`
-    stop_reason: str = ""  # set once hostler has begun to end its job; see `stops`
+    cause: Message = NO_MESSAGE  # for the log of a job that it leaves unfinished; see `causes`
+    stop_reason: Message = NO_MESSAGE  # set once hostler has begun to end its job; see `stops`
     stopping_since: float = 0.0
-    cordoned: bool = False  # we have asked to close a door that deletes it, and were not refused
+    deleted_by_cordon: bool = stored_as(
+        "cordoned", False
+    )  # we have asked to close a door that deletes it, and were not refused
     repo: str = ""  # it is registered with this repository alone; see `fences`
     own_timeout: bool = False  # its job may pass `max_job_time` while the forge still runs it
     provider: str = ""  # its machine's
@@ -233,22 +306,23 @@ class Runner:
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
     next_call_at: float = volatile(NEVER)
-    commanded: bool = volatile(False)  # this state's guest command has been sent
-    suspect: bool = volatile(False)  # worth reading by id
+    command_sent: bool = volatile(False)  # this state's guest command has been sent
+    needs_refresh: bool = volatile(False)  # worth reading by id
     presence: Presence | None = volatile(None)
     presence_at: float = volatile(NEVER)  # when the read behind `presence` began
     read_at: float = volatile(NEVER)  # the same, for the last read by id
-    disturbed_at: float = volatile(NEVER)  # the last busy reading or failed read
+    window_broken_at: float = volatile(NEVER)  # the last busy reading or failed read
     spare_since: float | None = volatile(None)  # no job or warm target wants it
     idle_since: float | None = volatile(None)  # the start of its unbroken not-busy readings
     confirmed_idle: bool = volatile(False)  # by a whole window of them, with its door open
     online_at: float = volatile(inf)  # when the forge first showed it so
     delivered: bool = volatile(False)  # its guest has reported a job
-    challenged: bool = volatile(False)  # its guest has been told to stop it, unless it has one
+    stop_tried: bool = volatile(False)  # its guest has been told to stop it, unless it has one
     undelivered_at: float = volatile(NEVER)  # when the last read began that said so
-    door_tries: int = volatile(0)  # to close it during its job
+    in_rerun: bool = volatile(False)  # a request to run its lost job again is under way
+    cordon_attempts: int = volatile(0)  # to close it during its job
     notified: bool = volatile(False)  # its guest has been sent a notice
-    filed: Any = volatile(None)
+    category: Category | None = volatile(None)
 
     @property
     def live(self) -> bool:
@@ -261,7 +335,7 @@ class Runner:
         return over and self.state is not RunnerState.FINISHED
 
     def as_ref(self) -> RunnerRef:
-        closed = self.door_closed_at is not None
+        closed = self.retirement is not Retirement.OPEN
         known = self.id, self.pool, self.ref, self.credentials, self.handle, self.cause, closed
         return RunnerRef(*known, self.repo)
 
@@ -275,7 +349,7 @@ class Job:
     since: float
     created_at: float  # when we first saw it
     labels: Labels = frozenset()
-    place: int = 0
+    sequence: int = stored_as("place", 0)
     queued_at: float | None = None
     started_at: float | None = None
     runner: str = ""
@@ -289,7 +363,7 @@ class Job:
     conclusion: str = ""
     counted: bool = False  # its demand arrives as a count
     anonymous: bool = False  # it stands for one of such a count
-    strikes: int = 0  # runners that listened for it in vain
+    missed_assignments: int = stored_as("strikes", 0)  # runners that listened for it in vain
     held_until: float | None = None  # not demand until then
     live: bool = True
     ready_at: float | None = None  # the earliest that it can have been queued
@@ -301,13 +375,13 @@ class Job:
     listed_at: float = volatile(NEVER)  # when the last read that showed it began
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
     provisional: bool = volatile(False)  # only a hint says so
-    doubted: bool = volatile(False)  # the next read is to ask about it
+    needs_refresh: bool = volatile(False)  # the next read is to ask about it
     # Since when reads have not shown it as running, though a runner of ours has it.
     disputed_at: float | None = volatile(None)
-    barred: str = volatile("")  # why a list or a cap keeps it from being demand
-    shares: tuple[Any, ...] = volatile(())  # the caps that it has a place under
-    deferred: Any = volatile(None)  # the cap that it waits at
-    filed: Any = volatile(None)
+    refusal: Message = volatile(NO_MESSAGE)  # why a list or a cap keeps it from being demand
+    quotas: "tuple[Quota, ...]" = volatile(())  # those that it counts against
+    blocked_by: "Quota | None" = volatile(None)  # the quota that it waits at
+    queue: "Queue | None" = volatile(None)  # set while it is demand
 
     @property
     def read_at(self) -> float:
@@ -317,7 +391,7 @@ class Job:
     @property
     def waits_since(self) -> float:
         """Its turn at a shared cap. One that a runner was not given goes to the back."""
-        return self.since if self.strikes or self.queued_at is None else self.queued_at
+        return self.since if self.missed_assignments or self.queued_at is None else self.queued_at
 
     def as_report(self) -> JobReport:
         return JobReport(
@@ -330,8 +404,8 @@ class Job:
 class Problem:
     """Something that an operator should know. One that has failures is also a backoff."""
 
-    id: str  # "<kind>/<names>", such as "create/small/box"
-    message: str
+    id: ProblemKey
+    message: Message
     since: float
     failures: int = 0
     failed_at: float = 0.0
@@ -359,7 +433,7 @@ class Decision:
 
     at: float
     kind: str  # a few stable words, such as "machine.creating"
-    message: str
+    message: Message
     pool: str = ""
     machine: str = ""
     lease: str = ""

@@ -1,6 +1,7 @@
 """All that the core believes: the records, their indexes, and what the current step has changed."""
 
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from hostler.core.actions import Action
 from hostler.core.model.ids import Ids
+from hostler.core.model.problem_keys import ProblemKey, ProblemKind
 from hostler.core.model.records import (
     NEVER,
     Decision,
@@ -20,7 +22,7 @@ from hostler.core.model.records import (
     Record,
     Runner,
 )
-from hostler.core.model.structures import Line, Timers
+from hostler.core.model.structures import Fifo, Timers, Wake
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
 from hostler.util.token_bucket import TokenBucket
 
@@ -28,7 +30,7 @@ Rank = tuple[float, int]  # since when someone waits, and their place; lower goe
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
+class WarmLevel:
     """A warm policy's answer, in slots."""
 
     create: int = 0  # make spare capacity up to this
@@ -47,6 +49,8 @@ class PoolMode(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class Poll:
+    timer: tuple[Wake, str]
+    problem: ProblemKey  # under which its failures are reported
     due: float = NEVER
     began: float = NEVER
     in_flight: bool = False
@@ -60,23 +64,27 @@ class ProviderState:
     pools: list["PoolState"] = field(default_factory=list)
     machines: dict[str, Machine] = field(default_factory=dict)
     leaving: int = 0  # machines whose removal is under way and going well
-    unsure: int = 0  # machines whose creates have had an unknown outcome
+    uncertain: int = 0  # machines whose creates have had an unknown outcome
     promised: int = 0  # machines that admitted leases will need
     # These four are kept only under a cap.
     contested: bool = False  # a pool waits for room under it
     line: dict["PoolState", Rank] = field(default_factory=dict)  # those that want a machine
     unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
     withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
-    listing: Poll = field(default_factory=Poll)
-    leaks: dict[str, float] = field(default_factory=dict)  # by id, when first seen
+    listing: Poll = field(init=False)
+    orphans: dict[str, float] = field(default_factory=dict)  # by id, when first seen
     deleted: dict[str, float] = field(default_factory=dict)  # lists may still show these
+
+    def __post_init__(self) -> None:
+        name = self.spec.name
+        self.listing = Poll((Wake.LIST_MACHINES, name), ProblemKind.LIST_MACHINES(name))
 
 
 @dataclass(slots=True)
 class PoolMemory:
     """What no record shows, and yet decides or explains. `State.remember` stores it."""
 
-    obstacle: str = ""  # the kind of reason last given for waiting
+    blocker: str = ""  # the kind of reason last given for waiting
     steady_until: float = 0.0  # it avoids capacity that can be taken back
     spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
     failed_on: dict[str, float] = field(default_factory=dict)  # by provider, when it last did
@@ -91,12 +99,12 @@ class PoolState:
     bucket: TokenBucket
     configured: bool = True  # false: it has left the config, and drains
     mode: PoolMode = PoolMode.ACTIVE
-    level: Level = Level()
+    level: WarmLevel = WarmLevel()
     machines: dict[str, Machine] = field(default_factory=dict)
     supply: int = 0
     leaving: int = 0
     unanswered: int = 0  # machines whose creates are under way
-    unsure: int = 0  # and those whose creates have had an unknown outcome
+    uncertain: int = 0  # and those whose creates have had an unknown outcome
     in_use: int = 0  # slots with a job or a caller
     open: dict[int, dict[str, Machine]] = field(default_factory=dict)  # by slots taken
     idle: dict[str, Machine] = field(default_factory=dict)  # longest idle first
@@ -107,8 +115,8 @@ class PoolState:
     dedicated: dict[str, dict[str, Machine]] = field(default_factory=dict)
     asking: dict[str, int] = field(default_factory=dict)
     hourly_cost: float = 0.0
-    waiting: Line[Lease] = field(default_factory=Line)
-    knocking: Line[Lease] = field(default_factory=Line)  # callers not yet admitted
+    waiting: Fifo[Lease] = field(default_factory=Fifo)
+    pending_admission: Fifo[Lease] = field(default_factory=Fifo)  # callers not yet admitted
     reserved: int = 0
     avoiding: dict[str, Lease] = field(default_factory=dict)
     keys: dict[str, Lease] = field(default_factory=dict)
@@ -163,29 +171,30 @@ class Queue:
     targets: tuple[Target, ...]  # one for each of those
     number: int  # its place among the forge's queues
     turn: int
-    jobs: Line[Job] = field(default_factory=Line)
+    jobs: Fifo[Job] = field(default_factory=Fifo)
     times: list[float] = field(default_factory=list)  # one for each job; see `fairness`
 
 
 @dataclass(slots=True, eq=False)
-class Cover:
+class RunnerSupply:
     """What one target has that can still take a job from one forge."""
 
     pool: PoolState
     repo: str
-    waiting: Line[Lease] = field(default_factory=Line)
+    waiting: Fifo[Lease] = field(default_factory=Fifo)
     wanted: dict[str, Runner] = field(default_factory=dict)
     spare: dict[str, Runner] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
-class Share:
+class Quota:
     """One owner's or one repository's cap on jobs."""
 
     name: str
     cap: int
+    key: str  # the config key that sets the cap
     taken: dict[str, None] = field(default_factory=dict)  # by job
-    deferred: Line[Job] = field(default_factory=Line)
+    waiting: Fifo[Job] = field(default_factory=Fifo)
 
 
 @dataclass(slots=True, eq=False)
@@ -198,8 +207,8 @@ class ForgeState:
     done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
     queues: dict[QueueKey, Queue] = field(default_factory=dict)
     queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
-    shares: dict[str, Share] = field(default_factory=dict)
-    covers: dict[Target, Cover] = field(default_factory=dict)
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    runner_supply: dict[Target, RunnerSupply] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
     leases: int = 0
     serving: Counter[str] = field(default_factory=Counter)  # by pool, runners not being retired
@@ -207,7 +216,7 @@ class ForgeState:
     jobless: dict[str, tuple[int, float]] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)  # by runner
     departures: dict[str, Departure] = field(default_factory=dict)  # by job
-    struck: dict[str, Job] = field(default_factory=dict)
+    unassigned: dict[str, Job] = field(default_factory=dict)
     # By labels, a counted job that was never given, and that a lower count has hidden since.
     uncounted: dict[Labels, Job] = field(default_factory=dict)
     anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
@@ -218,9 +227,14 @@ class ForgeState:
     all_running_at: float = NEVER  # the same, for a read that showed every running job
     stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
     last_stored: int = 0  # the number of the last queue that was made from stored jobs
-    reading: Poll = field(default_factory=Poll)
-    listing: Poll = field(default_factory=Poll)
-    leaks: dict[str, float] = field(default_factory=dict)
+    reading: Poll = field(init=False)
+    listing: Poll = field(init=False)
+    orphans: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        name = self.spec.name
+        self.reading = Poll((Wake.READ_JOBS, name), ProblemKind.READ_JOBS(name))
+        self.listing = Poll((Wake.LIST_RUNNERS, name), ProblemKind.LIST_RUNNERS(name))
 
 
 @dataclass(slots=True, eq=False)
@@ -264,12 +278,12 @@ class State:
         self.providers: dict[str, ProviderState] = {}
         self.capped: list[ProviderState] = []  # those of them that have a cap
         self.forges: dict[str, ForgeState] = {}
-        self.tenants: dict[str, dict[int, Lease]] = {}  # by machine, then slot
+        self.leases_on: dict[str, dict[int, Lease]] = {}  # by machine, then slot
         self.runner_of: dict[str, Runner] = {}  # by lease
         self.pins: dict[str, Runner] = {}  # by job
         self.advert_groups: dict[PoolState, AdvertGroup] = {}
         self.timers = Timers()
-        self.foresight: Any = None  # what `forecast.learning` has made of the memos
+        self.forecast: Any = None  # what `forecast.learning` has made of the memos
 
         # Dicts serve as ordered sets throughout, so that nothing depends on hash order.
         self.due_machines: dict[Machine, None] = {}
@@ -292,6 +306,23 @@ class State:
     def act(self, action: Action) -> None:
         self.actions.append(action)
 
+    def replan(self, pool: PoolState) -> None:
+        """Have this step run the three passes for the pool."""
+        self.due_pools[pool] = None
+
+    def replan_each(self, pools: Iterable[PoolState]) -> None:
+        self.due_pools.update(dict.fromkeys(pools))
+
+    def review_machine(self, machine: Machine) -> None:
+        """Have this step work out the machine's next move. The next two do so for their records."""
+        self.due_machines[machine] = None
+
+    def review_lease(self, lease: Lease) -> None:
+        self.due_leases[lease] = None
+
+    def review_runner(self, runner: Runner) -> None:
+        self.due_runners[runner] = None
+
     def rematch(self, forge: ForgeState, *pools: PoolState) -> None:
         if (due := self.due_forges.setdefault(forge, {})) is not None:
             for pool in pools:
@@ -304,7 +335,7 @@ class State:
     def deadline(self, since: float, limit: float) -> float:
         return (since if since > self.started_at else self.started_at) + limit
 
-    def wait_until(self, at: float, kind: str, name: str) -> bool:
+    def wait_until(self, at: float, kind: Wake, name: str) -> bool:
         """Whether `at` is still ahead; if so, the named thing is looked at again then."""
         if at > self.now:
             self.timers.set((kind, name), at)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from enum import StrEnum
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import Generic, TypeVar
@@ -11,37 +12,52 @@ from hostler.core.model.records import Job, Lease
 T = TypeVar("T", Job, Lease)
 
 
-class Line(Generic[T]):
+class Fifo(Generic[T]):
     """Records in the order of their `place`."""
 
-    __slots__ = ("members", "places")
+    __slots__ = ("members", "sequences")
 
     def __init__(self) -> None:
-        self.places: list[int] = []
+        self.sequences: list[int] = []
         self.members: dict[int, T] = {}
 
     def add(self, record: T) -> None:
-        insort(self.places, record.place)
-        self.members[record.place] = record
+        insort(self.sequences, record.sequence)
+        self.members[record.sequence] = record
 
     def remove(self, record: T) -> None:
-        del self.places[bisect_left(self.places, record.place)]
-        del self.members[record.place]
+        del self.sequences[bisect_left(self.sequences, record.sequence)]
+        del self.members[record.sequence]
 
     def at(self, position: int) -> T:
-        return self.members[self.places[position]]
+        return self.members[self.sequences[position]]
 
     def position(self, record: T) -> int:
-        return bisect_left(self.places, record.place)
+        return bisect_left(self.sequences, record.sequence)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.sequences)
 
     def __iter__(self) -> Iterator[T]:
-        return map(self.members.__getitem__, self.places)
+        return map(self.members.__getitem__, self.sequences)
 
 
-Key = tuple[str, str]
+class Wake(StrEnum):
+    """What a timer wakes. Its key also has that thing's name."""
+
+    MACHINE = "machine"
+    LEASE = "lease"
+    RUNNER = "runner"
+    JOB = "job"
+    PROBLEM = "problem"
+    POOL = "pool"
+    FORGE = "forge"  # all its pools
+    READ_JOBS = "read"
+    LIST_RUNNERS = "runners"
+    LIST_MACHINES = "machines"
+
+
+Key = tuple[Wake, str]
 
 
 class Timers:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hostler.core.accounting import indexes
-from hostler.core.model.records import Job, RunnerState
+from hostler.core.model.records import Category, Job, LeaseState, RunnerState
 from hostler.core.model.state import ForgeState, PoolState, State
 from hostler.core.reports import JobState
 
@@ -16,7 +16,7 @@ def is_queued(job: Job) -> bool:
 
 def callers(pool: PoolState) -> int:
     """Those that wait for a slot."""
-    return len(pool.knocking) + sum(not lease.forge for lease in pool.waiting)
+    return len(pool.pending_admission) + sum(not lease.forge for lease in pool.waiting)
 
 
 def queued(state: State) -> Counter[str]:
@@ -44,11 +44,11 @@ def kept_back(state: State) -> dict[str, list[Job]]:
 
 def _kept_back(state: State, forge: ForgeState) -> Iterator[Job]:
     """Those that are held, or at an owner's or repository's cap."""
-    for job in forge.struck.values():
+    for job in forge.unassigned.values():
         if job.held_until is not None and is_queued(job) and job.id not in state.pins:
             yield job
-    for share in forge.shares.values():
-        yield from share.deferred
+    for quota in forge.quotas.values():
+        yield from quota.waiting
 
 
 def busy(state: State) -> Counter[str]:
@@ -57,6 +57,26 @@ def busy(state: State) -> Counter[str]:
     for runner in state.runners.values():
         if runner.state is RunnerState.WORKING:
             found[runner.pool] -= runner.is_stopping
-        elif runner.filed is indexes.Shelf.FLAGGED_BUSY:
+        elif runner.category is Category.FLAGGED_BUSY:
             found[runner.pool] += not runner.is_stopping
     return found
+
+
+def oldest_waits(state: State, now: float) -> dict[str, float]:
+    """By pool. A job counts in each pool that fits it."""
+    began = [
+        (lease.pool, lease.asked_at)
+        for lease in state.leases.values()
+        if lease.key and lease.state is LeaseState.WAITING
+    ]
+    for forge in state.forges.values():
+        for queue in forge.queues.values():
+            first = min((job.queued_at or job.since for job in queue.jobs), default=now)
+            began += [(pool.spec.name, first) for pool in queue.fits]
+    for job_id, runner in state.pins.items():
+        if job := state.jobs.get(job_id):
+            began.append((runner.pool, job.queued_at or job.since))
+    oldest: dict[str, float] = {}
+    for name, since in began:
+        oldest[name] = max(oldest.get(name, 0.0), now - since)
+    return oldest

@@ -8,82 +8,64 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from math import inf
 
-from hostler.core.accounting import backoff, capacity, fences, indexes, mutations, provider_choice
+from hostler.core.accounting import (
+    backoff,
+    capacity,
+    indexes,
+    mutations,
+    provider_choice,
+    runner_headroom,
+)
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import CALLERS, NEVER, LeaseState, tenant_name
 from hostler.core.model.state import ForgeState, PoolState, Queue, Rank, State, Target
 from hostler.core.scaling import fairness
 from hostler.core.scaling.bipartite import Matching
-from hostler.core.scaling.dedication import Yielding
-from hostler.core.scaling.yielding import Places
+from hostler.core.scaling.dedication import DedicatedCapacity
+from hostler.core.scaling.yielding import FreedCapacity
 
 
-def gates(forge: str, target: Target) -> tuple[str, ...]:
-    pool, repo = target
-    keys = backoff.runner_gates(forge, pool.spec.name)
-    return (*keys, fences.gate(forge, repo)) if repo else keys
-
-
-def _startable(state: State, forge: ForgeState, target: Target) -> float:
-    """How many runners may be started there now, whatever room the pool has."""
-    if state.stopping or target[0].paused:
-        return 0
-    cap = forge.spec.max_runners
-    left = inf if cap is None else max(0, cap - forge.leases)
-    if left and state.problems:
-        return min(left, backoff.allowance(state, gates(forge.spec.name, target)))
-    return left
-
-
-def room(state: State, forge: ForgeState, target: Target) -> int:
-    """How many runner leases could be opened there now."""
-    if not _startable(state, forge, target):
-        return 0
-    pool, repo = target
-    if pool.spec.dedicates:
-        return capacity.headroom_for(state, pool, tenant_name(forge.spec.name, repo))
-    return capacity.headroom(state, pool)
-
-
-def open_for_runner(state: State, forge: ForgeState, target: Target, reason: str) -> None:
+def open_for_runner(state: State, forge: ForgeState, target: Target, reason: Message) -> None:
     name, (pool, repo) = forge.spec.name, target
     mutations.open_lease(state, pool, LeaseState.WAITING, reason, forge=name, repo=repo)
     capacity.promise(state, pool)
     if state.problems:
-        backoff.spend(state, gates(name, target))
+        backoff.spend(state, runner_headroom.backoffs(name, target))
 
 
 def open_in_turn(
     state: State, matchings: dict[ForgeState, Matching], pools: list[PoolState]
 ) -> None:
-    places, dedicated = Places(state), Yielding(state)
+    freed, dedicated = FreedCapacity(state), DedicatedCapacity(state)
     for pool in pools:
         if pool.capped and pool.waiting:
-            places.find_for_admitted(pool)
-    askers: list[_Asker] = [
-        _Jobs(state, places, dedicated, forge, matching, queue)
+            freed.find_for_admitted(pool)
+    requesters: list[_Requester] = [
+        _Jobs(state, freed, dedicated, forge, matching, queue)
         for forge, matching in matchings.items()
         for queue in matching.unmatched
     ]
-    askers += [_Callers(state, places, dedicated, pool) for pool in pools if pool.knocking]
-    line = [(asker.rank(), number) for number, asker in enumerate(askers)]
+    requesters += [
+        _Callers(state, freed, dedicated, pool) for pool in pools if pool.pending_admission
+    ]
+    line = [(requester.rank(), number) for number, requester in enumerate(requesters)]
     heapify(line)
     while line:
         rank, number = heappop(line)
-        asker = askers[number]
+        requester = requesters[number]
         # Its pool may have had a place meanwhile, and then no longer goes ahead.
-        if asker.rank() > rank or (asker.serve() and asker.waiting()):
-            heappush(line, (asker.rank(), number))
+        if requester.rank() > rank or (requester.serve() and requester.waiting()):
+            heappush(line, (requester.rank(), number))
 
 
 @dataclass(slots=True)
-class _Asker(ABC):
+class _Requester(ABC):
     """A queue's jobs or a pool's callers, who get one place at a time."""
 
     state: State
-    places: Places
-    dedicated: Yielding
+    freed: FreedCapacity
+    dedicated: DedicatedCapacity
 
     @abstractmethod
     def waiting(self) -> int:
@@ -98,17 +80,17 @@ class _Asker(ABC):
         """Open a lease for the next, or find a place for it. False if neither can be done."""
 
     def _among(self, pools: Sequence[PoolState], rank: Rank) -> Rank:
-        first = not any(map(self.places.has_any, pools))
+        first = not any(map(self.freed.has_any, pools))
         return fairness.among(self.state, pools, rank, first=first)
 
 
 @dataclass(slots=True)
-class _Callers(_Asker):
+class _Callers(_Requester):
     pool: PoolState
     placed: int = 0
 
     def waiting(self) -> int:
-        return len(self.pool.knocking) - self.placed
+        return len(self.pool.pending_admission) - self.placed
 
     def rank(self) -> Rank:
         if not self.pool.shares_a_cap:
@@ -119,27 +101,27 @@ class _Callers(_Asker):
         state, pool = self.state, self.pool
         if not self.placed:
             free = 0 if pool.paused else capacity.headroom_for(state, pool, CALLERS, at_once=False)
-            if self.places.withhold(pool, CALLERS, free) > 0:
+            if self.freed.withhold(pool, CALLERS, free) > 0:
                 self._admit()
                 return True
             if pool.dedicated:
-                self.dedicated.make_room(pool, CALLERS, len(pool.knocking))
-        found = bool(pool.capped) and self.places.find(pool, CALLERS)
+                self.dedicated.make_room(pool, CALLERS, len(pool.pending_admission))
+        found = bool(pool.capped) and self.freed.find(pool, CALLERS)
         self.placed += found
         return found
 
     def _admit(self) -> None:
         state, pool = self.state, self.pool
         fairness.admitting(state, [pool], fairness.of_caller(pool, 0))
-        lease = pool.knocking.at(0)
+        lease = pool.pending_admission.at(0)
         lease.admitted, pool.turn = True, state.ids.serial()
         state.save(lease)
-        indexes.file_lease(state, lease)
+        indexes.index_lease(state, lease)
         capacity.promise(state, pool)
 
 
 @dataclass(slots=True)
-class _Jobs(_Asker):
+class _Jobs(_Requester):
     forge: ForgeState
     matching: Matching
     queue: Queue
@@ -163,7 +145,7 @@ class _Jobs(_Asker):
             for pool, tenant in self._askable():
                 if pool.spec.dedicates and self.dedicated.make_room(pool, tenant, self.waiting()):
                     break
-        found = any(p.capped and self.places.find(p, tenant) for p, tenant in self._askable())
+        found = any(p.capped and self.freed.find(p, tenant) for p, tenant in self._askable())
         self.placed += found
         return found
 
@@ -172,13 +154,13 @@ class _Jobs(_Asker):
         return [
             (pool, tenant_name(self.forge.spec.name, repo))
             for pool, repo in self.queue.targets
-            if _startable(self.state, self.forge, (pool, repo)) > self.placed
+            if runner_headroom.startable(self.state, self.forge, (pool, repo)) > self.placed
         ]
 
     def _room(self, target: Target) -> int:
         pool, repo = target
-        free = room(self.state, self.forge, target)
-        return self.places.withhold(pool, tenant_name(self.forge.spec.name, repo), free)
+        free = runner_headroom.room(self.state, self.forge, target)
+        return self.freed.withhold(pool, tenant_name(self.forge.spec.name, repo), free)
 
     def _open(self) -> bool:
         state, queue, rank = self.state, self.queue, self._next()
@@ -196,7 +178,9 @@ class _Jobs(_Asker):
         queue.turn = state.ids.serial()
         labels = ", ".join(sorted(queue.labels))
         whose = f" in {queue.repo}" if queue.repo else ""
-        reason = f"{len(queue.jobs)} queued on {self.forge.spec.name}{whose} for [{labels}]"
+        reason = Reason.JOBS_QUEUED(
+            count=len(queue.jobs), forge=self.forge.spec.name, where=whose, labels=labels
+        )
         open_for_runner(state, self.forge, target, reason)
         return True
 

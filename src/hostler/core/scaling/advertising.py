@@ -12,7 +12,9 @@ from math import ceil, inf
 
 from hostler.core.accounting import backoff, capacity
 from hostler.core.actions import Advertise
+from hostler.core.model.problem_keys import runner_backoffs
 from hostler.core.model.state import Advert, AdvertGroup, ForgeState, PoolState, State
+from hostler.core.model.structures import Wake
 from hostler.core.scaling.allotment import Allotment
 from hostler.core.warm import warm_target
 
@@ -47,7 +49,7 @@ def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
     return [other for p in providers if p.spec.max_machines is not None for other in p.pools]
 
 
-def doubt(state: State, pools: Iterable[PoolState]) -> None:
+def mark_changed(state: State, pools: Iterable[PoolState]) -> None:
     """What these pools advertise may have changed."""
     for pool in pools:
         if group := state.advert_groups.get(pool):
@@ -59,7 +61,7 @@ def review(state: State, group: AdvertGroup) -> None:
     _take_turns(state, group)
     willing = dict.fromkeys(advert for advert in group.adverts if _limit(state, advert) > 0)
     hopeful = dict.fromkeys(a for a in willing if capacity.headroom(state, a.pool) > 0)
-    places = _Places(state)
+    places = _FreeCapacity(state)
     for position, advert in enumerate(willing):
         advert.displaces = advert not in hopeful and (
             _still_waits(advert) or _would_be_given_way(state, advert)
@@ -79,7 +81,7 @@ def review(state: State, group: AdvertGroup) -> None:
         group.turn_ends = inf
     else:
         group.turn_ends = min(group.turn_ends, state.now + TURN)
-        state.wait_until(group.turn_ends, "pool", group.adverts[0].pool.spec.name)
+        state.wait_until(group.turn_ends, Wake.POOL, group.adverts[0].pool.spec.name)
     for advert in group.adverts:
         _tell(state, advert)
 
@@ -97,8 +99,8 @@ def _take_turns(state: State, group: AdvertGroup) -> None:
 def _held(advert: Advert) -> int:
     """The forge's runners in the pool that have a job or can take one, and its waiting leases."""
     name = advert.pool.spec.name
-    cover = advert.forge.covers.get((advert.pool, ""))
-    return advert.forge.serving[name] + (len(cover.waiting) if cover else 0)
+    supply = advert.forge.runner_supply.get((advert.pool, ""))
+    return advert.forge.serving[name] + (len(supply.waiting) if supply else 0)
 
 
 def _limit(state: State, advert: Advert) -> float:
@@ -106,15 +108,17 @@ def _limit(state: State, advert: Advert) -> float:
     forge, pool = advert.forge, advert.pool
     if state.stopping or pool.paused:
         return 0
-    gates = backoff.runner_gates(forge.spec.name, pool.spec.name)
+    backoff_keys = runner_backoffs(forge.spec.name, pool.spec.name)
     cap = forge.spec.max_runners
-    return min(backoff.allowance(state, gates), inf if cap is None else cap - forge.leases)
+    return min(
+        backoff.attempts_allowed(state, backoff_keys), inf if cap is None else cap - forge.leases
+    )
 
 
 def _tell(state: State, advert: Advert) -> None:
     forge, pool, held = advert.forge, advert.pool, advert.held
-    if (state.stopping or pool.paused) and (cover := forge.covers.get((pool, ""))):
-        held -= len(cover.wanted) + len(cover.spare) + len(cover.waiting)
+    if (state.stopping or pool.paused) and (supply := forge.runner_supply.get((pool, ""))):
+        held -= len(supply.wanted) + len(supply.spare) + len(supply.waiting)
     if advert.told != held + advert.free:
         advert.told = held + advert.free
         reason = f"{held} places taken, and {advert.free} free"
@@ -139,7 +143,7 @@ def _would_be_given_way(state: State, advert: Advert) -> bool:
         provider = state.providers[source.provider]
         if provider.spec.max_machines is None:
             continue
-        if capacity.source_allowance(state, pool, source.provider) and (
+        if capacity.creates_allowed(state, pool, source.provider) and (
             next(capacity.yieldable(state, provider, pool), None)
             or any(other is not pool and _standby_forges(state, other) for other in provider.pools)
         ):
@@ -163,12 +167,12 @@ def _standby_forges(state: State, pool: PoolState) -> list[ForgeState]:
 
 def _has_standby(forge: ForgeState, pool: PoolState) -> bool:
     """Whether it keeps warm runners there that no queued job is waiting for."""
-    cover = forge.covers.get((pool, ""))
-    idle = cover and (cover.wanted or cover.waiting) and not forge.queues_of.get(pool)
+    supply = forge.runner_supply.get((pool, ""))
+    idle = supply and (supply.wanted or supply.waiting) and not forge.queues_of.get(pool)
     return bool(idle and pool.level.keep and warm_target.listens(pool.spec))
 
 
-class _Places:
+class _FreeCapacity:
     """The free places of one group, as they are dealt out."""
 
     def __init__(self, state: State) -> None:

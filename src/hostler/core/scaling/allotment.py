@@ -42,5 +42,5 @@ class Allotment:
     def _room(self, pool: PoolState, name: str) -> float:
         provider = self._state.providers[name]
         free = capacity.provider_room(provider, pool) - self._of_provider[name]
-        allowed = capacity.source_allowance(self._state, pool, name) - self._machines[pool, name]
+        allowed = capacity.creates_allowed(self._state, pool, name) - self._machines[pool, name]
         return max(0, min(free, allowed))

@@ -3,12 +3,19 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from hostler.core.accounting import backoff, budget, capacity, fences
+from hostler.core.accounting import backoff, budget, capacity
+from hostler.core.model.problem_keys import (
+    ProblemKey,
+    ProblemKind,
+    machine_backoffs,
+    runner_backoffs,
+)
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Problem
 from hostler.core.model.state import ForgeState, PoolState, State
 
 
-class Kind(Enum):
+class BlockerKind(Enum):
     """In the order in which they are named, when there are several."""
 
     PAUSED = auto()
@@ -24,8 +31,8 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Obstacle:
-    kind: Kind
+class Blocker:
+    kind: BlockerKind
     sentence: str
     forge: str = ""
     provider: str = ""
@@ -41,30 +48,30 @@ def unserved(state: State, pool: PoolState) -> int:
     admitted = len(pool.waiting)
     if admitted and not pool.paused:
         admitted = min(admitted, max(0, capacity.shortfall(state, pool, 0)))
-    return sum(pool.backlog.values()) + len(pool.knocking) + admitted
+    return sum(pool.backlog.values()) + len(pool.pending_admission) + admitted
 
 
-def of_pool(state: State, pool: PoolState) -> list[Obstacle]:
+def of_pool(state: State, pool: PoolState) -> list[Blocker]:
     """For all who wait there. Empty when each has a machine on the way."""
     if not unserved(state, pool):
         return []
-    found: list[Obstacle] = []
+    found: list[Blocker] = []
     for forge in (state.forges[name] for name in pool.backlog):
         repos = dict.fromkeys(queue.repo for queue in forge.queues_of.get(pool, ()))
         refused = [each for repo in repos if (each := of_repo(state, forge, repo))]
-        found += refused if len(refused) == len(repos) > 0 else of_asker(state, pool, forge)
+        found += refused if len(refused) == len(repos) > 0 else of_requester(state, pool, forge)
     if unserved(state, pool) > sum(pool.backlog.values()):
-        found += of_asker(state, pool, None)
-    return sorted(dict.fromkeys(found), key=lambda obstacle: obstacle.kind.value)
+        found += of_requester(state, pool, None)
+    return sorted(dict.fromkeys(found), key=lambda blocker: blocker.kind.value)
 
 
-def of_repo(state: State, forge: ForgeState, repo: str) -> Obstacle | None:
+def of_repo(state: State, forge: ForgeState, repo: str) -> Blocker | None:
     name = forge.spec.name
-    problem = backoff.blocking(state, (fences.gate(name, repo),)) if repo else None
-    return Obstacle(Kind.REPO_REFUSES, problem.message, name, repo=repo) if problem else None
+    problem = backoff.blocking(state, (ProblemKind.REGISTER_IN_REPO(name, repo),)) if repo else None
+    return Blocker(BlockerKind.REPO_REFUSES, problem.message, name, repo=repo) if problem else None
 
 
-def of_asker(state: State, pool: PoolState, forge: ForgeState | None) -> list[Obstacle]:
+def of_requester(state: State, pool: PoolState, forge: ForgeState | None) -> list[Blocker]:
     """For a job of this forge, or for a caller. Several providers may each have their own.
 
     The one named is the one to mend first. So a cap that is filled by attempts which keep failing
@@ -72,36 +79,40 @@ def of_asker(state: State, pool: PoolState, forge: ForgeState | None) -> list[Ob
     """
     name = pool.spec.name
     if pool.paused:
-        return [Obstacle(Kind.PAUSED, f"pool {name} is {pool.mode}")]
+        return [Blocker(BlockerKind.PAUSED, f"pool {name} is {pool.mode}")]
     if state.stopping:
-        return [Obstacle(Kind.STOPPING, "hostler is shutting down")]
-    if forge and (problem := _failing(state, pool, backoff.runner_gates(forge.spec.name, name))):
-        return [Obstacle(Kind.RUNNERS_FAIL, problem.message, forge.spec.name)]
+        return [Blocker(BlockerKind.STOPPING, "hostler is shutting down")]
+    if forge and (problem := _failing(state, pool, runner_backoffs(forge.spec.name, name))):
+        return [Blocker(BlockerKind.RUNNERS_FAIL, problem.message, forge.spec.name)]
     withheld = [each for each in pool.capped if pool in each.withheld]
     has_room = not withheld and capacity.headroom(state, pool) > 0
     if not has_room and not withheld and budget.exceeds(state, pool):
         limit = pool.spec.daily_budget
-        return [Obstacle(Kind.BUDGET, f"pool {name} has spent its daily budget of {limit:g}")]
+        return [Blocker(BlockerKind.BUDGET, f"pool {name} has spent its daily budget of {limit:g}")]
     providers = [_of_provider(state, pool, source.provider) for source in pool.spec.sources]
-    failing = [each for each in providers if each and each.kind is Kind.MACHINES_FAIL]
+    failing = [each for each in providers if each and each.kind is BlockerKind.MACHINES_FAIL]
     if not (has_room or pool.in_use) and 0 < len(failing) == len(providers):
         return failing
     if forge and (cap := forge.spec.max_runners) is not None and forge.leases >= cap:
         sentence = f"forge {forge.spec.name} is at its cap of {cap} runners"
-        return [Obstacle(Kind.FORGE_CAP, sentence, forge.spec.name)]
+        return [Blocker(BlockerKind.FORGE_CAP, sentence, forge.spec.name)]
     if withheld:
         return [_provider_cap(state, each.spec.name) for each in withheld]
     if not capacity.pool_room(pool):
-        return [Obstacle(Kind.POOL_CAP, f"pool {name} is at its cap of {pool.spec.max_machines}")]
-    if problem := backoff.blocking(state, (f"rate/{name}",)):
-        return [Obstacle(Kind.RATE_LIMIT, problem.message)]
+        return [
+            Blocker(BlockerKind.POOL_CAP, f"pool {name} is at its cap of {pool.spec.max_machines}")
+        ]
+    if problem := backoff.blocking(state, (ProblemKind.CREATE_RATE(name),)):
+        return [Blocker(BlockerKind.RATE_LIMIT, problem.message)]
     if not all(providers) and capacity.pool_room(pool) <= capacity.machines_owed(pool):
         cap = pool.spec.max_machines
-        return [Obstacle(Kind.POOL_CAP, f"pool {name} is at its cap of {cap}, with reservations")]
-    return sorted(filter(None, providers), key=lambda obstacle: obstacle.kind.value)
+        return [
+            Blocker(BlockerKind.POOL_CAP, f"pool {name} is at its cap of {cap}, with reservations")
+        ]
+    return sorted(filter(None, providers), key=lambda blocker: blocker.kind.value)
 
 
-def _failing(state: State, pool: PoolState, keys: tuple[str, ...]) -> Problem | None:
+def _failing(state: State, pool: PoolState, keys: tuple[ProblemKey, ...]) -> Problem | None:
     """A backoff that holds now, or a failure after which nothing in the pool is at work."""
     if pool.in_use or not state.problems:
         return backoff.blocking(state, keys)
@@ -109,29 +120,31 @@ def _failing(state: State, pool: PoolState, keys: tuple[str, ...]) -> Problem | 
     return backoff.blocking(state, keys) or max(found, key=lambda p: p.failed_at, default=None)
 
 
-def _of_provider(state: State, pool: PoolState, name: str) -> Obstacle | None:
-    keys = backoff.machine_gates(pool.spec.name, name)
+def _of_provider(state: State, pool: PoolState, name: str) -> Blocker | None:
+    keys = machine_backoffs(pool.spec.name, name)
     provider = state.providers[name]
     full = capacity.provider_room(provider, pool) <= pool.promises.get(name, 0)
     others = (
         full
-        and not pool.unsure
+        and not pool.uncertain
         and any(m.pool != pool.spec.name for m in provider.machines.values())
     )
     # A place that another pool holds is not freed by mending this one.
     problem = backoff.blocking(state, keys) if others else _failing(state, pool, keys)
     if problem:
-        return Obstacle(Kind.MACHINES_FAIL, problem.message, provider=name)
+        return Blocker(BlockerKind.MACHINES_FAIL, problem.message, provider=name)
     return _provider_cap(state, name) if full else None
 
 
-def _provider_cap(state: State, name: str) -> Obstacle:
+def _provider_cap(state: State, name: str) -> Blocker:
     cap = state.providers[name].spec.max_machines
-    return Obstacle(Kind.PROVIDER_CAP, f"provider {name} is at its cap of {cap}", provider=name)
+    return Blocker(
+        BlockerKind.PROVIDER_CAP, f"provider {name} is at its cap of {cap}", provider=name
+    )
 
 
-def sentence(obstacles: list[Obstacle]) -> str:
-    return "; ".join(dict.fromkeys(obstacle.sentence for obstacle in obstacles))
+def sentence(found_blockers: list[Blocker]) -> str:
+    return "; ".join(dict.fromkeys(blocker.sentence for blocker in found_blockers))
 
 
 def explain(state: State, pool: PoolState) -> None:
@@ -139,15 +152,17 @@ def explain(state: State, pool: PoolState) -> None:
     if any(state.forges[name].stale_until > state.now for name in pool.spec.offers):
         return  # its stored jobs wait for the first read, and what was recorded stands
     found = of_pool(state, pool)
-    kinds = " ".join(obstacle.id for obstacle in found)
-    if kinds == pool.memory.obstacle:
+    kinds = " ".join(blocker.id for blocker in found)
+    if kinds == pool.memory.blocker:
         return
-    pool.memory.obstacle = kinds
+    pool.memory.blocker = kinds
     state.remember(pool)
     if found:
-        waiting = sum(pool.backlog.values()) + len(pool.knocking)
-        message = f"{sentence(found)}: {waiting} more in line, {capacity.numbers(pool)}"
+        waiting = sum(pool.backlog.values()) + len(pool.pending_admission)
+        message = Reason.POOL_BLOCKED(
+            f"{waiting} more in line, {capacity.numbers(pool)}", blockers=sentence(found)
+        )
         state.decisions.append(Decision(state.now, "pool.waiting", message, pool.spec.name))
     else:
-        message = "nobody waits for room now"
+        message = Reason.POOL_UNBLOCKED()
         state.decisions.append(Decision(state.now, "pool.served", message, pool.spec.name))

@@ -9,11 +9,20 @@ from itertools import islice
 
 from hostler.core.accounting import capacity, mutations
 from hostler.core.lifecycle import draining
-from hostler.core.model.records import Lease, Machine, MachineState, RunnerState, tenant_name
+from hostler.core.model.reasons import Reason
+from hostler.core.model.records import (
+    LEAVING,
+    Lease,
+    Machine,
+    MachineState,
+    RunnerState,
+    tenant_name,
+)
 from hostler.core.model.state import PoolState, State
+from hostler.core.model.transitions import Trigger
 
 
-class Yielding:
+class DedicatedCapacity:
     """The places that one pass frees, so that each is counted on by one tenant alone."""
 
     def __init__(self, state: State) -> None:
@@ -34,17 +43,17 @@ class Yielding:
             for machine in capacity.unneeded_dedicated(pool)
             if machine.dedicated_to != tenant
             and machine.state is MachineState.READY
-            and capacity.source_allowance(state, pool, machine.provider)
+            and capacity.creates_allowed(state, pool, machine.provider)
         ]
-        idle = sorted((m for m in others if m.tally.idle), key=lambda m: m.idle_since)
+        idle = sorted((m for m in others if m.contribution.idle), key=lambda m: m.idle_since)
         queued = self._queued(pool) if others else set()
         victims = list(islice((m for m in idle if m.dedicated_to not in queued), wanted - coming))
         if others and not (victims or coming or _holds_any(pool, tenant)):
             victims = idle[:1] or self._to_drain(pool, others)
         for machine in victims:
-            reason = f"it serves another repository, and gives way at the cap of {pool.spec.name}"
-            if machine.tally.idle:
-                mutations.move_machine(state, machine, MachineState.DELETING, reason)
+            reason = Reason.YIELDS_TO_REPOSITORY(pool=pool.spec.name)
+            if machine.contribution.idle:
+                mutations.move_machine(state, machine, Trigger.SCALE_DOWN, reason)
                 coming += 1
             else:
                 draining.drain(state, machine, reason)
@@ -62,7 +71,7 @@ class Yielding:
         """One machine at a time, and none whose runners or callers have yet to begin."""
         if any(machine.state is MachineState.DRAINING for machine in pool.machines.values()):
             return []
-        tenants = self._state.tenants
+        tenants = self._state.leases_on
         working = [m for m in machines if all(map(self._has_begun, tenants[m.id].values()))]
         return sorted(working, key=lambda machine: len(tenants[machine.id]))[:1]
 
@@ -73,6 +82,6 @@ class Yielding:
 
 def _holds_any(pool: PoolState, tenant: str) -> bool:
     return bool(pool.asking.get(tenant)) or any(
-        machine.dedicated_to == tenant and machine.state not in draining.LEAVING
+        machine.dedicated_to == tenant and machine.state not in LEAVING
         for machine in pool.machines.values()
     )

@@ -11,13 +11,13 @@ Whichever job is served uses up the oldest time. A job that is passed over again
 otherwise keep its pool at the front.
 """
 
-from bisect import insort
 from collections.abc import Sequence
 from math import inf
 
 from hostler.core.accounting import backoff, budget, capacity, provider_choice
-from hostler.core.model.records import Job, Machine, Problem
-from hostler.core.model.state import ForgeState, PoolState, ProviderState, Queue, Rank, State
+from hostler.core.model.problem_keys import ProblemKind, runner_backoffs
+from hostler.core.model.records import Machine, Problem
+from hostler.core.model.state import PoolState, ProviderState, Queue, Rank, State
 from hostler.core.warm import warm_target
 
 ADMITTED: Rank = (-inf, 0)  # a lease that already has its place under the pool's own cap
@@ -26,25 +26,12 @@ FIRST_PAUSE = 60.0  # before a create with an unknown outcome is sent again, int
 
 
 def of_job(queue: Queue, position: int) -> Rank:
-    return queue.times[position], queue.jobs.places[position]
+    return queue.times[position], queue.jobs.sequences[position]
 
 
 def of_caller(pool: PoolState, position: int) -> Rank:
-    lease = pool.knocking.at(position)
-    return lease.created_at, lease.place
-
-
-def served(forge: ForgeState, queue: Queue, job: Job, pool: PoolState | None) -> None:
-    """The job is about to leave its queue for a runner, which is of this pool if that is known.
-
-    It uses up the oldest time of all the jobs that the runner could have had.
-    """
-    own, oldest = queue.times[queue.jobs.position(job)], queue
-    for other in forge.queues_of.get(pool, ()) if pool and pool.shares_a_cap else ():
-        if other.repo == queue.repo and other.times[0] < oldest.times[0]:
-            oldest = other
-    del oldest.times[0]
-    insort(oldest.times, own)
+    lease = pool.pending_admission.at(position)
+    return lease.created_at, lease.sequence
 
 
 def among(state: State, pools: Sequence[PoolState], rank: Rank, *, first: bool = True) -> Rank:
@@ -68,7 +55,7 @@ def _goes_ahead(pools: Sequence[PoolState], since: float) -> bool:
 
 
 def _failed_at(state: State, pool: PoolState) -> float:
-    starts = (f"start/{forge}/{pool.spec.name}" for forge in pool.spec.offers)
+    starts = (ProblemKind.RUNNER_START(forge, pool.spec.name) for forge in pool.spec.offers)
     machines = (provider_choice.failed_at(state, pool, each.spec.name) for each in pool.capped)
     return max([backoff.failed_at(state, starts), *machines])
 
@@ -85,7 +72,7 @@ def line_up(state: State, pool: PoolState) -> None:
     """Note, at each of the pool's capped providers, whether it wants a machine and since when."""
     rank = _wants(state, pool) if pool.capped else None
     for provider in pool.capped:
-        if rank is not None and capacity.source_allowance(state, pool, provider.spec.name):
+        if rank is not None and capacity.creates_allowed(state, pool, provider.spec.name):
             provider.line[pool] = rank
         else:
             provider.line.pop(pool, None)
@@ -96,7 +83,7 @@ def _wants(state: State, pool: PoolState) -> Rank | None:
         return None
     if pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable:
         return ADMITTED
-    callers = [among(state, [pool], of_caller(pool, 0))] if pool.knocking else []
+    callers = [among(state, [pool], of_caller(pool, 0))] if pool.pending_admission else []
     if ranks := [*pool.oldest.values(), *callers]:
         return min(ranks)
     spares = pool.level.create and (
@@ -106,7 +93,7 @@ def _wants(state: State, pool: PoolState) -> Rank | None:
     return WARM if spares or parked or capacity.machines_owed(pool) else None
 
 
-def free_places(provider: ProviderState) -> int:
+def free_capacity(provider: ProviderState) -> int:
     return max(0, (provider.spec.max_machines or 0) - capacity.existing(provider))
 
 
@@ -116,7 +103,7 @@ def contenders(state: State, provider: ProviderState) -> list[PoolState]:
     Only as many are needed as there are places to be had, which keeps a step's cost apart from
     the number of pools that wait.
     """
-    places = free_places(provider)
+    places = free_capacity(provider)
     if provider.unfilled:
         places += len(provider.unfilled) + provider.leaving
     found = list(provider.withheld)
@@ -131,8 +118,8 @@ def contenders(state: State, provider: ProviderState) -> list[PoolState]:
 
 def offer_the_rest(state: State, provider: ProviderState, planned: dict[PoolState, None]) -> None:
     """Its room has changed. What the first in line have left is for the others."""
-    if free_places(provider) > provider.promised:
-        state.due_pools.update(dict.fromkeys(p for p in provider.line if p not in planned))
+    if free_capacity(provider) > provider.promised:
+        state.replan_each(p for p in provider.line if p not in planned)
 
 
 def note_contest(state: State, provider: ProviderState) -> None:
@@ -144,18 +131,20 @@ def note_contest(state: State, provider: ProviderState) -> None:
     if contested != provider.contested:
         provider.contested = contested
         listening = (p for p in provider.pools if p.level.keep and warm_target.listens(p.spec))
-        state.due_pools.update(dict.fromkeys(listening))
+        state.replan_each(listening)
 
 
 def _is_kept_waiting(state: State, pool: PoolState) -> bool:
     """Whether someone waits who could start, if the pool had one more machine."""
     if budget.exceeds(state, pool):
         return False
-    if pool.knocking or (pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable):
+    if pool.pending_admission or (
+        pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable
+    ):
         return True
     for forge in (state.forges[name] for name in pool.backlog):
-        cap, gates = forge.spec.max_runners, backoff.runner_gates(forge.spec.name, pool.spec.name)
-        if (cap is None or forge.leases < cap) and backoff.allowance(state, gates):
+        cap, backoff_keys = forge.spec.max_runners, runner_backoffs(forge.spec.name, pool.spec.name)
+        if (cap is None or forge.leases < cap) and backoff.attempts_allowed(state, backoff_keys):
             return True
     return False
 
@@ -169,8 +158,8 @@ def leave_room(state: State, machine: Machine, problem: Problem) -> None:
     cap = provider.spec.max_machines
     if cap is None or len(provider.pools) < 2:
         return
-    unsure = [other.unsure_since for other in provider.machines.values() if other.missing]
-    if free_places(provider) <= 1 or 2 * len(unsure) >= cap:
+    unsure = [other.uncertain_since for other in provider.machines.values() if other.uncertain]
+    if free_capacity(provider) <= 1 or 2 * len(unsure) >= cap:
         settled = min(unsure) + provider.spec.horizon
         soonest = inf if problem.failures > 1 or len(unsure) > 1 else state.now + FIRST_PAUSE
         backoff.pause(state, problem, min(settled, soonest))

@@ -6,15 +6,22 @@ marked spare.
 
 from itertools import islice
 
-from hostler.core.accounting import capacity, claims, indexes, mutations, provider_choice
+from hostler.core.accounting import (
+    capacity,
+    claims,
+    indexes,
+    mutations,
+    provider_choice,
+    runner_headroom,
+)
 from hostler.core.lifecycle import runner_retirement
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import RunnerState
-from hostler.core.model.state import Cover, ForgeState, PoolState, Rank, State
+from hostler.core.model.state import ForgeState, PoolState, Rank, RunnerSupply, State
+from hostler.core.model.structures import Wake
 from hostler.core.scaling import admission, fairness
 from hostler.core.scaling.bipartite import Matching, linked
 from hostler.core.warm import warm_target
-
-NO_ROOM = "withdrawn: the pool has no room for it now"
 
 
 def match(
@@ -22,7 +29,7 @@ def match(
 ) -> None:
     matchings = {}
     for forge, changed in forges.items():
-        if state.wait_until(forge.stale_until, "forge", forge.spec.name):
+        if state.wait_until(forge.stale_until, Wake.FORGE, forge.spec.name):
             changed = _free_of_stored_jobs(forge, changed)
             if not changed:
                 continue
@@ -48,12 +55,12 @@ def withdraw_stuck(state: State, pool: PoolState) -> None:
         # A machine is no longer needed only once several of one tenant's leases have gone.
         for lease in reversed([lease for lease in pool.waiting if lease.forge]):
             if capacity.lacking(pool, lease.tenant) > 0 > capacity.headroom(state, pool):
-                mutations.end_lease(state, lease, NO_ROOM)
+                mutations.end_lease(state, lease, Reason.WITHDRAWN_NO_ROOM())
         capacity.promise(state, pool)
     elif excess > 0:
         youngest = (pool.waiting.at(-1 - i) for i in range(len(pool.waiting)))
         for lease in list(islice((lease for lease in youngest if lease.forge), excess)):
-            mutations.end_lease(state, lease, NO_ROOM)
+            mutations.end_lease(state, lease, Reason.WITHDRAWN_NO_ROOM())
         capacity.promise(state, pool)
 
 
@@ -67,7 +74,7 @@ def _withdraw_for_a_retry(state: State, pool: PoolState) -> None:
         if lease.created_at < state.now and (elsewhere or pool.shares_a_cap):
             if capacity.spare(pool) >= 0:
                 break
-            mutations.end_lease(state, lease, "withdrawn: its machine has failed")
+            mutations.end_lease(state, lease, Reason.WITHDRAWN_FOR_RETRY())
     capacity.promise(state, pool)
 
 
@@ -88,13 +95,15 @@ def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matc
     if not matching.unmatched:
         return matching
     limits = claims.by_target(state, forge)
-    for target, cover in forge.covers.items():
-        if cover.wanted or cover.spare:
-            limits[target] = limits.get(target, 0) + len(cover.wanted) + len(cover.spare)
+    for target, supply in forge.runner_supply.items():
+        if supply.wanted or supply.spare:
+            limits[target] = limits.get(target, 0) + len(supply.wanted) + len(supply.spare)
     if limits:
         matching.fill(limits)
     waiting = {
-        target: len(cover.waiting) for target, cover in forge.covers.items() if cover.waiting
+        target: len(supply.waiting)
+        for target, supply in forge.runner_supply.items()
+        if supply.waiting
     }
     if waiting and matching.unmatched:
         for target, count in waiting.items():
@@ -105,35 +114,35 @@ def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matc
 
 def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
     claimed = claims.by_target(state, forge)
-    for target, cover in list(forge.covers.items()):
-        runners = len(cover.wanted) + len(cover.spare)
-        if not runners and not cover.waiting:
-            del forge.covers[target]
+    for target, supply in list(forge.runner_supply.items()):
+        runners = len(supply.wanted) + len(supply.spare)
+        if not runners and not supply.waiting:
+            del forge.runner_supply[target]
             continue
-        pool = cover.pool
+        pool = supply.pool
         if not matching.concerns(pool):
             continue
         needed = max(0, matching.load.get(target, 0) - claimed.get(target, 0))
         create, keep = warm_target.standby(state, pool, forge)
-        surplus = min(len(cover.waiting), runners + len(cover.waiting) - needed - create)
+        surplus = min(len(supply.waiting), runners + len(supply.waiting) - needed - create)
         if state.stopping:
-            surplus = len(cover.waiting)
+            surplus = len(supply.waiting)
         if surplus > 0:
             for _ in range(surplus):
-                mutations.end_lease(state, cover.waiting.at(-1), "withdrawn: no job needs it now")
+                mutations.end_lease(state, supply.waiting.at(-1), Reason.WITHDRAWN_NO_JOB())
             capacity.promise(state, pool)
-        if len(cover.wanted) != min(runners, needed + keep):
-            _mark_spares(state, cover, needed + keep)
+        if len(supply.wanted) != min(runners, needed + keep):
+            _mark_spares(state, supply, needed + keep)
 
 
-def _mark_spares(state: State, cover: Cover, wanted: int) -> None:
+def _mark_spares(state: State, supply: RunnerSupply, wanted: int) -> None:
     """Those least far along are the first to be spare, and the last to be wanted again."""
-    excess = len(cover.wanted) - wanted
-    runners = list((cover.wanted if excess > 0 else cover.spare).values())
+    excess = len(supply.wanted) - wanted
+    runners = list((supply.wanted if excess > 0 else supply.spare).values())
     runners.sort(key=lambda runner: (runner.state is RunnerState.LISTENING, -runner.since))
     for runner in runners[:excess] if excess > 0 else runners[excess:]:
         runner_retirement.mark_spare(state, runner, excess > 0)
-        indexes.file_runner(state, runner)
+        indexes.index_runner(state, runner)
 
 
 def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
@@ -142,13 +151,13 @@ def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
             continue
         create, _ = warm_target.standby(state, pool, forge)
         target = pool, ""
-        cover = forge.covers.get(target)
-        have = len(cover.wanted) + len(cover.spare) + len(cover.waiting) if cover else 0
+        supply = forge.runner_supply.get(target)
+        have = len(supply.wanted) + len(supply.spare) + len(supply.waiting) if supply else 0
         needed = matching.load.get(target, 0) - claims.by_target(state, forge).get(target, 0)
         for _ in range(min(create, max(0, needed) + create - have)):
-            if admission.room(state, forge, target) <= 0:
+            if runner_headroom.room(state, forge, target) <= 0:
                 break
-            admission.open_for_runner(state, forge, target, f"standby: {pool.level.reason}")
+            admission.open_for_runner(state, forge, target, Reason.STANDBY(pool.level.reason))
 
 
 def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None:
@@ -168,7 +177,7 @@ def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None
             oldest |= {pool: min(first, oldest.get(pool, first)) for pool in capped}
     for pool, count in backlog.items():
         if pool.backlog.get(name, 0) != count or pool.oldest.get(name) != oldest.get(pool):
-            state.due_pools[pool] = None
+            state.replan(pool)
         if count:
             forge.backlogged[pool], pool.backlog[name] = None, count
         else:

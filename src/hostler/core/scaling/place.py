@@ -1,16 +1,11 @@
 """The second pass: waiting leases onto free slots of healthy machines, oldest lease first."""
 
 from hostler.core.accounting import backoff, capacity, mutations
-from hostler.core.model.records import (
-    Job,
-    Lease,
-    LeaseState,
-    Machine,
-    MachineState,
-    Runner,
-    RunnerState,
-)
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Reason
+from hostler.core.model.records import Job, Lease, Machine, MachineState, Runner, RunnerState
 from hostler.core.model.state import ForgeState, PoolState, State, Target
+from hostler.core.model.transitions import Trigger
 from hostler.core.warm import warm_target
 
 
@@ -32,8 +27,8 @@ def place(state: State, pool: PoolState) -> None:
 def _own_machines(pool: PoolState, lease: Lease) -> list[Machine]:
     """Those dedicated to its tenant that it could land on now, in the order of `_best_machine`."""
     machines = reversed(pool.dedicated.get(lease.tenant, {}).values())
-    ready = [m for m in machines if m.state is MachineState.READY and m.heard]
-    return sorted(ready, key=lambda machine: machine.tally.dedicated)
+    ready = [m for m in machines if m.state is MachineState.READY and m.connected]
+    return sorted(ready, key=lambda machine: machine.contribution.dedicated)
 
 
 def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
@@ -54,12 +49,12 @@ def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
 
 def _must_fall_back(state: State, pool: PoolState, lease: Lease) -> bool:
     """Whether the machine that the lease gave up is the only room there is or can be."""
-    elsewhere = pool.supply - state.machines[lease.avoid].tally.supply + pool.resumable
+    elsewhere = pool.supply - state.machines[lease.avoid].contribution.supply + pool.resumable
     return bool(elsewhere <= 0 and capacity.growth(state, pool) <= 0)
 
 
 def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None:
-    taken = state.tenants[machine.id]
+    taken = state.leases_on[machine.id]
     lease.machine = machine.id
     lease.slot = next(slot for slot in range(machine.slots) if slot not in taken)
     lease.confirmed = bool(lease.forge) or not pool.spec.heartbeat
@@ -67,13 +62,12 @@ def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None
     if pool.spec.dedicates:
         machine.dedicated_to = lease.tenant
     state.save(machine)
-    reason = f"slot {lease.slot} of {machine.id}, after {state.now - lease.since:.1f} s"
-    if lease.avoid == machine.id:
-        reason += "; the same machine, since no other has room and the pool cannot grow"
-    mutations.move_lease(state, lease, LeaseState.HELD, reason)
+    code = Reason.PLACED_AGAIN if lease.avoid == machine.id else Reason.PLACED
+    reason = code(slot=lease.slot, machine=machine.id, seconds=state.now - lease.since)
+    mutations.move_lease(state, lease, Trigger.PLACED, reason)
     lease.avoid = ""
     if state.problems:
-        backoff.clear(state, f"lost/{machine.pool}/{machine.provider}")
+        backoff.clear(state, ProblemKind.LOST_BEFORE_USE(machine.pool, machine.provider))
     if lease.forge:
         mutations.add_runner(state, _runner_for(state, pool, lease, machine))
 
@@ -81,12 +75,23 @@ def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None
 def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -> Runner:
     spec, now = pool.spec, state.now
     runner = Runner(
-        state.name("r"), lease.forge, spec.name, RunnerState.REGISTERING, now, "it has a slot", now,
-        lease.id, machine.id, spec.offers.get(lease.forge, frozenset()), machine.calls_home,
-        spec.max_job_time, spec.blind_confirmation,
-    )  # fmt: skip
-    runner.repo, runner.own_timeout = lease.repo, spec.own_timeouts
-    runner.provider = machine.provider
+        id=state.name("r"),
+        forge=lease.forge,
+        pool=spec.name,
+        state=RunnerState.REGISTERING,
+        since=now,
+        reason=Reason.HAS_SLOT(),
+        created_at=now,
+        lease=lease.id,
+        machine=machine.id,
+        provider=machine.provider,
+        repo=lease.repo,
+        offer=spec.offers.get(lease.forge, frozenset()),
+        calls_home=machine.calls_home,
+        max_job_time=spec.max_job_time,
+        own_timeout=spec.own_timeouts,
+        blind_confirmation=spec.blind_confirmation,
+    )
     forge = state.forges[lease.forge]
     if forge.has_handles and (job := _job_to_pin(forge, (pool, lease.repo))):
         runner.pin, runner.handle = job.id, job.handle
@@ -95,10 +100,10 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
 
 def _job_to_pin(forge: ForgeState, target: Target) -> Job | None:
     """The oldest job of those with the fewest other pools to go to."""
-    cover = forge.covers.get(target)
-    if warm_target.keeps_runners(target[0].spec) or (cover and (cover.wanted or cover.spare)):
+    supply = forge.runner_supply.get(target)
+    if warm_target.keeps_runners(target[0].spec) or (supply and (supply.wanted or supply.spare)):
         return None  # a runner with no handle would race it for the job
     queues = [q for q in forge.queues.values() if target in q.targets and q.jobs.at(0).handle]
     if not queues:
         return None
-    return min(queues, key=lambda queue: (len(queue.fits), queue.jobs.at(0).place)).jobs.at(0)
+    return min(queues, key=lambda queue: (len(queue.fits), queue.jobs.at(0).sequence)).jobs.at(0)

@@ -7,11 +7,12 @@ deleted. With neither, other pools' machines take no later job, so that one of t
 from collections import Counter
 
 from hostler.core.accounting import capacity, mutations
-from hostler.core.model.records import MachineState
+from hostler.core.model.reasons import Reason
 from hostler.core.model.state import PoolState, ProviderState, State
+from hostler.core.model.transitions import Trigger
 
 
-class Places:
+class FreedCapacity:
     """The places that one pass counts on, so that each goes to one pool alone."""
 
     def __init__(self, state: State) -> None:
@@ -65,7 +66,7 @@ class Places:
         if capacity.leaves_one(provider, pool):
             return False
         planned = capacity.provider_room(provider, pool) + self._machines[pool, provider]
-        return planned < capacity.source_allowance(self._state, pool, provider.spec.name)
+        return planned < capacity.creates_allowed(self._state, pool, provider.spec.name)
 
     def _is_freeing(self, provider: ProviderState) -> bool:
         over = max(0, capacity.existing(provider) - (provider.spec.max_machines or 0))
@@ -73,9 +74,9 @@ class Places:
 
     def _free(self, pool: PoolState, provider: ProviderState) -> bool:
         """Delete unneeded machines until a place is being freed. A lowered cap takes several."""
-        reason = f"gives way to pool {pool.spec.name} at the cap of {provider.spec.name}"
+        reason = Reason.YIELDS_TO_POOL(pool=pool.spec.name, provider=provider.spec.name)
         while machine := next(capacity.yieldable(self._state, provider, pool), None):
-            mutations.move_machine(self._state, machine, MachineState.DELETING, reason)
+            mutations.move_machine(self._state, machine, Trigger.SCALE_DOWN, reason)
             if self._is_freeing(provider):
                 return True
         return False
@@ -98,8 +99,8 @@ def slots_to_withhold(state: State, pool: PoolState, provider: ProviderState, te
     """
     slots = 0
     for machine in provider.unfilled.values():
-        leases = state.tenants[machine.id].values()
+        leases = state.leases_on[machine.id].values()
         if machine.pool == pool.spec.name and leases and all(lease.forge for lease in leases):
-            counts = machine.tally
+            counts = machine.contribution
             slots += counts.supply + (counts.dedicated if counts.tenant == tenant else 0)
     return slots

@@ -3,8 +3,11 @@
 from math import ceil, inf
 
 from hostler.core.accounting import backoff, budget, capacity
+from hostler.core.model.problem_keys import ProblemKind, runner_backoffs
+from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision
-from hostler.core.model.state import ForgeState, Level, PoolState, State
+from hostler.core.model.state import ForgeState, PoolState, State, WarmLevel
+from hostler.core.model.structures import Wake
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.core.warm.forecast import learning
 
@@ -13,17 +16,17 @@ def refresh(state: State, pool: PoolState) -> None:
     old, new = pool.level, level(state, pool)
     pool.level = new
     if new.wake_at < inf:
-        state.wait_until(new.wake_at, "pool", pool.spec.name)
+        state.wait_until(new.wake_at, Wake.POOL, pool.spec.name)
     if new.create != old.create:
-        message = f"warm target {new.create}: {new.reason}"
+        message = Reason.WARM_TARGET(new.reason, slots=new.create)
         state.decisions.append(Decision(state.now, "pool.warm", message, pool.spec.name))
     if new.idle_time != old.idle_time:
         for name in pool.spec.offers:
-            cover = state.forges[name].covers.get((pool, ""))
-            state.due_runners.update(dict.fromkeys(cover.spare.values() if cover else ()))
+            supply = state.forges[name].runner_supply.get((pool, ""))
+            state.due_runners.update(dict.fromkeys(supply.spare.values() if supply else ()))
 
 
-def level(state: State, pool: PoolState) -> Level:
+def level(state: State, pool: PoolState) -> WarmLevel:
     warm = pool.spec.warm
     rule, wake_at = warm.rule, inf
     if warm.timetable is not None:
@@ -32,18 +35,20 @@ def level(state: State, pool: PoolState) -> Level:
     slots, reason = _by_rule(rule, pool.in_use)
     ahead = learning.level(state, pool) if warm.wait_cost else None  # it learns even while paused
     if pool.paused:
-        return Level(idle_time=rule.idle_time, wake_at=wake_at, reason=f"the pool is {pool.mode}")
+        return WarmLevel(
+            idle_time=rule.idle_time, wake_at=wake_at, reason=f"the pool is {pool.mode}"
+        )
     if pool.spec.daily_budget < inf:
         budget.review(state, pool)
         if budget.exceeds(state, pool, budget.WARM_SHARE):
-            return Level(wake_at=wake_at, reason="the daily budget is nearly spent")
+            return WarmLevel(wake_at=wake_at, reason="the daily budget is nearly spent")
     newest_first = rule.remove_first == "newest"
     if ahead is None:
-        return Level(slots, slots, rule.idle_time, newest_first, wake_at, reason)
+        return WarmLevel(slots, slots, rule.idle_time, newest_first, wake_at, reason)
     # The forecast weighs each spare's worth from moment to moment, so it needs no idle time.
     reason = reason if slots and slots >= ahead.create else ahead.reason
     create, keep = max(slots, ahead.create), max(slots, ahead.keep)
-    return Level(create, keep, 0.0, newest_first, min(wake_at, ahead.wake_at), reason)
+    return WarmLevel(create, keep, 0.0, newest_first, min(wake_at, ahead.wake_at), reason)
 
 
 def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
@@ -57,6 +62,10 @@ def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
 def listens(spec: PoolSpec) -> bool:
     """Whether its spare slots are listening runners rather than bare machines."""
     return bool(spec.offers) and (spec.warm.listening or not spec.calls_home)
+
+
+def keeps_bare_machines(spec: PoolSpec) -> bool:
+    return spec.calls_home and not listens(spec)
 
 
 def asks_for_spares(spec: PoolSpec) -> bool:
@@ -76,7 +85,7 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
     if forge.spec.name in pool.spec.fenced:  # a spare has no repository to be registered with
         return 0, 0
     # A listening runner serves one forge only, so it gives way to anyone who waits for its place.
-    if pool.knocking or any(name != forge.spec.name for name in pool.backlog):
+    if pool.pending_admission or any(name != forge.spec.name for name in pool.backlog):
         return 0, 0
     if any(state.providers[source.provider].contested for source in pool.spec.sources):
         return 0, 0
@@ -87,17 +96,17 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
     names = list(pool.spec.offers)
     position = names.index(forge.spec.name)
 
-    def share(total: int) -> int:
+    def portion(total: int) -> int:
         return total // len(names) + (position < total % len(names))
 
     old = _on_fallbacks(state, pool, forge) if pool.fallbacks and not pool.falls_back else 0
-    return share(pool.level.create) + old, share(pool.level.keep) + old
+    return portion(pool.level.create) + old, portion(pool.level.keep) + old
 
 
 def _on_fallbacks(state: State, pool: PoolState, forge: ForgeState) -> int:
     """Spare runners on machines of an earlier config. Their successors are started beside them."""
-    cover = forge.covers.get((pool, ""))
-    runners = (*cover.wanted.values(), *cover.spare.values()) if cover else ()
+    supply = forge.runner_supply.get((pool, ""))
+    runners = (*supply.wanted.values(), *supply.spare.values()) if supply else ()
     return sum(runner.machine in pool.fallbacks for runner in runners)
 
 
@@ -106,8 +115,10 @@ def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool
     cap = forge.spec.max_runners
     if cap is None or forge.leases < cap or pool.paused:
         return False
-    gates = backoff.runner_gates(forge.spec.name, pool.spec.name)
-    return bool(backoff.allowance(state, gates)) and capacity.headroom(state, pool) > 0
+    backoff_keys = runner_backoffs(forge.spec.name, pool.spec.name)
+    return (
+        bool(backoff.attempts_allowed(state, backoff_keys)) and capacity.headroom(state, pool) > 0
+    )
 
 
 def suspended_target(state: State, pool: PoolState) -> int:
@@ -116,6 +127,6 @@ def suspended_target(state: State, pool: PoolState) -> int:
         return min(wanted, len(pool.parked))
     if budget.exceeds(state, pool, budget.WARM_SHARE):
         return min(wanted, len(pool.parked))
-    if not backoff.allowance(state, (f"suspend/{pool.spec.name}",)):
+    if not backoff.attempts_allowed(state, (ProblemKind.SUSPEND(pool.spec.name),)):
         return min(wanted, len(pool.parked))
     return wanted

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from hostler.core.model.job_messages import LOST
+from hostler.core.job_messages import LOST
 from hostler.core.reports import Registration
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.util.http_client import Http, Reply

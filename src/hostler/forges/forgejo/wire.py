@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, RootModel
 
-from hostler.core.accounting.fences import UNNAMED
+from hostler.core.fences import UNNAMED
 from hostler.core.reports import JobReport, JobState, Presence
 
 # Forgejo gives a job without `runs-on` to nobody, so it asks for a label that no pool has.

@@ -10,9 +10,8 @@ from time import monotonic
 from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
-from hostler.core.queries.sites import FINGERPRINT
 from hostler.core.reports import MachineRef, Power, Sighting
-from hostler.core.spec import Site
+from hostler.core.spec import FINGERPRINT, Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.providers import access
 from hostler.providers.clouds import expiring_keys

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
-from hostler.core.queries.sites import FINGERPRINT
 from hostler.core.reports import MachineRef, Power, Sighting
-from hostler.core.spec import Rate, Site
+from hostler.core.spec import FINGERPRINT, Rate, Site
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each

@@ -12,8 +12,7 @@ from lightkube.config.client_adapter import ConnectionParams
 from lightkube.config.kubeconfig import SERVICE_ACCOUNT, SingleConfig
 from lightkube.config.models import Cluster, Context, User
 
-from hostler.core.queries.sites import FINGERPRINT
-from hostler.core.spec import Site
+from hostler.core.spec import FINGERPRINT, Site
 from hostler.errors import Misconfigured
 from hostler.providers.clouds import without_login
 from hostler.providers.kubernetes.config import KubernetesConfig

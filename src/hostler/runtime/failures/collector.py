@@ -11,9 +11,16 @@ from typing import Any
 from hostler.config import Setup
 from hostler.core.engine import Core, Step
 from hostler.core.events import ConsoleRead, Event, Noted
+from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import Machine, MachineState, Runner
 from hostler.guest.protocol import plain, shortage
-from hostler.runtime.failures.failure_store import FailureReport, FailureStore, Output, cause_of
+from hostler.runtime.failures.failure_store import (
+    FailureReport,
+    FailureStore,
+    Output,
+    cause_of,
+    stated_cause,
+)
 from hostler.runtime.logs.logger import Logger, describe
 
 CONSOLE_TIMEOUT = 8.0  # the machine's deletion waits for its console, and so may a command
@@ -22,10 +29,15 @@ MAX_CONSOLE = 64 * 1024  # characters
 MAX_OUTPUTS = 20  # of one machine
 
 # What a guest that does not call home prints on the console.
-_EXIT = re.compile(r"hostler: the (?:runner|preparation) exited with code (\d{1,3})")
+_EXIT = re.compile(r"hostler: the (runner|preparation) exited with code (\d{1,3})")
 _NO_JOB = "hostler: the runner had no job"
 _WARNING = re.compile(r"hostler: warning: (.{1,500})")
-_DIED = ("it has stopped", "it is being deleted from outside", "the provider no longer has it")
+_DIED = (Reason.STOPPED, Reason.DELETED_FROM_OUTSIDE, Reason.NOT_AT_PROVIDER)
+_RUNNER_FAILURES = {
+    Reason.EXITED_BEFORE_JOB: "its runner exited with {code} before any job",
+    Reason.EXITED_IN_JOB: "its runner exited with {code} during its job",
+    Reason.UNDELIVERED: "its runner never received the job that the forge gave it",
+}
 _KILLED = re.compile(r"exit code [1-9]|killed")
 MAX_WARNINGS = 1000
 
@@ -68,7 +80,7 @@ class FailureCollector:
             if decision.kind == "runner.finished" and (runner := runners.get(decision.runner)):
                 machine = machines.get(runner.machine) or self._live(runner.machine)
                 # Where no guest reports, a runner that has done its job counts as lost too.
-                lost = runner.lost and runner.calls_home and not runner.suspected
+                lost = runner.lost and runner.calls_home and not runner.may_have_failed
                 if machine and (decision.warning or lost):
                     self._runner_failed(machine, runner, decision.message)
         reasons = {d.machine: d.message for d in step.decisions if d.kind == "machine.draining"}
@@ -109,11 +121,11 @@ class FailureCollector:
         """Return the report for a machine, runner or job. A live machine's is read afresh."""
         async with self._writing:  # so that what is being kept is found
             report = await asyncio.to_thread(self._store.find, name)
-        runner = self._core.state.runners.get(name)
+        runner = self._core.queries.runners.get(name)
         machine = self._live(report.machine if report else runner.machine if runner else name)
         if machine is None:
             return report
-        fresh = await self._with_console(self._report(machine, ""), machine)
+        fresh = await self._with_console(self._report(machine, NO_MESSAGE), machine)
         return report.merged(fresh) if report else fresh
 
     async def last_lines(self, machine_id: str, count: int = 10) -> list[str]:
@@ -134,58 +146,63 @@ class FailureCollector:
             await asyncio.to_thread(self._store.prune, self._setup().config.server.history)
 
     def _live(self, machine_id: str) -> Machine | None:
-        return self._core.state.machines.get(machine_id)
+        return self._core.queries.machines.get(machine_id)
 
-    def _runner_failed(self, machine: Machine, runner: Runner, reason: str) -> None:
+    def _runner_failed(self, machine: Machine, runner: Runner, reason: Message) -> None:
         said = self._outputs(machine.id).get(runner.id, "")
-        if runner.exit_code is not None:  # the core has put its last output after the reason
-            reason, _, said = reason.partition(": ")
-            reason = runner.stop_reason or f"its runner {reason.removeprefix('it ')}"
+        if runner.exit_code is not None:
+            said, reason = reason.detail, runner.stop_reason or _as_of_the_machine(runner, reason)
         output = Output(runner.id, runner.job, runner.exit_code, self._clean(said))
         report = replace(self._report(machine, reason), outputs=(output,))
         self._spawn(self._save(report))
 
-    def _machine_changed(self, machine: Machine, reason: str) -> None:
+    def _machine_changed(self, machine: Machine, reason: Message) -> None:
         """Report a machine when it first fails, and read its console when it is deleted.
 
         An agentless machine's console is always read, since nothing else shows how it ended.
         """
         leaving = machine.state in (MachineState.DELETING, MachineState.GONE)
-        if machine.landed_at is None or not machine.pool:
+        if machine.confirmed_at is None or not machine.pool:
             return
         if machine.failed and machine.id not in self._failed:
             self._failed.add(machine.id)
             if machine.state is not MachineState.READY:
                 report = self._report(machine, reason)
-                self._spawn(self._save(report) if leaving else self._read_and_save(report, machine))
+                self._spawn(
+                    self._save(report) if leaving else self._read_and_save(report, machine, reason)
+                )
         suspect = machine.failed or not machine.calls_home
         if leaving and suspect and machine.id not in self._final_reads:
             report = self._report(machine, reason)
-            self._final_reads[machine.id] = self._spawn(self._read_and_save(report, machine))
+            self._final_reads[machine.id] = self._spawn(
+                self._read_and_save(report, machine, reason)
+            )
         if machine.state is MachineState.GONE:
             self._failed.discard(machine.id)
             self._final_reads.pop(machine.id, None)
 
-    def _report(self, machine: Machine, reason: str) -> FailureReport:
+    def _report(self, machine: Machine, reason: Message) -> FailureReport:
         said = dict(self._outputs(machine.id))
-        reason, _, rest = self._clean(reason).partition("\n")
-        if rest and reason.startswith("it could not be made ready"):
+        first_line, _, rest = self._clean(reason).partition("\n")
+        if rest and reason.code is Reason.BOOTSTRAP_FAILED:
             said[""] = rest
         outputs = tuple(Output(name, "", None, self._clean(text)) for name, text in said.items())
         where = machine.id, machine.pool, machine.provider
-        return FailureReport(*where, time.time(), reason, outputs=outputs)
+        return FailureReport(*where, time.time(), first_line, stated_cause(reason), outputs)
 
-    async def _read_and_save(self, report: FailureReport, machine: Machine) -> None:
+    async def _read_and_save(
+        self, report: FailureReport, machine: Machine, reason: Message
+    ) -> None:
         """Add the console to the report, and save the report if the machine failed."""
         failed = machine.failed
         report = await self._with_console(report, machine)
         if not machine.calls_home:
             self.warn(machine, report.console)
             exits = list(_EXIT.finditer(report.console))
-            if exits and (code := int(exits[-1][1])):
+            if exits and (code := int(exits[-1][2])):
                 before = report.console[: exits[-1].start()]
                 self._post(ConsoleRead(machine.id, code, shortage(before)))
-            if verdict := _agentless_failure(report):
+            if verdict := _agentless_failure(report, reason):
                 report, failed = replace(report, reason=verdict), True
         if failed:
             await self._save(report)
@@ -233,16 +250,19 @@ class FailureCollector:
         return task
 
 
-def _agentless_failure(report: FailureReport) -> str:
-    """Return what went wrong on an agentless machine, judged by its console, or ""."""
+def _as_of_the_machine(runner: Runner, reason: Message) -> Message:
+    """Return why a runner has finished, worded for a report on its machine, without its output."""
+    text = _RUNNER_FAILURES.get(reason.code)
+    return Message(reason.code, text.format(code=runner.exit_code) if text else reason.summary)
+
+
+def _agentless_failure(report: FailureReport, reason: Message) -> str:
+    """Return what went wrong on a machine with no guest, or nothing if it halted in order."""
     if exits := list(_EXIT.finditer(report.console)):
-        if exits[-1][1] != "0":
-            return exits[-1][0].replace("hostler: the", "its")
+        if exits[-1][2] != "0":
+            return f"its {exits[-1][1]} exited with code {exits[-1][2]}"
         return "its runner exited before any job" if _NO_JOB in report.console else ""
     # A cloud may have no console to show, and then a halt looks like any other stop.
-    died = report.reason.startswith(_DIED) and not report.reason.endswith("exit code 0")
-    return (
-        report.reason
-        if died and (report.console.strip() or cause_of(report) or _KILLED.search(report.reason))
-        else ""
-    )
+    died = reason.code in _DIED and not reason.detail.endswith("exit code 0")
+    has_evidence = report.console.strip() or cause_of(report) or _KILLED.search(reason.detail)
+    return report.reason if died and has_evidence else ""

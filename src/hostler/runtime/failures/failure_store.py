@@ -9,16 +9,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from hostler.core.model.reasons import Message, Reason
+
 MAX_REPORTS = 1000
 
-_FROM_PROVIDER = "(it has stopped|it is being deleted from outside|the provider [a-z ]+): "
-_RECLAIMED = r"(?<![\w-])(spot|preempt)[a-z]*(?![\w-])"  # and not as a part of a name
-
-# The first that matches. The first two are taken only from hostler and the provider.
-_FROM_REASON = {
-    "time limit": re.compile(r"^(its job|a lease on it) passed max_job_time"),
-    "spot": re.compile(rf"(?i)^the provider is taking it back|^{_FROM_PROVIDER}.*{_RECLAIMED}"),
-}
+TIME_LIMIT, SPOT = "time limit", "spot"  # only hostler and the provider can state these causes
+_FROM_PROVIDER = (
+    Reason.STOPPED,
+    Reason.DELETED_FROM_OUTSIDE,
+    Reason.UNSCHEDULABLE,
+    Reason.BROKEN,
+)
+_RECLAIMED = re.compile(r"(?i)(?<![\w-])(spot|preempt)[a-z]*(?![\w-])")  # not as a part of a name
 _FROM_ANYWHERE = {
     "memory": re.compile(r"(?i)out of memory|OOMKilled|oom-kill:"),
     "disk": re.compile(r"(?i)no space left|disk is full|disk quota|ephemeral.{1,7}storage"),
@@ -76,14 +78,21 @@ class FailureReport:
         return [line for text in texts for line in text.splitlines() if line.strip()][-count:]
 
 
+def stated_cause(reason: Message) -> str:
+    """Return the cause that the core's reason, or the provider's words in it, give."""
+    if reason.code in (Reason.JOB_TIME_LIMIT, Reason.LEASE_TIME_LIMIT):
+        return TIME_LIMIT
+    reclaimed = reason.code in _FROM_PROVIDER and _RECLAIMED.search(reason.detail.split("\n")[0])
+    return SPOT if reclaimed or reason.code is Reason.INTERRUPTED else ""
+
+
 def cause_of(report: FailureReport) -> str:
-    """Return the cause that the report's text points to, such as "memory" or "disk"."""
+    """Return the stated cause, or else the first shortage that any of the report's texts shows."""
+    if report.cause in (TIME_LIMIT, SPOT):
+        return report.cause
     everything = "\n".join((report.reason, *(o.text for o in report.outputs), report.console))
-    for patterns, text in ((_FROM_REASON, report.reason), (_FROM_ANYWHERE, everything)):
-        for cause, pattern in patterns.items():
-            if pattern.search(text):
-                return cause
-    return report.cause
+    found = (cause for cause, pattern in _FROM_ANYWHERE.items() if pattern.search(everything))
+    return next(found, report.cause)
 
 
 class FailureStore:

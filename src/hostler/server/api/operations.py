@@ -7,9 +7,8 @@ from typing import Literal
 from aiohttp import web
 
 from hostler.core.events import Noted, RemoveMachine, SetPoolMode
-from hostler.core.handlers.lease_api import find_machine, find_pool
 from hostler.core.model.records import Machine, MachineState, RunnerState
-from hostler.core.model.state import State
+from hostler.core.queries import Queries
 from hostler.errors import Forbidden, LeaseConflict, MachineNotFound, Refused
 from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
@@ -31,10 +30,10 @@ class Outcome:
     forced: bool
 
 
-def _busy(state: State, machine: Machine) -> int:
+def _busy(queries: Queries, machine: Machine) -> int:
     """Callers' leases, runners that are known to have a job, and strays that it stays for."""
-    runners = (state.runner_of.get(lease.id) for lease in state.tenants[machine.id].values())
-    strays = len(machine.strays) if machine.state is MachineState.DRAINING else 0
+    runners = (runner for _, runner in queries.occupants(machine))
+    strays = len(machine.unknown_runners) if machine.state is MachineState.DRAINING else 0
     return strays + sum(runner is None or runner.state is RunnerState.WORKING for runner in runners)
 
 
@@ -57,7 +56,7 @@ class Operations:
     async def remove_machine(self, request: web.Request) -> web.Response:
         machine = self._machine(request)
         # Should a job arrive unseen, it is still safe: without force, the core only drains.
-        if _busy(self._runtime.core.state, machine) and not self._forced(request):
+        if _busy(self._runtime.core.queries, machine) and not self._forced(request):
             raise LeaseConflict(
                 f"{machine.id} has a job or a lease; drain it to let that finish, "
                 "or use force to end it"
@@ -71,8 +70,8 @@ class Operations:
         mode: Literal["active", "paused", "draining"],
         force: bool = False,
     ) -> web.Response:
-        state, name = self._runtime.core.state, request.match_info["pool"]
-        pool = find_pool(state, name)
+        name = request.match_info["pool"]
+        pool = self._runtime.core.queries.find_pool(name)
         leaving = list(pool.machines.values()) if mode == "draining" else []
         outcome = self._outcome(name, mode, leaving, force)
         self._note(request, verb, force, name)
@@ -84,7 +83,7 @@ class Operations:
 
     async def _take_out(self, request: web.Request, verb: str, machine: Machine) -> web.Response:
         force = self._forced(request)
-        mode = self._runtime.core.state.pools[machine.pool].mode.value
+        mode = self._runtime.core.queries.pool(machine.pool).mode.value
         outcome = self._outcome(machine.pool, mode, [machine], force)
         self._note(request, verb, force, machine.pool, machine.id)
         await self._runtime.submit(RemoveMachine(machine.id, force))
@@ -106,7 +105,7 @@ class Operations:
 
     def _machine(self, request: web.Request) -> Machine:
         pool, name = request.match_info["pool"], request.match_info["machine"]
-        machine = find_machine(self._runtime.core.state, name)
+        machine = self._runtime.core.queries.find_machine(name)
         if machine.pool != pool:
             raise MachineNotFound(f'no machine "{name}" in pool {pool}')
         return machine
@@ -114,7 +113,7 @@ class Operations:
     def _outcome(
         self, pool: str, mode: str, leaving: Iterable[Machine], force: bool
     ) -> web.Response:
-        busy = {machine.id: _busy(self._runtime.core.state, machine) for machine in leaving}
+        busy = {machine.id: _busy(self._runtime.core.queries, machine) for machine in leaving}
         outcome = Outcome(pool, mode, list(busy), sum(busy.values()), force)
         return web.json_response(asdict(outcome))
 

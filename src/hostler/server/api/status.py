@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from hostler.core.model.records import Machine, Problem, Runner
-from hostler.core.queries.overview import PoolOverview, overview
+from hostler.core.queries import PoolOverview
 from hostler.explain import pools
 from hostler.explain.view import View
 from hostler.runtime.service import Runtime
@@ -18,8 +18,8 @@ _RUNNER = ("id", "pool", "forge", "machine", "job", "state", "reason")
 
 
 def status(runtime: Runtime) -> dict[str, Any]:
-    state, offset = runtime.core.state, runtime.clock.offset
-    summary, view = overview(state), View(runtime)
+    queries, offset = runtime.core.queries, runtime.clock.offset
+    summary, view = queries.overview(), View(runtime)
 
     # Fields are named one by one: a record also holds credentials.
     def show(record: Machine | Runner | Problem, *fields: str) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def status(runtime: Runtime) -> dict[str, Any]:
     def show_pool(pool: PoolOverview) -> dict[str, Any]:
         if not pool.unserved:
             return asdict(pool) | {"cause": ""}
-        finding = pools.held_up(view, state.pools[pool.name])
+        finding = pools.why_waiting(view, queries.pool(pool.name))
         obstacle = view.redact(pool.obstacle or finding.summary)
         return asdict(pool) | {"obstacle": obstacle, "cause": finding.cause}
 
@@ -40,8 +40,8 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "problems": [p | {"message": runtime.logger.redact(p["message"])} for p in problems],
         "pools": [show_pool(pool) for pool in summary.pools],
         "forges": [asdict(forge) for forge in summary.forges],
-        "machines": [show(machine, *_MACHINE) for machine in state.machines.values()],
-        "runners": [show(runner, *_RUNNER) for runner in state.runners.values()],
+        "machines": [show(machine, *_MACHINE) for machine in queries.machines.values()],
+        "runners": [show(runner, *_RUNNER) for runner in queries.runners.values()],
     }
 
 

@@ -13,14 +13,11 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from hostler.core.accounting import capacity
-from hostler.core.model.records import Job, Lease, LeaseState, Machine, MachineState, Record, Runner
+from hostler.core.model.records import ON_THE_WAY, Job, Lease, LeaseState, Machine, Record, Runner
 from hostler.core.model.records import RunnerState as R
-from hostler.core.model.state import State
-from hostler.core.queries.counts import is_queued
+from hostler.core.queries import ALL, Queries, is_queued
 from hostler.explain import waits
 from hostler.explain.answer import Wait
-from hostler.server.dashboard.levels import ALL, levels
 from hostler.server.dashboard.series import Key, Series, Sums
 
 SEEN = ("seen", ALL)  # seconds for which hostler ran
@@ -49,9 +46,9 @@ class _Served:
 
 
 class Ledger:
-    def __init__(self, state: State, series: Series, now: float) -> None:
+    def __init__(self, queries: Queries, series: Series, now: float) -> None:
         """Start from the core's state, assuming that nothing has changed since the series ended."""
-        self._state = state
+        self._queries = queries
         self.series = series
         self._began = self._at = min(series.until or now, now)
         self._charges: dict[tuple[str, str], _Charge] = {}  # by part, and the record's id
@@ -64,8 +61,8 @@ class Ledger:
         self._unnamed: TTLCache[str, _Served] = TTLCache(inf, NAMED_WITHIN, lambda: self._at)
         self._answered: dict[str, float] = {}  # by lease, the start of its last counted wait
         # Followed step by step, since a look at every job would hold up a large fleet's loop.
-        self._queued = {key for key, j in state.jobs.items() if is_queued(j) and not j.anonymous}
-        for records in (state.machines, state.runners, state.leases):
+        self._queued = {key for key, j in queries.jobs.items() if is_queued(j) and not j.anonymous}
+        for records in (queries.machines, queries.runners, queries.leases):
             self.observe(records.values(), self._at)
         self._amounts.clear()  # their waits were counted before the restart
         self.advance(now)
@@ -81,9 +78,8 @@ class Ledger:
     def sample(self) -> None:
         """Read the current counts of queued jobs and of busy, idle and starting slots."""
         self._levels = {SEEN: 1.0}
-        forges = self._state.forges.values()
-        nameless = sum(len(jobs) for forge in forges for jobs in forge.anonymous.values())
-        for pool, level in levels(self._state, len(self._queued) + nameless).items():
+        nameless = sum(forge.anonymous_jobs() for forge in self._queries.forges())
+        for pool, level in self._queries.levels(len(self._queued) + nameless).items():
             self._levels |= {(name, pool): count for name, count in vars(level).items() if count}
 
     def observe(self, records: Iterable[Record], now: float) -> None:
@@ -105,29 +101,28 @@ class Ledger:
                 self._name(served, job, now)
 
     def _machine(self, machine: Machine, now: float) -> None:
-        billed = machine.landed_at is not None and machine.live
-        billed &= machine.state is not MachineState.SUSPENDED or bool(machine.tally.cost)
-        booting = billed and machine.state in capacity.ON_THE_WAY
+        billed = self._queries.is_billed(machine)
+        booting = billed and machine.state in ON_THE_WAY
         for part, charged in (("machine", billed), ("booting", booting)):
             charge = _Charge(part, (machine.pool,), 1.0, machine.price) if charged else None
             self._charge(part, machine.id, charge, now)
-        provider = self._state.providers.get(machine.provider)
-        period = provider.spec.billing_period if provider else 0.0
-        if period and not machine.live and machine.landed_at is not None:
-            unused = -(now - machine.landed_at) % period
+        provider = self._queries.spec.providers.get(machine.provider)
+        period = provider.billing_period if provider else 0.0
+        if period and not machine.live and machine.confirmed_at is not None:
+            unused = -(now - machine.confirmed_at) % period
             self._amounts["machine_cost", machine.pool] += machine.price * unused / 3600
 
     def _runner(self, runner: Runner, now: float) -> None:
         served = self._served.get(runner.id) or self._unnamed.get(runner.id)
         if served is None:
-            machine = self._state.machines.get(runner.machine)
+            machine = self._queries.machines.get(runner.machine)
             if machine is None or runner.state is R.FINISHED:
                 return
             served = self._served[runner.id] = _Served(runner, machine)
         works = runner.working_at is not None and runner.state is not R.FINISHED
         self._work(runner.id, served.machine if works else None, served.workflow, now)
-        forge = self._state.forges.get(runner.forge)
-        if forge and (job := forge.jobs.get(runner.job) or forge.done.get(runner.job)):
+        forge = self._queries.forge(runner.forge)
+        if forge and (job := forge.recent_job(runner.job)):
             self._name(served, job, now)
         if runner.state is R.FINISHED:
             self._served.pop(runner.id, None)
@@ -150,7 +145,7 @@ class Ledger:
 
     def _lease(self, lease: Lease, now: float) -> None:
         holds = lease.state is LeaseState.HELD and lease.ending is None
-        machine = self._state.machines.get(lease.machine) if holds else None
+        machine = self._queries.machines.get(lease.machine) if holds else None
         if not lease.live:
             self._answered.pop(lease.id, None)
         elif machine and self._answered.get(lease.id, 0.0) < lease.asked_at:

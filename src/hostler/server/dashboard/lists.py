@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hostler.core.accounting import indexes
 from hostler.core.model.records import Job, Machine, Runner
 from hostler.core.reports import JobState
 from hostler.explain import machines, pool_blockers, queued, waits
@@ -27,7 +26,7 @@ class ListQuery:
 
 async def waiting_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
     found = [j for j in _live_jobs(view, wanted) if j.state in (JobState.QUEUED, JobState.BLOCKED)]
-    found.sort(key=lambda job: (job.state is JobState.BLOCKED, job.place))
+    found.sort(key=lambda job: (job.state is JobState.BLOCKED, job.sequence))
 
     def row(job: Job) -> dict[str, Any]:
         if job.state is JobState.BLOCKED:
@@ -42,7 +41,7 @@ async def waiting_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
 async def running_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
     found = [job for job in _live_jobs(view, wanted) if job.state is JobState.RUNNING]
     found.sort(key=lambda job: -job.since)
-    runners = view.state.runners
+    runners = view.queries.runners
     return _page(found, wanted, lambda job: _served(view, job, runners.get(job.runner)))
 
 
@@ -57,8 +56,7 @@ async def finished_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
 
 
 async def live_machines(view: View, wanted: ListQuery) -> dict[str, Any]:
-    pool = view.state.pools.get(wanted.pool) if wanted.pool else view.state
-    found = list(pool.machines.values())[::-1] if pool else []
+    found = [m for m in view.queries.machines.values() if wanted.pool in ("", m.pool)][::-1]
     if wanted.words:
         found = [machine for machine in found if _has(_machine_text(view, machine), wanted)]
     return _page(found, wanted, lambda m: _machine(view, m, machines.standing(view, m).summary))
@@ -92,16 +90,16 @@ async def _ended(view: View, sort: type[R], pool: str = "") -> list[R]:
 
 
 def _live_jobs(view: View, wanted: ListQuery) -> list[Job]:
-    state = view.state
+    queries = view.queries
 
     def in_pool(job: Job) -> bool:
         if job.state is JobState.RUNNING:
-            runner = state.runners.get(job.runner)
+            runner = queries.runners.get(job.runner)
             return runner is not None and runner.pool == wanted.pool
-        fits = job.filed.fits if job.filed else indexes.fitting(state.forges[job.forge], job)
-        return any(pool.spec.name == wanted.pool for pool in fits)
+        forge = queries.forge(job.forge)
+        return forge is not None and wanted.pool in forge.pools_to_try(job)
 
-    found = [job for job in state.jobs.values() if not (job.anonymous or job.duplicate_of)]
+    found = [job for job in queries.jobs.values() if not (job.anonymous or job.duplicate_of)]
     if wanted.pool:
         found = [job for job in found if in_pool(job)]
     return [job for job in found if _has(_job_text(job), wanted)] if wanted.words else found
@@ -123,7 +121,7 @@ def _machine_text(view: View, machine: Machine) -> str:
 def _doing(view: View, machine: Machine) -> str:
     if machine.live:
         return pool_blockers.doing(view, machine)
-    return "failed" if machine.failed or machine.landed_at is None else "removed"
+    return "failed" if machine.failed or machine.confirmed_at is None else "removed"
 
 
 def _slice(found: list[R], wanted: ListQuery) -> tuple[int, list[R]]:
@@ -158,14 +156,14 @@ def _job(view: View, job: Job, pool: str, note: str) -> dict[str, Any]:
         "state": quote(job.conclusion) or job.state,
         "pool": pool,
         "since": view.wall(job.since),
-        "note": view.redact(note).replace(f"{view.state.ids.prefix}-", ""),
+        "note": view.redact(note).replace(f"{view.queries.prefix}-", ""),
     }
 
 
 def _machine(view: View, machine: Machine, note: str) -> dict[str, Any]:
     return {
         "id": machine.id,
-        "name": machine.id.removeprefix(f"{view.state.ids.prefix}-"),
+        "name": machine.id.removeprefix(f"{view.queries.prefix}-"),
         "detail": machine.provider,
         "state": _doing(view, machine),
         "pool": machine.pool,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
+from hostler.core.queries import ALL, Levels
 from hostler.server.dashboard.ledger import BIN_GROWTH, CALLERS, MIN_WAIT, SEEN
-from hostler.server.dashboard.levels import ALL, Levels
 from hostler.server.dashboard.series import Key, Sums
 
 Buckets = Sequence[Mapping[Key, float]]

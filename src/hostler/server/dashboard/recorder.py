@@ -32,7 +32,7 @@ class Recorder:
         """Record for as long as the application runs. This is an aiohttp cleanup context."""
         runtime = self._runtime
         series = await asyncio.to_thread(self._load)
-        self._ledger = Ledger(runtime.core.state, series, runtime.clock.now())
+        self._ledger = Ledger(runtime.core.queries, series, runtime.clock.now())
         stopping = asyncio.Event()
         saving = asyncio.create_task(self._save_until(stopping))
         with runtime.subscribe(self._observe):

@@ -7,8 +7,9 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from hostler.core import actions as a
-from hostler.core.lifecycle.draining import ASLEEP, LEAVING
 from hostler.core.model.records import (
+    ASLEEP,
+    LEAVING,
     Job,
     Lease,
     LeaseState,
@@ -18,9 +19,7 @@ from hostler.core.model.records import (
     Runner,
     RunnerState,
 )
-from hostler.core.reports import (
-    JobState,
-)
+from hostler.core.reports import JobState
 from hostler.sim.checks import failures
 from hostler.sim.checks.coverage import Case
 from hostler.sim.checks.invariants import Violation
@@ -186,7 +185,7 @@ class Decisions:
             world.safety.registering(action)
         elif isinstance(action, a.RunnerCall):
             runner = self._ours(Runner, action.runner.name, world.runners, action)
-            if isinstance(action, a.CloseDoor) and not runner.dismissed:
+            if isinstance(action, a.CordonRunner) and not runner.dismissed:
                 if not (runner.named_at < inf and world.forges[runner.forge].spec.closes_when_busy):
                     world.removals.retiring(runner)
                     runner.dismissed = True

@@ -6,9 +6,8 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from hostler.core.model.records import Decision, Job
+from hostler.core.queries import Blocker, BlockerKind
 from hostler.core.reports import JobState
-from hostler.core.scaling import blockers
-from hostler.core.scaling.blockers import Kind, Obstacle
 from hostler.core.spec import PoolSpec
 from hostler.sim.checks import failures
 from hostler.sim.checks.coverage import Case
@@ -47,58 +46,58 @@ class Explanations:
         world, name = self.world, pool.name
         if self.clock.now < world.controller.started_at + FIRST_READ:
             return
-        state = world.controller.core.state
-        given = blockers.of_pool(state, state.pools[name])
-        if not given and blockers.unserved(state, state.pools[name]):
+        asked = world.controller.core.queries.pool(name)
+        given = asked.blockers()
+        if not given and asked.unserved():
             raise Violation(15, f"someone waits for {name}, and no cause is given", name)
         if name in self._waiting and not (
             world.news.most_waiting(pool) or asks_for_spares(pool.warm)
         ):
             message = f"nobody waits for {name}, and its history says: {self._waiting[name]}"
             raise Violation(15, message, name)
-        for obstacle in given:
-            holds = self._holds(pool, obstacle)
+        for blocker in given:
+            holds = self._holds(pool, blocker)
             if holds is None:
                 world.coverage.excuse(
                     Case.CAUSES, "a cap or budget may be reached, by what is on its way"
                 )
             elif holds:
-                world.coverage.check(Case.CAUSES, obstacle.kind.name.lower())
+                world.coverage.check(Case.CAUSES, blocker.kind.name.lower())
             else:
-                raise Violation(15, f"it is not the cause in {name} that {obstacle.sentence}", name)
+                raise Violation(15, f"it is not the cause in {name} that {blocker.sentence}", name)
 
-    def _holds(self, pool: PoolSpec, obstacle: Obstacle) -> bool | None:
+    def _holds(self, pool: PoolSpec, blocker: Blocker) -> bool | None:
         """None where the world cannot tell."""
         world, name = self.world, pool.name
         machines = list(world.witness.counted.values())
-        match obstacle.kind:
-            case Kind.PAUSED:
+        match blocker.kind:
+            case BlockerKind.PAUSED:
                 return name in world.witness.paused
-            case Kind.STOPPING:
+            case BlockerKind.STOPPING:
                 return world.controller.stopping
-            case Kind.RUNNERS_FAIL | Kind.REPO_REFUSES:
-                return world.failures.last_at(failures.runners(obstacle.forge, name)) > -inf
-            case Kind.MACHINES_FAIL:
-                return world.failures.last_at(failures.machines(name, obstacle.provider)) > -inf
-            case Kind.BUDGET:
+            case BlockerKind.RUNNERS_FAIL | BlockerKind.REPO_REFUSES:
+                return world.failures.last_at(failures.runners(blocker.forge, name)) > -inf
+            case BlockerKind.MACHINES_FAIL:
+                return world.failures.last_at(failures.machines(name, blocker.provider)) > -inf
+            case BlockerKind.BUDGET:
                 return _between(
                     world.spending.is_spent(pool), world.spending.at_most(pool) >= pool.daily_budget
                 )
-            case Kind.FORGE_CAP:
-                cap = world.forges[obstacle.forge].spec.max_runners or inf
-                full = len(world.witness.active(obstacle.forge)) >= cap
-                return _between(full, world.waits.at_runner_cap(obstacle.forge))
-            case Kind.POOL_CAP:  # to raise it achieves nothing once the budget is spent
+            case BlockerKind.FORGE_CAP:
+                cap = world.forges[blocker.forge].spec.max_runners or inf
+                full = len(world.witness.active(blocker.forge)) >= cap
+                return _between(full, world.waits.at_runner_cap(blocker.forge))
+            case BlockerKind.POOL_CAP:  # to raise it achieves nothing once the budget is spent
                 taken = sum(m.pool.name == name for m in machines)
                 taken += sum(c.pool == name and c.needs_a_slot for c in world.callers.values())
                 full = taken >= pool.max_machines
                 return full and not world.spending.is_spent(pool)
-            case Kind.RATE_LIMIT:
+            case BlockerKind.RATE_LIMIT:
                 return world.waits.is_throttled(pool)
-            case Kind.PROVIDER_CAP:
-                cap = world.controller.spec.providers[obstacle.provider].max_machines or inf
-                full = sum(m.provider == obstacle.provider for m in machines) >= cap
-                return _between(full, world.waits.provider_room(obstacle.provider, machines) <= 0)
+            case BlockerKind.PROVIDER_CAP:
+                cap = world.controller.spec.providers[blocker.provider].max_machines or inf
+                full = sum(m.provider == blocker.provider for m in machines) >= cap
+                return _between(full, world.waits.provider_room(blocker.provider, machines) <= 0)
 
 
 def _between(surely: bool, possibly: bool) -> bool | None:

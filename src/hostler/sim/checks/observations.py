@@ -46,7 +46,7 @@ class Witness:
             e.RunnersListed: lambda event: self._readings(event.runners, event.began),
             e.RunnerRead: self._runner_read,
             e.RunnerReported: self._runner_reported,
-            e.DoorAnswered: self._door_answered,
+            e.CordonAnswered: self._door_answered,
             e.Failed: self._failed,
             e.MachineRead: self._machine_read,
             e.DeleteAccepted: lambda event: self._write_off(event.machine) if event.gone else None,
@@ -131,7 +131,7 @@ class Witness:
             else:
                 runner.idle_readings.append(began - self.world.controller.skew)
 
-    def _door_answered(self, event: e.DoorAnswered) -> None:
+    def _door_answered(self, event: e.CordonAnswered) -> None:
         if not event.closed:
             self.world.runners[event.runner].idle_readings.clear()
 

@@ -6,7 +6,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
-from hostler.core.model import job_messages
+from hostler.core import job_messages
 from hostler.core.model.records import Lease
 from hostler.sim import fences
 from hostler.sim.checks.coverage import Case

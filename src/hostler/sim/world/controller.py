@@ -131,7 +131,7 @@ class Controller:
         world, dice, now = self.world, self.dice, self.clock.now
         self._count_step(now)
         refusals: dict[int, HostlerError] = {}
-        absorb, log, its_now = self.core.absorb, world.trail.entries.append, now + self.skew
+        absorb, log, its_now = self.core.handle, world.trail.entries.append, now + self.skew
         for event, reply in self.inbox:
             log((now, event))
             try:

@@ -138,7 +138,7 @@ class ForgeApi:
         if call.runner.repo != runner.repo:
             raise Violation(11, f"{name} is looked for where it is not registered", name)
         refuses = self.manners.door == "deregister" and self._presence(runner) is Presence.BUSY
-        if isinstance(call, a.CloseDoor):
+        if isinstance(call, a.CordonRunner):
             if self.manners.door != "deregister":
                 forge.close_door(runner)
             elif not refuses:
@@ -146,7 +146,7 @@ class ForgeApi:
                 # The runner cancels a job that has slipped in, if it hears of this in time.
                 if (job := runner.running_job) and self.dice.chance(0.5):
                     forge.cancel(job)
-            return e.DoorAnswered(name, not refuses)
+            return e.CordonAnswered(name, not refuses)
         if isinstance(call, a.DeregisterRunner):
             if refuses:
                 return STILL_BUSY

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.lifecycle.leases import CLEAR_TIMEOUT
 from hostler.sim.world.truth import TrueMachine, TrueRunner
 
 if TYPE_CHECKING:
     from hostler.sim.world.run import World
 
 PING_TIMEOUT = 5
+CLEAR_TIMEOUT = 60.0  # hostler gives up on a slot that takes so long to clear
 SILENCE = 15  # until the hub gives a guest up for lost
 PATIENCE = 200  # until a guest that cannot call home, and has no job, halts
 

@@ -13,7 +13,9 @@ from sqlalchemy import Connection
 HERE = Path(__file__).parent
 
 
-def upgrade(connection: Connection, versions: Sequence[Path] = (HERE / "versions",)) -> None:
+def upgrade(
+    connection: Connection, to: str = "head", versions: Sequence[Path] = (HERE / "versions",)
+) -> None:
     """Migrate within the caller's transaction, so a migration that fails changes nothing."""
     config = Config(attributes={"connection": connection})
     for option, value in {
@@ -22,4 +24,4 @@ def upgrade(connection: Connection, versions: Sequence[Path] = (HERE / "versions
         "path_separator": ":",
     }.items():
         config.set_main_option(option, value.replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, to)

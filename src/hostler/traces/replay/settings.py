@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
+from hostler.core.schedules import CronTimetable, Period, Schedule
 from hostler.core.spec import WarmRule, WarmSpec
-from hostler.core.warm.schedules import CronTimetable, Period, Schedule
 
 POLICIES = ("wait_cost", "fixed", "scheduled", "gitlab")
 DAYS = {5: "mon-fri", 6: "mon-sat", 7: "*"}

@@ -19,8 +19,8 @@ FIRST_GUESS = (0.1, 0.15, 0.15, 0.05, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0
 TREND = 3 * DAY
 TOGETHER = 0.5  # jobs within so many seconds are one arrival
 NOTICEABLE = 0.2  # as a change of the rate
-SHORTEST_STEP = 10.0
-LEAST_RATE = 1 / (365 * DAY)
+MIN_STEP = 10.0
+MIN_RATE = 1 / (365 * DAY)
 QUIET = 6 * HOUR  # with no news, after which it asks whether any spare can pay before the next
 SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
 
@@ -30,12 +30,12 @@ class Background:
         self.rhythm, self.blend, self.bursts = Rhythm(), Blend(FIRST_GUESS), Bursts()
         self.echoes = [0.0] * len(ECHOES)  # as rates, at `watched`
         self.trend = [0.0, 0.0]  # lately: arrivals, and those that the rhythm expected
-        self.watched = self.stirred = now
+        self.watched = self.elevated_at = now
         self.arrived = now - DAY
         self.offset = 0.0  # of the wall clock
         self._known: dict[float, tuple[list[Tail], float]] = {}  # by lead
         self._rate = self._unseen = 0.0  # at the last look, and added since
-        self._news_at = now
+        self._last_event_at = now
         self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
 
     def arrive(self, now: float, lead: float) -> None:
@@ -50,21 +50,21 @@ class Background:
             self.trend[0] += weight
             for i, span in enumerate(ARRIVAL_ECHOES):
                 self.echoes[i] += 1 / span
-            self.arrived = self.stirred = self._news_at = now
+            self.arrived = self.elevated_at = self._last_event_at = now
             self._known.clear()
         self.bursts.count(now, now)
 
     def job_ended(self, now: float) -> bool:
         """Whether that is worth a new look."""
-        self._watch(now, to_the_end=now - self.watched >= SHORTEST_STEP)
-        self.stirred, more = now, 0.0
+        self._watch(now, to_the_end=now - self.watched >= MIN_STEP)
+        self.elevated_at, more = now, 0.0
         for i, span in enumerate(END_ECHOES, start=len(ARRIVAL_ECHOES)):
             self.echoes[i] += 1 / span
             more += self.blend.weights[SEASONS + i] / span
         self._unseen += more
         if self._unseen <= NOTICEABLE * self._rate:
             return False
-        self._news_at = now
+        self._last_event_at = now
         self._known.clear()
         return True
 
@@ -79,7 +79,7 @@ class Background:
             self._rate, self._unseen = expected[1] / lead, 0.0
             sizes = self.bursts.tail(expected[1])
             tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
-            faded = now + max(step, (now - self._news_at) / 2) - 1e-3
+            faded = now + max(step, (now - self._last_event_at) / 2) - 1e-3
             known = self._known[lead] = tails, min(faded, self._slot_end(now + lead) - lead - 1e-4)
         return (known[0], inf) if self._is_dormant(now, prices) else known
 
@@ -88,10 +88,10 @@ class Background:
 
         That holds until there is news, since quiet only lowers the rates.
         """
-        if now < self.stirred + QUIET:
+        if now < self.elevated_at + QUIET:
             return False
         asked_at, dormant = self._dormant.get(prices.lead, (-inf, False))
-        if asked_at < self.stirred or (not dormant and now >= asked_at + DAY):
+        if asked_at < self.elevated_at or (not dormant and now >= asked_at + DAY):
             peaks = self.rhythm.peaks()
             signals = [*peaks, peaks[1] * (self.trend[0] + 2) / 2, *self.echoes]
             weights = map(max, self.blend.weights, FIRST_GUESS)  # which they drift back to
@@ -102,7 +102,7 @@ class Background:
     def jobs_within(self, now: float, seconds: float) -> float:
         return self._expected(now, self._seasons(now), [seconds])[0] * sum(self.bursts.tails[-1])
 
-    def is_stirred(self, now: float) -> bool:
+    def is_elevated(self, now: float) -> bool:
         """Whether what has just happened counts for more than the rhythm."""
         rhythm = sum(map(mul, self.blend.weights, self._seasons(now)))
         return self._expected(now, [], [1.0])[0] > rhythm
@@ -129,10 +129,10 @@ class Background:
         """Learn from the time that has passed, in steps over which the signals change little."""
         while self.watched < now:
             start = self.watched
-            if now - start > DAY + SLOT and start >= self.stirred + QUIET:
+            if now - start > DAY + SLOT and start >= self.elevated_at + QUIET:
                 self._watch_quiet(int((now - start) / SLOT))
                 continue
-            end = min(start + max(SHORTEST_STEP, start - self.stirred), self._slot_end(start))
+            end = min(start + max(MIN_STEP, start - self.elevated_at), self._slot_end(start))
             if end > now and not to_the_end:
                 return
             self.watched = min(end, now)
@@ -160,7 +160,7 @@ class Background:
         kept, hourly = exp(-seconds / TREND), sum(seasons[1] for seasons in samples) / SAMPLES
         self.trend = [self.trend[0] * kept, self.trend[1] * kept + hourly * TREND * (1 - kept)]
 
-    def _lessons(self) -> dict[str, list[Any]]:
+    def _parameters(self) -> dict[str, list[Any]]:
         return {
             "arrivals": self.rhythm.arrivals,
             "seconds": self.rhythm.seconds,
@@ -175,11 +175,11 @@ class Background:
 
     def dump(self) -> dict[str, Any]:
         self.blend.fit()
-        return {"at": self.watched, **{name: _copy(v) for name, v in self._lessons().items()}}
+        return {"at": self.watched, **{name: _copy(v) for name, v in self._parameters().items()}}
 
     def load(self, dumped: dict[str, Any]) -> None:
         """The time since is not taken for quiet: nobody was watching."""
-        lessons = self._lessons()
+        lessons = self._parameters()
         if all(len(dumped.get(name, ())) == len(values) for name, values in lessons.items()):
             for name, values in lessons.items():
                 values[:] = _copy(dumped[name])
@@ -195,7 +195,7 @@ def _scaled(sizes: Tail, chance: float, negligible: float) -> Tail:
 
 
 def _least(seasons: list[float]) -> float:
-    return max(LEAST_RATE, seasons[0] / 10)
+    return max(MIN_RATE, seasons[0] / 10)
 
 
 def _copy(values: list[Any]) -> list[Any]:

@@ -10,8 +10,8 @@ BANDS = 24  # of the arrivals expected in one boot time, each a factor of 2 wide
 QUIETEST = 2.0**-16
 MEMORY = 150  # bursts in each band
 PRIOR = 4.0  # bursts: until a band has had so many, the other bands count for more
-LARGEST = 1000
-MOST_OPEN = 16
+MAX_SIZE = 1000
+MAX_OPEN = 16
 NEGLIGIBLE = 1e-3
 
 
@@ -21,7 +21,7 @@ class _Burst:
     lead: float
     expected: float
     # For each job: had the first come at any time in a lead, would this one have come in it too?
-    shares: Tail = field(default_factory=list)
+    portions: Tail = field(default_factory=list)
 
 
 def _band(expected: float) -> int:
@@ -38,15 +38,15 @@ class Bursts:
 
     def begin(self, now: float, lead: float, expected: float) -> None:
         self.close(now)
-        if len(self._open) < MOST_OPEN:
+        if len(self._open) < MAX_OPEN:
             self._open.append(_Burst(now, lead, max(expected, QUIETEST)))
 
     def count(self, now: float, cause: float) -> None:
         """`cause` is when the job's run began, if that announced it, and else `now`."""
         for burst in self._open:
             left = 1 - (now - burst.began) / burst.lead
-            if left > 0 and cause >= burst.began and len(burst.shares) < LARGEST:
-                burst.shares.append(expm1(-burst.expected * left) / expm1(-burst.expected))
+            if left > 0 and cause >= burst.began and len(burst.portions) < MAX_SIZE:
+                burst.portions.append(expm1(-burst.expected * left) / expm1(-burst.expected))
 
     def close(self, now: float) -> None:
         while self._open and self._open[0].began + self._open[0].lead <= now:
@@ -54,7 +54,7 @@ class Bursts:
             self._known.clear()
             for band in (_band(burst.expected), BANDS):
                 self.seen[band] = min(MEMORY, self.seen[band] + 1)
-                self.tails[band] = _mix(self.tails[band], burst.shares, 1 / self.seen[band])
+                self.tails[band] = _mix(self.tails[band], burst.portions, 1 / self.seen[band])
 
     def tail(self, expected: float) -> Tail:
         """The chances of more jobs in one boot time, given that one comes."""
@@ -65,9 +65,9 @@ class Bursts:
         return self._known[band]
 
 
-def _mix(old: Tail, new: Tail, share: float) -> Tail:
-    mixed = [chance * (1 - share) for chance in old] + [0.0] * (len(new) - len(old))
-    mixed[: len(new)] = [a + share * b for a, b in zip(mixed, new, strict=False)]
+def _mix(old: Tail, new: Tail, portion: float) -> Tail:
+    mixed = [chance * (1 - portion) for chance in old] + [0.0] * (len(new) - len(old))
+    mixed[: len(new)] = [a + portion * b for a, b in zip(mixed, new, strict=False)]
     while len(mixed) > 1 and mixed[-1] < NEGLIGIBLE:
         mixed.pop()
     return mixed

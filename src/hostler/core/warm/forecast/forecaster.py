@@ -5,7 +5,7 @@ from math import ceil, inf
 from statistics import median
 from typing import Any, NamedTuple
 
-from hostler.core.model.state import Level
+from hostler.core.model.state import WarmLevel
 from hostler.core.warm.forecast import odds
 from hostler.core.warm.forecast.background import Background
 from hostler.core.warm.forecast.odds import Chances, Prices
@@ -13,15 +13,15 @@ from hostler.core.warm.forecast.runs import Run, Runs
 
 FIRST_LEADS = {"boot": 60.0, "resume": 20.0}  # until one has been timed
 LEADS_KEPT = 15
-SHORTEST_LEAD = 1.0
+MIN_LEAD = 1.0
 STEPS_A_LEAD = 12
-SHORTEST_STEP = 0.25
+MIN_STEP = 0.25
 DELETE_TIME = 10.0
 
 Near = dict[Run, list[Chances]]  # the runs that may queue jobs within the horizons
 
 
-class Terms(NamedTuple):
+class CostParameters(NamedTuple):
     """What a spare costs in this pool."""
 
     wait_cost: float  # in seconds of one idle slot
@@ -32,23 +32,23 @@ class Terms(NamedTuple):
 
 
 class Forecaster:
-    def __init__(self, pool: str, terms: Terms, now: float) -> None:
-        self.pool, self.terms = pool, terms
+    def __init__(self, pool: str, costs: CostParameters, now: float) -> None:
+        self.pool, self.costs = pool, costs
         self.background = Background(now)
         self.timings: dict[str, list[float]] = {kind: [] for kind in FIRST_LEADS}
         self.leads = dict(FIRST_LEADS)
         self.watching: dict[Run, None] = {}  # those that may yet queue a job for it
         self.due = self._explained_at = -inf
-        self._level = Level()
+        self._level = WarmLevel()
 
     @property
     def step(self) -> float:
-        return max(SHORTEST_STEP, ceil(self.leads["boot"]) / STEPS_A_LEAD)
+        return max(MIN_STEP, ceil(self.leads["boot"]) / STEPS_A_LEAD)
 
     def time(self, kind: str, *seconds: float) -> None:
         timings = self.timings[kind] = [*self.timings[kind], *seconds][-LEADS_KEPT:]
         if timings:
-            self.leads[kind] = max(SHORTEST_LEAD, float(f"{median(timings):.2g}"))
+            self.leads[kind] = max(MIN_LEAD, float(f"{median(timings):.2g}"))
 
     def dump(self) -> dict[str, Any]:
         return {"timings": self.timings.copy(), **self.background.dump()}
@@ -63,7 +63,7 @@ class Forecaster:
         if at < self.due:
             self.due = min(self.due, ceil(at / self.step - 1e-3) * self.step)
 
-    def level(self, runs: Runs, now: float) -> Level:
+    def level(self, runs: Runs, now: float) -> WarmLevel:
         """The same answer until its `wake_at`, or until `due` is brought forward."""
         if now >= self.due:
             self.due = inf
@@ -72,9 +72,9 @@ class Forecaster:
             self._level = replace(self._level, wake_at=self.due)
         return self._level
 
-    def _decide(self, runs: Runs, now: float) -> Level:
+    def _decide(self, runs: Runs, now: float) -> WarmLevel:
         create, keep, near = self._levels(runs, now, self.leads["boot"])
-        if tier := self.terms.suspended:
+        if tier := self.costs.suspended:
             # The suspended tier stands in for as many spares, and is woken just in time.
             to_wake, awake, _ = self._levels(runs, now, self.leads["resume"])
             create, keep = max(to_wake, create - tier), max(awake, keep - tier)
@@ -87,12 +87,12 @@ class Forecaster:
             or not self._level.keep
         ):
             reason, self._explained_at = self._reason(near, now), now
-        return Level(create, keep, 0.0, False, self.due, reason)
+        return WarmLevel(create, keep, 0.0, False, self.due, reason)
 
     def _levels(self, runs: Runs, now: float, lead: float) -> tuple[int, int, Near]:
-        terms, step, period = self.terms, self.step, self.terms.billing_period
+        costs, step, period = self.costs, self.step, self.costs.billing_period
         prices = Prices(
-            terms.wait_cost, lead, lead + DELETE_TIME + terms.linger, period,
+            costs.wait_cost, lead, lead + DELETE_TIME + costs.linger, period,
             self.background.jobs_within(now, period) if period else 0.0,
         )  # fmt: skip
         unannounced, due = self.background.tails(now, prices, step)
@@ -109,7 +109,7 @@ class Forecaster:
         self.look_again(max(due, now + step / 2))
         for i, tail in enumerate(unannounced):
             announced = [chances[i] for chances in near.values() if len(chances[i]) > 1]
-            tails.append(odds.total(tail, announced, terms.most, prices.negligible))
+            tails.append(odds.total(tail, announced, costs.most, prices.negligible))
         return *odds.levels(tails, prices), near
 
     def _reason(self, near: Near, now: float) -> str:
@@ -119,7 +119,7 @@ class Forecaster:
         if sum(expected.values()) <= unannounced:
             hourly = unannounced * 3600 / (odds.HORIZONS[-1] * lead)
             rate = f"about {hourly:.{0 if hourly >= 10 else 1}f} jobs an hour"
-            if self.background.is_stirred(now):
+            if self.background.is_elevated(now):
                 return f"after the latest jobs, {rate} are likely"
             return f"{rate} usually come at this time"
         run = max(expected, key=expected.__getitem__)

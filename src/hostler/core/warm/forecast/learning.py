@@ -4,24 +4,24 @@ from collections.abc import Iterable
 from math import inf
 
 from hostler.core.model.records import Job, Machine, MachineState
-from hostler.core.model.state import Level, PoolState, State
+from hostler.core.model.state import PoolState, State, WarmLevel
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, Spec
 from hostler.core.warm.forecast import runs
 from hostler.core.warm.forecast.background import TOGETHER
-from hostler.core.warm.forecast.forecaster import Forecaster, Terms
+from hostler.core.warm.forecast.forecaster import CostParameters, Forecaster
 from hostler.core.warm.forecast.runs import Run, Runs
 
-MOST_SPARES = 1000
+MAX_SPARES = 1000
 SAVE_EVERY = 600.0  # while jobs come
 SAVE_AT_LEAST_EVERY = 6 * 3600.0
 FIRST_READS = 30.0  # a job found running so soon after a start may be hours old
 
 
-class Foresight:
+class ForecastState:
     """Made anew for each config."""
 
-    def __init__(self, state: State, old: "Foresight | None") -> None:
+    def __init__(self, state: State, old: "ForecastState | None") -> None:
         self.spec = spec = state.spec
         self.pools: dict[str, Forecaster] = {}
         self.saved_at: dict[str, float] = {}
@@ -60,7 +60,7 @@ class Foresight:
 
 
 def _forecaster(state: State, pool: PoolSpec, old: Forecaster | None) -> Forecaster:
-    forecaster = Forecaster(pool.name, _terms(state.spec, pool), state.now)
+    forecaster = Forecaster(pool.name, _cost_parameters(state.spec, pool), state.now)
     if old is not None:
         forecaster.load(old.dump())
     elif memo := state.memos.get(f"forecast/{pool.name}"):
@@ -68,39 +68,39 @@ def _forecaster(state: State, pool: PoolSpec, old: Forecaster | None) -> Forecas
     return forecaster
 
 
-def _terms(spec: Spec, pool: PoolSpec) -> Terms:
+def _cost_parameters(spec: Spec, pool: PoolSpec) -> CostParameters:
     providers = [spec.providers[source.provider] for source in pool.sources]
     slots, linger = pool.slots_per_machine, 0.0
     if pool.offers and (pool.warm.listening or not pool.calls_home):  # a runner must be retired
         linger = max(pool.grace, pool.idle_confirmation)
         linger += 0.0 if pool.calls_home else pool.blind_confirmation
     suspends = any(provider.can_suspend for provider in providers)
-    return Terms(
+    return CostParameters(
         wait_cost=pool.warm.wait_cost * slots,
-        most=min(MOST_SPARES, pool.max_machines * slots),
+        most=min(MAX_SPARES, pool.max_machines * slots),
         linger=linger,
         billing_period=max((provider.billing_period for provider in providers), default=0.0),
         suspended=pool.warm.min_suspended * slots * suspends,
     )
 
 
-def _foresight(state: State) -> Foresight:
-    foresight: Foresight | None = state.foresight
-    if foresight is None or foresight.spec is not state.spec:
-        foresight = state.foresight = Foresight(state, foresight)
-    return foresight
+def _forecast(state: State) -> ForecastState:
+    forecast: ForecastState | None = state.forecast
+    if forecast is None or forecast.spec is not state.spec:
+        forecast = state.forecast = ForecastState(state, forecast)
+    return forecast
 
 
-def level(state: State, pool: PoolState) -> Level:
-    foresight, name, now = _foresight(state), pool.spec.name, state.now
-    forecaster = foresight.pools[name]
+def level(state: State, pool: PoolState) -> WarmLevel:
+    forecast, name, now = _forecast(state), pool.spec.name, state.now
+    forecaster = forecast.pools[name]
     forecaster.background.offset = state.wall_offset
-    answer = forecaster.level(foresight.runs, now)
-    saved_at = foresight.saved_at.get(name, -inf)
+    answer = forecaster.level(forecast.runs, now)
+    saved_at = forecast.saved_at.get(name, -inf)
     news = forecaster.background.arrived >= saved_at
     gap = 0.0 if state.stopping else SAVE_EVERY if news else SAVE_AT_LEAST_EVERY
     if now > saved_at + gap:
-        foresight.saved_at[name] = now
+        forecast.saved_at[name] = now
         memo = state.memo(f"forecast/{name}", None)
         memo.value = forecaster.dump()
         state.save(memo)
@@ -108,30 +108,30 @@ def level(state: State, pool: PoolState) -> Level:
 
 
 def job_moved(state: State, job: Job) -> None:
-    foresight = _foresight(state)
-    if not foresight.by_forge.get(job.forge) or (job.barred and job.deferred is None):
+    forecast = _forecast(state)
+    if not forecast.by_forge.get(job.forge) or (job.refusal and job.blocked_by is None):
         return
     if job.duplicate_of:
         return
     if job.counted:
-        foresight.naming[job.forge] = None
-    elif job.anonymous and job.forge in foresight.naming:
+        forecast.naming[job.forge] = None
+    elif job.anonymous and job.forge in forecast.naming:
         return
     if job.state is JobState.QUEUED:
-        _job_came(state, foresight, job)
+        _job_came(state, forecast, job)
     elif job.state is JobState.RUNNING:
         # It was queued and taken between two reads.
         if job.queued_at is None and state.now > state.started_at + FIRST_READS:
-            _job_came(state, foresight, job)
-        run = foresight.runs.find(job) if job.run else None
-        if run is not None and foresight.runs.start(run, job, state.now):
-            _run_moved(state, foresight, run)
+            _job_came(state, forecast, job)
+        run = forecast.runs.find(job) if job.run else None
+        if run is not None and forecast.runs.start(run, job, state.now):
+            _run_moved(state, forecast, run)
     elif job.state is JobState.DONE:
-        _job_ended(state, foresight, job)
+        _job_ended(state, forecast, job)
 
 
-def _job_came(state: State, foresight: Foresight, job: Job) -> None:
-    history, now = foresight.runs, state.now
+def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
+    history, now = forecast.runs, state.now
     history.tidy(now)
     for dropped in history.make_room():
         dropped.memo.live = False
@@ -141,34 +141,34 @@ def _job_came(state: State, foresight: Foresight, job: Job) -> None:
         run = history.find(job) or history.begin(job)
         if run.waits_for(job):
             return
-        if len(run.entries) < runs.LARGEST_RUN:
+        if len(run.entries) < runs.MAX_RUN_SIZE:
             history.queue(run, job, now)
-            _run_moved(state, foresight, run)
+            _run_moved(state, forecast, run)
             began = run.entries[0]["queued"]
             announced_at = began if run.familiar and now - began >= TOGETHER else None
-    if forecaster := foresight.pools.get(foresight.pool_for(job.forge, job.labels)):
+    if forecaster := forecast.pools.get(forecast.pool_for(job.forge, job.labels)):
         if announced_at is None:
             _unannounced(state, forecaster)
         else:
             forecaster.background.bursts.count(now, announced_at)
 
 
-def _job_ended(state: State, foresight: Foresight, job: Job) -> None:
-    run = foresight.runs.find(job) if job.run else None
+def _job_ended(state: State, forecast: ForecastState, job: Job) -> None:
+    run = forecast.runs.find(job) if job.run else None
     if run is not None and run.waits_for(job):
-        foresight.runs.end(run, job, state.now)
-        _run_moved(state, foresight, run)
-    forecaster = foresight.pools.get(foresight.pool_for(job.forge, job.labels))
+        forecast.runs.end(run, job, state.now)
+        _run_moved(state, forecast, run)
+    forecaster = forecast.pools.get(forecast.pool_for(job.forge, job.labels))
     if forecaster and job.started_at is not None and forecaster.background.job_ended(state.now):
         _look(state, forecaster, steps=1)
 
 
-def _run_moved(state: State, foresight: Foresight, run: Run) -> None:
+def _run_moved(state: State, forecast: ForecastState, run: Run) -> None:
     state.memos[run.memo.id] = run.memo
     state.save(run.memo)
     stage = run.stages[-1]
     if state.now in (stage.began, stage.started):
-        for forecaster in foresight.by_forge[run.forge]:
+        for forecaster in forecast.by_forge[run.forge]:
             forecaster.watching[run] = None
             _look(state, forecaster, steps=0 if stage.began == state.now else 1)
 
@@ -184,16 +184,16 @@ def _look(state: State, forecaster: Forecaster, steps: int) -> None:
         forecaster.look_again(state.now + steps * forecaster.step)
     else:
         forecaster.due = -inf
-    state.due_pools[state.pools[forecaster.pool]] = None
+    state.replan(state.pools[forecaster.pool])
 
 
 def caller_came(state: State, pool: PoolState) -> None:
     if pool.spec.warm.wait_cost:
-        _unannounced(state, _foresight(state).pools[pool.spec.name])
+        _unannounced(state, _forecast(state).pools[pool.spec.name])
 
 
 def machine_ready(state: State, machine: Machine) -> None:
-    forecaster = _foresight(state).pools.get(machine.pool)
+    forecaster = _forecast(state).pools.get(machine.pool)
     resumed = machine.state is MachineState.RESUMING
     began = machine.since if resumed else machine.created_at
     if forecaster is not None and began >= state.started_at:  # or our downtime would count

@@ -73,7 +73,7 @@ def levels(tails: Sequence[Tail], prices: Prices) -> tuple[int, int]:
     The nth spare is used when n jobs have come, so each is judged by its own three chances.
     """
     wait, lead, waste, period, jobs_a_period = prices
-    short, _, long = (share * lead for share in HORIZONS)
+    short, _, long = (portion * lead for portion in HORIZONS)
     length = max(map(len, tails))
     worth = prices.worth
     create = keep = 0

@@ -26,8 +26,8 @@ class Rhythm:
         self.seconds = [0.0] * _CELLS
 
     def watch(self, wall: float, seconds: float) -> None:
-        for cell, share in zip(_cells(wall), _SHARES, strict=True):
-            kept = 0.5 ** (seconds / (HALF_LIFE * share))
+        for cell, portion in zip(_cells(wall), _SHARES, strict=True):
+            kept = 0.5 ** (seconds / (HALF_LIFE * portion))
             self.arrivals[cell] *= kept
             self.seconds[cell] = self.seconds[cell] * kept + seconds
 
@@ -39,8 +39,8 @@ class Rhythm:
             seconds = len(range(slot, slots, a_week)) * SLOT
             for key in zip(_cells(wall + slot * SLOT), _SHARES, strict=True):
                 watched[key] = watched.get(key, 0.0) + seconds
-        for (cell, share), seconds in watched.items():
-            memory = HALF_LIFE * share / log(2)
+        for (cell, portion), seconds in watched.items():
+            memory = HALF_LIFE * portion / log(2)
             lost = -expm1(-seconds / memory)
             self.arrivals[cell] *= 1 - lost
             self.seconds[cell] += (memory - self.seconds[cell]) * lost

@@ -12,11 +12,11 @@ from hostler.util.text import printable
 
 MEMO = "run/"
 JOBS_KEPT = 30_000  # in all runs together
-LARGEST_RUN = 500  # jobs; any more are not followed
+MAX_RUN_SIZE = 500  # jobs; any more are not followed
 OVER_AFTER = 3600.0  # with no job left
 ABANDONED_AFTER = 86400.0  # with no news
 TIDY_EVERY = 600.0
-LONGEST_NAME = 60
+MAX_NAME = 60
 GOOD_ENDS = ("", "success", "skipped")
 _SERIAL = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|\d{4,}")  # a commit, a date, a request
 
@@ -50,7 +50,7 @@ class Run:
         self.stages: list[Stage] = []
         self.outlooks: dict[tuple[str, float], Outlook] = {}  # by pool and lead, for its stage
         self.familiar = False  # when we last looked, others had been at its stage
-        self.news_at = -inf
+        self.last_event_at = -inf
         self._count = self._names = self._last = 0
         self._failed = False
 
@@ -104,7 +104,7 @@ class Runs:
             "forge": job.forge,
             "repo": digest(job.repo),
             "run": digest(job.run),
-            "title": job.run[:LONGEST_NAME],
+            "title": job.run[:MAX_NAME],
             "workflow": digest(re.sub(r"\d+", "#", _SERIAL.sub("#", job.workflow[:500]))),
             "jobs": [],
         }
@@ -150,7 +150,7 @@ class Runs:
         if now >= self._tidied + TIDY_EVERY:
             self._tidied = now
             for run in list(self.open.values()):
-                if now - run.news_at > (ABANDONED_AFTER if run.unfinished else OVER_AFTER):
+                if now - run.last_event_at > (ABANDONED_AFTER if run.unfinished else OVER_AFTER):
                     self._close(run)
 
     def make_room(self) -> list[Run]:
@@ -189,7 +189,7 @@ class Runs:
             run.stages[-1].started, run.outlooks = now, {}
 
     def _ended(self, run: Run, entry: Entry, now: float) -> None:
-        run.news_at = now
+        run.last_event_at = now
         if run.end(entry):
             self._enter_stage(run, now)
 
@@ -199,7 +199,7 @@ class Runs:
             if run.stages[-1].began == now:  # no forecast is ever made from such a one
                 self.examples.remove(run.stages.pop())
         run.stages.append(Stage(run.keys(), now, run.arrivals))
-        run.news_at, run.outlooks = now, {}
+        run.last_event_at, run.outlooks = now, {}
         self.examples.add(run.stages[-1])
 
     def _restore(self, memo: Memo) -> None:

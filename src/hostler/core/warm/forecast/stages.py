@@ -11,7 +11,7 @@ from hostler.core.warm.forecast.odds import HORIZONS, Chances, Prices, mean
 
 EXAMPLES_KEPT = 120  # for each key
 ENOUGH = 8  # examples, for a key to be used before a coarser one
-FEWEST = 2
+MIN_EXAMPLES = 2
 SLACK = 0.3
 RECENT = 40  # the examples that decide which clock to go by
 CLOSE_WATCH = 30.0  # the most jobs expected, times their price, times the steps between looks
@@ -63,14 +63,14 @@ class Examples:
             if len(best) > ENOUGH:
                 break
         others = [other for other in reversed(best) if other.arrivals is not stage.arrivals]
-        return others[:EXAMPLES_KEPT] if len(others) >= FEWEST else []
+        return others[:EXAMPLES_KEPT] if len(others) >= MIN_EXAMPLES else []
 
 
 def _follows_start(examples: Sequence[Stage], lead: float) -> bool:
     """Whether recent examples kept time as well from their start as from their queueing."""
     ends = [(e, e.ended) for e in examples[:RECENT] if e.ended is not None and e.ended < inf]
     from_start = [ended - e.started for e, ended in ends if e.started is not None]
-    if len(from_start) < FEWEST:
+    if len(from_start) < MIN_EXAMPLES:
         return False
     unstarted = lead * (len(ends) - len(from_start))
     from_queue = [ended - e.began for e, ended in ends]
@@ -126,8 +126,8 @@ class Outlook:
             self.good_until = now + min((row[2] for row in rows), default=inf) - reach
             return
         weights = DOUBT + sum([row[1] for row in rows])
-        for share in HORIZONS:
-            reach = age + share * lead
+        for portion in HORIZONS:
+            reach = age + portion * lead
             counts: Chances = {}
             for _, weight, first, times, began, before in near:
                 if first <= reach:

@@ -48,8 +48,3 @@ def may_register(pool: PoolSpec, forge: ForgeSpec, repo: str) -> bool:
     if forge.name not in pool.fenced:
         return not repo
     return serves(pool, forge.name, repo) and not refusal(forge, repo)
-
-
-def gate(forge: str, repo: str) -> str:
-    """The backoff for a repository that refuses its runners. It holds up no other."""
-    return f"register/{forge}/{repo}"

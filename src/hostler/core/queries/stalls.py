@@ -6,7 +6,9 @@ of the planner's queues, matching or capacity sums, which would agree with any m
 
 from collections import Counter
 
-from hostler.core.accounting import budget, fences
+from hostler.core import fences
+from hostler.core.accounting import budget
+from hostler.core.model.problem_keys import ProblemKind, machine_backoffs, runner_backoffs
 from hostler.core.model.records import LeaseState, MachineState, RunnerState
 from hostler.core.model.state import State
 from hostler.core.reports import JobState, Power
@@ -16,14 +18,14 @@ _LISTENS_SOON = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LIST
 _READY_SOON = (MachineState.CREATING, MachineState.BOOTING, MachineState.RESUMING)
 _CALLERS = ""  # in place of a forge's name; also what any forge may draw on
 
-Asker = tuple[str, frozenset[str]]  # a forge, and the pools that fit some of its jobs
+Requester = tuple[str, frozenset[str]]  # a forge, and the pools that fit some of its jobs
 
 
-class _Census:
+class _Recount:
     def __init__(self, state: State, now: float) -> None:
         self.state = state
         self.held_back = {problem.id for problem in state.problems.values() if problem.until > now}
-        self.waiting: Counter[Asker] = Counter()
+        self.waiting: Counter[Requester] = Counter()
         self.coming: Counter[tuple[str, str]] = Counter()  # by forge and pool
         self.free: Counter[str] = Counter()  # slots that could be taken now, by pool
         self.in_pool: Counter[str] = Counter()
@@ -45,8 +47,8 @@ class _Census:
                 (job.labels, job.repo, job.tried_in)
                 for job in forge.jobs.values()
                 if job.state is JobState.QUEUED
-                and not (job.counted or job.barred or job.held_until or job.duplicate_of)
-                and fences.gate(name, job.repo) not in self.held_back
+                and not (job.counted or job.refusal or job.held_until or job.duplicate_of)
+                and ProblemKind.REGISTER_IN_REPO(name, job.repo) not in self.held_back
             )
             pools = [pool for pool in self.state.spec.pools.values() if name in pool.offers]
             for (labels, repo, tried_in), jobs in wanted.items():
@@ -74,11 +76,11 @@ class _Census:
         for machine in self.state.machines.values():
             self.in_pool[machine.pool] += 1
             self.on_provider[machine.provider] += 1
-            self.unanswered[machine.pool] += machine.landed_at is None
+            self.unanswered[machine.pool] += machine.confirmed_at is None
             ready = machine.state is MachineState.READY
             if not (ready or machine.state in _READY_SOON) or machine.pool not in pools:
                 continue
-            if machine.silent or machine.missing or (machine.denied_at and not machine.heard):
+            if machine.silent or machine.uncertain or (machine.denied_at and not machine.connected):
                 continue
             if machine.fallback and not self.state.pools[machine.pool].falls_back:
                 continue
@@ -88,7 +90,7 @@ class _Census:
                 continue
             slots = machine.slots - taken[machine.id]
             slots = min(slots, machine.max_uses - machine.uses) if machine.max_uses else slots
-            if ready and machine.heard:
+            if ready and machine.connected:
                 self.free[machine.pool] += 0 if machine.dedicated_to else slots
             else:
                 self.coming[_CALLERS, machine.pool] += slots
@@ -101,7 +103,7 @@ class _Census:
             cap = state.spec.forges[forge].max_runners
             if cap is not None and self.of_forge[forge] >= cap:
                 return False
-            if self.held_back & {f"register/{forge}", f"start/{forge}/{name}"}:
+            if self.held_back & set(runner_backoffs(forge, name)):
                 return False
         withheld = any(state.pools[name] in each.withheld for each in state.pools[name].capped)
         free = 0 if withheld else self.free[name]
@@ -109,12 +111,13 @@ class _Census:
 
     def _growth(self, pool: PoolSpec) -> int:
         state, name = self.state, pool.name
-        if f"rate/{name}" in self.held_back or budget.exceeds(state, state.pools[name]):
+        if ProblemKind.CREATE_RATE(name) in self.held_back or budget.exceeds(
+            state, state.pools[name]
+        ):
             return 0
         room, offered = max(0, pool.max_machines - self.in_pool[name]), 0
         for provider in (source.provider for source in pool.sources):
-            gates = {f"{kind}/{name}/{provider}" for kind in ("create", "boot", "lost")}
-            if not self.held_back & {*gates, f"throttle/{provider}"}:
+            if self.held_back.isdisjoint(machine_backoffs(name, provider)):
                 cap, others = (
                     state.spec.providers[provider].max_machines,
                     self._owed(name, provider),
@@ -138,20 +141,22 @@ def stalled(state: State, now: float) -> Counter[str]:
     found: Counter[str] = Counter()
     if state.stopping:
         return found
-    census = _Census(state, now)
+    recount = _Recount(state, now)
     roomy = {
         (forge, pools): room
-        for forge, pools in list(census.waiting)
-        if (room := [pool for pool in pools if census.has_headroom(forge, pool)])
+        for forge, pools in list(recount.waiting)
+        if (room := [pool for pool in pools if recount.has_headroom(forge, pool)])
     }
     draws_on = {
         (forge, pools): {(owner, pool) for pool in pools for owner in (forge, _CALLERS)}
         for forge, pools in roomy
     }
-    for asker, room in roomy.items():
+    for requester, room in roomy.items():
         # Whoever can draw on nothing else competes for the same runners and machines.
-        rivals = sum(census.waiting[other] for other in roomy if draws_on[other] <= draws_on[asker])
-        short = rivals - sum(census.coming[source] for source in draws_on[asker])
+        rivals = sum(
+            recount.waiting[other] for other in roomy if draws_on[other] <= draws_on[requester]
+        )
+        short = rivals - sum(recount.coming[source] for source in draws_on[requester])
         for pool in room if short > 0 else ():
-            found[pool] = max(found[pool], min(short, census.waiting[asker]))
+            found[pool] = max(found[pool], min(short, recount.waiting[requester]))
     return found

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 
 from hostler.core.model.records import Machine, RunnerState
 from hostler.core.model.state import State
-from hostler.core.spec import ProviderSpec, Site, Spec
+from hostler.core.spec import FINGERPRINT, ProviderSpec, Site, Spec
 from hostler.errors import ConfigError
 
-# The key of a site for a digest of settings, such as a token, that may change without a move.
-FINGERPRINT = "fingerprint"
 _DRAIN = "`hostler drain` each pool that uses it"
 
 
@@ -67,8 +65,8 @@ def at_stake(state: State, provider: str, left: Site) -> list[Machine]:
         machine
         for machine in state.machines.values()
         if machine.provider == provider
-        if machine.landed_at is not None
-        or (unsettled_too and machine.sent_at is not None and not machine.missing)
+        if machine.confirmed_at is not None
+        or (unsettled_too and machine.sent_at is not None and not machine.uncertain)
     ]
 
 

@@ -29,9 +29,9 @@ def levels(state: State, queued_jobs: int) -> dict[str, Levels]:
         found[name] = Levels(in_line[name], busy[name], idle, starting, pool.level.create)
     queued = queued_jobs + sum(map(counts.callers, state.pools.values()))
     for forge in state.forges.values():
-        for cover in forge.covers.values():
-            name = cover.pool.spec.name
-            for runner in (*cover.wanted.values(), *cover.spare.values()):
+        for supply in forge.runner_supply.values():
+            name = supply.pool.spec.name
+            for runner in (*supply.wanted.values(), *supply.spare.values()):
                 if runner.state is RunnerState.LISTENING:
                     found[name].idle += 1
                 else:

@@ -1,0 +1,35 @@
+"""How many more runners a forge may start in a pool."""
+
+from math import inf
+
+from hostler.core.accounting import backoff, capacity
+from hostler.core.model.problem_keys import ProblemKey, ProblemKind, runner_backoffs
+from hostler.core.model.records import tenant_name
+from hostler.core.model.state import ForgeState, State, Target
+
+
+def backoffs(forge: str, target: Target) -> tuple[ProblemKey, ...]:
+    pool, repo = target
+    keys = runner_backoffs(forge, pool.spec.name)
+    return (*keys, ProblemKind.REGISTER_IN_REPO(forge, repo)) if repo else keys
+
+
+def startable(state: State, forge: ForgeState, target: Target) -> float:
+    """How many runners may be started there now, whatever room the pool has."""
+    if state.stopping or target[0].paused:
+        return 0
+    cap = forge.spec.max_runners
+    left = inf if cap is None else max(0, cap - forge.leases)
+    if left and state.problems:
+        return min(left, backoff.attempts_allowed(state, backoffs(forge.spec.name, target)))
+    return left
+
+
+def room(state: State, forge: ForgeState, target: Target) -> int:
+    """How many runner leases could be opened there now."""
+    if not startable(state, forge, target):
+        return 0
+    pool, repo = target
+    if pool.spec.dedicates:
+        return capacity.headroom_for(state, pool, tenant_name(forge.spec.name, repo))
+    return capacity.headroom(state, pool)

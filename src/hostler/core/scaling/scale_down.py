@@ -1,0 +1,118 @@
+"""Scale down."""
+
+from itertools import islice
+
+from hostler.core.accounting import backoff, capacity, mutations
+from hostler.core.lifecycle import drift
+from hostler.core.model.problem_keys import ProblemKind
+from hostler.core.model.reasons import Message, Reason
+from hostler.core.model.records import CALLERS, Machine, MachineState
+from hostler.core.model.state import PoolState, State
+from hostler.core.model.structures import Wake
+from hostler.core.model.transitions import Trigger
+from hostler.core.scaling.dedication import DedicatedCapacity
+from hostler.core.warm import warm_target
+
+MAX_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid period
+
+
+def scale_down(state: State, pool: PoolState, to_park: int) -> None:
+    bare = warm_target.keeps_bare_machines(pool.spec)
+    if pool.fallbacks:
+        drift.make_room(state, pool)
+    if pool.kept and not pool.paused:
+        _make_room(state, pool)
+    if pool.dedicated:
+        _remove_idle_dedicated(state, pool)
+    if pool.idle or pool.parked:
+        _remove_surplus(state, pool, pool.level.keep if bare else 0, to_park)
+
+
+def _make_room(state: State, pool: PoolState) -> None:
+    """Failed machines that are kept for a look give up the cap to anyone who waits."""
+    slots = (
+        sum(pool.backlog.values())
+        + len(pool.pending_admission)
+        + capacity.shortfall(state, pool, 0)
+    )
+    wanted = capacity.machines_for(pool, slots) - capacity.pool_room(pool) - pool.leaving
+    for machine in list(islice(pool.kept.values(), max(0, wanted))):
+        _delete(state, machine, Reason.CAPACITY_NEEDED(capacity.numbers(pool)))
+
+
+def _remove_surplus(state: State, pool: PoolState, keep: int, to_park: int) -> None:
+    if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
+        for machine in list(islice(_unneeded(pool), capacity.staying_over_cap(pool))):
+            _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
+    for machine in list(islice(pool.parked.values(), max(0, -to_park))):
+        if machine.state is MachineState.SUSPENDED:
+            _delete(state, machine, Reason.SUSPENDED_SURPLUS())
+    surplus = pool.supply - capacity.needed(pool) - max(keep, pool.reserved)
+    surplus -= _about_to_be_needed(state, pool) if pool.backlog else 0
+    if surplus <= 0:
+        return
+    if to_park > 0:
+        coming = pool.supply - capacity.ready(pool)
+        parked = _park(state, pool, to_park, capacity.ready(pool) - keep, surplus)
+        # What still boots for the tier is no surplus either.
+        surplus -= max(parked, min(to_park * pool.spec.slots_per_machine, parked + coming))
+    expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
+    for machine in reversed(expired) if pool.level.newest_first else expired:
+        if 0 < machine.contribution.supply <= surplus and not _paid_for(state, pool, machine):
+            surplus -= machine.contribution.supply
+            counts = f"{capacity.numbers(pool)}, warm target {keep}"
+            _delete(state, machine, Reason.IDLE(counts, seconds=state.now - machine.idle_since))
+
+
+def _about_to_be_needed(state: State, pool: PoolState) -> int:
+    """Jobs whose registrations have only just begun to fail. Their machines would be made again."""
+    jobs = 0
+    for forge, count in pool.backlog.items():
+        problem = state.problems.get(ProblemKind.REGISTER(forge))
+        if problem and state.wait_until(
+            problem.since + backoff.MAX_DELAY, Wake.POOL, pool.spec.name
+        ):
+            jobs += count
+    return jobs
+
+
+def _remove_idle_dedicated(state: State, pool: PoolState) -> None:
+    """They are no warm capacity, since the next job may be another repository's."""
+    if CALLERS in pool.asking:  # unlike a runner's lease, a caller's waits on a full pool
+        DedicatedCapacity(state).make_room(pool, CALLERS, capacity.shortfall(state, pool, 0))
+    unneeded = set(capacity.unneeded_dedicated(pool))
+    for machine in [m for m in capacity.removable(state, pool) if m in unneeded]:
+        if not _paid_for(state, pool, machine):
+            _delete(state, machine, Reason.IDLE_DEDICATED(seconds=state.now - machine.idle_since))
+
+
+def _park(state: State, pool: PoolState, wanted: int, awake_to_spare: int, surplus: int) -> int:
+    """Returns the slots put to sleep. What still boots is no stand-in for a warm machine."""
+    parked = 0
+    for machine in list(pool.idle.values()):
+        slots, fresh = machine.contribution.supply, not machine.uses or not machine.max_uses
+        can_suspend = state.providers[machine.provider].spec.can_suspend
+        if wanted and 0 < slots <= min(awake_to_spare, surplus) - parked and fresh and can_suspend:
+            wanted, parked = wanted - 1, parked + slots
+            mutations.move_machine(state, machine, Trigger.SUSPEND, Reason.SUSPENDED_TIER())
+    return parked
+
+
+def _unneeded(pool: PoolState) -> list[Machine]:
+    asleep = [m for m in pool.parked.values() if m.state is MachineState.SUSPENDED]
+    return asleep + ([] if pool.reserved else list(pool.idle.values()))
+
+
+def _paid_for(state: State, pool: PoolState, machine: Machine) -> bool:
+    """Whether deleting it now would save nothing."""
+    period = state.providers[machine.provider].spec.billing_period
+    if not period:
+        return False
+    started = machine.sent_at or machine.created_at
+    period_ends = started + ((state.now - started) // period + 1) * period
+    margin = min(MAX_BILLING_MARGIN, period / 10)
+    return state.wait_until(period_ends - margin, Wake.POOL, pool.spec.name)
+
+
+def _delete(state: State, machine: Machine, reason: Message) -> None:
+    mutations.move_machine(state, machine, Trigger.SCALE_DOWN, reason)
