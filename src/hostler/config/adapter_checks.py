@@ -1,4 +1,4 @@
-"""Checks that ask the adapters themselves, still with no I/O."""
+"""Checks that need an adapter object, such as whether labels and boot scripts fit. No I/O."""
 
 import base64
 import hashlib
@@ -31,7 +31,7 @@ _CREDENTIALS = {
 
 
 def trial_installation(config: Config) -> Installation:
-    """For adapters that are only asked questions, where there may be no state yet."""
+    """Return a placeholder installation, for adapters that are built before there is a state."""
     return Installation(config.server.name, "000000", config.server.data_dir)
 
 
@@ -39,7 +39,7 @@ def trial_installation(config: Config) -> Installation:
 def _reporting(
     problems: Problems, at: Place, prefix: str = "", sound: bool = True
 ) -> Iterator[None]:
-    """What an adapter says of a table that was patched up for checking is not reported."""
+    """Report an adapter's error at `at`, unless its table had errors and so holds defaults."""
     try:
         yield
     except (HostlerError, ValueError) as error:
@@ -116,6 +116,7 @@ def _boot_scripts(
     launches: list[Launch],
     needs: list[Needs],
 ) -> list[str]:
+    """Return realistic boot scripts for the pool, so that the provider can check their size."""
     halt = provider.traits.halt_command
     machine_id, profile = _machine_id(provider.installation), pool.machine_profile(provider.traits)
     if url := config.callback_url(provider.name):

@@ -1,4 +1,4 @@
-"""Make the adapters that a config names, and the spec that the core sees. Does no I/O."""
+"""Builds the adapters that a config names, and the spec that the core sees. Does no I/O."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -32,11 +32,13 @@ from hostler.settings import Settings
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """A config, with the adapters and the spec that were built from it."""
+
     config: Config
     spec: Spec
     forges: dict[str, AnyForge]
     providers: dict[str, AnyProvider]
-    callback_urls: dict[str, str | None]  # by provider; None where its machines cannot call home
+    callback_urls: dict[str, str | None]  # by provider; None where its machines are agentless
 
     def machine_profile(self, pool: str, provider: str) -> MachineProfile:
         """A bare one, if either has left the config."""
@@ -45,6 +47,7 @@ class Setup:
         return self.config.pools[pool].machine_profile(self.providers[provider].traits)
 
     def launch(self, forge: str, runner: RunnerRef) -> Launch:
+        """Return how to start the runner, with its pool's secrets."""
         return with_secrets(self.forges[forge].launch(runner), self.config.pools.get(runner.pool))
 
     def needs(self, pool: str) -> list[Needs]:
@@ -56,7 +59,7 @@ class Setup:
 
 
 def with_secrets(launch: Launch, pool: PoolConfig | None) -> Launch:
-    """A pool's secrets come with each runner, so a machine with none has none of them."""
+    """Add the pool's secrets to a launch. They come with a runner, so an idle machine has none."""
     if pool is None:
         return launch
     secrets = pool.secret_env
@@ -104,7 +107,7 @@ def make_forge(config: Config, name: str, installation: Installation) -> AnyForg
 
 
 def _image_for_jobs(config: Config, pool: PoolConfig) -> str | None:
-    """Jobs that run beside their machines get the machines' image, which a provider may name."""
+    """Return the image for job containers: the pool's or, failing that, its provider's."""
     providers = map(config.providers.get, pool.provider_names)
     images = (getattr(each, "image", None) for each in providers if pool.docker == "runner")
     return pool.image or next(filter(None, images), None)
@@ -128,7 +131,7 @@ def make_provider(
 
 
 def _usual_image(config: Config, pool: PoolConfig) -> str:
-    """An image for any job suits GitHub's too, but GitHub's own has no Node for the others'."""
+    """Return the default image. GitHub's comes last, as it lacks the Node that others need."""
     usuals = [config.forge_types[name].usual for name in pool.forges if name in config.forge_types]
     images = [usual.image for usual in sorted(usuals, key=lambda usual: not usual.isolates_jobs)]
     return next(filter(None, images), PLAIN_IMAGE)
@@ -139,6 +142,7 @@ def needs_of(pool: str, forges: Iterable[AnyForge]) -> list[Needs]:
 
 
 def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
+    """Return what an adapter may know about a pool."""
     max_runners = pool.max_machines * pool.slots_per_machine
     view = PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
     view = replace(
@@ -247,6 +251,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
 
 
 def _is_free(provider: ProviderConfig) -> bool:
+    """Whether the price is explicitly 0. An unset price is unknown, not free."""
     return "price" in provider.model_fields_set and not provider.price
 
 

@@ -1,4 +1,4 @@
-"""Reads the server's certificate and key. Each function raises a `ValueError` for people."""
+"""Reads the operator's TLS certificate and key. Errors are `ValueError`, worded for the user."""
 
 import re
 import ssl
@@ -11,7 +11,7 @@ _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFI
 
 
 def first_certificate(chain: Path) -> bytes:
-    """As DER."""
+    """Return the first certificate in a PEM file, as DER."""
     if not (found := _PEM.search(read_text(chain, MAX_BYTES, "certificates"))):
         raise ValueError(f"{chain} holds no PEM certificate")
     return ssl.PEM_cert_to_DER_cert(found[0])
@@ -36,9 +36,9 @@ def server_context(chain: Path, key: Path) -> ssl.SSLContext:
 
 
 def trusting_only(chain: Path | str) -> ssl.SSLContext:
-    """For a command that calls its own hostler, by an address that the certificate may not name.
+    """Return a client context that trusts one certificate, given as a file or as PEM text.
 
-    `chain` is a file, or PEM itself.
+    It checks no host name, since a command may reach its own hostler by any address.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False

@@ -34,6 +34,7 @@ def _tables(data: dict[str, Any], section: str) -> Iterator[tuple[Place, Any]]:
 
 
 def check_units(data: dict[str, Any], problems: Problems) -> None:
+    """Refuse a bare number where seconds make no sense, such as `max_job_time = 60`."""
     for section, ranges in _BARE_RANGES.items():
         for at, table in _tables(data, section):
             for key, (least, most, unit) in ranges.items():
@@ -54,6 +55,7 @@ def check_units(data: dict[str, Any], problems: Problems) -> None:
 
 
 def check_filled_in(value: Any, problems: Problems, at: Place = ()) -> None:
+    """Refuse the placeholders that `hostler import` left for the user."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             check_filled_in(item, problems, (*at, key))
@@ -79,6 +81,7 @@ def check_config(config: Config, problems: Problems) -> None:
 
 
 def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:
+    """Check that a pool is wholly agentless or not at all, and asks for nothing it cannot do."""
     if not problems.was_read(("server",), "url"):
         return
     calls_home = {
@@ -160,6 +163,7 @@ def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems)
 def _providers_read(
     config: Config, pool: PoolConfig, at: Place, problems: Problems, key: str
 ) -> bool:
+    """Whether the pool's providers, and this key of each, were read without error."""
     return (
         bool(pool.providers)
         and problems.was_read(at, "providers")

@@ -1,4 +1,4 @@
-"""Digests of the config, from which the core tells what a reload or a restart has changed."""
+"""Hashes of the config, from which the core detects what a reload or a restart has changed."""
 
 import hashlib
 import hmac
@@ -13,7 +13,10 @@ from hostler.providers.port import ProviderConfig
 
 
 def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str:
-    """Defaults are left out, so a release that adds a key does not replace every idle machine."""
+    """Hash all that shapes a pool's machines. A machine with another hash has drifted.
+
+    Defaults are left out, so a release that adds a key does not replace every idle machine.
+    """
     not_shaping = set(ProviderConfig.model_fields) - {"kind"}
     shape = [
         pool.image,
@@ -27,14 +30,14 @@ def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str
 
 
 def guard(config: Config, pool: PoolConfig, key: bytes) -> str:
-    """Of what limits a job's rights. A machine is of no further use once that has changed."""
+    """Hash all that limits a job's rights. A machine with another hash may take no more jobs."""
     rights = pool.model_dump(include={"user", "sudo", "docker"}, exclude_defaults=True)
     limits = [*_access(config, pool, key), *([rights] if rights else [])]
     return _digest(limits) if limits else ""
 
 
 def of_table(table: object, key: bytes) -> str:
-    """Of a whole table, its secrets too. It is keyed, since it is stored."""
+    """Hash a whole table, including its secrets. The hash is keyed, because it is stored."""
     text = json.dumps(table, sort_keys=True, default=_revealed)
     return hmac.new(key, text.encode(), "sha256").hexdigest()[:16]
 
@@ -48,6 +51,7 @@ def _revealed(value: Any) -> Any:
 
 
 def _access(config: Config, pool: PoolConfig, key: bytes) -> list[Any]:
+    """Return what decides who may use a machine, and which secrets they get."""
     shape: list[Any] = []
     forges = [config.forges[name] for name in pool.forges]
     lists = [*pool.only_repos, *([f.allow, f.deny] for f in forges if f.allow or f.deny)]

@@ -1,4 +1,4 @@
-"""Refuses the choices that give secrets away, unless the config has the key that allows each."""
+"""Refuses settings that would expose secrets, unless the config explicitly allows each."""
 
 from urllib.parse import urlsplit
 

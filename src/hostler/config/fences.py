@@ -1,4 +1,8 @@
-"""Which pools need a fence on which forges, and whether each forge can enforce it."""
+"""Works out which pools need a fence, and checks that their forges can enforce it.
+
+A fence keeps a runner to one repository. It is needed by `repos`, `allow` and `deny`, and wherever
+a reused machine must not be shared between repositories.
+"""
 
 import re
 
@@ -14,12 +18,12 @@ def needs_fence(pool: PoolConfig, forge: ForgeConfig) -> bool:
 
 
 def is_fenced(pool: PoolConfig, forge: AnyForge) -> bool:
-    """A scope of one repository is a fence already."""
+    """Whether the pool's runners need a fence on this forge. A one-repository scope is one."""
     return needs_fence(pool, forge.config) and not forge.traits.single_repo
 
 
 def dedicates(pool: PoolConfig, forge: AnyForge) -> bool:
-    """Whether jobs of different repositories could otherwise meet on one machine."""
+    """Whether each reused machine must be kept to the first repository that it serves."""
     return _reuses_unshared(pool) and not forge.traits.single_repo
 
 
@@ -58,7 +62,7 @@ def check_fence(config: Config, name: str, forge: AnyForge, problems: Problems) 
 
 
 def check_lists(config: Config, problems: Problems) -> None:
-    """An entry that can match nothing is a mistake, and in `deny` one that shuts nobody out."""
+    """Refuse an entry that can match no repository. In `deny`, it would shut nobody out."""
     for name, forge in config.forges.items():
         for key in ("allow", "deny"):
             for entry in (entry for entry in getattr(forge, key) if not _may_match(entry, forge)):
@@ -76,7 +80,7 @@ def check_lists(config: Config, problems: Problems) -> None:
 
 
 def _owner(forge: ForgeConfig) -> str:
-    """The path that all of the scope's repositories begin with, if the scope says."""
+    """Return the path that all the scope's repositories begin with, or "" if it is unknown."""
     kind, _, name = forge.scope.lower().partition(":")
     return name if kind in ("org", "group", "user") and not name.isdecimal() else ""
 
@@ -92,11 +96,12 @@ def _outside(entry: str, forge: ForgeConfig) -> str:
 
 
 def _shuts_out(forge: ForgeConfig, repo: str) -> str:
-    """The key that does, if any."""
+    """Return "allow" or "deny" if that list excludes the repository, else ""."""
     return fences.refusing_list(repo, forge.allow, forge.deny)
 
 
 def _needs_spare_runners(config: Config, pool: PoolConfig) -> str:
+    """Return why the pool's warm runners would defeat a fence, or ""."""
     warm = pool.warm
     rules = (warm, *warm.schedule)
     if not (warm.wait_cost or any(rule.min_idle or rule.scale_factor for rule in rules)):
@@ -110,7 +115,7 @@ def _needs_spare_runners(config: Config, pool: PoolConfig) -> str:
 
 
 def _check_the_one_repo(pool: PoolConfig, at: Place, forge: AnyForge, problems: Problems) -> None:
-    """Its scope is the fence, so the lists can only agree with it."""
+    """Check that the lists do not exclude the only repository in the forge's scope."""
     settings = forge.config
     repo = settings.scope.partition(":")[2]
     if pool.only_repos and not fences.is_listed(repo, pool.only_repos):

@@ -1,4 +1,4 @@
-"""Has a pool's machines trust the private CAs of its forges, or its runners could not connect."""
+"""Adds each forge's private CA to its pools' `ca_bundle`, so that their runners can connect."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Turn a config's tables into models, going on past each error to find the rest."""
+"""Turns a config's tables into models, going on past each error to find the rest."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ MAX_TABLES = 1000  # in each section
 
 
 def load(path: Path) -> Config:
-    """Raises `ConfigError` with every problem. Does no network I/O and writes nothing."""
+    """Load a config file. Raises `ConfigError` with every problem. It writes nothing."""
     path = Path(path)
     return parse(read_toml(path), path.absolute().parent, str(path))
 
@@ -49,7 +49,7 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
 
 
 def load_server(path: Path) -> Config:
-    """The [server] table alone, for a command that only asks the running hostler.
+    """Load only the [server] table, for a command that just asks the running hostler.
 
     It needs no forge's or provider's secret, and works while the rest of the file is being edited.
     """
@@ -64,7 +64,7 @@ def load_server(path: Path) -> Config:
 
 
 class _Loader:
-    """Its `Config` lacks whatever was too broken to read, and so is only good for checking."""
+    """Validates each table. After errors its `Config` has gaps, and is good only for checking."""
 
     def __init__(self, data: dict[str, Any], base_dir: Path, problems: Problems) -> None:
         self.data = data
@@ -157,7 +157,7 @@ class _Loader:
     def _options(
         self, pool: str, noun: str, used: tuple[str, ...], tables: dict[str, Any]
     ) -> dict[str, Settings]:
-        """Follow a pool's references to one kind of adapter, and read its options for each."""
+        """Resolve a pool's forges or providers, and validate the pool's options for each."""
         at, section, options = ("pools", pool), f"{noun}s", {}
         known = self.tables[section]
         for name in tables:

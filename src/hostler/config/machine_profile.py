@@ -60,7 +60,7 @@ def _hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _certificates(value: Any, info: ValidationInfo) -> str:
-    """Only the certificates, so that a key in the same file never reaches a machine."""
+    """Read only the certificates, so that a key in the same file never reaches a machine."""
     path = resolve_path(value.removeprefix("file:") if isinstance(value, str) else value, info)
     found = _CERTIFICATE.findall(read_text(path, MAX_BUNDLE, "a CA bundle"))
     text = "".join(f"{line.strip()}\n" for each in found for line in each.splitlines() if line)

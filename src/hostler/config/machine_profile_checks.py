@@ -1,4 +1,4 @@
-"""Whether a provider can honour what a pool asks of its machines."""
+"""Checks that a provider can give a pool's machines the profile that the pool asks for."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The tables of the config file, and the whole of it once it is valid."""
+"""The models of a pool's tables, and `Config`: the whole file once it is valid."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -239,12 +239,12 @@ class Config:
     warnings: tuple[str, ...] = ()
 
     def callback_url(self, provider: str) -> str | None:
-        """Where this provider's machines call home, if they can."""
+        """Return the URL at which this provider's machines reach hostler, or None if agentless."""
         own = self.providers[provider].url
         return self.server.url if own is None else own or None
 
     def secrets(self) -> tuple[str, ...]:
-        """Every secret value, the longest first, so that striking one leaves no part of another."""
+        """Return every secret value, longest first, so redacting one leaves no part of another."""
         found = set(_secrets([self.server, self.forges, self.providers, self.pools]))
         found.update(secret for pool in self.pools.values() for secret in pool.network.secrets)
         found.update(locations.passwords(self.server.state))

@@ -1,7 +1,7 @@
-"""The certificate that hostler makes for itself, which machines know by its pinned key.
+"""The TLS certificate that hostler makes for itself. Machines trust it by its pinned key.
 
-It follows from the state's secret alone, byte for byte. So it is stored nowhere, and every
-replica, restart and restored backup serves the same one.
+It is derived, byte for byte, from the state's secret. So it is stored nowhere, and every replica,
+restart and restored backup serves the same one.
 """
 
 import base64
@@ -33,14 +33,14 @@ class OwnCertificate:
 
     @cached_property
     def _key(self) -> ec.EllipticCurvePrivateKey:
-        """On P-256, which every build of curl speaks."""
+        """The private key. It is on P-256, which every build of curl supports."""
         curve = ec.SECP256R1()
         number = int.from_bytes(hmac.digest(self._secret, b"tls key", "sha512"))
         return ec.derive_private_key(number % (curve.group_order - 1) + 1, curve)
 
     @cached_property
     def pin(self) -> str:
-        """As curl's --pinnedpubkey takes it."""
+        """The public key's hash, as curl's --pinnedpubkey takes it."""
         public = self._key.public_key().public_bytes(
             Encoding.DER, PublicFormat.SubjectPublicKeyInfo
         )
@@ -48,7 +48,7 @@ class OwnCertificate:
 
     @cached_property
     def pem(self) -> str:
-        """It never expires, since a machine's clock may be wrong and a pin cannot be renewed."""
+        """The certificate. It never expires: a machine's clock may be wrong, and a pin is fixed."""
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, NAME)])
         certificate = (
             x509.CertificateBuilder(name, name, self._key.public_key())
@@ -67,7 +67,7 @@ class OwnCertificate:
 
     @cached_property
     def context(self) -> ssl.SSLContext:
-        """For serving it."""
+        """The TLS context that serves this certificate."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.num_tickets = 0  # each call is a new curl, which has no session to resume
@@ -80,7 +80,10 @@ class OwnCertificate:
 
 @contextmanager
 def _piped(data: bytes) -> Iterator[str]:
-    """A path from which `data` can be read once. `ssl` takes only paths, and no disk may see it."""
+    """Yield a path from which `data` can be read once.
+
+    `ssl` takes only paths, and the key must not be written to a disk.
+    """
     reading, writing = os.pipe()
     with os.fdopen(reading, "rb"):
         with os.fdopen(writing, "wb") as pipe:

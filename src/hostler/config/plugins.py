@@ -1,4 +1,4 @@
-"""Find adapters through entry points, and import only those that the config uses."""
+"""Finds adapters through entry points, and imports only those that the config uses."""
 
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
@@ -8,7 +8,7 @@ from hostler.config.problems import quoted, suggestion
 
 
 class Kinds:
-    """The installed adapters of one port."""
+    """The installed adapters of one port, by their `kind`."""
 
     def __init__(self, noun: str, port: type) -> None:
         self.noun = noun
@@ -23,7 +23,7 @@ class Kinds:
         return sorted(self._entries)
 
     def load(self, kind: object) -> Any:
-        """The adapter's class. Raises a `ValueError` that says what to mend."""
+        """Import and return the adapter's class. Raises a `ValueError` that says what to fix."""
         if not isinstance(kind, str):
             cause = "is required" if kind is None else "must be text, in quotes"
             raise ValueError(cause + suggestion("", self._entries))
@@ -45,7 +45,7 @@ class Kinds:
 
 
 def _remedy(entry: EntryPoint) -> str:
-    """The extra is the one that the entry point declares, or else the one named like the kind."""
+    """Say which extra to install: the entry point's own, or else the one named like the kind."""
     if entry.dist is None:
         return "install it"
     offered = entry.dist.metadata.get_all("Provides-Extra") or []

@@ -1,4 +1,4 @@
-"""Collect everything that is wrong with a config, each problem with its place."""
+"""Collects everything that is wrong with a config, each problem with its key path."""
 
 import difflib
 import re
@@ -22,7 +22,7 @@ def quoted(word: object) -> str:
 
 
 def dotted(place: Place) -> str:
-    """A key path, with list entries counted from 1."""
+    """Return a key path such as pools.small.labels[1]. List entries count from 1."""
     text = ""
     for part in place:
         if isinstance(part, int):
@@ -33,6 +33,7 @@ def dotted(place: Place) -> str:
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
+    """Return the known name that `word` is most likely a misspelling of, or None."""
     by_folded = {name.casefold(): name for name in known}
     folded = word[:80].casefold()
     pairs = _pairs(folded)
@@ -43,7 +44,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
 
 @lru_cache(maxsize=2048)
 def _pairs(name: str) -> frozenset[str]:
-    """Of letters that stand side by side."""
+    """Return the name's pairs of adjacent letters, for a quick measure of likeness."""
     return frozenset(map("".join, pairwise(f" {name[:80]} ")))
 
 
@@ -52,7 +53,7 @@ def _share(ours: frozenset[str], theirs: frozenset[str]) -> float:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a name that does not exist."""
+    """Return "; did you mean ...?" or a list of choices, to end a message about an unknown name."""
     names = sorted(known)
     if match := closest(word, names):
         return f'; did you mean "{match}"?'
@@ -60,6 +61,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 class Problems:
+    """The errors and warnings so far, and the keys whose values could not be read."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.errors: dict[str, None] = {}
@@ -76,11 +79,12 @@ class Problems:
         self.warnings[self._line(place, message)] = None
 
     def mark_unread(self, place: Place) -> None:
-        """The value here could not be read, so a check that needs it would only mislead."""
+        """Note that this value could not be read, so checks that need it can be skipped."""
         self._unread.add(place)
         self._above_unread.update(place[:depth] for depth in range(len(place)))
 
     def unreadable(self, place: Place, message: str) -> None:
+        """Report an error, and mark its value as unread."""
         self.error(place, message)
         self.mark_unread(place)
 

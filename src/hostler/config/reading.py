@@ -1,4 +1,4 @@
-"""Read the config file as people save it, within limits."""
+"""Reads the config file's TOML, within limits, and explains common syntax errors."""
 
 import re
 import tomllib
@@ -61,7 +61,7 @@ def parse_toml(text: str, path: str) -> dict[str, Any]:
 
 
 def _syntax_problem(message: str, text: str) -> str:
-    """The line itself is never shown: it may hold a secret."""
+    """Reword tomllib's error with a hint. The line is never shown, as it may hold a secret."""
     if not (match := _PLACE.fullmatch(message)):
         return message
     cause = match[1][0].lower() + match[1][1:]

@@ -1,4 +1,4 @@
-"""The [server] table."""
+"""The model of the [server] table."""
 
 from pathlib import Path
 from typing import Annotated

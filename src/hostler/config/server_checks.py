@@ -1,4 +1,4 @@
-"""Checks of the [server] table, and of the addresses that machines call."""
+"""Checks the [server] table, and the URLs at which machines reach hostler."""
 
 from urllib.parse import urlsplit
 
@@ -83,7 +83,10 @@ def _check_callback_urls(config: Config, problems: Problems) -> None:
 
 
 def _check_reach(config: Config, url: str, at: Place, problems: Problems) -> None:
-    """On another port or with another scheme there may be a proxy in between: that is no error."""
+    """Check that `url` can lead to where hostler listens.
+
+    Another port or scheme is only a warning, since there may be a proxy in between.
+    """
     server, parts = config.server, urlsplit(url)
     key = "guest_listen" if server.guest_listen else "listen"
     listen = server.guest_listen or server.listen

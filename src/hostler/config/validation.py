@@ -1,6 +1,6 @@
-"""Validate one table, put pydantic's errors in our words, and keep what was sound.
+"""Validates one table, rewords pydantic's errors, and keeps the keys that were valid.
 
-The sound part goes on to the cross checks, so one run reports both kinds of error.
+The valid part goes on to the checks across tables, so one run reports both kinds of error.
 """
 
 from collections.abc import Mapping
@@ -37,14 +37,14 @@ MAX_FIX_ROUNDS = 4
 
 
 def plain(value: Any) -> Any:
-    """A deep copy made of dicts and lists."""
+    """Return a deep copy made of dicts and lists."""
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def validate(model: type[M], table: Any, at: Place, base_dir: Path, problems: Problems) -> M | None:
-    """The model, with defaults for the keys that were wrong; None if it cannot do without them."""
+    """Return the model, with defaults for the wrong keys, or None if a required key is wrong."""
     table = plain(table)
     for attempt in range(MAX_FIX_ROUNDS):
         try:
@@ -116,7 +116,7 @@ def _types_at(model: type[BaseModel], location: Place) -> list[Any]:
 
 
 def _place(table: Any, error: ErrorDetails) -> Place:
-    """The error's location, less the parts that name a union's member and not a key."""
+    """Return the error's key path, without the parts that name a member of a union."""
     place: list[str | int] = []
     for part in error["loc"]:
         in_list = isinstance(table, list) and isinstance(part, int) and part < len(table)
@@ -136,7 +136,7 @@ def _value_at(table: Any, place: Place) -> Any:
 
 
 def _drop(table: Any, place: Place, *, is_secret: bool) -> None:
-    """Take out the nearest key that holds the fault. A secret gets a placeholder instead."""
+    """Remove the nearest key that holds the wrong value. A secret gets a placeholder instead."""
     for length in range(len(place), 0, -1):
         holder, key = _value_at(table, place[: length - 1]), place[length - 1]
         if isinstance(holder, dict) and is_secret:

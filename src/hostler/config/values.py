@@ -1,4 +1,4 @@
-"""Value types that only the server's and the pools' own keys need."""
+"""Value types of the server's and the pools' keys. Adapters use those in `hostler.settings`."""
 
 import ipaddress
 import os

@@ -1,7 +1,8 @@
-// The browser keeps a read-only pass, and never the token that it was traded for.
+// Calls hostler's API. The browser stores only a read-only session, never the token that it was
+// traded for. See server/auth/sessions.py.
 
-const PASS = `hostler pass ${location.pathname}`;
-const PATIENCE = 15_000;
+const SESSION_KEY = `hostler pass ${location.pathname}`;
+const REQUEST_TIMEOUT = 15_000;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -10,16 +11,16 @@ export class Refusal extends Error {
   }
 }
 
-// A browser may be set to refuse storage; what is kept then lasts as long as the page.
+// If the browser refuses localStorage, values are held here for as long as the page is open.
 const memory = new Map();
-export function kept(name) {
+export function stored(name) {
   try {
     return localStorage.getItem(name);
   } catch {
     return memory.get(name) ?? null;
   }
 }
-export function keep(name, value) {
+export function store(name, value) {
   memory.set(name, value);
   try {
     if (value === null) localStorage.removeItem(name);
@@ -29,19 +30,19 @@ export function keep(name, value) {
 
 async function call(method, path, secret) {
   const headers = { Authorization: `Bearer ${secret}` };
-  const reply = await fetch(path, { method, headers, signal: AbortSignal.timeout(PATIENCE) });
+  const reply = await fetch(path, { method, headers, signal: AbortSignal.timeout(REQUEST_TIMEOUT) });
   if (reply.ok) return reply.json();
   const body = await reply.json().catch(() => ({}));
   throw new Refusal(reply.status, body.message ?? `the answer had status ${reply.status}`);
 }
 
 export const read = (route, query = {}) =>
-  call("GET", `api/v1/${route}?${new URLSearchParams(query)}`, kept(PASS));
+  call("GET", `api/v1/${route}?${new URLSearchParams(query)}`, stored(SESSION_KEY));
 
 export async function signIn(secret) {
   if (!/^[!-~]+$/.test(secret)) throw new Refusal(401, "");
-  keep(PASS, (await call("POST", "dashboard/sign-in", secret)).pass);
+  store(SESSION_KEY, (await call("POST", "dashboard/sign-in", secret)).pass);
 }
 
-export const signedIn = () => kept(PASS) !== null;
-export const signOut = () => keep(PASS, null);
+export const signedIn = () => stored(SESSION_KEY) !== null;
+export const signOut = () => store(SESSION_KEY, null);

@@ -1,7 +1,7 @@
-// The frame that both charts share: axes, and a cursor that follows the pointer or the arrow keys.
+// The frame of the demand and wait charts: axes, and a cursor that follows the pointer or the arrow keys.
 
 import { h, svg } from "./dom.js";
-import { dayOf, minuteOf, secondOf } from "./words.js";
+import { dayOf, minuteOf, secondOf } from "./format.js";
 
 const MARGIN = { left: 44, right: 4, top: 10, bottom: 22 };
 const MINUTE = 60, HOUR = 3600, DAY = 86400;
@@ -41,7 +41,8 @@ export class Chart {
     new ResizeObserver(() => requestAnimationFrame(redraw)).observe(host);
   }
 
-  // `draw(x, y)` gives the marks; x takes a column's number and y a value. `reading` is spoken.
+  // Returns the chart's element. `draw(x, y)` returns its marks, where x maps a column and y a value
+  // to pixels. `reading` is the text for screen readers.
   frame({ label, reading, height, start, step, columns, most, ticks, format }, draw) {
     this.#columns = columns;
     const style = getComputedStyle(this.host);
@@ -75,6 +76,7 @@ export class Chart {
   }
 }
 
+// Returns [time, label] for each tick of the time axis.
 function times(start, span, pixels) {
   const step = TIME_STEPS.find((size) => (size * pixels) / span >= 70) ?? TIME_STEPS.at(-1);
   const zone = new Date(start * 1000).getTimezoneOffset() * MINUTE;
@@ -90,13 +92,14 @@ export const legend = (items) =>
   h("ul.legend", null, items.map(([kind, name, value]) =>
     h("li", null, h(`i.swatch.${kind}`), name, value !== undefined && h("b", null, value))));
 
-// Parts side by side, as shares of `whole`.
+// Returns a horizontal bar with the parts side by side, as shares of `whole`.
 export const meter = (parts, whole) =>
   h("div.meter", { "aria-hidden": "true" }, parts.map(([kind, size]) =>
     size > 0 && h(`i.${kind}`, { style: `width: ${((100 * size) / whole).toFixed(2)}%` })));
 
 const WAIT_PARTS = { noticing: "Noticing", room: "Waiting for room", booting: "Booting", runner_start: "Runner start" };
 
+// Returns a bar and a legend that show what a wait was spent on.
 export function waitSplit(seconds, format) {
   const known = Object.keys(WAIT_PARTS).filter((part) => typeof seconds[part] === "number");
   const total = known.reduce((sum, part) => sum + seconds[part], 0);

@@ -1,9 +1,9 @@
-// The list of jobs or machines, and the answer about one of them.
+// Draws the list of jobs or machines, and the drawer with `why`'s explanation of one of them.
 
 import { waitSplit } from "./chart.js";
 import { $, h, show } from "./dom.js";
-import { LISTS, address, choices, place, whyLink } from "./place.js";
-import { dayOf, duration, number, plain, prose, secondOf } from "./words.js";
+import { LISTS, address, choices, viewState, whyLink } from "./view_state.js";
+import { dayOf, duration, number, plain, prose, secondOf } from "./format.js";
 
 const TONES = new Map(Object.entries({
   queued: ["queued", "waiting"],
@@ -14,7 +14,7 @@ const TONES = new Map(Object.entries({
 
 const badge = (state) => h("span.state", null, h(`i.swatch.${TONES.get(state) ?? "starting"}`), plain(state));
 
-// By list: what a row is, what its time is, and what is said when there is none.
+// For each list: the heading of its names, the heading of its times, and the text if it is empty.
 const WORDS = {
   waiting: ["Job", "Waiting", "No job is waiting."],
   running: ["Job", "Running", "No job is running."],
@@ -26,7 +26,7 @@ const WORDS = {
 export function drawList(list) {
   show($("tabs"), choices("List", "list", Object.entries(LISTS), { page: 0 }));
   if (!list) return show($("list"), h("p.empty", null, "Loading…"));
-  const { rows, total, first, size, now } = list, name = place().list;
+  const { rows, total, first, size, now } = list, name = viewState().list;
   const [noun, time, nothing] = WORDS[name];
   if (!total) return show($("list"), h("p.empty", null, $("filter").value ? "Nothing matches the filter." : nothing));
   const ago = ["finished", "removed"].includes(name) ? " ago" : "";
@@ -36,7 +36,7 @@ export function drawList(list) {
     h("td.pool", null, item.pool),
     h("td.count", null, duration(Math.round(now - item.since)) + ago),
     h("td.note", null, h("p", null, prose(item.note))));
-  // At either end the link stays, and with it the focus.
+  // On the first or last page the link is disabled but not removed, so that it keeps the focus.
   const turn = (text, by, possible) =>
     h("a", { href: address({ page: first / size + (possible ? by : 0) }), "aria-disabled": !possible && "true" }, text);
   show($("list"),
@@ -52,7 +52,7 @@ export function drawList(list) {
 export function drawAnswer(answer) {
   if (!answer || answer.refusal) {
     const text = answer ? plain(answer.refusal.replace(/^./, (c) => c.toUpperCase())) : "Loading…";
-    return show($("answer"), h("h2", { id: "asked" }, plain(place().why)), h("p.empty", null, text));
+    return show($("answer"), h("h2", { id: "asked" }, plain(viewState().why)), h("p.empty", null, text));
   }
   const { kind, id, name, url, pool, machine, wait, timeline, others } = answer;
   show($("answer"),

@@ -1,8 +1,8 @@
-// Builds and updates the page from nodes and text alone, so no outside text is ever markup.
+// Builds and updates the page from nodes, never from HTML, so outside text cannot become markup.
 
 export const $ = (id) => document.getElementById(id);
 
-// h("a.big", {href}, ...children). Children and attributes that are null or false are left out.
+// Creates an element: h("a.big", {href}, ...children). Whatever is null or false is left out.
 export const h = (...parts) => make((tag) => document.createElement(tag), ...parts);
 export const svg = (...parts) =>
   make((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), ...parts);
@@ -21,12 +21,12 @@ function make(create, selector, attributes, ...children) {
 const present = (value) => value !== null && value !== undefined && value !== false;
 
 function assign(node, name, value) {
-  if (name === "style") node.style.cssText = value; // the policy forbids the attribute
+  if (name === "style") node.style.cssText = value; // the Content-Security-Policy forbids the attribute
   else node.setAttribute(name, value);
 }
 
-// Makes `parent` hold these children, and keeps the nodes that it has: with them stay the focus,
-// the selection and a click that is under way. `data-key` tells apart rows that may move.
+// Updates `parent` to hold these children. Existing nodes are reused, which preserves the focus, the
+// selection and a click in progress. `data-key` identifies rows that may move.
 export function show(parent, ...children) {
   const wanted = document.createDocumentFragment();
   wanted.append(...children.flat(Infinity).filter(present));
@@ -42,15 +42,15 @@ function update(parent, wanted) {
   }
   const nodes = wanted.map((node) => {
     const old = spare.get(identity(node))?.shift();
-    return old ? become(old, node) : node;
+    return old ? patch(old, node) : node;
   });
   for (const node of [...spare.values()].flat()) node.remove();
-  nodes.forEach((node, place) => {
-    if (parent.childNodes[place] !== node) parent.insertBefore(node, parent.childNodes[place] ?? null);
+  nodes.forEach((node, index) => {
+    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
   });
 }
 
-function become(old, node) {
+function patch(old, node) {
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== node.data) old.data = node.data;
     return old;

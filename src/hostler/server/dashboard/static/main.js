@@ -1,19 +1,22 @@
-// Signs in, keeps the data fresh, and draws whatever has changed.
+// The dashboard's entry point: signs in, polls the API, and redraws the page.
+//
+// present.js, past.js and details.js each draw one part of it, with the helpers in dom.js, chart.js
+// and format.js. view_state.js says what is selected, and api.js makes the requests.
 
-import { Refusal, keep, kept, read, signIn, signOut, signedIn } from "./api.js";
+import { Refusal, store, stored, read, signIn, signOut, signedIn } from "./api.js";
 import { Chart } from "./chart.js";
 import { drawAnswer, drawList } from "./details.js";
 import { $, show } from "./dom.js";
 import { drawCosts, drawDemand, drawWaits } from "./past.js";
-import { address, place } from "./place.js";
+import { address, viewState } from "./view_state.js";
 import { drawFigures, drawPools, drawProblems, drawScope } from "./present.js";
-import { secondOf } from "./words.js";
+import { secondOf } from "./format.js";
 
 const TICK = 1000;
 const THEME = "hostler theme";
 const THEMES = ["auto", "light", "dark"];
 
-// One route's latest answer. It is dropped when the question changes, and asked for one at a time.
+// Polls one API route, one request at a time. An answer to an earlier query is discarded.
 class Feed {
   data = null;
   failure = null;
@@ -26,9 +29,9 @@ class Feed {
   }
 
   async refresh() {
-    const query = this.query(place()), question = JSON.stringify(query);
+    const query = this.query(viewState()), question = JSON.stringify(query);
     const fresh = question === this.#question;
-    if (fresh && (this.#busy || paused || performance.now() - this.#askedAt < 1000 * this.seconds(place()) - TICK / 2)) return;
+    if (fresh && (this.#busy || paused || performance.now() - this.#askedAt < 1000 * this.seconds(viewState()) - TICK / 2)) return;
     [this.#question, this.#askedAt, this.#busy] = [question, performance.now(), query !== null];
     if (query === null) return this.#settle(null, null);
     const outcome = await read(this.route, query).then((data) => [data, null], (error) => [fresh ? this.data : null, error]);
@@ -43,7 +46,7 @@ class Feed {
     const refused = failure instanceof Refusal && [400, 404].includes(failure.status) && this === answer;
     [this.data, this.failure] = refused ? [{ refusal: failure.message }, null] : [data, failure];
     this.#busy = false;
-    if (failure?.status === 401) leave("Your session has ended.");
+    if (failure?.status === 401) showSignIn("Your session has ended.");
     else draw();
   }
 }
@@ -55,7 +58,7 @@ const answer = new Feed("why", ({ why }) => (why ? { subject: why } : null), () 
 const feeds = [present, past, list, answer];
 const [demandChart, waitChart] = ["demand", "waits"].map((id) => new Chart($(id), drawCharts));
 let paused = false;
-let before = place();
+let before = viewState();
 
 function refresh() {
   if (!$("app").hidden && !document.hidden) feeds.forEach((feed) => feed.refresh());
@@ -89,42 +92,43 @@ function drawCharts() {
 }
 
 function drawDrawer() {
-  const wanted = place().why !== "" && !$("app").hidden;
+  const wanted = viewState().why !== "" && !$("app").hidden;
   if (wanted) drawAnswer(answer.data);
   if (wanted && !$("drawer").open) $("drawer").showModal();
   if (!wanted && $("drawer").open) $("drawer").close();
 }
 
-function enter() {
-  [$("door").hidden, $("app").hidden, $("token").value] = [true, false, ""];
+function showApp() {
+  [$("sign-in-page").hidden, $("app").hidden, $("token").value] = [true, false, ""];
   refresh();
 }
 
-function leave(reason) {
+function showSignIn(reason) {
   signOut();
   feeds.forEach((feed) => feed.forget());
-  [$("door").hidden, $("app").hidden] = [false, true];
+  [$("sign-in-page").hidden, $("app").hidden] = [false, true];
   drawDrawer();
   show($("refusal"), reason);
   $("token").focus();
 }
 
-async function knock(secret, ifRefused) {
+async function trySignIn(secret, ifRefused) {
   try {
     await signIn(secret);
-    enter();
+    showApp();
   } catch (error) {
     const reason = error instanceof Refusal ? error.message : "hostler does not answer.";
-    if (signedIn()) enter();
-    else leave(error.status === 401 ? ifRefused : reason);
+    if (signedIn()) showApp();
+    else showSignIn(error.status === 401 ? ifRefused : reason);
   }
 }
 
-function arrive() {
+// Signs in with the login code in the URL, and returns whether there was one.
+function signInFromLink() {
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
   if (ticket === null) return false;
   history.replaceState(null, "", address({}));
-  knock(ticket, "That link has been used, or is more than ten minutes old.");
+  trySignIn(ticket, "That link has been used, or is more than ten minutes old.");
   return true;
 }
 
@@ -140,23 +144,23 @@ function submitted(id, act) {
   });
 }
 
-submitted("sign-in", () => knock($("token").value.trim(), "hostler does not know that token."));
+submitted("sign-in", () => trySignIn($("token").value.trim(), "hostler does not know that token."));
 submitted("ask", () => (location.hash = address({ why: $("subject").value.trim() })));
-$("sign-out").addEventListener("click", () => leave(""));
+$("sign-out").addEventListener("click", () => showSignIn(""));
 $("pulse").addEventListener("click", () => {
   paused = !paused;
   draw();
 });
 $("theme").addEventListener("click", () => {
-  keep(THEME, THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
-  setTheme(kept(THEME));
+  store(THEME, THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
+  setTheme(stored(THEME));
 });
 $("filter").addEventListener("input", () => {
   history.replaceState(null, "", address({ page: 0 }));
   refresh();
 });
 $("drawer").addEventListener("close", () => {
-  if (place().why && !$("app").hidden && !$("drawer").open) location.hash = address({ why: "" });
+  if (viewState().why && !$("app").hidden && !$("drawer").open) location.hash = address({ why: "" });
 });
 $("drawer").addEventListener("click", (event) => event.target === $("drawer") && $("drawer").close());
 document.addEventListener("keydown", (event) => {
@@ -167,14 +171,14 @@ document.addEventListener("keydown", (event) => {
 });
 document.addEventListener("visibilitychange", refresh);
 addEventListener("hashchange", () => {
-  if (arrive()) return;
-  if (place().why !== before.why) answer.forget();
-  if (place().list !== before.list) list.forget();
-  before = place();
+  if (signInFromLink()) return;
+  if (viewState().why !== before.why) answer.forget();
+  if (viewState().list !== before.list) list.forget();
+  before = viewState();
   refresh();
   draw();
 });
 
-setTheme(kept(THEME) ?? THEMES[0]);
+setTheme(stored(THEME) ?? THEMES[0]);
 setInterval(refresh, TICK);
-if (!arrive()) signedIn() ? enter() : leave("");
+if (!signInFromLink()) signedIn() ? showApp() : showSignIn("");

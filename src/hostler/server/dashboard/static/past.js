@@ -1,16 +1,16 @@
-// Demand over time, waits and cost.
+// Draws the history: demand over time, waits and cost.
 
 import { COUNTS, SECONDS, legend, meter, waitSplit } from "./chart.js";
 import { $, h, show, svg } from "./dom.js";
-import { COSTS, RANGES, choices, place } from "./place.js";
+import { COSTS, RANGES, choices, viewState } from "./view_state.js";
 import { scoped } from "./present.js";
-import { counted, duration, machineTime, money, number, plain } from "./words.js";
+import { counted, duration, machineTime, money, number, plain } from "./format.js";
 
 const LEVELS = { busy: "Busy", idle: "Idle", starting: "Starting", queued: "Queued", warm: "Warm target" };
 const STACKED = ["busy", "idle", "starting"];
 const compact = new Intl.NumberFormat("en", { notation: "compact" });
 
-// The stretches in which hostler ran, each as its columns' numbers.
+// Returns the column numbers of each unbroken period in which hostler was running.
 function stretches(values) {
   const found = [];
   values.forEach((value, column) => {
@@ -56,7 +56,7 @@ export function drawDemand(chart, present, { levels, start, step }) {
 export function drawWaits(chart, { waits, levels, start, step }) {
   const columns = waits.columns.length, width = (step * levels.busy.length) / columns;
   const shown = waits.columns[chart.cursor] ?? waits;
-  const when = shown === waits ? `last ${RANGES[place().range]}` : chart.moment(start, width);
+  const when = shown === waits ? `last ${RANGES[viewState().range]}` : chart.moment(start, width);
   const percentiles = ["p50", "p90", "p95", "p99"].map((name) => [name, duration(shown[name])]);
   const most = Math.max(1, ...waits.columns.map((column) => column.p95 ?? 0));
   const draw = (x, y) => waits.columns.map((column, n) => column.count > 0 && ["p95", "p50"].map((name) => {
@@ -76,9 +76,9 @@ export function drawWaits(chart, { waits, levels, start, step }) {
 const SPENT_ON = { jobs: ["busy", "Jobs"], booting: ["starting", "Booting"], idle: ["idle", "Idle"] };
 
 export function drawCosts({ priced }, { costs }) {
-  const by = place().costs, unit = priced ? 1 : 0, amount = priced ? money : machineTime;
+  const by = viewState().costs, unit = priced ? 1 : 0, amount = priced ? money : machineTime;
   const sum = (row, index) => Object.keys(SPENT_ON).reduce((all, part) => all + (row[part]?.[index] ?? 0), 0);
-  // No repository or workflow is to blame for these two.
+  // Booting and idle time belong to no repository or workflow.
   const apart = by === "pools" ? [] : ["booting", "idle"].map((part) => ({ name: SPENT_ON[part][1], [part]: costs.total[part] }));
   const largest = Math.max(...[...costs[by], ...apart].map((row) => sum(row, unit)));
   const row = (spent) => h("tr", null,
@@ -95,6 +95,6 @@ export function drawCosts({ priced }, { costs }) {
         h("thead", null, h("tr", null, h("th", null, COSTS[by]), h("td"),
           by === "pools" ? h("th.count", null, "Idle") : priced && h("th.count", null, "Time"), h("th.count", null, "Total"))),
         h("tbody", null, costs[by].map(row)), h("tbody.apart", null, apart.map(row)))
-      : h("p.empty", null, `No machine ran in the last ${RANGES[place().range]}.`),
+      : h("p.empty", null, `No machine ran in the last ${RANGES[viewState().range]}.`),
     !priced && h("p.soft", null, "Give a provider a ", h("code", null, "price"), " to see this as money."));
 }

@@ -1,9 +1,9 @@
-// Problems, the headline figures and the pools.
+// Draws the present: problems, the headline figures and the pools.
 
 import { meter } from "./chart.js";
 import { $, h, show } from "./dom.js";
-import { RANGES, address, choices, place, whyLink } from "./place.js";
-import { counted, duration, machineTime, money, number, percent, prose } from "./words.js";
+import { RANGES, address, choices, viewState, whyLink } from "./view_state.js";
+import { counted, duration, machineTime, money, number, percent, prose } from "./format.js";
 
 export function drawProblems({ problems, more_problems, now }) {
   const row = ({ summary, advice, subject, since, fault }) =>
@@ -18,17 +18,17 @@ export function drawProblems({ problems, more_problems, now }) {
 }
 
 export function drawScope() {
-  const { pool } = place();
+  const { pool } = viewState();
   show($("scope"),
     h("h2", null, pool ? `Pool ${pool}` : "All pools"),
     pool && h("a", { href: address({ pool: "", page: 0 }) }, "Show all"),
     choices("Range of time", "range", Object.keys(RANGES).map((name) => [name, name])));
 }
 
-export const scoped = (present) => present.pools.find((p) => p.name === place().pool) ?? present.total;
+export const scoped = (present) => present.pools.find((p) => p.name === viewState().pool) ?? present.total;
 
 export function drawFigures(present, past) {
-  const level = scoped(present), last = `last ${RANGES[place().range]}`;
+  const level = scoped(present), last = `last ${RANGES[viewState().range]}`;
   const figure = (kind, name, value, note) =>
     h("div.card", null, h("dt", null, kind && h(`i.swatch.${kind}`), name), h("dd.big", null, value), h("dd.soft", null, note));
   const unit = present.priced ? 1 : 0;
@@ -45,7 +45,7 @@ export function drawFigures(present, past) {
 const NUMBERS = { queued: "Queued", busy: "Busy", idle: "Idle", starting: "Starting", warm: "Warm target" };
 
 export function drawPools({ pools }) {
-  const chosen = place().pool;
+  const chosen = viewState().pool;
   const row = (pool) => {
     const slots = Math.max(pool.max_machines, pool.machines) * pool.slots;
     const other = pool.machines * pool.slots - pool.busy - pool.idle - pool.starting;

@@ -1,4 +1,4 @@
-// Numbers and times as people read them.
+// Formats numbers, times and text for display.
 
 import { h } from "./dom.js";
 
@@ -34,10 +34,10 @@ export const minuteOf = clock(time);
 export const secondOf = clock({ ...time, second: "2-digit" });
 export const dayOf = clock(day);
 
-// Characters that hide or reorder text are spelled out, as they are on a terminal.
+// Escapes the characters that could hide or reorder text.
 export const plain = (text) =>
   text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (c) => `\\u${c.codePointAt(0).toString(16).padStart(4, "0")}`);
 
-// A sentence of hostler's, in which `this` is code.
+// Renders one of hostler's messages, with `backticked` parts as code.
 export const prose = (text) =>
   plain(text).split(/`([^`]*)`/).map((part, n) => (n % 2 ? h("code", null, part) : part));
