@@ -123,7 +123,7 @@ class PlayedProvider(Provider):
 
 
 @contextmanager
-def played_adapters():
+def fake_adapters():
     adapters = {"forge": PlayedForge, "provider": PlayedProvider}
     with patch.object(Kinds, "load", lambda kinds, kind: adapters[kinds.noun]):
         yield
@@ -131,5 +131,5 @@ def played_adapters():
 
 if __name__ == "__main__":
     world.path = sys.argv.pop(1)
-    with played_adapters():
+    with fake_adapters():
         main()

@@ -1,4 +1,4 @@
-"""A forge, a provider and thousands of guests, played around the real `hostler run`."""
+"""A fake forge, a fake provider and thousands of fake guests, around the real `hostler run`."""
 
 import asyncio
 import gc
@@ -71,7 +71,7 @@ class Guest:
         self._identity = f"{name} {'a' * 64} {token}"
         self._obeyed, self._tasks, self._call = "- 0", {}, None
         self.runner = self.job = None
-        self.told_at = time.monotonic()  # when it last had news that calls for an action
+        self.told_at = time.monotonic()  # when it last had an event that calls for an action
         self.running = asyncio.create_task(self._run())
 
     async def _run(self):
@@ -101,9 +101,9 @@ class Guest:
             self.world.listen(self)
 
     def report(self, how):
-        """Like the real one, it gives up its held poll for news."""
+        """Like the real one, it gives up its held poll to report an event."""
         self._tasks[f"r.{self.runner}"] = how
-        self._call.end("news")
+        self._call.end("event")
 
 
 class World:
@@ -117,13 +117,13 @@ class World:
         self.hooks_on = False
         self.process = None
         self._queues, self._listening = defaultdict(deque), defaultdict(deque)
-        self._numbers, self._lists, self._hooks = itertools.count(1), {}, set()
+        self._numbers, self._lists, self._webhooks = itertools.count(1), {}, set()
         self._asked_at = {}
         # Real guests each answer at once. One process cannot, if it begins 10,000 handshakes.
         self.turn = asyncio.Semaphore(128)
         self.tls = None if server.get("plain_http") else _TLS
         address = f"127.0.0.1:{self.port}"
-        forge = {"kind": "played", "url": "http://127.0.0.1:1", "scope": "acme", "poll": "30s"}
+        forge = {"kind": "fake", "url": "http://127.0.0.1:1", "scope": "acme", "poll": "30s"}
         config = {
             "server": {
                 "listen": address,
@@ -131,7 +131,7 @@ class World:
                 **server,
             },
             "forges": {"main": forge},
-            "providers": {"box": {"kind": "played"}},
+            "providers": {"box": {"kind": "fake"}},
             "pools": {
                 name: {"labels": [name], "forges": ["main"], "max_machines": cap}
                 for name in (*self.pools, "spare")
@@ -204,8 +204,8 @@ class World:
     def _tell(self, job):
         if self.hooks_on:
             hook = asyncio.create_task(self.deliver(job))
-            self._hooks.add(hook)
-            hook.add_done_callback(self._hooks.discard)
+            self._webhooks.add(hook)
+            hook.add_done_callback(self._webhooks.discard)
 
     def _measure(self, kind, since):
         if since is not None:

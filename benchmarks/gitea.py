@@ -83,8 +83,8 @@ async def webhook_to_create(project):
         await hostler.start()
         await project.hook(between.url)
         created = [(await project.dispatch(hostler, n))[1] for n in range(HOOKED)]
-        hooks = [d.at for d in between.deliveries if json.loads(d.body)["action"] == "queued"]
-    delays = [1000 * (create - hook) for hook, create in zip(hooks, created, strict=True)]
+        webhooks = [d.at for d in between.deliveries if json.loads(d.body)["action"] == "queued"]
+    delays = [1000 * (create - hook) for hook, create in zip(webhooks, created, strict=True)]
     assert min(delays) > 0, "a machine was made before its webhook came"
     p99 = percentile(delays, 0.99)
     measured = f"p99 {p99:.0f} ms, median {statistics.median(delays):.1f} ms"

@@ -1,7 +1,7 @@
 """What less waiting costs with `wait_cost`, as a share of what the best fixed `min_idle` needs.
 
 Ours is replayed through the core at prices on each side of the wait that is asked for, and read
-off the line between them. The rivals are sketched, with every setting tuned in hindsight.
+off the line between them. The baselines are estimated, with every setting tuned in hindsight.
 """
 
 import time
@@ -113,7 +113,7 @@ def compare(path, boot, anonymous=False, goals=tuple(GOALS)):
     return results
 
 
-def rivals(path):
+def baselines(path):
     estimator, results = study_of(path, 60).estimator(), []
     usual = idle_hours_at(fixed_curves(estimator)["mean_wait_s"], 30)
     gitlab = map(estimator.gitlab, estimator.gitlab_settings())
@@ -204,5 +204,5 @@ def run(options):
         work = [cores.submit(speed, path) for path in iree]
         work += [cores.submit(compare, path, boot) for boot in (60, 24) for path in paths]
         work += [cores.submit(compare, path, 60, True, ["half the wait"]) for path in iree]
-        work += [cores.submit(rivals, path) for path in paths]
+        work += [cores.submit(baselines, path) for path in paths]
         return [*small_pool(), *(result for each in work for result in each.result()), *left_out]

@@ -28,7 +28,7 @@ forges = ["main"]
 OTHER_FORGE = """
 forges.other = {kind = "anvil", url = "https://b.example.org", scope = "repo:a/b", token = "other"}
 """
-BLIND = "providers.box.url = false\n"
+AGENTLESS = "providers.box.url = false\n"
 
 
 def _merge(base, change):

@@ -7,7 +7,7 @@ import pytest
 
 from hostler.config import PoolConfig
 from hostler.core.spec import BLIND_CONFIRMATION, PoolSpec, Rate, WarmRule
-from tests.config.support import BLIND, config, pool, setup
+from tests.config.support import AGENTLESS, config, pool, setup
 
 
 def test_a_dozen_lines_give_a_pool_with_the_cores_defaults():
@@ -86,9 +86,9 @@ def test_max_uses_defaults_to_slots():
     [
         ("", (True, 30, BLIND_CONFIRMATION)),
         ('pools.small.idle_confirmation = "1h"', (True, 3600, 3600)),
-        (BLIND, (False, BLIND_CONFIRMATION, BLIND_CONFIRMATION)),
+        (AGENTLESS, (False, BLIND_CONFIRMATION, BLIND_CONFIRMATION)),
         ('server.url = "<unset>"', (False, BLIND_CONFIRMATION, BLIND_CONFIRMATION)),
-        (BLIND + "pools.small.idle_confirmation = 0", (False, 0, 0)),
+        (AGENTLESS + "pools.small.idle_confirmation = 0", (False, 0, 0)),
     ],
 )
 def test_the_idle_window_follows_whether_machines_call_home(change, expected):
@@ -99,7 +99,7 @@ def test_the_idle_window_follows_whether_machines_call_home(change, expected):
 def test_a_providers_url_replaces_the_servers():
     assert setup().callback_urls == {"box": "http://127.0.0.1:8470"}
     assert setup('providers.box.url = "https://h.test/"').callback_urls == {"box": "https://h.test"}
-    assert setup(BLIND).callback_urls == {"box": None}
+    assert setup(AGENTLESS).callback_urls == {"box": None}
 
 
 def test_the_config_overrides_an_adapters_traits():

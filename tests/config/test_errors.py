@@ -2,7 +2,7 @@ import pytest
 
 from hostler.errors import ConfigError
 from tests.config.plugin import Barn
-from tests.config.support import BLIND, OTHER_FORGE, config, errors
+from tests.config.support import AGENTLESS, OTHER_FORGE, config, errors
 
 P = "pools.small."
 HTTPS = 'server.url = "https://127.0.0.1:8470"\n'
@@ -84,7 +84,10 @@ ERRORS = [
     ("pools.api.warm.listening = true", "needs a forge to listen to"),
     (OTHER_FORGE + 'pools.small = {forges = "main, other", slots = 2}', "share_machines = true"),
     (OTHER_FORGE + 'pools.small = {forges = "main, other", max_uses = 0}', "share_machines = true"),
-    (BLIND + P + "slots = 2", "slots: more than 1 needs machines that call home; set providers.b"),
+    (
+        AGENTLESS + P + "slots = 2",
+        "slots: more than 1 needs machines that call home; set providers.b",
+    ),
     ('server.url = "<unset>"\n' + P + "max_uses = 0", "call home; set server.url"),
     (P + "forges = []", "no job comes for the pool's labels; list one, or remove `labels`"),
     ('forges.main.scope = "org:FILL-IN"', "forges.main.scope: `hostler import` could not know"),
@@ -92,12 +95,15 @@ ERRORS = [
     (P + 'tools = ["make", "FILL-IN"]', "tools[2]: `hostler import` could not know"),
     ('providers.box = {kind = "docker"}\n' + P + 'size = "16g"', 'size: has no effect on "box"'),
     (LOCAL + 'pools.small = {providers = "b", image = "a"}', 'image: has no effect on "b"'),
-    (BLIND + NO_FORGE, "forges: a pool with none needs machines that call home"),
-    (BLIND + SECOND_BOX + P + 'providers = "box, b"', '"b" call home and those of "box" do not'),
+    (AGENTLESS + NO_FORGE, "forges: a pool with none needs machines that call home"),
+    (
+        AGENTLESS + SECOND_BOX + P + 'providers = "box, b"',
+        '"b" call home and those of "box" do not',
+    ),
 ]
 
 WARNINGS = [
-    (BLIND + P + 'idle_confirmation = "1m"', "can end a running job"),
+    (AGENTLESS + P + 'idle_confirmation = "1m"', "can end a running job"),
     ('providers.box.network = "bridge"', "their own loopback"),
     ('server.url = "http://127.0.0.1:9000"', "needs a proxy"),
     ("pools.small = {max_machines = 0, warm.min_idle = 2}", "gets no machine"),
@@ -138,7 +144,7 @@ def test_a_sound_config_has_no_warning(change):
     assert config(change).warnings == ()
 
 
-def test_an_error_says_where_what_and_how_to_mend_it():
+def test_an_error_says_where_what_and_how_to_fix_it():
     with pytest.raises(ConfigError) as raised:
         config(P + 'providers = ["bx"]')
     expected = 'hostler.toml: pools.small.providers: no provider "bx"; did you mean "box"?'
@@ -177,7 +183,7 @@ def test_a_value_that_cannot_be_read_causes_no_second_error(change):
 
 
 def test_the_script_of_a_machine_that_boots_with_its_job_is_measured_with_the_runner_in_it():
-    limited = BLIND + "providers.box.boot_limit = 60000\n"
+    limited = AGENTLESS + "providers.box.boot_limit = 60000\n"
     config(limited)
     assert "too large" in errors(limited + f'forges.main.runner = "{"x" * 60000}"')[0]
 
@@ -212,5 +218,5 @@ def test_a_flood_of_errors_is_cut_short():
 def test_githubs_large_credentials_count_towards_the_boot_script(monkeypatch):
     scripts = []
     monkeypatch.setattr(Barn, "validate", lambda _, request: scripts.append(request.boot_script))
-    config(BLIND + 'forges.main = {kind = "github", url = "https://github.com"}')
+    config(AGENTLESS + 'forges.main = {kind = "github", url = "https://github.com"}')
     assert max(map(len, scripts[0].split())) > 4000

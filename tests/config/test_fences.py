@@ -95,7 +95,7 @@ def test_warm_machines_that_cannot_call_home_cannot_be_fenced(setup):
         setup('repos = "acme/app"\nwarm.min_idle = 1', url="false")
 
 
-def test_secrets_come_only_with_the_pools_own_runners_and_are_struck_from_output(setup, tmp_path):
+def test_secrets_come_only_with_the_pools_own_runners_and_are_redacted_from_output(setup, tmp_path):
     (tmp_path / "deploy.key").write_bytes(b"\xef\xbb\xbffirst-line\r\nsecond-line\r\n")
     made = setup('repos = "acme/deploy"\nsecrets = {DEPLOY_KEY = "file:deploy.key"}')
     credentials, key = {"uuid": "u", "token": "t"}, "first-line\nsecond-line"

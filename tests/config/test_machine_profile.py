@@ -119,7 +119,7 @@ def test_passwords_are_secrets_in_every_form():
     assert "Y2k6cEBzc3dvcmQ=" in secrets  # as `curl -v` prints it, in Proxy-Authorization
 
 
-def test_any_forges_runner_has_the_pools_passwords_struck_before_they_reach_a_console():
+def test_any_forges_runner_has_the_pools_passwords_redacted_before_they_reach_a_console():
     profile = MachineProfileConfig(proxy="http://ci:hunter2@p").machine_profile(ProviderTraits())
     assert "\nhunter2\n" in boot.one_job(Launch("true", "true"), "", None, profile)
 

@@ -1,4 +1,4 @@
-"""What a person must mend is said once, is retried with backoff, and harms no other pool."""
+"""What a person must fix is logged once, is retried with backoff, and harms no other pool."""
 
 import asyncio
 

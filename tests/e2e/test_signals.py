@@ -96,7 +96,8 @@ async def test_a_sighup_does_not_end_the_one_line_run_while_it_asks_the_forge(tm
 
 
 async def test_a_stop_that_hangs_is_cut_short(tmp_path):
-    hasty = "from hostler.cli import main, run; run.LONGEST_STOP = 1; main()"
+    hasty = "from hostler.cli import main\nfrom hostler.cli.commands import run\n"
+    hasty += "run.STOP_TIMEOUT = 1; main()"
     async with idle(tmp_path, program=(sys.executable, "-c", hasty)) as hostler:
         await hostler.start()
         hostler.path.unlink()

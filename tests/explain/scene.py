@@ -143,7 +143,7 @@ class Scene:
 
     async def committed(self):
         """The state in memory is a commit ahead of the history, which tells of what has ended."""
-        await until(lambda: self.runtime._writer.idle, "the commit")
+        await until(lambda: self.runtime._control_loop.idle, "the commit")
 
     async def problem(self, key, failures=0):
         problems = self.state.problems

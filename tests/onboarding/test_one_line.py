@@ -51,7 +51,7 @@ async def test_with_no_engine_or_a_wrong_token_it_stops_and_runs_nothing(gitea, 
 
 
 @pytest.mark.slow
-def test_it_finds_the_way_home_from_a_bridge(tmp_path):
+def test_it_finds_its_callback_url_from_a_bridge(tmp_path):
     own_host.tell("tests.onboarding.bridged", tmp_path)
 
 

@@ -39,8 +39,8 @@ class Scripted:
     async def check(self):
         await self.do("check")
 
-    async def watch(self, news):
-        self.news = news
+    async def watch(self, notify):
+        self.notify = notify
         await self.do("watch")
 
     async def close(self):

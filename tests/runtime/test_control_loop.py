@@ -18,7 +18,7 @@ from hostler.util.redaction import Redactor
 
 pytestmark = pytest.mark.looptime
 
-NEWS, REFUSED, POISON = Renew("p", "news"), Release("p", "unknown"), Release("p", "poison")
+EVENT, REFUSED, POISON = Renew("p", "news"), Release("p", "unknown"), Release("p", "poison")
 
 
 class Bench:
@@ -65,15 +65,15 @@ async def start():
 
 async def test_waiting_events_share_one_commit_which_comes_before_their_actions(start):
     bench = start()
-    bench.control_loop.post(NEWS)
-    bench.control_loop.post(NEWS)
-    await bench.control_loop.submit(NEWS)
-    assert bench.trace == ["commit", NEWS, NEWS, NEWS]
+    bench.control_loop.post(EVENT)
+    bench.control_loop.post(EVENT)
+    await bench.control_loop.submit(EVENT)
+    assert bench.trace == ["commit", EVENT, EVENT, EVENT]
 
 
 async def test_a_refusal_reaches_its_own_caller_and_no_other(start):
     submit = start().control_loop.submit
-    refused, taken = await asyncio.gather(submit(REFUSED), submit(NEWS), return_exceptions=True)
+    refused, taken = await asyncio.gather(submit(REFUSED), submit(EVENT), return_exceptions=True)
     assert isinstance(refused, LeaseNotFound)
     assert taken is None
 
@@ -100,44 +100,44 @@ async def test_a_failed_commit_holds_back_actions_says_so_once_and_recovers(star
     caplog.set_level(logging.INFO)
     bench = start()
     bench.disk_full = True
-    submitted = asyncio.create_task(bench.control_loop.submit(NEWS))
+    submitted = asyncio.create_task(bench.control_loop.submit(EVENT))
     await asyncio.sleep(600)
     assert (bench.trace, submitted.done()) == ([], False)
     assert bench.control_loop.stalled == "the disk is full"
     bench.disk_full = False
     await submitted
-    assert (bench.trace, bench.control_loop.stalled) == (["commit", NEWS], "")
+    assert (bench.trace, bench.control_loop.stalled) == (["commit", EVENT], "")
     assert [record.kind for record in caplog.records] == ["state.stalled", "state.recovered"]
 
 
 async def test_a_cancelled_callers_event_still_takes_effect(start):
     bench = start()
-    submitted = asyncio.create_task(bench.control_loop.submit(NEWS))
+    submitted = asyncio.create_task(bench.control_loop.submit(EVENT))
     await asyncio.sleep(0)
     submitted.cancel()
     await asyncio.sleep(1)
-    assert bench.trace == ["commit", NEWS]
+    assert bench.trace == ["commit", EVENT]
     assert not bench.task.done()
 
 
 async def test_a_bug_in_the_core_commits_nothing_and_leaves_no_caller_hanging(start):
     bench = start()
-    callers = [bench.control_loop.submit(event) for event in (NEWS, POISON, NEWS)]
+    callers = [bench.control_loop.submit(event) for event in (EVENT, POISON, EVENT)]
     answers = await asyncio.gather(*callers, return_exceptions=True)
     assert [type(answer) for answer in answers] == [StateError] * 3
     assert isinstance(bench.task.exception(), KeyError)
     assert bench.trace == []
     with pytest.raises(StateError):
-        await bench.control_loop.submit(NEWS)
+        await bench.control_loop.submit(EVENT)
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
 async def test_a_stepped_wall_clock_is_reported_once_and_does_not_move_ours(start, skew):
     bench = start()
     bench.skew = skew
-    await bench.control_loop.submit(NEWS)
-    await bench.control_loop.submit(NEWS)
-    assert bench.trace == ["commit", ClockStepped(pytest.approx(skew)), NEWS, "commit", NEWS]
+    await bench.control_loop.submit(EVENT)
+    await bench.control_loop.submit(EVENT)
+    assert bench.trace == ["commit", ClockStepped(pytest.approx(skew)), EVENT, "commit", EVENT]
     assert bench.clock.now() == pytest.approx(1000, abs=1)
 
 
@@ -151,8 +151,8 @@ async def test_the_clock_never_goes_back_across_a_restart(start):
 async def test_the_core_is_told_when_a_stall_has_made_it_late(start):
     bench = start()
     bench.wake_at, bench.disk_full = 1005, True
-    bench.control_loop.post(NEWS)
+    bench.control_loop.post(EVENT)
     await asyncio.sleep(20)
     bench.disk_full = False
     await asyncio.sleep(20)
-    assert bench.trace == ["commit", NEWS, "commit", Interrupted()]
+    assert bench.trace == ["commit", EVENT, "commit", Interrupted()]

@@ -136,8 +136,10 @@ async def test_an_adapters_error_comes_back_as_its_fault(rig, error, kind, caplo
 
 
 @pytest.mark.parametrize("trouble", [31, KeyError("x"), asyncio.CancelledError(), TimeoutError()])
-async def test_a_hung_or_crashed_write_may_have_happened_but_such_a_read_only_failed(rig, trouble):
-    rig.box.behave = {"create": trouble, "get": trouble}
+async def test_a_hung_or_crashed_write_may_have_happened_but_such_a_read_only_failed(
+    rig, behaviour
+):
+    rig.box.behave = {"create": behaviour, "get": behaviour}
     kinds = {failed.action: failed.fault.kind for failed in await rig.run(CREATE, READ)}
     assert kinds == {CREATE: FaultKind.OUTCOME_UNKNOWN, READ: FaultKind.UNAVAILABLE}
 
@@ -177,7 +179,7 @@ async def test_a_failing_watch_is_called_again_ever_more_slowly_and_named_once(r
     assert rig.box.calls.count("watch") == 9  # at 0, 1, 3, 7, 15, 31, 63, 123 and 183 s
     assert rig.forge.calls.count("watch") == 1, "it returned, so it has nothing to watch"
     assert caplog.messages == ["providers.box: watch: the stream broke"]
-    rig.box.news("m-1")
+    rig.box.notify("m-1")
     assert rig.answers == [events.MachineChanged("m-1")]
 
 

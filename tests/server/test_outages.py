@@ -45,7 +45,7 @@ async def test_a_commit_that_hangs_is_told_of(tmp_path, postgres, monkeypatch):
     async with serving(tmp_path, server=on(url)) as (runtime, http):
         with psycopg.connect(url) as other:
             other.execute("LOCK machines IN SHARE MODE")
-            await until(lambda: runtime._writer.idle)
+            await until(lambda: runtime._control_loop.idle)
             monkeypatch.setattr(control_loop, "SLOW_COMMIT", 0.2)
             hook = asyncio.ensure_future(http.post("/hooks/main", data="one 1", headers=SIGNED))
             await until(lambda: "a commit has not ended" in runtime.stalled)

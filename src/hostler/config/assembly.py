@@ -41,7 +41,7 @@ class Setup:
     callback_urls: dict[str, str | None]  # by provider; None where its machines are agentless
 
     def machine_profile(self, pool: str, provider: str) -> MachineProfile:
-        """A bare one, if either has left the config."""
+        """Return the pool's profile on a provider, or an empty one if either was removed."""
         if pool not in self.config.pools or provider not in self.providers:
             return MachineProfile()
         return self.config.pools[pool].machine_profile(self.providers[provider].traits)

@@ -191,7 +191,7 @@ def _raise_unless_usable(outcome: Outcome, config: Config) -> None:
         raise Misconfigured(f"the runner does not start in a trial container: {said}")
     for name, cause in outcome.unreachable.items():
         raise Misconfigured(
-            f"a container cannot reach {config.forges[name].url}: {cause}; mend the engine's "
+            f"a container cannot reach {config.forges[name].url}: {cause}; fix the engine's "
             f"network, or add --set forges.{name}.runner_url=URL or --set "
             f"providers.{PROVIDER}.network=host"
         )

@@ -32,6 +32,6 @@ async def test_the_machine_goes_whatever_its_console_does(
         (machine,) = await until(lambda: list(box.made))
         await runtime.submit(GuestFailed(machine, "oops"))
         await until(lambda: machine not in box.made)
-        await until(lambda: runtime.failures.idle, "the case to be written")
+        await until(lambda: runtime.failures.idle, "the report to be written")
         (report,) = await runtime.failures.reports()
     assert (report.machine, report.console, report.console_problem) == (machine, console, problem)

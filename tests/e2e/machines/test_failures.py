@@ -12,8 +12,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 both_modes = pytest.mark.parametrize("mode", MODES)
 
 
-def said(case):
-    return "\n".join((*(output["text"] for output in case["outputs"]), case["console"]))
+def said(report):
+    return "\n".join((*(output["text"] for output in report["outputs"]), report["console"]))
 
 
 @both_modes
@@ -21,10 +21,10 @@ async def test_a_failing_setup_shows_its_output_and_backs_off(add_pool, mode):
     setup = "echo no such package via $https_proxy\nprintf '\\033[2Jred\\n'\nfalse\necho went on"
     pool = await add_pool(mode, setup=setup, proxy="http://ci:hunter2@127.0.0.1:9")
     (job,), hostler = pool.queue(), pool.hostler
-    case = await pool.first_case()
-    assert "no such package via http://ci:***@127.0.0.1:9\nred\n" in said(case)
-    assert "setup exited with code 1" in said(case) and "went on" not in said(case)
-    assert "preparation exited with code 1" in case["reason"]
+    report = await pool.first_case()
+    assert "no such package via http://ci:***@127.0.0.1:9\nred\n" in said(report)
+    assert "setup exited with code 1" in said(report) and "went on" not in said(report)
+    assert "preparation exited with code 1" in report["reason"]
 
     def held_back():  # with room to spare, only a backoff makes the job wait
         waits = [entry["message"] for entry in pool.logged("pool.waiting")]
@@ -33,8 +33,8 @@ async def test_a_failing_setup_shows_its_output_and_backs_off(add_pool, mode):
     await hostler.until(held_back, "the backoff")
     assert job.starts == 0 and pool.logged("problem")
     listing = await command(hostler, "logs")
-    shown = await command(hostler, "logs", case["machine"])
-    assert case["machine"] in listing.stdout and "\n  red\n" in shown.stdout
+    shown = await command(hostler, "logs", report["machine"])
+    assert report["machine"] in listing.stdout and "\n  red\n" in shown.stdout
     assert "hunter2" not in shown.stdout + hostler.log_text
 
 
@@ -43,9 +43,11 @@ async def test_a_runner_that_crashes_leaves_its_output_without_its_secrets(add_p
     crash = "exec >&2; cat .runner; echo $https_proxy; echo write: no space left on device; exit 3"
     pool = await add_pool(mode, env={"INSTEAD": crash}, proxy="http://ci:pw1@127.0.0.1:9")
     pool.queue()
-    case = await pool.first_case()
-    assert case["cause"] == "disk" and "exited with" in case["reason"] and "3" in case["reason"]
-    assert '"token": "***"' in said(case) and "http://ci:***@" in said(case)
+    report = await pool.first_case()
+    assert (
+        report["cause"] == "disk" and "exited with" in report["reason"] and "3" in report["reason"]
+    )
+    assert '"token": "***"' in said(report) and "http://ci:***@" in said(report)
 
 
 @both_modes
@@ -59,8 +61,8 @@ async def test_a_machine_that_dies_in_a_job_leaves_what_its_runner_last_said(add
 
     await pool.hostler.until(live_output, "the running machine's output", every=1)
     pull_the_plug(mark)
-    case = await pool.first_case()
-    assert "it has stopped: killed" in case["reason"] and " repo is" in said(case)
+    report = await pool.first_case()
+    assert "it has stopped: killed" in report["reason"] and " repo is" in said(report)
 
 
 @both_modes
@@ -68,10 +70,12 @@ async def test_a_job_is_ended_at_max_job_time_though_it_has_frozen_the_guest(add
     guest = "$(cut -d' ' -f1 \"${HOSTLER_LOG%/tasks/*}/guest\")"
     pool = await add_pool(mode, max_job_time="5s", keep_failed="1h")
     (job,) = pool.queue(run=f"trap '' TERM; kill -STOP {guest}; sleep 600")
-    case = await pool.first_case()
+    report = await pool.first_case()
     await pool.hostler.until(lambda: job.done, "the job's end")
-    assert (await logs(pool.hostler, case["outputs"][0]["runner"]))["machine"] == case["machine"]
-    assert (case["cause"], job.status) == ("time limit", "failure")
+    assert (await logs(pool.hostler, report["outputs"][0]["runner"]))["machine"] == report[
+        "machine"
+    ]
+    assert (report["cause"], job.status) == ("time limit", "failure")
 
 
 async def test_what_a_timed_out_job_leaves_is_gone_before_the_waiting_job_starts(
@@ -91,8 +95,8 @@ async def test_a_machine_that_never_calls_home_leaves_its_console(add_pool, tmp_
     provider = {"env": {"PATH": f"{tmp_path}:/usr/bin:/bin"}}
     pool = await add_pool(provider=provider, boot_timeout="5s")
     pool.queue()
-    case = await pool.first_case()
-    assert "did not call home" in case["reason"] and "Could not resolve host" in case["console"]
+    report = await pool.first_case()
+    assert "did not call home" in report["reason"] and "Could not resolve host" in report["console"]
 
 
 async def test_a_missing_tool_is_named_before_any_runner_is_registered(add_pool):
@@ -104,11 +108,11 @@ async def test_a_missing_tool_is_named_before_any_runner_is_registered(add_pool)
 
 
 async def test_failed_machines_are_kept_up_to_a_bound_and_get_no_job(add_pool, tmp_path):
-    ready = f"test -e {tmp_path}/mended"
+    ready = f"test -e {tmp_path}/fixed"
     pool = await add_pool(keep_failed="1h", max_kept=1, ready_command=ready, max_machines=4)
     jobs, hostler = pool.queue(count=2), pool.hostler
     await hostler.until(lambda: len(pool.logged("evidence.kept")) >= 2)
-    (tmp_path / "mended").touch()
+    (tmp_path / "fixed").touch()
     await hostler.until(lambda: all(job.done for job in jobs), timeout=200)
 
     async def one_left():
@@ -129,12 +133,12 @@ async def test_a_runner_killed_for_memory_has_that_as_its_cause(add_pool, shared
     provider = docker_engine.provider_config(f"{programs}:{programs}", **limits)
     pool = await add_pool(provider=provider, env={"INSTEAD": hog})
     pool.queue()
-    case = await pool.first_case()
-    assert case["cause"] == "memory", case
+    report = await pool.first_case()
+    assert report["cause"] == "memory", report
 
 
 @both_modes
-async def test_a_job_that_merely_fails_leaves_no_evidence(add_pool, mode):
+async def test_a_job_that_merely_fails_leaves_no_failure_report(add_pool, mode):
     pool = await add_pool(mode)
     (job,) = pool.queue(run="false")
     await pool.hostler.until(lambda: job.done, "the job")
@@ -145,7 +149,7 @@ async def test_a_job_that_merely_fails_leaves_no_evidence(add_pool, mode):
     assert unknown.exit_code == 1 and 'no logs of "../hostler.db\\x1b"' in unknown.stderr
 
 
-async def test_the_evidence_is_read_with_no_hostler_running(add_pool):
+async def test_a_failure_report_is_read_with_no_hostler_running(add_pool):
     pool = await add_pool(setup="echo last words; false")
     pool.queue()
     await pool.first_case()

@@ -1,4 +1,4 @@
-"""The evidence on disk."""
+"""Failure reports on disk."""
 
 import os
 import time

@@ -73,7 +73,7 @@ def test_an_embedding_programs_own_log_gets_no_secret_either(caplog):
     assert "hunter2" not in caplog.messages[0]
 
 
-def test_a_secret_that_contains_another_is_struck_out_whole():
+def test_a_secret_that_contains_another_is_redacted_whole():
     assert Redactor(["abcdef", "abcdef-and-more"])("x abcdef-and-more") == "x [secret]"
 
 

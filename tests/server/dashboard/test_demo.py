@@ -11,7 +11,10 @@ from tests.e2e.test_demo import demo
 __all__ = ["demo"]
 pytestmark = pytest.mark.slow
 
-SHORT = "from hostler.cli import demo, main; demo.JOBS[:] = ['sleep 1']; demo.BOOT_SECONDS = 0"
+SHORT = (
+    "from hostler.cli import main; from hostler.cli.commands import demo; "
+    "demo.JOBS[:] = ['sleep 1']; demo.BOOT_SECONDS = 0"
+)
 
 
 def test_the_demo_goes_on_while_its_dashboard_is_open_and_ctrl_c_leaves_nothing(demo):

@@ -35,7 +35,7 @@ async def statuses(scene, secret, paths=DATA, method="GET"):
     return {(await call(scene, method, f"/api/v1/{path}", secret))[0] for path in paths}
 
 
-def ticket_of(link):
+def code_of(link):
     return link.partition("#ticket=")[2].strip()
 
 
@@ -50,7 +50,7 @@ async def test_data_needs_a_token_that_sees_every_pool_and_a_read_only_one_will_
         assert await statuses(scene, READER, [f"dashboard/{path}" for path in bad]) == {400}
 
 
-async def test_a_pass_made_from_the_admin_token_only_reads_the_dashboard(scene):
+async def test_a_session_made_from_the_admin_token_only_reads_the_dashboard(scene):
     async with scene.running():
         given = await sign_in(scene, TOKEN)
         assert TOKEN not in given and await statuses(scene, given) == {200}
@@ -63,7 +63,7 @@ async def test_a_pass_made_from_the_admin_token_only_reads_the_dashboard(scene):
         assert await statuses(scene, f"pass.{int(until) + 1}.{proof}") == {401}
 
 
-async def test_a_pass_outlives_a_restart_but_not_its_token_or_its_week(scene, monkeypatch):
+async def test_a_session_outlives_a_restart_but_not_its_token_or_its_week(scene, monkeypatch):
     async with scene.running():
         readers, admins = await sign_in(scene, READER), await sign_in(scene, TOKEN)
     async with scene.running():
@@ -81,18 +81,18 @@ async def test_a_link_works_once_and_briefly_and_is_never_logged(scene, monkeypa
     async with scene.running():
         arguments = ["-c", scene.config_file(), "dashboard", "--json"]
         link = json.loads((await asyncio.to_thread(CliRunner().invoke, main, arguments)).output)
-        ticket = ticket_of(link["url"])
-        assert link["url"] == f"{scene.url}/#ticket={ticket}"
-        assert await statuses(scene, ticket) == {401}
-        given = await sign_in(scene, ticket)
-        assert (await statuses(scene, given), await sign_in(scene, ticket)) == ({200}, 401)
-    assert not [secret for secret in (ticket, given, TOKEN) if secret in caplog.text]
+        code = code_of(link["url"])
+        assert link["url"] == f"{scene.url}/#ticket={code}"
+        assert await statuses(scene, code) == {401}
+        given = await sign_in(scene, code)
+        assert (await statuses(scene, given), await sign_in(scene, code)) == ({200}, 401)
+    assert not [secret for secret in (code, given, TOKEN) if secret in caplog.text]
 
 
 async def test_a_link_expires(scene, monkeypatch):
     monkeypatch.setattr(sessions, "LOGIN_CODE_TTL", 0)
     async with scene.running():
-        assert await sign_in(scene, ticket_of(sign_in_link(scene.server.app, scene.url))) == 401
+        assert await sign_in(scene, code_of(sign_in_link(scene.server.app, scene.url))) == 401
 
 
 @pytest.mark.parametrize("name", ["..%2F__init__.py", "%2Fetc%2Fpasswd", "missing.js"])

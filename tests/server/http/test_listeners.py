@@ -45,9 +45,9 @@ async def test_by_default_one_address_serves_everything(http):
 
 async def test_each_address_serves_only_its_own_routes(http):
     async with listening(**APART) as ports:
-        for family in (HOOKS, GUESTS, API, PEERS):
-            url = ports.url_of(family)
-            assert await served_at(http, url) == {p for p in ROUTES if ROUTES[p] == family}
+        for group in (HOOKS, GUESTS, API, PEERS):
+            url = ports.url_of(group)
+            assert await served_at(http, url) == {p for p in ROUTES if ROUTES[p] == group}
             assert (await http.get(f"{url}/healthz")).status == 200
 
 

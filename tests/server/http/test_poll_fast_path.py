@@ -74,7 +74,7 @@ async def test_a_held_poll_is_cancelled_by_a_hang_up_or_by_closing(pair, hangs_u
 
 @asynccontextmanager
 async def over_tls(answer):
-    """A connection to a port whose app answers "usual", and that port's crowd."""
+    """A connection to a port whose app answers "usual", and that port's connection tracker."""
     app = app_saying("usual")
     app[POLL_FAST_PATH] = PollFastPath(answer)
     with bind(ServerConfig(listen="127.0.0.1:0")) as ports:

@@ -1,4 +1,4 @@
-"""`hostler tune`: its rivals, its config lines and its page."""
+"""`hostler tune`: its baselines, its config lines and its page."""
 
 import json
 import tomllib

@@ -31,7 +31,7 @@ STEPS = 1000  # of the progress bar
     type=click.IntRange(2, 50),
     default=8,
     metavar="N",
-    help="How many values of wait_cost to replay. Rivals get two thirds as many. Default: 8.",
+    help="Values of wait_cost to replay. Each baseline gets two thirds as many. Default: 8.",
 )
 @workers_option
 @json_option

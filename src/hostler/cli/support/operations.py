@@ -74,7 +74,7 @@ def _find(
     if len(ends_so) > 1:
         raise Refused(f"{target} is the end of {len(ends_so)} machines' ids; give more of it")
     if ends_so and not pool_of[ends_so[0]]:
-        raise Refused(f"{ends_so[0]} is a leak, and is already being deleted")
+        raise Refused(f"{ends_so[0]} is an orphan, and is already being deleted")
     if ends_so:
         return pool_of[ends_so[0]], ends_so[0]
     what = " or ".join(kind.removesuffix("s") for kind in kinds)

@@ -28,7 +28,7 @@ MAX_CONSOLE_READS = 8  # of one provider
 MAX_CONSOLE = 64 * 1024  # characters
 MAX_OUTPUTS = 20  # of one machine
 
-# What a guest that does not call home prints on the console.
+# What an agentless machine's boot script prints on the console.
 _EXIT = re.compile(r"hostler: the (runner|preparation) exited with code (\d{1,3})")
 _NO_JOB = "hostler: the runner had no job"
 _WARNING = re.compile(r"hostler: warning: (.{1,500})")

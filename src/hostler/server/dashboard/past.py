@@ -103,7 +103,7 @@ def _costs(total: Sums) -> dict[str, Any]:
     return {
         "total": whole,
         "pools": [
-            {"name": name or "(leaks)", **parts}
+            {"name": name or "(orphans)", **parts}
             for name, parts in sorted(pools.items(), key=lambda p: _size(_add(p[1].values())))
         ],
         "repos": _rows(workflows, slice(1, 2), whole["jobs"]),
