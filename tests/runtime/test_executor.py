@@ -135,7 +135,7 @@ async def test_an_adapters_error_comes_back_as_its_fault(rig, error, kind, caplo
     assert caplog.messages == [], "saying so is the core's business"
 
 
-@pytest.mark.parametrize("trouble", [31, KeyError("x"), asyncio.CancelledError(), TimeoutError()])
+@pytest.mark.parametrize("behaviour", [31, KeyError("x"), asyncio.CancelledError(), TimeoutError()])
 async def test_a_hung_or_crashed_write_may_have_happened_but_such_a_read_only_failed(
     rig, behaviour
 ):
