@@ -32,6 +32,7 @@ def test_every_table_of_keys_is_in_the_manual():
 @pytest.mark.parametrize("example", [{}, *LATER])
 def test_every_example_loads_on_top_of_the_first(example, tmp_path, monkeypatch):
     monkeypatch.setenv("GITEA_TOKEN", "a-token")
+    monkeypatch.setenv("BUILDS_TOKEN", "a-long-token-for-the-builds")
     data = {name: FIRST[name] | example.get(name, {}) for name in FIRST}
     config = parse(data, tmp_path)
     assert config.warnings == ()

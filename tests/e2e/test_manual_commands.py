@@ -1,4 +1,7 @@
-"""Every `hostler` line in the manual's code blocks is run by a shell, beside a real Gitea."""
+"""Every `hostler` line in the manual's code blocks is run by a shell, beside a real Gitea.
+
+The guides that `test_guides.py` follows step by step are left to it.
+"""
 
 import asyncio
 import os
@@ -12,6 +15,7 @@ import pytest
 
 from hostler.testing.fakes.github import FakeGitHub
 from tests.e2e.stage import Stage
+from tests.e2e.test_guides import FOLLOWED
 from tests.onboarding.importers.test_import import SAMPLES
 from tests.support import free_port, until
 from tests.test_manual import blocks
@@ -21,9 +25,9 @@ pytestmark = pytest.mark.slow
 LINES = list(
     dict.fromkeys(
         line.removeprefix("$ ").partition("  #")[0].strip()
-        for _, text in blocks("sh", "console")
+        for page, text in blocks("sh", "console")
         for line in text.splitlines()
-        if re.search(r"(^|[|$] )hostler ", line)
+        if page not in FOLLOWED and re.search(r"(^|[|$] )hostler ", line)
     )
 )
 IMPORTS = [line for line in LINES if "hostler import" in line]

@@ -17,7 +17,7 @@ def in_first_columns(page):
 
 
 def test_every_trait_is_explained():
-    assert set(ProviderTraits.__slots__) <= in_first_columns("providers/overview.md")
+    assert set(ProviderTraits.__slots__) <= in_first_columns("internals/writing-a-provider.md")
 
 
 @pytest.mark.parametrize(

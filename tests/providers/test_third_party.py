@@ -1,4 +1,4 @@
-"""The provider in docs/providers/overview.md, installed as its author would ship it."""
+"""The provider in docs/internals/writing-a-provider.md, installed as its author would ship it."""
 
 import asyncio
 import importlib
@@ -12,12 +12,12 @@ from tests.e2e.harness import Hostler
 from tests.leasing.support import output
 from tests.providers.support import from_docs
 
-SOURCE = from_docs("providers/overview.md", "python")[0]
+SOURCE = from_docs("internals/writing-a-provider.md", "python")[0]
 
 
 @pytest.fixture
 def crate(tmp_path, monkeypatch):
-    groups = tomllib.loads(from_docs("providers/overview.md", "toml")[-1])["project"][
+    groups = tomllib.loads(from_docs("internals/writing-a-provider.md", "toml")[-1])["project"][
         "entry-points"
     ]
     ((group, entries),) = groups.items()

@@ -139,8 +139,9 @@ class PoolConfig(MachineProfileConfig):
     """A machine that is not ready within this time is deleted and replaced."""
     max_age: Duration = MAX_AGE
     """An older machine has expired: it takes no new work and is replaced. 0 means no limit, but an
-    agentless machine always expires after about an hour. Keep it at least twice `grace`, or hostler
-    may never back off from a job that the forge does not assign."""
+    agentless machine always expires after about an hour. Keep it at least twice `grace`. Otherwise
+    machines may expire before hostler notices that the forge is holding a queued job back, and
+    hostler keeps making new ones for that job."""
     daily_budget: float | None = Field(default=None, ge=0)
     """The most that the pool may spend in a UTC day, counted from its providers' `price`. It stops
     keeping warm machines at 80%, and stops creating machines at 100%. Default: no limit."""
