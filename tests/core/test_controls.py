@@ -122,7 +122,7 @@ def test_a_cap_keeps_back_one_owner_or_repository_and_frees_the_oldest_first():
     assert demand(world) == ["a/x", "a/x", "a/y", "b/x"]
     assert world.state.jobs["main/x4"].refusal == "owner a is at its cap of 3 jobs on forge main"
     hint(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x", state=JobState.DONE)
-    assert world.state.forges["main"].shares == {}
+    assert world.state.forges["main"].quotas == {}
 
 
 def test_a_shorter_poll_takes_effect_at_the_reload():

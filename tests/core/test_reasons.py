@@ -12,7 +12,7 @@ from hostler.core.model.problem_keys import ProblemKey, ProblemKind
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Problem
 from hostler.sim import campaign
-from hostler.sim.trail import Trail
+from hostler.sim.model.trail import Trail
 from hostler.store.codec import decode, encode
 
 

@@ -6,7 +6,7 @@ from hostler.core.handlers import forge_jobs, lease_api
 from hostler.core.lifecycle import orphans, runner_retirement
 from hostler.core.scaling import scale_down, scale_up, yielding
 from hostler.core.spec import WarmRule, WarmSpec
-from hostler.sim.scenario import Shifts
+from hostler.sim.model.scenario import Shifts
 from tests.sim.mutation import Mutant, no_guest, on_both, plain
 
 CLASSIC = [

@@ -7,7 +7,7 @@ from hostler.core.handlers import config_changes, forge_jobs, forge_runners, sta
 from hostler.core.lifecycle import drift, jobs, missing_machines, runners, unassigned_jobs
 from hostler.core.scaling import admission, blockers, fairness, yielding
 from hostler.core.spec import WarmRule, WarmSpec
-from hostler.sim.world.forge_profiles import FORGEJO, GITEA, GITHUB, GITHUB_HOOKS
+from hostler.sim.model.forge_profiles import FORGEJO, GITEA, GITHUB, GITHUB_HOOKS
 from tests.sim.mutation import Mutant, no_guest, on_both, plain, simple
 
 NO_FAULTS = {"hook_doubled": 0.01}
@@ -61,7 +61,7 @@ FIELD = [
         jobs._dispute,
         "if job.disputed_at is None:",
         "if False:",
-        manners=GITEA,
+        profile=GITEA,
         faults={"id_used_again": 0.2},
     ),
     Mutant(
@@ -70,7 +70,7 @@ FIELD = [
         forge_runners._has_lost_its_job,
         "return presence is not Presence.BUSY",
         "return False",
-        manners=GITHUB,
+        profile=GITHUB,
         faults={"id_used_again": 0.2},
     ),
     Mutant(
@@ -112,7 +112,7 @@ FIELD = [
         indexes.use_oldest_turn,
         "    del oldest.times[0]",
         "    return",
-        manners=GITHUB,
+        profile=GITHUB,
         faults={"job_never_given": 0.05},
         cap=3,
         edit=simple,
@@ -135,7 +135,7 @@ FIELD = [
         unassigned_jobs._tried,
         "if open_to_it - tried:",
         "if False:",
-        manners=GITHUB_HOOKS,
+        profile=GITHUB_HOOKS,
         faults={"runner_group": 0.1},
     ),
     Mutant(
@@ -183,7 +183,7 @@ FIELD = [
         claims.departed,
         "or not queue.fits:",
         "or True:",
-        manners=GITEA,
+        profile=GITEA,
         faults={"runner_unnamed": 1, "partial_list": 0.8},
         edit=simple,
         pools=lambda pool: plain(pool, max_machines=40),
@@ -212,7 +212,7 @@ FIELD = [
         runners.mark_working,
         "job_states.move(state, state.forges[runner.forge], pinned, JobState.RUNNING)",
         "pinned.state = JobState.RUNNING; state.save(pinned)",
-        manners=FORGEJO,
+        profile=FORGEJO,
     ),
     Mutant(
         "a cap is named as the cause, though the budget is spent as well",

@@ -17,7 +17,7 @@ from hostler.core.lifecycle import (
 from hostler.core.model.state import State
 from hostler.core.scaling import advertising
 from hostler.core.spec import WarmRule, WarmSpec
-from hostler.sim.world.forge_profiles import FORGEJO, GITEA, GITHUB_HOOKS, GITLAB, SCALE_SET
+from hostler.sim.model.forge_profiles import FORGEJO, GITEA, GITHUB_HOOKS, GITLAB, SCALE_SET
 from tests.sim.mutation import Mutant, no_guest, simple, with_guest
 
 
@@ -47,7 +47,7 @@ FOUND = [
         runner_retirement.retiring,
         "if runner.cordoned_early and ",
         "if False and ",
-        manners=GITEA,
+        profile=GITEA,
         faults={"slow_assignment": 1, "machine_preempted": 0.5, "operator_removes": 1},
         first_seed=120,
     ),
@@ -81,7 +81,7 @@ FOUND = [
         quotas.follow,
         "job.state is JobState.QUEUED and job.id in state.pins",
         "job.id in state.pins",
-        manners=FORGEJO,
+        profile=FORGEJO,
         faults={"job_cancelled": 0.5, "slow_call": 0.5},
     ),
     Mutant(
@@ -90,7 +90,7 @@ FOUND = [
         runner_retirement.retiring,
         "and not runner.command_sent:\n        if runner.calling",
         "and not draining.has_live_guest(machine):\n        if runner.calling",
-        manners=GITEA,
+        profile=GITEA,
         faults={"slow_assignment": 1, "machine_preempted": 0.5, "operator_removes": 1},
         first_seed=120,
     ),
@@ -100,7 +100,7 @@ FOUND = [
         runner_retirement._may_start_until,
         "if offline else",
         "if False else",
-        manners=FORGEJO,
+        profile=FORGEJO,
         faults={
             "slow_call": 0.5,
             "slow_assignment": 1,
@@ -117,7 +117,7 @@ FOUND = [
         runner_retirement._may_start_until,
         "return inf if confirmed_at is None else state.deadline(confirmed_at, timeout)",
         "return -inf",
-        manners=GITEA,
+        profile=GITEA,
         faults={"create_lands_late": 0.5, "slow_call": 0.3},
     ),
     Mutant(
@@ -126,7 +126,7 @@ FOUND = [
         runner_retirement._may_work_unseen,
         "return not listed and ",
         "return False and ",
-        manners=GITHUB_HOOKS,
+        profile=GITHUB_HOOKS,
         faults={"stale_busy_flag": 1, "hook_lost": 0.5, "config_changes": 1},
         first_seed=220,
     ),
@@ -182,7 +182,7 @@ FOUND = [
         guest_events.seen,
         "and runner.cordoned_early:",
         "and False:",
-        manners=GITEA,
+        profile=GITEA,
         faults={"network_lost": 1, "slow_call": 0.5, "slow_assignment": 1},
         pools=with_guest,
     ),
@@ -192,7 +192,7 @@ FOUND = [
         runner_retirement._would_show_by,
         "max(runner.since, runner.window_broken_at) + 2 * runner.blind_confirmation",
         "-inf",
-        manners=GITHUB_HOOKS,
+        profile=GITHUB_HOOKS,
         faults={"stale_busy_flag": 1, "hook_lost": 0.8, "slow_boot": 0.5},
         pools=no_guest,
     ),
@@ -233,7 +233,7 @@ FOUND = [
         unassigned_jobs.refresh_overdue,
         "job.needs_refresh = True",
         "pass",
-        manners=GITHUB_HOOKS,
+        profile=GITHUB_HOOKS,
         faults={"job_never_given": 0.03},
         edit=lambda scenario: simple(scenario, settle=3),
         pools=lambda pool: with_guest(
@@ -249,7 +249,7 @@ FOUND = [
         undelivered_jobs.in_doubt,
         "return may_lose and ",
         "return False and ",
-        manners=GITEA,
+        profile=GITEA,
         faults={"delivery_lost": 0.1},
     ),
     Mutant(
@@ -258,7 +258,7 @@ FOUND = [
         undelivered_jobs.overdue_at,
         "state.forges[runner.forge].spec.settle + MARGIN",
         "0",
-        manners=GITEA,
+        profile=GITEA,
         faults={"slow_assignment": 1},
     ),
     Mutant(
@@ -267,7 +267,7 @@ FOUND = [
         runner_exits._after_a_job,
         "Cleanup.AWAIT_END",
         "Cleanup.DEREGISTER",
-        manners=GITLAB,
+        profile=GITLAB,
         faults={"runner_quits": 0.1},
     ),
     Mutant(
@@ -276,7 +276,7 @@ FOUND = [
         job_stops.review,
         "_notify(state, machine, runner, runner.cause)",
         "pass",
-        manners=GITLAB,
+        profile=GITLAB,
         faults={"job_hangs": 0.1},
     ),
     Mutant(
@@ -285,7 +285,7 @@ FOUND = [
         advertising._FreeCapacity.allowed,
         " + self._runners.get(advert.forge, 0)",
         " + advert.free",
-        manners=SCALE_SET,
+        profile=SCALE_SET,
     ),
     Mutant(
         "a pool whose places are held by another's warm runners is never told of a job",
@@ -293,7 +293,7 @@ FOUND = [
         advertising._yields_a_runner,
         "or any(",
         "and any(",
-        manners=SCALE_SET,
+        profile=SCALE_SET,
         faults={"hook_doubled": 0.01},
         edit=lambda scenario: simple(scenario, max_runners=2),
         pools=lambda pool: with_guest(pool, warm=WarmSpec(WarmRule(min_idle=2), listening=True)),
@@ -304,7 +304,7 @@ FOUND = [
         unassigned_jobs._count_miss,
         "hold += runner.blind_confirmation",
         "pass",
-        manners=SCALE_SET,
+        profile=SCALE_SET,
         faults={"job_never_given": 0.2},
         edit=lambda scenario: replace(simple(scenario), jobs=scenario.jobs[:5]),
         pools=lambda pool: no_guest(pool, warm=WarmSpec(), blind_confirmation=1000),

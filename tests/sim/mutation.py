@@ -9,8 +9,9 @@ from math import inf
 from unittest.mock import patch
 
 from hostler.core.spec import PoolSpec, Source, WarmSpec
-from hostler.sim import campaign, scenario
-from hostler.sim.world.forge_profiles import Manners
+from hostler.sim import campaign
+from hostler.sim.model import scenario
+from hostler.sim.model.forge_profiles import ForgeProfile
 
 
 def with_guest(pool, **settings):
@@ -55,7 +56,7 @@ class Mutant:
     wrong: str
     first_seed: int = 0  # of its 200; a rare bug starts near a seed that is known to find it
     # A rarer one needs worlds with one kind of forge, and with its faults alone at these rates.
-    manners: Manners | None = None
+    profile: ForgeProfile | None = None
     faults: dict[str, float] | None = None
     pools: Callable[[PoolSpec], PoolSpec] = lambda pool: pool  # and each of its pools so changed
     cap: int = 0  # its pools share one provider, with this cap
@@ -76,12 +77,12 @@ class Mutant:
                 faults=self.faults or drawn.faults,
             )
 
-        manners = (self.manners,) if self.manners else scenario.MANNERS
+        profile = (self.profile,) if self.profile else scenario.PROFILES
         fences = campaign.with_fences if self.fenced else lambda drawn, _: drawn
         with (
             patch.object(campaign, "draw", draw),
             patch.object(campaign, "with_fences", fences),
-            patch.object(scenario, "MANNERS", manners),
+            patch.object(scenario, "PROFILES", profile),
         ):
             yield
 

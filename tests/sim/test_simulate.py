@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from hostler.cli import main
 from hostler.sim.campaign import outcomes, summarize
 from hostler.sim.checks.coverage import Case
-from hostler.sim.checks.invariants import INVARIANTS
-from hostler.sim.world.faults import FAULTS
+from hostler.sim.model.faults import FAULTS
+from hostler.sim.model.invariants import INVARIANTS
 from tests.e2e.harness import HOSTLER
 from tests.sim.classic_mutants import CLASSIC
 

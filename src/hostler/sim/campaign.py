@@ -12,11 +12,11 @@ from hashlib import blake2b
 from math import inf
 
 from hostler.sim.checks.coverage import Coverage
-from hostler.sim.checks.invariants import INVARIANTS, Violation
-from hostler.sim.fences import with_fences
-from hostler.sim.scenario import Scenario, draw
-from hostler.sim.world.faults import Dice
-from hostler.sim.world.run import World
+from hostler.sim.model.faults import Dice
+from hostler.sim.model.fences import with_fences
+from hostler.sim.model.invariants import INVARIANTS, Violation
+from hostler.sim.model.scenario import Scenario, draw
+from hostler.sim.run import World
 
 TIMELINE = 40
 SEEDS_AT_A_TIME = 20
@@ -119,7 +119,7 @@ def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
         sum(machine.sent for machine in world.machines.values()),
         world.controller.steps,
         world.clock.now - world.began_at,
-        dice.struck,
+        dice.injected,
         world.coverage,
         failure,
     )
@@ -160,7 +160,7 @@ def _describe(scenario: Scenario) -> list[str]:
     spec = scenario.spec
     return [
         *(
-            f"forge {f.name}: like {scenario.manners[f.name].name}, poll {f.poll} s, "
+            f"forge {f.name}: like {scenario.profiles[f.name].name}, poll {f.poll} s, "
             f"settle {f.settle} s{_unusual(f, FORGE_OPTIONS)}"
             for f in spec.forges.values()
         ),

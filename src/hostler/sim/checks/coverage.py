@@ -48,7 +48,7 @@ class Coverage:
     def check(self, case: Case, ground: str = "") -> None:
         self.checked[case, ground] += 1
 
-    def excuse(self, case: Case, reason: str) -> None:
+    def note_exempt(self, case: Case, reason: str) -> None:
         self.exempt[case, reason] += 1
 
     def note(self, case: Case, exemption: str) -> bool:

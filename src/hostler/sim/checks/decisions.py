@@ -1,10 +1,9 @@
 """Notes what the core has decided, in its records and its actions, and calls on the judges."""
 
-from __future__ import annotations
-
 from collections import defaultdict
+from collections.abc import Mapping
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hostler.core import actions as a
 from hostler.core.model.records import (
@@ -20,25 +19,56 @@ from hostler.core.model.records import (
     RunnerState,
 )
 from hostler.core.reports import JobState
-from hostler.sim.checks import failures
 from hostler.sim.checks.coverage import Case
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.world.truth import TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.callers import Caller
-    from hostler.sim.world.run import World
+from hostler.sim.checks.explanations import Explanations
+from hostler.sim.checks.failures import Failures, machine_keys, runner_keys
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.order import Order
+from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.removals import Removals
+from hostler.sim.checks.retries import Retries
+from hostler.sim.checks.safety import Safety
+from hostler.sim.checks.spending import Spending
+from hostler.sim.checks.view import WorldView
+from hostler.sim.checks.waits import Waits
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueCaller, TrueMachine, TrueRunner
 
 
 class Decisions:
-    def __init__(self, world: World) -> None:
-        self.world, self.clock, self.witness = world, world.clock, world.witness
-        self.empty_at: dict[str, float] = {}  # by pool, the last moment at which it had no lease
+    def __init__(
+        self,
+        world: WorldView,
+        failures: Failures,
+        known: JobKnowledge,
+        observed: Observations,
+        spending: Spending,
+        progress: Progress,
+        waits: Waits,
+        retries: Retries,
+        removals: Removals,
+        order: Order,
+        explanations: Explanations,
+        safety: Safety,
+    ) -> None:
+        self.failures = failures
+        self.known = known
+        self.observed = observed
+        self.spending = spending
+        self.progress = progress
+        self.waits = waits
+        self.retries = retries
+        self.removals = removals
+        self.order = order
+        self.explanations = explanations
+        self.safety = safety
+        self.world, self.clock = world, world.clock
         self._leases: dict[str, set[str]] = defaultdict(set)  # by pool, the admitted ones
         self._opened: set[str] = set()  # every runner's lease
         self._ordered: dict[str, TrueMachine] = {}  # in this step
         self._landed: dict[str, TrueMachine] = {}
-        self._owners: dict[str, Caller] = {}
+        self._owners: dict[str, TrueCaller] = {}
 
     def committed(self, records: list[Record]) -> None:
         """Records are the core's decisions as callers and operators see them."""
@@ -59,36 +89,36 @@ class Decisions:
             if caller := self._owners.get(lease.id):
                 caller.landed = True
         for lease in landings:
-            world.safety.landed(lease, self._landed[lease.id], self._owners.get(lease.id))
+            self.safety.landed(lease, self._landed[lease.id], self._owners.get(lease.id))
         for record in machines:
             self._leaving(record)
         for lease in leases:
             if lease.forge and lease.id not in self._opened:
-                world.retries.leasing(lease.pool, lease.forge)
+                self.retries.leasing(lease.pool, lease.forge)
         for record in machines:
             if record.id in self._ordered:
-                world.order.ordering(self._ordered[record.id])
-                world.retries.ordering(self._ordered.pop(record.id))
+                self.order.ordering(self._ordered[record.id])
+                self.retries.ordering(self._ordered.pop(record.id))
         for runner in runners:
-            world.removals.retiring(runner)
+            self.removals.retiring(runner)
         for lease in leases:
             if (caller := self._owners.get(lease.id)) and not caller.finished:
                 caller.sees(lease)
         self._admitted(leases)
 
     def _leaving(self, record: Machine) -> None:
-        world, machine = self.world, self.world.machines.get(record.id)
+        machine = self.world.machines.get(record.id)
         if machine is None or record.state not in LEAVING:
             return
         if not machine.left_for and (record.live or machine.shown):
-            world.removals.leaving(machine)
+            self.removals.leaving(machine)
         if record.state is MachineState.DELETING and not machine.dismissed:
             machine.dismissed = True
             self._lose_sight(machine.boot_runner)
         elif not record.live:
-            world.removals.forgotten(machine)
+            self.removals.forgotten(machine)
             machine.forgotten_at = min(machine.forgotten_at, self.clock.now)
-            self.witness.counted.pop(machine.id, None)
+            self.observed.counted.pop(machine.id, None)
 
     def _admitted(self, leases: list[Lease]) -> None:
         for lease in leases:
@@ -98,40 +128,44 @@ class Decisions:
             ours = self._leases[lease.pool]
             if lease.id not in ours and lease.forge and lease.id not in self._opened:
                 self._opened.add(lease.id)
-                self.world.failures.tried(failures.runners(lease.forge, lease.pool))
+                self.failures.tried(runner_keys(lease.forge, lease.pool))
                 if not ours:
-                    self.empty_at[lease.pool] = self.clock.now
+                    self.order.empty_at[lease.pool] = self.clock.now
                 if lease.live:
-                    self.world.order.giving(lease.pool, lease.forge)
+                    self.order.giving(lease.pool, lease.forge)
             if lease.live and lease.admitted:
                 ours.add(lease.id)
 
     def _lose_sight(self, runner: TrueRunner | None) -> None:
         if runner is None or runner.handle or runner.known_used or runner.dismissed:
             return
-        if self.world.forges[runner.forge].manners.lists:
-            self.world.news.unaccounted[runner] = self.clock.now
+        if self.world.forges[runner.forge].profile.lists:
+            self.known.unaccounted[runner] = self.clock.now
 
     def _machine(self, record: Machine) -> None:
         world = self.world
         machine = world.machines.get(record.id)
-        if record.id in world.strangers:
+        if record.id in world.foreign_ids:
             raise Violation(8, f"{record.id} is adopted, and is not ours", record.id)
         if not record.pool:
-            (self.witness.swept.add if record.live else self.witness.swept.discard)(record.id)
+            (
+                self.observed.false_orphans.add
+                if record.live
+                else self.observed.false_orphans.discard
+            )(record.id)
         if machine is None and record.pool:
             pool, now = world.controller.spec.pools[record.pool], self.clock.now
             known = record.id, record.provider, pool, now, now, record.price, record.template
             machine = TrueMachine(*known)
-            world.machines[record.id] = self.witness.counted[record.id] = self._ordered[
+            world.machines[record.id] = self.observed.counted[record.id] = self._ordered[
                 record.id
             ] = machine
-            self.witness.ordered_at["pool", pool.name] = self.witness.ordered_at[
+            self.observed.ordered_at["pool", pool.name] = self.observed.ordered_at[
                 "provider", record.provider
             ] = now
-            world.failures.tried(failures.machines(pool.name, record.provider))
-            world.safety.starting(pool.name, machine.id)
-            world.spending.ordering(machine)
+            self.failures.tried(machine_keys(pool.name, record.provider))
+            self.safety.starting(pool.name, machine.id)
+            self.spending.ordering(machine)
         if machine and not machine.left_for:
             machine.was_parked = machine.parked
         if machine and machine.parked != (record.state in ASLEEP):
@@ -142,9 +176,9 @@ class Decisions:
             machine.kept = record.state is MachineState.DRAINING and bool(record.kept_until)
 
     def _job(self, record: Job) -> None:
-        self.world.explanations.job_saved(record)
+        self.explanations.job_saved(record)
         if record.state is JobState.DONE and not record.counted:
-            self.world.removals.job_dropped(self.world.forges[record.forge].jobs[record.ref])
+            self.removals.job_dropped(self.world.forges[record.forge].jobs[record.ref])
 
     def _lease(self, lease: Lease) -> bool:
         """Whether it has just landed."""
@@ -175,37 +209,37 @@ class Decisions:
         if isinstance(action, a.MachineCall):
             machine = self._ours(Machine, action.machine.id, world.machines, action)
             if isinstance(action, a.CreateMachine):
-                world.safety.creating(machine, action)
-                world.progress.creating(machine)
-                world.retries.creating(machine, action)
+                self.safety.creating(machine, action)
+                self.progress.creating(machine)
+                self.retries.creating(machine, action)
             elif isinstance(action, a.DeleteMachine) and not machine.dismissed:
                 raise Violation(8, f"the delete of {machine.id} is not recorded", machine.id)
         elif isinstance(action, a.RegisterRunner):
             self._recorded(Runner, action.runner.name, action)
-            world.safety.registering(action)
+            self.safety.registering(action)
         elif isinstance(action, a.RunnerCall):
             runner = self._ours(Runner, action.runner.name, world.runners, action)
             if isinstance(action, a.CordonRunner) and not runner.dismissed:
                 if not (runner.named_at < inf and world.forges[runner.forge].spec.closes_when_busy):
-                    world.removals.retiring(runner)
+                    self.removals.retiring(runner)
                     runner.dismissed = True
             elif isinstance(action, a.DeregisterRunner):
                 runner.over = True
             elif isinstance(action, a.FailJob | a.RerunJobs):
-                world.progress.handling_loss(action)
+                self.progress.handling_loss(action)
             if isinstance(action, a.RerunJobs):
-                world.retries.rerunning(runner.pool.name)
+                self.retries.rerunning(runner.pool.name)
             if isinstance(action, a.FailJob):
                 runner.reported_lost = True
-                world.safety.failing(runner, action.runner.cause)
+                self.safety.failing(runner, action.runner.cause)
         elif isinstance(action, a.StartRunner):
             runner = self._ours(Runner, action.runner.name, world.runners, action)
-            world.safety.launching(runner, world.machines[action.machine])
+            self.safety.launching(runner, world.machines[action.machine])
         elif isinstance(action, a.ReadDemand):
-            world.waits.polled_at[action.forge] = self.clock.now
+            self.waits.polled_at[action.forge] = self.clock.now
 
-    def _ours(self, kind: type[Record], id: str, known: dict[str, Any], action: a.Action) -> Any:
-        if id in self.world.strangers:
+    def _ours(self, kind: type[Record], id: str, known: Mapping[str, Any], action: a.Action) -> Any:
+        if id in self.world.foreign_ids:
             raise Violation(8, f"{type(action).__name__} for {id}, which is not ours", id)
         self._recorded(kind, id, action)
         return known[id]

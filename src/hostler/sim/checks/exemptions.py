@@ -4,17 +4,17 @@ A ground is *checked* if the world shows it exactly. It is an *exemption* if the
 say that it may hold. Either must hold at the moment of the decision.
 """
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec
-from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import is_current
+from hostler.sim.checks.spending import Spending
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
 
 SILENCE_LIMIT = 60.0
 WARM_SHARE = 0.8  # of a budget
@@ -31,7 +31,12 @@ PASSED_BY = Ground("a queued job passed it by for long enough")
 
 
 class Grounds:
-    def __init__(self, world: World) -> None:
+    def __init__(
+        self, world: WorldView, known: JobKnowledge, observed: Observations, spending: Spending
+    ) -> None:
+        self.known = known
+        self.observed = observed
+        self.spending = spending
         self.world, self.clock = world, world.clock
 
     def _lasted(self, since: float, limit: float) -> bool:
@@ -59,7 +64,7 @@ class Grounds:
             return Ground("it is at its failure threshold", failure=True)
         if machine.cut_off and self._lasted(machine.cut_off_at, SILENCE_LIMIT):
             return Ground("its guest has been silent for long enough", failure=True)
-        if any(now <= each.troubled_until for each in machine.troubled):
+        if any(now <= each.failed_until for each in machine.failed_runners):
             return Ground("a runner on it came to a bad end", failure=True)
         if machine.cut_off and (machine.tenants or machine.was_parked or machine.runners):
             return Ground("its guest is cut off with work to do", False, True)
@@ -72,7 +77,7 @@ class Grounds:
         """What the operator or the config asks for."""
         world, then = self.world, machine.pool
         stopping = world.controller.stopping and then.delete_on_shutdown
-        if pool is None or machine.removed or stopping or pool.name in world.witness.drained:
+        if pool is None or machine.removed or stopping or pool.name in self.observed.drained:
             return Ground("an operator has removed it")
         if self._lasted(machine.decided_at, pool.max_age):
             return Ground("it has reached max_age")
@@ -84,7 +89,7 @@ class Grounds:
 
     def _need(self, machine: TrueMachine, pool: PoolSpec) -> Ground | None:
         """What its place or its cost is needed for."""
-        staying = self.world.witness.staying(pool)
+        staying = self.observed.staying(pool)
         if len(staying) > pool.max_machines:
             return Ground("its pool is over its cap")
         parked = sum(each.was_parked or each.parked for each in staying if not each.leases)
@@ -100,7 +105,7 @@ class Grounds:
 
     def near_budget(self, pool: PoolSpec) -> bool:
         limit = pool.daily_budget * WARM_SHARE
-        return limit < inf and self.world.spending.at_most(pool) >= limit
+        return limit < inf and self.spending.at_most(pool) >= limit
 
     def rivals(self, pool: PoolSpec, provider: str) -> list[PoolSpec]:
         """The other pools under that provider's cap."""
@@ -120,7 +125,7 @@ class Grounds:
         wanted = sum(map(self._most_wanted, self.rivals(pool, machine.provider)))
         if cap is None or not wanted:
             return False
-        there = [m for m in world.witness.counted.values() if m.provider == machine.provider]
+        there = [m for m in self.observed.counted.values() if m.provider == machine.provider]
         leaving = sum(m.dismissed and not m.call_failed for m in there)
         return wanted + self._most_wanted(pool) > cap - len(there) + leaving
 
@@ -129,19 +134,19 @@ class Grounds:
         if not (pool.dedicates and machine.landings):
             return False
         world = self.world
-        counted = world.witness.counted.values()
+        counted = self.observed.counted.values()
         full = sum(m.pool.name == pool.name for m in counted) >= pool.max_machines
         if not full and world.controller.spec.providers[machine.provider].max_machines is None:
             return False
-        tenants = {f"{job.repo} on {job.forge}" for job in world.news.waiting_for(pool)}
+        tenants = {f"{job.repo} on {job.forge}" for job in self.known.waiting_for(pool)}
         if any(c.pool == pool.name and c.needs_a_slot for c in world.callers.values()):
             tenants.add("callers")
         return bool(tenants - {machine.tenant})
 
     def _most_wanted(self, pool: PoolSpec) -> int:
         """In machines."""
-        slots = self.world.news.most_waiting(pool)
-        room = pool.max_machines - len(self.world.witness.staying(pool))
+        slots = self.known.most_waiting(pool)
+        room = pool.max_machines - len(self.observed.staying(pool))
         return max(0, min(room, slots if pool.dedicates else -(-slots // pool.slots_per_machine)))
 
     def of_runner(self, runner: TrueRunner, machine: TrueMachine) -> Ground | None:
@@ -173,20 +178,14 @@ class Grounds:
         patience = min(spec.deaf_after, max(runner.pool.grace, 3 * spec.settle))
         if not self._lasted(runner.launched_at, patience):
             return None
-        if self._lasted(world.news.counted_at.get((runner.forge, runner.labels), inf), patience):
+        if self._lasted(self.known.counted_at.get((runner.forge, runner.labels), inf), patience):
             return []
         shown_since = (
             self.clock.now - world.controller.may_seem_since(runner.launched_at) + patience
         )
         return [
             job
-            for job in world.news.seem_queued[runner.forge]
+            for job in self.known.seem_queued[runner.forge]
             if job.labels <= runner.labels and job.last_told_at >= shown_since
             if self._lasted(job.first_told_at, patience)
         ] or None
-
-
-def is_current(machine: TrueMachine, pool: PoolSpec) -> bool:
-    return any(
-        (s.provider, s.template) == (machine.provider, machine.template) for s in pool.sources
-    )

@@ -3,29 +3,24 @@
 These are the documented delays, counted from the world's side. No record of the core's is read.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING
 
-from hostler.sim.world.truth import TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.truth import TrueMachine, TrueRunner
 
 FIRST_DELAY = 15.0  # the longest of the first delays
-LONGEST_DELAY = 300.0
+MAX_DELAY = 300.0
 FORGOTTEN_AFTER = 900.0
 
 Key = tuple[str, ...]
 
 
-def machines(pool: str, provider: str) -> tuple[Key, Key]:
+def machine_keys(pool: str, provider: str) -> tuple[Key, Key]:
     return ("machines", pool, provider), ("throttle", provider)
 
 
-def runners(forge: str, pool: str) -> tuple[Key, Key]:
+def runner_keys(forge: str, pool: str) -> tuple[Key, Key]:
     return ("runners", pool, forge), ("register", forge)
 
 
@@ -37,7 +32,7 @@ class Series:
 
 
 class Failures:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: WorldView) -> None:
         self.world, self.clock = world, world.clock
         self._series: dict[Key, Series] = {}
         self.ever_at: dict[tuple[str, str], float] = {}  # by pool and provider, worked since or not
@@ -51,7 +46,7 @@ class Failures:
         for pool in self.world.scenario.spec.pools.values():
             for source in pool.sources:
                 of_runners = key[:2] == ("runners", pool.name)  # on any of its providers
-                if of_runners or key in machines(pool.name, source.provider):
+                if of_runners or key in machine_keys(pool.name, source.provider):
                     self.ever_at[pool.name, source.provider] = self.clock.now
 
     def tried(self, keys: tuple[Key, ...]) -> None:
@@ -61,7 +56,7 @@ class Failures:
                 self._extend(series, 0.0)
 
     def _extend(self, series: Series, at_least: float) -> None:
-        delay = min(LONGEST_DELAY, FIRST_DELAY * 2.0 ** min(series.count - 1, 20))
+        delay = min(MAX_DELAY, FIRST_DELAY * 2.0 ** min(series.count - 1, 20))
         billed = max(p.billing_period for p in self.world.controller.spec.providers.values())
         wait = max(delay, at_least, billed if series.count > 1 else 0.0)
         series.until = max(series.until, self.clock.now + wait + 1)
@@ -93,7 +88,7 @@ class Failures:
             del self._series[key]
 
     def served(self, machine: TrueMachine) -> None:
-        for key in machines(machine.pool.name, machine.provider):
+        for key in machine_keys(machine.pool.name, machine.provider):
             self.end(
                 key, machine.decided_at if machine.answered and not machine.call_failed else -inf
             )
@@ -103,7 +98,7 @@ class Failures:
         machine = runner.machine
         if self._series and machine and runner.running_job and not runner.over:
             self.served(machine)
-            for key in runners(runner.forge, runner.pool.name):
+            for key in runner_keys(runner.forge, runner.pool.name):
                 self.end(key, runner.registered_at)
 
     def corrected(self, pool: str) -> None:

@@ -4,23 +4,20 @@ A judge may hold against it only a job of which it has good word, and may excuse
 that it has cause to think queued.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core import events as e
 from hostler.core.reports import JobReport, JobState
 from hostler.core.spec import Labels, PoolSpec
-from hostler.sim.world.truth import TrueJob, TrueRunner
+from hostler.sim.checks.failures import Failures
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.truth import TrueJob, TrueRunner
 
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
 
-
-class News:
-    def __init__(self, world: World) -> None:
+class JobKnowledge:
+    def __init__(self, world: WorldView, failures: Failures) -> None:
+        self.failures = failures
         self.world, self.clock = world, world.clock
         self.counts: dict[tuple[str, Labels], int] = {}  # the latest, by forge and labels
         self.counted_at: dict[tuple[str, Labels], float] = {}  # since when it has not been 0
@@ -46,7 +43,7 @@ class News:
             + sum(1 for _ in self.waiting_for(pool))
         )
 
-    def hinted(self, event: e.JobsHinted) -> None:
+    def notified(self, event: e.JobsHinted) -> None:
         self.reports(event.forge, event.jobs, None)
 
     def counted(self, event: e.DemandCounted) -> None:
@@ -83,7 +80,7 @@ class News:
             job = jobs[report.id]
             if runner := runners.get(report.runner):
                 runner.known_used, runner.named_at = True, min(runner.named_at, self.clock.now)
-                self.world.failures.worked(runner)
+                self.failures.worked(runner)
             if report.state is JobState.QUEUED:
                 self._queued(job, began, counted=report.counted)
                 continue
@@ -121,5 +118,5 @@ class News:
         for forge in self.world.forges.values():
             for job in forge.jobs.values():  # it may have forgotten them, and believe a late hook
                 job.told_running = False
-            for job in forge.queue if forge.manners.hooks == "counts" else ():
+            for job in forge.queue if forge.profile.webhooks == "counts" else ():
                 job.told_at = inf  # a count is not stored, and the next may be late

@@ -3,11 +3,9 @@
 Only what was committed counts: an event absorbed just before a crash was never told.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hostler.core import actions as a
 from hostler.core import events as e
@@ -19,34 +17,37 @@ from hostler.core.reports import (
     RunnerReport,
 )
 from hostler.core.spec import PoolSpec, Spec
-from hostler.sim.checks import failures
-from hostler.sim.world.truth import TrueMachine, TrueRunner
+from hostler.sim.checks.failures import Failures, machine_keys
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.truth import TrueMachine, TrueRunner
 
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
-
-LONGEST_RETRY = 120  # between failing calls about one machine
+MAX_RETRY_DELAY = 120  # between failing calls about one machine
 
 
-class Witness:
-    def __init__(self, world: World) -> None:
+class Observations:
+    def __init__(self, world: WorldView, failures: Failures, known: JobKnowledge) -> None:
+        self.failures = failures
+        self.known = known
         self.world, self.clock = world, world.clock
         self.counted: dict[str, TrueMachine] = {}  # not yet written off
         self.dropped_pools: set[str] = set()
         self.paused: set[str] = set()
         self.drained: set[str] = set()
         self.configured_at = -inf
-        self.swept: set[str] = set()  # gone, but lagging lists have made them look like leaks
+        self.false_orphans: set[str] = (
+            set()
+        )  # gone, but lagging lists have made them look like leaks
         self.ordered_at: dict[tuple[str, str], float] = {}  # the last machine, by pool or provider
         self._templates = _templates(world.scenario.spec)
         self._on_event: dict[type, Callable[[Any], object]] = {
-            e.JobsHinted: world.news.hinted,
-            e.DemandCounted: world.news.counted,
+            e.JobsHinted: self.known.notified,
+            e.DemandCounted: self.known.counted,
             e.DemandRead: self._demand,
             e.RunnersListed: lambda event: self._readings(event.runners, event.began),
             e.RunnerRead: self._runner_read,
             e.RunnerReported: self._runner_reported,
-            e.CordonAnswered: self._door_answered,
+            e.CordonAnswered: self._cordon_answered,
             e.Failed: self._failed,
             e.MachineRead: self._machine_read,
             e.DeleteAccepted: lambda event: self._write_off(event.machine) if event.gone else None,
@@ -77,7 +78,7 @@ class Witness:
         before, self._templates = self._templates, _templates(spec)
         for name, templates in self._templates.items():
             if before.get(name) != templates:
-                self.world.failures.corrected(name)
+                self.failures.corrected(name)
 
     def restarted(self, lost: float) -> None:
         """`lost` is how far hostler's clock has fallen behind the world's in that."""
@@ -88,17 +89,16 @@ class Witness:
             machine.written_off_at = inf  # its horizon starts afresh, as the clock may have jumped
         for key in self.ordered_at:
             self.ordered_at[key] += lost
-        self.world.news.restarted()
-        self.world.failures.restarted(lost)
-        self.world.waits.restarted(lost)
+        self.known.restarted()
+        self.failures.restarted(lost)
 
     def _mode(self, event: e.SetPoolMode) -> None:
         (self.paused.discard if event.mode == "active" else self.paused.add)(event.pool)
         (self.drained.add if event.mode == "draining" else self.drained.discard)(event.pool)
 
     def _demand(self, event: e.DemandRead) -> None:
-        self.world.news.read(event)
-        self.world.failures.end(("read", event.forge))
+        self.known.read(event)
+        self.failures.end(("read", event.forge))
         self._readings(event.demand.runners, event.began)
 
     def _readings(self, reports: Iterable[RunnerReport], began: float) -> None:
@@ -109,16 +109,16 @@ class Witness:
         self._reading(event.runner, event.presence, event.began)
         if event.job and (runner := self.world.runners.get(event.runner)):
             began = event.began - self.world.controller.skew
-            self.world.news.reports(runner.forge, (event.job,), began)
+            self.known.reports(runner.forge, (event.job,), began)
 
     def _deregistered(self, event: e.RunnerDeregistered) -> None:
         runner = self.world.runners.get(event.runner)
         if runner is None:
             return
-        runner.troubled_until = min(runner.troubled_until, self.clock.now)
+        runner.failed_until = min(runner.failed_until, self.clock.now)
         halted_unseen = runner.host and runner.host.dead and runner.named_at == inf
-        if runner.troubled_until == self.clock.now or (halted_unseen and not runner.retired):
-            self.world.failures.add(("runners", runner.pool.name, runner.forge))
+        if runner.failed_until == self.clock.now or (halted_unseen and not runner.retired):
+            self.failures.add(("runners", runner.pool.name, runner.forge))
 
     def _reading(self, name: str, presence: Presence, began: float) -> None:
         presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
@@ -131,54 +131,54 @@ class Witness:
             else:
                 runner.idle_readings.append(began - self.world.controller.skew)
 
-    def _door_answered(self, event: e.CordonAnswered) -> None:
+    def _cordon_answered(self, event: e.CordonAnswered) -> None:
         if not event.closed:
             self.world.runners[event.runner].idle_readings.clear()
 
     def _runner_reported(self, event: e.RunnerReported) -> None:
         runner = self.world.runners[event.runner]
         if event.had_job and event.exit_code is None:
-            self.world.failures.worked(runner)
+            self.failures.worked(runner)
             if not runner.known_used:
-                self.world.news.unmatched[runner] = self.clock.now
-        elif event.exit_code is not None and runner.troubled_until == inf:
-            self.world.failures.add(("runners", runner.pool.name, runner.forge))
+                self.known.unmatched[runner] = self.clock.now
+        elif event.exit_code is not None and runner.failed_until == inf:
+            self.failures.add(("runners", runner.pool.name, runner.forge))
 
     def _failed(self, event: e.Failed) -> None:
         world, call, wait = self.world, event.action, event.fault.retry_after
         if isinstance(call, a.MachineCall):
             world.machines[call.machine.id].call_failed = True
         elif isinstance(call, a.RunnerCall) and (runner := world.runners.get(call.runner.name)):
-            runner.unreadable_until = self.clock.now + max(LONGEST_RETRY, wait)
+            runner.unreadable_until = self.clock.now + max(MAX_RETRY_DELAY, wait)
         if isinstance(call, a.ReadRunner) and (runner := world.runners.get(call.runner.name)):
             runner.idle_readings.clear()
         elif isinstance(call, a.ReadDemand):
-            world.failures.add(("read", call.forge), max(wait, world.forges[call.forge].spec.poll))
+            self.failures.add(("read", call.forge), max(wait, world.forges[call.forge].spec.poll))
         elif isinstance(call, a.RegisterRunner):
             runner = world.runners[call.runner.name]
             runner.dismissed = runner.over = True
-            world.failures.add(("register", call.forge), wait)
+            self.failures.add(("register", call.forge), wait)
         elif isinstance(call, a.CreateMachine):
             self._create_failed(world.machines[call.machine.id], event.fault)
         elif isinstance(call, a.ReadMachine | a.DeleteMachine):
             # It is forgotten on an answer, and this was none.
             asked_about = self.counted.get(call.machine.id)
             if asked_about and asked_about.written_off_at > self.clock.now:
-                next_try = self.clock.now + LONGEST_RETRY + 30 * self.world.pace
+                next_try = self.clock.now + MAX_RETRY_DELAY + 30 * self.world.pace
                 asked_about.written_off_at = max(asked_about.written_off_at, next_try)
 
     def _create_failed(self, machine: TrueMachine, fault: Fault) -> None:
         world, wait, machine.answered = self.world, fault.retry_after, True
-        of_pool, of_provider = failures.machines(machine.pool.name, machine.provider)
+        of_pool, of_provider = machine_keys(machine.pool.name, machine.provider)
         if fault.kind is FaultKind.OUTCOME_UNKNOWN:
             machine.unsure_until = machine.unanswered_at = self.clock.now
             # Under a shared cap, the next try may wait until this one is settled.
             if world.controller.spec.providers[machine.provider].max_machines is not None:
-                wait = world.providers[machine.provider].horizon
+                wait = world.scenario.spec.providers[machine.provider].horizon
         else:
             machine.uncertain_until = -inf
             self._write_off(machine.id)
-        world.failures.add(of_provider if fault.kind is FaultKind.THROTTLED else of_pool, wait)
+        self.failures.add(of_provider if fault.kind is FaultKind.THROTTLED else of_pool, wait)
 
     def _created(self, event: e.MachineCreated) -> None:
         machine = self.world.machines[event.machine]
@@ -193,15 +193,15 @@ class Witness:
         elif event.sighting.power is Power.BROKEN or event.sighting.doomed:
             machine.known_bad = "reported as broken or doomed"
         if event.sighting and event.sighting.power in (Power.BROKEN, Power.NO_CAPACITY):
-            self.world.failures.add(("machines", machine.pool.name, machine.provider))
+            self.failures.add(("machines", machine.pool.name, machine.provider))
 
     def _write_off(self, id: str) -> None:
         machine = self.world.machines[id]
-        horizon = self.world.providers[machine.provider].horizon
+        horizon = self.world.scenario.spec.providers[machine.provider].horizon
         if not machine.exists and machine.written_off_at == inf:
             since = max(machine.ordered_at, self.world.controller.started_at)
             sure = machine.uncertain_until == -inf and since + 2 * horizon < self.clock.now
-            machine.written_off_at = self.clock.now + (0 if sure else 2 * horizon + LONGEST_RETRY)
+            machine.written_off_at = self.clock.now + (0 if sure else 2 * horizon + MAX_RETRY_DELAY)
 
     def _guest(self, event: e.MachineEvent) -> None:
         machine = self.world.machines[event.machine]

@@ -1,29 +1,44 @@
 """The judge of invariant 13: at a shared cap, no pool is given a place ahead of an older job."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec
-from hostler.sim.checks import failures
 from hostler.sim.checks.coverage import Case, first_true
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.checks.progress import asks_for_spares
-from hostler.sim.checks.removals import keeps_runners_warm
-from hostler.sim.world.truth import TrueJob, TrueMachine
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.checks.exemptions import Grounds
+from hostler.sim.checks.failures import Failures, machine_keys, runner_keys
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import asks_for_spares, keeps_runners_warm
+from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.view import WorldView
+from hostler.sim.checks.waits import Waits
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueJob, TrueMachine
 
 FIRST_READ = 15.0  # after a start, stored jobs wait so long for it
 DISORDERING = ("job_cancelled", "rival_runner", "lagging_list", "job_rerun", "id_used_again")
 
 
 class Order:
-    def __init__(self, world: World) -> None:
+    def __init__(
+        self,
+        world: WorldView,
+        failures: Failures,
+        known: JobKnowledge,
+        observed: Observations,
+        grounds: Grounds,
+        progress: Progress,
+        waits: Waits,
+    ) -> None:
+        self.failures = failures
+        self.known = known
+        self.observed = observed
+        self.grounds = grounds
+        self.progress = progress
+        self.waits = waits
         self.world, self.clock = world, world.clock
+        self.empty_at: dict[str, float] = {}  # by pool, the last moment at which it had no lease
 
     def giving(self, name: str, forge: str) -> None:
         """A pool has just been given a place for one of this forge's runners."""
@@ -51,11 +66,14 @@ class Order:
         """A pool whose creates have twice had no answer must not take the last shared place."""
         world, name = self.world, machine.provider
         cap = world.controller.spec.providers[name].max_machines
-        if cap is None or not world.grounds.rivals(machine.pool, name):
+        if cap is None or not self.grounds.rivals(machine.pool, name):
             return
-        there = [m for m in world.witness.counted.values() if m.provider == name]
+        there = [m for m in self.observed.counted.values() if m.provider == name]
         ours = [m for m in there if m.pool.name == machine.pool.name and m is not machine]
-        since = max(world.witness.configured_at, self.clock.now - world.providers[name].horizon)
+        since = max(
+            self.observed.configured_at,
+            self.clock.now - world.scenario.spec.providers[name].horizon,
+        )
         unsure = [m for m in ours if since < m.unanswered_at <= self.clock.now and not m.shown]
         made = (m for m in world.machines.values() if m.pool.name == machine.pool.name and m.shown)
         if len(unsure) < 2 or len(there) < cap or any(m.forgotten_at > since for m in made):
@@ -80,18 +98,18 @@ class Order:
 
         With it comes the time of its turn, which moves back for each later job that has gone first.
         """
-        world, waits = self.world, self.world.waits
+        world, waits = self.world, self.waits
         jobs = [
             job
             for name in pool.offers
-            if forge in ("", name) and not world.forges[name].manners.advertises
+            if forge in ("", name) and not world.forges[name].profile.advertises
             for job in world.forges[name].queue
             if waits.is_owed(job) and not (job.withheld or job.only_in)
-            if world.progress.fitting(job) == (pool.name,)
+            if self.progress.fitting(job) == (pool.name,)
         ]
-        machines = list(world.witness.counted.values())
+        machines = list(self.observed.counted.values())
         full = sum(m.pool.name == pool.name for m in machines) >= pool.max_machines
-        if not jobs or full or pool.name in world.witness.paused:
+        if not jobs or full or pool.name in self.observed.paused:
             return None  # it does not wait for the shared cap
         sure = waits.coming((pool.name,), machines)
         if provider:
@@ -115,19 +133,19 @@ class Order:
     def _exemption(self, pool: PoolSpec, other: PoolSpec, job: TrueJob, provider: str) -> str:
         world, now = self.world, self.clock.now
         keys = (
-            *(key for s in other.sources for key in failures.machines(other.name, s.provider)),
-            *(key for forge in other.offers for key in failures.runners(forge, other.name)),
+            *(key for s in other.sources for key in machine_keys(other.name, s.provider)),
+            *(key for forge in other.offers for key in runner_keys(forge, other.name)),
         )
-        failed = world.failures.last_at(keys) >= job.told_at
-        held = any(until >= job.told_at for until in world.waits.holds[job.forge])
+        failed = self.failures.last_at(keys) >= job.told_at
+        held = any(until >= job.told_at for until in self.waits.holds[job.forge])
         callers = {caller.pool for caller in world.callers.values()}
         standby = keeps_runners_warm(pool) and asks_for_spares(pool.warm)
-        counted = any(world.forges[name].manners.advertises for name in pool.offers)
+        counted = any(world.forges[name].profile.advertises for name in pool.offers)
         return first_true({
             "another limit may hold the older job": self._is_limited(other, job, provider),
-            "the older job's pool has failed": failed or world.failures.hold_up(keys, trying=True),
+            "the older job's pool has failed": failed or self.failures.hold_up(keys, trying=True),
             "a job has passed a runner by": held,
-            "the pool had no place": world.decisions.empty_at.get(pool.name, now) >= now,
+            "the pool had no place": self.empty_at.get(pool.name, now) >= now,
             "a caller needs a machine as well": pool.name in callers or other.name in callers,
             "the place may be for a warm runner": standby,
             "a count does not say how long its jobs have waited": counted,
@@ -137,14 +155,14 @@ class Order:
 
     def _is_limited(self, pool: PoolSpec, job: TrueJob, provider: str) -> bool:
         """Whether something besides the shared cap may keep the job waiting."""
-        world, waits, forge = self.world, self.world.waits, self.world.forges[job.forge].spec
-        machines = list(world.witness.counted.values())
+        waits, forge = self.waits, self.world.forges[job.forge].spec
+        machines = list(self.observed.counted.values())
         freed = sum(m.dismissed and m.provider == provider for m in machines)
         if freed + sum(m.pool.name == pool.name for m in machines) >= pool.max_machines:
             return True
         if forge.max_per_repo or forge.max_per_owner:
             return True
-        if world.grounds.near_budget(pool) or waits.is_throttled(pool):
+        if self.grounds.near_budget(pool) or waits.is_throttled(pool):
             return True
         if provider:
             creating = any(
@@ -158,22 +176,22 @@ class Order:
         """Such a machine was made for an older job, and its other slots are not withheld."""
         return pool.calls_home and any(
             machine.unready and (machine.decided_at < self.clock.now or pool.slots_per_machine > 1)
-            for machine in self.world.witness.staying(pool)
+            for machine in self.observed.staying(pool)
         )
 
     def _older(self, pool: PoolSpec, than: float) -> bool:
         """Whether the pool may have a job that came no later, and whose turn is not used up."""
         world = self.world
-        older = [each for each in world.news.waiting_for(pool) if each.first_told_at <= than]
+        older = [each for each in self.known.waiting_for(pool) if each.first_told_at <= than]
         alike = len({(each.forge, each.labels) for each in older}) == 1 and not pool.fenced
-        if not alike or any(world.dice.struck[fault] for fault in DISORDERING):
+        if not alike or any(world.dice.injected[fault] for fault in DISORDERING):
             return bool(older)
-        since, forge = max(than, world.witness.configured_at), world.forges[older[0].forge]
+        since, forge = max(than, self.observed.configured_at), world.forges[older[0].forge]
         in_their_place = sum(
             than < each.first_told_at < each.runner.launched_at
             and since < each.runner.named_at < self.clock.now
             for each in forge.jobs.values()
             if each.runner and each.labels == older[0].labels
         )
-        undisturbed = not (forge.spec.screens_jobs or world.waits.holds[forge.spec.name])
+        undisturbed = not (forge.spec.screens_jobs or self.waits.holds[forge.spec.name])
         return len(older) > in_their_place * undisturbed

@@ -1,36 +1,32 @@
 """The judge of invariants 10 and 11, and of waste: jobs are served, and at no needless cost."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core.actions import FailJob, RerunJobs
 from hostler.core.model.records import Lease, Machine, Runner
 from hostler.core.reports import JobState
-from hostler.core.spec import WarmSpec
 from hostler.sim.checks.coverage import Case, first_true
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.checks.removals import keeps_runners_warm
-from hostler.sim.fences import admits
-from hostler.sim.scenario import shut_out
-from hostler.sim.world.faults import BLINDING
-from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import asks_for_spares, keeps_runners_warm
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.faults import HIDING
+from hostler.sim.model.fences import admits
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.scenario import shut_out
+from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
 
 FREE_TRIES = 8  # rounds of creates that may fail before they must slow down
 SLOWED = 30.0  # and the least time between rounds from then on
 
 
 class Progress:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: WorldView, observed: Observations) -> None:
+        self.observed = observed
         self.world, self.clock = world, world.clock
         self._created: dict[str, list[TrueMachine]] = defaultdict(list)
         self._rerun: dict[tuple[str, str], bool] = {}
-        self.blinded_at = -inf  # when a fault last kept news from hostler
+        self.hidden_at = -inf  # when a fault last kept news from hostler
 
     def fitting(self, job: TrueJob) -> tuple[str, ...]:
         if shut_out(self.world.forges[job.forge].spec, job.repo):
@@ -72,31 +68,31 @@ class Progress:
     def timed_out(self, job: TrueJob, runner: TrueRunner) -> None:
         """The forge has had to end a job by itself. The core must have noticed first."""
         world = self.world
-        named = not world.forges[job.forge].manners.handles
-        witnessed = runner.unreached or (runner.exit_code is not None and runner.pool.calls_home)
+        named = not world.forges[job.forge].profile.handles
+        has_guest = runner.unreached or (runner.exit_code is not None and runner.pool.calls_home)
         hidden = job.unnamed or job.out_of_sight or (runner.host and runner.host.cut_off_at < inf)
-        hidden = hidden or self._blinded_since(runner.launched_at)
+        hidden = hidden or self._hidden_since(runner.launched_at)
         exemption = first_true({
             "the forge names no runners": not named,
-            "no guest saw it end": not witnessed,
+            "no guest saw it end": not has_guest,
             "a fault has kept news from hostler": hidden,
         })  # fmt: skip
         if world.coverage.note(Case.STRANDED, exemption) and not runner.reported_lost:
             raise Violation(11, f"nobody ran {job.id}, and that went unnoticed", runner.name)
 
-    def struck(self, fault: str) -> None:
-        if fault in BLINDING:
-            self.blinded_at = self.clock.now
+    def injected(self, fault: str) -> None:
+        if fault in HIDING:
+            self.hidden_at = self.clock.now
 
-    def _blinded_since(self, then: float) -> bool:
-        return self.blinded_at >= then - 180 - 130 * self.world.pace  # retries, and downtime
+    def _hidden_since(self, then: float) -> bool:
+        return self.hidden_at >= then - 180 - 130 * self.world.pace  # retries, and downtime
 
     def audit(self) -> None:
         for forge in self.world.forges.values():
             for job in forge.queue:
                 if job.withheld:
-                    self._check_courting(job, self.fitting(job))
-        for machine in self.world.witness.counted.values():
+                    self._check_unassigned(job, self.fitting(job))
+        for machine in self.observed.counted.values():
             for runner in machine.runners.values():
                 if runner.jobless_since < inf and runner.alive and not machine.dismissed:
                     self._check_stopped(runner, machine)
@@ -108,13 +104,13 @@ class Progress:
         # Only Gitea's deletion of a runner says that its job is over. Elsewhere a successor does.
         successor = runner.job.runner
         proven_at = runner.jobless_since
-        if forge.manners.door != "label":
+        if forge.profile.cordon != "label":
             proven_at = (
                 successor.named_at if successor and runner.named_at < runner.jobless_since else inf
             )
         if proven_at == inf:
             return
-        blind = self._blinded_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
+        blind = self._hidden_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
         exemption = "a fault has kept news from hostler" if blind else ""
         proven_at = max(proven_at, world.controller.started_at)  # a restart starts its reads afresh
         late = self.clock.now - proven_at - 2 * forge.spec.poll - forge.spec.recheck_after
@@ -122,21 +118,21 @@ class Progress:
             message = f"{runner.name} runs on, long after {runner.job.id} was taken from it"
             raise Violation(11, message, runner.name, runner.job.id)
 
-    def _check_courting(self, job: TrueJob, names: tuple[str, ...]) -> None:
+    def _check_unassigned(self, job: TrueJob, names: tuple[str, ...]) -> None:
         """Runners must not wait for ever for a job that they are never given."""
         world, now = self.world, self.clock.now
         pools = [world.controller.spec.pools[name] for name in names]
         forge = world.forges[job.forge]
-        courted = any(runner.pool.name in names for runner in forge.listening.values())
+        awaited = any(runner.pool.name in names for runner in forge.listening.values())
         alone = sum(bool(other.withheld or other.only_in) for other in forge.jobs.values()) == 1
         warm = any(keeps_runners_warm(pool) and asks_for_spares(pool.warm) for pool in pools)
-        if warm or not (courted and alone) or now < world.began_at + world.scenario.calm_at:
-            job.courted_since = inf
+        if warm or not (awaited and alone) or now < world.began_at + world.scenario.calm_at:
+            job.awaited_since = inf
             return
-        job.courted_since = min(job.courted_since, now)
+        job.awaited_since = min(job.awaited_since, now)
         one_try = max(pool.grace + 3 * pool.blind_confirmation for pool in pools)
-        if now - job.courted_since > 3 * one_try:
-            message = f"runners have waited {now - job.courted_since:.0f} s on end for {job.id}"
+        if now - job.awaited_since > 3 * one_try:
+            message = f"runners have waited {now - job.awaited_since:.0f} s on end for {job.id}"
             raise Violation(10, message, job.id)
 
     def unserved(self) -> list[str]:
@@ -153,7 +149,7 @@ class Progress:
     def leftovers(self) -> list[str]:
         world = self.world
         return [
-            *(f"machine {m.id}" for m in world.witness.counted.values()),
+            *(f"machine {m.id}" for m in self.observed.counted.values()),
             *(
                 f"registration {name}"
                 for forge in world.forges.values()
@@ -181,7 +177,3 @@ class Progress:
             made, needed = len(self._created[name]), fits[name,]
             if made > needed and not (shares or called):
                 raise Violation(10, f"{name} made {made} machines for {needed} jobs", name)
-
-
-def asks_for_spares(warm: WarmSpec) -> bool:
-    return bool(warm.timetable or warm.rule.min_idle or warm.rule.scale_factor or warm.wait_cost)

@@ -1,29 +1,20 @@
 """The judge of invariants 6, 7 and 14: what is removed, on what evidence, and what is not."""
 
-from __future__ import annotations
-
 from math import ceil, inf
-from typing import TYPE_CHECKING
 
 from hostler.core.reports import JobState
 from hostler.core.spec import PoolSpec, WarmRule
 from hostler.sim.checks.coverage import Case, first_true
-from hostler.sim.checks.exemptions import NEW_IMAGE, Ground, is_current
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
-
-
-def room(machine: TrueMachine, uses: int) -> int:
-    """How many leases it could hold at once, after so many uses."""
-    pool = machine.pool
-    return min(pool.slots, pool.max_uses - uses) if pool.max_uses else pool.slots
-
-
-def keeps_runners_warm(pool: PoolSpec) -> bool:
-    return pool.warm.listening or not pool.calls_home
+from hostler.sim.checks.exemptions import NEW_IMAGE, Ground, Grounds
+from hostler.sim.checks.failures import Failures
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import is_current, keeps_runners_warm, room
+from hostler.sim.checks.retries import Retries
+from hostler.sim.checks.view import WorldView
+from hostler.sim.checks.waits import Waits
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
 
 
 def _has_worked(machine: TrueMachine) -> bool:
@@ -34,22 +25,33 @@ def _has_worked(machine: TrueMachine) -> bool:
 
 
 class Removals:
-    def __init__(self, world: World) -> None:
+    def __init__(
+        self,
+        world: WorldView,
+        failures: Failures,
+        known: JobKnowledge,
+        observed: Observations,
+        grounds: Grounds,
+        waits: Waits,
+        retries: Retries,
+    ) -> None:
+        self.failures = failures
+        self.known = known
+        self.observed = observed
+        self.grounds = grounds
+        self.waits = waits
+        self.retries = retries
         self.world, self.clock = world, world.clock
         self._surplus_since: dict[str, float] = {}
 
-    def rule(self, pool: PoolSpec) -> WarmRule:
-        timetable = pool.warm.timetable
-        return (timetable and timetable.rule_at(self.world.controller.wall)[0]) or pool.warm.rule
-
     def leaving(self, machine: TrueMachine) -> None:
         """It has just been drained or deleted, which is not taken back."""
-        world, grounds = self.world, self.world.grounds
+        world, grounds = self.world, self.grounds
         pool = world.controller.spec.pools.get(machine.pool.name)
         if not machine.sent or (room(machine, machine.landings) <= 0 and not machine.leases):
             machine.left_for = "it is used up"
             if machine.sent and grounds.failure(machine) and not _has_worked(machine):
-                world.retries.failed(machine)
+                self.retries.failed(machine)
             return
         breach = self._too_soon(machine, pool) if pool else None
         ground = grounds.of_machine(machine)
@@ -60,22 +62,25 @@ class Removals:
         machine.left_for = ground.name
         self._count(Case.DELETES, ground)
         if ground.failure and not _has_worked(machine):
-            world.retries.failed(machine)
+            self.retries.failed(machine)
         elif ground is NEW_IMAGE and pool:
-            world.retries.replacing(machine, pool)
+            self.retries.replacing(machine, pool)
 
     def _count(self, case: Case, ground: Ground) -> None:
         coverage = self.world.coverage
-        (coverage.check if ground.checked else coverage.excuse)(case, ground.name)
+        (coverage.check if ground.checked else coverage.note_exempt)(case, ground.name)
 
     def _too_soon(self, machine: TrueMachine, pool: PoolSpec) -> Violation | None:
         """What would be wrong with its going, if it had no other ground than being idle."""
         if machine.leases or machine.idle_since == inf:
             return Violation(7, f"{machine.id} is drained before it is idle", machine.id)
-        rule, idle = self.rule(pool), self.world.controller.may_seem_since(machine.idle_since)
-        others = [other for other in self.world.witness.staying(pool) if other is not machine]
+        rule, idle = (
+            self.world.controller.warm_rule(pool),
+            self.world.controller.may_seem_since(machine.idle_since),
+        )
+        others = [other for other in self.observed.staying(pool) if other is not machine]
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
-        paused = pool.name in self.world.witness.paused
+        paused = pool.name in self.observed.paused
         dedicated = pool.dedicates and machine.landings  # so it was not warm
         if spare < rule.min_idle and not (paused or dedicated or keeps_runners_warm(pool)):
             message = (
@@ -99,7 +104,7 @@ class Removals:
         world, runner = self.world, job.runner
         exemption = ""
         if job.state is JobState.QUEUED:
-            if job.since < world.news.read_at.get(job.forge, inf) and job.told_at < self.clock.now:
+            if job.since < self.known.read_at.get(job.forge, inf) and job.told_at < self.clock.now:
                 raise Violation(7, f"{job.id} is taken to be over, but no read said so", job.id)
             exemption = "false news says that it is over"
         elif runner and runner.running_job is job:
@@ -120,9 +125,9 @@ class Removals:
         if runner.retired or machine is None:
             return
         runner.retired = True
-        ground = world.grounds.of_runner(runner, machine)
-        if (jobs := world.grounds.passed_by(runner)) is not None:
-            world.waits.may_hold(runner, jobs)
+        ground = self.grounds.of_runner(runner, machine)
+        if (jobs := self.grounds.passed_by(runner)) is not None:
+            self.waits.may_hold(runner, jobs)
         pool = world.controller.spec.pools.get(runner.pool.name)
         breach = self._retired_too_soon(runner, machine, pool) if pool else None
         if ground is None and breach is not None:
@@ -147,7 +152,7 @@ class Removals:
         return Violation(7, f"{runner.name} is retired {wrong}", runner.name, machine.id)
 
     def audit(self, pool: PoolSpec) -> None:
-        machines, rule = self.world.witness.staying(pool), self.rule(pool)
+        machines, rule = self.observed.staying(pool), self.world.controller.warm_rule(pool)
         if (kept := sum(machine.kept for machine in machines)) > pool.max_kept:
             raise Violation(10, f"{pool.name} keeps {kept} failed machines, of {pool.max_kept}")
         if keeps_runners_warm(pool):
@@ -163,10 +168,10 @@ class Removals:
     def _note_wanted(self, pool: PoolSpec, machines: list[TrueMachine], rule: WarmRule) -> None:
         unused = sum(len(machine.leases) for machine in machines)
         shared = len(pool.offers) > 1 or any(n == pool.name for _, n in self.world.scenario.callers)
-        shared = shared or any(self.world.grounds.rivals(pool, s.provider) for s in pool.sources)
+        shared = shared or any(self.grounds.rivals(pool, s.provider) for s in pool.sources)
         forges = self.world.controller.spec.forges
         shared = shared or any(forges[name].max_runners is not None for name in pool.offers)
-        halted = pool.name in self.world.witness.paused or self.world.grounds.near_budget(pool)
+        halted = pool.name in self.observed.paused or self.grounds.near_budget(pool)
         if unused <= rule.min_idle and not (shared or halted or pool.fenced):
             for machine in machines:
                 for runner in machine.runners.values():
@@ -187,12 +192,12 @@ class Removals:
         ]
         if not idle:
             return False
-        refused = (world.failures.last_at((("register", name),)) > -inf for name in pool.offers)
+        refused = (self.failures.last_at((("register", name),)) > -inf for name in pool.offers)
         exemption = first_true({
             "it may be paid for": billing,
             "the forecast decides": pool.warm.wait_cost,
             "hostler has just started": world.controller.started_at > before,
-            "jobs wait for a registration": any(refused) and world.news.most_waiting(pool),
+            "jobs wait for a registration": any(refused) and self.known.most_waiting(pool),
         })  # fmt: skip
         if not world.coverage.note(Case.SURPLUSES, exemption):
             return False

@@ -1,27 +1,39 @@
 """The judge of invariant 16: which provider is tried next, and what a new config may cost."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core.spec import PoolSpec
-from hostler.sim.checks import failures
 from hostler.sim.checks.coverage import Case, first_true
-from hostler.sim.checks.exemptions import is_current
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.world.truth import TrueMachine
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.checks.exemptions import Grounds
+from hostler.sim.checks.failures import Failures, machine_keys
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import is_current
+from hostler.sim.checks.view import WorldView
+from hostler.sim.checks.waits import Waits
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueMachine
 
 RETRY_WITHIN = 900.0  # the next machine after a failure is its retry, unless it comes so late
 STEADY_FOR = 900.0  # after a re-run, its pool keeps off capacity that can be taken back
 
 
 class Retries:
-    def __init__(self, world: World) -> None:
+    def __init__(
+        self,
+        world: WorldView,
+        failures: Failures,
+        known: JobKnowledge,
+        observed: Observations,
+        grounds: Grounds,
+        waits: Waits,
+    ) -> None:
+        self.failures = failures
+        self.known = known
+        self.observed = observed
+        self.grounds = grounds
+        self.waits = waits
         self.world, self.clock = world, world.clock
         self._failed: dict[str, tuple[float, str]] = {}  # by pool: when, and on which provider
         self._rerun_at: dict[str, float] = {}  # by pool
@@ -29,10 +41,10 @@ class Retries:
     def failed(self, machine: TrueMachine) -> None:
         """Hostler has given the machine up, and it has really failed."""
         world, pool = self.world, machine.pool.name
-        world.failures.add(("machines", pool, machine.provider))
+        self.failures.add(("machines", pool, machine.provider))
         for forge in machine.pool.offers if machine.landings else ():
-            world.failures.add(("runners", pool, forge))
-        ordered_away = world.grounds.order(machine, world.controller.spec.pools.get(pool))
+            self.failures.add(("runners", pool, forge))
+        ordered_away = self.grounds.order(machine, world.controller.spec.pools.get(pool))
         if machine.pool.calls_home and not (machine.known_ready or machine.doomed or ordered_away):
             self._failed[pool] = self.clock.now, machine.provider
 
@@ -59,16 +71,16 @@ class Retries:
         if len(pool.sources) < 2:
             return
         failed_at = {
-            s.provider: world.failures.ever_at.get((pool.name, s.provider), -inf)
+            s.provider: self.failures.ever_at.get((pool.name, s.provider), -inf)
             for s in pool.sources
         }
         seems = world.controller.may_seem_since
-        retry = at > world.witness.configured_at and seems(at) < RETRY_WITHIN
-        lately = self.clock.now - world.failures.lost <= max(failed_at.values()) + RETRY_WITHIN
+        retry = at > self.observed.configured_at and seems(at) < RETRY_WITHIN
+        lately = self.clock.now - self.failures.lost <= max(failed_at.values()) + RETRY_WITHIN
         free = [
             name
             for name in failed_at
-            if world.failures.last_at(failures.machines(pool.name, name)) == -inf
+            if self.failures.last_at(machine_keys(pool.name, name)) == -inf
             if self._has_room(pool, name) and (not retry or failed_at[name] < at)
         ]
         exemption = first_true({
@@ -90,26 +102,25 @@ class Retries:
             raise Violation(16, message, machine.id)
 
     def _has_room(self, pool: PoolSpec, provider: str) -> bool:
-        world = self.world
-        promised = sum(map(world.news.most_waiting, world.grounds.rivals(pool, provider)))
-        return world.waits.provider_room(provider, list(world.witness.counted.values())) > promised
+        promised = sum(map(self.known.most_waiting, self.grounds.rivals(pool, provider)))
+        return self.waits.provider_room(provider, list(self.observed.counted.values())) > promised
 
     def replacing(self, machine: TrueMachine, pool: PoolSpec) -> None:
         """It goes because the image has changed. The last warm one must wait for a good new one."""
         world = self.world
-        if not (pool.warm.rule.min_idle and world.removals.rule(pool).min_idle):
+        if not (pool.warm.rule.min_idle and world.controller.warm_rule(pool).min_idle):
             return
         if machine.leases or machine.was_parked or not machine.known_ready or machine.landings:
             return
-        counted = list(world.witness.counted.values())
-        others = [m for m in world.witness.staying(pool) if m is not machine and not m.left_for]
-        rivals = any(world.grounds.rivals(pool, source.provider) for source in pool.sources)
+        counted = list(self.observed.counted.values())
+        others = [m for m in self.observed.staying(pool) if m is not machine and not m.left_for]
+        rivals = any(self.grounds.rivals(pool, source.provider) for source in pool.sources)
         before = [m for m in counted if m.decided_at < self.clock.now]
         exemption = first_true({
-            "its pool keeps nothing warm now": pool.name in world.witness.paused
-            or world.grounds.near_budget(pool),
+            "its pool keeps nothing warm now": pool.name in self.observed.paused
+            or self.grounds.near_budget(pool),
             "its place may be needed": rivals
-            or not all(world.waits.has_headroom(pool, s.provider, before) for s in pool.sources),
+            or not all(self.waits.has_headroom(pool, s.provider, before) for s in pool.sources),
         })  # fmt: skip
         if not world.coverage.note(Case.FALLBACKS, exemption):
             return

@@ -1,23 +1,18 @@
 """The judge of invariants 1 to 5, each at the moment when it could break."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core import job_messages
 from hostler.core.model.records import Lease
-from hostler.sim import fences
 from hostler.sim.checks.coverage import Case
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.checks.removals import keeps_runners_warm
-from hostler.sim.world.truth import TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.callers import Caller
-    from hostler.sim.world.forge import Forge
-    from hostler.sim.world.run import World
+from hostler.sim.checks.failures import Failures
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import keeps_runners_warm
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model import fences
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueCaller, TrueForge, TrueMachine, TrueRunner
 
 
 def _name(cause: a.Action | str) -> str:
@@ -25,7 +20,9 @@ def _name(cause: a.Action | str) -> str:
 
 
 class Safety:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: WorldView, failures: Failures, observed: Observations) -> None:
+        self.failures = failures
+        self.observed = observed
         self.world, self.clock = world, world.clock
 
     def ending(self, runner: TrueRunner, cause: a.Action) -> None:
@@ -55,7 +52,7 @@ class Safety:
         if untrue.get(cause):
             raise Violation(1, f"the job of {runner.name} is failed with {cause!r}", runner.name)
 
-    def audit_adverts(self, forge: Forge) -> None:
+    def audit_adverts(self, forge: TrueForge) -> None:
         """Beyond the runners and leases on record, it asks for no more jobs than its cap allows."""
         controller, name = self.world.controller, forge.spec.name
         if not forge.advertised or forge.spec.max_runners is None:
@@ -78,8 +75,6 @@ class Safety:
             self._spare_caller(machine, command.slot, command)
         if machine.directories.get(command.slot) == command.directory:
             machine.tenants.pop(command.slot, None)
-        if runner := machine.runners.get(command.slot):
-            self.world.programs.kill(runner, command)
 
     def _spare_caller(self, machine: TrueMachine, slot: int, cause: a.Action | str) -> None:
         caller = self.world.callers.get(machine.tenants.get(slot, ""))
@@ -105,7 +100,7 @@ class Safety:
         )
         self._used(runner.machine)
 
-    def granted(self, caller: Caller, machine: TrueMachine, slot: int, directory: str) -> None:
+    def granted(self, caller: TrueCaller, machine: TrueMachine, slot: int, directory: str) -> None:
         if caller.place == (machine, slot):
             return  # it has resumed
         self._check_health(machine, caller.key)
@@ -123,7 +118,7 @@ class Safety:
             raise Violation(2, message, machine.id)
 
     def starting(self, pool: str, what: str) -> None:
-        if pool in self.world.witness.paused:
+        if pool in self.observed.paused:
             raise Violation(4, f"{what} is started in {pool}, which is paused", what)
 
     def creating(self, machine: TrueMachine, create: a.CreateMachine) -> None:
@@ -132,10 +127,10 @@ class Safety:
             raise Violation(8, f"{machine.id} was created twice", machine.id)
         machine.sent, machine.ordered_at = True, now
         world.coverage.check(Case.CREATES)
-        machine.uncertain_until = now + world.providers[machine.provider].horizon
+        machine.uncertain_until = now + world.scenario.spec.providers[machine.provider].horizon
         # Whatever exists or may yet land is here, since to drop one breaks invariant 7.
         paid_for = [
-            m for m in world.witness.counted.values() if m.exists or m.uncertain_until > now
+            m for m in self.observed.counted.values() if m.exists or m.uncertain_until > now
         ]
         pool = spec.pools.get(machine.pool.name)
         for name, cap, count in (
@@ -176,22 +171,28 @@ class Safety:
             message = f"{runner.name} of pool {runner.pool.name} is started on {machine.id}"
             raise Violation(4, message, runner.name, machine.id)
 
-    def landed(self, lease: Lease, machine: TrueMachine, caller: Caller | None) -> None:
+    def landed(self, lease: Lease, machine: TrueMachine, caller: TrueCaller | None) -> None:
         who = caller.key if caller else lease.id
         machine.landings += 1
         self.world.coverage.check(Case.LANDINGS)
         if caller:
             self.world.coverage.check(Case.CALLERS)
-            self.world.failures.served(machine)
+            self.failures.served(machine)
         self.starting(machine.pool.name, who)
         if list(machine.leases.values()).count(lease.slot) > 1:
             raise Violation(2, f"slot {lease.slot} of {machine.id} has two leases", machine.id)
         if machine.pool.name != (caller.pool if caller else lease.pool):
             raise Violation(4, f"{who} landed in pool {machine.pool.name}", who, machine.id)
         self._check_health(machine, who)
-        ticket = min(caller.ticket, self.world.controller.steps) if caller else inf
+        admitted_at_step = (
+            min(caller.admitted_at_step, self.world.controller.steps) if caller else inf
+        )
         for other in self.world.callers.values() if caller else ():
-            ahead = other.waits and other.ticket < ticket and other.pool == machine.pool.name
+            ahead = (
+                other.waits
+                and other.admitted_at_step < admitted_at_step
+                and other.pool == machine.pool.name
+            )
             if ahead and other.avoids is not machine:
                 message = f"{who} landed on {machine.id} ahead of {other.key}, admitted earlier"
                 raise Violation(5, message, who, other.key)

@@ -1,23 +1,20 @@
 """The judge of the daily budget, which is a cap in the sense of invariant 3."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core.spec import PoolSpec
 from hostler.sim.checks.coverage import Case
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.world.truth import TrueMachine
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueMachine
 
 DAY = 86400.0
 
 
 class Spending:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: WorldView, observed: Observations) -> None:
+        self.observed = observed
         self.world, self.clock = world, world.clock
         self._spells: list[tuple[TrueMachine, float, float]] = []  # of running: from, until
 
@@ -42,10 +39,10 @@ class Spending:
     def _at_least(self, pool: PoolSpec) -> float | None:
         """For its machines' running time today. None if there is no telling when today began."""
         world, now = self.world, self.clock.now
-        if pool.name in world.witness.dropped_pools or world.dice.struck["clock_steps"]:
+        if pool.name in self.observed.dropped_pools or world.dice.injected["clock_steps"]:
             return None
         midnight = now - world.controller.wall % DAY
-        running = [(m, m.powered_at, now) for m in world.witness.counted.values() if m.running]
+        running = [(m, m.powered_at, now) for m in self.observed.counted.values() if m.running]
         return sum(
             other.price * max(0.0, until - max(since, midnight)) / 3600
             for other, since, until in (*self._spells, *running)

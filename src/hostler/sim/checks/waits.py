@@ -1,30 +1,39 @@
 """The judge of invariant 9: no job waits beside headroom with nothing on the way."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core.spec import PoolSpec
-from hostler.sim.checks import failures
 from hostler.sim.checks.coverage import Case
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.checks.progress import asks_for_spares
-from hostler.sim.checks.removals import room
-from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.callers import Caller
-    from hostler.sim.world.forge import Forge
-    from hostler.sim.world.run import World
+from hostler.sim.checks.failures import Failures, machine_keys, runner_keys
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.pool_facts import asks_for_spares, room
+from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.spending import Spending
+from hostler.sim.checks.view import WorldView
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueCaller, TrueForge, TrueJob, TrueMachine, TrueRunner
 
 HOLDS = (10.0, 60.0, 300.0, 900.0)  # of a job that one runner after another was not given
 SHORT = "short"
 
 
 class Waits:
-    def __init__(self, world: World) -> None:
+    def __init__(
+        self,
+        world: WorldView,
+        failures: Failures,
+        known: JobKnowledge,
+        observed: Observations,
+        spending: Spending,
+        progress: Progress,
+    ) -> None:
+        self.failures = failures
+        self.known = known
+        self.observed = observed
+        self.spending = spending
+        self.progress = progress
         self.world, self.clock = world, world.clock
         self.polled_at: dict[str, float] = {}
         self.holds: dict[str, list[float]] = defaultdict(list)  # by forge, until when
@@ -53,11 +62,11 @@ class Waits:
             for job in forge.jobs.values():
                 self.world.coverage.note(Case.JOBS, self._skipped.get(job, ""))
 
-    def _assigned(self, forge: Forge) -> list[TrueJob]:
+    def _assigned(self, forge: TrueForge) -> list[TrueJob]:
         """The queued jobs, less those that wait at the forge for a pool to advertise room."""
-        if not forge.manners.advertises:
+        if not forge.profile.advertises:
             return forge.queue
-        counts, assigned = Counter(self.world.news.counts), []
+        counts, assigned = Counter(self.known.counts), []
         for job in forge.queue:
             counts[job.forge, job.labels] -= 1
             if counts[job.forge, job.labels] >= 0:
@@ -81,10 +90,10 @@ class Waits:
         for name, forge in world.forges.items():
             self._check_polls(name)
             fits: dict[tuple[frozenset[str], str], tuple[str, ...]] = {}
-            for job in () if forge.hooks.count_is_late else self._assigned(forge):
+            for job in () if forge.count_is_late else self._assigned(forge):
                 names = fits.get((job.labels, job.repo))
                 if names is None:
-                    names = fits[job.labels, job.repo] = world.progress.fitting(job)
+                    names = fits[job.labels, job.repo] = self.progress.fitting(job)
                 if names and self.is_owed(job):
                     waiting[names].append(job)
                 elif job.told_at == inf and job.first_told_at < job.misled_at > job.since:
@@ -111,8 +120,8 @@ class Waits:
         late = self.clock.now - last > 2 * forge.spec.poll + 40 * world.pace
         if (
             late
-            and forge.manners.lists
-            and not world.failures.hold_up((("read", name),), trying=False)
+            and forge.profile.lists
+            and not self.failures.hold_up((("read", name),), trying=False)
         ):
             raise Violation(
                 9, f"{name} has not been polled for {self.clock.now - last:.0f} s", name
@@ -120,23 +129,23 @@ class Waits:
 
     def machines(self) -> list[TrueMachine]:
         """Those that hostler still has cause to count."""
-        return [m for m in self.world.witness.counted.values() if m.written_off_at > self.clock.now]
+        return [m for m in self.observed.counted.values() if m.written_off_at > self.clock.now]
 
     def coming(self, names: tuple[str, ...], machines: list[TrueMachine]) -> int:
         """The most jobs that these pools could be expected to take with what they have."""
         slots = sum(_on_the_way(m) for m in machines if m.pool.name in names and not m.dismissed)
-        return slots + sum(runner.pool.name in names for runner in self.world.news.unaccounted)
+        return slots + sum(runner.pool.name in names for runner in self.known.unaccounted)
 
     def held(self, forges: set[str]) -> int:
         return sum(until >= self.clock.now for forge in forges for until in self.holds[forge])
 
     def _verdict(self, names: tuple[str, ...], jobs: list[TrueJob]) -> str:
         """`SHORT`, or an exemption, or empty if enough is on the way or there is no headroom."""
-        world, spec, machines = self.world, self.world.controller.spec, self.machines()
+        spec, machines = self.world.controller.spec, self.machines()
         coming = self.coming(names, machines)
         if coming >= len(jobs):
             return ""
-        if coming >= len(jobs := self.within_shares(jobs)):
+        if coming >= len(jobs := self.within_quotas(jobs)):
             return "an owner or repository may be at its cap"
         addable = sum(spec.pools[name].max_machines for name in names)
         addable -= sum(m.pool.name in names for m in machines)
@@ -145,7 +154,7 @@ class Waits:
         roomy = [
             (name, source.provider)
             for name in names
-            if name not in world.witness.paused
+            if name not in self.observed.paused
             for source in spec.pools[name].sources
             if self.has_headroom(spec.pools[name], source.provider, machines)
         ]
@@ -163,27 +172,27 @@ class Waits:
 
     def _held_up(self, pool: PoolSpec, provider: str, forges: set[str], coming: int) -> str:
         keys = (
-            *failures.machines(pool.name, provider),
-            *(key for forge in forges for key in failures.runners(forge, pool.name)),
+            *machine_keys(pool.name, provider),
+            *(key for forge in forges for key in runner_keys(forge, pool.name)),
         )
-        if self.world.failures.hold_up(keys, trying=coming > 0):
+        if self.failures.hold_up(keys, trying=coming > 0):
             return "a backoff after a true failure"
-        spent = pool.daily_budget < inf and self.world.spending.at_most(pool) >= pool.daily_budget
+        spent = pool.daily_budget < inf and self.spending.at_most(pool) >= pool.daily_budget
         return "the budget may be spent" if spent else ""
 
-    def within_shares(self, jobs: list[TrueJob]) -> list[TrueJob]:
+    def within_quotas(self, jobs: list[TrueJob]) -> list[TrueJob]:
         """Those that fit under their caps, even if every other job that seems live is ahead."""
         specs = self.world.controller.spec.forges
         if not any(spec.max_per_repo or spec.max_per_owner for spec in specs.values()):
             return jobs
         taken: Counter[tuple[str, str]] = Counter()
         for forge in self.world.forges.values():
-            running = (r.job for r in self.world.witness.active(forge.spec.name) if r.job)
-            for job in {*self.world.news.seem_live[forge.spec.name], *running} - {*jobs}:
-                taken.update(_shares(job))
+            running = (r.job for r in self.observed.active(forge.spec.name) if r.job)
+            for job in {*self.known.seem_live[forge.spec.name], *running} - {*jobs}:
+                taken.update(_quotas(job))
         within = []
         for job in jobs:
-            spec, (repo, owner) = specs[job.forge], _shares(job)
+            spec, (repo, owner) = specs[job.forge], _quotas(job)
             if taken[repo] < (spec.max_per_repo or inf) and taken[owner] < (
                 spec.max_per_owner or inf
             ):
@@ -200,14 +209,14 @@ class Waits:
         restarted = self.clock.now < world.controller.started_at + 20  # no guest has called yet
         coming = self.coming(tuple(pools), [m for m in self.machines() if m.unready or restarted])
         throttled = any(map(self.is_throttled, pools.values()))
-        return throttled or len(world.witness.active(forge)) + coming >= cap
+        return throttled or len(self.observed.active(forge)) + coming >= cap
 
     def is_throttled(self, pool: PoolSpec) -> bool:
         """Whether it or one of its providers has made a machine within the gap of its rate."""
         providers = self.world.controller.spec.providers
         rates = {("pool", pool.name): pool.create_rate}
         rates |= {("provider", s.provider): providers[s.provider].create_rate for s in pool.sources}
-        ordered_at = self.world.witness.ordered_at
+        ordered_at = self.observed.ordered_at
         return any(
             rate and self.clock.now - ordered_at.get(key, -inf) <= 1 / rate.per_second + 2
             for key, rate in rates.items()
@@ -228,30 +237,35 @@ class Waits:
         owed = sum(self._owed_a_machine(caller, name) for caller in world.callers.values())
         for pool in world.controller.spec.pools.values():
             if any(source.provider == name for source in pool.sources) and self.is_throttled(pool):
-                owed += world.news.most_waiting(pool) + pool.max_machines * asks_for_spares(
+                owed += self.known.most_waiting(pool) + pool.max_machines * asks_for_spares(
                     pool.warm
                 )
         unanswered = [m for m in machines if not (m.answered or m.known_ready or m.left_for)]
         unsure = [m for m in machines if m.unsure_until > -inf and not m.known_ready]
         owed += 2 * len(unanswered) >= cap or len(unsure) > 1  # these leave the last place
-        return cap - owed - len(world.witness.swept) - sum(m.provider == name for m in machines)
+        return (
+            cap
+            - owed
+            - len(self.observed.false_orphans)
+            - sum(m.provider == name for m in machines)
+        )
 
-    def _owed_a_machine(self, caller: Caller, provider: str) -> bool:
+    def _owed_a_machine(self, caller: TrueCaller, provider: str) -> bool:
         """An admitted caller keeps its place under a provider's cap, if it has no way around."""
         spec = self.world.controller.spec
         pool = spec.pools.get(caller.pool)
         lost = caller.place and (
-            caller.place[0].dismissed or caller.place[0].id not in self.world.witness.counted
+            caller.place[0].dismissed or caller.place[0].id not in self.observed.counted
         )
-        if pool is None or caller.ticket == inf or (caller.landed and not lost):
+        if pool is None or caller.admitted_at_step == inf or (caller.landed and not lost):
             return False
         names = [source.provider for source in pool.sources]
-        stalled = pool.daily_budget < inf or pool.name in self.world.witness.paused
+        stalled = pool.daily_budget < inf or pool.name in self.observed.paused
         uncapped = any(spec.providers[name].max_machines is None for name in names)
         return provider in names and not (stalled and uncapped)
 
 
-def _shares(job: TrueJob) -> tuple[tuple[str, str], tuple[str, str]]:
+def _quotas(job: TrueJob) -> tuple[tuple[str, str], tuple[str, str]]:
     return (job.forge, job.repo), (job.forge, job.repo.partition("/")[0])
 
 

@@ -1,9 +1,6 @@
 """A forge as its adapter shows it to the core, with every way in which a call goes wrong."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core import events as e
@@ -17,13 +14,11 @@ from hostler.core.reports import (
     Registration,
     RunnerReport,
 )
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.scenario import REPOS
-from hostler.sim.world.forge import Forge
-from hostler.sim.world.truth import TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.actors.forge import Forge
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.scenario import REPOS
+from hostler.sim.model.truth import TrueRunner
 
 UNAVAILABLE = Fault(FaultKind.UNAVAILABLE, "502 Bad Gateway")
 TIMED_OUT = Fault(FaultKind.OUTCOME_UNKNOWN, "timed out")
@@ -32,22 +27,22 @@ STILL_BUSY = Fault(FaultKind.UNAVAILABLE, "422 the runner is running a job")
 
 
 class ForgeApi:
-    def __init__(self, world: World, forge: Forge, strangers: tuple[str, ...]) -> None:
+    def __init__(self, world: Context, forge: Forge, foreign_ids: tuple[str, ...]) -> None:
         self.world, self.forge, self.dice = world, forge, world.dice
-        self.name, self.manners = forge.spec.name, forge.manners
-        self._strangers = [RunnerReport(name, Presence.OFFLINE, name) for name in strangers]
+        self.name, self.profile = forge.spec.name, forge.profile
+        self._foreign = [RunnerReport(name, Presence.OFFLINE, name) for name in foreign_ids]
 
     def answer(self, call: a.ForgeCall, began: float) -> e.Event | Fault:
         dice = self.dice
-        if dice.strikes("forge_throttled"):
+        if dice.injects("forge_throttled"):
             return Fault(FaultKind.THROTTLED, "429", dice.between(0, 30 * self.world.pace))
         if isinstance(call, a.ReadDemand | a.ListRunners | a.ReadRunner):
-            return UNAVAILABLE if dice.strikes("forge_read_fails") else self._read(call, began)
+            return UNAVAILABLE if dice.injects("forge_read_fails") else self._read(call, began)
         assert isinstance(call, a.RunnerCall)
-        if dice.strikes("forge_write_fails"):
+        if dice.injects("forge_write_fails"):
             return dice.pick((UNAVAILABLE, TIMED_OUT))
         runner = self.world.runners.get(call.runner.name)
-        if not dice.strikes("forge_reply_lost"):
+        if not dice.injects("forge_reply_lost"):
             return self._write(call, runner)
         late = isinstance(call, a.RegisterRunner) and dice.chance(0.3)
         if late:
@@ -64,38 +59,43 @@ class ForgeApi:
         runner = self.world.runners.get(call.runner.name)
         presence = self._presence(runner)
         job = self._job(call.job) if call.job else None
-        if runner and runner.job and self.manners.door != "deregister" and not self.manners.handles:
+        if (
+            runner
+            and runner.job
+            and self.profile.cordon != "deregister"
+            and not self.profile.handles
+        ):
             shown = runner.job.shown[-1][1]
             if shown.runner == runner.name and presence is Presence.BUSY:
                 job = job if runner.job.out_of_sight else shown
-            if presence is Presence.BUSY and self.manners.loses_jobs and not runner.had_job:
+            if presence is Presence.BUSY and self.profile.loses_jobs and not runner.had_job:
                 presence = Presence.UNDELIVERED
         return e.RunnerRead(call.runner.name, began, presence, job)
 
     def _job(self, asked: JobReport) -> JobReport | None:
         job = self.forge.jobs.get(asked.id)
-        if job is None or self.manners.hooks == "counts":
+        if job is None or self.profile.webhooks == "counts":
             return None
         if job.out_of_sight:  # a 404
             return replace(asked, state=JobState.DONE, conclusion="")
-        return self.forge.listed.get(job.id) if self.manners.handles else job.shown[-1][1]
+        return self.forge.listed.get(job.id) if self.profile.handles else job.shown[-1][1]
 
     def _demand(self, recheck: tuple[JobReport, ...]) -> Demand:
-        dice, complete = self.dice, self.manners.lists
+        dice, complete = self.dice, self.profile.lists
         jobs = self.forge.listed if complete else {}
-        if complete and dice.strikes("lagging_list"):
+        if complete and dice.injects("lagging_list"):
             jobs = self._listed_at(self.world.clock.now - dice.between(1, 15 * self.world.pace))
         problem = ""
-        if complete and dice.strikes("partial_list"):
+        if complete and dice.injects("partial_list"):
             jobs = {id: job for id, job in jobs.items() if dice.chance(0.5)}
             complete, problem = False, dice.pick(("", "page 2: 502 Bad Gateway"))
         unread: tuple[str, ...] = ()
-        if complete and dice.strikes("repo_unreadable"):
+        if complete and dice.injects("repo_unreadable"):
             unread, problem = (dice.pick(REPOS),), "a repository answers 451"
             jobs = {id: job for id, job in jobs.items() if job.repo not in unread}
             recheck = tuple(job for job in recheck if job.repo not in unread)
         by_id = [found for job in recheck if job.id not in jobs and (found := self._job(job))]
-        runners = self._runners() if self.manners.handles else ()
+        runners = self._runners() if self.profile.handles else ()
         return Demand((*jobs.values(), *by_id), complete, complete, runners, problem, unread)
 
     def _listed_at(self, then: float) -> dict[str, JobReport]:
@@ -109,38 +109,38 @@ class ForgeApi:
     def _runners(self) -> tuple[RunnerReport, ...]:
         ours = self.forge.registered.values()
         reports = [RunnerReport(r.name, self._presence(r), r.ref, r.repo) for r in ours]
-        reports += self._strangers
-        if self.dice.strikes("partial_list"):
+        reports += self._foreign
+        if self.dice.injects("partial_list"):
             reports = [report for report in reports if self.dice.chance(0.6)]
         return tuple(reports)
 
     def _presence(self, runner: TrueRunner | None) -> Presence:
         if runner is None or not runner.registered:
-            return Presence.SPENT if self.manners.door == "label" else Presence.GONE
+            return Presence.SPENT if self.profile.cordon == "label" else Presence.GONE
         if job := runner.job:
             if job.state is not JobState.RUNNING or job.runner is not runner:
                 return Presence.SPENT
             begins, ends, shows = runner.stale
             if begins <= self.world.clock.now < ends:
                 return shows
-            if (runner.alive and not runner.unreached) or not self.manners.handles:
+            if (runner.alive and not runner.unreached) or not self.profile.handles:
                 return Presence.BUSY
-        online = runner.contacted and (runner.alive or self.manners.door == "pause")
+        online = runner.contacted and (runner.alive or self.profile.cordon == "pause")
         return Presence.IDLE if online else Presence.OFFLINE
 
     def _write(self, call: a.RunnerCall, runner: TrueRunner | None) -> e.Event | Fault:
         forge, name = self.forge, call.runner.name
         assert runner is not None, "the judge lets no call for a stranger through"
         if isinstance(call, a.RegisterRunner):
-            runner.ref, runner.registered, runner.door_closed = f"#{name}", True, False
+            runner.ref, runner.registered, runner.cordoned = f"#{name}", True, False
             forge.registered[name] = runner
             return e.RunnerRegistered(name, Registration(runner.ref, {"token": name}))
         if call.runner.repo != runner.repo:
             raise Violation(11, f"{name} is looked for where it is not registered", name)
-        refuses = self.manners.door == "deregister" and self._presence(runner) is Presence.BUSY
+        refuses = self.profile.cordon == "deregister" and self._presence(runner) is Presence.BUSY
         if isinstance(call, a.CordonRunner):
-            if self.manners.door != "deregister":
-                forge.close_door(runner)
+            if self.profile.cordon != "deregister":
+                forge.cordon(runner)
             elif not refuses:
                 forge.deregister(runner)
                 # The runner cancels a job that has slipped in, if it hears of this in time.
@@ -150,9 +150,9 @@ class ForgeApi:
         if isinstance(call, a.DeregisterRunner):
             if refuses:
                 return STILL_BUSY
-            unused = runner.registered and (runner.job is None or self.manners.stale_flags)
-            if self.manners.door == "label":
-                self.world.safety.ending(runner, call)
+            unused = runner.registered and (runner.job is None or self.profile.stale_flags)
+            if self.profile.cordon == "label":
+                self.world.checks.safety.ending(runner, call)
             forge.deregister(runner)
             return e.RunnerDeregistered(name, unused)
         return e.LossHandled(name, self._handle_loss(call, runner))
@@ -160,8 +160,8 @@ class ForgeApi:
     def _handle_loss(self, call: a.RunnerCall, runner: TrueRunner) -> bool:
         if isinstance(call, a.FailJob):
             job = self.forge.jobs.get(call.job.id)
-            if job and job.runner is runner and self.manners.door != "deregister":
-                self.world.safety.ending(runner, call)
+            if job and job.runner is runner and self.profile.cordon != "deregister":
+                self.world.checks.safety.ending(runner, call)
                 self.forge.end(job, runner, "failure")
             return True
         assert isinstance(call, a.RerunJobs)

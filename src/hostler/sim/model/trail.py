@@ -13,9 +13,9 @@ from hostler.core.actions import Action
 from hostler.core.events import DemandCounted, Reconfigured
 from hostler.core.model.records import Decision
 from hostler.core.reports import JobReport, MachineRef, RunnerRef, RunnerReport, Sighting
-from hostler.sim.world.controller import PREFIX
+from hostler.sim.model.scenario import PREFIX
 
-LONGEST_LINE = 220
+MAX_LINE = 220
 
 
 class Trail:
@@ -44,7 +44,7 @@ class Trail:
         named = re.compile("|".join(rf"\b{re.escape(_short(name))}\b" for name in about) or "$^")
         story = [line for line in lines[:-last] if named.search(line)][-last:]
         gap = ["..."] if len(lines) > last else []
-        return [line[:LONGEST_LINE] for line in (*story, *gap, *lines[-last:])]
+        return [line[:MAX_LINE] for line in (*story, *gap, *lines[-last:])]
 
     def _line(self, entry: object) -> str:
         if isinstance(entry, str):

@@ -1,58 +1,51 @@
 """What a forge pushes: webhooks, or a scale set's messages."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import JobReport, JobState
 from hostler.core.spec import Labels
-from hostler.sim.world.truth import TrueJob
-
-if TYPE_CHECKING:
-    from hostler.sim.world.forge import Forge
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.model.truth import TrueForge, TrueJob
 
 
-class Hooks:
-    def __init__(self, world: World, forge: Forge) -> None:
+class Webhooks:
+    def __init__(self, world: Context, forge: TrueForge) -> None:
         self.world, self.forge, self.dice = world, forge, world.dice
-        self.style = forge.manners.hooks
-        self._news: list[JobReport] = []  # a scale set's items, until they are acknowledged
+        self.style = forge.profile.webhooks
+        self._items: list[JobReport] = []  # a scale set's items, until they are acknowledged
         self._message_due = False
-        self.count_is_late = False  # so the last one may stand for jobs that others have replaced
 
     def send(self, job: TrueJob, report: JobReport) -> None:
         if self.style == "counts":
             if job.shown and report.state is not JobState.BLOCKED:
-                self._news.append(report)
+                self._items.append(report)
                 self.reconnect()
         elif self.style != "none":
             self._attempt(job, report)
-            if self.dice.strikes("hook_doubled"):
+            if self.dice.injects("hook_doubled"):
                 self.world.clock.after(self._lateness(), self._deliver, job, report)
 
     def _lateness(self) -> int:
         return self.dice.between(2, self.dice.pick((5, 20, 90)) * self.world.pace)
 
     def _attempt(self, job: TrueJob, report: JobReport) -> None:
-        if self.dice.strikes("hook_lost"):
+        if self.dice.injects("hook_lost"):
             self._undelivered(job, report)
         else:
-            delay = self._lateness() if self.dice.strikes("hook_late") else 1
+            delay = self._lateness() if self.dice.injects("hook_late") else 1
             self.world.clock.after(delay, self._deliver, job, report)
 
     def _undelivered(self, job: TrueJob, report: JobReport) -> None:
         # With no list to poll, only a redelivery can tell of a job.
-        if not self.forge.manners.lists and job.state is report.state is JobState.QUEUED:
+        if not self.forge.profile.lists and job.state is report.state is JobState.QUEUED:
             self.world.clock.after(30 * self.world.pace, self._attempt, job, report)
 
     def _deliver(self, job: TrueJob, report: JobReport) -> None:
-        if report.state is not job.state and job.last_hooked is job.state:
-            self.dice.struck["hook_reordered"] += 1
+        if report.state is not job.state and job.last_notified is job.state:
+            self.dice.injected["hook_reordered"] += 1
         elif report.state is job.state:
-            job.last_hooked = job.state
+            job.last_notified = job.state
         event = JobsHinted(job.forge, (report,) if self.style == "jobs" else ())
         self.world.controller.submit(event, lost=partial(self._undelivered, job, report))
 
@@ -60,11 +53,11 @@ class Hooks:
         """A scale set's messages come in order, and again until they are acknowledged."""
         if self.style == "counts" and not self._message_due:
             self._message_due = True
-            self.count_is_late = self.dice.strikes("hook_late")
-            self.world.clock.after(self._lateness() if self.count_is_late else 1, self._push)
+            self.forge.count_is_late = self.dice.injects("hook_late")
+            self.world.clock.after(self._lateness() if self.forge.count_is_late else 1, self._push)
 
     def _push(self) -> None:
-        self._message_due = self.count_is_late = False
+        self._message_due = self.forge.count_is_late = False
         waiting: dict[Labels, int] = {
             offer: 0
             for pool in self.world.scenario.spec.pools.values()
@@ -72,10 +65,10 @@ class Hooks:
         }
         for report in self.forge.listed.values():
             waiting[report.labels] += report.state is JobState.QUEUED
-        if self.forge.manners.advertises:
+        if self.forge.profile.advertises:
             waiting = {labels: min(n, self._room(labels)) for labels, n in waiting.items()}
-        event = DemandCounted(self.forge.spec.name, waiting, tuple(self._news))
-        self.world.controller.submit(event, done=partial(self._acknowledge, len(self._news)))
+        event = DemandCounted(self.forge.spec.name, waiting, tuple(self._items))
+        self.world.controller.submit(event, done=partial(self._acknowledge, len(self._items)))
 
     def _room(self, labels: Labels) -> int:
         """How many more jobs the scale set may be assigned. Its one label is its pool's name."""
@@ -87,5 +80,5 @@ class Hooks:
         return max(0, self.forge.advertised.get(pool, 0) - running)
 
     def _acknowledge(self, count: int) -> None:
-        if not self.dice.strikes("hook_doubled"):
-            del self._news[:count]
+        if not self.dice.injects("hook_doubled"):
+            del self._items[:count]

@@ -1,26 +1,21 @@
 """The guests on the machines, and the hub that they call."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.sim.world.truth import TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.model.truth import TrueMachine, TrueRunner
 
 PING_TIMEOUT = 5
 CLEAR_TIMEOUT = 60.0  # hostler gives up on a slot that takes so long to clear
 SILENCE = 15  # until the hub gives a guest up for lost
-PATIENCE = 200  # until a guest that cannot call home, and has no job, halts
+OFFLINE_TIMEOUT = 200  # until a guest that cannot call home, and has no job, halts
 
 
 @dataclass(slots=True)
-class Line:
+class Connection:
     """What the hub remembers of one guest, until hostler stops."""
 
     in_touch: bool = False
@@ -30,15 +25,15 @@ class Line:
 
 
 class Guests:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Context) -> None:
         self.world, self.clock, self.dice = world, world.clock, world.dice
-        self._lines: dict[str, Line] = {}
+        self._connections: dict[str, Connection] = {}
 
     def boot(self, machine: TrueMachine) -> None:
         if not machine.running:
             return
         if machine.boot_runner:
-            if self.dice.strikes("boot_fails"):
+            if self.dice.injects("boot_fails"):
                 self._halt(machine)
             else:
                 self.world.programs.start(machine.boot_runner, machine, 0)
@@ -56,7 +51,7 @@ class Guests:
         self.clock.after(5 * self.world.pace, self.boot, machine)
 
     def _prepare(self, machine: TrueMachine) -> None:
-        if self.dice.strikes("boot_fails"):
+        if self.dice.injects("boot_fails"):
             self.world.controller.post(e.GuestFailed(machine.id, "the ready command failed"))
         else:
             machine.ready = True
@@ -65,25 +60,25 @@ class Guests:
     def _halt(self, machine: TrueMachine) -> None:
         self.world.providers[machine.provider].stop(machine)
 
-    def _line(self, machine: TrueMachine) -> Line:
-        line = self._lines.get(machine.id)
-        if line is None:
-            line = self._lines[machine.id] = Line()
-        return line
+    def _connection(self, machine: TrueMachine) -> Connection:
+        connection = self._connections.get(machine.id)
+        if connection is None:
+            connection = self._connections[machine.id] = Connection()
+        return connection
 
     def _call(self, machine: TrueMachine) -> None:
         """The guest calls afresh, says how its slots are, and takes its commands."""
         if not (machine.reachable and self.world.controller.up):
             return
-        line = self._line(machine)
-        line.calls += 1
-        if not line.in_touch:
-            line.in_touch = True
+        connection = self._connection(machine)
+        connection.calls += 1
+        if not connection.in_touch:
+            connection.in_touch = True
             self.world.controller.post(e.GuestSeen(machine.id))
         for runner in machine.runners.values():
-            if self._state_of(runner, machine) != line.reported.get(runner.name):
+            if self._state_of(runner, machine) != connection.reported.get(runner.name):
                 self.report(runner)
-        self._obey(machine, line)
+        self._obey(machine, connection)
 
     @staticmethod
     def _state_of(runner: TrueRunner, machine: TrueMachine) -> e.RunnerReported:
@@ -94,31 +89,35 @@ class Guests:
         if (
             machine
             and machine.reachable
-            and (line := self._lines.get(machine.id))
-            and line.in_touch
+            and (connection := self._connections.get(machine.id))
+            and connection.in_touch
         ):
-            event = line.reported[runner.name] = self._state_of(runner, machine)
+            event = connection.reported[runner.name] = self._state_of(runner, machine)
             self.world.controller.post(event)
 
     def command(self, command: a.GuestCommand) -> None:
         machine = self.world.machines[command.machine]
-        line = self._line(machine)
+        connection = self._connection(machine)
         if isinstance(command, a.PingGuest):
-            line.in_touch = False
+            connection.in_touch = False
             self.clock.after(1, self._call, machine)
-            self.clock.after(PING_TIMEOUT, self._give_up, machine, line, line.calls)
+            self.clock.after(PING_TIMEOUT, self._give_up, machine, connection, connection.calls)
             return
-        line.commands.append(command)
-        delay = self.dice.between(1, 8 * self.world.pace) if self.dice.strikes("slow_call") else 0
+        connection.commands.append(command)
+        delay = self.dice.between(1, 8 * self.world.pace) if self.dice.injects("slow_call") else 0
         if delay >= CLEAR_TIMEOUT:
             machine.faults["its guest was slow"] = self.clock.now + delay
-        self.clock.after(delay, self._obey, machine, line)
+        self.clock.after(delay, self._obey, machine, connection)
 
-    def _obey(self, machine: TrueMachine, line: Line) -> None:
-        if not (line.in_touch and machine.reachable and self._lines.get(machine.id) is line):
+    def _obey(self, machine: TrueMachine, connection: Connection) -> None:
+        if not (
+            connection.in_touch
+            and machine.reachable
+            and self._connections.get(machine.id) is connection
+        ):
             return
         programs, runners = self.world.programs, self.world.runners
-        commands, line.commands = line.commands, []
+        commands, connection.commands = connection.commands, []
         for command in commands:
             if isinstance(command, a.StartRunner):
                 runner = runners[command.runner.name]
@@ -132,16 +131,28 @@ class Guests:
             elif isinstance(command, a.SendNotice):
                 runners[command.runner].notice = command.text
             elif isinstance(command, a.ClearSlot):
-                self.world.safety.clearing(machine, command)
+                self.world.checks.safety.clearing(machine, command)
+                if left_there := machine.runners.get(command.slot):
+                    programs.kill(left_there, command)
                 self.world.controller.post(e.SlotCleared(machine.id, command.lease))
 
     def _falls_silent(self, machine: TrueMachine) -> None:
-        if (line := self._lines.get(machine.id)) and line.in_touch and not machine.dismissed:
-            self.clock.after(SILENCE * self.world.pace, self._give_up, machine, line, line.calls)
+        if (
+            (connection := self._connections.get(machine.id))
+            and connection.in_touch
+            and not machine.dismissed
+        ):
+            self.clock.after(
+                SILENCE * self.world.pace, self._give_up, machine, connection, connection.calls
+            )
 
-    def _give_up(self, machine: TrueMachine, line: Line, calls: int) -> None:
-        if self._lines.get(machine.id) is line and line.calls == calls and not machine.dismissed:
-            line.in_touch = False
+    def _give_up(self, machine: TrueMachine, connection: Connection, calls: int) -> None:
+        if (
+            self._connections.get(machine.id) is connection
+            and connection.calls == calls
+            and not machine.dismissed
+        ):
+            connection.in_touch = False
             self.world.controller.post(e.GuestLost(machine.id))
 
     def cut_off(self, machine: TrueMachine) -> None:
@@ -149,17 +160,21 @@ class Guests:
             self.world.trail.note(self.clock.now, f"{machine.id} cannot reach hostler")
             machine.cut_off, machine.cut_off_at = True, self.clock.now
             self._falls_silent(machine)
-            length = self.dice.pick((3, 20, 60, 150, PATIENCE)) * self.world.pace
-            mend = self._reconnect if length < PATIENCE * self.world.pace else self._despair
-            self.clock.after(length, mend, machine)
+            length = self.dice.pick((3, 20, 60, 150, OFFLINE_TIMEOUT)) * self.world.pace
+            then = (
+                self._reconnect
+                if length < OFFLINE_TIMEOUT * self.world.pace
+                else self._halt_when_idle
+            )
+            self.clock.after(length, then, machine)
 
     def _reconnect(self, machine: TrueMachine) -> None:
         machine.cut_off = False
         self._call(machine)
 
-    def _despair(self, machine: TrueMachine) -> None:
+    def _halt_when_idle(self, machine: TrueMachine) -> None:
         if machine.suspended or any(runner.running_job for runner in machine.runners.values()):
-            self.clock.after(SILENCE * self.world.pace, self._despair, machine)
+            self.clock.after(SILENCE * self.world.pace, self._halt_when_idle, machine)
         else:
             self._halt(machine)
 
@@ -167,8 +182,8 @@ class Guests:
         for runner in machine.runners.values():
             self.world.programs.kill(runner, cause)
         if cause and machine.running:
-            self.world.safety.evicting(machine, cause)
-        self.world.spending.powered_off(machine)
+            self.world.checks.safety.evicting(machine, cause)
+        self.world.checks.spending.powered_off(machine)
         machine.running = False
         self._falls_silent(machine)
 
@@ -182,7 +197,7 @@ class Guests:
         self.clock.after(2 * self.world.pace, self._call, machine)
 
     def hub_stopped(self) -> None:
-        self._lines = {}
+        self._connections = {}
 
     def hub_started(self) -> None:
         for machine in self.world.machines.values():

@@ -87,7 +87,7 @@ OUTAGES = (
 )  # fmt: skip
 
 # These can keep the core from learning in time what became of a job.
-BLINDING = frozenset((
+HIDING = frozenset((
     "hook_lost", "hook_late", "slow_call", "forge_read_fails", "forge_write_fails",
     "forge_throttled", "forge_reply_lost", "partial_list", "lagging_list", "repo_unreadable",
     "stale_busy_flag", "job_rerun", "crash_before_commit", "crash_after_commit",
@@ -101,13 +101,13 @@ class Dice:
     def __init__(self, seed: int) -> None:
         self.roll = Random(seed).random
         self.rates: dict[str, float] = {}
-        self.struck: Counter[str] = Counter()
-        self.on_strike: Callable[[str], object] = len
+        self.injected: Counter[str] = Counter()
+        self.on_fault: Callable[[str], object] = len
 
-    def strikes(self, fault: str) -> bool:
+    def injects(self, fault: str) -> bool:
         if fault in self.rates and self.roll() < self.rates[fault]:
-            self.struck[fault] += 1
-            self.on_strike(fault)
+            self.injected[fault] += 1
+            self.on_fault(fault)
             return True
         return False
 

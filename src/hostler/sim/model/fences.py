@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from hostler.core.spec import PoolSpec, WarmRule, WarmSpec
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.scenario import SHUT_OUT, Scenario
-from hostler.sim.world.faults import Dice
-from hostler.sim.world.truth import TrueMachine
+from hostler.sim.model.faults import Dice
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.scenario import SHUT_OUT, Scenario
+from hostler.sim.model.truth import TrueMachine
 
 # Values of `repos`, each with the repositories that it admits.
 ADMITTED = {
@@ -25,7 +25,7 @@ def with_fences(scenario: Scenario, dice: Dice) -> Scenario:
 def _fenced(scenario: Scenario, pool: PoolSpec, dice: Dice, often: bool) -> PoolSpec:
     forges = scenario.spec.forges
     fenced = frozenset(name for name in pool.offers if forges[name].allow or forges[name].deny)
-    if often and all(scenario.manners[name].hooks != "counts" for name in pool.offers):
+    if often and all(scenario.profiles[name].webhooks != "counts" for name in pool.offers):
         repos = dice.pick(list(ADMITTED)) if dice.chance(0.4) else ()
         dedicates = pool.max_uses != 1 and dice.chance(0.8)
         pool = replace(pool, repos=repos, dedicates=dedicates)

@@ -1,10 +1,18 @@
 """What really is. The core never sees these, and all their times are the world's."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from math import inf
 
+from hostler.core.engine import Core
+from hostler.core.model.records import Lease
 from hostler.core.reports import JobReport, JobState, Presence, Sighting
-from hostler.core.spec import Labels, PoolSpec
+from hostler.core.spec import ForgeSpec, Labels, PoolSpec, Spec, WarmRule
+from hostler.sim.model.disk import Disk
+from hostler.sim.model.forge_profiles import ForgeProfile
+from hostler.virtual.clock import Clock
+
+ROUNDING = 1e-3
 
 
 @dataclass(slots=True, eq=False)
@@ -26,10 +34,10 @@ class TrueJob:
     out_of_sight: bool = False  # its repository has left the token's reach
     unnamed: bool = False  # the forge does not say which runner has it
     former: "TrueRunner | None" = None  # had it before its id was used again
-    last_hooked: JobState | None = None  # by a webhook that was true when it arrived
-    courted_since: float = inf  # since when a runner of ours has always been there for it
+    last_notified: JobState | None = None  # by a webhook that was true when it arrived
+    awaited_since: float = inf  # since when a runner of ours has always been there for it
 
-    # What the core has been told; see `news`.
+    # What the core has been told; see `known`.
     first_told_at: float = inf  # that it is queued
     last_told_at: float = -inf
     told_at: float = inf  # since when it has had good word of that
@@ -52,7 +60,7 @@ class TrueRunner:
     registered_at: float = inf  # when that was asked for
     ref: str = ""
     registered: bool = False
-    door_closed: bool = False
+    cordoned: bool = False
     contacted: bool = False
     job: TrueJob | None = None  # from the moment that the forge chooses it
     stale: tuple[float, float, Presence] = (inf, inf, Presence.IDLE)  # from, until, what shows
@@ -72,7 +80,7 @@ class TrueRunner:
     known_used: bool = False
     named_at: float = inf  # as its job's runner
     unreadable_until: float = -inf  # a call about it has failed, and the next may wait so long
-    troubled_until: float = -inf  # it came to a bad end, which is cause to be rid of its machine
+    failed_until: float = -inf  # it came to a bad end, which is cause to be rid of its machine
     over: bool = False  # it no longer counts against `max_runners`
     idle_readings: list[float] = field(default_factory=list)  # unbroken, by when they began
     wanted_at: float = -inf  # as warm capacity
@@ -131,7 +139,7 @@ class TrueMachine:
     known_ready: bool = False
     unanswered_at: float = inf  # when its create failed with an unknown outcome
     unsure_until: float = -inf  # the provider has given cause to doubt that it exists
-    troubled: list[TrueRunner] = field(default_factory=list)
+    failed_runners: list[TrueRunner] = field(default_factory=list)
     forgotten_at: float = inf
     forced: bool = False
     dismissed: bool = False  # its delete was committed
@@ -164,10 +172,85 @@ class TrueMachine:
     def failed(self) -> bool:
         """Whether it never worked, or has stopped before it did any work."""
         return not self.uses and (
-            self.dead or not (self.ready or self.runners) or bool(self.troubled)
+            self.dead or not (self.ready or self.runners) or bool(self.failed_runners)
         )
 
     @property
     def unready(self) -> bool:
         """Whether it is to stay, but hostler cannot hand it out yet."""
         return not self.left_for and (not self.known_ready or self.parked or self.known_lost)
+
+
+class TrueForge:
+    """A forge's jobs and registrations as they really are, and as its API lists them."""
+
+    def __init__(self, spec: ForgeSpec, profile: ForgeProfile) -> None:
+        self.spec, self.profile = spec, profile
+        self.jobs: dict[str, TrueJob] = {}
+        self.queue: list[TrueJob] = []
+        self.listed: dict[str, JobReport] = {}  # shown as queued or running
+        self.registered: dict[str, TrueRunner] = {}
+        self.listening: dict[str, TrueRunner] = {}
+        self.advertised: dict[str, int] = {}  # by pool
+        self.count_is_late = False  # so the last one may stand for jobs that others have replaced
+
+
+class TrueCaller(ABC):
+    """What a program that uses the lease API has been promised, and what it holds."""
+
+    def __init__(self, pool: str, key: str) -> None:
+        self.pool, self.key = pool, key
+        self.admitted_at_step: float = inf  # the step at which it was admitted
+        self.waiting_since = inf  # on the core's clock
+        self.landed = False  # a slot has been chosen for this wait
+        self.avoids: TrueMachine | None = None
+        self.place: tuple[TrueMachine, int] | None = None
+        self.working = False  # on its slot: to take that away is to end a running job
+        self.vanished = False
+        self.finished = False
+
+    @property
+    def waits(self) -> bool:
+        return self.waiting_since < inf and not self.landed
+
+    @property
+    def needs_a_slot(self) -> bool:
+        """It has none yet, or has one that may be gone or is not yet granted."""
+        if self.place is None or not self.landed or self.waiting_since < inf:
+            return True
+        return self.place[0].dead or bool(self.place[0].left_for)
+
+    @abstractmethod
+    def sees(self, lease: Lease) -> None:
+        """Learn of a grant or an end from the caller's lease, which has just been committed."""
+
+
+class TrueController:
+    """The hostler process as the world sees it: its config, its clocks and what it has stored."""
+
+    core: Core
+
+    def __init__(self, clock: Clock, spec: Spec) -> None:
+        self.clock = clock
+        self.spec = spec  # the one in force
+        self.up = self.stopping = False
+        self.started_at = inf
+        self.steps = 0
+        self.skew = 0.0  # the core's clock less the world's
+        self.disk = Disk()
+        self._earlier_skews: list[tuple[float, float]] = []  # each with when it ended
+        self._wall_error = 0.0
+
+    @property
+    def wall(self) -> float:
+        return self.clock.now + self._wall_error
+
+    def may_seem_since(self, then: float) -> float:
+        """The time since then, with what a restart's clock has added to it for the core."""
+        jumps = (self.skew - skew for until, skew in self._earlier_skews if until >= then)
+        return self.clock.now - then + max((0.0, *jumps)) + ROUNDING
+
+    def warm_rule(self, pool: PoolSpec) -> WarmRule:
+        """Return the pool's warm rule at this moment of hostler's wall clock."""
+        timetable = pool.warm.timetable
+        return (timetable and timetable.rule_at(self.wall)[0]) or pool.warm.rule

@@ -14,11 +14,12 @@ from hostler.core.spec import (
     WarmRule,
     WarmSpec,
 )
-from hostler.sim.world.faults import FAULTS, Dice
-from hostler.sim.world.forge_profiles import MANNERS, Manners
+from hostler.sim.model.faults import FAULTS, Dice
+from hostler.sim.model.forge_profiles import PROFILES, ForgeProfile
 
-LEAST_JOBS = 50
-LIKELIEST = 0.8  # however far faults are scaled, so that something gets through
+PREFIX = "hostler-abc123"  # of the installation's ids
+MIN_JOBS = 50
+MAX_FAULT_RATE = 0.8  # however far faults are scaled, so that something gets through
 OFFERS = (("linux",), ("linux",), ("linux", "big"), ("linux", "gpu"), ("arm",))
 FOREIGN_LABELS = frozenset({"hosted"})
 REPOS = ("acme/app", "acme/app", "acme/lib", "Beta/Site")
@@ -50,7 +51,7 @@ class Arrival:
 @dataclass(frozen=True, slots=True)
 class Scenario:
     spec: Spec
-    manners: dict[str, Manners]
+    profiles: dict[str, ForgeProfile]
     jobs: list[Arrival]
     callers: list[tuple[int, str]] = field(default_factory=list)  # when, and in which pool
     faults: dict[str, float] = field(default_factory=dict)
@@ -63,12 +64,12 @@ class Scenario:
 def draw(dice: Dice, faults: float) -> Scenario:
     """`faults` multiplies the chance of each."""
     pace = dice.pick((1, 1, 1, 3, 10))
-    manners = {f"f{n}": dice.pick(MANNERS) for n in range(dice.pick((1, 1, 2)))}
-    forges = {name: _forge(dice, name, manners[name], pace) for name in manners}
+    profiles = {f"f{n}": dice.pick(PROFILES) for n in range(dice.pick((1, 1, 2)))}
+    forges = {name: _forge(dice, name, profiles[name], pace) for name in profiles}
     providers = {f"p{n}": _provider(dice, f"p{n}", pace) for n in range(dice.pick((1, 1, 2)))}
     spec = Spec(forges, providers, {})
     names = ("red", "green", "blue")[: dice.pick((1, 1, 2, 2, 3))]
-    spec = replace(spec, pools={name: _pool(dice, name, spec, manners, pace) for name in names})
+    spec = replace(spec, pools={name: _pool(dice, name, spec, profiles, pace) for name in names})
     span = dice.pick((150, 300, 500)) * pace
     callers = [
         (dice.between(0, span // 2), pool.name)
@@ -79,15 +80,15 @@ def draw(dice: Dice, faults: float) -> Scenario:
     # Leaving most faults out of each world lets the rest reach deeper.
     share = dice.pick((0.0, 0.1, 0.2, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))
     rates = {
-        fault: min(LIKELIEST, faults * rate * dice.pick((0.5, 1, 1, 2)))
+        fault: min(MAX_FAULT_RATE, faults * rate * dice.pick((0.5, 1, 1, 2)))
         for fault, rate in FAULTS.items()
         if dice.chance(share)
     }
-    jobs = _workload(dice, spec, manners, span, pace)
+    jobs = _workload(dice, spec, profiles, span, pace)
     calm_at = span + dice.pick((30, 100, 250)) * pace
     midnight_at = dice.between(1, 2 * calm_at)
     drawn = Scenario(
-        spec, manners, jobs, callers, rates if faults else {}, calm_at, pace, midnight_at
+        spec, profiles, jobs, callers, rates if faults else {}, calm_at, pace, midnight_at
     )
     return crowded(drawn, dice.between(2, 6)) if len(names) > 1 and dice.chance(0.15) else drawn
 
@@ -104,8 +105,8 @@ def crowded(scenario: Scenario, cap: int) -> Scenario:
     return replace(scenario, spec=Spec(spec.forges, providers, pools))
 
 
-def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
-    screens = manners.hooks != "counts" and dice.chance(0.2)  # a count names no repository
+def _forge(dice: Dice, name: str, profile: ForgeProfile, pace: int) -> ForgeSpec:
+    screens = profile.webhooks != "counts" and dice.chance(0.2)  # a count names no repository
     return ForgeSpec(
         name,
         poll=dice.pick((10, 20, 30)) * pace,
@@ -118,13 +119,13 @@ def _forge(dice: Dice, name: str, manners: Manners, pace: int) -> ForgeSpec:
         deny=("mallory",) if screens and dice.chance(0.4) else (),
         max_per_owner=dice.between(3, 8) if screens and dice.chance(0.5) else None,
         max_per_repo=dice.between(2, 6) if screens and dice.chance(0.5) else None,
-        exit_allowance=dice.pick((inf, 1)) if manners.door == "label" else inf,
-        notice_allowance=0 if manners.door == "label" else 10 * pace,
-        deaf_after=dice.pick((inf, 12 * pace)) if manners.reuses_ids else inf,
-        may_lose_jobs=manners.loses_jobs,
-        advertises=manners.advertises,
-        door_deletes=manners.door == "deregister",
-        closes_when_busy=manners.door == "pause",
+        exit_allowance=dice.pick((inf, 1)) if profile.cordon == "label" else inf,
+        notice_allowance=0 if profile.cordon == "label" else 10 * pace,
+        deaf_after=dice.pick((inf, 12 * pace)) if profile.reuses_ids else inf,
+        may_lose_jobs=profile.loses_jobs,
+        advertises=profile.advertises,
+        door_deletes=profile.cordon == "deregister",
+        closes_when_busy=profile.cordon == "pause",
     )
 
 
@@ -146,7 +147,9 @@ def _rate(dice: Dice, pace: int) -> Rate | None:
     return Rate(dice.pick((0.3, 1.0)) / pace, dice.between(1, 5)) if dice.chance(0.08) else None
 
 
-def _pool(dice: Dice, name: str, spec: Spec, manners: dict[str, Manners], pace: int) -> PoolSpec:
+def _pool(
+    dice: Dice, name: str, spec: Spec, profiles: dict[str, ForgeProfile], pace: int
+) -> PoolSpec:
     calls_home = dice.chance(0.7)
     labels = frozenset(dice.pick(OFFERS))
     forges = [forge for forge in spec.forges if dice.chance(0.8)] or [dice.pick(list(spec.forges))]
@@ -157,7 +160,9 @@ def _pool(dice: Dice, name: str, spec: Spec, manners: dict[str, Manners], pace: 
             Source(p, dice.between(1, 3), dice.pick((0.0, 1.0)), "t0") for p in providers
         ),
         # A scale set's jobs are its own pool's alone.
-        offers={f: frozenset({name}) if manners[f].hooks == "counts" else labels for f in forges},
+        offers={
+            f: frozenset({name}) if profiles[f].webhooks == "counts" else labels for f in forges
+        },
         max_machines=dice.pick((2, 4, 8, 12, 20, 40)),
         slots=dice.pick((1, 1, 2, 4)) if calls_home else 1,
         max_uses=dice.pick((1, 1, 3, 8, 0)) if calls_home else 1,
@@ -201,7 +206,7 @@ def _warm(dice: Dice, calls_home: bool, pace: int) -> WarmSpec:
 
 
 def _workload(
-    dice: Dice, spec: Spec, manners: dict[str, Manners], span: int, pace: int
+    dice: Dice, spec: Spec, profiles: dict[str, ForgeProfile], span: int, pace: int
 ) -> list[Arrival]:
     """Bursts and single jobs that some pool fits, and a few that none does."""
     asks = [
@@ -212,15 +217,15 @@ def _workload(
     ]
     largest = dice.pick((4, 12, 30))
     jobs: list[Arrival] = []
-    while len(jobs) < LEAST_JOBS:
+    while len(jobs) < MIN_JOBS:
         at, (forge, labels) = dice.between(0, span), dice.pick(asks)
         usual, repo = dice.pick((2, 10, 30, 100 if dice.chance(0.4) else 20)), dice.pick(REPOS)
-        for _ in range(min(dice.between(1, largest), LEAST_JOBS - len(jobs))):
+        for _ in range(min(dice.between(1, largest), MIN_JOBS - len(jobs))):
             jobs.append(Arrival(at, forge, labels, usual * dice.pick((1, 1, 2)) * pace, repo))
     jobs += [
         Arrival(dice.between(0, span), forge, FOREIGN_LABELS, pace, REPOS[0])
         for forge in spec.forges
-        if manners[forge].hooks != "counts" and dice.chance(0.3)
+        if profiles[forge].webhooks != "counts" and dice.chance(0.3)
     ]
     jobs += [
         replace(job, at=dice.between(0, span), repo=SHUT_OUT)

@@ -1,24 +1,19 @@
 """A provider, as its adapter shows it to the core, and the fates of its machines."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core import events as e
 from hostler.core.reports import Fault, FaultKind, Power, Sighting
 from hostler.core.spec import ProviderSpec
-from hostler.sim.scenario import BAD_IMAGE
-from hostler.sim.world.forge_api import TIMED_OUT, UNAVAILABLE
-from hostler.sim.world.truth import TrueMachine
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.actors.forge_api import TIMED_OUT, UNAVAILABLE
+from hostler.sim.model.scenario import BAD_IMAGE
+from hostler.sim.model.truth import TrueMachine
 
 
 class Provider:
-    def __init__(self, world: World, spec: ProviderSpec, strangers: tuple[str, ...]) -> None:
+    def __init__(self, world: Context, spec: ProviderSpec, foreign_ids: tuple[str, ...]) -> None:
         self.world, self.clock, self.dice = world, world.clock, world.dice
         self.name, self.horizon, self.reads_lag = spec.name, spec.horizon, spec.reads_lag
         self.boot_time = self.dice.pick((1, 5, 15)) * world.pace
@@ -26,18 +21,18 @@ class Provider:
         self.deletes_at_once = self.dice.chance(0.7)
         self.shows_suspended = self.dice.chance(0.5)
         self.listed: dict[str, TrueMachine] = {}
-        self._strangers = [Sighting(id, Power.STOPPED, id) for id in strangers]
+        self._foreign = [Sighting(id, Power.STOPPED, id) for id in foreign_ids]
 
     def answer(self, call: a.ProviderCall, began: float) -> e.Event | Fault:
         dice = self.dice
-        if dice.strikes("provider_throttled"):
+        if dice.injects("provider_throttled"):
             if isinstance(call, a.SuspendMachine | a.ResumeMachine):
                 stuck = self.world.machines[call.machine.id]
                 if not stuck.tenants:
                     self._stuck(stuck)
             return Fault(FaultKind.THROTTLED, "429", dice.between(0, 30 * self.world.pace))
         reads = isinstance(call, a.ListMachines | a.ReadMachine)
-        if reads and dice.strikes("provider_read_fails"):
+        if reads and dice.injects("provider_read_fails"):
             return UNAVAILABLE
         if not isinstance(call, a.MachineCall):
             return e.MachinesListed(self.name, began, self._list())
@@ -53,7 +48,7 @@ class Provider:
 
     def _list(self) -> tuple[Sighting, ...]:
         dice, now = self.dice, self.clock.now
-        if dice.strikes("lagging_list"):
+        if dice.injects("lagging_list"):
             then = now - dice.between(1, 15 * self.world.pace)
             ours = [m for m in self.world.machines.values() if m.provider == self.name]
             pasts = ([seen for at, seen in machine.shown if at <= then] for machine in ours)
@@ -64,9 +59,9 @@ class Provider:
                 for m in self.listed.values()
                 if now >= m.readable_at and not self._denies(m)
             ]
-        if dice.strikes("partial_list"):
+        if dice.injects("partial_list"):
             shown = [sighting for sighting in shown if dice.chance(0.6)]
-        return (*filter(None, shown), *self._strangers)
+        return (*filter(None, shown), *self._foreign)
 
     def _show(self, machine: TrueMachine, power: Power | None) -> None:
         if power is None:
@@ -80,18 +75,18 @@ class Provider:
     def _create(self, machine: TrueMachine) -> e.Event | Fault:
         dice, now = self.dice, self.clock.now
         left = machine.ordered_at + self.horizon - now
-        if dice.strikes("create_fails"):
+        if dice.injects("create_fails"):
             return Fault(dice.pick((FaultKind.MISCONFIGURED, FaultKind.UNAVAILABLE)), "refused")
-        unplaced = dice.strikes("no_capacity")
+        unplaced = dice.injects("no_capacity")
         if unplaced and dice.chance(0.8):
             return Fault(FaultKind.NO_CAPACITY, "sold out")
-        if dice.strikes("create_never_lands"):
+        if dice.injects("create_never_lands"):
             return TIMED_OUT
-        if dice.strikes("create_lands_late"):
+        if dice.injects("create_lands_late"):
             self.world.pending(dice.up_to(left), self._land, machine, unplaced)
             return TIMED_OUT
         self._land(machine, unplaced)
-        if self.reads_lag and dice.strikes("lagging_list"):
+        if self.reads_lag and dice.injects("lagging_list"):
             machine.readable_at = now + dice.up_to(left)
         return e.MachineCreated(machine.id, f"#{machine.id}")
 
@@ -103,10 +98,10 @@ class Provider:
             return
         machine.running, machine.powered_at = True, self.clock.now
         self._show(machine, Power.RUNNING)
-        if machine.template.endswith(BAD_IMAGE) or dice.strikes("never_boots"):
+        if machine.template.endswith(BAD_IMAGE) or dice.injects("never_boots"):
             if dice.chance(0.3):
                 self.clock.after(self.boot_time, self.stop, machine, Power.BROKEN)
-        elif dice.strikes("slow_boot"):
+        elif dice.injects("slow_boot"):
             # With no guest, invariant 1 assumes that lateness and staleness fit in one window.
             pool = machine.pool
             latest = 60 * pace if pool.calls_home else pool.blind_confirmation / 3
@@ -114,13 +109,13 @@ class Provider:
             self.clock.after(delay, world.guests.boot, machine)
         else:
             self.clock.after(self.boot_time, world.guests.boot, machine)
-        if dice.strikes("machine_dies"):
+        if dice.injects("machine_dies"):
             world.later(dice.between(0, 70 * pace), self._die, machine)
-        if dice.strikes("machine_preempted"):
+        if dice.injects("machine_preempted"):
             world.later(dice.between(0, 70 * pace), self._give_notice, machine)
-        if machine.pool.calls_home and dice.strikes("network_lost"):
+        if machine.pool.calls_home and dice.injects("network_lost"):
             world.later(dice.between(0, 70 * pace), world.guests.cut_off, machine)
-        if dice.strikes("machine_denied"):
+        if dice.injects("machine_denied"):
             lengths = (8, 100, 400 * pace) if machine.pool.calls_home else (8, 100)
             world.later(dice.between(0, 70 * pace), self._deny, machine, dice.pick(lengths))
 
@@ -177,7 +172,7 @@ class Provider:
 
     def _delete(self, machine: TrueMachine, call: a.DeleteMachine) -> e.Event | Fault:
         dice = self.dice
-        fails = dice.strikes("delete_fails")
+        fails = dice.injects("delete_fails")
         if fails and dice.chance(0.7):
             return dice.pick((UNAVAILABLE, TIMED_OUT))
         if not machine.exists or (self.clock.now < machine.readable_at and not call.machine.ref):
@@ -185,7 +180,7 @@ class Provider:
         if not machine.deleting:
             machine.deleting, machine.suspended, machine.readable_at = True, False, self.clock.now
             self.world.guests.power_off(machine, call)
-            if dice.strikes("slow_delete"):
+            if dice.injects("slow_delete"):
                 delay = dice.between(5, 120 * self.world.pace)
             else:
                 delay = 0 if self.deletes_at_once else 2 * self.world.pace
@@ -201,7 +196,7 @@ class Provider:
         self._show(machine, None)
 
     def _suspend_or_resume(self, machine: TrueMachine, call: a.MachineCall) -> e.Event | Fault:
-        fails = self.dice.strikes("suspend_fails")
+        fails = self.dice.injects("suspend_fails")
         if fails:
             self._stuck(machine)
         if not (machine.running or machine.suspended) or (fails and self.dice.chance(0.5)):

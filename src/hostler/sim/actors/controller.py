@@ -1,11 +1,8 @@
 """The shell around the real core: it commits, acts, crashes, and starts again from the records."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil, inf
-from typing import TYPE_CHECKING
 
 from hostler.core import actions as a
 from hostler.core.engine import Core, Step
@@ -13,17 +10,14 @@ from hostler.core.events import ClockStepped, Event, Failed, Reconfigured, Shutt
 from hostler.core.reports import Fault
 from hostler.core.spec import Spec
 from hostler.errors import HostlerError, NoCapacity, Refused
+from hostler.sim.actors.context import Context
+from hostler.sim.actors.forge_api import TIMED_OUT
 from hostler.sim.checks.coverage import Case
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.world.disk import Disk
-from hostler.sim.world.forge_api import TIMED_OUT
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.scenario import PREFIX
+from hostler.sim.model.truth import TrueController
 
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
-
-PREFIX = "hostler-abc123"
-MOST_STEPS_AT_ONCE = 500
-ROUNDING = 1e-3
+MAX_STEPS_A_SECOND = 500
 REPLAN_EVERY = 11  # steps, between checks that planning again does nothing
 CHECK_DISK_EVERY = 3 * REPLAN_EVERY
 OUTLIVE_A_CRASH = (a.CreateMachine, a.DeleteMachine, a.RegisterRunner)
@@ -36,36 +30,18 @@ class Reply:
     lost: Callable[[], object] | None
 
 
-class Controller:
-    core: Core
-
-    def __init__(self, world: World) -> None:
-        self.world, self.clock, self.dice = world, world.clock, world.dice
-        self.spec = self.config = world.scenario.spec  # in force, and as it is on disk
-        self.up = False
-        self.stopping = False
-        self.started_at = inf
+class Controller(TrueController):
+    def __init__(self, world: Context) -> None:
+        super().__init__(world.clock, world.scenario.spec)
+        self.world, self.dice = world, world.dice
+        self.config = self.spec  # as it is on disk
         self.wake_at = inf
         self.inbox: list[tuple[Event, Reply | None]] = []
-        self.steps = 0
-        self.skew = 0.0  # the core's clock less the world's
-        self._earlier_skews: list[tuple[float, float]] = []  # each with when it ended
-        self.disk = Disk()
         self._stopped_at: float | None = None
-        self._wall_error = 0.0
         self._life = 0
         self._instant = (0.0, 0)  # when it began, and at which step
         self._punctual = self.dice.chance(0.2)  # or else it wakes on the next whole second
         self._latency = self.dice.pick((0, 1, 1))
-
-    @property
-    def wall(self) -> float:
-        return self.clock.now + self._wall_error
-
-    def may_seem_since(self, then: float) -> float:
-        """The time since then, with what a restart's clock has added to it for the core."""
-        jumps = (self.skew - skew for until, skew in self._earlier_skews if until >= then)
-        return self.clock.now - then + max((0.0, *jumps)) + ROUNDING
 
     def start(self) -> None:
         wall = self.wall
@@ -143,27 +119,27 @@ class Controller:
                 world.trail.note(now, f"refused: {refusal}")
         step = self.core.plan(its_now)
         stormy = dice.rates
-        if stormy and dice.strikes("crash_before_commit"):
+        if stormy and dice.injects("crash_before_commit"):
             self.crash()
             return
         self._commit(step)
         if self.inbox:
             self._answer(refusals)
         if step.records:
-            world.decisions.committed(step.records)
+            world.checks.decisions.committed(step.records)
         for action in step.actions:
             log((now, action))
-            world.decisions.decided(action)
+            world.checks.decisions.decided(action)
         if world.coverage.note(Case.STEPS, "not sampled" if self.steps % REPLAN_EVERY else ""):
             self._plan_again(its_now)
         wake_at = step.wake_at - self.skew
         self.wake_at = wake_at if self._punctual or wake_at == inf else float(ceil(wake_at))
-        if stormy and dice.strikes("crash_after_commit"):
+        if stormy and dice.injects("crash_after_commit"):
             self.crash()
             return
         for action in step.actions:
             self._send(action, its_now)
-            if stormy and dice.strikes("crash_after_action"):
+            if stormy and dice.injects("crash_after_action"):
                 self.crash()
                 return
 
@@ -171,20 +147,20 @@ class Controller:
         self.steps += 1
         if now - self._instant[0] >= 1:
             self._instant = (now, self.steps)
-        elif self.steps - self._instant[1] > MOST_STEPS_AT_ONCE:
-            raise Violation(10, f"the core took {MOST_STEPS_AT_ONCE} steps within a second")
+        elif self.steps - self._instant[1] > MAX_STEPS_A_SECOND:
+            raise Violation(10, f"the core took {MAX_STEPS_A_SECOND} steps within a second")
 
     def _commit(self, step: Step) -> None:
         self._stopped_at = step.now
         if step.decisions:
             self.world.trail.decided(self.clock.now, step.decisions)
-            self.world.explanations.recorded(step.decisions)
+            self.world.checks.explanations.recorded(step.decisions)
         if step.records:
             self.disk.commit(step.records)
 
     def _answer(self, refusals: dict[int, HostlerError]) -> None:
         absorbed, self.inbox = self.inbox, []
-        told = self.world.witness.told
+        told = self.world.checks.observed.told
         for event, reply in absorbed:
             if isinstance(event, Reconfigured):
                 self.spec = event.spec
@@ -212,7 +188,7 @@ class Controller:
             self.world.forges[action.forge].advertise(action.pool, action.capacity)
             return
         assert isinstance(action, a.ForgeCall | a.ProviderCall)
-        if self.dice.strikes("slow_call"):
+        if self.dice.injects("slow_call"):
             there, back = (self.dice.between(0, most * self.world.pace) for most in (5, 25))
             self.clock.after(there, self._arrive, action, began, self._life, back)
         else:
@@ -227,7 +203,7 @@ class Controller:
             answer = self.world.forge_apis[call.forge].answer(call, began)
         else:
             answer = self.world.providers[call.provider].answer(call, began)
-            if isinstance(call, a.CreateMachine) and self.dice.strikes("create_hangs"):
+            if isinstance(call, a.CreateMachine) and self.dice.injects("create_hangs"):
                 answer, back = self.dice.pick((answer, TIMED_OUT)), 40.0 * self.world.pace
         event = Failed(call, answer) if isinstance(answer, Fault) else answer
         if back:

@@ -1,47 +1,23 @@
 """Programs that use the lease API. Each knows what it was promised, and holds the core to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core import events as e
 from hostler.core.model.records import Ending, Lease, LeaseState
 from hostler.errors import HostlerError, LeaseNotFound, NoCapacity
-from hostler.sim.checks.invariants import Violation
-from hostler.sim.world.truth import TrueMachine
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.model.invariants import Violation
+from hostler.sim.model.truth import TrueCaller
 
 
-class Caller:
-    def __init__(self, world: World, pool: str, key: str) -> None:
+class Caller(TrueCaller):
+    def __init__(self, world: Context, pool: str, key: str) -> None:
+        super().__init__(pool, key)
         self.world, self.clock, self.dice = world, world.clock, world.dice
-        self.pool, self.key = pool, key
         self.ttl = 90 * world.pace
-        self.ticket: float = inf  # the step at which it was admitted
-        self.waiting_since = inf  # on the core's clock
-        self.landed = False  # a slot has been chosen for this wait
-        self.avoids: TrueMachine | None = None
-        self.place: tuple[TrueMachine, int] | None = None
-        self.working = False  # on its slot: to take that away is to end a running job
-        self.vanished = False
-        self.finished = False
         self._turns = 0
         self._recorded = False
-
-    @property
-    def waits(self) -> bool:
-        return self.waiting_since < inf and not self.landed
-
-    @property
-    def needs_a_slot(self) -> bool:
-        """It has none yet, or has one that may be gone or is not yet granted."""
-        if self.place is None or not self.landed or self.waiting_since < inf:
-            return True
-        return self.place[0].dead or bool(self.place[0].left_for)
 
     def arrive(self) -> None:
         self.world.callers[self.key] = self
@@ -65,13 +41,17 @@ class Caller:
     def _refused(self, request: e.Event, error: HostlerError) -> None:
         if self.finished or isinstance(request, e.HealthReported):
             return
-        if isinstance(request, e.Renew) and self.ticket == inf:
+        if isinstance(request, e.Renew) and self.admitted_at_step == inf:
             return
-        taken_away = isinstance(error, LeaseNotFound | NoCapacity) and self.ticket < inf
-        if taken_away and self.pool not in self.world.witness.dropped_pools and not self._lost():
+        taken_away = isinstance(error, LeaseNotFound | NoCapacity) and self.admitted_at_step < inf
+        if (
+            taken_away
+            and self.pool not in self.world.checks.observed.dropped_pools
+            and not self._lost()
+        ):
             kind = type(request).__name__
             raise Violation(5, f"{kind} by admitted {self.key} was refused: {error}", self.key)
-        if self.ticket == inf or isinstance(request, e.Release | e.Renew):
+        if self.admitted_at_step == inf or isinstance(request, e.Release | e.Renew):
             self._finish()
         else:
             self._release()
@@ -92,14 +72,14 @@ class Caller:
             self.clock.after(self.ttl // 3, self._renew)
 
     def _pause(self, most: int, then: Callable[..., object], *args: object) -> None:
-        if self.dice.strikes("caller_vanishes"):
+        if self.dice.injects("caller_vanishes"):
             self.world.trail.note(self.clock.now, f"{self.key} vanishes")
             self.vanished, self.working = True, False
         else:
             self.clock.after(self.dice.between(0, most * self.world.pace), then, *args)
 
     def _reserved(self) -> None:
-        self.ticket = float(self.world.controller.steps)
+        self.admitted_at_step = float(self.world.controller.steps)
         if self.dice.chance(0.2):
             self._pause(20, self._ask, e.Unreserve(self.pool, self.key), self._finish)
         else:
@@ -108,9 +88,9 @@ class Caller:
     def _acquire(self) -> None:
         self._ask(e.Acquire(self.pool, self.key, self.ttl), self._wait)
         if self.dice.chance(0.1):
-            self._pause(10, self._lose_patience)
+            self._pause(10, self._give_up_waiting)
 
-    def _lose_patience(self) -> None:
+    def _give_up_waiting(self) -> None:
         if self.waiting_since < inf:
             self._release()
 
@@ -134,7 +114,7 @@ class Caller:
             return
         dice, machine = self.dice, self.place[0]
         self._turns += 1
-        if not machine.reachable or dice.strikes("bad_health"):
+        if not machine.reachable or dice.injects("bad_health"):
             for _ in range(dice.between(1, 3)):
                 self._ask(e.HealthReported(machine.id, self.pool, healthy=False))
         elif dice.chance(0.2):
@@ -155,14 +135,14 @@ class Caller:
             self._ended(lease.ending, lease.live)
             return
         if lease.admitted:
-            self.ticket = min(self.ticket, self.world.controller.steps)
+            self.admitted_at_step = min(self.admitted_at_step, self.world.controller.steps)
         if lease.state is LeaseState.WAITING:
             if self.landed:  # its machine missed a heartbeat, or was lost before the grant
                 self.avoids = self.world.machines.get(lease.avoid)
             self.landed = False
         elif lease.granted and self.waiting_since < inf:
             machine = self.world.machines[lease.machine]
-            self.world.safety.granted(self, machine, lease.slot, lease.directory)
+            self.world.checks.safety.granted(self, machine, lease.slot, lease.directory)
             self.place, self.waiting_since = (machine, lease.slot), inf
             self.working = not self.vanished
             self._pause(40, self._next_turn)
@@ -171,16 +151,18 @@ class Caller:
         world = self.world
         pool = world.scenario.spec.pools[self.pool]
         waited = self.clock.now + world.controller.skew - self.waiting_since
-        excused = {
+        allowed = {
             Ending.RELEASED: False,
             Ending.TIMED_OUT: waited >= pool.acquire_timeout,
             Ending.EXPIRED: self.vanished,
-            Ending.LOST: self._lost() or self.pool in world.witness.dropped_pools or pool.repos,
+            Ending.LOST: self._lost()
+            or self.pool in world.checks.observed.dropped_pools
+            or pool.repos,
         }
-        if not excused[ending]:
+        if not allowed[ending]:
             raise Violation(5, f"the lease of {self.key} ended as {ending} with no cause", self.key)
         if ending is Ending.LOST and self.working and self.place:
-            world.safety.evicting(self.place[0], f"ending the lease of {self.key}")
+            world.checks.safety.evicting(self.place[0], f"ending the lease of {self.key}")
         if not keeps_place:
             self._finish()
         elif self.waiting_since < inf:

@@ -1,24 +1,19 @@
 """The forges' runner programs, as they run on machines."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core.actions import Action, StopRunner
-from hostler.sim.fences import check_tenant
-from hostler.sim.world.truth import TrueJob, TrueMachine, TrueRunner
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.model.fences import check_tenant
+from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
 
 
 class Programs:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Context) -> None:
         self.world, self.clock, self.dice = world, world.clock, world.dice
 
     def start(self, runner: TrueRunner, machine: TrueMachine, slot: int) -> None:
-        self.world.safety.occupying(machine, slot, runner.name)
+        self.world.checks.safety.occupying(machine, slot, runner.name)
         runner.machine, runner.slot, runner.alive = machine, slot, True
         machine.runners[slot] = runner
         self.clock.after(self.world.runner_start_time, self._connect, runner)
@@ -26,36 +21,36 @@ class Programs:
     def _connect(self, runner: TrueRunner) -> None:
         if not runner.alive:
             return
-        if self.dice.strikes("runner_fails"):
-            self._trouble(runner)
+        if self.dice.injects("runner_fails"):
+            self._mark_failed(runner)
             self.exit(runner, self.dice.pick((0, 1)))
         elif runner.registered:
             self.world.forges[runner.forge].listen(runner)
         else:
             self.orphaned(runner)
 
-    def _trouble(self, runner: TrueRunner) -> None:
-        """The verdict on it may wait for its deregistration; see `Witness`."""
+    def _mark_failed(self, runner: TrueRunner) -> None:
+        """The verdict on it may wait for its deregistration; see `Observations`."""
         if runner.machine and not runner.over:
-            runner.troubled_until = inf
-            runner.machine.troubled.append(runner)
+            runner.failed_until = inf
+            runner.machine.failed_runners.append(runner)
 
     def forgotten(self, runner: TrueRunner) -> None:
         """The forge has taken its job away without telling it, so it runs on."""
         runner.jobless_since = self.clock.now
-        self._trouble(runner)
+        self._mark_failed(runner)
 
     def orphaned(self, runner: TrueRunner) -> None:
         """Without its registration, a runner may exit or go on asking for ever."""
-        self._trouble(runner)
+        self._mark_failed(runner)
         if self.dice.chance(0.5):
             self.exit(runner, self.dice.pick((0, 1)))
 
     def receive(self, runner: TrueRunner, job: TrueJob) -> None:
         if runner.running_job is None:
             return
-        if self.dice.strikes("job_refused"):  # it fails the job before its guest can see one
-            self._trouble(runner)
+        if self.dice.injects("job_refused"):  # it fails the job before its guest can see one
+            self._mark_failed(runner)
             self.world.forges[runner.forge].end(job, runner, "failure")
             self.exit(runner, 0)
             return
@@ -63,12 +58,12 @@ class Programs:
         check_tenant(runner.machine, f"{job.repo} on {job.forge}")
         runner.had_job = True
         if job.duration >= runner.pool.max_job_time:
-            self._trouble(runner)
+            self._mark_failed(runner)
         self.world.guests.report(runner)
         self.clock.after(job.duration, self._finish, runner, job)
-        if self.dice.strikes("runner_crashes"):
+        if self.dice.injects("runner_crashes"):
             self.world.later(self.dice.between(0, job.duration), self._crash, runner, 137)
-        if self.dice.strikes("runner_quits"):
+        if self.dice.injects("runner_quits"):
             self.world.later(self.dice.between(0, job.duration), self._crash, runner, 0)
 
     def miss(self, runner: TrueRunner) -> None:
@@ -76,7 +71,7 @@ class Programs:
         assert runner.machine
         runner.unreached = True
         runner.machine.uses -= 1
-        self._trouble(runner)
+        self._mark_failed(runner)
 
     def _finish(self, runner: TrueRunner, job: TrueJob) -> None:
         if runner.alive and runner.jobless_since == inf:
@@ -85,7 +80,7 @@ class Programs:
 
     def _crash(self, runner: TrueRunner, code: int) -> None:
         if runner.alive:
-            self._trouble(runner)
+            self._mark_failed(runner)
             self.exit(runner, code)
 
     def job_cancelled(self, runner: TrueRunner) -> None:
@@ -93,20 +88,20 @@ class Programs:
             return
         if runner.machine and not runner.had_job:
             runner.machine.uses -= 1  # it was cancelled in flight, and never touched the machine
-        lingers = self.dice.strikes("runner_lingers")
+        lingers = self.dice.injects("runner_lingers")
         if lingers or not runner.had_job:
-            self._trouble(runner)
+            self._mark_failed(runner)
         if not lingers:
             self.clock.after(1, self.exit, runner, 0)
 
     def stop(self, runner: TrueRunner, command: StopRunner) -> None:
         forge = self.world.forges[runner.forge]
-        drains = forge.manners.door == "pause" and runner.running_job is not None
+        drains = forge.profile.cordon == "pause" and runner.running_job is not None
         if runner.alive and command.only_if_idle and (runner.had_job or drains):
             if runner.had_job:
                 self.world.guests.report(runner)
         elif runner.alive:
-            self.world.safety.stopping(runner, command)
+            self.world.checks.safety.stopping(runner, command)
             if runner.had_job and runner.job:
                 forge.end(runner.job, runner, "failure")
             self.exit(runner, 0)
@@ -117,7 +112,7 @@ class Programs:
     def kill(self, runner: TrueRunner, cause: Action | None) -> None:
         if runner.alive:
             if cause:
-                self.world.safety.ending(runner, cause)
+                self.world.checks.safety.ending(runner, cause)
             runner.alive = False
             self.world.forges[runner.forge].abandon(runner)
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
-class Manners:
+class ForgeProfile:
     name: str
-    hooks: Literal["jobs", "wake", "counts", "none"]
-    door: Literal["label", "deregister", "pause"]
+    webhooks: Literal["jobs", "wake", "counts", "none"]
+    cordon: Literal["label", "deregister", "pause"]
     lists: bool = True  # its queue can be polled
     handles: bool = False  # a runner can be tied to a job, and no job names its runner
     stale_flags: bool = False  # a busy runner can read as idle
@@ -19,11 +19,13 @@ class Manners:
     advertises: bool = False  # it tells of no more jobs than a pool advertises
 
 
-GITEA = Manners("gitea", "jobs", "label", reuses_ids=True, loses_jobs=True)
-FORGEJO = Manners("forgejo", "none", "label", handles=True, stale_flags=True, loses_jobs=True)
-GITHUB = Manners("github", "jobs", "deregister", stale_flags=True, oldest_first=False)
+GITEA = ForgeProfile("gitea", "jobs", "label", reuses_ids=True, loses_jobs=True)
+FORGEJO = ForgeProfile("forgejo", "none", "label", handles=True, stale_flags=True, loses_jobs=True)
+GITHUB = ForgeProfile("github", "jobs", "deregister", stale_flags=True, oldest_first=False)
 GITHUB_HOOKS = replace(GITHUB, name="github, webhooks only", lists=False)
-SCALE_SET = replace(GITHUB, name="github, scale sets", hooks="counts", lists=False, advertises=True)
-GITLAB = Manners("gitlab", "wake", "pause", ephemeral=False)
+SCALE_SET = replace(
+    GITHUB, name="github, scale sets", webhooks="counts", lists=False, advertises=True
+)
+GITLAB = ForgeProfile("gitlab", "wake", "pause", ephemeral=False)
 
-MANNERS = (GITEA, GITEA, FORGEJO, GITHUB, GITHUB_HOOKS, SCALE_SET, GITLAB)
+PROFILES = (GITEA, GITEA, FORGEJO, GITHUB, GITHUB_HOOKS, SCALE_SET, GITLAB)

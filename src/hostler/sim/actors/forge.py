@@ -1,54 +1,43 @@
 """A forge's own life: jobs come, are given to runners, and end."""
 
-from __future__ import annotations
-
 from math import inf
-from typing import TYPE_CHECKING
 
 from hostler.core.reports import JobReport, JobState, Presence
 from hostler.core.spec import ForgeSpec, Labels
-from hostler.sim.fences import admits
-from hostler.sim.world.forge_profiles import Manners
-from hostler.sim.world.truth import TrueJob, TrueRunner
-from hostler.sim.world.webhooks import Hooks
-
-if TYPE_CHECKING:
-    from hostler.sim.world.run import World
+from hostler.sim.actors.context import Context
+from hostler.sim.actors.webhooks import Webhooks
+from hostler.sim.model.fences import admits
+from hostler.sim.model.forge_profiles import ForgeProfile
+from hostler.sim.model.truth import TrueForge, TrueJob, TrueRunner
 
 ZOMBIE_TIMEOUT = 150  # until a job whose runner has gone silent is failed
 
 
-class Forge:
-    def __init__(self, world: World, spec: ForgeSpec, manners: Manners) -> None:
+class Forge(TrueForge):
+    def __init__(self, world: Context, spec: ForgeSpec, profile: ForgeProfile) -> None:
+        super().__init__(spec, profile)
         self.world, self.clock, self.dice = world, world.clock, world.dice
-        self.spec, self.manners = spec, manners
-        self.jobs: dict[str, TrueJob] = {}
-        self.queue: list[TrueJob] = []
-        self.listed: dict[str, JobReport] = {}  # shown as queued or running
-        self.registered: dict[str, TrueRunner] = {}
-        self.listening: dict[str, TrueRunner] = {}
-        self.advertised: dict[str, int] = {}  # by pool
-        self.hooks = Hooks(world, self)
+        self.webhooks = Webhooks(world, self)
 
     def submit(self, labels: Labels, duration: float, repo: str, name: str = "") -> None:
         world, dice, pace = self.world, self.dice, self.world.pace
         id = f"j{len(self.jobs) + 1}"
         job = TrueJob(id, name or id, self.spec.name, labels, duration, repo)
         self.jobs[job.id] = job
-        if dice.strikes("job_hangs"):
+        if dice.injects("job_hangs"):
             job.duration = 700.0 * pace
-        if dice.strikes("job_never_given"):
+        if dice.injects("job_never_given"):
             job.withheld = True
             self.clock.after(dice.pick((60, 200, 200, 1500)) * pace, self._give_after_all, job)
-        elif len(pools := self._pools_for(job)) > 1 and dice.strikes("runner_group"):
+        elif len(pools := self._pools_for(job)) > 1 and dice.injects("runner_group"):
             job.only_in = dice.pick(pools)
-        if dice.strikes("job_cancelled"):
+        if dice.injects("job_cancelled"):
             world.later(dice.between(0, dice.pick((5, 20, 90)) * pace), self.cancel, job)
-        if dice.strikes("rival_runner"):
+        if dice.injects("rival_runner"):
             world.later(dice.between(0, 20 * pace), self._give_to_rival, job)
-        if dice.strikes("job_gated"):
+        if dice.injects("job_gated"):
             if dice.chance(0.5):
-                self.hooks.send(job, self._report(job, JobState.QUEUED))
+                self.webhooks.send(job, self._report(job, JobState.QUEUED))
             self.show(job)
             self.clock.after(dice.between(1, 60 * pace), self._approve, job)
         else:
@@ -60,7 +49,7 @@ class Forge:
         return [pool.name for pool in fit if admits(pool, job.repo)]
 
     def run_again(self, job: TrueJob) -> None:
-        if not self.manners.reuses_ids:
+        if not self.profile.reuses_ids:
             self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.repo, job.name)
         elif job.state is JobState.DONE:
             self._queue_again(job)
@@ -107,14 +96,14 @@ class Forge:
 
     def listen(self, runner: TrueRunner) -> None:
         runner.contacted = True
-        if self.manners.door == "label":
-            runner.door_closed = False  # a runner that starts declares its own labels
-        if runner.door_closed:
+        if self.profile.cordon == "label":
+            runner.cordoned = False  # a runner that starts declares its own labels
+        if runner.cordoned:
             return
         self.listening[runner.name] = runner
         if jobs := [job for job in self.queue if _takes(runner, job)]:
-            self._assign(jobs[0] if self.manners.oldest_first else self.dice.pick(jobs), runner)
-        if self.manners.door == "deregister" and self.dice.strikes("registration_vanishes"):
+            self._assign(jobs[0] if self.profile.oldest_first else self.dice.pick(jobs), runner)
+        if self.profile.cordon == "deregister" and self.dice.injects("registration_vanishes"):
             self.world.later(self.dice.between(1, 30 * self.world.pace), self._vanish, runner)
 
     def _assign(self, job: TrueJob, runner: TrueRunner) -> None:
@@ -123,27 +112,27 @@ class Forge:
         self._start(job)
         job.runner, runner.job = runner, job
         self.world.trail.note(now, f"{job.forge} gives {job.id} to {runner.name}")
-        self.world.safety.job_given(runner)
-        if self.manners.lists and not self.manners.handles:
-            job.unnamed = dice.strikes("runner_unnamed")
-            if dice.strikes("job_out_of_sight"):
+        self.world.checks.safety.job_given(runner)
+        if self.profile.lists and not self.profile.handles:
+            job.unnamed = dice.injects("runner_unnamed")
+            if dice.injects("job_out_of_sight"):
                 self.world.later(dice.between(0, job.duration), self._lose_sight, job, runner)
-            if dice.strikes("id_used_again"):
+            if dice.injects("id_used_again"):
                 self.world.later(dice.between(0, job.duration), self._use_id_again, job, runner)
-        flight = dice.up_to(self.spec.settle) if dice.strikes("slow_assignment") else 0
+        flight = dice.up_to(self.spec.settle) if dice.injects("slow_assignment") else 0
         hidden = flight if flight and dice.chance(0.6) else 0
         runner.stale = (now, now + hidden, Presence.IDLE)
-        if self.manners.stale_flags and dice.strikes("stale_busy_flag"):
+        if self.profile.stale_flags and dice.injects("stale_busy_flag"):
             hidden = self._go_stale(job, runner, hidden)
         if hidden:
             job.hidden_until = now + hidden
             self.clock.after(hidden, self.show, job)
         else:
             self.show(job)
-        if self.manners.loses_jobs and dice.strikes("delivery_lost"):
+        if self.profile.loses_jobs and dice.injects("delivery_lost"):
             self.world.programs.miss(runner)
             self.clock.after(ZOMBIE_TIMEOUT * self.world.pace, self._time_out, job, runner)
-        elif dice.strikes("cancelled_at_pick_up"):
+        elif dice.injects("cancelled_at_pick_up"):
             self.clock.after(flight, self.cancel, job)
         else:
             self.clock.after(flight, self.world.programs.receive, runner, job)
@@ -151,8 +140,8 @@ class Forge:
     def _go_stale(self, job: TrueJob, runner: TrueRunner, hidden: float) -> float:
         """One spell in which the runner does not read as busy. Returns how long its job hides."""
         dice, pool = self.dice, runner.pool
-        witnessed = pool.calls_home and "network_lost" not in self.world.scenario.faults
-        length = dice.up_to(pool.blind_confirmation * (5 if witnessed else 1) - 1)
+        has_guest = pool.calls_home and "network_lost" not in self.world.scenario.faults
+        length = dice.up_to(pool.blind_confirmation * (5 if has_guest else 1) - 1)
         if runner.dismissed and not pool.calls_home:
             length //= 2  # its boot may have been late by a part of the same window
         delay = 0 if hidden or dice.chance(0.7) else dice.between(1, job.duration)
@@ -188,11 +177,11 @@ class Forge:
 
     def _time_out(self, job: TrueJob, runner: TrueRunner) -> None:
         if self.end(job, runner, "failure"):
-            self.world.progress.timed_out(job, runner)
+            self.world.checks.progress.timed_out(job, runner)
 
     def advertise(self, pool: str, capacity: int) -> None:
         self.advertised[pool] = capacity
-        self.hooks.reconnect()
+        self.webhooks.reconnect()
 
     def end(self, job: TrueJob, runner: TrueRunner | None, conclusion: str) -> bool:
         if job.state is JobState.DONE or job.runner is not runner:
@@ -201,10 +190,10 @@ class Forge:
             self.queue.remove(job)
         job.state, job.conclusion, job.hidden_until = JobState.DONE, conclusion, -inf
         self.world.trail.note(self.clock.now, f"{job.forge} ends {job.id}: {conclusion}")
-        if runner and self.manners.ephemeral:
+        if runner and self.profile.ephemeral:
             self.deregister(runner)
         self.show(job)
-        if self.dice.strikes("job_rerun"):
+        if self.dice.injects("job_rerun"):
             self.world.later(self.dice.between(1, 40 * self.world.pace), self.run_again, job)
         return True
 
@@ -214,12 +203,12 @@ class Forge:
             self.deregister(runner)
             self.world.programs.orphaned(runner)
 
-    def close_door(self, runner: TrueRunner) -> None:
-        runner.door_closed = True
+    def cordon(self, runner: TrueRunner) -> None:
+        runner.cordoned = True
         self.listening.pop(runner.name, None)
 
     def deregister(self, runner: TrueRunner) -> None:
-        self.close_door(runner)
+        self.cordon(runner)
         runner.registered = False
         self.registered.pop(runner.name, None)
 
@@ -234,11 +223,11 @@ class Forge:
         else:
             self.listed.pop(job.id, None)
         if not job.out_of_sight:
-            self.hooks.send(job, report)
+            self.webhooks.send(job, report)
 
     def _report(self, job: TrueJob, state: JobState) -> JobReport:
         handle = runner = ""
-        if self.manners.handles:
+        if self.profile.handles:
             handle = job.id
         elif job.runner:
             runner = "" if job.unnamed else job.runner.name
@@ -246,7 +235,7 @@ class Forge:
             runner = "rival"
         return JobReport(
             job.id, state, job.labels, runner, handle, repo=job.repo, run=job.id[:2],
-            name=job.name, conclusion=job.conclusion, counted=self.manners.hooks == "counts",
+            name=job.name, conclusion=job.conclusion, counted=self.profile.webhooks == "counts",
         )  # fmt: skip
 
 

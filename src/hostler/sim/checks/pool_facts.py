@@ -1,0 +1,24 @@
+"""Facts about a pool's config that several checkers need, worked out apart from the core."""
+
+from hostler.core.spec import PoolSpec, WarmSpec
+from hostler.sim.model.truth import TrueMachine
+
+
+def room(machine: TrueMachine, uses: int) -> int:
+    """How many leases it could hold at once, after so many uses."""
+    pool = machine.pool
+    return min(pool.slots, pool.max_uses - uses) if pool.max_uses else pool.slots
+
+
+def keeps_runners_warm(pool: PoolSpec) -> bool:
+    return pool.warm.listening or not pool.calls_home
+
+
+def asks_for_spares(warm: WarmSpec) -> bool:
+    return bool(warm.timetable or warm.rule.min_idle or warm.rule.scale_factor or warm.wait_cost)
+
+
+def is_current(machine: TrueMachine, pool: PoolSpec) -> bool:
+    return any(
+        (s.provider, s.template) == (machine.provider, machine.template) for s in pool.sources
+    )

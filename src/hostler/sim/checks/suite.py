@@ -1,0 +1,74 @@
+"""All the checkers of one run, each built on those before it."""
+
+from hostler.sim.checks.decisions import Decisions
+from hostler.sim.checks.exemptions import Grounds
+from hostler.sim.checks.explanations import Explanations
+from hostler.sim.checks.failures import Failures
+from hostler.sim.checks.job_knowledge import JobKnowledge
+from hostler.sim.checks.observations import Observations
+from hostler.sim.checks.order import Order
+from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.removals import Removals
+from hostler.sim.checks.retries import Retries
+from hostler.sim.checks.safety import Safety
+from hostler.sim.checks.spending import Spending
+from hostler.sim.checks.view import WorldView
+from hostler.sim.checks.waits import Waits
+
+
+class Checks:
+    """The checkers. The actors call them as things happen, and the run calls `audit` regularly."""
+
+    def __init__(self, world: WorldView) -> None:
+        self._world = world
+        self.failures = Failures(world)
+        self.known = JobKnowledge(world, self.failures)
+        self.observed = Observations(world, self.failures, self.known)
+        self.spending = Spending(world, self.observed)
+        self.grounds = Grounds(world, self.known, self.observed, self.spending)
+        self.progress = Progress(world, self.observed)
+        self.waits = Waits(
+            world, self.failures, self.known, self.observed, self.spending, self.progress
+        )
+        self.retries = Retries(
+            world, self.failures, self.known, self.observed, self.grounds, self.waits
+        )
+        self.removals = Removals(
+            world, self.failures, self.known, self.observed, self.grounds, self.waits, self.retries
+        )
+        self.order = Order(
+            world, self.failures, self.known, self.observed, self.grounds, self.progress, self.waits
+        )
+        self.explanations = Explanations(
+            world, self.failures, self.known, self.observed, self.spending, self.waits
+        )
+        self.safety = Safety(world, self.failures, self.observed)
+        self.decisions = Decisions(
+            world,
+            self.failures,
+            self.known,
+            self.observed,
+            self.spending,
+            self.progress,
+            self.waits,
+            self.retries,
+            self.removals,
+            self.order,
+            self.explanations,
+            self.safety,
+        )
+
+    def restarted(self, lost: float) -> None:
+        """Note that hostler has started, with a clock that has lost so many seconds."""
+        self.observed.restarted(lost)
+        self.waits.restarted(lost)
+
+    def audit(self) -> None:
+        """Check what must hold over time, as opposed to at one decision."""
+        self.waits.audit()
+        self.progress.audit()
+        for forge in self._world.forges.values():
+            self.safety.audit_adverts(forge)
+        for pool in self._world.controller.spec.pools.values():
+            self.removals.audit(pool)
+            self.explanations.audit(pool)
