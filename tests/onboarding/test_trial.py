@@ -4,8 +4,8 @@ import pytest
 
 from hostler.config import parse
 from hostler.errors import HostlerError
-from hostler.onboarding import container_network
 from hostler.onboarding.config_builder import ConfigBuilder
+from hostler.onboarding.trial import container_network
 from hostler.onboarding.trial.callback import own_callback
 from hostler.onboarding.trial.machine_check import _problems, check_machines
 from hostler.onboarding.trial.trial_machine import Outcome

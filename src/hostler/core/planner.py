@@ -1,7 +1,15 @@
 """Planning: review what changed, then match, place and scale, until nothing more follows."""
 
 from hostler.core.accounting import backoff, capacity
-from hostler.core.lifecycle import drift, leases, machines, polling, runners, unassigned_jobs
+from hostler.core.lifecycle import (
+    drift,
+    job_refresh,
+    leases,
+    machines,
+    polling,
+    runners,
+    unassigned_jobs,
+)
 from hostler.core.model.state import PoolState, State
 from hostler.core.model.structures import Wake
 from hostler.core.scaling import advertising, blockers, fairness, match, place
@@ -113,7 +121,7 @@ def _wake(state: State, kind: Wake, name: str) -> None:
         case Wake.LIST_MACHINES if provider := state.providers.get(name):
             polling.list_machines(state, provider)
         case Wake.READ_JOBS if forge := state.forges.get(name):
-            polling.read_demand(state, forge)
+            job_refresh.read_demand(state, forge)
         case Wake.LIST_RUNNERS if forge := state.forges.get(name):
             polling.list_runners(state, forge)
         case Wake.FORGE if forge := state.forges.get(name):

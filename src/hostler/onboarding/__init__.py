@@ -5,7 +5,7 @@ proven to work:
 
 1. `forge_detection.py` finds the forge's kind, and the scopes to serve, from an address.
 2. `first_pool.py` chooses a pool that suits that forge.
-3. `container_network.py` finds settings under which containers reach hostler and the forge.
+3. `trial/container_network.py` finds settings under which containers reach hostler and the forge.
 4. `state_directory.py` chooses where the state is kept.
 
 `config_builder.py` holds the config meanwhile, and renders it as TOML. `trial/` tries adapters and

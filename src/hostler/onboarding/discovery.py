@@ -9,18 +9,18 @@ from hostler.config.server import ServerConfig
 from hostler.config.validation import validate
 from hostler.errors import ConfigError, Misconfigured
 from hostler.onboarding.config_builder import ConfigBuilder
-from hostler.onboarding.container_network import (
+from hostler.onboarding.first_pool import FirstPool
+from hostler.onboarding.forge_detection import Detector, Site, known_site, scope_by_path
+from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions, refuse_clear
+from hostler.onboarding.state_directory import DATA, STATE, state_directory
+from hostler.onboarding.trial.adapter_check import check_live
+from hostler.onboarding.trial.container_network import (
     BootstrapFailed,
     NeedsHostNetwork,
     NetworkProbe,
     assume_bridge,
     chosen_address,
 )
-from hostler.onboarding.first_pool import FirstPool
-from hostler.onboarding.forge_detection import Detector, Site, known_site, scope_by_path
-from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions, refuse_clear
-from hostler.onboarding.state_directory import DATA, STATE, state_directory
-from hostler.onboarding.trial.adapter_check import check_live
 from hostler.onboarding.trial.trial_machine import Say
 from hostler.server.auth.access import listen_url
 from hostler.settings import FilePath, Secret, Settings, Url

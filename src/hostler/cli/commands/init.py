@@ -25,9 +25,9 @@ from hostler.config.plugins import Kinds
 from hostler.errors import AdapterError, ConfigError
 from hostler.forges.port import Forge
 from hostler.onboarding.config_builder import ConfigBuilder
-from hostler.onboarding.container_network import chosen_address
 from hostler.onboarding.discovery import assume, find_forge, guess_forge, place_state, prove
 from hostler.onboarding.options import StartOptions
+from hostler.onboarding.trial.container_network import chosen_address
 from hostler.settings import parse_url
 
 HEADING = [

@@ -1,35 +1,25 @@
 """When forges and providers are read."""
 
-from heapq import nsmallest
 from math import inf
 
-from hostler.core.accounting import backoff, indexes
-from hostler.core.actions import ListMachines, ListRunners, ReadDemand
-from hostler.core.lifecycle import unassigned_jobs
+from hostler.core.accounting import backoff
+from hostler.core.actions import ListMachines, ListRunners
 from hostler.core.model.reasons import Message
-from hostler.core.model.records import NEVER, Job
 from hostler.core.model.state import ForgeState, Poll, ProviderState, State
-from hostler.core.reports import Fault, JobReport, JobState
+from hostler.core.reports import Fault
 
 MIN_READ_GAP = 1.0  # after the last began, however many hints ask for one
 EXPECTING_INTERVAL = 3.0  # between lists while a removal is awaited
 MAX_RETRY_DELAY = 60.0
-RECHECKS_A_READ = 50
-
-
-def read_demand(state: State, forge: ForgeState) -> None:
-    name = forge.spec.name
-    if _begin(state, forge.reading):
-        state.act(ReadDemand("poll", name, _recheck(state, forge)))
 
 
 def list_runners(state: State, forge: ForgeState) -> None:
-    if _begin(state, forge.listing):
+    if begin(state, forge.listing):
         state.act(ListRunners("sweep", forge.spec.name))
 
 
 def list_machines(state: State, provider: ProviderState) -> None:
-    if _begin(state, provider.listing):
+    if begin(state, provider.listing):
         state.act(ListMachines("sweep", provider.spec.name))
 
 
@@ -77,7 +67,7 @@ def failed(state: State, poll: Poll, interval: float, fault: Fault, what: Messag
         backoff.pause(state, problem, poll.due)
 
 
-def _begin(state: State, poll: Poll) -> bool:
+def begin(state: State, poll: Poll) -> bool:
     if poll.in_flight or state.stopping or state.wait_until(poll.due, *poll.timer):
         return False
     poll.in_flight, poll.began, poll.due = True, state.now, inf
@@ -89,50 +79,3 @@ def _hasten(state: State, poll: Poll, gap: float) -> None:
         poll.due = min(poll.due, poll.began + gap)
         if not poll.in_flight:
             state.timers.set(poll.timer, poll.due)
-
-
-def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
-    """The jobs that matter to us and that nothing has mentioned for too long."""
-    quiet_since = state.now - forge.spec.recheck_after
-    if forge.claims:
-        _refresh_claimed(state, forge)
-    if not forge.complete:
-        unassigned_jobs.refresh_overdue(state, forge)
-    overdue = [
-        job
-        for job in forge.jobs.values()
-        if (job.needs_refresh or job.seen_at <= quiet_since) and _is_overdue(state, forge, job)
-    ]
-    if not overdue:
-        return ()
-    chosen = nsmallest(
-        RECHECKS_A_READ, overdue, key=lambda job: (not job.needs_refresh, job.checked_at)
-    )
-    for job in chosen:
-        job.checked_at, job.needs_refresh = state.now, False
-    return tuple(job.as_report() for job in chosen)
-
-
-def _refresh_claimed(state: State, forge: ForgeState) -> None:
-    """No news has named the job that a runner took, so any queued one may be it."""
-    settled = state.now - forge.spec.settle
-    claimed_at = max((c.at for c in forge.claims.values() if c.at < settled), default=NEVER)
-    for queue in forge.queues.values() if claimed_at != NEVER and not forge.complete else ():
-        for job in queue.jobs:
-            job.needs_refresh = job.needs_refresh or job.read_at <= claimed_at
-
-
-def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
-    # No news ends a counted job that was cancelled in the queue, which shows as blocked.
-    if job.anonymous or (job.counted and job.state is not JobState.BLOCKED):
-        return False
-    # The longer a job stays as it is, the less often it is worth a request.
-    usual = forge.spec.recheck_after
-    interval = min(max(usual, (state.now - job.since) / 4), 5 * usual)
-    if not job.needs_refresh and max(job.seen_at, job.checked_at) > state.now - interval:
-        return False
-    if job.state is JobState.RUNNING:
-        return job.runner in state.runners or bool(job.quotas)
-    if job.state is JobState.BLOCKED and forge.complete and not (job.needs_refresh or job.counted):
-        return False
-    return bool(job.queue.fits if job.queue else indexes.fitting(forge, job))

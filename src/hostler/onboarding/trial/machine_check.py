@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from hostler.config import Config
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
-from hostler.onboarding.container_network import firewall_hints
 from hostler.onboarding.trial.adapter_check import Finding, finding
 from hostler.onboarding.trial.callback import Callback
+from hostler.onboarding.trial.container_network import firewall_hints
 from hostler.onboarding.trial.trial_machine import Say, try_machine
 from hostler.onboarding.trial.trial_script import Outcome
 
