@@ -279,6 +279,7 @@ async def test_a_drain_saves_a_job_from_a_reboot_and_the_queue_waits_for_the_res
         tasks.create_task(host.follow(drain_and_reboot))
         await host.until(lambda: host.logged("operator.drain"), "the drain")
         queued = await host.push()
+        await host.waits_for(queued, "paused")
         host.project.let_go()
     await host.passes(running)
     assert len(host.logged("started")) == 2
