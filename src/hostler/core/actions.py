@@ -1,7 +1,7 @@
-"""What the core asks for. Each is carried out only after its step is committed.
+"""What the core asks the runtime to do. An action is carried out only after its step is committed.
 
-Every call to a forge or provider is answered exactly once, by the event that it names or by
-`Failed`, unless hostler stops first. Commands for guests are safe to repeat.
+Every call to a forge or provider is answered exactly once, by the event that its docstring names or
+by `Failed`, unless hostler stops first. Commands for guests are safe to repeat.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class ProviderCall(Action):
 
 @dataclass(frozen=True, slots=True)
 class ListMachines(ProviderCall):
-    """Answer: `MachinesListed`."""
+    """List the provider's machines that carry our name. Answer: `MachinesListed`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class MachineCall(ProviderCall):
 
 @dataclass(frozen=True, slots=True)
 class CreateMachine(MachineCall):
-    """Sent once for each id. Answer: `MachineCreated`."""
+    """Create a machine. It is sent once for each id. Answer: `MachineCreated`."""
 
     forge: str = ""
     runner: RunnerRef | None = None  # for a machine that boots with its one job
@@ -40,24 +40,24 @@ class CreateMachine(MachineCall):
 
 @dataclass(frozen=True, slots=True)
 class ReadMachine(MachineCall):
-    """Answer: `MachineRead`."""
+    """Read one machine by id. Answer: `MachineRead`."""
 
 
 @dataclass(frozen=True, slots=True)
 class DeleteMachine(MachineCall):
-    """Answer: `DeleteAccepted`."""
+    """Delete a machine. It may be sent again. Answer: `DeleteAccepted`."""
 
     failed: bool = False  # its console is worth keeping first
 
 
 @dataclass(frozen=True, slots=True)
 class SuspendMachine(MachineCall):
-    """Answer: `MachineSuspended`."""
+    """Suspend a machine, and keep its disk. Answer: `MachineSuspended`."""
 
 
 @dataclass(frozen=True, slots=True)
 class ResumeMachine(MachineCall):
-    """Answer: `MachineResumed`."""
+    """Start a suspended machine. Answer: `MachineResumed`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +67,14 @@ class ForgeCall(Action):
 
 @dataclass(frozen=True, slots=True)
 class ReadDemand(ForgeCall):
-    """Answer: `DemandRead`."""
+    """Poll the forge's queued and running jobs. Answer: `DemandRead`."""
 
     recheck: tuple[JobReport, ...] = ()  # to be read by id unless the lists show them
 
 
 @dataclass(frozen=True, slots=True)
 class ListRunners(ForgeCall):
-    """Answer: `RunnersListed`."""
+    """List the forge's runners. Answer: `RunnersListed`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,43 +84,43 @@ class RunnerCall(ForgeCall):
 
 @dataclass(frozen=True, slots=True)
 class RegisterRunner(RunnerCall):
-    """Sent once for each name. Answer: `RunnerRegistered`."""
+    """Register a one-job runner. It is sent once for each name. Answer: `RunnerRegistered`."""
 
 
 @dataclass(frozen=True, slots=True)
 class ReadRunner(RunnerCall):
-    """Answer: `RunnerRead`."""
+    """Read one runner, and its job, by id. Answer: `RunnerRead`."""
 
     job: JobReport | None = None  # the job that we believe it has
 
 
 @dataclass(frozen=True, slots=True)
 class CordonRunner(RunnerCall):
-    """Answer: `CordonAnswered`."""
+    """Stop the forge from giving the runner a new job. Answer: `CordonAnswered`."""
 
 
 @dataclass(frozen=True, slots=True)
 class DeregisterRunner(RunnerCall):
-    """Answer: `RunnerDeregistered`."""
+    """Remove a finished runner from its forge. Answer: `RunnerDeregistered`."""
 
 
 @dataclass(frozen=True, slots=True)
 class FailJob(RunnerCall):
-    """Answer: `LossHandled`."""
+    """Fail a job that its runner can no longer finish. Answer: `LossHandled`."""
 
     job: JobReport
 
 
 @dataclass(frozen=True, slots=True)
 class RerunJobs(RunnerCall):
-    """The lost jobs of one run. Answer: `LossHandled`."""
+    """Run the lost jobs of one run again. Answer: `LossHandled`."""
 
     jobs: tuple[JobReport, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Advertise(Action):
-    """How many of the forge's jobs the pool can run now, running ones included. No answer."""
+    """Tell the forge how many jobs the pool can run now, running ones included. No answer."""
 
     forge: str
     pool: str
@@ -134,7 +134,7 @@ class GuestCommand(Action):
 
 @dataclass(frozen=True, slots=True)
 class StartRunner(GuestCommand):
-    """Start it unless it was ever started. The guest then sends `RunnerReported`."""
+    """Start a runner, unless it was ever started. The guest then sends `RunnerReported`."""
 
     slot: int
     forge: str
@@ -143,7 +143,7 @@ class StartRunner(GuestCommand):
 
 @dataclass(frozen=True, slots=True)
 class StopRunner(GuestCommand):
-    """Stop it, and never start it. Answer: `RunnerReported`, with its exit or with its job."""
+    """Stop a runner, or keep it from starting. Answer: `RunnerReported`, with its exit or job."""
 
     slot: int
     runner: str
@@ -152,7 +152,7 @@ class StopRunner(GuestCommand):
 
 @dataclass(frozen=True, slots=True)
 class SendNotice(GuestCommand):
-    """Say why the runner's job is about to end, for that job's log. No answer."""
+    """Tell the guest why a runner's job is about to end, for that job's log. No answer."""
 
     runner: str
     text: str
@@ -169,4 +169,4 @@ class ClearSlot(GuestCommand):
 
 @dataclass(frozen=True, slots=True)
 class PingGuest(GuestCommand):
-    """Make the guest call afresh. Answer: `GuestSeen` when it does, `GuestLost` after 5 s."""
+    """Make the guest reconnect. Answer: `GuestSeen` when it does, or `GuestLost` after 5 s."""

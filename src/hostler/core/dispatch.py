@@ -1,4 +1,8 @@
-"""Which code takes in each event. Absorbing changes beliefs; only planning asks for calls."""
+"""Route each event to its handler in `handlers/`.
+
+A handler updates what the core believes, and marks what must be looked at again. Calls to forges
+and providers are asked for only when the core plans.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +25,7 @@ from hostler.core.model.state import State
 
 
 def _failed(state: State, event: e.Failed) -> None:
+    """Pass a failed call to the handler of the machine, runner or poll that it was for."""
     action, fault = event.action, event.fault
     if isinstance(action, a.MachineCall):
         provider_events.call_failed(state, action, fault)
@@ -57,6 +62,7 @@ def _interrupted(state: State, _: e.Interrupted) -> None:
 
 
 def _shutting_down(state: State, _: e.ShuttingDown) -> None:
+    """Start nothing more, and review everything that behaves differently at a shutdown."""
     state.stopping = True
     awaiting = (runner for runner in state.runners.values() if runner.cleanup is Cleanup.AWAIT_END)
     state.due_runners.update(dict.fromkeys(awaiting))

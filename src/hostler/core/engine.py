@@ -1,4 +1,4 @@
-"""The core's one door: absorb events, then plan."""
+"""The core's entry point: hand it events, then ask it to plan a step."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,9 +15,10 @@ from hostler.core.spec import Spec
 
 @dataclass(slots=True)
 class Step:
-    """Commit `records`, `decisions` and `now` in one transaction, then carry out `actions`.
+    """What one step has changed and decided.
 
-    The records are the core's own objects: copy them before the next event is absorbed.
+    Commit `records`, `decisions` and `now` in one transaction, and only then carry out `actions`.
+    The records are the core's own objects, so copy them before the next event is handled.
     """
 
     now: float
@@ -28,6 +29,8 @@ class Step:
 
 
 class Core:
+    """The deterministic scaler. Code outside the core reads it through `queries` alone."""
+
     def __init__(
         self,
         spec: Spec,
@@ -36,10 +39,12 @@ class Core:
         records: Iterable[Record] = (),
         stopped_at: float | None = None,
     ) -> None:
-        """`prefix` is "<name>-<installation id>", and begins the id of all that we make.
+        """Start from the stored records, or from none.
 
-        `records` are the live ones from the store, and `stopped_at` the `now` of its last commit.
-        `now` never goes back, not even across a restart. Raises `ConfigError` like `Reconfigured`.
+        `prefix` is "<name>-<installation id>", and begins the id of every machine and runner.
+        `records` are the live ones from the store, and `stopped_at` is the `now` of its last
+        commit. `now` must never go back, not even across a restart. Raises `ConfigError` if `spec`
+        would abandon live machines or runners.
         """
         self.state = startup.restore(spec, prefix, now, records, stopped_at)
         self.queries = Queries(self.state)
@@ -49,10 +54,12 @@ class Core:
         site_changes.check(self.state, spec)
 
     def handle(self, event: Event, now: float) -> None:
+        """Update the state from one event. A request that is refused raises, and changes nothing."""
         self.state.now = now
         HANDLERS[type(event)](self.state, event)
 
     def plan(self, now: float) -> Step:
+        """Decide what follows from the events since the last step, and from the time."""
         state = self.state
         state.now = now
         settled = plan(state)

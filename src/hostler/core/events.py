@@ -1,4 +1,8 @@
-"""Everything that the core can be told. `began` is when a read was sent, on the core's clock."""
+"""Everything that the core can be told.
+
+An event's `began` is when its read was sent, on the core's clock. The core uses it so that a slow
+answer never overrides newer evidence.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,7 +40,10 @@ class Failed(Event):
 
 @dataclass(slots=True)
 class JobsHinted(Event):
-    """Pushed news, which may be late, doubled or out of order. With no jobs: read now."""
+    """A webhook notification, which may be late, repeated or out of order.
+
+    With no jobs, it asks for a poll at once.
+    """
 
     forge: str
     jobs: tuple[JobReport, ...] = ()
@@ -44,7 +51,7 @@ class JobsHinted(Event):
 
 @dataclass(slots=True)
 class DemandCounted(Event):
-    """How many jobs wait for a runner with these labels, from a forge that gives no list."""
+    """How many jobs wait for each set of labels, from a forge that gives no list."""
 
     forge: str
     waiting: Mapping[Labels, int]
@@ -53,7 +60,7 @@ class DemandCounted(Event):
 
 @dataclass(slots=True)
 class JobsRead(Event):
-    """Jobs of a long read, sent ahead of its `DemandRead` so that no one step is long."""
+    """Some jobs of a long poll, sent ahead of its `DemandRead` so that no one step is long."""
 
     forge: str
     began: float
@@ -62,6 +69,8 @@ class JobsRead(Event):
 
 @dataclass(slots=True)
 class DemandRead(Event):
+    """The result of a poll for jobs."""
+
     forge: str
     began: float
     demand: Demand
@@ -123,7 +132,7 @@ class MachineEvent(Event):
 
 @dataclass(slots=True)
 class MachineChanged(MachineEvent):
-    """A provider's watch says that the machine is worth reading."""
+    """A provider's watch has seen the machine change, so the core reads it by id."""
 
 
 @dataclass(slots=True)
@@ -133,6 +142,8 @@ class MachineCreated(MachineEvent):
 
 @dataclass(slots=True)
 class MachineRead(MachineEvent):
+    """The result of a read by id. `sighting` is None if the provider has no such machine."""
+
     began: float
     sighting: Sighting | None
 
@@ -164,24 +175,24 @@ class GuestEnrolled(MachineEvent):
 
 @dataclass(slots=True)
 class GuestSeen(MachineEvent):
-    """A ready guest called: for the first time, or after a restart, a ping or `GuestLost`."""
+    """A ready guest has connected: for the first time, or after a restart, a ping or a loss."""
 
 
 @dataclass(slots=True)
 class GuestLost(MachineEvent):
-    """A guest has stopped calling."""
+    """A guest has stopped polling."""
 
 
 @dataclass(slots=True)
 class GuestFailed(MachineEvent):
-    """The machine could not be made ready."""
+    """The machine's bootstrap script or ready command has failed."""
 
     detail: str
 
 
 @dataclass(slots=True)
 class RunnerReported(MachineEvent):
-    """Sent on each change, and again after a restart."""
+    """A guest's report on one runner. It is sent on each change, and after a restart."""
 
     runner: str
     had_job: bool = False
@@ -192,7 +203,7 @@ class RunnerReported(MachineEvent):
 
 @dataclass(slots=True)
 class ConsoleRead(MachineEvent):
-    """A machine that cannot call home has halted, and its console says that its runner failed."""
+    """A machine with no guest has halted, and its console says that its runner failed."""
 
     exit_code: int
     shortage: Shortage | None = None
@@ -214,6 +225,8 @@ class LeaseRequest(Event):
 
 @dataclass(slots=True)
 class Reserve(LeaseRequest):
+    """Hold capacity for a key, without creating a machine for it yet."""
+
     ttl: float
 
 
@@ -224,7 +237,7 @@ class Unreserve(LeaseRequest):
 
 @dataclass(slots=True)
 class Acquire(LeaseRequest):
-    """Wait for a slot, in the place that the key reserved or else at the back."""
+    """Wait for a slot, in the position that the key reserved or else at the back."""
 
     ttl: float
     timeout: float | None = None
@@ -232,6 +245,8 @@ class Acquire(LeaseRequest):
 
 @dataclass(slots=True)
 class Replace(LeaseRequest):
+    """Give up the key's slot, and wait for another without losing its position."""
+
     timeout: float | None = None
 
 
@@ -263,7 +278,7 @@ class HealthReported(MachineEvent):
 
 @dataclass(slots=True)
 class RemoveMachine(MachineEvent):
-    """Remove it once its jobs have ended or, with `force`, now."""
+    """Remove a machine once its jobs have ended or, with `force`, now."""
 
     force: bool = False
 
@@ -279,7 +294,7 @@ class SetPoolMode(Event):
 
 @dataclass(slots=True)
 class Noted(Event):
-    """Something for the history, which changes nothing: evidence, or who asked for what."""
+    """A line for the history, such as who asked for what. It changes nothing else."""
 
     kind: str
     message: str
@@ -292,23 +307,23 @@ class Noted(Event):
 
 @dataclass(slots=True)
 class Reconfigured(Event):
-    """Raises `ConfigError` if it drops a forge or provider that still has runners or machines."""
+    """A new config. It raises `ConfigError` if it would abandon live machines or runners."""
 
     spec: Spec
 
 
 @dataclass(slots=True)
 class ClockStepped(Event):
-    """The core's clock is steady. Schedules follow the wall clock, which is `offset` ahead."""
+    """The wall clock is now `offset` ahead of the core's steady one. Schedules follow it."""
 
     offset: float
 
 
 @dataclass(slots=True)
 class Interrupted(Event):
-    """Until now, callers may have been unable to renew their leases."""
+    """hostler has been unresponsive until now, so callers may have been unable to renew."""
 
 
 @dataclass(slots=True)
 class ShuttingDown(Event):
-    """Start nothing more, and empty the pools that ask for it."""
+    """Start nothing more, and empty the pools that have `delete_on_shutdown`."""

@@ -1,4 +1,4 @@
-"""Planning: review what changed, then match, place and scale, until nothing more follows."""
+"""Plan one step: review what has changed, then match, place and scale, until nothing follows."""
 
 from hostler.core.accounting import backoff, capacity
 from hostler.core.lifecycle import (
@@ -21,7 +21,7 @@ MAX_ROUNDS = 50  # far more than any chain of consequences needs
 
 
 def plan(state: State) -> bool:
-    """False if work is left, which the next step takes up."""
+    """Run rounds until the state is settled. Return False if work is left for the next step."""
     touched: dict[PoolState, None] = {}
     for _ in range(MAX_ROUNDS):
         while state.timers.next() <= state.now:
@@ -45,6 +45,7 @@ def plan(state: State) -> bool:
 
 
 def _review(state: State) -> None:
+    """Give each changed runner, lease and machine its next move. One move may cause others."""
     while state.due_runners or state.due_machines or state.due_leases:
         due_runners, state.due_runners = state.due_runners, {}
         for runner in due_runners:
@@ -58,6 +59,7 @@ def _review(state: State) -> None:
 
 
 def _passes(state: State) -> dict[PoolState, None]:
+    """Run match, place and scale for the changed pools, and return the pools that were planned."""
     pools, state.due_pools = state.due_pools, {}
     forges, state.due_forges = state.due_forges, {}
     providers, state.due_providers = state.due_providers, {}
@@ -96,6 +98,7 @@ def _passes(state: State) -> dict[PoolState, None]:
 
 
 def _in_order(pools: dict[PoolState, None]) -> list[PoolState]:
+    """Sort pools so that the one with the oldest waiting lease is planned first."""
     return sorted(pools, key=_oldest_wait) if len(pools) > 1 else list(pools)
 
 

@@ -1,4 +1,4 @@
-"""The values that cross the ports: what adapters are asked about, and what they answer."""
+"""The values that cross the adapters' ports: what adapters are asked about, and what they answer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,6 +40,8 @@ class JobReport:
 
 
 class Presence(StrEnum):
+    """A runner's status, as its forge shows it."""
+
     OFFLINE = "offline"
     IDLE = "idle"  # as far as the forge's flags go, which proves nothing
     BUSY = "busy"
@@ -77,6 +79,8 @@ class Demand:
 
 @dataclass(frozen=True, slots=True)
 class Registration:
+    """What a forge returns for a new runner: its id there, and its credentials."""
+
     ref: str
     # Good for this one runner, and erased with it.
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -97,6 +101,8 @@ class RunnerRef:
 
 
 class Power(StrEnum):
+    """A machine's state, as its provider shows it."""
+
     STARTING = "starting"
     RUNNING = "running"
     SUSPENDED = "suspended"  # where the provider cannot tell it from STOPPED, it says STOPPED
@@ -136,6 +142,8 @@ class MachineRef:
 
 
 class FaultKind(StrEnum):
+    """The five kinds of adapter error. Each has its own first backoff delay."""
+
     NO_CAPACITY = "no_capacity"
     THROTTLED = "throttled"
     MISCONFIGURED = "misconfigured"
@@ -145,7 +153,7 @@ class FaultKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """An adapter's error, as data."""
+    """An adapter's error, as data that the core can be told."""
 
     kind: FaultKind
     message: str

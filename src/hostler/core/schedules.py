@@ -1,4 +1,4 @@
-"""Warm schedules. A cron period is a set of minutes on a zone's wall clock, not a trigger."""
+"""Warm schedules. A cron period is a set of minutes on a zone's wall clock, and not a trigger."""
 
 import re
 from collections.abc import Sequence
@@ -35,12 +35,14 @@ def _unwrap(term: str, kind: Field, cycle: range) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """One cron expression, as the set of local minutes that it matches."""
+
     text: str
     cron: CronSim = field(compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Period":
-        """Raises a `ValueError` that names the bad field."""
+        """Read a cron expression, or raise a `ValueError` that names the bad field."""
         words = re.sub(r",\s+", ",", text).split()
         if len(words) != len(_FIELDS):
             raise ValueError(f"needs 5 fields (minute hour day month weekday), not {len(words)}")
@@ -66,13 +68,15 @@ class Period:
         )
 
     def edges(self) -> set[int]:
-        """The minutes of an hour at which it can begin or end."""
+        """Return the minutes of an hour at which the period can begin or end."""
         minutes = self.cron.minutes
         return {0} | {m for m in range(1, 60) if (m in minutes) != (m - 1 in minutes)}
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
+    """A warm rule, with the periods in which it applies."""
+
     periods: tuple[Period, ...]
     zone: tzinfo
     rule: WarmRule
@@ -83,9 +87,9 @@ class Schedule:
 
 
 class CronTimetable:
-    """The last schedule that covers a minute gives the whole rule.
+    """A pool's schedules. The last one that covers a minute gives the whole rule.
 
-    It only ever goes from Unix time to local time, which has one answer even when clocks change.
+    Time is only ever converted from Unix to local, which has one answer even when clocks change.
     """
 
     def __init__(self, schedules: Sequence[Schedule]) -> None:
@@ -100,7 +104,7 @@ class CronTimetable:
         return hash(self.schedules)
 
     def rule_at(self, wall: float) -> tuple[WarmRule | None, float]:
-        """The rule in force, if any, and when it next changes, or a day ahead if that is sooner."""
+        """Return the rule in force, if any, and when it next changes, within a day."""
         since, until, rule = self._known
         if not since <= wall < until:
             minute = int(wall // 60)

@@ -1,4 +1,4 @@
-"""The config as the core sees it: plain values, times in seconds, nothing about any one adapter."""
+"""The config as the core sees it: plain values, with times in seconds, and nothing of any adapter."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ MAX_OWN_TIMEOUT = 31 * 86400.0  # GitLab's ceiling for a job's own time-out; Git
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    """A token bucket."""
+    """A rate limit, as the refill and the size of a token bucket."""
 
     per_second: float
     burst: int
@@ -36,10 +36,10 @@ class WarmRule:
 
 
 class Timetable(Protocol):
-    """Rules that replace a pool's own at certain times."""
+    """Warm rules that replace a pool's own at certain times."""
 
     def rule_at(self, wall: float) -> tuple[WarmRule | None, float]:
-        """The rule in force at this Unix time, if any, and a later time at which to ask again."""
+        """Return the rule in force at this Unix time, if any, and when to ask again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class WarmSpec:
 
 @dataclass(frozen=True, slots=True)
 class ForgeSpec:
-    """One scope on one forge."""
+    """One scope, such as an organization, on one forge."""
 
     name: str
     poll: float = 5.0
@@ -79,6 +79,7 @@ class ForgeSpec:
 
     @property
     def screens_jobs(self) -> bool:
+        """Whether a list or a quota can keep one of its jobs from being demand."""
         caps = self.max_per_owner is not None or self.max_per_repo is not None
         return caps or bool(self.allow or self.deny)
 
@@ -145,6 +146,7 @@ class PoolSpec:
 
     @property
     def lease_time_limit(self) -> float:
+        """The longest that a job or a caller may hold one of its slots."""
         return MAX_OWN_TIMEOUT if self.own_timeouts else self.max_job_time
 
     @property

@@ -1,4 +1,4 @@
-"""What `why` answers with. The names here are those of the API's JSON."""
+"""The answers that `why` gives. The names here are those of the API's JSON."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -58,6 +58,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A cause in words, with what the operator can do about it."""
+
     cause: Cause
     summary: str
     advice: str = ""
@@ -67,7 +69,10 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """In seconds. `noticing` is an upper bound, and null where nothing bounds it."""
+    """The parts of a wait, in seconds.
+
+    `noticing` is an upper bound, and null where nothing bounds it.
+    """
 
     noticing: float | None
     room: float
@@ -78,7 +83,7 @@ class Wait:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A recorded decision."""
+    """A recorded decision, as a line of an answer's timeline."""
 
     at: float
     kind: str

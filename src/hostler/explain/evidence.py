@@ -1,4 +1,4 @@
-"""A finding as an answer, with the last lines of the machine that bears it out."""
+"""Turn a finding into an answer, with the console of a failed machine that supports it."""
 
 from hostler.core.model.records import Machine
 from hostler.explain.answer import Answer, Finding

@@ -1,4 +1,4 @@
-"""Why a job waits, or why it waited."""
+"""Explain why a job waits, or why it waited."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ _SPENT_ON = {
 
 
 def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
-    """The pool that it ran in, or else those that fit it."""
+    """Return the pool that the job ran in, or else those that fit it."""
     if runner is not None:
         return [runner.pool]
     forge = view.queries.forge(job.forge)
@@ -36,6 +36,7 @@ def title(view: View, job: Job) -> str:
 
 
 async def explain(view: View, job: Job) -> Answer:
+    """Return the answer for a job, live or past, with its wait and its timeline."""
     job = view.queries.jobs.get(job.id, job)
     job = await view.record(Job, job.duplicate_of) or job
     if job.state is JobState.DONE and not job.conclusion:
@@ -85,6 +86,7 @@ async def explain(view: View, job: Job) -> Answer:
 
 
 async def _last_made(view: View, pools: list[str], start: float, end: float) -> Machine | None:
+    """Return the last machine that was created for these pools in that time."""
     for pool in pools[: past.MAX_POOLS]:
         for decision in await view.between(start, end, ["machine.creating"], pool, limit=1):
             return await view.record(Machine, decision.machine)
@@ -92,6 +94,7 @@ async def _last_made(view: View, pools: list[str], start: float, end: float) -> 
 
 
 async def _unnamed_runner(view: View, job: Job) -> Runner | None:
+    """Return the runner of a job whose forge has named none, if the history shows it."""
     for decision in () if job.runner else await view.decisions(job=job.id):
         if decision.kind == "job.lost":
             return await view.record(Runner, decision.runner)
@@ -99,7 +102,7 @@ async def _unnamed_runner(view: View, job: Job) -> Runner | None:
 
 
 async def _likely_runner(view: View, job: Job) -> Runner | None:
-    """A job that begins and ends between two polls is never listed with its runner."""
+    """Guess the runner of a job that began and ended between two polls, from its timing."""
     if job.runner or job.queued_at is None or job.conclusion in (*CANCELLED, "skipped"):
         return None
     end = job.since if job.started_at is None else job.started_at
@@ -114,6 +117,7 @@ async def _likely_runner(view: View, job: Job) -> Runner | None:
 def _not_waiting(
     view: View, job: Job, runner: Runner | None, wait: Wait | None, reason: str
 ) -> Finding:
+    """Describe a job that is blocked, runs or has ended. `reason` is what held up its wait."""
     if job.state is JobState.BLOCKED:
         return _blocked(view, job)
     # hostler may itself have cancelled it, as the one way to end it.
@@ -168,6 +172,7 @@ def _cancelled(job: Job, runner: Runner | None, wait: Wait | None, reason: str) 
 
 
 def _was_cut_short(runner: Runner, job: Job) -> bool:
+    """Whether the runner ended before its job did."""
     if runner.state is not RunnerState.FINISHED or runner.reason.code is Reason.JOB_ENDED:
         return False
     if runner.may_have_failed and not runner.lost_job:  # it ended in order, before its job showed

@@ -1,4 +1,4 @@
-"""Why no pool fits a job, and which comes nearest."""
+"""Explain why no pool fits a job, and name the pool or label that comes nearest."""
 
 from difflib import SequenceMatcher
 

@@ -1,4 +1,4 @@
-"""Why a lease waits, or how it ended."""
+"""Explain why a lease waits, or how it ended."""
 
 from hostler.core.model.records import Lease, LeaseState, Machine
 from hostler.explain import past, pool_blockers, problem_advice, waits
@@ -44,6 +44,7 @@ def _waiting(view: View, lease: Lease) -> tuple[Finding, Machine | None]:
 
 
 def _settled(view: View, lease: Lease, reason: str) -> Finding:
+    """Describe a lease that does not wait. `reason` is what held up its last wait."""
     waited = f" It waited for room: {reason}." if reason else ""
     if lease.state is LeaseState.RESERVED:
         summary = f"It has had a place in pool {lease.pool} for {view.age(lease.since)}, "

@@ -1,4 +1,4 @@
-"""What the address of a forge's page says about the job on it."""
+"""Read the repository, run and job from the URL of a forge's page."""
 
 import re
 from dataclasses import dataclass
@@ -36,7 +36,11 @@ class Link:
         return self.origin.partition("://")[2]
 
     def is_of(self, repo: str) -> bool:
-        """A forge may be served below a path, which a GitLab URL does not set apart."""
+        """Whether the link is to this repository.
+
+        A forge may be served below a path, which a GitLab URL does not set apart from the
+        repository's.
+        """
         return f"/{self.repo}".lower().endswith(f"/{repo}".lower())
 
 
@@ -45,7 +49,7 @@ def is_url(text: str) -> bool:
 
 
 def parse(url: str) -> Link | None:
-    """None if it is not the page of a job or a run."""
+    """Return what a URL names, or None if it is not the page of a job or a run."""
     try:
         parts = urlsplit(url if "://" in url else f"https://{url}")
     except ValueError:

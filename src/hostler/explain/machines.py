@@ -1,4 +1,4 @@
-"""Why a machine is kept, or why it was removed."""
+"""Explain why a machine is kept, or why it was removed."""
 
 from dataclasses import replace
 
@@ -38,7 +38,7 @@ async def explain(view: View, machine: Machine) -> Answer:
 
 
 def standing(view: View, machine: Machine) -> Finding:
-    """For a machine that still exists."""
+    """Describe what a live machine is doing, and what keeps it."""
     pool, stage = view.queries.pool(machine.pool), machine.state
     using = occupants(view, machine)
     if problem := view.queries.problems.get(ProblemKind.DELETE(machine.id)):
@@ -74,6 +74,7 @@ def standing(view: View, machine: Machine) -> Finding:
 
 
 def occupants(view: View, machine: Machine) -> list[str]:
+    """Describe each job, runner and lease on a machine."""
     strays = (f"runner {quote(name)}" for name in machine.unknown_runners)
     return [*(_occupant(view, *each) for each in view.queries.occupants(machine)), *strays]
 
@@ -118,7 +119,7 @@ def _idle(view: View, pool: PoolQueries, machine: Machine) -> Finding:
 
 
 def _removed(view: View, machine: Machine, decisions: list[Decision]) -> Finding:
-    """The first decision to be rid of it has the reason; later ones only carry that out."""
+    """Describe a machine that is gone. The first decision to remove it has the reason."""
     first = next((d.message for d in decisions if d.kind in _LEAVING), machine.reason)
     life = f"at {view.clock(machine.since)}, after {duration(machine.since - machine.created_at)}"
     if machine.confirmed_at is None:

@@ -1,4 +1,4 @@
-"""What held a wait up, from the decisions that were recorded at the time."""
+"""Work out what held up a past wait, from the decisions that were recorded at the time."""
 
 from collections import Counter
 from dataclasses import replace
@@ -15,7 +15,7 @@ _WAITING = ("pool.waiting", "pool.served")
 
 
 async def blockers_during(view: View, pools: list[str], start: float, end: float) -> list[Decision]:
-    """The pools' decisions to wait, and their failed machines, in a span of time."""
+    """Return the pools' recorded blockers and failures in a span of time."""
     found: list[Decision] = []
     for pool in pools[:MAX_POOLS]:
         before = await view.between(start - LOOK_BACK, start - 1e-6, _WAITING, pool, limit=1)
@@ -26,22 +26,22 @@ async def blockers_during(view: View, pools: list[str], start: float, end: float
 
 
 def chief(decisions: list[Decision], start: float, end: float) -> str:
-    """The reason that was in force for longest, as a clause; empty if none was recorded."""
+    """Return the reason that was in force for longest, as a clause, or nothing if none is recorded."""
     lasted = _reasons(decisions, start, end)
     reason, milliseconds = max(lasted.items(), key=lambda item: item[1], default=("", 0))
     return reason if milliseconds else ""
 
 
 def held_for(decisions: list[Decision], start: float, end: float) -> float:
-    """How much of the span has a reason on record."""
+    """Return how much of the span has a reason on record."""
     return min(end - start, _reasons(decisions, start, end).total() / 1000)
 
 
 def _reasons(decisions: list[Decision], start: float, end: float) -> Counter[str]:
-    """The milliseconds for which each was in force.
+    """Return the milliseconds for which each reason was in force.
 
-    A reason stands until the next decision about the same pool or job. A failure explains the
-    time before it, which went on the machine or runner that failed.
+    A reason stands until the next decision about the same pool or job. A failure explains the time
+    before it, which was spent on the machine or runner that failed.
     """
     lasted: Counter[str] = Counter()
     standing: dict[str, Decision] = {}

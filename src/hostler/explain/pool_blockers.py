@@ -1,4 +1,4 @@
-"""What keeps a pool from giving out one more slot, and what it has on the way."""
+"""Put into words what keeps a pool from giving out one more slot, and what it has on the way."""
 
 from collections import Counter
 from dataclasses import replace
@@ -22,16 +22,18 @@ MAX_FINDINGS = 3
 
 
 def combined(findings: list[Finding]) -> Finding:
-    """Several pools' or providers' reasons as one. A fault matters more than a limit."""
+    """Join several pools' or providers' findings. A failure comes before a limit."""
     return joined(sorted(findings, key=lambda finding: finding.cause in LIMITS))
 
 
 def joined(findings: list[Finding]) -> Finding:
+    """Join findings under the cause and the advice of the first."""
     summaries = list(dict.fromkeys(finding.summary for finding in findings))
     return replace(findings[0], summary=" ".join(summaries[:MAX_FINDINGS]))
 
 
 def in_line(finding: Finding, place: int, among: str = "") -> Finding:
+    """Add a position in the queue to a finding about a limit."""
     if finding.cause not in LIMITS:
         return finding
     return replace(finding, summary=f"{finding.summary} It is {ordinal(place)} in line{among}.")
@@ -45,12 +47,12 @@ def paused(pool: PoolQueries) -> Finding:
 
 
 def why_blocked(view: View, pool: PoolQueries, forge: str = "") -> Finding:
-    """For someone who waits with no machine on the way."""
+    """Explain the wait of a forge's job, or of a caller, that has no machine on the way."""
     return of_blockers(view, pool, pool.blockers_for(forge))
 
 
 def of_blockers(view: View, pool: PoolQueries, found: list[Blocker]) -> Finding:
-    """The core's reasons, in its order, with what to do about the first."""
+    """Put the core's blockers into words, in its order, with advice on the first."""
     if found:
         return joined([_finding(view, pool, blocker) for blocker in found])
     summary = f"Pool {pool.spec.name} has room, and yet nothing is on the way."
@@ -140,6 +142,7 @@ def _provider_cap(view: View, name: str, pool: PoolQueries) -> Finding:
 
 
 def doing(view: View, machine: Machine) -> str:
+    """Return what a machine is doing, in a few words."""
     if machine.state is MachineState.READY:
         return view.queries.use_of(machine).value
     kept = machine.state is MachineState.DRAINING and machine.kept_until
@@ -147,7 +150,7 @@ def doing(view: View, machine: Machine) -> str:
 
 
 def composition(view: View, pool: PoolQueries) -> str:
-    """Its machines by what they are doing, such as "3 busy and 1 booting"."""
+    """Describe a pool's machines by what they are doing, such as "3 busy and 1 booting"."""
     if pool.name not in view.compositions:
         counts = Counter(doing(view, machine) for machine in pool.machines.values())
         view.compositions[pool.name] = listed(
@@ -157,7 +160,7 @@ def composition(view: View, pool: PoolQueries) -> str:
 
 
 def on_the_way(view: View, pool: PoolQueries, machine: Machine, forge: str = "") -> Finding:
-    """For someone who has this machine coming. It may be a second try, or a second choice."""
+    """Explain the wait for a machine that is coming. It may be a second try, or a second choice."""
     name, progress = pool.spec.name, booting(view, machine, f"machine {machine.id}")
     others = [s.provider for s in pool.spec.sources if s.provider != machine.provider]
     again = problem_advice.of_machines(view, name, machine.provider)
@@ -174,6 +177,7 @@ def on_the_way(view: View, pool: PoolQueries, machine: Machine, forge: str = "")
 
 
 def booting(view: View, machine: Machine, subject: str) -> str:
+    """Say how far a machine has come, in a clause that begins with `subject`."""
     if machine.state is MachineState.CREATING:
         return f"{subject} was asked of {machine.provider} {view.age(machine.created_at)} ago"
     if machine.state is MachineState.READY:

@@ -1,4 +1,4 @@
-"""How a pool is doing, and what holds it up if anything does."""
+"""Explain how a pool is doing, and what holds it up if anything does."""
 
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ async def explain(view: View, pool: PoolQueries) -> Answer:
 
 
 def why_waiting(view: View, pool: PoolQueries) -> Finding:
-    """Why those wait who have no machine on the way."""
+    """Explain the wait of those who have no machine on the way."""
     found = pool.blockers()
     if not found and (kept_back := view.kept_back.get(pool.spec.name)):
         return queued.outlook(view, kept_back[0]).finding
@@ -38,6 +38,7 @@ def why_waiting(view: View, pool: PoolQueries) -> Finding:
 
 
 def standing(view: View, pool: PoolQueries) -> Finding:
+    """Describe a pool by the most important thing that is true of it."""
     name = pool.name
     has = pool_blockers.composition(view, pool) or "none"
     if unwritable := problem_advice.of_state(view):

@@ -1,4 +1,4 @@
-"""The core's problems, each as a cause with its remedy."""
+"""Turn the core's problems into findings, each with its remedy."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from hostler.explain.words import duration, quote
 
 
 def of_state(view: View) -> Finding | None:
+    """Explain that the state cannot be written, if that is so."""
     if not view.runtime.stalled:
         return None
     summary = f"hostler starts nothing until its state can be written: {view.runtime.stalled}."
@@ -20,6 +21,7 @@ def of_state(view: View) -> Finding | None:
 
 
 def of_reading(view: View, forge: str) -> Finding | None:
+    """Explain why a forge's polls fail, if they do."""
     problem = view.queries.problems.get(ProblemKind.READ_JOBS(forge))
     if problem is None:
         return None
@@ -27,7 +29,7 @@ def of_reading(view: View, forge: str) -> Finding | None:
 
 
 def of_runners(view: View, forge: str, pool: str) -> Finding | None:
-    """What went wrong with the last runner, unless one has worked since."""
+    """Explain what went wrong with the pool's last runner, unless one has worked since."""
     problems = view.queries.problems
     if problem := problems.get(ProblemKind.REGISTER(forge)):
         return _of_forge(view, forge, problem, "asked for a runner")
@@ -42,7 +44,7 @@ def of_runners(view: View, forge: str, pool: str) -> Finding | None:
 
 
 def of_repo(view: View, forge: str, repo: str) -> Finding | None:
-    """Why a fenced pool cannot register a runner with this repository."""
+    """Explain why a fenced pool cannot register a runner with this repository, if it cannot."""
     problem = view.queries.problems.get(ProblemKind.REGISTER_IN_REPO(forge, repo))
     doing = f"asked for a runner for {quote(repo)}"
     return _of_forge(view, forge, problem, doing) if problem else None
@@ -62,7 +64,7 @@ def _of_forge(view: View, forge: str, problem: Problem, doing: str) -> Finding:
 
 
 def of_machines(view: View, pool: str, provider: str) -> Finding | None:
-    """What went wrong with the last machine there, unless one has worked since."""
+    """Explain what went wrong with the pool's last machine there, unless one has worked since."""
     found = map(view.queries.problems.get, machine_backoffs(pool, provider))
     problem = max(filter(None, found), key=lambda problem: problem.failed_at, default=None)
     if problem is None:
@@ -89,7 +91,7 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
 
 
 def of_failure(view: View, pool: str, provider: str, reason: Message) -> Finding:
-    """From the reason for which the core gave up on one machine. The summary is a clause."""
+    """Explain why the core gave up on one machine. The summary is a clause."""
     if reason.code is Reason.BOOT_TIMEOUT:
         url = view.runtime.setup.callback_urls.get(provider)
         advice = (
@@ -111,10 +113,11 @@ def of_failure(view: View, pool: str, provider: str, reason: Message) -> Finding
 
 
 def next_try(view: View, keys: tuple[ProblemKey, ...]) -> str:
+    """Return a sentence on when the first of these backoffs ends, if one holds."""
     problem = view.queries.backoff(keys)
     return f" The next try is in {duration(problem.until - view.now)}." if problem else ""
 
 
 def _detail(problem: Problem) -> str:
-    """The adapter's or the machine's own words, without the core's preamble."""
+    """Return the adapter's or the machine's own words, without the core's summary."""
     return quote(problem.message.detail or problem.message)

@@ -1,8 +1,4 @@
-"""Where a queued job stands.
-
-No runner belongs to a job until the forge says so. Here the oldest jobs are taken to get the
-runners that are furthest along, which is the order in which forges hand jobs out.
-"""
+"""Explain where a queued job stands."""
 
 from dataclasses import dataclass, replace
 
@@ -18,6 +14,8 @@ LONG_LISTEN = 3.0  # times the forge's settle time: by then it would have handed
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
+    """A queued job's finding, with the pool, machine and runner that it can expect."""
+
     finding: Finding
     pool: str = ""
     machine: Machine | None = None
@@ -25,6 +23,7 @@ class Outlook:
 
 
 def outlook(view: View, job: Job) -> Outlook:
+    """Explain a queued job. A state that cannot be written, or a failing forge, comes first."""
     forge = view.queries.forge(job.forge)
     assert forge is not None, "a live job's forge is in the config"
     found = _outlook(view, forge, job)
@@ -82,6 +81,7 @@ def _barred(forge: ForgeQueries, job: Job) -> Finding:
 
 
 def _not_given(job: Job, then: str) -> Finding:
+    """Explain a job that the forge lists as queued but does not assign. `then` says what is next."""
     earlier = (
         f"{count(job.missed_assignments, 'runner')} listened in vain, and "
         if job.missed_assignments
@@ -95,6 +95,7 @@ def _not_given(job: Job, then: str) -> Finding:
 
 
 def _covered(view: View, job: Job, pool: PoolQueries, cover: Runner | Lease | None) -> Outlook:
+    """Explain a job that has a runner or a lease on the way."""
     name = pool.spec.name
     if cover is None:
         summary = f"A runner in pool {name} has just taken a job, most likely this one."

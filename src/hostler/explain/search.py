@@ -1,4 +1,4 @@
-"""The jobs that a URL or an id stands for, and what to say when there is none."""
+"""Find the jobs that a URL or an id stands for, and say what it means when there is none."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -56,7 +56,7 @@ async def by_link(view: View, link: Link) -> Found:
 
 
 async def _run(view: View, link: Link) -> list[Job]:
-    """History is one commit behind the state, so the live jobs are searched too."""
+    """Return the jobs of the link's run. History is a commit behind, so live jobs are searched too."""
     live = view.queries.jobs.values()
     if not link.page:
         of_run = await view.having(Job, "run", [link.run]) if link.run else []
@@ -76,7 +76,7 @@ async def _run(view: View, link: Link) -> list[Job]:
 
 
 def _is_at(view: View, link: Link, job: Job) -> bool:
-    """Ids repeat from one forge to the next."""
+    """Whether the job is on the link's forge and repository. Ids repeat from one forge to the next."""
     if link.repo and job.repo and not link.is_of(job.repo):
         return False
     return host_of(job.url) == link.host or job.forge in forges_at(view, link)
@@ -89,12 +89,12 @@ def forges_named(view: View, link: Link) -> list[str]:
 
 
 def forges_at(view: View, link: Link) -> list[str]:
-    """Those with the link's host or, since it may be an alias, all."""
+    """Return the forges with the link's host or, since that may be an alias, all of them."""
     return forges_named(view, link) or list(view.queries.spec.forges)
 
 
 def _ranked(view: View, found: list[Job]) -> list[Job]:
-    """Each as it is now: the longest waiting, then the last to end."""
+    """Sort jobs, each as it is now: the longest waiting first, and then the last to end."""
     latest = {job.id: view.queries.jobs.get(job.id, job) for job in found}
     return sorted(
         (job for job in latest.values() if job.duplicate_of not in latest),
@@ -103,7 +103,7 @@ def _ranked(view: View, found: list[Job]) -> list[Job]:
 
 
 def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -> Finding:
-    """`host` is that of a link which no forge has."""
+    """Explain a job that hostler has not seen. `host` is that of a link which matches no forge."""
     config = view.runtime.setup.config
     failing = (
         problem_advice.of_state(view),

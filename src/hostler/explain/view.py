@@ -1,4 +1,4 @@
-"""All that an answer may draw on: the state, the history and the evidence."""
+"""Gather all that an answer may draw on: the core's queries, the history and the failure reports."""
 
 import asyncio
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ FORGE_TIMEOUT = 2.0
 
 
 class View:
-    """The state may move on at any `await`, so read what belongs together before the first."""
+    """One request's access to those. The core may step at any `await`, so read related facts first."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -39,6 +39,7 @@ class View:
         return self.queries.kept_back()
 
     def wall(self, at: float) -> float:
+        """Convert a time on the core's clock to Unix time."""
         return at + self._offset
 
     def age(self, since: float) -> str:
@@ -48,7 +49,7 @@ class View:
         return time_of_day(self.wall(at), self.wall(self.now))
 
     async def records(self, sort: type[R], ids: Iterable[str]) -> dict[str, R]:
-        """By id, live or past. Those that history has forgotten are left out."""
+        """Return records by id, live or past. Those that history has forgotten are left out."""
         live: dict[str, R] = getattr(self.queries, f"{sort.__name__.lower()}s")
         wanted = [name for name in dict.fromkeys(ids) if name]
         found = {name: live[name] for name in wanted if name in live}
@@ -60,11 +61,13 @@ class View:
         return (await self.records(sort, [name])).get(name)
 
     async def having(self, sort: type[R], column: str, values: Iterable[str]) -> list[R]:
+        """Return the stored records whose column has one of these values."""
         kind = sort.__name__.lower()
         found = await asyncio.to_thread(self.history.records, kind, column, list(values))
         return [record for record in found if isinstance(record, sort)]
 
     async def decisions(self, **about: str) -> list[Decision]:
+        """Return the latest decisions about a job, lease or machine."""
         if not any(about.values()):
             return []
         return await asyncio.to_thread(
@@ -74,6 +77,7 @@ class View:
     async def between(
         self, start: float, end: float, kinds: Iterable[str], pool: str, limit: int = 200
     ) -> list[Decision]:
+        """Return a pool's decisions of these kinds in a span of time."""
         read = self.history.decisions_between
         return await asyncio.to_thread(read, start, end, kinds, limit, pool=pool)
 
@@ -85,7 +89,7 @@ class View:
             return []
 
     async def conclusion(self, job: Job) -> str:
-        """How a job ended, from its forge. A poll shows only that it has left the lists."""
+        """Ask the forge how a job ended. A poll shows only that the job has left the lists."""
         forge = self.runtime.setup.forges.get(job.forge)
         with suppress(AdapterError, TimeoutError):
             async with asyncio.timeout(FORGE_TIMEOUT):
@@ -103,6 +107,6 @@ class View:
         )  # fmt: skip
 
     def timeline(self, *threads: Iterable[Decision]) -> list[Entry]:
-        """Merged by time. Within one step, an earlier thread's decisions come first."""
+        """Merge decisions by time. Within one step, an earlier thread's decisions come first."""
         merged = dict.fromkeys(self._entry(decision) for thread in threads for decision in thread)
         return sorted(merged, key=lambda entry: entry.at)[-MAX_TIMELINE:]

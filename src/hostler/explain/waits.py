@@ -1,4 +1,4 @@
-"""Splitting a wait into noticing, waiting for room, booting and runner start."""
+"""Split a wait into its parts: noticing, waiting for room, booting and runner start."""
 
 from math import inf
 
@@ -10,7 +10,7 @@ AT_ONCE = 0.5  # a slot that is taken so soon after a boot was waiting for that 
 
 
 def of_job(job: Job, runner: Runner | None, machine: Machine | None, now: float) -> Wait | None:
-    """So far, if it still waits. None for a job that was never seen queued."""
+    """Return a job's wait, so far if it still waits. A job that was never seen queued has none."""
     if job.queued_at is None:
         return None
     noticing = None if job.ready_at is None else max(0.0, job.queued_at - job.ready_at)
@@ -19,7 +19,7 @@ def of_job(job: Job, runner: Runner | None, machine: Machine | None, now: float)
 
 
 def waited_until(job: Job, runner: Runner | None, now: float) -> float:
-    """A guest reports a job's start before the forge does."""
+    """Return when a job's wait ended. A guest reports a job's start before the forge does."""
     its_own = runner and (runner.job == job.id or job.state is not JobState.QUEUED)
     known = [job.started_at, runner.working_at if runner and its_own else None]
     return min((at for at in known if at is not None), default=now if job.live else job.since)
@@ -32,7 +32,7 @@ def split(
     placed_at: float | None,
     noticing: float | None = None,
 ) -> Wait:
-    """`placed_at` is when the slot was taken. Whatever is not booting or starting is for room."""
+    """Split a span. `placed_at` is when the slot was taken, and any time left over was for room."""
 
     def within(first: float, last: float) -> float:
         return max(0.0, min(last, end) - max(first, start))
@@ -52,9 +52,9 @@ def split(
 
 
 def untaken(wait: Wait, held: float, machine: Machine | None, end: float) -> Wait:
-    """The wait of a job that no runner of ours took, of which only `held` was for room.
+    """Split the wait of a job that no runner of ours took, of which only `held` was for room.
 
-    `machine` is the last that was made for its pools meanwhile.
+    `machine` is the last one that was created for its pools meanwhile.
     """
     room = min(held, wait.room)
     up_at = min(end, machine.ready_at or end) if machine else 0.0
@@ -64,7 +64,7 @@ def untaken(wait: Wait, held: float, machine: Machine | None, end: float) -> Wai
 
 
 def parts(wait: Wait) -> dict[Cause, float]:
-    """Those that are known, in their order."""
+    """Return the parts of a wait that are known, in their order."""
     known = {} if wait.noticing is None else {Cause.NOTICING: wait.noticing}
     return known | {
         Cause.ROOM: wait.room,

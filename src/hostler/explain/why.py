@@ -1,4 +1,4 @@
-"""From whatever an operator has at hand to the answer."""
+"""Find what an operator has asked about, by URL, id or name, and return the answer for it."""
 
 from difflib import get_close_matches
 
@@ -42,7 +42,7 @@ async def why(view: View, subject: str) -> Answer:
 
 
 def full_ids(view: View, name: str) -> list[str]:
-    """A machine or runner may be named without the prefix that all of them share."""
+    """Return the ids that a name may stand for, since it may lack the installation's prefix."""
     return [name, f"{view.queries.prefix}-{name}"]
 
 
@@ -69,7 +69,7 @@ async def _of_jobs(view: View, found: search.Found) -> Answer:
 
 
 async def _of_machine(view: View, name: str) -> Answer | None:
-    """A runner's name, which a job's log shows, leads to its job or else to its machine."""
+    """Answer for a machine or a runner. A runner leads to its job, or else to its machine."""
     ids = full_ids(view, name)
     for runner in (await view.records(Runner, ids)).values():
         job = await view.record(Job, runner.job)
@@ -82,7 +82,7 @@ async def _of_machine(view: View, name: str) -> Answer | None:
 
 
 async def _of_lease(view: View, name: str) -> Answer | None:
-    """By its id, its key, or POOL/KEY."""
+    """Answer for a lease, by its id, its key, or POOL/KEY."""
     pool, _, key = name.partition("/")
     found = [
         *(await view.records(Lease, [name])).values(),

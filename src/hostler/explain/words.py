@@ -1,4 +1,4 @@
-"""Numbers, times and quotations as they read in a sentence."""
+"""Format numbers, times and quotations for use in a sentence."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ _UNITS = (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
 
 
 def duration(seconds: float) -> str:
-    """Its two largest units, spelled as the config spells them."""
+    """Spell a duration in its two largest units, as the config would."""
     if seconds < 9.95:
         return f"{max(seconds, 0):.1f}".removesuffix(".0") + "s"
     whole = round(seconds)
@@ -22,7 +22,7 @@ def duration(seconds: float) -> str:
 
 
 def time_of_day(at: float, now: float) -> str:
-    """In hostler's own time zone, which it names, since the reader may be in another."""
+    """Spell a time in hostler's own time zone, and name that, as the reader may be in another."""
     moment = datetime.fromtimestamp(at, UTC).astimezone()
     return f"{moment:%H:%M %Z}" if abs(now - at) < 43200 else f"{moment:%Y-%m-%d %H:%M %Z}"
 
@@ -45,7 +45,7 @@ def listed(names: Iterable[str], form: str = "{}") -> str:
 
 
 def quote(text: str) -> str:
-    """Outside text, short enough for a sentence. Of several lines, the first and the last."""
+    """Shorten text from outside to fit a sentence. Of several lines, keep the first and the last."""
     lines = [line.strip() for line in text.split("\n") if line.strip()] or [""]
     # What the guest adds to a program's output says less than the program's own last word.
     last = next((line for line in lines[:0:-1] if not line.startswith("hostler: ")), lines[-1])

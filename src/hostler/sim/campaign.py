@@ -1,4 +1,4 @@
-"""Runs seeds, on several cores if asked, and sums them up."""
+"""Run seeds, on several cores if asked, and sum up their outcomes."""
 
 import gc
 import traceback
@@ -89,7 +89,7 @@ def _chained(so_far: str, digest: str) -> str:
 
 @contextmanager
 def _collecting_once() -> Iterator[None]:
-    """A world keeps nearly all that it makes, so looking for garbage sooner only costs time."""
+    """Turn off garbage collection for a run, which keeps nearly all that it allocates."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -101,6 +101,7 @@ def _collecting_once() -> Iterator[None]:
 
 @_collecting_once()
 def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
+    """Run one seed. An exception from the core counts as a violation of invariant 0."""
     dice = Dice(seed)
     world = World(with_fences(draw(dice, faults), Dice(2 * seed + 1)), dice)
     failure = None
@@ -128,7 +129,7 @@ def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
 def outcomes(
     seeds: range, faults: float = 1, workers: int = 1, timeline: int = TIMELINE
 ) -> Iterator[Outcome]:
-    """In the order of the seeds, however many workers there are."""
+    """Yield the outcomes in the order of the seeds, however many workers there are."""
     run = partial(run_seed, faults=faults, timeline=timeline)
     workers = min(workers, len(seeds) // SEEDS_AT_A_TIME)
     if workers <= 1:

@@ -1,4 +1,4 @@
-"""One run: the parts put together, the faults that come by the clock, and the ending."""
+"""One run: put the actors and checkers together, inject the timed faults, and see that it settles."""
 
 from math import inf
 
@@ -25,6 +25,8 @@ MAX_BACKOFF = 4000.0
 
 
 class World(Context):
+    """One scenario, from its first job until everything is served and cleaned up."""
+
     controller: Controller
     forges: dict[str, Forge]
     guests: Guests
@@ -49,7 +51,7 @@ class World(Context):
         dice.on_fault = self.checks.progress.injected
 
     def run(self) -> None:
-        """Returns once everything is served and cleaned up. Raises `Violation`."""
+        """Run until everything is served and cleaned up, or raise `Violation`."""
         clock, controller, scenario = self.clock, self.controller, self.scenario
         self.dice.rates = dict(scenario.faults)
         for job in scenario.jobs:
@@ -82,6 +84,7 @@ class World(Context):
             forge.webhooks.reconnect()
 
     def _incidents(self) -> None:
+        """Inject the faults that come by the clock, such as crashes and outages."""
         dice, controller = self.dice, self.controller
         if dice.injects("crash_at_rest"):
             controller.crash()
@@ -105,6 +108,7 @@ class World(Context):
         self.operator.restore_config()
 
     def _audit(self) -> None:
+        """Run the regular checks. Once all work is done, turn warm capacity off, and await the end."""
         self.checks.audit()
         if self._pending:
             return

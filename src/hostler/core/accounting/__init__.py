@@ -1,0 +1,12 @@
+"""Bookkeeping for the layers above: what exists, what is free, and what is held back.
+
+Nothing here decides to create or remove anything. `mutations.py` moves a record to its next state,
+and brings the counts and the indexes up to date in the same call, so they cannot drift apart.
+
+- `capacity.py` counts machines and slots. Read it first.
+- `indexes.py` files leases, runners and jobs, and says which pools fit a job.
+- `backoff.py`, `budget.py` and `quotas.py` hold back failing, costly and over-quota work.
+- `runner_headroom.py` combines those limits for one more runner.
+- `provider_choice.py` picks the provider for a pool's next machine.
+- `claims.py` keeps a job that has just started from being counted twice.
+"""

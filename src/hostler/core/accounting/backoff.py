@@ -1,4 +1,9 @@
-"""Problems, and the backoff that keeps a failing thing from being tried in a loop."""
+"""Record problems, and back off from whatever keeps failing.
+
+A problem is a message for the operator under a `ProblemKey`. One that counts failures also blocks
+new attempts until its `until`. The delay doubles with each failure in a row, and after two failures
+only one attempt at a time is allowed, as a probe.
+"""
 
 from collections.abc import Iterable
 from math import inf
@@ -25,13 +30,14 @@ FIRST_DELAY = {
 
 
 def delay(failures: int, first: float, longest: float = MAX_DELAY) -> float:
+    """Return the delay after so many failures in a row."""
     return min(longest, first * 2.0 ** min(failures - 1, 20))
 
 
 def report(
     state: State, key: ProblemKey, message: Message, pool: str = "", warning: bool = True
 ) -> Problem:
-    """Record a problem. It is announced when it is new, or says something new."""
+    """Record a problem. It is logged when it is new, or when its message has changed."""
     problem = state.problems.get(key)
     if problem is None:
         problem = state.problems[key] = Problem(key, NO_MESSAGE, state.now)
@@ -43,6 +49,7 @@ def report(
 
 
 def clear(state: State, key: ProblemKey) -> None:
+    """End a problem, if it is on record, and replan the pools that it may have held up."""
     problem = state.problems.pop(key, None)
     if problem is not None:
         problem.live = False
@@ -62,9 +69,11 @@ def fail(
     fault: Fault | None = None,
     of: Machine | Runner | None = None,
 ) -> None:
-    """Count a failed attempt. Those already under way at the last failure count as one with it.
+    """Count a failed attempt that began at `began`, and start or lengthen its backoff.
 
-    With no `fault` the first failure is retried at once: one bad machine is only bad luck.
+    Attempts that were already under way at the last failure count as one with it. With no `fault`,
+    the first failure is retried at once, since one bad machine is only bad luck. `of` is the
+    machine or runner that failed, whose pool then tries another provider first.
     """
     problem = report(state, key, message, of.pool if of else "")
     if of is not None and of.provider:
@@ -90,20 +99,24 @@ def _owe_a_retry(state: State, pool: PoolState, provider: str) -> None:
 
 
 def retries(state: State, pool: PoolState) -> int:
-    """How many of the pool's next machines replace failed ones, and so go elsewhere if they can."""
+    """Return how many of the pool's next machines replace failed ones.
+
+    Those go to another provider if they can.
+    """
     memory = pool.memory
     recent = memory.retries and max(memory.failed_on.values()) > state.now - FORGOTTEN_AFTER
     return memory.retries if recent else 0
 
 
 def retried(state: State, pool: PoolState) -> None:
+    """Note that one of the pool's failed machines has been replaced."""
     if pool.memory.retries:
         pool.memory.retries -= 1
         state.remember(pool)
 
 
 def _paid_delay(state: State, problem: Problem) -> float:
-    """Where each try buys a billing period, the tries thin out to one in a period."""
+    """Return a longer delay where each try pays for a billing period, up to that period."""
     key = problem.id
     if key.kind not in PAID_KINDS or problem.failures < 2 or problem.fault == FaultKind.NO_CAPACITY:
         return 0.0
@@ -117,12 +130,13 @@ def _paid_delay(state: State, problem: Problem) -> float:
 
 
 def shorten(state: State, problem: Problem) -> None:
-    """The config has been read again, so something may be mended. A billing period is too long."""
+    """Cut a billing period's delay to the usual maximum, since a reload may have fixed the cause."""
     if problem.id.kind in PAID_KINDS:
         cut_short(state, problem, problem.failed_at + MAX_DELAY)
 
 
 def cut_short(state: State, problem: Problem, until: float) -> None:
+    """Bring the end of a backoff forward to `until`."""
     until = max(until, state.now)
     if until < problem.until:
         problem.until = until
@@ -131,12 +145,13 @@ def cut_short(state: State, problem: Problem, until: float) -> None:
 
 
 def failed_at(state: State, keys: Iterable[ProblemKey]) -> float:
-    """When the last of these failed, unless it has worked since."""
+    """Return when the last of these failed, leaving out any that has worked since."""
     found = filter(None, map(state.problems.get, keys))
     return max((problem.latest_at for problem in found if problem.failures), default=NEVER)
 
 
 def blame(state: State, problem: Problem, fault: Fault | None) -> None:
+    """Record the kind of a problem's latest adapter error, on which the advice depends."""
     kind = fault.kind.value if fault else ""
     if problem.fault != kind:
         problem.fault = kind
@@ -144,6 +159,7 @@ def blame(state: State, problem: Problem, fault: Fault | None) -> None:
 
 
 def pause(state: State, problem: Problem, until: float) -> None:
+    """Extend a backoff to `until`, and set the timer that ends or forgets it."""
     if until > problem.until:
         problem.until = until
         state.save(problem)
@@ -152,7 +168,7 @@ def pause(state: State, problem: Problem, until: float) -> None:
 
 
 def attempts_allowed(state: State, keys: tuple[ProblemKey, ...]) -> float:
-    """How many attempts may begin now. After two failures in a row, one probe a period."""
+    """Return how many attempts may begin now: none, one probe, or any number."""
     allowed = inf
     for key in keys:
         problem = state.problems.get(key)
@@ -165,7 +181,7 @@ def attempts_allowed(state: State, keys: tuple[ProblemKey, ...]) -> float:
 
 
 def spend(state: State, keys: tuple[ProblemKey, ...]) -> None:
-    """An attempt begins. If it is a probe, the next waits for its outcome or another period."""
+    """Note that an attempt begins. After a probe, the next waits for its outcome or another delay."""
     for key in keys:
         problem = state.problems.get(key)
         if problem is not None and problem.failures > 1:
@@ -174,12 +190,13 @@ def spend(state: State, keys: tuple[ProblemKey, ...]) -> None:
 
 
 def blocking(state: State, keys: tuple[ProblemKey, ...]) -> Problem | None:
+    """Return the first of these problems whose backoff has not run out."""
     found = (state.problems.get(key) for key in keys)
     return next((problem for problem in found if problem and problem.until > state.now), None)
 
 
 def review(state: State, problem: Problem) -> None:
-    """A backoff has run out, or has been left alone for long enough to be forgotten."""
+    """Act on a problem's timer: allow the next attempt, or forget a problem that is long past."""
     if not problem.until or state.wait_until(problem.until, Wake.PROBLEM, problem.id):
         return
     if problem.failures and state.wait_until(
@@ -191,7 +208,7 @@ def review(state: State, problem: Problem) -> None:
 
 
 def create_confirmed(state: State, machine: Machine) -> None:
-    """A machine has come to exist, whether or not its create was answered."""
+    """End or shorten the create backoff, since a machine has turned out to exist."""
     problem = state.problems.get(ProblemKind.CREATE(machine.pool, machine.provider))
     if problem is not None and machine.created_at > problem.failed_at:
         clear(state, problem.id)
@@ -200,7 +217,10 @@ def create_confirmed(state: State, machine: Machine) -> None:
 
 
 def count_jobless(state: State, runner: Runner) -> None:
-    """It ended with no sign of a job. Those under way at the last such end count as one with it."""
+    """Count a runner that ended with no sign of a job.
+
+    Runners that were under way at the last such end count as one with it.
+    """
     rows = state.forges[runner.forge].jobless
     count, last_at = rows.get(runner.pool, (0, NEVER))
     if runner.created_at >= last_at:
@@ -208,13 +228,13 @@ def count_jobless(state: State, runner: Runner) -> None:
 
 
 def too_many_jobless(state: State, runner: Runner) -> bool:
-    """Whether its pool's runners are failing, whatever their registrations say."""
+    """Whether so many runners in a row had no job that the pool's runners must be failing."""
     count, _ = state.forges[runner.forge].jobless.get(runner.pool, (0, NEVER))
     return count >= MAX_JOBLESS_EXITS
 
 
 def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
-    """Space out the failing calls about one record."""
+    """Delay the next call about one machine or runner, after a failed one."""
     record.call_failures += 1
     wait = delay(record.call_failures, FIRST_DELAY[fault.kind], longest=120.0)
     record.next_call_at = state.now + max(wait, fault.retry_after)

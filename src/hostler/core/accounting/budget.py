@@ -1,4 +1,4 @@
-"""What a pool has spent today, by the UTC day."""
+"""Track what a pool has spent today, by the UTC day, against its `daily_budget`."""
 
 from math import inf
 
@@ -13,6 +13,9 @@ WARM_SHARE = 0.8  # of the budget; the rest is kept for jobs
 
 
 def spent(state: State, pool: PoolState) -> float:
+    """Return the pool's spending since midnight, with what its machines have cost since the last
+    booking.
+    """
     memo = state.memos.get(f"spent/{pool.spec.name}")
     amount, at = memo.value if memo else (0.0, state.now)
     midnight = _midnight(state)
@@ -22,18 +25,19 @@ def spent(state: State, pool: PoolState) -> float:
 
 
 def accrue(state: State, pool: PoolState, extra: float = 0.0) -> None:
-    """Book the spending so far. Called before the hourly cost changes."""
+    """Book the spending so far. Call it before the pool's hourly cost changes."""
     if pool.spec.daily_budget < inf:
         state.keep(f"spent/{pool.spec.name}", [spent(state, pool) + extra, state.now])
 
 
 def exceeds(state: State, pool: PoolState, portion: float = 1.0) -> bool:
+    """Whether the pool has spent this portion of its budget."""
     budget = pool.spec.daily_budget
     return budget < inf and spent(state, pool) >= budget * portion - 1e-6
 
 
 def review(state: State, pool: PoolState) -> None:
-    """Report a spent budget, and wake the pool when it next crosses a line."""
+    """Report a budget that is nearly or fully spent, and wake the pool when it next gets there."""
     name, budget = pool.spec.name, pool.spec.daily_budget
     if f"spent/{name}" not in state.memos:  # a new budget counts the machines that there are
         accrue(state, pool)

@@ -1,10 +1,11 @@
-"""The one module that counts capacity.
+"""Count machines and slots. Every scaling decision takes its numbers from here.
 
-existing   everything that may cost money, deleting and uncertain machines too; caps apply to it
-supply     free slots on healthy machines that are ready or on their way
-removable  ready, no lease, past its idle time, not already being removed
+- *existing*: every machine that may cost money, deleting and uncertain ones too. Caps apply to it.
+- *supply*: free slots on healthy machines that are ready or on their way.
+- *removable*: machines that are ready, have no lease and are past their idle time.
+- *headroom*: how many more leases a pool can *admit*, which means promise a slot to.
 
-A dedicated machine's free slots are no supply. They count for its own tenant alone.
+The free slots of a dedicated machine are not supply. They count for its own tenant alone.
 """
 
 from collections import Counter
@@ -33,11 +34,13 @@ NOTHING = Contribution()
 
 
 def free_slots(state: State, machine: Machine) -> int:
+    """Return how many more leases the machine could take now, within its `max_uses`."""
     free = machine.slots - len(state.leases_on[machine.id])
     return min(free, machine.max_uses - machine.uses) if machine.max_uses else free
 
 
 def is_healthy(state: State, machine: Machine) -> bool:
+    """Whether nothing suggests that the machine is gone, stopped, unreachable or broken."""
     return (
         not machine.uncertain
         and not machine.silent
@@ -48,6 +51,7 @@ def is_healthy(state: State, machine: Machine) -> bool:
 
 
 def contribution(state: State, machine: Machine) -> Contribution:
+    """Return what the machine adds to the counts as it is now."""
     counts = _by_state(state, machine)
     if machine.uncertain and machine.live:
         counts = counts._replace(uncertain=True)
@@ -95,7 +99,7 @@ def enter(state: State, machine: Machine) -> None:
 
 
 def recount(state: State, machine: Machine) -> None:
-    """Bring the counts up to date with one machine."""
+    """Update the pool's and the provider's counts after any change to one machine."""
     old = machine.contribution
     new = contribution(state, machine)
     live = machine.state is not MachineState.GONE
@@ -166,23 +170,28 @@ def existing(owner: PoolState | ProviderState) -> int:
 
 
 def over_cap(state: State, machine: Machine) -> bool:
+    """Whether the machine's pool or provider has more machines than its cap allows."""
     pool, provider = state.pools[machine.pool], state.providers[machine.provider]
     cap = provider.spec.max_machines
     return existing(pool) > pool.spec.max_machines or (cap is not None and existing(provider) > cap)
 
 
 def staying_over_cap(pool: PoolState) -> int:
-    """A delete that keeps failing is still a removal, and is no reason for another."""
+    """Return how many more machines must go for the pool to be within its cap.
+
+    One whose delete keeps failing is already going, and is no reason to remove another.
+    """
     staying = sum(m.state is not MachineState.DELETING for m in pool.machines.values())
     return max(0, staying - pool.spec.max_machines)
 
 
 def pool_room(pool: PoolState) -> int:
+    """Return how many machines the pool's own cap still allows."""
     return max(0, pool.spec.max_machines - existing(pool))
 
 
 def provider_room(provider: ProviderState, pool: PoolState) -> float:
-    """Machines under the provider's cap that are not promised to another pool."""
+    """Return how many machines the provider's cap allows, less other pools' promises."""
     cap = provider.spec.max_machines
     if cap is None:
         return inf
@@ -191,10 +200,10 @@ def provider_room(provider: ProviderState, pool: PoolState) -> float:
 
 
 def leaves_one(provider: ProviderState, pool: PoolState) -> bool:
-    """Whether the pool must leave the last place under a shared cap to the others.
+    """Whether the pool must leave the last machine under a shared cap to the other pools.
 
-    A create with an unknown outcome holds its place until the horizon. So neither a burst of
-    creates that have no answer yet, nor the retries of such failures, may take every place.
+    A create with an unknown outcome counts until the provider's horizon. So neither a burst of
+    unanswered creates, nor the retries of such failures, may fill the whole cap.
     """
     cap = provider.spec.max_machines
     if cap is None or len(provider.pools) < 2:
@@ -203,17 +212,22 @@ def leaves_one(provider: ProviderState, pool: PoolState) -> bool:
 
 
 def creates_allowed(state: State, pool: PoolState, provider: str) -> float:
+    """Return how many creates the backoffs allow the pool on this provider now."""
     if not state.problems:
         return inf
     return backoff.attempts_allowed(state, machine_backoffs(pool.spec.name, provider))
 
 
 def may_add_machines(state: State, pool: PoolState) -> bool:
+    """Whether no shutdown, pause or spent budget keeps the pool from growing."""
     return not (state.stopping or pool.paused or budget.exceeds(state, pool))
 
 
 def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
-    """Machines that the pool may add: `at_once`, or when pauses, backoffs and budgets allow."""
+    """Return how many machines the pool may add.
+
+    With `at_once` false, pauses, backoffs and budgets are ignored, since they will end.
+    """
     room = pool_room(pool)
     if not room or state.stopping or (at_once and not may_add_machines(state, pool)):
         return 0
@@ -225,53 +239,54 @@ def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
 
 
 def spare(pool: PoolState) -> int:
-    """Supply that no admitted lease will need. Negative when machines must be added."""
+    """Return the supply that no admitted lease will need. It is negative if machines must be added."""
     if pool.spec.dedicates:
         return pool.supply - _in_whole_machines(pool, pool.reserved)
     return pool.supply - len(pool.waiting) - pool.reserved
 
 
 def needed(pool: PoolState) -> int:
-    """The supply that the waiting leases will take."""
+    """Return the supply that the waiting leases will take."""
     return _in_whole_machines(pool, 0) if pool.spec.dedicates else len(pool.waiting)
 
 
 def _in_whole_machines(pool: PoolState, reserved: int) -> int:
+    """Return the slots that tenants need when each must have whole machines."""
     asking = pool.asking | {CALLERS: pool.asking.get(CALLERS, 0) + reserved}
     machines = sum(machines_for(pool, n - dedicated(pool, name)) for name, n in asking.items())
     return machines * pool.spec.slots_per_machine
 
 
 def dedicated(pool: PoolState, tenant: str) -> int:
-    """The free slots on a tenant's own machines, but for those that it has given up."""
+    """Return the free slots on a tenant's own machines, but for machines that it gave up."""
     avoided = {lease.avoid for lease in pool.avoiding.values()}
     machines = pool.dedicated.get(tenant, {}).values()
     return sum(machine.contribution.dedicated for machine in machines if machine.id not in avoided)
 
 
 def asked(pool: PoolState, tenant: str) -> int:
-    """A tenant's admitted leases that have no slot yet."""
+    """Return how many of a tenant's admitted leases have no slot yet."""
     return pool.asking.get(tenant, 0) + (pool.reserved if tenant == CALLERS else 0)
 
 
 def lacking(pool: PoolState, tenant: str) -> int:
-    """Slots that a tenant needs beyond its own machines. Negative when it has some to spare."""
+    """Return the slots that a tenant needs beyond its own machines, or minus those it can spare."""
     return asked(pool, tenant) - dedicated(pool, tenant)
 
 
 def ready(pool: PoolState) -> int:
-    """The supply that has finished booting."""
+    """Return the supply that has finished booting."""
     return sum(m.contribution.supply for machines in pool.open.values() for m in machines.values())
 
 
 def available(pool: PoolState) -> int:
-    """Slots that a new caller could land on at once."""
+    """Return how many slots a new caller could have at once."""
     own = max(0, -lacking(pool, CALLERS)) if pool.dedicated else 0
     return 0 if pool.paused else own + max(0, min(ready(pool), spare(pool)))
 
 
 def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
-    """How many more leases the pool can admit. Negative when it has admitted too many."""
+    """Return how many more leases the pool can admit. It is negative if it has admitted too many."""
     added = growth(state, pool, at_once=at_once) * pool.spec.slots_per_machine
     room = spare(pool) + pool.resumable
     if room < 0 and pool.reserved and added and at_once:
@@ -282,7 +297,7 @@ def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
 
 
 def headroom_for(state: State, pool: PoolState, tenant: str, *, at_once: bool = True) -> int:
-    """With the slots of machines that are dedicated to the tenant, or will be."""
+    """Return the headroom for one tenant, with the machines that are or will be its own."""
     room = headroom(state, pool, at_once=at_once)
     if not pool.spec.dedicates:
         return room
@@ -294,16 +309,20 @@ def headroom_for(state: State, pool: PoolState, tenant: str, *, at_once: bool = 
 
 
 def machines_for(pool: PoolState, slots: int) -> int:
+    """Return how many of the pool's machines it takes to have so many slots."""
     return max(0, -(-slots // pool.spec.slots_per_machine))
 
 
 def machines_owed(pool: PoolState, besides: int = 0) -> int:
-    """Those that the pool must add for the leases that it has admitted, and so many more."""
+    """Return the machines that the pool must add for its admitted leases and `besides` more."""
     return machines_for(pool, besides - min(0, spare(pool) + pool.resumable))
 
 
 def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
-    """Slots to add. A lease that was replaced cannot use the machine that it gave up."""
+    """Return the slots to add for the waiting leases and `warm_slots` spares.
+
+    A lease that was replaced cannot use the machine that it gave up.
+    """
     short = needed(pool) + warm_slots - pool.supply
     if pool.avoiding:
         for avoided, count in Counter(lease.avoid for lease in pool.avoiding.values()).items():
@@ -315,7 +334,7 @@ def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
 
 
 def promise(state: State, pool: PoolState) -> None:
-    """Set aside, under shared caps, the machines that the pool's admitted leases will need."""
+    """Set aside, under providers' caps, the machines that the pool's admitted leases will need."""
     owed = machines_owed(pool)
     if not owed and not pool.promises:
         return
@@ -341,7 +360,7 @@ def promise(state: State, pool: PoolState) -> None:
 
 
 def removable(state: State, pool: PoolState) -> Iterator[Machine]:
-    """Idle machines past their idle time. The pool is woken when the next one gets there."""
+    """Yield the idle machines that are past their idle time, and set a timer for the next one."""
     for machine in pool.idle.values():
         if state.wait_until(machine.idle_since + pool.level.idle_time, Wake.POOL, pool.spec.name):
             return
@@ -349,7 +368,10 @@ def removable(state: State, pool: PoolState) -> Iterator[Machine]:
 
 
 def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
-    """Failed machines that are kept, then other pools' unneeded ones, under a shared cap."""
+    """Yield the machines that may be deleted so that `asking` gets room under a provider's cap.
+
+    Failed machines that are kept for inspection come first, then other pools' unneeded ones.
+    """
     pools = dict.fromkeys(state.pools[machine.pool] for machine in provider.unfilled.values())
     for pool in pools:
         yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
@@ -369,7 +391,7 @@ def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Itera
 
 
 def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:
-    """Dedicated machines whose free slots no admitted lease needs; the longest idle first."""
+    """Yield the dedicated machines that no admitted lease needs, longest idle first."""
     for tenant, machines in pool.dedicated.items():
         need = asked(pool, tenant)
         to_spare = dedicated(pool, tenant) - need
@@ -382,7 +404,7 @@ def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:
 
 
 def numbers(pool: PoolState) -> str:
-    """The counts behind a decision."""
+    """Return the pool's counts in words, for the reason of a decision."""
     return (
         f"{len(pool.waiting)} waiting, {pool.supply} free, {pool.in_use} busy, "
         f"{existing(pool)} of {pool.spec.max_machines} machines"

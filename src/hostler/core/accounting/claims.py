@@ -1,9 +1,11 @@
-"""Runners that have taken a job which the forge may still list as queued.
+"""Keep a job that has just started from being counted twice.
 
-A guest reports a job before the forge says which one it is, so that runner *claims* one queued
-job, and no other runner is started for it. A job may also leave the queue with no word of its
-runner. Such a departure settles one claim, or the job would count twice: once as gone, and once
-in the claim, which would then stand for a job that really waits.
+A guest reports that its runner has a job before the forge says which one, and the forge may go on
+listing that job as queued. So the runner *claims* one queued job, and no other runner is started
+for it.
+
+A job may also leave the queue with no word of its runner. Such a *departure* settles one claim.
+Otherwise that claim would go on to stand for another job, which really waits.
 """
 
 from math import inf
@@ -17,7 +19,7 @@ REPORT_LAG = 30.0  # the longest that a guest's word of a job is expected after 
 
 
 def claim(state: State, runner: Runner) -> None:
-    """The runner has taken a job, and nothing says which."""
+    """Note that the runner has taken a job, and that nothing says which."""
     forge = state.forges[runner.forge]
     if runner.job or runner.pin or runner.id in forge.claims:
         return
@@ -35,7 +37,7 @@ def claim(state: State, runner: Runner) -> None:
 
 
 def departed(state: State, forge: ForgeState, job: Job, queue: Queue) -> None:
-    """The job has left its queue for a runner, or for good, and no runner is named."""
+    """Note that a job has left its queue with no runner named, and settle a claim with it."""
     if job.conclusion in (*CANCELLED, "skipped") or not queue.fits:
         return
     targets = frozenset((pool.spec.name, repo) for pool, repo in queue.targets)
@@ -48,7 +50,7 @@ def departed(state: State, forge: ForgeState, job: Job, queue: Queue) -> None:
 
 
 def identified(state: State, forge: ForgeState, job: Job, name: str) -> None:
-    """The forge names the job's runner, which ends any guess about either."""
+    """Drop any claim or departure that guessed at a job whose runner the forge has now named."""
     if made := forge.claims.pop(name, None):
         state.rematch(forge, state.pools[made.pool])
     left = forge.departures.pop(job.id, None)
@@ -63,6 +65,7 @@ def identified(state: State, forge: ForgeState, job: Job, name: str) -> None:
 
 
 def by_target(state: State, forge: ForgeState) -> dict[Target, int]:
+    """Count the forge's claims by pool and repository."""
     counts: dict[Target, int] = {}
     for made in forge.claims.values():
         target = state.pools[made.pool], made.repo
@@ -71,7 +74,7 @@ def by_target(state: State, forge: ForgeState) -> dict[Target, int]:
 
 
 def all_read_at(state: State, forge: ForgeState) -> float:
-    """Reading every queued job by id settles a claim as well as a complete list does."""
+    """Return the time before which claims are settled, because every queued job was read since."""
     times = [job.read_at for queue in forge.queues.values() if queue.fits for job in queue.jobs]
     return max(min(state.now - forge.spec.settle, *times, inf), state.now - LIMIT)
 

@@ -1,4 +1,8 @@
-"""Where leases, runners and jobs are filed. Each record remembers its place in `filed`."""
+"""Keep the state's indexes of leases, runners and jobs, and say which pools fit a job.
+
+A lease or runner remembers which index holds it in `category`, and a job in `queue`. Call the
+matching `index_` function after any change to a record.
+"""
 
 from bisect import insort
 
@@ -25,6 +29,7 @@ UNPINNED = (Category.WANTED, Category.SPARE)
 
 
 def supply(forge: ForgeState, pool: PoolState, repo: str) -> RunnerSupply:
+    """Return the target's runner supply at this forge, which is made if it has none."""
     found = forge.runner_supply.get((pool, repo))
     if found is None:
         found = forge.runner_supply[pool, repo] = RunnerSupply(pool, repo)
@@ -32,12 +37,13 @@ def supply(forge: ForgeState, pool: PoolState, repo: str) -> RunnerSupply:
 
 
 def offering(forge: ForgeState, labels: Labels) -> tuple[PoolState, ...]:
-    """The pools that have these labels, whatever their fences."""
+    """Return the pools that have these labels, whatever repositories they serve."""
     name = forge.spec.name
     return tuple(pool for pool in forge.pools if labels <= pool.spec.offers[name])
 
 
 def fitting(forge: ForgeState, job: Job) -> tuple[PoolState, ...]:
+    """Return the pools that have all the job's labels, and may serve its repository."""
     pools = offering(forge, job.labels)
     if not forge.fenced:
         return pools
@@ -45,10 +51,12 @@ def fitting(forge: ForgeState, job: Job) -> tuple[PoolState, ...]:
 
 
 def target(forge: ForgeState, pool: PoolState, repo: str) -> Target:
+    """Return where a runner for this repository would serve: its pool, and its fence if any."""
     return pool, repo if forge.spec.name in pool.spec.fenced else ""
 
 
 def queue_key(forge: ForgeState, job: Job) -> QueueKey:
+    """Return the key of the job's queue. Jobs in one queue can take the same runners."""
     fenced = forge.fenced and any(job.labels <= p.spec.offers[job.forge] for p in forge.fenced)
     return job.labels, job.repo if fenced else "", job.tried_in
 
@@ -163,9 +171,10 @@ def index_runner(state: State, runner: Runner) -> None:
 
 
 def use_oldest_turn(forge: ForgeState, queue: Queue, job: Job, pool: PoolState | None) -> None:
-    """The job is about to leave its queue for a runner, which is of this pool if that is known.
+    """Use up a turn at the shared caps for a job that leaves its queue for a runner.
 
-    It uses up the oldest time of all the jobs that the runner could have had.
+    The forge picks the job, so it is charged the oldest waiting time of all the jobs that the
+    runner could have had. `pool` is the runner's, if that is known. See `scaling/fairness.py`.
     """
     own, oldest = queue.times[queue.jobs.position(job)], queue
     for other in forge.queues_of.get(pool, ()) if pool and pool.shares_a_cap else ():
@@ -190,7 +199,10 @@ def unindex_job(state: State, job: Job) -> None:
 
 
 def index_job(state: State, job: Job) -> None:
-    """A job is demand while it is queued, not held back, and has no runner of its very own."""
+    """Put a job in its queue if it is demand, and take it out if not.
+
+    A job is demand while it is queued, is not held back, and has no runner pinned to it.
+    """
     forge = state.forges[job.forge]
     wanted = (
         job.state is JobState.QUEUED
@@ -219,6 +231,7 @@ def index_job(state: State, job: Job) -> None:
 
 
 def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:
+    """Apply the forge's lists and quotas to a job, and return whether it is still demand."""
     if wanted and fitting(forge, job):
         return quotas.admit(state, forge, job)
     for quota in quotas.follow(state, forge, job):

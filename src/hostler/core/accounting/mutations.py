@@ -1,4 +1,8 @@
-"""The only code that changes a record's state. Each move is checked, saved and explained."""
+"""Add machines, leases and runners, and move them from state to state.
+
+No other code does that. Each move is checked against `model/transitions.py`, stored, counted and
+logged as a decision. A job's state follows its forge instead; see `lifecycle/job_states.py`.
+"""
 
 from hostler.core.accounting import budget, capacity, indexes
 from hostler.core.model import transitions
@@ -55,7 +59,7 @@ def _machine_moved(state: State, machine: Machine, warning: bool) -> None:
 
 
 def touch_machine(state: State, machine: Machine) -> None:
-    """Something about the machine has changed: count it again, and review it and its tenants."""
+    """Count a changed machine again, and have it and its leases and runners reviewed."""
     capacity.recount(state, machine)
     state.review_machine(machine)
     for lease in state.leases_on[machine.id].values():
@@ -77,6 +81,7 @@ def open_lease(
     admitted: bool = True,
     repo: str = "",
 ) -> Lease:
+    """Add a lease for a forge's runner, or for a caller's key."""
     place, now = state.ids.serial(), state.now
     lease = Lease(
         "l" + spell(place),
@@ -130,7 +135,7 @@ def _lease_moved(state: State, lease: Lease) -> None:
 
 
 def vacate(state: State, lease: Lease, *, used: bool) -> None:
-    """Settle the machine's account for a lease that is about to leave its slot."""
+    """Update a machine for a lease that is about to leave. An unused slot does not count as a use."""
     if lease.category is Category.ON_MACHINE:
         machine = state.machines[lease.machine]
         machine.idle_since = state.now
@@ -190,6 +195,7 @@ def _runner_moved(state: State, runner: Runner, warning: bool) -> None:
 def note_runner(
     state: State, runner: Runner, kind: str, message: Message, warning: bool = False
 ) -> None:
+    """Log a decision about a runner that does not change its state."""
     state.decisions.append(
         Decision(
             state.now, kind, message, runner.pool, runner.machine, runner.lease, runner.id,
@@ -207,7 +213,11 @@ def finish_runner(
     used: bool = True,
     warning: bool = False,
 ) -> None:
-    """Its process has ended, or its machine is going. An unused slot counts as never leased."""
+    """Finish a runner whose process has ended or whose machine is going, and end its lease.
+
+    `cleanup` is the first thing left to do at its forge. With `used` false, its slot counts as
+    never leased.
+    """
     move_runner(state, runner, Trigger.FINISH, reason, warning)
     del state.runner_of[runner.lease]
     end_lease(state, state.leases[runner.lease], Reason.RUNNER_FINISHED(), used=used)
@@ -215,6 +225,7 @@ def finish_runner(
 
 
 def set_cleanup(state: State, runner: Runner, cleanup: Cleanup) -> None:
+    """Move a finished runner to its next cleanup step. At the last one its record is dropped."""
     runner.cleanup, runner.call_failures, runner.next_call_at = cleanup, 0, NEVER
     state.save(runner)
     state.review_runner(runner)

@@ -1,4 +1,4 @@
-"""Which of a pool's providers makes its next machine."""
+"""Choose which of a pool's providers creates its next machine."""
 
 from hostler.core.accounting import backoff
 from hostler.core.model.problem_keys import machine_backoffs
@@ -8,7 +8,10 @@ from hostler.core.spec import Source
 
 
 def in_order(state: State, pool: PoolState) -> list[Source]:
-    """As listed, or the cheapest first if each has a price. A retry tries the others first."""
+    """Return the providers as listed, or the cheapest first if each has a price.
+
+    After a failure, those that have not failed come first.
+    """
     sources = list(pool.spec.sources)
     if len(sources) < 2:
         return sources
@@ -21,7 +24,7 @@ def in_order(state: State, pool: PoolState) -> list[Source]:
 
 
 def choose(state: State, pool: PoolState, usable: list[Source]) -> Source:
-    """`usable` is not empty, and is `in_order`."""
+    """Return the provider to use, by the pool's strategy. `usable` is not empty, and is `in_order`."""
     if len(usable) < 2 or pool.spec.strategy == "ordered":
         return usable[0]
     # One that has been out of use rejoins the round; it does not get all that it missed.
@@ -36,6 +39,7 @@ def choose(state: State, pool: PoolState, usable: list[Source]) -> Source:
 
 
 def used(state: State, pool: PoolState, source: Source) -> None:
+    """Note that a machine is being created there, for the next retry and the next turn."""
     backoff.retried(state, pool)
     if pool.spec.strategy == "spread":
         pool.memory.spread[source.provider] = _share(pool, source)
@@ -51,13 +55,13 @@ def failed_at(state: State, pool: PoolState, provider: str) -> float:
 
 
 def all_failed_at(state: State, pool: PoolState) -> float:
-    """When the last of them failed, unless there is one that has not."""
+    """Return when the last of the pool's providers failed, unless one of them has not."""
     times = [failed_at(state, pool, source.provider) for source in pool.spec.sources]
     return max(times) if times and NEVER not in times else NEVER
 
 
 def _failures(state: State, pool: PoolState) -> dict[Source, float]:
-    """When each last failed. Empty unless the next machine is a retry."""
+    """Return when each provider last failed. It is empty unless the next machine is a retry."""
     if not backoff.retries(state, pool):
         return {}
     failed_on = pool.memory.failed_on
@@ -65,6 +69,6 @@ def _failures(state: State, pool: PoolState) -> dict[Source, float]:
 
 
 def exhausted_at(state: State, pool: PoolState) -> float:
-    """When the pool last failed, if it owes a retry and has no provider left that has not."""
+    """Return when the pool last failed, if it owes a retry and all its providers have failed."""
     times = _failures(state, pool).values()
     return max(times) if times and NEVER not in times else NEVER

@@ -1,7 +1,7 @@
-"""Whose jobs count as demand: allow and deny lists, and caps per owner and per repository.
+"""Apply a forge's allow and deny lists, and its quotas for each owner and each repository.
 
-The forge picks the job that a runner gets, so the caps limit what we start, not what can run.
-The lists hold because they make every pool of the forge a fenced one.
+The forge picks the job that a runner gets, so a quota limits what hostler starts, and not what can
+run. The lists do hold, because they make every pool of the forge a fenced one.
 """
 
 from hostler.core.fences import refusal
@@ -12,7 +12,7 @@ from hostler.core.reports import JobState
 
 
 def admit(state: State, forge: ForgeState, job: Job) -> bool:
-    """Give a queued job a place under its caps, or else file it to wait for one."""
+    """Count a queued job against its quotas and return True, or else record why it must wait."""
     if job.quotas:
         return True
     if denied := refusal(forge.spec, job.repo):
@@ -36,9 +36,10 @@ def admit(state: State, forge: ForgeState, job: Job) -> bool:
 
 
 def follow(state: State, forge: ForgeState, job: Job) -> list[Quota]:
-    """Keep the place of a job that is no longer demand only while it may be using our runner.
+    """Release the quotas of a job that is no longer demand, unless it may be using a runner of
+    ours.
 
-    Returns the shares that now have room.
+    Return the quotas that now have room.
     """
     ours = job.runner in state.runners or (not job.runner and bool(job.quotas))
     pinned = job.state is JobState.QUEUED and job.id in state.pins
@@ -75,6 +76,7 @@ def _take(job: Job, quotas_of_job: list[Quota]) -> None:
 
 
 def stop_waiting(job: Job) -> None:
+    """Take a job out of the line at the quota that blocks it."""
     if job.blocked_by is not None:
         job.blocked_by.waiting.remove(job)
         job.blocked_by = None

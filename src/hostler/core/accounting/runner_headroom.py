@@ -1,4 +1,4 @@
-"""How many more runners a forge may start in a pool."""
+"""Work out how many more runners may be started for one forge in one pool."""
 
 from math import inf
 
@@ -9,13 +9,14 @@ from hostler.core.model.state import ForgeState, State, Target
 
 
 def backoffs(forge: str, target: Target) -> tuple[ProblemKey, ...]:
+    """Return the keys of the backoffs that can hold up this target's runners."""
     pool, repo = target
     keys = runner_backoffs(forge, pool.spec.name)
     return (*keys, ProblemKind.REGISTER_IN_REPO(forge, repo)) if repo else keys
 
 
 def startable(state: State, forge: ForgeState, target: Target) -> float:
-    """How many runners may be started there now, whatever room the pool has."""
+    """Return how many runners the pauses, backoffs and `max_runners` allow, whatever the room."""
     if state.stopping or target[0].paused:
         return 0
     cap = forge.spec.max_runners
@@ -26,7 +27,7 @@ def startable(state: State, forge: ForgeState, target: Target) -> float:
 
 
 def room(state: State, forge: ForgeState, target: Target) -> int:
-    """How many runner leases could be opened there now."""
+    """Return how many runner leases could be opened for the target now."""
     if not startable(state, forge, target):
         return 0
     pool, repo = target

@@ -1,4 +1,4 @@
-"""A changed config may be a corrected one, so it ends the backoffs of what it changes.
+"""End the backoffs of whatever a new config changes, since the change may be the fix.
 
 A reload that changes nothing ends none, or a script that reloads often would defeat them.
 """
@@ -12,7 +12,7 @@ from hostler.core.spec import Spec
 
 
 def apply(state: State) -> None:
-    """Compare the config with the one that was last in force."""
+    """Compare the config with the one that was last in force, and retry what has changed."""
     now = _digests(state.spec)
     memo = state.memos.get("digests")
     if memo is not None and memo.value == now:
@@ -63,6 +63,7 @@ def _digests(spec: Spec) -> dict[str, dict[str, str]]:
 def _is_about(
     state: State, key: ProblemKey, forges: set[str], providers: set[str], pools: set[str]
 ) -> bool:
+    """Whether a problem concerns one of the changed forges, providers or pools."""
     match key.kind:
         case ProblemKind.CREATE | ProblemKind.BOOT | ProblemKind.LOST_BEFORE_USE:
             return key.pool in pools or key.provider in providers

@@ -1,4 +1,17 @@
-"""Failed creates."""
+"""What happens after a provider's create fails.
+
+The pool backs off on that provider, or every pool does if the provider throttles, and the pool's
+next machine goes to another provider if it has one. See `accounting/backoff.py` and
+`accounting/provider_choice.py`. The rest depends on the error:
+
+- A clear refusal: the machine's record is dropped. A lease that waited for it waits for the next
+  machine, or is withdrawn so that another pool can serve its job (`scaling/match.py`).
+- An unknown outcome, such as a time-out: the machine may yet appear. It counts against the caps,
+  and is read by id until it does or the provider's horizon passes
+  (`lifecycle/missing_machines.py`).
+
+A create is never sent twice. A retry is a new machine with a new id.
+"""
 
 from hostler.core.accounting import backoff, mutations
 from hostler.core.lifecycle import polling
@@ -12,6 +25,7 @@ from hostler.core.scaling import fairness
 
 
 def handle(state: State, machine: Machine, fault: Fault) -> None:
+    """Back off after a failed create, and drop the machine or mark it as uncertain."""
     if machine.confirmed_at is not None:  # its guest has called, so only the reply was lost
         state.review_machine(machine)
         return

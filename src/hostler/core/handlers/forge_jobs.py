@@ -1,4 +1,4 @@
-"""Absorbing reads, counts and hints of a forge's jobs."""
+"""Handle a forge's polls, webhook notifications and counts of jobs."""
 
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ MAX_COUNTED = 100_000
 
 
 def notified(state: State, event: e.JobsHinted) -> None:
+    """Apply a webhook's jobs. Poll soon if it names none, or contradicts what is known."""
     forge = state.forges.get(event.forge)
     if forge is not None:
         agreed = [jobs.apply_notification(state, forge, report) for report in event.jobs]
@@ -26,6 +27,7 @@ def notified(state: State, event: e.JobsHinted) -> None:
 
 
 def read_ahead(state: State, event: e.JobsRead) -> None:
+    """Apply the first jobs of a long poll."""
     if forge := state.forges.get(event.forge):
         _shown(state, forge, event.jobs, event.began)
 
@@ -39,6 +41,7 @@ def _shown(state: State, forge: ForgeState, reports: tuple[JobReport, ...], bega
 
 
 def read(state: State, event: e.DemandRead) -> None:
+    """Apply a poll: update the jobs that it shows, and draw conclusions about those that it lacks."""
     forge = state.forges.get(event.forge)
     if forge is None:
         return
@@ -67,7 +70,7 @@ def read(state: State, event: e.DemandRead) -> None:
 
 
 def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
-    """What we believed stands."""
+    """Schedule a retry of the poll. What was believed about the jobs stands."""
     name = forge.spec.name
     claims.drop(state, forge, state.now - claims.LIMIT)
     _end_startup_wait(state, forge)
@@ -76,6 +79,7 @@ def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
 
 
 def _end_startup_wait(state: State, forge: ForgeState) -> None:
+    """Let the pools scale again that waited for the first poll after a restart."""
     if forge.stale_until != NEVER:
         forge.stale_until = NEVER
         state.replan_each(forge.pools)
@@ -84,6 +88,7 @@ def _end_startup_wait(state: State, forge: ForgeState) -> None:
 def _unlisted(
     state: State, forge: ForgeState, job: Job, all_queued: bool, all_running: bool
 ) -> None:
+    """Handle a job that a poll lacks. Only a complete list says that it has moved on."""
     if job.anonymous:
         return
     if job.state is JobState.QUEUED and all_queued and not job.counted:
@@ -95,6 +100,7 @@ def _unlisted(
 
 
 def counted(state: State, event: e.DemandCounted) -> None:
+    """Apply a count of waiting jobs, from a forge that does not list them."""
     forge = state.forges.get(event.forge)
     if forge is None:
         return
@@ -106,9 +112,10 @@ def counted(state: State, event: e.DemandCounted) -> None:
 
 
 def _resize(state: State, forge: ForgeState, labels: Labels, count: int) -> None:
-    """Keep one nameless job for each of a count. The oldest stay, with any strikes against them.
+    """Keep one anonymous job for each job in a count.
 
-    A count also falls when a pool advertises less, so strikes pass on to the next job that comes.
+    The oldest stay, with their missed assignments. A count also falls when a pool advertises less,
+    so the misses of a job that is dropped pass to the next one that comes.
     """
     anonymous_jobs = forge.anonymous.setdefault(labels, [])
     while len(anonymous_jobs) > count:

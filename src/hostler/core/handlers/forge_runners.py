@@ -1,4 +1,4 @@
-"""Absorbing what forges say about runners."""
+"""Handle what forges say about runners, and calls about runners that fail."""
 
 from hostler.core import events as e
 from hostler.core.accounting import backoff, claims, indexes, mutations
@@ -29,6 +29,7 @@ from hostler.core.reports import (
 
 
 def answered(state: State, event: e.RunnerEvent) -> None:
+    """Apply the answer to a call about one runner."""
     runner = state.runners.get(event.runner)
     if runner is None:
         return
@@ -54,6 +55,7 @@ def answered(state: State, event: e.RunnerEvent) -> None:
 
 
 def _cordon_answered(state: State, runner: Runner, closed: bool) -> None:
+    """Note a cordon. A forge refuses one only because the runner is busy."""
     state.save(runner)
     if closed:
         mutations.move_retirement(state, runner, Trigger.CORDONED)
@@ -65,6 +67,7 @@ def _cordon_answered(state: State, runner: Runner, closed: bool) -> None:
 
 
 def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
+    """Apply a read by id: the runner's status, its job, and whether it counts as an idle reading."""
     report, presence = event.job, event.presence
     if presence is Presence.UNDELIVERED:
         runner.undelivered_at, presence = event.began, Presence.BUSY
@@ -86,7 +89,7 @@ def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
 def _has_lost_its_job(
     state: State, runner: Runner, presence: Presence, report: JobReport | None
 ) -> bool:
-    """Whether the forge says that the job is over for this runner. A 404 does not say so."""
+    """Whether the forge says that the job is over for this runner. A 404 does not."""
     if report is None or (report.state is JobState.DONE and not report.conclusion):
         told = runner.superseded or bool(runner_cleanup.conclusion(state, runner))
         return presence is Presence.GONE and told
@@ -103,13 +106,14 @@ def _has_lost_its_job(
 
 
 def _spend(state: State, runner: Runner) -> None:
+    """Note that the forge has ended the runner's job, and will give it no other."""
     if runner.spent_at is None:
         runner.spent_at = state.now
         state.save(runner)
 
 
 def observe(state: State, runner: Runner, presence: Presence, began: float) -> None:
-    """Take in one reading of a runner, from a list or by id."""
+    """Apply one reading of a runner's status, from a list or by id."""
     presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
     changed = presence is not runner.presence
     if began >= runner.presence_at:
@@ -133,6 +137,7 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
 
 
 def _busy(state: State, runner: Runner) -> None:
+    """Handle a busy reading. Unless the runner is pinned, it does not say which job the runner has."""
     pinned = state.jobs.get(runner.pin)
     if pinned is not None and pinned.handle == runner.handle:
         runners.mark_working(state, runner, Reason.BUSY_AND_PINNED())
@@ -150,7 +155,7 @@ def _busy(state: State, runner: Runner) -> None:
 
 
 def observe_listed(state: State, reports: tuple[RunnerReport, ...], began: float) -> None:
-    """Readings from a list, which can never prove that a runner is gone."""
+    """Apply readings from a list, which can never prove that a runner is gone."""
     for report in reports:
         runner = state.runners.get(report.name)
         if runner is not None and report.presence not in UNREGISTERED:
@@ -158,6 +163,7 @@ def observe_listed(state: State, reports: tuple[RunnerReport, ...], began: float
 
 
 def listed(state: State, event: e.RunnersListed) -> None:
+    """Apply a list of runners, and look in it for orphans."""
     forge = state.forges.get(event.forge)
     if forge is None:
         return
@@ -171,6 +177,7 @@ def listed(state: State, event: e.RunnersListed) -> None:
 def _refresh_missing(
     state: State, forge: ForgeState, reports: dict[str, RunnerReport], began: float
 ) -> None:
+    """Have the runners that a list lacks read by id."""
     for runner in forge.runners.values():
         listening = runner.state is RunnerState.LISTENING or runner.state is RunnerState.STARTING
         if listening and runner.since < began and runner.id not in reports:
@@ -179,6 +186,7 @@ def _refresh_missing(
 
 
 def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
+    """Retry a failed call about a runner later. A failed read also restarts its idle window."""
     runner = state.runners.get(call.runner.name)
     if runner is None:
         return
@@ -196,6 +204,7 @@ def call_failed(state: State, call: RunnerCall, fault: Fault) -> None:
 
 
 def _register_failed(state: State, runner: Runner, fault: Fault) -> None:
+    """Back off from registering, and finish the runner. A retry has a new name."""
     key = ProblemKind.REGISTER(runner.forge)
     message = Reason.CANNOT_REGISTER(fault.message, forge=runner.forge)
     if runner.repo and fault.kind in (FaultKind.MISCONFIGURED, FaultKind.NO_CAPACITY):

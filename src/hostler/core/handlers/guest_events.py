@@ -1,4 +1,4 @@
-"""Absorbing what guests say. A guest can speak only of its own machine."""
+"""Handle what guests report. A guest can speak only of its own machine."""
 
 from hostler.core import events as e
 from hostler.core import job_messages
@@ -15,6 +15,7 @@ AWAITING_GUEST = (MachineState.CREATING, MachineState.BOOTING)
 
 
 def enrolled(state: State, event: e.GuestEnrolled) -> None:
+    """Accept a guest's key once. Jobs can read the boot token, so a second use is refused."""
     machine = state.machines.get(event.machine)
     if machine is None or not machine.calls_home or machine.state is MachineState.DELETING:
         raise MachineNotFound(f"no machine {event.machine} is expected to call")
@@ -26,6 +27,7 @@ def enrolled(state: State, event: e.GuestEnrolled) -> None:
 
 
 def seen(state: State, event: e.GuestSeen) -> None:
+    """Note that a guest is connected. A machine that was booting or resuming is now ready."""
     machine = state.machines.get(event.machine)
     if machine is None:
         return
@@ -49,6 +51,7 @@ def seen(state: State, event: e.GuestSeen) -> None:
 
 
 def lost(state: State, event: e.GuestLost) -> None:
+    """Note that a guest is out of touch, so that its machine gets no lease and is read by id."""
     machine = state.machines.get(event.machine)
     if machine is None or machine.state is MachineState.DELETING:
         return
@@ -63,6 +66,7 @@ def lost(state: State, event: e.GuestLost) -> None:
 
 
 def failed(state: State, event: e.GuestFailed) -> None:
+    """Give up a machine whose bootstrap has failed."""
     if machine := state.machines.get(event.machine):
         provider_events.confirm_created(state, machine)
         draining.fail(state, machine, Reason.BOOTSTRAP_FAILED(event.detail))
@@ -75,6 +79,7 @@ def slot_cleared(state: State, event: e.SlotCleared) -> None:
 
 
 def runner_reported(state: State, event: e.RunnerReported) -> None:
+    """Apply a guest's report that a runner has started, has a job, or has exited."""
     runner = state.runners.get(event.runner)
     if runner is None:
         _unknown_runner_reported(state, event)
@@ -92,7 +97,10 @@ def runner_reported(state: State, event: e.RunnerReported) -> None:
 
 
 def console_read(state: State, event: e.ConsoleRead) -> None:
-    """It comes after the machine has gone, and mostly before its job is failed."""
+    """Give a lost job the cause that its machine's console shows.
+
+    This comes after the machine has gone, and mostly before the job is failed at its forge.
+    """
     for runner in state.runners.values():
         if runner.machine == event.machine and runner.cause.code is Reason.LOG_MACHINE_LOST:
             died = job_messages.runner_died(event.exit_code)
@@ -101,7 +109,10 @@ def console_read(state: State, event: e.ConsoleRead) -> None:
 
 
 def _unknown_runner_reported(state: State, event: e.RunnerReported) -> None:
-    """A machine that was idle when a backup was taken may have been given a job since."""
+    """Keep a machine that runs a runner of which the state knows nothing.
+
+    After a restore from a backup, a machine that seems idle may have been given a job since.
+    """
     machine = state.machines.get(event.machine)
     if machine is None:
         return

@@ -1,4 +1,4 @@
-"""Leases that programs hold. A request that is refused changes nothing."""
+"""Handle requests from the lease API's callers. A request that is refused changes nothing."""
 
 from itertools import islice
 
@@ -39,7 +39,7 @@ def find_lease(state: State, pool: str, key: str) -> Lease:
 
 
 def reservable(state: State, pool: PoolState) -> int:
-    """How many more reservations the pool would accept now."""
+    """Return how many more reservations the pool would accept now."""
     if pool.pending_admission or pool.paused or state.stopping or not pool.spec.calls_home:
         return 0
     free = capacity.headroom_for(state, pool, CALLERS, at_once=False)
@@ -67,6 +67,7 @@ def find_machine(state: State, machine_id: str) -> Machine:
 
 
 def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
+    """Return the pool for a new lease, or raise why it cannot have one."""
     pool = find_pool(state, request.pool)
     if not pool.configured:
         raise PoolNotFound(f"pool {request.pool} has left the config")
@@ -96,6 +97,7 @@ def unreserve(state: State, request: e.Unreserve) -> None:
 
 
 def acquire(state: State, request: e.Acquire) -> None:
+    """Turn a key's reservation into a wait, or start a wait that has yet to be admitted."""
     lease = find_pool(state, request.pool).keys.get(request.key)
     if lease is not None and lease.state is LeaseState.RESERVED:
         mutations.move_lease(state, lease, Trigger.ACQUIRE, Reason.RESERVATION_USED())
@@ -120,6 +122,7 @@ def _set_timeout(state: State, lease: Lease, timeout: float | None) -> None:
 
 
 def _held(state: State, request: e.LeaseRequest) -> Lease:
+    """Return the key's lease if it has a slot that its caller may use, and else raise."""
     lease = find_lease(state, request.pool, request.key)
     if lease.state is LeaseState.SUSPENDED:
         raise LeaseSuspended(f'the slot of key "{request.key}" is suspended; resume it first')
@@ -129,7 +132,7 @@ def _held(state: State, request: e.LeaseRequest) -> Lease:
 
 
 def replace(state: State, request: e.Replace) -> None:
-    """In one step: the old slot is given up, and the key waits again at its old place."""
+    """Give up the key's slot and wait again, in one step, so that it keeps its position."""
     lease = find_lease(state, request.pool, request.key)
     if lease.state is LeaseState.SUSPENDED and lease.ending is not None:
         lease.waking = False  # there is nothing left to resume
@@ -178,6 +181,7 @@ def _check_not_lost(lease: Lease) -> None:
 
 
 def health_reported(state: State, report: e.HealthReported) -> None:
+    """Count a caller's report on a machine. Enough failures in a row take it out of use."""
     threshold = find_pool(state, report.pool).spec.failure_threshold
     machine = find_machine(state, report.machine)
     if machine.pool != report.pool:

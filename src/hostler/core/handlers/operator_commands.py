@@ -1,4 +1,4 @@
-"""What operators ask for. Nothing here ends a job, unless it is forced."""
+"""Handle operators' commands. Nothing here ends a job, unless it is forced."""
 
 from hostler.core import events as e
 from hostler.core import job_messages
@@ -16,6 +16,7 @@ ANNOUNCEMENTS = {
 
 
 def set_pool_mode(state: State, request: e.SetPoolMode) -> None:
+    """Pause, drain or resume a pool. The mode survives a restart."""
     pool, mode = lease_api.find_pool(state, request.pool), PoolMode(request.mode)
     if mode is pool.mode:
         return
@@ -27,6 +28,7 @@ def set_pool_mode(state: State, request: e.SetPoolMode) -> None:
 
 
 def remove_machine(state: State, request: e.RemoveMachine) -> None:
+    """Drain a machine or, with force, end its jobs and leases now."""
     machine = lease_api.find_machine(state, request.machine)
     reason = Reason.REMOVED_BY_FORCE() if request.force else Reason.REMOVED()
     draining.forbid_keeping(state, machine)
@@ -40,6 +42,7 @@ def remove_machine(state: State, request: e.RemoveMachine) -> None:
 
 
 def noted(state: State, note: e.Noted) -> None:
+    """Add a line to the history."""
     subjects = note.pool, note.machine, note.lease, note.runner, note.job
     message = Reason.OTHER(text=note.message)
     state.decisions.append(Decision(state.now, note.kind, message, *subjects))

@@ -1,4 +1,7 @@
-"""Absorbing what providers say. A list only raises suspicion; a read by id settles it."""
+"""Handle what providers say about machines.
+
+Lists lag and shift between pages, so a list only prompts a read by id, and that read decides.
+"""
 
 from hostler.core import events as e
 from hostler.core import job_messages
@@ -32,7 +35,7 @@ def created(state: State, event: e.MachineCreated) -> None:
 
 
 def confirm_created(state: State, machine: Machine, ref: str = "") -> None:
-    """We now know that it exists."""
+    """Note that a machine exists, whichever event has shown it."""
     if machine.confirmed_at is None or (ref and not machine.ref):
         machine.ref = machine.ref or ref
         if machine.confirmed_at is None:
@@ -46,6 +49,7 @@ def confirm_created(state: State, machine: Machine, ref: str = "") -> None:
 
 
 def listed(state: State, event: e.MachinesListed) -> None:
+    """Apply a list of machines, have any that it lacks read by id, and look in it for orphans."""
     provider = state.providers.get(event.provider)
     if provider is None:
         return
@@ -77,7 +81,7 @@ def listed(state: State, event: e.MachinesListed) -> None:
 
 
 def list_failed(state: State, provider: ProviderState) -> None:
-    """The machines that are on their way out hold places, so they are asked about by id."""
+    """Have the machines that are being deleted read by id, since they still count against caps."""
     for machine in provider.machines.values():
         if machine.delete_accepted_at is not None:
             _refresh(state, machine)
@@ -91,7 +95,7 @@ def _observe(state: State, machine: Machine, sighting: Sighting) -> None:
 
 
 def _apply_interruption_notice(state: State, machine: Machine, sighting: Sighting) -> None:
-    """It holds whatever the machine is doing: asleep, or in the middle of a call."""
+    """Drain a machine that its provider will take back, whatever it is doing."""
     if sighting.doomed:
         if not machine.doomed:
             machine.doomed = True
@@ -101,6 +105,7 @@ def _apply_interruption_notice(state: State, machine: Machine, sighting: Sightin
 
 
 def _observe_listed(state: State, machine: Machine, sighting: Sighting, began: float) -> None:
+    """Apply one machine of a list. Any sign of trouble is checked by id first."""
     _observe(state, machine, sighting)
     if machine.state is MachineState.DELETING or began < machine.since:
         return
@@ -125,6 +130,7 @@ def _refresh(state: State, machine: Machine) -> None:
 
 
 def read(state: State, event: e.MachineRead) -> None:
+    """Apply a read by id, which can show a machine as running, stopped or gone."""
     machine = state.machines.get(event.machine)
     if machine is None:
         return
@@ -148,7 +154,7 @@ def read(state: State, event: e.MachineRead) -> None:
 
 
 def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: float) -> bool:
-    """Whether "stopped" may describe a suspension, present or not long past."""
+    """Whether "stopped" may describe a suspension that is under way or only just over."""
     if sighting.power is not Power.STOPPED:
         return False
     if machine.state in ASLEEP:
@@ -158,6 +164,7 @@ def _may_be_asleep(state: State, machine: Machine, sighting: Sighting, began: fl
 
 
 def _died(state: State, machine: Machine, sighting: Sighting) -> None:
+    """Give up a machine that has stopped, or that the provider cannot run, and end its leases."""
     what = {
         Power.STOPPED: Reason.STOPPED(),
         Power.DELETING: Reason.DELETED_FROM_OUTSIDE(),
@@ -186,6 +193,7 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
 
 
 def delete_accepted(state: State, event: e.DeleteAccepted) -> None:
+    """Note a delete. "No such machine" counts only once the machine was known or readable."""
     if machine := _answered(state, event.machine):
         if not event.gone:
             _accept_delete(state, machine)
@@ -224,6 +232,7 @@ def resumed(state: State, event: e.MachineResumed) -> None:
 
 
 def _answered(state: State, machine_id: str) -> Machine | None:
+    """Return the machine of a call that has succeeded, and allow the next call about it."""
     machine = state.machines.get(machine_id)
     if machine is not None:
         recovered = machine.call_failures
@@ -235,6 +244,7 @@ def _answered(state: State, machine_id: str) -> Machine | None:
 
 
 def call_failed(state: State, call: MachineCall, fault: Fault) -> None:
+    """Retry a failed call about a machine later. A failed create has its own rules."""
     machine = state.machines.get(call.machine.id)
     if machine is None:
         return

@@ -1,6 +1,7 @@
-"""Refusing a config under which live machines or runners could no longer be found.
+"""Refuse a config under which live machines or runners could no longer be found.
 
-Looked for in another region, machines would seem gone: their jobs lost, their bills not.
+A *site* is where an adapter looks, such as a region, an account or a cluster. If hostler looked
+elsewhere, its machines would seem gone: their jobs would be failed, and their bills would run on.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ _DRAIN = "`hostler drain` each pool that uses it"
 
 
 def check(state: State, spec: Spec) -> None:
-    """Raise `ConfigError`, or else record where each provider and forge is."""
+    """Raise `ConfigError`, or else record where each provider and forge points."""
     problems = [*_dropped(state, spec), *_renamed(state, spec)]
     sites: dict[str, Site] = {}
     for name, entry in spec.providers.items():
@@ -51,14 +52,14 @@ def is_recorded(state: State, provider: str, site: Site) -> bool:
 
 
 def differences(state: State, provider: str, site: Site) -> Site:
-    """The recorded values that `site` contradicts."""
+    """Return the recorded values that `site` contradicts."""
     return _left(_recorded(state, f"site/{provider}"), site)
 
 
 def at_stake(state: State, provider: str, left: Site) -> list[Machine]:
-    """The machines that a move from these values would abandon.
+    """Return the machines that a move away from these recorded values would abandon.
 
-    Creates that keep failing do not count, or the settings that fail them could not be mended.
+    Creates that keep failing do not count, or the settings that fail them could not be corrected.
     """
     unsettled_too = set(left) != {FINGERPRINT}
     return [
@@ -80,6 +81,7 @@ def _left(old: Site, new: Site) -> Site:
 
 
 def _dropped(state: State, spec: Spec) -> Iterator[str]:
+    """Yield an error for each provider or forge that has left the config and is still in use."""
     for table, what, used, known in (
         ("providers", "machines", {m.provider for m in state.machines.values()}, spec.providers),
         ("forges", "runners", {r.forge for r in state.runners.values()}, spec.forges),
@@ -92,7 +94,7 @@ def _dropped(state: State, spec: Spec) -> Iterator[str]:
 
 
 def _renamed(state: State, spec: Spec) -> Iterator[str]:
-    """Each id holds the name that it was issued under, which is what providers and forges list."""
+    """Yield an error if `server.name` has changed, since ids are listed by the name in them."""
     running_as, _, installation = state.ids.prefix.rpartition("-")
     name = spec.name or running_as
     issued_under = {

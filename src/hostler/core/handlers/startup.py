@@ -1,4 +1,4 @@
-"""Building the indexes, from stored records at a start or from live ones for a new config."""
+"""Build the state's indexes: from stored records at a start, and from live ones for a new config."""
 
 from collections.abc import Iterable
 
@@ -34,6 +34,7 @@ FIRST_READ_TIMEOUT = 10.0
 def restore(
     spec: Spec, prefix: str, now: float, records: Iterable[Record], stopped_at: float | None
 ) -> State:
+    """Return the state for the stored records. Calls that were under way have unknown outcomes."""
     stored = sorted(records, key=lambda record: record.id)
     memos = {record.id: record for record in stored if isinstance(record, Memo)}
     highest = max((r.sequence for r in stored if isinstance(r, Lease | Job)), default=0)
@@ -75,7 +76,7 @@ def restore(
 
 
 def _assume_unknown_outcomes(machine: Machine, now: float) -> None:
-    """Whatever call was under way has an unknown outcome, and its guest has yet to be heard."""
+    """Have a machine read by id if a create or a delete may have been under way."""
     machine.disconnected_since = machine.uncertain_since = now
     unconfirmed = machine.state is MachineState.DELETING and machine.delete_accepted_at is None
     machine.needs_refresh = unconfirmed or (
@@ -84,6 +85,7 @@ def _assume_unknown_outcomes(machine: Machine, now: float) -> None:
 
 
 def configure(state: State, spec: Spec) -> None:
+    """Put a config into force, and rebuild every index for it. Raises `ConfigError`."""
     site_changes.check(state, spec)
     state.spec = spec
     old_pools, old_providers, old_forges = state.pools, state.providers, state.forges
@@ -136,6 +138,7 @@ def configure(state: State, spec: Spec) -> None:
 
 
 def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> TokenBucket:
+    """Return the create rate limiter of a pool or a provider, as full as it last was."""
     rate = spec.create_rate
     bucket = TokenBucket(rate.per_second, rate.burst) if rate else TokenBucket()
     if spec.create_rate and (memo := state.memos.get(f"rate/{kind}/{spec.name}")):
@@ -145,6 +148,7 @@ def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> TokenBuck
 
 
 def _link_caps(state: State) -> None:
+    """Note which pools are under a provider's cap, and which share any cap with another pool."""
     state.capped = [p for p in state.providers.values() if p.spec.max_machines is not None]
     for provider in state.capped:
         for pool in provider.pools:
@@ -157,12 +161,14 @@ def _link_caps(state: State) -> None:
 
 
 def _provider(new: ProviderState, old: ProviderState | None) -> ProviderState:
+    """Carry over to a provider's new state what its lists have shown."""
     if old is not None:
         new.listing, new.orphans, new.deleted = old.listing, old.orphans, old.deleted
     return new
 
 
 def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
+    """Carry over to a forge's new state what its reads have shown."""
     if old is not None:
         new.reading, new.listing, new.orphans = old.reading, old.listing, old.orphans
         new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous

@@ -1,4 +1,4 @@
-"""How a machine leaves service: drained of its leases, or lost with them."""
+"""Take a machine out of service: drain it of its leases, or evict them if it is dead."""
 
 from hostler.core import job_messages
 from hostler.core.accounting import backoff, claims, indexes, mutations
@@ -26,7 +26,10 @@ PINNED_JOB_HOLD = 10.0
 
 
 def drain(state: State, machine: Machine, reason: Message, warning: bool = False) -> None:
-    """Give it no more leases. It is deleted when it has none. A warning marks it as failed."""
+    """Give a machine no more leases, so that it is deleted once it has none.
+
+    A warning also marks it as failed.
+    """
     if machine.state in LEAVING:
         return
     machine.failed = machine.failed or warning
@@ -36,7 +39,7 @@ def drain(state: State, machine: Machine, reason: Message, warning: bool = False
 
 
 def fail(state: State, machine: Machine, reason: Message) -> None:
-    """Drain a machine that let us down, and back off if it never did any work."""
+    """Drain a machine that has failed, and back off from its provider if it never did any work."""
     if machine.state in LEAVING:
         return
     if machine.ready_at is None or not machine.uses:
@@ -48,14 +51,14 @@ def fail(state: State, machine: Machine, reason: Message) -> None:
 
 
 def forbid_keeping(state: State, machine: Machine) -> None:
-    """It must really go, even if it has failed."""
+    """Make sure that a machine is deleted even if it has failed and `keep_failed` is set."""
     machine.kept_until = 0.0
     state.save(machine)
     mutations.touch_machine(state, machine)
 
 
 def has_live_guest(machine: Machine) -> bool:
-    """Whether a guest can be counted on to say what its runners do."""
+    """Whether a guest is in touch that can say what the machine's runners do."""
     return machine.calls_home and not machine.silent
 
 
@@ -97,7 +100,7 @@ def evict(
 
 
 def requeue(state: State, lease: Lease, reason: Message) -> None:
-    """Send a lease that its caller was never given back to its place in line."""
+    """Send a lease back to its position in the queue, before its caller was given the slot."""
     mutations.vacate(state, lease, used=False)
     lease.confirmed, lease.avoid = True, lease.machine
     mutations.move_lease(state, lease, Trigger.REQUEUE, reason)
@@ -105,13 +108,14 @@ def requeue(state: State, lease: Lease, reason: Message) -> None:
 
 
 def was_started(machine: Machine, runner: Runner) -> bool:
-    """Whether the runner's credentials may have left us."""
+    """Whether the runner's credentials may have left hostler, so that it could have a job."""
     return runner.state is not RunnerState.REGISTERING and machine.sent_at is not None
 
 
 def _evict_runner(
     state: State, machine: Machine, runner: Runner, reason: Message, died: bool
 ) -> None:
+    """Finish a runner whose machine is gone, and back off if runners keep dying so."""
     if not was_started(machine, runner):
         mutations.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
         return
@@ -135,7 +139,7 @@ def _evict_runner(
 
 
 def hold_pinned(state: State, runner: Runner) -> None:
-    """Until a read says whether it ran, the runner's one job must not be pinned to another."""
+    """Keep a runner's pinned job from getting another runner until a poll says whether it ran."""
     job = state.jobs.get(runner.pin)
     if job is not None and job.state is JobState.QUEUED:
         job.held_until = state.now + PINNED_JOB_HOLD

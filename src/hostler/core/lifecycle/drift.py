@@ -1,4 +1,4 @@
-"""Machines that no longer match their pool's config, and the warm ones that are kept for now.
+"""Replace machines that have drifted, which means that they no longer match their pool's config.
 
 A new image or setting may be a bad one. So warm machines of the old config stay as *fallbacks*
 until a machine of the new one is ready. They serve only while the new ones fail, and they go at
@@ -18,7 +18,7 @@ from hostler.core.warm import warm_target
 
 
 def reason_to_replace(state: State, machine: Machine) -> Message | None:
-    """Why the machine must go, if the config has changed under it."""
+    """Return why a drifted machine must go. A warm one may become a fallback instead."""
     pool = state.pools[machine.pool]
     spec, source = pool.spec, _source(pool, machine)
     if (spec.slots, spec.max_uses, spec.calls_home) != (
@@ -44,7 +44,7 @@ def reason_to_replace(state: State, machine: Machine) -> Message | None:
 
 
 def review(state: State, pool: PoolState) -> None:
-    """Let fallbacks go that are not needed, and put the rest to use if the new machines fail."""
+    """Drain the fallbacks that are not needed, and put the rest to use if new machines fail."""
     keep = 0 if _new_config_works(state, pool) else capacity.machines_for(pool, pool.level.keep)
     for machine in list(pool.fallbacks.values())[keep:]:
         draining.drain(state, machine, Reason.TEMPLATE_DRIFTED())
@@ -56,7 +56,7 @@ def review(state: State, pool: PoolState) -> None:
 
 
 def make_room(state: State, pool: PoolState) -> None:
-    """Give up one fallback where the caps leave no other place in which to try the new config."""
+    """Drain one fallback if the caps leave no other room in which to try the new config."""
     tried = any(_is_current(pool, machine) for machine in pool.machines.values())
     if tried or pool.falls_back or not capacity.may_add_machines(state, pool):
         return
@@ -75,7 +75,7 @@ def _is_current(pool: PoolState, machine: Machine) -> bool:
 
 
 def _new_config_works(state: State, pool: PoolState) -> bool:
-    """Whether a machine of it is as ready as a warm one: up, or with its runner heard from."""
+    """Whether a machine of the new config is as ready as the pool's warm ones must be."""
     for machine in pool.machines.values():
         if machine.ready_at is None or machine.failed or not _is_current(pool, machine):
             continue

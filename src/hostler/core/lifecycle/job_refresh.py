@@ -1,4 +1,7 @@
-"""x"""
+"""Poll a forge for jobs, and choose the jobs that the poll must also read by id.
+
+A list may be partial, and a webhook may be lost, so a job that nothing mentions is asked about.
+"""
 
 from heapq import nsmallest
 
@@ -13,13 +16,14 @@ MAX_RECHECKS = 50  # in one read
 
 
 def read_demand(state: State, forge: ForgeState) -> None:
+    """Ask for a poll of the forge's jobs, if one is due."""
     name = forge.spec.name
     if polling.begin(state, forge.reading):
         state.act(ReadDemand("poll", name, _recheck(state, forge)))
 
 
 def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
-    """The jobs that matter to us and that nothing has mentioned for too long."""
+    """Return the jobs that matter to hostler and that nothing has mentioned for too long."""
     quiet_since = state.now - forge.spec.recheck_after
     if forge.claims:
         _refresh_claimed(state, forge)
@@ -41,7 +45,7 @@ def _recheck(state: State, forge: ForgeState) -> tuple[JobReport, ...]:
 
 
 def _refresh_claimed(state: State, forge: ForgeState) -> None:
-    """No news has named the job that a runner took, so any queued one may be it."""
+    """Have queued jobs read by id while a runner's job is unnamed, since any may be it."""
     settled = state.now - forge.spec.settle
     claimed_at = max((c.at for c in forge.claims.values() if c.at < settled), default=NEVER)
     for queue in forge.queues.values() if claimed_at != NEVER and not forge.complete else ():

@@ -1,4 +1,7 @@
-"""The only code that changes a job's state."""
+"""Change a job's state, and update everything that depends on it.
+
+A job has no table of moves, since it follows its forge, which may skip a state or run it again.
+"""
 
 from hostler.core.accounting import backoff, claims, indexes, quotas
 from hostler.core.model.problem_keys import ProblemKind
@@ -18,7 +21,7 @@ EXIT_ALLOWANCE = 5.0  # for a runner to exit by itself before its job's end is l
 
 
 def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
-    """`job.runner` is already the runner that the same news names, if it names one."""
+    """Move a job to a state. If the same report names its runner, set `job.runner` first."""
     now = state.now
     if job.queue is not None and RANK[to] and not job.anonymous:
         if not job.runner:
@@ -60,6 +63,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
 
 
 def _announcement(forge: ForgeState, job: Job) -> Message:
+    """Return the message that the history gets for the job's new state."""
     if job.state is not JobState.QUEUED:
         ended = job.state is JobState.DONE and job.conclusion
         return Reason.JOB_MOVED(outcome=ended or job.state)
@@ -72,7 +76,7 @@ def _announcement(forge: ForgeState, job: Job) -> Message:
 
 
 def _counted_job_left(state: State, forge: ForgeState, job: Job) -> None:
-    """A count that stays level hides that one job has gone and another has come."""
+    """Advance a counted queue, whose count may hide that one job went and another came."""
     if job.conclusion not in CANCELLED:  # as a scale set takes back a job that nobody runs
         forge.uncounted.pop(job.labels, None)
         for anonymous in forge.anonymous.get(job.labels, ())[-1:]:  # the next to go
@@ -82,6 +86,7 @@ def _counted_job_left(state: State, forge: ForgeState, job: Job) -> None:
 
 
 def _archive(state: State, forge: ForgeState, job: Job) -> None:
+    """Move a finished job among the recent ones, which are kept to recognise late reports."""
     state.jobs.pop(job.id, None)
     forge.jobs.pop(job.id, None)
     state.timers.cancel((Wake.JOB, job.id))
@@ -110,9 +115,11 @@ def refresh_runner(state: State, forge: ForgeState, job: Job) -> None:
 
 
 def exit_allowance(forge: ForgeSpec) -> float:
+    """Return how long a runner gets to exit by itself before its job's end is looked into."""
     return min(EXIT_ALLOWANCE, forge.settle, forge.exit_allowance)
 
 
 def wake_pinned(state: State, job: Job) -> None:
+    """Have the runner that is pinned to this job reviewed."""
     if job.id in state.pins:
         state.review_runner(state.pins[job.id])

@@ -1,6 +1,6 @@
-"""Ending a job on purpose, and telling its guest why.
+"""End a running job on purpose, at its time limit or by force, and tell its log why.
 
-On some forges only the machine can write to a job's log. There the machine is kept until the
+On GitHub and GitLab only the machine can write to a job's log. There the machine is kept until the
 runner has exited, for at most the forge's `notice_allowance`.
 """
 
@@ -21,7 +21,7 @@ def pass_on_notice(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def begin(state: State, machine: Machine, runner: Runner, reason: Message, cause: Message) -> bool:
-    """Announce the job's end. True if its runner gets time to log that, and `review` ends it."""
+    """Announce a job's end. Return True if its runner gets time to log that, and `review` ends it."""
     runner.cause = cause
     state.save(runner)
     if not (state.forges[runner.forge].spec.notice_allowance and draining.has_live_guest(machine)):
@@ -35,6 +35,7 @@ def begin(state: State, machine: Machine, runner: Runner, reason: Message, cause
 
 
 def review(state: State, machine: Machine, runner: Runner) -> None:
+    """Stop the runner, and finish it once its guest is silent or its time to log is up."""
     if not runner.command_sent:
         runner.command_sent = True
         _notify(state, machine, runner, runner.cause)
@@ -46,7 +47,7 @@ def review(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def finish(state: State, machine: Machine, runner: Runner, output: str = "") -> None:
-    """The job is failed if the forge still has it running. It was not lost, so it is not re-run."""
+    """Finish a stopped runner. Its job is failed if it still runs, but is not run again."""
     reason = runner.stop_reason.with_detail(output)
     mutations.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=machine.failed)
 

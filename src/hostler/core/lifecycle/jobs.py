@@ -1,7 +1,8 @@
-"""What we believe about each job. Newer evidence wins, and hints only ever move a job forward.
+"""Keep what hostler believes about each job, from polls and webhooks that may disagree.
 
-A job that a runner of ours has is not over because a list lacks it or a read gives 404, and not
-queued because a list says so. Such news is *disputed*, and the runner is read by id.
+Newer evidence wins, and a webhook only ever moves a job forward. A job that a runner of ours has is
+not over because a list lacks it or a read gives 404, and is not queued because a list says so. Such
+a report is *disputed*, and the runner is read by id.
 """
 
 from hostler.core.accounting import claims, indexes
@@ -15,7 +16,7 @@ from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
 
 
 def apply_read(state: State, forge: ForgeState, report: JobReport, began: float) -> Job:
-    """Take in what a read says."""
+    """Apply one job of a poll or a read by id that began at `began`, and return its record."""
     job = _find(forge, report)
     if job is None:
         job = _record(state, forge, report)
@@ -32,14 +33,14 @@ def apply_read(state: State, forge: ForgeState, report: JobReport, began: float)
 
 
 def _overtaken_by_a_late_webhook(state: State, job: Job, report: JobReport) -> bool:
-    """Whether only a webhook says that it is queued, and the read shows it on a runner of ours."""
+    """Whether only a webhook has the job queued, and a read shows it running."""
     first_attempt = not job.former_runner and report.attempt >= job.attempt
     ours = report.state is JobState.RUNNING and report.runner in state.runners
     return ours and first_attempt and job.provisional and job.state is JobState.QUEUED
 
 
 def missing(state: State, forge: ForgeState, job: Job) -> None:
-    """Nothing shows the job any more, so it is over, unless its runner says otherwise."""
+    """End a job that nothing shows any more, unless a runner of ours still has it."""
     if _runs_here(state, job):
         _dispute(state, job)
     else:
@@ -47,6 +48,7 @@ def missing(state: State, forge: ForgeState, job: Job) -> None:
 
 
 def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
+    """Whether a report that a job is over or queued counts for less than its runner's word."""
     if report.state is JobState.RUNNING or not _runs_here(state, job):
         return False
     if report.state is JobState.DONE:
@@ -70,7 +72,7 @@ def _dispute(state: State, job: Job) -> None:
 
 
 def apply_notification(state: State, forge: ForgeState, report: JobReport) -> bool:
-    """Take in pushed news. False if it conflicts with what we believe, so a read must settle it."""
+    """Apply one job of a webhook. Return False on a conflict that a poll must settle."""
     job = _find(forge, report)
     agreed = True
     if job is None:
@@ -99,7 +101,7 @@ def apply_notification(state: State, forge: ForgeState, report: JobReport) -> bo
 
 
 def _was_not_over(state: State, job: Job, report: JobReport) -> bool:
-    """Whether only its absence from a list has ended it, and a runner of ours is at work on it."""
+    """Whether only its absence from a list ended the job, and a runner of ours works on it."""
     inferred = job.state is JobState.DONE and not job.conclusion
     return _is_working(state, report.runner) and inferred and report.state is JobState.RUNNING
 
@@ -131,7 +133,7 @@ def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
 
 
 def _date(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
-    """A job that is about to be filed as queued was not so at any of these times."""
+    """Note the earliest time at which a job can have been queued, for the report on its wait."""
     if report.state is JobState.QUEUED:
         created = NEVER if report.created_at is None else report.created_at - state.wall_offset
         earliest = max(created, forge.complete_at, job.seen_at)
@@ -158,7 +160,7 @@ def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> Non
 
 
 def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> bool:
-    """Copy what the report knows. True if any of it is new."""
+    """Copy the report's details to the job. Return True if any of them is new."""
     old = (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
         job.conclusion, job.counted,
@@ -188,7 +190,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
 
 
 def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
-    """The forge names the runner that has, or had, this job."""
+    """Link a job and the runner that the forge says has it, or had it."""
     if not name:
         return
     runner = state.runners.get(name)
@@ -218,7 +220,10 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
 
 
 def _supersede(state: State, old: Runner, job: Job, new: Runner | None) -> None:
-    """The id is in use again, or the news is of an earlier attempt. A read of the runner tells."""
+    """Have a runner read by id because the forge names another for its job.
+
+    Either the job's id is in use again, or the report is about an earlier attempt.
+    """
     later = new is None or new.working_at is None or new.working_at >= (old.working_at or 0.0)
     if old.job == job.id and old.state is R.WORKING and later and not old.superseded:
         old.superseded = old.needs_refresh = True

@@ -1,4 +1,7 @@
-"""A caller's lease: its deadlines, its heartbeat, and clearing its slot."""
+"""The life of a caller's lease: its time limits, its heartbeat, and clearing its slot at the end.
+
+A runner's lease needs none of this. It ends with its runner.
+"""
 
 from hostler.core.accounting import capacity, mutations
 from hostler.core.actions import ClearSlot, PingGuest
@@ -15,6 +18,7 @@ PING_TIMEOUT = 10.0
 
 
 def review(state: State, lease: Lease) -> None:
+    """Give a caller's lease its next move."""
     stage = lease.state
     if stage is LeaseState.ENDED:
         return
@@ -29,7 +33,10 @@ def review(state: State, lease: Lease) -> None:
 
 
 def expire_wait(state: State, lease: Lease) -> None:
-    """Called once placing has had its chance, so that a time-out of zero still gets a free slot."""
+    """End a wait whose time is up.
+
+    This runs after the place pass, so that a time-out of zero still gets a free slot.
+    """
     if lease.state is LeaseState.WAITING and _overdue(state, lease, lease.asked_at, lease.timeout):
         give_up(state, lease, Reason.ACQUIRE_TIMEOUT(timeout=lease.timeout), Ending.TIMED_OUT)
 
@@ -50,6 +57,7 @@ def _waiting(state: State, lease: Lease) -> None:
 
 
 def _on_machine(state: State, lease: Lease, machine: Machine) -> None:
+    """Resume a held lease, confirm it by a heartbeat, or end it at its time limit."""
     limit = state.pools[lease.pool].spec.lease_time_limit
     if lease.state is LeaseState.SUSPENDED:
         if lease.waking and machine.state not in ASLEEP:
@@ -86,6 +94,7 @@ def needs_clearing(state: State, machine: Machine, leaving: int) -> bool:
 
 
 def give_up(state: State, lease: Lease, reason: Message, ending: Ending) -> None:
+    """End a lease, after its slot has been cleared if the machine will be used again."""
     on_machine = lease.state is LeaseState.HELD or lease.state is LeaseState.SUSPENDED
     if not on_machine or lease.ending is not None or not lease.confirmed:
         mutations.end_lease(state, lease, reason, ending, used=lease.confirmed)
@@ -101,7 +110,7 @@ def give_up(state: State, lease: Lease, reason: Message, ending: Ending) -> None
 
 
 def keep_for_clearing(state: State, lease: Lease, machine: Machine, slot: int) -> None:
-    """Hold the slot that `lease` has just left, until what it ran there has been ended."""
+    """Hold the slot that `lease` has just left, until its processes there are ended."""
     place, now = state.ids.serial(), state.now
     reason = Reason.LEFT_SLOT(lease=lease.id)
     holder = Lease(
@@ -119,6 +128,7 @@ def keep_for_clearing(state: State, lease: Lease, machine: Machine, slot: int) -
 
 
 def _releasing(state: State, lease: Lease, machine: Machine) -> None:
+    """Have the guest clear the slot. If it cannot, the machine is drained."""
     if machine.state in ASLEEP:
         return  # it is being woken for this
     if machine.silent or _overdue(state, lease, lease.since, CLEAR_TIMEOUT):

@@ -1,4 +1,8 @@
-"""A machine's next step: its calls to the provider, and the deadline of each stage."""
+"""The next move of a machine: its calls to the provider, and the deadline of each state.
+
+A machine is drained here when it is used up, has failed, has drifted or has expired. One that is
+merely idle is deleted by `scaling/scale_down.py`.
+"""
 
 from hostler.core.accounting import backoff, capacity, mutations
 from hostler.core.actions import (
@@ -24,6 +28,7 @@ DELETE_TIMEOUT = 600.0  # then an accepted delete is sent again
 
 
 def review(state: State, machine: Machine) -> None:
+    """Give a machine its next move."""
     stage = machine.state
     if stage is MachineState.GONE:
         return
@@ -44,12 +49,16 @@ def review(state: State, machine: Machine) -> None:
 
 
 def _changing_power(machine: Machine) -> bool:
-    """Its suspend or resume goes before any read, whose failures would count against it."""
+    """Whether a suspend or resume is due. It goes before reads, whose failures would count."""
     resuming = machine.state is MachineState.RESUMING and not machine.resume_accepted
     return resuming or machine.state is MachineState.SUSPENDING
 
 
 def _unsent(state: State, machine: Machine) -> None:
+    """Send a machine's create, or drop the machine if it is no longer needed or allowed.
+
+    A machine with no guest boots with its runner's credentials, so it waits for the registration.
+    """
     forge, runner_ref = "", None
     tenants = state.leases_on[machine.id]
     if not tenants and (machine.state is MachineState.DRAINING or not machine.calls_home):
@@ -78,6 +87,7 @@ def _unsent(state: State, machine: Machine) -> None:
 
 
 def _booting(state: State, machine: Machine) -> None:
+    """Give up a machine whose guest does not connect within `boot_timeout`."""
     # Where no guest reports, the runner's deadline is the machine's.
     if not machine.calls_home:
         return
@@ -89,6 +99,7 @@ def _booting(state: State, machine: Machine) -> None:
 
 
 def _disconnected(state: State, machine: Machine) -> None:
+    """Stop counting on a machine whose guest is out of touch, and fail it if that lasts."""
     if machine.state is not MachineState.READY and machine.state is not MachineState.DRAINING:
         return
     if not machine.silent and not _before(
@@ -101,6 +112,7 @@ def _disconnected(state: State, machine: Machine) -> None:
 
 
 def _ready(state: State, machine: Machine) -> None:
+    """Drain a ready machine that should get no more leases, or suspend it with its leases."""
     tenants = state.leases_on[machine.id]
     if not tenants and machine.max_uses and machine.uses >= machine.max_uses:
         draining.drain(state, machine, Reason.USED_UP(uses=machine.uses, max_uses=machine.max_uses))
@@ -122,6 +134,7 @@ def _can_sleep(state: State, machine: Machine) -> bool:
 
 
 def _unwanted(state: State, machine: Machine) -> Message | None:
+    """Return why the machine's whole pool is going, if it is."""
     pool = state.pools[machine.pool]
     if not pool.configured:
         return Reason.POOL_REMOVED()
@@ -133,6 +146,7 @@ def _unwanted(state: State, machine: Machine) -> Message | None:
 
 
 def _reason_to_drain(state: State, machine: Machine) -> Message | None:
+    """Return why a sound machine must go: its pool is going, or it drifted or expired."""
     if reason := _unwanted(state, machine) or drift.reason_to_replace(state, machine):
         return reason
     spec = state.pools[machine.pool].spec
@@ -171,6 +185,7 @@ def _resuming(state: State, machine: Machine) -> None:
 
 
 def _draining(state: State, machine: Machine) -> None:
+    """Delete a draining machine once it is empty, unless it is kept for inspection."""
     # A delete that overtook an unsettled create would leave a machine behind.
     if state.leases_on[machine.id] or machine.confirmed_at is None:
         return
@@ -182,6 +197,7 @@ def _draining(state: State, machine: Machine) -> None:
 
 
 def _kept_for_inspection(state: State, machine: Machine) -> bool:
+    """Whether a failed machine stays for now, under `keep_failed` and `max_kept`."""
     pool = state.pools[machine.pool]
     spec = pool.spec
     if not spec.keep_failed or pool.mode is PoolMode.DRAINING:
@@ -200,6 +216,7 @@ def _kept_for_inspection(state: State, machine: Machine) -> bool:
 
 
 def _deleting(state: State, machine: Machine) -> None:
+    """Send the delete, and send it again if the machine is still there long afterwards."""
     accepted = machine.delete_accepted_at
     if accepted is not None and _before(state, machine, state.deadline(accepted, DELETE_TIMEOUT)):
         return
@@ -221,6 +238,7 @@ STAGES = {
 
 
 def _before(state: State, machine: Machine, at: float) -> bool:
+    """Whether `at` is still ahead. If so, the machine is reviewed again then."""
     return state.wait_until(at, Wake.MACHINE, machine.id)
 
 
@@ -231,7 +249,10 @@ def _overdue(state: State, machine: Machine) -> bool:
 
 
 def _keeps_failing(machine: Machine) -> bool:
-    """A throttled call says nothing about the machine, and must not cost callers their files."""
+    """Whether three calls in a row have failed, and the last was not only throttled.
+
+    Throttling says nothing about the machine, and must not cost callers their suspended files.
+    """
     return machine.call_failures >= 3 and machine.throttled_until < machine.next_call_at
 
 

@@ -1,8 +1,8 @@
-"""When a machine that its provider does not show is taken to be gone.
+"""Decide when a machine that its provider does not show is really gone.
 
-Reads lag, and a provider that is down may answer as if it had nothing. So a denial counts only
-once the machine should be readable, and never against a witness: a guest that still calls, or,
-for a while, a runner that the forge still has.
+Reads lag, and a provider that is down may answer as if it had nothing. So a denial counts only once
+the machine should be readable. It never counts against a guest that is still connected, nor, for a
+while, against a runner that the forge still has.
 """
 
 from hostler.core import job_messages
@@ -29,7 +29,7 @@ MIN_READ_GAP = 3.0
 
 
 def denied(state: State, machine: Machine, began: float) -> None:
-    """A read by id, which began then, has not found it."""
+    """Handle a read by id, which began at `began`, that has not found the machine."""
     horizon = state.providers[machine.provider].spec.horizon
     if machine.confirmed_at is None:
         if began >= machine.uncertain_since + horizon:
@@ -56,7 +56,7 @@ def denied(state: State, machine: Machine, began: float) -> None:
 
 
 def _is_disputed(state: State, machine: Machine, began: float) -> bool:
-    """Whether something better says that it exists. If so, the next look is arranged."""
+    """Whether better evidence says that the machine exists. If so, schedule the next read."""
     if began < machine.observed_at:
         return True
     runners = [r for r in _runners(state, machine) if draining.was_started(machine, r)]
@@ -97,6 +97,7 @@ def _runners(state: State, machine: Machine) -> list[Runner]:
 
 
 def _may_run(runner: Runner, since: float) -> bool:
+    """Whether the runner may still be running, for all that its forge has shown since `since`."""
     if runner.spent_at is not None:
         return False
     if runner.state is RunnerState.WORKING or runner.presence_at < since:
@@ -110,6 +111,7 @@ def _report(state: State, provider: str) -> None:
 
 
 def observed(state: State, machine: Machine, began: float) -> None:
+    """Note that a read has shown the machine, which ends any earlier denial."""
     machine.observed_at = max(machine.observed_at, began)
     if machine.denied_at is not None and began >= machine.denied_at:
         machine.denied_at = None
@@ -117,14 +119,14 @@ def observed(state: State, machine: Machine, began: float) -> None:
 
 
 def review(state: State, provider: ProviderState) -> None:
-    """After a list, end the problem if no machine is denied any more."""
+    """End the provider's problem once a list leaves none of its machines denied."""
     key = ProblemKind.MACHINES_DENIED(provider.spec.name)
     if key in state.problems and all(m.denied_at is None for m in provider.machines.values()):
         backoff.clear(state, key)
 
 
 def readable_at(state: State, machine: Machine) -> float:
-    """Until then the provider may deny a machine that it has made, since reads lag."""
+    """Return the time until which the provider may deny a new machine, since its reads lag."""
     spec = state.providers[machine.provider].spec
     if machine.confirmed_at is not None and not spec.reads_lag:
         return machine.confirmed_at
@@ -132,12 +134,16 @@ def readable_at(state: State, machine: Machine) -> float:
 
 
 def ask_again(state: State, machine: Machine) -> None:
+    """Schedule the next call about a machine that may not be readable yet."""
     horizon = state.providers[machine.provider].spec.horizon
     machine.next_call_at = min(readable_at(state, machine), state.now + horizon / 4)
 
 
 def evict(state: State, machine: Machine, reason: Message, cause: Message = NO_MESSAGE) -> None:
-    """One that cannot call home halts by itself some time after `max_age`, which is no failure."""
+    """End the leases on a machine that is gone or has stopped.
+
+    A machine with no guest halts by itself some time after `max_age`, which is no failure.
+    """
     max_age = state.pools[machine.pool].spec.max_age
     if not machine.calls_home and state.now >= machine.created_at + max_age:
         for lease in list(state.leases_on[machine.id].values()):
@@ -154,6 +160,7 @@ def evict(state: State, machine: Machine, reason: Message, cause: Message = NO_M
 
 
 def gone(state: State, machine: Machine, reason: Message) -> None:
+    """Drop a machine that no longer exists."""
     evict(state, machine, reason)
     if machine.confirmed_at is not None:
         state.providers[machine.provider].deleted[machine.id] = state.now

@@ -1,8 +1,8 @@
-"""Leaks: things that bear a name we issued, and that no record accounts for.
+"""Remove orphans: machines and runners that have an id which this state issued, but no record.
 
-One sighting proves nothing, since lists lag. What we did not issue is never touched, but for a
-machine that has halted for good and is still paid for, as after a lost state. It has no job, and
-a hostler that knew it would have deleted it long before.
+Lists lag, so an orphan is removed only when two lists have shown it. What this state did not issue
+is left alone, with one exception: a machine with our name that has halted for good and is still
+paid for, as after a lost state. It has no job, and any hostler that knew it would have deleted it.
 """
 
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ HALTED_FOR = 600.0  # at least; a new machine may read as halted just before it 
 def machines(
     state: State, provider: ProviderState, unknown: Mapping[str, Sighting], began: float
 ) -> None:
+    """Delete the orphans among a list's unknown machines, and report those of another state."""
     name, now = provider.spec.name, state.now
     if provider.deleted:
         shown_since = began - provider.spec.horizon
@@ -61,6 +62,7 @@ def machines(
 def runners(
     state: State, forge: ForgeState, unknown: Mapping[str, RunnerReport], began: float
 ) -> None:
+    """Deregister the orphans among a list's runners, unless they are busy."""
     now = state.now
     seen_before, forge.orphans = forge.orphans, {}
     for key, report in unknown.items():

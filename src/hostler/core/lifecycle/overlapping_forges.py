@@ -1,4 +1,4 @@
-"""Jobs that several forges see, because their scopes on one server overlap.
+"""Count a job once when several forges see it, because their scopes on one server overlap.
 
 Each forge keeps its own record, since any of their runners may get the job. One record is the
 original. The others are duplicates, which are neither demand nor history.
@@ -15,7 +15,7 @@ from hostler.core.reports import JobState
 
 
 def first_seen(state: State, forge: ForgeState, job: Job) -> None:
-    """The first record is the original, unless only a later forge serves the job."""
+    """Mark a new record as a duplicate, unless it is the first or only its forge serves the job."""
     original = _original(forge, job)
     if original is None or job.counted:
         return
@@ -26,7 +26,7 @@ def first_seen(state: State, forge: ForgeState, job: Job) -> None:
 
 
 def review(state: State, forge: ForgeState, began: float) -> None:
-    """After a read, take over the queued jobs that the other forge cannot serve now."""
+    """After a poll, take over the queued jobs that the other forge cannot serve now."""
     taken: Counter[PoolState] = Counter()
     given: Counter[PoolState] = Counter()
     for job in reversed(list(forge.jobs.values())):

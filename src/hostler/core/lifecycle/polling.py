@@ -1,4 +1,4 @@
-"""When forges and providers are read."""
+"""Schedule the repeating reads of forges and providers, and their retries."""
 
 from math import inf
 
@@ -24,17 +24,21 @@ def list_machines(state: State, provider: ProviderState) -> None:
 
 
 def read_soon(state: State, forge: ForgeState) -> None:
+    """Bring the forge's next poll forward, to no sooner than a second after the last."""
     _hasten(state, forge.reading, MIN_READ_GAP)
 
 
 def list_soon(state: State, provider: ProviderState, awaited_for: float = 0.0) -> None:
-    """The longer that something has been awaited, the less likely it is to come this moment."""
+    """Bring the provider's next list forward, because a create or a delete is awaited.
+
+    The longer it has been awaited, the less likely it is to come this moment, so the gap grows.
+    """
     gap = max(EXPECTING_INTERVAL, awaited_for / 2)
     _hasten(state, provider.listing, gap)
 
 
 def apply_intervals(state: State) -> None:
-    """A new config may have shortened them."""
+    """Bring forward any read whose interval a new config has shortened."""
     for forge in state.forges.values():
         _hasten(state, forge.reading, forge.spec.poll)
         _hasten(state, forge.listing, forge.spec.sweep_interval)
@@ -54,7 +58,7 @@ def succeeded(state: State, poll: Poll, interval: float, problem: Message | None
 
 
 def failed(state: State, poll: Poll, interval: float, fault: Fault, what: Message | None) -> None:
-    """Schedule a retry. `what` begins the problem's message; with none, none is reported."""
+    """Schedule a retry, and report the problem under `what` unless that is None."""
     poll.in_flight = False
     poll.failures += 1
     wait = backoff.delay(poll.failures, min(interval, 5.0), max(interval, MAX_RETRY_DELAY))
@@ -68,6 +72,7 @@ def failed(state: State, poll: Poll, interval: float, fault: Fault, what: Messag
 
 
 def begin(state: State, poll: Poll) -> bool:
+    """Start a read if it is due and none is under way. Return whether it was started."""
     if poll.in_flight or state.stopping or state.wait_until(poll.due, *poll.timer):
         return False
     poll.in_flight, poll.began, poll.due = True, state.now, inf
@@ -75,6 +80,7 @@ def begin(state: State, poll: Poll) -> bool:
 
 
 def _hasten(state: State, poll: Poll, gap: float) -> None:
+    """Make a read due `gap` after the last one began, unless it is backing off."""
     if not poll.failures:
         poll.due = min(poll.due, poll.began + gap)
         if not poll.in_flight:

@@ -1,4 +1,4 @@
-"""One forge call at a time about each runner, spaced out when they fail."""
+"""Allow one forge call at a time about each runner, with delays after failures."""
 
 from hostler.core.actions import ReadRunner, RunnerCall
 from hostler.core.model.records import Runner
@@ -7,11 +7,12 @@ from hostler.core.model.structures import Wake
 
 
 def before(state: State, runner: Runner, at: float) -> bool:
-    """Whether `at` is still ahead; if so, the runner is reviewed again then."""
+    """Whether `at` is still ahead. If so, the runner is reviewed again then."""
     return state.wait_until(at, Wake.RUNNER, runner.id)
 
 
 def may_call(state: State, runner: Runner) -> bool:
+    """Whether no call about the runner is under way, and no retry delay holds."""
     return not runner.calling and not before(state, runner, runner.next_call_at)
 
 
@@ -21,7 +22,7 @@ def call(state: State, runner: Runner, action: RunnerCall) -> None:
 
 
 def read_every(state: State, runner: Runner, due: float, reason: str) -> None:
-    """Read it by id when that is due, or sooner if it is suspect."""
+    """Read the runner by id at `due`, or at once if it needs a refresh."""
     if (runner.needs_refresh or not before(state, runner, due)) and may_call(state, runner):
         job = state.jobs.get(runner.job) or state.forges[runner.forge].done.get(runner.job)
         report = job.as_report() if job else None

@@ -1,4 +1,9 @@
-"""What a finished runner leaves at its forge: its registration, and perhaps a job."""
+"""Clean up at the forge after a runner has finished.
+
+The steps are those of `Cleanup`. If the runner may have left a job running, that is verified, and
+the job is failed so that it does not hang until the forge times it out. The runner is then
+deregistered, and a lost job is run again if `reruns` allows.
+"""
 
 from hostler.core import events as e
 from hostler.core.accounting import backoff, mutations
@@ -20,6 +25,7 @@ JOB_FACTS = ("id", "handle", "attempt", "repo", "run", "workflow", "name", "url"
 
 
 def review(state: State, runner: Runner) -> None:
+    """Take a finished runner's next cleanup step."""
     step = runner.cleanup
     if step is Cleanup.DONE or runner.calling:
         return
@@ -44,7 +50,7 @@ def review(state: State, runner: Runner) -> None:
 
 
 def named_late(state: State, runner: Runner) -> None:
-    """The forge has only now said which job it has. If it has died in that, look again."""
+    """Verify again if the forge has only now named the job of a runner that died."""
     if runner.cleanup is Cleanup.DEREGISTER and runner.exit_code and runner.stop_sent_at is None:
         runner.lost, runner.read_at = True, NEVER
         mutations.set_cleanup(state, runner, Cleanup.VERIFY)
@@ -59,7 +65,7 @@ def _too_late(state: State, runner: Runner, limit: float) -> bool:
 
 
 def conclusion(state: State, runner: Runner) -> str:
-    """How the forge says that the runner's job ended. A job that only left a list has none."""
+    """Return how the forge says that the runner's job ended. One that only left a list has none."""
     job = state.forges[runner.forge].done.get(runner.job)
     return job.conclusion if job and job.runner == runner.id else ""
 
@@ -71,7 +77,10 @@ def _running_job(state: State, runner: Runner) -> Job | None:
 
 
 def _await_end(state: State, runner: Runner) -> None:
-    """An exit with 0 can hide a death. Only a job that outlasts the usual news costs a request."""
+    """Wait for the forge to show the end of a job whose runner exited with 0.
+
+    Such an exit can hide a death. Only a job that outlasts the usual delay costs a read by id.
+    """
     forge = state.forges[runner.forge]
     running = _running_job(state, runner)
     unnamed = not runner.job and (runner.deleted_by_cordon or runner.id in forge.claims)
@@ -88,6 +97,7 @@ def _await_end(state: State, runner: Runner) -> None:
 
 
 def _verify(state: State, runner: Runner) -> None:
+    """Read the runner by id, to learn whether it has left its job running."""
     # A machine that halts by itself may do so just before the forge shows the result.
     halted = runner.exit_code is None and runner.lost and not runner.calls_home
     halted = halted and runner.cause.code is not Reason.LOG_UNDELIVERED
@@ -113,6 +123,7 @@ def _verify(state: State, runner: Runner) -> None:
 
 
 def _left_behind(runner: Runner, job: Job) -> bool:
+    """Whether a job that still reads as running is lost, and not only reported late."""
     if (
         runner.presence is Presence.GONE
         and runner.reason.code is Reason.JOB_ENDED
@@ -123,13 +134,17 @@ def _left_behind(runner: Runner, job: Job) -> bool:
 
 
 def _lose(state: State, runner: Runner, job: Job) -> None:
+    """Record a job as lost, with the facts that are needed to fail it and run it again."""
     mutations.note_runner(state, runner, "job.lost", Reason.JOB_LOST(runner.reason), True)
     report = job.as_report()
     runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
 
 
 def _check_start_failure(state: State, runner: Runner, unused: bool) -> None:
-    """A runner that ended with no sign of a job has failed if it never used its registration."""
+    """Count a runner that ended with no sign of a job as a failure, if it had none.
+
+    Only its deregistration tells whether its registration was ever used.
+    """
     key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
     # The verdict is late, which must not make failures in a row look simultaneous.
     began = runner.created_at + (state.now - runner.since)
@@ -148,6 +163,7 @@ def _check_start_failure(state: State, runner: Runner, unused: bool) -> None:
 
 
 def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> None:
+    """Conclude a runner's cleanup, with what its deregistration has revealed."""
     backoff.clear(state, ProblemKind.DEREGISTER(runner.id))
     if runner.may_have_failed:
         _check_start_failure(state, runner, event.unused)
@@ -166,6 +182,7 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
 
 
 def _cancelled_by_cordon(state: State, runner: Runner) -> bool:
+    """Whether the cordon deleted the runner just as it got a job, as GitHub can."""
     accounted_for = runner.lost_job or runner.stop_reason
     return runner.deleted_by_cordon and not accounted_for and conclusion(state, runner) in CANCELLED
 
@@ -173,7 +190,7 @@ def _cancelled_by_cordon(state: State, runner: Runner) -> bool:
 def _held_a_job_unseen(state: State, runner: Runner) -> bool:
     """Whether a runner that turns out to have had a job must have left it unfinished.
 
-    A forge with handles never names a job's runner, but deletes the runner as its job ends.
+    Forgejo never names a job's runner, but it deletes the runner as the job ends.
     """
     fresh = runner.read_at >= runner.since or runner.stop_sent_at is not None  # a stop follows one
     outlived = fresh and runner.presence not in UNREGISTERED
@@ -196,12 +213,13 @@ def _run_of(state: State, runner: Runner) -> tuple[str, str]:
 
 
 def _lost_with(state: State, runner: Runner) -> list[Runner]:
-    """The runners that lost a job of the same run. Forges re-run those in one attempt."""
+    """Return the runners that lost a job of the same run. Forges re-run those in one attempt."""
     run, others = _run_of(state, runner), state.forges[runner.forge].runners.values()
     return [other for other in others if other.lost and _run_of(state, other) == run]
 
 
 def _rerun(state: State, runner: Runner) -> None:
+    """Ask for a run's lost jobs to be run again, once all of them have been failed."""
     if not may_call(state, runner):
         return
     group = _lost_with(state, runner)
@@ -218,6 +236,7 @@ def _rerun(state: State, runner: Runner) -> None:
 
 
 def loss_handled(state: State, runner: Runner, event: e.LossHandled) -> None:
+    """Move on after a job was failed or re-run, or try later if the forge was not ready."""
     if not event.done:
         runner.next_call_at = state.now + LOSS_INTERVAL
     elif runner.cleanup is Cleanup.FAIL_JOB:

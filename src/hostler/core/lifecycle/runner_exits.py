@@ -1,4 +1,9 @@
-"""What a runner's exit means. Its code alone does not say, so the forge often has the last word."""
+"""Work out what a runner's exit means.
+
+The exit code alone does not say: a runner can exit with 0 after its job was refused, and with an
+error only because the forge deleted it. So the forge often has the last word, in
+`runner_cleanup.py`.
+"""
 
 from hostler.core import job_messages
 from hostler.core.accounting import backoff, claims, mutations
@@ -14,6 +19,7 @@ from hostler.core.reports import CANCELLED, UNREGISTERED, Shortage
 def exited(
     state: State, machine: Machine, runner: Runner, code: int, report: RunnerReported
 ) -> None:
+    """Finish a runner whose guest has reported its exit."""
     runner.exit_code = code
     if runner.stop_reason:
         job_stops.finish(state, machine, runner, report.detail)
@@ -42,6 +48,7 @@ def exited(
 def _after_a_job(
     state: State, machine: Machine, runner: Runner, in_order: bool, output: str
 ) -> None:
+    """Finish a runner that had a job. An exit with an error loses that job."""
     if runner.spent_at is not None or runner_cleanup.conclusion(state, runner) in CANCELLED:
         runner.cause = NO_MESSAGE
         mutations.finish_runner(state, runner, Reason.JOB_ENDED(), Cleanup.DEREGISTER)
@@ -60,6 +67,7 @@ def _after_a_job(
 
 
 def _retired(state: State, runner: Runner) -> None:
+    """Finish a retired runner. Its slot counts as unused only if it certainly ran no job."""
     # Only a stop that we asked for, after a fresh read, proves that the slot is still clean.
     # And the forge must agree, since a job can take its guest's key and deny that it ran.
     stopped = runner.stop_sent_at is not None
@@ -71,6 +79,7 @@ def _retired(state: State, runner: Runner) -> None:
 def _before_any_job(
     state: State, machine: Machine, runner: Runner, in_order: bool, output: str
 ) -> None:
+    """Finish a runner that exited by itself with no job, which may be a failure to start."""
     reason = Reason.EXITED_BEFORE_JOB(output, code=runner.exit_code)
     runner.lost = True
     backoff.count_jobless(state, runner)

@@ -1,12 +1,22 @@
-"""Retiring a runner that got no job. A forge's "not busy" is only ever a hint.
+"""Why a runner is retired, and how that is done without ending a job.
 
-1. It has listened for `grace`, and every reading across `idle_confirmation` said not busy.
-2. The door is closed, and any assignment in flight is waited out.
-3. After a fresh read, its guest stops it unless it has a job. Where no guest reports, a second
-   unbroken window of readings, longer than the forge can be stale, takes the guest's place.
+A runner that has no job is retired for one of three reasons:
 
-Where closing the door deletes the runner, it cancels a job that has slipped in. So with no guest,
-the readings of step 1 come first there, whatever the runner is retired for.
+- It is surplus: no queued job and no warm target needs it. See `listening`.
+- It can no longer serve, because its machine, its pool or its job has changed. See `cannot_serve`.
+- The forge does not give it a job that is queued. See `unassigned_jobs.py`.
+
+A forge can show a runner as idle for minutes in the middle of a job, so no single reading is
+trusted. Retirement takes three steps, whose phases are in `Retirement`:
+
+1. A surplus runner has listened for `grace`, and every reading across `idle_confirmation` said that
+   it was not busy.
+2. The runner is cordoned, so that it gets no new job, and any assignment in flight is waited out.
+3. After a fresh read, its guest stops it unless it has a job. With no guest, a second unbroken
+   window of idle readings, longer than the forge can be stale, takes the guest's place.
+
+On GitHub a cordon deletes the runner, which cancels a job that has just been assigned. So with no
+guest, the readings of step 1 come first there, whatever the reason for the retirement.
 """
 
 from math import inf
@@ -35,7 +45,7 @@ STOP_TIMEOUT = 120.0  # and to stop one
 
 
 def cannot_serve(state: State, machine: Machine, runner: Runner) -> Message | None:
-    """Why the runner can no longer be counted on to take a job, if that is so."""
+    """Return why a runner can no longer be counted on to take a job, if that is so."""
     if machine.state is MachineState.DRAINING:
         return Reason.MACHINE_DRAINING()
     if machine.silent or machine.uncertain or (machine.denied_at and not machine.calls_home):
@@ -55,23 +65,24 @@ def cannot_serve(state: State, machine: Machine, runner: Runner) -> Message | No
 
 
 def mark_spare(state: State, runner: Runner, spare: bool) -> None:
-    """No job or warm target wants it, or one does again. Either way its window starts afresh."""
+    """Mark a runner as surplus, or as wanted again. Either way its idle window starts afresh."""
     runner.spare_since, runner.idle_since = (state.now if spare else None), None
     state.review_runner(runner)
 
 
 def break_window(state: State, runner: Runner) -> None:
-    """A busy reading or a failed read breaks the window."""
+    """Restart a runner's idle window, after a busy reading or a failed read."""
     runner.window_broken_at, runner.idle_since, runner.confirmed_idle = state.now, None, False
 
 
 def quiet_reading(runner: Runner, began: float, earliest: float) -> None:
+    """Count a reading that was not busy, if it began late enough to open the idle window."""
     if runner.idle_since is None and began >= max(earliest, runner.window_broken_at):
         runner.idle_since = began
 
 
 def window_opens(state: State, runner: Runner) -> float:
-    """The time from which a not-busy reading counts."""
+    """Return the time from which a reading that is not busy counts towards the idle window."""
     if runner.state is RunnerState.RETIRING:
         if runner.cordoned_at is None:
             return runner.since if cordon_must_wait(state, runner) else inf
@@ -83,6 +94,7 @@ def window_opens(state: State, runner: Runner) -> float:
 
 
 def cordon_must_wait(state: State, runner: Runner) -> bool:
+    """Whether idle readings must come before a cordon that would delete the runner."""
     if not state.forges[runner.forge].spec.door_deletes or runner.confirmed_idle:
         return False
     # A machine that is being taken back must get no job. For a late boot, see `_would_show_by`.
@@ -92,7 +104,10 @@ def cordon_must_wait(state: State, runner: Runner) -> bool:
 
 
 def _may_start_until(state: State, runner: Runner) -> float:
-    """A runner that was never online may yet start, and open its door again."""
+    """Return until when a runner that was cordoned while offline may yet come online.
+
+    On Gitea and Forgejo a runner declares its labels as it starts, which undoes the cordon.
+    """
     if not runner.cordoned_early or runner.presence in UNREGISTERED:
         return -inf
     if runner.calls_home:
@@ -105,6 +120,7 @@ def _may_start_until(state: State, runner: Runner) -> float:
 
 
 def grace_ends(state: State, runner: Runner) -> float:
+    """Return the earliest time at which a surplus runner may be retired."""
     pool = state.pools[runner.pool]
     if warm_target.keeps_runners(pool.spec):
         return runner.since + max(pool.spec.grace, pool.level.idle_time)
@@ -112,11 +128,12 @@ def grace_ends(state: State, runner: Runner) -> float:
 
 
 def quiet_for(runner: Runner) -> float:
-    """How long its unbroken not-busy readings span; negative if there are none."""
+    """Return the span of the runner's unbroken idle readings, or a negative number with none."""
     return -1.0 if runner.idle_since is None else runner.read_at - runner.idle_since
 
 
 def listening(state: State, machine: Machine, runner: Runner) -> None:
+    """Retire a surplus runner once its grace and its idle window have passed. Until then, read it."""
     opens = window_opens(state, runner)
     if opens == inf:
         read_every(state, runner, inf, "is it still registered?")
@@ -132,6 +149,7 @@ def listening(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def retiring(state: State, machine: Machine, runner: Runner) -> None:
+    """Take a retiring runner's next step. One that has undone its cordon is cordoned again."""
     if runner.cordoned_early and runner.presence is Presence.IDLE and not runner.command_sent:
         if runner.calling:
             return
@@ -187,10 +205,11 @@ def _stop(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def _would_show_by(state: State, machine: Machine, runner: Runner) -> float:
-    """A runner that missed `boot_timeout` may be in a job, and only read as offline.
+    """Return the earliest time to cordon a runner with no guest that missed `boot_timeout`.
 
-    A closed door may end its readings. So where no list of running jobs would show that job, the
-    door stays open for one window in which to boot, and one in which to be seen.
+    It may be in a job while it reads as offline, and on GitHub the cordon deletes it, which hides
+    its status. So without a recent list of all running jobs, it gets one window to boot and one to
+    be seen.
     """
     if machine.calls_home or not machine.failed:
         return -inf
@@ -200,10 +219,11 @@ def _would_show_by(state: State, machine: Machine, runner: Runner) -> float:
 
 
 def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
-    """A deleted runner reads as gone even in a job, which only the list of running jobs shows.
+    """Whether a deleted runner with no guest may still be running a job.
 
-    With no such list it is left to halt by itself, for as long as a job may last. A machine that
-    has failed will not halt, and gets the window alone.
+    On GitHub it reads as gone even in a job, which only a list of all running jobs would show. With
+    no such list its machine is left to halt by itself, for as long as a job may last. A machine
+    that has failed will not halt, so it gets only the idle window.
     """
     if runner.presence is not Presence.GONE or runner.spent_at is not None:
         return False
@@ -217,6 +237,10 @@ def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
 def _keep_reading(
     state: State, runner: Runner, first: float, window: float, last: float = -inf
 ) -> None:
+    """Schedule the next reading of an idle window that opens at `first`.
+
+    The window must last for `window`, and until `last`.
+    """
     recheck_after = state.forges[runner.forge].spec.recheck_after
     interval = max(0.25, min(window / 4, recheck_after))
     due = max(first, runner.read_at + (recheck_after if runner.was_busy else interval))
@@ -232,7 +256,7 @@ def _keep_reading(
 def abandon(
     state: State, machine: Machine, runner: Runner, reason: Message, warning: bool = True
 ) -> None:
-    """End a runner by removing its machine, whatever the guest says or fails to say."""
+    """End a runner by removing its machine, whatever its guest says or fails to say."""
     if machine.calls_home:
         slot = state.leases[runner.lease].slot
         state.act(StopRunner(reason, machine.id, slot, runner.id, False))

@@ -1,4 +1,7 @@
-"""A runner's next step from registration to the end of its job."""
+"""The next move of a runner, from its registration to the end of its job.
+
+A runner that gets no job goes through `runner_retirement.py`.
+"""
 
 from math import inf
 
@@ -35,6 +38,7 @@ MAX_CORDON_ATTEMPTS = 5  # each failure delays the reads of that runner too
 
 
 def review(state: State, runner: Runner) -> None:
+    """Give a runner its next move."""
     stage = runner.state
     if stage is RunnerState.FINISHED:
         runner_cleanup.review(state, runner)
@@ -65,6 +69,7 @@ def review(state: State, runner: Runner) -> None:
 
 
 def mark_ready(state: State, machine: Machine, reason: Message) -> None:
+    """Move a machine to ready, and end its pool's boot backoff on that provider."""
     learning.machine_ready(state, machine)
     if machine.ready_at is None:
         machine.ready_at = state.now
@@ -76,7 +81,7 @@ def mark_ready(state: State, machine: Machine, reason: Message) -> None:
 
 
 def mark_online(state: State, runner: Runner) -> None:
-    """Where no guest reports, a runner that the forge has heard from is how we know of a boot."""
+    """Note that the forge has heard from a runner. With no guest, that shows the boot is over."""
     machine, pool = state.machines[runner.machine], state.pools[runner.pool]
     if pool.fallbacks:
         state.replan(pool)
@@ -92,6 +97,7 @@ def mark_online(state: State, runner: Runner) -> None:
 
 
 def mark_working(state: State, runner: Runner, reason: Message) -> None:
+    """Note that a runner has a job, whichever of its guest and its forge says so first."""
     if runner.state is RunnerState.WORKING or runner.state is RunnerState.FINISHED:
         return
     if not draining.was_started(state.machines[runner.machine], runner):
@@ -121,9 +127,10 @@ def _past_time_limit(state: State, runner: Runner, since: float) -> bool:
 
 
 def _time_limit(state: State, runner: Runner) -> float:
-    """With no limit in the config, the forge ends a job at the time-out that the job asked for.
+    """Return how long the runner's job may run.
 
-    It will never end one that it shows no sign of, so that one keeps the default limit.
+    With no limit in the config, the forge ends a job at the time-out that the job asked for. It
+    will never end one that it shows no sign of, so such a job keeps the default limit.
     """
     if not runner.own_timeout:
         return runner.max_job_time
@@ -135,7 +142,7 @@ def _time_limit(state: State, runner: Runner) -> float:
 
 
 def _unstarted(state: State, machine: Machine, runner: Runner) -> None:
-    """Its credentials are still with us, so it can be dropped with no ceremony."""
+    """Register a runner, or simply drop it if it is not needed, as it cannot have a job yet."""
     if runner.calling:
         return
     reason = runner_retirement.cannot_serve(state, machine, runner)
@@ -155,6 +162,7 @@ def _unstarted(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def _starting(state: State, machine: Machine, runner: Runner) -> None:
+    """Have the guest start a runner or, with no guest, wait for the forge to show it online."""
     if machine.calls_home:
         if not runner.command_sent:
             runner.command_sent = True
@@ -176,7 +184,10 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def _next_online_read(state: State, runner: Runner) -> float:
-    """A runner may never get the job that would show it online, and its grace starts only then."""
+    """Return when to ask whether a runner with no guest is online.
+
+    It may never get the job that would show that, and its grace starts only once it is online.
+    """
     last = max(runner.spare_since or runner.since, runner.read_at)
     window = state.pools[runner.pool].spec.idle_confirmation
     gap = max(1.0, window / 4, (last - runner.since) / 4)
@@ -185,6 +196,7 @@ def _next_online_read(state: State, runner: Runner) -> float:
 
 
 def _working(state: State, machine: Machine, runner: Runner) -> None:
+    """Watch a runner that has a job, and stop it if it runs on after the forge has ended that job."""
     forge = state.forges[runner.forge].spec
     if runner.spent_at is None:
         job_stops.pass_on_notice(state, machine, runner)
@@ -226,7 +238,7 @@ def _working(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def _next_dispute_read(runner: Runner, disputed_at: float, forge: ForgeSpec) -> float:
-    """When to ask about a runner whose job is disputed: soon, and then less and less often."""
+    """Return when to read a runner whose job is disputed: soon, then ever less often."""
     if runner.read_at < disputed_at:
         return disputed_at + job_states.exit_allowance(forge)
     gap = max(forge.poll, runner.read_at - disputed_at)
@@ -234,7 +246,10 @@ def _next_dispute_read(runner: Runner, disputed_at: float, forge: ForgeSpec) -> 
 
 
 def _cordon_once_busy(state: State, runner: Runner) -> None:
-    """Keep a second job from its credentials, which the first job may have been able to read."""
+    """Cordon a runner as soon as it has its job, as GitLab needs.
+
+    The job may have been able to read the runner's credentials, which must not get a second job.
+    """
     if runner.retirement is not Retirement.OPEN or runner.cordon_attempts > MAX_CORDON_ATTEMPTS:
         return
     if may_call(state, runner):

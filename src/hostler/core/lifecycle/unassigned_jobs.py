@@ -1,9 +1,9 @@
-"""Demand that its runners never get.
+"""Back off from queued jobs that the forge never assigns to our runners.
 
-The job may be held by something that the forge does not show, or the runner may be deaf. So the
-runner is retired, and that one job stops being demand for a while, longer each time. Its
-pool may also be the cause, as in a runner group that shuts the job out, so the next try is in
-another pool that fits it.
+Something that the forge does not show may hold the job, such as a concurrency group, or the runner
+may have stopped asking. So the runner is retired, and that one job is not demand for a while,
+longer each time. The pool may also be the cause, as with a runner group that shuts the job out, so
+the next try is in another pool that fits it.
 """
 
 from collections.abc import Iterator
@@ -22,14 +22,17 @@ HOLDS = (10.0, 60.0, 300.0, 900.0)
 
 
 def refresh_overdue(state: State, forge: ForgeState) -> None:
-    """Called before a read that lists no jobs. An old job's recheck may come too late."""
+    """Have the next poll read by id the jobs that a runner should have got by now.
+
+    This is for polls that list no jobs, where an old job is otherwise read too rarely.
+    """
     for runner, job in _expected_assignments(state, forge):
         if job.seen_at < _assignment_deadline(state, forge, runner, job) <= state.now:
             job.needs_refresh = True
 
 
 def check(state: State, forge: ForgeState) -> None:
-    """Called after a read, since only fresh evidence shows that a job is still waiting."""
+    """Count a missed assignment for each job that a fresh poll still shows beside an idle runner."""
     for runner, job in _expected_assignments(state, forge):
         waiting_at = state.now if job.anonymous else job.seen_at
         if waiting_at >= _assignment_deadline(state, forge, runner, job):
@@ -42,7 +45,10 @@ def check(state: State, forge: ForgeState) -> None:
 
 
 def _expected_assignments(state: State, forge: ForgeState) -> Iterator[tuple[Runner, Job]]:
-    """Each listening runner with the job that it should get next. A strike may change the rest."""
+    """Yield each listening runner with the job that it should get next.
+
+    Counting a miss changes the queues, so they are copied first.
+    """
     for queue in list(forge.queues.values()):
         for target in queue.targets:
             supply = forge.runner_supply.get(target)
@@ -55,6 +61,7 @@ def _expected_assignments(state: State, forge: ForgeState) -> Iterator[tuple[Run
 
 
 def _assignment_deadline(state: State, forge: ForgeState, runner: Runner, job: Job) -> float:
+    """Return the time by which the forge should have given the job to the runner."""
     timeout = max(state.pools[runner.pool].spec.grace, 3 * forge.spec.settle)
     # Until the forge has heard from it, a runner may only be slow to start.
     deaf_at = state.deadline(max(runner.online_at, job.since), forge.spec.deaf_after)
@@ -62,6 +69,7 @@ def _assignment_deadline(state: State, forge: ForgeState, runner: Runner, job: J
 
 
 def _count_miss(state: State, forge: ForgeState, runner: Runner, job: Job) -> None:
+    """Retire the runner, and hold the job back before the next try."""
     job.missed_assignments += 1
     hold = HOLDS[min(job.missed_assignments, len(HOLDS)) - 1]
     if job.missed_assignments >= len(HOLDS) and runner_retirement.cordon_must_wait(state, runner):
@@ -92,7 +100,7 @@ def _hold(state: State, forge: ForgeState, job: Job, until: float) -> None:
 
 
 def _tried(forge: ForgeState, job: Job, pool: str) -> tuple[str, ...]:
-    """The pools to leave out next time. Once all have been tried, the round begins again."""
+    """Return the pools to leave out next time. Once all have been tried, the round begins again."""
     open_to_it = {
         other.spec.name
         for other in indexes.fitting(forge, job)
@@ -105,7 +113,7 @@ def _tried(forge: ForgeState, job: Job, pool: str) -> tuple[str, ...]:
 
 
 def inherit(state: State, forge: ForgeState, job: Job, earlier: Job) -> None:
-    """A counted job is taken for the one that was never given, if that was not long ago."""
+    """Give a new anonymous job the backoff of a recent one, since it is probably the same job."""
     held_until = earlier.held_until or earlier.since
     if state.now < held_until + 2 * HOLDS[-1]:
         job.missed_assignments = earlier.missed_assignments
@@ -113,7 +121,7 @@ def inherit(state: State, forge: ForgeState, job: Job, earlier: Job) -> None:
 
 
 def release(state: State, job: Job) -> None:
-    """Make a job demand again, at the back of the line if a runner was not given it."""
+    """Make a held job demand again, at the back of its queue if it has missed an assignment."""
     job.held_until, job.since = None, state.now
     if job.missed_assignments:
         indexes.unindex_job(state, job)
@@ -124,6 +132,7 @@ def release(state: State, job: Job) -> None:
 
 
 def review(state: State, job: Job) -> None:
+    """End a job's hold when its time is up, and later let any pool try it again."""
     if job.held_until is not None:
         if not state.wait_until(job.held_until, Wake.JOB, job.id):
             release(state, job)
@@ -134,7 +143,7 @@ def review(state: State, job: Job) -> None:
 
 
 def _others_tried_by(state: State, job: Job) -> float:
-    """The other pools may be full or failing, so they get one try's time and no more."""
+    """Return when the other pools have had one try's time. They may be full or failing."""
     specs = (pool.spec for pool in indexes.fitting(state.forges[job.forge], job))
     return job.since + max((spec.boot_timeout + 2 * spec.grace for spec in specs), default=0.0)
 

@@ -1,7 +1,8 @@
-"""A job that the forge gave to a runner, and that the runner never got.
+"""Detect a job that the forge gave to a runner, but that the runner never received.
 
-Where the forge's answer can be lost, nobody runs such a job and the runner listens on. A guest
-settles it with a stop that spares a job. With no guest, the forge's own word has to do.
+Gitea and Forgejo count a job as given even if their answer is lost. Nobody then runs it, and the
+runner listens on. A guest settles the question with a stop that spares a running job. With no
+guest, hostler asks the forge whether the runner has reported anything.
 """
 
 from hostler.core import job_messages
@@ -16,16 +17,18 @@ MARGIN = 10.0  # beyond `settle`, for the job to show at the guest or in the for
 
 
 def overdue_at(state: State, runner: Runner) -> float:
+    """Return the time by which the job should have shown at the guest or in the forge's log."""
     return state.deadline(runner.since, state.forges[runner.forge].spec.settle + MARGIN)
 
 
 def in_doubt(state: State, runner: Runner) -> bool:
-    """Whether only the forge says that it has a job, and that forge may be wrong."""
+    """Whether only the forge says that the runner has a job, and that forge may be wrong."""
     may_lose = state.forges[runner.forge].spec.may_lose_jobs
     return may_lose and runner.state is RunnerState.WORKING and not runner.delivered
 
 
 def review(state: State, machine: Machine, runner: Runner) -> None:
+    """Test whether a runner has its job, and give the job up as lost if it does not."""
     due = overdue_at(state, runner)
     if before(state, runner, due):
         return

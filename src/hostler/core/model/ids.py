@@ -1,4 +1,4 @@
-"""Names for what we make, and the proof that a name is one of ours."""
+"""Issue the ids of machines and runners, and prove later that an id is one of ours."""
 
 from functools import lru_cache
 
@@ -9,10 +9,11 @@ RANGES_KEPT = 200
 
 
 class Ids:
-    """Serial numbers start from the clock, and each start opens a range of its own.
+    """The serial numbers that this state has issued.
 
-    A state restored from a backup therefore knows that it never issued the later names, and
-    leaves their machines alone.
+    They start from the clock, and each start opens a range of its own. A state that is restored
+    from a backup therefore knows that it never issued the later ids, and leaves their machines
+    alone.
     """
 
     def __init__(self, prefix: str, now: float, memo: Memo | None, highest_place: int) -> None:
@@ -23,11 +24,12 @@ class Ids:
         self.opened = False
 
     def serial(self) -> int:
+        """Return the next number. It also orders leases, jobs and turns."""
         self.last += 1
         return self.last
 
     def issue(self, kind: str) -> str:
-        """A new name. The caller saves `memo` with whatever bears it."""
+        """Return a new id. The caller must save `memo` with the record that bears it."""
         serial = self.serial()
         ranges: list[list[int]] = self.memo.value
         if not self.opened:
@@ -39,6 +41,7 @@ class Ids:
         return f"{self.prefix}-{kind}{spell(serial)}"
 
     def issued(self, name: str, kind: str) -> bool:
+        """Whether this state issued the id, for a record of this kind."""
         tail = name.removeprefix(f"{self.prefix}-{kind}")
         if tail == name or not 0 < len(tail) < 16 or any(digit not in DIGITS for digit in tail):
             return False
@@ -47,7 +50,7 @@ class Ids:
 
 
 def spell(number: int) -> str:
-    """In base 36."""
+    """Return the number in base 36."""
     rest, digit = divmod(number, 36)
     return _leading(rest) + DIGITS[digit] if rest else DIGITS[digit]
 

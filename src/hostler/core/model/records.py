@@ -1,6 +1,7 @@
-"""The records. Fields made with `volatile` are forgotten at a restart; all others are stored.
+"""The records that the core keeps.
 
-A record's `live` turns false when the core drops it. The store then keeps it as history only.
+A field made with `volatile` is forgotten at a restart, and every other field is stored. A record's
+`live` turns false when the core drops it, and the store then keeps it as history only.
 """
 
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ NEVER = -inf
 
 
 def volatile(default: T) -> T:
+    """Declare a field that is not stored."""
     return field(default=default, repr=False, metadata={"volatile": True})
 
 
@@ -30,7 +32,10 @@ def stored_as(key: str, default: T) -> T:
 
 
 def tenant_name(forge: str = "", repo: str = "") -> str:
-    """Whom a machine can be dedicated to. All callers count as one."""
+    """Return the name of a tenant: one repository, or all lease API callers together.
+
+    A machine that is used more than once can be dedicated to the first tenant that uses it.
+    """
     return f"{forge}/{repo}"
 
 
@@ -74,7 +79,7 @@ class RunnerState(StrEnum):
 
 
 class Retirement(StrEnum):
-    """How far a runner is on its way from taking jobs to being stopped."""
+    """How far a runner has come from taking jobs to being stopped."""
 
     OPEN = "open"  # the forge may still give it a job
     CORDONED = "cordoned"
@@ -108,7 +113,7 @@ class Ending(StrEnum):
 
 
 class Contribution(NamedTuple):
-    """What one machine adds to the counts."""
+    """What one machine adds to its pool's and its provider's counts."""
 
     supply: int = 0
     rank: int = -1  # how many slots are taken, if a lease could land on it now
@@ -126,6 +131,8 @@ class Contribution(NamedTuple):
 
 
 class Category(Enum):
+    """Which of the state's indexes holds a lease or a runner."""
+
     PENDING_ADMISSION = auto()
     RESERVED = auto()
     WAITING = auto()
@@ -142,6 +149,8 @@ UNCOUNTED = Contribution()  # known by identity: the machine is in no count yet
 
 @dataclass(slots=True, eq=False)
 class Machine:
+    """A machine that hostler has decided to create, until its provider no longer has it."""
+
     id: str
     pool: str  # empty for a leak that is being swept
     provider: str
@@ -206,6 +215,8 @@ class Machine:
 
 @dataclass(slots=True, eq=False)
 class Lease:
+    """A claim on one slot, for a runner or for a caller of the lease API."""
+
     id: str
     pool: str
     state: LeaseState
@@ -244,7 +255,7 @@ class Lease:
 
     @property
     def directory(self) -> str:
-        """What the guest knows its files and commands by."""
+        """The name under which the guest keeps this lease's files and commands."""
         return self.tenancy or self.id
 
     @property
@@ -255,6 +266,8 @@ class Lease:
 
 @dataclass(slots=True, eq=False)
 class Runner:
+    """A one-job runner, from its registration until it is cleaned up at its forge."""
+
     id: str  # also its name at the forge
     forge: str
     pool: str
@@ -330,7 +343,7 @@ class Runner:
 
     @property
     def is_stopping(self) -> bool:
-        """Whether it is only being waited for, since its job has ended or is being ended."""
+        """Whether its job is over or is being ended, so that only its exit is awaited."""
         over = self.spent_at is not None or bool(self.stop_reason)
         return over and self.state is not RunnerState.FINISHED
 
@@ -342,6 +355,8 @@ class Runner:
 
 @dataclass(slots=True, eq=False)
 class Job:
+    """A job that a forge has shown, whether or not any pool fits it."""
+
     id: str  # "<forge>/<the forge's id>"
     forge: str
     ref: str
@@ -385,12 +400,12 @@ class Job:
 
     @property
     def read_at(self) -> float:
-        """When a read last bore out its state."""
+        """When a poll or a read by id last confirmed its state. A webhook does not count."""
         return NEVER if self.provisional else self.seen_at
 
     @property
     def waits_since(self) -> float:
-        """Its turn at a shared cap. One that a runner was not given goes to the back."""
+        """Its turn at a shared cap. After a missed assignment it goes to the back."""
         return self.since if self.missed_assignments or self.queued_at is None else self.queued_at
 
     def as_report(self) -> JobReport:
@@ -402,7 +417,7 @@ class Job:
 
 @dataclass(slots=True, eq=False)
 class Problem:
-    """Something that an operator should know. One that has failures is also a backoff."""
+    """Something that an operator should know. One that counts failures is also a backoff."""
 
     id: ProblemKey
     message: Message

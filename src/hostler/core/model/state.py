@@ -1,4 +1,8 @@
-"""All that the core believes: the records, their indexes, and what the current step has changed."""
+"""All that the core believes: the records, their indexes, and what the current step has changed.
+
+Only the records and the memos are stored. `handlers/startup.py` rebuilds everything else from them,
+at a start and at each reload.
+"""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
@@ -31,7 +35,7 @@ Rank = tuple[float, int]  # since when someone waits, and their place; lower goe
 
 @dataclass(frozen=True, slots=True)
 class WarmLevel:
-    """A warm policy's answer, in slots."""
+    """How many spare slots a pool's warm policy wants now, and when to ask it again."""
 
     create: int = 0  # make spare capacity up to this
     keep: int = 0  # and remove none at or below this
@@ -49,6 +53,8 @@ class PoolMode(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class Poll:
+    """The schedule of one repeating read of a forge or a provider."""
+
     timer: tuple[Wake, str]
     problem: ProblemKey  # under which its failures are reported
     due: float = NEVER
@@ -59,6 +65,8 @@ class Poll:
 
 @dataclass(slots=True, eq=False)
 class ProviderState:
+    """A provider's machines and counts, and the pools that wait at its cap."""
+
     spec: ProviderSpec
     bucket: TokenBucket
     pools: list["PoolState"] = field(default_factory=list)
@@ -82,7 +90,7 @@ class ProviderState:
 
 @dataclass(slots=True)
 class PoolMemory:
-    """What no record shows, and yet decides or explains. `State.remember` stores it."""
+    """Facts about a pool that no record holds. `State.remember` stores them as a memo."""
 
     blocker: str = ""  # the kind of reason last given for waiting
     steady_until: float = 0.0  # it avoids capacity that can be taken back
@@ -95,6 +103,8 @@ class PoolMemory:
 
 @dataclass(slots=True, eq=False)
 class PoolState:
+    """A pool's machines, leases and counts. `accounting/` keeps these indexes up to date."""
+
     spec: PoolSpec
     bucket: TokenBucket
     configured: bool = True  # false: it has left the config, and drains
@@ -141,7 +151,7 @@ Target = tuple[PoolState, str]
 
 
 class Claim(NamedTuple):
-    """A runner took a job that may still be listed as queued."""
+    """A runner has taken a job that the forge may still list as queued. See `accounting/claims.py`."""
 
     pool: str
     at: float
@@ -150,7 +160,7 @@ class Claim(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Departure:
-    """A job left the queue, and the forge did not say with which runner."""
+    """A job has left the queue, and the forge has not said with which runner."""
 
     at: float
     targets: frozenset[tuple[str, str]]  # the pools that fit it, each with a claim's `repo`
@@ -177,7 +187,7 @@ class Queue:
 
 @dataclass(slots=True, eq=False)
 class RunnerSupply:
-    """What one target has that can still take a job from one forge."""
+    """The runners and waiting leases of one target that can still take a job from one forge."""
 
     pool: PoolState
     repo: str
@@ -188,7 +198,7 @@ class RunnerSupply:
 
 @dataclass(slots=True, eq=False)
 class Quota:
-    """One owner's or one repository's cap on jobs."""
+    """One owner's or one repository's cap on jobs, with those that fill it and those that wait."""
 
     name: str
     cap: int
@@ -199,6 +209,8 @@ class Quota:
 
 @dataclass(slots=True, eq=False)
 class ForgeState:
+    """A forge's jobs and runners, and what its reads have shown."""
+
     spec: ForgeSpec
     pools: list[PoolState] = field(default_factory=list)
     fenced: list[PoolState] = field(default_factory=list)  # those of them that are
@@ -239,7 +251,7 @@ class ForgeState:
 
 @dataclass(slots=True, eq=False)
 class Advert:
-    """What one pool asks of one forge that wants to be told."""
+    """How many jobs one pool asks for, from a forge that assigns no more than it is told."""
 
     forge: ForgeState
     pool: PoolState
@@ -251,13 +263,15 @@ class Advert:
 
 @dataclass(slots=True, eq=False)
 class AdvertGroup:
-    """Adverts that draw on the same places, in the order of their turns."""
+    """Adverts that draw on the same capacity, in the order of their turns."""
 
     adverts: list[Advert] = field(default_factory=list)
     turn_ends: float = inf
 
 
 class State:
+    """The whole state. Its methods collect what a step must store, do and look at again."""
+
     def __init__(self, spec: Spec, ids: Ids, now: float) -> None:
         self.spec = spec
         self.ids = ids
@@ -301,9 +315,11 @@ class State:
         self.actions: list[Action] = []
 
     def save(self, record: Record) -> None:
+        """Have this step's commit store the record."""
         self.changed[record] = None
 
     def act(self, action: Action) -> None:
+        """Have the runtime carry out the action after this step's commit."""
         self.actions.append(action)
 
     def replan(self, pool: PoolState) -> None:
@@ -314,7 +330,7 @@ class State:
         self.due_pools.update(dict.fromkeys(pools))
 
     def review_machine(self, machine: Machine) -> None:
-        """Have this step work out the machine's next move. The next two do so for their records."""
+        """Have this step work out the machine's next move."""
         self.due_machines[machine] = None
 
     def review_lease(self, lease: Lease) -> None:
@@ -324,26 +340,29 @@ class State:
         self.due_runners[runner] = None
 
     def rematch(self, forge: ForgeState, *pools: PoolState) -> None:
+        """Have this step match the forge's jobs again, for these pools."""
         if (due := self.due_forges.setdefault(forge, {})) is not None:
             for pool in pools:
                 due[pool] = None
 
     def name(self, kind: str) -> str:
+        """Return a new id for a machine ("m") or a runner ("r")."""
         self.changed[self.ids.memo] = None
         return self.ids.issue(kind)
 
     def deadline(self, since: float, limit: float) -> float:
+        """Return when a time limit ends. It begins afresh at a restart, so downtime is free."""
         return (since if since > self.started_at else self.started_at) + limit
 
     def wait_until(self, at: float, kind: Wake, name: str) -> bool:
-        """Whether `at` is still ahead; if so, the named thing is looked at again then."""
+        """Whether `at` is still ahead. If so, set a timer to look at the named thing then."""
         if at > self.now:
             self.timers.set((kind, name), at)
             return True
         return False
 
     def pool(self, name: str) -> PoolState:
-        """A pool by name. One that is not in the config has no room and offers nothing."""
+        """Return a pool by name. One that is not in the config has no room and no labels."""
         pool = self.pools.get(name)
         if pool is None:
             spec = PoolSpec(name, max_machines=0)
@@ -364,10 +383,11 @@ class State:
         self.keep(f"pool/{pool.spec.name}", asdict(pool.memory))
 
     def keep(self, name: str, value: object) -> None:
-        """Store a memo."""
+        """Store a value as the memo of this name."""
         memo = self.memo(name, value)
         memo.value = value
         self.save(memo)
 
     def memo(self, name: str, default: object) -> Memo:
+        """Return the memo of this name, which is made with the default if there is none."""
         return self.memos.get(name) or self.memos.setdefault(name, Memo(name, default))

@@ -1,4 +1,4 @@
-"""Small structures that keep a step's cost apart from the size of the fleet."""
+"""A queue and a set of timers whose operations stay cheap however large the fleet is."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ T = TypeVar("T", Job, Lease)
 
 
 class Fifo(Generic[T]):
-    """Records in the order of their `place`."""
+    """Jobs or leases in the order of their `sequence`. Any of them can be removed quickly."""
 
     __slots__ = ("members", "sequences")
 
@@ -61,7 +61,10 @@ Key = tuple[Wake, str]
 
 
 class Timers:
-    """The earliest wake-up asked for under each key. Waking early is harmless: it asks again."""
+    """The earliest wake-up that was asked for under each key.
+
+    Waking early is harmless, since whatever is woken asks again.
+    """
 
     __slots__ = ("due", "heap")
 
@@ -81,13 +84,14 @@ class Timers:
         self.due.pop(key, None)
 
     def next(self) -> float:
+        """Return the time of the earliest timer, or infinity."""
         heap, due = self.heap, self.due
         while heap and due.get(heap[0][1]) != heap[0][0]:
             heappop(heap)
         return heap[0][0] if heap else inf
 
     def pop(self) -> Key:
-        """Take the key whose time `next` has just given."""
+        """Remove and return the key whose time `next` has just given."""
         key = heappop(self.heap)[1]
         del self.due[key]
         return key

@@ -1,4 +1,6 @@
-"""The counts that `status`, the dashboard and the metrics show, so that they agree."""
+"""The counts of jobs and slots that `status`, the dashboard and the metrics share, so that they
+agree.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,17 +12,17 @@ from hostler.core.reports import JobState
 
 
 def is_queued(job: Job) -> bool:
-    """A job that a count or another forge's record stands for is not counted again."""
+    """Whether a job counts as queued, which it does not if a count or another record covers it."""
     return job.state is JobState.QUEUED and not (job.counted or job.duplicate_of)
 
 
 def callers(pool: PoolState) -> int:
-    """Those that wait for a slot."""
+    """Count the callers that wait for a slot."""
     return len(pool.pending_admission) + sum(not lease.forge for lease in pool.waiting)
 
 
 def queued(state: State) -> Counter[str]:
-    """By pool, the callers that wait, and the jobs that fit it and have not started."""
+    """Count, by pool, the callers that wait and the jobs that fit it and have not started."""
     found = Counter({name: callers(pool) for name, pool in state.pools.items()})
     for job, runner in state.pins.items():
         found[runner.pool] += job in state.jobs and is_queued(state.jobs[job])
@@ -33,7 +35,7 @@ def queued(state: State) -> Counter[str]:
 
 
 def kept_back(state: State) -> dict[str, list[Job]]:
-    """By pool, the queued jobs that fit it and are no demand for now."""
+    """Return, by pool, the queued jobs that fit it but are not demand for now."""
     found: dict[str, list[Job]] = {}
     for forge in state.forges.values():
         for job in _kept_back(state, forge):
@@ -43,7 +45,7 @@ def kept_back(state: State) -> dict[str, list[Job]]:
 
 
 def _kept_back(state: State, forge: ForgeState) -> Iterator[Job]:
-    """Those that are held, or at an owner's or repository's cap."""
+    """Yield the jobs that are held after a missed assignment, or wait at a quota."""
     for job in forge.unassigned.values():
         if job.held_until is not None and is_queued(job) and job.id not in state.pins:
             yield job
@@ -52,7 +54,10 @@ def _kept_back(state: State, forge: ForgeState) -> Iterator[Job]:
 
 
 def busy(state: State) -> Counter[str]:
-    """By pool, the slots with a job or a caller. A runner that is only being stopped has none."""
+    """Count, by pool, the slots with a job or a caller.
+
+    A runner that is only being stopped has none.
+    """
     found = Counter({name: pool.in_use for name, pool in state.pools.items()})
     for runner in state.runners.values():
         if runner.state is RunnerState.WORKING:
@@ -63,7 +68,7 @@ def busy(state: State) -> Counter[str]:
 
 
 def oldest_waits(state: State, now: float) -> dict[str, float]:
-    """By pool. A job counts in each pool that fits it."""
+    """Return the longest wait by pool. A job counts in each pool that fits it."""
     began = [
         (lease.pool, lease.asked_at)
         for lease in state.leases.values()

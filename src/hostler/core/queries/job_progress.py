@@ -50,6 +50,7 @@ def _has_rivals(state: State, pool: PoolState, queue: Queue) -> bool:
 
 
 def _position(forge: ForgeState, queue: Queue, job: Job) -> int:
+    """Return the job's position in its queue, from 0."""
     if not job.counted:
         return queue.jobs.position(job)
     ahead = sum(
@@ -63,7 +64,7 @@ def _position(forge: ForgeState, queue: Queue, job: Job) -> int:
 def _supplies(
     state: State, forge: ForgeState, queue: Queue, position: int
 ) -> list[tuple[PoolState, Supply]]:
-    """What there is for the queue's jobs, the furthest along first, up to this position."""
+    """Return what the queue's jobs can expect, the furthest along first, up to this position."""
     claimed = claims.by_target(state, forge)
     taken: dict[Target, list[Supply]] = {target: [None] * n for target, n in claimed.items()}
     runners: dict[Target, list[Supply]] = {}

@@ -1,4 +1,4 @@
-"""Counts what is queued, busy and idle at this moment. All but `queued` count slots."""
+"""How much is queued, busy and idle at this moment, for the dashboard's charts."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ ALL = ""  # in place of a pool's name
 
 @dataclass
 class Levels:
+    """One pool's numbers, or their sum. All but `queued` count slots."""
+
     queued: int = 0  # jobs, and callers that wait for a slot
     busy: int = 0
     idle: int = 0  # free on a ready machine, or held by a runner that listens
@@ -20,7 +22,10 @@ class Levels:
 
 
 def levels(state: State, queued_jobs: int) -> dict[str, Levels]:
-    """By pool. In `ALL` a job counts once, whether it fits several pools or none."""
+    """Return the levels by pool.
+
+    Under `ALL` a job counts once, whether it fits several pools or none.
+    """
     found, in_line, busy = {}, counts.queued(state), counts.busy(state)
     for name, pool in state.pools.items():
         ready = capacity.ready(pool)

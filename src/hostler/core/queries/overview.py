@@ -1,4 +1,7 @@
-"""The state in summary, for status, metrics and the dashboard."""
+"""A summary of the state, for `status` and the metrics.
+
+Its field names are those of the API's JSON.
+"""
 
 from collections import Counter
 from dataclasses import dataclass

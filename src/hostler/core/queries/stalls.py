@@ -1,7 +1,9 @@
-"""Who waits beside free headroom with nothing on the way. In a sound hostler, nobody ever does.
+"""Count those who wait beside free headroom with nothing on the way.
 
-This is a check on the planner, so it counts afresh from the records and the config. It uses none
-of the planner's queues, matching or capacity sums, which would agree with any mistake of theirs.
+In a sound hostler, nobody does.
+
+This is a check on the planner, so it counts afresh from the records and the config. It uses none of
+the planner's queues, matching or capacity sums, which would agree with any mistake of theirs.
 """
 
 from collections import Counter
@@ -22,6 +24,8 @@ Requester = tuple[str, frozenset[str]]  # a forge, and the pools that fit some o
 
 
 class _Recount:
+    """Demand and supply, counted from the records alone."""
+
     def __init__(self, state: State, now: float) -> None:
         self.state = state
         self.held_back = {problem.id for problem in state.problems.values() if problem.until > now}
@@ -128,7 +132,7 @@ class _Recount:
         return min(room, offered)
 
     def _owed(self, pool: str, provider: str) -> int:
-        """Places under a provider's cap that other pools, or their callers, may have a right to."""
+        """Return the room under a provider's cap that other pools may have a right to."""
         return bool(self.unanswered[pool]) + sum(
             self.reserved[other] + self.waiting[_CALLERS, frozenset([other])]
             for other in (sharer.spec.name for sharer in self.state.providers[provider].pools)
@@ -137,7 +141,7 @@ class _Recount:
 
 
 def stalled(state: State, now: float) -> Counter[str]:
-    """By pool with headroom, the jobs and callers that it leaves with nothing on the way."""
+    """Count, by pool with headroom, the jobs and callers that have nothing on the way."""
     found: Counter[str] = Counter()
     if state.stopping:
         return found

@@ -1,7 +1,7 @@
-"""Opening leases for the jobs and callers that have none, within each pool's headroom.
+"""Open leases for the jobs and callers that have none, within each pool's headroom.
 
-Forges, sets of labels and callers take turns. Where pools share a cap, `fairness` gives the order
-instead, and whoever finds no room asks `yielding` for it before anyone later is served.
+Forges, sets of labels and callers take turns. Where pools share a cap, `fairness.py` gives the
+order instead, and whoever finds no room asks `yielding.py` for it before anyone later is served.
 """
 
 from abc import ABC, abstractmethod
@@ -27,6 +27,7 @@ from hostler.core.scaling.yielding import FreedCapacity
 
 
 def open_for_runner(state: State, forge: ForgeState, target: Target, reason: Message) -> None:
+    """Open one lease for a runner of this forge."""
     name, (pool, repo) = forge.spec.name, target
     mutations.open_lease(state, pool, LeaseState.WAITING, reason, forge=name, repo=repo)
     capacity.promise(state, pool)
@@ -37,6 +38,7 @@ def open_for_runner(state: State, forge: ForgeState, target: Target, reason: Mes
 def open_in_turn(
     state: State, matchings: dict[ForgeState, Matching], pools: list[PoolState]
 ) -> None:
+    """Serve the unmatched jobs and the waiting callers one at a time, in order of rank."""
     freed, dedicated = FreedCapacity(state), DedicatedCapacity(state)
     for pool in pools:
         if pool.capped and pool.waiting:
@@ -61,7 +63,7 @@ def open_in_turn(
 
 @dataclass(slots=True)
 class _Requester(ABC):
-    """A queue's jobs or a pool's callers, who get one place at a time."""
+    """One queue's jobs or one pool's callers, who are served one at a time."""
 
     state: State
     freed: FreedCapacity
@@ -69,15 +71,15 @@ class _Requester(ABC):
 
     @abstractmethod
     def waiting(self) -> int:
-        """How many have neither a lease nor a place that is being freed for them."""
+        """Return how many have neither a lease nor capacity that is being freed for them."""
 
     @abstractmethod
     def rank(self) -> Rank:
-        """That of the next of those."""
+        """Return the rank of the next of those. The lowest rank is served first."""
 
     @abstractmethod
     def serve(self) -> bool:
-        """Open a lease for the next, or find a place for it. False if neither can be done."""
+        """Open a lease for the next, or free capacity for it. Return False if neither works."""
 
     def _among(self, pools: Sequence[PoolState], rank: Rank) -> Rank:
         first = not any(map(self.freed.has_any, pools))
@@ -150,7 +152,7 @@ class _Jobs(_Requester):
         return found
 
     def _askable(self) -> list[tuple[PoolState, str]]:
-        """The pools that could start one more of its runners, each with the tenant."""
+        """Return the pools that could start one more of its runners, each with the tenant."""
         return [
             (pool, tenant_name(self.forge.spec.name, repo))
             for pool, repo in self.queue.targets
@@ -163,6 +165,7 @@ class _Jobs(_Requester):
         return self.freed.withhold(pool, tenant_name(self.forge.spec.name, repo), free)
 
     def _open(self) -> bool:
+        """Open a lease in the best pool that has room, and return whether there was one."""
         state, queue, rank = self.state, self.queue, self._next()
         failed = _failures(state, queue)
 
@@ -186,7 +189,11 @@ class _Jobs(_Requester):
 
 
 def _preference(forge: ForgeState, target: Target) -> tuple[float, ...]:
-    """Capacity that would only go to waste; then the plainest pool; then the least loaded."""
+    """Rank a pool for a new lease.
+
+    Capacity that would only go to waste comes first, then the pool with the fewest labels, then one
+    with a free slot, then the least loaded.
+    """
     name, (pool, repo) = forge.spec.name, target
     if pool.dedicated and capacity.lacking(pool, tenant_name(name, repo)) < 0:
         return False, len(pool.spec.offers[name]), False, 0.0
@@ -196,7 +203,7 @@ def _preference(forge: ForgeState, target: Target) -> tuple[float, ...]:
 
 
 def _failures(state: State, queue: Queue) -> dict[PoolState, float]:
-    """The queue's pools that a retry should avoid, each with the time of its failure."""
+    """Return the queue's pools that a retry should avoid, each with the time of its failure."""
     owing = (pool for pool in queue.fits if pool.memory.retries) if len(queue.fits) > 1 else ()
     return {
         pool: at for pool in owing if (at := provider_choice.exhausted_at(state, pool)) != NEVER

@@ -1,10 +1,12 @@
-"""How many jobs each pool asks a forge for, where that forge assigns no more than it is told.
+"""Decide how many jobs each pool asks for, from a forge that assigns no more than it is told.
 
-Such a forge cancels a job that it has assigned and that is not served. So a pool advertises the
-runners and leases that it has, plus its part of the free places. A free place under a shared cap
-is advertised once. A pool that advertises nothing is told of no demand, so where there are too few
-places for all, they move on in turn. Warm capacity gives way only to a job that waits, so a pool
-whose place it holds advertises one job all the same.
+GitHub's scale sets work so, and GitHub cancels a job that it has assigned and that is not served.
+So a pool advertises the runners and leases that it has, plus its part of the free capacity. Free
+capacity under a shared cap is advertised only once.
+
+A pool that advertises nothing hears of no demand, so where there is too little for all, pools take
+turns. Warm capacity gives way only to a job that waits, so a pool whose room it holds advertises
+one job all the same.
 """
 
 from collections.abc import Iterable
@@ -22,7 +24,7 @@ TURN = 60.0  # longer than a forge's long poll, so that it is heard
 
 
 def link(state: State) -> None:
-    """Group the adverts that share a pool or a cap. A change to a pool concerns only its group."""
+    """Group the adverts that share a pool or a cap, so that a change concerns only its own group."""
     state.advert_groups, state.due_adverts = {}, {}
     for forge in state.forges.values():
         for pool in forge.pools if forge.spec.advertises else ():
@@ -50,14 +52,14 @@ def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
 
 
 def mark_changed(state: State, pools: Iterable[PoolState]) -> None:
-    """What these pools advertise may have changed."""
+    """Have the adverts of these pools worked out again."""
     for pool in pools:
         if group := state.advert_groups.get(pool):
             state.due_adverts[group] = None
 
 
 def review(state: State, group: AdvertGroup) -> None:
-    """Tell the forges of each number that has changed."""
+    """Share out a group's free capacity, and tell the forges of each number that has changed."""
     _take_turns(state, group)
     willing = dict.fromkeys(advert for advert in group.adverts if _limit(state, advert) > 0)
     hopeful = dict.fromkeys(a for a in willing if capacity.headroom(state, a.pool) > 0)
@@ -87,7 +89,7 @@ def review(state: State, group: AdvertGroup) -> None:
 
 
 def _take_turns(state: State, group: AdvertGroup) -> None:
-    """Those that have used a place, or had one for a whole turn, go to the back."""
+    """Send to the back the adverts that have used their capacity, or had it for a whole turn."""
     over = state.now >= group.turn_ends
     group.adverts.sort(key=lambda a: _held(a) > a.held or (over and a.free > 0))
     if over or any(_held(advert) > advert.held for advert in group.adverts):
@@ -97,14 +99,16 @@ def _take_turns(state: State, group: AdvertGroup) -> None:
 
 
 def _held(advert: Advert) -> int:
-    """The forge's runners in the pool that have a job or can take one, and its waiting leases."""
+    """Count the forge's runners in the pool that have a job or can take one, and its waiting
+    leases.
+    """
     name = advert.pool.spec.name
     supply = advert.forge.runner_supply.get((advert.pool, ""))
     return advert.forge.serving[name] + (len(supply.waiting) if supply else 0)
 
 
 def _limit(state: State, advert: Advert) -> float:
-    """How many more runners it may start, whatever room the pool has."""
+    """Return how many more runners the advert may start, whatever room its pool has."""
     forge, pool = advert.forge, advert.pool
     if state.stopping or pool.paused:
         return 0
@@ -126,12 +130,12 @@ def _tell(state: State, advert: Advert) -> None:
 
 
 def _still_waits(advert: Advert) -> bool:
-    """Whether it has been assigned the job for which warm capacity is now giving way."""
+    """Whether the pool has been assigned the job for which warm capacity is giving way."""
     return advert.displaces and advert.forge.spec.name in advert.pool.backlog
 
 
 def _would_be_given_way(state: State, advert: Advert) -> bool:
-    """Whether its place is held by something that yields, but only to a job that waits."""
+    """Whether the pool's room is held by something that would yield to a waiting job."""
     pool = advert.pool
     if any(forge is not advert.forge for forge in _standby_forges(state, pool)):
         return True
@@ -152,7 +156,7 @@ def _would_be_given_way(state: State, advert: Advert) -> bool:
 
 
 def _yields_a_runner(state: State, advert: Advert) -> bool:
-    """The same at `max_runners`, where other pools' warm runners give way."""
+    """Whether other pools' warm runners fill `max_runners`, and would yield to a job."""
     forge, pool = advert.forge, advert.pool
     if state.stopping or not warm_target.lacks_only_runners(state, forge, pool):
         return False
@@ -166,14 +170,14 @@ def _standby_forges(state: State, pool: PoolState) -> list[ForgeState]:
 
 
 def _has_standby(forge: ForgeState, pool: PoolState) -> bool:
-    """Whether it keeps warm runners there that no queued job is waiting for."""
+    """Whether the pool keeps warm runners at the forge that no queued job is waiting for."""
     supply = forge.runner_supply.get((pool, ""))
     idle = supply and (supply.wanted or supply.waiting) and not forge.queues_of.get(pool)
     return bool(idle and pool.level.keep and warm_target.listens(pool.spec))
 
 
 class _FreeCapacity:
-    """The free places of one group, as they are dealt out."""
+    """The free capacity of one group, as it is shared out."""
 
     def __init__(self, state: State) -> None:
         self._state = state

@@ -1,4 +1,4 @@
-"""Headroom that is set aside for several pools, so that no place is counted twice."""
+"""Share out headroom among pools that are under the same caps, so that none is counted twice."""
 
 from collections import Counter
 
@@ -8,6 +8,8 @@ from hostler.core.scaling.yielding import slots_to_withhold
 
 
 class Allotment:
+    """A tally of slots that have been set aside. It changes nothing in the state."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._slots: Counter[PoolState] = Counter()
@@ -15,6 +17,7 @@ class Allotment:
         self._of_provider: Counter[str] = Counter()
 
     def headroom(self, pool: PoolState) -> int:
+        """Return how many more slots the pool could have, after what is set aside."""
         addable = sum(self._room(pool, source.provider) for source in pool.spec.sources)
         if not capacity.may_add_machines(self._state, pool):
             addable = 0
@@ -24,6 +27,7 @@ class Allotment:
         return int(min(capacity.headroom(self._state, pool) - self._slots[pool], shared)) - withheld
 
     def take(self, pool: PoolState, slots: int) -> None:
+        """Set slots aside for the pool, on providers with no cap first."""
         self._slots[pool] += slots
         providers = self._state.providers
         names = [source.provider for source in pool.spec.sources] if slots else []
@@ -34,7 +38,7 @@ class Allotment:
             self._of_provider[name] += count
 
     def _unused(self, pool: PoolState) -> int:
-        """Slots left on the machines that it has, and on those that are set aside for it."""
+        """Return the slots left on the pool's machines, and on those set aside for it."""
         added = sum(self._machines[pool, source.provider] for source in pool.spec.sources)
         slots = capacity.spare(pool) + pool.resumable + added * pool.spec.slots_per_machine
         return slots - self._slots[pool]

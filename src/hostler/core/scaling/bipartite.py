@@ -1,4 +1,8 @@
-"""A largest matching of queued jobs to targets, grown one augmenting path at a time."""
+"""Find a maximum bipartite matching of queued jobs to targets, by augmenting paths.
+
+A target is a pool and, if that is fenced, one repository. Jobs of one queue are interchangeable, so
+the matching is a flow of counts from queues to targets.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -8,10 +12,12 @@ Room = Callable[[Target], int]
 
 
 class Matching:
+    """A matching in progress. `load` is by target, and `unmatched` by queue."""
+
     __slots__ = ("flow", "load", "pools", "unmatched")
 
     def __init__(self, forge: ForgeState, changed: dict[PoolState, None] | None) -> None:
-        """Over the pools that changed and those that share jobs with them, or else over all."""
+        """Start an empty matching over the changed pools and those linked to them, or all."""
         self.pools: dict[PoolState, None] | None = None
         queues: Iterable[Queue] = forge.queues.values()
         if changed is not None and forge.spec.max_runners is None:  # a cap ties them all
@@ -21,10 +27,11 @@ class Matching:
         self.flow: dict[Target, dict[Queue, int]] = {}
 
     def concerns(self, pool: PoolState) -> bool:
+        """Whether the pool is part of this matching."""
         return self.pools is None or pool in self.pools
 
     def fill(self, limits: dict[Target, int]) -> None:
-        """Match all that fit within each target's limit. No target's load ever falls."""
+        """Match as many jobs as fit within each target's limit. No target's load ever falls."""
         load = self.load
 
         def room(target: Target) -> int:
@@ -41,7 +48,10 @@ class Matching:
         most: int,
         preference: Callable[[Target], tuple[float, ...]] | None = None,
     ) -> Target | None:
-        """Match more of `start`'s jobs, moving others aside if need be. The target that grew."""
+        """Match up to `most` more jobs of `start`, moving other queues' jobs aside if need be.
+
+        Return the target whose load has grown, or None if there is no room.
+        """
         reached_by: dict[Target, Queue] = {}
         leaves: dict[Queue, Target | None] = {start: None}
         frontier = [start]
@@ -92,7 +102,7 @@ class Matching:
 def linked(
     forge: ForgeState, changed: dict[PoolState, None]
 ) -> tuple[dict[PoolState, None], list[Queue]]:
-    """These pools and all that share jobs with them, at any remove; and their queues."""
+    """Return these pools with all that share jobs with them, however indirectly, and their queues."""
     pools, frontier = dict(changed), list(changed)
     queues: dict[int, Queue] = {}
     for pool in frontier:

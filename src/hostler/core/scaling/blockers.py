@@ -1,4 +1,7 @@
-"""Why a pool keeps someone waiting. `status`, `why`, the dashboard and the metrics all ask here."""
+"""Say why a pool keeps someone waiting.
+
+`status`, `why`, the dashboard and the metrics all ask here.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -16,7 +19,7 @@ from hostler.core.model.state import ForgeState, PoolState, State
 
 
 class BlockerKind(Enum):
-    """In the order in which they are named, when there are several."""
+    """What can hold up a pool. Several are named in this order."""
 
     PAUSED = auto()
     STOPPING = auto()
@@ -32,6 +35,8 @@ class BlockerKind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Blocker:
+    """One cause of a wait, with the forge, provider or repository that it concerns."""
+
     kind: BlockerKind
     sentence: str
     forge: str = ""
@@ -44,7 +49,7 @@ class Blocker:
 
 
 def unserved(state: State, pool: PoolState) -> int:
-    """The jobs and callers that wait for the pool with no machine on the way."""
+    """Count the jobs and callers that wait for the pool with no machine on the way."""
     admitted = len(pool.waiting)
     if admitted and not pool.paused:
         admitted = min(admitted, max(0, capacity.shortfall(state, pool, 0)))
@@ -52,7 +57,10 @@ def unserved(state: State, pool: PoolState) -> int:
 
 
 def of_pool(state: State, pool: PoolState) -> list[Blocker]:
-    """For all who wait there. Empty when each has a machine on the way."""
+    """Return the blockers for all who wait in the pool.
+
+    There are none if each has a machine coming.
+    """
     if not unserved(state, pool):
         return []
     found: list[Blocker] = []
@@ -66,16 +74,18 @@ def of_pool(state: State, pool: PoolState) -> list[Blocker]:
 
 
 def of_repo(state: State, forge: ForgeState, repo: str) -> Blocker | None:
+    """Return the blocker for a repository that refuses to register runners, if it does."""
     name = forge.spec.name
     problem = backoff.blocking(state, (ProblemKind.REGISTER_IN_REPO(name, repo),)) if repo else None
     return Blocker(BlockerKind.REPO_REFUSES, problem.message, name, repo=repo) if problem else None
 
 
 def of_requester(state: State, pool: PoolState, forge: ForgeState | None) -> list[Blocker]:
-    """For a job of this forge, or for a caller. Several providers may each have their own.
+    """Return the blockers for a job of this forge, or with none for a caller.
 
-    The one named is the one to mend first. So a cap that is filled by attempts which keep failing
-    is not the cause, and nor is a cap under which a spent budget would allow no machine either.
+    Several providers may each have their own. The first is the one to fix first. So a cap is not
+    named if attempts that keep failing fill it, nor if a spent budget would allow no machine
+    anyway.
     """
     name = pool.spec.name
     if pool.paused:
@@ -113,7 +123,7 @@ def of_requester(state: State, pool: PoolState, forge: ForgeState | None) -> lis
 
 
 def _failing(state: State, pool: PoolState, keys: tuple[ProblemKey, ...]) -> Problem | None:
-    """A backoff that holds now, or a failure after which nothing in the pool is at work."""
+    """Return a backoff that holds now, or a failure after which nothing in the pool is at work."""
     if pool.in_use or not state.problems:
         return backoff.blocking(state, keys)
     found = filter(None, map(state.problems.get, keys))
@@ -148,7 +158,7 @@ def sentence(found_blockers: list[Blocker]) -> str:
 
 
 def explain(state: State, pool: PoolState) -> None:
-    """Record the decision to wait, once for each cause."""
+    """Record in the history why the pool keeps someone waiting, each time that the cause changes."""
     if any(state.forges[name].stale_until > state.now for name in pool.spec.offers):
         return  # its stored jobs wait for the first read, and what was recorded stands
     found = of_pool(state, pool)

@@ -1,8 +1,9 @@
-"""Sharing a cap among repositories, where a reused machine is dedicated to the first that uses it.
+"""Share a pool's cap among repositories, where a reused machine is dedicated to the first that uses
+it.
 
-A dedicated machine is of no use to another repository, so at the cap it must give way. One that
-its own repository no longer wants goes first. A repository that holds nothing may also take one
-that is wanted, or a steady stream of jobs would keep it waiting for ever.
+A dedicated machine is of no use to another repository, so at the cap it must give way. One that its
+own repository no longer wants goes first. A repository that has no machine may also take one that
+is wanted, or a steady stream of jobs would keep it waiting for ever.
 """
 
 from itertools import islice
@@ -23,14 +24,14 @@ from hostler.core.model.transitions import Trigger
 
 
 class DedicatedCapacity:
-    """The places that one pass frees, so that each is counted on by one tenant alone."""
+    """The machines that one pass removes, so that one tenant alone counts on each."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._counted: dict[PoolState, int] = {}
 
     def make_room(self, pool: PoolState, tenant: str, slots: int) -> bool:
-        """Remove other tenants' machines for these slots. True if any place is being freed."""
+        """Remove other tenants' machines for these slots. Return True if any is going."""
         state = self._state
         if capacity.growth(state, pool, at_once=False):
             return False
@@ -61,6 +62,7 @@ class DedicatedCapacity:
         return bool(coming or victims)
 
     def _queued(self, pool: PoolState) -> set[str]:
+        """Return the tenants that have queued jobs for the pool."""
         return {
             tenant_name(name, queue.repo)
             for name in pool.spec.offers
@@ -68,7 +70,7 @@ class DedicatedCapacity:
         }
 
     def _to_drain(self, pool: PoolState, machines: list[Machine]) -> list[Machine]:
-        """One machine at a time, and none whose runners or callers have yet to begin."""
+        """Choose one busy machine to drain, whose runners and callers have all begun."""
         if any(machine.state is MachineState.DRAINING for machine in pool.machines.values()):
             return []
         tenants = self._state.leases_on

@@ -1,14 +1,14 @@
-"""Who is first at a cap that pools share: a provider's `max_machines`, or a forge's `max_runners`.
+"""Decide who is first at a shared cap: a provider's `max_machines`, or a forge's `max_runners`.
 
-Places go in the order in which jobs and callers waited. There are two exceptions:
+Capacity goes in the order in which jobs and callers waited. There are two exceptions:
 
-- A pool that has had no place since its job came goes ahead, so that another pool's long backlog
+- A pool that has had no lease since its job came goes ahead, so that another pool's long backlog
   does not shut it out. It passes each older job only once.
 - A pool whose machine or runner has failed waits from that failure.
 
-The forge picks the job that a runner gets, so the times belong to a queue and not to its jobs.
-Whichever job is served uses up the oldest time. A job that is passed over again and again would
-otherwise keep its pool at the front.
+The forge picks the job that a runner gets, so the waiting times belong to a queue and not to its
+jobs. Whichever job is served uses up the oldest time. A job that is passed over again and again
+would otherwise keep its pool at the front.
 """
 
 from collections.abc import Sequence
@@ -35,9 +35,9 @@ def of_caller(pool: PoolState, position: int) -> Rank:
 
 
 def among(state: State, pools: Sequence[PoolState], rank: Rank, *, first: bool = True) -> Rank:
-    """The rank, with the two exceptions, of someone whom any of these pools could serve.
+    """Return the rank, after the two exceptions, of someone whom any of these pools could serve.
 
-    `first` is false once one of them is sure of a place.
+    `first` is false once capacity is being freed for one of them.
     """
     since, place = rank
     if first and _goes_ahead(pools, since):
@@ -48,6 +48,7 @@ def among(state: State, pools: Sequence[PoolState], rank: Rank, *, first: bool =
 
 
 def _goes_ahead(pools: Sequence[PoolState], since: float) -> bool:
+    """Whether none of these pools has had a lease, or gone ahead, since that time."""
     return all(
         not pool.leases and max(pool.memory.busy_until, pool.memory.passed_until) < since
         for pool in pools
@@ -61,7 +62,7 @@ def _failed_at(state: State, pool: PoolState) -> float:
 
 
 def admitting(state: State, pools: Sequence[PoolState], rank: Rank) -> None:
-    """One of these pools is about to give a place to someone of this rank."""
+    """Note that one of these pools admits someone of this rank, so it goes ahead only once."""
     if any(pool.shares_a_cap for pool in pools) and _goes_ahead(pools, rank[0]):
         for pool in pools:
             pool.memory.passed_until = rank[0]
@@ -69,7 +70,7 @@ def admitting(state: State, pools: Sequence[PoolState], rank: Rank) -> None:
 
 
 def line_up(state: State, pool: PoolState) -> None:
-    """Note, at each of the pool's capped providers, whether it wants a machine and since when."""
+    """Note at each of the pool's capped providers whether it wants a machine, and its rank."""
     rank = _wants(state, pool) if pool.capped else None
     for provider in pool.capped:
         if rank is not None and capacity.creates_allowed(state, pool, provider.spec.name):
@@ -79,6 +80,7 @@ def line_up(state: State, pool: PoolState) -> None:
 
 
 def _wants(state: State, pool: PoolState) -> Rank | None:
+    """Return the rank with which the pool wants one more machine, if it wants one."""
     if not capacity.pool_room(pool) or not capacity.may_add_machines(state, pool):
         return None
     if pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable:
@@ -98,9 +100,9 @@ def free_capacity(provider: ProviderState) -> int:
 
 
 def contenders(state: State, provider: ProviderState) -> list[PoolState]:
-    """The pools to plan with any other, so that nobody takes a place out of turn.
+    """Return the pools that must be planned with any other, so that none is served out of turn.
 
-    Only as many are needed as there are places to be had, which keeps a step's cost apart from
+    Only as many are returned as there are machines to be had. That keeps a step's cost apart from
     the number of pools that wait.
     """
     places = free_capacity(provider)
@@ -117,13 +119,13 @@ def contenders(state: State, provider: ProviderState) -> list[PoolState]:
 
 
 def offer_the_rest(state: State, provider: ProviderState, planned: dict[PoolState, None]) -> None:
-    """Its room has changed. What the first in line have left is for the others."""
+    """Replan the other waiting pools if those first in line have left room under the cap."""
     if free_capacity(provider) > provider.promised:
         state.replan_each(p for p in provider.line if p not in planned)
 
 
 def note_contest(state: State, provider: ProviderState) -> None:
-    """Warm runners give way while anyone waits for a place under the cap."""
+    """Note whether anyone waits at the provider's cap, since warm runners then give way."""
     contested = any(
         rank != WARM and _is_kept_waiting(state, pool) and not capacity.growth(state, pool)
         for pool, rank in provider.line.items()
@@ -135,7 +137,7 @@ def note_contest(state: State, provider: ProviderState) -> None:
 
 
 def _is_kept_waiting(state: State, pool: PoolState) -> bool:
-    """Whether someone waits who could start, if the pool had one more machine."""
+    """Whether someone waits who could start if the pool had one more machine."""
     if budget.exceeds(state, pool):
         return False
     if pool.pending_admission or (
@@ -150,9 +152,9 @@ def _is_kept_waiting(state: State, pool: PoolState) -> bool:
 
 
 def leave_room(state: State, machine: Machine, problem: Problem) -> None:
-    """Keep a pool's creates with unknown outcomes from filling a cap that it shares.
+    """Pause a pool whose creates have unknown outcomes, before they fill a cap that it shares.
 
-    Each holds its place until the provider's horizon, and none may be given up before.
+    Each of them counts until the provider's horizon, and none may be given up before.
     """
     provider = state.providers[machine.provider]
     cap = provider.spec.max_machines

@@ -1,7 +1,12 @@
-"""The first pass: demand against the runners that can still take a job.
+"""The first pass: match queued jobs to pools, and to the runners there that can still take a job.
 
-The shortfall opens leases, in turn and within each pool's headroom. The surplus is withdrawn or
-marked spare.
+A pool fits a job if it has all the job's labels and may serve its repository
+(`accounting/indexes.py`, `fitting`). The forge, not hostler, picks which runner gets which job. So
+where labels overlap, this is a matching across pools, and only the numbers matter.
+
+A job that no runner or waiting lease covers gets a new lease, within the headroom of a pool that
+fits it. `admission.py` prefers a pool with capacity to spare, then the one with the fewest labels,
+then the least loaded. Surplus leases are withdrawn, and surplus runners are marked for retirement.
 """
 
 from itertools import islice
@@ -27,6 +32,7 @@ from hostler.core.warm import warm_target
 def match(
     state: State, forges: dict[ForgeState, dict[PoolState, None] | None], pools: list[PoolState]
 ) -> None:
+    """Run the pass for these forges, each with the pools that have changed there, or None for all."""
     matchings = {}
     for forge, changed in forges.items():
         if state.wait_until(forge.stale_until, Wake.FORGE, forge.spec.name):
@@ -45,7 +51,7 @@ def match(
 
 
 def withdraw_stuck(state: State, pool: PoolState) -> None:
-    """Runner leases never wait on a full or failing pool: another may be able to serve the job."""
+    """Withdraw runner leases from a full or failing pool, since another may serve the job."""
     if capacity.spare(pool) >= 0 and not pool.paused:
         return
     if state.problems:
@@ -65,7 +71,7 @@ def withdraw_stuck(state: State, pool: PoolState) -> None:
 
 
 def _withdraw_for_a_retry(state: State, pool: PoolState) -> None:
-    """A lease whose machine has just failed is opened afresh, in another pool if one fits."""
+    """Withdraw leases whose machine has just failed, so another pool can be tried."""
     if provider_choice.all_failed_at(state, pool) < state.now:
         return
     for lease in reversed([lease for lease in pool.waiting if lease.forge]):
@@ -81,7 +87,11 @@ def _withdraw_for_a_retry(state: State, pool: PoolState) -> None:
 def _free_of_stored_jobs(
     forge: ForgeState, changed: dict[PoolState, None] | None
 ) -> dict[PoolState, None]:
-    """The pools with new jobs, which need not wait to learn what became of the old."""
+    """Return the pools that may scale before the first poll after a restart.
+
+    Jobs that were loaded from the store may have ended since, so the pools that they affect must
+    wait.
+    """
     if forge.spec.max_runners is not None:
         return {}
     stored = (queue for queue in forge.queues.values() if queue.number <= forge.last_stored)
@@ -91,7 +101,7 @@ def _free_of_stored_jobs(
 
 
 def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matching:
-    """Runners are matched before waiting leases, so that any surplus falls on the leases."""
+    """Match jobs to runners first and then to waiting leases, so any surplus is in leases."""
     if not matching.unmatched:
         return matching
     limits = claims.by_target(state, forge)
@@ -113,6 +123,7 @@ def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matc
 
 
 def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
+    """Withdraw the leases, and mark the runners, that neither a job nor the warm target needs."""
     claimed = claims.by_target(state, forge)
     for target, supply in list(forge.runner_supply.items()):
         runners = len(supply.wanted) + len(supply.spare)
@@ -136,7 +147,10 @@ def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
 
 
 def _mark_spares(state: State, supply: RunnerSupply, wanted: int) -> None:
-    """Those least far along are the first to be spare, and the last to be wanted again."""
+    """Mark runners as surplus, or as wanted again, until `wanted` of them are wanted.
+
+    Those that are least far along are the first to be surplus, and the last to be wanted again.
+    """
     excess = len(supply.wanted) - wanted
     runners = list((supply.wanted if excess > 0 else supply.spare).values())
     runners.sort(key=lambda runner: (runner.state is RunnerState.LISTENING, -runner.since))
@@ -146,6 +160,7 @@ def _mark_spares(state: State, supply: RunnerSupply, wanted: int) -> None:
 
 
 def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
+    """Open leases for the listening runners that a pool's warm target asks for."""
     for pool in forge.pools:
         if not (pool.level.create and matching.concerns(pool)):
             continue
@@ -161,7 +176,7 @@ def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
 
 
 def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None:
-    """Tell each pool how many jobs wait for its headroom, and say why they do."""
+    """Tell each pool how many jobs wait for its headroom, and since when the oldest has."""
     if not matching.unmatched and not forge.backlogged:
         return
     name = forge.spec.name

@@ -1,4 +1,7 @@
-"""The second pass: waiting leases onto free slots of healthy machines, oldest lease first."""
+"""The second pass: put waiting leases on free slots of healthy machines, the oldest lease first.
+
+A lease takes whichever machine is ready first, and not the one that was created for it.
+"""
 
 from hostler.core.accounting import backoff, capacity, mutations
 from hostler.core.model.problem_keys import ProblemKind
@@ -10,6 +13,7 @@ from hostler.core.warm import warm_target
 
 
 def place(state: State, pool: PoolState) -> None:
+    """Run the pass for one pool."""
     position = 0
     while (pool.open or pool.dedicated) and not pool.paused and position < len(pool.waiting):
         lease = pool.waiting.at(position)
@@ -25,16 +29,16 @@ def place(state: State, pool: PoolState) -> None:
 
 
 def _own_machines(pool: PoolState, lease: Lease) -> list[Machine]:
-    """Those dedicated to its tenant that it could land on now, in the order of `_best_machine`."""
+    """Return the ready machines that are dedicated to the lease's tenant, the fullest first."""
     machines = reversed(pool.dedicated.get(lease.tenant, {}).values())
     ready = [m for m in machines if m.state is MachineState.READY and m.connected]
     return sorted(ready, key=lambda machine: machine.contribution.dedicated)
 
 
 def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
-    """The fullest, then the latest to come free, so that the others can drain.
+    """Return the fullest machine, then the latest to come free, so that others can go idle.
 
-    One whose place under a cap another pool waits for comes last.
+    A machine on a provider at whose cap another pool waits comes last.
     """
     awaited = [provider.spec.name for provider in pool.capped if provider.contested]
     last_resort = None
@@ -48,12 +52,13 @@ def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
 
 
 def _must_fall_back(state: State, pool: PoolState, lease: Lease) -> bool:
-    """Whether the machine that the lease gave up is the only room there is or can be."""
+    """Whether the machine that the lease gave up is the only room that there is or can be."""
     elsewhere = pool.supply - state.machines[lease.avoid].contribution.supply + pool.resumable
     return bool(elsewhere <= 0 and capacity.growth(state, pool) <= 0)
 
 
 def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None:
+    """Give the lease a slot and, if it is for a forge, add its runner."""
     taken = state.leases_on[machine.id]
     lease.machine = machine.id
     lease.slot = next(slot for slot in range(machine.slots) if slot not in taken)
@@ -99,7 +104,10 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
 
 
 def _job_to_pin(forge: ForgeState, target: Target) -> Job | None:
-    """The oldest job of those with the fewest other pools to go to."""
+    """Return the job to tie a new runner to, on a forge such as Forgejo that can.
+
+    It is the oldest job of those with the fewest other pools to go to.
+    """
     supply = forge.runner_supply.get(target)
     if warm_target.keeps_runners(target[0].spec) or (supply and (supply.wanted or supply.spare)):
         return None  # a runner with no handle would race it for the job

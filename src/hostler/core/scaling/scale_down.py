@@ -1,4 +1,17 @@
-"""Scale down."""
+"""The third pass, downwards: when an idle machine is deleted.
+
+A ready machine with no lease is deleted once all of these hold:
+
+- It has been idle for the pool's `idle_time`.
+- Without it, the pool still has enough free slots for its waiting leases, its reservations and its
+  warm target.
+- Its provider does not bill by the period, or the period that is paid for is about to end.
+
+It is suspended instead if the pool's suspended tier is short. It goes at once if the pool is over
+its cap, or if another pool waits for its capacity (`yielding.py`). A warm machine with a listening
+runner is not idle until that runner is retired (`lifecycle/runner_retirement.py`). A machine that
+is used up, failed, drifted or expired is drained by `lifecycle/machines.py`.
+"""
 
 from itertools import islice
 
@@ -17,6 +30,7 @@ MAX_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid period
 
 
 def scale_down(state: State, pool: PoolState, to_park: int) -> None:
+    """Delete or suspend what the pool does not need. `to_park` is what `scale_up` returned."""
     bare = warm_target.keeps_bare_machines(pool.spec)
     if pool.fallbacks:
         drift.make_room(state, pool)
@@ -29,7 +43,7 @@ def scale_down(state: State, pool: PoolState, to_park: int) -> None:
 
 
 def _make_room(state: State, pool: PoolState) -> None:
-    """Failed machines that are kept for a look give up the cap to anyone who waits."""
+    """Delete failed machines that are kept for inspection, if anyone waits for their capacity."""
     slots = (
         sum(pool.backlog.values())
         + len(pool.pending_admission)
@@ -41,6 +55,7 @@ def _make_room(state: State, pool: PoolState) -> None:
 
 
 def _remove_surplus(state: State, pool: PoolState, keep: int, to_park: int) -> None:
+    """Delete the idle machines beyond the `keep` warm slots, and suspend up to `to_park`."""
     if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
         for machine in list(islice(_unneeded(pool), capacity.staying_over_cap(pool))):
             _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
@@ -65,7 +80,10 @@ def _remove_surplus(state: State, pool: PoolState, keep: int, to_park: int) -> N
 
 
 def _about_to_be_needed(state: State, pool: PoolState) -> int:
-    """Jobs whose registrations have only just begun to fail. Their machines would be made again."""
+    """Count the jobs whose registrations have only just begun to fail.
+
+    Their machines are kept, since they would be created again as soon as the forge recovers.
+    """
     jobs = 0
     for forge, count in pool.backlog.items():
         problem = state.problems.get(ProblemKind.REGISTER(forge))
@@ -77,7 +95,10 @@ def _about_to_be_needed(state: State, pool: PoolState) -> int:
 
 
 def _remove_idle_dedicated(state: State, pool: PoolState) -> None:
-    """They are no warm capacity, since the next job may be another repository's."""
+    """Delete dedicated machines that are past their idle time.
+
+    They are not warm capacity, since the next job may be another repository's.
+    """
     if CALLERS in pool.asking:  # unlike a runner's lease, a caller's waits on a full pool
         DedicatedCapacity(state).make_room(pool, CALLERS, capacity.shortfall(state, pool, 0))
     unneeded = set(capacity.unneeded_dedicated(pool))
@@ -87,7 +108,10 @@ def _remove_idle_dedicated(state: State, pool: PoolState) -> None:
 
 
 def _park(state: State, pool: PoolState, wanted: int, awake_to_spare: int, surplus: int) -> int:
-    """Returns the slots put to sleep. What still boots is no stand-in for a warm machine."""
+    """Suspend up to `wanted` idle machines, and return how many slots they have.
+
+    Enough ready machines stay for the warm target. Those that still boot do not count towards it.
+    """
     parked = 0
     for machine in list(pool.idle.values()):
         slots, fresh = machine.contribution.supply, not machine.uses or not machine.max_uses
@@ -104,7 +128,7 @@ def _unneeded(pool: PoolState) -> list[Machine]:
 
 
 def _paid_for(state: State, pool: PoolState, machine: Machine) -> bool:
-    """Whether deleting it now would save nothing."""
+    """Whether deleting the machine now would save nothing. If so, set a timer for when it would."""
     period = state.providers[machine.provider].spec.billing_period
     if not period:
         return False

@@ -1,4 +1,8 @@
-"""The third pass: waiting leases plus the warm target, against supply."""
+"""The third pass, upwards: create machines for the waiting leases and the warm target.
+
+The shortfall is those two less the pool's supply. Suspended machines are resumed first. Caps,
+budgets, backoffs and rate limits all bound what is created.
+"""
 
 from hostler.core.accounting import backoff, capacity, mutations, provider_choice
 from hostler.core.lifecycle import machines
@@ -12,6 +16,10 @@ from hostler.core.warm import warm_target
 
 
 def scale_up(state: State, pool: PoolState) -> int:
+    """Resume or create what the pool lacks.
+
+    Return how many machines its suspended tier lacked, which is negative if it has too many.
+    """
     bare = warm_target.keeps_bare_machines(pool.spec)
     short = capacity.shortfall(state, pool, pool.level.create if bare else 0)
     if short > 0 and pool.resumable and not state.stopping and not pool.paused:
@@ -24,6 +32,7 @@ def scale_up(state: State, pool: PoolState) -> int:
 
 
 def _resume(state: State, pool: PoolState, short: int) -> int:
+    """Resume suspended machines for up to `short` slots, and return the slots that are still short."""
     for machine in list(pool.parked.values()):
         if short > 0 and machine.contribution.resumable:
             short -= machine.contribution.resumable
@@ -32,7 +41,7 @@ def _resume(state: State, pool: PoolState, short: int) -> int:
 
 
 def _create(state: State, pool: PoolState, count: int, awake: int) -> None:
-    """Those after the first `awake` are for the suspended tier."""
+    """Create up to `count` machines. Those after the first `awake` are for the suspended tier."""
     spec = pool.spec
     count = min(count, capacity.growth(state, pool))
     if not count:
@@ -76,6 +85,7 @@ def _choose_source(state: State, pool: PoolState, to_suspend: bool) -> Source | 
 
 
 def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
+    """Whether a create rate limit holds the next machine back. If not, count the machine."""
     name = pool.spec.name
     ready_at = max(pool.bucket.ready_at(), provider.bucket.ready_at())
     if state.wait_until(ready_at, Wake.POOL, name):

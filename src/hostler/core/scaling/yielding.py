@@ -1,6 +1,6 @@
-"""Making room under a provider's cap for someone who waits, at the cost of other pools.
+"""Free capacity under a provider's cap for whoever is first in line, at the cost of other pools.
 
-A place that is already being freed is counted on first. Then a machine that nobody needs is
+A machine that is already being deleted is counted on first. Then a machine that nobody needs is
 deleted. With neither, other pools' machines take no later job, so that one of them comes free.
 """
 
@@ -13,7 +13,7 @@ from hostler.core.model.transitions import Trigger
 
 
 class FreedCapacity:
-    """The places that one pass counts on, so that each goes to one pool alone."""
+    """The capacity that one pass counts on being freed, so that each machine goes to one pool."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -25,15 +25,17 @@ class FreedCapacity:
             provider.withheld.clear()
 
     def has_any(self, pool: PoolState) -> bool:
+        """Whether this pass has found capacity for someone in the pool."""
         return bool(self._slots.get(pool))
 
     def find_for_admitted(self, pool: PoolState) -> None:
+        """Free capacity for leases that the pool has admitted and cannot serve."""
         short = capacity.shortfall(self._state, pool, 0) - pool.resumable
         if short > 0 and not capacity.growth(self._state, pool):
             self._find(pool, min(capacity.machines_for(pool, short), capacity.pool_room(pool)))
 
     def find(self, pool: PoolState, tenant: str) -> bool:
-        """Find a place for one more slot. False if there is none to be had yet."""
+        """Free capacity for one more slot. Return False if there is none to be had yet."""
         slots = self._slots.get(pool, Counter()) + Counter([tenant if pool.spec.dedicates else ""])
         if pool.spec.dedicates:
             machines = sum(capacity.machines_for(pool, count) for count in slots.values())
@@ -69,11 +71,12 @@ class FreedCapacity:
         return planned < capacity.creates_allowed(self._state, pool, provider.spec.name)
 
     def _is_freeing(self, provider: ProviderState) -> bool:
+        """Whether a machine is being deleted there that nobody counts on yet."""
         over = max(0, capacity.existing(provider) - (provider.spec.max_machines or 0))
         return provider.leaving - over > self._counted[provider]
 
     def _free(self, pool: PoolState, provider: ProviderState) -> bool:
-        """Delete unneeded machines until a place is being freed. A lowered cap takes several."""
+        """Delete unneeded machines until room is being freed. A lowered cap takes several."""
         reason = Reason.YIELDS_TO_POOL(pool=pool.spec.name, provider=provider.spec.name)
         while machine := next(capacity.yieldable(self._state, provider, pool), None):
             mutations.move_machine(self._state, machine, Trigger.SCALE_DOWN, reason)
@@ -82,7 +85,7 @@ class FreedCapacity:
         return False
 
     def withhold(self, pool: PoolState, tenant: str, headroom: int) -> int:
-        """The pool's headroom, less the free slots on machines whose places an older job awaits."""
+        """Return the pool's headroom, less free slots on machines that must come free."""
         for provider in pool.capped if self._awaited_by else ():
             awaited = any(other is not pool for other in self._awaited_by.get(provider, ()))
             if awaited and headroom > 0:
@@ -93,7 +96,7 @@ class FreedCapacity:
 
 
 def slots_to_withhold(state: State, pool: PoolState, provider: ProviderState, tenant: str) -> int:
-    """The pool's free slots there, on machines that will be idle once their jobs have ended.
+    """Return the pool's free slots there, on machines that go idle when their jobs end.
 
     A caller may hold its slot for days, so its machine is not waited for.
     """

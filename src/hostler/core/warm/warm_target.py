@@ -1,4 +1,4 @@
-"""The warm target: how much capacity to keep ahead of demand, and in what form."""
+"""Work out a pool's warm target: how many spare slots to keep, and in what form."""
 
 from math import ceil, inf
 
@@ -13,6 +13,7 @@ from hostler.core.warm.forecast import learning
 
 
 def refresh(state: State, pool: PoolState) -> None:
+    """Update the pool's warm level, and log a change of its target."""
     old, new = pool.level, level(state, pool)
     pool.level = new
     if new.wake_at < inf:
@@ -27,6 +28,7 @@ def refresh(state: State, pool: PoolState) -> None:
 
 
 def level(state: State, pool: PoolState) -> WarmLevel:
+    """Return the warm level for now. A paused pool, or one near its budget, keeps nothing warm."""
     warm = pool.spec.warm
     rule, wake_at = warm.rule, inf
     if warm.timetable is not None:
@@ -52,6 +54,7 @@ def level(state: State, pool: PoolState) -> WarmLevel:
 
 
 def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
+    """Return the slots that `min_idle` or `scale_factor` asks for, with the reason."""
     scaled = ceil(rule.scale_factor * in_use - 1e-9)
     scaled = min(scaled, rule.scale_factor_limit or scaled)
     if scaled > rule.min_idle:
@@ -60,26 +63,28 @@ def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
 
 
 def listens(spec: PoolSpec) -> bool:
-    """Whether its spare slots are listening runners rather than bare machines."""
+    """Whether the pool's spare slots are listening runners."""
     return bool(spec.offers) and (spec.warm.listening or not spec.calls_home)
 
 
 def keeps_bare_machines(spec: PoolSpec) -> bool:
+    """Whether the pool's spare slots are machines with no runner on them."""
     return spec.calls_home and not listens(spec)
 
 
 def asks_for_spares(spec: PoolSpec) -> bool:
+    """Whether the pool's config can ever ask for a spare slot."""
     warm, rule = spec.warm, spec.warm.rule
     return bool(rule.min_idle or rule.scale_factor or warm.timetable or warm.wait_cost)
 
 
 def keeps_runners(spec: PoolSpec) -> bool:
-    """Whether it ever asks for listening spares, so that `idle_time` applies to its runners."""
+    """Whether the pool ever keeps listening spares, so that `idle_time` applies to its runners."""
     return listens(spec) and asks_for_spares(spec)
 
 
 def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:
-    """This forge's share of the pool's listening spares: how many to make, and to keep."""
+    """Return this forge's part of the pool's listening spares: how many to start, and to keep."""
     if not pool.level.keep or not listens(pool.spec) or forge.spec.name not in pool.spec.offers:
         return 0, 0
     if forge.spec.name in pool.spec.fenced:  # a spare has no repository to be registered with
@@ -104,14 +109,14 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
 
 
 def _on_fallbacks(state: State, pool: PoolState, forge: ForgeState) -> int:
-    """Spare runners on machines of an earlier config. Their successors are started beside them."""
+    """Count spare runners on machines of an earlier config. New ones are started beside them."""
     supply = forge.runner_supply.get((pool, ""))
     runners = (*supply.wanted.values(), *supply.spare.values()) if supply else ()
     return sum(runner.machine in pool.fallbacks for runner in runners)
 
 
 def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool:
-    """Whether the pool could start one of the forge's runners, but for `max_runners`."""
+    """Whether only `max_runners` keeps the pool from starting a runner of the forge."""
     cap = forge.spec.max_runners
     if cap is None or forge.leases < cap or pool.paused:
         return False
@@ -122,6 +127,7 @@ def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool
 
 
 def suspended_target(state: State, pool: PoolState) -> int:
+    """Return how many suspended machines the pool should have now."""
     wanted = pool.spec.warm.min_suspended
     if not wanted or state.stopping or pool.paused:
         return min(wanted, len(pool.parked))

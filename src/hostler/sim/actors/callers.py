@@ -1,4 +1,4 @@
-"""Programs that use the lease API. Each knows what it was promised, and holds the core to it."""
+"""Simulate programs that use the lease API. Each knows what it was promised, and checks that."""
 
 from collections.abc import Callable
 from math import inf

@@ -1,4 +1,6 @@
-"""The shell around the real core: it commits, acts, crashes, and starts again from the records."""
+"""Simulate the runtime around the real core: commit, act, crash, and restart from the stored
+records.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -97,13 +99,14 @@ class Controller(TrueController):
         refused: Callable[[HostlerError], object] | None = None,
         lost: Callable[[], object] | None = None,
     ) -> None:
-        """Post an event whose sender learns whether it was committed."""
+        """Post an event whose sender learns whether it was committed, refused or lost."""
         if self.up:
             self.inbox.append((event, Reply(done, refused, lost)))
         elif lost:
             lost()
 
     def step(self) -> None:
+        """Run one step of the core, with a chance of a crash before or after each effect."""
         world, dice, now = self.world, self.dice, self.clock.now
         self._count_step(now)
         refusals: dict[int, HostlerError] = {}
@@ -173,6 +176,7 @@ class Controller(TrueController):
                 reply.done()
 
     def _plan_again(self, now: float) -> None:
+        """Check that planning again does nothing, and that every change was stored."""
         again = self.core.plan(now)
         if done := [*again.actions, *again.records, *again.decisions]:
             raise Violation(12, f"planning again gave {done[0]}")

@@ -1,4 +1,4 @@
-"""A forge's own life: jobs come, are given to runners, and end."""
+"""Simulate a forge's own behaviour: jobs come, are assigned to runners, and end."""
 
 from math import inf
 
@@ -61,7 +61,7 @@ class Forge(TrueForge):
         self._enqueue(job)
 
     def _use_id_again(self, job: TrueJob, runner: TrueRunner) -> None:
-        """A cancel and a re-run between two polls, or a restore from a backup. No hook tells."""
+        """Queue a running job again under its id, as a quick re-run or a restore does."""
         if runner.running_job is job and runner.had_job and not job.out_of_sight:
             self.world.trail.note(self.clock.now, f"{job.forge} queues {job.id} again")
             self.deregister(runner)
@@ -138,7 +138,7 @@ class Forge(TrueForge):
             self.clock.after(flight, self.world.programs.receive, runner, job)
 
     def _go_stale(self, job: TrueJob, runner: TrueRunner, hidden: float) -> float:
-        """One spell in which the runner does not read as busy. Returns how long its job hides."""
+        """Start a spell in which a busy runner reads as idle. Return how long its job is hidden."""
         dice, pool = self.dice, runner.pool
         has_guest = pool.calls_home and "network_lost" not in self.world.scenario.faults
         length = dice.up_to(pool.blind_confirmation * (5 if has_guest else 1) - 1)
@@ -170,7 +170,7 @@ class Forge(TrueForge):
             self.world.programs.job_cancelled(runner)
 
     def abandon(self, runner: TrueRunner) -> None:
-        """The program has gone without a word."""
+        """Note that a runner program has gone without telling the forge."""
         self.listening.pop(runner.name, None)
         if runner.job and runner.job.state is JobState.RUNNING:
             self.clock.after(ZOMBIE_TIMEOUT * self.world.pace, self._time_out, runner.job, runner)
@@ -213,7 +213,7 @@ class Forge(TrueForge):
         self.registered.pop(runner.name, None)
 
     def show(self, job: TrueJob) -> None:
-        """Let the API and the webhooks catch up with the job."""
+        """Let the API and the webhooks catch up with the job's true state."""
         if self.clock.now < job.hidden_until or (job.shown and job.shown[-1][1].state is job.state):
             return
         report = self._report(job, job.state)

@@ -1,4 +1,4 @@
-"""A forge as its adapter shows it to the core, with every way in which a call goes wrong."""
+"""Answer the core's forge calls as an adapter would, with every way in which a call goes wrong."""
 
 from dataclasses import replace
 

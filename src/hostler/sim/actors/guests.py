@@ -1,4 +1,4 @@
-"""The guests on the machines, and the hub that they call."""
+"""Simulate the guests on the machines, and hostler's hub that they connect to."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -67,7 +67,7 @@ class Guests:
         return connection
 
     def _call(self, machine: TrueMachine) -> None:
-        """The guest calls afresh, says how its slots are, and takes its commands."""
+        """Have a guest reconnect, report on its slots, and take its commands."""
         if not (machine.reachable and self.world.controller.up):
             return
         connection = self._connection(machine)

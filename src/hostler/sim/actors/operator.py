@@ -1,4 +1,4 @@
-"""Someone who changes the config, pauses pools and removes machines while jobs run."""
+"""Simulate an operator who changes the config, pauses pools and removes machines while jobs run."""
 
 from functools import partial
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The forges' runner programs, as they run on machines."""
+"""Simulate the forges' runner programs, as they run on machines."""
 
 from math import inf
 
@@ -30,18 +30,18 @@ class Programs:
             self.orphaned(runner)
 
     def _mark_failed(self, runner: TrueRunner) -> None:
-        """The verdict on it may wait for its deregistration; see `Observations`."""
+        """Note a runner's bad end. hostler may learn of it only at the deregistration."""
         if runner.machine and not runner.over:
             runner.failed_until = inf
             runner.machine.failed_runners.append(runner)
 
     def forgotten(self, runner: TrueRunner) -> None:
-        """The forge has taken its job away without telling it, so it runs on."""
+        """Let a runner run on after the forge has silently taken its job away."""
         runner.jobless_since = self.clock.now
         self._mark_failed(runner)
 
     def orphaned(self, runner: TrueRunner) -> None:
-        """Without its registration, a runner may exit or go on asking for ever."""
+        """Let a runner that has lost its registration exit, or go on asking for ever."""
         self._mark_failed(runner)
         if self.dice.chance(0.5):
             self.exit(runner, self.dice.pick((0, 1)))
@@ -67,7 +67,7 @@ class Programs:
             self.world.later(self.dice.between(0, job.duration), self._crash, runner, 0)
 
     def miss(self, runner: TrueRunner) -> None:
-        """The forge has given it a job, and it listens on."""
+        """Let a runner listen on, because the answer that gave it a job was lost."""
         assert runner.machine
         runner.unreached = True
         runner.machine.uses -= 1

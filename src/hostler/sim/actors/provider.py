@@ -1,4 +1,4 @@
-"""A provider, as its adapter shows it to the core, and the fates of its machines."""
+"""Answer the core's provider calls as an adapter would, and decide what becomes of each machine."""
 
 from math import inf
 
@@ -124,7 +124,7 @@ class Provider:
         machine.denied_until = self.clock.now + length
 
     def _denies(self, machine: TrueMachine) -> bool:
-        """Only while something shows that it exists. Otherwise nobody could know better."""
+        """Whether to deny a machine now. That happens only while other evidence shows it."""
         if self.clock.now >= machine.denied_until or machine.dismissed or machine.parked:
             return False
         if runner := machine.boot_runner:

@@ -1,4 +1,4 @@
-"""What a forge pushes: webhooks, or a scale set's messages."""
+"""Simulate what a forge pushes: webhooks, or a scale set's messages."""
 
 from functools import partial
 
@@ -50,7 +50,7 @@ class Webhooks:
         self.world.controller.submit(event, lost=partial(self._undelivered, job, report))
 
     def reconnect(self) -> None:
-        """A scale set's messages come in order, and again until they are acknowledged."""
+        """Schedule a scale set's next message. They come in order, until acknowledged."""
         if self.style == "counts" and not self._message_due:
             self._message_due = True
             self.forge.count_is_late = self.dice.injects("hook_late")
@@ -71,7 +71,7 @@ class Webhooks:
         self.world.controller.submit(event, done=partial(self._acknowledge, len(self._items)))
 
     def _room(self, labels: Labels) -> int:
-        """How many more jobs the scale set may be assigned. Its one label is its pool's name."""
+        """Return how many more jobs the scale set may be assigned. Its label is its pool's name."""
         (pool,) = labels
         running = sum(
             job.labels == labels and job.runner not in ("", "rival")

@@ -1,4 +1,4 @@
-"""How many cases each judge has checked, and how many it has let pass, and why."""
+"""Count the cases that each checker has checked, and those that it has exempted, with the reasons."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Case(Enum):
-    """What is judged, with its invariant."""
+    """A kind of case that is checked, with its invariant."""
 
     __hash__ = object.__hash__  # an Enum's own is slow, and these are counted at every step
 
@@ -36,7 +36,7 @@ class Case(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """Each counter is by case and reason."""
+    """The counts of checked and exempt cases, each by case and reason."""
 
     checked: Counter[tuple[Case, str]]
     exempt: Counter[tuple[Case, str]]
@@ -52,7 +52,7 @@ class Coverage:
         self.exempt[case, reason] += 1
 
     def note(self, case: Case, exemption: str) -> bool:
-        """Count the case as exempt if there is a reason. True if it is to be checked."""
+        """Count a case, as exempt if there is a reason. Return True if it is to be checked."""
         (self.exempt if exemption else self.checked)[case, exemption] += 1
         return not exemption
 

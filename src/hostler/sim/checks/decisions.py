@@ -1,4 +1,4 @@
-"""Notes what the core has decided, in its records and its actions, and calls on the judges."""
+"""Note what the core has decided, in its records and its actions, and pass it to the checkers."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -71,7 +71,7 @@ class Decisions:
         self._owners: dict[str, TrueCaller] = {}
 
     def committed(self, records: list[Record]) -> None:
-        """Records are the core's decisions as callers and operators see them."""
+        """Check the records of a step, which are its decisions as callers see them."""
         world = self.world
         leases, machines, runners = [], [], []
         for record in records:

@@ -1,7 +1,7 @@
-"""The true causes for which a machine or runner may go, each with the time that it must take.
+"""The true grounds on which a machine or runner may go, each with the time that it must take.
 
-A ground is *checked* if the world shows it exactly. It is an *exemption* if the world can only
-say that it may hold. Either must hold at the moment of the decision.
+A ground is *checked* if the world shows it exactly. It is an *exemption* if the world can only say
+that it may hold. Either must hold at the moment of the decision.
 """
 
 from math import inf
@@ -74,7 +74,7 @@ class Grounds:
         return None
 
     def order(self, machine: TrueMachine, pool: PoolSpec | None) -> Ground | None:
-        """What the operator or the config asks for."""
+        """Return the ground that the operator or the config gives for removing a machine."""
         world, then = self.world, machine.pool
         stopping = world.controller.stopping and then.delete_on_shutdown
         if pool is None or machine.removed or stopping or pool.name in self.observed.drained:
@@ -88,7 +88,7 @@ class Grounds:
         return None
 
     def _need(self, machine: TrueMachine, pool: PoolSpec) -> Ground | None:
-        """What its place or its cost is needed for."""
+        """Return a ground if the machine's capacity or cost may be needed for something else."""
         staying = self.observed.staying(pool)
         if len(staying) > pool.max_machines:
             return Ground("its pool is over its cap")
@@ -108,7 +108,7 @@ class Grounds:
         return limit < inf and self.spending.at_most(pool) >= limit
 
     def rivals(self, pool: PoolSpec, provider: str) -> list[PoolSpec]:
-        """The other pools under that provider's cap."""
+        """Return the other pools under that provider's cap."""
         spec = self.world.controller.spec
         if spec.providers[provider].max_machines is None:
             return []
@@ -119,7 +119,7 @@ class Grounds:
         ]
 
     def _gives_way(self, machine: TrueMachine, pool: PoolSpec) -> bool:
-        """Whether other pools want more places under the cap than are free or being freed."""
+        """Whether other pools want more machines under the cap than are free or being freed."""
         world = self.world
         cap = world.controller.spec.providers[machine.provider].max_machines
         wanted = sum(map(self._most_wanted, self.rivals(pool, machine.provider)))
@@ -130,7 +130,7 @@ class Grounds:
         return wanted + self._most_wanted(pool) > cap - len(there) + leaving
 
     def _serves_another(self, machine: TrueMachine, pool: PoolSpec) -> bool:
-        """Whether it is dedicated, and holds a place under a cap while someone else waits."""
+        """Whether a dedicated machine holds room under a cap while another tenant waits."""
         if not (pool.dedicates and machine.landings):
             return False
         world = self.world
@@ -144,7 +144,7 @@ class Grounds:
         return bool(tenants - {machine.tenant})
 
     def _most_wanted(self, pool: PoolSpec) -> int:
-        """In machines."""
+        """Return the most machines that the pool could want to add."""
         slots = self.known.most_waiting(pool)
         room = pool.max_machines - len(self.observed.staying(pool))
         return max(0, min(room, slots if pool.dedicates else -(-slots // pool.slots_per_machine)))
@@ -170,9 +170,9 @@ class Grounds:
         return PASSED_BY if self.passed_by(runner) is not None else None
 
     def passed_by(self, runner: TrueRunner) -> list[TrueJob] | None:
-        """The jobs that were just shown as queued, beside which it has listened for long enough.
+        """Return the queued jobs beside which the runner has listened for long enough.
 
-        Empty if a count has stood for so long, and None if there is neither.
+        The list is empty if only a count has stood for so long. With neither, return None.
         """
         world, spec = self.world, self.world.forges[runner.forge].spec
         patience = min(spec.deaf_after, max(runner.pool.grace, 3 * spec.settle))

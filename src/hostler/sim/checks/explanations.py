@@ -1,4 +1,4 @@
-"""The judge of invariant 15: what hostler says of a wait, now and in its history, is true."""
+"""Check invariant 15: what hostler says about a wait, now and in its history, is true."""
 
 from math import inf
 
@@ -79,7 +79,7 @@ class Explanations:
                 raise Violation(15, f"it is not the cause in {name} that {blocker.sentence}", name)
 
     def _holds(self, pool: PoolSpec, blocker: Blocker) -> bool | None:
-        """None where the world cannot tell."""
+        """Whether a blocker is true, or None where the world cannot tell."""
         world, name = self.world, pool.name
         machines = list(self.observed.counted.values())
         match blocker.kind:

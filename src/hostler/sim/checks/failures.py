@@ -1,6 +1,6 @@
-"""The failures that hostler has really met, and the longest that each lets it back off.
+"""Track the failures that hostler has really met, and the longest backoff that each allows.
 
-These are the documented delays, counted from the world's side. No record of the core's is read.
+These are the documented delays, counted from the world's side.
 """
 
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Failures:
                     self.ever_at[pool.name, source.provider] = self.clock.now
 
     def tried(self, keys: tuple[Key, ...]) -> None:
-        """After two failures in a row, each try is followed by another delay."""
+        """Note an attempt. After two failures in a row, each is followed by another delay."""
         for key in keys if self._series else ():
             if (series := self._live(key)) and series.count > 1:
                 self._extend(series, 0.0)
@@ -66,24 +66,24 @@ class Failures:
         return series if series and self.clock.now <= series.until + FORGOTTEN_AFTER else None
 
     def last_at(self, keys: tuple[Key, ...]) -> float:
-        """Of those that nothing has worked after."""
+        """Return the time of the last of these failures that nothing has worked after."""
         return max((series.last_at for key in keys if (series := self._live(key))), default=-inf)
 
     def hold_up(self, keys: tuple[Key, ...], *, trying: bool) -> bool:
-        """While one try is under way, no second one is owed."""
+        """Whether a backoff may hold. While one try is under way, no second one is owed."""
         for series in filter(None, map(self._live, keys)):
             if self.clock.now <= series.until or (trying and series.count > 1):
                 return True
         return False
 
     def restarted(self, lost: float) -> None:
-        """A stored deadline is on hostler's clock, which may have lost time while it was down."""
+        """Extend the backoffs by the time that hostler's clock lost while it was down."""
         self.lost += lost
         for series in self._series.values():
             series.until += lost
 
     def end(self, key: Key, began: float = inf) -> None:
-        """Something that began then has worked."""
+        """End a series of failures, because an attempt that began at `began` has worked."""
         if (series := self._series.get(key)) and series.last_at < began:
             del self._series[key]
 
@@ -94,7 +94,7 @@ class Failures:
             )
 
     def worked(self, runner: TrueRunner) -> None:
-        """Hostler has been told that it has a job."""
+        """End the failures that concern a runner which hostler knows to have a job."""
         machine = runner.machine
         if self._series and machine and runner.running_job and not runner.over:
             self.served(machine)

@@ -1,7 +1,7 @@
-"""What hostler has been told of each job, true or not.
+"""Track what hostler has been told about each job, whether it was true or not.
 
-A judge may hold against it only a job of which it has good word, and may excuse it only by a job
-that it has cause to think queued.
+A checker may hold against hostler only a job that was truly reported as queued. It may excuse
+hostler only by a job that hostler has cause to think queued.
 """
 
 from collections.abc import Iterable, Iterator
@@ -29,12 +29,12 @@ class JobKnowledge:
         self.unmatched: dict[TrueRunner, float] = {}  # has a job, but the core knows not which
 
     def waiting_for(self, pool: PoolSpec) -> Iterator[TrueJob]:
-        """Every job that hostler may think queued, and that has the pool's labels."""
+        """Yield every job with the pool's labels that hostler may think is queued."""
         for forge, offer in pool.offers.items():
             yield from (job for job in self.seem_queued[forge] if job.labels <= offer)
 
     def most_waiting(self, pool: PoolSpec) -> int:
-        """With counted jobs, and with callers that have no slot."""
+        """Count those jobs, with counted jobs and callers that have no slot."""
         counted = sum(self.counts.get(offer, 0) for offer in pool.offers.items())
         callers = (each for each in self.world.callers.values() if each.pool == pool.name)
         return (
@@ -74,7 +74,7 @@ class JobKnowledge:
                 del self.unmatched[runner]
 
     def reports(self, forge: str, reports: Iterable[JobReport], began: float | None) -> None:
-        """`began` is None for pushed news."""
+        """Note reports on jobs. `began` is None for those that a forge has pushed."""
         jobs, runners = self.world.forges[forge].jobs, self.world.runners
         for report in reports:
             job = jobs[report.id]

@@ -1,6 +1,6 @@
-"""Notes what the core has been told.
+"""Track what the core has been told about machines, runners and pools.
 
-Only what was committed counts: an event absorbed just before a crash was never told.
+Only what was committed counts. An event that was handled just before a crash was never told.
 """
 
 from collections.abc import Callable, Iterable
@@ -81,7 +81,7 @@ class Observations:
                 self.failures.corrected(name)
 
     def restarted(self, lost: float) -> None:
-        """`lost` is how far hostler's clock has fallen behind the world's in that."""
+        """Note a restart, in which hostler's clock has fallen `lost` seconds behind."""
         self.reconfigured()
         for runner in self.world.runners.values():
             runner.idle_readings.clear()
@@ -196,6 +196,7 @@ class Observations:
             self.failures.add(("machines", machine.pool.name, machine.provider))
 
     def _write_off(self, id: str) -> None:
+        """Note from when hostler has no cause to count a machine that does not exist."""
         machine = self.world.machines[id]
         horizon = self.world.scenario.spec.providers[machine.provider].horizon
         if not machine.exists and machine.written_off_at == inf:

@@ -1,4 +1,4 @@
-"""The judge of invariant 13: at a shared cap, no pool is given a place ahead of an older job."""
+"""Check invariant 13: at a shared cap, no pool is served ahead of another pool's older job."""
 
 from math import inf
 
@@ -41,7 +41,7 @@ class Order:
         self.empty_at: dict[str, float] = {}  # by pool, the last moment at which it had no lease
 
     def giving(self, name: str, forge: str) -> None:
-        """A pool has just been given a place for one of this forge's runners."""
+        """Check a lease that a pool has just been given for one of this forge's runners."""
         spec = self.world.controller.spec
         pool = spec.pools.get(name)
         for other in spec.pools.values() if pool else ():
@@ -63,7 +63,7 @@ class Order:
                     raise Violation(13, message, job.id)
 
     def ordering(self, machine: TrueMachine) -> None:
-        """A pool whose creates have twice had no answer must not take the last shared place."""
+        """Check that a pool with two unanswered creates does not take the last of a shared cap."""
         world, name = self.world, machine.provider
         cap = world.controller.spec.providers[name].max_machines
         if cap is None or not self.grounds.rivals(machine.pool, name):
@@ -85,7 +85,7 @@ class Order:
             raise Violation(13, message, *(m.id for m in there))
 
     def _shared_provider(self, pool: PoolSpec, other: PoolSpec) -> str:
-        """The one with a cap, on which the pool depends, and which the other could use."""
+        """Return the capped provider on which the pool depends, if the other may use it."""
         name, *others = (source.provider for source in pool.sources)
         capped = self.world.controller.spec.providers[name].max_machines is not None
         shared = any(source.provider == name for source in other.sources)
@@ -94,7 +94,7 @@ class Order:
     def _first_unserved(
         self, pool: PoolSpec, provider: str, forge: str
     ) -> tuple[TrueJob, float] | None:
-        """A job of the pool alone for which no place is there, on its way, or being freed.
+        """Return the first job that only this pool fits and that has no capacity coming.
 
         With it comes the time of its turn, which moves back for each later job that has gone first.
         """
@@ -173,7 +173,7 @@ class Order:
         return not any(waits.has_headroom(pool, s.provider, machines) for s in pool.sources)
 
     def _has_unready(self, pool: PoolSpec) -> bool:
-        """Such a machine was made for an older job, and its other slots are not withheld."""
+        """Whether a machine is booting for an older job. Its other slots are not withheld."""
         return pool.calls_home and any(
             machine.unready and (machine.decided_at < self.clock.now or pool.slots_per_machine > 1)
             for machine in self.observed.staying(pool)

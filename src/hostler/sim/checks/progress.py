@@ -1,4 +1,4 @@
-"""The judge of invariants 10 and 11, and of waste: jobs are served, and at no needless cost."""
+"""Check invariants 10 and 11: jobs are served, failures slow down, and no machine is wasted."""
 
 from collections import Counter, defaultdict
 from math import inf
@@ -57,7 +57,7 @@ class Progress:
                 raise Violation(10, message, machine.id)
 
     def handling_loss(self, call: FailJob | RerunJobs) -> None:
-        """A job that its machine took with it is owed one more run, where the config says so."""
+        """Note that a job which was lost with its machine is owed a re-run."""
         if isinstance(call, RerunJobs):
             self._rerun.update({(call.forge, job.name): True for job in call.jobs})
             return
@@ -66,7 +66,7 @@ class Progress:
             self._rerun.setdefault((call.forge, call.job.name), False)
 
     def timed_out(self, job: TrueJob, runner: TrueRunner) -> None:
-        """The forge has had to end a job by itself. The core must have noticed first."""
+        """Check that hostler noticed a stranded job before the forge had to time it out."""
         world = self.world
         named = not world.forges[job.forge].profile.handles
         has_guest = runner.unreached or (runner.exit_code is not None and runner.pool.calls_home)
@@ -98,7 +98,7 @@ class Progress:
                     self._check_stopped(runner, machine)
 
     def _check_stopped(self, runner: TrueRunner, machine: TrueMachine) -> None:
-        """A runner whose job's id is in use again must go, and not wait for `max_job_time`."""
+        """Check that a runner goes soon after its job's id is used again."""
         world, forge = self.world, self.world.forges[runner.forge]
         assert runner.job
         # Only Gitea's deletion of a runner says that its job is over. Elsewhere a successor does.
@@ -119,7 +119,7 @@ class Progress:
             raise Violation(11, message, runner.name, runner.job.id)
 
     def _check_unassigned(self, job: TrueJob, names: tuple[str, ...]) -> None:
-        """Runners must not wait for ever for a job that they are never given."""
+        """Check that runners do not wait for ever for a job that they never get."""
         world, now = self.world, self.clock.now
         pools = [world.controller.spec.pools[name] for name in names]
         forge = world.forges[job.forge]
@@ -163,7 +163,7 @@ class Progress:
         ]
 
     def check_waste(self) -> None:
-        """With no faults, a pool that keeps nothing warm makes at most a machine for each job."""
+        """Check that, with no faults and nothing warm, each job costs at most one machine."""
         world = self.world
         jobs = [job for forge in world.forges.values() for job in forge.jobs.values()]
         fits = Counter(self.fitting(job) for job in jobs)

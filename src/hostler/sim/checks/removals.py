@@ -1,4 +1,4 @@
-"""The judge of invariants 6, 7 and 14: what is removed, on what evidence, and what is not."""
+"""Check invariants 6, 7 and 14: what is removed and on what evidence, and what is wrongly kept."""
 
 from math import ceil, inf
 
@@ -45,7 +45,7 @@ class Removals:
         self._surplus_since: dict[str, float] = {}
 
     def leaving(self, machine: TrueMachine) -> None:
-        """It has just been drained or deleted, which is not taken back."""
+        """Check the decision to drain or delete a machine, which is never taken back."""
         world, grounds = self.world, self.grounds
         pool = world.controller.spec.pools.get(machine.pool.name)
         if not machine.sent or (room(machine, machine.landings) <= 0 and not machine.leases):
@@ -71,7 +71,7 @@ class Removals:
         (coverage.check if ground.checked else coverage.note_exempt)(case, ground.name)
 
     def _too_soon(self, machine: TrueMachine, pool: PoolSpec) -> Violation | None:
-        """What would be wrong with its going, if it had no other ground than being idle."""
+        """Return what would be wrong with removing the machine only for being idle."""
         if machine.leases or machine.idle_since == inf:
             return Violation(7, f"{machine.id} is drained before it is idle", machine.id)
         rule, idle = (
@@ -120,7 +120,7 @@ class Removals:
         world.coverage.note(Case.ABSENCES, exemption)
 
     def retiring(self, runner: TrueRunner) -> None:
-        """A sound runner is retired only after its grace and its idle readings."""
+        """Check that a sound runner is retired only after its grace and its idle readings."""
         world, machine = self.world, runner.host
         if runner.retired or machine is None:
             return

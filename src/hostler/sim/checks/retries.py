@@ -1,4 +1,4 @@
-"""The judge of invariant 16: which provider is tried next, and what a new config may cost."""
+"""Check invariant 16: which provider is tried next, and what a new config may cost."""
 
 from math import inf
 
@@ -39,7 +39,7 @@ class Retries:
         self._rerun_at: dict[str, float] = {}  # by pool
 
     def failed(self, machine: TrueMachine) -> None:
-        """Hostler has given the machine up, and it has really failed."""
+        """Note that hostler has given up a machine which has really failed."""
         world, pool = self.world, machine.pool.name
         self.failures.add(("machines", pool, machine.provider))
         for forge in machine.pool.offers if machine.landings else ():
@@ -49,7 +49,7 @@ class Retries:
             self._failed[pool] = self.clock.now, machine.provider
 
     def leasing(self, name: str, forge: str) -> None:
-        """A lease in one pool may be the retry for another that fits the same jobs."""
+        """Note a lease, which may be the retry for another pool that fits the same jobs."""
         pools = self.world.controller.spec.pools
         labels = pools[name].offers.get(forge, frozenset()) if name in pools else frozenset()
         for other in [other for other in self._failed if other != name and other in pools]:
@@ -106,7 +106,7 @@ class Retries:
         return self.waits.provider_room(provider, list(self.observed.counted.values())) > promised
 
     def replacing(self, machine: TrueMachine, pool: PoolSpec) -> None:
-        """It goes because the image has changed. The last warm one must wait for a good new one."""
+        """Check that the last warm machine of an old image waits for a good new one."""
         world = self.world
         if not (pool.warm.rule.min_idle and world.controller.warm_rule(pool).min_idle):
             return

@@ -1,4 +1,4 @@
-"""The judge of invariants 1 to 5, each at the moment when it could break."""
+"""Check invariants 1 to 5, each at the moment when it could break."""
 
 from math import inf
 
@@ -26,7 +26,7 @@ class Safety:
         self.world, self.clock = world, world.clock
 
     def ending(self, runner: TrueRunner, cause: a.Action) -> None:
-        """Something of our doing ends the runner now, along with any job that it has."""
+        """Check an action of hostler's that ends a runner, and with it any job that it has."""
         job, machine = runner.running_job, runner.machine
         forced = job and machine and machine.forced
         if not self.world.coverage.note(Case.ENDINGS, "an operator forced it" if forced else ""):
@@ -41,7 +41,7 @@ class Safety:
             raise Violation(1, f"{runner.name} is stopped in its job with no notice", runner.name)
 
     def failing(self, runner: TrueRunner, cause: str) -> None:
-        """What the job's author is told must be true."""
+        """Check that the cause which a job's author is told is true."""
         machine = runner.machine
         untrue = {
             "": True,
@@ -53,7 +53,7 @@ class Safety:
             raise Violation(1, f"the job of {runner.name} is failed with {cause!r}", runner.name)
 
     def audit_adverts(self, forge: TrueForge) -> None:
-        """Beyond the runners and leases on record, it asks for no more jobs than its cap allows."""
+        """Check that a forge is asked for no more jobs than its `max_runners` allows."""
         controller, name = self.world.controller, forge.spec.name
         if not forge.advertised or forge.spec.max_runners is None:
             return

@@ -1,4 +1,4 @@
-"""The judge of the daily budget, which is a cap in the sense of invariant 3."""
+"""Check the daily budget, which is a cap in the sense of invariant 3."""
 
 from math import inf
 
@@ -33,11 +33,11 @@ class Spending:
             raise Violation(3, message, machine.id)
 
     def is_spent(self, pool: PoolSpec) -> bool:
-        """Beyond doubt."""
+        """Whether the pool's budget is spent beyond doubt."""
         return pool.daily_budget < inf and (self._at_least(pool) or 0) > pool.daily_budget * 1.001
 
     def _at_least(self, pool: PoolSpec) -> float | None:
-        """For its machines' running time today. None if there is no telling when today began."""
+        """Return the cost of the pool's running time today, or None if the day is unclear."""
         world, now = self.world, self.clock.now
         if pool.name in self.observed.dropped_pools or world.dice.injected["clock_steps"]:
             return None
@@ -50,7 +50,7 @@ class Spending:
         )
 
     def at_most(self, pool: PoolSpec) -> float:
-        """For all the time that hostler has had to count its machines, in whole billing periods."""
+        """Return the cost of all the time that hostler has counted, in whole billing periods."""
         world, now, total = self.world, self.clock.now, 1e-5
         for machine in world.machines.values():
             if machine.price and machine.pool.name == pool.name:

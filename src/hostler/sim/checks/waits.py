@@ -1,4 +1,4 @@
-"""The judge of invariant 9: no job waits beside headroom with nothing on the way."""
+"""Check invariant 9: no job waits beside headroom with nothing on the way."""
 
 from collections import Counter, defaultdict
 from math import inf
@@ -41,7 +41,7 @@ class Waits:
         self._skipped: dict[TrueJob, str] = {}
 
     def may_hold(self, runner: TrueRunner, jobs: list[TrueJob]) -> None:
-        """These jobs, or a count, have passed the runner by. One may be left to wait a while."""
+        """Allow a backoff for one of these jobs, or for a count, after a missed assignment."""
         holds, pools = self.holds[runner.forge], self.world.controller.spec.pools.values()
         before = max((job.passed_by for job in jobs), default=len(holds))
         for job in jobs:
@@ -57,13 +57,13 @@ class Waits:
             holds[:] = (until + lost for until in holds)
 
     def count_jobs(self) -> None:
-        """At the end. A job is exempt if any look has had to leave it out."""
+        """Count the run's jobs. A job is exempt if any audit has had to leave it out."""
         for forge in self.world.forges.values():
             for job in forge.jobs.values():
                 self.world.coverage.note(Case.JOBS, self._skipped.get(job, ""))
 
     def _assigned(self, forge: TrueForge) -> list[TrueJob]:
-        """The queued jobs, less those that wait at the forge for a pool to advertise room."""
+        """Return the queued jobs, less those that wait at the forge for an advert."""
         if not forge.profile.advertises:
             return forge.queue
         counts, assigned = Counter(self.known.counts), []
@@ -74,7 +74,7 @@ class Waits:
         return assigned
 
     def is_owed(self, job: TrueJob) -> bool:
-        """Whether hostler has good word that it is queued."""
+        """Whether hostler has been truly told that the job is queued, and has had time to act."""
         now, former = self.clock.now, job.former
         if job.told_at >= now:
             return False
@@ -128,11 +128,11 @@ class Waits:
             )
 
     def machines(self) -> list[TrueMachine]:
-        """Those that hostler still has cause to count."""
+        """Return the machines that hostler still has cause to count."""
         return [m for m in self.observed.counted.values() if m.written_off_at > self.clock.now]
 
     def coming(self, names: tuple[str, ...], machines: list[TrueMachine]) -> int:
-        """The most jobs that these pools could be expected to take with what they have."""
+        """Return the most jobs that these pools could be expected to take with what they have."""
         slots = sum(_on_the_way(m) for m in machines if m.pool.name in names and not m.dismissed)
         return slots + sum(runner.pool.name in names for runner in self.known.unaccounted)
 
@@ -140,7 +140,7 @@ class Waits:
         return sum(until >= self.clock.now for forge in forges for until in self.holds[forge])
 
     def _verdict(self, names: tuple[str, ...], jobs: list[TrueJob]) -> str:
-        """`SHORT`, or an exemption, or empty if enough is on the way or there is no headroom."""
+        """Return `SHORT`, an exemption, or nothing if enough is coming or there is no headroom."""
         spec, machines = self.world.controller.spec, self.machines()
         coming = self.coming(names, machines)
         if coming >= len(jobs):
@@ -181,7 +181,7 @@ class Waits:
         return "the budget may be spent" if spent else ""
 
     def within_quotas(self, jobs: list[TrueJob]) -> list[TrueJob]:
-        """Those that fit under their caps, even if every other job that seems live is ahead."""
+        """Return the jobs that fit their quotas even if every other live job is ahead."""
         specs = self.world.controller.spec.forges
         if not any(spec.max_per_repo or spec.max_per_owner for spec in specs.values()):
             return jobs
@@ -230,7 +230,7 @@ class Waits:
         return self.provider_room(source, machines) > 0
 
     def provider_room(self, name: str, machines: list[TrueMachine]) -> float:
-        """The least that is left under its cap."""
+        """Return the least room that is left under the provider's cap."""
         world, cap = self.world, self.world.controller.spec.providers[name].max_machines
         if cap is None:
             return inf
@@ -251,7 +251,7 @@ class Waits:
         )
 
     def _owed_a_machine(self, caller: TrueCaller, provider: str) -> bool:
-        """An admitted caller keeps its place under a provider's cap, if it has no way around."""
+        """Whether an admitted caller has a right to room under this provider's cap."""
         spec = self.world.controller.spec
         pool = spec.pools.get(caller.pool)
         lost = caller.place and (
@@ -270,7 +270,7 @@ def _quotas(job: TrueJob) -> tuple[tuple[str, str], tuple[str, str]]:
 
 
 def _on_the_way(machine: TrueMachine) -> int:
-    """The most jobs that the core could still expect it to take, from what it has been told."""
+    """Return the most jobs that the core could still expect a machine to take."""
     busy = [runner for runner in machine.runners.values() if runner.known_used]
     if machine.boot_runner:
         return 0 if machine.boot_runner.known_used else 1

@@ -1,4 +1,4 @@
-"""The committed records. At a restart they pass through the real store's codec and JSON."""
+"""Hold the committed records. At a restart they pass through the real store's codec and JSON."""
 
 import json
 import marshal
@@ -53,7 +53,7 @@ class Disk:
         return loaded
 
     def uncommitted(self) -> tuple[str, str] | None:
-        """A record that the core has changed behind the store's back, and the fields."""
+        """Return a record that the core has changed without storing it, and those fields."""
         for record, then in self._values.items():
             if (now := VALUES[type(record)](record)) != then:
                 triples = zip(STORED[type(record)], then, now, strict=True)

@@ -1,4 +1,4 @@
-"""Every kind of fault, and the one source of chance."""
+"""Every kind of fault with its usual chance, and the run's one source of randomness."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -96,7 +96,10 @@ HIDING = frozenset((
 
 
 class Dice:
-    """Uses `random()` alone, the one method whose sequence Python promises to keep."""
+    """Seeded chance.
+
+    It uses `random()` alone, the one method whose sequence Python promises to keep.
+    """
 
     def __init__(self, seed: int) -> None:
         self.roll = Random(seed).random
@@ -105,6 +108,7 @@ class Dice:
         self.on_fault: Callable[[str], object] = len
 
     def injects(self, fault: str) -> bool:
+        """Whether to inject this fault at this occasion."""
         if fault in self.rates and self.roll() < self.rates[fault]:
             self.injected[fault] += 1
             self.on_fault(fault)
@@ -118,9 +122,9 @@ class Dice:
         return choices[int(self.roll() * len(choices))]
 
     def between(self, low: float, high: float) -> int:
-        """Whole seconds, so that much happens at the same instant."""
+        """Return whole seconds, so that much happens at the same instant."""
         return int(low + self.roll() * (high - low + 1))
 
     def up_to(self, edge: float) -> float:
-        """A time that is often the very limit."""
+        """Return a time that is often the very limit."""
         return edge if self.roll() < 0.4 else self.between(0, edge)

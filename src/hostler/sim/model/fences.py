@@ -1,4 +1,4 @@
-"""Worlds with fenced pools, and the judge of what their machines serve."""
+"""Add fenced pools to a scenario, and check whose jobs their machines serve."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ ADMITTED = {
 
 
 def with_fences(scenario: Scenario, dice: Dice) -> Scenario:
-    """As the config does, it fences every pool of a forge that has a list."""
+    """Fence some pools at random and, as the config does, every pool of a forge with a list."""
     often = dice.chance(0.3)
     pools = {n: _fenced(scenario, p, dice, often) for n, p in scenario.spec.pools.items()}
     return replace(scenario, spec=replace(scenario.spec, pools=pools))
@@ -42,7 +42,7 @@ def admits(pool: PoolSpec, repo: str) -> bool:
 
 
 def check_job(machine: TrueMachine, forge: str, repo: str, listed: bool) -> None:
-    """`listed` says whether the forge has an allow or deny list."""
+    """Check that a job was allowed on the machine. `listed` says whether its forge has a list."""
     if forge in machine.pool.fenced and (
         not admits(machine.pool, repo) or (listed and repo == SHUT_OUT)
     ):

@@ -1,4 +1,4 @@
-"""How the forges differ, each as seen through its adapter."""
+"""How the forges differ, each as the core sees it through its adapter."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

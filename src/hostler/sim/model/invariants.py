@@ -1,4 +1,4 @@
-"""What must always hold."""
+"""The invariants that must always hold, and the exception for a broken one."""
 
 INVARIANTS = {
     0: "The core raises nothing but its refusals",
@@ -22,7 +22,7 @@ INVARIANTS = {
 
 
 class Violation(Exception):
-    """`about` names the machines, runners, jobs or keys whose story explains it."""
+    """A broken invariant. `about` names the machines, runners, jobs or keys that explain it."""
 
     def __init__(self, invariant: int, message: str, *about: str) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""What a seed picks: forges, providers, pools, workload and faults."""
+"""Draw a scenario from a seed: its forges, providers, pools, workload and faults."""
 
 from dataclasses import dataclass, field, replace
 from math import inf
@@ -62,7 +62,7 @@ class Scenario:
 
 
 def draw(dice: Dice, faults: float) -> Scenario:
-    """`faults` multiplies the chance of each."""
+    """Return a scenario. `faults` multiplies the chance of each fault."""
     pace = dice.pick((1, 1, 1, 3, 10))
     profiles = {f"f{n}": dice.pick(PROFILES) for n in range(dice.pick((1, 1, 2)))}
     forges = {name: _forge(dice, name, profiles[name], pace) for name in profiles}
@@ -94,7 +94,7 @@ def draw(dice: Dice, faults: float) -> Scenario:
 
 
 def crowded(scenario: Scenario, cap: int) -> Scenario:
-    """The same world with all its pools on one provider, whose cap is all that binds them."""
+    """Return the scenario with all its pools on one provider, whose cap is all that limits them."""
     spec = scenario.spec
     name = next(iter(spec.providers))
     pools = {
@@ -208,7 +208,7 @@ def _warm(dice: Dice, calls_home: bool, pace: int) -> WarmSpec:
 def _workload(
     dice: Dice, spec: Spec, profiles: dict[str, ForgeProfile], span: int, pace: int
 ) -> list[Arrival]:
-    """Bursts and single jobs that some pool fits, and a few that none does."""
+    """Return bursts and single jobs that some pool fits, and a few that none does."""
     asks = [
         (forge, labels)
         for pool in spec.pools.values()

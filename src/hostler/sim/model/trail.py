@@ -1,4 +1,4 @@
-"""Every event and action of a run. They are turned into text only when someone asks."""
+"""Record every event, action and decision of a run. They are turned into text only on request."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -36,7 +36,7 @@ class Trail:
         return blake2b(text.encode(), digest_size=16).hexdigest()
 
     def timeline(self, last: int, about: tuple[str, ...] = ()) -> list[str]:
-        """The last lines, after the earlier ones that name something in `about`."""
+        """Return the last lines, after the earlier ones that name something in `about`."""
         entries = list(self.entries)
         for place, at, decisions in reversed(self.decisions):
             entries[place:place] = [(at, decision) for decision in decisions]
@@ -88,7 +88,7 @@ def _short(text: str) -> str:
 
 @cache
 def _speller(cls: Any) -> Callable[[Any], object]:
-    """What stands for a value in JSON: every field, in a form that no hash seed changes."""
+    """Return how to put a value in JSON: every field, in a form that no hash seed changes."""
     if cls is frozenset:
         return sorted
     if cls is DemandCounted:

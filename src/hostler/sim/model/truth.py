@@ -1,4 +1,4 @@
-"""What really is. The core never sees these, and all their times are the world's."""
+"""What is really true in the simulated world. The core never sees this, and times are the world's."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class TrueJob:
 
 @dataclass(slots=True, eq=False)
 class TrueRunner:
-    """A registration, and the program that uses it."""
+    """A registration at a forge, and the runner program that uses it."""
 
     name: str
     forge: str
@@ -100,7 +100,7 @@ class TrueRunner:
 
 @dataclass(slots=True, eq=False)
 class TrueMachine:
-    """Everything for which a create was committed, whether or not it came to exist."""
+    """A machine whose create was committed, whether or not it came to exist."""
 
     id: str
     provider: str
@@ -215,7 +215,7 @@ class TrueCaller(ABC):
 
     @property
     def needs_a_slot(self) -> bool:
-        """It has none yet, or has one that may be gone or is not yet granted."""
+        """Whether it has no slot yet, or one that may be gone or is not yet granted."""
         if self.place is None or not self.landed or self.waiting_since < inf:
             return True
         return self.place[0].dead or bool(self.place[0].left_for)
@@ -246,7 +246,7 @@ class TrueController:
         return self.clock.now + self._wall_error
 
     def may_seem_since(self, then: float) -> float:
-        """The time since then, with what a restart's clock has added to it for the core."""
+        """Return the time since then, plus what restarts added on the core's clock."""
         jumps = (self.skew - skew for until, skew in self._earlier_skews if until >= then)
         return self.clock.now - then + max((0.0, *jumps)) + ROUNDING
 

@@ -1,4 +1,9 @@
-"""The jobs that no run announces, from the week's rhythm and from what has just happened."""
+"""Predict the jobs that no run announces, from the weekly pattern and from recent activity.
+
+The arrival rate is a weighted sum of signals. Some are *seasons*, the usual rates for this time.
+The others are *echoes*: each arrival and each job's end adds to one, and it fades over its own time
+span.
+"""
 
 from bisect import bisect_left
 from math import exp, expm1, inf
@@ -39,6 +44,7 @@ class Background:
         self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
 
     def arrive(self, now: float, lead: float) -> None:
+        """Count an arriving job. Jobs that come together are one arrival, in a burst."""
         if now - self.arrived >= TOGETHER:
             self._watch(now, to_the_end=True)
             seasons = self._seasons(now)
@@ -55,7 +61,7 @@ class Background:
         self.bursts.count(now, now)
 
     def job_ended(self, now: float) -> bool:
-        """Whether that is worth a new look."""
+        """Count a job's end, and return whether that changes the rate noticeably."""
         self._watch(now, to_the_end=now - self.watched >= MIN_STEP)
         self.elevated_at, more = now, 0.0
         for i, span in enumerate(END_ECHOES, start=len(ARRIVAL_ECHOES)):
@@ -69,7 +75,7 @@ class Background:
         return True
 
     def tails(self, now: float, prices: Prices, step: float) -> tuple[list[Tail], float]:
-        """For each of `HORIZONS`, and when they are next worth a look."""
+        """Return the chances of jobs within each of `HORIZONS`, and when to ask again."""
         lead = prices.lead
         known = self._known.get(lead)
         if known is None or now >= known[1]:
@@ -84,9 +90,9 @@ class Background:
         return (known[0], inf) if self._is_dormant(now, prices) else known
 
     def _is_dormant(self, now: float, prices: Prices) -> bool:
-        """Whether even the busiest time of the week is far from worth a spare.
+        """Whether even the busiest time of the week is far from being worth a spare.
 
-        That holds until there is news, since quiet only lowers the rates.
+        That holds until a job comes or ends, since quiet only lowers the rates.
         """
         if now < self.elevated_at + QUIET:
             return False
@@ -100,10 +106,11 @@ class Background:
         return dormant
 
     def jobs_within(self, now: float, seconds: float) -> float:
+        """Return how many jobs are expected within so many seconds."""
         return self._expected(now, self._seasons(now), [seconds])[0] * sum(self.bursts.tails[-1])
 
     def is_elevated(self, now: float) -> bool:
-        """Whether what has just happened counts for more than the rhythm."""
+        """Whether recent activity adds more to the rate than the weekly pattern does."""
         rhythm = sum(map(mul, self.blend.weights, self._seasons(now)))
         return self._expected(now, [], [1.0])[0] > rhythm
 
@@ -115,7 +122,7 @@ class Background:
         return [*rates, rates[1] * (self.trend[0] + 2) / (self.trend[1] + 2)]
 
     def _expected(self, now: float, seasons: list[float], within: list[float]) -> list[float]:
-        """Arrivals within each of those times, if none comes to stir up more."""
+        """Return the arrivals expected within each of those times, if none adds an echo."""
         weights, age = self.blend.weights, now - self.watched
         rate = sum(map(mul, weights, seasons))
         expected = [rate * seconds for seconds in within]
@@ -126,7 +133,7 @@ class Background:
         return expected
 
     def _watch(self, now: float, to_the_end: bool) -> None:
-        """Learn from the time that has passed, in steps over which the signals change little."""
+        """Learn from the time that has passed since the last call."""
         while self.watched < now:
             start = self.watched
             if now - start > DAY + SLOT and start >= self.elevated_at + QUIET:
@@ -148,7 +155,7 @@ class Background:
             self.trend = [self.trend[0] * kept, self.trend[1] * kept + seasons[1] * seconds]
 
     def _watch_quiet(self, slots: int) -> None:
-        """Days or years in one step, so that the cost follows the jobs and not the calendar."""
+        """Learn from a long quiet in one go, so the cost does not grow with its length."""
         start, seconds = self.watched, slots * SLOT
         self.watched += seconds
         samples = [self._seasons(start + (n + 0.5) * seconds / SAMPLES) for n in range(SAMPLES)]
@@ -178,7 +185,7 @@ class Background:
         return {"at": self.watched, **{name: _copy(v) for name, v in self._parameters().items()}}
 
     def load(self, dumped: dict[str, Any]) -> None:
-        """The time since is not taken for quiet: nobody was watching."""
+        """Restore what was learned. The time since does not count as quiet, as nobody watched."""
         lessons = self._parameters()
         if all(len(dumped.get(name, ())) == len(values) for name, values in lessons.items()):
             for name, values in lessons.items():

@@ -1,4 +1,4 @@
-"""A rate as a weighted sum of signals, fitted as the arrivals come."""
+"""Fit an arrival rate as a weighted sum of signals, online."""
 
 from collections.abc import Sequence
 from operator import mul
@@ -10,7 +10,7 @@ WATCHES_A_FIT = 64
 
 
 class Blend:
-    """Least squares with no negative weight. Weighting by 1 / rate makes it a Poisson fit."""
+    """A least-squares fit with no negative weight. Weighting by 1 / rate makes it a Poisson fit."""
 
     def __init__(self, guess: Sequence[float]) -> None:
         self.guess = guess
@@ -21,6 +21,7 @@ class Blend:
         self._seconds = 0.0
 
     def watch(self, signals: Sequence[float], seconds: float, least: float) -> None:
+        """Record that the signals had these values for so many seconds."""
         self._seconds += seconds
         scale = (seconds / max(least, sum(map(mul, self.weights, signals)))) ** 0.5
         self._watched.append([scale * signal for signal in signals])
@@ -28,10 +29,12 @@ class Blend:
             self.fit()
 
     def count(self, signals: Sequence[float], least: float) -> None:
+        """Record an arrival while the signals had these values."""
         rate = max(least, sum(map(mul, self.weights, signals)))
         self.hits = [hit + signal / rate for hit, signal in zip(self.hits, signals, strict=True)]
 
     def fit(self) -> None:
+        """Update the weights by coordinate descent, letting old data fade."""
         kept, weights = 0.5 ** (self._seconds / HALF_LIFE), self.weights
         columns = list(zip(*self._watched, strict=True))
         self._watched, self._seconds = [], 0.0

@@ -1,4 +1,4 @@
-"""How many jobs come with the first. Quiet times and busy ones are learned apart."""
+"""Learn how many more jobs come within a lead of the first. Quiet and busy times are learned apart."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -37,18 +37,20 @@ class Bursts:
         self._known: dict[int, Tail] = {}
 
     def begin(self, now: float, lead: float, expected: float) -> None:
+        """Open a burst for an arrival. `expected` is the number of arrivals expected in a lead."""
         self.close(now)
         if len(self._open) < MAX_OPEN:
             self._open.append(_Burst(now, lead, max(expected, QUIETEST)))
 
     def count(self, now: float, cause: float) -> None:
-        """`cause` is when the job's run began, if that announced it, and else `now`."""
+        """Add a job to the open bursts. `cause` is when its run began if that announced it."""
         for burst in self._open:
             left = 1 - (now - burst.began) / burst.lead
             if left > 0 and cause >= burst.began and len(burst.portions) < MAX_SIZE:
                 burst.portions.append(expm1(-burst.expected * left) / expm1(-burst.expected))
 
     def close(self, now: float) -> None:
+        """Learn from the bursts whose lead has passed."""
         while self._open and self._open[0].began + self._open[0].lead <= now:
             burst = self._open.popleft()
             self._known.clear()
@@ -57,7 +59,7 @@ class Bursts:
                 self.tails[band] = _mix(self.tails[band], burst.portions, 1 / self.seen[band])
 
     def tail(self, expected: float) -> Tail:
-        """The chances of more jobs in one boot time, given that one comes."""
+        """Return the chances of at least 1, 2, ... jobs in one lead, given that one comes."""
         band = _band(expected)
         if band not in self._known:
             trust = self.seen[band] / (self.seen[band] + PRIOR)

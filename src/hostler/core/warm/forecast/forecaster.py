@@ -1,4 +1,4 @@
-"""One pool's forecast: what runs announce and what comes unannounced, as a number of spares."""
+"""One pool's forecast: the announced jobs and the background together, as a number of spare slots."""
 
 from dataclasses import replace
 from math import ceil, inf
@@ -22,7 +22,7 @@ Near = dict[Run, list[Chances]]  # the runs that may queue jobs within the horiz
 
 
 class CostParameters(NamedTuple):
-    """What a spare costs in this pool."""
+    """What waiting and spare slots cost in this pool."""
 
     wait_cost: float  # in seconds of one idle slot
     most: int  # slots
@@ -43,9 +43,11 @@ class Forecaster:
 
     @property
     def step(self) -> float:
+        """The shortest time between two forecasts."""
         return max(MIN_STEP, ceil(self.leads["boot"]) / STEPS_A_LEAD)
 
     def time(self, kind: str, *seconds: float) -> None:
+        """Record boot or resume times. The median of the recent ones is the lead."""
         timings = self.timings[kind] = [*self.timings[kind], *seconds][-LEADS_KEPT:]
         if timings:
             self.leads[kind] = max(MIN_LEAD, float(f"{median(timings):.2g}"))
@@ -59,12 +61,12 @@ class Forecaster:
             self.time(kind, *seconds)
 
     def look_again(self, at: float) -> None:
-        """By the next step from then. Keeping to steps lets one look serve many runs."""
+        """Forecast again by the first step after `at`. One forecast then serves many runs."""
         if at < self.due:
             self.due = min(self.due, ceil(at / self.step - 1e-3) * self.step)
 
     def level(self, runs: Runs, now: float) -> WarmLevel:
-        """The same answer until its `wake_at`, or until `due` is brought forward."""
+        """Return the warm level. It stays the same until its `wake_at`, or until `due` moves."""
         if now >= self.due:
             self.due = inf
             self._level = self._decide(runs, now)
@@ -90,6 +92,7 @@ class Forecaster:
         return WarmLevel(create, keep, 0.0, False, self.due, reason)
 
     def _levels(self, runs: Runs, now: float, lead: float) -> tuple[int, int, Near]:
+        """Return the spares to create and to keep for this lead, and the runs that count."""
         costs, step, period = self.costs, self.step, self.costs.billing_period
         prices = Prices(
             costs.wait_cost, lead, lead + DELETE_TIME + costs.linger, period,
@@ -113,6 +116,7 @@ class Forecaster:
         return *odds.levels(tails, prices), near
 
     def _reason(self, near: Near, now: float) -> str:
+        """Say in words what the spares are mainly for."""
         lead = self.leads["boot"]
         expected = {run: odds.mean(chances[-1]) for run, chances in near.items()}
         unannounced = self.background.jobs_within(now, odds.HORIZONS[-1] * lead)

@@ -1,4 +1,4 @@
-"""What the forecast is told, what it answers, and what of it is stored."""
+"""The forecast's interface to the core: what it is told, what it answers, and what of it is stored."""
 
 from collections.abc import Iterable
 from math import inf
@@ -19,7 +19,7 @@ FIRST_READS = 30.0  # a job found running so soon after a start may be hours old
 
 
 class ForecastState:
-    """Made anew for each config."""
+    """The forecasters of all pools, and the runs that they share. Each config gets a new one."""
 
     def __init__(self, state: State, old: "ForecastState | None") -> None:
         self.spec = spec = state.spec
@@ -53,6 +53,7 @@ class ForecastState:
                 forecaster.watching[run] = None
 
     def pool_for(self, forge: str, labels: Iterable[str]) -> str:
+        """Return the pool that would get a job with these labels, if it has a forecast."""
         for offer, name in self._offers.get(forge, ()):
             if offer.issuperset(labels):
                 return name if name in self.pools else ""
@@ -92,6 +93,7 @@ def _forecast(state: State) -> ForecastState:
 
 
 def level(state: State, pool: PoolState) -> WarmLevel:
+    """Return the forecast's warm level for a pool, and store what it has learned now and then."""
     forecast, name, now = _forecast(state), pool.spec.name, state.now
     forecaster = forecast.pools[name]
     forecaster.background.offset = state.wall_offset
@@ -108,6 +110,7 @@ def level(state: State, pool: PoolState) -> WarmLevel:
 
 
 def job_moved(state: State, job: Job) -> None:
+    """Learn from a job that has been queued, has started or has ended."""
     forecast = _forecast(state)
     if not forecast.by_forge.get(job.forge) or (job.refusal and job.blocked_by is None):
         return
@@ -174,12 +177,14 @@ def _run_moved(state: State, forecast: ForecastState, run: Run) -> None:
 
 
 def _unannounced(state: State, forecaster: Forecaster) -> None:
+    """Count an arrival that no run had announced."""
     forecaster.background.offset = state.wall_offset
     forecaster.background.arrive(state.now, forecaster.leads["boot"])
     _look(state, forecaster, steps=0)
 
 
 def _look(state: State, forecaster: Forecaster, steps: int) -> None:
+    """Have the pool's forecast worked out again, now or within so many of its steps."""
     if steps:
         forecaster.look_again(state.now + steps * forecaster.step)
     else:
@@ -188,11 +193,13 @@ def _look(state: State, forecaster: Forecaster, steps: int) -> None:
 
 
 def caller_came(state: State, pool: PoolState) -> None:
+    """Count a caller's request as an arrival."""
     if pool.spec.warm.wait_cost:
         _unannounced(state, _forecast(state).pools[pool.spec.name])
 
 
 def machine_ready(state: State, machine: Machine) -> None:
+    """Learn how long a boot or a resume takes."""
     forecaster = _forecast(state).pools.get(machine.pool)
     resumed = machine.state is MachineState.RESUMING
     began = machine.since if resumed else machine.created_at

@@ -1,4 +1,4 @@
-"""How many jobs may come, and how many spare slots that is worth."""
+"""Add up the chances of jobs, and work out how many spare slots those are worth."""
 
 from collections.abc import Sequence
 from math import exp, sqrt
@@ -17,7 +17,7 @@ Tail = list[float]  # the chance of at least 1, 2, ... jobs
 
 
 class Prices(NamedTuple):
-    """In seconds of one idle slot."""
+    """The costs that a spare is weighed by, in seconds of one idle slot."""
 
     wait: float  # a second of one job's waiting
     lead: float  # the time that a spare takes to be ready, and so the most that it saves
@@ -27,12 +27,12 @@ class Prices(NamedTuple):
 
     @property
     def negligible(self) -> float:
-        """A chance far too small to pay for a spare."""
+        """A chance that is far too small to pay for a spare."""
         return 0.01 / (1 + self.wait)
 
     @property
     def worth(self) -> float:
-        """Of a ready spare, to the job that takes it."""
+        """What a ready spare is worth when a job takes it."""
         return self.wait * self.lead + STICKINESS * self.waste
 
 
@@ -41,7 +41,7 @@ def mean(chances: Chances) -> float:
 
 
 def total(tail: Tail, others: Sequence[Chances], most: int, negligible: float) -> Tail:
-    """The sum of independent counts, up to `most`."""
+    """Return the tail of a sum of independent counts, up to `most`."""
     if len(others) > ADDED_EXACTLY:
         others = sorted(others, key=mean, reverse=True)
         others[ADDED_EXACTLY:] = [_about_normal(others[ADDED_EXACTLY:])]
@@ -58,6 +58,7 @@ def total(tail: Tail, others: Sequence[Chances], most: int, negligible: float) -
 
 
 def _about_normal(others: Sequence[Chances]) -> Chances:
+    """Approximate the sum of many counts by a normal distribution."""
     middle = sum(map(mean, others))
     variance = sum(sum(n * n * p for n, p in one.items()) - mean(one) ** 2 for one in others)
     chances: Chances = {}
@@ -68,7 +69,7 @@ def _about_normal(others: Sequence[Chances]) -> Chances:
 
 
 def levels(tails: Sequence[Tail], prices: Prices) -> tuple[int, int]:
-    """How many spares are worth making, and how many are worth keeping once they are made.
+    """Return how many spares are worth creating, and how many are worth keeping once they exist.
 
     The nth spare is used when n jobs have come, so each is judged by its own three chances.
     """

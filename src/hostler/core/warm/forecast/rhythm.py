@@ -1,4 +1,4 @@
-"""The week's rhythm: how often work arrives at this time of day, by the UTC clock."""
+"""Learn the weekly pattern: how often work arrives at each time of the day and week, in UTC."""
 
 from math import expm1, log
 
@@ -14,6 +14,7 @@ _SHARES = (1.0, HOUR / DAY * 5 / 7, HOUR / WEEK, SLOT / DAY)
 
 
 def _cells(wall: float) -> tuple[int, int, int, int]:
+    """Return the table cells of a time: all time, its hour of day, its hour of week, and its slot."""
     of_week = (wall + 3 * DAY) % WEEK  # Unix time began on a Thursday
     of_day = of_week % DAY
     hour = (_WORKDAY if of_week < 5 * DAY else _WEEKEND) + int(of_day // HOUR)
@@ -26,13 +27,14 @@ class Rhythm:
         self.seconds = [0.0] * _CELLS
 
     def watch(self, wall: float, seconds: float) -> None:
+        """Record that so many seconds at this time were observed, and let older data fade."""
         for cell, portion in zip(_cells(wall), _SHARES, strict=True):
             kept = 0.5 ** (seconds / (HALF_LIFE * portion))
             self.arrivals[cell] *= kept
             self.seconds[cell] = self.seconds[cell] * kept + seconds
 
     def watch_slots(self, wall: float, slots: int) -> None:
-        """Like `watch` for each of them in turn, at a cost that stops growing at a week."""
+        """Do as `watch` does for many slots in a row, at a cost that stops growing at a week."""
         a_week = int(WEEK / SLOT)
         watched: dict[tuple[int, float], float] = {}
         for slot in range(min(slots, a_week)):
@@ -50,7 +52,7 @@ class Rhythm:
             self.arrivals[cell] += weight
 
     def rates(self, wall: float) -> list[float]:
-        """A second: at any time, in this hour of the day, of the week, and in this slot."""
+        """Return the arrivals a second for each of this time's four cells."""
         if not (flat := self._flat()):
             return [0.0] * 4
         _, hour, of_week, slot = _cells(wall)
@@ -58,7 +60,7 @@ class Rhythm:
         return [flat, hourly, self._rate(of_week, hourly), self._rate(slot, hourly)]
 
     def peaks(self) -> list[float]:
-        """No time of the week has higher `rates`."""
+        """Return an upper bound on `rates` over the whole week."""
         if not (flat := self._flat()):
             return [0.0] * 4
         hourly = max(self._rate(cell, flat) for cell in range(_WORKDAY, _WEEK))

@@ -1,4 +1,7 @@
-"""The runs that have been seen. Each is a memo of its jobs' times; all else follows from those."""
+"""Remember the workflow runs that have been seen.
+
+Each run is stored as a memo of its jobs' times, and everything else is rebuilt from those.
+"""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -38,6 +41,8 @@ def digest(text: str) -> int:
 
 
 class Run:
+    """One run's jobs, and the stages that it has gone through."""
+
     def __init__(self, memo: Memo) -> None:
         self.memo = memo
         self.forge: str = memo.value["forge"]
@@ -65,7 +70,7 @@ class Run:
             self.arrivals.setdefault(pool, []).append(entry["queued"])
 
     def end(self, entry: Entry) -> bool:
-        """Whether that takes it to another stage."""
+        """Note a job's end, and return whether that takes the run to another stage."""
         self.unfinished.pop(entry["id"], None)
         self.unstarted.pop(entry["id"], None)
         first_failure = entry["failed"] and not self._failed
@@ -73,7 +78,10 @@ class Run:
         return first_failure or not self.unfinished
 
     def keys(self) -> tuple[Hashable, ...]:
-        """The coarser ones carry what was learned across a renamed workflow or job."""
+        """Return the keys under which to look for similar stages, the most exact first.
+
+        The coarser ones carry what was learned across a renamed workflow or job.
+        """
         workflow = self.memo.value["workflow"]
         where = (*self.key[:2], self._failed, not self.unfinished)
         return (
@@ -85,6 +93,8 @@ class Run:
 
 
 class Runs:
+    """The remembered runs, up to `JOBS_KEPT` jobs."""
+
     def __init__(self, memos: Iterable[Memo], pool_for: PoolFor) -> None:
         self.pool_for = pool_for
         self.examples = Examples()
@@ -124,7 +134,7 @@ class Runs:
         self._queued(run, entry, now)
 
     def start(self, run: Run, job: Job, now: float) -> bool:
-        """Whether that is news."""
+        """Note a job's start, and return whether that was not yet known."""
         entry = run.unstarted.get(digest(job.id))
         if entry is not None:
             entry["started"] = now
@@ -137,6 +147,7 @@ class Runs:
         self._ended(run, entry, now)
 
     def outlook(self, run: Run, pool: str, lead: float, now: float) -> Outlook:
+        """Return what the run may still queue for the pool."""
         outlook = run.outlooks.get((pool, lead))
         if outlook is None:
             stage = run.stages[-1]
@@ -154,7 +165,7 @@ class Runs:
                     self._close(run)
 
     def make_room(self) -> list[Run]:
-        """Returns the runs that it has forgotten."""
+        """Forget the oldest runs while there are too many jobs, and return those runs."""
         dropped = []
         while self.jobs > JOBS_KEPT:
             run = next(iter(self.kept))

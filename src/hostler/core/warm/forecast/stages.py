@@ -1,4 +1,4 @@
-"""Which jobs follow which: a run is expected to go on as others did from the same stage."""
+"""Predict which jobs follow which: a run is expected to go on as others did from the same stage."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Row = tuple[float, float, float, Sequence[float], float, int]
 
 @dataclass(slots=True, eq=False)
 class Stage:
-    """A stretch of one run in which it queued nothing. The first key describes it best."""
+    """A stretch of one run in which it queued nothing. Its first key describes it best."""
 
     keys: tuple[Hashable, ...]
     began: float
@@ -36,6 +36,8 @@ class Stage:
 
 
 class Examples:
+    """The recent stages of all runs, by key."""
+
     def __init__(self) -> None:
         self.by_key: dict[Hashable, list[Stage]] = {}
 
@@ -54,7 +56,7 @@ class Examples:
                     del self.by_key[key]
 
     def like(self, stage: Stage) -> list[Stage]:
-        """Those of other runs, newest first."""
+        """Return other runs' stages that are like this one, the newest first."""
         best: list[Stage] = []
         for key in stage.keys:
             stages = self.by_key.get(key, [])
@@ -67,7 +69,7 @@ class Examples:
 
 
 def _follows_start(examples: Sequence[Stage], lead: float) -> bool:
-    """Whether recent examples kept time as well from their start as from their queueing."""
+    """Whether recent examples are timed as well from their jobs' start as from their queueing."""
     ends = [(e, e.ended) for e in examples[:RECENT] if e.ended is not None and e.ended < inf]
     from_start = [ended - e.started for e, ended in ends if e.started is not None]
     if len(from_start) < MIN_EXAMPLES:
@@ -78,7 +80,7 @@ def _follows_start(examples: Sequence[Stage], lead: float) -> bool:
 
 
 def _scatter(lengths: list[float], lead: float) -> float:
-    """Every miss of more than a lead is as bad as another."""
+    """Return how far the lengths are from their median. Any miss beyond a lead counts as one lead."""
     middle = sorted(lengths)[len(lengths) // 2]
     return sum([min(lead, abs(length - middle)) for length in lengths])
 
@@ -116,6 +118,7 @@ class Outlook:
         return cls(stage.began if started is None else started, rows)
 
     def refresh(self, now: float, prices: Prices, step: float) -> None:
+        """Work out the chances for now, and until when they hold."""
         age, lead = now - self.began, prices.lead
         # An example that had moved on by this age no longer says anything.
         self.rows = rows = [row for row in self.rows if row[0] >= age]
@@ -141,7 +144,7 @@ class Outlook:
 
 
 def _simplified(counts: Chances, weights: float, negligible: float) -> Chances:
-    """Rare counts are merged into the next lower, since each costs time in every sum."""
+    """Merge rare counts into the next lower one, since each count costs time in every sum."""
     chances: Chances = {}
     carried = 0.0
     for count in sorted(counts, reverse=True):
