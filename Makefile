@@ -35,6 +35,7 @@ lint: .venv/dev
 # Writes the generated parts of the manual. A test fails while one is stale.
 docs: .venv/dev
 	$(BIN)/python scripts/key_tables.py
+	$(BIN)/python scripts/state_diagrams.py
 
 bench: .venv/dev services
 	$(BIN)/python -m benchmarks $(ARGS)

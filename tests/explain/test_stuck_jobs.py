@@ -154,7 +154,7 @@ async def test_machines_die_as_they_boot(scene):
         scene.box.boot_script = "echo 'Kernel panic'; exit 3"
         job = await queued(scene)
         await scene.problem("boot/small/box")
-        await stuck(scene, job, "machine_fails", "the last one has stopped")
+        await stuck(scene, job, "machine_fails", "The last time, it has stopped")
 
 
 async def test_machines_cannot_be_made_ready(scene):
@@ -232,7 +232,7 @@ async def test_a_concurrency_group_holds_it(scene):
         (job,) = scene.gitea.queue()
         job.held = True
         await until(lambda: scene.state.forges["main"].unassigned)
-        await stuck(scene, job, "not_given", "does not hand it over", "1 runner listened in vain")
+        await stuck(scene, job, "not_given", "does not hand it over", "1 runner did not get it")
 
 
 async def test_a_machine_that_cannot_be_deleted_holds_the_last_place(scene, monkeypatch):

@@ -54,7 +54,10 @@ class Core:
         site_changes.check(self.state, spec)
 
     def handle(self, event: Event, now: float) -> None:
-        """Update the state from one event. A request that is refused raises, and changes nothing."""
+        """Update the state from one event.
+
+        A request that is refused raises, and changes nothing.
+        """
         self.state.now = now
         HANDLERS[type(event)](self.state, event)
 

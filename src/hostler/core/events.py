@@ -55,7 +55,7 @@ class DemandCounted(Event):
 
     forge: str
     waiting: Mapping[Labels, int]
-    jobs: tuple[JobReport, ...] = ()  # news that came with the count
+    jobs: tuple[JobReport, ...] = ()  # reports that came with the count
 
 
 @dataclass(slots=True)

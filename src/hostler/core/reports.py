@@ -1,4 +1,6 @@
-"""The values that cross the adapters' ports: what adapters are asked about, and what they answer."""
+"""The values that cross the adapters' ports: what adapters are asked about, and
+what they answer.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -91,12 +93,12 @@ class RunnerRef:
     """One of our runners, as its forge's adapter needs it."""
 
     name: str
-    pool: str = ""  # empty for a leak; may name a pool that has left the config
+    pool: str = ""  # empty for an orphan; may name a pool that has left the config
     ref: str = ""  # empty until registered, and for good when that reply was lost
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     handle: str = ""
     cause: str = ""  # why hostler ended or lost its job, in words for the job's own log
-    closed: bool = False  # its door has been closed
+    closed: bool = False  # it has been cordoned
     repo: str = ""  # it is registered with this repository alone, and not with the whole scope
 
 

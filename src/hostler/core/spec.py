@@ -1,4 +1,6 @@
-"""The config as the core sees it: plain values, with times in seconds, and nothing of any adapter."""
+"""The config as the core sees it: plain values, with times in seconds, and nothing
+of any adapter.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -67,7 +69,7 @@ class ForgeSpec:
     max_per_owner: int | None = None  # jobs at once
     max_per_repo: int | None = None
     server: str = ""  # forges with the same one give a job the same id
-    digest: str = ""  # of its table in the config; see `corrections`
+    digest: str = ""  # of its table in the config; see `config_changes`
     # These are the adapter's traits, which `ForgeTraits` describes.
     exit_allowance: float = inf
     notice_allowance: float = 0.0
@@ -88,7 +90,7 @@ class ForgeSpec:
 class ProviderSpec:
     name: str
     max_machines: int | None = None
-    horizon: float = 300.0  # by then a create has landed and can be read, or never will
+    horizon: float = 300.0  # by then a created machine can be read, or there is none
     list_interval: float = 30.0
     can_suspend: bool = False
     billing_period: float = 0.0  # a started period is paid in full
@@ -96,7 +98,7 @@ class ProviderSpec:
     reads_lag: bool = True
     site: Site = field(default_factory=dict)  # as far as it is known
     moved_from: str = ""  # a value of its recorded site that it may leave despite its machines
-    digest: str = ""  # of its table in the config; see `corrections`
+    digest: str = ""  # of its table in the config; see `config_changes`
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +127,7 @@ class PoolSpec:
     warm: WarmSpec = WarmSpec()
     grace: float = 300.0
     idle_confirmation: float = 30.0
-    blind_confirmation: float = BLIND_CONFIRMATION  # its stand-in where no guest reports
+    blind_confirmation: float = BLIND_CONFIRMATION  # the same where no guest reports
     max_job_time: float = 21600.0
     boot_timeout: float = 600.0
     max_age: float = inf
@@ -136,13 +138,13 @@ class PoolSpec:
     heartbeat: bool = False
     reservation_throttling: bool = False
     delete_on_shutdown: bool = False
-    keep_failed: float = 0.0  # how long a failed machine is kept for a look
+    keep_failed: float = 0.0  # how long a failed machine is kept for inspection
     max_kept: int = 3
     own_timeouts: bool = False  # a job that its forge still runs may pass `max_job_time`
     fenced: frozenset[str] = frozenset()  # forges where each runner serves one repository
     repos: tuple[str, ...] = ()  # the only ones that those may serve, as patterns in lower case
     dedicates: bool = False  # a machine serves only the repository that first uses it
-    digest: str = ""  # of its table in the config; see `corrections`
+    digest: str = ""  # of its table in the config; see `config_changes`
 
     @property
     def lease_time_limit(self) -> float:

@@ -12,7 +12,7 @@ from hostler.explain.view import View
 from hostler.explain.words import duration, quote
 
 BRIEF = 0.05  # a part of a wait that is shorter has no cause worth naming
-LAG = 10.0  # between a guest's news of a job and the forge's, either way
+LAG = 10.0  # between a guest's report of a job and the forge's, either way
 
 _SPENT_ON = {
     Cause.NOTICING: "before hostler noticed it",
@@ -79,9 +79,9 @@ async def explain(view: View, job: Job) -> Answer:
         ]
         if runner is not None and runner.lost and _was_cut_short(runner, job):
             answer.console_of, answer.console = machine.id, await view.console(machine.id)
-    news = [d for d in own if d.kind in ("job.blocked", "job.queued", "job.barred")]
+    queueing = [d for d in own if d.kind in ("job.blocked", "job.queued", "job.barred")]
     waited = [decision for decision in held if decision.kind != "pool.served"]
-    answer.timeline = view.timeline(news, waited, served, own)
+    answer.timeline = view.timeline(queueing, waited, served, own)
     return answer
 
 
@@ -177,7 +177,7 @@ def _was_cut_short(runner: Runner, job: Job) -> bool:
         return False
     if runner.may_have_failed and not runner.lost_job:  # it ended in order, before its job showed
         return False
-    # A machine that cannot call home halts after its job, which by itself looks like a loss.
+    # A machine with no guest halts after its job, which by itself looks like a loss.
     unseen_end = runner.lost and not runner.calls_home and not runner.lost_job
     return job.conclusion != "success" and not unseen_end
 

@@ -47,7 +47,7 @@ def _settled(view: View, lease: Lease, reason: str) -> Finding:
     """Describe a lease that does not wait. `reason` is what held up its last wait."""
     waited = f" It waited for room: {reason}." if reason else ""
     if lease.state is LeaseState.RESERVED:
-        summary = f"It has had a place in pool {lease.pool} for {view.age(lease.since)}, "
+        summary = f"It has had a reservation in pool {lease.pool} for {view.age(lease.since)}, "
         return Finding(Cause.RESERVED, summary + "and its caller has not yet asked for the slot.")
     if lease.state in (LeaseState.ENDED, LeaseState.RELEASING):
         summary = f"It ended at {view.clock(lease.since)}: {quote(lease.reason)}.{waited}"

@@ -50,7 +50,7 @@ def standing(view: View, machine: Machine) -> Finding:
         summary = f"Its create got no clear answer, so it counts until {machine.provider} shows "
         return Finding(Cause.CREATE_FAILS, summary + "whether it exists.")
     if machine.id in pool.kept and machine.kept_until:
-        summary = f"It is kept for a look until {view.clock(machine.kept_until)}: "
+        summary = f"It is kept for inspection until {view.clock(machine.kept_until)}: "
         advice = f"Read `hostler logs {machine.id}`, then run `hostler remove {machine.id}`."
         return Finding(Cause.KEPT, f"{summary}{quote(machine.reason)}.", advice)
     if stage is MachineState.DRAINING and using:

@@ -26,7 +26,9 @@ async def blockers_during(view: View, pools: list[str], start: float, end: float
 
 
 def chief(decisions: list[Decision], start: float, end: float) -> str:
-    """Return the reason that was in force for longest, as a clause, or nothing if none is recorded."""
+    """Return the reason that was in force for longest, as a clause, or nothing if
+    none is recorded.
+    """
     lasted = _reasons(decisions, start, end)
     reason, milliseconds = max(lasted.items(), key=lambda item: item[1], default=("", 0))
     return reason if milliseconds else ""

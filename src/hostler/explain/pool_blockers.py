@@ -32,11 +32,11 @@ def joined(findings: list[Finding]) -> Finding:
     return replace(findings[0], summary=" ".join(summaries[:MAX_FINDINGS]))
 
 
-def in_line(finding: Finding, place: int, among: str = "") -> Finding:
+def in_line(finding: Finding, position: int, among: str = "") -> Finding:
     """Add a position in the queue to a finding about a limit."""
     if finding.cause not in LIMITS:
         return finding
-    return replace(finding, summary=f"{finding.summary} It is {ordinal(place)} in line{among}.")
+    return replace(finding, summary=f"{finding.summary} It is {ordinal(position)} in line{among}.")
 
 
 def paused(pool: PoolQueries) -> Finding:
@@ -117,7 +117,9 @@ def _pool_cap(view: View, pool: PoolQueries) -> Finding:
     summary += "." if pool.is_full else ", with callers' reservations."
     advice = f"Wait, or raise pools.{name}.max_machines."
     if stuck := [m for m in pool.machines if ProblemKind.DELETE(m) in view.queries.problems]:
-        advice = f"A machine that cannot be deleted holds a place: see `hostler why {stuck[0]}`."
+        advice = (
+            f"A machine that cannot be deleted counts against it: see `hostler why {stuck[0]}`."
+        )
     return Finding(Cause.POOL_CAP, summary, advice)
 
 
@@ -132,10 +134,10 @@ def _rate_limit(view: View, pool: PoolQueries) -> Finding:
 
 def _provider_cap(view: View, name: str, pool: PoolQueries) -> Finding:
     held = view.queries.machines_by_pool(name)
-    shares = [f"{n} in {by}" for by, n in held.most_common() if by]
+    by_pool = [f"{n} in {by}" for by, n in held.most_common() if by]
     summary = f"Provider {name} is at its cap of "
     summary += count(view.queries.spec.providers[name].max_machines or 0, "machine")
-    summary += f" ({listed(shares)})." if shares else "."
+    summary += f" ({listed(by_pool)})." if by_pool else "."
     if pool.withholds_slots(name):
         summary += f" Pool {pool.spec.name} leaves its free slots empty, for an older job's sake."
     return Finding(Cause.PROVIDER_CAP, summary, f"Wait, or raise providers.{name}.max_machines.")

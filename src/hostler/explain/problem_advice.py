@@ -53,7 +53,7 @@ def of_repo(view: View, forge: str, repo: str) -> Finding | None:
 def _of_forge(view: View, forge: str, problem: Problem, doing: str) -> Finding:
     since = f"since {view.clock(problem.since)}, when {doing}: {_detail(problem)}."
     if problem.fault == FaultKind.MISCONFIGURED:
-        advice = f"Mend the token or scope of forges.{forge}, and reload."
+        advice = f"Fix the token or scope of forges.{forge}, and reload."
         return Finding(Cause.FORGE_REFUSES, f"Forge {forge} has refused hostler {since}", advice)
     if problem.fault == FaultKind.THROTTLED:
         advice = f"Raise forges.{forge}.poll, or use a token that nothing else uses."
@@ -106,7 +106,7 @@ def of_failure(view: View, pool: str, provider: str, reason: Message) -> Finding
         )
         return Finding(Cause.RUNNER_FAILS, quote(reason), advice)
     if reason.code is Reason.BOOTSTRAP_FAILED:
-        advice = f"Mend pools.{pool}.ready_command or the image, and reload."
+        advice = f"Fix pools.{pool}.ready_command or the image, and reload."
         return Finding(Cause.SETUP_FAILS, quote(reason), advice)
     advice = f"Check the image of pool {pool}, and what else may stop machines on {provider}."
     return Finding(Cause.MACHINE_FAILS, quote(reason), advice)

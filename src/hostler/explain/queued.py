@@ -57,7 +57,7 @@ def _outlook(view: View, forge: ForgeQueries, job: Job) -> Outlook:
         return Outlook(Finding(Cause.NOTICING, summary))
     pools = [view.queries.pool(name) for name in progress.pools]
     if not progress.position:
-        return _covered(view, job, pools[0], progress.supply)
+        return _with_supply(view, job, pools[0], progress.supply)
     if progress.refused:
         return Outlook(pool_blockers.of_blockers(view, pools[0], [progress.refused]))
     finding = pool_blockers.combined(
@@ -81,9 +81,12 @@ def _barred(forge: ForgeQueries, job: Job) -> Finding:
 
 
 def _not_given(job: Job, then: str) -> Finding:
-    """Explain a job that the forge lists as queued but does not assign. `then` says what is next."""
+    """Explain a job that the forge lists as queued but does not assign.
+
+    `then` says what is next.
+    """
     earlier = (
-        f"{count(job.missed_assignments, 'runner')} listened in vain, and "
+        f"{count(job.missed_assignments, 'runner')} did not get it, and "
         if job.missed_assignments
         else ""
     )
@@ -94,15 +97,15 @@ def _not_given(job: Job, then: str) -> Finding:
     return Finding(Cause.NOT_GIVEN, summary, advice)
 
 
-def _covered(view: View, job: Job, pool: PoolQueries, cover: Runner | Lease | None) -> Outlook:
+def _with_supply(view: View, job: Job, pool: PoolQueries, supply: Runner | Lease | None) -> Outlook:
     """Explain a job that has a runner or a lease on the way."""
     name = pool.spec.name
-    if cover is None:
+    if supply is None:
         summary = f"A runner in pool {name} has just taken a job, most likely this one."
         return Outlook(Finding(Cause.RUNNER_START, summary), name)
-    if isinstance(cover, Runner):
-        return _with_runner(view, job, cover)
-    machine = pool.machine_for(cover)
+    if isinstance(supply, Runner):
+        return _with_runner(view, job, supply)
+    machine = pool.machine_for(supply)
     if machine is None:
         return Outlook(pool_blockers.why_blocked(view, pool), name)
     finding = pool_blockers.on_the_way(view, pool, machine, job.forge)

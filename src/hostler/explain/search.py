@@ -56,7 +56,10 @@ async def by_link(view: View, link: Link) -> Found:
 
 
 async def _run(view: View, link: Link) -> list[Job]:
-    """Return the jobs of the link's run. History is a commit behind, so live jobs are searched too."""
+    """Return the jobs of the link's run.
+
+    History is a commit behind, so live jobs are searched too.
+    """
     live = view.queries.jobs.values()
     if not link.page:
         of_run = await view.having(Job, "run", [link.run]) if link.run else []
@@ -76,7 +79,10 @@ async def _run(view: View, link: Link) -> list[Job]:
 
 
 def _is_at(view: View, link: Link, job: Job) -> bool:
-    """Whether the job is on the link's forge and repository. Ids repeat from one forge to the next."""
+    """Whether the job is on the link's forge and repository.
+
+    Ids repeat from one forge to the next.
+    """
     if link.repo and job.repo and not link.is_of(job.repo):
         return False
     return host_of(job.url) == link.host or job.forge in forges_at(view, link)

@@ -1,4 +1,6 @@
-"""Gather all that an answer may draw on: the core's queries, the history and the failure reports."""
+"""Gather all that an answer may draw on: the core's queries, the history and
+the failure reports.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -23,7 +25,10 @@ FORGE_TIMEOUT = 2.0
 
 
 class View:
-    """One request's access to those. The core may step at any `await`, so read related facts first."""
+    """One request's access to those.
+
+    The core may step at any `await`, so read related facts first.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime

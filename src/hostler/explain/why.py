@@ -53,8 +53,8 @@ async def _of_url(view: View, url: str) -> Answer:
     found = await search.by_link(view, link)
     if found.jobs:
         return await _of_jobs(view, found)
-    stranger = "" if search.forges_named(view, link) or found.siblings else link.host
-    finding = search.unseen(view, search.forges_at(view, link), found.siblings, stranger)
+    unknown_host = "" if search.forges_named(view, link) or found.siblings else link.host
+    finding = search.unseen(view, search.forges_at(view, link), found.siblings, unknown_host)
     answer = await answered(view, "job", "", "unknown", finding)
     answer.name, answer.others = link.repo, [job.id for job in found.siblings[:MAX_OTHERS]]
     return answer

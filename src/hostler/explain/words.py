@@ -45,7 +45,10 @@ def listed(names: Iterable[str], form: str = "{}") -> str:
 
 
 def quote(text: str) -> str:
-    """Shorten text from outside to fit a sentence. Of several lines, keep the first and the last."""
+    """Shorten text from outside to fit a sentence.
+
+    Of several lines, keep the first and the last.
+    """
     lines = [line.strip() for line in text.split("\n") if line.strip()] or [""]
     # What the guest adds to a program's output says less than the program's own last word.
     last = next((line for line in lines[:0:-1] if not line.startswith("hostler: ")), lines[-1])

@@ -1,4 +1,6 @@
-"""One run: put the actors and checkers together, inject the timed faults, and see that it settles."""
+"""One run: put the actors and checkers together, inject the timed faults, and see
+that it settles.
+"""
 
 from math import inf
 
@@ -108,7 +110,10 @@ class World(Context):
         self.operator.restore_config()
 
     def _audit(self) -> None:
-        """Run the regular checks. Once all work is done, turn warm capacity off, and await the end."""
+        """Run the regular checks.
+
+        Once all work is done, turn warm capacity off, and await the end.
+        """
         self.checks.audit()
         if self._pending:
             return

@@ -130,7 +130,9 @@ def _paid_delay(state: State, problem: Problem) -> float:
 
 
 def shorten(state: State, problem: Problem) -> None:
-    """Cut a billing period's delay to the usual maximum, since a reload may have fixed the cause."""
+    """Cut a billing period's delay to the usual maximum, since a reload may have
+    fixed the cause.
+    """
     if problem.id.kind in PAID_KINDS:
         cut_short(state, problem, problem.failed_at + MAX_DELAY)
 
@@ -181,7 +183,10 @@ def attempts_allowed(state: State, keys: tuple[ProblemKey, ...]) -> float:
 
 
 def spend(state: State, keys: tuple[ProblemKey, ...]) -> None:
-    """Note that an attempt begins. After a probe, the next waits for its outcome or another delay."""
+    """Note that an attempt begins.
+
+    After a probe, the next waits for its outcome or another delay.
+    """
     for key in keys:
         problem = state.problems.get(key)
         if problem is not None and problem.failures > 1:

@@ -239,7 +239,10 @@ def growth(state: State, pool: PoolState, *, at_once: bool = True) -> int:
 
 
 def spare(pool: PoolState) -> int:
-    """Return the supply that no admitted lease will need. It is negative if machines must be added."""
+    """Return the supply that no admitted lease will need.
+
+    It is negative if machines must be added.
+    """
     if pool.spec.dedicates:
         return pool.supply - _in_whole_machines(pool, pool.reserved)
     return pool.supply - len(pool.waiting) - pool.reserved
@@ -286,7 +289,10 @@ def available(pool: PoolState) -> int:
 
 
 def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
-    """Return how many more leases the pool can admit. It is negative if it has admitted too many."""
+    """Return how many more leases the pool can admit.
+
+    It is negative if it has admitted too many.
+    """
     added = growth(state, pool, at_once=at_once) * pool.spec.slots_per_machine
     room = spare(pool) + pool.resumable
     if room < 0 and pool.reserved and added and at_once:

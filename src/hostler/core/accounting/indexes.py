@@ -66,7 +66,7 @@ def _lease_category(lease: Lease) -> Category | None:
         return Category.WAITING if lease.admitted else Category.PENDING_ADMISSION
     if lease.state is LeaseState.ENDED:
         return None
-    # A caller whose machine was lost keeps its place, for `replace`.
+    # A caller whose machine was lost keeps its position, for `replace`.
     holds_no_slot = lease.state is LeaseState.RESERVED or lease.ending is not None
     return Category.RESERVED if holds_no_slot else Category.ON_MACHINE
 

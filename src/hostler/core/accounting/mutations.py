@@ -82,15 +82,15 @@ def open_lease(
     repo: str = "",
 ) -> Lease:
     """Add a lease for a forge's runner, or for a caller's key."""
-    place, now = state.ids.serial(), state.now
+    sequence, now = state.ids.serial(), state.now
     lease = Lease(
-        "l" + spell(place),
+        "l" + spell(sequence),
         pool.spec.name,
         to,
         since=now,
         reason=reason,
         created_at=now,
-        sequence=place,
+        sequence=sequence,
         forge=forge,
         key=key,
         admitted=admitted,
@@ -135,7 +135,10 @@ def _lease_moved(state: State, lease: Lease) -> None:
 
 
 def vacate(state: State, lease: Lease, *, used: bool) -> None:
-    """Update a machine for a lease that is about to leave. An unused slot does not count as a use."""
+    """Update a machine for a lease that is about to leave.
+
+    An unused slot does not count as a use.
+    """
     if lease.category is Category.ON_MACHINE:
         machine = state.machines[lease.machine]
         machine.idle_since = state.now

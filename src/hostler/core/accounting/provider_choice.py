@@ -24,7 +24,10 @@ def in_order(state: State, pool: PoolState) -> list[Source]:
 
 
 def choose(state: State, pool: PoolState, usable: list[Source]) -> Source:
-    """Return the provider to use, by the pool's strategy. `usable` is not empty, and is `in_order`."""
+    """Return the provider to use, by the pool's strategy.
+
+    `usable` is not empty, and is `in_order`.
+    """
     if len(usable) < 2 or pool.spec.strategy == "ordered":
         return usable[0]
     # One that has been out of use rejoins the round; it does not get all that it missed.

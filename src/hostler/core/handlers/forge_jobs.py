@@ -41,7 +41,9 @@ def _shown(state: State, forge: ForgeState, reports: tuple[JobReport, ...], bega
 
 
 def read(state: State, event: e.DemandRead) -> None:
-    """Apply a poll: update the jobs that it shows, and draw conclusions about those that it lacks."""
+    """Apply a poll: update the jobs that it shows, and draw conclusions about those
+    that it lacks.
+    """
     forge = state.forges.get(event.forge)
     if forge is None:
         return

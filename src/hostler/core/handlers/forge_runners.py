@@ -67,7 +67,9 @@ def _cordon_answered(state: State, runner: Runner, closed: bool) -> None:
 
 
 def _read(state: State, runner: Runner, event: e.RunnerRead) -> None:
-    """Apply a read by id: the runner's status, its job, and whether it counts as an idle reading."""
+    """Apply a read by id: the runner's status, its job, and whether it counts as
+    an idle reading.
+    """
     report, presence = event.job, event.presence
     if presence is Presence.UNDELIVERED:
         runner.undelivered_at, presence = event.began, Presence.BUSY
@@ -137,7 +139,10 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
 
 
 def _busy(state: State, runner: Runner) -> None:
-    """Handle a busy reading. Unless the runner is pinned, it does not say which job the runner has."""
+    """Handle a busy reading.
+
+    Unless the runner is pinned, it does not say which job the runner has.
+    """
     pinned = state.jobs.get(runner.pin)
     if pinned is not None and pinned.handle == runner.handle:
         runners.mark_working(state, runner, Reason.BUSY_AND_PINNED())

@@ -54,7 +54,7 @@ def reservable(state: State, pool: PoolState) -> int:
         yielded = len(list(islice(idle, unused_cap)))
         free, unused_cap = free + yielded * pool.spec.slots_per_machine, unused_cap - yielded
     if pool.spec.reservation_throttling:
-        # Reservations may pin half of the places that nobody holds, and always one.
+        # Reservations may pin half of the slots that nobody holds, and always one.
         free = min(free, max(1, (free + pool.reserved) // 2) - pool.reserved)
     return max(0, free)
 
@@ -81,7 +81,7 @@ def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
 def reserve(state: State, request: e.Reserve) -> None:
     pool = _open_pool(state, request)
     if not reservable(state, pool):
-        raise NoCapacity(f"pool {request.pool} has no place left: {capacity.numbers(pool)}")
+        raise NoCapacity(f"pool {request.pool} has no capacity left: {capacity.numbers(pool)}")
     lease = mutations.open_lease(
         state, pool, LeaseState.RESERVED, Reason.RESERVED(), key=request.key
     )

@@ -1,4 +1,6 @@
-"""Build the state's indexes: from stored records at a start, and from live ones for a new config."""
+"""Build the state's indexes: from stored records at a start, and from live ones for
+a new config.
+"""
 
 from collections.abc import Iterable
 
@@ -186,7 +188,7 @@ def _index_everything(state: State) -> None:
         state.review_machine(machine)
     for lease in list(state.leases.values()):
         _index_lease(state, lease)
-    # Running jobs take their places under the caps first, then the queued in their order.
+    # Running jobs count against the quotas first, then the queued in their order.
     for job in sorted(state.jobs.values(), key=lambda j: (j.state is JobState.QUEUED, j.sequence)):
         _index_job(state, job)
     for runner in state.runners.values():

@@ -80,8 +80,8 @@ def _new_config_works(state: State, pool: PoolState) -> bool:
         if machine.ready_at is None or machine.failed or not _is_current(pool, machine):
             continue
         runners = (state.runner_of.get(lease.id) for lease in state.leases_on[machine.id].values())
-        heard = (r is None or r.online_at < inf or r.working_at is not None for r in runners)
-        if not (machine.calls_home and warm_target.listens(pool.spec)) or any(heard):
+        online = (r is None or r.online_at < inf or r.working_at is not None for r in runners)
+        if not (machine.calls_home and warm_target.listens(pool.spec)) or any(online):
             return True
     return False
 

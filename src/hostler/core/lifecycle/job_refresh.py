@@ -54,7 +54,7 @@ def _refresh_claimed(state: State, forge: ForgeState) -> None:
 
 
 def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
-    # No news ends a counted job that was cancelled in the queue, which shows as blocked.
+    # No message ends a counted job that was cancelled in the queue, which shows as blocked.
     if job.anonymous or (job.counted and job.state is not JobState.BLOCKED):
         return False
     # The longer a job stays as it is, the less often it is worth a request.

@@ -37,7 +37,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     job.disputed_at, job.tried_in = None, ()
     job.state, job.since, job.held_until, job.live = to, now, None, to is not JobState.DONE
     if to is JobState.QUEUED:
-        quotas.stop_waiting(job)  # it is filed there by its old place
+        quotas.stop_waiting(job)  # it waits there under its old sequence
         job.sequence, job.queued_at = state.ids.serial(), now
     indexes.index_job(state, job)
     if to is JobState.RUNNING and job.started_at is None:

@@ -21,7 +21,10 @@ def pass_on_notice(state: State, machine: Machine, runner: Runner) -> None:
 
 
 def begin(state: State, machine: Machine, runner: Runner, reason: Message, cause: Message) -> bool:
-    """Announce a job's end. Return True if its runner gets time to log that, and `review` ends it."""
+    """Announce a job's end.
+
+    Return True if its runner gets time to log that, and `review` ends it.
+    """
     runner.cause = cause
     state.save(runner)
     if not (state.forges[runner.forge].spec.notice_allowance and draining.has_live_guest(machine)):

@@ -55,14 +55,14 @@ def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
         return not report.conclusion  # the adapter has only inferred it
     if report.handle != job.handle or report.attempt > job.attempt:
         return False
-    # The list is stale, or the id is in use again. A job that waits must not wait on the doubt.
+    # The list is stale, or the id is in use again. A job that waits must not wait for the answer.
     runner = state.runners[job.runner]
     if job.disputed_at is None:
         return True
     if runner.read_at >= job.disputed_at and runner.presence in UNREGISTERED:
         return False
-    vouched = runner.presence is Presence.BUSY and runner.read_at >= job.disputed_at
-    return vouched or state.now < job.disputed_at + runner.blind_confirmation
+    has_evidence = runner.presence is Presence.BUSY and runner.read_at >= job.disputed_at
+    return has_evidence or state.now < job.disputed_at + runner.blind_confirmation
 
 
 def _dispute(state: State, job: Job) -> None:
@@ -95,7 +95,7 @@ def apply_notification(state: State, forge: ForgeState, report: JobReport) -> bo
         _identify(state, forge, job, report.runner)
         return False
     if job.queued_at == state.now and report.created_at is None:
-        job.ready_at = state.now  # pushed news is taken to be prompt
+        job.ready_at = state.now  # a webhook is taken to be prompt
     job.seen_at, job.provisional = state.now, True
     return agreed
 
@@ -195,7 +195,7 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
         return
     runner = state.runners.get(name)
     if RANK[job.state] == 0:
-        # Old news of an earlier attempt, or overtaken by a late hint: its runner is used even so.
+        # A report on an earlier attempt, or overtaken by a late webhook. Its runner is used.
         if runner is not None:
             runners.mark_working(state, runner, Reason.JOB_NAMED_BY_FORGE())
         return

@@ -111,16 +111,16 @@ def give_up(state: State, lease: Lease, reason: Message, ending: Ending) -> None
 
 def keep_for_clearing(state: State, lease: Lease, machine: Machine, slot: int) -> None:
     """Hold the slot that `lease` has just left, until its processes there are ended."""
-    place, now = state.ids.serial(), state.now
+    sequence, now = state.ids.serial(), state.now
     reason = Reason.LEFT_SLOT(lease=lease.id)
     holder = Lease(
-        "l" + spell(place),
+        "l" + spell(sequence),
         lease.pool,
         LeaseState.RELEASING,
         since=now,
         reason=reason,
         created_at=now,
-        sequence=place,
+        sequence=sequence,
     )
     holder.machine, holder.slot, holder.tenancy = machine.id, slot, lease.directory
     lease.tenancy = holder.id  # it may come back to this machine while that is being cleared

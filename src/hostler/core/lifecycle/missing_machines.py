@@ -78,9 +78,9 @@ def _is_disputed(state: State, machine: Machine, began: float) -> bool:
     )  # so this provider's word counts for little
     lasted = began - max(machine.denied_at, machine.disconnected_since if disproved else NEVER)
     preparing = bool(machine.key_digest) and machine.state is MachineState.BOOTING
-    vouched = preparing or any(_may_run(runner, machine.denied_at) for runner in runners)
-    doubted = disproved or (vouched and spec.reads_lag and not machine.doomed)
-    if (doubted and lasted < max(MIN_DENIAL, spec.horizon)) or (
+    has_evidence = preparing or any(_may_run(runner, machine.denied_at) for runner in runners)
+    uncertain = disproved or (has_evidence and spec.reads_lag and not machine.doomed)
+    if (uncertain and lasted < max(MIN_DENIAL, spec.horizon)) or (
         awake and began < machine.disconnected_since
     ):
         machine.needs_refresh, machine.next_call_at = (

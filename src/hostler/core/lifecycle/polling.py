@@ -15,12 +15,12 @@ MAX_RETRY_DELAY = 60.0
 
 def list_runners(state: State, forge: ForgeState) -> None:
     if begin(state, forge.listing):
-        state.act(ListRunners("sweep", forge.spec.name))
+        state.act(ListRunners("look for orphans", forge.spec.name))
 
 
 def list_machines(state: State, provider: ProviderState) -> None:
     if begin(state, provider.listing):
-        state.act(ListMachines("sweep", provider.spec.name))
+        state.act(ListMachines("poll", provider.spec.name))
 
 
 def read_soon(state: State, forge: ForgeState) -> None:

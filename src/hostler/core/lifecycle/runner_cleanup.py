@@ -129,7 +129,7 @@ def _left_behind(runner: Runner, job: Job) -> bool:
         and runner.reason.code is Reason.JOB_ENDED
         and not runner.deleted_by_cordon
     ):
-        return job.read_at >= runner.read_at  # or else the news of its end is only late
+        return job.read_at >= runner.read_at  # or else the report of its end is only late
     return runner.presence is not Presence.SPENT
 
 

@@ -133,7 +133,10 @@ def quiet_for(runner: Runner) -> float:
 
 
 def listening(state: State, machine: Machine, runner: Runner) -> None:
-    """Retire a surplus runner once its grace and its idle window have passed. Until then, read it."""
+    """Retire a surplus runner once its grace and its idle window have passed.
+
+    Until then, read it.
+    """
     opens = window_opens(state, runner)
     if opens == inf:
         read_every(state, runner, inf, "is it still registered?")

@@ -196,7 +196,9 @@ def _next_online_read(state: State, runner: Runner) -> float:
 
 
 def _working(state: State, machine: Machine, runner: Runner) -> None:
-    """Watch a runner that has a job, and stop it if it runs on after the forge has ended that job."""
+    """Watch a runner that has a job, and stop it if it runs on after the forge has
+    ended that job.
+    """
     forge = state.forges[runner.forge].spec
     if runner.spent_at is None:
         job_stops.pass_on_notice(state, machine, runner)

@@ -32,7 +32,9 @@ def refresh_overdue(state: State, forge: ForgeState) -> None:
 
 
 def check(state: State, forge: ForgeState) -> None:
-    """Count a missed assignment for each job that a fresh poll still shows beside an idle runner."""
+    """Count a missed assignment for each job that a fresh poll still shows beside
+    an idle runner.
+    """
     for runner, job in _expected_assignments(state, forge):
         waiting_at = state.now if job.anonymous else job.seen_at
         if waiting_at >= _assignment_deadline(state, forge, runner, job):

@@ -38,7 +38,7 @@ def review(state: State, machine: Machine, runner: Runner) -> None:
             state.save(runner)
             slot = state.leases[runner.lease].slot
             state.act(StopRunner("its guest shows no job", machine.id, slot, runner.id, True))
-        # A guest that neither stops it nor shows a job is no witness after all.
+        # A guest that neither stops it nor shows a job cannot be relied on.
         due = (runner.stop_sent_at or due) + runner_retirement.STOP_TIMEOUT
     if runner.undelivered_at >= due:
         runner.cause, runner.lost = job_messages.UNDELIVERED, True

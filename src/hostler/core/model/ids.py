@@ -16,11 +16,11 @@ class Ids:
     alone.
     """
 
-    def __init__(self, prefix: str, now: float, memo: Memo | None, highest_place: int) -> None:
+    def __init__(self, prefix: str, now: float, memo: Memo | None, highest_sequence: int) -> None:
         self.prefix = prefix
         self.memo = memo or Memo("issued", [])
         ranges: list[list[int]] = self.memo.value
-        self.last = max(int(now * 1000), highest_place, ranges[-1][1] if ranges else 0) + 1
+        self.last = max(int(now * 1000), highest_sequence, ranges[-1][1] if ranges else 0) + 1
         self.opened = False
 
     def serial(self) -> int:

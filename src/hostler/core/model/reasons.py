@@ -18,7 +18,9 @@ class Reason(Enum):
     CREATED = "the provider has made it"
     GUEST_CONNECTED = "its guest has called"
     RUNNER_CAME_ONLINE = "the forge has heard from its runner"
-    CREATE_UNCERTAIN = "its create may or may not land; it counts against the caps until we know"
+    CREATE_UNCERTAIN = (
+        "its create has an unknown outcome; it counts against the caps until that is known"
+    )
 
     # Why a machine is suspended or resumed.
     SUSPENDED_TIER = "for the suspended tier"
@@ -30,13 +32,13 @@ class Reason(Enum):
     IDLE_DEDICATED = "idle for {seconds:.0f} s, and it may serve no other repository"
     OVER_CAP = "over the cap"
     SUSPENDED_SURPLUS = "the suspended tier has more than it needs"
-    CAPACITY_NEEDED = "its place under the cap is needed"
+    CAPACITY_NEEDED = "its room under the cap is needed"
     YIELDS_TO_POOL = "gives way to pool {pool} at the cap of {provider}"
     YIELDS_TO_REPOSITORY = "it serves another repository, and gives way at the cap of {pool}"
     USED_UP = "used {uses} of {max_uses} times"
     EXPIRED = "it is older than {max_age:g} s"
     TEMPLATE_DRIFTED = "its pool's image or provider settings have changed"
-    LAYOUT_DRIFTED = "its pool's slots, uses or way home have changed"
+    LAYOUT_DRIFTED = "its pool's slots, max_uses or use of a guest have changed"
     SHARING_DRIFTED = "its pool's rule on sharing machines has changed"
     KEPT_AS_FALLBACK = (
         "its pool's image or provider settings have changed; it is kept until a new machine is "
@@ -49,15 +51,15 @@ class Reason(Enum):
     REMOVED_BY_FORCE = "removed by an operator, by force"
     SUSPENDED_LEASE_ENDED = "its suspended lease has ended"
     UNKNOWN_RUNNER = "it has a runner that the state does not know"
-    ORPHAN = "a leak: it bears a name of ours, has no record, and was seen twice"
-    ABANDONED = "abandoned: it bears our name, has no record, has halted and is still paid for"
+    ORPHAN = "an orphan: it has an id of ours but no record, and was listed twice"
+    ABANDONED = "abandoned: it has our name, has no record, has halted and is still paid for"
     NOT_NEEDED = "not needed after all"
     CAP_LOWERED = "a cap was lowered before it was made"
     DELETED = "deleted"
 
     # Why a machine has failed.
     CREATE_REFUSED = "its create was refused ({fault})"
-    NEVER_CREATED = "its create never landed"
+    NEVER_CREATED = "its create never made a machine"
     BOOT_TIMEOUT = "it did not call home within {timeout:g} s"
     RUNNER_BOOT_TIMEOUT = "its runner did not come online within {timeout:g} s"
     BOOTSTRAP_FAILED = "it could not be made ready"
@@ -78,7 +80,7 @@ class Reason(Enum):
     RUNNER_FAILED_IN_JOB = "its runner failed during a job"
     LEASE_TIME_LIMIT = "a lease on it passed max_job_time"
     SLOT_STUCK = "a slot on it could not be cleared"
-    KEPT_FOR_INSPECTION = "kept for a look, for up to {seconds:g} s"
+    KEPT_FOR_INSPECTION = "kept for inspection, for up to {seconds:g} s"
 
     # Why a lease is opened, placed or moved.
     JOBS_QUEUED = "{count} queued on {forge}{where} for [{labels}]"
@@ -126,7 +128,7 @@ class Reason(Enum):
 
     # Why a runner is retired.
     NO_JOB = "no job for {seconds:.0f} s; not busy across {window:g} s"
-    JOB_NOT_ASSIGNED = "a queued job passed it by for {seconds:.0f} s"
+    JOB_NOT_ASSIGNED = "it was not given a queued job for {seconds:.0f} s"
     MACHINE_DRAINING = "its machine is draining"
     MACHINE_UNREACHABLE = "its machine is out of touch"
     UNREGISTERED = "the forge no longer has it"
@@ -134,12 +136,12 @@ class Reason(Enum):
     REPOS_DRIFTED = "its pool's repositories have changed"
     PINNED_JOB_GONE = "the one job that it could take is no longer queued"
     CORDONED = "it can be given no new job"
-    CORDON_FAILED = "its door could not be closed, so its token is good until its job ends"
+    CORDON_FAILED = "it could not be cordoned, so its token is good until its job ends"
 
     # Why a runner has finished.
     JOB_ENDED = "its job has ended"
     RETIRED = "retired"
-    RETIRED_WITHOUT_GUEST = "retired: not busy across {seconds:.0f} s after its door was closed"
+    RETIRED_WITHOUT_GUEST = "retired: not busy across {seconds:.0f} s after it was cordoned"
     SURPLUS = "no job needs it any more"
     STOPPED_BEFORE_START = "shutting down"
     REGISTRATION_FAILED = "its registration failed ({fault})"

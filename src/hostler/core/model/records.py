@@ -95,7 +95,7 @@ VANISHED_PHASES = (Retirement.VANISHED, Retirement.STOPPING_VANISHED)
 class Cleanup(StrEnum):
     """What is left to do at the forge for a finished runner, in order."""
 
-    AWAIT_END = "await_end"  # it ended in order: the forge's usual news should bear that out
+    AWAIT_END = "await_end"  # it ended in order: the forge's next reports should confirm that
     VERIFY = "verify"  # it ended badly: learn whether a job was left behind
     FAIL_JOB = "fail_job"
     DEREGISTER = "deregister"
@@ -116,7 +116,7 @@ class Contribution(NamedTuple):
     """What one machine adds to its pool's and its provider's counts."""
 
     supply: int = 0
-    rank: int = -1  # how many slots are taken, if a lease could land on it now
+    rank: int = -1  # how many slots are taken, if it could take a lease now
     idle: bool = False
     parked: bool = False
     resumable: int = 0
@@ -152,7 +152,7 @@ class Machine:
     """A machine that hostler has decided to create, until its provider no longer has it."""
 
     id: str
-    pool: str  # empty for a leak that is being swept
+    pool: str  # empty for an orphan that is being deleted
     provider: str
     state: MachineState
     since: float
@@ -173,14 +173,10 @@ class Machine:
     health_failures: int = 0
     key_digest: str = ""
     delete_accepted_at: float | None = None
-    observed: bool = stored_as(
-        "sighted", False
-    )  # a read has shown it, so its absence after a delete is no lag
+    observed: bool = stored_as("sighted", False)  # a later 404 is then no lag
     failed: bool = False  # it, or a runner on it, came to a bad end
-    kept_until: float | None = None  # for a look; None until that is decided
-    unknown_runners: tuple[str, ...] = stored_as(
-        "strays", ()
-    )  # runners on it that a state from a backup knows nothing of
+    kept_until: float | None = None  # for inspection; None until that is decided
+    unknown_runners: tuple[str, ...] = stored_as("strays", ())  # after a restore from a backup
     doomed: bool = False  # the provider has given notice that it will take it back
     dedicated_to: str = ""  # a `tenant_name`; no other may use it
     guard: str = ""  # its source's, when it was made
@@ -191,17 +187,17 @@ class Machine:
     throttled_until: float = volatile(NEVER)  # while leases were parked on it
     next_call_at: float = volatile(NEVER)
     called_at: float = volatile(NEVER)
-    needs_refresh: bool = volatile(False)  # worth reading by id
+    needs_refresh: bool = volatile(False)  # it is to be read by id
     power: Power | None = volatile(None)
     uncertain: bool = volatile(False)  # its create has an unknown outcome
     uncertain_since: float = volatile(NEVER)
     resume_accepted: bool = volatile(False)
     connected: bool = volatile(False)  # its guest is in touch
-    connected_at: float = volatile(NEVER)  # when it last called afresh
+    connected_at: float = volatile(NEVER)  # when its guest last connected anew
     disconnected_since: float = volatile(NEVER)
     silent: bool = volatile(False)  # out of touch for too long to count on
     observed_at: float = volatile(NEVER)  # when the last read that showed it began
-    denied_at: float | None = volatile(None)  # since when reads deny it; see `absence`
+    denied_at: float | None = volatile(None)  # since when reads deny it; see `missing_machines`
     ping_due: bool = volatile(False)
     contribution: Contribution = volatile(UNCOUNTED)
 
@@ -237,7 +233,7 @@ class Lease:
     confirmed: bool = True  # false: held, but the machine has yet to answer
     waking: bool = False  # suspended, and its caller wants it back
     outcome: Ending = Ending.RELEASED  # how it will end, while its slot is being cleared
-    ending: Ending | None = None  # LOST may be set while it lives, and keeps its place
+    ending: Ending | None = None  # LOST may be set while it lives, and keeps its position
     repo: str = ""  # the one repository that its runner will serve, in a fenced pool
 
     renewed_at: float = volatile(NEVER)
@@ -291,25 +287,19 @@ class Runner:
     uncounted: float = 0.0  # time across restarts, when the clock cannot be trusted
     retirement: Retirement = Retirement.OPEN
     cordoned_at: float | None = stored_as("door_closed_at", None)
-    cordoned_early: bool = stored_as(
-        "closed_early", False
-    )  # before it was online, so its start may open the door again
+    cordoned_early: bool = stored_as("closed_early", False)  # while offline; a start may undo it
     was_busy: bool = False  # the forge has said so, though nothing names a job
     spent_at: float | None = None  # when we learned that the forge has ended its job
     stop_sent_at: float | None = None
     cleanup: Cleanup | None = None
     lost: bool = False  # its machine died under its job
     lost_job: dict[str, Any] = field(default_factory=dict)  # outlives that job's own record
-    may_have_failed: bool = stored_as(
-        "suspected", False
-    )  # it ended with no sign of a job, which may be a failure
+    may_have_failed: bool = stored_as("suspected", False)  # it ended with no sign of a job
     exit_code: int | None = None
-    cause: Message = NO_MESSAGE  # for the log of a job that it leaves unfinished; see `causes`
-    stop_reason: Message = NO_MESSAGE  # set once hostler has begun to end its job; see `stops`
+    cause: Message = NO_MESSAGE  # for the log of a job that it leaves unfinished
+    stop_reason: Message = NO_MESSAGE  # set once hostler has begun to end its job; see `job_stops`
     stopping_since: float = 0.0
-    deleted_by_cordon: bool = stored_as(
-        "cordoned", False
-    )  # we have asked to close a door that deletes it, and were not refused
+    deleted_by_cordon: bool = stored_as("cordoned", False)  # asked for, and not refused
     repo: str = ""  # it is registered with this repository alone; see `fences`
     own_timeout: bool = False  # its job may pass `max_job_time` while the forge still runs it
     provider: str = ""  # its machine's
@@ -319,15 +309,15 @@ class Runner:
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
     next_call_at: float = volatile(NEVER)
-    command_sent: bool = volatile(False)  # this state's guest command has been sent
-    needs_refresh: bool = volatile(False)  # worth reading by id
+    command_sent: bool = volatile(False)  # to its guest, for its present state
+    needs_refresh: bool = volatile(False)  # it is to be read by id
     presence: Presence | None = volatile(None)
     presence_at: float = volatile(NEVER)  # when the read behind `presence` began
     read_at: float = volatile(NEVER)  # the same, for the last read by id
-    window_broken_at: float = volatile(NEVER)  # the last busy reading or failed read
+    window_broken_at: float = volatile(NEVER)  # its last busy reading or failed read
     spare_since: float | None = volatile(None)  # no job or warm target wants it
     idle_since: float | None = volatile(None)  # the start of its unbroken not-busy readings
-    confirmed_idle: bool = volatile(False)  # by a whole window of them, with its door open
+    confirmed_idle: bool = volatile(False)  # by a whole window of them, before any cordon
     online_at: float = volatile(inf)  # when the forge first showed it so
     delivered: bool = volatile(False)  # its guest has reported a job
     stop_tried: bool = volatile(False)  # its guest has been told to stop it, unless it has one
@@ -378,18 +368,18 @@ class Job:
     conclusion: str = ""
     counted: bool = False  # its demand arrives as a count
     anonymous: bool = False  # it stands for one of such a count
-    missed_assignments: int = stored_as("strikes", 0)  # runners that listened for it in vain
+    missed_assignments: int = stored_as("strikes", 0)  # by runners that listened for it
     held_until: float | None = None  # not demand until then
     live: bool = True
     ready_at: float | None = None  # the earliest that it can have been queued
-    duplicate_of: str = ""  # another forge's record of the same job, which counts; see `overlap`
+    duplicate_of: str = ""  # another forge's record of the same job, which is the one that counts
     former_runner: str = ""  # had it before its id was queued again
-    tried_in: tuple[str, ...] = ()  # pools whose runners were not given it; see `strikes`
+    tried_in: tuple[str, ...] = ()  # pools whose runners were not given it; see `unassigned_jobs`
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     listed_at: float = volatile(NEVER)  # when the last read that showed it began
     checked_at: float = volatile(NEVER)  # when we last asked for it by id
-    provisional: bool = volatile(False)  # only a hint says so
+    provisional: bool = volatile(False)  # only a webhook says so
     needs_refresh: bool = volatile(False)  # the next read is to ask about it
     # Since when reads have not shown it as running, though a runner of ours has it.
     disputed_at: float | None = volatile(None)

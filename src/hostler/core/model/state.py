@@ -30,7 +30,7 @@ from hostler.core.model.structures import Fifo, Timers, Wake
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
 from hostler.util.token_bucket import TokenBucket
 
-Rank = tuple[float, int]  # since when someone waits, and their place; lower goes first
+Rank = tuple[float, int]  # since when someone waits, and their sequence; lower goes first
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ class PoolMemory:
     steady_until: float = 0.0  # it avoids capacity that can be taken back
     spread: dict[str, float] = field(default_factory=dict)  # machines made, over weight
     failed_on: dict[str, float] = field(default_factory=dict)  # by provider, when it last did
-    retries: int = 0  # failures that no machine has been made for since; see `sources`
+    retries: int = 0  # failed machines not yet replaced; see `provider_choice`
     busy_until: float = 0.0  # when its last lease ended
     passed_until: float = 0.0  # it has gone ahead of the jobs that were queued by then
 
@@ -120,7 +120,7 @@ class PoolState:
     idle: dict[str, Machine] = field(default_factory=dict)  # longest idle first
     parked: dict[str, Machine] = field(default_factory=dict)  # the suspended tier
     resumable: int = 0  # its slots
-    kept: dict[str, Machine] = field(default_factory=dict)  # failed, and held for a look
+    kept: dict[str, Machine] = field(default_factory=dict)  # failed, and kept for inspection
     # By tenant, the dedicated machines that have a free slot, and the admitted leases that wait.
     dedicated: dict[str, dict[str, Machine]] = field(default_factory=dict)
     asking: dict[str, int] = field(default_factory=dict)
@@ -151,7 +151,10 @@ Target = tuple[PoolState, str]
 
 
 class Claim(NamedTuple):
-    """A runner has taken a job that the forge may still list as queued. See `accounting/claims.py`."""
+    """A runner has taken a job that the forge may still list as queued.
+
+    See `accounting/claims.py`.
+    """
 
     pool: str
     at: float
@@ -179,7 +182,7 @@ class Queue:
     tried_in: tuple[str, ...]  # pools that fit its jobs, and are left out for now
     fits: tuple[PoolState, ...]
     targets: tuple[Target, ...]  # one for each of those
-    number: int  # its place among the forge's queues
+    number: int  # its order among the forge's queues
     turn: int
     jobs: Fifo[Job] = field(default_factory=Fifo)
     times: list[float] = field(default_factory=list)  # one for each job; see `fairness`
@@ -216,7 +219,7 @@ class ForgeState:
     fenced: list[PoolState] = field(default_factory=list)  # those of them that are
     same_server: list["ForgeState"] = field(default_factory=list)  # the other forges there
     jobs: dict[str, Job] = field(default_factory=dict)
-    done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # against late news
+    done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # recently ended
     queues: dict[QueueKey, Queue] = field(default_factory=dict)
     queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
     quotas: dict[str, Quota] = field(default_factory=dict)
@@ -255,9 +258,9 @@ class Advert:
 
     forge: ForgeState
     pool: PoolState
-    held: int = 0  # places that the forge has there
+    held: int = 0  # runners and leases that the forge has there
     free: int = 0  # and those that it may have besides
-    displaces: bool = False  # its one free place is held by warm capacity, which must give way
+    displaces: bool = False  # its one free slot is held by warm capacity, which must give way
     told: int | None = None
 
 

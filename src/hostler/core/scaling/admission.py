@@ -56,7 +56,7 @@ def open_in_turn(
     while line:
         rank, number = heappop(line)
         requester = requesters[number]
-        # Its pool may have had a place meanwhile, and then no longer goes ahead.
+        # Its pool may have had a lease meanwhile, and then no longer goes ahead.
         if requester.rank() > rank or (requester.serve() and requester.waiting()):
             heappush(line, (requester.rank(), number))
 

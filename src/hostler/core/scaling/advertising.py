@@ -24,7 +24,9 @@ TURN = 60.0  # longer than a forge's long poll, so that it is heard
 
 
 def link(state: State) -> None:
-    """Group the adverts that share a pool or a cap, so that a change concerns only its own group."""
+    """Group the adverts that share a pool or a cap, so that a change concerns only
+    its own group.
+    """
     state.advert_groups, state.due_adverts = {}, {}
     for forge in state.forges.values():
         for pool in forge.pools if forge.spec.advertises else ():
@@ -63,18 +65,18 @@ def review(state: State, group: AdvertGroup) -> None:
     _take_turns(state, group)
     willing = dict.fromkeys(advert for advert in group.adverts if _limit(state, advert) > 0)
     hopeful = dict.fromkeys(a for a in willing if capacity.headroom(state, a.pool) > 0)
-    places = _FreeCapacity(state)
+    free_capacity = _FreeCapacity(state)
     for position, advert in enumerate(willing):
         advert.displaces = advert not in hopeful and (
             _still_waits(advert) or _would_be_given_way(state, advert)
         )
         if advert.displaces:
             hopeful[advert] = None
-            places.take(advert, int(min(1, places.allowed(advert))))
+            free_capacity.take(advert, int(min(1, free_capacity.allowed(advert))))
         else:
-            places.take(advert, ceil(places.room(advert) / (len(willing) - position)))
+            free_capacity.take(advert, ceil(free_capacity.room(advert) / (len(willing) - position)))
     for advert in willing:
-        places.take(advert, places.room(advert))
+        free_capacity.take(advert, free_capacity.room(advert))
     for advert in group.adverts:
         if advert not in willing:
             advert.displaces = _yields_a_runner(state, advert)
@@ -125,7 +127,7 @@ def _tell(state: State, advert: Advert) -> None:
         held -= len(supply.wanted) + len(supply.spare) + len(supply.waiting)
     if advert.told != held + advert.free:
         advert.told = held + advert.free
-        reason = f"{held} places taken, and {advert.free} free"
+        reason = f"{held} taken, and {advert.free} free"
         state.act(Advertise(reason, forge.spec.name, pool.spec.name, advert.told))
 
 

@@ -102,7 +102,9 @@ class Matching:
 def linked(
     forge: ForgeState, changed: dict[PoolState, None]
 ) -> tuple[dict[PoolState, None], list[Queue]]:
-    """Return these pools with all that share jobs with them, however indirectly, and their queues."""
+    """Return these pools with all that share jobs with them, however indirectly,
+    and their queues.
+    """
     pools, frontier = dict(changed), list(changed)
     queues: dict[int, Queue] = {}
     for pool in frontier:

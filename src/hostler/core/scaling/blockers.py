@@ -139,7 +139,7 @@ def _of_provider(state: State, pool: PoolState, name: str) -> Blocker | None:
         and not pool.uncertain
         and any(m.pool != pool.spec.name for m in provider.machines.values())
     )
-    # A place that another pool holds is not freed by mending this one.
+    # Room that another pool holds is not freed by fixing this one.
     problem = backoff.blocking(state, keys) if others else _failing(state, pool, keys)
     if problem:
         return Blocker(BlockerKind.MACHINES_FAIL, problem.message, provider=name)
@@ -158,7 +158,9 @@ def sentence(found_blockers: list[Blocker]) -> str:
 
 
 def explain(state: State, pool: PoolState) -> None:
-    """Record in the history why the pool keeps someone waiting, each time that the cause changes."""
+    """Record in the history why the pool keeps someone waiting, each time that
+    the cause changes.
+    """
     if any(state.forges[name].stale_until > state.now for name in pool.spec.offers):
         return  # its stored jobs wait for the first read, and what was recorded stands
     found = of_pool(state, pool)

@@ -20,9 +20,9 @@ from hostler.core.model.records import Machine, Problem
 from hostler.core.model.state import PoolState, ProviderState, Queue, Rank, State
 from hostler.core.warm import warm_target
 
-ADMITTED: Rank = (-inf, 0)  # a lease that already has its place under the pool's own cap
+ADMITTED: Rank = (-inf, 0)  # a lease that already has room under the pool's own cap
 WARM: Rank = (inf, 0)
-FIRST_PAUSE = 60.0  # before a create with an unknown outcome is sent again, into the last place
+FIRST_PAUSE = 60.0  # before a create with an unknown outcome is retried, if it fills the cap
 
 
 def of_job(queue: Queue, position: int) -> Rank:
@@ -39,12 +39,12 @@ def among(state: State, pools: Sequence[PoolState], rank: Rank, *, first: bool =
 
     `first` is false once capacity is being freed for one of them.
     """
-    since, place = rank
+    since, sequence = rank
     if first and _goes_ahead(pools, since):
         since = max(pool.memory.passed_until for pool in pools)
     if state.problems:
         since = max(since, min(_failed_at(state, pool) for pool in pools))
-    return since, place
+    return since, sequence
 
 
 def _goes_ahead(pools: Sequence[PoolState], since: float) -> bool:
@@ -105,16 +105,16 @@ def contenders(state: State, provider: ProviderState) -> list[PoolState]:
     Only as many are returned as there are machines to be had. That keeps a step's cost apart from
     the number of pools that wait.
     """
-    places = free_capacity(provider)
+    room = free_capacity(provider)
     if provider.unfilled:
-        places += len(provider.unfilled) + provider.leaving
+        room += len(provider.unfilled) + provider.leaving
     found = list(provider.withheld)
-    for pool in sorted(provider.line, key=provider.line.__getitem__) if places else ():
-        if not places or provider.line[pool] == WARM:
+    for pool in sorted(provider.line, key=provider.line.__getitem__) if room else ():
+        if not room or provider.line[pool] == WARM:
             break
         if _is_kept_waiting(state, pool):
             found.append(pool)
-            places -= 1
+            room -= 1
     return found
 
 
@@ -160,8 +160,8 @@ def leave_room(state: State, machine: Machine, problem: Problem) -> None:
     cap = provider.spec.max_machines
     if cap is None or len(provider.pools) < 2:
         return
-    unsure = [other.uncertain_since for other in provider.machines.values() if other.uncertain]
-    if free_capacity(provider) <= 1 or 2 * len(unsure) >= cap:
-        settled = min(unsure) + provider.spec.horizon
-        soonest = inf if problem.failures > 1 or len(unsure) > 1 else state.now + FIRST_PAUSE
+    uncertain = [other.uncertain_since for other in provider.machines.values() if other.uncertain]
+    if free_capacity(provider) <= 1 or 2 * len(uncertain) >= cap:
+        settled = min(uncertain) + provider.spec.horizon
+        soonest = inf if problem.failures > 1 or len(uncertain) > 1 else state.now + FIRST_PAUSE
         backoff.pause(state, problem, min(settled, soonest))

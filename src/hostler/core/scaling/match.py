@@ -32,7 +32,9 @@ from hostler.core.warm import warm_target
 def match(
     state: State, forges: dict[ForgeState, dict[PoolState, None] | None], pools: list[PoolState]
 ) -> None:
-    """Run the pass for these forges, each with the pools that have changed there, or None for all."""
+    """Run the pass for these forges, each with the pools that have changed there, or
+    None for all.
+    """
     matchings = {}
     for forge, changed in forges.items():
         if state.wait_until(forge.stale_until, Wake.FORGE, forge.spec.name):
@@ -95,9 +97,9 @@ def _free_of_stored_jobs(
     if forge.spec.max_runners is not None:
         return {}
     stored = (queue for queue in forge.queues.values() if queue.number <= forge.last_stored)
-    doubted, _ = linked(forge, {pool: None for queue in stored for pool in queue.fits})
+    uncertain, _ = linked(forge, {pool: None for queue in stored for pool in queue.fits})
     pools = forge.pools if changed is None else changed
-    return {pool: None for pool in pools if forge.queues_of.get(pool) and pool not in doubted}
+    return {pool: None for pool in pools if forge.queues_of.get(pool) and pool not in uncertain}
 
 
 def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matching:

@@ -32,7 +32,9 @@ def scale_up(state: State, pool: PoolState) -> int:
 
 
 def _resume(state: State, pool: PoolState, short: int) -> int:
-    """Resume suspended machines for up to `short` slots, and return the slots that are still short."""
+    """Resume suspended machines for up to `short` slots, and return the slots that
+    are still short.
+    """
     for machine in list(pool.parked.values()):
         if short > 0 and machine.contribution.resumable:
             short -= machine.contribution.resumable

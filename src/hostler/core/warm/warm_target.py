@@ -89,7 +89,7 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
         return 0, 0
     if forge.spec.name in pool.spec.fenced:  # a spare has no repository to be registered with
         return 0, 0
-    # A listening runner serves one forge only, so it gives way to anyone who waits for its place.
+    # A listening runner serves one forge only, so it gives way to anyone who waits for room.
     if pool.pending_admission or any(name != forge.spec.name for name in pool.backlog):
         return 0, 0
     if any(state.providers[source.provider].contested for source in pool.spec.sources):

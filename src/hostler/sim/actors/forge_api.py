@@ -130,7 +130,7 @@ class ForgeApi:
 
     def _write(self, call: a.RunnerCall, runner: TrueRunner | None) -> e.Event | Fault:
         forge, name = self.forge, call.runner.name
-        assert runner is not None, "the judge lets no call for a stranger through"
+        assert runner is not None, "the checkers let no call about a foreign runner through"
         if isinstance(call, a.RegisterRunner):
             runner.ref, runner.registered, runner.cordoned = f"#{name}", True, False
             forge.registered[name] = runner

@@ -1,4 +1,6 @@
-"""Count the cases that each checker has checked, and those that it has exempted, with the reasons."""
+"""Count the cases that each checker has checked, and those that it has exempted,
+with the reasons.
+"""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -27,7 +27,7 @@ class Ground(NamedTuple):
 
 
 NEW_IMAGE = Ground("its image has changed")
-PASSED_BY = Ground("a queued job passed it by for long enough")
+PASSED_BY = Ground("it was not given a queued job for long enough")
 
 
 class Grounds:

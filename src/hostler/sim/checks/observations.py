@@ -37,7 +37,7 @@ class Observations:
         self.configured_at = -inf
         self.false_orphans: set[str] = (
             set()
-        )  # gone, but lagging lists have made them look like leaks
+        )  # gone, but lagging lists have made them look like orphans
         self.ordered_at: dict[tuple[str, str], float] = {}  # the last machine, by pool or provider
         self._templates = _templates(world.scenario.spec)
         self._on_event: dict[type, Callable[[Any], object]] = {

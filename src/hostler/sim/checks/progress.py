@@ -26,7 +26,7 @@ class Progress:
         self.world, self.clock = world, world.clock
         self._created: dict[str, list[TrueMachine]] = defaultdict(list)
         self._rerun: dict[tuple[str, str], bool] = {}
-        self.hidden_at = -inf  # when a fault last kept news from hostler
+        self.hidden_at = -inf  # when a fault last hid something from hostler
 
     def fitting(self, job: TrueJob) -> tuple[str, ...]:
         if shut_out(self.world.forges[job.forge].spec, job.repo):

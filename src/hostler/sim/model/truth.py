@@ -1,4 +1,7 @@
-"""What is really true in the simulated world. The core never sees this, and times are the world's."""
+"""What is really true in the simulated world.
+
+The core never sees this, and times are the world's.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -133,7 +136,7 @@ class TrueMachine:
     tenant: str = ""  # the first that it served
 
     # What the core has done or been told.
-    faults: dict[str, float] = field(default_factory=dict)  # that may cost it its place, until when
+    faults: dict[str, float] = field(default_factory=dict)  # for which it may go, until when
     left_for: str = ""  # the true cause for which it was drained or deleted
     answered: bool = False  # its create
     known_ready: bool = False
@@ -146,7 +149,7 @@ class TrueMachine:
     call_failed: bool = False  # so it may be here for long yet
     parked: bool = False  # from the decision to suspend it until it is ready again
     was_parked: bool = False  # when it was drained, which then ends its leases
-    kept: bool = False  # failed, and held for a look
+    kept: bool = False  # failed, and kept for inspection
     written_off_at: float = inf  # from then on the core has no cause to count it
     removed: bool = False  # by an operator
     known_bad: str = ""

@@ -26,7 +26,7 @@ TOGETHER = 0.5  # jobs within so many seconds are one arrival
 NOTICEABLE = 0.2  # as a change of the rate
 MIN_STEP = 10.0
 MIN_RATE = 1 / (365 * DAY)
-QUIET = 6 * HOUR  # with no news, after which it asks whether any spare can pay before the next
+QUIET = 6 * HOUR  # with no event, after which it asks whether any spare can pay before the next
 SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
 
 
@@ -39,7 +39,7 @@ class Background:
         self.arrived = now - DAY
         self.offset = 0.0  # of the wall clock
         self._known: dict[float, tuple[list[Tail], float]] = {}  # by lead
-        self._rate = self._unseen = 0.0  # at the last look, and added since
+        self._rate = self._unseen = 0.0  # at the last forecast, and added since
         self._last_event_at = now
         self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
 

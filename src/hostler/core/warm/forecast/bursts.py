@@ -1,4 +1,7 @@
-"""Learn how many more jobs come within a lead of the first. Quiet and busy times are learned apart."""
+"""Learn how many more jobs come within a lead of the first.
+
+Quiet and busy times are learned apart.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field

@@ -1,4 +1,6 @@
-"""One pool's forecast: the announced jobs and the background together, as a number of spare slots."""
+"""One pool's forecast: the announced jobs and the background together, as a number
+of spare slots.
+"""
 
 from dataclasses import replace
 from math import ceil, inf

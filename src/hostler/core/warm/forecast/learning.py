@@ -1,4 +1,6 @@
-"""The forecast's interface to the core: what it is told, what it answers, and what of it is stored."""
+"""The forecast's interface to the core: what it is told, what it answers, and what of
+it is stored.
+"""
 
 from collections.abc import Iterable
 from math import inf
@@ -99,8 +101,8 @@ def level(state: State, pool: PoolState) -> WarmLevel:
     forecaster.background.offset = state.wall_offset
     answer = forecaster.level(forecast.runs, now)
     saved_at = forecast.saved_at.get(name, -inf)
-    news = forecaster.background.arrived >= saved_at
-    gap = 0.0 if state.stopping else SAVE_EVERY if news else SAVE_AT_LEAST_EVERY
+    events = forecaster.background.arrived >= saved_at
+    gap = 0.0 if state.stopping else SAVE_EVERY if events else SAVE_AT_LEAST_EVERY
     if now > saved_at + gap:
         forecast.saved_at[name] = now
         memo = state.memo(f"forecast/{name}", None)

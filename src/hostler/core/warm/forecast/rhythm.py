@@ -14,7 +14,9 @@ _SHARES = (1.0, HOUR / DAY * 5 / 7, HOUR / WEEK, SLOT / DAY)
 
 
 def _cells(wall: float) -> tuple[int, int, int, int]:
-    """Return the table cells of a time: all time, its hour of day, its hour of week, and its slot."""
+    """Return the table cells of a time: all time, its hour of day, its hour of week,
+    and its slot.
+    """
     of_week = (wall + 3 * DAY) % WEEK  # Unix time began on a Thursday
     of_day = of_week % DAY
     hour = (_WORKDAY if of_week < 5 * DAY else _WEEKEND) + int(of_day // HOUR)

@@ -17,7 +17,7 @@ MEMO = "run/"
 JOBS_KEPT = 30_000  # in all runs together
 MAX_RUN_SIZE = 500  # jobs; any more are not followed
 OVER_AFTER = 3600.0  # with no job left
-ABANDONED_AFTER = 86400.0  # with no news
+ABANDONED_AFTER = 86400.0  # with no event
 TIDY_EVERY = 600.0
 MAX_NAME = 60
 GOOD_ENDS = ("", "success", "skipped")
@@ -216,11 +216,11 @@ class Runs:
     def _restore(self, memo: Memo) -> None:
         self.serial = int(memo.id.removeprefix(MEMO))
         run = self._open(memo)
-        news = [
+        events = [
             (at, step, entry)
             for entry in run.entries
             for step, at in enumerate((entry["queued"], entry["started"], entry["ended"]))
             if at is not None
         ]
-        for at, step, entry in sorted(news, key=lambda item: item[:2]):
+        for at, step, entry in sorted(events, key=lambda item: item[:2]):
             (self._queued, self._started, self._ended)[step](run, entry, at)

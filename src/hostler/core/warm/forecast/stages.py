@@ -80,7 +80,10 @@ def _follows_start(examples: Sequence[Stage], lead: float) -> bool:
 
 
 def _scatter(lengths: list[float], lead: float) -> float:
-    """Return how far the lengths are from their median. Any miss beyond a lead counts as one lead."""
+    """Return how far the lengths are from their median.
+
+    Any miss beyond a lead counts as one lead.
+    """
     middle = sorted(lengths)[len(lengths) // 2]
     return sum([min(lead, abs(length - middle)) for length in lengths])
 
@@ -140,7 +143,7 @@ class Outlook:
         # Where little is at stake, a stale answer costs little.
         stake = mean(self.chances[-1]) * prices.wait
         gap = next((steps * step for steps in (12, 6, 3) if steps * stake < CLOSE_WATCH), step)
-        self.good_until = (floor(now / gap + 1e-3) + 1) * gap  # so that runs share their looks
+        self.good_until = (floor(now / gap + 1e-3) + 1) * gap  # so that runs share one forecast
 
 
 def _simplified(counts: Chances, weights: float, negligible: float) -> Chances:

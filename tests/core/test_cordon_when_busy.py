@@ -67,6 +67,6 @@ def test_a_door_that_cannot_be_closed_is_warned_of_once_and_the_job_goes_on():
     world.wait(3600)
     assert len(world.did(a.CordonRunner)) == MAX_CORDON_ATTEMPTS
     (warning,) = world.warnings
-    assert "could not be closed" in warning
+    assert "could not be cordoned" in warning
     world.drain()
     world.assert_all_ran_and_nothing_is_left()
