@@ -280,6 +280,8 @@ async def test_a_drain_saves_a_job_from_a_reboot_and_the_queue_waits_for_the_res
         await host.until(lambda: host.logged("operator.drain"), "the drain")
         queued = await host.push()
         await host.waits_for(queued, "paused")
+        assert sum(pool["busy"] for pool in (await host.status())["pools"]) == 1
+        assert len(host.logged("operator.drain")) == 1, "the first drain waits for its job"
         host.project.let_go()
     await host.passes(running)
     assert len(host.logged("started")) == 2
