@@ -11,20 +11,16 @@ BLOCK = re.compile(r"(<!-- states: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def diagram(table: transitions.Table[Any]) -> str:
-    """Return a table as a Mermaid diagram. A move that most states share is listed below it."""
-    moves = [(old, on, new) for old, row in table.items() for on, new in row.items()]
-    lines, notes = ["```mermaid", "stateDiagram-v2"], []
+    """Return a table as a Mermaid diagram. States that share a move get one box for it."""
+    moves = [(old, on, new) for old, row in table.items() for on, new in row.items() if old != new]
+    lines = ["```mermaid", "stateDiagram-v2"]
     for trigger, new in dict.fromkeys(move[1:] for move in moves):
         olds = [old for old, *rest in moves if rest == [trigger, new]]
         if len(olds) > 3:
-            states = ", ".join(f"`{old}`" for old in olds)
-            notes.append(f"- To `{new}` when {trigger.value}: from {states}.")
-            olds = olds[-1:]
+            lines.append(f'    state "any of: {", ".join(olds)}" as before_{new}')
+            olds = [f"before_{new}"]
         lines += [f"    {old} --> {new}: {trigger.value}" for old in olds]
-    lines.append("```")
-    if notes:
-        lines += ["", "The diagram shows these moves only once:", "", *notes]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "```", ""])
 
 
 def updated(page: str) -> str:

@@ -98,7 +98,7 @@ def test_a_shared_limit_is_advertised_once_and_one_pool_can_fill_it(limit):
 
 
 @SHARED
-def test_too_few_places_go_round_the_pools(limit):
+def test_too_little_capacity_goes_round_the_pools(limit):
     world = advertising(*(pool(name, (name,)) for name in "abc"), **{limit: 1})
     turns = []
     for _ in range(6):
@@ -109,7 +109,7 @@ def test_too_few_places_go_round_the_pools(limit):
 
 
 @SHARED
-def test_a_pool_that_has_had_the_only_place_does_not_get_it_next(limit):
+def test_a_pool_that_has_had_the_only_slot_does_not_get_it_next(limit):
     world = advertising(pool("one", ("a",)), pool("two", ("b",)), **{limit: 1})
     world.finish(*world.running(labels=("a",)))
     assert told(world) == {"one": 0, "two": 1}

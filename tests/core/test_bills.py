@@ -75,7 +75,7 @@ def test_a_failing_setup_buys_about_one_hour_an_hour(boot):
 
 
 @pytest.mark.parametrize("reread", [World.restart, lambda w: w.reconfigure(pool(min_idle=1))])
-def test_a_config_that_may_be_mended_does_not_wait_out_the_hour(reread):
+def test_a_config_that_may_be_fixed_does_not_wait_out_the_hour(reread):
     world = Failing(pool(min_idle=1), providers=HOURLY)
     while len(world.bought_at) < 7:
         world.wait(200)

@@ -70,7 +70,7 @@ def test_failed_machines_are_kept_for_a_time_in_bounded_number_and_get_no_job():
     assert not set(failed) & set(world.state.machines)
 
 
-def test_a_kept_machine_gives_up_the_last_place_under_either_cap():
+def test_a_kept_machine_gives_up_the_last_room_under_either_cap():
     for cap, providers in ((1, ()), (5, [ProviderSpec("box", max_machines=1)])):
         world = World(pool(min_idle=1, keep_failed=3600, max_machines=cap), providers=providers)
         world.wait(30)
@@ -89,7 +89,7 @@ def test_a_machine_past_max_job_time_is_never_kept():
     assert [call.failed for call in world.did(a.DeleteMachine)] == [True]
 
 
-def hint(world, *repos, state=JobState.QUEUED, first=0):
+def notify(world, *repos, state=JobState.QUEUED, first=0):
     """Jobs that only the core hears of, so that no runner is ever given one."""
     report = world.add_jobs()[0].report()
     world.jobs.clear()
@@ -107,21 +107,21 @@ def demand(world):
 def test_deny_wins_over_allow_and_letter_case_does_not_matter():
     forge = ForgeSpec("main", allow=("acme", "labs/app-*"), deny=("acme/forks",))
     world = World(pool(), forges=[forge])
-    hint(world, "Acme/Site", "acme/forks", "labs/app-1", "labs/other", "acmecorp/site")
+    notify(world, "Acme/Site", "acme/forks", "labs/app-1", "labs/other", "acmecorp/site")
     assert demand(world) == ["Acme/Site", "labs/app-1"]
     assert world.state.jobs["main/x1"].refusal == "acme/forks is on the deny list of forge main"
 
 
 def test_a_cap_keeps_back_one_owner_or_repository_and_frees_the_oldest_first():
     world = World(pool(), forges=[ForgeSpec("main", max_per_repo=2, max_per_owner=3)])
-    hint(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x")
+    notify(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x")
     assert demand(world) == ["a/x", "a/x", "a/y", "b/x"]
-    hint(world, "a/x", state=JobState.RUNNING)
+    notify(world, "a/x", state=JobState.RUNNING)
     assert demand(world) == ["a/x", "a/y", "b/x"]
-    hint(world, "a/x", state=JobState.DONE)
+    notify(world, "a/x", state=JobState.DONE)
     assert demand(world) == ["a/x", "a/x", "a/y", "b/x"]
     assert world.state.jobs["main/x4"].refusal == "owner a is at its cap of 3 jobs on forge main"
-    hint(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x", state=JobState.DONE)
+    notify(world, "a/x", "a/x", "a/x", "a/y", "a/y", "b/x", state=JobState.DONE)
     assert world.state.forges["main"].quotas == {}
 
 

@@ -1,4 +1,4 @@
-"""Where a runner's credentials could fetch a second job, its door is closed behind its first."""
+"""Where a runner's credentials could fetch a second job, it is cordoned once it has its first."""
 
 import pytest
 
@@ -13,7 +13,7 @@ def world_with(closes_when_busy=True, **settings):
 
 
 @pytest.mark.parametrize("calls_home", [True, False])
-def test_the_door_is_closed_once_and_the_job_goes_on(calls_home):
+def test_the_runner_is_cordoned_once_and_the_job_goes_on(calls_home):
     world = world_with(calls_home=calls_home)
     (job,) = world.running()
     assert not world.runners[job.runner].door_open
@@ -26,13 +26,13 @@ def test_the_door_is_closed_once_and_the_job_goes_on(calls_home):
     assert world.warnings == []
 
 
-def test_other_forges_doors_stay_open():
+def test_other_forges_runners_are_not_cordoned():
     world = world_with(closes_when_busy=False)
     world.running()
     assert world.did(a.CordonRunner) == []
 
 
-def test_a_runner_that_waits_for_its_job_keeps_its_door_open():
+def test_a_runner_that_waits_for_its_job_is_not_cordoned():
     world = world_with()
     world.assigning = False
     world.queue()
@@ -60,7 +60,7 @@ def test_a_call_that_a_restart_cut_short_is_made_again():
     assert not world.runners[job.runner].door_open
 
 
-def test_a_door_that_cannot_be_closed_is_warned_of_once_and_the_job_goes_on():
+def test_a_cordon_that_fails_is_warned_of_once_and_the_job_goes_on():
     world = world_with()
     world.faults[a.CordonRunner] = fault("misconfigured")
     world.running()

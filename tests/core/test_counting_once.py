@@ -1,4 +1,4 @@
-"""A job that a runner has taken is not counted again, however late or vague the forge's news."""
+"""A job that a runner has taken is not counted again, however late or vague the forge's reports."""
 
 import pytest
 

@@ -19,15 +19,15 @@ def world_with(small=None, **traits):
     return World(small or pool(), forges=[ForgeSpec("main", **traits)])
 
 
-def exits(world, runner, code, **news):
+def exits(world, runner, code, **reported):
     runner.alive = False
-    world.tell(e.RunnerReported(runner.machine, runner.name, runner.has_job, code, **news))
+    world.tell(e.RunnerReported(runner.machine, runner.name, runner.has_job, code, **reported))
 
 
-def sighted(world, machine, power, **news):
+def sighted(world, machine, power, **reported):
     if power is Power.STOPPED:
         world.power_off(machine)
-    world.tell(e.MachineRead(machine, world.now, Sighting(machine, power, **news)))
+    world.tell(e.MachineRead(machine, world.now, Sighting(machine, power, **reported)))
 
 
 def cause(world):
@@ -67,7 +67,7 @@ def test_a_job_that_is_cut_short_is_failed_with_its_cause(words):
 
 @pytest.mark.parametrize("shortage", Shortage)
 @pytest.mark.parametrize("told_by", ["guest", "provider"])
-def test_a_machine_that_filled_the_disk_is_not_kept_for_a_look(shortage, told_by):
+def test_a_machine_that_filled_the_disk_is_not_kept_for_inspection(shortage, told_by):
     world = World(pool(keep_failed=3600))
     (job,) = world.running()
     if told_by == "guest":
@@ -331,15 +331,15 @@ def test_a_runner_that_dies_while_its_job_is_missing_from_the_lists_has_it_faile
 
 
 @both_modes
-@pytest.mark.parametrize("news", ["before", "after"])
-def test_a_job_that_the_closing_of_a_door_cancels_is_lost(calls_home, news):
+@pytest.mark.parametrize("reported", ["before", "after"])
+def test_a_job_that_a_cordon_cancels_is_lost(calls_home, reported):
     world = world_with(pool(calls_home=calls_home), door_deletes=True, reruns=1)
     runner = world.idle_runner()
     while runner.door_open:
         world.wait(1)
     (job,) = world.add_jobs()
     world.give(job, runner)
-    if news == "before":
+    if reported == "before":
         world.cancel(job)
     job.state, runner.registered = JobState.DONE, False
     world.tell(*world.exit(runner))
@@ -353,7 +353,7 @@ def test_a_job_that_the_closing_of_a_door_cancels_is_lost(calls_home, news):
     ("calls_home", "door_deletes", "waits"),
     [(False, True, True), (True, True, False), (False, False, False)],
 )
-def test_a_drain_with_no_guest_waits_out_the_idle_window_before_a_door_that_deletes(
+def test_a_drain_with_no_guest_waits_out_the_idle_window_before_a_cordon_that_deletes(
     calls_home, door_deletes, waits
 ):
     world = world_with(pool(calls_home=calls_home), door_deletes=door_deletes)

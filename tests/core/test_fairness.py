@@ -1,4 +1,4 @@
-"""At a cap that pools share, places go in the order in which jobs waited."""
+"""At a cap that pools share, capacity goes in the order in which jobs waited."""
 
 import pytest
 
@@ -34,7 +34,7 @@ def served(world, rounds=None):
 
 @pytest.mark.parametrize("max_uses", [0, 1, 3])
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_pool_with_no_place_gets_the_first_that_comes_free(max_uses, restart):
+def test_a_pool_with_no_lease_gets_the_first_that_comes_free(max_uses, restart):
     world = sharing(2, a={"max_uses": max_uses})
     queue(world, "a" * 8 + "b" + "a" * 8)
     if restart:
@@ -49,7 +49,7 @@ def test_after_that_jobs_go_in_the_order_in_which_they_waited(max_uses):
     assert served(world) == "abaaabbaab"
 
 
-def test_a_pool_with_no_place_passes_each_older_job_only_once():
+def test_a_pool_with_no_lease_passes_each_older_job_only_once():
     world = sharing(1)
     world.slow_deletes = True
     queue(world, "aa")
@@ -86,7 +86,7 @@ def test_a_callers_slot_may_be_held_for_days_so_the_others_on_its_machine_stay_i
     assert [job.state for job in world.jobs.values()] == [JobState.QUEUED, JobState.RUNNING]
 
 
-def test_a_caller_has_its_place_in_the_same_line():
+def test_a_caller_has_its_turn_in_the_same_line():
     world = sharing(1, a={"max_uses": 0})
     queue(world, "a")
     world.tell(e.Acquire("b", "key", 3600))
@@ -102,7 +102,7 @@ def test_max_runners_is_shared_in_the_same_way():
 
 
 @pytest.mark.parametrize("cap", [2, 4])
-def test_creates_with_an_unknown_outcome_do_not_take_every_place(cap):
+def test_creates_with_an_unknown_outcome_do_not_fill_the_cap(cap):
     world = sharing(cap, horizon=720)
     world.faults[CreateMachine] = lambda c: c.machine.pool == "a" and fault("outcome_unknown")
     queue(world, "a")

@@ -15,7 +15,7 @@ both_modes = pytest.mark.parametrize("calls_home", [True, False])
 LINUX = frozenset({"linux"})
 
 
-def hint(world, job, state):
+def notify(world, job, state):
     world.tell(e.JobsHinted(job.forge, (job.report(state),)))
 
 
@@ -32,7 +32,7 @@ def test_late_doubled_and_reordered_webhooks_start_nothing(order):
     (job,) = world.running()
     world.finish(job)
     for state in order * 2:
-        hint(world, job, JobState(state))
+        notify(world, job, JobState(state))
     world.wait(60)
     assert len(world.created) == 1
     world.assert_all_ran_and_nothing_is_left()
@@ -55,7 +55,7 @@ def test_a_rerun_under_the_same_id_is_served():
     world.finish(job)
     world.wait(10)
     job.state, job.runner = JobState.QUEUED, ""
-    hint(world, job, JobState.QUEUED)
+    notify(world, job, JobState.QUEUED)
     world.wait(world.boot + 1)
     assert job.state is JobState.RUNNING
 
@@ -74,7 +74,7 @@ def test_a_gated_job_runs_once_approved_and_no_machine_waits_for_that(order):
     world = World(pool(idle_time=60))
     (job,) = world.add_jobs(state=JobState.BLOCKED)
     for state in order:
-        hint(world, job, JobState(state))
+        notify(world, job, JobState(state))
     world.wait(120)
     assert not world.machines and not world.runners
     job.state = JobState.QUEUED
@@ -168,7 +168,7 @@ def test_a_job_moves_to_another_pool_when_its_own_fails():
     assert [create.machine.pool for create in world.did(a.CreateMachine)] == ["one", "two"]
 
 
-def test_an_uncertain_create_counts_until_the_horizon_and_is_swept_if_it_lands_later():
+def test_an_uncertain_create_counts_until_the_horizon_and_is_removed_if_it_appears_later():
     world = World(pool(max_machines=1))
     world.faults[a.CreateMachine] = fault("outcome_unknown")
     world.queue()
@@ -225,17 +225,17 @@ def test_what_this_state_did_not_make_is_reported_and_never_touched(prefix):
     assert "left alone" in warning
 
 
-def test_a_leaked_registration_goes_on_its_second_sighting():
+def test_an_orphaned_registration_goes_on_its_second_sighting():
     world = World()
     (job,) = world.running()
     world.finish(job)
     world.wait(5)
-    leak = world.runners[job.runner]
-    leak.registered, leak.job = True, None
+    orphan = world.runners[job.runner]
+    orphan.registered, orphan.job = True, None
     world.wait(60)
-    assert leak.registered
+    assert orphan.registered
     world.wait(60)
-    assert not leak.registered
+    assert not orphan.registered
 
 
 def test_a_job_that_its_runners_never_get_backs_off_and_holds_up_no_other():

@@ -37,7 +37,7 @@ def report(world, machine, healthy, times=1):
     world.tell(*[e.HealthReported(machine, "small", healthy)] * times)
 
 
-def test_a_reservation_holds_a_place_and_starts_nothing():
+def test_a_reservation_holds_capacity_and_starts_nothing():
     world = fleet(max_machines=2)
     reserve(world, "a", "b")
     world.wait(600)

@@ -22,7 +22,7 @@ def test_a_reservation_does_not_use_up_the_one_probe():
     assert all(job.runner for job in world.jobs.values())
 
 
-def test_a_probe_that_lands_ends_the_backoff_even_if_its_answer_was_lost():
+def test_a_probe_that_succeeds_ends_the_backoff_even_if_its_answer_was_lost():
     world = sold_out()
     world.unanswered = (a.CreateMachine,)
     while not world.pending:

@@ -72,7 +72,7 @@ def test_the_suspended_tier_is_booted_once_resumed_on_demand_and_refilled():
 
 
 @pytest.mark.parametrize("change", ["template", "age"])
-def test_outdated_idle_machines_are_replaced_and_busy_ones_left(change):
+def test_drifted_idle_machines_are_replaced_and_busy_ones_left(change):
     def small(template):
         return pool(providers=(Source("box", template=template),), min_idle=1, max_age=600)
 
@@ -154,7 +154,7 @@ def test_a_machine_resumed_as_the_warm_spare_stays_awake_while_the_tier_refills(
 
 
 @pytest.mark.parametrize("reads_lag", [True, False])
-def test_a_new_machine_that_reads_as_absent_keeps_its_place_only_where_reads_lag(reads_lag):
+def test_a_new_machine_that_reads_as_absent_keeps_counting_only_where_reads_lag(reads_lag):
     provider = ProviderSpec("box", horizon=90, reads_lag=reads_lag)
     world = World(pool(max_machines=1), providers=[provider])
     world.queue()
@@ -164,7 +164,7 @@ def test_a_new_machine_that_reads_as_absent_keeps_its_place_only_where_reads_lag
     assert len(world.created) == (1 if reads_lag else 2)
 
 
-def test_a_deleted_machine_frees_its_place_even_while_lists_fail():
+def test_a_deleted_machine_frees_its_room_even_while_lists_fail():
     world = World(pool(max_machines=1))
     world.slow_deletes = True
     first, second = world.queue(2)

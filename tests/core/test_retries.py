@@ -91,7 +91,7 @@ def edit(world, restart, **tables):
 
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize(
-    ("call", "mend"),
+    ("call", "fix"),
     [
         (CreateMachine, {"pools": {"small": pool(providers=[Source("box", template="new")])}}),
         (CreateMachine, {"providers": {"box": ProviderSpec("box", digest="new key")}}),
@@ -99,13 +99,13 @@ def edit(world, restart, **tables):
         (ReadDemand, {"forges": {"main": ForgeSpec("main", digest="new token")}}),
     ],
 )
-def test_a_corrected_config_ends_the_backoff(call, mend, restart):
+def test_a_corrected_config_ends_the_backoff(call, fix, restart):
     world = World()
     world.faults[call] = fault("misconfigured", retry_after=300)
     jobs = world.add_jobs(5)
     world.wait(700)
     world.faults.clear()
-    edit(world, restart, **mend)
+    edit(world, restart, **fix)
     world.wait(world.boot + 1)
     assert all(job.state is JobState.RUNNING for job in jobs)
 
@@ -169,7 +169,7 @@ def test_while_nothing_fails_a_job_waits_for_the_new_config():
     assert world.machine_of(job) != old
 
 
-def test_it_goes_at_once_if_only_its_place_lets_the_new_config_be_tried():
+def test_it_goes_at_once_if_only_its_room_lets_the_new_config_be_tried():
     world, old = warmed(max_machines=1)
     world.reconfigure(warm("new", max_machines=1))
     assert world.deleted == [old] and len(world.created) == 2
@@ -224,7 +224,7 @@ def test_a_runner_that_fails_to_start_is_tried_on_another_provider():
 
 
 @pytest.mark.parametrize("other", ["provider", "pool"])
-def test_a_retry_goes_elsewhere_however_long_it_waits_for_its_place(other):
+def test_a_retry_goes_elsewhere_however_long_it_waits_for_room(other):
     if other == "provider":
         world = World(pool(providers=("p1", "p2"), max_machines=1))
     else:

@@ -72,7 +72,7 @@ def test_a_job_survives_thirteen_minutes_of_not_busy(starts_after, calls_home):
 
 
 @both_modes
-def test_a_job_that_slips_in_as_the_door_closes_finishes(calls_home):
+def test_a_job_that_slips_in_as_it_is_cordoned_finishes(calls_home):
     world = World(pool(calls_home=calls_home))
     runner = world.idle_runner()
     while runner.door_open:
@@ -87,7 +87,7 @@ def test_a_job_that_slips_in_as_the_door_closes_finishes(calls_home):
 @pytest.mark.parametrize(
     ("teller", "calls_home"), [("guest", True), ("webhook", True), ("webhook", False)]
 )
-def test_a_removal_is_called_off_by_news_of_a_job_four_seconds_later(teller, calls_home):
+def test_a_removal_is_called_off_by_a_report_of_a_job_four_seconds_later(teller, calls_home):
     world = World(pool(calls_home=calls_home))
     runner = world.idle_runner()
     record = world.state.runners[runner.name]
@@ -198,8 +198,8 @@ def test_a_clock_that_jumps_across_a_restart_ends_no_job():
     assert not job.killed
 
 
-def test_a_door_that_was_closed_before_its_runner_started_is_closed_again():
-    """A runner declares its labels as it starts, which undoes a door made of labels."""
+def test_a_runner_that_was_cordoned_before_it_started_is_cordoned_again():
+    """A runner declares its labels as it starts, which undoes a cordon made of labels."""
     world = World(pool(calls_home=False, boot_timeout=60), boot=200)
     (job,) = world.queue()
     world.wait(100)

@@ -235,7 +235,7 @@ async def test_a_concurrency_group_holds_it(scene):
         await stuck(scene, job, "not_given", "does not hand it over", "1 runner did not get it")
 
 
-async def test_a_machine_that_cannot_be_deleted_holds_the_last_place(scene, monkeypatch):
+async def test_a_machine_that_cannot_be_deleted_holds_the_last_room(scene, monkeypatch):
     monkeypatch.setattr("hostler.core.accounting.backoff.delay", lambda *_, **__: 0.05)
     scene.pool["max_machines"] = 1
     async with scene.running():

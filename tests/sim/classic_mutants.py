@@ -135,14 +135,14 @@ CLASSIC = [
         pools=plain,
     ),
     Mutant(
-        "whatever bears our name is swept as a leak",
+        "whatever bears our name is removed as an orphan",
         (8,),
         orphans.machines,
         'state.ids.issued(key, "m")',
         "True",
     ),
     Mutant(
-        "a leaked registration is never swept",
+        "an orphaned registration is never removed",
         (11,),
         orphans.runners,
         "if began > seen_before.get(key, now):",

@@ -22,7 +22,7 @@ FENCES = [
         fenced=True,
     ),
     Mutant(
-        "a leaked runner is looked for in the whole scope",
+        "an orphaned runner is looked for in the whole scope",
         (11,),
         orphans.runners,
         "report.repo",

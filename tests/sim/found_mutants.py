@@ -42,7 +42,7 @@ FOUND = [
         pools=lambda p: with_guest(p, slots=1, max_uses=1, warm=WarmSpec(), sources=p.sources[:1]),
     ),
     Mutant(
-        "a door that was closed before its runner started is trusted",
+        "a cordon that came before its runner started is trusted",
         (1,),
         runner_retirement.retiring,
         "if runner.cordoned_early and ",
@@ -85,7 +85,7 @@ FOUND = [
         faults={"job_cancelled": 0.5, "slow_call": 0.5},
     ),
     Mutant(
-        "where a guest reports, a door that was closed before its runner started is trusted",
+        "where a guest reports, a cordon that came before its runner started is trusted",
         (1,),
         runner_retirement.retiring,
         "and not runner.command_sent:\n        if runner.calling",

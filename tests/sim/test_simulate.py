@@ -15,7 +15,7 @@ from tests.sim.classic_mutants import CLASSIC
 
 
 @pytest.mark.slow
-def test_a_few_hundred_seeds_break_no_invariant_and_strike_every_fault():
+def test_a_few_hundred_seeds_break_no_invariant_and_inject_every_fault():
     results = list(outcomes(range(300)))
     summary = summarize(iter(results), keep_going=True)
     assert summary.failed == []

@@ -8,7 +8,7 @@ from hostler.core.model.reasons import Message
 from hostler.core.model.state import ForgeState, Poll, ProviderState, State
 from hostler.core.reports import Fault
 
-MIN_READ_GAP = 1.0  # after the last began, however many hints ask for one
+MIN_READ_GAP = 1.0  # after the last began, however many webhooks ask for one
 EXPECTING_INTERVAL = 3.0  # between lists while a removal is awaited
 MAX_RETRY_DELAY = 60.0
 

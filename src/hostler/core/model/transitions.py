@@ -25,9 +25,9 @@ class Trigger(Enum):
     CREATED = "the provider has it"
     NOT_CREATED = "its create is dropped or refused"
     CAME_ONLINE = "it comes online"
-    SUSPEND = "hostler suspends it"
+    SUSPEND = "suspend"
     SUSPENDED = "the provider has suspended it"
-    RESUME = "hostler resumes it"
+    RESUME = "resume"
     DRAIN = "it is drained"
     EMPTIED = "its last lease has ended"
     SCALE_DOWN = "it is scaled down"
@@ -40,7 +40,7 @@ class Trigger(Enum):
     END = "it ends"
 
     REGISTERED = "the forge has registered it"
-    RETIRE = "it is surplus, or cannot serve"
+    RETIRE = "it is retired"
     GOT_JOB = "it has a job"
     FINISH = "it exits, or its machine goes"
 

@@ -110,11 +110,11 @@ class Controller(TrueController):
         world, dice, now = self.world, self.dice, self.clock.now
         self._count_step(now)
         refusals: dict[int, HostlerError] = {}
-        absorb, log, its_now = self.core.handle, world.trail.entries.append, now + self.skew
+        handle, log, its_now = self.core.handle, world.trail.entries.append, now + self.skew
         for event, reply in self.inbox:
             log((now, event))
             try:
-                absorb(event, its_now)
+                handle(event, its_now)
             except (Refused, NoCapacity) as refusal:
                 if not (reply and reply.refused):
                     raise
@@ -162,9 +162,9 @@ class Controller(TrueController):
             self.disk.commit(step.records)
 
     def _answer(self, refusals: dict[int, HostlerError]) -> None:
-        absorbed, self.inbox = self.inbox, []
+        handled, self.inbox = self.inbox, []
         told = self.world.checks.observed.told
-        for event, reply in absorbed:
+        for event, reply in handled:
             if isinstance(event, Reconfigured):
                 self.spec = event.spec
             if refusals and id(event) in refusals:

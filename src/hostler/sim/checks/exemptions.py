@@ -98,9 +98,9 @@ class Grounds:
         if self.near_budget(pool):
             return Ground("its pool may be near its budget", False)
         if self._gives_way(machine, pool):
-            return Ground("another pool may need its place", False)
+            return Ground("another pool may need its room", False)
         if self._serves_another(machine, pool):
-            return Ground("another repository may need its place", False)
+            return Ground("another repository may need its room", False)
         return None
 
     def near_budget(self, pool: PoolSpec) -> bool:
@@ -164,7 +164,7 @@ class Grounds:
             if job.state is not JobState.QUEUED:
                 return Ground("its one job is no longer queued")
             if job.misled_at >= runner.registered_at and job.told_at >= now - 30 * world.pace:
-                return Ground("false news says that its one job is over", False)
+                return Ground("a false report says that its one job is over", False)
         if now <= machine.unsure_until:
             return Ground("the provider has put its machine in doubt", False)
         return PASSED_BY if self.passed_by(runner) is not None else None
@@ -175,17 +175,15 @@ class Grounds:
         The list is empty if only a count has stood for so long. With neither, return None.
         """
         world, spec = self.world, self.world.forges[runner.forge].spec
-        patience = min(spec.deaf_after, max(runner.pool.grace, 3 * spec.settle))
-        if not self._lasted(runner.launched_at, patience):
+        limit = min(spec.deaf_after, max(runner.pool.grace, 3 * spec.settle))
+        if not self._lasted(runner.launched_at, limit):
             return None
-        if self._lasted(self.known.counted_at.get((runner.forge, runner.labels), inf), patience):
+        if self._lasted(self.known.counted_at.get((runner.forge, runner.labels), inf), limit):
             return []
-        shown_since = (
-            self.clock.now - world.controller.may_seem_since(runner.launched_at) + patience
-        )
+        shown_since = self.clock.now - world.controller.may_seem_since(runner.launched_at) + limit
         return [
             job
             for job in self.known.seem_queued[runner.forge]
             if job.labels <= runner.labels and job.last_told_at >= shown_since
-            if self._lasted(job.first_told_at, patience)
+            if self._lasted(job.first_told_at, limit)
         ] or None

@@ -57,7 +57,7 @@ class Order:
                     pool, since
                 ):
                     message = (
-                        f"{name} is given a place, though all its jobs came after {job.id}, "
+                        f"{name} is given a lease, though all its jobs came after {job.id}, "
                         f"which waits for {other.name} at the cap of {provider or forge}"
                     )
                     raise Violation(13, message, job.id)
@@ -81,7 +81,7 @@ class Order:
         if min(m.unanswered_at for m in unsure) < max(m.ordered_at for m in unsure) and len(
             unsure
         ) == len(ours):
-            message = f"{machine.id} takes the last place on {name}, after {len(unsure)} unanswered"
+            message = f"{machine.id} fills the cap of {name}, after {len(unsure)} unanswered"
             raise Violation(13, message, *(m.id for m in there))
 
     def _shared_provider(self, pool: PoolSpec, other: PoolSpec) -> str:
@@ -145,9 +145,9 @@ class Order:
             "another limit may hold the older job": self._is_limited(other, job, provider),
             "the older job's pool has failed": failed or self.failures.hold_up(keys, trying=True),
             "a job has passed a runner by": held,
-            "the pool had no place": self.empty_at.get(pool.name, now) >= now,
+            "the pool had no lease": self.empty_at.get(pool.name, now) >= now,
             "a caller needs a machine as well": pool.name in callers or other.name in callers,
-            "the place may be for a warm runner": standby,
+            "the lease may be for a warm runner": standby,
             "a count does not say how long its jobs have waited": counted,
             "the slot is on a machine that is not ready": provider and self._has_unready(pool),
             "hostler has just started": now < world.controller.started_at + FIRST_READ,

@@ -75,7 +75,7 @@ class Progress:
         exemption = first_true({
             "the forge names no runners": not named,
             "no guest saw it end": not has_guest,
-            "a fault has kept news from hostler": hidden,
+            "a fault has hidden it from hostler": hidden,
         })  # fmt: skip
         if world.coverage.note(Case.STRANDED, exemption) and not runner.reported_lost:
             raise Violation(11, f"nobody ran {job.id}, and that went unnoticed", runner.name)
@@ -111,7 +111,7 @@ class Progress:
         if proven_at == inf:
             return
         blind = self._hidden_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
-        exemption = "a fault has kept news from hostler" if blind else ""
+        exemption = "a fault has hidden it from hostler" if blind else ""
         proven_at = max(proven_at, world.controller.started_at)  # a restart starts its reads afresh
         late = self.clock.now - proven_at - 2 * forge.spec.poll - forge.spec.recheck_after
         if world.coverage.note(Case.STRANDED, exemption) and late > 30 * world.pace:

@@ -106,10 +106,10 @@ class Removals:
         if job.state is JobState.QUEUED:
             if job.since < self.known.read_at.get(job.forge, inf) and job.told_at < self.clock.now:
                 raise Violation(7, f"{job.id} is taken to be over, but no read said so", job.id)
-            exemption = "false news says that it is over"
+            exemption = "a false report says that it is over"
         elif runner and runner.running_job is job:
             if job.false_end_at >= job.since:
-                exemption = "false news says that it is over"
+                exemption = "a false report says that it is over"
             elif runner.machine and runner.machine.forced:
                 exemption = "an operator is ending it by force"
             elif runner.named_at < self.clock.now and not (job.former or runner.over):

@@ -119,7 +119,7 @@ class Retries:
         exemption = first_true({
             "its pool keeps nothing warm now": pool.name in self.observed.paused
             or self.grounds.near_budget(pool),
-            "its place may be needed": rivals
+            "its room may be needed": rivals
             or not all(self.waits.has_headroom(pool, s.provider, before) for s in pool.sources),
         })  # fmt: skip
         if not world.coverage.note(Case.FALLBACKS, exemption):

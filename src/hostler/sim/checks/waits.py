@@ -97,7 +97,7 @@ class Waits:
                 if names and self.is_owed(job):
                     waiting[names].append(job)
                 elif job.told_at == inf and job.first_told_at < job.misled_at > job.since:
-                    self._skipped[job] = "false news said for a while that it was not queued"
+                    self._skipped[job] = "a false report said for a while that it was not queued"
         short = {}
         for pools, jobs in waiting.items():
             verdict = self._verdict(pools, jobs)

@@ -80,7 +80,7 @@ FAULTS = {
     "outage": 0.08,
 }
 
-# In an outage, one of these strikes at every occasion.
+# In an outage, one of these is injected at every occasion.
 OUTAGES = (
     "hook_lost", "forge_read_fails", "forge_write_fails", "provider_read_fails", "no_capacity",
     "create_fails", "delete_fails", "boot_fails", "never_boots", "runner_fails",

@@ -14,7 +14,7 @@ INVARIANTS = {
     10: "No runaway",
     11: "Once faults stop, every job is served and everything is cleaned up",
     12: "Planning again with no new event does nothing",
-    13: "At a shared cap, places go in the order in which jobs waited",
+    13: "At a shared cap, capacity goes in the order in which jobs waited",
     14: "Absence or a 404 ends nothing while a guest or a registration says otherwise",
     15: "The cause that is given for a wait is the true one",
     16: "A retry tries something else first, and a bad config costs no warm machine",

@@ -196,7 +196,7 @@ def test_one_missed_call_does_not_make_a_denial_true(reads_lag):
     assert not world.did(FailJob) and machine.id in world.state.machines
 
 
-def test_a_reused_id_gets_the_place_of_its_deleted_runner_in_a_full_pool():
+def test_a_reused_id_gets_the_room_of_its_deleted_runner_in_a_full_pool():
     world = World(pool(max_machines=1))
     world.presence = lambda r, real=world.presence: real(r) if r.registered else Presence.GONE
     old, again = run_again(world, *world.running())
