@@ -1,3 +1,5 @@
+"""`make bench`: runs the named benchmarks, or all of them, and prints a table for each."""
+
 import argparse
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""The real `hostler run` on SQLite, with a fleet that this process plays.
+"""The real `hostler run` on SQLite, with a fake fleet in this process.
 
 The forge and the provider are minimal adapters that call this process, which also sends a webhook
 for each change of a job, and polls as every guest on a new TLS connection each time, like curl.

@@ -39,7 +39,8 @@ def test_ctrl_c_in_the_middle_of_jobs_leaves_nothing_behind(demo, tmp_path):
 
 
 def test_the_demo_fails_when_a_job_does(demo):
-    script = "from hostler.cli import demo, main; demo.JOBS[:] = 'true', 'false'; "
+    script = "from hostler.cli import main; from hostler.cli.commands import demo; "
+    script += "demo.JOBS[:] = 'true', 'false'; "
     script += "demo.BOOT_SECONDS = 0; main(['demo', '--json'])"
     process = demo(sys.executable, "-c", script)
     output, errors = process.communicate()
