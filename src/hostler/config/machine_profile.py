@@ -154,7 +154,7 @@ class MachineProfileConfig(Settings):
         )
 
     def shape(self) -> dict[str, Any]:
-        """The keys that were set and make a machine what it is."""
+        """Return the keys that were set and that shape a machine, for detecting drift."""
         keys = set(MachineProfileConfig.model_fields) - {"ready_command"}
         shape = self.model_dump(include=keys, exclude_defaults=True)
         if self.proxy:

@@ -198,7 +198,7 @@ class PoolConfig(MachineProfileConfig):
 
     @property
     def one_job_max_age(self) -> float:
-        """`max_age` for machines that cannot call home. They halt by themselves later."""
+        """The `max_age` of agentless machines, which halt by themselves somewhat later."""
         return min(self.max_age or inf, max(3600.0, self.boot_timeout + 2 * self.grace))
 
     @property
@@ -207,7 +207,7 @@ class PoolConfig(MachineProfileConfig):
 
     @property
     def only_repos(self) -> tuple[str, ...]:
-        """Empty if it serves every repository."""
+        """The repositories that the pool is limited to; empty if it serves them all."""
         return () if self.repos is None or "*" in self.repos else self.repos
 
     @property
