@@ -80,7 +80,7 @@ def _passes(state: State) -> dict[PoolState, None]:
     pools.update(state.due_pools)
     for pool in _in_order(pools):
         place.place(state, pool)
-        scale_down(state, pool, to_park=scale_up(state, pool))
+        scale_down(state, pool, to_suspend=scale_up(state, pool))
         if not pool.spec.calls_home:
             place.place(state, pool)  # such a machine is made for a lease, before its create
     for provider in providers:

@@ -1,8 +1,11 @@
-"""Replace machines that have drifted, which means that they no longer match their pool's config.
+"""Replace machines that have drifted, which means that they were made from an older config.
 
-A new image or setting may be a bad one. So warm machines of the old config stay as *fallbacks*
-until a machine of the new one is ready. They serve only while the new ones fail, and they go at
-once if the change limits what jobs may do.
+A drifted machine is drained: its running jobs finish, and it is then deleted.
+
+A new image or setting may be a bad one, though. So idle warm machines of the old config stay as
+*fallbacks* until a machine of the new one is ready, and they take jobs only while the new ones
+fail. There are no fallbacks after a change to what jobs may do, such as their access to Docker. The
+source's `guard` is a digest of those settings.
 """
 
 from math import inf
@@ -28,7 +31,7 @@ def reason_to_replace(state: State, machine: Machine) -> Message | None:
     if machine.uses and bool(machine.dedicated_to) != spec.dedicates:
         return Reason.SHARING_DRIFTED()
     if source is not None and source.template == machine.template:
-        if machine.guard != source.guard:  # it was stored before machines had one
+        if machine.guard != source.guard:  # a state of format 1 has none
             machine.guard = source.guard
             state.save(machine)
         if machine.fallback:

@@ -12,8 +12,8 @@ trusted. Retirement takes three steps, whose phases are in `Retirement`:
 1. A surplus runner has listened for `grace`, and every reading across `idle_confirmation` said that
    it was not busy.
 2. The runner is cordoned, so that it gets no new job, and any assignment in flight is waited out.
-3. After a fresh read, its guest stops it unless it has a job. With no guest, a second unbroken
-   window of idle readings, longer than the forge can be stale, takes the guest's place.
+3. After a fresh read, its guest stops it unless it has a job. With no guest to ask, hostler
+   reads the forge for longer than it can be stale, and deletes the machine if no reading was busy.
 
 On GitHub a cordon deletes the runner, which cancels a job that has just been assigned. So with no
 guest, the readings of step 1 come first there, whatever the reason for the retirement.

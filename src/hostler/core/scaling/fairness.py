@@ -1,14 +1,17 @@
-"""Decide who is first at a shared cap: a provider's `max_machines`, or a forge's `max_runners`.
+"""Decide which pool is first at a shared cap: a provider's `max_machines`, or a forge's
+`max_runners`.
 
-Capacity goes in the order in which jobs and callers waited. There are two exceptions:
+The pool whose job or caller has waited longest is first. There are two exceptions:
 
-- A pool that has had no lease since its job came goes ahead, so that another pool's long backlog
-  does not shut it out. It passes each older job only once.
-- A pool whose machine or runner has failed waits from that failure.
+- A pool that has had no lease since its job arrived goes ahead, so that another pool's backlog
+  cannot shut it out. Say pool A has 100 jobs queued when pool B gets 5. B's first job gets the next
+  free machine, and its other four wait behind A's.
+- If a pool's machine or runner fails, its wait counts from that failure, so that a broken pool does
+  not keep the front.
 
-The forge picks the job that a runner gets, so the waiting times belong to a queue and not to its
-jobs. Whichever job is served uses up the oldest time. A job that is passed over again and again
-would otherwise keep its pool at the front.
+The forge may give a runner a newer job while an old one stays queued. If the old job's time still
+counted, its pool would stay at the front for ever. So a queue keeps its jobs' arrival times in a
+list of its own, and each job that starts removes the oldest of them.
 """
 
 from collections.abc import Sequence
@@ -100,10 +103,10 @@ def free_capacity(provider: ProviderState) -> int:
 
 
 def contenders(state: State, provider: ProviderState) -> list[PoolState]:
-    """Return the pools that must be planned with any other, so that none is served out of turn.
+    """Return the waiting pools that must be planned in this step, so none is served out of turn.
 
-    Only as many are returned as there are machines to be had. That keeps a step's cost apart from
-    the number of pools that wait.
+    Only as many are returned as there are machines to be had, so a step stays cheap however many
+    pools wait.
     """
     room = free_capacity(provider)
     if provider.unfilled:

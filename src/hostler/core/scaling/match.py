@@ -1,12 +1,16 @@
-"""The first pass: match queued jobs to pools, and to the runners there that can still take a job.
+"""How a job is matched to a pool. This is the first of the three passes.
 
-A pool fits a job if it has all the job's labels and may serve its repository
-(`accounting/indexes.py`, `fitting`). The forge, not hostler, picks which runner gets which job. So
-where labels overlap, this is a matching across pools, and only the numbers matter.
+1. A pool *fits* a job if it serves the job's forge, has all the job's labels, and may serve its
+   repository.
+2. The job is covered if a fitting pool already has a runner or a waiting lease to spare for it.
+3. Otherwise it gets a new lease in a fitting pool that has headroom. A pool with free slots beyond
+   its warm target is preferred, then the one with the fewest labels, then the least loaded.
 
-A job that no runner or waiting lease covers gets a new lease, within the headroom of a pool that
-fits it. `admission.py` prefers a pool with capacity to spare, then the one with the fewest labels,
-then the least loaded. Surplus leases are withdrawn, and surplus runners are marked for retirement.
+Leases that no job needs are withdrawn, and such runners are marked for retirement.
+
+The forge, not hostler, picks which runner gets which job. So hostler does not pair them. It makes
+sure that there are enough runners for all queued jobs, which is a bipartite matching where pools'
+labels overlap. Step 1 is `fitting` in `accounting/indexes.py`, and step 3 is in `admission.py`.
 """
 
 from itertools import islice

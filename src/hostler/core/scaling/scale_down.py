@@ -1,4 +1,4 @@
-"""The third pass, downwards: when an idle machine is deleted.
+"""When an idle machine is deleted. This ends the third pass, after `scale_up.py`.
 
 A ready machine with no lease is deleted once all of these hold:
 
@@ -7,10 +7,11 @@ A ready machine with no lease is deleted once all of these hold:
   warm target.
 - Its provider does not bill by the period, or the period that is paid for is about to end.
 
-It is suspended instead if the pool's suspended tier is short. It goes at once if the pool is over
-its cap, or if another pool waits for its capacity (`yielding.py`). A warm machine with a listening
-runner is not idle until that runner is retired (`lifecycle/runner_retirement.py`). A machine that
-is used up, failed, drifted or expired is drained by `lifecycle/machines.py`.
+It is suspended instead if the pool has fewer suspended machines than `min_suspended`. It goes at
+once if the pool is over its cap, or if another pool waits for its capacity (`yielding.py`). A warm
+machine with a listening runner is not idle until that runner is retired
+(`lifecycle/runner_retirement.py`). A machine that is used up, failed, drifted or expired is drained
+by `lifecycle/machines.py`.
 """
 
 from itertools import islice
@@ -29,9 +30,9 @@ from hostler.core.warm import warm_target
 MAX_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid period
 
 
-def scale_down(state: State, pool: PoolState, to_park: int) -> None:
-    """Delete or suspend what the pool does not need. `to_park` is what `scale_up` returned."""
-    bare = warm_target.keeps_bare_machines(pool.spec)
+def scale_down(state: State, pool: PoolState, to_suspend: int) -> None:
+    """Delete or suspend what the pool does not need. `to_suspend` is what `scale_up` returned."""
+    warm_as_machines = warm_target.keeps_bare_machines(pool.spec)
     if pool.fallbacks:
         drift.make_room(state, pool)
     if pool.kept and not pool.paused:
@@ -39,7 +40,7 @@ def scale_down(state: State, pool: PoolState, to_park: int) -> None:
     if pool.dedicated:
         _remove_idle_dedicated(state, pool)
     if pool.idle or pool.parked:
-        _remove_surplus(state, pool, pool.level.keep if bare else 0, to_park)
+        _remove_surplus(state, pool, pool.level.keep if warm_as_machines else 0, to_suspend)
 
 
 def _make_room(state: State, pool: PoolState) -> None:
@@ -54,23 +55,23 @@ def _make_room(state: State, pool: PoolState) -> None:
         _delete(state, machine, Reason.CAPACITY_NEEDED(capacity.numbers(pool)))
 
 
-def _remove_surplus(state: State, pool: PoolState, keep: int, to_park: int) -> None:
-    """Delete the idle machines beyond the `keep` warm slots, and suspend up to `to_park`."""
+def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -> None:
+    """Delete the idle machines beyond the `keep` warm slots, and suspend up to `to_suspend`."""
     if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
         for machine in list(islice(_unneeded(pool), capacity.staying_over_cap(pool))):
             _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
-    for machine in list(islice(pool.parked.values(), max(0, -to_park))):
+    for machine in list(islice(pool.parked.values(), max(0, -to_suspend))):
         if machine.state is MachineState.SUSPENDED:
             _delete(state, machine, Reason.SUSPENDED_SURPLUS())
     surplus = pool.supply - capacity.needed(pool) - max(keep, pool.reserved)
     surplus -= _about_to_be_needed(state, pool) if pool.backlog else 0
     if surplus <= 0:
         return
-    if to_park > 0:
+    if to_suspend > 0:
         coming = pool.supply - capacity.ready(pool)
-        parked = _park(state, pool, to_park, capacity.ready(pool) - keep, surplus)
+        parked = _suspend(state, pool, to_suspend, capacity.ready(pool) - keep, surplus)
         # What still boots for the tier is no surplus either.
-        surplus -= max(parked, min(to_park * pool.spec.slots_per_machine, parked + coming))
+        surplus -= max(parked, min(to_suspend * pool.spec.slots_per_machine, parked + coming))
     expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
     for machine in reversed(expired) if pool.level.newest_first else expired:
         if 0 < machine.contribution.supply <= surplus and not _paid_for(state, pool, machine):
@@ -107,7 +108,7 @@ def _remove_idle_dedicated(state: State, pool: PoolState) -> None:
             _delete(state, machine, Reason.IDLE_DEDICATED(seconds=state.now - machine.idle_since))
 
 
-def _park(state: State, pool: PoolState, wanted: int, awake_to_spare: int, surplus: int) -> int:
+def _suspend(state: State, pool: PoolState, wanted: int, awake_to_spare: int, surplus: int) -> int:
     """Suspend up to `wanted` idle machines, and return how many slots they have.
 
     Enough ready machines stay for the warm target. Those that still boot do not count towards it.

@@ -20,15 +20,15 @@ def scale_up(state: State, pool: PoolState) -> int:
 
     Return how many machines its suspended tier lacked, which is negative if it has too many.
     """
-    bare = warm_target.keeps_bare_machines(pool.spec)
-    short = capacity.shortfall(state, pool, pool.level.create if bare else 0)
+    warm_as_machines = warm_target.keeps_bare_machines(pool.spec)
+    short = capacity.shortfall(state, pool, pool.level.create if warm_as_machines else 0)
     if short > 0 and pool.resumable and not state.stopping and not pool.paused:
         short = _resume(state, pool, short)
-    to_park = warm_target.suspended_target(state, pool) - len(pool.parked)
-    count = capacity.machines_for(pool, short + max(0, to_park) * pool.spec.slots_per_machine)
+    to_suspend = warm_target.suspended_target(state, pool) - len(pool.parked)
+    count = capacity.machines_for(pool, short + max(0, to_suspend) * pool.spec.slots_per_machine)
     if count:
         _create(state, pool, count, capacity.machines_for(pool, short))
-    return to_park
+    return to_suspend
 
 
 def _resume(state: State, pool: PoolState, short: int) -> int:

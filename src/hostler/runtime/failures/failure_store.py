@@ -1,4 +1,8 @@
-"""Failure reports, and their files: one for each machine that failed."""
+"""Keep failure reports on disk, as `<data_dir>/evidence/<machine id>.json`.
+
+A report has the reason for a machine's failure, its console, and its runners' last output.
+`collector.py` gathers those, and `hostler logs` shows them.
+"""
 
 import json
 import os
