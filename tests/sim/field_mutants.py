@@ -42,7 +42,7 @@ FIELD = [
         "with no guest, it is gone though the forge hears from its runner",
         (14,),
         missing_machines._is_disputed,
-        "(vouched and ",
+        "(has_evidence and ",
         "(False and ",
         faults={"machine_denied": 0.5},
         pools=no_guest,

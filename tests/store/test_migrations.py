@@ -148,3 +148,10 @@ def test_a_backup_before_the_upgrade_stays_in_format_1(old_state, location, tmp_
         assert query(state, "SELECT version_num FROM alembic_version") == [("1",)]
     with closing(Store.open(str(copy), KEY)) as restored:
         assert durable(restored.load()[0]) == durable(one_of_each())
+
+
+@pytest.mark.parametrize("data", ['{"id": "m1", "rea', "null", '{"reason": 7}'])
+def test_a_damaged_row_is_left_for_whoever_reads_it(old_state, reopen, location, data):
+    sql(location, f"UPDATE machines SET data = '{data}', live = false")
+    assert Machine not in map(type, reopen().load()[0])
+    assert query(location, "SELECT data FROM machines") == [(data,)]

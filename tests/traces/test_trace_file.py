@@ -48,10 +48,11 @@ def test_a_trace_reads_the_same_however_it_was_saved(read, content):
     assert read(content) == JOBS
 
 
-def test_names_in_a_legacy_code_page_stay_distinct(read):
-    first, second = read(SEMICOLONS.replace(";7;;", ";7;Dèploiement;").encode("cp1252"))
-    assert first._replace(workflow="Déploiement") == JOBS[0]
-    assert first.workflow != second.workflow
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("name", ["Prüfung", "groß", "é", "Dèploiement", "año €"])
+def test_names_read_the_same_however_a_spreadsheet_encodes_them(read, encoding, name):
+    saved = SEMICOLONS.replace(";7;;", f";7;{name};").encode(encoding)
+    assert read(saved) == [JOBS[0], JOBS[1]._replace(workflow=name)]
 
 
 def test_an_unsorted_trace_is_sorted_and_its_jobs_keep_their_rows(read):
@@ -71,6 +72,10 @@ def test_an_unsorted_trace_is_sorted_and_its_jobs_keep_their_rows(read):
         "2026-04-22T16:10:34.000-05:00",
         "2026/04/22 21:10:34",
         "4/22/2026 9:10:34 PM",
+        "4/22/2026 9:10:34 p.m.",
+        "2026-04-22 21:10:34.000 +0000 UTC",
+        "Apr 22, 2026 @ 21:10:34.000",
+        "Weds 22 Apr 2026 21:10:34",
         "Wed 4/22/2026 21:10:34",
         "'4/22/2026 21:10:34",
         "22/04/26 21:10:34",

@@ -8,7 +8,7 @@ from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig
 from hostler.config.problems import Problems
 from hostler.forges.port import ForgeConfig
-from hostler.util.http_client import first_problem
+from hostler.util.http_client import first_reason
 
 _END = "-----END CERTIFICATE-----\n"
 
@@ -31,5 +31,5 @@ def _bundle(name: str, forge: ForgeConfig, problems: Problems) -> str:
     try:
         return MachineProfileConfig.model_validate({"ca_bundle": forge.ca_file}).ca_bundle
     except ValidationError as error:
-        problems.error(("forges", name, "ca_file"), first_problem(error).partition(", ")[2])
+        problems.error(("forges", name, "ca_file"), first_reason(error))
         return ""

@@ -132,6 +132,7 @@ class Sighting:
     doomed: bool = False  # the provider has given notice that it will take the machine back
     shortage: Shortage | None = None  # why it has stopped, where the provider knows
     final: bool = False  # it has halted, is still paid for, and no hostler will start it again
+    exit_code: int | None = None  # of a machine that has stopped, where the provider has one
 
 
 @dataclass(frozen=True, slots=True)

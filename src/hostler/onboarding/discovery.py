@@ -146,7 +146,7 @@ async def prove(
     if problems := [f"{found.place}: {found.problem}" for found in findings if found.problem]:
         raise Misconfigured("\n".join(problems))
     for advice in dict.fromkeys(advice for found in findings for advice in found.advice):
-        say(f"warning: {advice}")
+        say(advice, warning=True)
     while on_docker:
         listen = chosen_address(builder.get("server", "listen"))
         try:
@@ -171,7 +171,10 @@ def _next_best(first: FirstPool, error: Misconfigured, say: Say) -> FirstPool:
         if first.chosen:
             raise error
     if other := first.on_the_machines():
-        say(f"warning: jobs will run on their machines, with no container of their own: {error}")
+        say(
+            f"jobs will run on their machines, with no container of their own: {error}",
+            warning=True,
+        )
         return other
     raise error
 

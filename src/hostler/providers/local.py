@@ -196,7 +196,8 @@ class Local(Provider[LocalConfig]):
                 return None
         code = local_host.tail(path / "exit").strip()
         detail = f"exit code {code}" if code.isdigit() else "killed"
-        return Sighting(path.name, Power.STOPPED, path.name, detail)
+        exit_code = int(code) if code.isdigit() else 137  # as after SIGKILL
+        return Sighting(path.name, Power.STOPPED, path.name, detail, exit_code=exit_code)
 
     async def _call(self, work: Callable[..., T], *args: object) -> T:
         """Run blocking work in a thread, and turn its failures into the port's errors."""

@@ -20,6 +20,8 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:e\+?\d\d?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _SPAN = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 ROUNDED = re.compile(r"\d[.,]\d{1,7}E\+\d\d", re.IGNORECASE)  # a long number, by a spreadsheet
+# What dateutil refuses: a zone's name after its offset, an @, the dot in P.M., and "Tues".
+_NOISE = re.compile(r"(?<=[+-]\d{4}) [A-Z]+$| @|(?<=[AP])\.(?=M)|^(TUES|WEDS|THURS?)\b\.?,?")
 _DEFAULTS = datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC)
 _NO_TIME = "is not a time; write it like 2026-04-22T21:10:34Z"
 
@@ -65,6 +67,7 @@ def _from_number(number: float) -> float:
 def _parse_spelled(text: str, order: DateOrder | None) -> datetime:
     """Parse with dateutil, and refuse wherever it would guess."""
     text = re.sub(r"(UTC|GMT) ?(?=[+-]\d)", "", text)  # dateutil reads GMT+2 as two hours behind
+    text = _NOISE.sub("", text)
     day = None
     if numeric := _YEAR_LAST.search(text):
         first, second = int(numeric[1]), int(numeric[3])

@@ -1,5 +1,6 @@
 """Reads and writes a trace file: one row for each past job, as CSV or gzip CSV."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -78,6 +79,15 @@ def read_trace(path: Path, date_order: DateOrder | None = None) -> list[TraceJob
     return jobs
 
 
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    """Read bytes that are not UTF-8 as Windows-1252, in which Excel saves a plain CSV."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("hostler-cp1252", _as_cp1252)
+
+
 def _text(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
@@ -87,8 +97,7 @@ def _text(path: Path) -> str:
         raise ValueError(f"is larger than {MAX_BYTES >> 20} MiB")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("is a workbook or an archive; save the sheet as CSV")
-    # Names are only compared, so one that is saved in a legacy code page may keep its escapes.
-    return decode_text(data, "backslashreplace")
+    return decode_text(data, "hostler-cp1252")
 
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells as in COLUMNS

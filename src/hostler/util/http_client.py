@@ -31,6 +31,12 @@ def excerpt(text: str, limit: int = 200) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text[:limit]).split())
 
 
+def first_reason(error: ValidationError) -> str:
+    """Return what a validator said about the first error, without its place or its value."""
+    problem = error.errors(include_url=False, include_input=False)[0]
+    return excerpt(str(problem.get("ctx", {}).get("error", problem["msg"])))
+
+
 def first_problem(error: ValidationError) -> str:
     """Describe the first validation error, without the value, which may be a secret."""
     problem = error.errors(include_url=False, include_input=False)[0]

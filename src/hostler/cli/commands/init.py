@@ -140,7 +140,7 @@ def _listen_for(builder: ConfigBuilder, webhook: str, base_dir: Path, source: st
     direct = webhook.startswith(scheme) and webhook.endswith(f":{server.port}")
     called = (urlsplit(webhook).hostname or "").replace("localhost", "127.0.0.1")
     if direct and server.host not in (called, "0.0.0.0", "::"):
-        say(f"warning: hostler will listen on every address, so that {webhook} reaches it")
+        say(f"hostler will listen on every address, so that {webhook} reaches it", warning=True)
         builder.put(("server", "listen"), f"0.0.0.0:{server.port}", "for machines and the forge")
 
 
@@ -205,7 +205,7 @@ def _report(
         click.echo(json.dumps(report, indent=2))
         return
     for warning in config.warnings:
-        say(f"warning: {warning}")
+        say(warning, warning=True)
     click.echo(f"Wrote {', '.join(map(str, files))}.")
     for url, problem in webhooks.items():
         if problem:

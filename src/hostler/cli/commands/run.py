@@ -39,7 +39,6 @@ from hostler.util.redaction import Redactor
 
 STOP_TIMEOUT = 60.0  # more than all the time-outs of an orderly one
 FLAGS = "the flags"  # how messages name a config that was built from flags
-WARNING = "warning: "
 
 
 @click.command("run")
@@ -87,15 +86,14 @@ def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -
 def _without_file(options: StartOptions, logger: Logger) -> ConfigBuilder:
     """Build a config from the flags, by asking the forge and trying a machine."""
 
-    def say(message: str) -> None:
-        level = logging.WARNING if message.startswith(WARNING) else logging.INFO
-        logger.log("starting", message.removeprefix(WARNING), level)
+    def say(message: str, *, warning: bool = False) -> None:
+        logger.log("starting", message, logging.WARNING if warning else logging.INFO)
 
     async def discover() -> ConfigBuilder:
         site, scopes = await find_forge(options, Path.cwd())
         say(f"{site.url} is {site.kind}; serving {', '.join(scopes)}")
         if options.provider == "local":
-            say(f"{WARNING}local machines have no isolation: jobs run as this user")
+            say("local machines have no isolation: jobs run as this user", warning=True)
         builder = await prove(options, site, scopes, Path.cwd(), FLAGS, say)
         place_state(builder, Path.cwd())
         if not is_postgres(state := builder.config(Path.cwd(), FLAGS).server.state):

@@ -69,5 +69,5 @@ def options_of(flags: dict[str, Any]) -> StartOptions:
     return StartOptions(**given | ready)
 
 
-def say(message: str) -> None:
-    click.echo(printable(message), err=True)
+def say(message: str, *, warning: bool = False) -> None:
+    click.echo(printable(f"warning: {message}" if warning else message), err=True)

@@ -172,6 +172,9 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         Power.BROKEN: Reason.BROKEN(),
     }[sighting.power]
     reason = what.with_detail(sighting.detail)
+    if machine.exit_code != sighting.exit_code:
+        machine.exit_code = sighting.exit_code
+        state.save(machine)
     if sighting.power is Power.NO_CAPACITY or sighting.power is Power.BROKEN:
         kind = FaultKind.MISCONFIGURED if sighting.power is Power.BROKEN else FaultKind.NO_CAPACITY
         message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)

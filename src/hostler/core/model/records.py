@@ -181,6 +181,7 @@ class Machine:
     dedicated_to: str = ""  # a `tenant_name`; no other may use it
     guard: str = ""  # its source's, when it was made
     fallback: bool = False  # of an earlier config, and kept until the new one works; see `drift`
+    exit_code: int | None = None  # as its provider gave it when it stopped
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)

@@ -7,7 +7,7 @@ from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_
 
 from hostler.forges.port import ForgeConfig
 from hostler.settings import Secret, Settings, Url
-from hostler.util.http_client import first_problem
+from hostler.util.http_client import first_reason
 
 USUAL_IMAGE = "ghcr.io/catthehacker/ubuntu:act-24.04"
 
@@ -120,7 +120,7 @@ def _passed_on(value: object, keys: tuple[str, ...], info: ValidationInfo) -> ob
         try:
             return TypeAdapter(Secret).validate_python(value, context=info.context)
         except ValidationError as error:
-            why = first_problem(error).removeprefix("Value error, ")
+            why = first_reason(error)
             raise ValueError(f"{place}: {why}") from None
     if isinstance(value, dict):
         return {str(k): _passed_on(v, (*keys, str(k)), info) for k, v in value.items()}

@@ -118,9 +118,10 @@ class NetworkProbe:
         _raise_unless_usable(outcome, config)
         if outcome.callback_error:
             self._say(
-                f"warning: containers cannot call hostler ({outcome.callback_error}), so each "
+                f"containers cannot call hostler ({outcome.callback_error}), so each "
                 "boots with its one job; for warm machines, let them reach port "
-                f"{config.server.port}"
+                f"{config.server.port}",
+                warning=True,
             )
             del bridged.tables["server"]["url"]
             bridged.put(("server", "listen"), config.server.listen, "containers cannot call here")
@@ -129,8 +130,9 @@ class NetworkProbe:
             bridged.put(("server", "listen"), address, "where containers' calls arrive")
         elif not self._listen:
             self._say(
-                f"warning: port {config.server.port} is open on every address of this host, so "
-                "that containers can call it; --listen narrows that"
+                f"port {config.server.port} is open on every address of this host, so "
+                "that containers can call it; --listen narrows that",
+                warning=True,
             )
         return bridged
 
@@ -177,7 +179,7 @@ class NetworkProbe:
             ) from None
         warnings = () if outcome.unreachable else outcome.warnings
         for warning in (*warnings, *firewall_hints(config, PROVIDER, outcome)):
-            self._say(f"warning: {warning}")
+            self._say(warning, warning=True)
         return outcome
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Protocol
 
 from hostler.adapters import Installation
 from hostler.config import Config, Setup, assemble
@@ -20,7 +20,12 @@ from hostler.providers.port import MachineRequest
 from hostler.server.api.trials import CALL_PATH
 from hostler.util.http_client import excerpt
 
-Say = Callable[[str], None]
+
+class Say(Protocol):
+    """Tells the user how a trial is going."""
+
+    def __call__(self, message: str, *, warning: bool = False) -> None: ...
+
 
 DELETE_TIMEOUT = 300.0
 _ENDED = (Power.STOPPED, Power.BROKEN, Power.NO_CAPACITY)

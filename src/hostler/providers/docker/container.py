@@ -153,4 +153,5 @@ def sighting(machine_id: str, inspected: Mapping[str, Any], podman: bool) -> Sig
         elif state["ExitCode"] == KILLED and limit and podman:
             detail += ": killed, perhaps out of memory"  # Podman does not always say
     shortage = Shortage.MEMORY if power is Power.STOPPED and state.get("OOMKilled") else None
-    return Sighting(machine_id, power, inspected["Id"], detail, shortage=shortage)
+    code = state["ExitCode"] if power is Power.STOPPED else None
+    return Sighting(machine_id, power, inspected["Id"], detail, shortage=shortage, exit_code=code)

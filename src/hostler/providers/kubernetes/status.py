@@ -44,6 +44,7 @@ class _State(NamedTuple):
     power: Power
     detail: str = ""
     shortage: Shortage | None = None
+    exit_code: int | None = None
 
 
 def sighting(
@@ -54,7 +55,7 @@ def sighting(
     An eviction or a cordoned node is an interruption notice.
     """
     metadata = pod["metadata"]
-    power, detail, shortage = _state(pod, now, schedule_timeout)
+    power, detail, shortage, exit_code = _state(pod, now, schedule_timeout)
     doomed = False
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         doomed, detail = True, _joined(detail, _cause(disruption))
@@ -63,7 +64,9 @@ def sighting(
     elif pod["spec"].get("nodeName") in cordoned:
         doomed = not _tolerates_a_cordon(pod)  # or its replacement could land there too
     name = metadata["labels"][MACHINE_LABEL]
-    return Sighting(name, power, metadata["uid"], detail, doomed, shortage=shortage)
+    return Sighting(
+        name, power, metadata["uid"], detail, doomed, shortage=shortage, exit_code=exit_code
+    )
 
 
 def seconds_since(timestamp: str, now: float) -> float:
@@ -126,7 +129,7 @@ def _state(pod: Json, now: float, schedule_timeout: float) -> _State:
         return _State(Power.STOPPED, _joined(_SHORTAGE_WORDS[shortage], _cause(status)), shortage)
     if ended := state.get("terminated"):  # sidecars may keep the pod's phase at Running
         power = Power.BROKEN if ended.get("reason") in _NEVER_STARTED else Power.STOPPED
-        return _State(power, _exit(ended), _shortage(ended))
+        return _State(power, _exit(ended), _shortage(ended), ended.get("exitCode"))
     if status.get("phase") in ("Succeeded", "Failed"):
         for each in statuses:
             if _ending(each).get("exitCode") and not _condition(pod, "DisruptionTarget", "True"):

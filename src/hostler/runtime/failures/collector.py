@@ -38,7 +38,6 @@ _RUNNER_FAILURES = {
     Reason.EXITED_IN_JOB: "its runner exited with {code} during its job",
     Reason.UNDELIVERED: "its runner never received the job that the forge gave it",
 }
-_KILLED = re.compile(r"exit code [1-9]|killed")
 MAX_WARNINGS = 1000
 
 
@@ -202,7 +201,7 @@ class FailureCollector:
             if exits and (code := int(exits[-1][2])):
                 before = report.console[: exits[-1].start()]
                 self._post(ConsoleRead(machine.id, code, shortage(before)))
-            if verdict := _agentless_failure(report, reason):
+            if verdict := _agentless_failure(report, reason, machine.exit_code):
                 report, failed = replace(report, reason=verdict), True
         if failed:
             await self._save(report)
@@ -256,13 +255,13 @@ def _as_of_the_machine(runner: Runner, reason: Message) -> Message:
     return Message(reason.code, text.format(code=runner.exit_code) if text else reason.summary)
 
 
-def _agentless_failure(report: FailureReport, reason: Message) -> str:
+def _agentless_failure(report: FailureReport, reason: Message, exit_code: int | None) -> str:
     """Return what went wrong on a machine with no guest, or nothing if it halted in order."""
     if exits := list(_EXIT.finditer(report.console)):
         if exits[-1][2] != "0":
             return f"its {exits[-1][1]} exited with code {exits[-1][2]}"
         return "its runner exited before any job" if _NO_JOB in report.console else ""
     # A cloud may have no console to show, and then a halt looks like any other stop.
-    died = reason.code in _DIED and not reason.detail.endswith("exit code 0")
-    has_evidence = report.console.strip() or cause_of(report) or _KILLED.search(reason.detail)
+    died = reason.code in _DIED and exit_code != 0
+    has_evidence = report.console.strip() or cause_of(report) or exit_code
     return report.reason if died and has_evidence else ""

@@ -110,8 +110,8 @@ class Progress:
             )
         if proven_at == inf:
             return
-        blind = self._hidden_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
-        exemption = "a fault has hidden it from hostler" if blind else ""
+        hidden = self._hidden_since(self.clock.now) or machine.cut_off or runner.job.out_of_sight
+        exemption = "a fault has hidden it from hostler" if hidden else ""
         proven_at = max(proven_at, world.controller.started_at)  # a restart starts its reads afresh
         late = self.clock.now - proven_at - 2 * forge.spec.poll - forge.spec.recheck_after
         if world.coverage.note(Case.STRANDED, exemption) and late > 30 * world.pace:

@@ -199,12 +199,12 @@ class Safety:
 
     @staticmethod
     def _check_health(machine: TrueMachine, who: str) -> None:
-        trouble = "to be removed" if machine.removed else machine.known_bad
+        unfit = "to be removed" if machine.removed else machine.known_bad
         if machine.dismissed:
-            trouble = "being deleted"
+            unfit = "being deleted"
         elif machine.known_lost:
-            trouble = "out of touch"
+            unfit = "out of touch"
         elif machine.health_failures >= machine.pool.failure_threshold:
-            trouble = "at its failure threshold"
-        if trouble:
-            raise Violation(4, f"{who} landed on {machine.id}, which is {trouble}", who, machine.id)
+            unfit = "at its failure threshold"
+        if unfit:
+            raise Violation(4, f"{who} landed on {machine.id}, which is {unfit}", who, machine.id)

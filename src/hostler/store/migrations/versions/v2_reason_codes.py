@@ -8,6 +8,7 @@ Like every migration, this is frozen, and so imports nothing of ours.
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -107,14 +108,14 @@ def _rewrite(name: str, change: Callable[[dict[str, Any]], None]) -> None:
     table = sa.table(name, sa.column("id"), sa.column("data"))
     update = table.update().where(table.c.id == sa.bindparam("key"))
     for rows in _pages(sa.select(table), table.c.id):
-        records = {key: json.loads(data) for key, data in rows}
-        for data in records.values():
-            change(data)
-        changes = [
-            {"key": key, "data": json.dumps(data, separators=(",", ":"))}
-            for key, data in records.items()
-        ]
-        op.get_bind().execute(update, changes)
+        changes = []
+        for key, text in rows:
+            # A damaged row stays as it is, and is reported if it is ever read.
+            with suppress(ValueError, TypeError, KeyError, AttributeError):
+                change(data := json.loads(text))
+                changes.append({"key": key, "data": json.dumps(data, separators=(",", ":"))})
+        if changes:
+            op.get_bind().execute(update, changes)
 
 
 def _code_decisions() -> None:
