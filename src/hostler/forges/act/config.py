@@ -1,4 +1,4 @@
-"""The keys of a Gitea or Forgejo table."""
+"""The config keys and the scopes that Gitea and Forgejo share."""
 
 import re
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ _RESERVED = {
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """A parsed `scope`: the instance, a user, an organisation or a repository."""
+
     kind: str
     name: str = ""
 
@@ -47,12 +49,13 @@ class Scope:
 
     @property
     def route(self) -> str:
+        """Return the API path under which the scope's runners and jobs are."""
         routes = {"instance": "/admin", "user": "/user", "org": f"/orgs/{self.name}"}
         return "/api/v1" + routes.get(self.kind, f"/repos/{self.name}")
 
     @property
     def permission(self) -> str:
-        """The least that a token needs here."""
+        """Describe the token that this scope needs, for error messages."""
         return {
             "instance": "a site administrator's token with write:admin",
             "user": "a token with write:user",
@@ -132,6 +135,6 @@ class ActPoolOptions(Settings):
 
 
 def version_of(text: str) -> tuple[int, ...]:
-    """The leading numbers of a version. Empty for one that has none, such as "development"."""
+    """Return the leading numbers of a version, or () for one such as "development"."""
     match = re.match(r"v?([0-9]{1,6}(\.[0-9]{1,6})+)", text)
     return tuple(map(int, match[1].split("."))) if match else ()

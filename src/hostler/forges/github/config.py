@@ -1,4 +1,4 @@
-"""The keys of a GitHub forge, and the addresses that follow from them."""
+"""The config keys of a GitHub forge, and the URLs that follow from them."""
 
 import re
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ REPO = re.compile(rf"{_OWNER}/(?!\.\.?$)[\w.-]{{1,100}}", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """A parsed `scope`: a repository, an organisation or an enterprise."""
+
     kind: str  # repo, org or enterprise
     name: str
 
@@ -46,10 +48,11 @@ class Scope:
 
     @property
     def page(self) -> str:
-        """Its path on the web site."""
+        """Return the scope's path on the web site, as against `path` in the API."""
         return self.path if self.kind == "enterprise" else f"/{self.name}"
 
     def holds(self, repo: str, enterprise: str) -> bool:
+        """Return whether a repository, which belongs to this enterprise, is in the scope."""
         whose = {"repo": repo, "org": repo.partition("/")[0], "enterprise": enterprise}
         return whose[self.kind].lower() == self.name.lower()
 
@@ -163,7 +166,7 @@ class GitHubConfig(ForgeConfig):
 
     @property
     def runner_addresses(self) -> tuple[str, ...]:
-        """One on each host that every runner calls, as far as they are known beforehand."""
+        """Return a URL on each host that every runner calls, as far as those are known."""
         if not self.hosted:
             return (f"{self.url}/_services/pipelines/_apis/health",)
         if not self.url.endswith("://github.com"):
@@ -174,7 +177,7 @@ class GitHubConfig(ForgeConfig):
 
 
 def bare_url(url: str) -> str:
-    """The web address as GitHub itself gives it."""
+    """Return the server's web address in the form that GitHub itself uses."""
     parts = urlsplit(url)
     host = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
     host = re.sub(r"^(api|www)\.(?=github\.com$|.+\.ghe\.com$)", "", host)
@@ -182,7 +185,7 @@ def bare_url(url: str) -> str:
 
 
 def is_hosted(url: str) -> bool:
-    """Whether GitHub runs it, unlike an Enterprise Server."""
+    """Return whether GitHub runs the server, which is so for all but Enterprise Server."""
     return url.endswith(("://github.com", ".ghe.com"))
 
 

@@ -101,7 +101,7 @@ class GitLabPoolOptions(Settings):
     @field_validator("docker")
     @classmethod
     def _extensible(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """hostler adds to some keys. gitlab-runner reads them all in any letter case."""
+        """Lower-case the keys, as gitlab-runner ignores case, and check those that we add to."""
         table = {key.lower(): value for key, value in table.items()}
         for key in ("volumes", "extra_hosts"):
             if not isinstance(table.get(key, []), list):
@@ -112,7 +112,7 @@ class GitLabPoolOptions(Settings):
 
 
 def _passed_on(value: object, keys: tuple[str, ...], info: ValidationInfo) -> object:
-    """A value for gitlab-runner's own config, with the secrets in it resolved."""
+    """Return a value for gitlab-runner's own config, with the secrets in it resolved."""
     place = ".".join(keys)
     if len(keys) > _MAX_DEPTH:
         raise ValueError(f"{place} is nested too deeply")

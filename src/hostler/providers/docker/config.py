@@ -32,7 +32,7 @@ def _extra_host(text: str) -> str:
 
 
 def in_clear(host: str) -> str:
-    """Why an engine may not be called so with no TLS keys. Empty if it may."""
+    """Return why the engine at `host` may not be called without TLS keys, or "" if it may."""
     if os.environ.get("DOCKER_TLS_VERIFY") == "1" or not is_in_clear(host.replace("tcp:", "http:")):
         return ""
     return (

@@ -97,7 +97,7 @@ class InstanceOptions(AccessOptions):
 
     @property
     def names_groups(self) -> bool:
-        """Or an interface that was made beforehand, and has its own."""
+        """Return whether the config names security groups, or an interface that has its own."""
         given = self.template_options
         first: dict[str, Any] = next(iter(given.get("NetworkInterfaces", ())), {})
         of_template = given.get("SecurityGroupIds") or given.get("SecurityGroups")

@@ -27,7 +27,7 @@ class InstanceOptions(Settings):
 
     @property
     def roles(self) -> list[str]:
-        """The keys of `extra_specs` that give an instance a role."""
+        """Return the keys of `extra_specs` that give an instance a cloud role."""
         return [key for key in _ROLES if self.extra_specs.get(key)]
 
     @field_validator("arch", mode="before")
