@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hostler.config import PoolConfig
-from hostler.core.spec import BLIND_CONFIRMATION, PoolSpec, Rate, WarmRule
+from hostler.core.spec import AGENTLESS_CONFIRMATION, PoolSpec, Rate, WarmRule
 from tests.config.support import AGENTLESS, config, pool, setup
 
 
@@ -71,7 +71,7 @@ def test_every_pool_key_reaches_the_spec():
 
 
 def test_every_field_of_the_spec_has_a_key_or_is_derived():
-    derived = {"digest", "name", "sources", "offers", "calls_home", "blind_confirmation"}
+    derived = {"digest", "name", "sources", "offers", "calls_home", "agentless_confirmation"}
     derived |= {"own_timeouts", "fenced", "dedicates"}
     assert {field.name for field in fields(PoolSpec)} - derived <= set(PoolConfig.model_fields)
 
@@ -84,16 +84,16 @@ def test_max_uses_defaults_to_slots():
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ("", (True, 30, BLIND_CONFIRMATION)),
+        ("", (True, 30, AGENTLESS_CONFIRMATION)),
         ('pools.small.idle_confirmation = "1h"', (True, 3600, 3600)),
-        (AGENTLESS, (False, BLIND_CONFIRMATION, BLIND_CONFIRMATION)),
-        ('server.url = "<unset>"', (False, BLIND_CONFIRMATION, BLIND_CONFIRMATION)),
+        (AGENTLESS, (False, AGENTLESS_CONFIRMATION, AGENTLESS_CONFIRMATION)),
+        ('server.url = "<unset>"', (False, AGENTLESS_CONFIRMATION, AGENTLESS_CONFIRMATION)),
         (AGENTLESS + "pools.small.idle_confirmation = 0", (False, 0, 0)),
     ],
 )
 def test_the_idle_window_follows_whether_machines_call_home(change, expected):
     small = pool(change)
-    assert (small.calls_home, small.idle_confirmation, small.blind_confirmation) == expected
+    assert (small.calls_home, small.idle_confirmation, small.agentless_confirmation) == expected
 
 
 def test_a_providers_url_replaces_the_servers():

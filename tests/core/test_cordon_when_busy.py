@@ -16,7 +16,7 @@ def world_with(closes_when_busy=True, **settings):
 def test_the_runner_is_cordoned_once_and_the_job_goes_on(calls_home):
     world = world_with(calls_home=calls_home)
     (job,) = world.running()
-    assert not world.runners[job.runner].door_open
+    assert not world.runners[job.runner].schedulable
     world.wait(1800)
     world.restart()
     world.wait(1800)
@@ -44,10 +44,10 @@ def test_a_call_that_fails_is_made_again():
     world = world_with()
     world.faults[a.CordonRunner] = fault("unavailable")
     (job,) = world.running()
-    assert world.runners[job.runner].door_open
+    assert world.runners[job.runner].schedulable
     world.faults.clear()
     world.wait(120)
-    assert not world.runners[job.runner].door_open
+    assert not world.runners[job.runner].schedulable
 
 
 def test_a_call_that_a_restart_cut_short_is_made_again():
@@ -57,7 +57,7 @@ def test_a_call_that_a_restart_cut_short_is_made_again():
     world.unanswered = ()
     world.restart()
     world.wait(10)
-    assert not world.runners[job.runner].door_open
+    assert not world.runners[job.runner].schedulable
 
 
 def test_a_cordon_that_fails_is_warned_of_once_and_the_job_goes_on():

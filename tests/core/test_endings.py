@@ -333,9 +333,9 @@ def test_a_runner_that_dies_while_its_job_is_missing_from_the_lists_has_it_faile
 @both_modes
 @pytest.mark.parametrize("reported", ["before", "after"])
 def test_a_job_that_a_cordon_cancels_is_lost(calls_home, reported):
-    world = world_with(pool(calls_home=calls_home), door_deletes=True, reruns=1)
+    world = world_with(pool(calls_home=calls_home), cordon_deletes=True, reruns=1)
     runner = world.idle_runner()
-    while runner.door_open:
+    while runner.schedulable:
         world.wait(1)
     (job,) = world.add_jobs()
     world.give(job, runner)
@@ -350,21 +350,21 @@ def test_a_job_that_a_cordon_cancels_is_lost(calls_home, reported):
 
 
 @pytest.mark.parametrize(
-    ("calls_home", "door_deletes", "waits"),
+    ("calls_home", "cordon_deletes", "waits"),
     [(False, True, True), (True, True, False), (False, False, False)],
 )
 def test_a_drain_with_no_guest_waits_out_the_idle_window_before_a_cordon_that_deletes(
-    calls_home, door_deletes, waits
+    calls_home, cordon_deletes, waits
 ):
-    world = world_with(pool(calls_home=calls_home), door_deletes=door_deletes)
+    world = world_with(pool(calls_home=calls_home), cordon_deletes=cordon_deletes)
     runner = world.idle_runner()
     world.wait(60)
     world.tell(e.SetPoolMode("small", "draining"))
     assert world.state.runners[runner.name].state is RunnerState.RETIRING
     world.wait(899)
-    assert runner.door_open is waits
+    assert runner.schedulable is waits
     world.wait(2)
-    assert not runner.door_open
+    assert not runner.schedulable
 
 
 def test_a_counted_job_that_is_blocked_is_asked_about():
@@ -374,3 +374,20 @@ def test_a_counted_job_that_is_blocked_is_asked_about():
     world.tell(e.DemandCounted("main", {LINUX: 0}, (withdrawn, running)))
     world.wait(70)
     assert {job.id for read in world.did(a.ReadDemand) for job in read.recheck} == {"7"}
+
+
+def test_a_deleted_runner_with_no_guest_keeps_its_machine_while_a_job_that_fits_is_unnamed():
+    world = world_with(pool(calls_home=False), cordon_deletes=True)
+    runner = world.idle_runner()
+    while runner.schedulable:
+        world.wait(1)
+    (job,) = world.add_jobs(nameless=True, stale_until=world.now + 60)
+    world.give(job, runner)
+    runner.registered = False
+    shown = world.presence  # GitHub answers 404 for a deleted runner, also in a job
+    world.presence = lambda each: shown(each) if each.registered else Presence.GONE
+    world.wait(3000)
+    assert runner.machine not in world.deleted
+    world.finish(job)
+    world.wait(3000)
+    world.assert_all_ran_and_nothing_is_left()

@@ -314,3 +314,24 @@ def test_a_suspended_key_whose_machine_is_gone_can_be_replaced():
     world.tell(e.Replace("small", "a"))
     world.wait(world.boot + 1)
     assert world.lease("a").granted and world.lease("a").machine != old
+
+
+def test_a_denial_that_arrives_while_a_machine_is_being_suspended_does_not_lose_its_slot():
+    world = fleet([ProviderSpec("box", can_suspend=True, horizon=20)])
+    (machine,) = hold(world, "a")
+    world.wait(60)
+    world.unanswered = (a.SuspendMachine,)
+    world.tell(e.Suspend("small", "a"))
+    world.tell(e.MachineRead(machine, world.now, None))
+    world.release_pending()
+    world.wait(600)
+    assert world.state.machines[machine].state is MachineState.SUSPENDED
+
+
+def test_reservations_that_the_callers_machine_covers_keep_no_other_machine():
+    world = fleet(slots=2, dedicates=True, min_idle=4, idle_time=10)
+    (machine,) = hold(world, "a")
+    reserve(world, "b")
+    world.reconfigure(pool(forges=(), max_uses=0, slots=2, dedicates=True, idle_time=10))
+    world.wait(120)
+    assert list(world.machines) == [machine]

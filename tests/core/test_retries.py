@@ -175,6 +175,17 @@ def test_it_goes_at_once_if_only_its_room_lets_the_new_config_be_tried():
     assert world.deleted == [old] and len(world.created) == 2
 
 
+def test_it_stays_if_another_pools_delete_is_about_to_make_that_room():
+    other = pool("other", labels=["other"])
+    world = World(warm("good"), other, providers=[ProviderSpec("box", max_machines=2)])
+    (job,) = world.running(labels=["other"])
+    good = next(name for name in world.machines if name != world.machine_of(job))
+    world.slow_deletes = True
+    world.finish(job)
+    world.reconfigure(warm("bad"), other)
+    assert good not in world.deleted
+
+
 def test_it_goes_at_once_if_the_change_is_to_what_jobs_may_do():
     world, old = warmed()
     world.faults[CreateMachine] = fault("misconfigured")

@@ -75,7 +75,7 @@ def test_a_job_survives_thirteen_minutes_of_not_busy(starts_after, calls_home):
 def test_a_job_that_slips_in_as_it_is_cordoned_finishes(calls_home):
     world = World(pool(calls_home=calls_home))
     runner = world.idle_runner()
-    while runner.door_open:
+    while runner.schedulable:
         world.wait(1)
     world.wait(4)
     (job,) = world.add_jobs(stale_until=world.now + 13 * 60)
@@ -127,9 +127,9 @@ def test_the_idle_window_starts_afresh_after(disturbance):
     else:
         world.restart()
     world.wait(99)
-    assert runner.door_open
+    assert runner.schedulable
     world.wait(120)
-    assert not runner.door_open
+    assert not runner.schedulable
 
 
 def test_a_runner_kept_as_warm_capacity_loses_its_idle_mark():
@@ -143,9 +143,9 @@ def test_a_runner_kept_as_warm_capacity_loses_its_idle_mark():
     world.wait(600)
     world.reconfigure(small(0))
     world.wait(99)
-    assert runner.door_open
+    assert runner.schedulable
     world.wait(2)
-    assert not runner.door_open
+    assert not runner.schedulable
 
 
 @both_modes
@@ -205,8 +205,8 @@ def test_a_runner_that_was_cordoned_before_it_started_is_cordoned_again():
     world.wait(100)
     world.cancel(job)
     late = next(iter(world.runners.values()))
-    assert not late.door_open
+    assert not late.schedulable
     world.wait(101)
-    late.door_open = True
+    late.schedulable = True
     world.wait(300)
-    assert late.alive and not late.door_open
+    assert late.alive and not late.schedulable

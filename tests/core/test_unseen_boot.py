@@ -12,7 +12,7 @@ def cancelled_in_boot(boot, **settings):
 
 
 def test_it_is_retired_on_its_pools_times_without_waiting_for_the_list_of_runners():
-    world = cancelled_in_boot(3, grace=2, idle_confirmation=1, blind_confirmation=1)
+    world = cancelled_in_boot(3, grace=2, idle_confirmation=1, agentless_confirmation=1)
     world.wait(4.9)
     assert not world.did(a.CordonRunner)
     world.wait(15)

@@ -183,7 +183,7 @@ class World(FaultlessWorld):
     def assign(self):
         events = []
         for runner in self.runners.values() if self.assigning else ():
-            if runner.alive and runner.registered and runner.door_open and not runner.job:
+            if runner.alive and runner.registered and runner.schedulable and not runner.job:
                 job = next((job for job in self.jobs.values() if self.fits(job, runner)), None)
                 events += self.give(job, runner) if job else []
         return events

@@ -143,8 +143,8 @@ async def test_an_instance_wide_hook_is_news_only_of_our_scope(fake, scope, ours
     await scene.forge.demand()
     for repo in ("acme/app", "acme/app2", "acme2/app", "root/own"):
         server.queue(repo=repo)
-    news = [scene.forge.webhook(*delivery) for delivery in server.deliveries]
-    assert [jobs[0].repo for jobs in news if jobs is not None] == ours
+    reports = [scene.forge.webhook(*delivery) for delivery in server.deliveries]
+    assert [jobs[0].repo for jobs in reports if jobs is not None] == ours
 
 
 async def test_a_blocked_job_is_not_demand_and_other_events_are_ignored(fake):

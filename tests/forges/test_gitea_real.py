@@ -102,17 +102,17 @@ async def test_pages_give_the_same_jobs_as_one_answer(harness, scene_of):
 
 
 async def test_a_form_encoded_webhook_verifies(gitea, harness, scene_of, serve):
-    scene, news = scene_of(harness), []
+    scene, reports = scene_of(harness), []
 
     async def keep(request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        news.extend(scene.forge.webhook(headers, await request.read()))
+        reports.extend(scene.forge.webhook(headers, await request.read()))
         return web.Response()
 
     gitea.add_webhook(f"repo:{harness.repo}", await serve(keep), SECRET, "form")
     await harness.queue(["linux"])
-    await until(lambda: news)
-    assert news[0].labels == {"linux"}
+    await until(lambda: reports)
+    assert reports[0].labels == {"linux"}
 
 
 async def test_given_as_forgejo_it_is_named_as_gitea(harness, scene_of):

@@ -53,10 +53,11 @@ def test_each_form_of_the_users_data_is_kept_whole_and_comes_first(own, kind):
     [
         CONFIG.encode(),
         CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
+        CONFIG.encode("utf-16"),
         b"\n\n" + CONFIG.encode(),
         gzip.compress(CONFIG.encode()),
     ],
-    ids=["clean", "bom and crlf", "blank lines", "gzip"],
+    ids=["clean", "bom and crlf", "utf-16", "blank lines", "gzip"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "own").write_bytes(saved)
@@ -73,7 +74,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("Content-Type: multipart/mixed; boundary=a\n\n--b\n", "boundary is missing"),
         ("file:absent", "cannot read"),
         ("file:bomb", "is over 1 MiB"),
-        ("file:cut", "neither UTF-8 text nor gzipped text"),
+        ("file:cut", "neither text nor gzipped text"),
     ],
 )
 def test_data_that_cloud_init_would_ignore_is_refused(tmp_path, value, cause):

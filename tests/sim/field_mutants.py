@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from hostler.core.accounting import claims, indexes, provider_choice
+from hostler.core.accounting import capacity, claims, indexes, provider_choice
 from hostler.core.handlers import config_changes, forge_jobs, forge_runners, startup
 from hostler.core.lifecycle import drift, jobs, missing_machines, runners, unassigned_jobs
-from hostler.core.scaling import admission, blockers, fairness, yielding
+from hostler.core.scaling import admission, blockers, yielding
 from hostler.core.spec import WarmRule, WarmSpec
 from hostler.sim.model.forge_profiles import FORGEJO, GITEA, GITHUB, GITHUB_HOOKS
 from tests.sim.mutation import Mutant, no_guest, on_both, plain, simple
@@ -121,7 +121,7 @@ FIELD = [
     Mutant(
         "creates with an unknown outcome take every place under a shared cap",
         (13,),
-        fairness.leave_room,
+        capacity.leaves_one,
         "if cap is None or ",
         "if True or ",
         faults={"create_never_lands": 0.8},

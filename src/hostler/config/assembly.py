@@ -11,7 +11,7 @@ from hostler.config.values import zone_named
 from hostler.core.reports import RunnerRef
 from hostler.core.schedules import CronTimetable, Period, Schedule
 from hostler.core.spec import (
-    BLIND_CONFIRMATION,
+    AGENTLESS_CONFIRMATION,
     ForgeSpec,
     PoolSpec,
     ProviderSpec,
@@ -176,7 +176,7 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         notice_allowance=traits.notice_allowance,
         deaf_after=traits.deaf_after,
         may_lose_jobs=traits.may_lose_jobs,
-        door_deletes=traits.door_deletes,
+        cordon_deletes=traits.cordon_deletes,
         closes_when_busy=traits.closes_when_busy,
         advertises=traits.advertises,
         digest=digests.of_table(config, forge.installation.secret),
@@ -205,7 +205,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
     calls_home = config.callback_url(pool.provider_names[0]) is not None
     confirmation = pool.idle_confirmation
     if confirmation is None:
-        confirmation = PoolSpec(name).idle_confirmation if calls_home else BLIND_CONFIRMATION
+        confirmation = PoolSpec(name).idle_confirmation if calls_home else AGENTLESS_CONFIRMATION
     burst = pool.create_burst or max(pool.max_machines, 1)
     return PoolSpec(
         name=name,
@@ -229,7 +229,9 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
         warm=_warm_spec(pool.warm),
         grace=pool.grace,
         idle_confirmation=confirmation,
-        blind_confirmation=max(confirmation, BLIND_CONFIRMATION) if calls_home else confirmation,
+        agentless_confirmation=max(confirmation, AGENTLESS_CONFIRMATION)
+        if calls_home
+        else confirmation,
         max_job_time=pool.max_job_time or PoolSpec(name).max_job_time,
         own_timeouts=pool.max_job_time is None,
         boot_timeout=pool.boot_timeout,

@@ -8,7 +8,7 @@ from hostler.config.fences import check_lists
 from hostler.config.models import Config, PoolConfig, RuleConfig
 from hostler.config.problems import Place, Problems
 from hostler.config.server_checks import check_server
-from hostler.core.spec import BLIND_CONFIRMATION
+from hostler.core.spec import AGENTLESS_CONFIRMATION
 
 # A bare number is seconds. Outside these ranges, another unit was surely meant.
 _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
@@ -111,10 +111,10 @@ def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems)
     for key, what in needs_guest.items():
         if what:
             problems.error((*at, *key), f"{what} needs machines that call home; set {remedy}")
-    if pool.idle_confirmation is not None and pool.idle_confirmation < BLIND_CONFIRMATION:
+    if pool.idle_confirmation is not None and pool.idle_confirmation < AGENTLESS_CONFIRMATION:
         problems.warn(
             (*at, "idle_confirmation"),
-            f"under {BLIND_CONFIRMATION / 60:g}m can end a running job: these machines do not "
+            f"under {AGENTLESS_CONFIRMATION / 60:g}m can end a running job: these machines do not "
             "call home, and a forge's busy flag can be stale for over 12 minutes",
         )
 

@@ -22,7 +22,7 @@ from hostler.config.values import (
     PositiveCount,
     ZoneName,
 )
-from hostler.core.spec import BLIND_CONFIRMATION, MAX_OWN_TIMEOUT, PoolSpec, WarmRule
+from hostler.core.spec import AGENTLESS_CONFIRMATION, MAX_OWN_TIMEOUT, PoolSpec, WarmRule
 from hostler.forges.port import AnyForge, ForgeConfig
 from hostler.guest.machine_profile import MachineProfile
 from hostler.providers.port import AnyProvider, ProviderConfig, ProviderTraits
@@ -188,7 +188,9 @@ class PoolConfig(MachineProfileConfig):
         return secrets
 
     def machine_profile(self, traits: ProviderTraits) -> MachineProfile:
-        windows = 3 * max(self.idle_confirmation or 0, BLIND_CONFIRMATION)  # to retire its runner
+        windows = 3 * max(
+            self.idle_confirmation or 0, AGENTLESS_CONFIRMATION
+        )  # to retire its runner
         return replace(
             super().machine_profile(traits),
             max_job_time=self.lease_time_limit,

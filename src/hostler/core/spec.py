@@ -13,7 +13,7 @@ Site = Mapping[str, str]  # where an adapter looks, such as {"region": "eu-west-
 FINGERPRINT = "fingerprint"
 
 # Longer than the stalest busy flag seen in the field (12 min 15 s).
-BLIND_CONFIRMATION = 900.0
+AGENTLESS_CONFIRMATION = 900.0
 MAX_OWN_TIMEOUT = 31 * 86400.0  # GitLab's ceiling for a job's own time-out; GitHub's is 5 days
 
 
@@ -76,7 +76,7 @@ class ForgeSpec:
     deaf_after: float = inf
     may_lose_jobs: bool = False
     advertises: bool = False
-    door_deletes: bool = False
+    cordon_deletes: bool = False
     closes_when_busy: bool = False
 
     @property
@@ -127,7 +127,7 @@ class PoolSpec:
     warm: WarmSpec = WarmSpec()
     grace: float = 300.0
     idle_confirmation: float = 30.0
-    blind_confirmation: float = BLIND_CONFIRMATION  # the same where no guest reports
+    agentless_confirmation: float = AGENTLESS_CONFIRMATION  # the same where no guest reports
     max_job_time: float = 21600.0
     boot_timeout: float = 600.0
     max_age: float = inf

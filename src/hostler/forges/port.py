@@ -109,7 +109,7 @@ class ForgeTraits:
     # if the launch has `stop_drains`, since hostler then stops a runner that shows no job.
     may_lose_jobs: bool = False
     # Cordoning a runner deletes it, which cancels a job that the forge has just assigned to it.
-    door_deletes: bool = False
+    cordon_deletes: bool = False
     # A runner's credentials could fetch a second job, so it is cordoned once it has its first.
     closes_when_busy: bool = False
     advertises: bool = False  # the adapter wants calls of `Forge.advertise`
@@ -237,7 +237,7 @@ class Forge(ABC, Generic[C]):
     async def close_door(self, runner: RunnerRef) -> bool:
         """Cordon the runner: stop new assignments without interrupting a running job.
 
-        GitHub deletes the runner (see `ForgeTraits.door_deletes`), Gitea and Forgejo replace its
+        GitHub deletes the runner (see `ForgeTraits.cordon_deletes`), Gitea and Forgejo replace its
         labels, and GitLab pauses it. Return False if the forge refuses because the runner is busy,
         and True otherwise, also if the runner is already gone. Safe to repeat.
         """

@@ -6,7 +6,7 @@ from dataclasses import replace
 from shlex import join, quote
 
 from hostler.core import job_messages
-from hostler.core.spec import BLIND_CONFIRMATION
+from hostler.core.spec import AGENTLESS_CONFIRMATION
 from hostler.guest.launch import Needs, Preparation
 from hostler.guest.machine_profile import (
     CA_IN_CONTAINERS,
@@ -20,7 +20,7 @@ from hostler.guest.scripts import assign, exports, part, relay, source, with_fet
 
 TOOL_CACHE = "/opt/hostedtoolcache"
 # hostler's own, explained stop comes first, though it may learn of a job a whole window late.
-MARGIN = 2 * BLIND_CONFIRMATION
+MARGIN = 2 * AGENTLESS_CONFIRMATION
 _MAX_SECONDS = 10**9  # seconds that any shell can count
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
 

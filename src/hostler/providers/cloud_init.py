@@ -21,7 +21,7 @@ from pydantic import BeforeValidator, ValidationInfo
 
 from hostler.errors import Misconfigured
 from hostler.guest import scripts
-from hostler.settings import resolve_path
+from hostler.settings import decode_text, resolve_path
 
 HALT = "poweroff"  # the guest runs as root
 MAX_OWN_BYTES = 1024 * 1024
@@ -188,9 +188,9 @@ def as_text(data: bytes) -> str:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_OWN_BYTES + 1)
         if len(data) > MAX_OWN_BYTES:
             raise ValueError("is over 1 MiB")
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+        text = decode_text(data)
     except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
-        raise ValueError("is neither UTF-8 text nor gzipped text") from None
+        raise ValueError("is neither text nor gzipped text") from None
     _parts(text)
     return text
 

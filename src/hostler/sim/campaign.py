@@ -177,8 +177,8 @@ def _describe(scenario: Scenario) -> list[str]:
             f"{'calls' if p.calls_home else 'cannot call'} home, min_idle {p.warm.rule.min_idle}"
             f"{' listening' * p.warm.listening}{' with shifts' * bool(p.warm.timetable)}, "
             f"idle_time {p.warm.rule.idle_time} s, boot_timeout {p.boot_timeout} s, "
-            f"max_job_time {p.max_job_time} s, "
-            f"grace {p.grace} s, confirmation {p.idle_confirmation} s or {p.blind_confirmation} s"
+            f"max_job_time {p.max_job_time} s, grace {p.grace} s, "
+            f"confirmation {p.idle_confirmation} s or {p.agentless_confirmation} s"
             f"{_unusual(p.warm, WARM_OPTIONS)}{_unusual(p, POOL_OPTIONS)}"
             for p in spec.pools.values()
         ),

@@ -325,9 +325,9 @@ class ForgeConformance:
 
         async def telling() -> Delivery | None:
             for delivery in await scene.harness.deliveries() or ():
-                for news in scene.forge.webhook(*delivery) or ():
-                    if (news.id, news.state) == (job.id, JobState.QUEUED):
-                        assert (news.labels, news.repo) == (job.labels, job.repo)
+                for report in scene.forge.webhook(*delivery) or ():
+                    if (report.id, report.state) == (job.id, JobState.QUEUED):
+                        assert (report.labels, report.repo) == (job.labels, job.repo)
                         return delivery
             return None
 

@@ -249,8 +249,8 @@ class ProviderConformance:
         self, harness: Harness, provider: AnyProvider
     ) -> None:
         ours = harness.installation
-        stranger = Installation(f"{ours.name}-x", "bbbbbb", ours.data_dir)
-        neighbours = [harness.provider("box2"), harness.provider(installation=stranger)]
+        foreign = Installation(f"{ours.name}-x", "bbbbbb", ours.data_dir)
+        neighbours = [harness.provider("box2"), harness.provider(installation=foreign)]
         for neighbour in neighbours:
             await harness.lists(neighbour, await harness.create(neighbour))
         assert not await provider.list()

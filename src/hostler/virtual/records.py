@@ -38,7 +38,7 @@ class Runner:
     machine: str = ""  # empty until it is started
     registered: bool = True
     alive: bool = False  # its process is running
-    door_open: bool = True  # False once it is cordoned
+    schedulable: bool = True  # False once it is cordoned
     job: Job | None = None
 
     @property

@@ -234,7 +234,7 @@ class FaultlessWorld(ABC):
         return [e.RunnerRegistered(ref.name, Registration(ref.name, {"token": "secret"}))]
 
     def cordon(self, runner: Runner) -> None:
-        runner.door_open = False
+        runner.schedulable = False
 
     def deregister(self, name: str) -> Events:
         runner = self.runners.get(name)

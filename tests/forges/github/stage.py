@@ -59,11 +59,11 @@ class Watch:
                 self.errors.append(error)
                 await asyncio.sleep(0.02)
 
-    async def _emit(self, news):
+    async def _emit(self, event):
         self.emitted += 1
         await self.storing.wait()
-        self.waiting |= news.waiting
-        self.jobs |= {job.id: job for job in news.jobs}
+        self.waiting |= event.waiting
+        self.jobs |= {job.id: job for job in event.jobs}
 
     async def counts(self, *counts):
         await until(lambda: sorted(self.waiting.values()) == [*counts], counts, every=0.005)

@@ -109,8 +109,8 @@ async def test_500_repos_and_1000_jobs_an_hour_use_under_half_of_5000_requests(s
             await step(*arguments, now)
         stale = [j for j in tracked.values() if now - mentioned[j.id] >= traits.recheck_after]
         mentioned |= {job.id: now for job in stale}
-        news, stage.heard[:] = [*stage.heard, *(await forge.demand(stale)).jobs], []
-        for job in news:
+        reports, stage.heard[:] = [*stage.heard, *(await forge.demand(stale)).jobs], []
+        for job in reports:
             tracked[job.id], mentioned[job.id] = job, now
             if job.state is JobState.DONE:
                 del tracked[job.id]

@@ -202,7 +202,7 @@ async def test_a_count_that_changes_with_no_message_is_noticed(stage, quiet):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("end", ["start", "cancel", "lost news"])
+@pytest.mark.parametrize("end", ["start", "cancel", "lost message"])
 async def test_an_assignment_beside_a_count_of_zero_is_demand_until_its_wait_ends(stage, end):
     vars(stage.switches).update(long_poll=0.0, phantom_jobs=-1, withdraw_after=1e9)
     forge, watch = await listening(stage)

@@ -63,7 +63,7 @@ class TestGitLab(ForgeConformance):
         return Harness(gitlab, request.param, install_runner(tmp_path / "gitlab-runner"))
 
     async def test_only_a_verified_webhook_is_news(self, scene):
-        """GitLab's hooks lack the job's tags, so their news is only that a read is due."""
+        """GitLab's hooks lack the job's tags, so they say only that a read is due."""
         (job,) = await scene.queued()
         gitlab = scene.harness.gitlab
         hook = delivery(gitlab, gitlab.jobs[int(job.id)])

@@ -93,7 +93,7 @@ async def test_a_runner_whose_job_went_elsewhere_is_paused_and_drained(gitlab, h
     gitlab.intercept = the_rival_is_quicker
     async with hostler_for(pool={"grace": "1s", "idle_confirmation": "500ms"}) as hostler:
         await hostler.start()
-        await hostler.until(lambda: hostler.logged("runner.door_closed"), "the door to close")
+        await hostler.until(lambda: hostler.logged("runner.cordoned"), "the cordon")
         (runner,) = ours
         assert runner.paused and runner.contacted_at
         await hostler.drained()
@@ -108,7 +108,7 @@ async def test_a_runner_that_has_its_job_is_paused_and_can_get_no_second(
     job = gitlab.add_job("acme/app", ["linux"], f"until [ -e {tmp_path}/go ]; do sleep 0.1; done")
     async with hostler_for(MODES[mode]) as hostler:
         await hostler.start()
-        await hostler.until(lambda: hostler.logged("runner.door_closed"), "the door to close")
+        await hostler.until(lambda: hostler.logged("runner.cordoned"), "the cordon")
         second = gitlab.add_job("acme/app", ["linux"])
         assert job.status == "running" and gitlab.assign(job.runner) is None
         gitlab.cancel(second)

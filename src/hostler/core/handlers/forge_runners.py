@@ -59,7 +59,7 @@ def _cordon_answered(state: State, runner: Runner, closed: bool) -> None:
     state.save(runner)
     if closed:
         mutations.move_retirement(state, runner, Trigger.CORDONED)
-        mutations.note_runner(state, runner, "runner.door_closed", Reason.CORDONED())
+        mutations.note_runner(state, runner, "runner.cordoned", Reason.CORDONED())
     else:
         runner.deleted_by_cordon = False
         observe(state, runner, Presence.BUSY, state.now)

@@ -64,7 +64,8 @@ def make_room(state: State, pool: PoolState) -> None:
     if tried or pool.falls_back or not capacity.may_add_machines(state, pool):
         return
     leaving = any(machine.state in LEAVING for machine in pool.machines.values())
-    if not leaving and not capacity.growth(state, pool, at_once=False):
+    freeing = capacity.pool_room(pool) and any(provider.leaving for provider in pool.capped)
+    if not (leaving or freeing or capacity.growth(state, pool, at_once=False)):
         draining.drain(state, next(iter(pool.fallbacks.values())), Reason.TEMPLATE_DRIFTED())
 
 

@@ -62,7 +62,7 @@ def _is_outweighed(state: State, job: Job, report: JobReport) -> bool:
     if runner.read_at >= job.disputed_at and runner.presence in UNREGISTERED:
         return False
     has_evidence = runner.presence is Presence.BUSY and runner.read_at >= job.disputed_at
-    return has_evidence or state.now < job.disputed_at + runner.blind_confirmation
+    return has_evidence or state.now < job.disputed_at + runner.agentless_confirmation
 
 
 def _dispute(state: State, job: Job) -> None:

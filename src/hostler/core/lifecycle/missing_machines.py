@@ -44,7 +44,8 @@ def denied(state: State, machine: Machine, began: float) -> None:
         untried = machine.delete_accepted_at is None and not machine.call_failures
         if deleting and machine.connected and untried:
             return  # its guest was in touch, so the delete is still sent
-        if began < machine.since:  # what spoke for it when the read began may be gone by now
+        # What spoke for the machine when the read began, such as its guest, may be gone by now.
+        if began < machine.since or machine.state is MachineState.SUSPENDING:
             machine.needs_refresh = True
         elif deleting or not _is_disputed(state, machine, began):
             if machine.calls_home:

@@ -95,7 +95,7 @@ def window_opens(state: State, runner: Runner) -> float:
 
 def cordon_must_wait(state: State, runner: Runner) -> bool:
     """Whether idle readings must come before a cordon that would delete the runner."""
-    if not state.forges[runner.forge].spec.door_deletes or runner.confirmed_idle:
+    if not state.forges[runner.forge].spec.cordon_deletes or runner.confirmed_idle:
         return False
     # A machine that is being taken back must get no job. For a late boot, see `_would_show_by`.
     machine = state.machines[runner.machine]
@@ -172,13 +172,13 @@ def _cordon(state: State, machine: Machine, runner: Runner) -> None:
     if runner.read_at < (shown_by := _would_show_by(state, machine, runner)):
         due = runner.read_at + forge.recheck_after
         read_every(state, runner, min(due, shown_by), "is it online?")
-    elif cordon_must_wait(state, runner) and quiet_for(runner) < runner.blind_confirmation:
-        _keep_reading(state, runner, runner.since, runner.blind_confirmation)
+    elif cordon_must_wait(state, runner) and quiet_for(runner) < runner.agentless_confirmation:
+        _keep_reading(state, runner, runner.since, runner.agentless_confirmation)
     elif may_call(state, runner):
         online = runner.presence in (Presence.IDLE, Presence.BUSY)
         could_take_a_job = not runner.pin or runner.pin in state.jobs
         runner.cordoned_early = could_take_a_job and not online
-        runner.deleted_by_cordon = forge.door_deletes
+        runner.deleted_by_cordon = forge.cordon_deletes
         state.save(runner)
         call(state, runner, CordonRunner(runner.reason, runner.forge, runner.as_ref()))
 
@@ -187,9 +187,9 @@ def _stop(state: State, machine: Machine, runner: Runner) -> None:
     """End a runner that can get no new job, once fresh readings show that it has none."""
     has_guest, quiet = draining.has_live_guest(machine), quiet_for(runner)
     if has_guest:
-        window = max(runner.blind_confirmation, 60.0)
+        window = max(runner.agentless_confirmation, 60.0)
     else:
-        window = 0.0 if runner.spent_at is not None else runner.blind_confirmation
+        window = 0.0 if runner.spent_at is not None else runner.agentless_confirmation
     if has_guest and not runner.command_sent:
         if quiet >= 0 and runner.read_at >= machine.disconnected_since:
             runner.command_sent, runner.stop_sent_at = True, state.now
@@ -216,9 +216,9 @@ def _would_show_by(state: State, machine: Machine, runner: Runner) -> float:
     """
     if machine.calls_home or not machine.failed:
         return -inf
-    if state.now < state.forges[runner.forge].all_running_at + runner.blind_confirmation:
+    if state.now < state.forges[runner.forge].all_running_at + runner.agentless_confirmation:
         return -inf
-    return max(runner.since, runner.window_broken_at) + 2 * runner.blind_confirmation
+    return max(runner.since, runner.window_broken_at) + 2 * runner.agentless_confirmation
 
 
 def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
@@ -226,15 +226,28 @@ def _may_work_unseen(state: State, machine: Machine, runner: Runner) -> bool:
 
     On GitHub it reads as gone even in a job, which only a list of all running jobs would show. With
     no such list its machine is left to halt by itself, for as long as a job may last. A machine
-    that has failed will not halt, so it gets only the idle window.
+    that has failed will not halt, so it gets only the idle window. A running job whose runner the
+    forge does not name may be this runner's in either case.
     """
     if runner.presence is not Presence.GONE or runner.spent_at is not None:
         return False
+    opens = window_opens(state, runner)
+    if state.now >= opens + runner.max_job_time:
+        return False
+    if not machine.calls_home and _fits_an_unnamed_job(state, runner):
+        return True
     if machine.failed and (machine.calls_home or runner.cordoned_early):  # else it booted after all
         return False
-    opens = window_opens(state, runner)
-    listed = state.forges[runner.forge].all_running_at >= opens + runner.blind_confirmation
-    return not listed and state.now < opens + runner.max_job_time
+    return state.forges[runner.forge].all_running_at < opens + runner.agentless_confirmation
+
+
+def _fits_an_unnamed_job(state: State, runner: Runner) -> bool:
+    """Whether a job that the runner could have taken is running, with no runner named."""
+    return any(
+        job.state is JobState.RUNNING and not job.runner and job.labels <= runner.offer
+        for job in state.forges[runner.forge].jobs.values()
+        if job.since >= runner.created_at
+    )
 
 
 def _keep_reading(

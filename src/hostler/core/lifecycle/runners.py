@@ -258,6 +258,6 @@ def _cordon_once_busy(state: State, runner: Runner) -> None:
         runner.cordon_attempts += 1
         if runner.cordon_attempts > MAX_CORDON_ATTEMPTS:
             message = Reason.CORDON_FAILED()
-            mutations.note_runner(state, runner, "runner.door_open", message, warning=True)
+            mutations.note_runner(state, runner, "runner.cordon_failed", message, warning=True)
         else:
             call(state, runner, CordonRunner("it has its one job", runner.forge, runner.as_ref()))

@@ -75,7 +75,7 @@ def _count_miss(state: State, forge: ForgeState, runner: Runner, job: Job) -> No
     job.missed_assignments += 1
     hold = HOLDS[min(job.missed_assignments, len(HOLDS)) - 1]
     if job.missed_assignments >= len(HOLDS) and runner_retirement.cordon_must_wait(state, runner):
-        hold += runner.blind_confirmation  # it listens on for that long, which is no pause
+        hold += runner.agentless_confirmation  # it listens on for that long, which is no pause
     _hold(state, forge, job, state.now + hold)
     job.tried_in = _tried(forge, job, runner.pool)
     listened = state.now - runner.since

@@ -278,7 +278,7 @@ class Runner:
     calls_home: bool = True
     # Kept here so that they outlive the pool's entry in the config.
     max_job_time: float = 0.0
-    blind_confirmation: float = 0.0
+    agentless_confirmation: float = stored_as("blind_confirmation", 0.0)
     ref: str = ""
     credentials: dict[str, str] = field(default_factory=dict, repr=False)
     pin: str = ""  # the one job that it can take

@@ -95,7 +95,7 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
         calls_home=machine.calls_home,
         max_job_time=spec.max_job_time,
         own_timeout=spec.own_timeouts,
-        blind_confirmation=spec.blind_confirmation,
+        agentless_confirmation=spec.agentless_confirmation,
     )
     forge = state.forges[lease.forge]
     if forge.has_handles and (job := _job_to_pin(forge, (pool, lease.repo))):

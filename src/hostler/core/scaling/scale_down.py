@@ -63,7 +63,7 @@ def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -
     for machine in list(islice(pool.parked.values(), max(0, -to_suspend))):
         if machine.state is MachineState.SUSPENDED:
             _delete(state, machine, Reason.SUSPENDED_SURPLUS())
-    surplus = pool.supply - capacity.needed(pool) - max(keep, pool.reserved)
+    surplus = min(capacity.spare(pool), pool.supply - capacity.needed(pool) - keep)
     surplus -= _about_to_be_needed(state, pool) if pool.backlog else 0
     if surplus <= 0:
         return

@@ -97,7 +97,7 @@ class GitHub(Forge[GitHubConfig]):
             single_repo=self._api.scope.kind == "repo",
             notice_allowance=20.0,
             advertises=self.config.scale_sets,
-            door_deletes=True,
+            cordon_deletes=True,
         )
 
     def offer(self, pool: PoolView) -> Labels:

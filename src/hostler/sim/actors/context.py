@@ -30,6 +30,7 @@ FOREIGN_IDS = ("hostler-zzz999-m1", "hostler-zzz999-r2", "build-box")
 class ControllerCalls(Protocol):
     up: bool
     skew: float
+    started_at: float
     steps: int
     config: Spec
 

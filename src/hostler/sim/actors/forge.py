@@ -141,7 +141,7 @@ class Forge(TrueForge):
         """Start a spell in which a busy runner reads as idle. Return how long its job is hidden."""
         dice, pool = self.dice, runner.pool
         has_guest = pool.calls_home and "network_lost" not in self.world.scenario.faults
-        length = dice.up_to(pool.blind_confirmation * (5 if has_guest else 1) - 1)
+        length = dice.up_to(pool.agentless_confirmation * (5 if has_guest else 1) - 1)
         if runner.dismissed and not pool.calls_home:
             length //= 2  # its boot may have been late by a part of the same window
         delay = 0 if hidden or dice.chance(0.7) else dice.between(1, job.duration)

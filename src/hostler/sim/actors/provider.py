@@ -104,7 +104,7 @@ class Provider:
         elif dice.injects("slow_boot"):
             # With no guest, invariant 1 assumes that lateness and staleness fit in one window.
             pool = machine.pool
-            latest = 60 * pace if pool.calls_home else pool.blind_confirmation / 3
+            latest = 60 * pace if pool.calls_home else pool.agentless_confirmation / 3
             delay = pool.boot_timeout + dice.between(-5, dice.pick((5, latest)))
             self.clock.after(delay, world.guests.boot, machine)
         else:

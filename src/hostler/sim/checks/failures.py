@@ -96,7 +96,12 @@ class Failures:
     def worked(self, runner: TrueRunner) -> None:
         """End the failures that concern a runner which hostler knows to have a job."""
         machine = runner.machine
-        if self._series and machine and runner.running_job and not runner.over:
+        if (
+            self._series
+            and machine
+            and runner.running_job
+            and not (runner.over or machine.left_for)
+        ):
             self.served(machine)
             for key in runner_keys(runner.forge, runner.pool.name):
                 self.end(key, runner.registered_at)

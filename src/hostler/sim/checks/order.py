@@ -184,6 +184,7 @@ class Order:
         world = self.world
         older = [each for each in self.known.waiting_for(pool) if each.first_told_at <= than]
         alike = len({(each.forge, each.labels) for each in older}) == 1 and not pool.fenced
+        alike = alike and self.progress.fitting(older[0]) == (pool.name,)
         if not alike or any(world.dice.injected[fault] for fault in DISORDERING):
             return bool(older)
         since, forge = max(than, self.observed.configured_at), world.forges[older[0].forge]

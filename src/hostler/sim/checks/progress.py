@@ -130,7 +130,7 @@ class Progress:
             job.awaited_since = inf
             return
         job.awaited_since = min(job.awaited_since, now)
-        one_try = max(pool.grace + 3 * pool.blind_confirmation for pool in pools)
+        one_try = max(pool.grace + 3 * pool.agentless_confirmation for pool in pools)
         if now - job.awaited_since > 3 * one_try:
             message = f"runners have waited {now - job.awaited_since:.0f} s on end for {job.id}"
             raise Violation(10, message, job.id)

@@ -16,6 +16,7 @@ from hostler.sim.model.invariants import Violation
 from hostler.sim.model.truth import TrueCaller, TrueForge, TrueJob, TrueMachine, TrueRunner
 
 HOLDS = (10.0, 60.0, 300.0, 900.0)  # of a job that one runner after another was not given
+MAX_CLAIM_AGE = 300.0  # for which a runner may stand for a queued job, with no complete poll
 SHORT = "short"
 
 
@@ -47,7 +48,7 @@ class Waits:
         for job in jobs:
             job.passed_by += 1
         wait = HOLDS[min(before, len(HOLDS) - 1)]
-        wait += runner.pool.blind_confirmation if before >= len(HOLDS) - 1 else 0.0
+        wait += runner.pool.agentless_confirmation if before >= len(HOLDS) - 1 else 0.0
         if sum(runner.forge in pool.offers for pool in pools) > 1:  # it waits for the others
             wait += max(pool.boot_timeout + 2 * pool.grace for pool in pools)
         holds.append(self.clock.now + wait + 1)
@@ -163,12 +164,23 @@ class Waits:
             return ""
         if coming + self.held(forges) >= len(jobs):
             return "a job has passed a runner by, and may be held"
+        if coming + self._may_have_taken(names, forges) >= len(jobs):
+            return "the forge cannot be read, and a runner may have the job"
         if any(map(self.at_runner_cap, forges)):
             return "the forge may be at max_runners"
         if any(self.is_throttled(spec.pools[name]) for name in names):
             return "a create_rate"  # its leases wait in line there, and do not move to another pool
         reasons = [self._held_up(spec.pools[n], provider, forges, coming) for n, provider in roomy]
         return reasons[0] if all(reasons) else SHORT
+
+    def _may_have_taken(self, names: tuple[str, ...], forges: set[str]) -> int:
+        """Count these pools' runners that took a job lately, at forges whose polls now fail."""
+        failing = [n for n in forges if self.failures.hold_up((("read", n),), trying=True)]
+        return sum(
+            self.clock.now - max(runner.job.since, self.world.controller.started_at) < MAX_CLAIM_AGE
+            for runner in (self.world.runners.values() if failing else ())
+            if runner.job and runner.forge in failing and runner.pool.name in names
+        )
 
     def _held_up(self, pool: PoolSpec, provider: str, forges: set[str], coming: int) -> str:
         keys = (

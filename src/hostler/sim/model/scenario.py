@@ -124,7 +124,7 @@ def _forge(dice: Dice, name: str, profile: ForgeProfile, pace: int) -> ForgeSpec
         deaf_after=dice.pick((inf, 12 * pace)) if profile.reuses_ids else inf,
         may_lose_jobs=profile.loses_jobs,
         advertises=profile.advertises,
-        door_deletes=profile.cordon == "deregister",
+        cordon_deletes=profile.cordon == "deregister",
         closes_when_busy=profile.cordon == "pause",
     )
 
@@ -171,7 +171,7 @@ def _pool(
         warm=_warm(dice, calls_home, pace),
         grace=dice.pick((15, 30)) * pace,
         idle_confirmation=dice.pick((5, 15)) * pace,
-        blind_confirmation=dice.pick((40, 90)) * pace,
+        agentless_confirmation=dice.pick((40, 90)) * pace,
         max_job_time=dice.pick((300, 500)) * pace,
         boot_timeout=dice.pick((45, 90)) * pace,
         max_age=150 * pace if dice.chance(0.1) else inf,

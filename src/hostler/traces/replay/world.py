@@ -160,7 +160,7 @@ class _Replay(FaultlessWorld):
     def listen(self, runner: Runner) -> Events:
         if not runner.registered:
             return []
-        if runner.door_open:
+        if runner.schedulable:
             self._listening[runner.pool][runner] = None
         return super().listen(runner)
 

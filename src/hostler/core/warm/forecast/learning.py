@@ -76,7 +76,7 @@ def _cost_parameters(spec: Spec, pool: PoolSpec) -> CostParameters:
     slots, linger = pool.slots_per_machine, 0.0
     if pool.offers and (pool.warm.listening or not pool.calls_home):  # a runner must be retired
         linger = max(pool.grace, pool.idle_confirmation)
-        linger += 0.0 if pool.calls_home else pool.blind_confirmation
+        linger += 0.0 if pool.calls_home else pool.agentless_confirmation
     suspends = any(provider.can_suspend for provider in providers)
     return CostParameters(
         wait_cost=pool.warm.wait_cost * slots,

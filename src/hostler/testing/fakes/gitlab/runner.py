@@ -249,11 +249,11 @@ class Build:
         return "job_canceled" if cancellable and not self.runner.update(self.job, "running") else ""
 
     def send_output(self) -> None:
-        if news := os.pread(self.output.fileno(), 1 << 20, self.sent):
-            span = f"{self.sent}-{self.sent + len(news) - 1}"
+        if chunk := os.pread(self.output.fileno(), 1 << 20, self.sent):
+            span = f"{self.sent}-{self.sent + len(chunk) - 1}"
             headers = {"JOB-TOKEN": self.job["token"], "Content-Range": span}
-            if self.runner.call("PATCH", f"/jobs/{self.job['id']}/trace", news, headers)[0] == 202:
-                self.sent += len(news)
+            if self.runner.call("PATCH", f"/jobs/{self.job['id']}/trace", chunk, headers)[0] == 202:
+                self.sent += len(chunk)
 
 
 def main(interval: str, *arguments: str) -> None:
