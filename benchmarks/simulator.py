@@ -1,7 +1,7 @@
 """How fast the simulator runs, on one core.
 
 Each figure is the CPU time of one process over a fixed range of seeds. It covers all that
-`hostler simulate` does for a seed: the core, the world, the judges, the codec and the digest.
+`hostler simulate` does for a seed: the core, the world, the checkers, the codec and the digest.
 """
 
 import time

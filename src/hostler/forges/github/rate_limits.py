@@ -10,12 +10,14 @@ from math import inf
 
 from hostler.errors import Throttled
 from hostler.util.http_client import MAX_RETRY_AFTER, Reply
+from hostler.util.retries import delays
 from hostler.util.token_bucket import TokenBucket
 
 Clock = Callable[[], float]  # Unix time
 
 HOUR = 3600.0
 USUAL_LIMIT = 5000  # also assumed of an Enterprise Server that has none
+SECONDARY_WAIT = 60.0  # after a first refusal that names no time, as GitHub asks
 READS_A_MINUTE = 300  # a third of the secondary limit, which counts a 304 too
 
 
@@ -50,7 +52,8 @@ class RateLimit:
         self._reset_at = 0.0
         self._held_until = self._quiet_until = 0.0
         self._why = ""
-        self._secondary_hits = 0
+        self._secondary_wait = SECONDARY_WAIT
+        self._secondary_waits = delays(SECONDARY_WAIT, MAX_RETRY_AFTER)
 
     def elapsed(self) -> float:
         """Return the time for the token buckets. Unlike the clock, it never steps back."""
@@ -84,7 +87,7 @@ class RateLimit:
         limited = remaining == 0 or reply.retry_after or "rate limit" in _refusal_text(reply)
         if not (reply.status == 429 or (reply.status == 403 and limited)):
             if now >= self._held_until:
-                self._secondary_hits = 0
+                self._secondary_waits = delays(SECONDARY_WAIT, MAX_RETRY_AFTER)
             return None
         if remaining == 0 and not is_main:
             wait = reply.retry_after or min(max((reset_at or 0) - now, 0), HOUR) + 1
@@ -97,10 +100,9 @@ class RateLimit:
                 "give hostler an App of its own, or use scale sets, which need almost none"
             )
         else:
-            self._secondary_hits += now >= self._held_until  # calls in flight together count once
-            wait = reply.retry_after or min(
-                30.0 * 2 ** min(self._secondary_hits, 7), MAX_RETRY_AFTER
-            )
+            if now >= self._held_until:  # calls in flight together count once
+                self._secondary_wait = next(self._secondary_waits)
+            wait = reply.retry_after or self._secondary_wait
             self._why = (
                 "GitHub's secondary rate limit was hit, by too many requests in a minute; "
                 "if it recurs, give hostler an App of its own, or use scale sets"
