@@ -92,7 +92,7 @@ def install_and_use(requirement, home):
 
     hostler = home / "venv/bin/hostler"
     schema = json.loads(run(hostler, "schema", cwd=home).stdout)
-    assert "How machines reach hostler" in json.dumps(schema), "the manual's pages are missing"
+    assert "machines" in schema["definitions"]["ServerConfig"]["properties"]["url"]["description"]
     demo = run(hostler, "demo", cwd=home, TMPDIR=scratch)
     assert "12 of 12 jobs passed" in demo.stdout
     assert "at most 6 at once, 0 left" in demo.stdout

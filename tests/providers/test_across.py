@@ -19,7 +19,7 @@ from hostler.runtime.service import Runtime
 from tests.e2e.harness import toml
 from tests.runtime.fakes import FakeProvider
 
-pytestmark = pytest.mark.looptime
+pytestmark = [pytest.mark.looptime, pytest.mark.slow]
 
 BOOT, RESUME, HOUR = 40, 10, 3600  # a resume outlasts the ping, which these guests never answer
 MIDNIGHT = 20_000 * 86400

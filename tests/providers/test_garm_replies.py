@@ -28,6 +28,8 @@ from hostler.testing.provider_conformance import Harness
 from tests.providers.support import program
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 EXECUTABLE = """
 cd "$(dirname "$0")"
 echo "$GARM_COMMAND $GARM_INSTANCE_ID" >>calls

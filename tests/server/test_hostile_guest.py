@@ -12,6 +12,8 @@ from tests.runtime import fakes
 from tests.server.site import SIGNED, bearer, serving
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 UNKNOWN = "#hostler unknown\n"
 HELD = 0.1  # the patience for a poll that may be held
 

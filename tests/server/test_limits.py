@@ -17,6 +17,8 @@ from tests.server.ports import connect, get
 from tests.server.site import SIGNED, bearer, serving
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 HALF_A_HEAD = b"GET / HTTP/1.1\r\nHost"
 HALF_A_BODY = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 900000\r\n\r\n"
 

@@ -8,6 +8,8 @@ from hostler.errors import AdapterError, Unavailable
 from tests.forges.github.stage import states
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 POLLED = {"webhook_secret": None, "mode": "webhook"}
 POLL = 5
 

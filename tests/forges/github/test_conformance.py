@@ -7,6 +7,8 @@ from hostler.testing.forge_conformance import POOL, ForgeConformance, ForgeHarne
 from tests.forges.github.stage import SECRET, key_pair
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 
 class Harness(ForgeHarness):
     adapter = GitHub

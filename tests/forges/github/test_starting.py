@@ -7,6 +7,8 @@ from hostler.testing.fakes.github import FakeGitHub
 from tests.onboarding.support import hostler, running
 from tests.support import free_port, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def github(clock):

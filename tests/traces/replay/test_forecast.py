@@ -13,6 +13,8 @@ from hostler.traces.replay.world import replay
 from hostler.traces.trace_file import TraceJob
 from tests.traces.replay.traces import DAY, HOUR, MONDAY, in_order, office, play, staged
 
+pytestmark = pytest.mark.slow
+
 
 def linux(provider=None, **settings):
     """A pool for the "linux" jobs. The others run elsewhere."""
