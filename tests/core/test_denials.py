@@ -260,3 +260,23 @@ def test_a_denial_that_was_under_way_does_not_take_the_place_of_a_delete():
     world.finish(job)
     world.release_pending()
     assert not world.machines
+
+
+@pytest.mark.parametrize("reads_lag", [True, False])
+def test_a_kept_machine_that_called_late_outlasts_a_denial_just_after_a_restart(reads_lag):
+    world = World(
+        pool(boot_timeout=10, keep_failed=3600),
+        providers=[ProviderSpec("box", horizon=5, reads_lag=reads_lag)],
+    )
+    world.cancel(*world.queue())
+    world.wait(60)
+    (kept,) = world.state.pools["small"].kept
+    world.tell(e.GuestEnrolled(kept, "key"))
+    world.machines[kept].reachable = False
+    world.restart()
+    world.wait(6)
+    world.tell(e.MachineRead(kept, world.now, None))
+    assert kept in world.state.machines
+    del world.machines[kept]
+    world.wait(900)
+    assert kept not in world.state.machines

@@ -182,3 +182,18 @@ def test_nor_do_the_retries_that_follow_as_each_is_settled():
     for _ in range(100):
         world.wait(60)
         assert len(world.state.machines) < 4
+
+
+@pytest.mark.parametrize("first", [{"min_idle": 1}, {"idle_time": 9000}])
+def test_the_idle_machine_that_would_go_soonest_gives_way_first(first):
+    pools = [
+        pool(name, labels=[name], max_uses=0, **settings)
+        for name, settings in (("kept", first), ("spare", {"idle_time": 600}), ("asking", {}))
+    ]
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=2)])
+    world.finish(*world.running(labels=["kept"]))
+    world.wait(300)
+    (job,) = world.running(labels=["spare"])
+    world.finish(job)
+    world.queue(labels=["asking"])
+    assert world.deleted[-1] == world.machine_of(job)

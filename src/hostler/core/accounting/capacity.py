@@ -376,14 +376,14 @@ def removable(state: State, pool: PoolState) -> Iterator[Machine]:
 def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
     """Yield the machines that may be deleted so that `asking` gets room under a provider's cap.
 
-    Failed machines that are kept for inspection come first, then other pools' unneeded ones.
+    Failed machines that are kept for inspection come first. Other pools' unneeded ones follow,
+    beginning with the pool that would next delete one anyway.
     """
     pools = dict.fromkeys(state.pools[machine.pool] for machine in provider.unfilled.values())
     for pool in pools:
         yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
-    for pool in pools:
-        if pool is asking or not (pool.idle or pool.parked):
-            continue
+    others = (pool for pool in pools if pool is not asking and (pool.idle or pool.parked))
+    for pool in sorted(others, key=_next_scale_down):
         unneeded = spare(pool) + pool.resumable
         dedicated_to_spare = set(unneeded_dedicated(pool))
         for machine in (*pool.parked.values(), *pool.idle.values()):
@@ -394,6 +394,14 @@ def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Itera
             if machine.provider == provider.spec.name and slots <= unneeded and settled:
                 unneeded -= slots
                 yield machine
+
+
+def _next_scale_down(pool: PoolState) -> float:
+    """Return when the pool's longest idle machine is due to go. A warm one never is."""
+    oldest = next(iter(pool.idle.values()), None)
+    if oldest is None or (oldest.contribution.supply and spare(pool) <= pool.level.keep):
+        return inf
+    return oldest.idle_since + pool.level.idle_time
 
 
 def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:

@@ -74,20 +74,18 @@ def _is_disputed(state: State, machine: Machine, began: float) -> bool:
         machine.ping_due = machine.connected  # if it does not answer, the machine is read again
         return True
     spec = state.providers[machine.provider].spec
-    disproved = (
-        machine.connected_at >= machine.denied_at
-    )  # so this provider's word counts for little
+    disproved = machine.connected_at >= machine.denied_at  # so this provider's word counts little
     lasted = began - max(machine.denied_at, machine.disconnected_since if disproved else NEVER)
-    preparing = bool(machine.key_digest) and machine.state is MachineState.BOOTING
+    enrolled = bool(machine.key_digest) and machine.ready_at is None
+    preparing = enrolled and machine.state is MachineState.BOOTING
     has_evidence = preparing or any(_may_run(runner, machine.denied_at) for runner in runners)
-    uncertain = disproved or (has_evidence and spec.reads_lag and not machine.doomed)
+    kept = enrolled and not preparing  # its guest may not have called since a restart
+    uncertain = disproved or kept or (has_evidence and spec.reads_lag and not machine.doomed)
     if (uncertain and lasted < max(MIN_DENIAL, spec.horizon)) or (
         awake and began < machine.disconnected_since
     ):
-        machine.needs_refresh, machine.next_call_at = (
-            True,
-            state.now + max(MIN_READ_GAP, lasted / 4),
-        )
+        machine.needs_refresh = True
+        machine.next_call_at = state.now + max(MIN_READ_GAP, lasted / 4)
         return True
     return False
 

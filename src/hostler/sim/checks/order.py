@@ -183,8 +183,10 @@ class Order:
         """Whether the pool may have a job that came no later, and whose turn is not used up."""
         world = self.world
         older = [each for each in self.known.waiting_for(pool) if each.first_told_at <= than]
-        alike = len({(each.forge, each.labels) for each in older}) == 1 and not pool.fenced
-        alike = alike and self.progress.fitting(older[0]) == (pool.name,)
+        alike = len({(each.forge, each.labels) for each in older}) == 1
+        pools = world.controller.spec.pools.values()
+        one_queue = not any(each.fenced or each.dedicates for each in pools)
+        alike = alike and one_queue and self.progress.fitting(older[0]) == (pool.name,)
         if not alike or any(world.dice.injected[fault] for fault in DISORDERING):
             return bool(older)
         since, forge = max(than, self.observed.configured_at), world.forges[older[0].forge]
