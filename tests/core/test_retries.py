@@ -33,6 +33,17 @@ def test_a_job_that_one_runner_group_does_not_admit_runs_in_the_other(restart):
     assert [runner.pool for runner in world.runners.values()] == ["red", "blue"]
 
 
+def test_the_other_pool_gets_the_time_to_retire_a_warm_runner_with_no_guest():
+    both = ("idle", "main")
+    blue = pool("blue", forges=both, calls_home=False, min_idle=1, max_machines=1, boot_timeout=60)
+    world = World(pool("red", forges=both), blue)
+    world.wait(60)
+    (job,) = world.queue(only_in="blue")
+    world.wait(3 * 3600)
+    assert job.state is JobState.RUNNING
+    assert [each.pool for each in world.runners.values() if each.forge == "main"] == ["red", "blue"]
+
+
 def test_a_job_that_no_pool_is_given_goes_round_them():
     world = World(pool("red"), pool("blue"))
     world.queue(unobtainable=True)

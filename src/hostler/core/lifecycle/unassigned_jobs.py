@@ -17,6 +17,8 @@ from hostler.core.model.records import Decision, Job, Runner, RunnerState
 from hostler.core.model.state import ForgeState, State
 from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
+from hostler.core.spec import PoolSpec
+from hostler.core.warm import warm_target
 
 HOLDS = (10.0, 60.0, 300.0, 900.0)
 
@@ -147,7 +149,13 @@ def review(state: State, job: Job) -> None:
 def _others_tried_by(state: State, job: Job) -> float:
     """Return when the other pools have had one try's time. They may be full or failing."""
     specs = (pool.spec for pool in indexes.fitting(state.forges[job.forge], job))
-    return job.since + max((spec.boot_timeout + 2 * spec.grace for spec in specs), default=0.0)
+    return job.since + max(map(_one_try, specs), default=0.0)
+
+
+def _one_try(pool: PoolSpec) -> float:
+    """Return how long a try takes. An agentless pool may first have to retire a warm runner."""
+    slow_to_yield = not pool.calls_home and warm_target.asks_for_spares(pool)
+    return pool.boot_timeout + 2 * pool.grace + 2 * pool.agentless_confirmation * slow_to_yield
 
 
 def _reindex(state: State, job: Job) -> None:

@@ -159,7 +159,7 @@ class Guests:
         if machine.running:
             self.world.trail.note(self.clock.now, f"{machine.id} cannot reach hostler")
             machine.cut_off, machine.cut_off_at = True, self.clock.now
-            if machine.id not in self._connections:  # hostler has not heard it since it started
+            if not self._connection(machine).calls:  # hostler has not heard it since it started
                 machine.cut_off_at = max(self.world.controller.started_at, machine.powered_at)
             self._falls_silent(machine)
             length = self.dice.pick((3, 20, 60, 150, OFFLINE_TIMEOUT)) * self.world.pace

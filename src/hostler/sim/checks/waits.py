@@ -51,6 +51,8 @@ class Waits:
         wait += runner.pool.agentless_confirmation if before >= len(HOLDS) - 1 else 0.0
         if sum(runner.forge in pool.offers for pool in pools) > 1:  # it waits for the others
             wait += max(pool.boot_timeout + 2 * pool.grace for pool in pools)
+            slow = (pool for pool in pools if not pool.calls_home and asks_for_spares(pool.warm))
+            wait += max((2 * pool.agentless_confirmation for pool in slow), default=0.0)
         holds.append(self.clock.now + wait + 1)
 
     def restarted(self, lost: float) -> None:
