@@ -197,6 +197,24 @@ def test_it_stays_if_another_pools_delete_is_about_to_make_that_room():
     assert good not in world.deleted
 
 
+def test_an_old_warm_machine_that_goes_anyway_spares_another_pools_idle_one():
+    def pools(template, min_idle, cap):
+        changed = pool(providers=[Source("box", template=template)], min_idle=min_idle)
+        reusing = pool("reusing", labels=["reusing"], max_uses=0, idle_time=3000)
+        return changed, reusing, pool("late", labels=["late"], max_machines=cap)
+
+    world = World(*pools("old", 2, 0), providers=[ProviderSpec("box", max_machines=4)])
+    (job,) = world.running(labels=["reusing"])
+    idle = world.machine_of(job)
+    world.finish(job)
+    never_boots(world, lambda create: create.machine.pool == "small")
+    world.reconfigure(*pools("new", 2, 0))
+    world.queue(labels=["late"])
+    world.reconfigure(*pools("new", 1, 1))
+    assert made_in(world)[-1] == "late"
+    assert len(world.deleted) == 1 and idle not in world.deleted
+
+
 def test_it_goes_at_once_if_the_change_is_to_what_jobs_may_do():
     world, old = warmed()
     world.faults[CreateMachine] = fault("misconfigured")

@@ -71,6 +71,7 @@ def _passes(state: State) -> dict[PoolState, None]:
         warm_target.refresh(state, pool)
         if pool.fallbacks or pool.falls_back:
             drift.review(state, pool)
+            _review(state)  # so that what it drains counts as room that is being freed
         capacity.promise(state, pool)
         match.withdraw_stuck(state, pool)
         for name in pool.spec.offers:
