@@ -130,6 +130,9 @@ class Controller(TrueController):
             self._answer(refusals)
         if step.records:
             world.checks.decisions.committed(step.records)
+        for decision in step.decisions:
+            if decision.kind == "job.held":
+                world.checks.removals.holding(world.runners[decision.runner])
         for action in step.actions:
             log((now, action))
             world.checks.decisions.decided(action)

@@ -178,7 +178,7 @@ class Grounds:
         limit = min(spec.deaf_after, max(runner.pool.grace, 3 * spec.settle))
         if not self._lasted(runner.launched_at, limit):
             return None
-        if self._lasted(self.known.counted_at.get((runner.forge, runner.labels), inf), limit):
+        if self._lasted(self.known.counted_since(runner.forge, runner.labels), limit):
             return []
         shown_since = self.clock.now - world.controller.may_seem_since(runner.launched_at) + limit
         return [

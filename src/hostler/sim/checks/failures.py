@@ -100,7 +100,7 @@ class Failures:
             self._series
             and machine
             and runner.running_job
-            and not (runner.over or machine.left_for)
+            and not (runner.over or machine.left_for or machine.forced)
         ):
             self.served(machine)
             for key in runner_keys(runner.forge, runner.pool.name):

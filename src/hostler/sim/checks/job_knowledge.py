@@ -20,7 +20,7 @@ class JobKnowledge:
         self.failures = failures
         self.world, self.clock = world, world.clock
         self.counts: dict[tuple[str, Labels], int] = {}  # the latest, by forge and labels
-        self.counted_at: dict[tuple[str, Labels], float] = {}  # since when it has not been 0
+        self._counted: dict[tuple[str, Labels], tuple[float, float]] = {}  # above 0: from, until
         self.read_at: dict[str, float] = {}  # by forge, when its latest read of demand began
         self.seem_queued: dict[str, dict[TrueJob, None]] = {name: {} for name in world.forges}
         self.seem_live: dict[str, dict[TrueJob, None]] = {name: {} for name in world.forges}
@@ -49,11 +49,20 @@ class JobKnowledge:
     def counted(self, event: e.DemandCounted) -> None:
         self.reports(event.forge, event.jobs, None)
         for labels, count in event.waiting.items():
-            self.counts[event.forge, labels] = count
-            if count:
-                self.counted_at.setdefault((event.forge, labels), self.clock.now)
-            else:
-                self.counted_at.pop((event.forge, labels), None)
+            key, now = (event.forge, labels), self.clock.now
+            if count and not self.counts.get(key):
+                self._counted[key] = min(now, self.counted_since(*key)), inf
+            elif self.counts.get(key) and not count:
+                self._counted[key] = self.counted_since(*key), now
+            self.counts[key] = count
+
+    def counted_since(self, forge: str, labels: Labels) -> float:
+        """Return since when a count has been above 0.
+
+        One that has just fallen still stands, since the core may have acted earlier in this step.
+        """
+        since, until = self._counted.get((forge, labels), (inf, inf))
+        return since if self.clock.now <= until else inf
 
     def read(self, event: e.DemandRead) -> None:
         name, demand = event.forge, event.demand
@@ -95,6 +104,9 @@ class JobKnowledge:
     def _queued(self, job: TrueJob, began: float | None, *, counted: bool) -> None:
         now = self.clock.now
         if not counted and (began is not None or not job.told_running):
+            left = job.state is not JobState.QUEUED or job not in self.seem_queued[job.forge]
+            if left and job.first_told_at < inf:
+                job.retold_at = now
             self.seem_queued[job.forge][job] = self.seem_live[job.forge][job] = None
             job.first_told_at, job.last_told_at = min(job.first_told_at, now), now
         # Once hostler has been misled, only a read that began later puts that right.

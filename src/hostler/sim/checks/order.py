@@ -118,7 +118,11 @@ class Order:
             sure += leaving * pool.slots_per_machine
         jobs.sort(key=lambda job: job.told_at)
         gone_first = [
-            max(job.first_told_at, job.last_told_at if job.told_at == inf else job.told_at)
+            max(
+                job.first_told_at,
+                job.retold_at,
+                job.last_told_at if job.told_at == inf else job.told_at,
+            )
             for name, offer in pool.offers.items()
             for job in world.forges[name].jobs.values()
             if job.labels <= offer and (job.state is not JobState.QUEUED or job.misled_at > -inf)

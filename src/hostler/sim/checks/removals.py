@@ -119,6 +119,11 @@ class Removals:
                 exemption = "nothing has said which runner has it"
         world.coverage.note(Case.ABSENCES, exemption)
 
+    def holding(self, runner: TrueRunner) -> None:
+        """Allow a job to be held back, if this runner has truly listened beside it for too long."""
+        if (jobs := self.grounds.passed_by(runner)) is not None:
+            self.waits.may_hold(runner, jobs)
+
     def retiring(self, runner: TrueRunner) -> None:
         """Check that a sound runner is retired only after its grace and its idle readings."""
         world, machine = self.world, runner.host
@@ -126,8 +131,6 @@ class Removals:
             return
         runner.retired = True
         ground = self.grounds.of_runner(runner, machine)
-        if (jobs := self.grounds.passed_by(runner)) is not None:
-            self.waits.may_hold(runner, jobs)
         pool = world.controller.spec.pools.get(runner.pool.name)
         breach = self._retired_too_soon(runner, machine, pool) if pool else None
         if ground is None and breach is not None:

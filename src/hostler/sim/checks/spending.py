@@ -7,7 +7,7 @@ from hostler.sim.checks.coverage import Case
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.view import WorldView
 from hostler.sim.model.invariants import Violation
-from hostler.sim.model.truth import TrueMachine
+from hostler.sim.model.truth import ROUNDING, TrueMachine
 
 DAY = 86400.0
 
@@ -54,8 +54,8 @@ class Spending:
         world, now, total = self.world, self.clock.now, 1e-5
         for machine in world.machines.values():
             if machine.price and machine.pool.name == pool.name:
-                counted = world.controller.may_seem_since(machine.decided_at)
-                counted -= max(0.0, now - machine.forgotten_at)
+                start, end = machine.decided_at, min(now, machine.forgotten_at)
+                counted = end - start + world.controller.gained_between(start, end) + ROUNDING
                 period = world.controller.spec.providers[machine.provider].billing_period
                 total += machine.price * (counted + period) / 3600
         return total

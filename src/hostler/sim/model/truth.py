@@ -5,6 +5,7 @@ The core never sees this, and times are the world's.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import inf
 
 from hostler.core.engine import Core
@@ -43,6 +44,7 @@ class TrueJob:
     # What the core has been told; see `known`.
     first_told_at: float = inf  # that it is queued
     last_told_at: float = -inf
+    retold_at: float = -inf  # that it is queued, after it had left the queue or seemed to
     told_at: float = inf  # since when it has had good word of that
     misled_at: float = -inf  # when it last had cause to think that a queued job is not
     told_running: bool = False
@@ -252,6 +254,15 @@ class TrueController:
         """Return the time since then, plus what restarts added on the core's clock."""
         jumps = (self.skew - skew for until, skew in self._earlier_skews if until >= then)
         return self.clock.now - then + max((0.0, *jumps)) + ROUNDING
+
+    def gained_between(self, start: float, end: float) -> float:
+        """Return how far the core's clock jumped forward at the restarts in that time."""
+        skews = [*self._earlier_skews, (inf, self.skew)]
+        return sum(
+            max(0.0, after - before)
+            for (at, before), (_, after) in pairwise(skews)
+            if start <= at <= end
+        )
 
     def warm_rule(self, pool: PoolSpec) -> WarmRule:
         """Return the pool's warm rule at this moment of hostler's wall clock."""
