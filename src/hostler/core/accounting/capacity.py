@@ -298,7 +298,8 @@ def headroom(state: State, pool: PoolState, *, at_once: bool = True) -> int:
     if room < 0 and pool.reserved and added and at_once:
         # A reservation starts nothing, so it may not use up the one create that a backoff allows.
         later = headroom(state, pool, at_once=False)
-        return min(later, min(0, room + pool.reserved) + added)
+        unreserved = pool.supply + pool.resumable - needed(pool)
+        return min(later, min(0, unreserved) + added)
     return room + added
 
 
