@@ -110,6 +110,24 @@ def test_a_slow_denial_does_not_outweigh_a_later_list():
     assert list(world.state.machines) == [world.machine_of(job)]
 
 
+def test_a_denial_that_began_while_the_job_ran_is_asked_again():
+    world = World(pool(calls_home=False), providers=[ProviderSpec("box", horizon=20)])
+    (job,) = world.running()
+    machine = world.machine_of(job)
+    world.denied.add(machine)
+    world.tell(e.MachineChanged(machine))
+    world.unanswered = (ReadMachine,)
+    world.wait(40)
+    assert world.pending
+    began = world.now
+    world.wait(1)
+    world.cancel(job)
+    while world.state.runners[job.runner].spent_at is None:
+        world.wait(1)
+    world.tell(e.MachineRead(machine, began, None))
+    assert machine in world.state.machines or machine in world.deleted
+
+
 def run_again(world, job, **changes):
     """The forge forgets the job's runner, which runs on, and queues the same id."""
     old = world.runners[job.runner]

@@ -78,7 +78,7 @@ def _is_disputed(state: State, machine: Machine, began: float) -> bool:
     lasted = began - max(machine.denied_at, machine.disconnected_since if disproved else NEVER)
     enrolled = bool(machine.key_digest) and machine.ready_at is None
     preparing = enrolled and machine.state is MachineState.BOOTING
-    has_evidence = preparing or any(_may_run(runner, machine.denied_at) for runner in runners)
+    has_evidence = preparing or any(_may_run(r, began, machine.denied_at) for r in runners)
     kept = enrolled and not preparing  # its guest may not have called since a restart
     uncertain = disproved or kept or (has_evidence and spec.reads_lag and not machine.doomed)
     if (uncertain and lasted < max(MIN_DENIAL, spec.horizon)) or (
@@ -95,11 +95,11 @@ def _runners(state: State, machine: Machine) -> list[Runner]:
     return [state.runner_of[lease.id] for lease in leases if lease.forge]
 
 
-def _may_run(runner: Runner, since: float) -> bool:
-    """Whether the runner may still be running, for all that its forge has shown since `since`."""
+def _may_run(runner: Runner, began: float, denied_at: float) -> bool:
+    """Whether the runner may have been running when the read began, for all its forge has shown."""
     if runner.spent_at is not None:
-        return False
-    if runner.state is RunnerState.WORKING or runner.presence_at < since:
+        return began < runner.spent_at
+    if runner.state is RunnerState.WORKING or runner.presence_at < denied_at:
         return True
     return runner.presence not in UNREGISTERED and runner.state is not RunnerState.STARTING
 

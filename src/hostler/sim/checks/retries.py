@@ -45,6 +45,8 @@ class Retries:
         for forge in machine.pool.offers if machine.landings else ():
             self.failures.add(("runners", pool, forge))
         ordered_away = self.grounds.order(machine, world.controller.spec.pools.get(pool))
+        if machine.unanswered_at <= self.observed.ordered_at["pool", pool]:
+            return  # it was retried when its create went unanswered
         if machine.pool.calls_home and not (machine.known_ready or machine.doomed or ordered_away):
             self._failed[pool] = self.clock.now, machine.provider
 
