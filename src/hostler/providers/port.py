@@ -60,6 +60,7 @@ class ProviderTraits:
     horizon: float = 300.0  # consistency window: a create shows in reads by then, or never
     list_interval: float = 30.0  # between calls of `list`
     can_suspend: bool = False  # it has `suspend` and `resume`
+    saves_images: bool = False  # it has `save_image`, `list_images` and `delete_image`
     billing_period: float = 0.0  # a started period is paid in full
     create_rate: Rate | None = None  # the core creates machines no faster
     concurrency: int = 16  # calls at once of each sort: starts, lists, reads and removals
@@ -90,6 +91,18 @@ class MachineRequest:
     # A script that gets the pool's runner programs into the directory $HOSTLER_RUNNERS. A provider
     # may run it once, and give every machine the result, read-only, under that variable.
     downloads: str = field(default="", repr=False)
+    # These two are set only with `saves_images`. `image` is a `SavedImage.id`, and replaces the
+    # image that the config names.
+    image: str = ""
+    for_image: bool = False  # `save_image` will follow, so its disk must outlast its halt
+
+
+@dataclass(frozen=True, slots=True)
+class SavedImage:
+    """An image that `Provider.save_image` made, or began to make."""
+
+    id: str  # the provider's own, in a form that a pool's `image` accepts
+    name: str  # as it was given to `save_image`
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +217,33 @@ class Provider(ABC, Generic[C]):
         for the machine. Safe to repeat.
         """
         raise Misconfigured(f"provider {self.name} cannot resume machines")
+
+    async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
+        """Save a halted machine's disk as a private image. Needed only with `saves_images`.
+
+        The machine was created with `for_image`, and reads as STOPPED. `name` has the form of a
+        machine's id. The image carries it and a machine's tags from the moment that it exists, and
+        holds none of the machine's boot data. Return once a machine can be created from it, which
+        may take an hour. `delete` of the machine follows, and must leave the image.
+
+        An adapter with another `Installation` must be able to create machines from it.
+        """
+        raise Misconfigured(f"provider {self.name} cannot save images")
+
+    async def list_images(self) -> Sequence[SavedImage]:
+        """Return the images that are tagged with this installation's name and this provider's.
+
+        Include those that are unfinished or failed. Raise if the list could be read only in part.
+        """
+        return ()
+
+    async def delete_image(self, image: SavedImage) -> bool:
+        """Delete a saved image with its snapshots, and harm no machine that was made from it.
+
+        Return True if it is gone, and False if it must stay for now, as while a machine depends on
+        it. Safe to repeat.
+        """
+        raise Misconfigured(f"provider {self.name} cannot save images")
 
     async def close_metadata(self, machine: MachineRef) -> None:
         """Turn off the machine's metadata service, unless its pool grants that to jobs.
