@@ -16,7 +16,18 @@ from hostler.guest.machine_profile import (
     Network,
     basic_auth,
 )
-from hostler.guest.scripts import assign, exports, part, relay, source, with_fetch, write
+from hostler.guest.scripts import (
+    BAKED,
+    BAKED_RUNNERS,
+    assign,
+    digest,
+    exports,
+    part,
+    relay,
+    source,
+    with_fetch,
+    write,
+)
 
 TOOL_CACHE = "/opt/hostedtoolcache"
 # hostler's own, explained stop comes first, though it may learn of a job a whole window late.
@@ -57,19 +68,28 @@ def one_job_preparation(
 
 
 def preparation(
-    profile: MachineProfile, needs: Sequence[Needs] = (), machine_id: str = "", slots: int = 1
+    profile: MachineProfile,
+    needs: Sequence[Needs] = (),
+    machine_id: str = "",
+    slots: int = 1,
+    *,
+    baking: bool = False,
 ) -> Preparation:
-    """Return the bootstrap script for a machine profile. It is empty if there is nothing to do."""
+    """Return the bootstrap script for a machine profile. It is empty if there is nothing to do.
+
+    With `baking`, the machine becomes an image: it keeps the runner and a record of `setup` in
+    `BAKED`, and leaves out the steps that belong to each boot.
+    """
     steps = "".join(
         (
             *_system(profile),
             *_profile(profile),
             *_docker(profile, machine_id, slots),
-            _setup(profile.setup),
+            _setup(profile),
             *_ca_for_containers(profile),
             *_tools(profile, needs),
-            *(_runner_ahead(each.script, profile) for each in needs if each.script),
-            _pools_script("ready_command", with_fetch(profile.ready_command), "sh "),
+            *(_runner_ahead(each.script, profile, baking) for each in needs if each.script),
+            _record_baking(profile) if baking else _ready_command(profile),
         )
     )
     if not steps:
@@ -84,6 +104,10 @@ def preparation(
         steps += f'for_tasks HOSTLER_RUNNERS "$HOSTLER_RUNNERS"\n{write("enter", part("enter"))}'
     # A provider may give the guest a PATH without these.
     start = f"PATH=$PATH:/usr/sbin:/sbin\n{_settings(profile)}{part('users')}{part('prepare')}"
+    if baking:
+        start += f'need_root "to bake an image"\nmkdir -p {BAKED_RUNNERS} || exit 1\n'
+    if not profile.shares_host:  # the host's own image is not the pool's
+        start += f"[ ! -d {BAKED_RUNNERS} ] || HOSTLER_RUNNERS={BAKED_RUNNERS}\n"
     return Preparation(start + steps, profile.network.secrets)
 
 
@@ -178,17 +202,37 @@ def _joined(*groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
-def _runner_ahead(script: str, profile: MachineProfile) -> str:
-    warning = "a runner could not be fetched ahead of its job"
+def _runner_ahead(script: str, profile: MachineProfile, baking: bool) -> str:
+    otherwise = 'hostler_warn "a runner could not be fetched ahead of its job"'
+    if baking:
+        otherwise = 'fail "the runner could not be fetched for the image"'
     if profile.shares_host:  # one machine fetches it while the others wait
         script = f'exec 9<"$HOSTLER_RUNNERS"\nflock 9\n{script}'
-    return f'(\n. "$state/profile"\n{script}) || hostler_warn "{warning}"\n'
+    return f'(\n. "$state/profile"\n{script}) || {otherwise}\n'
 
 
-def _setup(text: str) -> str:
-    if text.lstrip().startswith("#!"):
-        return _pools_script("setup", text.lstrip(), "")
-    return _pools_script("setup", with_fetch(text), "sh -e ")
+def _setup(profile: MachineProfile) -> str:
+    if profile.setup.lstrip().startswith("#!"):
+        script = _pools_script("setup", profile.setup.lstrip(), "")
+    else:
+        script = _pools_script("setup", with_fetch(profile.setup), "sh -e ")
+    if not script or profile.shares_host:
+        return script
+    return f"grep -qsx {_setup_digest(profile)} {BAKED}/baked || {script}"
+
+
+def _setup_digest(profile: MachineProfile) -> str:
+    """Return a digest of `setup` and of the settings that it sees."""
+    return digest(json.dumps([profile.setup, profile.user, dict(profile.env)], sort_keys=True))
+
+
+def _record_baking(profile: MachineProfile) -> str:
+    record = f"echo {_setup_digest(profile)} >{BAKED}/baked"
+    return f"{record} && chmod a+rx {BAKED} && chmod -R a+rX {BAKED_RUNNERS} || exit 1\n"
+
+
+def _ready_command(profile: MachineProfile) -> str:
+    return _pools_script("ready_command", with_fetch(profile.ready_command), "sh ")
 
 
 def _pools_script(name: str, text: str, shell: str) -> str:

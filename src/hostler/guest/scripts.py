@@ -12,6 +12,8 @@ from hostler.guest.launch import Launch, Preparation
 from hostler.guest.protocol import PREPARATION, signal_name
 
 MAX_COMMAND = 4 * 1024 * 1024  # characters of a caller's script, arguments and environment
+BAKED = "/opt/hostler"  # what a baked image keeps
+BAKED_RUNNERS = f"{BAKED}/runners"
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A machine keeps the guest that it booted with, which may be one that sets neither.
 _WORKSPACE = """\
@@ -66,7 +68,7 @@ def digest(text: str) -> str:
 
 def fetched_ahead(*release: str) -> str:
     """Return a shell word for the directory of a release that was fetched before the first job."""
-    return f'"${{HOSTLER_RUNNERS:-/dev/null}}"/{digest(" ".join(release))}'
+    return f'"${{HOSTLER_RUNNERS:-{BAKED_RUNNERS}}}"/{digest(" ".join(release))}'
 
 
 @cache

@@ -7,13 +7,14 @@ import asyncio
 import base64
 import json
 import re
+from dataclasses import replace
 from shlex import quote
 
 import pytest
 
 from hostler.guest import boot
 from hostler.guest.bootstrap import preparation
-from hostler.guest.launch import Launch
+from hostler.guest.launch import Launch, Needs
 from hostler.guest.machine_profile import MachineProfile, Network
 from tests.e2e.harness import Hostler
 from tests.e2e.machines.debian import BAKED, RUNNER, STOCK, Debian
@@ -222,3 +223,21 @@ async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size
         assert await hostler.reload()
         await passes(hostler, fake, '[ -z "$ACTIONS_CACHE_URL" ]')
         await hostler.until(lambda: not servers(), "the server to go")
+
+
+def test_a_baked_machine_skips_the_setup_and_the_download_that_its_image_has_had(debian):
+    fetch = 'cd "$HOSTLER_RUNNERS"; [ -e it ] || (umask 77; echo fetched | tee it >>/tmp/steps)\n'
+    profile = MachineProfile(
+        user="runner", setup="echo setup >>/tmp/steps", ready_command="echo ready >>/tmp/steps"
+    )
+
+    def boots(profile, script=fetch, **how):
+        first = preparation(profile, [Needs(script=script)], **how)
+        job = "true" if how else 'cat "$HOSTLER_RUNNERS/it"'
+        script = boot.one_job(Launch(job, "true"), "", first, profile)
+        return f"printf %s {quote(script)} >b; sh b >out; echo $? >>steps\n"
+
+    script = boots(MachineProfile(), "false\n", baking=True) + boots(profile, baking=True)
+    script += boots(profile) + boots(replace(profile, env={"VERSION": "2"}))
+    ran = debian.run(STOCK, f"cd /tmp; {script}cat steps")
+    assert ran.output.split() == ["1", "setup", "fetched", "0", "ready", "0", "setup", "ready", "0"]

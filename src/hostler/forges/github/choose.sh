@@ -33,8 +33,8 @@ fetch_release() {
             "set runner, or runner_version and runner_sha256" >&2
         return 1
     fi
-    fetched=$HOSTLER_RUNNERS/${found%% *}
-    [ -z "$HOSTLER_RUNNERS" ] || [ ! -d "$fetched" ] || return 0
+    fetched=${HOSTLER_RUNNERS:-/opt/hostler/runners}/${found%% *}
+    [ ! -d "$fetched" ] || return 0
     fetched=$1/${found%% *}
     mkdir -p "$fetched.part" &&
         hostler_fetch "${found#* }" "${found%% *}" "$fetched.tar.gz" &&
