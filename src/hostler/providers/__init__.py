@@ -10,6 +10,7 @@ are `docker/`, `kubernetes/`, `ec2/`, `hetzner/`, `openstack/` and `garm/`.
 Helpers for providers of virtual machines:
 
 - `cloud_init.py`: wrap the boot script in user data.
+- `nocloud.py`: put user data on a seed disk, where there is no metadata service.
 - `clouds.py`: merge a pool's options, and cache the lookups of names.
 - `access.py`: SSH rules, and jobs' access to cloud roles.
 - `checking.py`: error messages for unknown names and reserved options.
