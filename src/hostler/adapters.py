@@ -83,6 +83,10 @@ class PoolView:
     needs_root: bool = False
     max_machines: int = 10
     has_other_providers: bool = False  # so a job need not wait for this one
+    # For a provider: the URLs that machines must be able to reach, without any login, and the
+    # directory from which a relative path in `image` starts.
+    must_reach: tuple[str, ...] = ()
+    base_dir: Path = Path()
     # For a forge: the pool's `repos`, as patterns in lower case, and whether each of its runners
     # must serve one repository alone.
     repos: tuple[str, ...] = ()

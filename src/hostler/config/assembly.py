@@ -26,6 +26,7 @@ from hostler.guest import boot
 from hostler.guest.launch import Launch, Needs
 from hostler.guest.machine_profile import MachineProfile
 from hostler.guest.scripts import exports
+from hostler.providers.clouds import without_login
 from hostler.providers.port import AnyProvider, ProviderConfig
 from hostler.settings import Settings
 
@@ -126,8 +127,17 @@ def make_provider(
                 cache_servers=tuple(filter(None, servers)),
                 usual_image=_usual_image(config, pool),
                 needs_root=pool.needs_root,
+                must_reach=_must_reach(config, pool, name),
+                base_dir=config.base_dir,
             )
     return config.provider_types[name](name, config.providers[name], installation, pools)
+
+
+def _must_reach(config: Config, pool: PoolConfig, provider: str) -> tuple[str, ...]:
+    urls = [config.callback_url(provider), pool.registry_mirror, without_login(pool.network.proxy)]
+    for forge in filter(None, map(config.forges.get, pool.forges)):
+        urls += [forge.runner_url, forge.url, getattr(forge, "runner_mirror", None)]
+    return tuple(filter(None, urls))
 
 
 def _usual_image(config: Config, pool: PoolConfig) -> str:

@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from hostler.config.host_addresses import host_address
 from hostler.config.models import Config
 from hostler.config.problems import Place, Problems, dotted, quoted
 from hostler.config.server import ServerConfig
@@ -27,7 +28,9 @@ def _check_callback_urls_use_tls(config: Config, problems: Problems) -> None:
     }
     urls |= {("providers", name, "url"): table.url for name, table in config.providers.items()}
     for at, url in urls.items():
-        if isinstance(url, str) and is_in_clear(url):
+        callers = at[1:2] if at[0] == "providers" else config.providers
+        on_this_host = {host_address(config, str(name)) for name in callers}
+        if isinstance(url, str) and is_in_clear(url) and {urlsplit(url).hostname} != on_this_host:
             problems.error(
                 at,
                 "machines' orders and credentials would cross the network in clear; write "

@@ -9,6 +9,7 @@ from hostler.config.adapter_checks import check_adapters
 from hostler.config.checks import check_config, check_filled_in, check_units
 from hostler.config.exposure_checks import check_exposure
 from hostler.config.forge_trust import trusting_forges
+from hostler.config.host_addresses import with_host_addresses
 from hostler.config.models import Config, PoolConfig, SourceConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
@@ -38,7 +39,7 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
     if too_deep(data):
         raise ConfigError(f"{source}: {TOO_DEEP}")
     data, problems = plain(data), Problems(source)
-    config = _Loader(data, base_dir, problems).config()
+    config = with_host_addresses(_Loader(data, base_dir, problems).config())
     check_filled_in(data, problems)
     check_units(data, problems)
     check_config(config, problems)
@@ -96,6 +97,7 @@ class _Loader:
             pools=trusting_forges(readable, forges, self.problems),
             forge_types=self.types["forge"],
             provider_types=self.types["provider"],
+            base_dir=self.base_dir,
         )
 
     def _validate(self, model: type[S], table: Any, *place: str) -> S | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -240,6 +241,7 @@ class Config:
     forge_types: Mapping[str, type[AnyForge]] = field(repr=False)
     provider_types: Mapping[str, type[AnyProvider]] = field(repr=False)
     warnings: tuple[str, ...] = ()
+    base_dir: Path = Path()  # from which relative paths start
 
     def callback_url(self, provider: str) -> str | None:
         """Return the URL at which this provider's machines reach hostler, or None if agentless."""

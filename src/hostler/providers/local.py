@@ -4,22 +4,18 @@ It isolates nothing. It is also the example to read before writing a provider. N
 state in memory: hostler may be killed at any line, so every answer is read from the machines.
 """
 
-import asyncio
-import errno
 import fcntl
 import os
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import Field
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.spec import Site
-from hostler.errors import Misconfigured, NoCapacity, Unavailable
 from hostler.providers import local_host, local_workspaces
 from hostler.providers.port import (
     ConnectInfo,
@@ -30,8 +26,6 @@ from hostler.providers.port import (
 )
 from hostler.settings import Duration, FilePath
 
-T = TypeVar("T")
-
 # The machine's first process. Its standard input is the locked file `alive`, which it keeps
 # from its children: the lock is held exactly as long as it lives, whatever becomes of its pid.
 FIRST_PROCESS = """
@@ -40,9 +34,6 @@ exec 3<&0 </dev/null
 sh ../boot.sh 3<&-
 echo $? > ../exit
 """
-WATCH_INTERVAL = 0.5
-OUT_OF_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE}
-NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR}
 
 
 class LocalConfig(ProviderConfig):
@@ -90,7 +81,7 @@ class Local(Provider[LocalConfig]):
         return {"directory": os.path.realpath(self._base)}
 
     async def create(self, request: MachineRequest) -> str:
-        await self._call(self._start, self._path(request.id), request.boot_script)
+        await local_host.call(self._start, self._path(request.id), request.boot_script)
         return request.id
 
     async def list(self) -> Sequence[Sighting]:
@@ -99,60 +90,50 @@ class Local(Provider[LocalConfig]):
             ours = (p for p in paths if p.name.startswith(f"{self.installation.name}-"))
             return [seen for seen in map(self._read, ours) if seen]
 
-        return await self._call(read_all)
+        return await local_host.call(read_all)
 
     async def get(self, machine: MachineRef) -> Sighting | None:
-        return await self._call(self._read, self._path(machine.id))
+        return await local_host.call(self._read, self._path(machine.id))
 
     async def delete(self, machine: MachineRef) -> bool:
         path = self._path(machine.id)
         # The directory goes last, so that the machine stays listed until nothing else is left.
-        if not await self._call(local_host.kill, path):
+        if not await local_host.call(local_host.kill, path):
             return False
         if machine.pool in self.pools and self.pools[machine.pool].docker == "host":
             from hostler.providers.docker import leftovers
 
             engine = self.config.env.get("DOCKER_HOST", "unix:///var/run/docker.sock")
             await leftovers.try_to_remove(engine, machine.id)
-        await self._call(local_workspaces.release, path)
-        await self._call(local_host.remove_tree, path)
+        await local_host.call(local_workspaces.release, path)
+        await local_host.call(local_host.remove_tree, path)
         return True
 
     async def suspend(self, machine: MachineRef) -> None:
         path = self._path(machine.id)
-        await self._call((path / "suspended").touch)
-        await self._call(local_host.freeze, path)
+        await local_host.call((path / "suspended").touch)
+        await local_host.call(local_host.freeze, path)
 
     async def resume(self, machine: MachineRef) -> None:
         path = self._path(machine.id)
-        await self._call(local_host.thaw, path)
-        await self._call((path / "suspended").unlink, True)
+        await local_host.call(local_host.thaw, path)
+        await local_host.call((path / "suspended").unlink, True)
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
         return ConnectInfo("local", str(self._path(machine.id) / "home"))
 
     async def console(self, machine: MachineRef) -> str:
-        return await self._call(local_host.tail, self._path(machine.id) / "console.log")
+        return await local_host.call(local_host.tail, self._path(machine.id) / "console.log")
 
     async def watch(self, changed: Callable[[str], None]) -> None:
-        named: set[str] = set()
-        while True:
-            stopped = {seen.id for seen in await self.list() if seen.power is Power.STOPPED}
-            for machine_id in sorted(stopped - named):
-                changed(machine_id)
-            named = stopped
-            await asyncio.sleep(WATCH_INTERVAL)
+        await local_host.watch(self.list, changed)
 
     async def check(self) -> None:
-        nearest = next(p for p in (self._root, *self._root.parents) if os.access(p, os.F_OK))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise Misconfigured(f"cannot make machines in {nearest}: set `directory` to another")
+        local_host.require_writable(self._root)
         await self.list()
 
     def _path(self, machine_id: str) -> Path:
-        if "/" in machine_id or machine_id in ("", ".", ".."):
-            raise Misconfigured(f"{machine_id!r} is not a machine's id")
-        return self._root / machine_id
+        return local_host.directory_of(self._root, machine_id)
 
     def _start(self, path: Path, boot_script: str) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
@@ -198,15 +179,3 @@ class Local(Provider[LocalConfig]):
         detail = f"exit code {code}" if code.isdigit() else "killed"
         exit_code = int(code) if code.isdigit() else 137  # as after SIGKILL
         return Sighting(path.name, Power.STOPPED, path.name, detail, exit_code=exit_code)
-
-    async def _call(self, work: Callable[..., T], *args: object) -> T:
-        """Run blocking work in a thread, and turn its failures into the port's errors."""
-        try:
-            return await asyncio.to_thread(work, *args)
-        except OSError as error:
-            message = f"{error.filename or self._root}: {error.strerror or error}"
-            if error.errno in OUT_OF_ROOM:
-                raise NoCapacity(message) from error
-            if error.errno in NOT_ALLOWED:
-                raise Misconfigured(message) from error
-            raise Unavailable(message) from error

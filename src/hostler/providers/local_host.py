@@ -1,20 +1,77 @@
-"""Find, freeze and kill the processes of a local machine. Every function here blocks."""
+"""The directories and processes of machines on this host. The plain functions block."""
 
+import asyncio
+import errno
 import fcntl
 import os
 import shutil
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
+
+from hostler.core.reports import Power, Sighting
+from hostler.errors import Misconfigured, NoCapacity, Unavailable
+
+T = TypeVar("T")
 
 MARK = "HOSTLER_LOCAL_MACHINE"  # in the environment of a machine's processes: its directory
 TAIL_BYTES = 64 * 1024
 KILL_TIMEOUT = 5.0
 FREEZE_ROUNDS = 50
 OUT_OF_REACH = (psutil.Error, ProcessLookupError, PermissionError)
+WATCH_INTERVAL = 0.5
+OUT_OF_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE}
+NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR}
+
+
+@contextmanager
+def errors() -> Iterator[None]:
+    """Turn the system's failures into the port's errors."""
+    try:
+        yield
+    except OSError as error:
+        message = f"{error.filename or 'this host'}: {error.strerror or error}"
+        if error.errno in OUT_OF_ROOM:
+            raise NoCapacity(message) from error
+        if error.errno in NOT_ALLOWED:
+            raise Misconfigured(message) from error
+        raise Unavailable(message) from error
+
+
+async def call(work: Callable[..., T], *args: object) -> T:
+    """Run blocking work in a thread, within `errors`."""
+    with errors():
+        return await asyncio.to_thread(work, *args)
+
+
+async def watch(
+    read: Callable[[], Awaitable[Sequence[Sighting]]], changed: Callable[[str], None]
+) -> None:
+    """Call `changed` with each machine that stops, until cancelled."""
+    named: set[str] = set()
+    while True:
+        stopped = {seen.id for seen in await read() if seen.power is Power.STOPPED}
+        for machine_id in sorted(stopped - named):
+            changed(machine_id)
+        named = stopped
+        await asyncio.sleep(WATCH_INTERVAL)
+
+
+def directory_of(root: Path, machine_id: str) -> Path:
+    if "/" in machine_id or machine_id in ("", ".", ".."):
+        raise Misconfigured(f"{machine_id!r} is not a machine's id")
+    return root / machine_id
+
+
+def require_writable(root: Path) -> None:
+    nearest = next(p for p in (root, *root.parents) if os.access(p, os.F_OK))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise Misconfigured(f"cannot make machines in {nearest}: set `directory` to another")
 
 
 def search_path() -> str:

@@ -133,6 +133,8 @@ class Provider(ABC, Generic[C]):
 
     Config: ClassVar[type[ProviderConfig]]  # the keys of [providers.NAME]
     PoolOptions: ClassVar[type[Settings]] = Settings  # the keys of [pools.POOL.provider.NAME]
+    # The address at which its machines reach the loopback of hostler's own host, if there is one.
+    host_address: ClassVar[str] = ""
 
     def __init__(self, name: str, config: C, installation: Installation, pools: Pools) -> None:
         self.name = name
