@@ -8,8 +8,8 @@ from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.trial import container_network
 from hostler.onboarding.trial.callback import own_callback
 from hostler.onboarding.trial.machine_check import _problems, check_machines
-from hostler.onboarding.trial.trial_machine import Outcome
-from hostler.onboarding.trial.trial_script import NO_ANSWER
+from hostler.trials.machine import Outcome
+from hostler.trials.script import NO_ANSWER
 from tests.runtime import fakes
 from tests.server.ports import OWN, PrivateCa
 from tests.support import free_port

@@ -47,6 +47,7 @@ class Rig:
             Instruments(),
             Leadership(self.election, logger),
             lambda provider: provider.locate(),
+            SimpleNamespace(image_for=lambda *_: ""),
         )
         control_loop = SimpleNamespace(post=self.answers.append, submit=None)
         self.unreadable = set()

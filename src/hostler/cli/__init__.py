@@ -30,6 +30,7 @@ COMMANDS = {
     "pause": "Stop a pool from taking new work.",
     "resume": "Let a paused or drained pool work again.",
     "remove": "Delete a machine that has no job.",
+    "image": "Build, list and delete baked images.",
     "state": "Back up the state or its key, or move it to PostgreSQL.",
     "certificate": "Print hostler's own certificate, for clients on other hosts.",
     "scalesets": "List or delete GitHub's scale sets.",

@@ -18,9 +18,12 @@ from hostler.forges.port import AnyForge
 from hostler.guest import boot
 from hostler.guest.bootstrap import one_job_preparation
 from hostler.guest.launch import Launch, Needs
-from hostler.providers.port import AnyProvider, MachineRequest
+from hostler.providers.port import AnyProvider, MachineRequest, Provider
 
-_WITHOUT = {"image": "remove it", "size": "remove it, or on Docker set `memory` and `cpus`"}
+_WITHOUT = {
+    "image": "remove it",
+    "size": "remove it, or on Docker and QEMU set `memory` and `cpus`",
+}
 _LONG_BILLING_MINUTES = 10  # longer than a usual job
 _TOKEN = hashlib.sha256().hexdigest()  # as long as a real one, and as hard to compress
 # The one credential that is much longer is GitHub's, which holds an RSA key. This is an estimate.
@@ -57,13 +60,17 @@ def check_adapters(config: Config, problems: Problems) -> None:
             _check_forge(config, forge, problems)
             forges.append(forge)
     ignored: dict[str, tuple[str, ...]] = {}
+    cannot_bake: set[str] = set()
     for name in (name for name in config.providers if name in config.provider_types):
         at = ("providers", name)
         with _reporting(problems, at, sound=problems.was_read(at)):
             provider = make_provider(config, name, installation)
             ignored[name] = provider.traits.ignores
+            cannot_bake |= set() if provider.traits.saves_images else {name}
             _check_provider(config, provider, forges, problems)
     for name, pool in config.pools.items():
+        if pool.bake and pool.provider_names and cannot_bake.issuperset(pool.provider_names):
+            problems.error(("pools", name, "bake"), "no provider of the pool can save images")
         for key in (key for key in _WITHOUT if getattr(pool, key) and pool.provider_names):
             if all(key in ignored.get(each, ()) for each in pool.provider_names):
                 names = " and ".join(f'"{each}"' for each in pool.provider_names)
@@ -90,6 +97,11 @@ def _check_provider(
         if pool.warm.min_suspended and not provider.traits.can_suspend:
             message = f'provider "{provider.name}" cannot suspend machines'
             problems.error((*at, "warm", "min_suspended"), message)
+        has_console = type(provider).console is not Provider.console
+        can_report = has_console or config.callback_url(provider.name)
+        if pool.bake and provider.traits.saves_images and not can_report:
+            message = f'needs a `url` for "{provider.name}", whose machines have no console'
+            problems.error((*at, "bake"), message)
         minutes = provider.traits.billing_period / 60
         if minutes >= _LONG_BILLING_MINUTES and pool.max_uses is None and pool.uses == 1:
             problems.warn(

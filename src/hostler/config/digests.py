@@ -11,14 +11,29 @@ from pydantic import BaseModel, SecretStr
 from hostler.config.models import Config, PoolConfig
 from hostler.providers.port import ProviderConfig
 
+_OF_THE_RUNNER = {"kind", "runner", "runner_mirror", "runner_sha256", "runner_version"}
+
 
 def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str:
     """Hash all that shapes a pool's machines. A machine with another hash has drifted.
 
     Defaults are left out, so a release that adds a key does not replace every idle machine.
     """
+    return _digest([*_shape(config, pool, provider), *_access(config, pool, key)])
+
+
+def baked(config: Config, pool: PoolConfig, provider: str) -> str:
+    """Hash all that goes into a baked image: what shapes the machine, and which runners it has."""
+    runners = [
+        config.forges[name].model_dump(include=_OF_THE_RUNNER, exclude_defaults=True)
+        for name in pool.forges
+    ]
+    return _digest([*_shape(config, pool, provider), runners])
+
+
+def _shape(config: Config, pool: PoolConfig, provider: str) -> list[Any]:
     not_shaping = set(ProviderConfig.model_fields) - {"kind"}
-    shape = [
+    shape: list[Any] = [
         pool.image,
         pool.size,
         config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
@@ -26,7 +41,7 @@ def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str
     ]
     if profile := pool.shape():
         shape.append(profile)
-    return _digest([*shape, *_access(config, pool, key)])
+    return shape
 
 
 def guard(config: Config, pool: PoolConfig, key: bytes) -> str:

@@ -106,6 +106,9 @@ class PoolConfig(MachineProfileConfig):
     image: str | None = Field(default=None, min_length=1)
     """The image that machines are made from, as the provider names it. It is an error if no
     provider of the pool uses images, as with `local`. Default: the provider's."""
+    bake: bool = False
+    """Keep a baked image of the pool's machines, with their tools and runner in place. hostler
+    bakes a new one when the pool's settings change, and every week."""
     size: str | None = Field(default=None, min_length=1)
     """The instance type, flavor or named size of the machines. It is an error if no provider of the
     pool uses sizes, as with `docker` and `local`. Default: the provider's."""

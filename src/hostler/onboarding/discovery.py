@@ -21,10 +21,10 @@ from hostler.onboarding.trial.container_network import (
     assume_bridge,
     chosen_address,
 )
-from hostler.onboarding.trial.trial_machine import Say
 from hostler.server.auth.access import listen_url
 from hostler.settings import FilePath, Secret, Settings, Url
 from hostler.store.locations import is_postgres
+from hostler.trials.machine import Say
 from hostler.util.addresses import is_in_clear
 
 _IMAGES = (("pools", POOL, "image"), ("providers", PROVIDER, "image"))

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from hostler.baking.baker import Baker
 from hostler.config import Setup
 from hostler.core import actions as do
 from hostler.core.events import DemandRead, Event, Failed, JobsRead, MachineCreated
@@ -44,7 +45,9 @@ class Executor:
         instruments: Instruments,
         leadership: Leadership,
         confirm_site: Callable[[AnyProvider], Awaitable[None]],
+        baker: Baker,
     ) -> None:
+        self._baker = baker
         self._confirm_site = confirm_site
         self._leadership = leadership
         self._clock = clock
@@ -129,10 +132,16 @@ class Executor:
         except Exception as error:  # nothing was sent, so the outcome is not in doubt
             cause = str(error) if fault_of(error) else describe(error)
             raise Misconfigured(f"no boot script for pool {machine.pool}: {cause}") from error
-        downloads = setup.downloads(machine.pool)
-        request = MachineRequest(machine.id, machine.pool, script, call.steady, downloads)
+        image = self._baker.image_for(machine.pool, call.provider)
+        downloads = "" if image else setup.downloads(machine.pool)
+        request = MachineRequest(machine.id, machine.pool, script, call.steady, downloads, image)
         provider.validate(request)
-        ref = await provider.create(request)
+        try:
+            ref = await provider.create(request)
+        except Misconfigured:
+            if image:  # someone may have deleted it
+                self._baker.wake()
+            raise
         self._instruments.created.labels(machine.pool, call.provider).inc()
         return MachineCreated(machine.id, ref)
 

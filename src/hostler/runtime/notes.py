@@ -1,13 +1,15 @@
 """Keeps adapters' key-value notes in the database, so that the next leader finds them."""
 
 import asyncio
+import hmac
 import time
 from contextlib import suppress
 
-from hostler.adapters import Notes
+from hostler.adapters import Installation, Notes
+from hostler.config.server import ServerConfig
 from hostler.core.model.records import Memo
 from hostler.errors import StateError
-from hostler.store import History
+from hostler.store import History, Store
 
 PREFIX = "adapter/"
 
@@ -32,3 +34,10 @@ class StoredNotes(Notes):
         await super().write(name, text)
         with suppress(StateError):
             await asyncio.to_thread(self._history.keep_notes, {PREFIX + name: text}, time.time())
+
+
+def installation_of(store: Store, server: ServerConfig) -> Installation:
+    """Return the identity that adapters get, with its notes in this store."""
+    secret = hmac.digest(store.secret, b"adapters", "sha256")
+    notes = StoredNotes(store.history)
+    return Installation(server.name, store.installation_id, server.data_dir, secret, notes)

@@ -1,7 +1,6 @@
 """`Runtime`: one running installation, with its store, its core and its adapters."""
 
 import asyncio
-import hmac
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from functools import partial
 from typing import TypeVar
 
-from hostler.adapters import Installation
+from hostler.baking.baker import Baker
+from hostler.baking.records import Records
 from hostler.config import Config, assemble
 from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
@@ -19,6 +19,7 @@ from hostler.core.model.records import Machine, Record
 from hostler.errors import StateError
 from hostler.forges.port import Forge
 from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
+from hostler.runtime.baking import BakingService
 from hostler.runtime.clock import Clock
 from hostler.runtime.control_loop import ControlLoop
 from hostler.runtime.executor import Adapter, Executor
@@ -27,9 +28,10 @@ from hostler.runtime.instruments import Instruments
 from hostler.runtime.leadership import Leadership
 from hostler.runtime.locator import Locator
 from hostler.runtime.logs.logger import Logger, describe
-from hostler.runtime.notes import StoredNotes
+from hostler.runtime.notes import installation_of
 from hostler.store import Batch, Store
 from hostler.store.election import Election
+from hostler.trials.reports import Trials
 from hostler.util.redaction import Redactor
 
 T = TypeVar("T")
@@ -62,13 +64,7 @@ class Runtime:
     ) -> None:
         server = config.server
         self.store = store
-        self.installation = Installation(
-            server.name,
-            store.installation_id,
-            server.data_dir,
-            hmac.digest(store.secret, b"adapters", "sha256"),
-            StoredNotes(store.history),
-        )
+        self.installation = installation_of(store, server)
         self.setup = assemble(config, self.installation)
         self.clock = Clock(stopped_at, lambda: time.time() + skew)
         self.core = Core(
@@ -96,6 +92,10 @@ class Runtime:
         self.certificate = self._guests.certificate
         self._reloading = asyncio.Lock()
         self._locator = Locator(self.core, lambda: self.setup, self.submit, self._reloading)
+        self.trials = Trials(self.certificate.pin)
+        self._baking = BakingService(self.core, lambda: self.setup, self._switch, self.logger)
+        self._image_records = Records(store.history)
+        self.baker = Baker(self._baking, self._image_records, self.installation, self.trials)
         self._executor = Executor(
             self.clock,
             self.post,
@@ -104,6 +104,7 @@ class Runtime:
             self.instruments,
             self.leadership,
             self._locator.confirm,
+            self.baker,
         )
         self._supervisor = AdapterSupervisor(
             self._control_loop, self._executor, self.logger, self._unreadable
@@ -134,6 +135,7 @@ class Runtime:
             stack.push_async_callback(
                 runtime._supervisor.close_unused, runtime.setup.providers.values()
             )
+            await runtime._image_records.load()
             runtime.core.check_sites(await runtime._locator.located(runtime.setup))
             yield runtime
 
@@ -143,7 +145,8 @@ class Runtime:
         self._warn(self.setup.config)
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
-        chores = [asyncio.create_task(chore) for chore in (self._prune(), self._keep_reserve())]
+        duties = (self._prune(), self._keep_reserve(), self.baker.run())
+        chores = [asyncio.create_task(duty) for duty in duties]
         self._supervisor.supervise(self.setup)
         try:
             yield
@@ -155,7 +158,10 @@ class Runtime:
                     await asyncio.wait_for(self._wind_down(), GRACE)
             finally:
                 writing.cancel()
-                await asyncio.wait([writing, *chores])
+                await asyncio.wait([writing])
+                # A build deletes its machine. If that takes long, the next start does.
+                for chore in (await asyncio.wait(chores, timeout=GRACE))[1]:
+                    chore.cancel()
                 self.hub.close()
                 await self.failures.close()
                 await self._guests.metadata.close()
@@ -198,9 +204,16 @@ class Runtime:
 
     async def reload(self, config: Config) -> None:
         """Switch to a new config. On `ConfigError` the old one stays in force."""
+        self.logger.redact.learn(config.secrets())
+        await self._switch(config)
+        self._warn(config)
+        self.baker.wake()
+
+    async def _switch(self, config: Config | None = None) -> None:
+        """Put a config into force, or the current one again."""
         async with self._reloading:
-            self.logger.redact.learn(config.secrets())
-            setup = reusing(self.setup, assemble(config, self.installation))
+            setup = reusing(self.setup, assemble(config or self.setup.config, self.installation))
+            setup = self._baking.with_room(setup)
 
             def switch() -> None:
                 self.setup = setup
@@ -212,7 +225,6 @@ class Runtime:
                 )
             finally:
                 await self._supervisor.close_unused(setup.providers.values())
-        self._warn(config)
 
     async def _write_while_leading(self) -> None:
         tasks = [

@@ -11,7 +11,17 @@ from hostler.config.own_certificate import OwnCertificate
 from hostler.runtime.lease_service import LeaseService
 from hostler.runtime.service import Runtime
 from hostler.server import certificate, dashboard, guests, metrics, webhooks
-from hostler.server.api import leases, logs, openapi, operations, routing, status, trials, why
+from hostler.server.api import (
+    images,
+    leases,
+    logs,
+    openapi,
+    operations,
+    routing,
+    status,
+    trials,
+    why,
+)
 from hostler.server.auth.access import origin
 from hostler.server.auth.clients import peer_proof
 from hostler.server.http.listeners import Ports, bind, serving
@@ -41,7 +51,8 @@ def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
     for routes in (metrics, webhooks, why, status, operations, logs, dashboard, certificate):
         routes.add_routes(app, runtime)
     openapi.serve_document(app)
-    trials.add_routes(app)
+    images.add_routes(app, runtime)
+    trials.add_routes(app, runtime.trials)
     leases.add_routes(app, lease_service)
     guests.add_routes(app, runtime.hub, lambda: bool(runtime.leadership.doubt))
     return app

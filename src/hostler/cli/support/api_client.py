@@ -18,6 +18,10 @@ from hostler.util.text import printable
 TIMEOUT = 10.0
 
 
+class NotRunning(HostlerError):
+    """Nothing listens on the API's port."""
+
+
 def server_note() -> Path:
     """Return where `hostler run --forge`, which has no config, saves its [server] table."""
     return state_directory(Path.cwd()) / DATA / "server.toml"
@@ -55,7 +59,7 @@ def ask(
         code, body = reply.status, json.load(reply)
     except ConnectionRefusedError:
         message = f"hostler is not running: nothing listens on {url}; start it with `hostler run`"
-        raise HostlerError(message) from None
+        raise NotRunning(message) from None
     except OSError as error:
         raise HostlerError(f"no answer from {url}: {error.strerror or error}") from None
     except (HTTPException, ValueError):

@@ -9,11 +9,12 @@ from hostler.config import Config
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
 from hostler.onboarding.trial.adapter_check import Finding, check_live
-from hostler.onboarding.trial.callback import Callback, own_callback
+from hostler.onboarding.trial.callback import own_callback
 from hostler.onboarding.trial.machine_check import check_machines
 from hostler.server import certificate
-from hostler.server.api.trials import API_PATH, Trial
+from hostler.server.api.trials import API_PATH
 from hostler.server.http.listeners import PortInUse
+from hostler.trials.reports import Callback, Trial
 
 
 class _RunningCallback:
@@ -23,9 +24,9 @@ class _RunningCallback:
         self._config = config
         self.pin = pin
 
-    async def open(self, trial_id: str, script: str) -> None:
+    async def open(self, trial_id: str, script: str) -> Trial:
         opening = {"id": trial_id, "script": script}
-        await asyncio.to_thread(ask, self._config, "POST", API_PATH, opening)
+        return Trial(**await asyncio.to_thread(ask, self._config, "POST", API_PATH, opening))
 
     async def read(self, trial_id: str) -> Trial:
         return Trial(**await asyncio.to_thread(ask, self._config, "GET", f"{API_PATH}/{trial_id}"))

@@ -1,37 +1,16 @@
-"""Receives a trial machine's call: on a temporary listener, or through the running hostler."""
+"""Receives a trial machine's call on a temporary listener, while hostler is not running."""
 
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Protocol
 
 from aiohttp import web
 
 from hostler.config.own_certificate import OwnCertificate
 from hostler.config.server import ServerConfig
-from hostler.server.api.trials import Trial, Trials
+from hostler.server.api.trials import serve_calls
 from hostler.server.http.listeners import bind, serving
-
-
-class Callback(Protocol):
-    pin: str  # of its certificate's key
-
-    async def open(self, trial_id: str, script: str) -> None:
-        """Expect the trial's report, and serve `script` to its machine if that is not empty."""
-
-    async def read(self, trial_id: str) -> Trial: ...
-
-
-class _OwnCallback:
-    def __init__(self, trials: Trials, pin: str) -> None:
-        self._trials = trials
-        self.pin = pin
-
-    async def open(self, trial_id: str, script: str) -> None:
-        self._trials.open(trial_id, script)
-
-    async def read(self, trial_id: str) -> Trial:
-        return self._trials.find(trial_id)
+from hostler.trials.reports import Callback, Trials
 
 
 @asynccontextmanager
@@ -42,10 +21,10 @@ async def own_callback(server: ServerConfig) -> AsyncIterator[Callback]:
         """For the guests of an earlier run, which try again."""
         return web.Response(status=503, text="hostler is not running\n")
 
-    app, trials = web.Application(), Trials()
-    trials.serve_calls(app)
-    app.router.add_route("*", "/{path:.*}", not_yet)
     certificate = OwnCertificate(secrets.token_bytes(32))  # there may be no state yet
+    app, trials = web.Application(), Trials(certificate.pin)
+    serve_calls(app, trials)
+    app.router.add_route("*", "/{path:.*}", not_yet)
     with bind(server) as ports:
         async with serving(ports, app, certificate):
-            yield _OwnCallback(trials, certificate.pin)
+            yield trials

@@ -13,13 +13,13 @@ from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.options import POOL, PROVIDER
 from hostler.onboarding.trial.adapter_check import finding
 from hostler.onboarding.trial.callback import own_callback
-from hostler.onboarding.trial.trial_machine import Say, try_machine
-from hostler.onboarding.trial.trial_script import NO_ANSWER, Outcome
 from hostler.providers.docker.config import DockerConfig
 from hostler.providers.docker.container import HOST_ALIAS
 from hostler.providers.docker.engine import Engine
 from hostler.server.auth.access import listen_url
 from hostler.server.http.listeners import PortInUse
+from hostler.trials.machine import Say, try_machine
+from hostler.trials.script import NO_ANSWER, Outcome
 from hostler.util.addresses import is_loopback
 
 EVERYWHERE = "0.0.0.0"

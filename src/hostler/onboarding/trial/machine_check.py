@@ -7,10 +7,10 @@ from hostler.config import Config
 from hostler.config.problems import dotted
 from hostler.errors import HostlerError
 from hostler.onboarding.trial.adapter_check import Finding, finding
-from hostler.onboarding.trial.callback import Callback
 from hostler.onboarding.trial.container_network import firewall_hints
-from hostler.onboarding.trial.trial_machine import Say, try_machine
-from hostler.onboarding.trial.trial_script import Outcome
+from hostler.trials.machine import Say, try_machine
+from hostler.trials.reports import Callback
+from hostler.trials.script import Outcome
 
 FREE_KINDS = ("local", "docker")  # whose machines appear on no bill
 MAX_CONCURRENT_TRIALS = 4

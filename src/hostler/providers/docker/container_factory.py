@@ -76,7 +76,7 @@ class ContainerFactory:
     async def fetch(self, request: MachineRequest) -> dict[str, Any]:
         """Pull the image and fetch the runner program. Return the additions that `start` takes."""
         image, options = self.settings(request.pool)
-        await self.images.ensure(image, options.pull)
+        await self.images.ensure(request.image or image, "never" if request.image else options.pull)
         return await self._runners.mount(request.downloads, image, options)
 
     async def start(self, request: MachineRequest, fetched: Mapping[str, Any]) -> str:
@@ -85,6 +85,9 @@ class ContainerFactory:
         After a failure the container or its network may be left, and the caller removes them.
         """
         (image, options), pool = self.settings(request.pool), self.pool(request.pool)
+        image = request.image or image
+        if request.for_image:  # it writes in /opt, and removes its boot script
+            options = options.model_copy(update={"user": "0"})
         own = None if options.network else await self.networks.make(request.id)
         placed = options.model_copy(update={"network": options.network or own})
         labels = {

@@ -19,7 +19,8 @@ from hostler.providers.docker.container_factory import ContainerFactory
 from hostler.providers.docker.disk import Disk
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.docker.host_ports import HostPorts
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+from hostler.providers.docker.saved_images import SavedImages
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
 
 if TYPE_CHECKING:
     from aiodocker.containers import DockerContainer
@@ -48,6 +49,7 @@ class Docker(Provider[DockerConfig]):
         )
         named = {network for pool in pools if (network := self._factory.settings(pool)[1].network)}
         self._host_ports = HostPorts(self._engine, config.host_ports, named)
+        self._saved = SavedImages(self._engine, self._owner_labels)
         self._disk = Disk(self._engine, config.min_free_disk, self._machine_id)
 
     @property
@@ -56,6 +58,7 @@ class Docker(Provider[DockerConfig]):
             horizon=90.0,
             list_interval=10.0,
             can_suspend=True,
+            saves_images=True,
             concurrency=8,
             timeout=60.0,
             docker_modes=("runner", "private", "host"),
@@ -195,6 +198,15 @@ class Docker(Provider[DockerConfig]):
         if ref := await self._ref_unless(machine, Power.RUNNING):
             with self._engine.errors(f"unpause container {machine.id}", write=True):
                 await self._handle(ref).unpause()
+
+    async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
+        return await self._saved.save(machine.ref or machine.id, name)
+
+    async def list_images(self) -> Sequence[SavedImage]:
+        return await self._saved.list()
+
+    async def delete_image(self, image: SavedImage) -> bool:
+        return await self._saved.delete(image)
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
         return ConnectInfo(

@@ -122,7 +122,11 @@ class Qemu(Provider[QemuConfig]):
             raise Unavailable(f"machine {machine.id} has stopped")
 
     async def console(self, machine: MachineRef) -> str:
-        return await local_host.call(self._machine(machine.id).console)
+        found = self._machine(machine.id)
+        text = await local_host.call(found.console)
+        if not text and self.config.accelerator == "kvm" and found.is_running:
+            return "hostler: it printed nothing; if this host is itself virtual, KVM may not work"
+        return text
 
     async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
         target = self._saved / f"{name}.qcow2"

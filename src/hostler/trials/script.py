@@ -4,17 +4,19 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
 from hostler.config import Setup
 from hostler.errors import AdapterError
 from hostler.guest import boot, scripts
+from hostler.guest.baking import cleaning
 from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch
 from hostler.guest.protocol import plain
 from hostler.util.http_client import excerpt
 
+MIN_BUILD_TIMEOUT = 1800.0  # for a machine that becomes an image, whatever `boot_timeout` is
 _FORGE = re.compile(r"hostler-trial forge (\d{1,3}) (\d{1,3}) (\d{1,3}) ?(.*)")
 _PREPARED = re.compile(r"hostler-trial prepared (\d{1,3})")
 _CALLBACK = re.compile(r"hostler-trial home (\d{1,3})")
@@ -49,11 +51,27 @@ class Outcome:
     arrived_at: str = ""  # the address of ours that it called
     left_behind: str = ""  # the id of a machine that could not be deleted
 
+    def problems(self) -> list[str]:
+        """Return why the machine could not run a job, without advice."""
+        found = [self.failure] if self.failure else []
+        found += [f"it cannot call hostler: {self.callback_error}"] if self.callback_error else []
+        found += [f"it cannot reach forge {name}: {why}" for name, why in self.unreachable.items()]
+        return found + [f"the runner of {n} does not start: {s}" for n, s in self.no_runner.items()]
+
 
 async def boot_script(
-    setup: Setup, pool: str, provider: str, machine_id: str, callback: str, pin: str = ""
+    setup: Setup,
+    pool: str,
+    provider: str,
+    machine_id: str,
+    callback: str,
+    pin: str = "",
+    for_image: bool = False,
 ) -> str:
-    """Return the script. It reports on the console and, unless that is "", to `callback`."""
+    """Return the script. It reports on the console and, unless that is "", to `callback`.
+
+    With `for_image`, the machine keeps the runner, and cleans itself before it halts.
+    """
     functions = scripts.compact((files(__package__) / "trial.sh").read_text(encoding="utf-8"))
     calls = ""
     for number, name in enumerate(setup.config.pools[pool].forges):
@@ -62,10 +80,13 @@ async def boot_script(
             runner = scripts.with_fetch(await forge.trial(forge.pools[pool]))
         url = forge.config.runner_url or forge.config.url
         calls += f"try_forge {number} {shlex.join((url, runner))}\n"
-    halt = f'{functions}report "$state" {shlex.join((callback, pin))}\n'
-    halt += setup.providers[provider].traits.halt_command
+    report = f'{functions}report "$state" {shlex.join((callback, pin))}\n'
+    power_off = setup.providers[provider].traits.halt_command
     profile = setup.machine_profile(pool, provider)
-    first = preparation(profile, setup.needs(pool), machine_id)
+    if for_image:
+        profile = replace(profile, boot_timeout=max(profile.boot_timeout, MIN_BUILD_TIMEOUT))
+    halt = cleaning(profile, report, power_off) if for_image else report + power_off
+    first = preparation(profile, setup.needs(pool), machine_id, baking=for_image)
     return boot.one_job(Launch(functions + calls, "true"), halt, first, profile)
 
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# How a trial machine calls the forges and hostler. `trial_script.py` adds the calls.
+# How a trial machine calls the forges and hostler. `script.py` adds the calls.
 
 # reach URL [FILE]: prints curl's exit code. It posts FILE, which the server must accept; without
 # one, any answer will do.

@@ -1,0 +1,57 @@
+"""Save a stopped container as an image, and list and delete such images."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from hostler.errors import AdapterError
+from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.providers.port import SavedImage
+
+REPOSITORY = "localhost/hostler-baked"  # no engine asks a registry for it
+NAME_LABEL = "hostler.image"
+
+
+class SavedImages:
+    def __init__(self, engine: Engine, owner_labels: Mapping[str, str]) -> None:
+        self._engine = engine
+        # Containers inherit an image's labels, so these must differ from a machine's.
+        self._labels = {f"{key}.image": value for key, value in owner_labels.items()}
+
+    async def save(self, container_id: str, name: str) -> SavedImage:
+        client: Any = self._engine.client
+        with self._engine.errors(f"save container {container_id} as an image", write=True):
+            handle = client.containers.container(container_id)
+            made = await handle.show()
+            base = (await client.images.inspect(made["Image"]))["Config"]
+            changes = _changes(made["Config"], base, self._labels | {NAME_LABEL: name})
+            await handle.commit(repository=REPOSITORY, tag=name, changes=changes)
+        return SavedImage(f"{REPOSITORY}:{name}", name)
+
+    async def list(self) -> Sequence[SavedImage]:
+        filters = {"label": [f"{key}={value}" for key, value in self._labels.items()]}
+        with self._engine.errors("list images"):
+            rows = await self._engine.client.images.list(filters=json.dumps(filters))
+        # An image that someone has built on ours inherits the labels, but not the tag.
+        found = (SavedImage(f"{REPOSITORY}:{(n := row['Labels'][NAME_LABEL])}", n) for row in rows)
+        tags = {tag for row in rows for tag in row["RepoTags"] or ()}
+        return [image for image in dict.fromkeys(found) if image.id in tags]
+
+    async def delete(self, image: SavedImage) -> bool:
+        """Return whether the image is gone. The engine refuses while a container uses it."""
+        with suppress(AdapterError), self._engine.errors("delete an image"), unless_missing():
+            await self._engine.client.images.delete(image.id)
+        return image not in await self.list()
+
+
+def _changes(made: Mapping[str, Any], base: Mapping[str, Any], own: Mapping[str, str]) -> list[str]:
+    """Return Dockerfile lines that undo the container's settings, whose variables may be secret."""
+    env, base_env = (dict(x.split("=", 1) for x in c.get("Env") or ()) for c in (made, base))
+    labels = {key: "" for key in made["Labels"] if key.startswith("hostler.")} | dict(own)
+    undone = {key: base_env.get(key, "") for key in env if env[key] != base_env.get(key)}
+    return [
+        f"USER {base.get('User') or 0}",
+        *(f"ENV {key}={json.dumps(value)}" for key, value in undone.items()),
+        *(f"LABEL {key}={json.dumps(value)}" for key, value in labels.items()),
+    ]
