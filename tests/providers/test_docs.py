@@ -27,10 +27,12 @@ def test_every_trait_is_explained():
         "providers/hetzner.md",
         "providers/openstack.md",
         "providers/overview.md",
+        "providers/proxmox.md",
     ],
 )
 def test_the_example_loads_without_a_warning(page, tmp_path, monkeypatch):
     monkeypatch.setenv("HCLOUD_TOKEN", "a-token")
+    monkeypatch.setenv("PROXMOX_TOKEN", "hostler@pve!ci=a-secret")
     forge = {"kind": "gitea", "url": "https://git.example.org", "scope": "org:a", "token": "t"}
     tables = {"server": {"url": "https://ci.example.org"}, "forges": {"main": forge}}
     assert parse(tables | tomllib.loads(from_docs(page, "toml")[0]), tmp_path).warnings == ()

@@ -8,7 +8,12 @@ from hostler.forges.port import Forge, Usual
 from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions
 
-_WITH_PRIVATE_ENGINE = ("ec2", "hetzner", "openstack")  # by default, on a virtual machine
+_WITH_PRIVATE_ENGINE = (
+    "ec2",
+    "hetzner",
+    "openstack",
+    "proxmox",
+)  # by default, on a virtual machine
 # Whoever sets one of these expects jobs to run on the machine itself.
 _OF_THE_MACHINE = (
     *(("pools", POOL, key) for key in ("docker", "recipe", "setup", "sudo", "tools", "user")),

@@ -34,8 +34,8 @@ class ProviderConfig(Settings):
     """The keys that every [providers.NAME] table has."""
 
     kind: str
-    """`"docker"`, `"kubernetes"`, `"ec2"`, `"openstack"`, `"hetzner"`, `"garm"`, `"local"`, or the
-    kind of an installed plugin."""
+    """`"docker"`, `"kubernetes"`, `"ec2"`, `"openstack"`, `"hetzner"`, `"proxmox"`, `"garm"`,
+    `"local"`, or the kind of an installed plugin."""
     max_machines: int | None = Field(default=None, ge=0)
     """The most machines that this provider may have, over all pools. Default: no limit."""
     # How its machines reach hostler, if not by the server's `url`. False: they cannot.

@@ -54,6 +54,7 @@ class Reply:
     status: int
     headers: Mapping[str, str]  # in any letter case
     body: bytes = field(repr=False)
+    reason: str = ""  # the words of the status line
 
     @property
     def request(self) -> str:
@@ -135,6 +136,7 @@ class Http:
         *,
         headers: Mapping[str, str] | None = None,
         ca_file: str | None = None,
+        fingerprint: bytes = b"",  # SHA-256 of the one certificate to accept, whoever signed it
         classify: Classify | None = None,
         timeout: float = 30.0,
         max_reply: int = MAX_REPLY,
@@ -142,6 +144,7 @@ class Http:
         self._base_url = base_url.rstrip("/")
         self._headers = {"User-Agent": "hostler", "Accept": "application/json", **(headers or {})}
         self._ca_file = ca_file
+        self._fingerprint = fingerprint
         self._classify = classify
         self._timeout = timeout
         self._max_reply = max_reply
@@ -213,7 +216,13 @@ class Http:
                     body += chunk
                     if len(body) > self._max_reply:
                         raise lost(f"{request}: the answer is over {self._max_reply} bytes")
-                return Reply(method, shown, write, response.status, response.headers, bytes(body))
+                answer = (response.status, response.headers, bytes(body), response.reason or "")
+                return Reply(method, shown, write, *answer)
+        except aiohttp.ServerFingerprintMismatch as error:
+            found = error.got.hex(":").upper()
+            raise Misconfigured(
+                f"{request}: bad certificate (it is {found}, and not the one in `fingerprint`)"
+            ) from None
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "not trusted")
             raise Misconfigured(
@@ -236,9 +245,13 @@ class Http:
             ) from None
 
     def _open(self) -> aiohttp.ClientSession:
-        trust: ssl.SSLContext | bool = True
-        if self._ca_file:
+        trust: ssl.SSLContext | aiohttp.Fingerprint | bool = True
+        if self._fingerprint:
+            trust = aiohttp.Fingerprint(self._fingerprint)
+        elif self._ca_file:
             trust = context = ssl.create_default_context()
+            # Many private CAs, such as Proxmox's, lack an extension that Python 3.13 asks for.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             try:
                 context.load_verify_locations(self._ca_file)
             except OSError as error:
