@@ -101,7 +101,8 @@ def examples():
 @pytest.mark.parametrize("example", [*examples()])
 def test_every_config_loads_once_what_it_leaves_out_is_filled_in(example, tmp_path, monkeypatch):
     for name in re.findall(r"env:(\w+)", str(example)):
-        monkeypatch.setenv(name, hashlib.sha256(name.encode()).hexdigest())
+        its_id = "hostler@pve!ci=" if name == "PROXMOX_TOKEN" else ""
+        monkeypatch.setenv(name, its_id + hashlib.sha256(name.encode()).hexdigest())
     pools = example.get("pools") or {"small": {}}
     usual = {"server": {}, "forges": {}, "providers": {}, "pools": {}}
     for name, pool in pools.items():
