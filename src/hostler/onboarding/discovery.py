@@ -21,6 +21,7 @@ from hostler.onboarding.trial.container_network import (
     assume_bridge,
     chosen_address,
 )
+from hostler.providers.qemu import host as qemu_host
 from hostler.server.auth.access import listen_url
 from hostler.settings import FilePath, Secret, Settings, Url
 from hostler.store.locations import is_postgres
@@ -142,6 +143,11 @@ async def prove(
     _server(builder)
     config = builder.config(base_dir, source)
     on_docker = config.providers[PROVIDER].kind == "docker"
+    if config.providers[PROVIDER].kind in ("docker", "local") and qemu_host.has_kvm():
+        say(
+            "this host has KVM and QEMU: `--provider qemu` gives each job a virtual machine, "
+            "with sudo and Docker and no way to this host"
+        )
     findings = await check_live(config, providers=not on_docker)
     if problems := [f"{found.place}: {found.problem}" for found in findings if found.problem]:
         raise Misconfigured("\n".join(problems))

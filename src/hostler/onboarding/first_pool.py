@@ -1,5 +1,6 @@
 """Chooses the pool of a first config: its labels, its image, and how its jobs get Docker."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -8,12 +9,8 @@ from hostler.forges.port import Forge, Usual
 from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions
 
-_WITH_PRIVATE_ENGINE = (
-    "ec2",
-    "hetzner",
-    "openstack",
-    "proxmox",
-)  # by default, on a virtual machine
+# By default, on a virtual machine.
+_WITH_PRIVATE_ENGINE = ("ec2", "hetzner", "openstack", "proxmox", "qemu")
 # Whoever sets one of these expects jobs to run on the machine itself.
 _OF_THE_MACHINE = (
     *(("pools", POOL, key) for key in ("docker", "recipe", "setup", "sudo", "tools", "user")),
@@ -36,6 +33,7 @@ class FirstPool:
     chosen: bool  # the user named that mode
     image: str | None  # of its machines
     job_image: str | None  # None where jobs run on the machine itself
+    bakes: bool = False
 
     @classmethod
     def of(cls, options: StartOptions, kind: str) -> "FirstPool":
@@ -55,7 +53,8 @@ class FirstPool:
         )
         of_jobs = image if provider in ("docker", "kubernetes") else None
         job_image = (of_jobs or usual.image) if in_containers else None
-        return cls(kind, labels, docker, options.docker is not None, image, job_image)
+        bakes = provider == "qemu"  # where an image costs nothing
+        return cls(kind, labels, docker, options.docker is not None, image, job_image, bakes)
 
     def on_usual_machines(self) -> "FirstPool | None":
         """Return this pool with the default machine image, or None if it has that already.
@@ -83,6 +82,11 @@ class FirstPool:
         builder.put((*at, "forges"), forges)
         builder.put((*at, "image"), self.image, "what each job's clean machine is made from")
         builder.put((*at, "docker"), self.docker, _MODES.get(self.docker or "", ""))
+        if self.bakes:
+            builder.put((*at, "bake"), True, "machines boot with their tools in place")
+        if self.bakes and self.job_image:
+            pull = f"docker pull --quiet {shlex.quote(self.job_image)} || true"
+            builder.put((*at, "setup"), pull, "so that the jobs' image is baked in")
         for name in forges if self.kind == "gitlab" else ():
             builder.put((*at, "forge", name, "run_untagged"), True, "most jobs have no tags")
             if self.job_image:

@@ -5,7 +5,7 @@ a machine with a boot script, tags it so that it can be found again, and reports
 makes every scaling decision.
 
 Read `port.py` first: it states the whole contract. `local.py` is the simplest adapter. The others
-are `docker/`, `kubernetes/`, `ec2/`, `hetzner/`, `openstack/`, `proxmox/` and `garm/`.
+are `docker/`, `qemu/`, `kubernetes/`, `ec2/`, `hetzner/`, `openstack/`, `proxmox/` and `garm/`.
 
 Helpers for providers of virtual machines:
 

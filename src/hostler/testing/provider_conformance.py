@@ -13,6 +13,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,8 +90,16 @@ class Harness:
         self._machines.append((provider, MachineRef(machine_id, self.pool.name)))
         return MachineRequest(machine_id, self.pool.name, script)
 
-    async def create(self, provider: AnyProvider, script: str = STAYS, id: str = "") -> MachineRef:
-        request = self.request(provider, script, id)
+    async def create(
+        self,
+        provider: AnyProvider,
+        script: str = STAYS,
+        id: str = "",
+        *,
+        image: str = "",
+        for_image: bool = False,
+    ) -> MachineRef:
+        request = replace(self.request(provider, script, id), image=image, for_image=for_image)
         provider.validate(request)
         ref = await provider.create(request)
         await self.boot(request, ref)
@@ -329,6 +338,34 @@ class ProviderConformance:
         await harness.lists(provider, machine)
         await harness.remove(provider, machine)
         assert await provider.get(machine) is None
+
+    async def test_a_saved_image_outlives_its_machine_and_makes_others_until_it_is_deleted(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        if not provider.traits.saves_images:
+            pytest.skip("this provider saves no images")
+        ours = harness.installation
+        baker = harness.provider(
+            installation=Installation(f"{ours.name}-b", ours.id, ours.data_dir)
+        )
+        builder = await harness.create(baker, EXITS, for_image=True)
+        await harness.reaches(baker, builder, Power.STOPPED)
+        name = f"{baker.installation.prefix}-".ljust(48, "i")
+        image = await baker.save_image(builder, name)
+        await harness.remove(baker, builder)
+        await harness.lists(baker)
+        baker = await harness.restart(baker)
+        assert (image.name, list(await baker.list_images())) == (name, [image])
+        assert not await provider.list_images()
+        machine = await harness.create(provider, image=image.id)
+        await harness.reaches(provider, machine, Power.RUNNING)
+        await harness.lists(baker)
+        await baker.delete_image(image)
+        await harness.reaches(provider, machine, Power.RUNNING)
+        await harness.remove(provider, machine)
+        for _ in range(2):
+            await harness.until(lambda: baker.delete_image(image), "the image to go")
+        assert not await baker.list_images()
 
     async def test_a_service_that_is_down_is_an_error_and_never_an_absence(
         self, harness: Harness, provider: AnyProvider

@@ -20,7 +20,7 @@ _OPTIONS = (
     ("--forge", "URL", "The address of the forge, or of an organisation or repository on it."),
     ("--token", "SECRET", "The forge's token: env:NAME, file:PATH or the token itself."),
     ("--scope", "SCOPE", "Whose jobs to serve. Default: what the address names."),
-    ("--provider", "KIND", "Default: docker, which is also Podman. local has no isolation."),
+    ("--provider", "KIND", "docker, the default, is also Podman. qemu: virtual machines."),
     ("--image", "IMAGE", "What jobs run in. Default: the forge's usual image."),
     ("--listen", "HOST:PORT", "Default: port 8470, on the address where machines call."),
 )

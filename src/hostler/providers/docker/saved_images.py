@@ -26,13 +26,14 @@ class SavedImages:
             made = await handle.show()
             base = (await client.images.inspect(made["Image"]))["Config"]
             changes = _changes(made["Config"], base, self._labels | {NAME_LABEL: name})
-            await handle.commit(repository=REPOSITORY, tag=name, changes=changes)
+            body: dict[str, Any] = {"Labels": {}}  # Podman needs one, and reads only the changes
+            await handle.commit(repository=REPOSITORY, tag=name, changes=changes, config=body)
         return SavedImage(f"{REPOSITORY}:{name}", name)
 
     async def list(self) -> Sequence[SavedImage]:
         filters = {"label": [f"{key}={value}" for key, value in self._labels.items()]}
         with self._engine.errors("list images"):
-            rows = await self._engine.client.images.list(filters=json.dumps(filters))
+            rows = await self._engine.client.images.list(filters=filters)
         # An image that someone has built on ours inherits the labels, but not the tag.
         found = (SavedImage(f"{REPOSITORY}:{(n := row['Labels'][NAME_LABEL])}", n) for row in rows)
         tags = {tag for row in rows for tag in row["RepoTags"] or ()}

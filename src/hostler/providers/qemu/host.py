@@ -71,6 +71,15 @@ def require(accelerator: str) -> None:
         )
 
 
+def has_kvm() -> bool:
+    """Whether this host can run machines with the default settings."""
+    try:
+        require("kvm")
+    except Misconfigured:
+        return False
+    return True
+
+
 def memory_for_machines() -> int:
     return psutil.virtual_memory().total - RESERVED_MEMORY
 
