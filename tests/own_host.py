@@ -3,10 +3,12 @@
 Nothing leads out of that network, and none of the machine's sockets is in that /run.
 """
 
+import asyncio
 import ctypes
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -32,6 +34,19 @@ def move_there():
     _check_kernel()
     assert ctypes.CDLL(None).unshare(CLONE_NEWNET | CLONE_NEWNS) == 0
     subprocess.run(["busybox", "mount", "--make-rprivate", "/"], check=True)
+
+
+def run_there(story):
+    """Run an async function in a thread that has such a network, with its loopback up."""
+
+    def run():
+        move_there()
+        enter()
+        subprocess.run(["busybox", "mount", "-t", "sysfs", "own", "/sys"], check=True)
+        return asyncio.run(story())
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()
 
 
 def _check_kernel():

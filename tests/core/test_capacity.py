@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
+from hostler.core.events import Reconfigured
 from hostler.core.reports import JobState
 from hostler.core.spec import ForgeSpec, ProviderSpec
 from tests.core.world import World, fault, pool
@@ -175,6 +178,17 @@ def test_a_providers_cap_holds_across_pools():
     world.drain()
     assert world.most_machines == 20
     world.assert_all_ran_and_nothing_is_left()
+
+
+def test_idle_machines_go_when_their_providers_cap_is_lowered_and_busy_ones_stay():
+    pools = pool("one", ("a",), min_idle=2), pool("two", ("b",), min_idle=2)
+    world = World(*pools, providers=[ProviderSpec("box", max_machines=5)])
+    world.wait(30)
+    (job,) = world.running(labels=("a",))
+    world.wait(30)
+    world.tell(Reconfigured(replace(world.spec, providers={"box": ProviderSpec("box", 2)})))
+    world.wait(30)
+    assert (len(world.machines), len(world.deleted), job.killed) == (2, 3, False)
 
 
 def test_idle_machines_yield_a_shared_cap_one_for_one():

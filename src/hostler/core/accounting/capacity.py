@@ -185,6 +185,17 @@ def staying_over_cap(pool: PoolState) -> int:
     return max(0, staying - pool.spec.max_machines)
 
 
+def staying_over_providers_cap(provider: ProviderState) -> int:
+    """Like `staying_over_cap`. Orphans and draining machines go anyway."""
+    cap = provider.spec.max_machines
+    if cap is None or existing(provider) - provider.leaving <= cap:
+        return 0
+    going = (MachineState.DELETING, MachineState.DRAINING)
+    return max(
+        0, sum(bool(m.pool) and m.state not in going for m in provider.machines.values()) - cap
+    )
+
+
 def pool_room(pool: PoolState) -> int:
     """Return how many machines the pool's own cap still allows."""
     return max(0, pool.spec.max_machines - existing(pool))

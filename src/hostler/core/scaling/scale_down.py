@@ -8,8 +8,8 @@ A ready machine with no lease is deleted once all of these hold:
 - Its provider does not bill by the period, or the period that is paid for is about to end.
 
 It is suspended instead if the pool has fewer suspended machines than `min_suspended`. It goes at
-once if the pool is over its cap, or if another pool waits for its capacity (`yielding.py`). A warm
-machine with a listening runner is not idle until that runner is retired
+once if its pool or provider is over its cap, or another pool waits for its room (`yielding.py`). A
+warm machine with a listening runner is not idle until that runner is retired
 (`lifecycle/runner_retirement.py`). A machine that is used up, failed, drifted or expired is drained
 by `lifecycle/machines.py`.
 """
@@ -60,6 +60,11 @@ def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -
     if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
         for machine in list(islice(_unneeded(pool), capacity.staying_over_cap(pool))):
             _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
+    for provider in pool.capped:
+        there = (m for m in _unneeded(pool) if m.provider == provider.spec.name)
+        if over := capacity.staying_over_providers_cap(provider):
+            for machine in list(islice(there, over)):
+                _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
     for machine in list(islice(pool.parked.values(), max(0, -to_suspend))):
         if machine.state is MachineState.SUSPENDED:
             _delete(state, machine, Reason.SUSPENDED_SURPLUS())

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlencode
 
 from hostler.errors import AdapterError
 from hostler.providers.docker.engine import Engine, unless_missing
@@ -26,18 +27,25 @@ class SavedImages:
             made = await handle.show()
             base = (await client.images.inspect(made["Image"]))["Config"]
             changes = _changes(made["Config"], base, self._labels | {NAME_LABEL: name})
-            body: dict[str, Any] = {"Labels": {}}  # Podman needs one, and reads only the changes
-            await handle.commit(repository=REPOSITORY, tag=name, changes=changes, config=body)
+            if await self._engine.is_podman():  # whose Docker API splits changes at spaces
+                query = {"container": container_id, "repo": REPOSITORY, "tag": name}
+                text = urlencode(query | {"format": "docker", "changes": changes}, doseq=True)
+                async with client._query(f"libpod/commit?{text}", method="POST") as reply:
+                    await reply.read()
+            else:
+                await handle.commit(repository=REPOSITORY, tag=name, changes=changes)
         return SavedImage(f"{REPOSITORY}:{name}", name)
 
     async def list(self) -> Sequence[SavedImage]:
-        filters = {"label": [f"{key}={value}" for key, value in self._labels.items()]}
         with self._engine.errors("list images"):
-            rows = await self._engine.client.images.list(filters=filters)
-        # An image that someone has built on ours inherits the labels, but not the tag.
-        found = (SavedImage(f"{REPOSITORY}:{(n := row['Labels'][NAME_LABEL])}", n) for row in rows)
-        tags = {tag for row in rows for tag in row["RepoTags"] or ()}
-        return [image for image in dict.fromkeys(found) if image.id in tags]
+            rows = await self._engine.client.images.list()  # Podman misreads a filter of two labels
+        found = []
+        for row in (row for row in rows if self._labels.items() <= (row["Labels"] or {}).items()):
+            name = row["Labels"][NAME_LABEL]
+            # An image that someone has built on ours inherits the labels, but not the tag.
+            if (tag := f"{REPOSITORY}:{name}") in (row["RepoTags"] or ()):
+                found.append(SavedImage(tag, name))
+        return found
 
     async def delete(self, image: SavedImage) -> bool:
         """Return whether the image is gone. The engine refuses while a container uses it."""

@@ -92,6 +92,10 @@ class Grounds:
         staying = self.observed.staying(pool)
         if len(staying) > pool.max_machines:
             return Ground("its pool is over its cap")
+        cap = self.world.controller.spec.providers[machine.provider].max_machines
+        there = (m for m in self.observed.counted.values() if m.provider == machine.provider)
+        if cap is not None and sum(not m.dismissed for m in there) > cap:
+            return Ground("its provider is over its cap")
         parked = sum(each.was_parked or each.parked for each in staying if not each.leases)
         if machine.was_parked and not machine.leases and parked > pool.warm.min_suspended:
             return Ground("the suspended tier has more than it needs")
