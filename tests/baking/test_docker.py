@@ -65,7 +65,8 @@ async def test_an_image_built_by_hand_has_the_setup_and_no_secret_and_is_then_us
     assert "the-containers-secret" not in json.dumps(described)
     look = "find /hostler /root /opt /tmp /var -type f; true"
     body = {"Image": built["image"], "Cmd": ["/bin/sh", "-c", look], "Tty": True}
-    made = hostler.engine.call("POST", "/containers/create", body | {"NetworkDisabled": True})["Id"]
+    on_host = {"HostConfig": {"NetworkMode": "host"}}
+    made = hostler.engine.call("POST", "/containers/create", body | on_host)["Id"]
     for verb in ("start", "wait"):
         hostler.engine.call("POST", f"/containers/{made}/{verb}")
     files = hostler.engine.call("GET", f"/containers/{made}/logs?stdout=1")
