@@ -4,7 +4,7 @@ GET := xargs -P 2 -I % sh -c 'sh % || echo "could not get: %"'
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-real runners lint docs bench services
+.PHONY: demo test test-fast test-real test-runners test-vms runners lint docs bench services
 
 demo: .venv/base
 	@$(BIN)/hostler demo
@@ -16,11 +16,18 @@ test: .venv/dev services
 test-fast: .venv/dev
 	$(BIN)/pytest -n auto -m "not slow"
 
-# The real runner programs, on a Docker bridge in a network of their own. It needs root.
-test-real: .venv/dev
+# Both run in a network of their own, which needs root.
+test-real: test-runners test-vms
+
+# The real runner programs, on a Docker bridge and on QEMU.
+test-runners: .venv/dev
 	@! $(BIN)/python -m tests.real.programs || \
-		printf '%s\n' scripts/services/gitea.sh scripts/real/*.sh | $(GET)
-	$(BIN)/pytest tests/real -v -n 2 --dist loadfile --timeout 600 $(ARGS)
+		printf '%s\n' scripts/services/gitea.sh scripts/services/vm.sh scripts/real/*.sh | $(GET)
+	$(BIN)/pytest tests/real --ignore tests/real/vms -v -n 2 --dist loadfile --timeout 600 $(ARGS)
+
+# Emulated machines, which take minutes each: the clouds' boot data, and baking.
+test-vms: .venv/dev services
+	$(BIN)/pytest tests/real/vms -v -n 2 --timeout 3600 $(ARGS)
 
 runners: .venv/base
 	$(BIN)/python scripts/real/runners.py

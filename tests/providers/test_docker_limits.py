@@ -32,6 +32,13 @@ def limits(given, host=None, **keys):
     ]
 
 
+def test_shared_memory_is_half_of_a_machines_memory_unless_that_is_set():
+    given = resources(8, (1, {}))
+    assert limits(given, memory="2g")["ShmSize"] == GIB
+    assert limits(given, {"ShmSize": 5}, memory="2g")["ShmSize"] == 5
+    assert "ShmSize" not in limits(given, {"IpcMode": "host"}, memory="2g")
+
+
 @pytest.mark.parametrize(
     ("gib", "machines", "slot_memory"),
     [(1, 10, 0.5), (2, 4, 1), (8, 10, 2), (32, 4, 7), (32, 1, 28)],
@@ -63,6 +70,7 @@ def test_an_engine_that_cannot_apply_a_limit_is_not_asked_to_and_that_is_said():
 def test_each_limit_can_be_lifted_or_replaced():
     given = resources(32, (4, {}), may_have_quotas=True)
     lifted = limits(given, {"CapAdd": ["NET_RAW"]}, memory=0, cpus=0, pids_limit=0)
+    assert lifted.pop("ShmSize") == 16 * GIB
     assert lifted == {"CapAdd": ["NET_RAW"], "PidsLimit": -1, "OomScoreAdj": 500}
     assert given.quota(Options()) and not given.quota(Options(disk=0))
     own = limits(given, {"memory": 9 * GIB, "CpuQuota": 50_000})

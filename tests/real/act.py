@@ -93,14 +93,14 @@ class Repo:
         hostler.config["server"] |= {"listen": f"0.0.0.0:{hostler.port}", "url": url}
         return hostler
 
-    async def ended(self, count):
+    async def ended(self, count, timeout=300):
         """Each job's result, once so many have one. The logs of those that failed are printed."""
 
         async def enough():
             results = {job: result for job, result in (await self.results()).items() if result}
             return len(results) >= count and results
 
-        results = await until(enough, f"{count} jobs to end", timeout=300, every=0.5)
+        results = await until(enough, f"{count} jobs to end", timeout=timeout, every=0.5)
         for job in (job for job, result in results.items() if result == "failure"):
             print(f"--- {job}\n{(await self.log(job))[-3000:]}")
         return results

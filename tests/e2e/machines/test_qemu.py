@@ -1,7 +1,6 @@
 """A job of the real Gitea on a real, emulated machine, on a host with no way out."""
 
 import asyncio
-import hashlib
 import shutil
 import subprocess
 import time
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from hostler.testing.fakes import act_runner
 from tests import own_host
 from tests.e2e.harness import Hostler, processes_in
 from tests.providers.bridged import serving
@@ -21,7 +19,6 @@ from tests.support import until
 
 pytestmark = pytest.mark.slow
 
-RUNNER = f"#!/usr/bin/python3\n{Path(act_runner.__file__).read_text()}\nsys.exit(main(sys.argv))\n"
 OWN, OTHER_HOST, CONTAINER = "192.0.2.7", "192.0.2.8", "172.30.0.2"
 NETWORK = f"""
 ip link add lan type veth peer name lan0 netns $1 && ip addr add {OWN}/24 dev lan
@@ -81,8 +78,7 @@ def test_a_job_has_sudo_and_docker_but_not_the_host_and_its_machine_goes(tmp_pat
             return web.FileResponse(shutil.which("busybox"))
         if name == "time":
             return web.Response(text=f"{time.time():.0f}")
-        digest = f"{hashlib.sha256(RUNNER.encode()).hexdigest()}  runner\n"
-        return web.Response(text=digest if name.endswith(".sha256") else RUNNER * ("amd64" in name))
+        return await qemu.fake_release(request)
 
     async def service(request):
         service_calls.append(request.path)

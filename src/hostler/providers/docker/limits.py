@@ -114,6 +114,8 @@ class ResourcePlan:
         memory = own.get("memory", self._memory(options, slot_memory, slots))
         if memory and "memory" not in has.lacks:
             ours |= {"Memory": memory} | ({"MemorySwap": memory} if has.limits_swap else {})
+        if "ipcmode" not in own:  # browsers outgrow the engine's 64 MB
+            ours["ShmSize"] = (memory or has.memory) // 2
         cpus = _given(options.cpus, max(has.cpus - 1, has.cpus * 0.75))
         if cpus and "cpus" not in has.lacks and not own.keys() & _OTHER_CPU_LIMITS:
             ours["NanoCpus"] = round(cpus * 1e9)
