@@ -28,7 +28,7 @@ for link in lan port docker0; do ip link set $link up; done
 nsenter -t $1 -n sh -ec 'ip addr add {OTHER_HOST}/24 dev lan0; ip addr add {CONTAINER}/24 dev port0
   ip link set lan0 up; ip link set port0 up'
 """
-JOB = f"""
+JOB = f"""\
 set -ex
 mirror=http://{qemu.HOST}:$MIRROR
 test "$(id -un) $(sudo id -un) $(nproc)" = "runner root 1"
