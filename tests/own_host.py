@@ -25,13 +25,13 @@ WHAT_DOCKER_NEEDS = (
 
 def tell(story, directory):
     """Run the module `story` there."""
-    _check_kernel()
+    check_kernel()
     subprocess.run([*UNSHARE, sys.executable, "-m", story, directory], cwd=ROOT, check=True)
 
 
 def move_there():
     """Give this thread, and all that it starts from now on, such a network and /run."""
-    _check_kernel()
+    check_kernel()
     assert ctypes.CDLL(None).unshare(CLONE_NEWNET | CLONE_NEWNS) == 0
     subprocess.run(["busybox", "mount", "--make-rprivate", "/"], check=True)
 
@@ -49,7 +49,7 @@ def run_there(story):
         return thread.submit(run).result()
 
 
-def _check_kernel():
+def check_kernel():
     for program in ("dockerd", "busybox", "iptables", "unshare"):
         need(shutil.which(program), program)
     if subprocess.run([*UNSHARE, "sh", "-c", WHAT_DOCKER_NEEDS], capture_output=True).returncode:

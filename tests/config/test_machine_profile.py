@@ -29,7 +29,9 @@ GITEA = 'forges.main.kind = "gitea"\n' + P + 'labels = ["node:docker://node:22"]
 
 def test_stock_cloud_images_get_the_recipe_a_user_and_an_engine():
     profile = MachineProfileConfig().machine_profile(replace(VIRTUAL, stock_images=True))
-    assert profile == MachineProfile(user="runner", sudo=True, recipe=True, docker="private")
+    assert profile == MachineProfile(
+        user="runner", sudo=True, recipe=True, docker="private", stock_image=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +52,22 @@ def test_a_job_that_can_become_root_has_sudo_and_only_a_pool_that_asks_insists(k
 @pytest.mark.parametrize("traits", [ProviderTraits(), VIRTUAL])
 def test_any_other_machine_is_left_as_it_is(traits):
     profile = MachineProfileConfig().machine_profile(traits)
-    assert profile == MachineProfile() and preparation(profile).script == ""
+    assert replace(profile, recipe_if_needed=False) == MachineProfile()
+    assert preparation(profile).script == ""
+
+
+@pytest.mark.parametrize(
+    ("keys", "traits", "runs"),
+    [
+        ({}, VIRTUAL, True),
+        ({"recipe": False}, VIRTUAL, False),
+        ({"docker": "private"}, ProviderTraits(), True),
+        ({}, ProviderTraits(), False),
+        ({}, replace(VIRTUAL, shares_host=True), False),
+    ],
+)
+def test_an_unset_recipe_is_at_hand_on_a_virtual_machine_and_for_an_engine(keys, traits, runs):
+    assert MachineProfileConfig(**keys).machine_profile(traits).recipe_if_needed is runs
 
 
 def test_a_virtual_machine_that_becomes_root_for_the_recipe_runs_no_job_as_root():

@@ -335,3 +335,14 @@ def test_reservations_that_the_callers_machine_covers_keep_no_other_machine():
     world.reconfigure(pool(forges=(), max_uses=0, slots=2, dedicates=True, idle_time=10))
     world.wait(120)
     assert list(world.machines) == [machine]
+
+
+@pytest.mark.parametrize(("silence", "kept"), [(30, True), (61, False)])
+def test_a_guest_that_is_slow_to_clear_its_slot_keeps_its_machine_for_a_minute(silence, kept):
+    world = fleet(max_machines=1)
+    (machine,) = hold(world, "a")
+    lease, world.machines[machine].reachable = world.lease("a").id, False
+    world.tell(e.Release("small", "a"), e.GuestLost(machine))
+    world.wait(silence)
+    world.tell(e.SlotCleared(machine, lease), e.GuestSeen(machine))
+    assert (not world.deleted) is kept

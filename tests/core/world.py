@@ -265,6 +265,7 @@ class World(FaultlessWorld):
         """Enough of one for the answers that draw on the core alone."""
         clock = SimpleNamespace(now=lambda: self.now, offset=0.0)
         parts = {"store": SimpleNamespace(history=None), "logger": SimpleNamespace(redact=str)}
+        parts["hub"] = SimpleNamespace(step=lambda _: "")
         return SimpleNamespace(core=self.core, clock=clock, stalled="", **parts)
 
     def did(self, kind):

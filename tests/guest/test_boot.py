@@ -1,14 +1,17 @@
 """The boot scripts, and the guest that boots with its one job."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from hostler.guest import boot, scripts
+from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch, Preparation
+from hostler.guest.machine_profile import MachineProfile
 from tests.guest.world import runs
-from tests.support import need
+from tests.support import ROOT, need
 
 HALT = 'echo halted >>"$OUT/halted"'
 STUB = boot.calling_home(
@@ -23,11 +26,30 @@ def test_the_stub_is_small():
 def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
     secret = "s" * 2800
     launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
-    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 16_000
+    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 14_000
+
+
+@pytest.mark.slow
+def test_compacting_changes_nothing_that_bash_parses():
+    def parsed(text):
+        shown = subprocess.check_output(["bash", "-c", f"f() {{\n{text}\n}}; declare -f f"])
+        return shown.split()
+
+    files = list((ROOT / "src").rglob("*.sh"))
+    assert len(files) > 20
+    for file in files:
+        assert parsed(scripts.compact(file.read_text())) == parsed(file.read_text()), file
+
+
+def test_a_bootstrap_script_has_the_functions_that_it_needs_and_no_others():
+    script = preparation(MachineProfile(user="ci")).script
+    assert {"add_user", "need_root", "is_root"} <= set(re.findall(r"(?m)^(\w+)\(\)", script))
+    assert "docker version" not in script and "apt-get" not in script
 
 
 def test_no_boot_script_looks_like_a_template():
-    assert "{{" not in STUB + boot.one_job(Launch("hostler_fetch", ""), "")
+    first = preparation(MachineProfile(recipe=True, docker="private"))
+    assert "{{" not in STUB + boot.one_job(Launch("hostler_fetch", ""), "", first)
 
 
 @pytest.mark.slow
@@ -85,3 +107,15 @@ async def test_a_directory_that_cannot_be_made_is_named(box):
     box.boot(boot.one_job(Launch("true", ""), HALT))
     assert await box.exits() == 1
     assert box.console.read_text() == f"hostler: cannot write to {box.dir}\n"
+
+
+@pytest.mark.slow
+async def test_a_long_credential_is_in_the_script_once_and_still_arrives_and_is_redacted(box):
+    secret = "Ab+/" * 100
+    script = boot.one_job(
+        Launch(f"echo 'a{secret}z' | tee \"$OUT/got\"", "", secrets=(secret,)), ""
+    )
+    assert script.count(secret) == 1
+    box.boot(script)
+    assert await box.exits() == 0
+    assert await box.file("got") == f"a{secret}z\n" and "a***z\n" in box.console.read_text()

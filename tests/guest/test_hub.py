@@ -13,7 +13,6 @@ from hostler.core.events import GuestEnrolled, GuestLost, GuestSeen, RunnerRepor
 from hostler.core.model.records import MachineState
 from hostler.core.reports import Shortage
 from hostler.errors import MachineLost, MachineNotFound, Refused, StateError
-from hostler.guest.hub import Progress, Timing
 from tests.guest.world import PATIENT
 from tests.support import until
 
@@ -204,17 +203,36 @@ async def test_an_overdue_guest_is_lost_and_its_return_is_told_afresh(caller, se
     assert home.events[:2] == [RunnerReported("m1", "r1", True), GuestSeen("m1")]
 
 
-async def test_a_short_loss_fails_a_command_that_waits_but_not_one_that_runs(caller, server):
-    await server.start(replace(QUICK, ping=0.01))
+async def test_a_short_loss_fails_no_command_whether_it_has_started_or_not(caller, server, home):
+    await server.start(replace(QUICK, ping=0.01, slowest=0))
     running = server.hub.execute("m1", 0, "l1", "true")
     await caller.poll()
     await caller.poll(f"task {running.task} 0 - ")
     waiting = server.hub.execute("m1", 0, "l1", "true")
     server.hub.ping(PingGuest("", "m1"))
-    with pytest.raises(MachineLost):
-        await waiting.wait()
-    assert await caller.poll(f"task {running.task} 0 0 ") == [["ping"], ["drop", running.task]]
-    assert await running.wait() == 0
+    await home.hears(GuestLost)
+    orders = await caller.poll(f"task {running.task} 0 0 ")
+    assert [order[:2] for order in orders[:2]] == [["start", waiting.task], ["ping"]]
+    await caller.poll(f"task {waiting.task} 0 3 ")
+    assert (await running.wait(), await waiting.wait(), home.given_up) == (0, 3, [])
+
+
+async def test_a_ready_machine_that_is_prepared_again_gets_no_order_until_that_ends(
+    caller, server, home
+):
+    await caller.poll("task p 0 0 ")
+    server.start_runner("true")
+    assert await caller.poll("task p 0 - ", "step on_boot") == []
+    assert home.events[-1] == GuestLost("m1") and server.hub.step("m1") == "on_boot"
+    assert [order[:2] for order in await caller.poll("task p 0 0 ")] == [["start", "r.r1"]]
+    assert home.events[-1] == GuestSeen("m1") and server.hub.step("m1") == ""
+
+
+async def test_each_known_step_is_told_once_and_stays_with_the_output(caller, server, home):
+    for step in ("packages", "packages", "", "\x1b[2J", "setup"):
+        await caller.poll("task p 0 - aGk=", f"step {step}")
+    assert home.steps == ["packages", "setup"]
+    assert server.hub.outputs("m1") == {"": "hi\nhostler: still running setup"}
 
 
 async def test_repeated_pieces_count_once_and_other_machines_have_no_say(caller, server, home):
@@ -257,14 +275,6 @@ async def test_commands_need_a_machine_and_are_limited_in_number(server):
     server.hub.forget("m1")
     with pytest.raises(MachineLost, match="being removed"):
         await executions[0].wait()
-
-
-async def test_a_resumed_command_waits_for_a_guest_that_has_yet_to_notice_the_restart(server, home):
-    await server.start(Timing(overdue=0.01))
-    resumed = server.hub.execute("m1", 0, "l1", "true", resuming=("mine", Progress()))
-    plain = server.hub.execute("m1", 0, "l1", "true")
-    await home.hears(GuestLost)
-    assert plain.ended and not resumed.ended
 
 
 async def test_calls_over_a_limit_of_size_are_refused(caller):

@@ -1,5 +1,6 @@
 """A guest that calls home, from its boot to its halt, through faults on either side."""
 
+import resource
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 
 from hostler.core.events import GuestEnrolled, GuestFailed, GuestLost, GuestSeen, RunnerReported
 from hostler.guest import boot, scripts
+from hostler.guest.bootstrap import preparation
+from hostler.guest.machine_profile import MachineProfile
 from tests.guest.world import PATIENT, Box, runs, waits_for
 from tests.support import until
 
@@ -84,7 +87,7 @@ async def test_the_version_1_guest_is_served_in_the_middle_of_a_job(box, server,
 
 
 async def test_a_frozen_guest_is_lost_and_goes_on_when_thawed(box, server, home):
-    await server.start(replace(PATIENT, hold=0.2, overdue=0.5))
+    await server.start(replace(PATIENT, hold=0.2, overdue=0.5, slowest=0))
     await box.ready(server)
     await start_job(box, server)
     box.signal_all(signal.SIGSTOP)
@@ -161,3 +164,48 @@ async def test_no_key_is_sent_over_tls_that_is_not_checked(box, server):
     box.boot(boot.calling_home("m1", server.url.replace("http", "https"), "token", ""))
     assert await box.exits() == 1
     assert "needs curl" in box.console.read_text()
+
+
+def prepared_with(home, **keys):
+    made = preparation(MachineProfile(shares_host=True, **keys))
+    home.script, home.after_reboot = made.script, made.after_reboot
+
+
+async def test_a_step_that_lasts_is_reported_while_it_runs(box, server, home):
+    prepared_with(home, setup=waits_for("set up"), ready_command=waits_for("ready"))
+    box.call_home(server)
+    await until(lambda: home.steps == ["setup"], "the first step")
+    box.touch("set up")
+    await until(lambda: home.steps == ["setup", "ready_command"], "the second step")
+    box.touch("ready")
+    await home.hears(GuestSeen)
+    assert server.hub.step("m1") == ""
+
+
+async def test_each_boot_runs_on_boot_and_the_ready_command_and_fails_with_them(box, server, home):
+    steps = {name: f'echo {name} $V >>"$OUT/ran"' for name in ("setup", "on_boot")}
+    ready = 'echo ready >>"$OUT/ran"; echo hush; [ ! -e "$OUT/broken" ]'
+    prepared_with(home, **steps, ready_command=ready, env={"V": "1"})
+    for _ in range(2):
+        await box.ready(server)
+        await box.power_off()
+        await server.start()
+    assert await box.file("ran") == "setup 1\n" + "on_boot 1\nready\n" * 2
+    box.touch("broken")
+    box.call_home(server)
+    failure = await home.hears(GuestFailed)
+    assert failure.detail.endswith("***\nhostler: ready_command exited with code 1")
+    assert not home.all(GuestSeen)
+
+
+async def test_a_task_yields_to_the_guest_and_has_no_trace_of_the_service_that_booted_it(
+    box, server
+):
+    box.env["NOTIFY_SOCKET"] = "/nowhere"
+    token = server.hub.boot_token("m1")
+    box.boot("ulimit -Sn 1024\n" + boot.calling_home("m1", server.url, token, ""))
+    server.start_runner('echo $$ $(ulimit -Sn) $NOTIFY_SOCKET >"$OUT/job"; exec sleep 300')
+    pid, files = (await box.file("job")).split()
+    assert int(files) == min(65536, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    guest = psutil.Process(box.process.pid).nice()
+    assert psutil.Process(int(pid)).nice() == min(guest + 10, 19)

@@ -32,7 +32,8 @@ class Home:
     def __init__(self):
         self.events = []
         self.machines = {}
-        self.script = ""
+        self.script = self.after_reboot = ""
+        self.steps, self.given_up = [], []
 
     def add(self, name, **fields):
         self.machines[name] = Machine(name, "p", "box", MachineState.BOOTING, 0, "", 0, **fields)
@@ -52,7 +53,13 @@ class Home:
         return self.machines.get(machine_id)
 
     def preparation(self, machine):
-        return Preparation(self.script)
+        return Preparation(self.script, ("hush",), self.after_reboot)
+
+    def reached_step(self, machine, step):
+        self.steps.append(step)
+
+    def gave_up(self, machine_id):
+        self.given_up.append(machine_id)
 
     def all(self, kind, **fields):
         return [

@@ -9,6 +9,7 @@ import pytest
 
 import hostler
 from hostler.config import load
+from hostler.guest.link import Timing
 from hostler.server.app import serve
 from tests.e2e.harness import TOKEN
 from tests.e2e.stage import pull_the_plug
@@ -200,7 +201,7 @@ async def test_a_machine_that_dies_is_named_and_its_key_can_be_replaced(connect)
     running = asyncio.create_task(pool.run("a", "touch $HOME/up; sleep 300"))
     await until((place / "home/up").exists)
     pull_the_plug(str(place.resolve()))
-    with pytest.raises(hostler.MachineLost):
+    with pytest.raises(hostler.MachineLost, match="was lost: it has stopped"):
         await running
 
     async def is_lost():
@@ -211,6 +212,20 @@ async def test_a_machine_that_dies_is_named_and_its_key_can_be_replaced(connect)
         with pytest.raises(hostler.MachineLost):
             await verb("a")
     assert (await pool.replace("a")).machine_id != old.machine_id
+
+
+async def test_a_machine_that_goes_silent_in_a_command_leaves_a_report(tmp_path):
+    async with site(tmp_path) as place:
+        place.prepare()
+        async with serve(load(place.path)) as server, hostler.Client(place.url, TOKEN) as client:
+            server.runtime.hub._timing = Timing(hold=0.2, overdue=0.2, slowest=0, loss_grace=5)
+            slot = await (pool := client.pool("small")).acquire("a")
+            freeze = 'read -r pid _ <"$HOSTLER_DIR/state/guest"; kill -STOP "$pid"; sleep 300'
+            with pytest.raises(hostler.MachineLost, match="its guest stopped calling"):
+                await pool.run("a", freeze)
+            (report,) = await until(server.runtime.failures.reports, "the report")
+            assert (report.machine, report.console_problem) == (slot.machine_id, "")
+            assert report.reason == "its guest stopped calling in a command"
 
 
 async def test_get_renews_at_once_so_that_brief_callers_can_hand_a_lease_on(tmp_path):

@@ -84,16 +84,24 @@ class MachineProfileConfig(Settings):
     """Let `user` become root without a password. Default: `true` if the pool has a `user` and a
     `"private"` or `"host"` engine."""
     env: Env = Field(default_factory=dict, repr=False)
-    """Environment variables for runners, jobs, callers' commands, `setup` and `ready_command`.
+    """Environment variables for runners, jobs, callers' commands and the pool's scripts.
     Values are not expanded."""
     recipe: bool | None = None
-    """Install git, Node, Docker and the other usual tools at boot, on Debian or Ubuntu. Default:
-    `true` on clouds."""
+    """Install git, Node, Docker and the other usual tools at boot. Default: `true` on clouds. Other
+    virtual machines, and containers with a `"private"` engine, run it if they lack something that
+    their runner or engine needs."""
+    recipe_mirror: Url | None = None
+    """The URL of a folder that holds the files that the recipe downloads, under their own names.
+    Default: nodejs.org and github.com."""
     setup: Script = Field(default="", repr=False)
     """A shell script, or `"file:PATH"`, that must succeed before a machine is ready. At most 64
     KiB."""
+    on_boot: Script = Field(default="", repr=False)
+    """Like `setup`, but it runs at every boot: after a resume from a stop too, and on a baked
+    image. Start services and mount disks here."""
     ready_command: Script = Field(default="", repr=False)
-    """A shell command that must succeed, as the last step, before a machine is ready."""
+    """A shell command that must succeed, as the last step, before a machine is ready. It runs again
+    after a reboot."""
     tools: Words = ()
     """Programs that jobs need. A machine that lacks one fails before it takes a job."""
     docker: DockerMode | None = None
@@ -125,13 +133,14 @@ class MachineProfileConfig(Settings):
 
     @property
     def needs_root(self) -> bool:
-        changes = self.user or self.recipe or self.setup or self.ca_bundle
+        changes = self.user or self.recipe or self.setup or self.on_boot or self.ca_bundle
         return bool(changes or self.docker == "private")
 
     def machine_profile(self, traits: ProviderTraits) -> MachineProfile:
         stock = traits.stock_images
         docker = self.docker or ("private" if stock else "none")
         recipe = stock if self.recipe is None else self.recipe
+        may_install = self.recipe is None and not stock and not traits.shares_host
         # A virtual machine's guest is root, or becomes root for these. Its jobs should not be.
         as_root = bool(traits.halt_command) and bool(
             stock or recipe or self.user or self.sudo or docker == "private"
@@ -144,18 +153,23 @@ class MachineProfileConfig(Settings):
             sudo=root_anyway if self.sudo is None else self.sudo,
             env=self.env,
             recipe=recipe,
+            recipe_if_needed=may_install and (bool(traits.halt_command) or docker == "private"),
+            recipe_mirror=self.recipe_mirror or "",
             setup=self.setup,
+            on_boot=self.on_boot,
             ready_command=self.ready_command,
             tools=(*self.tools, "sudo") if self.sudo else self.tools,
             docker=docker,
             network=self.network,
             shares_host=traits.shares_host,
+            stock_image=stock,
+            full_mtu=traits.full_mtu,
             becomes_root=as_root and not stock,
         )
 
     def shape(self) -> dict[str, Any]:
         """Return the keys that were set and that shape a machine, for detecting drift."""
-        keys = set(MachineProfileConfig.model_fields) - {"ready_command"}
+        keys = set(MachineProfileConfig.model_fields) - {"ready_command", "recipe_mirror"}
         shape = self.model_dump(include=keys, exclude_defaults=True)
         if self.proxy:
             shape["proxy"] = self.proxy.get_secret_value().rpartition("@")[2].split("://")[-1]

@@ -15,6 +15,7 @@ from hostler.explain import problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, duration, listed, ordinal
+from hostler.guest.protocol import STEPS
 
 DAY = 86400.0
 LIMITS = (Cause.POOL_CAP, Cause.PROVIDER_CAP, Cause.FORGE_CAP, Cause.SHARE_CAP, Cause.RATE_LIMIT)
@@ -182,9 +183,15 @@ def booting(view: View, machine: Machine, subject: str) -> str:
     """Say how far a machine has come, in a clause that begins with `subject`."""
     if machine.state is MachineState.CREATING:
         return f"{subject} was asked of {machine.provider} {view.age(machine.created_at)} ago"
+    step = STEPS.get(view.runtime.hub.step(machine.id))
     if machine.state is MachineState.READY:
-        return f"{subject} is up, and its guest has yet to call again"
+        return f"{subject} is up, and " + (
+            f"is {step}" if step else "its guest has yet to call again"
+        )
     if machine.state is MachineState.RESUMING:
-        return f"{subject} has been resuming for {view.age(machine.since)}"
+        doing = f"{subject} has been resuming for {view.age(machine.since)}"
+        return f"{doing}, and is {step}" if step else doing
     doing = f"{subject} has been booting on {machine.provider} for {view.age(machine.created_at)}"
-    return f"{doing}; it has called home, and is being made ready" if machine.key_digest else doing
+    if not machine.key_digest:
+        return doing
+    return f"{doing}; it has called home, and is {step or 'being made ready'}"

@@ -11,6 +11,7 @@ What goes onto a machine:
 
 - `boot.py`: the boot scripts. Start here.
 - `machine_profile.py`, `bootstrap.py`: a pool's settings, and the script that applies them.
+- `recipe.py`: what is installed on a stock image.
 - `launch.py`: what a forge adapter supplies to start a runner.
 - `scripts.py`: joins the shell files. `sh/tasks.sh` runs tasks in both modes.
 - `relay/`: a proxy in Node between jobs and a shared Docker engine.

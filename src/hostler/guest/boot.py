@@ -1,7 +1,9 @@
 """The boot scripts that providers hand to machines. Each may be run again after a reboot."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from hostler.guest import scripts
 from hostler.guest.bootstrap import network_settings, self_limits
@@ -67,9 +69,10 @@ def one_job(
     """
     profile = profile or MachineProfile()
     launch = launch.hiding(profile.network.secrets)
-    job = f"run runner {shlex.join(scripts.runner_task(f'{RUNNER}job', launch))}\n"
+    job = _run_runner(launch)
     if preparation and preparation.script:
-        job = f"run preparation {shlex.join(scripts.preparation_task(preparation))}\n{job}"
+        task = scripts.preparation_task(replace(preparation, after_reboot=""))  # a reboot halts it
+        job = f"run preparation {shlex.join(task)}\n{job}"
     return (
         _opening(digest(job), assign(halt=halt_command) + self_limits(profile), profile)
         + write("guest.sh", scripts.guest(calls_home=False))
@@ -99,6 +102,22 @@ def downloads(needs: Sequence[Needs], network: Network) -> str:
     steps = "".join(f"(\n{each.script}) || exit\n" for each in needs if each.script)
     warn = "hostler_warn() { :; }\n"  # each machine gives the warning itself
     return steps and _WITHOUT_GUEST + network_settings(network) + warn + scripts.with_fetch(steps)
+
+
+def _run_runner(launch: Launch) -> str:
+    """Return the agentless guest's call for a runner.
+
+    Its credential takes kilobytes, and is both in its script and among the secrets to redact. So
+    it is written once, as a variable.
+    """
+    words = shlex.join(scripts.runner_task(f"{RUNNER}job", launch))
+    words = words.replace(scripts.FOR_OLDER_GUESTS, "", 1)
+    tokens = (s for s in launch.secrets if re.fullmatch(r"[\w+/=.-]{200,}", s, re.ASCII))
+    if longest := max(tokens, key=len, default=""):
+        # The words that hold it have a line break, so each is in single quotes.
+        words = words.replace(longest, "'$hostler_secret'")
+        return f"hostler_secret={longest}\nrun runner {words}\n"
+    return f"run runner {words}\n"
 
 
 def _callback_settings(url: str, pin: str) -> str:

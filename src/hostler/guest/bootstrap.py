@@ -7,6 +7,7 @@ from shlex import join, quote
 
 from hostler.core import job_messages
 from hostler.core.spec import AGENTLESS_CONFIRMATION
+from hostler.guest import recipe
 from hostler.guest.launch import Needs, Preparation
 from hostler.guest.machine_profile import (
     CA_IN_CONTAINERS,
@@ -20,12 +21,14 @@ from hostler.guest.scripts import (
     BAKED,
     BAKED_RUNNERS,
     assign,
+    compact,
     digest,
     exports,
+    functions_for,
     part,
     relay,
-    source,
     with_fetch,
+    without_files,
     write,
 )
 
@@ -33,12 +36,13 @@ TOOL_CACHE = "/opt/hostedtoolcache"
 # hostler's own, explained stop comes first, though it may learn of a job a whole window late.
 MARGIN = 2 * AGENTLESS_CONFIRMATION
 _MAX_SECONDS = 10**9  # seconds that any shell can count
+_ENGINE_WAIT = 120  # the least, in seconds, for an engine that something else starts
+_VARIABLES = """\
+state=${HOSTLER_LOG%/tasks/*} daemon=
+machine=${state%/*}
+export HOSTLER_RUNNERS="${HOSTLER_RUNNERS:-$machine/runners}"
+"""
 _DOCKER_HUB = "https://index.docker.io/v1/"  # as Docker's own config names it
-
-
-def recipe(profile: MachineProfile) -> str:
-    """Return the recipe as a script of its own, to run as root while baking an image."""
-    return f"#!/bin/sh\n{_settings(profile)}\n{source('users.sh')}\n{source('recipe.sh')}\nrecipe\n"
 
 
 def network_settings(network: Network) -> str:
@@ -60,10 +64,15 @@ def one_job_preparation(
 ) -> Preparation:
     """Return the bootstrap script for an agentless machine.
 
-    Boot data is scarce, so the runner is fetched ahead only where machines share the download.
+    Boot data is scarce, so it has only what the machine cannot do without. The runner is fetched
+    ahead only where machines share the download, and Node 24 only for a runner that uses it.
     """
+    uses_node = any("node" in each.usual_tools for each in needs)
+    profile = replace(profile, current_node=uses_node)
     if not profile.shares_host:
         needs = [replace(each, script="") for each in needs]
+    if profile.docker != "private":
+        profile = replace(profile, recipe_if_needed=False)
     return preparation(profile, needs, machine_id)
 
 
@@ -80,16 +89,20 @@ def preparation(
     With `baking`, the machine becomes an image: it keeps the runner and a record of `setup` in
     `BAKED`, and leaves out the steps that belong to each boot.
     """
+    engine = _engine(profile, machine_id, slots)
+    on_boot = "" if baking else _with_interpreter("on_boot", profile.on_boot)
+    ready = "" if baking else _ready_command(profile)
     steps = "".join(
         (
-            *_system(profile),
+            *_system(profile, baking),
             *_profile(profile),
-            *_docker(profile, machine_id, slots),
-            _setup(profile),
+            *_docker(profile),
+            *_around_setup(profile, needs, engine),
+            on_boot,
             *_ca_for_containers(profile),
             *_tools(profile, needs),
             *(_runner_ahead(each.script, profile, baking) for each in needs if each.script),
-            _record_baking(profile) if baking else _ready_command(profile),
+            _record_baking(profile) if baking else ready,
         )
     )
     if not steps:
@@ -102,26 +115,31 @@ def preparation(
         or any(each.script for each in needs)
     ):
         steps += f'for_tasks HOSTLER_RUNNERS "$HOSTLER_RUNNERS"\n{write("enter", part("enter"))}'
-    # A provider may give the guest a PATH without these.
-    start = f"PATH=$PATH:/usr/sbin:/sbin\n{_settings(profile)}{part('users')}{part('prepare')}"
+    first = 'true >"$state/profile"\n'
     if baking:
-        start += f'need_root "to bake an image"\nmkdir -p {BAKED_RUNNERS} || exit 1\n'
+        first += f'need_root "to bake an image"\nmkdir -p {BAKED_RUNNERS} || exit 1\n'
     if not profile.shares_host:  # the host's own image is not the pool's
-        start += f"[ ! -d {BAKED_RUNNERS} ] || HOSTLER_RUNNERS={BAKED_RUNNERS}\n"
-    return Preparation(start + steps, profile.network.secrets)
+        first += f"[ ! -d {BAKED_RUNNERS} ] || HOSTLER_RUNNERS={BAKED_RUNNERS}\n"
+    again = "" if baking else engine + on_boot + ready
+    if again and profile.docker == "private":
+        again = f"{engine}start_docker\n{on_boot}{ready}"
+    return Preparation(
+        _script(profile, first + steps), profile.network.secrets, again and _script(profile, again)
+    )
 
 
-def _settings(profile: MachineProfile) -> str:
-    docker = {"private": "engine", "host": "client"}.get(profile.docker, "")
-    return assign(user=profile.user, sudo="yes" if profile.sudo else "", docker=docker)
+def _script(profile: MachineProfile, steps: str) -> str:
+    # The text of files that the steps write, such as the relay, names no function of ours.
+    functions = compact(functions_for(without_files(steps)))
+    return f"{recipe.SYSTEM_PATH}{_VARIABLES}{recipe.settings(profile)}{functions}{steps}"
 
 
-def _system(profile: MachineProfile) -> Iterator[str]:
+def _system(profile: MachineProfile, baking: bool) -> Iterator[str]:
     trusts = bool(profile.network.ca_bundle) and not profile.shares_host
     if trusts:
-        yield part("trust") + part("system_trust") + "trust_everywhere\n"
+        yield "trust_everywhere\n"
     if profile.recipe:
-        yield part("recipe") + "recipe\n"
+        yield recipe.steps(profile, for_image=baking)
         if trusts:  # the recipe may have brought the system's certificates
             yield "trust_everywhere\n"
     elif profile.user:
@@ -130,31 +148,81 @@ def _system(profile: MachineProfile) -> Iterator[str]:
 
 def _profile(profile: MachineProfile) -> Iterator[str]:
     if profile.user:
-        yield part("switch") + "switch_user\n"
+        yield "switch_user\n"
     if profile.recipe:
         yield f"for_tasks RUNNER_TOOL_CACHE {TOOL_CACHE}\n"
         yield f"for_tasks AGENT_TOOLSDIRECTORY {TOOL_CACHE}\n"
+        # Debian 13 and Amazon Linux keep /tmp in memory, which a large build would fill.
+        yield 'if grep -qs "^[^ ]* /tmp tmpfs" /proc/mounts; then for_tasks TMPDIR /var/tmp; fi\n'
     if profile.env:
         yield f'printf %s {quote(exports(profile.env))} >>"$state/profile"\n'
 
 
-def _docker(profile: MachineProfile, machine_id: str, slots: int) -> Iterator[str]:
-    network = profile.network
-    client = _client_config(network, profile.docker != "none")
-    if client or profile.docker != "none":
-        yield part("docker")
+def _docker(profile: MachineProfile) -> Iterator[str]:
     if profile.docker != "none":
         yield f"describe_engine {profile.docker}\n"
-    if client:
+    if client := _client_config(profile.network, profile.docker != "none"):
         yield f"configure_client {quote(json.dumps(client))}\n"
-    if profile.docker == "private":
-        mirror = network.registry_mirror
-        daemon = json.dumps({"registry-mirrors": [mirror]}) if mirror else ""
-        yield f"{part('private_engine')}start_engine {join((daemon, _service_settings(network)))}\n"
-        yield "await_engine\n"
-    elif profile.docker in SHARED_ENGINE:
-        arguments = join((profile.docker, machine_id, str(slots)))
-        yield f"{relay()}{part('shared_engine')}start_relay {arguments}\n"
+
+
+def _engine(profile: MachineProfile, machine_id: str, slots: int) -> str:
+    """Return shell that starts the relay or, for a private engine, defines `start_docker`."""
+    if profile.docker in SHARED_ENGINE:
+        return f"{relay()}start_relay {join((profile.docker, machine_id, str(slots)))}\n"
+    if profile.docker != "private":
+        return ""
+    network = profile.network
+    # A running engine has read the system's certificates already.
+    start = assign(verb="restart" if network.ca_bundle else "")
+    if not profile.full_mtu:
+        start += "! is_root || fit_mtu\n"
+    if not profile.stock_image:
+        start += "prepare_container\n"
+    if network.registry_mirror:
+        start += (
+            f"set_daemon {quote(json.dumps({'registry-mirrors': [network.registry_mirror]}))}\n"
+        )
+    if network.proxy:
+        start += f"set_service {quote(_service_settings(network))}\n"
+    tries = max(_ENGINE_WAIT, min(profile.boot_timeout, _MAX_SECONDS) / 2)
+    return (
+        f'start_docker() {{\nat_step docker\nif [ -z "$DOCKER_HOST" ]; then\n{start}start_engine\n'
+        f"fi\nawait_engine {tries:.0f}\n}}\n"
+    )
+
+
+def _around_setup(profile: MachineProfile, needs: Sequence[Needs], engine: str) -> Iterator[str]:
+    """Yield `setup` and the engine's start, which comes first unless `setup` must bring it."""
+    private = profile.docker == "private"
+    may_come_late = private and bool(profile.setup or profile.recipe_if_needed)
+    yield engine
+    if may_come_late:
+        yield "late=1\nif has_engine; then late= && start_docker; fi\n"
+    yield _setup(profile)
+    yield from _recipe_if_needed(profile, needs)
+    if private:
+        lack = 'this machine lacks dockerd, which docker = "private" needs; install it in setup'
+        if not (profile.recipe or profile.recipe_if_needed):
+            lack += ", or set recipe = true"
+        yield f"has_engine || fail {quote(lack)}\n"
+        yield (
+            '[ -z "$late" ] || { add_user && start_docker; }\n'
+            if may_come_late
+            else "start_docker\n"
+        )
+
+
+def _recipe_if_needed(profile: MachineProfile, needs: Sequence[Needs]) -> Iterator[str]:
+    """Yield a run of the recipe for a machine that could not do its jobs without it.
+
+    Its failure is left to the checks that follow, since some of what it installs is optional.
+    """
+    tools = _joined(*(each.tools + each.usual_tools for each in needs))
+    checks = [f"look_for {join(tools)}"] * bool(tools)
+    checks += ["has_engine"] * (profile.docker == "private")
+    if profile.recipe_if_needed and checks:
+        yield write("recipe", compact(recipe.for_sudo(profile)))
+        yield f"{' && '.join(checks)} || recipe_as_root\n"
 
 
 def _client_config(network: Network, runs_containers: bool) -> dict[str, object]:
@@ -173,7 +241,7 @@ def _client_config(network: Network, runs_containers: bool) -> dict[str, object]
 
 def _service_settings(network: Network) -> str:
     lines = (f'Environment="{name}={value}"\n' for name, value in network.proxy_env.items())
-    return f"[Service]\n{''.join(lines)}".replace("%", "%%") if network.proxy else ""
+    return f"[Service]\n{''.join(lines)}".replace("%", "%%")
 
 
 def _ca_for_containers(profile: MachineProfile) -> Iterator[str]:
@@ -208,14 +276,11 @@ def _runner_ahead(script: str, profile: MachineProfile, baking: bool) -> str:
         otherwise = 'fail "the runner could not be fetched for the image"'
     if profile.shares_host:  # one machine fetches it while the others wait
         script = f'exec 9<"$HOSTLER_RUNNERS"\nflock 9\n{script}'
-    return f'(\n. "$state/profile"\n{script}) || {otherwise}\n'
+    return f'at_step runner\n(\n. "$state/profile"\n{script}) || {otherwise}\n'
 
 
 def _setup(profile: MachineProfile) -> str:
-    if profile.setup.lstrip().startswith("#!"):
-        script = _pools_script("setup", profile.setup.lstrip(), "")
-    else:
-        script = _pools_script("setup", with_fetch(profile.setup), "sh -e ")
+    script = _with_interpreter("setup", profile.setup)
     if not script or profile.shares_host:
         return script
     return f"grep -qsx {_setup_digest(profile)} {BAKED}/baked || {script}"
@@ -233,6 +298,13 @@ def _record_baking(profile: MachineProfile) -> str:
 
 def _ready_command(profile: MachineProfile) -> str:
     return _pools_script("ready_command", with_fetch(profile.ready_command), "sh ")
+
+
+def _with_interpreter(name: str, text: str) -> str:
+    """Return shell that runs a script with the interpreter on its #! line, or else with `sh -e`."""
+    if text.lstrip().startswith("#!"):
+        return _pools_script(name, text.lstrip(), "")
+    return _pools_script(name, with_fetch(text), "sh -e ")
 
 
 def _pools_script(name: str, text: str, shell: str) -> str:

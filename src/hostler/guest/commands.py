@@ -4,7 +4,6 @@ Nothing here is stored. After a restart, the guest's reports and the returning c
 """
 
 import asyncio
-from collections.abc import Set
 
 from cachetools import FIFOCache
 
@@ -98,9 +97,9 @@ class Commands:
                 self._link.order("stop", name, "now")  # its caller went with a restart or a loss
         self._orphans = self.reported - self.executions.keys() - self._detached.keys()
 
-    def fail(self, why: str, spared: Set[str] = frozenset()) -> None:
-        """End every command but the `spared` with `MachineLost`."""
-        failed = [name for name in self.executions if name not in spared]
+    def fail(self, why: str) -> None:
+        """End every command with `MachineLost`."""
+        failed = list(self.executions)
         self._link.withdraw(lambda words: len(words) > 1 and words[1] in failed)
         for name in failed:
             execution = self.executions.pop(name)

@@ -97,10 +97,23 @@ class GuestHub:
     def outputs(self, machine_id: str) -> dict[str, str]:
         """Return the last output of each runner by name, and the bootstrap script's as ""."""
         session = self._sessions.get(machine_id)
-        return {
+        outputs = {
             "" if task == PREPARATION else task.removeprefix(RUNNER): text
             for task, text in (session.outputs if session else {}).items()
         }
+        if step := self.step(machine_id):
+            outputs[""] = f"{outputs.get('', '')}\nhostler: still {protocol.STEPS[step]}".lstrip()
+        return outputs
+
+    def step(self, machine_id: str) -> str:
+        """Return which of `protocol.STEPS` a machine's bootstrap script is at, or ""."""
+        session = self._sessions.get(machine_id)
+        return session.step if session else ""
+
+    def fail_commands(self, machine_id: str, why: str) -> None:
+        """End a machine's commands at once, since it is known to be lost."""
+        if session := self._sessions.get(machine_id):
+            session.fail_executions(why)
 
     def forget(self, machine_id: str) -> None:
         if session := self._sessions.pop(machine_id, None):
@@ -143,6 +156,7 @@ class GuestHub:
             return protocol.END
         if stream is None:
             return await execution.give_input(piece.number, self._timing.hold)
+        session.output_arrived()
         return await execution.take_output(stream, piece, self._timing.hold)
 
     async def _authenticate(self, identity: Identity) -> tuple[Machine, Session] | None:

@@ -41,6 +41,8 @@ class Preparation:
 
     script: str = field(default="", repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # redacted from stored output
+    # Must succeed in the same way after each later boot. With it, `script` must set $state.
+    after_reboot: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)

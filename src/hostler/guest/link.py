@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from hostler.guest import protocol
 from hostler.guest.protocol import Report
 
+HEADROOM = 4  # a guest may take so many times its recent worst before it is overdue
+DECAY = 0.9  # of that worst time, with each poll
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:
@@ -18,7 +21,8 @@ class Timing:
     overdue: float = 15.0  # from a reply to the next poll
     dropped: float = 2.5  # from noticing a closed connection to the next poll
     ping: float = 5.0
-    loss_grace: float = 30.0  # how long a running command outlives its guest's silence
+    slowest: float = 30.0  # those three grow up to this, for a guest that has been slow lately
+    loss_grace: float = 90.0  # how long commands wait for a lost guest
     # How long a resumable command waits for its caller: after a closed socket, and after a restart.
     reattach: float = 30.0
     return_after_restart: float = 660.0
@@ -27,7 +31,8 @@ class Timing:
 class Link:
     """Delivers orders to one guest. An order is repeated until a report acknowledges it.
 
-    `on_silence` is called when the guest's next poll is overdue.
+    `on_silence` is called when the guest's next poll is overdue. A busy or emulated machine takes
+    seconds from one poll to the next, so each guest's deadline follows its own recent times.
     """
 
     def __init__(self, timing: Timing, on_silence: Callable[[], None]) -> None:
@@ -39,7 +44,22 @@ class Link:
         self._orders: dict[int, tuple[str, ...]] = {}
         self._held: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._released_at: float | None = None  # when its last poll ended
+        self._worst_gap = 0.0
         self.obeyed = 0
+
+    def allowance(self, usual: float) -> float:
+        """Return how long this guest may take for what a quick one does within `usual` seconds."""
+        return max(usual, min(HEADROOM * self._worst_gap, self._timing.slowest))
+
+    def poll_arrived(self) -> None:
+        """Note how long the guest took to poll again, and answer any older poll."""
+        if self._released_at is not None:
+            gap = min(asyncio.get_running_loop().time() - self._released_at, self._timing.slowest)
+            self._worst_gap = max(gap, self._worst_gap * DECAY)
+        self.release()
+        self._released_at = None
+        self._expect_call(self._timing.overdue)
 
     def order(self, *words: str) -> int:
         """Queue an order until the guest acknowledges it, and return its number."""
@@ -47,7 +67,7 @@ class Link:
         self._orders[self._issued] = words
         self.release()
         if self._timer is None:
-            self.expect_call(self._timing.overdue)
+            self._expect_call(self._timing.overdue)
         return self._issued
 
     def order_once(self, *words: str) -> None:
@@ -73,15 +93,16 @@ class Link:
         self._orders = {n: words for n, words in self._orders.items() if n > self.obeyed}
         return True
 
-    async def reply(self) -> bytes:
+    async def reply(self, *, withhold: bool = False) -> bytes:
         """Wait until there is an order or the poll's time is up.
 
-        A newer poll replaces an older one.
+        A newer poll replaces an older one. With `withhold`, the orders wait for a later poll.
         """
         self.release()
-        if self._orders:
-            self.expect_call(self._timing.overdue)
+        if self._orders and not withhold:
+            self._await_next_poll(self._timing.overdue)
         else:
+            self._released_at = None
             held = self._held = asyncio.get_running_loop().create_future()
             # Guests that came back together after a restart drift apart.
             self._set_timer(self._timing.hold * random.uniform(0.8, 1), self.release)
@@ -90,7 +111,7 @@ class Link:
             finally:
                 if self._held is held:  # the server cancelled the handler
                     self.release(self._timing.dropped)
-        return protocol.render_orders(self._series, self._orders.items())
+        return protocol.render_orders(self._series, () if withhold else self._orders.items())
 
     def release(self, next_call_within: float | None = None) -> None:
         """Answer the waiting poll, if any, and start the timer for the next."""
@@ -98,16 +119,20 @@ class Link:
         if held is not None:
             if not held.done():
                 held.set_result(None)
-            self.expect_call(next_call_within or self._timing.overdue)
-
-    def expect_call(self, within: float) -> None:
-        self._set_timer(within, self._silent)
+            self._await_next_poll(next_call_within or self._timing.overdue)
 
     def close(self) -> None:
         self._orders.clear()
         self.release()
         if self._timer is not None:
             self._timer.cancel()
+
+    def _await_next_poll(self, within: float) -> None:
+        self._released_at = asyncio.get_running_loop().time()
+        self._expect_call(within)
+
+    def _expect_call(self, within: float) -> None:
+        self._set_timer(self.allowance(within), self._silent)
 
     def _silent(self) -> None:
         self._timer = None

@@ -64,12 +64,20 @@ class MachineProfile:
     sudo: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     recipe: bool = False
+    recipe_if_needed: bool = (
+        False  # it runs after `setup`, if a runner's tool or dockerd is missing
+    )
+    recipe_mirror: str = ""
+    current_node: bool = True  # False: the distribution's Node will do for the recipe
     setup: str = field(default="", repr=False)
+    on_boot: str = field(default="", repr=False)
     ready_command: str = field(default="", repr=False)
     tools: tuple[str, ...] = ()  # the machine fails without them
     docker: DockerMode = "none"
     network: Network = field(default_factory=Network)
     shares_host: bool = False  # the machine is a process, so nothing outside its home may change
+    stock_image: bool = False  # it is a cloud's virtual machine, and so no container
+    full_mtu: bool = False  # its network's MTU is at least 1500
     becomes_root: bool = False  # through sudo, if the boot script is started as another user
     # For a machine that hostler cannot reach to enforce them.
     max_job_time: float = 21600.0

@@ -34,6 +34,17 @@ AGAIN = b"#hostler again\n"
 END = b"#hostler end\n"
 UNKNOWN = b"#hostler unknown\n"
 
+# What a bootstrap script may be doing, by the name that it reports.
+STEPS = {
+    "packages": "installing packages",
+    "downloads": "downloading Node and Docker's plugins",
+    "docker": "starting Docker",
+    "setup": "running setup",
+    "on_boot": "running on_boot",
+    "runner": "downloading the runner",
+    "ready_command": "running ready_command",
+}
+
 SIGNALS = frozenset({"HUP", "INT", "QUIT", "KILL", "TERM", "USR1", "USR2", "WINCH"})
 
 _NAME = r"[A-Za-z0-9_.-]{1,128}"
@@ -78,6 +89,7 @@ class Report:
     obeyed: int
     tasks: dict[str, TaskReport]
     leases: frozenset[str]  # the directories that callers' commands have used
+    step: str = ""  # of a bootstrap script that runs: one of `STEPS`, or empty
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,14 +132,18 @@ def parse_report(body: bytes, max_lines: int) -> Report:
     series, obeyed = _fields(_DONE, first, "the second line")
     tasks = {}
     leases = set()
+    step = ""
     for line in lines:
+        if line.startswith(b"step "):
+            step = line.removeprefix(b"step ").decode("latin-1")
+            continue
         if line.startswith(b"lease "):
             leases.add(_fields(_LEASE, line, "a lease's line")[0])
             continue
         task, job, code, output = _fields(_TASK, line, "a task's line")
         exit_code = None if code == "-" else int(code)
         tasks[task] = TaskReport(task, job == "1", exit_code, _decode(output, MAX_OUTPUT))
-    return Report(series, int(obeyed), tasks, frozenset(leases))
+    return Report(series, int(obeyed), tasks, frozenset(leases), step if step in STEPS else "")
 
 
 def parse_piece(body: bytes) -> Piece:

@@ -15,8 +15,16 @@ MAX_COMMAND = 4 * 1024 * 1024  # characters of a caller's script, arguments and 
 BAKED = "/opt/hostler"  # what a baked image keeps
 BAKED_RUNNERS = f"{BAKED}/runners"
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# These files of sh/ hold only functions, for the bootstrap script and the recipe.
+_LIBRARY = (
+    *("users", "prepare", "switch", "trust", "system_trust"),
+    *("packages", "recipe", "docker", "private_engine", "shared_engine"),
+)
+_FUNCTION = re.compile(r"(?m)^(?:#.*\n)*(\w+)\(\) (?:\{ .*\}|[{(]\n(?:.*\n)*?[})].*)\n")
+_TRAILING_COMMENT = re.compile(r' # [^"]*$')
+_CONNECTED_ONLY = re.compile(r"(?m)^.* # connected\n")
 # A machine keeps the guest that it booted with, which may be one that sets neither.
-_WORKSPACE = """\
+FOR_OLDER_GUESTS = """\
 [ -n "$HOSTLER_WORK" ] || { export HOSTLER_WORK="$PWD/w" HOSTLER_NOTICE="$PWD/n"; mkdir w; }
 """
 
@@ -43,9 +51,34 @@ def part(name: str) -> str:
 
 
 def compact(text: str) -> str:
-    """Return shell without its indentation, blank lines and comment lines. Boot data is scarce."""
-    lines = (line.strip() for line in text.splitlines())
+    """Return shell without its indentation, blank lines and comments. Boot data is scarce."""
+    lines = (_TRAILING_COMMENT.sub("", line).strip() for line in text.splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
+
+
+@cache
+def _library() -> dict[str, str]:
+    """Return the source of each function in `_LIBRARY`, with the comment above it."""
+    return {m[1]: m[0] for name in _LIBRARY for m in _FUNCTION.finditer(source(f"{name}.sh"))}
+
+
+@cache
+def _calls(function: str) -> frozenset[str]:
+    return _named_in(compact(_library()[function]))
+
+
+def _named_in(script: str) -> frozenset[str]:
+    return frozenset(_library().keys() & re.findall(r"\w+", script))
+
+
+def functions_for(script: str) -> str:
+    """Return the source of the library's functions that a script needs, and of no others."""
+    needed: set[str] = set()
+    found = set(_named_in(script))
+    while found:
+        needed |= found
+        found = {callee for name in found for callee in _calls(name)} - needed
+    return "".join(f"{text}\n" for name, text in _library().items() if name in needed)
 
 
 def assign(**values: str) -> str:
@@ -62,6 +95,11 @@ def write(file: str, text: str) -> str:
     return f"cat >\"$state/{file}\" <<'{end}'\n{text}{end}\n"
 
 
+def without_files(script: str) -> str:
+    """Return the script without the texts that `write` has put in it."""
+    return re.sub(r"(?ms)<<'(END_\w+)'$.*?^\1$", "", script)
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -74,11 +112,12 @@ def fetched_ahead(*release: str) -> str:
 @cache
 def guest(*, calls_home: bool) -> str:
     """Return the whole guest. The stub knows by its last line that a download is complete."""
-    return part("tasks") + part("guest" if calls_home else "one_job") + '"$@" #hostler\n'
+    tasks = source("tasks.sh") if calls_home else _CONNECTED_ONLY.sub("", source("tasks.sh"))
+    return compact(tasks) + part("guest" if calls_home else "one_job") + '"$@" #hostler\n'
 
 
 def runner_script(launch: Launch, slot: int = 0) -> str:
-    return f"export HOSTLER_SLOT={slot}\n{_WORKSPACE}{with_fetch(launch.script)}"
+    return f"export HOSTLER_SLOT={slot}\n{FOR_OLDER_GUESTS}{with_fetch(launch.script)}"
 
 
 def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
@@ -92,6 +131,8 @@ def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
 def preparation_task(preparation: Preparation) -> tuple[str, ...]:
     """Return the arguments of the guest's `start` for the bootstrap script."""
     script, secrets = with_fetch(preparation.script), _to_redact(preparation.secrets)
+    if preparation.after_reboot:
+        script += write("reboot.secrets", secrets) + write("reboot", preparation.after_reboot)
     return PREPARATION, PREPARATION, "TERM", "0", script, "", secrets
 
 

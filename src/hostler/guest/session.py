@@ -5,7 +5,6 @@ Nothing here is stored. After a restart, the guest's next report restores it.
 
 import asyncio
 import secrets
-from collections.abc import Set
 from contextlib import suppress
 from typing import Protocol
 
@@ -47,6 +46,12 @@ class HubRuntime(Protocol):
     def warned(self, machine: Machine, text: str, /) -> None:
         """Report the warnings of a bootstrap script that has succeeded."""
 
+    def reached_step(self, machine: Machine, step: str, /) -> None:
+        """Report that a bootstrap script has come to one of `protocol.STEPS`."""
+
+    def gave_up(self, machine_id: str, /) -> None:
+        """Keep the evidence of a machine whose commands have failed because it is silent."""
+
 
 class Session:
     """What hostler knows of one guest: its runners, its leases, and whether it is reachable."""
@@ -56,6 +61,7 @@ class Session:
         self.pieces = RateLimiter()
         self.commands = Commands(self.link, timing)
         self.outputs: dict[str, str] = {}  # the latest of each running task but commands
+        self.step = ""  # of the bootstrap script, while it runs
         self._machine = machine_id
         self._runtime = runtime
         self._timing = timing
@@ -70,6 +76,7 @@ class Session:
         self._clearing: dict[str, tuple[int, str]] = {}  # by directory: the order, and the lease
         self._revoking: dict[str, Execution | None] = {}  # by directory; None once it is done
         self._loss_timer: asyncio.TimerHandle | None = None
+        self._given_up = False  # the guest has been silent for the whole grace period
 
     def stop_runner(self, task: str, only_if_idle: bool) -> None:
         self._on_record.discard(task)  # so that an end is told again
@@ -101,7 +108,8 @@ class Session:
     def ping(self) -> None:
         """Ask the guest for a fresh call. `GuestSeen` or `GuestLost` follows."""
         loop = asyncio.get_running_loop()
-        deadline = self._ping[1] if self._ping else loop.call_later(self._timing.ping, self._miss)
+        within = self.link.allowance(self._timing.ping)
+        deadline = self._ping[1] if self._ping else loop.call_later(within, self._miss)
         self.link.withdraw(lambda words: words == ("ping",))
         self._ping = self.link.order("ping"), deadline
 
@@ -113,8 +121,7 @@ class Session:
         self._polls.charge(POLLS_A_SECOND * machine.slots, self._changes_in(report))
         if self.link.is_overtaken(report):
             return protocol.AGAIN
-        self.link.release()
-        self.link.expect_call(self._timing.overdue)
+        self.link.poll_arrived()
         self._cancel_loss_timer()
         continuous = self.link.acknowledge(report)
         # A guest that never obeys must not make its orders pile up.
@@ -130,15 +137,32 @@ class Session:
         if self._closed:
             self.link.close()
             raise Unavailable("the guest's session has ended")
-        if self._prepared(machine, report.tasks.get(PREPARATION)):
+        if report.step and report.step != self.step:
+            self._runtime.reached_step(machine, report.step)
+        self.step = report.step
+        preparation = report.tasks.get(PREPARATION)
+        if self._prepared(machine, preparation):
             self._greet()
-        return await self.link.reply()
+        elif self._in_touch:  # it has rebooted, and is getting ready again
+            self._report_loss()
+        # After a reboot, what was ordered before it must wait until the machine is ready.
+        unready = preparation is not None and preparation.exit_code != 0
+        return await self.link.reply(withhold=unready)
+
+    def output_arrived(self) -> None:
+        """Start the grace period again. A machine that sends output is slow, and not dead."""
+        if self._loss_timer is not None:
+            self._cancel_loss_timer()
+            self._start_grace()
+
+    def fail_executions(self, why: str) -> None:
+        self.commands.fail(f"machine {self._machine} was lost: {why}")
 
     def close(self, why: str) -> None:
         self._closed = True
         self._end_ping()
         self._cancel_loss_timer()
-        self._fail_executions(why)
+        self.fail_executions(why)
         self.commands.hand_over()
         self.link.close()
 
@@ -252,26 +276,35 @@ class Session:
     def _lose(self) -> None:
         """Tell the core that the guest is silent.
 
-        Its running commands fail after a grace period.
+        Its commands, started or not, fail only after a grace period, since it may be just slow. If
+        it is dead, its provider mostly says so first: the core asks at once.
         """
-        # A command that is under way may be a job, which a short fault must not end.
-        why = "its guest stopped calling"
-        spared, loss_grace = self.commands.reported, self._timing.loss_grace
-        if self._used is None:  # it may still be waiting for an answer from the hostler before us
-            spared, loss_grace = self.commands.resumable, self._timing.hold + loss_grace
-        self._fail_executions(why, spared)
-        if self.commands.executions and self._loss_timer is None:
-            loop = asyncio.get_running_loop()
-            self._loss_timer = loop.call_later(loss_grace, self._fail_executions, why)
+        if self._given_up:
+            self._give_up()
+        elif self._loss_timer is None:
+            self._start_grace()
+        self._report_loss()
+
+    def _report_loss(self) -> None:
         if self._in_touch is not False:
             self._in_touch = False
             self._runners = {}
             self._runtime.post(GuestLost(self._machine))
 
+    def _start_grace(self) -> None:
+        grace = self._timing.loss_grace
+        if self._used is None:  # it may still be waiting for an answer from the hostler before us
+            grace += self._timing.hold
+        self._loss_timer = asyncio.get_running_loop().call_later(grace, self._give_up)
+
+    def _give_up(self) -> None:
+        self._loss_timer, self._given_up = None, True
+        if self.commands.executions:
+            self._runtime.gave_up(self._machine)
+            self.fail_executions("its guest stopped calling")
+
     def _cancel_loss_timer(self) -> None:
+        self._given_up = False
         if self._loss_timer is not None:
             self._loss_timer.cancel()
             self._loss_timer = None
-
-    def _fail_executions(self, why: str, spared: Set[str] = frozenset()) -> None:
-        self.commands.fail(f"machine {self._machine} was lost: {why}", spared)

@@ -13,7 +13,10 @@ from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions
 _WITH_PRIVATE_ENGINE = ("ec2", "hetzner", "openstack", "proxmox", "qemu")
 # Whoever sets one of these expects jobs to run on the machine itself.
 _OF_THE_MACHINE = (
-    *(("pools", POOL, key) for key in ("docker", "recipe", "setup", "sudo", "tools", "user")),
+    *(
+        ("pools", POOL, key)
+        for key in ("docker", "on_boot", "recipe", "setup", "sudo", "tools", "user")
+    ),
     ("pools", POOL, "labels"),
     ("pools", POOL, "forge", FORGE, "executor"),
     *(("providers", PROVIDER, key) for key in ("create_options", "env", "user", "volumes")),

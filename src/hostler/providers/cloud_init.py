@@ -120,7 +120,7 @@ def within(limit: int, data: bytes, *, may_compress: bool = False) -> bytes:
     Raise `Misconfigured` if it is over `limit` bytes.
     """
     if len(data) > limit and may_compress:
-        data = gzip.compress(data, mtime=0)
+        data = _gzipped(data)
     if len(data) > limit:
         how = " when compressed" if may_compress else ""
         raise Misconfigured(
@@ -128,6 +128,14 @@ def within(limit: int, data: bytes, *, may_compress: bool = False) -> bytes:
             "move some of `user_data` into the image, or behind an #include"
         )
     return data
+
+
+def _gzipped(data: bytes) -> bytes:
+    """Compress each long run of base64, such as a credential, in a block with codes of its own."""
+    packer = zlib.compressobj(9, wbits=zlib.MAX_WBITS + 16)
+    pieces = re.split(rb"([A-Za-z0-9+/=]{500,})", data)
+    blocks = b"".join(packer.compress(piece) + packer.flush(zlib.Z_BLOCK) for piece in pieces)
+    return blocks + packer.flush()
 
 
 def _digest(text: str) -> str:

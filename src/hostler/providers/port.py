@@ -71,6 +71,7 @@ class ProviderTraits:
     # Its machines are virtual ones from stock cloud images, and the boot script runs as root. A
     # pool then defaults to the recipe, an unprivileged user and a private engine.
     stock_images: bool = False
+    full_mtu: bool = False  # no network of its machines has an MTU below 1500
     closes_metadata: bool = False  # it has `close_metadata`
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
     reads_lag: bool = True  # False: once a create has returned, every read shows its machine

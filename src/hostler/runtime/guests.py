@@ -7,13 +7,15 @@ from hostler.config.own_certificate import OwnCertificate
 from hostler.core import actions as do
 from hostler.core.engine import Core
 from hostler.core.events import Event, RunnerReported
-from hostler.core.model.records import Machine, MachineState
+from hostler.core.model.reasons import Reason
+from hostler.core.model.records import Ending, Lease, LeaseState, Machine, MachineState
 from hostler.core.reports import RunnerRef
 from hostler.errors import Misconfigured
 from hostler.guest import boot
 from hostler.guest.bootstrap import one_job_preparation, preparation
 from hostler.guest.hub import GuestHub
 from hostler.guest.launch import Launch, Preparation
+from hostler.guest.protocol import STEPS
 from hostler.runtime.failures.collector import FailureCollector
 from hostler.runtime.logs.logger import Logger, describe
 from hostler.runtime.metadata import MetadataGate
@@ -59,6 +61,14 @@ class GuestService:
     def warned(self, machine: Machine, text: str) -> None:
         self.failures.warn(machine, text)
 
+    def reached_step(self, machine: Machine, step: str) -> None:
+        message = f"getting ready: {STEPS[step]}"
+        self._logger.info("machine.preparing", message, pool=machine.pool, machine=machine.id)
+
+    def gave_up(self, machine_id: str) -> None:
+        if machine := self.machine(machine_id):
+            self.failures.keep(machine, Reason.OTHER(text="its guest stopped calling in a command"))
+
     def boot_script(self, create: do.CreateMachine, setup: Setup) -> str:
         """Return a new machine's boot script: the guest or, if agentless, its one runner."""
         machine = create.machine
@@ -99,6 +109,11 @@ class GuestService:
         self.metadata.changed(machine)
         if machine.state in (MachineState.DELETING, MachineState.GONE):
             self.hub.forget(machine.id)
+
+    def lease_changed(self, lease: Lease) -> None:
+        """Fail the commands of a lost lease, which would otherwise wait for the guest's return."""
+        if lease.ending is Ending.LOST and lease.state is LeaseState.HELD:
+            self.hub.fail_commands(lease.machine, self._logger.redact(lease.reason.summary))
 
     def _launch(self, forge: str, runner: RunnerRef) -> Launch | None:
         """Ask the forge how to start a runner. Return None if its adapter raises."""

@@ -15,7 +15,7 @@ from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestComma
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
 from hostler.core.model.problem_keys import ProblemKind
-from hostler.core.model.records import Machine, Record
+from hostler.core.model.records import Lease, Machine, Record
 from hostler.errors import StateError
 from hostler.forges.port import Forge
 from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
@@ -268,6 +268,9 @@ class Runtime:
                 self._guests.command(action)
             elif isinstance(action, Advertise):
                 self._advertise(action)
+        for record in step.records:  # first, since they say why a machine that goes was lost
+            if isinstance(record, Lease):
+                self._guests.lease_changed(record)
         for record in step.records:
             if isinstance(record, Machine):
                 self._guests.changed(record)

@@ -16,7 +16,7 @@ RUNNER = "/opt/fake/runner"
 BAKERS_CONFIG = """
 server = { url = "https://hostler.invalid:8470", listen = ":8470" }
 providers.box.kind = "docker"
-pools.small = { user = "garm", sudo = true }
+pools.small = { user = "garm", sudo = true, recipe_mirror = "http://127.0.0.1:9" }
 """
 
 
@@ -49,12 +49,12 @@ class Debian:
             self.engine.provider_config() | {"image": image, "volumes": volumes, "env": {}} | keys
         )
 
-    def run(self, image, script):
+    def run(self, image, script, network="host"):
         body = {
             "Image": image,
             "Cmd": ["/bin/sh", "-c", script],
             "Tty": True,
-            "HostConfig": {"NetworkMode": "host"},
+            "HostConfig": {"NetworkMode": network, "Binds": [f"{self.fake}:/opt/fake:ro"]},
         }
         path = f"/containers/{self.engine.call('POST', '/containers/create', body)['Id']}"
         self.engine.call("POST", f"{path}/start")

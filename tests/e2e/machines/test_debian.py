@@ -5,14 +5,18 @@ One file, so that one worker bakes the image once.
 
 import asyncio
 import base64
+import io
 import json
+import platform
 import re
+import tarfile
 from dataclasses import replace
+from hashlib import sha256
 from shlex import quote
 
 import pytest
 
-from hostler.guest import boot
+from hostler.guest import boot, recipe, scripts
 from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch, Needs
 from hostler.guest.machine_profile import MachineProfile, Network
@@ -92,9 +96,12 @@ async def report_of(project, hostler, script):
     return json.loads(base64.b64decode(log.partition("REPORT ")[2].split()[0]))
 
 
-def test_the_recipe_installs_what_jobs_expect_and_a_second_run_changes_nothing(debian, baked):
-    assert "installing" in baked.output and " curl" not in baked.output.splitlines()[0]
-    again = debian.run(BAKED, debian.recipe)
+def test_the_recipe_installs_what_jobs_expect_and_finds_nothing_to_do_at_boot(debian, baked):
+    assert " curl" not in re.search("installing .*", baked.output)[0]
+    assert "warning: the recipe could not install Node 24 from http://127.0.0.1:9" in baked.output
+    profile = MachineProfile(user="garm", sudo=True, recipe=True, docker="private")
+    steps = recipe.steps(profile, for_image=False)
+    again = debian.run(BAKED, recipe.settings(profile) + scripts.functions_for(steps) + steps)
     assert (again.code, again.output) == (0, "")
     assert not debian.engine.call("GET", f"/containers/{again.container}/changes")
     there = debian.run(
@@ -165,6 +172,7 @@ def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debi
         printf %s {ca_alone} >3.sh; sh 3.sh >out || {{ cat out; exit 1; }}
         cat /etc/systemd/system/docker.service.d/hostler.conf; echo @@@
         for file in /etc/docker/daemon.json systemctl job; do cat $file; echo @@@; done""",
+        "none",  # so that this host's MTU has no say
     )
     assert ran.code == 0, ran.output
     service, daemon, systemctl, seen, _ = ran.output.split("@@@\n")
@@ -241,3 +249,92 @@ def test_a_baked_machine_skips_the_setup_and_the_download_that_its_image_has_had
     script += boots(profile) + boots(replace(profile, env={"VERSION": "2"}))
     ran = debian.run(STOCK, f"cd /tmp; {script}cat steps")
     assert ran.output.split() == ["1", "setup", "fetched", "0", "ready", "0", "setup", "ready", "0"]
+
+
+def one_job(job, profile, needs=()):
+    """Shell that boots an agentless guest."""
+    script = boot.one_job(Launch(job, "true"), "", preparation(profile, needs), profile)
+    return f"printf %s {quote(script)} >/tmp/boot.sh; sh /tmp/boot.sh"
+
+
+@pytest.fixture
+def mirror(debian, monkeypatch):
+    """Stand-ins for the recipe's downloads, pinned in their place."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        for name in ("bin/node", "include/node/node.h", "lib/node_modules/npm/package.json"):
+            entry, text = tarfile.TarInfo(f"node-v24/{name}"), b"#!/bin/sh\necho v24.19.0\n"
+            entry.size, entry.mode = len(text), 0o755
+            tar.addfile(entry, io.BytesIO(text))
+    plugin = b'#!/bin/sh\necho \'{"SchemaVersion": "0.1.0", "Vendor": "mirror"}\'\n'
+    for each in (recipe.NODE, *recipe.PLUGINS):
+        name = each.files[platform.machine()][0]
+        data = archive.getvalue() if each is recipe.NODE else plugin
+        (debian.fake / name).write_bytes(data)
+        monkeypatch.setitem(each.files, platform.machine(), (name, sha256(data).hexdigest()))
+    return "file:///opt/fake"
+
+
+def test_an_old_node_is_replaced_and_docker_gets_its_plugins_if_their_digests_match(
+    debian, baked, mirror
+):
+    script = recipe.recipe(MachineProfile(docker="private", recipe_mirror=mirror))
+    (debian.fake / recipe.PLUGINS[0].files[platform.machine()][0]).write_text("tampered")
+    looks = "hash -r; node -v; docker compose version; ls /usr/local/lib/docker/cli-plugins"
+    ran = debian.run(BAKED, f"node -v; ({script}); {looks}")
+    first, *said, node, compose, plugins = ran.output.splitlines()
+    assert (first[:4], node, plugins) == ("v18.", "v24.19.0", "docker-compose")
+    assert '"Vendor": "mirror"' in compose
+    warnings = [line for line in said if "warning" in line]
+    assert warnings == [
+        f"hostler: warning: the recipe could not install docker buildx from {mirror}"
+    ]
+
+
+def test_the_recipe_masks_background_updates_and_waits_for_the_lock_of_apts_lists(debian, baked):
+    """The lock is held until apt has been turned away more often than a failure is retried."""
+    holder = (
+        "import fcntl, time; fcntl.lockf(lock := open('/var/lib/apt/lists/lock', 'w'), 2)\n"
+        "open('/tmp/calls', 'w')\n"
+        "while open('/tmp/calls').read().count('update') < 5: time.sleep(0.05)"
+    )
+    ran = debian.run(
+        BAKED,
+        f"""mkdir -p /var/lib/apt/lists; python3 -c {quote(holder)} &
+        until [ -e /tmp/calls ]; do sleep 0.1; done
+        cd /usr/local/bin
+        printf '#!/bin/sh\\necho "$@" >>/tmp/calls; exec /usr/bin/apt-get "$@"' >apt-get
+        ln -s /bin/true sleep; chmod +x apt-get; dpkg -P unzip
+        ({debian.recipe}) >/tmp/out || cat /tmp/out; echo @; command -v unzip
+        systemctl is-enabled apt-daily.timer apt-daily-upgrade.timer
+        apt-config dump DPkg::Lock::Timeout""",
+    )
+    assert ran.output.endswith('@\n/usr/bin/unzip\nmasked\nmasked\nDPkg::Lock::Timeout "300";\n')
+
+
+def test_a_machine_with_no_recipe_runs_it_through_sudo_only_if_it_lacks_a_runners_tool(
+    debian, baked
+):
+    profile = MachineProfile(recipe_if_needed=True)
+    job = one_job("command -v jq", profile, [Needs(usual_tools=("git",))])
+    lacking = one_job("command -v jq", profile, [Needs(usual_tools=("jq",))])
+    ran = debian.run(
+        BAKED, f"dpkg -P jq; su garm -c {quote(job)}; echo @@@; su garm -c {quote(lacking)}"
+    )
+    without, with_it = ran.output.split("@@@")
+    assert "installing" not in without and "exited with code 127" in without
+    assert "installing jq" in with_it and "/usr/bin/jq\n" in with_it and "warning" not in with_it
+
+
+def test_an_engine_may_come_from_setup_and_its_lack_is_put_down_to_the_real_cause(debian):
+    no_apt = "rm /usr/bin/apt-get; mkdir -p /opt/hostler; touch /opt/hostler/downloads\n"
+    profile = MachineProfile(recipe=True, docker="private")
+    ran = debian.run(STOCK, no_apt + one_job("true", profile), "none")
+    assert "this machine has no apt, dnf, zypper or apk" in ran.output
+    assert 'lacks dockerd, which docker = "private" needs; install it in setup\n' in ran.output
+    setup = """cd /usr/local/bin; echo 'touch /tmp/up; exec sleep 600' >dockerd
+        echo 'test -e /tmp/up' >docker; chmod +x docker dockerd"""
+    ran = debian.run(
+        STOCK, no_apt + one_job("docker version", replace(profile, setup=setup)), "none"
+    )
+    assert ran.code == 0, ran.output

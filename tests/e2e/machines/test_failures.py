@@ -157,3 +157,19 @@ async def test_a_failure_report_is_read_with_no_hostler_running(add_pool):
     shown = await pool.hostler.command("logs", "--last")
     await pool.hostler.start()
     assert "\n  last words\n" in shown.stdout
+
+
+async def test_the_log_status_and_why_say_which_step_a_machine_is_at(add_pool, tmp_path):
+    waits = f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    pool = await add_pool(on_boot=waits)
+    (job,), hostler = pool.queue(), pool.hostler
+    (entry,) = await hostler.until(lambda: pool.logged("machine.preparing"), "the step")
+    name = entry["machine"]
+    assert entry["message"] == "getting ready: running on_boot"
+    assert [m["step"] for m in (await hostler.status())["machines"] if m["id"] == name] == [
+        "on_boot"
+    ]
+    for arguments in (["status"], ["why", name], ["logs", name]):
+        assert "running on_boot" in " ".join((await command(hostler, *arguments)).stdout.split())
+    (tmp_path / "go").touch()
+    await hostler.until(lambda: job.done, "the job")

@@ -8,7 +8,7 @@ import click
 from hostler.cli.support.options import config_option, json_option
 from hostler.config import load
 from hostler.config.machine_profile import MachineProfileConfig
-from hostler.guest.bootstrap import recipe
+from hostler.guest.recipe import recipe
 from hostler.providers.port import ProviderTraits
 from hostler.util.text import printable
 
@@ -21,7 +21,7 @@ _CLOUD = ProviderTraits(halt_command="halt", stock_images=True)
 @config_option
 @json_option
 def command(pool: str | None, config_path: Path, as_json: bool) -> None:
-    """Print the script that installs what jobs need on Debian or Ubuntu.
+    """Print the script that installs what jobs need.
 
     Run it as root in the image that you are baking. It holds no secret, and with no --pool it
     needs no config.

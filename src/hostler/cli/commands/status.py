@@ -17,6 +17,7 @@ from hostler.cli.support.options import config_option, json_option
 from hostler.cli.support.tables import rough_duration, table
 from hostler.config import Config
 from hostler.errors import HostlerError
+from hostler.guest.protocol import STEPS
 from hostler.util.text import printable
 
 MAX_MACHINES = 40  # in the table; --json has them all
@@ -120,7 +121,7 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
                     m["pool"],
                     m["state"],
                     age(m),
-                    ", ".join(runners.get(m["id"], [m["reason"]])),
+                    ", ".join(runners.get(m["id"], [STEPS.get(m["step"], m["reason"])])),
                 )
                 for m in machines[:MAX_MACHINES]
             ),

@@ -131,7 +131,8 @@ def _releasing(state: State, lease: Lease, machine: Machine) -> None:
     """Have the guest clear the slot. If it cannot, the machine is drained."""
     if machine.state in ASLEEP:
         return  # it is being woken for this
-    if machine.silent or _overdue(state, lease, lease.since, CLEAR_TIMEOUT):
+    # A silent guest gets the whole time too, since removing a job's files can be what slows it.
+    if _overdue(state, lease, lease.since, CLEAR_TIMEOUT):
         draining.drain(state, machine, Reason.SLOT_STUCK())
         mutations.end_lease(state, lease, Reason.SLOT_NOT_CLEARED(), lease.outcome)
     elif not lease.command_sent:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Docker for jobs. It follows prepare.sh.
+# Docker for jobs.
 # shellcheck disable=SC2154
 
 # put_json FILE MODE JSON: like `put`, but the file's other keys stay.
@@ -32,23 +32,6 @@ describe_engine() {
     }' /etc/hosts)"
 }
 
-engine_answers() {
-  if has docker; then docker version >/dev/null 2>&1; return; fi
-  socket=${DOCKER_HOST:-unix:///var/run/docker.sock}
-  case $socket in unix://*) [ -S "${socket#unix://}" ] ;; esac
-}
-
-await_engine() {
-  waited=0
-  until engine_answers; do
-    if [ "$((waited += 1))" -gt 120 ] || { [ -n "$daemon" ] && ! kill -0 "$daemon" 2>/dev/null; }; then
-      [ -z "$daemon" ] || tail -n 15 "$state/dockerd.log"
-      fail "no Docker engine answers at ${DOCKER_HOST:-/var/run/docker.sock}"
-    fi
-    sleep 1
-  done
-}
-
 # No setting of Docker's adds a file to every container, so its command is wrapped.
 wrap_client() {
   real=$(command -v docker) || return 0
@@ -60,4 +43,3 @@ wrap_client() {
   # shellcheck disable=SC2016
   echo 'export PATH="${HOSTLER_CA_BUNDLE%/*}/bin:$PATH"' >>"$state/profile"
 }
-daemon=

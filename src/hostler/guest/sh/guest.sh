@@ -4,14 +4,15 @@
 # shellcheck disable=SC2154,SC2034 # variables are shared with tasks.sh
 
 # send ROUTE FILE: become the client that posts FILE and leaves the answer in FILE.reply. The key is
-# in the body because wget takes headers only as arguments, which every process can read.
+# in the body because wget takes headers only as arguments, which every process can read. curl's
+# time to connect includes the TLS handshake, which takes a busy machine many seconds.
 send() {
   rm -f "$2.reply"
   if command -v curl >/dev/null; then
-    exec curl -qfsS --connect-timeout 5 -m 70 ${pinned_key:+-k --pinnedpubkey "$pinned_key"} \
+    exec curl -qfsS --connect-timeout 20 -m 90 ${pinned_key:+-k --pinnedpubkey "$pinned_key"} \
       -H Expect: --data-binary "@$2" "$url/$1" >"$2.reply"
   fi
-  exec timeout 70 wget -q -O - --post-file "$2" "$url/$1" >"$2.reply"
+  exec timeout 90 wget -q -O - --post-file "$2" "$url/$1" >"$2.reply"
 } 2>"$2.error"
 
 # Sets $answer from a reply's first line, unless a proxy or a portal wrote that.
@@ -168,6 +169,9 @@ report() {
     [ ! -e "$t/job" ] || job=1
     echo "task $id $job ${code:--} $output"
   done
+  if [ ! -s "$state/tasks/p/exit" ] && read -r step <"$state/tasks/p/step"; then
+    echo "step $step"
+  fi 2>/dev/null
   for lease in "$work"/l.*; do
     [ ! -e "$lease" ] || echo "lease ${lease##*/}"
   done
@@ -218,14 +222,32 @@ let_jobs_end() {
   while holds "$state"/tasks/[rc].* && may_wait; do nap 0.2; done
 }
 
+# The guest takes 10 less than it was started with, and each task 10 more than the guest. So it runs
+# ahead of jobs even where it may not raise its own priority.
+add_niceness() {
+  read -r stat </proc/$$/stat
+  # shellcheck disable=SC2086
+  set -- "$1" ${stat##*) }
+  renice "$((${18} + $1))" -p $$
+} >/dev/null 2>&1
+
+# What the bootstrap script started is gone after a reboot. It leaves a script to bring that back.
+prepare_again() {
+  [ -s "$state/reboot" ] && ! alive "$state/tasks/p/keeper" || return 0
+  rm -rf "$state/tasks/p"
+  start p p TERM 0 "$(cat "$state/reboot")" '' "$(cat "$state/reboot.secrets")"
+}
+
 serve() {
   take_charge
+  add_niceness -10
   if [ ! -s "$state/identity" ]; then
     unset token # in case the environment exports that name
     read -r machine token <"$state/token"
     echo "$machine $(random)$(random) $token" >"$state/identity"
     sync "$state/identity" "$state" 2>/dev/null
   fi
+  prepare_again
   series=- obeyed=0 failures=0 silence=0 poll=$state/poll
   while :; do
     woke=
@@ -252,7 +274,7 @@ serve() {
     failures=$((failures + 1))
     # One call counts for no more than it can take, so time spent frozen is not silence.
     took=$(($(date +%s) - began))
-    silence=$((silence + (took < 0 || took > 80 ? 5 : took)))
+    silence=$((silence + (took < 0 || took > 100 ? 5 : took)))
     [ "$silence" -lt "$patience" ] || wind_down "no answer from $url for $silence s"
   done
 }

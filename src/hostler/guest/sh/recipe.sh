@@ -1,20 +1,15 @@
 #!/bin/sh
-# Installs what runners and common actions expect on Debian or Ubuntu, and skips what is there.
-# It follows users.sh and the lines that set $user, $sudo and $docker.
-# shellcheck disable=SC2154,SC2086
-
-lacks_library() { ! PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -qF "$1."; }
-offered() { apt-cache policy "$1" 2>/dev/null | grep -q 'Candidate: [0-9]'; }
+# Installs what runners and common actions expect, and skips what is there. `recipe.py` calls these,
+# and sets $user, $sudo and $docker.
+# shellcheck disable=SC2154,SC2015
 
 missing_packages() {
-  [ -s /etc/ssl/certs/ca-certificates.crt ] || echo ca-certificates
-  for pair in bash curl git gzip jq node:nodejs tar unzip xz:xz-utils zstd; do
-    has "${pair%:*}" || echo "${pair#*:}"
-  done
-  [ -z "$sudo" ] || has sudo || echo sudo
-  # GitHub's runner is a .NET program.
-  for pair in libicuuc:libicu libkrb5:libkrb5-3 libssl:openssl libz:zlib1g; do
-    if lacks_library "${pair%:*}"; then echo "${pair#*:}"; fi
+  [ -s /etc/ssl/certs/ca-certificates.crt ] || [ -s /etc/ssl/ca-bundle.pem ] ||
+    [ -s /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem ] || echo ca-certificates
+  for each in bash curl git gzip jq tar unzip xz zstd ${sudo:+sudo}; do has "$each" || echo "$each"; done
+  # GitHub's runner is a .NET program, for glibc only.
+  for pair in libicuuc:libicu libkrb5:krb5 libssl:openssl libz:zlib; do
+    has apk || ldconfig -p | grep -qF "${pair%:*}." || echo "${pair#*:}"
   done
   case $docker in
   engine) has dockerd && has docker || echo docker ;;
@@ -22,47 +17,35 @@ missing_packages() {
   esac
 }
 
-# Releases differ in how they number and split these.
-real_names() {
-  for package in "$@"; do
-    case $package in
-    libicu) apt-cache pkgnames libicu | grep -E '^libicu[0-9]+$' | sort | tail -n 1 ;;
-    docker)
-      [ "$docker" = client ] && offered docker-cli || echo docker.io
-      for part in docker-cli docker-buildx docker-compose-v2; do
-        if offered "$part"; then echo "$part"; fi
-      done
-      ;;
-    *) echo "$package" ;;
-    esac
+# get_node URL SHA256. Gitea's and Forgejo's runners start every action with the Node on the PATH,
+# and current actions need version 24. Its builds are for glibc.
+get_node() (
+  case $(node -v 2>/dev/null) in v2[4-9].* | v[3-9][0-9].*) exit ;; esac
+  has apk && exit
+  at_step downloads
+  trap 'rm -rf "$scratch"' EXIT
+  is_root && scratch=$(mktemp -d /usr/local/node.XXXXXX) && cd "$scratch" && hostler_fetch "$@" node &&
+    tar -xzof node --strip-components 1 && bin/node -v >/dev/null &&
+    rm -rf ../lib/node_modules/npm ../include/node && cp -alf bin include lib .. ||
+    hostler_warn "the recipe could not install Node 24 from ${1%/*}, so some actions will fail"
+)
+
+# get_plugin NAME URL SHA256, where the distribution has none.
+get_plugin() {
+  for each in /usr/local/lib /usr/local/libexec /usr/lib /usr/libexec; do
+    [ ! -e "$each/docker/cli-plugins/docker-$1" ] || return 0
   done
+  at_step downloads
+  file=/usr/local/lib/docker/cli-plugins/docker-$1
+  is_root && mkdir -p "${file%/*}" && hostler_fetch "$2" "$3" "$file" && chmod 755 "$file" ||
+    hostler_warn "the recipe could not install docker $1 from ${2%/*}"
 }
 
-install_packages() {
-  export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-  apt="apt-get -qq -y -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 -o Acquire::Retries=2"
-  # A new cloud machine's own first update may hold a lock that apt does not wait for.
-  for pause in 0 5 20; do
-    sleep "$pause"
-    # shellcheck disable=SC2046
-    $apt update && $apt install --no-install-recommends $(real_names "$@") && return
-  done
-  return 1
-}
-
-recipe() {
-  if ! has apt-get; then
-    echo "hostler: this is not Debian or Ubuntu, so the recipe installs nothing"
-  elif wanted=$(missing_packages | tr '\n' ' ') && [ -n "$wanted" ]; then
-    need_root "to install $wanted"
-    echo "hostler: installing $wanted"
-    (install_packages $wanted) </dev/null || fail "could not install $wanted"
-  fi
-  add_user
+make_tool_cache() {
   if [ ! -d /opt/hostedtoolcache ]; then
     need_root "to make /opt/hostedtoolcache"
     install -d -o "${user:-root}" /opt/hostedtoolcache || exit 1
-  elif [ -n "$user" ] && [ "$(id -u)" = 0 ]; then
+  elif [ -n "$user" ] && is_root; then
     # The image may have been baked for another user. Actions add tools, and versions of them.
     find /opt/hostedtoolcache -maxdepth 1 -type d ! -user "$user" -exec chown "$user" {} + || true
   fi

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts the relay between jobs and an engine that others use too. It follows docker.sh.
+# Puts the relay between jobs and an engine that others use too.
 # shellcheck disable=SC2154,SC2016
 
 # start_relay MODE MACHINE_ID SLOTS. One more socket is for the pool's own scripts.
@@ -12,6 +12,7 @@ start_relay() {
   # A socket's path may have only about 100 bytes.
   [ "${#sockets}" -lt 90 ] || sockets=$(mktemp -d /tmp/hostler-docker.XXXXXX)
   mkdir -p "$sockets" && chmod 700 "$sockets" || exit 1
+  rm -f "$sockets"/[0-9]* # from before a reboot
   [ ! -s "$state/owner" ] || chown "$user" "$sockets"
   setsid "$node" "$state/relay/main.js" serve "$2" "$(($3 + 1))" "$sockets" "$1" \
     </dev/null >"$state/relay.log" 2>&1 &

@@ -2,7 +2,7 @@
 # Fetches the guest from hostler, once: a machine keeps the guest that it got. It follows state_dir.sh.
 # shellcheck disable=SC2154
 
-get() { curl -qfsS --connect-timeout 5 -m 30 "$@" "$url/guest.sh"; }
+get() { curl -qfsS --connect-timeout 20 -m 30 "$@" "$url/guest.sh"; }
 
 # With another key than the pinned one, a CA must vouch for it, as for a proxy or a `tls_cert`.
 download() {

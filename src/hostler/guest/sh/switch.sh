@@ -1,5 +1,5 @@
 #!/bin/sh
-# Has the guest run runners and commands as $user. It follows prepare.sh.
+# Has the guest run runners and commands as $user.
 # shellcheck disable=SC2154
 
 switch_user() {

@@ -1,9 +1,9 @@
 #!/bin/sh
-# For apt, and whatever else reads only the system's certificates. It follows trust.sh.
+# For apt, and whatever else reads only the system's certificates.
 # shellcheck disable=SC2154
 
 trust_everywhere() {
-  [ "$(id -u)" = 0 ] || return 0
+  is_root || return 0
   if has update-ca-certificates; then
     put /usr/local/share/ca-certificates/hostler.crt 644 <"$state/ca.pem" && update-ca-certificates
   elif has update-ca-trust; then

@@ -8,8 +8,10 @@
 #   keeper pid             stamps of the process that waits for it, and of its main process
 #   job                    the probe has succeeded
 #   after                  run once a runner has ended, if the pool has such a step
-#   warnings               the warnings of a bootstrap script that succeeds
+#   step warnings          what a bootstrap script is doing, and its warnings
 #   exit output            it has ended, with all that it started
+#
+# An agentless guest goes without the lines that end in "# connected".
 # shellcheck disable=SC2154 # these come from the settings files
 
 self=$0
@@ -102,11 +104,20 @@ has_job() {
     true >"$t/job"
 } 2>/dev/null
 
+# Sets $now, in hundredths of a second.
+read_clock() { read -r now _ </proc/uptime && now=$((${now%.*} * 100 + 1${now#*.})); }
+
+# A probe forks, so on a slow machine the pauses grow to leave the processor to the runner.
 watch_for_job() {
   looks=0
-  until has_job; do
-    looks=$((looks + 1))
-    if [ "$looks" -lt 100 ]; then nap 0.2; else sleep 1; fi
+  until read_clock; began=$now; has_job; do
+    read_clock
+    pause=$(((now - began) / 10))
+    if [ "$pause" = 0 ] && [ "$((looks += 1))" -lt 100 ]; then
+      nap 0.2
+    else
+      sleep "$((pause < 5 ? pause + 1 : 5))"
+    fi
     alive "$t/keeper" || return
   done
   notify
@@ -173,11 +184,11 @@ finish() {
     [ ! -s "$t/after" ] || timeout 60 sh "$t/after"
     for each in "$work/$id" "$work/$id.notice" "$workspace"; do remove "$each"; done
     ;;
-  c.*) reap "$2" ;;
+  c.*) reap "$2" ;; # connected
   esac
   [ ! -d "$work/$id.own" ] || rm -rf "$work/$id.own"
   # shellcheck disable=SC2086
-  [ -z "$senders" ] || wait $senders
+  [ -z "$senders" ] || wait $senders # connected
   if [ -f "$t/1" ] && [ -f "$t/secrets" ]; then last_output '' >"$t/output"; fi
   if [ "$id$1" != p0 ]; then
     rm -f "$t/1"
@@ -193,10 +204,11 @@ finish() {
 become() {
   load "$1"
   case $id in
-  c.*) exec <"$t/0" >"$t/1" 2>"$t/2" ;;
+  c.*) exec <"$t/0" >"$t/1" 2>"$t/2" ;; # connected
   *) exec >>"$t/1" 2>&1; export HOSTLER_LOG="$t/1" ;;
   esac
   stamp "$t/pid"
+  add_niceness 10 # connected
   cd "$cwd" || exit 126
   export "$marker=1"
   if [ -n "$workspace" ]; then
@@ -223,7 +235,10 @@ keep() {
     while alive "$t/pid"; do sleep 1; done
     code=137
   else
-    case $id in c.*) connect_streams ;; *) kills=$(oom_kills) ;; esac
+    case $id in
+    c.*) connect_streams ;; # connected
+    *) kills=$(oom_kills) ;;
+    esac
     setsid sh "$self" become "$id"
     code=$?
   fi
@@ -308,7 +323,12 @@ take_charge() {
   stamp "$state/guest"
   # The extra subshell keeps $! as it is.
   trap '[ -n "$closing" ] || (close_down &); closing=1 halt=; wake' TERM
-  mkdir -p "$state/tasks" "$state/ended" "$work"
+  mkdir -p "$state/tasks" "$work"
+  mkdir -p "$state/ended" # connected
+  # Tasks must not pass for the service that booted the guest, nor have its 1,024 open files.
+  unset NOTIFY_SOCKET INVOCATION_ID JOURNAL_STREAM
+  # shellcheck disable=SC3045 # every shell that we run on has -H, -S and -n
+  [ "$(ulimit -Sn)" -ge 65536 ] || ulimit -Sn 65536 2>/dev/null || ulimit -Sn "$(ulimit -Hn)"
   for tool in setsid base64 cut dd grep mkfifo od sort tail tr wc; do
     command -v "$tool" >/dev/null || { say "this machine lacks $tool"; halt_machine 1; }
   done

@@ -1,10 +1,11 @@
 #!/bin/sh
-# The start of the bootstrap script and of the recipe: small helpers, and the jobs' user.
+# Small helpers, and the jobs' user.
 # shellcheck disable=SC2154 # $user, $sudo and $docker are set before it
 
 has() { command -v "$1" >/dev/null; }
 fail() { echo "hostler: $*" >&2; exit 1; }
-need_root() { [ "$(id -u)" = 0 ] || fail "it takes root $1, but this is user $(id -u)"; }
+is_root() { [ "$(id -u)" = 0 ]; }
+need_root() { is_root || fail "it takes root $1, but this is user $(id -u)"; }
 
 # put FILE MODE: write the input there. It fails if that changed nothing.
 put() {
@@ -21,7 +22,7 @@ add_user() {
     if has useradd; then useradd -m -s /bin/bash "$user"; else adduser -D "$user"; fi ||
       fail "cannot add the user $user"
   fi
-  [ "$(id -u)" = 0 ] || return 0
+  is_root || return 0
   if [ "$docker" = engine ] && grep -q ^docker: /etc/group &&
     ! id -Gn "$user" | tr ' ' '\n' | grep -qx docker; then
     if has usermod; then usermod -aG docker "$user"; else addgroup "$user" docker; fi || exit 1

@@ -62,6 +62,7 @@ class Ec2(Provider[Ec2Config]):
             concurrency=CONCURRENCY,
             timeout=TIMEOUT,
             stock_images=True,
+            full_mtu=True,
             closes_metadata=True,
             site=self.config.region or "",
         )

@@ -105,6 +105,10 @@ class FailureCollector:
 
         self._spawn(after_the_read())
 
+    def keep(self, machine: Machine, reason: Message) -> None:
+        """Report a failure that the core may not count as one, as on a machine that is draining."""
+        self._spawn(self._read_and_save(self._report(machine, reason), machine, reason, True))
+
     def warn(self, machine: Machine, text: str) -> None:
         """Log the warnings that a bootstrap script printed, once for each pool."""
         for line in _WARNING.findall(text):
@@ -190,10 +194,10 @@ class FailureCollector:
         return FailureReport(*where, time.time(), first_line, stated_cause(reason), outputs)
 
     async def _read_and_save(
-        self, report: FailureReport, machine: Machine, reason: Message
+        self, report: FailureReport, machine: Machine, reason: Message, failed: bool = False
     ) -> None:
         """Add the console to the report, and save the report if the machine failed."""
-        failed = machine.failed
+        failed = failed or machine.failed
         report = await self._with_console(report, machine)
         if not machine.calls_home:
             self.warn(machine, report.console)

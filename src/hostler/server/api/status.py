@@ -41,7 +41,10 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "problems": [p | {"message": runtime.logger.redact(p["message"])} for p in problems],
         "pools": [show_pool(pool) for pool in summary.pools],
         "forges": [asdict(forge) for forge in summary.forges],
-        "machines": [show(machine, *_MACHINE) for machine in queries.machines.values()],
+        "machines": [
+            show(machine, *_MACHINE) | {"step": runtime.hub.step(machine.id)}
+            for machine in queries.machines.values()
+        ],
         "runners": [show(runner, *_RUNNER) for runner in queries.runners.values()],
     }
 

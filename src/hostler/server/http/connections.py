@@ -30,7 +30,7 @@ class Limits:
     connections: int = field(default_factory=_by_file_limit)
     pending: int = 4096
     buffered: int = 64 * 1024 * 1024  # bytes, over all pending connections
-    header_timeout: float = 10.0  # for the TLS handshake and a request's headers
+    header_timeout: float = 30.0  # for the TLS handshake and the headers, of a busy machine too
     eviction_grace: float = 1.0  # seconds before a pending connection may be evicted
     header_size: int = 8190
     headers: int = 128
