@@ -86,7 +86,7 @@ class Vm:
             "virtio-rng-pci",
         ]
         words += ["-kernel", keys["kernel"], "-initrd", keys["initrd"]]
-        words += ["-append", "root=/dev/vda rw console=ttyS0"]
+        words += ["-append", "root=/dev/vda rw console=ttyS0 mitigations=off"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
         self.process = subprocess.Popen(words, cwd=self.directory, bufsize=0, **pipes)
 

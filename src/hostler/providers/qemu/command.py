@@ -34,7 +34,7 @@ def for_machine(config: QemuConfig) -> list[str]:
         ("-device", f"virtserialport,chardev=clock,name={CLOCK_PORT.rpartition('/')[2]}"),
     ]
     if config.kernel:
-        options += [("-kernel", str(config.kernel)), ("-append", _kernel_line(own))]
+        options += [("-kernel", str(config.kernel)), ("-append", _kernel_line(config, own))]
         options += [("-initrd", str(config.initrd))] if config.initrd else []
     elif firmware := config.firmware or own.firmware:
         options += [("-bios", str(firmware))]
@@ -56,5 +56,7 @@ def through_firewall(sent: int, passed: int, refusals: int) -> list[str]:
     ]
 
 
-def _kernel_line(own: host.Architecture) -> str:
-    return f"root=/dev/vda rw console={own.console} panic=-1"
+def _kernel_line(config: QemuConfig, own: host.Architecture) -> str:
+    line = f"root=/dev/vda rw console={own.console} panic=-1"
+    # An emulated processor does not speculate, so the defences against that only cost time.
+    return line if config.accelerator == "kvm" else f"{line} mitigations=off"

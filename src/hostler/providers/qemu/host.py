@@ -37,7 +37,9 @@ _ARCHITECTURES = {
         "qemu-system-x86",
         "amd64",
         ("-machine", "q35", "-device", "VGA"),
-        "Nehalem",  # the least that is x86-64-v2, since later instructions are slow to emulate
+        # The least that is x86-64-v2. Later instructions are slow to emulate, and so is Linux's
+        # page table isolation, which it turns on for Intel's models.
+        "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt",
         "ttyS0",
     ),
     "aarch64": Architecture(
