@@ -197,3 +197,19 @@ def test_the_idle_machine_that_would_go_soonest_gives_way_first(first):
     world.finish(job)
     world.queue(labels=["asking"])
     assert world.deleted[-1] == world.machine_of(job)
+
+
+def test_a_warm_runner_does_not_take_the_last_of_max_runners_only_to_give_it_up():
+    """Pool b has a free slot, which is withheld until pool a gets room under their cap."""
+    warm = pool("warm", labels=("w",), providers=("other",), min_idle=1, listening=True)
+    pools = pool("a", labels=("a",)), pool("b", labels=("b",), slots=2, max_uses=0)
+    world = World(
+        *pools,
+        providers=[ProviderSpec("box", max_machines=1)],
+        forges=[ForgeSpec("main", max_runners=2)],
+    )
+    world.running(labels=("b",))
+    queue(world, "ab")
+    world.reconfigure(*pools, warm)
+    world.wait(60)
+    assert len([each for each in world.decisions if each.kind == "lease.waiting"]) == 1

@@ -178,6 +178,8 @@ def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
         for _ in range(min(create, max(0, needed) + create - have)):
             if runner_headroom.room(state, forge, target) <= 0:
                 break
+            if warm_target.holds_up_another(state, pool, forge, more=1):
+                break  # it would have to give way at once
             admission.open_for_runner(state, forge, target, Reason.STANDBY(pool.level.reason))
 
 

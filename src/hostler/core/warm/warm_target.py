@@ -94,9 +94,7 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
         return 0, 0
     if any(state.providers[source.provider].contested for source in pool.spec.sources):
         return 0, 0
-    if any(
-        other is not pool and lacks_only_runners(state, forge, other) for other in forge.backlogged
-    ):
+    if holds_up_another(state, pool, forge):
         return 0, 0
     names = list(pool.spec.offers)
     position = names.index(forge.spec.name)
@@ -115,10 +113,16 @@ def _on_fallbacks(state: State, pool: PoolState, forge: ForgeState) -> int:
     return sum(runner.machine in pool.fallbacks for runner in runners)
 
 
-def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState) -> bool:
+def holds_up_another(state: State, pool: PoolState, forge: ForgeState, more: int = 0) -> bool:
+    """Whether another pool's jobs wait only for `max_runners`, or would with `more` leases."""
+    others = (other for other in forge.backlogged if other is not pool)
+    return any(lacks_only_runners(state, forge, other, more) for other in others)
+
+
+def lacks_only_runners(state: State, forge: ForgeState, pool: PoolState, more: int = 0) -> bool:
     """Whether only `max_runners` keeps the pool from starting a runner of the forge."""
     cap = forge.spec.max_runners
-    if cap is None or forge.leases < cap or pool.paused:
+    if cap is None or forge.leases + more < cap or pool.paused:
         return False
     backoff_keys = runner_backoffs(forge.spec.name, pool.spec.name)
     return (
