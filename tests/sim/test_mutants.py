@@ -5,12 +5,15 @@ from tests.sim.classic_mutants import CLASSIC
 from tests.sim.fence_mutants import FENCES
 from tests.sim.field_mutants import FIELD
 from tests.sim.found_mutants import FOUND
+from tests.sim.rebuild_mutants import REBUILDS
 
 pytestmark = pytest.mark.slow
 SEEDS = 200
 
 
-@pytest.mark.parametrize("mutant", CLASSIC + FOUND + FIELD + FENCES, ids=lambda mutant: mutant.name)
+@pytest.mark.parametrize(
+    "mutant", CLASSIC + FOUND + FIELD + FENCES + REBUILDS, ids=lambda mutant: mutant.name
+)
 def test_the_simulator_catches(mutant):
     with mutant.worlds(), mutant.applied():
         failure = summarize(outcomes(range(mutant.first_seed, mutant.first_seed + SEEDS))).failure

@@ -103,7 +103,9 @@ def _check_provider(
             message = f'needs a `url` for "{provider.name}", whose machines have no console'
             problems.error((*at, "bake"), message)
         minutes = provider.traits.billing_period / 60
-        if minutes >= _LONG_BILLING_MINUTES and pool.max_uses is None and pool.uses == 1:
+        rebuilds = provider.traits.can_rebuild and config.callback_url(provider.name)
+        one_use = pool.max_uses is None and pool.uses == 1
+        if minutes >= _LONG_BILLING_MINUTES and one_use and not rebuilds:
             problems.warn(
                 (*at, "max_uses"),
                 f'is 1 by default, so each job pays for {minutes:g} minutes of "{provider.name}"; '

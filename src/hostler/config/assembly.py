@@ -205,6 +205,7 @@ def _provider_spec(provider: AnyProvider, callback_url: str | None) -> ProviderS
         list_interval=config.poll or traits.list_interval,
         can_suspend=traits.can_suspend,
         billing_period=traits.billing_period,
+        can_rebuild=traits.can_rebuild,
         create_rate=traits.create_rate,
         site={"kind": config.kind} | ({"site": traits.site} if traits.site else {}),
         moved_from=config.moved_from,

@@ -39,6 +39,11 @@ class CreateMachine(MachineCall):
 
 
 @dataclass(frozen=True, slots=True)
+class RebuildMachine(CreateMachine):
+    """Create a machine by rebuilding the server that its `ref` names. Answer: `MachineCreated`."""
+
+
+@dataclass(frozen=True, slots=True)
 class ReadMachine(MachineCall):
     """Read one machine by id. Answer: `MachineRead`."""
 

@@ -94,6 +94,7 @@ class ProviderSpec:
     list_interval: float = 30.0
     can_suspend: bool = False
     billing_period: float = 0.0  # a started period is paid in full
+    can_rebuild: bool = False
     create_rate: Rate | None = None
     reads_lag: bool = True
     site: Site = field(default_factory=dict)  # as far as it is known

@@ -109,7 +109,7 @@ def _idle(view: View, pool: PoolQueries, machine: Machine) -> Finding:
     if kept_for is Idleness.RESERVED:
         return Finding(Cause.RESERVED, f"{idle}, and is kept for a caller's reservation.")
     left = machine.idle_since + level.idle_time - view.now
-    if left > 0:
+    if left > 0 and (machine.paid_since is None or machine.uses):
         return Finding(Cause.IDLE, f"{idle}, and may go in {duration(left)}, at its `idle_time`.")
     if view.queries.spec.providers[machine.provider].billing_period:
         return Finding(

@@ -9,7 +9,7 @@ what a person must fix, and never holds a secret. Any other exception is logged 
 
 Retries. The core decides when to try again. An adapter never repeats a create that could make a
 second machine. hostler cancels a call after `ProviderTraits.timeout`, and may repeat any call but
-`create`, also from a new process.
+`create` and `rebuild`, also from a new process.
 
 Ownership. Every machine carries its id, the installation's name and the provider's name, as tags or
 in its own name, from the moment that it exists. That is how hostler finds it after a crash. An
@@ -62,6 +62,7 @@ class ProviderTraits:
     can_suspend: bool = False  # it has `suspend` and `resume`
     saves_images: bool = False  # it has `save_image`, `list_images` and `delete_image`
     billing_period: float = 0.0  # a started period is paid in full
+    can_rebuild: bool = False  # it has `rebuild`, which starts no new billing period
     create_rate: Rate | None = None  # the core creates machines no faster
     concurrency: int = 16  # calls at once of each sort: starts, lists, reads and removals
     timeout: float = 120.0  # of one call
@@ -220,6 +221,18 @@ class Provider(ABC, Generic[C]):
         for the machine. Safe to repeat.
         """
         raise Misconfigured(f"provider {self.name} cannot resume machines")
+
+    async def rebuild(self, ref: str, request: MachineRequest) -> None:
+        """Make a used machine's server into a new machine. Needed only with `can_rebuild`.
+
+        The server is of the same pool and config, and may be running or halted. Tag it with
+        `request.id`, write its disk anew from the image, and start it with `request.boot_script`.
+        Nothing of the old machine's disk, memory or boot data may remain.
+
+        It is never repeated. From the moment of the call, `get` and `delete` are given the new id
+        with the old `ref`, and must go by `ref`. After any error, hostler deletes the server.
+        """
+        raise Misconfigured(f"provider {self.name} cannot rebuild machines")
 
     async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
         """Save a halted machine's disk as a private image. Needed only with `saves_images`.

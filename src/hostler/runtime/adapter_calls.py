@@ -37,6 +37,7 @@ class Lane(Enum):
 # The name is the adapter's method, and labels the call's metrics.
 CALLS: dict[type[Call], tuple[str, Lane]] = {
     do.CreateMachine: ("create", Lane.START),
+    do.RebuildMachine: ("rebuild", Lane.START),
     do.ResumeMachine: ("resume", Lane.START),
     do.RegisterRunner: ("register", Lane.START),
     do.ListMachines: ("list", Lane.POLL),

@@ -136,6 +136,9 @@ class Executor:
         downloads = "" if image else setup.downloads(machine.pool)
         request = MachineRequest(machine.id, machine.pool, script, call.steady, downloads, image)
         provider.validate(request)
+        if isinstance(call, do.RebuildMachine):
+            await provider.rebuild(machine.ref, request)
+            return MachineCreated(machine.id, machine.ref)
         try:
             ref = await provider.create(request)
         except Misconfigured:

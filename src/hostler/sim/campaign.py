@@ -25,7 +25,7 @@ FORGE_OPTIONS = (
     "max_runners", "reruns", "allow", "deny", "max_per_owner", "max_per_repo", "exit_allowance",
     "deaf_after",
 )  # fmt: skip
-PROVIDER_OPTIONS = ("can_suspend", "billing_period", "create_rate")
+PROVIDER_OPTIONS = ("can_suspend", "billing_period", "can_rebuild", "create_rate")
 WARM_OPTIONS = ("min_suspended", "wait_cost")
 POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_rate")
 

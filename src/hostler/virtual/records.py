@@ -55,3 +55,4 @@ class Machine:
     calls_home: bool = True  # it has a guest; otherwise it boots with its one runner
     reachable: bool = True  # its guest can connect to hostler
     runners: list[Runner] = field(default_factory=list)
+    ref: str = ""  # once it is rebuilt, the id of its server's first machine

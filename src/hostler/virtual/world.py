@@ -120,6 +120,8 @@ class FaultlessWorld(ABC):
     def provider(self, action: a.ProviderCall) -> Events:
         """Carry out a call to a provider."""
         match action:
+            case a.RebuildMachine():
+                return self.rebuild(action)
             case a.CreateMachine():
                 return self.create(action)
             case a.DeleteMachine(machine=ref):
@@ -191,6 +193,16 @@ class FaultlessWorld(ABC):
         self.after(self.boot_time(), lambda: self.booted(machine, action))
         return [e.MachineCreated(name, name)]
 
+    def rebuild(self, action: a.RebuildMachine) -> Events:
+        ref = action.machine.ref
+        del self.machines[self.server(ref).id]
+        self.create(action)
+        self.machines[action.machine.id].ref = ref
+        return [e.MachineCreated(action.machine.id, ref)]
+
+    def server(self, ref: str) -> Machine:
+        return next(each for each in self.machines.values() if ref == (each.ref or each.id))
+
     def boot_time(self) -> float:
         """Return how long the machine that was just created takes to boot."""
         return self.boot
@@ -219,7 +231,7 @@ class FaultlessWorld(ABC):
 
     def read_machine(self, machine_id: str) -> Sighting | None:
         machine = self.machines.get(machine_id)
-        return Sighting(machine.id, machine.power, machine.id) if machine else None
+        return Sighting(machine.id, machine.power, machine.ref or machine.id) if machine else None
 
     def listed_machines(self, provider: str) -> Iterable[str]:
         return (machine.id for machine in self.machines.values() if machine.provider == provider)

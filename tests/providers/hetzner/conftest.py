@@ -1,7 +1,7 @@
 import pytest
 from aiohttp.test_utils import TestServer
 
-from hostler.providers.hetzner import Hetzner
+from hostler.providers.hetzner import Hetzner, api
 from tests.providers.hetzner.fake import TOKEN, Project
 from tests.providers.keyed import KeyedHarness
 from tests.support import free_port
@@ -32,7 +32,8 @@ def cloud():
 
 
 @pytest.fixture
-async def harness(cloud, tmp_path):
+async def harness(cloud, tmp_path, monkeypatch):
+    monkeypatch.setattr(api, "FIRST_POLL", 0.01)
     async with TestServer(cloud.app) as server:
         made = HetznerHarness(cloud, str(server.make_url("/v1")), tmp_path)
         yield made

@@ -2,7 +2,7 @@
 
 Its habits: a new server is "off" for a moment before it starts, a create can fail after its 201,
 a server with an action running is locked, and every request draws on the hour's allowance.
-Time passes only in `step`.
+Time passes only in `step`, and while a caller waits for an action by its id.
 """
 
 import base64
@@ -57,13 +57,15 @@ class Project:
         self.things = shapes.catalog() | {"servers": [], "actions": []}
         self.servers = self.things["servers"]
         self.bodies = {}  # of the creates that made a server, by its name
+        self.rebuilds = {}  # the bodies of those, by the name that the server had then
         self.requests = []
         self.remaining = 3600
         self.server_limit = 10_000
         self.sold_out = set()  # of (server type, location)
         self.refusals = defaultdict(list)  # by method: the codes of the next answers
-        self.loses_replies = False
+        self.loses_replies = self.frozen = False
         self.failing = {}  # by an action's command: the code that it ends with
+        self._afterwards = {}  # by action: what its end changes
         self._ids = itertools.count(1001)
         self.app = web.Application(middlewares=[self._gate])
         self.app.add_routes(
@@ -71,6 +73,9 @@ class Project:
                 web.post("/v1/servers", self._create),
                 web.post("/v1/{kind:firewalls|ssh_keys}", self._add),
                 web.delete(r"/v1/servers/{id:\d+}", self._delete),
+                web.put(r"/v1/servers/{id:\d+}", self._update),
+                web.post(r"/v1/servers/{id:\d+}/actions/{command}", self._act),
+                web.delete(r"/v1/images/{id:\d+}", self._delete_image),
                 web.get("/v1/actions", self._actions),
                 web.get(r"/v1/servers/{id:\d+}/actions", self._server_actions),
                 web.get("/v1/{kind}", self._list),
@@ -92,6 +97,12 @@ class Project:
                     each |= {"status": "error", "error": {"code": code, "message": "it went wrong"}}
                 if action["command"] == "create_server":
                     self.servers.remove(server)
+                elif action["command"] == "rebuild_server":
+                    server["status"] = "off"
+                continue
+            if then := self._afterwards.pop(action["id"], None):
+                then()
+                action["status"] = "success"
                 continue
             server["status"] = AFTER[server["status"]]
             if server["status"] != "starting":
@@ -132,16 +143,23 @@ class Project:
             request.transport.abort()
         limits = {"Limit": 3600, "Remaining": self.remaining, "Reset": 4_000_000_000}
         headers = {f"RateLimit-{key}": str(value) for key, value in limits.items()}
+        if status == 204:
+            return web.Response(status=status, headers=headers)
         return web.json_response(body, status=status, headers=headers)
 
     def _find(self, kind, wanted, field=None, **traits):
         for item in self.things[kind]:
-            if str(wanted) in (str(item["id"]), item["name"]) and traits.items() <= item.items():
+            if (
+                str(wanted) in (str(item["id"]), item.get("name"))
+                and traits.items() <= item.items()
+            ):
                 return item
         raise invalid(field) if field else Refusal("not_found", f"no such item in {kind}")
 
     async def _get(self, request):
         kind = request.match_info["kind"]
+        if kind == "actions" and not self.frozen:
+            self.step()
         return 200, {kind[:-1]: self._find(kind, request.match_info["id"])}
 
     async def _list(self, request):
@@ -173,6 +191,55 @@ class Project:
             raise Refusal("locked", "server is locked")
         self.servers.remove(server)
         return 200, {"action": self._begin("delete_server", server)}
+
+    async def _update(self, request):
+        server, body = self._find("servers", request.match_info["id"]), await request.json()
+        _check_form({"server_type": "", "image": "", "name": server["name"]} | body)
+        if any(each["name"] == body.get("name") for each in self.servers if each is not server):
+            raise Refusal("uniqueness_error", "server name is already used")
+        server |= {key: body[key] for key in ("name", "labels") if key in body}
+        return 200, {"server": server}
+
+    async def _act(self, request):
+        server, body = self._find("servers", request.match_info["id"]), await request.json()
+        if self._running(server):
+            raise Refusal("locked", "server is locked")
+        return 201, getattr(self, f"_{request.match_info['command']}")(server, body)
+
+    def _poweron(self, server, body):
+        return {"action": self._begin("start_server", server)}
+
+    def _rebuild(self, server, body):
+        """The document does not say that a server comes on again, so one that was off stays off."""
+        if server["protection"]["rebuild"]:
+            raise Refusal("protected", "server is rebuild protected")
+        _check_form({"name": server["name"], "server_type": ""} | body)
+        architecture = server["server_type"]["architecture"]
+        image = self._find("images", body["image"], "image", architecture=architecture)
+        self.rebuilds[server["name"]] = body
+        action, after = self._begin("rebuild_server", server), {"status": server["status"]}
+        server["status"] = "rebuilding"
+        self._afterwards[action["id"]] = lambda: server.update(after, image=image)
+        return {"action": action, "root_password": None}
+
+    def _create_image(self, server, body):
+        _check_form({"name": server["name"], "server_type": "", "image": ""} | body)
+        if body.get("type", "snapshot") != "snapshot":
+            raise invalid("type")
+        kind = server["server_type"]
+        keys = {"architecture": kind["architecture"], "disk_size": kind["disk"]}
+        keys |= {key: body[key] for key in ("description", "labels") if key in body}
+        self.things["images"].append(image := shapes.image(next(self._ids), **keys))
+        image["status"], action = "creating", self._begin("create_image", server)
+        self._afterwards[action["id"]] = lambda: image.update(status="available")
+        return {"action": action, "image": image}
+
+    async def _delete_image(self, request):
+        image = self._find("images", request.match_info["id"])
+        if image["type"] != "snapshot":
+            raise Refusal("forbidden", "only snapshots and backups can be deleted")
+        self.things["images"].remove(image)
+        return 204, None
 
     async def _add(self, request):
         kind, body = request.match_info["kind"], await request.json()

@@ -26,7 +26,8 @@ def catalog():
 
 
 def location(number, name):
-    words = {"description": name, "country": "DE", "city": name, "network_zone": "eu-central"}
+    zone = "us-east" if name == "ash" else "eu-central"
+    words = {"description": name, "country": "DE", "city": name, "network_zone": zone}
     return {"id": number, "name": name, "latitude": 50.0, "longitude": 12.0, **words}
 
 
@@ -45,7 +46,7 @@ def server_type(number, name, architecture, places, disk=40, withdrawn=False):
         "cpu_type": "shared",
         "architecture": architecture,
         "locations": [
-            {"id": LOCATIONS.index(place) + 1, "name": place, "deprecation": end}
+            {"id": LOCATIONS.index(place) + 1, "name": place, "deprecation": end, "available": True}
             for place in places
         ],
     }

@@ -11,13 +11,13 @@ from tests.providers.hetzner.fake import TOKEN
 from tests.services.vm import AS_IT_IS
 
 
-def config_of(directory, **pool):
+def config_of(directory, provider=None, **pool):
     forge = {"kind": "gitea", "url": "http://127.0.0.1:1", "scope": "repo:a/b", "token": TOKEN}
     box = {"kind": "hetzner", "token": TOKEN, "image": "a", "server_types": "b", "price": 1}
     tables = {
         "server": {"url": "https://ci.example.org"},
         "forges": {"main": forge},
-        "providers": {"box": box},
+        "providers": {"box": box | (provider or {})},
         "pools": {"small": {"labels": ["linux"], "forges": ["main"], **pool}},
     }
     return parse(tables, directory)
@@ -29,11 +29,13 @@ def world_of(directory, **pool):
     return World(*spec.pools.values(), providers=spec.providers.values())
 
 
-def test_check_warns_of_an_hour_for_each_job_until_the_pool_makes_a_choice(tmp_path):
-    (warning,) = config_of(tmp_path).warnings
+@pytest.mark.parametrize(
+    "keys", [{"rebuild": False}, {"url": False}, {"create_options": {"volumes": [1]}}]
+)
+def test_check_warns_of_an_hour_for_each_job_only_where_servers_are_not_rebuilt(tmp_path, keys):
+    (warning,) = config_of(tmp_path, keys).warnings
     assert "pools.small.max_uses" in warning and "each job pays for 60 minutes" in warning
-    assert config_of(tmp_path, max_uses=0).warnings == ()
-    assert config_of(tmp_path, max_uses=1).warnings == ()
+    assert config_of(tmp_path, keys, max_uses=1).warnings == config_of(tmp_path).warnings == ()
 
 
 def test_a_usable_server_is_kept_until_just_before_each_hour_ends(tmp_path):
@@ -50,8 +52,8 @@ def test_a_usable_server_is_kept_until_just_before_each_hour_ends(tmp_path):
     assert world.deleted == world.created
 
 
-def test_a_used_up_server_goes_at_once_and_costs_the_budget_its_whole_hour(tmp_path):
-    world = world_of(tmp_path, daily_budget=2)
+def test_without_rebuilds_a_used_server_goes_at_once_and_costs_its_whole_hour(tmp_path):
+    world = world_of(tmp_path, provider={"rebuild": False}, daily_budget=2)
     for _ in range(2):
         world.finish(*world.running())
         world.wait(10)
@@ -88,3 +90,39 @@ async def test_two_gitea_jobs_go_green_on_one_paid_for_server(harness, cloud, gi
         assert await hostler.reload()
         await project.cleaned(hostler)
         assert hostler.warnings() == [] and TOKEN not in hostler.log_text
+
+
+@pytest.mark.slow
+async def test_three_gitea_jobs_get_a_clean_machine_each_for_one_paid_hour(
+    harness, cloud, gitea, vms, tmp_path
+):
+    project, booted = Project(gitea, tmp_path), {}
+
+    async def boot_next():
+        """Play the server's disk: each boot's data starts a new container, which ends the last."""
+        cloud.settle()
+        for name, body in (cloud.bodies | cloud.rebuilds).items():
+            if name not in booted:
+                if booted:
+                    await [*booted.values()][-1].remove()
+                booted[name] = await vms.boot(body["user_data"].encode(), project.shared)
+                return True
+        return False
+
+    keys, pool = {**harness.config, "price": 1}, {**AS_IT_IS, "max_machines": 1}
+    async with project.hostler(provider=keys, pool=pool) as hostler:
+        await hostler.start()
+        await project.push(3, then="test ! -e /etc/last-job && touch /etc/last-job")
+        for _ in range(4):
+            await hostler.until(boot_next, "boot data")
+        assert await project.conclusions(hostler, 3) == ["success"] * 3
+        assert cloud.requests.count("POST /servers") == 2  # one is the check's empty create
+        assert len({body["user_data"] for body in (cloud.bodies | cloud.rebuilds).values()}) == 4
+
+        async def ready():
+            return [m for m in (await hostler.status())["machines"] if m["state"] == "ready"]
+
+        await hostler.until(ready, "the last rebuild")
+        assert len(cloud.servers) == 1 and hostler.warnings() == []
+        await hostler.stop()
+        assert not cloud.servers

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import gzip
 import random
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
@@ -11,9 +12,10 @@ from pydantic import ValidationError
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled, Unavailable
 from hostler.providers.cloud_init import user_data
-from hostler.testing.provider_conformance import STAYS, ProviderConformance
+from hostler.testing.provider_conformance import EXITS, STAYS, ProviderConformance
 from tests.providers.hetzner import shapes
 from tests.providers.hetzner.fake import READ_ONLY_TOKEN, TOKEN
+from tests.support import until
 
 LATER = "2025-01-01T00:00:00+00:00"
 
@@ -114,7 +116,8 @@ async def test_a_limit_of_the_account_is_named_and_no_other_place_is_tried(harne
 async def test_a_refused_create_is_read_by_its_code_and_not_repeated(harness, cloud, code, kind):
     cloud.refusals["POST"].append(code)
     with pytest.raises(kind, match=code):
-        await harness.create(harness.with_keys(firewalls="closed", ssh_keys="Admins"))
+        keys = {"firewalls": "closed", "ssh_keys": "Admins", "locations": "fsn1"}
+        await harness.create(harness.with_keys(**keys))
     assert cloud.requests.count("POST /servers") == 1
 
 
@@ -165,7 +168,7 @@ async def test_a_create_that_fails_later_tells_its_cause(
 async def test_a_fleet_is_watched_by_the_page(harness, cloud):
     provider = harness.provider()
     await asyncio.gather(*(harness.create(provider) for _ in range(120)))
-    assert len(cloud.requests) == 120 + 2 + 2 * 3  # the type and the image; the firewall and key
+    assert len(cloud.requests) == 120 + 3 + 2 * 3  # type, location and image; firewall and key
     cloud.settle()
     for calls in (240 // 25 + 1 + 3, 3):  # their actions are read until they are over
         cloud.requests.clear()
@@ -264,3 +267,65 @@ async def test_check_names_what_is_wrong_and_makes_nothing(harness, cloud, keys,
 def test_keys_that_would_lose_a_server_or_be_refused_are_errors(harness, keys, problem):
     with pytest.raises(ValidationError, match=problem):
         harness.with_keys(**keys)
+
+
+@pytest.mark.parametrize("script", [STAYS, EXITS], ids=["running", "halted"])
+async def test_a_rebuilt_server_is_the_new_machine_with_its_own_boot_data(harness, cloud, script):
+    provider = harness.with_keys(server_types="cx23, cax11", locations="fsn1")
+    cloud.sold_out.add(("cx23", "fsn1"))
+    old = await harness.create(provider, script)
+    cloud.settle()
+    request = harness.request(provider, "echo next\n")
+    await provider.rebuild(old.ref, request)
+    sent = {"image": "12", "user_data": user_data("echo next\n", None).decode()}
+    assert cloud.rebuilds == {request.id: sent}
+    new = MachineRef(request.id, request.pool, old.ref)
+    assert (await provider.get(new)).power is not Power.STOPPED
+    await harness.reaches(provider, new, Power.RUNNING)
+    await harness.lists(provider, new)
+
+
+async def test_a_server_whose_rebuild_fails_is_deleted_by_its_ref(harness, cloud):
+    provider = harness.provider()
+    for failure in ("before the new labels", "in the action"):
+        old, request = await harness.running(provider), harness.request(provider)
+        if failure == "in the action":
+            cloud.failing["rebuild_server"] = "action_failed"
+        else:
+            cloud.refusals["PUT"].append("server_error")
+        with pytest.raises(OutcomeUnknown, match=r"server_error|rebuild_server failed"):
+            await provider.rebuild(old.ref, request)
+        assert await provider.delete(MachineRef(request.id, request.pool, old.ref))
+        assert not cloud.servers
+
+
+async def test_a_snapshot_outlasts_its_server_and_only_its_owner_deletes_it(harness, cloud):
+    baker, runner = harness.provider("baker"), harness.provider()
+    machine = await harness.create(baker, EXITS)
+    cloud.frozen = True
+    saving = asyncio.create_task(baker.save_image(machine, "first"))
+    (unfinished,) = await until(baker.list_images)
+    assert not await baker.delete_image(unfinished)
+    cloud.step()
+    assert await saving == unfinished and not await runner.list_images()
+    await harness.remove(baker, machine)
+    request = replace(harness.request(runner), image=unfinished.id)
+    await runner.create(request)
+    assert cloud.bodies[request.id]["image"] == unfinished.id
+    assert cloud.bodies[(await harness.create(runner)).id]["image"] == "11"
+    assert await runner.delete_image(unfinished) and await baker.list_images()
+    assert await baker.delete_image(unfinished) and not await baker.list_images()
+
+
+async def test_with_no_locations_those_of_one_zone_are_tried_with_stock_first(harness, cloud):
+    provider = harness.with_keys(server_types="cpx32")
+    cloud.things["server_types"][1]["locations"][0]["available"] = False
+    assert cloud.bodies[(await harness.create(provider)).id]["location"] == "nbg1"
+    cloud.sold_out.add(("cpx32", "nbg1"))
+    assert cloud.bodies[(await harness.create(provider)).id]["location"] == "fsn1"
+    cloud.sold_out.add(("cpx32", "fsn1"))
+    with pytest.raises(NoCapacity, match="sold out: cpx32 in nbg1, cpx32 in fsn1;"):
+        await harness.create(provider)
+    cloud.things["networks"][0]["subnets"] = [{"type": "cloud", "network_zone": "us-east"}]
+    machine = await harness.create(harness.having(networks="builds"))
+    assert cloud.bodies[machine.id]["location"] == "ash"

@@ -96,6 +96,17 @@ def test_a_slot_pays_its_share_and_a_billing_period_is_paid_in_full():
     assert (figures["waits"]["count"], figures["waits"]["p50"]) == (1, approx(20, rel=0.04))
 
 
+def test_a_server_that_is_rebuilt_for_each_job_costs_its_hour_once():
+    hourly = ProviderSpec("box", billing_period=3600, can_rebuild=True)
+    world = Watched(pool(providers=BOX), providers=[hourly])
+    for _ in range(3):
+        world.finish(*world.running())
+    world.wait(3600)
+    assert len(world.created) == 4 and not world.machines
+    total = world.past("24h")["costs"]["total"]
+    assert sum(cost for _, cost in total.values()) == approx(36.0, abs=1e-3)
+
+
 def test_wait_percentiles_are_within_four_percent_and_a_job_counts_once():
     world = Watched(pool(providers=BOX, max_machines=9))
     jobs = world.queue(10)

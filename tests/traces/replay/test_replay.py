@@ -148,3 +148,12 @@ def test_polls_in_years_with_no_job_cost_nothing_and_keep_their_beat(calls_home)
     jobs = in_order([TraceJob(MONDAY, 60), TraceJob(MONDAY + 4 * 365 * DAY + 1, 60)])
     last = play(jobs, fleet=fleet, poll=10, watch=watch).jobs[-1]
     assert last.started - last.job.queued_at == 9 + 60
+
+
+def test_jobs_on_a_server_that_is_rebuilt_for_each_are_billed_one_hour():
+    fleet, jobs = one_pool(), in_order([TraceJob(MONDAY + 600 * n, 100) for n in range(4)])
+    for can_rebuild, hours in ((False, 4), (True, 1)):
+        keys = {"billing_period": 3600, "can_rebuild": can_rebuild}
+        providers = {name: replace(each, **keys) for name, each in fleet.spec.providers.items()}
+        hourly = replace(fleet, spec=replace(fleet.spec, providers=providers))
+        assert play(jobs, fleet=hourly).figures().machine_hours == hours

@@ -59,6 +59,8 @@ def contribution(state: State, machine: Machine) -> Contribution:
         counts = counts._replace(fallback=True)
         if not state.pools[machine.pool].falls_back:
             return counts._replace(supply=0, rank=-1)
+    if machine.paid_since is not None and counts.supply and not machine.uses:
+        counts = counts._replace(rebuilt=True)
     if tenant := counts.supply and machine.dedicated_to:
         return counts._replace(supply=0, rank=-1, dedicated=counts.supply, tenant=tenant)
     return counts
@@ -142,6 +144,8 @@ def recount(state: State, machine: Machine) -> None:
         _include(pool.parked, machine, new.parked)
     if new.fallback != old.fallback:
         _include(pool.fallbacks, machine, new.fallback)
+    if new.rebuilt != old.rebuilt:
+        _include(pool.rebuilt, machine, new.rebuilt)
     if new.kept != old.kept:
         shared = True
         _include(pool.kept, machine, new.kept)

@@ -21,9 +21,37 @@ from hostler.core.model.records import (
     Retirement,
     Runner,
 )
-from hostler.core.model.state import PoolState, State
+from hostler.core.model.state import PoolState, ProviderState, State
 from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
+from hostler.core.spec import Source
+
+
+def new_machine(state: State, pool: PoolState, source: Source, reason: Message) -> Machine:
+    """Return the record of a machine of the pool's present config, for `add_machine`."""
+    spec = pool.spec
+    return Machine(
+        id=state.name("m"),
+        pool=spec.name,
+        provider=source.provider,
+        state=MachineState.CREATING,
+        since=state.now,
+        reason=reason,
+        created_at=state.now,
+        slots=spec.slots,
+        max_uses=spec.max_uses,
+        calls_home=spec.calls_home,
+        template=source.template,
+        guard=source.guard,
+        price=source.price,
+    )
+
+
+def count_create(state: State, kind: str, owner: PoolState | ProviderState) -> None:
+    """Count a new machine against the create rate of a pool or a provider."""
+    if owner.bucket.is_limited:
+        owner.bucket.take(state.now)
+        state.keep(f"rate/{kind}/{owner.spec.name}", owner.bucket.full_at)
 
 
 def add_machine(state: State, machine: Machine) -> None:
@@ -44,8 +72,7 @@ def move_machine(
         del state.machines[machine.id], state.leases_on[machine.id]
         state.timers.cancel((Wake.MACHINE, machine.id))
         period = state.providers[machine.provider].spec.billing_period
-        if period and machine.confirmed_at is not None:
-            unused = -(state.now - machine.confirmed_at) % period
+        if unused := machine.paid_ahead(state.now, period):
             budget.accrue(state, state.pools[machine.pool], machine.price * unused / 3600)
 
 

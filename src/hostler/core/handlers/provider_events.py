@@ -13,10 +13,11 @@ from hostler.core.actions import (
     MachineCall,
     PingGuest,
     ReadMachine,
+    RebuildMachine,
     ResumeMachine,
 )
 from hostler.core.handlers import failed_creates
-from hostler.core.lifecycle import draining, missing_machines, orphans, polling
+from hostler.core.lifecycle import draining, missing_machines, orphans, polling, rebuilds
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import ASLEEP, NEVER, Machine, MachineState
@@ -28,7 +29,11 @@ DEAD = (Power.STOPPED, Power.DELETING, Power.NO_CAPACITY, Power.BROKEN)
 
 
 def created(state: State, event: e.MachineCreated) -> None:
-    if machine := _answered(state, event.machine):
+    machine = _answered(state, event.machine)
+    if machine and machine.paid_since is not None:  # a rebuild proves nothing about creates
+        if machine.state is MachineState.CREATING:
+            mutations.move_machine(state, machine, Trigger.CREATED, Reason.CREATED())
+    elif machine:
         backoff.clear(state, ProblemKind.CREATE(machine.pool, machine.provider))
         backoff.clear(state, ProblemKind.PROVIDER_THROTTLES(machine.provider))
         confirm_created(state, machine, event.ref)
@@ -252,6 +257,10 @@ def call_failed(state: State, call: MachineCall, fault: Fault) -> None:
     if machine is None:
         return
     machine.calling = False
+    if isinstance(call, RebuildMachine):
+        rebuilds.give_up(state, machine, fault.message)
+        state.review_machine(machine)
+        return
     if isinstance(call, CreateMachine):
         failed_creates.handle(state, machine, fault)
         return

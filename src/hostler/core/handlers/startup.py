@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from hostler.core import fences
 from hostler.core.accounting import backoff, capacity, indexes, mutations
 from hostler.core.handlers import config_changes, site_changes
-from hostler.core.lifecycle import polling
+from hostler.core.lifecycle import polling, rebuilds
 from hostler.core.model.ids import Ids
 from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import (
@@ -63,6 +63,9 @@ def restore(
     configure(state, spec)
     for pool in state.pools.values() if silent_on_waits else ():
         pool.memory.blocker = "unknown"  # so that the history is told how things stand
+    for machine in state.machines.values():
+        if machine.paid_since is not None:
+            rebuilds.give_up(state, machine, "hostler stopped before the provider answered")
     for runner in list(state.runners.values()):
         if runner.state is RunnerState.REGISTERING and not runner.ref:
             reason = Reason.REGISTRATION_INTERRUPTED()

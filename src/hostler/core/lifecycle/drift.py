@@ -60,7 +60,7 @@ def review(state: State, pool: PoolState) -> None:
 
 def make_room(state: State, pool: PoolState) -> None:
     """Drain one fallback if the caps leave no other room in which to try the new config."""
-    tried = any(_is_current(pool, machine) for machine in pool.machines.values())
+    tried = any(is_current(pool, machine) for machine in pool.machines.values())
     if tried or pool.falls_back or not capacity.may_add_machines(state, pool):
         return
     leaving = any(machine.state in LEAVING for machine in pool.machines.values())
@@ -73,7 +73,7 @@ def _source(pool: PoolState, machine: Machine) -> Source | None:
     return next((each for each in pool.spec.sources if each.provider == machine.provider), None)
 
 
-def _is_current(pool: PoolState, machine: Machine) -> bool:
+def is_current(pool: PoolState, machine: Machine) -> bool:
     source = _source(pool, machine)
     return source is not None and source.template == machine.template
 
@@ -81,7 +81,7 @@ def _is_current(pool: PoolState, machine: Machine) -> bool:
 def _new_config_works(state: State, pool: PoolState) -> bool:
     """Whether a machine of the new config is as ready as the pool's warm ones must be."""
     for machine in pool.machines.values():
-        if machine.ready_at is None or machine.failed or not _is_current(pool, machine):
+        if machine.ready_at is None or machine.failed or not is_current(pool, machine):
             continue
         runners = (state.runner_of.get(lease.id) for lease in state.leases_on[machine.id].values())
         online = (r is None or r.online_at < inf or r.working_at is not None for r in runners)

@@ -1,7 +1,7 @@
 """The next move of a machine: its calls to the provider, and the deadline of each state.
 
 A machine is drained here when it is used up, has failed, has drifted or has expired. One that is
-merely idle is deleted by `scaling/scale_down.py`.
+merely idle is deleted by `scaling/scale_down.py`. A used-up one may go to `rebuilds.py` instead.
 """
 
 from hostler.core.accounting import backoff, capacity, mutations
@@ -14,7 +14,7 @@ from hostler.core.actions import (
     ResumeMachine,
     SuspendMachine,
 )
-from hostler.core.lifecycle import draining, drift
+from hostler.core.lifecycle import draining, drift, rebuilds
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, LeaseState, Machine, MachineState, RunnerState
@@ -115,7 +115,11 @@ def _ready(state: State, machine: Machine) -> None:
     """Drain a ready machine that should get no more leases, or suspend it with its leases."""
     tenants = state.leases_on[machine.id]
     if not tenants and machine.max_uses and machine.uses >= machine.max_uses:
-        draining.drain(state, machine, Reason.USED_UP(uses=machine.uses, max_uses=machine.max_uses))
+        used_up = Reason.USED_UP(uses=machine.uses, max_uses=machine.max_uses)
+        if not rebuilds.is_worthwhile(state, machine):
+            draining.drain(state, machine, used_up)
+        elif not machine.calling:
+            rebuilds.rebuild(state, machine, used_up)
     elif not tenants and (
         machine.health_failures >= state.pools[machine.pool].spec.failure_threshold
     ):

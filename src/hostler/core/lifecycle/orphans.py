@@ -27,7 +27,11 @@ def machines(
         provider.deleted = {key: at for key, at in provider.deleted.items() if at >= shown_since}
     seen_before, provider.orphans = provider.orphans, {}
     foreign = 0
+    # A server may still be listed under the id that it had before a rebuild.
+    rebuilt = {m.ref for m in provider.machines.values() if m.paid_since} if unknown else set()
     for key, sighting in unknown.items():
+        if sighting.ref in rebuilt:
+            continue
         if key in state.machines or key in provider.deleted or sighting.power is Power.DELETING:
             continue
         issued = state.ids.issued(key, "m")

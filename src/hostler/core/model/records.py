@@ -128,6 +128,7 @@ class Contribution(NamedTuple):
     fallback: bool = False
     unanswered: bool = False  # its create is under way
     uncertain: bool = False  # that has had an unknown outcome
+    rebuilt: bool = False  # it is supply that nobody asked for, and has not been used
 
 
 class Category(Enum):
@@ -182,6 +183,8 @@ class Machine:
     guard: str = ""  # its source's, when it was made
     fallback: bool = False  # of an earlier config, and kept until the new one works; see `drift`
     exit_code: int | None = None  # as its provider gave it when it stopped
+    paid_since: float | None = None  # if it is rebuilt: when its server's first create was sent
+    rebuilt_as: str = ""  # the machine that its server has become
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
@@ -208,6 +211,12 @@ class Machine:
 
     def as_ref(self) -> MachineRef:
         return MachineRef(self.id, self.pool, self.ref)
+
+    def paid_ahead(self, now: float, period: float) -> float:
+        """Return the seconds that are paid for in vain if the machine is gone at `now`."""
+        if not period or self.confirmed_at is None or self.rebuilt_as:
+            return 0.0
+        return -(now - (self.paid_since or self.confirmed_at)) % period
 
 
 @dataclass(slots=True, eq=False)

@@ -31,6 +31,7 @@ from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
 from hostler.util.token_bucket import TokenBucket
 
 Rank = tuple[float, int]  # since when someone waits, and their sequence; lower goes first
+WARM: Rank = (inf, 0)  # of a pool that wants only a spare machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +122,7 @@ class PoolState:
     parked: dict[str, Machine] = field(default_factory=dict)  # the suspended tier
     resumable: int = 0  # its slots
     kept: dict[str, Machine] = field(default_factory=dict)  # failed, and kept for inspection
+    rebuilt: dict[str, Machine] = field(default_factory=dict)  # and not used since
     # By tenant, the dedicated machines that have a free slot, and the admitted leases that wait.
     dedicated: dict[str, dict[str, Machine]] = field(default_factory=dict)
     asking: dict[str, int] = field(default_factory=dict)

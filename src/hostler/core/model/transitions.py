@@ -31,6 +31,7 @@ class Trigger(Enum):
     DRAIN = "it is drained"
     EMPTIED = "its last lease has ended"
     SCALE_DOWN = "it is scaled down"
+    REBUILT = "its server is rebuilt as a new machine"
     CONFIRMED_GONE = "the provider no longer has it"
 
     ACQUIRE = "its caller asks for the slot"
@@ -57,7 +58,7 @@ _REMOVAL = {T.DRAIN: M.DRAINING, T.CONFIRMED_GONE: M.GONE}
 MACHINE: Table[M] = {
     M.CREATING: {T.CREATED: M.BOOTING, T.CAME_ONLINE: M.READY, T.NOT_CREATED: M.GONE, **_REMOVAL},
     M.BOOTING: {T.CAME_ONLINE: M.READY, **_REMOVAL},
-    M.READY: {T.SUSPEND: M.SUSPENDING, T.SCALE_DOWN: M.DELETING, **_REMOVAL},
+    M.READY: {T.SUSPEND: M.SUSPENDING, T.SCALE_DOWN: M.DELETING, T.REBUILT: M.GONE, **_REMOVAL},
     M.SUSPENDING: {T.SUSPENDED: M.SUSPENDED, **_REMOVAL},
     M.SUSPENDED: {T.RESUME: M.RESUMING, T.SCALE_DOWN: M.DELETING, **_REMOVAL},
     M.RESUMING: {T.CAME_ONLINE: M.READY, **_REMOVAL},

@@ -20,11 +20,10 @@ from math import inf
 from hostler.core.accounting import backoff, budget, capacity, provider_choice
 from hostler.core.model.problem_keys import ProblemKind, runner_backoffs
 from hostler.core.model.records import Machine, Problem
-from hostler.core.model.state import PoolState, ProviderState, Queue, Rank, State
+from hostler.core.model.state import WARM, PoolState, ProviderState, Queue, Rank, State
 from hostler.core.warm import warm_target
 
 ADMITTED: Rank = (-inf, 0)  # a lease that already has room under the pool's own cap
-WARM: Rank = (inf, 0)
 FIRST_PAUSE = 60.0  # before a create with an unknown outcome is retried, if it fills the cap
 
 

@@ -11,13 +11,13 @@ It is suspended instead if the pool has fewer suspended machines than `min_suspe
 once if its pool or provider is over its cap, or another pool waits for its room (`yielding.py`). A
 warm machine with a listening runner is not idle until that runner is retired
 (`lifecycle/runner_retirement.py`). A machine that is used up, failed, drifted or expired is drained
-by `lifecycle/machines.py`.
+by `lifecycle/machines.py`. One that was rebuilt and has not been used needs no idle time.
 """
 
 from itertools import islice
 
-from hostler.core.accounting import backoff, capacity, mutations
-from hostler.core.lifecycle import drift
+from hostler.core.accounting import backoff, billing, capacity, mutations
+from hostler.core.lifecycle import draining, drift
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import CALLERS, Machine, MachineState
@@ -26,8 +26,6 @@ from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
 from hostler.core.scaling.dedication import DedicatedCapacity
 from hostler.core.warm import warm_target
-
-MAX_BILLING_MARGIN = 120.0  # for the delete to finish inside the paid period
 
 
 def scale_down(state: State, pool: PoolState, to_suspend: int) -> None:
@@ -39,7 +37,7 @@ def scale_down(state: State, pool: PoolState, to_suspend: int) -> None:
         _make_room(state, pool)
     if pool.dedicated:
         _remove_idle_dedicated(state, pool)
-    if pool.idle or pool.parked:
+    if pool.idle or pool.parked or pool.rebuilt:
         _remove_surplus(state, pool, pool.level.keep if warm_as_machines else 0, to_suspend)
 
 
@@ -77,12 +75,29 @@ def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -
         parked = _suspend(state, pool, to_suspend, capacity.ready(pool) - keep, surplus)
         # What still boots for the tier is no surplus either.
         surplus -= max(parked, min(to_suspend * pool.spec.slots_per_machine, parked + coming))
+    surplus -= _remove_rebuilt(state, pool, surplus)
     expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
     for machine in reversed(expired) if pool.level.newest_first else expired:
         if 0 < machine.contribution.supply <= surplus and not _paid_for(state, pool, machine):
             surplus -= machine.contribution.supply
             counts = f"{capacity.numbers(pool)}, warm target {keep}"
             _delete(state, machine, Reason.IDLE(counts, seconds=state.now - machine.idle_since))
+
+
+def _remove_rebuilt(state: State, pool: PoolState, surplus: int) -> int:
+    """Remove up to `surplus` slots on unused rebuilt machines, and return how many have gone.
+
+    Only their paid period keeps them, so `idle_time` does not, and nor does a boot that is slow.
+    After a shutdown, nothing would delete them in time.
+    """
+    removed = 0
+    for machine in list(pool.rebuilt.values()):
+        slots = machine.contribution.supply
+        if slots <= surplus - removed and (state.stopping or not _paid_for(state, pool, machine)):
+            removed += slots
+            reason = Reason.SHUTDOWN() if state.stopping else Reason.PERIOD_ENDS()
+            draining.drain(state, machine, reason)
+    return removed
 
 
 def _about_to_be_needed(state: State, pool: PoolState) -> int:
@@ -135,13 +150,9 @@ def _unneeded(pool: PoolState) -> list[Machine]:
 
 def _paid_for(state: State, pool: PoolState, machine: Machine) -> bool:
     """Whether deleting the machine now would save nothing. If so, set a timer for when it would."""
-    period = state.providers[machine.provider].spec.billing_period
-    if not period:
+    if not state.providers[machine.provider].spec.billing_period:
         return False
-    started = machine.sent_at or machine.created_at
-    period_ends = started + ((state.now - started) // period + 1) * period
-    margin = min(MAX_BILLING_MARGIN, period / 10)
-    return state.wait_until(period_ends - margin, Wake.POOL, pool.spec.name)
+    return state.wait_until(billing.delete_by(state, machine), Wake.POOL, pool.spec.name)
 
 
 def _delete(state: State, machine: Machine, reason: Message) -> None:

@@ -8,7 +8,6 @@ from hostler.core.accounting import backoff, capacity, mutations, provider_choic
 from hostler.core.lifecycle import machines
 from hostler.core.model.problem_keys import ProblemKind, machine_backoffs
 from hostler.core.model.reasons import Reason
-from hostler.core.model.records import Machine, MachineState
 from hostler.core.model.state import PoolState, ProviderState, State
 from hostler.core.model.structures import Wake
 from hostler.core.spec import Source
@@ -56,22 +55,7 @@ def _create(state: State, pool: PoolState, count: int, awake: int) -> None:
             break
         provider_choice.used(state, pool, source)
         backoff.spend(state, machine_backoffs(spec.name, source.provider))
-        machine = Machine(
-            id=state.name("m"),
-            pool=spec.name,
-            provider=source.provider,
-            state=MachineState.CREATING,
-            since=state.now,
-            reason=reason,
-            created_at=state.now,
-            slots=spec.slots,
-            max_uses=spec.max_uses,
-            calls_home=spec.calls_home,
-            template=source.template,
-            guard=source.guard,
-            price=source.price,
-        )
-        mutations.add_machine(state, machine)
+        mutations.add_machine(state, mutations.new_machine(state, pool, source, reason))
         capacity.promise(state, pool)
 
 
@@ -95,8 +79,6 @@ def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
         problem = backoff.report(state, ProblemKind.CREATE_RATE(name), message, name, warning=False)
         backoff.pause(state, problem, ready_at + 1.0)
         return True
-    for kind, owner in (("pool", pool), ("provider", provider)):
-        if owner.bucket.is_limited:
-            owner.bucket.take(state.now)
-            state.keep(f"rate/{kind}/{owner.spec.name}", owner.bucket.full_at)
+    mutations.count_create(state, "pool", pool)
+    mutations.count_create(state, "provider", provider)
     return False

@@ -1,5 +1,6 @@
 """Requests to Hetzner Cloud, with its error codes, paging and hourly rate limit."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from hostler.errors import (
 from hostler.providers.hetzner import wire
 from hostler.providers.hetzner.config import HetznerConfig
 from hostler.util.http_client import Http, Reply, excerpt, first_problem
+from hostler.util.retries import delays
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -25,6 +27,7 @@ MAX_PAGES = 200
 RESERVE = 200  # requests that creates leave for lists and deletes
 # RateLimit-Reset is when the whole hourly limit is back, but one request returns each second.
 THROTTLE_WAIT = 10.0
+FIRST_POLL, LONGEST_POLL = 2.0, 15.0  # of an action
 
 _KINDS: dict[str, type[AdapterError]] = {
     "resource_limit_exceeded": NoCapacity,
@@ -58,6 +61,27 @@ class Api:
     async def create(self, server: dict[str, Any]) -> wire.Created:
         return (await self._http.call("POST", "/servers", json=server)).parse(wire.Created)
 
+    async def update(self, server: int, changes: dict[str, Any]) -> wire.Server:
+        reply = await self._http.call("PUT", f"/servers/{server}", json=changes)
+        return _items(reply, wire.Server, "server", single=True)[0]
+
+    async def act(self, server: int, command: str, **form: Any) -> wire.Begun:
+        path = f"/servers/{server}/actions/{command}"
+        return (await self._http.call("POST", path, json=form)).parse(wire.Begun)
+
+    async def finish(self, action: wire.Action) -> None:
+        """Wait for an action to succeed, however long it takes."""
+        waits = delays(FIRST_POLL, LONGEST_POLL)
+        while action.status == "running":
+            await asyncio.sleep(next(waits))
+            with suppress(Throttled, Unavailable):
+                if not (found := await self.one(wire.Action, "action", action.id)):
+                    raise OutcomeUnknown(f"{action.command} has vanished, with its server")
+                action = found
+        if action.status != "success":
+            cause = action.error or "no cause was given"
+            raise OutcomeUnknown(excerpt(f"{action.command} failed: {cause}"))
+
     async def add(self, kind: str, form: dict[str, Any]) -> None:
         await self._http.call("POST", f"/{kind}s", json=form)
 
@@ -65,8 +89,8 @@ class Api:
         """Send an empty create, which makes nothing. Hetzner checks the token before the body."""
         await self._http.call("POST", "/servers", json={}, allow=(400, 422), write=False)
 
-    async def delete(self, server: int) -> None:
-        await self._http.call("DELETE", f"/servers/{server}", allow=(404,))
+    async def delete(self, kind: str, number: int) -> None:
+        await self._http.call("DELETE", f"/{kind}s/{number}", allow=(404,))
 
     async def one(self, model: type[M], kind: str, number: int) -> M | None:
         reply = await self._http.call("GET", f"/{kind}s/{number}", allow=(404,))

@@ -19,11 +19,12 @@ class Choice:
     """One combination of server type, location and image to try."""
 
     server_type: str
-    location: str  # empty leaves it to Hetzner
+    location: str
     image: int
+    architecture: str
 
     def __str__(self) -> str:
-        return f"{self.server_type} in {self.location or 'any location'}"
+        return f"{self.server_type} in {self.location}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,9 @@ class Order:
 
 async def look_up(api: Api, options: HetznerConfig) -> Order:
     types = await _named(api, wire.ServerType, "server_type", options.server_types)
-    places = await _named(api, wire.Named, "location", options.locations)
+    networks = await _named(api, wire.Network, "network", options.networks)
+    places = await _named(api, wire.Location, "location", options.locations)
+    places = places or await _one_zone(api, types, networks)
     images = {
         architecture: await _image(api, options.image or "", architecture)
         for architecture in dict.fromkeys(kind.architecture for kind in types)
@@ -49,7 +52,11 @@ async def look_up(api: Api, options: HetznerConfig) -> Order:
                 f'the image "{options.image}" needs a disk of {image.disk_size:g} GB, '
                 f"and {kind.name} has {kind.disk:g}"
             )
-        choices += [Choice(kind.name, place, image.id) for place in _sold_in(kind, places)]
+        sold = _sold_in(kind)
+        names = [place.name for place in places if place.name in sold]
+        if not options.locations:
+            names.sort(key=lambda name: not sold[name].available)
+        choices += [Choice(kind.name, name, image.id, kind.architecture) for name in names]
     if not choices:
         wanted = " or ".join(options.server_types)
         raise Misconfigured(
@@ -63,19 +70,29 @@ async def look_up(api: Api, options: HetznerConfig) -> Order:
         "ssh_keys": [
             key.name for key in await _named(api, wire.Named, "ssh_key", options.ssh_keys)
         ],
-        "networks": await ids("network", options.networks),
+        "networks": [network.id for network in networks],
         "firewalls": [{"firewall": each} for each in await ids("firewall", options.firewalls)],
         "placement_group": next(iter(await ids("placement_group", options.placement_group)), 0),
     }
     return Order(choices, {key: value for key, value in attachments.items() if value})
 
 
-def _sold_in(kind: wire.ServerType, places: Sequence[wire.Named]) -> list[str]:
+def _sold_in(kind: wire.ServerType) -> dict[str, wire.Offer]:
     now = datetime.now(UTC)
-    sold = {o.name for o in kind.locations if not (o.withdrawn_at and o.withdrawn_at < now)}
-    if not places:
-        return [""] if sold else []
-    return [place.name for place in places if place.name in sold]
+    return {o.name: o for o in kind.locations if not (o.withdrawn_at and o.withdrawn_at < now)}
+
+
+async def _one_zone(
+    api: Api, types: Sequence[wire.ServerType], networks: Sequence[wire.Network]
+) -> list[wire.Location]:
+    """Return the locations of the networks' zone, or else of the first that sells one of the types.
+
+    A shortage must not send jobs to another continent, at another price.
+    """
+    places = await api.every(wire.Location, "/locations")
+    selling = (p.network_zone for kind in types for p in places if p.name in _sold_in(kind))
+    zone = next((network.zone for network in networks if network.zone), None) or next(selling, "")
+    return [place for place in places if place.network_zone == zone]
 
 
 async def _named(api: Api, model: type[N], kind: str, names: Sequence[str]) -> list[N]:

@@ -27,7 +27,8 @@ class ServerOptions(AccessOptions):
     """What the provider sets for all its servers, and a pool may set for its own."""
 
     locations: Names = Field(default=(), max_length=20)
-    """Up to 20 locations, in order of preference. Default: Hetzner's choice."""
+    """Up to 20 locations, in order of preference. Default: those of one network zone, the ones
+    with stock first. It is the zone of `networks`, or else the first that sells the server type."""
     ssh_keys: Names = ()
     """Names or ids of SSH keys in the project. With none, hostler adds a key `NAME-no-login` whose
     private half it does not keep, so that Hetzner sets and mails no root password."""
@@ -87,3 +88,6 @@ class HetznerConfig(ProviderConfig, ServerOptions):
     server_types: Names = Field(default=(), max_length=20)
     """Up to 20 server types in order of preference, for pools that set no `size`. A pool's `size`
     may also list several, with commas."""
+    rebuild: bool = Field(default=True, exclude=True)
+    """Rebuild a used server as a clean machine while its hour is paid for. With `false`, hostler
+    deletes it."""

@@ -35,6 +35,9 @@ class PendingCreates:
     def forget(self, machine_id: str) -> None:
         self._pending.pop(machine_id, None)
 
+    def forget_server(self, ref: str) -> None:
+        self._pending = {key: each for key, each in self._pending.items() if each.ref != ref}
+
     async def unfinished(self, only: str = "") -> dict[str, Sighting]:
         """Return the machines that are still starting or have failed to, by id. Forget the rest."""
         pending = {key: create for key, create in self._pending.items() if only in ("", key)}

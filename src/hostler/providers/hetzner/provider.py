@@ -8,7 +8,7 @@ from typing import Any
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.spec import FINGERPRINT, Rate, Site
-from hostler.errors import Misconfigured, NoCapacity
+from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
 from hostler.providers.hetzner import catalog, wire
@@ -16,10 +16,10 @@ from hostler.providers.hetzner.api import Api, SoldOut
 from hostler.providers.hetzner.config import OUR_LABELS, HetznerConfig, ServerOptions
 from hostler.providers.hetzner.defaults import Defaults, gets_our_firewall, ssh_sources
 from hostler.providers.hetzner.pending_creates import PendingCreates, sighting_from_actions
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
 
 MAX_USER_DATA = 32 * 1024
-MACHINE = f"{OUR_LABELS}machine"
+MACHINE, IMAGE = f"{OUR_LABELS}machine", f"{OUR_LABELS}image"
 SOLD_OUT_FOR = 120.0
 # A project gets one request a second, and a machine's life takes up to four.
 CREATE_RATE = Rate(per_second=0.25, burst=600)
@@ -47,7 +47,14 @@ class Hetzner(Provider[HetznerConfig]):
             halt_command=cloud_init.HALT,
             stock_images=True,
             billing_period=3600.0,
+            # A volume would carry one job's files to the next.
+            can_rebuild=self.config.rebuild
+            and not any(self._options(pool).create_options.get("volumes") for pool in self.pools),
+            saves_images=True,
             create_rate=CREATE_RATE,
+            # A rebuild is followed to its end, and must not hold up the creates beside it.
+            concurrency=64,
+            timeout=600.0,
         )
 
     def validate(self, request: MachineRequest) -> None:
@@ -60,26 +67,46 @@ class Hetzner(Provider[HetznerConfig]):
 
     async def create(self, request: MachineRequest) -> str:
         self._api.spare_the_reserve()
-        order = await self._orders.get(request.pool)
+        order = await self._orders.get(_order_key(request))
         server = self._server(request, order)
         # Those that were sold out a moment ago go last, since each try costs a request.
         choices = sorted(order.choices, key=lambda choice: str(choice) in self._sold_out)
         refusal = ""
         for choice in choices:
             server |= {"server_type": choice.server_type, "image": str(choice.image)}
-            server |= {"location": choice.location} if choice.location else {}
+            server["location"] = choice.location
             try:
                 created = await self._api.create(server)
             except SoldOut as error:
                 self._sold_out[str(choice)] = None
                 refusal = str(error)
             except Misconfigured:
-                self._orders.forget(request.pool)  # a snapshot or our firewall may have gone
+                self._orders.forget(_order_key(request))  # its image or firewall may have gone
                 raise
             else:
                 self._pending.add(request.id, str(choice), created)
                 return str(created.server.id)
         raise NoCapacity(f"sold out: {', '.join(map(str, order.choices))}; {refusal}")
+
+    async def rebuild(self, ref: str, request: MachineRequest) -> None:
+        self._api.spare_the_reserve()
+        order = await self._orders.get(_order_key(request))
+        number, new = int(ref), self._server(request, order)
+        server = await self._api.update(number, {key: new[key] for key in ("name", "labels")})
+        self._pending.forget_server(ref)
+        images = {choice.architecture: choice.image for choice in order.choices}
+        if server.architecture not in images:
+            raise Misconfigured(f"the pool has no image for {server.architecture} servers")
+        # With no `user_data`, Hetzner would use the last machine's again.
+        form = {"image": str(images[server.architecture]), "user_data": new["user_data"]}
+        try:
+            await self._api.finish((await self._api.act(number, "rebuild", **form)).action)
+        except Misconfigured:
+            self._orders.forget(_order_key(request))
+            raise
+        rebuilt = await self._api.one(wire.Server, "server", number)
+        if rebuilt and rebuilt.power is Power.STOPPED:  # as when its last guest had halted it
+            await self._api.act(number, "poweron")
 
     async def list(self) -> Sequence[Sighting]:
         unfinished = await self._pending.unfinished()
@@ -103,9 +130,34 @@ class Hetzner(Provider[HetznerConfig]):
     async def delete(self, machine: MachineRef) -> bool:
         numbers = [int(machine.ref)] if machine.ref else [s.id for s in await self._owned(machine)]
         for number in numbers:
-            await self._api.delete(number)
+            await self._api.delete("server", number)
         self._pending.forget(machine.id)
         return True  # a deleted server leaves the project at once
+
+    async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
+        if not (server := await self._find(machine)):
+            raise Unavailable(f"the project has no server for {machine.id}")
+        labels = self._owner_labels | {IMAGE: name}
+        form = {"type": "snapshot", "description": name, "labels": labels}
+        begun = await self._api.act(server.id, "create_image", **form)
+        await self._api.finish(begun.action)
+        if not begun.image:
+            raise OutcomeUnknown(f"Hetzner did not say which image it made of {machine.id}")
+        return SavedImage(str(begun.image.id), name)
+
+    async def list_images(self) -> Sequence[SavedImage]:
+        selector = _selector(self._owner_labels)
+        images = await self._api.every(wire.Image, "/images", label_selector=selector, sort="id")
+        ours = (i for i in images if self._owner_labels.items() <= i.labels.items())
+        return [SavedImage(str(i.id), i.labels[IMAGE]) for i in ours if IMAGE in i.labels]
+
+    async def delete_image(self, image: SavedImage) -> bool:
+        found = await self._api.one(wire.Image, "image", int(image.id))
+        if found and (self._owner_labels | {IMAGE: image.name}).items() <= found.labels.items():
+            if found.status == "creating":
+                return False
+            await self._api.delete("image", found.id)
+        return True
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
         options, server = self._options(machine.pool), await self._find(machine)
@@ -144,7 +196,7 @@ class Hetzner(Provider[HetznerConfig]):
 
     async def _owned(self, machine: MachineRef | None = None) -> Sequence[wire.Server]:
         owner_labels = self._owner_labels | ({MACHINE: machine.id} if machine else {})
-        selector = ",".join(f"{key}={value}" for key, value in owner_labels.items())
+        selector = _selector(owner_labels)
         found = await self._api.every(wire.Server, "/servers", label_selector=selector, sort="id")
         return [
             s for s in found if MACHINE in s.labels and owner_labels.items() <= s.labels.items()
@@ -155,8 +207,10 @@ class Hetzner(Provider[HetznerConfig]):
             return await self._api.one(wire.Server, "server", int(machine.ref))
         return next(iter(await self._owned(machine)), None)
 
-    async def _look_up(self, pool: str) -> catalog.Order:
+    async def _look_up(self, key: str) -> catalog.Order:
+        pool, _, image = key.partition(" ")
         options = self._complete_options(pool)
+        options = options.model_copy(update={"image": image or options.image})
         order = await catalog.look_up(self._api, options)
         ours = await self._defaults.attachments(options)
         return replace(order, attachments=order.attachments | ours)
@@ -185,6 +239,14 @@ class Hetzner(Provider[HetznerConfig]):
         if options.ssh_from and options.firewalls:
             raise access.beside_own_rules("firewalls")
         return options
+
+
+def _order_key(request: MachineRequest) -> str:
+    return f"{request.pool} {request.image}"
+
+
+def _selector(labels: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def _user_data(request: MachineRequest, options: ServerOptions) -> str:

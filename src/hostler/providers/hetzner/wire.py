@@ -57,6 +57,14 @@ class Named(BaseModel):
     name: str
 
 
+class Location(Named):
+    network_zone: str
+
+
+class Network(Named):
+    zone: str | None = Field(None, validation_alias=AliasPath("subnets", 0, "network_zone"))
+
+
 class Rule(BaseModel):
     direction: str
     protocol: str
@@ -70,6 +78,7 @@ class Firewall(Named):
 
 class Offer(BaseModel):
     name: str  # of the location
+    available: bool = True  # in stock, as far as Hetzner knows
     withdrawn_at: datetime | None = Field(
         None, validation_alias=AliasPath("deprecation", "unavailable_after")
     )
@@ -89,12 +98,14 @@ class Image(BaseModel):
     status: str
     disk_size: float
     created: datetime
+    labels: dict[str, str] = {}
 
 
 class Server(BaseModel):
     id: int
     status: str
     labels: dict[str, str]
+    architecture: str = Field("x86", validation_alias=AliasPath("server_type", "architecture"))
     ipv4: str | None = Field(None, validation_alias=AliasPath("public_net", "ipv4", "ip"))
     ipv6: str | None = Field(None, validation_alias=AliasPath("public_net", "ipv6", "ip"))
     private: str | None = Field(None, validation_alias=AliasPath("private_net", 0, "ip"))
@@ -114,3 +125,8 @@ class Created(BaseModel):
     server: Named
     action: Action
     next_actions: list[Action] | None = None
+
+
+class Begun(BaseModel):
+    action: Action
+    image: Image | None = None  # of `create_image`

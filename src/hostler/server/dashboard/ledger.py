@@ -108,8 +108,7 @@ class Ledger:
             self._charge(part, machine.id, charge, now)
         provider = self._queries.spec.providers.get(machine.provider)
         period = provider.billing_period if provider else 0.0
-        if period and not machine.live and machine.confirmed_at is not None:
-            unused = -(now - machine.confirmed_at) % period
+        if not machine.live and (unused := machine.paid_ahead(now, period)):
             self._amounts["machine_cost", machine.pool] += machine.price * unused / 3600
 
     def _runner(self, runner: Runner, now: float) -> None:

@@ -37,13 +37,17 @@ class Provider:
         if not isinstance(call, a.MachineCall):
             return e.MachinesListed(self.name, began, self._list())
         machine = self.world.machines[call.machine.id]
+        if isinstance(call, a.RebuildMachine):
+            return self._rebuild(machine)
         if isinstance(call, a.CreateMachine):
             return self._create(machine)
+        while machine.rebuilt_as:
+            machine = machine.rebuilt_as  # a ref names the server, whichever machine it has become
         if isinstance(call, a.DeleteMachine):
             return self._delete(machine, call)
         if reads:
             readable = self.clock.now >= machine.readable_at and not self._denies(machine)
-            return e.MachineRead(machine.id, began, machine.sighting if readable else None)
+            return e.MachineRead(call.machine.id, began, machine.sighting if readable else None)
         return self._suspend_or_resume(machine, call)
 
     def _list(self) -> tuple[Sighting, ...]:
@@ -69,7 +73,7 @@ class Provider:
             machine.shown.append((self.clock.now, None))
         elif machine.exists:
             self.listed[machine.id] = machine
-            sighting = Sighting(machine.id, power, f"#{machine.id}", doomed=machine.doomed)
+            sighting = Sighting(machine.id, power, machine.ref, doomed=machine.doomed)
             machine.shown.append((self.clock.now, sighting))
 
     def _create(self, machine: TrueMachine) -> e.Event | Fault:
@@ -88,7 +92,24 @@ class Provider:
         self._land(machine, unplaced)
         if self.reads_lag and dice.injects("lagging_list"):
             machine.readable_at = now + dice.up_to(left)
-        return e.MachineCreated(machine.id, f"#{machine.id}")
+        return e.MachineCreated(machine.id, machine.ref)
+
+    def _rebuild(self, machine: TrueMachine) -> e.Event | Fault:
+        dice = self.dice
+        if not machine.exists or machine.deleting or dice.injects("create_fails"):
+            return Fault(dice.pick((FaultKind.MISCONFIGURED, FaultKind.UNAVAILABLE)), "refused")
+        if dice.injects("create_never_lands"):
+            return TIMED_OUT
+        self._end_last_machine(machine)
+        self._land(machine, unplaced=False)
+        lost = dice.injects("create_lands_late")
+        return TIMED_OUT if lost else e.MachineCreated(machine.id, machine.ref)
+
+    def _end_last_machine(self, machine: TrueMachine) -> None:
+        """End what a server was before its rebuild. Until then it runs, and is listed, as that."""
+        if (old := machine.rebuilt_from) and old.id in self.listed:
+            self.world.guests.power_off(old, None)
+            self._show(old, None)
 
     def _land(self, machine: TrueMachine, unplaced: bool) -> None:
         world, dice, pace = self.world, self.dice, self.world.pace
@@ -150,7 +171,7 @@ class Provider:
             self.clock.after(12 * self.world.pace, self._die, machine)
 
     def _die(self, machine: TrueMachine) -> None:
-        if not machine.running:
+        if not machine.running or machine.rebuilt_as:
             return
         self.world.trail.note(self.clock.now, f"{machine.id} dies")
         if self.dice.chance(0.5):
@@ -176,9 +197,10 @@ class Provider:
         if fails and dice.chance(0.7):
             return dice.pick((UNAVAILABLE, TIMED_OUT))
         if not machine.exists or (self.clock.now < machine.readable_at and not call.machine.ref):
-            return TIMED_OUT if fails else e.DeleteAccepted(machine.id, True)
+            return TIMED_OUT if fails else e.DeleteAccepted(call.machine.id, True)
         if not machine.deleting:
             machine.deleting, machine.suspended, machine.readable_at = True, False, self.clock.now
+            self._end_last_machine(machine)
             self.world.guests.power_off(machine, call)
             if dice.injects("slow_delete"):
                 delay = dice.between(5, 120 * self.world.pace)
@@ -189,7 +211,7 @@ class Provider:
                 self.clock.after(delay, self._destroy, machine)
             else:
                 self._destroy(machine)
-        return TIMED_OUT if fails else e.DeleteAccepted(machine.id, not machine.exists)
+        return TIMED_OUT if fails else e.DeleteAccepted(call.machine.id, not machine.exists)
 
     def _destroy(self, machine: TrueMachine) -> None:
         machine.exists = False

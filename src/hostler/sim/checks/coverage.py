@@ -15,11 +15,13 @@ class Case(Enum):
 
     ENDINGS = 1, "runners that hostler ends"
     SLOTS = 2, "slots that are taken"
+    REBUILDS = 2, "servers that are rebuilt"
     CREATES = 3, "creates, against the caps"
     BUDGETS = 3, "creates, against a budget"
     LANDINGS = 4, "leases that are placed"
     CALLERS = 5, "callers that are placed"
     SURPLUSES = 6, "audits for a surplus that is kept"
+    PERIODS = 6, "audits of a rebuilt machine's paid period"
     DELETES = 7, "deletes, but for used-up machines"
     RETIREMENTS = 7, "retirements"
     CALLS = 8, "calls about a machine or runner"

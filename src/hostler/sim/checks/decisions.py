@@ -26,6 +26,7 @@ from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.order import Order
 from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.rebuilds import Rebuilds
 from hostler.sim.checks.removals import Removals
 from hostler.sim.checks.retries import Retries
 from hostler.sim.checks.safety import Safety
@@ -51,6 +52,7 @@ class Decisions:
         order: Order,
         explanations: Explanations,
         safety: Safety,
+        rebuilds: Rebuilds,
     ) -> None:
         self.failures = failures
         self.known = known
@@ -63,6 +65,7 @@ class Decisions:
         self.order = order
         self.explanations = explanations
         self.safety = safety
+        self.rebuilds = rebuilds
         self.world, self.clock = world, world.clock
         self._leases: dict[str, set[str]] = defaultdict(set)  # by pool, the admitted ones
         self._opened: set[str] = set()  # every runner's lease
@@ -77,6 +80,7 @@ class Decisions:
         for record in records:
             if type(record) is Lease:
                 leases.append(record)
+                self.rebuilds.lease_saved(record)
             elif type(record) is Machine:
                 machines.append(record)
                 self._machine(record)
@@ -90,6 +94,10 @@ class Decisions:
                 caller.landed = True
         for lease in landings:
             self.safety.landed(lease, self._landed[lease.id], self._owners.get(lease.id))
+        for record in machines:
+            if record.rebuilt_as:
+                new = self._ordered.pop(record.rebuilt_as)
+                self.rebuilds.handing_over(world.machines[record.id], new)
         for record in machines:
             self._leaving(record)
         for lease in leases:
@@ -156,7 +164,7 @@ class Decisions:
         if machine is None and record.pool:
             pool, now = world.controller.spec.pools[record.pool], self.clock.now
             known = record.id, record.provider, pool, now, now, record.price, record.template
-            machine = TrueMachine(*known)
+            machine = TrueMachine(*known, ref=f"#{record.id}")
             world.machines[record.id] = self.observed.counted[record.id] = self._ordered[
                 record.id
             ] = machine
@@ -210,7 +218,11 @@ class Decisions:
             machine = self._ours(Machine, action.machine.id, world.machines, action)
             if isinstance(action, a.CreateMachine):
                 self.safety.creating(machine, action)
-                self.progress.creating(machine)
+                if isinstance(action, a.RebuildMachine):
+                    machine.uncertain_until = -inf
+                else:
+                    machine.paid_since = self.clock.now + world.controller.skew
+                    self.progress.creating(machine)
                 self.retries.creating(machine, action)
             elif isinstance(action, a.DeleteMachine) and not machine.dismissed:
                 raise Violation(8, f"the delete of {machine.id} is not recorded", machine.id)

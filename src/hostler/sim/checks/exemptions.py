@@ -49,6 +49,11 @@ class Grounds:
 
     def failure(self, machine: TrueMachine) -> Ground | None:
         now, runner = self.clock.now, machine.boot_runner
+        if machine.rebuilt_from and not (machine.answered or machine.known_ready):
+            if machine.call_failed or self.world.controller.started_at >= machine.decided_at:
+                return Ground("its rebuild has failed, or its answer was lost")
+            if machine.exists and machine.powered_at == inf:
+                return None
         if machine.dead and (machine.shown or machine.call_failed):
             return Ground("it has stopped", failure=True)
         if machine.doomed or machine.known_bad:
@@ -99,6 +104,8 @@ class Grounds:
         parked = sum(each.was_parked or each.parked for each in staying if not each.leases)
         if machine.was_parked and not machine.leases and parked > pool.warm.min_suspended:
             return Ground("the suspended tier has more than it needs")
+        if machine.rebuilt_from and not machine.leases and self._is_paid_no_longer(machine):
+            return Ground("it is rebuilt, and its paid period ends or hostler stops")
         if self.near_budget(pool):
             return Ground("its pool may be near its budget", False)
         if self._gives_way(machine, pool):
@@ -106,6 +113,12 @@ class Grounds:
         if self._serves_another(machine, pool):
             return Ground("another repository may need its room", False)
         return None
+
+    def _is_paid_no_longer(self, machine: TrueMachine) -> bool:
+        controller = self.world.controller
+        period = controller.spec.providers[machine.provider].billing_period
+        age = self.clock.now + controller.skew - machine.paid_since
+        return controller.stopping or age % period >= period * 0.9 - 1e-3
 
     def near_budget(self, pool: PoolSpec) -> bool:
         limit = pool.daily_budget * WARM_SHARE

@@ -88,6 +88,8 @@ class Failures:
             del self._series[key]
 
     def served(self, machine: TrueMachine) -> None:
+        if machine.rebuilt_from:  # which does not show that creates work
+            return
         for key in machine_keys(machine.pool.name, machine.provider):
             self.end(
                 key, machine.decided_at if machine.answered and not machine.call_failed else -inf

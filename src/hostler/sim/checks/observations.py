@@ -158,7 +158,7 @@ class Observations:
             runner = world.runners[call.runner.name]
             runner.dismissed = runner.over = True
             self.failures.add(("register", call.forge), wait)
-        elif isinstance(call, a.CreateMachine):
+        elif type(call) is a.CreateMachine:
             self._create_failed(world.machines[call.machine.id], event.fault)
         elif isinstance(call, a.ReadMachine | a.DeleteMachine):
             # It is forgotten on an answer, and this was none.

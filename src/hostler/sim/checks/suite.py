@@ -8,6 +8,7 @@ from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.order import Order
 from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.rebuilds import Rebuilds
 from hostler.sim.checks.removals import Removals
 from hostler.sim.checks.retries import Retries
 from hostler.sim.checks.safety import Safety
@@ -43,6 +44,7 @@ class Checks:
             world, self.failures, self.known, self.observed, self.spending, self.waits
         )
         self.safety = Safety(world, self.failures, self.observed)
+        self.rebuilds = Rebuilds(world, self.failures, self.observed)
         self.decisions = Decisions(
             world,
             self.failures,
@@ -56,6 +58,7 @@ class Checks:
             self.order,
             self.explanations,
             self.safety,
+            self.rebuilds,
         )
 
     def restarted(self, lost: float) -> None:
@@ -71,4 +74,5 @@ class Checks:
             self.safety.audit_adverts(forge)
         for pool in self._world.controller.spec.pools.values():
             self.removals.audit(pool)
+            self.rebuilds.audit(pool)
             self.explanations.audit(pool)

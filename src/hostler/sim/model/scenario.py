@@ -140,7 +140,8 @@ def _provider(dice: Dice, name: str, pace: int) -> ProviderSpec:
         create_rate=_rate(dice, pace),
     )
     # The quickest ones are like a container engine, which reads its own writes.
-    return replace(spec, reads_lag=spec.horizon + spec.list_interval > 40 * pace)
+    lags = spec.horizon + spec.list_interval > 40 * pace
+    return replace(spec, reads_lag=lags, can_rebuild=lags and bool(spec.billing_period))
 
 
 def _rate(dice: Dice, pace: int) -> Rate | None:

@@ -114,6 +114,10 @@ class TrueMachine:
     ordered_at: float
     price: float
     template: str
+    ref: str = ""  # of its server, which a rebuild passes on
+    paid_since: float = inf  # when that was ordered, by hostler's clock
+    rebuilt_from: "TrueMachine | None" = None
+    rebuilt_as: "TrueMachine | None" = None
     boot_runner: TrueRunner | None = None
     sent: bool = False
     uncertain_until: float = -inf  # its create may yet land, as far as we can know

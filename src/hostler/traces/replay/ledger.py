@@ -28,6 +28,8 @@ class MachineEntry:
     created: float
     ready: float | None = None
     deleted: float = 0.0  # when its delete was over
+    paid_since: float | None = None  # if it is rebuilt: when its server was created
+    handed_on: bool = False  # its server was rebuilt, so the next machine pays for the rest
     first_job: JobEntry | None = None
     idle: list[Span] = field(default_factory=list)  # ready, with no job
     asleep: list[Span] = field(default_factory=list)
@@ -58,8 +60,10 @@ class MachineEntry:
         """Return the seconds that are paid for after `since`."""
         if not self.billing_period:
             return _after([(self.created, self.deleted)], since) - _after(self.asleep, since)
-        periods = ceil((self.deleted - self.created) / self.billing_period - 1e-9)
-        return _after([(self.created, self.created + periods * self.billing_period)], since)
+        start = self.paid_since or self.created
+        periods = ceil((self.deleted - start) / self.billing_period - 1e-9)
+        end = self.deleted if self.handed_on else start + periods * self.billing_period
+        return _after([(self.created, end)], since)
 
     def wasted(self, since: float) -> float:
         """Return the idle seconds after `since`; if it never got a job, all that were billed."""

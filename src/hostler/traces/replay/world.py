@@ -224,6 +224,14 @@ class _Replay(FaultlessWorld):
         self._ledger.machines.append(entry)
         return super().create(action)
 
+    def rebuild(self, action: a.RebuildMachine) -> Events:
+        old = self._entries[self.server(action.machine.ref).id]
+        old.switch(Power.DELETING, self.clock.now)
+        old.deleted, old.handed_on = self.clock.now, True
+        events = super().rebuild(action)
+        self._entries[action.machine.id].paid_since = old.paid_since or old.created
+        return events
+
     def halt(self, machine: Machine) -> Events:
         return [*super().halt(machine), e.MachineChanged(machine.id)]
 
