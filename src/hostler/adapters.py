@@ -82,7 +82,6 @@ class PoolView:
     usual_image: str = PLAIN_IMAGE
     needs_root: bool = False
     max_machines: int = 10
-    has_other_providers: bool = False  # so a job need not wait for this one
     # For a provider: the URLs that machines must be able to reach, without any login, and the
     # directory from which a relative path in `image` starts.
     must_reach: tuple[str, ...] = ()

@@ -156,11 +156,9 @@ def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
     """Return what an adapter may know about a pool."""
     max_runners = pool.max_machines * pool.slots_per_machine
     view = PoolView(name, pool.labels, pool.image, pool.size, max_runners, options)
-    view = replace(
-        view, max_machines=pool.max_machines, has_other_providers=len(pool.providers) > 1
-    )
     return replace(
         view,
+        max_machines=pool.max_machines,
         docker=pool.docker,
         env=pool.env,
         network=pool.network,

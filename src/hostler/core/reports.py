@@ -133,6 +133,9 @@ class Sighting:
     shortage: Shortage | None = None  # why it has stopped, where the provider knows
     final: bool = False  # it has halted, is still paid for, and no hostler will start it again
     exit_code: int | None = None  # of a machine that has stopped, where the provider has one
+    # It waits for room that the provider may still add, so its boot has not begun. With NO_CAPACITY
+    # it is given up only if the pool has room on another provider.
+    unplaced: bool = False
 
 
 @dataclass(frozen=True, slots=True)

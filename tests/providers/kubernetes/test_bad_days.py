@@ -21,6 +21,7 @@ HANG_UP = None
 def pod(name="m", installation="ours", **state):
     labels = {"installation": installation, "provider": "box", "machine": name}
     metadata = {"name": name, "uid": "1", "labels": {f"hostler.{k}": v for k, v in labels.items()}}
+    metadata["creationTimestamp"] = "1970-01-01T00:00:00Z"
     spec = {"containers": [{"name": "main"}]}
     return {"kind": "Pod", "metadata": metadata, "spec": spec, "status": state}
 
@@ -82,6 +83,11 @@ def test_a_pod_that_ran_out_of_something_tells_the_cause(state, cause):
         Power.STOPPED,
         cause,
     )
+
+
+@pytest.mark.parametrize(("waited", "goes_on"), [(599, True), (600, False)])
+def test_a_pod_waits_ten_minutes_for_a_node(waited, goes_on):
+    assert status.sighting(pod(**unplaced("0/3 nodes")), waited, None).unplaced is goes_on
 
 
 def test_a_pod_about_to_be_disrupted_is_doomed():

@@ -1,6 +1,7 @@
 """What `hostler check` says without a cluster, and the pods that a config gives."""
 
 import re
+import ssl
 import tomllib
 
 import pytest
@@ -12,6 +13,7 @@ from hostler.providers.kubernetes import manifests
 from hostler.providers.port import MachineRequest
 from tests.providers.keyed import check_without
 from tests.providers.support import from_docs
+from tests.services.kubernetes import Cluster
 
 POD = """\
 apiVersion: v1
@@ -190,3 +192,24 @@ def test_the_guest_is_told_the_templates_grace_period(tmp_path):
     keys = {"template": {"terminationGracePeriodSeconds": 3600}}
     (main,) = assembled(tmp_path, keys).providers["box"]._pod("m", "small")["spec"]["containers"]
     assert {"name": "HOSTLER_GRACE", "value": "3600"} in main["env"]
+
+
+def test_a_template_may_mount_its_own_shared_memory(tmp_path):
+    mount = {"name": "mine", "mountPath": "/dev/shm"}
+    keys = {"template": {"containers": [{"name": "machine", "volumeMounts": [mount]}]}}
+    assert mount in pod(tmp_path, keys)["spec"]["containers"][0]["volumeMounts"]
+
+
+async def test_a_ca_that_kubectl_accepts_is_not_held_to_the_strict_rules_of_python_3_13(
+    tmp_path, monkeypatch
+):
+    made = ssl.create_default_context()
+    made.verify_flags |= ssl.VERIFY_X509_STRICT
+    monkeypatch.setattr(ssl, "create_default_context", lambda **_: made)
+    path = Cluster(tmp_path).kubeconfig(tmp_path / "kubeconfig", {"token": "any"})
+    (tmp_path / "certs").mkdir()
+    (tmp_path / "certs/apiserver.crt").touch()
+    box = assembled(tmp_path, {"kubeconfig": path}).providers["box"]
+    await box.locate()
+    await box.close()
+    assert made.verify_mode is ssl.CERT_REQUIRED and not made.verify_flags & ssl.VERIFY_X509_STRICT

@@ -17,7 +17,7 @@ from hostler.core.actions import (
     ResumeMachine,
 )
 from hostler.core.handlers import failed_creates
-from hostler.core.lifecycle import draining, missing_machines, orphans, polling, rebuilds
+from hostler.core.lifecycle import draining, missing_machines, orphans, polling, rebuilds, unplaced
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import ASLEEP, NEVER, Machine, MachineState
@@ -65,6 +65,7 @@ def listed(state: State, event: e.MachinesListed) -> None:
         if machine.sent_at is None:
             continue
         if sighting is not None:
+            sighting = unplaced.judged(state, machine, sighting)
             missing_machines.observed(state, machine, event.began)
             _apply_interruption_notice(state, machine, sighting)
         if machine.calling:
@@ -117,6 +118,8 @@ def _observe_listed(state: State, machine: Machine, sighting: Sighting, began: f
     if machine.state in ASLEEP:
         if sighting.power in DEAD and sighting.power is not Power.STOPPED:
             _refresh(state, machine)
+    elif sighting.unplaced and sighting.power in DEAD:
+        _refresh(state, machine)  # it counts until then, or its replacement would go there too
     elif sighting.power is not machine.power or sighting.power in DEAD:
         machine.power = sighting.power
         machine.needs_refresh = machine.needs_refresh or sighting.power not in ALIVE
@@ -145,6 +148,7 @@ def read(state: State, event: e.MachineRead) -> None:
     if sighting is None:
         missing_machines.denied(state, machine, event.began)
         return
+    sighting = unplaced.judged(state, machine, sighting)
     missing_machines.observed(state, machine, event.began)
     _observe(state, machine, sighting)
     if machine.state is MachineState.DELETING:

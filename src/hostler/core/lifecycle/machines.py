@@ -248,7 +248,7 @@ def _before(state: State, machine: Machine, at: float) -> bool:
 
 def _overdue(state: State, machine: Machine) -> bool:
     timeout = state.pools[machine.pool].spec.boot_timeout
-    since = max(machine.since, machine.throttled_until)
+    since = max(machine.since, machine.throttled_until, machine.unplaced_at)
     return not _before(state, machine, state.deadline(since, timeout))
 
 

@@ -114,9 +114,11 @@ def _may_start_until(state: State, runner: Runner) -> float:
         offline = runner.presence is Presence.OFFLINE
         told_by = max(runner.since, runner.window_broken_at)
         return state.deadline(told_by, START_TIMEOUT) if offline else -inf
-    confirmed_at = state.machines[runner.machine].confirmed_at
+    machine = state.machines[runner.machine]
+    if machine.confirmed_at is None:
+        return inf
     timeout = state.pools[runner.pool].spec.boot_timeout
-    return inf if confirmed_at is None else state.deadline(confirmed_at, timeout)
+    return state.deadline(max(machine.confirmed_at, machine.unplaced_at), timeout)
 
 
 def grace_ends(state: State, runner: Runner) -> float:

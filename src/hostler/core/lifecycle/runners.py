@@ -172,7 +172,7 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
             draining.drain(state, machine, Reason.RUNNER_NOT_STARTED(), warning=True)
         return
     timeout = state.pools[runner.pool].spec.boot_timeout
-    deadline = state.deadline(runner.since, timeout)
+    deadline = state.deadline(max(runner.since, machine.unplaced_at), timeout)
     if runner.read_at >= deadline:
         reason = Reason.RUNNER_BOOT_TIMEOUT(timeout=timeout)
         message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)

@@ -189,6 +189,7 @@ class Machine:
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
     throttled_until: float = volatile(NEVER)  # while leases were parked on it
+    unplaced_at: float = volatile(NEVER)  # when it was last seen to wait for room
     next_call_at: float = volatile(NEVER)
     called_at: float = volatile(NEVER)
     needs_refresh: bool = volatile(False)  # it is to be read by id

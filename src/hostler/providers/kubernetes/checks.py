@@ -32,7 +32,7 @@ async def permissions(api: Api, cordons: bool) -> None:
     if lacking:
         raise Misconfigured(
             f"in namespace {api.namespace} the credentials may not {', '.join(lacking)};"
-            " bind them to the roles in deploy/kubernetes"
+            " add that namespace to the Helm chart's `machines.namespaces`, or grant them yourself"
         )
 
 

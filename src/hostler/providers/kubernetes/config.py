@@ -60,8 +60,8 @@ class KubernetesConfig(ProviderConfig, PodOptions):
     # A change in an excluded key replaces no machine.
     schedule_timeout: Duration | None = Field(default=None, exclude=True)
     """How long a pod may wait for a node before hostler takes the cluster to be full. A node
-    autoscaler acts only on a waiting pod. Keep the pool's `boot_timeout` longer than this. Default:
-    `"5m"`; 0 for a pool that has another provider."""
+    autoscaler acts only on a waiting pod. The wait does not count towards `boot_timeout`. Default:
+    `"10m"`, and no wait while the pool has room on another provider."""
     follow_cordons: bool | None = Field(default=None, exclude=True)
     """Drain the machines on a cordoned node. Default: `true` if hostler may list nodes."""
     concurrency: int = Field(default=16, ge=1, le=256, exclude=True)

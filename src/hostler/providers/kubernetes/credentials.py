@@ -1,6 +1,7 @@
 """Find the cluster and its credentials, in a kubeconfig or a service account, with lightkube."""
 
 import hashlib
+import ssl
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -42,7 +43,10 @@ def connect(config: KubernetesConfig, timeout: float) -> Connection:
         namespace = config.namespace or chosen.namespace.strip()
         # The caller bounds its calls, and the client's own bound of 100 would time them out.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=config.concurrency)
-        client = httpx2.AsyncClient(**parameters.httpx_params(chosen), limits=limits)
+        options = parameters.httpx_params(chosen)
+        # Python 3.13 sets this, and so refuses CAs that kubectl accepts, such as MicroK8s's.
+        options["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+        client = httpx2.AsyncClient(**options, limits=limits)
         site = {"API server": without_login(chosen.cluster.server), "namespace": namespace}
         site[FINGERPRINT] = _authority(chosen)
         return Connection(client, namespace, cluster.get("tls-server-name"), site)

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 
 from hostler.adapters import PoolView
 from hostler.errors import Misconfigured
-from hostler.guest.machine_profile import Network
+from hostler.providers.kubernetes import sidecar
 from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
 from hostler.providers.kubernetes.template import Json, merged
 
-ENGINE_IMAGE = "docker.io/library/docker:28-dind"
 GRACE_PERIOD = 300  # for a job to finish, when another than hostler deletes its pod
 MAX_SECRET_BYTES = 1024 * 1024
 # It names the container that runs the guest, whatever a webhook puts before it.
@@ -25,10 +24,9 @@ BUILT_IN_SIZE = {
     "memory": ("2Gi", "4Gi"),
     "ephemeral-storage": ("1Gi", "20Gi"),
 }
-_ENGINE = "docker"
 _WORK = {"name": "hostler-work", "mountPath": "/hostler"}
 _BOOT = {"name": "hostler-boot", "mountPath": "/hostler-boot", "readOnly": True}
-_SOCKET = "/hostler/docker.sock"
+_SHARED_MEMORY = {"name": "hostler-shm", "mountPath": "/dev/shm"}
 # What decides where a pod runs, whether it is let in, and whether it can pull.
 _OF_A_PROBE = (
     "affinity",
@@ -77,10 +75,16 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
         container["resources"] = dict.fromkeys(("requests", "limits"), _size(size, config))
     defaults["spec"]["volumes"] = [{"name": _WORK["name"], "emptyDir": {}}]
     if pool.docker == "private":
-        defaults = merged(defaults, {"spec": _engine(name, pool.network)})
-        container["env"].append({"name": "DOCKER_HOST", "value": f"unix://{_SOCKET}"})
+        defaults = merged(defaults, {"spec": sidecar.spec(name, pool.network, _WORK)})
+        container = sidecar.with_client(container)
+    if not any(each["mountPath"] == "/dev/shm" for each in main.get("volumeMounts", ())):
+        # A runtime gives 64 MB, which browsers outgrow. This one counts towards the memory limit.
+        volume = {"name": _SHARED_MEMORY["name"], "emptyDir": {"medium": "Memory"}}
+        defaults["spec"]["volumes"].append(volume)
+        container["volumeMounts"].append(_SHARED_MEMORY)
+    items = [{"key": "boot.sh", "path": "boot.sh"}]
     # The mode is open because the image's user may be anyone.
-    files = {"secretName": name, "defaultMode": 0o444, "items": _items("boot.sh")}
+    files = {"secretName": name, "defaultMode": 0o444, "items": items}
     ours = {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -103,7 +107,7 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
     # A job works in one container or the other, so its size is reserved once and allowed in both.
     limits = _named(made["spec"]["containers"], main["name"])["resources"]["limits"]
     inherited = {name: ("0", limits[name]) for name in BUILT_IN_SIZE if name in limits}
-    bounds = _bounds(_named(made["spec"]["initContainers"], _ENGINE), inherited)
+    bounds = _bounds(_named(made["spec"]["initContainers"], sidecar.NAME), inherited)
     return merged(made, {"spec": {"initContainers": [bounds]}})
 
 
@@ -208,45 +212,3 @@ def _size(name: str, config: KubernetesConfig) -> dict[str, str]:
         example = f'sizes."{name}" = {{ cpu = 2, memory = "4Gi" }}'
         raise Misconfigured(f'no size "{name}": {known}; give the provider {example}')
     return config.sizes[name]
-
-
-def _items(file: str) -> list[Json]:
-    return [{"key": file, "path": file}]
-
-
-def _engine(secret_name: str, network: Network) -> Json:
-    """Return a Docker engine as a sidecar, which starts before the guest and ends with it."""
-    # GitHub's runner binds the usual socket into job containers, whatever DOCKER_HOST says.
-    args = ["dockerd", "--host=unix:///var/run/docker.sock", f"--host=unix://{_SOCKET}"]
-    if network.registry_mirror:
-        args.append(f"--registry-mirror={network.registry_mirror}")
-    proxy = {"valueFrom": {"secretKeyRef": {"name": secret_name, "key": "proxy"}}}
-    env = [
-        {"name": name} | (proxy if value == network.proxy else {"value": value})
-        for name, value in network.proxy_env.items()
-    ]
-    volumes: list[Json] = [{"name": "hostler-docker", "emptyDir": {}}]
-    mounts = [_WORK, {"name": "hostler-docker", "mountPath": "/var/lib/docker"}]
-    if network.ca_bundle:
-        files = {"secretName": secret_name, "items": _items("ca.pem")}
-        volumes.append({"name": "hostler-ca", "secret": files})
-        mounts.append({"name": "hostler-ca", "mountPath": "/hostler-ca"})
-        env.append({"name": "SSL_CERT_DIR", "value": "/etc/ssl/certs:/hostler-ca"})
-    # Only this pod sees the socket, and the guest's user may be anyone.
-    opened = f"docker --host=unix://{_SOCKET} version && chmod 666 {_SOCKET}"
-    sidecar = {
-        "name": _ENGINE,
-        "image": ENGINE_IMAGE,
-        "args": args,
-        "env": env,
-        "restartPolicy": "Always",
-        "securityContext": {"privileged": True},
-        "volumeMounts": mounts,
-        "startupProbe": {
-            "exec": {"command": ["/bin/sh", "-c", opened]},
-            "periodSeconds": 1,
-            "timeoutSeconds": 10,
-            "failureThreshold": 120,
-        },
-    }
-    return {"initContainers": [sidecar], "volumes": volumes}

@@ -17,7 +17,6 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 
 CONSOLE_LINES = 500
 CONSOLE_BYTES = 64 * 1024
-TIME_FOR_A_NODE = 300.0  # an autoscaler adds one only for a pod that stays pending
 MIN_WATCH_TIME = 5.0  # a proxy may end each one at once
 
 
@@ -131,7 +130,7 @@ class Kubernetes(Provider[KubernetesConfig]):
         if wants_cordons and not await checks.may(self._api, *checks.FOR_CORDONS):
             said.append(
                 "the credentials may not list nodes, so idle machines hold up a node's drain; "
-                "bind them to the roles in deploy/kubernetes, or set `follow_cordons = false`"
+                "bind them to the Helm chart's roles, or set `follow_cordons = false`"
             )
         for name, pool in self.pools.items():
             spec = manifests.template_of(self.config, pool)["spec"]
@@ -216,10 +215,7 @@ class Kubernetes(Provider[KubernetesConfig]):
         return seen.doomed or seen.power not in (Power.STARTING, Power.RUNNING)
 
     def _sighting(self, pod: Json) -> Sighting:
-        if (timeout := self.config.schedule_timeout) is None:
-            pool = self._pool(pod["metadata"]["labels"].get("hostler.pool", ""))
-            timeout = 0.0 if pool.has_other_providers else TIME_FOR_A_NODE
-        return status.sighting(pod, time.time(), timeout, self._cordoned)
+        return status.sighting(pod, time.time(), self.config.schedule_timeout, self._cordoned)
 
     def _pod(self, machine_id: str, pool: str) -> Json:
         labels = self._owner_labels | {status.MACHINE_LABEL: machine_id, "hostler.pool": pool}

@@ -11,6 +11,7 @@ from hostler.providers.kubernetes.template import Json
 
 MACHINE_LABEL = "hostler.machine"
 OUR_GRACE_PERIOD = 1  # of hostler's own deletes. With 0, nothing would wait for the node
+TIME_FOR_A_NODE = 600.0  # an autoscaler adds one only for a pod that stays pending
 OVERDUE = 120.0  # this long after its grace period, a pod's node is taken for lost
 _BAD_IMAGE = (
     "ErrImagePull",
@@ -45,17 +46,18 @@ class _State(NamedTuple):
     detail: str = ""
     shortage: Shortage | None = None
     exit_code: int | None = None
+    unplaced: bool = False
 
 
 def sighting(
-    pod: Json, now: float, schedule_timeout: float, cordoned: Set[str] = frozenset()
+    pod: Json, now: float, schedule_timeout: float | None, cordoned: Set[str] = frozenset()
 ) -> Sighting:
     """Return a pod's state for the core.
 
     An eviction or a cordoned node is an interruption notice.
     """
     metadata = pod["metadata"]
-    power, detail, shortage, exit_code = _state(pod, now, schedule_timeout)
+    power, detail, shortage, exit_code, unplaced = _state(pod, now, schedule_timeout)
     doomed = False
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         doomed, detail = True, _joined(detail, _cause(disruption))
@@ -65,7 +67,14 @@ def sighting(
         doomed = not _tolerates_a_cordon(pod)  # or its replacement could land there too
     name = metadata["labels"][MACHINE_LABEL]
     return Sighting(
-        name, power, metadata["uid"], detail, doomed, shortage=shortage, exit_code=exit_code
+        name,
+        power,
+        metadata["uid"],
+        detail,
+        doomed,
+        shortage,
+        exit_code=exit_code,
+        unplaced=unplaced,
     )
 
 
@@ -113,7 +122,7 @@ def has_no_node(pod: Json) -> bool:
     return failed or bool(_condition(pod, "PodScheduled", "False"))
 
 
-def _state(pod: Json, now: float, schedule_timeout: float) -> _State:
+def _state(pod: Json, now: float, schedule_timeout: float | None) -> _State:
     status, statuses = pod.get("status", {}), _required_statuses(pod)
     main = next((each for each in statuses if each["name"] == main_container(pod)), {})
     state = main.get("state", {})
@@ -146,17 +155,25 @@ def _state(pod: Json, now: float, schedule_timeout: float) -> _State:
         if blocker := _blocker(each, _BAD_IMAGE + _BAD_CONTAINER):
             return _State(Power.BROKEN, blocker)
     if unplaced := _condition(pod, "PodScheduled", "False"):
-        given_up = _has_no_room(pod, unplaced, now, schedule_timeout)
-        return _State(Power.NO_CAPACITY if given_up else Power.STARTING, _cause(unplaced))
+        if not _has_no_room(pod, unplaced):
+            return _State(Power.STARTING, _cause(unplaced))
+        return _waiting_for_a_node(pod, now, schedule_timeout, _cause(unplaced))
     return _State(Power.STARTING, _cause(state.get("waiting", {})))
 
 
-def _has_no_room(pod: Json, unplaced: Json, now: float, timeout: float) -> bool:
+def _waiting_for_a_node(pod: Json, now: float, timeout: float | None, cause: str) -> _State:
+    """With no `timeout` of the user's, the core may turn to another provider meanwhile."""
+    waited = max(0.0, seconds_since(pod["metadata"]["creationTimestamp"], now))
+    if waited >= (TIME_FOR_A_NODE if timeout is None else timeout):
+        return _State(Power.NO_CAPACITY, cause)
+    return _State(Power.NO_CAPACITY if timeout is None else Power.STARTING, cause, unplaced=True)
+
+
+def _has_no_room(pod: Json, unplaced: Json) -> bool:
     return (
         unplaced.get("reason") == "Unschedulable"
         and not pod["status"].get("nominatedNodeName")  # room is being made for it
         and not _AWAITS_A_VOLUME.search(unplaced.get("message", ""))
-        and (not timeout or seconds_since(pod["metadata"]["creationTimestamp"], now) >= timeout)
     )
 
 
