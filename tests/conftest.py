@@ -10,7 +10,8 @@ from tests.support import TOOLS
 
 pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(services.__path__)]
 
-LONGEST = ("deploying", "openstack", "sim")  # the folders whose files take minutes each
+# The folders whose files take minutes each.
+LONGEST = ("deploying", "kubernetes", "openstack", "sim")
 
 settings.register_profile(
     "seeded",

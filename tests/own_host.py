@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -47,6 +48,20 @@ def run_there(story):
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(run).result()
+
+
+@contextmanager
+def visiting_a_network():
+    """Give this thread, and all that it starts, such a network for a while."""
+    check_kernel()
+    libc = ctypes.CDLL(None)
+    with Path("/proc/thread-self/ns/net").open() as usual:
+        assert libc.unshare(CLONE_NEWNET) == 0
+        try:
+            subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert libc.setns(usual.fileno(), CLONE_NEWNET) == 0
 
 
 def check_kernel():

@@ -1,15 +1,17 @@
 """A real control plane on loopback: etcd, the API server, the scheduler and some controllers.
 
-It has no kubelet. tests/providers/kubernetes/node.py plays one.
+It has no node. kubernetes_node.py adds one.
 """
 
 import http.client
 import json
+import os
 import secrets
 import ssl
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support import ROOT, TOOLS, free_port, need, scratch
 
 BIN = TOOLS / "kubernetes/bin"
-CONTROLLERS = "garbagecollector,resourcequota,serviceaccount,disruption"
+HELM = TOOLS / "helm/bin/helm"
+CHART = ROOT / "deploy/chart"
+CONTROLLERS = (
+    "garbagecollector,resourcequota,serviceaccount,disruption,root-ca-cert-publisher,"
+    "statefulset,deployment,replicaset,endpointslice,persistentvolume-binder"
+)
 # Every request of a service account, once, as soon as it arrives.
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -36,19 +43,44 @@ class Refused(Exception):
         self.code = code
 
 
+def helm(*words, values=None):
+    """Run Helm, and return what it prints. It reaches only a cluster that `words` name."""
+    need(HELM.exists(), "Helm (scripts/services/helm.sh)")
+    with scratch("helm-") as home:
+        done = subprocess.run(
+            [HELM, *words, *(() if values is None else ("--values", "-"))],
+            input=json.dumps(values),
+            env={"HOME": home, "KUBECONFIG": os.devnull},
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        raise Refused(done.returncode, done.stderr)
+    return done.stdout
+
+
+@cache
+def _chart_without_a_server():
+    values = {"server": {"enabled": False}}
+    return helm("template", "hostler", CHART, "--namespace", "hostlers-own", values=values)
+
+
 class Cluster:
     """Every call blocks, and is the admin's."""
 
-    def __init__(self, home):
+    def __init__(self, home, address="127.0.0.1"):
         self.home = home
+        self.address = address
         self.port = free_port()
-        self.url = f"https://127.0.0.1:{self.port}"
+        self.url = f"https://{address}:{self.port}"
         self.authority = home / "certs/apiserver.crt"
         self.token = secrets.token_hex(16)
 
     def call(self, method, path, body=None):
         trust = ssl.create_default_context(cafile=self.authority)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=120, context=trust)
+        connection = http.client.HTTPSConnection(
+            self.address, self.port, timeout=120, context=trust
+        )
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
         try:
@@ -59,7 +91,7 @@ class Cluster:
             connection.close()
         if reply.status >= 400:
             raise Refused(reply.status, text)
-        return json.loads(text) if text.startswith("{") else text
+        return json.loads(text) if "json" in reply.getheader("Content-Type", "") else text
 
     def apply(self, document):
         version, namespace = document["apiVersion"], document["metadata"].get("namespace")
@@ -68,6 +100,10 @@ class Cluster:
         plural = f"{document['kind'].lower()}s".replace("policys", "policies")
         path += f"/{plural}?fieldValidation=Strict"
         return self.call("POST", path, document)
+
+    def add_namespace(self, name, level):
+        metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": level}}
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 
     def kubeconfig(self, path, user, namespace="default", **cluster):
         """Write one. A key of `cluster` that is None is left out."""
@@ -86,7 +122,7 @@ class Cluster:
 
 
 class Namespace:
-    """One as deploy/kubernetes makes it, and a kubeconfig that has only those permissions."""
+    """One as the chart makes it, and a kubeconfig that has only those permissions."""
 
     def __init__(self, cluster, directory):
         self.cluster = cluster
@@ -94,26 +130,17 @@ class Namespace:
         self.path = f"/api/v1/namespaces/{self.name}"
         self.own = f"{self.name}-own"  # hostler's
         self.account = f"system:serviceaccount:{self.own}:hostler"
-        self.deploy("machines.yaml")
+        cluster.add_namespace(self.own, "restricted")
+        text = _chart_without_a_server().replace("hostler-machines", self.name)
+        for document in yaml.safe_load_all(text.replace("hostlers-own", self.own)):
+            cluster.apply(document)
         account = f"/api/v1/namespaces/{self.own}/serviceaccounts/hostler"
         self.token = cluster.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
         self.kubeconfig = cluster.kubeconfig(
             directory / "kubeconfig", {"token": self.token}, self.name
         )
-        _wait(lambda: self.call("GET", "serviceaccounts/default"))
-        _wait(lambda: self.may("create", "secrets"))
-
-    def deploy(self, file):
-        """Under this namespace's names. Returns the documents, by kind."""
-        text = (ROOT / "deploy/kubernetes" / file).read_text()
-        text = text.replace("hostler-machines", self.name)
-        text = text.replace("namespace: hostler\n", f"namespace: {self.own}\n")
-        documents = list(yaml.safe_load_all(text))
-        for document in documents:
-            if (document["kind"], document["metadata"]["name"]) == ("Namespace", "hostler"):
-                document["metadata"]["name"] = self.own
-            self.cluster.apply(document)
-        return {document["kind"]: document for document in documents}
+        wait_for(lambda: self.call("GET", "serviceaccounts/default"))
+        wait_for(lambda: self.may("create", "secrets"))
 
     def enforce(self, level):
         labels = {"pod-security.kubernetes.io/enforce": level}
@@ -142,10 +169,13 @@ class Namespace:
 
 
 @contextmanager
-def running_cluster():
+def running_cluster(address="127.0.0.1"):
+    """Another `address` is one on a network of the tests' own, where pods reach the server."""
+    need((BIN / "kube-apiserver").exists(), "Kubernetes (scripts/services/kubernetes.sh)")
+    reconciler = "none" if address == "127.0.0.1" else "lease"  # it refuses loopback endpoints
     with scratch("kube-") as directory, ExitStack() as stack:
         home = Path(directory)
-        cluster = Cluster(home)
+        cluster = Cluster(home, address)
 
         def spawn(command):
             program, *arguments = command.split()
@@ -172,9 +202,10 @@ def running_cluster():
             f" --initial-cluster default={peers} --unsafe-no-fsync"
         )
         server = spawn(
-            f"kube-apiserver --etcd-servers {clients} --bind-address 127.0.0.1"
-            f" --advertise-address 127.0.0.1 --secure-port {cluster.port} --cert-dir certs"
-            " --endpoint-reconciler-type none --token-auth-file tokens.csv --allow-privileged"
+            f"kube-apiserver --etcd-servers {clients} --bind-address {address}"
+            f" --advertise-address {address} --secure-port {cluster.port} --cert-dir certs"
+            f" --endpoint-reconciler-type {reconciler} --token-auth-file tokens.csv"
+            " --allow-privileged --kubelet-preferred-address-types InternalIP"
             " --authorization-mode RBAC --service-account-key-file accounts.key"
             " --service-account-signing-key-file accounts.key --service-cluster-ip-range"
             " 10.0.0.0/24 --service-account-issuer https://localhost"
@@ -185,15 +216,18 @@ def running_cluster():
             assert etcd.poll() is server.poll() is None, (home / "log").read_text()[-3000:]
             return cluster.call("GET", "/readyz")
 
-        _wait(ready)
+        wait_for(ready)
         cluster.kubeconfig(home / "admin", {"token": cluster.token})
         common = "--kubeconfig admin --leader-elect=false --secure-port 0"
         spawn(f"kube-scheduler {common}")
-        spawn(f"kube-controller-manager {common} --controllers {CONTROLLERS}")
+        spawn(
+            f"kube-controller-manager {common} --controllers {CONTROLLERS}"
+            f" --root-ca-file {cluster.authority}"
+        )
         yield cluster
 
 
-def _wait(probe):
+def wait_for(probe):
     deadline = time.monotonic() + 180
     while time.monotonic() < deadline:
         with suppress(OSError, Refused):
@@ -205,7 +239,6 @@ def _wait(probe):
 
 @pytest.fixture(scope="module")
 def kube_cluster():
-    need((BIN / "kube-apiserver").exists(), "Kubernetes (scripts/services/kubernetes.sh)")
     with running_cluster() as cluster:
         yield cluster
 

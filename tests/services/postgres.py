@@ -28,8 +28,8 @@ def program(name):
 class Postgres:
     password = PASSWORD
 
-    def __init__(self, directory):
-        self.directory, self.port = directory, free_port()
+    def __init__(self, directory, address):
+        self.directory, self.address, self.port = directory, address, free_port()
         self.process = None
         # It refuses to run as root.
         self._as = {"cwd": directory} | ({"user": "nobody"} if os.geteuid() == 0 else {})
@@ -40,9 +40,11 @@ class Postgres:
         subprocess.run(
             [program("initdb"), *options.split()], check=True, stdout=subprocess.DEVNULL, **self._as
         )
+        with (directory / "data/pg_hba.conf").open("a") as rules:
+            rules.write("host all all all scram-sha-256\n")
 
     def url(self, database="postgres"):
-        return f"postgresql://hostler:{ENCODED}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://hostler:{ENCODED}@{self.address}:{self.port}/{database}"
 
     def new_database(self, options=""):
         name = f"d{secrets.token_hex(4)}"
@@ -50,7 +52,7 @@ class Postgres:
         return self.url(name)
 
     def start(self):
-        command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port)]
+        command = [program("postgres"), "-D", "data", "-h", self.address, "-p", str(self.port)]
         with (self.directory / "log").open("ab") as log:
             self.process = subprocess.Popen([*command, "-k", "", "-F"], stderr=log, **self._as)
         while True:
@@ -87,9 +89,10 @@ def run(url, statement):
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(address="127.0.0.1"):
+    """Another `address` is one on a network of the tests' own."""
     with scratch("postgres-") as directory:
-        server = Postgres(Path(directory))
+        server = Postgres(Path(directory), address)
         try:
             server.start()
             yield server

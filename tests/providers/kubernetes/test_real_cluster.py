@@ -1,54 +1,29 @@
-"""Against a real control plane, with only the permissions in deploy/kubernetes."""
+"""Against a real control plane with no node, with only the permissions that the chart grants."""
 
 import asyncio
 import base64
 import json
 import shutil
-import tomllib
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
 import pytest
 
-from hostler.config import parse
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.guest.machine_profile import Network
 from hostler.providers.kubernetes import api, checks, credentials, provider
 from hostler.providers.kubernetes.config import PodOptions
-from hostler.testing.provider_conformance import SECRET, ProviderConformance
-from tests.providers.kubernetes.node import status
-from tests.providers.kubernetes.stories import Stories
+from hostler.testing.provider_conformance import SECRET
+from tests.providers.kubernetes.support import refusal
 from tests.providers.moving import is_refused, leave_a_machine, starts
-from tests.providers.support import from_docs, output_of, program
-from tests.services.engines import IMAGE
-from tests.services.kubernetes import Refused
+from tests.providers.support import program
+from tests.services.kubernetes_images import JOBS
 from tests.support import until
 
 pytestmark = pytest.mark.slow
-
-
-class TestConformance(ProviderConformance):
-    @pytest.fixture
-    def harness(self, kube, node):
-        return kube
-
-
-class TestThroughHostler(Stories):
-    """Collected here, so that one worker starts one cluster."""
-
-
-async def refusal(call, kind=Misconfigured):
-    """The server's caches take a moment to learn of a new rule."""
-
-    async def refused():
-        try:
-            await call()
-        except kind as error:
-            return str(error)
-
-    return await until(refused, f"a {kind.__name__}")
 
 
 async def test_the_role_grants_just_what_check_asks_for(kube):
@@ -59,6 +34,9 @@ async def test_the_role_grants_just_what_check_asks_for(kube):
     granted = {(v, r) for rule in role["rules"] for v in rule["verbs"] for r in rule["resources"]}
     assert granted == set(checks.PERMISSIONS)
     assert not any(namespace.may(verb, "secrets") for verb in ("get", "list", "watch"))
+    in_its_own = copy(namespace)
+    in_its_own.name = namespace.own
+    assert not (in_its_own.may("create", "pods") or in_its_own.may("get", "secrets"))
 
 
 async def test_check_names_each_permission_that_is_lacking(kube):
@@ -71,7 +49,7 @@ async def test_check_names_each_permission_that_is_lacking(kube):
 
     await until(has_no_advice, "the server to learn of the binding")
     bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
-    kube.namespace.cluster.call("DELETE", f"{bindings}/{kube.namespace.name}-cordons")
+    kube.namespace.cluster.call("DELETE", f"{bindings}/{kube.namespace.own}-hostler-cordons")
     box = kube.provider()
     assert "may not list nodes" in (await until(box.advice, "the advice"))[0]
     assert await box.list() == []
@@ -164,17 +142,6 @@ async def test_check_has_the_server_judge_the_template_and_stores_nothing(kube):
     assert kube.namespace.names("pods") == kube.namespace.names("secrets") == []
 
 
-async def test_an_unknown_image_is_named_by_check_and_breaks_its_machine(kube, node, monkeypatch):
-    monkeypatch.setattr(checks, "PROBE_TIMEOUT", kube.patience)
-    box = kube.having(image="example.org/nothing:1")
-    with pytest.raises(Misconfigured, match=r"pool small: .*example.org/nothing:1.*not found"):
-        await box.check()
-    assert kube.namespace.names("pods") == []
-    machine = await kube.create(box)
-    assert "ErrImagePull" in (await kube.reaches(box, machine, Power.BROKEN)).detail
-    assert "not found" in await box.console(machine)
-
-
 async def test_the_boot_script_is_only_in_a_secret_that_goes_with_its_pod(kube):
     machine = await kube.create(kube.provider())
     pod = kube.namespace.call("GET", f"pods/{machine.id}")
@@ -186,15 +153,15 @@ async def test_the_boot_script_is_only_in_a_secret_that_goes_with_its_pod(kube):
     await until(lambda: not kube.namespace.names("secrets"), "the Secret to be collected")
 
 
-async def test_a_pod_that_fits_no_node_waits_for_one_unless_another_provider_may_serve(kube, node):
-    big = {"size": "big", "sizes": {"big": {"cpu": 64}}}
-    alone = kube.having(**big)
-    kube.pool = replace(kube.pool, has_other_providers=True)
-    box = kube.having(**big)
+async def test_a_pod_with_no_node_waits_for_one_until_schedule_timeout(kube):
+    box = kube.provider()
     machine = await kube.create(box)
-    assert "Insufficient cpu" in (await kube.reaches(box, machine, Power.NO_CAPACITY)).detail
-    assert (await alone.get(machine)).power is Power.STARTING
-    assert (await kube.having(schedule_timeout="1h").get(machine)).power is Power.STARTING
+    seen = await kube.reaches(box, machine, Power.NO_CAPACITY)
+    assert seen.unplaced and "no nodes available" in seen.detail
+    seen = await kube.having(schedule_timeout="1h").get(machine)
+    assert (seen.power, seen.unplaced) == (Power.STARTING, True)
+    seen = await kube.having(schedule_timeout=0).get(machine)
+    assert (seen.power, seen.unplaced) == (Power.NO_CAPACITY, False)
     assert await box.delete(machine)
 
 
@@ -212,22 +179,6 @@ async def test_a_full_quota_is_no_capacity_and_leaves_no_pod(kube, resource):
     assert namespace.names("pods") == before
 
 
-async def test_a_working_machine_cannot_be_evicted_and_a_cordon_dooms_it(kube, node):
-    box = kube.provider()
-    machine = await kube.running(box)
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": machine.id}}
-    with pytest.raises(Refused, match=r"429 .*disruption budget"):
-        kube.namespace.call("POST", f"pods/{machine.id}/eviction", eviction)
-    assert [seen.doomed for seen in await box.list()] == [False]
-    node.patch({"spec": {"unschedulable": True}})
-
-    async def doomed():
-        return (await box.list())[0].doomed
-
-    await kube.until(doomed, "the cordon to show")
-    await kube.remove(box, machine)
-
-
 async def test_a_pod_on_a_lost_node_is_removed_by_force_only_when_overdue(kube, monkeypatch):
     box = kube.having(template={"nodeName": "lost", "terminationGracePeriodSeconds": 3600})
     machine = await kube.create(box)
@@ -241,7 +192,7 @@ async def test_a_pod_on_a_lost_node_is_removed_by_force_only_when_overdue(kube, 
 async def test_a_pod_that_only_has_the_name_or_the_labels_is_never_touched(kube):
     box = kube.provider()
     ours = kube.namespace.call("GET", f"pods/{(await kube.create(box)).id}")["metadata"]
-    spec = {"containers": [{"name": "a", "image": IMAGE}]}
+    spec = {"containers": [{"name": "a", "image": JOBS}]}
     for metadata in ({"name": "copy", "labels": ours["labels"]}, {"name": "namesake"}):
         kube.namespace.call("POST", "pods", {"metadata": metadata, "spec": spec})
         assert await box.get(MachineRef(metadata["name"])) is None
@@ -271,15 +222,6 @@ async def test_a_watch_goes_on_where_the_server_ended_it(kube, monkeypatch):
     assert set(await until(lambda: named, "the watch to tell")) == {machine.id}
     watching.cancel()
     assert kube.namespace.requests().count("list pods") == 1
-
-
-async def test_the_manuals_template_runs_under_the_restricted_standard(kube, node, tmp_path):
-    kube.namespace.enforce("restricted")
-    assert "violates PodSecurity" in await refusal(kube.provider().check)
-    (tmp_path / "pod.yaml").write_text(from_docs("providers/kubernetes.md", "yaml")[0])
-    box = kube.having(template=str(tmp_path / "pod.yaml"))
-    await box.check()
-    assert (await output_of(kube, box, 'mkdir "$HOSTLER_DIR" && id -u'))[1] == "1000"
 
 
 async def test_a_private_engine_is_a_sidecar_that_holds_no_secret(kube):
@@ -312,33 +254,6 @@ async def test_a_private_engine_is_a_sidecar_that_holds_no_secret(kube):
     assert data.keys() == {"boot.sh", "proxy", "ca.pem"}
 
 
-@pytest.mark.parametrize("state", ["sqlite", "postgresql"])
-def test_the_manifests_deploy_hostler_with_the_least_privilege(kube_namespace, tmp_path, state):
-    cluster, machines, own = kube_namespace.cluster, kube_namespace.name, kube_namespace.own
-    documents = kube_namespace.deploy("hostler.yaml") | kube_namespace.deploy(f"{state}.yaml")
-
-    # No controller runs here to make the pod, and only a pod is held to the `restricted` standard.
-    pod = (documents.get("StatefulSet") or documents["Deployment"])["spec"]["template"]
-    if state == "sqlite":
-        pod["spec"]["volumes"].append(
-            {"name": "state", "persistentVolumeClaim": {"claimName": "s"}}
-        )
-    pod["metadata"] |= {"name": "hostler", "namespace": own}
-    cluster.apply({"apiVersion": "v1", "kind": "Pod", **pod})
-
-    assert kube_namespace.may("create", "pods")
-    assert not any(kube_namespace.may(verb, "secrets") for verb in ("get", "list", "watch"))
-    kube_namespace.name = own
-    assert not (kube_namespace.may("create", "pods") or kube_namespace.may("get", "secrets"))
-    kube_namespace.name = machines
-
-    secrets = {"forge-token": "any", "state-url": "postgresql://db/x", "state-key": "ab" * 32}
-    for name, secret in secrets.items():
-        (tmp_path / name).write_text(secret)
-    config = documents["ConfigMap"]["data"]["hostler.toml"].replace("/etc/hostler-secrets", ".")
-    assert parse(tomllib.loads(config), tmp_path).warnings == ()
-
-
 async def test_another_cluster_or_namespace_in_the_kubeconfig_is_refused(kube, tmp_path):
     user, keys = {"token": kube.namespace.token}, kube.config
     await leave_a_machine(tmp_path, keys | kube.logging_in(user))
@@ -359,7 +274,9 @@ async def test_a_pod_that_another_deletes_runs_on_and_our_own_delete_is_short(ku
     machine = await kube.create(box)
     path = f"pods/{machine.id}"
     (main,) = kube.namespace.call("GET", path)["spec"]["containers"]
-    kube.namespace.call("PATCH", f"{path}/status", status(main, "Running", {"running": {}}))
+    report = {"name": main["name"], "image": JOBS, "state": {"running": {}}}
+    running = {"phase": "Running", "containerStatuses": [report]}
+    kube.namespace.call("PATCH", f"{path}/status", {"status": running})
     kube.namespace.call("DELETE", path)
     seen = await box.get(machine)
     assert (seen.power, seen.doomed, grace()) == (Power.RUNNING, True, 300)
