@@ -14,6 +14,10 @@ from tests.support import TOOLS, need, until
 
 HOST = "10.0.2.2"  # this host's loopback, as a machine knows it
 BOOT_TIMEOUT = 900  # on a busy host
+BOARD = """qemu-system-x86_64 -accel tcg -cpu qemu64 -m 1536 -display none -no-reboot
+-chardev file,id=out,path=console,append=on -serial chardev:out -monitor stdio
+-drive file=disk,if=virtio,cache=unsafe -drive file=seed.iso,if=virtio,format=raw,readonly=on
+-nic user,model=virtio-net-pci -device virtio-rng-pci"""
 
 
 def provider_config(image="vm", **keys):
@@ -27,6 +31,8 @@ def provider_config(image="vm", **keys):
 
 async def fake_release(request):
     """A `runner_mirror` whose every release is the fake runner, for the machine's own Python."""
+    if "runner" not in request.path:
+        return web.Response()
     source = Path(act_runner.__file__).read_text()
     program = f"#!/usr/bin/python3\n{source}\nsys.exit(main(sys.argv))\n"
     digest = f"{hashlib.sha256(program.encode()).hexdigest()}  runner\n"
@@ -59,32 +65,7 @@ class Vm:
 
     async def start(self):
         keys = provider_config()
-        words = [
-            "qemu-system-x86_64",
-            "-accel",
-            "tcg",
-            "-cpu",
-            "Nehalem",
-            "-m",
-            "1536",
-            "-display",
-            "none",
-            "-no-reboot",
-            "-chardev",
-            "file,id=out,path=console,append=on",
-            "-serial",
-            "chardev:out",
-            "-monitor",
-            "stdio",
-            "-drive",
-            "file=disk,if=virtio,cache=unsafe",
-            "-nic",
-            "user,model=virtio-net-pci",
-            "-drive",
-            "file=seed.iso,if=virtio,format=raw,readonly=on",
-            "-device",
-            "virtio-rng-pci",
-        ]
+        words = BOARD.split()
         words += ["-kernel", keys["kernel"], "-initrd", keys["initrd"]]
         words += ["-append", "root=/dev/vda rw console=ttyS0 mitigations=off"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}

@@ -139,7 +139,8 @@ class Baker:
         )
 
         def say(message: str, *, warning: bool = False) -> None:
-            self._steps[key] = message = self._runtime.redact(message)
+            if not warning:
+                self._steps[key] = self._runtime.redact(message)
             self._runtime.report("image.baking", f"{pool} on {provider}: {message}", warning)
 
         # It counts as failed until it succeeds, so that a crash backs off too.

@@ -48,6 +48,8 @@ async def build(
         say(f"preparing machine {builder.ref.id}")
         if problems := (await builder.run()).problems():
             raise BuildFailed(f"the machine for the image failed: {'; '.join(problems)}")
+        for warning in builder.outcome.warnings:
+            say(warning, warning=True)
         await builder.halted()
         say("saving its disk")
         try:

@@ -12,7 +12,12 @@ missing_packages() {
     has apk || ldconfig -p | grep -qF "${pair%:*}." || echo "${pair#*:}"
   done
   case $docker in
-  engine) has dockerd && has docker || echo docker ;;
+  engine)
+    has dockerd && has docker || echo docker
+    # Debian's Docker only recommends it, but starts no container without it if the kernel has it.
+    has apparmor_parser || ! has apt-get || ! grep -qs Y /sys/module/apparmor/parameters/enabled ||
+      echo apparmor
+    ;;
   client) has docker || echo docker ;;
   esac
 }
