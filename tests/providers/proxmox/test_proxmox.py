@@ -85,6 +85,13 @@ async def test_a_template_on_shared_storage_serves_every_node_until_all_are_full
     await harness.create(harness.having(memory_overcommit=1.5))
 
 
+async def test_a_vm_that_was_deleted_by_hand_gives_its_room_back(harness, cluster):
+    provider = harness.with_keys(memory="40g")
+    await cluster.destroy((machine := await harness.create(provider)).ref)
+    assert await provider.get(machine) is None
+    await harness.create(provider)
+
+
 async def test_on_local_storage_each_node_clones_its_own_template(harness, cluster):
     await cluster.add_template(9002, "debian-13", "pve2")
     provider = harness.provider()

@@ -28,8 +28,8 @@ class Placement:
 
     def __init__(self, overcommit: float) -> None:
         self._overcommit = overcommit
-        # The memory of VMs that we are starting, until the cluster's list shows them running.
-        self._promised: TTLCache[Vm, int] = TTLCache(inf, PROMISE_FOR)
+        # By id, the node and memory of each VM that we start, until the list shows it running.
+        self._promised: TTLCache[int, tuple[str, int]] = TTLCache(inf, PROMISE_FOR)
         self._failed = clouds.expiring_keys(AVOID_FOR)
 
     def place(self, vmid: int, needs: Mapping[str, Needs], resources: Resources) -> Vm:
@@ -39,8 +39,8 @@ class Placement:
         if not (roomy := [node for node, lack in lacks.items() if not lack]):
             raise NoCapacity("; ".join(f"{node} {lack}" for node, lack in lacks.items()))
         node = max(roomy, key=lambda n: (n not in self._failed, self._free(n, resources, vmid)))
-        self._promised[vm := Vm(node, vmid)] = needs[node].memory
-        return vm
+        self._promised[vmid] = node, needs[node].memory
+        return Vm(node, vmid)
 
     def check(self, needs: Mapping[str, Needs], resources: Resources) -> None:
         """Raise `Misconfigured` if no node could hold the VM, even when empty."""
@@ -59,8 +59,8 @@ class Placement:
                 f"{largest.node} has {largest.maxcpu:g} CPUs and {_gib(largest.maxmem)}"
             )
 
-    def release(self, vm: Vm) -> None:
-        self._promised.pop(vm, None)
+    def release(self, vmid: int) -> None:
+        self._promised.pop(vmid, None)
 
     def avoid(self, node: str) -> None:
         """Put a node last for a while, so that one broken node does not fail every create."""
@@ -88,8 +88,8 @@ class Placement:
         untouched = sum(max(vm.maxmem - vm.mem, 0) for vm in running.values() if vm.vmid != but)
         promised = sum(
             memory
-            for vm, memory in self._promised.items()
-            if vm.node == node and vm.vmid not in running and vm.vmid != but
+            for vmid, (where, memory) in self._promised.items()
+            if where == node and vmid not in running and vmid != but
         )
         has = resources.nodes[node]
         return has.maxmem * self._overcommit - has.mem - untouched - promised

@@ -67,7 +67,7 @@ class Proxmox(Provider[ProxmoxConfig]):
             await self._cluster.clone(source, vm, request.id, description, options.full_clone)
             await self._start_or_undo(vm, request, options)
         except AdapterError:
-            self._placement.release(vm)
+            self._placement.release(vm.vmid)
             self._placement.avoid(vm.node)
             raise
         return str(vm.vmid)
@@ -91,6 +91,7 @@ class Proxmox(Provider[ProxmoxConfig]):
 
     async def get(self, machine: MachineRef) -> Sighting | None:
         if not (found := await self._find(machine)):
+            self._placement.release(self._owner.vmid(machine.id))
             return None
         return _sighting(machine.id, await self._cluster.status(found[0]))
 
@@ -101,10 +102,10 @@ class Proxmox(Provider[ProxmoxConfig]):
             if config.protection and not seeds:  # its template's, and not a person's wish
                 await self._api.write("PUT", vm.path("config"), protection=0)
             await self._cluster.destroy(vm)
-            self._placement.release(vm)
             for volume in seeds:
                 if not volume.startswith(f"{self.config.seed_storage}:"):  # the key has changed
                     await self._seeds.delete(vm.node, volume)
+        self._placement.release(self._owner.vmid(machine.id))
         async for node, volume in self._seeds.everywhere(await self._cluster.resources()):
             if self._seeds.machine_of(volume) == machine.id:
                 await self._seeds.delete(node, volume)
@@ -114,7 +115,7 @@ class Proxmox(Provider[ProxmoxConfig]):
         vm, _ = await self._existing(machine)
         if (await self._cluster.status(vm)).status == "running":
             await self._cluster.power(vm, "suspend", todisk=1)
-        self._placement.release(vm)
+        self._placement.release(vm.vmid)
 
     async def resume(self, machine: MachineRef) -> None:
         vm, config = await self._existing(machine)
