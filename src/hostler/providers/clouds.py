@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from math import inf
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -14,6 +14,7 @@ from hostler.errors import Throttled, Unavailable
 from hostler.settings import Settings
 
 S = TypeVar("S", bound=Settings)
+K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 
@@ -62,7 +63,7 @@ def expiring_keys(seconds: float) -> TTLCache[str, None]:
     return TTLCache(inf, seconds)
 
 
-class Lookups(Generic[T]):
+class Lookups(Generic[K, T]):
     """Caches what each pool's names resolve to, such as the id of its image.
 
     Concurrent creates share one lookup, and its failure. If a refresh fails for a passing reason,
@@ -71,20 +72,20 @@ class Lookups(Generic[T]):
 
     LIFETIME = 600.0  # so that a newer image is picked up
 
-    def __init__(self, look_up: Callable[[str], Coroutine[Any, Any, T]]) -> None:
+    def __init__(self, look_up: Callable[[K], Coroutine[Any, Any, T]]) -> None:
         self._look_up = look_up
-        self._known: dict[str, T] = {}
-        self._fresh = expiring_keys(self.LIFETIME)
-        self._running: dict[str, asyncio.Task[T]] = {}
+        self._known: dict[K, T] = {}
+        self._fresh: TTLCache[K, None] = TTLCache(inf, self.LIFETIME)
+        self._running: dict[K, asyncio.Task[T]] = {}
 
-    async def get(self, pool: str) -> T:
+    async def get(self, pool: K) -> T:
         if pool in self._known and pool in self._fresh:
             return self._known[pool]
         if pool not in self._running:
             self._running[pool] = asyncio.create_task(self._refresh(pool))
         return await asyncio.shield(self._running[pool])
 
-    def forget(self, pool: str) -> None:
+    def forget(self, pool: K) -> None:
         self._known.pop(pool, None)
 
     async def close(self) -> None:
@@ -93,7 +94,7 @@ class Lookups(Generic[T]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _refresh(self, pool: str) -> T:
+    async def _refresh(self, pool: K) -> T:
         try:
             self._known[pool] = await self._look_up(pool)
             self._fresh[pool] = None

@@ -76,6 +76,7 @@ class ProviderTraits:
     closes_metadata: bool = False  # it has `close_metadata`
     shares_host: bool = False  # a machine is a process, so nothing outside its home may change
     reads_lag: bool = True  # False: once a create has returned, every read shows its machine
+    console_lag: float = 0.0  # a halted machine's last output may take this long to show
     site: str = ""  # the part of its site that its config states; see `Provider.locate`
     ignores: tuple[Literal["image", "size"], ...] = ()  # a pool's keys that mean nothing to it
 

@@ -187,8 +187,22 @@ class TrialMachine:
                 return None
             if seen and seen.power in _ENDED:
                 how = seen.detail or seen.power.replace("_", " ")
+                if not trial_id and seen.power is Power.STOPPED:  # the console has its report
+                    await self._await_console()
                 return await self._read_console(f"it ended without a word ({how})")
             await asyncio.sleep(self._pace)
+
+    async def _await_console(self) -> None:
+        if not (lag := self._provider.traits.console_lag):
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(lag):
+                while True:
+                    with suppress(AdapterError):
+                        console = await self._provider.console(self.ref)
+                        if read_report(console, self._forges, Outcome()):
+                            return
+                    await asyncio.sleep(self._pace)
 
     async def _read_console(self, otherwise: str) -> None:
         console = ""

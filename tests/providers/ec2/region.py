@@ -26,6 +26,7 @@ LIMITS = {"TerminateInstances": (100, 5), "StartInstances": (5, 2)}
 OF_READS, OF_WRITES = (100, 20), (50, 5)
 ALSO_NEEDS = {
     "CreateFleet": {"ec2:RunInstances", "ec2:CreateTags"},
+    "CreateImage": {"ec2:CreateTags"},
     "CreateLaunchTemplate": {"ec2:CreateTags"},
     "CreateSecurityGroup": {"ec2:CreateTags"},
 }
@@ -49,6 +50,7 @@ class Instance:
     noticed: bool = False
     endpoint: str = "enabled"  # of its metadata service
     endpoint_at: float = 0.0
+    console_reads: int = 0
     vm: object = None
 
 
@@ -57,15 +59,25 @@ class Region:
         self.moto, self.session = moto, session
         self.url = ""
         self.account = ACCOUNT  # that the keys are of
-        statements = json.loads(from_docs("providers/ec2.md", "json")[0])["Statement"]
+        policies = map(json.loads, from_docs("providers/ec2.md", "json"))
+        statements = [each for policy in policies for each in policy["Statement"]]
         self.allowed = {action for statement in statements for action in statement["Action"]}
-        (tagging,) = (each for each in statements if each["Action"] == ["ec2:CreateTags"])
-        self.may_tag = tagging["Condition"]["StringEquals"]["ec2:CreateAction"]
+        conditions = [each.get("Condition", {}).get("StringEquals", {}) for each in statements]
+        self.may_tag = {
+            action for each in conditions for action in each.get("ec2:CreateAction", ())
+        }
+        self.installations = [  # for each condition on that tag, the values that it accepts
+            accepted for each in conditions for key, accepted in each.items() if "Tag/" in key
+        ]
+        self.profiles = {"ci"}  # the instance profiles that exist
+        self.image_state = "available"  # of the AMIs that are made
+        self.images = set()
         self.lag = 0.0  # for this long a new instance is unknown, and a change of state under way
         self.launch_time = 0.0
         self.page = 1000
         self.limit_scale = 1.0
         self.nitro = True
+        self.early_reads = 0  # of each instance's console, before EC2 has posted its output
         self.vms, self.shared = None, ()
         self.sold_out = lambda market, choice: False
         self.troubles = defaultdict(list)  # by action: a Refusal in its place, or HANG_UP after it
@@ -89,8 +101,11 @@ class Region:
 
     async def halt(self, ref):
         behaviour = "LaunchTemplateData.InstanceInitiatedShutdownBehavior"
-        assert self.instances[ref].template.get(behaviour) == "terminate", "it would only stop"
-        await self.end(ref, "Client.InstanceInitiatedShutdown")
+        if self.instances[ref].template.get(behaviour) == "terminate":
+            await self.end(ref, "Client.InstanceInitiatedShutdown")
+        else:
+            await asyncio.to_thread(self.moto.ec2.stop_instances, InstanceIds=[ref])
+            await self._becomes(self.instances[ref], "stopped")
 
     async def handle(self, request):
         service = "ssm" if "X-Amz-Target" in request.headers else "ec2"
@@ -105,7 +120,7 @@ class Region:
             if service == "ssm":
                 status, text = await self._post(request, await request.read())
                 return web.Response(status=status, text=text)
-            answer = self._forward if "DryRun" in form else getattr(self, action, self._forward)
+            answer = self._dry_run if "DryRun" in form else getattr(self, action, self._forward)
             text = await answer(request, form)
         except Refusal as refusal:
             return refusal.reply()
@@ -142,6 +157,20 @@ class Region:
             error = parsed(text).find(".//Error")
             raise Refusal(error.findtext("Code"), error.findtext("Message"), status)
         return text
+
+    async def _dry_run(self, request, form):
+        name = form.get(f"{TEMPLATE}.LaunchTemplateName")
+        if name and name not in self._templates:
+            raise Refusal("InvalidLaunchTemplateName.NotFoundException")
+        if form["Action"] == "RunInstances":
+            template = self._templates[form["LaunchTemplate.LaunchTemplateName"]]
+            profile = template["LaunchTemplateData.IamInstanceProfile.Name"]
+            if profile not in self.profiles:
+                message = f"Value ({profile}) for parameter iamInstanceProfile.name is invalid."
+                raise Refusal("InvalidParameterValue", message)
+        if form["Action"] in ("CreateFleet", "RunInstances"):
+            raise Refusal("DryRunOperation", status=412)
+        return await self._forward(request, form)
 
     def _known(self, ref):
         instance = self.instances.get(ref)
@@ -277,6 +306,30 @@ class Region:
         options = {"state": "pending", "httpEndpoint": instance.endpoint}
         return xml("ModifyInstanceMetadataOptionsResponse", {"instanceMetadataOptions": options})
 
+    async def CreateImage(self, request, form):
+        """moto cannot tag the snapshots."""
+        if self._shown(self._known(form["InstanceId"])) not in ("running", "stopped"):
+            raise Refusal("IncorrectInstanceState", "It is neither running nor stopped")
+        kinds = take_tables(form, "TagSpecification")
+        of_image = [each for each in kinds if each["ResourceType"] == "image"]
+        text = await self._forward(request, form | flat("TagSpecification", of_image))
+        self.images.add(ami := parsed(text).findtext("imageId"))
+        found = await asyncio.to_thread(self.moto.ec2.describe_images, ImageIds=[ami])
+        snapshots = [
+            each["Ebs"]["SnapshotId"] for each in found["Images"][0]["BlockDeviceMappings"]
+        ]
+        for kind in (each for each in kinds if each["ResourceType"] == "snapshot"):
+            tags = take_tables(kind, "Tag")
+            await asyncio.to_thread(self.moto.ec2.create_tags, Resources=snapshots, Tags=tags)
+        return text
+
+    async def DescribeImages(self, request, form):
+        reply = parsed(await self._forward(request, form))
+        for item in reply.find("imagesSet"):
+            if item.findtext("imageId") in self.images:
+                item.find("imageState").text = self.image_state
+        return ElementTree.tostring(reply, "unicode")
+
     async def DescribeSpotInstanceRequests(self, request, form):
         (wanted,) = take_tables(form, "Filter")
         assert wanted["Name"] == "status-code"
@@ -293,6 +346,8 @@ class Region:
         if "Latest" in form and not self.nitro:
             raise Refusal("UnsupportedOperation")
         text = await instance.vm.console() if instance.vm else "Linux version"
+        instance.console_reads += 1
+        text = text if instance.console_reads > self.early_reads else ""
         output = base64.b64encode(text.encode()[-65536:]).decode()
         return xml("GetConsoleOutputResponse", {"output": output})
 

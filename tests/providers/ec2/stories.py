@@ -112,3 +112,20 @@ class Stories:
             checked = await hostler.command("check", "--live")
             assert checked.returncode == 1 and "providers.box: ok" in checked.stdout
             assert "providers.locked: AWS does not accept the credentials" in checked.stderr
+
+    async def test_an_image_is_baked_by_a_late_console_and_the_next_job_starts_from_it(
+        self, project, region
+    ):
+        region.early_reads = 2
+        provider = region.provider_config(url=False, poll="500ms", market="spot-only")
+        async with project.hostler(provider=provider, pool=AS_IT_IS) as hostler:
+            await hostler.start()
+            built = await hostler.command("image", "build", "--pool", "small")
+            assert built.returncode == 0, built.stdout + built.stderr
+            (ami,) = region.images
+            await project.push()
+            await project.passed(hostler, 1)
+            made = [
+                (each.choice["ImageId"] == ami, each.state) for each in region.instances.values()
+            ]
+            assert made == [(False, "terminated"), (True, "terminated"), (True, "terminated")]

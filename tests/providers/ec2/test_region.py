@@ -15,6 +15,7 @@ from hostler.providers.ec2.config import InstanceOptions
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
 from tests.providers.ec2.closed import Closed
 from tests.providers.ec2.region import HANG_UP, OF_WRITES
+from tests.providers.ec2.saved_images import SavedImages
 from tests.providers.ec2.stories import Stories
 from tests.providers.ec2.wire import Refusal
 from tests.providers.moving import is_refused, leave_a_machine, starts
@@ -24,6 +25,7 @@ from tests.support import until
 pytestmark = pytest.mark.slow
 
 SOLD_OUT = "InsufficientInstanceCapacity"
+NO_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 FOR_EVER = 3600
 
 
@@ -40,6 +42,10 @@ class TestConformance(ProviderConformance):
 
 
 class TestClosed(Closed):
+    pass
+
+
+class TestSavedImages(SavedImages):
     pass
 
 
@@ -123,6 +129,8 @@ async def test_an_image_is_found_by_parameter_or_as_the_newest_of_its_owners(aws
         ({"subnets": "subnet-0123"}, "subnet-0123"),
         ({"security_groups": "sg-0123"}, "sg-0123"),
         ({"launch_template": "nothing"}, 'launch template "nothing"'),
+        ({"key_name": "mine"}, 'no key pair "mine"'),
+        ({"instance_profile": "cj", "metadata_for_jobs": True}, r"\(cj\) for parameter iamInst"),
         ({"disk_size": "2g"}, "under the 15 GiB of the image"),
     ],
 )
@@ -132,14 +140,40 @@ async def test_check_names_what_is_wrong(aws, keys, words):
 
 
 @pytest.mark.parametrize("action", ["CreateFleet", "CreateLaunchTemplate", "DescribeImages"])
-async def test_check_makes_nothing_and_names_a_lacking_permission(aws, region, action):
+async def test_check_makes_no_instance_and_names_a_lacking_permission(aws, region, action):
     box = aws.provider()
     await box.check()
-    assert region.sent("CreateFleet") == region.sent("CreateLaunchTemplate") == []
+    assert region.sent("CreateFleet") == []
     region.allowed.remove(f"ec2:{action}")
     with pytest.raises(Misconfigured, match=f"ec2:{action}") as raised:
         await box.check()
     assert len(str(raised.value)) < 200
+
+
+@pytest.mark.parametrize("code", ["VPCIdNotSpecified", "InvalidParameterCombination", NO_ROLE])
+async def test_check_accepts_only_a_dry_run_that_would_have_worked(aws, region, code):
+    box = aws.having(market="spot-first", instance_profile="ci", metadata_for_jobs=True)
+    region.troubles["CreateFleet"] = [Refusal("InvalidLaunchTemplateName.NotFoundException")]
+    await box.check()
+    region.troubles["CreateFleet"] = [None, Refusal(code)]
+    with pytest.raises(Misconfigured, match=code):
+        await box.check()
+
+
+async def test_the_root_volume_has_30_gibibytes_unless_a_size_is_given(aws):
+    size = "BlockDeviceMapping.1.Ebs.VolumeSize"
+    assert template_of(await launched(aws))[size] == "30"
+    own = {"BlockDeviceMappings": [{"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 20}}]}
+    assert template_of(await launched(aws, template_options=own))[size] == "20"
+
+
+@pytest.mark.parametrize("code", [NO_ROLE, "InternalError"])
+async def test_on_demand_takes_over_from_any_failure_of_spot_and_the_cause_is_told(
+    aws, region, caplog, code
+):
+    region.sold_out = lambda market, _: market == "spot" and code
+    assert (await launched(aws, market="spot-first")).market == "on-demand"
+    assert code in caplog.text
 
 
 async def test_a_users_launch_template_is_the_base_of_ours(aws, moto):
@@ -221,7 +255,8 @@ async def test_spot_comes_first_except_for_a_rerun_and_on_demand_takes_over(aws,
         (["VcpuLimitExceeded", "InsufficientFreeAddressesInSubnet"], NoCapacity),
         ([SOLD_OUT, "RequestLimitExceeded"], Throttled),
         (["UnauthorizedOperation"] * 2, Misconfigured),
-        ([SOLD_OUT, "InternalError"], OutcomeUnknown),
+        (["InternalError"] * 2, Unavailable),
+        (["TargetCapacityLimitExceededException", "ResourceLimitExceeded"], NoCapacity),
     ],
 )
 async def test_a_fleet_with_no_instance_fails_by_its_gravest_error(aws, region, codes, kind):

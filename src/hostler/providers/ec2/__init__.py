@@ -5,6 +5,8 @@ pool. Other calls are batched, so that a large pool stays within AWS's rate limi
 
 - `launch.py`, `images.py`, `groups.py`: the template and fleet, the AMI, the security group.
 - `instances.py`, `batch.py`: read, stop, start and terminate instances.
+- `saved_images.py`: baked AMIs and their snapshots.
+- `checks.py`: dry runs, for `check`.
 - `metadata.py`: turn the metadata service off.
 - `site.py`: find the region and the account.
 - `api.py`, `rate_limits.py`, `faults.py`, `shapes.py`: calls through boto3, and their errors.

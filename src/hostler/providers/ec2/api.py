@@ -23,8 +23,16 @@ CONCURRENCY = 64  # of each kind of call
 PAGE = 1000
 READ_TIMEOUT = 40
 _THREADS = CONCURRENCY + 16  # only creates are not batched
-# Whether a call whose reply was lost may have changed a machine.
-_WRITES = {"create_fleet", "terminate_instances", "stop_instances", "start_instances"}
+# Whether a call whose reply was lost may have changed a machine or an image.
+_WRITES = {
+    "create_fleet",
+    "terminate_instances",
+    "stop_instances",
+    "start_instances",
+    "create_image",
+    "deregister_image",
+    "delete_snapshot",
+}
 _NEVER_SENT = (
     sdk.EndpointConnectionError,
     sdk.ConnectTimeoutError,
@@ -145,6 +153,10 @@ def filters(wanted: dict[str, Any]) -> list[Json]:
 
 def tag_list(tags: Mapping[str, str]) -> list[Json]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def tag_of(resource: Json, key: str) -> str:
+    return next((tag["Value"] for tag in resource.get("Tags", ()) if tag["Key"] == key), "")
 
 
 def _title(operation: str) -> str:

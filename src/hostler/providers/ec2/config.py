@@ -15,6 +15,7 @@ from hostler.settings import Secret, Size, Url
 GIB = 1024**3
 OUR_TAGS = "hostler:"
 INSTALLATION_TAG = f"{OUR_TAGS}installation"
+IMAGE_TAG = f"{OUR_TAGS}image"
 HOP_LIMIT = "HttpPutResponseHopLimit"
 METADATA = {"HttpEndpoint": "enabled", "HttpTokens": "required"}
 PROTECTIONS = ("DisableApiTermination", "DisableApiStop")  # each forbids a termination
@@ -51,7 +52,7 @@ class InstanceOptions(AccessOptions):
     launches choose by price and capacity. Default: the pool's `size`, or the launch template's
     type."""
     market: Literal["on-demand", "spot-first", "spot-only"] = "on-demand"
-    """`"on-demand"`, `"spot-first"` (on-demand when there is no spot capacity) or `"spot-only"`."""
+    """`"on-demand"`, `"spot-first"` (on-demand when a spot launch fails) or `"spot-only"`."""
     subnets: Names = Field(default=(), max_length=100)
     """Up to 100 subnet ids. Each launch offers EC2 one subnet in every zone. Default: those of the
     default VPC."""
@@ -68,7 +69,8 @@ class InstanceOptions(AccessOptions):
     """The name of an EC2 key pair."""
     disk_size: Size | None = None
     """The size of the root volume, which is gp3 unless the image asks for a better type. Every EBS
-    volume is deleted with its instance. Default: the image's."""
+    volume is deleted with its instance. Default: the launch template's, or else 30 GiB, or the
+    image's if that is more."""
     encrypted: bool = True
     """Encrypt the root volume."""
     kms_key: str | None = Field(default=None, min_length=1)
@@ -80,7 +82,7 @@ class InstanceOptions(AccessOptions):
     launch_template_version: str = "$Default"
     """A version number of `launch_template`, `"$Default"` or `"$Latest"`."""
     tags: dict[str, str] = Field(default_factory=dict)
-    """Up to 45 tags for instances, volumes, network interfaces and fleets."""
+    """Up to 45 tags for instances, volumes, network interfaces, fleets and baked images."""
     user_data: UserData | None = Field(default=None, repr=False)
     """Your own cloud-init data, or `"file:PATH"`. hostler adds its boot script beside it."""
     template_options: dict[str, Any] = Field(default_factory=dict)

@@ -17,7 +17,8 @@ _THROTTLES = re.compile(r"RequestLimitExceeded|RequestResourceCountExceeded|.*Th
 _SHORTAGES = re.compile(
     r"Insufficient.*|UnfulfillableCapacity|Unsupported|SpotMaxPriceTooLow"
     r"|ReservationCapacityExceeded|Max.*Exceeded|(Vcpu|Instance|Volume|Address)LimitExceeded"
-    r"|(NetworkInterface|PrivateIpAddress)LimitExceeded"
+    r"|(NetworkInterface|PrivateIpAddress|Resource)LimitExceeded"
+    r"|TargetCapacityLimitExceeded(Exception)?"
 )
 _THEIR_FAULT = re.compile(r"Internal(Error|Failure|ServerError)|ServerInternal|.*Unavailable")
 # What was made a moment ago may not be known everywhere yet.
@@ -42,6 +43,10 @@ class Refusal(Exception):
 def code_of(error: AdapterError) -> str:
     """Return AWS's code for this error, or ""."""
     return error.__cause__.code if isinstance(error.__cause__, Refusal) else ""
+
+
+def is_unknown_template(error: AdapterError) -> bool:
+    return code_of(error).startswith("InvalidLaunchTemplate") and "NotFound" in code_of(error)
 
 
 def refused(what: str, code: str, message: str, *, write: bool, status: int = 400) -> AdapterError:
@@ -69,13 +74,14 @@ def of_empty_fleet(reports: Sequence[Mapping[str, Any]]) -> AdapterError:
     """Return the most telling error of a fleet that launched nothing.
 
     A fleet has an error for each type and subnet that it tried, in no useful order. A type that one
-    zone does not offer is reported as a config error, beside the real shortage.
+    zone does not offer is reported as a config error, beside the real shortage. An instant fleet
+    answers once it has ended, so even an internal error leaves no doubt.
     """
     errors = [
-        refused("CreateFleet", each.get("ErrorCode", ""), each.get("ErrorMessage", ""), write=True)
+        refused("CreateFleet", each.get("ErrorCode", ""), each.get("ErrorMessage", ""), write=False)
         for each in reports
     ]
-    for kind in (OutcomeUnknown, Throttled, NoCapacity, Unavailable, Misconfigured):
+    for kind in (Throttled, NoCapacity, Unavailable, Misconfigured):
         if found := [error for error in errors if isinstance(error, kind)]:
             return found[0]
     return OutcomeUnknown("CreateFleet named neither an instance nor an error")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from hostler.errors import Misconfigured
-from hostler.providers.ec2.api import Api, Json, filters
-from hostler.providers.ec2.config import InstanceOptions
+from hostler.providers.ec2.api import Api, Json, filters, tag_of
+from hostler.providers.ec2.config import IMAGE_TAG, InstanceOptions
 from hostler.providers.ec2.faults import code_of
 
 _PARAMETER = re.compile(r"(?:resolve:)?ssm:(.+)|(/.+|arn:[\w-]+:ssm:.+)")
@@ -77,6 +77,7 @@ async def _newest(api: Api, name: str, options: InstanceOptions, architecture: s
     # Always with owners: anybody can publish an image under any name.
     owners = list(options.image_owners)
     found = await api.pages("describe_images", "Images", Owners=owners, Filters=filters(wanted))
+    found = [each for each in found if not tag_of(each, IMAGE_TAG)]  # baked from such an image
     if not found:
         raise Misconfigured(
             f'no image named "{name}" for {architecture or "any architecture"} '

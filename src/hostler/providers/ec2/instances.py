@@ -5,7 +5,7 @@ from functools import partial
 
 from hostler.core.reports import Power, Sighting
 from hostler.errors import AdapterError, OutcomeUnknown
-from hostler.providers.ec2.api import Api, Json, filters
+from hostler.providers.ec2.api import Api, Json, filters, tag_of
 from hostler.providers.ec2.batch import Batch
 from hostler.providers.ec2.config import OUR_TAGS
 from hostler.providers.ec2.faults import code_of
@@ -44,7 +44,7 @@ def state_of(instance: Json) -> str:
 
 
 def machine_id(instance: Json) -> str:
-    return next((t["Value"] for t in instance.get("Tags", ()) if t["Key"] == MACHINE_TAG), "")
+    return tag_of(instance, MACHINE_TAG)
 
 
 def sighting(instance: Json, *, deleted: bool, doomed: bool, young: bool) -> Sighting | None:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hostler.errors import Misconfigured
 from hostler.providers import cloud_init
@@ -17,6 +17,7 @@ from hostler.providers.port import MachineRequest
 
 MAX_USER_DATA = 16 * 1024
 MAX_TAGS = 50
+USUAL_DISK = 30  # GiB. A stock image has 8, which Docker and one job's images fill
 _TAGGED = ("instance", "volume", "network-interface")
 
 
@@ -35,6 +36,10 @@ class Plan:
         """Return a name derived from the content, so a template is made once and never changes."""
         text = json.dumps([self.template, self.owner_tags], sort_keys=True, default=str)
         return f"hostler-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+
+    def for_image(self) -> "Plan":
+        """Return the plan of an instance whose disk outlasts its halt."""
+        return replace(self, template=self.template | {"InstanceInitiatedShutdownBehavior": "stop"})
 
     def fleet(self, request: MachineRequest, tags: Mapping[str, str], *, spot: bool) -> Json:
         options = self.options
@@ -238,4 +243,7 @@ def _disks(options: Ec2Config, image: Json) -> list[Json]:
         if size < (least := in_image[root].get("VolumeSize", 0)):
             raise Misconfigured(f"`disk_size` is under the {least} GiB of the image")
         result[root]["Ebs"]["VolumeSize"] = size
+    elif root in in_image and "Ebs" in result[root]:
+        usual = max(USUAL_DISK, in_image[root].get("VolumeSize", 0))
+        result[root]["Ebs"].setdefault("VolumeSize", usual)
     return list(result.values())

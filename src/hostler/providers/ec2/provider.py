@@ -1,18 +1,27 @@
 """The provider port on EC2."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Sighting
 from hostler.core.spec import Site
-from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
+from hostler.errors import (
+    AdapterError,
+    Misconfigured,
+    NoCapacity,
+    OutcomeUnknown,
+    Throttled,
+    Unavailable,
+)
 from hostler.providers import access, cloud_init
 from hostler.providers.checking import check_each
 from hostler.providers.clouds import Lookups, expiring_keys, for_pool, sizes
-from hostler.providers.ec2 import faults, instances, launch, metadata, site
+from hostler.providers.ec2 import checks, faults, instances, launch, metadata, site
 from hostler.providers.ec2.api import CONCURRENCY, Api, Json, tag_list
 from hostler.providers.ec2.config import (
     HOP_LIMIT,
@@ -23,12 +32,26 @@ from hostler.providers.ec2.config import (
 )
 from hostler.providers.ec2.faults import code_of
 from hostler.providers.ec2.instances import Instances, state_of
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+from hostler.providers.ec2.saved_images import SavedImages
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
 from hostler.util.retries import delays
 
 HORIZON = 300.0
 TIMEOUT = 240.0
+CONSOLE_LAG = 300.0  # EC2 posts the output some time after an instance has stopped
 SPOT_PAUSE = 60.0  # after spot has run out, so that most machines still take one call
+
+
+class _Variant(NamedTuple):
+    """What a launch plan depends on."""
+
+    pool: str
+    image: str = ""  # a saved one
+    for_image: bool = False
+
+    @classmethod
+    def of(cls, request: MachineRequest) -> "_Variant":
+        return cls(request.pool, request.image, request.for_image)
 
 
 class Ec2(Provider[Ec2Config]):
@@ -43,8 +66,9 @@ class Ec2(Provider[Ec2Config]):
         self._trial_id = f"{installation.prefix}-check"
         self._api = Api(config)
         self._instances = Instances(self._api, self._owner_tags)
+        self._images = SavedImages(self._api, self._owner_tags)
         self._plans = Lookups(self._prepare)
-        self._site = Lookups(lambda _: site.look_up(self._api))
+        self._site: Lookups[str, Site] = Lookups(lambda _: site.look_up(self._api))
         self._uses_spot = any(self._options(pool).market != "on-demand" for pool in pools)
         self._without_spot = expiring_keys(SPOT_PAUSE)  # pools
         self._launched = expiring_keys(HORIZON)  # instances that parts of EC2 may not know yet
@@ -58,12 +82,14 @@ class Ec2(Provider[Ec2Config]):
             horizon=HORIZON,
             list_interval=15.0,  # a spot notice comes two minutes ahead
             can_suspend=not self._uses_spot,  # a fleet's spot instance cannot be stopped
+            saves_images=True,
             create_rate=self._api.limits.rate("create_fleet"),
             concurrency=CONCURRENCY,
             timeout=TIMEOUT,
             stock_images=True,
             full_mtu=True,
             closes_metadata=True,
+            console_lag=CONSOLE_LAG,
             site=self.config.region or "",
         )
 
@@ -86,14 +112,24 @@ class Ec2(Provider[Ec2Config]):
         return await self._site.get("")
 
     async def create(self, request: MachineRequest) -> str:
-        plan = await self._plans.get(request.pool)
-        market = plan.options.market
-        if market == "spot-first" and not (request.steady or request.pool in self._without_spot):
-            try:
-                return await self._launch(plan, request, spot=True)
-            except NoCapacity:
-                self._without_spot[request.pool] = None
-        return await self._launch(plan, request, spot=market == "spot-only")
+        plan = await self._plans.get(_Variant.of(request))
+        market = "on-demand" if request.for_image else plan.options.market
+        if market != "spot-first" or request.steady or request.pool in self._without_spot:
+            return await self._launch(plan, request, spot=market == "spot-only")
+        try:
+            return await self._launch(plan, request, spot=True)
+        except NoCapacity:
+            self._without_spot[request.pool] = None
+            return await self._launch(plan, request, spot=False)
+        except (OutcomeUnknown, Throttled):
+            raise
+        except AdapterError as error:
+            ref = await self._launch(plan, request, spot=False)
+            if request.pool not in self._without_spot:  # so the fault was spot's alone
+                message = f"pool {request.pool} uses on-demand instances, since spot fails: {error}"
+                logging.getLogger("hostler").warning(message, extra={"kind": "spot.failed"})
+            self._without_spot[request.pool] = None
+            return ref
 
     async def list(self) -> Sequence[Sighting]:
         found = await self._instances.existing()
@@ -135,6 +171,20 @@ class Ec2(Provider[Ec2Config]):
         if metadata.is_off(instance) and state_of(instance) == "stopped":
             await metadata.turn_on(self._api, instance["InstanceId"])  # cloud-init boots from it
         await self._instances.start.ask(instance["InstanceId"])
+
+    async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
+        if not (instance := await self._instances.find.ask(machine.id)):
+            raise Unavailable(f"EC2 shows no instance for {machine.id}")
+        if state_of(instance) != "stopped":
+            await self.suspend(machine)  # one that is still stopping reads as STOPPED too
+        tags = self._options(machine.pool).tags
+        return await self._images.save(instance["InstanceId"], name, tags)
+
+    async def list_images(self) -> Sequence[SavedImage]:
+        return await self._images.list()
+
+    async def delete_image(self, image: SavedImage) -> bool:
+        return await self._images.delete(image)
 
     async def close_metadata(self, machine: MachineRef) -> None:
         if not self._options(machine.pool).metadata_for_jobs:
@@ -223,29 +273,26 @@ class Ec2(Provider[Ec2Config]):
         raise Unavailable(f"EC2 shows no instance for {machine.id}")
 
     async def _check_pool(self, pool: str) -> None:
-        plan = await self._plan(pool, dry_run=True)
-        if groups := plan.options.security_groups:
-            await self._api.call("describe_security_groups", GroupIds=[*groups])
-        await self._make_template(plan, DryRun=True)
+        plan = await self._plan(_Variant(pool), dry_run=True)
+        await checks.names(self._api, plan)
+        await self._make_template(plan)  # it is free, and a dry run proves nothing without it
         trial = MachineRequest(self._trial_id, pool, ":")
-        fleet = plan.fleet(trial, self._tags(trial), spot=plan.options.market != "on-demand")
-        try:
-            await self._api.call("create_fleet", DryRun=True, **fleet)
-        except (Misconfigured, OutcomeUnknown) as error:
-            if code_of(error) == "UnauthorizedOperation":  # the template may not exist yet
-                raise
+        await checks.launch(self._api, plan, trial, self._tags(trial))
 
-    async def _plan(self, pool: str, *, dry_run: bool) -> launch.Plan:
-        options = await launch.with_users_template(self._api, self._options(pool))
-        self._require_grants(pool, options)
-        return await launch.plan(self._api, options, self._owner_tags, dry_run=dry_run)
+    async def _plan(self, variant: _Variant, *, dry_run: bool) -> launch.Plan:
+        options = await launch.with_users_template(self._api, self._options(variant.pool))
+        self._require_grants(variant.pool, options)
+        if variant.image:
+            options = options.model_copy(update={"image": variant.image})
+        plan = await launch.plan(self._api, options, self._owner_tags, dry_run=dry_run)
+        return plan.for_image() if variant.for_image else plan
 
-    async def _prepare(self, pool: str) -> launch.Plan:
-        plan = await self._plan(pool, dry_run=False)
+    async def _prepare(self, variant: _Variant) -> launch.Plan:
+        plan = await self._plan(variant, dry_run=False)
         await self._make_template(plan)
         return plan
 
-    async def _make_template(self, plan: launch.Plan, **more: bool) -> None:
+    async def _make_template(self, plan: launch.Plan) -> None:
         tags = tag_list(self._owner_tags)
         parameters: Json = {
             "LaunchTemplateName": plan.template_name,
@@ -253,9 +300,9 @@ class Ec2(Provider[Ec2Config]):
             "TagSpecifications": [{"ResourceType": "launch-template", "Tags": tags}],
         }
         try:
-            await self._api.call("create_launch_template", "ec2", **parameters, **more)
+            await self._api.call("create_launch_template", "ec2", **parameters)
         except Misconfigured as error:
-            if not code_of(error).endswith((".AlreadyExistsException", "DryRunOperation")):
+            if not code_of(error).endswith(".AlreadyExistsException"):
                 raise
 
     async def _launch(self, plan: launch.Plan, request: MachineRequest, *, spot: bool) -> str:
@@ -269,8 +316,8 @@ class Ec2(Provider[Ec2Config]):
             raise doubt
         except Misconfigured as error:
             # The image, our group or our template may have been deleted.
-            self._plans.forget(request.pool)
-            if code_of(error).startswith("InvalidLaunchTemplate") and "NotFound" in code_of(error):
+            self._plans.forget(_Variant.of(request))
+            if faults.is_unknown_template(error):
                 raise Unavailable(str(error)) from None
             raise
 
