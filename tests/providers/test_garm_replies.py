@@ -257,6 +257,22 @@ async def test_unknown_words_are_an_absence_only_after_lists_all_through_the_hor
     assert await box.garm.get(box.machine) is None
 
 
+async def test_a_halted_machine_that_lists_show_as_running_is_found_out(box, later):
+    async def powers():
+        return [seen.power for seen in await box.garm.list()]
+
+    box.shows(box.row())
+    box.answers(GetInstance=box.fails("Service Unavailable"))
+    for seconds in (0, 299, 301):
+        later(seconds)
+        assert await powers() == [Power.RUNNING]
+    assert box.file("calls").count("GetInstance") == 1
+    box.answers(GetInstance=box.prints(box.row("stopped")))
+    later(602)
+    assert await powers() == await powers() == [Power.STOPPED]
+    assert (await box.garm.get(box.machine)).final
+
+
 async def test_a_create_with_no_room_stays_definite_where_a_delete_by_name_fails(box):
     box.answers(CreateInstance=box.fails("sold out"), DeleteInstance="exit 1", GetInstance="exit 1")
     with pytest.raises(NoCapacity):

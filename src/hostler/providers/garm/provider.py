@@ -24,6 +24,8 @@ from hostler.providers.port import ConnectInfo, MachineRequest, Provider, Provid
 NAMESPACE = uuid.UUID("6f0c1d0e-5b0a-4c57-9d3e-8a41b7c2e915")
 MAX_PACKED_SCRIPT = 32 * 1024  # what fits OpenStack's user data once it is wrapped
 ALIVE = (Power.STARTING, Power.RUNNING)
+POWER_READ_INTERVAL = 300.0  # for each machine that a list shows as running
+POWER_READS = 8  # the most for one list
 MISSES = 3  # if GetInstance is unclear, so many lists without an instance prove that it is gone
 
 
@@ -47,6 +49,8 @@ class Garm(Provider[GarmConfig]):
         self._lists_begun = 0
         self._last_list: tuple[int, Sequence[wire.Instance]] = (0, ())
         self._misses: dict[str, tuple[float, int]] = {}  # by machine: since when, and how many
+        self._power_read_at: dict[str, float] = {}  # by instance
+        self._halted: set[str] = set()  # instances that GetInstance has shown as stopped
         self._deleted = expiring_keys(3600.0)  # GetInstance may still show them
 
     @property
@@ -94,7 +98,9 @@ class Garm(Provider[GarmConfig]):
             self._creating.discard(request.id)
 
     async def list(self) -> Sequence[Sighting]:
-        return [instance.sighting for instance in await self._instances()]
+        instances = await self._instances()
+        await self._read_power_states(instances)
+        return [self._settled(instance).sighting for instance in instances]
 
     async def get(self, machine: MachineRef) -> Sighting | None:
         instance = await self._find(machine)
@@ -182,7 +188,24 @@ class Garm(Provider[GarmConfig]):
         return self._settled(found[0]) if found else None
 
     async def _named(self, machine_id: str) -> Sequence[Sighting]:
-        return [seen for seen in await self.list() if seen.id == machine_id]
+        return [each.sighting for each in await self._instances() if each.sighting.id == machine_id]
+
+    async def _read_power_states(self, listed: Sequence[wire.Instance]) -> None:
+        """Ask now and then about running instances, since Azure's list shows a halted one so."""
+        now = monotonic()
+        self._halted &= {each.sighting.ref for each in listed}
+        running = (each.sighting.ref for each in listed if each.sighting.power is Power.RUNNING)
+        read_at = self._power_read_at = {ref: self._power_read_at.get(ref, now) for ref in running}
+        due = [ref for ref in read_at if now >= read_at[ref] + POWER_READ_INTERVAL]
+
+        async def read(ref: str) -> None:
+            read_at[ref] = now
+            with suppress(AdapterError):
+                found = await self._program.ask("GetInstance", ref)
+                if found and found[0].sighting.power is Power.STOPPED:
+                    self._halted.add(ref)
+
+        await asyncio.gather(*map(read, sorted(due, key=read_at.__getitem__)[:POWER_READS]))
 
     async def _instances(self) -> Sequence[wire.Instance]:
         """Return a list that was begun after this call. Callers that wait together share one."""
@@ -200,8 +223,10 @@ class Garm(Provider[GarmConfig]):
             return self._last_list[1]
 
     def _settled(self, instance: wire.Instance) -> wire.Instance:
-        """Report a stopped instance as starting during its create, as LXD and Incus need."""
+        """Correct a listed state. LXD and Incus show an instance as stopped during its create."""
         seen = instance.sighting
+        if seen.power is Power.RUNNING and seen.ref in self._halted:
+            return replace(instance, sighting=replace(seen, power=Power.STOPPED, final=True))
         if seen.power is Power.STOPPED and seen.id in self._creating_during_list:
             return replace(instance, sighting=replace(seen, power=Power.STARTING, final=False))
         return instance
