@@ -106,9 +106,9 @@ async def test_a_network_with_no_port_security_is_refused_until_the_config_accep
     others = (override.replace("compute", service) for service in ("image", "network"))
     proxy.file.write_text(proxy.text + "".join(others))
     with pytest.raises(Misconfigured, match=r'"builds" has no port security.*\["default"\]'):
-        await proxy.provider._look_up("small")
+        await proxy.provider._look_up(("small", ""))
     accepting = proxy.harness.with_keys(security_groups=["default"])
-    assert await accepting._look_up("small") == Ids("1", "2", ("3",))
+    assert await accepting._look_up(("small", "")) == Ids("1", "2", ("3",))
 
 
 def test_a_further_volume_that_nova_makes_goes_with_its_server(tmp_path):

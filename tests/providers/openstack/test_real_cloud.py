@@ -6,6 +6,7 @@ import json
 import sqlite3
 import uuid
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 
 import aiohttp
 import pytest
@@ -393,3 +394,67 @@ async def test_the_site_is_the_cloud_its_region_and_the_project_of_the_login(har
     server = await harness.server((await harness.create(harness.provider())).ref)
     assert site["project"] == server["tenant_id"]
     assert site["compute endpoint"].startswith("http://127.0.0.1:")
+
+
+async def halted_for_an_image(harness, provider):
+    request = replace(harness.request(provider), for_image=True)
+    machine = MachineRef(request.id, request.pool, await provider.create(request))
+    await harness.halt(request, machine.ref)
+    await harness.reaches(provider, machine, Power.STOPPED)
+    return machine
+
+
+WITHOUT_PORTS = {"networks": [], "create_options": {"networks": "none"}}
+
+
+async def test_an_image_of_a_boot_volume_leaves_no_volume_and_boots_the_next(harness, openstack):
+    provider = harness.with_keys(volume_size="1GiB", **WITHOUT_PORTS)
+    machine = await halted_for_an_image(harness, provider)
+    (failing := openstack.directory / "fail-to-upload").touch()
+    with pytest.raises(Unavailable, match=r"upload of the image .* failed"):
+        await provider.save_image(machine, machine.id)
+    failing.unlink()
+    image = await provider.save_image(machine, machine.id)
+    assert await provider.save_image(machine, machine.id) == image
+    await harness.remove(provider, machine)
+    assert await harness.volumes(machine.id) == []
+    assert await provider.list_images() == [image]
+    assert (await harness.call("glance", "GET", f"/images/{image.id}"))["visibility"] == "private"
+    await provider.create(request := replace(harness.request(provider), image=image.id))
+    (volume,) = await harness.volumes(request.id)
+    assert volume["volume_image_metadata"]["image_id"] == image.id
+    assert await provider.delete_image(image) and await provider.list_images() == []
+
+
+async def test_a_snapshot_of_a_server_from_a_saved_image_is_not_ours(harness):
+    provider = harness.with_keys(**WITHOUT_PORTS)
+    machine = await halted_for_an_image(harness, provider)
+    image = await provider.save_image(machine, machine.id)
+    ref = await provider.create(request := replace(harness.request(provider), image=image.id))
+    await harness.reaches(provider, MachineRef(request.id, ref=ref), Power.RUNNING)
+    assert (await harness.server(ref))["image"]["id"] == image.id
+    theirs = {"createImage": {"name": "a-backup"}}
+    backup = (await harness.call("nova", "POST", f"/servers/{ref}/action", theirs))["image_id"]
+    assert "hostler-image" in await harness.call("glance", "GET", f"/images/{backup}")
+    assert await provider.list_images() == [image]
+    assert await provider.delete_image(image)
+    assert (await harness.call("glance", "GET", f"/images/{backup}"))["name"] == "a-backup"
+
+
+async def test_check_names_the_choices_where_nova_would_refuse_a_default(harness):
+    made = await harness.call("neutron", "POST", "/networks", {"network": {"name": "second"}})
+    flavor = {"name": "diskless", "ram": 128, "vcpus": 1, "disk": 0}
+    await harness.call("nova", "POST", "/flavors", {"flavor": flavor}, admin=True)
+    try:
+        for keys, ours, novas in (
+            ({"networks": []}, "set `networks` from: builds, .*second", "Multiple possible"),
+            ({"networks": ["builds"], "flavor": "diskless"}, "no disk.* small", "volume-backed"),
+        ):
+            provider = harness.with_keys(**keys)
+            with pytest.raises(Misconfigured, match=novas):
+                await harness.create(provider)
+            with pytest.raises(Misconfigured, match=ours):
+                await provider.check()
+        await harness.with_keys(volume_size="1GiB").check()
+    finally:
+        await harness.call("neutron", "DELETE", f"/networks/{made['network']['id']}")

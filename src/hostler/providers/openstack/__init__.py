@@ -2,7 +2,8 @@
 
 - `blueprint.py`, `names.py`: build the requests, and resolve images, flavors and networks.
 - `servers.py`, `volumes.py`, `groups.py`: servers, boot volumes, and the security group.
-- `ownership.py`: the tags and metadata by which hostler finds its servers and volumes.
+- `saved_images.py`: baked images.
+- `ownership.py`: the tags and metadata by which hostler finds what it has made.
 - `api.py`, `login.py`, `errors.py`: requests, Keystone, and what refusals mean.
 
 openstacksdk is used only to log in, so that hostler decides when a request is repeated.

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from hostler.errors import Misconfigured
 from hostler.providers.checking import unknown
 from hostler.providers.openstack.api import CINDER, GLANCE, NEUTRON, NOVA, Api, Json, Service
-from hostler.providers.openstack.config import GIB, ServerOptions
+from hostler.providers.openstack.config import DISKS, GIB, ServerOptions
 from hostler.providers.openstack.groups import DEFAULT_GROUP, gets_our_group
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -83,6 +83,24 @@ class Names:
             _one("volume type", options.volume_type, types)
         if options.volume_size and options.volume_zone:
             await self._check_zone(CINDER, "volume zone", options.volume_zone)
+
+    async def check_defaults(self, flavor: str, options: ServerOptions) -> None:
+        """Check what Nova refuses at each create where the config leaves a key out."""
+        if not (options.networks or "networks" in options.create_options):
+            project = await self._api.project()
+            listed = await self._api.pages(NEUTRON, "/networks", "networks")
+            usable = [each for each in listed if each["shared"] or each["tenant_id"] == project]
+            if len(usable) > 1:
+                choices = ", ".join(sorted(each["name"] or each["id"] for each in usable))
+                raise Misconfigured(f"Nova cannot choose a network; set `networks` from: {choices}")
+        if not (options.volume_size or DISKS in options.create_options):
+            flavors = await self._api.pages(NOVA, "/flavors/detail", "flavors")
+            if not _one("flavor", flavor, flavors)["disk"]:
+                others = ", ".join(sorted(each["name"] for each in flavors if each["disk"])[:20])
+                raise Misconfigured(
+                    f'the flavor "{flavor}" has no disk; set `volume_size`'
+                    + (f", or take one of: {others}" if others else "")
+                )
 
     async def _check_zone(self, service: Service, kind: str, name: str) -> None:
         reply = await self._api.send(service, "GET", "/os-availability-zone")

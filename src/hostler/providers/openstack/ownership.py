@@ -7,6 +7,7 @@ from hostler.providers.openstack.api import Json
 
 OWNER = "hostler-owner"
 MACHINE = "hostler-machine"
+IMAGE = "hostler-image"
 AWAKE = "hostler-awake"  # a tag that tells a server that has halted from one that was suspended
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.spec import Site
-from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
+from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
 from hostler.providers.openstack import servers, volumes
@@ -16,7 +16,8 @@ from hostler.providers.openstack.config import OpenStackConfig, ServerOptions
 from hostler.providers.openstack.groups import Groups, gets_our_group, ssh_sources
 from hostler.providers.openstack.names import Ids, Names
 from hostler.providers.openstack.ownership import Ownership
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+from hostler.providers.openstack.saved_images import SavedImages
+from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
 
 
 class OpenStack(Provider[OpenStackConfig]):
@@ -34,6 +35,7 @@ class OpenStack(Provider[OpenStackConfig]):
         self._ids = clouds.Lookups(self._look_up)
         self._servers = servers.Servers(self._api, self._ownership)
         self._volumes = volumes.Volumes(self._api, self._ownership)
+        self._images = SavedImages(self._api, self._ownership)
         self._uses_volumes = bool(config.volume_size) or any(
             self._options(pool).volume_size for pool in pools
         )
@@ -49,6 +51,7 @@ class OpenStack(Provider[OpenStackConfig]):
             horizon=timeout,
             list_interval=10.0,  # only a list shows that there was no host for a server
             can_suspend=True,
+            saves_images=True,
             site=self.config.region or "",
             concurrency=self.config.concurrency,
             timeout=timeout + (self.config.volume_timeout if self._uses_volumes else 0),
@@ -65,7 +68,8 @@ class OpenStack(Provider[OpenStackConfig]):
         try:
             return await self._create(request, self._blueprint(request.pool))
         except Misconfigured:
-            self._ids.forget(request.pool)  # an image may have been replaced, or be about to be
+            # An image may have been replaced, or be about to be.
+            self._ids.forget((request.pool, request.image))
             raise
         finally:
             self._creating.discard(request.id)
@@ -107,6 +111,25 @@ class OpenStack(Provider[OpenStackConfig]):
     async def resume(self, machine: MachineRef) -> None:
         await self._servers.resume(machine)
 
+    async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
+        if not await self._images.owned(name):  # or else an earlier call has begun it
+            if not (server := await self._servers.find(machine)):
+                raise Unavailable(f"the server {machine.id} is gone")
+            properties = self._images.properties(name)
+            if server.get("image"):
+                await self._servers.snapshot(server, name, properties)
+            elif held := [v for v in await self._boot_volumes(machine.id) if v["attachments"]]:
+                await self._volumes.upload(held[0], name, properties, self.config.volume_timeout)
+            else:
+                raise Misconfigured("baking needs the boot volume to be that of `volume_size`")
+        return await self._images.finished(name)
+
+    async def list_images(self) -> Sequence[SavedImage]:
+        return await self._images.list()
+
+    async def delete_image(self, image: SavedImage) -> bool:
+        return await self._images.delete(image)
+
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
         options = self._options(machine.pool)
         server = await self._servers.find(machine)
@@ -128,25 +151,28 @@ class OpenStack(Provider[OpenStackConfig]):
         await self._ids.close()
         self._api.close()
 
-    async def _look_up(self, pool: str) -> Ids:
-        ids, options = await self._named_ids(pool), self._options(pool)
+    async def _look_up(self, wanted: tuple[str, str]) -> Ids:
+        pool, saved_image = wanted
+        ids, options = await self._named_ids(pool, saved_image), self._options(pool)
         if not gets_our_group(options):
             return ids
         return replace(ids, group=await self._groups.ensure(ssh_sources(options)))
 
-    async def _named_ids(self, pool: str) -> Ids:
+    async def _named_ids(self, pool: str, saved_image: str = "") -> Ids:
         blueprint = self._blueprint(pool)
-        return await self._names.ids(blueprint.image, blueprint.flavor, blueprint.options)
+        image = saved_image or blueprint.image
+        return await self._names.ids(image, blueprint.flavor, blueprint.options)
 
     async def _check_pool(self, pool: str) -> None:
         await self._named_ids(pool)
         await self._names.check(options := self._options(pool))
+        await self._names.check_defaults(self._blueprint(pool).flavor, options)
         if gets_our_group(options):
             await self._groups.check(ssh_sources(options))
 
     async def _create(self, request: MachineRequest, blueprint: Blueprint) -> str:
         options = blueprint.options
-        ids = await self._ids.get(request.pool)
+        ids = await self._ids.get((request.pool, request.image))
         volume: Json = {}
         if options.volume_size:
             form = blueprint.volume(request, ids.image)

@@ -123,6 +123,11 @@ class Servers:
             return ""
         return str(reply.read("output", str))
 
+    async def snapshot(self, server: Json, name: str, properties: Json) -> None:
+        """Have Nova begin to upload the server's own disk as an image."""
+        form = {"name": name, "metadata": properties}
+        (await self._act(server, "createImage", form)).read("image_id", str)
+
     async def suspend(self, machine: MachineRef, action: str) -> None:
         await self._mark_awake(machine, False)
         await self._change(machine, tuple(_WAKE), {"ACTIVE": action})

@@ -57,6 +57,26 @@ class Volumes:
             raise OutcomeUnknown(f"the boot volume is still {state}; see `volume_timeout`")
         return dict(volume)
 
+    async def upload(self, volume: Json, name: str, properties: Json, timeout: float) -> None:
+        """Have Cinder begin to upload an attached volume as an image.
+
+        Cinder uploads only a volume that is free, so this makes a clone, which goes with the
+        machine. Nova's own image would be a snapshot, which keeps the volume from being deleted.
+        """
+        kept = {key: volume[key] for key in ("name", "size")}
+        marks = self._ownership.metadata(machine_of(volume))
+        clone = await self.create(kept | {"source_volid": volume["id"], "metadata": marks}, timeout)
+        usual = volume.get("volume_image_metadata", {}).get("disk_format", "raw")
+        form = {"image_name": name, "disk_format": "raw" if volume.get("encrypted") else usual}
+        # The image inherits the clone's image metadata, so it is marked from the start.
+        for action in (
+            {"os-set_image_metadata": {"metadata": properties}},
+            {"os-volume_upload_image": form},
+        ):
+            reply = await self._api.send(CINDER, "POST", f"/volumes/{clone['id']}/action", action)
+            if not reply.ok:
+                raise reply.error()
+
     async def owned(self, machine_id: str = "") -> list[Json]:
         wanted = json.dumps(self._ownership.metadata(machine_id))
         listed = await self._api.pages(CINDER, "/volumes/detail", "volumes", metadata=wanted)

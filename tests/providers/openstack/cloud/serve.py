@@ -5,6 +5,7 @@ service is one process: fake:// carries its RPC, and its management commands run
 """
 
 import gc
+import io
 import os
 import site
 import sqlite3
@@ -90,7 +91,16 @@ def nova():
             raise nova.exception.BuildAbortException(instance_uuid=instance.uuid, reason=reason)
         spawn(driver, context, instance, *arguments, **options)
 
-    FakeDriver.spawn = spawn
+    def snapshot(driver, context, instance, image_id, update_task_state):
+        """As the libvirt driver, which the fake one leaves short of the upload."""
+        from nova.image import glance
+
+        update_task_state(task_state="image_pending_upload")
+        update_task_state(task_state="image_uploading", expected_state="image_pending_upload")
+        form = {"disk_format": "raw", "container_format": "bare", "properties": {}}
+        glance.API().update(context, image_id, form, io.BytesIO(bytes(1024)))
+
+    FakeDriver.spawn, FakeDriver.snapshot = spawn, snapshot
     for name, base in (("nova_api", api_models), ("nova", models), ("cell0", models)):
         base.BASE.metadata.create_all(create_engine(f"sqlite:///{name}.db"))
     cell0 = f"sqlite:///{Path.cwd()}/cell0.db"
@@ -129,6 +139,10 @@ def cinder():
                 time.sleep(0.1)
             return None, True
 
+        def copy_volume_to_image(self, context, volume, image_service, image_meta):
+            assert not Path("fail-to-upload").exists()
+            image_service.update(context, image_meta["id"], {}, io.BytesIO(bytes(1024)))
+
         def get_volume_stats(self, refresh=False):
             sizes = {"total_capacity_gb": 100, "free_capacity_gb": 100, "reserved_percentage": 0}
             return {"volume_backend_name": "disks", "storage_protocol": "iSCSI", **sizes}
@@ -140,7 +154,7 @@ def cinder():
             pass
 
         check_for_setup_error = create_volume = delete_volume = terminate_connection = nothing
-        create_export = ensure_export = remove_export = nothing
+        create_export = ensure_export = remove_export = create_cloned_volume = nothing
 
     globals()["Disks"] = Disks
     config.CONF(CONFIG, project="cinder")
