@@ -136,6 +136,12 @@ def _cgroups(name):
         wait_for(lambda: all(map(_remove_group, groups.values())))
 
 
+def _joining(groups):
+    """The words that run a command in these groups."""
+    lines = "".join(f"mkdir -p {each}; echo $$ >{each}/cgroup.procs\n" for each in groups)
+    return "sh", "-ec", f'{lines}exec "$@"', "join"
+
+
 def _remove_group(group):
     for directory, _, _ in os.walk(group, topdown=False):
         Path(directory).rmdir()
@@ -169,10 +175,12 @@ def running_node():
         node = Node(stack.enter_context(running_cluster(ADDRESS)), home)
         _write_files(node)
         groups = stack.enter_context(_cgroups(f"hostler-{home.name}"))
-        join = "".join(f"echo $$ >{group}/cgroup.procs\n" for group in groups.values())
         command = [
-            *("sh", "-ec", f'{join}exec "$@"', "node", "unshare"),
-            *("--mount", "--uts", "--ipc", "--cgroup", "--pid", "--mount-proc", "--kill-child"),
+            *_joining(groups.values()),
+            *("unshare", "--cgroup"),
+            # Under cgroup v2, only a group with no process of its own passes controllers down.
+            *_joining(each / "init" for each in groups.values() if (each / "cgroup.type").exists()),
+            *("unshare", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"),
             *("sh", Path(__file__).with_suffix(".sh"), BIN),
             *(f"{mount}:{group}" for mount, group in groups.items()),
         ]

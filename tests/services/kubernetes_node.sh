@@ -7,11 +7,6 @@ shift
 for dir in /run /var/log /var/lib; do mount -t tmpfs none $dir; done
 # The node sees only its own cgroups. Each argument is a hierarchy's mount point, a colon and a group.
 for pair; do mount --bind "${pair#*:}" "${pair%%:*}"; done
-if [ -f /sys/fs/cgroup/cgroup.type ]; then
-    # Under cgroup v2, only an empty group passes controllers down.
-    mkdir /sys/fs/cgroup/init
-    while read -r pid; do echo "$pid" >/sys/fs/cgroup/init/cgroup.procs; done </sys/fs/cgroup/cgroup.procs
-fi
 # The kubelet would change these on the host, so it gets private copies that hold its values.
 for pair in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
