@@ -164,6 +164,9 @@ class InPods(Project):
         hostler.config["server"] |= address
         return hostler
 
+    def pool(self, **keys):
+        return super().pool(recipe=False, **keys)  # nothing can be installed in this network
+
     def pods(self):
         return self.namespace.call("GET", "pods?labelSelector=hostler.machine")["items"]
 
