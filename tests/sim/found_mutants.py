@@ -115,7 +115,7 @@ FOUND = [
         "a machine with no guest is deleted while its runner may yet start",
         (1,),
         runner_retirement._may_start_until,
-        "return inf if confirmed_at is None else state.deadline(confirmed_at, timeout)",
+        "machine = state.machines[runner.machine]",
         "return -inf",
         profile=GITEA,
         faults={"create_lands_late": 0.5, "slow_call": 0.3},
