@@ -25,7 +25,7 @@ TIMEOUT = 3600
 
 
 def run(options):
-    subprocess.run([ROOT / "scripts/vm-image.sh", "vm-stock", "openssh-server"], check=True)
+    subprocess.run([ROOT / "scripts/vm-image.sh", "stock"], check=True)
     with tempfile.TemporaryDirectory() as directory:
         stock, build, baked, resumed = asyncio.run(measure(Path(directory)))
 
@@ -46,7 +46,7 @@ async def no_such_file(request):
 
 
 async def measure(directory):
-    box = qemu.provider_config("vm-stock", accelerator=os.environ.get("ACCELERATOR", "tcg"))
+    box = qemu.provider_config("stock", accelerator=os.environ.get("ACCELERATOR", "tcg"))
     small = {"max_machines": 1, "boot_timeout": TIMEOUT, "warm": {"idle_time": 0}}
     async with (
         serving(no_such_file, "127.0.0.1") as port,

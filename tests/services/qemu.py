@@ -20,12 +20,12 @@ BOARD = """qemu-system-x86_64 -accel tcg -cpu qemu64 -m 1536 -display none -no-r
 -nic user,model=virtio-net-pci -device virtio-rng-pci"""
 
 
-def provider_config(image="vm", **keys):
-    """A [providers.NAME] table. `image` is a name that was given to scripts/vm-image.sh."""
+def provider_config(kind="quick", **keys):
+    """A [providers.NAME] table, for one of the images that scripts/vm-image.sh builds."""
     need(shutil.which("qemu-system-x86_64") and shutil.which("qemu-img"), "QEMU")
-    need((TOOLS / image / "stamp").exists(), f"the image {image} (scripts/vm-image.sh)")
+    need((folder := TOOLS / f"vm-{kind}").exists(), f"the image of `scripts/vm-image.sh {kind}`")
     files = {"image": "disk.raw", "kernel": "vmlinuz", "initrd": "initrd"}
-    table = {key: str(TOOLS / image / name) for key, name in files.items()}
+    table = {key: str(folder / name) for key, name in files.items() if (folder / name).exists()}
     return {"kind": "qemu", "accelerator": "tcg", "cpus": 1, "memory": "1536m", **table, **keys}
 
 

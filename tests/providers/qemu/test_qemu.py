@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from hostler.core.reports import Power
+from hostler.core.reports import Power, Shortage
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.providers import local_host
 from hostler.providers.qemu import Qemu, host, images, machine
@@ -204,3 +204,16 @@ async def test_a_flooded_console_is_cut_to_its_end(harness):
     )
     await provider.list()
     assert console.stat().st_size < MIB and (await provider.console(made)).endswith("the end")
+
+
+async def test_only_the_machine_that_fills_the_hosts_disk_is_stopped(harness, monkeypatch):
+    provider, stopped = harness.provider(), []
+    greedy, modest = await harness.running(provider), await harness.running(provider)
+    os.truncate(harness.directory(greedy.id) / "disk.qcow2", host.MIN_FREE_DISK)
+    monkeypatch.setattr(host, "is_nearly_full", lambda _: True)
+    watching = asyncio.create_task(provider.watch(stopped.append))
+    await until(lambda: stopped, "a machine to stop")
+    await asyncio.sleep(3 * local_host.WATCH_INTERVAL)
+    watching.cancel()
+    assert stopped == [greedy.id] and (await provider.get(greedy)).shortage is Shortage.DISK
+    assert (await provider.get(modest)).power is Power.RUNNING

@@ -20,7 +20,8 @@ def for_machine(config: QemuConfig) -> list[str]:
         ("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
         ("-smbios", "type=1,serial=ds=nocloud"),  # so that cloud-init asks no metadata service
         # A machine does not outlive a crash of the host, so its writes need not reach the disk.
-        ("-drive", f"file={DISK},format=qcow2,if=virtio,cache=unsafe,discard=unmap"),
+        # If the host's disk is full, a write fails. By default QEMU would pause for good.
+        ("-drive", f"file={DISK},format=qcow2,if=virtio,cache=unsafe,discard=unmap,werror=report"),
         ("-drive", f"file={SEED},format=raw,if=virtio,readonly=on"),
         ("-netdev", "user,id=net,ipv6=off"),
         ("-device", "virtio-net-pci,netdev=net,romfile="),

@@ -16,7 +16,8 @@ from hostler.util.http_client import excerpt
 
 KVM = Path("/dev/kvm")
 RESERVED_MEMORY = GIB  # for the host itself
-MIN_FREE_DISK = 2 * GIB
+MIN_FREE_DISK = 2 * GIB  # for a machine to start
+NEARLY_FULL = 512 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +104,10 @@ def require_memory(memory: int, in_use: int) -> None:
 def require_disk(directory: Path) -> None:
     if (free := shutil.disk_usage(directory).free) < MIN_FREE_DISK:
         raise NoCapacity(f"the disk of {directory} has only {free // MIB} MiB free")
+
+
+def is_nearly_full(directory: Path) -> bool:
+    return shutil.disk_usage(directory).free < NEARLY_FULL
 
 
 async def qemu_img(*arguments: str | Path) -> bytes:

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from hostler.core.reports import Power, Sighting
+from hostler.core.reports import Power, Shortage, Sighting
 from hostler.errors import Misconfigured, Unavailable
 from hostler.providers import local_host
 from hostler.providers.qemu import command, firewall
@@ -43,6 +43,7 @@ class Machine:
         self._alive = path / "alive"  # QEMU holds its lock, whatever becomes of its pid
         self._errors = path / "qemu.log"
         self._snapshot = path / "suspended"  # names the snapshot that holds its memory
+        self._filled_disk = path / "filled-disk"
         self._console = path / command.CONSOLE
         self._replies = path / f"{command.MONITOR}.out"
 
@@ -71,6 +72,9 @@ class Machine:
             return Sighting(name, Power.RUNNING, name)
         if not self.path.is_dir():
             return None
+        if self._filled_disk.exists():
+            why = "hostler stopped it, since it was filling the host's disk"
+            return Sighting(name, Power.STOPPED, name, why, shortage=Shortage.DISK)
         if self.is_suspended:
             return Sighting(name, Power.SUSPENDED, name)
         return Sighting(name, Power.STOPPED, name, self._last_error() or "it is powered off")
@@ -126,6 +130,18 @@ class Machine:
         self._snapshot.unlink()
         self._send(command.CLOCK, f"{time.time():.0f}").close()
         self._send(command.MONITOR, f"delvm {name}").close()
+
+    def disk_used(self) -> int:
+        with suppress(FileNotFoundError):
+            return self.disk.stat().st_size
+        return 0
+
+    def stop_for_disk(self) -> None:
+        """Kill the machine, and give its disk's space back at once."""
+        with suppress(OSError):  # there may be no room even for this
+            self._filled_disk.touch()
+        local_host.kill(self.path)
+        self.disk.unlink(missing_ok=True)
 
     def remove(self) -> bool:
         """Kill its processes and delete its files. Return whether it is gone."""

@@ -99,8 +99,7 @@ class Qemu(Provider[QemuConfig]):
 
     async def list(self) -> Sequence[Sighting]:
         def read_all() -> Sequence[Sighting]:
-            paths = sorted(self._machines.iterdir()) if self._machines.exists() else []
-            return [seen for path in paths if (seen := self._read(Machine(path)))]
+            return list(filter(None, map(self._read, self._all_machines())))
 
         return await local_host.call(read_all)
 
@@ -149,8 +148,13 @@ class Qemu(Provider[QemuConfig]):
         fetching = asyncio.gather(
             *(self._images.get(self._source(pool)) for pool in self.pools), return_exceptions=True
         )
+
+        async def guard_and_list() -> Sequence[Sighting]:
+            await local_host.call(self._guard_disk)
+            return await self.list()
+
         try:
-            await local_host.watch(self.list, changed)
+            await local_host.watch(guard_and_list, changed)
         finally:
             fetching.cancel()
 
@@ -198,6 +202,19 @@ class Qemu(Provider[QemuConfig]):
 
     def _machine(self, machine_id: str) -> Machine:
         return Machine(local_host.directory_of(self._machines, machine_id))
+
+    def _all_machines(self) -> Sequence[Machine]:
+        paths = sorted(self._machines.iterdir()) if self._machines.exists() else []
+        return [Machine(path) for path in paths]
+
+    def _guard_disk(self) -> None:
+        """Stop the machine that is filling the host's disk, before every other job fails too."""
+        if not (self._machines.exists() and host.is_nearly_full(self._machines)):
+            return
+        running = (machine for machine in self._all_machines() if machine.is_running)
+        largest = max(running, key=Machine.disk_used, default=None)
+        if largest and largest.disk_used() > host.MIN_FREE_DISK - host.NEARLY_FULL:
+            largest.stop_for_disk()
 
     def _read(self, machine: Machine) -> Sighting | None:
         machine.trim_console()
