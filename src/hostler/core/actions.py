@@ -174,4 +174,4 @@ class ClearSlot(GuestCommand):
 
 @dataclass(frozen=True, slots=True)
 class PingGuest(GuestCommand):
-    """Make the guest reconnect. Answer: `GuestSeen` when it does, or `GuestLost` after 5 s."""
+    """Make the guest reconnect. Answer: `GuestSeen` when it does, or `GuestLost` in 5 to 30 s."""

@@ -18,7 +18,7 @@ from hostler.leasing.values import Sink
 
 TTL = 600.0  # nobody renews between stages, and the runner may pause 5 minutes there
 MAX_MACHINES = 3  # in one prepare; the runner itself prepares up to three times
-DIAL_TIMEOUT = 30.0
+DIAL_TIMEOUT = 120.0  # a slow machine may need a minute, and a dead one fails the command sooner
 UNLINK_TIMEOUT = 5.0
 
 # The runner wants its directories before there is a machine, so they are named through a link

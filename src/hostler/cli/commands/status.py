@@ -121,7 +121,7 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
                     m["pool"],
                     m["state"],
                     age(m),
-                    ", ".join(runners.get(m["id"], [STEPS.get(m["step"], m["reason"])])),
+                    ", ".join(runners.get(m["id"], [STEPS.get(m.get("step", ""), m["reason"])])),
                 )
                 for m in machines[:MAX_MACHINES]
             ),

@@ -14,7 +14,7 @@ from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
 
 CLEAR_TIMEOUT = 60.0
-PING_TIMEOUT = 10.0
+PING_TIMEOUT = 35.0  # the hub reports a loss sooner: within 5 s, or 30 s for a slow guest
 
 
 def review(state: State, lease: Lease) -> None:
