@@ -32,6 +32,8 @@ CASE = FailureReport("m1", "small", "box", 1.0, "it has stopped")
         (Reason.STOPPED(), "[ 9.1] oom-kill:constraint=CONSTRAINT_NONE", "memory"),
         (Reason.STOPPED(), "tar: No space left on device", "disk"),
         (Reason.JOB_TIME_LIMIT(limit=60), "Out of memory", "time limit"),
+        (Reason.STOPPED(), "[    2.023490] VFS: Disk quotas dquot_6.6.0", ""),
+        (Reason.STOPPED(), "write: Disk quota exceeded", "disk"),
         (Reason.STOPPED(), "a job may print spot or max_job_time", ""),
     ],
 )

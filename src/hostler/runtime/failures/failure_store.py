@@ -27,7 +27,9 @@ _FROM_PROVIDER = (
 _RECLAIMED = re.compile(r"(?i)(?<![\w-])(spot|preempt)[a-z]*(?![\w-])")  # not as a part of a name
 _FROM_ANYWHERE = {
     "memory": re.compile(r"(?i)out of memory|OOMKilled|oom-kill:"),
-    "disk": re.compile(r"(?i)no space left|disk is full|disk quota|ephemeral.{1,7}storage"),
+    "disk": re.compile(  # every Linux prints "Disk quotas" as it boots
+        r"(?i)no space left|disk is full|disk quota exceeded|ephemeral.{1,7}storage"
+    ),
 }
 
 
