@@ -18,7 +18,7 @@ from hostler.leasing.values import Sink
 
 TTL = 600.0  # nobody renews between stages, and the runner may pause 5 minutes there
 MAX_MACHINES = 3  # in one prepare; the runner itself prepares up to three times
-DIAL_TIMEOUT = 120.0  # a slow machine may need a minute, and a dead one fails the command sooner
+DIAL_TIMEOUT = 60.0  # enough for a slow machine; nothing is lost yet by taking another
 UNLINK_TIMEOUT = 5.0
 
 # The runner wants its directories before there is a machine, so they are named through a link
