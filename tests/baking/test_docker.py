@@ -58,12 +58,15 @@ async def logged(hostler, kind, count=1):
 
 async def test_an_image_built_by_hand_has_the_setup_and_no_secret_and_is_then_used(hostler):
     hostler.pool["registries"] = {"ghcr.io": {"username": "ci", "password": PASSWORD}}
+    helper = """node -e 'c = require(f = "/root/.docker/config.json"); c.credsStore = "ours"
+        fs.writeFileSync(f, JSON.stringify(c))'"""
+    hostler.pool["setup"] += f'\n[ "$OF_THE_CONTAINER" ]\n{helper}'
     hostler.write()
     (built,) = await image(hostler, "build", "--pool", "small")
     assert built["in_use"] and on_engine(hostler) == [built["image"]]
-    described = hostler.engine.call("GET", f"/images/{built['image']}/json")["Config"]
+    described = hostler.engine.call("GET", f"/images/{built['image']}/json")
     assert "the-containers-secret" not in json.dumps(described)
-    look = "find /hostler /root /opt /tmp /var -type f; true"
+    look = "find /hostler /root /opt /tmp /var -type f; cat /root/.docker/config.json"
     body = {"Image": built["image"], "Cmd": ["/bin/sh", "-c", look], "Tty": True}
     on_host = {"HostConfig": {"NetworkMode": "host"}}
     made = hostler.engine.call("POST", "/containers/create", body | on_host)["Id"]
@@ -71,7 +74,9 @@ async def test_an_image_built_by_hand_has_the_setup_and_no_secret_and_is_then_us
         hostler.engine.call("POST", f"/containers/{made}/{verb}")
     files = hostler.engine.call("GET", f"/containers/{made}/logs?stdout=1")
     hostler.engine.call("DELETE", f"/containers/{made}")
-    assert files.split() == ["/opt/hostler/baked"]
+    *names, settings = files.split(maxsplit=2)
+    assert names == ["/root/.docker/config.json", "/opt/hostler/baked"]
+    assert json.loads(settings) == {"auths": {}, "credsStore": "ours"}
 
     await hostler.start()
     first, second = await run(hostler), await run(hostler)
@@ -139,6 +144,25 @@ async def test_a_build_stays_under_the_providers_cap_and_a_crash_leaves_nothing(
 
 
 @only_docker
+async def test_a_reload_during_a_build_costs_neither_the_image_nor_the_cap(hostler, tmp_path):
+    (gate := tmp_path / "gate").mkdir()
+    hostler.box |= {"max_machines": 2, "volumes": [*hostler.box["volumes"], f"{gate}:/gate"]}
+    wait = "test ! -e /opt/hostler || until [ -e /gate/open ]; do sleep 0.1; done"
+    hostler.pool |= {"bake": True, "setup": wait}
+    await hostler.start()
+    await hostler.until(lambda: on_engine(hostler), "the build's machine")
+    server, hostler.pool["warm"] = hostler.config["server"], {"min_idle": 2}
+    name, server["name"] = server["name"], "awaits-a-restart"
+    assert await hostler.reload()
+    server["name"] = name
+    hostler.prepare()
+    await logged(hostler, "machine.ready")
+    (gate / "open").touch()
+    await logged(hostler, "machine.ready", 2)
+    assert hostler.logged("image.baked") and not hostler.logged("image.failed")
+
+
+@only_docker
 async def test_a_failed_build_says_why_without_a_secret_and_leaves_nothing(hostler):
     hostler.pool["registries"] = {"ghcr.io": {"username": "ci", "password": PASSWORD}}
     hostler.pool["setup"] = f"echo no such package {PASSWORD}; exit 3"
@@ -157,7 +181,7 @@ async def test_cleaning_leaves_the_hosts_mounted_files_alone(hostler, tmp_path):
     hostler.pool["registries"] = {"ghcr.io": {"username": "ci", "password": PASSWORD}}
     hostler.write()
     await image(hostler, "build", "--pool", "small")
-    assert (mounted / "config.json").exists()
+    assert "ghcr.io" in (mounted / "config.json").read_text()
     await image(hostler, "delete", "--pool", "small")
     assert on_engine(hostler) == []
 

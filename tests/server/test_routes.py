@@ -16,7 +16,7 @@ from hostler.server.auth.clients import is_from_this_host
 from hostler.server.webhooks import MAX_BODY
 from tests.runtime import fakes
 from tests.server.site import SIGNED, bearer, serving
-from tests.support import until
+from tests.support import free_port, until
 
 
 async def test_metrics_need_a_token_for_every_pool_unless_the_caller_is_on_this_host(tmp_path):
@@ -27,6 +27,16 @@ async def test_metrics_need_a_token_for_every_pool_unless_the_caller_is_on_this_
         for token, status in {"": 401, "wrong": 401, "one": 403, "all": 200}.items():
             headers = {"X-Forwarded-For": "192.0.2.1", "Authorization": f"Bearer {token}"}
             assert (await http.get("/metrics", headers=headers)).status == status
+
+
+async def test_metrics_need_a_token_where_machines_call_over_loopback(tmp_path, monkeypatch):
+    monkeypatch.setattr(fakes.FakeProvider, "host_address", "10.0.2.2")
+    async with serving(tmp_path) as (runtime, http):
+        assert (await http.get("/metrics")).status == 401
+        assert (await http.get("/metrics", headers=bearer(runtime))).status == 200
+    server = {"listen": "127.0.0.1:0", "guest_listen": f"127.0.0.1:{free_port()}"}
+    async with serving(tmp_path, server=server) as (_, http):
+        assert (await http.get("/metrics")).status == 200
 
 
 @pytest.mark.parametrize(

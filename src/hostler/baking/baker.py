@@ -13,13 +13,14 @@ from hostler.baking.records import Record, Records
 from hostler.config import Setup, digests
 from hostler.config.problems import quoted, suggestion
 from hostler.core import images
-from hostler.core.reports import MachineRef
+from hostler.core.reports import MachineRef, Sighting
 from hostler.errors import HostlerError, PoolNotFound, Refused
 from hostler.providers.port import AnyProvider
 from hostler.trials.reports import Callback
 
 LOOK_INTERVAL = 300.0
 MIN_KEPT = 10.0  # a replaced image stays so long, for the creates that are under way
+HALTED_FOR = 2 * build.SAVE_TIMEOUT  # by then no build needs its machine
 MAX_CAUSE = 2000
 
 Key = tuple[str, str]  # a pool, and one of its providers
@@ -65,6 +66,7 @@ class Baker:
         self._building_on = ""
         self._spared: dict[str, float] = {}  # by name: until when an unused image must stay
         self._missing: set[str] = set()  # names of images that their provider's list lacks
+        self._foreign: dict[str, float] = {}  # by name: since when another's machine is halted
         self._build_due, self._look_due = asyncio.Event(), asyncio.Event()
 
     def image_for(self, pool: str, provider: str) -> str:
@@ -195,13 +197,20 @@ class Baker:
         prefix, all_gone = f"{self._us.prefix}-", True
         records = [r for r in self._records.of.values() if r.provider == provider.name]
         for seen in await provider.list():
-            if seen.id.startswith(prefix) and self._building_on != provider.name:
+            is_ours = seen.id.startswith(prefix)
+            if self._building_on != provider.name if is_ours else self._is_abandoned(seen):
                 all_gone &= await provider.delete(MachineRef(seen.id, ref=seen.ref))
         expected = {record.image.name for record in records if record.image}
-        listed = [each for each in await provider.list_images() if each.name.startswith(prefix)]
+        everyones = await provider.list_images()
+        listed = [each for each in everyones if each.name.startswith(prefix)]
+        for image in (each for each in everyones if each not in listed):
+            self._report_foreign(image.name)
         missing = expected - {image.name for image in listed}
         for name in sorted(missing - self._missing):
-            self._runtime.report("image.missing", f"{provider.name}: image {name} has gone", True)
+            message = (
+                f"{provider.name}: image {name} has gone; if hostler has moved, delete it there"
+            )
+            self._runtime.report("image.missing", message, True)
         self._missing = self._missing - expected | missing
         for image in listed:
             in_use = {record.image.name for record in self._records.of.values() if record.image}
@@ -214,6 +223,22 @@ class Baker:
         for record in records if all_gone and self._building_on != provider.name else ():
             if not (record.image or self._is_backing_off(record)):
                 self._records.of.pop((record.pool, record.provider), None)
+
+    def _is_abandoned(self, seen: Sighting) -> bool:
+        """Whether another state's build has left this machine halted, and still billed."""
+        self._report_foreign(seen.id)
+        since = self._foreign[seen.id] = (
+            min(self._foreign[seen.id], time.time()) if seen.final else inf
+        )
+        return time.time() - since >= HALTED_FOR
+
+    def _report_foreign(self, name: str) -> None:
+        if name not in self._foreign:
+            self._foreign[name] = inf
+            message = (
+                f"{name} is of another hostler with this name; if its state is lost, delete it"
+            )
+            self._runtime.report("image.foreign", message, True)
 
     async def _keep_tidying(self) -> None:
         while True:

@@ -136,7 +136,6 @@ def make_provider(
 def _must_reach(config: Config, pool: PoolConfig, provider: str) -> tuple[str, ...]:
     urls = [config.callback_url(provider), without_login(pool.network.proxy)]
     urls += [pool.registry_mirror, pool.recipe_mirror]
-    urls.append(pool.recipe_mirror)
     for forge in filter(None, map(config.forges.get, pool.forges)):
         urls += [forge.runner_url, forge.url, getattr(forge, "runner_mirror", None)]
     return tuple(filter(None, urls))

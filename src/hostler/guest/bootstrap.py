@@ -161,7 +161,7 @@ def _profile(profile: MachineProfile) -> Iterator[str]:
 def _docker(profile: MachineProfile) -> Iterator[str]:
     if profile.docker != "none":
         yield f"describe_engine {profile.docker}\n"
-    if client := _client_config(profile.network, profile.docker != "none"):
+    if client := client_config(profile.network, profile.docker != "none"):
         yield f"configure_client {quote(json.dumps(client))}\n"
 
 
@@ -225,9 +225,9 @@ def _recipe_if_needed(profile: MachineProfile, needs: Sequence[Needs]) -> Iterat
         yield f"{' && '.join(checks)} || recipe_as_root\n"
 
 
-def _client_config(network: Network, runs_containers: bool) -> dict[str, object]:
+def client_config(network: Network, runs_containers: bool) -> dict[str, dict[str, object]]:
     """Return Docker's config.json. Runners, kaniko and buildah read their logins from it too."""
-    config: dict[str, object] = {}
+    config: dict[str, dict[str, object]] = {}
     if network.logins:
         config["auths"] = {
             _DOCKER_HUB if registry == "docker.io" else registry: {"auth": basic_auth(login)}

@@ -2,34 +2,36 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from hostler.config import Setup
+from hostler.config import Config, Setup
 from hostler.core.engine import Core
+from hostler.core.spec import Spec
 from hostler.errors import NoCapacity
 from hostler.runtime.executor import stopping
 from hostler.runtime.logs.logger import Logger
 
-ROOM_INTERVAL = 1.0
+ROOM_INTERVAL, ROOM_TIMEOUT = 1.0, 900.0
 
 
 class BakingService:
-    """The `BakerRuntime` of a running hostler. `reconfigure` applies `with_room` afresh."""
+    """The `BakerRuntime` of a running hostler. `apply_room` puts `with_room` into force."""
 
     def __init__(
         self,
         core: Core,
         setup: Callable[[], Setup],
-        reconfigure: Callable[[], Awaitable[None]],
+        apply_room: Callable[[], Awaitable[None]],
         logger: Logger,
     ) -> None:
         self._core = core
         self._setup = setup
-        self._reconfigure = reconfigure
+        self._apply_room = apply_room
         self._logger = logger
-        self._building_on = ""
+        self._baking_on = ""
 
     @property
     def setup(self) -> Setup:
@@ -39,35 +41,37 @@ class BakingService:
         mode = self._core.queries.pool(pool).mode
         return mode == "active" and self.setup.config.pools[pool].max_machines > 0
 
-    def with_room(self, setup: Setup) -> Setup:
-        """Return the setup with the cap of the provider that is baking lowered by one.
+    def with_room(self, spec: Spec, config: Config) -> Spec:
+        """Return the spec with the config's caps, less one on the provider that is baking.
 
         The core does not see a build's machines, so this keeps all of them together under the cap.
         """
-        entry = setup.spec.providers.get(self._building_on)
-        if not (entry and entry.max_machines):
-            return setup
-        lowered = {entry.name: replace(entry, max_machines=entry.max_machines - 1)}
-        spec = replace(setup.spec, providers={**setup.spec.providers, **lowered})
-        return replace(setup, spec=spec)
+        providers = {
+            name: replace(
+                spec.providers[name], max_machines=max(0, cap - (name == self._baking_on))
+            )
+            for name, table in config.providers.items()
+            if (cap := table.max_machines)
+        }
+        return replace(spec, providers={**spec.providers, **providers})
 
     @asynccontextmanager
     async def room_on(self, provider: str) -> AsyncIterator[None]:
         if (cap := self.setup.config.providers[provider].max_machines) is None:
             yield
             return
-        if not cap:
-            raise NoCapacity(f"providers.{provider}.max_machines is 0")
-        self._building_on = provider
+        self._baking_on, deadline = provider, time.monotonic() + ROOM_TIMEOUT
         try:
-            await self._reconfigure()
+            await self._apply_room()
             while self._core.queries.machines_by_pool(provider).total() >= cap:
+                if not cap or time.monotonic() > deadline:
+                    raise NoCapacity(f"there is no room under providers.{provider}.max_machines")
                 await asyncio.sleep(ROOM_INTERVAL)
             yield
         finally:
-            self._building_on = ""
+            self._baking_on = ""
             if not stopping():
-                await self._reconfigure()
+                await self._apply_room()
 
     def report(self, kind: str, message: str, warning: bool = False) -> None:
         self._logger.log(kind, message, logging.WARNING if warning else logging.INFO)

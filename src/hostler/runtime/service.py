@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -93,7 +94,7 @@ class Runtime:
         self._reloading = asyncio.Lock()
         self._locator = Locator(self.core, lambda: self.setup, self.submit, self._reloading)
         self.trials = Trials(self.certificate.pin)
-        self._baking = BakingService(self.core, lambda: self.setup, self._switch, self.logger)
+        self._baking = BakingService(self.core, lambda: self.setup, self._apply_room, self.logger)
         self._image_records = Records(store.history)
         self.baker = Baker(self._baking, self._image_records, self.installation, self.trials)
         self._executor = Executor(
@@ -204,16 +205,10 @@ class Runtime:
 
     async def reload(self, config: Config) -> None:
         """Switch to a new config. On `ConfigError` the old one stays in force."""
-        self.logger.redact.learn(config.secrets())
-        await self._switch(config)
-        self._warn(config)
-        self.baker.wake()
-
-    async def _switch(self, config: Config | None = None) -> None:
-        """Put a config into force, or the current one again."""
         async with self._reloading:
-            setup = reusing(self.setup, assemble(config or self.setup.config, self.installation))
-            setup = self._baking.with_room(setup)
+            self.logger.redact.learn(config.secrets())
+            setup = reusing(self.setup, assemble(config, self.installation))
+            setup = replace(setup, spec=self._baking.with_room(setup.spec, config))
 
             def switch() -> None:
                 self.setup = setup
@@ -225,6 +220,17 @@ class Runtime:
                 )
             finally:
                 await self._supervisor.close_unused(setup.providers.values())
+        self._warn(config)
+        self.baker.wake()
+
+    async def _apply_room(self) -> None:
+        """Tell the core of the place that a build takes or gives back, and of nothing else."""
+        async with self._reloading:
+            setup, with_room = self.setup, self._baking.with_room
+            self.setup = replace(setup, spec=with_room(setup.spec, setup.config))
+            # A new server.name that awaits a restart is no reason to refuse this.
+            spec = replace(with_room(self.core.queries.spec, setup.config), name="")
+            await self.submit(Reconfigured(spec))
 
     async def _write_while_leading(self) -> None:
         tasks = [

@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from hostler.config import Config
 from hostler.core.queries import PoolOverview, PoolQueries
 from hostler.errors import Throttled
 from hostler.explain.pools import why_waiting
@@ -119,12 +120,23 @@ class Gauges(Collector):
             yield gauge
 
 
-def scraper(render: Callable[[], bytes], grants: Callable[[str], Grant | None]) -> Handler:
+def jobs_use_loopback(config: Config) -> bool:
+    """Whether some machines' calls arrive at the API's port from this host's own loopback."""
+    server = config.server
+    shared = (server.api_listen or server.listen) == (server.guest_listen or server.listen)
+    return shared and any(kind.host_address for kind in config.provider_types.values())
+
+
+def scraper(
+    render: Callable[[], bytes],
+    grants: Callable[[str], Grant | None],
+    config: Callable[[], Config],
+) -> Handler:
     """Return the /metrics handler. It is rate-limited, and needs a token from other hosts."""
     limiter = RateLimiter()
 
     async def scrape(request: web.Request) -> web.Response:
-        if not is_from_this_host(request):
+        if not is_from_this_host(request) or jobs_use_loopback(config()):
             if (grant := grants(bearer(request))) is None:
                 return unauthorized()
             if grant.pools is not None:
@@ -151,4 +163,5 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         runtime.instruments.begin_at_zero(runtime.setup.spec)
         return generate_latest(registry) + generate_latest(runtime.instruments.registry)
 
-    app.router.add_get("/metrics", scraper(render, partial(grant_of, runtime)))
+    handler = scraper(render, partial(grant_of, runtime), lambda: runtime.setup.config)
+    app.router.add_get("/metrics", handler)

@@ -22,6 +22,7 @@ from hostler.errors import (
     Unavailable,
 )
 from hostler.guest import boot
+from hostler.guest.baking import STATE_IN_MEMORY
 from hostler.providers.port import AnyProvider, MachineRequest
 from hostler.trials.reports import CALL_PATH, Callback
 from hostler.trials.script import MIN_BUILD_TIMEOUT, Outcome, boot_script, read_report
@@ -55,6 +56,15 @@ async def try_machine(
         stack.push_async_callback(adapter.close)
         async with TrialMachine(setup, pool, adapter, callback, say) as machine:
             return await machine.run()
+
+
+def _fits(provider: AnyProvider, request: MachineRequest) -> bool:
+    """Whether the script fits in boot data. It may not, as a job's machine fetches most of it."""
+    try:
+        provider.validate(request)
+    except Misconfigured:
+        return False
+    return True
 
 
 def _is_ours(directory: Path) -> bool:
@@ -142,15 +152,14 @@ class TrialMachine:
         )
         if not callback:
             return request
-        try:
-            provider.validate(request)
-        except Misconfigured:  # too much for its boot data; a job's machine fetches most of it too
-            await self._callback.open(trial_id, script)
-            profile = setup.machine_profile(pool, provider.name)
-            stub = boot.fetching(callback, pin, provider.traits.halt_command, profile)
-            return replace(request, boot_script=stub)
-        await self._callback.open(trial_id, "")
-        return request
+        halt = provider.traits.halt_command
+        becomes_image = self._for_image and bool(halt)  # cloud-init writes boot data to the disk
+        if not becomes_image and _fits(provider, request):
+            await self._callback.open(trial_id, "")
+            return request
+        await self._callback.open(trial_id, script)
+        stub = boot.fetching(callback, pin, halt, setup.machine_profile(pool, provider.name))
+        return replace(request, boot_script=STATE_IN_MEMORY * becomes_image + stub)
 
     async def _create(self, request: MachineRequest) -> None:
         said = ""

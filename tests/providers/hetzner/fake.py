@@ -58,6 +58,7 @@ class Project:
         self.servers = self.things["servers"]
         self.bodies = {}  # of the creates that made a server, by its name
         self.rebuilds = {}  # the bodies of those, by the name that the server had then
+        self.rebuilt_while = []  # the status of each then
         self.requests = []
         self.remaining = 3600
         self.server_limit = 10_000
@@ -209,6 +210,11 @@ class Project:
     def _poweron(self, server, body):
         return {"action": self._begin("start_server", server)}
 
+    def _poweroff(self, server, body):
+        action = self._begin("stop_server", server)
+        self._afterwards[action["id"]] = lambda: server.update(status="off")
+        return {"action": action}
+
     def _rebuild(self, server, body):
         """The document does not say that a server comes on again, so one that was off stays off."""
         if server["protection"]["rebuild"]:
@@ -217,6 +223,7 @@ class Project:
         architecture = server["server_type"]["architecture"]
         image = self._find("images", body["image"], "image", architecture=architecture)
         self.rebuilds[server["name"]] = body
+        self.rebuilt_while.append(server["status"])
         action, after = self._begin("rebuild_server", server), {"status": server["status"]}
         server["status"] = "rebuilding"
         self._afterwards[action["id"]] = lambda: server.update(after, image=image)

@@ -278,7 +278,7 @@ async def test_a_rebuilt_server_is_the_new_machine_with_its_own_boot_data(harnes
     request = harness.request(provider, "echo next\n")
     await provider.rebuild(old.ref, request)
     sent = {"image": "12", "user_data": user_data("echo next\n", None).decode()}
-    assert cloud.rebuilds == {request.id: sent}
+    assert (cloud.rebuilds, cloud.rebuilt_while) == ({request.id: sent}, ["off"])
     new = MachineRef(request.id, request.pool, old.ref)
     assert (await provider.get(new)).power is not Power.STOPPED
     await harness.reaches(provider, new, Power.RUNNING)
@@ -297,6 +297,15 @@ async def test_a_server_whose_rebuild_fails_is_deleted_by_its_ref(harness, cloud
             await provider.rebuild(old.ref, request)
         assert await provider.delete(MachineRef(request.id, request.pool, old.ref))
         assert not cloud.servers
+
+
+async def test_an_image_is_built_only_on_the_type_with_the_smallest_disk(harness, cloud):
+    provider = harness.with_keys(server_types="cpx32, cx23", locations="fsn1")
+    machine = await harness.create(provider, for_image=True)
+    assert cloud.bodies[machine.id]["server_type"] == "cx23"
+    cloud.sold_out.add(("cx23", "fsn1"))
+    with pytest.raises(NoCapacity):
+        await harness.create(provider, for_image=True)
 
 
 async def test_a_snapshot_outlasts_its_server_and_only_its_owner_deletes_it(harness, cloud):

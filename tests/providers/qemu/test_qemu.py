@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,7 +17,7 @@ from hostler.core.reports import Power, Shortage
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.providers import local_host
 from hostler.providers.qemu import Qemu, host, images, machine
-from hostler.testing.provider_conformance import Harness, ProviderConformance
+from hostler.testing.provider_conformance import EXITS, Harness, ProviderConformance
 from tests.e2e.harness import processes_in
 from tests.support import need, until
 
@@ -206,14 +207,30 @@ async def test_a_flooded_console_is_cut_to_its_end(harness):
     assert console.stat().st_size < MIB and (await provider.console(made)).endswith("the end")
 
 
-async def test_only_the_machine_that_fills_the_hosts_disk_is_stopped(harness, monkeypatch):
-    provider, stopped = harness.provider(), []
-    greedy, modest = await harness.running(provider), await harness.running(provider)
-    os.truncate(harness.directory(greedy.id) / "disk.qcow2", host.MIN_FREE_DISK)
+@pytest.mark.parametrize("owner", ["box", "other"])
+async def test_only_the_machine_that_fills_the_hosts_disk_is_stopped(harness, monkeypatch, owner):
+    provider, other = harness.provider(), harness.provider(owner)
+    greedy, modest = await harness.running(other), await harness.running(provider)
+    for made, size in ((greedy, 8 * MIB), (modest, 4 * MIB)):
+        with (harness.directory(made.id) / "disk.qcow2").open("ab") as disk:
+            disk.write(os.urandom(size))
+    os.truncate(harness.directory(modest.id) / "disk.qcow2", 64 * MIB)  # which takes no room
+    monkeypatch.setattr(host, "LARGE_DISK", MIB)
     monkeypatch.setattr(host, "is_nearly_full", lambda _: True)
-    watching = asyncio.create_task(provider.watch(stopped.append))
-    await until(lambda: stopped, "a machine to stop")
+    watching = asyncio.create_task(provider.watch(lambda _: None))
+    stopped = await harness.reaches(other, greedy, Power.STOPPED)
     await asyncio.sleep(3 * local_host.WATCH_INTERVAL)
     watching.cancel()
-    assert stopped == [greedy.id] and (await provider.get(greedy)).shortage is Shortage.DISK
+    assert stopped.shortage is Shortage.DISK
     assert (await provider.get(modest)).power is Power.RUNNING
+
+
+async def test_hostler_itself_never_fills_the_disk(harness, monkeypatch):
+    provider = harness.provider()
+    idle, halted = await harness.running(provider), await harness.create(provider, EXITS)
+    await harness.reaches(provider, halted, Power.STOPPED)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=host.MIN_FREE_DISK))
+    for call in (provider.suspend(idle), provider.save_image(halted, "image")):
+        with pytest.raises(NoCapacity, match="MiB free"):
+            await call
+    assert (await provider.get(idle)).power is Power.RUNNING and not await provider.list_images()

@@ -1,6 +1,7 @@
 """Build the body of a container's create, and read a container's state. No I/O."""
 
 import io
+import shlex
 import tarfile
 from collections.abc import Mapping
 from typing import Any
@@ -89,6 +90,13 @@ def with_grace(body: Mapping[str, Any]) -> dict[str, Any]:
     seconds = body.get("StopTimeout", STOP_TIMEOUT)
     told = 2**31 - 1 if seconds == -1 else seconds  # which is no limit
     return merged({"StopTimeout": seconds, "Env": [f"HOSTLER_GRACE={told}"]}, body)
+
+
+def with_env_in_script(body: Mapping[str, Any], script: str) -> tuple[dict[str, Any], str]:
+    """Move a create's variables into its boot script, since an image keeps its container's."""
+    kept = [each for each in body["Env"] if each.startswith("HOSTLER_DIR=")]
+    wrapped = shlex.join(["exec", "env", *body["Env"], "HOSTLER_ENV=set", "sh"])
+    return {**body, "Env": kept}, f'[ -n "$HOSTLER_ENV" ] || {wrapped} "$0"\n{script}'
 
 
 def for_jobs(

@@ -107,8 +107,11 @@ class ContainerFactory:
             for more in (for_jobs, fetched, for_caches):
                 body = container.merged(body, more)
             body = resources.limited(body, options, resources.slot_memory, _slots(pool))
+            script = request.boot_script
+            if request.for_image:
+                body, script = container.with_env_in_script(body, script)
             made = await self._create(request.id, container.with_grace(body), options)
-            archive = container.boot_archive(request.boot_script, caches)
+            archive = container.boot_archive(script, caches)
             with self._engine.errors(f"start a container of image {image}", write=True):
                 await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
                 await made.start()

@@ -55,12 +55,7 @@ class SavedImages:
 
 
 def _changes(made: Mapping[str, Any], base: Mapping[str, Any], own: Mapping[str, str]) -> list[str]:
-    """Return Dockerfile lines that undo the container's settings, whose variables may be secret."""
-    env, base_env = (dict(x.split("=", 1) for x in c.get("Env") or ()) for c in (made, base))
+    """Return Dockerfile lines that undo the container's user and labels, and add `own`."""
     labels = {key: "" for key in made["Labels"] if key.startswith("hostler.")} | dict(own)
-    undone = {key: base_env.get(key, "") for key in env if env[key] != base_env.get(key)}
-    return [
-        f"USER {base.get('User') or 0}",
-        *(f"ENV {key}={json.dumps(value)}" for key, value in undone.items()),
-        *(f"LABEL {key}={json.dumps(value)}" for key, value in labels.items()),
-    ]
+    lines = (f"LABEL {key}={json.dumps(value)}" for key, value in labels.items())
+    return [f"USER {base.get('User') or 0}", *lines]

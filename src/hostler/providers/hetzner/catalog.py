@@ -22,6 +22,7 @@ class Choice:
     location: str
     image: int
     architecture: str
+    disk: float
 
     def __str__(self) -> str:
         return f"{self.server_type} in {self.location}"
@@ -56,7 +57,9 @@ async def look_up(api: Api, options: HetznerConfig) -> Order:
         names = [place.name for place in places if place.name in sold]
         if not options.locations:
             names.sort(key=lambda name: not sold[name].available)
-        choices += [Choice(kind.name, name, image.id, kind.architecture) for name in names]
+        choices += [
+            Choice(kind.name, name, image.id, kind.architecture, kind.disk) for name in names
+        ]
     if not choices:
         wanted = " or ".join(options.server_types)
         raise Misconfigured(

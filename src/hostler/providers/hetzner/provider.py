@@ -71,6 +71,9 @@ class Hetzner(Provider[HetznerConfig]):
         server = self._server(request, order)
         # Those that were sold out a moment ago go last, since each try costs a request.
         choices = sorted(order.choices, key=lambda choice: str(choice) in self._sold_out)
+        if request.for_image:  # a snapshot fits no disk that is smaller than its server's
+            smallest = min(choice.disk for choice in choices)
+            choices = [choice for choice in choices if choice.disk == smallest]
         refusal = ""
         for choice in choices:
             server |= {"server_type": choice.server_type, "image": str(choice.image)}
@@ -86,12 +89,16 @@ class Hetzner(Provider[HetznerConfig]):
             else:
                 self._pending.add(request.id, str(choice), created)
                 return str(created.server.id)
-        raise NoCapacity(f"sold out: {', '.join(map(str, order.choices))}; {refusal}")
+        raise NoCapacity(f"sold out: {', '.join(map(str, choices))}; {refusal}")
 
     async def rebuild(self, ref: str, request: MachineRequest) -> None:
         self._api.spare_the_reserve()
         order = await self._orders.get(_order_key(request))
         number, new = int(ref), self._server(request, order)
+        # The last job may have left a program that waits to read the next machine's boot token.
+        used = await self._api.one(wire.Server, "server", number)
+        if used and used.power is not Power.STOPPED:
+            await self._api.finish((await self._api.act(number, "poweroff")).action)
         server = await self._api.update(number, {key: new[key] for key in ("name", "labels")})
         self._pending.forget_server(ref)
         images = {choice.architecture: choice.image for choice in order.choices}
@@ -105,7 +112,7 @@ class Hetzner(Provider[HetznerConfig]):
             self._orders.forget(_order_key(request))
             raise
         rebuilt = await self._api.one(wire.Server, "server", number)
-        if rebuilt and rebuilt.power is Power.STOPPED:  # as when its last guest had halted it
+        if rebuilt and rebuilt.power is Power.STOPPED:
             await self._api.act(number, "poweron")
 
     async def list(self) -> Sequence[Sighting]:

@@ -12,6 +12,7 @@ import aiohttp
 
 from hostler.errors import Misconfigured, Unavailable
 from hostler.providers.clouds import without_login
+from hostler.providers.qemu import host
 from hostler.util.addresses import is_in_clear, is_loopback
 
 CHECKSUM_FILES = {"sha512": "SHA512SUMS", "sha256": "SHA256SUMS"}  # Debian's and Ubuntu's
@@ -63,6 +64,7 @@ async def download(url: str, digest: str, target: Path) -> None:
             raise Misconfigured(f"image {shown(url)}: its server answered {response.status}")
         with target.open("wb") as file:
             async for piece in response.content.iter_chunked(1024 * 1024):
+                host.require_disk(target.parent)
                 hashed.update(piece)
                 await asyncio.to_thread(file.write, piece)
                 if file.tell() > MAX_IMAGE:

@@ -18,6 +18,7 @@ KVM = Path("/dev/kvm")
 RESERVED_MEMORY = GIB  # for the host itself
 MIN_FREE_DISK = 2 * GIB  # for a machine to start
 NEARLY_FULL = 512 * MIB
+LARGE_DISK = MIN_FREE_DISK - NEARLY_FULL  # a machine that wrote less has not filled the host's
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +102,9 @@ def require_memory(memory: int, in_use: int) -> None:
         )
 
 
-def require_disk(directory: Path) -> None:
-    if (free := shutil.disk_usage(directory).free) < MIN_FREE_DISK:
+def require_disk(directory: Path, to_write: int = 0) -> None:
+    """Raise unless running machines still have room after hostler has written so many bytes."""
+    if (free := shutil.disk_usage(directory).free) < MIN_FREE_DISK + to_write:
         raise NoCapacity(f"the disk of {directory} has only {free // MIB} MiB free")
 
 

@@ -7,6 +7,7 @@ copy replaces the old one's name, and running machines keep the old one by their
 import asyncio
 import fcntl
 import hashlib
+import json
 import logging
 import time
 from contextlib import suppress
@@ -39,6 +40,8 @@ def file_version(path: Path) -> str:
 async def convert(source: Path, target: Path) -> None:
     """Write an image that depends on no other file. `target` never holds a part of one."""
     partial = target.with_suffix(".partial")
+    measured = json.loads(await host.qemu_img("measure", "--output=json", "-O", "qcow2", source))
+    host.require_disk(target.parent, measured["required"])
     try:
         await host.qemu_img("convert", "-O", "qcow2", source, partial)
         partial.chmod(0o400)

@@ -18,7 +18,7 @@ from typing import BinaryIO
 from hostler.core.reports import Power, Shortage, Sighting
 from hostler.errors import Misconfigured, Unavailable
 from hostler.providers import local_host
-from hostler.providers.qemu import command, firewall
+from hostler.providers.qemu import command, firewall, host
 from hostler.util.http_client import excerpt
 
 BASE = "base.qcow2"  # a hard link to its image, which may be replaced or deleted meanwhile
@@ -56,6 +56,10 @@ class Machine:
         return self._snapshot.exists()
 
     @property
+    def has_filled_disk(self) -> bool:
+        return self._filled_disk.exists()
+
+    @property
     def definition(self) -> Definition:
         return Definition(**json.loads(self._definition.read_text()))
 
@@ -72,7 +76,7 @@ class Machine:
             return Sighting(name, Power.RUNNING, name)
         if not self.path.is_dir():
             return None
-        if self._filled_disk.exists():
+        if self.has_filled_disk:
             why = "hostler stopped it, since it was filling the host's disk"
             return Sighting(name, Power.STOPPED, name, why, shortage=Shortage.DISK)
         if self.is_suspended:
@@ -113,6 +117,7 @@ class Machine:
     def suspend(self) -> None:
         """Save the memory in the machine's disk file and end QEMU, which frees the memory."""
         if self.is_running and not self.is_suspended:
+            host.require_disk(self.path, self.definition.memory)
             # A name of its own, so that a save that fails cannot bring back an earlier one.
             self._snapshot.write_text(f"suspended-{secrets.token_hex(4)}")
         if not self.is_suspended:
@@ -133,7 +138,7 @@ class Machine:
 
     def disk_used(self) -> int:
         with suppress(FileNotFoundError):
-            return self.disk.stat().st_size
+            return self.disk.stat().st_blocks * 512
         return 0
 
     def stop_for_disk(self) -> None:

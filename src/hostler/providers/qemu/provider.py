@@ -99,7 +99,8 @@ class Qemu(Provider[QemuConfig]):
 
     async def list(self) -> Sequence[Sighting]:
         def read_all() -> Sequence[Sighting]:
-            return list(filter(None, map(self._read, self._all_machines())))
+            paths = sorted(self._machines.iterdir()) if self._machines.exists() else []
+            return [seen for path in paths if (seen := self._read(Machine(path)))]
 
         return await local_host.call(read_all)
 
@@ -203,17 +204,20 @@ class Qemu(Provider[QemuConfig]):
     def _machine(self, machine_id: str) -> Machine:
         return Machine(local_host.directory_of(self._machines, machine_id))
 
-    def _all_machines(self) -> Sequence[Machine]:
-        paths = sorted(self._machines.iterdir()) if self._machines.exists() else []
-        return [Machine(path) for path in paths]
+    def _on_this_host(self) -> Sequence[Machine]:
+        """Return the machines that share memory and disk: other providers' and builds' too."""
+        return [Machine(path) for path in self._base.glob("machines/*/*/*")]
 
     def _guard_disk(self) -> None:
         """Stop the machine that is filling the host's disk, before every other job fails too."""
-        if not (self._machines.exists() and host.is_nearly_full(self._machines)):
+        if not (self._base.exists() and host.is_nearly_full(self._base)):
             return
-        running = (machine for machine in self._all_machines() if machine.is_running)
-        largest = max(running, key=Machine.disk_used, default=None)
-        if largest and largest.disk_used() > host.MIN_FREE_DISK - host.NEARLY_FULL:
+        machines = self._on_this_host()
+        largest = max((m for m in machines if m.is_running), key=Machine.disk_used, default=None)
+        # One at a time: the next only once the last has been deleted.
+        if any(machine.has_filled_disk for machine in machines):
+            return
+        if largest and largest.disk_used() > host.LARGE_DISK:
             largest.stop_for_disk()
 
     def _read(self, machine: Machine) -> Sighting | None:
@@ -235,10 +239,7 @@ class Qemu(Provider[QemuConfig]):
     async def _launch(self, machine: Machine) -> None:
         def launch_if_it_fits() -> None:
             if not machine.is_running:
-                others = filter(
-                    lambda m: m.is_running, map(Machine, self._base.glob("machines/*/*/*"))
-                )
-                in_use = sum(other.definition.memory for other in others)
+                in_use = sum(m.definition.memory for m in self._on_this_host() if m.is_running)
                 host.require_memory(machine.definition.memory, in_use)
                 host.require_disk(machine.path)
                 machine.launch()
