@@ -130,13 +130,13 @@ def jobs_use_loopback(config: Config) -> bool:
 def scraper(
     render: Callable[[], bytes],
     grants: Callable[[str], Grant | None],
-    config: Callable[[], Config],
+    needs_token: Callable[[], bool] = lambda: False,
 ) -> Handler:
     """Return the /metrics handler. It is rate-limited, and needs a token from other hosts."""
     limiter = RateLimiter()
 
     async def scrape(request: web.Request) -> web.Response:
-        if not is_from_this_host(request) or jobs_use_loopback(config()):
+        if not is_from_this_host(request) or needs_token():
             if (grant := grants(bearer(request))) is None:
                 return unauthorized()
             if grant.pools is not None:
@@ -163,5 +163,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         runtime.instruments.begin_at_zero(runtime.setup.spec)
         return generate_latest(registry) + generate_latest(runtime.instruments.registry)
 
-    handler = scraper(render, partial(grant_of, runtime), lambda: runtime.setup.config)
-    app.router.add_get("/metrics", handler)
+    def needs_token() -> bool:
+        return jobs_use_loopback(runtime.setup.config)
+
+    app.router.add_get("/metrics", scraper(render, partial(grant_of, runtime), needs_token))

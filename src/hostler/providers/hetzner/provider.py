@@ -69,13 +69,12 @@ class Hetzner(Provider[HetznerConfig]):
         self._api.spare_the_reserve()
         order = await self._orders.get(_order_key(request))
         server = self._server(request, order)
-        # Those that were sold out a moment ago go last, since each try costs a request.
-        choices = sorted(order.choices, key=lambda choice: str(choice) in self._sold_out)
+        choices, refusal = order.choices, ""
         if request.for_image:  # a snapshot fits no disk that is smaller than its server's
             smallest = min(choice.disk for choice in choices)
             choices = [choice for choice in choices if choice.disk == smallest]
-        refusal = ""
-        for choice in choices:
+        # Those that were sold out a moment ago go last, since each try costs a request.
+        for choice in sorted(choices, key=lambda choice: str(choice) in self._sold_out):
             server |= {"server_type": choice.server_type, "image": str(choice.image)}
             server["location"] = choice.location
             try:
