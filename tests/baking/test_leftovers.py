@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from hostler.baking import baker as baking
+from hostler.baking import cleaner
 from hostler.core.reports import Power, Sighting
 from hostler.providers.port import SavedImage
 from hostler.runtime import baking as room
@@ -63,7 +63,7 @@ async def test_of_a_lost_states_builds_only_long_halted_machines_are_deleted(
         images |= {name: SavedImage(name, name) for name in (ours, f"{lost}-3")}
         await runtime.baker.tidy()
         assert (list(machines), list(images)) == ([f"{lost}-1", f"{lost}-2"], [f"{lost}-3"])
-        monkeypatch.setattr(baking, "HALTED_FOR", 0)
+        monkeypatch.setattr(cleaner, "HALTED_FOR", 0)
         await runtime.baker.tidy()
         assert (list(machines), list(images)) == ([f"{lost}-1"], [f"{lost}-3"])
     assert [caplog.text.count(f"{lost}-{n} is of another") for n in (1, 3)] == [1, 1]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hostler.core.accounting import backoff, capacity, quotas
+from hostler.core.accounting import backoff, capacity, quotas, removal
 from hostler.core.handlers import guest_events, provider_events
 from hostler.core.lifecycle import (
     draining,
@@ -160,7 +160,7 @@ FOUND = [
     Mutant(
         "a delete that keeps failing is cause for another, at a lowered cap",
         (6, 7),
-        capacity.staying_over_cap,
+        removal.staying_over_cap,
         "m.state is not MachineState.DELETING",
         "not m.contribution.leaving",
         faults={"delete_fails": 0.9, "config_changes": 1},

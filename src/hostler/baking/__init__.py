@@ -6,6 +6,7 @@ belong to an installation name of their own, so the core never sees them.
 
 - `baker.py`: which image each pool uses, and the loops that build and delete. Start here.
 - `build.py`: one build.
+- `cleaner.py`: deletes old images, and what a failed build has left.
 - `records.py`: what is stored.
 
 `core/images.py` decides when to build.

@@ -1,4 +1,4 @@
-"""`Baker`: knows each pool's baked image, builds new ones, and deletes the rest."""
+"""`Baker`: knows each pool's baked image, and builds new ones."""
 
 import asyncio
 import time
@@ -9,18 +9,16 @@ from typing import Protocol
 
 from hostler.adapters import Installation
 from hostler.baking import build
+from hostler.baking.cleaner import Cleaner
 from hostler.baking.records import Record, Records
 from hostler.config import Setup, digests
 from hostler.config.problems import quoted, suggestion
 from hostler.core import images
-from hostler.core.reports import MachineRef, Sighting
 from hostler.errors import HostlerError, PoolNotFound, Refused
-from hostler.providers.port import AnyProvider
 from hostler.trials.reports import Callback
 
 LOOK_INTERVAL = 300.0
 MIN_KEPT = 10.0  # a replaced image stays so long, for the creates that are under way
-HALTED_FOR = 2 * build.SAVE_TIMEOUT  # by then no build needs its machine
 MAX_CAUSE = 2000
 
 Key = tuple[str, str]  # a pool, and one of its providers
@@ -63,10 +61,7 @@ class Baker:
         self._us = build.baking_as(us)
         self._callback = callback
         self._steps: dict[Key, str] = {}  # of builds that were asked for, or are under way
-        self._building_on = ""
-        self._spared: dict[str, float] = {}  # by name: until when an unused image must stay
-        self._missing: set[str] = set()  # names of images that their provider's list lacks
-        self._foreign: dict[str, float] = {}  # by name: since when another's machine is halted
+        self._cleaner = Cleaner(records, self._us, runtime.report)
         self._build_due, self._look_due = asyncio.Event(), asyncio.Event()
 
     def image_for(self, pool: str, provider: str) -> str:
@@ -135,10 +130,8 @@ class Baker:
     async def build(self, key: Key, by_hand: bool) -> None:
         """Build one image, and move the pool to it. `status` then tells of a failure."""
         setup, (pool, provider), digest = self._runtime.setup, key, self._wanted(key)[0]
-        record, name = (
-            self._records.of.setdefault(key, Record(*key)),
-            build.new_image_name(self._us),
-        )
+        record = self._records.of.setdefault(key, Record(*key))
+        name = build.new_image_name(self._us)
 
         def say(message: str, *, warning: bool = False) -> None:
             if not warning:
@@ -147,7 +140,8 @@ class Baker:
 
         # It counts as failed until it succeeds, so that a crash backs off too.
         failures = images.one_more(record.failures, digest, time.time(), "hostler stopped midway")
-        record.failures, self._building_on, self._spared[name] = failures, provider, inf
+        record.failures = failures
+        self._cleaner.building_on, self._cleaner.spared[name] = provider, inf
         self._steps[key] = "waiting for room under the provider's max_machines"
         try:
             await self._records.save()
@@ -164,8 +158,8 @@ class Baker:
             record.failures = replace(failures, at=time.time(), cause=cause)
             self._runtime.report("image.failed", f"{pool} on {provider}: {cause}", True)
         finally:
-            self._building_on = ""
-            del self._spared[name], self._steps[key]
+            self._cleaner.building_on = ""
+            del self._cleaner.spared[name], self._steps[key]
 
     async def tidy(self, at_once: bool = False) -> None:
         """Delete the images that no pool uses, and the machines that builds have left.
@@ -174,12 +168,10 @@ class Baker:
         """
         if not self._records.of:
             return
-        self._spared = {n: end for n, end in self._spared.items() if end > time.time()}
         for key, record in self._records.of.items():
             if record.image and not self._keeps(key, record.image):
                 self._replace_image(record, None)
-        if at_once:
-            self._spared.clear()
+        self._cleaner.spare_none_before(inf if at_once else time.time())
         await self._records.save()  # before anything is deleted
         setup = self._runtime.setup
         for name in sorted({provider for _, provider in self._records.of} & setup.providers.keys()):
@@ -188,57 +180,10 @@ class Baker:
                     build.adapter(setup.config, name, self._us) as provider,
                     asyncio.timeout(3 * provider.traits.timeout),
                 ):
-                    await self._tidy(provider)
+                    await self._cleaner.clean(provider)
             except Exception as error:
                 message = f"{name}: old images were not deleted: {_cause(error)}"
                 self._runtime.report("image.not_deleted", message, True)
-
-    async def _tidy(self, provider: AnyProvider) -> None:
-        prefix, all_gone = f"{self._us.prefix}-", True
-        records = [r for r in self._records.of.values() if r.provider == provider.name]
-        for seen in await provider.list():
-            is_ours = seen.id.startswith(prefix)
-            if self._building_on != provider.name if is_ours else self._is_abandoned(seen):
-                all_gone &= await provider.delete(MachineRef(seen.id, ref=seen.ref))
-        expected = {record.image.name for record in records if record.image}
-        everyones = await provider.list_images()
-        listed = [each for each in everyones if each.name.startswith(prefix)]
-        for image in (each for each in everyones if each not in listed):
-            self._report_foreign(image.name)
-        missing = expected - {image.name for image in listed}
-        for name in sorted(missing - self._missing):
-            message = (
-                f"{provider.name}: image {name} has gone; if hostler has moved, delete it there"
-            )
-            self._runtime.report("image.missing", message, True)
-        self._missing = self._missing - expected | missing
-        for image in listed:
-            in_use = {record.image.name for record in self._records.of.values() if record.image}
-            if image.name in in_use:
-                continue
-            if image.name not in self._spared and await provider.delete_image(image):
-                self._runtime.report("image.deleted", f"{provider.name}: deleted {image.id}")
-            else:
-                all_gone = False
-        for record in records if all_gone and self._building_on != provider.name else ():
-            if not (record.image or self._is_backing_off(record)):
-                self._records.of.pop((record.pool, record.provider), None)
-
-    def _is_abandoned(self, seen: Sighting) -> bool:
-        """Whether another state's build has left this machine halted, and still billed."""
-        self._report_foreign(seen.id)
-        since = self._foreign[seen.id] = (
-            min(self._foreign[seen.id], time.time()) if seen.final else inf
-        )
-        return time.time() - since >= HALTED_FOR
-
-    def _report_foreign(self, name: str) -> None:
-        if name not in self._foreign:
-            self._foreign[name] = inf
-            message = (
-                f"{name} is of another hostler with this name; if its state is lost, delete it"
-            )
-            self._runtime.report("image.foreign", message, True)
 
     async def _keep_tidying(self) -> None:
         while True:
@@ -247,7 +192,7 @@ class Baker:
                 await self.tidy()
             self._build_due.set()
             await asyncio.sleep(MIN_KEPT)  # so that failing creates do not flood the provider
-            ends = (end - time.time() for end in self._spared.values())
+            ends = (end - time.time() for end in self._cleaner.spared.values())
             await _wait(self._look_due, min((LOOK_INTERVAL, *ends)))
 
     async def _keep_building(self) -> None:
@@ -278,7 +223,7 @@ class Baker:
 
     def _image(self, key: Key) -> images.Baked | None:
         image = record.image if (record := self._records.of.get(key)) else None
-        return image if image and image.name not in self._missing else None
+        return image if image and image.name not in self._cleaner.missing else None
 
     def _keeps(self, key: Key, image: images.Baked) -> bool:
         digest, bake = self._wanted(key)
@@ -290,15 +235,11 @@ class Baker:
         failures = record.failures if (record := self._records.of.get(key)) else None
         return images.next_build(self._image(key), failures, *self._wanted(key))
 
-    def _is_backing_off(self, record: Record) -> bool:
-        """Whether the record of a failure is still needed. A list may lag behind its build, too."""
-        return bool(record.failures and time.time() < record.failures.at + 2 * images.MAX_RETRY)
-
     def _replace_image(self, record: Record, image: images.Baked | None) -> None:
         if record.image:
             provider = self._runtime.setup.providers.get(record.provider)
             lag = provider.traits.horizon if provider and provider.traits.reads_lag else 0.0
-            self._spared[record.image.name] = time.time() + max(lag, MIN_KEPT)
+            self._cleaner.spared[record.image.name] = time.time() + max(lag, MIN_KEPT)
         record.image, record.failures = image, None
 
 

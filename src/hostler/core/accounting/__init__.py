@@ -4,6 +4,7 @@ Nothing here decides to create or remove anything. `mutations.py` moves a record
 and brings the counts and the indexes up to date in the same call, so they cannot drift apart.
 
 - `capacity.py` counts machines and slots. Read it first.
+- `removal.py` finds the machines that may go.
 - `indexes.py` files leases, runners and jobs, and says which pools fit a job.
 - `backoff.py`, `budget.py` and `quotas.py` hold back failing, costly and over-quota work.
 - `runner_headroom.py` combines those limits for one more runner.

@@ -2,14 +2,13 @@
 
 - *existing*: every machine that may cost money, deleting and uncertain ones too. Caps apply to it.
 - *supply*: free slots on healthy machines that are ready or on their way.
-- *removable*: machines that are ready, have no lease and are past their idle time.
+- *removable*: machines that are ready, have no lease and are past their idle time; `removal.py`.
 - *headroom*: how many more leases a pool can *admit*, which means promise a slot to.
 
 The free slots of a dedicated machine are not supply. They count for its own tenant alone.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from math import inf
 
 from hostler.core.accounting import backoff, budget, provider_choice
@@ -24,7 +23,6 @@ from hostler.core.model.records import (
     MachineState,
 )
 from hostler.core.model.state import PoolState, ProviderState, State
-from hostler.core.model.structures import Wake
 from hostler.core.reports import Power
 
 ALIVE = (None, Power.STARTING, Power.RUNNING)
@@ -178,26 +176,6 @@ def over_cap(state: State, machine: Machine) -> bool:
     pool, provider = state.pools[machine.pool], state.providers[machine.provider]
     cap = provider.spec.max_machines
     return existing(pool) > pool.spec.max_machines or (cap is not None and existing(provider) > cap)
-
-
-def staying_over_cap(pool: PoolState) -> int:
-    """Return how many more machines must go for the pool to be within its cap.
-
-    One whose delete keeps failing is already going, and is no reason to remove another.
-    """
-    staying = sum(m.state is not MachineState.DELETING for m in pool.machines.values())
-    return max(0, staying - pool.spec.max_machines)
-
-
-def staying_over_providers_cap(provider: ProviderState) -> int:
-    """Like `staying_over_cap`. Orphans and draining machines go anyway."""
-    cap = provider.spec.max_machines
-    if cap is None or existing(provider) - provider.leaving <= cap:
-        return 0
-    going = (MachineState.DELETING, MachineState.DRAINING)
-    return max(
-        0, sum(bool(m.pool) and m.state not in going for m in provider.machines.values()) - cap
-    )
 
 
 def pool_room(pool: PoolState) -> int:
@@ -379,58 +357,6 @@ def promise(state: State, pool: PoolState) -> None:
     for name, count in before.items():
         if pool.promises.get(name, 0) < count:
             state.due_providers[state.providers[name]] = None
-
-
-def removable(state: State, pool: PoolState) -> Iterator[Machine]:
-    """Yield the idle machines that are past their idle time, and set a timer for the next one."""
-    for machine in pool.idle.values():
-        if state.wait_until(machine.idle_since + pool.level.idle_time, Wake.POOL, pool.spec.name):
-            return
-        yield machine
-
-
-def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
-    """Yield the machines that may be deleted so that `asking` gets room under a provider's cap.
-
-    Failed machines that are kept for inspection come first. Other pools' unneeded ones follow,
-    beginning with the pool that would next delete one anyway.
-    """
-    pools = dict.fromkeys(state.pools[machine.pool] for machine in provider.unfilled.values())
-    for pool in pools:
-        yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
-    others = (pool for pool in pools if pool is not asking and (pool.idle or pool.parked))
-    for pool in sorted(others, key=_next_scale_down):
-        unneeded = spare(pool) + pool.resumable
-        dedicated_to_spare = set(unneeded_dedicated(pool))
-        for machine in (*pool.parked.values(), *pool.idle.values()):
-            slots = machine.contribution.supply + machine.contribution.resumable
-            settled = machine.state is not MachineState.SUSPENDING
-            if machine.contribution.dedicated and machine not in dedicated_to_spare:
-                continue
-            if machine.provider == provider.spec.name and slots <= unneeded and settled:
-                unneeded -= slots
-                yield machine
-
-
-def _next_scale_down(pool: PoolState) -> float:
-    """Return when the pool's longest idle machine is due to go. A warm one never is."""
-    oldest = next(iter(pool.idle.values()), None)
-    if oldest is None or (oldest.contribution.supply and spare(pool) <= pool.level.keep):
-        return inf
-    return oldest.idle_since + pool.level.idle_time
-
-
-def unneeded_dedicated(pool: PoolState) -> Iterator[Machine]:
-    """Yield the dedicated machines that no admitted lease needs, longest idle first."""
-    for tenant, machines in pool.dedicated.items():
-        need = asked(pool, tenant)
-        to_spare = dedicated(pool, tenant) - need
-        for machine in sorted(
-            machines.values(), key=lambda m: (not m.contribution.idle, m.idle_since)
-        ):
-            if not need or machine.contribution.dedicated <= to_spare:
-                to_spare -= machine.contribution.dedicated
-                yield machine
 
 
 def numbers(pool: PoolState) -> str:

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from hostler.core import events as e
-from hostler.core.accounting import capacity, mutations
+from hostler.core.accounting import capacity, mutations, removal
 from hostler.core.lifecycle import leases
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import CALLERS, Decision, Ending, Lease, LeaseState, Machine
@@ -43,14 +43,14 @@ def reservable(state: State, pool: PoolState) -> int:
     if pool.pending_admission or pool.paused or state.stopping or not pool.spec.calls_home:
         return 0
     free = capacity.headroom_for(state, pool, CALLERS, at_once=False)
-    unneeded = capacity.unneeded_dedicated(pool)
+    unneeded = removal.unneeded_dedicated(pool)
     others = sum(
         machine.contribution.idle and machine.dedicated_to != CALLERS for machine in unneeded
     )
     free += others * pool.spec.slots_per_machine
     unused_cap = capacity.pool_room(pool) - capacity.growth(state, pool, at_once=False)
     for source in pool.spec.sources if unused_cap else ():
-        idle = capacity.yieldable(state, state.providers[source.provider], pool)
+        idle = removal.yieldable(state, state.providers[source.provider], pool)
         yielded = len(list(islice(idle, unused_cap)))
         free, unused_cap = free + yielded * pool.spec.slots_per_machine, unused_cap - yielded
     if pool.spec.reservation_throttling:

@@ -12,7 +12,7 @@ one job all the same.
 from collections.abc import Iterable
 from math import ceil, inf
 
-from hostler.core.accounting import backoff, capacity
+from hostler.core.accounting import backoff, capacity, removal
 from hostler.core.actions import Advertise
 from hostler.core.model.problem_keys import runner_backoffs
 from hostler.core.model.state import Advert, AdvertGroup, ForgeState, PoolState, State
@@ -150,7 +150,7 @@ def _would_be_given_way(state: State, advert: Advert) -> bool:
         if provider.spec.max_machines is None:
             continue
         if capacity.creates_allowed(state, pool, source.provider) and (
-            next(capacity.yieldable(state, provider, pool), None)
+            next(removal.yieldable(state, provider, pool), None)
             or any(other is not pool and _standby_forges(state, other) for other in provider.pools)
         ):
             return True

@@ -8,7 +8,7 @@ is wanted, or a steady stream of jobs would keep it waiting for ever.
 
 from itertools import islice
 
-from hostler.core.accounting import capacity, mutations
+from hostler.core.accounting import capacity, mutations, removal
 from hostler.core.lifecycle import draining
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import (
@@ -41,7 +41,7 @@ class DedicatedCapacity:
         coming = min(wanted, max(0, pool.leaving - counted))
         others = [
             machine
-            for machine in capacity.unneeded_dedicated(pool)
+            for machine in removal.unneeded_dedicated(pool)
             if machine.dedicated_to != tenant
             and machine.state is MachineState.READY
             and capacity.creates_allowed(state, pool, machine.provider)

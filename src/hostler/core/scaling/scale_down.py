@@ -16,7 +16,7 @@ by `lifecycle/machines.py`. One that was rebuilt and has not been used needs no 
 
 from itertools import islice
 
-from hostler.core.accounting import backoff, billing, capacity, mutations
+from hostler.core.accounting import backoff, billing, capacity, mutations, removal
 from hostler.core.lifecycle import draining, drift
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
@@ -56,11 +56,11 @@ def _make_room(state: State, pool: PoolState) -> None:
 def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -> None:
     """Delete the idle machines beyond the `keep` warm slots, and suspend up to `to_suspend`."""
     if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
-        for machine in list(islice(_unneeded(pool), capacity.staying_over_cap(pool))):
+        for machine in list(islice(_unneeded(pool), removal.staying_over_cap(pool))):
             _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
     for provider in pool.capped:
         there = (m for m in _unneeded(pool) if m.provider == provider.spec.name)
-        if over := capacity.staying_over_providers_cap(provider):
+        if over := removal.staying_over_providers_cap(provider):
             for machine in list(islice(there, over)):
                 _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
     for machine in list(islice(pool.parked.values(), max(0, -to_suspend))):
@@ -76,7 +76,7 @@ def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -
         # What still boots for the tier is no surplus either.
         surplus -= max(parked, min(to_suspend * pool.spec.slots_per_machine, parked + coming))
     surplus -= _remove_rebuilt(state, pool, surplus)
-    expired = sorted(capacity.removable(state, pool), key=lambda machine: machine.created_at)
+    expired = sorted(removal.removable(state, pool), key=lambda machine: machine.created_at)
     for machine in reversed(expired) if pool.level.newest_first else expired:
         if 0 < machine.contribution.supply <= surplus and not _paid_for(state, pool, machine):
             surplus -= machine.contribution.supply
@@ -122,8 +122,8 @@ def _remove_idle_dedicated(state: State, pool: PoolState) -> None:
     """
     if CALLERS in pool.asking:  # unlike a runner's lease, a caller's waits on a full pool
         DedicatedCapacity(state).make_room(pool, CALLERS, capacity.shortfall(state, pool, 0))
-    unneeded = set(capacity.unneeded_dedicated(pool))
-    for machine in [m for m in capacity.removable(state, pool) if m in unneeded]:
+    unneeded = set(removal.unneeded_dedicated(pool))
+    for machine in [m for m in removal.removable(state, pool) if m in unneeded]:
         if not _paid_for(state, pool, machine):
             _delete(state, machine, Reason.IDLE_DEDICATED(seconds=state.now - machine.idle_since))
 

@@ -6,7 +6,7 @@ deleted. With neither, other pools' machines take no later job, so that one of t
 
 from collections import Counter
 
-from hostler.core.accounting import capacity, mutations
+from hostler.core.accounting import capacity, mutations, removal
 from hostler.core.model.reasons import Reason
 from hostler.core.model.state import PoolState, ProviderState, State
 from hostler.core.model.transitions import Trigger
@@ -78,7 +78,7 @@ class FreedCapacity:
     def _free(self, pool: PoolState, provider: ProviderState) -> bool:
         """Delete unneeded machines until room is being freed. A lowered cap takes several."""
         reason = Reason.YIELDS_TO_POOL(pool=pool.spec.name, provider=provider.spec.name)
-        while machine := next(capacity.yieldable(self._state, provider, pool), None):
+        while machine := next(removal.yieldable(self._state, provider, pool), None):
             mutations.move_machine(self._state, machine, Trigger.SCALE_DOWN, reason)
             if self._is_freeing(provider):
                 return True
