@@ -33,9 +33,10 @@ LINES = list(
 IMPORTS = [line for line in LINES if "hostler import" in line]
 STARTS = [line for line in LINES if line.startswith("hostler run")]
 SCALE_SETS = [line for line in LINES if line.startswith("hostler scalesets")]
+IMAGES = [line for line in LINES if line.startswith("hostler image")]  # tests/baking runs these
 # A trace is exported before it is read, and the pool is drained when nothing else needs it.
 OTHERS = sorted(
-    (line for line in LINES if line not in IMPORTS + STARTS + SCALE_SETS),
+    (line for line in LINES if line not in IMPORTS + STARTS + SCALE_SETS + IMAGES),
     key=lambda line: ("trace export" not in line, "drain" in line),
 )
 
