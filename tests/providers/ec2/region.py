@@ -124,8 +124,9 @@ class Region:
             text = await answer(request, form)
         except Refusal as refusal:
             return refusal.reply()
-        if trouble is HANG_UP:
-            request.transport.abort()
+        finally:
+            if trouble is HANG_UP:  # a refusal is lost too, as that of a racer's duplicate rule
+                request.transport.abort()
         return web.Response(text=text)
 
     def _admit(self, service, action, authorization):
