@@ -90,6 +90,12 @@ class PoolView:
     # must serve one repository alone.
     repos: tuple[str, ...] = ()
     fenced: bool = False
+    # If the pool has shapes: the keys that its jobs may ask for, and the images that they may name.
+    shape_keys: tuple[str, ...] = ()
+    shape_images: tuple[str, ...] = ()
+    # A forge that `advertises` is also given a view for each entry of a pool's menu. It has the
+    # shape as its one label, and this is the pool's name.
+    menu_of: str = ""
 
 
 Pools = Mapping[str, PoolView]

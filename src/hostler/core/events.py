@@ -19,6 +19,7 @@ from hostler.core.reports import (
     Shortage,
     Sighting,
 )
+from hostler.core.sizes import Size
 from hostler.core.spec import Labels, Spec
 
 
@@ -138,6 +139,7 @@ class MachineChanged(MachineEvent):
 @dataclass(slots=True)
 class MachineCreated(MachineEvent):
     ref: str
+    size: Size | None = None
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ what they answer.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from hostler.core.spec import Labels
 
@@ -17,6 +18,14 @@ class JobState(StrEnum):
 
 
 CANCELLED = ("cancelled", "canceled")  # as the forges spell that conclusion
+
+
+class Origin(StrEnum):
+    """Whose code a job runs, as its forge says."""
+
+    UNKNOWN = ""
+    REPOSITORY = "repository"  # a push, a schedule or a dispatch
+    PULL_REQUEST = "pull_request"  # or a merge request, or any event that may run a stranger's code
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +48,7 @@ class JobReport:
     conclusion: str = ""
     counted: bool = False  # its demand arrives as a count, so this report is only history
     created_at: float | None = None  # Unix time, by the forge: it was not queued before this
+    origin: Origin = Origin.UNKNOWN
 
 
 class Presence(StrEnum):
@@ -100,6 +110,9 @@ class RunnerRef:
     cause: str = ""  # why hostler ended or lost its job, in words for the job's own log
     closed: bool = False  # it has been cordoned
     repo: str = ""  # it is registered with this repository alone, and not with the whole scope
+    # For a shape: the labels that it has in place of its pool's, as in `JobReport.labels`.
+    labels: Labels = frozenset()
+    shape_image: str = ""  # and the image that replaces its pool's, if the shape names one
 
 
 class Power(StrEnum):
@@ -119,6 +132,18 @@ class Shortage(StrEnum):
 
     MEMORY = "memory"
     DISK = "disk"
+
+
+class Usage(NamedTuple):
+    """What one job used, as its machine measured it. Sizes are in bytes; None is not measured."""
+
+    seconds: float = 0.0  # over which it was measured
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    disk: int | None = None
+    oom_kills: int | None = None  # processes that the kernel killed for lack of memory
+    memory_limit: int | None = None  # what it could have had
+    cpu_limit: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,6 +112,8 @@ class ForgeTraits:
     cordon_deletes: bool = False
     # A runner's credentials could fetch a second job, so it is cordoned once it has its first.
     closes_when_busy: bool = False
+    # `register` and `launch` honour `RunnerRef.labels`, so its pools may have shapes.
+    takes_shapes: bool = False
     advertises: bool = False  # the adapter wants calls of `Forge.advertise`
 
 

@@ -25,6 +25,7 @@ from pydantic import Field
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Sighting
+from hostler.core.sizes import Catalog, Size
 from hostler.core.spec import Rate, Site
 from hostler.errors import Misconfigured
 from hostler.settings import Duration, Settings, Url
@@ -60,6 +61,8 @@ class ProviderTraits:
     horizon: float = 300.0  # consistency window: a create shows in reads by then, or never
     list_interval: float = 30.0  # between calls of `list`
     can_suspend: bool = False  # it has `suspend` and `resume`
+    # The keys of a shape that it can honour. With any, it has `catalog`.
+    shape_keys: tuple[Literal["cpu", "ram", "disk", "arch", "gpu", "spot", "image"], ...] = ()
     saves_images: bool = False  # it has `save_image`, `list_images` and `delete_image`
     billing_period: float = 0.0  # a started period is paid in full
     can_rebuild: bool = False  # it has `rebuild`, which starts no new billing period
@@ -83,7 +86,7 @@ class ProviderTraits:
 
 @dataclass(frozen=True, slots=True)
 class MachineRequest:
-    """One machine to create. Its image and size are in `Provider.pools[pool]`."""
+    """One machine to create. Without a shape, its image and size are in `Provider.pools[pool]`."""
 
     id: str  # a lower-case DNS label of at most 48 characters
     pool: str
@@ -98,6 +101,24 @@ class MachineRequest:
     # image that the config names.
     image: str = ""
     for_image: bool = False  # `save_image` will follow, so its disk must outlast its halt
+    # These two are set only for a shape. `sizes` replaces the pool's size. It holds the catalogue's
+    # types that fit, to be tried in order, or else the one size to make, in which 0 leaves a value
+    # as the pool has it. Each has the `disk` that was asked for, or 0.
+    sizes: tuple[Size, ...] = ()
+    shape_image: str = ""  # replaces the pool's image, and is written as that is
+
+
+@dataclass(frozen=True, slots=True)
+class Created:
+    """A new machine, from a provider that knows what it has made."""
+
+    ref: str
+    size: Size
+
+
+def ref_of(made: str | Created) -> str:
+    """Return the provider's id for a machine, from what `Provider.create` has returned."""
+    return made.ref if isinstance(made, Created) else made
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,11 +192,12 @@ class Provider(ABC, Generic[C]):
         return {}
 
     @abstractmethod
-    async def create(self, request: MachineRequest) -> str:
+    async def create(self, request: MachineRequest) -> str | Created:
         """Create and start one machine that runs `request.boot_script`, tagged with `request.id`.
 
         Return the provider's own id for it, which comes back as `MachineRef.ref`. There is no need
-        to wait for the boot; `get` and `list` report a later failure.
+        to wait for the boot; `get` and `list` report a later failure. Return it as `Created` if the
+        machine's size or price is known, so that caps, budgets and costs count what was made.
 
         Raise `NoCapacity`, `Throttled`, `Misconfigured` or `Unavailable` only if no machine was
         made. In any doubt raise `OutcomeUnknown`: hostler then looks for the id until
@@ -206,6 +228,15 @@ class Provider(ABC, Generic[C]):
         Find it by `machine.id` if `ref` is empty. Return True if it is gone, also if it never
         existed, and False if its deletion is under way; hostler then checks again. Safe to repeat.
         """
+
+    async def catalog(self, pool: str) -> Catalog:
+        """Return the machines that it can make for the pool. Needed only with `shape_keys`.
+
+        Called when the adapter comes into use and about every hour, but only if one of its pools
+        has shapes, or it is capped in CPUs or memory. It is called for each of its pools in turn,
+        so cache for some minutes what they share. Leave out a price that cannot be read.
+        """
+        raise Misconfigured(f"provider {self.name} cannot make machines to a shape")
 
     async def suspend(self, machine: MachineRef) -> None:
         """Suspend an idle machine and keep its disk. Needed only with `can_suspend`.

@@ -12,7 +12,7 @@ from hostler.core.events import DemandRead, Event, Failed, JobsRead, MachineCrea
 from hostler.core.reports import Fault, FaultKind
 from hostler.errors import Misconfigured
 from hostler.forges.port import AnyForge, Forge
-from hostler.providers.port import AnyProvider, MachineRequest
+from hostler.providers.port import AnyProvider, Created, MachineRequest
 from hostler.runtime.adapter_calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
 from hostler.runtime.clock import Clock
 from hostler.runtime.instruments import Instruments
@@ -140,13 +140,15 @@ class Executor:
             await provider.rebuild(machine.ref, request)
             return MachineCreated(machine.id, machine.ref)
         try:
-            ref = await provider.create(request)
+            made = await provider.create(request)
         except Misconfigured:
             if image:  # someone may have deleted it
                 self._baker.wake()
             raise
         self._instruments.created.labels(machine.pool, call.provider).inc()
-        return MachineCreated(machine.id, ref)
+        if isinstance(made, Created):
+            return MachineCreated(machine.id, made.ref, made.size)
+        return MachineCreated(machine.id, made)
 
     def _bug(self, call: Call, name: str, error: BaseException) -> Fault:
         """Log an error that no adapter should raise, and return it as a fault."""

@@ -7,7 +7,7 @@ a default needs no migration. Renaming a field does need one, or its data is sil
 from collections.abc import Callable
 from dataclasses import fields
 from enum import Enum
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, get_args, get_origin
 
 from hostler.core.model.problem_keys import ProblemKey
@@ -64,6 +64,8 @@ def _converters(hint: Any) -> tuple[Convert, Convert] | None:
         return list, tuple
     if origin in (Any, dict, list):
         return _copy, _copy
+    if issubclass(origin, tuple) and hasattr(origin, "_fields"):
+        return methodcaller("_asdict"), lambda data: origin(**data)
     if issubclass(origin, Enum):
         return attrgetter("_value_"), {member.value: member for member in origin}.__getitem__
     raise TypeError(f"a record cannot store a {hint}")

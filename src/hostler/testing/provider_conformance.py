@@ -23,7 +23,7 @@ import pytest_asyncio
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.errors import Misconfigured, OutcomeUnknown, Refused, Unavailable
-from hostler.providers.port import AnyProvider, MachineRequest, Provider
+from hostler.providers.port import AnyProvider, MachineRequest, Provider, ref_of
 
 __all__ = ["Harness", "ProviderConformance"]
 
@@ -101,7 +101,7 @@ class Harness:
     ) -> MachineRef:
         request = replace(self.request(provider, script, id), image=image, for_image=for_image)
         provider.validate(request)
-        ref = await provider.create(request)
+        ref = ref_of(await provider.create(request))
         await self.boot(request, ref)
         if script == EXITS:
             await self.halt(request, ref)

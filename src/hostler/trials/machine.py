@@ -23,7 +23,7 @@ from hostler.errors import (
 )
 from hostler.guest import boot
 from hostler.guest.baking import STATE_IN_MEMORY
-from hostler.providers.port import AnyProvider, MachineRequest
+from hostler.providers.port import AnyProvider, MachineRequest, ref_of
 from hostler.trials.reports import CALL_PATH, Callback
 from hostler.trials.script import MIN_BUILD_TIMEOUT, Outcome, boot_script, read_report
 from hostler.util.http_client import excerpt
@@ -168,7 +168,7 @@ class TrialMachine:
             self._may_exist = True
             try:
                 async with asyncio.timeout(self._provider.traits.timeout):
-                    ref = await self._provider.create(request)
+                    ref = ref_of(await self._provider.create(request))
             except (TimeoutError, OutcomeUnknown):
                 return  # the machine may have been created all the same
             except AdapterError as error:

@@ -163,7 +163,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
     """Copy the report's details to the job. Return True if any of them is new."""
     old = (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
-        job.conclusion, job.counted,
+        job.conclusion, job.counted, job.origin,
     )  # fmt: skip
     new = (
         report.labels if report.labels or not RANK[report.state] else job.labels,
@@ -176,6 +176,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
         report.url or job.url,
         report.conclusion or job.conclusion,
         report.counted,
+        report.origin or job.origin,
     )
     if new == old:
         return False
@@ -183,7 +184,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
         indexes.unindex_job(state, job)
     (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
-        job.conclusion, job.counted,
+        job.conclusion, job.counted, job.origin,
     ) = new  # fmt: skip
     forge.has_handles = forge.has_handles or bool(job.handle)
     return True

@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from hostler.core.model.problem_keys import ProblemKey
 from hostler.core.model.reasons import NO_MESSAGE, Message
-from hostler.core.reports import JobReport, JobState, MachineRef, Power, Presence, RunnerRef
+from hostler.core.reports import (
+    JobReport,
+    JobState,
+    MachineRef,
+    Origin,
+    Power,
+    Presence,
+    RunnerRef,
+    Usage,
+)
+from hostler.core.sizes import Size
 from hostler.core.spec import Labels
 
 if TYPE_CHECKING:
@@ -185,6 +195,8 @@ class Machine:
     exit_code: int | None = None  # as its provider gave it when it stopped
     paid_since: float | None = None  # if it is rebuilt: when its server's first create was sent
     rebuilt_as: str = ""  # the machine that its server has become
+    shape: str = ""
+    size: Size | None = None  # the most that it can be, until its provider has said
 
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
@@ -316,6 +328,10 @@ class Runner:
     provider: str = ""  # its machine's
     superseded: bool = False  # the forge has given its job's id to another runner
     claim_settled: bool = False  # the job that it took has left the queue; see `claims`
+    shape: str = ""
+    size: Size | None = None  # its machine's
+    price: float = 0.0  # of its slot
+    usage: Usage | None = None  # of its job
 
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
@@ -386,6 +402,7 @@ class Job:
     duplicate_of: str = ""  # another forge's record of the same job, which is the one that counts
     former_runner: str = ""  # had it before its id was queued again
     tried_in: tuple[str, ...] = ()  # pools whose runners were not given it; see `unassigned_jobs`
+    origin: Origin = Origin.UNKNOWN
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     listed_at: float = volatile(NEVER)  # when the last read that showed it began
@@ -413,6 +430,7 @@ class Job:
         return JobReport(
             self.ref, self.state, self.labels, self.runner, self.handle, self.attempt,
             self.repo, self.run, self.workflow, self.name, self.url, self.conclusion, self.counted,
+            origin=self.origin,
         )  # fmt: skip
 
 

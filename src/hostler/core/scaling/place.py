@@ -90,6 +90,8 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
         lease=lease.id,
         machine=machine.id,
         provider=machine.provider,
+        size=machine.size,
+        price=machine.price / machine.slots,
         repo=lease.repo,
         offer=spec.offers.get(lease.forge, frozenset()),
         calls_home=machine.calls_home,
