@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, Protocol
 
+from hostler.core.shapes import ShapeRules
+from hostler.core.sizes import Catalog, Size
+
 Labels = frozenset[str]
 Site = Mapping[str, str]  # where an adapter looks, such as {"region": "eu-west-1"}; never a secret
 # The key of a site for a digest of settings, such as a token, that may change without a move.
@@ -100,6 +103,12 @@ class ProviderSpec:
     site: Site = field(default_factory=dict)  # as far as it is known
     moved_from: str = ""  # a value of its recorded site that it may leave despite its machines
     digest: str = ""  # of its table in the config; see `config_changes`
+    # Without these two, a provider on one host whose pools have shapes is capped at what that has.
+    max_cpus: float | None = None
+    max_ram: float | None = None  # in GB
+    shape_keys: tuple[str, ...] = ()  # those that it can honour
+    catalogs: Mapping[str, Catalog] = field(default_factory=dict)  # by pool, those read so far
+    catalog_error: str = ""  # why the last read of one failed
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +121,20 @@ class Source:
     template: str = ""  # a digest of what goes into a machine; a change replaces idle ones
     guard: str = ""  # a digest of the part of that which limits what jobs may do
     free: bool = False  # its price is stated as 0, and not left out
+    cpu_price: float = 0.0  # for each CPU, on top of `price`
+    ram_price: float = 0.0  # and for each GB
+
+    def price_of(self, size: Size | None, shaped: bool = True) -> float:
+        """Return what a machine costs: by its provider's API, or else by the config.
+
+        A price in the config wins for a machine with no shape, since it was written for that size.
+        """
+        if size is None:
+            return self.price
+        stated = self.cpu_price or self.ram_price or self.free or (self.price and not shaped)
+        if size.price is not None and not stated:
+            return size.price
+        return self.price + self.cpu_price * size.cpu + self.ram_price * size.ram
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +169,11 @@ class PoolSpec:
     repos: tuple[str, ...] = ()  # the only ones that those may serve, as patterns in lower case
     dedicates: bool = False  # a machine serves only the repository that first uses it
     digest: str = ""  # of its table in the config; see `config_changes`
+    shapes: ShapeRules | None = None
+    labels: tuple[str, ...] = ()  # that a caller's shape may begin with
+    # For forges that must know each label beforehand: by shape label, then as in `offers`.
+    menu_offers: Mapping[str, Mapping[str, Labels]] = field(default_factory=dict)
+    grows_on_oom: bool = False
 
     @property
     def lease_time_limit(self) -> float:
