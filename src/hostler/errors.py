@@ -25,6 +25,10 @@ class Misconfigured(AdapterError):
     """A person must fix something, such as a token, a permission or an image. Nothing was made."""
 
 
+class CannotRerun(Misconfigured):
+    """The forge cannot run these jobs again, and asking later will not help."""
+
+
 class Unavailable(AdapterError):
     """A read failed, or a write certainly did not arrive."""
 
