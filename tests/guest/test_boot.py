@@ -26,7 +26,8 @@ def test_the_stub_is_small():
 def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
     secret = "s" * 2800
     launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
-    assert len(boot.one_job(launch, "exit 0 # halt").encode()) < 14_000
+    script = boot.one_job(launch, "exit 0 # halt", profile=MachineProfile(stock_image=True))
+    assert len(scripts.without_meter(script).encode()) < 14_000 < len(script.encode()) < 16_000
 
 
 @pytest.mark.slow
@@ -56,7 +57,7 @@ def test_no_boot_script_looks_like_a_template():
 @pytest.mark.parametrize("calls_home", [True, False])
 def test_the_joined_guest_uses_no_variable_that_it_does_not_set(calls_home):
     need(shutil.which("shellcheck"), "shellcheck")
-    settings = "url= pinned_key= halt= patience= grace= cwd= signal= drains=\n"
+    settings = "url= pinned_key= halt= patience= grace= shares_host= cwd= signal= drains=\n"
     settings += "boot_limit= idle_limit= job_limit= limit_notice=\n"
     checked = subprocess.run(
         ["shellcheck", "-s", "sh", "-i", "SC2154", "-"],

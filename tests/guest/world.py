@@ -34,11 +34,14 @@ class Home:
         self.machines = {}
         self.script = self.after_reboot = ""
         self.steps, self.given_up = [], []
+        self.usages = {}  # by runner. No two are alike, so they are kept out of the events
 
     def add(self, name, **fields):
         self.machines[name] = Machine(name, "p", "box", MachineState.BOOTING, 0, "", 0, **fields)
 
     def post(self, event):
+        if isinstance(event, RunnerReported):
+            self.usages[event.runner], event.usage = event.usage, None
         self.events.append(event)
 
     async def submit(self, event):

@@ -18,6 +18,7 @@ from hostler.core.reports import (
     RunnerReport,
     Shortage,
     Sighting,
+    Usage,
 )
 from hostler.core.sizes import Size
 from hostler.core.spec import Labels, Spec
@@ -201,14 +202,16 @@ class RunnerReported(MachineEvent):
     exit_code: int | None = None  # set once it and all that it started have ended
     detail: str = ""  # its last output
     shortage: Shortage | None = None  # what the guest found after a bad exit
+    usage: Usage | None = None  # comes with the exit
 
 
 @dataclass(slots=True)
 class ConsoleRead(MachineEvent):
-    """A machine with no guest has halted, and its console says that its runner failed."""
+    """A machine with no guest has halted, and its console says how its runner ended."""
 
     exit_code: int
     shortage: Shortage | None = None
+    usage: Usage | None = None
 
 
 @dataclass(slots=True)

@@ -11,6 +11,13 @@ GB = 2**30
 Arch = Literal["x64", "arm64", ""]
 
 
+def spell_bytes(count: float) -> str:
+    """Spell an amount of memory or disk, as "512 MB" or "1.5 GB"."""
+    if count < 1000 * 2**20:
+        return f"{count / 2**20:.0f} MB"
+    return f"{count / GB:.1f}".removesuffix(".0") + " GB"
+
+
 class Size(NamedTuple):
     """What one machine has. 0 or "" means that it is not stated, or not known."""
 

@@ -14,6 +14,7 @@ What goes onto a machine:
 - `recipe.py`: what is installed on a stock image.
 - `launch.py`: what a forge adapter supplies to start a runner.
 - `scripts.py`: joins the shell files. `sh/tasks.sh` runs tasks in both modes.
+- `sh/meter.sh`, `sh/meter_cgroup.sh`: measure a job. `usage.py` reads their figures.
 - `relay/`: a proxy in Node between jobs and a shared Docker engine.
 
 hostler's end, from the outside in:

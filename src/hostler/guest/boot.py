@@ -75,7 +75,7 @@ def one_job(
         job = f"run preparation {shlex.join(task)}\n{job}"
     return (
         _opening(digest(job), assign(halt=halt_command) + self_limits(profile), profile)
-        + write("guest.sh", scripts.guest(calls_home=False))
+        + write("guest.sh", scripts.guest(calls_home=False, virtual=profile.stock_image))
         + write("job", job)
         + _SERVE
     )
@@ -127,6 +127,8 @@ def _callback_settings(url: str, pin: str) -> str:
 def _opening(name: str, settings: str, profile: MachineProfile) -> str:
     """Return the start of every boot script, which finds $state and sets up the network."""
     # The directory is named for the machine, so that an image baked from another starts afresh.
+    if profile.shares_host:
+        settings += assign(shares_host="1")
     return (
         f"#!/bin/sh\n{_BECOME_ROOT if profile.becomes_root else ''}"
         + assign(name=f"hostler-{name}")

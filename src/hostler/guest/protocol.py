@@ -9,10 +9,11 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from hostler.core.reports import Shortage
+from hostler.core.reports import Shortage, Usage
 from hostler.errors import BadPayload, Refused
+from hostler.guest import usage
 
 PREFIX = "/guest/v1"
 MAX_BODY = 256 * 1024
@@ -74,6 +75,7 @@ class TaskReport:
     had_job: bool
     exit_code: int | None
     output: bytes = field(repr=False)
+    usage: Usage | None = None  # of a runner that has ended
 
     @property
     def detail(self) -> str:
@@ -130,7 +132,7 @@ def parse_report(body: bytes, max_lines: int) -> Report:
     if len(lines) > max_lines:
         raise BadPayload(f"a report is limited to {max_lines} tasks and leases")
     series, obeyed = _fields(_DONE, first, "the second line")
-    tasks = {}
+    tasks: dict[str, TaskReport] = {}
     leases = set()
     step = ""
     for line in lines:
@@ -139,6 +141,11 @@ def parse_report(body: bytes, max_lines: int) -> Report:
             continue
         if line.startswith(b"lease "):
             leases.add(_fields(_LEASE, line, "a lease's line")[0])
+            continue
+        if line.startswith(b"usage "):
+            task, _, words = line.removeprefix(b"usage ").decode("latin-1").partition(" ")
+            if task in tasks:
+                tasks[task] = replace(tasks[task], usage=usage.parse(words))
             continue
         task, job, code, output = _fields(_TASK, line, "a task's line")
         exit_code = None if code == "-" else int(code)

@@ -110,10 +110,20 @@ def fetched_ahead(*release: str) -> str:
 
 
 @cache
-def guest(*, calls_home: bool) -> str:
-    """Return the whole guest. The stub knows by its last line that a download is complete."""
+def guest(*, calls_home: bool, virtual: bool = False) -> str:
+    """Return the whole guest. The stub knows by its last line that a download is complete.
+
+    With `virtual`, it is for a virtual machine, and lacks what measures a container.
+    """
     tasks = source("tasks.sh") if calls_home else _CONNECTED_ONLY.sub("", source("tasks.sh"))
-    return compact(tasks) + part("guest" if calls_home else "one_job") + '"$@" #hostler\n'
+    meter = part("meter") if virtual else part("meter") + part("meter_cgroup")
+    mode = part("guest" if calls_home else "one_job")
+    return compact(tasks) + meter + mode + '"$@" #hostler\n'
+
+
+def without_meter(boot_script: str) -> str:
+    """Return a virtual machine's boot script without the part that measures its job."""
+    return boot_script.replace(part("meter"), "", 1)
 
 
 def runner_script(launch: Launch, slot: int = 0) -> str:

@@ -198,9 +198,10 @@ class Session:
             name = task.id.removeprefix(RUNNER)
             said, code = task.detail, task.exit_code
             shortage = protocol.shortage(said) if code else None
+            ending = code, said, shortage, task.usage
             with suppress(Refused):
                 await self._runtime.submit(
-                    RunnerReported(self._machine, name, task.had_job, code, said, shortage)
+                    RunnerReported(self._machine, name, task.had_job, *ending)
                 )
             self._on_record.add(task.id)
         self.link.order_once("drop", task.id)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from hostler.core.model.reasons import Reason
+from hostler.providers.docker.container import sighting
 from hostler.runtime.failures import failure_store
 from hostler.runtime.failures.failure_store import (
     FailureReport,
@@ -64,3 +65,11 @@ def test_the_oldest_and_the_expired_go_and_a_damaged_file_hides_no_other(tmp_pat
     (store.directory / "m0.json").write_text('{"machine": ')
     assert [report.machine for report in store.all()] == ["m1"]
     assert store.find("1") == store.find("a/1") == store.find("m1") and store.find("../m1") is None
+
+
+@pytest.mark.parametrize("podman", [False, True])
+def test_a_container_that_was_only_killed_is_not_filed_under_memory(podman):
+    state = {"Status": "exited", "ExitCode": 137, "OOMKilled": False}
+    seen = sighting("m1", {"Id": "c", "State": state, "HostConfig": {"Memory": 2**29}}, podman)
+    report = FailureReport("m1", "small", "box", 0.0, Reason.STOPPED(seen.detail))
+    assert (seen.shortage, cause_of(report)) == (None, "")

@@ -4,7 +4,7 @@ from hostler.core import events as e
 from hostler.core import job_messages
 from hostler.core.accounting import mutations
 from hostler.core.handlers import provider_events
-from hostler.core.lifecycle import draining, runner_exits, runner_retirement, runners
+from hostler.core.lifecycle import draining, oom_kills, runner_exits, runner_retirement, runners
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import ASLEEP, LEAVING, LeaseState, MachineState, RunnerState
 from hostler.core.model.state import State
@@ -97,15 +97,22 @@ def runner_reported(state: State, event: e.RunnerReported) -> None:
 
 
 def console_read(state: State, event: e.ConsoleRead) -> None:
-    """Give a lost job the cause that its machine's console shows.
+    """Record what a machine's console shows: what its job used, and why the job was lost.
 
     This comes after the machine has gone, and mostly before the job is failed at its forge.
     """
-    for runner in state.runners.values():
-        if runner.machine == event.machine and runner.cause.code is Reason.LOG_MACHINE_LOST:
-            died = job_messages.runner_died(event.exit_code)
-            runner.cause = job_messages.SHORT_OF[event.shortage] if event.shortage else died
-            state.save(runner)
+    machine = state.machines.get(event.machine)
+    live = (runner for runner in state.runners.values() if runner.machine == event.machine)
+    runner = (machine and machine.only_runner) or next(live, None)
+    if runner is None:
+        return
+    if event.exit_code and runner.cause.code is Reason.LOG_MACHINE_LOST:
+        died = job_messages.runner_died(event.exit_code)
+        runner.cause = job_messages.SHORT_OF[event.shortage] if event.shortage else died
+    runner.usage = event.usage or runner.usage
+    state.save(runner)
+    if oom_kills.shown_by(event.shortage, event.usage):
+        oom_kills.record(state, runner)
 
 
 def _unknown_runner_reported(state: State, event: e.RunnerReported) -> None:

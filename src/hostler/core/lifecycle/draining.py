@@ -2,7 +2,7 @@
 
 from hostler.core import job_messages
 from hostler.core.accounting import backoff, claims, indexes, mutations
-from hostler.core.lifecycle import polling
+from hostler.core.lifecycle import oom_kills, polling
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import (
@@ -79,6 +79,8 @@ def evict(
     for lease in list(state.leases_on[machine.id].values()):
         runner = state.runner_of.get(lease.id)
         if runner is not None:
+            if cause.code is Reason.LOG_OUT_OF_MEMORY:
+                oom_kills.record(state, runner)
             if not runner.stop_reason:
                 runner.cause = cause
                 _evict_runner(state, machine, runner, reason, died)

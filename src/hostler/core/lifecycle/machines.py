@@ -14,7 +14,7 @@ from hostler.core.actions import (
     ResumeMachine,
     SuspendMachine,
 )
-from hostler.core.lifecycle import draining, drift, rebuilds
+from hostler.core.lifecycle import draining, drift, oom_kills, rebuilds
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, LeaseState, Machine, MachineState, RunnerState
@@ -68,7 +68,7 @@ def _unsent(state: State, machine: Machine) -> None:
         runner = state.runner_of[tenants[0].id]
         if runner.state is not RunnerState.STARTING:
             return
-        forge, runner_ref = runner.forge, runner.as_ref()
+        forge, runner_ref, machine.only_runner = runner.forge, runner.as_ref(), runner
     if capacity.over_cap(state, machine):
         reason = Reason.CAP_LOWERED()
         draining.evict(state, machine, reason)
@@ -195,6 +195,8 @@ def _draining(state: State, machine: Machine) -> None:
         return
     limit = state.pools[machine.pool].spec.lease_time_limit
     if machine.unknown_runners and _before(state, machine, machine.since + limit):
+        return
+    if machine.judged_by and _before(state, machine, machine.since + oom_kills.VERDICT_TIMEOUT):
         return
     if not (machine.failed and _kept_for_inspection(state, machine)):
         mutations.move_machine(state, machine, Trigger.EMPTIED, machine.reason)

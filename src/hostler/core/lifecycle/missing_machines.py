@@ -8,7 +8,7 @@ while, against a runner that the forge still has.
 from hostler.core import job_messages
 from hostler.core.accounting import backoff, mutations
 from hostler.core.accounting.indexes import CAN_TAKE_A_JOB
-from hostler.core.lifecycle import draining
+from hostler.core.lifecycle import draining, oom_kills
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import (
@@ -152,6 +152,8 @@ def evict(state: State, machine: Machine, reason: Message, cause: Message = NO_M
                     True,
                     cause or job_messages.LOST,
                 )  # if it had a job after all
+                if cause.code is Reason.LOG_OUT_OF_MEMORY:
+                    oom_kills.record(state, runner)
                 mutations.finish_runner(
                     state, runner, Reason.HALTED_PAST_MAX_AGE(reason=reason), Cleanup.VERIFY
                 )

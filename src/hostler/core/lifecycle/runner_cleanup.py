@@ -8,7 +8,7 @@ deregistered, and a lost job is run again if `reruns` allows.
 from hostler.core import events as e
 from hostler.core.accounting import backoff, mutations
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
-from hostler.core.lifecycle import draining
+from hostler.core.lifecycle import draining, oom_kills
 from hostler.core.lifecycle.runner_calls import before, call, may_call, read_every
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Reason
@@ -30,6 +30,8 @@ def review(state: State, runner: Runner) -> None:
     if step is Cleanup.DONE or runner.calling:
         return
     if step is Cleanup.DEREGISTER:
+        if runner.out_of_memory:
+            oom_kills.judge(state, runner, conclusion(state, runner))
         if may_call(state, runner):
             call(state, runner, DeregisterRunner(runner.reason, runner.forge, runner.as_ref()))
     elif step is Cleanup.AWAIT_END:

@@ -8,7 +8,14 @@ error only because the forge deleted it. So the forge often has the last word, i
 from hostler.core import job_messages
 from hostler.core.accounting import backoff, claims, mutations
 from hostler.core.events import RunnerReported
-from hostler.core.lifecycle import draining, job_stops, polling, runner_cleanup, undelivered_jobs
+from hostler.core.lifecycle import (
+    draining,
+    job_stops,
+    oom_kills,
+    polling,
+    runner_cleanup,
+    undelivered_jobs,
+)
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import VANISHED_PHASES, Cleanup, Machine, Runner, RunnerState
@@ -21,6 +28,12 @@ def exited(
 ) -> None:
     """Finish a runner whose guest has reported its exit."""
     runner.exit_code = code
+    if runner.working_at is not None or runner.was_busy:
+        runner.usage = report.usage
+    if oom_kills.shown_by(report.shortage, runner.usage):
+        oom_kills.record(state, runner)
+        oom_kills.hold(state, machine, runner)
+        draining.drain(state, machine, Reason.HAD_OOM_KILL())
     if runner.stop_reason:
         job_stops.finish(state, machine, runner, report.detail)
         return

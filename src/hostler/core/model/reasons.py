@@ -82,6 +82,8 @@ class Reason(Enum):
     RUNNER_NOT_STARTED = "its guest did not start a runner"
     RUNNER_FAILED = "its runner failed"
     RUNNER_FAILED_IN_JOB = "its runner failed during a job"
+    HAD_OOM_KILL = "the kernel has killed a process on it for lack of memory"
+    JOB_OUT_OF_MEMORY = "its job ran out of memory{limit}"
     LEASE_TIME_LIMIT = "a lease on it passed max_job_time"
     SLOT_STUCK = "a slot on it could not be cleared"
     KEPT_FOR_INSPECTION = "kept for inspection, for up to {seconds:g} s"
@@ -173,6 +175,7 @@ class Reason(Enum):
         "a runner listened for {seconds:.0f} s and was not given it; trying again in {delay:g} s"
     )
     TAKEN_OVER = "forge {forge} serves it, and not {other}, which also lists it"
+    OOM_KILL = "the kernel killed a process of its job for lack of memory{limit}"
     JOB_LOST = "its job is lost"
     JOB_RERUN = "its lost job is run again"
 

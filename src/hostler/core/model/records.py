@@ -21,7 +21,7 @@ from hostler.core.reports import (
     RunnerRef,
     Usage,
 )
-from hostler.core.sizes import Size
+from hostler.core.sizes import GB, Size
 from hostler.core.spec import Labels
 
 if TYPE_CHECKING:
@@ -197,7 +197,9 @@ class Machine:
     rebuilt_as: str = ""  # the machine that its server has become
     shape: str = ""
     size: Size | None = None  # the most that it can be, until its provider has said
+    judged_by: str = ""  # a runner that ran out of memory: the machine has failed if its job has
 
+    only_runner: "Runner | None" = volatile(None)  # if agentless; the console may outlast it
     calling: bool = volatile(False)  # one provider call at a time
     call_failures: int = volatile(0)
     throttled_until: float = volatile(NEVER)  # while leases were parked on it
@@ -332,6 +334,7 @@ class Runner:
     size: Size | None = None  # its machine's
     price: float = 0.0  # of its slot
     usage: Usage | None = None  # of its job
+    out_of_memory: bool = False  # the kernel killed a step, the runner or the machine for memory
 
     calling: bool = volatile(False)  # one forge call at a time
     call_failures: int = volatile(0)
@@ -363,6 +366,12 @@ class Runner:
         """Whether its job is over or is being ended, so that only its exit is awaited."""
         over = self.spent_at is not None or bool(self.stop_reason)
         return over and self.state is not RunnerState.FINISHED
+
+    @property
+    def memory_limit(self) -> int | None:
+        """The bytes that its job could have had: as measured, or else by its machine's size."""
+        stated = round(self.size.ram * GB) if self.size else None
+        return (self.usage and self.usage.memory_limit) or stated or None
 
     def as_ref(self) -> RunnerRef:
         closed = self.retirement is not Retirement.OPEN

@@ -4,6 +4,7 @@
 //   clean MACHINE SLOT                   remove what was made through that slot's sockets
 //
 // containers.js and limits.js say what happens to containers, and guard.js what "runner" refuses.
+// usage.js measures them.
 "use strict";
 const fs = require("fs"), http = require("http"), net = require("net");
 const { Readable } = require("stream");
@@ -14,10 +15,12 @@ const { guard } = require("./guard.js");
 const { limit } = require("./limits.js");
 const loopback = require("./loopback.js");
 const { holdTogether, lastWords } = require("./memory.js");
+const usage = require("./usage.js");
 
 const [verb, machine, number, directory, mode] = process.argv.slice(2);
 const CREATE = /^(?:\/v[\d.]+)?\/(containers|networks|volumes)\/create(?:\?|$)/;
 const START = /^(?:\/v[\d.]+)?\/containers\/([^/]+)\/start(?:\?|$)/;
+const END = /^(?:POST|DELETE) (?:\/v[\d.]+)?\/containers\/([^/?]+)(?:\/stop|\/kill)?(?:\?|$)/;
 const NO_SUBNET = /address pool|free subnet/; // Docker has about 30, and each job takes one
 const SUBNET_TIMEOUT = 30 * 60_000;
 const marks = (slot) => ({ "hostler.left-by": machine, "hostler.slot": String(slot) });
@@ -41,6 +44,9 @@ async function forward(request, response, client) {
     headers["content-length"] = body.length;
   }
   const ofJob = started && (await containers.join(started));
+  const measure = started && (await usage.starting(started, client));
+  const [, ended] = END.exec(`${method} ${path}`) ?? [];
+  if (ended && !kind) await usage.ending(ended, client);
   // Told to close, the engine may do so before the request's end is sent, and its answer is lost.
   headers.connection = "keep-alive";
   const gone = new AbortController();
@@ -52,6 +58,7 @@ async function forward(request, response, client) {
   });
   const reply = await (kind === "networks" ? onceASubnetIsFree(send) : send());
   reply.on("error", () => response.destroy());
+  if (started) measure();
   if (started && containers.machine) holdTogether(machine, containers.machine.HostConfig);
   if (ofJob && reply.statusCode === 204) {
     await containers.forwardPorts(started);
@@ -101,7 +108,7 @@ async function serve() {
   if (containers.network) await loopback.onMachine(containers.machine);
   const jobsOnMachine = mode === "host";
   for (let slot = 0; slot < Number(number); slot++) {
-    listen({ marks: marks(slot), socket: `${directory}/${slot}`, jobsOnMachine });
+    listen({ slot, marks: marks(slot), socket: `${directory}/${slot}`, jobsOnMachine });
   }
 }
 

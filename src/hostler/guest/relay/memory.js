@@ -5,6 +5,7 @@
 "use strict";
 const { setTimeout: sleep } = require("timers/promises");
 const { call, read } = require("./engine.js");
+const { killed } = require("./usage.js");
 
 const EXEC = /^(?:\/v[\d.]+)?\/exec\/([^/]+)\/start(?:\?|$)/;
 const OUT_OF_MEMORY = "a process of this job was killed, since it ran out of memory";
@@ -47,6 +48,7 @@ async function killTheLargest(running, limits) {
     for (const { Id, Labels } of running) {
       if (Labels["hostler.slot"] === largest.Labels["hostler.slot"]) verdicts.set(Id, verdict);
     }
+    if (key === "Memory") killed(largest.Id);
     return call("POST", `/containers/${largest.Id}/kill`);
   }
 }

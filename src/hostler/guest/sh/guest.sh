@@ -87,6 +87,13 @@ end_task() {
   alive "$t/pid" && kill -9 "-$pid"
 } >/dev/null 2>&1
 
+# The machine's counters cannot tell apart tasks that run at the same time.
+note_neighbours() {
+  for other in "$state"/tasks/[rc].*; do
+    [ "$other" = "$t" ] || [ -s "$other/exit" ] || { true >"$other/shared" && true >"$t/shared"; }
+  done
+}
+
 # The commands. Each may be repeated, and none keeps the guest from its next call.
 
 recall() { [ ! -d "$state/ended/$1" ] || mv "$state/ended/$1" "$state/tasks/"; }
@@ -168,6 +175,9 @@ report() {
     fi
     [ ! -e "$t/job" ] || job=1
     echo "task $id $job ${code:--} $output"
+    if [ "${code:--}" != - ] && [ -s "$t/usage" ] && read -r usage <"$t/usage"; then
+      echo "usage $id $usage"
+    fi
   done
   if [ ! -s "$state/tasks/p/exit" ] && read -r step <"$state/tasks/p/step"; then
     echo "step $step"

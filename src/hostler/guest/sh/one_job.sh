@@ -17,6 +17,7 @@ run() {
     keep_time
   done
   read -r code <"$t/exit"
+  [ ! -s "$t/usage" ] || [ ! -e "$t/job" ] || say "usage $(cat "$t/usage")"
   cat "$t/output" 2>/dev/null
   [ "$id$code" != p0 ] || return 0
   [ "$code" != 0 ] || [ -e "$t/job" ] || say "the runner had no job"

@@ -9,6 +9,7 @@
 #   job                    the probe has succeeded
 #   after                  run once a runner has ended, if the pool has such a step
 #   step warnings          what a bootstrap script is doing, and its warnings
+#   meter usage shared     a runner's readings, their result, and that another task ran beside it
 #   exit output            it has ended, with all that it started
 #
 # An agentless guest goes without the lines that end in "# connected".
@@ -111,6 +112,7 @@ read_clock() { read -r now _ </proc/uptime && now=$((${now%.*} * 100 + 1${now#*.
 watch_for_job() {
   looks=0
   until read_clock; began=$now; has_job; do
+    reset_meter
     read_clock
     pause=$(((now - began) / 10))
     if [ "$pause" = 0 ] && [ "$((looks += 1))" -lt 100 ]; then
@@ -121,6 +123,7 @@ watch_for_job() {
     alive "$t/keeper" || return
   done
   notify
+  run_meter
 }
 
 # awk redacts the secrets, since the shell's patterns take minutes over a long one. Without awk
@@ -155,12 +158,8 @@ last_output() (
   } | tail -c 4096
 )
 
-# How many processes the kernel has killed for want of memory, in our cgroup if it says.
-oom_kills() {
-  for file in sys/fs/cgroup/memory.events sys/fs/cgroup/memory/memory.oom_control proc/vmstat; do
-    grep -s '^oom_kill ' "/$file" && return
-  done
-}
+# How many processes the kernel has killed for want of memory.
+oom_kills() { grep -s '^oom_kill ' "${oom_counter:-/proc/vmstat}"; }
 
 # Sets $cause, if the machine shows why a task failed. Its files are not removed yet.
 find_cause() {
@@ -230,17 +229,20 @@ keep() {
   trap : TERM # a signal for every process must not lose the task's exit code
   stamp "$t/keeper"
   exec >/dev/null
+  note_neighbours # connected
+  case $id$2 in
+  c.* | *adopt) ;;
+  *) find_meter; kills=$(oom_kills); [ "$id" = p ] || reset_meter ;;
+  esac
   if [ -s "$t/probe" ]; then watch_for_job & fi
   if [ "$2" = adopt ]; then
     while alive "$t/pid"; do sleep 1; done
     code=137
   else
-    case $id in
-    c.*) connect_streams ;; # connected
-    *) kills=$(oom_kills) ;;
-    esac
+    case $id in c.*) connect_streams ;; esac # connected
     setsid sh "$self" become "$id"
     code=$?
+    [ ! -s "$t/meter" ] || { stop_meter; complete_usage; }
   fi
   read -r session rest <"$t/pid"
   finish "$code" "$session"
@@ -334,5 +336,9 @@ take_charge() {
   done
 }
 
-woke='' child='' closing='' leaving='' senders='' kills='' cause='' newline='
+# meter.sh and meter_cgroup.sh replace these, where there is room and need for them.
+for each in find_meter reset_meter run_meter complete_usage; do eval "$each() { :; }"; done
+
+# shellcheck disable=SC2034
+woke='' child='' closing='' leaving='' senders='' kills='' scope='' oom_counter='' cause='' newline='
 '

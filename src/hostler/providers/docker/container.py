@@ -159,7 +159,7 @@ def sighting(machine_id: str, inspected: Mapping[str, Any], podman: bool) -> Sig
         if state.get("OOMKilled"):
             detail += ": out of memory" + (f", of which it had {limit >> 20} MiB" if limit else "")
         elif state["ExitCode"] == KILLED and limit and podman:
-            detail += ": killed, perhaps out of memory"  # Podman does not always say
+            detail += ": killed; Podman does not always say whether for lack of memory"
     shortage = Shortage.MEMORY if power is Power.STOPPED and state.get("OOMKilled") else None
     code = state["ExitCode"] if power is Power.STOPPED else None
     return Sighting(machine_id, power, inspected["Id"], detail, shortage=shortage, exit_code=code)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from hostler.errors import Misconfigured
+from hostler.guest.scripts import without_meter
 from hostler.providers import cloud_init
 from hostler.providers.clouds import merged
 from hostler.providers.ec2 import groups, images, shapes
@@ -85,8 +86,14 @@ class Plan:
 
 
 def user_data(request: MachineRequest, options: Ec2Config) -> bytes:
-    data = cloud_init.user_data(request.boot_script, options.user_data, options.metadata_for_jobs)
-    return cloud_init.within(MAX_USER_DATA, data, may_compress=True)
+    def packed(script: str) -> bytes:
+        data = cloud_init.user_data(script, options.user_data, options.metadata_for_jobs)
+        return cloud_init.within(MAX_USER_DATA, data, may_compress=True)
+
+    try:
+        return packed(request.boot_script)
+    except Misconfigured:  # an unmeasured job is better than none
+        return packed(without_meter(request.boot_script))
 
 
 def require_keys(options: Ec2Config) -> None:

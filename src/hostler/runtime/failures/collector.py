@@ -13,6 +13,7 @@ from hostler.core.engine import Core, Step
 from hostler.core.events import ConsoleRead, Event, Noted
 from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import Machine, MachineState, Runner
+from hostler.guest import usage
 from hostler.guest.protocol import plain, shortage
 from hostler.runtime.failures.failure_store import (
     FailureReport,
@@ -31,6 +32,8 @@ MAX_OUTPUTS = 20  # of one machine
 # What an agentless machine's boot script prints on the console.
 _EXIT = re.compile(r"hostler: the (runner|preparation) exited with code (\d{1,3})")
 _NO_JOB = "hostler: the runner had no job"
+_USAGE = re.compile(r"hostler: usage (.*)")
+_OOM_KILL = Reason.JOB_OUT_OF_MEMORY(limit="")
 _WARNING = re.compile(r"hostler: warning: (.{1,500})")
 _DIED = (Reason.STOPPED, Reason.DELETED_FROM_OUTSIDE, Reason.NOT_AT_PROVIDER)
 _RUNNER_FAILURES = {
@@ -82,6 +85,10 @@ class FailureCollector:
                 lost = runner.lost and runner.calls_home and not runner.may_have_failed
                 if machine and (decision.warning or lost):
                     self._runner_failed(machine, runner, decision.message)
+            elif decision.kind == "machine.failed" and (machine := machines.get(decision.machine)):
+                output = Output(decision.runner, decision.job, None, "")
+                report = replace(self._report(machine, decision.message), outputs=(output,))
+                self._spawn(self._save(report))
         reasons = {d.machine: d.message for d in step.decisions if d.kind == "machine.draining"}
         for machine in machines.values():
             self._machine_changed(machine, reasons.get(machine.id, machine.reason))
@@ -202,9 +209,15 @@ class FailureCollector:
         if not machine.calls_home:
             self.warn(machine, report.console)
             exits = list(_EXIT.finditer(report.console))
-            if exits and (code := int(exits[-1][2])):
-                before = report.console[: exits[-1].start()]
-                self._post(ConsoleRead(machine.id, code, shortage(before)))
+            if exits:
+                code, before = int(exits[-1][2]), report.console[: exits[-1].start()]
+                readings = _USAGE.findall(before)
+                used = usage.parse(readings[-1]) if readings else None
+                if code or used:
+                    short = shortage(before) if code else None
+                    self._post(ConsoleRead(machine.id, code, short, used))
+                if used and used.oom_kills:  # whether its job has failed is not known here
+                    report, failed = replace(report, reason=_OOM_KILL), True
             if verdict := _agentless_failure(report, reason, machine.exit_code):
                 report, failed = replace(report, reason=verdict), True
         if failed:
