@@ -12,6 +12,8 @@ SECRET = "hook-secret"
 
 
 class ActHarness(ForgeHarness):
+    tells_origin = True
+
     def __init__(self, server, scope, directory):
         self.server = server
         self.settings = {
@@ -33,7 +35,7 @@ class ActHarness(ForgeHarness):
         try:
             if runner.name not in self.tasks:
                 self.tasks[runner.name] = None
-                await self.rpc(runner, "Declare", {"labels": labels})
+                await self.rpc(runner, "Declare", {"labels": sorted(runner.labels) or labels})
             if runner.handle:
                 reply = await self.rpc(runner, "FetchSingleTask", {"handle": runner.handle})
             else:
@@ -50,9 +52,9 @@ class ActHarness(ForgeHarness):
             await self.rpc(runner, "UpdateLog", {"taskId": task, "index": 0, "rows": rows})
         return True
 
-    async def finish(self, runner):
+    async def finish(self, runner, result="RESULT_SUCCESS"):
         stopped = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        state = {"id": self.tasks[runner.name], "result": "RESULT_SUCCESS", "stoppedAt": stopped}
+        state = {"id": self.tasks[runner.name], "result": result, "stoppedAt": stopped}
         await self.rpc(runner, "UpdateTask", {"state": state})
 
 

@@ -67,7 +67,7 @@ async def test_a_job_is_named_in_full_with_one_look_at_its_run(fake):
     assert (job.repo, job.run, job.workflow, job.name) == ("acme/app", "1", "release.yml", "pack")
     assert job.url.startswith(f"{server.url}/acme/app/actions/runs/1")
     assert server.calls["runs"] == 1
-    server.faults.failing.add("runs")
+    server.faults.failing |= {"runs", "run"}
     server.queue()
     assert [job.workflow for job in (await scene.forge.demand()).jobs] == ["release.yml", ""]
 

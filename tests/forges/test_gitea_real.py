@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from hostler.core.job_messages import LOST
-from hostler.core.reports import JobState, Presence
+from hostler.core.reports import JobState, Origin, Presence
 from hostler.errors import Misconfigured
 from hostler.forges.forgejo import Forgejo
 from tests.forges.act import SECRET, RealGiteaHarness
@@ -69,7 +69,6 @@ async def test_of_two_jobs_with_one_name_only_the_lost_one_fails(gitea, harness,
     assert (await scene.forge.job(job)).conclusion == "failure"
     assert LOST in gitea.log(harness.repo, job.id)
     assert [other.runner for other in await scene.jobs(JobState.RUNNING)] == [alive.name]
-    assert await scene.forge.rerun([job])  # 1.25 has no such route
 
 
 @pytest.mark.parametrize(("more", "fails"), [((), False), (("read:repository",), True)])
@@ -167,3 +166,19 @@ async def test_a_job_that_calls_a_workflow_goes_to_any_runner_with_a_warning(
     gitea.push(harness.repo, json.dumps({"on": "push", "jobs": {"call": call | {"runs-on": "a"}}}))
     (job,) = await until(lambda: scene.jobs(JobState.QUEUED))
     assert job.labels == {"a"} and not await harness.take(await scene.registered())
+
+
+async def test_a_pull_requests_job_is_told_from_that_of_a_push(gitea, harness, scene_of):
+    scene = scene_of(harness, token=gitea.new_token("write:organization"))
+    job = {"runs-on": "linux", "steps": [{"run": "true"}]}
+    gitea.push(harness.repo, json.dumps({"on": ["push", "pull_request"], "jobs": {"a": job}}))
+    change = {"content": "eA==", "new_branch": "topic"}
+    gitea.api("POST", f"/repos/{harness.repo}/contents/file", change)
+    request = {"base": "main", "head": "topic", "title": "A change"}
+    gitea.api("POST", f"/repos/{harness.repo}/pulls", request)
+
+    async def origins():
+        found = {(job.workflow, job.origin) for job in await scene.jobs(JobState.QUEUED)}
+        return found == {("ci.yml", Origin.REPOSITORY), ("ci.yml", Origin.PULL_REQUEST)}
+
+    await until(origins)

@@ -26,7 +26,7 @@ runner that has the given `ref` and another name is not the runner that is meant
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -36,7 +36,7 @@ from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
-from hostler.errors import Misconfigured
+from hostler.errors import CannotRerun, Misconfigured
 from hostler.forges.history import JobHistory
 from hostler.guest.launch import Launch, Needs
 from hostler.settings import Duration, FilePath, Repos, Secret, Settings, Url
@@ -177,6 +177,24 @@ class Forge(ABC, Generic[C]):
         """
         return "this kind of forge has no runners for one repository; narrow its `scope`"
 
+    def pool_of(self, runner: RunnerRef) -> PoolView:
+        """Return the pool from which to register and launch a runner: its own, or its shape's.
+
+        Raises `Misconfigured` if the config no longer has it. Does no I/O.
+        """
+        if (pool := self.pools.get(runner.pool)) is None:
+            raise Misconfigured(f"the pool {runner.pool} does not serve the forge {self.name}")
+        return self.shaped(pool, runner) if runner.labels else pool
+
+    def shaped(self, pool: PoolView, runner: RunnerRef) -> PoolView:
+        """Return the pool with the runner's own labels and image in place of its own.
+
+        `offer` of the result holds `runner.labels`, and no other label that a job can name.
+        Override this if a pool's labels are not written as jobs spell them. Does no I/O.
+        """
+        image = runner.shape_image or pool.image
+        return replace(pool, labels=tuple(sorted(runner.labels)), image=image)
+
     @abstractmethod
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         """Return the scope's queued and running jobs. Called every `poll` seconds.
@@ -188,6 +206,9 @@ class Forge(ABC, Generic[C]):
         Set `queued_complete` or `running_complete` only if no such job is missing, since the core
         then takes a missing job to have moved on. A repository that fails or hangs goes in
         `Demand.unread`, and must hold up no other. Raise only if nothing could be read.
+
+        A job's `repo`, `workflow` and `name` identify it from run to run, so spell them alike here
+        and in webhooks. Leave `workflow` and `origin` empty until they are known.
         """
 
     @abstractmethod
@@ -225,7 +246,7 @@ class Forge(ABC, Generic[C]):
 
     @abstractmethod
     async def register(self, runner: RunnerRef) -> Registration:
-        """Register a runner for one job, under `runner.name`, with its pool's labels and no others.
+        """Register a runner for one job, under `runner.name`, with just the labels of `pool_of`.
 
         Return the forge's id for the runner, and the credentials that `launch` needs. They come
         back in every later `RunnerRef`, and go to the machine, so they must be good for this runner
@@ -270,13 +291,16 @@ class Forge(ABC, Generic[C]):
         """
 
     async def rerun(self, jobs: Sequence[JobReport]) -> bool:
-        """Run these lost jobs of one run again. Optional; called only if `reruns` is set.
+        """Run these jobs of one run again, and as few others as the forge allows. Optional.
+
+        Each was lost with its machine, or failed by itself for lack of memory. Its report is from
+        when it ran, so read its state afresh.
 
         Return False to be asked again later, as when the run has not ended yet, and True when
         nothing is left to do. The call may be repeated after a lost answer, and should then start
-        no job twice.
+        no job twice. Raise `CannotRerun` if this forge, or its version, never will run them again.
         """
-        return True
+        raise CannotRerun(f'a forge of kind "{self.config.kind}" cannot run a job again')
 
     @abstractmethod
     def launch(self, runner: RunnerRef) -> Launch:

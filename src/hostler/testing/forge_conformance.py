@@ -21,7 +21,8 @@ from typing import Any, TypeVar
 import pytest
 
 from hostler.adapters import Installation, PoolView
-from hostler.core.reports import JobReport, JobState, Presence, RunnerRef
+from hostler.core.reports import JobReport, JobState, Origin, Presence, RunnerRef
+from hostler.core.spec import Labels
 from hostler.errors import BadSignature, Misconfigured, Unavailable
 from hostler.forges.port import AnyForge, Forge
 from hostler.guest.scripts import runner_script
@@ -30,6 +31,7 @@ T = TypeVar("T")
 Delivery = tuple[Mapping[str, str], bytes]  # headers in lower case, and the body
 
 POOL = PoolView("small", labels=("linux", "x64"))
+SHAPE = "linux/cpu=8/ram=32"
 
 
 class ForgeHarness(ABC):
@@ -42,11 +44,13 @@ class ForgeHarness(ABC):
     reusable_secrets: Sequence[str] = ()  # admin and registration tokens
     names_runners = True  # a running job says which runner has it
     fails_jobs = True  # `fail_job` ends a job that is alone in its run
+    tells_origin = False  # a job has its `origin` by its end; `queue` must then act as a push
+    pool = POOL  # a test of shapes replaces it
 
     def build(self, **changes: Any) -> AnyForge:
         """Return a new adapter, with these config keys changed."""
         config = self.adapter.Config.model_validate({**self.settings, **changes})
-        pools = {POOL.name: replace(POOL, options=self.adapter.PoolOptions())}
+        pools = {POOL.name: replace(self.pool, options=self.adapter.PoolOptions())}
         return self.adapter("main", config, Installation("hostler", "abc123", Path()), pools)
 
     @abstractmethod
@@ -59,7 +63,10 @@ class ForgeHarness(ABC):
 
     @abstractmethod
     async def take(self, runner: RunnerRef) -> bool:
-        """Ask once for a job, as this runner of `POOL` would, and return whether it got one."""
+        """Ask once for a job, as this runner would, and return whether it got one.
+
+        A runner that declares its own labels has `runner.labels`, or else those of `POOL`.
+        """
 
     @abstractmethod
     async def finish(self, runner: RunnerRef) -> None:
@@ -105,8 +112,8 @@ class Scene:
 
         return await eventually(all_of_them, "the queued jobs")
 
-    async def registered(self, handle: str = "") -> RunnerRef:
-        runner = RunnerRef(f"hostler-abc123-{secrets.token_hex(4)}", POOL.name)
+    async def registered(self, handle: str = "", labels: Labels = frozenset()) -> RunnerRef:
+        runner = RunnerRef(f"hostler-abc123-{secrets.token_hex(4)}", POOL.name, labels=labels)
         made = await self.forge.register(runner)
         return replace(runner, ref=made.ref, credentials=made.credentials, handle=handle)
 
@@ -171,6 +178,15 @@ class ForgeConformance:
         yield Scene(harness, forge)
         await forge.close()
 
+    @pytest.fixture
+    async def shapes(self, harness: ForgeHarness) -> AsyncIterator[Scene]:
+        """A scene whose pool has shapes."""
+        harness.pool = replace(POOL, shape_keys=("cpu", "ram"))
+        async with _closing(harness.build()) as forge:
+            if not forge.traits.takes_shapes:
+                pytest.skip("the adapter takes no shapes")
+            yield Scene(harness, forge)
+
     async def test_a_sound_forge_passes_its_check_and_is_empty(self, scene: Scene) -> None:
         await scene.forge.check()
         assert await scene.jobs(JobState.QUEUED) == []
@@ -207,6 +223,30 @@ class ForgeConformance:
         (job,) = await scene.queued(["linux", "gpu"])
         assert not job.labels <= scene.forge.offer(POOL)
         assert not await scene.harness.take(await scene.registered())
+
+    async def test_a_shapes_runner_takes_the_shapes_job_and_no_plain_one(
+        self, shapes: Scene
+    ) -> None:
+        (job,) = await shapes.queued([SHAPE])
+        assert SHAPE in job.labels
+        assert not await shapes.harness.take(await shapes.registered())
+        first, second = [await shapes.registered(labels=job.labels) for _ in range(2)]
+        assert await shapes.harness.take(first)
+        await shapes.harness.finish(first)
+        await shapes.ended(job)
+        await shapes.queued()
+        assert not await shapes.harness.take(second)
+        assert await shapes.harness.take(await shapes.registered())
+
+    async def test_a_job_keeps_its_names_and_has_its_origin_by_its_end(self, scene: Scene) -> None:
+        (queued,) = await scene.queued()
+        runner = await scene.registered(queued.handle)
+        assert await scene.harness.take(runner)
+        (job,) = await eventually(lambda: scene.jobs(JobState.RUNNING), "the running job")
+        await scene.harness.finish(runner)
+        ended = await scene.forge.job(job) or job
+        assert len({(each.repo, each.workflow, each.name) for each in (queued, job, ended)}) == 1
+        assert ended.origin is (Origin.REPOSITORY if scene.harness.tells_origin else Origin.UNKNOWN)
 
     async def test_a_cancelled_job_is_no_longer_demand(self, scene: Scene) -> None:
         (job,) = await scene.queued()
@@ -299,6 +339,17 @@ class ForgeConformance:
             assert await asyncio.to_thread(process.wait, 90) == 0
             assert await probe()
         await scene.ended(job)
+
+    @pytest.mark.slow
+    async def test_a_shapes_runner_program_runs_the_shapes_job(
+        self, shapes: Scene, tmp_path: Path
+    ) -> None:
+        (job,) = await shapes.queued([SHAPE])
+        runner = await shapes.registered(job.handle, job.labels)
+        async with shapes.started(runner, tmp_path) as (process, probe):
+            await eventually(probe, "the probe to see the job")
+            assert await asyncio.to_thread(process.wait, 90) == 0
+        await shapes.ended(job)
 
     @pytest.mark.slow
     async def test_an_idle_runner_fails_the_probe_and_stops_at_the_signal(

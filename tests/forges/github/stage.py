@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from dataclasses import replace
 from functools import cache
 
 from cryptography.hazmat.primitives import serialization as pem
@@ -39,6 +40,11 @@ def key_pair(_which=0):
 
 def pool(name, *labels, max_runners=10, **options):
     return PoolView(name, labels, max_runners=max_runners, options=GitHub.PoolOptions(**options))
+
+
+def on_menu(view, label):
+    """The view that the config adds for one entry of a pool's menu."""
+    return replace(view, name=f"{view.name}[{label} (menu)]", labels=(label,), menu_of=view.name)
 
 
 class Watch:
@@ -128,10 +134,10 @@ class Stage:
         for number in range(count):
             self.world.add_repo(f"acme/r{number}")
 
-    async def register(self, forge, pool="small"):
-        name = f"hostler-abc123-{next(self._numbers)}"
-        made = await forge.register(RunnerRef(name, pool))
-        return RunnerRef(name, pool, made.ref, made.credentials)
+    async def register(self, forge, pool="small", labels=frozenset()):
+        runner = RunnerRef(f"hostler-abc123-{next(self._numbers)}", pool, labels=labels)
+        made = await forge.register(runner)
+        return replace(runner, ref=made.ref, credentials=made.credentials)
 
     def take(self, runner):
         return self.world.take(self.world.named(runner.name))

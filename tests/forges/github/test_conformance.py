@@ -3,8 +3,8 @@ import pytest
 from hostler.core.reports import JobState
 from hostler.forges.github import GitHub
 from hostler.testing.fakes.github import install_runner
-from hostler.testing.forge_conformance import POOL, ForgeConformance, ForgeHarness
-from tests.forges.github.stage import SECRET, key_pair
+from hostler.testing.forge_conformance import SHAPE, ForgeConformance, ForgeHarness
+from tests.forges.github.stage import SECRET, key_pair, on_menu
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 
 class Harness(ForgeHarness):
     adapter = GitHub
+    tells_origin = True
 
     def __init__(self, stage, **keys):
         self.stage, self.world, self.sent = stage, stage.world, []
@@ -34,7 +35,12 @@ class Harness(ForgeHarness):
         return [*github.gateway.tokens, *github.rest.registration_tokens, *github.service.admins]
 
     def build(self, **changes):
-        return self.stage.forge(POOL, **{"webhook_secret": None, **self.settings, **changes})
+        return self.stage.forge(
+            *self.pools(), **{"webhook_secret": None, **self.settings, **changes}
+        )
+
+    def pools(self):
+        return [self.pool]
 
     async def queue(self, labels, count=1):
         first = self.world.queue(labels)
@@ -57,12 +63,16 @@ class Harness(ForgeHarness):
 class ScaleSetHarness(Harness):
     watch = None
 
+    def pools(self):
+        return [self.pool, on_menu(self.pool, SHAPE)] if self.pool.shape_keys else [self.pool]
+
     async def jobs(self, forge, known):
         self.watch = self.watch or self.stage.watch(forge)
         sets = self.stage.github.scale_sets.sets.values()
 
         def caught_up():
-            return self.watch.waiting and not any(s.items or s.unacknowledged for s in sets)
+            counted = len(self.watch.waiting) == len(forge.pools)
+            return counted and not any(s.items or s.unacknowledged for s in sets)
 
         await until(caught_up, "every message to be acknowledged", every=0.005)
         jobs = list(self.watch.jobs.values())

@@ -152,7 +152,7 @@ async def test_tracked_jobs_of_one_run_are_rechecked_with_one_request(stage):
     stage.world.finish(first)
     demand = await forge.demand(known)
     assert states(demand.jobs) == {first.id: "done", second.id: "queued"}
-    assert not demand.queued_complete and len(stage.requests()) == 1
+    assert not demand.queued_complete and len(stage.requests("/jobs")) == 1
 
 
 async def test_other_peoples_jobs_cannot_crowd_ours_out_of_the_rechecks(stage):

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.errors import Misconfigured
+from hostler.errors import CannotRerun, Misconfigured
 from tests.support import until
 
 
@@ -94,6 +94,26 @@ async def test_one_lost_job_is_rerun_without_the_real_failures(run):
     run.world.finish(job, "cancelled")
     assert await run.forge.rerun([lost]) is True
     assert run.again() == {lost.name}
+
+
+async def test_a_failed_job_is_still_rerun_after_another_of_its_run_has_been(run):
+    (_, killed, job), (_, _, flaky) = await run.start(), await run.start()
+    for each in (job, flaky):
+        run.world.finish(each, "failure")
+    run.world.rerun(run.run, [flaky])
+    assert await run.forge.rerun([killed]) is False
+    run.world.finish(run.run.latest[1])
+    for _ in range(2):
+        assert await run.forge.rerun([killed]) is True
+    assert (run.run.attempt, run.again()) == (3, {killed.name})
+
+
+async def test_a_run_that_is_too_old_is_not_taken_for_rerun(run):
+    _, killed, job = await run.start()
+    run.world.finish(job, "failure")
+    run.run.created_at -= 31 * 86400
+    with pytest.raises(CannotRerun, match="over a month ago"):
+        await run.forge.rerun([killed])
 
 
 async def test_a_job_that_passed_after_all_is_not_rerun(run):

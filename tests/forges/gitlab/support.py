@@ -30,8 +30,8 @@ def build(pools=(), notes=None, **settings):
     return GitLab("main", config, installation, pools)
 
 
-async def registered(forge, pool_name="small"):
-    runner = RunnerRef(f"hostler-abc123-r{next(_names)}", pool_name)
+async def registered(forge, pool_name="small", **shape):
+    runner = RunnerRef(f"hostler-abc123-r{next(_names)}", pool_name, **shape)
     made = await forge.register(runner)
     return replace(runner, ref=made.ref, credentials=made.credentials)
 

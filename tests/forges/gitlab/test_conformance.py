@@ -18,6 +18,7 @@ ROLES = {
 
 class Harness(ForgeHarness):
     adapter = GitLab
+    tells_origin = True
 
     def __init__(self, gitlab, scope, runner):
         self.gitlab = gitlab

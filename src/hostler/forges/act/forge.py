@@ -22,12 +22,13 @@ from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, Unavailable
 from hostler.forges import webhook_verification
 from hostler.forges.act.config import ActConfig, ActPoolOptions, Scope, is_repo, version_of
-from hostler.forges.act.labels import parse_labels
+from hostler.forges.act.labels import is_name, parse_labels
 from hostler.forges.act.paging import Listing
 from hostler.forges.act.rpc import RunnerService
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.act.running_jobs import RunningJobs
 from hostler.forges.inference import is_inferred_end
+from hostler.forges.job_labels import Offers, base_of
 from hostler.forges.port import Forge, ForgeTraits
 from hostler.forges.repo_runners import RepoRunners, named_repos
 from hostler.forges.scope_name import ScopeName
@@ -92,6 +93,7 @@ class ActForge(Forge[C]):
             timeout=20,
         )
         self._rpc = RunnerService(config.url, ca_file)
+        self._offers = Offers(pools, self.offer)
         self._repo_runners = RepoRunners()
         self._running_jobs = RunningJobs(self._is_registered)
         self._scope_name = ScopeName(name, self._scope.kind, self._scope.name)
@@ -99,10 +101,29 @@ class ActForge(Forge[C]):
     @property
     def traits(self) -> ForgeTraits:
         # A runner waits 30 s for the answer to a fetch.
-        return ForgeTraits(settle=35.0, exit_allowance=10.0, single_repo=self._scope.kind == "repo")
+        return ForgeTraits(
+            settle=35.0,
+            exit_allowance=10.0,
+            single_repo=self._scope.kind == "repo",
+            takes_shapes=True,
+        )
 
     def offer(self, pool: PoolView) -> Labels:
         return frozenset(self._targets(pool))
+
+    def shaped(self, pool: PoolView, runner: RunnerRef) -> PoolView:
+        """Give each of the runner's labels the target of the pool's label that it is made from."""
+        targets, labels = self._targets(pool), []
+        for label in sorted(runner.labels):
+            target = targets.get(label) or targets.get(base_of(label))
+            if not (target and is_name(label)):
+                raise Misconfigured(
+                    f"a runner of the pool {pool.name} cannot have the label {excerpt(label)!r}"
+                )
+            if runner.shape_image and pool.docker == "runner":
+                target = f"docker://{runner.shape_image}"
+            labels.append(f"{label}:{target}")
+        return replace(pool, labels=tuple(labels))
 
     def needs(self, pool: PoolView) -> Needs:
         return self._runner_setup(pool).needs()
@@ -373,11 +394,6 @@ class ActForge(Forge[C]):
 
     async def _login(self) -> str:
         return (await self._api.call("GET", "/api/v1/user")).parse(_User).login
-
-    def _pool(self, runner: RunnerRef) -> PoolView:
-        if runner.pool not in self.pools:
-            raise Misconfigured(f"the pool {runner.pool} no longer serves the forge {self.name}")
-        return self.pools[runner.pool]
 
     def _targets(self, pool: PoolView) -> dict[str, str]:
         """Return where the jobs of each of the pool's labels run. See `labels.parse_labels`."""

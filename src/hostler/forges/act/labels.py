@@ -6,6 +6,11 @@ from collections.abc import Sequence
 HOST = "host"  # the place of a job that runs on the machine itself
 
 
+def is_name(text: str) -> bool:
+    """Return whether the runner programs would read all of this as a label's name."""
+    return text == text.strip() != "" and text.isprintable() and not re.search(r"[:,?()]", text)
+
+
 def parse_labels(labels: Sequence[str], schemes: Sequence[str], bare: str = HOST) -> dict[str, str]:
     """Return each label's target by name: "host", or an image. A bare name gets `bare`.
 
@@ -17,7 +22,7 @@ def parse_labels(labels: Sequence[str], schemes: Sequence[str], bare: str = HOST
     for label in labels:
         name, colon, target = label.strip().partition(":")
         target = target if colon else bare
-        if not name or name != name.strip() or not name.isprintable() or re.search(r"[,?()]", name):
+        if not is_name(name):
             raise ValueError(f"the label {label!r} needs a name without any of , ? ( )")
         if not re.fullmatch(rf"host|({'|'.join(schemes)})://[!-~]+", target):
             forms = ", ".join(f'"{name}:{scheme}://IMAGE"' for scheme in schemes)

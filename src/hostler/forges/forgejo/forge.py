@@ -20,15 +20,16 @@ from hostler.core.reports import (
     RunnerRef,
     RunnerReport,
 )
-from hostler.errors import Unavailable
+from hostler.errors import CannotRerun, Unavailable
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params, report_of
-from hostler.forges.act.name_cache import NameCache
+from hostler.forges.act.lookups import Lookups
 from hostler.forges.act.paging import MAX_PAGE_SIZE, Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.forgejo import launch, wire
 from hostler.forges.forgejo.history import ForgejoHistory
+from hostler.forges.forgejo.runs import Runs
 from hostler.forges.history import JobHistory
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import Usual
@@ -70,8 +71,8 @@ class Forgejo(ActForge[ForgejoConfig]):
     ) -> None:
         super().__init__(name, config, installation, pools)
         # A fence goes by the name, so it must not stay unknown, nor outlive a transfer for long.
-        self._repos = NameCache(NAME_KEPT_FOR if self._fences else inf)
-        self._workflows = NameCache()
+        self._repos = Lookups("", NAME_KEPT_FOR if self._fences else inf)
+        self._runs = Runs(self._api)
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         # The list is never partial, so `recheck` needs no request.
@@ -111,7 +112,7 @@ class Forgejo(ActForge[ForgejoConfig]):
 
     async def _register(self, runner: RunnerRef) -> Registration:
         # It takes no labels: the runner declares them as it starts.
-        description = f"For one job, by hostler, in the pool {self._pool(runner).name}"
+        description = f"For one job, by hostler, in the pool {self.pool_of(runner).name}"
         request = {"name": runner.name, "description": description, "ephemeral": True}
         path = self._runners_route(runner.repo)
         reply = await self._write("POST", path, follow=not runner.repo, json=request, allow=[405])
@@ -132,8 +133,11 @@ class Forgejo(ActForge[ForgejoConfig]):
                 return await self._cancel_run(running)
         return True
 
+    async def rerun(self, jobs: Sequence[JobReport]) -> bool:
+        raise CannotRerun("Forgejo has no API to run a job again")
+
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch.launch(self._runner_setup(self._pool(runner)), runner)
+        return launch.launch(self._runner_setup(self.pool_of(runner)), runner)
 
     async def trial(self, pool: PoolView) -> str:
         return launch.trial(self._runner_setup(pool))
@@ -154,7 +158,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         return launch.runner_setup(self.config, pool, self._targets(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
-        return job.report(self._repo_of(job), self._workflows[job.run_id])
+        return job.report(self._repo_of(job), self._runs.of(job))
 
     def _repo_of(self, job: wire.Job) -> str:
         return self._scope_name.now if self._scope.kind == "repo" else self._repos[job.repo_id]
@@ -220,12 +224,13 @@ class Forgejo(ActForge[ForgejoConfig]):
             return False
         # No job names its runner, but the forge refuses a runner every task but its own.
         pool = self.pools.get(runner.pool)
+        offer = runner.labels or (pool and self.offer(pool))
         candidates = [
             job
             for job in await self._list_jobs()
             if job.state is JobState.RUNNING
             and runner.handle in ("", job.handle)
-            and (not pool or set(job.runs_on or ()) <= self.offer(pool))
+            and (not offer or job.labels <= offer)
         ]
         with suppress(Unregistered):
             for job in sorted(candidates, key=lambda job: -job.task_id)[:MAX_CANDIDATES]:
@@ -255,16 +260,11 @@ class Forgejo(ActForge[ForgejoConfig]):
             reply = await self._api.call("GET", f"/api/v1/repositories/{repo_id}")
             return reply.parse(wire.Repository).full_name
 
-        async def workflow_name(run_id: int) -> str:
-            reply = await self._api.call(
-                "GET", f"/api/v1/repos/{repos[run_id]}/actions/runs/{run_id}"
-            )
-            return reply.parse(wire.Run).workflow_id
-
         if self._scope.kind != "repo":
             await self._repos.learn_each((job.repo_id for job in jobs), repo_name)
-        repos = {job.run_id: repo for job in jobs if (repo := self._repo_of(job))}
-        await self._workflows.learn_each(repos, workflow_name)
+        named = [(job, repo) for job in jobs if (repo := self._repo_of(job))]
+        ours = [pair for pair in named if self._offers.fit(pair[0].labels)]
+        await asyncio.gather(self._runs.learn([*ours, *named]), self._runs.learn_tasks(ours))
 
     async def _check_permissions(self) -> None:
         await self._list_jobs()

@@ -3,7 +3,10 @@
 from pydantic import BaseModel, RootModel
 
 from hostler.core.fences import UNNAMED
-from hostler.core.reports import JobReport, JobState, Presence
+from hostler.core.reports import JobReport, JobState, Origin, Presence
+from hostler.forges.act.lookups import RunFacts
+from hostler.forges.job_labels import bounded
+from hostler.forges.workflow_events import origin_of
 
 # Forgejo gives a job without `runs-on` to nobody, so it asks for a label that no pool has.
 NO_RUNS_ON = "(no runs-on)"
@@ -28,18 +31,23 @@ class Job(BaseModel):
     def state(self) -> JobState:
         return _STATES.get(self.status, JobState.BLOCKED)
 
-    def report(self, repo: str, workflow: str) -> JobReport:
+    @property
+    def labels(self) -> frozenset[str]:
+        return frozenset(bounded(self.runs_on or [NO_RUNS_ON]))
+
+    def report(self, repo: str, run: RunFacts) -> JobReport:
         return JobReport(
             id=str(self.id),
             state=self.state,
-            labels=frozenset(self.runs_on or [NO_RUNS_ON]),
+            labels=self.labels,
             handle=self.handle,
             attempt=self.attempt,
             repo=repo or f"{UNNAMED}{self.repo_id}",
             run=str(self.run_id or ""),
-            workflow=workflow,
+            workflow=run.workflow,
             name=self.name,
             url=self.html_url,
+            origin=run.origin,
         )
 
 
@@ -68,3 +76,19 @@ class Repository(BaseModel):
 
 class Run(BaseModel):
     workflow_id: str = ""
+    trigger_event: str = ""  # its `event` is that of the push, for a schedule
+    is_fork_pull_request: bool = False
+
+    @property
+    def facts(self) -> RunFacts:
+        origin = Origin.PULL_REQUEST if self.is_fork_pull_request else origin_of(self.trigger_event)
+        return RunFacts(self.workflow_id, origin)
+
+
+class Task(BaseModel):
+    id: int
+    event: str = ""
+
+
+class Tasks(BaseModel):
+    workflow_runs: list[Task] | None

@@ -8,18 +8,21 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
+from cachetools import FIFOCache
+
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
-from hostler.errors import AdapterError, Misconfigured, Unavailable
+from hostler.errors import AdapterError, CannotRerun, Misconfigured, Unavailable
 from hostler.forges import webhook_verification
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params
-from hostler.forges.act.name_cache import NameCache
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.gitea import launch, webhook_setup, wire
 from hostler.forges.gitea.history import GiteaHistory
+from hostler.forges.gitea.reruns import Reruns
+from hostler.forges.gitea.runs import Runs
 from hostler.forges.history import JobHistory
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import ForgeTraits, Usual
@@ -29,6 +32,7 @@ from hostler.util.http_client import Reply
 from hostler.util.text import printable
 
 MAX_RECHECKS = 8  # in one read of demand
+MAX_UNDESCRIBED = 1000
 MAX_TASK_PAGES = 40
 VERSION_KEPT_FOR = 600.0
 MAX_WARNED_OF = 1000  # jobs without labels, by name
@@ -52,7 +56,10 @@ class Gitea(ActForge[GiteaConfig]):
         self, name: str, config: GiteaConfig, installation: Installation, pools: Pools
     ) -> None:
         super().__init__(name, config, installation, pools)
-        self._workflows = NameCache()
+        self._runs = Runs(self._api, self._scope.route)
+        self._reruns = Reruns(self._api, self._write)
+        # Jobs whose end a webhook reported before their run was known. A poll reads them again.
+        self._undescribed: FIFOCache[str, JobReport] = FIFOCache(MAX_UNDESCRIBED)
         self._owner = self._scope.name  # for the scope "user", learned with the first read
         self._registration_token = ""
         self._token_lock = asyncio.Lock()
@@ -76,7 +83,7 @@ class Gitea(ActForge[GiteaConfig]):
         if problem:
             # In pages, since a very long queue may be too much for one answer.
             listing = await self._list_jobs("queued", at_once=False)
-        await self._learn_workflows(listing.items)
+        await self._learn_runs(listing.items)
         jobs = {str(job.id): self._report(job) for job in listing.items}
         for caller in await self._callers(listing.items):
             jobs[caller] = replace(jobs[caller], state=JobState.BLOCKED)
@@ -91,7 +98,10 @@ class Gitea(ActForge[GiteaConfig]):
             Demand((*jobs.values(),), *flags, problem=problem)
         )
         shown = {job.id for job in demand.jobs}
-        unlisted = [job for job in recheck if job.id not in shown][:MAX_RECHECKS]
+        asked = {job.id: job for job in (*recheck, *self._undescribed.values())}
+        unlisted = [job for job in asked.values() if job.id not in shown][:MAX_RECHECKS]
+        for number in (*shown, *(job.id for job in unlisted)):
+            self._undescribed.pop(number, None)
         fresh = filter(None, await asyncio.gather(*map(self._recheck, unlisted)))
         return replace(demand, jobs=(*demand.jobs, *fresh))
 
@@ -105,7 +115,9 @@ class Gitea(ActForge[GiteaConfig]):
         if reply.status == 404:
             # We may not see its repository, or another has that name or, after a restore, its id.
             return inferred_end(job) if await self._is_absent(job) else None
-        return self._report(reply.parse(wire.Job))
+        found = reply.parse(wire.Job)
+        await self._learn_by_id([found])
+        return self._report(found)
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
@@ -131,7 +143,7 @@ class Gitea(ActForge[GiteaConfig]):
     async def _register(self, runner: RunnerRef) -> Registration:
         request = {
             "name": runner.name,
-            "labels": sorted(self.offer(self._pool(runner))),
+            "labels": sorted(self.offer(self.pool_of(runner))),
             "ephemeral": True,
             "token": await self._get_registration_token(runner.repo),
         }
@@ -154,18 +166,12 @@ class Gitea(ActForge[GiteaConfig]):
         return True
 
     async def rerun(self, jobs: Sequence[JobReport]) -> bool:
-        if not jobs:
-            return True
-        # A re-run makes the run live again, so several jobs must go in one request.
-        what = f"jobs/{jobs[0].id}/rerun" if len(jobs) == 1 else "rerun-failed-jobs"
-        path = f"/api/v1/repos/{jobs[0].repo}/actions/runs/{jobs[0].run}/{what}"
-        reply = await self._write("POST", path, allow=[400, 403, 405, 409])
-        if reply.status == 403:
-            raise Misconfigured(f"{reply.summary}; `reruns` needs a token with write:repository")
-        return "is not done" not in reply.message
+        if await self._is_before(1, 26):
+            raise CannotRerun("Gitea before 1.26 has no API to run a job again")
+        return not jobs or await self._reruns.rerun(jobs)
 
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch.launch(self._runner_setup(self._pool(runner)), runner)
+        return launch.launch(self._runner_setup(self.pool_of(runner)), runner)
 
     async def trial(self, pool: PoolView) -> str:
         return launch.trial(self._runner_setup(pool))
@@ -184,7 +190,14 @@ class Gitea(ActForge[GiteaConfig]):
         job = event.workflow_job
         if job.state is JobState.QUEUED and not job.labels:
             return ()  # only the rest of its run shows whether it wants a runner
-        return [self._report(job)]
+        report = self._report(job)
+        if job.run_id not in self._runs:
+            # Its size may depend on its workflow, which the poll that this asks for will learn.
+            if job.state is JobState.QUEUED and self._offers.fit_with_shapes(report.labels):
+                return ()
+            if job.state is JobState.DONE and job.runner_id and self._offers.fit(report.labels):
+                self._undescribed[report.id] = report
+        return [report]
 
     async def advice(self) -> Sequence[str]:
         said = await super().advice()
@@ -211,7 +224,7 @@ class Gitea(ActForge[GiteaConfig]):
         return launch.runner_setup(self.config, pool, self._targets(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
-        return job.report(self._workflows[job.run_id])
+        return job.report(self._runs[job.run_id])
 
     async def _list_jobs(self, *statuses: str, at_once: bool = True) -> Listing[wire.Job]:
         async def read(page: int, size: int) -> tuple[Sequence[wire.Job], int]:
@@ -330,14 +343,13 @@ class Gitea(ActForge[GiteaConfig]):
         reply = await self._api.call("GET", path, allow=[403, 404])
         return None if reply.status == 403 else reply
 
-    async def _learn_workflows(self, jobs: Sequence[wire.Job]) -> None:
-        async def live_runs() -> dict[int, str]:
-            statuses = [("status", status) for status in ("queued", "in_progress", "waiting")]
-            path, params = f"{self._scope.route}/actions/runs", [*statuses, *page_params(1, 50)]
-            runs = (await self._api.call("GET", path, params=params)).parse(wire.Runs)
-            return {run.id: run.path.partition("@")[0] for run in runs.workflow_runs or ()}
+    async def _learn_runs(self, jobs: Sequence[wire.Job]) -> None:
+        await self._runs.learn_live(jobs)
+        await self._learn_by_id(jobs)
 
-        await self._workflows.learn_together((job.run_id for job in jobs), live_runs)
+    async def _learn_by_id(self, jobs: Sequence[wire.Job]) -> None:
+        unknown = (self._report(job) for job in jobs if job.run_id not in self._runs)
+        await self._runs.learn_by_id([job for job in unknown if self._offers.fit(job.labels)])
 
     async def _get_registration_token(self, repo: str = "") -> str:
         async def ask() -> str:

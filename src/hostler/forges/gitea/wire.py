@@ -5,7 +5,10 @@ import re
 from pydantic import BaseModel, Field
 
 from hostler.core.reports import JobReport, JobState, Presence
+from hostler.forges.act.lookups import RunFacts
 from hostler.forges.act.rpc import NewRunner
+from hostler.forges.job_labels import bounded
+from hostler.forges.workflow_events import origin_of
 
 # Gitea's "waiting" is a job that is blocked, as is any status that it may add.
 _STATES = {"queued": JobState.QUEUED, "in_progress": JobState.RUNNING, "completed": JobState.DONE}
@@ -17,6 +20,7 @@ class Job(BaseModel):
     status: str
     labels: list[str] | None = None
     run_id: int = 0
+    run_attempt: int = 0
     name: str = ""
     url: str = ""
     html_url: str = ""
@@ -33,20 +37,21 @@ class Job(BaseModel):
         match = _REPO_IN_URL.search(self.url[-300:])
         return match[1] if match else ""
 
-    def report(self, workflow: str) -> JobReport:
+    def report(self, run: RunFacts) -> JobReport:
         taken = self.state in (JobState.RUNNING, JobState.DONE)
         # No `attempt`: Gitea's rises only when a runner takes the job.
         return JobReport(
             id=str(self.id),
             state=self.state,
-            labels=frozenset(self.labels or ()),
+            labels=frozenset(bounded(self.labels or ())),
             runner=self.runner_name if taken else "",
             repo=self.repo,
             run=str(self.run_id),
-            workflow=workflow,
+            workflow=run.workflow,
             name=self.name,
             url=self.html_url,
             conclusion=self.conclusion,
+            origin=run.origin,
         )
 
 
@@ -76,6 +81,11 @@ class Runners(BaseModel):
 class Run(BaseModel):
     id: int
     path: str = ""  # FILE@REF
+    event: str = ""
+
+    @property
+    def facts(self) -> RunFacts:
+        return RunFacts(self.path.partition("@")[0], origin_of(self.event))
 
 
 class Runs(BaseModel):

@@ -44,6 +44,7 @@ from hostler.forges.github.set_records import SetRecords
 from hostler.forges.github.set_registry import SetRegistry
 from hostler.forges.history import JobHistory
 from hostler.forges.inference import HeldJobs, inferred_end, is_inferred_end
+from hostler.forges.job_labels import Offers, base_of
 from hostler.forges.port import Emit, Forge, ForgeTraits, Usual
 from hostler.forges.repo_runners import RepoRunners, named_repos
 from hostler.forges.scope_name import ScopeName
@@ -73,7 +74,8 @@ class GitHub(Forge[GitHubConfig]):
         self._api = Api(config, clock)
         self._jobs = Jobs(self._api)
         self._scope_name = ScopeName(name, self._api.scope.kind, self._api.scope.name)
-        self._poller = Poller(self._api, self._jobs, name, self._fits, self._scope_name)
+        offers = Offers(pools, self.offer)
+        self._poller = Poller(self._api, self._jobs, name, offers, self._scope_name)
         self._held = HeldJobs(installation.prefix)
         self._releases = Releases(self._api)
         self.scale_sets = sets = ScaleSets(Service(self._api))
@@ -98,6 +100,7 @@ class GitHub(Forge[GitHubConfig]):
             notice_allowance=20.0,
             advertises=self.config.scale_sets,
             cordon_deletes=True,
+            takes_shapes=True,
         )
 
     def offer(self, pool: PoolView) -> Labels:
@@ -120,7 +123,8 @@ class GitHub(Forge[GitHubConfig]):
         name = self._sets.name(pool)
         for other in self.pools.values():
             if other.name != pool.name and self._sets.name(other).casefold() == name.casefold():
-                raise ValueError(f"pool {other.name} also has the scale set {name}; rename one")
+                owner = other.menu_of or other.name
+                raise ValueError(f"pool {owner} also has the scale set {name}; rename one")
         return payloads.folded((*self._sets.labels(pool), f"(scale set {name})"))
 
     def cannot_fence(self, pool: PoolView) -> str:
@@ -135,12 +139,18 @@ class GitHub(Forge[GitHubConfig]):
             return "a runner for one repository is in no runner group; remove `runner_group`"
         return ""
 
-    @cached_property
-    def _offers(self) -> list[Labels]:
-        return [self.offer(pool) for pool in self.pools.values()]
-
-    def _fits(self, job: JobReport) -> bool:
-        return any(job.labels <= offer for offer in self._offers)
+    def shaped(self, pool: PoolView, runner: RunnerRef) -> PoolView:
+        if self._sets:  # a runner has its set's labels, and can have no others
+            for view in self.pools.values():
+                if pool.name in (view.name, view.menu_of) and self.offer(view) == runner.labels:
+                    return view
+            raise Misconfigured(f"the menu of pool {pool.name} no longer has this runner's shape")
+        # As the pool spells them, since GitHub may not fold all letters as Python does.
+        spelled, labels = {label.casefold(): label for label in pool.labels}, []
+        for label in sorted(runner.labels):
+            base = label if label in spelled else base_of(label)
+            labels.append(spelled.get(base, base) + label.removeprefix(base))
+        return replace(pool, labels=tuple(labels))
 
     # Demand.
 
@@ -153,8 +163,7 @@ class GitHub(Forge[GitHubConfig]):
         event = parse_model(payloads.JobEvent, body, headers.get("content-type", ""))
         if not self._poller.ours(event):
             return None
-        job = event.report()
-        self._poller.on_webhook(job)
+        job = self._poller.on_webhook(event.report())
         self._note([job])
         return [job]
 
@@ -272,8 +281,7 @@ class GitHub(Forge[GitHubConfig]):
         return presence, fresh
 
     async def register(self, runner: RunnerRef) -> Registration:
-        if (pool := self.pools.get(runner.pool)) is None:
-            raise Misconfigured(f"pool {runner.pool} does not serve this forge")
+        pool = self.pool_of(runner)
         downloads = await self._releases.table()
         registry = self._registry_of(runner)
         try:
@@ -347,6 +355,7 @@ class GitHub(Forge[GitHubConfig]):
             *(
                 said
                 for pool in self.pools.values()
+                if not pool.menu_of
                 for said in advice.on_settings(self.config, pool)
             ),
             *await advice.on_groups(self._api, self.pools),

@@ -1,21 +1,25 @@
 """Read GitHub's jobs and runs, and cancel or re-run a job whose machine has died."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from cachetools import FIFOCache
 
 from hostler.core.reports import JobReport, JobState
-from hostler.errors import Misconfigured
+from hostler.errors import CannotRerun, Misconfigured
 from hostler.forges.github import payloads
 from hostler.forges.github.auth import Api
 from hostler.forges.github.client import Denied
+from hostler.forges.github.origins import Origins
 from hostler.forges.github.rate_limits import ApiQuota
 from hostler.forges.inference import inferred_end
+from hostler.util.http_client import excerpt
 
 # A job can read as queued for ever in a run that has ended. After so long, we ask about the run.
 CHECK_RUN_AFTER = 600.0
 MAX_LOST = 4096
+_NEVER_AGAIN = re.compile(r"(cannot|unable to) (be )?re-?(tr|run)", re.I)
 
 
 def ended(job: JobReport) -> JobReport:
@@ -30,6 +34,7 @@ def _run_path(repo: str, run: str) -> str:
 class Jobs:
     def __init__(self, api: Api) -> None:
         self._api = api
+        self.origins = Origins(api)
         self._lost: FIFOCache[str, None] = FIFOCache(MAX_LOST)  # runners that died in a job
 
     async def of_run(
@@ -41,6 +46,7 @@ class Jobs:
 
     async def run_ended(self, repo: str, run: str, quota: ApiQuota | None = None) -> bool:
         found = await self._api.get(_run_path(repo, run), payloads.Run, quota)
+        self.origins.note(found)
         return found.status == "completed"
 
     async def refresh(
@@ -70,9 +76,7 @@ class Jobs:
                 unsure = True
                 continue
             now = found.report(repo)
-            fresh.append(
-                replace(now, id=job.id, labels=job.labels, counted=True) if job.counted else now
-            )
+            fresh.append(_as_counted(now, job) if job.counted else self.origins.filled(now))
             age = self._api.clock() - (found.created_at.timestamp() if found.created_at else 0)
             unsure |= now.state in (JobState.QUEUED, JobState.BLOCKED) and age >= CHECK_RUN_AFTER
         if unsure and await self.run_ended(repo, run, quota):
@@ -127,7 +131,7 @@ class Jobs:
         return True
 
     async def rerun(self, lost: Sequence[JobReport]) -> bool:
-        """Re-run the lost jobs of one run. Return False until the run has ended."""
+        """Re-run these jobs of one run. Return False until the run has ended."""
         if not (lost and lost[0].repo and lost[0].run):
             return True
         repo, run = lost[0].repo, lost[0].run
@@ -139,7 +143,8 @@ class Jobs:
                 return True
             raise
         # A job missing from the latest attempt has been re-run, perhaps by a call that we repeat.
-        found = (_among(listed, job) for job in lost)
+        # But the re-run of another job leaves a copy of it, with a new id and the same runner.
+        found = (_among(listed, job) or _on_its_runner(listed, job) for job in lost)
         again = [job for job in found if job and job.conclusion != "success"]
         if not again:
             return True
@@ -155,8 +160,22 @@ class Jobs:
         except Denied as denied:
             if "already running" in denied.reply.message.lower():
                 return False
+            if _NEVER_AGAIN.search(said := excerpt(denied.reply.message)):
+                raise CannotRerun(f"GitHub refuses to run the job again: {said}") from None
             raise
         return True
+
+
+def _as_counted(now: JobReport, job: JobReport) -> JobReport:
+    """Return a fresh report under the id and the names that a scale set gave the job."""
+    return replace(
+        now, id=job.id, labels=job.labels, counted=True, workflow=job.workflow,
+        name=job.name or now.name, origin=job.origin,
+    )  # fmt: skip
+
+
+def _on_its_runner(listed: Sequence[payloads.Job], job: JobReport) -> payloads.Job | None:
+    return next((j for j in listed if job.runner and j.runner_name == job.runner), None)
 
 
 def _among(listed: Sequence[payloads.Job], job: JobReport) -> payloads.Job | None:
@@ -166,5 +185,5 @@ def _among(listed: Sequence[payloads.Job], job: JobReport) -> payloads.Job | Non
     name.
     """
     if job.counted:
-        return next((j for j in listed if job.runner and j.runner_name == job.runner), None)
+        return _on_its_runner(listed, job)
     return next((j for j in listed if str(j.id) == job.id), None)

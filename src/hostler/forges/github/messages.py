@@ -7,6 +7,7 @@ from hostler.core.spec import Labels
 from hostler.forges.github.config import REPO
 from hostler.forges.github.payloads import Part, Text
 from hostler.forges.github.scale_sets import Statistics
+from hostler.forges.workflow_events import origin_of
 
 STATES = {
     "JobAssigned": JobState.QUEUED,
@@ -32,6 +33,7 @@ class Item(Part):
     run: int = Field(default=0, alias="workflowrunid")
     workflow: Text = Field(default="", alias="jobworkflowref")
     name: Text = Field(default="", alias="jobdisplayname")
+    event: Text = Field(default="", alias="eventname")
     runner: Text = Field(default="", alias="runnername")
     result: Text = ""
 
@@ -53,6 +55,7 @@ class Item(Part):
             url=f"{server}/{repo}/actions/runs/{self.run}" if located else "",
             conclusion=conclusion,
             counted=True,
+            origin=origin_of(self.event),
         )
 
 

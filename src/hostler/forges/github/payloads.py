@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from hostler.core.reports import JobReport, JobState, Presence, RunnerReport
 from hostler.core.spec import Labels
 from hostler.forges.github.config import REPO
+from hostler.forges.job_labels import bounded
 
 # A job that names only a runner group has no labels, and so would fit every pool.
 NO_LABELS = "(no labels)"
@@ -23,7 +24,7 @@ def _repo_name(name: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(lambda text: text[:256])]
-LabelList = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=256)]
+LabelList = Annotated[list[str], AfterValidator(bounded)]
 RepoName = Annotated[str, AfterValidator(_repo_name)]  # it goes into paths
 
 
@@ -91,6 +92,7 @@ class Repos(RootModel[list[Repo]]):
 class Run(Part):
     id: int
     status: str | None
+    event: Text = ""
     repository: Repo | None = None
 
 

@@ -17,6 +17,7 @@ from hostler.forges.github.missed_webhooks import MissedWebhooks
 from hostler.forges.github.payloads import JobEvent
 from hostler.forges.github.rate_limits import REPAIR, UPKEEP, ApiQuota, Clock, QuotaReserved
 from hostler.forges.github.scan import Scanner
+from hostler.forges.job_labels import Offers
 from hostler.forges.repo_reads import RepoReads, Visit
 from hostler.forges.scope_name import ScopeName
 
@@ -80,14 +81,12 @@ class Backlog:
 class Poller:
     """Runs the parts of a poll within their quotas, and merges their jobs and errors."""
 
-    def __init__(
-        self, api: Api, jobs: Jobs, forge: str, fits: Callable[[JobReport], bool], name: ScopeName
-    ) -> None:
-        self._api, self._jobs, self._fits, self._scope_name = api, jobs, fits, name
+    def __init__(self, api: Api, jobs: Jobs, forge: str, offers: Offers, name: ScopeName) -> None:
+        self._api, self._jobs, self._offers, self._scope_name = api, jobs, offers, name
         self._urgent = Backlog(jobs, ApiQuota(api.limit, REPAIR), api.clock)
         self._upkeep = Backlog(jobs, ApiQuota(api.limit, UPKEEP), api.clock)
         self._missed_webhooks = MissedWebhooks(api, forge, self._urgent.quota)
-        self._scanner = Scanner(api, jobs, fits)
+        self._scanner = Scanner(api, jobs, self._fits)
         self._scans = not api.config.scale_sets and api.scope.kind != "enterprise"
         # A part's error stands until it next succeeds, however seldom it has its turn.
         self._errors: dict[str, AdapterError] = {}
@@ -98,10 +97,12 @@ class Poller:
         scope = replace(self._api.scope, name=self._scope_name.now)
         return scope.holds(event.repository.full_name, enterprise)
 
-    def on_webhook(self, job: JobReport) -> None:
+    def on_webhook(self, job: JobReport) -> JobReport:
+        """Take note of a webhook's job, and return it with its origin if that is known."""
         self._scanner.on_webhook(job)
         if job.state in (JobState.RUNNING, JobState.DONE):
             self._forget(job)
+        return self._with_origin(job)
 
     async def poll(self, recheck: Sequence[JobReport]) -> Demand:
         for job in recheck:
@@ -118,11 +119,13 @@ class Poller:
         await self._attempt("deliveries", partial(self._recover, found, in_time))
         for job in found:
             self._forget(job)
+        ended = await self._learn_origins(found)
         await self._attempt("urgent", partial(self._urgent.read, found, in_time))
         await self._attempt("upkeep", partial(self._upkeep.read, found, in_time))
 
         error = next(iter(self._errors.values()), None)
         self._errors = {p: e for p, e in self._errors.items() if not isinstance(e, Throttled)}
+        found = [self._with_origin(job) for job in (*ended, *found)]
         if error and not found:
             raise error.with_traceback(None)
         scanner, latest = self._scanner, {job.id: job for job in found}
@@ -134,6 +137,30 @@ class Poller:
     async def close(self) -> None:
         for part in (self._scanner, self._urgent, self._upkeep):
             await part.reads.close()
+        await self._jobs.origins.close()
+
+    def _fits(self, job: JobReport) -> bool:
+        return self._offers.fit(job.labels)
+
+    def _with_origin(self, job: JobReport) -> JobReport:
+        if self._fits(job):
+            self._jobs.origins.want(job)
+        return self._jobs.origins.filled(job)
+
+    async def _learn_origins(self, found: Sequence[JobReport]) -> list[JobReport]:
+        """Return the ended jobs whose origin has become known, since no webhook will follow.
+
+        An earlier report of a live job may be stale. It gets its origin with its next webhook, or
+        from a read by id if its size may depend on it.
+        """
+        ended, shown = [], {job.id for job in found}
+        for job in await self._jobs.origins.learn():
+            unread = job.state is JobState.QUEUED and job.id not in shown
+            if job.conclusion:
+                ended.append(job)
+            elif unread and self._offers.fit_with_shapes(job.labels):
+                self._upkeep.add(job)
+        return ended
 
     def _shortcoming(self) -> str:
         """Return why jobs may be found late although no request fails, or ""."""

@@ -1,6 +1,7 @@
-"""Give each pool a scale set with the pool's name, runner group and labels."""
+"""Give each pool, and each shape on its menu, a scale set with its runner group and labels."""
 
 import asyncio
+import re
 from collections import defaultdict
 
 from hostler.adapters import Installation, PoolView
@@ -12,6 +13,9 @@ from hostler.forges.github.registry import DEFAULT_GROUP, group_name, no_such_gr
 from hostler.forges.github.scale_sets import ScaleSet, ScaleSets
 from hostler.forges.github.session import Session
 from hostler.forges.github.set_records import SetRecord, SetRecords
+from hostler.guest.scripts import digest
+
+MAX_NAME = 64  # of a set for a shape
 
 
 class PoolSets:
@@ -27,7 +31,11 @@ class PoolSets:
 
     def name(self, pool: PoolView) -> str:
         # Without the installation's id: a set left behind with lost state would still draw jobs.
-        return pool_options(pool).scale_set or f"{self._installation.name}-{pool.name}"
+        if not pool.menu_of:
+            return pool_options(pool).scale_set or f"{self._installation.name}-{pool.name}"
+        shape = re.sub(r"[^\w.-]", "-", pool.labels[0], flags=re.ASCII)
+        name = f"{self._installation.name}-{pool.menu_of}-{shape}"
+        return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 9]}-{digest(name)[:8]}"
 
     def labels(self, pool: PoolView) -> tuple[str, ...]:
         """Return the set's labels. Its name is one of them, since `runs-on` usually gives that."""
@@ -68,7 +76,7 @@ class PoolSets:
             if found := await self._obtain(group, self.name(pool), self.labels(pool), had):
                 return found
             self._drops_labels = True
-        if len(pool.labels) == 1 and not pool_options(pool).scale_set:
+        if len(pool.labels) == 1 and (pool.menu_of or not pool_options(pool).scale_set):
             (label,) = pool.labels
             if found := await self._obtain(group, label, (label,), had):
                 return found

@@ -32,10 +32,12 @@ class QuotaPolicy:
 
 
 POLLING = QuotaPolicy(0.30, 0.05, floor=0.5, refunded=True)  # every repository, on every poll
-# The rest come to under a quarter of the limit, even in an hour that uses every burst.
+# The next three come to under a quarter of the limit, even in an hour that uses every burst.
 ROTATION = QuotaPolicy(0.08, 0.005, floor=0.5)  # a few repositories at a time
 REPAIR = QuotaPolicy(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that wait for our runners
 UPKEEP = QuotaPolicy(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
+# One read for each run that has a job for us, so less than registering its runners takes.
+ORIGINS = QuotaPolicy(0.10, 0.01, floor=0.5)
 # The list of a scope's runners, if it has several pages.
 LISTING = QuotaPolicy(0.10, 0.005, floor=0.2, refunded=True)
 

@@ -194,6 +194,8 @@ class Scanner:
             whole &= all(page.total_count <= len(runs) for page in pages)
             name = next((run.repository.full_name for run in runs.values() if run.repository), name)
             listed.update(runs)
+            for run in runs.values():
+                self._jobs.origins.note(run)
         return listed, whole, name
 
     def _renamed(self, key: str, name: str) -> str:

@@ -1,12 +1,12 @@
 """The forge port on GitLab, for one project, group or instance."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
-from hostler.errors import Misconfigured
 from hostler.forges import webhook_verification
 from hostler.forges.gitlab import labels, webhook_setup, wire
 from hostler.forges.gitlab.advice import advice
@@ -51,11 +51,19 @@ class GitLab(Forge[GitLabConfig]):
             notice_allowance=NOTICE_ALLOWANCE,
             may_lose_jobs=True,
             closes_when_busy=True,  # in case a machine could not revoke its token
+            takes_shapes=True,
         )
 
     def offer(self, pool: PoolView) -> Labels:
         check_executor(pool)
         return labels.offer(pool)
+
+    def shaped(self, pool: PoolView, runner: RunnerRef) -> PoolView:
+        changes: dict[str, object] = {"run_untagged": labels.UNTAGGED in runner.labels}
+        if runner.shape_image and pool.docker == "runner":
+            changes["image"] = runner.shape_image
+        options = labels.options_of(pool).model_copy(update=changes)
+        return replace(pool, labels=labels.as_tags(runner.labels), options=options)
 
     def cannot_fence(self, pool: PoolView) -> str:
         return ""
@@ -83,10 +91,9 @@ class GitLab(Forge[GitLabConfig]):
         return presence, fresh
 
     async def register(self, runner: RunnerRef) -> Registration:
-        if runner.pool not in self.pools:
-            raise Misconfigured(f"the pool {runner.pool} does not serve the forge {self.name}")
+        pool = self.pool_of(runner)
         self._repo_runners.note(runner)
-        return await self._registrations.create(runner.name, self.pools[runner.pool], runner.repo)
+        return await self._registrations.create(runner.name, pool, runner.repo)
 
     async def close_door(self, runner: RunnerRef) -> bool:
         await self._registrations.pause(runner)
@@ -103,7 +110,8 @@ class GitLab(Forge[GitLabConfig]):
         return await self._jobs.retry(jobs)
 
     def launch(self, runner: RunnerRef) -> Launch:
-        return launch(self.config, runner, self.pools.get(runner.pool))
+        pool = self.pool_of(runner) if runner.pool in self.pools else None
+        return launch(self.config, runner, pool)
 
     def needs(self, pool: PoolView) -> Needs:
         return needs(self.config, pool)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hostler.core.reports import JobReport, JobState
-from hostler.errors import Misconfigured
+from hostler.errors import CannotRerun, Misconfigured
 from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, segment
 from hostler.forges.gitlab.labels import Labeller
 from hostler.forges.inference import inferred_end
-from hostler.util.http_client import Reply
+from hostler.util.http_client import Reply, excerpt
 
 _KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))
 
@@ -98,9 +98,9 @@ class Jobs:
     async def retry(self, jobs: Sequence[JobReport]) -> bool:
         """Retry the jobs that have no successor yet, so a repeat is safe.
 
-        False while one is live.
+        False while one is live. One that GitLab refuses does not hold up the others.
         """
-        settled = True
+        settled, refused = True, []
         for repo, run in dict.fromkeys((job.repo, job.run) for job in jobs):
             path = f"/projects/{self._project(repo)}/pipelines/{segment(run)}/jobs"
             reply = await self._api.first_page(path, [("include_retried", "true")], allow=(404,))
@@ -110,15 +110,21 @@ class Jobs:
             newest = {job.name: job for job in sorted(siblings, key=lambda job: job.id)}
             lost = {job.id: job for job in jobs if (job.repo, job.run) == (repo, run)}
             for job in (job for job in newest.values() if str(job.id) in lost):
-                if job.status in ("failed", "canceled"):
-                    await self._retry(lost[str(job.id)])
+                if job.status in ("failed", "canceled") and not await self._retry(
+                    lost[str(job.id)]
+                ):
+                    refused.append(job.name)
                 settled = settled and job.state is JobState.DONE
+        if settled and refused:
+            raise CannotRerun(f"GitLab says that the job {excerpt(refused[0])} is not retryable")
         return settled
 
-    async def _retry(self, job: JobReport) -> None:
+    async def _retry(self, job: JobReport) -> bool:
         reply = await self._api.call("POST", f"{self._job_route(job)}/retry", allow=(403,))
-        if "not retryable" not in reply.message:
-            self._allowed(reply, "retry", job)
+        if "not retryable" in reply.message:
+            return False
+        self._allowed(reply, "retry", job)
+        return True
 
     async def _cancel(self, job: JobReport, force: bool) -> wire.Job:
         path, body = f"{self._job_route(job)}/cancel", {"force": True} if force else None
@@ -158,6 +164,7 @@ class Jobs:
             name=job.name,
             url=job.web_url,
             conclusion=job.status if job.state is JobState.DONE else "",
+            origin=job.origin,
         )
 
 

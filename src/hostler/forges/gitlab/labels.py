@@ -1,6 +1,5 @@
 """Express GitLab's matching rules as labels. Tags compare exactly, letter case included."""
 
-import re
 from collections.abc import Iterable
 from typing import cast
 
@@ -12,14 +11,13 @@ from hostler.core.spec import Labels
 from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, segment
 from hostler.forges.gitlab.config import GitLabPoolOptions
+from hostler.forges.job_labels import Offers, bounded
 
 UNTAGGED = "(untagged)"
 UNPROTECTED = "(unprotected)"
 MAX_TAGS = 50
 PROTECTION_TTL = 120.0
 MAX_REFS = 10_000
-
-_MERGE_REQUEST = re.compile(r"refs/merge-requests/(\d+)/\w+")
 
 
 def options_of(pool: PoolView) -> GitLabPoolOptions:
@@ -52,23 +50,29 @@ def _as_labels(tags: Iterable[str]) -> Labels:
     return frozenset(f"({tag})" if tag.startswith("(") else tag for tag in tags)
 
 
+def as_tags(labels: Labels) -> tuple[str, ...]:
+    """Return the tags that a job's labels stand for, without its rules."""
+    tags = labels - {UNTAGGED, UNPROTECTED}
+    return tuple(sorted(tag[1:-1] if tag.startswith("(") else tag for tag in tags))
+
+
 class Labeller:
     """Gives jobs their labels.
 
     A job does not say whether its ref is protected. So the ref is read, but only if a pool with
-    `protected` could take the job.
+    `protected` could take the job, in any shape.
     """
 
     def __init__(self, api: Api, pools: Pools) -> None:
         self._api = api
-        self._pools = pools
+        guarded = {name: pool for name, pool in pools.items() if options_of(pool).protected}
+        self._guarded = Offers(guarded, offer)
         # When each ref was read, and whether it is protected. A started job may use an old entry.
         self._known: LRUCache[tuple[str, str, bool], tuple[float, bool]] = LRUCache(MAX_REFS)
 
     async def labels(self, project: str, job: wire.Job) -> Labels:
-        labels = _as_labels(job.tag_list) or frozenset({UNTAGGED})
-        guarded = (pool for pool in self._pools.values() if options_of(pool).protected)
-        if not any(labels <= offer(pool) for pool in guarded):
+        labels = _as_labels(bounded(job.tag_list)) or frozenset({UNTAGGED})
+        if not self._guarded.fit(labels):
             return labels
         key = (project, job.ref or "", bool(job.tag))
         if job.state is JobState.QUEUED:
@@ -84,7 +88,7 @@ class Labeller:
         return self._known[key][1]
 
     async def _read(self, project: str, ref: str, is_tag: bool) -> bool:
-        if match := _MERGE_REQUEST.fullmatch(ref):
+        if match := wire.MERGE_REQUEST_REF.fullmatch(ref):
             path = f"/projects/{project}/merge_requests/{match[1]}"
             request = await self._api.find(path, wire.MergeRequest, absent=(403, 404))
             return (

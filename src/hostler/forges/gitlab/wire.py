@@ -1,13 +1,25 @@
 """The fields that hostler reads of GitLab's API replies and webhooks."""
 
+import re
 from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from hostler.core.reports import JobState
+from hostler.core.reports import JobState, Origin
 
 LIVE = ("pending", "running", "canceling")  # a job that is `canceling` runs its after_script
 FINISHED = ("success", "failed", "canceled", "skipped")
+MERGE_REQUEST_REF = re.compile(r"refs/merge-requests/(\d+)/\w+")
+
+# By a pipeline's source. One that another project's pipeline has started may stand for either.
+_ORIGINS = {
+    **dict.fromkeys(
+        ("api", "chat", "parent_pipeline", "push", "schedule", "trigger", "web"), Origin.REPOSITORY
+    ),
+    **dict.fromkeys(
+        ("external", "external_pull_request_event", "merge_request_event"), Origin.PULL_REQUEST
+    ),
+}
 
 
 class Identified(BaseModel):
@@ -57,6 +69,12 @@ class Job(Identified):
     pipeline: Pipeline
     web_url: str = ""
     runner: Runner | None = None
+
+    @property
+    def origin(self) -> Origin:
+        if MERGE_REQUEST_REF.fullmatch(self.ref or ""):  # a child pipeline has its parent's ref
+            return Origin.PULL_REQUEST
+        return _ORIGINS.get(self.pipeline.source or "", Origin.UNKNOWN)
 
     @property
     def state(self) -> JobState:

@@ -46,6 +46,8 @@ class Job:
     starts: int = 0  # how often a runner took it
     attempt: int = 1
     handle: str = field(default_factory=lambda: str(uuid.uuid4()))
+    event: str = "push"  # that started its run
+    superseded: bool = False  # its run has a later attempt, with a copy of it
     held: bool = False  # by a concurrency group: it waits, but no runner gets it
     log: list[str] = field(default_factory=list)
     definition: Json = field(default_factory=dict)  # its keys in a workflow, in place of `script`

@@ -104,6 +104,7 @@ class ActServer:
         workflow: str = "ci.yml",
         name: str = "build",
         blocked: bool = False,
+        event: str = "push",
     ) -> list[Job]:
         """Start one run. `run` is the shell of all `count` jobs, or a list with one for each."""
         scripts = [run] * count if isinstance(run, str) else run
@@ -114,7 +115,7 @@ class ActServer:
         for n, script in enumerate(scripts):
             leg = f"{name} ({n})" if len(scripts) > 1 else name
             what = (repo, workflow, leg, list(labels), script)
-            self.jobs.append(Job(first + n + 1, run_id, *what, status, time.time()))
+            self.jobs.append(Job(first + n + 1, run_id, *what, status, time.time(), event=event))
             self._set_status(self.jobs[-1], status)
         return self.jobs[first:]
 

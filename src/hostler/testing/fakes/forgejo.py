@@ -2,7 +2,7 @@
 
 Version 16 adds a run's jobs and cancelling, and 17 stands for the newest code, whose jobs name
 their run. Its routes, for `Faults`: jobs, runners, runner, create_runner, delete_runner,
-repository, run, run_jobs, cancel, and the RPC methods.
+repository, run, run_jobs, tasks, cancel, and the RPC methods.
 """
 
 from aiohttp import web
@@ -25,6 +25,7 @@ class FakeForgejo(ActServer):
         self.route("jobs", "GET", f"{runners}/jobs", self._list_jobs)
         self.route("repository", "GET", "/api/v1/{scope:repositories}/{id}", self._get_repository)
         self.route("run", "GET", run, self._get_run)
+        self.route("tasks", "GET", f"{REPO}/actions/tasks", self._list_tasks)
         self.rpc("FetchTask", self._fetch)
         if self._major >= 15:
             self.route("runners", "GET", runners, self._list_runners)
@@ -81,7 +82,15 @@ class FakeForgejo(ActServer):
 
     def _get_run(self, request: web.Request) -> Json:
         job = self.run_of(request)[0]
-        return {"id": job.run_id, "workflow_id": job.workflow}
+        return {"id": job.run_id, "workflow_id": job.workflow, "trigger_event": job.event}
+
+    def _list_tasks(self, request: web.Request) -> Json:
+        jobs = sorted((job for job in self.jobs_in(request) if job.task), key=lambda j: -j.task)
+        tasks = [
+            {"id": j.task, "name": j.name, "workflow_id": j.workflow, "event": j.event}
+            for j in jobs
+        ]
+        return {"workflow_runs": self.page_of(request, tasks, True), "total_count": len(tasks)}
 
     def _list_run_jobs(self, request: web.Request) -> list[Json]:
         return [self._show(job) for job in self.run_of(request)]

@@ -6,7 +6,8 @@
         gitea.habits.failing.add("running_jobs")
 
 Its routes, for `Faults`: jobs, running_jobs (any list that includes them; `failing` only), job,
-runs, tasks, rerun, runners, runner, delete_runner, registration_token, and the RPC methods.
+runs, run, run_jobs, tasks, rerun, runners, runner, delete_runner, registration_token, and the RPC
+methods.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ import secrets
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import aiohttp
 from aiohttp import web
@@ -41,12 +43,15 @@ class FakeGitea(ActServer):
         super().__init__(version, host, port)
         self.registration_tokens: dict[str, str] = {}  # by scope; clear it to rotate them
         self.deliveries: list[tuple[dict[str, str], bytes]] = []  # lost ones too
+        self.disabled_workflows: set[str] = set()
         self._hooks: list[tuple[str | None, str]] = []
         self._sending: set[asyncio.Task[None]] = set()
         self._session: aiohttp.ClientSession | None = None
         runners = f"{SCOPE}/actions/runners"
         self.route("jobs", "GET", f"{SCOPE}/actions/jobs", self._list_jobs)
         self.route("runs", "GET", f"{SCOPE}/actions/runs", self._list_runs)
+        self.route("run", "GET", f"{REPO}/actions/runs/{{run}}", self._get_run)
+        self.route("run_jobs", "GET", f"{REPO}/actions/runs/{{run}}/jobs", self._list_run_jobs)
         self.route("job", "GET", f"{REPO}/actions/jobs/{{id}}", self._get_job)
         self.route("tasks", "GET", f"{REPO}/actions/tasks", self._list_tasks)
         self.route("runners", "GET", runners, self._list_runners)
@@ -142,7 +147,7 @@ class FakeGitea(ActServer):
             "run_url": f"{api}/runs/{job.run_id}",
             "name": job.name,
             "labels": job.labels,
-            "run_attempt": job.starts,
+            "run_attempt": job.attempt if self._minor >= 27 else job.starts,
             "status": _SHOWN.get(job.status, "completed"),
             "steps": None,
             "created_at": _time(job.queued_at),
@@ -150,7 +155,9 @@ class FakeGitea(ActServer):
             "completed_at": _time(job.finished_at),
         }
         if job.runner:
-            shown |= {"runner_id": job.runner.id, "runner_name": job.runner.name}
+            shown["runner_id"] = job.runner.id
+            if job.runner.id in self.runners:
+                shown["runner_name"] = job.runner.name
         return shown | ({"conclusion": job.status} if job.done else {})
 
     def _selected(self, request: web.Request) -> list[Job]:
@@ -169,10 +176,20 @@ class FakeGitea(ActServer):
         return {"jobs": [self._show(job) for job in page], "total_count": len(jobs)}
 
     def _list_runs(self, request: web.Request) -> Json:
-        workflows = {job.run_id: job.workflow for job in reversed(self._selected(request))}
-        runs = [{"id": run, "path": f"{file}@refs/heads/main"} for run, file in workflows.items()]
+        runs = list({j.run_id: _show_run(j) for j in reversed(self._selected(request))}.values())
         page = self.page_of(request, runs, self.faults.forced_paging)
         return {"workflow_runs": page, "total_count": len(runs)}
+
+    def _get_run(self, request: web.Request) -> Json:
+        return _show_run(self.run_of(request)[0])
+
+    def _latest_attempt(self, request: web.Request) -> list[Job]:
+        return [job for job in self.run_of(request) if not job.superseded]
+
+    def _list_run_jobs(self, request: web.Request) -> Json:
+        jobs = self._latest_attempt(request)
+        page = self.page_of(request, jobs, self.faults.forced_paging)
+        return {"jobs": [self._show(job) for job in page], "total_count": len(jobs)}
 
     def _get_job(self, request: web.Request) -> Json:
         for job in self.jobs_in(request):
@@ -186,13 +203,25 @@ class FakeGitea(ActServer):
         return {"workflow_runs": self.page_of(request, tasks, True), "total_count": len(tasks)}
 
     def _rerun(self, request: web.Request) -> web.Response:
-        jobs, wanted = self.run_of(request), request.match_info.get("id")
+        jobs, wanted = self._latest_attempt(request), request.match_info.get("id")
+        if wanted and all(str(job.id) != wanted for job in jobs):
+            raise refusal(web.HTTPNotFound, "workflow job not found")
         if not all(job.done for job in jobs):
             raise refusal(web.HTTPBadRequest, "this workflow run is not done")
+        if jobs[0].workflow in self.disabled_workflows:
+            raise refusal(web.HTTPBadRequest, f"workflow {jobs[0].workflow} is disabled")
         for job in jobs:
-            if str(job.id) == wanted or (not wanted and job.status in ("failure", "cancelled")):
-                self.rerun(job)
+            again = str(job.id) == wanted if wanted else job.status in ("failure", "cancelled")
+            successor = self._copy(job, again) if self._minor >= 27 else job
+            if again:
+                self.rerun(successor)
         return web.Response(status=201)
+
+    def _copy(self, job: Job, again: bool) -> Job:
+        """Give the job a new id in a new attempt. `rerun` counts that of one which runs again."""
+        self.jobs.append(replace(job, id=len(self.jobs) + 1, attempt=job.attempt + (not again)))
+        job.superseded = True
+        return self.jobs[-1]
 
     def _show_runner(self, runner: Runner) -> Json:
         activity = self.activity(runner)
@@ -227,6 +256,10 @@ class FakeGitea(ActServer):
                 return web.json_response({"runner": {**identity, "name": runner.name}})
         error = {"code": "unknown", "message": "runner registration token not found"}
         return web.json_response(error, status=500)
+
+
+def _show_run(job: Job) -> Json:
+    return {"id": job.run_id, "path": f"{job.workflow}@refs/heads/main", "event": job.event}
 
 
 def _time(when: float | None) -> str:

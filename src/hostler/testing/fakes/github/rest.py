@@ -242,6 +242,9 @@ class Rest:
     def _rerun(self, run: Run, jobs: list[Job]) -> web.Response:
         if run.status != "completed":
             raise Refusal(403, "This workflow is already running")
+        if self.world.clock() - run.created_at > 30 * 86400:
+            why = "because it was created over a month ago"
+            raise Refusal(403, f"Unable to retry this workflow run {why}")
         if not jobs:
             raise Refusal(403, "This workflow run cannot be retried")
         self.world.rerun(run, jobs)

@@ -151,7 +151,7 @@ class ScaleSets:
                 "workflowRunId": job.run.id,
                 "jobWorkflowRef": f"{job.run.repo}/.github/workflows/ci.yml@refs/heads/main",
                 "jobDisplayName": job.name,
-                "eventName": "push",
+                "eventName": job.run.event,
                 "requestLabels": list(job.labels),
                 "queueTime": stamp(job.created_at),
                 "scaleSetAssignTime": stamp(job.assigned_at or None) or NO_TIME,

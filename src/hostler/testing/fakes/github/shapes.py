@@ -143,7 +143,7 @@ class Shapes:
             **dict.fromkeys(("name", "display_title"), run.workflow),
             "run_number": run.id,
             "run_attempt": run.attempt,
-            "event": "push",
+            "event": run.event,
             "status": run.status,
             "conclusion": worst if run.status == "completed" else None,
             "head_sha": run.sha,

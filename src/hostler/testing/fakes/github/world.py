@@ -27,6 +27,7 @@ class Run:
     created_at: float
     sha: str = "5f" * 20
     guid: str = field(default_factory=_guid)
+    event: str = "push"
     attempt: int = 1
     pending: dict[str, Definition] = field(default_factory=dict)  # jobs that wait for `needs`
     jobs: list["Job"] = field(default_factory=list)  # of every attempt
@@ -160,8 +161,9 @@ class World:
         run: Run | None = None,
         name: str = "build",
         gated: bool = False,
+        event: str = "push",
     ) -> Job:
-        job = self._add_job(run or self._add_run(repo), name, tuple(labels), script)
+        job = self._add_job(run or self._add_run(repo, event), name, tuple(labels), script)
         job.status = "waiting" if gated else "queued"
         self.announce("queued", job)
         if gated:
@@ -220,9 +222,10 @@ class World:
                 job.runner = old.runner
                 self.finish(job, old.conclusion or "success")
 
-    def _add_run(self, repo: str) -> Run:
+    def _add_run(self, repo: str, event: str = "push") -> Run:
         self.add_repo(repo)
         run = Run(next(self.ids), repo, "CI", self.clock(), self.heads.get(repo, Run.sha))
+        run.event = event
         self.runs[run.id] = run
         return run
 

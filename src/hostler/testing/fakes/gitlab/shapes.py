@@ -83,6 +83,7 @@ def runner_details(world: World, one: Runner) -> Json:
 
 
 def basic_job(one: Job, url: str) -> Json:
+    usual_source = "merge_request_event" if one.ref.startswith("refs/merge") else "push"
     data = {
         "id": one.id,
         "status": one.status,
@@ -100,7 +101,7 @@ def basic_job(one: Job, url: str) -> Json:
             "project_id": one.project.id,
             "sha": SHA,
             "ref": one.ref,
-            "source": "merge_request_event" if one.ref.startswith("refs/merge") else "push",
+            "source": one.source or usual_source,
         },
         "web_url": f"{url}/{one.project.path}/-/jobs/{one.id}",
         "project": {"ci_job_token_scope_enabled": False},

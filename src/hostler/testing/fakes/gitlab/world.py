@@ -115,6 +115,7 @@ class Job:
     trace: bytes = b""
     archive: bytes = b""  # its artifacts
     retried: bool = False
+    source: str = ""  # of its pipeline, if that is not a push or a merge request
     failure_reason: str = ""
     created_at: float = field(default_factory=time.time)
     started_at: float | None = None
