@@ -60,6 +60,24 @@ def test_memory_that_pools_promise_together_and_the_host_lacks_is_named():
     assert not list(resources(32, *pools, cap=8).advice())
 
 
+def test_with_shapes_it_is_the_cap_on_memory_that_may_be_too_high():
+    pool = PoolResources(10, Options(memory="12g"), shape_keys=("ram",))
+    plan = ResourcePlan(Capabilities(32 * GIB, 2), {"p": pool}, None)
+    assert plan.capacity == 28 * GIB and not list(plan.advice())
+    (said,) = replace(plan, max_memory=200 * GIB).advice()
+    assert "200.0 GiB of memory together" in said and said.endswith("lower `max_memory`")
+
+
+def test_the_hosts_capacity_holds_one_machine_of_any_pool():
+    assert resources(32, (1, {"memory": "31g"})).capacity == 31 * GIB
+
+
+def test_a_limit_that_only_shapes_set_is_named_if_the_engine_cannot_apply_it():
+    pool = PoolResources(1, Options(memory=0, cpus=0), shape_keys=("cpu",))
+    (said,) = ResourcePlan(Capabilities(GIB, 2, ("memory", "cpus")), {"p": pool}, None).advice()
+    assert "cannot apply cpus," in said
+
+
 def test_an_engine_that_cannot_apply_a_limit_is_not_asked_to_and_that_is_said():
     rootless = resources(32, (4, {}), lacks=("memory", "cpus"))
     assert limits(rootless).keys() & LIMITS == {"PidsLimit"}

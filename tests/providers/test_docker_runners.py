@@ -33,7 +33,7 @@ async def seen_by_a_machine(harness, download):
 
     async def create():
         try:
-            return await provider.create(request)
+            return (await provider.create(request)).ref
         except AdapterError as error:
             assert "still fetching" in str(error)
 

@@ -8,6 +8,7 @@ import re
 import shlex
 import subprocess
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -389,3 +390,9 @@ async def test_a_script_that_cloud_init_did_not_start_may_not_halt_its_host(box,
     await until(lambda: (tmp_path / ".hostler/boot.log").exists())
     await until(lambda: "over" in box.file(".hostler/boot.log"))
     assert box.file(".hostler/boot.log") == "over\n"
+
+
+async def test_a_shapes_image_replaces_the_pools(tmp_path):
+    box = Scripted(tmp_path)
+    await box.garm.create(replace(box.order, shape_image="tools"))
+    assert json.loads((tmp_path / "stdin").read_text())["image"] == "tools"

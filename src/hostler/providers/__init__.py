@@ -7,7 +7,7 @@ makes every scaling decision.
 Read `port.py` first: it states the whole contract. `local.py` is the simplest adapter. The others
 are `docker/`, `qemu/`, `kubernetes/`, `ec2/`, `hetzner/`, `openstack/`, `proxmox/` and `garm/`.
 
-Helpers for providers of virtual machines:
+`sizing.py` helps to make a machine to a shape. Helpers for providers of virtual machines:
 
 - `cloud_init.py`: wrap the boot script in user data.
 - `nocloud.py`: put user data on a seed disk, where there is no metadata service.

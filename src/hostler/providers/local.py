@@ -6,17 +6,20 @@ state in memory: hostler may be killed at any line, so every answer is read from
 
 import fcntl
 import os
+import platform
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import psutil
 from pydantic import Field
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import GB, Catalog, Size
 from hostler.core.spec import Site
-from hostler.providers import local_host, local_workspaces
+from hostler.providers import local_host, local_workspaces, sizing
 from hostler.providers.port import (
     ConnectInfo,
     MachineRequest,
@@ -70,6 +73,7 @@ class Local(Provider[LocalConfig]):
             horizon=10.0,
             list_interval=5.0,
             can_suspend=True,
+            shape_keys=("cpu", "ram", "arch"),
             concurrency=4,
             docker_modes=("host",),
             shares_host=True,
@@ -108,6 +112,13 @@ class Local(Provider[LocalConfig]):
         await local_host.call(local_workspaces.release, path)
         await local_host.call(local_host.remove_tree, path)
         return True
+
+    async def catalog(self, pool: str) -> Catalog:
+        # A shape only reserves a part of the host. Nothing holds its machine to that.
+        cpu, ram = local_host.cpus(), psutil.virtual_memory().total / GB
+        arch = sizing.arch_of(platform.machine())
+        whole = Size(cpu=cpu, ram=ram, arch=arch)
+        return Catalog(Size(arch=arch), limits=(whole,), host_cpu=cpu, host_ram=ram)
 
     async def suspend(self, machine: MachineRef) -> None:
         path = self._path(machine.id)

@@ -22,8 +22,9 @@ import pytest_asyncio
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import Size
 from hostler.errors import Misconfigured, OutcomeUnknown, Refused, Unavailable
-from hostler.providers.port import AnyProvider, MachineRequest, Provider, ref_of
+from hostler.providers.port import AnyProvider, Created, MachineRequest, Provider, ref_of
 
 __all__ = ["Harness", "ProviderConformance"]
 
@@ -106,6 +107,17 @@ class Harness:
         if script == EXITS:
             await self.halt(request, ref)
         return MachineRef(request.id, request.pool, ref)
+
+    async def shaped(
+        self, provider: AnyProvider, *sizes: Size, image: str = "", script: str = STAYS
+    ) -> tuple[MachineRef, Size | None]:
+        """Create a machine for a shape. Return it with its size, if the provider gives that."""
+        request = replace(self.request(provider, script), sizes=sizes, shape_image=image)
+        provider.validate(request)
+        made = await provider.create(request)
+        await self.boot(request, ref_of(made))
+        size = made.size if isinstance(made, Created) else None
+        return MachineRef(request.id, request.pool, ref_of(made)), size
 
     async def running(self, provider: AnyProvider, id: str = "") -> MachineRef:
         machine = await self.create(provider, id=id)
@@ -338,6 +350,30 @@ class ProviderConformance:
         await harness.lists(provider, machine)
         await harness.remove(provider, machine)
         assert await provider.get(machine) is None
+
+    async def test_a_machine_is_made_to_a_size_that_the_catalogue_offers(
+        self, harness: Harness, provider: AnyProvider
+    ) -> None:
+        if not (keys := provider.traits.shape_keys):
+            pytest.skip("this provider takes no shapes")
+        catalog = await provider.catalog(harness.pool.name)
+        assert bool(catalog.types) != bool(catalog.limits), "it has either types or limits"
+        default = catalog.default
+        assert default.cpu <= catalog.host_cpu and default.ram <= catalog.host_ram
+        offers = [s for s in catalog.types or catalog.limits if default.arch in ("", s.arch)]
+        assert offers, "a shape that names no architecture gets the default's"
+        if catalog.types:
+            assert all(each.name and each.cpu and each.ram for each in catalog.types)
+            others = [each for each in offers if each.name != default.name] or offers
+            size = min(others, key=lambda each: (each.spot, each.cpu, each.ram))._replace(disk=0)
+        else:
+            size = Size(cpu=1 if "cpu" in keys else 0, ram=0.25 if "ram" in keys else 0)
+            assert size.cpu <= offers[0].cpu and size.ram <= offers[0].ram
+        machine, made = await harness.shaped(provider, size)
+        await harness.reaches(provider, machine, Power.RUNNING)
+        if made:
+            assert made.name == size.name
+            assert (made.cpu, made.ram) == (size.cpu or default.cpu, size.ram or default.ram)
 
     async def test_a_saved_image_outlives_its_machine_and_makes_others_until_it_is_deleted(
         self, harness: Harness, provider: AnyProvider

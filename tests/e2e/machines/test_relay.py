@@ -26,10 +26,10 @@ def create(engine, name="", **host):
 
 
 @contextmanager
-def relayed(engine, mode):
+def relayed(engine, mode, **host):
     """Yields the engine as slot 0 of a new machine sees it, and a function that cleans the slot."""
     machine, binds = f"m{secrets.token_hex(4)}", ["/usr:/given:ro"]
-    create(engine, machine, **LIMITS, Binds=[*binds, f"{machine}-own:/hostler"])
+    create(engine, machine, **LIMITS, **host, Binds=[*binds, f"{machine}-own:/hostler"])
     try:
         with relay_of(engine, machine, mode) as seen:
             yield seen, lambda: clean(engine, machine)
@@ -143,3 +143,13 @@ def test_an_answer_that_comes_before_the_requests_end_is_not_lost(docker_engine)
                 time.sleep(pause % 30 / 10_000)
                 client.sendall(b"0\r\n\r\n")
                 assert client.recv(12) == b"HTTP/1.1 201"
+
+
+@pytest.mark.parametrize(("mode", "asked"), [("runner", []), ("host", [{"Count": -1}])])
+def test_a_jobs_container_gets_its_machines_gpus_and_no_others(docker_engine, mode, asked):
+    gpus = [{"DeviceIDs": ["1"], "Capabilities": [["gpu"]]}]
+    with relayed(docker_engine, mode, DeviceRequests=gpus) as (seen, clean_up):
+        made = create(seen, DeviceRequests=asked)
+        shown = docker_engine.call("GET", f"/containers/{made}/json")["HostConfig"]
+        clean_up()
+    assert [each["DeviceIDs"] for each in shown["DeviceRequests"]] == [["1"]]

@@ -148,7 +148,7 @@ async def test_a_secret_whose_reply_was_lost_is_sent_again(scripted):
     box, replies, ours, request = scripted
     replies["POST pods"] = [(201, ours)]
     replies["POST secrets"] = [HANG_UP, refusal(409, "AlreadyExists")]
-    assert await box.create(request) == "1"
+    assert (await box.create(request)).ref == "1"
 
 
 async def test_a_refused_secret_is_an_unknown_outcome_if_its_pod_stays(scripted):

@@ -8,6 +8,7 @@ import pytest
 
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
+from hostler.core.sizes import Size
 from hostler.errors import ConfigError, Misconfigured
 from hostler.providers.kubernetes import manifests
 from hostler.providers.port import MachineRequest
@@ -40,6 +41,13 @@ def assembled(directory, keys=(), **pool):
 def pod(directory, keys=(), **pool):
     box = assembled(directory, keys, **pool).providers["box"]
     return manifests.pod("machine", {}, box.config, box.pools["small"])
+
+
+def test_the_docker_sidecar_is_held_to_the_shape(tmp_path):
+    box = assembled(tmp_path, docker="private").providers["box"]
+    made = manifests.pod("machine", {}, box.config, box.pools["small"], Size(cpu=0.7, ram=8))
+    (sidecar,) = made["spec"]["initContainers"]
+    assert {"cpu": "700m", "memory": "8192Mi"}.items() < sidecar["resources"]["limits"].items()
 
 
 def test_the_manuals_examples_load(tmp_path):

@@ -12,6 +12,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from hostler.core.reports import MachineRef, Power
+from hostler.core.sizes import Size
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.guest.machine_profile import Network
 from hostler.providers.kubernetes import api, checks, credentials, provider
@@ -140,6 +141,23 @@ async def test_check_has_the_server_judge_the_template_and_stores_nothing(kube):
         await kube.having(template={"serviceAccountName": "nobody"}).check()
     await kube.provider().check()
     assert kube.namespace.names("pods") == kube.namespace.names("secrets") == []
+
+
+async def test_a_shape_replaces_the_pools_resources_node_and_image(kube):
+    own = {"key": "ci", "operator": "Exists"}
+    template = {"nodeSelector": {"kubernetes.io/arch": "amd64", "a": "b"}, "tolerations": [own]}
+    sizes = {"usual": {"cpu": "1500m", "memory": "1G"}}
+    box = kube.having(template=template, sizes=sizes, size="usual", gpu_resource="amd.com/gpu")
+    assert (await box.catalog("small")).default == Size("", 1.5, 1e9 / 2**30, 20, "x64")
+    shape = Size(ram=0.5, disk=100, arch="arm64", gpu=2)
+    machine, size = await kube.shaped(box, shape, image="example.org/tools:1")
+    spec = kube.namespace.call("GET", f"pods/{machine.id}")["spec"]
+    (main,) = spec["containers"]
+    amounts = {"cpu": "1500m", "memory": "512Mi", "ephemeral-storage": "100Gi", "amd.com/gpu": "2"}
+    assert main["resources"] == {"requests": amounts, "limits": amounts}
+    assert (main["image"], size) == ("example.org/tools:1", shape._replace(cpu=1.5))
+    assert spec["nodeSelector"] == {"kubernetes.io/arch": "arm64", "a": "b"}
+    assert {"ci", "amd.com/gpu", "kubernetes.io/arch"} <= {t["key"] for t in spec["tolerations"]}
 
 
 async def test_the_boot_script_is_only_in_a_secret_that_goes_with_its_pod(kube):

@@ -81,6 +81,8 @@ async def test_an_unknown_image_is_named_by_check_and_breaks_its_machine(
     with pytest.raises(Misconfigured, match=f"pool small: .*{image}.*not found"):
         await box.check()
     assert kube.namespace.names("pods") == []
+    with pytest.raises(Misconfigured, match=f"pool small: .*{image}.*not found"):
+        await kube.with_keys({"shape_images": (image,)}).check()
     machine = await kube.create(box)
     assert "ImagePull" in (await kube.reaches(box, machine, Power.BROKEN)).detail
     assert "not found" in await box.console(machine)

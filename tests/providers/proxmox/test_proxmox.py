@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from hostler.adapters import Installation
 from hostler.core.reports import MachineRef, Power
+from hostler.core.sizes import Size
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers.cloud_init import user_data
 from hostler.testing.provider_conformance import EXITS, STAYS, ProviderConformance
@@ -39,7 +40,7 @@ async def is_clean(cluster):
 
 async def halted_for_image(harness, provider):
     request = replace(harness.request(provider, EXITS), for_image=True)
-    ref = await provider.create(request)
+    ref = (await provider.create(request)).ref
     await harness.halt(request, ref)
     return MachineRef(request.id, request.pool, ref)
 
@@ -54,6 +55,26 @@ async def test_a_machine_is_a_linked_clone_with_its_size_and_its_seed(harness, c
     assert (await cluster.machines())[machine.id]["pool"] == POOL
     assert await cluster.user_data(machine.ref) == user_data(STAYS, own)
     assert machine.id.encode() in in_seed(await cluster.seed(machine.ref), "meta-data")
+
+
+async def test_a_shape_replaces_what_it_states_of_the_pools_size_and_image(harness, cluster):
+    await cluster.add_template(9001, "tools", "pve2")
+    provider = harness.with_keys({"size": "4cpu-8g", "shape_images": ("tools",)})
+    await provider.check()
+    machine, size = await harness.shaped(provider, Size(ram=1.5, disk=60), image="tools")
+    config = await cluster.config(machine.ref)
+    assert [str(config[key]) for key in ("cores", "memory")] == ["4", "1536"]
+    assert config["scsi0"].endswith("size=61440M") and size == Size("", 4, 1.5, 60, "x64")
+    assert "POST /nodes/pve2/qemu/9001/clone" in cluster.requests
+    with pytest.raises(Misconfigured, match='no template "lost"'):
+        await harness.with_keys({"shape_images": ("lost",)}).check()
+
+
+async def test_the_largest_shape_is_that_of_a_node_that_has_the_template(harness, cluster):
+    cluster.nodes["pve2"] |= {"maxmem": 512 * GIB, "maxcpu": 128}
+    provider = harness.with_keys(memory_overcommit=1.5)
+    (largest,) = (await provider.catalog("small")).limits
+    assert (largest.cpu, largest.ram) == (16, 96)
 
 
 async def test_a_clone_sheds_what_its_template_has_that_would_harm_it(harness, cluster):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hostler.core.reports import Power, Shortage
+from hostler.core.sizes import GB, Size
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.providers import local_host
 from hostler.providers.qemu import Qemu, host, images, machine
@@ -99,6 +101,28 @@ async def test_a_changed_image_file_reaches_new_machines_and_harms_no_old_one(ha
         file.write(b"two")
     new = await harness.running(provider)
     assert (harness.first_bytes(old), harness.first_bytes(new)) == (b"one", b"two")
+
+
+async def test_a_machine_has_its_shapes_cpus_memory_disk_and_image(harness, tmp_path):
+    (tmp_path / "own.raw").write_bytes(b"own".ljust(MIB, b"\0"))
+    harness.pool = replace(harness.pool, base_dir=tmp_path, shape_images=("own.raw",))
+    await (provider := harness.provider()).check()
+    made, size = await harness.shaped(provider, Size(cpu=1.5, ram=0.25, disk=0.5), image="own.raw")
+    assert (size.cpu, size.ram, size.disk, harness.first_bytes(made)) == (2, 0.25, 0.5, b"own")
+    directory = harness.directory(made.id)
+    (directory / "monitor.in").write_text("info cpus\ninfo memory_size_summary\n")
+    await until(lambda: f"base memory: {GB // 4}" in (directory / "monitor.out").read_text())
+    assert (directory / "monitor.out").read_text().count("CPU #") == 2
+    described = await host.qemu_img("info", "-U", "--output=json", directory / "disk.qcow2")
+    assert json.loads(described)["virtual-size"] == GB // 2
+    (tmp_path / "own.raw").unlink()
+    with pytest.raises(Misconfigured, match=r"cannot read .*own\.raw"):
+        await provider.check()
+
+
+async def test_the_hosts_caps_leave_it_memory_and_hold_one_machine_of_any_pool(harness):
+    catalog = await harness.having(cpus=200).catalog("small")
+    assert (catalog.host_cpu, catalog.host_ram) == (200, psutil.virtual_memory().total / GB - 1)
 
 
 async def test_a_pools_image_is_relative_to_the_config(harness, tmp_path):

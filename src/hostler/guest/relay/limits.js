@@ -21,6 +21,7 @@ function limit(body, ours) {
   }
   host.OomScoreAdj = Math.max(host.OomScoreAdj ?? 0, ours.OomScoreAdj ?? 0);
   if (ours.StorageOpt?.size) host.StorageOpt = ours.StorageOpt;
+  if (ours.DeviceRequests?.length) host.DeviceRequests = ours.DeviceRequests; // its GPUs, no others
   const size = ours.LogConfig?.Type === "json-file" && ours.LogConfig.Config?.["max-size"];
   if (size && (host.LogConfig?.Type || "json-file") === "json-file") {
     host.LogConfig = { Type: "json-file", Config: { "max-size": size } };

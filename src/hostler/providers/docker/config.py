@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from hostler.providers.clouds import Names
 from hostler.providers.port import ProviderConfig
 from hostler.settings import FilePath, Logins, Settings, Size, resolve_path
 from hostler.util.addresses import is_in_clear
 
-MIN_MEMORY = 6 * 1024**2  # Docker's own floor
+MIN_MEMORY, MIN_CPUS = 6 * 1024**2, 0.01  # Docker's own floors
 HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")
 
 
@@ -89,7 +90,7 @@ class ContainerOptions(Settings):
     @field_validator("cpus")
     @classmethod
     def _enough_cpu(cls, cpus: float | None) -> float | None:
-        if cpus and cpus < 0.01:
+        if cpus and cpus < MIN_CPUS:
             raise ValueError("must be at least 0.01, or 0 for no limit")
         return cpus
 
@@ -146,6 +147,9 @@ class DockerConfig(ProviderConfig, ContainerOptions):
     every machine's network."""
     host_ports: tuple[Annotated[int, Field(ge=1, le=65535)], ...] = ()
     """Ports on the host's loopback address that hostler relays to machines."""
+    gpus: Names = Field(default=(), exclude=True)
+    """The NVIDIA GPUs that shapes may have, by index or UUID, such as `[0, 1]`. Each serves one
+    machine at a time. Podman cannot give them."""
     min_free_disk: Size | None = Field(default=None, exclude=True)  # it shapes no machine
     """When the engine's disk has less free space than this, hostler stops the machine that filled
     it. 0 turns that off. Default: 2 GiB, or a tenth of a smaller disk."""

@@ -2,21 +2,25 @@
 
 import logging
 import re
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from hostler.adapters import Installation, Pools, PoolView
+from hostler.core.sizes import Catalog
 from hostler.errors import Misconfigured, Unavailable
-from hostler.providers.docker import container
+from hostler.providers import sizing
+from hostler.providers.docker import container, sizes
 from hostler.providers.docker.caches import Caches
 from hostler.providers.docker.cloud_role import CloudRole
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
-from hostler.providers.docker.engine import Engine
+from hostler.providers.docker.engine import Engine, unless_missing
+from hostler.providers.docker.gpus import Gpus
 from hostler.providers.docker.images import Images
-from hostler.providers.docker.limits import PoolResources, ResourcePlan
-from hostler.providers.docker.networks import Networks
+from hostler.providers.docker.limits import DISK, PoolResources, ResourcePlan
+from hostler.providers.docker.networks import MADE, Networks
 from hostler.providers.docker.runner_volumes import RunnerVolumes
-from hostler.providers.port import MachineRequest
+from hostler.providers.port import Created, MachineRequest
 
 if TYPE_CHECKING:
     from aiodocker.containers import DockerContainer
@@ -41,6 +45,7 @@ class ContainerFactory:
         self.networks = Networks(engine, owner_labels, config.attach)
         self._runners = RunnerVolumes(engine)
         self._cloud_role = CloudRole(engine, owner_labels)
+        self._gpus = Gpus(engine, config.gpus)
         of_pools = [(pools[pool], *self.settings(pool)) for pool in sorted(pools)]
         self.caches = Caches(
             engine,
@@ -53,13 +58,14 @@ class ContainerFactory:
             of_pools,
         )
         self._refused: set[int | None] = set()  # values of `disk`
+        self._has_quotas: bool | None = None
 
     def pool(self, name: str) -> PoolView:
         return self._pools.get(name) or PoolView(name)
 
-    def settings(self, pool_name: str) -> tuple[str, ContainerOptions]:
+    def settings(self, pool_name: str, shape_image: str = "") -> tuple[str, ContainerOptions]:
         """Return a pool's image and container options."""
-        pool = self.pool(pool_name)
+        pool = sizing.with_image(self.pool(pool_name), shape_image)
         own = pool.options if isinstance(pool.options, ContainerOptions) else ContainerOptions()
         image, options = pool.image or self._config.image, container.for_pool(self._config, own)
         if pool.needs_root and not (image or options.user):
@@ -68,24 +74,33 @@ class ContainerFactory:
 
     async def resources(self) -> ResourcePlan:
         pools = {
-            name: PoolResources(pool.max_machines, self.settings(name)[1], _slots(pool))
+            name: PoolResources(
+                pool.max_machines, self.settings(name)[1], _slots(pool), pool.shape_keys
+            )
             for name, pool in self._pools.items()
         }
         return ResourcePlan(await self._engine.capabilities(), pools, self._config.max_machines)
 
+    async def catalog(self, pool_name: str) -> Catalog:
+        pool, plan = self.pool(pool_name), await self.resources()
+        default = sizes.size_of(plan, self.settings(pool_name)[1], _slots(pool))
+        has_quotas = "disk" in pool.shape_keys and await self._applies_quotas(pool_name)
+        return sizes.catalog(plan, default, has_quotas, await self._gpus.count())
+
     async def fetch(self, request: MachineRequest) -> dict[str, Any]:
         """Pull the image and fetch the runner program. Return the additions that `start` takes."""
-        image, options = self.settings(request.pool)
+        image, options = self.settings(request.pool, request.shape_image)
         await self.images.ensure(request.image or image, "never" if request.image else options.pull)
         return await self._runners.mount(request.downloads, image, options)
 
-    async def start(self, request: MachineRequest, fetched: Mapping[str, Any]) -> str:
-        """Create and start the container, and return its id.
+    async def start(self, request: MachineRequest, fetched: Mapping[str, Any]) -> Created:
+        """Create and start the container.
 
         After a failure the container or its network may be left, and the caller removes them.
         """
-        (image, options), pool = self.settings(request.pool), self.pool(request.pool)
-        image = request.image or image
+        pool, size = self.pool(request.pool), sizing.to_make(request)
+        image, options = self.settings(request.pool, request.shape_image)
+        image, options = request.image or image, sizes.shaped(options, size)
         if request.for_image:  # it writes in /opt, and removes its boot script
             options = options.model_copy(update={"user": "0"})
         own = None if options.network else await self.networks.make(request.id)
@@ -110,16 +125,42 @@ class ContainerFactory:
             script = request.boot_script
             if request.for_image:
                 body, script = container.with_env_in_script(body, script)
-            made = await self._create(request.id, container.with_grace(body), options)
+            async with self._gpus.take(size.gpu) as gpus:
+                body = container.with_grace(container.merged(body, gpus))
+                made = await self._create(request.id, body, options)
             archive = container.boot_archive(script, caches)
             with self._engine.errors(f"start a container of image {image}", write=True):
                 await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
                 await made.start()
-        return made.id
+        has = sizes.size_of(resources, options, _slots(pool))
+        return Created(made.id, has._replace(disk=size.disk, gpu=size.gpu))
 
     async def close(self) -> None:
         await self.images.close()
         await self._runners.close()
+
+    async def _applies_quotas(self, pool: str) -> bool:
+        """Return whether the engine has disk quotas, which only a container's create shows."""
+        if self._has_quotas is None and (await self._engine.capabilities()).may_have_quotas:
+            image, options = self.settings(pool)
+            await self.images.ensure(image, "never" if options.pull == "never" else "missing")
+            probe: dict[str, Any] = {
+                "Image": image,
+                "Cmd": ["/bin/sh"],  # it is never started
+                "Labels": {**self._owner_labels, MADE: str(time.time())},
+                "HostConfig": {"NetworkMode": "none", "StorageOpt": {"size": str(DISK)}},
+            }
+            try:
+                with self._engine.errors("try a disk quota"):
+                    made = await self._engine.client.containers.create(probe)
+                    with unless_missing():
+                        await made.delete(force=True, v=True)
+                self._has_quotas = True
+            except (Misconfigured, Unavailable) as error:
+                if not NO_QUOTAS.search(str(error.__cause__)):
+                    raise
+                self._has_quotas = False
+        return bool(self._has_quotas)
 
     async def _create(
         self, name: str, body: dict[str, Any], options: ContainerOptions

@@ -35,7 +35,7 @@ RATE_LIMITED = re.compile(r"toomanyrequests|too many requests|rate limit")
 FIXABLE = re.compile(
     r"not found|no such (image|file|network)|not known|unknown|invalid|denied|unauthorized"
     r"|unable to find|no matching|does not exist|short-name|read-only|authentication required"
-    r"|no basic auth|x509|host-gateway"
+    r"|no basic auth|x509|host-gateway|device driver|gpu vendor"
 )
 
 
@@ -60,6 +60,7 @@ class Capabilities:
     root: str = ""  # where it keeps containers, on its own host
     in_containerd: bool = False  # but for their files, which the system's containerd keeps
     identity: str = ""  # the same by whatever address it is reached
+    architecture: str = ""
 
 
 def usual_sockets(env: Mapping[str, str]) -> list[Path]:
@@ -144,6 +145,7 @@ class Engine:
                 identity = f"{info['Name']}:{info['DockerRootDir']}" if podman else info["ID"]
                 self._capabilities = Capabilities(
                     identity=identity,
+                    architecture=info.get("Architecture", ""),
                     memory=info["MemTotal"],
                     cpus=info["NCPU"],
                     lacks=tuple(key for key, (name, _) in _LIMITS.items() if not info.get(name)),

@@ -14,6 +14,7 @@ PROCESSES = 4096
 DISK = 40 * GIB
 OOM_SCORE = 500  # if the host runs short all the same, the kernel takes a job before its servers
 LOG = {"Type": "json-file", "Config": {"max-size": "50m"}}
+_SHAPE_KEYS = {"cpus": "cpu", "memory": "ram"}
 _OTHER_CPU_LIMITS = {"cpuquota", "cpuperiod"}  # the engine refuses these beside ours
 
 
@@ -24,6 +25,11 @@ class PoolResources:
     machines: int
     options: ContainerOptions
     slots: int = 1
+    shape_keys: Sequence[str] = ()
+
+    def has(self, limit: str) -> bool:
+        """Return whether any of its machines may have the limit that this option sets."""
+        return getattr(self.options, limit) != 0 or _SHAPE_KEYS.get(limit) in self.shape_keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +39,7 @@ class ResourcePlan:
     capabilities: Capabilities
     pools: Mapping[str, PoolResources]
     cap: int | None  # the provider's `max_machines`
+    max_memory: int | None = None  # the provider's
 
     @property
     def min_slot_memory(self) -> int:
@@ -46,6 +53,18 @@ class ResourcePlan:
         return max(even // MIB * MIB, self.min_slot_memory)
 
     @property
+    def capacity(self) -> int:
+        """Return the memory that machines share. It is enough for one machine of any pool."""
+        limits = (self.memory_limit(pool.options, pool.slots) for pool in self.pools.values())
+        return max([self._for_jobs, *limits])
+
+    def memory_limit(self, options: ContainerOptions, slots: int) -> int:
+        """Return the memory of a machine with these options, or 0 if it has no limit."""
+        host = options.create_options.get("HostConfig", {})
+        own = {key.lower(): value for key, value in host.items()}.get("memory")
+        return own if isinstance(own, int) else self._memory(options, self.slot_memory, slots)
+
+    @property
     def _for_jobs(self) -> int:
         """Return the engine's memory, less a part that is kept for the host."""
         total = self.capabilities.memory
@@ -54,6 +73,15 @@ class ResourcePlan:
     def _promised(self, slot_memory: int) -> int:
         """Return the most memory that all machines together may use."""
         return self._largest_sum(lambda pool: self._memory(pool.options, slot_memory, pool.slots))
+
+    def _most_in_use(self) -> int:
+        """Return the most memory that the core lets all machines have at once."""
+        keys = {key for pool in self.pools.values() for key in pool.shape_keys}
+        promised = self._promised(self.slot_memory)
+        if not keys and self.max_memory is None:
+            return promised
+        cap = self.capacity if self.max_memory is None else self.max_memory
+        return cap if "ram" in keys else min(cap, promised)
 
     def _memory(self, options: ContainerOptions, slot_memory: int, slots: int) -> int:
         return (
@@ -87,21 +115,18 @@ class ResourcePlan:
 
     def advice(self) -> Iterator[str]:
         has = self.capabilities
-        all_options = [pool.options for pool in self.pools.values()]
-        if unheld := [key for key in has.lacks if any(getattr(o, key) != 0 for o in all_options)]:
+        if unheld := [key for key in has.lacks if any(p.has(key) for p in self.pools.values())]:
             yield (
                 f"the engine cannot apply {', '.join(unheld)}, so one job can take all that the "
                 "host has; give it those cgroup controllers, which a rootless engine has only by "
                 "delegation under cgroup v2"
             )
-        if (
-            "memory" not in has.lacks
-            and (promised := self._promised(self.slot_memory)) > has.memory
-        ):
+        if "memory" not in has.lacks and (promised := self._most_in_use()) > has.memory:
+            remedy = "`max_machines` or `memory`" if self.max_memory is None else "`max_memory`"
             yield (
                 f"its pools' machines may take {in_words(promised)} of memory together, and the "
                 f"engine has {in_words(has.memory)}, so jobs that need theirs at once are killed; "
-                "lower `max_machines` or `memory`"
+                f"lower {remedy}"
             )
 
     def limited(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Power, Shortage, Sighting
+from hostler.core.sizes import Catalog
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
 from hostler.guest.machine_profile import SHARED_ENGINE
@@ -20,7 +21,14 @@ from hostler.providers.docker.disk import Disk
 from hostler.providers.docker.engine import Engine, unless_missing
 from hostler.providers.docker.host_ports import HostPorts
 from hostler.providers.docker.saved_images import SavedImages
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
+from hostler.providers.port import (
+    ConnectInfo,
+    Created,
+    MachineRequest,
+    Provider,
+    ProviderTraits,
+    SavedImage,
+)
 
 if TYPE_CHECKING:
     from aiodocker.containers import DockerContainer
@@ -58,6 +66,7 @@ class Docker(Provider[DockerConfig]):
             horizon=90.0,
             list_interval=10.0,
             can_suspend=True,
+            shape_keys=("cpu", "ram", "disk", "arch", "gpu", "image"),
             saves_images=True,
             concurrency=8,
             timeout=60.0,
@@ -80,13 +89,14 @@ class Docker(Provider[DockerConfig]):
                 "remove `network`, or close `cache_port` to others and add "
                 "`cache_on_every_address = true` to the provider"
             )
-        if not images.NAME.fullmatch(image):
-            raise Misconfigured(f"{image!r} is not the name of an image")
+        for name in (image, *self._factory.pool(request.pool).shape_images):
+            if not images.NAME.fullmatch(name):
+                raise Misconfigured(f"{name!r} is not the name of an image")
 
     async def locate(self) -> Site:
         return {"engine": (await self._engine.capabilities()).identity}
 
-    async def create(self, request: MachineRequest) -> str:
+    async def create(self, request: MachineRequest) -> Created:
         self.validate(request)
         await self._host_ports.open()
         fetched = await self._factory.fetch(request)
@@ -189,6 +199,9 @@ class Docker(Provider[DockerConfig]):
             return seen is None
         return True
 
+    async def catalog(self, pool: str) -> Catalog:
+        return await self._factory.catalog(pool)
+
     async def suspend(self, machine: MachineRef) -> None:
         if ref := await self._ref_unless(machine, Power.SUSPENDED):
             with self._engine.errors(f"pause container {machine.id}", write=True):
@@ -252,12 +265,17 @@ class Docker(Provider[DockerConfig]):
 
     async def check(self) -> None:
         await self.list()
+        wanted = []
         for pool in self.pools:
             self.validate(MachineRequest("", pool, ""))
             image, options = self._factory.settings(pool)
-            with suppress(images.StillPulling):  # so the registry has not refused it
-                policy = "never" if options.pull == "never" else "missing"
-                await self._factory.images.ensure(image, policy)
+            policy = "never" if options.pull == "never" else "missing"
+            wanted += [(name, policy) for name in (image, *self.pools[pool].shape_images)]
+        # All at once, since each may wait long for its pull.
+        pulls = (self._factory.images.ensure(*each) for each in dict.fromkeys(wanted))
+        for error in await asyncio.gather(*pulls, return_exceptions=True):
+            if error and not isinstance(error, images.StillPulling):  # which is no refusal
+                raise error
         (await self._factory.resources()).check()
 
     async def advice(self) -> Sequence[str]:

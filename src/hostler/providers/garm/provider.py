@@ -11,10 +11,11 @@ from typing import Any
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import Catalog, Size
 from hostler.core.spec import FINGERPRINT, Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
-from hostler.providers import access
-from hostler.providers.clouds import expiring_keys
+from hostler.providers import access, sizing
+from hostler.providers.clouds import expiring_keys, for_pool
 from hostler.providers.garm import wire
 from hostler.providers.garm.config import GarmConfig, InstanceOptions
 from hostler.providers.garm.program import READ_TIMEOUT, Program, Unclear
@@ -56,7 +57,9 @@ class Garm(Provider[GarmConfig]):
     @property
     def traits(self) -> ProviderTraits:
         longest = self.config.timeout + READ_TIMEOUT
-        return ProviderTraits(halt_command=wire.HALT, horizon=longest, timeout=longest)
+        return ProviderTraits(
+            halt_command=wire.HALT, horizon=longest, timeout=longest, shape_keys=("image",)
+        )
 
     def validate(self, request: MachineRequest) -> None:
         size = len(self._bootstrap(request)["instance-token"])
@@ -123,6 +126,12 @@ class Garm(Provider[GarmConfig]):
             await self._program.ask("DeleteInstance", twin.ref)
         return not left
 
+    async def catalog(self, pool: str) -> Catalog:
+        """Return only the architecture, since an executable does not describe its flavors."""
+        options = for_pool(self.config, self.pools.get(pool) or PoolView(pool))
+        size = Size(arch=sizing.arch_of(options.arch))
+        return Catalog(size, limits=(size,))
+
     async def connect_info(self, machine: MachineRef) -> ConnectInfo | None:
         if (instance := await self._find(machine)) and instance.address:
             return ConnectInfo("ssh", instance.address, 22, "runner")
@@ -144,7 +153,7 @@ class Garm(Provider[GarmConfig]):
         options = self.config.model_copy(update=changes)
         if options.roles and options.metadata_for_jobs is None:
             raise access.role_not_granted(f"`{options.roles[0]}`", pool.name, self.name)
-        if not (image := pool.image or self.config.image):
+        if not (image := request.shape_image or pool.image or self.config.image):
             raise Misconfigured("set `image` on the provider or on the pool")
         if not (flavor := pool.size or self.config.flavor):
             raise Misconfigured("set `flavor` on the provider or `size` on the pool")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, Throttled
@@ -44,11 +44,11 @@ async def admission(api: Api, pool: str, pod: Json) -> None:
         await api.create(f"make a Secret for pool {pool}", "secrets", secret, dryRun="All")
 
 
-async def images(api: Api, pods: Mapping[str, Json]) -> None:
-    """Start a probe pod for each distinct pool, since only a node can tell if an image exists."""
+async def images(api: Api, pods: Iterable[tuple[str, Json]]) -> None:
+    """Start a probe pod for each distinct pod, since only a node can tell if an image exists."""
     await _remove_old_probes(api)
     probes: dict[str, tuple[str, Json]] = {}
-    for pool, pod in pods.items():
+    for pool, pod in pods:
         probe = manifests.probe(pod, {PROBE_LABEL: "image"}, PROBE_LIFETIME)
         probes.setdefault(repr(probe), (pool, probe))
     found = await asyncio.gather(*(_try(api, *each) for each in probes.values()))

@@ -9,7 +9,7 @@ from hostler.providers.kubernetes.template import read_template
 from hostler.providers.port import ProviderConfig
 from hostler.settings import Duration, FilePath, Settings
 
-_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE]\d+)?", re.ASCII)
+QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE]\d+)?", re.ASCII)
 _MIN_BYTES = 2**20
 
 
@@ -18,7 +18,7 @@ def _resources(table: object) -> dict[str, str]:
         raise ValueError('must be a table such as { cpu = 2, memory = "4Gi" }')
     amounts = {name: str(amount).strip() for name, amount in table.items()}
     for name, amount in amounts.items():
-        if not (match := _QUANTITY.fullmatch(amount)):
+        if not (match := QUANTITY.fullmatch(amount)):
             raise ValueError(f'{name} must be a Kubernetes quantity, such as 2, "500m" or "4Gi"')
         # Kubernetes reads "512m" as half a byte.
         too_few = match[2] in (None, "m") and float(match[1]) < _MIN_BYTES
@@ -36,6 +36,8 @@ class PodOptions(Settings):
     )
     """A pod template: the path of a YAML file, or a table. A pool's is merged over the
     provider's."""
+    gpu_resource: str = Field(default="nvidia.com/gpu", pattern=r"^[a-z0-9.-]+/[\w.-]+$")
+    """The extended resource that a shape's `gpu` asks for."""
 
 
 class KubernetesConfig(ProviderConfig, PodOptions):

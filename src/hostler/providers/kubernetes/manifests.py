@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping
 
 from hostler.adapters import PoolView
+from hostler.core.sizes import Size
 from hostler.errors import Misconfigured
-from hostler.providers.kubernetes import sidecar
+from hostler.providers.clouds import for_pool
+from hostler.providers.kubernetes import sidecar, sizes
 from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
 from hostler.providers.kubernetes.template import Json, merged
 
@@ -43,8 +45,14 @@ _OF_A_PROBE = (
 _OF_ITS_CONTAINERS = ("name", "image", "imagePullPolicy", "resources", "securityContext")
 
 
-def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: PoolView) -> Json:
-    """Return a machine's pod.
+def pod(
+    name: str,
+    labels: Mapping[str, str],
+    config: KubernetesConfig,
+    pool: PoolView,
+    shape: Size | None = None,
+) -> Json:
+    """Return a machine's pod. What `shape` states replaces the pool's size and the template's.
 
     Many may read pods, so its secrets are in the Secret of the same name.
     """
@@ -100,6 +108,11 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
         },
     }
     made = merged(merged(defaults, template), ours)
+    if shape:
+        gpus = for_pool(config, pool).gpu_resource
+        stated = dict.fromkeys(("requests", "limits"), sizes.resources(shape, gpus))
+        sized = {"containers": [{"name": main["name"], "resources": stated}]}
+        made = merged(made, {"spec": sized | sizes.placement(made["spec"], shape, gpus)})
     bounds = _bounds(_named(made["spec"]["containers"], main["name"]), BUILT_IN_SIZE)
     made = merged(made, {"spec": {"containers": [bounds]}})
     if pool.docker != "private":
@@ -109,6 +122,12 @@ def pod(name: str, labels: Mapping[str, str], config: KubernetesConfig, pool: Po
     inherited = {name: ("0", limits[name]) for name in BUILT_IN_SIZE if name in limits}
     bounds = _bounds(_named(made["spec"]["initContainers"], sidecar.NAME), inherited)
     return merged(made, {"spec": {"initContainers": [bounds]}})
+
+
+def size_of(made: Json, config: KubernetesConfig, pool: PoolView) -> Size:
+    """Return the size of a pod that `pod` has built."""
+    main = _named(made["spec"]["containers"], made["metadata"]["annotations"][MAIN_CONTAINER])
+    return sizes.size_of(made["spec"], main, for_pool(config, pool).gpu_resource)
 
 
 def template_of(config: KubernetesConfig, pool: PoolView) -> Json:

@@ -7,13 +7,15 @@ from contextlib import aclosing, suppress
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import Catalog, Size
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, OutcomeUnknown, Unavailable
-from hostler.providers.kubernetes import checks, manifests, status
+from hostler.providers import sizing
+from hostler.providers.kubernetes import checks, manifests, sizes, status
 from hostler.providers.kubernetes.api import Api, Exists, Expired, Missing
 from hostler.providers.kubernetes.config import KubernetesConfig, PodOptions
 from hostler.providers.kubernetes.template import Json
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits
+from hostler.providers.port import ConnectInfo, Created, MachineRequest, Provider, ProviderTraits
 
 CONSOLE_LINES = 500
 CONSOLE_BYTES = 64 * 1024
@@ -40,6 +42,7 @@ class Kubernetes(Provider[KubernetesConfig]):
             horizon=90.0,
             reads_lag=False,
             list_interval=15.0,
+            shape_keys=("cpu", "ram", "disk", "arch", "gpu", "image"),
             concurrency=self.config.concurrency,
             timeout=90.0,
             docker_modes=("private",),
@@ -53,8 +56,8 @@ class Kubernetes(Provider[KubernetesConfig]):
     async def locate(self) -> Site:
         return self._api.site
 
-    async def create(self, request: MachineRequest) -> str:
-        wanted = self._pod(request.id, request.pool)
+    async def create(self, request: MachineRequest) -> Created:
+        wanted = self._pod(request.id, request.pool, request.shape_image, sizing.to_make(request))
         files = manifests.secret_files(request.boot_script, self._pool(request.pool))
         # The pod comes first and waits for its Secret, so that no Secret is ever without an owner.
         pod = await self._api.create(f"make pod {request.id}", "pods", wanted)
@@ -67,7 +70,8 @@ class Kubernetes(Provider[KubernetesConfig]):
             if not await self._undo(pod):
                 raise OutcomeUnknown(str(error)) from error
             raise
-        return str(pod["metadata"]["uid"])
+        size = manifests.size_of(wanted, self.config, self._pool(request.pool))
+        return Created(str(pod["metadata"]["uid"]), size)
 
     async def list(self) -> Sequence[Sighting]:
         pods = await self._api.items("list pods", "pods", labelSelector=self._selector)
@@ -87,6 +91,9 @@ class Kubernetes(Provider[KubernetesConfig]):
         if (pod := await self._read(machine)) is None:
             return True
         return await self._remove(pod, at_once=status.is_overdue(pod, time.time()))
+
+    async def catalog(self, pool: str) -> Catalog:
+        return sizes.catalog(manifests.size_of(self._pod("", pool), self.config, self._pool(pool)))
 
     async def connect_info(self, machine: MachineRef) -> ConnectInfo:
         return ConnectInfo("kubernetes", f"{self._api.namespace}/{machine.id}")
@@ -119,8 +126,12 @@ class Kubernetes(Provider[KubernetesConfig]):
 
     async def check(self) -> None:
         await checks.permissions(self._api, bool(self.config.follow_cordons))
-        pods = {pool: self._pod(f"{self.installation.prefix}-check", pool) for pool in self.pools}
-        for pool, pod in pods.items():
+        pods = [
+            (name, self._pod(f"{self.installation.prefix}-check", name, image))
+            for name, pool in self.pools.items()
+            for image in ("", *pool.shape_images)
+        ]
+        for pool, pod in pods:
             await checks.admission(self._api, pool, pod)
         await checks.images(self._api, pods)
 
@@ -217,9 +228,10 @@ class Kubernetes(Provider[KubernetesConfig]):
     def _sighting(self, pod: Json) -> Sighting:
         return status.sighting(pod, time.time(), self.config.schedule_timeout, self._cordoned)
 
-    def _pod(self, machine_id: str, pool: str) -> Json:
+    def _pod(self, machine_id: str, pool: str, image: str = "", shape: Size | None = None) -> Json:
         labels = self._owner_labels | {status.MACHINE_LABEL: machine_id, "hostler.pool": pool}
-        return manifests.pod(machine_id, labels, self.config, self._pool(pool))
+        view = sizing.with_image(self._pool(pool), image)
+        return manifests.pod(machine_id, labels, self.config, view, shape)
 
     def _pool(self, name: str) -> PoolView:
         return self.pools.get(name) or PoolView(name)

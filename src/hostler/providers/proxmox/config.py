@@ -14,6 +14,7 @@ from hostler.settings import FilePath, Secret, Settings, Size, Url, parse_size
 from hostler.util.addresses import is_in_clear
 
 MIB, GIB = 1024**2, 1024**3
+MIN_SIZE = 64 * MIB
 API_PATH = "/api2/json"
 _RESERVED = {
     **dict.fromkeys(("name", "description"), "it marks the VM as hostler's"),
@@ -28,7 +29,7 @@ _RESERVED = {
 def parse_vm_size(size: str) -> dict[str, int]:
     """Return the options that a pool's `size`, such as "4cpu-8g", stands for."""
     found = re.fullmatch(r"([1-9]\d{0,3})v?cpus?-(\d{1,6}(?:\.\d{1,3})?[mgt]i?b?)", size.lower())
-    if not found or (memory := parse_size(found[2])) < 64 * MIB:
+    if not found or (memory := parse_size(found[2])) < MIN_SIZE:
         raise Misconfigured(f'`size` must be CPUs and memory, like "4cpu-8g", not "{size[:60]}"')
     return {"cpus": int(found[1]), "memory": memory}
 
@@ -55,7 +56,7 @@ class VmOptions(Settings):
     @field_validator("memory", "disk")
     @classmethod
     def _has_a_unit(cls, size: int | None) -> int | None:
-        if size is not None and size < 64 * MIB:
+        if size is not None and size < MIN_SIZE:
             raise ValueError('must be at least 64MiB; write a unit, as in "8g"')
         return size
 

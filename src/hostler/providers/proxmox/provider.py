@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import Catalog
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
-from hostler.providers import cloud_init, clouds
+from hostler.providers import cloud_init, clouds, sizing
 from hostler.providers.checking import check_each, unknown
-from hostler.providers.port import MachineRequest, Provider, ProviderTraits, SavedImage
-from hostler.providers.proxmox import hardware, privileges, templates, wire
+from hostler.providers.port import Created, MachineRequest, Provider, ProviderTraits, SavedImage
+from hostler.providers.proxmox import hardware, privileges, sizes, templates, wire
 from hostler.providers.proxmox.api import Api, Missing
 from hostler.providers.proxmox.cluster import Cluster, Resources, Vm
 from hostler.providers.proxmox.config import MIB, ProxmoxConfig, VmOptions, parse_vm_size
@@ -42,6 +43,7 @@ class Proxmox(Provider[ProxmoxConfig]):
             halt_command=cloud_init.HALT,
             stock_images=True,
             can_suspend=True,
+            shape_keys=("cpu", "ram", "disk", "arch", "image"),
             saves_images=True,
             horizon=120.0,
             concurrency=4,  # clones queue for their storage's lock, and more would time out
@@ -54,8 +56,9 @@ class Proxmox(Provider[ProxmoxConfig]):
     async def locate(self) -> Site:
         return {"endpoint": self.config.endpoint}
 
-    async def create(self, request: MachineRequest) -> str:
-        options = self._options(request.pool)
+    async def create(self, request: MachineRequest) -> Created:
+        options = self._options(request.pool, request.shape_image)
+        options = sizes.shaped(options, sizing.to_make(request))
         if request.for_image:
             await privileges.require(self._api, {self._pool_path: privileges.TO_BAKE})
         resources = await self._cluster.resources()
@@ -70,7 +73,7 @@ class Proxmox(Provider[ProxmoxConfig]):
             self._placement.release(vm.vmid)
             self._placement.avoid(vm.node)
             raise
-        return str(vm.vmid)
+        return Created(str(vm.vmid), sizes.of_clone(served[vm.node].config, options))
 
     async def list(self) -> Sequence[Sighting]:
         resources = await self._cluster.resources()
@@ -110,6 +113,12 @@ class Proxmox(Provider[ProxmoxConfig]):
             if self._seeds.machine_of(volume) == machine.id:
                 await self._seeds.delete(node, volume)
         return True
+
+    async def catalog(self, pool: str) -> Catalog:
+        options, resources = self._options(pool), await self._cluster.resources()
+        served = await self._templates(resources, options)
+        self._placement.check(_needs(served, options), resources)
+        return sizes.catalog(served, options, resources)
 
     async def suspend(self, machine: MachineRef) -> None:
         vm, _ = await self._existing(machine)
@@ -214,7 +223,11 @@ class Proxmox(Provider[ProxmoxConfig]):
         return await templates.by_node(self._cluster, resources, name, options.nodes)
 
     async def _check_pool(self, pool: str) -> None:
-        options, resources = self._options(pool), await self._cluster.resources()
+        resources = await self._cluster.resources()
+        for image in ("", *self.pools[pool].shape_images):
+            await self._check_template(self._options(pool, image), resources)
+
+    async def _check_template(self, options: ProxmoxConfig, resources: Resources) -> None:
         served = await self._templates(resources, options)
         needed: list[privileges.Needed] = [{f"/nodes/{node}": {"Sys.Audit"} for node in served}]
         for vm, config in {each.vm: each.config for each in served.values()}.items():
@@ -235,9 +248,9 @@ class Proxmox(Provider[ProxmoxConfig]):
                 )
         self._placement.check(_needs(served, options), resources)
 
-    def _options(self, name: str) -> ProxmoxConfig:
+    def _options(self, name: str, shape_image: str = "") -> ProxmoxConfig:
         pool = self.pools.get(name) or PoolView(name)
-        if not (image := pool.image or self.config.image):
+        if not (image := shape_image or pool.image or self.config.image):
             raise Misconfigured("set `image` on the provider or on the pool, to name a template")
         chosen = parse_vm_size(pool.size) if pool.size else {}
         return clouds.for_pool(self.config, pool).model_copy(update={"image": image, **chosen})

@@ -104,6 +104,7 @@ class VmConfig(BaseModel):
     vcpus: int = 0
     scsihw: str = "lsi"
     boot: str = ""
+    arch: str = "x86_64"
 
     @property
     def memory_bytes(self) -> int:

@@ -9,6 +9,7 @@ from hostler.providers.port import ProviderConfig
 from hostler.settings import FilePath, Settings, Size, resolve_path
 
 MIB, GIB = 1024**2, 1024**3
+MIN_SIZE, MAX_CPUS = 128 * MIB, 255
 
 
 def is_url(image: str) -> bool:
@@ -20,7 +21,7 @@ def _image(text: str, info: ValidationInfo) -> str:
 
 
 def _enough(size: int) -> int:
-    if size < 128 * MIB:
+    if size < MIN_SIZE:
         raise ValueError('must be at least 128MiB; write a unit, as in "4g"')
     return size
 
@@ -28,7 +29,7 @@ def _enough(size: int) -> int:
 class MachineOptions(Settings):
     """What the provider sets for all its machines, and a pool may set for its own."""
 
-    cpus: int = Field(default=2, ge=1, le=255)
+    cpus: int = Field(default=2, ge=1, le=MAX_CPUS)
     """How many virtual CPUs a machine has."""
     memory: Annotated[Size, AfterValidator(_enough)] = Field(default="4g", validate_default=True)
     """A machine's memory."""

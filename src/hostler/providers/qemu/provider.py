@@ -11,13 +11,14 @@ from urllib.parse import urlsplit
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import GB, Catalog
 from hostler.core.spec import Site
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
-from hostler.providers import cloud_init, clouds, local_host
+from hostler.providers import cloud_init, clouds, local_host, sizing
 from hostler.providers.checking import check_each
 from hostler.providers.nocloud import seed_iso
-from hostler.providers.port import MachineRequest, Provider, ProviderTraits, SavedImage
-from hostler.providers.qemu import command, download, firewall, host, images
+from hostler.providers.port import Created, MachineRequest, Provider, ProviderTraits, SavedImage
+from hostler.providers.qemu import command, download, firewall, host, images, sizes
 from hostler.providers.qemu.config import MachineOptions, QemuConfig, is_url
 from hostler.providers.qemu.machine import BASE, Definition, Machine
 from hostler.util.addresses import is_loopback
@@ -56,6 +57,7 @@ class Qemu(Provider[QemuConfig]):
             horizon=30.0,
             list_interval=5.0,
             can_suspend=True,
+            shape_keys=("cpu", "ram", "disk", "arch", "image"),
             saves_images=True,
             concurrency=4,
             stock_images=True,
@@ -64,27 +66,29 @@ class Qemu(Provider[QemuConfig]):
         )
 
     def validate(self, request: MachineRequest) -> None:
-        if is_url(source := self._source(request.pool)):
+        for source in filter(is_url, self._sources(request.pool)):
             download.stated_digest(source)
         self._user_data(request)
 
     async def locate(self) -> Site:
         return {"directory": os.path.realpath(self._base)}
 
-    async def create(self, request: MachineRequest) -> str:
-        config, machine = self._config(request.pool), self._machine(request.id)
+    async def create(self, request: MachineRequest) -> Created:
+        config = sizes.shaped(self._config(request.pool), sizing.to_make(request))
+        source = self._source(sizing.with_image(self._pool(request.pool), request.shape_image))
+        machine = self._machine(request.id)
         host.require(config.accelerator)
         seed = seed_iso(request.id, self._user_data(request))
         endpoints = await asyncio.to_thread(sorted, self._open_endpoints(request.pool))
         with local_host.errors():
             self._machines.mkdir(mode=0o700, parents=True, exist_ok=True)
             # A saved image never changes, so it needs no copy.
-            image = Path(request.image or await self._images.get(self._source(request.pool)))
+            image = Path(request.image or await self._images.get(source))
             machine.path.mkdir(mode=0o700)
         self._creating.add(request.id)
         try:
             with local_host.errors():
-                await self._make_disk(machine, image, config.disk)
+                disk = await self._make_disk(machine, image, config.disk)
                 definition = Definition(command.for_machine(config), config.memory, endpoints)
                 machine.define(definition, seed)
                 await self._launch(machine)
@@ -95,7 +99,7 @@ class Qemu(Provider[QemuConfig]):
             raise
         finally:
             self._creating.discard(request.id)
-        return request.id
+        return Created(request.id, sizes.size_of(config)._replace(disk=disk / GB))
 
     async def list(self) -> Sequence[Sighting]:
         def read_all() -> Sequence[Sighting]:
@@ -109,6 +113,10 @@ class Qemu(Provider[QemuConfig]):
 
     async def delete(self, machine: MachineRef) -> bool:
         return await local_host.call(self._machine(machine.id).remove)
+
+    async def catalog(self, pool: str) -> Catalog:
+        all_pools = [self._config(name) for name in self.pools]
+        return await local_host.call(sizes.catalog, self._config(pool), all_pools, self._base)
 
     async def suspend(self, machine: MachineRef) -> None:
         await local_host.call(self._machine(machine.id).suspend)
@@ -146,9 +154,8 @@ class Qemu(Provider[QemuConfig]):
 
     async def watch(self, changed: Callable[[str], None]) -> None:
         """Name the machines that stop. It first fetches the pools' images, ahead of any job."""
-        fetching = asyncio.gather(
-            *(self._images.get(self._source(pool)) for pool in self.pools), return_exceptions=True
-        )
+        sources = {source for pool in self.pools for source in self._sources(pool)}
+        fetching = asyncio.gather(*map(self._images.get, sources), return_exceptions=True)
 
         async def guard_and_list() -> Sequence[Sighting]:
             await local_host.call(self._guard_disk)
@@ -168,13 +175,15 @@ class Qemu(Provider[QemuConfig]):
         await self._images.close()
 
     async def _check_pool(self, pool: str) -> None:
-        config, source = self._config(pool), self._source(pool)
+        config = self._config(pool)
         host.require_memory(config.memory, 0)
-        files = [config.kernel, config.initrd, None if is_url(source) else Path(source)]
-        for file in filter(None, files):
+        for file in filter(None, (config.kernel, config.initrd)):
             images.file_version(file)
-        if is_url(source) and not self._images.has(source):
-            await download.digest_of(source)
+        for source in self._sources(pool):
+            if not is_url(source):
+                images.file_version(Path(source))
+            elif not self._images.has(source):
+                await download.digest_of(source)
 
     def _config(self, pool: str) -> QemuConfig:
         return clouds.for_pool(self.config, self._pool(pool))
@@ -182,11 +191,15 @@ class Qemu(Provider[QemuConfig]):
     def _pool(self, pool: str) -> PoolView:
         return self.pools.get(pool) or PoolView(pool)
 
-    def _source(self, pool: str) -> str:
+    def _source(self, pool: PoolView) -> str:
         """Return the path or URL of the pool's image."""
-        if not (own := (self._pool(pool).image or "").strip()):
+        if not (own := (pool.image or "").strip()):
             return self.config.image or images.stock()
-        return own if is_url(own) else str(self._pool(pool).base_dir / os.path.expanduser(own))  # noqa: PTH111
+        return own if is_url(own) else str(pool.base_dir / os.path.expanduser(own))  # noqa: PTH111
+
+    def _sources(self, pool: str) -> Iterator[str]:
+        """Yield the source of the pool's image, and of each that its shapes may name."""
+        return map(self._source, sizing.with_each_image(self._pool(pool)))
 
     def _user_data(self, request: MachineRequest) -> bytes:
         script = _AWAIT_RESUMES + request.boot_script
@@ -228,13 +241,15 @@ class Qemu(Provider[QemuConfig]):
             return Sighting(name, Power.STARTING, name)
         return seen
 
-    async def _make_disk(self, machine: Machine, image: Path, size: int) -> None:
+    async def _make_disk(self, machine: Machine, image: Path, size: int) -> int:
+        """Make a disk of this size, or of its image's if that is larger, and return its size."""
         if not image.exists():
             raise Misconfigured(f"image {image} does not exist")
         (machine.path / BASE).hardlink_to(image)
         described = json.loads(await host.qemu_img("info", "--output=json", machine.path / BASE))
         size = max(size, described["virtual-size"])
         await host.qemu_img("create", "-fqcow2", "-Fqcow2", "-b", BASE, machine.disk, str(size))
+        return size
 
     async def _launch(self, machine: Machine) -> None:
         def launch_if_it_fits() -> None:
