@@ -92,8 +92,8 @@ class Cloud:
         with self._open(service, method, path, body, self.admin if admin else self.member) as reply:
             return json.loads(reply.read() or "null")
 
-    def add_image(self, name):
-        form = {"name": name, "disk_format": "raw", "container_format": "bare"}
+    def add_image(self, name, **fields):
+        form = {"name": name, "disk_format": "raw", "container_format": "bare", **fields}
         image = self.call("glance", "POST", "/images", form)["id"]
         self.call("glance", "PUT", f"/images/{image}/file", bytes(1024))
         return image

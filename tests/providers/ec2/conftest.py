@@ -18,6 +18,13 @@ class Ec2Harness(KeyedHarness):
     async def halt(self, request, ref):
         await self.region.halt(ref)
 
+    async def close(self):
+        """A request for prices that arrives while the region shuts down would hold that up."""
+        for provider in self._providers:
+            for spot in (False, True):
+                await provider._prices.market(spot).settle(5)
+        await super().close()
+
 
 @pytest.fixture(autouse=True)
 def no_aws(monkeypatch):

@@ -1,7 +1,7 @@
 """A proxy that gives moto the habits of a real region, as AWS documents them.
 
 It adds credentials, permissions, client tokens, request limits, sold-out capacity, lag, lost
-replies, spot notices, consoles, and with `vms` a machine that boots each instance's user data.
+replies, spot notices, prices, consoles, and with `vms` a machine that boots each instance's data.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from tests.providers.ec2 import prices
 from tests.providers.ec2.wire import Refusal, flat, parsed, replace_child, take_tables, values, xml
 from tests.providers.support import from_docs
 from tests.services.ec2 import ACCOUNT, KEYS, NEW, REGION
@@ -34,6 +35,7 @@ PASSING = {"running": "pending", "stopped": "stopping", "terminated": "shutting-
 TEMPLATE = "LaunchTemplateConfigs.1.LaunchTemplateSpecification"
 OVERRIDES = "LaunchTemplateConfigs.1.Overrides"
 HANG_UP = object()
+SERVICES = {"": "ec2", "AmazonSSM": "ssm", "AWSPriceListService": "pricing"}  # by X-Amz-Target
 
 
 @dataclass
@@ -77,6 +79,10 @@ class Region:
         self.page = 1000
         self.limit_scale = 1.0
         self.nitro = True
+        self.parameters = {}  # AWS's public ones, which moto lets nobody write
+        self.not_offered = set()  # instance types that its zones lack
+        self.has_prices = asyncio.Event()  # until it is set, the price list hangs
+        self.has_prices.set()
         self.early_reads = 0  # of each instance's console, before EC2 has posted its output
         self.vms, self.shared = None, ()
         self.sold_out = lambda market, choice: False
@@ -108,7 +114,7 @@ class Region:
             await self._becomes(self.instances[ref], "stopped")
 
     async def handle(self, request):
-        service = "ssm" if "X-Amz-Target" in request.headers else "ec2"
+        service = SERVICES[request.headers.get("X-Amz-Target", "").partition(".")[0]]
         form = dict(await request.post()) if service == "ec2" else {}
         action = form.get("Action") or request.headers["X-Amz-Target"].partition(".")[2]
         self.calls.append((action, dict(form), time.monotonic()))
@@ -117,13 +123,20 @@ class Region:
             self._admit(service, action, request.headers["Authorization"])
             if isinstance(trouble, Refusal):
                 raise trouble
+            if service == "pricing":
+                assert "/us-east-1/pricing/" in request.headers["Authorization"]
+                body = json.loads(await request.read())
+                await self.has_prices.wait()
+                return prices.get_products(body)
             if service == "ssm":
+                if value := self.parameters.get(json.loads(await request.read()).get("Name")):
+                    return web.json_response({"Parameter": {"Value": value}})
                 status, text = await self._post(request, await request.read())
                 return web.Response(status=status, text=text)
             answer = self._dry_run if "DryRun" in form else getattr(self, action, self._forward)
             text = await answer(request, form)
         except Refusal as refusal:
-            return refusal.reply()
+            return prices.refusal(refusal) if service == "pricing" else refusal.reply()
         finally:
             if trouble is HANG_UP:  # a refusal is lost too, as that of a racer's duplicate rule
                 request.transport.abort()
@@ -330,6 +343,21 @@ class Region:
             if item.findtext("imageId") in self.images:
                 item.find("imageState").text = self.image_state
         return ElementTree.tostring(reply, "unicode")
+
+    async def DescribeInstanceTypes(self, request, form):
+        if int(form.get("MaxResults", 100)) > 100:
+            raise Refusal("InvalidMaxResults")
+        return await self._forward(request, form)
+
+    async def DescribeInstanceTypeOfferings(self, request, form):
+        reply = parsed(await self._forward(request, form))
+        for item in list(offerings := reply.find("instanceTypeOfferingSet")):
+            if item.findtext("instanceType") in self.not_offered:
+                offerings.remove(item)
+        return ElementTree.tostring(reply, "unicode")
+
+    async def DescribeSpotPriceHistory(self, request, form):
+        return prices.spot_price_history(form)
 
     async def DescribeSpotInstanceRequests(self, request, form):
         (wanted,) = take_tables(form, "Filter")

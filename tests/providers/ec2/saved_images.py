@@ -16,7 +16,7 @@ from tests.support import until
 
 async def halted(aws, box):
     request = replace(aws.request(box), for_image=True)
-    machine = MachineRef(request.id, request.pool, await box.create(request))
+    machine = MachineRef(request.id, request.pool, (await box.create(request)).ref)
     await aws.region.halt(machine.ref)
     await aws.reaches(box, machine, Power.STOPPED)
     return machine
@@ -39,7 +39,7 @@ class SavedImages:
         await aws.remove(box, machine)
         (snapshot,) = snapshots_of(aws)
         assert {"Key": "team", "Value": "ci"} in snapshot["Tags"]
-        ref = await box.create(replace(aws.request(box), image=image.id))
+        ref = (await box.create(replace(aws.request(box), image=image.id))).ref
         assert region.instances[ref].choice["ImageId"] == image.id
         await region.halt(ref)
         assert region.instances[ref].state == "terminated"

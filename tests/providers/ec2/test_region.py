@@ -16,6 +16,7 @@ from hostler.testing.provider_conformance import SECRET, ProviderConformance
 from tests.providers.ec2.closed import Closed
 from tests.providers.ec2.region import HANG_UP, OF_WRITES
 from tests.providers.ec2.saved_images import SavedImages
+from tests.providers.ec2.sizes import Sizes
 from tests.providers.ec2.stories import Stories
 from tests.providers.ec2.wire import Refusal
 from tests.providers.moving import is_refused, leave_a_machine, starts
@@ -34,6 +35,7 @@ class TestConformance(ProviderConformance):
 
     @pytest.fixture
     def harness(self, aws):
+        aws.config |= {"shape_types": "c5.*"}  # moto takes seconds to describe them all
         return aws
 
     async def test_the_boot_script_runs_unchanged(self, harness, provider, vms):
@@ -46,6 +48,10 @@ class TestClosed(Closed):
 
 
 class TestSavedImages(SavedImages):
+    pass
+
+
+class TestSizes(Sizes):
     pass
 
 
@@ -357,7 +363,7 @@ async def test_a_burst_stays_inside_the_limits_and_costs_calls_by_the_page(aws, 
     box, region.page = aws.provider(), 25
     region.limit_scale = 2  # a busy host bunches requests up, so their times are the measure
     await aws.create(box)
-    began = region.calls[-2][2]  # of the launch template, just before the first fleet
+    (began,) = (at for name, _, at in region.calls if name == "CreateLaunchTemplate")
     await asyncio.gather(*(aws.create(box) for _ in range(59)))
     burst, refill = OF_WRITES
     assert region.calls[-1][2] - began >= (60 - burst) / refill

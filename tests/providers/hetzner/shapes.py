@@ -13,7 +13,7 @@ def catalog():
         "locations": [location(number, name) for number, name in enumerate(LOCATIONS, 1)],
         "server_types": [
             server_type(1, "cx23", "x86", LOCATIONS[:2]),
-            server_type(2, "cpx32", "x86", LOCATIONS, disk=160),
+            server_type(2, "cpx32", "x86", LOCATIONS, disk=160, cores=4),
             server_type(3, "cax11", "arm", LOCATIONS[:2]),
             server_type(4, "cx22", "x86", LOCATIONS[:2], withdrawn=True),
         ],
@@ -31,17 +31,17 @@ def location(number, name):
     return {"id": number, "name": name, "latitude": 50.0, "longitude": 12.0, **words}
 
 
-def server_type(number, name, architecture, places, disk=40, withdrawn=False):
+def server_type(number, name, architecture, places, disk=40, cores=2, withdrawn=False):
     end = {"announced": THEN, "unavailable_after": THEN} if withdrawn else None
     return {
         "id": number,
         "name": name,
         "description": name.upper(),
-        "cores": 2,
-        "memory": 4,
+        "cores": cores,
+        "memory": 2 * cores,
         "disk": disk,
         "deprecated": withdrawn,
-        "prices": [],
+        "prices": [price(place, number / (50 if place == "ash" else 100)) for place in places],
         "storage_type": "local",
         "cpu_type": "shared",
         "architecture": architecture,
@@ -50,6 +50,15 @@ def server_type(number, name, architecture, places, disk=40, withdrawn=False):
             for place in places
         ],
     }
+
+
+def price(place, hourly):
+    def amounts(net):
+        return {"net": f"{net:.10f}", "gross": f"{net * 1.19:.16f}"}
+
+    traffic = {"included_traffic": 20 * 2**40, "price_per_tb_traffic": amounts(1)}
+    times = {"price_hourly": amounts(hourly), "price_monthly": amounts(hourly * 624)}
+    return {"location": place, **times, **traffic}
 
 
 def image(number, name=None, **keys):

@@ -98,7 +98,7 @@ async def test_a_refusal_to_make_our_group_names_the_permission_and_the_way_roun
 
 async def test_a_network_with_no_port_security_is_refused_until_the_config_accepts_it(proxy):
     image = {"id": "1", "name": "debian", "status": "active", "created_at": ""}
-    flavor = {"id": "2", "name": "small", "ram": 128, "disk": 1}
+    flavor = {"id": "2", "name": "small", "vcpus": 1, "ram": 128, "disk": 1}
     network = {"id": "3", "name": "builds", "port_security_enabled": False}
     found = {"images": [image], "flavors": [flavor], "networks": [network]}
     proxy.answer = {"text": json.dumps(found)}
@@ -106,9 +106,9 @@ async def test_a_network_with_no_port_security_is_refused_until_the_config_accep
     others = (override.replace("compute", service) for service in ("image", "network"))
     proxy.file.write_text(proxy.text + "".join(others))
     with pytest.raises(Misconfigured, match=r'"builds" has no port security.*\["default"\]'):
-        await proxy.provider._look_up(("small", ""))
+        await proxy.provider.catalog("small")
     accepting = proxy.harness.with_keys(security_groups=["default"])
-    assert await accepting._look_up(("small", "")) == Ids("1", "2", ("3",))
+    assert (await accepting.catalog("small")).default.name == "small"
 
 
 def test_a_further_volume_that_nova_makes_goes_with_its_server(tmp_path):
@@ -117,7 +117,7 @@ def test_a_further_volume_that_nova_makes_goes_with_its_server(tmp_path):
     disks = [made, made | {"delete_on_termination": False}, lent]
     harness = OpenStackHarness(tmp_path, {})
     provider = harness.with_keys(create_options={"block_device_mapping_v2": disks})
-    body = provider._blueprint("small").server(harness.request(provider), Ids("a", "b", ()), "")
+    body = provider._blueprint("small").server(harness.request(provider), Ids("a", (), ()), "b", "")
     sent = body["server"]["block_device_mapping_v2"]
     assert [disk.get("delete_on_termination") for disk in sent] == [True, False, None]
 

@@ -7,6 +7,7 @@ import sqlite3
 import uuid
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
+from math import inf
 
 import aiohttp
 import pytest
@@ -14,8 +15,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hostler.core.reports import MachineRef, Power
+from hostler.core.sizes import Size
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Refused, Unavailable
 from hostler.providers.openstack.blueprint import MAX_USER_DATA
+from hostler.providers.openstack.names import Ids
 from hostler.testing.provider_conformance import SECRET, ProviderConformance
 from tests.e2e.harness import Hostler
 from tests.e2e.project import Project
@@ -286,7 +289,7 @@ async def test_a_volume_is_freed_from_a_server_that_is_gone_and_from_no_other(ha
     provider = harness.with_keys(volume_size="1GiB")
     left = {ref: harness.request(provider) for ref in (bystander.ref, str(uuid.uuid4()))}
     for ref, request in left.items():
-        form = provider._blueprint("small").volume(request, harness.cloud.image)
+        form = provider._blueprint("small").volume(request, Ids(harness.cloud.image, (), ()))
         volume = await provider._volumes.create(form, 300)
         held = {"volume_uuid": volume["id"], "instance_uuid": ref}
         await harness.call("cinder", "POST", "/attachments", {"attachment": held})
@@ -398,7 +401,7 @@ async def test_the_site_is_the_cloud_its_region_and_the_project_of_the_login(har
 
 async def halted_for_an_image(harness, provider):
     request = replace(harness.request(provider), for_image=True)
-    machine = MachineRef(request.id, request.pool, await provider.create(request))
+    machine = MachineRef(request.id, request.pool, (await provider.create(request)).ref)
     await harness.halt(request, machine.ref)
     await harness.reaches(provider, machine, Power.STOPPED)
     return machine
@@ -430,7 +433,8 @@ async def test_a_snapshot_of_a_server_from_a_saved_image_is_not_ours(harness):
     provider = harness.with_keys(**WITHOUT_PORTS)
     machine = await halted_for_an_image(harness, provider)
     image = await provider.save_image(machine, machine.id)
-    ref = await provider.create(request := replace(harness.request(provider), image=image.id))
+    request = replace(harness.request(provider), image=image.id)
+    ref = (await provider.create(request)).ref
     await harness.reaches(provider, MachineRef(request.id, ref=ref), Power.RUNNING)
     assert (await harness.server(ref))["image"]["id"] == image.id
     theirs = {"createImage": {"name": "a-backup"}}
@@ -458,3 +462,57 @@ async def test_check_names_the_choices_where_nova_would_refuse_a_default(harness
         await harness.with_keys(volume_size="1GiB").check()
     finally:
         await harness.call("neutron", "DELETE", f"/networks/{made['network']['id']}")
+
+
+async def test_shapes_get_the_flavors_that_fit_the_image_with_their_gpus(harness):
+    specs = {
+        "g.passed": (512, 1, {"pci_passthrough:alias": "a100:2"}),
+        "g.virtual": (512, 1, {"resources:VGPU": "1"}),
+        "g.metal": (512, 1, {"resources:VCPU": "0"}),
+        "g.diskless": (512, 0, {}),
+        "g.cramped": (256, 1, {}),
+    }
+    for name, (ram, disk, extra) in specs.items():
+        flavor = {"id": name, "name": name, "ram": ram, "vcpus": 4, "disk": disk}
+        await harness.call("nova", "POST", "/flavors", {"flavor": flavor}, admin=True)
+        path = f"/flavors/{name}/os-extra_specs"
+        await harness.call("nova", "POST", path, {"extra_specs": extra}, admin=True)
+    try:
+        form = {"min_ram": 512, "hw_architecture": "aarch64"}
+        await asyncio.to_thread(harness.cloud.add_image, "hungry", **form)
+        provider = harness.with_keys(image="hungry", flavor="g.virtual", shape_flavors="g.*")
+        assert (await provider.catalog("small")).types == (
+            Size("g.virtual", 4, 0.5, 1, "arm64", gpu=1),
+            Size("g.passed", 4, 0.5, 1, "arm64", gpu=2),
+        )
+        catalog = await harness.with_keys(volume_size="2GiB").catalog("small")
+        assert (catalog.default.disk, {each.disk for each in catalog.types}) == (2, {inf})
+        assert "g.diskless" in [each.name for each in catalog.types]
+    finally:
+        for name in specs:
+            await harness.call("nova", "DELETE", f"/flavors/{name}", admin=True)
+
+
+async def test_a_shape_passes_a_full_quota_at_once_and_a_full_cloud_at_its_next_create(harness):
+    image = await asyncio.to_thread(harness.cloud.add_image, "shaped")
+    provider = harness.with_keys(networks=[], create_options={"networks": "none"})
+    sizes = [Size(name) for name in ("over-quota", "over-host", "large")]
+    first, size = await harness.shaped(provider, *sizes)
+    assert size.name == "over-host"
+    await harness.reaches(provider, first, Power.NO_CAPACITY)
+    await harness.remove(provider, first)
+    second, size = await harness.shaped(provider, *sizes, image="shaped")
+    server = await harness.server(second.ref)
+    assert (size.name, size.cpu, server["image"]["id"]) == ("large", 2, image)
+    await harness.lists(provider, second)
+    with pytest.raises(Misconfigured, match='no image "lost"'):
+        await harness.with_keys({"shape_images": ("shaped", "lost")}).check()
+
+
+async def test_a_shapes_one_volume_has_its_size_whichever_flavor_is_made(harness):
+    keys = {"networks": [], "create_options": {"networks": "none"}, "volume_size": "1GiB"}
+    sizes = Size("over-quota", disk=2.5), Size("small", disk=2.5)
+    machine, size = await harness.shaped(provider := harness.with_keys(**keys), *sizes)
+    await harness.reaches(provider, machine, Power.RUNNING)
+    (volume,) = await harness.volumes(machine.id)
+    assert (size.name, size.disk, volume["size"], volume["status"]) == ("small", 3, 3, "in-use")

@@ -4,6 +4,7 @@ A create is an instant fleet for one instance, from a launch template that hostl
 pool. Other calls are batched, so that a large pool stays within AWS's rate limits.
 
 - `launch.py`, `images.py`, `groups.py`: the template and fleet, the AMI, the security group.
+- `catalog.py`, `instance_types.py`, `prices.py`: the types that shapes may get, and their prices.
 - `instances.py`, `batch.py`: read, stop, start and terminate instances.
 - `saved_images.py`: baked AMIs and their snapshots.
 - `checks.py`: dry runs, for `check`.

@@ -21,7 +21,11 @@ Json = dict[str, Any]
 
 CONCURRENCY = 64  # of each kind of call
 PAGE = 1000
+_SHORT_PAGES = {"describe_instance_types": 100, "get_products": 100}
 READ_TIMEOUT = 40
+PRICING = "pricing"
+# Only a few regions serve the price list, each for all the regions of its partition.
+_PRICING_REGIONS = {"aws": "us-east-1", "aws-cn": "cn-northwest-1"}
 _THREADS = CONCURRENCY + 16  # only creates are not batched
 # Whether a call whose reply was lost may have changed a machine or an image.
 _WRITES = {
@@ -57,11 +61,14 @@ class Api:
             self._threads, self._send, service, operation, parameters
         )
 
-    async def pages(self, operation: str, key: str, **parameters: Any) -> list[Json]:
+    async def pages(
+        self, operation: str, key: str, service: str = "ec2", **parameters: Any
+    ) -> list[Any]:
         """Return the items of every page. A page may be short or empty without being the last."""
-        items: list[Json] = []
+        items: list[Any] = []
+        size = _SHORT_PAGES.get(operation, PAGE)
         while True:
-            page = await self.call(operation, MaxResults=PAGE, **parameters)
+            page = await self.call(operation, service, MaxResults=size, **parameters)
             if key not in page:
                 raise Unavailable(f"{_title(operation)}: the answer is not EC2's")
             items += page[key]
@@ -144,7 +151,13 @@ class Api:
             max_pool_connections=_THREADS,
             user_agent_extra="hostler",
         )
-        return session.client(service, endpoint_url=config.endpoint, config=settings)
+        region = session.region_name
+        if service == PRICING:
+            if not (region := _PRICING_REGIONS.get(session.get_partition_for_region(region))):
+                raise Misconfigured("AWS serves no price list for this region")
+            # A private network often has no way to it, and an exit waits for every thread.
+            settings = settings.merge(Config(connect_timeout=2, read_timeout=10))
+        return session.client(service, region, endpoint_url=config.endpoint, config=settings)
 
 
 def filters(wanted: dict[str, Any]) -> list[Json]:

@@ -1,7 +1,7 @@
 """The EC2 provider's keys."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -51,6 +51,9 @@ class InstanceOptions(AccessOptions):
     """Up to 100 instance types of one architecture. On-demand launches try them in order, and spot
     launches choose by price and capacity. Default: the pool's `size`, or the launch template's
     type."""
+    shape_types: Names | None = Field(default=None, max_length=100, exclude=True)
+    """The instance types that shapes may get besides the pool's own, such as `["m7*", "t3.*"]`.
+    Default: the C, M and R families from generation 5, and G and P from 4."""
     market: Literal["on-demand", "spot-first", "spot-only"] = "on-demand"
     """`"on-demand"`, `"spot-first"` (on-demand when a spot launch fails) or `"spot-only"`."""
     subnets: Names = Field(default=(), max_length=100)
@@ -160,6 +163,8 @@ class InstanceOptions(AccessOptions):
 
 
 class Ec2Config(ProviderConfig, InstanceOptions):
+    api_has_prices: ClassVar[bool] = True
+
     region: str | None = None
     """The AWS region. Default: the one that the AWS SDK finds."""
     profile: str | None = Field(default=None, min_length=1)
@@ -170,8 +175,8 @@ class Ec2Config(ProviderConfig, InstanceOptions):
     secret_access_key: Secret | None = None
     """The secret of `access_key_id`."""
     endpoint: Url | None = None
-    """One URL for both EC2 and SSM. For separate ones, set `AWS_ENDPOINT_URL_EC2` and
-    `AWS_ENDPOINT_URL_SSM`. Default: the region's."""
+    """One URL for EC2, SSM and the price list. For separate ones, set `AWS_ENDPOINT_URL_EC2`,
+    `AWS_ENDPOINT_URL_SSM` and `AWS_ENDPOINT_URL_PRICING`. Default: the region's."""
     request_share: float = Field(default=1.0, ge=0.01, le=100, exclude=True)
     """The multiple of AWS's default API rate limits that hostler may use, from 0.01 to 100."""
     image: str | None = Field(default=None, min_length=1)

@@ -1,8 +1,9 @@
 """Resolve a pool's `image` to an AMI of the right architecture."""
 
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 
+from hostler.core.sizes import Arch
 from hostler.errors import Misconfigured
 from hostler.providers.ec2.api import Api, Json, filters, tag_of
 from hostler.providers.ec2.config import IMAGE_TAG, InstanceOptions
@@ -10,23 +11,10 @@ from hostler.providers.ec2.faults import code_of
 
 _PARAMETER = re.compile(r"(?:resolve:)?ssm:(.+)|(/.+|arn:[\w-]+:ssm:.+)")
 _AMI = re.compile(r"ami-[0-9a-f]+")
-
-
-async def architecture_of(api: Api, instance_types: Sequence[str]) -> str | None:
-    """Return the one architecture of these instance types, or None if there are no types."""
-    if not instance_types:
-        return None
-    reply = await api.call("describe_instance_types", InstanceTypes=list(instance_types))
-    by_architecture = {
-        architecture: each["InstanceType"]
-        for each in reply["InstanceTypes"]
-        for architecture in each["ProcessorInfo"]["SupportedArchitectures"]
-        if architecture != "i386"
-    }
-    if len(by_architecture) > 1:
-        mixed = " and ".join(f"{name} is {arch}" for arch, name in sorted(by_architecture.items()))
-        raise Misconfigured(f"{mixed}; give each architecture a pool of its own")
-    return next(iter(by_architecture), None)
+ARCHITECTURES: dict[Arch, str] = {"x64": "x86_64", "arm64": "arm64"}
+# AWS's public parameters come in pairs, whose paths differ in one of these words.
+_WORDS = {"x86_64": ("amd64", "x86_64"), "arm64": ("arm64",)}
+_WORD = re.compile(r"\b(amd64|x86_64|arm64)\b")
 
 
 async def find(api: Api, image: str, options: InstanceOptions, architecture: str | None) -> Json:
@@ -42,6 +30,37 @@ async def find(api: Api, image: str, options: InstanceOptions, architecture: str
             f"and the instance types are {architecture}"
         )
     return found
+
+
+async def for_shape(api: Api, image: str, options: InstanceOptions, arch: Arch) -> Json:
+    """Find the image for a shape's architecture, which may not be the one that its path names."""
+    architecture = ARCHITECTURES[arch]
+    if "/aws/service/" in image:
+        for twin in (_WORD.sub(word, image) for word in _WORDS[architecture]):
+            with suppress(Misconfigured):
+                return await find(api, twin, options, architecture)
+    return await find(api, image, options, architecture)
+
+
+async def by_arch(api: Api, image: str, options: InstanceOptions) -> dict[Arch, Json]:
+    """Return the image's AMI for each architecture that has one. Raise if none has."""
+    found, errors = {}, []
+    for arch in ARCHITECTURES:
+        try:
+            found[arch] = await for_shape(api, image, options, arch)
+        except Misconfigured as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return found
+
+
+def root_volume(image: Json) -> Json | None:
+    """Return the mapping of the image's root, or None if that is not an EBS volume."""
+    volumes = (each for each in image["BlockDeviceMappings"] if "Ebs" in each)
+    return next(
+        (each for each in volumes if each["DeviceName"] == image.get("RootDeviceName")), None
+    )
 
 
 async def _read_parameter(api: Api, name: str) -> str:
@@ -76,8 +95,8 @@ async def _newest(api: Api, name: str, options: InstanceOptions, architecture: s
         wanted["architecture"] = [architecture]
     # Always with owners: anybody can publish an image under any name.
     owners = list(options.image_owners)
-    found = await api.pages("describe_images", "Images", Owners=owners, Filters=filters(wanted))
-    found = [each for each in found if not tag_of(each, IMAGE_TAG)]  # baked from such an image
+    named = await api.pages("describe_images", "Images", Owners=owners, Filters=filters(wanted))
+    found: list[Json] = [each for each in named if not tag_of(each, IMAGE_TAG)]  # not baked ones
     if not found:
         raise Misconfigured(
             f'no image named "{name}" for {architecture or "any architecture"} '

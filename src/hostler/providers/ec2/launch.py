@@ -4,14 +4,16 @@ import base64
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 
+from hostler.core.sizes import Arch, Size
 from hostler.errors import Misconfigured
 from hostler.guest.scripts import without_meter
-from hostler.providers import cloud_init
+from hostler.providers import cloud_init, sizing
 from hostler.providers.clouds import merged
-from hostler.providers.ec2 import groups, images, shapes
+from hostler.providers.ec2 import groups, images, instance_types, shapes
 from hostler.providers.ec2.api import Api, Json, tag_list
 from hostler.providers.ec2.config import GIB, HOP_LIMIT, METADATA, PROTECTIONS, Ec2Config
 from hostler.providers.port import MachineRequest
@@ -27,8 +29,9 @@ class Plan:
     """Everything that is resolved once for all of a pool's launches."""
 
     options: Ec2Config  # with the pool's keys, and what the user's launch template adds to them
-    image: str
-    zones: tuple[tuple[str, ...], ...]  # the subnets in each
+    image: Json = field(repr=False)
+    zones: Mapping[str, Sequence[str]]  # the subnets in each
+    sizes: Sequence[Size]  # of the pool's own types
     owner_tags: Mapping[str, str]
     template: Json = field(repr=False)
 
@@ -42,15 +45,30 @@ class Plan:
         """Return the plan of an instance whose disk outlasts its halt."""
         return replace(self, template=self.template | {"InstanceInitiatedShutdownBehavior": "stop"})
 
+    def types(self, request: MachineRequest) -> Sequence[str]:
+        """Return the instance types that the request may get, the most wanted first."""
+        return [size.name for size in request.sizes] or self.options.instance_types
+
+    def made(self, request: MachineRequest, launched: Json) -> tuple[Size, Sequence[str]]:
+        """Return the size of an entry in a fleet's `Instances`, and the zones that it may be in."""
+        chosen = launched.get("LaunchTemplateAndOverrides", {}).get("Overrides", {}) | launched
+        name = chosen.get("InstanceType", "")
+        size = next((s for s in request.sizes or self.sizes if s.name == name), Size(name))
+        of_subnet = [zone for zone, ids in self.zones.items() if chosen.get("SubnetId") in ids]
+        zone = chosen.get("AvailabilityZone")
+        return size, [zone] if zone else of_subnet or [*self.zones]
+
     def fleet(self, request: MachineRequest, tags: Mapping[str, str], *, spot: bool) -> Json:
         options = self.options
         market = "spot" if spot else "on-demand"
         # EC2 refuses a fleet that has two subnets in one zone, so they take turns.
         turn = zlib.crc32(request.id.encode())
-        places = [{"SubnetId": subnets[turn % len(subnets)]} for subnets in self.zones] or [{}]
+        places = [
+            {"SubnetId": subnets[turn % len(subnets)]} for subnets in self.zones.values()
+        ] or [{}]
         kinds: list[Json] = [
             {"InstanceType": name, "Priority": float(rank)}
-            for rank, name in enumerate(options.instance_types)
+            for rank, name in enumerate(self.types(request))
         ]
         all_tags = tag_list({"Name": request.id, **options.tags, **tags})
         template = {
@@ -60,9 +78,8 @@ class Plan:
                 user_data(request, options)
             ).decode(),
         }
-        overrides = [
-            {"ImageId": self.image, **kind, **place} for kind in kinds or [{}] for place in places
-        ]
+        common = {"ImageId": self.image["ImageId"], **self._with_root(sizing.to_make(request).disk)}
+        overrides = [common | kind | place for kind in kinds or [{}] for place in places]
         strategies = {
             "SpotOptions": {"AllocationStrategy": "price-capacity-optimized"},
             "OnDemandOptions": {"AllocationStrategy": "prioritized" if kinds else "lowest-price"},
@@ -83,6 +100,19 @@ class Plan:
                 {"ResourceType": kind, "Tags": all_tags} for kind in ("fleet", *_TAGGED)
             ],
         }
+
+    def _with_root(self, gigabytes: float) -> Json:
+        """Return the override for a root volume of this size, so that it needs no new template."""
+        if not gigabytes:
+            return {}
+        if not (root := images.root_volume(self.image)):
+            raise Misconfigured("a shape's `disk` needs an image whose root is an EBS volume")
+        size = {"Ebs": {"VolumeSize": max(ceil(gigabytes), root["Ebs"].get("VolumeSize", 0))}}
+        disks = [
+            merged(disk, size) if disk.get("DeviceName") == root["DeviceName"] else disk
+            for disk in self.template["BlockDeviceMappings"]
+        ]
+        return shapes.as_request({"BlockDeviceMappings": disks}, shapes.OVERRIDE)
 
 
 def user_data(request: MachineRequest, options: Ec2Config) -> bytes:
@@ -110,16 +140,20 @@ async def with_users_template(api: Api, options: Ec2Config) -> Ec2Config:
 
 
 async def plan(
-    api: Api, options: Ec2Config, owner_tags: Mapping[str, str], *, dry_run: bool
+    api: Api, options: Ec2Config, owner_tags: Mapping[str, str], arch: Arch, *, dry_run: bool
 ) -> Plan:
-    """Resolve the pool's image and subnets.
+    """Resolve the pool's image and subnets, for its own types or for shapes of this `arch`.
 
     Unless `dry_run`, also make any needed security group.
     """
     require_keys(options)
-    architecture = await images.architecture_of(api, options.instance_types)
-    image = await images.find(api, options.image or "", options, architecture)
-    zones = await _by_zone(api, options.subnets)
+    own = [] if arch else await instance_types.named(api, options.instance_types)
+    if arch:
+        image = await images.for_shape(api, options.image or "", options, arch)
+    else:
+        architecture = instance_types.architecture_of(own)
+        image = await images.find(api, options.image or "", options, architecture)
+    zones = await by_zone(api, options.subnets)
     if not options.names_groups:
         interfaces = options.template_options.get("NetworkInterfaces", ())
         subnets = options.subnets or [i["SubnetId"] for i in interfaces if "SubnetId" in i]
@@ -128,17 +162,20 @@ async def plan(
             api, vpc, options.ssh_sources, owner_tags, dry_run=dry_run
         ):
             options = options.model_copy(update={"security_groups": (ours,)})
-    return Plan(options, image["ImageId"], zones, owner_tags, _template(options, image))
+    template = _template(options, image)
+    if arch or options.instance_types:
+        template.pop("InstanceRequirements", None)
+    return Plan(options, image, zones, [*map(instance_types.size_of, own)], owner_tags, template)
 
 
-async def _by_zone(api: Api, subnets: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+async def by_zone(api: Api, subnets: tuple[str, ...]) -> dict[str, list[str]]:
     if not subnets:
-        return ()
+        return {}
     found = (await api.call("describe_subnets", SubnetIds=[*subnets]))["Subnets"]
     zones: dict[str, list[str]] = {}
     for subnet in sorted(found, key=lambda each: subnets.index(each["SubnetId"])):
         zones.setdefault(subnet["AvailabilityZone"], []).append(subnet["SubnetId"])
-    return tuple(map(tuple, zones.values()))
+    return zones
 
 
 async def _users_template(api: Api, options: Ec2Config) -> Json:
@@ -152,7 +189,9 @@ async def _users_template(api: Api, options: Ec2Config) -> Json:
         raise Misconfigured(f'the launch template "{name}": {error}') from None
     if not reply["LaunchTemplateVersions"]:
         raise Misconfigured(f'the launch template "{name}" has no version {version}')
-    return shapes.as_request(reply["LaunchTemplateVersions"][0]["LaunchTemplateData"])
+    return shapes.as_request(
+        reply["LaunchTemplateVersions"][0]["LaunchTemplateData"], shapes.TEMPLATE
+    )
 
 
 def _on_top_of(template: Json, options: Ec2Config) -> Ec2Config:
@@ -191,8 +230,6 @@ def _template(options: Ec2Config, image: Json) -> Json:
         "MetadataOptions": METADATA,
     }
     data = merged(options.template_options, ours)
-    if options.instance_types:
-        data.pop("InstanceRequirements", None)
     if options.key_name:
         data["KeyName"] = options.key_name
     if profile := options.instance_profile:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Sighting
+from hostler.core.sizes import Arch, Catalog
 from hostler.core.spec import Site
 from hostler.errors import (
     AdapterError,
@@ -18,11 +19,12 @@ from hostler.errors import (
     Throttled,
     Unavailable,
 )
-from hostler.providers import access, cloud_init
+from hostler.providers import access, cloud_init, sizing
 from hostler.providers.checking import check_each
 from hostler.providers.clouds import Lookups, expiring_keys, for_pool, sizes
-from hostler.providers.ec2 import checks, faults, instances, launch, metadata, site
+from hostler.providers.ec2 import checks, faults, images, instances, launch, metadata, site
 from hostler.providers.ec2.api import CONCURRENCY, Api, Json, tag_list
+from hostler.providers.ec2.catalog import Catalogs
 from hostler.providers.ec2.config import (
     HOP_LIMIT,
     INSTALLATION_TAG,
@@ -32,26 +34,37 @@ from hostler.providers.ec2.config import (
 )
 from hostler.providers.ec2.faults import code_of
 from hostler.providers.ec2.instances import Instances, state_of
+from hostler.providers.ec2.prices import Prices
 from hostler.providers.ec2.saved_images import SavedImages
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
+from hostler.providers.port import (
+    ConnectInfo,
+    Created,
+    MachineRequest,
+    Provider,
+    ProviderTraits,
+    SavedImage,
+)
 from hostler.util.retries import delays
 
 HORIZON = 300.0
 TIMEOUT = 240.0
 CONSOLE_LAG = 300.0  # EC2 posts the output some time after an instance has stopped
 SPOT_PAUSE = 60.0  # after spot has run out, so that most machines still take one call
+PRICE_PATIENCE = 1.0  # a price is read while its first instance launches, which takes longer
 
 
 class _Variant(NamedTuple):
     """What a launch plan depends on."""
 
     pool: str
-    image: str = ""  # a saved one
+    image: str = ""  # a saved one, or a shape's
     for_image: bool = False
+    arch: Arch = ""  # a shape's
 
     @classmethod
     def of(cls, request: MachineRequest) -> "_Variant":
-        return cls(request.pool, request.image, request.for_image)
+        image = request.image or request.shape_image
+        return cls(request.pool, image, request.for_image, sizing.to_make(request).arch)
 
 
 class Ec2(Provider[Ec2Config]):
@@ -69,8 +82,10 @@ class Ec2(Provider[Ec2Config]):
         self._images = SavedImages(self._api, self._owner_tags)
         self._plans = Lookups(self._prepare)
         self._site: Lookups[str, Site] = Lookups(lambda _: site.look_up(self._api))
-        self._uses_spot = any(self._options(pool).market != "on-demand" for pool in pools)
-        self._without_spot = expiring_keys(SPOT_PAUSE)  # pools
+        self._uses_spot = any(map(self._may_be_spot, pools))
+        self._prices = Prices(self._api)
+        self._catalogs = Catalogs(self._api, self._prices)
+        self._without_spot = expiring_keys(SPOT_PAUSE)  # pools, each with the types of a shape
         self._launched = expiring_keys(HORIZON)  # instances that parts of EC2 may not know yet
         self._deleted = expiring_keys(2 * 3600)  # instances that EC2 may still show
         self._doomed: set[str] = set()
@@ -82,6 +97,7 @@ class Ec2(Provider[Ec2Config]):
             horizon=HORIZON,
             list_interval=15.0,  # a spot notice comes two minutes ahead
             can_suspend=not self._uses_spot,  # a fleet's spot instance cannot be stopped
+            shape_keys=("cpu", "ram", "disk", "arch", "gpu", "spot", "image"),
             saves_images=True,
             create_rate=self._api.limits.rate("create_fleet"),
             concurrency=CONCURRENCY,
@@ -111,25 +127,26 @@ class Ec2(Provider[Ec2Config]):
     async def locate(self) -> Site:
         return await self._site.get("")
 
-    async def create(self, request: MachineRequest) -> str:
+    async def create(self, request: MachineRequest) -> Created:
         plan = await self._plans.get(_Variant.of(request))
-        market = "on-demand" if request.for_image else plan.options.market
-        if market != "spot-first" or request.steady or request.pool in self._without_spot:
+        market = _market(request, plan.options)
+        wanted = " ".join((request.pool, *(size.name for size in request.sizes)))
+        if market != "spot-first" or request.steady or wanted in self._without_spot:
             return await self._launch(plan, request, spot=market == "spot-only")
         try:
             return await self._launch(plan, request, spot=True)
         except NoCapacity:
-            self._without_spot[request.pool] = None
+            self._without_spot[wanted] = None
             return await self._launch(plan, request, spot=False)
         except (OutcomeUnknown, Throttled):
             raise
         except AdapterError as error:
-            ref = await self._launch(plan, request, spot=False)
-            if request.pool not in self._without_spot:  # so the fault was spot's alone
+            made = await self._launch(plan, request, spot=False)
+            if wanted not in self._without_spot:  # so the fault was spot's alone
                 message = f"pool {request.pool} uses on-demand instances, since spot fails: {error}"
                 logging.getLogger("hostler").warning(message, extra={"kind": "spot.failed"})
-            self._without_spot[request.pool] = None
-            return ref
+            self._without_spot[wanted] = None
+            return made
 
     async def list(self) -> Sequence[Sighting]:
         found = await self._instances.existing()
@@ -153,6 +170,10 @@ class Ec2(Provider[Ec2Config]):
             state = "terminated"
         self._deleted[ref] = None
         return state == "terminated"
+
+    async def catalog(self, pool: str) -> Catalog:
+        options = await launch.with_users_template(self._api, self._options(pool))
+        return await self._catalogs.of(options, self._may_be_spot(pool))
 
     async def suspend(self, machine: MachineRef) -> None:
         """Stop the instance and wait, since EC2 will not start one that is still stopping."""
@@ -223,6 +244,8 @@ class Ec2(Provider[Ec2Config]):
 
     async def close(self) -> None:
         await self._plans.close()
+        await self._catalogs.close()
+        await self._prices.close()
         await self._site.close()
         await self._instances.close()
         self._api.close()
@@ -237,6 +260,10 @@ class Ec2(Provider[Ec2Config]):
         if isinstance(own, InstanceOptions) and own.names_role and own.metadata_for_jobs is None:
             changes["metadata_for_jobs"] = True  # a pool that names a role grants it
         return options.model_copy(update=changes)
+
+    def _may_be_spot(self, pool: str) -> bool:
+        by_shape = pool in self.pools and "spot" in self.pools[pool].shape_keys
+        return by_shape or self._options(pool).market != "on-demand"
 
     def _require_grants(self, pool: str, options: Ec2Config) -> None:
         """Refuse a role that jobs were not granted, and `ssh_from` beside the user's own groups."""
@@ -275,6 +302,8 @@ class Ec2(Provider[Ec2Config]):
     async def _check_pool(self, pool: str) -> None:
         plan = await self._plan(_Variant(pool), dry_run=True)
         await checks.names(self._api, plan)
+        for image in self.pools[pool].shape_images:
+            await images.by_arch(self._api, image, plan.options)
         await self._make_template(plan)  # it is free, and a dry run proves nothing without it
         trial = MachineRequest(self._trial_id, pool, ":")
         await checks.launch(self._api, plan, trial, self._tags(trial))
@@ -284,7 +313,9 @@ class Ec2(Provider[Ec2Config]):
         self._require_grants(variant.pool, options)
         if variant.image:
             options = options.model_copy(update={"image": variant.image})
-        plan = await launch.plan(self._api, options, self._owner_tags, dry_run=dry_run)
+        plan = await launch.plan(
+            self._api, options, self._owner_tags, variant.arch, dry_run=dry_run
+        )
         return plan.for_image() if variant.for_image else plan
 
     async def _prepare(self, variant: _Variant) -> launch.Plan:
@@ -305,7 +336,18 @@ class Ec2(Provider[Ec2Config]):
             if not code_of(error).endswith(".AlreadyExistsException"):
                 raise
 
-    async def _launch(self, plan: launch.Plan, request: MachineRequest, *, spot: bool) -> str:
+    async def _launch(self, plan: launch.Plan, request: MachineRequest, *, spot: bool) -> Created:
+        prices = self._prices.market(spot)
+        prices.prefetch(plan.types(request))
+        launched = await self._launch_fleet(plan, request, spot=spot)
+        await prices.settle(PRICE_PATIENCE)
+        size, zones = plan.made(request, launched)
+        size = size._replace(spot=spot, price=prices.of(size.name, zones))
+        return Created(launched["InstanceIds"][0], size)
+
+    async def _launch_fleet(
+        self, plan: launch.Plan, request: MachineRequest, *, spot: bool
+    ) -> Json:
         fleet = plan.fleet(request, self._tags(request), spot=spot)
         try:
             return await self._send(fleet)
@@ -321,11 +363,19 @@ class Ec2(Provider[Ec2Config]):
                 raise Unavailable(str(error)) from None
             raise
 
-    async def _send(self, fleet: Json) -> str:
+    async def _send(self, fleet: Json) -> Json:
+        """Return the entry of the reply's `Instances` that has the instance."""
         reply = await self._api.call("create_fleet", **fleet)
         # Errors may stand beside an instance: they are about what was tried before it.
         for group in reply.get("Instances", ()):
             for ref in group.get("InstanceIds", ()):
                 self._launched[ref] = None
-                return str(ref)
+                return dict(group)
         raise faults.of_empty_fleet(reply.get("Errors", ()))
+
+
+def _market(request: MachineRequest, options: Ec2Config) -> str:
+    """Return the request's market. A shape on spot falls back, unless its pool is spot-only."""
+    if request.for_image or (request.sizes and not request.sizes[0].spot):
+        return "on-demand"
+    return "spot-first" if request.sizes and options.market == "on-demand" else options.market

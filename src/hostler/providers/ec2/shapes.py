@@ -10,6 +10,7 @@ from botocore.validate import ParamValidator
 
 FLEET = "CreateFleetRequest"
 TEMPLATE = "RequestLaunchTemplateData"
+OVERRIDE = "FleetLaunchTemplateOverridesRequest"
 # It keeps what it has read. EC2's description is large, so every client shares this one.
 LOADER = Loader()
 
@@ -32,9 +33,9 @@ def check(options: dict[str, Any], shape_name: str) -> None:
             raise ValueError(f"{key}: {report.generate_report().splitlines()[0][:300]}")
 
 
-def as_request(described: dict[str, Any]) -> dict[str, Any]:
-    """Return a launch template as it was read, less the fields that only EC2 may write."""
-    return dict(_pruned(described, _model().shape_for(TEMPLATE)))
+def as_request(fields: dict[str, Any], shape_name: str) -> dict[str, Any]:
+    """Return the fields that such a request takes, without others, as those that EC2 writes."""
+    return dict(_pruned(fields, _model().shape_for(shape_name)))
 
 
 def _pruned(value: Any, shape: Any) -> Any:

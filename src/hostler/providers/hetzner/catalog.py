@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from hostler.core.sizes import Catalog, Size
 from hostler.errors import Misconfigured
+from hostler.providers import sizing
 from hostler.providers.checking import unknown
 from hostler.providers.hetzner import wire
 from hostler.providers.hetzner.api import Api
@@ -18,14 +20,14 @@ N = TypeVar("N", bound=wire.Named)
 class Choice:
     """One combination of server type, location and image to try."""
 
-    server_type: str
+    size: Size  # the server type, with its price there
     location: str
     image: int
     architecture: str
-    disk: float
+    in_stock: bool
 
     def __str__(self) -> str:
-        return f"{self.server_type} in {self.location}"
+        return f"{self.size.name} in {self.location}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,31 +37,50 @@ class Order:
     choices: Sequence[Choice]  # the most wanted first
     attachments: dict[str, Any]  # as keys of a create
 
+    def for_sizes(self, sizes: Sequence[Size]) -> list[Choice]:
+        """Return the choices of these types in their order, with those out of stock last."""
+        found = [each for size in sizes for each in self.choices if each.size.name == size.name]
+        return sorted(found, key=lambda choice: not choice.in_stock)
 
-async def look_up(api: Api, options: HetznerConfig) -> Order:
-    types = await _named(api, wire.ServerType, "server_type", options.server_types)
+    @property
+    def catalog(self) -> Catalog:
+        """Return each type with its price in the location that is tried first."""
+        types: dict[str, Size] = {}
+        for choice in self.choices:
+            types.setdefault(choice.size.name, choice.size)
+        return Catalog(self.choices[0].size, tuple(types.values()))
+
+
+async def look_up(api: Api, options: HetznerConfig, *, for_shapes: bool = False) -> Order:
+    """Resolve the pool's names.
+
+    With `for_shapes`, the choices are of every type that the image fits, the pool's own first.
+    """
+    all_types = await api.every(wire.ServerType, "/server_types")
+    types = _pick(all_types, "server_type", options.server_types)
     networks = await _named(api, wire.Network, "network", options.networks)
     places = await _named(api, wire.Location, "location", options.locations)
     places = places or await _one_zone(api, types, networks)
-    images = {
-        architecture: await _image(api, options.image or "", architecture)
-        for architecture in dict.fromkeys(kind.architecture for kind in types)
-    }
-    choices = []
+    images = await _images(api, options.image or "")
+    if for_shapes:
+        others = [kind for kind in all_types if sizing.matches(kind.name, options.shape_types)]
+        types += [kind for kind in others if kind not in types]
+    choices, misfits = [], []
     for kind in types:
-        image = images[kind.architecture]
-        if image.disk_size > kind.disk:
-            raise Misconfigured(
-                f'the image "{options.image}" needs a disk of {image.disk_size:g} GB, '
-                f"and {kind.name} has {kind.disk:g}"
-            )
-        sold = _sold_in(kind)
-        names = [place.name for place in places if place.name in sold]
+        try:
+            image = _image_for(kind, images, options.image or "")
+        except Misconfigured as error:
+            misfits.append(error)
+            continue
+        offers = [offer for place in places if (offer := _sold_in(kind).get(place.name))]
         if not options.locations:
-            names.sort(key=lambda name: not sold[name].available)
+            offers.sort(key=lambda offer: not offer.available)
         choices += [
-            Choice(kind.name, name, image.id, kind.architecture, kind.disk) for name in names
+            Choice(_size(kind, each.name), each.name, image.id, kind.architecture, each.available)
+            for each in offers
         ]
+    if misfits and not (for_shapes and choices):
+        raise misfits[0]
     if not choices:
         wanted = " or ".join(options.server_types)
         raise Misconfigured(
@@ -78,6 +99,12 @@ async def look_up(api: Api, options: HetznerConfig) -> Order:
         "placement_group": next(iter(await ids("placement_group", options.placement_group)), 0),
     }
     return Order(choices, {key: value for key, value in attachments.items() if value})
+
+
+def _size(kind: wire.ServerType, location: str) -> Size:
+    price = next((each.hourly for each in kind.prices if each.location == location), None)
+    arch = "arm64" if kind.architecture == "arm" else sizing.arch_of(kind.architecture)
+    return Size(kind.name, kind.cores, kind.memory, kind.disk, arch, price=price)
 
 
 def _sold_in(kind: wire.ServerType) -> dict[str, wire.Offer]:
@@ -99,7 +126,10 @@ async def _one_zone(
 
 
 async def _named(api: Api, model: type[N], kind: str, names: Sequence[str]) -> list[N]:
-    items = await api.every(model, f"/{kind}s") if names else []
+    return _pick(await api.every(model, f"/{kind}s") if names else [], kind, names)
+
+
+def _pick(items: Sequence[N], kind: str, names: Sequence[str]) -> list[N]:
     known = {item.name.lower(): item for item in items}
     known |= {item.name: item for item in items} | {str(item.id): item for item in items}
     found = []
@@ -110,8 +140,8 @@ async def _named(api: Api, model: type[N], kind: str, names: Sequence[str]) -> l
     return found
 
 
-async def _image(api: Api, name: str, architecture: str) -> wire.Image:
-    """Find an image by id, label selector, name or description. Of several, take the newest."""
+async def _images(api: Api, name: str) -> list[wire.Image]:
+    """Find the images of an id, a label selector, a name or a description."""
     others: list[wire.Image] = []
     if name.isascii() and name.isdigit():
         found = [image] if (image := await api.one(wire.Image, "image", int(name))) else []
@@ -123,8 +153,20 @@ async def _image(api: Api, name: str, architecture: str) -> wire.Image:
         found = [each for each in others if name == (each.name or each.description)]
     if not found:
         raise unknown("image", name, (each.name or each.description for each in others))
+    return found
+
+
+def _image_for(kind: wire.ServerType, found: Sequence[wire.Image], name: str) -> wire.Image:
+    """Return the newest finished image of the type's architecture, if it fits the type's disk."""
+    architecture = kind.architecture
     if not (fitting := [each for each in found if each.architecture == architecture]):
         raise Misconfigured(f'the image "{name}" is not for {architecture} server types')
     if not (ready := [each for each in fitting if each.status == "available"]):
         raise Misconfigured(f'the image "{name}" is {fitting[0].status}')
-    return max(ready, key=lambda each: (each.created, each.id))
+    image = max(ready, key=lambda each: (each.created, each.id))
+    if image.disk_size > kind.disk:
+        raise Misconfigured(
+            f'the image "{name}" needs a disk of {image.disk_size:g} GB, '
+            f"and {kind.name} has {kind.disk:g}"
+        )
+    return image

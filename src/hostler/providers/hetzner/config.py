@@ -1,7 +1,7 @@
 """The Hetzner provider's keys."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -29,6 +29,9 @@ class ServerOptions(AccessOptions):
     locations: Names = Field(default=(), max_length=20)
     """Up to 20 locations, in order of preference. Default: those of one network zone, the ones
     with stock first. It is the zone of `networks`, or else the first that sells the server type."""
+    shape_types: Names = Field(default=("*",), exclude=True)
+    """The server types that shapes may get besides the pool's own, such as `["ccx*", "cax21"]`.
+    Default: all."""
     ssh_keys: Names = ()
     """Names or ids of SSH keys in the project. With none, hostler adds a key `NAME-no-login` whose
     private half it does not keep, so that Hetzner sets and mails no root password."""
@@ -77,6 +80,8 @@ class ServerOptions(AccessOptions):
 
 
 class HetznerConfig(ProviderConfig, ServerOptions):
+    api_has_prices: ClassVar[bool] = True
+
     token: Secret
     """A project's API token with Read & Write permission."""
     endpoint: Url = "https://api.hetzner.cloud/v1"

@@ -3,26 +3,47 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import Catalog
 from hostler.core.spec import FINGERPRINT, Rate, Site
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
-from hostler.providers.hetzner import catalog, wire
+from hostler.providers.hetzner import wire
 from hostler.providers.hetzner.api import Api, SoldOut
+from hostler.providers.hetzner.catalog import Choice, Order, look_up
 from hostler.providers.hetzner.config import OUR_LABELS, HetznerConfig, ServerOptions
 from hostler.providers.hetzner.defaults import Defaults, gets_our_firewall, ssh_sources
 from hostler.providers.hetzner.pending_creates import PendingCreates, sighting_from_actions
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
+from hostler.providers.port import (
+    ConnectInfo,
+    Created,
+    MachineRequest,
+    Provider,
+    ProviderTraits,
+    SavedImage,
+)
 
 MAX_USER_DATA = 32 * 1024
 MACHINE, IMAGE = f"{OUR_LABELS}machine", f"{OUR_LABELS}image"
 SOLD_OUT_FOR = 120.0
 # A project gets one request a second, and a machine's life takes up to four.
 CREATE_RATE = Rate(per_second=0.25, burst=600)
+
+
+class _Variant(NamedTuple):
+    """What an order depends on. All of a pool's shapes share one, since requests are scarce."""
+
+    pool: str
+    image: str = ""  # a saved one, or a shape's
+    for_shapes: bool = False
+
+    @classmethod
+    def of(cls, request: MachineRequest) -> "_Variant":
+        return cls(request.pool, request.image or request.shape_image, bool(request.sizes))
 
 
 class Hetzner(Provider[HetznerConfig]):
@@ -50,6 +71,7 @@ class Hetzner(Provider[HetznerConfig]):
             # A volume would carry one job's files to the next.
             can_rebuild=self.config.rebuild
             and not any(self._options(pool).create_options.get("volumes") for pool in self.pools),
+            shape_keys=("cpu", "ram", "disk", "arch", "image"),
             saves_images=True,
             create_rate=CREATE_RATE,
             # A rebuild is followed to its end, and must not hold up the creates beside it.
@@ -65,17 +87,13 @@ class Hetzner(Provider[HetznerConfig]):
         login = f"{self.config.endpoint} {self.config.token.get_secret_value()}"
         return {FINGERPRINT: self.installation.fingerprint(login.encode())}
 
-    async def create(self, request: MachineRequest) -> str:
+    async def create(self, request: MachineRequest) -> Created:
         self._api.spare_the_reserve()
-        order = await self._orders.get(_order_key(request))
-        server = self._server(request, order)
-        choices, refusal = order.choices, ""
-        if request.for_image:  # a snapshot fits no disk that is smaller than its server's
-            smallest = min(choice.disk for choice in choices)
-            choices = [choice for choice in choices if choice.disk == smallest]
+        order = await self._orders.get(variant := _Variant.of(request))
+        server, choices, refusal = self._server(request, order), _choices(request, order), ""
         # Those that were sold out a moment ago go last, since each try costs a request.
         for choice in sorted(choices, key=lambda choice: str(choice) in self._sold_out):
-            server |= {"server_type": choice.server_type, "image": str(choice.image)}
+            server |= {"server_type": choice.size.name, "image": str(choice.image)}
             server["location"] = choice.location
             try:
                 created = await self._api.create(server)
@@ -83,16 +101,16 @@ class Hetzner(Provider[HetznerConfig]):
                 self._sold_out[str(choice)] = None
                 refusal = str(error)
             except Misconfigured:
-                self._orders.forget(_order_key(request))  # its image or firewall may have gone
+                self._orders.forget(variant)  # its image or firewall may have gone
                 raise
             else:
                 self._pending.add(request.id, str(choice), created)
-                return str(created.server.id)
+                return Created(str(created.server.id), choice.size)
         raise NoCapacity(f"sold out: {', '.join(map(str, choices))}; {refusal}")
 
     async def rebuild(self, ref: str, request: MachineRequest) -> None:
         self._api.spare_the_reserve()
-        order = await self._orders.get(_order_key(request))
+        order = await self._orders.get(variant := _Variant.of(request))
         number, new = int(ref), self._server(request, order)
         # The last job may have left a program that waits to read the next machine's boot token.
         used = await self._api.one(wire.Server, "server", number)
@@ -108,7 +126,7 @@ class Hetzner(Provider[HetznerConfig]):
         try:
             await self._api.finish((await self._api.act(number, "rebuild", **form)).action)
         except Misconfigured:
-            self._orders.forget(_order_key(request))
+            self._orders.forget(variant)
             raise
         rebuilt = await self._api.one(wire.Server, "server", number)
         if rebuilt and rebuilt.power is Power.STOPPED:
@@ -139,6 +157,9 @@ class Hetzner(Provider[HetznerConfig]):
             await self._api.delete("server", number)
         self._pending.forget(machine.id)
         return True  # a deleted server leaves the project at once
+
+    async def catalog(self, pool: str) -> Catalog:
+        return (await look_up(self._api, self._complete_options(pool), for_shapes=True)).catalog
 
     async def save_image(self, machine: MachineRef, name: str) -> SavedImage:
         if not (server := await self._find(machine)):
@@ -182,7 +203,7 @@ class Hetzner(Provider[HetznerConfig]):
         await self._orders.close()
         await self._api.close()
 
-    def _server(self, request: MachineRequest, order: catalog.Order) -> dict[str, Any]:
+    def _server(self, request: MachineRequest, order: Order) -> dict[str, Any]:
         options = self._options(request.pool)
         owner_labels = self._owner_labels | {MACHINE: request.id, f"{OUR_LABELS}pool": request.pool}
         ours = {
@@ -213,17 +234,18 @@ class Hetzner(Provider[HetznerConfig]):
             return await self._api.one(wire.Server, "server", int(machine.ref))
         return next(iter(await self._owned(machine)), None)
 
-    async def _look_up(self, key: str) -> catalog.Order:
-        pool, _, image = key.partition(" ")
-        options = self._complete_options(pool)
-        options = options.model_copy(update={"image": image or options.image})
-        order = await catalog.look_up(self._api, options)
+    async def _look_up(self, variant: _Variant) -> Order:
+        options = self._complete_options(variant.pool)
+        options = options.model_copy(update={"image": variant.image or options.image})
+        order = await look_up(self._api, options, for_shapes=variant.for_shapes)
         ours = await self._defaults.attachments(options)
         return replace(order, attachments=order.attachments | ours)
 
     async def _check_pool(self, pool: str) -> None:
         options = self._complete_options(pool)
-        await catalog.look_up(self._api, options)
+        await look_up(self._api, options)
+        for image in self.pools[pool].shape_images:
+            await look_up(self._api, options.model_copy(update={"image": image}), for_shapes=True)
         await self._defaults.check(options)
 
     def _options(self, name: str) -> HetznerConfig:
@@ -247,8 +269,15 @@ class Hetzner(Provider[HetznerConfig]):
         return options
 
 
-def _order_key(request: MachineRequest) -> str:
-    return f"{request.pool} {request.image}"
+def _choices(request: MachineRequest, order: Order) -> Sequence[Choice]:
+    choices = order.for_sizes(request.sizes) if request.sizes else order.choices
+    if not choices:
+        names = ", ".join(size.name for size in request.sizes)
+        raise Misconfigured(f"the image fits none of {names}, or they are no longer sold")
+    if request.for_image:  # a snapshot fits no disk that is smaller than its server's
+        smallest = min(choice.size.disk for choice in choices)
+        return [choice for choice in choices if choice.size.disk == smallest]
+    return choices
 
 
 def _selector(labels: dict[str, str]) -> str:

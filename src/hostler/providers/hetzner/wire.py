@@ -4,7 +4,14 @@ import ipaddress
 from datetime import datetime
 from typing import Any
 
-from pydantic import AliasPath, BaseModel, Field
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from hostler.core.reports import Power
 
@@ -84,10 +91,27 @@ class Offer(BaseModel):
     )
 
 
+class Price(BaseModel):
+    location: str = ""
+    hourly: float | None = Field(None, validation_alias=AliasPath("price_hourly", "net"))
+
+
 class ServerType(Named):
     architecture: str
+    cores: int
+    memory: float  # in GB, like `disk`
     disk: float
     locations: list[Offer]
+    prices: list[Price] = []
+
+    @field_validator("prices", mode="wrap")
+    @classmethod
+    def _if_readable(cls, prices: object, parse: ValidatorFunctionWrapHandler) -> Any:
+        """Drop prices that cannot be read, since a server can be made without them."""
+        try:
+            return parse(prices)
+        except ValidationError:
+            return []
 
 
 class Image(BaseModel):

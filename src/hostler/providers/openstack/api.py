@@ -29,9 +29,11 @@ VOLUME_MICROVERSION = "3.27"  # the first with attachments
 class Service:
     name: str
     type: str
+    microversion: str = ""  # in place of the config's
 
 
 NOVA = Service("Nova", "compute")
+NOVA_WITH_EXTRA_SPECS = Service("Nova", "compute", "2.61")  # in a list of flavors
 GLANCE = Service("Glance", "image")
 NEUTRON = Service("Neutron", "network")
 CINDER = Service("Cinder", "block-storage")
@@ -143,8 +145,8 @@ class Api:
         session, url, headers = access
         what, writes = f"{service.name} ({method} {path})", method != "GET"
         headers = {**headers, "Accept": "application/json"}
-        if service is NOVA:
-            headers[VERSION_HEADER] = f"compute {self._config.microversion}"
+        if service.type == NOVA.type:
+            headers[VERSION_HEADER] = f"compute {service.microversion or self._config.microversion}"
         elif service is CINDER:
             headers[VERSION_HEADER] = f"volume {VOLUME_MICROVERSION}"
         try:

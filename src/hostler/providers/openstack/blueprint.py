@@ -2,10 +2,11 @@
 
 import base64
 from dataclasses import dataclass
+from math import ceil
 
 from hostler.adapters import PoolView
 from hostler.errors import Misconfigured
-from hostler.providers import access, cloud_init
+from hostler.providers import access, cloud_init, sizing
 from hostler.providers.clouds import for_pool, merged
 from hostler.providers.openstack.api import Json
 from hostler.providers.openstack.config import DISKS, GIB, OpenStackConfig, ServerOptions
@@ -46,18 +47,19 @@ class Blueprint:
         data = cloud_init.user_data(request.boot_script, own, granted)
         return base64.b64encode(cloud_init.within(MAX_USER_DATA, data, may_compress=True)).decode()
 
-    def volume(self, request: MachineRequest, image: str) -> Json:
+    def volume(self, request: MachineRequest, ids: Ids) -> Json:
+        size = ceil(sizing.to_make(request).disk) or (self.options.volume_size or 0) // GIB
         volume = {
             "name": request.id,
-            "size": (self.options.volume_size or 0) // GIB,
-            "imageRef": image,
+            "size": max(size, ids.least_disk),
+            "imageRef": ids.image,
             "volume_type": self.options.volume_type,
             "availability_zone": self.options.volume_zone,
             "metadata": self._metadata(request),
         }
         return merged(_given(volume), self.options.volume_options)
 
-    def server(self, request: MachineRequest, ids: Ids, volume: str) -> Json:
+    def server(self, request: MachineRequest, ids: Ids, flavor: str, volume: str) -> Json:
         options = self.options
         groups = (ids.group,) if ids.group else options.security_groups
         disk = {
@@ -70,7 +72,7 @@ class Blueprint:
         ours = {
             "name": request.id,
             "imageRef": None if volume else ids.image,
-            "flavorRef": ids.flavor,
+            "flavorRef": flavor,
             "networks": [{"uuid": network} for network in ids.networks] or "auto",
             "availability_zone": options.zone,
             "security_groups": [{"name": group} for group in groups],

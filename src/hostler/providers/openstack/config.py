@@ -8,6 +8,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 from hostler.providers.access import AccessOptions
 from hostler.providers.checking import passable
 from hostler.providers.cloud_init import UserData
+from hostler.providers.clouds import Names
 from hostler.providers.port import ProviderConfig
 from hostler.settings import Duration, FilePath, Secret, Size, Url
 
@@ -54,6 +55,9 @@ class ServerOptions(AccessOptions):
     """Let jobs use the metadata service and the config drive, which hold the boot data."""
     key_name: Name | None = None
     """The name of a key pair."""
+    shape_flavors: Names = Field(default=("*",), exclude=True)
+    """The flavors that shapes may get besides the pool's own, such as `["c1.*", "g1.large"]`.
+    Default: all."""
     user_data: UserData | None = Field(default=None, repr=False)
     """Your own cloud-init data, or `"file:PATH"`. hostler adds its boot script beside it."""
     volume_size: Size | None = None

@@ -6,8 +6,18 @@ from urllib.parse import quote
 
 from hostler.errors import Misconfigured
 from hostler.providers.checking import unknown
-from hostler.providers.openstack.api import CINDER, GLANCE, NEUTRON, NOVA, Api, Json, Service
-from hostler.providers.openstack.config import DISKS, GIB, ServerOptions
+from hostler.providers.openstack.api import (
+    CINDER,
+    GLANCE,
+    NEUTRON,
+    NOVA,
+    NOVA_WITH_EXTRA_SPECS,
+    Api,
+    Json,
+    Service,
+)
+from hostler.providers.openstack.config import DISKS, ServerOptions
+from hostler.providers.openstack.flavors import Flavor, for_shapes, least_disk, misfit
 from hostler.providers.openstack.groups import DEFAULT_GROUP, gets_our_group
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -16,8 +26,9 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 @dataclass(frozen=True, slots=True)
 class Ids:
     image: str
-    flavor: str
+    flavors: tuple[Flavor, ...]  # the pool's own, or all that its shapes may get
     networks: tuple[str, ...]
+    least_disk: int = 0  # in GiB, for the image
     group: str = ""  # our own security group, where the config names none
 
 
@@ -25,9 +36,15 @@ class Names:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    async def ids(self, image: str, flavor: str, options: ServerOptions) -> Ids:
-        found = await self.image(image), await self.flavor(flavor)
-        _check_fit(*found, options.volume_size)
+    async def ids(self, image: str, flavor: str, options: ServerOptions, shaped: bool) -> Ids:
+        found = await self.image(image)
+        nova = NOVA_WITH_EXTRA_SPECS if shaped else NOVA
+        listed = await self._api.pages(nova, "/flavors/detail", "flavors")
+        own = _one("flavor", flavor, listed)
+        if not shaped and (problem := misfit(found, own, options.volume_size)):
+            raise Misconfigured(problem)
+        offered = for_shapes(own, listed, found, options) if shaped else [own]
+        flavors = tuple(Flavor.of(each, found, options) for each in offered)
         networks = [await self.network(name) for name in options.networks]
         for network in networks:
             if gets_our_group(options) and network.get("port_security_enabled") is False:
@@ -35,7 +52,7 @@ class Names:
                     f'the network "{network["name"]}" has no port security, so no security group '
                     f"can close its servers; to accept that, set {DEFAULT_GROUP}"
                 )
-        return Ids(found[0]["id"], found[1]["id"], tuple(each["id"] for each in networks))
+        return Ids(found["id"], flavors, tuple(each["id"] for each in networks), least_disk(found))
 
     async def image(self, name: str) -> Json:
         """Return the newest active image of this name.
@@ -54,9 +71,6 @@ class Names:
         if not (active := [image for image in images if image["status"] == "active"]):
             raise Misconfigured(f'the image "{name}" is {images[0]["status"]}, not active')
         return dict(max(active, key=lambda image: image["created_at"]))
-
-    async def flavor(self, name: str) -> Json:
-        return _one("flavor", name, await self._api.pages(NOVA, "/flavors/detail", "flavors"))
 
     async def network(self, name: str) -> Json:
         by = {"id": name.lower()} if _UUID.fullmatch(name) else {"name": name}
@@ -118,18 +132,3 @@ def _one(kind: str, name: str, items: list[Json]) -> Json:
         ids = ", ".join(sorted(item["id"] for item in found))
         raise Misconfigured(f'more than one {kind} is named "{name}"; use an id: {ids}')
     return found[0]
-
-
-def _check_fit(image: Json, flavor: Json, volume_size: int | None) -> None:
-    needs = f'the image "{image["name"]}" needs'
-    if (ram := image.get("min_ram") or 0) > flavor["ram"]:
-        raise Misconfigured(f'{needs} {ram} MiB of memory, more than the flavor "{flavor["name"]}"')
-    sizes = image.get("size"), image.get("virtual_size"), (image.get("min_disk") or 0) * GIB
-    disk = -(-max(size or 0 for size in sizes) // GIB)
-    if volume_size and disk > volume_size // GIB:
-        raise Misconfigured(f"{needs} a disk of {disk} GiB; raise `volume_size`")
-    if not volume_size and 0 < flavor["disk"] < disk:
-        raise Misconfigured(
-            f'{needs} a disk of {disk} GiB, more than the flavor "{flavor["name"]}"; '
-            "take another, or set `volume_size`"
-        )

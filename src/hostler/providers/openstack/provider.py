@@ -1,23 +1,48 @@
 """The provider port on OpenStack. A machine is a server, and perhaps a boot volume."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from hostler.adapters import Installation, Pools, PoolView
 from hostler.core.reports import MachineRef, Power, Sighting
+from hostler.core.sizes import Catalog
 from hostler.core.spec import Site
-from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown, Unavailable
+from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers import access, cloud_init, clouds
 from hostler.providers.checking import check_each
 from hostler.providers.openstack import servers, volumes
 from hostler.providers.openstack.api import Api, Json
 from hostler.providers.openstack.blueprint import Blueprint
-from hostler.providers.openstack.config import OpenStackConfig, ServerOptions
+from hostler.providers.openstack.config import GIB, OpenStackConfig, ServerOptions
+from hostler.providers.openstack.flavors import Flavor
 from hostler.providers.openstack.groups import Groups, gets_our_group, ssh_sources
 from hostler.providers.openstack.names import Ids, Names
 from hostler.providers.openstack.ownership import Ownership
 from hostler.providers.openstack.saved_images import SavedImages
-from hostler.providers.port import ConnectInfo, MachineRequest, Provider, ProviderTraits, SavedImage
+from hostler.providers.port import (
+    ConnectInfo,
+    Created,
+    MachineRequest,
+    Provider,
+    ProviderTraits,
+    SavedImage,
+)
+
+NO_HOST_FOR = 600.0  # a flavor for which Nova found no host is tried last for this long
+
+
+class _Variant(NamedTuple):
+    """What a lookup of ids depends on."""
+
+    pool: str
+    image: str = ""  # a saved one, or a shape's
+    shaped: bool = False
+
+    @classmethod
+    def of(cls, request: MachineRequest) -> "_Variant":
+        return cls(request.pool, request.image or request.shape_image, bool(request.sizes))
 
 
 class OpenStack(Provider[OpenStackConfig]):
@@ -40,6 +65,7 @@ class OpenStack(Provider[OpenStackConfig]):
             self._options(pool).volume_size for pool in pools
         )
         self._creating: set[str] = set()
+        self._without_host = clouds.expiring_keys(NO_HOST_FOR)  # names of flavors
 
     @property
     def traits(self) -> ProviderTraits:
@@ -51,6 +77,7 @@ class OpenStack(Provider[OpenStackConfig]):
             horizon=timeout,
             list_interval=10.0,  # only a list shows that there was no host for a server
             can_suspend=True,
+            shape_keys=("cpu", "ram", "disk", "arch", "gpu", "image"),
             saves_images=True,
             site=self.config.region or "",
             concurrency=self.config.concurrency,
@@ -63,13 +90,13 @@ class OpenStack(Provider[OpenStackConfig]):
     async def locate(self) -> Site:
         return await self._api.site()
 
-    async def create(self, request: MachineRequest) -> str:
+    async def create(self, request: MachineRequest) -> Created:
         self._creating.add(request.id)
         try:
             return await self._create(request, self._blueprint(request.pool))
         except Misconfigured:
             # An image may have been replaced, or be about to be.
-            self._ids.forget((request.pool, request.image))
+            self._ids.forget(_Variant.of(request))
             raise
         finally:
             self._creating.discard(request.id)
@@ -77,12 +104,12 @@ class OpenStack(Provider[OpenStackConfig]):
     async def list(self) -> Sequence[Sighting]:
         # In the order in which they are made, so that no volume seems to lack its server.
         alone = [self._without_server(volume) for volume in await self._boot_volumes()]
-        found = [servers.sighting(server) for server in await self._servers.owned()]
+        found = [self._sighting(server) for server in await self._servers.owned()]
         return tuple({seen.id: seen for seen in (*alone, *found)}.values())
 
     async def get(self, machine: MachineRef) -> Sighting | None:
         if server := await self._servers.find(machine):
-            return servers.sighting(server)
+            return self._sighting(server)
         if not (left := await self._boot_volumes(machine.id)):
             return None
         seen = self._without_server(left[0])
@@ -103,6 +130,12 @@ class OpenStack(Provider[OpenStackConfig]):
             await self._volumes.free(volume, self._servers.is_gone)
             await self._volumes.delete(volume)
         return not left
+
+    async def catalog(self, pool: str) -> Catalog:
+        ids = await self._named_ids(_Variant(pool, shaped=True))
+        types = tuple(flavor.size for flavor in ids.flavors)
+        volume = (self._options(pool).volume_size or 0) // GIB
+        return Catalog(types[0]._replace(disk=volume or types[0].disk), types)
 
     async def suspend(self, machine: MachineRef) -> None:
         how = self._options(machine.pool).suspend_by
@@ -151,39 +184,63 @@ class OpenStack(Provider[OpenStackConfig]):
         await self._ids.close()
         self._api.close()
 
-    async def _look_up(self, wanted: tuple[str, str]) -> Ids:
-        pool, saved_image = wanted
-        ids, options = await self._named_ids(pool, saved_image), self._options(pool)
+    async def _look_up(self, variant: _Variant) -> Ids:
+        ids, options = await self._named_ids(variant), self._options(variant.pool)
         if not gets_our_group(options):
             return ids
         return replace(ids, group=await self._groups.ensure(ssh_sources(options)))
 
-    async def _named_ids(self, pool: str, saved_image: str = "") -> Ids:
-        blueprint = self._blueprint(pool)
-        image = saved_image or blueprint.image
-        return await self._names.ids(image, blueprint.flavor, blueprint.options)
+    async def _named_ids(self, variant: _Variant) -> Ids:
+        blueprint = self._blueprint(variant.pool)
+        image = variant.image or blueprint.image
+        return await self._names.ids(image, blueprint.flavor, blueprint.options, variant.shaped)
 
     async def _check_pool(self, pool: str) -> None:
-        await self._named_ids(pool)
+        await self._named_ids(_Variant(pool))
+        for image in self._pool(pool).shape_images:
+            await self._named_ids(_Variant(pool, image, shaped=True))
         await self._names.check(options := self._options(pool))
         await self._names.check_defaults(self._blueprint(pool).flavor, options)
         if gets_our_group(options):
             await self._groups.check(ssh_sources(options))
 
-    async def _create(self, request: MachineRequest, blueprint: Blueprint) -> str:
-        options = blueprint.options
-        ids = await self._ids.get((request.pool, request.image))
+    async def _create(self, request: MachineRequest, blueprint: Blueprint) -> Created:
+        ids = await self._ids.get(_Variant.of(request))
+        *preferred, last = self._flavors(request, ids)
         volume: Json = {}
-        if options.volume_size:
-            form = blueprint.volume(request, ids.image)
+        if blueprint.options.volume_size:
+            form = blueprint.volume(request, ids)
             volume = await self._volumes.create(form, self.config.volume_timeout)
+
+        async def make(flavor: Flavor) -> Created:
+            body = blueprint.server(request, ids, flavor.id, volume.get("id", ""))
+            size = flavor.size._replace(disk=volume.get("size", flavor.size.disk))
+            return Created(await self._servers.create(body), size)
+
         try:
-            body = blueprint.server(request, ids, volume.get("id", ""))
-            return await self._servers.create(body)
+            for flavor in preferred:
+                with suppress(NoCapacity):  # a quota of memory may leave room for more CPUs
+                    return await make(flavor)
+            return await make(last)
         except AdapterError as error:
             if volume and not isinstance(error, OutcomeUnknown):
                 await self._volumes.discard(volume)
             raise
+
+    def _flavors(self, request: MachineRequest, ids: Ids) -> Sequence[Flavor]:
+        """Return the flavors to try, in order."""
+        known = {flavor.size.name: flavor for flavor in ids.flavors}
+        names = [size.name for size in request.sizes] or [*known]
+        if not (found := [known[name] for name in names if name in known]):
+            raise Misconfigured(f"the image fits none of {', '.join(names)}, or they are gone")
+        return sorted(found, key=lambda flavor: flavor.size.name in self._without_host)
+
+    def _sighting(self, server: Json) -> Sighting:
+        """Read a server's state. Nova says that it has no host only after it accepts a create."""
+        seen = servers.sighting(server)
+        if seen.power is Power.NO_CAPACITY:
+            self._without_host[server.get("flavor", {}).get("original_name", "")] = None
+        return seen
 
     async def _boot_volumes(self, machine_id: str = "") -> Sequence[Json]:
         return await self._volumes.owned(machine_id) if self._uses_volumes else ()
