@@ -140,6 +140,7 @@ class Http:
         classify: Classify | None = None,
         timeout: float = 30.0,
         max_reply: int = MAX_REPLY,
+        max_connections: int = 100,  # 0 is no limit
     ) -> None:
         self._base_url = base_url.rstrip("/")
         self._headers = {"User-Agent": "hostler", "Accept": "application/json", **(headers or {})}
@@ -148,6 +149,7 @@ class Http:
         self._classify = classify
         self._timeout = timeout
         self._max_reply = max_reply
+        self._max_connections = max_connections
         self._session: aiohttp.ClientSession | None = None
         self._proxies: dict[URL, str | None] = {}
 
@@ -258,7 +260,8 @@ class Http:
                 raise Misconfigured(f"ca_file {self._ca_file}: {error.strerror}") from None
         # Not `trust_env`, which would also send credentials from ~/.netrc.
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=trust), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(ssl=trust, limit=self._max_connections),
+            cookie_jar=aiohttp.DummyCookieJar(),
         )
 
     def _proxy(self, url: URL) -> str | None:

@@ -83,3 +83,13 @@ def test_long_shapes_get_short_names_that_differ(stage):
     forge = forge_of(stage, SHAPED, *entries)
     one, other = (forge.offer(entry) - set(entry.labels) for entry in entries)
     assert one != other and min(map(len, one)) == 64
+
+
+async def test_the_long_polls_of_a_long_menu_hold_up_no_registration(stage):
+    entries = [on_menu(SHAPED, f"linux/cpu={n}") for n in range(1, 111)]
+    stage.switches.long_poll = 600
+    forge, watch = await listening(stage, SHAPED, *entries)
+    await watch.counts(*[0] * 111)
+    job = stage.world.queue(["linux/cpu=110"])
+    await watch.counts(*[0] * 110, 1)
+    assert stage.take(await stage.register(forge, labels=forge.offer(entries[-1]))) is job

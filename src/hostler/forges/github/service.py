@@ -51,7 +51,8 @@ def raised(reply: Reply, exception: str) -> bool:
 class Service:
     def __init__(self, api: Api) -> None:
         self._api, self.scope = api, api.scope
-        self._http = Http(api.config.url, ca_file=str(api.config.ca_file or ""))
+        # Each scale set holds a connection for its long poll, and a menu may make many sets.
+        self._http = Http(api.config.url, ca_file=str(api.config.ca_file or ""), max_connections=0)
         self._tenant: Tenant | None = None
         self._renew_at = self._expires_at = 0.0
         self._connecting = asyncio.Lock()
