@@ -18,6 +18,7 @@ from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig, RuleConfig, ScheduleConfig, WarmConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig, TokenConfig
+from hostler.config.shapes import ShapesConfig
 from hostler.forges.port import Forge, ForgeConfig
 from hostler.providers.port import Provider, ProviderConfig
 from hostler.settings import Settings, alternatives, parse_duration
@@ -33,6 +34,7 @@ _CORE: dict[str, list[type[Settings]]] = {
     "provider": [ProviderConfig],
     "pool": [PoolConfig, MachineProfileConfig],
     "machine": [MachineProfileConfig],
+    "shapes": [ShapesConfig],
     "warm": [WarmConfig],
     "schedule": [ScheduleConfig, RuleConfig],
 }

@@ -12,6 +12,11 @@ from hostler.config.fences import check_fence
 from hostler.config.machine_profile_checks import check_machine_profile
 from hostler.config.models import Config, PoolConfig
 from hostler.config.problems import Place, Problems
+from hostler.config.shape_checks import (
+    check_caps_count,
+    check_forge_takes_shapes,
+    check_providers_make_shapes,
+)
 from hostler.core.reports import RunnerRef
 from hostler.errors import HostlerError
 from hostler.forges.port import AnyForge
@@ -61,14 +66,16 @@ def check_adapters(config: Config, problems: Problems) -> None:
             forges.append(forge)
     ignored: dict[str, tuple[str, ...]] = {}
     cannot_bake: set[str] = set()
+    shape_keys: dict[str, tuple[str, ...]] = {}
     for name in (name for name in config.providers if name in config.provider_types):
         at = ("providers", name)
         with _reporting(problems, at, sound=problems.was_read(at)):
             provider = make_provider(config, name, installation)
-            ignored[name] = provider.traits.ignores
+            ignored[name], shape_keys[name] = provider.traits.ignores, provider.traits.shape_keys
             cannot_bake |= set() if provider.traits.saves_images else {name}
             _check_provider(config, provider, forges, problems)
     for name, pool in config.pools.items():
+        check_providers_make_shapes(name, pool, shape_keys, problems)
         if pool.bake and pool.provider_names and cannot_bake.issuperset(pool.provider_names):
             problems.error(("pools", name, "bake"), "no provider of the pool can save images")
         for key in (key for key in _WITHOUT if getattr(pool, key) and pool.provider_names):
@@ -79,11 +86,13 @@ def check_adapters(config: Config, problems: Problems) -> None:
 
 def _check_forge(config: Config, forge: AnyForge, problems: Problems) -> None:
     for name, view in forge.pools.items():
-        at = ("pools", name)
+        at = ("pools", view.menu_of or name)
         sound = problems.was_read(at, "labels") and problems.was_read((*at, "forge"), forge.name)
         with _reporting(problems, (*at, "labels"), f'forge "{forge.name}": ', sound):
             forge.offer(view)
-        check_fence(config, name, forge, problems)
+        if not view.menu_of:
+            check_fence(config, name, forge, problems)
+            check_forge_takes_shapes(name, config.pools[name], forge, problems)
 
 
 def _check_provider(
@@ -91,6 +100,7 @@ def _check_provider(
 ) -> None:
     if not problems.was_read(("providers", provider.name)):
         return
+    check_caps_count(provider, problems)
     machine_id = _machine_id(provider.installation)
     for name in provider.pools:
         at, pool = ("pools", name), config.pools[name]

@@ -10,9 +10,12 @@ from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
 from hostler.config.values import zone_named
 from hostler.core.reports import RunnerRef
 from hostler.core.schedules import CronTimetable, Period, Schedule
+from hostler.core.shapes import MENU, subpool_name
+from hostler.core.sizes import GB
 from hostler.core.spec import (
     AGENTLESS_CONFIRMATION,
     ForgeSpec,
+    Labels,
     PoolSpec,
     ProviderSpec,
     Rate,
@@ -104,7 +107,30 @@ def make_forge(config: Config, name: str, installation: Installation) -> AnyForg
         for n, p in config.pools.items()
         if name in p.forge
     }
-    return config.forge_types[name](name, config.forges[name], installation, pools)
+    forge = config.forge_types[name](name, config.forges[name], installation, pools)
+    menus = {
+        _menu_name(n, label): replace(view, name=_menu_name(n, label), labels=(label,), menu_of=n)
+        for n, view in pools.items()
+        for label in config.pools[n].menu_labels
+    }
+    if menus and forge.traits.advertises:
+        return config.forge_types[name](name, config.forges[name], installation, pools | menus)
+    return forge
+
+
+def _menu_name(pool: str, label: str) -> str:
+    return subpool_name(pool, label + MENU)
+
+
+def _menu_offers(
+    name: str, pool: PoolConfig, forges: list[AnyForge]
+) -> dict[str, dict[str, Labels]]:
+    """Return the labels under which each shape of the menu is declared, by forge."""
+    declaring = [forge for forge in forges if forge.traits.advertises]
+    return {
+        label: {f.name: f.offer(f.pools[_menu_name(name, label)]) for f in declaring}
+        for label in (pool.menu_labels if declaring else ())
+    }
 
 
 def _image_for_jobs(config: Config, pool: PoolConfig) -> str | None:
@@ -163,6 +189,8 @@ def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
         env=pool.env,
         network=pool.network,
         max_job_time=pool.lease_time_limit,
+        shape_keys=pool.shapes.keys if pool.shapes else (),
+        shape_images=tuple(pool.shapes.image.values()) if pool.shapes else (),
     )
 
 
@@ -207,6 +235,9 @@ def _provider_spec(provider: AnyProvider, callback_url: str | None) -> ProviderS
         create_rate=traits.create_rate,
         site={"kind": config.kind} | ({"site": traits.site} if traits.site else {}),
         moved_from=config.moved_from,
+        max_cpus=config.max_cpus,
+        max_ram=config.max_memory and config.max_memory / GB,
+        shape_keys=traits.shape_keys,
     )
 
 
@@ -226,6 +257,8 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
                 price=config.providers[source.provider].price,
                 template=digests.template(config, pool, source.provider, key),
                 guard=digests.guard(config, pool, key),
+                cpu_price=config.providers[source.provider].cpu_price,
+                ram_price=config.providers[source.provider].ram_price,
                 free=_is_free(config.providers[source.provider]),
             )
             for source in pool.providers
@@ -257,6 +290,10 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
         max_kept=pool.max_kept,
         fenced=frozenset(forge for forge in pool.forges if fences.is_fenced(pool, forges[forge])),
         repos=pool.only_repos,
+        shapes=pool.shapes.rules() if pool.shapes else None,
+        labels=tuple(label.partition(":")[0] for label in pool.labels),
+        menu_offers=_menu_offers(name, pool, [forges[forge] for forge in pool.forges]),
+        grows_on_oom=pool.grow_on_oom,
         digest=digests.of_table(pool, key),
         dedicates=any(fences.dedicates(pool, forges[forge]) for forge in pool.forges),
     )
@@ -264,7 +301,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
 
 def _is_free(provider: ProviderConfig) -> bool:
     """Whether the price is explicitly 0. An unset price is unknown, not free."""
-    return "price" in provider.model_fields_set and not provider.price
+    return "price" in provider.model_fields_set and not provider.has_prices
 
 
 def _rule(rule: RuleConfig, name: str = WarmRule().name) -> WarmRule:

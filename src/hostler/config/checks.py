@@ -150,10 +150,20 @@ def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems)
             f"jobs of {' and '.join(pool.forges)} would share a machine; "
             "set share_machines = true, or give each forge a pool",
         )
+    if (
+        pool.grow_on_oom
+        and problems.was_read(at, "shapes")
+        and not (pool.shapes and pool.shapes.ram)
+    ):
+        message = "needs a limit; add ram = { max = 16 } to the pool's `shapes` table"
+        problems.error((*at, "grow_on_oom"), message)
     if pool.create_burst and pool.create_rate is None and problems.was_read(at, "create_rate"):
         problems.error((*at, "create_burst"), "needs a create_rate")
     if pool.daily_budget is not None and _providers_read(config, pool, at, problems, "price"):
-        free = [name for name in pool.provider_names if not config.providers[name].price]
+        tables = {name: config.providers[name] for name in pool.provider_names}
+        free = [
+            name for name, each in tables.items() if not (each.has_prices or each.api_has_prices)
+        ]
         if len(free) == len(pool.providers):
             problems.error((*at, "daily_budget"), f"needs a price; set providers.{free[0]}.price")
         elif free:

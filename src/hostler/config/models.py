@@ -16,6 +16,7 @@ from pydantic import (
 
 from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.server import ServerConfig
+from hostler.config.shapes import ShapesConfig
 from hostler.config.values import (
     Count,
     CronPeriod,
@@ -112,9 +113,15 @@ class PoolConfig(MachineProfileConfig):
     size: str | None = Field(default=None, min_length=1)
     """The instance type, flavor or named size of the machines. It is an error if no provider of the
     pool uses sizes, as with `docker` and `local`. Default: the provider's."""
+    shapes: ShapesConfig | None = None
+    """The table that says which machines a job may ask for, with a label such as
+    `linux/cpu=8/ram=32`."""
+    grow_on_oom: bool = False
+    """Run a job that has failed for lack of memory again, on a machine with twice as much, within
+    `shapes.ram`. Later runs of it start with that."""
     max_machines: Count = _POOL.max_machines
-    """The most machines that the pool may have, including those being created or deleted. 0 stops
-    new machines."""
+    """The most machines that the pool may have, including those being created or deleted, and those
+    of every shape. 0 stops new machines."""
     slots: int = Field(default=_POOL.slots, ge=1, le=1000)
     """How many jobs or leases one machine runs at once."""
     max_uses: Count | None = None
@@ -147,7 +154,7 @@ class PoolConfig(MachineProfileConfig):
     machines may expire before hostler notices that the forge is holding a queued job back, and
     hostler keeps making new ones for that job."""
     daily_budget: float | None = Field(default=None, ge=0)
-    """The most that the pool may spend in a UTC day, counted from its providers' `price`. It stops
+    """The most that the pool may spend in a UTC day, counted from its machines' prices. It stops
     keeping warm machines at 80%, and stops creating machines at 100%. Default: no limit."""
     create_rate: PerSecond | None = None
     """The most machines to create each second, or a rate such as `"30/min"`. Default: no limit."""
@@ -219,6 +226,12 @@ class PoolConfig(MachineProfileConfig):
     @property
     def secret_env(self) -> dict[str, str]:
         return {name: value.get_secret_value() for name, value in self.secrets.items()}
+
+    @property
+    def menu_labels(self) -> tuple[str, ...]:
+        """The labels of the menu's shapes. They begin with the pool's first label."""
+        menu = self.shapes.menu if self.shapes and self.labels else ()
+        return tuple(dict.fromkeys(f"{self.labels[0]}/{entry}" for entry in menu))
 
     @property
     def provider_names(self) -> tuple[str, ...]:

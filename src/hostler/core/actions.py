@@ -7,6 +7,7 @@ by `Failed`, unless hostler stops first. Commands for guests are safe to repeat.
 from dataclasses import dataclass
 
 from hostler.core.reports import JobReport, MachineRef, RunnerRef
+from hostler.core.sizes import Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ class CreateMachine(MachineCall):
     forge: str = ""
     runner: RunnerRef | None = None  # for a machine that boots with its one job
     steady: bool = False  # not on capacity that can be taken back
+    sizes: tuple[Size, ...] = ()  # these two are as in `MachineRequest`
+    shape_image: str = ""
 
 
 @dataclass(frozen=True, slots=True)

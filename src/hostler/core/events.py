@@ -115,6 +115,7 @@ class RunnerDeregistered(RunnerEvent):
 @dataclass(slots=True)
 class LossHandled(RunnerEvent):
     done: bool  # false: the forge does not allow it yet
+    refusal: str = ""  # why it never will
 
 
 # From providers.
@@ -233,6 +234,7 @@ class Reserve(LeaseRequest):
     """Hold capacity for a key, without creating a machine for it yet."""
 
     ttl: float
+    shape: str = ""  # a label, with or without its base
 
 
 @dataclass(slots=True)
@@ -246,6 +248,7 @@ class Acquire(LeaseRequest):
 
     ttl: float
     timeout: float | None = None
+    shape: str = ""
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """Plan one step: review what has changed, then match, place and scale, until nothing follows."""
 
-from hostler.core.accounting import backoff, capacity
+from hostler.core.accounting import backoff, capacity, caps
 from hostler.core.lifecycle import (
     drift,
     job_refresh,
@@ -9,6 +9,7 @@ from hostler.core.lifecycle import (
     polling,
     runners,
     unassigned_jobs,
+    unused_subpools,
 )
 from hostler.core.model.state import PoolState, State
 from hostler.core.model.structures import Wake
@@ -27,7 +28,7 @@ def plan(state: State) -> bool:
         while state.timers.next() <= state.now:
             _wake(state, *state.timers.pop())
         _review(state)
-        if state.due_pools or state.due_forges or state.due_providers:
+        if state.due_pools or state.due_forges or state.due_caps:
             touched.update(_passes(state))
         elif state.expiring:
             expiring, state.expiring = state.expiring, {}
@@ -35,8 +36,15 @@ def plan(state: State) -> bool:
                 leases.expire_wait(state, lease)
         elif state.timers.next() > state.now:
             for pool in touched:
+                if pool.shape and not (pool.machines or pool.leases):
+                    state.maybe_unused[pool] = None
                 if pool.memory.blocker or pool.backlog or pool.pending_admission or pool.waiting:
                     blockers.explain(state, pool)
+            if state.maybe_unused:
+                touched.clear()
+                unused_subpools.review(state)
+                if state.due_pools or state.due_forges:
+                    continue
             groups, state.due_adverts = state.due_adverts, {}
             for group in groups:
                 advertising.review(state, group)
@@ -62,10 +70,12 @@ def _passes(state: State) -> dict[PoolState, None]:
     """Run match, place and scale for the changed pools, and return the pools that were planned."""
     pools, state.due_pools = state.due_pools, {}
     forges, state.due_forges = state.due_forges, {}
-    providers, state.due_providers = state.due_providers, {}
-    for provider in state.capped:
-        if provider.line or provider.withheld:
-            pools.update(dict.fromkeys(fairness.contenders(state, provider)))
+    due_caps, state.due_caps = state.due_caps, {}
+    for cap in [cap for cap in due_caps if cap.pool]:  # its line is also at its providers' caps
+        due_caps.update(dict.fromkeys(cap.pool.capped if cap.pool else ()))
+    for cap in state.capped:
+        if cap.line or cap.withheld or cap.holds:
+            pools.update(dict.fromkeys(fairness.contenders(state, cap, cap in due_caps)))
     ordered = _in_order(pools)
     for pool in ordered:
         warm_target.refresh(state, pool)
@@ -84,15 +94,17 @@ def _passes(state: State) -> dict[PoolState, None]:
         scale_down(state, pool, to_suspend=scale_up(state, pool))
         if not pool.spec.calls_home:
             place.place(state, pool)  # such a machine is made for a lease, before its create
-    for provider in providers:
-        fairness.offer_the_rest(state, provider, pools)
+    for cap in due_caps:
+        fairness.offer_the_rest(state, cap, pools)
     for pool in pools if state.capped else ():
         fairness.line_up(state, pool)
-    for provider in state.capped:
-        if provider.line or provider.contested:
-            fairness.note_contest(state, provider)
+    for cap in state.capped:
+        if cap.line or cap.contested:
+            fairness.note_contest(state, cap)
     if state.advert_groups:
-        advertising.mark_changed(state, (*pools, *(p.pools[0] for p in providers if p.pools)))
+        advertising.mark_changed(state, pools)
+        for cap in due_caps:
+            advertising.mark_changed(state, caps.pools_under(state, cap)[:1])
         for forge, changed in forges.items():
             advertising.mark_changed(state, forge.pools if changed is None else changed)
     return pools
@@ -116,8 +128,8 @@ def _wake(state: State, kind: Wake, name: str) -> None:
             state.review_machine(state.machines[name])
         case Wake.LEASE:
             state.review_lease(state.leases[name])
-        case Wake.POOL:
-            state.replan(state.pool(name))
+        case Wake.POOL if pool := state.pools.get(name):
+            state.replan(pool)
         case Wake.PROBLEM:
             backoff.review(state, state.problems[name])
         case Wake.JOB if job := state.jobs.get(name):

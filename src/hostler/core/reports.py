@@ -113,6 +113,7 @@ class RunnerRef:
     # For a shape: the labels that it has in place of its pool's, as in `JobReport.labels`.
     labels: Labels = frozenset()
     shape_image: str = ""  # and the image that replaces its pool's, if the shape names one
+    shape: str = ""  # as in `MachineRef`
 
 
 class Power(StrEnum):
@@ -170,6 +171,7 @@ class MachineRef:
     id: str
     pool: str = ""
     ref: str = ""  # empty when the create's reply was lost: find it by `id`
+    shape: str = ""  # tells apart the machines of one pool that are not interchangeable
 
 
 class FaultKind(StrEnum):

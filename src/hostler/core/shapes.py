@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hostler.core.sizes import Arch, Catalog, Size
 
 MAX_LABEL = 128  # every forge takes so many characters
+MENU = " (menu)"  # ends the key of a subpool that a forge knows beforehand
 MAX_FALLBACKS = 8
 MAX_MARKUP = 4.0  # a fallback costs at most so many times the cheapest type that fits
 ARCHES = ("x64", "arm64")

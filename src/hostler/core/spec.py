@@ -55,6 +55,13 @@ class WarmSpec:
     min_suspended: int = 0  # in machines
     wait_cost: float = 0.0  # machine-seconds that a second of one job's waiting is worth
 
+    @property
+    def asks_for_spares(self) -> bool:
+        """Whether it can ever ask for a spare slot."""
+        return bool(
+            self.rule.min_idle or self.rule.scale_factor or self.timetable or self.wait_cost
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class ForgeSpec:

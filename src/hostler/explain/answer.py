@@ -14,6 +14,7 @@ class Cause(StrEnum):
     UNSEEN = "unseen"
     BLOCKED = "blocked"
     NO_POOL = "no_pool"
+    SHAPE_REFUSED = "shape_refused"
     DENIED = "denied"
     # A limit that someone set.
     PAUSED = "paused"

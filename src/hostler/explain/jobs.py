@@ -5,6 +5,7 @@ from dataclasses import replace
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Job, Machine, Runner, RunnerState
 from hostler.core.reports import CANCELLED, JobState
+from hostler.core.shapes import pool_name
 from hostler.explain import labels, past, queued, waits
 from hostler.explain.answer import Answer, Cause, Finding, Wait
 from hostler.explain.evidence import answered
@@ -25,9 +26,9 @@ _SPENT_ON = {
 def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     """Return the pool that the job ran in, or else those that fit it."""
     if runner is not None:
-        return [runner.pool]
+        return [runner.subpool]
     forge = view.queries.forge(job.forge)
-    return forge.pools_for(job) if forge else []
+    return forge.subpools_for(job) if forge else []
 
 
 def title(view: View, job: Job) -> str:
@@ -88,7 +89,9 @@ async def explain(view: View, job: Job) -> Answer:
 async def _last_made(view: View, pools: list[str], start: float, end: float) -> Machine | None:
     """Return the last machine that was created for these pools in that time."""
     for pool in pools[: past.MAX_POOLS]:
-        for decision in await view.between(start, end, ["machine.creating"], pool, limit=1):
+        for decision in await view.between(
+            start, end, ["machine.creating"], pool_name(pool), limit=1
+        ):
             return await view.record(Machine, decision.machine)
     return None
 

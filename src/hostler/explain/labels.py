@@ -5,7 +5,9 @@ from difflib import SequenceMatcher
 from hostler.core import fences
 from hostler.core.model.records import Job
 from hostler.core.queries import ForgeQueries
+from hostler.core.shapes import split
 from hostler.core.spec import Labels
+from hostler.explain import shapes
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.words import listed, quote
 
@@ -24,7 +26,9 @@ def no_pool(forge: ForgeQueries, job: Job) -> Finding:
                     f"{other.spec.name}, which has not listed this job of {quote(job.repo)}."
                 )
                 return Finding(Cause.DENIED, summary, "Change the job's labels.")
-        return _lacking_labels(forge, job.labels)
+        return shapes.refused(forge, job) or _lacking_labels(
+            forge, _without_shapes(forge, job.labels)
+        )
     has = f"Pool {pools[0]} has" if len(pools) == 1 else f"Pools {listed(pools)} have"
     if not fences.is_named(job.repo):
         summary = f"{has} its labels, but must know its repository, which the forge does not name."
@@ -35,6 +39,15 @@ def no_pool(forge: ForgeQueries, job: Job) -> Finding:
         f"Change the job's labels. Only if it should run there, add it to pools.{pools[0]}.repos."
     )
     return Finding(Cause.DENIED, summary, advice)
+
+
+def _without_shapes(forge: ForgeQueries, labels: Labels) -> Labels:
+    """Return the labels with each shape reduced to its base, since that is what names a pool."""
+    offered = frozenset().union(*forge.offers().values())
+    bases = frozenset(
+        parts[0] if (parts := split(each)) and each not in offered else each for each in labels
+    )
+    return labels if forge.pools_with(bases) else bases
 
 
 def _lacking_labels(forge: ForgeQueries, labels: Labels) -> Finding:

@@ -24,7 +24,7 @@ async def explain(view: View, lease: Lease) -> Answer:
         ]
         end = answers[0].at if answers else view.now
         wait = waits.split(start, end, machine, end if answers and machine else None)
-        held = await past.blockers_during(view, [lease.pool], start, end)
+        held = await past.blockers_during(view, [lease.subpool], start, end)
         reason = past.chief(held, start, start + wait.room)
     finding = finding or _settled(view, lease, reason)
     answer = await answered(view, "lease", lease.id, state, finding)
@@ -35,7 +35,7 @@ async def explain(view: View, lease: Lease) -> Answer:
 
 
 def _waiting(view: View, lease: Lease) -> tuple[Finding, Machine | None]:
-    pool = view.queries.pool(lease.pool)
+    pool = view.queries.pool(lease.subpool)
     machine = pool.machine_for(lease) if lease.admitted and not pool.paused else None
     if machine is None:
         finding = pool_blockers.why_blocked(view, pool, lease.forge)

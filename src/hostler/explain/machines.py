@@ -39,7 +39,7 @@ async def explain(view: View, machine: Machine) -> Answer:
 
 def standing(view: View, machine: Machine) -> Finding:
     """Describe what a live machine is doing, and what keeps it."""
-    pool, stage = view.queries.pool(machine.pool), machine.state
+    pool, stage = view.queries.pool(machine.subpool), machine.state
     using = occupants(view, machine)
     if problem := view.queries.problems.get(ProblemKind.DELETE(machine.id)):
         detail = quote(problem.message.detail)

@@ -14,7 +14,7 @@ from hostler.core.queries import Blocker, BlockerKind, PoolMode, PoolQueries
 from hostler.explain import problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
-from hostler.explain.words import count, duration, listed, ordinal
+from hostler.explain.words import count, duration, listed, ordinal, quote, sentence
 from hostler.guest.protocol import STEPS
 
 DAY = 86400.0
@@ -41,7 +41,7 @@ def in_line(finding: Finding, position: int, among: str = "") -> Finding:
 
 
 def paused(pool: PoolQueries) -> Finding:
-    name = pool.spec.name
+    name = pool.config_name
     how = "paused" if pool.mode is PoolMode.PAUSED else "drained"
     summary = f"Pool {name} has been {how} by an operator, and starts nothing new."
     return Finding(Cause.PAUSED, summary, f"Run `hostler resume {name}`.")
@@ -87,7 +87,12 @@ def _finding(view: View, pool: PoolQueries, blocker: Blocker) -> Finding:
         case BlockerKind.RATE_LIMIT:
             return _rate_limit(view, pool)
         case BlockerKind.PROVIDER_CAP:
-            return _provider_cap(view, blocker.provider, pool)
+            return _provider_cap(view, blocker, pool)
+        case BlockerKind.NO_CATALOG:
+            advice = (
+                "If this lasts, run `hostler check --live`."
+            )
+            return Finding(Cause.CREATE_FAILS, sentence(quote(blocker.sentence)), advice)
 
 
 def _with_next_try(view: View, failure: Finding | None, keys: tuple[ProblemKey, ...]) -> Finding:
@@ -102,7 +107,7 @@ def _forge_cap(view: View, name: str) -> Finding:
 
 
 def _budget(view: View, pool: PoolQueries) -> Finding:
-    name, limit = pool.spec.name, pool.spec.daily_budget
+    name, limit = pool.config_name, pool.spec.daily_budget
     left = duration(DAY - view.wall(view.now) % DAY)
     summary = (
         f"Pool {name} has spent its daily budget of {limit:g}, and makes no machine until midnight "
@@ -111,8 +116,8 @@ def _budget(view: View, pool: PoolQueries) -> Finding:
     return Finding(Cause.BUDGET, summary, f"Raise pools.{name}.daily_budget, and reload.")
 
 
-def _pool_cap(view: View, pool: PoolQueries) -> Finding:
-    name = pool.spec.name
+def _pool_cap(view: View, part: PoolQueries) -> Finding:
+    name, pool = part.config_name, view.queries.pool(part.config_name)
     summary = f"Pool {name} is at its cap of {count(pool.spec.max_machines, 'machine')}"
     summary += f" ({composition(view, pool)})" if pool.machines else ""
     summary += "." if pool.is_full else ", with callers' reservations."
@@ -125,7 +130,7 @@ def _pool_cap(view: View, pool: PoolQueries) -> Finding:
 
 
 def _rate_limit(view: View, pool: PoolQueries) -> Finding:
-    name = pool.spec.name
+    name = pool.config_name
     summary = f"Pool {name} is creating machines as fast as its rate limits allow."
     if pool.is_at_create_rate:
         return Finding(Cause.RATE_LIMIT, summary, f"Wait, or raise pools.{name}.create_rate.")
@@ -133,15 +138,18 @@ def _rate_limit(view: View, pool: PoolQueries) -> Finding:
     return Finding(Cause.RATE_LIMIT, summary, advice)
 
 
-def _provider_cap(view: View, name: str, pool: PoolQueries) -> Finding:
+def _provider_cap(view: View, blocker: Blocker, pool: PoolQueries) -> Finding:
+    name = blocker.provider
     held = view.queries.machines_by_pool(name)
     by_pool = [f"{n} in {by}" for by, n in held.most_common() if by]
     summary = f"Provider {name} is at its cap of "
     summary += count(view.queries.spec.providers[name].max_machines or 0, "machine")
+    if blocker.key != "max_machines" or blocker.is_held:
+        summary = sentence(blocker.sentence).removesuffix(".")
     summary += f" ({listed(by_pool)})." if by_pool else "."
     if pool.withholds_slots(name):
         summary += f" Pool {pool.spec.name} leaves its free slots empty, for an older job's sake."
-    return Finding(Cause.PROVIDER_CAP, summary, f"Wait, or raise providers.{name}.max_machines.")
+    return Finding(Cause.PROVIDER_CAP, summary, f"Wait, or raise providers.{name}.{blocker.key}.")
 
 
 def doing(view: View, machine: Machine) -> str:

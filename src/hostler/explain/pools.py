@@ -31,6 +31,7 @@ async def explain(view: View, pool: PoolQueries) -> Answer:
 
 def why_waiting(view: View, pool: PoolQueries) -> Finding:
     """Explain the wait of those who have no machine on the way."""
+    pool = next((part for part in pool.parts() if part.unserved()), pool)
     found = pool.blockers()
     if not found and (kept_back := view.kept_back.get(pool.spec.name)):
         return queued.outlook(view, kept_back[0]).finding
@@ -45,7 +46,8 @@ def standing(view: View, pool: PoolQueries) -> Finding:
         return unwritable
     if not pool.configured:
         return Finding(Cause.DRAINING, f"It has left the config. Machines left: {has}.")
-    unserved = pool.unserved() + len(view.kept_back.get(name, ()))
+    parts = pool.parts()
+    unserved = sum(part.unserved() for part in parts) + len(view.kept_back.get(name, ()))
     if pool.paused:
         finding = pool_blockers.paused(pool)
         return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
@@ -55,21 +57,22 @@ def standing(view: View, pool: PoolQueries) -> Finding:
         if finding.cause in (Cause.NOT_GIVEN, Cause.SHARE_CAP):
             wait = f"That is the first of {count(unserved, 'job')} that hostler holds back."
         return replace(finding, summary=f"{finding.summary} {wait}")
-    if (first := pool.first_waiting()) and (machine := pool.machine_for(first)):
-        return pool_blockers.on_the_way(view, pool, machine, first.forge)
-    failing = [
-        *(problem_advice.of_reading(view, forge) for forge in pool.spec.offers),
-        *(problem_advice.of_runners(view, forge, name) for forge in pool.spec.offers),
-        *(problem_advice.of_machines(view, name, source.provider) for source in pool.spec.sources),
-    ]
+    for part in parts:
+        if (first := part.first_waiting()) and (machine := part.machine_for(first)):
+            return pool_blockers.on_the_way(view, part, machine, first.forge)
+    failing = [problem_advice.of_reading(view, forge) for forge in pool.spec.offers]
+    for spec in (part.spec for part in parts):
+        failing += [problem_advice.of_runners(view, forge, spec.name) for forge in spec.offers]
+        failing += [problem_advice.of_machines(view, spec.name, s.provider) for s in spec.sources]
     if found := [finding for finding in failing if finding]:
         return pool_blockers.combined(found)
     summary = f"Nothing waits for pool {name}. It has {len(pool.machines)} of "
     summary += count(pool.spec.max_machines, "machine") + (f" ({has})" if pool.machines else "")
-    if pool.warm_level.create:
-        summary += (
-            f", and keeps {count(pool.warm_level.create, 'slot')} warm ({pool.warm_level.reason})"
-        )
+    if warm := [part.warm_level for part in parts if part.warm_level.create]:
+        slots = count(sum(level.create for level in warm), "slot")
+        summary += f", and keeps {slots} warm ({warm[0].reason})"
+    if pool.spec.shapes:
+        summary += f". It allows {pool.spec.shapes}"
     busy = pool.in_use and any(view.queries.use_of(m) is Use.BUSY for m in pool.machines.values())
-    cause = Cause.BUSY if busy else Cause.WARM if pool.warm_level.create else Cause.IDLE
+    cause = Cause.BUSY if busy else Cause.WARM if warm else Cause.IDLE
     return Finding(cause, f"{summary}.")

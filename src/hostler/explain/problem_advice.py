@@ -6,6 +6,7 @@ from hostler.core.model.problem_keys import ProblemKey, ProblemKind, machine_bac
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Problem
 from hostler.core.reports import FaultKind
+from hostler.core.shapes import pool_name
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import duration, quote
@@ -76,7 +77,9 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
         return Finding(Cause.NO_CAPACITY, summary, advice)
     if problem.fault == FaultKind.THROTTLED:
         summary = f"Provider {provider} has throttled hostler since {since}: {detail}."
-        return Finding(Cause.RATE_LIMIT, summary, f"Set or lower pools.{pool}.create_rate.")
+        return Finding(
+            Cause.RATE_LIMIT, summary, f"Set or lower pools.{pool_name(pool)}.create_rate."
+        )
     if problem.id.kind is ProblemKind.CREATE:
         summary = f"Provider {provider} has failed to create machines since {since}: {detail}."
         advice = f"Check providers.{provider}, and the image and size of pool {pool}."
@@ -96,17 +99,17 @@ def of_failure(view: View, pool: str, provider: str, reason: Message) -> Finding
         url = view.runtime.setup.callback_urls.get(provider)
         advice = (
             f"Check that the machines can reach {url} and have curl; if they are only slow, raise "
-            f"pools.{pool}.boot_timeout."
+            f"pools.{pool_name(pool)}.boot_timeout."
         )
         return Finding(Cause.NEVER_CALLED_HOME, quote(reason), advice)
     if reason.code is Reason.RUNNER_BOOT_TIMEOUT:
         advice = (
             "Check that the machines can reach the forge; if they are only slow, raise "
-            f"pools.{pool}.boot_timeout."
+            f"pools.{pool_name(pool)}.boot_timeout."
         )
         return Finding(Cause.RUNNER_FAILS, quote(reason), advice)
     if reason.code is Reason.BOOTSTRAP_FAILED:
-        advice = f"Fix pools.{pool}.ready_command or the image, and reload."
+        advice = f"Fix pools.{pool_name(pool)}.ready_command or the image, and reload."
         return Finding(Cause.SETUP_FAILS, quote(reason), advice)
     advice = f"Check the image of pool {pool}, and what else may stop machines on {provider}."
     return Finding(Cause.MACHINE_FAILS, quote(reason), advice)

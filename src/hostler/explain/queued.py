@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from hostler.core.model.records import Job, Lease, Machine, MachineState, Runner, RunnerState
 from hostler.core.queries import ForgeQueries, PoolQueries
-from hostler.explain import labels, pool_blockers, problem_advice
+from hostler.explain import labels, pool_blockers, problem_advice, shapes
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, duration, quote, sentence
@@ -51,6 +51,8 @@ def _outlook(view: View, forge: ForgeQueries, job: Job) -> Outlook:
         return Outlook(_not_given(job, then))
     if runner := forge.pinned_runner(job):
         return _with_runner(view, job, runner)
+    if forge.waits_for_a_shape(job):
+        return Outlook(shapes.too_many(view, forge.pools_for(job)[0]))
     progress = forge.progress(job, view.now)
     if progress is None:
         summary = f"hostler is waiting for forge {job.forge} to confirm that it needs a runner."
@@ -65,7 +67,7 @@ def _outlook(view: View, forge: ForgeQueries, job: Job) -> Outlook:
     )
     among = " among the jobs with its labels" if progress.has_rivals else ""
     finding = pool_blockers.in_line(finding, progress.position, among)
-    return Outlook(finding, pools[0].name if len(pools) == 1 else "")
+    return Outlook(finding, pools[0].config_name if len(pools) == 1 else "")
 
 
 def _barred(forge: ForgeQueries, job: Job) -> Finding:
@@ -99,7 +101,7 @@ def _not_given(job: Job, then: str) -> Finding:
 
 def _with_supply(view: View, job: Job, pool: PoolQueries, supply: Runner | Lease | None) -> Outlook:
     """Explain a job that has a runner or a lease on the way."""
-    name = pool.spec.name
+    name = pool.config_name
     if supply is None:
         summary = f"A runner in pool {name} has just taken a job, most likely this one."
         return Outlook(Finding(Cause.RUNNER_START, summary), name)
@@ -115,7 +117,7 @@ def _with_supply(view: View, job: Job, pool: PoolQueries, supply: Runner | Lease
 
 
 def _with_runner(view: View, job: Job, runner: Runner) -> Outlook:
-    machine, pool = view.queries.machines[runner.machine], view.queries.pool(runner.pool)
+    machine, pool = view.queries.machines[runner.machine], view.queries.pool(runner.subpool)
     listening = runner.state is RunnerState.LISTENING
     since = max(runner.since, job.since)
     doing = "listening" if listening else runner.state.value
@@ -126,7 +128,7 @@ def _with_runner(view: View, job: Job, runner: Runner) -> Outlook:
     elif job.missed_assignments:
         finding = _not_given(job, "another is being tried")
     elif problem := (
-        problem_advice.of_runners(view, job.forge, runner.pool)
+        problem_advice.of_runners(view, job.forge, runner.subpool)
         or problem_advice.of_repo(view, job.forge, runner.repo)
     ):
         finding = replace(problem, summary=f"{problem.summary} Trying again: {progress}.")

@@ -64,12 +64,14 @@ class GitLabJob:
             "builds_dir_is_shared": False,
         }
 
-    async def prepare(self, pool: Pool, say: Callable[[str], None], output: Sink) -> None:
+    async def prepare(
+        self, pool: Pool, say: Callable[[str], None], output: Sink, shape: str = ""
+    ) -> None:
         """Lease a slot and create the job's directories. Replace a machine that does not work."""
         with suppress(LeaseNotFound):
             await pool.release(self.key)  # an attempt that was killed before its cleanup
         say(f"waiting for a machine of pool {pool.name}")
-        slot = await pool.acquire(self.key)
+        slot = await pool.acquire(self.key, shape=shape)
         for tried in range(1, MAX_MACHINES + 1):
             failure = await self._dial(pool, output)
             report = pool.health_failure if failure else pool.health_success

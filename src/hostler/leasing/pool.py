@@ -18,6 +18,7 @@ from hostler.leasing.values import (
     checked_command,
     checked_key,
     checked_seconds,
+    checked_shape,
 )
 from hostler.providers.port import ConnectInfo
 
@@ -36,21 +37,28 @@ class Pool:
         self._renewal = renewal
         self._ttl = ttl
 
-    async def reserve(self, key: str) -> None:
+    async def reserve(self, key: str, *, shape: str = "") -> None:
         """Reserve capacity without starting a machine. Raises `NoCapacity` rather than wait."""
-        await self._obtain(key, self._backend.reserve(self.name, checked_key(key), self._ttl))
+        request = self._backend.reserve(
+            self.name, checked_key(key), self._ttl, checked_shape(shape)
+        )
+        await self._obtain(key, request)
 
     async def unreserve(self, key: str) -> None:
         await self._backend.unreserve(self.name, checked_key(key))
         self._renewal.drop(self.name, key)
 
-    async def acquire(self, key: str, timeout: float | None = None) -> Slot:
+    async def acquire(self, key: str, timeout: float | None = None, *, shape: str = "") -> Slot:
         """Wait for a slot, using the key's reservation if it has one.
 
         After `timeout`, by default the pool's `acquire_timeout`, this raises `AcquireTimeout`. The
-        key then holds nothing, as it does if the call is cancelled.
+        key then holds nothing, as it does if the call is cancelled. `shape` is a label such as
+        "linux/cpu=8/ram=32", with or without its base. One that the pool does not allow raises
+        `Refused`.
         """
-        request = self._backend.acquire(self.name, checked_key(key), self._ttl, _checked(timeout))
+        request = self._backend.acquire(
+            self.name, checked_key(key), self._ttl, _checked(timeout), checked_shape(shape)
+        )
         return _slot(await self._obtain(key, request))
 
     async def replace(self, key: str, timeout: float | None = None) -> Slot:
@@ -118,11 +126,11 @@ class Pool:
 
     @asynccontextmanager
     async def lease(
-        self, key: str | None = None, timeout: float | None = None
+        self, key: str | None = None, timeout: float | None = None, *, shape: str = ""
     ) -> AsyncIterator[Slot]:
         """Acquire a slot, and release it however the block ends."""
         key = secrets.token_hex(8) if key is None else key
-        slot = await self.acquire(key, timeout)
+        slot = await self.acquire(key, timeout, shape=shape)
         try:
             yield slot
         finally:

@@ -58,15 +58,21 @@ class RemoteLeaseService:
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 
-    async def reserve(self, pool: str, key: str, ttl: float) -> Lease:
-        return await self._change(pool, key, "reserve", errors.LeaseConflict, ttl=ttl)
+    async def reserve(self, pool: str, key: str, ttl: float, shape: str = "") -> Lease:
+        return await self._change(
+            pool, key, "reserve", errors.LeaseConflict, ttl=ttl, **_shaped(shape)
+        )
 
     async def unreserve(self, pool: str, key: str) -> None:
         await self._call("POST", (pool, "leases", key, "unreserve"), repeat=errors.LeaseNotFound)
 
-    async def acquire(self, pool: str, key: str, ttl: float, timeout: float | None) -> Lease:
+    async def acquire(
+        self, pool: str, key: str, ttl: float, timeout: float | None, shape: str = ""
+    ) -> Lease:
         conflict = errors.LeaseConflict
-        return await self._change(pool, key, "acquire", conflict, ttl=ttl, timeout=timeout)
+        return await self._change(
+            pool, key, "acquire", conflict, ttl=ttl, timeout=timeout, **_shaped(shape)
+        )
 
     async def replace(self, pool: str, key: str, timeout: float | None) -> Lease:
         return await self._change(pool, key, "replace", errors.LeaseNotFound, timeout=timeout)
@@ -208,6 +214,10 @@ class RemoteLeaseService:
         if status in PROXY_FAULTS:
             raise _Unanswered(f"status {status}")
         raise errors.Unavailable(f"what answers on {self._url} is not hostler (status {status})")
+
+
+def _shaped(shape: str) -> dict[str, str]:
+    return {"shape": shape} if shape else {}
 
 
 def _made(kind: type[T], answer: Any) -> T:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hostler.core.shapes import MAX_LABEL
 from hostler.errors import Refused
 
 DEFAULT_TTL = 60.0
@@ -70,6 +71,12 @@ def checked_key(key: object) -> str:
     if not fit or key in (".", ".."):
         raise Refused(f'a key must be 1 to {MAX_KEY} printable characters, and not "." or ".."')
     return str(key)
+
+
+def checked_shape(shape: object) -> str:
+    if not (isinstance(shape, str) and len(shape) <= MAX_LABEL):
+        raise Refused(f"a shape must be a label of at most {MAX_LABEL} characters")
+    return shape
 
 
 def checked_seconds(name: str, value: object, least: float = 0.0) -> float:

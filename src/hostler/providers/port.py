@@ -21,7 +21,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from hostler.adapters import Installation, Pools
 from hostler.core.reports import MachineRef, Sighting
@@ -29,16 +29,24 @@ from hostler.core.sizes import Catalog, Size
 from hostler.core.spec import Rate, Site
 from hostler.errors import Misconfigured
 from hostler.settings import Duration, Settings, Url
+from hostler.settings import Size as Bytes
 
 
 class ProviderConfig(Settings):
     """The keys that every [providers.NAME] table has."""
+
+    api_has_prices: ClassVar[bool] = False  # so that a budget needs no `price`
 
     kind: str
     """`"docker"`, `"kubernetes"`, `"ec2"`, `"openstack"`, `"hetzner"`, `"proxmox"`, `"garm"`,
     `"local"`, or the kind of an installed plugin."""
     max_machines: int | None = Field(default=None, ge=0)
     """The most machines that this provider may have, over all pools. Default: no limit."""
+    max_cpus: float | None = Field(default=None, gt=0, le=1e6)
+    """The most CPUs that this provider's machines may have together. Default: the host's, for a
+    provider on one host that has a pool with `shapes`; else no limit."""
+    max_memory: Bytes | None = None
+    """The most memory that they may have together, such as `"64g"`. Default: as for `max_cpus`."""
     # How its machines reach hostler, if not by the server's `url`. False: they cannot.
     url: Url | Literal[False] | None = None
     """The URL at which this provider's machines connect to hostler. `false` makes them agentless.
@@ -46,10 +54,29 @@ class ProviderConfig(Settings):
     poll: Duration | None = Field(default=None, gt=0)
     """How often hostler lists the provider's machines. Default: depends on `kind`."""
     price: float = Field(default=0.0, ge=0)
-    """What one machine costs for an hour, in any currency. Budgets and the dashboard use it."""
+    """What one machine costs for an hour, in any currency. Budgets and the dashboard use it. On
+    a provider whose API has prices, it applies only to machines with no shape. Default: the API's
+    price, or else 0."""
+    cpu_price: float = Field(default=0.0, ge=0)
+    """What each CPU of a machine adds to `price`. With this key or `ram_price`, the API's prices
+    are not used."""
+    ram_price: float = Field(default=0.0, ge=0)
+    """What each GB of its memory adds."""
     moved_from: str = ""
     """Set this to the value that hostler names when it refuses a change of region, account, cluster
     or engine. hostler then forgets the machines at the old site, and never deletes them."""
+
+    @field_validator("max_memory")
+    @classmethod
+    def _memory_has_a_unit(cls, size: int | None) -> int | None:
+        if size is not None and size < 2**26:
+            raise ValueError('must be at least 64MiB; write a unit, as in "64g"')
+        return size
+
+    @property
+    def has_prices(self) -> bool:
+        """Whether the config says what its machines cost."""
+        return bool(self.price or self.cpu_price or self.ram_price)
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,8 +260,9 @@ class Provider(ABC, Generic[C]):
         """Return the machines that it can make for the pool. Needed only with `shape_keys`.
 
         Called when the adapter comes into use and about every hour, but only if one of its pools
-        has shapes, or it is capped in CPUs or memory. It is called for each of its pools in turn,
-        so cache for some minutes what they share. Leave out a price that cannot be read.
+        has shapes or a budget, or it is capped in CPUs or memory. It is called for each of its
+        pools in turn, so cache for some minutes what they share. Leave out a price that cannot be
+        read.
         """
         raise Misconfigured(f"provider {self.name} cannot make machines to a shape")
 

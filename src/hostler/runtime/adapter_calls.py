@@ -8,6 +8,7 @@ from hostler.core.events import Event
 from hostler.core.reports import Fault, FaultKind
 from hostler.errors import (
     AdapterError,
+    CannotRerun,
     Misconfigured,
     NoCapacity,
     OutcomeUnknown,
@@ -106,5 +107,8 @@ async def ask_forge(forge: AnyForge, call: do.ForgeCall, began: float) -> Event:
         case do.FailJob(runner=runner):
             return events.LossHandled(runner.name, await forge.fail_job(runner, call.job))
         case do.RerunJobs(runner=runner):
-            return events.LossHandled(runner.name, await forge.rerun(call.jobs))
+            try:
+                return events.LossHandled(runner.name, await forge.rerun(call.jobs))
+            except CannotRerun as error:
+                return events.LossHandled(runner.name, True, str(error))
     raise TypeError(f"no forge call for {type(call).__name__}")

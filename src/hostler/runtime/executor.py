@@ -132,9 +132,13 @@ class Executor:
         except Exception as error:  # nothing was sent, so the outcome is not in doubt
             cause = str(error) if fault_of(error) else describe(error)
             raise Misconfigured(f"no boot script for pool {machine.pool}: {cause}") from error
-        image = self._baker.image_for(machine.pool, call.provider)
+        image = (
+            self._baker.image_for(machine.pool, call.provider) if _suits_baked(call, setup) else ""
+        )
         downloads = "" if image else setup.downloads(machine.pool)
         request = MachineRequest(machine.id, machine.pool, script, call.steady, downloads, image)
+        if machine.shape:
+            request = replace(request, sizes=call.sizes, shape_image=call.shape_image)
         provider.validate(request)
         if isinstance(call, do.RebuildMachine):
             await provider.rebuild(machine.ref, request)
@@ -163,6 +167,13 @@ class Executor:
         runner = getattr(call, "runner", None)
         own = Redactor(runner.credentials.values() if runner else ())
         return replace(fault, message=own(self._logger.redact(fault.message))[:MAX_MESSAGE])
+
+
+def _suits_baked(call: do.CreateMachine, setup: Setup) -> bool:
+    """Whether a machine has its pool's own image and architecture, as a baked image does."""
+    catalog = setup.spec.providers[call.provider].catalogs.get(call.machine.pool)
+    own = catalog.default.arch if catalog else ""
+    return not call.shape_image and all(size.arch == own for size in call.sizes)
 
 
 def _in_chunks(read: DemandRead) -> tuple[deque[JobsRead], DemandRead]:

@@ -64,16 +64,18 @@ class LeaseService:
             for change in self._changes.values():
                 change.set()
 
-    async def reserve(self, pool: str, key: str, ttl: float) -> Lease:
+    async def reserve(self, pool: str, key: str, ttl: float, shape: str = "") -> Lease:
         self._check_open_to_callers(pool)
-        return await self._change(e.Reserve(pool, key, ttl))
+        return await self._change(e.Reserve(pool, key, ttl, shape))
 
     async def unreserve(self, pool: str, key: str) -> None:
         await self._runtime.submit(e.Unreserve(pool, key))
 
-    async def acquire(self, pool: str, key: str, ttl: float, timeout: float | None) -> Lease:
+    async def acquire(
+        self, pool: str, key: str, ttl: float, timeout: float | None, shape: str = ""
+    ) -> Lease:
         self._check_open_to_callers(pool)
-        return await self._change(e.Acquire(pool, key, ttl, timeout))
+        return await self._change(e.Acquire(pool, key, ttl, timeout, shape))
 
     def _check_open_to_callers(self, pool: str) -> None:
         table = self._runtime.setup.config.pools.get(pool)
@@ -110,8 +112,9 @@ class LeaseService:
 
     async def capacity(self, pool: str) -> Capacity:
         found = self._runtime.core.queries.find_pool(pool)
-        potential = found.reservable()
-        return Capacity(found.available(), potential, found.reserved, found.waiting, found.in_use)
+        parts = found.parts()
+        reserved, waiting = sum(p.reserved for p in parts), sum(p.waiting for p in parts)
+        return Capacity(found.available(), found.reservable(), reserved, waiting, found.in_use)
 
     async def report_health(self, pool: str, machine_id: str, healthy: bool) -> None:
         await self._runtime.submit(e.HealthReported(machine_id, pool, healthy))

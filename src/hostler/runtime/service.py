@@ -11,16 +11,18 @@ from typing import TypeVar
 
 from hostler.baking.baker import Baker
 from hostler.baking.records import Records
-from hostler.config import Config, assemble
+from hostler.config import Config, Setup, assemble
 from hostler.core.actions import Advertise, DeleteMachine, ForgeCall, GuestCommand, ProviderCall
 from hostler.core.engine import Core, Step
 from hostler.core.events import Event, Reconfigured, ShuttingDown
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.records import Lease, Machine, Record
+from hostler.core.spec import Spec
 from hostler.errors import StateError
 from hostler.forges.port import Forge
 from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
 from hostler.runtime.baking import BakingService
+from hostler.runtime.catalogs import CatalogReader
 from hostler.runtime.clock import Clock
 from hostler.runtime.control_loop import ControlLoop
 from hostler.runtime.executor import Adapter, Executor
@@ -94,7 +96,8 @@ class Runtime:
         self._reloading = asyncio.Lock()
         self._locator = Locator(self.core, lambda: self.setup, self.submit, self._reloading)
         self.trials = Trials(self.certificate.pin)
-        self._baking = BakingService(self.core, lambda: self.setup, self._apply_room, self.logger)
+        self._baking = BakingService(self.core, lambda: self.setup, self._update_spec, self.logger)
+        self._catalogs = CatalogReader(lambda: self.setup, self._update_spec, self.logger)
         self._image_records = Records(store.history)
         self.baker = Baker(self._baking, self._image_records, self.installation, self.trials)
         self._executor = Executor(
@@ -146,7 +149,7 @@ class Runtime:
         self._warn(self.setup.config)
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
-        duties = (self._prune(), self._keep_reserve(), self.baker.run())
+        duties = (self._prune(), self._keep_reserve(), self.baker.run(), self._catalogs.run())
         chores = [asyncio.create_task(duty) for duty in duties]
         self._supervisor.supervise(self.setup)
         try:
@@ -208,7 +211,7 @@ class Runtime:
         async with self._reloading:
             self.logger.redact.learn(config.secrets())
             setup = reusing(self.setup, assemble(config, self.installation))
-            setup = replace(setup, spec=self._baking.with_room(setup.spec, config))
+            setup = replace(setup, spec=self._completed(setup.spec, setup))
 
             def switch() -> None:
                 self.setup = setup
@@ -222,14 +225,19 @@ class Runtime:
                 await self._supervisor.close_unused(setup.providers.values())
         self._warn(config)
         self.baker.wake()
+        self._catalogs.wake()
 
-    async def _apply_room(self) -> None:
-        """Tell the core of the place that a build takes or gives back, and of nothing else."""
+    def _completed(self, spec: Spec, setup: Setup) -> Spec:
+        """Return the spec with the providers' catalogues, less the place that a build takes."""
+        return self._catalogs.added_to(self._baking.with_room(spec, setup.config), setup)
+
+    async def _update_spec(self) -> None:
+        """Tell the core of a change in what `_completed` adds, and of nothing else."""
         async with self._reloading:
-            setup, with_room = self.setup, self._baking.with_room
-            self.setup = replace(setup, spec=with_room(setup.spec, setup.config))
+            setup = self.setup
+            self.setup = replace(setup, spec=self._completed(setup.spec, setup))
             # A new server.name that awaits a restart is no reason to refuse this.
-            spec = replace(with_room(self.core.queries.spec, setup.config), name="")
+            spec = replace(self._completed(self.core.queries.spec, setup), name="")
             await self.submit(Reconfigured(spec))
 
     async def _write_while_leading(self) -> None:

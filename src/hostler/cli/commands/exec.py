@@ -43,6 +43,7 @@ def _timeout(text: str) -> float:
 @config_option
 @pool_access.url_option
 @pool_access.pool_option
+@pool_access.shape_option
 @click.option(
     "-e",
     "--env",
@@ -64,6 +65,7 @@ def command(
     config_path: Path,
     url: str | None,
     pool: str | None,
+    shape: str,
     env: dict[str, str],
     timeout: float | None,
     by_ssh: bool,
@@ -71,13 +73,13 @@ def command(
     words: tuple[str, ...],
 ) -> None:
     """Run a command on a leased machine, and exit with its code; 125 if hostler failed."""
-    if local and (pool or url or config_path != DEFAULT_CONFIG):
-        raise click.UsageError("--local cannot go with --pool, -c, --url or HOSTLER_URL")
+    if local and (pool or shape or url or config_path != DEFAULT_CONFIG):
+        raise click.UsageError("--local cannot go with --pool, --shape, -c, --url or HOSTLER_URL")
 
     async def work() -> int:
         stdin, stdout, stderr = terminal.standard_input(), terminal.writer(1), terminal.writer(2)
         source = _this_host() if local else _pool(config_path, url, pool)
-        async with source as found, found.lease(timeout=timeout) as slot:
+        async with source as found, found.lease(timeout=timeout, shape=shape) as slot:
             if by_ssh:
                 info = await found.connect_info(slot.key)
                 return await ssh.run(info, Command(words, env, stdin, stdout, stderr))

@@ -32,6 +32,7 @@ IGNORED = "warning: this job's `image:` and `services:` are ignored; it runs on 
 @config_option
 @pool_access.url_option
 @pool_access.pool_option
+@pool_access.shape_option
 @click.option(
     "--directory",
     default="/var/tmp",
@@ -50,6 +51,7 @@ def command(
     config_path: Path,
     url: str | None,
     pool: str | None,
+    shape: str,
     directory: str,
     ignore_images: bool,
 ) -> None:
@@ -59,7 +61,7 @@ def command(
         patience = RESTART_TIMEOUT if stage == "run" else RECONNECT_TIMEOUT
         client, name = pool_access.reach(config_path, url, pool, TTL, patience)
         async with client:
-            return await _stage(stage, job, client.pool(name), script, step or "")
+            return await _stage(stage, job, client.pool(name), script, step or "", shape)
 
     # Any other way out would exit 1, which blames the job's script and gets no retry.
     try:
@@ -88,9 +90,11 @@ def _job(directory: str) -> GitLabJob:
     return GitLabJob.from_response(Path(response), directory)
 
 
-async def _stage(stage: str, job: GitLabJob, pool: Pool, script: Path | None, step: str) -> int:
+async def _stage(
+    stage: str, job: GitLabJob, pool: Pool, script: Path | None, step: str, shape: str
+) -> int:
     if stage == "prepare":
-        await job.prepare(pool, _say, terminal.writer(2))
+        await job.prepare(pool, _say, terminal.writer(2), shape)
     elif stage == "cleanup":
         await job.cleanup(pool)
     elif script is None:

@@ -16,6 +16,7 @@ from hostler.cli.support.api_client import ask_status, running_config
 from hostler.cli.support.options import config_option, json_option
 from hostler.cli.support.tables import rough_duration, table
 from hostler.config import Config
+from hostler.core.shapes import subpool_name
 from hostler.errors import HostlerError
 from hostler.guest.protocol import STEPS
 from hostler.util.text import printable
@@ -118,7 +119,7 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
             (
                 (
                     m["id"],
-                    m["pool"],
+                    subpool_name(m["pool"], m.get("shape", "")),
                     m["state"],
                     age(m),
                     ", ".join(runners.get(m["id"], [STEPS.get(m.get("step", ""), m["reason"])])),

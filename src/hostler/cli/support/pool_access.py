@@ -20,6 +20,9 @@ _YES = ("true", "1", "yes")
 # `client_of` makes its own check of plain HTTP, to name the variable that allows it.
 _client = partial(Client, restart_patience=RESTART_TIMEOUT, plain_http=True)
 
+shape_option = click.option(
+    "--shape", default="", metavar="LABEL", help="The machine to ask for, such as cpu=8/ram=32."
+)
 pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
 url_option = click.option(
     "--url",

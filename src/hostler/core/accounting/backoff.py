@@ -75,9 +75,9 @@ def fail(
     the first failure is retried at once, since one bad machine is only bad luck. `of` is the
     machine or runner that failed, whose pool then tries another provider first.
     """
-    problem = report(state, key, message, of.pool if of else "")
+    problem = report(state, key, message, of.subpool if of else "")
     if of is not None and of.provider:
-        _owe_a_retry(state, state.pools[of.pool], of.provider)
+        _owe_a_retry(state, state.pool_of(of), of.provider)
     blame(state, problem, fault)
     if not problem.failures or began >= problem.failed_at:
         problem.failures += 1
@@ -214,7 +214,7 @@ def review(state: State, problem: Problem) -> None:
 
 def create_confirmed(state: State, machine: Machine) -> None:
     """End or shorten the create backoff, since a machine has turned out to exist."""
-    problem = state.problems.get(ProblemKind.CREATE(machine.pool, machine.provider))
+    problem = state.problems.get(ProblemKind.CREATE(machine.subpool, machine.provider))
     if problem is not None and machine.created_at > problem.failed_at:
         clear(state, problem.id)
     elif problem is not None and problem.fault == FaultKind.OUTCOME_UNKNOWN:
@@ -227,14 +227,14 @@ def count_jobless(state: State, runner: Runner) -> None:
     Runners that were under way at the last such end count as one with it.
     """
     rows = state.forges[runner.forge].jobless
-    count, last_at = rows.get(runner.pool, (0, NEVER))
+    count, last_at = rows.get(runner.subpool, (0, NEVER))
     if runner.created_at >= last_at:
-        rows[runner.pool] = count + 1, state.now
+        rows[runner.subpool] = count + 1, state.now
 
 
 def too_many_jobless(state: State, runner: Runner) -> bool:
     """Whether so many runners in a row had no job that the pool's runners must be failing."""
-    count, _ = state.forges[runner.forge].jobless.get(runner.pool, (0, NEVER))
+    count, _ = state.forges[runner.forge].jobless.get(runner.subpool, (0, NEVER))
     return count >= MAX_JOBLESS_EXITS
 
 

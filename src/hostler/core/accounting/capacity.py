@@ -11,7 +11,7 @@ The free slots of a dedicated machine are not supply. They count for its own ten
 from collections import Counter
 from math import inf
 
-from hostler.core.accounting import backoff, budget, provider_choice
+from hostler.core.accounting import backoff, budget, caps, provider_choice
 from hostler.core.model.problem_keys import machine_backoffs
 from hostler.core.model.records import (
     CALLERS,
@@ -22,8 +22,9 @@ from hostler.core.model.records import (
     Machine,
     MachineState,
 )
-from hostler.core.model.state import PoolState, ProviderState, State
+from hostler.core.model.state import PoolState, ProviderState, SharedCap, State
 from hostler.core.reports import Power
+from hostler.core.sizes import Size
 
 ALIVE = (None, Power.STARTING, Power.RUNNING)
 
@@ -44,7 +45,7 @@ def is_healthy(state: State, machine: Machine) -> bool:
         and not machine.silent
         and (machine.denied_at is None or machine.connected)
         and machine.power in ALIVE
-        and machine.health_failures < state.pools[machine.pool].spec.failure_threshold
+        and machine.health_failures < state.pool_of(machine).spec.failure_threshold
     )
 
 
@@ -55,7 +56,7 @@ def contribution(state: State, machine: Machine) -> Contribution:
         counts = counts._replace(uncertain=True)
     if machine.fallback and machine.state is MachineState.READY:
         counts = counts._replace(fallback=True)
-        if not state.pools[machine.pool].falls_back:
+        if not state.pool_of(machine).falls_back:
             return counts._replace(supply=0, rank=-1)
     if machine.paid_since is not None and counts.supply and not machine.uses:
         counts = counts._replace(rebuilt=True)
@@ -91,10 +92,12 @@ def _by_state(state: State, machine: Machine) -> Contribution:
 
 def enter(state: State, machine: Machine) -> None:
     """Count a machine that existed before these indexes did, and whose cost is already booked."""
-    pool, provider = state.pool(machine.pool), state.providers[machine.provider]
+    pool, provider = state.pool_of(machine), state.providers[machine.provider]
     pool.machines[machine.id] = provider.machines[machine.id] = machine
     machine.contribution = Contribution(cost=contribution(state, machine).cost)
-    pool.hourly_cost += machine.contribution.cost
+    pool.root.hourly_cost += machine.contribution.cost
+    for cap in caps.over(state, pool, machine.provider):
+        caps.count(cap, machine, 1, 0)
     recount(state, machine)
 
 
@@ -105,9 +108,8 @@ def recount(state: State, machine: Machine) -> None:
     live = machine.state is not MachineState.GONE
     if new == old and old is not UNCOUNTED and live:
         return
-    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
+    pool, provider = state.pool_of(machine), state.providers[machine.provider]
     key = machine.id
-    shared = old is UNCOUNTED or not live
     if old is UNCOUNTED:
         pool.machines[key] = provider.machines[key] = machine
     if not live:
@@ -118,10 +120,7 @@ def recount(state: State, machine: Machine) -> None:
     pool.unanswered += new.unanswered - old.unanswered
     pool.uncertain += new.uncertain - old.uncertain
     provider.uncertain += new.uncertain - old.uncertain
-    if new.leaving != old.leaving:
-        shared = True
-        pool.leaving += new.leaving - old.leaving
-        provider.leaving += new.leaving - old.leaving
+    pool.leaving += new.leaving - old.leaving
     if new.rank != old.rank:
         if old.rank >= 0:
             del pool.open[old.rank][key]
@@ -145,19 +144,44 @@ def recount(state: State, machine: Machine) -> None:
     if new.rebuilt != old.rebuilt:
         _include(pool.rebuilt, machine, new.rebuilt)
     if new.kept != old.kept:
-        shared = True
         _include(pool.kept, machine, new.kept)
     if new.cost != old.cost:
-        budget.accrue(state, pool)
-        pool.hourly_cost = pool.hourly_cost + new.cost - old.cost if pool.machines else 0.0
+        budget.change_hourly_cost(state, pool, new.cost - old.cost)
     state.replan(pool)
-    if provider.spec.max_machines is not None:
-        if new.idle or new.parked or new.kept or new.rank >= 0 or new.dedicated:
-            provider.unfilled[key] = machine
-        else:
-            provider.unfilled.pop(key, None)
-        if shared or new.uncertain != old.uncertain:
-            state.due_providers[provider] = None
+    if pool.cap or provider.cap:
+        for cap in caps.over(state, pool, machine.provider):
+            _recount_under(state, cap, machine, old)
+
+
+def _recount_under(state: State, cap: SharedCap, machine: Machine, old: Contribution) -> None:
+    new = machine.contribution
+    if new.idle or new.parked or new.kept or new.rank >= 0 or new.dedicated:
+        cap.unfilled[machine.id] = machine
+    else:
+        cap.unfilled.pop(machine.id, None)
+    added, leaving = (old is UNCOUNTED) - (not machine.live), new.leaving - old.leaving
+    if added or leaving:
+        caps.count(cap, machine, added, leaving)
+    if added or leaving or (new.kept, new.uncertain) != (old.kept, old.uncertain):
+        state.due_caps[cap] = None
+
+
+def resize(state: State, machine: Machine, size: Size) -> None:
+    """Count a machine at the size, and the price, that its provider says it has."""
+    pool, cap = state.pool_of(machine), state.providers[machine.provider].cap
+    if cap and cap.weighs:
+        caps.count(cap, machine, -1, -machine.contribution.leaving)
+        machine.size = size
+        caps.count(cap, machine, 1, machine.contribution.leaving)
+        state.due_caps[cap] = None
+    machine.size = size
+    machine.price = provider_choice.price(pool, machine.provider, size, machine.price)
+    state.save(machine)
+    recount(state, machine)
+    for lease in state.leases_on[machine.id].values():
+        if runner := state.runner_of.get(lease.id):
+            runner.size, runner.price = size, machine.price / machine.slots
+            state.save(runner)
 
 
 def _include(members: dict[str, Machine], machine: Machine, included: bool) -> None:
@@ -173,23 +197,28 @@ def existing(owner: PoolState | ProviderState) -> int:
 
 def over_cap(state: State, machine: Machine) -> bool:
     """Whether the machine's pool or provider has more machines than its cap allows."""
-    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
-    cap = provider.spec.max_machines
-    return existing(pool) > pool.spec.max_machines or (cap is not None and existing(provider) > cap)
+    pool = state.pool_of(machine)
+    shared = caps.over(state, pool, machine.provider)
+    return existing(pool) > pool.spec.max_machines or any(c.used.exceeds(c.limit) for c in shared)
+
+
+def own_room(pool: PoolState) -> int:
+    """Return how many machines the pool's own cap allows, if its other shapes gave way."""
+    return max(0, pool.spec.max_machines - existing(pool))
 
 
 def pool_room(pool: PoolState) -> int:
     """Return how many machines the pool's own cap still allows."""
-    return max(0, pool.spec.max_machines - existing(pool))
+    return int(min(own_room(pool), caps.room(pool.cap, pool))) if pool.cap else own_room(pool)
 
 
 def provider_room(provider: ProviderState, pool: PoolState) -> float:
     """Return how many machines the provider's cap allows, less other pools' promises."""
-    cap = provider.spec.max_machines
-    if cap is None:
+    if pool.unread and provider.spec.name in pool.unread:
+        return 0
+    if provider.cap is None:
         return inf
-    promised = provider.promised - pool.promises.get(provider.spec.name, 0)
-    return max(0, cap - existing(provider) - promised - leaves_one(provider, pool))
+    return max(0, caps.room(provider.cap, pool) - leaves_one(provider, pool))
 
 
 def leaves_one(provider: ProviderState, pool: PoolState) -> bool:
@@ -334,34 +363,29 @@ def shortfall(state: State, pool: PoolState, warm_slots: int) -> int:
 
 
 def promise(state: State, pool: PoolState) -> None:
-    """Set aside, under providers' caps, the machines that the pool's admitted leases will need."""
+    """Set aside, under shared caps, the machines that the pool's admitted leases will need."""
     owed = machines_owed(pool)
     if not owed and not pool.promises:
         return
-    before, pool.promises = pool.promises, {}
-    for name, count in before.items():
-        state.providers[name].promised -= count
     owed = min(owed, pool_room(pool))
     names = [source.provider for source in provider_choice.in_order(state, pool)]
     if len(names) > 1:
         names.sort(key=lambda name: not creates_allowed(state, pool, name))
         if pool.paused or budget.exceeds(state, pool):  # it may be long, so it blocks nobody
-            names.sort(key=lambda name: state.providers[name].spec.max_machines is not None)
+            names.sort(key=lambda name: state.providers[name].cap is not None)
+    promises: dict[SharedCap, int] = {}
     for name in names:
-        provider = state.providers[name]
-        portion = int(min(owed, provider_room(provider, pool)))
+        portion = int(min(owed, provider_room(state.providers[name], pool)))
         owed -= portion
-        if portion and provider.spec.max_machines is not None:
-            pool.promises[name] = portion
-            provider.promised += portion
-    for name, count in before.items():
-        if pool.promises.get(name, 0) < count:
-            state.due_providers[state.providers[name]] = None
+        for cap in caps.over(state, pool, name) if portion else ():
+            promises[cap] = promises.get(cap, 0) + portion
+    caps.promise(state, pool, promises)
 
 
 def numbers(pool: PoolState) -> str:
     """Return the pool's counts in words, for the reason of a decision."""
+    machines = pool.cap.used.machines if pool.cap else existing(pool)
     return (
         f"{len(pool.waiting)} waiting, {pool.supply} free, {pool.in_use} busy, "
-        f"{existing(pool)} of {pool.spec.max_machines} machines"
+        f"{machines} of {pool.spec.max_machines} machines"
     )

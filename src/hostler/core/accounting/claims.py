@@ -23,7 +23,7 @@ def claim(state: State, runner: Runner) -> None:
     forge = state.forges[runner.forge]
     if runner.job or runner.pin or runner.id in forge.claims:
         return
-    made = Claim(runner.pool, state.now, runner.repo)
+    made = Claim(runner.subpool, state.now, runner.repo)
     # It cannot have taken a job that left before the runner could run.
     machine = state.machines[runner.machine]
     ran_from = runner.created_at if machine.calls_home else machine.ready_at or machine.created_at
@@ -40,7 +40,7 @@ def departed(state: State, forge: ForgeState, job: Job, queue: Queue) -> None:
     """Note that a job has left its queue with no runner named, and settle a claim with it."""
     if job.conclusion in (*CANCELLED, "skipped") or not queue.fits:
         return
-    targets = frozenset((pool.spec.name, repo) for pool, repo in queue.targets)
+    targets = frozenset((pool.spec.name, repo) for pool, repo in queue.takers)
     left = forge.departures[job.id] = Departure(state.now, targets)
     for name, made in forge.claims.items():
         if (made.pool, made.repo) in targets:

@@ -1,4 +1,4 @@
-"""Keep the state's indexes of leases, runners and jobs, and say which pools fit a job.
+"""Keep the state's indexes of leases, runners and jobs.
 
 A lease or runner remembers which index holds it in `category`, and a job in `queue`. Call the
 matching `index_` function after any change to a record.
@@ -6,8 +6,7 @@ matching `index_` function after any change to a record.
 
 from bisect import insort
 
-from hostler.core import fences
-from hostler.core.accounting import capacity, quotas
+from hostler.core.accounting import capacity, memory_floors, quotas, routing
 from hostler.core.model.records import Category, Job, Lease, LeaseState, Runner, RunnerState
 from hostler.core.model.state import (
     ForgeState,
@@ -16,10 +15,8 @@ from hostler.core.model.state import (
     QueueKey,
     RunnerSupply,
     State,
-    Target,
 )
 from hostler.core.reports import JobState
-from hostler.core.spec import Labels
 
 CAN_TAKE_A_JOB = (RunnerState.REGISTERING, RunnerState.STARTING, RunnerState.LISTENING)
 
@@ -33,32 +30,16 @@ def supply(forge: ForgeState, pool: PoolState, repo: str) -> RunnerSupply:
     found = forge.runner_supply.get((pool, repo))
     if found is None:
         found = forge.runner_supply[pool, repo] = RunnerSupply(pool, repo)
+        forge.supplies_of.setdefault(pool, {})[pool, repo] = found
     return found
 
 
-def offering(forge: ForgeState, labels: Labels) -> tuple[PoolState, ...]:
-    """Return the pools that have these labels, whatever repositories they serve."""
-    name = forge.spec.name
-    return tuple(pool for pool in forge.pools if labels <= pool.spec.offers[name])
-
-
-def fitting(forge: ForgeState, job: Job) -> tuple[PoolState, ...]:
-    """Return the pools that have all the job's labels, and may serve its repository."""
-    pools = offering(forge, job.labels)
-    if not forge.fenced:
-        return pools
-    return tuple(pool for pool in pools if fences.serves(pool.spec, job.forge, job.repo))
-
-
-def target(forge: ForgeState, pool: PoolState, repo: str) -> Target:
-    """Return where a runner for this repository would serve: its pool, and its fence if any."""
-    return pool, repo if forge.spec.name in pool.spec.fenced else ""
-
-
-def queue_key(forge: ForgeState, job: Job) -> QueueKey:
+def queue_key(state: State, forge: ForgeState, job: Job) -> QueueKey:
     """Return the key of the job's queue. Jobs in one queue can take the same runners."""
-    fenced = forge.fenced and any(job.labels <= p.spec.offers[job.forge] for p in forge.fenced)
-    return job.labels, job.repo if fenced else "", job.tried_in
+    fenced = forge.fenced and any(
+        job.forge in pool.spec.fenced for pool in routing.offering(state, forge, job.labels)
+    )
+    return job.labels, job.repo if fenced else "", job.tried_in, job.ram if job.handle else 0.0
 
 
 def _lease_category(lease: Lease) -> Category | None:
@@ -76,7 +57,7 @@ def index_lease(state: State, lease: Lease) -> None:
     if old is new:
         return
     lease.category = new
-    pool = state.pools[lease.pool]
+    pool = state.pool_of(lease)
     if lease.forge and (old is None or new is None):
         state.forges[lease.forge].leases += 1 if old is None else -1
         state.rematch(state.forges[lease.forge], pool)
@@ -146,7 +127,7 @@ def index_runner(state: State, runner: Runner) -> None:
     if old is new:
         return
     runner.category = new
-    forge, pool = state.forges[runner.forge], state.pools[runner.pool]
+    forge, pool = state.forges[runner.forge], state.pool_of(runner)
     if old is Category.WANTED:
         del supply(forge, pool, runner.repo).wanted[runner.id]
     elif old is Category.SPARE:
@@ -162,7 +143,7 @@ def index_runner(state: State, runner: Runner) -> None:
     if Category.WORKING in (old, new):
         pool.in_use += 1 if new is Category.WORKING else -1
         state.replan(pool)
-    forge.serving[runner.pool] += (old is None) - (new is None)
+    forge.serving[runner.subpool] += (old is None) - (new is None)
     if group := state.advert_groups.get(pool):
         state.due_adverts[group] = None
     if runner.pin in state.jobs:
@@ -191,11 +172,14 @@ def unindex_job(state: State, job: Job) -> None:
         forge = state.forges[job.forge]
         del queue.times[queue.jobs.position(job)]
         queue.jobs.remove(job)
-        if not queue.jobs:
-            del forge.queues[queue.labels, queue.repo, queue.tried_in]
-            for pool in queue.fits:
-                del forge.queues_of[pool][queue]
+        queue.grown -= bool(job.ram)
         state.rematch(forge, *queue.fits)
+        if not queue.jobs:
+            del forge.queues[queue.key]
+            routing.unroute(state, forge, queue)
+            state.rematch(forge, *(pool for pool, _ in queue.takers))
+        elif routing.floor_of(queue) != queue.ram:
+            routing.route(state, forge, queue)
 
 
 def index_job(state: State, job: Job) -> None:
@@ -214,25 +198,29 @@ def index_job(state: State, job: Job) -> None:
         wanted = _screen(state, forge, job, wanted)
     if not wanted:
         unindex_job(state, job)
-    elif job.queue is None:
-        key = queue_key(forge, job)
+        return
+    ram = memory_floors.of(state, job) if forge.shaped else 0.0
+    if ram != job.ram:
+        unindex_job(state, job)
+        job.ram = ram
+    if job.queue is None:
+        key = queue_key(state, forge, job)
         queue = forge.queues.get(key)
         if queue is None:
-            number, fits = state.ids.serial(), fitting(forge, job)
-            fits = tuple(pool for pool in fits if pool.spec.name not in job.tried_in) or fits
-            targets = tuple(target(forge, pool, job.repo) for pool in fits)
-            queue = forge.queues[key] = Queue(*key, fits, targets, number, number)
-            for pool in queue.fits:
-                forge.queues_of.setdefault(pool, {})[queue] = None
+            number = state.ids.serial()
+            queue = forge.queues[key] = Queue(key, *key[:3], number, number)
         queue.jobs.add(job)
         insort(queue.times, job.waits_since)
         job.queue = queue
+        queue.grown += bool(ram)
+        if len(queue.jobs) == 1 or routing.floor_of(queue) != queue.ram:
+            routing.route(state, forge, queue)
         state.rematch(forge, *queue.fits)
 
 
 def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:
     """Apply the forge's lists and quotas to a job, and return whether it is still demand."""
-    if wanted and fitting(forge, job):
+    if wanted and routing.fitting(state, forge, job):
         return quotas.admit(state, forge, job)
     for quota in quotas.follow(state, forge, job):
         while quota.waiting and len(quota.taken) < quota.cap:

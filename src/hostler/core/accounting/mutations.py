@@ -4,7 +4,7 @@ No other code does that. Each move is checked against `model/transitions.py`, st
 logged as a decision. A job's state follows its forge instead; see `lifecycle/job_states.py`.
 """
 
-from hostler.core.accounting import budget, capacity, indexes
+from hostler.core.accounting import budget, capacity, caps, indexes, provider_choice
 from hostler.core.model import transitions
 from hostler.core.model.ids import spell
 from hostler.core.model.reasons import Message, Reason
@@ -30,9 +30,12 @@ from hostler.core.spec import Source
 def new_machine(state: State, pool: PoolState, source: Source, reason: Message) -> Machine:
     """Return the record of a machine of the pool's present config, for `add_machine`."""
     spec = pool.spec
+    size = caps.largest_affordable(pool, state.providers[source.provider])
     return Machine(
         id=state.name("m"),
-        pool=spec.name,
+        pool=pool.root.spec.name,
+        shape=pool.shape,
+        size=size,
         provider=source.provider,
         state=MachineState.CREATING,
         since=state.now,
@@ -43,7 +46,7 @@ def new_machine(state: State, pool: PoolState, source: Source, reason: Message) 
         calls_home=spec.calls_home,
         template=source.template,
         guard=source.guard,
-        price=source.price,
+        price=provider_choice.price(pool, source.provider, size),
     )
 
 
@@ -73,7 +76,7 @@ def move_machine(
         state.timers.cancel((Wake.MACHINE, machine.id))
         period = state.providers[machine.provider].spec.billing_period
         if unused := machine.paid_ahead(state.now, period):
-            budget.accrue(state, state.pools[machine.pool], machine.price * unused / 3600)
+            budget.accrue(state, state.pool_of(machine), machine.price * unused / 3600)
 
 
 def _machine_moved(state: State, machine: Machine, warning: bool) -> None:
@@ -112,7 +115,7 @@ def open_lease(
     sequence, now = state.ids.serial(), state.now
     lease = Lease(
         "l" + spell(sequence),
-        pool.spec.name,
+        pool.root.spec.name,
         to,
         since=now,
         reason=reason,
@@ -122,6 +125,7 @@ def open_lease(
         key=key,
         admitted=admitted,
         repo=repo,
+        shape=pool.shape,
     )
     add_lease(state, lease)
     return lease
@@ -130,7 +134,7 @@ def open_lease(
 def add_lease(state: State, lease: Lease) -> None:
     state.leases[lease.id] = lease
     if lease.key:
-        state.pools[lease.pool].keys[lease.key] = lease
+        state.pool_of(lease).keys[lease.key] = lease
     _lease_moved(state, lease)
 
 
@@ -139,7 +143,7 @@ def move_lease(state: State, lease: Lease, trigger: Trigger, reason: Message) ->
     lease.state, lease.since, lease.reason, lease.command_sent = to, state.now, reason, False
     lease.answered = False
     if to is LeaseState.RELEASING or to is LeaseState.ENDED:
-        keys = state.pools[lease.pool].keys
+        keys = state.pool_of(lease).keys
         if keys.get(lease.key) is lease:
             del keys[lease.key]
     _lease_moved(state, lease)
@@ -190,6 +194,7 @@ def end_lease(
 
 def add_runner(state: State, runner: Runner) -> None:
     state.pool(runner.pool)
+    state.pool_of(runner).runners += 1
     state.runners[runner.id] = state.forges[runner.forge].runners[runner.id] = runner
     if runner.lease:
         state.runner_of[runner.lease] = runner
@@ -263,4 +268,5 @@ def set_cleanup(state: State, runner: Runner, cleanup: Cleanup) -> None:
         runner.credentials = {}
     if cleanup is Cleanup.DONE:
         del state.runners[runner.id], state.forges[runner.forge].runners[runner.id]
+        state.pool_of(runner).runners -= 1
         state.timers.cancel((Wake.RUNNER, runner.id))

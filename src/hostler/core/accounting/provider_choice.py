@@ -4,6 +4,7 @@ from hostler.core.accounting import backoff
 from hostler.core.model.problem_keys import machine_backoffs
 from hostler.core.model.records import NEVER
 from hostler.core.model.state import PoolState, State
+from hostler.core.sizes import Size
 from hostler.core.spec import Source
 
 
@@ -39,6 +40,12 @@ def choose(state: State, pool: PoolState, usable: list[Source]) -> Source:
         (source for source in pool.spec.sources if source in usable),
         key=lambda source: (failed.get(source, 0.0), _share(pool, source)),
     )
+
+
+def price(pool: PoolState, provider: str, size: Size | None, otherwise: float = 0.0) -> float:
+    """Return what a machine of this size costs there, if the pool still has that provider."""
+    source = next((each for each in pool.root.spec.sources if each.provider == provider), None)
+    return source.price_of(size, shaped=bool(pool.shape)) if source else otherwise
 
 
 def used(state: State, pool: PoolState, source: Source) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from math import inf
 
-from hostler.core.accounting import capacity
+from hostler.core.accounting import capacity, caps
+from hostler.core.model.loads import NO_LOAD
 from hostler.core.model.records import Machine, MachineState
-from hostler.core.model.state import PoolState, ProviderState, State
+from hostler.core.model.state import PoolState, SharedCap, State
 from hostler.core.model.structures import Wake
 
 
@@ -18,15 +19,15 @@ def staying_over_cap(pool: PoolState) -> int:
     return max(0, staying - pool.spec.max_machines)
 
 
-def staying_over_providers_cap(provider: ProviderState) -> int:
-    """Like `staying_over_cap`. Orphans and draining machines go anyway."""
-    cap = provider.spec.max_machines
-    if cap is None or capacity.existing(provider) - provider.leaving <= cap:
-        return 0
-    going = (MachineState.DELETING, MachineState.DRAINING)
-    return max(
-        0, sum(bool(m.pool) and m.state not in going for m in provider.machines.values()) - cap
-    )
+def is_over(state: State, cap: SharedCap) -> bool:
+    """Whether more machines must go for a shared cap to hold. Orphans and draining ones will."""
+    if not cap.used.minus(cap.leaving).exceeds(cap.limit):
+        return False
+    going, staying = (MachineState.DELETING, MachineState.DRAINING), NO_LOAD
+    for machine in caps.machines_under(state, cap):
+        if machine.pool and machine.state not in going:
+            staying = staying.plus(caps.weight(cap, machine.size))
+    return staying.exceeds(cap.limit)
 
 
 def removable(state: State, pool: PoolState) -> Iterator[Machine]:
@@ -37,15 +38,15 @@ def removable(state: State, pool: PoolState) -> Iterator[Machine]:
         yield machine
 
 
-def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Iterator[Machine]:
-    """Yield the machines that may be deleted so that `asking` gets room under a provider's cap.
+def yieldable(state: State, cap: SharedCap, asking: PoolState) -> Iterator[Machine]:
+    """Yield the machines that may be deleted so that `asking` gets room under a shared cap.
 
     Failed machines that are kept for inspection come first. Other pools' unneeded ones follow,
     beginning with the pool that would next delete one anyway.
     """
-    pools = dict.fromkeys(state.pools[machine.pool] for machine in provider.unfilled.values())
+    pools = dict.fromkeys(state.pool_of(machine) for machine in cap.unfilled.values())
     for pool in pools:
-        yield from (m for m in pool.kept.values() if m.provider == provider.spec.name)
+        yield from (m for m in pool.kept.values() if cap.provider in ("", m.provider))
     others = (pool for pool in pools if pool is not asking and (pool.idle or pool.parked))
     for pool in sorted(others, key=_next_scale_down):
         unneeded = capacity.spare(pool) + pool.resumable
@@ -55,7 +56,7 @@ def yieldable(state: State, provider: ProviderState, asking: PoolState) -> Itera
             settled = machine.state is not MachineState.SUSPENDING
             if machine.contribution.dedicated and machine not in dedicated_to_spare:
                 continue
-            if machine.provider == provider.spec.name and slots <= unneeded and settled:
+            if cap.provider in ("", machine.provider) and slots <= unneeded and settled:
                 unneeded -= slots
                 yield machine
 

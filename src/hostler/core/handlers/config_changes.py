@@ -3,11 +3,12 @@
 A reload that changes nothing ends none, or a script that reloads often would defeat them.
 """
 
-from hostler.core.accounting import backoff, indexes
+from hostler.core.accounting import backoff, routing
 from hostler.core.lifecycle import unassigned_jobs
 from hostler.core.model.problem_keys import ProblemKey, ProblemKind
 from hostler.core.model.records import NEVER
 from hostler.core.model.state import Poll, State
+from hostler.core.shapes import pool_name
 from hostler.core.spec import Spec
 
 
@@ -27,12 +28,12 @@ def apply(state: State) -> None:
         if _is_about(state, problem.id, forges, providers, pools):
             backoff.clear(state, problem.id)
     for pool in state.pools.values():
-        corrected = pool.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
+        corrected = pool.root.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
         if corrected and pool.memory.failed_on:
             pool.memory.failed_on, pool.memory.retries = {}, 0
             state.remember(pool)
     for name, forge in state.forges.items():
-        forge.jobless = {p: n for p, n in forge.jobless.items() if p not in pools}
+        forge.jobless = {p: n for p, n in forge.jobless.items() if pool_name(p) not in pools}
         if name in forges:
             forge.jobless = {}
             _retry(state, forge.reading)
@@ -40,7 +41,9 @@ def apply(state: State) -> None:
             for runner in forge.runners.values():
                 runner.next_call_at = NEVER
         for job in [job for job in forge.unassigned.values() if job.held_until is not None]:
-            if name in forges or any(p.spec.name in pools for p in indexes.fitting(forge, job)):
+            if name in forges or any(
+                p.root.spec.name in pools for p in routing.fitting(state, forge, job)
+            ):
                 job.tried_in = ()
                 unassigned_jobs.release(state, job)
     for name in (name for name in state.providers if name in providers):
@@ -66,13 +69,13 @@ def _is_about(
     """Whether a problem concerns one of the changed forges, providers or pools."""
     match key.kind:
         case ProblemKind.CREATE | ProblemKind.BOOT | ProblemKind.LOST_BEFORE_USE:
-            return key.pool in pools or key.provider in providers
+            return pool_name(key.pool) in pools or key.provider in providers
         case ProblemKind.REGISTER | ProblemKind.REGISTER_IN_REPO:
             # The forge may be refusing a pool's labels or runner group.
             offers = (state.pools[pool].spec.offers for pool in pools)
             return key.forge in forges or any(key.forge in each for each in offers)
         case ProblemKind.RUNNER_START | ProblemKind.SUSPEND:
-            return key.forge in forges or key.pool in pools
+            return key.forge in forges or pool_name(key.pool) in pools
     return False
 
 

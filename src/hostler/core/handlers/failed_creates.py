@@ -29,7 +29,7 @@ def handle(state: State, machine: Machine, fault: Fault) -> None:
     if machine.confirmed_at is not None:  # its guest has called, so only the reply was lost
         state.review_machine(machine)
         return
-    pool, provider = machine.pool, machine.provider
+    pool, provider = machine.subpool, machine.provider
     throttled = fault.kind is FaultKind.THROTTLED
     key = (
         ProblemKind.PROVIDER_THROTTLES(provider)
@@ -45,7 +45,9 @@ def handle(state: State, machine: Machine, fault: Fault) -> None:
         fairness.leave_room(state, machine, state.problems[key])
         polling.list_soon(state, state.providers[provider])
         note = Reason.CREATE_UNCERTAIN()
-        state.decisions.append(Decision(state.now, "machine.uncertain", note, pool, machine.id))
+        state.decisions.append(
+            Decision(state.now, "machine.uncertain", note, machine.pool, machine.id)
+        )
         return
     reason = Reason.CREATE_REFUSED(fault=fault.kind.replace("_", " "))
     for lease in list(state.leases_on[machine.id].values()):

@@ -152,7 +152,7 @@ def _busy(state: State, runner: Runner) -> None:
         if not runner.was_busy:
             claims.claim(state, runner)
             mutations.note_runner(state, runner, "runner.busy", Reason.BUSY())
-            backoff.clear(state, ProblemKind.RUNNER_START(runner.forge, runner.pool))
+            backoff.clear(state, ProblemKind.RUNNER_START(runner.forge, runner.subpool))
         runner.was_busy, runner.working_at = True, state.now
         state.save(runner)
         indexes.index_runner(state, runner)

@@ -1,14 +1,17 @@
 """Handle requests from the lease API's callers. A request that is refused changes nothing."""
 
-from itertools import islice
+from math import inf
 
 from hostler.core import events as e
-from hostler.core.accounting import capacity, mutations, removal
+from hostler.core import shapes
+from hostler.core.accounting import capacity, caps, mutations, removal, subpools
 from hostler.core.lifecycle import leases
+from hostler.core.model.loads import NO_LOAD
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import CALLERS, Decision, Ending, Lease, LeaseState, Machine
-from hostler.core.model.state import PoolState, State
+from hostler.core.model.state import PoolState, SharedCap, State
 from hostler.core.model.transitions import Trigger
+from hostler.core.warm import shape_demand
 from hostler.core.warm.forecast import learning
 from hostler.errors import (
     LeaseConflict,
@@ -25,8 +28,8 @@ MAX_PENDING_ADMISSION = 100_000
 
 def find_pool(state: State, name: str) -> PoolState:
     pool = state.pools.get(name)
-    if pool is None or not (pool.configured or pool.keys):
-        known = ", ".join(name for name, pool in state.pools.items() if pool.configured)
+    if pool is None or pool.shape or not (pool.configured or pool.keys):
+        known = ", ".join(state.spec.pools)
         raise PoolNotFound(f'no pool "{name}"; there are: {known}')
     return pool
 
@@ -48,15 +51,32 @@ def reservable(state: State, pool: PoolState) -> int:
         machine.contribution.idle and machine.dedicated_to != CALLERS for machine in unneeded
     )
     free += others * pool.spec.slots_per_machine
-    unused_cap = capacity.pool_room(pool) - capacity.growth(state, pool, at_once=False)
-    for source in pool.spec.sources if unused_cap else ():
-        idle = removal.yieldable(state, state.providers[source.provider], pool)
-        yielded = len(list(islice(idle, unused_cap)))
-        free, unused_cap = free + yielded * pool.spec.slots_per_machine, unused_cap - yielded
+    if pool.capped:
+        gained = _growth_by_yielding(state, pool) - capacity.growth(state, pool, at_once=False)
+        free += max(0, gained) * pool.spec.slots_per_machine
     if pool.spec.reservation_throttling:
         # Reservations may pin half of the slots that nobody holds, and always one.
         free = min(free, max(1, (free + pool.reserved) // 2) - pool.reserved)
     return max(0, free)
+
+
+def _growth_by_yielding(state: State, pool: PoolState) -> int:
+    """Return how many machines the pool could add if other pools' unneeded ones were deleted."""
+
+    def room(cap: SharedCap) -> float:
+        unneeded = NO_LOAD
+        for machine in removal.yieldable(state, cap, pool):
+            unneeded = unneeded.minus(caps.weight(cap, machine.size))
+        return caps.room(cap, pool, unneeded)
+
+    providers = [
+        state.providers[s.provider] for s in pool.spec.sources if s.provider not in pool.unread
+    ]
+    offered = sum(
+        max(0, room(each.cap) - capacity.leaves_one(each, pool)) if each.cap else inf
+        for each in providers
+    )
+    return int(min(capacity.own_room(pool), offered, room(pool.cap) if pool.cap else inf))
 
 
 def find_machine(state: State, machine_id: str) -> Machine:
@@ -66,7 +86,29 @@ def find_machine(state: State, machine_id: str) -> Machine:
     return machine
 
 
-def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
+def _shape_label(pool: PoolState, shape: str) -> str:
+    """Return a caller's shape as a whole label. A caller may leave its base out."""
+    bases = (*pool.spec.labels, pool.spec.name)
+    base, _ = shapes.split(shape) or (shape, "")
+    if base not in bases and "=" not in base:
+        raise Refused(f"a shape in pool {pool.spec.name} is like {bases[0]}/cpu=2/ram=8")
+    return "" if shape in bases else shape if base in bases else f"{bases[0]}/{shape}"
+
+
+def _subpool(state: State, pool: PoolState, shape: str) -> PoolState:
+    """Return the subpool for a caller's shape, or raise why it cannot have that."""
+    name, label = pool.spec.name, _shape_label(pool, shape)
+    if not label:
+        return pool
+    if refusal := subpools.label_refusal(state, pool, label):
+        allowed = f"; it allows {pool.spec.shapes}" if pool.spec.shapes else ""
+        raise Refused(f"pool {name} refuses {label[: shapes.MAX_LABEL]!r}: {refusal}{allowed}")
+    if (subpool := subpools.obtain(state, pool, label)) is None:
+        raise NoCapacity(f"pool {name} has as many shapes in use as shapes.max_in_use allows")
+    return subpool
+
+
+def _open_pool(state: State, request: e.Reserve | e.Acquire) -> PoolState:
     """Return the pool for a new lease, or raise why it cannot have one."""
     pool = find_pool(state, request.pool)
     if not pool.configured:
@@ -75,7 +117,7 @@ def _open_pool(state: State, request: e.LeaseRequest) -> PoolState:
         raise Refused(f"pool {request.pool} cannot lease: its machines have no url to call")
     if request.key in pool.keys:
         raise LeaseConflict(f'key "{request.key}" is already in use in pool {request.pool}')
-    return pool
+    return _subpool(state, pool, request.shape) if request.shape else pool
 
 
 def reserve(state: State, request: e.Reserve) -> None:
@@ -100,6 +142,8 @@ def acquire(state: State, request: e.Acquire) -> None:
     """Turn a key's reservation into a wait, or start a wait that has yet to be admitted."""
     lease = find_pool(state, request.pool).keys.get(request.key)
     if lease is not None and lease.state is LeaseState.RESERVED:
+        if request.shape and _shape_label(state.pools[lease.pool], request.shape) != lease.shape:
+            raise LeaseConflict(f'key "{request.key}" has reserved another shape')
         mutations.move_lease(state, lease, Trigger.ACQUIRE, Reason.RESERVATION_USED())
     else:
         pool = _open_pool(state, request)
@@ -113,11 +157,12 @@ def acquire(state: State, request: e.Acquire) -> None:
         )
     lease.ttl, lease.renewed_at = request.ttl, state.now
     _set_timeout(state, lease, request.timeout)
-    learning.caller_came(state, state.pools[lease.pool])
+    shape_demand.arrived(state, state.pool_of(lease))
+    learning.caller_came(state, state.pool_of(lease))
 
 
 def _set_timeout(state: State, lease: Lease, timeout: float | None) -> None:
-    lease.timeout = state.pools[lease.pool].spec.acquire_timeout if timeout is None else timeout
+    lease.timeout = state.pool_of(lease).spec.acquire_timeout if timeout is None else timeout
     lease.asked_at = state.now
 
 

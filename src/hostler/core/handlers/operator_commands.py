@@ -20,11 +20,12 @@ def set_pool_mode(state: State, request: e.SetPoolMode) -> None:
     pool, mode = lease_api.find_pool(state, request.pool), PoolMode(request.mode)
     if mode is pool.mode:
         return
-    pool.mode = mode
     state.keep(f"mode/{request.pool}", mode.value)
     state.decisions.append(Decision(state.now, f"pool.{mode}", ANNOUNCEMENTS[mode], request.pool))
-    state.replan(pool)
-    state.due_machines.update(dict.fromkeys(pool.machines.values()))
+    for each in pool.with_subpools:
+        each.mode = mode
+        state.replan(each)
+        state.due_machines.update(dict.fromkeys(each.machines.values()))
 
 
 def remove_machine(state: State, request: e.RemoveMachine) -> None:

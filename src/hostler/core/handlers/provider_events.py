@@ -5,7 +5,7 @@ Lists lag and shift between pages, so a list only prompts a read by id, and that
 
 from hostler.core import events as e
 from hostler.core import job_messages
-from hostler.core.accounting import backoff, mutations
+from hostler.core.accounting import backoff, capacity, mutations
 from hostler.core.accounting.capacity import ALIVE
 from hostler.core.actions import (
     CreateMachine,
@@ -30,11 +30,13 @@ DEAD = (Power.STOPPED, Power.DELETING, Power.NO_CAPACITY, Power.BROKEN)
 
 def created(state: State, event: e.MachineCreated) -> None:
     machine = _answered(state, event.machine)
+    if machine and event.size:
+        capacity.resize(state, machine, event.size)
     if machine and machine.paid_since is not None:  # a rebuild proves nothing about creates
         if machine.state is MachineState.CREATING:
             mutations.move_machine(state, machine, Trigger.CREATED, Reason.CREATED())
     elif machine:
-        backoff.clear(state, ProblemKind.CREATE(machine.pool, machine.provider))
+        backoff.clear(state, ProblemKind.CREATE(machine.subpool, machine.provider))
         backoff.clear(state, ProblemKind.PROVIDER_THROTTLES(machine.provider))
         confirm_created(state, machine, event.ref)
 
@@ -186,8 +188,8 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         state.save(machine)
     if sighting.power is Power.NO_CAPACITY or sighting.power is Power.BROKEN:
         kind = FaultKind.MISCONFIGURED if sighting.power is Power.BROKEN else FaultKind.NO_CAPACITY
-        message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)
-        key = ProblemKind.BOOT(machine.pool, machine.provider)
+        message = Reason.MACHINES_FAIL(reason, pool=machine.subpool, provider=machine.provider)
+        key = ProblemKind.BOOT(machine.subpool, machine.provider)
         backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine)
         draining.drain(state, machine, reason, warning=True)
     elif machine.calls_home:
@@ -230,7 +232,7 @@ def _accept_delete(state: State, machine: Machine) -> None:
 def suspended(state: State, event: e.MachineSuspended) -> None:
     machine = _answered(state, event.machine)
     if machine is not None and machine.state is MachineState.SUSPENDING:
-        backoff.clear(state, ProblemKind.SUSPEND(machine.pool))
+        backoff.clear(state, ProblemKind.SUSPEND(machine.subpool))
         machine.connected = False
         mutations.move_machine(state, machine, Trigger.SUSPENDED, machine.reason)
 

@@ -5,7 +5,7 @@ a new config.
 from collections.abc import Iterable
 
 from hostler.core import fences
-from hostler.core.accounting import backoff, capacity, indexes, mutations
+from hostler.core.accounting import backoff, capacity, caps, indexes, mutations, subpools
 from hostler.core.handlers import config_changes, site_changes
 from hostler.core.lifecycle import polling, rebuilds
 from hostler.core.model.ids import Ids
@@ -27,7 +27,9 @@ from hostler.core.model.state import Claim, ForgeState, PoolState, ProviderState
 from hostler.core.model.structures import Wake
 from hostler.core.reports import JobState
 from hostler.core.scaling import advertising
+from hostler.core.shapes import MENU
 from hostler.core.spec import PoolSpec, ProviderSpec, Spec
+from hostler.core.warm import shape_demand
 from hostler.util.token_bucket import TokenBucket
 
 FIRST_READ_TIMEOUT = 10.0
@@ -72,7 +74,7 @@ def restore(
             mutations.finish_runner(state, runner, reason, Cleanup.DEREGISTER, used=False)
         elif runner.state is RunnerState.WORKING and not (runner.job or runner.claim_settled):
             state.forges[runner.forge].claims[runner.id] = Claim(
-                runner.pool, runner.since, runner.repo
+                runner.subpool, runner.since, runner.repo
             )
     for forge in state.forges.values():
         if forge.queues:
@@ -103,26 +105,17 @@ def configure(state: State, spec: Spec) -> None:
     state.forges = {
         name: _forge(ForgeState(entry), old_forges.get(name)) for name, entry in spec.forges.items()
     }
-    state.pools = {}
-    for name, entry in spec.pools.items():
-        pool = state.pools[name] = PoolState(entry, _bucket(state, "pool", entry))
-        pool.mode, pool.memory = state.mode_of(name), state.memory_of(name)
-        if old := old_pools.get(name):
-            pool.level = old.level
-        for source in entry.sources:
-            state.providers[source.provider].pools.append(pool)
-        for forge in entry.offers:
-            state.forges[forge].pools.append(pool)
-            if forge in entry.fenced:
-                state.forges[forge].fenced.append(pool)
-    _link_caps(state)
+    state.pools, state.capped, state.advert_groups, state.maybe_unused = {}, [], {}, {}
+    for provider in state.providers.values():
+        caps.add_for_provider(state, provider)
+    _add_pools(state, old_pools)
     servers: dict[str, list[ForgeState]] = {}
     for each in (each for each in state.forges.values() if each.spec.server):
         servers.setdefault(each.spec.server, []).append(each)
     for group in servers.values():
         for each in group:
             each.same_server = [other for other in group if other is not each]
-    state.due_pools, state.due_forges, state.due_providers = {}, {}, {}
+    state.due_pools, state.due_forges, state.due_caps = {}, {}, {}
     advertising.link(state)
     _index_everything(state)
     state.due_pools = dict.fromkeys(state.pools.values())
@@ -152,15 +145,36 @@ def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> TokenBuck
     return bucket
 
 
-def _link_caps(state: State) -> None:
-    """Note which pools are under a provider's cap, and which share any cap with another pool."""
-    state.capped = [p for p in state.providers.values() if p.spec.max_machines is not None]
-    for provider in state.capped:
-        for pool in provider.pools:
-            pool.capped.append(provider)
+def _add_pools(state: State, old_pools: dict[str, PoolState]) -> None:
+    """Make the config's pools, and the subpools that their menus, records and demand name."""
+    records = (*state.machines.values(), *state.leases.values(), *state.runners.values())
+    in_use = {(record.pool, record.shape): None for record in records}
+    in_use |= {(old.root.spec.name, old.shape): None for old in old_pools.values() if old.shape}
+    with_shapes = {name for name, key in in_use if key}
+    for name, entry in state.spec.pools.items():
+        pool = state.pools[name] = PoolState(entry, _bucket(state, "pool", entry))
+        pool.mode, pool.memory = state.mode_of(name), state.memory_of(name)
+        if entry.shapes or name in with_shapes:
+            caps.add_for_pool(state, pool)
+        subpools.size_plain_machines(state, pool)
+        caps.attach(state, pool)
+        for forge in (state.forges[each] for each in entry.offers):
+            forge.pools.append(pool)
+            forge.declared.append(pool)
+            if forge.spec.name in entry.fenced:
+                forge.fenced.append(pool)
+            if entry.shapes:
+                forge.shaped.append(pool)
+        in_use |= {(name, label + MENU): None for label in entry.menu_offers}
+        in_use |= {(name, key): None for key in shape_demand.scores(state, pool)}
+    for name, key in sorted(in_use):
+        subpools.restore(state, name, key)
+    for name, pool in state.pools.items():
+        if old := old_pools.get(name):
+            pool.level, pool.warm_shares = old.level, old.warm_shares
     forges = [forge for forge in state.forges.values() if forge.spec.max_runners is not None]
-    owners: list[ProviderState | ForgeState] = [*state.capped, *forges]
-    for pools in (owner.pools for owner in owners if len(owner.pools) > 1):
+    sharing = [*(p.pools for p in state.providers.values() if p.cap), *(f.pools for f in forges)]
+    for pools in (pools for pools in sharing if len(pools) > 1):
         for pool in pools:
             pool.shares_a_cap = True
 
@@ -195,7 +209,7 @@ def _index_everything(state: State) -> None:
     for job in sorted(state.jobs.values(), key=lambda j: (j.state is JobState.QUEUED, j.sequence)):
         _index_job(state, job)
     for runner in state.runners.values():
-        state.pool(runner.pool)
+        state.pool_of(runner).runners += 1
         runner.category = None
         state.forges[runner.forge].runners[runner.id] = runner
         if runner.state is not RunnerState.FINISHED:
@@ -208,7 +222,7 @@ def _index_everything(state: State) -> None:
 
 
 def _index_lease(state: State, lease: Lease) -> None:
-    pool = state.pool(lease.pool)
+    pool = state.pool_of(lease)
     lease.category = None
     if lease.forge and not lease.machine:
         if lease.forge not in pool.spec.offers:
@@ -225,6 +239,7 @@ def _index_lease(state: State, lease: Lease) -> None:
 
 
 def _index_job(state: State, job: Job) -> None:
+    job.ram = 0.0
     job.queue, job.quotas, job.blocked_by, job.refusal = None, (), None, NO_MESSAGE
     forge = state.forges.get(job.forge)
     if forge is None:

@@ -44,8 +44,8 @@ def fail(state: State, machine: Machine, reason: Message) -> None:
         return
     if machine.ready_at is None or not machine.uses:
         kind = ProblemKind.BOOT if machine.ready_at is None else ProblemKind.LOST_BEFORE_USE
-        message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)
-        key = kind(machine.pool, machine.provider)
+        message = Reason.MACHINES_FAIL(reason, pool=machine.subpool, provider=machine.provider)
+        key = kind(machine.subpool, machine.provider)
         backoff.fail(state, key, message, machine.created_at, of=machine)
     drain(state, machine, reason, warning=True)
 
@@ -123,16 +123,16 @@ def _evict_runner(
         return
     runner.lost = died
     if died and runner.state in indexes.CAN_TAKE_A_JOB and not runner.was_busy:
-        key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
+        key = ProblemKind.RUNNER_START(runner.forge, runner.subpool)
         if machine.calls_home:
-            message = Reason.MACHINES_DIE(reason, pool=runner.pool)
+            message = Reason.MACHINES_DIE(reason, pool=runner.subpool)
             backoff.fail(state, key, message, runner.created_at, of=runner)
         else:
             # Halting is also how a whole job, run between two reads, looks from here.
             runner.may_have_failed = True
             backoff.count_jobless(state, runner)
             if backoff.too_many_jobless(state, runner):
-                message = Reason.MACHINES_END_EARLY(reason, pool=runner.pool)
+                message = Reason.MACHINES_END_EARLY(reason, pool=runner.subpool)
                 backoff.fail(state, key, message, runner.created_at, of=runner)
             claims.claim(state, runner)
             hold_pinned(state, runner)

@@ -22,7 +22,7 @@ from hostler.core.warm import warm_target
 
 def reason_to_replace(state: State, machine: Machine) -> Message | None:
     """Return why a drifted machine must go. A warm one may become a fallback instead."""
-    pool = state.pools[machine.pool]
+    pool = state.pool_of(machine)
     spec, source = pool.spec, _source(pool, machine)
     if (spec.slots, spec.max_uses, spec.calls_home) != (
         machine.slots, machine.max_uses, machine.calls_home,
@@ -64,7 +64,7 @@ def make_room(state: State, pool: PoolState) -> None:
     if tried or pool.falls_back or not capacity.may_add_machines(state, pool):
         return
     leaving = any(machine.state in LEAVING for machine in pool.machines.values())
-    freeing = capacity.pool_room(pool) and any(provider.leaving for provider in pool.capped)
+    freeing = capacity.own_room(pool) and any(cap.leaving.machines for cap in pool.capped)
     if not (leaving or freeing or capacity.growth(state, pool, at_once=False)):
         draining.drain(state, next(iter(pool.fallbacks.values())), Reason.TEMPLATE_DRIFTED())
 
@@ -98,7 +98,7 @@ def _new_config_fails(state: State, pool: PoolState) -> bool:
 
 
 def _is_warm(state: State, pool: PoolState, machine: Machine) -> bool:
-    if machine.state is not MachineState.READY or not warm_target.asks_for_spares(pool.spec):
+    if machine.state is not MachineState.READY or not pool.spec.warm.asks_for_spares:
         return False
     runners = [state.runner_of.get(lease.id) for lease in state.leases_on[machine.id].values()]
     listening = all(r is not None and r.category in indexes.UNPINNED for r in runners)

@@ -5,7 +5,7 @@ A list may be partial, and a webhook may be lost, so a job that nothing mentions
 
 from heapq import nsmallest
 
-from hostler.core.accounting import indexes
+from hostler.core.accounting import routing
 from hostler.core.actions import ReadDemand
 from hostler.core.lifecycle import polling, unassigned_jobs
 from hostler.core.model.records import NEVER, Job
@@ -66,4 +66,4 @@ def _is_overdue(state: State, forge: ForgeState, job: Job) -> bool:
         return job.runner in state.runners or bool(job.quotas)
     if job.state is JobState.BLOCKED and forge.complete and not (job.needs_refresh or job.counted):
         return False
-    return bool(job.queue.fits if job.queue else indexes.fitting(forge, job))
+    return bool(job.queue.fits if job.queue else routing.fitting(state, forge, job))

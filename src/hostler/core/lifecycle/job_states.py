@@ -3,7 +3,7 @@
 A job has no table of moves, since it follows its forge, which may skip a state or run it again.
 """
 
-from hostler.core.accounting import backoff, claims, indexes, quotas
+from hostler.core.accounting import backoff, claims, indexes, quotas, routing, subpools
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, Job
@@ -11,7 +11,9 @@ from hostler.core.model.records import RunnerState as R
 from hostler.core.model.state import ForgeState, State
 from hostler.core.model.structures import Wake
 from hostler.core.reports import CANCELLED, JobState
+from hostler.core.shapes import pool_name
 from hostler.core.spec import ForgeSpec
+from hostler.core.warm import shape_demand
 from hostler.core.warm.forecast import learning
 
 RANK = {JobState.BLOCKED: 0, JobState.QUEUED: 0, JobState.RUNNING: 1, JobState.DONE: 2}
@@ -29,7 +31,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
         runner = state.runners.get(job.runner)
         if runner or (not job.runner and job.conclusion not in CANCELLED):
             indexes.use_oldest_turn(
-                forge, job.queue, job, state.pools[runner.pool] if runner else None
+                forge, job.queue, job, state.pool_of(runner) if runner else None
             )
     elif job.counted and job.state is JobState.QUEUED and RANK[to]:
         _counted_job_left(state, forge, job)
@@ -52,26 +54,34 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
         if not forge.unassigned:
             backoff.clear(state, ProblemKind.JOBS_NOT_ASSIGNED(job.forge))
     if forge.jobless and RANK[to]:  # it may be the job for which a runner came and went
-        for pool in indexes.fitting(forge, job):
-            forge.jobless.pop(pool.spec.name, None)
+        fitting = {pool.root.spec.name for pool in routing.fitting(state, forge, job)}
+        for name in [name for name in forge.jobless if pool_name(name) in fitting]:
+            del forge.jobless[name]
+    if to is JobState.QUEUED and job.queue and job.queue.fits and forge.shaped:
+        shape_demand.arrived(state, job.queue.fits[0])
     wake_pinned(state, job)
     learning.job_moved(state, job)
     if not job.anonymous:
         state.save(job)
     if not (job.anonymous or job.duplicate_of):
-        state.decisions.append(Decision(now, "job." + to, _announcement(forge, job), job=job.id))
+        state.decisions.append(
+            Decision(now, "job." + to, _announcement(state, forge, job), job=job.id)
+        )
 
 
-def _announcement(forge: ForgeState, job: Job) -> Message:
+def _announcement(state: State, forge: ForgeState, job: Job) -> Message:
     """Return the message that the history gets for the job's new state."""
     if job.state is not JobState.QUEUED:
         ended = job.state is JobState.DONE and job.conclusion
         return Reason.JOB_MOVED(outcome=ended or job.state)
     labels = ", ".join(sorted(job.labels)) or "(none)"
-    if job.queue is None or job.queue.fits:
+    if job.queue is None or job.queue.fits or routing.fitting(state, forge, job):
         return Reason.QUEUED(labels=labels)
-    if any(indexes.offering(each, job.labels) for each in (forge, *forge.same_server)):
+    if any(routing.offering(state, each, job.labels) for each in (forge, *forge.same_server)):
         return Reason.QUEUED_OUTSIDE_FENCE(labels=labels, repo=job.repo)
+    for pool in forge.shaped:
+        if refusal := subpools.refusal(state, pool, job.forge, job.labels):
+            return Reason.QUEUED_WITH_REFUSED_SHAPE(refusal, labels=labels, pool=pool.spec.name)
     return Reason.QUEUED_WITHOUT_POOL(labels=labels)
 
 
@@ -81,7 +91,7 @@ def _counted_job_left(state: State, forge: ForgeState, job: Job) -> None:
         forge.uncounted.pop(job.labels, None)
         for anonymous in forge.anonymous.get(job.labels, ())[-1:]:  # the next to go
             anonymous.missed_assignments = 0
-        if queue := forge.queues.get((job.labels, "", ())):
+        if queue := forge.queues.get((job.labels, "", (), 0.0)):
             queue.times[:] = *queue.times[1:], state.now
 
 

@@ -46,9 +46,9 @@ def _overdue(state: State, lease: Lease, since: float, limit: float) -> bool:
 
 
 def _waiting(state: State, lease: Lease) -> None:
-    if not state.pools[lease.pool].configured:
+    if not state.pool_of(lease).configured:
         give_up(state, lease, Reason.POOL_REMOVED(), Ending.LOST)
-    elif state.pools[lease.pool].spec.repos:
+    elif state.pool_of(lease).spec.repos:
         give_up(state, lease, Reason.POOL_FENCED(), Ending.LOST)
     elif lease.state is LeaseState.WAITING and _overdue(
         state, lease, lease.asked_at, lease.timeout
@@ -58,7 +58,7 @@ def _waiting(state: State, lease: Lease) -> None:
 
 def _on_machine(state: State, lease: Lease, machine: Machine) -> None:
     """Resume a held lease, confirm it by a heartbeat, or end it at its time limit."""
-    limit = state.pools[lease.pool].spec.lease_time_limit
+    limit = state.pool_of(lease).spec.lease_time_limit
     if lease.state is LeaseState.SUSPENDED:
         if lease.waking and machine.state not in ASLEEP:
             lease.waking = False
@@ -80,7 +80,7 @@ def _on_machine(state: State, lease: Lease, machine: Machine) -> None:
         elif not lease.command_sent:
             lease.command_sent = True
             state.act(PingGuest("heartbeat", machine.id))
-    elif state.pools[lease.pool].configured and _overdue(state, lease, lease.since, limit):
+    elif state.pool_of(lease).configured and _overdue(state, lease, lease.since, limit):
         draining.drain(state, machine, Reason.LEASE_TIME_LIMIT())
         give_up(state, lease, Reason.HELD_TOO_LONG(limit=limit), Ending.EXPIRED)
 
@@ -121,6 +121,7 @@ def keep_for_clearing(state: State, lease: Lease, machine: Machine, slot: int) -
         reason=reason,
         created_at=now,
         sequence=sequence,
+        shape=lease.shape,
     )
     holder.machine, holder.slot, holder.tenancy = machine.id, slot, lease.directory
     lease.tenancy = holder.id  # it may come back to this machine while that is being cleared

@@ -4,7 +4,7 @@ A machine is drained here when it is used up, has failed, has drifted or has exp
 merely idle is deleted by `scaling/scale_down.py`. A used-up one may go to `rebuilds.py` instead.
 """
 
-from hostler.core.accounting import backoff, capacity, mutations
+from hostler.core.accounting import backoff, capacity, caps, mutations
 from hostler.core.actions import (
     CreateMachine,
     DeleteMachine,
@@ -74,15 +74,24 @@ def _unsent(state: State, machine: Machine) -> None:
         draining.evict(state, machine, reason)
         mutations.move_machine(state, machine, Trigger.NOT_CREATED, reason)
         return
+    pool = state.pool_of(machine)
+    sizes = caps.sizes_to_try(state, pool, machine) if machine.shape else ()
+    if machine.shape and not sizes:
+        reason = Reason.SHAPE_REFUSED()
+        draining.evict(state, machine, reason)
+        mutations.move_machine(state, machine, Trigger.NOT_CREATED, reason)
+        return
     machine.sent_at = state.now
     state.save(machine)
     mutations.touch_machine(state, machine)
-    steady = state.pools[machine.pool].memory.steady_until > state.now
+    steady = pool.memory.steady_until > state.now
     ref = machine.as_ref()
     _call(
         state,
         machine,
-        CreateMachine(machine.reason, machine.provider, ref, forge, runner_ref, steady),
+        CreateMachine(
+            machine.reason, machine.provider, ref, forge, runner_ref, steady, sizes, pool.image
+        ),
     )
 
 
@@ -94,7 +103,7 @@ def _booting(state: State, machine: Machine) -> None:
     if reason := _unwanted(state, machine):
         draining.drain(state, machine, reason)
     elif _overdue(state, machine):
-        timeout = state.pools[machine.pool].spec.boot_timeout
+        timeout = state.pool_of(machine).spec.boot_timeout
         draining.fail(state, machine, Reason.BOOT_TIMEOUT(timeout=timeout))
 
 
@@ -120,9 +129,7 @@ def _ready(state: State, machine: Machine) -> None:
             draining.drain(state, machine, used_up)
         elif not machine.calling:
             rebuilds.rebuild(state, machine, used_up)
-    elif not tenants and (
-        machine.health_failures >= state.pools[machine.pool].spec.failure_threshold
-    ):
+    elif not tenants and (machine.health_failures >= state.pool_of(machine).spec.failure_threshold):
         draining.fail(state, machine, Reason.UNHEALTHY(failures=machine.health_failures))
     elif reason := _reason_to_drain(state, machine):
         draining.drain(state, machine, reason)
@@ -139,9 +146,9 @@ def _can_sleep(state: State, machine: Machine) -> bool:
 
 def _unwanted(state: State, machine: Machine) -> Message | None:
     """Return why the machine's whole pool is going, if it is."""
-    pool = state.pools[machine.pool]
+    pool = state.pool_of(machine)
     if not pool.configured:
-        return Reason.POOL_REMOVED()
+        return Reason.SHAPE_REFUSED() if pool.root.configured else Reason.POOL_REMOVED()
     if pool.mode is PoolMode.DRAINING:
         return Reason.POOL_DRAINED()
     if state.stopping and pool.spec.delete_on_shutdown:
@@ -153,7 +160,7 @@ def _reason_to_drain(state: State, machine: Machine) -> Message | None:
     """Return why a sound machine must go: its pool is going, or it drifted or expired."""
     if reason := _unwanted(state, machine) or drift.reason_to_replace(state, machine):
         return reason
-    spec = state.pools[machine.pool].spec
+    spec = state.pool_of(machine).spec
     if not _before(state, machine, machine.created_at + spec.max_age):
         return Reason.EXPIRED(max_age=spec.max_age)
     return None
@@ -161,8 +168,8 @@ def _reason_to_drain(state: State, machine: Machine) -> Message | None:
 
 def _suspending(state: State, machine: Machine) -> None:
     if _overdue(state, machine) or _keeps_failing(machine):
-        message = Reason.CANNOT_SUSPEND(provider=machine.provider, pool=machine.pool)
-        backoff.fail(state, ProblemKind.SUSPEND(machine.pool), message, machine.created_at)
+        message = Reason.CANNOT_SUSPEND(provider=machine.provider, pool=machine.subpool)
+        backoff.fail(state, ProblemKind.SUSPEND(machine.subpool), message, machine.created_at)
         draining.drain(state, machine, Reason.SUSPEND_FAILED(), warning=True)
     elif _may_call(state, machine):
         _call(state, machine, SuspendMachine(machine.reason, machine.provider, machine.as_ref()))
@@ -193,7 +200,7 @@ def _draining(state: State, machine: Machine) -> None:
     # A delete that overtook an unsettled create would leave a machine behind.
     if state.leases_on[machine.id] or machine.confirmed_at is None:
         return
-    limit = state.pools[machine.pool].spec.lease_time_limit
+    limit = state.pool_of(machine).spec.lease_time_limit
     if machine.unknown_runners and _before(state, machine, machine.since + limit):
         return
     if machine.judged_by and _before(state, machine, machine.since + oom_kills.VERDICT_TIMEOUT):
@@ -204,20 +211,22 @@ def _draining(state: State, machine: Machine) -> None:
 
 def _kept_for_inspection(state: State, machine: Machine) -> bool:
     """Whether a failed machine stays for now, under `keep_failed` and `max_kept`."""
-    pool = state.pools[machine.pool]
+    pool = state.pool_of(machine)
     spec = pool.spec
     if not spec.keep_failed or pool.mode is PoolMode.DRAINING:
         return False
     if state.stopping and spec.delete_on_shutdown:
         return False
     if machine.kept_until is None:
-        if len(pool.kept) >= spec.max_kept:
+        if sum(len(each.kept) for each in pool.root.with_subpools) >= spec.max_kept:
             return False
         machine.kept_until = state.now + spec.keep_failed
         state.save(machine)
         capacity.recount(state, machine)
         message = Reason.KEPT_FOR_INSPECTION(machine.reason, seconds=spec.keep_failed)
-        state.decisions.append(Decision(state.now, "machine.kept", message, spec.name, machine.id))
+        state.decisions.append(
+            Decision(state.now, "machine.kept", message, machine.pool, machine.id)
+        )
     return _before(state, machine, machine.kept_until)
 
 
@@ -249,7 +258,7 @@ def _before(state: State, machine: Machine, at: float) -> bool:
 
 
 def _overdue(state: State, machine: Machine) -> bool:
-    timeout = state.pools[machine.pool].spec.boot_timeout
+    timeout = state.pool_of(machine).spec.boot_timeout
     since = max(machine.since, machine.throttled_until, machine.unplaced_at)
     return not _before(state, machine, state.deadline(since, timeout))
 

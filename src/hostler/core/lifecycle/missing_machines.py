@@ -143,7 +143,7 @@ def evict(state: State, machine: Machine, reason: Message, cause: Message = NO_M
 
     A machine with no guest halts by itself some time after `max_age`, which is no failure.
     """
-    max_age = state.pools[machine.pool].spec.max_age
+    max_age = state.pool_of(machine).spec.max_age
     if not machine.calls_home and state.now >= machine.created_at + max_age:
         for lease in list(state.leases_on[machine.id].values()):
             runner = state.runner_of.get(lease.id)

@@ -7,7 +7,7 @@ original. The others are duplicates, which are neither demand nor history.
 from collections import Counter
 
 from hostler.core import fences
-from hostler.core.accounting import indexes, runner_headroom
+from hostler.core.accounting import indexes, routing, runner_headroom
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Job
 from hostler.core.model.state import ForgeState, PoolState, State
@@ -42,7 +42,7 @@ def review(state: State, forge: ForgeState, began: float) -> None:
             if all(pool.backlog.get(original.forge, 0) > given[pool] for pool in full):
                 for pool in pools:
                     if (
-                        runner_headroom.room(state, forge, indexes.target(forge, pool, job.repo))
+                        runner_headroom.room(state, forge, routing.target(forge, pool, job.repo))
                         > taken[pool]
                     ):
                         taken[pool] += 1
@@ -62,7 +62,7 @@ def _original(forge: ForgeState, job: Job) -> Job | None:
 
 def _pools(state: State, job: Job) -> tuple[PoolState, ...]:
     forge = state.forges[job.forge]
-    return () if fences.refusal(forge.spec, job.repo) else indexes.fitting(forge, job)
+    return () if fences.refusal(forge.spec, job.repo) else routing.fitting(state, forge, job)
 
 
 def _take_over(state: State, job: Job, original: Job | None) -> None:

@@ -9,7 +9,7 @@ If the rebuild fails, or its answer is lost in a crash, the server is deleted. S
 machine that nobody needs when its period ends; see `scaling/scale_down.py`.
 """
 
-from hostler.core.accounting import backoff, billing, capacity, mutations, provider_choice
+from hostler.core.accounting import backoff, billing, capacity, caps, mutations, provider_choice
 from hostler.core.actions import RebuildMachine
 from hostler.core.lifecycle import draining, drift
 from hostler.core.model.problem_keys import ProblemKind
@@ -21,7 +21,7 @@ from hostler.core.model.transitions import Trigger
 
 def is_worthwhile(state: State, machine: Machine) -> bool:
     """Whether a used-up machine should be rebuilt, and not deleted."""
-    pool, provider = state.pools[machine.pool], state.providers[machine.provider]
+    pool, provider = state.pool_of(machine), state.providers[machine.provider]
     if not (provider.spec.can_rebuild and provider.spec.billing_period and machine.ref):
         return False
     sound = machine.connected and capacity.is_healthy(state, machine)
@@ -32,7 +32,8 @@ def is_worthwhile(state: State, machine: Machine) -> bool:
     if not capacity.may_add_machines(state, pool) or capacity.over_cap(state, machine):
         return False
     # It would keep its room under a shared cap out of turn.
-    if any(other is not pool and rank != WARM for other, rank in provider.line.items()):
+    lines = (cap.line.items() for cap in caps.over(state, pool, machine.provider))
+    if any(other is not pool and rank != WARM for line in lines for other, rank in line):
         return False
     throttles = (ProblemKind.PROVIDER_THROTTLES(machine.provider),)
     if provider.bucket.ready_at() > state.now or backoff.blocking(state, throttles):
@@ -61,10 +62,12 @@ def _has_outstayed(state: State, pool: PoolState, machine: Machine) -> bool:
 
 def rebuild(state: State, old: Machine, used_up: Message) -> None:
     """Put a new machine in the old one's place, and have the provider rebuild the server."""
-    pool = state.pools[old.pool]
+    pool = state.pool_of(old)
     (source,) = (each for each in pool.spec.sources if each.provider == old.provider)
     new = mutations.new_machine(state, pool, source, Reason.REBUILDS(machine=old.id))
     new.ref, new.observed, new.paid_since = old.ref, True, billing.began(old)
+    new.size = old.size
+    new.price = provider_choice.price(pool, old.provider, old.size)
     new.sent_at = new.confirmed_at = new.called_at = state.now
     new.calling, old.rebuilt_as = True, new.id
     mutations.count_create(state, "provider", state.providers[old.provider])
@@ -72,7 +75,17 @@ def rebuild(state: State, old: Machine, used_up: Message) -> None:
     mutations.add_machine(state, new)
     state.providers[old.provider].deleted[old.id] = state.now
     steady = pool.memory.steady_until > state.now
-    state.act(RebuildMachine(new.reason, new.provider, new.as_ref(), steady=steady))
+    sizes = (old.size,) if old.shape and old.size else ()
+    state.act(
+        RebuildMachine(
+            new.reason,
+            new.provider,
+            new.as_ref(),
+            steady=steady,
+            sizes=sizes,
+            shape_image=pool.image,
+        )
+    )
 
 
 def give_up(state: State, machine: Machine, cause: str) -> None:

@@ -2,13 +2,14 @@
 
 The steps are those of `Cleanup`. If the runner may have left a job running, that is verified, and
 the job is failed so that it does not hang until the forge times it out. The runner is then
-deregistered, and a lost job is run again if `reruns` allows.
+deregistered, and a lost job is run again if `reruns` allows, as is one that `growth.py` gives more
+memory.
 """
 
 from hostler.core import events as e
 from hostler.core.accounting import backoff, mutations
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
-from hostler.core.lifecycle import draining, oom_kills
+from hostler.core.lifecycle import draining, growth, oom_kills
 from hostler.core.lifecycle.runner_calls import before, call, may_call, read_every
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Reason
@@ -39,7 +40,7 @@ def review(state: State, runner: Runner) -> None:
     elif step is Cleanup.VERIFY:
         _verify(state, runner)
     elif _too_late(state, runner, LOSS_TIMEOUT):
-        runner.lost = False
+        runner.lost = runner.outgrown = False
         mutations.set_cleanup(
             state, runner, Cleanup.DONE if step is Cleanup.RERUN else Cleanup.DEREGISTER
         )
@@ -93,6 +94,9 @@ def _await_end(state: State, runner: Runner) -> None:
     if (running and not state.stopping) or (runner.deleted_by_cordon and runner.job):
         runner.lost, runner.read_at = True, NEVER
         mutations.set_cleanup(state, runner, Cleanup.VERIFY)
+    elif growth.may_follow(state, runner) and not conclusion(state, runner):
+        runner.read_at = NEVER  # only a read by id says whether the job failed
+        mutations.set_cleanup(state, runner, Cleanup.VERIFY)
     else:
         runner.cause = NO_MESSAGE if runner.job and not running else runner.cause
         mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
@@ -138,6 +142,10 @@ def _left_behind(runner: Runner, job: Job) -> bool:
 def _lose(state: State, runner: Runner, job: Job) -> None:
     """Record a job as lost, with the facts that are needed to fail it and run it again."""
     mutations.note_runner(state, runner, "job.lost", Reason.JOB_LOST(runner.reason), True)
+    _keep_facts(runner, job)
+
+
+def _keep_facts(runner: Runner, job: Job) -> None:
     report = job.as_report()
     runner.lost_job = {name: getattr(report, name) for name in JOB_FACTS}
 
@@ -147,13 +155,13 @@ def _check_start_failure(state: State, runner: Runner, unused: bool) -> None:
 
     Only its deregistration tells whether its registration was ever used.
     """
-    key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
+    key = ProblemKind.RUNNER_START(runner.forge, runner.subpool)
     # The verdict is late, which must not make failures in a row look simultaneous.
     began = runner.created_at + (state.now - runner.since)
     if unused and not runner.job:
-        message = Reason.MACHINES_END_EARLY(runner.reason, pool=runner.pool)
+        message = Reason.MACHINES_END_EARLY(runner.reason, pool=runner.subpool)
         if runner.calls_home:
-            message = Reason.RUNNERS_FAIL(runner.reason, pool=runner.pool, forge=runner.forge)
+            message = Reason.RUNNERS_FAIL(runner.reason, pool=runner.subpool, forge=runner.forge)
             if machine := state.machines.get(runner.machine):
                 machine.failed = True
                 state.save(machine)
@@ -179,7 +187,14 @@ def deregistered(state: State, runner: Runner, event: e.RunnerDeregistered) -> N
             runner.reason = Reason.UNDELIVERED()
         mutations.note_runner(state, runner, "job.lost", Reason.JOB_LOST(runner.reason), True)
     mutations.note_runner(state, runner, "runner.deregistered", Reason.DEREGISTERED())
-    again = runner.lost and runner.lost_job and _may_rerun(state, runner)
+    allowed = state.forges[runner.forge].spec.reruns if runner.lost and runner.lost_job else 0
+    if outgrown := growth.grow(state, runner):
+        _keep_facts(runner, outgrown)
+        runner.outgrown, allowed = True, max(allowed, growth.MAX_RERUNS)
+    again = allowed and state.memo("reruns", []).value.count(_rerun_key(runner)) < allowed
+    if runner.outgrown and not again:
+        message = Reason.NOT_RERUN(f"this run has had {allowed} further attempts")
+        mutations.note_runner(state, runner, "job.not_rerun", message, True)
     mutations.set_cleanup(state, runner, Cleanup.RERUN if again else Cleanup.DONE)
 
 
@@ -199,11 +214,6 @@ def _held_a_job_unseen(state: State, runner: Runner) -> bool:
     return state.forges[runner.forge].has_handles and outlived and not runner.job
 
 
-def _may_rerun(state: State, runner: Runner) -> bool:
-    allowed = state.forges[runner.forge].spec.reruns
-    return allowed > 0 and state.memo("reruns", []).value.count(_rerun_key(runner)) < allowed
-
-
 def _rerun_key(runner: Runner) -> str:
     job = _lost_job(runner)
     return f"{runner.forge}/{job.repo}/{job.run}/{job.name}"  # a re-run may have a new id
@@ -214,10 +224,20 @@ def _run_of(state: State, runner: Runner) -> tuple[str, str]:
     return (job.repo, job.run) if job and job.run else ("", runner.id)
 
 
+def _may_be_rerun(state: State, runner: Runner) -> bool:
+    return (
+        runner.lost
+        or runner.outgrown
+        or (runner.cleanup is not None and growth.may_follow(state, runner))
+    )
+
+
 def _lost_with(state: State, runner: Runner) -> list[Runner]:
     """Return the runners that lost a job of the same run. Forges re-run those in one attempt."""
     run, others = _run_of(state, runner), state.forges[runner.forge].runners.values()
-    return [other for other in others if other.lost and _run_of(state, other) == run]
+    return [
+        other for other in others if _may_be_rerun(state, other) and _run_of(state, other) == run
+    ]
 
 
 def _rerun(state: State, runner: Runner) -> None:
@@ -231,10 +251,12 @@ def _rerun(state: State, runner: Runner) -> None:
         return
     for other in group:
         other.in_rerun = True
-        state.pools[other.pool].memory.steady_until = state.now + STEADY_FOR
-        state.remember(state.pools[other.pool])
+        if not other.outgrown:
+            state.pool_of(other).memory.steady_until = state.now + STEADY_FOR
+            state.remember(state.pool_of(other))
     jobs = tuple(map(_lost_job, group))
-    call(state, runner, RerunJobs("their machines died", runner.forge, runner.as_ref(), jobs))
+    reason = "they ran out of memory" if runner.outgrown else "their machines died"
+    call(state, runner, RerunJobs(reason, runner.forge, runner.as_ref(), jobs))
 
 
 def loss_handled(state: State, runner: Runner, event: e.LossHandled) -> None:
@@ -248,6 +270,10 @@ def loss_handled(state: State, runner: Runner, event: e.LossHandled) -> None:
         for other in _lost_with(state, runner):
             if other.in_rerun and other.cleanup is Cleanup.RERUN:
                 memo.value = [*memo.value[-RERUNS_KEPT:], _rerun_key(other)]
-                mutations.note_runner(state, other, "job.rerun", Reason.JOB_RERUN())
+                if event.refusal:
+                    message = Reason.NOT_RERUN(event.refusal)
+                    mutations.note_runner(state, other, "job.not_rerun", message, True)
+                else:
+                    mutations.note_runner(state, other, "job.rerun", Reason.JOB_RERUN())
                 mutations.set_cleanup(state, other, Cleanup.DONE)
         state.save(memo)

@@ -75,7 +75,7 @@ def _after_a_job(
         reason = Reason.EXITED_IN_JOB(output, code=runner.exit_code)
         mutations.finish_runner(state, runner, reason, Cleanup.VERIFY, warning=True)
         machine.failed = True
-        if state.pools[machine.pool].spec.keep_failed:
+        if state.pool_of(machine).spec.keep_failed:
             draining.drain(state, machine, Reason.RUNNER_FAILED_IN_JOB())
 
 
@@ -106,8 +106,8 @@ def _before_any_job(
         draining.hold_pinned(state, runner)
         mutations.finish_runner(state, runner, reason, Cleanup.VERIFY)
         return
-    message = Reason.RUNNERS_FAIL(reason, pool=runner.pool, forge=runner.forge)
-    key = ProblemKind.RUNNER_START(runner.forge, runner.pool)
+    message = Reason.RUNNERS_FAIL(reason, pool=runner.subpool, forge=runner.forge)
+    key = ProblemKind.RUNNER_START(runner.forge, runner.subpool)
     backoff.fail(state, key, message, runner.created_at, of=runner)
     mutations.finish_runner(state, runner, reason, Cleanup.VERIFY)
     machine.failed = True

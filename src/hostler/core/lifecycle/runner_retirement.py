@@ -52,9 +52,9 @@ def cannot_serve(state: State, machine: Machine, runner: Runner) -> Message | No
         return Reason.MACHINE_UNREACHABLE()
     if runner.presence in UNREGISTERED:
         return Reason.UNREGISTERED()
-    if state.pools[runner.pool].spec.offers.get(runner.forge) != runner.offer:
+    if state.pool_of(runner).spec.offers.get(runner.forge) != runner.offer:
         return Reason.LABELS_DRIFTED()
-    pool, forge = state.pools[runner.pool].spec, state.forges[runner.forge].spec
+    pool, forge = state.pool_of(runner).spec, state.forges[runner.forge].spec
     if (pool.fenced or runner.repo) and not fences.may_register(pool, forge, runner.repo):
         return Reason.REPOS_DRIFTED()
     if runner.pin:
@@ -117,13 +117,13 @@ def _may_start_until(state: State, runner: Runner) -> float:
     machine = state.machines[runner.machine]
     if machine.confirmed_at is None:
         return inf
-    timeout = state.pools[runner.pool].spec.boot_timeout
+    timeout = state.pool_of(runner).spec.boot_timeout
     return state.deadline(max(machine.confirmed_at, machine.unplaced_at), timeout)
 
 
 def grace_ends(state: State, runner: Runner) -> float:
     """Return the earliest time at which a surplus runner may be retired."""
-    pool = state.pools[runner.pool]
+    pool = state.pool_of(runner)
     if warm_target.keeps_runners(pool.spec):
         return runner.since + max(pool.spec.grace, pool.level.idle_time)
     return runner.since + pool.spec.grace
@@ -143,7 +143,7 @@ def listening(state: State, machine: Machine, runner: Runner) -> None:
     if opens == inf:
         read_every(state, runner, inf, "is it still registered?")
         return
-    window = state.pools[runner.pool].spec.idle_confirmation
+    window = state.pool_of(runner).spec.idle_confirmation
     grace_end = grace_ends(state, runner)
     if quiet_for(runner) >= window and runner.read_at >= grace_end:
         reason = Reason.NO_JOB(seconds=state.now - runner.since, window=window)

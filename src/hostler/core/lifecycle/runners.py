@@ -75,14 +75,14 @@ def mark_ready(state: State, machine: Machine, reason: Message) -> None:
         machine.ready_at = state.now
     machine.idle_since = state.now
     mutations.move_machine(state, machine, Trigger.CAME_ONLINE, reason)
-    state.replan(state.pools[machine.pool])
+    state.replan(state.pool_of(machine))
     if state.problems:
-        backoff.clear(state, ProblemKind.BOOT(machine.pool, machine.provider))
+        backoff.clear(state, ProblemKind.BOOT(machine.subpool, machine.provider))
 
 
 def mark_online(state: State, runner: Runner) -> None:
     """Note that the forge has heard from a runner. With no guest, that shows the boot is over."""
-    machine, pool = state.machines[runner.machine], state.pools[runner.pool]
+    machine, pool = state.machines[runner.machine], state.pool_of(runner)
     if pool.fallbacks:
         state.replan(pool)
     if machine.calls_home:
@@ -117,9 +117,9 @@ def mark_working(state: State, runner: Runner, reason: Message) -> None:
         indexes.index_job(state, pinned)
     mutations.move_runner(state, runner, Trigger.GOT_JOB, reason)
     mark_online(state, runner)
-    state.forges[runner.forge].jobless.pop(runner.pool, None)
+    state.forges[runner.forge].jobless.pop(runner.subpool, None)
     if state.problems:
-        backoff.clear(state, ProblemKind.RUNNER_START(runner.forge, runner.pool))
+        backoff.clear(state, ProblemKind.RUNNER_START(runner.forge, runner.subpool))
 
 
 def _past_time_limit(state: State, runner: Runner, since: float) -> bool:
@@ -171,12 +171,12 @@ def _starting(state: State, machine: Machine, runner: Runner) -> None:
         if not before(state, runner, state.deadline(runner.since, runner_retirement.START_TIMEOUT)):
             draining.drain(state, machine, Reason.RUNNER_NOT_STARTED(), warning=True)
         return
-    timeout = state.pools[runner.pool].spec.boot_timeout
+    timeout = state.pool_of(runner).spec.boot_timeout
     deadline = state.deadline(max(runner.since, machine.unplaced_at), timeout)
     if runner.read_at >= deadline:
         reason = Reason.RUNNER_BOOT_TIMEOUT(timeout=timeout)
-        message = Reason.MACHINES_FAIL(reason, pool=machine.pool, provider=machine.provider)
-        key = ProblemKind.BOOT(machine.pool, machine.provider)
+        message = Reason.MACHINES_FAIL(reason, pool=machine.subpool, provider=machine.provider)
+        key = ProblemKind.BOOT(machine.subpool, machine.provider)
         backoff.fail(state, key, message, machine.created_at, of=machine)
         draining.drain(state, machine, reason, warning=True)
     else:
@@ -189,7 +189,7 @@ def _next_online_read(state: State, runner: Runner) -> float:
     It may never get the job that would show that, and its grace starts only once it is online.
     """
     last = max(runner.spare_since or runner.since, runner.read_at)
-    window = state.pools[runner.pool].spec.idle_confirmation
+    window = state.pool_of(runner).spec.idle_confirmation
     gap = max(1.0, window / 4, (last - runner.since) / 4)
     # Beyond that, the list of runners tells us as soon, for one request.
     return last + gap if gap < state.forges[runner.forge].spec.sweep_interval else inf

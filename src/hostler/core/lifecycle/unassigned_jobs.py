@@ -9,7 +9,7 @@ the next try is in another pool that fits it.
 from collections.abc import Iterator
 from math import inf
 
-from hostler.core.accounting import backoff, indexes, mutations, quotas
+from hostler.core.accounting import backoff, indexes, mutations, quotas, routing
 from hostler.core.lifecycle import runner_retirement
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Reason
@@ -18,7 +18,6 @@ from hostler.core.model.state import ForgeState, State
 from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
 from hostler.core.spec import PoolSpec
-from hostler.core.warm import warm_target
 
 HOLDS = (10.0, 60.0, 300.0, 900.0)
 
@@ -54,7 +53,7 @@ def _expected_assignments(state: State, forge: ForgeState) -> Iterator[tuple[Run
     Counting a miss changes the queues, so they are copied first.
     """
     for queue in list(forge.queues.values()):
-        for target in queue.targets:
+        for target in queue.takers:
             supply = forge.runner_supply.get(target)
             for runner in list(supply.wanted.values()) if supply else ():
                 if queue.jobs and runner.state is RunnerState.LISTENING:
@@ -66,7 +65,7 @@ def _expected_assignments(state: State, forge: ForgeState) -> Iterator[tuple[Run
 
 def _assignment_deadline(state: State, forge: ForgeState, runner: Runner, job: Job) -> float:
     """Return the time by which the forge should have given the job to the runner."""
-    timeout = max(state.pools[runner.pool].spec.grace, 3 * forge.spec.settle)
+    timeout = max(state.pool_of(runner).spec.grace, 3 * forge.spec.settle)
     # Until the forge has heard from it, a runner may only be slow to start.
     deaf_at = state.deadline(max(runner.online_at, job.since), forge.spec.deaf_after)
     return min(deaf_at, state.deadline(max(runner.since, job.since), timeout))
@@ -79,7 +78,7 @@ def _count_miss(state: State, forge: ForgeState, runner: Runner, job: Job) -> No
     if job.missed_assignments >= len(HOLDS) and runner_retirement.cordon_must_wait(state, runner):
         hold += runner.agentless_confirmation  # it listens on for that long, which is no pause
     _hold(state, forge, job, state.now + hold)
-    job.tried_in = _tried(forge, job, runner.pool)
+    job.tried_in = _tried(state, forge, job, runner.pool)
     listened = state.now - runner.since
     mutations.move_runner(state, runner, Trigger.RETIRE, Reason.JOB_NOT_ASSIGNED(seconds=listened))
     message = Reason.HELD_BACK(seconds=listened, delay=hold)
@@ -103,11 +102,11 @@ def _hold(state: State, forge: ForgeState, job: Job, until: float) -> None:
     state.timers.set((Wake.JOB, job.id), until)
 
 
-def _tried(forge: ForgeState, job: Job, pool: str) -> tuple[str, ...]:
+def _tried(state: State, forge: ForgeState, job: Job, pool: str) -> tuple[str, ...]:
     """Return the pools to leave out next time. Once all have been tried, the round begins again."""
     open_to_it = {
-        other.spec.name
-        for other in indexes.fitting(forge, job)
+        other.root.spec.name
+        for other in routing.fitting(state, forge, job)
         if other.spec.max_machines and not other.paused
     }
     for tried in ({*job.tried_in, pool}, {pool}):
@@ -148,13 +147,13 @@ def review(state: State, job: Job) -> None:
 
 def _others_tried_by(state: State, job: Job) -> float:
     """Return when the other pools have had one try's time. They may be full or failing."""
-    specs = (pool.spec for pool in indexes.fitting(state.forges[job.forge], job))
+    specs = (pool.spec for pool in routing.fitting(state, state.forges[job.forge], job))
     return job.since + max(map(_one_try, specs), default=0.0)
 
 
 def _one_try(pool: PoolSpec) -> float:
     """Return how long a try takes. An agentless pool may first have to retire a warm runner."""
-    slow_to_yield = not pool.calls_home and warm_target.asks_for_spares(pool)
+    slow_to_yield = not pool.calls_home and pool.warm.asks_for_spares
     return pool.boot_timeout + 2 * pool.grace + 2 * pool.agentless_confirmation * slow_to_yield
 
 

@@ -28,10 +28,10 @@ def _has_room_elsewhere(state: State, machine: Machine) -> bool:
     The end of its backoff is not enough: two full clusters would pass the job back and forth, and
     neither would grow.
     """
-    pool = state.pools.get(machine.pool)
+    pool = state.pools.get(machine.subpool)
     return pool is not None and any(
         source.provider != machine.provider
         and capacity.provider_room(state.providers[source.provider], pool) > 0
-        and backoff.failed_at(state, machine_backoffs(machine.pool, source.provider)) == NEVER
+        and backoff.failed_at(state, machine_backoffs(machine.subpool, source.provider)) == NEVER
         for source in pool.spec.sources
     )

@@ -61,8 +61,12 @@ class ProblemKey(str):
 
     @classmethod
     def from_id(cls, stored: str) -> "ProblemKey":
-        """Return the key that was stored as this id. Only a repository's name holds slashes."""
-        label, *names = stored.split("/", 2)
+        """Return the key that was stored as this id. A repository or a shape holds slashes."""
+        label, _, rest = stored.partition("/")
+        before, bracket, _ = rest.partition("[")
+        names = rest.split("/", 1)
+        if bracket and "/" not in before:  # it begins with a subpool
+            names = [rest] if rest.endswith("]") else rest.rsplit("/", 1)
         return _BY_SHAPE[label, len(names)](*names)
 
 

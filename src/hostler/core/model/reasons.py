@@ -231,6 +231,13 @@ class Reason(Enum):
     )
     PROBLEM_OVER = "over"
 
+    # Shapes, and jobs that have run out of memory.
+    QUEUED_WITH_REFUSED_SHAPE = "queued with labels {labels}; pool {pool} refuses that shape"
+    SHAPE_REFUSED = "its pool no longer allows its shape"
+    GROWN = "it ran out of memory with {had:g} GB, and gets {ram:g} GB from now on"
+    CANNOT_GROW = "it ran out of memory with {had:g} GB, and its pool allows no more"
+    NOT_RERUN = "it is not run again"
+
     # Text that the core only passes on, such as a note from the runtime.
     OTHER = "{text}"
 

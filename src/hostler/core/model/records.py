@@ -21,6 +21,7 @@ from hostler.core.reports import (
     RunnerRef,
     Usage,
 )
+from hostler.core.shapes import subpool_name
 from hostler.core.sizes import GB, Size
 from hostler.core.spec import Labels
 
@@ -158,8 +159,20 @@ class Category(Enum):
 UNCOUNTED = Contribution()  # known by identity: the machine is in no count yet
 
 
+class InPool:
+    """A record that belongs to a pool and, if it has a shape, to one of that pool's subpools."""
+
+    __slots__ = ()
+    pool: str
+    shape: str  # the subpool's key; see `accounting/subpools.py`
+
+    @property
+    def subpool(self) -> str:
+        return subpool_name(self.pool, self.shape) if self.shape else self.pool
+
+
 @dataclass(slots=True, eq=False)
-class Machine:
+class Machine(InPool):
     """A machine that hostler has decided to create, until its provider no longer has it."""
 
     id: str
@@ -225,7 +238,7 @@ class Machine:
         return self.state is not MachineState.GONE
 
     def as_ref(self) -> MachineRef:
-        return MachineRef(self.id, self.pool, self.ref)
+        return MachineRef(self.id, self.pool, self.ref, self.shape)
 
     def paid_ahead(self, now: float, period: float) -> float:
         """Return the seconds that are paid for in vain if the machine is gone at `now`."""
@@ -235,7 +248,7 @@ class Machine:
 
 
 @dataclass(slots=True, eq=False)
-class Lease:
+class Lease(InPool):
     """A claim on one slot, for a runner or for a caller of the lease API."""
 
     id: str
@@ -260,6 +273,7 @@ class Lease:
     outcome: Ending = Ending.RELEASED  # how it will end, while its slot is being cleared
     ending: Ending | None = None  # LOST may be set while it lives, and keeps its position
     repo: str = ""  # the one repository that its runner will serve, in a fenced pool
+    shape: str = ""
 
     renewed_at: float = volatile(NEVER)
     answered: bool = volatile(False)  # its heartbeat
@@ -286,7 +300,7 @@ class Lease:
 
 
 @dataclass(slots=True, eq=False)
-class Runner:
+class Runner(InPool):
     """A one-job runner, from its registration until it is cleaned up at its forge."""
 
     id: str  # also its name at the forge
@@ -332,6 +346,8 @@ class Runner:
     claim_settled: bool = False  # the job that it took has left the queue; see `claims`
     shape: str = ""
     size: Size | None = None  # its machine's
+    shape_image: str = ""
+    outgrown: bool = False  # its job is to be run again with more memory
     price: float = 0.0  # of its slot
     usage: Usage | None = None  # of its job
     out_of_memory: bool = False  # the kernel killed a step, the runner or the machine for memory
@@ -376,7 +392,8 @@ class Runner:
     def as_ref(self) -> RunnerRef:
         closed = self.retirement is not Retirement.OPEN
         known = self.id, self.pool, self.ref, self.credentials, self.handle, self.cause, closed
-        return RunnerRef(*known, self.repo)
+        labels = self.offer if self.shape else frozenset()
+        return RunnerRef(*known, self.repo, labels, self.shape_image, self.shape)
 
 
 @dataclass(slots=True, eq=False)
@@ -424,6 +441,7 @@ class Job:
     quotas: "tuple[Quota, ...]" = volatile(())  # those that it counts against
     blocked_by: "Quota | None" = volatile(None)  # the quota that it waits at
     queue: "Queue | None" = volatile(None)  # set while it is demand
+    ram: float = volatile(0.0)  # the GB that it is known to need; see `memory_floors`
 
     @property
     def read_at(self) -> float:

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 from hostler.core.actions import Action
 from hostler.core.model.ids import Ids
+from hostler.core.model.loads import NO_LIMIT, NO_LOAD, Load
 from hostler.core.model.problem_keys import ProblemKey, ProblemKind
 from hostler.core.model.records import (
     NEVER,
     Decision,
+    InPool,
     Job,
     Lease,
     Machine,
@@ -27,6 +29,7 @@ from hostler.core.model.records import (
     Runner,
 )
 from hostler.core.model.structures import Fifo, Timers, Wake
+from hostler.core.sizes import Size
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
 from hostler.util.token_bucket import TokenBucket
 
@@ -65,21 +68,38 @@ class Poll:
 
 
 @dataclass(slots=True, eq=False)
+class SharedCap:
+    """A provider's cap or a pool's, with those who wait at it. See `accounting/caps.py`."""
+
+    limit: Load
+    provider: str = ""
+    host: Load = NO_LIMIT  # the parts of the limit that are not set, but are what the host has
+    weighs: bool = False  # it limits CPUs or memory
+    keeps_holds: bool = False  # from one pass to the next
+    pool: "PoolState | None" = None
+    used: Load = NO_LOAD
+    leaving: Load = NO_LOAD  # by machines whose removal is under way and going well
+    promised: Load = NO_LOAD
+    held: Load = NO_LOAD
+    holds: dict["PoolState", int] = field(default_factory=dict)  # the same, in machines
+    blocked_for: "PoolState | None" = None  # it holds more than is free or leaving
+    contested: bool = False  # a pool waits for room under it
+    line: dict["PoolState", Rank] = field(default_factory=dict)  # those that want a machine
+    least: Load = NO_LIMIT  # none of them needs less
+    unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
+    withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
+
+
+@dataclass(slots=True, eq=False)
 class ProviderState:
-    """A provider's machines and counts, and the pools that wait at its cap."""
+    """A provider's machines and counts."""
 
     spec: ProviderSpec
     bucket: TokenBucket
     pools: list["PoolState"] = field(default_factory=list)
     machines: dict[str, Machine] = field(default_factory=dict)
-    leaving: int = 0  # machines whose removal is under way and going well
     uncertain: int = 0  # machines whose creates have had an unknown outcome
-    promised: int = 0  # machines that admitted leases will need
-    # These four are kept only under a cap.
-    contested: bool = False  # a pool waits for room under it
-    line: dict["PoolState", Rank] = field(default_factory=dict)  # those that want a machine
-    unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
-    withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
+    cap: SharedCap | None = None
     listing: Poll = field(init=False)
     orphans: dict[str, float] = field(default_factory=dict)  # by id, when first seen
     deleted: dict[str, float] = field(default_factory=dict)  # lists may still show these
@@ -104,7 +124,7 @@ class PoolMemory:
 
 @dataclass(slots=True, eq=False)
 class PoolState:
-    """A pool's machines, leases and counts. `accounting/` keeps these indexes up to date."""
+    """A pool's or a subpool's machines, leases and counts, which `accounting/` keeps up to date."""
 
     spec: PoolSpec
     bucket: TokenBucket
@@ -126,22 +146,41 @@ class PoolState:
     # By tenant, the dedicated machines that have a free slot, and the admitted leases that wait.
     dedicated: dict[str, dict[str, Machine]] = field(default_factory=dict)
     asking: dict[str, int] = field(default_factory=dict)
-    hourly_cost: float = 0.0
+    hourly_cost: float = 0.0  # with its subpools'
     waiting: Fifo[Lease] = field(default_factory=Fifo)
     pending_admission: Fifo[Lease] = field(default_factory=Fifo)  # callers not yet admitted
     reserved: int = 0
     avoiding: dict[str, Lease] = field(default_factory=dict)
     keys: dict[str, Lease] = field(default_factory=dict)
-    promises: dict[str, int] = field(default_factory=dict)  # machines, by provider
+    promises: dict[SharedCap, int] = field(default_factory=dict)  # in machines
     backlog: dict[str, int] = field(default_factory=dict)  # by forge, jobs with no lease
     turn: int = 0  # of its callers
     oldest: dict[str, Rank] = field(default_factory=dict)  # by forge, the first of those
     leases: int = 0  # admitted ones
-    capped: list[ProviderState] = field(default_factory=list)  # its providers that have a cap
+    runners: int = 0
+    capped: dict[SharedCap, Load] = field(default_factory=dict)  # with what one machine takes
     shares_a_cap: bool = False  # one of those, or a forge's, with another pool
     fallbacks: dict[str, Machine] = field(default_factory=dict)
     falls_back: bool = False  # its new machines fail, so those are in use
     memory: PoolMemory = field(default_factory=PoolMemory)
+    sizes: dict[str, tuple[Size, ...]] = field(default_factory=dict)  # to try, by provider
+    unread: set[str] = field(default_factory=set)  # providers whose catalogues it waits for
+    # The rest is for shapes. See `accounting/subpools.py`.
+    root: "PoolState" = field(init=False, repr=False)  # a subpool's pool, or else itself
+    shape: str = ""  # a subpool's key
+    image: str = ""  # that its shape names
+    cap: SharedCap | None = None  # that a pool shares with its subpools
+    subpools: dict[str, "PoolState"] = field(default_factory=dict)  # by key
+    deferred: dict["Queue", "ForgeState"] = field(default_factory=dict)  # too many are in use
+    verdicts: dict[tuple[str, Labels], str | None] = field(default_factory=dict)  # a cache
+    warm_shares: dict[str, int] = field(default_factory=dict)  # of `min_idle`, by key
+
+    def __post_init__(self) -> None:
+        self.root = self
+
+    @property
+    def with_subpools(self) -> tuple["PoolState", ...]:
+        return self, *self.subpools.values()
 
     @property
     def paused(self) -> bool:
@@ -172,20 +211,25 @@ class Departure:
     settled: tuple[str, Claim] | None = None  # the runner that is taken to have it
 
 
-QueueKey = tuple[Labels, str, tuple[str, ...]]
+# The labels, the repository, the pools left out, and the memory of jobs that can be pinned.
+QueueKey = tuple[Labels, str, tuple[str, ...], float]
 
 
 @dataclass(slots=True, eq=False)
 class Queue:
     """A forge's queued jobs with one set of labels and, where a fence matters, one repository."""
 
+    key: QueueKey
     labels: Labels
     repo: str
     tried_in: tuple[str, ...]  # pools that fit its jobs, and are left out for now
-    fits: tuple[PoolState, ...]
-    targets: tuple[Target, ...]  # one for each of those
     number: int  # its order among the forge's queues
     turn: int
+    fits: tuple[PoolState, ...] = ()  # where its leases are opened
+    targets: tuple[Target, ...] = ()  # one for each of those
+    takers: tuple[Target, ...] = ()  # those, and any that were before its `ram` changed
+    grown: int = 0  # its jobs that need more memory than their labels give
+    ram: float = 0.0  # what its next runners get for their sake
     jobs: Fifo[Job] = field(default_factory=Fifo)
     times: list[float] = field(default_factory=list)  # one for each job; see `fairness`
 
@@ -218,7 +262,9 @@ class ForgeState:
 
     spec: ForgeSpec
     pools: list[PoolState] = field(default_factory=list)
+    declared: list[PoolState] = field(default_factory=list)  # those whose labels the config has
     fenced: list[PoolState] = field(default_factory=list)  # those of them that are
+    shaped: list[PoolState] = field(default_factory=list)  # and those that allow shapes
     same_server: list["ForgeState"] = field(default_factory=list)  # the other forges there
     jobs: dict[str, Job] = field(default_factory=dict)
     done: OrderedDict[str, Job] = field(default_factory=OrderedDict)  # recently ended
@@ -226,6 +272,7 @@ class ForgeState:
     queues_of: dict[PoolState, dict[Queue, None]] = field(default_factory=dict)  # those it fits
     quotas: dict[str, Quota] = field(default_factory=dict)
     runner_supply: dict[Target, RunnerSupply] = field(default_factory=dict)
+    supplies_of: dict[PoolState, dict[Target, RunnerSupply]] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
     leases: int = 0
     serving: Counter[str] = field(default_factory=Counter)  # by pool, runners not being retired
@@ -295,7 +342,7 @@ class State:
 
         self.pools: dict[str, PoolState] = {}
         self.providers: dict[str, ProviderState] = {}
-        self.capped: list[ProviderState] = []  # those of them that have a cap
+        self.capped: list[SharedCap] = []
         self.forges: dict[str, ForgeState] = {}
         self.leases_on: dict[str, dict[int, Lease]] = {}  # by machine, then slot
         self.runner_of: dict[str, Runner] = {}  # by lease
@@ -309,7 +356,8 @@ class State:
         self.due_leases: dict[Lease, None] = {}
         self.due_runners: dict[Runner, None] = {}
         self.due_pools: dict[PoolState, None] = {}
-        self.due_providers: dict[ProviderState, None] = {}  # the room under their caps has changed
+        self.due_caps: dict[SharedCap, None] = {}  # the room under them has changed
+        self.maybe_unused: dict[PoolState, None] = {}  # subpools
         # With the pools whose demand or runners changed there. None stands for them all.
         self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
         self.due_adverts: dict[AdvertGroup, None] = {}
@@ -375,6 +423,11 @@ class State:
             pool.mode, pool.memory = self.mode_of(name), self.memory_of(name)
         return pool
 
+    def pool_of(self, record: InPool) -> PoolState:
+        """Return a live record's pool or, if it has a shape, its subpool."""
+        pool = self.pools[record.pool]
+        return pool.subpools[record.shape] if record.shape else pool
+
     def mode_of(self, pool: str) -> PoolMode:
         memo = self.memos.get(f"mode/{pool}")
         return PoolMode(memo.value) if memo else PoolMode.ACTIVE
@@ -392,6 +445,12 @@ class State:
         memo = self.memo(name, value)
         memo.value = value
         self.save(memo)
+
+    def forget(self, name: str) -> None:
+        """Drop the memo of this name, if there is one."""
+        if memo := self.memos.pop(name, None):
+            memo.live = False
+            self.save(memo)
 
     def memo(self, name: str, default: object) -> Memo:
         """Return the memo of this name, which is made with the default if there is none."""

@@ -3,9 +3,9 @@ agree.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from hostler.core.accounting import indexes
+from hostler.core.accounting import routing
 from hostler.core.model.records import Category, Job, LeaseState, RunnerState
 from hostler.core.model.state import ForgeState, PoolState, State
 from hostler.core.reports import JobState
@@ -16,6 +16,15 @@ def is_queued(job: Job) -> bool:
     return job.state is JobState.QUEUED and not (job.counted or job.duplicate_of)
 
 
+def roots(state: State) -> list[PoolState]:
+    """Return the pools without their subpools, which count as part of them."""
+    return [pool for pool in state.pools.values() if not pool.shape]
+
+
+def _names(pools: Iterable[PoolState]) -> dict[str, None]:
+    return {pool.root.spec.name: None for pool in pools}
+
+
 def callers(pool: PoolState) -> int:
     """Count the callers that wait for a slot."""
     return len(pool.pending_admission) + sum(not lease.forge for lease in pool.waiting)
@@ -23,13 +32,13 @@ def callers(pool: PoolState) -> int:
 
 def queued(state: State) -> Counter[str]:
     """Count, by pool, the callers that wait and the jobs that fit it and have not started."""
-    found = Counter({name: callers(pool) for name, pool in state.pools.items()})
+    found = Counter({p.spec.name: sum(map(callers, p.with_subpools)) for p in roots(state)})
     for job, runner in state.pins.items():
         found[runner.pool] += job in state.jobs and is_queued(state.jobs[job])
     for forge in state.forges.values():
-        for queue in forge.queues.values():
-            for pool in indexes.fitting(forge, queue.jobs.at(0)) if queue.tried_in else queue.fits:
-                found[pool.spec.name] += len(queue.jobs)
+        for queue in (queue for queue in forge.queues.values() if queue.fits):
+            for name in _names(routing.fitting(state, forge, queue.jobs.at(0))):
+                found[name] += len(queue.jobs)
     found.update({name: len(jobs) for name, jobs in kept_back(state).items()})
     return found
 
@@ -39,18 +48,20 @@ def kept_back(state: State) -> dict[str, list[Job]]:
     found: dict[str, list[Job]] = {}
     for forge in state.forges.values():
         for job in _kept_back(state, forge):
-            for pool in indexes.fitting(forge, job):
-                found.setdefault(pool.spec.name, []).append(job)
+            for name in _names(routing.fitting(state, forge, job)):
+                found.setdefault(name, []).append(job)
     return found
 
 
 def _kept_back(state: State, forge: ForgeState) -> Iterator[Job]:
-    """Yield the jobs that are held after a missed assignment, or wait at a quota."""
+    """Yield the jobs that are held after a missed assignment, or wait at a quota or for a shape."""
     for job in forge.unassigned.values():
         if job.held_until is not None and is_queued(job) and job.id not in state.pins:
             yield job
     for quota in forge.quotas.values():
         yield from quota.waiting
+    for queue in {queue: None for pool in forge.shaped for queue in pool.deferred}:
+        yield from () if queue.fits or forge.queues.get(queue.key) is not queue else queue.jobs
 
 
 def busy(state: State) -> Counter[str]:
@@ -58,7 +69,7 @@ def busy(state: State) -> Counter[str]:
 
     A runner that is only being stopped has none.
     """
-    found = Counter({name: pool.in_use for name, pool in state.pools.items()})
+    found = Counter({p.spec.name: sum(s.in_use for s in p.with_subpools) for p in roots(state)})
     for runner in state.runners.values():
         if runner.state is RunnerState.WORKING:
             found[runner.pool] -= runner.is_stopping
@@ -77,7 +88,7 @@ def oldest_waits(state: State, now: float) -> dict[str, float]:
     for forge in state.forges.values():
         for queue in forge.queues.values():
             first = min((job.queued_at or job.since for job in queue.jobs), default=now)
-            began += [(pool.spec.name, first) for pool in queue.fits]
+            began += [(name, first) for name in _names(queue.fits)]
     for job_id, runner in state.pins.items():
         if job := state.jobs.get(job_id):
             began.append((runner.pool, job.queued_at or job.since))

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hostler.core.accounting import indexes
+from hostler.core.accounting import routing, subpools
 from hostler.core.model.records import Job, Runner
 from hostler.core.model.state import ForgeState, PoolState, State
 from hostler.core.queries import job_progress
+from hostler.core.shapes import ShapeRules, subpool_name
 from hostler.core.spec import Labels
 
 
@@ -37,19 +38,39 @@ class ForgeQueries:
 
     def offers(self) -> dict[str, Labels]:
         """Return the labels of each pool that serves the forge."""
-        return {pool.spec.name: pool.spec.offers[self.name] for pool in self._forge.pools}
+        return {pool.spec.name: pool.spec.offers[self.name] for pool in self._forge.declared}
 
     def pools_with(self, labels: Labels) -> list[str]:
         """Return the pools that have these labels, whatever repositories they serve."""
-        return _names(indexes.offering(self._forge, labels))
+        return _names(routing.offering(self._state, self._forge, labels))
 
     def pools_for(self, job: Job) -> list[str]:
         """Return the pools that have the job's labels and serve its repository."""
-        return _names(indexes.fitting(self._forge, job))
+        return _names(routing.fitting(self._state, self._forge, job))
 
     def pools_to_try(self, job: Job) -> list[str]:
         """Return those pools, less any that are left out after a missed assignment."""
-        return _names(job.queue.fits) if job.queue else self.pools_for(job)
+        return _names(job.queue.fits) if job.queue and job.queue.fits else self.pools_for(job)
+
+    def subpools_for(self, job: Job) -> list[str]:
+        """Return those pools by the names under which the history has the job's waits."""
+        key = subpools.key_of(job.labels, job.ram)
+        pools = routing.fitting(self._state, self._forge, job)
+        declared = [p.spec.name for p in pools if job.labels <= p.spec.offers[self.name]]
+        return declared or [subpool_name(pool.spec.name, key) for pool in pools]
+
+    def shape_refusals(self, labels: Labels) -> dict[str, str]:
+        """Return, by pool, why it refuses the shape that these labels ask it for."""
+        pools = (pool for pool in self._forge.declared if not pool.shape)
+        found = {p.spec.name: subpools.refusal(self._state, p, self.name, labels) for p in pools}
+        return {name: refusal for name, refusal in found.items() if refusal}
+
+    def shape_rules(self, pool: str) -> ShapeRules | None:
+        return self._state.spec.pools[pool].shapes
+
+    def waits_for_a_shape(self, job: Job) -> bool:
+        """Whether the job's pools have as many other shapes in use as they may."""
+        return job.queue is not None and routing.is_deferred(self._forge, job.queue)
 
     def on_same_server(self) -> list["ForgeQueries"]:
         return [ForgeQueries(self._state, other) for other in self._forge.same_server]
@@ -57,7 +78,7 @@ class ForgeQueries:
     def unfit(self) -> Iterator[tuple[Job, int]]:
         """Yield the oldest job of each queue that no pool fits, with that queue's length."""
         for queue in self._forge.queues.values():
-            if queue.jobs and not queue.fits:
+            if not (queue.fits or routing.is_deferred(self._forge, queue)):
                 yield queue.jobs.at(0), len(queue.jobs)
 
     def pinned_runner(self, job: Job) -> Runner | None:
@@ -74,4 +95,4 @@ class ForgeQueries:
 
 
 def _names(pools: tuple[PoolState, ...]) -> list[str]:
-    return [pool.spec.name for pool in pools]
+    return [pool.root.spec.name for pool in pools]

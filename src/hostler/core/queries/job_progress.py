@@ -28,8 +28,8 @@ class Progress:
 
 
 def of(state: State, forge: ForgeState, job: Job, now: float) -> Progress | None:
-    queue = forge.queues.get(indexes.queue_key(forge, job))
-    if queue is None or forge.stale_until > now:
+    queue = forge.queues.get(indexes.queue_key(state, forge, job))
+    if queue is None or not queue.fits or forge.stale_until > now:
         return None
     position = _position(forge, queue, job)
     supplies = _supplies(state, forge, queue, position)
@@ -82,7 +82,7 @@ def _supplies(
             limits[target] = limits.get(target, 0) + len(some)
         matching.fill(limits)
         gained = len(queue.jobs) - matching.unmatched.get(queue, 0) - len(found)
-        likely = sorted(queue.targets, key=lambda each: queue not in matching.flow.get(each, ()))
+        likely = sorted(queue.takers, key=lambda each: queue not in matching.flow.get(each, ()))
         # It may have gained by another queue's moving on, and then has a cover that that had.
         own = [(each[0], supply) for each in likely for supply in stage.get(each, ())]
         found += [*own, *reversed(earlier)][:gained]

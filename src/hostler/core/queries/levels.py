@@ -27,15 +27,18 @@ def levels(state: State, queued_jobs: int) -> dict[str, Levels]:
     Under `ALL` a job counts once, whether it fits several pools or none.
     """
     found, in_line, busy = {}, counts.queued(state), counts.busy(state)
-    for name, pool in state.pools.items():
-        ready = capacity.ready(pool)
-        idle = ready + sum(capacity.dedicated(pool, tenant) for tenant in pool.dedicated)
-        starting = pool.supply - ready
-        found[name] = Levels(in_line[name], busy[name], idle, starting, pool.level.create)
+    for pool in counts.roots(state):
+        name = pool.spec.name
+        level = found[name] = Levels(in_line[name], busy[name])
+        for part in pool.with_subpools:
+            ready = capacity.ready(part)
+            level.idle += ready + sum(capacity.dedicated(part, tenant) for tenant in part.dedicated)
+            level.starting += part.supply - ready
+            level.warm += part.level.create
     queued = queued_jobs + sum(map(counts.callers, state.pools.values()))
     for forge in state.forges.values():
         for supply in forge.runner_supply.values():
-            name = supply.pool.spec.name
+            name = supply.pool.root.spec.name
             for runner in (*supply.wanted.values(), *supply.spare.values()):
                 if runner.state is RunnerState.LISTENING:
                     found[name].idle += 1

@@ -43,7 +43,7 @@ def _use(runner: Runner | None) -> Use:
 
 
 def idleness(state: State, machine: Machine) -> Idleness:
-    pool = state.pools[machine.pool]
+    pool = state.pool_of(machine)
     without_it = pool.supply - len(pool.waiting) - machine.contribution.supply
     if machine.fallback:
         return Idleness.FALLBACK

@@ -6,12 +6,22 @@ Its field names are those of the API's JSON.
 from collections import Counter
 from dataclasses import dataclass
 
-from hostler.core.accounting import capacity
+from hostler.core.accounting import capacity, routing
 from hostler.core.model.records import MachineState, Problem, RunnerState
 from hostler.core.model.state import ForgeState, PoolState, State
 from hostler.core.queries import counts
 from hostler.core.reports import JobState
 from hostler.core.scaling import blockers
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeOverview:
+    shape: str  # its runners' labels, and "+ram=GB" if `grow_on_oom` has raised its memory
+    existing: int
+    busy: int
+    supply: int
+    warm_target: int
+    unserved: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +43,7 @@ class PoolOverview:
     warm_reason: str
     unserved: int  # jobs and callers with no machine on the way
     obstacle: str  # what keeps the pool from serving them, if anything does
+    shapes: list[ShapeOverview]  # those in use, which the counts above include
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +72,8 @@ def overview(state: State) -> Overview:
         [
             _pool(state, pool, queued[name], listening[name], busy[name], kept_back[name])
             for name, pool in state.pools.items()
-            if pool.configured or (name and pool.machines)
+            if not pool.shape
+            and (pool.configured or (name and any(p.machines for p in pool.with_subpools)))
         ],
         [_forge(forge) for forge in state.forges.values()],
         list(state.problems.values()),
@@ -71,26 +83,34 @@ def overview(state: State) -> Overview:
 def _pool(
     state: State, pool: PoolState, queued: int, listening: int, busy: int, kept_back: int
 ) -> PoolOverview:
-    states = Counter(machine.state for machine in pool.machines.values())
+    parts = pool.with_subpools
+    states = Counter(machine.state for part in parts for machine in part.machines.values())
+    found = (blocker for part in parts for blocker in blockers.of_pool(state, part))
     return PoolOverview(
         name=pool.spec.name,
         mode=pool.mode.value,
         max_machines=pool.spec.max_machines,
-        existing=capacity.existing(pool),
+        existing=sum(map(capacity.existing, parts)),
         machines={s.value: states[s] for s in MachineState if s is not MachineState.GONE},
         queued=queued,
-        waiting=len(pool.waiting) + len(pool.pending_admission),
-        reserved=pool.reserved,
+        waiting=sum(len(part.waiting) + len(part.pending_admission) for part in parts),
+        reserved=sum(part.reserved for part in parts),
         busy=busy,
         listening=listening,
-        supply=pool.supply,
-        idle=len(pool.idle),
+        supply=sum(part.supply for part in parts),
+        idle=sum(len(part.idle) for part in parts),
         headroom=0 if pool.paused else max(0, capacity.headroom(state, pool)),
-        warm_target=pool.level.create,
-        warm_reason=pool.level.reason,
-        unserved=blockers.unserved(state, pool) + kept_back,
-        obstacle=blockers.sentence(blockers.of_pool(state, pool)),
+        warm_target=sum(part.level.create for part in parts),
+        warm_reason=next((p for p in parts if p.level.create), pool).level.reason,
+        unserved=sum(blockers.unserved(state, part) for part in parts) + kept_back,
+        obstacle=blockers.sentence(list(found)),
+        shapes=[_shape(state, subpool) for subpool in pool.subpools.values()],
     )
+
+
+def _shape(state: State, subpool: PoolState) -> ShapeOverview:
+    counted = capacity.existing(subpool), subpool.in_use, subpool.supply, subpool.level.create
+    return ShapeOverview(subpool.shape, *counted, blockers.unserved(state, subpool))
 
 
 def _forge(forge: ForgeState) -> ForgeOverview:
@@ -98,7 +118,11 @@ def _forge(forge: ForgeState) -> ForgeOverview:
     return ForgeOverview(
         name=forge.spec.name,
         queued=sum(map(counts.is_queued, jobs)),
-        unfit=sum(len(queue.jobs) for queue in forge.queues.values() if not queue.fits),
+        unfit=sum(
+            len(q.jobs)
+            for q in forge.queues.values()
+            if not (q.fits or routing.is_deferred(forge, q))
+        ),
         held=sum(job.held_until is not None for job in forge.unassigned.values()),
         barred=sum(bool(job.refusal) for job in jobs),
         running=sum(job.state is JobState.RUNNING for job in jobs),

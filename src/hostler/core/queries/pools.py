@@ -12,7 +12,11 @@ from hostler.core.scaling.blockers import Blocker
 
 
 class PoolQueries:
-    """One pool as it is now. Get another after the core's next step."""
+    """One pool or subpool as it is now. Get another after the core's next step.
+
+    A pool's machines, slots in use and signs of trouble include those of its subpools. Questions
+    about who waits are about the pool or subpool itself, and `parts` gives them all.
+    """
 
     def __init__(self, state: State, pool: PoolState) -> None:
         self._state, self._pool = state, pool
@@ -21,10 +25,26 @@ class PoolQueries:
         self.mode, self.paused = pool.mode, pool.paused
         self.warm_level = pool.level
         self.hourly_cost = pool.hourly_cost
-        self.in_use, self.reserved = pool.in_use, pool.reserved  # in slots
-        self.machines: Mapping[str, Machine] = pool.machines  # the oldest first
+        self.config_name = pool.root.spec.name  # of its table
+        self.shape = pool.shape
+        self.reserved = pool.reserved  # in slots
         self.kept: Mapping[str, Machine] = pool.kept  # failed, and kept for inspection
         self.leases_by_key: Mapping[str, Lease] = pool.keys
+
+    def parts(self) -> list["PoolQueries"]:
+        """Return the pool itself, which has the machines with no shape, and its subpools."""
+        return [PoolQueries(self._state, part) for part in self._pool.with_subpools]
+
+    @property
+    def machines(self) -> Mapping[str, Machine]:
+        if not self._pool.subpools:
+            return self._pool.machines
+        return {key: m for part in self._pool.with_subpools for key, m in part.machines.items()}
+
+    @property
+    def in_use(self) -> int:
+        """The slots that have a job or a caller."""
+        return sum(part.in_use for part in self._pool.with_subpools)
 
     @property
     def is_shown(self) -> bool:
@@ -34,16 +54,16 @@ class PoolQueries:
     @property
     def is_blocked(self) -> bool:
         """Whether the history has a reason in force for which someone waits here."""
-        return bool(self._pool.memory.blocker)
+        return any(part.memory.blocker for part in self._pool.with_subpools)
 
     @property
     def has_backlog(self) -> bool:
         """Whether queued jobs wait for the pool's headroom."""
-        return bool(self._pool.backlog)
+        return any(part.backlog for part in self._pool.with_subpools)
 
     @property
     def is_full(self) -> bool:
-        return not capacity.pool_room(self._pool)
+        return len(PoolQueries(self._state, self._pool.root).machines) >= self.spec.max_machines
 
     @property
     def is_at_create_rate(self) -> bool:
@@ -77,7 +97,8 @@ class PoolQueries:
 
     def withholds_slots(self, provider: str) -> bool:
         """Whether it leaves slots empty there, so that an older job of another pool gets room."""
-        return self._pool in self._state.providers[provider].withheld
+        cap = self._state.providers[provider].cap
+        return cap is not None and self._pool in cap.withheld
 
     def first_waiting(self) -> Lease | None:
         """Return the admitted lease that gets the next free slot."""
@@ -85,10 +106,9 @@ class PoolQueries:
 
     def waiting_since(self) -> float | None:
         """Return when the first of the jobs and callers at the front of its queues came."""
-        pool = self._pool
-        queues = (q for forge in self._state.forges.values() for q in forge.queues.values())
-        jobs = [queue.jobs.at(0) for queue in queues if queue.jobs and pool in queue.fits]
-        leases = [line.at(0) for line in (pool.pending_admission, pool.waiting) if line]
+        parts, forges = self._pool.with_subpools, self._state.forges.values()
+        jobs = [q.jobs.at(0) for f in forges for part in parts for q in f.queues_of.get(part, ())]
+        leases = [line.at(0) for p in parts for line in (p.pending_admission, p.waiting) if line]
         return min((*(job.since for job in jobs), *(lease.since for lease in leases)), default=None)
 
     def position(self, lease: Lease) -> int:

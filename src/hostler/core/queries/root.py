@@ -33,10 +33,11 @@ class Queries:
 
     def pools(self) -> list[PoolQueries]:
         """Return the pools of the config, and those that have left it but still have machines."""
-        return [pool for name in self._state.pools if (pool := self.pool(name)).is_shown]
+        pools = (PoolQueries(self._state, pool) for pool in counts.roots(self._state))
+        return [pool for pool in pools if pool.is_shown]
 
     def pool(self, name: str) -> PoolQueries:
-        """Return the pool of a live record, or one that the config has."""
+        """Return a pool that the config has, or a live record's `pool` or `subpool`."""
         return PoolQueries(self._state, self._state.pools[name])
 
     def find_pool(self, name: str) -> PoolQueries:

@@ -39,7 +39,12 @@ def open_in_turn(
     state: State, matchings: dict[ForgeState, Matching], pools: list[PoolState]
 ) -> None:
     """Serve the unmatched jobs and the waiting callers one at a time, in order of rank."""
-    freed, dedicated = FreedCapacity(state), DedicatedCapacity(state)
+
+    def is_planned(pool: PoolState) -> bool:
+        offered = (m for forge, m in matchings.items() if forge.spec.name in pool.spec.offers)
+        return pool in pools or any(matching.concerns(pool) for matching in offered)
+
+    freed, dedicated = FreedCapacity(state, is_planned), DedicatedCapacity(state)
     for pool in pools:
         if pool.capped and pool.waiting:
             freed.find_for_admitted(pool)
@@ -59,6 +64,8 @@ def open_in_turn(
         # Its pool may have had a lease meanwhile, and then no longer goes ahead.
         if requester.rank() > rank or (requester.serve() and requester.waiting()):
             heappush(line, (requester.rank(), number))
+    if state.capped:
+        freed.finish()
 
 
 @dataclass(slots=True)
@@ -192,14 +199,15 @@ def _preference(forge: ForgeState, target: Target) -> tuple[float, ...]:
     """Rank a pool for a new lease.
 
     Capacity that would only go to waste comes first, then the pool with the fewest labels, then one
-    with a free slot, then the least loaded.
+    with a free slot, then for a shape the cheapest, then the least loaded.
     """
     name, (pool, repo) = forge.spec.name, target
     if pool.dedicated and capacity.lacking(pool, tenant_name(name, repo)) < 0:
-        return False, len(pool.spec.offers[name]), False, 0.0
+        return False, len(pool.spec.offers[name]), False, 0.0, 0.0
     spare = capacity.spare(pool)
     load = (capacity.existing(pool) - spare) / max(1, pool.spec.max_machines)
-    return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, load
+    price = min(source.price for source in pool.spec.sources) if pool.shape else 0.0
+    return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, price, load
 
 
 def _failures(state: State, queue: Queue) -> dict[PoolState, float]:

@@ -12,10 +12,10 @@ one job all the same.
 from collections.abc import Iterable
 from math import ceil, inf
 
-from hostler.core.accounting import backoff, capacity, removal
+from hostler.core.accounting import backoff, capacity, caps, removal
 from hostler.core.actions import Advertise
 from hostler.core.model.problem_keys import runner_backoffs
-from hostler.core.model.state import Advert, AdvertGroup, ForgeState, PoolState, State
+from hostler.core.model.state import Advert, AdvertGroup, ForgeState, PoolState, SharedCap, State
 from hostler.core.model.structures import Wake
 from hostler.core.scaling.allotment import Allotment
 from hostler.core.warm import warm_target
@@ -37,20 +37,18 @@ def link(state: State) -> None:
 
 def _gather(state: State, pool: PoolState, group: AdvertGroup) -> None:
     unvisited = [pool]
+    visited: dict[SharedCap, None] = {}
     while unvisited:
         pool = unvisited.pop()
         if pool in state.advert_groups:
             continue
         state.advert_groups[pool] = group
-        unvisited += _under_its_providers_caps(state, pool)
+        for cap in (cap for cap in pool.capped if cap not in visited):
+            visited[cap] = None
+            unvisited += caps.pools_under(state, cap)
         for forge in (state.forges[name] for name in pool.spec.offers):
             if forge.spec.advertises and forge.spec.max_runners is not None:
                 unvisited += forge.pools
-
-
-def _under_its_providers_caps(state: State, pool: PoolState) -> list[PoolState]:
-    providers = (state.providers[source.provider] for source in pool.spec.sources)
-    return [other for p in providers if p.spec.max_machines is not None for other in p.pools]
 
 
 def mark_changed(state: State, pools: Iterable[PoolState]) -> None:
@@ -143,18 +141,27 @@ def _would_be_given_way(state: State, advert: Advert) -> bool:
         return True
     if not capacity.may_add_machines(state, pool):
         return False
-    if pool.kept or not capacity.pool_room(pool):
+    if pool.kept or not capacity.own_room(pool):
         return bool(pool.kept)
     for source in pool.spec.sources:
-        provider = state.providers[source.provider]
-        if provider.spec.max_machines is None:
-            continue
-        if capacity.creates_allowed(state, pool, source.provider) and (
-            next(removal.yieldable(state, provider, pool), None)
-            or any(other is not pool and _standby_forges(state, other) for other in provider.pools)
+        if source.provider in pool.unread or not capacity.creates_allowed(
+            state, pool, source.provider
         ):
+            continue
+        full = [c for c in caps.over(state, pool, source.provider) if not caps.room(c, pool)]
+        if full and all(_would_come_free(state, cap, pool) for cap in full):
             return True
     return False
+
+
+def _would_come_free(state: State, cap: SharedCap, pool: PoolState) -> bool:
+    """Whether warm capacity takes the room, or smaller machines that only a hold would stop."""
+    if next(removal.yieldable(state, cap, pool), None):
+        return True
+    others = [other for other in caps.pools_under(state, cap) if other is not pool]
+    if cap.weighs and any(pool.capped[cap].exceeds(other.capped[cap]) for other in others):
+        return cap.limit.fits(pool.capped[cap]) > 0
+    return any(_standby_forges(state, other) for other in others)
 
 
 def _yields_a_runner(state: State, advert: Advert) -> bool:

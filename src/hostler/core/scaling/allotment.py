@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from hostler.core.accounting import capacity
-from hostler.core.model.state import PoolState, State
+from hostler.core.accounting import capacity, caps
+from hostler.core.model.loads import NO_LOAD, Load
+from hostler.core.model.state import PoolState, SharedCap, State
 from hostler.core.scaling.yielding import slots_to_withhold
 
 
@@ -14,11 +15,13 @@ class Allotment:
         self._state = state
         self._slots: Counter[PoolState] = Counter()
         self._machines: Counter[tuple[PoolState, str]] = Counter()  # to be made, by provider
-        self._of_provider: Counter[str] = Counter()
+        self._taken: dict[SharedCap, Load] = {}
 
     def headroom(self, pool: PoolState) -> int:
         """Return how many more slots the pool could have, after what is set aside."""
         addable = sum(self._room(pool, source.provider) for source in pool.spec.sources)
+        if pool.cap:
+            addable = min(addable, self._under(pool.cap, pool))
         if not capacity.may_add_machines(self._state, pool):
             addable = 0
         shared = self._unused(pool) + addable * pool.spec.slots_per_machine
@@ -31,11 +34,12 @@ class Allotment:
         self._slots[pool] += slots
         providers = self._state.providers
         names = [source.provider for source in pool.spec.sources] if slots else []
-        for name in sorted(names, key=lambda name: providers[name].spec.max_machines is not None):
+        for name in sorted(names, key=lambda name: providers[name].cap is not None):
             needed = capacity.machines_for(pool, -self._unused(pool))
             count = int(min(needed, self._room(pool, name)))
             self._machines[pool, name] += count
-            self._of_provider[name] += count
+            for cap in caps.over(self._state, pool, name):
+                self._taken[cap] = self._taken.get(cap, NO_LOAD).plus(pool.capped[cap], count)
 
     def _unused(self, pool: PoolState) -> int:
         """Return the slots left on the pool's machines, and on those set aside for it."""
@@ -45,6 +49,12 @@ class Allotment:
 
     def _room(self, pool: PoolState, name: str) -> float:
         provider = self._state.providers[name]
-        free = capacity.provider_room(provider, pool) - self._of_provider[name]
+        free = capacity.provider_room(provider, pool)
+        for cap in caps.over(self._state, pool, name):
+            kept = cap is provider.cap and capacity.leaves_one(provider, pool)
+            free = min(free, self._under(cap, pool) - kept)
         allowed = capacity.creates_allowed(self._state, pool, name) - self._machines[pool, name]
         return max(0, min(free, allowed))
+
+    def _under(self, cap: SharedCap, pool: PoolState) -> float:
+        return caps.room(cap, pool, self._taken.get(cap, NO_LOAD))

@@ -6,7 +6,7 @@ the matching is a flow of counts from queues to targets.
 
 from collections.abc import Callable, Iterable
 
-from hostler.core.model.state import ForgeState, PoolState, Queue, Target
+from hostler.core.model.state import ForgeState, PoolState, Queue, RunnerSupply, Target
 
 Room = Callable[[Target], int]
 
@@ -30,6 +30,15 @@ class Matching:
         """Whether the pool is part of this matching."""
         return self.pools is None or pool in self.pools
 
+    def supplies(self, forge: ForgeState) -> dict[Target, RunnerSupply]:
+        """Return the runners and waiting leases of the pools that are part of this matching."""
+        if self.pools is None:
+            return dict(forge.runner_supply)
+        found: dict[Target, RunnerSupply] = {}
+        for pool in self.pools:
+            found.update(forge.supplies_of.get(pool, ()))
+        return found
+
     def fill(self, limits: dict[Target, int]) -> None:
         """Match as many jobs as fit within each target's limit. No target's load ever falls."""
         load = self.load
@@ -50,13 +59,14 @@ class Matching:
     ) -> Target | None:
         """Match up to `most` more jobs of `start`, moving other queues' jobs aside if need be.
 
-        Return the target whose load has grown, or None if there is no room.
+        Return the target whose load has grown, or None if there is no room. `preference` is given
+        for a new lease, which only the queues' present targets may have.
         """
         reached_by: dict[Target, Queue] = {}
         leaves: dict[Queue, Target | None] = {start: None}
         frontier = [start]
         for queue in frontier:
-            targets = queue.targets
+            targets = queue.takers if preference is None else queue.targets
             if preference is not None and len(targets) > 1:
                 targets = tuple(sorted(targets, key=preference))
             for target in targets:
@@ -111,7 +121,7 @@ def linked(
         for queue in forge.queues_of.get(pool, ()):
             if queue.number not in queues:
                 queues[queue.number] = queue
-                for other in queue.fits:
+                for other, _ in queue.takers:
                     if other not in pools:
                         pools[other] = None
                         frontier.append(other)

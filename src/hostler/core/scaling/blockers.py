@@ -5,8 +5,10 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import inf
 
-from hostler.core.accounting import backoff, budget, capacity
+from hostler.core.accounting import backoff, budget, capacity, caps
+from hostler.core.model.loads import PARTS
 from hostler.core.model.problem_keys import (
     ProblemKey,
     ProblemKind,
@@ -15,7 +17,7 @@ from hostler.core.model.problem_keys import (
 )
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Problem
-from hostler.core.model.state import ForgeState, PoolState, State
+from hostler.core.model.state import ForgeState, PoolState, SharedCap, State
 
 
 class BlockerKind(Enum):
@@ -31,6 +33,7 @@ class BlockerKind(Enum):
     POOL_CAP = auto()
     RATE_LIMIT = auto()
     PROVIDER_CAP = auto()
+    NO_CATALOG = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,8 @@ class Blocker:
     forge: str = ""
     provider: str = ""
     repo: str = ""
+    key: str = ""  # of a provider's cap: the config key that sets it
+    is_held: bool = False  # there is room under that, for a larger machine
 
     @property
     def id(self) -> str:
@@ -87,9 +92,9 @@ def of_requester(state: State, pool: PoolState, forge: ForgeState | None) -> lis
     named if attempts that keep failing fill it, nor if a spent budget would allow no machine
     anyway.
     """
-    name = pool.spec.name
+    name, root = pool.spec.name, pool.root.spec.name
     if pool.paused:
-        return [Blocker(BlockerKind.PAUSED, f"pool {name} is {pool.mode}")]
+        return [Blocker(BlockerKind.PAUSED, f"pool {root} is {pool.mode}")]
     if state.stopping:
         return [Blocker(BlockerKind.STOPPING, "hostler is shutting down")]
     if forge and (problem := _failing(state, pool, runner_backoffs(forge.spec.name, name))):
@@ -98,7 +103,7 @@ def of_requester(state: State, pool: PoolState, forge: ForgeState | None) -> lis
     has_room = not withheld and capacity.headroom(state, pool) > 0
     if not has_room and not withheld and budget.exceeds(state, pool):
         limit = pool.spec.daily_budget
-        return [Blocker(BlockerKind.BUDGET, f"pool {name} has spent its daily budget of {limit:g}")]
+        return [Blocker(BlockerKind.BUDGET, f"pool {root} has spent its daily budget of {limit:g}")]
     providers = [_of_provider(state, pool, source.provider) for source in pool.spec.sources]
     failing = [each for each in providers if each and each.kind is BlockerKind.MACHINES_FAIL]
     if not (has_room or pool.in_use) and 0 < len(failing) == len(providers):
@@ -107,18 +112,15 @@ def of_requester(state: State, pool: PoolState, forge: ForgeState | None) -> lis
         sentence = f"forge {forge.spec.name} is at its cap of {cap} runners"
         return [Blocker(BlockerKind.FORGE_CAP, sentence, forge.spec.name)]
     if withheld:
-        return [_provider_cap(state, each.spec.name) for each in withheld]
-    if not capacity.pool_room(pool):
-        return [
-            Blocker(BlockerKind.POOL_CAP, f"pool {name} is at its cap of {pool.spec.max_machines}")
-        ]
+        return [_at_cap(cap, pool) for cap in withheld]
+    # The last room under a pool's cap may be held for a job that waits at a provider's.
+    only_held = pool.cap and caps.free(pool.cap).machines > 0 and any(providers)
+    if not capacity.pool_room(pool) and not only_held:
+        return [_pool_cap(pool)]
     if problem := backoff.blocking(state, (ProblemKind.CREATE_RATE(name),)):
         return [Blocker(BlockerKind.RATE_LIMIT, problem.message)]
     if not all(providers) and capacity.pool_room(pool) <= capacity.machines_owed(pool):
-        cap = pool.spec.max_machines
-        return [
-            Blocker(BlockerKind.POOL_CAP, f"pool {name} is at its cap of {cap}, with reservations")
-        ]
+        return [_pool_cap(pool, ", with reservations")]
     return sorted(filter(None, providers), key=lambda blocker: blocker.kind.value)
 
 
@@ -133,24 +135,43 @@ def _failing(state: State, pool: PoolState, keys: tuple[ProblemKey, ...]) -> Pro
 def _of_provider(state: State, pool: PoolState, name: str) -> Blocker | None:
     keys = machine_backoffs(pool.spec.name, name)
     provider = state.providers[name]
-    full = capacity.provider_room(provider, pool) <= pool.promises.get(name, 0)
+    if name in pool.unread:
+        cause = provider.spec.catalog_error
+        sentence = f"the sizes of provider {name} " + (
+            f"cannot be read: {cause}" if cause else "are being read"
+        )
+        return Blocker(BlockerKind.NO_CATALOG, sentence, provider=name)
+    cap = provider.cap
+    full = cap and capacity.provider_room(provider, pool) <= pool.promises.get(cap, 0)
     others = (
-        full
-        and not pool.uncertain
-        and any(m.pool != pool.spec.name for m in provider.machines.values())
+        full and not pool.uncertain and any(key not in pool.machines for key in provider.machines)
     )
     # Room that another pool holds is not freed by fixing this one.
     problem = backoff.blocking(state, keys) if others else _failing(state, pool, keys)
     if problem:
         return Blocker(BlockerKind.MACHINES_FAIL, problem.message, provider=name)
-    return _provider_cap(state, name) if full else None
+    return _at_cap(cap, pool) if cap and full else None
 
 
-def _provider_cap(state: State, name: str) -> Blocker:
-    cap = state.providers[name].spec.max_machines
-    return Blocker(
-        BlockerKind.PROVIDER_CAP, f"provider {name} is at its cap of {cap}", provider=name
-    )
+def _pool_cap(pool: PoolState, remark: str = "") -> Blocker:
+    spec = pool.root.spec
+    sentence = f"pool {spec.name} is at its cap of {spec.max_machines}{remark}"
+    return Blocker(BlockerKind.POOL_CAP, sentence)
+
+
+def _at_cap(cap: SharedCap, pool: PoolState) -> Blocker:
+    """Name the limit that leaves the least room for one of the pool's machines."""
+    if cap.pool:
+        return _pool_cap(pool)
+    need, spare = pool.capped[cap], caps.spare(cap)
+    part = min(range(3), key=lambda n: spare[n] / need[n] if need[n] else inf) if cap.weighs else 0
+    key, unit = (("max_machines", ""), ("max_cpus", " CPUs"), ("max_memory", " GB"))[part]
+    limit = f"{cap.limit[part] / PARTS:.4g}{unit}" if part else cap.limit.machines
+    sentence = f"provider {cap.provider} is at its cap of {limit}"
+    held = caps.free(cap).minus(cap.promised).fits(need) > 0 >= spare.fits(need) and cap.weighs
+    if held:
+        sentence += ", counting what is held for a larger job that has waited longer"
+    return Blocker(BlockerKind.PROVIDER_CAP, sentence, provider=cap.provider, key=key, is_held=held)
 
 
 def sentence(found_blockers: list[Blocker]) -> str:

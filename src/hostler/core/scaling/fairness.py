@@ -1,11 +1,12 @@
-"""Decide which pool is first at a shared cap: a provider's `max_machines`, or a forge's
-`max_runners`.
+"""Decide which pool is first at a shared cap: a provider's, a forge's `max_runners`, or the
+`max_machines` that a pool's shapes share.
 
 The pool whose job or caller has waited longest is first. There are two exceptions:
 
 - A pool that has had no lease since its job arrived goes ahead, so that another pool's backlog
   cannot shut it out. Say pool A has 100 jobs queued when pool B gets 5. B's first job gets the next
-  free machine, and its other four wait behind A's.
+  free machine, and its other four wait behind A's. A shape goes ahead only if it is on a menu,
+  since any job can name a new one.
 - If a pool's machine or runner fails, its wait counts from that failure, so that a broken pool does
   not keep the front.
 
@@ -17,10 +18,12 @@ list of its own, and each job that starts removes the oldest of them.
 from collections.abc import Sequence
 from math import inf
 
-from hostler.core.accounting import backoff, budget, capacity, provider_choice
+from hostler.core.accounting import backoff, budget, capacity, caps, provider_choice
+from hostler.core.model.loads import NO_LIMIT, Load
 from hostler.core.model.problem_keys import ProblemKind, runner_backoffs
 from hostler.core.model.records import Machine, Problem
-from hostler.core.model.state import WARM, PoolState, ProviderState, Queue, Rank, State
+from hostler.core.model.state import WARM, PoolState, Queue, Rank, SharedCap, State
+from hostler.core.shapes import MENU
 from hostler.core.warm import warm_target
 
 ADMITTED: Rank = (-inf, 0)  # a lease that already has room under the pool's own cap
@@ -52,14 +55,17 @@ def among(state: State, pools: Sequence[PoolState], rank: Rank, *, first: bool =
 def _goes_ahead(pools: Sequence[PoolState], since: float) -> bool:
     """Whether none of these pools has had a lease, or gone ahead, since that time."""
     return all(
-        not pool.leases and max(pool.memory.busy_until, pool.memory.passed_until) < since
+        not pool.leases
+        and max(pool.memory.busy_until, pool.memory.passed_until) < since
+        and (not pool.shape or pool.shape.endswith(MENU))
         for pool in pools
     )
 
 
 def _failed_at(state: State, pool: PoolState) -> float:
     starts = (ProblemKind.RUNNER_START(forge, pool.spec.name) for forge in pool.spec.offers)
-    machines = (provider_choice.failed_at(state, pool, each.spec.name) for each in pool.capped)
+    capped = (s.provider for s in pool.spec.sources if caps.over(state, pool, s.provider))
+    machines = (provider_choice.failed_at(state, pool, provider) for provider in capped)
     return max([backoff.failed_at(state, starts), *machines])
 
 
@@ -72,18 +78,25 @@ def admitting(state: State, pools: Sequence[PoolState], rank: Rank) -> None:
 
 
 def line_up(state: State, pool: PoolState) -> None:
-    """Note at each of the pool's capped providers whether it wants a machine, and its rank."""
+    """Note at each of the pool's shared caps whether it wants a machine, and its rank."""
     rank = _wants(state, pool) if pool.capped else None
-    for provider in pool.capped:
-        if rank is not None and capacity.creates_allowed(state, pool, provider.spec.name):
-            provider.line[pool] = rank
+    for cap, need in pool.capped.items():
+        providers = [cap.provider] if cap.provider else [s.provider for s in pool.spec.sources]
+        if rank is not None and any(_may_create(state, pool, name) for name in providers):
+            if cap.weighs and pool not in cap.line:
+                cap.least = Load(*map(min, cap.least if cap.line else NO_LIMIT, need))
+            cap.line[pool] = rank
         else:
-            provider.line.pop(pool, None)
+            cap.line.pop(pool, None)
+
+
+def _may_create(state: State, pool: PoolState, provider: str) -> bool:
+    return provider not in pool.unread and capacity.creates_allowed(state, pool, provider) > 0
 
 
 def _wants(state: State, pool: PoolState) -> Rank | None:
     """Return the rank with which the pool wants one more machine, if it wants one."""
-    if not capacity.pool_room(pool) or not capacity.may_add_machines(state, pool):
+    if not capacity.own_room(pool) or not capacity.may_add_machines(state, pool):
         return None
     if pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable:
         return ADMITTED
@@ -97,45 +110,78 @@ def _wants(state: State, pool: PoolState) -> Rank | None:
     return WARM if spares or parked or capacity.machines_owed(pool) else None
 
 
-def free_capacity(provider: ProviderState) -> int:
-    return max(0, (provider.spec.max_machines or 0) - capacity.existing(provider))
-
-
-def contenders(state: State, provider: ProviderState) -> list[PoolState]:
+def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
     """Return the waiting pools that must be planned in this step, so none is served out of turn.
 
     Only as many are returned as there are machines to be had, so a step stays cheap however many
-    pools wait.
+    pools wait. Where holds are kept, they keep the order until the room has `changed`.
     """
-    room = free_capacity(provider)
-    if provider.unfilled:
-        room += len(provider.unfilled) + provider.leaving
-    found = list(provider.withheld)
-    for pool in sorted(provider.line, key=provider.line.__getitem__) if room else ():
-        if not room or provider.line[pool] == WARM:
+    if cap.keeps_holds and not (changed or cap.unfilled or cap.withheld):
+        return []
+    found, room = [*cap.withheld, *cap.holds], _obtainable(cap)
+    if not (room.machines > 0 or cap.weighs) or _follows_providers(state, cap):
+        return found
+    of_pools: dict[SharedCap, float] = {}  # the machines to be had under the pools' own caps
+    for pool in sorted(cap.line, key=cap.line.__getitem__):
+        if cap.line[pool] == WARM or not (room.machines > 0 or cap.weighs):
             break
-        if _is_kept_waiting(state, pool):
-            found.append(pool)
-            room -= 1
+        own = pool.cap if cap.provider else None
+        if own and own not in of_pools:
+            of_pools[own] = _obtainable(own).machines
+        if (own and of_pools[own] <= 0) or not _is_kept_waiting(state, pool):
+            continue
+        found.append(pool)
+        if room.fits(pool.capped[cap]) <= 0:
+            break  # it will hold what comes free
+        room = room.minus(pool.capped[cap])
+        if own:
+            of_pools[own] -= 1
     return found
 
 
-def offer_the_rest(state: State, provider: ProviderState, planned: dict[PoolState, None]) -> None:
+def _obtainable(cap: SharedCap) -> Load:
+    """Return the room that is free, with what unneeded machines may give up."""
+    room = Load(*(max(0, amount) for amount in caps.free(cap)))
+    if cap.unfilled:
+        room = room.plus(cap.leaving)
+        for machine in cap.unfilled.values() if cap.weighs else ():
+            room = room.plus(caps.weight(cap, machine.size))
+        room = room.plus(Load(0 if cap.weighs else len(cap.unfilled)))
+    return room
+
+
+def _follows_providers(state: State, cap: SharedCap) -> bool:
+    """Whether it is a pool's cap, and all who wait at it are also in line at a provider's."""
+    sources = cap.pool.spec.sources if cap.pool else ()
+    return bool(sources) and all(state.providers[source.provider].cap for source in sources)
+
+
+def offer_the_rest(state: State, cap: SharedCap, planned: dict[PoolState, None]) -> None:
     """Replan the other waiting pools if those first in line have left room under the cap."""
-    if free_capacity(provider) > provider.promised:
-        state.replan_each(p for p in provider.line if p not in planned)
+    spare = caps.spare(cap)
+    if spare.machines <= 0 or (cap.weighs and cap.line and spare.fits(cap.least) <= 0):
+        return
+    rest = [] if _follows_providers(state, cap) else [p for p in cap.line if p not in planned]
+    if cap.keeps_holds:
+        own_caps = {pool.cap for pool in rest}
+        full = {own for own in own_caps if own and caps.spare(own).machines <= 0}
+        rest = [p for p in rest if p.cap not in full and spare.fits(p.capped[cap]) > 0]
+    state.replan_each(rest)
 
 
-def note_contest(state: State, provider: ProviderState) -> None:
-    """Note whether anyone waits at the provider's cap, since warm runners then give way."""
-    contested = any(
-        rank != WARM and _is_kept_waiting(state, pool) and not capacity.growth(state, pool)
-        for pool, rank in provider.line.items()
-    )
-    if contested != provider.contested:
-        provider.contested = contested
-        listening = (p for p in provider.pools if p.level.keep and warm_target.listens(p.spec))
-        state.replan_each(listening)
+def note_contest(state: State, cap: SharedCap) -> None:
+    """Note whether anyone waits at the cap, since warm runners then give way."""
+    if cap.keeps_holds:
+        contested = bool(cap.holds)
+    else:
+        contested = any(
+            rank != WARM and _is_kept_waiting(state, pool) and not capacity.growth(state, pool)
+            for pool, rank in cap.line.items()
+        )
+    if contested != cap.contested:
+        cap.contested = contested
+        pools = caps.pools_under(state, cap)
+        state.replan_each(p for p in pools if p.level.keep and warm_target.listens(p.spec))
 
 
 def _is_kept_waiting(state: State, pool: PoolState) -> bool:
@@ -163,7 +209,7 @@ def leave_room(state: State, machine: Machine, problem: Problem) -> None:
     if cap is None or len(provider.pools) < 2:
         return
     uncertain = [other.uncertain_since for other in provider.machines.values() if other.uncertain]
-    if free_capacity(provider) <= 1 or 2 * len(uncertain) >= cap:
+    if cap - capacity.existing(provider) <= 1 or 2 * len(uncertain) >= cap:
         settled = min(uncertain) + provider.spec.horizon
         soonest = inf if problem.failures > 1 or len(uncertain) > 1 else state.now + FIRST_PAUSE
         backoff.pause(state, problem, min(settled, soonest))

@@ -10,7 +10,7 @@ Leases that no job needs are withdrawn, and such runners are marked for retireme
 
 The forge, not hostler, picks which runner gets which job. So hostler does not pair them. It makes
 sure that there are enough runners for all queued jobs, which is a bipartite matching where pools'
-labels overlap. Step 1 is `fitting` in `accounting/indexes.py`, and step 3 is in `admission.py`.
+labels overlap. Step 1 is `fitting` in `accounting/routing.py`, and step 3 is in `admission.py`.
 """
 
 from itertools import islice
@@ -110,17 +110,13 @@ def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matc
     """Match jobs to runners first and then to waiting leases, so any surplus is in leases."""
     if not matching.unmatched:
         return matching
-    limits = claims.by_target(state, forge)
-    for target, supply in forge.runner_supply.items():
+    limits, supplies = claims.by_target(state, forge), matching.supplies(forge)
+    for target, supply in supplies.items():
         if supply.wanted or supply.spare:
             limits[target] = limits.get(target, 0) + len(supply.wanted) + len(supply.spare)
     if limits:
         matching.fill(limits)
-    waiting = {
-        target: len(supply.waiting)
-        for target, supply in forge.runner_supply.items()
-        if supply.waiting
-    }
+    waiting = {target: len(supply.waiting) for target, supply in supplies.items() if supply.waiting}
     if waiting and matching.unmatched:
         for target, count in waiting.items():
             limits[target] = limits.get(target, 0) + count
@@ -131,13 +127,10 @@ def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matc
 def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
     """Withdraw the leases, and mark the runners, that neither a job nor the warm target needs."""
     claimed = claims.by_target(state, forge)
-    for target, supply in list(forge.runner_supply.items()):
-        runners = len(supply.wanted) + len(supply.spare)
+    for target, supply in matching.supplies(forge).items():
+        pool, runners = supply.pool, len(supply.wanted) + len(supply.spare)
         if not runners and not supply.waiting:
-            del forge.runner_supply[target]
-            continue
-        pool = supply.pool
-        if not matching.concerns(pool):
+            del forge.runner_supply[target], forge.supplies_of[pool][target]
             continue
         needed = max(0, matching.load.get(target, 0) - claimed.get(target, 0))
         create, keep = warm_target.standby(state, pool, forge)
@@ -167,8 +160,8 @@ def _mark_spares(state: State, supply: RunnerSupply, wanted: int) -> None:
 
 def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
     """Open leases for the listening runners that a pool's warm target asks for."""
-    for pool in forge.pools:
-        if not (pool.level.create and matching.concerns(pool)):
+    for pool in forge.pools if matching.pools is None else matching.pools:
+        if not pool.level.create:
             continue
         create, _ = warm_target.standby(state, pool, forge)
         target = pool, ""

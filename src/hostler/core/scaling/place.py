@@ -40,7 +40,7 @@ def _best_machine(pool: PoolState, avoid: str) -> Machine | None:
 
     A machine on a provider at whose cap another pool waits comes last.
     """
-    awaited = [provider.spec.name for provider in pool.capped if provider.contested]
+    awaited = [cap.provider for cap in pool.capped if cap.contested]
     last_resort = None
     for rank in sorted(pool.open, reverse=True):
         for machine in reversed(pool.open[rank].values()):
@@ -72,7 +72,7 @@ def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None
     mutations.move_lease(state, lease, Trigger.PLACED, reason)
     lease.avoid = ""
     if state.problems:
-        backoff.clear(state, ProblemKind.LOST_BEFORE_USE(machine.pool, machine.provider))
+        backoff.clear(state, ProblemKind.LOST_BEFORE_USE(machine.subpool, machine.provider))
     if lease.forge:
         mutations.add_runner(state, _runner_for(state, pool, lease, machine))
 
@@ -82,7 +82,9 @@ def _runner_for(state: State, pool: PoolState, lease: Lease, machine: Machine) -
     runner = Runner(
         id=state.name("r"),
         forge=lease.forge,
-        pool=spec.name,
+        pool=lease.pool,
+        shape=lease.shape,
+        shape_image=pool.image,
         state=RunnerState.REGISTERING,
         since=now,
         reason=Reason.HAS_SLOT(),
@@ -113,7 +115,9 @@ def _job_to_pin(forge: ForgeState, target: Target) -> Job | None:
     supply = forge.runner_supply.get(target)
     if warm_target.keeps_runners(target[0].spec) or (supply and (supply.wanted or supply.spare)):
         return None  # a runner with no handle would race it for the job
-    queues = [q for q in forge.queues.values() if target in q.targets and q.jobs.at(0).handle]
+    queues = [
+        q for q in forge.queues_of.get(target[0], ()) if target in q.targets and q.jobs.at(0).handle
+    ]
     if not queues:
         return None
     return min(queues, key=lambda queue: (len(queue.fits), queue.jobs.at(0).sequence)).jobs.at(0)

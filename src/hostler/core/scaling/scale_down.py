@@ -48,7 +48,7 @@ def _make_room(state: State, pool: PoolState) -> None:
         + len(pool.pending_admission)
         + capacity.shortfall(state, pool, 0)
     )
-    wanted = capacity.machines_for(pool, slots) - capacity.pool_room(pool) - pool.leaving
+    wanted = capacity.machines_for(pool, slots) - capacity.own_room(pool) - pool.leaving
     for machine in list(islice(pool.kept.values(), max(0, wanted))):
         _delete(state, machine, Reason.CAPACITY_NEEDED(capacity.numbers(pool)))
 
@@ -58,10 +58,9 @@ def _remove_surplus(state: State, pool: PoolState, keep: int, to_suspend: int) -
     if capacity.existing(pool) - pool.leaving > pool.spec.max_machines:
         for machine in list(islice(_unneeded(pool), removal.staying_over_cap(pool))):
             _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
-    for provider in pool.capped:
-        there = (m for m in _unneeded(pool) if m.provider == provider.spec.name)
-        if over := removal.staying_over_providers_cap(provider):
-            for machine in list(islice(there, over)):
+    for cap in pool.capped:
+        for machine in _unneeded(pool) if removal.is_over(state, cap) else ():
+            if cap.provider in ("", machine.provider) and removal.is_over(state, cap):
                 _delete(state, machine, Reason.OVER_CAP(capacity.numbers(pool)))
     for machine in list(islice(pool.parked.values(), max(0, -to_suspend))):
         if machine.state is MachineState.SUSPENDED:

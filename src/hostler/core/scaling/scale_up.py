@@ -79,6 +79,6 @@ def _throttled(state: State, pool: PoolState, provider: ProviderState) -> bool:
         problem = backoff.report(state, ProblemKind.CREATE_RATE(name), message, name, warning=False)
         backoff.pause(state, problem, ready_at + 1.0)
         return True
-    mutations.count_create(state, "pool", pool)
+    mutations.count_create(state, "pool", pool.root)
     mutations.count_create(state, "provider", provider)
     return False

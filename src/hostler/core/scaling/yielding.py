@@ -1,28 +1,52 @@
-"""Free capacity under a provider's cap for whoever is first in line, at the cost of other pools.
+"""Free capacity under a shared cap for whoever is first in line, at the cost of other pools.
 
 A machine that is already being deleted is counted on first. Then a machine that nobody needs is
 deleted. With neither, other pools' machines take no later job, so that one of them comes free.
+
+A large machine needs the room of several small ones. So whatever is free or comes free is held for
+it, and later jobs wait even if they would fit.
 """
 
 from collections import Counter
+from collections.abc import Callable
 
-from hostler.core.accounting import capacity, mutations, removal
+from hostler.core.accounting import capacity, caps, mutations, removal
+from hostler.core.model.loads import Load
 from hostler.core.model.reasons import Reason
-from hostler.core.model.state import PoolState, ProviderState, State
+from hostler.core.model.records import Category
+from hostler.core.model.state import PoolState, SharedCap, State
+from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
+
+LONG_LEASE = 3600.0  # a caller that has held its slot for so long may keep it for days
 
 
 class FreedCapacity:
-    """The capacity that one pass counts on being freed, so that each machine goes to one pool."""
+    """The capacity that one pass counts on being freed, so that each machine goes to one pool.
 
-    def __init__(self, state: State) -> None:
+    The pools that `is_planned` give up their holds, and ask again in their turn.
+    """
+
+    def __init__(self, state: State, is_planned: Callable[[PoolState], bool]) -> None:
         self._state = state
         self._slots: dict[PoolState, Counter[str]] = {}  # by tenant, for those not yet admitted
-        self._machines: Counter[tuple[PoolState, ProviderState]] = Counter()
-        self._counted: Counter[ProviderState] = Counter()
-        self._awaited_by: dict[ProviderState, dict[PoolState, None]] = {}
-        for provider in state.capped:
-            provider.withheld.clear()
+        self._machines: Counter[tuple[PoolState, str]] = Counter()  # by provider
+        self._awaited_by: dict[SharedCap, dict[PoolState, None]] = {}
+        self._held = {cap: (cap.held, cap.blocked_for) for cap in state.capped if cap.holds}
+        for cap in state.capped:
+            cap.withheld.clear()
+        for cap in self._held:
+            for pool in list(filter(is_planned, cap.holds)):
+                caps.release(cap, pool)
+
+    def finish(self) -> None:
+        """End the pass. Those next in line are planned if a hold has been given up."""
+        for cap in self._state.capped:
+            for pool in list(cap.holds) if cap.holds and not cap.keeps_holds else ():
+                caps.release(cap, pool)
+        for cap, (held, blocked_for) in self._held.items():
+            if held.exceeds(cap.held) or (blocked_for and not cap.blocked_for):
+                self._state.due_caps[cap] = None
 
     def has_any(self, pool: PoolState) -> bool:
         """Whether this pass has found capacity for someone in the pool."""
@@ -32,7 +56,7 @@ class FreedCapacity:
         """Free capacity for leases that the pool has admitted and cannot serve."""
         short = capacity.shortfall(self._state, pool, 0) - pool.resumable
         if short > 0 and not capacity.growth(self._state, pool):
-            self._find(pool, min(capacity.machines_for(pool, short), capacity.pool_room(pool)))
+            self._find(pool, min(capacity.machines_for(pool, short), capacity.own_room(pool)))
 
     def find(self, pool: PoolState, tenant: str) -> bool:
         """Free capacity for one more slot. Return False if there is none to be had yet."""
@@ -49,61 +73,119 @@ class FreedCapacity:
 
     def _find(self, pool: PoolState, machines: int) -> bool:
         state = self._state
-        if machines > capacity.pool_room(pool) or not capacity.may_add_machines(state, pool):
+        if machines > capacity.own_room(pool) or not capacity.may_add_machines(state, pool):
             return False
-        found = sum(self._machines[pool, provider] for provider in pool.capped)
+        providers = [source.provider for source in pool.spec.sources]
+        found = sum(self._machines[pool, provider] for provider in providers)
         for _ in range(machines - capacity.growth(state, pool) - found):
-            usable = [provider for provider in pool.capped if self._may_create(pool, provider)]
-            chosen = next((provider for provider in usable if self._is_freeing(provider)), None)
-            chosen = chosen or next((each for each in usable if self._free(pool, each)), None)
+            usable = {
+                name: over
+                for name in providers
+                if (over := caps.over(state, pool, name)) and self._may_create(pool, name)
+            }
+            chosen = next((name for name in usable if not _short_of(usable[name], pool)), None)
+            chosen = chosen or next((n for n in usable if self._free(pool, usable[n])), None)
             if chosen is None:
-                for provider in usable:
-                    self._awaited_by.setdefault(provider, {})[pool] = None
+                self._wait(pool, list(usable.values()))
                 return False
             self._machines[pool, chosen] += 1
-            self._counted[chosen] += 1
+            for cap in usable[chosen]:
+                caps.hold(cap, pool)
         return True
 
-    def _may_create(self, pool: PoolState, provider: ProviderState) -> bool:
-        if capacity.leaves_one(provider, pool):
+    def _may_create(self, pool: PoolState, name: str) -> bool:
+        state, provider = self._state, self._state.providers[name]
+        if capacity.leaves_one(provider, pool) or name in pool.unread:
             return False
-        planned = capacity.provider_room(provider, pool) + self._machines[pool, provider]
-        return planned < capacity.creates_allowed(self._state, pool, provider.spec.name)
+        room = min(capacity.provider_room(provider, pool), capacity.pool_room(pool))
+        if room + self._machines[pool, name] >= capacity.creates_allowed(state, pool, name):
+            return False
+        return not (
+            provider.cap and provider.cap.weighs and _is_hopeless(state, provider.cap, pool)
+        )
 
-    def _is_freeing(self, provider: ProviderState) -> bool:
-        """Whether a machine is being deleted there that nobody counts on yet."""
-        over = max(0, capacity.existing(provider) - (provider.spec.max_machines or 0))
-        return provider.leaving - over > self._counted[provider]
-
-    def _free(self, pool: PoolState, provider: ProviderState) -> bool:
+    def _free(self, pool: PoolState, over: list[SharedCap]) -> bool:
         """Delete unneeded machines until room is being freed. A lowered cap takes several."""
-        reason = Reason.YIELDS_TO_POOL(pool=pool.spec.name, provider=provider.spec.name)
-        while machine := next(removal.yieldable(self._state, provider, pool), None):
+        if _is_behind(over, pool):
+            return False
+        while cap := _short_of(over, pool):
+            left, need = _left(cap), pool.capped[cap]
+            short = Load(*(amount > have for amount, have in zip(need, left, strict=True)))
+            unneeded = removal.yieldable(self._state, cap, pool)
+            helpful = (m for m in unneeded if any(map(min, short, caps.weight(cap, m.size))))
+            if (machine := next(helpful, None)) is None:
+                return False
+            where = cap.provider or pool.root.spec.name
+            reason = Reason.YIELDS_TO_POOL(pool=pool.spec.name, provider=where)
             mutations.move_machine(self._state, machine, Trigger.SCALE_DOWN, reason)
-            if self._is_freeing(provider):
-                return True
-        return False
+        return True
+
+    def _wait(self, pool: PoolState, choices: list[list[SharedCap]]) -> None:
+        """Note at which caps the pool waits. If it is the first to, it holds their room."""
+        held: dict[SharedCap, None] = {}
+        for over in choices:
+            if (cap := _short_of(over, pool)) is None:
+                continue
+            self._awaited_by.setdefault(cap, {})[pool] = None
+            if cap.keeps_holds and not _is_behind(over, pool) and cap.blocked_for is None:
+                cap.blocked_for = pool
+                held |= dict.fromkeys(over[: over.index(cap) + 1])
+        for cap in held:
+            caps.hold(cap, pool)
 
     def withhold(self, pool: PoolState, tenant: str, headroom: int) -> int:
         """Return the pool's headroom, less free slots on machines that must come free."""
-        for provider in pool.capped if self._awaited_by else ():
-            awaited = any(other is not pool for other in self._awaited_by.get(provider, ()))
+        for cap in pool.capped if self._awaited_by else ():
+            awaited = any(other is not pool for other in self._awaited_by.get(cap, ()))
             if awaited and headroom > 0:
-                headroom -= slots_to_withhold(self._state, pool, provider, tenant)
+                headroom -= slots_to_withhold(self._state, pool, cap, tenant)
                 if headroom <= 0:
-                    provider.withheld[pool] = None
+                    cap.withheld[pool] = None
         return headroom
 
 
-def slots_to_withhold(state: State, pool: PoolState, provider: ProviderState, tenant: str) -> int:
-    """Return the pool's free slots there, on machines that go idle when their jobs end.
+def _left(cap: SharedCap) -> Load:
+    """Return the room that is free or being freed, and that nobody counts on yet."""
+    amounts = zip(caps.free(cap), cap.promised, strict=True)
+    unpromised = (min(free, max(0, free - promised)) for free, promised in amounts)
+    return Load(*unpromised).plus(cap.leaving).minus(cap.held)
+
+
+def _short_of(over: list[SharedCap], pool: PoolState) -> SharedCap | None:
+    """Return the first of these caps that has too little left for one of the pool's machines."""
+    return next((cap for cap in over if _left(cap).fits(pool.capped[cap]) <= 0), None)
+
+
+def _is_behind(over: list[SharedCap], pool: PoolState) -> bool:
+    """Whether the pool lacks room at a cap whose next room is held for someone else."""
+    return any(cap.blocked_for not in (None, pool) and _short_of([cap], pool) for cap in over)
+
+
+def _is_hopeless(state: State, cap: SharedCap, pool: PoolState) -> bool:
+    """Whether the end of every job would still leave too little room, so a hold only wastes it."""
+    room = cap.limit
+    for root in (each for each in state.spec.pools if state.pools[each].keys):
+        leases = state.pools[root].keys.values()
+        machines = {
+            state.machines[lease.machine]: None
+            for lease in leases
+            if lease.category is Category.ON_MACHINE
+            and not state.wait_until(lease.created_at + LONG_LEASE, Wake.POOL, pool.spec.name)
+        }
+        for machine in (each for each in machines if each.provider == cap.provider):
+            room = room.minus(caps.weight(cap, machine.size)._replace(machines=0))
+    return room.fits(pool.capped[cap]) <= 0
+
+
+def slots_to_withhold(state: State, pool: PoolState, cap: SharedCap, tenant: str) -> int:
+    """Return the pool's free slots under the cap, on machines that go idle when their jobs end.
 
     A caller may hold its slot for days, so its machine is not waited for.
     """
     slots = 0
-    for machine in provider.unfilled.values():
+    for machine in cap.unfilled.values():
         leases = state.leases_on[machine.id].values()
-        if machine.pool == pool.spec.name and leases and all(lease.forge for lease in leases):
+        if machine.id in pool.machines and leases and all(lease.forge for lease in leases):
             counts = machine.contribution
             slots += counts.supply + (counts.dedicated if counts.tenant == tenant else 0)
     return slots

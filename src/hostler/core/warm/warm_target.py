@@ -9,6 +9,7 @@ from hostler.core.model.records import Decision
 from hostler.core.model.state import ForgeState, PoolState, State, WarmLevel
 from hostler.core.model.structures import Wake
 from hostler.core.spec import PoolSpec, WarmRule
+from hostler.core.warm import shape_demand
 from hostler.core.warm.forecast import learning
 
 
@@ -34,7 +35,10 @@ def level(state: State, pool: PoolState) -> WarmLevel:
     if warm.timetable is not None:
         scheduled, ask_again = warm.timetable.rule_at(state.now + state.wall_offset)
         rule, wake_at = scheduled or rule, max(ask_again - state.wall_offset, state.now + 1e-3)
-    slots, reason = _by_rule(rule, pool.in_use)
+    if pool.shape and (pool.root.deferred or not pool.configured):
+        return WarmLevel(wake_at=wake_at, reason="its shape gives way to another")
+    min_idle = shape_demand.share(state, pool, rule.min_idle) if pool.cap else rule.min_idle
+    slots, reason = _by_rule(rule, min_idle, pool.in_use)
     ahead = learning.level(state, pool) if warm.wait_cost else None  # it learns even while paused
     if pool.paused:
         return WarmLevel(
@@ -53,13 +57,13 @@ def level(state: State, pool: PoolState) -> WarmLevel:
     return WarmLevel(create, keep, 0.0, newest_first, min(wake_at, ahead.wake_at), reason)
 
 
-def _by_rule(rule: WarmRule, in_use: int) -> tuple[int, str]:
+def _by_rule(rule: WarmRule, min_idle: int, in_use: int) -> tuple[int, str]:
     """Return the slots that `min_idle` or `scale_factor` asks for, with the reason."""
     scaled = ceil(rule.scale_factor * in_use - 1e-9)
     scaled = min(scaled, rule.scale_factor_limit or scaled)
-    if scaled > rule.min_idle:
+    if scaled > min_idle:
         return scaled, f"{rule.scale_factor:g} of the {in_use} slots in use"
-    return rule.min_idle, rule.name
+    return min_idle, rule.name
 
 
 def listens(spec: PoolSpec) -> bool:
@@ -72,15 +76,9 @@ def keeps_bare_machines(spec: PoolSpec) -> bool:
     return spec.calls_home and not listens(spec)
 
 
-def asks_for_spares(spec: PoolSpec) -> bool:
-    """Whether the pool's config can ever ask for a spare slot."""
-    warm, rule = spec.warm, spec.warm.rule
-    return bool(rule.min_idle or rule.scale_factor or warm.timetable or warm.wait_cost)
-
-
 def keeps_runners(spec: PoolSpec) -> bool:
     """Whether the pool ever keeps listening spares, so that `idle_time` applies to its runners."""
-    return listens(spec) and asks_for_spares(spec)
+    return listens(spec) and spec.warm.asks_for_spares
 
 
 def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]:
@@ -92,7 +90,7 @@ def standby(state: State, pool: PoolState, forge: ForgeState) -> tuple[int, int]
     # A listening runner serves one forge only, so it gives way to anyone who waits for room.
     if pool.pending_admission or any(name != forge.spec.name for name in pool.backlog):
         return 0, 0
-    if any(state.providers[source.provider].contested for source in pool.spec.sources):
+    if any(cap.contested for cap in pool.capped):
         return 0, 0
     if holds_up_another(state, pool, forge):
         return 0, 0

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import Field
 
+from hostler.core.shapes import MAX_LABEL
 from hostler.errors import Refused
 from hostler.leasing.values import (
     DEFAULT_TTL,
@@ -36,10 +37,12 @@ REFUSALS = {
 
 Ttl = Annotated[float, Field(ge=MIN_TTL, le=MAX_TIME, description="Seconds to live.")]
 Timeout = Annotated[float, Field(ge=0, le=MAX_TIME, description="Seconds to wait for a slot.")]
+Shape = Annotated[str, Field(max_length=MAX_LABEL, description="Such as linux/cpu=8/ram=32.")]
 
 
 class Reservation(Body):
     ttl: Ttl = DEFAULT_TTL
+    shape: Shape = ""
 
 
 class Replacement(Body):

@@ -13,8 +13,8 @@ from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
 from hostler.server.api.routing import PREFIX
 
-_MACHINE = ("id", "pool", "provider", "state", "reason")
-_RUNNER = ("id", "pool", "forge", "machine", "job", "state", "reason")
+_MACHINE = ("id", "pool", "shape", "provider", "state", "reason")
+_RUNNER = ("id", "pool", "shape", "forge", "machine", "job", "state", "reason")
 
 
 def status(runtime: Runtime) -> dict[str, Any]:
@@ -42,7 +42,9 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "pools": [show_pool(pool) for pool in summary.pools],
         "forges": [asdict(forge) for forge in summary.forges],
         "machines": [
-            show(machine, *_MACHINE) | {"step": runtime.hub.step(machine.id)}
+            show(machine, *_MACHINE)
+            | {"step": runtime.hub.step(machine.id), "price": machine.price}
+            | {"size": machine.size and machine.size._asdict()}
             for machine in queries.machines.values()
         ],
         "runners": [show(runner, *_RUNNER) for runner in queries.runners.values()],

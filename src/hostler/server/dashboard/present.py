@@ -9,6 +9,7 @@ from typing import Any
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.records import Problem
 from hostler.core.queries import ALL, PoolQueries, is_queued
+from hostler.core.shapes import pool_name
 from hostler.explain import labels, pool_blockers, pools, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
@@ -110,4 +111,4 @@ def _of_problem(view: View, problem: Problem) -> _Notice:
             finding = problem_advice.of_machines(view, key.pool, key.provider)
     finding = finding or Finding(Cause.STALLED, sentence(quote(problem.message)))
     is_fault = key.kind is not ProblemKind.BUDGET
-    return _Notice(finding, key.pool or key.subject, problem.since, is_fault)
+    return _Notice(finding, pool_name(key.pool) or key.subject, problem.since, is_fault)

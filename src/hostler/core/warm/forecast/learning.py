@@ -5,10 +5,13 @@ it is stored.
 from collections.abc import Iterable
 from math import inf
 
+from hostler.core.accounting import subpools
 from hostler.core.model.records import Job, Machine, MachineState
 from hostler.core.model.state import PoolState, State, WarmLevel
 from hostler.core.reports import JobState
+from hostler.core.shapes import subpool_name
 from hostler.core.spec import PoolSpec, Spec
+from hostler.core.warm import shape_demand
 from hostler.core.warm.forecast import runs
 from hostler.core.warm.forecast.background import TOGETHER
 from hostler.core.warm.forecast.forecaster import CostParameters, Forecaster
@@ -28,20 +31,19 @@ class ForecastState:
         self.pools: dict[str, Forecaster] = {}
         self.saved_at: dict[str, float] = {}
         self.naming: dict[str, None] = {}  # forges whose counts come with the jobs' names
-        for name, pool in spec.pools.items():
-            if pool.warm.wait_cost:
-                self.pools[name] = _forecaster(state, pool, old.pools.get(name) if old else None)
-        self.by_forge = {
-            forge: [f for name, f in self.pools.items() if forge in spec.pools[name].offers]
-            for forge in spec.forges
-        }
+        self.by_forge: dict[str, list[Forecaster]] = {forge: [] for forge in spec.forges}
+        self._shaped = [name for name, pool in spec.pools.items() if pool.shapes]
+        for name, pool in state.pools.items():
+            if pool.spec.warm.wait_cost and (
+                not pool.shape or shape_demand.is_followed(state, pool)
+            ):
+                self.add(state, pool.spec, old.pools.get(name) if old else None)
         # The plainest pool that fits a job is the one that matching prefers.
         self._offers = {
             forge: sorted(
                 (
-                    (pool.offers[forge], name)
-                    for name, pool in spec.pools.items()
-                    if forge in pool.offers
+                    (pool.spec.offers[forge], pool.spec.name)
+                    for pool in state.forges[forge].declared
                 ),
                 key=lambda offer: (len(offer[0]), offer[1] not in self.pools),
             )
@@ -54,12 +56,19 @@ class ForecastState:
             for forecaster in self.by_forge.get(run.forge, ()):
                 forecaster.watching[run] = None
 
+    def add(self, state: State, pool: PoolSpec, old: Forecaster | None = None) -> Forecaster:
+        forecaster = self.pools[pool.name] = _forecaster(state, pool, old)
+        for forge in pool.offers:
+            self.by_forge[forge].append(forecaster)
+        return forecaster
+
     def pool_for(self, forge: str, labels: Iterable[str]) -> str:
         """Return the pool that would get a job with these labels, if it has a forecast."""
         for offer, name in self._offers.get(forge, ()):
             if offer.issuperset(labels):
                 return name if name in self.pools else ""
-        return ""
+        names = (subpool_name(pool, subpools.key_of(frozenset(labels))) for pool in self._shaped)
+        return next((name for name in names if name in self.pools), "")
 
 
 def _forecaster(state: State, pool: PoolSpec, old: Forecaster | None) -> Forecaster:
@@ -94,10 +103,30 @@ def _forecast(state: State) -> ForecastState:
     return forecast
 
 
-def level(state: State, pool: PoolState) -> WarmLevel:
+def _forecaster_of(state: State, pool: PoolState) -> Forecaster | None:
+    """Return a pool's forecaster. A subpool has one while its shape is among the recent ones."""
+    forecast = _forecast(state)
+    if pool.shape and not shape_demand.is_followed(state, pool):
+        forget(state, pool)
+        return None
+    return forecast.pools.get(pool.spec.name) or forecast.add(state, pool.spec)
+
+
+def forget(state: State, subpool: PoolState) -> None:
+    """Drop a subpool's forecaster, with what it has learned."""
+    forecast, name = _forecast(state), subpool.spec.name
+    if forecaster := forecast.pools.pop(name, None):
+        forecast.saved_at.pop(name, None)
+        for forge in subpool.spec.offers:
+            forecast.by_forge[forge].remove(forecaster)
+    state.forget(f"forecast/{name}")
+
+
+def level(state: State, pool: PoolState) -> WarmLevel | None:
     """Return the forecast's warm level for a pool, and store what it has learned now and then."""
     forecast, name, now = _forecast(state), pool.spec.name, state.now
-    forecaster = forecast.pools[name]
+    if (forecaster := _forecaster_of(state, pool)) is None:
+        return None
     forecaster.background.offset = state.wall_offset
     answer = forecaster.level(forecast.runs, now)
     saved_at = forecast.saved_at.get(name, -inf)
@@ -123,6 +152,9 @@ def job_moved(state: State, job: Job) -> None:
     elif job.anonymous and job.forge in forecast.naming:
         return
     if job.state is JobState.QUEUED:
+        for pool in job.queue.fits[:1] if job.queue else ():
+            if pool.shape and pool.spec.warm.wait_cost:
+                _forecaster_of(state, pool)
         _job_came(state, forecast, job)
     elif job.state is JobState.RUNNING:
         # It was queued and taken between two reads.
@@ -139,8 +171,7 @@ def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
     history, now = forecast.runs, state.now
     history.tidy(now)
     for dropped in history.make_room():
-        dropped.memo.live = False
-        state.save(state.memos.pop(dropped.memo.id))
+        state.forget(dropped.memo.id)
     announced_at = None
     if job.run:
         run = history.find(job) or history.begin(job)
@@ -196,13 +227,13 @@ def _look(state: State, forecaster: Forecaster, steps: int) -> None:
 
 def caller_came(state: State, pool: PoolState) -> None:
     """Count a caller's request as an arrival."""
-    if pool.spec.warm.wait_cost:
-        _unannounced(state, _forecast(state).pools[pool.spec.name])
+    if pool.spec.warm.wait_cost and (forecaster := _forecaster_of(state, pool)):
+        _unannounced(state, forecaster)
 
 
 def machine_ready(state: State, machine: Machine) -> None:
     """Learn how long a boot or a resume takes."""
-    forecaster = _forecast(state).pools.get(machine.pool)
+    forecaster = _forecast(state).pools.get(machine.subpool)
     resumed = machine.state is MachineState.RESUMING
     began = machine.since if resumed else machine.created_at
     if forecaster is not None and began >= state.started_at:  # or our downtime would count

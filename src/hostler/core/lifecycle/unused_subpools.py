@@ -1,0 +1,39 @@
+"""Drop the subpools that nothing uses, so that a pool has room for other shapes."""
+
+from hostler.core.accounting import routing, subpools
+from hostler.core.model.state import PoolState, State
+from hostler.core.model.structures import Wake
+from hostler.core.shapes import MENU
+from hostler.core.warm import shape_demand
+from hostler.core.warm.forecast import learning
+
+
+def review(state: State) -> None:
+    """Look at the subpools that may have become unused, and let in queues that wait for a place."""
+    candidates, state.maybe_unused = state.maybe_unused, {}
+    for subpool in candidates:
+        if _is_wanted(state, subpool):
+            continue
+        claims = (claim for forge in state.forges.values() for claim in forge.claims.values())
+        if subpool.runners or any(claim.pool == subpool.spec.name for claim in claims):
+            state.maybe_unused[subpool] = None  # their end replans nothing
+            continue
+        subpools.drop(state, subpool)
+        state.timers.cancel((Wake.POOL, subpool.spec.name))
+        learning.forget(state, subpool)
+        shape_demand.forget(state, subpool)
+        pool = subpool.root
+        while pool.deferred and not subpools.is_full(pool):
+            queue = next(iter(pool.deferred))
+            routing.route(state, pool.deferred.pop(queue), queue)
+
+
+def _is_wanted(state: State, subpool: PoolState) -> bool:
+    if subpool.machines or subpool.leases or subpool.pending_admission:
+        return True
+    if any(forge.queues_of.get(subpool) for forge in state.forges.values()):
+        return True
+    if not subpool.configured:
+        return False
+    warm = subpool.spec.warm.asks_for_spares and shape_demand.is_followed(state, subpool)
+    return warm or subpool.shape.endswith(MENU)

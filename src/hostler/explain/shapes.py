@@ -1,0 +1,32 @@
+"""Explain why a job does not get the shape that it asks for."""
+
+from hostler.core.model.records import Job
+from hostler.core.queries import ForgeQueries
+from hostler.core.shapes import split
+from hostler.explain.answer import Cause, Finding
+from hostler.explain.view import View
+from hostler.explain.words import count, listed, quote
+
+MAX_POOLS = 3
+
+
+def refused(forge: ForgeQueries, job: Job) -> Finding | None:
+    """Say what the job has asked for, and what each pool with that label allows."""
+    refusals = forge.shape_refusals(job.labels)
+    if not refusals:
+        return None
+    asked = listed((quote(label) for label in sorted(job.labels) if split(label)), "`{}`")
+    sentences = [f"It asks for {asked}."]
+    for name, refusal in list(refusals.items())[:MAX_POOLS]:
+        rules = forge.shape_rules(name)
+        allowed = f" It allows {rules}." if rules else ""
+        sentences.append(f"Pool {name} refuses that: {quote(refusal)}.{allowed}")
+    advice = f"Change the job's label, or allow it in pools.{next(iter(refusals))}.shapes."
+    return Finding(Cause.SHAPE_REFUSED, " ".join(sentences), advice)
+
+
+def too_many(view: View, pool: str) -> Finding:
+    rules = view.queries.spec.pools[pool].shapes
+    summary = f"Pool {pool} is at its cap of {count(rules.max_in_use if rules else 0, 'shape')}"
+    advice = f"Wait, or raise pools.{pool}.shapes.max_in_use."
+    return Finding(Cause.POOL_CAP, f"{summary} in use, and this job has another.", advice)
