@@ -89,9 +89,7 @@ def _finding(view: View, pool: PoolQueries, blocker: Blocker) -> Finding:
         case BlockerKind.PROVIDER_CAP:
             return _provider_cap(view, blocker, pool)
         case BlockerKind.NO_CATALOG:
-            advice = (
-                "If this lasts, run `hostler check --live`."
-            )
+            advice = "If this lasts, run `hostler check --live`."
             return Finding(Cause.CREATE_FAILS, sentence(quote(blocker.sentence)), advice)
 
 

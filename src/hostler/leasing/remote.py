@@ -161,7 +161,12 @@ class RemoteLeaseService:
         return URL(f"{self._url}/api/v1/pools/{steps}{query}", encoded=True)
 
     async def _change(
-        self, pool: str, key: str, verb: str, repeat: type[errors.Refused], **body: float | None
+        self,
+        pool: str,
+        key: str,
+        verb: str,
+        repeat: type[errors.Refused],
+        **body: float | str | None,
     ) -> Lease:
         reply = await self._call("POST", (pool, "leases", key, verb), body=body, repeat=repeat)
         return await self.read(pool, key) if reply is None else _made(Lease, reply)

@@ -241,7 +241,7 @@ class FaultlessWorld(ABC):
     def register(self, action: a.RegisterRunner) -> Events:
         ref = action.runner
         assert ref.name not in self.runners, "a name was used twice"
-        labels = self.spec.pools[ref.pool].offers[action.forge]
+        labels = ref.labels or self.spec.pools[ref.pool].offers[action.forge]
         self.runners[ref.name] = Runner(ref.name, action.forge, ref.pool, labels, ref.repo)
         return [e.RunnerRegistered(ref.name, Registration(ref.name, {"token": "secret"}))]
 

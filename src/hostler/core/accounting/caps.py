@@ -12,9 +12,12 @@ from collections.abc import Sequence
 from math import inf
 
 from hostler.core.model.loads import NO_LIMIT, NO_LOAD, ONE_MACHINE, Load, limit_of, load_of
-from hostler.core.model.records import Machine
+from hostler.core.model.records import Category, Machine
 from hostler.core.model.state import PoolState, ProviderState, SharedCap, State
+from hostler.core.model.structures import Wake
 from hostler.core.sizes import Size
+
+LONG_LEASE = 3600.0  # a caller that has held its slot for so long may keep it for days
 
 
 def add_for_provider(state: State, provider: ProviderState) -> None:
@@ -112,6 +115,21 @@ def hold(cap: SharedCap, pool: PoolState) -> None:
     """Keep room for one more of the pool's machines, also room that has yet to come free."""
     cap.holds[pool] = cap.holds.get(pool, 0) + 1
     cap.held = cap.held.plus(pool.capped[cap])
+
+
+def is_out_of_reach(state: State, cap: SharedCap, pool: PoolState) -> bool:
+    """Whether the end of every job would still leave too little room, so a hold only wastes it."""
+    if not cap.weighs:
+        return False
+    kept: dict[Machine, None] = {}
+    for lease in (x for name in state.spec.pools for x in state.pools[name].keys.values()):
+        is_long = not state.wait_until(lease.created_at + LONG_LEASE, Wake.POOL, pool.spec.name)
+        if is_long and lease.category is Category.ON_MACHINE:
+            kept[state.machines[lease.machine]] = None
+    left = cap.limit
+    for machine in (each for each in kept if each.provider == cap.provider):
+        left = left.minus(weight(cap, machine.size)._replace(machines=0))
+    return left.fits(pool.capped[cap]) <= 0
 
 
 def release(cap: SharedCap, pool: PoolState) -> None:

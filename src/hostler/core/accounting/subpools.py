@@ -32,11 +32,11 @@ def refusal(state: State, pool: PoolState, forge: str, labels: Labels) -> str | 
 
     None means that the job does not ask this pool for a shape.
     """
-    if (verdict := pool.verdicts.get((forge, labels), False)) is False:
+    if (forge, labels) not in pool.verdicts:
         if len(pool.verdicts) >= MAX_VERDICTS:
             pool.verdicts.clear()
-        verdict = pool.verdicts[forge, labels] = _judge(state, pool, forge, labels)
-    return verdict
+        pool.verdicts[forge, labels] = _judge(state, pool, forge, labels)
+    return pool.verdicts[forge, labels]
 
 
 def _judge(state: State, pool: PoolState, forge: str, labels: Labels) -> str | None:

@@ -132,6 +132,8 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
             continue
         found.append(pool)
         if room.fits(pool.capped[cap]) <= 0:
+            if caps.is_out_of_reach(state, cap, pool):
+                continue
             break  # it will hold what comes free
         room = room.minus(pool.capped[cap])
         if own:

@@ -13,12 +13,8 @@ from collections.abc import Callable
 from hostler.core.accounting import capacity, caps, mutations, removal
 from hostler.core.model.loads import Load
 from hostler.core.model.reasons import Reason
-from hostler.core.model.records import Category
 from hostler.core.model.state import PoolState, SharedCap, State
-from hostler.core.model.structures import Wake
 from hostler.core.model.transitions import Trigger
-
-LONG_LEASE = 3600.0  # a caller that has held its slot for so long may keep it for days
 
 
 class FreedCapacity:
@@ -100,9 +96,7 @@ class FreedCapacity:
         room = min(capacity.provider_room(provider, pool), capacity.pool_room(pool))
         if room + self._machines[pool, name] >= capacity.creates_allowed(state, pool, name):
             return False
-        return not (
-            provider.cap and provider.cap.weighs and _is_hopeless(state, provider.cap, pool)
-        )
+        return not (provider.cap and caps.is_out_of_reach(state, provider.cap, pool))
 
     def _free(self, pool: PoolState, over: list[SharedCap]) -> bool:
         """Delete unneeded machines until room is being freed. A lowered cap takes several."""
@@ -159,22 +153,6 @@ def _short_of(over: list[SharedCap], pool: PoolState) -> SharedCap | None:
 def _is_behind(over: list[SharedCap], pool: PoolState) -> bool:
     """Whether the pool lacks room at a cap whose next room is held for someone else."""
     return any(cap.blocked_for not in (None, pool) and _short_of([cap], pool) for cap in over)
-
-
-def _is_hopeless(state: State, cap: SharedCap, pool: PoolState) -> bool:
-    """Whether the end of every job would still leave too little room, so a hold only wastes it."""
-    room = cap.limit
-    for root in (each for each in state.spec.pools if state.pools[each].keys):
-        leases = state.pools[root].keys.values()
-        machines = {
-            state.machines[lease.machine]: None
-            for lease in leases
-            if lease.category is Category.ON_MACHINE
-            and not state.wait_until(lease.created_at + LONG_LEASE, Wake.POOL, pool.spec.name)
-        }
-        for machine in (each for each in machines if each.provider == cap.provider):
-            room = room.minus(caps.weight(cap, machine.size)._replace(machines=0))
-    return room.fits(pool.capped[cap]) <= 0
 
 
 def slots_to_withhold(state: State, pool: PoolState, cap: SharedCap, tenant: str) -> int:

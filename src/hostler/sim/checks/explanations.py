@@ -110,6 +110,8 @@ class Explanations:
                 cap = world.controller.spec.providers[blocker.provider].max_machines or inf
                 full = sum(m.provider == blocker.provider for m in machines) >= cap
                 return _between(full, self.waits.provider_room(blocker.provider, machines) <= 0)
+            case BlockerKind.NO_CATALOG:
+                return False
 
 
 def _between(surely: bool, possibly: bool) -> bool | None:
