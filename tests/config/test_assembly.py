@@ -12,7 +12,7 @@ from tests.config.support import AGENTLESS, config, pool, setup
 
 def test_a_dozen_lines_give_a_pool_with_the_cores_defaults():
     small = pool()
-    assert replace(small, sources=(), digest="") == PoolSpec(
+    assert replace(small, sources=(), digest="", labels=()) == PoolSpec(
         "small", offers={"main": {"linux"}}, max_age=86400, own_timeouts=True
     )
     assert [source.provider for source in small.sources] == ["box"]
@@ -71,7 +71,15 @@ def test_every_pool_key_reaches_the_spec():
 
 
 def test_every_field_of_the_spec_has_a_key_or_is_derived():
-    derived = {"digest", "name", "sources", "offers", "calls_home", "agentless_confirmation"}
+    derived = {
+        "menu_offers",
+        "digest",
+        "name",
+        "sources",
+        "offers",
+        "calls_home",
+        "agentless_confirmation",
+    }
     derived |= {"own_timeouts", "fenced", "dedicates"}
     assert {field.name for field in fields(PoolSpec)} - derived <= set(PoolConfig.model_fields)
 

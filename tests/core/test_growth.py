@@ -10,7 +10,7 @@ from tests.core.shaped_world import ShapedWorld, provider, shaped
 
 
 def growing(ram=Amounts(min=0.1, max=4), **settings):  # noqa: B008
-    return ShapedWorld(shaped(ShapeRules(ram=ram), grows_on_oom=True), **settings)
+    return ShapedWorld(shaped(ShapeRules(ram=ram), grow_on_oom=True), **settings)
 
 
 def started(world, label="linux", name="build", **traits):

@@ -293,7 +293,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
         shapes=pool.shapes.rules() if pool.shapes else None,
         labels=tuple(label.partition(":")[0] for label in pool.labels),
         menu_offers=_menu_offers(name, pool, [forges[forge] for forge in pool.forges]),
-        grows_on_oom=pool.grow_on_oom,
+        grow_on_oom=pool.grow_on_oom,
         digest=digests.of_table(pool, key),
         dedicates=any(fences.dedicates(pool, forges[forge]) for forge in pool.forges),
     )

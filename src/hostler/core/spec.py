@@ -180,7 +180,7 @@ class PoolSpec:
     labels: tuple[str, ...] = ()  # that a caller's shape may begin with
     # For forges that must know each label beforehand: by shape label, then as in `offers`.
     menu_offers: Mapping[str, Mapping[str, Labels]] = field(default_factory=dict)
-    grows_on_oom: bool = False
+    grow_on_oom: bool = False
 
     @property
     def lease_time_limit(self) -> float:

@@ -53,7 +53,7 @@ def more_than(state: State, pool: PoolState, labels: Labels, had: float) -> floa
 def allowed(state: State, pool: PoolState, labels: Labels, ram: float) -> float:
     """Return the memory that the pool gives a job which needs `ram`, or 0 if that is no change."""
     rules = pool.spec.shapes
-    if not (ram and pool.spec.grows_on_oom and rules and rules.ram):
+    if not (ram and pool.spec.grow_on_oom and rules and rules.ram):
         return 0.0
     shape, ram = subpools.shape_in(pool, labels), rules.ram.at_least(ram)
     plain = min((sizes[0].ram for sizes in pool.sizes.values()), default=0.0)

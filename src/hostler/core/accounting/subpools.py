@@ -173,7 +173,7 @@ def _wanted(state: State, pool: PoolState, key: str) -> tuple[Shape | None, dict
         return None, {}
     if spec.shapes is None or spec.shapes.refusal(shape):
         return None, {}
-    if ram and not (spec.grows_on_oom and spec.shapes.ram and ram in spec.shapes.ram):
+    if ram and not (spec.grow_on_oom and spec.shapes.ram and ram in spec.shapes.ram):
         return None, {}
     offers = {
         forge: labels

@@ -16,7 +16,7 @@ FAILED = ("failure", "failed")  # as the forges spell that conclusion
 
 def may_follow(state: State, runner: Runner) -> bool:
     """Whether the runner's job gets more memory if it turns out to have failed."""
-    return runner.out_of_memory and state.pool_of(runner).spec.grows_on_oom
+    return runner.out_of_memory and state.pool_of(runner).spec.grow_on_oom
 
 
 def grow(state: State, runner: Runner) -> Job | None:
