@@ -101,14 +101,28 @@ def spare(cap: SharedCap) -> Load:
 
 def room(cap: SharedCap, pool: PoolState, taken: Load = NO_LOAD) -> float:
     """Return how many machines the cap allows the pool, with those promised to it."""
-    need, unpromised = pool.capped[cap], free(cap).minus(cap.promised)
-    if taken is not NO_LOAD:
-        unpromised = unpromised.minus(taken)
-    more = unpromised.fits(need)
-    if more > 0 and cap.holds:
-        by_others = cap.held.plus(need, -cap.holds.get(pool, 0))
-        more = max(0, unpromised.minus(by_others).fits(need))
-    return max(0, pool.promises.get(cap, 0) + more)
+    need, own_holds = pool.capped[cap], cap.holds.get(pool, 0)
+    unpromised = unheld = inf  # in the pool's machines
+    for part in cap.parts:
+        if each := need[part]:
+            left = cap.limit[part] - cap.used[part] - cap.promised[part] - taken[part]
+            unpromised = min(unpromised, left // each)
+            unheld = min(unheld, (left - cap.held[part]) // each + own_holds)
+    return max(0, pool.promises.get(cap, 0) + min(unpromised, max(0, unheld)))
+
+
+def lacks(cap: SharedCap, pool: PoolState) -> list[int]:
+    """Return the parts of a `Load` in which the cap has too little for one more of its machines.
+
+    What is being freed counts, unless someone holds it.
+    """
+    need, short = pool.capped[cap], []
+    for part in cap.parts:
+        free = cap.limit[part] - cap.used[part]
+        unpromised = max(0, free - cap.promised[part]) if free > 0 else free
+        if need[part] and unpromised + cap.leaving[part] - cap.held[part] < need[part]:
+            short.append(part)
+    return short
 
 
 def hold(cap: SharedCap, pool: PoolState) -> None:

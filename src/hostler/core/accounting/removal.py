@@ -38,6 +38,14 @@ def removable(state: State, pool: PoolState) -> Iterator[Machine]:
         yield machine
 
 
+def may_yield(state: State, cap: SharedCap) -> bool:
+    """Whether the cap has a machine with room that no admitted lease is about to take."""
+    return any(
+        not machine.contribution.supply or capacity.spare(state.pool_of(machine)) > 0
+        for machine in cap.unfilled.values()
+    )
+
+
 def yieldable(state: State, cap: SharedCap, asking: PoolState) -> Iterator[Machine]:
     """Yield the machines that may be deleted so that `asking` gets room under a shared cap.
 

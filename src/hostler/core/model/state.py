@@ -88,6 +88,10 @@ class SharedCap:
     least: Load = NO_LIMIT  # none of them needs less
     unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
     withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
+    parts: tuple[int, ...] = field(init=False)  # of a `Load`, those that it limits
+
+    def __post_init__(self) -> None:
+        self.parts = tuple(part for part, limit in enumerate(self.limit) if limit < inf)
 
 
 @dataclass(slots=True, eq=False)

@@ -52,6 +52,8 @@ def open_in_turn(
         _Jobs(state, freed, dedicated, forge, matching, queue)
         for forge, matching in matchings.items()
         for queue in matching.unmatched
+        # Most shapes in a long line are, and it would be work in vain to ask for them.
+        if not (len(queue.fits) == 1 and queue.fits[0].shape and freed.is_shut_out(queue.fits[0]))
     ]
     requesters += [
         _Callers(state, freed, dedicated, pool) for pool in pools if pool.pending_admission

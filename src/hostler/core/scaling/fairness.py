@@ -15,10 +15,10 @@ counted, its pool would stay at the front for ever. So a queue keeps its jobs' a
 list of its own, and each job that starts removes the oldest of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 
-from hostler.core.accounting import backoff, budget, capacity, caps, provider_choice
+from hostler.core.accounting import backoff, budget, capacity, caps, provider_choice, removal
 from hostler.core.model.loads import NO_LIMIT, Load
 from hostler.core.model.problem_keys import ProblemKind, runner_backoffs
 from hostler.core.model.records import Machine, Problem
@@ -56,8 +56,8 @@ def _goes_ahead(pools: Sequence[PoolState], since: float) -> bool:
     """Whether none of these pools has had a lease, or gone ahead, since that time."""
     return all(
         not pool.leases
-        and max(pool.memory.busy_until, pool.memory.passed_until) < since
         and (not pool.shape or pool.shape.endswith(MENU))
+        and max(pool.memory.busy_until, pool.memory.passed_until) < since
         for pool in pools
     )
 
@@ -116,14 +116,14 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
     Only as many are returned as there are machines to be had, so a step stays cheap however many
     pools wait. Where holds are kept, they keep the order until the room has `changed`.
     """
-    if cap.keeps_holds and not (changed or cap.unfilled or cap.withheld):
+    if cap.keeps_holds and not (changed or cap.withheld or removal.may_yield(state, cap)):
         return []
     found, room = [*cap.withheld, *cap.holds], _obtainable(cap)
     if not (room.machines > 0 or cap.weighs) or _follows_providers(state, cap):
         return found
     of_pools: dict[SharedCap, float] = {}  # the machines to be had under the pools' own caps
-    for pool in sorted(cap.line, key=cap.line.__getitem__):
-        if cap.line[pool] == WARM or not (room.machines > 0 or cap.weighs):
+    for pool in _in_order(cap):
+        if cap.line[pool] == WARM:
             break
         own = pool.cap if cap.provider else None
         if own and own not in of_pools:
@@ -138,7 +138,16 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
         room = room.minus(pool.capped[cap])
         if own:
             of_pools[own] -= 1
+        if room.machines <= 0 and not cap.weighs:
+            break
     return found
+
+
+def _in_order(cap: SharedCap) -> Iterator[PoolState]:
+    """Yield the pools in line by rank. Mostly the first is enough, so the rest is sorted late."""
+    if cap.line:
+        yield min(cap.line, key=cap.line.__getitem__)
+        yield from sorted(cap.line, key=cap.line.__getitem__)[1:]
 
 
 def _obtainable(cap: SharedCap) -> Load:

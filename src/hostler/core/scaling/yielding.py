@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable
 
 from hostler.core.accounting import capacity, caps, mutations, removal
-from hostler.core.model.loads import Load
 from hostler.core.model.reasons import Reason
 from hostler.core.model.state import PoolState, SharedCap, State
 from hostler.core.model.transitions import Trigger
@@ -25,7 +24,7 @@ class FreedCapacity:
 
     def __init__(self, state: State, is_planned: Callable[[PoolState], bool]) -> None:
         self._state = state
-        self._slots: dict[PoolState, Counter[str]] = {}  # by tenant, for those not yet admitted
+        self._slots: dict[PoolState, dict[str, int]] = {}  # by tenant, for those not yet admitted
         self._machines: Counter[tuple[PoolState, str]] = Counter()  # by provider
         self._awaited_by: dict[SharedCap, dict[PoolState, None]] = {}
         self._held = {cap: (cap.held, cap.blocked_for) for cap in state.capped if cap.holds}
@@ -41,6 +40,8 @@ class FreedCapacity:
             for pool in list(cap.holds) if cap.holds and not cap.keeps_holds else ():
                 caps.release(cap, pool)
         for cap, (held, blocked_for) in self._held.items():
+            if cap.blocked_for and not cap.weighs:
+                continue  # nothing is free, and who is first is settled when something is
             if held.exceeds(cap.held) or (blocked_for and not cap.blocked_for):
                 self._state.due_caps[cap] = None
 
@@ -56,16 +57,29 @@ class FreedCapacity:
 
     def find(self, pool: PoolState, tenant: str) -> bool:
         """Free capacity for one more slot. Return False if there is none to be had yet."""
-        slots = self._slots.get(pool, Counter()) + Counter([tenant if pool.spec.dedicates else ""])
+        slots, tenant = dict(self._slots.get(pool, ())), tenant if pool.spec.dedicates else ""
+        slots[tenant] = slots.get(tenant, 0) + 1
         if pool.spec.dedicates:
             machines = sum(capacity.machines_for(pool, count) for count in slots.values())
             machines += capacity.machines_owed(pool)
         else:
-            machines = capacity.machines_owed(pool, besides=slots.total())
+            machines = capacity.machines_owed(pool, besides=slots[tenant])
         if not self._find(pool, machines):
             return False
         self._slots[pool] = slots
         return True
+
+    def is_shut_out(self, pool: PoolState) -> bool:
+        """Whether the pool has no room, and is behind someone else for all that could come free."""
+        if capacity.spare(pool) > 0 or pool.resumable or pool.spec.dedicates or pool.promises:
+            return False
+        for cap in pool.capped:
+            if cap.unfilled and removal.may_yield(self._state, cap):
+                return False
+        if pool.cap and _is_behind([pool.cap], pool):
+            return True
+        providers = (source.provider for source in pool.spec.sources)
+        return all(_is_behind(caps.over(self._state, pool, name), pool) for name in providers)
 
     def _find(self, pool: PoolState, machines: int) -> bool:
         state = self._state
@@ -103,10 +117,8 @@ class FreedCapacity:
         if _is_behind(over, pool):
             return False
         while cap := _short_of(over, pool):
-            left, need = _left(cap), pool.capped[cap]
-            short = Load(*(amount > have for amount, have in zip(need, left, strict=True)))
-            unneeded = removal.yieldable(self._state, cap, pool)
-            helpful = (m for m in unneeded if any(map(min, short, caps.weight(cap, m.size))))
+            short, unneeded = caps.lacks(cap, pool), removal.yieldable(self._state, cap, pool)
+            helpful = (m for m in unneeded if any(caps.weight(cap, m.size)[n] for n in short))
             if (machine := next(helpful, None)) is None:
                 return False
             where = cap.provider or pool.root.spec.name
@@ -138,21 +150,17 @@ class FreedCapacity:
         return headroom
 
 
-def _left(cap: SharedCap) -> Load:
-    """Return the room that is free or being freed, and that nobody counts on yet."""
-    amounts = zip(caps.free(cap), cap.promised, strict=True)
-    unpromised = (min(free, max(0, free - promised)) for free, promised in amounts)
-    return Load(*unpromised).plus(cap.leaving).minus(cap.held)
-
-
 def _short_of(over: list[SharedCap], pool: PoolState) -> SharedCap | None:
     """Return the first of these caps that has too little left for one of the pool's machines."""
-    return next((cap for cap in over if _left(cap).fits(pool.capped[cap]) <= 0), None)
+    for cap in over:
+        if caps.lacks(cap, pool):
+            return cap
+    return None
 
 
 def _is_behind(over: list[SharedCap], pool: PoolState) -> bool:
     """Whether the pool lacks room at a cap whose next room is held for someone else."""
-    return any(cap.blocked_for not in (None, pool) and _short_of([cap], pool) for cap in over)
+    return any(cap.blocked_for not in (None, pool) and caps.lacks(cap, pool) for cap in over)
 
 
 def slots_to_withhold(state: State, pool: PoolState, cap: SharedCap, tenant: str) -> int:
