@@ -1,7 +1,7 @@
 """Bugs that other autoscalers have shipped, or that would be easy to make."""
 
 from hostler.core import engine
-from hostler.core.accounting import capacity, indexes
+from hostler.core.accounting import capacity, routing
 from hostler.core.handlers import forge_jobs, lease_api
 from hostler.core.lifecycle import orphans, runner_retirement
 from hostler.core.scaling import scale_down, scale_up, yielding
@@ -70,7 +70,7 @@ CLASSIC = [
     Mutant(
         "always the first matching pool",
         (9,),
-        indexes.offering,
+        routing.offering,
         "pool.spec.offers[name])",
         "pool.spec.offers[name])[:1]",
     ),
@@ -119,9 +119,9 @@ CLASSIC = [
     Mutant(
         "a machine gives way at a shared cap, though enough are already leaving",
         (6, 7),
-        yielding.FreedCapacity._find,
-        "if self._is_freeing(provider)), None)",
-        "if False), None)",
+        yielding._left,
+        ".plus(cap.leaving)",
+        "",
         cap=6,
     ),
     Mutant(

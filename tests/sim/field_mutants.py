@@ -161,7 +161,7 @@ FIELD = [
         "a corrected config waits out the backoff",
         (9, 15),
         config_changes._is_about,
-        "return key.pool in pools or key.provider in providers",
+        "return pool_name(key.pool) in pools or key.provider in providers",
         "return False",
         faults={"create_fails": 0.8, "config_changes": 1},
         edit=simple,
@@ -191,7 +191,7 @@ FIELD = [
     Mutant(
         "a reload forgets what a pool waited for, so the history blames it for ever",
         (15,),
-        startup.configure,
+        startup._add_pools,
         "state.memory_of(name)",
         "pool.memory",
         faults={"config_changes": 1},
@@ -200,7 +200,7 @@ FIELD = [
     Mutant(
         "a reload forgets to keep a re-run off spot capacity",
         (16,),
-        startup.configure,
+        startup._add_pools,
         "state.memory_of(name)",
         "pool.memory.__class__(state.memory_of(name).blocker)",
         faults={"config_changes": 1, "runner_crashes": 0.2},
