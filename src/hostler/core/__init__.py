@@ -19,7 +19,8 @@ Each layer imports only those below it:
 - `scaling/`: the passes that match jobs, place leases, and scale up and down.
 - `lifecycle/`: the next move of one machine, runner, lease or job.
 - `warm/`: how much spare capacity to keep, with the forecast.
-- `accounting/`: capacity counts, indexes, backoffs, budgets and quotas.
+- `accounting/`: capacity counts, shared caps, subpools, indexes, backoffs, budgets and quotas.
 - `model/`: the records, their state machines, and the reasons.
 - `spec.py`, `reports.py`, `events.py`, `actions.py`: the values that go in and out.
+- `shapes.py`, `sizes.py`: what a label asks for, and the machines that fit it.
 """
