@@ -38,6 +38,7 @@ COMMANDS = {
     "gitlab": "Serve as gitlab-runner's custom executor.",
     "demo": "Run a burst of jobs against a built-in forge.",
     "simulate": "Run the core in seeded worlds full of faults.",
+    "sizes": "List what each job uses, and the label that would suit it.",
     "trace": "Export past jobs as a trace.",
     "replay": "Run a trace through the core, and report waits and cost.",
     "tune": "Chart cost against wait for a trace.",

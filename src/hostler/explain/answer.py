@@ -46,6 +46,7 @@ class Cause(StrEnum):
     ENDED = "ended"
     CANCELLED = "cancelled"
     LOST = "lost"
+    OUT_OF_MEMORY = "out_of_memory"
     BUSY = "busy"
     RESERVED = "reserved"
     WARM = "warm"
@@ -83,6 +84,20 @@ class Wait:
 
 
 @dataclass(frozen=True, slots=True)
+class Used:
+    """What a job used. Sizes are in bytes, and null is not measured."""
+
+    seconds: float
+    cpu_seconds: float | None
+    peak_memory: int | None
+    disk: int | None
+    oom_kills: int | None
+    memory_limit: int | None
+    cpu_limit: float | None
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A recorded decision, as a line of an answer's timeline."""
 
@@ -110,6 +125,7 @@ class Answer:
     pool: str = ""
     machine: str = ""
     wait: Wait | None = None
+    usage: Used | None = None
     console_of: str = ""  # the machine that `console` comes from
     console: list[str] = field(default_factory=list)
     timeline: list[Entry] = field(default_factory=list)

@@ -6,7 +6,7 @@ from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Job, Machine, Runner, RunnerState
 from hostler.core.reports import CANCELLED, JobState
 from hostler.core.shapes import pool_name
-from hostler.explain import labels, past, queued, waits
+from hostler.explain import labels, past, queued, usage, waits
 from hostler.explain.answer import Answer, Cause, Finding, Wait
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -65,7 +65,10 @@ async def explain(view: View, job: Job) -> Answer:
             made = await _last_made(view, pools, start, end)
             wait = waits.untaken(wait, past.held_for([*own, *held], start, end), made, end)
         finding = _not_waiting(view, job, runner, wait, reason)
+        if runner and runner.out_of_memory:
+            finding = usage.with_oom_kill(finding, job, runner)
     answer = await answered(view, "job", job.id, state, finding)
+    answer.usage = usage.of_runner(runner)
     answer.name = title(view, job)
     answer.url, answer.pool, answer.wait = view.redact(job.url), pool, wait
     served = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
+from hostler.core.reports import Usage
 from hostler.errors import Throttled, Unavailable
 from hostler.util.retries import delays
 
@@ -27,6 +28,7 @@ class PastJob(NamedTuple):
     run: str = ""  # the same for the jobs of one attempt of one run
     workflow: str = ""  # the same for every run of a workflow, such as "acme/app/ci.yml"
     name: str = ""
+    usage: Usage | None = None  # only hostler's own history has it
 
 
 @dataclass(slots=True)

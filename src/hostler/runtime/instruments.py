@@ -6,12 +6,14 @@ Every label value comes from the config or the code, so the number of series is 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from hostler.core.engine import Step
-from hostler.core.model.records import Job, Machine
+from hostler.core.model.records import Job, Machine, Runner
+from hostler.core.reports import Usage
 from hostler.core.spec import Spec
 
 _QUICK = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _CALLS = (0.01, 0.05, 0.25, 1, 2.5, 10, 30, 120)
 _WAITS = (1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+_SHARES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 class Instruments:
@@ -35,6 +37,16 @@ class Instruments:
         self._boots = self._histogram(
             "machine_boot", "From the decision to create to ready.", _WAITS, "pool", "provider"
         )
+        self._oom = self._counter(
+            "jobs_out_of_memory", "Jobs in which the kernel killed a process for memory.", "pool"
+        )
+        self._use = Histogram(
+            "hostler_job_usage_ratio",
+            "A job's peak memory or mean CPU, as a share of its limit.",
+            ("pool", "resource"),
+            buckets=_SHARES,
+            registry=self.registry,
+        )
         self._reaction = self._histogram(
             "event_to_action", "From an event to its step's actions, commit included.", _QUICK
         )
@@ -44,18 +56,24 @@ class Instruments:
         for forge in spec.forges:
             self._waits.labels(forge)
         for name, pool in spec.pools.items():
+            self._oom.labels(name)
             for source in pool.sources:
                 self.created.labels(name, source.provider)
                 self._boots.labels(name, source.provider)
 
     def step(self, step: Step, reaction: float | None) -> None:
-        """Count a committed step's decisions, job waits and boot times."""
+        """Count a committed step's decisions, job waits, usage and boot times."""
         if step.actions and reaction is not None:
             self._reaction.observe(reaction)
+        finished = set()
         for decision in step.decisions:
             self._decisions.labels(decision.pool, decision.kind).inc()
             if decision.warning:
                 self._warnings.labels(decision.pool, decision.kind).inc()
+            if decision.kind == "runner.out_of_memory":
+                self._oom.labels(decision.pool).inc()
+            elif decision.kind == "runner.finished":
+                finished.add(decision.runner)
         # All of a step happens at one `now`, so each of these is true in exactly one step.
         for record in step.records:
             if isinstance(record, Job) and not record.duplicate_of:
@@ -64,6 +82,16 @@ class Instruments:
             elif isinstance(record, Machine) and record.ready_at == step.now:
                 boots = self._boots.labels(record.pool, record.provider)
                 boots.observe(step.now - record.created_at)
+            elif isinstance(record, Runner) and record.usage and record.id in finished:
+                self._used(record.pool, record.usage)
+
+    def _used(self, pool: str, usage: Usage) -> None:
+        if usage.peak_memory is not None and usage.memory_limit:
+            self._use.labels(pool, "memory").observe(usage.peak_memory / usage.memory_limit)
+        if usage.cpu_seconds is not None and usage.cpu_limit and usage.seconds:
+            self._use.labels(pool, "cpu").observe(
+                usage.cpu_seconds / usage.seconds / usage.cpu_limit
+            )
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(name, text, labels, namespace="hostler", registry=self.registry)

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from hostler.core.reports import Usage
 from hostler.errors import ConfigError
 from hostler.settings import decode_text
 from hostler.traces import cells
@@ -18,6 +19,8 @@ from hostler.traces.cells import DateOrder
 from hostler.util.text import printable
 
 COLUMNS = ("queued_at", "duration_s", "labels", "run_id", "workflow", "job")
+# Written only if some job was measured, and never read.
+USAGE_COLUMNS = ("cpu_s", "cpu_limit", "peak_memory_mb", "memory_limit_mb", "disk_mb", "oom_kills")
 REQUIRED = COLUMNS[:2]
 MAX_BYTES = 256 * 2**20  # after unpacking
 MAX_SPAN = 20 * 366 * 86400.0
@@ -35,18 +38,32 @@ class TraceJob(NamedTuple):
     workflow: str = ""
     name: str = ""
     row: int = 0  # among the file's jobs, from 0
+    usage: Usage | None = None
 
 
 def write_trace(jobs: Iterable[TraceJob], file: TextIO) -> None:
     """Write the jobs as CSV. `file` must have been opened with `newline=""`."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(COLUMNS)
+    jobs = list(jobs)
+    measured = any(job.usage for job in jobs)
+    writer.writerow(COLUMNS + USAGE_COLUMNS * measured)
     for job in jobs:
         moment = datetime.fromtimestamp(round(job.queued_at, 3), UTC).replace(tzinfo=None)
         queued = moment.isoformat(timespec="milliseconds").removesuffix(".000") + "Z"
         texts = map(printable, (";".join(job.labels), job.run, job.workflow, job.name))
         inert = ("'" + text if _FORMULA.match(text) else text for text in texts)
-        writer.writerow((queued, f"{job.duration:.2f}".rstrip("0").rstrip("."), *inert))
+        used = _usage_cells(job.usage or Usage()) if measured else ()
+        writer.writerow((queued, _number(job.duration), *inert, *used))
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}".rstrip("0").rstrip(".")
+
+
+def _usage_cells(usage: Usage) -> Iterable[str]:
+    sizes = (usage.peak_memory, usage.memory_limit, usage.disk)
+    in_mb = (None if size is None else round(size / 2**20) for size in sizes)
+    return map(_number, (usage.cpu_seconds, usage.cpu_limit, *in_mb, usage.oom_kills))
 
 
 def save_trace(jobs: Iterable[TraceJob], path: Path) -> None:

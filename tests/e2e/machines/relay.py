@@ -33,7 +33,7 @@ def relay_of(engine, machine, mode):
     """Yields the engine as slot 0 of that container sees it."""
     need(shutil.which("node"), "Node")
     (sockets := engine.socket.parent / machine).mkdir()
-    command = ["node", MAIN, "serve", machine, "1", sockets, mode]
+    command = ["node", MAIN, "serve", machine, "1", sockets, mode, sockets / "usage"]
     with subprocess.Popen(command, env=_environment(engine)) as relay:
         while not _accepts(sockets / "0"):
             assert relay.poll() is None

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import sys
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,14 +12,13 @@ from rich.console import Console
 from rich.text import Text
 
 from hostler.cli.support.api_client import running_config
-from hostler.cli.support.options import config_option, json_option, plain_http_option
+from hostler.cli.support.options import config_option, json_option, plain_http_option, since_option
 from hostler.cli.support.start_flags import say
 from hostler.config import load
 from hostler.errors import ConfigError, HostlerError
 from hostler.explain.words import count, duration, listed
 from hostler.forges.history import JobHistory
 from hostler.forges.port import AnyForge
-from hostler.settings import parse_duration
 from hostler.traces.export import forges, recorded
 from hostler.traces.trace_file import TraceJob, save_trace, write_trace
 from hostler.util.redaction import Redactor
@@ -34,17 +32,6 @@ def command() -> None:
     """Export past jobs as a trace."""
 
 
-def _since(ctx: click.Context, _: click.Parameter, text: str) -> float:
-    try:
-        return time.time() - parse_duration(text)
-    except ValueError:
-        try:
-            moment = datetime.fromisoformat(text.strip())
-        except ValueError:
-            raise click.BadParameter('give an age, such as "30d", or a date: 2026-01-31') from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
 @command.command("export")
 @config_option
 @json_option
@@ -55,7 +42,7 @@ def _since(ctx: click.Context, _: click.Parameter, text: str) -> float:
     metavar="FILE",
     help="Compressed if it ends in .gz. Default: standard output.",
 )
-@click.option("--since", default="30d", callback=_since, help="An age or a date. Default: 30d.")
+@since_option
 @click.option("--forge", metavar="URL|NAME", help="Ask this forge: an address, or the config's.")
 @click.option("--token", metavar="SECRET", help="With an address: env:NAME, file:PATH or itself.")
 @click.option("--scope", metavar="SCOPE", help="Whose jobs. Default: what the address names.")
@@ -137,7 +124,8 @@ async def _forges(
 
 
 def _rows(history: JobHistory, redact: Redactor) -> list[TraceJob]:
-    return [TraceJob(*job._replace(name=redact(job.name))) for job in sorted(history.jobs.values())]
+    jobs = sorted(history.jobs.values(), key=lambda job: job[:-1])
+    return [TraceJob(**job._replace(name=redact(job.name))._asdict()) for job in jobs]
 
 
 def _write(rows: list[TraceJob], output: Path | None) -> None:

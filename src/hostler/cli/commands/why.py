@@ -63,6 +63,8 @@ def _render(answer: dict[str, Any]) -> Iterator[RenderableType]:
             f"{duration(wait[key])} {part}" for key, part in _PARTS.items() if wait[key] is not None
         ]
         yield _text(f"Wait: {duration(wait['total'])} = {' + '.join(parts)}")
+    if used := answer.get("usage"):
+        yield _text(f"Used: {used['summary']}")
     if answer["console"]:
         lines = [_text(f"  {line.expandtabs()}", "dim") for line in answer["console"]]
         yield Text("\n").join([_text(f"Last console lines of {answer['console_of']}:"), *lines])

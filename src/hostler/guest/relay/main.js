@@ -1,10 +1,10 @@
 // The relay: a proxy between a machine and a Docker engine that other machines use too.
 //
-//   serve MACHINE SLOTS DIRECTORY MODE   listen on DIRECTORY/0, DIRECTORY/1 and so on, by slot
-//   clean MACHINE SLOT                   remove what was made through that slot's sockets
+//   serve MACHINE SLOTS DIRECTORY MODE COUNTS   listen on DIRECTORY/0, DIRECTORY/1 and so on, by slot
+//   clean MACHINE SLOT                          remove what was made through that slot's sockets
 //
 // containers.js and limits.js say what happens to containers, and guard.js what "runner" refuses.
-// usage.js measures them.
+// usage.js measures them, in the files COUNTS.0, COUNTS.1 and so on.
 "use strict";
 const fs = require("fs"), http = require("http"), net = require("net");
 const { Readable } = require("stream");
@@ -17,7 +17,7 @@ const loopback = require("./loopback.js");
 const { holdTogether, lastWords } = require("./memory.js");
 const usage = require("./usage.js");
 
-const [verb, machine, number, directory, mode] = process.argv.slice(2);
+const [verb, machine, number, directory, mode, counts] = process.argv.slice(2);
 const CREATE = /^(?:\/v[\d.]+)?\/(containers|networks|volumes)\/create(?:\?|$)/;
 const START = /^(?:\/v[\d.]+)?\/containers\/([^/]+)\/start(?:\?|$)/;
 const END = /^(?:POST|DELETE) (?:\/v[\d.]+)?\/containers\/([^/?]+)(?:\/stop|\/kill)?(?:\?|$)/;
@@ -108,7 +108,8 @@ async function serve() {
   if (containers.network) await loopback.onMachine(containers.machine);
   const jobsOnMachine = mode === "host";
   for (let slot = 0; slot < Number(number); slot++) {
-    listen({ slot, marks: marks(slot), socket: `${directory}/${slot}`, jobsOnMachine });
+    const files = { socket: `${directory}/${slot}`, countFile: `${counts}.${slot}` };
+    listen({ slot, marks: marks(slot), jobsOnMachine, ...files });
   }
 }
 

@@ -1,6 +1,6 @@
 // Measures the containers of each slot's job, which the machine's own cgroup does not hold.
 //
-// A slot's count is in the file usage.SLOT, in the words of usage.py. The guest removes that file
+// A slot's count is in a file, in the words of usage.py. The guest removes that file
 // before each runner, which starts a new count, and reads it when the runner has ended.
 "use strict";
 const fs = require("fs"), http = require("http"), readline = require("readline");
@@ -10,7 +10,6 @@ const { call, engine, read } = require("./engine.js");
 const INTERVAL = 2000; // for each container, since a reading costs the engine milliseconds
 const PATIENCE = 5000;
 const counts = new Map(); // by slot
-const fileOf = (slot) => `${__dirname}/usage.${slot}`;
 const sum = (numbers) => [...numbers].reduce((a, b) => a + b, 0);
 // Without the kernel's caches. Podman gives only the total, from which it has taken most of them.
 const memoryOf = ({ stats, usage = 0 } = {}) =>
@@ -88,7 +87,7 @@ class Count {
   }
 
   save() {
-    const file = fileOf(this.client.slot), all = [...this.containers.values()];
+    const file = this.client.countFile, all = [...this.containers.values()];
     if (counts.get(this.client.slot) !== this || (this.saved && !fs.existsSync(file))) return;
     const words = {
       relay: 1,
@@ -140,7 +139,7 @@ function listenForKills(machine) {
 async function starting(name, client) {
   listenForKills(client.marks["hostler.left-by"]);
   const known = counts.get(client.slot);
-  if (!known || (known.saved && !fs.existsSync(fileOf(client.slot)))) counts.set(client.slot, new Count(client));
+  if (!known || (known.saved && !fs.existsSync(client.countFile))) counts.set(client.slot, new Count(client));
   const count = counts.get(client.slot), each = await count.add(name).catch(() => {});
   return () => each && count.follow(each);
 }

@@ -15,7 +15,7 @@ start_relay() {
   rm -f "$sockets"/[0-9]* # from before a reboot
   [ ! -s "$state/owner" ] || chown "$user" "$sockets"
   setsid "$node" "$state/relay/main.js" serve "$2" "$(($3 + 1))" "$sockets" "$1" \
-    </dev/null >"$state/relay.log" 2>&1 &
+    "$state/relay/usage" </dev/null >"$state/relay.log" 2>&1 &
   until [ -S "$sockets/$3" ]; do
     kill -0 $! 2>/dev/null || fail "cannot relay to Docker: $(cat "$state/relay.log")"
     sleep 0.05 2>/dev/null || sleep 1

@@ -144,6 +144,8 @@ def _served(view: View, job: Job, runner: Runner | None) -> dict[str, Any]:
         facts.append("Not on one of hostler's runners.")
     elif runner and not job.live:
         facts.append(f"Ran for {duration(job.since - waits.waited_until(job, runner, view.now))}.")
+    if runner and runner.out_of_memory:
+        facts.append("Ran out of memory.")
     return _job(view, job, runner.pool if runner else "", " ".join(facts))
 
 

@@ -1,9 +1,9 @@
 // Draws the list of jobs or machines, and the drawer with `why`'s explanation of one of them.
 
-import { waitSplit } from "./chart.js";
+import { meter, waitSplit } from "./chart.js";
 import { $, h, show } from "./dom.js";
 import { LISTS, address, choices, viewState, whyLink } from "./view_state.js";
-import { dayOf, duration, number, plain, prose, secondOf } from "./format.js";
+import { bytes, dayOf, duration, number, plain, prose, secondOf } from "./format.js";
 
 const TONES = new Map(Object.entries({
   queued: ["queued", "waiting"],
@@ -54,7 +54,7 @@ export function drawAnswer(answer) {
     const text = answer ? plain(answer.refusal.replace(/^./, (c) => c.toUpperCase())) : "Loading…";
     return show($("answer"), h("h2", { id: "asked" }, plain(viewState().why)), h("p.empty", null, text));
   }
-  const { kind, id, name, url, pool, machine, wait, timeline, others } = answer;
+  const { kind, id, name, url, pool, machine, wait, usage, timeline, others } = answer;
   show($("answer"),
     h("p.kind", null, h("span.soft", null, kind, name && id && ` ${plain(id)}`), badge(answer.state)),
     h("h2", { id: "asked" }, plain(name || id)),
@@ -64,12 +64,27 @@ export function drawAnswer(answer) {
       machine && kind !== "machine" && whyLink(machine, "Its machine"),
       /^https?:\/\//i.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "On the forge")),
     wait && [h("h3", null, `Wait: ${duration(wait.total)}`), waitSplit(wait, duration)],
+    usage && [h("h3", null, `Used in ${duration(usage.seconds)}`), used(usage)],
     answer.console.length > 0 && [
       h("h3", null, "Last console lines of ", whyLink(answer.console_of, answer.console_of)),
       h("pre", { tabindex: 0 }, plain(answer.console.join("\n"))),
     ],
     timeline.length > 0 && [h("h3", null, "Timeline"), h("ol.timeline", null, timeline.map(entry))],
     others.length > 0 && [h("h3", null, "Other jobs"), h("p.related", null, others.map((job) => whyLink(job, plain(job))))]);
+}
+
+// Returns a line for each figure that was measured, with a bar where it has a limit.
+function used({ seconds, cpu_seconds, cpu_limit, peak_memory, memory_limit, disk, oom_kills }) {
+  const line = (name, value, limit, format, note, tone = "busy") => value !== null && [
+    h("dt", null, name),
+    h("dd", null, h("b", null, format(value)), limit ? ` of ${format(limit)}` : "", h("span.soft", null, note),
+      limit > 0 && meter([[tone, Math.min(value, limit)]], limit)),
+  ];
+  const killed = oom_kills > 0 ? `, and ${number(oom_kills)} killed for lack of it` : "";
+  return h("dl.used", null,
+    line("Memory", peak_memory, memory_limit, bytes, ` at the peak${killed}`, killed ? "fault" : "busy"),
+    line("CPUs", cpu_seconds === null || !seconds ? null : cpu_seconds / seconds, cpu_limit, number, " on average"),
+    line("Disk", disk, null, bytes, ""));
 }
 
 function entry({ at, kind, message, warning }, n, all) {

@@ -9,6 +9,8 @@ export const number = (value) => formats[value < 10 ? 1 : 0].format(value);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (part, whole) => `${Math.round((100 * part) / (whole || 1))}%`;
 export const money = (value) => (value > 0 && value < 1 ? value.toFixed(3) : cents.format(value));
+export const bytes = (count) =>
+  count < 1000 * 2 ** 20 ? `${formats[0].format(count / 2 ** 20)} MB` : `${formats[1].format(count / 2 ** 30)} GB`;
 
 export function duration(seconds) {
   if (seconds === null) return "–";
