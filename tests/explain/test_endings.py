@@ -6,7 +6,7 @@ import pytest
 
 from hostler.core.events import DemandRead, GuestSeen, JobsHinted, RunnerRead, RunnerReported
 from hostler.core.lifecycle import undelivered_jobs
-from hostler.core.reports import Demand, JobReport, JobState, Presence
+from hostler.core.reports import Demand, JobReport, JobState, Presence, Usage
 from hostler.explain.view import View
 from hostler.explain.why import why
 from hostler.forges.port import ForgeTraits
@@ -85,3 +85,24 @@ async def test_a_job_that_its_runner_never_got_is_not_said_to_run(runtime):
     answer = await why(View(runtime), "main/1")
     assert answer.cause == "lost" and "never received it" in answer.summary
     assert "running" not in answer.summary
+
+
+@pytest.mark.parametrize("conclusion", ["failure", "success"])
+async def test_a_step_that_the_kernel_killed_is_named_with_its_limit(runtime, conclusion):
+    runner = await listening(runtime)
+    await given(runtime, runner)
+    used = Usage(60.0, 90.0, 510 << 20, 3 << 30, 1, 512 << 20, 2.0)
+    await runtime.submit(RunnerReported(runner.machine, runner.id, True, 0, usage=used))
+    await given(runtime, runner, JobState.DONE, conclusion=conclusion)
+    await until(lambda: not runtime.core.state.machines and runtime.failures.idle)
+    answer, failed = await why(View(runtime), "main/1"), conclusion == "failure"
+    assert "at its limit of 512 MB" in answer.summary
+    assert (answer.cause == "out_of_memory") == failed
+    assert answer.usage.summary == (
+        "memory 510 MB of 512 MB at the peak, CPU 1m30s in 1m (1.5 of 2 CPUs), disk 3 GB"
+    )
+    assert "runner.out_of_memory" in [entry.kind for entry in answer.timeline]
+    report = await runtime.failures.find("main/1")
+    assert (report and (report.cause, report.reason)) == (
+        ("memory", "its job ran out of memory, at a limit of 512 MB") if failed else None
+    )

@@ -13,9 +13,10 @@ __all__ = ["side_by_side"]
 
 MB = 2**20
 BOX = {"memory": "512m", "cpus": 1}
-# 150 MB for some seconds, 200 MB of files, and one second of CPU time.
+# The engine's files are in memory here, so tests/e2e has the test of page cache.
+# 150 MB for some seconds, 20 MB of files, and one second of CPU time.
 MODEST = """
-dd if=/dev/zero of=file bs=1M count=200
+dd if=/dev/zero of=file bs=1M count=20
 dd if=/dev/zero bs=150M count=1 | sleep 6
 (ulimit -t 1; while :; do :; done) || sleep 2
 """
@@ -32,7 +33,7 @@ async def asked(hostler, *words):
 async def test_jobs_are_measured_and_only_the_kernels_kill_is_blamed_on_memory(side_by_side):
     async def measured(repo, hostler):
         await hostler.start()
-        await repo.push({"modest": job(f"sleep 2{MODEST}"), "greedy": job(f"sleep 3; {GREEDY}")})
+        await repo.push({"modest": job(MODEST), "greedy": job(f"sleep 3; {GREEDY}")})
         assert await repo.ended(2) == {"modest": "success", "greedy": "failure"}
         await hostler.drained()
         jobs = await repo.jobs()
@@ -40,11 +41,11 @@ async def test_jobs_are_measured_and_only_the_kernels_kill_is_blamed_on_memory(s
         greedy = await asked(hostler, "why", str(jobs["greedy"]["id"]))
         used = modest["usage"]
         print(used, greedy["summary"], greedy["usage"])
-        assert 150 * MB <= used["peak_memory"] < 300 * MB and 200 * MB <= used["disk"] < 250 * MB
+        assert 150 * MB <= used["peak_memory"] < 300 * MB and 20 * MB <= used["disk"] < 70 * MB
         assert 1 <= used["cpu_seconds"] < used["seconds"] and used["oom_kills"] == 0
         assert (used["memory_limit"], used["cpu_limit"]) == (512 * MB, 1)
         assert greedy["cause"] == "out_of_memory" and "limit of 512 MB" in greedy["summary"]
-        (report,) = (await asked(hostler, "logs"))["cases"]
+        (report,) = (await asked(hostler, "logs"))["machines"]
         assert (report["machine"], report["cause"]) == (greedy["machine"], "memory")
         assert await hostler.metric("hostler_jobs_out_of_memory_total") == 1
         assert await hostler.metric("hostler_job_usage_ratio_count", resource="memory") == 2
@@ -58,7 +59,7 @@ async def test_jobs_are_measured_and_only_the_kernels_kill_is_blamed_on_memory(s
         await asyncio.to_thread(repo.host.docker, "kill", await begin(repo, hostler))
         assert await repo.ended(1) == {"long": "failure"}
         await hostler.drained()
-        (report,) = (await asked(hostler, "logs"))["cases"]
+        (report,) = (await asked(hostler, "logs"))["machines"]
         assert report["cause"] == "" and "memory" not in await repo.log("long")
         assert not hostler.logged("runner.out_of_memory")
 

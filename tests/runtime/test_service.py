@@ -36,7 +36,8 @@ async def test_the_console_of_a_machine_that_cannot_call_home_gives_its_jobs_cau
     tmp_path, last_line, cause
 ):
     async def console(machine):
-        return f"{last_line}\r\nhostler: the runner exited with code 137\r\nPower down\r\n"
+        used = "hostler: usage time=500 memory=1024\r\n"
+        return f"{used}{last_line}\r\nhostler: the runner exited with code 137\r\nPower down\r\n"
 
     config = fakes.config(tmp_path, providers={"box": {"kind": "fake", "url": False}})
     async with Runtime.open(config) as runtime, runtime.running():
@@ -52,3 +53,4 @@ async def test_the_console_of_a_machine_that_cannot_call_home_gives_its_jobs_cau
             MachineRead(machine, runtime.clock.now(), Sighting(machine, Power.STOPPED))
         )
         await until(lambda: cause in runner.as_ref().cause, "the console to be read")
+        assert (runner.usage.peak_memory, runner.out_of_memory) == (2**20, "memory" in cause)

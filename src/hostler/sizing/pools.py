@@ -19,17 +19,20 @@ class Pools:
 
     spec: Spec | None = None
     catalogs: dict[tuple[str, str], Catalog] = field(default_factory=dict)  # by pool and provider
+    fixed: frozenset[str] = frozenset()  # providers that cannot make a machine to size
     notes: list[str] = field(default_factory=list)
 
 
 async def read(config: Config, used: Iterable[tuple[str, str]]) -> Pools:
     """Return the config's pools, with the catalogues of these pairs of a pool and a provider."""
     setup = assemble(config, trial_installation(config))
-    pools, redact = Pools(setup.spec), Redactor(config.secrets())
+    keys = {name: set(provider.traits.shape_keys) for name, provider in setup.providers.items()}
+    fixed = frozenset(name for name in keys if not {"cpu", "ram"} <= keys[name])
+    pools, redact = Pools(setup.spec, fixed=fixed), Redactor(config.secrets())
 
     async def read_catalog(pool: str, name: str) -> None:
         provider = setup.providers.get(name)
-        if provider is None or pool not in provider.pools or not provider.traits.shape_keys:
+        if provider is None or pool not in provider.pools or name in fixed:
             return
         try:
             async with asyncio.timeout(CATALOG_TIMEOUT):

@@ -137,12 +137,12 @@ def _obstacle(run: Run, pools: Pools) -> str:
     """Return why no label can give this job another machine, or ""."""
     if pools.spec is None:
         return ""
-    pool, provider = pools.spec.pools.get(run.pool), pools.spec.providers.get(run.provider)
+    pool = pools.spec.pools.get(run.pool)
     if pool is None:
         return f"pool {run.pool} has left the config"
     if pool.slots_per_machine > 1:
         return f"the machines of pool {run.pool} have several slots"
-    if provider and not {"cpu", "ram"} <= set(provider.shape_keys):
+    if run.provider in pools.fixed:
         return f"provider {run.provider} cannot make machines to a shape"
     return ""
 

@@ -1,6 +1,7 @@
 """A job of the real Gitea on a real, emulated machine, on a host with no way out."""
 
 import asyncio
+import json
 import shutil
 import subprocess
 import time
@@ -42,6 +43,9 @@ for closed in {qemu.HOST}:$SERVICE {OWN}:$SERVICE {CONTAINER}:8000; do
   sudo curl -sS -m 60 http://$closed/ || test $? = 7
 done >reached.txt
 test ! -s reached.txt
+# The kernel kills a container's process at a limit that costs the emulator little to reach.
+docker run --rm -m 16m --memory-swap 16m small /busybox dd if=/dev/zero of=/dev/null bs=40M count=1 ||
+  test $? = 137
 """
 
 
@@ -123,6 +127,12 @@ def test_a_job_has_sudo_and_docker_but_not_the_host_and_its_machine_goes(tmp_pat
             restarted.append(True)
             await reached(bool, "the job to pass")
             await hostler.drained()
+            (job,) = await asyncio.to_thread(gitea.jobs, f"repo:{repo}", "completed")
+            used = json.loads((await hostler.command("why", str(job["id"]), "--json")).stdout)["usage"]
+            print(used)
+            assert 2**26 < used["peak_memory"] < used["memory_limit"] and used["disk"] is not None
+            assert 1 < used["cpu_seconds"] <= used["seconds"] + 1 and used["cpu_limit"] == 1
+            assert used["oom_kills"] >= 1 and hostler.logged("runner.out_of_memory")
             await until(lambda: not processes_in(hostler.directory), "its processes to end")
             assert not list(hostler.directory.glob("*-data/qemu/machines/*/*/*"))
             assert service_calls == [] and gitea.runners("instance") == []

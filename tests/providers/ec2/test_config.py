@@ -9,6 +9,8 @@ import pytest
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
 from hostler.errors import ConfigError, Throttled
+from hostler.guest import scripts
+from hostler.providers import cloud_init
 from hostler.providers.ec2.rate_limits import RateLimiter
 from tests.providers.keyed import check_without
 from tests.providers.support import from_docs
@@ -40,6 +42,20 @@ def test_a_missing_extra_is_named(tmp_path):
 def test_the_longest_usual_boot_data_fits_with_the_recipe_and_a_private_engine(tmp_path):
     box = assembled(tmp_path, docker="private").providers["box"]
     assert box.traits.stock_images and box.pools["small"].docker == "private"
+
+
+def test_the_guests_meter_is_left_out_only_where_it_would_not_fit(tmp_path, monkeypatch):
+    fitted, within = [], cloud_init.within
+
+    def watched(limit, data, **how):
+        packed = within(limit, data, **how)
+        fitted.append(scripts.part("meter").encode() in data)
+        return packed
+
+    monkeypatch.setattr(cloud_init, "within", watched)
+    assembled(tmp_path, docker="private")
+    assembled(tmp_path, docker="private", setup=f"echo {hashlib.shake_128().hexdigest(200)}")
+    assert fitted == [True, False]
 
 
 @pytest.mark.parametrize(

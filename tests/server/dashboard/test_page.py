@@ -6,6 +6,7 @@ import time
 import pytest
 from playwright.async_api import expect
 
+from hostler.core.reports import Usage
 from hostler.errors import NoCapacity
 from hostler.server.dashboard import sign_in_link
 from tests.e2e.harness import TOKEN
@@ -196,3 +197,22 @@ async def test_hostile_text_stays_text_and_all_is_legible_in_every_form(page, sc
         light = "rgb(245, 246, 248)"
         await page.reload()
         await expect(page.locator("body")).not_to_have_css("background-color", light)
+
+
+async def test_a_jobs_details_show_what_it_used_and_that_it_ran_out_of_memory(
+    page, scene, monkeypatch
+):
+    used = Usage(60.0, 90.0, 510 << 20, 3 << 30, 1, 512 << 20, 2.0)
+    monkeypatch.setattr("hostler.guest.usage.parse", lambda words: used)
+    async with scene.running():
+        job = await scene.busy(name="link", run=f"{scene.until_told('end')}; exit 137")
+        scene.tell("end")
+        await until(lambda: job.done and not scene.state.machines)
+        await enter(page, scene, "list=finished")
+        await expect(page.locator("#list tbody tr")).to_contain_text("Ran out of memory.")
+        await page.get_by_role("link", name="link").click()
+        drawer = page.get_by_role("dialog")
+        await expect(drawer).to_contain_text("It ran out of memory, at its limit of 512 MB")
+        await expect(drawer.locator(".used dd")).to_have_text(
+            [re.compile("^510 MB of 512 MB at the peak, and 1 killed"), "1.5 of 2 on average", "3 GB"]
+        )

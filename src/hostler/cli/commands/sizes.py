@@ -120,7 +120,7 @@ def _effects(saving: Saving) -> Iterator[str]:
 
 def _closing_lines(advice: Report) -> Iterator[str]:
     for pool, lines in advice.config.items():
-        yield f"To allow those labels, pool {printable(pool)} needs this in the config:\n\n{lines}\n"
+        yield f"To allow those labels in pool {printable(pool)}, add to the config:\n\n{lines}\n"
     counted = sum(job.runs for job in advice.jobs)
     yield f"Learned from {count(counted, 'run')} of {count(len(advice.jobs), 'job')}."
     for reason, number in advice.left_out.items():
