@@ -44,8 +44,8 @@ for closed in {qemu.HOST}:$SERVICE {OWN}:$SERVICE {CONTAINER}:8000; do
 done >reached.txt
 test ! -s reached.txt
 # The kernel kills a container's process at a limit that costs the emulator little to reach.
-docker run --rm -m 16m --memory-swap 16m small /busybox dd if=/dev/zero of=/dev/null bs=40M count=1 ||
-  test $? = 137
+docker run --rm -m 16m --memory-swap 16m small \\
+  /busybox dd if=/dev/zero of=/dev/null bs=40M count=1 || test $? = 137
 """
 
 
@@ -128,7 +128,8 @@ def test_a_job_has_sudo_and_docker_but_not_the_host_and_its_machine_goes(tmp_pat
             await reached(bool, "the job to pass")
             await hostler.drained()
             (job,) = await asyncio.to_thread(gitea.jobs, f"repo:{repo}", "completed")
-            used = json.loads((await hostler.command("why", str(job["id"]), "--json")).stdout)["usage"]
+            answer = await hostler.command("why", str(job["id"]), "--json")
+            used = json.loads(answer.stdout)["usage"]
             print(used)
             assert 2**26 < used["peak_memory"] < used["memory_limit"] and used["disk"] is not None
             assert 1 < used["cpu_seconds"] <= used["seconds"] + 1 and used["cpu_limit"] == 1
