@@ -141,6 +141,21 @@ def test_a_job_that_hostler_has_grown_is_told_to_ask_for_that():
     assert (job.label, job.replaces) == ("linux/ram=16", "linux")
 
 
+@pytest.mark.parametrize(
+    ("times", "peak", "verdict", "label"),
+    [(2, 1, "too_few_runs", ""), (5, 12, "fits", ""), (5, 1, "change", "linux/ram=4")],
+)
+def test_a_kill_from_before_the_pool_had_more_only_sets_a_floor(times, peak, verdict, label):
+    job = only(ran(1, killed=True, size=Size(cpu=4, ram=2)) + ran(times, peak=peak))
+    assert (job.verdict, job.label) == (verdict, label)
+    assert "it has run out of memory" not in job.reasons
+
+
+def test_a_job_that_landed_on_another_jobs_grown_machine_keeps_its_label():
+    job = only(ran() + ran(1, shape="ram=32", size=Size(cpu=4, ram=32)))
+    assert (job.verdict, job.has.ram) == ("fits", 16)
+
+
 def test_money_comes_from_the_catalogue_and_a_type_must_really_be_smaller():
     types = Size("s", 2, 4, inf, price=0.1), Size("l", 4, 16, inf, price=0.4)
     catalog = Catalog(types[1], types)
@@ -202,7 +217,8 @@ def sizes(tmp_path):
 
 def test_the_command_gives_the_config_for_its_labels_and_keeps_a_forges_text_inert(sizes):
     records = ran(peak=1, cpus=0.2) + ran(1, killed=True, name="\x1b[2J[bold]test\nx")
-    shown = sizes(records + ran(2, origin=Origin.PULL_REQUEST) + ran(2, name="lint") + ran(name="e2e"))
+    records += ran(2, origin=Origin.PULL_REQUEST) + ran(2, name="lint") + ran(name="e2e")
+    shown = sizes(records)
     assert shown.index("[bold]test x") < shown.index("linux/cpu=1/ram=1.5") and "\x1b" not in shown
     assert "[pools.small.shapes]\ncpu = [1]\nram = [1.5, 32]\n" in shown
     assert "Frees 2.5 CPU-hours" in shown and "(too few runs to tell)" in shown

@@ -1,6 +1,6 @@
 """Choose the label that comes nearest to a job's need, among those that its pool allows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -30,14 +30,29 @@ def written(run: Run, pool: PoolSpec | None) -> tuple[str, Shape]:
     return next((label for label in named if label != "self-hosted"), run.pool), Shape()
 
 
+def _given(run: Run, pool: PoolSpec | None) -> Shape:
+    return shapes.parse(run.shape) if run.shape else written(run, pool)[1]
+
+
+def present_run(runs: Sequence[Run], pool: PoolSpec | None) -> Run:
+    """Return the latest run on the job's own size of machine.
+
+    A job that was never killed can land on a machine that `grow_on_oom` made for another.
+    """
+    if any(run.out_of_memory for run in runs):
+        return runs[-1]
+    asked = written(runs[-1], pool)[1]
+    return next((run for run in reversed(runs) if _given(run, pool) == asked), runs[-1])
+
+
 def choose(
     run: Run, forge: str, need: Need, pool: PoolSpec | None, catalog: Catalog | None
 ) -> Choice:
     """Return the smallest allowed machine that meets the need, or else the one that comes closest.
 
-    `run` is the job's latest. Its own machine wins a tie. A pool with no shapes allows any here.
+    The machine of `run` wins a tie. A pool with no shapes allows any here.
     """
-    present = Choice(shapes.parse(run.shape) if run.shape else written(run, pool)[1], run.size)
+    present = Choice(_given(run, pool), run.size)
     rules = pool.shapes if pool else None
     menu_only = bool(pool and any(forge in offers for offers in pool.menu_offers.values()))
     options = [present]

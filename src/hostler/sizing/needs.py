@@ -47,26 +47,31 @@ def extra_time(run: Run, cpus: float) -> float:
     return busy * (run.size.cpu / cpus - 1)
 
 
-def of(runs: Sequence[Run]) -> Need | None:
-    """Return what a job needs, or None if it has too few runs. One kill is evidence enough."""
-    has = runs[-1].size
+def of(runs: Sequence[Run], present: Run) -> Need | None:
+    """Return what a job on the `present` run's machine needs, or None if it has too few runs.
+
+    One kill is evidence enough, unless the pool's own machines have become larger since.
+    """
+    has = present.size
     whole = [run for run in runs if not run.out_of_memory]
-    killed_at = max((run.size.ram for run in runs if run.out_of_memory), default=0.0)
-    if len(whole) < MIN_RUNS and not killed_at:
+    killed = [run for run in runs if run.out_of_memory]
+    telling = any(run.size.ram >= has.ram or run.shape != present.shape for run in killed)
+    if len(whole) < MIN_RUNS and not telling:
         return None
-    ram, for_ram = _memory(whole, has.ram, killed_at)
+    ram, for_ram = _memory(whole, has.ram, max((run.size.ram for run in killed), default=0.0))
     cpu, for_cpu = _cpus([run for run in whole if run.size.cpu == has.cpu], has.cpu)
     return Need(cpu, ram, tuple(filter(None, (for_ram, for_cpu))))
 
 
 def _memory(whole: Sequence[Run], has: float, killed_at: float) -> tuple[float, str]:
     peak = max((run.usage.peak_memory or 0 for run in whole), default=0) / GB
-    if killed_at:  # a killed run's peak shows only what it was allowed
-        return max(HEADROOM * peak, 2 * killed_at), "it has run out of memory"
+    enough = max(HEADROOM * peak, 2 * killed_at)  # a killed run's peak shows only its limit
+    if killed_at >= has:
+        return enough, "it has run out of memory"
     if peak > TIGHT * has:
-        return HEADROOM * peak, "it comes close to its memory limit"
-    if step_up(HEADROOM * peak, RAM_STEPS) <= WORTH_SHRINKING * has:
-        return HEADROOM * peak, "it leaves memory unused"
+        return enough, "it comes close to its memory limit"
+    if len(whole) >= MIN_RUNS and step_up(enough, RAM_STEPS) <= WORTH_SHRINKING * has:
+        return enough, "it leaves memory unused"
     return has, ""
 
 

@@ -99,31 +99,33 @@ def _rank(job: Advice) -> tuple[object, ...]:
 
 
 def _advice(key: JobKey, runs: Sequence[Run], pools: Pools) -> Advice:
-    last, need = runs[-1], needs.of(runs)
+    pool = pools.spec.pools.get(runs[-1].pool) if pools.spec else None
+    last = choice.present_run(runs, pool)
+    need = needs.of(runs, last)
     has = _machine(last.size, last.price or None)
     advice = Advice(*key, last.pool, len(runs), has, _uses(runs), Verdict.TOO_FEW_RUNS)
     if need is None:
-        advice.reasons = [f"too few runs to tell: {len(runs)} of {needs.MIN_RUNS}"]
+        whole = len(runs) - advice.uses.out_of_memory
+        advice.reasons = [f"too few runs to tell: {whole} of {needs.MIN_RUNS}"]
         return advice
     advice.reasons = list(need.reasons)
     advice.verdict = Verdict.NO_LABEL if need.reasons else Verdict.FITS
     if obstacle := _obstacle(last, pools):
-        advice.reasons += [obstacle] * bool(need.reasons)
+        if need.reasons:
+            advice.reasons.append(obstacle)
         return advice
-    pool = pools.spec.pools.get(last.pool) if pools.spec else None
     chosen = choice.choose(
         last, key.forge, need, pool, pools.catalogs.get((last.pool, last.provider))
     )
     base, written = choice.written(last, pool)
     if chosen.shape == written:
-        advice.reasons += [f"pool {last.pool} has no machine that suits it better"] * bool(
-            need.reasons
-        )
+        if need.reasons:
+            advice.reasons.append(f"pool {last.pool} has no machine that suits it better")
         return advice
     if chosen.size.ram < need.ram or chosen.size.cpu < need.cpu:
         advice.reasons.append(f"pool {last.pool} allows less than it needs")
     if chosen.size is last.size:
-        advice.reasons.append("hostler already gives it this machine")
+        advice.reasons.append("hostler has already grown it to this size")
     sources: Iterable[Source] = pool.sources if pool else ()
     source = next((each for each in sources if each.provider == last.provider), None)
     price, scaled = choice.price(last, chosen.size, source)
