@@ -21,6 +21,7 @@ METADATA = "Metadata-Version: 2.1\nName: farm\nVersion: 1\nProvides-Extra: cloud
 
 class AnvilConfig(ForgeConfig):
     token: Secret
+    takes_shapes: bool = True
 
 
 class AnvilOptions(Settings):
@@ -34,7 +35,8 @@ class Anvil(Forge):
 
     @property
     def traits(self):
-        return ForgeTraits(settle=7, single_repo=self.config.scope.startswith("repo:"))
+        single_repo = self.config.scope.startswith("repo:")
+        return ForgeTraits(settle=7, single_repo=single_repo, takes_shapes=self.config.takes_shapes)
 
     def offer(self, pool):
         if not pool.labels:
@@ -59,6 +61,7 @@ class BarnConfig(ProviderConfig):
     boot_limit: int = 10**6
     mood: str = "fine"
     network: str = ""
+    makes: tuple[str, ...] = ("cpu", "ram", "disk", "image")
 
 
 class BarnOptions(Settings):
@@ -74,7 +77,12 @@ class Barn(Provider):
     @property
     def traits(self):
         timeout = 0.01 if self.config.mood == "hangs" else 60
-        return ProviderTraits(can_suspend=self.config.suspends, list_interval=11, timeout=timeout)
+        return ProviderTraits(
+            can_suspend=self.config.suspends,
+            list_interval=11,
+            timeout=timeout,
+            shape_keys=self.config.makes,
+        )
 
     def validate(self, request):
         if len(request.boot_script) > self.config.boot_limit:

@@ -134,6 +134,9 @@ class GiteaRepo(Repo):
         files = {**project(), ".gitea/workflows/ci.yml": _workflow(jobs), **more_files}
         await asyncio.to_thread(commit, self.server, self.name, files)
 
+    async def push_again(self):
+        await asyncio.to_thread(commit, self.server, self.name, {secrets.token_hex(4): "again"})
+
     async def cancel(self):
         """By a newer push, in a workflow that cancels the run before it."""
         await asyncio.to_thread(

@@ -189,7 +189,7 @@ def _view(name: str, pool: PoolConfig, options: Settings) -> PoolView:
         env=pool.env,
         network=pool.network,
         max_job_time=pool.lease_time_limit,
-        shape_keys=pool.shapes.keys if pool.shapes else (),
+        shape_keys=pool.shapes.allowed_keys if pool.shapes else (),
         shape_images=tuple(pool.shapes.image.values()) if pool.shapes else (),
     )
 

@@ -15,33 +15,33 @@ _OF_THE_RUNNER = {"kind", "runner", "runner_mirror", "runner_sha256", "runner_ve
 
 
 def template(config: Config, pool: PoolConfig, provider: str, key: bytes) -> str:
-    """Hash all that shapes a pool's machines. A machine with another hash has drifted.
+    """Hash all that goes into a pool's machines. A machine with another hash has drifted.
 
     Defaults are left out, so a release that adds a key does not replace every idle machine.
     """
-    return _digest([*_shape(config, pool, provider), *_access(config, pool, key)])
+    return _digest([*_settings(config, pool, provider), *_access(config, pool, key)])
 
 
 def baked(config: Config, pool: PoolConfig, provider: str) -> str:
-    """Hash all that goes into a baked image: what shapes the machine, and which runners it has."""
+    """Hash all that goes into a baked image: the machine's settings, and which runners it has."""
     runners = [
         config.forges[name].model_dump(include=_OF_THE_RUNNER, exclude_defaults=True)
         for name in pool.forges
     ]
-    return _digest([*_shape(config, pool, provider), runners])
+    return _digest([*_settings(config, pool, provider), runners])
 
 
-def _shape(config: Config, pool: PoolConfig, provider: str) -> list[Any]:
-    not_shaping = set(ProviderConfig.model_fields) - {"kind"}
-    shape: list[Any] = [
+def _settings(config: Config, pool: PoolConfig, provider: str) -> list[Any]:
+    common = set(ProviderConfig.model_fields) - {"kind"}
+    parts: list[Any] = [
         pool.image,
         pool.size,
-        config.providers[provider].model_dump(exclude_defaults=True, exclude=not_shaping),
+        config.providers[provider].model_dump(exclude_defaults=True, exclude=common),
         pool.provider[provider].model_dump(exclude_defaults=True),
     ]
-    if profile := pool.shape():
-        shape.append(profile)
-    return shape
+    if profile := pool.profile_keys():
+        parts.append(profile)
+    return parts
 
 
 def guard(config: Config, pool: PoolConfig, key: bytes) -> str:
@@ -67,19 +67,19 @@ def _revealed(value: Any) -> Any:
 
 def _access(config: Config, pool: PoolConfig, key: bytes) -> list[Any]:
     """Return what decides who may use a machine, and which secrets they get."""
-    shape: list[Any] = []
+    parts: list[Any] = []
     forges = [config.forges[name] for name in pool.forges]
     lists = [*pool.only_repos, *([f.allow, f.deny] for f in forges if f.allow or f.deny)]
     if lists and pool.uses != 1:  # what a repository that is now shut out has left must go
-        shape.append(lists)
+        parts.append(lists)
     if pool.secrets:  # a runner that listens has them already
         secrets = json.dumps(pool.secret_env, sort_keys=True).encode()
-        shape.append(hmac.new(key, secrets, "sha256").hexdigest())
-    return shape
+        parts.append(hmac.new(key, secrets, "sha256").hexdigest())
+    return parts
 
 
-def _digest(shape: list[Any]) -> str:
-    text = json.dumps(_without_secrets(shape), sort_keys=True, default=str)
+def _digest(parts: list[Any]) -> str:
+    text = json.dumps(_without_secrets(parts), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

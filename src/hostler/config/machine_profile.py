@@ -167,8 +167,8 @@ class MachineProfileConfig(Settings):
             becomes_root=as_root and not stock,
         )
 
-    def shape(self) -> dict[str, Any]:
-        """Return the keys that were set and that shape a machine, for detecting drift."""
+    def profile_keys(self) -> dict[str, Any]:
+        """Return the keys that were set and that change a machine, for detecting drift."""
         keys = set(MachineProfileConfig.model_fields) - {"ready_command", "recipe_mirror"}
         shape = self.model_dump(include=keys, exclude_defaults=True)
         if self.proxy:

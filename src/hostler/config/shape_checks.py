@@ -31,7 +31,7 @@ def check_providers_make_shapes(
     if pool.shapes is None or not all(each in keys_of for each in pool.provider_names):
         return
     names = " or ".join(f'"{each}"' for each in pool.provider_names)
-    for key in pool.shapes.keys if names else ():
+    for key in pool.shapes.allowed_keys if names else ():
         if not any(key in keys_of[each] for each in pool.provider_names):
             place = key if getattr(pool.shapes, key) else "menu"
             message = f"provider {names} cannot make a machine by its {key}"

@@ -80,7 +80,14 @@ def _menu_entry(text: str) -> str:
     return text.strip()
 
 
-AllowedAmounts = Annotated[Allowed | None, BeforeValidator(_allowed)]
+def _above_zero(allowed: Allowed | None) -> Allowed | None:
+    if allowed and (0 in allowed.values or allowed.max == 0):
+        raise ValueError("must be above 0")
+    return allowed
+
+
+AllowedCounts = Annotated[Allowed | None, BeforeValidator(_allowed)]
+AllowedAmounts = Annotated[AllowedCounts, AfterValidator(_above_zero)]
 
 
 class ShapesConfig(Settings):
@@ -93,7 +100,7 @@ class ShapesConfig(Settings):
     """The sizes of the disk, in GB, as a list or a range. A range with no `min` begins at 1."""
     arch: Annotated[tuple[Literal["x64", "arm64"], ...], BeforeValidator(_as_list)] = ()
     """The architectures, of `"x64"` and `"arm64"`."""
-    gpu: AllowedAmounts = None
+    gpu: AllowedCounts = None
     """The numbers of GPUs, as a list or a range. A range with no `min` begins at 0."""
     spot: Annotated[tuple[bool, ...], BeforeValidator(_as_list)] = ()
     """Whether a job may ask for spot capacity, for on-demand capacity, or with `[true, false]` for
@@ -114,7 +121,7 @@ class ShapesConfig(Settings):
 
     @model_validator(mode="after")
     def _allows_something(self) -> Self:
-        if not self.keys:
+        if not self.allowed_keys:
             raise ValueError("allows nothing; list a key, such as cpu = [2, 4], or remove it")
         for entry in self.menu:
             if (image := shapes.parse(entry).image) and image not in self.image:
@@ -122,7 +129,7 @@ class ShapesConfig(Settings):
         return self
 
     @property
-    def keys(self) -> tuple[str, ...]:
+    def allowed_keys(self) -> tuple[str, ...]:
         """The keys that a job may ask for, by themselves or on the menu."""
         on_menu = {key for entry in self.menu for key in shapes.parse(entry).asked()}
         return tuple(key for key in shapes.Shape._fields if getattr(self, key) or key in on_menu)

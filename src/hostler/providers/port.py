@@ -259,10 +259,9 @@ class Provider(ABC, Generic[C]):
     async def catalog(self, pool: str) -> Catalog:
         """Return the machines that it can make for the pool. Needed only with `shape_keys`.
 
-        Called when the adapter comes into use and about every hour, but only if one of its pools
-        has shapes or a budget, or it is capped in CPUs or memory. It is called for each of its
-        pools in turn, so cache for some minutes what they share. Leave out a price that cannot be
-        read.
+        Called when the adapter comes into use and about every hour, but only if a shape, a cap or
+        a price depends on it. It is called for each of its pools in turn, so cache for some minutes
+        what they share. Leave out a price that cannot be read.
         """
         raise Misconfigured(f"provider {self.name} cannot make machines to a shape")
 

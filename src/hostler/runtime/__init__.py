@@ -9,6 +9,7 @@ It all runs on one asyncio loop, so the core's state needs no lock.
 Read `service.py` first: its `Runtime` builds these parts and connects them. The others:
 
 - `adapter_supervisor.py`: checks, watches and closes the adapters.
+- `catalogs.py`: reads the sizes and prices that providers offer.
 - `guests.py`, `metadata.py`: boot scripts, commands to guests, and closing cloud metadata.
 - `lease_service.py`, `ssh_access.py`: the lease API inside the process.
 - `leadership.py`: holds actions back while another replica may be the leader.

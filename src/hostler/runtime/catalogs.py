@@ -1,7 +1,7 @@
 """Reads what sizes the providers can make, and keeps the core's spec up to date with them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
@@ -13,10 +13,12 @@ from hostler.errors import HostlerError
 from hostler.providers.port import AnyProvider
 from hostler.runtime.adapter_calls import fault_of
 from hostler.runtime.logs.logger import Logger, describe
+from hostler.util.redaction import Redactor
 from hostler.util.retries import delays
 
 REFRESH = 3600.0  # spot prices move
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
+COMMAND_TIMEOUT = 20.0  # someone is waiting
 
 
 @dataclass(slots=True)
@@ -58,7 +60,7 @@ class CatalogReader:
         while True:
             self._changed.clear()
             setup = self._setup()
-            needed = [each for each in setup.providers.values() if _is_needed(setup, each)]
+            needed = [each for each in setup.providers.values() if is_needed(setup, each)]
             tasks = [asyncio.create_task(self._follow(setup, each)) for each in needed]
             try:
                 await self._changed.wait()
@@ -107,9 +109,40 @@ class CatalogReader:
                 self._logger.warn_once((name, pool, "cpus"), "config.warning", message)
 
 
-def _is_needed(setup: Setup, provider: AnyProvider) -> bool:
+def is_needed(setup: Setup, provider: AnyProvider) -> bool:
+    """Whether a shape, a cap or a price depends on the sizes of the provider's machines."""
     config, pools = provider.config, [setup.config.pools[name] for name in provider.pools]
     is_capped = config.max_cpus is not None or config.max_memory is not None
-    needs_prices = not config.has_prices and any(p.daily_budget is not None for p in pools)
+    is_budgeted = any(pool.daily_budget is not None for pool in pools)
+    needs_prices = config.cpu_price or config.ram_price or (is_budgeted and not config.has_prices)
     wanted = is_capped or needs_prices or any(pool.shapes for pool in pools)
     return wanted and bool(provider.traits.shape_keys)
+
+
+async def read_once(
+    setup: Setup, wanted: Iterable[tuple[str, str]]
+) -> tuple[dict[tuple[str, str], Catalog], list[str]]:
+    """Read the catalogues of these pairs of a pool and a provider, for a command that then ends.
+
+    Returns them by pair, with a sentence on each that failed. The setup's adapters are closed.
+    """
+    found: dict[tuple[str, str], Catalog] = {}
+    failures: list[str] = []
+    redact = Redactor(setup.config.secrets())
+
+    async def read(pool: str, name: str) -> None:
+        try:
+            async with asyncio.timeout(COMMAND_TIMEOUT):
+                found[pool, name] = await setup.providers[name].catalog(pool)
+        except Exception as error:  # anybody's code, and the command can do without it
+            cause = redact(str(error)) or type(error).__name__
+            failures.append(f"cannot read the catalogue of {name} for pool {pool}: {cause}")
+
+    try:
+        await asyncio.gather(*(read(*pair) for pair in sorted(wanted)))
+    finally:
+        for forge in setup.forges.values():
+            await forge.close()
+        for provider in setup.providers.values():
+            await provider.close()
+    return found, failures

@@ -157,3 +157,36 @@ def test_jobs_on_a_server_that_is_rebuilt_for_each_are_billed_one_hour():
         providers = {name: replace(each, **keys) for name, each in fleet.spec.providers.items()}
         hourly = replace(fleet, spec=replace(fleet.spec, providers=providers))
         assert play(jobs, fleet=hourly).figures().machine_hours == hours
+
+
+SHAPED = """shapes.cpu = [1, 2]
+[providers.sized]
+kind = "{kind}"
+cpu_price = 3600
+max_cpus = {cap}
+"""
+
+
+def replay_shapes(hostler, tmp_path, kind="local", cap=100, more=""):
+    labels = ("linux/cpu=1", "linux/cpu=2", "linux/cpu=64")
+    save_trace([TraceJob(MONDAY, 100, (label,)) for label in labels], tmp_path / "t.csv")
+    config = 'providers = ["sized"]\n' + SHAPED.format(kind=kind, cap=cap) + more
+    return lambda words="--json": hostler(
+        f"replay t.csv --boot 20s --delete-time 0s {words}", config
+    )
+
+
+def test_each_shape_gets_its_own_machine_at_its_own_price(hostler, tmp_path):
+    report = replay_shapes(hostler, tmp_path)()
+    assert (report["jobs"], report["jobs_elsewhere"], report["max_wait_s"]) == (2, 1, 20)
+    assert report["cost"] == (1 + 2) * 120
+
+
+def test_shapes_wait_for_each_other_under_a_cap_in_cpus(hostler, tmp_path):
+    assert replay_shapes(hostler, tmp_path, cap=2)()["max_wait_s"] == 140
+
+
+def test_a_provider_that_cannot_be_asked_is_taken_to_make_any_size(hostler, tmp_path):
+    replay = replay_shapes(hostler, tmp_path, "docker", more=f'host = "unix://{tmp_path}/no"\n')
+    assert replay()["cost"] == (1 + 2) * 120
+    assert "cannot read the catalogue of sized for pool small" in replay("").stderr

@@ -111,7 +111,10 @@ def _fleet(options: dict[str, Any]) -> Fleet:
         return one_pool(cap or UNCAPPED, price or 0.0)
     if cap is not None or price is not None:
         raise click.UsageError("--max-machines and --price are for use with no config")
-    return from_config(load(Path(path)))
+    fleet = from_config(load(Path(path)))
+    for note in fleet.notes:
+        click.echo(f"warning: {printable(note)}", err=True)
+    return fleet
 
 
 @contextmanager

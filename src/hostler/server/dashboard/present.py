@@ -10,6 +10,7 @@ from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.records import Problem
 from hostler.core.queries import ALL, PoolQueries, is_queued
 from hostler.core.shapes import pool_name
+from hostler.core.spec import PoolSpec, Spec
 from hostler.explain import labels, pool_blockers, pools, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
@@ -47,7 +48,7 @@ def snapshot(view: View) -> dict[str, Any]:
             for notice in sorted(distinct.values(), key=lambda t: not t.fault)[:MAX_PROBLEMS]
         ],
         "more_problems": len(distinct) > MAX_PROBLEMS,
-        "priced": any(source.price for pool in shown for source in pool.spec.sources),
+        "priced": any(_is_priced(queries.spec, pool.spec) for pool in shown),
         "total": {
             "machines": len(queries.machines),
             "max_machines": sum(pool.spec.max_machines for pool in shown),
@@ -55,6 +56,17 @@ def snapshot(view: View) -> dict[str, Any]:
         },
         "pools": [_pool(pool) | asdict(by_pool[pool.spec.name]) for pool in shown],
     }
+
+
+def _is_priced(spec: Spec, pool: PoolSpec) -> bool:
+    """Whether the config or a provider's API says what the pool's machines cost."""
+    for source in pool.sources:
+        provider = spec.providers.get(source.provider)
+        catalog = provider.catalogs.get(pool.name) if provider else None
+        sizes = (catalog.default, *catalog.types) if catalog else ()
+        if source.price or source.cpu_price or source.ram_price or any(s.price for s in sizes):
+            return True
+    return False
 
 
 def _pool(pool: PoolQueries) -> dict[str, Any]:

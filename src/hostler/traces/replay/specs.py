@@ -1,18 +1,23 @@
 """The pools and timings that a trace is replayed against. All jobs come from one forge."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from math import inf
 
-from hostler.config import Config, assemble
+from hostler.config import Config, Setup, assemble
 from hostler.config.adapter_checks import trial_installation
+from hostler.core.sizes import Catalog, Size
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Source, Spec, WarmSpec
 from hostler.errors import ConfigError
+from hostler.runtime import catalogs
 from hostler.traces.trace_file import TraceJob
 
 FORGE = "trace"
 DEFAULT_POOL = "default"
 UNCAPPED = 1_000_000
 RARELY = 1e10
+_LARGEST = Size(cpu=inf, ram=inf, disk=inf, gpu=UNCAPPED)
+ANY_SIZE = Catalog(limits=(_LARGEST._replace(arch="x64"), _LARGEST._replace(arch="arm64")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,7 @@ class Timing:
 class Fleet:
     spec: Spec
     takes_all: bool = False  # whatever a job's labels
+    notes: tuple[str, ...] = ()  # on what had to be assumed
 
     def labels(self, job: TraceJob) -> Labels:
         return frozenset(() if self.takes_all else map(str.lower, job.labels))
@@ -67,12 +73,12 @@ def one_pool(max_machines: int = UNCAPPED, price: float = 0.0) -> Fleet:
 
 def from_config(config: Config) -> Fleet:
     """Return the config's pools that serve a forge, each with its labels from all its forges."""
-    spec = assemble(config, trial_installation(config)).spec
-    pools = {}
+    setup = assemble(config, trial_installation(config))
+    spec, pools = setup.spec, {}
     for name, pool in spec.pools.items():
         if pool.offers:
             labels = frozenset(label.lower() for offer in pool.offers.values() for label in offer)
-            pools[name] = replace(pool, offers={FORGE: labels})
+            pools[name] = replace(pool, offers={FORGE: labels}, menu_offers={})
     if not pools:
         raise ConfigError(f"{config.source}: no pool serves a forge, so none would get a job")
     forges = list(spec.forges.values())
@@ -82,4 +88,20 @@ def from_config(config: Config) -> Fleet:
         settle=max(forge.settle for forge in forges),
         max_runners=sum(caps) if len(caps) == len(forges) else None,
     )
-    return Fleet(Spec({FORGE: forge}, spec.providers, pools))
+    providers, notes = _with_catalogs(setup)
+    return Fleet(Spec({FORGE: forge}, providers, pools), notes=notes)
+
+
+def _with_catalogs(setup: Setup) -> tuple[dict[str, ProviderSpec], tuple[str, ...]]:
+    """Return the providers with their sizes and prices, where a replay depends on those."""
+    needed = {
+        n: each.pools for n, each in setup.providers.items() if catalogs.is_needed(setup, each)
+    }
+    wanted = [(pool, name) for name, pools in needed.items() for pool in pools]
+    found, failures = asyncio.run(catalogs.read_once(setup, wanted)) if wanted else ({}, [])
+    providers = dict(setup.spec.providers)
+    for name, pools in needed.items():
+        read = {pool: found.get((pool, name), ANY_SIZE) for pool in pools}
+        providers[name] = replace(providers[name], catalogs=read)
+    assumed = "it is taken to make any size, at the config's prices"
+    return providers, tuple(f"{failure}; {assumed}" for failure in failures)

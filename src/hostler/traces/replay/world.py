@@ -55,8 +55,10 @@ class _Replay(FaultlessWorld):
         self._live: dict[Job, None] = {}
         self._changed: dict[Job, None] = {}  # since the core was last told
         self._queues: dict[Labels, deque[Job]] = {}
-        self._offers = {name: pool.offers[FORGE] for name, pool in fleet.spec.pools.items()}
-        self._listening: dict[str, dict[Runner, None]] = {name: {} for name in self._offers}
+        # By pool and labels, with each pool's plain runners first, in the config's order.
+        self._listening: dict[tuple[str, Labels], dict[Runner, None]] = {
+            (name, pool.offers[FORGE]): {} for name, pool in fleet.spec.pools.items()
+        }
         # By kind of read: its answer, when the core asked, and how often the core asks.
         self._held: dict[type, tuple[Callable[[], Events], float, float]] = {}
         self.at(self.clock.now, self._queue, 0)
@@ -94,7 +96,7 @@ class _Replay(FaultlessWorld):
         job = Job(str(index), labels, run=past.run, workflow=past.workflow, name=past.name)
         self._live[job] = self._changed[job] = None
         self._to_come, self._progress_at = self._to_come - 1, self.clock.now
-        if any(labels <= offer for offer in self._offers.values()):
+        if (forge := self.core.queries.forge(FORGE)) and forge.pools_with(labels):
             self._queues.setdefault(labels, deque()).append(job)
         else:
             self._begin(job)  # on someone else's runner, at once
@@ -105,9 +107,9 @@ class _Replay(FaultlessWorld):
     def assign(self) -> Events:
         """Start the jobs that can start, oldest first, and send a webhook for what has changed."""
         events: Events = []
-        for pool, runners in self._listening.items():
+        for (_, offer), runners in self._listening.items():
             while runners and self._queues:
-                fitting = [q for labels, q in self._queues.items() if labels <= self._offers[pool]]
+                fitting = [q for labels, q in self._queues.items() if labels <= offer]
                 if not fitting:
                     break
                 job = min(fitting, key=lambda queue: int(queue[0].id)).popleft()
@@ -120,7 +122,7 @@ class _Replay(FaultlessWorld):
         return events
 
     def give(self, job: Job, runner: Runner) -> Events:
-        del self._listening[runner.pool][runner]
+        del self._listeners(runner)[runner]
         entry = self._ledger.jobs[int(job.id)]
         entry.pool = runner.pool
         self._entries[runner.machine].job_started(entry, self.clock.now)
@@ -150,6 +152,9 @@ class _Replay(FaultlessWorld):
 
     # Runners.
 
+    def _listeners(self, runner: Runner) -> dict[Runner, None]:
+        return self._listening.setdefault((runner.pool, runner.labels), {})
+
     def register(self, action: a.RegisterRunner) -> Events:
         self._release_held_reads()
         return super().register(action)
@@ -161,12 +166,12 @@ class _Replay(FaultlessWorld):
         if not runner.registered:
             return []
         if runner.schedulable:
-            self._listening[runner.pool][runner] = None
+            self._listeners(runner)[runner] = None
         return super().listen(runner)
 
     def cordon(self, runner: Runner) -> None:
         super().cordon(runner)
-        self._listening[runner.pool].pop(runner, None)
+        self._listeners(runner).pop(runner, None)
 
     def exit(self, runner: Runner) -> Events:
         """End the runner's process. The forge notices at once, and ends its job."""
@@ -175,7 +180,7 @@ class _Replay(FaultlessWorld):
         if runner.job and runner.job.state is JobState.RUNNING:
             self._ledger.jobs[int(runner.job.id)].killed = True
             return self._end(runner.job)
-        self._listening[runner.pool].pop(runner, None)
+        self._listeners(runner).pop(runner, None)
         runner.registered = False
         return super().exit(runner)
 
@@ -217,7 +222,7 @@ class _Replay(FaultlessWorld):
 
     def create(self, action: a.CreateMachine) -> Events:
         pool = self.spec.pools[action.machine.pool]
-        price = next(source.price for source in pool.sources if source.provider == action.provider)
+        price = self.core.queries.machines[action.machine.id].price
         period = self.spec.providers[action.provider].billing_period
         entry = MachineEntry(pool.name, price, period, self.clock.now)
         self._entries[action.machine.id] = entry
