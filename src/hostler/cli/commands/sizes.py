@@ -109,7 +109,8 @@ def _effects(saving: Saving) -> Iterator[str]:
     if saving.money is not None:
         scaled = " (the price is scaled from the present one)" if saving.scaled else ""
         amount = f"{abs(saving.money):,.{2 if abs(saving.money) >= 0.1 else 4}f}"
-        yield f"{'Saves' if saving.money >= 0 else 'Costs'} {amount} over these runs{scaled}"
+        change = f"Saves {amount}" if saving.money >= 0 else f"Costs {amount} more"
+        yield f"{change} over these runs{scaled}"
     else:
         for hours, unit in ((saving.cpu_hours, "CPU"), (saving.gb_hours, "GB")):
             if abs(hours) >= 0.05:
