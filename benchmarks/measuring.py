@@ -4,7 +4,8 @@ Each figure is the CPU time that is used while a job sleeps for a minute:
 
 - On a machine: by a connected guest's processes and their children, under dash. This host stands
   for the machine, and the guest reads its /proc.
-- In a container: by the whole container of an agentless guest, under busybox.
+- In a container: by the whole container of an agentless guest, under busybox. A second
+  run has 20,000 files in its workspace, which the guest adds up.
 - Beside the machine: by the relay, dockerd, containerd and its shim, for one container.
 """
 
@@ -24,13 +25,15 @@ from tests.guest.world import Box, Server
 from tests.services.engines import running_docker
 
 SECONDS = 60
-SETTLE = 5
+SETTLE = 10
+MANY_FILES = "seq 20000 | xargs touch"
 
 
 def run(options):
     shares = {"on a machine": asyncio.run(_on_a_machine())}
     with running_docker() as engine:
-        shares["in a container"] = _in_a_container(engine)
+        shares["in a container"] = _in_a_container(engine, "true")
+        shares["in a container, with many files"] = _in_a_container(engine, MANY_FILES)
         shares["beside the machine"] = _beside(engine)
     return [
         Result(what, f"{share:.2%}", "under 1%", share < 0.01) for what, share in shares.items()
@@ -41,7 +44,9 @@ def _share(cpu_time):
     time.sleep(SETTLE)
     before = cpu_time()
     time.sleep(SECONDS)
-    return (cpu_time() - before) / SECONDS
+    used = cpu_time() - before
+    assert used > 0, "nothing was measuring"
+    return used / SECONDS
 
 
 def _cpu_time(processes):
@@ -67,8 +72,8 @@ async def _on_a_machine():
             await server.stop()
 
 
-def _in_a_container(engine):
-    made = start_job(engine, "sleep 600")
+def _in_a_container(engine, first):
+    made = start_job(engine, f"{first} && sleep 600")
     stats = f"/containers/{made}/stats?stream=0&one-shot=1"
     try:
         return _share(

@@ -215,7 +215,7 @@ async def test_a_jobs_details_show_what_it_used_and_that_it_ran_out_of_memory(
         await expect(drawer).to_contain_text("It ran out of memory, at its limit of 512 MB")
         await expect(drawer.locator(".used dd")).to_have_text(
             [
-                re.compile("^510 MB of 512 MB at the peak, and 1 killed"),
+                "510 MB of 512 MB at the peak; the kernel killed a process",
                 "1.5 of 2 on average",
                 "3 GB",
             ]

@@ -80,7 +80,8 @@ function used({ seconds, cpu_seconds, cpu_limit, peak_memory, memory_limit, disk
     h("dd", null, h("b", null, format(value)), limit ? ` of ${format(limit)}` : "", h("span.soft", null, note),
       limit > 0 && meter([[tone, Math.min(value, limit)]], limit)),
   ];
-  const killed = oom_kills > 0 ? `, and ${number(oom_kills)} killed for lack of it` : "";
+  const victims = oom_kills === 1 ? "a process" : `${number(oom_kills)} processes`;
+  const killed = oom_kills > 0 ? `; the kernel killed ${victims}` : "";
   return h("dl.used", null,
     line("Memory", peak_memory, memory_limit, bytes, ` at the peak${killed}`, killed ? "fault" : "busy"),
     line("CPUs", cpu_seconds === null || !seconds ? null : cpu_seconds / seconds, cpu_limit, number, " on average"),
