@@ -15,7 +15,7 @@ MB = 2**20
 BOX = {"memory": "512m", "cpus": 1}
 # The engine's files are in memory here, so tests/e2e has the test of page cache.
 # 150 MB for some seconds, 20 MB of files, and one second of CPU time.
-MODEST = """
+MODEST = """\
 dd if=/dev/zero of=file bs=1M count=20
 dd if=/dev/zero bs=150M count=1 | sleep 6
 (ulimit -t 1; while :; do :; done) || sleep 2
@@ -40,7 +40,6 @@ async def test_jobs_are_measured_and_only_the_kernels_kill_is_blamed_on_memory(s
         modest = await asked(hostler, "why", str(jobs["modest"]["id"]))
         greedy = await asked(hostler, "why", str(jobs["greedy"]["id"]))
         used = modest["usage"]
-        print(used, greedy["summary"], greedy["usage"])
         assert 150 * MB <= used["peak_memory"] < 300 * MB and 20 * MB <= used["disk"] < 70 * MB
         assert 1 <= used["cpu_seconds"] < used["seconds"] and used["oom_kills"] == 0
         assert (used["memory_limit"], used["cpu_limit"]) == (512 * MB, 1)
