@@ -155,3 +155,32 @@ async def test_forgejo_says_that_it_cannot_rerun(serving):
     _, job = await scene.working()
     with pytest.raises(CannotRerun, match="no API"):
         await scene.forge.rerun([job])
+
+
+@pytest.mark.parametrize(
+    ("version", "pool", "event", "conclusion"),
+    [
+        ("15.0.1", SHAPED, "push", "failure"),
+        ("17.0.0", SHAPED, "push", "failure"),
+        ("17.0.0", SHAPED, "pull_request", ""),
+        ("17.0.0", POOL, "push", ""),
+    ],
+)
+async def test_forgejo_says_how_a_job_ended_where_later_runs_may_grow(
+    serving, version, pool, event, conclusion
+):
+    server, scene = await serving("forgejo", pool, version)
+    (queued,) = server.queue(event=event)
+    runner = await scene.registered()
+    assert await scene.harness.take(runner)
+    for _ in range(2):
+        (job,) = await scene.jobs(JobState.RUNNING)
+    for task, later in enumerate(server.queue(count=60), queued.task + 1):
+        later.task, later.status = task, "success"
+    await scene.forge.fail_job(runner, job)
+    job = replace(job, runner=runner.name)
+    _, ended = await scene.forge.runner(runner, job)
+    assert (ended.state, ended.conclusion) == (JobState.DONE, conclusion)
+    server.faults.failing = {"tasks"}
+    _, ended = await scene.forge.runner(runner, job)
+    assert (ended.state, ended.conclusion) == (JobState.DONE, "")

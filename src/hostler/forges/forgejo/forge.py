@@ -15,6 +15,7 @@ from hostler.core.reports import (
     Demand,
     JobReport,
     JobState,
+    Origin,
     Presence,
     Registration,
     RunnerRef,
@@ -33,6 +34,7 @@ from hostler.forges.forgejo.runs import Runs
 from hostler.forges.history import JobHistory
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import Usual
+from hostler.forges.workflow_events import origin_of
 from hostler.guest.launch import Launch
 from hostler.settings import Url
 from hostler.util.http_client import Reply
@@ -108,7 +110,21 @@ class Forgejo(ActForge[ForgejoConfig]):
         fresh = self._fate(job, jobs)
         if is_inferred_end(fresh) and may_hold(runner, presence, job):
             fresh = self._running_jobs.hold(runner, job)
+        elif is_inferred_end(fresh):
+            fresh = await self._concluded(fresh)
         return presence, fresh
+
+    async def _concluded(self, job: JobReport) -> JobReport:
+        """Return an ended job with its conclusion, if `grow_on_oom` may need that.
+
+        It costs a request. Forgejo re-runs nothing, and no later run gains from a pull request.
+        """
+        if job.origin is Origin.PULL_REQUEST or not self._offers.fit_with_shapes(job.labels):
+            return job
+        task = await self._runs.task_of(job)
+        if task and (job.origin or origin_of(task.event)) is Origin.REPOSITORY:
+            return replace(job, conclusion=task.conclusion, origin=Origin.REPOSITORY)
+        return job
 
     async def _register(self, runner: RunnerRef) -> Registration:
         # It takes no labels: the runner declares them as it starts.

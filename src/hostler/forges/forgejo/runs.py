@@ -1,15 +1,23 @@
-"""Learn the workflow and the origin of Forgejo's jobs, which its list of jobs does not have."""
+"""Learn the workflow, origin and conclusion of Forgejo's jobs, which its list of jobs lacks."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
+from cachetools import FIFOCache
+
+from hostler.core.reports import JobReport
+from hostler.errors import AdapterError
 from hostler.forges.act.forge import page_params
-from hostler.forges.act.lookups import AT_ONCE, Lookups, RunFacts
+from hostler.forges.act.lookups import AT_ONCE, MAX_REMEMBERED, Lookups, RunFacts
 from hostler.forges.forgejo import wire
 from hostler.forges.workflow_events import origin_of
 from hostler.util.http_client import Http
+
+MAX_TASK_PAGES = 10
+TASK_TIMEOUT = 5.0
 
 Located = tuple[wire.Job, str]  # a job, and its repository's name
 
@@ -25,6 +33,8 @@ class Runs:
         self._api = api
         self._runs = Lookups(RunFacts())
         self._tasks = Lookups(RunFacts())
+        # By a job's id and handle.
+        self._task_ids: FIFOCache[tuple[str, str], int] = FIFOCache(MAX_REMEMBERED)
 
     def of(self, job: wire.Job) -> RunFacts:
         return self._runs[job.run_id] if job.run_id else self._tasks[job.task_id]
@@ -41,15 +51,35 @@ class Runs:
 
     async def learn_tasks(self, jobs: Sequence[Located]) -> None:
         """Read the newest tasks of a few repositories in which a job with no run has started."""
+        self._task_ids.update({(str(j.id), j.handle): j.task_id for j, _ in jobs if j.task_id})
         repos = {job.task_id: repo for job, repo in jobs if not job.run_id}
         due = defaultdict(list)
         for task in self._tasks.due(repos):
             due[repos[task]].append(task)
 
         async def read(repo: str) -> dict[int, RunFacts]:
-            path = f"/api/v1/repos/{repo}/actions/tasks"
-            found = (await self._api.call("GET", path, params=page_params(1, 50))).parse(wire.Tasks)
-            return {one.id: RunFacts("", origin_of(one.event)) for one in found.workflow_runs or ()}
+            found = await self._tasks_page(repo, 1)
+            return {one.id: RunFacts("", origin_of(one.event)) for one in found}
 
         turns = list(due.items())[:AT_ONCE]
         await asyncio.gather(*(self._tasks.learn_together(t, partial(read, r)) for r, t in turns))
+
+    async def task_of(self, job: JobReport) -> wire.Task | None:
+        """Read the task of a job that `learn_tasks` saw running, from a list with the newest first.
+
+        Return None if it cannot be found or read.
+        """
+        if not (wanted := self._task_ids.get((job.id, job.handle))):
+            return None
+        with suppress(AdapterError, TimeoutError):
+            async with asyncio.timeout(TASK_TIMEOUT):
+                for page in range(1, MAX_TASK_PAGES + 1):
+                    tasks = await self._tasks_page(job.repo, page)
+                    if not tasks or tasks[-1].id <= wanted:
+                        return next((task for task in tasks if task.id == wanted), None)
+        return None
+
+    async def _tasks_page(self, repo: str, page: int) -> Sequence[wire.Task]:
+        path = f"/api/v1/repos/{repo}/actions/tasks"
+        reply = await self._api.call("GET", path, params=page_params(page, 50))
+        return reply.parse(wire.Tasks).workflow_runs or ()

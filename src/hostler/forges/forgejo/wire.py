@@ -88,6 +88,11 @@ class Run(BaseModel):
 class Task(BaseModel):
     id: int
     event: str = ""
+    status: str = ""
+
+    @property
+    def conclusion(self) -> str:
+        return self.status if self.status in ("success", "failure", "cancelled") else ""
 
 
 class Tasks(BaseModel):

@@ -88,6 +88,7 @@ class FakeForgejo(ActServer):
         jobs = sorted((job for job in self.jobs_in(request) if job.task), key=lambda j: -j.task)
         tasks = [
             {"id": j.task, "name": j.name, "workflow_id": j.workflow, "event": j.event}
+            | {"status": j.status}
             for j in jobs
         ]
         return {"workflow_runs": self.page_of(request, tasks, True), "total_count": len(tasks)}
