@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.core.shapes import Amounts, Shape, ShapeRules
-from tests.config.support import errors, pool, setup
+from tests.config.support import AGENTLESS, config, errors, pool, setup
 
 AT = "pools.small.shapes"
 
@@ -34,6 +34,9 @@ def test_the_table_becomes_the_pools_rules(line, rules):
         (f"{AT}.ram = {{ min = 9, max = 8 }}", f"{AT}.ram", "`min` above its `max`"),
         (f"{AT}.cpu = [0, 2]", f"{AT}.cpu", "above 0"),
         (f"{AT}.cpu = [nan]", f"{AT}.cpu", ""),
+        (f"{AT}.ram = [0.0625]", f"{AT}.ram", "no label can ask for 0.0625"),
+        (f"{AT}.gpu = [0.5]", f"{AT}.gpu", "whole numbers"),
+        (f"{AT}.gpu = {{ max = 0.5 }}", f"{AT}.gpu", "whole numbers"),
         (f"{AT}.memory = [8]", f"{AT}.memory", "ram"),
         (f'{AT}.image = ["node:22"]', f"{AT}.image", "give it a name"),
         (f'{AT}.menu = ["linux/cpu=8"]', f"{AT}.menu", 'like "cpu=8/ram=32"'),
@@ -49,6 +52,20 @@ def test_the_table_becomes_the_pools_rules(line, rules):
 def test_a_mistake_is_named_with_its_place(change, place, cause):
     (error,) = errors(change)
     assert error.startswith(place) and cause in error, error
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (AGENTLESS, "call home; set providers.box.url"),
+        ('providers.box = { kind = "local", network = "<unset>" }', "no limit on memory"),
+    ],
+)
+def test_growth_that_can_never_happen_is_warned_of(change, cause):
+    grows = f"pools.small.grow_on_oom = true\n{AT}.ram = [2]\n"
+    assert config(grows).warnings == ()
+    (warning,) = config(grows + change).warnings
+    assert "pools.small.grow_on_oom: does nothing" in warning and cause in warning
 
 
 def test_a_providers_caps_and_prices_reach_the_core():

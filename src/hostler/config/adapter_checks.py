@@ -107,6 +107,9 @@ def _check_provider(
         if pool.warm.min_suspended and not provider.traits.can_suspend:
             message = f'provider "{provider.name}" cannot suspend machines'
             problems.error((*at, "warm", "min_suspended"), message)
+        if pool.grow_on_oom and provider.traits.shares_host:
+            message = f'does nothing on "{provider.name}", whose machines have no limit on memory'
+            problems.warn((*at, "grow_on_oom"), message)
         has_console = type(provider).console is not Provider.console
         can_report = has_console or config.callback_url(provider.name)
         if pool.bake and provider.traits.saves_images and not can_report:

@@ -111,6 +111,9 @@ def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems)
     for key, what in needs_guest.items():
         if what:
             problems.error((*at, *key), f"{what} needs machines that call home; set {remedy}")
+    if pool.grow_on_oom:
+        message = f"does nothing without machines that call home; set {remedy}"
+        problems.warn((*at, "grow_on_oom"), message)
     if pool.idle_confirmation is not None and pool.idle_confirmation < AGENTLESS_CONFIRMATION:
         problems.warn(
             (*at, "idle_confirmation"),

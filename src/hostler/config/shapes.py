@@ -43,6 +43,9 @@ class Allowed(Settings):
             raise ValueError("must list the values, such as [2, 4], or be like { max = 8 }")
         if (self.min or 0) > (self.max or 0):
             raise ValueError("has a `min` above its `max`")
+        for value in self.values:
+            if round(value, 3) != value:
+                raise ValueError(f"no label can ask for {value:g}; write at most three decimals")
         return self
 
     def amounts(self, key: str) -> Amounts:
@@ -86,8 +89,14 @@ def _above_zero(allowed: Allowed | None) -> Allowed | None:
     return allowed
 
 
-AllowedCounts = Annotated[Allowed | None, BeforeValidator(_allowed)]
-AllowedAmounts = Annotated[AllowedCounts, AfterValidator(_above_zero)]
+def _whole(allowed: Allowed | None) -> Allowed | None:
+    if allowed and any(each and each % 1 for each in (*allowed.values, allowed.min, allowed.max)):
+        raise ValueError("must be whole numbers")
+    return allowed
+
+
+AllowedCounts = Annotated[Allowed | None, BeforeValidator(_allowed), AfterValidator(_whole)]
+AllowedAmounts = Annotated[Allowed | None, BeforeValidator(_allowed), AfterValidator(_above_zero)]
 
 
 class ShapesConfig(Settings):
