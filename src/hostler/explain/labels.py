@@ -10,6 +10,7 @@ from hostler.core.spec import Labels
 from hostler.explain import shapes
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.words import listed, quote
+from hostler.forges import job_labels
 
 SIMILAR = 0.5
 MAX_COMPARED_LABELS = 8  # a job's author chooses how many labels it has, and how long they are
@@ -26,8 +27,10 @@ def no_pool(forge: ForgeQueries, job: Job) -> Finding:
                     f"{other.spec.name}, which has not listed this job of {quote(job.repo)}."
                 )
                 return Finding(Cause.DENIED, summary, "Change the job's labels.")
-        return shapes.refused(forge, job) or _lacking_labels(
-            forge, _without_shapes(forge, job.labels)
+        return (
+            _were_cut(job.labels)
+            or shapes.refused(forge, job)
+            or _lacking_labels(forge, _without_shapes(forge, job.labels))
         )
     has = f"Pool {pools[0]} has" if len(pools) == 1 else f"Pools {listed(pools)} have"
     if not fences.is_named(job.repo):
@@ -39,6 +42,16 @@ def no_pool(forge: ForgeQueries, job: Job) -> Finding:
         f"Change the job's labels. Only if it should run there, add it to pools.{pools[0]}.repos."
     )
     return Finding(Cause.DENIED, summary, advice)
+
+
+def _were_cut(labels: Labels) -> Finding | None:
+    if job_labels.TOO_MANY in labels:
+        what = f"over {job_labels.MAX_LABELS} labels"
+    elif any(label.startswith(job_labels.TOO_LONG) for label in labels):
+        what = f"a label of over {job_labels.MAX_LENGTH} characters"
+    else:
+        return None
+    return Finding(Cause.NO_POOL, f"It has {what}, so no pool fits.", "Change the job's labels.")
 
 
 def _without_shapes(forge: ForgeQueries, labels: Labels) -> Labels:

@@ -139,10 +139,13 @@ def _rate_limit(view: View, pool: PoolQueries) -> Finding:
 def _provider_cap(view: View, blocker: Blocker, pool: PoolQueries) -> Finding:
     name = blocker.provider
     held = view.queries.machines_by_pool(name)
-    by_pool = [f"{n} in {by}" for by, n in held.most_common() if by]
+    in_machines = blocker.key == "max_machines"
+    by_pool = [
+        f"{n if in_machines else count(n, 'machine')} in {by}" for by, n in held.most_common() if by
+    ]
     summary = f"Provider {name} is at its cap of "
     summary += count(view.queries.spec.providers[name].max_machines or 0, "machine")
-    if blocker.key != "max_machines" or blocker.is_held:
+    if not in_machines or blocker.is_held:
         summary = sentence(blocker.sentence).removesuffix(".")
     summary += f" ({listed(by_pool)})." if by_pool else "."
     if pool.withholds_slots(name):

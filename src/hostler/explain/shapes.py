@@ -2,7 +2,7 @@
 
 from hostler.core.model.records import Job
 from hostler.core.queries import ForgeQueries
-from hostler.core.shapes import split
+from hostler.core.shapes import MAX_LABEL, BadShape, parse, split
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, listed, quote
@@ -21,8 +21,25 @@ def refused(forge: ForgeQueries, job: Job) -> Finding | None:
         rules = forge.shape_rules(name)
         allowed = f" It allows {rules}." if rules else ""
         sentences.append(f"Pool {name} refuses that: {quote(refusal)}.{allowed}")
-    advice = f"Change the job's label, or allow it in pools.{next(iter(refusals))}.shapes."
+    advice = _advice(forge, job, next(iter(refusals)))
     return Finding(Cause.SHAPE_REFUSED, " ".join(sentences), advice)
+
+
+def _advice(forge: ForgeQueries, job: Job, pool: str) -> str:
+    """Advise a change of the config only where one would help."""
+    label, *others = job.labels - forge.offers()[pool]
+    try:
+        shape = parse((split(label) or ("", ""))[1])
+    except BadShape:
+        shape = None
+    if shape is None or others or len(label) > MAX_LABEL:
+        return "Change the job's label."
+    if (rules := forge.shape_rules(pool)) is None or rules.refusal(shape):
+        return f"Change the job's label, or allow it in pools.{pool}.shapes."
+    return (
+        f"Change the job's label, or give pool {pool} a provider that can make it. "
+        "A provider's max_cpus and max_memory also limit one machine."
+    )
 
 
 def too_many(view: View, pool: str) -> Finding:

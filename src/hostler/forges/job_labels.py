@@ -9,6 +9,7 @@ from hostler.core.spec import Labels
 
 MAX_LENGTH = 1024
 MAX_LABELS = 256
+TOO_LONG = "(too long: "  # begins what is left of such a label
 TOO_MANY = "(too many labels)"
 
 
@@ -18,7 +19,7 @@ def bounded(labels: Sequence[str]) -> list[str]:
     To refuse such a job instead would fail the whole list that it is in.
     """
     kept = [
-        label if len(label) <= MAX_LENGTH else f"(too long: {label[:100]})"
+        label if len(label) <= MAX_LENGTH else f"{TOO_LONG}{label[:100]})"
         for label in labels[:MAX_LABELS]
     ]
     return [*kept, TOO_MANY] if len(labels) > MAX_LABELS else kept
