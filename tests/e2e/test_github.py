@@ -204,3 +204,22 @@ async def test_an_expired_runner_is_named_and_not_started_in_a_loop(github, host
         (problem,) = await hostler.until(problems, "a problem")
         assert "has expired" in problem["message"]
         assert len(github.world.by_secret) <= 3
+
+
+async def test_a_menus_sets_follow_a_reload_and_spare_a_running_job(github, stage, hostler_for):
+    def labels():
+        return {each.labels[0] for each in github.scale_sets.sets.values()}
+
+    running = github.world.queue(["linux/ram=0.25"], stage.held("running"))
+    async with hostler_for("scale set", shapes={"menu": ["ram=0.25"]}) as hostler:
+        await hostler.start()
+        await stage.started(hostler, "running")
+        assert [each["size"]["ram"] for each in (await hostler.status())["machines"]] == [0.25]
+        hostler.config["pools"]["small"]["shapes"] = {"menu": ["ram=0.5"]}
+        assert await hostler.reload()
+        assert await ended(hostler, [github.world.queue(["linux/ram=0.5"])]) == ["success"]
+        assert labels() == {"linux", "linux/ram=0.25", "linux/ram=0.5"}
+        stage.let_go()
+        assert await ended(hostler, [running]) == ["success"]
+        await hostler.until(lambda: "linux/ram=0.25" not in labels(), "the old set to go")
+        await cleaned(hostler, github)
