@@ -2,6 +2,8 @@
 
 import pytest
 
+from hostler.testing.fakes.github import FakeGitHub
+from tests.explain.test_forges import serve
 from tests.explain.test_stuck_jobs import queued, stuck
 from tests.support import until
 
@@ -42,3 +44,15 @@ async def test_a_cap_in_cpus_says_that_it_lists_machines(scene):
         await scene.busy(labels=["linux/cpu=0.75"])
         job = await queued(scene, labels=["linux/cpu=0.75"])
         await stuck(scene, job, "provider_cap", r"cap of 1 CPUs? \(1 machine in small\)")
+
+
+async def test_with_scale_sets_an_unseen_job_leads_to_the_menu(scene):
+    scene.pool["shapes"] = {"menu": ["cpu=1", "cpu=2"]}
+    async with FakeGitHub() as github, serve(scene, "github", github, "org:acme", mode="scale_set"):
+        await until(lambda: scene.state.spec.providers["box"].catalogs, "the catalogue")
+        job = github.world.queue(["linux/cpu=0.5"])
+        answer = await scene.why(github.shapes.job(job)["html_url"])
+        assert "only if it is on the menu" in answer["advice"]
+        assert "`hostler why small`" in answer["advice"]
+        summary = (await scene.why("small"))["summary"]
+        assert summary.endswith("None of its providers can make `linux/cpu=2`.")

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from hostler.core.queries import PoolQueries, Use
-from hostler.explain import pool_blockers, problem_advice, queued
+from hostler.explain import pool_blockers, problem_advice, queued, shapes
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
-from hostler.explain.words import count
+from hostler.explain.words import count, listed
 
 LOOK_BACK = 86400.0
 SHOWN = 20
@@ -73,6 +73,8 @@ def standing(view: View, pool: PoolQueries) -> Finding:
         summary += f", and keeps {slots} warm ({warm[0].reason})"
     if pool.spec.shapes:
         summary += f". It allows {pool.spec.shapes}"
+    if beyond := shapes.beyond_providers(pool):
+        summary += f". None of its providers can make {listed(beyond, '`{}`')}"
     busy = pool.in_use and any(view.queries.use_of(m) is Use.BUSY for m in pool.machines.values())
     cause = Cause.BUSY if busy else Cause.WARM if warm else Cause.IDLE
     return Finding(cause, f"{summary}.")

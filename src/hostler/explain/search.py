@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hostler.core.model.records import Job
 from hostler.core.reports import JobState
-from hostler.explain import pool_blockers, problem_advice
+from hostler.explain import pool_blockers, problem_advice, shapes
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.links import Link, host_of
 from hostler.explain.view import View
@@ -139,4 +139,5 @@ def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -
             " On GitHub, also check that the runner group admits its repository: by default a"
             " group refuses public ones, and their jobs wait unseen."
         )
+    advice += shapes.on_menus(view, forges)
     return Finding(Cause.UNSEEN, summary, advice)

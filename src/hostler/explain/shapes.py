@@ -1,8 +1,8 @@
 """Explain why a job does not get the shape that it asks for."""
 
 from hostler.core.model.records import Job
-from hostler.core.queries import ForgeQueries
-from hostler.core.shapes import MAX_LABEL, BadShape, parse, split
+from hostler.core.queries import ForgeQueries, PoolQueries
+from hostler.core.shapes import MAX_LABEL, MENU, BadShape, parse, split, subpool_name
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, listed, quote
@@ -47,3 +47,23 @@ def too_many(view: View, pool: str) -> Finding:
     summary = f"Pool {pool} is at its cap of {count(rules.max_in_use if rules else 0, 'shape')}"
     advice = f"Wait, or raise pools.{pool}.shapes.max_in_use."
     return Finding(Cause.POOL_CAP, f"{summary} in use, and this job has another.", advice)
+
+
+def on_menus(view: View, forges: list[str]) -> str:
+    """Return a sentence to add for an unseen job, if one of these forges shows only a menu's."""
+    spec = view.queries.spec
+    declaring = {name for name in forges if spec.forges[name].advertises}
+    for name, pool in spec.pools.items():
+        if pool.shapes and not declaring.isdisjoint(pool.offers):
+            return (
+                " With scale sets, a shape is seen only if it is on the menu, spelled as it is "
+                f"there, and a provider can make it; see `hostler why {name}`."
+            )
+    return ""
+
+
+def beyond_providers(pool: PoolQueries) -> list[str]:
+    """Return the labels on the pool's menu that none of its providers can make."""
+    served = {part.spec.name for part in pool.parts() if part.configured}
+    menu = pool.spec.menu_offers
+    return [label for label in menu if subpool_name(pool.spec.name, label + MENU) not in served]
