@@ -37,6 +37,13 @@ def test_short_forms_and_a_plugins_keys_fit(complaints):
     assert complaints(GITEA.replace('["linux"]', '"a, b"') + 'providers = "box"\ngrace = 30') == []
 
 
+def test_each_way_to_write_a_shapes_table_fits(complaints):
+    table = GITEA + "[pools.small.shapes]\n"
+    forms = 'cpu = [1, 2]\nram = { max = 8 }\ngpu = 1\nspot = true\narch = "x64"\nimage = ["a"]'
+    assert complaints(table + forms) == []
+    assert complaints(table + "cpu = [true]") and complaints(table + "cpu = { most = 8 }")
+
+
 def test_mistakes_in_our_keys_and_in_an_adapters_are_caught(complaints):
     for mistake in [
         GITEA + "max_machine = 1",

@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
 from hostler import settings
+from hostler.config import shapes
 from hostler.config.models import PoolConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig
@@ -35,6 +36,10 @@ _WRITTEN_AS: dict[object, Json] = {
     settings.parse_url: _TEXT | {"pattern": r"^\s*[Hh][Tt][Tt][Pp][Ss]?://"},
     settings.resolve_path: _TEXT | {"title": "A path, relative to this file."},
 }
+_ITEMS_FOR_A_TABLE: dict[object, Json] = {  # tables that may be written as a list, or as one item
+    shapes.as_allowed: {"type": "number"},
+    shapes.images_by_name: _TEXT,
+}
 _SECRET = _TEXT | {"title": 'A secret: "env:NAME", "file:PATH" or the value itself.'}
 
 
@@ -44,6 +49,8 @@ class _AsWritten(GenerateJsonSchema):
         read = self.generate_inner(schema["schema"])
         if reader in _WRITTEN_AS:
             return _WRITTEN_AS[reader] | {k: v for k, v in read.items() if k in _BOUNDS.values()}
+        if item := _ITEMS_FOR_A_TABLE.get(reader):
+            return {"anyOf": [read, {"type": "array", "items": item}, item, _TEXT]}
         if read.get("format") == "password":
             return dict(_SECRET)
         if schema["schema"]["type"] == "model-fields":  # a check of a whole table

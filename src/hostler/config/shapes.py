@@ -53,11 +53,13 @@ class Allowed(Settings):
         return Amounts(tuple(sorted(set(self.values))), least, self.max or 0.0)
 
 
-def _allowed(value: Any) -> Any:
+def as_allowed(value: Any) -> Any:
+    """Take a list, or a single value, as a table with those `values`."""
     return value if isinstance(value, dict | Allowed) else {"values": _as_list(value)}
 
 
-def _by_name(value: Any) -> Any:
+def images_by_name(value: Any) -> Any:
+    """Take a list of images as a table that names each after itself."""
     if isinstance(value, dict) or not all(isinstance(each, str) for each in _as_list(value)):
         return value
     return {image.strip(): image.strip() for image in _as_list(value)}
@@ -95,8 +97,8 @@ def _whole(allowed: Allowed | None) -> Allowed | None:
     return allowed
 
 
-AllowedCounts = Annotated[Allowed | None, BeforeValidator(_allowed), AfterValidator(_whole)]
-AllowedAmounts = Annotated[Allowed | None, BeforeValidator(_allowed), AfterValidator(_above_zero)]
+AllowedCounts = Annotated[Allowed | None, BeforeValidator(as_allowed), AfterValidator(_whole)]
+AllowedAmounts = Annotated[Allowed | None, BeforeValidator(as_allowed), AfterValidator(_above_zero)]
 
 
 class ShapesConfig(Settings):
@@ -114,9 +116,9 @@ class ShapesConfig(Settings):
     spot: Annotated[tuple[bool, ...], BeforeValidator(_as_list)] = ()
     """Whether a job may ask for spot capacity, for on-demand capacity, or with `[true, false]` for
     either."""
-    image: Annotated[dict[str, str], BeforeValidator(_by_name), AfterValidator(_image_names)] = (
-        Field(default_factory=dict, max_length=MAX_LISTED)
-    )
+    image: Annotated[
+        dict[str, str], BeforeValidator(images_by_name), AfterValidator(_image_names)
+    ] = Field(default_factory=dict, max_length=MAX_LISTED)
     """The images, by the name that a label uses, such as `{ node22 = "node:22" }`. A list will do
     where each image's own name can be part of a label."""
     menu: Annotated[
