@@ -38,4 +38,7 @@ def with_oom_kill(finding: Finding, job: Job, runner: Runner) -> Finding:
         summary = f"{finding.summary} The kernel killed {victims} for lack of memory{limit}."
         return Finding(finding.cause, summary, finding.advice)
     summary = f"It ran out of memory{limit}: the kernel killed {victims}. {finding.summary}"
-    return Finding(Cause.OUT_OF_MEMORY, summary, "Give it more memory; see `hostler sizes`.")
+    advice = "Its next attempt gets more." if runner.outgrown else "Give it more memory."
+    return Finding(
+        Cause.OUT_OF_MEMORY, summary, f"{advice} `hostler sizes` has the label to write."
+    )

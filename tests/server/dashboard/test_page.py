@@ -66,6 +66,23 @@ def figure(page, name):
     return page.locator("#figures .card").filter(has_text=name).locator(".big").first
 
 
+async def test_shapes_in_use_are_named_and_refused_ones_share_a_notice(page, scene):
+    scene.pool["shapes"] = {"ram": {"max": 1}}
+    async with scene.running():
+        await enter(page, scene)
+        for n in range(2, 10):
+            scene.gitea.queue([f"linux/ram={n}"])
+        for n in range(1, 6):
+            scene.gitea.queue([f"linux/ram=0.{n}"], run=scene.until_told("end"))
+        lines = [re.compile(r"^1 . linux/ram=0\.\d$")] * 3 + ["2 more shapes"]
+        await expect(page.locator("#pools .shape")).to_have_text(lines)
+        await expect(page.locator(".problem")).to_have_count(1)
+        await expect(page.locator(".problem")).to_contain_text("8 jobs, of 8 shapes, cannot start")
+        await page.set_viewport_size({"width": 380, "height": 900})
+        assert not await page.evaluate(SPILLS)
+        scene.tell("end")
+
+
 async def test_it_follows_jobs_live_and_through_a_restart(page, scene, monkeypatch):
     monkeypatch.setattr("hostler.server.dashboard.present.NOTABLE_WAIT", 0)
     scene.provider["price"], scene.pool["max_machines"] = 360, 1

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 from hostler.core.model.problem_keys import ProblemKind
-from hostler.core.model.records import Problem
-from hostler.core.queries import ALL, PoolQueries, is_queued
-from hostler.core.shapes import pool_name
+from hostler.core.model.records import Job, Problem
+from hostler.core.queries import ALL, ForgeQueries, PoolQueries, is_queued
+from hostler.core.shapes import MENU, pool_name
 from hostler.core.spec import PoolSpec, Spec
 from hostler.explain import labels, pool_blockers, pools, problem_advice
 from hostler.explain.answer import Cause, Finding
@@ -79,6 +79,9 @@ def _pool(pool: PoolQueries) -> dict[str, Any]:
         "labels": [label for label in offered if not label.startswith("(")],
         "providers": [source.provider for source in spec.sources],
         "machines": len(pool.machines),
+        "shapes": Counter(
+            m.shape.removesuffix(MENU) for m in pool.machines.values() if m.shape
+        ).most_common(),
         "max_machines": spec.max_machines,
         "slots": spec.slots_per_machine,
         "warm_reason": pool.warm_level.reason,
@@ -102,12 +105,29 @@ def _notices(view: View, shown: list[PoolQueries]) -> Iterator[_Notice]:
             if lasts and finding.cause in (*_CHOSEN, Cause.STALLED):
                 yield _Notice(finding, pool.spec.name, since, finding.cause is Cause.STALLED)
     for forge in queries.forges():
-        for first, waiting in forge.unfit():
-            finding = labels.no_pool(forge, first)
-            summary = f"{count(waiting, 'job')} cannot start. {finding.summary}"
-            subject = "" if first.anonymous else first.id
-            yield _Notice(Finding(finding.cause, summary, finding.advice), subject, first.since)
+        yield from _of_unfit(forge)
     yield from (_of_problem(view, problem) for problem in single)
+
+
+def _of_unfit(forge: ForgeQueries) -> Iterator[_Notice]:
+    """Refused shapes share one notice, since a matrix may have hundreds."""
+    refused: list[tuple[Job, int]] = []
+    for first, waiting in forge.unfit():
+        if forge.shape_refusals(first.labels):
+            refused.append((first, waiting))
+        else:
+            yield _of_queue(forge, first, f"{count(waiting, 'job')} cannot start.")
+    if refused:
+        jobs = count(sum(waiting for _, waiting in refused), "job")
+        oldest = min((first for first, _ in refused), key=lambda job: job.since)
+        several = f"{jobs}, of {len(refused):,} shapes, cannot start. Here is the oldest."
+        yield _of_queue(forge, oldest, several if refused[1:] else f"{jobs} cannot start.")
+
+
+def _of_queue(forge: ForgeQueries, first: Job, opening: str) -> _Notice:
+    finding = labels.no_pool(forge, first)
+    finding = Finding(finding.cause, f"{opening} {finding.summary}", finding.advice)
+    return _Notice(finding, "" if first.anonymous else first.id, first.since)
 
 
 def _of_problem(view: View, problem: Problem) -> _Notice:

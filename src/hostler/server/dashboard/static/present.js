@@ -3,7 +3,7 @@
 import { meter } from "./chart.js";
 import { $, h, show } from "./dom.js";
 import { RANGES, address, choices, viewState, whyLink } from "./view_state.js";
-import { counted, duration, machineTime, money, number, percent, prose } from "./format.js";
+import { counted, duration, machineTime, money, number, percent, plain, prose } from "./format.js";
 
 export function drawProblems({ problems, more_problems, now }) {
   const row = ({ summary, advice, subject, since, fault }) =>
@@ -44,6 +44,11 @@ export function drawFigures(present, past) {
 
 const NUMBERS = { queued: "Queued", busy: "Busy", idle: "Idle", starting: "Starting", warm: "Warm target" };
 
+function shapesOf({ shapes }) {
+  const named = shapes.slice(0, 3).map(([shape, machines]) => `${number(machines)} × ${plain(shape)}`);
+  return [...named, ...(shapes.length > 3 ? [counted(shapes.length - 3, "more shape")] : [])];
+}
+
 export function drawPools({ pools }) {
   const chosen = viewState().pool;
   const row = (pool) => {
@@ -54,7 +59,8 @@ export function drawPools({ pools }) {
       h("th", { scope: "row" },
         h("a", { href, title: "Show this pool alone", "aria-current": pool.name === chosen && "true" }, pool.name),
         (pool.mode !== "active" || pool.held_up) && h("span.tag.notice", null, pool.mode === "active" ? "no room" : pool.mode),
-        h("small", null, [pool.labels.join(", ") || "leases", pool.providers.join(", ")].filter(Boolean).join(" · "))),
+        h("small", null, [pool.labels.join(", ") || "leases", pool.providers.join(", ")].filter(Boolean).join(" · ")),
+        shapesOf(pool).map((line) => h("small.shape", null, line))),
       h("td.fill", null,
         meter([["busy", pool.busy], ["idle", pool.idle], ["starting", pool.starting], ["other", other]], slots),
         h("span.soft", null, `${number(pool.machines)} of ${number(pool.max_machines)}`)),
