@@ -1,12 +1,15 @@
 """The advice of `hostler sizes`, from made-up histories."""
 
+import asyncio
 import json
+import re
 import time
 from dataclasses import replace
 from itertools import count
 from math import inf
 
 import pytest
+from aiohttp.test_utils import TestServer
 from click.testing import CliRunner
 
 from hostler.cli import main
@@ -22,6 +25,7 @@ from hostler.sizing.pools import Pools
 from hostler.sizing.report import report
 from hostler.store import Store
 from hostler.store.batch import Batch
+from tests.providers.hetzner.fake import TOKEN, Project
 
 NUMBERS = count()
 WIDE = ShapeRules(cpu=Amounts(min=1, max=64), ram=Amounts(min=0.5, max=256))
@@ -231,6 +235,19 @@ def test_without_the_configs_secrets_it_says_that_the_labels_are_unchecked(sizes
     answer = json.loads(sizes(records, "--json", "--repo", "ACME/app", token=None))
     assert [job["label"] for job in answer["jobs"]] == ["linux/ram=1.5"]
     assert "not checked" in answer["notes"][0]
+
+
+async def test_the_command_takes_a_type_and_its_price_from_the_providers_catalogue(sizes, tmp_path):
+    async with TestServer(Project().app) as cloud:
+        box = f'kind = "hetzner"\ntoken = "{TOKEN}"\nendpoint = "{cloud.make_url("/v1")}"\n'
+        box += 'image = "debian-13"\nserver_types = "cpx32"\n'
+        config = re.sub('kind = "docker".*?sock"\n', box, CONFIG, flags=re.DOTALL)
+        config += "shapes = { cpu = [2, 4], ram = [4, 8] }\n"
+        (tmp_path / "hostler.toml").write_text(config)
+        records = ran(6, cpus=0.2, peak=1, size=Size("cpx32", 4, 8), price=0.02)
+        shown = await asyncio.to_thread(sizes, records)
+    assert "linux/cpu=2/ram=4" in shown and "Gets cx23. Saves 0.0100 over these runs." in shown
+    assert "Note" not in shown and "[pools" not in shown
 
 
 def test_an_empty_history_is_no_error(sizes):

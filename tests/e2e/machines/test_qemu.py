@@ -130,7 +130,6 @@ def test_a_job_has_sudo_and_docker_but_not_the_host_and_its_machine_goes(tmp_pat
             (job,) = await asyncio.to_thread(gitea.jobs, f"repo:{repo}", "completed")
             answer = await hostler.command("why", str(job["id"]), "--json")
             used = json.loads(answer.stdout)["usage"]
-            print(used)
             assert 2**26 < used["peak_memory"] < used["memory_limit"] and used["disk"] is not None
             assert 1 < used["cpu_seconds"] <= used["seconds"] + 1 and used["cpu_limit"] == 1
             assert used["oom_kills"] >= 1 and hostler.logged("runner.out_of_memory")
