@@ -6,7 +6,10 @@ Each figure is the CPU time that is used while a job sleeps for a minute:
   for the machine, and the guest reads its /proc.
 - In a container: by the whole container of an agentless guest, under busybox. A second
   run has 20,000 files in its workspace, which the guest adds up.
-- Beside the machine: by the relay, dockerd, containerd and its shim, for one container.
+- Beside the machine: by the relay, dockerd, containerd and its shim, for one container, less what
+  those use while a container runs that the relay does not know of.
+
+A job that runs in a container beside its machine costs both that and the machine's own share.
 """
 
 import asyncio
@@ -35,6 +38,7 @@ def run(options):
         shares["in a container"] = _in_a_container(engine, "true")
         shares["in a container, with many files"] = _in_a_container(engine, MANY_FILES)
         shares["beside the machine"] = _beside(engine)
+    shares["the last two together"] = sum(list(shares.values())[-2:])
     return [
         Result(what, f"{share:.2%}", "under 1%", share < 0.01) for what, share in shares.items()
     ]
@@ -84,9 +88,17 @@ def _in_a_container(engine, first):
 
 
 def _beside(engine):
-    with relayed(engine, "runner") as (seen, _):
-        seen.call("POST", f"/containers/{create(seen, NetworkMode='none')}/start")
+    def share_with_a_container_on(either):
+        made = create(either, NetworkMode="none")
+        either.call("POST", f"/containers/{made}/start")
         home = str(engine.socket.parent)  # which each of them has among its arguments
         everything = psutil.process_iter(["cmdline"])
         ours = [each for each in everything if home in " ".join(each.info["cmdline"] or ())]
-        return _share(lambda: _cpu_time(ours))
+        try:
+            return _share(lambda: _cpu_time(ours))
+        finally:
+            either.call("DELETE", f"/containers/{made}?force=1")
+
+    with relayed(engine, "runner") as (seen, _):
+        idle = share_with_a_container_on(engine)
+        return share_with_a_container_on(seen) - idle

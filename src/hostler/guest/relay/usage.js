@@ -7,7 +7,7 @@ const fs = require("fs"), http = require("http"), readline = require("readline")
 const { setTimeout: sleep } = require("timers/promises");
 const { call, engine, read } = require("./engine.js");
 
-const INTERVAL = 2000; // for each container, since a reading costs the engine milliseconds
+const INTERVAL = 3000; // for each container, since a reading costs the engine milliseconds
 const PATIENCE = 5000;
 const counts = new Map(); // by slot
 const sum = (numbers) => [...numbers].reduce((a, b) => a + b, 0);
