@@ -4,7 +4,7 @@ import pytest
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.reports import JobState, Origin
+from hostler.core.reports import JobState, Origin, Usage
 from hostler.core.shapes import Amounts, ShapeRules
 from tests.core.shaped_world import ShapedWorld, provider, shaped
 
@@ -117,3 +117,15 @@ def test_a_grown_job_far_back_in_a_queue_does_not_enlarge_the_jobs_ahead_of_it()
     assert world.size_of(jobs[-1]).ram == 1
     assert {world.size_of(job).ram for job in jobs[:30]} == {0.5}
     world.assert_all_ran_and_nothing_is_left()
+
+
+def test_an_agentless_job_grows_though_a_poll_ends_it_with_no_conclusion():
+    world = ShapedWorld(shaped(grow_on_oom=True, calls_home=False))
+    job = started(world)
+    runner = world.runners[job.runner]
+    job.state, job.conclusion, runner.registered = JobState.DONE, "failure", False
+    world.power_off(runner.machine)
+    killed = e.ConsoleRead(runner.machine, 0, usage=Usage(oom_kills=1))
+    world.tell(e.MachineChanged(runner.machine), killed)
+    world.wait(120)
+    assert job.state is JobState.RUNNING and world.size_of(job).ram == 1

@@ -40,10 +40,10 @@ def plan(state: State) -> bool:
                     state.maybe_unused[pool] = None
                 if pool.memory.blocker or pool.backlog or pool.pending_admission or pool.waiting:
                     blockers.explain(state, pool)
-            if state.maybe_unused:
+            if state.maybe_unused or state.due_deferred:
                 touched.clear()
                 unused_subpools.review(state)
-                if state.due_pools or state.due_forges:
+                if state.due_pools or state.due_forges or state.due_deferred:
                     continue
             groups, state.due_adverts = state.due_adverts, {}
             for group in groups:
@@ -76,6 +76,8 @@ def _passes(state: State) -> dict[PoolState, None]:
     for cap in state.capped:
         if cap.line or cap.withheld or cap.holds:
             pools.update(dict.fromkeys(fairness.contenders(state, cap, cap in due_caps)))
+            # A match at one forge gives up a hold, which a job of another may have to take again.
+            pools.update({pool: None for pool in cap.holds if len(pool.spec.offers) > 1})
     ordered = _in_order(pools)
     for pool in ordered:
         warm_target.refresh(state, pool)

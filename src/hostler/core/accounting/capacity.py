@@ -218,7 +218,10 @@ def provider_room(provider: ProviderState, pool: PoolState) -> float:
         return 0
     if provider.cap is None:
         return inf
-    return max(0, caps.room(provider.cap, pool) - leaves_one(provider, pool))
+    cap, room = provider.cap, caps.room(provider.cap, pool)
+    # A hold may take the room that the pool has left to others, which must not cost its promise.
+    kept = min(room, pool.promises.get(cap, 0)) if cap.holds and cap.keeps_holds else 0
+    return max(kept, room - leaves_one(provider, pool))
 
 
 def leaves_one(provider: ProviderState, pool: PoolState) -> bool:

@@ -61,6 +61,8 @@ def index_lease(state: State, lease: Lease) -> None:
     if lease.forge and (old is None or new is None):
         state.forges[lease.forge].leases += 1 if old is None else -1
         state.rematch(state.forges[lease.forge], pool)
+    if pool.root.deferred and not lease.forge:  # a shape with a caller keeps its place
+        state.due_deferred[pool.root] = None
     pool.leases += (new not in UNADMITTED) - (old not in UNADMITTED)
     if not pool.leases and old is Category.ON_MACHINE and pool.shares_a_cap:
         pool.memory.busy_until = state.now
@@ -178,7 +180,7 @@ def unindex_job(state: State, job: Job) -> None:
             del forge.queues[queue.key]
             routing.unroute(state, forge, queue)
             state.rematch(forge, *(pool for pool, _ in queue.takers))
-        elif routing.floor_of(queue) != queue.ram:
+        elif routing.floor_of(queue) != queue.ram or routing.must_give_way(queue):
             routing.route(state, forge, queue)
 
 

@@ -1,4 +1,8 @@
-"""Say which pools fit a job, and which of their subpools its queue is served by."""
+"""Say which pools fit a job, and which of their subpools its queue is served by.
+
+A shape beyond `max_in_use` is *deferred* until a subpool is dropped. So that one is, later jobs of
+the shapes in use are deferred behind it.
+"""
 
 from itertools import islice
 
@@ -6,6 +10,7 @@ from hostler.core import fences
 from hostler.core.accounting import memory_floors, subpools
 from hostler.core.model.records import Job
 from hostler.core.model.state import ForgeState, PoolState, Queue, State, Target
+from hostler.core.shapes import MENU
 from hostler.core.spec import Labels
 
 MAX_LOOKAHEAD = 100  # jobs at the front of a queue, for one that needs more memory
@@ -55,21 +60,73 @@ def route(state: State, forge: ForgeState, queue: Queue) -> None:
     pools = tuple(pool for pool in pools if pool.root.spec.name not in job.tried_in) or pools
     queue.ram = floor_of(queue)
     grown = {pool: memory_floors.allowed(state, pool, job.labels, queue.ram) for pool in pools}
-    fits = []
+    fits, lacking = [], []
     for pool in [pool for pool in pools if grown[pool]] or pools:
         if not grown[pool] and job.labels <= pool.spec.offers[job.forge]:
             fits.append(pool)
-        elif subpool := subpools.obtain(state, pool, subpools.key_of(job.labels, grown[pool])):
+        elif subpool := _subpool(state, pool, queue, subpools.key_of(job.labels, grown[pool])):
             fits.append(subpool)
-        elif queue not in pool.deferred:
-            state.replan_each(() if pool.deferred else pool.subpools.values())
-            pool.deferred[queue] = forge
+        else:
+            lacking.append(pool)
     queue.fits = tuple(fits)
+    _defer(state, forge, queue, lacking, was_blocked=not before)
+    state.maybe_unused.update({pool: None for pool in before if pool.shape and pool not in fits})
     queue.targets = tuple(target(forge, pool, job.repo) for pool in fits)
     queue.takers = tuple(dict.fromkeys(queue.targets + queue.takers))
     for pool in fits:
         forge.queues_of.setdefault(pool, {})[queue] = None
     state.rematch(forge, *before, *fits)
+
+
+def _subpool(state: State, pool: PoolState, queue: Queue, key: str) -> PoolState | None:
+    return None if _is_behind(pool, queue, key) else subpools.obtain(state, pool, key)
+
+
+def _is_behind(pool: PoolState, queue: Queue, key: str) -> bool:
+    """Whether an older job waits for a place. A shape with a caller would keep its own anyway."""
+    since = queue.times[0]
+    if not any(other.times[0] < since and not other.fits for other in pool.deferred):
+        return False
+    return not any(lease.shape == key for lease in pool.keys.values())
+
+
+def must_give_way(queue: Queue) -> bool:
+    """Whether the queue has served its jobs that came before one which waits for a place."""
+    return any(
+        pool.shape and pool.root.deferred and _is_behind(pool.root, queue, pool.shape)
+        for pool in queue.fits
+        if not pool.shape.endswith(MENU)
+    )
+
+
+def _defer(
+    state: State, forge: ForgeState, queue: Queue, lacking: list[PoolState], *, was_blocked: bool
+) -> None:
+    """Have the queue wait for a place in these pools, and in no other."""
+    for pool in forge.shaped:
+        was_empty = not pool.deferred
+        if queue in pool.deferred and was_blocked and (queue.fits or pool not in lacking):
+            state.due_deferred[pool] = None  # others may have waited behind it
+        if pool in lacking and queue not in pool.deferred and queue.times[0] < state.now:
+            state.due_deferred[pool] = None  # later jobs may have to wait behind it
+        if pool in lacking:
+            pool.deferred[queue] = forge
+        else:
+            pool.deferred.pop(queue, None)
+        if was_empty != (not pool.deferred):  # its shapes keep nothing warm while any waits
+            state.replan_each(pool.subpools.values())
+
+
+def let_in(state: State, pool: PoolState) -> None:
+    """Give places to the pool's oldest deferred queues, and defer any that are behind the rest."""
+    for queue in sorted(pool.deferred, key=lambda queue: queue.times[0]):
+        route(state, pool.deferred[queue], queue)
+        if not (queue.fits or pool.keys):
+            break
+    for forge in state.forges.values() if pool.deferred else ():
+        queues = (q for each in pool.subpools.values() for q in forge.queues_of.get(each, ()))
+        for queue in list(filter(must_give_way, queues)):
+            route(state, forge, queue)
 
 
 def is_deferred(forge: ForgeState, queue: Queue) -> bool:
@@ -83,5 +140,4 @@ def unroute(state: State, forge: ForgeState, queue: Queue) -> None:
         del forge.queues_of[pool][queue]
         if pool.shape:
             state.maybe_unused[pool] = None
-    for pool in forge.shaped:
-        pool.deferred.pop(queue, None)
+    _defer(state, forge, queue, [], was_blocked=not queue.fits)

@@ -117,6 +117,12 @@ def restore(state: State, name: str, key: str) -> PoolState:
     return (pool.subpools.get(key) or _add(state, pool, key)) if key else pool
 
 
+def remembered(state: State) -> list[tuple[str, str]]:
+    """Return the pool and key of each subpool that has a memo. Only `drop` forgets that."""
+    names = (name.removeprefix("pool/") for name in state.memos if name.startswith("pool/"))
+    return [(pool, key[:-1]) for pool, _, key in (name.partition("[") for name in names) if key]
+
+
 def _add(state: State, pool: PoolState, key: str) -> PoolState:
     name, own = shapes.subpool_name(pool.spec.name, key), pool.spec
     shape, offers = _wanted(state, pool, key)
@@ -190,12 +196,16 @@ def drop(state: State, subpool: PoolState) -> None:
     del state.pools[name], subpool.root.subpools[subpool.shape]
     caps.detach(state, subpool)
     state.advert_groups.pop(subpool, None)
+    for due in (state.due_pools, *filter(None, state.due_forges.values())):
+        due.pop(subpool, None)
     for forge in state.forges.values():
         if forge.spec.name in subpool.spec.offers:
             forge.pools.remove(subpool)
         for target in forge.supplies_of.pop(subpool, ()):
             del forge.runner_supply[target]
-        forge.queues_of.pop(subpool, None)
+        for queue in forge.queues_of.pop(subpool, ()):
+            queue.takers = tuple(target for target in queue.takers if target[0] is not subpool)
+        forge.backlogged.pop(subpool, None)
         forge.jobless.pop(name, None)
         del forge.serving[name]
     state.forget(f"pool/{name}")

@@ -115,7 +115,7 @@ def configure(state: State, spec: Spec) -> None:
     for group in servers.values():
         for each in group:
             each.same_server = [other for other in group if other is not each]
-    state.due_pools, state.due_forges, state.due_caps = {}, {}, {}
+    state.due_pools, state.due_forges, state.due_caps, state.due_deferred = {}, {}, {}, {}
     advertising.link(state)
     _index_everything(state)
     state.due_pools = dict.fromkeys(state.pools.values())
@@ -146,10 +146,11 @@ def _bucket(state: State, kind: str, spec: PoolSpec | ProviderSpec) -> TokenBuck
 
 
 def _add_pools(state: State, old_pools: dict[str, PoolState]) -> None:
-    """Make the config's pools, and the subpools that their menus, records and demand name."""
+    """Make the config's pools, and the subpools that menus, records, memos and demand name."""
     records = (*state.machines.values(), *state.leases.values(), *state.runners.values())
     in_use = {(record.pool, record.shape): None for record in records}
     in_use |= {(old.root.spec.name, old.shape): None for old in old_pools.values() if old.shape}
+    in_use |= dict.fromkeys(subpools.remembered(state))
     with_shapes = {name for name, key in in_use if key}
     for name, entry in state.spec.pools.items():
         pool = state.pools[name] = PoolState(entry, _bucket(state, "pool", entry))

@@ -84,7 +84,7 @@ def _unsent(state: State, machine: Machine) -> None:
     machine.sent_at = state.now
     state.save(machine)
     mutations.touch_machine(state, machine)
-    steady = pool.memory.steady_until > state.now
+    steady = pool.root.memory.steady_until > state.now
     ref = machine.as_ref()
     _call(
         state,

@@ -31,6 +31,8 @@ def is_worthwhile(state: State, machine: Machine) -> bool:
         return False
     if not capacity.may_add_machines(state, pool) or capacity.over_cap(state, machine):
         return False
+    if pool.shape and pool.root.deferred:  # another shape waits for its place
+        return False
     # It would keep its room under a shared cap out of turn.
     lines = (cap.line.items() for cap in caps.over(state, pool, machine.provider))
     if any(other is not pool and rank != WARM for line in lines for other, rank in line):
@@ -74,7 +76,7 @@ def rebuild(state: State, old: Machine, used_up: Message) -> None:
     mutations.move_machine(state, old, Trigger.REBUILT, Reason.REBUILT(used_up, machine=new.id))
     mutations.add_machine(state, new)
     state.providers[old.provider].deleted[old.id] = state.now
-    steady = pool.memory.steady_until > state.now
+    steady = pool.root.memory.steady_until > state.now
     sizes = (old.size,) if old.shape and old.size else ()
     state.act(
         RebuildMachine(

@@ -114,7 +114,8 @@ def _verify(state: State, runner: Runner) -> None:
     unlisted = (
         halted and runner.job and runner.job not in state.jobs and not runner.deleted_by_cordon
     )
-    ended = unlisted or conclusion(state, runner)
+    # Growth needs its conclusion, which only the read by id gives.
+    ended = (unlisted and not growth.may_follow(state, runner)) or conclusion(state, runner)
     if job is not None and verified and _left_behind(runner, job):
         if runner.reason.code is Reason.JOB_ENDED:
             runner.reason = Reason.LEFT_JOB_RUNNING(code=runner.exit_code)
@@ -252,8 +253,9 @@ def _rerun(state: State, runner: Runner) -> None:
     for other in group:
         other.in_rerun = True
         if not other.outgrown:
-            state.pool_of(other).memory.steady_until = state.now + STEADY_FOR
-            state.remember(state.pool_of(other))
+            pool = state.pools[other.pool]  # its subpool may be dropped before the job is back
+            pool.memory.steady_until = state.now + STEADY_FOR
+            state.remember(pool)
     jobs = tuple(map(_lost_job, group))
     reason = "they ran out of memory" if runner.outgrown else "their machines died"
     call(state, runner, RerunJobs(reason, runner.forge, runner.as_ref(), jobs))

@@ -1,6 +1,8 @@
 """Drop the subpools that nothing uses, so that a pool has room for other shapes."""
 
 from hostler.core.accounting import routing, subpools
+from hostler.core.model.reasons import Reason
+from hostler.core.model.records import Decision
 from hostler.core.model.state import PoolState, State
 from hostler.core.model.structures import Wake
 from hostler.core.shapes import MENU
@@ -18,20 +20,27 @@ def review(state: State) -> None:
         if subpool.runners or any(claim.pool == subpool.spec.name for claim in claims):
             state.maybe_unused[subpool] = None  # their end replans nothing
             continue
+        if subpool.memory.blocker:
+            message = Reason.POOL_UNBLOCKED()
+            state.decisions.append(Decision(state.now, "pool.served", message, subpool.spec.name))
         subpools.drop(state, subpool)
         state.timers.cancel((Wake.POOL, subpool.spec.name))
         learning.forget(state, subpool)
         shape_demand.forget(state, subpool)
-        pool = subpool.root
-        while pool.deferred and not subpools.is_full(pool):
-            queue = next(iter(pool.deferred))
-            routing.route(state, pool.deferred.pop(queue), queue)
+        if subpool.root.deferred:
+            state.due_deferred[subpool.root] = None
+    pools, state.due_deferred = state.due_deferred, {}
+    for pool in pools:
+        routing.let_in(state, pool)
 
 
 def _is_wanted(state: State, subpool: PoolState) -> bool:
     if subpool.machines or subpool.leases or subpool.pending_admission:
         return True
-    if any(forge.queues_of.get(subpool) for forge in state.forges.values()):
+    queues = (
+        queue for forge in state.forges.values() for queue in forge.queues_of.get(subpool, ())
+    )
+    if any(subpool in queue.fits for queue in queues):
         return True
     if not subpool.configured:
         return False

@@ -362,6 +362,7 @@ class State:
         self.due_pools: dict[PoolState, None] = {}
         self.due_caps: dict[SharedCap, None] = {}  # the room under them has changed
         self.maybe_unused: dict[PoolState, None] = {}  # subpools
+        self.due_deferred: dict[PoolState, None] = {}  # their waiting shapes may have a place now
         # With the pools whose demand or runners changed there. None stands for them all.
         self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
         self.due_adverts: dict[AdvertGroup, None] = {}

@@ -4,14 +4,15 @@ In a sound hostler, nobody does.
 
 This is a check on the planner, so it counts afresh from the records and the config. It uses none of
 the planner's queues, matching or capacity sums, which would agree with any mistake of theirs. Only
-which subpool serves a shape, and whether room is held for a large machine, are taken on trust.
+which subpool serves a shape, whether that has a place, and whether room is held for a large
+machine, are taken on trust.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 
 from hostler.core import fences
-from hostler.core.accounting import budget
+from hostler.core.accounting import budget, routing
 from hostler.core.model.loads import PARTS
 from hostler.core.model.problem_keys import ProblemKind, machine_backoffs, runner_backoffs
 from hostler.core.model.records import LeaseState, MachineState, RunnerState
@@ -63,6 +64,8 @@ class _Recount:
             )
             pools = [pool for pool in self.state.spec.pools.values() if name in pool.offers]
             for (labels, repo, tried_in, queue), jobs in wanted.items():
+                if queue and routing.is_deferred(forge, queue):
+                    continue
                 fits = [
                     p for p in pools if labels <= p.offers[name] and fences.serves(p, name, repo)
                 ]

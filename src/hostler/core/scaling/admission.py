@@ -45,7 +45,8 @@ def open_in_turn(
         return pool in pools or any(matching.concerns(pool) for matching in offered)
 
     freed, dedicated = FreedCapacity(state, is_planned), DedicatedCapacity(state)
-    for pool in pools:
+    asking = dict.fromkeys(pools) | freed.released  # or a hold for a caller would be lost
+    for pool in asking:
         if pool.capped and pool.waiting:
             freed.find_for_admitted(pool)
     requesters: list[_Requester] = [
@@ -56,7 +57,7 @@ def open_in_turn(
         if not (len(queue.fits) == 1 and queue.fits[0].shape and freed.is_shut_out(queue.fits[0]))
     ]
     requesters += [
-        _Callers(state, freed, dedicated, pool) for pool in pools if pool.pending_admission
+        _Callers(state, freed, dedicated, pool) for pool in asking if pool.pending_admission
     ]
     line = [(requester.rank(), number) for number, requester in enumerate(requesters)]
     heapify(line)

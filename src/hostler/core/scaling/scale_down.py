@@ -151,6 +151,8 @@ def _paid_for(state: State, pool: PoolState, machine: Machine) -> bool:
     """Whether deleting the machine now would save nothing. If so, set a timer for when it would."""
     if not state.providers[machine.provider].spec.billing_period:
         return False
+    if pool.shape and pool.root.deferred:  # another shape waits for its place
+        return False
     return state.wait_until(billing.delete_by(state, machine), Wake.POOL, pool.spec.name)
 
 

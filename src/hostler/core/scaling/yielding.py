@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from hostler.core.accounting import capacity, caps, mutations, removal
 from hostler.core.model.reasons import Reason
-from hostler.core.model.state import PoolState, SharedCap, State
+from hostler.core.model.state import WARM, PoolState, SharedCap, State
 from hostler.core.model.transitions import Trigger
 
 
@@ -30,9 +30,11 @@ class FreedCapacity:
         self._held = {cap: (cap.held, cap.blocked_for) for cap in state.capped if cap.holds}
         for cap in state.capped:
             cap.withheld.clear()
+        self.released: dict[PoolState, None] = {}
         for cap in self._held:
             for pool in list(filter(is_planned, cap.holds)):
                 caps.release(cap, pool)
+                self.released[pool] = None
 
     def finish(self) -> None:
         """End the pass. Those next in line are planned if a hold has been given up."""
@@ -159,8 +161,15 @@ def _short_of(over: list[SharedCap], pool: PoolState) -> SharedCap | None:
 
 
 def _is_behind(over: list[SharedCap], pool: PoolState) -> bool:
-    """Whether the pool lacks room at a cap whose next room is held for someone else."""
-    return any(cap.blocked_for not in (None, pool) and caps.lacks(cap, pool) for cap in over)
+    """Whether the pool lacks room at a cap whose next room is held for someone who is ahead."""
+    for cap in over:
+        first = cap.blocked_for
+        if first is None or first is pool or not caps.lacks(cap, pool):
+            continue
+        # A hold from an earlier pass may be for a later job, while this one waits at its pool.
+        if not (first in cap.line and cap.line.get(pool, WARM) < cap.line[first]):
+            return True
+    return False
 
 
 def slots_to_withhold(state: State, pool: PoolState, cap: SharedCap, tenant: str) -> int:
