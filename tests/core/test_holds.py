@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+import pytest
+
 from hostler.core import actions as a
 from hostler.core import events as e
 from hostler.core.reports import JobState
 from hostler.core.spec import ForgeSpec
+from hostler.errors import NoCapacity
 from tests.core.shaped_world import ShapedWorld, provider, shaped
 from tests.core.world import fault
 
@@ -63,3 +66,36 @@ def test_a_pool_with_unanswered_creates_keeps_its_promise_beside_a_hold():
     world.tell(e.Acquire("small", "key", 600, shape="cpu=4"))
     world.wait(30)
     assert len(world.created) == 3
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_two_shapes_cannot_reserve_the_room_of_one_idle_machine(at_once):
+    world = ShapedWorld(replace(shaped(max_machines=1, min_idle=1), labels=("linux",)))
+    world.wait(30)
+    first, second = (e.Reserve("small", f"key{cpu}", 600, f"cpu={cpu}") for cpu in (2, 4))
+    if at_once:
+        world.core.handle(first, world.now)
+    else:
+        world.tell(first)
+    with pytest.raises(NoCapacity):
+        world.tell(second)
+
+
+def test_a_reservation_keeps_the_room_of_the_idle_machine_that_it_was_admitted_for():
+    world = ShapedWorld(replace(shaped(max_machines=1, min_idle=1), labels=("linux",)))
+    world.wait(30)
+    world.tell(e.Reserve("small", "key", 600, "cpu=2"))
+    job = world.ask("linux")
+    world.tell(e.Acquire("small", "key", 600))
+    world.wait(30)
+    assert world.lease("key").granted and job.state is QUEUED
+
+
+def test_a_caller_that_replaces_its_machine_keeps_its_room_from_another_shape():
+    world = ShapedWorld(replace(shaped(max_machines=1), labels=("linux",)))
+    world.tell(e.Acquire("small", "first", 600, shape="cpu=2"))
+    world.wait(30)
+    world.tell(e.Acquire("small", "second", 600))
+    world.tell(e.Replace("small", "first"))
+    world.wait(60)
+    assert world.lease("first").granted and not world.lease("second").admitted

@@ -42,15 +42,27 @@ def test_a_shape_that_a_caller_keeps_in_use_goes_on_serving_jobs():
     assert (waiting.state, later.state) == (QUEUED, RUNNING)
 
 
-def test_a_job_that_grows_gets_the_place_of_the_shape_that_it_has_outgrown():
-    world = ShapedWorld(shaped(ONE_PLACE, grow_on_oom=True, max_machines=2), boot=60)
-    first, _ = (world.ask("linux/ram=1", name=name) for name in ("build", "docs"))
-    world.wait(70)
-    world.ask("linux/ram=1", name="lint")
+def test_machines_that_are_booting_keep_their_jobs_when_their_shape_gives_way():
+    world = ShapedWorld(shaped(ONE_PLACE))
+    first = world.ask("linux/cpu=1")
+    world.ask("linux/cpu=2")
+    world.wait(10)
+    later = world.ask("linux/cpu=1")
+    world.wait(30)
+    assert first.state is later.state is RUNNING and len(world.created) == 2
+
+
+def test_a_job_that_has_grown_gets_the_place_of_the_shape_that_it_has_outgrown():
+    world = ShapedWorld(shaped(ONE_PLACE, grow_on_oom=True, max_machines=1))
+    first = world.ask("linux/ram=1", name="build")
+    world.wait(30)
     world.run_out_of_memory(first)
+    world.finish(first)
+    world.wait(30)
+    _, again = (world.ask("linux/ram=1", name=name, run="2") for name in ("lint", "build"))
     world.drain()
-    assert world.size_of(first).ram == 2
     world.assert_all_ran_and_nothing_is_left()
+    assert world.size_of(again).ram == 2
 
 
 def test_a_grown_job_that_waits_for_a_place_is_not_stalled():
@@ -102,3 +114,18 @@ def test_a_lost_job_is_run_again_on_steady_capacity_though_its_shape_went_out_of
     world.power_off(world.machine_of(job))
     world.wait(300)
     assert [create.steady for create in world.did(a.CreateMachine)] == [False, True]
+
+
+def test_a_queue_that_gets_a_place_has_the_memory_of_a_grown_job_near_its_front():
+    world = ShapedWorld(shaped(ONE_PLACE, grow_on_oom=True))
+    first = world.ask("linux/ram=1", name="build")
+    world.wait(30)
+    world.run_out_of_memory(first)
+    world.finish(first)
+    world.wait(30)
+    other = world.ask("linux/cpu=2")
+    world.wait(30)
+    jobs = [world.ask("linux/ram=1", name=name, run="2") for name in ("lint", "build")]
+    world.finish(other)
+    world.wait(60)
+    assert [world.size_of(job).ram for job in jobs] == [2, 2]

@@ -76,8 +76,7 @@ def _passes(state: State) -> dict[PoolState, None]:
     for cap in state.capped:
         if cap.line or cap.withheld or cap.holds:
             pools.update(dict.fromkeys(fairness.contenders(state, cap, cap in due_caps)))
-            # A match at one forge gives up a hold, which a job of another may have to take again.
-            pools.update({pool: None for pool in cap.holds if len(pool.spec.offers) > 1})
+    pools.update(fairness.entangled(state))
     ordered = _in_order(pools)
     for pool in ordered:
         warm_target.refresh(state, pool)

@@ -38,7 +38,7 @@ def claim(state: State, runner: Runner) -> None:
 
 def departed(state: State, forge: ForgeState, job: Job, queue: Queue) -> None:
     """Note that a job has left its queue with no runner named, and settle a claim with it."""
-    if job.conclusion in (*CANCELLED, "skipped") or not queue.fits:
+    if job.conclusion in (*CANCELLED, "skipped") or not queue.takers:
         return
     targets = frozenset((pool.spec.name, repo) for pool, repo in queue.takers)
     left = forge.departures[job.id] = Departure(state.now, targets)
@@ -75,7 +75,7 @@ def by_target(state: State, forge: ForgeState) -> dict[Target, int]:
 
 def all_read_at(state: State, forge: ForgeState) -> float:
     """Return the time before which claims are settled, because every queued job was read since."""
-    times = [job.read_at for queue in forge.queues.values() if queue.fits for job in queue.jobs]
+    times = [job.read_at for queue in forge.queues.values() if queue.takers for job in queue.jobs]
     return max(min(state.now - forge.spec.settle, *times, inf), state.now - LIMIT)
 
 

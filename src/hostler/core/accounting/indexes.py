@@ -175,11 +175,10 @@ def unindex_job(state: State, job: Job) -> None:
         del queue.times[queue.jobs.position(job)]
         queue.jobs.remove(job)
         queue.grown -= bool(job.ram)
-        state.rematch(forge, *queue.fits)
+        state.rematch(forge, *(pool for pool, _ in queue.takers))
         if not queue.jobs:
             del forge.queues[queue.key]
             routing.unroute(state, forge, queue)
-            state.rematch(forge, *(pool for pool, _ in queue.takers))
         elif routing.floor_of(queue) != queue.ram or routing.must_give_way(queue):
             routing.route(state, forge, queue)
 

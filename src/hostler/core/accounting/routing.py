@@ -45,9 +45,7 @@ def floor_of(queue: Queue) -> float:
     """
     if not queue.grown:
         return 0.0
-    specs = (pool.spec for pool, _ in queue.takers)
-    ahead = max((spec.max_machines * spec.slots for spec in specs), default=1)
-    return max(job.ram for job in islice(queue.jobs, max(1, min(ahead, MAX_LOOKAHEAD))))
+    return max(job.ram for job in islice(queue.jobs, queue.front))
 
 
 def route(state: State, forge: ForgeState, queue: Queue) -> None:
@@ -58,6 +56,8 @@ def route(state: State, forge: ForgeState, queue: Queue) -> None:
     job, before = queue.jobs.at(0), queue.fits
     pools = fitting(state, forge, job)
     pools = tuple(pool for pool in pools if pool.root.spec.name not in job.tried_in) or pools
+    slots = (pool.spec.max_machines * pool.spec.slots for pool in pools)
+    queue.front = min(max((1, *slots)), MAX_LOOKAHEAD)
     queue.ram = floor_of(queue)
     grown = {pool: memory_floors.allowed(state, pool, job.labels, queue.ram) for pool in pools}
     fits, lacking = [], []

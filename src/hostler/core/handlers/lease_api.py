@@ -6,7 +6,7 @@ from hostler.core import events as e
 from hostler.core import shapes
 from hostler.core.accounting import capacity, caps, mutations, removal, subpools
 from hostler.core.lifecycle import leases
-from hostler.core.model.loads import NO_LOAD
+from hostler.core.model.loads import NO_LOAD, Load
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import CALLERS, Decision, Ending, Lease, LeaseState, Machine
 from hostler.core.model.state import PoolState, SharedCap, State
@@ -53,7 +53,10 @@ def reservable(state: State, pool: PoolState) -> int:
     free += others * pool.spec.slots_per_machine
     if pool.capped:
         gained = _growth_by_yielding(state, pool) - capacity.growth(state, pool, at_once=False)
-        free += max(0, gained) * pool.spec.slots_per_machine
+        # It is negative if a reservation of this step counts on room that is still free.
+        free += (
+            gained if any(cap.keeps_holds for cap in pool.capped) else max(0, gained)
+        ) * pool.spec.slots_per_machine
     if pool.spec.reservation_throttling:
         # Reservations may pin half of the slots that nobody holds, and always one.
         free = min(free, max(1, (free + pool.reserved) // 2) - pool.reserved)
@@ -64,7 +67,7 @@ def _growth_by_yielding(state: State, pool: PoolState) -> int:
     """Return how many machines the pool could add if other pools' unneeded ones were deleted."""
 
     def room(cap: SharedCap) -> float:
-        unneeded = NO_LOAD
+        unneeded = _owed_to_others(state, cap, pool) if cap.keeps_holds else NO_LOAD
         for machine in removal.yieldable(state, cap, pool):
             unneeded = unneeded.minus(caps.weight(cap, machine.size))
         return caps.room(cap, pool, unneeded)
@@ -77,6 +80,16 @@ def _growth_by_yielding(state: State, pool: PoolState) -> int:
         for each in providers
     )
     return int(min(capacity.own_room(pool), offered, room(pool.cap) if pool.cap else inf))
+
+
+def _owed_to_others(state: State, cap: SharedCap, pool: PoolState) -> Load:
+    """Return the room that other pools' reservations count on, and that is not yet set aside."""
+    owed = NO_LOAD
+    for other in caps.pools_under(state, cap):
+        if other.reserved and other is not pool:
+            machines = capacity.machines_owed(other) - other.promises.get(cap, 0)
+            owed = owed.plus(other.capped[cap], max(0, machines - cap.holds.get(other, 0)))
+    return owed
 
 
 def find_machine(state: State, machine_id: str) -> Machine:

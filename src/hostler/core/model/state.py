@@ -231,8 +231,9 @@ class Queue:
     turn: int
     fits: tuple[PoolState, ...] = ()  # where its leases are opened
     targets: tuple[Target, ...] = ()  # one for each of those
-    takers: tuple[Target, ...] = ()  # those, and any that were before its `ram` changed
+    takers: tuple[Target, ...] = ()  # those, and any that it had before it grew or was deferred
     grown: int = 0  # its jobs that need more memory than their labels give
+    front: int = 1  # how many of its jobs its pools could start at once
     ram: float = 0.0  # what its next runners get for their sake
     jobs: Fifo[Job] = field(default_factory=Fifo)
     times: list[float] = field(default_factory=list)  # one for each job; see `fairness`

@@ -90,6 +90,7 @@ class _Recount:
 
     def _count_machines(self, taken: Counter[str]) -> None:
         pools = {name: pool.spec for name, pool in self.state.pools.items() if pool.configured}
+        given_up = {lease.avoid for lease in self.state.leases.values()}  # by callers that wait
         for machine in self.state.machines.values():
             self.in_pool[machine.subpool] += 1
             self.in_all_shapes[machine.pool] += 1
@@ -110,7 +111,8 @@ class _Recount:
             slots = machine.slots - taken[machine.id]
             slots = min(slots, machine.max_uses - machine.uses) if machine.max_uses else slots
             if ready and machine.connected:
-                self.free[machine.subpool] += 0 if machine.dedicated_to else slots
+                is_open = not (machine.dedicated_to or machine.id in given_up)
+                self.free[machine.subpool] += slots if is_open else 0
             else:
                 self.coming[_CALLERS, machine.subpool] += slots
 

@@ -47,7 +47,9 @@ def open_in_turn(
     freed, dedicated = FreedCapacity(state, is_planned), DedicatedCapacity(state)
     asking = dict.fromkeys(pools) | freed.released  # or a hold for a caller would be lost
     for pool in asking:
-        if pool.capped and pool.waiting:
+        if pool.capped and (pool.waiting or pool.reserved):
+            if freed.released:  # the room that they held is first of all for admitted leases
+                capacity.promise(state, pool)
             freed.find_for_admitted(pool)
     requesters: list[_Requester] = [
         _Jobs(state, freed, dedicated, forge, matching, queue)

@@ -22,7 +22,7 @@ class Matching:
         queues: Iterable[Queue] = forge.queues.values()
         if changed is not None and forge.spec.max_runners is None:  # a cap ties them all
             self.pools, queues = linked(forge, changed)
-        self.unmatched = {queue: len(queue.jobs) for queue in queues if queue.fits}
+        self.unmatched = {queue: len(queue.jobs) for queue in queues if queue.takers}
         self.load: dict[Target, int] = {}
         self.flow: dict[Target, dict[Queue, int]] = {}
 

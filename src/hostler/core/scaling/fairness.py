@@ -143,6 +143,16 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
     return found
 
 
+def entangled(state: State) -> dict[PoolState, None]:
+    """Return the pools with holds that every pass must plan, so that the holds come out the same.
+
+    A pool that is matched gives up its holds and asks again. Alone, it would come after a later
+    job's hold. And a match at one forge would not ask for its jobs at another.
+    """
+    holders = {pool: None for cap in state.capped for pool in cap.holds}
+    return holders if len(holders) > 1 or any(len(p.spec.offers) > 1 for p in holders) else {}
+
+
 def _in_order(cap: SharedCap) -> Iterator[PoolState]:
     """Yield the pools in line by rank. Mostly the first is enough, so the rest is sorted late."""
     if cap.line:

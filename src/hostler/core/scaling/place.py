@@ -116,7 +116,7 @@ def _job_to_pin(forge: ForgeState, target: Target) -> Job | None:
     if warm_target.keeps_runners(target[0].spec) or (supply and (supply.wanted or supply.spare)):
         return None  # a runner with no handle would race it for the job
     queues = [
-        q for q in forge.queues_of.get(target[0], ()) if target in q.targets and q.jobs.at(0).handle
+        q for q in forge.queues_of.get(target[0], ()) if target in q.takers and q.jobs.at(0).handle
     ]
     if not queues:
         return None

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from hostler.core.accounting import capacity, caps, mutations, removal
 from hostler.core.model.reasons import Reason
-from hostler.core.model.state import WARM, PoolState, SharedCap, State
+from hostler.core.model.state import PoolState, SharedCap, State
 from hostler.core.model.transitions import Trigger
 
 
@@ -54,7 +54,12 @@ class FreedCapacity:
     def find_for_admitted(self, pool: PoolState) -> None:
         """Free capacity for leases that the pool has admitted and cannot serve."""
         short = capacity.shortfall(self._state, pool, 0) - pool.resumable
-        if short > 0 and not capacity.growth(self._state, pool):
+        if pool.reserved and any(cap.keeps_holds for cap in pool.capped):
+            # It may have been admitted for an idle machine's room, which another shape could take.
+            short = max(short, -capacity.spare(pool) - pool.resumable)
+            if short > 0:
+                self._find(pool, min(capacity.machines_for(pool, short), capacity.own_room(pool)))
+        elif pool.waiting and short > 0 and not capacity.growth(self._state, pool):
             self._find(pool, min(capacity.machines_for(pool, short), capacity.own_room(pool)))
 
     def find(self, pool: PoolState, tenant: str) -> bool:
@@ -161,15 +166,8 @@ def _short_of(over: list[SharedCap], pool: PoolState) -> SharedCap | None:
 
 
 def _is_behind(over: list[SharedCap], pool: PoolState) -> bool:
-    """Whether the pool lacks room at a cap whose next room is held for someone who is ahead."""
-    for cap in over:
-        first = cap.blocked_for
-        if first is None or first is pool or not caps.lacks(cap, pool):
-            continue
-        # A hold from an earlier pass may be for a later job, while this one waits at its pool.
-        if not (first in cap.line and cap.line.get(pool, WARM) < cap.line[first]):
-            return True
-    return False
+    """Whether the pool lacks room at a cap whose next room is held for someone else."""
+    return any(cap.blocked_for not in (None, pool) and caps.lacks(cap, pool) for cap in over)
 
 
 def slots_to_withhold(state: State, pool: PoolState, cap: SharedCap, tenant: str) -> int:
