@@ -1,10 +1,10 @@
 """Bugs that other autoscalers have shipped, or that would be easy to make."""
 
 from hostler.core import engine
-from hostler.core.accounting import capacity, routing
+from hostler.core.accounting import capacity, caps, routing
 from hostler.core.handlers import forge_jobs, lease_api
 from hostler.core.lifecycle import orphans, runner_retirement
-from hostler.core.scaling import scale_down, scale_up, yielding
+from hostler.core.scaling import scale_down, scale_up
 from hostler.core.spec import WarmRule, WarmSpec
 from hostler.sim.model.scenario import Shifts
 from tests.sim.mutation import Mutant, no_guest, on_both, plain
@@ -79,7 +79,7 @@ CLASSIC = [
         (3,),
         capacity.existing,
         "len(owner.machines)",
-        "len(owner.machines) - owner.leaving",
+        'len(owner.machines) - getattr(owner, "leaving", 0)',
     ),
     Mutant(
         "a failed read taken as empty",
@@ -119,8 +119,8 @@ CLASSIC = [
     Mutant(
         "a machine gives way at a shared cap, though enough are already leaving",
         (6, 7),
-        yielding._left,
-        ".plus(cap.leaving)",
+        caps.lacks,
+        " + cap.leaving[part]",
         "",
         cap=6,
     ),

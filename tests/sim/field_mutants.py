@@ -181,7 +181,7 @@ FIELD = [
         "a job that has left the queue unnamed is counted again in its runner's claim",
         (9, 13),
         claims.departed,
-        "or not queue.fits:",
+        "or not queue.takers:",
         "or True:",
         profile=GITEA,
         faults={"runner_unnamed": 1, "partial_list": 0.8},

@@ -62,6 +62,7 @@ class Mutant:
     cap: int = 0  # its pools share one provider, with this cap
     edit: Callable | None = None  # is then made to the whole scenario
     fenced: bool = False  # some of its pools have `repos`, or dedicate their machines
+    shaped: bool = False  # its worlds have shapes
 
     @contextmanager
     def worlds(self):
@@ -82,6 +83,7 @@ class Mutant:
         with (
             patch.object(campaign, "draw", draw),
             patch.object(campaign, "with_fences", fences),
+            patch.object(campaign, "has_shapes", lambda _: self.shaped),
             patch.object(scenario, "PROFILES", profile),
         ):
             yield

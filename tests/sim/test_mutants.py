@@ -6,13 +6,14 @@ from tests.sim.fence_mutants import FENCES
 from tests.sim.field_mutants import FIELD
 from tests.sim.found_mutants import FOUND
 from tests.sim.rebuild_mutants import REBUILDS
+from tests.sim.shape_mutants import SHAPES
 
 pytestmark = pytest.mark.slow
 SEEDS = 200
 
 
 @pytest.mark.parametrize(
-    "mutant", CLASSIC + FOUND + FIELD + FENCES + REBUILDS, ids=lambda mutant: mutant.name
+    "mutant", CLASSIC + FOUND + FIELD + FENCES + REBUILDS + SHAPES, ids=lambda mutant: mutant.name
 )
 def test_the_simulator_catches(mutant):
     with mutant.worlds(), mutant.applied():

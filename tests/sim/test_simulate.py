@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from hostler.cli import main
 from hostler.sim.campaign import outcomes, summarize
 from hostler.sim.checks.coverage import Case
-from hostler.sim.model.faults import FAULTS
+from hostler.sim.model.faults import FAULTS, SHAPE_FAULTS
 from hostler.sim.model.invariants import INVARIANTS
 from tests.e2e.harness import HOSTLER
 from tests.sim.classic_mutants import CLASSIC
@@ -20,7 +20,7 @@ def test_a_few_hundred_seeds_break_no_invariant_and_inject_every_fault():
     summary = summarize(iter(results), keep_going=True)
     assert summary.failed == []
     assert min(result.jobs for result in results) >= 50
-    assert set(FAULTS) <= set(summary.faults)
+    assert {*FAULTS, *SHAPE_FAULTS} <= set(summary.faults)
     rows = {row["case"]: row for row in summary.coverage.report()}
     assert {row["invariant"] for row in rows.values() if row["checked"]} == set(INVARIANTS) - {0}
 

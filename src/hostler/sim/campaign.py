@@ -11,11 +11,13 @@ from functools import partial
 from hashlib import blake2b
 from math import inf
 
+from hostler.core.sizes import Catalog
 from hostler.sim.checks.coverage import Coverage
 from hostler.sim.model.faults import Dice
 from hostler.sim.model.fences import with_fences
 from hostler.sim.model.invariants import INVARIANTS, Violation
 from hostler.sim.model.scenario import Scenario, draw
+from hostler.sim.model.shapes import has_shapes, with_shapes
 from hostler.sim.run import World
 
 TIMELINE = 40
@@ -25,9 +27,16 @@ FORGE_OPTIONS = (
     "max_runners", "reruns", "allow", "deny", "max_per_owner", "max_per_repo", "exit_allowance",
     "deaf_after",
 )  # fmt: skip
-PROVIDER_OPTIONS = ("can_suspend", "billing_period", "can_rebuild", "create_rate")
+PROVIDER_OPTIONS = (
+    "can_suspend",
+    "billing_period",
+    "can_rebuild",
+    "create_rate",
+    "max_cpus",
+    "max_ram",
+)
 WARM_OPTIONS = ("min_suspended", "wait_cost")
-POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_rate")
+POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_rate", "grow_on_oom")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +112,10 @@ def _collecting_once() -> Iterator[None]:
 def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
     """Run one seed. An exception from the core counts as a violation of invariant 0."""
     dice = Dice(seed)
-    world = World(with_fences(draw(dice, faults), Dice(2 * seed + 1)), dice)
+    scenario = with_fences(draw(dice, faults), Dice(2 * seed + 1))
+    if has_shapes(seed):
+        scenario = with_shapes(scenario, Dice(3 * seed + 2), faults)
+    world = World(scenario, dice)
     failure = None
     try:
         world.run()
@@ -157,6 +169,13 @@ def _unusual(spec: object, names: tuple[str, ...]) -> str:
     return "".join(f", {name} {value}" for name, value in values if value and value != inf)
 
 
+def _makes(catalog: Catalog | None) -> str:
+    if catalog is None:
+        return ""
+    sizes = ", fixed types" if catalog.types else ", any size"
+    return sizes + _unusual(catalog, ("host_cpu", "host_ram"))
+
+
 def _describe(scenario: Scenario) -> list[str]:
     spec = scenario.spec
     return [
@@ -167,7 +186,7 @@ def _describe(scenario: Scenario) -> list[str]:
         ),
         *(
             f"provider {p.name}: cap {p.max_machines}, horizon {p.horizon} s"
-            f"{_unusual(p, PROVIDER_OPTIONS)}"
+            f"{_unusual(p, PROVIDER_OPTIONS)}{_makes(scenario.catalog(p.name))}"
             for p in spec.providers.values()
         ),
         *(
@@ -180,6 +199,7 @@ def _describe(scenario: Scenario) -> list[str]:
             f"max_job_time {p.max_job_time} s, grace {p.grace} s, "
             f"confirmation {p.idle_confirmation} s or {p.agentless_confirmation} s"
             f"{_unusual(p.warm, WARM_OPTIONS)}{_unusual(p, POOL_OPTIONS)}"
+            f"{f', {p.shapes.max_in_use} shapes of {p.shapes}' if p.shapes else ''}"
             for p in spec.pools.values()
         ),
         f"faults: {', '.join(scenario.faults) or 'none'}",

@@ -57,9 +57,11 @@ class World(Context):
         clock, controller, scenario = self.clock, self.controller, self.scenario
         self.dice.rates = dict(scenario.faults)
         for job in scenario.jobs:
-            self.pending(job.at, self.forges[job.forge].submit, job.labels, job.duration, job.repo)
+            submit = self.forges[job.forge].submit
+            self.pending(job.at, submit, job.labels, job.duration, job.repo, "", job.work)
         for number, (at, pool) in enumerate(scenario.callers):
-            self.pending(at, Caller(self, pool, f"key{number}").arrive)
+            shape = scenario.caller_shapes.get(number, "")
+            self.pending(at, Caller(self, pool, f"key{number}", shape).arrive)
         if scenario.faults:
             clock.after(INCIDENT_EVERY * self.pace, self._incidents)
         if scenario.faults or any(p.daily_budget < inf for p in scenario.spec.pools.values()):
@@ -78,6 +80,7 @@ class World(Context):
         self.checks.waits.count_jobs()
         if not self.dice.injected:
             self.checks.progress.check_waste()
+            self.checks.growth.check_reruns()
 
     def hostler_started(self, lost: float) -> None:
         self.checks.restarted(lost)

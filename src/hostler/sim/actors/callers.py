@@ -8,21 +8,22 @@ from hostler.core.model.records import Ending, Lease, LeaseState
 from hostler.errors import HostlerError, LeaseNotFound, NoCapacity
 from hostler.sim.actors.context import Context
 from hostler.sim.model.invariants import Violation
+from hostler.sim.model.shape_facts import keeps
 from hostler.sim.model.truth import TrueCaller
 
 
 class Caller(TrueCaller):
-    def __init__(self, world: Context, pool: str, key: str) -> None:
-        super().__init__(pool, key)
+    def __init__(self, world: Context, pool: str, key: str, shape: str) -> None:
+        super().__init__(pool, key, shape)
         self.world, self.clock, self.dice = world, world.clock, world.dice
         self.ttl = 90 * world.pace
         self._turns = 0
-        self._recorded = False
+        self._recorded = self._admission_checked = False
 
     def arrive(self) -> None:
         self.world.callers[self.key] = self
         if self.dice.chance(0.5):
-            self._ask(e.Reserve(self.pool, self.key, self.ttl), self._reserved)
+            self._ask(e.Reserve(self.pool, self.key, self.ttl, self.shape), self._reserved)
         else:
             self._acquire()
         self.clock.after(self.ttl // 3, self._renew)
@@ -44,17 +45,20 @@ class Caller(TrueCaller):
         if isinstance(request, e.Renew) and self.admitted_at_step == inf:
             return
         taken_away = isinstance(error, LeaseNotFound | NoCapacity) and self.admitted_at_step < inf
-        if (
-            taken_away
-            and self.pool not in self.world.checks.observed.dropped_pools
-            and not self._lost()
-        ):
+        if taken_away and not (self._withdrawn() or self._lost()):
             kind = type(request).__name__
             raise Violation(5, f"{kind} by admitted {self.key} was refused: {error}", self.key)
         if self.admitted_at_step == inf or isinstance(request, e.Release | e.Renew):
             self._finish()
         else:
             self._release()
+
+    def _withdrawn(self) -> bool:
+        """Whether its pool has ever left the config, or refused its shape."""
+        observed = self.world.checks.observed
+        return self.pool in observed.dropped_pools or not all(
+            keeps(spec, spec.pools[self.pool], self.shape) for spec in observed.specs
+        )
 
     def _lost(self) -> bool:
         machine = self.place[0] if self.place else None
@@ -86,7 +90,7 @@ class Caller(TrueCaller):
             self._pause(20, self._acquire)
 
     def _acquire(self) -> None:
-        self._ask(e.Acquire(self.pool, self.key, self.ttl), self._wait)
+        self._ask(e.Acquire(self.pool, self.key, self.ttl, shape=self.shape), self._wait)
         if self.dice.chance(0.1):
             self._pause(10, self._give_up_waiting)
 
@@ -135,6 +139,10 @@ class Caller(TrueCaller):
             self._ended(lease.ending, lease.live)
             return
         if lease.admitted:
+            if self.world.scenario.shaped and not self._admission_checked:
+                self._admission_checked = True
+                self.admitted_at_step = min(self.admitted_at_step, self.world.controller.steps)
+                self.world.checks.sizes.admitting(self)
             self.admitted_at_step = min(self.admitted_at_step, self.world.controller.steps)
         if lease.state is LeaseState.WAITING:
             if self.landed:  # its machine missed a heartbeat, or was lost before the grant
@@ -143,6 +151,7 @@ class Caller(TrueCaller):
         elif lease.granted and self.waiting_since < inf:
             machine = self.world.machines[lease.machine]
             self.world.checks.safety.granted(self, machine, lease.slot, lease.directory)
+            self.world.checks.sizes.granted(self, machine)
             self.place, self.waiting_since = (machine, lease.slot), inf
             self.working = not self.vanished
             self._pause(40, self._next_turn)
@@ -155,9 +164,7 @@ class Caller(TrueCaller):
             Ending.RELEASED: False,
             Ending.TIMED_OUT: waited >= pool.acquire_timeout,
             Ending.EXPIRED: self.vanished,
-            Ending.LOST: self._lost()
-            or self.pool in world.checks.observed.dropped_pools
-            or pool.repos,
+            Ending.LOST: self._lost() or self._withdrawn() or pool.repos,
         }
         if not allowed[ending]:
             raise Violation(5, f"the lease of {self.key} ended as {ending} with no cause", self.key)

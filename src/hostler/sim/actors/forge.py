@@ -2,12 +2,14 @@
 
 from math import inf
 
-from hostler.core.reports import JobReport, JobState, Presence
+from hostler.core.reports import JobReport, JobState, Origin, Presence
 from hostler.core.spec import ForgeSpec, Labels
 from hostler.sim.actors.context import Context
 from hostler.sim.actors.webhooks import Webhooks
 from hostler.sim.model.fences import admits
 from hostler.sim.model.forge_profiles import ForgeProfile
+from hostler.sim.model.scenario import Work
+from hostler.sim.model.shape_facts import fits
 from hostler.sim.model.truth import TrueForge, TrueJob, TrueRunner
 
 ZOMBIE_TIMEOUT = 150  # until a job whose runner has gone silent is failed
@@ -19,10 +21,14 @@ class Forge(TrueForge):
         self.world, self.clock, self.dice = world, world.clock, world.dice
         self.webhooks = Webhooks(world, self)
 
-    def submit(self, labels: Labels, duration: float, repo: str, name: str = "") -> None:
+    def submit(
+        self, labels: Labels, duration: float, repo: str, name: str = "", work: Work | None = None
+    ) -> None:
         world, dice, pace = self.world, self.dice, self.world.pace
         id = f"j{len(self.jobs) + 1}"
-        job = TrueJob(id, name or id, self.spec.name, labels, duration, repo)
+        job = TrueJob(
+            id, work.name if work else name or id, self.spec.name, labels, duration, repo, work
+        )
         self.jobs[job.id] = job
         if dice.injects("job_hangs"):
             job.duration = 700.0 * pace
@@ -44,13 +50,14 @@ class Forge(TrueForge):
             self._enqueue(job)
 
     def _pools_for(self, job: TrueJob) -> list[str]:
-        pools = self.world.scenario.spec.pools.values()
-        fit = (pool for pool in pools if job.labels <= pool.offers.get(job.forge, frozenset()))
+        spec = self.world.scenario.spec
+        fit = (pool for pool in spec.pools.values() if fits(spec, pool, job.forge, job.labels))
         return [pool.name for pool in fit if admits(pool, job.repo)]
 
     def run_again(self, job: TrueJob) -> None:
         if not self.profile.reuses_ids:
-            self.submit(job.labels, min(job.duration, 60 * self.world.pace), job.repo, job.name)
+            duration = min(job.duration, 60 * self.world.pace)
+            self.submit(job.labels, duration, job.repo, job.name, job.work)
         elif job.state is JobState.DONE:
             self._queue_again(job)
 
@@ -113,6 +120,7 @@ class Forge(TrueForge):
         job.runner, runner.job = runner, job
         self.world.trail.note(now, f"{job.forge} gives {job.id} to {runner.name}")
         self.world.checks.safety.job_given(runner)
+        self.world.checks.sizes.job_given(runner)
         if self.profile.lists and not self.profile.handles:
             job.unnamed = dice.injects("runner_unnamed")
             if dice.injects("job_out_of_sight"):
@@ -233,8 +241,9 @@ class Forge(TrueForge):
             runner = "" if job.unnamed else job.runner.name
         elif state is JobState.RUNNING:
             runner = "rival"
+        run, origin = (job.work.run, job.work.origin) if job.work else (job.id[:2], Origin.UNKNOWN)
         return JobReport(
-            job.id, state, job.labels, runner, handle, repo=job.repo, run=job.id[:2],
+            job.id, state, job.labels, runner, handle, repo=job.repo, run=run, origin=origin,
             name=job.name, conclusion=job.conclusion, counted=self.profile.webhooks == "counts",
         )  # fmt: skip
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from hostler.core import actions as a
 from hostler.core import events as e
+from hostler.core.reports import Usage
 from hostler.sim.actors.context import Context
 from hostler.sim.model.truth import TrueMachine, TrueRunner
 
@@ -82,7 +83,10 @@ class Guests:
 
     @staticmethod
     def _state_of(runner: TrueRunner, machine: TrueMachine) -> e.RunnerReported:
-        return e.RunnerReported(machine.id, runner.name, runner.had_job, runner.exit_code)
+        usage = Usage(oom_kills=1) if runner.out_of_memory else None
+        return e.RunnerReported(
+            machine.id, runner.name, runner.had_job, runner.exit_code, usage=usage
+        )
 
     def report(self, runner: TrueRunner) -> None:
         machine = runner.machine

@@ -6,6 +6,7 @@ from typing import Literal
 from hostler.core.events import RemoveMachine, SetPoolMode
 from hostler.sim.actors.context import Context
 from hostler.sim.model.scenario import changed, funded, with_bad_image
+from hostler.sim.model.shapes import reshaped
 
 Mode = Literal["active", "paused", "draining"]
 HALTS: tuple[Mode, ...] = ("paused", "draining")
@@ -19,6 +20,8 @@ class Operator:
         world, dice, controller = self.world, self.dice, self.controller
         if dice.injects("config_changes"):
             controller.reconfigure(changed(dice, controller.config, world.scenario.spec))
+        if dice.injects("shapes_change"):
+            controller.reconfigure(reshaped(dice, controller.config, world.scenario.spec))
         if controller.config.pools and dice.injects("bad_image"):
             name = dice.pick(list(controller.config.pools))
             controller.reconfigure(with_bad_image(controller.config, name))

@@ -3,6 +3,8 @@
 from math import inf
 
 from hostler.core.actions import Action, StopRunner
+from hostler.core.events import ConsoleRead
+from hostler.core.reports import Usage
 from hostler.sim.actors.context import Context
 from hostler.sim.model.fences import check_tenant
 from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
@@ -75,8 +77,24 @@ class Programs:
 
     def _finish(self, runner: TrueRunner, job: TrueJob) -> None:
         if runner.alive and runner.jobless_since == inf:
+            size = runner.machine.size if runner.machine else None
+            if job.work and size and size.ram < job.work.ram and runner.running_job is job:
+                self._run_out_of_memory(runner, job, size.ram)
+                return
             self.world.forges[runner.forge].end(job, runner, "success")
             self.exit(runner, 0)
+
+    def _run_out_of_memory(self, runner: TrueRunner, job: TrueJob, had: float) -> None:
+        """Have the kernel kill a step. The job fails, and its runner exits in order."""
+        assert runner.machine
+        runner.out_of_memory = True
+        runner.machine.faults["the kernel has killed a process on it"] = inf
+        self.world.trail.note(self.clock.now, f"{job.id} runs out of memory with {had:g} GB")
+        self.world.checks.growth.killed(runner, job, had)
+        self.world.forges[runner.forge].end(job, runner, "failure")
+        self.exit(runner, 0)
+        if runner.machine.boot_runner:
+            self.world.controller.post(ConsoleRead(runner.machine.id, 0, usage=Usage(oom_kills=1)))
 
     def _crash(self, runner: TrueRunner, code: int) -> None:
         if runner.alive:

@@ -9,6 +9,7 @@ from hostler.core.spec import ProviderSpec
 from hostler.sim.actors.context import Context
 from hostler.sim.actors.forge_api import TIMED_OUT, UNAVAILABLE
 from hostler.sim.model.scenario import BAD_IMAGE
+from hostler.sim.model.shape_facts import price
 from hostler.sim.model.truth import TrueMachine
 
 
@@ -84,6 +85,8 @@ class Provider:
         unplaced = dice.injects("no_capacity")
         if unplaced and dice.chance(0.8):
             return Fault(FaultKind.NO_CAPACITY, "sold out")
+        if machine.choices and not self._choose_size(machine):
+            return Fault(FaultKind.NO_CAPACITY, "every type is sold out")
         if dice.injects("create_never_lands"):
             return TIMED_OUT
         if dice.injects("create_lands_late"):
@@ -92,7 +95,16 @@ class Provider:
         self._land(machine, unplaced)
         if self.reads_lag and dice.injects("lagging_list"):
             machine.readable_at = now + dice.up_to(left)
-        return e.MachineCreated(machine.id, machine.ref)
+        return e.MachineCreated(machine.id, machine.ref, machine.size)
+
+    def _choose_size(self, machine: TrueMachine) -> bool:
+        """Give the machine the first of its choices that is not sold out, at that one's price."""
+        for size in machine.choices:
+            if not (size.name and self.dice.injects("type_sold_out")):
+                source = next(s for s in machine.pool.sources if s.provider == self.name)
+                machine.size, machine.price = size, price(source, size, shaped=bool(machine.shape))
+                return True
+        return False
 
     def _rebuild(self, machine: TrueMachine) -> e.Event | Fault:
         dice = self.dice

@@ -6,6 +6,7 @@ from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import JobReport, JobState
 from hostler.core.spec import Labels
 from hostler.sim.actors.context import Context
+from hostler.sim.model.shape_facts import scale_sets
 from hostler.sim.model.truth import TrueForge, TrueJob
 
 
@@ -15,6 +16,11 @@ class Webhooks:
         self.style = forge.profile.webhooks
         self._items: list[JobReport] = []  # a scale set's items, until they are acknowledged
         self._message_due = False
+        self._adverts = {
+            labels: name
+            for pool in world.scenario.spec.pools.values()
+            for name, labels in scale_sets(pool, forge.spec.name).items()
+        }
 
     def send(self, job: TrueJob, report: JobReport) -> None:
         if self.style == "counts":
@@ -58,11 +64,7 @@ class Webhooks:
 
     def _push(self) -> None:
         self._message_due = self.forge.count_is_late = False
-        waiting: dict[Labels, int] = {
-            offer: 0
-            for pool in self.world.scenario.spec.pools.values()
-            if (offer := pool.offers.get(self.forge.spec.name))
-        }
+        waiting = dict.fromkeys(self._adverts, 0)
         for report in self.forge.listed.values():
             waiting[report.labels] += report.state is JobState.QUEUED
         if self.forge.profile.advertises:
@@ -71,13 +73,12 @@ class Webhooks:
         self.world.controller.submit(event, done=partial(self._acknowledge, len(self._items)))
 
     def _room(self, labels: Labels) -> int:
-        """Return how many more jobs the scale set may be assigned. Its label is its pool's name."""
-        (pool,) = labels
+        """Return how many more jobs the scale set may be assigned."""
         running = sum(
             job.labels == labels and job.runner not in ("", "rival")
             for job in self.forge.listed.values()
         )
-        return max(0, self.forge.advertised.get(pool, 0) - running)
+        return max(0, self.forge.advertised.get(self._adverts[labels], 0) - running)
 
     def _acknowledge(self, count: int) -> None:
         if not self.dice.injects("hook_doubled"):

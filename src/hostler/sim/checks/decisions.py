@@ -22,6 +22,7 @@ from hostler.core.reports import JobState
 from hostler.sim.checks.coverage import Case
 from hostler.sim.checks.explanations import Explanations
 from hostler.sim.checks.failures import Failures, machine_keys, runner_keys
+from hostler.sim.checks.growth import Growth
 from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.order import Order
@@ -30,6 +31,8 @@ from hostler.sim.checks.rebuilds import Rebuilds
 from hostler.sim.checks.removals import Removals
 from hostler.sim.checks.retries import Retries
 from hostler.sim.checks.safety import Safety
+from hostler.sim.checks.shape_order import ShapeOrder
+from hostler.sim.checks.sizes import Sizes
 from hostler.sim.checks.spending import Spending
 from hostler.sim.checks.view import WorldView
 from hostler.sim.checks.waits import Waits
@@ -53,6 +56,9 @@ class Decisions:
         explanations: Explanations,
         safety: Safety,
         rebuilds: Rebuilds,
+        sizes: Sizes,
+        growth: Growth,
+        shape_order: ShapeOrder,
     ) -> None:
         self.failures = failures
         self.known = known
@@ -66,8 +72,11 @@ class Decisions:
         self.explanations = explanations
         self.safety = safety
         self.rebuilds = rebuilds
+        self.sizes = sizes
+        self.growth = growth
+        self.shape_order = shape_order
         self.world, self.clock = world, world.clock
-        self._leases: dict[str, set[str]] = defaultdict(set)  # by pool, the admitted ones
+        self._leases: dict[str, set[str]] = defaultdict(set)  # by subpool, the admitted ones
         self._opened: set[str] = set()  # every runner's lease
         self._ordered: dict[str, TrueMachine] = {}  # in this step
         self._landed: dict[str, TrueMachine] = {}
@@ -81,6 +90,7 @@ class Decisions:
             if type(record) is Lease:
                 leases.append(record)
                 self.rebuilds.lease_saved(record)
+                self.shape_order.lease_saved(record)
             elif type(record) is Machine:
                 machines.append(record)
                 self._machine(record)
@@ -105,6 +115,7 @@ class Decisions:
                 self.retries.leasing(lease.pool, lease.forge)
         for record in machines:
             if record.id in self._ordered:
+                self.sizes.check_in_use(self._ordered[record.id])
                 self.order.ordering(self._ordered[record.id])
                 self.retries.ordering(self._ordered.pop(record.id))
         for runner in runners:
@@ -131,16 +142,19 @@ class Decisions:
     def _admitted(self, leases: list[Lease]) -> None:
         for lease in leases:
             if not lease.live:
-                self._leases[lease.pool].discard(lease.id)
+                self._leases[lease.subpool].discard(lease.id)
         for lease in leases:
-            ours = self._leases[lease.pool]
+            ours = self._leases[lease.subpool]
             if lease.id not in ours and lease.forge and lease.id not in self._opened:
                 self._opened.add(lease.id)
-                self.failures.tried(runner_keys(lease.forge, lease.pool))
+                self.failures.tried(runner_keys(lease.forge, lease.subpool))
                 if not ours:
                     self.order.empty_at[lease.pool] = self.clock.now
                 if lease.live:
                     self.order.giving(lease.pool, lease.forge)
+                if lease.live and self.world.scenario.shaped:
+                    self.growth.giving(lease)
+                    self.shape_order.giving(lease, first=not ours)
             if lease.live and lease.admitted:
                 ours.add(lease.id)
 
@@ -163,17 +177,19 @@ class Decisions:
             )(record.id)
         if machine is None and record.pool:
             pool, now = world.controller.spec.pools[record.pool], self.clock.now
-            known = record.id, record.provider, pool, now, now, record.price, record.template
-            machine = TrueMachine(*known, ref=f"#{record.id}")
+            template = record.template.partition(" ")[0]  # a shape's image follows
+            known = record.id, record.provider, pool, now, now, record.price, template
+            machine = TrueMachine(*known, ref=f"#{record.id}", shape=record.shape)
             world.machines[record.id] = self.observed.counted[record.id] = self._ordered[
                 record.id
             ] = machine
             self.observed.ordered_at["pool", pool.name] = self.observed.ordered_at[
                 "provider", record.provider
             ] = now
-            self.failures.tried(machine_keys(pool.name, record.provider))
+            self.failures.tried(machine_keys(machine.subpool, record.provider))
             self.safety.starting(pool.name, machine.id)
             self.spending.ordering(machine)
+            self.sizes.ordering(machine)
         if machine and not machine.left_for:
             machine.was_parked = machine.parked
         if machine and machine.parked != (record.state in ASLEEP):
@@ -218,6 +234,7 @@ class Decisions:
             machine = self._ours(Machine, action.machine.id, world.machines, action)
             if isinstance(action, a.CreateMachine):
                 self.safety.creating(machine, action)
+                self.sizes.creating(machine, action)
                 if isinstance(action, a.RebuildMachine):
                     machine.uncertain_until = -inf
                 else:
@@ -240,7 +257,9 @@ class Decisions:
             elif isinstance(action, a.FailJob | a.RerunJobs):
                 self.progress.handling_loss(action)
             if isinstance(action, a.RerunJobs):
-                self.retries.rerunning(runner.pool.name)
+                self.growth.rerunning(action)
+                if not self.growth.is_for_memory(action):
+                    self.retries.rerunning(runner.pool.name)
             if isinstance(action, a.FailJob):
                 runner.reported_lost = True
                 self.safety.failing(runner, action.runner.cause)

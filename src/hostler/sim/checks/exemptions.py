@@ -12,8 +12,10 @@ from hostler.core.spec import PoolSpec
 from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.pool_facts import is_current
+from hostler.sim.checks.shape_room import ShapeRoom
 from hostler.sim.checks.spending import Spending
 from hostler.sim.checks.view import WorldView
+from hostler.sim.model import shape_facts as facts
 from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
 
 SILENCE_LIMIT = 60.0
@@ -32,8 +34,14 @@ PASSED_BY = Ground("it was not given a queued job for long enough")
 
 class Grounds:
     def __init__(
-        self, world: WorldView, known: JobKnowledge, observed: Observations, spending: Spending
+        self,
+        world: WorldView,
+        known: JobKnowledge,
+        observed: Observations,
+        spending: Spending,
+        room: ShapeRoom,
     ) -> None:
+        self.room = room
         self.known = known
         self.observed = observed
         self.spending = spending
@@ -88,6 +96,12 @@ class Grounds:
             return Ground("it has reached max_age")
         if (then.slots, then.max_uses) != (pool.slots, pool.max_uses):
             return Ground("its pool's slots or uses have changed")
+        if not facts.keeps(world.controller.spec, pool, machine.shape):
+            return Ground("its shape is no longer allowed")
+        if machine.shape and machine.provider not in facts.makers(
+            world.controller.spec, pool, facts.subpool(machine.shape).wanted
+        ):
+            return Ground("its provider may no longer make its shape")
         if not is_current(machine, pool):
             return NEW_IMAGE
         return None
@@ -112,6 +126,19 @@ class Grounds:
             return Ground("another pool may need its room", False)
         if self._serves_another(machine, pool):
             return Ground("another repository may need its room", False)
+        return self._other_shapes(machine, pool) if self.world.scenario.shaped else None
+
+    def _other_shapes(self, machine: TrueMachine, pool: PoolSpec) -> Ground | None:
+        """Return a ground if its CPUs, its memory or its shape's place may be needed."""
+        room = self.room
+        if room.weighs(machine.provider) and room.may_fill_provider(machine.provider, pool):
+            return Ground("its provider may be short of CPUs or memory", False)
+        others = set(room.waiting(pool)) - {facts.subpool(machine.shape).labels}
+        if room.has_shapes(pool.name) and (others or (pool.grow_on_oom and room.waiting(pool))):
+            if room.may_fill_pool(pool) or room.may_fill_provider(machine.provider, pool):
+                return Ground("another shape may need its room", False)
+            if machine.shape and room.may_lack_a_place(pool):
+                return Ground("another shape may need its place", False)
         return None
 
     def _is_paid_no_longer(self, machine: TrueMachine) -> bool:
@@ -164,12 +191,18 @@ class Grounds:
         """Return the most machines that the pool could want to add."""
         slots = self.known.most_waiting(pool)
         room = pool.max_machines - len(self.observed.staying(pool))
-        return max(0, min(room, slots if pool.dedicates else -(-slots // pool.slots_per_machine)))
+        return max(
+            0,
+            min(
+                room,
+                slots if pool.dedicates or pool.shapes else -(-slots // pool.slots_per_machine),
+            ),
+        )
 
     def of_runner(self, runner: TrueRunner, machine: TrueMachine) -> Ground | None:
         world, now = self.world, self.clock.now
         pool = world.controller.spec.pools.get(runner.pool.name)
-        if pool is None or pool.offers.get(runner.forge) != runner.labels:
+        if pool is None or not self._is_offered(runner, pool):
             return Ground("its pool's labels have changed")
         if machine.left_for:
             return Ground("its machine is going, for a true cause")
@@ -185,6 +218,13 @@ class Grounds:
         if now <= machine.unsure_until:
             return Ground("the provider has put its machine in doubt", False)
         return PASSED_BY if self.passed_by(runner) is not None else None
+
+    def _is_offered(self, runner: TrueRunner, pool: PoolSpec) -> bool:
+        spec = self.world.controller.spec
+        if not runner.shape:
+            return pool.offers.get(runner.forge) == runner.labels
+        allowed = facts.keeps(spec, pool, runner.shape)
+        return allowed and facts.fits(spec, pool, runner.forge, runner.labels)
 
     def passed_by(self, runner: TrueRunner) -> list[TrueJob] | None:
         """Return the queued jobs beside which the runner has listened for long enough.

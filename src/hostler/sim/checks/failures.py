@@ -6,6 +6,9 @@ These are the documented delays, counted from the world's side.
 from dataclasses import dataclass
 from math import inf
 
+from hostler.core.shapes import pool_name
+from hostler.core.spec import Labels, PoolSpec
+from hostler.sim.checks.pool_facts import could_take
 from hostler.sim.checks.view import WorldView
 from hostler.sim.model.truth import TrueMachine, TrueRunner
 
@@ -65,6 +68,20 @@ class Failures:
         series = self._series.get(key)
         return series if series and self.clock.now <= series.until + FORGOTTEN_AFTER else None
 
+    def subpools(self, pool: PoolSpec, labels: Labels) -> list[str]:
+        """Return the pool's parts that could serve these labels, as far as failures name them."""
+        names = {key[1]: None for key in self._series if pool_name(key[1]) == pool.name}
+        shapes = {name: name.removeprefix(pool.name)[1:-1] for name in (*names, pool.name)}
+        return [name for name, shape in shapes.items() if could_take(shape, labels)]
+
+    def keys_for(self, pool: PoolSpec, labels: Labels) -> tuple[Key, ...]:
+        """Return the keys of all that could hold up a job with these labels."""
+        names = ("", *self.subpools(pool, labels))
+        return (
+            *(key for n in names for s in pool.sources for key in machine_keys(n, s.provider)),
+            *(key for n in names for forge in pool.offers for key in runner_keys(forge, n)),
+        )
+
     def last_at(self, keys: tuple[Key, ...]) -> float:
         """Return the time of the last of these failures that nothing has worked after."""
         return max((series.last_at for key in keys if (series := self._live(key))), default=-inf)
@@ -90,7 +107,7 @@ class Failures:
     def served(self, machine: TrueMachine) -> None:
         if machine.rebuilt_from:  # which does not show that creates work
             return
-        for key in machine_keys(machine.pool.name, machine.provider):
+        for key in machine_keys(machine.subpool, machine.provider):
             self.end(
                 key, machine.decided_at if machine.answered and not machine.call_failed else -inf
             )
@@ -105,10 +122,10 @@ class Failures:
             and not (runner.over or machine.left_for or machine.forced)
         ):
             self.served(machine)
-            for key in runner_keys(runner.forge, runner.pool.name):
+            for key in runner_keys(runner.forge, runner.subpool):
                 self.end(key, runner.registered_at)
 
     def corrected(self, pool: str) -> None:
         for key in [key for key in self._series if key[0] in ("machines", "runners")]:
-            if key[1] == pool:
+            if pool_name(key[1]) == pool:
                 del self._series[key]

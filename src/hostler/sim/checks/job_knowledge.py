@@ -12,6 +12,7 @@ from hostler.core.reports import JobReport, JobState
 from hostler.core.spec import Labels, PoolSpec
 from hostler.sim.checks.failures import Failures
 from hostler.sim.checks.view import WorldView
+from hostler.sim.model.shape_facts import fits, scale_sets
 from hostler.sim.model.truth import TrueJob, TrueRunner
 
 
@@ -30,12 +31,17 @@ class JobKnowledge:
 
     def waiting_for(self, pool: PoolSpec) -> Iterator[TrueJob]:
         """Yield every job with the pool's labels that hostler may think is queued."""
-        for forge, offer in pool.offers.items():
-            yield from (job for job in self.seem_queued[forge] if job.labels <= offer)
+        spec = self.world.controller.spec
+        for forge in pool.offers:
+            yield from (j for j in self.seem_queued[forge] if fits(spec, pool, forge, j.labels))
 
     def most_waiting(self, pool: PoolSpec) -> int:
         """Count those jobs, with counted jobs and callers that have no slot."""
-        counted = sum(self.counts.get(offer, 0) for offer in pool.offers.items())
+        counted = sum(
+            self.counts.get((forge, labels), 0)
+            for forge in pool.offers
+            for labels in scale_sets(pool, forge).values()
+        )
         callers = (each for each in self.world.callers.values() if each.pool == pool.name)
         return (
             counted

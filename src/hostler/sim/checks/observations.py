@@ -35,10 +35,12 @@ class Observations:
         self.paused: set[str] = set()
         self.drained: set[str] = set()
         self.configured_at = -inf
+        self.specs = [world.scenario.spec]  # each that has been in force
         self.false_orphans: set[str] = (
             set()
         )  # gone, but lagging lists have made them look like orphans
         self.ordered_at: dict[tuple[str, str], float] = {}  # the last machine, by pool or provider
+        self.on_loss_handled: Callable[[str], object] = len
         self._templates = _templates(world.scenario.spec)
         self._on_event: dict[type, Callable[[Any], object]] = {
             e.JobsHinted: self.known.notified,
@@ -63,17 +65,25 @@ class Observations:
         }
 
     def told(self, event: e.Event) -> None:
+        if type(event) is e.LossHandled and event.done:
+            self.on_loss_handled(event.runner)
         if note := self._on_event.get(type(event)):
             note(event)
 
     def staying(self, pool: PoolSpec) -> list[TrueMachine]:
         return [m for m in self.counted.values() if m.pool.name == pool.name and not m.dismissed]
 
+    def versions(self, pool: str) -> list[PoolSpec]:
+        """Return each config that the pool has had."""
+        return [spec.pools[pool] for spec in self.specs if pool in spec.pools]
+
     def active(self, forge: str) -> list[TrueRunner]:
         return [r for r in self.world.runners.values() if r.forge == forge and not r.over]
 
     def reconfigured(self) -> None:
         spec, self.configured_at = self.world.controller.spec, self.clock.now
+        if spec is not self.specs[-1]:
+            self.specs.append(spec)
         self.dropped_pools |= self.world.scenario.spec.pools.keys() - spec.pools.keys()
         before, self._templates = self._templates, _templates(spec)
         for name, templates in self._templates.items():
@@ -118,7 +128,7 @@ class Observations:
         runner.failed_until = min(runner.failed_until, self.clock.now)
         halted_unseen = runner.host and runner.host.dead and runner.named_at == inf
         if runner.failed_until == self.clock.now or (halted_unseen and not runner.retired):
-            self.failures.add(("runners", runner.pool.name, runner.forge))
+            self.failures.add(("runners", runner.subpool, runner.forge))
 
     def _reading(self, name: str, presence: Presence, began: float) -> None:
         presence = Presence.BUSY if presence is Presence.UNDELIVERED else presence
@@ -142,7 +152,7 @@ class Observations:
             if not runner.known_used:
                 self.known.unmatched[runner] = self.clock.now
         elif event.exit_code is not None and runner.failed_until == inf:
-            self.failures.add(("runners", runner.pool.name, runner.forge))
+            self.failures.add(("runners", runner.subpool, runner.forge))
 
     def _failed(self, event: e.Failed) -> None:
         world, call, wait = self.world, event.action, event.fault.retry_after
@@ -169,7 +179,7 @@ class Observations:
 
     def _create_failed(self, machine: TrueMachine, fault: Fault) -> None:
         world, wait, machine.answered = self.world, fault.retry_after, True
-        of_pool, of_provider = machine_keys(machine.pool.name, machine.provider)
+        of_pool, of_provider = machine_keys(machine.subpool, machine.provider)
         if fault.kind is FaultKind.OUTCOME_UNKNOWN:
             machine.unsure_until = machine.unanswered_at = self.clock.now
             # Under a shared cap, the next try may wait until this one is settled.
@@ -183,6 +193,7 @@ class Observations:
     def _created(self, event: e.MachineCreated) -> None:
         machine = self.world.machines[event.machine]
         machine.uncertain_until, machine.answered = -inf, True
+        machine.size_told = event.size is not None
 
     def _machine_read(self, event: e.MachineRead) -> None:
         machine = self.world.machines[event.machine]
@@ -193,7 +204,7 @@ class Observations:
         elif event.sighting.power is Power.BROKEN or event.sighting.doomed:
             machine.known_bad = "reported as broken or doomed"
         if event.sighting and event.sighting.power in (Power.BROKEN, Power.NO_CAPACITY):
-            self.failures.add(("machines", machine.pool.name, machine.provider))
+            self.failures.add(("machines", machine.subpool, machine.provider))
 
     def _write_off(self, id: str) -> None:
         """Note from when hostler has no cause to count a machine that does not exist."""

@@ -50,6 +50,8 @@ class Order:
             provider = self._shared_provider(pool, other)
             if other is pool or not (provider or at_forge):
                 continue
+            if self._has_sizes(pool) or self._has_sizes(other):
+                continue  # `shape_order.py` checks these
             if found := self._first_unserved(other, provider, "" if provider else forge):
                 job, since = found
                 exemption = self._exemption(pool, other, job, provider)
@@ -66,7 +68,11 @@ class Order:
         """Check that a pool with two unanswered creates does not take the last of a shared cap."""
         world, name = self.world, machine.provider
         cap = world.controller.spec.providers[name].max_machines
-        if cap is None or not self.grounds.rivals(machine.pool, name):
+        if (
+            cap is None
+            or not self.grounds.rivals(machine.pool, name)
+            or self._has_sizes(machine.pool)
+        ):
             return
         there = [m for m in self.observed.counted.values() if m.provider == name]
         ours = [m for m in there if m.pool.name == machine.pool.name and m is not machine]
@@ -83,6 +89,10 @@ class Order:
         ) == len(ours):
             message = f"{machine.id} fills the cap of {name}, after {len(unsure)} unanswered"
             raise Violation(13, message, *(m.id for m in there))
+
+    def _has_sizes(self, pool: PoolSpec) -> bool:
+        room = self.grounds.room
+        return room.has_shapes(pool.name) or any(room.weighs(s.provider) for s in pool.sources)
 
     def _shared_provider(self, pool: PoolSpec, other: PoolSpec) -> str:
         """Return the capped provider on which the pool depends, if the other may use it."""

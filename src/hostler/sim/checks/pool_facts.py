@@ -1,6 +1,7 @@
 """Facts about a pool's config that several checkers need, worked out apart from the core."""
 
-from hostler.core.spec import PoolSpec, WarmSpec
+from hostler.core.spec import Labels, PoolSpec, WarmSpec
+from hostler.sim.model.shape_facts import NO_SHAPE, image_for, shape_in, subpool
 from hostler.sim.model.truth import TrueMachine
 
 
@@ -18,7 +19,12 @@ def asks_for_spares(warm: WarmSpec) -> bool:
     return bool(warm.timetable or warm.rule.min_idle or warm.rule.scale_factor or warm.wait_cost)
 
 
+def could_take(shape: str, labels: Labels) -> bool:
+    """Whether a runner with this `shape` could take a job that its pool fits."""
+    return labels <= subpool(shape).labels if shape else shape_in(labels) == NO_SHAPE
+
+
 def is_current(machine: TrueMachine, pool: PoolSpec) -> bool:
-    return any(
+    return machine.image == image_for(pool, machine.shape) and any(
         (s.provider, s.template) == (machine.provider, machine.template) for s in pool.sources
     )

@@ -6,14 +6,16 @@ from math import inf
 from hostler.core.actions import FailJob, RerunJobs
 from hostler.core.model.records import Lease, Machine, Runner
 from hostler.core.reports import JobState
+from hostler.core.shapes import pool_name
 from hostler.sim.checks.coverage import Case, first_true
 from hostler.sim.checks.observations import Observations
-from hostler.sim.checks.pool_facts import asks_for_spares, keeps_runners_warm
+from hostler.sim.checks.pool_facts import asks_for_spares, could_take, keeps_runners_warm
 from hostler.sim.checks.view import WorldView
 from hostler.sim.model.faults import HIDING
 from hostler.sim.model.fences import admits
 from hostler.sim.model.invariants import Violation
 from hostler.sim.model.scenario import shut_out
+from hostler.sim.model.shape_facts import fits
 from hostler.sim.model.truth import TrueJob, TrueMachine, TrueRunner
 
 FREE_TRIES = 8  # rounds of creates that may fail before they must slow down
@@ -31,15 +33,15 @@ class Progress:
     def fitting(self, job: TrueJob) -> tuple[str, ...]:
         if shut_out(self.world.forges[job.forge].spec, job.repo):
             return ()
+        spec = self.world.controller.spec
         return tuple(
             pool.name
-            for pool in self.world.controller.spec.pools.values()
-            if job.forge in pool.offers and job.labels <= pool.offers[job.forge]
-            if admits(pool, job.repo)
+            for pool in spec.pools.values()
+            if fits(spec, pool, job.forge, job.labels) and admits(pool, job.repo)
         )
 
     def creating(self, machine: TrueMachine) -> None:
-        created = self._created[machine.pool.name]
+        created = self._created[machine.subpool]
         created.append(machine)
         self.world.coverage.check(Case.SERIES)
         most = self.world.scenario.spec.pools[machine.pool.name].max_machines
@@ -53,7 +55,7 @@ class Progress:
             if failures > allowed * max(most, machine.pool.max_machines) * len(
                 machine.pool.sources
             ):
-                message = f"{failures} machines in a row failed in {machine.pool.name}, unslowed"
+                message = f"{failures} machines in a row failed in {machine.subpool}, unslowed"
                 raise Violation(10, message, machine.id)
 
     def handling_loss(self, call: FailJob | RerunJobs) -> None:
@@ -123,7 +125,10 @@ class Progress:
         world, now = self.world, self.clock.now
         pools = [world.controller.spec.pools[name] for name in names]
         forge = world.forges[job.forge]
-        awaited = any(runner.pool.name in names for runner in forge.listening.values())
+        awaited = any(
+            runner.pool.name in names and could_take(runner.shape, job.labels)
+            for runner in forge.listening.values()
+        )
         alone = sum(bool(other.withheld or other.only_in) for other in forge.jobs.values()) == 1
         warm = any(keeps_runners_warm(pool) and asks_for_spares(pool.warm) for pool in pools)
         if warm or not (awaited and alone) or now < world.began_at + world.scenario.calm_at:
@@ -166,14 +171,22 @@ class Progress:
         """Check that, with no faults and nothing warm, each job costs at most one machine."""
         world = self.world
         jobs = [job for forge in world.forges.values() for job in forge.jobs.values()]
-        fits = Counter(self.fitting(job) for job in jobs)
+        fitted = Counter(self.fitting(job) for job in jobs)
+        # Growth leaves machines behind that were already booting, in any pool that fits the job.
+        killed = (r.job for r in world.runners.values() if r.job and r.out_of_memory)
+        grown = {name for job in killed for name in self.fitting(job)}
         # A job that is shut out may still take a runner, if that was started for another.
-        fits.update((j.runner.pool.name,) for j in jobs if j.runner and not self.fitting(j))
+        fitted.update((j.runner.pool.name,) for j in jobs if j.runner and not self.fitting(j))
         for name, pool in world.scenario.spec.pools.items():
-            shares = any(name in names and len(names) > 1 for names in fits)
+            shares = any(name in names and len(names) > 1 for names in fitted)
             called = any(pool_name == name for _, pool_name in world.scenario.callers)
-            if asks_for_spares(pool.warm) or pool.warm.min_suspended:
+            if (
+                asks_for_spares(pool.warm)
+                or pool.warm.min_suspended
+                or (pool.grow_on_oom and name in grown)
+            ):
                 continue
-            made, needed = len(self._created[name]), fits[name,]
+            made = sum(len(each) for part, each in self._created.items() if pool_name(part) == name)
+            needed = fitted[name,]
             if made > needed and not (shares or called):
                 raise Violation(10, f"{name} made {made} machines for {needed} jobs", name)

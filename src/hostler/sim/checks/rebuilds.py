@@ -34,11 +34,13 @@ class Rebuilds:
         self.world.coverage.check(Case.REBUILDS)
         if old.leases or room(old, old.landings) > 0:
             raise Violation(2, f"{old.id} is rebuilt before it is used up", old.id, new.id)
-        if old.pool.name != new.pool.name or not is_current(old, new.pool) or old.removed:
+        if old.subpool != new.subpool or not is_current(old, new.pool) or old.removed:
             raise Violation(4, f"{new.id} gets the server of {old.id}, which must go", new.id)
         new.rebuilt_from, new.ref, new.paid_since = old, old.ref, old.paid_since
         new.exists, new.readable_at, old.exists = old.exists, self.clock.now, False
         old.rebuilt_as = new
+        if old.size:
+            new.size, new.size_told, new.price = old.size, old.size_told, old.price
         if new.exists:
             new.shown.append((self.clock.now, Sighting(new.id, Power.RUNNING, new.ref)))
 

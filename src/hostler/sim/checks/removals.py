@@ -24,6 +24,11 @@ def _has_worked(machine: TrueMachine) -> bool:
     return bool(runners) and known and machine.landings == machine.uses
 
 
+def _by_shape(machines: list[TrueMachine]) -> list[list[TrueMachine]]:
+    shapes = dict.fromkeys(machine.shape for machine in machines)
+    return [[machine for machine in machines if machine.shape == shape] for shape in shapes]
+
+
 class Removals:
     def __init__(
         self,
@@ -82,7 +87,8 @@ class Removals:
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
         paused = pool.name in self.observed.paused
         dedicated = pool.dedicates and machine.landings  # so it was not warm
-        if spare < rule.min_idle and not (paused or dedicated or keeps_runners_warm(pool)):
+        moves = pool.shapes  # `min_idle` may have just passed to another shape
+        if spare < rule.min_idle and not (paused or dedicated or moves or keeps_runners_warm(pool)):
             message = (
                 f"deleting {machine.id} leaves {spare} slots, and {rule.min_idle} must be warm"
             )
@@ -160,7 +166,7 @@ class Removals:
             raise Violation(10, f"{pool.name} keeps {kept} failed machines, of {pool.max_kept}")
         if keeps_runners_warm(pool):
             self._note_wanted(pool, machines, rule)
-        elif self._has_surplus(pool, machines, rule):
+        elif any(self._has_surplus(pool, alike, rule) for alike in _by_shape(machines)):
             since = self._surplus_since.setdefault(pool.name, self.clock.now)
             if since > self.world.controller.started_at and self.clock.now > since:
                 message = f"{pool.name} keeps an idle machine past its idle time, with no need"
@@ -172,10 +178,11 @@ class Removals:
         unused = sum(len(machine.leases) for machine in machines)
         shared = len(pool.offers) > 1 or any(n == pool.name for _, n in self.world.scenario.callers)
         shared = shared or any(self.grounds.rivals(pool, s.provider) for s in pool.sources)
+        shared = shared or any(self.grounds.room.weighs(s.provider) for s in pool.sources)
         forges = self.world.controller.spec.forges
         shared = shared or any(forges[name].max_runners is not None for name in pool.offers)
         halted = pool.name in self.observed.paused or self.grounds.near_budget(pool)
-        if unused <= rule.min_idle and not (shared or halted or pool.fenced):
+        if unused <= rule.min_idle and not (shared or halted or pool.fenced or pool.shapes):
             for machine in machines:
                 for runner in machine.runners.values():
                     if not (runner.handle or runner.shown_busy):

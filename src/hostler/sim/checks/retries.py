@@ -41,9 +41,9 @@ class Retries:
     def failed(self, machine: TrueMachine) -> None:
         """Note that hostler has given up a machine which has really failed."""
         world, pool = self.world, machine.pool.name
-        self.failures.add(("machines", pool, machine.provider))
+        self.failures.add(("machines", machine.subpool, machine.provider))
         for forge in machine.pool.offers if machine.landings else ():
-            self.failures.add(("runners", pool, forge))
+            self.failures.add(("runners", machine.subpool, forge))
         ordered_away = self.grounds.order(machine, world.controller.spec.pools.get(pool))
         if machine.unanswered_at <= self.observed.ordered_at["pool", pool]:
             return  # it was retried when its create went unanswered
@@ -86,6 +86,8 @@ class Retries:
             if self._has_room(pool, name) and (not retry or failed_at[name] < at)
         ]
         exemption = first_true({
+            "shapes have their own providers and failures": self.grounds.room.has_shapes(pool.name)
+            or any(self.grounds.room.weighs(source.provider) for source in pool.sources),
             "it may be for the suspended tier": pool.warm.min_suspended,
             "no provider is sure to be free": not free,
             "the pool takes turns, or has lately failed": not retry
@@ -122,6 +124,8 @@ class Retries:
             "its pool keeps nothing warm now": pool.name in self.observed.paused
             or self.grounds.near_budget(pool),
             "its room may be needed": rivals
+            or self.grounds.room.has_shapes(pool.name)
+            or any(self.grounds.room.weighs(source.provider) for source in pool.sources)
             or not all(self.waits.has_headroom(pool, s.provider, before) for s in pool.sources),
         })  # fmt: skip
         if not world.coverage.note(Case.FALLBACKS, exemption):

@@ -12,6 +12,7 @@ from hostler.sim.checks.pool_facts import keeps_runners_warm
 from hostler.sim.checks.view import WorldView
 from hostler.sim.model import fences
 from hostler.sim.model.invariants import Violation
+from hostler.sim.model.shape_facts import fits, scale_sets, subpool
 from hostler.sim.model.truth import TrueCaller, TrueForge, TrueMachine, TrueRunner
 
 
@@ -58,8 +59,9 @@ class Safety:
         if not forge.advertised or forge.spec.max_runners is None:
             return
         pools = [pool for pool in controller.spec.pools.values() if name in pool.offers]
-        asked = sum(forge.advertised.get(pool.name, 0) for pool in pools)
-        spare = len(pools) if any(map(keeps_runners_warm, pools)) else 0  # as those give way
+        sets = [each for pool in pools for each in scale_sets(pool, name)]
+        asked = sum(forge.advertised.get(each, 0) for each in sets)
+        spare = len(sets) if any(map(keeps_runners_warm, pools)) else 0  # as those give way
         leases = sum(type(r) is Lease and r.forge == name for r in controller.disk.records.values())
         if asked - spare > max(leases, forge.spec.max_runners):
             message = f"{name} is asked for {asked} jobs, and its cap is {forge.spec.max_runners}"
@@ -158,17 +160,20 @@ class Safety:
             raise Violation(8, f"{ref.name} was registered twice", ref.name)
         pool = world.controller.spec.pools.get(ref.pool)
         labels = pool.offers.get(call.forge) if pool else None
+        if pool and ref.shape:
+            allowed = fits(world.controller.spec, pool, call.forge, ref.labels)
+            labels = ref.labels if allowed and ref.labels == subpool(ref.shape).labels else None
         job = world.forges[call.forge].jobs.get(ref.handle)
         if pool is None or labels is None or (job and not job.labels <= labels):
             raise Violation(4, f"{ref.name} is in pool {ref.pool}, which does not fit it", ref.name)
         world.runners[ref.name] = TrueRunner(
-            ref.name, call.forge, pool, labels, ref.handle, ref.repo, self.clock.now
+            ref.name, call.forge, pool, labels, ref.handle, ref.repo, self.clock.now, ref.shape
         )
 
     def launching(self, runner: TrueRunner, machine: TrueMachine) -> None:
         runner.launched_at, runner.host = min(runner.launched_at, self.clock.now), machine
-        if runner.pool.name != machine.pool.name:
-            message = f"{runner.name} of pool {runner.pool.name} is started on {machine.id}"
+        if runner.subpool != machine.subpool:
+            message = f"{runner.name} of pool {runner.subpool} is started on {machine.id}"
             raise Violation(4, message, runner.name, machine.id)
 
     def landed(self, lease: Lease, machine: TrueMachine, caller: TrueCaller | None) -> None:
@@ -181,8 +186,9 @@ class Safety:
         self.starting(machine.pool.name, who)
         if list(machine.leases.values()).count(lease.slot) > 1:
             raise Violation(2, f"slot {lease.slot} of {machine.id} has two leases", machine.id)
-        if machine.pool.name != (caller.pool if caller else lease.pool):
-            raise Violation(4, f"{who} landed in pool {machine.pool.name}", who, machine.id)
+        asked = (caller.pool, caller.shape) if caller else (lease.pool, lease.shape)
+        if (machine.pool.name, machine.shape) != asked:
+            raise Violation(4, f"{who} landed in pool {machine.subpool}", who, machine.id)
         self._check_health(machine, who)
         admitted_at_step = (
             min(caller.admitted_at_step, self.world.controller.steps) if caller else inf
@@ -191,7 +197,7 @@ class Safety:
             ahead = (
                 other.waits
                 and other.admitted_at_step < admitted_at_step
-                and other.pool == machine.pool.name
+                and (other.pool, other.shape) == asked
             )
             if ahead and other.avoids is not machine:
                 message = f"{who} landed on {machine.id} ahead of {other.key}, admitted earlier"

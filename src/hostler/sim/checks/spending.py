@@ -7,6 +7,7 @@ from hostler.sim.checks.coverage import Case
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.view import WorldView
 from hostler.sim.model.invariants import Violation
+from hostler.sim.model.shape_facts import price
 from hostler.sim.model.truth import ROUNDING, TrueMachine
 
 DAY = 86400.0
@@ -53,9 +54,16 @@ class Spending:
         """Return the cost of all the time that hostler has counted, in whole billing periods."""
         world, now, total = self.world, self.clock.now, 1e-5
         for machine in world.machines.values():
-            if machine.price and machine.pool.name == pool.name:
+            if machine.pool.name == pool.name and (hourly := _dearest(machine)):
                 start, end = machine.decided_at, min(now, machine.forgotten_at)
                 counted = end - start + world.controller.gained_between(start, end) + ROUNDING
                 period = world.controller.spec.providers[machine.provider].billing_period
-                total += machine.price * (counted + period) / 3600
+                total += hourly * (counted + period) / 3600
         return total
+
+
+def _dearest(machine: TrueMachine) -> float:
+    """Return the highest price at which hostler may have had cause to count a machine."""
+    source = next(each for each in machine.pool.sources if each.provider == machine.provider)
+    prices = (price(source, size, shaped=bool(machine.shape)) for size in machine.choices)
+    return max((machine.price, *prices))

@@ -4,6 +4,7 @@ from hostler.sim.checks.decisions import Decisions
 from hostler.sim.checks.exemptions import Grounds
 from hostler.sim.checks.explanations import Explanations
 from hostler.sim.checks.failures import Failures
+from hostler.sim.checks.growth import Growth
 from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.order import Order
@@ -12,6 +13,9 @@ from hostler.sim.checks.rebuilds import Rebuilds
 from hostler.sim.checks.removals import Removals
 from hostler.sim.checks.retries import Retries
 from hostler.sim.checks.safety import Safety
+from hostler.sim.checks.shape_order import ShapeOrder
+from hostler.sim.checks.shape_room import ShapeRoom
+from hostler.sim.checks.sizes import Sizes
 from hostler.sim.checks.spending import Spending
 from hostler.sim.checks.view import WorldView
 from hostler.sim.checks.waits import Waits
@@ -26,10 +30,14 @@ class Checks:
         self.known = JobKnowledge(world, self.failures)
         self.observed = Observations(world, self.failures, self.known)
         self.spending = Spending(world, self.observed)
-        self.grounds = Grounds(world, self.known, self.observed, self.spending)
+        self.room = ShapeRoom(world, self.known, self.observed)
+        self.sizes = Sizes(world, self.observed)
+        self.growth = Growth(world, self.known, self.observed, self.room)
+        self.observed.on_loss_handled = self.growth.rerun_told
+        self.grounds = Grounds(world, self.known, self.observed, self.spending, self.room)
         self.progress = Progress(world, self.observed)
         self.waits = Waits(
-            world, self.failures, self.known, self.observed, self.spending, self.progress
+            world, self.failures, self.known, self.observed, self.spending, self.progress, self.room
         )
         self.retries = Retries(
             world, self.failures, self.known, self.observed, self.grounds, self.waits
@@ -38,6 +46,9 @@ class Checks:
             world, self.failures, self.known, self.observed, self.grounds, self.waits, self.retries
         )
         self.order = Order(
+            world, self.failures, self.known, self.observed, self.grounds, self.progress, self.waits
+        )
+        self.shape_order = ShapeOrder(
             world, self.failures, self.known, self.observed, self.grounds, self.progress, self.waits
         )
         self.explanations = Explanations(
@@ -59,6 +70,9 @@ class Checks:
             self.explanations,
             self.safety,
             self.rebuilds,
+            self.sizes,
+            self.growth,
+            self.shape_order,
         )
 
     def restarted(self, lost: float) -> None:
@@ -76,3 +90,6 @@ class Checks:
             self.removals.audit(pool)
             self.rebuilds.audit(pool)
             self.explanations.audit(pool)
+            self.sizes.audit_adverts(pool)
+        if self._world.scenario.shaped:
+            self.explanations.audit_alarm()

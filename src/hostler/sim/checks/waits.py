@@ -3,21 +3,25 @@
 from collections import Counter, defaultdict
 from math import inf
 
-from hostler.core.spec import PoolSpec
-from hostler.sim.checks.coverage import Case
+from hostler.core.spec import Labels, PoolSpec
+from hostler.sim.checks.coverage import Case, first_true
 from hostler.sim.checks.failures import Failures, machine_keys, runner_keys
 from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
-from hostler.sim.checks.pool_facts import asks_for_spares, room
+from hostler.sim.checks.pool_facts import asks_for_spares, could_take, room
 from hostler.sim.checks.progress import Progress
+from hostler.sim.checks.shape_room import ShapeRoom
 from hostler.sim.checks.spending import Spending
 from hostler.sim.checks.view import WorldView
+from hostler.sim.model import shape_facts as facts
 from hostler.sim.model.invariants import Violation
 from hostler.sim.model.truth import TrueCaller, TrueForge, TrueJob, TrueMachine, TrueRunner
 
 HOLDS = (10.0, 60.0, 300.0, 900.0)  # of a job that one runner after another was not given
 MAX_CLAIM_AGE = 300.0  # for which a runner may stand for a queued job, with no complete poll
 SHORT = "short"
+
+Group = tuple[tuple[str, ...], Labels]  # the pools that fit some jobs, and their labels if shaped
 
 
 class Waits:
@@ -29,7 +33,9 @@ class Waits:
         observed: Observations,
         spending: Spending,
         progress: Progress,
+        room: ShapeRoom,
     ) -> None:
+        self.room = room
         self.failures = failures
         self.known = known
         self.observed = observed
@@ -38,7 +44,7 @@ class Waits:
         self.world, self.clock = world, world.clock
         self.polled_at: dict[str, float] = {}
         self.holds: dict[str, list[float]] = defaultdict(list)  # by forge, until when
-        self._short_since: dict[tuple[str, ...], float] = {}
+        self._short_since: dict[Group, float] = {}
         self._skipped: dict[TrueJob, str] = {}
 
     def may_hold(self, runner: TrueRunner, jobs: list[TrueJob]) -> None:
@@ -89,7 +95,7 @@ class Waits:
 
     def audit(self) -> None:
         world, now = self.world, self.clock.now
-        waiting: dict[tuple[str, ...], list[TrueJob]] = defaultdict(list)
+        waiting: dict[Group, list[TrueJob]] = defaultdict(list)
         for name, forge in world.forges.items():
             self._check_polls(name)
             fits: dict[tuple[frozenset[str], str], tuple[str, ...]] = {}
@@ -98,22 +104,23 @@ class Waits:
                 if names is None:
                     names = fits[job.labels, job.repo] = self.progress.fitting(job)
                 if names and self.is_owed(job):
-                    waiting[names].append(job)
+                    shaped = facts.shape_in(job.labels) != facts.NO_SHAPE
+                    waiting[names, job.labels if shaped else facts.NO_LABELS].append(job)
                 elif job.told_at == inf and job.first_told_at < job.misled_at > job.since:
                     self._skipped[job] = "a false report said for a while that it was not queued"
         short = {}
-        for pools, jobs in waiting.items():
-            verdict = self._verdict(pools, jobs)
+        for group, jobs in waiting.items():
+            verdict = self._verdict(group[0], jobs)
             world.coverage.note(Case.SHORTAGES, "" if verdict == SHORT else verdict)
             if verdict == SHORT:
-                short[pools] = jobs
-        self._short_since = {pools: self._short_since.get(pools, now) for pools in short}
-        for pools, jobs in short.items():
-            since = max(self._short_since[pools], world.controller.started_at)
+                short[group] = jobs
+        self._short_since = {group: self._short_since.get(group, now) for group in short}
+        for group, jobs in short.items():
+            since = max(self._short_since[group], world.controller.started_at)
             if now - since > world.forges[jobs[0].forge].spec.poll + 10 * world.pace:
                 message = (
                     f"{len(jobs)} jobs, such as {jobs[-1].id}, have waited {now - since:.0f} s "
-                    f"beside headroom in {' or '.join(pools)}, with too little on the way"
+                    f"beside headroom in {' or '.join(group[0])}, with too little on the way"
                 )
                 raise Violation(9, message, jobs[-1].id)
 
@@ -145,7 +152,9 @@ class Waits:
     def _verdict(self, names: tuple[str, ...], jobs: list[TrueJob]) -> str:
         """Return `SHORT`, an exemption, or nothing if enough is coming or there is no headroom."""
         spec, machines = self.world.controller.spec, self.machines()
-        coming = self.coming(names, machines)
+        asked = {job.labels for job in jobs}
+        alike = [m for m in machines if any(could_take(m.shape, labels) for labels in asked)]
+        coming = self.coming(names, alike)
         if coming >= len(jobs):
             return ""
         if coming >= len(jobs := self.within_quotas(jobs)):
@@ -160,6 +169,7 @@ class Waits:
             if name not in self.observed.paused
             for source in spec.pools[name].sources
             if self.has_headroom(spec.pools[name], source.provider, machines)
+            if self._makes(spec.pools[name], source.provider, jobs[0].labels)
         ]
         forges = {job.forge for job in jobs}
         if not roomy:
@@ -172,7 +182,7 @@ class Waits:
             return "the forge may be at max_runners"
         if any(self.is_throttled(spec.pools[name]) for name in names):
             return "a create_rate"  # its leases wait in line there, and do not move to another pool
-        reasons = [self._held_up(spec.pools[n], provider, forges, coming) for n, provider in roomy]
+        reasons = [self._held_up(spec.pools[n], provider, jobs, coming) for n, provider in roomy]
         return reasons[0] if all(reasons) else SHORT
 
     def _may_have_taken(self, names: tuple[str, ...], forges: set[str]) -> int:
@@ -184,15 +194,45 @@ class Waits:
             if runner.job and runner.forge in failing and runner.pool.name in names
         )
 
-    def _held_up(self, pool: PoolSpec, provider: str, forges: set[str], coming: int) -> str:
+    def _held_up(self, pool: PoolSpec, provider: str, jobs: list[TrueJob], coming: int) -> str:
+        asked, forges = {job.labels for job in jobs}, {job.forge for job in jobs}
+        names = {"", *(name for labels in asked for name in self.failures.subpools(pool, labels))}
         keys = (
-            *machine_keys(pool.name, provider),
-            *(key for forge in forges for key in runner_keys(forge, pool.name)),
+            *(key for name in names for key in machine_keys(name, provider)),
+            *(key for name in names for forge in forges for key in runner_keys(forge, name)),
         )
         if self.failures.hold_up(keys, trying=coming > 0):
             return "a backoff after a true failure"
         spent = pool.daily_budget < inf and self.spending.at_most(pool) >= pool.daily_budget
-        return "the budget may be spent" if spent else ""
+        if spent:
+            return "the budget may be spent"
+        return (
+            self._lacks_room(pool, provider, jobs[0].labels) if self.world.scenario.shaped else ""
+        )
+
+    def _makes(self, pool: PoolSpec, provider: str, labels: Labels) -> bool:
+        shape = facts.shape_in(labels)
+        if not shape or shape == facts.NO_SHAPE:
+            return True
+        return provider in facts.makers(self.world.controller.spec, pool, shape)
+
+    def _lacks_room(self, pool: PoolSpec, provider: str, labels: Labels) -> str:
+        """Return why room that the count of machines shows may not be there for these labels."""
+        room, spec = self.room, self.world.controller.spec
+        there = [p for p in spec.pools.values() if any(s.provider == provider for s in p.sources)]
+        if not (room.weighs(provider) or any(room.has_shapes(each.name) for each in there)):
+            return ""
+        shaped = facts.shape_in(labels) != facts.NO_SHAPE
+        return first_true({
+            "a catalogue has not been read": room.is_unread(pool, provider),
+            "a job may need more memory than this provider has": room.may_grow(pool, labels)
+            and len(pool.sources) > 1,
+            "a create_rate": any(map(self.is_throttled, there)),
+            "room may be taken, or held for another shape": room.may_fill_pool(pool, labels)
+            or room.may_fill_provider(provider, pool, labels),
+            "too many shapes may be in use": (shaped or room.may_grow(pool, labels))
+            and room.may_lack_a_place(pool),
+        })  # fmt: skip
 
     def within_quotas(self, jobs: list[TrueJob]) -> list[TrueJob]:
         """Return the jobs that fit their quotas even if every other live job is ahead."""

@@ -80,6 +80,9 @@ FAULTS = {
     "outage": 0.08,
 }
 
+# Only worlds with shapes have these: at each size that is tried, and every so often.
+SHAPE_FAULTS = {"type_sold_out": 0.25, "shapes_change": 0.2}
+
 # In an outage, one of these is injected at every occasion.
 OUTAGES = (
     "hook_lost", "forge_read_fails", "forge_write_fails", "provider_read_fails", "no_capacity",

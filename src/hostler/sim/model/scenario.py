@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from math import inf
 
+from hostler.core.reports import Origin
+from hostler.core.sizes import Catalog
 from hostler.core.spec import (
     ForgeSpec,
     Labels,
@@ -40,12 +42,23 @@ class Shifts:
 
 
 @dataclass(frozen=True, slots=True)
+class Work:
+    """A job that recurs under one name, and fails on a machine with too little memory."""
+
+    name: str
+    run: str
+    origin: Origin
+    ram: float
+
+
+@dataclass(frozen=True, slots=True)
 class Arrival:
     at: float
     forge: str
     labels: Labels
     duration: float
     repo: str
+    work: Work | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +72,12 @@ class Scenario:
     # Most worlds are quick, which keeps polls few. At a pace of 10, times are near the defaults.
     pace: int = 1
     midnight_at: float = 43200.0  # when budgets start afresh
+    shaped: bool = False
+    caller_shapes: dict[int, str] = field(default_factory=dict)  # labels, by position in `callers`
+
+    def catalog(self, provider: str) -> Catalog | None:
+        """Return what a provider really makes, whether or not hostler has read that."""
+        return next(iter(self.spec.providers[provider].catalogs.values()), None)
 
 
 def draw(dice: Dice, faults: float) -> Scenario:
@@ -260,7 +279,7 @@ def changed(dice: Dice, spec: Spec, first: Spec) -> Spec:
         pools[name] = replace(pool, slots=dice.between(1, 3), max_uses=dice.between(0, 3))
     elif edit == "labels":
         offers = {f: frozenset({"other"}) for f in pool.offers if dice.chance(0.7)}
-        pools[name] = replace(pool, offers=offers)
+        pools[name] = replace(pool, offers=offers, menu_offers={})
     elif edit == "drop":
         del pools[name]
     else:

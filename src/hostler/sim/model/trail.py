@@ -13,6 +13,7 @@ from hostler.core.actions import Action
 from hostler.core.events import DemandCounted, Reconfigured
 from hostler.core.model.records import Decision
 from hostler.core.reports import JobReport, MachineRef, RunnerRef, RunnerReport, Sighting
+from hostler.core.sizes import Size
 from hostler.sim.model.scenario import PREFIX
 
 MAX_LINE = 220
@@ -63,10 +64,14 @@ class Trail:
             return f"{value.id}:{value.power}{':doomed' * value.doomed}"
         if isinstance(value, MachineRef | RunnerRef):
             return value.id if isinstance(value, MachineRef) else value.name
+        if isinstance(value, Size):
+            return f"{value.name}:{value.cpu:g}x{value.ram:g}"
         if isinstance(value, Reconfigured):
             pools = value.spec.pools.values()
             return "Reconfigured " + ", ".join(
-                f"{p.name}(cap={p.max_machines} min_idle={p.warm.rule.min_idle})" for p in pools
+                f"{p.name}(cap={p.max_machines} min_idle={p.warm.rule.min_idle}"
+                f"{f' shapes={p.shapes}' if p.shapes else ''})"
+                for p in pools
             )
         if is_dataclass(value):
             pairs = ((f.name, getattr(value, f.name)) for f in fields(value))

@@ -11,9 +11,12 @@ from math import inf
 from hostler.core.engine import Core
 from hostler.core.model.records import Lease
 from hostler.core.reports import JobReport, JobState, Presence, Sighting
+from hostler.core.shapes import subpool_name
+from hostler.core.sizes import Size
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, Spec, WarmRule
 from hostler.sim.model.disk import Disk
 from hostler.sim.model.forge_profiles import ForgeProfile
+from hostler.sim.model.scenario import Work
 from hostler.virtual.clock import Clock
 
 ROUNDING = 1e-3
@@ -27,6 +30,7 @@ class TrueJob:
     labels: Labels
     duration: float
     repo: str
+    work: Work | None = None
     state: JobState = JobState.BLOCKED
     since: float = 0.0
     conclusion: str = ""
@@ -63,6 +67,7 @@ class TrueRunner:
     handle: str
     repo: str = ""  # it is registered with that one alone
     registered_at: float = inf  # when that was asked for
+    shape: str = ""  # as in the core's records
     ref: str = ""
     registered: bool = False
     cordoned: bool = False
@@ -79,6 +84,7 @@ class TrueRunner:
     unreached: bool = False  # the answer that gave it its job was lost
     notice: str = ""  # why its job is about to end
     exit_code: int | None = None
+    out_of_memory: bool = False
     jobless_since: float = inf  # the forge has taken its job away, and it runs on
 
     # What the core has been told.
@@ -94,6 +100,10 @@ class TrueRunner:
     shown_online_at: float = inf  # when the core was first told so
     shown_busy: bool = False  # so it is no longer warm capacity
     reported_lost: bool = False  # we have asked for its job to be failed
+
+    @property
+    def subpool(self) -> str:
+        return subpool_name(self.pool.name, self.shape)
 
     @property
     def running_job(self) -> TrueJob | None:
@@ -115,6 +125,10 @@ class TrueMachine:
     price: float
     template: str
     ref: str = ""  # of its server, which a rebuild passes on
+    shape: str = ""  # as in the core's records
+    choices: tuple[Size, ...] = ()  # all that its provider may make of it
+    size: Size | None = None  # and what that has made
+    image: str = ""  # that its shape names
     paid_since: float = inf  # when that was ordered, by hostler's clock
     rebuilt_from: "TrueMachine | None" = None
     rebuilt_as: "TrueMachine | None" = None
@@ -145,6 +159,7 @@ class TrueMachine:
     faults: dict[str, float] = field(default_factory=dict)  # for which it may go, until when
     left_for: str = ""  # the true cause for which it was drained or deleted
     answered: bool = False  # its create
+    size_told: bool = False
     known_ready: bool = False
     unanswered_at: float = inf  # when its create failed with an unknown outcome
     unsure_until: float = -inf  # the provider has given cause to doubt that it exists
@@ -164,6 +179,10 @@ class TrueMachine:
     leases: dict[str, int] = field(default_factory=dict)  # slots by lease
     landings: int = 0
     idle_since: float = inf
+
+    @property
+    def subpool(self) -> str:
+        return subpool_name(self.pool.name, self.shape)
 
     @property
     def sighting(self) -> Sighting | None:
@@ -207,8 +226,8 @@ class TrueForge:
 class TrueCaller(ABC):
     """What a program that uses the lease API has been promised, and what it holds."""
 
-    def __init__(self, pool: str, key: str) -> None:
-        self.pool, self.key = pool, key
+    def __init__(self, pool: str, key: str, shape: str) -> None:
+        self.pool, self.key, self.shape = pool, key, shape
         self.admitted_at_step: float = inf  # the step at which it was admitted
         self.waiting_since = inf  # on the core's clock
         self.landed = False  # a slot has been chosen for this wait
