@@ -99,3 +99,11 @@ def test_a_caller_that_replaces_its_machine_keeps_its_room_from_another_shape():
     world.tell(e.Replace("small", "first"))
     world.wait(60)
     assert world.lease("first").granted and not world.lease("second").admitted
+
+
+def test_the_last_cpu_that_a_pool_with_unanswered_creates_leaves_to_others_is_no_stall():
+    world = ShapedWorld(providers=[provider(max_machines=10, max_cpus=3)])
+    world.faults[a.CreateMachine] = fault("outcome_unknown")
+    world.ask("linux/cpu=1", count=2)
+    world.wait(30)
+    assert len(world.created) == 2 and not world.core.queries.stalled(world.now)

@@ -147,11 +147,10 @@ class _Recount:
                 cap = provider.spec.max_machines
                 others = bool(self.unanswered[name]) + self._owed(own, provider.pools)
                 free = room if cap is None else max(0, cap - self.on_provider[there] - others)
-                offered += (
-                    min(free, self._has_resources(own, provider))
-                    if provider.cap and provider.cap.weighs
-                    else free
-                )
+                if provider.cap and provider.cap.weighs:
+                    leaves_one = cap is not None and self.unanswered[name]
+                    free = min(free, not leaves_one and self._has_resources(own, provider))
+                offered += free
         return min(room, offered)
 
     def _has_resources(self, pool: PoolState, provider: ProviderState) -> bool:
