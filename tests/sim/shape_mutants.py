@@ -41,6 +41,7 @@ SHAPES = [
         caps.sizes_to_try,
         "if cap is None or not cap.weighs:",
         "if True:",
+        first_seed=2,
     ),
     mutant(
         "each shape has its pool's cap to itself",
@@ -85,6 +86,7 @@ SHAPES = [
         shapes.sizes_for,
         "key=_cost)",
         "key=_cost, reverse=True)",
+        first_seed=2,
     ),
     mutant(
         "a caller's shape is ignored",
@@ -123,6 +125,7 @@ SHAPES = [
         "if cap.keeps_holds and",
         "if False and",
         edit=without_faults,
+        first_seed=2,
     ),
     mutant(
         "shapes in use keep their places for as long as their jobs keep coming",
@@ -131,6 +134,7 @@ SHAPES = [
         "other.times[0] < since",
         "False",
         edit=without_faults,
+        first_seed=4,
     ),
     mutant(
         "a shape that waits for a place is not let in",
@@ -139,6 +143,7 @@ SHAPES = [
         "route(state, pool.deferred[queue], queue)",
         "pass",
         edit=without_faults,
+        first_seed=1,
     ),
     mutant(
         "the stall alarm takes no account of held room",
@@ -155,6 +160,7 @@ SHAPES = [
         "job.origin is Origin.REPOSITORY",
         "True",
         edit=with_recurring_jobs,
+        first_seed=6,
     ),
     mutant(
         "a job grows fourfold",
@@ -171,6 +177,7 @@ SHAPES = [
         "if not ram:",
         "if False:",
         edit=without_faults,
+        first_seed=7,
     ),
     mutant(
         "a job that runs out of memory is run again any number of times",
@@ -179,6 +186,7 @@ SHAPES = [
         "growth.MAX_RERUNS",
         "100",
         edit=without_faults,
+        first_seed=12,
     ),
     mutant(
         "a job that has grown is not run again",

@@ -204,7 +204,7 @@ def over_cap(state: State, machine: Machine) -> bool:
 
 def own_room(pool: PoolState) -> int:
     """Return how many machines the pool's own cap allows, if its other shapes gave way."""
-    return max(0, pool.spec.max_machines - len(pool.machines))
+    return max(0, pool.spec.max_machines - existing(pool))
 
 
 def pool_room(pool: PoolState) -> int:
