@@ -32,12 +32,9 @@ sample() {
   "read_$scope"
   peak=$((memory > peak ? memory : peak))
   [ "$now" -ge "${due:-0}" ] || return 0
-  asked=$now
+  due=$((now + 500)) # the disk is looked at every 5 s
   "weigh_$scope"
   most=$((size > most ? size : most))
-  # The disk is looked at every 5 s, or more rarely if that would take over 0.3% of the time.
-  read_clock
-  due=$((now + 500 + (now - asked) * 300))
 }
 
 # Called until the runner has a job, so that its wait is no part of the figures.

@@ -70,8 +70,24 @@ read_v1() {
 
 read_none() { cpu=0 memory=0; }
 
+# Sets $spent to the CPU time of this shell's ended children.
+read_child_time() {
+  read -r stat </proc/self/stat
+  # shellcheck disable=SC2086
+  set -- ${stat##*) }
+  spent=$((${14} + ${15}))
+}
+
 # A container's file system is its neighbours' too, so only the workspace is counted.
-weigh_v1() { set -- $(timeout 10 du -sxk "$workspace") 0 && size=$1; }
+# A large one puts off the next look, to keep to 0.3% of a core. That goes by CPU time, since on a
+# busy machine even an empty one is slow.
+weigh_v1() {
+  read_child_time
+  set -- "$spent" $(timeout 10 du -sxk "$workspace") 0
+  read_child_time
+  size=$2 spent=$((spent - $1))
+  due=$((${due:-0} + (spent > 2 ? spent * 300 : 0)))
+}
 weigh_v2() { weigh_v1; }
 weigh_none() { size=0; }
 
