@@ -129,3 +129,12 @@ def test_an_agentless_job_grows_though_a_poll_ends_it_with_no_conclusion():
     world.tell(e.MachineChanged(runner.machine), killed)
     world.wait(120)
     assert job.state is JobState.RUNNING and world.size_of(job).ram == 1
+
+
+def test_a_pull_request_whose_forge_names_no_run_teaches_no_other_job():
+    world = growing()
+    world.origin = Origin.PULL_REQUEST
+    world.run_out_of_memory(job := started(world, run=""))
+    assert world.size_of(job).ram == 1
+    world.finish(job)
+    assert world.size_of(started(world, run="")).ram == 0.5

@@ -386,3 +386,15 @@ def test_a_callers_refused_shape_changes_nothing():
         world.tell(e.Reserve("small", "key", 600, "cpu=1"))
     world.tell()
     assert not world.subpools and not world.created
+
+
+def test_a_machine_of_no_recorded_size_counts_as_its_pools_plain_ones():
+    world = ShapedWorld(providers=[provider(max_cpus=2)])
+    world.ask("linux")
+    world.wait(30)
+    for machine in world.state.machines.values():
+        machine.size = None
+    world.reconfigure(shaped())
+    world.ask("linux/cpu=2")
+    world.wait(30)
+    assert len(world.created) == 1

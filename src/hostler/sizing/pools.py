@@ -1,6 +1,5 @@
 """Read what the pools allow and what their machines cost, from the config and the providers."""
 
-import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,9 +7,7 @@ from hostler.config import Config, assemble
 from hostler.config.adapter_checks import trial_installation
 from hostler.core.sizes import Catalog
 from hostler.core.spec import Spec
-from hostler.util.redaction import Redactor
-
-CATALOG_TIMEOUT = 20.0
+from hostler.runtime import catalogs
 
 
 @dataclass(slots=True)
@@ -28,24 +25,7 @@ async def read(config: Config, used: Iterable[tuple[str, str]]) -> Pools:
     setup = assemble(config, trial_installation(config))
     keys = {name: set(provider.traits.shape_keys) for name, provider in setup.providers.items()}
     fixed = frozenset(name for name in keys if not {"cpu", "ram"} <= keys[name])
-    pools, redact = Pools(setup.spec, fixed=fixed), Redactor(config.secrets())
-
-    async def read_catalog(pool: str, name: str) -> None:
-        provider = setup.providers.get(name)
-        if provider is None or pool not in provider.pools or name in fixed:
-            return
-        try:
-            async with asyncio.timeout(CATALOG_TIMEOUT):
-                pools.catalogs[pool, name] = await provider.catalog(pool)
-        except Exception as error:  # anybody's code, and the advice can do without it
-            cause = redact(str(error)) or type(error).__name__
-            pools.notes.append(f"cannot read the catalogue of {name} for pool {pool}: {cause}")
-
-    try:
-        await asyncio.gather(*(read_catalog(*pair) for pair in sorted(used)))
-    finally:
-        for forge in setup.forges.values():
-            await forge.close()
-        for provider in setup.providers.values():
-            await provider.close()
-    return pools
+    sized = {n: each.pools for n, each in setup.providers.items() if n not in fixed}
+    wanted = [(pool, name) for pool, name in used if pool in sized.get(name, ())]
+    found, failures = await catalogs.read_once(setup, wanted)
+    return Pools(setup.spec, found, fixed, failures)

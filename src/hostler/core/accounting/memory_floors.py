@@ -20,7 +20,7 @@ STEP = 0.25  # GB
 
 def _keys(job: Job) -> dict[str, str]:
     key = "\n".join((job.forge, job.repo, job.workflow, job.name, *sorted(job.labels)))
-    return {"jobs": key, "runs": f"{job.run}\n{key}"}
+    return {"jobs": key, "runs": f"{job.run or job.id}\n{key}"}
 
 
 def of(state: State, job: Job) -> float:

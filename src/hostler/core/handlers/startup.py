@@ -202,6 +202,8 @@ def _index_everything(state: State) -> None:
     state.leases_on = {key: {} for key in state.machines}
     state.pins = {}
     for machine in sorted(state.machines.values(), key=lambda machine: machine.idle_since):
+        if machine.size is None:  # it was made before its provider's sizes were needed
+            machine.size = next(iter(state.pool_of(machine).sizes.get(machine.provider, ())), None)
         capacity.enter(state, machine)
         state.review_machine(machine)
     for lease in list(state.leases.values()):

@@ -177,7 +177,7 @@ class Reason(Enum):
     TAKEN_OVER = "forge {forge} serves it, and not {other}, which also lists it"
     OOM_KILL = "the kernel killed a process of its job for lack of memory{limit}"
     JOB_LOST = "its job is lost"
-    JOB_RERUN = "its lost job is run again"
+    JOB_RERUN = "its job is run again"
 
     # What a job's author reads in its log. See `job_messages`.
     LOG_MACHINE_LOST = "The machine that ran this job was lost."

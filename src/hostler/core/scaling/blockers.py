@@ -167,7 +167,7 @@ def _at_cap(cap: SharedCap, pool: PoolState) -> Blocker:
     part = min(range(3), key=lambda n: spare[n] / need[n] if need[n] else inf) if cap.weighs else 0
     key, unit = (("max_machines", ""), ("max_cpus", " CPUs"), ("max_memory", " GB"))[part]
     limit = f"{cap.limit[part] / PARTS:.4g}{unit}" if part else cap.limit.machines
-    sentence = f"provider {cap.provider} is at its cap of {limit}"
+    sentence = f"provider {cap.provider} is at its cap of {'1 CPU' if limit == '1 CPUs' else limit}"
     held = caps.free(cap).minus(cap.promised).fits(need) > 0 >= spare.fits(need) and cap.weighs
     if held:
         sentence += ", counting what is held for a larger job that has waited longer"
