@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
+from hostler.config.caches import CacheConfig
 from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig, RuleConfig, ScheduleConfig, WarmConfig
 from hostler.config.plugins import Kinds
@@ -32,6 +33,7 @@ _CORE: dict[str, list[type[Settings]]] = {
     "token": [TokenConfig],
     "forge": [ForgeConfig],
     "provider": [ProviderConfig],
+    "cache": [CacheConfig],
     "pool": [PoolConfig, MachineProfileConfig],
     "machine": [MachineProfileConfig],
     "shapes": [ShapesConfig],

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hostler.guest.launch import CacheServer
 from hostler.guest.machine_profile import DockerMode, Network
 from hostler.settings import Settings
 
@@ -74,8 +73,8 @@ class PoolView:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # the guest sets it
     # The guest applies it too, except to an engine that runs outside the machine.
     network: Network = field(default_factory=Network)
-    # For a provider that can keep them running: those that the pool's runners would use.
-    cache_servers: tuple[CacheServer, ...] = field(default=(), repr=False)
+    # For a forge: its runners' launches may be given a cache of hostler's; see `Launch`.
+    has_cache: bool = False
     max_job_time: float = 21600.0
     # For a provider of containers: the image to use where the config names none, and whether the
     # pool's keys need a guest that is root, which that image's own user may not be.
@@ -99,3 +98,24 @@ class PoolView:
 
 
 Pools = Mapping[str, PoolView]
+
+
+@dataclass(frozen=True, slots=True)
+class CacheScope:
+    """The cache entries that one job may use. All of it is what the forge says.
+
+    A ref is written in full, as in "refs/heads/main", so that no tag can pass for a branch.
+    """
+
+    repo_id: str
+    repo: str  # as in `JobReport.repo`
+    # The only one that it writes. For a job that may run a stranger's code, this is one that no
+    # branch or tag has: its pull request's, or else "runs/ID".
+    ref: str
+    default_ref: str  # of the repository's default branch
+    base_ref: str = ""  # of the branch that its pull request is for
+
+    @property
+    def readable(self) -> tuple[str, ...]:
+        """The refs whose entries it reads, in the order in which they are tried."""
+        return tuple(filter(None, dict.fromkeys((self.ref, self.base_ref, self.default_ref))))

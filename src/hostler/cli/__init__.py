@@ -31,6 +31,7 @@ COMMANDS = {
     "resume": "Let a paused or drained pool work again.",
     "remove": "Delete a machine that has no job.",
     "image": "Build, list and delete baked images.",
+    "cache": "List and remove what jobs have cached, or serve a cache.",
     "state": "Back up the state or its key, or move it to PostgreSQL.",
     "certificate": "Print hostler's own certificate, for clients on other hosts.",
     "scalesets": "List or delete GitHub's scale sets.",

@@ -8,6 +8,8 @@
    types.
 3. `checks.py`, `fences.py` and the `*_checks.py` files check across keys and tables.
 
+`cache_wiring.py` and `host_addresses.py` fill in the addresses that follow from other keys.
+
 `assembly.py` is the second half. It builds the adapters and the core's `Spec`, with the hashes from
 `digests.py` by which the core detects drift.
 

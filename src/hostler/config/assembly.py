@@ -1,10 +1,11 @@
 """Builds the adapters that a config names, and the spec that the core sees. Does no I/O."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import inf
 
 from hostler.adapters import PLAIN_IMAGE, Installation, PoolView
+from hostler.caching.protocol import credential, key_of
 from hostler.config import digests, fences
 from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
 from hostler.config.values import zone_named
@@ -50,9 +51,15 @@ class Setup:
             return MachineProfile()
         return self.config.pools[pool].machine_profile(self.providers[provider].traits)
 
-    def launch(self, forge: str, runner: RunnerRef) -> Launch:
-        """Return how to start the runner, with its pool's secrets."""
-        return with_secrets(self.forges[forge].launch(runner), self.config.pools.get(runner.pool))
+    def launch(self, forge: str, runner: RunnerRef, provider: str) -> Launch:
+        """Return how to start the runner on that provider, with its pool's secrets and cache."""
+        adapter, pool = self.forges[forge], self.config.pools.get(runner.pool)
+        launch = adapter.launch(runner)
+        url = self.config.cache_urls.get((runner.pool, provider))
+        if pool and pool.cache and url and (runner.pool, forge) in self.config.cache_users:
+            key = key_of(adapter.installation.secret, pool.cache)
+            launch = launch.with_cache(url, credential(key, runner.name))
+        return with_secrets(launch, pool)
 
     def needs(self, pool: str) -> list[Needs]:
         return needs_of(pool, self.forges.values())
@@ -73,10 +80,7 @@ def with_secrets(launch: Launch, pool: PoolConfig | None) -> Launch:
 
 def assemble(config: Config, installation: Installation) -> Setup:
     forges = {name: make_forge(config, name, installation) for name in config.forges}
-    providers = {
-        name: make_provider(config, name, installation, forges.values())
-        for name in config.providers
-    }
+    providers = {name: make_provider(config, name, installation) for name in config.providers}
     spec = Spec(
         forges={name: _forge_spec(forge) for name, forge in forges.items()},
         providers={
@@ -102,6 +106,7 @@ def make_forge(config: Config, name: str, installation: Installation) -> AnyForg
             image=_image_for_jobs(config, p),
             env=p.env | p.secret_env,
             repos=p.only_repos,
+            has_cache=(n, name) in config.cache_users,
             fenced=fences.needs_fence(p, config.forges[name]),
         )
         for n, p in config.pools.items()
@@ -140,20 +145,19 @@ def _image_for_jobs(config: Config, pool: PoolConfig) -> str | None:
     return pool.image or next(filter(None, images), None)
 
 
-def make_provider(
-    config: Config, name: str, installation: Installation, forges: Collection[AnyForge] = ()
-) -> AnyProvider:
+def make_provider(config: Config, name: str, installation: Installation) -> AnyProvider:
     pools = {}
     for pool_name, pool in config.pools.items():
         if name in pool.provider:
-            servers = (needs.cache_server for needs in needs_of(pool_name, forges))
             view = _view(pool_name, pool, pool.provider[name])
             pools[pool_name] = replace(
                 view,
-                cache_servers=tuple(filter(None, servers)),
                 usual_image=_usual_image(config, pool),
                 needs_root=pool.needs_root,
-                must_reach=_must_reach(config, pool, name),
+                must_reach=(
+                    *_must_reach(config, pool, name),
+                    *filter(None, [config.cache_urls.get((pool_name, name))]),
+                ),
                 base_dir=config.base_dir,
             )
     return config.provider_types[name](name, config.providers[name], installation, pools)

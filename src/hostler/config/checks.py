@@ -15,6 +15,7 @@ _BARE_RANGES: dict[str, dict[str, tuple[int, int | None, str]]] = {
     "server": {"history": (3600, None, "d")},
     "forges": {"poll": (0, 1000, "ms")},
     "providers": {"poll": (0, 1000, "ms")},
+    "caches": {"max_age": (600, None, "d")},
     "pools": {
         "max_job_time": (600, None, "m"),
         "max_age": (600, None, "h"),

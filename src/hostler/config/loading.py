@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hostler.config.adapter_checks import check_adapters
+from hostler.config.cache_wiring import with_caches
+from hostler.config.caches import CacheConfig
 from hostler.config.checks import check_config, check_filled_in, check_units
 from hostler.config.exposure_checks import check_exposure
 from hostler.config.forge_trust import trusting_forges
@@ -24,7 +26,7 @@ from hostler.settings import Settings
 
 S = TypeVar("S", bound=Settings)
 
-SECTIONS = ("server", "forges", "providers", "pools")
+SECTIONS = ("server", "forges", "providers", "caches", "pools")
 MAX_TABLES = 1000  # in each section
 
 
@@ -40,6 +42,7 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
         raise ConfigError(f"{source}: {TOO_DEEP}")
     data, problems = plain(data), Problems(source)
     config = with_host_addresses(_Loader(data, base_dir, problems).config())
+    config = with_caches(config, problems)
     check_filled_in(data, problems)
     check_units(data, problems)
     check_config(config, problems)
@@ -85,6 +88,11 @@ class _Loader:
         server = self._validate(ServerConfig, self.data.get("server", {}), "server")
         forges = self._adapters(Kinds("forge", Forge), ForgeConfig)
         providers = self._adapters(Kinds("provider", Provider), ProviderConfig)
+        caches = {
+            name: cache
+            for name, table in self._section("caches").items()
+            if (cache := self._validate(CacheConfig, table, "caches", name))
+        }
         pools = {name: self._pool(name, table) for name, table in self._section("pools").items()}
         if not pools and self.problems.was_read(("pools",)):
             self.problems.error(("pools",), "there is none; add a [pools.NAME] table")
@@ -98,6 +106,7 @@ class _Loader:
             forge_types=self.types["forge"],
             provider_types=self.types["provider"],
             base_dir=self.base_dir,
+            caches=caches,
         )
 
     def _validate(self, model: type[S], table: Any, *place: str) -> S | None:
@@ -147,6 +156,9 @@ class _Loader:
                 self.problems.unreadable((*at, "providers"), f"name at least one{hint}")
         if len(set(pool.provider_names)) < len(pool.providers):
             self.problems.unreadable((*at, "providers"), "lists a provider twice")
+        if pool.cache and pool.cache not in self.tables["caches"]:
+            hint = suggestion(pool.cache, self.tables["caches"]) or "; add a [caches.NAME] table"
+            self.problems.error((*at, "cache"), f"no cache {quoted(pool.cache)}{hint}")
         options = {
             "forge": self._options(name, "forge", pool.forges, pool.forge),
             "provider": self._options(name, "provider", pool.provider_names, pool.provider),

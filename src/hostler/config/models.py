@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from hostler.config.caches import CacheConfig
 from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.server import ServerConfig
 from hostler.config.shapes import ShapesConfig
@@ -113,6 +114,8 @@ class PoolConfig(MachineProfileConfig):
     size: str | None = Field(default=None, min_length=1)
     """The instance type, flavor or named size of the machines. It is an error if no provider of the
     pool uses sizes, as with `docker` and `local`. Default: the provider's."""
+    cache: str = ""
+    """The name of the `[caches.NAME]` table in which the pool's jobs keep what they cache."""
     shapes: ShapesConfig | None = None
     """The table that says which machines a job may ask for, with a label such as
     `linux/cpu=8/ram=32`."""
@@ -258,6 +261,11 @@ class Config:
     provider_types: Mapping[str, type[AnyProvider]] = field(repr=False)
     warnings: tuple[str, ...] = ()
     base_dir: Path = Path()  # from which relative paths start
+    caches: Mapping[str, CacheConfig] = field(default_factory=dict)
+    # By pool and provider, where its machines reach its cache. Absent if they cannot.
+    cache_urls: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    # The pairs of a pool and a forge whose runners are given that cache.
+    cache_users: frozenset[tuple[str, str]] = frozenset()
 
     def callback_url(self, provider: str) -> str | None:
         """Return the URL at which this provider's machines reach hostler, or None if agentless."""
@@ -266,7 +274,7 @@ class Config:
 
     def secrets(self) -> tuple[str, ...]:
         """Return every secret value, longest first, so redacting one leaves no part of another."""
-        found = set(_secrets([self.server, self.forges, self.providers, self.pools]))
+        found = set(_secrets([self.server, self.forges, self.providers, self.pools, self.caches]))
         found.update(secret for pool in self.pools.values() for secret in pool.network.secrets)
         found.update(locations.passwords(self.server.state))
         return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))

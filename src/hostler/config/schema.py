@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 
 from hostler import settings
 from hostler.config import shapes
+from hostler.config.caches import CacheConfig
 from hostler.config.models import PoolConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig
@@ -114,7 +115,7 @@ def _tables(each: Json) -> Json:
 
 def config_schema() -> Json:
     ports = {"forge": _adapters("forge", Forge), "provider": _adapters("provider", Provider)}
-    models: list[type[settings.Settings]] = [ServerConfig, PoolConfig]
+    models: list[type[settings.Settings]] = [ServerConfig, CacheConfig, PoolConfig]
     for adapter in (a for adapters in ports.values() for a in adapters.values() if a):
         models += [adapter.Config, adapter.PoolOptions]
     made, shared = models_json_schema(
@@ -125,6 +126,7 @@ def config_schema() -> Json:
     ref = {model: schema for (model, _), schema in made.items()}
     tables = {model: shared["$defs"][to["$ref"].removeprefix(_DEFS)] for model, to in ref.items()}
     sections = {"server": ref[ServerConfig], "pools": _tables(ref[PoolConfig])}
+    sections["caches"] = _tables(ref[CacheConfig])
     for noun, adapters in ports.items():
         by_kind = [
             {"if": {"required": ["kind"], "properties": {"kind": {"const": kind}}}}

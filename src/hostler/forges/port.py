@@ -32,7 +32,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
@@ -125,6 +125,8 @@ class Usual:
     image: str = ""  # that jobs run in
     # Its runner can put each job in a container, and keep the engine from the job.
     isolates_jobs: bool = False
+    # It has `cache_scope`, and no cache of its own, so its jobs get one of hostler's unasked.
+    needs_cache: bool = False
 
 
 C = TypeVar("C", bound=ForgeConfig)
@@ -301,6 +303,15 @@ class Forge(ABC, Generic[C]):
         no job twice. Raise `CannotRerun` if this forge, or its version, never will run them again.
         """
         raise CannotRerun(f'a forge of kind "{self.config.kind}" cannot run a job again')
+
+    async def cache_scope(self, job: JobReport) -> CacheScope | None:
+        """Return the cache entries that a running job may use, or None for none. Optional.
+
+        Called once for each runner, when its job first calls the cache. When in doubt about whose
+        code the job runs, give it a ref that only its own run has. Raise `Misconfigured`, naming
+        the permission, if the token may not read what is needed.
+        """
+        return None
 
     @abstractmethod
     def launch(self, runner: RunnerRef) -> Launch:

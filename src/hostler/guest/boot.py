@@ -2,12 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hostler.guest import scripts
 from hostler.guest.bootstrap import network_settings, self_limits
-from hostler.guest.launch import CacheServer, Launch, Needs, Preparation
+from hostler.guest.launch import Launch, Needs, Preparation
 from hostler.guest.machine_profile import MachineProfile, Network
 from hostler.guest.protocol import PREFIX, RUNNER
 from hostler.guest.scripts import assign, digest, write
@@ -85,16 +85,6 @@ def fetching(url: str, pin: str, halt_command: str, profile: MachineProfile) -> 
     """Return a boot script that fetches and runs another, which is too large for the provider."""
     settings = _callback_settings(url, pin) + assign(halt=halt_command)
     return _opening(digest(url), settings, profile) + _FETCH_AND_BOOT
-
-
-def cache_server(server: CacheServer, settings: Mapping[str, str], network: Network) -> str:
-    """Return the script of a cache server. `settings` are its variables, without "CACHE_"."""
-    return (
-        _WITHOUT_GUEST
-        + network_settings(network)
-        + assign(**{f"CACHE_{name}": value for name, value in settings.items()})
-        + scripts.with_fetch(server.script)
-    )
 
 
 def downloads(needs: Sequence[Needs], network: Network) -> str:

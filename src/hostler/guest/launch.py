@@ -1,6 +1,14 @@
 """What a forge adapter supplies so that a guest can start its runner."""
 
 from dataclasses import dataclass, field, replace
+from shlex import quote
+
+_TRY_CACHE = """\
+! command -v curl >/dev/null || curl -qfs -m 2 -o /dev/null "$cache_url/healthz" || {
+    echo "hostler: the cache at $cache_url does not answer, so this job goes without it" >&2
+    cache_url=''
+}
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +25,9 @@ class Launch:
       machine. It holds one line that says why, for the job's log.
     - $HOSTLER_DOCKER, the pool's `docker` on this machine, unless that is "none". With it comes
       $HOSTLER_HOSTS, the names that the machine knows and containers do not, as NAME:ADDRESS words.
+    - $cache_url and $cache_key, if the pool `has_cache`: the origin of hostler's cache service, and
+      this runner's credential for it. Neither is exported. $cache_url is empty or unset if the
+      machine cannot reach the service.
 
     `probe` exits 0 if the runner has a job or has had one. It sees $HOSTLER_LOG and
     $HOSTLER_PID, and is run often until it first succeeds, before an idle runner is stopped, and
@@ -34,6 +45,11 @@ class Launch:
         """Return the launch with more secrets to redact."""
         return replace(self, secrets=(*self.secrets, *secrets))
 
+    def with_cache(self, url: str, credential: str) -> "Launch":
+        """Return the launch with a cache service, which is left out if it does not answer."""
+        script = f"cache_url={quote(url)} cache_key={quote(credential)}\n{_TRY_CACHE}{self.script}"
+        return replace(self, script=script).hiding((credential,))
+
 
 @dataclass(frozen=True, slots=True)
 class Preparation:
@@ -43,19 +59,6 @@ class Preparation:
     secrets: tuple[str, ...] = field(default=(), repr=False)  # redacted from stored output
     # Must succeed in the same way after each later boot. With it, `script` must set $state.
     after_reboot: str = field(default="", repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class CacheServer:
-    """A server that outlasts machines, and holds what their jobs cache.
-
-    `script` becomes the server. It sees $CACHE_DIR, $CACHE_HOST (empty if unknown), $CACHE_PORT,
-    $CACHE_SECRET and $CACHE_LIMIT in bytes, and may call `hostler_fetch`. A machine finds it in
-    the file $HOSTLER_CACHES/<key>, as "URL SECRET".
-    """
-
-    key: str  # letters and digits; runners with the same key may share it
-    script: str = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,4 +72,3 @@ class Needs:
     # and `hostler_warn TEXT`. If it fails, the runner's own script tries again. Machines of one
     # host may share that directory, so it must write nothing once its files are there.
     script: str = field(default="", repr=False)
-    cache_server: CacheServer | None = None

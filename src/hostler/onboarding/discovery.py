@@ -1,6 +1,8 @@
 """Goes from a few options to a working config, by asking the forge and trying a machine."""
 
 import re
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 from hostler.config.exposure_checks import is_whole_instance
@@ -9,7 +11,7 @@ from hostler.config.server import ServerConfig
 from hostler.config.validation import validate
 from hostler.errors import ConfigError, Misconfigured
 from hostler.onboarding.config_builder import ConfigBuilder
-from hostler.onboarding.first_pool import FirstPool
+from hostler.onboarding.first_pool import FirstPool, usual_of
 from hostler.onboarding.forge_detection import Detector, Site, known_site, scope_by_path
 from hostler.onboarding.options import FORGE, POOL, PROVIDER, StartOptions, refuse_clear
 from hostler.onboarding.state_directory import DATA, STATE, state_directory
@@ -28,6 +30,7 @@ from hostler.store.locations import is_postgres
 from hostler.trials.machine import Say
 from hostler.util.addresses import is_in_clear
 
+CACHE = "near"
 _IMAGES = (("pools", POOL, "image"), ("providers", PROVIDER, "image"))
 
 
@@ -165,6 +168,25 @@ async def prove(
             builder = first_config(options, site, scopes, first)
     for line in first.describe(options.provider):
         say(line)
+    return _with_cache(builder, site, base_dir, source, say)
+
+
+def _with_cache(
+    builder: ConfigBuilder, site: Site, base_dir: Path, source: str, say: Say | None = None
+) -> ConfigBuilder:
+    """Add a cache, if the forge has none of its own, and machines can reach one safely."""
+    config = builder.config(base_dir, source)
+    is_chosen = config.caches or builder.get("pools", POOL, "cache") is not None
+    if is_chosen or not usual_of(site.kind).needs_cache:
+        return builder
+    cached = deepcopy(builder)
+    cached.put(("caches", CACHE, "size"), "20g", "of what jobs cache, kept on this host")
+    cached.put(("pools", POOL, "cache"), CACHE)
+    with suppress(ConfigError):
+        if config.callback_url(PROVIDER) and cached.config(base_dir, source):
+            return cached
+    if say:
+        say("jobs keep no cache, since machines have no safe way to one on this host")
     return builder
 
 
@@ -193,4 +215,4 @@ def assume(
     config = builder.config(base_dir, source)
     if config.providers[PROVIDER].kind == "docker" and not config.server.url:
         assume_bridge(builder, config, chosen_address(builder.get("server", "listen")))
-    return builder
+    return _with_cache(builder, site, base_dir, source)

@@ -53,6 +53,9 @@ class LocalConfig(ProviderConfig):
     """Allow this provider to serve a forge whose scope is a whole instance or enterprise. Anyone
     who can push there can then read the administrator's token. `--provider local` sets it."""
 
+    def host_names(self, options: object) -> tuple[str, ...]:
+        return ("127.0.0.1",)
+
 
 class Local(Provider[LocalConfig]):
     Config = LocalConfig

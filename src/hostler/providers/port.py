@@ -73,6 +73,13 @@ class ProviderConfig(Settings):
             raise ValueError('must be at least 64MiB; write a unit, as in "64g"')
         return size
 
+    def host_names(self, options: Any) -> tuple[str, ...]:
+        """Return the names by which machines reach hostler's host without crossing a network.
+
+        The usual one comes first. `options` are the pool's for this provider.
+        """
+        return ()
+
     @property
     def has_prices(self) -> bool:
         """Whether the config says what its machines cost."""

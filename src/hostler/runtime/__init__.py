@@ -9,6 +9,7 @@ It all runs on one asyncio loop, so the core's state needs no lock.
 Read `service.py` first: its `Runtime` builds these parts and connects them. The others:
 
 - `adapter_supervisor.py`: checks, watches and closes the adapters.
+- `caches.py`: tells cache services what each runner may use, and hears their reports.
 - `catalogs.py`: reads the sizes and prices that providers offer.
 - `guests.py`, `metadata.py`: boot scripts, commands to guests, and closing cloud metadata.
 - `lease_service.py`, `ssh_access.py`: the lease API inside the process.

@@ -75,7 +75,7 @@ class GuestService:
         halt = setup.providers[create.provider].traits.halt_command
         profile = setup.machine_profile(machine.pool, create.provider)
         if create.runner is not None:
-            launch = setup.launch(create.forge, create.runner)
+            launch = setup.launch(create.forge, create.runner, create.provider)
             first = one_job_preparation(profile, setup.needs(machine.pool), machine.id)
             return boot.one_job(launch, halt, first, profile)
         url = setup.callback_urls[create.provider]
@@ -88,7 +88,7 @@ class GuestService:
         """Send one of the core's commands to a machine's guest."""
         match command:
             case do.StartRunner(runner=runner):
-                if launch := self._launch(command.forge, runner):
+                if launch := self._launch(command.forge, runner, command.machine):
                     self.hub.start_runner(command, launch)
                 else:
                     detail = f"forge {command.forge} gave no script to start it"
@@ -115,10 +115,11 @@ class GuestService:
         if lease.ending is Ending.LOST and lease.state is LeaseState.HELD:
             self.hub.fail_commands(lease.machine, self._logger.redact(lease.reason.summary))
 
-    def _launch(self, forge: str, runner: RunnerRef) -> Launch | None:
+    def _launch(self, forge: str, runner: RunnerRef, machine_id: str) -> Launch | None:
         """Ask the forge how to start a runner. Return None if its adapter raises."""
+        machine = self.machine(machine_id)
         try:
-            return self._setup().launch(forge, runner)
+            return self._setup().launch(forge, runner, machine.provider if machine else "")
         except Exception as error:
             message = f"forges.{forge}: launch raised {describe(error)}"
             self._logger.warn_once((forge, "launch", type(error)), "adapter.bug", message, error)

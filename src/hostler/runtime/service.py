@@ -22,6 +22,7 @@ from hostler.errors import StateError
 from hostler.forges.port import Forge
 from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
 from hostler.runtime.baking import BakingService
+from hostler.runtime.caches import CacheHub
 from hostler.runtime.catalogs import CatalogReader
 from hostler.runtime.clock import Clock
 from hostler.runtime.control_loop import ControlLoop
@@ -98,6 +99,7 @@ class Runtime:
         self.trials = Trials(self.certificate.pin)
         self._baking = BakingService(self.core, lambda: self.setup, self._update_spec, self.logger)
         self._catalogs = CatalogReader(lambda: self.setup, self._update_spec, self.logger)
+        self.caches = CacheHub(self.core, lambda: self.setup, store.secret, self.logger)
         self._image_records = Records(store.history)
         self.baker = Baker(self._baking, self._image_records, self.installation, self.trials)
         self._executor = Executor(
@@ -226,6 +228,7 @@ class Runtime:
         self._warn(config)
         self.baker.wake()
         self._catalogs.wake()
+        self.caches.wake()
 
     def _completed(self, spec: Spec, setup: Setup) -> Spec:
         """Return the spec with the providers' catalogues, less the place that a build takes."""

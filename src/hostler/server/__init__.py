@@ -5,6 +5,7 @@ Read `app.py` first. It opens the runtime, adds every route, and serves them.
 - `webhooks.py` receives webhooks at `/hooks/{forge}`. It does not verify them: it passes each to
   the forge's adapter, which checks the signature with `forges/webhook_verification.py`.
 - `guests.py` has the routes that machines call. `guest/hub.py` answers them.
+- `cache_link.py` has those that cache services call, and `cache_processes.py` runs the services.
 - `api/` is `/api/v1`, and `auth/` decides what each token or browser session may do.
 - `metrics.py` is `/metrics`, `dashboard/` the web page, and `certificate.py` publishes hostler's
   own certificate.

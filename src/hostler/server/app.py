@@ -10,8 +10,17 @@ from hostler.config import Config
 from hostler.config.own_certificate import OwnCertificate
 from hostler.runtime.lease_service import LeaseService
 from hostler.runtime.service import Runtime
-from hostler.server import certificate, dashboard, guests, metrics, webhooks
+from hostler.server import (
+    cache_link,
+    cache_processes,
+    certificate,
+    dashboard,
+    guests,
+    metrics,
+    webhooks,
+)
 from hostler.server.api import (
+    caches,
     images,
     leases,
     logs,
@@ -52,6 +61,8 @@ def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
         routes.add_routes(app, runtime)
     openapi.serve_document(app)
     images.add_routes(app, runtime)
+    caches.add_routes(app, runtime)
+    cache_link.add_routes(app, runtime.caches)
     trials.add_routes(app, runtime.trials)
     leases.add_routes(app, lease_service)
     guests.add_routes(app, runtime.hub, lambda: bool(runtime.leadership.doubt))
@@ -75,7 +86,7 @@ async def serve(
                 if election:
                     _advertise(election, bound, runtime.certificate)
                 with lease_service.open():
-                    async with runtime.running():
+                    async with runtime.running(), cache_processes.running(runtime):
                         yield Server(runtime, lease_service, bound.url, app)
 
 

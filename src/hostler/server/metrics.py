@@ -9,7 +9,7 @@ from importlib.metadata import version
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from hostler.config import Config
@@ -46,6 +46,15 @@ _OF_FORGES = {
     "forge_barred_jobs": ("barred", "Queued jobs that a list or an owner's cap keeps back."),
     "forge_runners": ("runners", "Our runners."),
 }
+# By name: the field of a repository's row, and the help.
+_OF_CACHES = {
+    "cache_size_bytes": ("size", "The size of a repository's entries."),
+    "cache_entries": ("entries", "A repository's entries."),
+    "cache_hits_total": ("hits", "Lookups that found an entry."),
+    "cache_misses_total": ("misses", "Lookups that found none."),
+    "cache_saved_bytes_total": ("saved", "What jobs have saved."),
+    "cache_restored_bytes_total": ("restored", "What jobs have restored."),
+}
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -77,6 +86,7 @@ class Gauges(Collector):
                 yield gauge
         yield from self._of_pools([pool.name for pool in summary.pools])
         yield self._by_cause(summary.pools)
+        yield from self._of_caches()
         problems = _gauge("problems", "Current problems; `hostler status` names them.", "kind")
         for kind, count in Counter(p.id.kind.label for p in summary.problems).items():
             problems.add_metric([kind], count)
@@ -88,6 +98,23 @@ class Gauges(Collector):
         leader.add_metric([], 1)
         yield leader
         yield InfoMetricFamily("hostler_build", "The version.", {"version": self._version})
+
+    def _of_caches(self) -> Iterator[Metric]:
+        reports = self._runtime.caches.reports()
+        up = _gauge("cache_up", "1 while its service runs and its store works.", "cache")
+        for cache, report in reports.items():
+            up.add_metric([cache], report.serving and not report.problem)
+        yield up
+        for name, (field, text) in _OF_CACHES.items():
+            family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            metric = family(f"hostler_{name}", text, labels=("cache", "repo"))
+            sums = Counter[tuple[str, str]]()  # two forges may have one name
+            for cache, report in reports.items():
+                for row in report.repos:
+                    sums[cache, row.repo] += getattr(row, field)
+            for labels, value in sums.items():
+                metric.add_metric(labels, value)
+            yield metric
 
     def _by_cause(self, summaries: list[PoolOverview]) -> Metric:
         text = "Jobs and callers with no machine on the way, by the cause that `why` gives."

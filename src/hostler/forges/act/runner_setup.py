@@ -12,9 +12,9 @@ from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig, ActPoolOptions
 from hostler.forges.act.labels import HOST
 from hostler.forges.act.rpc import Credentials, identity
-from hostler.guest.launch import CacheServer, Needs
+from hostler.guest.launch import Needs
 from hostler.guest.machine_profile import CA_IN_CONTAINERS, CA_VARIABLES, container_env, shadowed
-from hostler.guest.scripts import assign, compact, digest, exports
+from hostler.guest.scripts import assign, compact, exports
 
 # No runner has these, so the forge's refusal proves that a runner can reach it.
 NO_CREDENTIALS = {"uuid": "00000000-0000-4000-8000-000000000000", "token": "0" * 40}
@@ -23,19 +23,14 @@ NO_SERVICES = (
     " container, or have hostler's pool give its label an image, as in NAME:docker://IMAGE."
 )
 
-# A server that the provider keeps. The file's last table is `cache`, so these lines join it.
-_KEPT_CACHE = """\
-[ -z "$cache_url" ] ||
-    printf "  external_server: '%s/'\\n  {name}: '%s'\\n" "$cache_url" "$cache_key" >>config.yaml
-"""
-_FIND_KEPT_CACHE = """\
-cache_url='' kept=${{HOSTLER_CACHES:-/dev/null}}/{key}
-[ ! -s "$kept" ] || read -r cache_url cache_key <"$kept"
+# hostler's cache. The file's last table is `cache`, so these lines join it.
+_OUR_CACHE = """\
+[ -z "${{cache_url:-}}" ] || printf "  external_server: '%s'\\n  {name}: '%s'\\n" \\
+    "{url}" "$cache_key" >>config.yaml
 """
 # Jobs reach a cache at the server's address, or through the runner at the machine's own.
 _PAST_THE_PROXY = """\
-cache_host=${{cache_url#*//}}
-for host in {named} ${{cache_host%:*}} $(hostname -I 2>/dev/null || hostname -i 2>/dev/null); do
+for host in {named} $(hostname -I 2>/dev/null || hostname -i 2>/dev/null); do
     no_proxy=$no_proxy,$host
 done
 export no_proxy NO_PROXY="$no_proxy"
@@ -66,7 +61,7 @@ class RunnerSetup:
     targets: Mapping[str, str]  # where the jobs of each label run
     release: program.Release
     secret_key: str  # what the runner's config calls the secret that it shares with a cache server
-    cache_keys: str = ""  # more lines for a cache server's config
+    cache_url: str  # how its config names hostler's cache, as text between double quotes in shell
 
     @property
     def address(self) -> str:
@@ -93,7 +88,6 @@ class RunnerSetup:
             usual_tools=("bash", "git", "node") if self.on_machine else (),
             docker=f'the label "{in_docker[0]}"' if in_docker else "",
             script=program.fetch_ahead(self.config, self.release),
-            cache_server=self._cache_server(),
         )
 
     def settings(self, usual: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,16 +110,16 @@ class RunnerSetup:
 
     def prepare(self, settings: Mapping[str, Any]) -> str:
         """Return shell that sets $runner and writes config.yaml."""
-        server = self._cache_server()
         script = "set -e\n" + program.find_runner(self.config, self.release) + _OF_THE_MACHINE
-        script += _FIND_KEPT_CACHE.format(key=server.key) if server else ""
         if self.pool.network.proxy:
             named = urlsplit(str(settings["cache"].get("external_server", ""))).hostname
             script += _PAST_THE_PROXY.format(named=quote(named) if named else "")
         if self.on_machine and settings["log"]["level"] == "info":
             settings = {**settings, "log": {**settings["log"], "level": "debug"}}  # see services.sh
         script += program.write_config(settings)
-        return script + (_KEPT_CACHE.format(name=self.secret_key) if server else "")
+        if self._uses_our_cache(settings["cache"]):
+            script += _OUR_CACHE.format(url=self.cache_url, name=self.secret_key)
+        return script
 
     def supervise(self, command: str, settings: Mapping[str, Any], credentials: Credentials) -> str:
         """Return shell that runs the runner with this command. It must follow `prepare`."""
@@ -170,15 +164,10 @@ class RunnerSetup:
             result["docker_host"] = "-"
         return result | {"options": f"{' '.join(flags)} {container.get('options') or ''}".strip()}
 
-    def _cache_server(self) -> CacheServer | None:
-        """Return the cache server that a provider may run, unless the pool has its own or none."""
-        cache = self.settings({}, {})["cache"]
-        if cache.get("enabled") is False or cache.keys() & {"external_server", self.secret_key}:
-            return None
-        script = f"set -e\n{program.find_runner(self.config, self.release)}set +e\n"
-        script += assign(secret_key=self.secret_key, more_keys=self.cache_keys) + _shell("cache.sh")
-        # Entries are kept by a repository's name, which is unique only within one forge.
-        return CacheServer(digest(self.config.url)[:8], script)
+    def _uses_our_cache(self, cache: Mapping[str, Any]) -> bool:
+        """Whether the pool has one, and the runner's config names no other and leaves caches on."""
+        has_own = cache.keys() & {"external_server", self.secret_key}
+        return self.pool.has_cache and not has_own and cache.get("enabled") is not False
 
 
 def _shell(file: str) -> str:

@@ -66,7 +66,12 @@ class Forgejo(ActForge[ForgejoConfig]):
     product = "Forgejo"
     oldest = (15, 0)
     schemes = ("docker", "lxc")
-    usual = Usual(("docker", "ubuntu-latest"), "ghcr.io/catthehacker/ubuntu:act-24.04", True)
+    usual = Usual(
+        ("docker", "ubuntu-latest"),
+        "ghcr.io/catthehacker/ubuntu:act-24.04",
+        isolates_jobs=True,
+        needs_cache=True,
+    )
 
     def __init__(
         self, name: str, config: ForgejoConfig, installation: Installation, pools: Pools

@@ -18,7 +18,11 @@ _TOKEN_URL = """\"file:$(pwd | sed 's/%/%25/g; s/ /%20/g; s/#/%23/g; s/?/%3F/g')
 def runner_setup(config: ActConfig, pool: PoolView, targets: Mapping[str, str]) -> RunnerSetup:
     version = config.runner_version
     stem = f"{config.runner_mirror}/v{version}/forgejo-runner-{version}"
-    return RunnerSetup(config, pool, targets, program.Release(("forgejo-runner",), stem), "secret")
+    release = program.Release(("forgejo-runner",), stem)
+    # Jobs call the runner's proxy, which drops this URL's path and keeps its query.
+    return RunnerSetup(
+        config, pool, targets, release, "secret", "$cache_url/?credential=$cache_key"
+    )
 
 
 def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:

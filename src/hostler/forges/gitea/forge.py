@@ -50,7 +50,12 @@ class Gitea(ActForge[GiteaConfig]):
     product = "Gitea"
     oldest = (1, 25)
     schemes = ("docker",)
-    usual = Usual(("ubuntu-latest",), "docker.gitea.com/runner-images:ubuntu-latest", True)
+    usual = Usual(
+        ("ubuntu-latest",),
+        "docker.gitea.com/runner-images:ubuntu-latest",
+        isolates_jobs=True,
+        needs_cache=True,
+    )
 
     def __init__(
         self, name: str, config: GiteaConfig, installation: Installation, pools: Pools

@@ -33,8 +33,9 @@ def runner_setup(config: ActConfig, pool: PoolView, targets: Mapping[str, str]) 
     name = "gitea-runner" if version_of(version) >= (1,) else "act_runner"
     stem = f"{config.runner_mirror}/{name}/{version}/{name}-{version}"
     release = program.Release(("gitea-runner", "act_runner"), stem)
-    # The provider's `cache_size` is the one limit.
-    return RunnerSetup(config, pool, targets, release, "external_secret", "  repo_size_limit: 0\n")
+    # Later ones tell the service each job's own token, so no secret is in the job's URL.
+    url = "$cache_url/" if version_of(version) >= (1,) else "$cache_url/runners/$cache_key/"
+    return RunnerSetup(config, pool, targets, release, "external_secret", url)
 
 
 def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:

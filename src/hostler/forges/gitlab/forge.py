@@ -31,7 +31,7 @@ NOTICE_ALLOWANCE = 20.0  # the guest's 10 s between TERM and KILL, and time for 
 class GitLab(Forge[GitLabConfig]):
     Config = GitLabConfig
     PoolOptions = GitLabPoolOptions
-    usual = Usual(("ubuntu-latest",), USUAL_IMAGE, isolates_jobs=True)
+    usual = Usual(("ubuntu-latest",), USUAL_IMAGE, isolates_jobs=True, needs_cache=True)
 
     def __init__(
         self, name: str, config: GitLabConfig, installation: Installation, pools: Pools

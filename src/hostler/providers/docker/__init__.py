@@ -5,7 +5,6 @@ Start with `provider.py`, the port. A create goes through `container_factory.py`
 - `images.py`: pull the image.
 - `networks.py`: a network for each machine.
 - `runner_volumes.py`: fetch the runner program once for all machines.
-- `caches.py`: cache servers for Gitea and Forgejo.
 - `limits.py`: memory, CPU and process limits.
 - `sizes.py`, `gpus.py`: a shape's limits, and its GPUs.
 - `cloud_role.py`: refuse to start if jobs could get the host's cloud credentials.

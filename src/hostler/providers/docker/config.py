@@ -4,13 +4,14 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from hostler.providers.clouds import Names
 from hostler.providers.port import ProviderConfig
 from hostler.settings import FilePath, Logins, Settings, Size, resolve_path
-from hostler.util.addresses import is_in_clear
+from hostler.util.addresses import HOST_ALIASES, is_in_clear, is_loopback
 
 MIN_MEMORY, MIN_CPUS = 6 * 1024**2, 0.01  # Docker's own floors
 HOST_SCHEMES = ("unix://", "tcp://", "http://", "https://", "ssh://")
@@ -136,12 +137,10 @@ class DockerConfig(ProviderConfig, ContainerOptions):
     """Logins for pulling machines' images, such as
     `{ "ghcr.io" = { username = "ci", password = "env:GHCR_TOKEN" } }`. They never reach a job."""
     cache_size: Size | None = None
-    """Run a cache server of this size for each pool that serves Gitea or Forgejo."""
-    cache_port: int = Field(default=8471, ge=1, le=65000)
-    """The port of the first cache server. Further servers count up from it."""
-    cache_on_every_address: bool = False
-    """Allow a cache server with `network = "host"`, where it listens on all of the host's
-    addresses."""
+    """Short for a `[caches.NAME]` table of this size and this provider's name, for those of its
+    pools that serve Gitea, Forgejo or GitLab and name no `cache`."""
+    cache_port: int | None = Field(default=None, ge=1, le=65535)
+    """The port of that cache's service. Default: the next after hostler's."""
     attach: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")], ...] = ()
     """The names of containers that machines must reach, such as a forge. hostler connects them to
     every machine's network."""
@@ -153,6 +152,13 @@ class DockerConfig(ProviderConfig, ContainerOptions):
     min_free_disk: Size | None = Field(default=None, exclude=True)  # it shapes no machine
     """When the engine's disk has less free space than this, hostler stops the machine that filled
     it. 0 turns that off. Default: 2 GiB, or a tenth of a smaller disk."""
+
+    def host_names(self, options: ContainerOptions) -> tuple[str, ...]:
+        host = self.host or os.environ.get("DOCKER_HOST", "")
+        if not is_loopback(urlsplit(host).hostname or "localhost"):
+            return ()
+        on_host = (options.network or self.network) == "host"
+        return (*["127.0.0.1"] * on_host, *HOST_ALIASES[:2], *self.attach)
 
     @property
     def has_tls_keys(self) -> bool:

@@ -14,7 +14,6 @@ MACHINE_LABEL = "hostler.machine"
 HOST_ALIAS = "host.docker.internal"
 SOCKET = "/var/run/docker.sock"
 STOP_TIMEOUT = 80  # for a job to finish. systemd gives a daemon that stops 90 s
-CACHES = "hostler/caches"
 # Podman gives the host a name of its own, and only its later releases add Docker's.
 START = f"""\
 grep -qsF {HOST_ALIAS} /etc/hosts || {{
@@ -130,22 +129,18 @@ def _hosts(options: ContainerOptions, network: str, podman: bool) -> list[str]:
     return [*hosts, f"{HOST_ALIAS}:host-gateway"]
 
 
-def boot_archive(boot_script: str, caches: Mapping[str, str] | None = None) -> bytes:
+def boot_archive(boot_script: str) -> bytes:
     """Return a tar file with the boot script, to unpack at the container's root.
 
     Its modes are open because the image's user may be anyone.
     """
-    texts = {f"{CACHES}/{key}": address for key, address in (caches or {}).items()}
-    buffer = io.BytesIO()
+    buffer, script = io.BytesIO(), boot_script.encode()
+    directory, file = tarfile.TarInfo("hostler"), tarfile.TarInfo("hostler/boot.sh")
+    directory.type, directory.mode = tarfile.DIRTYPE, 0o1777
+    file.size, file.mode = len(script), 0o444
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name in ("hostler", CACHES) if texts else ("hostler",):
-            directory = tarfile.TarInfo(name)
-            directory.type, directory.mode = tarfile.DIRTYPE, 0o1777
-            archive.addfile(directory)
-        for name, text in {"hostler/boot.sh": boot_script, **texts}.items():
-            file = tarfile.TarInfo(name)
-            file.size, file.mode = len(text.encode()), 0o444
-            archive.addfile(file, io.BytesIO(text.encode()))
+        archive.addfile(directory)
+        archive.addfile(file, io.BytesIO(script))
     return buffer.getvalue()
 
 

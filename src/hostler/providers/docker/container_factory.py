@@ -1,4 +1,4 @@
-"""Create a machine's container, with its image, network, caches, runner program and limits."""
+"""Create a machine's container, with its image, network, runner program and limits."""
 
 import logging
 import re
@@ -6,12 +6,11 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import Pools, PoolView
 from hostler.core.sizes import Catalog
 from hostler.errors import Misconfigured, Unavailable
 from hostler.providers import sizing
 from hostler.providers.docker import container, sizes
-from hostler.providers.docker.caches import Caches
 from hostler.providers.docker.cloud_role import CloudRole
 from hostler.providers.docker.config import ContainerOptions, DockerConfig
 from hostler.providers.docker.engine import Engine, unless_missing
@@ -33,7 +32,6 @@ class ContainerFactory:
         self,
         engine: Engine,
         config: DockerConfig,
-        installation: Installation,
         owner_labels: Mapping[str, str],
         pools: Pools,
     ) -> None:
@@ -46,17 +44,6 @@ class ContainerFactory:
         self._runners = RunnerVolumes(engine)
         self._cloud_role = CloudRole(engine, owner_labels)
         self._gpus = Gpus(engine, config.gpus)
-        of_pools = [(pools[pool], *self.settings(pool)) for pool in sorted(pools)]
-        self.caches = Caches(
-            engine,
-            self.images,
-            self.networks,
-            self.resources,
-            config,
-            installation,
-            owner_labels,
-            of_pools,
-        )
         self._refused: set[int | None] = set()  # values of `disk`
         self._has_quotas: bool | None = None
 
@@ -118,20 +105,19 @@ class ContainerFactory:
             probe = resources.limited(body, options, resources.slot_memory)
             await self._cloud_role.refuse_if_open(probe, options.network)
         for_jobs = container.for_jobs(pool.docker, options, *self._engine.socket)
-        async with self.caches.offer(pool, own) as (caches, for_caches):
-            for more in (for_jobs, fetched, for_caches):
-                body = container.merged(body, more)
-            body = resources.limited(body, options, resources.slot_memory, _slots(pool))
-            script = request.boot_script
-            if request.for_image:
-                body, script = container.with_env_in_script(body, script)
-            async with self._gpus.take(size.gpu) as gpus:
-                body = container.with_grace(container.merged(body, gpus))
-                made = await self._create(request.id, body, options)
-            archive = container.boot_archive(script, caches)
-            with self._engine.errors(f"start a container of image {image}", write=True):
-                await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
-                await made.start()
+        for more in (for_jobs, fetched):
+            body = container.merged(body, more)
+        body = resources.limited(body, options, resources.slot_memory, _slots(pool))
+        script = request.boot_script
+        if request.for_image:
+            body, script = container.with_env_in_script(body, script)
+        async with self._gpus.take(size.gpu) as gpus:
+            body = container.with_grace(container.merged(body, gpus))
+            made = await self._create(request.id, body, options)
+        archive = container.boot_archive(script)
+        with self._engine.errors(f"start a container of image {image}", write=True):
+            await made.put_archive("/", archive)  # type: ignore[no-untyped-call]
+            await made.start()
         has = sizes.size_of(resources, options, _slots(pool))
         return Created(made.id, has._replace(disk=size.disk, gpu=size.gpu))
 

@@ -30,13 +30,13 @@ MTU = "com.docker.network.driver.mtu"
 Row = Mapping[str, Any]
 
 
-def name_for(owner: str, of_server: bool = False) -> str:
+def name_for(owner: str) -> str:
     """Return the name of a container's network. It sorts late on purpose.
 
     Docker routes a container through its first network by name, and an attached container must keep
     its own.
     """
-    return f"z-{owner}" if of_server else f"zz-{owner}"
+    return f"zz-{owner}"
 
 
 def subnets(rows: Iterable[Row]) -> list[IPv4Network]:
@@ -68,12 +68,12 @@ class Networks:
     def _client(self) -> Any:
         return self._engine.client  # its networks have no types
 
-    async def make(self, owner: str, of_server: bool = False) -> str | None:
+    async def make(self, owner: str) -> str | None:
         """Create the network for `owner`, and return its name.
 
         None if the engine has no bridges.
         """
-        name, podman = name_for(owner, of_server), await self._engine.is_podman()
+        name, podman = name_for(owner), await self._engine.is_podman()
         with self._engine.errors(f"make the network {name}", write=True):
             async with self._choosing:
                 for _ in range(TRIES):

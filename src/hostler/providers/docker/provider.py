@@ -52,9 +52,7 @@ class Docker(Provider[DockerConfig]):
         self._filters = {"label": [f"{key}={value}" for key, value in self._owner_labels.items()]}
         self._creating: set[str] = set()
         self._vanished: set[MachineRef] = set()
-        self._factory = ContainerFactory(
-            self._engine, config, installation, self._owner_labels, pools
-        )
+        self._factory = ContainerFactory(self._engine, config, self._owner_labels, pools)
         named = {network for pool in pools if (network := self._factory.settings(pool)[1].network)}
         self._host_ports = HostPorts(self._engine, config.host_ports, named)
         self._saved = SavedImages(self._engine, self._owner_labels)
@@ -81,13 +79,6 @@ class Docker(Provider[DockerConfig]):
             raise Misconfigured(
                 'docker = "private" on network = "host" would change the host\'s own bridges '
                 "and firewall; use another network"
-            )
-        has_cache = self.config.cache_size and self._factory.pool(request.pool).cache_servers
-        if has_cache and options.network == "host" and not self.config.cache_on_every_address:
-            raise Misconfigured(
-                'on network = "host" the cache server would listen on every address of this host; '
-                "remove `network`, or close `cache_port` to others and add "
-                "`cache_on_every_address = true` to the provider"
             )
         for name in (image, *self._factory.pool(request.pool).shape_images):
             if not images.NAME.fullmatch(name):
@@ -247,7 +238,6 @@ class Docker(Provider[DockerConfig]):
             _repeat(UPKEEP_INTERVAL, self._host_ports.open, self._disk.guard),
             _repeat(UPKEEP_INTERVAL, self._clean_up_vanished),
             _repeat(TIDYING_INTERVAL, self._tidy),
-            self._factory.caches.maintain(),
         )
         tasks = [reading, *map(asyncio.create_task, upkeep)]
         try:

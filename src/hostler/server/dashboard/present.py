@@ -92,6 +92,9 @@ def _notices(view: View, shown: list[PoolQueries]) -> Iterator[_Notice]:
     queries = view.queries
     if unwritable := problem_advice.of_state(view):
         yield _Notice(unwritable)
+    for failing in view.runtime.caches.problems():
+        advice = "Jobs still run, but may miss their caches."
+        yield _Notice(Finding(Cause.STALLED, sentence(quote(failing["message"])), advice))
     # Those of single machines and runners may be many, and so they come last.
     single = [p for p in queries.problems.values() if p.id.subject]
     for problem in queries.problems.values():

@@ -1,0 +1,95 @@
+"""An entry while it arrives: a file that takes its pieces in any order."""
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hostler.caching.protocol import Grant
+
+MAX_PIECES = 50_000  # Azure's limit on blocks
+
+Span = tuple[int, int]  # a start, and the end that is just past it
+
+
+class Declined(Exception):
+    """The cache will not do what a job asks. The message is for the job's log."""
+
+    status = 400
+
+
+class Forbidden(Declined):
+    status = 403
+
+
+class Exists(Declined):
+    status = 409
+
+
+class TooLarge(Declined):
+    status = 413
+
+
+class Upload:
+    def __init__(self, directory: Path, runner: str, grant: Grant, key: str, version: str) -> None:
+        self.id = secrets.token_hex(16)  # which cannot be guessed, so a URL needs nothing more
+        self.number = secrets.randbits(48) + 1  # its id where a protocol needs a number
+        self.runner, self.grant, self.key, self.version = runner, grant, key, version
+        self.path = directory / self.id
+        self.length = 0  # up to which the file has room
+        self.promised = 0  # the end of the last block that has begun to arrive
+        self.set_aside = 0  # the bytes that the index counts for it
+        self.pieces: dict[str, Span] = {}  # that have arrived whole, by their names
+        self.order: Sequence[str] | None = None  # of its pieces, if not as they lie in the file
+        self.writers = 0
+        self.active_at = time.monotonic()
+        self.is_open = True
+        self._file = self.path.open("xb", buffering=0)
+
+    def write(self, offset: int, data: bytes) -> None:
+        """Write at once. The kernel buffers it, and a slow disk then holds every sender back."""
+        if not self.is_open:
+            raise Declined("the upload has ended")
+        self.active_at = time.monotonic()
+        while data:
+            written = os.pwrite(self._file.fileno(), data, offset)
+            offset, data = offset + written, data[written:]
+
+    def arrived(self, name: str, span: Span) -> None:
+        if len(self.pieces) >= MAX_PIECES:
+            raise TooLarge(f"an upload has at most {MAX_PIECES:,} pieces")
+        self.pieces[name] = span
+
+    def close(self) -> None:
+        self.is_open = False
+        self._file.close()
+
+    def spans(self, size: int) -> list[Span]:
+        """Return the parts of the file that make the entry, in order, if they have that size."""
+        if self.order is None:
+            end = 0
+            for start, stop in sorted(self.pieces.values()):
+                end = max(end, stop) if start <= end else end
+            spans = [(0, end)]
+        else:
+            spans = [self.pieces[name] for name in self.order]
+        if self.writers or sum(stop - start for start, stop in spans) != size:
+            raise Declined(f"the upload does not have its {size:,} bytes")
+        return spans
+
+    def arrange(self, spans: Sequence[Span]) -> None:
+        """Make the file hold just these parts, in this order. It blocks."""
+        ends = [0, *(stop for _, stop in spans)]
+        if all(start == end for (start, _), end in zip(spans, ends, strict=False)):
+            os.truncate(self.path, ends[-1])
+            return
+        arranged = self.path.with_suffix(".arranged")
+        try:
+            with self.path.open("rb") as source, arranged.open("wb") as target:
+                for start, stop in spans:
+                    while start < stop:
+                        start += os.sendfile(target.fileno(), source.fileno(), start, stop - start)
+            arranged.replace(self.path)
+        finally:
+            arranged.unlink(missing_ok=True)
