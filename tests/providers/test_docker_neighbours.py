@@ -9,11 +9,9 @@ from functools import cache
 import pytest
 from aiohttp import web
 
-from hostler.adapters import PoolView
 from hostler.core.reports import Power, Shortage
 from hostler.errors import Misconfigured
-from hostler.guest.launch import CacheServer
-from hostler.providers.docker import Docker, caches, cloud_role, networks
+from hostler.providers.docker import cloud_role, networks
 from hostler.testing.provider_conformance import STAYS
 from tests.e2e.machines.relay import relay_of
 from tests.providers.bridged import bridged, serving
@@ -115,62 +113,6 @@ async def test_an_attached_container_is_reached_even_when_made_anew_and_keeps_it
     box.engine.call("POST", "/containers/server/stop?t=0")
     assert await provider.delete(machine)
     box.engine.call("POST", "/containers/server/start")  # fails if it still names that network
-
-
-@on(*BOTH)
-async def test_each_pool_has_a_cache_server_that_only_its_machines_reach(box):
-    server = CacheServer("forge", SERVE.replace("8080", '"$CACHE_PORT"'))
-    pools = {n: PoolView(n, options=Docker.PoolOptions(), cache_servers=(server,)) for n in "ab"}
-    box.config = {**box.config, "cache_size": "1m"}
-    provider, machines, told = box.make("box", box.installation, pools), [], []
-    try:
-        await provider._factory.caches.reconcile()
-        for box.pool in (pools["a"], pools["a"], pools["b"]):
-            machines.append((await box.create(provider)).id)
-            url, secret = (await box.run(machines[-1], "cat $HOSTLER_CACHES/forge")).split()
-            told.append((url.removeprefix("http://"), secret))
-            assert await box.run(machines[-1], wait_for(told[-1][0])) == "served"
-        assert told[0] == told[1] and told[0][1] != told[2][1]
-        address = f"{box.address(told[0][0].partition(':')[0])}:8471"
-        assert await box.run(machines[2], fetch(address)) == "nothing"
-    finally:
-        await box.close()
-        await provider.close()
-
-
-@on("docker")
-async def test_only_the_upkeep_makes_a_cache_server_and_never_replaces_one_in_use(box):
-    def servers():
-        return [
-            row["Id"] for row in box.engine.containers() if mine.items() <= row["Labels"].items()
-        ]
-
-    mine = {caches.LABEL: box.installation.id, "hostler.installation": box.installation.name}
-    server = CacheServer("forge", SERVE.replace("8080", '"$CACHE_PORT"'))
-    box.pool = PoolView("small", options=Docker.PoolOptions(), cache_servers=(server,))
-    old = box.having(cache_size="1m")
-    await box.remove(old, await box.create(old))
-    assert servers() == []
-    await old._factory.caches.reconcile()
-    (first,) = servers()
-
-    # A reload comes between the offer of the server and the making of the machine's container.
-    new, create = box.having(cache_size="2m"), old._factory._create
-
-    async def overtaken(*arguments):
-        await new._factory.caches.reconcile()
-        return await create(*arguments)
-
-    old._factory._create = overtaken
-    user = await box.create(old)
-    box.engine.call("POST", f"/containers/{first}/kill")
-    await new._factory.caches.reconcile()
-    url, _ = (await box.run(user.id, "cat $HOSTLER_CACHES/forge")).split()
-    assert await box.run(user.id, wait_for(url.removeprefix("http://"))) == "served"
-    assert servers() == [first]
-    await box.remove(new, user)
-    await new._factory.caches.reconcile()
-    assert servers() not in ([], [first])
 
 
 @on("docker")

@@ -1,16 +1,13 @@
 """The ways to an engine and to a registry."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 import trustme
 from pydantic import ValidationError
 
 from hostler.errors import AdapterError, Misconfigured
-from hostler.guest.launch import CacheServer
 from hostler.providers.docker import Docker, images
-from hostler.providers.port import MachineRequest
 from hostler.testing.provider_conformance import Harness
 from tests.providers.registry import Registry
 from tests.services.engines import running_docker
@@ -65,14 +62,6 @@ async def test_an_engine_that_asks_for_a_client_certificate_gets_it(harness, tmp
 def test_attach_is_refused_where_machines_have_no_network_of_their_own():
     with pytest.raises(ValidationError, match="`attach` joins each machine's own network"):
         Docker.Config(kind="docker", attach=["forge"], network="bridge")
-
-
-async def test_a_cache_server_on_the_hosts_network_is_refused_without_its_key(harness):
-    harness.config |= {"network": "host", "cache_size": "1g"}
-    harness.pool = replace(harness.pool, cache_servers=(CacheServer("forge", ":"),))
-    with pytest.raises(Misconfigured, match="cache_on_every_address = true"):
-        harness.provider().validate(MachineRequest("machine", "small", ""))
-    assert not harness.provider()._factory.caches._plans  # so the upkeep starts none
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ class RealGitea:
         self.api("POST", f"/admin/users/{owner}/repos", {"name": name, "private": True})
         return f"{owner}/{name}"
 
-    def push(self, repo, text, file="ci.yml"):
+    def push(self, repo, text, file="ci.yml", new_branch=""):
         """Commit a workflow. Its jobs show a moment later, and cancel its earlier run.
 
         Every other workflow of the repository runs again too.
@@ -126,7 +126,7 @@ class RealGitea:
         content = base64.b64encode(f"{text}\n# {secrets.token_hex(4)}\n".encode()).decode()
         status, data = self.request("GET", f"/api/v1{path}")
         if status == 200 and (old := json.loads(data)):
-            self.api("PUT", path, {"content": content, "sha": old["sha"]})
+            self.api("PUT", path, {"content": content, "sha": old["sha"], "new_branch": new_branch})
         else:
             self.api("POST", path, {"content": content})
 

@@ -26,7 +26,6 @@ from tests.e2e.machines.proxy import PASSWORD, Proxy
 from tests.e2e.machines.support import ODD, forge_table, passes
 from tests.e2e.project import MODES, Project
 from tests.services.engines import running_docker
-from tests.support import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -186,51 +185,6 @@ def test_a_virtual_machine_becomes_root_and_sets_up_its_engine_for_the_user(debi
     )
     assert json.loads(client)["auths"] == {"https://index.docker.io/v1/": {"auth": "Y2k6c2VzYW1l"}}
     assert json.loads(client)["proxies"]["default"]["httpsProxy"] == network.proxy
-
-
-async def test_a_cache_outlasts_machines_restarts_and_its_server_within_its_size(
-    debian, fake, tmp_path
-):
-    curl = 'curl -fsS --retry 60 --retry-delay 1 --retry-all-errors -H "Authorization: Bearer'
-    curl += ' $CACHE_SECRET" "$ACTIONS_CACHE_URL"'
-    provider = debian.provider(
-        STOCK, cache_size="1m", cache_port=free_port(), cache_on_every_address=True
-    )
-
-    def servers():
-        return [each for each in debian.engine.containers() if "hostler.cache" in each["Labels"]]
-
-    async with on_fake(fake, tmp_path, provider) as hostler:
-        await hostler.start()
-        await passes(hostler, fake, f"echo saved >a; {curl}1 -T a")
-        await hostler.stop()
-        await hostler.start()
-        (server,) = servers()
-        debian.engine.call("POST", f"/containers/{server['Id']}/stop?t=1")
-        await passes(hostler, fake, f'[ "$({curl}1)" = saved ]')
-        assert [each["Id"] for each in servers()] == [server["Id"]]
-
-        too_large = f"head -c 2000000 /dev/zero >b; {curl}2 -T b\n"
-        too_large += f'while [ "$({curl}2 | wc -c)" != 0 ]; do sleep 1; done\n'
-        await passes(hostler, fake, f'{too_large}[ "$({curl}1)" = saved ]')
-
-        (holder,) = fake.queue(run="exec sleep 300")
-        await hostler.until(lambda: holder.status == "running", "a job that uses the server")
-        hostler.config["providers"]["box"]["cache_size"] = "2m"
-        hostler.config["pools"]["small"]["max_machines"] = 2
-        assert await hostler.reload()
-        await passes(hostler, fake, '[ -z "$ACTIONS_CACHE_URL" ]')
-        assert [each["Id"] for each in servers()] == [server["Id"]]
-        fake.cancel(holder)
-        await hostler.drained()
-        await passes(hostler, fake, f'[ "$({curl}1)" = saved ]')
-        assert [each["Id"] for each in servers()] != [server["Id"]]
-        await hostler.drained()
-
-        del hostler.config["providers"]["box"]["cache_size"]
-        assert await hostler.reload()
-        await passes(hostler, fake, '[ -z "$ACTIONS_CACHE_URL" ]')
-        await hostler.until(lambda: not servers(), "the server to go")
 
 
 def test_a_baked_machine_skips_the_setup_and_the_download_that_its_image_has_had(debian):

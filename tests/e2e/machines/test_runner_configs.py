@@ -6,9 +6,10 @@ The keys are those of each runner's own example config and source; no real runne
 import hashlib
 import os
 import shlex
-import signal
 import subprocess
 import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 import yaml
@@ -16,10 +17,9 @@ import yaml
 from hostler.adapters import Installation
 from hostler.config import assemble, parse
 from hostler.core.reports import RunnerRef
-from hostler.guest import boot
-from hostler.guest.machine_profile import Network
 from tests.e2e.machines.proxy import Proxy
 from tests.e2e.machines.support import ODD
+from tests.support import free_port
 
 IN_CONTAINERS = "/etc/hostler/ca.pem"
 SECRET_KEYS = {"gitea": "external_secret", "forgejo": "secret"}
@@ -44,17 +44,18 @@ def started(home, tmp_path):
     (runner := tmp_path / "runner").write_text('#!/bin/sh\necho "$NO_PROXY" >no_proxy\n')
     runner.chmod(0o755)
 
-    def start(kind, options, of_provider=None, forge=None, **pool):
+    def start(kind, options, of_provider=None, forge=None, cache=None, **pool):
         scope = "project:a/b" if kind == "gitlab" else "org:a"
         main = {"kind": kind, "url": "https://git.invalid", "scope": scope, "token": "admin-token"}
         small = {"labels": "linux", "forges": "main", "forge": {"main": options}, **pool}
         data = {
             "forges": {"main": main | (forge or {"runner": str(runner)})},
             "providers": {"box": {"kind": "local"}},
-            "pools": {"small": small},
+            "pools": {"small": small | ({"cache": "near"} if cache else {})},
+            "caches": {"near": cache} if cache else {},
         }
         setup = assemble(parse(data, tmp_path), Installation("hostler", "abc123", tmp_path))
-        launch = setup.forges["main"].launch(RUNNER)
+        launch = setup.launch("main", RUNNER, "box")
         env = {
             **setup.config.pools["small"].network.proxy_env,
             "PATH": os.defpath,
@@ -100,27 +101,33 @@ def test_a_named_cache_server_is_reached_past_the_proxy(started, home, behind_a_
     assert "a-shared-secret" in launch.secrets
 
 
-@on_both
-def test_the_providers_cache_server_is_used_and_has_the_same_secret_key(
-    started, home, behind_a_proxy, tmp_path, kind
-):
-    def kept(needs):
-        (tmp_path / needs.cache_server.key).write_text("http://192.0.2.7:8471 abc123\n")
-        settings = {"DIR": "/nowhere", "HOST": "", "PORT": "8471", "SECRET": "abc123", "LIMIT": "1"}
-        script = boot.cache_server(needs.cache_server, settings, Network())
-        env = {"PATH": os.defpath, "HOSTLER_DIR": str(tmp_path)}
-        server = subprocess.Popen(["sh", "-c", script], env=env, start_new_session=True)
-        assert server.wait() == 0
-        os.killpg(server.pid, signal.SIGKILL)  # the loop that trims
-        return {"HOSTLER_CACHES": str(tmp_path)}
+@pytest.fixture
+def cache_service():
+    class Healthy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
 
-    config, _ = started(kind, {}, kept, **behind_a_proxy)
-    of_server = yaml.safe_load((tmp_path / "state/config.yaml").read_text())["cache"]
-    assert of_server.pop("repo_size_limit", None) == (0 if kind == "gitea" else None)
-    assert of_server == {"dir": "/nowhere", "host": "", "port": 8471, SECRET_KEYS[kind]: "abc123"}
-    assert config["cache"]["external_server"] == "http://192.0.2.7:8471/"
-    assert config["cache"][SECRET_KEYS[kind]] == "abc123"
-    assert "192.0.2.7" in no_proxy_of(home)
+    with HTTPServer(("127.0.0.1", 0), Healthy) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield {"url": f"http://127.0.0.1:{server.server_port}"}
+        server.shutdown()
+
+
+@pytest.mark.parametrize(("kind", "rest"), [("gitea", "/"), ("forgejo", "/?credential={}")])
+def test_the_pools_cache_is_used_with_the_runners_own_credential(
+    started, cache_service, kind, rest
+):
+    config, launch = started(kind, {}, cache=cache_service)
+    credential = config["cache"][SECRET_KEYS[kind]]
+    assert credential.startswith("r1.") and credential in launch.secrets
+    assert config["cache"]["external_server"] == cache_service["url"] + rest.format(credential)
+
+
+@on_both
+def test_a_cache_that_does_not_answer_leaves_the_runner_its_own(started, kind):
+    config, _ = started(kind, {}, cache={"url": f"http://127.0.0.1:{free_port()}"})
+    assert config["cache"].keys() == {"dir"}
 
 
 def test_gitlabs_containers_get_the_env_the_ca_and_the_cache(started, home, behind_a_proxy):

@@ -53,7 +53,7 @@ def command(ctx: click.Context, config_path: Path, as_json: bool) -> None:
         size = f"{_bytes(cache['size'])} of {_bytes(cache['max_size'])}"
         state = cache["problem"] or ("" if cache["serving"] else "starting")
         click.echo(
-            printable(f"{cache['name']}: {size}, {cache['entries']:,} entries  {state}".strip())
+            printable(f"{cache['name']}: {size}, {_count(cache['entries'])}  {state}".strip())
         )
         columns = ("repository", "entries", "size", "hits", "lookups", "saved", "restored")
         _print(columns, map(_repo_cells, cache["repos"]))
@@ -72,7 +72,7 @@ def list_entries(name: str | None, config_path: Path, as_json: bool, **filters: 
         return
     _print(("repository", "ref", "size", "unused", "key"), map(_entry_cells, found["entries"]))
     more = "; the rest are not shown" if found["count"] > len(found["entries"]) else ""
-    click.echo(f"{found['count']:,} entries, {_bytes(found['size'])}{more}")
+    click.echo(f"{_count(found['count'])}, {_bytes(found['size'])}{more}")
 
 
 @command.command()
@@ -88,7 +88,7 @@ def remove(
     if everything == any(filters.values()) or "" in filters.values():
         raise click.UsageError("give --repo, --ref or --key with a value, or else --all")
     found = _entries("DELETE", running_config(config_path), name, filters)
-    said = f"Removed {found['count']:,} entries, {_bytes(found['size'])}."
+    said = f"Removed {_count(found['count'])}, {_bytes(found['size'])}."
     click.echo(json.dumps(found, indent=2) if as_json else said)
 
 
@@ -143,6 +143,10 @@ def _entries(
 ) -> dict[str, Any]:
     query = {key: value for key, value in filters.items() if value}
     return ask(config, method, f"{_chosen(config, name)}/entries", **query)
+
+
+def _count(entries: int) -> str:
+    return "1 entry" if entries == 1 else f"{entries:,} entries"
 
 
 def _bytes(count: int) -> str:

@@ -10,7 +10,7 @@ from math import inf
 
 from cachetools import FIFOCache
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import AdapterError, CannotRerun, Misconfigured, Unavailable
 from hostler.forges import webhook_verification
@@ -161,6 +161,10 @@ class Gitea(ActForge[GiteaConfig]):
             self._registration_token = ""
             raise Unavailable(f"{reply.summary}; the next try uses the new token")
         raise reply.error()
+
+    async def cache_scope(self, job: JobReport) -> CacheScope | None:
+        run = await self._runs.read(job)
+        return run.cache_scope if run else None
 
     async def fail_job(self, runner: RunnerRef, job: JobReport) -> bool:
         if runner.credentials and job.repo:

@@ -8,6 +8,7 @@ from hostler.forges.act.lookups import Lookups, RunFacts
 from hostler.forges.gitea import wire
 from hostler.util.http_client import Http
 
+MAX_PAGES = 20
 _LIVE = [("status", status) for status in ("queued", "in_progress", "waiting")]
 
 
@@ -29,9 +30,7 @@ class Runs:
         """List the live runs, if any of these jobs' runs is new."""
 
         async def read() -> dict[int, RunFacts]:
-            path, params = f"{self._route}/actions/runs", [*_LIVE, *page_params(1, 50)]
-            runs = (await self._api.call("GET", path, params=params)).parse(wire.Runs)
-            return {run.id: run.facts for run in runs.workflow_runs or ()}
+            return {run.id: run.facts for run in await self._live(1)}
 
         await self._listed.learn_together((j.run_id for j in jobs if j.run_id not in self), read)
 
@@ -44,3 +43,21 @@ class Runs:
             return reply.parse(wire.Run).facts
 
         await self._by_id.learn_each(repos, read)
+
+    async def read(self, job: JobReport) -> wire.Run | None:
+        """Read a running job's run: by id, or from the list if the token may not."""
+        path = f"/api/v1/repos/{job.repo}/actions/runs/{job.run}"
+        reply = await self._api.call("GET", path, allow=(403, 404))
+        if reply.status == 200:
+            return reply.parse(wire.Run)
+        for page in range(1, MAX_PAGES + 1):
+            runs = await self._live(page)
+            found = next((run for run in runs if str(run.id) == job.run), None)
+            if found or not runs:
+                return found
+        return None
+
+    async def _live(self, page: int) -> list[wire.Run]:
+        path, params = f"{self._route}/actions/runs", [*_LIVE, *page_params(page, 50)]
+        reply = await self._api.call("GET", path, params=params)
+        return reply.parse(wire.Runs).workflow_runs or []

@@ -4,11 +4,12 @@ import re
 
 from pydantic import BaseModel, Field
 
+from hostler.adapters import CacheScope
 from hostler.core.reports import JobReport, JobState, Presence
 from hostler.forges.act.lookups import RunFacts
 from hostler.forges.act.rpc import NewRunner
 from hostler.forges.job_labels import bounded
-from hostler.forges.workflow_events import origin_of
+from hostler.forges.workflow_events import cache_ref, origin_of
 
 # Gitea's "waiting" is a job that is blocked, as is any status that it may add.
 _STATES = {"queued": JobState.QUEUED, "in_progress": JobState.RUNNING, "completed": JobState.DONE}
@@ -78,10 +79,39 @@ class Runners(BaseModel):
     total_count: int
 
 
+class _RunsRepository(BaseModel):
+    id: int
+    full_name: str
+    default_branch: str
+
+
+class _Base(BaseModel):
+    ref: str  # a branch's name
+
+
+class _PullRequest(BaseModel):
+    base: _Base
+
+
 class Run(BaseModel):
     id: int
     path: str = ""  # FILE@REF
     event: str = ""
+    repository: _RunsRepository | None = None
+    pull_requests: list[_PullRequest] | None = None  # from 1.27
+
+    @property
+    def cache_scope(self) -> CacheScope | None:
+        if (repo := self.repository) is None:
+            return None
+        ref = "refs/" + self.path.partition("@refs/")[2]
+        # Before 1.27, the event of a `pull_request_target` run may read "pull_request" too.
+        is_unclear = self.pull_requests is None and self.event == "pull_request"
+        ref = cache_ref("" if is_unclear else self.event, ref, str(self.id))
+        pulls = self.pull_requests if ref.startswith("refs/pull/") else None
+        base = f"refs/heads/{pulls[0].base.ref}" if pulls else ""
+        default = f"refs/heads/{repo.default_branch}"
+        return CacheScope(str(repo.id), repo.full_name, ref, default, base)
 
     @property
     def facts(self) -> RunFacts:
