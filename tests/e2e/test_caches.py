@@ -19,7 +19,7 @@ from tests.support import free_port, listens, until
 pytestmark = pytest.mark.slow
 
 # As root on its machine, a job can read its runner's config, and claim what it likes.
-AS_THE_RUNNER = """
+AS_THE_RUNNER = """\
 config=/proc/$PPID/cwd/config.yaml
 value() {{ sed -n "s/^  $1: '\\(.*\\)'/\\1/p" "$config"; }}
 export ACTIONS_CACHE_URL=$(value external_server) ACTIONS_RUNTIME_TOKEN=token-$RUNNER_NAME
