@@ -8,7 +8,7 @@ from hostler.caching.protocol import ListedEntry, Query, RepoUse, Token
 from hostler.errors import Unavailable
 from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
-from hostler.server.api.routing import PREFIX, mutating, open_to_sessions, refusal
+from hostler.server.api.routing import PREFIX, mutating, refusal
 
 PATH = f"{PREFIX}/caches"
 _FILTERS = {
@@ -65,7 +65,6 @@ def statuses(runtime: Runtime) -> list[CacheStatus]:
 
 
 def add_routes(app: web.Application, runtime: Runtime) -> None:
-    @open_to_sessions
     async def list_caches(request: web.Request) -> web.Response:
         return web.json_response(asdict(Caches(statuses(runtime))))
 

@@ -15,6 +15,7 @@ from hostler.explain import labels, pool_blockers, pools, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import count, quote, sentence
+from hostler.server.api.caches import statuses
 
 MAX_PROBLEMS = 20
 NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
@@ -49,6 +50,7 @@ def snapshot(view: View) -> dict[str, Any]:
         ],
         "more_problems": len(distinct) > MAX_PROBLEMS,
         "priced": any(_is_priced(queries.spec, pool.spec) for pool in shown),
+        "caches": [asdict(cache) for cache in statuses(view.runtime)],
         "total": {
             "machines": len(queries.machines),
             "max_machines": sum(pool.spec.max_machines for pool in shown),

@@ -1,9 +1,10 @@
 // The dashboard's entry point: signs in, polls the API, and redraws the page.
 //
-// present.js, past.js and details.js each draw one part of it, with the helpers in dom.js, chart.js
-// and format.js. view_state.js says what is selected, and api.js makes the requests.
+// present.js, past.js, caches.js and details.js each draw one part of it, with the helpers in
+// dom.js, chart.js and format.js. view_state.js says what is selected, and api.js makes the requests.
 
 import { Refusal, store, stored, read, signIn, signOut, signedIn } from "./api.js";
+import { drawCaches } from "./caches.js";
 import { Chart } from "./chart.js";
 import { drawAnswer, drawList } from "./details.js";
 import { $, show } from "./dom.js";
@@ -81,6 +82,7 @@ function draw() {
   drawPools(now);
   drawCharts();
   if (past.data) drawCosts(now, past.data);
+  drawCaches(now.caches);
   drawList(list.data);
   drawDrawer();
 }
