@@ -18,7 +18,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 TOOLS = ROOT / ".tools"
 MEMORY = Path("/dev/shm")
-PORTS = range(15000, 30000)  # below those that the kernel picks by itself
+PORTS = range(15000, 30000, 2)  # below those that the kernel picks; a cache takes the next
 
 _given = set()
 

@@ -51,6 +51,15 @@ def test_the_manuals_further_values_add_a_privileged_namespace_and_a_rule():
     assert [each["egress"][-1]["ports"] for each in policies] == [[{"port": 443}]] * 2
 
 
+@pytest.mark.parametrize(("table", "ports"), [("", [8470]), ("[caches.near]", [8470, 8471])])
+def test_machines_can_reach_a_cache_if_there_is_one(table, ports):
+    by_kind = {
+        each["kind"]: each.get("spec") for each in rendered({"config": f"[pools.a]\n{table}"})
+    }
+    assert [each["port"] for each in by_kind["Service"]["ports"]] == ports
+    assert [each["port"] for each in by_kind["NetworkPolicy"]["egress"][1]["ports"]] == ports
+
+
 def test_files_reach_hostler_unchanged():
     text = "é {{ .Release.Name }} ${{ secrets.X }}\r\n\t\n"
     assert files_of(rendered({"files": {"pod.yaml": text}}))["pod.yaml"] == text

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import subprocess
 
@@ -49,7 +50,13 @@ class Jobs:
         script += f"(cat deps/file || echo miss) >{found}.new; mv {found}.new {found}"
         text = workflow(1, [project.label], script)
         await asyncio.to_thread(gitea.push, repo, text, new_branch=branch)
-        await self.hostler.until(found.exists, f"the job {content}")
+
+        async def ended():
+            for job in await asyncio.to_thread(gitea.jobs, f"repo:{repo}", "failure"):
+                assert job["conclusion"] != "failure", gitea.log(repo, job["id"])
+            return found.exists()
+
+        await self.hostler.until(ended, f"the job {content}", every=0.3)
         return found.read_text().strip()
 
 
@@ -100,7 +107,7 @@ async def test_jobs_hit_by_their_forges_word_and_a_hostile_one_gets_nowhere(gite
         removed = await hostler.command("cache", "remove", "--ref", "feature")
         assert removed.stdout.startswith("Removed 1 entry,")
         shown = (await hostler.command("cache")).stdout
-        assert "of 20 GB, 3 entries" in shown and "50%" in shown
+        assert "of 20 GB, 3 entries" in shown and re.search(rf"{other} +1 +1 KB +0% +1 ", shown)
         await hostler.kill()
         await until(lambda: not listens(port), "the service to end with hostler")
 

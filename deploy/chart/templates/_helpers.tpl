@@ -13,6 +13,10 @@ subjects:
     {{- include "hostler.metadata" . | nindent 4 }}
 {{- end }}
 
+{{- define "hostler.hasCache" -}}
+{{- regexFind "(?m)^\\s*\\[\\s*caches\\b" (.Values.config | default "") -}}
+{{- end }}
+
 {{- define "hostler.toml" -}}
 {{- $service := printf "https://%s.%s.svc:8470" .Release.Name .Release.Namespace -}}
 [server]

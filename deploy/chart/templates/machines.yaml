@@ -58,7 +58,7 @@ spec:
     - to:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
-      ports: [{port: 8470}]
+      ports: [{port: 8470}{{ if include "hostler.hasCache" $ }}, {port: 8471}{{ end }}]
     - to:
         - ipBlock: {cidr: 0.0.0.0/0, except: {{ toJson .exceptIPv4 }}}
         - ipBlock: {cidr: "2000::/3", except: {{ toJson .exceptIPv6 }}}

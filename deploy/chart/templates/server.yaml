@@ -29,6 +29,9 @@ spec:
     {{ include "hostler.selector" . }}
   ports:
     - {name: http, port: 8470, targetPort: http}
+    {{- if include "hostler.hasCache" . }}
+    - {name: cache, port: 8471}
+    {{- end }}
 ---
 # A StatefulSet starts no second pod before the first has gone.
 apiVersion: apps/v1

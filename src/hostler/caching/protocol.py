@@ -132,9 +132,9 @@ class Token:
         return cls(*match.groups())
 
 
-def key_of(state_secret: bytes, cache: str) -> str:
+def key_of(secret: bytes, cache: str) -> str:
     """Return the key that hostler shares with one cache's service, and with no machine."""
-    return hmac.digest(state_secret, f"cache {cache}".encode(), "sha256").hex()
+    return hmac.digest(secret, f"cache {cache}".encode(), "sha256").hex()
 
 
 def credential(key: str, runner: str) -> str:

@@ -99,8 +99,8 @@ class ServerConfig(Settings):
     """The state's encryption key, as 64 hexadecimal digits. PostgreSQL requires it. Default:
     generated, in a file beside the SQLite state."""
     data_dir: Path = Field(default=Path(), validate_default=True)
-    """The directory for failure reports and local machines. Default: the SQLite file's path plus
-    `-data`; with PostgreSQL, `hostler.db-data` beside the config."""
+    """The directory for failure reports, caches and local machines. Default: the SQLite file's path
+    plus `-data`; with PostgreSQL, `hostler.db-data` beside the config."""
     peer_url: Url | None = None
     """The URL at which other replicas reach this one. Only for a state in PostgreSQL. Default:
     worked out from `listen`."""

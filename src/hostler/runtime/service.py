@@ -99,7 +99,7 @@ class Runtime:
         self.trials = Trials(self.certificate.pin)
         self._baking = BakingService(self.core, lambda: self.setup, self._update_spec, self.logger)
         self._catalogs = CatalogReader(lambda: self.setup, self._update_spec, self.logger)
-        self.caches = CacheHub(self.core, lambda: self.setup, store.secret, self.logger)
+        self.caches = CacheHub(self.core, lambda: self.setup, self.installation.secret, self.logger)
         self._image_records = Records(store.history)
         self.baker = Baker(self._baking, self._image_records, self.installation, self.trials)
         self._executor = Executor(
