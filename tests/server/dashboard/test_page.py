@@ -6,6 +6,7 @@ import time
 import pytest
 from playwright.async_api import expect
 
+from hostler.caching.protocol import Report, RepoUse
 from hostler.core.reports import Usage
 from hostler.errors import NoCapacity
 from hostler.server.dashboard import sign_in_link
@@ -237,3 +238,22 @@ async def test_a_jobs_details_show_what_it_used_and_that_it_ran_out_of_memory(
                 "3 GB",
             ]
         )
+
+
+async def test_a_cache_shows_by_repository_and_its_failure_is_a_problem(page, scene):
+    scene.tables["caches"], scene.pool["cache"] = {"near": {"size": "50g"}}, "near"
+    async with scene.running():
+        await enter(page, scene)
+        await expect(page.locator("#caches")).to_contain_text("0 MB of 50 GB")
+        rows = (
+            RepoUse("forge", "acme/app", 40, 12 * 2**30, 90, 10, 2**31, 2**36),
+            RepoUse("forge", SCRIPT, 1, 900),
+        )
+        report = Report(True, time.time(), "the bucket ci is full", 41, 12 * 2**30, rows)
+        scene.runtime.caches.reports = lambda: {"near": report}
+        cells = page.locator("#caches tbody tr:first-child > *")
+        await expect(cells).to_have_text(["acme/app", "90%", "2 GB", "64 GB", "12 GB"])
+        await expect(page.locator("#caches tbody th").last).to_have_text(SCRIPT)
+        await expect(page.locator(".problem")).to_contain_text("near: the bucket ci is full")
+        await page.set_viewport_size({"width": 380, "height": 900})
+        assert not await page.evaluate(SPILLS)
