@@ -130,6 +130,24 @@ def test_a_cache_that_does_not_answer_leaves_the_runner_its_own(started, kind):
     assert config["cache"].keys() == {"dir"}
 
 
+def test_gitlab_takes_the_pools_cache_for_a_bucket_unless_it_has_its_own(started, cache_service):
+    entry, launch = started("gitlab", {}, cache=cache_service)
+    s3 = entry["cache"]["s3"]
+    assert (entry["cache"]["Shared"], s3["Insecure"]) == (True, True)
+    assert f"http://{s3['ServerAddress']}" == cache_service["url"]
+    assert s3["AccessKey"].startswith("r1.") and s3["AccessKey"] in launch.secrets
+
+
+def test_gitlab_goes_without_a_cache_that_does_not_answer(started):
+    assert "cache" not in started("gitlab", {}, cache={"url": f"http://127.0.0.1:{free_port()}"})[0]
+
+
+@pytest.mark.parametrize(("own", "added"), [({}, {"Shared": True}), ({"shared": False}, {})])
+def test_gitlabs_own_bucket_wins_and_is_shared_by_default(started, cache_service, own, added):
+    entry, _ = started("gitlab", {"cache": {"Type": "gcs", **own}}, cache=cache_service)
+    assert entry["cache"] == {"Type": "gcs", **own, **added}
+
+
 def test_gitlabs_containers_get_the_env_the_ca_and_the_cache(started, home, behind_a_proxy):
     cache = {"Type": "s3", "Shared": True, "s3": {"BucketName": "ci", "SecretKey": "s3-secret"}}
     options = {"executor": "docker", "image": "alpine", "docker": {"volumes": ["/cache"]}}

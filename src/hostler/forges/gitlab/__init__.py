@@ -6,6 +6,7 @@ runs `gitlab-runner run-single`, and deletes the runner afterwards.
 
 - `poller.py`, `projects.py`, `jobs.py`: find the projects and their jobs.
 - `labels.py`: tags, untagged jobs and protected refs, as labels.
+- `cache_scopes.py`: which cache entries a job may use.
 - `registrations.py`: create, read, pause and delete runners.
 - `launch.py`, `program.py` and `sh/`: fetch and supervise the runner program.
 - `runner_config.py`, `executor.py`, `variables.py`, `toml_script.py`: its config.toml.

@@ -91,7 +91,8 @@ class GitLabPoolOptions(Settings):
     docker: dict[str, Any] = Field(default_factory=dict)
     """Passed to gitlab-runner as its `[runners.docker]` table."""
     cache: dict[str, Any] = Field(default_factory=dict)
-    """Passed to gitlab-runner as its `[runners.cache]` table."""
+    """Passed to gitlab-runner as its `[runners.cache]` table, in place of the pool's `cache`.
+    `Shared` defaults to `true`."""
 
     @field_validator("docker", "cache")
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.forges import webhook_verification
@@ -108,6 +108,9 @@ class GitLab(Forge[GitLabConfig]):
 
     async def rerun(self, jobs: Sequence[JobReport]) -> bool:
         return await self._jobs.retry(jobs)
+
+    async def cache_scope(self, job: JobReport) -> CacheScope | None:
+        return await self._jobs.cache_scope(job)
 
     def launch(self, runner: RunnerRef) -> Launch:
         pool = self.pool_of(runner) if runner.pool in self.pools else None

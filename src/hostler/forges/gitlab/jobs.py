@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hostler.adapters import CacheScope
 from hostler.core.reports import JobReport, JobState
 from hostler.errors import CannotRerun, Misconfigured
 from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, segment
+from hostler.forges.gitlab.cache_scopes import cache_scope
 from hostler.forges.gitlab.labels import Labeller
 from hostler.forges.inference import inferred_end
 from hostler.util.http_client import Reply, excerpt
@@ -89,6 +91,13 @@ class Jobs:
         if now.status == "canceling":  # it waits for a runner that will never answer
             now = await self._cancel(job, force=True)
         return now.state is JobState.DONE
+
+    async def cache_scope(self, job: JobReport) -> CacheScope | None:
+        reply = await self._get(job)
+        if reply.status == 404:
+            return None
+        found = self._allowed(reply, "read", job).parse(wire.Job)
+        return await cache_scope(self._api, f"/projects/{self._project(job.repo)}", found)
 
     async def has_a_log(self, job: JobReport) -> bool:
         """Return whether the job's log has any text. True too if the token may not read it."""

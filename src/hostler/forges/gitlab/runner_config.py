@@ -34,6 +34,13 @@ _FOR_CONTAINERS = f"""engine={SOCKET} socket=
 case $DOCKER_HOST in unix://*) engine=${{DOCKER_HOST#unix://}} ;; esac
 case $HOSTLER_DOCKER in host | private) socket=$engine:{SOCKET} ;; esac
 """
+# hostler's cache, which passes for a bucket. It reads the access key, and checks no signature.
+_OUR_CACHE = """case ${cache_url:-} in http://*) insecure=true ;; *) insecure=false ;; esac
+[ -z "${cache_url:-}" ] || printf '%s\\n' '[runners.cache]' 'Type = "s3"' 'Shared = true' \\
+  '[runners.cache.s3]' "ServerAddress = $(quoted "${cache_url#*://}")" "Insecure = $insecure" \\
+  'BucketName = "gitlab"' 'BucketLocation = "us-east-1"' 'PathStyle = true' \\
+  "AccessKey = $(quoted "$cache_key")" 'SecretKey = "unused"' >>config.toml
+"""
 
 # The next three run in the job. The runner's own log is the only place that names its services.
 _KEEP_TOKEN = 'printf %s "${CI_JOB_TOKEN-}" >"$HOSTLER_JOB_TOKEN_FILE" || true\n'
@@ -60,14 +67,23 @@ def write_config(
         "clone_url": config.runner_url,
         "token": SecretStr(token),
         "executor": executor_of(pool),
-        "cache": options_of(pool).cache,
+        "cache": _shared(options_of(pool).cache),
         # The job's log shows this line, and so not the text that it runs.
         "pre_build_script": 'eval "$HOSTLER_BEFORE_SCRIPT"',
         **(_for_containers(pool, name) if in_containers else _for_the_shell(pool)),
     }
     entry = {key: value for key, value in entry.items() if value}
     script = _FOR_CONTAINERS if in_containers else _FOR_THE_SHELL
-    return script + write_table("config.toml", "[[runners]]", entry), tuple(secrets_in(entry))
+    script += write_table("config.toml", "[[runners]]", entry)
+    if pool.has_cache and "cache" not in entry:
+        script += _OUR_CACHE
+    return script, tuple(secrets_in(entry))
+
+
+def _shared(cache: dict[str, object]) -> dict[str, object]:
+    """Default to `Shared`. Otherwise objects are named after the runner, which has only one job."""
+    is_settled = not cache or "shared" in map(str.lower, cache)
+    return cache if is_settled else {"Shared": True, **cache}
 
 
 def _before_script(pool: PoolView, checks: str = "") -> dict[str, str]:

@@ -33,6 +33,7 @@ class Group(Identified):
 
 class Project(Identified):
     path_with_namespace: str
+    default_branch: str | None = None
     last_activity_at: datetime | None = None
     archived: bool | None = False
     builds_access_level: str | None = None
@@ -58,6 +59,7 @@ class NewRunner(Identified):
 
 class Pipeline(Identified):
     source: str | None = None
+    sha: str = ""
 
 
 class Job(Identified):

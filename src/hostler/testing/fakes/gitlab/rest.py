@@ -55,6 +55,7 @@ class RestApi(World):
             web.get("/projects/{id}/repository/{_:branches|tags}/{ref}", self._show_ref),
             web.get("/projects/{id}/merge_requests/{iid:\\d+}", self._merge_request),
             web.get("/projects/{id}/jobs", self._list_jobs),
+            web.get("/projects/{id}/pipelines", self._list_pipelines),
             web.get("/projects/{id}/pipelines/{pipeline:\\d+}/jobs", self._pipeline_jobs),
             web.get(job, self._show_job),
             web.get(f"{job}/trace", self._show_trace),
@@ -192,6 +193,16 @@ class RestApi(World):
         source, target = project.merge_requests[iid]
         ends = {"source_project_id": project.id, "target_project_id": project.id}
         return json_response({"iid": iid, "source_branch": source, "target_branch": target} | ends)
+
+    async def _list_pipelines(self, request: Request) -> Response:
+        """List a project's pipelines, less the children of others."""
+        wanted = {key: request.query[key] for key in ("ref", "sha") if key in request.query}
+        one_job_each = {
+            job.pipeline: job
+            for job in self._jobs(request)
+            if job.source != "parent_pipeline" and wanted.items() <= shapes.pipeline_of(job).items()
+        }
+        return page(request, list(one_job_each.values()), shapes.pipeline_of, self.external_url)
 
     async def _list_jobs(self, request: Request) -> Response:
         self._user(request)

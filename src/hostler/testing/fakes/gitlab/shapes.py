@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from hostler.testing.fakes.git import BRANCH
 from hostler.testing.fakes.gitlab.world import Group, Job, Project, Runner, World
 
 Json = dict[str, Any]
@@ -82,8 +83,18 @@ def runner_details(world: World, one: Runner) -> Json:
     }
 
 
-def basic_job(one: Job, url: str) -> Json:
+def pipeline_of(one: Job) -> Json:
     usual_source = "merge_request_event" if one.ref.startswith("refs/merge") else "push"
+    return {
+        "id": one.pipeline,
+        "project_id": one.project.id,
+        "sha": SHA,
+        "ref": one.ref,
+        "source": one.source or usual_source,
+    }
+
+
+def basic_job(one: Job, url: str) -> Json:
     data = {
         "id": one.id,
         "status": one.status,
@@ -96,13 +107,7 @@ def basic_job(one: Job, url: str) -> Json:
         "started_at": stamp(one.started_at),
         "finished_at": stamp(one.finished_at),
         "duration": one.started_at and (one.finished_at or time.time()) - one.started_at,
-        "pipeline": {
-            "id": one.pipeline,
-            "project_id": one.project.id,
-            "sha": SHA,
-            "ref": one.ref,
-            "source": one.source or usual_source,
-        },
+        "pipeline": pipeline_of(one),
         "web_url": f"{url}/{one.project.path}/-/jobs/{one.id}",
         "project": {"ci_job_token_scope_enabled": False},
     }
@@ -150,7 +155,7 @@ def job_for_runner(one: Job, url: str, commit: str) -> Json:
             "ref": one.ref,
             "ref_type": "tag" if one.is_tag else "branch",
             "sha": commit or SHA,
-            "refspecs": [f"+refs/heads/{one.ref}:refs/remotes/origin/{one.ref}"],
+            "refspecs": [f"+{BRANCH}:refs/remotes/origin/{one.ref}"],
             "depth": 20,
         },
         "variables": [

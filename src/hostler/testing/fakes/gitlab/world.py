@@ -193,13 +193,14 @@ class World:
         is_tag: bool = False,
         pipeline: int = 0,
         status: str = "pending",
+        source: str = "",
         **keywords: Any,
     ) -> Job:
         """Add a job. `keywords` are the fields of `Keywords`."""
         home, number = self.project(project), next(self._ids)
         job = self.jobs[number] = Job(
             number, home, pipeline or next(self._ids), name or f"job-{number}", frozenset(tags),
-            script, ref, is_tag, home.protects(ref), Keywords(**keywords),
+            script, ref, is_tag, home.protects(ref), Keywords(**keywords), source=source,
         )  # fmt: skip
         self.move(job, status if _has_its_needs(job) else "created")
         return job
