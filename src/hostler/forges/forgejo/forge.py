@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
+from cachetools import FIFOCache
 from pydantic import field_validator
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView
 from hostler.core.reports import (
     Demand,
     JobReport,
@@ -21,14 +22,15 @@ from hostler.core.reports import (
     RunnerRef,
     RunnerReport,
 )
-from hostler.errors import CannotRerun, Unavailable
+from hostler.errors import AdapterError, CannotRerun, Unavailable
 from hostler.forges.act.config import ActConfig
 from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params, report_of
-from hostler.forges.act.lookups import Lookups
+from hostler.forges.act.lookups import MAX_REMEMBERED, Lookups
 from hostler.forges.act.paging import MAX_PAGE_SIZE, Listing, read_all
 from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.forgejo import launch, wire
+from hostler.forges.forgejo.cache_scopes import cache_scope
 from hostler.forges.forgejo.history import ForgejoHistory
 from hostler.forges.forgejo.runs import Runs
 from hostler.forges.history import JobHistory
@@ -39,7 +41,7 @@ from hostler.guest.launch import Launch
 from hostler.settings import Url
 from hostler.util.http_client import Reply
 
-MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a dead runner holds
+MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a runner holds
 NAME_KEPT_FOR = 30.0
 POLLED_PAGES = 4  # of the scope's runners, and one more for every 25 of ours
 POLLED_BY_ID = 8
@@ -80,6 +82,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         # A fence goes by the name, so it must not stay unknown, nor outlive a transfer for long.
         self._repos = Lookups("", NAME_KEPT_FOR if self._fences else inf)
         self._runs = Runs(self._api)
+        self._refused: FIFOCache[tuple[str, int], None] = FIFOCache(MAX_REMEMBERED)  # runner, task
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
         # The list is never partial, so `recheck` needs no request.
@@ -111,13 +114,33 @@ class Forgejo(ActForge[ForgejoConfig]):
                 if own.handle == runner.handle and own.state is JobState.RUNNING:
                     return presence, self._running_jobs.hold(runner, self._report(own))
         if job is None:
-            return presence, None
+            asks = presence is Presence.BUSY and not runner.handle and self._has_cache(runner)
+            return presence, await self._find_job(runner) if asks else None
         fresh = self._fate(job, jobs)
         if is_inferred_end(fresh) and may_hold(runner, presence, job):
             fresh = self._running_jobs.hold(runner, job)
         elif is_inferred_end(fresh):
             fresh = await self._concluded(fresh)
         return presence, fresh
+
+    def _has_cache(self, runner: RunnerRef) -> bool:
+        return runner.pool in self.pools and self.pools[runner.pool].has_cache
+
+    async def _find_job(self, runner: RunnerRef) -> JobReport | None:
+        """Find the job of a busy runner that has no handle, as the cache needs to know it.
+
+        Each task is tried only once, since a try makes the runner read as busy for 10 s.
+        """
+        if (known := self._running_jobs.job_of(runner)) or not runner.credentials:
+            return known
+        with suppress(Unregistered, AdapterError):
+            for job in await self._candidates(runner):
+                if (runner.name, job.task_id) in self._refused:
+                    continue
+                if await self._rpc.log_length(job.task_id, runner.credentials) is not None:
+                    return self._running_jobs.hold(runner, self._report(job))
+                self._refused[runner.name, job.task_id] = None
+        return None
 
     async def _concluded(self, job: JobReport) -> JobReport:
         """Return an ended job with its conclusion, if `grow_on_oom` may need that.
@@ -156,6 +179,15 @@ class Forgejo(ActForge[ForgejoConfig]):
 
     async def rerun(self, jobs: Sequence[JobReport]) -> bool:
         raise CannotRerun("Forgejo has no API to run a job again")
+
+    async def cache_scope(self, job: JobReport) -> CacheScope | None:
+        attempt = job.id, job.handle, JobState.RUNNING
+        for listed in await self._list_jobs():
+            if (str(listed.id), listed.handle, listed.state) == attempt:
+                repo = await self._read_repo(listed.repo_id)
+                run = await self._runs.read(listed, repo.full_name)
+                return cache_scope(repo, run) if run else None
+        return None
 
     def launch(self, runner: RunnerRef) -> Launch:
         return launch.launch(self._runner_setup(self.pool_of(runner)), runner)
@@ -243,7 +275,18 @@ class Forgejo(ActForge[ForgejoConfig]):
             return found.presence is Presence.BUSY
         if isinstance(found, wire.Runner) and not found.labels:
             return False
-        # No job names its runner, but the forge refuses a runner every task but its own.
+        candidates = await self._candidates(runner)
+        with suppress(Unregistered):
+            for job in candidates:
+                if await self._rpc.fail_task(job.task_id, runner.credentials, runner.cause):
+                    return True
+        return False
+
+    async def _candidates(self, runner: RunnerRef) -> list[wire.Job]:
+        """Return the running jobs that may be this runner's, with the newest first.
+
+        No job names its runner, but the forge refuses a runner every task but its own.
+        """
         pool = self.pools.get(runner.pool)
         offer = runner.labels or (pool and self.offer(pool))
         candidates = [
@@ -253,11 +296,7 @@ class Forgejo(ActForge[ForgejoConfig]):
             and runner.handle in ("", job.handle)
             and (not offer or job.labels <= offer)
         ]
-        with suppress(Unregistered):
-            for job in sorted(candidates, key=lambda job: -job.task_id)[:MAX_CANDIDATES]:
-                if await self._rpc.fail_task(job.task_id, runner.credentials, runner.cause):
-                    return True
-        return False
+        return sorted(candidates, key=lambda job: -job.task_id)[:MAX_CANDIDATES]
 
     async def _cancel_run(self, lost: wire.Job) -> bool:
         """Cancel a lost job's whole run, or return False while the run has other live jobs.
@@ -276,10 +315,13 @@ class Forgejo(ActForge[ForgejoConfig]):
         await self._write("POST", f"{run}/cancel", allow=[403, 405])
         return True
 
+    async def _read_repo(self, repo_id: int) -> wire.Repository:
+        reply = await self._api.call("GET", f"/api/v1/repositories/{repo_id}")
+        return reply.parse(wire.Repository)
+
     async def _learn_names(self, jobs: Sequence[wire.Job]) -> None:
         async def repo_name(repo_id: int) -> str:
-            reply = await self._api.call("GET", f"/api/v1/repositories/{repo_id}")
-            return reply.parse(wire.Repository).full_name
+            return (await self._read_repo(repo_id)).full_name
 
         if self._scope.kind != "repo":
             await self._repos.learn_each((job.repo_id for job in jobs), repo_name)

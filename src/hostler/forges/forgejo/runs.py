@@ -73,10 +73,26 @@ class Runs:
             return None
         with suppress(AdapterError, TimeoutError):
             async with asyncio.timeout(TASK_TIMEOUT):
-                for page in range(1, MAX_TASK_PAGES + 1):
-                    tasks = await self._tasks_page(job.repo, page)
-                    if not tasks or tasks[-1].id <= wanted:
-                        return next((task for task in tasks if task.id == wanted), None)
+                return await self._find_task(job.repo, wanted)
+        return None
+
+    async def read(self, job: wire.Job, repo: str) -> wire.Run | None:
+        """Read a running job's run: by its id, or else by the number that the job's task gives."""
+        path = f"/api/v1/repos/{repo}/actions/runs"
+        if job.run_id:
+            return (await self._api.call("GET", f"{path}/{job.run_id}")).parse(wire.Run)
+        task = await self._find_task(repo, job.task_id)
+        if not (task and task.run_number):
+            return None
+        params = [("run_number", task.run_number), *page_params(1, 1)]
+        runs = (await self._api.call("GET", path, params=params)).parse(wire.Runs).workflow_runs
+        return next((run for run in runs or () if run.index_in_repo == task.run_number), None)
+
+    async def _find_task(self, repo: str, wanted: int) -> wire.Task | None:
+        for page in range(1, MAX_TASK_PAGES + 1):
+            tasks = await self._tasks_page(repo, page)
+            if not tasks or tasks[-1].id <= wanted:
+                return next((task for task in tasks if task.id == wanted), None)
         return None
 
     async def _tasks_page(self, repo: str, page: int) -> Sequence[wire.Task]:

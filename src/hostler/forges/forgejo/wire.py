@@ -72,9 +72,36 @@ class Runners(RootModel[list[Runner]]):
 
 class Repository(BaseModel):
     full_name: str
+    id: int = 0
+    default_branch: str = ""
+
+
+class _Branch(BaseModel):
+    ref: str
+
+
+class _PullRequest(BaseModel):
+    number: int
+    base: _Branch
+
+
+class _Release(BaseModel):
+    tag_name: str
+
+
+class Event(BaseModel):
+    """A run's `event_payload`."""
+
+    ref: str = ""
+    pull_request: _PullRequest | None = None
+    release: _Release | None = None
 
 
 class Run(BaseModel):
+    id: int = 0
+    index_in_repo: int = 0
+    prettyref: str = ""  # a short name, or "#NUMBER" for a pull request
+    event_payload: str = ""
     workflow_id: str = ""
     trigger_event: str = ""  # its `event` is that of the push, for a schedule
     is_fork_pull_request: bool = False
@@ -85,8 +112,13 @@ class Run(BaseModel):
         return RunFacts(self.workflow_id, origin)
 
 
+class Runs(BaseModel):
+    workflow_runs: list[Run] | None
+
+
 class Task(BaseModel):
     id: int
+    run_number: int = 0  # its run's `index_in_repo`
     event: str = ""
     status: str = ""
 

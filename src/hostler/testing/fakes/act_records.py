@@ -47,6 +47,8 @@ class Job:
     attempt: int = 1
     handle: str = field(default_factory=lambda: str(uuid.uuid4()))
     event: str = "push"  # that started its run
+    ref: str = "refs/heads/main"  # of its run
+    payload: Json | None = None  # of that event, if it has more than the ref
     superseded: bool = False  # its run has a later attempt, with a copy of it
     held: bool = False  # by a concurrency group: it waits, but no runner gets it
     log: list[str] = field(default_factory=list)

@@ -105,6 +105,8 @@ class ActServer:
         name: str = "build",
         blocked: bool = False,
         event: str = "push",
+        ref: str = "refs/heads/main",
+        payload: Json | None = None,
     ) -> list[Job]:
         """Start one run. `run` is the shell of all `count` jobs, or a list with one for each."""
         scripts = [run] * count if isinstance(run, str) else run
@@ -116,12 +118,18 @@ class ActServer:
             leg = f"{name} ({n})" if len(scripts) > 1 else name
             what = (repo, workflow, leg, list(labels), script)
             self.jobs.append(Job(first + n + 1, run_id, *what, status, time.time(), event=event))
+            self.jobs[-1].ref, self.jobs[-1].payload = ref, payload
             self._set_status(self.jobs[-1], status)
         return self.jobs[first:]
 
-    def run_workflow(self, jobs: Mapping[str, Json], repo: str = "acme/app") -> list[Job]:
-        """Start one run of these jobs, by id, each with its keys as in a workflow file."""
-        run = self.queue(count=len(jobs), repo=repo, blocked=True)
+    def run_workflow(
+        self, jobs: Mapping[str, Json], repo: str = "acme/app", **trigger: Any
+    ) -> list[Job]:
+        """Start one run of these jobs, by id, each with its keys as in a workflow file.
+
+        `trigger` is the `event`, `ref` and `payload` of `queue`.
+        """
+        run = self.queue(count=len(jobs), repo=repo, blocked=True, **trigger)
         for job, (name, definition) in zip(run, jobs.items(), strict=True):
             job.name, job.labels, job.definition = name, [definition["runs-on"]], definition
         self._release_ready(run[0].run_id)

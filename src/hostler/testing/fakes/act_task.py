@@ -6,14 +6,13 @@ import secrets
 
 from hostler.testing.fakes.act_records import Job, Json
 from hostler.testing.fakes.artifacts import runtime_token
-from hostler.testing.fakes.git import BRANCH
 
 
 def task_for(job: Job, commit: str, server_url: str) -> Json:
     steps = {"name": job.name, "runs-on": job.labels, "steps": [{"run": job.script}]}
     own = {key: value for key, value in job.definition.items() if key != "needs"}
     key = job.name if job.definition else "build"
-    workflow = {"name": job.workflow, "on": "push", "jobs": {key: steps | own}}
+    workflow = {"name": job.workflow, "on": job.event, "jobs": {key: steps | own}}
     payload = json.dumps(workflow, ensure_ascii=False)
     context = {
         "repository": job.repo,
@@ -21,9 +20,9 @@ def task_for(job: Job, commit: str, server_url: str) -> Json:
         "run_attempt": str(job.attempt),
         "workflow": job.workflow,
         "job": key,
-        "event_name": "push",
-        "event": {"ref": BRANCH},
-        "ref": BRANCH,
+        "event_name": job.event,
+        "event": job.payload or {"ref": job.ref},
+        "ref": job.ref,
         "sha": commit,
         "token": secrets.token_hex(20),
         "gitea_runtime_token": runtime_token(job.run_id, job.id),

@@ -2,8 +2,11 @@
 
 Version 16 adds a run's jobs and cancelling, and 17 stands for the newest code, whose jobs name
 their run. Its routes, for `Faults`: jobs, runners, runner, create_runner, delete_runner,
-repository, run, run_jobs, tasks, cancel, and the RPC methods.
+repository, runs, run, run_jobs, tasks, cancel, and the RPC methods.
 """
+
+import json
+import re
 
 from aiohttp import web
 
@@ -24,6 +27,7 @@ class FakeForgejo(ActServer):
         self.app.router.add_get("/api/forgejo/v1/version", self.get_version)
         self.route("jobs", "GET", f"{runners}/jobs", self._list_jobs)
         self.route("repository", "GET", "/api/v1/{scope:repositories}/{id}", self._get_repository)
+        self.route("runs", "GET", f"{REPO}/actions/runs", self._list_runs)
         self.route("run", "GET", run, self._get_run)
         self.route("tasks", "GET", f"{REPO}/actions/tasks", self._list_tasks)
         self.rpc("FetchTask", self._fetch)
@@ -77,21 +81,39 @@ class FakeForgejo(ActServer):
     def _get_repository(self, request: web.Request) -> Json:
         for number, name in enumerate(self.repos, 1):
             if str(number) == request.match_info["id"]:
-                return {"id": number, "full_name": name}
+                return {"id": number, "full_name": name, "default_branch": "main"}
         raise self.unknown_scope()
 
     def _get_run(self, request: web.Request) -> Json:
-        job = self.run_of(request)[0]
-        return {"id": job.run_id, "workflow_id": job.workflow, "trigger_event": job.event}
+        return self._show_run(self.run_of(request)[0])
+
+    def _list_runs(self, request: web.Request) -> Json:
+        runs = [*{j.run_id: self._show_run(j) for j in reversed(self.jobs_in(request))}.values()]
+        if number := int(request.query.get("run_number", 0)):
+            runs = [run for run in runs if run["index_in_repo"] == number]
+        return {"workflow_runs": self.page_of(request, runs, False), "total_count": len(runs)}
+
+    def _show_run(self, job: Job) -> Json:
+        return {
+            "id": job.run_id,
+            "index_in_repo": self._run_number(job),
+            "workflow_id": job.workflow,
+            "trigger_event": job.event,
+            "prettyref": _pretty(job.ref),
+            "event_payload": json.dumps(job.payload or {"ref": job.ref}),
+        }
+
+    def _run_number(self, job: Job) -> int:
+        return len({j.run_id for j in self.jobs if j.repo == job.repo and j.run_id <= job.run_id})
 
     def _list_tasks(self, request: web.Request) -> Json:
         jobs = sorted((job for job in self.jobs_in(request) if job.task), key=lambda j: -j.task)
         tasks = [
             {"id": j.task, "name": j.name, "workflow_id": j.workflow, "event": j.event}
-            | {"status": j.status}
-            for j in jobs
+            | {"status": j.status, "run_number": self._run_number(j), "head_branch": _pretty(j.ref)}
+            for j in self.page_of(request, jobs, True)
         ]
-        return {"workflow_runs": self.page_of(request, tasks, True), "total_count": len(tasks)}
+        return {"workflow_runs": tasks, "total_count": len(jobs)}
 
     def _list_run_jobs(self, request: web.Request) -> list[Json]:
         return [self._show(job) for job in self.run_of(request)]
@@ -134,3 +156,8 @@ class FakeForgejo(ActServer):
 
     def no_such_runner(self, runner_id: str) -> web.HTTPException:
         return refusal(web.HTTPNotFound, f"runner with ID {runner_id}: resource does not exist")
+
+
+def _pretty(ref: str) -> str:
+    pull = re.fullmatch(r"refs/pull/(\d+)/head", ref)
+    return f"#{pull[1]}" if pull else re.sub(r"^refs/(heads|tags)/", "", ref)
