@@ -100,7 +100,7 @@ def test_secrets_come_only_with_the_pools_own_runners_and_are_redacted_from_outp
     made = setup('repos = "acme/deploy"\nsecrets = {DEPLOY_KEY = "file:deploy.key"}')
     credentials, key = {"uuid": "u", "token": "t"}, "first-line\nsecond-line"
     own, other = (
-        made.launch("main", RunnerRef("r", p, "1", credentials)) for p in ("small", "other")
+        made.launch("main", RunnerRef("r", p, "1", credentials), "box") for p in ("small", "other")
     )
     assert key in own.script and key in own.secrets and key in made.config.secrets()
     elsewhere = (
