@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -98,7 +99,9 @@ def test_a_count_of_5_that_no_runner_gets_is_a_problem_that_has_an_alert():
     world = World(pool(idle_time=0))
     world.tell(DemandCounted("main", {frozenset(["linux"]): 5}))
     world.wait(3600)
-    gauges = Gauges(world.as_runtime())
+    runtime = world.as_runtime()
+    runtime.caches = SimpleNamespace(reports=dict)
+    gauges = Gauges(runtime)
     samples = {gauge.name: gauge.samples for gauge in gauges.collect()}
     assert [sample.labels for sample in samples["hostler_problems"]] == [{"kind": "unserved"}]
     assert 'kind="unserved"' in RULES["HostlerJobsNotTaken"]

@@ -145,3 +145,15 @@ async def test_a_service_elsewhere_takes_its_settings_and_its_bucket_from_hostle
             assert await asyncio.to_thread(service.wait) == 0
         finally:
             service.kill()
+
+
+async def test_a_service_that_no_machine_reaches_is_a_problem_and_fails_no_job(gitea, tmp_path):
+    project, near = Project(gitea, tmp_path), {"url": f"http://127.0.0.1:{free_port()}"}
+    async with project.hostler(pool=PATIENT | {"cache": "near"}, caches={"near": near}) as hostler:
+        await hostler.start()
+        await hostler.until(lambda: hostler.logged("cache.started"))
+        await project.push(held=True)
+        (failure,) = await hostler.until(lambda: hostler.logged("cache.failed"))
+        assert f"machines cannot reach it at {near['url']}" in failure["message"]
+        project.let_go()
+        await project.passed(hostler, 1)

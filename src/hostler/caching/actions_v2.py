@@ -14,11 +14,10 @@ from hostler.caching.transfers import (
     read_body,
     read_json,
 )
-from hostler.caching.uploads import MAX_PIECES, Declined, Exists, Forbidden, Upload
+from hostler.caching.uploads import Declined, Exists, Forbidden, Upload
 
 SERVICE = "twirp/github.actions.results.api.v1.CacheService"
 MAX_BLOCK_ID = 128
-MAX_BLOCK_LIST = MAX_PIECES * (MAX_BLOCK_ID + 32)
 _BLOCK = re.compile(rb"<(?:Latest|Committed|Uncommitted)>([^<]*)<")  # base64 needs no escapes
 
 
@@ -80,7 +79,8 @@ class ActionsV2:
                 raise Forbidden("there is no such upload")
             await self._callers.admit(upload.runner)
             if request.query.get("comp") == "blocklist":
-                listed = _BLOCK.findall(await read_body(request, MAX_BLOCK_LIST))
+                longest = (len(upload.pieces) + 2) * (MAX_BLOCK_ID + 64)
+                listed = _BLOCK.findall(await read_body(request, longest))
                 _order(upload, [name.decode(errors="replace") for name in listed])
             else:
                 await self._take_block(request, upload, request.query.get("blockid", ""))

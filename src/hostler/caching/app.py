@@ -103,6 +103,7 @@ def _application(transfers: Transfers, heard: set[object]) -> web.Application:
     @web.middleware
     async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
         heard.add(request.protocol)
+        transfers.cache.was_called = True
         try:
             return await handler(request)
         except Declined as error:
@@ -115,6 +116,11 @@ def _application(transfers: Transfers, heard: set[object]) -> web.Application:
         except OSError as error:  # no 5xx, which clients would retry for a minute
             transfers.cache.problem = f"an upload could not be written: {error}"
             return _refusal(request, 413, "resource_exhausted", "the cache cannot save it now")
+        except (web.HTTPException, web.RequestPayloadError):
+            raise
+        except Exception as error:
+            transfers.cache.problem = f"a request raised {type(error).__name__}, which is a bug"
+            return _refusal(request, 400, "internal", "the cache has failed")
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="hostler cache\n")

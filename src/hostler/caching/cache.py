@@ -48,6 +48,7 @@ class Cache:
         self.settings = settings
         self.uploads: dict[str, Upload] = {}  # by id
         self.problem = ""  # the store's last failure, until a save succeeds
+        self.was_called = False  # by any machine
         self._store, self._spool = store, spool
         self._index = Index(settings.size)
         self._use: LRUCache[Repo, RepoUse] = LRUCache(10 * MAX_LISTED)
@@ -103,6 +104,9 @@ class Cache:
 
     def exact(self, grant: Grant, ref: str, version: str, key: str) -> Entry | None:
         return self._index.exact(Repo.of(grant), ref, version, key)
+
+    def by_id(self, entry_id: str) -> Entry | None:
+        return self._index.by_id.get(entry_id)
 
     async def confirm(self, grant: Grant, entry: Entry | None) -> Entry | None:
         """Return the entry if the store can deliver it now, and count the hit or the miss."""
@@ -313,7 +317,8 @@ class Cache:
             rows[repo] = replace(row, entries=count, size=size)
         largest = sorted(rows.values(), key=lambda row: (-row.size, row.repo))
         count, size = len(self._index.by_id), sum(row.size for row in largest)
-        return Report(True, self._since, self.problem, count, size, tuple(largest[:MAX_LISTED]))
+        listed = tuple(largest[:MAX_LISTED])
+        return Report(True, self._since, self.problem, count, size, listed, self.was_called)
 
     def _use_of(self, repo: Repo) -> RepoUse:
         return self._use.setdefault(repo, RepoUse(repo.server, repo.name))

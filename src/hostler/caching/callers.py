@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 from cachetools import TTLCache
 
-from hostler.caching.protocol import Grant, runner_of
+from hostler.caching.protocol import Grant, credential, runner_of
 from hostler.caching.uploads import Forbidden
 from hostler.core.spec import MAX_OWN_TIMEOUT
 from hostler.errors import Unavailable
@@ -56,6 +56,16 @@ class Callers:
         if grant := runner and await self.grant(runner):
             return grant
         raise Forbidden("hostler knows of no running job with this credential")
+
+    def link(self, runner: str, entry_id: str) -> str:
+        """Return the signed part of a URL for one entry, which ends with that runner."""
+        return credential(f"{self._key} links", f"{entry_id}.{runner}")
+
+    async def linked(self, link: str) -> str:
+        """Return the id of a link's entry. Raises as `of` does."""
+        entry_id, _, runner = runner_of(f"{self._key} links", link).partition(".")
+        await self.admit(runner)
+        return entry_id
 
     async def grant(self, runner: str) -> Grant | None:
         grant, at = self._grants.get(runner, (None, 0.0))

@@ -101,6 +101,7 @@ class Report:
     entries: int = 0
     size: int = 0
     repos: tuple[RepoUse, ...] = ()  # the largest
+    was_called: bool = False  # by any machine, since it started
     answers: tuple[Answer, ...] = ()
     waits: bool = False
 

@@ -3,13 +3,11 @@
 import asyncio
 import io
 import re
-import secrets
 from collections.abc import Sequence
 from contextlib import closing
 from typing import TypeVar
 
 from aiohttp import web
-from cachetools import TTLCache
 from pydantic import BaseModel, ValidationError
 
 from hostler.caching.cache import UPLOAD_IDLE, Cache
@@ -23,8 +21,7 @@ B = TypeVar("B", bound=BaseModel)
 BLOBS = "/hostler/blobs"  # Azure's client needs an account and a container in the path
 ROOM_STEP = 2**20  # room is made for so much at a time, as bytes arrive
 READ_SIZE = 2**18
-SENDFILE_SIZE = 2**26
-MAX_LINKS, LINK_LIFE = 100_000, 6 * 3600.0
+SENDFILE_SIZE = 2**24
 MAX_JSON = 2**16
 BODY_TIMEOUT = 30.0
 # BuildKit fails its build if a save is refused, where the others only warn.
@@ -34,7 +31,6 @@ _BUILDKIT = re.compile(r"buildkit|go-actions-cache|Go-http-client|azsdk-go", re.
 class Transfers:
     def __init__(self, cache: Cache, callers: Callers) -> None:
         self.cache, self.callers = cache, callers
-        self._links: TTLCache[str, tuple[str, Entry]] = TTLCache(MAX_LINKS, LINK_LIFE)
 
     async def look_up(
         self, request: web.Request, version: str, keys: Sequence[str]
@@ -44,13 +40,12 @@ class Transfers:
         entry = await self.cache.confirm(grant, self.cache.match(grant, version, keys))
         if entry is None:
             return None
-        self._links[link := secrets.token_hex(16)] = runner, entry
-        return entry.key, f"{grant.url}{BLOBS}/{link}"
+        return entry.key, f"{grant.url}{BLOBS}/{self.callers.link(runner, entry.id)}"
 
     async def download(self, request: web.Request) -> web.StreamResponse:
-        runner, entry = self._links.get(request.match_info["id"], ("", None))
-        await self.callers.admit(runner)
-        assert entry is not None
+        entry = self.cache.by_id(await self.callers.linked(request.match_info["id"]))
+        if entry is None:
+            raise web.HTTPNotFound
         return await self.send(request, entry)
 
     async def send(self, request: web.Request, entry: Entry) -> web.StreamResponse:

@@ -25,6 +25,7 @@ SILENT_AFTER = 4 * SYNC_HELD
 QUERY_TIMEOUT = 8.0
 FORGE_TIMEOUT = 10.0  # a job waits for this read
 ASK_AGAIN_AFTER = 1.0  # so that a job's calls cannot use up the forge's rate limit
+FORGE_LAG = 2.5  # a forge may show a job only after its runner has begun it
 MAX_ASKS = 30  # for one runner
 
 
@@ -33,6 +34,10 @@ class _Service:
     report: Report = field(default_factory=Report)
     heard_at: float = field(default_factory=time.monotonic)
     well_at: float = field(default_factory=time.monotonic)  # its last report of no problem
+    # Until a machine has called it: the runners from before it served, and later ones with a job.
+    earlier: frozenset[str] = frozenset()
+    working: frozenset[str] = frozenset()
+    unreached_at: str = ""  # the URL that one of those has failed to call
     queries: list[Query] = field(default_factory=list)  # that it has yet to be sent
     answers: dict[int, asyncio.Future[Answer]] = field(default_factory=dict)
     news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -86,7 +91,8 @@ class CacheHub:
             return None
         forge, lookup = setup.forges[runner.forge], self._lookups.setdefault(runner.id, _Lookup())
         async with lookup.lock:
-            if lookup.scope is None and lookup.asks < MAX_ASKS:
+            give_up_at = time.monotonic() + FORGE_LAG
+            while not lookup.scope and lookup.asks < MAX_ASKS and time.monotonic() < give_up_at:
                 await asyncio.sleep(lookup.asked_at + ASK_AGAIN_AFTER - time.monotonic())
                 lookup.asks, lookup.asked_at = lookup.asks + 1, time.monotonic()
                 lookup.scope = await self._scope(forge, runner)
@@ -116,6 +122,7 @@ class CacheHub:
     async def sync(self, name: str, report: Report) -> Orders:
         """Take a service's report, and return its settings and the queries for it."""
         service = self._service(name)
+        report = self._with_reach(name, service, report)
         self._log(name, service.report, report)
         service.report, service.heard_at = replace(report, answers=()), time.monotonic()
         if not report.problem:
@@ -173,6 +180,34 @@ class CacheHub:
             for name, report in self.reports().items()
             if report.problem
         ]
+
+    def _with_reach(self, name: str, service: _Service, report: Report) -> Report:
+        """Add the problem that no machine reaches the service, as behind a firewall.
+
+        Each runner tries it before its job, so one that had a job at the last report has failed.
+        """
+        config, runners = self._setup().config, self._core.queries.runners
+        if report.was_called or not report.serving:
+            return report
+        if report.since != service.report.since:
+            service.earlier, service.unreached_at = frozenset(runners), ""
+        urls = {
+            runner.id: config.cache_urls.get((runner.pool, runner.provider), "")
+            for runner in runners.values()
+            if runner.state is RunnerState.WORKING
+            and runner.id not in service.earlier
+            and (runner.pool, runner.forge) in config.cache_users
+            and config.pools[runner.pool].cache == name
+        }
+        failed = (urls[runner] for runner in service.working & urls.keys())
+        service.unreached_at = max(failed, default="") or service.unreached_at
+        service.working = frozenset(urls)
+        problem = (
+            f"machines cannot reach it at {service.unreached_at}; check its `url` and firewalls"
+        )
+        return (
+            replace(report, problem=report.problem or problem) if service.unreached_at else report
+        )
 
     def _service(self, name: str) -> _Service:
         return self._services.setdefault(name, _Service())
