@@ -179,6 +179,8 @@ async def test_buildkit_is_never_told_of_a_refusal_since_it_would_fail_its_build
         call = {"key": "layer", "version": "v", "size_bytes": MB + 1}
         created = (await job.call("POST", f"{V2}/CreateCacheEntry", json=call))[1]
         assert (await job.call("PUT", created["signed_upload_url"], data=bytes(MB + 1)))[0] == 201
+        listed = {"params": {"comp": "blocklist"}, "data": b"<Latest>A</Latest>" * 100}
+        assert (await job.call("PUT", created["signed_upload_url"], **listed))[0] == 201
         assert (await job.call("POST", f"{V2}/FinalizeCacheEntryUpload", json=call))[1]["ok"]
         assert (await job.look_up("layer"))[0] == 204
     assert rig.stored() == []

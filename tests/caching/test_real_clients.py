@@ -7,6 +7,8 @@ import pytest
 
 from hostler.caching import cache
 from hostler.caching.protocol import Query
+from hostler.config import parse
+from hostler.onboarding.trial.adapter_check import check_live
 from tests.caching.support import MB
 from tests.support import until
 
@@ -68,3 +70,19 @@ async def test_a_bucket_that_hangs_or_has_lost_an_entry_makes_a_miss(rig, minio,
     for name in minio.names(bucket):
         minio.s3.delete_object(Bucket=bucket.name, Key=name)
     assert await job.restore("stored") is None and rig.stored() == ["meanwhile"]
+
+
+async def test_the_live_check_tries_a_bucket_and_leaves_nothing_in_it(minio, tmp_path):
+    bucket = minio.new_bucket()
+    table = {
+        "endpoint": minio.url,
+        "access_key": bucket.access_key,
+        "secret_key": bucket.secret_key,
+    }
+    names = {"good": bucket.name, "bad": "no-such-bucket"}
+    caches = {name: table | {"bucket": f"s3://{each}"} for name, each in names.items()}
+    server = {"url": "http://127.0.0.1:8470"}
+    data = {"server": server, "providers": {"box": {"kind": "local"}}, "pools": {"small": {}}}
+    good, bad = await check_live(parse(data | {"caches": caches}, tmp_path), providers=False)
+    assert (good.place, good.problem, minio.names(bucket)) == ("caches.good", None, [])
+    assert "the bucket no-such-bucket: " in bad.problem and "NoSuchBucket" in bad.problem

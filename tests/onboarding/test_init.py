@@ -141,6 +141,27 @@ def test_offline_it_writes_a_short_config_that_loads(init, tmp_path, monkeypatch
     assert len((tmp_path / "hostler.toml").read_text().splitlines()) < 30
 
 
+@pytest.mark.parametrize(
+    ("flags", "url"),
+    [
+        ("--set forges.main.kind=gitea", "http://host.docker.internal:8471"),
+        ("--set forges.main.kind=gitea --provider qemu", "http://10.0.2.2:8471"),
+        ("--set forges.main.kind=gitea --set pools.small.cache=", None),
+        ("--set forges.main.kind=gitea --set server.url=https://far.example.org", None),
+        ("--set forges.main.kind=github --set forges.main.url=https://github.com", None),
+    ],
+)
+def test_a_first_config_has_a_cache_where_one_is_needed_and_safe(
+    init, tmp_path, monkeypatch, flags, url
+):
+    monkeypatch.setenv("TOKEN", "a-token")
+    done = init(
+        f"--offline --forge https://git.example.org --scope org:a --token env:TOKEN {flags}"
+    )
+    assert done.exit_code == 0, done.output
+    assert load(tmp_path / "hostler.toml").cache_urls.get(("small", "box")) == url
+
+
 def test_a_bare_port_leaves_the_address_to_where_containers_can_call(init, tmp_path):
     assert init("--forge github.com/acme --token a-token --listen 9000 --offline").exit_code == 0
     assert load(tmp_path / "hostler.toml").server.listen == "0.0.0.0:9000"

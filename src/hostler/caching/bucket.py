@@ -52,6 +52,15 @@ class BucketStore:
                 for found in page.get("Contents", ()):
                     yield found["Key"].removeprefix(self._prefix), found["Size"]
 
+    def check(self) -> None:
+        """Prove that the bucket can be listed, written and read. It changes no entry."""
+        with _as_os_error(self._name):
+            self._s3.list_multipart_uploads(Bucket=self._name, Prefix=self._prefix)
+            self._s3.list_objects_v2(Bucket=self._name, Prefix=self._prefix, MaxKeys=1)
+        self.write("check", b"")
+        self.has("check")
+        self.delete("check")
+
     def has(self, name: str) -> bool:
         try:
             self._call("head_object", name)

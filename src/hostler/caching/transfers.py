@@ -14,7 +14,7 @@ from hostler.caching.cache import UPLOAD_IDLE, Cache
 from hostler.caching.callers import Callers
 from hostler.caching.entries import Entry
 from hostler.caching.stores import Readable
-from hostler.caching.uploads import Declined, Span, Upload
+from hostler.caching.uploads import Declined, Span, TooLarge, Upload
 
 B = TypeVar("B", bound=BaseModel)
 
@@ -126,8 +126,11 @@ def must_not_fail(request: web.Request) -> bool:
 
 
 async def read_body(request: web.Request, limit: int = MAX_JSON) -> bytes:
-    async with asyncio.timeout(BODY_TIMEOUT):
-        return await request.clone(client_max_size=limit).read()
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            return await request.clone(client_max_size=limit).read()
+    except web.HTTPRequestEntityTooLarge:
+        raise TooLarge(f"this body may have at most {limit:,} bytes") from None
 
 
 async def read_json(request: web.Request, model: type[B]) -> B:

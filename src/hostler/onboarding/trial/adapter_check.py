@@ -1,4 +1,4 @@
-"""Runs every forge's and provider's own check, concurrently and without a state."""
+"""Runs every forge's, provider's and bucket's own check, concurrently and without a state."""
 
 import asyncio
 from collections.abc import Iterable
@@ -54,7 +54,24 @@ async def check_live(config: Config, *, providers: bool = True) -> list[Finding]
         return await asyncio.gather(
             *(check("forges", forge) for forge in setup.forges.values()),
             *(check("providers", each) for each in setup.providers.values() if providers),
+            *(
+                asyncio.to_thread(_check_bucket, config, name)
+                for name, cache in config.caches.items()
+                if cache.bucket and not cache.external  # whose host may have other credentials
+            ),
         )
+
+
+def _check_bucket(config: Config, name: str) -> Finding:
+    from hostler.caching.bucket import BucketStore  # it needs an extra
+
+    place, bucket = dotted(("caches", name)), config.caches[name].settings().bucket
+    assert bucket is not None
+    try:
+        BucketStore(bucket).check()
+    except OSError as error:
+        return finding(config, place, str(error))
+    return finding(config, place, None)
 
 
 async def _try(adapter: AnyForge | AnyProvider, advice: list[str]) -> str | None:
