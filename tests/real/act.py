@@ -38,9 +38,9 @@ def job(run, label="linux", **keys):
     return {"runs-on": label, "steps": [{"run": run, "shell": "sh"}], **keys}
 
 
-def _workflow(jobs):
+def _workflow(jobs, on="push"):
     newest_only = {"group": "ci", "cancel-in-progress": True}  # as Gitea 1.25 does unasked
-    workflow = {"name": "CI", "on": "push", "concurrency": newest_only, "jobs": jobs}
+    workflow = {"name": "CI", "on": on, "concurrency": newest_only, "jobs": jobs}
     return json.dumps(workflow, indent=2)
 
 
@@ -137,6 +137,15 @@ class GiteaRepo(Repo):
     async def push_again(self):
         await asyncio.to_thread(commit, self.server, self.name, {secrets.token_hex(4): "again"})
 
+    async def push_other(self, jobs):
+        """A later push, whose workflow has these jobs in place of the earlier ones."""
+        await asyncio.to_thread(self.server.push, self.name, _workflow(jobs))
+
+    async def pull_request(self, jobs):
+        text, pull = _workflow(jobs, "pull_request"), {"head": "new", "base": "main", "title": "x"}
+        await asyncio.to_thread(self.server.push, self.name, text, new_branch="new")
+        await asyncio.to_thread(self.server.api, "POST", f"/repos/{self.name}/pulls", pull)
+
     async def cancel(self):
         """By a newer push, in a workflow that cancels the run before it."""
         await asyncio.to_thread(
@@ -168,7 +177,15 @@ class ForgejoRepo(Repo):
 
     async def push(self, jobs):
         self.server.git.commit(self.name, project())
-        self._jobs = {job.name: job for job in self.server.run_workflow(jobs, self.name)}
+        await self.push_other(jobs)
+
+    async def push_other(self, jobs, **trigger):
+        run = self.server.run_workflow(jobs, self.name, **trigger)
+        self._jobs |= {job.name: job for job in run}
+
+    async def pull_request(self, jobs):
+        payload = {"action": "opened", "pull_request": {"number": 1, "base": {"ref": "main"}}}
+        await self.push_other(jobs, event="pull_request", ref="refs/pull/1/head", payload=payload)
 
     async def cancel(self):
         for job in self._jobs.values():

@@ -62,7 +62,7 @@ async def test_with_docker_host_the_whole_ordinary_workflow_passes(new_repo, for
 
 
 @pytest.mark.parametrize("forge", ["gitea-1.27-postgresql", "forgejo"])
-async def test_a_kept_cache_hits_in_the_next_job_and_a_workflows_env_wins(new_repo, tmp_path):
+async def test_cache_size_still_gives_a_cache_and_a_workflows_env_wins(new_repo, tmp_path):
     repo = new_repo()
     save = [
         {"run": "mkdir deps && echo kept >deps/file"},

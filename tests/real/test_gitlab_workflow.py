@@ -43,10 +43,10 @@ def runner():
 def bucket(gitlab):
     s3 = {"ServerAddress": gitlab.url.removeprefix("http://"), "Insecure": True}
     s3 |= {"BucketName": "cache", "BucketLocation": "x", "AccessKey": "a" * 9, "SecretKey": "b" * 9}
-    return {"Type": "s3", "Shared": True} | {f"s3.{key}": value for key, value in s3.items()}
+    return {"Type": "s3"} | {f"s3.{key}": value for key, value in s3.items()}
 
 
-def ordinary_pipeline(gitlab, has_a_bucket):
+def ordinary_pipeline(gitlab):
     def job(name, script, tags=(), **keywords):
         return gitlab.add_job(PROJECT, tags, script, name=name, **keywords)
 
@@ -55,7 +55,7 @@ def ordinary_pipeline(gitlab, has_a_bucket):
     own_network = {"FF_NETWORK_PER_BUILD": "true"}
     job("same service", OWN_SERVICE % gitlab.url, services=service, variables=own_network)
     build = job("build", BUILD, cache=cache, artifacts=["out"], after_script="echo after")
-    second = 'grep -Fx "workspace: $PWD" out' + " && grep kept deps/file" * has_a_bucket
+    second = 'grep -Fx "workspace: $PWD" out && grep kept deps/file'
     job("second", second, ["ubuntu-latest"], needs=[build], cache=cache)
     job("container", 'test -f Dockerfile && test "$CI_JOB_IMAGE"', image=JOB_IMAGE)
     job("busybox", "test ! -e /etc/debian_version && test -f Dockerfile", image=BUSYBOX_IMAGE)
@@ -68,7 +68,7 @@ async def test_an_ordinary_pipeline_passes_from_the_one_line(runner, host, mirro
     provide_images(host, *runner)
     async with gitlab_site() as gitlab:
         pool = {"env.LOG_FORMAT": "pretty", "warm.idle_time": "0s", "max_machines": 4}
-        if flags:  # a cache outlasts its job only in a bucket
+        if flags:  # a bucket of the user's own, in place of hostler's cache
             pool |= {f"forge.main.cache.{key}": value for key, value in bucket(gitlab).items()}
             pool["forge.main.docker.volumes"] = ["/certs/client"]  # the runner leaves its volumes
         settings = sets(forge=publish(mirror, runner[0]) | {"poll": "1s"}, pool=pool)
@@ -78,7 +78,7 @@ async def test_an_ordinary_pipeline_passes_from_the_one_line(runner, host, mirro
         forge = f"{gitlab.url}/{PROJECT}"
         async with one_line(host, tmp_path, forge, gitlab.token, *settings, *flags) as hostler:
             assert gitlab.runners == {}
-            jobs = ordinary_pipeline(gitlab, has_a_bucket=bool(flags))
+            jobs = ordinary_pipeline(gitlab)
             both = jobs["service"], jobs["same service"]
             await until(lambda: all(address(job) or job.finished_at for job in both), timeout=200)
             gitlab.files["both-are-up"] = b""

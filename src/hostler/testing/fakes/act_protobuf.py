@@ -4,6 +4,7 @@ Only the fields that the fakes use are known. Others are skipped, as protobuf al
 """
 
 import base64
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,6 +73,8 @@ def _field(number: int, value: Any, kind: Any) -> bytes:
             return b"".join(_field(number, each, of) for each in value)
         case "struct":
             data = _field(1, value, ("map", "any"))
+        case "any" if isinstance(value, int):
+            data = _varint(2 << 3 | 1) + struct.pack("<d", value)
         case "any":
             data = (
                 _field(5, value, "struct") if isinstance(value, dict) else _field(3, value, "text")
