@@ -77,8 +77,8 @@ def _call(token=JOB_TOKEN):
     return "-fsS", "-H", f"Authorization: Bearer {token}", "-H", "Expect:"
 
 
-async def _post(url, token=JOB_TOKEN, **body):
-    return await _output("curl", *_call(token), "--json", json.dumps(body), url)
+async def _post(url, bearer=JOB_TOKEN, **body):
+    return await _output("curl", *_call(bearer), "--json", json.dumps(body), url)
 
 
 async def _save(url, deps, key):
