@@ -87,7 +87,15 @@ async def _save(url, deps, key):
     for number in range(PIECES):
         span = f"Content-Range: bytes {number * PIECE}-{(number + 1) * PIECE - 1}/*"
         pieces += ["--next", *_call(), "-XPATCH", "-H", span, "-T", deps / str(number), upload]
-    await _output("curl", "-sZ", "--parallel-immediate", "--parallel-max", "4", *pieces[1:])
+    await _output(
+        "curl",
+        "-Z",
+        "--no-progress-meter",
+        "--parallel-immediate",
+        "--parallel-max",
+        "4",
+        *pieces[1:],
+    )
     await _post(upload, size=PIECE * PIECES)
 
 

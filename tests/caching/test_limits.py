@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import threading
 import time
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.caching import app, cache, callers, entries
+from hostler.caching import app, cache, callers, entries, writeback
 from hostler.caching.app import serving
 from hostler.caching.protocol import Query
 from hostler.caching.uploads import Declined, Upload
@@ -214,3 +215,22 @@ def test_pieces_make_an_entry_only_if_they_cover_it(tmp_path_factory, pieces, si
     else:
         with pytest.raises(Declined):
             upload.spans(size)
+
+
+async def test_an_upload_waits_for_the_disk_once_too_much_is_unwritten(rig, monkeypatch):
+    disk, pieces = threading.Event(), []
+
+    def write_out(file, start, count, flags):
+        disk.wait()
+        pieces.append(count)
+
+    monkeypatch.setattr(writeback, "_sync_file_range", write_out)
+    rig.cache.writeback._most = MB
+    try:
+        assert await rig.job().save("within", bytes(MB // 2)) == 204
+        beyond = asyncio.create_task(rig.job().save("beyond", bytes(MB)))
+        await until(lambda: rig.cache.writeback._backlog == 2 * MB, every=0.005)
+        assert not (await asyncio.wait([beyond], timeout=0.05))[0]
+    finally:
+        disk.set()
+    assert await beyond == 204 and max(pieces) == writeback.PIECE

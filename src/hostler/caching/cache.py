@@ -27,6 +27,7 @@ from hostler.caching.protocol import (
 )
 from hostler.caching.stores import RECORD, Readable, Store
 from hostler.caching.uploads import Declined, Exists, TooLarge, Upload
+from hostler.caching.writeback import Writeback
 from hostler.core.sizes import GB, spell_bytes
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class Cache:
         self.uploads: dict[str, Upload] = {}  # by id
         self.problem = ""  # the store's last failure, until a save succeeds
         self.was_called = False  # by any machine
+        self.writeback = Writeback(settings.beside_hostler)
         self._store, self._spool = store, spool
         self._index = Index(settings.size)
         self._use: LRUCache[Repo, RepoUse] = LRUCache(10 * MAX_LISTED)
@@ -85,6 +87,7 @@ class Cache:
 
     async def close(self) -> None:
         """Drop the uploads, and give the store a moment to finish."""
+        self.writeback.close()
         for upload in list(self.uploads.values()):
             self.abandon(upload)
         if self._tasks:
@@ -229,6 +232,8 @@ class Cache:
     async def _keep(self, entry: Entry, file: Path | None = None) -> None:
         """Store the entry's bytes if they are given, and then its record."""
         try:
+            if file and self._store.is_local:
+                await self.writeback.add(file, 0, entry.size, wait=True)
             if file:
                 await self._write(self._store.copy_in, entry.id, file)
             await self._write(self._store.write, entry.id + RECORD, _ENTRY.dump_json(entry))

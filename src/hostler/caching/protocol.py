@@ -35,6 +35,7 @@ class Settings:
     bucket: Bucket | None = None
     tls_cert: str = ""
     tls_key: str = ""
+    beside_hostler: bool = True  # and so perhaps on the disk of its state
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ B = TypeVar("B", bound=BaseModel)
 
 BLOBS = "/hostler/blobs"  # Azure's client needs an account and a container in the path
 ROOM_STEP = 2**20  # room is made for so much at a time, as bytes arrive
+WRITEBACK_STEP = 2**22
 READ_SIZE = 2**18
 SENDFILE_SIZE = 2**24
 MAX_JSON = 2**16
@@ -100,6 +101,7 @@ class Transfers:
     async def receive(self, request: web.Request, upload: Upload, name: str, span: Span) -> None:
         """Write the body to this part of the upload, which it must fill exactly."""
         at, end = span
+        queued = at  # for the disk
         self.cache.check_size(end)
         upload.pieces.pop(name, None)
         upload.writers += 1
@@ -113,6 +115,9 @@ class Transfers:
                     self.cache.make_room(upload, min(end, at + len(data) + ROOM_STEP))
                 upload.write(at, data)
                 at += len(data)
+                if at == end or at - queued >= WRITEBACK_STEP:
+                    await self.cache.writeback.add(upload.path, queued, at)
+                    queued = at
         finally:
             upload.writers -= 1
         if data or at != end:

@@ -109,4 +109,5 @@ class CacheConfig(Settings):
             bucket,
             str(self.tls_cert or ""),
             str(self.tls_key or ""),
+            beside_hostler=not self.external,
         )
