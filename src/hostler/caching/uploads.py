@@ -9,6 +9,7 @@ from pathlib import Path
 from hostler.caching.protocol import Grant
 
 MAX_PIECES = 50_000  # Azure's limit on blocks
+COPY_SIZE = 2**18
 
 Span = tuple[int, int]  # a start, and the end that is just past it
 
@@ -88,8 +89,8 @@ class Upload:
         try:
             with self.path.open("rb") as source, arranged.open("wb") as target:
                 for start, stop in spans:
-                    while start < stop:
-                        start += os.sendfile(target.fileno(), source.fileno(), start, stop - start)
+                    for at in range(start, stop, COPY_SIZE):
+                        target.write(os.pread(source.fileno(), min(COPY_SIZE, stop - at), at))
             arranged.replace(self.path)
         finally:
             arranged.unlink(missing_ok=True)

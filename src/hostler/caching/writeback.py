@@ -6,6 +6,7 @@ for it.
 
 import asyncio
 import ctypes
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,15 +17,16 @@ import psutil
 PIECE = 2**18
 _WRITE_AND_WAIT = 7
 
-_sync_file_range = ctypes.CDLL(None).sync_file_range
-_sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
+if sys.platform == "linux":
+    _sync_file_range = ctypes.CDLL(None).sync_file_range
+    _sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
 
 
 class Writeback:
     """Does nothing unless it `is_on`."""
 
     def __init__(self, is_on: bool) -> None:
-        self._is_on = is_on
+        self._is_on = is_on and sys.platform == "linux"
         self._thread = ThreadPoolExecutor(1)
         self._backlog = 0
         self._most = psutil.virtual_memory().total // 16  # at a tenth, the kernel takes over
