@@ -75,6 +75,11 @@ def test_cache_size_is_short_for_a_cache_of_the_providers_name():
     assert loaded.cache_users == {("small", "main")}
 
 
+def test_cache_size_serves_a_local_engine_whatever_hostlers_own_url():
+    server = 'server = { listen = "0.0.0.0:8700", url = "https://ci.example.invalid" }'
+    assert config(SHORT + server).cache_urls == {("small", "box"): f"{ALIAS}:8701"}
+
+
 def test_cache_size_leaves_github_its_own_cache_and_never_stops_a_start():
     assert config(SHORT + 'forges.main.kind = "github"').cache_users == set()
     unreachable = config(SHORT + AGENTLESS + 'providers.box.host = "ssh://far"')

@@ -105,6 +105,9 @@ def _url(
     """Return the service's URL for the pool's machines on one provider, or "" if there is none."""
     near = _host_names(config, pool, provider)
     host = urlsplit(config.callback_url(provider) or "").hostname or next(iter(near), "")
+    is_short = bool(getattr(config.providers.get(name), "cache_size", None))
+    if is_short and near and not cache.tls_cert and split_listen(cache.listen)[0] == "0.0.0.0":
+        host = host if host in near else near[0]  # it has no `plain_http` to allow another
     if host and not cache.url:
         scheme, host = "https" if cache.tls_cert else "http", f"[{host}]" if ":" in host else host
         url = f"{scheme}://{host}:{split_listen(cache.listen)[1]}"
@@ -117,7 +120,7 @@ def _url(
         message = _in_clear(name, f"for {whose}, set `tls_cert`, or an https:// `url` of a proxy")
     else:
         message = f"{whose} know no address of hostler's; set the `url` at which they reach this"
-    if getattr(config.providers.get(name), "cache_size", None):
+    if is_short:
         remedy = f"replace it by a [caches.NAME] table with a `url` that {whose} can reach safely"
         problems.warn(("providers", name, "cache_size"), f"gives no cache here; {remedy}")
     else:
