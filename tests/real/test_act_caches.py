@@ -4,7 +4,9 @@ import pytest
 
 from tests.real import caches
 from tests.real.act import job
+from tests.real.host import GATEWAY
 from tests.real.workflow import use
+from tests.server.ports import PrivateCa
 
 on_each = pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "gitea-1.27-sqlite", "forgejo"])
 MAIN = "refs/heads/main"
@@ -150,3 +152,24 @@ async def test_a_hostile_pull_request_reads_no_other_repository_and_plants_nothi
             (repo.name, MAIN, "base"),
             (other.name, MAIN, "theirs"),
         }
+
+
+@pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "forgejo"])
+async def test_it_hits_over_https_with_a_private_ca(new_repo, tmp_path):
+    repo, ca = new_repo(), PrivateCa(tmp_path)
+    hostler = repo.hostler(tmp_path / "hostler", ca_bundle=str(ca.file))
+    pools = hostler.config["pools"]
+    pools["boxed"] = pools["small"] | {"labels": ["boxed"], "docker": "runner"}
+    caches.add_cache(hostler)
+    hostler.config["caches"]["near"] = ca.issue(GATEWAY)
+
+    def jobs(steps):
+        labels = ("linux", "boxed")
+        return {f"{steps.__name__}-{n}": {"runs-on": n, "steps": steps(n)} for n in labels}
+
+    async with hostler:
+        await caches.start(hostler)
+        await repo.push(jobs(saving))
+        await repo.ended(2)
+        await repo.push_other(jobs(restoring))
+        assert set((await repo.ended(4)).values()) == {"success"}
