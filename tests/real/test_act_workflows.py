@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.onboarding.support import sets
+from tests.real import caches
 from tests.real.act import job
 from tests.real.host import BUSYBOX_IMAGE, GATEWAY, JOB_IMAGE
 from tests.real.one_line import one_line
@@ -42,6 +43,7 @@ async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(ne
             "grasping": "failure",
         }
         assert "Is the docker daemon running?" in await repo.log("image")
+        assert await caches.entries(hostler) == {(repo.name, "refs/heads/main", "deps")}
         await hostler.drained()
         assert hostler.warnings() == [] and await repo.registrations() == []
         assert "`runs-on: " in hostler.log_text and "`--docker host`" in hostler.log_text

@@ -34,6 +34,7 @@ set -ex
 mirror=http://{qemu.HOST}:$MIRROR
 test "$(id -un) $(sudo id -un) $(nproc)" = "runner root 1"
 lag=$(($(curl -fsS $mirror/time) - $(date +%s))) && test "${{lag#-}}" -lt 20
+curl -fsS http://{qemu.HOST}:$CACHE/healthz
 curl -fsS $mirror/started
 until curl -fsS $mirror/go; do sleep 1; done
 mkdir root && curl -fsSo root/busybox $mirror/busybox && chmod +x root/busybox
@@ -101,7 +102,9 @@ def test_a_job_has_sudo_and_docker_but_not_the_host_and_its_machine_goes(tmp_pat
         small |= {"boot_timeout": qemu.BOOT_TIMEOUT, "warm": {"min_suspended": 1}}
         small["env"] = {"MIRROR": str(port), "SERVICE": str(closed)}
         tables = {"forges": {"main": main}, "providers": {"vm": box}, "pools": {"small": small}}
+        small["cache"], tables["caches"] = "near", {"near": {}}
         async with Hostler(tmp_path / "hostler", server={"url": None}, **tables) as hostler:
+            small["env"]["CACHE"] = str(hostler.port + 1)
 
             async def reached(condition, what):
                 async def sound():
