@@ -9,6 +9,7 @@ from pathlib import Path
 PATHS = re.compile(
     r"/actions/(runner|runs|jobs)|/hooks?\b|/installation"
     r"|^/orgs/\{org\}/repos$|^/repos/\{owner\}/\{repo\}$"
+    r"|/git/ref/|/compare/"
 )
 PROSE = ("description", "example", "examples", "title", "summary", "externalDocs")
 EVENTS = ("queued", "waiting", "in-progress", "completed")

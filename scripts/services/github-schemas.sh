@@ -3,7 +3,8 @@
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 target=$here/../../.tools/github-schemas.json
-if [ -s "$target" ]; then exit 0; fi
+stamp=$(cat "$0" "$here/cut_github_schemas.py" | cksum)
+if [ -s "$target" ] && [ "$stamp" = "$(cat "$target.stamp" 2>/dev/null)" ]; then exit 0; fi
 if ! command -v npm >/dev/null; then
     echo "github-schemas: not fetched, since npm is not on the PATH" >&2
     exit 1
@@ -15,3 +16,4 @@ trap 'rm -rf "$packages"' EXIT
 mkdir -p "$(dirname "$target")"
 python3 "$here/cut_github_schemas.py" "$packages" >"$target.part"
 mv "$target.part" "$target"
+echo "$stamp" >"$target.stamp"

@@ -37,7 +37,11 @@ def _resolved(document, node):
 def _patterns(edition):
     """Fixed words go before parameters: runners/downloads is not the runner "downloads"."""
     paths = sorted(official(edition)["paths"], key=lambda path: path.count("{"))
-    return [(re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)), path) for path in paths]
+    return [(re.compile(re.sub(r"\{(\w+)\}", _parameter, path)), path) for path in paths]
+
+
+def _parameter(named):
+    return "(?P<ref>.+)" if named[1] == "ref" else f"(?P<{named[1]}>[^/]+)"
 
 
 def check_request(exchange, edition):

@@ -22,6 +22,7 @@ PREFIX = "/api/v3"
 EVERY_PERMISSION = {
     "actions": "write",
     "administration": "write",
+    "contents": "read",
     "metadata": "read",
     "organization_hooks": "read",
     "organization_self_hosted_runners": "write",

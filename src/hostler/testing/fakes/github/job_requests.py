@@ -25,6 +25,7 @@ def job_request(shapes: Shapes, job: Job, token: str) -> Json:
         "system.github.token": f"ghs_{job.guid}",
         "system.github.results_endpoint": f"{shapes.actions}/",
         "system.github.launch_endpoint": shapes.actions,
+        "actions_uses_cache_service_v2": "true",
     }
     # The runner leaves an expression as it is unless every context that it may use is there.
     contexts: Json = {name: {} for name in ("strategy", "matrix", "needs", "inputs", "vars")}
@@ -80,8 +81,10 @@ def _step(number: int, step: Json) -> Json:
         "name": f"__step{number}",
         "contextName": f"__step{number}",
         "condition": step.get("if", "success()"),
+        "continueOnError": step.get("continue-on-error", False),
         "reference": reference,
         "inputs": _token(inputs),
+        **({"environment": _token(step["env"])} if "env" in step else {}),
     }
 
 

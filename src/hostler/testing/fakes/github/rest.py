@@ -1,4 +1,4 @@
-"""The REST routes for Apps, runners, runs and jobs."""
+"""The REST routes for Apps, runners, runs, jobs and branches."""
 
 import hashlib
 import secrets
@@ -34,6 +34,8 @@ class Rest:
             web.post(PREFIX + r"/app/installations/{id:\d+}/access_tokens", self.access_token),
             web.get(PREFIX + "/{scope:orgs/[^/]+}/repos", self.repos),
             web.get(REPO, self.repo),
+            web.get(REPO + "/git/ref/heads/{branch:.+}", self.branch),
+            web.get(REPO + r"/compare/{base:\w+}...{head:\w+}", self.compare),
             web.get(PREFIX + "/users/{login}", self.user),
             web.get(f"{SCOPE}/actions/runner-groups", self.groups),
             web.get(runners, self.runners),
@@ -101,6 +103,25 @@ class Rest:
         login = request.match_info["login"]
         found(next((r for r in self.world.repos if self.world.covers(f"orgs/{login}", r)), None))
         return web.json_response(self.shapes.profile(login))
+
+    # Branches.
+
+    def _branches(self, request: web.Request) -> tuple[str, dict[str, list[str]]]:
+        scope = self.scope(request, "contents")
+        repo = next(name for name in self.world.repos if self.world.covers(scope, name))
+        return repo, {name: c for (of, name), c in self.world.branches.items() if of == repo}
+
+    async def branch(self, request: web.Request) -> web.Response:
+        (repo, branches), name = self._branches(request), request.match_info["branch"]
+        return web.json_response(self.shapes.branch(repo, name, found(branches.get(name))[-1]))
+
+    async def compare(self, request: web.Request) -> web.Response:
+        repo, branches = self._branches(request)
+        histories = {sha: c[:n] for c in branches.values() for n, sha in enumerate(c, 1)}
+        base, head = (found(histories.get(request.match_info[end])) for end in ("base", "head"))
+        if base[0] != head[0]:
+            raise Refusal(404, f"No common ancestor between {base[-1]} and {head[-1]}.")
+        return web.json_response(self.shapes.comparison(repo, base, head))
 
     # Runners.
 

@@ -1,10 +1,11 @@
 """Build JSON with every field that GitHub's OpenAPI schemas require."""
 
 import base64
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from hostler.testing.fakes.github.world import Group, Job, Run, Runner, World
+from hostler.testing.fakes.github.world import Group, Job, Pull, Run, Runner, World
 
 Json = dict[str, Any]
 
@@ -114,7 +115,7 @@ class Shapes:
             "run_url": f"{repo}/actions/runs/{job.run.id}",
             "run_attempt": job.attempt,
             "head_sha": job.run.sha,
-            "head_branch": "main",
+            "head_branch": job.run.head_branch,
             "url": f"{repo}/actions/jobs/{job.id}",
             "html_url": f"{self.web}/{job.run.repo}/actions/runs/{job.run.id}/job/{job.id}",
             "check_run_url": f"{repo}/check-runs/{job.id}",
@@ -139,7 +140,8 @@ class Shapes:
             **identity(run.id),
             **links(base, "html jobs logs check_suite cancel rerun artifacts workflow"),
             **dict.fromkeys(("created_at", "updated_at"), stamp(run.created_at)),
-            **dict.fromkeys(("repository", "head_repository"), self.repo(run.repo)),
+            "repository": self.repo(run.repo),
+            "head_repository": self.repo(run.fork or run.repo),
             **dict.fromkeys(("name", "display_title"), run.workflow),
             "run_number": run.id,
             "run_attempt": run.attempt,
@@ -147,11 +149,60 @@ class Shapes:
             "status": run.status,
             "conclusion": worst if run.status == "completed" else None,
             "head_sha": run.sha,
-            "head_branch": "main",
+            "head_branch": run.head_branch,
             "head_commit": None,
             "path": ".github/workflows/ci.yml",
             "workflow_id": 1,
-            "pull_requests": [],
+            # Those that match the run's head, whether or not they caused it.
+            "pull_requests": [
+                self.pull(pull, run.sha)
+                for pull in self.world.pulls
+                if pull.head == (run.repo, run.head_branch) and not run.fork
+            ],
+        }
+
+    def pull(self, pull: Pull, sha: str) -> Json:
+        def side(repo: str, branch: str) -> Json:
+            named = {"name": repo.partition("/")[2], "url": f"{self.api}/repos/{repo}"}
+            return {"ref": branch, "sha": sha, "repo": named | {"id": self.world.repos[repo]}}
+
+        return {
+            "id": pull.number,
+            "number": pull.number,
+            "url": f"{self.api}/repos/{pull.base[0]}/pulls/{pull.number}",
+            "head": side(*pull.head),
+            "base": side(*pull.base),
+        }
+
+    def branch(self, repo: str, name: str, sha: str) -> Json:
+        git = f"{self.api}/repos/{repo}/git"
+        return {
+            "ref": f"refs/heads/{name}",
+            "node_id": identity(1)["node_id"],
+            "url": f"{git}/refs/heads/{name}",
+            "object": {"type": "commit", "sha": sha, "url": f"{git}/commits/{sha}"},
+        }
+
+    def commit(self, repo: str, sha: str) -> Json:
+        url, nobody = f"{self.api}/repos/{repo}/commits/{sha}", {"author": None, "committer": None}
+        git = {"url": url, "message": "CI", "comment_count": 0, "tree": {"sha": sha, "url": url}}
+        fields = {"sha": sha, "node_id": sha, "commit": git | nobody, "parents": []}
+        return links(url, "html comments") | nobody | fields
+
+    def comparison(self, repo: str, base: Sequence[str], head: Sequence[str]) -> Json:
+        """Compare two histories, each with its oldest commit first."""
+        ahead, behind = [c for c in head if c not in base], [c for c in base if c not in head]
+        statuses = ("behind", "diverged") if behind else ("identical", "ahead")
+        url = f"{self.api}/repos/{repo}/compare/{base[-1]}...{head[-1]}"
+        return {
+            **links(url, "html permalink diff patch"),
+            "base_commit": self.commit(repo, base[-1]),
+            "merge_base_commit": self.commit(repo, [c for c in base if c in head][-1]),
+            "status": statuses[bool(ahead)],
+            "ahead_by": len(ahead),
+            "behind_by": len(behind),
+            "total_commits": len(ahead),
+            "commits": [self.commit(repo, sha) for sha in ahead],
         }
 
     def installation(self, number: int, owner: str, permissions: dict[str, str]) -> Json:

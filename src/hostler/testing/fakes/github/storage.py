@@ -55,6 +55,7 @@ class Storage:
         """Make a repository of these files, which a job can clone or use as an action."""
         self.world.add_repo(repo)
         self.world.heads[repo] = self.git.commit(repo, files)
+        self.world.branches.setdefault((repo, "main"), []).append(self.world.heads[repo])
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
             for name, content in files.items():

@@ -19,6 +19,13 @@ def _guid() -> str:
     return str(uuid.uuid4())
 
 
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    head: tuple[str, str]  # a repository and a branch
+    base: tuple[str, str]
+
+
 @dataclass(eq=False)
 class Run:
     id: int
@@ -28,6 +35,8 @@ class Run:
     sha: str = "5f" * 20
     guid: str = field(default_factory=_guid)
     event: str = "push"
+    head_branch: str = "main"  # or a tag's name
+    fork: str = ""  # the repository of its head, if that is another
     attempt: int = 1
     pending: dict[str, Definition] = field(default_factory=dict)  # jobs that wait for `needs`
     jobs: list["Job"] = field(default_factory=list)  # of every attempt
@@ -103,6 +112,8 @@ class World:
         self.former_names: dict[str, int] = {}  # of repositories, which redirect to their ids
         self.public: set[str] = set()  # repositories
         self.heads: dict[str, str] = {}  # the last commit of each repository that has one
+        self.branches: dict[tuple[str, str], list[str]] = {}  # each one's commits, oldest first
+        self.pulls: list[Pull] = []  # the open ones
         self.users: set[str] = set()  # owners that are no organization
         self.groups = {1: Group(1, "Default")}
         self.runs: dict[int, Run] = {}
