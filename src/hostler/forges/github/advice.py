@@ -1,4 +1,4 @@
-"""Warnings about settings that keep jobs from a pool, although every call to GitHub works."""
+"""Warnings about settings that keep jobs from a pool or its cache, though every call works."""
 
 import re
 from collections.abc import Iterator
@@ -29,6 +29,18 @@ def on_settings(config: GitHubConfig, pool: PoolView) -> Iterator[str]:
             f"GitHub's runner ignores {', '.join(ignored)} in the no_proxy of pool {pool.name}, "
             "though a job's own programs may not; give the names of hosts that the runner calls"
         )
+
+
+def on_cache(api: Api, pools: Pools) -> Iterator[str]:
+    """Yield a warning if an App may not read what scopes a cache. Other tokens do not say."""
+    granted = api.granted.permissions if api.granted else None
+    if granted is not None and any(pool.has_cache for pool in pools.values()):
+        for permission in ("Actions", "Contents"):
+            if permission.lower() not in granted:
+                yield (
+                    "jobs will miss hostler's cache, since their refs cannot be read; give the "
+                    f'App the permission "{permission}: read" and accept it on {api.scope}'
+                )
 
 
 async def on_groups(api: Api, pools: Pools) -> list[str]:

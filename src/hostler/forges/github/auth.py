@@ -1,6 +1,7 @@
 """Authenticate to GitHub's REST API, as an App or with a token."""
 
 import asyncio
+import re
 from functools import cached_property
 
 import jwt
@@ -14,6 +15,7 @@ from hostler.forges.github.rate_limits import LISTING, ApiQuota, Clock
 from hostler.util.http_client import Reply
 
 RENEW_EARLY = 600.0
+_CONTENTS = re.compile(r"/repos/[^/]+/[^/]+/(git|compare)/")
 
 # By scope: the permission of an App or fine-grained token, and the scope of a classic token.
 RUNNER_RIGHTS = {
@@ -116,7 +118,9 @@ class Api(Client):
             )
         if reply.status == 451:
             return Denied(reply.summary, reply)
-        if "/actions/runner" in path:
+        if _CONTENTS.match(path):
+            permission, classic = "Contents: read", "repo"
+        elif "/actions/runner" in path:
             kind = "repo" if path.startswith("/repos/") else self.scope.kind
             permission, classic = RUNNER_RIGHTS[kind]
         elif "/hooks" in path:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from cachetools import FIFOCache
 from yarl import URL
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import (
     Demand,
@@ -25,6 +25,7 @@ from hostler.core.spec import Labels
 from hostler.errors import AdapterError, Misconfigured, OutcomeUnknown
 from hostler.forges.github import advice, launch, payloads, webhook_setup
 from hostler.forges.github.auth import Api
+from hostler.forges.github.cache_scopes import CacheScopes
 from hostler.forges.github.config import GitHubConfig, GitHubPool
 from hostler.forges.github.history import read_history
 from hostler.forges.github.jobs import Jobs
@@ -73,6 +74,7 @@ class GitHub(Forge[GitHubConfig]):
         super().__init__(name, config, installation, pools)
         self._api = Api(config, clock)
         self._jobs = Jobs(self._api)
+        self._cache_scopes = CacheScopes(self._api, self._jobs)
         self._scope_name = ScopeName(name, self._api.scope.kind, self._api.scope.name)
         offers = Offers(pools, self.offer)
         self._poller = Poller(self._api, self._jobs, name, offers, self._scope_name)
@@ -234,6 +236,7 @@ class GitHub(Forge[GitHubConfig]):
     def _note(self, jobs: Sequence[JobReport]) -> None:
         """Remember which jobs our runners have taken."""
         self._held.note(jobs)
+        self._cache_scopes.note(jobs)
         for job in jobs:
             if job.runner.startswith(f"{self.installation.prefix}-"):
                 # A re-run copies its finished jobs, runner and all, under new ids.
@@ -270,6 +273,8 @@ class GitHub(Forge[GitHubConfig]):
         presence = await registry.presence(ref, runner.name) if ref else Presence.GONE
         known = self._taken.get(runner.name, job)
         fresh = await self._refreshed(known) if known else None
+        if not known and presence is Presence.BUSY:
+            fresh = await self._job_for_cache(runner)
         if fresh and is_inferred_end(fresh) and presence is not Presence.GONE:
             fresh = None  # GitHub removes a runner as its job ends
         self._note([fresh] if fresh else [])
@@ -279,6 +284,15 @@ class GitHub(Forge[GitHubConfig]):
         if at_work and presence is not Presence.GONE:
             presence = Presence.BUSY  # whatever its flag says
         return presence, fresh
+
+    async def _job_for_cache(self, runner: RunnerRef) -> JobReport | None:
+        pool = self.pools.get(runner.pool)
+        if not (pool and pool.has_cache):
+            return None
+        return await self._cache_scopes.job_of(runner.name, runner.labels or self.offer(pool))
+
+    async def cache_scope(self, job: JobReport) -> CacheScope | None:
+        return await self._cache_scopes.of(job)
 
     async def register(self, runner: RunnerRef) -> Registration:
         pool = self.pool_of(runner)
@@ -359,6 +373,7 @@ class GitHub(Forge[GitHubConfig]):
                 for said in advice.on_settings(self.config, pool)
             ),
             *await advice.on_groups(self._api, self.pools),
+            *advice.on_cache(self._api, self.pools),
             *self._releases.advice(),
             *self._scope_name.advice(),
         ]

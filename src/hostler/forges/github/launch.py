@@ -50,14 +50,16 @@ def render(given: Mapping[str, str], installed: str, pool: PoolView) -> Launch:
     )
     # By name, so that no value is in a command. The runner passes the proxy on by itself.
     flags = " ".join(f"-e {name}" for name in container_env(pool.env, Network()))
+    no_preload = _shell("no_preload") if pool.has_cache else ""
     script = "".join(
         (
             _starting(installed, downloads, pool),
-            assign(wrapper=assign(hostler_flags=flags) + _shell("docker")),
+            assign(wrapper=assign(hostler_flags=flags) + no_preload + _shell("docker")),
             _shell("containers"),
             assign(settings=settings, jit_config=jit_config),
             assign(completed=_shell("completed"), supervise=_shell("supervise")),
             _shell("listen"),
+            _caching(no_preload) if pool.has_cache else "",
             exports(shadowed(pool.env)),
             f"exec bash .hostler/supervise.sh {CONNECT_TIMEOUT}\n",
         )
@@ -82,6 +84,12 @@ def needs(installed: str, downloads: str) -> Needs:
 def _starting(installed: str, downloads: str, pool: PoolView) -> str:
     quiet = "" if TRACE in pool.env else f"unset {TRACE}\n"
     return quiet + _choosing(installed, downloads) + _shell("start")
+
+
+def _caching(no_preload: str) -> str:
+    lines = files(__package__).joinpath("cache.cjs").read_text().splitlines()
+    preload = "".join(f"{line}\n" for line in map(str.strip, lines) if line[:2] not in ("", "//"))
+    return assign(preload=preload, no_preload=no_preload) + _shell("cache")
 
 
 def _choosing(installed: str, downloads: str) -> str:

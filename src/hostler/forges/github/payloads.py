@@ -26,6 +26,7 @@ def _repo_name(name: str) -> str:
 Text = Annotated[str, AfterValidator(lambda text: text[:256])]
 LabelList = Annotated[list[str], AfterValidator(bounded)]
 RepoName = Annotated[str, AfterValidator(_repo_name)]  # it goes into paths
+Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]  # so does this
 
 
 def folded(labels: Iterable[str]) -> Labels:
@@ -132,6 +133,53 @@ class Runners(Part):
 
 class Numbered(Part):
     id: int
+
+
+class RepoDefaults(Repo):
+    id: int
+    default_branch: str
+
+
+class PullSide(Part):
+    ref: str
+    repo: Numbered | None = None
+
+    @property
+    def repo_id(self) -> int | None:
+        return self.repo.id if self.repo else None
+
+
+class Pull(Part):
+    number: int
+    head: PullSide
+    base: PullSide
+
+
+class RunHead(Part):
+    """What a run says of the code that it runs."""
+
+    event: str
+    head_sha: Sha
+    head_branch: str | None = None
+    head_repository: Numbered | None = None
+    pull_requests: list[Pull] | None = None
+
+    @property
+    def head_repo_id(self) -> int | None:
+        return self.head_repository.id if self.head_repository else None
+
+
+class GitObject(Part):
+    sha: Sha
+
+
+class Ref(Part):
+    ref: str
+    object: GitObject
+
+
+class Comparison(Part):
+    status: str
 
 
 class JitConfig(Part):

@@ -38,6 +38,8 @@ REPAIR = QuotaPolicy(0.06, 0.04, floor=0.3)  # missed deliveries, and jobs that 
 UPKEEP = QuotaPolicy(0.03, 0.005, floor=0.5)  # other jobs of which we have not heard for long
 # One read for each run that has a job for us, so less than registering its runners takes.
 ORIGINS = QuotaPolicy(0.10, 0.01, floor=0.5)
+# Up to four reads for each run that uses hostler's cache. Its jobs wait for them.
+CACHE_SCOPES = QuotaPolicy(0.15, 0.05, floor=0.3, refunded=True)
 # The list of a scope's runners, if it has several pages.
 LISTING = QuotaPolicy(0.10, 0.005, floor=0.2, refunded=True)
 
