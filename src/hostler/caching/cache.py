@@ -26,7 +26,7 @@ from hostler.caching.protocol import (
     Settings,
 )
 from hostler.caching.stores import RECORD, Readable, Store
-from hostler.caching.uploads import Declined, Exists, TooLarge, Upload
+from hostler.caching.uploads import Declined, Exists, Span, TooLarge, Upload, are_in_place
 from hostler.caching.writeback import Writeback
 from hostler.core.sizes import GB, spell_bytes
 
@@ -35,6 +35,7 @@ T = TypeVar("T")
 MAX_KEY = 512  # characters, of a key and of a version
 MAX_KEYS = 16  # in one lookup
 MAX_UPLOADS = 64  # of one runner at once
+MAX_PIECES = 50_000  # of those uploads together. It is Azure's limit on one blob's blocks
 UPLOAD_IDLE = 120.0  # an upload that has been silent so long is dropped
 LOOKUP_TIMEOUT = 3.0  # a store that is slower makes a miss
 USE_PRECISION = 3600.0  # an entry's last use is stored at most so often
@@ -57,6 +58,7 @@ class Cache:
         self._since = time.time()
         self._spooled: dict[str, Path] = {}  # entries that are still on their way to the store
         self._leaving: dict[str, int] = {}  # the sizes of those that it has yet to delete
+        self._copying = 0  # the bytes of uploads that are on the disk twice, to be put in order
         self._tasks: set[asyncio.Task[None]] = set()
         # Apart, so that a store's slow writes leave threads for its reads.
         self._readers, self._writers = ThreadPoolExecutor(32), ThreadPoolExecutor(8)
@@ -170,20 +172,22 @@ class Cache:
 
     def make_room(self, upload: Upload, length: int) -> None:
         """Let the upload's file grow to this length, or drop the upload and raise."""
-        upload.length = max(upload.length, length)
-        more = max(upload.length, self._index.least_weight) - upload.set_aside
-        if more <= 0 or not upload.is_open:
+        if not upload.is_open:
             return
-        scope, repo = upload.grant.scope, Repo.of(upload.grant)
+        upload.length, upload.unchecked = max(upload.length, length), 0
         try:
             self.check_size(length)
-            upload.set_aside += more
-            self._index.set_aside(repo, more)
-            if not self._evict(scope.ref == scope.default_ref, repo):
-                raise TooLarge("the cache is full")
+            self._index.set_aside(upload, max(upload.length, self._index.least_weight))
+            self._evict_for(upload)
         except Declined:
             self.abandon(upload)
             raise
+
+    def add_piece(self, upload: Upload, name: str, span: Span) -> None:
+        own = (each for each in self.uploads.values() if each.runner == upload.runner)
+        if sum(len(each.pieces) for each in own) >= MAX_PIECES:
+            raise TooLarge(f"a job's uploads have at most {MAX_PIECES:,} pieces")
+        upload.pieces[name] = span
 
     def check_size(self, size: int) -> None:
         if size > self.settings.max_entry:
@@ -199,8 +203,8 @@ class Cache:
 
     async def _commit(self, upload: Upload, size: int, replaces: bool) -> None:
         try:
-            await self._read(upload.arrange, upload.spans(size))
-        except (Declined, OSError):
+            await self._arrange(upload, size)
+        except BaseException:
             self.abandon(upload)
             raise
         scope, repo, now = upload.grant.scope, Repo.of(upload.grant), time.time()
@@ -208,7 +212,7 @@ class Cache:
             if not replaces:
                 return self.abandon(upload)
             self._remove(earlier)
-        self._release(upload)
+        self._index.set_aside(upload, 0)
         is_default = scope.ref == scope.default_ref
         entry = Entry(
             upload.id, repo, scope.ref, is_default, upload.key, upload.version, size, now, now
@@ -216,18 +220,32 @@ class Cache:
         self._index.add(entry)
         self._spooled[entry.id] = upload.path
         self._use_of(repo).saved += size
+        self._start(self._keep(entry, upload.path))
         self._evict()  # an empty one has had no room made for it
-        return self._start(self._keep(entry, upload.path))
+        return None
+
+    async def _arrange(self, upload: Upload, size: int) -> None:
+        spans = upload.spans(size)
+        copied = 0 if are_in_place(spans) else size
+        self._copying += copied
+        try:
+            if copied:
+                self._evict_for(upload)
+            await self._read(upload.arrange, spans)
+        except FileNotFoundError:
+            if not upload.is_abandoned:
+                raise
+        finally:
+            self._copying -= copied
+        if upload.is_abandoned:  # it was evicted meanwhile
+            raise TooLarge("the cache is full")
 
     def abandon(self, upload: Upload) -> None:
         self.uploads.pop(upload.id, None)
+        self._index.set_aside(upload, 0)
+        upload.is_abandoned = True
         upload.close()
         upload.path.unlink(missing_ok=True)
-        self._release(upload)
-
-    def _release(self, upload: Upload) -> None:
-        self._index.set_aside(Repo.of(upload.grant), -upload.set_aside)
-        upload.set_aside = 0
 
     async def _keep(self, entry: Entry, file: Path | None = None) -> None:
         """Store the entry's bytes if they are given, and then its record."""
@@ -239,7 +257,8 @@ class Cache:
             await self._write(self._store.write, entry.id + RECORD, _ENTRY.dump_json(entry))
             self.problem = ""
         except OSError as error:
-            self.problem = f"an entry could not be stored: {error}"
+            if entry.id in self._index.by_id:
+                self.problem = f"an entry could not be stored: {error}"
             if file:
                 self._remove(entry)
         finally:
@@ -265,19 +284,26 @@ class Cache:
             if not await self._delete(name):
                 break
 
-    def _evict(self, for_default_branch: bool = True, repo: Repo | None = None) -> bool:
+    def _evict_for(self, upload: Upload) -> None:
+        if not self._evict() or upload.is_abandoned:
+            raise TooLarge("the cache is full")
+
+    def _evict(self) -> bool:
         """Evict until the cache is within its size, and the disk has room. Return whether so."""
         disk = shutil.disk_usage(self._spool)
-        spare = disk.free - min(KEEP_FREE, disk.total // 5)
+        spare = disk.free - min(KEEP_FREE, disk.total // 5) - self._copying
         most = self.settings.size
         if self._store.is_local:
             most = min(most, self._index.weight + spare + sum(self._leaving.values()))
         elif spare < 0:
             return False
         while self._index.weight > most:
-            if (entry := self._index.next_to_evict(for_default_branch, repo)) is None:
+            if (evicted := self._index.next_to_evict()) is None:
                 return False
-            self._remove(entry)
+            if isinstance(evicted, Upload):
+                self.abandon(evicted)
+            else:
+                self._remove(evicted)
         return True
 
     def _remove(self, entry: Entry) -> None:
@@ -285,6 +311,8 @@ class Cache:
             self._index.remove(entry)
             self._leaving[entry.id] = entry.size
             self._start(self._delete(entry.id))
+            if path := self._spooled.get(entry.id):  # or a slow store's queue would fill the disk
+                path.unlink(missing_ok=True)
 
     async def _delete(self, name: str) -> bool:
         try:

@@ -61,11 +61,11 @@ class Callers:
         """Return the signed part of a URL for one entry, which ends with that runner."""
         return credential(f"{self._key} links", f"{entry_id}.{runner}")
 
-    async def linked(self, link: str) -> str:
-        """Return the id of a link's entry. Raises as `of` does."""
+    async def linked(self, link: str) -> tuple[str, str]:
+        """Return a link's runner, and the id of its entry. Raises as `of` does."""
         entry_id, _, runner = runner_of(f"{self._key} links", link).partition(".")
         await self.admit(runner)
-        return entry_id
+        return runner, entry_id
 
     async def grant(self, runner: str) -> Grant | None:
         grant, at = self._grants.get(runner, (None, 0.0))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hostler.caching.protocol import Grant
+from hostler.caching.uploads import Upload
 
 MAX_ENTRIES = 50_000
 
@@ -37,10 +38,11 @@ class Entry:
 
 @dataclass(slots=True)
 class _Group:
-    """Entries, from the one that was used longest ago."""
+    """Entries, from the one that was used longest ago, and uploads with the bytes set aside."""
 
     entries: OrderedDict[Entry, None] = field(default_factory=OrderedDict)
-    weight: int = 0
+    uploads: dict[Upload, int] = field(default_factory=dict)
+    weight: int = 0  # of both
     size: int = 0
 
 
@@ -50,11 +52,10 @@ class _Holding:
 
     default: _Group = field(default_factory=_Group)  # of its default branch
     others: _Group = field(default_factory=_Group)
-    arriving: int = 0  # the bytes set aside for its uploads
 
     @property
     def weight(self) -> int:
-        return self.default.weight + self.others.weight + self.arriving
+        return self.default.weight + self.others.weight
 
     def group(self, entry: Entry) -> _Group:
         return self.default if entry.of_default_branch else self.others
@@ -102,31 +103,34 @@ class Index:
         entry.used_at = now
         self._holdings[entry.repo].group(entry).entries.move_to_end(entry)
 
-    def set_aside(self, repo: Repo, count: int) -> None:
-        """Count so many more bytes of the repository's uploads, or fewer."""
-        self._holdings.setdefault(repo, _Holding()).arriving += count
-        self.weight += count
+    def set_aside(self, upload: Upload, weight: int) -> None:
+        """Count the upload as this weight from now on. With 0 it is forgotten."""
+        repo, scope = Repo.of(upload.grant), upload.grant.scope
+        held = self._holdings.setdefault(repo, _Holding())
+        group = held.default if scope.ref == scope.default_ref else held.others
+        more = weight - group.uploads.pop(upload, 0)
+        if weight:
+            group.uploads[upload] = weight
+        group.weight += more
+        self.weight += more
         self._forget_if_empty(repo)
 
-    def next_to_evict(
-        self, for_default_branch: bool = True, repo: Repo | None = None
-    ) -> Entry | None:
-        """Return the entry that should go to make room for `repo`, or None if none should.
+    def next_to_evict(self) -> Entry | Upload | None:
+        """Return what should go to make room, or None if the cache is empty.
 
-        It is of the repository that holds most, so none is pushed below an equal share. There,
-        other refs can take only half from the default branch, so a stranger's pull requests cannot
-        flush it.
+        It is of the repository that holds most, so one with less than an equal share loses nothing.
+        There, other refs can take only half from the default branch, so a stranger's pull requests
+        cannot flush it. Uploads go last, but they do go, or endless ones would block all saves.
         """
         if not self._holdings:
             return None
-        owner, largest = max(self._holdings.items(), key=lambda item: item[1].weight)
+        largest = max(self._holdings.values(), key=lambda held: held.weight)
         default, others = largest.default, largest.others
-        by_others = owner == repo and not for_default_branch
-        groups = [default, others]
-        if others.weight + by_others * largest.arriving > default.weight:
-            groups = [others]
-        oldest = (next(iter(group.entries)) for group in groups if group.entries)
-        return min(oldest, key=lambda entry: entry.used_at, default=None)
+        groups = [others] if others.weight > default.weight else [default, others]
+        if oldest := [next(iter(group.entries)) for group in groups if group.entries]:
+            return min(oldest, key=lambda entry: entry.used_at)
+        uploads = groups[0].uploads
+        return max(reversed(uploads), key=uploads.__getitem__, default=None)
 
     def totals(self) -> Iterator[tuple[Repo, int, int]]:
         """Yield each repository with its number of entries and their size."""
@@ -144,5 +148,5 @@ class Index:
 
     def _forget_if_empty(self, repo: Repo) -> None:
         held = self._holdings[repo]
-        if not (held.arriving or held.default.entries or held.others.entries):
+        if not (held.weight or held.default.entries or held.others.entries):
             del self._holdings[repo]

@@ -24,14 +24,14 @@ class GitLab:
         return [web.get(path, self._get), web.put(path, self._put)]
 
     async def _get(self, request: web.Request) -> web.StreamResponse:
-        _, grant = await self._callers.of(request)
+        runner, grant = await self._callers.of(request)
         entry = self._find(grant, request.match_info["key"])
         # A download in parallel ranges is one lookup.
         if request.method == "GET" and request.headers.get("Range", "bytes=0-0") == "bytes=0-0":
             entry = await self._cache.confirm(grant, entry)
         if entry is None:
             raise web.HTTPNotFound
-        return await self._transfers.send(request, entry)
+        return await self._transfers.send(request, runner, entry)
 
     def _find(self, grant: Grant, key: str) -> Entry | None:
         """GitLab ends a key with whether its ref is protected, which may differ in a fallback."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
@@ -21,6 +22,7 @@ B = TypeVar("B", bound=BaseModel)
 BLOBS = "/hostler/blobs"  # Azure's client needs an account and a container in the path
 ROOM_STEP = 2**20  # room is made for so much at a time, as bytes arrive
 WRITEBACK_STEP = 2**22
+MAX_DOWNLOADS = 64  # of one runner at once. More wait, since each holds a file and buffers
 READ_SIZE = 2**18
 SENDFILE_SIZE = 2**24
 MAX_JSON = 2**16
@@ -32,6 +34,7 @@ _BUILDKIT = re.compile(r"buildkit|go-actions-cache|Go-http-client|azsdk-go", re.
 class Transfers:
     def __init__(self, cache: Cache, callers: Callers) -> None:
         self.cache, self.callers = cache, callers
+        self._downloads: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def look_up(
         self, request: web.Request, version: str, keys: Sequence[str]
@@ -44,12 +47,12 @@ class Transfers:
         return entry.key, f"{grant.url}{BLOBS}/{self.callers.link(runner, entry.id)}"
 
     async def download(self, request: web.Request) -> web.StreamResponse:
-        entry = self.cache.by_id(await self.callers.linked(request.match_info["id"]))
-        if entry is None:
+        runner, entry_id = await self.callers.linked(request.match_info["id"])
+        if (entry := self.cache.by_id(entry_id)) is None:
             raise web.HTTPNotFound
-        return await self.send(request, entry)
+        return await self.send(request, runner, entry)
 
-    async def send(self, request: web.Request, entry: Entry) -> web.StreamResponse:
+    async def send(self, request: web.Request, runner: str, entry: Entry) -> web.StreamResponse:
         """Answer with the entry, or with the range of it that is asked for."""
         asked = request.headers.get("x-ms-range") or request.headers.get("Range", "")
         response, start, end = web.StreamResponse(), 0, entry.size
@@ -64,6 +67,14 @@ class Transfers:
         response.last_modified, response.etag = entry.created_at, entry.id
         if request.method == "HEAD":
             return response
+        async with self._downloads.setdefault(runner, asyncio.Semaphore(MAX_DOWNLOADS)):
+            await self._send_span(request, response, entry, (start, end))
+        return response
+
+    async def _send_span(
+        self, request: web.Request, response: web.StreamResponse, entry: Entry, span: Span
+    ) -> None:
+        start, end = span
         try:
             file = await self.cache.open(entry, start)
         except OSError:
@@ -79,7 +90,6 @@ class Transfers:
             except OSError:
                 if request.transport:
                     request.transport.abort()  # so that the client sees that it is short
-        return response
 
     async def _send_some(
         self, request: web.Request, response: web.StreamResponse, file: Readable, at: int, end: int
@@ -111,7 +121,7 @@ class Transfers:
                     data = await request.content.readany()
                 if not data or at + len(data) > end:
                     break
-                if at + len(data) > upload.length:
+                if at + len(data) > upload.length or upload.unchecked + len(data) > ROOM_STEP:
                     self.cache.make_room(upload, min(end, at + len(data) + ROOM_STEP))
                 upload.write(at, data)
                 at += len(data)
@@ -122,7 +132,7 @@ class Transfers:
             upload.writers -= 1
         if data or at != end:
             raise Declined("a piece does not have the length that it states")
-        upload.arrived(name, span)
+        self.cache.add_piece(upload, name, span)
 
 
 def must_not_fail(request: web.Request) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from hostler.caching.protocol import Grant
 
-MAX_PIECES = 50_000  # Azure's limit on blocks
 COPY_SIZE = 2**18
 
 Span = tuple[int, int]  # a start, and the end that is just past it
@@ -32,6 +31,12 @@ class TooLarge(Declined):
     status = 413
 
 
+def are_in_place(spans: Sequence[Span]) -> bool:
+    """Whether each begins where the last one ends, so that no copy is needed."""
+    ends = [0, *(stop for _, stop in spans)]
+    return all(start == end for (start, _), end in zip(spans, ends, strict=False))
+
+
 class Upload:
     def __init__(self, directory: Path, runner: str, grant: Grant, key: str, version: str) -> None:
         self.id = secrets.token_hex(16)  # which cannot be guessed, so a URL needs nothing more
@@ -40,12 +45,13 @@ class Upload:
         self.path = directory / self.id
         self.length = 0  # up to which the file has room
         self.promised = 0  # the end of the last block that has begun to arrive
-        self.set_aside = 0  # the bytes that the index counts for it
+        self.unchecked = 0  # the bytes written since room was last made
         self.pieces: dict[str, Span] = {}  # that have arrived whole, by their names
         self.order: Sequence[str] | None = None  # of its pieces, if not as they lie in the file
         self.writers = 0
         self.active_at = time.monotonic()
         self.is_open = True
+        self.is_abandoned = False
         self._file = self.path.open("xb", buffering=0)
 
     def write(self, offset: int, data: bytes) -> None:
@@ -53,14 +59,10 @@ class Upload:
         if not self.is_open:
             raise Declined("the upload has ended")
         self.active_at = time.monotonic()
+        self.unchecked += len(data)
         while data:
             written = os.pwrite(self._file.fileno(), data, offset)
             offset, data = offset + written, data[written:]
-
-    def arrived(self, name: str, span: Span) -> None:
-        if len(self.pieces) >= MAX_PIECES:
-            raise TooLarge(f"an upload has at most {MAX_PIECES:,} pieces")
-        self.pieces[name] = span
 
     def close(self) -> None:
         self.is_open = False
@@ -73,17 +75,18 @@ class Upload:
             for start, stop in sorted(self.pieces.values()):
                 end = max(end, stop) if start <= end else end
             spans = [(0, end)]
-        else:
+        elif self.pieces.keys() >= set(self.order):
             spans = [self.pieces[name] for name in self.order]
+        else:
+            raise Declined("a block of the list was sent again, and did not arrive")
         if self.writers or sum(stop - start for start, stop in spans) != size:
             raise Declined(f"the upload does not have its {size:,} bytes")
         return spans
 
     def arrange(self, spans: Sequence[Span]) -> None:
         """Make the file hold just these parts, in this order. It blocks."""
-        ends = [0, *(stop for _, stop in spans)]
-        if all(start == end for (start, _), end in zip(spans, ends, strict=False)):
-            os.truncate(self.path, ends[-1])
+        if are_in_place(spans):
+            os.truncate(self.path, spans[-1][1] if spans else 0)
             return
         arranged = self.path.with_suffix(".arranged")
         try:
