@@ -80,6 +80,12 @@ def test_cache_size_serves_a_local_engine_whatever_hostlers_own_url():
     assert config(SHORT + server).cache_urls == {("small", "box"): f"{ALIAS}:8701"}
 
 
+def test_cache_size_keeps_to_the_host_when_hostlers_own_url_is_a_proxys():
+    loaded = config(SHORT + FAR + 'server.listen = "127.0.0.1:8470"')
+    assert loaded.cache_urls == {("small", "box"): f"{ALIAS}:8471"}
+    assert loaded.caches["box"].listen == "0.0.0.0:8471"
+
+
 def test_cache_size_leaves_github_its_own_cache_and_never_stops_a_start():
     assert config(SHORT + 'forges.main.kind = "github"').cache_users == set()
     unreachable = config(SHORT + AGENTLESS + 'providers.box.host = "ssh://far"')

@@ -80,9 +80,9 @@ def _filled_in(
             number - 1
         ]
         port = getattr(config.providers.get(name), "cache_port", None) or min(port, 65535)
-        # With agentless containers, hostler itself may listen where they cannot call.
-        agentless = (at for at in places if not config.callback_url(at[1]))
-        if is_loopback(host) and any(_is_beyond_loopback(config, *at) for at in agentless):
+        # With agentless containers or a proxy, hostler itself may listen where they cannot call.
+        direct = (at for at in places if not _called_host(config, name, *at))
+        if is_loopback(host) and any(_is_beyond_loopback(config, *at) for at in direct):
             host = "0.0.0.0"
         defaults |= {"tls_cert": server.tls_cert, "tls_key": server.tls_key}
     defaults["listen"] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -92,6 +92,18 @@ def _filled_in(
 def _host_names(config: Config, pool: str, provider: str) -> tuple[str, ...]:
     names = config.providers[provider].host_names(config.pools[pool].provider[provider])
     return tuple(filter(None, (host_address(config, provider), *names)))
+
+
+def _called_host(config: Config, name: str, pool: str, provider: str) -> str:
+    """Return the host by which machines call hostler, or "" if they should not use it for a cache.
+
+    `cache_size` has no `url` or `plain_http`, so it avoids a name that may lead off this host.
+    """
+    host = urlsplit(config.callback_url(provider) or "").hostname or ""
+    is_short = getattr(config.providers.get(name), "cache_size", None)
+    near = _host_names(config, pool, provider)
+    may_leave = near and host not in near and not is_loopback(host) and not config.server.tls_cert
+    return "" if is_short and may_leave else host
 
 
 def _is_beyond_loopback(config: Config, pool: str, provider: str) -> bool:
@@ -104,10 +116,8 @@ def _url(
 ) -> str:
     """Return the service's URL for the pool's machines on one provider, or "" if there is none."""
     near = _host_names(config, pool, provider)
-    host = urlsplit(config.callback_url(provider) or "").hostname or next(iter(near), "")
     is_short = bool(getattr(config.providers.get(name), "cache_size", None))
-    if is_short and near and not cache.tls_cert and split_listen(cache.listen)[0] == "0.0.0.0":
-        host = host if host in near else near[0]  # it has no `plain_http` to allow another
+    host = _called_host(config, name, pool, provider) or next(iter(near), "")
     if host and not cache.url:
         scheme, host = "https" if cache.tls_cert else "http", f"[{host}]" if ":" in host else host
         url = f"{scheme}://{host}:{split_listen(cache.listen)[1]}"
