@@ -41,6 +41,7 @@ def command(ctx: click.Context, config_path: Path, as_json: bool) -> None:
     """Show each cache's size and hit rate by repository."""
     if ctx.invoked_subcommand:
         ctx.meta["config"] = str(config_path)
+        ctx.default_map = {ctx.invoked_subcommand: {"as_json": as_json}}
         return
     config = running_config(config_path)
     caches = ask(config, "GET", PATH)["caches"]

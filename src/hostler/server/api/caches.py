@@ -70,6 +70,8 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 
     async def list_entries(request: web.Request) -> web.Response:
         name, remove = request.match_info["name"], request.method == "DELETE"
+        if remove and not all(k in _FILTERS and v for k, v in request.query.items()):
+            return refusal(400, "bad_request", "a filter is repo, ref or key, and has a value")
         repo, ref, key = (request.query.get(each, "") for each in _FILTERS)
         try:
             answer = await runtime.caches.ask(name, Query(0, repo, ref, key, remove))
