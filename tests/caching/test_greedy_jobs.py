@@ -132,3 +132,14 @@ async def test_a_runners_stalled_downloads_hold_up_only_its_own(rig, monkeypatch
         assert len(await rig.job().restore("k")) == 16 * MB
         was_held = not second.done()
     assert (was_held, await second) == (True, (206, b"\0"))
+
+
+async def test_an_upload_takes_one_list_of_blocks_at_a_time(rig):
+    url = await blocks(job := rig.job(), {"A": b"abc"}, "A")
+    _, writer = await asyncio.open_connection("127.0.0.1", rig.port)
+    target = f"{url.removeprefix(rig.url)}?comp=blocklist"
+    writer.write(f"PUT {target} HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n".encode())
+    await job.look_up("k")
+    second = await job.call("PUT", url, params={"comp": "blocklist"}, data=b"<Latest>A</Latest>")
+    writer.close()
+    assert second[0] == 400

@@ -79,9 +79,7 @@ class ActionsV2:
                 raise Forbidden("there is no such upload")
             await self._callers.admit(upload.runner)
             if request.query.get("comp") == "blocklist":
-                longest = (len(upload.pieces) + 2) * (MAX_BLOCK_ID + 64)
-                listed = _BLOCK.findall(await read_body(request, longest))
-                _order(upload, [name.decode(errors="replace") for name in listed])
+                await _take_list(request, upload)
             else:
                 await self._take_block(request, upload, request.query.get("blockid", ""))
         except (Declined, OSError):
@@ -122,6 +120,18 @@ class ActionsV2:
             if not must_not_fail(request):
                 raise
         return web.json_response({"ok": True, "entry_id": str(number)})
+
+
+async def _take_list(request: web.Request, upload: Upload) -> None:
+    """One at a time, since it is read into memory."""
+    if upload.is_listing:
+        raise Declined("another list of this upload's blocks is still arriving")
+    upload.is_listing = True
+    try:
+        body = await read_body(request, (len(upload.pieces) + 2) * (MAX_BLOCK_ID + 64))
+    finally:
+        upload.is_listing = False
+    _order(upload, [name.decode(errors="replace") for name in _BLOCK.findall(body)])
 
 
 def _order(upload: Upload, names: list[str]) -> None:

@@ -18,6 +18,7 @@ from hostler.util.rate_limits import RateLimiter
 
 CALLS_PER_SECOND = 200  # of one runner
 FRESH_FOR = 2.0  # a grant is then confirmed again, so it ends with its runner
+CONFIRM_WITHIN = 3.0  # a hostler that is slower counts as down, for a runner that is known
 STALE_FOR = 300.0  # how long it holds while hostler cannot be asked
 MAX_RUNNERS = 100_000
 
@@ -31,7 +32,7 @@ class Callers:
         self._key, self._ask = key, ask
         self._directory = directory  # of job tokens, which must outlive a restart
         self._grants: TTLCache[str, tuple[Grant, float]] = TTLCache(MAX_RUNNERS, STALE_FOR)
-        self._asking: dict[str, asyncio.Task[Grant | None]] = {}
+        self._asking: dict[str, tuple[asyncio.Task[Grant | None], float]] = {}  # and since when
         self._limiters: TTLCache[str, RateLimiter] = TTLCache(MAX_RUNNERS, 3600)
         directory.mkdir(mode=0o700, exist_ok=True)
 
@@ -72,8 +73,12 @@ class Callers:
         if grant and time.monotonic() < at + FRESH_FOR:
             return grant
         if runner not in self._asking:
-            self._asking[runner] = asyncio.create_task(self._confirm(runner, grant))
-        return await asyncio.shield(self._asking[runner])
+            task = asyncio.create_task(self._confirm(runner, grant))
+            self._asking[runner] = task, time.monotonic()
+        task, asked_at = self._asking[runner]
+        patience = asked_at + CONFIRM_WITHIN - time.monotonic() if grant else None
+        await asyncio.wait([task], timeout=patience)
+        return task.result() if task.done() else grant
 
     async def _confirm(self, runner: str, earlier: Grant | None) -> Grant | None:
         try:

@@ -38,7 +38,8 @@ class Link:
             except aiohttp.ServerFingerprintMismatch:  # the operator's certificate, or a proxy's
                 return reply.validate_json(await self._post(name, body, True))
         except (aiohttp.ClientError, OSError) as error:
-            raise Unavailable(f"no answer from {self._url}: {error or 'it timed out'}") from None
+            cause = str(error) or "it timed out"
+            raise Unavailable(f"no answer from {self._url}: {cause}") from None
         except ValidationError:
             raise Unavailable(f"{self._url} is not a hostler of this release") from None
 

@@ -61,6 +61,7 @@ class Service:
             except Unavailable as error:
                 if str(error) != said:
                     self._say(said := str(error))
+                report = replace(report, answers=())  # they may be what is too large to pass
                 await asyncio.sleep(next(pauses))
 
     async def _serve(self, settings: Settings) -> None:

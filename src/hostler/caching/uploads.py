@@ -49,6 +49,7 @@ class Upload:
         self.pieces: dict[str, Span] = {}  # that have arrived whole, by their names
         self.order: Sequence[str] | None = None  # of its pieces, if not as they lie in the file
         self.writers = 0
+        self.is_listing = False  # the list that gives `order` is arriving
         self.active_at = time.monotonic()
         self.is_open = True
         self.is_abandoned = False
