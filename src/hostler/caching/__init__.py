@@ -10,6 +10,7 @@ Read `cache.py` first. It finds, saves and evicts entries.
 - `entries.py`: the index in memory, which decides what matches and what is evicted.
 - `uploads.py`: an entry while it arrives. `stores.py`, `bucket.py`: where it is then kept.
 - `writeback.py`: paces its writes to the disk.
+- `records.py`: what is kept beside an entry's bytes, and read back at a start.
 - `callers.py`: from a request's credential to a scope.
 - `app.py` serves `actions_v1.py`, `actions_v2.py` and `gitlab.py`, which share `transfers.py`.
 """

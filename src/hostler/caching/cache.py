@@ -1,18 +1,15 @@
 """One cache: finds, saves and evicts entries, within its size and its age."""
 
 import asyncio
-import re
 import shutil
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
-from pydantic import TypeAdapter, ValidationError
 
 from hostler.caching.entries import Entry, Index, Repo
 from hostler.caching.protocol import (
@@ -25,6 +22,7 @@ from hostler.caching.protocol import (
     RepoUse,
     Settings,
 )
+from hostler.caching.records import read_all, record_of
 from hostler.caching.stores import RECORD, Readable, Store
 from hostler.caching.uploads import Declined, Exists, Span, TooLarge, Upload, are_in_place
 from hostler.caching.writeback import Writeback
@@ -40,9 +38,6 @@ UPLOAD_IDLE = 120.0  # an upload that has been silent so long is dropped
 LOOKUP_TIMEOUT = 3.0  # a store that is slower makes a miss
 USE_PRECISION = 3600.0  # an entry's last use is stored at most so often
 KEEP_FREE = 5 * GB  # of the disk, or a fifth of a smaller one
-MAX_RECORD = 16384
-_OURS = re.compile(rf"[0-9a-f]{{32}}({re.escape(RECORD)})?")
-_ENTRY = TypeAdapter(Entry)
 
 
 class Cache:
@@ -65,26 +60,10 @@ class Cache:
 
     async def load(self) -> None:
         """Index what the store has, and delete halves of entries. Raises `OSError`."""
-        listed = await self._read(lambda: list(self._store.sizes()))
-        sizes = {name: size for name, size in listed if _OURS.fullmatch(name)}
-        ids = list({name.removesuffix(RECORD) for name in sizes})
-
-        def read(name: str) -> Entry | None:
-            with suppress(FileNotFoundError, ValidationError):
-                with closing(self._store.open(name + RECORD)) as file:
-                    entry = _ENTRY.validate_json(file.read(MAX_RECORD))
-                return entry if (entry.id, entry.size) == (name, sizes.get(name)) else None
-            return None
-
-        newest: dict[tuple[Repo, str, str, str], Entry] = {}
-        for first in range(0, len(ids), 1000):
-            found = await asyncio.gather(*(self._read(read, n) for n in ids[first : first + 1000]))
-            for entry in filter(None, found):
-                place = entry.repo, entry.ref, entry.version, entry.key
-                newest[place] = max(entry, newest.get(place, entry), key=lambda e: e.created_at)
-        for entry in sorted(newest.values(), key=lambda entry: entry.used_at):
+        entries, sizes = await read_all(self._store, self._readers)
+        for entry in sorted(entries, key=lambda entry: entry.used_at):
             self._index.add(entry)
-        self._leaving = {name: sizes.get(name, 0) for name in ids if name not in self._index.by_id}
+        self._leaving = {name: n for name, n in sizes.items() if name not in self._index.by_id}
         await self.sweep()
 
     async def close(self) -> None:
@@ -254,7 +233,7 @@ class Cache:
                 await self.writeback.add(file, 0, entry.size, wait=True)
             if file:
                 await self._write(self._store.copy_in, entry.id, file)
-            await self._write(self._store.write, entry.id + RECORD, _ENTRY.dump_json(entry))
+            await self._write(self._store.write, entry.id + RECORD, record_of(entry))
             self.problem = ""
         except OSError as error:
             if entry.id in self._index.by_id:
