@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hostler.adapters import Installation
+from hostler.caching.protocol import credential
 from hostler.config.assembly import make_forge, make_provider, needs_of, with_secrets
 from hostler.config.fences import check_fence
 from hostler.config.machine_profile_checks import check_machine_profile
@@ -127,13 +128,21 @@ def _check_provider(
             )
         needs = needs_of(name, forges) if problems.was_read(at, "labels", "forge") else []
         check_machine_profile(pool, at, provider, needs, problems)
-        launches = [with_secrets(_trial_launch(f, name), pool) for f in forges if name in f.pools]
+        launches = [_whole_launch(config, f, name, provider) for f in forges if name in f.pools]
         if problems.was_read(at, "image", "size") and problems.was_read(
             (*at, "provider"), provider.name
         ):
             with _reporting(problems, at, f'provider "{provider.name}": '):
                 for script in _boot_scripts(config, pool, provider, launches, needs):
                     provider.validate(MachineRequest(machine_id, name, script))
+
+
+def _whole_launch(config: Config, forge: AnyForge, pool: str, provider: AnyProvider) -> Launch:
+    """Return a launch as `Setup.launch` would, with made-up credentials."""
+    launch = _trial_launch(forge, pool)
+    if (url := config.cache_urls.get((pool, provider.name))) and forge.pools[pool].has_cache:
+        launch = launch.with_cache(url, credential(_TOKEN, _machine_id(provider.installation)))
+    return with_secrets(launch, config.pools[pool])
 
 
 def _boot_scripts(

@@ -116,3 +116,22 @@ async def test_launches_are_held_back_once_the_bucket_of_instances_is_empty():
     with pytest.raises(Throttled) as raised:
         await limits.take_turn("create_fleet", 150)
     assert 15 < raised.value.retry_after <= 75
+
+
+def test_an_agentless_machines_boot_data_is_measured_with_its_cache(tmp_path, monkeypatch):
+    measured, within = [], cloud_init.within
+    monkeypatch.setattr(
+        cloud_init,
+        "within",
+        lambda *given, **how: measured.append(given[1]) or within(*given, **how),
+    )
+    tables = {
+        "forges": {"main": FORGE},
+        "providers": {"box": USUAL},
+        "caches": {"far": {"url": "https://cache.example.org"}},
+        "pools": {
+            "small": {"labels": ["linux"], "forges": ["main"], "cache": "far", "docker": "none"}
+        },
+    }
+    parse(tables, tmp_path)
+    assert b"cache_url=https://cache.example.org" in measured[0]
