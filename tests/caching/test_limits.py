@@ -229,7 +229,7 @@ async def test_an_upload_waits_for_the_disk_once_too_much_is_unwritten(rig, monk
     try:
         assert await rig.job().save("within", bytes(MB // 2)) == 204
         beyond = asyncio.create_task(rig.job().save("beyond", bytes(MB)))
-        await until(lambda: rig.cache.writeback._backlog == 2 * MB, every=0.005)
+        await until(lambda: rig.cache.writeback._backlog.total() == 2 * MB, every=0.005)
         assert not (await asyncio.wait([beyond], timeout=0.05))[0]
     finally:
         disk.set()

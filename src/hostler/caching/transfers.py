@@ -21,7 +21,7 @@ B = TypeVar("B", bound=BaseModel)
 
 BLOBS = "/hostler/blobs"  # Azure's client needs an account and a container in the path
 ROOM_STEP = 2**20  # room is made for so much at a time, as bytes arrive
-WRITEBACK_STEP = 2**22
+WRITEBACK_STEP = 2**20
 MAX_DOWNLOADS = 64  # of one runner at once. More wait, since each holds a file and buffers
 READ_SIZE = 2**18
 SENDFILE_SIZE = 2**24

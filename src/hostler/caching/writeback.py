@@ -8,6 +8,7 @@ import asyncio
 import ctypes
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,9 @@ from pathlib import Path
 import psutil
 
 PIECE = 2**18
+# So many files may be far ahead of the disk. With more, they would be so for long enough that the
+# kernel writes them out itself.
+FEW_FILES, SMALL_BACKLOG = 2, 2**25
 _WRITE_AND_WAIT = 7
 
 if sys.platform == "linux":
@@ -28,7 +32,7 @@ class Writeback:
     def __init__(self, is_on: bool) -> None:
         self._is_on = is_on and sys.platform == "linux"
         self._thread = ThreadPoolExecutor(1)
-        self._backlog = 0
+        self._backlog = Counter[Path]()
         self._most = psutil.virtual_memory().total // 16  # at a tenth, the kernel takes over
 
     async def add(self, file: Path, start: int, end: int, *, wait: bool = False) -> None:
@@ -37,13 +41,14 @@ class Writeback:
             return
 
         def done(_: object) -> None:
-            self._backlog -= end - start
+            self._backlog -= Counter({file: end - start})
 
-        self._backlog += end - start
+        self._backlog[file] += end - start
         loop = asyncio.get_running_loop()
         written = loop.run_in_executor(self._thread, self._write, file, start, end)
         written.add_done_callback(done)
-        if wait or self._backlog > self._most:
+        most = self._most if len(self._backlog) <= FEW_FILES else SMALL_BACKLOG
+        if wait or self._backlog.total() > most:
             await asyncio.wait([written])
 
     def close(self) -> None:
