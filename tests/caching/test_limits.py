@@ -1,6 +1,7 @@
 """Sizes, ages, rates and uploads that go wrong."""
 
 import asyncio
+import itertools
 import shutil
 import threading
 import time
@@ -234,3 +235,11 @@ async def test_an_upload_waits_for_the_disk_once_too_much_is_unwritten(rig, monk
     finally:
         disk.set()
     assert await beyond == 204 and max(pieces) == writeback.PIECE
+
+
+async def test_a_runner_whose_lookups_are_dear_is_slowed_alone(rig, monkeypatch):
+    dear, other = rig.job(), rig.job()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "thread_time", itertools.count(0, 5).__next__)
+        assert (await dear.look_up("k"))[0] == 204
+    assert [(await each.look_up("k"))[0] for each in (dear, other)] == [429, 204]

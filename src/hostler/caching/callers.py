@@ -17,6 +17,7 @@ from hostler.errors import Unavailable
 from hostler.util.rate_limits import RateLimiter
 
 CALLS_PER_SECOND = 200  # of one runner
+MAX_CPU_SHARE = 0.2  # for its lookups
 FRESH_FOR = 2.0  # a grant is then confirmed again, so it ends with its runner
 CONFIRM_WITHIN = 3.0  # a hostler that is slower counts as down, for a runner that is known
 STALE_FOR = 300.0  # how long it holds while hostler cannot be asked
@@ -57,6 +58,9 @@ class Callers:
         if grant := runner and await self.grant(runner):
             return grant
         raise Forbidden("hostler knows of no running job with this credential")
+
+    def charge(self, runner: str, cpu_seconds: float) -> None:
+        self._limiters.setdefault(runner, RateLimiter()).charge(MAX_CPU_SHARE, cpu_seconds)
 
     def link(self, runner: str, entry_id: str) -> str:
         """Return the signed part of a URL for one entry, which ends with that runner."""

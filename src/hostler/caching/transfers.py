@@ -3,6 +3,7 @@
 import asyncio
 import io
 import re
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from typing import TypeVar
@@ -41,7 +42,10 @@ class Transfers:
     ) -> tuple[str, str] | None:
         """Return the key that matches, and a URL that only this job's runner keeps alive."""
         runner, grant = await self.callers.of(request)
-        entry = await self.cache.confirm(grant, self.cache.match(grant, version, keys))
+        began = time.thread_time()
+        entry = self.cache.match(grant, version, keys)
+        self.callers.charge(runner, time.thread_time() - began)  # it grows with a ref's entries
+        entry = await self.cache.confirm(grant, entry)
         if entry is None:
             return None
         return entry.key, f"{grant.url}{BLOBS}/{self.callers.link(runner, entry.id)}"
