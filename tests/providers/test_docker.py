@@ -87,7 +87,11 @@ async def test_the_list_says_when_a_container_ran_out_of_memory(harness):
     provider = harness.having(memory="32m", create_options=no_swap)
     machine = await harness.create(provider, "exec dd if=/dev/zero of=/dev/null bs=200M count=1")
     await harness.reaches(provider, machine, Power.STOPPED)
-    assert "out of memory" in (await provider.list())[0].detail
+    (seen,) = await provider.list()
+    if harness.engine.call("GET", f"/containers/{seen.ref}/json")["State"]["OOMKilled"]:
+        assert "out of memory" in seen.detail and seen.shortage == "memory"
+    else:  # the exit code alone could be a plain kill's
+        assert "Podman does not always say" in seen.detail and seen.shortage is None
 
 
 @pytest.mark.parametrize("keys", [{"user": "nobody-here"}, {"network": "no-such-net"}])
