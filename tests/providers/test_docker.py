@@ -82,13 +82,13 @@ async def test_a_pools_settings_reach_the_container_and_its_secret_is_not_shown(
     assert scratch not in str(container_engine.call("GET", "/volumes"))
 
 
-async def test_the_list_says_when_a_container_ran_out_of_memory(harness):
+async def test_the_list_says_when_a_container_ran_out_of_memory(harness, container_engine):
     no_swap = {"HostConfig": {"MemorySwap": 32 * 2**20}}
     provider = harness.having(memory="32m", create_options=no_swap)
     machine = await harness.create(provider, "exec dd if=/dev/zero of=/dev/null bs=200M count=1")
     await harness.reaches(provider, machine, Power.STOPPED)
     (seen,) = await provider.list()
-    if harness.engine.call("GET", f"/containers/{seen.ref}/json")["State"]["OOMKilled"]:
+    if container_engine.call("GET", f"/containers/{seen.ref}/json")["State"]["OOMKilled"]:
         assert "out of memory" in seen.detail and seen.shortage == "memory"
     else:  # the exit code alone could be a plain kill's
         assert "Podman does not always say" in seen.detail and seen.shortage is None
