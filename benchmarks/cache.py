@@ -144,10 +144,9 @@ async def _delays(hostler, going_on):
     return delays
 
 
-async def _load(hostler, url, deps):
+async def _load(hostler, url, deps, quiet):
     await _save(url, deps, "read")
     await asyncio.to_thread(os.sync)
-    quiet = percentile(await _delays(hostler, lambda count: count < 1000), 0.99)
     saves = (_save(url, deps, f"write-{number}") for number in range(AT_ONCE // 2))
     load = asyncio.gather(*saves, *(_restore(url, "read") for _ in range(AT_ONCE // 2)))
     loaded = percentile(await _delays(hostler, lambda _: not load.done()), 0.99)
@@ -173,8 +172,10 @@ async def _measure(project, deps, theirs):
         for url, secret in ((ours, credential(key, project.ran()[0][1])), theirs):
             await _post(f"{url}/_internal/register", secret, token=JOB_TOKEN, repo=project.repo)
         urls = [ours, theirs[0]]
+        await asyncio.to_thread(os.sync)  # first, since the disk stays busy long after a transfer
+        quiet = percentile(await _delays(hostler, lambda count: count < 1000), 0.99)
         return [
             await _speed("by the real client", _by_the_client, urls, deps),
             await _speed("by curl", _by_curl, urls, deps),
-            *await _load(hostler, ours, deps),
+            *await _load(hostler, ours, deps, quiet),
         ]
