@@ -140,7 +140,7 @@ def _check_provider(
 def _whole_launch(config: Config, forge: AnyForge, pool: str, provider: AnyProvider) -> Launch:
     """Return a launch as `Setup.launch` would, with made-up credentials."""
     launch = _trial_launch(forge, pool)
-    if (url := config.cache_urls.get((pool, provider.name))) and forge.pools[pool].has_cache:
+    if url := config.cache_url(pool, forge.name, provider.name):
         launch = launch.with_cache(url, credential(_TOKEN, _machine_id(provider.installation)))
     return with_secrets(launch, config.pools[pool])
 

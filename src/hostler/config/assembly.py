@@ -55,8 +55,7 @@ class Setup:
         """Return how to start the runner on that provider, with its pool's secrets and cache."""
         adapter, pool = self.forges[forge], self.config.pools.get(runner.pool)
         launch = adapter.launch(runner)
-        url = self.config.cache_urls.get((runner.pool, provider))
-        if pool and pool.cache and url and (runner.pool, forge) in self.config.cache_users:
+        if pool and (url := self.config.cache_url(runner.pool, forge, provider)):
             key = key_of(adapter.installation.secret, pool.cache)
             launch = launch.with_cache(url, credential(key, runner.name))
         return with_secrets(launch, pool)

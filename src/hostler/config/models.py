@@ -272,6 +272,11 @@ class Config:
         own = self.providers[provider].url
         return self.server.url if own is None else own or None
 
+    def cache_url(self, pool: str, forge: str, provider: str) -> str:
+        """Return where such a runner reaches its pool's cache, or "" if it is given none."""
+        is_user = (pool, forge) in self.cache_users
+        return self.cache_urls.get((pool, provider), "") if is_user else ""
+
     def secrets(self) -> tuple[str, ...]:
         """Return every secret value, longest first, so redacting one leaves no part of another."""
         found = set(_secrets([self.server, self.forges, self.providers, self.pools, self.caches]))

@@ -83,11 +83,7 @@ class CacheHub:
         setup, runner = self._setup(), self._core.queries.runners.get(runner_id)
         if runner is None or runner.state is RunnerState.FINISHED or runner.spent_at is not None:
             return None
-        config = setup.config
-        url = config.cache_urls.get((runner.pool, runner.provider))
-        if not (url and (runner.pool, runner.forge) in config.cache_users):
-            return None
-        if config.pools[runner.pool].cache != name:
+        if not (url := self._url(name, runner)):
             return None
         forge, lookup = setup.forges[runner.forge], self._lookups.setdefault(runner.id, _Lookup())
         async with lookup.lock:
@@ -97,6 +93,12 @@ class CacheHub:
                 lookup.asks, lookup.asked_at = lookup.asks + 1, time.monotonic()
                 lookup.scope = await self._scope(forge, runner)
         return Grant(forge.config.url, lookup.scope, url) if lookup.scope else None
+
+    def _url(self, name: str, runner: Runner) -> str:
+        """Return where the runner reaches this cache, or "" if it is not given this one."""
+        config = self._setup().config
+        url = config.cache_url(runner.pool, runner.forge, runner.provider)
+        return url if url and config.pools[runner.pool].cache == name else ""
 
     async def _scope(self, forge: AnyForge, runner: Runner) -> CacheScope | None:
         """Ask the forge which job the runner has, and whose code that runs."""
@@ -186,18 +188,15 @@ class CacheHub:
 
         Each runner tries it before its job, so one that had a job at the last report has failed.
         """
-        config, runners = self._setup().config, self._core.queries.runners
+        runners = self._core.queries.runners
         if report.was_called or not report.serving:
             return report
         if report.since != service.report.since:
             service.earlier, service.unreached_at = frozenset(runners), ""
         urls = {
-            runner.id: config.cache_urls.get((runner.pool, runner.provider), "")
+            runner.id: self._url(name, runner)
             for runner in runners.values()
-            if runner.state is RunnerState.WORKING
-            and runner.id not in service.earlier
-            and (runner.pool, runner.forge) in config.cache_users
-            and config.pools[runner.pool].cache == name
+            if runner.state is RunnerState.WORKING and runner.id not in service.earlier
         }
         failed = (urls[runner] for runner in service.working & urls.keys())
         service.unreached_at = max(failed, default="") or service.unreached_at

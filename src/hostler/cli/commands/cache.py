@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import click
-from rich.console import Console
 
 from hostler.cli.support.api_client import ask, running_config
 from hostler.cli.support.options import config_option, json_option
-from hostler.cli.support.tables import rough_duration, table
+from hostler.cli.support.tables import print_table, rough_duration
 from hostler.config import Config
 from hostler.config.problems import quoted, suggestion
 from hostler.core.sizes import spell_bytes
@@ -174,8 +173,5 @@ def _entry_cells(row: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _print(columns: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = 4000  # a line for each row, for grep
     if rows := list(rows):
-        console.print(table(columns, rows))
+        print_table(columns, rows)

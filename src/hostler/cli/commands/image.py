@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
 
 from hostler.cli.support import baking
 from hostler.cli.support.operations import complete
 from hostler.cli.support.options import config_option, json_option
-from hostler.cli.support.tables import rough_duration, table
+from hostler.cli.support.tables import print_table, rough_duration
 from hostler.errors import HostlerError
 from hostler.util.text import printable
 
@@ -63,10 +62,7 @@ def _show(rows: list[dict[str, Any]], as_json: bool) -> None:
     elif not rows:
         click.echo("No pool has a baked image.")
     else:
-        console = Console()
-        if not console.is_terminal:
-            console.width = 4000  # a line for each row, for grep
-        console.print(table(("pool", "provider", "age", "note", "image"), map(_cells, rows)))
+        print_table(("pool", "provider", "age", "note", "image"), map(_cells, rows))
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -16,6 +17,13 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     for row in rows:
         made.add_row(*(Text(printable(str(cell))) for cell in row))
     return made
+
+
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 4000  # a line for each row, for grep
+    console.print(table(headings, rows))
 
 
 def rough_duration(seconds: float) -> str:
