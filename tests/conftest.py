@@ -33,9 +33,11 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
 
 @pytest.fixture(scope="session", autouse=True)
 def states_of_the_tests_own(tmp_path_factory):
-    """The one line and `init` would write in the user's home."""
+    """The one line and `init` would write in the user's home, and commands find a real hostler."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("states"))
     os.environ.pop("STATE_DIRECTORY", None)
+    os.environ.pop("HOSTLER_URL", None)
+    os.environ["HOSTLER_CONFIG"] = "hostler.toml"  # never one that is installed on this host
 
 
 def pytest_collection_modifyitems(items):

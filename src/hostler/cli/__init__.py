@@ -13,6 +13,7 @@ import importlib
 import click
 from click.shell_completion import CompletionItem
 
+from hostler.cli.support.options import CONFIG_HELP
 from hostler.errors import ConfigError, HostlerError
 from hostler.util import signals
 
@@ -81,7 +82,7 @@ class Commands(click.Group):
 
 
 def _remember_config(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
-    if path is not None:
+    if path:
         ctx.meta["config"] = path
 
 
@@ -92,7 +93,7 @@ def _remember_config(ctx: click.Context, _: click.Parameter, path: str | None) -
     metavar="FILE",
     expose_value=False,
     callback=_remember_config,
-    help="The config file. Default: hostler.toml.",
+    help=CONFIG_HELP,
 )
 @click.version_option(package_name="hostler")
 def main() -> None:

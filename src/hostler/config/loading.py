@@ -67,6 +67,12 @@ def load_server(path: Path) -> Config:
     return Config(str(path), server or ServerConfig(), {}, {}, {}, {}, {})
 
 
+def pool_names(path: Path) -> list[str]:
+    """Return the names of a config's pools, without reading their settings or secrets."""
+    pools = read_toml(path).get("pools")
+    return list(pools) if isinstance(pools, dict) else []
+
+
 class _Loader:
     """Validates each table. After errors its `Config` has gaps, and is good only for checking."""
 

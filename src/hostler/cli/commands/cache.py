@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from hostler.cli.support.api_client import ask, running_config
+from hostler.cli.support.api_client import Api, running_config
 from hostler.cli.support.options import config_option, json_option
 from hostler.cli.support.tables import print_table, rough_duration
 from hostler.config import Config
@@ -39,11 +39,10 @@ def _filters(command: F) -> F:
 def command(ctx: click.Context, config_path: Path, as_json: bool) -> None:
     """Show each cache's size and hit rate by repository."""
     if ctx.invoked_subcommand:
-        ctx.meta["config"] = str(config_path)
         ctx.default_map = {ctx.invoked_subcommand: {"as_json": as_json}}
         return
     config = running_config(config_path)
-    caches = ask(config, "GET", PATH)["caches"]
+    caches = Api(config).ask("GET", PATH)["caches"]
     if as_json:
         click.echo(json.dumps({"caches": caches}, indent=2))
         return
@@ -125,7 +124,7 @@ def serve(
 
 
 def _chosen(config: Config, name: str | None) -> str:
-    names = [cache["name"] for cache in ask(config, "GET", PATH)["caches"]]
+    names = [cache["name"] for cache in Api(config).ask("GET", PATH)["caches"]]
     if name in names or (name is None and len(names) == 1):
         return f"{PATH}/{quote(name or names[0])}"
     if not names:
@@ -135,14 +134,14 @@ def _chosen(config: Config, name: str | None) -> str:
 
 
 def _token(config: Config, name: str | None) -> str:
-    return str(ask(config, "GET", f"{_chosen(config, name)}/token")["token"])
+    return str(Api(config).ask("GET", f"{_chosen(config, name)}/token")["token"])
 
 
 def _entries(
     method: str, config: Config, name: str | None, filters: dict[str, str | None]
 ) -> dict[str, Any]:
     query = {key: value for key, value in filters.items() if value}
-    return ask(config, method, f"{_chosen(config, name)}/entries", **query)
+    return Api(config).ask(method, f"{_chosen(config, name)}/entries", **query)
 
 
 def _count(entries: int) -> str:

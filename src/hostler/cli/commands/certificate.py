@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from hostler.cli.support.api_client import ask, running_config
+from hostler.cli.support.api_client import Api, running_config
 from hostler.cli.support.options import config_option, json_option
 from hostler.errors import ConfigError
 
@@ -21,5 +21,5 @@ def command(config_path: Path, as_json: bool) -> None:
     config = running_config(config_path)
     if chain := config.server.tls_cert:
         raise ConfigError(f"{config.source}: server.tls_cert: hostler serves {chain}, not its own")
-    own = ask(config, "GET", "/api/v1/certificate")
+    own = Api(config).ask("GET", "/api/v1/certificate")
     click.echo(json.dumps(own, indent=2) if as_json else own["pem"].strip())

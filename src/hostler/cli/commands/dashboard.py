@@ -5,29 +5,26 @@ import os
 import sys
 import threading
 import webbrowser
-from pathlib import Path
 
 import click
 
-from hostler.cli.support.api_client import ask, running_config
-from hostler.cli.support.options import config_option, json_option
-from hostler.server.auth.access import own_url
+from hostler.cli.support.api_client import Api, api_options
+from hostler.cli.support.options import json_option
 
 
 @click.command("dashboard")
-@config_option
+@api_options
 @json_option
-def command(config_path: Path, as_json: bool) -> None:
+def command(api: Api, as_json: bool) -> None:
     """Open the dashboard, signed in.
 
     It prints a link that works once, within ten minutes, and lets that browser read. On a desktop
     it also opens the page.
     """
-    config = running_config(config_path)
 
     def link() -> str:
-        fragment = ask(config, "POST", "/api/v1/dashboard/link")["fragment"]
-        return f"{own_url(config)}/{fragment}"
+        fragment = api.ask("POST", "/api/v1/dashboard/link")["fragment"]
+        return f"{api.url}/{fragment}"
 
     click.echo(json.dumps({"url": link()}) if as_json else link())
     if not as_json and on_a_desktop():

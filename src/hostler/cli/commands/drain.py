@@ -1,11 +1,10 @@
 """`hostler drain`: empties a pool or a machine once its jobs have finished."""
 
-from pathlib import Path
-
 import click
 
+from hostler.cli.support.api_client import Api, api_options
 from hostler.cli.support.operations import act, complete, force_option, wait_option
-from hostler.cli.support.options import config_option, json_option
+from hostler.cli.support.options import json_option
 
 KINDS = ("pools", "machines")
 
@@ -14,11 +13,11 @@ KINDS = ("pools", "machines")
 @click.argument("target", metavar="POOL|MACHINE", shell_complete=complete(*KINDS))
 @force_option
 @wait_option
-@config_option
+@api_options
 @json_option
-def command(target: str, force: bool, wait: bool, config_path: Path, as_json: bool) -> None:
+def command(target: str, force: bool, wait: bool, api: Api, as_json: bool) -> None:
     """Empty a pool or a machine, and let its jobs finish.
 
     A drained pool starts nothing until `hostler resume`, even across restarts.
     """
-    act(config_path, "drain", target, KINDS, as_json=as_json, force=force, wait=wait)
+    act(api, "drain", target, KINDS, as_json=as_json, force=force, wait=wait)

@@ -8,17 +8,22 @@ from pathlib import Path
 import click
 
 from hostler.cli.support import pool_access, terminal
-from hostler.cli.support.options import DEFAULT_CONFIG, config_option
+from hostler.cli.support.api_client import HOW_TO_TRUST, running_config
+from hostler.cli.support.options import (
+    config_option,
+    is_config_named,
+    server_note,
+    url_option,
+)
 from hostler.config import load
 from hostler.errors import ConfigError, HostlerError, PoolNotFound, Refused
 from hostler.leasing import ssh
 from hostler.leasing.pool import Pool
-from hostler.leasing.values import Command, checked_seconds
+from hostler.leasing.values import DEFAULT_TTL, Command, checked_seconds
 from hostler.settings import parse_duration
 
 RECONNECT_TIMEOUT = 10.0  # for a hostler that is restarting; Ctrl-C may have to wait this long
 FAILED = 125  # as with env and docker run: it was not the command that failed
-_HOW_TO_TRUST = "; set HOSTLER_CERT to a file that holds the output of `hostler certificate`"
 
 
 def _environment(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -41,7 +46,7 @@ def _timeout(text: str) -> float:
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @config_option
-@pool_access.url_option
+@url_option
 @pool_access.pool_option
 @pool_access.shape_option
 @click.option(
@@ -73,7 +78,7 @@ def command(
     words: tuple[str, ...],
 ) -> None:
     """Run a command on a leased machine, and exit with its code; 125 if hostler failed."""
-    if local and (pool or shape or url or config_path != DEFAULT_CONFIG):
+    if local and (pool or shape or url or is_config_named(click.get_current_context())):
         raise click.UsageError("--local cannot go with --pool, --shape, -c, --url or HOSTLER_URL")
 
     async def work() -> int:
@@ -93,29 +98,25 @@ def command(
         raise
     except HostlerError as error:
         untrusted = url and "CERTIFICATE_VERIFY_FAILED" in str(error)
-        click.echo(f"hostler: {error}{_HOW_TO_TRUST if untrusted else ''}", err=True)
+        click.echo(f"hostler: {error}{HOW_TO_TRUST if untrusted else ''}", err=True)
         raise SystemExit(2 if isinstance(error, PoolNotFound) else FAILED) from None
 
 
 @asynccontextmanager
 async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIterator[Pool]:
     """Reach the pool at `url`, or through a running hostler, or else by starting a private one."""
-    if url:
-        name = pool_access.pool_name(None, name)
-        async with pool_access.client_of(url, patience=RECONNECT_TIMEOUT) as client:
-            yield client.pool(name)
-        return
-    if not config_path.exists():
+    if not (url or config_path.exists() or server_note().exists()):
         raise ConfigError(
             f"{config_path}: no such file; name a config with -c or a hostler with --url,"
             " or give --local to run the command on this host"
         )
-    config = load(config_path)
-    name = pool_access.pool_name(config, name)
-    if pool_access.is_listening(config):
-        async with pool_access.client_of(config, patience=RECONNECT_TIMEOUT) as client:
+    if url or pool_access.is_listening(running_config(config_path)):
+        client, name = pool_access.reach(config_path, url, name, DEFAULT_TTL, RECONNECT_TIMEOUT)
+        async with client:
             yield client.pool(name)
         return
+    config = load(config_path)
+    name = pool_access.pool_name(config.pools, name, config.source)
     from hostler.cli.support import embedded  # the whole runtime, which a client does without
 
     async with embedded.own_pool(config, name) as pool:

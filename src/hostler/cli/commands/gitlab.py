@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from hostler.cli.support import pool_access, terminal
-from hostler.cli.support.options import config_option
+from hostler.cli.support.options import config_option, url_option
 from hostler.errors import HostlerError, Refused
 from hostler.leasing.gitlab_job import TTL, GitLabJob
 from hostler.leasing.pool import Pool
@@ -30,7 +30,7 @@ IGNORED = "warning: this job's `image:` and `services:` are ignored; it runs on 
 @click.argument("script", required=False, type=click.Path(path_type=Path, readable=False))
 @click.argument("step", required=False)
 @config_option
-@pool_access.url_option
+@url_option
 @pool_access.pool_option
 @pool_access.shape_option
 @click.option(

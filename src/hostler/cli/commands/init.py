@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import click
 
 from hostler.cli.support import prompts
-from hostler.cli.support.options import DEFAULT_CONFIG, config_option, json_option
+from hostler.cli.support.options import DEFAULT_CONFIG, json_option, new_config_option
 from hostler.cli.support.output_files import check_free, save
 from hostler.cli.support.secret_files import file_for, take_out
 from hostler.cli.support.start_flags import options_of, say, start_options
@@ -38,7 +38,7 @@ WEBHOOK_SECRET = ".webhook-secret"  # the suffix of its file
 
 
 @click.command("init")
-@config_option
+@new_config_option
 @start_options
 @click.option(
     "--webhook", metavar="URL", help="Install a webhook; URL is how the forge reaches us."

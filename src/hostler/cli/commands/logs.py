@@ -4,22 +4,21 @@ import json
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import click
 from rich.console import Console
 
-from hostler.cli.support.api_client import ask, running_config
-from hostler.cli.support.options import config_option, json_option
+from hostler.cli.support.api_client import Api, api_options
+from hostler.cli.support.options import json_option
 from hostler.cli.support.pool_access import is_listening
 from hostler.cli.support.tables import rough_duration, table
-from hostler.config import Config
 from hostler.errors import HostlerError
 from hostler.runtime.failures.failure_store import FailureStore, no_report_message
 from hostler.util.text import printable
 
+PATH = "/api/v1/logs"
 MAX_ROWS = 40  # in the table; --json has them all
 
 
@@ -27,19 +26,15 @@ MAX_ROWS = 40  # in the table; --json has them all
 @click.argument("name", metavar="[MACHINE | RUNNER | JOB]", required=False)
 @click.option("--pool", metavar="NAME", help="List only this pool's machines.")
 @click.option("--last", is_flag=True, help="Show the newest failure instead of the list.")
-@config_option
+@api_options
 @json_option
-def command(
-    name: str | None, pool: str | None, last: bool, config_path: Path, as_json: bool
-) -> None:
+def command(name: str | None, pool: str | None, last: bool, api: Api, as_json: bool) -> None:
     """List the machines that ended badly, or show one's output and console."""
     if name is not None and (pool or last):
         raise click.UsageError("give a name, or --pool and --last, but not both")
-    config = running_config(config_path)
-    store = FailureStore(config.server.data_dir)
     try:
         if name is None:
-            rows = [report.summary() for report in store.all() if pool in (None, report.pool)]
+            rows = [row for row in _summaries(api) if pool in (None, row["pool"])]
             none = printable(f"no machine {f'of pool {pool} ' if pool else ''}has ended badly")
             if not last:
                 _list(rows, as_json, none)
@@ -47,18 +42,25 @@ def command(
             if not rows:
                 raise HostlerError(none)
             name = str(rows[0]["machine"])
-        report = _find(config, store, name.strip())
+        report = _find(api, name.strip())
     except OSError as error:
-        raise HostlerError(f"cannot read {store.directory}: {error.strerror}") from None
+        raise HostlerError(f"cannot read {error.filename}: {error.strerror}") from None
     click.echo(
         json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report)))
     )
 
 
-def _find(config: Config, store: FailureStore, name: str) -> dict[str, Any]:
-    if name.strip(".") and config.server.api_address[1] and is_listening(config):
-        return ask(config, "GET", f"/api/v1/logs/{quote(name, safe='', errors='replace')}")
-    if report := store.find(name):
+def _summaries(api: Api) -> list[dict[str, Any]]:
+    if api.config:
+        return [report.summary() for report in FailureStore(api.config.server.data_dir).all()]
+    return list(api.ask("GET", PATH)["machines"])
+
+
+def _find(api: Api, name: str) -> dict[str, Any]:
+    config = api.config
+    if name.strip(".") and (not config or (config.server.api_address[1] and is_listening(config))):
+        return api.ask("GET", f"{PATH}/{quote(name, safe='', errors='replace')}")
+    if config and (report := FailureStore(config.server.data_dir).find(name)):
         return asdict(report)
     raise HostlerError(printable(no_report_message(name)))
 

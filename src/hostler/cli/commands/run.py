@@ -12,10 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from hostler.cli.support.api_client import server_note
-from hostler.cli.support.options import DEFAULT_CONFIG, config_option, json_option
+from hostler.cli.support.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    is_config_named,
+    json_option,
+    server_note,
+)
 from hostler.cli.support.output_files import save
 from hostler.cli.support.signal_events import signals_to
 from hostler.cli.support.start_flags import options_of, start_options
@@ -59,7 +63,7 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
     log_to_stderr(redact, as_json=as_json)
     read = partial(load, config_path)
     if any(flags.values()):
-        _check_usage(ctx, config_path, flags)
+        _check_usage(ctx, flags)
         builder = _without_file(options_of(flags), Logger(redact))
         read = partial(builder.config, Path.cwd(), FLAGS)
     signals.take_hangup()  # one that has come by now is answered by this read
@@ -69,16 +73,14 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
     asyncio.run(_Process(config, read, redact, sys.stderr.isatty() and not as_json).run())
 
 
-def _check_usage(ctx: click.Context, config_path: Path, flags: dict[str, Any]) -> None:
+def _check_usage(ctx: click.Context, flags: dict[str, Any]) -> None:
     if not (flags["forge"] and flags["token"]):
         raise click.UsageError("to run with no config, give both --forge and --token")
-    if ctx.get_parameter_source("config_path") is ParameterSource.COMMANDLINE or (
-        config_path != DEFAULT_CONFIG
-    ):
+    if is_config_named(ctx):
         raise click.UsageError("--forge takes the place of a config, so it cannot go with -c")
-    if os.access(config_path, os.F_OK):
+    if os.access(DEFAULT_CONFIG, os.F_OK):
         raise click.UsageError(
-            f"{config_path} is here, and --forge would use its state without its pools; "
+            f"{DEFAULT_CONFIG} is here, and --forge would use its state without its pools; "
             "leave out the flags, or run this in another directory"
         )
 

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,10 +11,9 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from hostler.cli.support.api_client import ask_status, running_config
-from hostler.cli.support.options import config_option, json_option
+from hostler.cli.support.api_client import Api, api_options
+from hostler.cli.support.options import json_option
 from hostler.cli.support.tables import rough_duration, table
-from hostler.config import Config
 from hostler.core.shapes import subpool_name
 from hostler.errors import HostlerError
 from hostler.guest.protocol import STEPS
@@ -27,23 +25,23 @@ WATCH_INTERVAL = 1.0
 
 @click.command("status")
 @click.option("--watch", "-w", is_flag=True, help="Keep it up to date, until Ctrl-C.")
-@config_option
+@api_options
 @json_option
-def command(watch: bool, config_path: Path, as_json: bool) -> None:
+def command(watch: bool, api: Api, as_json: bool) -> None:
     """Show pools, machines and problems.
 
     With --watch and --json, it prints one line for each change.
     """
-    config, console = running_config(config_path), Console()
+    console = Console()
     if not console.is_terminal:
         console.width = 1000  # a line for each row, for grep
     if watch:
         with suppress(KeyboardInterrupt):
-            _watch(config, console, as_json)
+            _watch(api, console, as_json)
     elif as_json:
-        click.echo(json.dumps(ask_status(config), indent=2))
+        click.echo(json.dumps(api.status(), indent=2))
     else:
-        console.print(_page(ask_status(config)))
+        console.print(_page(api.status()))
 
 
 def _page(report: dict[str, Any]) -> RenderableType:
@@ -53,26 +51,26 @@ def _page(report: dict[str, Any]) -> RenderableType:
     return Group(*parts[1:])
 
 
-def _reports(config: Config) -> Iterator[dict[str, Any]]:
+def _reports(api: Api) -> Iterator[dict[str, Any]]:
     """Yield the status again and again, or an error while hostler does not answer."""
     while True:
         began = time.monotonic()
         try:
-            yield ask_status(config)
+            yield api.status()
         except HostlerError as error:
             yield {"error": str(error)}
         # A very large fleet is slow to report, and watching may not become hostler's main work.
         time.sleep(max(WATCH_INTERVAL, 10 * min(time.monotonic() - began, 1.0)))
 
 
-def _watch(config: Config, console: Console, as_json: bool) -> None:
+def _watch(api: Api, console: Console, as_json: bool) -> None:
     if console.is_terminal and not console.is_dumb_terminal and not as_json:
         with Live(console=console, screen=True, auto_refresh=False) as screen:
-            for report in _reports(config):
+            for report in _reports(api):
                 heading = Text(f"{time.strftime('%H:%M:%S')}  Ctrl-C to leave\n", "dim")
                 screen.update(Group(heading, _page(report)), refresh=True)
     shown = None
-    for report in _reports(config):
+    for report in _reports(api):
         if (timeless := report | {"now": 0}) == shown:
             continue
         shown = timeless

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,9 +12,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from hostler.cli.support.api_client import ask, running_config
+from hostler.cli.support.api_client import Api, api_options
 from hostler.cli.support.operations import complete
-from hostler.cli.support.options import config_option, json_option
+from hostler.cli.support.options import json_option
 from hostler.explain.answer import MAX_SUBJECT
 from hostler.explain.words import duration, listed
 from hostler.util.text import printable
@@ -30,9 +29,9 @@ _PARTS = {
 
 @click.command("why")
 @click.argument("subject", shell_complete=complete("pools", "machines"))
-@config_option
+@api_options
 @json_option
-def command(subject: str, config_path: Path, as_json: bool) -> None:
+def command(subject: str, api: Api, as_json: bool) -> None:
     """Explain a job, lease, machine or pool.
 
     SUBJECT is the URL of a job or a run, a job's id, a lease's key or id, the name of a machine
@@ -40,7 +39,7 @@ def command(subject: str, config_path: Path, as_json: bool) -> None:
     """
     if not 0 < len(subject.strip()) <= MAX_SUBJECT:
         raise click.BadParameter(f"give 1 to {MAX_SUBJECT} characters", param_hint="SUBJECT")
-    answer = ask(running_config(config_path), "GET", "/api/v1/why", subject=subject)
+    answer = api.ask("GET", "/api/v1/why", subject=subject)
     if as_json:
         click.echo(json.dumps(answer, indent=2))
         return

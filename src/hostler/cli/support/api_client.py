@@ -2,81 +2,153 @@
 
 import json
 import os
+import ssl
+from collections.abc import Callable
+from functools import wraps
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
-from hostler.cli.support.options import DEFAULT_CONFIG
+import click
+from click.core import ParameterSource
+
+from hostler.cli.support.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    is_config_named,
+    server_note,
+    url_option,
+)
 from hostler.config import Config
+from hostler.config.certificates import trusting_only
 from hostler.config.loading import load_server
-from hostler.errors import HostlerError
-from hostler.onboarding.state_directory import DATA, state_directory
+from hostler.errors import ConfigError, HostlerError, Refused, Unauthorized
 from hostler.server.auth.access import own_token, own_trust, own_url
+from hostler.settings import parse_url
+from hostler.util.addresses import is_in_clear
 from hostler.util.text import printable
 
 TIMEOUT = 10.0
+HOW_TO_TRUST = "; set HOSTLER_CERT to a file that holds the output of `hostler certificate`"
+_YES = ("true", "1", "yes")
 
 
 class NotRunning(HostlerError):
     """Nothing listens on the API's port."""
 
 
-def server_note() -> Path:
-    """Return where `hostler run --forge`, which has no config, saves its [server] table."""
-    return state_directory(Path.cwd()) / DATA / "server.toml"
-
-
 def running_config(path: Path) -> Config:
-    """Load only the [server] table, which is all that `ask` needs."""
+    """Load only the [server] table, which is all that finding hostler or its state needs."""
     without_file = path == DEFAULT_CONFIG and not os.access(path, os.F_OK)
     has_note = without_file and os.access(server_note(), os.F_OK)
     return load_server(server_note() if has_note else path)
 
 
-def ask(
-    config: Config, method: str, path: str, given: object = None, /, **query: str
-) -> dict[str, Any]:
-    """Call the API and return its JSON. Any failure is a `HostlerError` that says what to do."""
-    if not config.server.api_address[1]:
-        key = "api_listen" if config.server.api_listen else "listen"
-        raise HostlerError(f"server.{key} has port 0, so there is no telling where hostler is")
-    url, trust = own_url(config), own_trust(config)
-    target = f"{path}?{urlencode(query, errors='replace')}" if query else path
-    address = url.partition("://")[2]
-    connection = (
-        HTTPSConnection(address, timeout=TIMEOUT, context=trust)
-        if trust
-        else HTTPConnection(address, timeout=TIMEOUT)
-    )
-    code, body = 0, None
+class Api:
+    """The hostler that a config describes, or that is at a URL."""
+
+    def __init__(self, where: Config | str, timeout: float = TIMEOUT) -> None:
+        self.config = None if isinstance(where, str) else where
+        self.url = _checked(where) if isinstance(where, str) else own_url(where)
+        self.timeout = timeout
+
+    def token(self) -> str:
+        if self.config:
+            return own_token(self.config)
+        if not (token := os.environ.get("HOSTLER_TOKEN", "").strip()):
+            raise Unauthorized(f"set HOSTLER_TOKEN to an API token of {self.url}")
+        if not (token.isascii() and token.isprintable()):
+            raise Unauthorized("HOSTLER_TOKEN has characters that no API token has")
+        return token
+
+    def trust(self) -> ssl.SSLContext | None:
+        """Return what to verify hostler's certificate with. None stands for the system's CAs."""
+        if self.config:
+            return own_trust(self.config)
+        try:
+            return trusting_only(Path(file)) if (file := os.environ.get("HOSTLER_CERT")) else None
+        except ValueError as error:
+            raise Refused(f"HOSTLER_CERT: {error}") from None
+
+    def ask(self, method: str, path: str, given: object = None, /, **query: str) -> dict[str, Any]:
+        """Return a route's JSON. Any failure is a `HostlerError` that says what to do."""
+        if self.config and not self.config.server.api_address[1]:
+            key = "api_listen" if self.config.server.api_listen else "listen"
+            raise HostlerError(f"server.{key} has port 0, so there is no telling where hostler is")
+        target = f"{path}?{urlencode(query, errors='replace')}" if query else path
+        code, body = self._call(method, target, None if given is None else json.dumps(given))
+        if code == 401 and not self.config:
+            raise HostlerError(f"{self.url} refused the token in HOSTLER_TOKEN")
+        if code == 401 and self.config:
+            source = self.config.source
+            raise HostlerError(f"{self.url} refused the token; was it started with {source}?")
+        if isinstance(body, dict) and 200 <= code < 300:
+            return body
+        if isinstance(body, dict) and {"error", "message"} <= body.keys():
+            raise HostlerError(printable(str(body["message"])))
+        raise HostlerError(f"hostler is not running: something else answers on {self.url}")
+
+    def status(self) -> dict[str, Any]:
+        report = self.ask("GET", "/api/v1/status")
+        if "installation" not in report:
+            raise HostlerError("hostler is not running: something else answers on its port")
+        return report
+
+    def _call(self, method: str, target: str, data: str | None) -> tuple[int, object]:
+        parts = urlsplit(self.url)
+        connection = (
+            HTTPSConnection(parts.netloc, timeout=self.timeout, context=self.trust())
+            if parts.scheme == "https"
+            else HTTPConnection(parts.netloc, timeout=self.timeout)
+        )
+        try:
+            connection.connect()
+            headers = {"Authorization": f"Bearer {self.token()}"}
+            connection.request(method, parts.path + target, data, headers)
+            reply = connection.getresponse()
+            return reply.status, json.load(reply)
+        except ConnectionRefusedError:
+            remedy = "; start it with `hostler run`" if self.config else ""
+            message = f"hostler is not running: nothing listens on {self.url}{remedy}"
+            raise NotRunning(message) from None
+        except ssl.SSLCertVerificationError as error:
+            remedy = "" if self.config else HOW_TO_TRUST
+            raise HostlerError(f"cannot trust {self.url}: {error.verify_message}{remedy}") from None
+        except OSError as error:
+            raise HostlerError(f"no answer from {self.url}: {error.strerror or error}") from None
+        except (HTTPException, ValueError):
+            return 0, None
+        finally:
+            connection.close()
+
+
+def _checked(url: str) -> str:
     try:
-        connection.connect()
-        token = own_token(config)
-        data = None if given is None else json.dumps(given)
-        connection.request(method, target, data, headers={"Authorization": f"Bearer {token}"})
-        reply = connection.getresponse()
-        code, body = reply.status, json.load(reply)
-    except ConnectionRefusedError:
-        message = f"hostler is not running: nothing listens on {url}; start it with `hostler run`"
-        raise NotRunning(message) from None
-    except OSError as error:
-        raise HostlerError(f"no answer from {url}: {error.strerror or error}") from None
-    except (HTTPException, ValueError):
-        pass
-    finally:
-        connection.close()
-    if code == 401:
-        raise HostlerError(f"{url} refused the token; was it started with {config.source}?")
-    if isinstance(body, dict) and 200 <= code < 300:
-        return body
-    if isinstance(body, dict) and {"error", "message"} <= body.keys():
-        raise HostlerError(printable(str(body["message"])))
-    raise HostlerError(f"hostler is not running: something else answers on {url}")
+        url = parse_url(url)
+    except ValueError as error:
+        raise ConfigError(f"--url: {error}") from None
+    if is_in_clear(url) and os.environ.get("HOSTLER_PLAIN_HTTP", "").lower() not in _YES:
+        raise Refused(
+            "the token would cross the network in clear; use https://, with HOSTLER_CERT "
+            "naming a file from `hostler certificate`, or set HOSTLER_PLAIN_HTTP=true"
+        )
+    return url
 
 
-def ask_status(config: Config) -> dict[str, Any]:
-    report = ask(config, "GET", "/api/v1/status")
-    if "installation" not in report:
-        raise HostlerError("hostler is not running: something else answers on its port")
-    return report
+def chosen_api(ctx: click.Context) -> Api:
+    """Return the hostler that the options name. `-c` comes before HOSTLER_URL."""
+    url, is_named = ctx.params.get("url"), is_config_named(ctx)
+    if url and is_named and ctx.get_parameter_source("url") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--url takes the place of a config, so it cannot go with -c")
+    return Api(url if url and not is_named else running_config(ctx.params["config_path"]))
+
+
+def api_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `-c` and `--url`, and pass it the `api` that they name."""
+
+    @wraps(command)
+    def with_api(*words: object, config_path: Path, url: str | None, **options: object) -> None:
+        command(*words, api=chosen_api(click.get_current_context()), **options)
+
+    return config_option(url_option(with_api))

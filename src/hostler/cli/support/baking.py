@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from hostler.baking.baker import Baker
 from hostler.baking.records import Records
-from hostler.cli.support.api_client import NotRunning, ask, running_config
+from hostler.cli.support.api_client import Api, NotRunning, running_config
 from hostler.cli.support.start_flags import say
 from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, Setup, assemble, load
@@ -64,7 +64,8 @@ def delete(path: Path, pool: str) -> Rows:
 
 
 def _ask(config: Config, method: str, pool: str = "") -> Rows:
-    rows: Rows = ask(config, method, f"{PATH}/{quote(pool, safe='')}" if pool else PATH)["images"]
+    path = f"{PATH}/{quote(pool, safe='')}" if pool else PATH
+    rows: Rows = Api(config).ask(method, path)["images"]
     return rows
 
 

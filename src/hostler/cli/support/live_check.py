@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from hostler.cli.support.api_client import ask, ask_status
+from hostler.cli.support.api_client import Api
 from hostler.cli.support.start_flags import say
 from hostler.config import Config
 from hostler.config.problems import dotted
@@ -21,15 +21,15 @@ class _RunningCallback:
     """Receives trial machines' calls through the running hostler, which holds the port."""
 
     def __init__(self, config: Config, pin: str) -> None:
-        self._config = config
+        self._api = Api(config)
         self.pin = pin
 
     async def open(self, trial_id: str, script: str) -> Trial:
         opening = {"id": trial_id, "script": script}
-        return Trial(**await asyncio.to_thread(ask, self._config, "POST", API_PATH, opening))
+        return Trial(**await asyncio.to_thread(self._api.ask, "POST", API_PATH, opening))
 
     async def read(self, trial_id: str) -> Trial:
-        return Trial(**await asyncio.to_thread(ask, self._config, "GET", f"{API_PATH}/{trial_id}"))
+        return Trial(**await asyncio.to_thread(self._api.ask, "GET", f"{API_PATH}/{trial_id}"))
 
 
 async def check_everything(config: Config, billed_too: bool) -> list[Finding]:
@@ -45,8 +45,8 @@ async def check_everything(config: Config, billed_too: bool) -> list[Finding]:
             try:
                 return await stack.enter_async_context(own_callback(server))
             except PortInUse:
-                await asyncio.to_thread(ask_status, config)
-                own = await asyncio.to_thread(ask, config, "GET", certificate.PATH)
+                await asyncio.to_thread(Api(config).status)
+                own = await asyncio.to_thread(Api(config).ask, "GET", certificate.PATH)
                 return _RunningCallback(config, own["pin"])
 
         return findings + await check_machines(config, find_callback, broken, billed_too, say)

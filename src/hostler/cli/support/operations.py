@@ -3,14 +3,12 @@
 import json
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import click
 
-from hostler.cli.support.api_client import ask, ask_status, running_config
-from hostler.config import Config
+from hostler.cli.support.api_client import Api, chosen_api
 from hostler.config.problems import quoted, suggestion
 from hostler.errors import HostlerError, Refused
 from hostler.explain.answer import MIN_ID_SUFFIX
@@ -27,8 +25,8 @@ def complete(*kinds: str) -> Callable[[click.Context, click.Parameter, str], lis
 
     def names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
         try:
-            report = ask_status(running_config(ctx.params["config_path"]))
-        except HostlerError:
+            report = chosen_api(ctx).status()
+        except (HostlerError, click.UsageError):
             return []
         found = (row.get("name") or row["id"] for kind in kinds for row in report[kind])
         return [name for name in found if name.startswith(begun)]
@@ -37,7 +35,7 @@ def complete(*kinds: str) -> Callable[[click.Context, click.Parameter, str], lis
 
 
 def act(
-    config_path: Path,
+    api: Api,
     verb: str,
     target: str,
     kinds: tuple[str, ...],
@@ -47,15 +45,14 @@ def act(
     wait: bool = False,
 ) -> None:
     """Ask the running hostler to apply `verb` to a pool or a machine, and print the outcome."""
-    config = running_config(config_path)
-    pool, machine = _find(ask_status(config), verb, target.strip(), kinds)
+    pool, machine = _find(api.status(), verb, target.strip(), kinds)
     path = f"/api/v1/pools/{quote(pool, safe='')}"
     if machine:
         path += f"/machines/{quote(machine, safe='')}"
-    outcome = ask(config, "POST", f"{path}/{verb}", **({"force": "true"} if force else {}))
+    outcome = api.ask("POST", f"{path}/{verb}", **({"force": "true"} if force else {}))
     click.echo(json.dumps(outcome, indent=2) if as_json else _sentence(outcome, machine))
     if wait:
-        _wait_until_gone(config, set(outcome["leaving"]))
+        _wait_until_gone(api, set(outcome["leaving"]))
 
 
 def _find(
@@ -97,6 +94,6 @@ def _sentence(outcome: dict[str, Any], machine: str) -> str:
     return f"{pool} is active"
 
 
-def _wait_until_gone(config: Config, leaving: set[str]) -> None:
-    while leaving := leaving & {machine["id"] for machine in ask_status(config)["machines"]}:
+def _wait_until_gone(api: Api, leaving: set[str]) -> None:
+    while leaving := leaving & {machine["id"] for machine in api.status()["machines"]}:
         time.sleep(WAIT_INTERVAL)

@@ -3,15 +3,44 @@
 import os
 import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import click
 
+from hostler.onboarding.state_directory import DATA, state_directory
+
 DEFAULT_CONFIG = Path("hostler.toml")
+INSTALLED_CONFIG = Path("/etc/hostler/hostler.toml")
+CONFIG_HELP = f"The config file. Default: HOSTLER_CONFIG, {DEFAULT_CONFIG} or {INSTALLED_CONFIG}."
 
 
-def _config_path(ctx: click.Context, _: click.Parameter, path: str | None) -> Path:
-    return Path(path or ctx.meta.get("config") or DEFAULT_CONFIG)
+def server_note() -> Path:
+    """Return where `hostler run --forge`, which has no config, saves its [server] table."""
+    return state_directory(Path.cwd()) / DATA / "server.toml"
+
+
+def is_config_named(ctx: click.Context) -> bool:
+    """Whether `-c` was given, before the command or after it."""
+    return "config" in ctx.meta
+
+
+def _new_config_path(ctx: click.Context, _: click.Parameter, path: str | None) -> Path:
+    if path:
+        ctx.meta["config"] = path
+    return Path(ctx.meta.get("config") or DEFAULT_CONFIG)
+
+
+def _config_path(ctx: click.Context, parameter: click.Parameter, path: str | None) -> Path:
+    named = _new_config_path(ctx, parameter, path)
+    if is_config_named(ctx):
+        return named
+    if given := os.environ.get("HOSTLER_CONFIG"):
+        return Path(given)
+    # The directory is tested, so that a user who may not read it is told so.
+    if os.access(DEFAULT_CONFIG, os.F_OK) or not os.access(INSTALLED_CONFIG.parent, os.F_OK):
+        return DEFAULT_CONFIG
+    return DEFAULT_CONFIG if os.access(server_note(), os.F_OK) else INSTALLED_CONFIG
 
 
 def _since(ctx: click.Context, _: click.Parameter, text: str) -> float:
@@ -33,13 +62,17 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-config_option = click.option(
-    "-c",
-    "--config",
-    "config_path",
-    metavar="FILE",
-    callback=_config_path,
-    help="The config file. Default: hostler.toml.",
+_config = partial(click.option, "-c", "--config", "config_path", metavar="FILE")
+config_option = _config(callback=_config_path, help=CONFIG_HELP)
+new_config_option = _config(
+    callback=_new_config_path, help=f"The config file to write. Default: {DEFAULT_CONFIG}."
+)
+url_option = click.option(
+    "--url",
+    envvar="HOSTLER_URL",
+    metavar="URL",
+    help="A running hostler, in place of a config. Its token is read from HOSTLER_TOKEN, "
+    "and the path of its own certificate from HOSTLER_CERT.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 since_option = click.option(

@@ -1,82 +1,62 @@
 """Finds the pool and the client for the commands that lease: `exec` and `gitlab`."""
 
-import os
 import socket
-from functools import partial
+from collections.abc import Collection
 from pathlib import Path
-from ssl import SSLContext
 
 import click
 
-from hostler.config import Config, load
-from hostler.config.certificates import trusting_only
-from hostler.errors import PoolNotFound, Refused, Unauthorized
+from hostler.cli.support.api_client import Api, running_config
+from hostler.config import Config
+from hostler.config.loading import pool_names
+from hostler.errors import PoolNotFound
 from hostler.leasing.client import Client
 from hostler.leasing.values import DEFAULT_TTL, RESTART_TIMEOUT
-from hostler.server.auth.access import own_token, own_trust, own_url
-from hostler.util.addresses import is_in_clear
-
-_YES = ("true", "1", "yes")
-# `client_of` makes its own check of plain HTTP, to name the variable that allows it.
-_client = partial(Client, restart_patience=RESTART_TIMEOUT, plain_http=True)
+from hostler.server.auth.access import own_url
 
 shape_option = click.option(
     "--shape", default="", metavar="LABEL", help="The machine to ask for, such as cpu=8/ram=32."
 )
 pool_option = click.option("--pool", metavar="NAME", help="Default: the config's only pool.")
-url_option = click.option(
-    "--url",
-    envvar="HOSTLER_URL",
-    metavar="URL",
-    help="A running hostler, in place of a config. Its token is read from HOSTLER_TOKEN, "
-    "and the path of its own certificate from HOSTLER_CERT.",
-)
 
 
-def pool_name(config: Config | None, name: str | None) -> str:
-    if config is None:
-        if name is None:
-            raise click.UsageError("name a pool with --pool")
-        return name
-    known = ", ".join(config.pools)
-    if name is None and len(config.pools) > 1:
+def pool_name(pools: Collection[str], name: str | None, source: str) -> str:
+    known = ", ".join(pools)
+    if name is None and len(pools) != 1:
         raise click.UsageError(f"name a pool with --pool; there are: {known}")
-    if name is not None and name not in config.pools:
-        raise PoolNotFound(f'{config.source}: no pool "{name}"; there are: {known}')
+    if name is not None and name not in pools:
+        raise PoolNotFound(f'{source}: no pool "{name}"; there are: {known}')
     return name or known
 
 
 def client_of(
-    config: Config | str, ttl: float = DEFAULT_TTL, patience: float | None = None
+    where: Config | str, ttl: float = DEFAULT_TTL, patience: float | None = None
 ) -> Client:
     """Return a client for the hostler that a config describes, or that is at a URL."""
-    if isinstance(config, str):
-        if not (token := os.environ.get("HOSTLER_TOKEN", "")):
-            raise Unauthorized(f"set HOSTLER_TOKEN to an API token of {config}")
-        if is_in_clear(config) and os.environ.get("HOSTLER_PLAIN_HTTP", "").lower() not in _YES:
-            raise Refused(
-                "the token would cross the network in clear; use https://, with HOSTLER_CERT "
-                "naming a file from `hostler certificate`, or set HOSTLER_PLAIN_HTTP=true"
-            )
-        return _client(config, token, ttl=ttl, patience=patience, ssl=_named_trust())
-    url, trust = own_url(config), own_trust(config)
-    return _client(url, own_token(config), ttl=ttl, patience=patience, ssl=trust)
-
-
-def _named_trust() -> SSLContext | None:
-    try:
-        return trusting_only(Path(file)) if (file := os.environ.get("HOSTLER_CERT")) else None
-    except ValueError as error:
-        raise Refused(f"HOSTLER_CERT: {error}") from None
+    api = Api(where)  # which has made its own check of plain HTTP
+    return Client(
+        api.url,
+        api.token(),
+        ttl=ttl,
+        patience=patience,
+        restart_patience=RESTART_TIMEOUT,
+        plain_http=True,
+        ssl=api.trust(),
+    )
 
 
 def reach(
     config_path: Path, url: str | None, pool: str | None, ttl: float, patience: float
 ) -> tuple[Client, str]:
-    if url:
-        return client_of(url, ttl, patience), pool_name(None, pool)
-    config = load(config_path)
-    return client_of(config, ttl, patience), pool_name(config, pool)
+    """Return a client and the pool's name. This needs none of the forges' secrets."""
+    if url and pool is None:
+        raise click.UsageError("name a pool with --pool")
+    if url and pool:
+        return client_of(url, ttl, patience), pool
+    config = running_config(config_path)
+    # The note that `hostler run --forge` leaves has no pools.
+    pools = pool_names(Path(config.source)) or [p["name"] for p in Api(config).status()["pools"]]
+    return client_of(config, ttl, patience), pool_name(pools, pool, config.source)
 
 
 def is_listening(config: Config) -> bool:
