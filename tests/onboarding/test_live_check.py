@@ -10,6 +10,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from hostler.config.loading import parse
+from hostler.onboarding.trial.machine_check import check_machines
 from hostler.testing.fakes.act_runner import runner_program
 from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import HOSTLER, Hostler
@@ -40,7 +42,7 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
             "astray": engine.provider_config(url=forge.url) | {"volumes": []},
             "blind": {"kind": "local", "url": False},
             "lost": {"kind": "local", "url": nowhere},
-            "paid": {"kind": "local", "price": 1},
+            "priced": {"kind": "local", "price": 1},
             "bare": engine.provider_config(image="localhost/missing:1"),
         }
         pools = {name: {"labels": name, "forges": "main", "providers": name} for name in providers}
@@ -54,15 +56,22 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
     report = json.loads(result.stdout)
     live = {place.rpartition(".")[2]: p for place, p in report["live"].items() if "pools" in place}
     assert result.returncode == 1
-    assert live.keys() == providers.keys() - {"paid", "bare"}
-    assert live["good"] is live["busybox"] is None
+    assert live.keys() == providers.keys() - {"bare"}
+    assert live["good"] is live["busybox"] is live["priced"] is None
     assert "no curl, which https needs; wget needs `server.plain_http`" in live["no_curl"]
     assert "something else answers there; set providers.astray.url" in live["astray"]
     assert f"cannot call {nowhere}: no connection can be made" in live["lost"]
     assert f"reach {nowhere}: no connection can be made; set forges.far.runner_url" in live["blind"]
     assert "localhost/missing:1 is not on" in report["live"]["providers.bare"]
-    assert any("paid: no machine was tried" in line for line in report["warnings"])
     assert engine.containers() == []
+
+
+async def test_a_clouds_machine_is_not_tried_unasked(tmp_path):
+    cloud = {"kind": "hetzner", "token": "a-token", "server_types": ["cx22"]}
+    tables = {"server": {"url": "https://ci.example.org"}, "providers": {"cloud": cloud}}
+    config = parse(tables | {"pools": {"paid": {}}}, tmp_path)
+    (finding,) = await check_machines(config, None, set(), False, print)
+    assert "no machine was tried, since it may cost money" in str(finding)
 
 
 async def test_beside_a_running_hostler_the_machine_calls_that_one_and_troubles_nobody(tmp_path):

@@ -30,7 +30,7 @@ async def check_machines(
             provider = config.providers[name]
             if name in skipped or 0 in (table.max_machines, provider.max_machines):
                 continue
-            if billed_too or (provider.kind in FREE_KINDS and not provider.price):
+            if billed_too or provider.kind in FREE_KINDS:
                 wanted.append((pool, name))
             else:
                 untried.append(_untried(pool, name, "it may cost money; --boot tries one"))
