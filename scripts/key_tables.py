@@ -20,6 +20,7 @@ from hostler.config.models import PoolConfig, RuleConfig, ScheduleConfig, WarmCo
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig, TokenConfig
 from hostler.config.shapes import ShapesConfig
+from hostler.config.teams import TeamConfig
 from hostler.forges.port import Forge, ForgeConfig
 from hostler.providers.port import Provider, ProviderConfig
 from hostler.settings import Settings, alternatives, parse_duration
@@ -37,6 +38,7 @@ _CORE: dict[str, list[type[Settings]]] = {
     "pool": [PoolConfig, MachineProfileConfig],
     "machine": [MachineProfileConfig],
     "shapes": [ShapesConfig],
+    "team": [TeamConfig],
     "warm": [WarmConfig],
     "schedule": [ScheduleConfig, RuleConfig],
 }

@@ -7,7 +7,7 @@ from math import inf
 from hostler.adapters import PLAIN_IMAGE, Installation, PoolView
 from hostler.caching.protocol import credential, key_of
 from hostler.config import digests, fences
-from hostler.config.models import Config, PoolConfig, RuleConfig, WarmConfig
+from hostler.config.models import Config, PoolConfig, RuleConfig, SourceConfig, WarmConfig
 from hostler.config.values import zone_named
 from hostler.core.reports import RunnerRef
 from hostler.core.schedules import CronTimetable, Period, Schedule
@@ -31,7 +31,7 @@ from hostler.guest.launch import Launch, Needs
 from hostler.guest.machine_profile import MachineProfile
 from hostler.guest.scripts import exports
 from hostler.providers.clouds import without_login
-from hostler.providers.port import AnyProvider, ProviderConfig
+from hostler.providers.port import AnyProvider
 from hostler.settings import Settings
 
 
@@ -253,19 +253,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
     burst = pool.create_burst or max(pool.max_machines, 1)
     return PoolSpec(
         name=name,
-        sources=tuple(
-            Source(
-                provider=source.provider,
-                weight=source.weight,
-                price=config.providers[source.provider].price,
-                template=digests.template(config, pool, source.provider, key),
-                guard=digests.guard(config, pool, key),
-                cpu_price=config.providers[source.provider].cpu_price,
-                ram_price=config.providers[source.provider].ram_price,
-                free=_is_free(config.providers[source.provider]),
-            )
-            for source in pool.providers
-        ),
+        sources=tuple(_source(config, pool, source, key) for source in pool.providers),
         offers={forge: forges[forge].offer(forges[forge].pools[name]) for forge in pool.forges},
         max_machines=pool.max_machines,
         slots=pool.slots,
@@ -302,9 +290,21 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
     )
 
 
-def _is_free(provider: ProviderConfig) -> bool:
-    """Whether the price is explicitly 0. An unset price is unknown, not free."""
-    return "price" in provider.model_fields_set and not provider.has_prices
+def _source(config: Config, pool: PoolConfig, source: SourceConfig, key: bytes) -> Source:
+    provider = config.providers[source.provider]
+    price = provider.price if pool.price is None else pool.price
+    is_stated = pool.price is not None or "price" in provider.model_fields_set
+    return Source(
+        provider=source.provider,
+        weight=source.weight,
+        price=price,
+        template=digests.template(config, pool, source.provider, key),
+        guard=digests.guard(config, pool, key),
+        cpu_price=provider.cpu_price,
+        ram_price=provider.ram_price,
+        # An unset price is unknown, not free.
+        free=is_stated and not (price or provider.cpu_price or provider.ram_price),
+    )
 
 
 def _rule(rule: RuleConfig, name: str = WarmRule().name) -> WarmRule:

@@ -163,7 +163,12 @@ def _check_pool(config: Config, pool: PoolConfig, at: Place, problems: Problems)
         problems.error((*at, "grow_on_oom"), message)
     if pool.create_burst and pool.create_rate is None and problems.was_read(at, "create_rate"):
         problems.error((*at, "create_burst"), "needs a create_rate")
-    if pool.daily_budget is not None and _providers_read(config, pool, at, problems, "price"):
+    needs_price = pool.daily_budget is not None and not pool.price
+    if (
+        needs_price
+        and problems.was_read(at, "price")
+        and _providers_read(config, pool, at, problems, "price")
+    ):
         tables = {name: config.providers[name] for name in pool.provider_names}
         free = [
             name for name, each in tables.items() if not (each.has_prices or each.api_has_prices)

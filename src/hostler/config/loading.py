@@ -17,6 +17,7 @@ from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
 from hostler.config.reading import TOO_DEEP, read_toml, too_deep
 from hostler.config.server import ServerConfig
+from hostler.config.teams import TeamConfig
 from hostler.config.validation import plain, validate
 from hostler.config.values import NAME, NAME_RULE
 from hostler.errors import ConfigError
@@ -26,7 +27,7 @@ from hostler.settings import Settings
 
 S = TypeVar("S", bound=Settings)
 
-SECTIONS = ("server", "forges", "providers", "caches", "pools")
+SECTIONS = ("server", "forges", "providers", "caches", "pools", "teams")
 MAX_TABLES = 1000  # in each section
 
 
@@ -73,6 +74,16 @@ def pool_names(path: Path) -> list[str]:
     return list(pools) if isinstance(pools, dict) else []
 
 
+def load_teams(path: Path) -> dict[str, tuple[str, ...]]:
+    """Load only the teams' patterns, which needs no secret."""
+    data, problems = read_toml(path), Problems(str(path))
+    if too_deep(data):
+        raise ConfigError(f"{path}: {TOO_DEEP}")
+    teams = _Loader(plain(data), path.absolute().parent, problems).teams()
+    problems.raise_errors()
+    return teams
+
+
 class _Loader:
     """Validates each table. After errors its `Config` has gaps, and is good only for checking."""
 
@@ -113,7 +124,15 @@ class _Loader:
             provider_types=self.types["provider"],
             base_dir=self.base_dir,
             caches=caches,
+            teams=self.teams(),
         )
+
+    def teams(self) -> dict[str, tuple[str, ...]]:
+        return {
+            name: team.repos
+            for name, table in self._section("teams").items()
+            if (team := self._validate(TeamConfig, table, "teams", name))
+        }
 
     def _validate(self, model: type[S], table: Any, *place: str) -> S | None:
         return validate(model, table, place, self.base_dir, self.problems)

@@ -156,6 +156,9 @@ class PoolConfig(MachineProfileConfig):
     agentless machine always expires after about an hour. Keep it at least twice `grace`. Otherwise
     machines may expire before hostler notices that the forge is holding a queued job back, and
     hostler keeps making new ones for that job."""
+    price: float | None = Field(default=None, ge=0)
+    """What one of the pool's machines costs for an hour, in place of its provider's `price`.
+    Default: the provider's."""
     daily_budget: float | None = Field(default=None, ge=0)
     """The most that the pool may spend in a UTC day, counted from its machines' prices. It stops
     keeping warm machines at 80%, and stops creating machines at 100%. Default: no limit."""
@@ -266,6 +269,7 @@ class Config:
     cache_urls: Mapping[tuple[str, str], str] = field(default_factory=dict)
     # The pairs of a pool and a forge whose runners are given that cache.
     cache_users: frozenset[tuple[str, str]] = frozenset()
+    teams: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's patterns
 
     def callback_url(self, provider: str) -> str | None:
         """Return the URL at which this provider's machines reach hostler, or None if agentless."""

@@ -15,6 +15,7 @@ from hostler.config.caches import CacheConfig
 from hostler.config.models import PoolConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig
+from hostler.config.teams import TeamConfig
 from hostler.config.values import NAME
 from hostler.forges.port import Forge
 from hostler.providers.port import Provider
@@ -116,6 +117,7 @@ def _tables(each: Json) -> Json:
 def config_schema() -> Json:
     ports = {"forge": _adapters("forge", Forge), "provider": _adapters("provider", Provider)}
     models: list[type[settings.Settings]] = [ServerConfig, CacheConfig, PoolConfig]
+    models.append(TeamConfig)
     for adapter in (a for adapters in ports.values() for a in adapters.values() if a):
         models += [adapter.Config, adapter.PoolOptions]
     made, shared = models_json_schema(
@@ -127,6 +129,7 @@ def config_schema() -> Json:
     tables = {model: shared["$defs"][to["$ref"].removeprefix(_DEFS)] for model, to in ref.items()}
     sections = {"server": ref[ServerConfig], "pools": _tables(ref[PoolConfig])}
     sections["caches"] = _tables(ref[CacheConfig])
+    sections["teams"] = _tables(ref[TeamConfig])
     for noun, adapters in ports.items():
         by_kind = [
             {"if": {"required": ["kind"], "properties": {"kind": {"const": kind}}}}

@@ -54,7 +54,7 @@ class ProviderConfig(Settings):
     poll: Duration | None = Field(default=None, gt=0)
     """How often hostler lists the provider's machines. Default: depends on `kind`."""
     price: float = Field(default=0.0, ge=0)
-    """What one machine costs for an hour, in any currency. Budgets and the dashboard use it. On
+    """What one machine costs for an hour, in any currency. Budgets and cost reports use it. On
     a provider whose API has prices, it applies only to machines with no shape. Default: the API's
     price, or else 0."""
     cpu_price: float = Field(default=0.0, ge=0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from hostler.config import Setup
+from hostler.config.models import PoolConfig
 from hostler.core.sizes import Catalog
 from hostler.core.spec import Spec
 from hostler.errors import HostlerError
@@ -100,7 +101,7 @@ class CatalogReader:
         else:
             self._logger.resolved((name, "catalog"))
         for pool, catalog in read.catalogs.items():
-            is_budgeted = setup.config.pools[pool].daily_budget is not None
+            is_budgeted = _needs_price(setup.config.pools[pool])
             if is_budgeted and catalog.default.price is None and not provider.config.has_prices:
                 message = f"{name} gives no price, so pools.{pool}.daily_budget counts it as free"
                 self._logger.warn_once((name, pool, "price"), "config.warning", message)
@@ -109,11 +110,15 @@ class CatalogReader:
                 self._logger.warn_once((name, pool, "cpus"), "config.warning", message)
 
 
+def _needs_price(pool: PoolConfig) -> bool:
+    return pool.daily_budget is not None and not pool.price
+
+
 def is_needed(setup: Setup, provider: AnyProvider) -> bool:
     """Whether a shape, a cap or a price depends on the sizes of the provider's machines."""
     config, pools = provider.config, [setup.config.pools[name] for name in provider.pools]
     is_capped = config.max_cpus is not None or config.max_memory is not None
-    is_budgeted = any(pool.daily_budget is not None for pool in pools)
+    is_budgeted = any(map(_needs_price, pools))
     needs_prices = config.cpu_price or config.ram_price or (is_budgeted and not config.has_prices)
     wanted = is_capped or needs_prices or any(pool.shapes for pool in pools)
     return wanted and bool(provider.traits.shape_keys)
