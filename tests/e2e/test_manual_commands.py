@@ -74,6 +74,7 @@ def test_an_import_writes_a_config(line, tmp_path):
         "/etc/garm/config.toml": "garm-config.toml",
         "garm-cli pool list --format json": "cat garm-pools.json",
         "helm get values arc-large -o yaml": "cat arc-values.yaml",
+        "main.tf variables.tf terraform.tfvars": "terraform.tfvars.json",
     }
     succeeds(shell(line, tmp_path, ours))
     assert "[pools." in (tmp_path / "hostler.toml").read_text()

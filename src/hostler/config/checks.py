@@ -64,6 +64,16 @@ def check_filled_in(value: Any, problems: Problems, at: Place = ()) -> None:
         problems.unreadable(at, "`hostler import` could not know this; fill it in")
 
 
+def unconfirmed_guesses(text: str) -> Iterator[str]:
+    """Yield a problem for each line of a config that still has a mark of `hostler import`."""
+    for number, line in enumerate(text.split("\n"), start=1):
+        if "FILL-IN" in line:
+            yield (
+                f"line {number}: `hostler import` left this for you to confirm; "
+                "put it right, and remove the FILL-IN"
+            )
+
+
 def check_config(config: Config, problems: Problems) -> None:
     check_server(config, problems)
     check_lists(config, problems)

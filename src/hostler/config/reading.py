@@ -28,6 +28,10 @@ _HINTS = (
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -40,11 +44,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        text = decode_text(data).rstrip("\x1a")
+        return decode_text(data).rstrip("\x1a")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None
-    return parse_toml(text, str(path))
 
 
 def parse_toml(text: str, path: str) -> dict[str, Any]:

@@ -221,7 +221,7 @@ def test_what_a_terminal_would_act_on_is_spelled_out_and_reads_back_the_same():
 
 
 def test_a_value_that_hostler_refuses_is_left_out_and_listed():
-    made = of(DATA["terraform"] | {"subnet_ids": ["${module.vpc.private_subnets}"]})
+    made = of(DATA["terraform"] | {"subnet_ids": ["the private ones"]})
     assert "subnet_ids" in made.places("not_carried")
 
 
@@ -256,7 +256,7 @@ def test_any_odd_value_gives_a_config_that_loads_or_a_clear_error(place, odd):
     ("text", "message"),
     [
         ("", "there are no settings"),
-        ("hello", "not a gitlab-runner config.toml"),
+        ("hello", "give one of these"),
         ('{"github_app": "SECRET-1', "line 1, column 16: not valid JSON"),
         ("token = SECRET-1", "line 1, column 9"),
         ("a: [SECRET-1", "not valid YAML"),

@@ -7,7 +7,9 @@ import click
 
 from hostler.cli.support.options import config_option, json_option
 from hostler.cli.support.terminal import run_to_completion
-from hostler.config import Config, load
+from hostler.config import Config, parse
+from hostler.config.checks import unconfirmed_guesses
+from hostler.config.reading import parse_toml, read_text
 from hostler.errors import ConfigError
 from hostler.onboarding.trial.adapter_check import Finding
 
@@ -28,7 +30,7 @@ def command(ctx: click.Context, config_path: Path, live: bool, boot: bool, as_js
     Exits 2 if the config is wrong, and 1 if --live finds something that cannot be used.
     """
     try:
-        config = load(config_path)
+        config = _load(config_path)
     except ConfigError as error:
         if not as_json:
             raise
@@ -54,6 +56,19 @@ def command(ctx: click.Context, config_path: Path, live: bool, boot: bool, as_js
             for advice in finding.advice:
                 click.echo(f"warning: {finding.place}: {advice}", err=True)
     ctx.exit(1 if any(finding.problem for finding in findings) else 0)
+
+
+def _load(path: Path) -> Config:
+    """Load the config as `run` does, but also refuse the guesses that only a comment marks."""
+    text = read_text(path)
+    marks = [f"{path}: {problem}" for problem in unconfirmed_guesses(text)]
+    try:
+        config = parse(parse_toml(text, str(path)), path.absolute().parent, str(path))
+    except ConfigError as error:
+        raise ConfigError(*error.problems, *marks) from None
+    if marks:
+        raise ConfigError(*marks)
+    return config
 
 
 def _summary(config: Config) -> str:

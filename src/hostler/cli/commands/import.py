@@ -34,10 +34,11 @@ def command(
 
     \b
     Each of FILES, or - for standard input, is one of:
-      gitlab-runner's config.toml
-      GARM's pools or scale sets as JSON, and its config.toml
-      the variables of terraform-aws-github-runner, as JSON
-      the Helm values of ARC's gha-runner-scale-set
+      ARC's Helm values, alone or in Flux, Argo CD or a wrapper chart
+      ARC's RunnerDeployments, with their autoscalers
+      GARM's pools as JSON, its config.toml, or garm-operator's resources
+      gitlab-runner's config.toml, or its Helm values
+      terraform-aws-github-runner's .tf, .tfvars or runner configs
 
     No secret is copied: the config names an environment variable for each.
     """
@@ -47,6 +48,7 @@ def command(
     warnings = result.finish()
     result.builder.heading = ["Made by `hostler import`. `hostler check --live` tries it."]
     result.builder.heading += [f"Needs {name}: {what}" for name, what in result.variables.items()]
+    result.builder.heading += result.gaps
     text = result.builder.text()
     if output:
         save(output, text)

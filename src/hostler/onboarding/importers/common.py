@@ -2,11 +2,17 @@
 
 from hostler.core.spec import PoolSpec
 from hostler.onboarding.config_builder import Key
-from hostler.onboarding.importers.result import FILL_IN, Note, Result
+from hostler.onboarding.importers.placeholders import FILL_IN
+from hostler.onboarding.importers.result import Note, Result
 from hostler.onboarding.importers.source import Source
 
 LINUX_ONLY = "hostler's machines are Linux only"
 DEFAULT_CAP = PoolSpec("").max_machines
+ANY_CAP = 10_000  # stands in for one that is left to fill in
+OWN_MONITORING = "hostler has its own logs and metrics"
+AS_A_CA_FILE = "save it in a file, for the forge's `ca_file` and the pool's `ca_bundle`"
+AS_USER_DATA = 'it may hold a secret; save it in a file, and set `user_data` to "file:PATH"'
+AS_SETUP = 'it may hold a secret; save it in a file, and set the pool\'s `setup` to "file:PATH"'
 
 
 def is_linux(source: Source, key: str) -> bool:
@@ -16,6 +22,10 @@ def is_linux(source: Source, key: str) -> bool:
 
 
 def set_cap(result: Result, pool: Key, cap: int | None, origin: str) -> int:
+    """Set the pool's cap. Return it, for the counts that must stay within it."""
+    if origin in result.unresolved:
+        result.put((*pool, "max_machines"), ANY_CAP, origin)
+        return ANY_CAP
     if cap is None:
         result.guess((*pool, "max_machines"), DEFAULT_CAP, "a cap; the old settings had none")
     else:
@@ -41,15 +51,24 @@ def need_callback_url(result: Result) -> None:
         result.guess(("server", "url"), f"https://{FILL_IN.lower()}.invalid", what)
 
 
+def runner_group(result: Result, options: Key, source: Source, key: str) -> None:
+    group = source.text(key) or ""
+    chosen = None if group.lower() == "default" else group
+    result.put((*options, "runner_group"), chosen, source.place(key))
+
+
 def github_token(result: Result, forge: Key, scope: str) -> None:
     result.secret((*forge, "token"), "GITHUB_TOKEN", f"a token that manages the runners of {scope}")
 
 
-def github_app(result: Result, forge: Key, app_id: str | None) -> None:
+def github_app(result: Result, forge: Key, source: Source, key: str) -> None:
+    app_id = source.text(key)
     number = int(app_id) if app_id and app_id.isascii() and app_id.isdigit() else app_id
-    result.put_or_guess((*forge, "app_id"), number, FILL_IN, "the GitHub App's id")
-    app = result.builder.get(*forge, "app_id")
-    result.secret((*forge, "private_key"), "GITHUB_APP_KEY", f"App {app}'s private key, as PEM")
+    result.put_or_guess(
+        (*forge, "app_id"), number, FILL_IN, "the GitHub App's id", source.place(key)
+    )
+    app = f"App {app_id}" if result.builder.get(*forge, "app_id") == number else ".".join(forge)
+    result.secret((*forge, "private_key"), "GITHUB_APP_KEY", f"the private key of {app}, as PEM")
 
 
 def github_webhook(result: Result, forge: Key) -> None:

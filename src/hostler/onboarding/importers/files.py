@@ -1,4 +1,4 @@
-"""Reads a JSON, TOML or YAML file within limits. No error quotes it, as it may hold secrets.
+"""Reads a JSON, TOML, YAML or HCL file within limits. No error quotes it, as it may hold secrets.
 
 The content decides the format, since the input may be a pipe and have no name.
 """
@@ -15,7 +15,7 @@ import yaml
 
 from hostler.config.reading import MAX_DEPTH, TOO_DEEP, parse_toml
 from hostler.errors import ConfigError
-from hostler.onboarding.importers import limits
+from hostler.onboarding.importers import hcl, limits
 from hostler.onboarding.importers.limits import MAX_BYTES
 from hostler.settings import decode_text
 from hostler.util.text import printable
@@ -24,6 +24,13 @@ MAX_NUMBER_LENGTH = 20
 
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _TOML = re.compile(r"""\s*(\[|[\w."'-]+\s*=)""")
+
+_HCL_BLOCK = re.compile(r"""(?m)^[ \t]*[a-z_]+([ \t]+("[^"\n]*"|[\w-]+))*[ \t]*\{""")
+_TEMPLATE = re.compile(r"\{\{|\{%|%\{|(?m:^[ \t]*|= *)\$\{")
+_RENDER_IT = (
+    "it looks like a template; give what it renders to, such as the output of `helm template`, "
+    "`helm get values` or `kubectl get -o yaml`"
+)
 
 _Quickest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -50,37 +57,51 @@ def read_documents(path: str) -> list[Any]:
                 data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ConfigError(f"{name}: {limits.TOO_LARGE}")
-        documents = _parse(decode_text(data).rstrip("\x1a"), name)
-        return [_plain(each, name) for each in documents if each is not None]
+        text = decode_text(data).rstrip("\x1a")
+    except IsADirectoryError:
+        raise ConfigError(f"{name}: is a directory; name the files in it") from None
     except OSError as error:
         raise ConfigError(f"{name}: cannot read it: {error.strerror}") from None
     except UnicodeError:
         raise ConfigError(f"{name}: not UTF-8 or UTF-16 text") from None
+    return parse_documents(text, name)
+
+
+def parse_documents(text: str, name: str) -> list[Any]:
+    """Like `read_documents`, for text such as the values that a manifest holds in a string."""
+    try:
+        return [plain(each, name) for each in _parse(text, name) if each is not None]
     except RecursionError:
-        raise ConfigError(f"{name}: {TOO_DEEP}") from None
+        problem = f"{name}: {TOO_DEEP}"
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ConfigError(f"{name}: {place}: not valid JSON: {error.msg}") from None
+        problem = f"{name}: line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise ConfigError(f"{name}: {place}not valid YAML, JSON or TOML") from None
+        problem = f"{name}: {place}not valid YAML, JSON or TOML"
+    except ConfigError as error:
+        problem = str(error)
+    is_template = ": line " in problem and _TEMPLATE.search(text)
+    raise ConfigError(f"{problem}; {_RENDER_IT}" if is_template else problem)
 
 
 def _parse(text: str, name: str) -> list[Any]:
-    if name.endswith((".tf", ".tfvars")):
-        raise ConfigError(
-            f"{name}: HCL is not read; give the variables as JSON, such as a .tfvars.json file"
-        )
-    if text.lstrip().startswith(("```", "//")):
-        raise ConfigError(f"{name}: line 1: remove the Markdown fence or the comment")
-    content = re.sub(r"(?m)^[ \t]*#.*", "", text)
-    if _JSON.match(text):
+    if text.lstrip().startswith("```"):
+        raise ConfigError(f"{name}: line 1: remove the Markdown fence")
+    content = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+    if _JSON.match(content) and not content.lstrip().startswith("{{"):
         limits.check_json_or_toml(text, name)
         return list(_json_values(text))
+    if name.endswith(hcl.SUFFIXES) or _HCL_BLOCK.match(content.lstrip()):
+        return [hcl.parse(text, name)]
     if _TOML.match(content):
         limits.check_json_or_toml(text, name)
-        return [parse_toml(text, name)]
+        try:
+            return [parse_toml(text, name)]
+        except ConfigError:
+            if hcl.has_its_own_syntax(content):  # variables from a pipe begin just as TOML does
+                return [hcl.parse(text, name)]
+            raise
     limits.check_yaml(text, name, _Loader)
     return list(yaml.load_all(text, _Loader))
 
@@ -93,15 +114,15 @@ def _json_values(text: str) -> Iterator[Any]:
         yield value
 
 
-def _plain(value: Any, name: str, depth: int = 0) -> Any:
+def plain(value: Any, name: str, depth: int = 0) -> Any:
     """Return a copy that TOML can hold: no nulls, only text for keys, and nothing shared."""
     if depth > MAX_DEPTH:
         raise ConfigError(f"{name}: {TOO_DEEP}")
     if isinstance(value, dict):
         pairs = ((key, item) for key, item in value.items() if item is not None)
-        return {_plain(str(k), name): _plain(v, name, depth + 1) for k, v in pairs}
+        return {plain(str(k), name): plain(v, name, depth + 1) for k, v in pairs}
     if isinstance(value, list | tuple):
-        return [_plain(item, name, depth + 1) for item in value if item is not None]
+        return [plain(item, name, depth + 1) for item in value if item is not None]
     if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
         return value
     return str(value).encode(errors="replace").decode()

@@ -5,58 +5,92 @@ from typing import Any
 
 from hostler.config.exposure_checks import is_whole_instance
 from hostler.errors import ConfigError
-from hostler.onboarding.importers import arc, garm, gitlab_runner, terraform
+from hostler.onboarding.importers import (
+    arc,
+    arc_legacy,
+    garm,
+    garm_operator,
+    gitlab_runner,
+    releases,
+    terraform,
+    terraform_code,
+)
 from hostler.onboarding.importers.files import read_documents
-from hostler.onboarding.importers.limits import MAX_SECRETS
-from hostler.onboarding.importers.result import FILL_IN, Result
-from hostler.onboarding.importers.secrecy import secrets_in
+from hostler.onboarding.importers.manifests import Manifests
+from hostler.onboarding.importers.placeholders import FILL_IN
+from hostler.onboarding.importers.result import Result
 from hostler.onboarding.importers.source import Source
 from hostler.util.addresses import is_in_clear
 from hostler.util.text import printable
 
-Translate = Callable[[Sequence[Source], Result], None]
+Translate = Callable[[Sequence[Source], Manifests, Result], None]
 
 _FORMATS: tuple[tuple[Callable[[Source], bool], Translate], ...] = (
-    (gitlab_runner.is_config, gitlab_runner.translate),
     (garm.is_pool, garm.translate),
     (garm.is_config, garm.translate),
-    (arc.is_values, arc.translate),
+    (arc.is_scale_set, arc.translate),
+    (arc_legacy.is_runners, arc_legacy.translate),
     (terraform.is_variables, terraform.translate),
+    (gitlab_runner.is_config, gitlab_runner.translate),
 )
-_UNKNOWN = (
-    "not a gitlab-runner config.toml with [[runners]], GARM's pools as JSON, the variables of "
-    "terraform-aws-github-runner as JSON, or the values of ARC's chart gha-runner-scale-set"
+_WHAT_TO_GIVE = (
+    "ARC: the values of gha-runner-scale-set, as from `helm get values RELEASE`, or the output of "
+    "`kubectl get runnerdeployments,runnersets,horizontalrunnerautoscalers -A -o yaml`",
+    "GARM: the output of `garm-cli pool list --format json`, or garm-operator's Pool resources",
+    "gitlab-runner: its config.toml, with [[runners]]",
+    "terraform-aws-github-runner: the .tf file that calls the module, with its .tfvars",
 )
+_NO_RUNNERS = "it has no settings of runners"
 
 
 def translate(paths: Sequence[str], scope: str | None, labels: Sequence[str]) -> Result:
     """Import the files. Raises `ConfigError`. The caller must still `finish` the result."""
-    documents = [(path, read_documents(path)) for path in paths]
-    secrets = {secret for _, each in documents for secret in secrets_in(each)}
-    if len(secrets) > MAX_SECRETS:
-        raise ConfigError(printable(f"{', '.join(paths)}: more than {MAX_SECRETS:,} secrets"))
-    result = Result(secrets, scope, labels)
+    result = Result(scope, labels)
+    sources = [source for path in paths for source in _sources(path, result)]
+    sources = terraform_code.expand(sources, result)
+    manifests = Manifests(sources)
     by_format: dict[Translate, list[Source]] = {}
-    for path, each in documents:
-        if not (sources := list(_sources(path, each))):
-            raise ConfigError(printable(f"{path}: there are no settings in it"))
-        for source in sources:
-            if not (found := next((how for fits, how in _FORMATS if fits(source)), None)):
-                raise source.error(_UNKNOWN)
+    others = []
+    for source in releases.expand(sources, manifests, result):
+        if garm_operator.is_pool(source):
+            source = garm_operator.as_garm_pool(source, manifests)
+        result.keep_out(source.data, source.file)
+        if found := next((how for fits, how in _FORMATS if fits(source)), None):
             by_format.setdefault(found, []).append(source)
-    for how, sources in by_format.items():
-        how(sources, result)
+        else:
+            others.append(source)
+    for how, each in by_format.items():
+        how(each, manifests, result)
+    for source in (each for each in others if each not in manifests.used):
+        result.leave_whole(source, _NO_RUNNERS)
+    if not by_format:
+        notes = [*result.to_do, *result.left][:20]
+        raise _nothing_to_import(*(f"{note.place}: {note.text}" for note in notes))
     _callback_url_for_local(result)
     _ask_for_consent(result)
     return result
 
 
-def _sources(path: str, documents: list[Any]) -> Iterator[Source]:
-    items = [item for each in documents for item in (each if isinstance(each, list) else [each])]
+def _nothing_to_import(*causes: str) -> ConfigError:
+    return ConfigError(*causes, "give one of these:", *(f"  {each}" for each in _WHAT_TO_GIVE))
+
+
+def _sources(path: str, result: Result) -> Iterator[Source]:
+    documents = read_documents(path)
+    result.keep_out(documents, path)
+    if not (items := [item for each in documents for item in _items(each)]):
+        raise ConfigError(printable(f"{path}: there are no settings in it"))
     for number, item in enumerate(items):
         if not isinstance(item, dict):
-            raise ConfigError(printable(f"{path}: {_UNKNOWN}"))
-        yield Source(path, terraform.variables(item), (number,) if len(items) > 1 else ())
+            raise _nothing_to_import(printable(f"{path}: {_NO_RUNNERS}"))
+        yield Source(path, item, result.unresolved, (number,) if len(items) > 1 else ())
+
+
+def _items(document: Any) -> list[Any]:
+    """Return the entries of a list, also of one that kubectl prints, or else the document alone."""
+    if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
+        document = document.get("items", [])
+    return document if isinstance(document, list) else [document]
 
 
 def _callback_url_for_local(result: Result) -> None:

@@ -4,7 +4,8 @@ import re
 
 from hostler.onboarding.config_builder import Key
 from hostler.onboarding.importers import common
-from hostler.onboarding.importers.result import FILL_IN, Result
+from hostler.onboarding.importers.placeholders import FILL_IN
+from hostler.onboarding.importers.result import Result
 from hostler.onboarding.importers.source import Source
 
 EXECUTORS = ("shell", "docker", "kubernetes", "instance", "docker-autoscaler", "docker+machine")
@@ -28,6 +29,7 @@ def provider(
     if executor == "docker+machine":
         name, settings = machine.text("MachineDriver") or "", _options(machine)
         machine.skip("MachineName")
+        result.copy(pool, settings, registry_mirror="engine_registry_mirror")
     else:
         name, settings = scaler.text("plugin") or "", scaler.table("plugin_config")
     cloud = re.sub(r".*/|fleeting-plugin-|:[^/]*$", "", name.lower())
@@ -53,7 +55,7 @@ def _options(machine: Source) -> Source:
         flag, equals, value = re.split(r"(=|\s|$)", str(entry).strip().lstrip("-"), maxsplit=1)
         key = re.sub(r"^(amazonec2|hetzner|openstack)-", "", flag).replace("-", "_")
         options[key] = f"{options[key]},{value}" if key in options else value if equals else "true"
-    return machine.adopt(Source(machine.file, options, (*machine.at, "MachineOptions")))
+    return machine.adopt(machine.inner(options, "MachineOptions"))
 
 
 def _image_and_size(pool: Key, image: str | None, size: str | None, result: Result) -> None:
@@ -73,11 +75,18 @@ def _ec2(settings: Source, table: Key, pool: Key, in_a_group: bool, result: Resu
         return
     _image_and_size(pool, settings.text("ami"), settings.text("instance_type"), result)
     result.put((*table, "subnets"), settings.words("subnet_id"), settings.place("subnet_id"))
-    result.copy(table, settings, instance_profile="iam_instance_profile")
+    result.copy(
+        table,
+        settings,
+        instance_profile="iam_instance_profile",
+        key_name="keypair_name",
+        kms_key="volume_kms_key",
+        endpoint="endpoint",
+    )
     if settings.text("iam_instance_profile"):  # its jobs had the role
         result.builder.put((*table, "metadata_for_jobs"), True)
     result.leave(settings, "security_group", "give the groups' ids in `security_groups`")
-    if settings.value("secret_key") or settings.value("access_key"):
+    if settings.raw("secret_key") or settings.raw("access_key"):
         settings.skip("access_key")
         result.secret((*table, "access_key_id"), "AWS_ACCESS_KEY_ID", "the AWS key's id")
         result.secret((*table, "secret_access_key"), "AWS_SECRET_ACCESS_KEY", "the AWS key")
@@ -102,7 +111,17 @@ def _hetzner(settings: Source, table: Key, pool: Key, result: Result) -> None:
     )
     networks = settings.words("private_networks") + settings.words("networks")
     result.put((*table, "networks"), networks)
-    result.copy(table, settings, labels="labels", firewalls="firewalls")
+    result.copy(table, settings, labels="labels", endpoint="endpoint")
+    result.copy(table, settings, placement_group="placement_group")
+    result.put((*table, "firewalls"), settings.words("firewalls"), settings.place("firewalls"))
+    for ours, *theirs in (
+        ("ipv4", "public_ipv4_disabled", "disable_public_ipv4", "disable_public"),
+        ("ipv6", "public_ipv6_disabled", "disable_public_ipv6", "disable_public"),
+    ):
+        for key in filter(settings.flag, theirs):
+            result.put((*table, ours), False, settings.place(key))
+    reason = "hostler makes no Hetzner volumes; choose `server_types` with a larger disk"
+    result.leave(settings, "volume_size", reason)
 
 
 def _openstack(settings: Source, table: Key, pool: Key, result: Result) -> None:
@@ -116,11 +135,18 @@ def _openstack(settings: Source, table: Key, pool: Key, result: Result) -> None:
     size = next(filter(None, map(spec.text, ("flavorRef", "flavor_name", "flavor_id"))), None)
     _image_and_size(pool, image, size, result)
     networks = [each.text("uuid") for each in spec.tables("networks")]
-    networks += spec.words("net_id") + spec.words("net_name")
+    networks += spec.words("net_id") + spec.words("net_name") + spec.words("network_names")
     result.put((*table, "networks"), list(filter(None, networks)))
     groups = spec.words("security_groups") + spec.words("sec_groups")
     result.put((*table, "security_groups"), groups)
-    result.copy(table, spec, key_name="key_name", zone="availability_zone")
+    result.copy(table, spec, zone="availability_zone")
+    result.copy(table, spec, key_name="keypair_name" if "keypair_name" in spec else "key_name")
+    for holder in (settings, spec):
+        disk = holder.count("volume_size")
+        result.put((*table, "volume_size"), disk and f"{disk}GiB", holder.place("volume_size"))
+        result.copy(table, holder, volume_type="volume_type")
+    if result.builder.get(*table, "volume_size"):
+        settings.skip("boot_from_volume")
 
 
 def _kubernetes(settings: Source, pool: Key, result: Result) -> Key:
@@ -140,5 +166,7 @@ def _kubernetes(settings: Source, pool: Key, result: Result) -> Key:
         "imagePullSecrets": [{"name": name} for name in settings.words("image_pull_secrets")],
     }
     given = {key: value for key, value in spec.items() if value}
-    result.put((*table, "template"), given and {"spec": given}, settings.place())
+    marks = {k: v for k in ("labels", "annotations") if (v := settings.value(f"pod_{k}"))}
+    template = {key: part for key, part in (("metadata", marks), ("spec", given)) if part}
+    result.put((*table, "template"), template, settings.place())
     return table

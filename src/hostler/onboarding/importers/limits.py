@@ -9,6 +9,7 @@ from hostler.config.reading import MAX_DEPTH, TOO_DEEP
 from hostler.errors import ConfigError
 
 MAX_BYTES = 4 * 1024 * 1024  # an export of pools lists their runners too
+MAX_HCL_BYTES = 256 * 1024  # its parser is slower than the others
 MAX_VALUES = 200_000  # keys too
 MAX_SECRETS = 2000  # each is looked for in every value
 TOO_LARGE = f"larger than the limit of {MAX_BYTES // 2**20} MiB"

@@ -1,74 +1,134 @@
-"""Imports terraform-aws-github-runner: its root or multi-runner module's variables, as JSON."""
+"""Imports terraform-aws-github-runner: its root or multi-runner module's variables."""
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from hostler.onboarding.config_builder import Key
 from hostler.onboarding.importers import common
-from hostler.onboarding.importers.result import FILL_IN, Result
+from hostler.onboarding.importers.manifests import Manifests
+from hostler.onboarding.importers.placeholders import FILL_IN
+from hostler.onboarding.importers.result import NO_MATCH, Result
 from hostler.onboarding.importers.source import Source
 
-_MARKS = ("github_app", "multi_runner_config", "runners_maximum_count", "runner_extra_labels")
+IS_A_CALL = "(module)"  # a key that marks the arguments of a call of the module
+MARKS = ("github_app", "multi_runner_config", "runners_maximum_count", "runner_extra_labels")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")  # AWS counts them from 1
 _IMAGES = {
     "x64": "al2023-ami-2023.*-kernel-6.*-x86_64",
     "arm64": "al2023-ami-2023.*-kernel-6.*-arm64",
 }
 _DEFAULT_CAP = 3
-_REASONS = {
-    "^userdata_(pre|post)_install$": 'it may hold a secret; save it, and set setup = "file:PATH"',
-    "userdata": "hostler's guest starts the runner; see `setup`, `recipe` and `user_data`",
-    "^idle_config$": "it only spares idle runners, and `warm.min_idle` would also make them",
-    "^(delay_webhook_event|job_retry|enable_job_queued_check|scale_.*|job_queue_.*|.*queue.*)$": (
-        "hostler acts at once on the jobs that are queued, and needs no queue or retry"
+_GIVE_THE_RUNNERS = (
+    "the import cannot resolve it; also give the YAML file of each runner, which has "
+    "matcherConfig and runner_config, or the .tfvars that sets it"
+)
+REASONS = {
+    "userdata_pre_install userdata_post_install": common.AS_SETUP,
+    "*userdata* *user_data*": "hostler's guest starts the runner; see `setup` and `user_data`",
+    "runner_hook_job_*": "write the script in `setup`, and name it in the pool's `env`",
+    "idle_config": "it only spares idle runners; a `schedule` with `min_idle` would also make them",
+    "job_retry": "hostler keeps trying while a job is queued; for jobs that die, see `reruns`",
+    "*lambda* *syncer* *ssm* eventbridge runner_binaries* *parameter_store* kms_key_arn": (
+        "hostler uses no Lambda, S3 or SSM"
     ),
-    "lambda|syncer|ssm|eventbridge|^runner_binaries": "hostler uses no Lambda, S3 or SSM",
-    "^(runner_iam_|role_|iam_|instance_profile)": "make a profile, for `instance_profile`",
-    "^(runner_egress|enable_managed_runner_security)": "make a group, for `security_groups`",
-    "^vpc_id$": "the subnets name it",
-    "cloudwatch|^log|^runner_log|^metrics|^tracing": "hostler has its own logs and metrics",
-    "^(runner_name_)?prefix$": "server.name begins every name",
-    "^(instance_|runner_(cpu|credit|placement|metadata|license)|.*ebs_opt|.*detailed_monitoring)": (
+    "delay_webhook_event scale_* *queue* fifo": (
+        "hostler acts at once on the jobs that are queued, and needs no queue"
+    ),
+    "runner_iam_* role_* iam_* instance_profile*": "make a profile, for `instance_profile`",
+    "runner_egress* enable_managed_runner_security*": "make a group, for `security_groups`",
+    "vpc_id": "the `subnets` name it",
+    "aws_partition": "the `region` names it",
+    "*cloudwatch* log* runner_log* metrics tracing*": common.OWN_MONITORING,
+    "prefix runner_name_prefix environment": "the server's `name` begins every name",
+    "ghes_ssl_verify": "hostler always verifies; set the forge's `ca_file`",
+    "additional_github_apps": "give each App a forge of its own, with `app_id`",
+    "disable_runner_autoupdate": "set the forge's `runner_version`",
+    "enable_jit_config": "hostler always registers runners just in time",
+    "*dynamic*label*": "a job can ask for a size through the pool's `shapes`",
+    "exactmatch *labelmatch *label_match *labels_check* priority": (
+        "a job goes to the plainest pool whose `labels` include all of its own"
+    ),
+    "instance_termination_watcher": "hostler's guest watches for a spot interruption by itself",
+    "instance_type_priorities": "put the `instance_types` in order",
+    "create_service_linked_role_spot": "make that role once, outside hostler",
+    "instance_* market_options *cpu_options *credit* *placement *metadata* *license* *ebs_opt* "
+    "*detailed_monitoring use_dedicated_host block_device_mappings.*": (
         "see the provider's `template_options` and `fleet_options`"
     ),
+    "*ami_housekeeper*": "hostler removes only the images that it made with `bake`",
+    "user_agent": NO_MATCH,
 }
 
 
-def variables(data: dict[str, Any]) -> dict[str, Any]:
-    """Extract the variables from a .tfvars.json, `terraform show -json PLAN` or a .tf.json."""
-    if isinstance(planned := data.get("variables"), dict):
-        pairs = planned.items()
-        return {k: v["value"] for k, v in pairs if isinstance(v, dict) and "value" in v}
-    modules = data.get("module")
-    for module in modules.values() if isinstance(modules, dict) else ():
-        if isinstance(module, dict) and module.keys() & {*_MARKS}:
-            return {k: v for k, v in module.items() if k not in ("source", "version")}
-    return data
+def _is_runner(data: object) -> bool:
+    return isinstance(data, dict) and bool(data.keys() & {"runner_config", "matcherConfig"})
+
+
+def _is_root(source: Source) -> bool:
+    return any(key in source for key in (*MARKS, IS_A_CALL, "aws_region", "instance_types"))
 
 
 def is_variables(source: Source) -> bool:
-    return any(key in source for key in (*_MARKS, "aws_region", "instance_types"))
+    """Whether these are the module's variables, or entries of its `multi_runner_config`."""
+    return _is_root(source) or any(map(_is_runner, (source.data, *source.data.values())))
 
 
-def translate(sources: Sequence[Source], result: Result) -> None:
-    for source in sources:
-        provider = result.new("providers", "aws")
-        result.builder.put((*provider, "kind"), "ec2")
-        result.copy(provider, source, region="aws_region", key_name="key_name")
-        _network(source, provider, result)
-        several = source.table("multi_runner_config")
-        for name in several.data:
-            entry = several.table(name)
-            matcher = entry.table("matcherConfig")
-            groups = matcher.value("labelMatchers") or []
-            if not (isinstance(groups, list) and all(isinstance(g, list) for g in groups)):
-                raise matcher.error("must be a list of lists of labels", "labelMatchers")
-            labels = [str(label) for group in groups for label in group]
-            _pool(source, entry.table("runner_config"), name, labels, provider, result)
-        if not several.data:
-            _pool(source, source, "", [], provider, result)
-        result.leave_the_rest(source, _REASONS)
+def translate(sources: Sequence[Source], _: Manifests, result: Result) -> None:
+    roots = [source for source in sources if _is_root(source)]
+    loose = [source for source in sources if source not in roots]
+    runners = [
+        each
+        for source in loose
+        for each in (
+            [(Path(source.file).stem, source)] if _is_runner(source.data) else _entries(source)
+        )
+    ]
+    waiting = [root for root in roots if isinstance(root.raw("multi_runner_config"), str)]
+    if waiting and not runners:
+        raise waiting[0].error(_GIVE_THE_RUNNERS, "multi_runner_config")
+    if runners and not waiting:
+        waiting = [root for root in roots if not any(key in root for key in MARKS[1:])][:1]
+    if runners and not waiting:
+        waiting = [Source("", {}, result.unresolved)]
+        roots += waiting
+        what = "give the module's own variables too, or set the provider's `region` and `subnets`"
+        result.lacks(loose[0].place(), what)
+    for root in roots:
+        root.skip(IS_A_CALL)
+        _module(
+            root,
+            runners if root in waiting else _entries(root.table("multi_runner_config")),
+            result,
+        )
+    for source in (*roots, *loose):
+        result.leave_the_rest(source, REASONS)
+
+
+def _entries(table: Source) -> list[tuple[str, Source]]:
+    return [(name, table.table(name)) for name in table.data]
+
+
+def _module(root: Source, runners: list[tuple[str, Source]], result: Result) -> None:
+    provider = result.new("providers", "aws")
+    result.builder.put((*provider, "kind"), "ec2")
+    result.copy(provider, root, region="aws_region", key_name="key_name")
+    _network(root, provider, result)
+    for name, entry in runners:
+        matcher = entry.table("matcherConfig")
+        groups = matcher.value("labelMatchers") or []
+        if not (isinstance(groups, list) and all(isinstance(g, list | str) for g in groups)):
+            raise matcher.error("must be a list of lists of labels", "labelMatchers")
+        labels = [
+            label
+            for g in groups
+            for label in matcher.inner({"labelMatchers": g}).words("labelMatchers")
+        ]
+        if entry.data:
+            _pool(root, entry.table("runner_config"), name, labels, provider, result)
+    if not runners:
+        _pool(root, root, "", [], provider, result)
 
 
 def _network(source: Source, table: Key, result: Result) -> None:
@@ -90,10 +150,10 @@ def _pool(
     extra = source.words("runner_extra_labels")
     pool = result.new("pools", name or next(iter(extra), f"linux-{cpu}"))
     labels = list(dict.fromkeys([*usual, *matched, *extra]))
-    result.put_or_guess((*pool, "labels"), labels, [pool[1]], "the labels that jobs ask for")
+    what, origin = "the labels that jobs ask for", source.place("runner_extra_labels")
+    result.put_or_guess((*pool, "labels"), labels, [pool[1]], what, origin)
     for_forge, options = result.link(pool, _forge(root, source, result), provider)
-    if (source.text("runner_group_name") or "default").lower() != "default":
-        result.copy(for_forge, source, runner_group="runner_group_name")
+    common.runner_group(result, for_forge, source, "runner_group_name")
     key = "runners_maximum_count"
     given = source.count(key)
     limit = _DEFAULT_CAP if given is None else None if given < 0 else given
@@ -123,18 +183,20 @@ def _forge(root: Source, source: Source, result: Result) -> Key:
     url, repos = root.text("ghes_url") or "https://github.com", root.words("repository_white_list")
     owners = {repo.partition("/")[0] for repo in repos}
     owner = source.text("pool_runner_owner") or (owners.pop() if len(owners) == 1 else None)
-    alone = len(repos) == 1 and not source.flag("enable_organization_runners")
+    listed = root.place("repository_white_list")
+    is_whole = listed not in result.unresolved
+    alone = is_whole and len(repos) == 1 and not source.flag("enable_organization_runners")
     scope = result.scope or (f"repo:{repos[0]}" if alone else owner and f"org:{owner}")
-    forge, first = result.shared("forges", "github", (root.file, scope))
+    forge, first = result.shared("forges", "github", (root.place(), scope))
     if first:
         result.builder.put((*forge, "kind"), "github")
         result.put((*forge, "url"), url, root.place("ghes_url"))
         result.put_or_guess((*forge, "scope"), scope, f"org:{FILL_IN}", "whose jobs to serve")
-        app = root.table("github_app")
-        common.github_app(result, forge, app.text("id"))
-        app.skip_all()
+        given = root.raw("github_app")
+        app = root.inner(given if isinstance(given, dict) else {"id": given}, "github_app")
+        common.github_app(result, forge, app, "id")
         common.github_webhook(result, forge)
-        result.put((*forge, "allow"), None if alone else repos)
+        result.put((*forge, "allow"), None if alone else repos, "" if is_whole else listed)
     return forge
 
 
@@ -147,7 +209,12 @@ def _image(source: Source, pool: Key, options: Key, cpu: str, result: Result) ->
     if len(names) > 1:
         result.change(filters, "name", "only the first pattern is used")
     image = f"ssm:{parameter}" if parameter else next(iter(names), _IMAGES.get(cpu))
-    result.put_or_guess((*pool, "image"), image, FILL_IN, "the AMI")
+    places = (
+        *(source.place(key) for key in ("ami", "ami_filter", "ami_id_ssm_parameter_name")),
+        *(ami.place("id_ssm_parameter_arn"), ami.place("filter"), filters.place("name")),
+    )
+    origin = next((place for place in places if place in result.unresolved), "")
+    result.put_or_guess((*pool, "image"), image, FILL_IN, "the AMI", origin)
     owners = ami.words("owners") or source.words("ami_owners") or ["amazon"]
     others = {key: filters.words(key) for key in filters.data if key not in ("name", "state")}
     filters.skip_all()
@@ -157,23 +224,30 @@ def _image(source: Source, pool: Key, options: Key, cpu: str, result: Result) ->
 
 
 def _instances(root: Source, source: Source, options: Key, result: Result) -> None:
-    types = source.words("instance_types") or ["m5.large", "c5.large"]
-    result.put((*options, "instance_types"), types)
+    types, origin = source.words("instance_types"), source.place("instance_types")
+    if origin not in result.unresolved:
+        types, origin = types or source.words("instance_type") or ["m5.large", "c5.large"], ""
+    result.put((*options, "instance_types"), types, origin)
     failover = source.words("enable_runner_on_demand_failover_for_errors")
     failover += source.words("enable_on_demand_failover_for_errors")
     spot = (source.text("instance_target_capacity_type") or "spot").lower() == "spot"
     market = ("spot-first" if failover else "spot-only") if spot else "on-demand"
     result.put((*options, "market"), market)
     tables = root.table("tags"), source.table("runner_ec2_tags")
-    tags = {key: table.text(key) or "" for table in tables for key in table.data}
+    tags = {key: _tag(table, key) for table in tables for key in table.data}
     result.put((*options, "tags"), tags, root.place("tags"))
-    disk, *more = source.tables("block_device_mappings") or [Source("", {"volume_size": 30})]
+    disk, *more = source.tables("block_device_mappings") or [source.inner({"volume_size": 30})]
     disk.skip("device_name", "delete_on_termination")
     size = disk.count("volume_size")
     result.put((*options, "disk_size"), size and f"{size}GiB", disk.place("volume_size"))
     result.copy(options, disk, encrypted="encrypted", kms_key="kms_key_id")
     for other in more:
         result.leave_whole(other, "for a second disk, see the provider's `template_options`")
+
+
+def _tag(table: Source, key: str) -> str:
+    value = table.raw(key)
+    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
 
 
 def _rule(source: Source, cap: int, result: Result) -> dict[str, Any] | None:
