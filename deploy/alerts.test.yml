@@ -168,7 +168,7 @@ tests:
           - exp_labels: { severity: info, forge: main }
             exp_annotations:
               summary: "3 jobs on main ask for labels that no pool has."
-              action: "hostler why, with a job's URL, names the nearest label. Silence this if other runners serve them."
+              action: "hostler why, with a job's URL, names the nearest label. If other runners serve them, list them in the forge's served_elsewhere."
 
   - name: a wrong webhook secret
     interval: 1m

@@ -83,7 +83,7 @@ groups:
         labels: { severity: info }
         annotations:
           summary: "{{ $value }} jobs on {{ $labels.forge }} ask for labels that no pool has."
-          action: "hostler why, with a job's URL, names the nearest label. Silence this if other runners serve them."
+          action: "hostler why, with a job's URL, names the nearest label. If other runners serve them, list them in the forge's served_elsewhere."
 
       - alert: HostlerWebhooksRefused
         expr: sum without (outcome) (increase(hostler_webhooks_total{outcome!~"accepted|ignored"}[10m])) > 3

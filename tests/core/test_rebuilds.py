@@ -127,6 +127,7 @@ def test_a_server_whose_rebuild_is_in_doubt_is_deleted_and_the_job_gets_a_new_on
         world.faults[a.RebuildMachine] = fault(kind)
     used = world.run_job()
     if kind == "crash":
+        world.wait(10)  # under `keep_failed`, a rebuild waits for the job's conclusion
         world.restart()
     world.running()
     assert used not in world.machines and world.most_machines == 1

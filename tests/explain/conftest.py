@@ -1,6 +1,7 @@
 import pytest
 
 from tests.explain.scene import staged
+from tests.services.chromium import chromium  # noqa: F401
 
 
 @pytest.fixture

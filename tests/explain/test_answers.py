@@ -49,7 +49,7 @@ async def test_a_wait_that_is_over_is_split_and_its_cause_is_named_also_after_a_
         (held,) = (e for e in answer["timeline"] if e["kind"] == "pool.waiting")
         assert "small is at its cap of 1" in held["message"]
         if max(parts) == answer["wait"]["room"]:  # on a loaded host, a boot can take longer
-            assert answer["summary"].endswith("waiting for room: pool small is at its cap of 1.")
+            assert "waiting for room: pool small is at its cap of 1." in answer["summary"]
         order = ["job.queued", "pool.waiting", "machine.creating", "runner.working", "job.done"]
         assert [kind for kind in kinds(answer) if kind in order][:4] == order[:4]
         for name in (str(job.id), f"main/{job.id}", job.runner.name, f"<{scene.url_of(job)}#step>"):
@@ -241,7 +241,7 @@ async def test_the_command_keeps_hostile_names_text_and_secrets_out(scene):
         shown = await command(scene, "why", scene.url_of(job))
         assert shown.exit_code == 0 and shown.output.replace("\n", "").isprintable()
         assert r"<script>alert(1)</script> =cmd() [bold red]x \x1b]0;owned\x07" in shown.output
-        assert "waiting for room + 0s booting" in shown.output and "job.queued" in shown.output
+        assert "with no pool + 0s booting" in shown.output and "job.queued" in shown.output
         as_json = await command(scene, "why", "--json", str(job.id))
         assert HOSTILE in json.loads(as_json.output)["name"]
         assert scene.gitea.token not in shown.output + as_json.output

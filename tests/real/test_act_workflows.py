@@ -8,6 +8,7 @@ from tests.onboarding.support import sets
 from tests.real import caches
 from tests.real.act import job
 from tests.real.host import BUSYBOX_IMAGE, GATEWAY, JOB_IMAGE
+from tests.real.job_pages import page_linked_in
 from tests.real.one_line import one_line
 from tests.real.workflow import ordinary_jobs, use
 
@@ -43,6 +44,7 @@ async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(ne
             "grasping": "failure",
         }
         assert "Is the docker daemon running?" in await repo.log("image")
+        assert "It waited" in await page_linked_in(await repo.log("image"), "image</h1>")
         assert await caches.entries(hostler) == {(repo.name, "refs/heads/main", "deps")}
         await hostler.drained()
         assert hostler.warnings() == [] and await repo.registrations() == []

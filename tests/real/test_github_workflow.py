@@ -8,6 +8,7 @@ import pytest
 from tests.real import programs
 from tests.real.github_site import registry, release_of, site_on
 from tests.real.host import JOB_IMAGE
+from tests.real.job_pages import page_linked_in
 from tests.real.workflow import actions, ordinary_jobs, project
 from tests.support import until
 
@@ -53,6 +54,7 @@ async def test_without_it_containers_fail_and_say_why_even_on_an_older_enterpris
     async with site.one_line() as hostler:
         assert "runs-on: hostler" in hostler.log_text and "--docker" in hostler.log_text
         jobs = await results(site, wanted)
+        assert "service" not in await page_linked_in(jobs["plain"].log, "plain</h1>")
     assert jobs.pop("plain").conclusion == "success"
     for job in jobs.values():
         assert job.conclusion == "failure" and "add --docker host" in job.log

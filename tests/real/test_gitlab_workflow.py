@@ -15,6 +15,7 @@ from tests.real.gitlab_site import (
     publish,
 )
 from tests.real.host import BUSYBOX_IMAGE, GATEWAY, JOB_IMAGE, SERVICE_IMAGE
+from tests.real.job_pages import page_linked_in
 from tests.real.one_line import one_line
 from tests.real.programs import program
 from tests.support import until
@@ -89,6 +90,7 @@ async def test_an_ordinary_pipeline_passes_from_the_one_line(runner, host, mirro
             assert address(both[0]) != address(both[1])
             for line in (f"workspace: /builds/{PROJECT}", "format: pretty", "after"):
                 assert printed(jobs["build"], line)
+            assert "It waited" in await page_linked_in(jobs["service"].log, "service</h1>")
             assert "Created cache" in jobs["build"].log
             await hostler.drained()
             assert hostler.warnings() == [] and gitlab.runners == {}

@@ -27,6 +27,7 @@ COMMANDS = {
     "why": "Explain a job, lease, machine or pool.",
     "dashboard": "Open the dashboard, signed in.",
     "logs": "Show what failed machines left behind.",
+    "shell": "Open a terminal on a live or kept machine.",
     "drain": "Empty a pool or a machine, and let its jobs finish.",
     "pause": "Stop a pool from taking new work.",
     "resume": "Let a paused or drained pool work again.",

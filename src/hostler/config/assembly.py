@@ -6,9 +6,10 @@ from math import inf
 
 from hostler.adapters import PLAIN_IMAGE, Installation, PoolView
 from hostler.caching.protocol import credential, key_of
-from hostler.config import digests, fences
+from hostler.config import digests, fences, job_links
 from hostler.config.models import Config, PoolConfig, RuleConfig, SourceConfig, WarmConfig
 from hostler.config.values import zone_named
+from hostler.core import job_messages
 from hostler.core.reports import RunnerRef
 from hostler.core.schedules import CronTimetable, Period, Schedule
 from hostler.core.shapes import MENU, subpool_name
@@ -54,11 +55,21 @@ class Setup:
     def launch(self, forge: str, runner: RunnerRef, provider: str) -> Launch:
         """Return how to start the runner on that provider, with its pool's secrets and cache."""
         adapter, pool = self.forges[forge], self.config.pools.get(runner.pool)
-        launch = adapter.launch(runner)
+        launch = adapter.launch(replace(runner, link=self.job_link(forge, runner.name)))
         if pool and (url := self.config.cache_url(runner.pool, forge, provider)):
             key = key_of(adapter.installation.secret, pool.cache)
             launch = launch.with_cache(url, credential(key, runner.name))
         return with_secrets(launch, pool)
+
+    def job_link(self, forge: str, runner: str) -> str:
+        """Return the line that leads from a runner's job to its page, or "" if there is no link."""
+        origin = job_links.origin(self.config.server, self.config.forges[forge].url)
+        path = job_links.path(self.forges[forge].installation.secret, runner)
+        return origin and f"{job_messages.BEFORE_LINK}{origin}{path}"
+
+    def with_job_link(self, text: str, forge: str, runner: str) -> str:
+        """Return a sentence for the log of a runner's job, followed by the link to its page."""
+        return text and f"{text} {self.job_link(forge, runner)}".rstrip()
 
     def needs(self, pool: str) -> list[Needs]:
         return needs_of(pool, self.forges.values())
@@ -209,6 +220,7 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
         reruns=config.reruns,
         allow=config.allow,
         deny=config.deny,
+        served_elsewhere=config.served_elsewhere,
         server=f"{config.kind} {config.url}",
         max_per_owner=config.max_per_owner,
         max_per_repo=config.max_per_repo,

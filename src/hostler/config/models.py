@@ -180,7 +180,7 @@ class PoolConfig(MachineProfileConfig):
     delete_on_shutdown: bool = _POOL.delete_on_shutdown
     """Delete the pool's machines when hostler stops, except those that have a job or a lease."""
     keep_failed: Duration = _POOL.keep_failed
-    """How long to keep a failed machine, so that you can inspect it."""
+    """How long to keep a failed machine, or that of a failed job, so that you can inspect it."""
     max_kept: PositiveCount = _POOL.max_kept
     """The most failed machines to keep at once."""
     warm: WarmConfig = Field(default_factory=WarmConfig)

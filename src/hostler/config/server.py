@@ -1,7 +1,7 @@
 """The model of the [server] table."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -88,6 +88,9 @@ class ServerConfig(Settings):
     """The URL at which machines connect to hostler. `https://` works without `tls_cert`. With no
     `url` here or on the provider, machines are agentless: each boots with one runner and never
     connects."""
+    public_url: Url | Literal[False] | None = None
+    """The URL at which developers' browsers reach hostler, for the link in each job's log. `false`
+    puts no link there. Default: `url` or `listen`, if a browser can reach that address."""
     plain_http: bool = False
     """Allow `http://` beyond loopback in `url`, `peer_url` and a provider's `url`. Runners'
     credentials and the commands for machines then travel unencrypted. An image that has only

@@ -64,6 +64,7 @@ def _interrupted(state: State, _: e.Interrupted) -> None:
 def _shutting_down(state: State, _: e.ShuttingDown) -> None:
     """Start nothing more, and review everything that behaves differently at a shutdown."""
     state.stopping = True
+    state.keep("stopped_at", state.now)  # the last commit's time is when its downtime begins
     awaiting = (runner for runner in state.runners.values() if runner.cleanup is Cleanup.AWAIT_END)
     state.due_runners.update(dict.fromkeys(awaiting))
     state.replan_each(state.pools.values())

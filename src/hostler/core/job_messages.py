@@ -6,6 +6,7 @@ The sentences are fixed, so that neither a machine's output nor a secret can rea
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.reports import Shortage
 
+BEFORE_LINK = "Why this job waited or failed: "
 LOST = Reason.LOG_MACHINE_LOST()
 RECLAIMED = Reason.LOG_INTERRUPTED()
 REMOVED = Reason.LOG_REMOVED()

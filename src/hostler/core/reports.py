@@ -18,6 +18,7 @@ class JobState(StrEnum):
 
 
 CANCELLED = ("cancelled", "canceled")  # as the forges spell that conclusion
+FAILED = ("failure", "failed")
 
 
 class Origin(StrEnum):
@@ -73,6 +74,7 @@ class RunnerReport:
     presence: Presence
     ref: str = ""  # the forge's id for it
     repo: str = ""  # if it is registered with one repository of a wider scope
+    labels: Labels = frozenset()  # if the list has them, spelled as in `JobReport.labels`
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,8 @@ class RunnerRef:
     labels: Labels = frozenset()
     shape_image: str = ""  # and the image that replaces its pool's, if the shape names one
     shape: str = ""  # as in `MachineRef`
+    # A line for its job's log, with the link to that job's page. Given to `launch`; may be empty.
+    link: str = ""
 
 
 class Power(StrEnum):

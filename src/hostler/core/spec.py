@@ -76,6 +76,7 @@ class ForgeSpec:
     reruns: int = 0  # how often a job whose machine died is run again
     allow: tuple[str, ...] = ()  # owners or repositories, as patterns in lower case
     deny: tuple[str, ...] = ()
+    served_elsewhere: tuple[str, ...] = ()  # patterns of labels
     max_per_owner: int | None = None  # jobs at once
     max_per_repo: int | None = None
     server: str = ""  # forges with the same one give a job the same id

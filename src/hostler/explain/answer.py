@@ -38,6 +38,7 @@ class Cause(StrEnum):
     STALLED = "stalled"
     # The parts of an ordinary wait.
     NOTICING = "noticing"
+    DOWNTIME = "downtime"
     ROOM = "room"
     BOOTING = "booting"
     RUNNER_START = "runner_start"
@@ -45,6 +46,8 @@ class Cause(StrEnum):
     ELSEWHERE = "elsewhere"
     ENDED = "ended"
     CANCELLED = "cancelled"
+    FAILED = "failed"
+    STOPPED = "stopped"
     LOST = "lost"
     OUT_OF_MEMORY = "out_of_memory"
     BUSY = "busy"
@@ -81,6 +84,19 @@ class Wait:
     booting: float
     runner_start: float
     total: float
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A job or a caller's lease that had a slot under the cap at which another waited."""
+
+    job: str  # empty for a lease, and for a job that its forge has not named
+    lease: str  # a caller's key
+    repo: str
+    name: str  # as in `Answer`
+    pool: str
+    machine: str
+    seconds: float  # of that wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +141,10 @@ class Answer:
     pool: str = ""
     machine: str = ""
     wait: Wait | None = None
+    room_cause: Cause = Cause.ROOM  # what the wait's `room` was mostly spent on
+    downtime: float = 0.0  # the seconds of the wait in which hostler was not running
+    outcome: str = ""  # of a job that is over; see `outcomes.py`
+    held_by: list[Holder] = field(default_factory=list)
     usage: Used | None = None
     console_of: str = ""  # the machine that `console` comes from
     console: list[str] = field(default_factory=list)

@@ -3,21 +3,21 @@
 from dataclasses import replace
 
 from hostler.core.model.reasons import Reason
-from hostler.core.model.records import Job, Machine, Runner, RunnerState
+from hostler.core.model.records import Decision, Job, Machine, Runner, RunnerState
 from hostler.core.reports import CANCELLED, JobState
 from hostler.core.shapes import pool_name
-from hostler.explain import labels, past, queued, usage, waits
+from hostler.explain import downtime, holders, labels, outcomes, past, queued, usage, waits
 from hostler.explain.answer import Answer, Cause, Finding, Wait
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
-from hostler.explain.words import duration, quote
+from hostler.explain.words import duration, quote, room_spent, title
 
 BRIEF = 0.05  # a part of a wait that is shorter has no cause worth naming
 LAG = 10.0  # between a guest's report of a job and the forge's, either way
 
+_ORDINARY = (Cause.NOTICING, Cause.BOOTING, Cause.RUNNER_START)
 _SPENT_ON = {
     Cause.NOTICING: "before hostler noticed it",
-    Cause.ROOM: "waiting for room",
     Cause.BOOTING: "while its machine booted",
     Cause.RUNNER_START: "while its runner started",
 }
@@ -31,62 +31,84 @@ def _pools_of(view: View, job: Job, runner: Runner | None) -> list[str]:
     return forge.subpools_for(job) if forge else []
 
 
-def title(view: View, job: Job) -> str:
-    parts = (quote(part) for part in map(view.redact, (job.repo, job.workflow, job.name)))
-    return " / ".join(filter(None, parts))
-
-
 async def explain(view: View, job: Job) -> Answer:
-    """Return the answer for a job, live or past, with its wait and its timeline."""
+    """Return the answer for a job, live or past, with its wait, its timeline and its output."""
     job = view.queries.jobs.get(job.id, job)
     job = await view.record(Job, job.duplicate_of) or job
+    answer = await of_attempt(view, job)
+    if answer.outcome in ("lost", "stopped", "failed") and answer.machine:
+        lines = await view.console(answer.machine, of_failed=answer.outcome == "failed")
+        if lines or answer.outcome == "lost":
+            answer.console_of, answer.console = answer.machine, lines
+    return answer
+
+
+async def of_attempt(view: View, job: Job, runner: Runner | None = None) -> Answer:
+    """Return the answer for this very record, without its output. Give its runner if known."""
     if job.state is JobState.DONE and not job.conclusion:
         job = replace(job, conclusion=await view.conclusion(job))
-    state, waiting = job.state, job.live and job.state is JobState.QUEUED
-    finding, pool = None, ""
-    if waiting and job.id in view.queries.jobs:
+    finding, machine = None, None
+    if runner is None and job.state is JobState.QUEUED and job.id in view.queries.jobs:
         outlook = queued.outlook(view, job)
         finding, pool = outlook.finding, outlook.pool
         runner, machine = outlook.runner, outlook.machine
     else:
-        runner = await view.record(Runner, job.runner) or await _unnamed_runner(view, job)
+        runner = runner or await view.record(Runner, job.runner) or await _unnamed_runner(view, job)
         machine = await view.record(Machine, runner.machine) if runner else None
         pool = runner.pool if runner else ""
-    wait = None if state is JobState.BLOCKED else waits.of_job(job, runner, machine, view.now)
+    is_over = finding is None
     start = job.created_at if job.queued_at is None else job.queued_at
     end = waits.waited_until(job, runner, view.now)
-    own = await view.decisions(job=job.id)
-    pools = _pools_of(view, job, runner)
-    held = await past.blockers_during(view, pools, start, end) if wait else []
-    if finding is None:
-        room_ended = start + wait.room if wait else start
-        reason = past.chief([*own, *held], start, room_ended)
-        if wait and runner is None:
+    own, pools = await view.decisions(job=job.id), _pools_of(view, job, runner)
+    wait = None if job.state is JobState.BLOCKED else waits.of_job(job, runner, machine, view.now)
+    held, held_by, down, holdup = [], [], downtime.Downtime(), past.Holdup()
+    if wait:
+        held = await past.blockers_during(view, pools, start, end)
+        began = start - (wait.noticing or 0.0)
+        down = await downtime.during(view, began, end, wait.noticing is not None)
+        holdup = past.chief([*own, *held], start, start + wait.room)
+        if is_over and runner is None:
             made = await _last_made(view, pools, start, end)
             wait = waits.untaken(wait, past.held_for([*own, *held], start, end), made, end)
-        finding = _not_waiting(view, job, runner, wait, reason)
+        cause = holdup.cause if finding is None or finding.cause in _ORDINARY else finding.cause
+        if cause is Cause.ROOM and down.seconds - (wait.noticing or 0.0) > wait.room / 2:
+            cause = Cause.DOWNTIME
+        holdup = holdup._replace(cause=cause)
+        is_over = finding is None or finding.cause is not cause
+        span = (start, start + wait.room) if is_over else (view.now, view.now)
+        held_by = await holders.of_cap(view, cause, pools, *span, job)
+    outcome = outcomes.of_job(job, runner) if finding is None else ""
+    if finding is None:
+        finding = _not_waiting(view, job, runner, wait, holdup, down.seconds, outcome)
         if runner and runner.out_of_memory:
             finding = usage.with_oom_kill(finding, job, runner)
-    answer = await answered(view, "job", job.id, state, finding)
-    answer.usage = usage.of_runner(runner)
-    answer.name = title(view, job)
-    answer.url, answer.pool, answer.wait = view.redact(job.url), pool, wait
-    served = []
-    if machine is not None:
-        answer.machine = machine.id
-        last = runner.since if runner and runner.state is RunnerState.FINISHED else view.now
-        served = [
-            decision
-            for decision in await view.decisions(machine=machine.id)
-            if (decision.runner == runner.id if decision.runner and runner else False)
-            or (decision.kind.startswith("machine.") and start <= decision.at <= last)
-        ]
-        if runner is not None and runner.lost and _was_cut_short(runner, job):
-            answer.console_of, answer.console = machine.id, await view.console(machine.id)
+    more = holders.sentence(held_by, is_over) + down.sentence
+    finding = replace(finding, summary=finding.summary + more)
+    answer = await answered(view, "job", job.id, job.state, finding)
+    answer.name, answer.url = title(view.redact, job), view.redact(job.url)
+    answer.pool, answer.machine = pool, machine.id if machine else ""
+    answer.wait, answer.usage, answer.outcome = wait, usage.of_runner(runner), outcome
+    answer.room_cause, answer.downtime = holdup.cause, down.seconds
+    answer.held_by = held_by[: holders.MAX_HOLDERS]
     queueing = [d for d in own if d.kind in ("job.blocked", "job.queued", "job.barred")]
-    waited = [decision for decision in held if decision.kind != "pool.served"]
-    answer.timeline = view.timeline(queueing, waited, served, own)
+    served = await _served(view, machine, runner, start) if machine else []
+    answer.timeline = view.timeline(
+        down.decisions, queueing, past.for_timeline(held, start), served, own
+    )
     return answer
+
+
+async def _served(
+    view: View, machine: Machine, runner: Runner | None, start: float
+) -> list[Decision]:
+    """Return the decisions about a job's runner, and about its machine in the job's own time."""
+    last = runner.since if runner and runner.state is RunnerState.FINISHED else view.now
+    return [
+        decision
+        for decision in await view.decisions(machine=machine.id)
+        if (decision.runner == runner.id if decision.runner and runner else False)
+        or (decision.kind.startswith("machine.") and start <= decision.at <= last)
+    ]
 
 
 async def _last_made(view: View, pools: list[str], start: float, end: float) -> Machine | None:
@@ -121,48 +143,73 @@ async def _likely_runner(view: View, job: Job) -> Runner | None:
 
 
 def _not_waiting(
-    view: View, job: Job, runner: Runner | None, wait: Wait | None, reason: str
+    view: View,
+    job: Job,
+    runner: Runner | None,
+    wait: Wait | None,
+    holdup: past.Holdup,
+    down: float,
+    outcome: str,
 ) -> Finding:
-    """Describe a job that is blocked, runs or has ended. `reason` is what held up its wait."""
+    """Describe a job that is blocked, runs or has ended. hostler was `down` so long in its wait."""
+    reason = holdup.clause
     if job.state is JobState.BLOCKED:
         return _blocked(view, job)
-    # hostler may itself have cancelled it, as the one way to end it.
-    if job.conclusion in CANCELLED and not (runner and (runner.lost_job or runner.stop_reason)):
+    if outcome == "cancelled":
         return _cancelled(job, runner, wait, reason)
-    runs = job.state is JobState.RUNNING and not (runner and runner.state is RunnerState.FINISHED)
-    outcome = f" ({quote(job.conclusion)})" if job.conclusion else ""
+    runs = job.live and not (runner and runner.state is RunnerState.FINISHED)
+    conclusion = f" ({quote(job.conclusion)})" if job.conclusion else ""
     if runner is None and job.runner:
-        what = "is running" if runs else f"ran{outcome}"
+        what = "is running" if runs else f"ran{conclusion}"
         summary = f"It {what} on {quote(job.runner)}, which is not a runner that hostler knows of."
         return Finding(Cause.ELSEWHERE, summary)
     if runner is None and job.started_at is None:
-        summary = f"It left the queue{outcome}"
+        summary = f"It left the queue{conclusion}"
         summary += f" after {duration(wait.total)}" if wait else ""
         summary += ", and no runner was seen to take it."
         return Finding(Cause.ENDED, summary + (f" Meanwhile: {reason}." if reason else ""))
     where = f"on {runner.machine}" if runner else "on a runner that the forge did not name"
-    likely = " most likely" if runner and not job.runner else ""
-    summary = f"It{likely} {'is running' if runs else 'ran'} {where}{outcome}"
-    if runner and runner.cause.code is Reason.LOG_UNDELIVERED and _was_cut_short(runner, job):
+    if runner and runner.cause.code is Reason.LOG_UNDELIVERED and outcome == "lost":
         summary = f"The forge gave it to a runner {where}, which never received it, so it is lost."
         return Finding(Cause.LOST, summary, "Run it again, unless `reruns` has done so.")
-    if wait is None:
-        cause = Cause.ENDED
-        summary += "; hostler never saw it queued."
-    else:
-        cause, longest = max(waits.parts(wait).items(), key=lambda part: part[1])
-        summary += f", after a wait of {duration(wait.total)}"
-        if runner is not None and longest > BRIEF:
-            summary += f", {duration(longest)} of it {_SPENT_ON[cause]}"
-        summary += f": {reason}." if reason and cause is Cause.ROOM else "."
-    if runner and _was_cut_short(runner, job):
-        lost = "It was lost with its runner" if runner.lost else "Its runner was stopped"
+    likely = " most likely" if runner and not job.runner else ""
+    verb = "failed" if outcome == "failed" else "is running" if runs else "ran"
+    cause, waited = _waited(wait, holdup, down, runner is not None)
+    summary = f"It{likely} {verb} {where}{conclusion}{waited}"
+    if runner and outcomes.was_cut_short(runner, job.conclusion):
+        lost = "It was lost with its runner" if outcome == "lost" else "Its runner was stopped"
         exited = runner.exit_code is not None  # its output follows, and is shown apart
         summary += f" {lost}: {quote(runner.reason.summary if exited else runner.reason)}."
-        if runner.lost:
-            return Finding(Cause.LOST, summary, f"Read `hostler logs {runner.machine}`.")
+    if runner and outcome == "lost":
+        return Finding(Cause.LOST, summary, f"Read `hostler logs {runner.machine}`.")
+    if runner and outcome == "stopped":
+        timed_out = runner.cause.code is Reason.LOG_TIME_LIMIT
+        advice = f"If it needs longer, raise pools.{runner.pool}.max_job_time."
+        return Finding(Cause.STOPPED, summary, advice if timed_out else "Run it again.")
+    if outcome == "failed":
+        machine = view.queries.machines.get(runner.machine) if runner else None
+        kept = machine and view.queries.is_kept(machine)
+        shell = f" Its machine is kept: `hostler shell {machine.id}`." if machine and kept else ""
+        return Finding(Cause.FAILED, summary, f"Read its log at the forge.{shell}")
     advice = f"A webhook, or a shorter forges.{job.forge}.poll, makes that quicker."
     return Finding(cause, summary, advice if cause is Cause.NOTICING else "")
+
+
+def _waited(
+    wait: Wait | None, holdup: past.Holdup, down: float, is_ours: bool
+) -> tuple[Cause, str]:
+    """Return the chief part of a wait that is over, and the end of a sentence about it."""
+    if wait is None:
+        return Cause.ENDED, "; hostler never saw it queued."
+    reason = holdup.clause
+    words = f", after a wait of {duration(wait.total)}"
+    cause, longest = max(waits.parts(wait).items(), key=lambda part: part[1])
+    if down > max(downtime.NOTABLE, longest / 2) and not (reason and cause is Cause.ROOM):
+        return Cause.DOWNTIME, f"{words}."
+    if is_ours and longest > BRIEF:
+        spent = room_spent(holdup.cause) if cause is Cause.ROOM else _SPENT_ON[cause]
+        words += f", {duration(longest)} of it {spent}"
+    return cause, words + (f": {reason}." if reason and cause is Cause.ROOM else ".")
 
 
 def _cancelled(job: Job, runner: Runner | None, wait: Wait | None, reason: str) -> Finding:
@@ -177,24 +224,15 @@ def _cancelled(job: Job, runner: Runner | None, wait: Wait | None, reason: str) 
     return Finding(Cause.CANCELLED, summary)
 
 
-def _was_cut_short(runner: Runner, job: Job) -> bool:
-    """Whether the runner ended before its job did."""
-    if runner.state is not RunnerState.FINISHED or runner.reason.code is Reason.JOB_ENDED:
-        return False
-    if runner.may_have_failed and not runner.lost_job:  # it ended in order, before its job showed
-        return False
-    # A machine with no guest halts after its job, which by itself looks like a loss.
-    unseen_end = runner.lost and not runner.calls_home and not runner.lost_job
-    return job.conclusion != "success" and not unseen_end
-
-
 def _blocked(view: View, job: Job) -> Finding:
     summary = (
         f"Forge {job.forge} has held it back for {view.age(job.since)}, for the jobs that it "
         "`needs`, an approval or a concurrency group."
     )
     forge = view.queries.forge(job.forge)
-    if forge and job.labels and not forge.pools_for(job):
+    if forge and not forge.pools_for(job) and forge.is_served_elsewhere(job):
+        summary += " Then it is for runners that are not hostler's."
+    elif forge and job.labels and not forge.pools_for(job):
         summary += f" Then it will be stuck. {labels.no_pool(forge, job).summary}"
     else:
         summary += " It gets a machine once it is queued."

@@ -19,6 +19,10 @@ MAX_COMPARED_LENGTH = 64
 
 def no_pool(forge: ForgeQueries, job: Job) -> Finding:
     pools = forge.pools_with(job.labels)
+    if not pools and forge.is_served_elsewhere(job):
+        served = _names(sorted(job.labels))
+        summary = f"It waits for a runner that is not hostler's: others serve {served}."
+        return Finding(Cause.ELSEWHERE, summary)
     if not pools:
         for other in forge.on_same_server():
             for pool in other.pools_with(job.labels):
@@ -27,6 +31,10 @@ def no_pool(forge: ForgeQueries, job: Job) -> Finding:
                     f"{other.spec.name}, which has not listed this job of {quote(job.repo)}."
                 )
                 return Finding(Cause.DENIED, summary, "Change the job's labels.")
+        for pool in forge.pools_of_others(job.labels):
+            summary = f"Pool {pool} has its labels, but does not serve forge {forge.name}."
+            advice = f'If it should run there, add "{forge.name}" to pools.{pool}.forges.'
+            return Finding(Cause.NO_POOL, summary, advice)
         return (
             _were_cut(job.labels)
             or shapes.refused(forge, job)
@@ -84,7 +92,12 @@ def _lacking_labels(forge: ForgeQueries, labels: Labels) -> Finding:
         return Finding(
             Cause.NO_POOL, summary, _RULES.get(rules[0], "Give the job a pool's labels.")
         )
-    summary = f"No pool has the label{'s' if len(unknown) > 1 else ''} {_names(unknown)}"
+    of_forge = (
+        f" of forge {name}"
+        if any(forge.pools_of_others(frozenset([each])) for each in unknown)
+        else ""
+    )
+    summary = f"No pool{of_forge} has the label{'s' if len(unknown) > 1 else ''} {_names(unknown)}"
     plain = sorted(label for label in offered - labels if not label.startswith("("))
     pairs = [
         (_likeness(asked, label), label)
@@ -97,7 +110,10 @@ def _lacking_labels(forge: ForgeQueries, labels: Labels) -> Finding:
         summary += f"; the nearest is `{nearest}`, in pool {pool}"
     elif plain:
         summary += f"; the pools of forge {name} have {_names(plain)}"
-    advice = "Change the job's labels, or add the label to a pool and reload."
+    advice = (
+        "Change the job's labels, or add the label to a pool and reload. If other runners serve "
+        f"it, add it to forges.{name}.served_elsewhere."
+    )
     return Finding(Cause.NO_POOL, f"{summary}.", advice)
 
 

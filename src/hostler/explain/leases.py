@@ -1,7 +1,9 @@
 """Explain why a lease waits, or how it ended."""
 
+from dataclasses import replace
+
 from hostler.core.model.records import Lease, LeaseState, Machine
-from hostler.explain import past, pool_blockers, problem_advice, waits
+from hostler.explain import downtime, holders, past, pool_blockers, problem_advice, waits
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -16,7 +18,8 @@ async def explain(view: View, lease: Lease) -> Answer:
     decisions = await view.decisions(lease=lease.id)
     machine = machine or await view.record(Machine, lease.machine)
     asked = [d.at for d in decisions if d.kind == "lease.waiting"]
-    wait, held, reason = None, [], ""
+    wait, held, reason, held_by, more = None, [], "", [], ""
+    cause, down = Cause.ROOM, downtime.Downtime()
     if asked:
         start = asked[-1]
         answers = [
@@ -25,12 +28,23 @@ async def explain(view: View, lease: Lease) -> Answer:
         end = answers[0].at if answers else view.now
         wait = waits.split(start, end, machine, end if answers and machine else None)
         held = await past.blockers_during(view, [lease.subpool], start, end)
-        reason = past.chief(held, start, start + wait.room)
+        reason, cause = past.chief(held, start, start + wait.room)
+        is_over = finding is None or finding.cause is Cause.BOOTING
+        cause = finding.cause if finding and not is_over else cause
+        span = (start, start + wait.room) if is_over else (view.now, view.now)
+        found = await holders.of_cap(view, cause, [lease.subpool], *span)
+        held_by = [holder for holder in found if holder.lease not in (lease.key or None, lease.id)]
+        down = await downtime.during(view, start, end)
+        held = past.for_timeline(held, start)
+        more = holders.sentence(held_by, is_over) + down.sentence
     finding = finding or _settled(view, lease, reason)
+    finding = replace(finding, summary=finding.summary + more)
     answer = await answered(view, "lease", lease.id, state, finding)
     answer.name, answer.pool, answer.wait = lease.key, lease.pool, wait
     answer.machine = machine.id if machine else ""
-    answer.timeline = view.timeline(decisions, (d for d in held if d.kind != "pool.served"))
+    answer.timeline = view.timeline(decisions, held)
+    answer.room_cause, answer.downtime = cause, down.seconds
+    answer.held_by = held_by[: holders.MAX_HOLDERS]
     return answer
 
 

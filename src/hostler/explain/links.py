@@ -1,7 +1,7 @@
 """Read the repository, run and job from the URL of a forge's page."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import parse_qs, unquote, urlsplit
 
 _REPO = r"(?P<repo>[^/]+/[^/]+)"
@@ -30,10 +30,18 @@ class Link:
     run: str = ""
     page: str = ""  # the run's path, below which its jobs' own URLs lie
     index: str = ""  # the job's place below that
+    path: str = field(default="", compare=False)
 
     @property
     def host(self) -> str:
         return self.origin.partition("://")[2]
+
+    def may_be_of(self, kind: str) -> bool:
+        """Whether a forge of this kind has such pages. Only GitLab's are unlike the others'."""
+        is_gitlabs = "/-/" in self.path or "/api/v4/" in self.path
+        return kind not in ("github", "gitea", "forgejo", "gitlab") or is_gitlabs == (
+            kind == "gitlab"
+        )
 
     def is_of(self, repo: str) -> bool:
         """Whether the link is to this repository.
@@ -58,10 +66,10 @@ def parse(url: str) -> Link | None:
     path = unquote(parts.path)
     for form in _FORMS:
         if found := form.fullmatch(path):
-            return Link(origin, **found.groupdict())
+            return Link(origin, path=path, **found.groupdict())
     check = parse_qs(parts.query).get("check_run_id")
     if check and (found := _CHECKS.fullmatch(path)):
-        return Link(origin, found["repo"], job=check[0])
+        return Link(origin, found["repo"], job=check[0], path=path)
     return None
 
 

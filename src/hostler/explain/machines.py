@@ -51,12 +51,17 @@ def standing(view: View, machine: Machine) -> Finding:
         return Finding(Cause.CREATE_FAILS, summary + "whether it exists.")
     if machine.id in pool.kept and machine.kept_until:
         summary = f"It is kept for inspection until {view.clock(machine.kept_until)}: "
-        advice = f"Read `hostler logs {machine.id}`, then run `hostler remove {machine.id}`."
+        advice = (
+            f"Read `hostler logs {machine.id}` or enter it with `hostler shell {machine.id}`, "
+            f"then run `hostler remove {machine.id}`."
+        )
         return Finding(Cause.KEPT, f"{summary}{quote(machine.reason)}.", advice)
     if stage is MachineState.DRAINING and using:
         summary = f"It is draining ({quote(machine.reason)}), and stays for {listed(using)}."
         advice = f"Wait, or end that with `hostler remove --force {machine.id}`."
         return Finding(Cause.DRAINING, summary, advice)
+    if stage is MachineState.DRAINING and machine.judged_by:
+        return Finding(Cause.DRAINING, "It stays until the forge says whether its job has failed.")
     if stage in (MachineState.DRAINING, MachineState.DELETING):
         return Finding(Cause.REMOVED, f"It is being deleted: {quote(machine.reason)}.")
     if stage in PARKED:
@@ -121,11 +126,15 @@ def _idle(view: View, pool: PoolQueries, machine: Machine) -> Finding:
 def _removed(view: View, machine: Machine, decisions: list[Decision]) -> Finding:
     """Describe a machine that is gone. The first decision to remove it has the reason."""
     first = next((d.message for d in decisions if d.kind in _LEAVING), machine.reason)
+    first = next((d.message for d in decisions if d.kind == "machine.failed"), first)
     life = f"at {view.clock(machine.since)}, after {duration(machine.since - machine.created_at)}"
     if machine.confirmed_at is None:
         cause = Cause.CREATE_FAILS if machine.sent_at else Cause.REMOVED
         return Finding(cause, f"It never came to exist: {quote(first)}.")
     if machine.failed:
         failure = problem_advice.of_failure(view, machine.pool, machine.provider, first)
+        pool = view.queries.spec.pools.get(machine.pool)
+        if not (pool and any(source.template == machine.template for source in pool.sources)):
+            failure = replace(failure, advice="Its pool's config has changed since.")
         return replace(failure, summary=f"It was removed {life}: {failure.summary}.")
     return Finding(Cause.REMOVED, f"It was removed {life}: {quote(first)}.")

@@ -98,8 +98,15 @@ def _with_next_try(view: View, failure: Finding | None, keys: tuple[ProblemKey, 
     return replace(failure, summary=failure.summary + problem_advice.next_try(view, keys))
 
 
+def _set_to_none(cause: Cause, key: str, noun: str) -> Finding:
+    summary = f"No {noun} can ever start, since {key} is 0."
+    return Finding(cause, summary, f"Raise {key}, and reload.")
+
+
 def _forge_cap(view: View, name: str) -> Finding:
     cap = view.queries.spec.forges[name].max_runners or 0
+    if not cap:
+        return _set_to_none(Cause.FORGE_CAP, f"forges.{name}.max_runners", "runner")
     summary = f"Forge {name} is at its cap of {count(cap, 'runner')}."
     return Finding(Cause.FORGE_CAP, summary, f"Wait, or raise forges.{name}.max_runners.")
 
@@ -116,6 +123,8 @@ def _budget(view: View, pool: PoolQueries) -> Finding:
 
 def _pool_cap(view: View, part: PoolQueries) -> Finding:
     name, pool = part.config_name, view.queries.pool(part.config_name)
+    if not pool.spec.max_machines:
+        return _set_to_none(Cause.POOL_CAP, f"pools.{name}.max_machines", "machine")
     summary = f"Pool {name} is at its cap of {count(pool.spec.max_machines, 'machine')}"
     summary += f" ({composition(view, pool)})" if pool.machines else ""
     summary += "." if pool.is_full else ", with callers' reservations."
@@ -138,6 +147,8 @@ def _rate_limit(view: View, pool: PoolQueries) -> Finding:
 
 def _provider_cap(view: View, blocker: Blocker, pool: PoolQueries) -> Finding:
     name = blocker.provider
+    if view.queries.spec.providers[name].max_machines == 0:
+        return _set_to_none(Cause.PROVIDER_CAP, f"providers.{name}.max_machines", "machine")
     held = view.queries.machines_by_pool(name)
     in_machines = blocker.key == "max_machines"
     by_pool = [
@@ -157,8 +168,7 @@ def doing(view: View, machine: Machine) -> str:
     """Return what a machine is doing, in a few words."""
     if machine.state is MachineState.READY:
         return view.queries.use_of(machine).value
-    kept = machine.state is MachineState.DRAINING and machine.kept_until
-    return "kept after failing" if kept else machine.state.value
+    return "kept after failing" if view.queries.is_kept(machine) else machine.state.value
 
 
 def composition(view: View, pool: PoolQueries) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hostler.core.queries import PoolQueries, Use
-from hostler.explain import pool_blockers, problem_advice, queued, shapes
+from hostler.explain import holders, pool_blockers, problem_advice, queued, shapes
 from hostler.explain.answer import Answer, Cause, Finding
 from hostler.explain.evidence import answered
 from hostler.explain.view import View
@@ -16,14 +16,16 @@ SHOWN = 20
 _NOTABLE = (
     "machine.creating", "machine.kept", "machine.uncertain", "machine.unhealthy", "problem",
     "pool.waiting", "pool.served", "pool.warm", "pool.paused", "pool.draining", "pool.active",
-    "operator.pause", "operator.drain", "operator.resume", "operator.remove",
+    "operator.pause", "operator.drain", "operator.resume", "operator.remove", "operator.shell",
 )  # fmt: skip
 
 
 async def explain(view: View, pool: PoolQueries) -> Answer:
     name = pool.spec.name
     answer = await answered(view, "pool", name, pool.mode, standing(view, pool))
-    answer.pool = name
+    held_by = await holders.of_cap(view, answer.cause, [name], view.now, view.now)
+    answer.pool, answer.held_by = name, held_by[: holders.MAX_HOLDERS]
+    answer.summary += holders.sentence(held_by, is_over=False)
     notable = await view.between(view.now - LOOK_BACK, view.now, _NOTABLE, name, SHOWN)
     answer.timeline = view.timeline(notable)
     return answer
@@ -53,7 +55,8 @@ def standing(view: View, pool: PoolQueries) -> Finding:
         return replace(finding, summary=f"{finding.summary} Waiting: {unserved}. Machines: {has}.")
     if unserved:
         finding = why_waiting(view, pool)
-        wait = f"{unserved} {'is' if unserved == 1 else 'are'} waiting for room."
+        wait = f"{unserved} {'is' if unserved == 1 else 'are'} waiting"
+        wait += " for room." if finding.cause in pool_blockers.LIMITS else "."
         if finding.cause in (Cause.NOT_GIVEN, Cause.SHARE_CAP):
             wait = f"That is the first of {count(unserved, 'job')} that hostler holds back."
         return replace(finding, summary=f"{finding.summary} {wait}")

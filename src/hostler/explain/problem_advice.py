@@ -7,9 +7,12 @@ from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Problem
 from hostler.core.reports import FaultKind
 from hostler.core.shapes import pool_name
+from hostler.explain import config_keys
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
 from hostler.explain.words import duration, quote
+
+_OF_ITS_JOB = {Reason.JOB_FAILED: Cause.FAILED, Reason.JOB_OUT_OF_MEMORY: Cause.OUT_OF_MEMORY}
 
 
 def of_state(view: View) -> Finding | None:
@@ -53,6 +56,11 @@ def of_repo(view: View, forge: str, repo: str) -> Finding | None:
 
 def _of_forge(view: View, forge: str, problem: Problem, doing: str) -> Finding:
     since = f"since {view.clock(problem.since)}, when {doing}: {_detail(problem)}."
+    if "CERTIFICATE_VERIFY_FAILED" in problem.message:
+        advice = f"Set forges.{forge}.ca_file to the CA that signed its certificate, and reload."
+        return Finding(
+            Cause.FORGE_UNREACHABLE, f"Forge {forge} has not been trusted {since}", advice
+        )
     if problem.fault == FaultKind.MISCONFIGURED:
         advice = f"Fix the token or scope of forges.{forge}, and reload."
         return Finding(Cause.FORGE_REFUSES, f"Forge {forge} has refused hostler {since}", advice)
@@ -82,7 +90,8 @@ def of_machines(view: View, pool: str, provider: str) -> Finding | None:
         )
     if problem.id.kind is ProblemKind.CREATE:
         summary = f"Provider {provider} has failed to create machines since {since}: {detail}."
-        advice = f"Check providers.{provider}, and the image and size of pool {pool}."
+        config = view.runtime.setup.config
+        advice = config_keys.advice_on_create(config, pool_name(pool), provider, detail)
         return Finding(Cause.CREATE_FAILS, summary, advice)
     cause = problem.message.detail
     reason = cause if isinstance(cause, Message) else Reason.OTHER(text=cause)
@@ -109,8 +118,13 @@ def of_failure(view: View, pool: str, provider: str, reason: Message) -> Finding
         )
         return Finding(Cause.RUNNER_FAILS, quote(reason), advice)
     if reason.code is Reason.BOOTSTRAP_FAILED:
-        advice = f"Fix pools.{pool_name(pool)}.ready_command or the image, and reload."
+        advice = config_keys.advice_on_setup(view.runtime.setup.config, pool_name(pool), reason)
         return Finding(Cause.SETUP_FAILS, quote(reason), advice)
+    if reason.code in _OF_ITS_JOB:
+        return Finding(_OF_ITS_JOB[reason.code], quote(reason))
+    if reason.code in (Reason.JOB_TIME_LIMIT, Reason.LEASE_TIME_LIMIT):
+        advice = f"If jobs need longer, raise pools.{pool_name(pool)}.max_job_time."
+        return Finding(Cause.STOPPED, quote(reason), advice)
     advice = f"Check the image of pool {pool}, and what else may stop machines on {provider}."
     return Finding(Cause.MACHINE_FAILS, quote(reason), advice)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from hostler.core import fences
 from hostler.core.model.records import Job, Lease, Machine, MachineState, Runner, RunnerState
 from hostler.core.queries import ForgeQueries, PoolQueries
 from hostler.explain import labels, pool_blockers, problem_advice, shapes
@@ -73,7 +74,10 @@ def _outlook(view: View, forge: ForgeQueries, job: Job) -> Outlook:
 def _barred(forge: ForgeQueries, job: Job) -> Finding:
     quota = forge.quota_position(job)
     if quota is None:
-        advice = f"If it should run here, change `allow` or `deny` of forges.{job.forge}."
+        denied = fences.refusal(replace(forge.spec, allow=()), job.repo)
+        advice = (
+            f"If it should run here, change forges.{job.forge}.{'deny' if denied else 'allow'}."
+        )
         return Finding(
             Cause.DENIED, f"hostler starts nothing for it: {quote(job.refusal)}.", advice
         )

@@ -11,6 +11,7 @@ from hostler.explain.links import Link, host_of
 from hostler.explain.view import View
 from hostler.explain.words import listed, quote
 
+_PUBLIC_FORGES = ("github.com", "gitlab.com", "codeberg.org", "gitea.com")  # aliases of no other
 _URGENCY = (JobState.QUEUED, JobState.BLOCKED, JobState.RUNNING, JobState.DONE)
 
 
@@ -67,7 +68,7 @@ async def _run(view: View, link: Link) -> list[Job]:
         return [job for job in of_run if _is_at(view, link, job)]
     # A forge may go by another name for us than for its users.
     origins = [link.origin, *(f"{scheme}://{link.host}" for scheme in ("https", "http"))]
-    for forge in view.runtime.setup.config.forges.values():
+    for forge in map(view.runtime.setup.config.forges.__getitem__, forges_at(view, link)):
         origins.append(f"{forge.url.partition('://')[0]}://{host_of(forge.url)}")
     for origin in dict.fromkeys(origins if not forges_named(view, link) else origins[:3]):
         page = origin + link.page
@@ -95,8 +96,19 @@ def forges_named(view: View, link: Link) -> list[str]:
 
 
 def forges_at(view: View, link: Link) -> list[str]:
-    """Return the forges with the link's host or, since that may be an alias, all of them."""
-    return forges_named(view, link) or list(view.queries.spec.forges)
+    """Return the forges with the link's host or else those of which that may be an alias."""
+    forges = view.runtime.setup.config.forges
+    is_public = link.host.removeprefix("api.").removeprefix("www.") in _PUBLIC_FORGES
+    alike = [name for name, forge in forges.items() if link.may_be_of(forge.kind)]
+    return forges_named(view, link) or ([] if is_public else alike)
+
+
+def is_in_scope(scope: str, repo: str) -> bool:
+    """Whether a forge's scope may have this repository. One that goes by a number may."""
+    kind, _, name = scope.lower().partition(":")
+    if kind not in ("org", "user", "group", "repo", "project") or not repo or not name:
+        return True
+    return name.isdecimal() or f"/{name}/" in f"/{repo.lower()}/"
 
 
 def _ranked(view: View, found: list[Job]) -> list[Job]:
@@ -108,8 +120,25 @@ def _ranked(view: View, found: list[Job]) -> list[Job]:
     )
 
 
-def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -> Finding:
-    """Explain a job that hostler has not seen. `host` is that of a link which matches no forge."""
+def out_of_sight(view: View, link: Link) -> Finding | None:
+    """Explain a link to a forge or a repository that hostler does not watch, if it is one."""
+    forges, named = view.runtime.setup.config.forges, forges_named(view, link)
+    if not named:
+        watched = listed(f"{forge.scope} on {forge.url}" for forge in forges.values())
+        summary = (
+            f"No forge in the config is at {quote(link.host)}; it watches {watched or 'none'}."
+        )
+        return Finding(Cause.UNSEEN, summary, "To serve its jobs, add a forge for that server.")
+    if any(is_in_scope(forges[name].scope, link.repo) for name in named):
+        return None
+    scopes = listed(forges[name].scope for name in named)
+    summary = f"{quote(link.repo)} is outside hostler's scope: it watches {scopes} there."
+    advice = f"To serve it, widen forges.{named[0]}.scope, or add a forge with its scope."
+    return Finding(Cause.UNSEEN, summary, advice)
+
+
+def unseen(view: View, forges: list[str], siblings: list[Job]) -> Finding:
+    """Explain a job that hostler has not seen, though it may be in a scope."""
     config = view.runtime.setup.config
     failing = (
         problem_advice.of_state(view),
@@ -128,8 +157,7 @@ def unseen(view: View, forges: list[str], siblings: list[Job], host: str = "") -
         )
         return Finding(Cause.BLOCKED, summary, f"See `hostler why {ahead[0].id}`.")
     scopes = listed(f"{config.forges[name].scope} on {config.forges[name].url}" for name in forges)
-    summary = f"No forge in the config is at {quote(host)}" if host else "hostler has not seen it"
-    summary += f"; it watches {scopes or 'no forge'}."
+    summary = f"hostler has not seen it; it watches {scopes or 'no forge'}."
     advice = (
         "If the job is in that scope, it waits for `needs` or an approval, was queued within the "
         "last poll, or is older than server.history."

@@ -19,7 +19,6 @@ from hostler.runtime.service import Runtime
 R = TypeVar("R", Job, Lease, Machine, Runner)
 
 MAX_TIMELINE = 60
-CONSOLE_LINES = 10
 CONSOLE_TIMEOUT = 2.5  # a live machine's comes from its provider, which may be what is wrong
 FORGE_TIMEOUT = 2.0
 
@@ -86,10 +85,13 @@ class View:
         read = self.history.decisions_between
         return await asyncio.to_thread(read, start, end, kinds, limit, pool=pool)
 
-    async def console(self, machine: str) -> list[str]:
+    async def console(self, machine: str, of_failed: bool = False) -> list[str]:
+        """Return all that is kept of a machine's output; with `of_failed`, only if it failed."""
+        if of_failed and not ((found := await self.record(Machine, machine)) and found.failed):
+            return []
         try:
             async with asyncio.timeout(CONSOLE_TIMEOUT):
-                return await self.runtime.failures.last_lines(machine, CONSOLE_LINES)
+                return await self.runtime.failures.lines(machine)
         except TimeoutError:
             return []
 

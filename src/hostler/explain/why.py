@@ -52,9 +52,12 @@ async def _of_url(view: View, url: str) -> Answer:
         raise NotFound("that URL is not the page of a job, a run or a pipeline")
     found = await search.by_link(view, link)
     if found.jobs:
+        job = found.jobs[0]
+        if link.host != links.host_of(job.url) and not search.forges_named(view, link):
+            found.caveat += f" This takes {quote(link.host)} for another name of forge {job.forge}."
         return await _of_jobs(view, found)
-    unknown_host = "" if search.forges_named(view, link) or found.siblings else link.host
-    finding = search.unseen(view, search.forges_at(view, link), found.siblings, unknown_host)
+    finding = None if found.siblings else search.out_of_sight(view, link)
+    finding = finding or search.unseen(view, search.forges_at(view, link), found.siblings)
     answer = await answered(view, "job", "", "unknown", finding)
     answer.name, answer.others = link.repo, [job.id for job in found.siblings[:MAX_OTHERS]]
     return answer
@@ -64,7 +67,7 @@ async def _of_jobs(view: View, found: search.Found) -> Answer:
     first, *others = found.jobs
     answer = await jobs.explain(view, first)
     answer.others = [job.id for job in others[:MAX_OTHERS]]
-    answer.summary = f"{answer.summary} {found.caveat}".rstrip()
+    answer.summary = f"{answer.summary} {found.caveat.strip()}".rstrip()
     return answer
 
 

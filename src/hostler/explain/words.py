@@ -1,11 +1,29 @@
 """Format numbers, times and quotations for use in a sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from hostler.explain.answer import Cause
+
+if TYPE_CHECKING:
+    from hostler.core.model.records import Job
 
 MAX_QUOTE = 240
 MAX_NAMED = 8
 
+_ROOM_SPENT = {
+    **dict.fromkeys((Cause.NO_POOL, Cause.SHAPE_REFUSED, Cause.DENIED), "with no pool"),
+    **dict.fromkeys((Cause.NEVER_CALLED_HOME, Cause.SETUP_FAILS), "while machines failed"),
+    **dict.fromkeys((Cause.MACHINE_FAILS, Cause.CREATE_FAILS), "while machines failed"),
+    **dict.fromkeys((Cause.FORGE_REFUSES, Cause.FORGE_UNREACHABLE), "while the forge failed"),
+    Cause.RUNNER_FAILS: "while runners failed",
+    Cause.NOT_GIVEN: "while the forge held it",
+    Cause.PAUSED: "while its pool was paused",
+    Cause.ELSEWHERE: "waiting for another runner",
+    Cause.STATE_UNWRITABLE: "while the state could not be written",
+    Cause.DOWNTIME: "while hostler was not running",
+}
 _UNITS = (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
 
 
@@ -58,3 +76,13 @@ def quote(text: str) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
+
+
+def room_spent(cause: Cause) -> str:
+    """Say how the part of a wait that is called `room` was spent."""
+    return _ROOM_SPENT.get(cause, "waiting for room")
+
+
+def title(redact: Callable[[str], str], job: "Job") -> str:
+    parts = (quote(part) for part in map(redact, (job.repo, job.workflow, job.name)))
+    return " / ".join(filter(None, parts))

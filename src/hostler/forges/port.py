@@ -39,7 +39,7 @@ from hostler.core.spec import Labels
 from hostler.errors import CannotRerun, Misconfigured
 from hostler.forges.history import JobHistory
 from hostler.guest.launch import Launch, Needs
-from hostler.settings import Duration, FilePath, Repos, Secret, Settings, Url
+from hostler.settings import Duration, FilePath, Repos, Secret, Settings, Url, Words
 
 
 class ForgeConfig(Settings):
@@ -81,6 +81,9 @@ class ForgeConfig(Settings):
     Default: all in the scope."""
     deny: Repos = ()
     """Owners or repositories whose jobs get no machine, even if `allow` matches them."""
+    served_elsewhere: Words = ()
+    """Labels that other runners serve, such as `["windows-*"]`. A job with one that no pool fits is
+    no problem. hostler also learns such labels from the forge's runners and their jobs."""
     max_per_owner: int | None = Field(default=None, ge=1)
     """The most jobs of one owner that hostler starts runners for at once. Default: no limit."""
     max_per_repo: int | None = Field(default=None, ge=1)

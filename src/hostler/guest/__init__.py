@@ -22,5 +22,6 @@ hostler's end, from the outside in:
 - `hub.py`: authenticates calls, and routes them and the core's actions to a session.
 - `session.py`, `link.py`: one guest's state, and its queue of orders.
 - `commands.py`, `execution.py`: the commands of the lease API, and their streams.
+- `shells.py`, `sh/terminal.sh`: an operator's shell, built from those commands.
 - `protocol.py`: the wire format.
 """

@@ -15,6 +15,7 @@ from hostler.guest.launch import Launch
 from hostler.guest.link import Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Identity, wire_id
 from hostler.guest.session import HubRuntime, Session
+from hostler.guest.shells import Shell
 
 __all__ = ["Execution", "GuestHub", "HubRuntime", "Progress", "Timing"]
 
@@ -93,6 +94,12 @@ class GuestHub:
         ):
             raise Refused(f"a lease is limited to {MAX_COMMANDS} commands at once")
         return session.execute(words, progress)
+
+    def open_shell(self, machine_id: str) -> Shell:
+        """Begin an operator's visit. Raises `MachineNotFound`, `MachineLost` or `Refused`."""
+        if (session := self._session(machine_id)) is None:
+            raise MachineNotFound(f"machine {machine_id} is gone, or has no guest that calls home")
+        return session.open_shell()
 
     def outputs(self, machine_id: str) -> dict[str, str]:
         """Return the last output of each runner by name, and the bootstrap script's as ""."""

@@ -40,6 +40,7 @@ class Launch:
     # The signal lets a job finish, so it is never followed by a kill.
     stop_drains: bool = False
     secrets: tuple[str, ...] = field(default=(), repr=False)  # redacted from stored output
+    keeps_workspace: bool = False  # set by hostler, where the machine may be kept for inspection
 
     def hiding(self, secrets: tuple[str, ...]) -> "Launch":
         """Return the launch with more secrets to redact."""

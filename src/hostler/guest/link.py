@@ -5,6 +5,7 @@ import random
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from hostler.guest import protocol
 from hostler.guest.protocol import Report
@@ -93,13 +94,18 @@ class Link:
         self._orders = {n: words for n, words in self._orders.items() if n > self.obeyed}
         return True
 
-    async def reply(self, *, withhold: bool = False) -> bytes:
+    async def reply(self, only: Callable[[tuple[str, ...]], bool] | None = None) -> bytes:
         """Wait until there is an order or the poll's time is up.
 
-        A newer poll replaces an older one. With `withhold`, the orders wait for a later poll.
+        A newer poll replaces an older one. With `only`, the first order that it refuses and all
+        later ones wait for another poll.
         """
+
+        def due() -> list[tuple[int, tuple[str, ...]]]:
+            return list(takewhile(lambda order: not only or only(order[1]), self._orders.items()))
+
         self.release()
-        if self._orders and not withhold:
+        if due():
             self._await_next_poll(self._timing.overdue)
         else:
             self._released_at = None
@@ -111,7 +117,7 @@ class Link:
             finally:
                 if self._held is held:  # the server cancelled the handler
                     self.release(self._timing.dropped)
-        return protocol.render_orders(self._series, () if withhold else self._orders.items())
+        return protocol.render_orders(self._series, due())
 
     def release(self, next_call_within: float | None = None) -> None:
         """Answer the waiting poll, if any, and start the timer for the next."""

@@ -26,6 +26,8 @@ RUNNER = "r."
 COMMAND = "c."
 RESUMABLE = "c.r-"  # a command that waits for its caller to come back
 LEASE = "l."
+SHELL = "s."  # the directory of an operator's shell
+SHELL_COMMAND = "c.s-"
 # Ends the name of a lease's second directory. Its script `revoke` runs before the slot is reused.
 ACCESS = ".access"
 

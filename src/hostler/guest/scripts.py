@@ -23,6 +23,7 @@ _LIBRARY = (
 _FUNCTION = re.compile(r"(?m)^(?:#.*\n)*(\w+)\(\) (?:\{ .*\}|[{(]\n(?:.*\n)*?[})].*)\n")
 _TRAILING_COMMENT = re.compile(r' # [^"]*$')
 _CONNECTED_ONLY = re.compile(r"(?m)^.* # connected\n")
+_OPTIONAL = "#optional"
 # A machine keeps the guest that it booted with, which may be one that sets neither.
 FOR_OLDER_GUESTS = """\
 [ -n "$HOSTLER_WORK" ] || { export HOSTLER_WORK="$PWD/w" HOSTLER_NOTICE="$PWD/n"; mkdir w; }
@@ -126,6 +127,15 @@ def without_meter(boot_script: str) -> str:
     return boot_script.replace(part("meter"), "", 1)
 
 
+def optional(line: str) -> str:
+    """Mark a line of a launch that a machine can do without, if its boot data is too large."""
+    return f"{line} {_OPTIONAL}\n"
+
+
+def without_optional(boot_script: str) -> str:
+    return re.sub(rf"(?m)^.* {_OPTIONAL}\n", "", boot_script)
+
+
 def runner_script(launch: Launch, slot: int = 0) -> str:
     return f"export HOSTLER_SLOT={slot}\n{FOR_OLDER_GUESTS}{with_fetch(launch.script)}"
 
@@ -135,7 +145,8 @@ def runner_task(task: str, launch: Launch, slot: int = 0) -> tuple[str, ...]:
     secrets = _to_redact(launch.secrets)
     script = runner_script(launch, slot)
     drains = str(int(launch.stop_drains))
-    return task, task, signal_name(launch.stop_signal), drains, script, launch.probe, secrets
+    words = task, task, signal_name(launch.stop_signal), drains, script, launch.probe, secrets
+    return (*words, "keep") if launch.keeps_workspace else words
 
 
 def preparation_task(preparation: Preparation) -> tuple[str, ...]:

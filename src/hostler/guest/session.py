@@ -17,13 +17,14 @@ from hostler.core.events import (
     SlotCleared,
 )
 from hostler.core.model.records import Machine
-from hostler.errors import Refused, Unavailable
+from hostler.errors import MachineLost, Refused, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.commands import Commands
 from hostler.guest.execution import Execution, Progress
 from hostler.guest.launch import Preparation
 from hostler.guest.link import Link, Timing
-from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, Report, TaskReport
+from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, SHELL, Report, TaskReport
+from hostler.guest.shells import MAX_SHELLS, Shell, is_of_a_shell
 from hostler.util.rate_limits import RateLimiter
 
 POLLS_A_SECOND = 30  # for each slot; each change in a runner's state counts as one more
@@ -94,6 +95,19 @@ class Session:
             self._used.add(directory)
         return self.commands.start(task, progress)
 
+    def open_shell(self) -> Shell:
+        if self._loss_timer is not None or self._given_up:
+            raise MachineLost(f"the guest of {self._machine} has stopped calling")
+        running = (each for each in self.commands.executions.values() if not each.abandoned)
+        if len({e.directory for e in running if e.directory.startswith(SHELL)}) >= MAX_SHELLS:
+            raise Refused(f"a machine is limited to {MAX_SHELLS} shells at once")
+        return Shell(self.link, self._start_in_shell)
+
+    def _start_in_shell(self, task: tuple[str, ...]) -> Execution:
+        if self._closed:
+            raise MachineLost(f"machine {self._machine} is being removed, or hostler is stopping")
+        return self.commands.start(task)
+
     def clear(self, directory: str, lease: str) -> None:
         """Order a released lease's directory to be emptied. `SlotCleared` follows when it is."""
         active = self.commands.in_directory(directory)
@@ -145,9 +159,10 @@ class Session:
             self._greet()
         elif self._in_touch:  # it has rebooted, and is getting ready again
             self._report_loss()
-        # After a reboot, what was ordered before it must wait until the machine is ready.
+        # After a reboot, what was ordered before it must wait until the machine is ready. An
+        # operator may still enter it, to see why it is not.
         unready = preparation is not None and preparation.exit_code != 0
-        return await self.link.reply(withhold=unready)
+        return await self.link.reply(only=is_of_a_shell if unready else None)
 
     def output_arrived(self) -> None:
         """Start the grace period again. A machine that sends output is slow, and not dead."""

@@ -41,13 +41,17 @@ class RemoteCommand:
         await socket.send_json(
             {"command": words if isinstance(words, str) else [*words], "env": env}
         )
+        return await self.relay(socket)
+
+    async def relay(self, socket: Socket) -> int:
+        """Do the same on a socket whose command has been started."""
         asked = asyncio.Semaphore(0)
         try:
             return await streams.feeding(self._feed(socket, asked), self._drain(socket, asked))
         except StateError:
             raise
         except BaseException:
-            await _tell(socket, streams.CANCEL)
+            await tell(socket, streams.CANCEL)
             raise
 
     async def close(self) -> None:
@@ -83,13 +87,13 @@ class RemoteCommand:
                 end = message.json()
                 if "error" in end:
                     raise error_of(end["error"], end["message"])
-                await _tell(socket, streams.CONFIRMED)
+                await tell(socket, streams.CONFIRMED)
                 return int(end["exit_code"])
             self.answers += 1
             if message.data == streams.MORE_INPUT:
                 asked.release()
             elif message.data == streams.CONFIRM:
-                await _tell(socket, streams.CONFIRMED)
+                await tell(socket, streams.CONFIRMED)
             else:
                 name = "stdout" if message.data.startswith(streams.STDOUT) else "stderr"
                 await streams.deliver(getattr(self._command, name), message.data[1:])
@@ -97,7 +101,7 @@ class RemoteCommand:
         raise StateError("hostler closed the connection")
 
 
-async def _tell(socket: Socket, text: str) -> None:
+async def tell(socket: Socket, text: str) -> None:
     with suppress(aiohttp.ClientError, ConnectionError):
         await socket.send_str(text)
 

@@ -8,6 +8,9 @@ always gets through. The last message is a JSON text with `exit_code`, or `error
 A caller that gives its command an id in the query can reconnect, even after hostler restarts. It
 then says in the query how many pieces of each stream have arrived, and confirms each piece of
 output when asked. Closing the socket does not end such a command; a cancel message does.
+
+A shell begins with a JSON text from each side: `command` and `window`, and then `terminal`, which
+says whether it has one. Its caller may also send the texts "interrupt" and "resize ROWS COLUMNS".
 """
 
 import asyncio
@@ -19,6 +22,7 @@ from hostler.leasing.values import Sink
 
 MORE_INPUT, STDOUT, STDERR, CONFIRM = b"\x00", b"\x01", b"\x02", b"\x03"
 CONFIRMED, CANCEL = "confirmed", "cancel"  # texts from the caller
+INTERRUPT, RESIZE = "interrupt", "resize"  # and from that of a shell
 PIECE = 64 * 1024
 MAX_MESSAGE = 8 * 1024 * 1024
 

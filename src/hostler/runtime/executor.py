@@ -121,6 +121,9 @@ class Executor:
 
     async def _ask(self, call: Call, setup: Setup, began: float) -> Event:
         if isinstance(call, do.ForgeCall):
+            if isinstance(call, do.FailJob | do.DeregisterRunner):  # either may end a job's log
+                cause = setup.with_job_link(call.runner.cause, call.forge, call.runner.name)
+                call = replace(call, runner=replace(call.runner, cause=cause))
             return await ask_forge(setup.forges[call.forge], call, began)
         provider = setup.providers[call.provider]
         await self._confirm_site(provider)

@@ -1,6 +1,7 @@
 """Connects the core to the guests: makes boot scripts, and passes commands to the guest hub."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from hostler.config import Setup
 from hostler.config.own_certificate import OwnCertificate
@@ -39,6 +40,7 @@ class GuestService:
         self._setup = setup
         self._submit = submit
         self._logger = logger
+        self._without_link: set[str] = set()
         self.metadata = MetadataGate(core, setup, post, logger)
         self.hub = GuestHub(self, secret)
         self.certificate = OwnCertificate(secret)
@@ -98,7 +100,7 @@ class GuestService:
             case do.StopRunner():
                 self.hub.stop_runner(command)
             case do.SendNotice():
-                self.hub.send_notice(command)
+                self.hub.send_notice(self._with_link(command))
             case do.ClearSlot():
                 self.hub.clear_slot(command)
             case do.PingGuest():
@@ -115,12 +117,35 @@ class GuestService:
         if lease.ending is Ending.LOST and lease.state is LeaseState.HELD:
             self.hub.fail_commands(lease.machine, self._logger.redact(lease.reason.summary))
 
+    def _with_link(self, notice: do.SendNotice) -> do.SendNotice:
+        setup, runner = self._setup(), self._core.queries.runners.get(notice.runner)
+        if runner is None or runner.forge not in setup.forges:
+            return notice
+        return replace(notice, text=setup.with_job_link(notice.text, runner.forge, runner.id))
+
+    def _note_missing_link(self, forge: str) -> None:
+        """Say once for each forge that its jobs get no link, unless the config has asked that."""
+        setup = self._setup()
+        if forge in self._without_link or setup.config.server.public_url is False:
+            return
+        if not setup.job_link(forge, ""):
+            self._without_link.add(forge)
+            message = (
+                f"jobs of forge {forge} get no link to their page, since hostler knows no address "
+                "of its own that a browser can reach; set server.public_url"
+            )
+            self._logger.info("job.no_link", message)
+
     def _launch(self, forge: str, runner: RunnerRef, machine_id: str) -> Launch | None:
         """Ask the forge how to start a runner. Return None if its adapter raises."""
         machine = self.machine(machine_id)
         try:
-            return self._setup().launch(forge, runner, machine.provider if machine else "")
+            self._note_missing_link(forge)
+            launch = self._setup().launch(forge, runner, machine.provider if machine else "")
         except Exception as error:
             message = f"forges.{forge}: launch raised {describe(error)}"
             self._logger.warn_once((forge, "launch", type(error)), "adapter.bug", message, error)
             return None
+        pool = self._core.queries.spec.pools.get(runner.pool)
+        may_be_kept = pool and pool.keep_failed and machine and machine.max_uses == 1
+        return replace(launch, keeps_workspace=bool(may_be_kept))

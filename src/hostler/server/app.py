@@ -16,6 +16,7 @@ from hostler.server import (
     certificate,
     dashboard,
     guests,
+    job_page,
     metrics,
     webhooks,
 )
@@ -27,6 +28,7 @@ from hostler.server.api import (
     openapi,
     operations,
     routing,
+    shell,
     status,
     trials,
     why,
@@ -60,6 +62,8 @@ def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
     for routes in (metrics, webhooks, why, status, operations, logs, dashboard, certificate):
         routes.add_routes(app, runtime)
     openapi.serve_document(app)
+    job_page.add_routes(app, runtime)
+    shell.add_routes(app, runtime)
     images.add_routes(app, runtime)
     caches.add_routes(app, runtime)
     cache_link.add_routes(app, runtime.caches)

@@ -40,7 +40,7 @@ _OF_POOLS = {
 }
 _OF_FORGES = {
     "forge_queued_jobs": ("queued", "Queued jobs in the forge's scope."),
-    "forge_unfit_jobs": ("unfit", "Queued jobs that no pool fits."),
+    "forge_unfit_jobs": ("unfit", "Queued jobs that no pool fits, and no other runner serves."),
     "forge_running_jobs": ("running", "Running jobs in the forge's scope."),
     "forge_held_jobs": ("held", "Queued jobs that our runners listened for and were not given."),
     "forge_barred_jobs": ("barred", "Queued jobs that a list or an owner's cap keeps back."),

@@ -16,8 +16,10 @@ from hostler.cli.support.api_client import Api, api_options
 from hostler.cli.support.operations import complete
 from hostler.cli.support.options import json_option
 from hostler.explain.answer import MAX_SUBJECT
-from hostler.explain.words import duration, listed
+from hostler.explain.words import duration, listed, room_spent
 from hostler.util.text import printable
+
+MAX_CONSOLE = 200  # lines; a virtual machine prints a thousand as it boots
 
 _PARTS = {
     "noticing": "noticing",
@@ -54,23 +56,37 @@ def command(subject: str, api: Api, as_json: bool) -> None:
 
 def _render(answer: dict[str, Any]) -> Iterator[RenderableType]:
     name = f" ({answer['name']})" if answer["name"] else ""
-    heading = f"{answer['kind']} {answer['id']}".strip() + f"{name}: {answer['state']}"
+    state = answer.get("outcome") or answer["state"]
+    heading = f"{answer['kind']} {answer['id']}".strip() + f"{name}: {state}"
     lines = [_text(heading, "dim"), _text(answer["summary"], "bold"), _text(answer["advice"])]
     yield Text("\n").join(filter(None, lines))
     if wait := answer["wait"]:
+        names = _PARTS | {"room": room_spent(answer.get("room_cause", ""))}
         parts = [
-            f"{duration(wait[key])} {part}" for key, part in _PARTS.items() if wait[key] is not None
+            f"{duration(wait[key])} {part}" for key, part in names.items() if wait[key] is not None
         ]
         yield _text(f"Wait: {duration(wait['total'])} = {' + '.join(parts)}")
+    if holders := answer.get("held_by"):
+        yield Text("\n").join([_text("At the cap:"), *map(_holder, holders)])
     if used := answer.get("usage"):
         yield _text(f"Used: {used['summary']}")
     if answer["console"]:
         lines = [_text(f"  {line.expandtabs()}", "dim") for line in answer["console"]]
+        if (earlier := len(lines) - MAX_CONSOLE) > 0:
+            lines[:earlier] = [
+                _text(f"  ({earlier} earlier lines are in `hostler logs` and --json)")
+            ]
         yield Text("\n").join([_text(f"Last console lines of {answer['console_of']}:"), *lines])
     if answer["timeline"]:
         yield Padding.indent(_timeline(answer["timeline"]), 2)
     if answer["others"]:
         yield _text(f"Other jobs of that run or id: {listed(answer['others'])}", "dim")
+
+
+def _holder(holder: dict[str, Any]) -> Text:
+    who = f"lease {holder['lease']}" if holder["lease"] else f"job {holder['job']}".strip()
+    name = f" ({holder['name']})" if holder["name"] else ""
+    return _text(f"  {who}{name} on {holder['machine']}")
 
 
 def _timeline(entries: list[dict[str, Any]]) -> Table:

@@ -25,7 +25,7 @@ def apply(state: State) -> None:
         for table in ("forges", "providers", "pools")
     )
     for problem in list(state.problems.values()):
-        if _is_about(state, problem.id, forges, providers, pools):
+        if _is_moot(state, problem.id) or _is_about(state, problem.id, forges, providers, pools):
             backoff.clear(state, problem.id)
     for pool in state.pools.values():
         corrected = pool.root.spec.name in pools or not providers.isdisjoint(pool.memory.failed_on)
@@ -61,6 +61,17 @@ def _digests(spec: Spec) -> dict[str, dict[str, str]]:
             for name, pool in spec.pools.items()
         },
     }
+
+
+def _is_moot(state: State, key: ProblemKey) -> bool:
+    """Whether a problem concerns a pool, provider or forge that has left the config."""
+    spec = state.spec
+    named = (
+        (pool_name(key.pool), spec.pools),
+        (key.provider, spec.providers),
+        (key.forge, spec.forges),
+    )
+    return any(name and name not in table for name, table in named)
 
 
 def _is_about(

@@ -7,6 +7,7 @@ from hostler.core.lifecycle import (
     draining,
     jobs,
     orphans,
+    other_runners,
     polling,
     runner_cleanup,
     runner_retirement,
@@ -175,6 +176,7 @@ def listed(state: State, event: e.RunnersListed) -> None:
     observe_listed(state, event.runners, event.began)
     reports = {report.name: report for report in event.runners}
     _refresh_missing(state, forge, reports, event.began)
+    other_runners.listed(state, forge, event.runners)
     orphans.runners(state, forge, reports, event.began)
     polling.succeeded(state, forge.listing, forge.spec.sweep_interval)
 

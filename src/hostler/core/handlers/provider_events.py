@@ -192,7 +192,7 @@ def _died(state: State, machine: Machine, sighting: Sighting) -> None:
         key = ProblemKind.BOOT(machine.subpool, machine.provider)
         backoff.fail(state, key, message, machine.created_at, Fault(kind, reason), machine)
         draining.drain(state, machine, reason, warning=True)
-    elif machine.calls_home:
+    elif machine.calls_home and not machine.halted_in_order:
         draining.fail(state, machine, reason)
     else:
         draining.drain(state, machine, reason)

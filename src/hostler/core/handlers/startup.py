@@ -12,6 +12,7 @@ from hostler.core.model.ids import Ids
 from hostler.core.model.reasons import NO_MESSAGE, Reason
 from hostler.core.model.records import (
     Cleanup,
+    Decision,
     Job,
     Lease,
     LeaseState,
@@ -46,6 +47,11 @@ def restore(
     state = State(spec, Ids(prefix, now, memos.pop("issued", None), highest), now)
     state.memos = memos
     downtime = 0.0 if stopped_at is None else now - stopped_at
+    if stopped_at is not None:
+        state.decisions += [
+            Decision(stopped_at, "hostler.down", Reason.WENT_DOWN()),
+            Decision(now, "hostler.up", Reason.CAME_UP(seconds=downtime)),
+        ]
     for record in stored:
         if isinstance(record, Machine):
             state.machines[record.id] = record

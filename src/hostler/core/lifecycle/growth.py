@@ -8,10 +8,10 @@ from hostler.core.accounting import memory_floors, mutations
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Job, Runner
 from hostler.core.model.state import State
+from hostler.core.reports import FAILED
 from hostler.core.sizes import GB
 
 MAX_RERUNS = 3  # of one job in one run
-FAILED = ("failure", "failed")  # as the forges spell that conclusion
 
 
 def may_follow(state: State, runner: Runner) -> bool:

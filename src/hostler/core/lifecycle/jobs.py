@@ -6,7 +6,7 @@ a report is *disputed*, and the runner is read by id.
 """
 
 from hostler.core.accounting import claims, indexes
-from hostler.core.lifecycle import overlapping_forges, runner_cleanup, runners
+from hostler.core.lifecycle import other_runners, overlapping_forges, runner_cleanup, runners
 from hostler.core.lifecycle.job_states import RANK, move, refresh_runner, wake_pinned
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import NEVER, Job, Runner
@@ -201,6 +201,8 @@ def _identify(state: State, forge: ForgeState, job: Job, name: str) -> None:
             runners.mark_working(state, runner, Reason.JOB_NAMED_BY_FORGE())
         return
     claims.identified(state, forge, job, name)
+    if runner is None:
+        other_runners.took(state, forge, job, name)
     for earlier in (job.former_runner, job.runner):
         if earlier and earlier != name and (old := state.runners.get(earlier)):
             _supersede(state, old, job, runner)

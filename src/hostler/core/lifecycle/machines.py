@@ -127,7 +127,7 @@ def _ready(state: State, machine: Machine) -> None:
         used_up = Reason.USED_UP(uses=machine.uses, max_uses=machine.max_uses)
         if not rebuilds.is_worthwhile(state, machine):
             draining.drain(state, machine, used_up)
-        elif not machine.calling:
+        elif not (machine.calling or _awaits_verdict(state, machine)):
             rebuilds.rebuild(state, machine, used_up)
     elif not tenants and (machine.health_failures >= state.pool_of(machine).spec.failure_threshold):
         draining.fail(state, machine, Reason.UNHEALTHY(failures=machine.health_failures))
@@ -203,10 +203,18 @@ def _draining(state: State, machine: Machine) -> None:
     limit = state.pool_of(machine).spec.lease_time_limit
     if machine.unknown_runners and _before(state, machine, machine.since + limit):
         return
-    if machine.judged_by and _before(state, machine, machine.since + oom_kills.VERDICT_TIMEOUT):
+    if _awaits_verdict(state, machine):
         return
     if not (machine.failed and _kept_for_inspection(state, machine)):
         mutations.move_machine(state, machine, Trigger.EMPTIED, machine.reason)
+
+
+def _awaits_verdict(state: State, machine: Machine) -> bool:
+    """Whether the machine stays until the forge says how its last job has ended."""
+    emptied_at = max(machine.since, machine.idle_since)
+    return bool(machine.judged_by) and _before(
+        state, machine, emptied_at + oom_kills.VERDICT_TIMEOUT
+    )
 
 
 def _kept_for_inspection(state: State, machine: Machine) -> bool:

@@ -9,7 +9,7 @@ memory.
 from hostler.core import events as e
 from hostler.core.accounting import backoff, mutations
 from hostler.core.actions import DeregisterRunner, FailJob, RerunJobs
-from hostler.core.lifecycle import draining, growth, oom_kills
+from hostler.core.lifecycle import draining, failed_jobs, growth, oom_kills
 from hostler.core.lifecycle.runner_calls import before, call, may_call, read_every
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import NO_MESSAGE, Reason
@@ -33,6 +33,7 @@ def review(state: State, runner: Runner) -> None:
     if step is Cleanup.DEREGISTER:
         if runner.out_of_memory:
             oom_kills.judge(state, runner, conclusion(state, runner))
+        failed_jobs.judge(state, runner, conclusion(state, runner))
         if may_call(state, runner):
             call(state, runner, DeregisterRunner(runner.reason, runner.forge, runner.as_ref()))
     elif step is Cleanup.AWAIT_END:
@@ -94,12 +95,16 @@ def _await_end(state: State, runner: Runner) -> None:
     if (running and not state.stopping) or (runner.deleted_by_cordon and runner.job):
         runner.lost, runner.read_at = True, NEVER
         mutations.set_cleanup(state, runner, Cleanup.VERIFY)
-    elif growth.may_follow(state, runner) and not conclusion(state, runner):
+    elif _needs_conclusion(state, runner) and not conclusion(state, runner):
         runner.read_at = NEVER  # only a read by id says whether the job failed
         mutations.set_cleanup(state, runner, Cleanup.VERIFY)
     else:
         runner.cause = NO_MESSAGE if runner.job and not running else runner.cause
         mutations.set_cleanup(state, runner, Cleanup.DEREGISTER)
+
+
+def _needs_conclusion(state: State, runner: Runner) -> bool:
+    return growth.may_follow(state, runner) or failed_jobs.is_awaited(state, runner)
 
 
 def _verify(state: State, runner: Runner) -> None:

@@ -10,6 +10,7 @@ from hostler.core.accounting import backoff, claims, mutations
 from hostler.core.events import RunnerReported
 from hostler.core.lifecycle import (
     draining,
+    failed_jobs,
     job_stops,
     oom_kills,
     polling,
@@ -64,11 +65,13 @@ def _after_a_job(
     """Finish a runner that had a job. An exit with an error loses that job."""
     if runner.spent_at is not None or runner_cleanup.conclusion(state, runner) in CANCELLED:
         runner.cause = NO_MESSAGE
+        failed_jobs.hold(state, machine, runner)
         mutations.finish_runner(state, runner, Reason.JOB_ENDED(), Cleanup.DEREGISTER)
     elif runner.stop_sent_at is not None and undelivered_jobs.in_doubt(state, runner):
         runner.lost = True
         mutations.finish_runner(state, runner, Reason.UNDELIVERED(output), Cleanup.VERIFY)
     elif in_order:
+        failed_jobs.hold(state, machine, runner)
         mutations.finish_runner(state, runner, Reason.JOB_ENDED(), Cleanup.AWAIT_END)
     else:
         runner.lost = True

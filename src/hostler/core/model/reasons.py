@@ -84,6 +84,7 @@ class Reason(Enum):
     RUNNER_FAILED_IN_JOB = "its runner failed during a job"
     HAD_OOM_KILL = "the kernel has killed a process on it for lack of memory"
     JOB_OUT_OF_MEMORY = "its job ran out of memory{limit}"
+    JOB_FAILED = "its job failed"
     LEASE_TIME_LIMIT = "a lease on it passed max_job_time"
     SLOT_STUCK = "a slot on it could not be cleared"
     KEPT_FOR_INSPECTION = "kept for inspection, for up to {seconds:g} s"
@@ -194,6 +195,15 @@ class Reason(Enum):
     # What becomes of a pool.
     WARM_TARGET = "warm target {slots}"
     POOL_BLOCKED = "{blockers}"
+    # The same, by the first of the blockers.
+    POOL_AT_OWN_CAP = "{pool_cap}"
+    POOL_AT_PROVIDER_CAP = "{provider_cap}"
+    POOL_AT_FORGE_CAP = "{forge_cap}"
+    POOL_AT_BUDGET = "{budget_spent}"
+    POOL_AT_RATE = "{rate_limit}"
+    POOL_HALTED = "{pause}"
+    POOL_MACHINES_FAIL = "{machine_failure}"
+    POOL_RUNNERS_FAIL = "{runner_failure}"
     POOL_UNBLOCKED = "nobody waits for room now"
     OPERATOR_RESUMED = "resumed by an operator"
     OPERATOR_PAUSED = "paused by an operator: it starts nothing new"
@@ -237,6 +247,10 @@ class Reason(Enum):
     GROWN = "it ran out of memory with {had:g} GB, and gets {ram:g} GB from now on"
     CANNOT_GROW = "it ran out of memory with {had:g} GB, and its pool allows no more"
     NOT_RERUN = "it is not run again"
+
+    # When hostler itself was not running.
+    WENT_DOWN = "hostler was last known to be running"
+    CAME_UP = "hostler is running again, after up to {seconds:.0f} s"
 
     # Text that the core only passes on, such as a note from the runtime.
     OTHER = "{text}"

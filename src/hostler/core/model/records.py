@@ -210,7 +210,7 @@ class Machine(InPool):
     rebuilt_as: str = ""  # the machine that its server has become
     shape: str = ""
     size: Size | None = None  # the most that it can be, until its provider has said
-    judged_by: str = ""  # a runner that ran out of memory: the machine has failed if its job has
+    judged_by: str = ""  # a runner that has ended: the machine has failed if its job has
 
     only_runner: "Runner | None" = volatile(None)  # if agentless; the console may outlast it
     calling: bool = volatile(False)  # one provider call at a time
@@ -236,6 +236,12 @@ class Machine(InPool):
     @property
     def live(self) -> bool:
         return self.state is not MachineState.GONE
+
+    @property
+    def halted_in_order(self) -> bool:
+        """Whether its guest has halted it with no error, as one does that hostler has left."""
+        was_left = self.ready_at is not None and self.connected_at == NEVER
+        return self.calls_home and self.exit_code == 0 and was_left
 
     def as_ref(self) -> MachineRef:
         return MachineRef(self.id, self.pool, self.ref, self.shape)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hostler.core.accounting import routing, subpools
+from hostler.core.lifecycle import other_runners
 from hostler.core.model.records import Job, Runner
 from hostler.core.model.state import ForgeState, PoolState, State
 from hostler.core.queries import job_progress
@@ -44,6 +45,11 @@ class ForgeQueries:
         """Return the pools that have these labels, whatever repositories they serve."""
         return _names(routing.offering(self._state, self._forge, labels))
 
+    def pools_of_others(self, labels: Labels) -> list[str]:
+        """Return the pools that have these labels, and do not serve this forge."""
+        pools = (pool for pool in self._state.spec.pools.values() if self.name not in pool.offers)
+        return [pool.name for pool in pools if labels and labels.issubset(pool.labels)]
+
     def pools_for(self, job: Job) -> list[str]:
         """Return the pools that have the job's labels and serve its repository."""
         return _names(routing.fitting(self._state, self._forge, job))
@@ -76,10 +82,18 @@ class ForgeQueries:
         return [ForgeQueries(self._state, other) for other in self._forge.same_server]
 
     def unfit(self) -> Iterator[tuple[Job, int]]:
-        """Yield the oldest job of each queue that no pool fits, with that queue's length."""
+        """Yield the oldest job of each queue that nothing serves, with that queue's length."""
+        return (each for each in self.without_pool() if not self.is_served_elsewhere(each[0]))
+
+    def without_pool(self) -> Iterator[tuple[Job, int]]:
+        """Yield the same for each queue that no pool fits, though other runners may serve it."""
         for queue in self._forge.queues.values():
             if not (queue.fits or routing.is_deferred(self._forge, queue)):
                 yield queue.jobs.at(0), len(queue.jobs)
+
+    def is_served_elsewhere(self, job: Job) -> bool:
+        """Whether runners that are not hostler's take jobs with its labels."""
+        return other_runners.serve(self._state, self._forge, job.labels)
 
     def pinned_runner(self, job: Job) -> Runner | None:
         """Return the runner that was started for this job alone, if there is one."""

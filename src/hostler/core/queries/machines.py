@@ -54,6 +54,10 @@ def idleness(state: State, machine: Machine) -> Idleness:
     return Idleness.SURPLUS
 
 
+def is_kept(machine: Machine) -> bool:
+    return machine.state is MachineState.DRAINING and bool(machine.kept_until)
+
+
 def is_billed(machine: Machine) -> bool:
     exists = machine.confirmed_at is not None and machine.live
     return exists and (

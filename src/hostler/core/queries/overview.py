@@ -6,10 +6,11 @@ Its field names are those of the API's JSON.
 from collections import Counter
 from dataclasses import dataclass
 
-from hostler.core.accounting import capacity, routing
+from hostler.core.accounting import capacity
 from hostler.core.model.records import MachineState, Problem, RunnerState
 from hostler.core.model.state import ForgeState, PoolState, State
-from hostler.core.queries import counts
+from hostler.core.queries import counts, levels
+from hostler.core.queries.forges import ForgeQueries
 from hostler.core.reports import JobState
 from hostler.core.scaling import blockers
 
@@ -38,6 +39,8 @@ class PoolOverview:
     listening: int  # runners
     supply: int  # free slots, ready or on their way
     idle: int  # ready machines with no lease
+    idle_slots: int  # free on a ready machine, or with a runner that listens: the dashboard's idle
+    spare: int  # `supply`, and runners that no job wants: what `warm_target` is a target for
     headroom: int  # leases that it could open now
     warm_target: int
     warm_reason: str
@@ -50,7 +53,8 @@ class PoolOverview:
 class ForgeOverview:
     name: str
     queued: int
-    unfit: int  # queued jobs that no pool fits
+    unfit: int  # queued jobs that no pool fits, and no other runner is known to serve
+    elsewhere: int  # those that no pool fits, and other runners serve
     held: int  # queued jobs that our runners were not given
     barred: int  # queued jobs that a list, or an owner's or repository's cap, keeps back
     running: int
@@ -66,22 +70,22 @@ class Overview:
 
 def overview(state: State) -> Overview:
     listening = Counter(r.pool for r in state.runners.values() if r.state is RunnerState.LISTENING)
-    queued, busy = counts.queued(state), counts.busy(state)
+    by_pool = levels.levels(state, 0)
     kept_back = Counter({name: len(jobs) for name, jobs in counts.kept_back(state).items()})
     return Overview(
         [
-            _pool(state, pool, queued[name], listening[name], busy[name], kept_back[name])
+            _pool(state, pool, by_pool[name], listening[name], kept_back[name])
             for name, pool in state.pools.items()
             if not pool.shape
             and (pool.configured or (name and any(p.machines for p in pool.with_subpools)))
         ],
-        [_forge(forge) for forge in state.forges.values()],
+        [_forge(state, forge) for forge in state.forges.values()],
         list(state.problems.values()),
     )
 
 
 def _pool(
-    state: State, pool: PoolState, queued: int, listening: int, busy: int, kept_back: int
+    state: State, pool: PoolState, level: levels.Levels, listening: int, kept_back: int
 ) -> PoolOverview:
     parts = pool.with_subpools
     states = Counter(machine.state for part in parts for machine in part.machines.values())
@@ -92,13 +96,15 @@ def _pool(
         max_machines=pool.spec.max_machines,
         existing=sum(map(capacity.existing, parts)),
         machines={s.value: states[s] for s in MachineState if s is not MachineState.GONE},
-        queued=queued,
+        queued=level.queued,
         waiting=sum(len(part.waiting) + len(part.pending_admission) for part in parts),
         reserved=sum(part.reserved for part in parts),
-        busy=busy,
+        busy=level.busy,
         listening=listening,
         supply=sum(part.supply for part in parts),
         idle=sum(len(part.idle) for part in parts),
+        idle_slots=level.idle,
+        spare=sum(part.supply for part in parts) + _spare_runners(state, pool),
         headroom=0 if pool.paused else max(0, capacity.headroom(state, pool)),
         warm_target=sum(part.level.create for part in parts),
         warm_reason=next((p for p in parts if p.level.create), pool).level.reason,
@@ -108,21 +114,25 @@ def _pool(
     )
 
 
+def _spare_runners(state: State, pool: PoolState) -> int:
+    supplies = (each for forge in state.forges.values() for each in forge.runner_supply.values())
+    return sum(len(supply.spare) for supply in supplies if supply.pool.root is pool)
+
+
 def _shape(state: State, subpool: PoolState) -> ShapeOverview:
     counted = capacity.existing(subpool), subpool.in_use, subpool.supply, subpool.level.create
     return ShapeOverview(subpool.shape, *counted, blockers.unserved(state, subpool))
 
 
-def _forge(forge: ForgeState) -> ForgeOverview:
+def _forge(state: State, forge: ForgeState) -> ForgeOverview:
+    queries = ForgeQueries(state, forge)
+    unfit = sum(waiting for _, waiting in queries.unfit())
     jobs = [job for job in forge.jobs.values() if not job.duplicate_of]
     return ForgeOverview(
         name=forge.spec.name,
         queued=sum(map(counts.is_queued, jobs)),
-        unfit=sum(
-            len(q.jobs)
-            for q in forge.queues.values()
-            if not (q.fits or routing.is_deferred(forge, q))
-        ),
+        unfit=unfit,
+        elsewhere=sum(waiting for _, waiting in queries.without_pool()) - unfit,
         held=sum(job.held_until is not None for job in forge.unassigned.values()),
         barred=sum(bool(job.refusal) for job in jobs),
         running=sum(job.state is JobState.RUNNING for job in jobs),

@@ -71,6 +71,10 @@ class Queries:
         """Return what keeps a ready machine with no lease from being deleted."""
         return machines.idleness(self._state, machine)
 
+    def is_kept(self, machine: Machine) -> bool:
+        """Whether the machine has failed, and stays for inspection under `keep_failed`."""
+        return machines.is_kept(machine)
+
     def is_billed(self, machine: Machine) -> bool:
         """Whether the provider charges for the machine at this moment."""
         return machines.is_billed(machine)

@@ -15,7 +15,7 @@ from hostler.core.model.problem_keys import (
     machine_backoffs,
     runner_backoffs,
 )
-from hostler.core.model.reasons import Reason
+from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, Problem
 from hostler.core.model.state import ForgeState, PoolState, SharedCap, State
 
@@ -34,6 +34,20 @@ class BlockerKind(Enum):
     RATE_LIMIT = auto()
     PROVIDER_CAP = auto()
     NO_CATALOG = auto()
+
+
+_REASONS = {
+    BlockerKind.POOL_CAP: Reason.POOL_AT_OWN_CAP,
+    BlockerKind.PROVIDER_CAP: Reason.POOL_AT_PROVIDER_CAP,
+    BlockerKind.FORGE_CAP: Reason.POOL_AT_FORGE_CAP,
+    BlockerKind.PAUSED: Reason.POOL_HALTED,
+    BlockerKind.STOPPING: Reason.POOL_HALTED,
+    BlockerKind.BUDGET: Reason.POOL_AT_BUDGET,
+    BlockerKind.RATE_LIMIT: Reason.POOL_AT_RATE,
+    BlockerKind.MACHINES_FAIL: Reason.POOL_MACHINES_FAIL,
+    BlockerKind.RUNNERS_FAIL: Reason.POOL_RUNNERS_FAIL,
+    BlockerKind.REPO_REFUSES: Reason.POOL_RUNNERS_FAIL,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,8 +206,9 @@ def explain(state: State, pool: PoolState) -> None:
     state.remember(pool)
     if found:
         waiting = sum(pool.backlog.values()) + len(pool.pending_admission)
-        message = Reason.POOL_BLOCKED(
-            f"{waiting} more in line, {capacity.numbers(pool)}", blockers=sentence(found)
+        numbers = f"{waiting} more in line, {capacity.numbers(pool)}"
+        message = Message(
+            _REASONS.get(found[0].kind, Reason.POOL_BLOCKED), sentence(found), numbers
         )
         state.decisions.append(Decision(state.now, "pool.waiting", message, pool.spec.name))
     else:

@@ -63,6 +63,9 @@ class Listed(Protocol):
     @property
     def presence(self) -> Presence: ...
 
+    @property
+    def offer(self) -> frozenset[str]: ...
+
 
 class _Version(BaseModel):
     version: str
@@ -412,7 +415,7 @@ class ActForge(Forge[C]):
 
 
 def report_of(listed: Listed) -> RunnerReport:
-    return RunnerReport(listed.name, listed.presence, str(listed.id))
+    return RunnerReport(listed.name, listed.presence, str(listed.id), labels=listed.offer)
 
 
 def may_hold(runner: RunnerRef, presence: Presence, job: JobReport) -> bool:

@@ -26,10 +26,10 @@ def runner_setup(config: ActConfig, pool: PoolView, targets: Mapping[str, str]) 
 
 
 def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:
-    settings = setup.settings({}, {})
+    settings = setup.settings({}, _named_connection(setup, runner) if runner.link else {})
     script = (
         setup.prepare(settings)
-        + program.write_private("token", runner.credentials["token"])
+        + ("" if runner.link else program.write_private("token", runner.credentials["token"]))
         + setup.supervise(_command(setup, runner, settings), settings, runner.credentials)
     )
     # A signal cancels a job at once, so only the probe and the cordon protect one.
@@ -49,12 +49,25 @@ def trial(setup: RunnerSetup) -> str:
     )
 
 
+def _named_connection(setup: RunnerSetup, runner: RunnerRef) -> dict[str, Any]:
+    """Return config that names the connection after the link, which flags cannot do.
+
+    That name begins the job's log, with no space after it, and has no other use.
+    """
+    connection = {key: runner.credentials[key] for key in ("uuid", "token")}
+    whole = {**connection, "url": setup.address, "labels": setup.labels}
+    return {"server": {"connections": {f"{runner.link} on {runner.name}": whole}}}
+
+
 def _command(setup: RunnerSetup, runner: RunnerRef, settings: Mapping[str, Any]) -> str:
     # Without --wait, one lost answer would leave the job running with nobody on it.
-    flags = ["--config", "config.yaml", "--wait", "--url", setup.address]
-    flags += ["--uuid", runner.credentials["uuid"], *(f"--label={each}" for each in setup.labels)]
+    flags = ["--config", "config.yaml", "--wait"]
     if runner.handle:
         flags.append(f"--handle={runner.handle}")
+    if runner.link:
+        return f'"$runner" one-job {shlex.join(flags)}'
+    flags += ["--url", setup.address, "--uuid", runner.credentials["uuid"]]
+    flags += [f"--label={each}" for each in setup.labels]
     if interval := settings["runner"].get("fetch_interval"):
         flags.append(f"--fetch-interval={interval}")
     return f'"$runner" one-job {shlex.join(flags)} --token-url {_TOKEN_URL}'

@@ -62,6 +62,10 @@ class Runner(BaseModel):
     labels: list[str] | None = None  # none until it first connects
 
     @property
+    def offer(self) -> frozenset[str]:
+        return frozenset(self.labels or ())
+
+    @property
     def presence(self) -> Presence:
         return _PRESENCES.get(self.status, Presence.BUSY)
 

@@ -91,7 +91,9 @@ def _registration(setup: RunnerSetup, runner: RunnerRef) -> str:
         "name": runner.name,
         "token": runner.credentials["token"],
         "address": setup.address,
-        "labels": setup.labels,
+        # The runner prints its labels in the job's log. It prints its name too, but workflows use
+        # that as `runner.name`. A hook would have to exist in every job's image.
+        "labels": [*setup.labels, *filter(None, [runner.link])],
         "ephemeral": True,
     }
     return program.write_private(".runner", json.dumps(registration)) + _OWN_LABELS

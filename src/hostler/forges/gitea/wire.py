@@ -61,11 +61,20 @@ class Jobs(BaseModel):
     total_count: int
 
 
+class _Label(BaseModel):
+    name: str
+
+
 class Runner(BaseModel):
     id: int
     name: str
     status: str
     busy: bool = False
+    labels: list[_Label] | None = None
+
+    @property
+    def offer(self) -> frozenset[str]:
+        return frozenset(label.name for label in self.labels or ())
 
     @property
     def presence(self) -> Presence:

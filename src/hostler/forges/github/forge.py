@@ -337,7 +337,7 @@ class GitHub(Forge[GitHubConfig]):
 
     def launch(self, runner: RunnerRef) -> Launch:
         pool = self.pools.get(runner.pool) or PoolView(runner.pool)
-        return launch.render(runner.credentials, self.config.runner or "", pool)
+        return launch.render(runner.credentials, self.config.runner or "", pool, runner.link)
 
     def needs(self, pool: PoolView) -> Needs:
         return launch.needs(self.config.runner or "", self._releases.known)

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
+from shlex import quote
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,7 +12,7 @@ from pydantic import TypeAdapter
 from hostler.adapters import PoolView
 from hostler.guest.launch import Launch, Needs
 from hostler.guest.machine_profile import Network, container_env, shadowed
-from hostler.guest.scripts import assign, compact, exports
+from hostler.guest.scripts import assign, compact, exports, optional
 
 CONNECT_TIMEOUT = 60  # the runner tries every 30 seconds
 # GitHub's image sets it, which would bury the runner's last words under its whole trace.
@@ -43,7 +44,7 @@ def credentials(jit_config: str) -> dict[str, str]:
     return {"settings": json.dumps(kept), "jit_config": rest}
 
 
-def render(given: Mapping[str, str], installed: str, pool: PoolView) -> Launch:
+def render(given: Mapping[str, str], installed: str, pool: PoolView, link: str = "") -> Launch:
     """Return the launch for a runner with the credentials `given`."""
     jit_config, settings, downloads = (
         given.get(key, "") for key in ("jit_config", "settings", "downloads")
@@ -59,6 +60,7 @@ def render(given: Mapping[str, str], installed: str, pool: PoolView) -> Launch:
             assign(settings=settings, jit_config=jit_config),
             assign(completed=_shell("completed"), supervise=_shell("supervise")),
             _shell("listen"),
+            _showing(link) if link else "",
             _caching(no_preload) if pool.has_cache else "",
             exports(shadowed(pool.env)),
             f"exec bash .hostler/supervise.sh {CONNECT_TIMEOUT}\n",
@@ -84,6 +86,12 @@ def needs(installed: str, downloads: str) -> Needs:
 def _starting(installed: str, downloads: str, pool: PoolView) -> str:
     quiet = "" if TRACE in pool.env else f"unset {TRACE}\n"
     return quiet + _choosing(installed, downloads) + _shell("start")
+
+
+def _showing(link: str) -> str:
+    """Return shell that has the runner print the link in the job's first step, "Set up job"."""
+    groups = json.dumps([{"group": "hostler", "detail": link}], separators=(",", ":"))
+    return optional(f"printf %s {quote(groups)} >.setup_info")
 
 
 def _caching(no_preload: str) -> str:

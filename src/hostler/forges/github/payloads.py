@@ -116,15 +116,22 @@ class JobEvent(Part):
         return self.workflow_job.report(self.repository.full_name, self.action)
 
 
+class _Label(Part):
+    name: str
+
+
 class Runner(Part):
     id: int
     name: str
     status: str
     busy: bool
+    labels: tuple[_Label, ...] = ()
 
     def report(self) -> RunnerReport:
         resting = Presence.IDLE if self.status == "online" else Presence.OFFLINE
-        return RunnerReport(self.name, Presence.BUSY if self.busy else resting, str(self.id))
+        presence = Presence.BUSY if self.busy else resting
+        labels = frozenset(label.name.casefold() for label in self.labels)
+        return RunnerReport(self.name, presence, str(self.id), labels=labels)
 
 
 class Runners(Part):

@@ -37,11 +37,15 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
     if pool is None:  # guessing its executor could run a job outside the container it was meant for
         script = "echo 'hostler: the pool of this runner has left the config' >&2\nexit 1\n"
         return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True)
-    script, secrets = _set_up(config, pool, runner.name, runner.credentials.get("token", ""))
+    # The runner prints its entry's name at the top of the job's log, before anything can fail.
+    title = f"{runner.name}. {runner.link}" if runner.link else runner.name
+    token = runner.credentials.get("token", "")
+    script, secrets = _set_up(config, pool, runner.name, token, title)
     limit = int(min(pool.max_job_time, _MAX_JOB_TIME))
     ahead = min(WARN_AHEAD, limit * 2 // 3)
     script += assign(
         name=runner.name,
+        title=title,
         gate="",
         patience=str(CONNECT_WITHIN),
         warn_after=str(limit - ahead),
@@ -56,7 +60,7 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
 
 
 def trial(config: GitLabConfig, pool: PoolView) -> str:
-    return _set_up(config, pool, "trial", "glrt-none")[0] + _TRIAL
+    return _set_up(config, pool, "trial", "glrt-none", "trial")[0] + _TRIAL
 
 
 def needs(config: GitLabConfig, pool: PoolView) -> Needs:
@@ -67,10 +71,10 @@ def needs(config: GitLabConfig, pool: PoolView) -> Needs:
 
 
 def _set_up(
-    config: GitLabConfig, pool: PoolView, name: str, token: str
+    config: GitLabConfig, pool: PoolView, name: str, token: str, title: str
 ) -> tuple[str, tuple[str, ...]]:
     """Return shell that finds the runner and writes its config, and the secrets in that shell."""
-    written, secrets = write_config(config, pool, name, token)
+    written, secrets = write_config(config, pool, name, token, title)
     url = assign(url=config.runner_url or config.url)
     return shield_runner(pool) + program.find(config) + written + url, secrets
 

@@ -53,7 +53,7 @@ trap '[ $? = 0 ] || [ "$hostler_killed" = "$(hostler_kills)" ] ||
 
 
 def write_config(
-    config: GitLabConfig, pool: PoolView, name: str, token: str
+    config: GitLabConfig, pool: PoolView, name: str, token: str, title: str = ""
 ) -> tuple[str, tuple[str, ...]]:
     """Return shell that writes config.toml, and the secrets in it. It must follow `shield_runner`.
 
@@ -62,7 +62,7 @@ def write_config(
     """
     in_containers = executor_of(pool) == "docker"
     entry = {
-        "name": name,
+        "name": title or name,
         "url": config.runner_url or config.url,
         "clone_url": config.runner_url,
         "token": SecretStr(token),

@@ -7,6 +7,7 @@
 #   settings               cwd, signal, drains and marker, and a runner's workspace
 #   keeper pid             stamps of the process that waits for it, and of its main process
 #   job                    the probe has succeeded
+#   keep                   a runner's workspace outlasts it, for whoever inspects the machine
 #   after                  run once a runner has ended, if the pool has such a step
 #   step warnings          what a bootstrap script is doing, and its warnings
 #   meter usage shared     a runner's readings, their result, and that another task ran beside it
@@ -181,6 +182,7 @@ finish() {
     reap "$2"
     has_job
     [ ! -s "$t/after" ] || timeout 60 sh "$t/after"
+    [ ! -e "$t/keep" ] || workspace='' # connected
     for each in "$work/$id" "$work/$id.notice" "$workspace"; do remove "$each"; done
     ;;
   c.*) reap "$2" ;; # connected
@@ -254,13 +256,14 @@ keep() {
 # instead. The substitution returns once the keeper has stamped itself and closed its output.
 detach() { : "$(setsid setsid sh "$self" keep "$id" "$1" </dev/null 2>/dev/null)"; }
 
-# start ID DIRECTORY SIGNAL DRAINS SCRIPT PROBE SECRETS. Making its directory is the one chance.
+# start ID DIRECTORY SIGNAL DRAINS SCRIPT PROBE SECRETS [KEEP]. Making its directory is the one chance.
 start() {
   id=$1 t=$state/tasks/$1
   mkdir "$t" 2>/dev/null || return 0
   [ -d "$work/$2" ] || mkdir -m 700 "$work/$2"
   printf %s "$5" >"$t/script" && printf %s "$6" >"$t/probe" && printf %s "$7" >"$t/secrets" ||
     return
+  [ -z "$8" ] || true >"$t/keep" # connected
   read -r first <"$t/script"
   settings="cwd=\$work/$2 signal=$3 drains=$4 marker=HOSTLER_TASK_$(random)"
   # A runner's first line sets its slot.

@@ -5,12 +5,13 @@ import hashlib
 import json
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import ceil
 
 from hostler.core.sizes import Arch, Size
 from hostler.errors import Misconfigured
-from hostler.guest.scripts import without_meter
+from hostler.guest.scripts import without_meter, without_optional
 from hostler.providers import cloud_init, sizing
 from hostler.providers.clouds import merged
 from hostler.providers.ec2 import groups, images, instance_types, shapes
@@ -120,10 +121,11 @@ def user_data(request: MachineRequest, options: Ec2Config) -> bytes:
         data = cloud_init.user_data(script, options.user_data, options.metadata_for_jobs)
         return cloud_init.within(MAX_USER_DATA, data, may_compress=True)
 
-    try:
-        return packed(request.boot_script)
-    except Misconfigured:  # an unmeasured job is better than none
-        return packed(without_meter(request.boot_script))
+    unmeasured = without_meter(request.boot_script)
+    for script in (request.boot_script, unmeasured):
+        with suppress(Misconfigured):
+            return packed(script)
+    return packed(without_optional(unmeasured))  # a job with no figures or link is better than none
 
 
 def require_keys(options: Ec2Config) -> None:

@@ -68,6 +68,7 @@ class FailureCollector:
             lambda: asyncio.Semaphore(MAX_CONSOLE_READS)
         )
         self._failed: set[str] = set()
+        self._in_doubt: dict[str, Machine] = {}  # by runner, until the forge says how its job ended
         self._warned: set[tuple[str, str]] = set()
 
     def observe(self, step: Step) -> None:
@@ -83,8 +84,15 @@ class FailureCollector:
                 machine = machines.get(runner.machine) or self._live(runner.machine)
                 # Where no guest reports, a runner that has done its job counts as lost too.
                 lost = runner.lost and runner.calls_home and not runner.may_have_failed
-                if machine and (decision.warning or lost):
+                if machine and lost and machine.halted_in_order:
+                    self._in_doubt[runner.id] = machine
+                elif machine and (decision.warning or lost):
                     self._runner_failed(machine, runner, decision.message)
+            elif decision.kind == "job.lost" and decision.runner in self._in_doubt:
+                if runner := runners.get(decision.runner):
+                    self._runner_failed(self._in_doubt.pop(runner.id), runner, runner.reason)
+            elif decision.kind == "runner.deregistered":
+                self._in_doubt.pop(decision.runner, None)
             elif decision.kind == "machine.failed" and (machine := machines.get(decision.machine)):
                 output = Output(decision.runner, decision.job, None, "")
                 report = replace(self._report(machine, decision.message), outputs=(output,))
@@ -138,13 +146,13 @@ class FailureCollector:
         fresh = await self._with_console(self._report(machine, NO_MESSAGE), machine)
         return report.merged(fresh) if report else fresh
 
-    async def last_lines(self, machine_id: str, count: int = 10) -> list[str]:
-        """Return the last lines of a machine's console and runner output, live or deleted."""
+    async def lines(self, machine_id: str) -> list[str]:
+        """Return all that is kept of a machine's console and runner output, live or deleted."""
         try:
             report = await self.find(machine_id)
         except OSError:
             return []
-        return report.last_lines(count) if report else []
+        return report.lines() if report else []
 
     async def close(self) -> None:
         for task in self._tasks:

@@ -79,9 +79,9 @@ class FailureReport:
         keys = ("machine", "pool", "provider", "at", "reason", "cause")
         return {key: getattr(self, key) for key in keys}
 
-    def last_lines(self, count: int) -> list[str]:
+    def lines(self) -> list[str]:
         texts = (self.console, *(output.text for output in self.outputs))
-        return [line for text in texts for line in text.splitlines() if line.strip()][-count:]
+        return [line for text in texts for line in text.splitlines() if line.strip()]
 
 
 def stated_cause(reason: Message) -> str:

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TypeVar
 
 from aiohttp import WSMsgType, web
 from aiohttp.typedefs import Handler
@@ -16,6 +17,8 @@ from hostler.leasing.refusals import refusal_of
 from hostler.runtime.lease_service import LeaseService
 from hostler.server.api.routing import mutating
 from hostler.server.http.bodies import BODY_TIMEOUT, Body, parse_body
+
+B = TypeVar("B", bound=Body)
 
 KEEPALIVE = 20.0  # so that a proxy leaves a quiet command alone, and a dead caller shows
 _MARKS = {"stdout": streams.STDOUT, "stderr": streams.STDERR}
@@ -37,11 +40,11 @@ def handler(lease_service: LeaseService) -> Handler:
         lease = request.match_info["pool"], request.match_info["key"]
         with suppress(ConnectionError):  # the caller has gone
             try:
-                start = await _start_message(socket)
+                start = await first_message(socket, Start)
                 async with lease_service.start(
                     lease, start.command, start.env, resuming
                 ) as execution:
-                    await _Attachment(socket, execution).serve()
+                    await Attachment(socket, execution).serve()
             except HostlerError as error:
                 await socket.send_json({"error": refusal_of(error)[1], "message": str(error)})
         await socket.close()
@@ -62,25 +65,34 @@ def _resuming(query: Mapping[str, str]) -> tuple[str, Progress] | None:
     return name, Progress(*map(int, counts))
 
 
-async def _start_message(socket: web.WebSocketResponse) -> Start:
+async def first_message(socket: web.WebSocketResponse, model: type[B]) -> B:
     try:
-        return parse_body(await socket.receive_str(timeout=BODY_TIMEOUT), Start)
+        return parse_body(await socket.receive_str(timeout=BODY_TIMEOUT), model)
     except (TypeError, TimeoutError):
         raise Refused("the first message must be the command, as JSON text") from None
 
 
-class _Attachment:
-    """Relays one WebSocket connection to a running command."""
+class Attachment:
+    """Relays one WebSocket connection to a running command.
 
-    def __init__(self, socket: web.WebSocketResponse, execution: Execution) -> None:
+    `obeys` is offered each text that the protocol does not know, and says whether it knows it.
+    """
+
+    def __init__(
+        self,
+        socket: web.WebSocketResponse,
+        execution: Execution,
+        obeys: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._obeys = obeys
         self._socket = socket
         self._execution = execution
         self._input: asyncio.Queue[bytes] = asyncio.Queue(1)
         self._confirmed = asyncio.Event()
         self._has_ended = False  # and its caller has been told
 
-    async def serve(self) -> None:
-        await streams.feeding(self._listen(), streams.feeding(self._feed(), self._drain()))
+    async def serve(self) -> int:
+        return await streams.feeding(self._listen(), streams.feeding(self._feed(), self._drain()))
 
     async def _listen(self) -> None:
         while True:
@@ -93,6 +105,8 @@ class _Attachment:
                 self._confirmed.set()
                 if self._has_ended:
                     self._execution.abandon()  # the guest may now forget it
+            elif message.type is WSMsgType.TEXT and self._obeys(message.data):
+                continue
             elif message.type is not WSMsgType.BINARY:
                 if message.data == streams.CANCEL:
                     self._execution.abandon()

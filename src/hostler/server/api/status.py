@@ -44,6 +44,7 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "machines": [
             show(machine, *_MACHINE)
             | {"step": runtime.hub.step(machine.id), "price": machine.price}
+            | ({"state": "kept"} if queries.is_kept(machine) else {})
             | {"size": machine.size and machine.size._asdict()}
             for machine in queries.machines.values()
         ],

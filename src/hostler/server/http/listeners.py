@@ -20,6 +20,7 @@ from ssl import SSLContext
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from hostler.config import job_links
 from hostler.config.own_certificate import OwnCertificate
 from hostler.config.server import ServerConfig
 from hostler.config.values import split_listen
@@ -297,5 +298,7 @@ def _belongs(request: web.Request, route_groups: frozenset[str]) -> bool:
     else:
         group = HOOKS if path.startswith("/hooks/") else API
     if group in route_groups or path == "/healthz":
+        return True
+    if path.startswith(job_links.PREFIX) and "/.." not in path:  # its link is all that it takes
         return True
     return PEERS in route_groups and peers_client(request) is not None

@@ -92,14 +92,18 @@ class Runner:
         self.settings = self.config.get("runner", {})
         self.level = self.config.get("log", {}).get("level", "info").lower().removesuffix("ing")
         saved = Path(self.settings.get("file", ".runner"))
+        connections = self.config.get("server", {}).get("connections", {}) if self.forgejo else {}
         if "--url" in self.flags:
-            if saved.exists() or self.config.get("server", {}).get("connections"):
+            if saved.exists() or connections:
                 raise ValueError("server connection conflict between program arguments and config")
             if not self.flags["--token-url"].startswith("file:/"):
                 raise ValueError("invalid `token-url`: unsupported secret URL")
             token = Path(unquote(self.flags["--token-url"][5:])).read_text().strip()
             self.saved = {"address": self.flags["--url"], "uuid": self.flags["--uuid"]}
-            self.saved["token"] = token
+            self.saved |= {"token": token, "name": "default"}
+        elif connections:
+            ((name, connection),) = connections.items()
+            self.saved = {**connection, "address": connection["url"], "name": name}
         else:
             self.saved = json.loads(saved.read_text())
             if not isinstance(self.saved.get("id", 0), int):
@@ -127,12 +131,16 @@ class Runner:
         identity = {"x-runner-uuid": self.saved["uuid"], "x-runner-token": self.saved["token"]}
         return rpc(self.saved["address"], method, body, {**identity, **headers})
 
+    def label_names(self) -> list[str]:
+        """Return the labels without their targets. Any other colon is part of a name."""
+        return [re.sub(r"^([^:]*):(host|docker)(:.*)?$", r"\1", label) for label in self.labels]
+
     def serve(self) -> int:
         self.log("info", "Starting job" if self.forgejo else "Starting runner daemon")
         # To Forgejo's runner a bare label means Docker.
         if self.forgejo and any(":" not in label for label in self.labels):
             raise ValueError("daemon Docker Engine socket not found")
-        names = [label.partition(":")[0] for label in self.labels]
+        names = self.label_names()
         me = self.call("Declare", {"version": "v3.3.0", "labels": names})["runner"]
         self.log(
             "info",
@@ -233,7 +241,9 @@ class Job:
         services = " ".join(f"{name}:0xc000123456" for name in self.job.get("services", ()))
         self.runner.log("debug", f"Job.Services: map[{services}]")
         self.runner.log("debug", f"Job.RawContainer: {{{4 if 'container' in self.job else 0} 0 }}")
-        self.say(f"received task {self.task['id']}")
+        self.say(f"{self.runner.saved.get('name')}(version:v3.3.0) received task {self.task['id']}")
+        if not self.runner.forgejo:
+            self.say(f"Runner labels: {', '.join(self.runner.label_names())}")
         heart = threading.Thread(target=self.beat)
         heart.start()
         self.workspace.mkdir(parents=True)

@@ -86,7 +86,7 @@ abort() {
 cause='' token='' killed=$(hostler_kills)
 trap 'trapped=1; true >quit' QUIT
 # In a session of its own, so that a TERM for this script's group does not end the job unexplained.
-PATH=$gate$PATH setsid "$runner" run-single -c "$PWD/config.toml" -r "$name" --max-builds 1 </dev/null &
+PATH=$gate$PATH setsid "$runner" run-single -c "$PWD/config.toml" -r "$title" --max-builds 1 </dev/null &
 pid=$!
 watch &
 watcher=$!
@@ -105,7 +105,10 @@ if polled received; then
     [ -z "$cause" ] && logged 'Job failed: aborted' || exit 0
   fi
   [ "$killed" = "$(hostler_kills)" ] || cause=${cause:-The machine of this job ran out of memory.}
-  append "${cause:-The runner died during this job, with exit code $code.}"
+  cause=${cause:-The runner died during this job, with exit code $code.}
+  # A notice has the link already, and the title has it after the runner's name.
+  [ -s "$HOSTLER_NOTICE" ] || [ "$title" = "$name" ] || cause="$cause${title#"$name".}"
+  append "$cause"
 elif [ -e unreachable ] || polled 'client error'; then
   echo "hostler: gitlab-runner cannot connect to $url" >&2
 else

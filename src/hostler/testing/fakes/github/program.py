@@ -215,6 +215,8 @@ class Worker:
         self.workspace.mkdir(parents=True, exist_ok=True)
         signal.signal(signal.SIGINT, lambda *_: None)
         threading.Thread(target=self.obey, daemon=True).start()
+        if (info := ROOT / ".setup_info").exists():
+            self.step("printf", "%s\\n", *(each["detail"] for each in json.loads(info.read_text())))
         passed = self.hook("STARTED")
         for step in self.job["steps"]:
             script = next(i["Value"] for i in step["inputs"]["map"] if i["Key"] == "script")

@@ -197,7 +197,7 @@ class Build:
                 log("Image configured for job", image_name=job["image"]["name"])
             for service in job["services"]:
                 log("Service image configured for job", image_name=service["name"])
-        heading = f"Using {executor} executor"
+        heading = f"  on {self.config.get('name')} glrt-0000\nUsing {executor} executor"
         if executor == "docker":
             image = (job["image"] or {}).get("name") or self.config.get("docker", {}).get("image")
             if not image:
