@@ -1,7 +1,9 @@
-"""Parses a trace's times and durations as spreadsheets save them, and refuses ambiguous ones."""
+"""Parses a trace's cells as spreadsheets save them, and refuses ambiguous ones."""
 
+import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import partial
 from typing import Literal
@@ -132,3 +134,15 @@ def _ungrouped(text: str, separator: str, mark: str) -> float:
         if separator == mark:
             return float(text.replace(",", "."))
     return float(text.replace(separator, "").replace(",", "."))
+
+
+def parse_labels(text: str) -> tuple[str, ...]:
+    """Parse labels that are joined by semicolons or commas, or are a list as programs print one."""
+    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
+        with suppress(ValueError, RecursionError):
+            if all(isinstance(item, str) for item in json.loads(text)):
+                text = f"[{','.join(json.loads(text))}]"
+        words = [word.strip().strip("\"'") for word in re.split(r"[;,\n]", text[1:-1])]
+    else:
+        words = re.split(r"[;,\n]", text)
+    return tuple(word.strip() for word in words if word.strip())

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -22,6 +23,9 @@ COLUMNS = ("queued_at", "duration_s", "labels", "run_id", "workflow", "job")
 # Written only if some job was measured, and never read.
 USAGE_COLUMNS = ("cpu_s", "cpu_limit", "peak_memory_mb", "memory_limit_mb", "disk_mb", "oom_kills")
 REQUIRED = COLUMNS[:2]
+# Those of GitHub's jobs API. They are in the order of COLUMNS, with the end for a duration.
+API_COLUMNS = ("created_at", "completed_at", "labels", "run_id", "workflow_name", "name")
+API_REQUIRED = ("created_at", "started_at", "completed_at")
 MAX_BYTES = 256 * 2**20  # after unpacking
 MAX_SPAN = 20 * 366 * 86400.0
 HEADER_WITHIN = 20  # lines
@@ -73,12 +77,18 @@ def save_trace(jobs: Iterable[TraceJob], path: Path) -> None:
         write_trace(jobs, file)
 
 
-def read_trace(path: Path, date_order: DateOrder | None = None) -> list[TraceJob]:
-    """Return the jobs, oldest first. Raises `ConfigError`, naming the rows that are wrong."""
+def read_trace(
+    path: Path, date_order: DateOrder | None = None, say: Callable[[str], object] = str
+) -> list[TraceJob]:
+    """Return the jobs, oldest first. Raises `ConfigError`, naming the rows that are wrong.
+
+    `say` is told of rows that are left out.
+    """
     source = printable(str(path))
     try:
         delimiter, rows = _table(_text(path))
-        jobs, problems = _jobs(rows, delimiter, date_order)
+        ran = [row for row in rows if row.ran]
+        jobs, problems = _jobs(ran, delimiter, date_order)
     except OSError as error:
         raise ConfigError(f"{source}: cannot be read: {error.strerror or error}") from None
     except (ValueError, EOFError, zlib.error) as error:
@@ -87,6 +97,8 @@ def read_trace(path: Path, date_order: DateOrder | None = None) -> list[TraceJob
         problems[PROBLEMS_SHOWN:] = [f"and {len(problems) - PROBLEMS_SHOWN:,} more"]
     if problems:
         raise ConfigError(*(f"{source}: {problem}" for problem in problems))
+    if len(ran) < len(rows):
+        say(f"{source}: left out {len(rows) - len(ran):,} jobs that did not run, or still do")
     if not jobs:
         raise ConfigError(f"{source}: has no jobs")
     # Jobs of one instant get an order of their own, so that the file's makes no difference.
@@ -117,7 +129,11 @@ def _text(path: Path) -> str:
     return decode_text(data, "hostler-cp1252")
 
 
-Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells as in COLUMNS
+class Row(NamedTuple):
+    number: int  # as a spreadsheet shows it
+    cells: list[str]  # as in COLUMNS
+    started: str | None = None  # set if the row has API_COLUMNS
+    ran: bool = True
 
 
 def _column(title: str) -> str:
@@ -131,17 +147,23 @@ def _table(text: str) -> tuple[str, list[Row]]:
         line = lines.readline()[:10_000]
         for delimiter in ",;\t|":
             header = [_column(title) for title in next(csv.reader([line], delimiter=delimiter), [])]
-            if all(name in header for name in REQUIRED):
-                if twice := [name for name in COLUMNS if header.count(name) > 1]:
+            if {*REQUIRED} <= {*header} or {*API_REQUIRED} <= {*header}:
+                if twice := [name for name in (*COLUMNS, *API_REQUIRED) if header.count(name) > 1]:
                     raise ValueError(f"row {number}: has two columns named {twice[0]}")
                 return delimiter, list(_rows(lines, delimiter, header, number))
     raise ValueError(
-        f"has no header with {' and '.join(REQUIRED)}; a trace begins with {','.join(COLUMNS)}"
+        f"has no header with {' and '.join(REQUIRED)}; a trace begins with {','.join(COLUMNS)}, "
+        f"or has the columns {', '.join(API_REQUIRED)}. `hostler trace export` writes one"
     )
 
 
 def _rows(lines: TextIO, delimiter: str, header: list[str], number: int) -> Iterator[Row]:
-    places = [header.index(name) if name in header else None for name in COLUMNS]
+    is_own = {*REQUIRED} <= {*header}
+    names = list(COLUMNS if is_own else API_COLUMNS)
+    names[2:] = [
+        ours if ours in header else name for ours, name in zip(COLUMNS[2:], names[2:], strict=True)
+    ]
+    places = [header.index(name) if name in header else None for name in names]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
@@ -153,10 +175,20 @@ def _rows(lines: TextIO, delimiter: str, header: list[str], number: int) -> Iter
                 raise ValueError(f"row {number}: has more cells than the header; quote the text")
             row += [""] * (len(header) - len(row))
             picked = ["" if place is None else row[place] for place in places]
-            if picked[0][:1].isdigit() or _column(picked[0]) != COLUMNS[0]:  # or files were joined
-                yield number, picked
+            if picked[0][:1].isdigit() or _column(picked[0]) != names[0]:  # or files were joined
+                named = {} if is_own else dict(zip(header, row, strict=False))
+                yield Row(number, picked) if is_own else _of_the_api(number, picked, named)
     except csv.Error as error:
         raise ValueError(f"row {number + 1}: is not CSV: {error}") from None
+
+
+def _of_the_api(number: int, picked: list[str], named: dict[str, str]) -> Row:
+    """GitHub gives times even to a job that was skipped, or cancelled before it had a runner."""
+    given = {key: "" if cell.lower() in ("null", "none") else cell for key, cell in named.items()}
+    conclusion = given.get("conclusion", "").lower()
+    had_no_runner = conclusion == "cancelled" and given.get("runner_name") == ""
+    ran = given["started_at"] and given["completed_at"] and conclusion != "skipped"
+    return Row(number, picked, given["started_at"], bool(ran) and not had_no_runner)
 
 
 def _unescaped(text: str) -> str:
@@ -166,8 +198,8 @@ def _unescaped(text: str) -> str:
 def _jobs(
     rows: list[Row], delimiter: str, order: DateOrder | None
 ) -> tuple[list[TraceJob], list[str]]:
-    order = order or cells.date_order(row[0] for _, row in rows)
-    mark = cells.decimal_mark(row[1] for _, row in rows) or ("." if delimiter == "," else "")
+    order = order or cells.date_order(row.cells[0] for row in rows)
+    mark = cells.decimal_mark(row.cells[1] for row in rows) or ("." if delimiter == "," else "")
     jobs: list[TraceJob] = []
     problems: list[str] = []
 
@@ -181,15 +213,23 @@ def _jobs(
             problems.append(f"row {number}: {column} {cause}")
             return 0.0
 
-    for number, (queued, duration, *texts) in rows:
+    moment, seconds = (
+        partial(cells.parse_time, order=order),
+        partial(cells.parse_seconds, mark=mark),
+    )
+    for number, (queued, length, *texts), started, _ in rows:
+        known = len(problems)
+        queued_at = value(number, (COLUMNS if started is None else API_COLUMNS)[0], queued, moment)
+        if started is None:
+            duration = value(number, COLUMNS[1], length, seconds)
+        else:
+            start = value(number, "started_at", started, moment)
+            duration = value(number, "completed_at", length, moment) - start
+            if len(problems) == known and not 0 <= duration <= cells.MAX_DURATION:
+                problems.append(f"row {number}: completed_at is not within a year after started_at")
         labels, run, workflow, name = map(_unescaped, texts)
         if cells.ROUNDED.fullmatch(run):
             problems.append(f'row {number}: run_id "{run}" was rounded; format the column as text')
-        job = TraceJob(
-            value(number, COLUMNS[0], queued, lambda text: cells.parse_time(text, order)),
-            value(number, COLUMNS[1], duration, lambda text: cells.parse_seconds(text, mark)),
-            tuple(label.strip() for label in labels.split(";") if label.strip()),
-            run, workflow, name, len(jobs),
-        )  # fmt: skip
-        jobs.append(job)
+        labelled = cells.parse_labels(labels)
+        jobs.append(TraceJob(queued_at, duration, labelled, run, workflow, name, len(jobs)))
     return jobs, problems

@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
+from playwright.async_api import expect
 
 from hostler.cli import main
 from hostler.config import parse
@@ -86,10 +87,17 @@ async def test_the_page_stands_alone_and_gives_the_config_of_any_point(tmp_path,
     page.on("request", asked.append)
     await page.goto((tmp_path / "r.html").as_uri())
     assert (await page.inner_text("#about")).startswith(name)
+    assert await page.text_content("#config") == report["recommended"]["config"]
+    assert await page.locator("#assumptions li").all_inner_texts() == report["assumptions"]
+    assert await page.locator("#reasons li").all_inner_texts() == report["reasons"] != []
     assert await page.locator("circle").count() == len(report["points"])
     await page.select_option("#up", "mean_run_wait_s")
     await page.locator("circle").first.press("Enter")
     assert await page.text_content("#config") == report["points"][-1]["config"]
+    await page.locator("tbody tr").last.focus()
+    await page.locator("tbody tr").nth(-2).press("Space")
+    assert await page.text_content("#config") == report["points"][-2]["config"]
+    await expect(page.locator("#config")).to_be_in_viewport()
     await page.locator("tbody tr").nth(1).click()
     assert await page.text_content("#config") == report["points"][1]["config"]
     assert (complaints, len(asked)) == ([], 1)

@@ -15,12 +15,19 @@ from hostler.cli.support.replay_options import Inputs, finite, read_inputs, stud
 from hostler.core.engine import Step
 from hostler.core.spec import WarmRule
 from hostler.traces.replay.ledger import Figures, Ledger
+from hostler.traces.replay.own_config import load_without_secrets
 from hostler.traces.replay.specs import Fleet
 from hostler.traces.replay.world import replay
 from hostler.util.text import printable
 
 
 @click.command("replay")
+@click.option(
+    "-c",
+    "--config",
+    metavar="FILE",
+    help="Use this config's pools. Default: one pool that takes every job.",
+)
 @study_options
 @click.option("--min-idle", type=click.IntRange(0, 10_000), metavar="N", help="Keep N spares.")
 @click.option(
@@ -48,7 +55,9 @@ def command(
     TRACE is CSV or gzip CSV: queued_at,duration_s,labels,run_id,workflow,job. Only the first two
     are required. --min-idle and --wait-cost replace a config's own warm rules.
     """
-    inputs = read_inputs(options)
+    path = options["config"] or click.get_current_context().meta.get("config")
+    inputs = read_inputs(options, load_without_secrets(Path(path)) if path else None)
+    inputs.fleet.check(inputs.timing)
     with writing(machines, inputs.trace) if machines else nullcontext() as file:
         ledger = _replay(inputs, _fleet(inputs, min_idle, wait_cost))
         if file is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,13 @@ from rich.console import Console
 from rich.text import Text
 
 from hostler.cli.support.api_client import running_config
-from hostler.cli.support.options import config_option, json_option, plain_http_option, since_option
+from hostler.cli.support.options import (
+    config_option,
+    is_config_named,
+    json_option,
+    plain_http_option,
+    since_option,
+)
 from hostler.cli.support.start_flags import say
 from hostler.config import load
 from hostler.errors import ConfigError, HostlerError
@@ -151,5 +158,7 @@ def _report(rows: list[TraceJob], history: JobHistory, output: Path | None, as_j
         report = {"file": str(output), "jobs": len(rows), **span}
         click.echo(json.dumps(report | {"left_out": left_out, "notes": notes}, indent=2))
         return
-    then = f". Next: hostler tune {output}" if output else ""
+    ctx = click.get_current_context()
+    config = ["-c", str(ctx.params["config_path"])] if is_config_named(ctx) else []
+    then = f". Next: {shlex.join(['hostler', 'tune', str(output), *config])}" if output else ""
     say(f"{count(len(rows), 'job')}, from {first:%Y-%m-%d} to {last:%Y-%m-%d}{skipped}{then}")

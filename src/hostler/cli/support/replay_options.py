@@ -1,6 +1,7 @@
 """The options that `replay` and `tune` share: the trace, the pools and the timings."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,11 +11,11 @@ from typing import Any, TextIO, TypeVar
 
 import click
 
-from hostler.config import load
+from hostler.config import Config
 from hostler.config.problems import quoted, suggestion
 from hostler.errors import ConfigError
 from hostler.settings import parse_duration
-from hostler.traces.replay.specs import UNCAPPED, Fleet, Timing, from_config, one_pool
+from hostler.traces.replay.specs import DEFAULT_POOL, UNCAPPED, Fleet, Timing, from_config, one_pool
 from hostler.traces.trace_file import TraceJob, read_trace
 from hostler.util.text import printable
 
@@ -40,16 +41,11 @@ def _time(
 
 
 def study_options(command: F) -> F:
+    """Add all of those options but `-c`, since only `tune` looks for a config by itself."""
     usual = Timing()
     options = (
         click.argument("trace", type=click.Path(path_type=Path)),
-        click.option(
-            "-c",
-            "--config",
-            metavar="FILE",
-            help="Use this config's pools. Default: one pool that takes every job.",
-        ),
-        click.option("--pool", metavar="NAME", help="The config's pool to set and report."),
+        click.option("--pool", metavar="NAME", help="The pool to set and report."),
         _time("--boot", usual.boot, "From create to ready."),
         _time("--poll", usual.poll, "Between reads of the forge; 0 sees all at once.", "1s"),
         _time("--start-time", usual.start, "For a runner to start on a ready machine."),
@@ -88,33 +84,33 @@ class Inputs:
     learning: float
 
 
-def read_inputs(options: dict[str, Any]) -> Inputs:
-    """Load the trace and the pools that the values of `study_options` name."""
-    fleet, pool = _fleet(options), options["pool"]
+def read_inputs(options: dict[str, Any], config: Config | None) -> Inputs:
+    """Load the trace that the values of `study_options` name, with the config's pools if any."""
+    cap, price, pool = options["max_machines"], options["price"], options["pool"]
+    if config is None:
+        if pool is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", pool, re.ASCII):
+            raise ConfigError(f"--pool: {printable(quoted(pool))} cannot be the name of a pool")
+        fleet = one_pool(cap or UNCAPPED, price or 0.0, pool or DEFAULT_POOL)
+    elif cap is not None or price is not None:
+        raise click.UsageError("--max-machines and --price are for use with no config")
+    else:
+        fleet = from_config(config)
+    for note in fleet.notes:
+        _warn(note)
     if pool is not None and pool not in fleet.spec.pools:
         hint = suggestion(pool, fleet.spec.pools)
         raise ConfigError(f"--pool: no pool {quoted(pool)} serves a forge{hint}")
     timing = Timing(
         *(options[key] for key in ("boot", "poll", "start_time", "resume_time", "delete_time"))
     )
-    fleet.check(timing)
-    jobs = read_trace(options["trace"], options["date_order"])
+    jobs = read_trace(options["trace"], options["date_order"], _warn)
     if (span := jobs[-1].queued_at - jobs[0].queued_at) < options["learn"]:
         raise ConfigError(f"--learn: the trace spans only {span / 86400:.2g} days")
     return Inputs(options["trace"], jobs, fleet, pool, timing, options["learn"])
 
 
-def _fleet(options: dict[str, Any]) -> Fleet:
-    path = options["config"] or click.get_current_context().meta.get("config")
-    cap, price = options["max_machines"], options["price"]
-    if path is None:
-        return one_pool(cap or UNCAPPED, price or 0.0)
-    if cap is not None or price is not None:
-        raise click.UsageError("--max-machines and --price are for use with no config")
-    fleet = from_config(load(Path(path)))
-    for note in fleet.notes:
-        click.echo(f"warning: {printable(note)}", err=True)
-    return fleet
+def _warn(note: str) -> None:
+    click.echo(f"warning: {printable(note)}", err=True)
 
 
 @contextmanager

@@ -5,4 +5,7 @@ pools and timings of `specs.py`. `ledger.py` records the result, and computes it
 
 `hostler tune`: `tuning.py` replays one pool under many settings (`settings.py`). `baselines.py`
 picks the best settings of the usual policies to compare with, and `report.py` draws the chart.
+`start.py` settles the pool and its boot time, and `advice.py` chooses the point to recommend.
+
+`own_config.py` loads the user's config for both.
 """

@@ -46,11 +46,12 @@ function draw() {
   const values = (key) => data.points.map((point) => point[key]);
   const columns = ticks(Math.min(...values(across)), Math.max(...values(across)), width / 90);
   const rows = ticks(0, Math.max(...values(up)), 6);
-  const [x, y] = [scale(columns, 52, width - 24), scale(rows, height - 44, 16)];
+  const left = 16 + 7.5 * seconds(rows.at(-1)).length; // room for the longest label
+  const [x, y] = [scale(columns, left, width - 24), scale(rows, height - 44, 16)];
   chart.replaceChildren();
   for (const row of rows) {
     add(chart, "line", "", { x1: x(columns[0]), x2: width - 24, y1: y(row), y2: y(row) });
-    add(chart, "text", seconds(row), { x: 42, y: y(row) + 4, "text-anchor": "end" });
+    add(chart, "text", seconds(row), { x: left - 10, y: y(row) + 4, "text-anchor": "end" });
   }
   for (const column of columns) {
     add(chart, "text", number(column), { x: x(column), y: height - 24, "text-anchor": "middle" });
@@ -76,8 +77,16 @@ function offer(element, point) {
   shown.set(element, point);
   element.classList.toggle("chosen", point === chosen);
   element.setAttribute("tabindex", 0);
-  element.addEventListener("click", () => choose(point));
-  element.addEventListener("keydown", (event) => event.key === "Enter" && choose(point));
+  const pick = () => {
+    choose(point);
+    byId("choice").scrollIntoView({ block: "nearest" });
+  };
+  element.addEventListener("click", pick);
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    pick();
+  });
 }
 
 function choose(point) {
@@ -85,7 +94,7 @@ function choose(point) {
   for (const element of document.querySelectorAll("circle, tbody tr")) {
     element.classList.toggle("chosen", shown.get(element) === point);
   }
-  byId("chosen").textContent = name(point);
+  byId("chosen").textContent = name(point) + (point === recommended ? " (recommended)" : "");
   byId("chosen").className = point.policy;
   byId("config").textContent = point.config;
   byId("copy").textContent = "Copy";
@@ -106,11 +115,17 @@ function choose(point) {
 }
 
 function summarize() {
-  const learning = data.learning_days ? `, after the first ${number(data.learning_days)}` : "";
+  const learning = data.learning_days ? `, after the first ${number(data.learning_days)} days` : "";
   byId("about").textContent =
-    `${data.trace}, pool ${data.pool}: ${number(reactive.jobs)} jobs in ${number(data.days)} days` +
-    `${learning}. Machines boot in ${seconds(data.boot_s)}. With no spares, jobs wait ` +
+    `${data.trace}, pool ${data.pool}: ${number(reactive.jobs)} jobs in ${data.span}` +
+    `${learning}. With no spares, jobs wait ` +
     `${seconds(reactive.mean_wait_s)} and take ${number(reactive.machine_hours)} machine hours.`;
+  byId("recommendation").textContent = data.recommendation;
+  for (const list of ["reasons", "assumptions"]) {
+    for (const text of data[list]) add(byId(list), "li", text);
+  }
+  const halving = Object.values(data.idle_hours_for_half_the_wait);
+  byId("halving").hidden = halving.every((value) => value === null);
   const hours = (value) => (value === null ? "not reached" : `${number(value)} h`);
   for (const [policy, title] of Object.entries(NAMES)) {
     const card = add(byId("cards"), "div", "", { class: policy });
@@ -127,10 +142,8 @@ function summarize() {
   }
 }
 
-const fromHalf = (point) => Math.abs(point.mean_wait_s - reactive.mean_wait_s / 2);
-let chosen = data.points
-  .filter((point) => point.policy === "wait_cost")
-  .reduce((best, point) => (fromHalf(point) < fromHalf(best) ? point : best));
+const recommended = data.points.find((point) => point.setting === data.recommended.setting);
+let chosen = recommended;
 
 if (!reactive.cost) byId("across").querySelector("[value=cost]").remove();
 summarize();

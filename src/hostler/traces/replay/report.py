@@ -9,14 +9,20 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from hostler.explain.words import duration
+from hostler.traces.replay import advice
 from hostler.traces.replay.settings import POLICIES
-from hostler.traces.replay.tuning import Point, Study, idle_hours_at
+from hostler.traces.replay.start import Start
+from hostler.traces.replay.tuning import Point, idle_hours_at
 from hostler.util.text import printable
 
 
-def describe(study: Study, points: Sequence[Point], trace: str) -> dict[str, Any]:
+def describe(start: Start, points: Sequence[Point], trace: str) -> dict[str, Any]:
     """Return the report's data. The first point has no warm machines, and begins every curve."""
-    warm, reactive = study.fleet.spec.pools[study.pool].warm, points[0]
+    study, reactive = start.study, points[0]
+    best = advice.best(points)
+    is_reactive = study.warm == reactive.setting.over(study.warm)
+    current = None if is_reactive else study.figures(study.warm)
 
     def needed(policy: str, share: float) -> float | None:
         own = (p.figures for p in points if p is reactive or p.setting.policy == policy)
@@ -24,23 +30,27 @@ def describe(study: Study, points: Sequence[Point], trace: str) -> dict[str, Any
         hours = idle_hours_at(curve, reactive.figures.mean_wait_s * share)
         return hours and round(hours, 2)
 
+    def shown(point: Point) -> dict[str, Any]:
+        config = point.setting.config(study.pool if start.is_named else None, study.warm)
+        about = {"policy": point.setting.policy, "setting": point.setting.label, "config": config}
+        return about | asdict(point.figures)
+
     return {
         "trace": printable(trace),
         "pool": study.pool,
+        "span": duration(study.jobs[-1].queued_at - study.jobs[0].queued_at),
         "days": round((study.jobs[-1].queued_at - study.jobs[0].queued_at) / 86400, 2),
         "learning_days": round(study.learning / 86400, 2),
         "boot_s": study.timing.boot,
         "idle_hours_for_half_the_wait": {policy: needed(policy, 1 / 2) for policy in POLICIES},
         "idle_hours_for_a_fifth": {policy: needed(policy, 1 / 5) for policy in POLICIES},
-        "points": [
-            {
-                "policy": setting.policy,
-                "setting": setting.label,
-                "config": setting.config(study.pool, warm),
-                **asdict(figures),
-            }
-            for setting, figures in points
-        ],
+        "boot_measured": start.boot_measured,
+        "assumptions": start.assumptions,
+        "recommendation": advice.verdict(best, reactive, current),
+        "reasons": list(advice.reasons(study, points)),
+        "current": current and asdict(current),
+        "recommended": shown(best),
+        "points": [shown(point) for point in points],
     }
 
 

@@ -61,12 +61,26 @@ class Setting:
             label += f"; {window.min_idle} from {window.start}:00 to {end}:00 UTC, {days}"
         return label
 
-    def config(self, pool: str, warm: WarmSpec) -> str:
-        table = f'pools."{pool}".warm' if "." in pool else f"pools.{pool}.warm"
-        lines = [f"[{table}]", *self.keys()]
-        lines += ["listening = true"] * warm.listening
-        lines += [f"min_suspended = {warm.min_suspended}"] * bool(warm.min_suspended)
+    def config(self, pool: str | None, warm: WarmSpec) -> str:
+        """Return the lines for a config. With no pool's name, they go inside the pool's own table.
+
+        A header with a guessed name would make a new pool.
+        """
+        keys = self.keys() + ["listening = true"] * warm.listening
+        keys += [f"min_suspended = {warm.min_suspended}"] * bool(warm.min_suspended)
+        entry = []
         if window := self.window:
-            lines += ["", f"[[{table}.schedule]]", f'periods = ["{window.period}"]']
-            lines += ['timezone = "UTC"', f"min_idle = {window.min_idle}"]
+            entry = [f'periods = ["{window.period}"]', 'timezone = "UTC"']
+            entry.append(f"min_idle = {window.min_idle}")
+        if pool is None:
+            keys += [f"schedule = [{{ {', '.join(entry)} }}]"] * bool(entry)
+            lines = [
+                "# In your pool's table, in place of its `warm`:",
+                *(f"warm.{k}" for k in keys),
+            ]
+        else:
+            table = f'pools."{pool}".warm' if "." in pool else f"pools.{pool}.warm"
+            lines = ["# In place of the pool's present `warm`:"] * (warm != WarmSpec())
+            lines += [f"[{table}]", *keys]
+            lines += ["", f"[[{table}.schedule]]", *entry] * bool(entry)
         return "\n".join(lines) + "\n"

@@ -44,6 +44,20 @@ class Fleet:
         pools = {**self.spec.pools, pool: replace(self.spec.pools[pool], warm=warm)}
         return replace(self, spec=replace(self.spec, pools=pools))
 
+    def cap(self, pool: str) -> tuple[int, str]:
+        """Return how many jobs the pool can run at once, and the setting that says so."""
+        spec = self.spec.pools[pool]
+        machines = {f"pools.{pool}.max_machines = {spec.max_machines}": spec.max_machines}
+        own = {s.provider: self.spec.providers[s.provider].max_machines for s in spec.sources}
+        if None not in own.values():
+            keys = " and ".join(f"providers.{name}.max_machines = {n}" for name, n in own.items())
+            machines[keys] = sum(filter(None, own.values()))
+        caps = {key: count * spec.slots_per_machine for key, count in machines.items()}
+        if (runners := self.spec.forges[FORGE].max_runners) is not None:
+            caps[f"the forge's max_runners = {runners}"] = runners
+        key = min(caps, key=caps.__getitem__)
+        return caps[key], f"--max-machines {spec.max_machines}" if self.takes_all else key
+
     def check(self, timing: Timing) -> None:
         for name, pool in self.spec.pools.items():
             if max(timing.boot + timing.start, timing.resume) >= pool.boot_timeout:
@@ -58,9 +72,9 @@ class Fleet:
         return Spec({FORGE: forge}, providers, self.spec.pools)
 
 
-def one_pool(max_machines: int = UNCAPPED, price: float = 0.0) -> Fleet:
+def one_pool(max_machines: int = UNCAPPED, price: float = 0.0, name: str = DEFAULT_POOL) -> Fleet:
     pool = PoolSpec(
-        DEFAULT_POOL,
+        name,
         (Source(FORGE, price=price),),
         {FORGE: frozenset()},
         max_machines,

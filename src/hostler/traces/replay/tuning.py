@@ -8,6 +8,7 @@ from itertools import pairwise
 from multiprocessing import get_context
 from typing import Any, NamedTuple
 
+from hostler.core.spec import WarmSpec
 from hostler.traces.replay.baselines import Estimate, Estimator, frontier
 from hostler.traces.replay.ledger import Figures
 from hostler.traces.replay.settings import POLICIES, Setting
@@ -38,12 +39,18 @@ class Study:
         spec = self.fleet.spec.pools[self.pool]
         jobs = [job for job in self.jobs if self.fleet.labels(job) <= spec.offers[FORGE]]
         since = self.jobs[0].queued_at + self.learning
-        return Estimator(jobs, self.timing, since, spec.max_machines * spec.slots_per_machine)
+        return Estimator(jobs, self.timing, since, self.fleet.cap(self.pool)[0])
 
     def measure(self, setting: Setting) -> Point:
-        warm = setting.over(self.fleet.spec.pools[self.pool].warm)
+        return Point(setting, self.figures(setting.over(self.warm)))
+
+    @property
+    def warm(self) -> WarmSpec:
+        return self.fleet.spec.pools[self.pool].warm
+
+    def figures(self, warm: WarmSpec) -> Figures:
         ledger = replay(self.jobs, self.fleet.warmed(warm, self.pool), self.timing)
-        return Point(setting, ledger.figures(self.learning, self.pool))
+        return ledger.figures(self.learning, self.pool)
 
 
 _tasks: dict[str, Callable[[Setting], Any]] = {}  # in a worker
