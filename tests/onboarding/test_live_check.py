@@ -67,7 +67,7 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
 
 
 async def test_a_clouds_machine_is_not_tried_unasked(tmp_path):
-    cloud = {"kind": "hetzner", "token": "a-token", "server_types": ["cx22"]}
+    cloud = {"kind": "hetzner", "token": "a-token", "image": "debian-12", "server_types": "cx22"}
     tables = {"server": {"url": "https://ci.example.org"}, "providers": {"cloud": cloud}}
     config = parse(tables | {"pools": {"paid": {}}}, tmp_path)
     (finding,) = await check_machines(config, None, set(), False, print)
