@@ -163,3 +163,30 @@ def test_what_is_written_reads_back_and_holds_no_formula(tmp_path, name):
     assert data.decode() == CLEAN + (
         '2026-04-22T21:10:43.250Z,0,\'-x,\'\'=1,\'@a,"\'=HYPERLINK(""x"")"\n'
     )
+
+
+@pytest.mark.parametrize("labels", ["linux, gpu", '[""linux"", ""gpu""]', "['linux', 'gpu']"])
+def test_labels_may_be_joined_by_commas_or_be_a_list(labels, read):
+    assert read(CLEAN.replace("linux;gpu", f'"{labels}"')) == JOBS
+
+
+API = (
+    "run_id,workflow_name,name,conclusion,runner_name,created_at,started_at,completed_at,labels\n"
+    '7,Déploiement,"a, b",success,r1,{0}10:34Z,{0}11:00Z,{0}13:14Z,"[""linux"",""gpu""]"\n'
+    "7,CI,b,skipped,,{0}10:34Z,{0}11:00Z,{0}10:59Z,[]\n"
+    "7,CI,c,cancelled,,{0}10:34Z,{0}10:34Z,{0}50:00Z,[]\n"
+    "7,CI,d,,r2,{0}10:34Z,{0}11:00Z,null,[]\n"
+).format("2026-04-22T21:")
+
+
+def test_the_columns_of_githubs_jobs_api_give_the_jobs_that_ran(read):
+    said = []
+    assert read(API, say=said.append) == JOBS[:1]
+    assert "left out 3 jobs" in said[0]
+    with pytest.raises(ConfigError, match="row 2: completed_at is not within a year after"):
+        read(API.replace("13:14", "10:59"))
+
+
+def test_a_file_with_other_columns_is_told_of_the_export(read):
+    with pytest.raises(ConfigError, match="hostler trace export"):
+        read("id,when\n1,2\n")

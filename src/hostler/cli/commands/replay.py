@@ -12,11 +12,13 @@ import click
 
 from hostler.cli.support.options import json_option
 from hostler.cli.support.replay_options import Inputs, finite, read_inputs, study_options, writing
+from hostler.config.problems import quoted
 from hostler.core.engine import Step
 from hostler.core.spec import WarmRule
+from hostler.errors import ConfigError
 from hostler.traces.replay.ledger import Figures, Ledger
 from hostler.traces.replay.own_config import load_without_secrets
-from hostler.traces.replay.specs import Fleet
+from hostler.traces.replay.specs import DEFAULT_POOL, Fleet
 from hostler.traces.replay.world import replay
 from hostler.util.text import printable
 
@@ -56,6 +58,8 @@ def command(
     are required. --min-idle and --wait-cost replace a config's own warm rules.
     """
     path = options["config"] or click.get_current_context().meta.get("config")
+    if not path and options["pool"] not in (None, DEFAULT_POOL):
+        raise ConfigError(f"--pool: no pool {quoted(options['pool'])} without a config; give -c")
     inputs = read_inputs(options, load_without_secrets(Path(path)) if path else None)
     inputs.fleet.check(inputs.timing)
     with writing(machines, inputs.trace) if machines else nullcontext() as file:

@@ -84,7 +84,7 @@ def _pool(study: Study, config: Config | None, is_named: bool) -> Iterator[str]:
     fitting = len(study.estimator().jobs)
     share = "all" if fitting == len(study.jobs) else f"{fitting:,} of the {len(study.jobs):,}"
     yield (
-        f"The pool is \"{study.pool}\" of {config.source}, with {cap}. "
+        f'The pool is "{study.pool}" of {config.source}, with {cap}. '
         f"It fits {share} jobs of the trace."
     )
     if others := [name for name in study.fleet.spec.pools if name != study.pool]:
